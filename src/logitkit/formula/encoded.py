@@ -1,0 +1,32 @@
+"""What an encoder makes of a table: numeric columns and category codes."""
+
+from typing import NamedTuple
+
+from logitkit.arrays import Array, Floats, Integers, Mask
+
+
+class Coded(NamedTuple):
+    """Model columns of which at most one is non-zero in any row.
+
+    Row ``i`` has ``values[i]`` (1 if `values` is None) in column ``positions[codes[i]]``.
+    A position of -1 stands for no column, as for a baseline level. Codes are never negative.
+    """
+
+    codes: Integers
+    positions: Integers
+    values: Floats | None = None
+
+
+class Encoded(NamedTuple):
+    """The model columns of some rows. Positions index the encoder's `names`.
+
+    The intercept, if any, has position 0 and appears in neither `numeric` nor `coded`. A numeric
+    column is the table's own array wherever no arithmetic was needed, so it must not be written
+    to. Rows marked in `unscorable` hold arbitrary numbers and valid codes.
+    """
+
+    rows: int
+    numeric: list[Array]
+    numeric_positions: Integers
+    coded: list[Coded]
+    unscorable: Mask | None = None
