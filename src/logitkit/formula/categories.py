@@ -1,0 +1,197 @@
+"""Count a category's levels, choose their order and baseline, and code new rows against them."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Integers, Mask
+from logitkit.errors import DataError, plural, preview
+from logitkit.formula import limits
+from logitkit.formula.expression import Column, Factor, Level
+from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
+from logitkit.formula.rows import Rows
+from logitkit.formula.table import Distinct, code_type
+
+_COUNTING_BLOCK = 1 << 20
+_ANY_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
+)
+# Up to this many whole numbers beside some words are taken for answers such as 1, 2, "3 or more".
+_MOST_NUMBERED_ANSWERS = 12
+
+
+class Category(NamedTuple):
+    """A factor's levels. `baseline` indexes them, as does `if_missing` under imputation."""
+
+    levels: list[Level]
+    baseline: int
+    if_missing: int | None = None
+
+
+class LevelCounts(NamedTuple):
+    """The rows of each level seen so far, and the order that every chunk declared, if one."""
+
+    name: str
+    counts: Counter[Level]
+    missing: int
+    declared: list[Level] | None
+    has_floats: bool
+
+    @classmethod
+    def of(cls, factor: Factor, rows: Rows) -> "LevelCounts":
+        codes, values = rows.distinct(factor)
+        *present, missing = count_codes(codes, len(values)).tolist()
+        counts: Counter[Level] = Counter()
+        for value, count in zip(values, present, strict=True):
+            if count:
+                counts[value] += count
+        declared, has_floats = None, any(isinstance(level, float) for level in counts)
+        if isinstance(node := factor.expression, Column):
+            declared = rows.table.declared_order(node.name)
+        elif all(rows.table.series(name).dtype.kind in "iub" for name in factor.variables):
+            has_floats = not all(float(level).is_integer() for level in counts)
+        return cls(factor.name, counts, missing, declared, has_floats)
+
+    def merge(self, later: "LevelCounts") -> "LevelCounts":
+        missing = self.missing + later.missing
+        if not (self.counts and later.counts):
+            return (self if self.counts else later)._replace(missing=missing)
+        counts = self.counts.copy()
+        counts.update(later.counts)
+        if len(counts) > limits.MAX_COLUMNS:
+            raise _identifier(self.name, len(counts), counts.total())
+        declared = self.declared if self.declared == later.declared else None
+        return LevelCounts(
+            self.name, counts, missing, declared, self.has_floats or later.has_floats
+        )
+
+
+def count_codes(codes: Integers, size: int) -> Integers:
+    """Count the codes from 0 to ``size - 1``, and then -1."""
+    counts = np.zeros(size + 1, dtype=np.int64)
+    # In blocks, since bincount widens the codes to 64 bits.
+    for start in range(0, codes.size, _COUNTING_BLOCK):
+        block = np.add(codes[start : start + _COUNTING_BLOCK], 1, dtype=np.intp)
+        counts += np.bincount(block, minlength=size + 1)
+    return np.roll(counts, -1)
+
+
+def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category:
+    counts = seen.counts
+    if not counts:
+        raise DataError(f"{factor.name!r} has no value in any row. Remove it from the model.")
+    if len(counts) >= max(limits.IDENTIFIER_LEVELS, limits.IDENTIFIER_SHARE * counts.total()):
+        raise _identifier(factor.name, len(counts), counts.total())
+    levels = _observed_levels(seen)
+    if factor.levels is not None:
+        found = match_levels(levels, factor.levels, factor.name)
+        if unlisted := [levels[index] for index in np.flatnonzero(found < 0)]:
+            raise DataError(
+                f"{factor.name} does not list {preview(unlisted)}, which the data has. "
+                "Add them to levels=, or remove those rows."
+            )
+        commonest = int(found[levels.index(max(levels, key=counts.__getitem__))])
+        levels = list(factor.levels)
+    else:
+        commonest = levels.index(max(levels, key=counts.__getitem__))
+
+    if_missing = None
+    if impute and isinstance(factor.expression, Column):
+        if seen.missing and MISSING_LEVEL not in levels:
+            levels.append(MISSING_LEVEL)
+        # Without gaps at fitting, a level for them would have no coefficient to score with.
+        if_missing = levels.index(MISSING_LEVEL) if seen.missing else commonest
+
+    baseline = 0
+    if factor.baseline is not None:
+        baseline = int(match_levels([factor.baseline], levels, factor.name)[0])
+        if baseline < 0:
+            raise DataError(
+                f"The baseline {factor.baseline!r} of {factor.name} is not in the data. "
+                f"Choose one of {preview(levels, 12)}."
+            )
+    return Category(levels, baseline, if_missing)
+
+
+def _observed_levels(seen: LevelCounts) -> list[Level]:
+    if seen.declared is not None:
+        return [level for level in dict.fromkeys(seen.declared) if level in seen.counts]
+    words = [level for level in seen.counts if isinstance(level, str)]
+    if len(words) == len(seen.counts):
+        return [*sorted(words)]
+    if words:
+        raise DataError(
+            f"{seen.name!r} has numbers in one part of the data and the text {preview(words)} in "
+            "another. Give the column one type throughout."
+        )
+    if seen.has_floats:
+        return [*sorted(map(float, seen.counts))]
+    return [level if isinstance(level, bool) else int(level) for level in sorted(seen.counts)]
+
+
+def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
+    """Refuse text that is really numbers or dates, which would get a column for each value."""
+    texts = [level for level in counts if isinstance(level, str)]
+    remedy = f"If it really is a category, write C({name if name.isidentifier() else f'`{name}`'})"
+    remedy += " in a formula."
+    dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
+    if 2 * sum(counts[text] for text in dates) > counts.total():
+        unread = [text for text in texts if not re.match(r"\d{4}-\d\d-\d\d", text)] or dates
+        raise DataError(
+            f"Column {name!r} looks like dates, but {preview(unread)} cannot be read as such. "
+            f"Convert it to dates, or write them like '2024-01-31'. {remedy}"
+        )
+    parsed = {text: number_of_text(text) for text in texts}
+    words = [text for text, number in parsed.items() if number is None]
+    numbers = [number for number in parsed.values() if number is not None]
+    word_rows = sum(counts[word] for word in words)
+    is_measured = len(numbers) > _MOST_NUMBERED_ANSWERS or (
+        len(numbers) > 3 and any(isinstance(number, float) for number in numbers)
+    )
+    if words and is_measured and 3 * len(words) <= len(numbers) and 2 * word_rows < counts.total():
+        raise DataError(
+            f"Column {name!r} is mostly numbers, but has the text {preview(words)} in "
+            f"{plural(word_rows, 'row')}. Correct those values, or leave them empty. {remedy}"
+        )
+
+
+def _identifier(name: str, levels: int, rows: int) -> DataError:
+    return DataError(
+        f"{name!r} has {levels:,} different values in {plural(rows, 'row')}, so it looks like an "
+        f"identifier rather than a category. Leave it out (as in y ~ . - {name}), group its rare "
+        "values, or convert it to numbers if it is a measurement."
+    )
+
+
+class LevelCodes(NamedTuple):
+    """Row ``i`` has the level ``levels[codes[i]]``, where -1 stands for no known level."""
+
+    codes: Integers
+    levels: Integers
+    missing: Mask | None
+    unseen: Mask | None
+
+
+def code_rows(distinct: Distinct, category: Category, name: str) -> LevelCodes:
+    """Match rows to a category's levels, keeping their own codes wherever that is possible."""
+    codes, values = distinct
+    levels = match_levels(values, category.levels, name)
+    unseen = None
+    if (levels < 0).any():
+        mask = np.append(levels < 0, False)[codes]
+        unseen = mask if mask.any() else None
+
+    missing = None
+    has_gaps = codes.size > 0 and codes.min() < 0
+    if has_gaps and category.if_missing is None:
+        missing = codes < 0
+    known = levels[levels >= 0]
+    # Each level must have a single code, so that no two codes share a column.
+    if has_gaps or not values or len(set(known.tolist())) < known.size:
+        size = len(category.levels)
+        levels = np.append(levels, -1 if category.if_missing is None else category.if_missing)
+        codes = np.where(levels < 0, size, levels).astype(code_type(size))[codes]
+        levels = np.append(np.arange(size), -1)
+    return LevelCodes(codes, levels, missing, unseen)

@@ -1,0 +1,177 @@
+"""The tree that a factor's text becomes, and the only functions that it can call."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from logitkit.arrays import Array
+
+Level: TypeAlias = str | bool | int | float
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An entry of `FUNCTIONS` or `OPERATORS`, applied row by row."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class IsLevel:
+    """1 where a column holds the given text, else 0."""
+
+    column: Column
+    level: str
+
+
+@dataclass(frozen=True, slots=True)
+class Transform:
+    """A function of `argument` that is learned from the data, as a `Piecewise` polynomial.
+
+    `center` and `scale` are a given number, or None where that number is to be learned.
+    """
+
+    kind: Literal["scale", "poly", "raw", "bs", "cr", "ns"]
+    argument: "Expression"
+    center: float | None = None
+    scale: float | None = None
+    ddof: float = 1.0
+    degree: int = 3
+    knots: tuple[float, ...] | None = None
+    knot_count: int = 0
+    lower: float | None = None
+    upper: float | None = None
+    spans_intercept: bool = False
+    centered: bool = False
+    clip: bool = False
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return {
+            "scale": 1,
+            "poly": self.degree,
+            "raw": self.degree,
+            "bs": self.knot_count + self.degree + self.spans_intercept,
+            "cr": self.knot_count + 2 - self.centered,
+            "ns": self.knot_count + 1,
+        }[self.kind]
+
+
+Expression: TypeAlias = Column | Constant | Call | IsLevel | Transform
+
+
+@dataclass(frozen=True, slots=True)
+class Factor:
+    """One operand of a formula's operators: a column, a call or an expression in braces."""
+
+    name: str
+    expression: Expression
+    variables: tuple[str, ...]
+    declared_category: bool = False
+    baseline: Level | None = None
+    levels: tuple[Level, ...] | None = None
+
+    @classmethod
+    def of_column(cls, name: str) -> "Factor":
+        return cls(name, Column(name), (name,))
+
+
+class Function(NamedTuple):
+    apply: Callable[..., Any]
+    arity: int = 1
+    is_boolean: bool = False
+
+
+def _predicate(test: Callable[..., Any], arity: int = 2) -> Function:
+    """Make a test give 1 or 0, and NaN for NaN, which NumPy would take for an answer."""
+
+    def apply(*arguments: Array) -> Array:
+        return np.where(np.isnan(arguments[0]) | np.isnan(arguments[-1]), np.nan, test(*arguments))
+
+    return Function(apply, arity, is_boolean=True)
+
+
+def _where(condition: Array, if_true: Array, if_false: Array) -> Array:
+    return np.where(np.isnan(condition), np.nan, np.where(condition, if_true, if_false))
+
+
+_UNARY = """abs sign sqrt cbrt square exp exp2 expm1 log log2 log10 log1p floor ceil trunc
+    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
+
+FUNCTIONS: dict[str, Function] = {
+    **{name: Function(getattr(np, name)) for name in _UNARY.split()},
+    "round": Function(np.rint),
+    "minimum": Function(np.minimum, 2),
+    "maximum": Function(np.maximum, 2),
+    "power": Function(np.power, 2),
+    "clip": Function(np.clip, 3),
+    "where": Function(_where, 3),
+}
+
+OPERATORS: dict[str, Function] = {
+    "+": Function(np.add, 2),
+    "-": Function(np.subtract, 2),
+    "*": Function(np.multiply, 2),
+    "/": Function(np.divide, 2),
+    "//": Function(np.floor_divide, 2),
+    "%": Function(np.mod, 2),
+    "negative": Function(np.negative),
+    "<": _predicate(np.less),
+    "<=": _predicate(np.less_equal),
+    ">": _predicate(np.greater),
+    ">=": _predicate(np.greater_equal),
+    "==": _predicate(np.equal),
+    "!=": _predicate(np.not_equal),
+    "and": _predicate(np.logical_and),
+    "or": _predicate(np.logical_or),
+    "not": _predicate(np.logical_not, arity=1),
+}
+
+CALLABLE = FUNCTIONS | OPERATORS
+
+
+def children(node: Expression) -> tuple[Expression, ...]:
+    match node:
+        case Call():
+            return node.arguments
+        case IsLevel():
+            return (node.column,)
+        case Transform():
+            return (node.argument,)
+    return ()
+
+
+def walk(node: Expression) -> Iterator[Expression]:
+    """Yield every node, each after those that it depends on."""
+    for child in children(node):
+        yield from walk(child)
+    yield node
+
+
+def variables_of(node: Expression) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+
+
+def transform_depth(node: Expression) -> int:
+    """Count the learned transforms that lie one inside another, `node` included."""
+    return isinstance(node, Transform) + max(map(transform_depth, children(node)), default=0)
+
+
+def is_boolean(node: Expression) -> bool:
+    return isinstance(node, IsLevel) or (
+        isinstance(node, Call) and CALLABLE[node.function].is_boolean
+    )

@@ -1,0 +1,206 @@
+"""Give every model column its name and position."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Integers
+from logitkit.errors import DataError, preview
+from logitkit.formula import limits
+from logitkit.formula.coding import Coding, code_terms
+from logitkit.formula.expansion import Structure
+from logitkit.formula.expression import Column, Factor, Level, Transform
+from logitkit.formula.learning import State
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One term of a model. `positions` index the encoder's `names`.
+
+    A term lies within another if its `factors` are a subset of the other's. The main effect of a
+    category also has its `levels`, and their `level_positions`, with -1 for the baseline.
+    """
+
+    name: str
+    positions: Integers
+    variables: tuple[str, ...]
+    factors: frozenset[str]
+    levels: list[Level] | None = None
+    level_positions: Integers | None = None
+
+
+class Block(NamedTuple):
+    """Columns that are a product of numeric factors, within the cells of some categories.
+
+    ``products[i]`` picks one column of each `numeric` factor, ``cells[j]`` picks one level of each
+    of the `categories`, and the model column for both is ``positions[i, j]``.
+    """
+
+    term: str
+    numeric: tuple[str, ...]
+    categories: tuple[str, ...]
+    products: Sequence[tuple[int, ...]]
+    cells: Integers
+    positions: Integers
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    terms: list[Term]
+    blocks: list[Block]
+
+
+_NO_CATEGORIES = np.empty((1, 0), dtype=np.intp)
+
+
+def lay_out(
+    structure: Structure,
+    state: State,
+    all_levels: bool,
+    seen_cells: Callable[[tuple[str, ...]], Integers],
+) -> Layout:
+    """Arrange the columns as formulaic does. `seen_cells` lists the cells of a large cross."""
+    spanning = set(state.categories)
+    if structure.transforms:
+        spanning.update(
+            name
+            for name, factor in structure.factors.items()
+            if isinstance(factor.expression, Transform) and factor.expression.spans_intercept
+        )
+    builder = _Builder(structure, state, seen_cells)
+    codings = list(code_terms(structure, () if all_levels else spanning))
+    builder.check_size([coding for term in codings for coding in term])
+    terms = [builder.add_term(*term) for term in zip(structure.terms, codings, strict=True)]
+
+    names = builder.names
+    if not names:
+        raise DataError("The model has no columns. Add a predictor, or keep the intercept.")
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError(
+            f"Several model columns would be named {preview(repeated)}. "
+            "Rename the table's column or level that clashes."
+        )
+    return Layout(names, terms, builder.blocks)
+
+
+class _Builder:
+    def __init__(
+        self, structure: Structure, state: State, seen_cells: Callable[[tuple[str, ...]], Integers]
+    ) -> None:
+        self.names = ["Intercept"] if structure.intercept else []
+        self.blocks: list[Block] = []
+        self._factors = structure.factors
+        self._categories = state.categories
+        self._seen_cells = seen_cells
+        self._label_cache: dict[tuple[str, bool], dict[int, str]] = {}
+
+    def check_size(self, codings: list[Coding]) -> None:
+        """Refuse a model that is too large, before any of it is built."""
+        columns = computed = characters = 0
+        for coding in codings:
+            if self._is_plain(coding):
+                columns += 1
+                continue
+            labels = {name: self._labels(name, reduced) for name, reduced in coding}
+            categories = tuple(name for name in labels if name in self._categories)
+            products = prod(len(labels[name]) for name in labels if name not in categories)
+            cells = prod(len(labels[name]) for name in categories)
+            if self._is_large(categories):
+                cells = len(self._seen_cells(categories))
+            columns += products * cells
+            computed += products
+            longest = sum(max(map(len, part.values()), default=0) for part in labels.values())
+            characters += products * cells * longest
+            for count, limit, what in (
+                (columns, limits.MAX_COLUMNS, "columns"),
+                (computed, limits.MAX_COMPUTED_COLUMNS, "computed columns"),
+                (characters, limits.MAX_NAME_CHARACTERS, "characters of column names"),
+            ):
+                if count > limit:
+                    raise DataError(
+                        f"With {':'.join(labels)[:200]} the model has {count:,} {what}, and the "
+                        f"limit is {limit:,}. Use fewer interactions, levels or spline columns."
+                    )
+
+    def add_term(self, factors: tuple[str, ...], codings: list[Coding]) -> Term:
+        name = ":".join(f"`{factor}`" if ":" in factor else factor for factor in factors)
+        start = len(self.names)
+        self.blocks += [self._add_block(name, coding) for coding in codings]
+        positions = np.arange(start, len(self.names))
+        variables = tuple(dict.fromkeys(v for f in factors for v in self._factors[f].variables))
+        if len(factors) > 1 or factors[0] not in self._categories:
+            return Term(name, positions, variables, frozenset(factors))
+        levels = self._categories[factors[0]].levels
+        level_positions = np.full(len(levels), -1)
+        level_positions[self.blocks[-1].cells[:, 0]] = positions
+        return Term(name, positions, variables, frozenset(factors), levels, level_positions)
+
+    def _is_plain(self, coding: Coding) -> bool:
+        name = coding[0][0]
+        is_column = len(coding) == 1 and isinstance(self._factors[name].expression, Column)
+        return is_column and name not in self._categories
+
+    def _is_large(self, categories: tuple[str, ...]) -> bool:
+        size = prod(len(self._categories[name].levels) for name in categories)
+        if size >= 2**62:
+            raise DataError(
+                f"{':'.join(categories)} crosses too many levels. Drop a factor from it."
+            )
+        return len(categories) > 1 and size > limits.MAX_FULL_CROSS
+
+    def _labels(self, name: str, reduced: bool) -> dict[int, str]:
+        """Name the columns of a factor that are kept, by their index."""
+        if (name, reduced) not in self._label_cache:
+            if category := self._categories.get(name):
+                prefix, dropped = ("T.", category.baseline) if reduced else ("", None)
+                labels = [f"{name}[{prefix}{level}]" for level in category.levels]
+            else:
+                labels, dropped = _numeric_labels(self._factors[name]), 0 if reduced else None
+            kept = {index: label for index, label in enumerate(labels) if index != dropped}
+            self._label_cache[name, reduced] = kept
+        return self._label_cache[name, reduced]
+
+    def _add_block(self, term: str, coding: Coding) -> Block:
+        start = len(self.names)
+        if self._is_plain(coding):
+            name = coding[0][0]
+            self.names.append(name)
+            return Block(term, (name,), (), [(0,)], _NO_CATEGORIES, np.array([[start]]))
+
+        labels = {name: self._labels(name, reduced) for name, reduced in coding}
+        categories = tuple(name for name in labels if name in self._categories)
+        numeric = tuple(name for name in labels if name not in categories)
+        products = _grid([labels[name] for name in numeric])
+        if self._is_large(categories):
+            cells = self._seen_cells(categories)
+            for axis, name in enumerate(categories):
+                cells = cells[np.isin(cells[:, axis], list(labels[name]))]
+        else:
+            cells = _grid([labels[name] for name in categories])
+
+        indices = dict(zip(numeric, np.repeat(products, len(cells), axis=0).T, strict=True))
+        indices |= zip(categories, np.tile(cells, (len(products), 1)).T, strict=True)
+        order = np.lexsort([indices[name] for name in labels])  # The first factor varies fastest.
+        parts = [map(labels[name].__getitem__, indices[name][order].tolist()) for name in labels]
+        self.names += map(":".join, zip(*parts, strict=True))
+        positions = start + np.argsort(order).reshape(len(products), len(cells))
+        return Block(term, numeric, categories, [*map(tuple, products.tolist())], cells, positions)
+
+
+def _grid(labels: list[dict[int, str]]) -> Integers:
+    combinations = list(product(*labels))
+    return np.array(combinations, dtype=np.intp).reshape(len(combinations), len(labels))
+
+
+def _numeric_labels(factor: Factor) -> list[str]:
+    node = factor.expression
+    if not isinstance(node, Transform) or node.kind == "scale":
+        return [factor.name]
+    first = 0 if node.kind == "raw" or node.spans_intercept else 1
+    return [f"{factor.name}[{first + index}]" for index in range(node.width)]

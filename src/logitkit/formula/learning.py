@@ -1,0 +1,244 @@
+"""Learn all that an encoder must remember, in as few reads of the data as possible."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError, preview
+from logitkit.formula.categories import (
+    Category,
+    LevelCounts,
+    choose_category,
+    refuse_disguised_column,
+)
+from logitkit.formula.cells import SeenCells, could_be_category
+from logitkit.formula.expansion import Structure
+from logitkit.formula.expression import (
+    Column,
+    Expression,
+    Factor,
+    IsLevel,
+    Transform,
+    children,
+    transform_depth,
+    variables_of,
+    walk,
+)
+from logitkit.formula.levels import number_of_text
+from logitkit.formula.piecewise import Piecewise
+from logitkit.formula.quantiles import learn_quantiles, learn_tally
+from logitkit.formula.reading import Gather, Learner, Question, learn_together
+from logitkit.formula.rows import Rows
+from logitkit.formula.table import CONTENTS, Kind
+from logitkit.formula.transforms import learn_transform
+
+
+@dataclass
+class State:
+    """What was learned from the data.
+
+    `kinds` and `medians` are by variable, `categories` is by factor name, and `cells` is by the
+    factor names of a large cross. `medians` is None without imputation.
+    """
+
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    medians: dict[str, float] | None = None
+    categories: dict[str, Category] = field(default_factory=dict)
+    bases: dict[Transform, Piecewise] = field(default_factory=dict)
+    cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
+
+    def open(self, frame: pd.DataFrame) -> Rows:
+        return Rows(frame, self.kinds, self.medians, self.bases)
+
+
+def numeric_variables(structure: Structure, categories: Sequence[str]) -> list[str]:
+    """List the variables that are read as numbers, given the factors that are categories."""
+    excluded = set(categories)
+    nodes = [
+        factor.expression
+        for name, factor in structure.factors.items()
+        if name not in excluded or not isinstance(factor.expression, Column)
+    ]
+    return list(dict.fromkeys(name for node in nodes for name in _read_as_numbers(node)))
+
+
+def _read_as_numbers(node: Expression) -> Iterator[str]:
+    if isinstance(node, Column):
+        yield node.name
+    elif not isinstance(node, IsLevel):
+        for child in children(node):
+            yield from _read_as_numbers(child)
+
+
+class _Survey(NamedTuple):
+    """Each variable's kind (once it has shown a value), which have gaps, and factors' levels."""
+
+    kinds: dict[str, Kind]
+    gaps: frozenset[str]
+    levels: dict[str, LevelCounts]
+    only_coded: frozenset[str]
+
+    @classmethod
+    def of(
+        cls, structure: Structure, only_coded: frozenset[str], impute: bool, rows: Rows
+    ) -> "_Survey":
+        kinds: dict[str, Kind] = {}
+        gaps = set()
+        for name in structure.variables:
+            if impute and (missing := rows.table.missing(name)) is not None:
+                gaps.add(name)
+                if missing.all():
+                    continue
+            kinds[name] = "category" if name in only_coded else rows.table.kind(name)
+        levels = {
+            name: LevelCounts.of(factor, rows)
+            for name, factor in structure.factors.items()
+            if isinstance(node := factor.expression, Column)
+            and (factor.declared_category or kinds.get(node.name, "category") == "category")
+        }
+        return cls(kinds, frozenset(gaps), levels, only_coded)
+
+    def merge(self, later: "_Survey") -> "_Survey":
+        levels = dict(self.levels)
+        for name, counts in later.levels.items():
+            levels[name] = levels[name].merge(counts) if name in levels else counts
+        kinds = self.kinds | later.kinds
+        for name, kind in self.kinds.items():
+            if {kind, kinds[name]} == {"boolean", "number"}:
+                kinds[name] = "number"
+            elif kind != kinds[name]:
+                raise _mixed_kinds(name, kind, kinds[name], levels.get(name))
+        return _Survey(kinds, self.gaps | later.gaps, levels, self.only_coded)
+
+
+def _mixed_kinds(name: str, first: Kind, second: Kind, seen: LevelCounts | None) -> DataError:
+    words = [level for level in seen.counts if number_of_text(str(level)) is None] if seen else []
+    return DataError(
+        f"Column {name!r} holds {CONTENTS[first]} in one part of the data and {CONTENTS[second]} "
+        f"in another{f' (the text is {preview(words)})' if words else ''}. "
+        "Give it one type throughout."
+    )
+
+
+def learn_state(
+    structure: Structure, gather: Gather, impute: bool, trust_categoricals: bool
+) -> tuple[State, SeenCells]:
+    """Read the data. With `trust_categoricals`, a categorical dtype counts as `C()` would."""
+    state = State(medians={} if impute else None)
+    computed = _Computed(structure)
+    declared = [name for name, factor in structure.factors.items() if factor.declared_category]
+    maybe_numeric = structure.variables
+    if declared or computed.has_expressions:
+        maybe_numeric = tuple(numeric_variables(structure, declared))
+    only_coded = frozenset(structure.variables).difference(maybe_numeric)
+
+    first: dict[Hashable, Learner[Any]] = computed.learners(depth=0)
+    first["survey"] = _ask(partial(_Survey.of, structure, only_coded, impute))
+    if impute:
+        first |= {Column(name): _median(name) for name in maybe_numeric}
+    results = learn_together(first, gather, state.open)
+    survey: _Survey = results["survey"]
+
+    for name in structure.variables:
+        if name not in survey.kinds:
+            raise DataError(f"Column {name!r} has no value in any row. Remove it from the model.")
+        state.kinds[name] = survey.kinds[name]
+    for name, seen in survey.levels.items():
+        factor = structure.factors[name]
+        if not factor.declared_category:
+            if state.kinds[factor.variables[0]] != "category":
+                continue
+            if not (trust_categoricals and seen.declared):
+                refuse_disguised_column(factor.variables[0], seen.counts)
+        state.categories[name] = choose_category(factor, seen, impute)
+    if impute:
+        needed = numeric_variables(structure, list(state.categories))
+        state.medians = {name: results[Column(name)] for name in needed}
+        # What was computed from a column with gaps has yet to see them filled.
+        stale = computed.learners(depth=0, touching=survey.gaps.intersection(needed))
+        results |= learn_together(stale, gather, state.open)
+
+    for depth in range(1, computed.depth + 1):
+        state.bases = {node: results[node] for node in structure.transforms if node in results}
+        results |= learn_together(computed.learners(depth), gather, state.open)
+    state.bases = {node: results[node] for node in structure.transforms}
+    for factor in computed.categories:
+        state.categories[factor.name] = choose_category(factor, results[factor], impute)
+    crosses = [result for result in results.values() if isinstance(result, SeenCells)]
+    return state, reduce(SeenCells.merge, crosses, SeenCells({}))
+
+
+class _Computed:
+    """The things to learn that depend on expressions, and so may wait for one another.
+
+    Something's depth is the number of nested transforms that must be learned before it can be.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        factors = structure.factors
+        expressions = [f for f in factors.values() if not isinstance(f.expression, Column)]
+        self.has_expressions = bool(expressions)
+        self.categories = [factor for factor in expressions if factor.declared_category]
+        self._transforms = {
+            node: factor.name
+            for factor in expressions
+            for node in walk(factor.expression)
+            if isinstance(node, Transform)
+        }
+        self._crosses: dict[int, list[list[Factor]]] = {}
+        for term in structure.terms:
+            if len(term) > 1:
+                cross = [factors[name] for name in term if could_be_category(factors[name])]
+                if len(cross) > 1:
+                    depth = max(transform_depth(factor.expression) for factor in cross)
+                    self._crosses.setdefault(depth, []).append(cross)
+        nodes = [node.argument for node in self._transforms]
+        nodes += [factor.expression for factor in self.categories]
+        self.depth = max(map(transform_depth, nodes), default=0)
+
+    def learners(
+        self, depth: int, touching: frozenset[str] | None = None
+    ) -> dict[Hashable, Learner[Any]]:
+        """Start the learners of one depth: all, or those that compute with `touching`."""
+
+        def is_touched(node: Expression) -> bool:
+            return touching is None or not touching.isdisjoint(variables_of(node))
+
+        learners: dict[Hashable, Learner[Any]] = {
+            node: learn_transform(node, name)
+            for node, name in self._transforms.items()
+            if transform_depth(node.argument) == depth and is_touched(node)
+        }
+        touched = [factor for factor in self.categories if is_touched(factor.expression)]
+        for factor in touched:
+            if transform_depth(factor.expression) == depth:
+                learners[factor] = _ask(partial(LevelCounts.of, factor))
+        if depth in self._crosses and (touching is None or touched):
+            learners["cells", depth] = _ask(partial(SeenCells.of, self._crosses[depth]))
+        return learners
+
+
+def _ask(question: Question) -> Learner[Any]:
+    return (yield question)
+
+
+def _median(name: str) -> Learner[float | None]:
+    read = partial(_observed_numbers, name)
+    tally = yield from learn_tally(read)
+    if not tally.total:
+        return None
+    (median,) = yield from learn_quantiles(read, tally, np.array([0.5]))
+    return float(median)
+
+
+def _observed_numbers(name: str, rows: Rows) -> Floats:
+    if rows.table.kind(name) == "category":
+        values = rows.table.distinct(name).values
+        if not values or isinstance(values[0], str):
+            return np.empty(0)
+    return rows.finite_values(Column(name))

@@ -1,0 +1,95 @@
+"""What a level means, whichever type a file reader gave it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+
+from logitkit.arrays import Integers
+from logitkit.errors import DataError, preview
+from logitkit.formula.expression import Level
+
+MISSING_LEVEL = "(missing)"
+TRUTH = {"true": True, "false": False}
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
+_DECIMAL = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]++)?")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ].+)?")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def as_level(value: object) -> Level:
+    """Turn a table's value into one that JSON can hold."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, float | np.floating | Decimal):
+        return float(str(value))  # By way of text, 0.1 in single precision stays 0.1.
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value.isoformat()
+    return str(value)
+
+
+def number_of_text(text: str) -> int | float | None:
+    text = text.strip()
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _DECIMAL.fullmatch(text) else None
+
+
+def days_of_text(text: str) -> float | None:
+    """Count the days from 1970 to an ISO date or time, taken as UTC unless it says otherwise."""
+    if not _ISO_DATE.fullmatch(text := text.strip()):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
+
+
+def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) -> Integers:
+    """Find each of `values` among `levels`, giving its index or -1.
+
+    Text and numbers are matched by meaning, since a reader may have turned ``007`` into 7. Two
+    texts are the same level only if they are equal, or name the same moment.
+    """
+    exact = {level: index for index, level in enumerate(levels)}
+    found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
+    if not (unmatched := np.flatnonzero(found < 0)).size:
+        return found
+
+    by_meaning = defaultdict(list)
+    for index, level in enumerate(levels):
+        by_meaning[_meaning(level)].append(index)
+    for position in unmatched:
+        value = values[position]
+        meaning = _meaning(value)
+        candidates = by_meaning.get(meaning, [])
+        if isinstance(value, str) and not isinstance(meaning, tuple):
+            candidates = [index for index in candidates if not isinstance(levels[index], str)]
+        if len(candidates) > 1:
+            raise DataError(
+                f"The value {value!r} of {name!r} could be any of the levels "
+                f"{preview([levels[index] for index in candidates])}. "
+                "Give it as text, spelled as the level is."
+            )
+        if candidates:
+            found[position] = candidates[0]
+    return found
+
+
+def _meaning(level: Level) -> Hashable:
+    if not isinstance(level, str):
+        return level
+    if (number := number_of_text(level)) is not None:
+        return number
+    if (days := days_of_text(level)) is not None:
+        return ("days", days)
+    return TRUTH.get(level.strip().lower(), level)

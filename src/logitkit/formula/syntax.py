@@ -1,0 +1,207 @@
+"""The grammar of a formula: its text becomes a tree of operators over factors.
+
+The precedence is formulaic's. A run of operators of equal precedence is one flat `Chain`, so a sum
+of thousands of columns needs no recursion.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from logitkit.errors import DataError
+from logitkit.formula import limits
+from logitkit.formula.expression import Factor
+from logitkit.formula.factors import QUOTED, read_factor, shorten
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """`first`, then each operator applied in turn with its operand."""
+
+    first: "Node"
+    rest: tuple[tuple[str, "Node"], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Power:
+    base: "Node"
+    exponent: int
+
+
+# A leaf is a factor, ".", "1" for the intercept, or "0" for no terms at all.
+Node: TypeAlias = Chain | Power | Factor | str
+
+
+class Syntax(NamedTuple):
+    response: Factor
+    response_text: str
+    predictors: Node
+    factors: list[Factor]
+    has_dot: bool
+
+
+class _Token(NamedTuple):
+    text: str
+    start: int
+    factor: Factor | None = None
+
+
+_TOKEN = re.compile(r"(?P<name>`[^`]+`)|(?P<opening>[\w.]+\s*\(|\{)|(?P<word>[\w.]+)|\*\*|%in%|\S")
+_BRACKET = re.compile(rf"{QUOTED}|[(){{}}\[\]'\"]", re.DOTALL)
+_NUMBER = re.compile(r"[0-9.]+")
+_ADVICE = {
+    "|": "Random effects and formulas in several parts are not supported. Write + C(group) for "
+    "an effect per group, or pass strata='group' or cluster='group' to the fit.",
+    "~": "A formula has one ~, between the response and the predictors.",
+    "`": "Back-quotes come in pairs, around a column's name.",
+    **dict.fromkeys("'\"", "Put a column's name in back-quotes, as in `my column`."),
+    **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
+}
+
+
+def read_syntax(text: str) -> Syntax:
+    if len(text) > limits.MAX_FORMULA_LENGTH:
+        raise DataError(
+            f"The formula has {len(text):,} characters, and the limit is "
+            f"{limits.MAX_FORMULA_LENGTH:,}. Write y ~ . to use every column."
+        )
+    tokens = list(_tokenize(text))
+    tilde = next((index for index, token in enumerate(tokens) if token.text == "~"), 0)
+    if tilde == 0:
+        raise DataError(
+            f"The formula {shorten(text)} has no response. Name it before a ~, as in 'y ~ a + b'."
+        )
+    response_text = text[: tokens[tilde].start].strip()
+    if tilde > 1 or (response := tokens[0].factor) is None:
+        raise DataError(
+            f"The response {shorten(response_text)} must be one column, or one expression such as "
+            "I(x > 3). Put back-quotes around a name that has spaces or symbols."
+        )
+    tokens = tokens[2:]
+    return Syntax(
+        response,
+        response_text,
+        _Parser(text, tokens).predictors(),
+        [token.factor for token in tokens if token.factor],
+        has_dot=any(token.text == "." for token in tokens),
+    )
+
+
+def _tokenize(text: str) -> Iterator[_Token]:
+    position = 0
+    while match := _TOKEN.search(text, position):
+        start, position = match.span()
+        factor = None
+        if match["opening"]:
+            position = _end_of_brackets(text, position - 1)
+            braced = match["opening"] == "{"
+            factor = read_factor(text[start + braced : position - braced])
+        elif match["name"] or (match["word"] and not _NUMBER.fullmatch(match["word"])):
+            factor = Factor.of_column(match.group().strip("`"))
+        yield _Token(text[start:position], start, factor)
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    depth = 0
+    for match in _BRACKET.finditer(text, start):
+        symbol = match.group()
+        depth += (symbol in ("(", "{", "[")) - (symbol in (")", "}", "]"))
+        _check_nesting(depth)
+        if symbol in ("'", '"'):
+            break
+        if depth == 0:
+            return match.end()
+    raise DataError(f"A bracket or a quote in {shorten(text[start:])} is never closed. Close it.")
+
+
+def _check_nesting(depth: int) -> None:
+    if depth > limits.MAX_NESTING:
+        raise DataError(
+            f"The formula nests brackets more than {limits.MAX_NESTING} deep. Simplify it."
+        )
+
+
+class _Parser:
+    """Recursive descent, with one method for each level of precedence."""
+
+    def __init__(self, text: str, tokens: list[_Token]) -> None:
+        self._text = text
+        self._pending = [_Token("", len(text)), *reversed(tokens)]
+        self._depth = 0
+
+    def predictors(self) -> Node:
+        tree = self._sum(start="1")
+        if self._pending[-1].text:
+            raise self._expected("an operator such as +")
+        return tree
+
+    def _take(self, *symbols: str) -> str | None:
+        return self._pending.pop().text if self._pending[-1].text in symbols else None
+
+    def _sum(self, start: str) -> Node:
+        parts: list[tuple[str, Node]] = []
+        while not parts or self._pending[-1].text in ("+", "-"):
+            adds = True
+            while sign := self._take("+", "-"):
+                adds ^= sign == "-"
+            if self._take("0"):
+                parts.append(("-" if adds else "+", "1"))
+            else:
+                parts.append(("+" if adds else "-", self._product()))
+        return Chain(start, tuple(parts))
+
+    def _product(self) -> Node:
+        return self._chain(self._interaction, "*", "/", "%in%")
+
+    def _interaction(self) -> Node:
+        return self._chain(self._power, ":")
+
+    def _chain(self, operand: Callable[[], Node], *symbols: str) -> Node:
+        first = operand()
+        rest = []
+        while symbol := self._take(*symbols):
+            rest.append((symbol, operand()))
+        return Chain(first, tuple(rest)) if rest else first
+
+    def _power(self) -> Node:
+        base = self._operand()
+        if not self._take("**", "^"):
+            return base
+        if isinstance(base, Factor):
+            raise DataError(
+                f"In a formula a power crosses terms, so it does nothing to {base.name!r}. "
+                f"For arithmetic, put it inside I(), as in I({base.name}**2)."
+            )
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", self._pending[-1].text):
+            raise self._expected("a small whole number, as in (a + b + c)**2,")
+        return Power(base, int(self._pending.pop().text))
+
+    def _operand(self) -> Node:
+        if factor := self._pending[-1].factor:
+            self._pending.pop()
+            return factor
+        if leaf := self._take(".", "1"):
+            return leaf
+        if not self._take("("):
+            raise self._expected("a column's name")
+        self._depth += 1
+        _check_nesting(self._depth)
+        tree = self._sum(start="0")
+        self._depth -= 1
+        if not self._take(")"):
+            raise self._expected("a closing bracket")
+        return tree
+
+    def _expected(self, what: str) -> DataError:
+        token = self._pending[-1]
+        before = self._text[: token.start].rstrip()[-40:]
+        if not token.text:
+            return DataError(f"The formula stops after {before!r}. Add {what} to finish it.")
+        advice = _ADVICE.get(
+            token.text,
+            "Put back-quotes around a name that has spaces or symbols, and arithmetic inside I().",
+        )
+        return DataError(
+            f"The formula needs {what} after {before!r}, but has {shorten(token.text)}. {advice}"
+        )

@@ -1,0 +1,146 @@
+"""Learn `center`, `scale`, `poly` and the splines from the data."""
+
+from functools import partial
+from math import inf, sqrt
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.errors import DataError, plural, preview
+from logitkit.formula import splines
+from logitkit.formula.expression import Transform, variables_of
+from logitkit.formula.moments import Quadrature
+from logitkit.formula.piecewise import Piecewise
+from logitkit.formula.quantiles import Tally, learn_quantiles, learn_tally
+from logitkit.formula.reading import Learner, Total
+from logitkit.formula.rows import Rows
+
+
+def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
+    """Learn `transform`, which is the factor called `name` or a part of it."""
+    try:
+        if transform.kind == "raw":
+            basis = Piecewise.polynomials(0.0, 1.0, np.eye(transform.degree + 1)[1:])
+        elif transform.kind == "scale":
+            basis = yield from _scale(transform)
+        elif transform.kind == "poly":
+            basis = yield from _poly(transform)
+        else:
+            basis = yield from _spline(transform)
+        if not all(np.isfinite(part).all() for part in basis):
+            raise _out_of_range()
+    except DataError as error:
+        columns = preview(variables_of(transform))
+        raise DataError(f"Cannot compute {name} from column {columns}. {error}") from None
+    return basis
+
+
+def _out_of_range() -> DataError:
+    return DataError("Its values are too large or too close to compute with. Rescale them.")
+
+
+def _no_values() -> DataError:
+    return DataError("No row gives it a finite value to learn from. Check the expression.")
+
+
+def _values(transform: Transform, rows: Rows) -> Floats:
+    values = rows.finite_values(transform.argument)
+    if transform.lower is None and transform.upper is None:
+        return values
+    lower = -inf if transform.lower is None else transform.lower
+    upper = inf if transform.upper is None else transform.upper
+    return values[(lower <= values) & (values <= upper)]
+
+
+def _quadrature(transform: Transform, size: int, rows: Rows) -> Quadrature:
+    values = _values(transform, rows)
+    if values.size and np.abs(values).max() > 1e300:
+        raise DataError(
+            f"Column {preview(variables_of(transform))} gives values beyond 1e300, "
+            "which are too large to centre or scale. Rescale them."
+        )
+    return Quadrature.of(values, size)
+
+
+def _scale(transform: Transform) -> Learner[Piecewise]:
+    rule = yield partial(_quadrature, transform, 2)
+    if not rule.rows:
+        raise _no_values()
+    origin, unit, shifts, steps = rule.recurrence()
+    mean = origin + unit * shifts[0]
+    center = mean if transform.center is None else transform.center
+    if (scale := transform.scale) is None:
+        spread = np.hypot(unit * steps[0] if steps.size else 0.0, mean - center)
+        if spread == 0 or rule.rows <= transform.ddof:
+            raise DataError("It does not vary, so it cannot be scaled. Remove it from the formula.")
+        scale = float(spread * sqrt(rule.rows / (rule.rows - transform.ddof)))
+    return Piecewise.polynomials(center, scale, np.array([[0.0, 1.0]]))
+
+
+def _poly(transform: Transform) -> Learner[Piecewise]:
+    rule = yield partial(_quadrature, transform, transform.degree + 1)
+    if not rule.rows:
+        raise _no_values()
+    recurrence = rule.recurrence()
+    if (distinct := recurrence.shifts.size) <= transform.degree:
+        raise DataError(
+            f"It has only {plural(distinct, 'distinct value')}, and the degree must be less than "
+            "that. Lower the degree."
+        )
+    coefficients = recurrence.coefficients() / sqrt(rule.rows)
+    return Piecewise.polynomials(recurrence.origin, recurrence.unit, coefficients)
+
+
+def _spline(transform: Transform) -> Learner[Piecewise]:
+    tally = yield from learn_tally(partial(_values, transform))
+    knots = yield from _knots(transform, tally)
+    if transform.kind == "bs":
+        basis = splines.b_splines(knots, transform.degree)
+        basis = basis._replace(coefficients=basis.coefficients[-transform.width :])
+    elif not np.all(np.diff((knots - knots[0]) / (knots[-1] - knots[0])) > 1e-100):
+        raise DataError(
+            f"Its knots {preview(knots.tolist())} are not all different, as happens when many "
+            "values are tied. Lower df, or choose knots= yourself."
+        )
+    elif transform.kind == "ns":
+        basis = splines.natural_b_splines(knots)
+    else:
+        basis = splines.cardinal_splines(knots)
+    if transform.clip:
+        basis = splines.truncate_outside(basis, degree=0)
+    if transform.centered:
+        if tally.is_complete and transform.lower is None and transform.upper is None:
+            sums = np.array(basis(tally.values)) @ tally.counts
+        else:
+            (sums,) = yield partial(_column_sums, transform, basis)
+        basis = splines.constrain(basis, sums[:, np.newaxis])
+    return basis
+
+
+def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
+    if not tally.total:
+        raise _no_values()
+    lower = float(tally.values[0]) if transform.lower is None else transform.lower
+    upper = float(tally.values[-1]) if transform.upper is None else transform.upper
+    if not lower < upper:
+        raise DataError("It does not vary, so no spline fits it. Remove it from the formula.")
+    if upper - lower == inf:
+        raise _out_of_range()
+    shares = np.linspace(0, 1, transform.knot_count + 2)[1:-1]
+    if transform.knots is not None:
+        if outside := [knot for knot in transform.knots if not lower <= knot <= upper]:
+            raise DataError(
+                f"The knots {preview(outside)} lie outside its range, {lower:g} to {upper:g}. "
+                "Move them inside, or set lower_bound= and upper_bound=."
+            )
+        inner = np.array(transform.knots)
+    elif transform.kind == "cr" and tally.is_complete:
+        # formulaic spaces these knots over the distinct values, which needs all of them at hand.
+        inner = np.quantile(tally.values, shares)
+    else:
+        inner = yield from learn_quantiles(partial(_values, transform), tally, shares)
+    return np.concatenate([[lower], inner, [upper]])
+
+
+def _column_sums(transform: Transform, basis: Piecewise, rows: Rows) -> Total:
+    return Total(np.sum(basis(rows.finite_values(transform.argument)), axis=1))
