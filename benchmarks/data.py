@@ -1,0 +1,140 @@
+"""The benchmark data by name, generated once and then read from a cache.
+
+pandas is imported only where a frame is involved, because not every peer's environment has it.
+"""
+
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+FOLDER = Path(__file__).parent / ".data"
+
+Table: TypeAlias = Any  # An array, a CSR matrix, or a data frame with categorical columns.
+
+FULL_ROWS = {
+    "dense": 1_000_000,
+    "raw": 1_000_000,
+    "categorical": 1_000_000,
+    "text": 200_000,
+    "multiclass": 200_000,
+    "fashion-mnist": 60_000,
+    "flights": 327_346,
+    "wide": 5_000,
+    "small": 1_000,
+    "firth": 10_000,
+    "profile": 100_000,
+}
+FEWEST_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Data:
+    """A workload with `scale` times its usual rows: `X, y = Data("dense").load()`."""
+
+    name: str
+    scale: float = 1.0
+
+    @property
+    def rows(self) -> int:
+        return max(round(FULL_ROWS[self.name] * self.scale), FEWEST_ROWS)
+
+    @property
+    def folder(self) -> Path:
+        return FOLDER / f"{self.name}-{self.rows}"
+
+    def load(self, mapped: bool = False) -> tuple[Table, np.ndarray]:
+        """Return (X, y). With `mapped`, a dense X stays in the file instead of being copied."""
+        if not self.folder.exists():
+            _store(self.folder, *self._generate())
+        y = np.load(self.folder / "y.npy")
+        if (path := self.folder / "dense.npy").exists():
+            return np.load(path, mmap_mode="r" if mapped else None), y
+        if (path := self.folder / "sparse.npz").exists():
+            return sp.load_npz(path), y
+        return _read_frame(self.folder / "frame.npz"), y
+
+    def _generate(self) -> tuple[Table, np.ndarray]:
+        from benchmarks import real_data, workloads
+
+        others = {
+            "fashion-mnist": real_data.fashion_mnist,
+            "flights": real_data.flights,
+            "small": partial(workloads.dense, p=10),
+            "firth": partial(workloads.dense, p=50),
+            "profile": partial(workloads.dense, p=20),
+        }
+        return (others.get(self.name) or getattr(workloads, self.name))(self.rows)
+
+
+def _store(folder: Path, X: Table, y: np.ndarray) -> None:
+    FOLDER.mkdir(exist_ok=True)
+    # Renamed when complete, so that an interrupted run leaves no half-written cache.
+    draft = Path(tempfile.mkdtemp(dir=FOLDER))
+    np.save(draft / "y.npy", y)
+    if is_frame(X):
+        levels = {f"{name}.levels": X[name].cat.categories.to_numpy(str) for name in factors(X)}
+        columns = {name: X[name].cat.codes if name in factors(X) else X[name] for name in X}
+        np.savez(draft / "frame.npz", **columns, **levels)
+    elif sp.issparse(X):
+        sp.save_npz(draft / "sparse.npz", X, compressed=False)
+    else:
+        np.save(draft / "dense.npy", X)
+    draft.rename(folder)
+
+
+def _read_frame(path: Path) -> Table:
+    import pandas as pd
+
+    with np.load(path) as file:
+        columns = dict(file)
+    for key in [key for key in columns if key.endswith(".levels")]:
+        name = key.removesuffix(".levels")
+        columns[name] = pd.Categorical.from_codes(columns[name], columns.pop(key))
+    return pd.DataFrame(columns)
+
+
+def is_frame(X: Table) -> bool:
+    return hasattr(X, "columns")
+
+
+def factors(frame: Table) -> list[str]:
+    """Return the names of the categorical columns, which always follow the numeric ones."""
+    return [name for name in frame if frame[name].dtype == "category"]
+
+
+def as_matrix(X: Table) -> Table:
+    """Return a frame as CSR with a column for every level, and anything else as it is."""
+    if not is_frame(X):
+        return X
+    blocks = [sp.csr_matrix(X.drop(columns=factors(X)).to_numpy())]
+    for name in factors(X):
+        entries = np.ones(len(X)), X[name].cat.codes, np.arange(len(X) + 1)
+        blocks.append(sp.csr_matrix(entries, shape=(len(X), len(X[name].cat.categories))))
+    return sp.hstack(blocks, format="csr")
+
+
+def column_names(frame: Table) -> list[str]:
+    """Return logitkit's names for the columns of `as_matrix(frame)`."""
+    levels = [f"{name}[{level}]" for name in factors(frame) for level in frame[name].cat.categories]
+    return [*frame.columns.drop(factors(frame)), *levels]
+
+
+def size_in_bytes(X: Table) -> int:
+    if is_frame(X):
+        return int(X.memory_usage(deep=True).sum())
+    return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sp.issparse(X) else X.nbytes
+
+
+def small_slice(X: Table, y: np.ndarray) -> tuple[Table, np.ndarray]:
+    """Return a few rows and columns: enough to load a peer's code, too few to cost it time."""
+    rows = slice(None, None, len(y) // FEWEST_ROWS)
+    if not is_frame(X):
+        return X[rows][:, :20].copy(), y[rows].copy()
+    X = X.iloc[rows]
+    used_levels = {name: X[name].cat.remove_unused_categories() for name in factors(X)}
+    return X.assign(**used_levels), y[rows].copy()
