@@ -1,0 +1,235 @@
+"""Decide whether a column of text holds numbers, dates, truth values or categories."""
+
+import warnings
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from logitkit.errors import DataError, DataWarning
+from logitkit.io.dates import DateReader, looks_like_date
+from logitkit.io.header import fold, tidy
+from logitkit.io.labels import LabelSpellings
+from logitkit.io.numbers import NumberReader, Spellings, as_integers, codes_among, parse_plain
+from logitkit.io.options import ReadOptions, Wanted, option
+from logitkit.io.values import Mask, Values, among, as_mask, matches
+
+Kind = Literal["numbers", "dates", "true or false", "text"]
+
+_MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT", "NULL", "null"}
+    | {"<NA>", "(null)", "\\N", "?", ".", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
+    | {"#NAME?", "#NULL!"}
+)
+# In lower case. Among words these are likely to be levels, as in None, Mild, Severe.
+_MISSING_AMONG_NUMBERS = frozenset(
+    {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
+)
+_MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
+_MANY_LEVELS = 20
+
+
+class ColumnReader:
+    """Converts one column, chunk by chunk. The first filled chunk settles what it holds.
+
+    With `typed`, the file itself declares the column to be text, as Parquet does. Then its
+    values are taken literally, and are numbers only if the caller knows them to be.
+    """
+
+    def __init__(
+        self, name: str, wanted: Wanted, options: ReadOptions, numbers: NumberReader, typed: bool
+    ) -> None:
+        levels = list(wanted.levels.get(name, ()))
+        words = [level for level in levels if isinstance(level, str)]
+        self._name = name
+        self._typed = typed
+        self._numbers = numbers
+        self._dates = DateReader(options.date_format)
+        self._has_date_format = options.date_format is not None
+        self._labels = LabelSpellings(words) if name == wanted.response else None
+        self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
+        self._declared_missing = set(options.missing) - set(words)
+        self._real = set(options.levels) | set(self._levels)
+        self._has_warned = bool(levels)
+
+        self._kind: Kind | None = None
+        self._known_numeric = name in wanted.numeric or (
+            bool(levels) and all(isinstance(v, Real) and not isinstance(v, bool) for v in levels)
+        )
+        if self._known_numeric:
+            self._kind = "numbers"
+        elif words or fold(name) in map(fold, options.text):
+            self._kind = "text"
+
+    def read(self, text: pa.Array, rows: NDArray[np.int64], stored: pa.Array | None) -> Any:
+        """Convert the cells `text`. `stored` holds the numbers that a workbook has for them."""
+        if stored is None and (plain := self._read_plain(text)) is not None:
+            return plain
+
+        encoded = pc.dictionary_encode(text.fill_null(""))
+        codes = encoded.indices.to_numpy()
+        first_rows = np.empty(len(encoded.dictionary), dtype=np.int64)
+        first_rows[codes[::-1]] = rows[::-1]
+        spelled = encoded.dictionary if self._typed else _trim(encoded.dictionary)
+        values = Values(self._name, spelled, np.bincount(codes).astype(np.int64), first_rows)
+
+        declared = among(spelled, self._declared_missing)
+        filled = ~declared & ~among(pc.utf8_lower(spelled), _MISSING_AMONG_NUMBERS)
+        usual = {""} if self._typed else _MISSING - self._real
+        is_word = ~declared & ~among(spelled, usual)
+        if self._kind is None and filled.any():
+            self._kind = self._decide(values.only(filled))
+        elif self._kind is None and is_word.any() and (self._typed or self._real):
+            self._kind = "text"
+        elif self._kind is None and (is_word & among(spelled, {"None", "none"})).all():
+            self._kind = "text" if len(values) else None
+
+        if self._kind == "text":
+            self._warn_of_na_code(values, is_word)
+            return self._read_words(values, is_word, codes)
+        if self._kind == "dates":
+            dates = self._dates.read(values.only(filled))
+            return _spread(dates, filled, np.datetime64("NaT", "us"))[codes]
+        if self._kind == "true or false":
+            truths = _read_truths(values.only(filled))
+            return (truths if filled.all() else _spread(truths.astype(object), filled, None))[codes]
+        return self._read_numbers(values, filled, codes, stored)
+
+    def _read_plain(self, text: pa.Array) -> NDArray[Any] | None:
+        """Take the short way for numbers that a program wrote, which is most of most files."""
+        undecided = self._kind is None and not self._typed and not self._has_date_format
+        if self._kind != "numbers" and not undecided:
+            return None
+        numbers = None if self._declared_missing else parse_plain(text)
+        if numbers is None:
+            absent = among(text, _MISSING | self._declared_missing)
+            text = pc.if_else(absent, pa.scalar(None, text.type), text)
+            numbers = parse_plain(text) if absent.any() or self._declared_missing else None
+        if numbers is None or np.isnan(numbers).all() or self._has_sentinel(numbers).any():
+            return None
+        if not self._known_numeric and codes_among(text).any():
+            return None
+        if not self._numbers.accept_plain(numbers, text):
+            return None
+        self._kind = "numbers"
+        return numbers
+
+    def _has_sentinel(self, numbers: NDArray[Any]) -> Mask:
+        """Mark numbers declared to mean missing, so that -999 also covers -999.0."""
+        spellings = pd.Series(list(self._declared_missing), dtype=object)
+        return np.isin(numbers, pd.to_numeric(spellings, errors="coerce") if len(spellings) else [])
+
+    def _decide(self, values: Values) -> Kind:
+        def mostly(mask: Mask) -> bool:
+            common = 2 * values.counts[mask].sum() >= values.counts.sum()
+            return bool(common or mask.sum() > max(_MANY_LEVELS, len(values) / 2))
+
+        if mostly(looks_like_date(values.text) | self._dates.in_given_format(values.text)):
+            return "dates"
+        if self._typed:
+            return "text"
+        if among(pc.utf8_lower(values.text), {"true", "false"}).all():
+            return "true or false"
+        codes = codes_among(values.text)
+        numeric = Spellings(values.text).numeric
+        if codes.any() and matches(values.text.filter(numeric), r"\d+").all():
+            return "text"
+        if mostly(numeric):
+            return "numbers"
+        with_units = matches(values.text, _MEASUREMENT)
+        if with_units.sum() > _MANY_LEVELS and mostly(with_units):
+            raise DataError(
+                f"Column {self._name!r} has numbers with units, such as "
+                f"{values.first(with_units)}. Remove the units, or pass "
+                f"{option('text', self._name)} if the column holds categories."
+            )
+        return "text"
+
+    def _read_numbers(
+        self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.Array | None
+    ) -> NDArray[Any]:
+        is_stored = np.zeros(len(codes), bool) if stored is None else as_mask(stored.is_valid())
+        is_typed = filled & (np.bincount(codes[~is_stored], minlength=len(values)) > 0)
+        typed = values.only(is_typed)
+        if self._known_numeric and len(typed) and matches(typed.text, "(?i)true|false").all():
+            parsed = _read_truths(typed).astype(np.float64)
+        else:
+            spellings = Spellings(typed.text)
+            if not spellings.numeric.all():
+                raise typed.strays_error(~spellings.numeric, "numbers")
+            is_code = codes_among(typed.text)
+            if is_code.any() and not self._known_numeric and matches(typed.text, r"\d+").all():
+                raise typed.strays_error(is_code, "numbers, not codes")
+            parsed = self._numbers.read(typed, spellings)
+        numbers = _spread(parsed, is_typed, np.nan)[codes]
+        if stored is not None:
+            numbers[is_stored] = stored.drop_null().to_numpy()
+        numbers[self._has_sentinel(numbers)] = np.nan
+        return as_integers(numbers)
+
+    def _read_words(self, values: Values, is_word: Mask, codes: NDArray[Any]) -> Any:
+        words = values.only(is_word)
+        text = words.text
+        if not self._typed and not pc.all(pc.string_is_ascii(text)).as_py():
+            text = pa.array([tidy(word) for word in text.to_pylist()], text.type)
+        if self._labels is not None:
+            respelled = self._labels.respell(Values(self._name, text, words.counts, words.rows))
+            text = pa.array(respelled, text.type)
+        positions = _spread(np.arange(len(words)), is_word, -1)[codes]
+        if self._levels:
+            known = [self._levels.get(word, word) for word in text.to_pylist()]
+            if not all(isinstance(level, str) for level in known):
+                return np.array([*known, None], dtype=object)[positions]
+            text = pa.array(known, text.type)
+        return text.take(pa.array(positions, mask=positions < 0)).to_pandas()
+
+    def _warn_of_na_code(self, values: Values, is_word: Mask) -> None:
+        """Among codes such as EU and US, NA may well be North America or Namibia."""
+        dropped = ~is_word & among(values.text, {"NA"} - self._declared_missing)
+        if self._has_warned or not dropped.any():
+            return
+        words = values.text.filter(is_word)
+        has_pairs = (matches(words, "[A-Z]{2}") & ~among(words, {"NO"})).any()
+        if (has_pairs or among(words, {"EMEA", "APAC"}).any()) and matches(words, "[A-Z]+").all():
+            self._has_warned = True
+            warnings.warn(
+                f"Column {self._name!r} has {values.first(dropped)}, which was read as missing. "
+                f"Pass {option('levels', 'NA')} if it is a real level, or "
+                f"{option('missing', 'NA')} to confirm.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
+def decimal_marks(columns: list[pa.Array]) -> set[str]:
+    """Return the decimal marks proved by those of `columns` that hold only numbers."""
+    if not columns:
+        return set()
+    text = _trim(pa.concat_arrays(columns))
+    spellings = Spellings(text)
+    fits = spellings.numeric | among(pc.utf8_lower(text), _MISSING_AMONG_NUMBERS)
+    numeric = fits.reshape(len(columns), -1).all(axis=1)
+    return {
+        mark for mark in ".," if spellings.proving(mark).reshape(len(columns), -1)[numeric].any()
+    }
+
+
+def _trim(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(pc.utf8_trim(text, "\0\u200b\ufeff"))
+
+
+def _read_truths(values: Values) -> Mask:
+    strays = ~matches(values.text, "(?i)true|false")
+    if strays.any():
+        raise values.strays_error(strays, "true or false")
+    return matches(values.text, "(?i)true")
+
+
+def _spread(parsed: NDArray[Any], filled: Mask, absent: Any) -> NDArray[Any]:
+    spread = np.full(len(filled), absent, dtype=parsed.dtype)
+    spread[filled] = parsed
+    return spread

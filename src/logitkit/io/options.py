@@ -1,0 +1,99 @@
+"""What the caller asks of a table: which columns, and how its file is to be read."""
+
+import codecs
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from logitkit.errors import DataError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settle what a file leaves open. Whatever is not given is worked out from the file.
+
+    `header_row` and a numeric `sheet` count from 1. `missing` adds spellings of a missing value,
+    `levels` names spellings such as ``NA`` that are real values, and `text` names columns that
+    are not to be read as numbers or dates. `skip_footer` drops that many filled rows from the
+    end; 0 keeps a last row that looks like totals.
+    """
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None
+    header_row: int | None = None
+    missing: Sequence[str] = ()
+    levels: Sequence[str] = ()
+    text: Sequence[str] = ()
+    skip_footer: int | None = None
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("missing", "levels", "text"):
+            object.__setattr__(self, name, _strings(getattr(self, name)))
+        if self.delimiter in ("tab", "\\t"):  # a real tab is hard to type in a shell
+            object.__setattr__(self, "delimiter", "\t")
+        self._require("delimiter", _is_delimiter(self.delimiter), "one character, or 'tab'")
+        self._require("decimal", self.decimal in (".", ","), "'.' or ','")
+        self._require("encoding", _is_encoding(self.encoding), "an encoding such as 'cp1252'")
+        self._require("sheet", isinstance(self.sheet, str | int), "a sheet's name or number")
+        self._require("header_row", _is_count(self.header_row, 1), "a row number, from 1")
+        self._require("skip_footer", _is_count(self.skip_footer, 0), "a number of rows")
+        is_pattern = isinstance(self.date_format, str) and "%" in self.date_format
+        self._require("date_format", is_pattern, "a pattern such as '%d/%m/%Y'")
+
+    def _require(self, name: str, valid: bool, expected: str) -> None:
+        value = getattr(self, name)
+        if value is not None and not valid:
+            flag = name.replace("_", "-")
+            raise DataError(f"{name} (--{flag}) must be {expected}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a caller needs, and what it already knows about them.
+
+    `columns` must be there, and identify the header row, the delimiter and the sheet. `optional`
+    columns are returned if present, and every other column too if `others` is set. Labels in
+    `response` that differ only in case are one label. `levels` and `numeric` carry a fitted
+    model's knowledge, so that new rows are read as the old ones were.
+    """
+
+    columns: tuple[str, ...] = ()
+    others: bool = False
+    optional: tuple[str, ...] = ()
+    response: str | None = None
+    levels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    numeric: tuple[str, ...] = ()
+
+
+def option(name: str, value: str | int) -> str:
+    """Spell an option for a message, both as a keyword and as a command-line flag."""
+    keyword = [value] if name in ("missing", "levels", "text") else value
+    typed = value if str(value).isalnum() else repr(value)
+    return f"{name}={keyword!r} (--{name.replace('_', '-')} {typed})"
+
+
+def _strings(given: object) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return (str(given).strip(),)
+    return tuple(str(item).strip() for item in given)
+
+
+def _is_delimiter(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int) and value >= least
+
+
+def _is_encoding(name: Any) -> bool:
+    try:
+        "".encode(codecs.lookup(name).name)  # refuses codecs such as hex, which are not for text
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True

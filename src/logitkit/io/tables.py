@@ -1,0 +1,69 @@
+"""Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from logitkit.errors import DataError, preview
+from logitkit.io.memory import memory_to_frame
+from logitkit.io.options import ReadOptions, Wanted
+
+__all__ = ["ReadOptions", "Wanted", "as_frame", "iter_frames", "read_table"]
+
+CHUNK_ROWS = 131_072
+
+
+def as_frame(data: Any, wanted: Wanted, options: ReadOptions | None = None) -> pd.DataFrame:
+    """Return the wanted columns of a table in memory or of a file (``-`` is standard input).
+
+    A pandas frame that has those columns is returned as it is. Only files are cleaned.
+    """
+    if not isinstance(data, str | os.PathLike):
+        return memory_to_frame(data, wanted)
+    from logitkit.io.files import describe, read_chunks
+
+    (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
+    if not len(chunk.frame):
+        raise DataError(f"In {describe(data)}: There are column names, but no rows of data.")
+    return chunk.frame
+
+
+def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+    """Read a CSV, TSV, xlsx or Parquet file as people save it, or say what is ambiguous in it.
+
+    The delimiter, encoding, header row, sheet, decimal mark and date format are worked out from
+    the file. Where it leaves one open, a `DataError` names the option that settles it:
+    `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `missing` (more spellings of a
+    missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
+    keep as text), `skip_footer` or `date_format`.
+    """
+    known = [field.name for field in fields(ReadOptions)]
+    if unknown := [name for name in options if name not in known]:
+        raise DataError(f"There is no option {unknown[0]!r}. Choose from {preview(known, 12)}.")
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
+    return as_frame(path, Wanted(others=True), ReadOptions(**options))
+
+
+def iter_frames(
+    path: str | os.PathLike[str],
+    wanted: Wanted,
+    options: ReadOptions | None = None,
+    rows: int = CHUNK_ROWS,
+) -> Iterator[pd.DataFrame]:
+    """Yield a file's wanted columns in frames of up to `rows` rows, in bounded memory.
+
+    The first chunk in which a column has values settles what it holds, and a later value that
+    contradicts this is an error. Until then the column is all NaN. A column of numbers is int64
+    in chunks where all are whole, and float64 in others. A workbook comes as one frame.
+    """
+    from logitkit.io.files import read_chunks
+
+    if rows < 1:
+        raise DataError(f"A chunk must have at least one row, not {rows}.")
+    for chunk in read_chunks(path, wanted, options or ReadOptions(), rows):
+        if len(chunk.frame):
+            yield chunk.frame
