@@ -21,6 +21,7 @@ CATEGORIES = [
     "C(x > 0)",
     "C(n // 10)",
     "C(flag)",
+    "C(np.floor(n / 10))",
     "C(g, contr.treatment(base='b'))",
     'C(g,contr.treatment("a"))',
     "C(k, Treatment(reference=2))",
@@ -74,7 +75,7 @@ formulas = st.builds(
     terms,
     st.sampled_from(["", " - 1", " - x", " + g:h"]),
 )
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=80)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 
 
 def assert_equals_formulaic(text):

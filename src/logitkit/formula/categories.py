@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError, plural, preview
 from logitkit.formula import limits
-from logitkit.formula.expression import Column, Factor, Level
+from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import Distinct, code_type
@@ -50,7 +50,9 @@ class LevelCounts(NamedTuple):
         declared, has_floats = None, any(isinstance(level, float) for level in counts)
         if isinstance(node := factor.expression, Column):
             declared = rows.table.declared_order(node.name)
-        elif all(rows.table.series(name).dtype.kind in "iub" for name in factor.variables):
+        elif keeps_integers(node) and all(
+            rows.table.series(name).dtype.kind in "iub" for name in factor.variables
+        ):
             has_floats = not all(float(level).is_integer() for level in counts)
         return cls(factor.name, counts, missing, declared, has_floats)
 

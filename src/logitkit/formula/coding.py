@@ -22,7 +22,7 @@ def code_terms(structure: Structure, spanning: Collection[str]) -> Iterator[list
         yield from ([tuple((name, False) for name in term)] for term in structure.terms)
         return
     subspaces = sum(2 ** sum(name in spanning for name in term) for term in structure.terms)
-    if subspaces > limits.MAX_EXPANSION_STEPS:
+    if subspaces > limits.MAX_SUBSPACES:
         raise too_many_terms()
 
     spanned: set[frozenset[tuple[str, bool]]] = {frozenset()} if structure.intercept else set()

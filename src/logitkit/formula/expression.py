@@ -143,6 +143,11 @@ OPERATORS: dict[str, Function] = {
 
 CALLABLE = FUNCTIONS | OPERATORS
 
+_KEEPS_INTEGERS = {
+    *("+", "-", "*", "//", "%", "negative", "power", "square", "abs", "sign"),
+    *("floor", "ceil", "trunc", "round", "minimum", "maximum", "clip", "where"),
+}
+
 
 def children(node: Expression) -> tuple[Expression, ...]:
     match node:
@@ -169,6 +174,13 @@ def variables_of(node: Expression) -> tuple[str, ...]:
 def transform_depth(node: Expression) -> int:
     """Count the learned transforms that lie one inside another, `node` included."""
     return isinstance(node, Transform) + max(map(transform_depth, children(node)), default=0)
+
+
+def keeps_integers(node: Expression) -> bool:
+    """Whether NumPy would give integers for integer columns, which decides how levels are named."""
+    if isinstance(node, Call) and not is_boolean(node):
+        return node.function in _KEEPS_INTEGERS and all(map(keeps_integers, node.arguments))
+    return not isinstance(node, Transform)
 
 
 def is_boolean(node: Expression) -> bool:

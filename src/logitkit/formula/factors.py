@@ -7,7 +7,6 @@ looked up in a fixed table, and any other node is refused.
 import ast
 import math
 import re
-import warnings
 from difflib import get_close_matches
 from functools import reduce
 
@@ -106,8 +105,7 @@ def _syntax_tree(text: str) -> ast.expr:
 
     source = _WORD.sub(set_aside, text).strip()
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source, mode="eval").body
+        tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError):
         raise DataError(
             "It is not a valid expression. Check its brackets and commas, and put back-quotes "

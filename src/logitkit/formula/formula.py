@@ -120,7 +120,7 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
 
 
 def _in_declared_order(labels: "pd.Series[Any]", factor: Factor, rows: Rows) -> "pd.Series[Any]":
-    levels = factor.levels or ()
+    levels: list[Any] = list(factor.levels or ())
     codes, values = rows.distinct(factor)
     lookup = match_levels(values, levels, factor.name)
     if unlisted := [values[code] for code in np.unique(codes[codes >= 0]) if lookup[code] < 0]:

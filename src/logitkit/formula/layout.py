@@ -103,20 +103,24 @@ class _Builder:
     def check_size(self, codings: list[Coding]) -> None:
         """Refuse a model that is too large, before any of it is built."""
         columns = computed = characters = 0
+        longest = {
+            name: max(len(str(level)) for level in category.levels)
+            for name, category in self._categories.items()
+        }
         for coding in codings:
             if self._is_plain(coding):
                 columns += 1
                 continue
-            labels = {name: self._labels(name, reduced) for name, reduced in coding}
-            categories = tuple(name for name in labels if name in self._categories)
-            products = prod(len(labels[name]) for name in labels if name not in categories)
-            cells = prod(len(labels[name]) for name in categories)
+            widths = {name: max(self._width(name) - reduced, 1) for name, reduced in coding}
+            categories = tuple(name for name in widths if name in self._categories)
+            products = prod(width for name, width in widths.items() if name not in categories)
+            cells = prod(widths[name] for name in categories)
             if self._is_large(categories):
                 cells = len(self._seen_cells(categories))
             columns += products * cells
             computed += products
-            longest = sum(max(map(len, part.values()), default=0) for part in labels.values())
-            characters += products * cells * longest
+            labels = max(products * cells, *widths.values())
+            characters += labels * sum(len(name) + longest.get(name, 0) for name in widths)
             for count, limit, what in (
                 (columns, limits.MAX_COLUMNS, "columns"),
                 (computed, limits.MAX_COMPUTED_COLUMNS, "computed columns"),
@@ -124,7 +128,7 @@ class _Builder:
             ):
                 if count > limit:
                     raise DataError(
-                        f"With {':'.join(labels)[:200]} the model has {count:,} {what}, and the "
+                        f"With {':'.join(widths)[:200]} the model has {count:,} {what}, and the "
                         f"limit is {limit:,}. Use fewer interactions, levels or spline columns."
                     )
 
@@ -146,13 +150,19 @@ class _Builder:
         is_column = len(coding) == 1 and isinstance(self._factors[name].expression, Column)
         return is_column and name not in self._categories
 
+    def _width(self, name: str) -> int:
+        if name in self._categories:
+            return len(self._categories[name].levels)
+        node = self._factors[name].expression
+        return node.width if isinstance(node, Transform) else 1
+
     def _is_large(self, categories: tuple[str, ...]) -> bool:
-        size = prod(len(self._categories[name].levels) for name in categories)
-        if size >= 2**62:
+        sizes = [self._width(name) for name in categories]
+        if prod(size + 1 for size in sizes) >= 2**63:  # A cell's key must fit in an integer.
             raise DataError(
                 f"{':'.join(categories)} crosses too many levels. Drop a factor from it."
             )
-        return len(categories) > 1 and size > limits.MAX_FULL_CROSS
+        return len(sizes) > 1 and prod(sizes) > limits.MAX_FULL_CROSS
 
     def _labels(self, name: str, reduced: bool) -> dict[int, str]:
         """Name the columns of a factor that are kept, by their index."""

@@ -81,12 +81,12 @@ class _Survey(NamedTuple):
     kinds: dict[str, Kind]
     gaps: frozenset[str]
     levels: dict[str, LevelCounts]
-    only_coded: frozenset[str]
 
     @classmethod
     def of(
         cls, structure: Structure, only_coded: frozenset[str], impute: bool, rows: Rows
     ) -> "_Survey":
+        """Survey a chunk. The variables in `only_coded` appear in no other way than in `C()`."""
         kinds: dict[str, Kind] = {}
         gaps = set()
         for name in structure.variables:
@@ -101,7 +101,7 @@ class _Survey(NamedTuple):
             if isinstance(node := factor.expression, Column)
             and (factor.declared_category or kinds.get(node.name, "category") == "category")
         }
-        return cls(kinds, frozenset(gaps), levels, only_coded)
+        return cls(kinds, frozenset(gaps), levels)
 
     def merge(self, later: "_Survey") -> "_Survey":
         levels = dict(self.levels)
@@ -113,7 +113,7 @@ class _Survey(NamedTuple):
                 kinds[name] = "number"
             elif kind != kinds[name]:
                 raise _mixed_kinds(name, kind, kinds[name], levels.get(name))
-        return _Survey(kinds, self.gaps | later.gaps, levels, self.only_coded)
+        return _Survey(kinds, self.gaps | later.gaps, levels)
 
 
 def _mixed_kinds(name: str, first: Kind, second: Kind, seen: LevelCounts | None) -> DataError:

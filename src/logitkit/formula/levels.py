@@ -68,7 +68,7 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
     by_meaning = defaultdict(list)
     for index, level in enumerate(levels):
         by_meaning[_meaning(level)].append(index)
-    for position in unmatched:
+    for position in unmatched.tolist():
         value = values[position]
         meaning = _meaning(value)
         candidates = by_meaning.get(meaning, [])

@@ -37,7 +37,7 @@ def bind(call: ast.Call, parameters: Sequence[str], skip: int = 1) -> dict[str, 
         raise DataError(f"{function}() takes {'one column and ' if skip else ''}{accepted}.")
     bound = dict(zip(parameters, call.args[skip:], strict=False))
     for keyword in call.keywords:
-        if keyword.arg not in parameters:
+        if keyword.arg is None or keyword.arg not in parameters:
             raise DataError(f"{function}() has no option {keyword.arg!r}. It takes {accepted}.")
         if keyword.arg in bound:
             raise DataError(f"{function}() is given {keyword.arg!r} twice. Remove one.")

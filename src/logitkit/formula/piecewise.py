@@ -27,7 +27,7 @@ class Piecewise(NamedTuple):
     def __call__(self, x: Floats) -> list[Floats]:
         piece = np.searchsorted(self.breaks, x, side="right") if self.breaks.size else 0
         t = (x - self.origins[piece]) / self.unit
-        columns = []
+        columns: list[Floats] = []
         for powers in self.coefficients:
             column = np.zeros_like(t)
             for coefficient in powers[::-1]:

@@ -114,7 +114,7 @@ class Table:
             if series.dtype.kind == "c":
                 raise DataError(f"Column {name!r} holds complex numbers. Use their real part.")
             if _is_arrow_dictionary(series.dtype):
-                series = series.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+                series = series.array.__arrow_array__().to_pandas()
             try:
                 self._distinct[name] = factorize(series)
             except (TypeError, NotImplementedError):
@@ -178,7 +178,7 @@ def _floats(series: "pd.Series[Any]") -> Floats:
 
 def _days(series: "pd.Series[Any]") -> Floats:
     if isinstance(series.dtype, pd.ArrowDtype):
-        series = series.array.__arrow_array__().to_pandas(date_as_object=False)  # type: ignore[attr-defined]
+        series = series.array.__arrow_array__().to_pandas(date_as_object=False)
     if isinstance(series.dtype, pd.DatetimeTZDtype):
         series = series.dt.tz_convert(None)
     times: Array = series.to_numpy()
