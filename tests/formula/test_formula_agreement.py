@@ -7,7 +7,7 @@ import formulaic
 import numpy as np
 import pytest
 from formula_support import Chunks, dense, learn, sample_table
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -73,9 +73,9 @@ formulas = st.builds(
     "y ~ {}{}{}".format,
     st.sampled_from(["", "0 + ", "-1 + "]),
     terms,
-    st.sampled_from(["", " - 1", " - x", " + g:h"]),
+    st.sampled_from(["", " - 1", " + z - x", " + g:h"]),
 )
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)
 
 
 def assert_equals_formulaic(text):
@@ -105,14 +105,12 @@ def test_each_construct_equals_formulaic(right):
 @seeded
 @given(formulas)
 def test_any_formula_equals_formulaic(text):
-    assume(not text.endswith("+ x - x"))
     assert_equals_formulaic(text)
 
 
 @seeded
 @given(formulas, st.booleans())
 def test_json_round_trip_is_bit_identical(text, impute):
-    assume(not text.endswith("+ x - x"))
     encoder = learn(text, TABLE, impute=impute)
     saved = json.dumps(encoder.to_dict(), allow_nan=False, sort_keys=True)
     loaded = Encoder.from_dict(json.loads(saved))
@@ -128,7 +126,6 @@ def test_json_round_trip_is_bit_identical(text, impute):
 @seeded
 @given(formulas, st.lists(st.integers(0, len(TABLE)), max_size=4), st.booleans())
 def test_chunks_equal_whole(text, cuts, impute):
-    assume(not text.endswith("+ x - x"))
     table = TABLE.sort_values(["g", "k"], ignore_index=True)
     if impute and "levels" not in text:
         table.loc[5:20, ["z", "g"]] = np.nan

@@ -207,6 +207,16 @@ def test_imputation_equals_filling_first():
     assert_allclose(dense(encoder, gappy), dense(learn(text, filled), filled))
 
 
+def test_text_has_no_median():
+    with pytest.raises(DataError, match="'g' is used in arithmetic"):
+        learn("y ~ log(g)", TABLE, impute=True)
+
+
+def test_integer_beyond_double_precision_is_infinite():
+    with pytest.raises(DataError, match="'v' is infinite"):
+        learn("y ~ C(v)", column([10**400, 1], object))
+
+
 def test_frame_columns_are_taken_as_they_are():
     frame = pd.DataFrame({0: [1, 2], "a + b": ["u", "v"], "ok": [True, False]})
     reduced = Encoder.for_frame(frame, all_levels=False)

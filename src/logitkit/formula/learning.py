@@ -158,6 +158,11 @@ def learn_state(
         state.categories[name] = choose_category(factor, seen, impute)
     if impute:
         needed = numeric_variables(structure, list(state.categories))
+        if texts := [name for name in needed if results[Column(name)] is None]:
+            raise DataError(
+                f"Column {texts[0]!r} is used in arithmetic, but holds text, which has no median. "
+                "Convert it to numbers, or use it as a term of its own."
+            )
         state.medians = {name: results[Column(name)] for name in needed}
         # What was computed from a column with gaps has yet to see them filled.
         stale = computed.learners(depth=0, touching=survey.gaps.intersection(needed))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from math import inf
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def as_level(value: object) -> Level:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, int | np.integer):
-        return int(value)
+        return int(value) if abs(int(value)) < 1e308 else inf
     if isinstance(value, float | np.floating | Decimal):
         return float(str(value))  # By way of text, 0.1 in single precision stays 0.1.
     if isinstance(value, date) and not isinstance(value, datetime):
