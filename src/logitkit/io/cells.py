@@ -1,7 +1,6 @@
 """The cells of a text file or sheet before they have types, and which rows of them are data."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -14,8 +13,7 @@ from numpy.typing import NDArray
 from logitkit.errors import DataError, plural
 from logitkit.io.header import Rows
 from logitkit.io.options import option
-
-RowNumbers = NDArray[np.int64]
+from logitkit.io.totals import FOOTER_ROWS, check_labels
 
 # A chunk of cells is an Arrow table with one text column per column of the file, named by
 # position, and after them these two. Rows count from 1, as a spreadsheet shows them.
@@ -23,12 +21,6 @@ ROW = "row"
 FIELDS = "fields"
 
 SAMPLE_ROWS = 1_000
-_FOOTER_ROWS = 3
-_TOTALS_LABEL = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|average|mean)"
-    r"\s*(\(.*\))?\s*:?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -36,13 +28,17 @@ class Sheet:
     """A header, a sample of the rows below it, and all those rows in chunks.
 
     `delimiter` is None for a workbook. Its chunks have a further column, named by
-    `stored_numbers`, for each column in which cells were stored as numbers.
+    `stored_numbers`, for each column of cells.
     """
 
     header: Sequence[str]
     sample: Rows
     chunks: Iterator[pa.Table]
     delimiter: str | None
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.delimiter is None
 
 
 def stored_numbers(position: int) -> str:
@@ -67,57 +63,61 @@ def transpose(rows: Rows, width: int) -> list[pa.Array]:
 
 
 def data_rows(
-    sheet: Sheet, skip_footer: int | None, size: int | None, keep: Sequence[str] | None = None
+    sheet: Sheet,
+    positions: Sequence[int],
+    size: int | None,
+    skip_footer: int | None,
+    levels: Collection[object],
 ) -> Iterator[tuple[pa.Table, bool]]:
-    """Yield the data in chunks of `size` rows, each with whether it is the last.
+    """Yield the columns at `positions` in chunks of `size` rows, each with whether it is the last.
 
-    Empty rows and the footer are left out. A sheet without data gives one empty chunk. With
-    `keep`, only those columns of the chunks are held, so that the others cost no memory.
+    Empty rows and the footer are left out. A sheet without data gives one empty chunk. A last
+    row that is labelled as totals is an error, unless the label is among the known `levels`.
     """
     width = len(sheet.header)
-    held_back = (skip_footer or 0) + _FOOTER_ROWS
+    kept = [
+        ROW,
+        *map(str, positions),
+        *(map(stored_numbers, positions) if sheet.is_workbook else ()),
+    ]
     recent = tail = make_chunk(transpose([], width), 1, None)
     ready: list[pa.Table] = []
 
-    def release(chunk: pa.Table, last: bool) -> None:
+    def release(chunk: pa.Table, last: bool) -> Iterator[tuple[pa.Table, bool]]:
         _check_fields(chunk, sheet, last)
-        ready.append(chunk.select([n for n in keep if n in chunk.column_names]) if keep else chunk)
-
-    for chunk in _without_empty_rows(sheet.chunks, width):
-        recent = pa.concat_tables([tail, chunk]) if len(tail) else chunk
-        cut = max(len(recent) - held_back, 0)
-        tail = recent.slice(cut)
-        release(recent.slice(0, cut), last=False)
+        ready.append(chunk.select(kept))
         while size and sum(map(len, ready)) > size:
             joined = pa.concat_tables(ready)
             ready[:] = [joined.slice(size)]
             yield joined.slice(0, size), False
 
-    if skip_footer is None and len(tail):
-        _check_for_totals(recent, sheet.header)
-    release(tail.slice(0, max(len(tail) - (skip_footer or 0), 0)), last=True)
-    rest = pa.concat_tables(ready)
-    while size and len(rest) > size:
-        yield rest.slice(0, size), False
-        rest = rest.slice(size)
-    yield rest, True
+    for chunk in _without_empty_rows(sheet.chunks, width):
+        # The last rows are held back until it is known whether they end the file.
+        recent = pa.concat_tables([tail, chunk]) if len(tail) else chunk
+        cut = max(len(recent) - (skip_footer or 0) - FOOTER_ROWS, 0)
+        tail = recent.slice(cut)
+        yield from release(recent.slice(0, cut), last=False)
+
+    if skip_footer is None:
+        check_labels(recent.columns[:width], sheet.header, recent[ROW], levels)
+    yield from release(tail.slice(0, max(len(tail) - (skip_footer or 0), 0)), last=True)
+    yield pa.concat_tables(ready), True
 
 
-def totals_error(row: int, evidence: str, footer_rows: int = 1) -> DataError:
-    """Build the error for a row that seems to sum up the others."""
-    return DataError(
-        f"Row {row} looks like a row of totals: {evidence}. Pass "
-        f"{option('skip_footer', footer_rows)} to leave it out, or {option('skip_footer', 0)} "
-        "if it is data."
-    )
+def is_blank(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Mark the cells that hold nothing but spaces."""
+    return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), dtype=bool)
 
 
 def _without_empty_rows(chunks: Iterable[pa.Table], width: int) -> Iterator[pa.Table]:
+    if width == 1:
+        yield from _without_empty_end(chunks)
+        return
     for chunk in chunks:
-        empty = np.flatnonzero(_is_blank(chunk.column(0)))
+        empty = np.flatnonzero(is_blank(chunk.column(0)))
         for position in range(1, width):
             if len(empty):
-                empty = empty[_is_blank(chunk.column(position).take(empty))]
+                empty = empty[is_blank(chunk.column(position).take(empty))]
         if len(empty):
             keep = np.ones(len(chunk), dtype=bool)
             keep[empty] = chunk[FIELDS].to_numpy()[empty] > width
@@ -125,15 +125,24 @@ def _without_empty_rows(chunks: Iterable[pa.Table], width: int) -> Iterator[pa.T
         yield chunk
 
 
-def _is_blank(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), dtype=bool)
+def _without_empty_end(chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """In a table of one column, an empty row is a missing value unless no value follows it."""
+    gap: list[pa.Table] = []
+    for chunk in chunks:
+        filled = np.flatnonzero(~is_blank(chunk.column(0)) | (chunk[FIELDS].to_numpy() > 1))
+        end = int(filled[-1]) + 1 if len(filled) else 0
+        if end:
+            yield from gap
+            gap.clear()
+        yield chunk.slice(0, end)
+        gap.append(chunk.slice(end))
 
 
 def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
     """Refuse a row with too few or too many fields, since its values may have shifted."""
     named = max(at for at, name in enumerate(sheet.header, 1) if name.strip())
     fields = chunk[FIELDS].to_numpy()
-    wrong = np.flatnonzero((fields < named) | (fields > len(sheet.header)))
+    wrong = np.flatnonzero(((fields < named) & (named > 1)) | (fields > len(sheet.header)))
     if not len(wrong):
         return
     at = int(wrong[0])
@@ -150,17 +159,3 @@ def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
         f"Row {chunk[ROW][at].as_py()} has {plural(int(fields[at]), 'field')}, but the header has "
         f"{named}. It starts with {chunk.column(0)[at].as_py()[:40]!r}. {remedy}"
     )
-
-
-def _check_for_totals(chunk: pa.Table, header: Sequence[str]) -> None:
-    """Refuse a row near the end whose first word is one like Total that no earlier row has."""
-    start = max(len(chunk) - _FOOTER_ROWS, 1)
-    for at in range(start, len(chunk)):
-        for name, column in zip(header, chunk.columns, strict=False):
-            if not (cell := column[at].as_py()).strip():
-                continue
-            if _TOTALS_LABEL.fullmatch(cell.strip()) and pc.index(column, cell).as_py() == at:
-                evidence = f"column {name.strip()!r} says {cell!r}"
-                raise totals_error(chunk[ROW][at].as_py(), evidence, len(chunk) - at)
-            if any(character.isalpha() for character in cell):
-                break

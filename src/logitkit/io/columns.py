@@ -1,20 +1,26 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
-import warnings
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitkit.errors import DataError, DataWarning
+from logitkit.errors import DataError
 from logitkit.io.dates import DateReader, looks_like_date
 from logitkit.io.header import fold, tidy
 from logitkit.io.labels import LabelSpellings
-from logitkit.io.numbers import NumberReader, Spellings, as_integers, codes_among, parse_plain
+from logitkit.io.lookalikes import LevelWatch
+from logitkit.io.numbers import (
+    NumberReader,
+    Spellings,
+    as_integers,
+    codes_among,
+    parse_plain,
+    sentinels,
+)
 from logitkit.io.options import ReadOptions, Wanted, option
 from logitkit.io.values import Mask, Values, among, as_mask, matches
 
@@ -41,7 +47,12 @@ class ColumnReader:
     """
 
     def __init__(
-        self, name: str, wanted: Wanted, options: ReadOptions, numbers: NumberReader, typed: bool
+        self,
+        name: str,
+        wanted: Wanted,
+        options: ReadOptions,
+        numbers: NumberReader,
+        typed: bool = False,
     ) -> None:
         levels = list(wanted.levels.get(name, ()))
         words = [level for level in levels if isinstance(level, str)]
@@ -54,19 +65,26 @@ class ColumnReader:
         self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
         self._declared_missing = set(options.missing) - set(words)
         self._real = set(options.levels) | set(self._levels)
-        self._has_warned = bool(levels)
+        self._sentinels = sentinels(self._declared_missing)
+        declared_text = fold(name) in map(fold, options.text)
+        self._watch = None if levels or typed or declared_text else LevelWatch()
 
-        self._kind: Kind | None = None
         self._known_numeric = name in wanted.numeric or (
             bool(levels) and all(isinstance(v, Real) and not isinstance(v, bool) for v in levels)
         )
-        if self._known_numeric:
-            self._kind = "numbers"
-        elif words or fold(name) in map(fold, options.text):
-            self._kind = "text"
+        is_text = (words or declared_text) and not self._known_numeric
+        self._kind: Kind | None = "text" if is_text else None
+        self._assumed_missing: str | None = None
 
-    def read(self, text: pa.Array, rows: NDArray[np.int64], stored: pa.Array | None) -> Any:
-        """Convert the cells `text`. `stored` holds the numbers that a workbook has for them."""
+    def read(
+        self,
+        cells: pa.ChunkedArray,
+        rows: NDArray[np.int64],
+        last: bool,
+        stored: pa.ChunkedArray | None = None,
+    ) -> Any:
+        """Convert the `cells` in `rows`. `stored` has the numbers that a workbook holds there."""
+        text = cells.cast(pa.large_string()).combine_chunks()
         if stored is None and (plain := self._read_plain(text)) is not None:
             return plain
 
@@ -81,15 +99,12 @@ class ColumnReader:
         filled = ~declared & ~among(pc.utf8_lower(spelled), _MISSING_AMONG_NUMBERS)
         usual = {""} if self._typed else _MISSING - self._real
         is_word = ~declared & ~among(spelled, usual)
-        if self._kind is None and filled.any():
-            self._kind = self._decide(values.only(filled))
-        elif self._kind is None and is_word.any() and (self._typed or self._real):
-            self._kind = "text"
-        elif self._kind is None and (is_word & among(spelled, {"None", "none"})).all():
-            self._kind = "text" if len(values) else None
+        if self._kind is None:
+            self._settle(values, filled, is_word, last)
 
         if self._kind == "text":
-            self._warn_of_na_code(values, is_word)
+            if self._watch is not None:
+                self._watch.check_na(values, is_word, ~is_word & ~declared)
             return self._read_words(values, is_word, codes)
         if self._kind == "dates":
             dates = self._dates.read(values.only(filled))
@@ -101,7 +116,8 @@ class ColumnReader:
 
     def _read_plain(self, text: pa.Array) -> NDArray[Any] | None:
         """Take the short way for numbers that a program wrote, which is most of most files."""
-        undecided = self._kind is None and not self._typed and not self._has_date_format
+        may_be_numbers = self._known_numeric or not self._typed
+        undecided = self._kind is None and may_be_numbers and not self._has_date_format
         if self._kind != "numbers" and not undecided:
             return None
         numbers = None if self._declared_missing else parse_plain(text)
@@ -109,7 +125,7 @@ class ColumnReader:
             absent = among(text, _MISSING | self._declared_missing)
             text = pc.if_else(absent, pa.scalar(None, text.type), text)
             numbers = parse_plain(text) if absent.any() or self._declared_missing else None
-        if numbers is None or np.isnan(numbers).all() or self._has_sentinel(numbers).any():
+        if numbers is None or np.isnan(numbers).all() or np.isin(numbers, self._sentinels).any():
             return None
         if not self._known_numeric and codes_among(text).any():
             return None
@@ -118,10 +134,25 @@ class ColumnReader:
         self._kind = "numbers"
         return numbers
 
-    def _has_sentinel(self, numbers: NDArray[Any]) -> Mask:
-        """Mark numbers declared to mean missing, so that -999 also covers -999.0."""
-        spellings = pd.Series(list(self._declared_missing), dtype=object)
-        return np.isin(numbers, pd.to_numeric(spellings, errors="coerce") if len(spellings) else [])
+    def _settle(self, values: Values, filled: Mask, is_word: Mask, last: bool) -> None:
+        """Settle the column's kind, unless it has shown only words like None that fit any kind."""
+        if filled.any():
+            self._kind = self._decide(values.only(filled))
+        elif self._known_numeric:
+            return
+        elif self._typed and (last or is_word.any()):
+            self._kind = "text"
+        elif is_word.any() and self._assumed_missing is None:
+            if last:
+                self._kind = "text"
+            else:
+                self._assumed_missing = values.first(is_word)
+        if self._kind == "text" and self._assumed_missing:
+            raise DataError(
+                f"Column {self._name!r} has {self._assumed_missing}, which was read as a missing "
+                f"number, but later {values.first(filled)}. Pass {option('text', self._name)} if "
+                "the column holds categories."
+            )
 
     def _decide(self, values: Values) -> Kind:
         def mostly(mask: Mask) -> bool:
@@ -130,6 +161,8 @@ class ColumnReader:
 
         if mostly(looks_like_date(values.text) | self._dates.in_given_format(values.text)):
             return "dates"
+        if self._known_numeric:
+            return "numbers"
         if self._typed:
             return "text"
         if among(pc.utf8_lower(values.text), {"true", "false"}).all():
@@ -150,7 +183,7 @@ class ColumnReader:
         return "text"
 
     def _read_numbers(
-        self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.Array | None
+        self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.ChunkedArray | None
     ) -> NDArray[Any]:
         is_stored = np.zeros(len(codes), bool) if stored is None else as_mask(stored.is_valid())
         is_typed = filled & (np.bincount(codes[~is_stored], minlength=len(values)) > 0)
@@ -168,7 +201,7 @@ class ColumnReader:
         numbers = _spread(parsed, is_typed, np.nan)[codes]
         if stored is not None:
             numbers[is_stored] = stored.drop_null().to_numpy()
-        numbers[self._has_sentinel(numbers)] = np.nan
+        numbers[np.isin(numbers, self._sentinels)] = np.nan
         return as_integers(numbers)
 
     def _read_words(self, values: Values, is_word: Mask, codes: NDArray[Any]) -> Any:
@@ -179,6 +212,8 @@ class ColumnReader:
         if self._labels is not None:
             respelled = self._labels.respell(Values(self._name, text, words.counts, words.rows))
             text = pa.array(respelled, text.type)
+        if self._watch is not None:
+            self._watch.check_twins(Values(self._name, text, words.counts, words.rows))
         positions = _spread(np.arange(len(words)), is_word, -1)[codes]
         if self._levels:
             known = [self._levels.get(word, word) for word in text.to_pylist()]
@@ -186,23 +221,6 @@ class ColumnReader:
                 return np.array([*known, None], dtype=object)[positions]
             text = pa.array(known, text.type)
         return text.take(pa.array(positions, mask=positions < 0)).to_pandas()
-
-    def _warn_of_na_code(self, values: Values, is_word: Mask) -> None:
-        """Among codes such as EU and US, NA may well be North America or Namibia."""
-        dropped = ~is_word & among(values.text, {"NA"} - self._declared_missing)
-        if self._has_warned or not dropped.any():
-            return
-        words = values.text.filter(is_word)
-        has_pairs = (matches(words, "[A-Z]{2}") & ~among(words, {"NO"})).any()
-        if (has_pairs or among(words, {"EMEA", "APAC"}).any()) and matches(words, "[A-Z]+").all():
-            self._has_warned = True
-            warnings.warn(
-                f"Column {self._name!r} has {values.first(dropped)}, which was read as missing. "
-                f"Pass {option('levels', 'NA')} if it is a real level, or "
-                f"{option('missing', 'NA')} to confirm.",
-                DataWarning,
-                stacklevel=2,
-            )
 
 
 def decimal_marks(columns: list[pa.Array]) -> set[str]:

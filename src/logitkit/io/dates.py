@@ -59,11 +59,11 @@ class DateReader:
         parsed = ~np.isnat(_parse(text, self._format))
         # Under a format such as %Y%m%d, a shorter number would pass for a date too.
         full_length = len(pd.Timestamp(2000, 11, 11).strftime(self._format))
-        return parsed & (matches(text, rf"\d{{{full_length}}}") | ~matches(text, r"[\d]+"))
+        return parsed & (matches(text, rf"\d{{{full_length}}}") | ~matches(text, r"\d+"))
 
     def read(self, values: Values) -> Dates:
         """Parse all of `values`, or say which of them is not a date."""
-        dates = np.full(len(values), np.datetime64("NaT", "us"))
+        dates: Dates = np.full(len(values), np.datetime64("NaT", "us"))
         if self._format is not None:
             dates = _parse(values.text, self._format)
         iso = np.isnat(dates) & matches(values.text, _ISO)
@@ -112,8 +112,7 @@ def _as_words(date: str) -> str:
 def _find_order(values: Values, readings: dict[str, Dates]) -> str | None:
     day_first, month_first = readings[_DAY_FIRST], readings[_MONTH_FIRST]
     failures = np.isnat(day_first).sum(), np.isnat(month_first).sum()
-    only_day_first = (np.isnat(month_first) & ~np.isnat(day_first)).any()
-    if only_day_first or failures[0] != failures[1]:
+    if (np.isnat(day_first) != np.isnat(month_first)).any():
         return _DAY_FIRST if failures[0] <= failures[1] else _MONTH_FIRST
     unclear = ~np.isnat(day_first) & (day_first != month_first)
     if not unclear.any():

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ LINE_CHARACTERS = 16_000_000
 _BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 250_000
 _ENCODING_SAMPLE_BYTES = 16_000_000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = (",", "\t", ";", "|")
 
 
@@ -51,17 +53,24 @@ def _encoding(path: Path) -> str:
         sample = file.read(_ENCODING_SAMPLE_BYTES)
     if len(sample) == _ENCODING_SAMPLE_BYTES:  # do not end in the middle of a character
         sample = sample[: next((n for n in range(len(sample), 0, -2) if sample[n - 1] < 128), 0)]
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
+    # The library's own ranking can put cp1252 above valid UTF-8 that has a lone € or ½ in it.
+    fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
+    possible = [name for fit in fits for name in fit.could_be_from_charset]
+    if not possible:
         raise DataError(
             "It is not text in UTF-8, UTF-16 or Windows-1252, nor a workbook or a Parquet file. "
             f"If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
         )
-    return match.encoding
+    return min(possible, key=_ENCODINGS.index)
 
 
 def _read_sheet(stream: IO[str], wanted: Wanted, options: ReadOptions) -> Sheet:
     lines = [_read_line(stream).removeprefix("\ufeff")]
+    if lines[0].count("\0") > len(lines[0]) / 4:
+        raise DataError(
+            "It is not plain text. If it is UTF-16 without a byte-order mark, pass "
+            f"{option('encoding', 'utf-16-le')}."
+        )
     least = (options.header_row or 0) + HEADER_SEARCH_ROWS
     size = 0
     while (len(lines) < least or size < _SAMPLE_CHARACTERS) and (line := _read_line(stream)):
@@ -126,9 +135,14 @@ def _chunks(
         yield chunk
 
 
+def _is_padded(block: str, delimiter: str) -> bool:
+    """Say whether spaces after a delimiter must be skipped to find where values start."""
+    return delimiter == " " or ('"' in block and f'{delimiter} "' in block)
+
+
 def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table | None:
     """Split `block` at Arrow's speed, if each of its lines is one whole row."""
-    if delimiter == " " or ('"' in block and (f'{delimiter} "' in block or block[0] == " ")):
+    if _is_padded(block, delimiter):
         return None
     # The added empty line is swallowed if the block ends inside quotes, so the count then differs.
     data = block.encode() + (b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n")
@@ -161,9 +175,9 @@ def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, ro
             lines.append(line)
             yield line
 
-    reader = csv.reader(
-        chain(lines.copy(), continuation()), delimiter=delimiter, skipinitialspace=True
-    )
+    padded = _is_padded(block, delimiter)
+    source = chain(lines.copy(), continuation())
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=padded)
     records: list[list[str]] = []
     fields: list[int] = []
     try:

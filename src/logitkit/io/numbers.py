@@ -1,8 +1,10 @@
 """Read numbers as people write them, without guessing what ``1,234`` means."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -55,10 +57,18 @@ def as_integers(numbers: NDArray[np.float64]) -> NDArray[Any]:
     return numbers
 
 
+def sentinels(spellings: Collection[str]) -> list[float]:
+    """Return the numbers among `spellings` of a missing value, so that -999 covers -999.0."""
+    if not spellings:
+        return []
+    numbers = pd.to_numeric(pd.Series(list(spellings), dtype=object), errors="coerce")
+    return list(numbers.dropna())
+
+
 def codes_among(text: pa.Array) -> Mask:
     """Mark digits that a number would not keep: leading zeros, or too many for 64 bits."""
     padded = pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
-    suspect = as_mask(pc.or_(padded, pc.greater(pc.binary_length(text), 18)))
+    suspect = as_mask(pc.or_(padded, pc.greater(pc.binary_length(text), 19)))
     codes = np.zeros(len(text), dtype=bool)
     codes[suspect] = as_mask(pc.ascii_is_decimal(text.filter(suspect)))
     return codes
@@ -102,7 +112,7 @@ class NumberReader:
 
     def accept_plain(self, numbers: NDArray[Any], text: pa.Array) -> bool:
         """Say whether `numbers`, parsed with a decimal point, can stand without more checks."""
-        if self._units.keys() & {"%"}:
+        if "%" in self._units:
             return False
         if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
             if self._mark == "," or not self._point_is_safe():

@@ -26,7 +26,7 @@ def read_workbook(path: Path, wanted: Wanted, options: ReadOptions) -> Sheet:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         name = _choose_sheet(book, wanted, options)
-        values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        values: list[list[Any]] = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile, RuntimeError) as error:
         raise DataError(f"It is damaged, protected, or not a workbook ({error}).") from error
 
@@ -37,9 +37,15 @@ def read_workbook(path: Path, wanted: Wanted, options: ReadOptions) -> Sheet:
     width = len(rows[first - 1])
     chunk = make_chunk(transpose(rows[first:], width), first + 1, None)
     # A cell stored as a number is exact, whatever decimal mark the typed ones use.
-    for position, column in enumerate(zip(*values[first:], strict=True)):
-        numbers = [float(value) if _is_number(value) else None for value in column]
-        chunk = chunk.append_column(stored_numbers(position), pa.array(numbers, pa.float64()))
+    numbers = [
+        pa.array(
+            [float(row[at]) if _is_number(row[at]) else None for row in values[first:]],
+            pa.float64(),
+        )
+        for at in range(width)
+    ]
+    names = [*chunk.column_names, *map(stored_numbers, range(width))]
+    chunk = pa.table([*chunk.columns, *numbers], names)
     typed = [
         [value if isinstance(value, str) else "" for value in row]
         for row in values[first : first + SAMPLE_ROWS]

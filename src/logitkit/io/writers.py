@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -62,7 +63,8 @@ def _write_stdout(parts: Iterator[Part]) -> int:
             raise DataError(f"Cannot hold the output in a temporary file: {error}.") from error
         sys.stdout.flush()
         if hasattr(sys.stdout, "buffer"):
-            shutil.copyfileobj(held.buffer, sys.stdout.buffer)
+            while block := held.buffer.read(1 << 20):
+                sys.stdout.buffer.write(block)
         else:
             shutil.copyfileobj(held, sys.stdout)
         sys.stdout.flush()
@@ -75,7 +77,7 @@ def _write_parquet(parts: Iterator[Part], path: Path) -> int:
     first = next(parts)
     schema = first.table.schema.remove_metadata()
     if len(set(schema.names)) < len(schema):
-        repeated = next(name for name in schema.names if schema.names.count(name) > 1)
+        repeated = Counter(schema.names).most_common(1)[0][0]
         raise DataError(f"Parquet cannot hold two columns named {repeated!r}. Write CSV instead.")
     rows = 0
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
@@ -114,6 +116,8 @@ def _field(column: pa.ChunkedArray, guard: bool, delimiter: str) -> pa.ChunkedAr
         text = pa.chunked_array([shown], pa.large_string())
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return text
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(text, r"\.0+($|[-+Z])", r"\1")
     if guard:
         # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
         risky = pc.and_not(

@@ -1,0 +1,72 @@
+"""Turn the cells of a text file or a workbook into frames."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from logitkit.errors import DataError
+from logitkit.io.cells import ROW, Sheet, data_rows, is_blank, stored_numbers, transpose
+from logitkit.io.chunks import Chunk, bounded_rows
+from logitkit.io.columns import ColumnReader, decimal_marks
+from logitkit.io.header import select_columns, tidy
+from logitkit.io.numbers import NumberReader
+from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.totals import RunningSums
+
+
+def sheet_chunks(
+    sheet: Sheet, wanted: Wanted, options: ReadOptions, size: int | None, originals: bool
+) -> Iterator[Chunk]:
+    """Yield the data rows of `sheet`, leaving out columns that have neither name nor values."""
+    width = len(sheet.header)
+    names = [tidy(name) or f"column_{at}" for at, name in enumerate(sheet.header, 1)]
+    chosen = select_columns(names, wanted)
+    select_columns(names, Wanted(tuple(options.text)))  # a misspelt name must not pass unnoticed
+    marks = set() if options.decimal else decimal_marks(transpose(sheet.sample, width))
+    readers = {
+        name: ColumnReader(
+            name, wanted, options, NumberReader(options.decimal, sheet.delimiter, marks)
+        )
+        for name in chosen
+    }
+    held = range(width) if originals else sorted(set(chosen.values()))
+    levels = {level for known in wanted.levels.values() for level in known}
+    sums = RunningSums()
+    unused: set[int] | None = None
+
+    size = bounded_rows(size, len(held))
+    for cells, last in data_rows(sheet, held, size, options.skip_footer, levels):
+        rows = cells[ROW].to_numpy()
+        if unused is None:
+            unnamed = (at for at in held if not sheet.header[at].strip())
+            unused = {at for at in unnamed if is_blank(cells[str(at)]).all()}
+        _check_still_empty(cells, unused)
+        columns = {
+            name: readers[name].read(
+                cells[str(at)], rows, last, cells[stored_numbers(at)] if sheet.is_workbook else None
+            )
+            for name, at in chosen.items()
+            if at not in unused
+        }
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
+        if options.skip_footer is None:
+            sums.add(frame)
+            if last and len(frame):
+                sums.check(frame.tail(1), rows[-1])
+        original = None
+        if originals:
+            shown = [at for at in held if at not in unused]
+            original = pa.table(
+                [cells[str(at)] for at in shown], [sheet.header[at] for at in shown]
+            )
+        yield Chunk(frame, original, from_csv=not sheet.is_workbook)
+
+
+def _check_still_empty(cells: pa.Table, positions: set[int]) -> None:
+    for at in positions:
+        filled = np.flatnonzero(~is_blank(cells[str(at)]))
+        if len(filled):
+            row = cells[ROW][int(filled[0])].as_py()
+            raise DataError(f"Column {at + 1} has a value in row {row}, but no name. Give it one.")
