@@ -1,3 +1,56 @@
-"""Logistic regression that is right or says why not."""
+"""Logistic regression that is right or says why not.
+
+Names are imported when first used, so that ``import logitkit`` costs almost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "api": ("fit",),
+    "choices": ("ElasticNet", "Firth", "GradientDescent", "Lasso", "NormalPrior", "Ridge", "StudentTPrior"),
+    "errors": ("ConvergenceWarning", "DataError", "DataWarning", "LogitkitError", "SeparationWarning", "UnavailableError"),
+    "io.tables": ("read_table",),
+    "model": ("Model", "load"),
+    "tuning.cross_validation": ("cross_validate",),
+    "tuning.path": ("fit_path",),
+}
+_MODULES = ("datasets",)
+__all__ = sorted([*(name for names in _HOMES.values() for name in names), *_MODULES])
+
+if TYPE_CHECKING:
+    from logitkit import datasets as datasets
+    from logitkit.api import fit as fit
+    from logitkit.choices import ElasticNet as ElasticNet
+    from logitkit.choices import Firth as Firth
+    from logitkit.choices import GradientDescent as GradientDescent
+    from logitkit.choices import Lasso as Lasso
+    from logitkit.choices import NormalPrior as NormalPrior
+    from logitkit.choices import Ridge as Ridge
+    from logitkit.choices import StudentTPrior as StudentTPrior
+    from logitkit.errors import ConvergenceWarning as ConvergenceWarning
+    from logitkit.errors import DataError as DataError
+    from logitkit.errors import DataWarning as DataWarning
+    from logitkit.errors import LogitkitError as LogitkitError
+    from logitkit.errors import SeparationWarning as SeparationWarning
+    from logitkit.errors import UnavailableError as UnavailableError
+    from logitkit.io.tables import read_table as read_table
+    from logitkit.model import Model as Model
+    from logitkit.model import load as load
+    from logitkit.tuning.cross_validation import cross_validate as cross_validate
+    from logitkit.tuning.path import fit_path as fit_path
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return import_module(f"logitkit.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(f"logitkit.{home}"), name)
+                return value
+        raise AttributeError(f"module 'logitkit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

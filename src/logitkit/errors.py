@@ -51,3 +51,8 @@ def unknown_column(name: str, columns: Collection[object]) -> DataError:
     close = get_close_matches(name, names[:10_000], n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {preview(names, 12)}."
     return DataError(f"The data has no column {name!r}. {hint}")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

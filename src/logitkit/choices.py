@@ -1,0 +1,149 @@
+"""The penalties, priors and solver that can be passed to `fit`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar, TypeAlias
+
+from logitkit.errors import DataError
+
+# One factor per model column, or factors by the name of a column or term (1 for any other).
+Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
+
+
+def require_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> None:
+    """Refuse anything but a finite number from `low` (or `above` it) to `high`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not (is_number and low <= value <= high and not (above and value == low)):
+        limits = f"above {low:g}" if above else f"of at least {low:g}"
+        limits += f" and at most {high:g}" if high < math.inf else ""
+        raise DataError(f"`{name}` must be a number {limits}, not {value!r}.")
+
+
+def require_count(name: str, value: Any, low: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
+        raise DataError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
+
+
+def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:
+    if not (isinstance(value, str) and value in allowed):
+        raise DataError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Add ``alpha * sum(b**2) / 2`` to the mean loss. The intercept is not penalised.
+
+    With `standardize`, each ``b`` is a coefficient times its column's standard deviation.
+    scikit-learn's ``C`` is ``Ridge(1 / (C * n), standardize=False)``. `factors` multiplies the
+    penalty of single columns or terms, as in ``{"age": 0}``.
+    """
+
+    alpha: float
+    standardize: bool = True
+    _: KW_ONLY
+    factors: Factors = None
+    l1_ratio: ClassVar[float] = 0.0
+
+    def __post_init__(self) -> None:
+        require_number("alpha", self.alpha, 0)
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """Add ``alpha * sum(|b|)`` to the mean loss, which sets some coefficients to exactly zero.
+
+    `standardize` and `factors` are as for `Ridge`.
+    """
+
+    alpha: float
+    standardize: bool = True
+    _: KW_ONLY
+    factors: Factors = None
+    l1_ratio: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        require_number("alpha", self.alpha, 0)
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """Add `l1_ratio` of the `Lasso` penalty and the rest of the `Ridge` penalty."""
+
+    alpha: float
+    l1_ratio: float = 0.5
+    standardize: bool = True
+    _: KW_ONLY
+    factors: Factors = None
+
+    def __post_init__(self) -> None:
+        require_number("alpha", self.alpha, 0)
+        require_number("l1_ratio", self.l1_ratio, 0, 1)
+
+
+@dataclass(frozen=True)
+class Firth:
+    """Firth's bias reduction, whose estimates are finite even when the classes are separated.
+
+    It pulls probabilities towards one half. `correct_intercept` (FLIC) refits the intercept
+    afterwards, so that the mean probability equals the share of events.
+    """
+
+    _: KW_ONLY
+    correct_intercept: bool = False
+
+
+@dataclass(frozen=True)
+class StudentTPrior:
+    """Independent Student t priors centred on zero; the fit is the posterior mode.
+
+    The defaults are the Cauchy prior of Gelman, Jakulin, Pittau and Su (2008). With
+    `standardize`, `scale` is for a change of two standard deviations in a column, or between
+    its values if it has only two. `intercept_scale` is for the log-odds at the column means.
+    """
+
+    df: float = 1.0
+    scale: float = 2.5
+    _: KW_ONLY
+    intercept_scale: float = 10.0
+    standardize: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("df", "scale", "intercept_scale"):
+            require_number(name, getattr(self, name), 0, above=True)
+
+
+@dataclass(frozen=True)
+class NormalPrior:
+    """Independent normal priors centred on zero, scaled as for `StudentTPrior`."""
+
+    scale: float = 2.5
+    _: KW_ONLY
+    intercept_scale: float = 10.0
+    standardize: bool = True
+    df: ClassVar[float] = math.inf
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "intercept_scale"):
+            require_number(name, getattr(self, name), 0, above=True)
+
+
+@dataclass(frozen=True)
+class GradientDescent:
+    """Full-batch descent on the mean cross-entropy, from zero, on the columns as given.
+
+    It is here to learn from. The automatic solver is faster and reaches the optimum.
+    """
+
+    learning_rate: float = 0.1
+    iterations: int = 1_000
+
+    def __post_init__(self) -> None:
+        require_number("learning_rate", self.learning_rate, 0, above=True)
+        require_count("iterations", self.iterations)
+
+
+Shrinking: TypeAlias = Ridge | Lasso | ElasticNet
+AnyPrior: TypeAlias = NormalPrior | StudentTPrior
+AnyPenalty: TypeAlias = Shrinking | AnyPrior | Firth

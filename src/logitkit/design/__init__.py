@@ -1,0 +1,1 @@
+"""Linear algebra on one block of rows, however its columns are stored."""

@@ -1,0 +1,65 @@
+"""What every design offers to the likelihoods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from logitkit.arrays import Floats, Integers
+
+# A NumPy array or a SciPy CSR array.
+Matrix: TypeAlias = Any
+Rows: TypeAlias = slice | Integers
+
+TILE_ENTRIES = 250_000
+
+
+class Design(ABC):
+    """A matrix ``X`` of `rows` by `width`, whose column 0 is all ones.
+
+    Dense columns are centred as they are read. Results are float64 whatever the storage type.
+    """
+
+    rows: int
+    width: int
+    entries: int  # how many numbers are stored, which is the cost of one pass
+
+    @abstractmethod
+    def scores(self, coef: Floats) -> Floats:
+        """Return ``X @ coef``, for a vector or a matrix with one column per class."""
+
+    @abstractmethod
+    def transpose_times(self, values: Floats) -> Floats:
+        """Return ``X.T @ values``, for a vector or a matrix with one column per class."""
+
+    @abstractmethod
+    def gram(
+        self,
+        weights: Floats,
+        left: Integers | None = None,
+        right: Integers | None = None,
+        rough: bool = False,
+    ) -> Floats:
+        """Return ``X[:, left].T @ diag(weights) @ X[:, right]`` for non-negative `weights`.
+
+        `left` defaults to every column and `right` to `left`. With `rough`, single precision
+        is enough.
+        """
+
+    @abstractmethod
+    def squares(self, weights: Floats) -> Floats:
+        """Return the diagonal of the Gram matrix."""
+
+    @abstractmethod
+    def take(self, rows: Rows) -> "Design":
+        """Return the design of some rows. A slice shares its memory with this design."""
+
+    @abstractmethod
+    def explicit(self) -> Matrix:
+        """Return ``X`` itself, as CSR if it has sparse columns. Meant for a few rows at a time."""
+
+    def tiles(self, width: int = 1) -> Iterator[tuple[slice, "Design"]]:
+        """Split into runs of rows, each small enough to make explicit or to give `width` scores."""
+        step = max(64, TILE_ENTRIES // max(width, self.entries // max(self.rows, 1), 1))
+        for start in range(0, self.rows, step):
+            rows = slice(start, min(start + step, self.rows))
+            yield rows, self.take(rows)

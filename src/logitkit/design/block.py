@@ -1,0 +1,39 @@
+"""Some rows of a problem: their design and what is known about each row."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers, Mask
+from logitkit.design.base import Design, Rows
+
+
+@dataclass(frozen=True)
+class Block:
+    design: Design
+    # Two classes: the share of events, as a float. More: the index of the class.
+    response: Array
+    weights: Floats | None = None  # frequency times trials
+    offset: Floats | None = None  # one per row, or for a multinomial one per row and class
+    trials: Floats | None = None
+    cluster: Integers | None = None
+    strata: Integers | None = None  # ascending; a stratum is never split between blocks
+    # For a separated ordinal fit: whether each row's (lower, upper) cutpoint is infinitely far.
+    unbounded: Mask | None = None
+
+    def take(self, rows: Rows) -> "Block":
+        per_row = (getattr(self, field.name) for field in fields(self)[2:])
+        taken = (None if values is None else values[rows] for values in per_row)
+        return Block(self.design.take(rows), self.response[rows], *taken)
+
+    def row_weights(self) -> Floats:
+        return np.ones(self.design.rows) if self.weights is None else self.weights
+
+    def weighted(self, values: Floats) -> Floats:
+        """Multiply each row of `values` by its weight."""
+        if self.weights is None:
+            return values
+        return values * (self.weights if values.ndim == 1 else self.weights[:, None])
+
+    def total(self, values: Floats) -> float:
+        return float(values.sum() if self.weights is None else self.weights @ values)

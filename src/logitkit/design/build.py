@@ -1,0 +1,146 @@
+"""From the user's columns to a design, and the map between their coefficients and its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.design.base import Design, Matrix
+from logitkit.design.explicit import Explicit
+from logitkit.design.stacked import Stacked
+from logitkit.design.storage import Dense, Sparse, take_rows
+from logitkit.formula.encoded import Encoded
+
+# Up to this many numbers, copying them costs less than loading compiled kernels.
+SMALL_ENTRIES = 1_000_000
+CENTRING_ROWS = 1_024
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each of the model's columns is in a design, and how the design differs from them."""
+
+    width: int
+    positions: Integers  # of each model column; the intercept's is 0
+    intercept: bool
+    centre: Floats  # of the dense columns, which follow the ones
+    spread: Floats  # their rough size once centred
+    factors: tuple[range, ...] = ()  # runs of columns with at most one non-zero per row
+    precision: float = float(np.finfo(np.float64).eps)  # of the stored values
+    # Each extra column as a combination of the first ones; see `Extended`.
+    extras: Floats | None = None
+
+    def original(self, coef: Floats) -> Floats:
+        """Rewrite coefficients (along the last axis) without the extra columns."""
+        if self.extras is None:
+            return coef
+        split = self.extras.shape[1]
+        return coef[..., :split] + coef[..., split:] @ self.extras
+
+    def shift(self, coef: Floats) -> Floats:
+        """How much of the design's intercept is due to centring."""
+        return self.original(coef)[..., 1 : 1 + len(self.centre)] @ self.centre
+
+    def to_model(self, coef: Floats) -> Floats:
+        """Map a design's coefficients (along the last axis) to the model's columns. Linear."""
+        result = self.original(coef)[..., self.positions]
+        if self.intercept:
+            result[..., 0] -= self.shift(coef)
+        return result
+
+    def to_design(self, coef: Floats) -> Floats:
+        """Map the model's coefficients to a design's, leaving any extra columns at zero."""
+        result = np.zeros((*coef.shape[:-1], self.width))
+        result[..., self.positions] = coef
+        result[..., 0] += self.shift(result)
+        return result
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Model columns as they are stored, before any centring."""
+
+    rows: int
+    dense: Array | list[Array] | None
+    sparse: Sparse | None
+    positions: Integers
+    intercept: bool
+    factors: tuple[range, ...] = ()
+
+    @classmethod
+    def from_matrix(cls, matrix: Matrix, intercept: bool) -> "Columns":
+        rows, width = matrix.shape
+        positions = np.arange(0 if intercept else 1, width + 1)
+        if isinstance(matrix, np.ndarray):
+            return cls(rows, matrix if width else None, None, positions, intercept)
+        return cls(rows, None, Sparse.from_csr(matrix), positions, intercept)
+
+    @classmethod
+    def from_encoded(cls, encoded: Encoded, width: int, intercept: bool) -> "Columns":
+        positions = np.zeros(width, np.intp)
+        first = 1 + len(encoded.numeric)
+        positions[encoded.numeric_positions] = np.arange(1, first)
+        factors = []
+        for factor in encoded.coded:
+            codes = np.flatnonzero(factor.positions >= 0)
+            positions[factor.positions[codes]] = first + codes
+            factors.append(range(first, first + len(factor.positions)))
+            first = factors[-1].stop
+        sparse = Sparse.from_codes(encoded.coded, encoded.rows) if factors else None
+        dense = encoded.numeric or None
+        return cls(encoded.rows, dense, sparse, positions, intercept, tuple(factors))
+
+    def layout(self, centred: bool) -> Layout:
+        """Choose a centre for each dense column. It need only be near the bulk of the values."""
+        sample, precision = np.empty((0, 1)), Layout.precision
+        if self.dense is not None:
+            values = self.dense
+            if self.rows > CENTRING_ROWS:
+                values = take_rows(values, scattered(self.rows, CENTRING_ROWS // 4))
+            sample = np.array(values.T if isinstance(values, np.ndarray) else values, np.float64, order="C")
+            stored = [values] if isinstance(values, np.ndarray) else values
+            if any(column.dtype == np.float32 for column in stored):
+                precision = float(np.finfo(np.float32).eps)
+        if self.sparse and self.sparse.data is not None and self.sparse.data.dtype == np.float32:
+            precision = float(np.finfo(np.float32).eps)
+        centre = np.zeros(len(sample))
+        with np.errstate(all="ignore"):  # values that are not finite are reported later
+            if centred:
+                # Working from the first value makes a constant column exactly zero.
+                centre = sample[:, 0] + (sample - sample[:, :1]).mean(axis=1)
+            spread = np.abs(sample - centre[:, None]).max(axis=1)
+        spread[~(spread > 0)] = 1.0
+        width = 1 + len(centre) + (self.sparse.width if self.sparse else 0)
+        return Layout(width, self.positions, self.intercept, centre, spread, self.factors, precision)
+
+    def plain_layout(self) -> Layout:
+        """The layout that leaves columns as they are, for scoring."""
+        values = self.dense
+        count = 0 if values is None else len(values[0] if isinstance(values, np.ndarray) else values)
+        width = 1 + count + (self.sparse.width if self.sparse else 0)
+        return Layout(width, self.positions, self.intercept, np.zeros(count), np.ones(count))
+
+    def design(self, layout: Layout) -> Design:
+        dense = None if self.dense is None else Dense(self.dense, layout.centre, layout.spread)
+        stacked = Stacked(self.rows, dense, self.sparse)
+        if stacked.entries > SMALL_ENTRIES:
+            return stacked
+        matrix = stacked.explicit()
+        # A few dummy columns are quicker dense. A matrix given as sparse stays so.
+        if self.factors and stacked.width <= 200 and self.rows * stacked.width <= SMALL_ENTRIES:
+            matrix = matrix.toarray(order="F")
+        return Explicit(matrix)
+
+    def without_intercept(self) -> "Columns":
+        """For families whose likelihood absorbs the intercept."""
+        return replace(self, positions=self.positions[int(self.intercept) :], intercept=False)
+
+
+def scattered(rows: int, count: int) -> Integers:
+    """Pick one of every ``rows / count`` rows, in order.
+
+    Each is drawn from its own run of rows, so neither sorted nor periodic data skews the sample.
+    """
+    jitter = np.random.default_rng(0).random(count)
+    edges = np.arange(count + 1) * rows // count
+    return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)

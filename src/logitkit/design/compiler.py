@@ -1,0 +1,66 @@
+"""How kernels are compiled, and the few operations that Numba lacks.
+
+Kernels are serial and release the GIL. Threads come from an ordinary pool, because Numba's own
+threading layers abort after a fork or when two threads call them at once.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder for the cache is writable
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile with sums free to be reordered, so they vectorise. NaN and infinity still spread."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def elementwise(function: Function) -> Function:
+    """Compile a scalar function to be inlined in a loop, with its arithmetic kept in order."""
+    return _compile(function, fastmath={"contract"}, forceinline=True)
+
+
+def _pointer(context: Any, address: Any, witness: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(witness.dtype)(types.intp, witness), generate
+
+
+def _prefetch(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        byte_pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
+        for_reading, to_second_level, is_data = number(0), number(2), number(1)
+        target = builder.inttoptr(arguments[0], byte_pointer)
+        builder.call(function, [target, for_reading, to_second_level, is_data])
+
+    return types.void(types.intp), generate
+
+
+def _float_from_bits(context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate
+
+
+# pointer(address, witness): a pointer to values of the witness array's type.
+pointer: Any = intrinsic(_pointer)
+# prefetch(address): start loading a cache line. Harmless at any address.
+prefetch: Any = intrinsic(_prefetch)
+float_from_bits: Any = intrinsic(_float_from_bits)

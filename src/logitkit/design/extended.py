@@ -1,0 +1,50 @@
+"""A design with a few extra dense columns after its own."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.base import Design, Matrix, Rows
+
+
+class Extended(Design):
+    def __init__(self, base: Design, extra: Floats) -> None:
+        self.base = base
+        self.extra = extra
+        self.rows = base.rows
+        self.width = base.width + extra.shape[1]
+        self.entries = base.entries + extra.size
+
+    def scores(self, coef: Floats) -> Floats:
+        split = self.base.width
+        return self.base.scores(coef[:split]) + self.extra @ coef[split:]
+
+    def transpose_times(self, values: Floats) -> Floats:
+        return np.concatenate([self.base.transpose_times(values), self.extra.T @ values])
+
+    def gram(
+        self,
+        weights: Floats,
+        left: Integers | None = None,
+        right: Integers | None = None,
+        rough: bool = False,
+    ) -> Floats:
+        split = self.base.width
+        gram = np.empty((self.width, self.width))
+        gram[:split, :split] = self.base.gram(weights, rough=rough)
+        gram[:, split:] = self.transpose_times(self.extra * weights[:, None])
+        gram[split:, :split] = gram[:split, split:].T
+        left = np.arange(self.width) if left is None else left
+        return gram[np.ix_(left, left if right is None else right)]
+
+    def squares(self, weights: Floats) -> Floats:
+        return np.concatenate([self.base.squares(weights), weights @ self.extra**2])
+
+    def take(self, rows: Rows) -> Design:
+        return Extended(self.base.take(rows), self.extra[rows])
+
+    def explicit(self) -> Matrix:
+        base = self.base.explicit()
+        if isinstance(base, np.ndarray):
+            return np.hstack([base, self.extra])
+        return sp.hstack([base, sp.csr_array(self.extra)], format="csr")

@@ -1,0 +1,225 @@
+"""The rows that count, as the user gave them: predictors, response, and the per-row options."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.build import SMALL_ENTRIES
+from logitkit.errors import DataError, plural, preview
+from logitkit.fitting.features import (
+    Features,
+    as_matrix,
+    as_numbers,
+    incomplete_rows,
+    is_table,
+    per_row,
+    take_rows,
+)
+from logitkit.fitting.options import PER_ROW, Options, column_names
+from logitkit.formula import Formula, parse
+from logitkit.io.tables import ReadOptions, Wanted, as_frame
+
+
+@dataclass(frozen=True)
+class Observations:
+    features: Features
+    formula: Formula | None
+    response: Any  # a NumPy or pandas array of labels, or of event counts with `trials`
+    response_name: str
+    weights: Floats | None = None
+    offset: Floats | None = None
+    trials: Floats | None = None
+    strata: Any = None
+    cluster: Any = None
+    # Where these rows were in the user's table; None if none were left out.
+    positions: Integers | None = None
+    dropped: dict[str, int] = field(default_factory=dict)  # reason: number of rows
+    from_array: bool = False
+    # A large matrix is not searched for NaN unless a pass over it meets one.
+    is_checked: bool = True
+
+    @property
+    def rows(self) -> int:
+        return len(self.response)
+
+    def take(self, rows: Integers) -> "Observations":
+        taken: dict[str, Any] = {
+            name: values[rows] for name in PER_ROW if (values := getattr(self, name)) is not None
+        }
+        positions = rows if self.positions is None else self.positions[rows]
+        features, response = take_rows(self.features, rows), self.response[rows]
+        return replace(self, features=features, response=response, positions=positions, **taken)
+
+
+def gather(
+    first: Any, second: Any, options: Options, *, check: bool = True, read: ReadOptions | None = None
+) -> Observations:
+    """Read the two leading arguments of `fit`, and drop the rows that do not count."""
+    if second is None:
+        raise DataError('Pass a formula and a table, as in fit("y ~ a + b", data), or fit(X, y).')
+    named = options.named_columns()
+    if isinstance(first, str):
+        formula = parse(first)
+        frame = as_frame(second, wanted_columns(formula, options), read)
+        return from_table(formula, frame, options)
+    if is_table(first) and not isinstance(first, pd.Series):
+        label = second if isinstance(second, str) else None
+        named += () if label is None else (label,)
+        frame = as_frame(first, Wanted(named, others=True, response=label), read)
+        if isinstance(second, pd.Series):
+            _check_alignment(frame, second)
+        features: Features = frame.drop(columns=list(named)) if named else frame.copy(deep=False)
+        given, from_array = second if label is None else frame[label], False
+    else:
+        if named or isinstance(second, str | os.PathLike):
+            raise DataError(
+                f"X has no column names, so {(*named, second)[0]!r} cannot be looked up. Pass the values."
+            )
+        frame, given, features, from_array = None, second, as_matrix(first), True
+        if features.ndim == 1:
+            features = features[:, None]
+    name = getattr(given, "name", None)
+    name = name if isinstance(name, str) and name else "y"
+    rows = features.shape[0]
+    observations = Observations(
+        features, None, per_row(f"The response {name!r}", given, rows), name,
+        **_per_row_options(options, frame, rows), from_array=from_array,
+    )  # fmt: skip
+    if not from_array:
+        return _complete(observations, options, _missing_in(features, list(features.columns)))
+    if options.missing == "impute":
+        return _complete(replace(observations, features=named_frame(features)), options, {})
+    if not check and features.size > SMALL_ENTRIES:
+        return _complete(replace(observations, is_checked=False), options, {})
+    mask = incomplete_rows(features)
+    return _complete(observations, options, {} if mask is None else {"X": mask})
+
+
+def wanted_columns(formula: Formula, options: Options) -> Wanted:
+    plain = formula.response_variables == (formula.response_name,)
+    numeric = (name for option in PER_ROW[:3] for name in column_names(getattr(options, option)))
+    return Wanted(
+        tuple(dict.fromkeys((*formula.variables, *options.named_columns()))),
+        others=formula.has_dot,
+        response=formula.response_name if plain else None,
+        numeric=tuple(numeric),
+    )
+
+
+def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Observations:
+    name, rows = formula.response_name, len(frame)
+    response = per_row(f"The response {name!r}", formula.response(frame), rows)
+    # A shallow copy keeps the columns as they are now, whatever the user assigns later.
+    observations = Observations(
+        frame.copy(deep=False), formula, response, name, **_per_row_options(options, frame, rows)
+    )
+    predictors = formula.predictor_variables(frame.columns, options.named_columns())
+    return _complete(observations, options, _missing_in(frame, predictors))
+
+
+def named_frame(matrix: Any) -> pd.DataFrame:
+    if not isinstance(matrix, np.ndarray):
+        raise DataError("missing='impute' needs a dense array or a data frame, not a sparse matrix.")
+    return pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])], copy=False)
+
+
+def _check_alignment(frame: pd.DataFrame, labels: "pd.Series[Any]") -> None:
+    ours, theirs = frame.index, labels.index
+    if len(ours) == len(theirs) and not ours.equals(theirs):
+        reordered = not isinstance(ours, pd.RangeIndex) and not isinstance(theirs, pd.RangeIndex)
+        if reordered and ours.is_unique and ours.isin(theirs).all():
+            raise DataError(
+                "X and y have the same index in a different order. Pass y.loc[X.index] to match "
+                "rows by label, or y.to_numpy() to match them by position."
+            )
+
+
+def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) -> dict[str, Any]:
+    found = {}
+    for option in PER_ROW:
+        if (given := getattr(options, option)) is None:
+            continue
+        names = column_names(given)
+        label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
+        values = per_row(label, frame[names] if names and frame is not None else given, rows)
+        if values.ndim > 1 + (option == "offset"):
+            raise DataError(f"{label} must have one value per row, but its shape is {values.shape}.")
+        if option in ("weights", "offset", "trials"):
+            values = as_numbers(label, values)
+        if option in ("weights", "trials") and (negative := np.flatnonzero(values < 0)).size:
+            raise DataError(
+                f"{label} is negative in {plural(len(negative), 'row')}, first at position "
+                f"{negative[0]} ({values[negative[0]]:g}). Counts cannot be below zero."
+            )
+        found[option] = values
+    return found
+
+
+def _missing_in(frame: pd.DataFrame, names: list[Any]) -> dict[Any, Mask]:
+    found = {}
+    wanted = set(names)
+    for name, column in frame.items() if 2 * len(names) > frame.shape[1] else ((n, frame[n]) for n in names):
+        if name in wanted:
+            values = column.values
+            is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "biu"
+            if not is_whole and (mask := _is_missing(values)).any():
+                found[name] = mask
+    return found
+
+
+def _is_missing(values: Any) -> Mask:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        mask = np.isnan(values)
+    elif values.dtype.kind == "f":  # nullable and Arrow floats can hold NaN as well as null
+        mask = np.isnan(values.to_numpy(np.float64, na_value=np.nan))
+    else:
+        mask = np.asarray(pd.isna(values))
+    return mask if mask.ndim == 1 else mask.any(axis=1)
+
+
+def _complete(observations: Observations, options: Options, missing: dict[Any, Mask]) -> Observations:
+    if observations.response.ndim != 1:
+        raise DataError(
+            f"The response must be one column of labels, but its shape is {observations.response.shape}. "
+            "For counts, pass the events as the response and the totals as `trials`."
+        )
+    if options.missing == "impute":
+        missing = {}
+    others = {observations.response_name: observations.response}
+    for option in PER_ROW:
+        if (values := getattr(observations, option)) is not None:
+            others[(column_names(getattr(options, option)) or [option])[0]] = values
+    missing |= {name: mask for name, values in others.items() if (mask := _is_missing(values)).any()}
+
+    reasons = {}
+    if missing:
+        incomplete = np.logical_or.reduce(list(missing.values()))
+        if options.missing == "error":
+            raise DataError(
+                f"Values are missing in {preview(list(missing))}: {plural(int(incomplete.sum()), 'row')}, "
+                f"first at position {incomplete.argmax()}. Pass missing='drop' or missing='impute'."
+            )
+        reasons[f"missing {', '.join(map(str, list(missing)[:8]))}{', ...' * (len(missing) > 8)}"] = incomplete
+    if observations.weights is not None:
+        reasons["zero weight"] = observations.weights == 0
+    if observations.trials is not None:
+        reasons["no trials"] = (observations.trials == 0) & (as_numbers("The response", observations.response) == 0)
+    return without(observations, reasons)
+
+
+def without(observations: Observations, reasons: dict[str, Mask]) -> Observations:
+    """Drop the marked rows, counting each under the first reason that applies to it."""
+    if not reasons:
+        return observations
+    kept, dropped = np.ones(observations.rows, bool), dict(observations.dropped)
+    for reason, mask in reasons.items():
+        if count := int((mask & kept).sum()):
+            dropped[reason] = count
+            kept &= ~mask
+    if kept.all():
+        return observations
+    return replace(observations.take(np.flatnonzero(kept)), dropped=dropped)

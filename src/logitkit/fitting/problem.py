@@ -1,0 +1,270 @@
+"""Turn observations into numbers that the solver can use."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln, xlogy
+
+from logitkit.arrays import Array, Floats
+from logitkit.design.block import Block
+from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
+from logitkit.design.explicit import Explicit, as_dense
+from logitkit.errors import DataError, plural
+from logitkit.fitting.observations import Observations
+from logitkit.fitting.options import Options
+from logitkit.fitting.response import (
+    Label,
+    Outcome,
+    class_multipliers,
+    distinct_labels,
+    event_counts,
+    interpret,
+)
+from logitkit.formula import Encoder
+from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
+from logitkit.sources.base import Source
+from logitkit.sources.memory import MemorySource
+
+# Rows times events of one stratum: the exact conditional likelihood stores a number for each.
+LARGEST_STRATUM = 20_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: Source
+    layout: Layout
+    outcome: Outcome
+    encoder: Encoder | None  # None for a matrix, whose columns are x0, x1, ...
+    formula: str | None
+    totals: Floats  # the weight of each class; for two, the non-event's and then the event's
+    rows: int
+    sum_weights: float
+    dropped: dict[str, int]
+    mean_offset: Floats | None = None
+    # With `trials`: the log binomial coefficients, and the saturated log-likelihood without them.
+    constant: float = 0.0
+    saturated: float = 0.0
+    observations: Observations | None = None  # None if the rows are not in memory
+
+    def names(self) -> list[str]:
+        if self.encoder is None:
+            return matrix_names(len(self.layout.positions), self.layout.intercept)
+        return self.encoder.names[self.encoder.intercept and not self.layout.intercept :]
+
+
+def matrix_names(count: int, intercept: bool) -> list[str]:
+    return ["Intercept"] * intercept + [f"x{j}" for j in range(count - intercept)]
+
+
+def prepare(observations: Observations, options: Options) -> Problem:
+    if not observations.rows:
+        raise no_rows(observations.dropped)
+    outcome, response, totals = _read_response(observations, options)
+    encoder = _learn(observations, options, outcome)
+    columns = model_columns(observations.features, encoder, outcome, options)
+    layout = choose_layout(columns, outcome, options)
+
+    multipliers = None
+    if options.class_weight is not None:
+        multipliers = class_weights(options, outcome, totals)
+        totals = totals * multipliers
+    block = make_block(observations, columns, layout, outcome, response, multipliers)
+    if outcome.family == "conditional":
+        block = _within_strata(block, observations)
+    offset, constant, saturated, sum_weights = row_sums(block)
+    problem = Problem(
+        MemorySource(block), layout, outcome, encoder, observations.formula and observations.formula.text,
+        totals, observations.rows, sum_weights, observations.dropped,
+        None if block.offset is None else offset / totals.sum(), constant, saturated, observations,
+    )  # fmt: skip
+    check_magnitudes(problem)
+    return problem
+
+
+def no_rows(dropped: dict[str, int]) -> DataError:
+    reasons = "; ".join(f"{plural(count, 'row')} dropped for {why}" for why, count in dropped.items())
+    return DataError(f"No rows are left to fit: {reasons}." if dropped else "The data is empty: it has no rows.")
+
+
+def _read_response(observations: Observations, options: Options) -> tuple[Outcome, Array, Floats]:
+    name, values, weights = observations.response_name, observations.response, observations.weights
+    if (trials := observations.trials) is not None:
+        events = event_counts(name, values, trials)
+        counts = np.array([trials - events, events])
+        totals = counts.sum(axis=1) if weights is None else counts @ weights
+        outcome = grouped_outcome(name, totals, options)
+        return outcome, counts[outcome.special] / trials, totals[:: 1 if outcome.special else -1]
+    codes, labels = distinct_labels(name, values)
+    counts = np.bincount(codes) if len(labels) != 2 else np.array([len(codes), 0]) + np.array([-1, 1]) * np.count_nonzero(codes)
+    outcome = interpret(name, labels, counts, is_ordered(values), options)
+    roles = class_roles(outcome, labels)
+    totals = np.empty(len(labels))
+    totals[roles] = counts if weights is None else np.bincount(codes, weights)
+    if not outcome.is_two_class:
+        return outcome, roles[codes], totals
+    return outcome, (codes if roles[1] else 1 - codes).astype(np.float64), totals
+
+
+def is_ordered(values: Any) -> bool:
+    return isinstance(values, pd.Categorical) and bool(values.ordered)
+
+
+def grouped_outcome(name: str, totals: Floats, options: Options) -> Outcome:
+    if options.family not in (None, "binary", "conditional"):
+        raise DataError(
+            f"`trials` is for two classes. For a {options.family} model, give each class its own "
+            "row and pass the counts as `weights`."
+        )
+    present: list[Label] = [label for label in (0, 1) if totals[label] > 0]
+    return interpret(name, present, np.ones(2, int), False, options)
+
+
+def class_roles(outcome: Outcome, labels: list[Label]) -> Array:
+    """The number that stands for each label in a block: its class, or whether it is the event."""
+    places = np.array([outcome.classes.index(label) for label in labels], np.int32)
+    return (places == outcome.special).astype(np.int32) if outcome.is_two_class else places
+
+
+def class_weights(options: Options, outcome: Outcome, totals: Floats) -> Floats:
+    if outcome.family == "conditional":
+        raise DataError("`class_weight` has no meaning in a conditional model.")
+    in_block_order = np.argsort(class_roles(outcome, outcome.classes))
+    return class_multipliers(options.class_weight, [outcome.classes[k] for k in in_block_order], totals)
+
+
+def absorbs_intercept(outcome: Outcome) -> bool:
+    return outcome.family in ("ordinal", "conditional")
+
+
+def _learn(observations: Observations, options: Options, outcome: Outcome) -> Encoder | None:
+    features, impute = observations.features, options.missing == "impute"
+    if not isinstance(features, pd.DataFrame):
+        return None
+    intercept = options.intercept or absorbs_intercept(outcome)
+    if observations.formula is None:
+        return Encoder.for_frame(features, all_levels=options.shrinks, intercept=intercept, impute=impute)
+    exclude = options.named_columns()
+    return Encoder.learn(observations.formula, features, exclude=exclude, intercept=intercept, impute=impute)
+
+
+def model_columns(features: Any, encoder: Encoder | None, outcome: Outcome, options: Options) -> Columns:
+    if encoder is None:
+        columns = Columns.from_matrix(features, options.intercept)
+    else:
+        encoded = encoder.encode(features, strict=True)
+        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
+    return columns.without_intercept() if absorbs_intercept(outcome) else columns
+
+
+def choose_layout(columns: Columns, outcome: Outcome, options: Options) -> Layout:
+    if not len(columns.positions) and outcome.family != "ordinal":
+        raise DataError("The model has no columns to fit: no predictors, and no intercept.")
+    scores = len(outcome.classes) if outcome.family in ("multinomial", "one-vs-rest") else 1
+    count = scores * len(columns.positions)
+    limit = DENSE_COEFFICIENTS if absorbs_intercept(outcome) else COEFFICIENTS
+    if count > limit:
+        raise DataError(
+            f"This {outcome.family} model would have {count:,} coefficients; the limit is {limit:,}. "
+            "Use fewer columns, or merge rare levels or classes."
+        )
+    if outcome.family == "conditional" or options.solver:
+        return columns.layout(centred=False)
+    return columns.layout(centred=columns.intercept or outcome.family == "ordinal")
+
+
+def check_magnitudes(problem: Problem) -> None:
+    layout = problem.layout
+    extreme = (layout.spread < SMALLEST_SPREAD) | (layout.spread > LARGEST_VALUE)
+    extreme &= np.isfinite(layout.spread)
+    if extreme.any():
+        name = problem.names()[np.flatnonzero(layout.positions == 1 + extreme.argmax())[0]]
+        raise DataError(
+            f"Column {name!r} has values of about {layout.spread[extreme][0]:.0e}, whose squares "
+            "cannot be represented. Multiply it by a constant."
+        )
+
+
+def make_block(
+    observations: Observations,
+    columns: Columns,
+    layout: Layout,
+    outcome: Outcome,
+    response: Array,
+    multipliers: Floats | None,
+) -> Block:
+    weights, trials, design = observations.weights, observations.trials, columns.design(layout)
+    if trials is not None:
+        weights = trials if weights is None else weights * trials
+    if multipliers is not None:
+        if outcome.is_two_class:
+            scale = multipliers[0] * (1 - response) + multipliers[1] * response
+            response = multipliers[1] * response / scale
+        else:
+            scale = multipliers[response]
+        weights = scale if weights is None else weights * scale
+    offset = observations.offset
+    if offset is not None:
+        offset = shaped_offset(offset, outcome)
+    if design.entries <= SMALL_ENTRIES:  # so that later changes to the user's arrays do no harm
+        weights, offset = (None if values is None else values.copy() for values in (weights, offset))
+    cluster = None if observations.cluster is None else pd.factorize(observations.cluster)[0]
+    return Block(design, response, weights, offset, trials, cluster)
+
+
+def shaped_offset(offset: Floats, outcome: Outcome) -> Floats:
+    """One offset per row, or per row and class where each class has a score."""
+    classes = len(outcome.classes)
+    by_class = outcome.family in ("multinomial", "one-vs-rest")
+    if offset.ndim == 1 and by_class:
+        if outcome.family == "multinomial" and outcome.special is None:
+            raise DataError(
+                "This model has no reference class, so one offset for all classes would cancel. "
+                f"Give an offset with a column for each of the {classes} classes."
+            )
+        return offset[:, None] * (np.arange(classes) != outcome.special)
+    if offset.ndim == 2 and not (by_class and offset.shape[1] == classes):
+        expected = f"one column, or one for each of the {classes} classes" if by_class else "one column"
+        raise DataError(f"`offset` has {offset.shape[1]} columns, but must have {expected}.")
+    return offset
+
+
+def row_sums(block: Block) -> tuple[Any, float, float, float]:
+    """Sum the offset, the log binomial coefficients, the saturated log-likelihood, the weights."""
+    offset = 0.0 if block.offset is None else block.weighted(block.offset).sum(axis=0)
+    if block.trials is None:
+        return offset, 0.0, 0.0, float(block.design.rows if block.weights is None else block.weights.sum())
+    trials, share = block.trials, block.response
+    frequencies, events = block.row_weights() / trials, share * trials
+    ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
+    saturated = block.total(xlogy(share, share) + xlogy(1 - share, 1 - share))
+    return offset, float(frequencies @ ways), saturated, float(frequencies.sum())
+
+
+def _within_strata(block: Block, observations: Observations) -> Block:
+    """One row per individual, for the strata that have both outcomes, less each one's first row."""
+    strata = pd.factorize(observations.strata)[0]
+    counts = block.row_weights() * np.array([1 - block.response, block.response])
+    if np.abs(counts - counts.round()).max() > 1e-6:
+        raise DataError("In a conditional model, `weights` count individuals and must be whole numbers.")
+    counts = counts.round()
+    others, events = (np.bincount(strata, part) for part in counts)
+    if not (events * others).any():
+        raise DataError("No stratum has both an event and a non-event, so there is nothing to compare.")
+    work = (events + others) * np.minimum(events, others)
+    if work.max() > LARGEST_STRATUM:
+        raise DataError(
+            f"A stratum has {(events + others)[work.argmax()]:,.0f} rows with {events[work.argmax()]:,.0f} "
+            "events, too many for the exact conditional likelihood. With strata this large, put "
+            "them in the formula as a category instead."
+        )
+    order = np.argsort(strata, kind="stable")
+    repeats = (counts * (work > 0)[strata]).astype(np.intp).T[order].ravel()
+    rows, is_event = np.divmod(np.repeat(np.arange(len(repeats)), repeats), 2)
+    block = block.take(order[rows])
+    strata = strata[order[rows]]
+    matrix = as_dense(block.design.explicit())
+    matrix = matrix - matrix[np.searchsorted(strata, strata)]
+    return replace(block, design=Explicit(matrix), response=is_event.astype(np.float64),
+                   weights=None, trials=None, strata=strata)  # fmt: skip

@@ -1,0 +1,164 @@
+"""What the response means: its classes, the family of model, and the event or reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.choices import require_number
+from logitkit.errors import DataError, plural, preview
+from logitkit.fitting.features import as_numbers
+from logitkit.fitting.options import Options
+from logitkit.limits import CLASSES
+
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    family: str
+    classes: list[Label]
+    # The event of a binary or conditional model; the reference class of a multinomial one.
+    special: int | None
+
+    @property
+    def is_two_class(self) -> bool:
+        return self.family in ("binary", "conditional")
+
+
+def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
+    """Return each row's index into the sorted labels, and those labels as plain Python values."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        low, high = values.min(), values.max()
+        is_high = values == high
+        if low < high and np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values):
+            return is_high.view(np.int8), _plain(name, [low, high])
+    codes, found = pd.factorize(values)
+    if len(found) > CLASSES:
+        raise _continuous(name, len(found))
+    labels = _plain(name, list(found))
+    if isinstance(values, pd.Categorical) and values.ordered:
+        order = np.argsort(values.categories.get_indexer(found))
+    else:
+        order = np.array(sorted(range(len(labels)), key=labels.__getitem__))
+    return np.argsort(order).astype(np.int32)[codes], [labels[k] for k in order]
+
+
+def _plain(name: str, found: Sequence[Any]) -> list[Label]:
+    labels = [label.item() if isinstance(label, np.generic) else label for label in found]
+    if all(isinstance(label, str) for label in labels):
+        return labels
+    if not all(isinstance(label, int | float) for label in labels):
+        raise DataError(
+            f"The response {name!r} must hold only numbers, only text or only booleans, but it "
+            f"has {preview(labels)}."
+        )
+    if any(label in (np.inf, -np.inf) for label in labels):
+        raise DataError(f"The response {name!r} has infinite values.")
+    return labels
+
+
+def _continuous(name: str, count: int) -> DataError:
+    return DataError(
+        f"The response {name!r} has {count:,} distinct values, so it looks continuous (or like an "
+        f"ID) rather than a set of classes; the most classes allowed is {CLASSES:,}. Cut it at a "
+        f"threshold, as in I({name} > 0), or pass `trials` if it counts events."
+    )
+
+
+def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
+    """Locate `wanted`, which may have been typed as text, among the classes."""
+    for index, label in enumerate(classes):
+        if isinstance(wanted, str) == isinstance(label, str) and np.ndim(wanted) == 0 and wanted == label:
+            return index
+    for index, label in enumerate(classes):
+        spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
+        if str(wanted).casefold() in spellings - {""}:
+            return index
+    raise DataError(f"`{option}` names {wanted!r}, but the classes are {preview(classes, 12)}.")
+
+
+def interpret(
+    name: str, labels: list[Label], counts: Integers, is_ordered: bool, options: Options
+) -> Outcome:
+    """Decide the family and the role of each class. `counts` is the number of rows per label."""
+    if len(labels) < 2:
+        raise DataError(
+            f"The response {name!r} has only one class, {labels[0]!r}, in the rows that count. "
+            "Logistic regression needs at least two."
+        )
+    family = options.family or (
+        "conditional" if options.strata is not None else "binary" if len(labels) == 2 else "multinomial"
+    )
+    if len(labels) > 2 and not isinstance(labels[0], str) and not is_ordered:
+        fractional = any(label != int(label) for label in labels)
+        scattered = len(labels) > 20 and counts.min() < 5
+        if (fractional and (scattered or family != "ordinal")) or (scattered and not options.family):
+            raise _continuous(name, len(labels))
+    if len(labels) > 20 and counts.sum() < 2 * len(labels) and not options.family:
+        raise _continuous(name, len(labels))
+
+    if options.order is not None:
+        order = [find_label("order", label, labels) for label in options.order]
+        if sorted(order) != list(range(len(labels))):
+            raise DataError(f"`order` must list each class once: {preview(labels, 20)}.")
+        labels = [labels[index] for index in order]
+    elif family == "ordinal" and isinstance(labels[0], str) and not is_ordered:
+        raise DataError(
+            f"An ordinal model needs the order of {preview(labels, 12)}, which need not be "
+            "alphabetical. Pass order=[lowest, ..., highest], or make the response an ordered categorical."
+        )
+
+    two_class = family in ("binary", "conditional")
+    if two_class and len(labels) > 2:
+        raise DataError(f"A {family} model needs two classes, but {name!r} has {preview(labels)}.")
+    if options.event is not None and not two_class:
+        raise DataError(
+            f"`event` is for two classes, but this is a {family} model of {preview(labels)}. To set "
+            f"one class against the rest, write the response as I({name} == {options.event!r})."
+        )
+    if options.reference is not None and family in ("one-vs-rest", "ordinal"):
+        raise DataError(f"A {family} model has no reference class.")
+    special = None if options.reference is None else find_label("reference", options.reference, labels)
+    if two_class:
+        event = 1 - (special or 0) if options.event is None else find_label("event", options.event, labels)
+        if event == special:
+            raise DataError("`event` and `reference` name the same class.")
+        special = event
+    elif family == "multinomial" and not options.shrinks:
+        special = special or 0
+    elif special is not None:
+        raise DataError("Under ridge, lasso or elastic net every class has coefficients; leave out `reference`.")
+    return Outcome(name, family, labels, special)
+
+
+def event_counts(name: str, values: Any, trials: Floats) -> Floats:
+    events = as_numbers(f"With `trials`, the response {name!r} counts events. It", values)
+    wrong = np.flatnonzero((events < 0) | (events > trials))
+    if len(wrong):
+        raise DataError(
+            f"The response {name!r} must count events from 0 to `trials`, but does not in "
+            f"{plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of {trials[wrong[0]]:g}."
+        )
+    if (events % 1).any() or (trials % 1).any():
+        raise DataError(
+            f"With `trials`, both it and the response {name!r} must be whole numbers. If the "
+            "response is a proportion, multiply it by the number of trials."
+        )
+    return events
+
+
+def class_multipliers(class_weight: Any, classes: Sequence[Label], totals: Floats) -> Floats:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return np.asarray(totals.sum() / (len(totals) * totals))
+    if not isinstance(class_weight, Mapping):
+        raise DataError(f"`class_weight` must be 'balanced' or a weight per class, not {class_weight!r}.")
+    multipliers = np.ones(len(classes))
+    for label, weight in class_weight.items():
+        require_number(f"class_weight[{label!r}]", weight, 0, above=True)
+        multipliers[find_label("class_weight", label, classes)] = weight
+    return multipliers

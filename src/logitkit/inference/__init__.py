@@ -1,0 +1,1 @@
+"""Standard errors, intervals, tests and diagnostics: functions of a fitted model."""

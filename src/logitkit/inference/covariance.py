@@ -1,0 +1,127 @@
+"""The covariance of the estimates, computed when it is first asked for."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from logitkit.arrays import Floats
+from logitkit.errors import DataError, UnavailableError
+from logitkit.fitting.estimate import Estimate
+from logitkit.likelihoods.base import EXACT
+from logitkit.likelihoods.binary import Binary
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.results.fitted import Fitted, Uncertainty
+from logitkit.solve.curvature import Cholesky
+from logitkit.solve.firth import FirthObjective
+from logitkit.solve.objective import NotFinite, Point
+from logitkit.sources.threads import parallel
+
+# A Hessian computed within this many standard errors of the estimate is that of the estimate.
+SAME_POINT = 1e-7
+
+
+def why_no_errors(fitted: Fitted) -> str | None:
+    """Say why the model has no standard errors, if it has none."""
+    facts = fitted.facts
+    if facts.method == "lasso":
+        return (
+            "A lasso or elastic-net fit has no valid standard errors or p-values, since the same "
+            "data chose its columns."
+        )
+    if not facts.converged:
+        return "The fit did not reach the optimum, so it has no valid standard errors."
+    if len(fitted.shown) > DENSE_COEFFICIENTS:
+        return (
+            f"Standard errors need the covariance of all {len(fitted.shown):,} coefficients, and the "
+            f"limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+        )
+    if fitted.uncertainty is None and fitted.training is None:
+        return "This copy of the model has neither standard errors nor its training data. Fit it again."
+    return None
+
+
+def uncertainty(fitted: Fitted) -> Uncertainty:
+    if fitted.uncertainty is None:
+        if reason := why_no_errors(fitted):
+            raise UnavailableError(reason)
+        training = fitted.require_training("The covariance")
+        with parallel(training.options.threads):
+            roots = [part.mapping.report(parameter_root(part).T).T for part in training.estimates]
+        root = roots[0] if len(roots) == 1 else block_diag(*roots)
+        fitted.uncertainty = Uncertainty(np.sqrt(np.einsum("ij,ij->i", root, root)), root)
+    return fitted.uncertainty
+
+
+def standard_errors(fitted: Fitted) -> Floats:
+    """One per reported number; NaN where the estimate is not finite."""
+    return np.where(fitted.is_finite, uncertainty(fitted).errors, np.nan)
+
+
+def covariance_root(fitted: Fitted) -> Floats:
+    root = uncertainty(fitted).root
+    if root is None:
+        raise UnavailableError(
+            "A model this large is saved with its standard errors but not its covariance. Fit it again."
+        )
+    return root
+
+
+def covariance(fitted: Fitted) -> pd.DataFrame:
+    shown, index = fitted.shown, fitted.shown_index()
+    root = np.where(fitted.is_finite[shown, None], covariance_root(fitted)[shown], np.nan)
+    matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
+    if fitted.predictor.outcome.family == "one-vs-rest":
+        scores = shown // fitted.predictor.coef.shape[1]
+        matrix[scores[:, None] != scores] = np.nan  # the separate fits say nothing of this
+    return pd.DataFrame(matrix, index, index)
+
+
+def optimum(estimate: Estimate) -> Point:
+    """Return the estimate's point with its exact Hessian."""
+    solution = estimate.uncorrected or estimate.solution
+    if solution.point and solution.point.want == EXACT and solution.distance < SAME_POINT:
+        return solution.point
+    try:
+        point = estimate.objective.evaluate(solution.parameters, EXACT)
+    except NotFinite:
+        point = None
+    allowed = 1e-7 * abs(solution.value) + solution.distance**2 + 1e-12
+    if point is None or not abs(point.value - solution.value) <= allowed:
+        raise DataError(
+            "The training data has been changed since the fit. Large data is read in place, not "
+            "copied, so ask for standard errors before changing it, or fit again."
+        )
+    return point
+
+
+def parameter_root(estimate: Estimate) -> Floats:
+    """Return a root of the model-based covariance of the solver's parameters."""
+    objective, point = estimate.objective, optimum(estimate)
+    likelihood = objective.likelihood
+    if isinstance(objective, FirthObjective) and isinstance(likelihood, Binary):
+        information = objective.augmented_information(point)
+    else:
+        information = objective.hessian(point, exact=True)
+    factor = Cholesky(information)
+    if factor.smallest_eigenvalue < 1e-13:
+        raise UnavailableError(
+            "The columns are too nearly collinear for standard errors to be computed accurately. "
+            "Centre them, use poly() for powers, or strengthen the penalty."
+        )
+    root = np.zeros((likelihood.size, len(objective.free)))
+    root[objective.free] = factor.inverse_root()
+    if objective.symmetric:  # coefficients are defined up to their sum over classes, which is zero
+        by_class = root.reshape(likelihood.scores, likelihood.width, -1)
+        by_class -= by_class.mean(axis=0)
+    if estimate.uncorrected:
+        root = _with_corrected_intercept(estimate, root)
+    return root
+
+
+def _with_corrected_intercept(estimate: Estimate, root: Floats) -> Floats:
+    """The refitted intercept has its own error, plus what the slopes pass on to it."""
+    row = estimate.objective.evaluate(estimate.solution.parameters, EXACT).hessian[0]
+    root[0] = -row[1:] @ root[1:] / row[0]
+    own = np.zeros((len(root), 1))
+    own[0] = row[0] ** -0.5
+    return np.hstack([root, own])

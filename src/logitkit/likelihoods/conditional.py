@@ -1,0 +1,143 @@
+"""The exact likelihood of which rows are the events, given how many each stratum has.
+
+The sum over all sets of that size is built up one row at a time. Read backwards, the same
+recursion draws such a set row by row, which gives each row's chance of being in it. The
+covariance of the set's column sums is then a sum of squares, one for each draw.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.base import Matrix
+from logitkit.design.block import Block
+from logitkit.design.explicit import as_dense, scale_rows
+from logitkit.likelihoods.base import Likelihood, Sums, Want
+
+BATCH_NUMBERS = 4_000_000
+# The logarithm of an empty sum. It is finite so that differences of it are not NaN.
+IMPOSSIBLE = -1e200
+
+
+class Conditional(Likelihood):
+    """Rows count once each. A weight of zero removes a row, and no other weight is used."""
+
+    def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
+        loss, residuals, hessian = self._pass(block, parameters, want is not None)
+        gradient = block.design.transpose_times(residuals)
+        if want is None:
+            return loss, gradient, 0.0
+        left = np.arange(self.width) if want.left is None else want.left
+        return loss, gradient, hessian[np.ix_(left, left if want.right is None else want.right)]
+
+    def _pass(
+        self, block: Block, parameters: Floats, with_hessian: bool
+    ) -> tuple[float, Floats, Floats]:
+        scores = block.design.scores(parameters)
+        if block.offset is not None:
+            scores = scores + block.offset
+        columns = as_dense(block.design.explicit()) if with_hessian else None
+        loss, residuals = 0.0, np.zeros(len(scores))
+        hessian = np.zeros((self.width, self.width) if with_hessian else 0)
+        for rows, present, signs in _batches(block, self.width):
+            chosen = present & ((block.response[rows] > 0) == (signs > 0))
+            counts, signed = chosen.sum(axis=0), scores[rows] * signs
+            signed -= np.where(present, signed, -np.inf).max(axis=0)
+            log_sums, takes = _build_up(np.where(present, signed, IMPOSSIBLE), counts)
+            visits = _visits(takes, counts)
+            loss += float(log_sums.sum() - signed[chosen].sum())
+            residuals[rows[present]] = (((visits * takes).sum(axis=2) - chosen) * signs)[present]
+            if columns is not None:
+                hessian += _covariance(columns[rows], takes, visits)
+        return loss, residuals, hessian
+
+    def start(self, totals: Floats) -> Floats:
+        return np.zeros(self.size)
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        """Only their sums over whole strata are independent."""
+        return scale_rows(block.design.explicit(), self._pass(block, parameters, False)[1])
+
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        scores, (events, others) = block.design.scores(direction), _pairs(block)
+        return scores[events] - scores[others]
+
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        events, others = (block.design.take(rows[chosen]).explicit() for rows in _pairs(block))
+        return events - others
+
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        perfect = np.ones(block.design.rows, bool)
+        for rows in _pairs(block):
+            perfect[rows[~won]] = False
+        return replace(block, weights=1.0 - perfect), perfect
+
+
+def _batches(block: Block, width: int) -> Iterator[tuple[Integers, Mask, Floats]]:
+    """Yield strata of like size as columns of row numbers, padded, with a sign for each.
+
+    A stratum with more events than non-events has the sign -1: its non-events are drawn instead.
+    """
+    assert block.strata is not None
+    counted = np.flatnonzero(block.row_weights())
+    _, firsts, sizes = np.unique(block.strata[counted], return_index=True, return_counts=True)
+    events = np.add.reduceat(block.response[counted], firsts) if len(counted) else sizes
+    drawn = np.minimum(events, sizes - events)
+    shapes = np.frexp(sizes)[1] * 64 + np.frexp(drawn)[1]
+    for shape in np.unique(shapes[drawn > 0]):
+        alike = np.flatnonzero(shapes == shape)
+        step = max(1, int(BATCH_NUMBERS // (sizes[alike].max() * drawn[alike].max() * width)))
+        for strata in np.split(alike, range(step, len(alike), step)):
+            places = np.arange(sizes[strata].max())[:, None]
+            rows = counted[firsts[strata] + np.minimum(places, sizes[strata] - 1)]
+            yield rows, places < sizes[strata], np.where(events == drawn, 1.0, -1.0)[strata]
+
+
+def _build_up(scores: Floats, counts: Integers) -> tuple[Floats, Floats]:
+    """Return the log of each stratum's sum over sets, and the chance of taking each row.
+
+    ``takes[i, s, k]`` is that chance when ``k + 1`` of the rows up to ``i`` are to be taken.
+    """
+    log_sums = np.full((len(counts), counts.max() + 1), IMPOSSIBLE)
+    log_sums[:, 0] = 0.0
+    takes = np.empty((*scores.shape, counts.max()))
+    for row, row_scores in enumerate(scores):
+        with_row = log_sums[:, :-1] + row_scores[:, None]
+        log_sums[:, 1:] = np.logaddexp(log_sums[:, 1:], with_row)
+        takes[row] = np.exp(with_row - log_sums[:, 1:])
+    return log_sums[np.arange(len(counts)), counts], takes
+
+
+def _visits(takes: Floats, counts: Integers) -> Floats:
+    """The chance that ``k + 1`` rows remain to be taken when the backward draw reaches row i."""
+    visits = np.zeros_like(takes)
+    visits[-1, np.arange(len(counts)), counts - 1] = 1.0
+    for row in range(len(takes) - 1, 0, -1):
+        taken = visits[row] * takes[row]
+        visits[row - 1] = visits[row] - taken
+        visits[row - 1, :, :-1] += taken[:, 1:]
+    return visits
+
+
+def _covariance(columns: Floats, takes: Floats, visits: Floats) -> Floats:
+    _, strata, most = takes.shape
+    width = columns.shape[-1]
+    means, total = np.zeros((strata, most + 1, width)), np.zeros((width, width))
+    for row, roots in enumerate(np.sqrt(visits * takes * (1 - takes))):
+        change = means[:, :-1] + columns[row][:, None] - means[:, 1:]
+        means[:, 1:] += takes[row][..., None] * change
+        weighted = (change * roots[..., None]).reshape(-1, width)
+        total += weighted.T @ weighted
+    return total
+
+
+def _pairs(block: Block) -> tuple[Integers, Integers]:
+    """Every event with every non-event of its stratum."""
+    assert block.strata is not None
+    events, others = np.flatnonzero(block.response > 0), np.flatnonzero(block.response == 0)
+    first = np.searchsorted(block.strata[others], block.strata[events])
+    counts = np.searchsorted(block.strata[others], block.strata[events], "right") - first
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(events, counts), others[np.repeat(first, counts) + within]

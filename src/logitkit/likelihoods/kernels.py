@@ -1,0 +1,187 @@
+"""Fused passes: scores, loss, residuals and gradient while a tile of rows is in cache.
+
+Numba's own ``exp`` and ``log1p`` do not vectorise, so polynomials stand in for them. Both are
+accurate to a few units in the last place.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats
+from logitkit.design.block import Block
+from logitkit.design.compiler import elementwise, float_from_bits, kernel
+from logitkit.design.kernels import (
+    tile_buffer,
+    tile_class_scores,
+    tile_class_sums,
+    tile_load,
+    tile_scores,
+    tile_sums,
+)
+from logitkit.design.stacked import Stacked
+from logitkit.likelihoods.base import FARTHEST_SCORE
+
+# log(2) in two parts, the first short enough that its product with an exponent is exact.
+LOG2_HIGH, LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+E0, E1, E2, E3, E4, E5, E6 = (1 / math.factorial(power) for power in range(0, 14, 2))
+O0, O1, O2, O3, O4, O5, O6 = (1 / math.factorial(power) for power in range(1, 14, 2))
+
+
+@elementwise
+def _exp(x: float) -> float:
+    """``exp(x)`` for ``x <= 0``, no smaller than at `FARTHEST_SCORE`."""
+    x = x if x > -FARTHEST_SCORE else -FARTHEST_SCORE
+    exponent = np.floor(x * 1.4426950408889634 + 0.5)
+    r = x - exponent * LOG2_HIGH - exponent * LOG2_LOW
+    s = r * r
+    even = E0 + s * (E1 + s * (E2 + s * (E3 + s * (E4 + s * (E5 + s * E6)))))
+    odd = O0 + s * (O1 + s * (O2 + s * (O3 + s * (O4 + s * (O5 + s * O6)))))
+    return float((even + r * odd) * float_from_bits((np.int64(np.int32(exponent)) + 1023) << 52))
+
+
+@elementwise
+def _log1p(x: float) -> float:
+    """``log(1 + x)`` for ``0 <= x <= 1``, by the series of ``2 atanh(z)`` with ``|z| < 0.18``."""
+    halved = x > 0.41421356237309503
+    z = (x - 1.0 if halved else x) / (x + 3.0 if halved else x + 2.0)
+    s = z * z
+    t = s * s
+    even = 2 + t * (2 / 5 + t * (2 / 9 + t * (2 / 13 + t * (2 / 17))))
+    odd = 2 / 3 + t * (2 / 7 + t * (2 / 11 + t * (2 / 15 + t * (2 / 19))))
+    return z * (even + s * odd) + (0.6931471805599453 if halved else 0.0)
+
+
+@elementwise
+def _binary_row(score: float, share: float) -> tuple[float, float, float]:
+    odds = _exp(-abs(score))
+    likelier = 1.0 / (1.0 + odds)
+    unlikelier = odds * likelier
+    surprise = (1.0 if score >= 0 else 0.0) - share
+    residual = surprise - (unlikelier if score >= 0 else -unlikelier)
+    return _log1p(odds) + surprise * score, residual, likelier * unlikelier
+
+
+@kernel
+def _binary_tile(
+    scores: Floats, shares: Floats, weights: Floats, residuals: Floats, curvature: Floats
+) -> float:
+    loss = 0.0
+    for i in range(len(scores)):
+        row_loss, residual, variance = _binary_row(scores[i], shares[i])
+        loss += weights[i] * row_loss
+        residuals[i] = weights[i] * residual
+        curvature[i] = weights[i] * variance
+    return loss
+
+
+@kernel
+def _binary_pass(
+    dense: Any,
+    sparse: Any,
+    coef: Floats,
+    shares: Floats,
+    weights: Floats,
+    offset: Floats,
+    gradient: Floats,
+    curvature: Floats,
+    tile: int,
+) -> float:
+    scores, residuals, unwanted, ones = np.empty(tile), np.empty(tile), np.empty(tile), np.ones(tile)
+    loss = 0.0
+    for start in range(0, len(shares), tile):
+        count = min(tile, len(shares) - start)
+        tile_scores(dense, sparse, coef, start, scores[:count])
+        if len(offset):
+            for i in range(count):
+                scores[i] += offset[start + i]
+        loss += _binary_tile(
+            scores[:count],
+            shares[start:],
+            weights[start:] if len(weights) else ones,
+            residuals,
+            curvature[start:] if len(curvature) else unwanted,
+        )
+        tile_sums(dense, sparse, residuals[:count], start, gradient)
+    return loss
+
+
+@kernel
+def _softmax_pass(
+    dense: Any,
+    sparse: Any,
+    coef: Floats,
+    labels: Array,
+    weights: Floats,
+    offset: Floats,
+    gradient: Floats,
+    probabilities: Floats,
+    tile: int,
+) -> float:
+    classes = coef.shape[1]
+    buffer, work, own_scores = tile_buffer(dense, tile), np.empty((tile, classes)), np.empty(tile)
+    flat = work.ravel()
+    loss = 0.0
+    for start in range(0, len(labels), tile):
+        count = min(tile, len(labels) - start)
+        tile_load(dense, start, count, buffer)
+        tile_class_scores(dense, sparse, buffer, coef, start, work[:count])
+        for i in range(count):
+            if len(offset):
+                for k in range(classes):
+                    work[i, k] += offset[start + i, k]
+            top = work[i, 0]
+            for k in range(1, classes):
+                top = work[i, k] if work[i, k] > top else top
+            for k in range(classes):
+                work[i, k] -= top
+            own_scores[i] = work[i, labels[start + i]]
+        for i in range(count * classes):
+            flat[i] = _exp(flat[i])
+        for i in range(count):
+            label, weight = labels[start + i], weights[start + i] if len(weights) else 1.0
+            own, work[i, label] = work[i, label], 0.0
+            rivals = 0.0
+            for k in range(classes):
+                rivals += work[i, k]
+            scale = 1.0 / (rivals + own)
+            log_total = _log1p(rivals) if own == 1.0 and rivals < 1.0 else -math.log(scale)
+            loss += weight * (log_total - own_scores[i])
+            if len(probabilities):
+                for k in range(classes):
+                    probabilities[start + i, k] = work[i, k] * scale
+                probabilities[start + i, label] = own * scale
+            work[i, label] = -rivals
+            for k in range(classes):
+                work[i, k] *= scale * weight
+        tile_class_sums(dense, sparse, buffer, work[:count], start, gradient)
+    return loss
+
+
+def _argument(values: Array | None, dimensions: int = 1) -> Array:
+    """An empty array stands for an absent one, so that no second kernel is compiled for it."""
+    return np.empty((0,) * dimensions) if values is None else np.require(values, None, "CW")
+
+
+def binary_pass(
+    design: Stacked, block: Block, coef: Floats, with_curvature: bool
+) -> tuple[float, Floats, Floats]:
+    """Return the loss, its gradient and, if asked, each row's curvature."""
+    gradient, curvature = np.zeros(design.width), np.empty(design.rows * with_curvature)
+    rows = _argument(block.response), _argument(block.weights), _argument(block.offset)
+    loss = _binary_pass(*design.views(), coef, *rows, gradient, curvature, design.tile_rows())
+    return loss, gradient, curvature
+
+
+def softmax_pass(
+    design: Stacked, block: Block, coef: Floats, with_probabilities: bool
+) -> tuple[float, Floats, Floats]:
+    """Return the loss, its gradient (shaped like `coef`) and, if asked, the probabilities."""
+    classes = coef.shape[1]
+    gradient = np.zeros(coef.shape)
+    probabilities = np.empty((design.rows * with_probabilities, classes))
+    rows = _argument(block.response), _argument(block.weights), _argument(block.offset, 2)
+    coef, tile = np.ascontiguousarray(coef), design.tile_rows(classes)
+    loss = _softmax_pass(*design.views(), coef, *rows, gradient, probabilities, tile)
+    return loss, gradient, probabilities

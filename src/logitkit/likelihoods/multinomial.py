@@ -1,0 +1,132 @@
+"""Several classes: each has a linear score, and the probabilities are their softmax.
+
+Every class has coefficients here. A reference class is one whose coefficients are held at zero.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.base import Design, Matrix
+from logitkit.design.block import Block
+from logitkit.design.explicit import scale_rows
+from logitkit.design.stacked import Stacked
+from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want
+
+# A rough Gram matrix is summed over about this many rows per column.
+ROWS_PER_COLUMN = 40
+
+
+def softmax(scores: Floats) -> Floats:
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def by_class(matrix: Matrix, factors: Floats) -> Matrix:
+    """Put `matrix` side by side once per class, with its rows times that class's `factors`."""
+    parts = [scale_rows(matrix, column) for column in factors.T]
+    if isinstance(matrix, np.ndarray):
+        return np.hstack(parts)
+    stacked = sp.hstack(parts, format="csr")
+    stacked.eliminate_zeros()
+    return stacked
+
+
+class Multinomial(Likelihood):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width)
+        self.scores = classes
+
+    def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
+        design = block.design
+        if isinstance(design, Stacked):
+            from logitkit.likelihoods.kernels import softmax_pass
+
+            coef = self.coefficients(parameters).T
+            loss, gradient, probabilities = softmax_pass(design, block, coef, want is not None)
+        else:
+            losses, probabilities, residuals = self._rows(block, parameters)
+            loss, gradient = block.total(losses), design.transpose_times(block.weighted(residuals))
+        hessian = 0.0 if want is None else self._curvature(block, probabilities, want)
+        return loss, gradient.T.ravel(), hessian
+
+    def link(self, block: Block, parameters: Floats) -> Floats:
+        scores = block.design.scores(self.coefficients(parameters).T)
+        return scores if block.offset is None else scores + block.offset
+
+    def _rows(self, block: Block, parameters: Floats) -> tuple[Floats, Floats, Floats]:
+        scores = self.link(block, parameters)
+        scores -= scores.max(axis=1, keepdims=True)
+        powers = np.exp(np.maximum(scores, -FARTHEST_SCORE))
+        own = np.arange(len(scores)), block.response
+        own_power, powers[own] = powers[own], 0.0
+        # Summing the rivals alone keeps the digits of a probability close to 1.
+        rivals = powers.sum(axis=1)
+        total = rivals + own_power
+        residuals = powers / total[:, None]
+        probabilities = residuals.copy()
+        probabilities[own], residuals[own] = own_power / total, -rivals / total
+        return np.log1p(rivals + (own_power - 1)) - scores[own], probabilities, residuals
+
+    def _curvature(self, block: Block, probabilities: Floats, want: Want) -> Floats:
+        design, columns = block.design, np.ascontiguousarray(probabilities.T)
+
+        def product(weights: Floats) -> Floats:
+            weights = block.weighted(weights)
+            return want.of(design, _thinned(design, weights, want))
+
+        if want.core is not None:
+            return np.concatenate([product(p * np.maximum(1 - p, 1e-16)) for p in columns])
+        # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
+        hessian = None
+        for first, second in combinations(range(self.scores), 2):
+            gram = product(columns[first] * columns[second])
+            if hessian is None:
+                hessian = np.zeros((self.scores, len(gram), self.scores, gram.shape[1]))
+            hessian[first, :, first] += gram
+            hessian[second, :, second] += gram
+            hessian[first, :, second] = hessian[second, :, first] = -gram
+        assert hessian is not None
+        return hessian.reshape(self.scores * hessian.shape[1], -1)
+
+    def start(self, totals: Floats) -> Floats:
+        parameters = np.zeros(self.size)
+        self.coefficients(parameters)[:, 0] = np.log(totals)
+        return parameters
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        return by_class(block.design.explicit(), self._rows(block, parameters)[2])
+
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        # A row's comparison with its own class is always zero, which harms nothing.
+        scores = block.design.scores(self.coefficients(direction).T)
+        return (np.take_along_axis(scores, block.response[:, None], axis=1) - scores).ravel()
+
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        rows, rivals = np.divmod(chosen, self.scores)
+        identity = np.eye(self.scores)
+        signs = identity[block.response[rows]] - identity[rivals]
+        return by_class(block.design.take(rows).explicit(), signs)
+
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        beaten = won.reshape(-1, self.scores)
+        offset = np.where(beaten, -np.inf, 0.0 if block.offset is None else block.offset)
+        return replace(block, offset=offset), beaten.sum(axis=1) == self.scores - 1
+
+
+def _thinned(design: Design, weights: Floats, want: Want) -> Floats:
+    """For a rough sum over dense columns, keep rows with a chance in proportion to their weight."""
+    worthwhile = isinstance(design, Stacked) and design.sparse is None
+    if not (worthwhile and want.rough and want.left is None):
+        return weights
+    share = weights.sum() / (ROWS_PER_COLUMN * design.width)
+    if not share > 0 or 2 * ROWS_PER_COLUMN * design.width > design.rows:
+        share = min(share, weights.mean())
+    if not share > 0:
+        return weights
+    light = weights < share
+    passed = np.floor(np.cumsum(weights * light) / share + 0.5)
+    return np.where(light, np.diff(passed, prepend=0.0) * share, weights)

@@ -1,0 +1,10 @@
+"""Sizes past which a request is refused, or handled another way. The manual lists them."""
+
+# A matrix with a row and a column per coefficient takes 200 MB at this size.
+DENSE_COEFFICIENTS = 5_000
+COEFFICIENTS = 100_000_000
+CLASSES = 1_000
+MODEL_FILE_BYTES = 2_000_000_000
+# Squares of larger or smaller numbers leave the range of float64.
+LARGEST_VALUE = 1e140
+SMALLEST_SPREAD = 1e-140

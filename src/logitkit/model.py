@@ -1,0 +1,213 @@
+"""The fitted model as users see it. Its methods hand the work to the layers below."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Array, Floats
+from logitkit.errors import DataError, UnavailableError
+from logitkit.fitting.response import Label
+from logitkit.inference.covariance import covariance, standard_errors, uncertainty
+from logitkit.inference.intervals import confidence_intervals
+from logitkit.inference.summary import Summary, summarise
+from logitkit.io.model_file import read_model_file, write_model_file
+from logitkit.results.fitted import Fitted
+from logitkit.results.serialise import from_content, to_content
+
+# Pickling computes standard errors that were not yet asked for only below this much work.
+PICKLED_WORK = 1e10
+
+
+@dataclass(frozen=True)
+class Separation:
+    """How the classes are separated."""
+
+    kind: str
+    """``"complete"`` if every row is predicted perfectly, otherwise ``"quasi-complete"``."""
+    rows: int
+    """How many rows are predicted perfectly."""
+    status: Any
+    """Shaped like `coef`: ``"finite"``, ``"+inf"``, ``"-inf"`` or ``"either"`` (not identified).
+
+    ``"undetermined"`` marks a coefficient that was not examined because the problem is too large.
+    """
+
+
+class Model:
+    """A fitted logistic regression. `logitkit.fit` and `logitkit.load` make one."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    # Estimates
+
+    @property
+    def coef(self) -> Any:
+        """Coefficients by column name; with several classes, a frame with a column per class."""
+        return self._fitted.like_coef(self._fitted.estimates)
+
+    @property
+    def se(self) -> Any:
+        """Standard errors, shaped like `coef`. NaN for a coefficient that is not finite."""
+        return self._fitted.like_coef(standard_errors(self._fitted))
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the coefficients, followed by any cutpoints."""
+        return covariance(self._fitted)
+
+    @property
+    def cutpoints(self) -> "pd.Series[float] | None":
+        """For an ordinal model, the log-odds of each class or a lower one when the score is 0."""
+        fitted = self._fitted
+        names = fitted.cutpoint_names()
+        return pd.Series(fitted.estimates[-len(names) :], names, copy=True) if names else None
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that were dropped because they depend on earlier ones."""
+        return list(self._fitted.facts.aliased)
+
+    @property
+    def separation(self) -> Separation | None:
+        """None, unless the maximum-likelihood estimate does not exist."""
+        found = self._fitted.facts.separation
+        return found and Separation(found.kind, found.rows, self._fitted.like_coef(np.array(found.status, object)))
+
+    # What was fitted
+
+    @property
+    def family(self) -> str:
+        """``"binary"``, ``"multinomial"``, ``"one-vs-rest"``, ``"ordinal"`` or ``"conditional"``."""
+        return self._fitted.predictor.outcome.family
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels of the response, in the order of the columns of `predict_proba`."""
+        return list(self._fitted.predictor.outcome.classes)
+
+    @property
+    def event(self) -> Label | None:
+        """The class whose log-odds a two-class model describes."""
+        outcome = self._fitted.predictor.outcome
+        return outcome.classes[outcome.special or 0] if outcome.is_two_class else None
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: those that are complete and have a weight above zero."""
+        return self._fitted.facts.nobs
+
+    # How well it fits
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, without any penalty. For separated data, its supremum."""
+        return self._fitted.facts.loglik
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from that of a model that fits every row."""
+        return 2 * (self._fitted.facts.saturated_loglik - self.loglik)
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the intercept and the offset."""
+        return 2 * (self._fitted.facts.saturated_loglik - self._fitted.facts.null_loglik)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. Every estimated (for the lasso, non-zero) coefficient counts."""
+        return self._fitted.facts.aic
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian criterion, with the sum of the weights as the sample size."""
+        return self._fitted.facts.bic
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit was checked to be within `tol` standard errors of the optimum."""
+        return self._fitted.facts.converged
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The `cost` (mean loss plus penalty) at the start of each iteration."""
+        return pd.DataFrame({"cost": self._fitted.facts.history}).rename_axis("iteration")
+
+    # Prediction
+
+    def predict_proba(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
+        """Return one row of probabilities per row of `data`, with a column per class.
+
+        A row with a missing value gets NaN. A level not seen at fitting is an error, unless
+        `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (no effect). `offset` is needed only if
+        the fit's was given as an array.
+        """
+        predictor = self._fitted.predictor
+        return predictor.probabilities(*predictor.scores(data, offset, unseen))
+
+    def predict(
+        self, data: Any, threshold: float | None = None, *, offset: Any = None, unseen: str = "error"
+    ) -> Array:
+        """Return each row's class: the event if its probability is at least `threshold`.
+
+        The default is the model's own threshold. With several classes, the likeliest is chosen.
+        """
+        return self._fitted.predictor.labels(self.predict_proba(data, offset=offset, unseen=unseen), threshold)
+
+    def decision_function(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
+        """Return each row's log-odds; with a score per class, one column per class."""
+        predictor = self._fitted.predictor
+        scores = predictor.link(*predictor.scores(data, offset, unseen))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    # Inference
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Return the coefficient table and the facts of the fit, as text."""
+        return summarise(self._fitted, level)
+
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
+        """Return intervals for the coefficients, by the ``"wald"`` or ``"profile"`` method."""
+        return confidence_intervals(self._fitted, level, method)
+
+    # Keeping it
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, without any training rows. `logitkit.load` reads it."""
+        with suppress(UnavailableError):
+            uncertainty(self._fitted)
+        write_model_file(path, to_content(self._fitted))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle what `save` would keep, and so no training rows."""
+        fitted = self._fitted
+        if fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
+            with suppress(UnavailableError, DataError):
+                uncertainty(fitted)
+        return _unpickle, (to_content(fitted),)
+
+    def __deepcopy__(self, memo: Any) -> "Model":
+        return Model(replace(self._fitted, cache={}))
+
+    def __repr__(self) -> str:
+        fitted = self._fitted
+        what = fitted.facts.formula or f"{len(fitted.shown):,} coefficients"
+        return f"<logitkit.Model: {self.family}, {what}, {self.nobs:,} rows>"
+
+
+def _unpickle(content: dict[str, Any]) -> Model:
+    return Model(from_content(content))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model written by `Model.save`. Nothing in the file is ever run as code."""
+    content = read_model_file(path)
+    try:
+        return Model(from_content(content))
+    except DataError as error:
+        raise DataError(f"The model file {str(path)!r} is damaged: {error}") from None

@@ -1,0 +1,41 @@
+"""A line on standard error that says how a long job is going."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+QUIET_SECONDS = 1.0
+LOG_SECONDS = 5.0
+
+
+@contextmanager
+def progress_line(enabled: bool, title: str) -> Iterator[Callable[[str], None] | None]:
+    """Yield a function to call with the latest news, or None if not `enabled`.
+
+    A terminal gets a spinner, once the job has proved slow. A log gets a line now and then.
+    """
+    if not enabled:
+        yield None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console, stack = Console(stderr=True), ExitStack()
+    due = time.monotonic() + (QUIET_SECONDS if console.is_terminal else 0.0)
+    status: Any = None
+
+    def report(news: str) -> None:
+        nonlocal due, status
+        if time.monotonic() < due:
+            return
+        line = Text(f"{title}: {news}")
+        if console.is_terminal:
+            status = status or stack.enter_context(console.status(line))
+            status.update(line)
+        else:
+            console.print(line)
+            due = time.monotonic() + LOG_SECONDS
+
+    with stack:
+        yield report

@@ -1,0 +1,214 @@
+"""Everything needed to score new rows, and the scoring itself."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Array, Floats, Mask
+from logitkit.choices import require_number, require_one_of
+from logitkit.design.base import Design
+from logitkit.design.build import Columns, Layout
+from logitkit.design.stacked import Stacked
+from logitkit.errors import DataError, DataWarning, UnavailableError, plural
+from logitkit.fitting.features import as_matrix, as_numbers, incomplete_rows, is_table, per_row
+from logitkit.fitting.observations import named_frame
+from logitkit.fitting.problem import absorbs_intercept, matrix_names, shaped_offset
+from logitkit.fitting.response import Outcome
+from logitkit.formula import Encoder
+from logitkit.io.tables import Wanted, as_frame
+from logitkit.likelihoods.multinomial import softmax
+from logitkit.likelihoods.ordinal import class_probabilities
+from logitkit.separation.cone import TIE
+from logitkit.sources.threads import in_order, parallel
+
+UNSEEN = ("error", "missing", "baseline")
+ROWS_PER_TASK = 32_768
+
+
+@dataclass(frozen=True)
+class Predictor:
+    outcome: Outcome
+    encoder: Encoder | None  # None for a model of a matrix
+    intercept: bool
+    # Scores x columns, all finite: a reference class and an aliased column have zeros.
+    coef: Floats
+    cutpoints: Floats  # empty unless ordinal
+    # For separated data, the model is `coef` plus an infinite multiple of this direction. A
+    # score along it that is within `TIE` of zero (or of the top class's) counts as a tie.
+    direction: Floats | None = None
+    cutpoint_direction: Floats | None = None
+    # The columns that hold the offset; empty if it was given as an array; None if there is none.
+    offset: tuple[str, ...] | None = None
+    # Whether columns may be given in order, without names.
+    positional: bool = False
+    threshold: float = 0.5
+
+    @cached_property
+    def names(self) -> list[str]:
+        if self.encoder is None:
+            return matrix_names(self.coef.shape[1], self.intercept)
+        return self.encoder.names[self.encoder.intercept and not self.intercept :]
+
+    def wanted(self, offset: Any = None) -> Wanted:
+        """The columns that a table must have to be scored."""
+        offsets = (offset,) if isinstance(offset, str) else () if offset is not None else self.offset or ()
+        if self.encoder is None:
+            return Wanted(offsets, others=True)
+        levels = self.encoder.levels
+        return Wanted(tuple(dict.fromkeys((*self.encoder.variables, *offsets))), levels=levels, numeric=offsets)
+
+    def features(self, data: Any, offset: Any = None) -> tuple[Any, Floats | None]:
+        """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
+        frame = None
+        if is_table(data) and not (self.encoder is None and isinstance(data, pd.Series)):
+            features = frame = as_frame(data, self.wanted(offset))
+            if self.encoder is None:
+                names = self.names[self.intercept :]
+                features = as_matrix(frame[names] if set(names) <= set(frame.columns) else frame)
+        else:
+            features = as_matrix(data)
+        if not isinstance(features, pd.DataFrame):
+            features = self._from_matrix(features)
+        return features, self._offset(frame, offset, features.shape[0])
+
+    def _from_matrix(self, matrix: Any) -> Any:
+        if not self.positional:
+            raise DataError("This model was fitted by formula, so it needs a table with named columns.")
+        width = len(self.encoder.variables) if self.encoder else self.coef.shape[1] - self.intercept
+        if matrix.ndim == 1:
+            matrix = matrix[:, None] if width == 1 else matrix[None]
+        if matrix.shape[1] != width:
+            raise DataError(f"X has {plural(matrix.shape[1], 'column')}, but the model was fitted with {width:,}.")
+        return matrix if self.encoder is None else named_frame(matrix).set_axis(self.encoder.variables, axis=1)
+
+    def _offset(self, frame: pd.DataFrame | None, given: Any, rows: int) -> Floats | None:
+        if given is None and self.offset is None:
+            return None
+        if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
+            given = frame[[given] if given else list(self.offset or ())]
+        if given is None:
+            message = "The model was fitted with an offset, but none was given, so 0 is used. Pass `offset`."
+            warnings.warn(message, DataWarning, stacklevel=5)
+            return None
+        given = np.full(rows, given) if np.ndim(given) == 0 else per_row("`offset`", given, rows)
+        return shaped_offset(as_numbers("`offset`", given), self.outcome)
+
+    def columns(self, features: Any, unseen: str = "error") -> tuple[Columns, Mask | None]:
+        """Return the model's columns for `features`, and which rows cannot be scored."""
+        if self.encoder is None:
+            return Columns.from_matrix(features, self.intercept), None
+        encoded = self.encoder.encode(features, unseen=unseen)
+        columns = Columns.from_encoded(encoded, len(self.encoder.names), self.encoder.intercept)
+        return columns.without_intercept() if absorbs_intercept(self.outcome) else columns, encoded.unscorable
+
+    def scores(self, data: Any, offset: Any = None, unseen: str = "error") -> tuple[Floats, Floats | None]:
+        """Return rows x scores: the finite part with the offset, and the part along `direction`."""
+        require_one_of("unseen", unseen, UNSEEN)
+        features, offset = self.features(data, offset)
+        coef = self.coef if self.direction is None else np.vstack([self.coef, self.direction])
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.encoder is None:
+                scores = _matrix_scores(features, coef, self.intercept)
+            else:
+                columns, unscorable = self.columns(features, unseen)
+                layout = columns.plain_layout()
+                scores = _design_scores(columns.design(layout), layout, coef)
+                if unscorable is not None:
+                    scores[unscorable] = np.nan
+        finite = scores[:, : len(self.coef)]
+        if offset is not None:
+            finite += offset.reshape(len(offset), -1)
+        return finite, None if self.direction is None else scores[:, len(self.coef) :]
+
+    def link(self, finite: Floats, along: Floats | None) -> Floats:
+        """Return the log-odds, which are infinite where a separated model is certain."""
+        if along is None:
+            return finite
+        if self.outcome.family == "multinomial":
+            return np.where(along < along.max(axis=1, keepdims=True) - TIE, finite - np.inf, finite)
+        return _pushed(finite, along)
+
+    def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
+        family = self.outcome.family
+        if family == "conditional":
+            raise UnavailableError(
+                "A conditional model does not estimate each stratum's baseline risk, so it has no "
+                "probabilities. `decision_function` ranks the rows of a stratum by their log-odds."
+            )
+        if family == "ordinal":
+            below = self.cutpoints - finite
+            if along is not None and self.cutpoint_direction is not None:
+                below = _pushed(below, self.cutpoint_direction - along)
+            return class_probabilities(np.maximum.accumulate(below, axis=1))
+        scores = self.link(finite, along)
+        if family == "multinomial":
+            return softmax(scores)
+        if family == "binary":
+            odds = np.exp(np.minimum(scores[:, 0], 700.0))
+            both = np.empty((len(odds), 2))
+            against = np.divide(1.0, odds + 1.0, out=both[:, 1 - (self.outcome.special or 0)])
+            np.multiply(odds, against, out=both[:, self.outcome.special])
+            if along is not None:
+                both[np.isinf(scores[:, 0])] = both[np.isinf(scores[:, 0])].round()
+            return both
+        with np.errstate(invalid="ignore"):
+            logs = -np.logaddexp(0.0, -scores)
+        if along is not None:  # if every class is ruled out, the one ruled out most slowly remains
+            logs = np.where(np.isneginf(logs).all(axis=1, keepdims=True), 1e9 * along, logs)
+        return softmax(logs)
+
+    def labels(self, probabilities: Floats, threshold: float | None) -> Array:
+        outcome = self.outcome
+        if outcome.family == "binary" and outcome.special is not None:
+            if threshold is not None:
+                require_number("threshold", threshold, 0, 1)
+            is_event = probabilities[:, outcome.special] >= (self.threshold if threshold is None else threshold)
+            chosen = np.where(is_event, outcome.special, 1 - outcome.special)
+        elif threshold is not None:
+            raise DataError(f"`threshold` is for binary models; a {outcome.family} one picks the likeliest class.")
+        else:
+            chosen = probabilities.argmax(axis=1)
+        is_text = isinstance(outcome.classes[0], str)
+        labels = np.array(outcome.classes, object if is_text else None)[chosen]
+        if (unknown := np.isnan(probabilities[:, 0])).any():
+            labels = labels.astype(np.float64 if labels.dtype.kind in "iuf" else object)
+            labels[unknown] = np.nan
+        return labels
+
+
+def _pushed(finite: Floats, along: Floats) -> Floats:
+    return finite + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
+
+
+def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
+    slopes = coef[:, intercept:]
+    slopes = slopes[0] if len(coef) == 1 else slopes.T
+    if isinstance(matrix, np.ndarray) and matrix.dtype != np.float64:  # convert a few rows at a time
+        step = max(1, 100_000 // max(matrix.shape[1], 1))
+        scores = np.concatenate([matrix[i : i + step] @ slopes for i in range(0, max(len(matrix), 1), step)])
+    else:
+        scores = matrix @ slopes
+    scores = scores.reshape(-1, len(coef))
+    if intercept:
+        scores += coef[:, 0]
+    if not np.isfinite(scores).all():
+        incomplete_rows(matrix)
+    return np.asarray(scores)
+
+
+def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
+    spread = layout.to_design(coef)
+    spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
+    if not isinstance(design, Stacked):
+        return design.scores(spread).reshape(-1, len(coef))
+    runs = [slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)]
+    with parallel():
+        return np.concatenate(list(in_order(partial(_run_scores, design, spread), runs))).reshape(-1, len(coef))
+
+
+def _run_scores(design: Design, coef: Floats, rows: slice) -> Floats:
+    return design.take(rows).scores(coef)

@@ -1,0 +1,141 @@
+"""A fitted model to and from plain JSON values. Nothing read here is trusted, or ever run."""
+
+import math
+import types
+import typing
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.errors import DataError
+from logitkit.fitting.options import COVARIANCES, FAMILIES
+from logitkit.fitting.problem import absorbs_intercept
+from logitkit.fitting.response import Outcome
+from logitkit.formula import Encoder
+from logitkit.results.fitted import METHODS, Facts, Fitted, Uncertainty
+from logitkit.results.predictor import Predictor
+from logitkit.separation.signs import EITHER, FALLS, FINITE, RISES, UNDETERMINED
+
+# Beyond this many numbers a file keeps the standard errors, but not the covariance.
+SAVED_COVARIANCE = 1_000
+
+
+def to_content(fitted: Fitted) -> dict[str, Any]:
+    predictor, uncertainty = fitted.predictor, fitted.uncertainty
+    is_small = len(fitted.shown) <= SAVED_COVARIANCE
+    return {
+        "outcome": asdict(predictor.outcome),
+        "encoder": predictor.encoder and predictor.encoder.to_dict(),
+        "intercept": bool(predictor.intercept),
+        "coef": _listed(predictor.coef),
+        "cutpoints": _listed(predictor.cutpoints),
+        "direction": _listed(predictor.direction),
+        "cutpoint_direction": _listed(predictor.cutpoint_direction),
+        "offset": None if predictor.offset is None else list(predictor.offset),
+        "positional": predictor.positional,
+        "threshold": predictor.threshold,
+        "facts": asdict(fitted.facts),
+        "standard_errors": uncertainty and _listed(uncertainty.errors),
+        "covariance_root": _listed(uncertainty.root) if uncertainty and is_small else None,
+    }
+
+
+def _listed(values: Floats | None) -> Any:
+    return None if values is None else values.tolist()
+
+
+def from_content(content: dict[str, Any]) -> Fitted:
+    """Rebuild a model, raising a `DataError` that names the first part that is wrong."""
+    outcome = _typed(content, "outcome", Outcome)
+    classes, family = outcome.classes, outcome.family
+    is_text = [isinstance(label, str) for label in classes]
+    _expect("outcome", family in FAMILIES and len(set(classes)) == len(classes) >= 2)
+    _expect("outcome", all(is_text) or not any(is_text))
+    _expect("outcome", outcome.special is None or 0 <= outcome.special < len(classes))
+    _expect("outcome", not outcome.is_two_class or (len(classes) == 2 and outcome.special is not None))
+
+    stored = content.get("encoder")
+    encoder = None if stored is None else Encoder.from_dict(stored)
+    intercept = _typed(content, "intercept", bool)
+    scores = len(classes) if family in ("multinomial", "one-vs-rest") else 1
+    coef = _numbers(content, "coef", (scores, None))
+    cutpoints = _numbers(content, "cutpoints", (len(classes) - 1 if family == "ordinal" else 0,))
+    _expect("coef", coef.shape[1] >= intercept and not (intercept and absorbs_intercept(outcome)))
+    _expect("intercept", not encoder or intercept == (encoder.intercept and not absorbs_intercept(outcome)))
+
+    facts = _typed(content, "facts", Facts)
+    size, separation = coef.size + cutpoints.size, facts.separation
+    _expect("facts", facts.method in METHODS and facts.covariance in COVARIANCES)
+    _expect("facts", facts.nobs > 0 and facts.sum_weights > 0 and facts.rank >= 0)
+    if separation:
+        _expect("facts", len(separation.status) == size)
+        _expect("facts", set(separation.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
+    offset = _typed(content, "offset", list[str] | None)
+    predictor = Predictor(
+        outcome,
+        encoder,
+        intercept,
+        coef,
+        cutpoints,
+        _numbers(content, "direction", coef.shape) if separation else None,
+        _numbers(content, "cutpoint_direction", cutpoints.shape) if separation else None,
+        None if offset is None else tuple(offset),
+        _typed(content, "positional", bool),
+        _typed(content, "threshold", float),
+    )
+    _expect("threshold", 0 <= predictor.threshold <= 1)
+    _expect("coef", encoder is None or len(predictor.names) == coef.shape[1])
+
+    uncertainty = None
+    if content.get("standard_errors") is not None:
+        has_root = content.get("covariance_root") is not None
+        root = _numbers(content, "covariance_root", (size, None)) if has_root else None
+        uncertainty = Uncertainty(_numbers(content, "standard_errors", (size,)), root)
+        _expect("standard_errors", bool((uncertainty.errors >= 0).all()))
+    return Fitted(predictor, facts, None, uncertainty)
+
+
+def _expect(part: str, holds: bool) -> None:
+    if not holds:
+        raise DataError(f"its part {part!r} is missing or wrong.")
+
+
+def _numbers(content: dict[str, Any], part: str, shape: tuple[int | None, ...]) -> Floats:
+    try:
+        values = np.array(content.get(part))
+    except ValueError:
+        values = np.array(None)
+    _expect(part, values.dtype.kind in "if" and values.ndim == len(shape))
+    _expect(part, all(wanted in (None, found) for wanted, found in zip(shape, values.shape, strict=True)))
+    _expect(part, bool(np.isfinite(values).all()))
+    return values.astype(np.float64)
+
+
+def _typed(content: dict[str, Any], part: str, kind: Any) -> Any:
+    _expect(part, part in content)
+    try:
+        return _convert(content[part], kind)
+    except TypeError:
+        _expect(part, False)
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    """Check `value` against a type annotation, and build the dataclasses in it."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        scalar = type(value) in arguments
+        return _convert(value, type(value) if scalar else arguments[0])
+    if origin is list and isinstance(value, list):
+        return [_convert(item, arguments[0]) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _convert(item, arguments[1]) for key, item in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        known = {field.name: field.type for field in fields(kind)}
+        return kind(**{name: _convert(item, known[name]) for name, item in value.items() if name in known})
+    if type(value) in (int, float) and not (abs(value) < 1e308 and math.isfinite(value)):
+        raise TypeError
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise TypeError

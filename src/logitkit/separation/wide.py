@@ -1,0 +1,97 @@
+"""Maximum likelihood with too many coefficients for a dense Hessian.
+
+Two kinds of separation are still found for certain: a column that only ever favours the class
+that occurred, and a fit that gets every row right. What is left must prove its own maximum.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.design.block import Block
+from logitkit.design.build import Layout
+from logitkit.likelihoods.base import Likelihood
+from logitkit.separation.cone import TIE
+from logitkit.separation.limit import Limit, Maximum, Reporter, settle
+from logitkit.separation.search import Comparisons, normalised
+from logitkit.separation.signs import FINITE, UNDETERMINED
+from logitkit.solve.loop import Solution, Stopping, minimise
+from logitkit.solve.objective import Objective
+from logitkit.solve.plan import smooth_rule
+
+MOST_ITERATIONS = 300
+
+
+def maximise_wide(
+    objective: Objective, layout: Layout, start: Floats, stop: Stopping, reporter: Reporter
+) -> Maximum:
+    likelihood, free = objective.likelihood, objective.free
+    comparisons = Comparisons.of(objective)
+    rising, falling = (counts[free] > 0 for counts in objective.source.reduce(partial(_signs, likelihood)))
+    direction = comparisons.parameters(rising * 1.0 - falling)
+    settled, rows = settle(objective, direction) if direction.any() else (objective, 0)
+    settled = replace(settled, free=free[rising & falling])
+    start = start * settled.is_free
+
+    def run(parameters: Floats) -> Solution:
+        nearly_perfect = 1e-6 * settled.evaluate(start).loss
+        far = replace(stop, precision=1e-7, max_iter=min(stop.max_iter, MOST_ITERATIONS),
+                      enough=lambda point: point.loss < nearly_perfect)  # fmt: skip
+        return minimise(settled, parameters, smooth_rule(settled, layout), far)
+
+    solution = run(start)
+    lowest, farthest, outweigh = objective.source.reduce(
+        partial(_extremes, likelihood, direction, solution.parameters), np.maximum
+    )
+    status = np.full(len(reporter(start)), UNDETERMINED, object)
+    if lowest < 0:  # the fit puts every remaining row on the right side
+        whole = (solution.parameters + (2 * outweigh + 1) * direction)[free] / comparisons.scales
+        direction = comparisons.parameters(normalised(whole)) * max(1.0, outweigh)
+        settled, rows = settle(objective, direction)
+        settled = replace(settled, free=free[:0])
+        loss = settled.evaluate(0 * start).loss
+        solution = Solution(0 * start, loss, loss, True, 0.0, [*solution.history, loss])
+        return Maximum(settled, solution, Limit(reporter(direction), status, rows))
+
+    # No row's leverage exceeds 1, which bounds how far the Newton step can move it.
+    proven = solution.distance < math.exp(-farthest / 2) / 4
+    unidentified = None
+    if proven:
+        # A coefficient that the data do not pin down keeps a trace of where it started.
+        noise = comparisons.parameters(np.random.default_rng(0).choice([-0.1, 0.1], len(free)))
+        noise /= math.sqrt(len(free))
+        again = run(solution.parameters + noise * settled.is_free).parameters + noise * (1 - settled.is_free)
+        unidentified = np.abs(reporter(again - solution.parameters)) > 1e-3 * np.abs(reporter(noise))
+        status[~unidentified] = FINITE
+    if not direction.any():
+        return Maximum(settled, solution, None, proven, unidentified)
+    return Maximum(settled, solution, Limit(reporter(direction), status, rows, proven), proven)
+
+
+def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:
+    """Count, for each parameter, the comparisons that it raises and those that it lowers."""
+    rising, falling = np.zeros(likelihood.size), np.zeros(likelihood.size)
+    count = len(likelihood.margins(block, rising))
+    step = max(1, 4_000_000 * block.design.rows // (block.design.entries * likelihood.scores))
+    for first in range(0, count, step):
+        rows = likelihood.comparisons(block, np.arange(first, min(first + step, count)))
+        rising += (rows > 0).sum(axis=0)
+        falling += (rows < 0).sum(axis=0)
+    return rising, falling
+
+
+def _extremes(likelihood: Likelihood, direction: Floats, parameters: Floats, block: Block) -> Floats:
+    """Of the comparisons still open, the worst and the largest margin (the first negated).
+
+    Third, how many times `direction` it takes to outweigh `parameters` in those already won.
+    """
+    along, margins = likelihood.margins(block, direction), likelihood.margins(block, parameters)
+    won = along > TIE
+    # A class compared with itself has a margin of zero in every direction.
+    real = likelihood.margins(block, np.random.default_rng(0).standard_normal(likelihood.size)) != 0
+    remaining = margins[real & ~won]
+    outweigh = (-margins[won] / along[won]).max(initial=0.0)
+    return np.array([(-remaining).max(initial=-np.inf), np.abs(remaining).max(initial=0.0), outweigh])

@@ -1,0 +1,1 @@
+"""One damped Newton loop, the rules that choose its steps, and the objectives that it lowers."""

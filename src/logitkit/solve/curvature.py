@@ -1,0 +1,104 @@
+"""Factorised curvature: ways to solve ``H x = g`` exactly, or nearly and cheaply."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from logitkit.arrays import Floats, Integers, Mask
+
+TINY = 1e-290
+
+
+class Cholesky:
+    """A symmetric matrix, scaled to a unit diagonal so that no column's units matter.
+
+    If rounding has made it indefinite it is `damped`: enough is added to the diagonal to
+    factorise it. `matrix` is overwritten.
+    """
+
+    def __init__(self, matrix: Floats) -> None:
+        self.size = len(matrix)
+        self.scale = 1.0 / np.sqrt(np.maximum(matrix.diagonal(), TINY))
+        matrix *= self.scale
+        matrix *= self.scale[:, None]
+        self.damped = False
+        damping = 1e-14
+        self.upper, failed = lapack.dpotrf(matrix.T) if self.size else (matrix, 0)
+        while failed and damping < 1e20:
+            self.damped = True
+            matrix[np.diag_indices_from(matrix)] += damping
+            self.upper, failed = lapack.dpotrf(matrix.T)
+            damping *= 100
+
+    def solve(self, values: Floats) -> Floats:
+        if not self.size:
+            return values
+        scale = self.scale if values.ndim == 1 else self.scale[:, None]
+        return np.asarray(lapack.dpotrs(self.upper, values * scale)[0] * scale)
+
+    @cached_property
+    def smallest_eigenvalue(self) -> float:
+        """An estimate, for the scaled matrix: 1 if columns are unrelated, 0 if dependent."""
+        if self.damped or not self.size:
+            return float(not self.damped)
+        return float(lapack.dpocon(self.upper, 1.0)[0])
+
+    def inverse_root(self) -> Floats:
+        """Return a matrix ``R`` such that ``R @ R.T`` is the inverse."""
+        if not self.size:
+            return np.empty((0, 0))
+        return np.asarray(lapack.dtrtri(self.upper)[0] * self.scale[:, None])
+
+    def log_determinant(self) -> float:
+        return float(2 * np.log(self.upper.diagonal() / self.scale).sum())
+
+
+class Bordered:
+    """A Hessian known only on its diagonal and in a few `core` columns.
+
+    The other columns are first made orthogonal to the core. A factor's levels never share a row,
+    so its block is then a diagonal less a low-rank term and is inverted exactly. Any other
+    column keeps just its diagonal entry. With one factor outside the core, nothing is lost.
+    """
+
+    def __init__(
+        self, cross: Floats, diagonal: Floats, core: Integers, free: Mask, factors: Sequence[range]
+    ) -> None:
+        self._core = core[free[core]]
+        self._cross = cross if free[core].all() else cross[:, free[core]]
+        inner = self._cross[self._core]
+        inner[np.diag_indices_from(inner)] = diagonal[self._core]
+        self._inner = Cholesky(inner.copy())
+        outside = free & (diagonal > 0)
+        outside[core] = False
+        self._is_all_core = not outside.any()
+        self._inverse = np.divide(1.0, diagonal, out=np.zeros(len(free)), where=outside)
+        self._factors = []
+        for factor in factors:
+            levels = slice(factor.start, factor.stop)
+            if outside[levels].any():
+                scaled = self._cross[levels] * np.sqrt(self._inverse[levels])[:, None]
+                schur = inner - scaled.T @ scaled
+                # Where the core lies in the factor's span, the subtraction leaves only rounding.
+                schur[np.diag_indices_from(schur)] += 1e-11 * inner.diagonal()
+                self._factors.append((levels, Cholesky(schur)))
+                outside[levels] = False
+        if outside.any():
+            explained = np.square(self._cross[outside] @ self._inner.inverse_root()).sum(axis=1)
+            own = diagonal[outside]
+            self._inverse[outside] = 1.0 / np.maximum(own - explained, 1e-12 * own)
+
+    def solve(self, values: Floats) -> Floats:
+        in_core = self._inner.solve(values[self._core])
+        if self._is_all_core:
+            result = np.zeros(len(values))
+            result[self._core] = in_core
+            return result
+        result = (values - np.dot(self._cross, in_core)) * self._inverse
+        for levels, schur in self._factors:
+            cross = self._cross[levels]
+            result[levels] += cross @ schur.solve(result[levels] @ cross) * self._inverse[levels]
+        result[self._core] = in_core - self._inner.solve(np.dot(result, self._cross))
+        return result

@@ -1,0 +1,120 @@
+"""The damped Newton loop that every fit goes through."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from logitkit.arrays import Floats
+from logitkit.likelihoods.base import Want
+from logitkit.solve.objective import Objective, Point
+
+# A converged fit is within this many standard errors of the optimum.
+PROMISE = 0.01
+MOST_ITERATIONS = 5_000
+ROUNDING = 1e-12  # relative, in a summed loss
+
+
+class Step(NamedTuple):
+    direction: Floats
+    gain: float  # what a whole step would gain if the smooth part were linear
+    distance: float  # to the optimum, in standard errors, erring on the large side
+
+
+class Rule(Protocol):
+    """Chooses steps, and decides when a pass should also compute second derivatives."""
+
+    # How many iterations without a new lowest distance mean that rounding has the last word.
+    patience: int
+
+    def wanted(self) -> Want | None: ...
+
+    def step(self, point: Point) -> Step: ...
+
+    def distrust(self) -> bool:
+        """Note that a step fell short. Return whether the next one can be chosen better."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tolerance: float = PROMISE
+    # Go on towards this many standard errors per root of the objective, while rounding allows.
+    precision: float = 1e-4
+    max_iter: int = MOST_ITERATIONS
+    enough: Callable[[Point], bool] | None = None
+    report: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    parameters: Floats
+    value: float
+    loss: float
+    converged: bool
+    distance: float
+    history: list[float] = field(default_factory=list)
+    # The last point evaluated, and the step from it.
+    point: Point | None = None
+    direction: Floats | None = None
+
+
+def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stopping) -> Solution:
+    point = start if isinstance(start, Point) else objective.evaluate(start, rule.wanted())
+    history = []
+    closest, since_closest = math.inf, 0
+    while True:
+        step = rule.step(point)
+        history.append(point.value)
+        if stop.report:
+            stop.report(f"iteration {len(history)}, {step.distance:.2g} standard errors to go")
+        if step.distance <= min(stop.tolerance, stop.precision * math.sqrt(abs(point.value))):
+            return _finish(objective, point, step, history)
+        closest, since_closest = (
+            (step.distance, 0) if step.distance < 0.9 * closest else (closest, since_closest + 1)
+        )
+        stalled = since_closest > rule.patience and step.gain < ROUNDING * abs(point.value)
+        if stalled or len(history) > stop.max_iter or (stop.enough and stop.enough(point)):
+            break
+        moved = _line_search(objective, point, step, rule)
+        if moved is None and not rule.distrust():
+            break
+        point = moved or objective.evaluate(point.parameters, rule.wanted())
+    # Tiny weights make standard errors huge, so the objective must be nearly right as well.
+    close = step.distance <= min(stop.tolerance, 1e-4 * math.sqrt(abs(point.value)))
+    return Solution(
+        point.parameters, point.value, point.loss, close, step.distance, history, point, step.direction
+    )
+
+
+def _finish(objective: Objective, point: Point, step: Step, history: list[float]) -> Solution:
+    """Take the last step without a pass: over so short a way the objective is a parabola."""
+    parameters = point.parameters + step.direction
+    history[-1] = value = point.value - step.gain / 2
+    loss = point.loss - step.gain / 2
+    if objective.penalty:
+        loss -= objective.penalty.value(parameters) - objective.penalty.value(point.parameters)
+    return Solution(parameters, value, loss, True, step.distance, history, point, step.direction)
+
+
+def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> Point | None:
+    if not 0 < step.gain < math.inf:
+        return None
+    # A loss cannot fall below zero, so a step that promises far more than that is too long.
+    size = abs(point.value) + abs(point.loss)
+    length, want = min(1.0, 4 * size / step.gain), rule.wanted()
+    for attempt in range(40):
+        parameters = point.parameters + length * step.direction
+        trial = objective.evaluate(parameters, None if attempt else want)
+        promised, gained = length * step.gain, point.value - trial.value
+        if promised < ROUNDING * size and abs(gained) < 100 * ROUNDING * size:
+            # Values no longer tell points apart, but slopes still do.
+            bend = float((trial.gradient - point.gradient) @ step.direction)
+            gained = promised - length * bend / 2
+        if gained >= 1e-4 * promised:
+            if gained < promised / 4 or attempt:
+                rule.distrust()
+            want = rule.wanted() if attempt else None
+            return trial if want is None else objective.evaluate(parameters, want)
+        shrink = promised / (2 * (promised - gained)) if math.isfinite(gained) else 0.0
+        length *= min(max(shrink, 0.1), 0.5)
+    return None

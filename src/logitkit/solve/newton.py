@@ -1,0 +1,198 @@
+"""Steps for a smooth objective: Newton's, with L-BFGS updates while curvature is too dear to redo."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.likelihoods.base import EXACT, Want
+from logitkit.solve.curvature import Bordered, Cholesky
+from logitkit.solve.loop import Step
+from logitkit.solve.objective import Objective, Point
+
+# A Hessian of no more multiplications than this is recomputed at every step.
+CHEAP_HESSIAN = 3e7
+# Single precision is no guide to a matrix with a smaller eigenvalue than this.
+ROUGH_EIGENVALUE = 1e-6
+# How far an estimate from partial curvature is assumed to understate the distance, at worst.
+PARTIAL_SLACK = 1e3
+
+Solver = Callable[[Floats], Floats]
+
+
+def hessian_work(objective: Objective) -> float:
+    """About how many multiplications it takes to compute and factorise the whole Hessian."""
+    source, scores = objective.source, objective.likelihood.scores
+    pairs = max(1, scores * (scores - 1) // 2)
+    return source.entries**2 / source.rows * pairs + len(objective.free) ** 3 / 3
+
+
+class Newton:
+    """With `core`, only a `Bordered` part of each class's Hessian is ever computed.
+
+    With `held`, no step changes ``held @ parameters``.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        core: Integers | None = None,
+        factors: Sequence[range] = (),
+        held: Floats | None = None,
+    ) -> None:
+        self._objective, self._factors, self._held = objective, factors, held
+        self._across = np.empty(0)  # the cheapest way to raise ``held @ parameters`` by 1
+        source, scores = objective.source, objective.likelihood.scores
+        work = hessian_work(objective)
+        if core is not None:
+            work = source.entries * min(len(core), source.entries / source.rows) * scores
+        self._always = (core is None and work <= CHEAP_HESSIAN) or source.is_remote
+        self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
+        self._want = Want(core=core, rough=not self._always)
+        self._is_exact = core is None and objective.has_exact_hessian
+        self.patience = 3 if self._always and self._is_exact else 30
+        self.factor: Cholesky | None = None
+        self._solve: Solver | None = None
+        self._slack, self._due = 1.0, True
+        self._built_at, self._age, self._decrement = math.inf, 0, math.inf
+        self._last: Point | None = None
+        memory = 8 if objective.likelihood.size > 20_000 else 30
+        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
+
+    def inherit(self, factor: Cholesky, value: float, slack: float = 1.0) -> None:
+        """Start from curvature found elsewhere, which overstates ours by at most ``slack**2``."""
+        self._use(factor)
+        self._built_at, self._slack, self._due, self._always = value, slack, False, False
+
+    def wanted(self) -> Want | None:
+        return self._want if self._always or self._due else None
+
+    def distrust(self) -> bool:
+        improvable = bool(self._age or self._pairs or self._want.rough)
+        if self._age == 0:
+            self._pairs.clear()
+            self._last = None
+            self._want = replace(self._want, rough=False)
+        self._due = self._due or self._is_exact or self._age >= self._passes_per_hessian
+        return improvable
+
+    def step(self, point: Point) -> Step:
+        self.learn(point)
+        gradient = self._along(point.gradient)
+        direction = self.direction(gradient)
+        gain = float(-gradient @ direction)
+        return Step(direction, gain, self.judge(point, gradient, gain))
+
+    def learn(self, point: Point) -> None:
+        last, self._last = self._last, point
+        self._age += 1
+        if point.want is not None:
+            self._build(point)
+            if self._is_exact:
+                self._pairs.clear()
+                return
+        if last is not None:
+            moved, change = point.parameters - last.parameters, point.gradient - last.gradient
+            if (bend := float(moved @ change)) > 0:
+                self._pairs.append((moved, change, bend))
+
+    def _build(self, point: Point) -> None:
+        objective = self._objective
+        self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
+        if self._want.core is not None:
+            self._solve = _by_class(objective, point, self._want.core, self._factors)
+            return
+        factor = Cholesky(objective.hessian(point))
+        if point.want and point.want.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
+            self._want = EXACT
+            factor = Cholesky(objective.hessian(objective.evaluate(point.parameters, EXACT)))
+        self._use(factor)
+
+    def _use(self, factor: Cholesky) -> None:
+        free = self._objective.free
+
+        def solve(values: Floats) -> Floats:
+            result = np.zeros(len(values))
+            result[free] = factor.solve(values[free])
+            return result
+
+        def solve_within(values: Floats) -> Floats:
+            return solve(self._along(values))
+
+        self.factor, self._solve = factor, solve if self._held is None else solve_within
+        if self._held is not None:
+            self._across = solve(self._held)
+            self._across /= self._across @ self._held
+
+    def _along(self, gradient: Floats) -> Floats:
+        """Remove the part of a gradient that only pushes against the constraint."""
+        return gradient if self._held is None else gradient - (self._across @ gradient) * self._held
+
+    def multiplier(self) -> float:
+        """How fast the constrained minimum rises with the value that is held."""
+        assert self._last is not None
+        return float(self._across @ self._last.gradient)
+
+    def direction(self, gradient: Floats, within: Floats | None = None) -> Floats:
+        """Return minus the gradient over the curvature, moving only parameters `within`."""
+        assert self._solve is not None
+        solve, pairs = self._solve, list(self._pairs)
+        if within is not None:
+            pairs = [(moved * within, change * within, 0.0) for moved, change, _ in pairs]
+            pairs = [(moved, change, bend) for moved, change, _ in pairs if (bend := moved @ change) > 0]
+        direction, shares = -gradient, []
+        for moved, change, bend in reversed(pairs):
+            shares.append(moved @ direction / bend)
+            direction -= shares[-1] * change
+        direction = solve(direction)
+        if pairs and self._want.core is not None:
+            _, change, bend = pairs[-1]
+            direction *= bend / (change @ solve(change))
+        if within is not None:
+            direction *= within
+        for moved, change, bend in pairs:
+            direction += (shares.pop() - change @ direction / bend) * moved
+        return direction
+
+    def judge(self, point: Point, gradient: Floats, gain: float) -> float:
+        """Return the distance to the optimum, and decide whether fresh curvature would pay."""
+        decrement = math.sqrt(gain) if gain >= 0 else math.inf
+        slow, self._decrement = decrement > 0.2 * self._decrement, decrement
+        drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
+        cost, age = self._passes_per_hessian, self._age + 1
+        self._due = (drift > 0.02 and age >= cost / 2 and (slow or age >= cost)) or (
+            slow and age > (cost if self._is_exact else 4 * cost + 8)
+        )
+        if self.factor and not self.factor.damped:
+            return decrement * self._slack
+        # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
+        bound = PARTIAL_SLACK * decrement if self.factor is None else math.inf
+        penalty = self._objective.penalty
+        if penalty and penalty.ridge is not None:
+            held = penalty.ridge > 0
+            flattest = float(gradient[held] ** 2 @ (1 / penalty.ridge[held]))
+            bound = min(bound, math.sqrt(flattest + gain) if held.any() and gain >= 0 else bound)
+        return bound
+
+
+def _by_class(objective: Objective, point: Point, core: Integers, factors: Sequence[range]) -> Solver:
+    shape = objective.likelihood.coefficients
+    diagonals = point.hessian[..., -1]
+    if objective.penalty:
+        diagonals = diagonals + shape(objective.penalty.diagonal(point.parameters))
+    blocks = [
+        Bordered(np.ascontiguousarray(part[:, :-1]), diagonal, core, free > 0, factors)
+        for part, diagonal, free in zip(point.hessian, diagonals, shape(objective.is_free), strict=True)
+    ]
+    centred = objective.symmetric and not (objective.penalty and objective.penalty.lasso is not None)
+
+    def solve(values: Floats) -> Floats:
+        result = np.array([block.solve(part) for block, part in zip(blocks, shape(values), strict=True)])
+        if centred:  # the optimum has coefficients that sum to zero over the classes
+            result -= result.mean(axis=0)
+        return result.ravel()
+
+    return solve

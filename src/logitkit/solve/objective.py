@@ -1,0 +1,96 @@
+"""The function to minimise: a likelihood summed over a source, plus a penalty."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.likelihoods.base import Likelihood, Want
+from logitkit.solve.penalties import Penalty
+from logitkit.sources.base import Source
+
+
+class NotFinite(Exception):
+    """A pass met NaN or infinity in the columns. Finding out this way saves a pass to check."""
+
+
+@dataclass(frozen=True)
+class Point:
+    parameters: Floats
+    value: float
+    loss: float  # minus the log-likelihood, without any penalty
+    gradient: Floats  # of the smooth part; zero for parameters that are not free
+    hessian: Any = None  # of the loss alone, in the form that `want` asked for
+    want: Want | None = None
+
+
+@dataclass(frozen=True)
+class Objective:
+    source: Source
+    likelihood: Likelihood
+    free: Integers  # the other parameters stay as they start
+    penalty: Penalty | None = None
+    # Adding a constant to one column's coefficients in every class changes no probability.
+    symmetric: bool = False
+
+    @property
+    def has_exact_hessian(self) -> bool:
+        """Whether the loss's Hessian plus the penalty's diagonal is the whole curvature."""
+        return self.penalty is None or self.penalty.ridge is not None
+
+    @cached_property
+    def is_free(self) -> Floats:
+        mask = np.zeros(self.likelihood.size)
+        mask[self.free] = 1.0
+        return mask
+
+    def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
+        function = partial(self.likelihood.evaluate, parameters=parameters, want=want)
+        loss, gradient, hessian = self.source.reduce(function, size=self._result_size(want))
+        if not math.isfinite(gradient.sum()):
+            raise NotFinite
+        value = loss
+        if self.penalty:
+            value += self.penalty.value(parameters)
+            gradient += self.penalty.gradient(parameters)
+        gradient *= self.is_free
+        return Point(parameters, value, loss, gradient, None if want is None else hessian, want)
+
+    def _result_size(self, want: Want | None) -> int:
+        size, scores = self.likelihood.size, self.likelihood.scores
+        if want is None:
+            return size
+        if want.core is not None:
+            return size * (len(want.core) + 2)
+        left = size if want.left is None else scores * len(want.left)
+        return left * (left if want.right is None else scores * len(want.right))
+
+    def hessian(self, point: Point, exact: bool = False) -> Floats:
+        """Return the curvature among the free parameters, from a point with the whole Hessian.
+
+        Unless `exact`, the penalty's part is the stand-in that keeps it positive.
+        """
+        matrix: Floats = point.hessian.take(self.free, 0).take(self.free, 1)
+        if self.penalty and exact:
+            self.penalty.add_hessian(point.parameters, self.free, matrix)
+        elif self.penalty:
+            matrix[np.diag_indices_from(matrix)] += self.penalty.diagonal(point.parameters)[self.free]
+        if self.symmetric:
+            stiffen_symmetry(matrix, self.free % self.likelihood.width)
+        return matrix
+
+
+def stiffen_symmetry(matrix: Floats, columns: Integers) -> None:
+    """Give curvature to the directions that move one column's coefficients in all classes alike.
+
+    The gradient along them is zero, so no step changes, but the matrix can now be factorised.
+    `columns` names the design column of each row of `matrix`, or is -1 to leave that row alone.
+    """
+    rows = np.flatnonzero(columns >= 0)
+    if len(rows):
+        groups = rows[np.argsort(columns[rows], kind="stable")].reshape(len(np.unique(columns[rows])), -1)
+        stiffness = matrix.diagonal()[groups].min(axis=1) / groups.shape[1]
+        matrix[groups[:, :, None], groups[:, None, :]] += stiffness[:, None, None]

@@ -1,0 +1,126 @@
+"""Choose, from the shape of a problem, how to solve it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.build import Layout
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.likelihoods.binary import Binary
+from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.solve.curvature import Cholesky
+from logitkit.solve.lasso import Lasso
+from logitkit.solve.loop import Solution, Stopping, minimise
+from logitkit.solve.newton import ROUGH_EIGENVALUE, Newton, hessian_work
+from logitkit.solve.objective import Objective
+from logitkit.sources.base import Source
+
+FULL_PRECISION = 1e-11
+PILOT_ROWS_PER_PARAMETER = 80
+# The Hessian of a tall problem is taken from one row in this many.
+HESSIAN_SAMPLING = 7
+
+
+def core_columns(objective: Objective, layout: Layout) -> Integers | None:
+    """Return the columns whose curvature is worth having in full; None for the whole Hessian."""
+    likelihood = objective.likelihood
+    size, dense = likelihood.size, 1 + len(layout.centre)
+    if not isinstance(likelihood, Binary | Multinomial) or size <= 400:
+        return None
+    if size <= DENSE_COEFFICIENTS and (objective.penalty is None or hessian_work(objective) < 2e9):
+        return None
+    if dense == layout.width <= min(2_000, 2 * objective.source.rows):
+        return None if likelihood.scores == 1 else np.arange(dense)
+    room = min(300, 4_000_000 // size)
+    core = list(range(dense if dense <= room else 1))
+    for factor in sorted(layout.factors, key=len)[:-1]:
+        if len(core) + len(factor) <= room:
+            core.extend(factor)
+    return np.sort(core)
+
+
+def smooth_rule(objective: Objective, layout: Layout) -> Newton:
+    return Newton(objective, core_columns(objective, layout), layout.factors)
+
+
+def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
+    """Aim for full precision if the extra steps are cheap."""
+    source, penalty = objective.source, objective.penalty
+    is_quick = core_columns(objective, layout) is None and not (penalty and penalty.lasso is not None)
+    affordable = 20_000_000 if is_quick else 1_000_000
+    if source.is_remote or source.entries * objective.likelihood.scores > affordable:
+        return stop
+    return replace(stop, precision=FULL_PRECISION)
+
+
+def pilot_sample(source: Source, parameters: int) -> Source:
+    """Return a few rows of a tall source, enough for a first estimate; otherwise the source."""
+    rows = max(4_000, PILOT_ROWS_PER_PARAMETER * parameters)
+    if source.is_remote:
+        return source.sample(25 * rows)
+    return source.sample(rows) if source.rows > 8 * rows and source.entries > 2_000_000 else source
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A fit to a sample, stopped as soon as it is within its own sampling error."""
+
+    objective: Objective
+    solution: Solution
+    factor: Cholesky | None
+
+
+def fit_pilot(objective: Objective, sample: Source, start: Floats) -> Pilot:
+    inflation = objective.source.rows / sample.rows
+    objective = replace(objective, source=sample)
+    rule = Newton(objective)
+    stop = Stopping(tolerance=2 * math.sqrt(inflation), precision=0.05, max_iter=25)
+    return Pilot(objective, minimise(objective, start, rule, stop), rule.factor)
+
+
+def solve(
+    objective: Objective, layout: Layout, start: Floats, stop: Stopping, pilot: Pilot | None = None
+) -> Solution:
+    rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
+    if objective.penalty and objective.penalty.lasso is not None:
+        return minimise(objective, start, lasso_rule(objective, layout), stop)
+    if pilot is None and core_columns(objective, layout) is None and type(objective) is Objective:
+        sample = pilot_sample(objective.source, len(objective.free))
+        pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
+    if pilot and pilot.solution.converged:
+        start = pilot.solution.parameters
+        if not objective.source.is_remote and pilot.factor:
+            start = _borrow_curvature(objective, start, pilot.factor, rule)
+    return minimise(objective, start, rule, stop)
+
+
+def lasso_rule(objective: Objective, layout: Layout) -> Lasso:
+    return Lasso(objective, orthant_rule(objective))
+
+
+def orthant_rule(objective: Objective) -> Newton:
+    return Newton(objective, np.zeros(1, np.intp))
+
+
+def _borrow_curvature(objective: Objective, start: Floats, factor: Cholesky, rule: Newton) -> Floats:
+    """Improve `start` on a larger sample, and hand that sample's Hessian to `rule`."""
+    source, free = objective.source, objective.free
+    objective = replace(objective, source=source.sample(source.rows // HESSIAN_SAMPLING))
+    point = objective.evaluate(start)
+    parameters = start.copy()
+    if factor.smallest_eigenvalue > ROUGH_EIGENVALUE:
+        parameters[free] -= factor.solve(point.gradient[free])
+    better = objective.evaluate(parameters, rule.wanted())
+    if not better.value <= point.value:
+        return start
+    factor = Cholesky(objective.hessian(better))
+    step = factor.solve(better.gradient[free])
+    if factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
+        return parameters
+    # No row counts for more than twice the sampling rate, so no curvature is overstated by more.
+    rule.inherit(factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.scores)))
+    if step @ better.gradient[free] < 0.01 * better.value:
+        parameters[free] -= step
+    return parameters

@@ -1,0 +1,155 @@
+"""Which columns depend on earlier ones, exactly or nearly.
+
+A Gram matrix holds only half the digits of its columns, so it can raise suspicion but not settle
+it. The residual of each suspect is therefore computed from the rows. If that is rounding noise,
+the column is aliased. If not, the residual replaces the column, and the model stays the same
+while its Hessian becomes well conditioned.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack, solve_triangular
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.design.build import Layout
+from logitkit.design.extended import Extended
+from logitkit.solve.objective import NotFinite
+from logitkit.sources.base import Source
+
+# A column is suspect if less than this share of its squared length is new.
+SUSPECT = 1e-5
+# Values read from 15-digit text, or made by a few operations, are off by this much.
+NOISE = 1e-13
+PANEL = 128
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    suspects: Integers  # places in the list of columns that was examined
+    combinations: Floats  # one row per suspect: ``X @ row`` is its residual
+    is_exact: Mask
+
+
+def examine(source: Source, columns: Integers, offsets: Floats, precision: float) -> Dependencies:
+    """`offsets` is the size of what was subtracted from each column, which sets its noise."""
+    gram = source.reduce(partial(_gram, columns), size=len(columns) ** 2)
+    if not np.isfinite(gram.diagonal()).all():
+        raise NotFinite
+    noise = max(NOISE, 2 * precision) * np.sqrt(gram.diagonal() + source.rows * offsets[columns] ** 2)
+    floors = np.maximum(SUSPECT * gram.diagonal(), 4 * noise**2)
+    lower, kept = _cholesky_skipping(gram, floors)
+    suspects = np.flatnonzero(~kept)
+    combinations = np.zeros((len(suspects), len(offsets)))
+    if not len(suspects):
+        return Dependencies(suspects, combinations, np.empty(0, bool))
+
+    combinations[np.arange(len(suspects)), columns[suspects]] = 1.0
+    used = np.flatnonzero(gram.diagonal()[suspects] > 0)
+    lengths = np.zeros(len(suspects))
+    if len(used):
+        rows, basis, lower = combinations[used], columns[kept], lower[np.ix_(kept, kept)]
+        earlier = np.flatnonzero(kept)[:, None] < suspects[used]
+        products = gram[np.ix_(kept, suspects[used])]
+        for _ in range(2):  # the second round refines the first against the rows themselves
+            if len(basis):
+                half = solve_triangular(lower, products, lower=True) * earlier
+                rows[:, basis] -= solve_triangular(lower, half, lower=True, trans="T").T
+            squares, sums = source.reduce(partial(_residual_sums, rows.T), size=rows.size)
+            products = sums[basis]
+        explained = (products * cho_solve((lower, True), products)).sum(axis=0) if len(basis) else 0
+        combinations[used], lengths[used] = rows, np.sqrt(np.maximum(squares - explained, 0))
+    return Dependencies(suspects, combinations, lengths <= np.abs(combinations[:, columns]) @ noise)
+
+
+@dataclass(frozen=True)
+class Basis:
+    source: Source
+    layout: Layout
+    columns: Integers  # of the design, one for each column that is kept
+    aliased: dict[int, list[int]]  # each dropped column, and those that it is a combination of
+
+
+def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: Source) -> Basis:
+    """Drop the aliased of these design `columns`, and replace the nearly aliased."""
+    offsets = np.zeros(layout.width)
+    offsets[1 : 1 + len(layout.centre)] = np.abs(layout.centre)
+    aliased: dict[int, list[int]] = {}
+    if sample is not source and not len(examine(sample, columns, offsets, layout.precision).suspects):
+        return Basis(source, layout, columns, aliased)
+    originals = columns
+    for _ in range(8):
+        found = examine(source, columns, offsets, layout.precision)
+        if not len(found.suspects):
+            break
+        dropped, near = found.suspects[found.is_exact], found.suspects[~found.is_exact]
+        sizes = np.sqrt(source.reduce(_squares) / source.rows + offsets**2)
+        for place, combination in zip(dropped, found.combinations[found.is_exact], strict=True):
+            aliased[int(originals[place])] = _parts(layout, combination, sizes, originals[place])
+        if len(near):
+            rows = found.combinations[~found.is_exact]
+            source = source.map(partial(_extend, rows.T))
+            extras = layout.original(rows)
+            columns = columns.copy()
+            columns[near] = layout.width + np.arange(len(near))
+            offsets = np.append(offsets, np.abs(rows) @ sizes)
+            extras = extras if layout.extras is None else np.vstack([layout.extras, extras])
+            layout = replace(layout, width=len(offsets), extras=extras)
+        columns, originals = np.delete(columns, dropped), np.delete(originals, dropped)
+        if not len(near):
+            break
+    return Basis(source, layout, columns, aliased)
+
+
+def _parts(layout: Layout, combination: Floats, sizes: Floats, own: int) -> list[int]:
+    plain = layout.original(combination).copy()
+    plain[0] -= layout.shift(combination) * layout.intercept
+    shares = np.abs(plain) * sizes[: len(plain)]
+    return [int(j) for j in np.flatnonzero(shares > 1e-7 * shares.max()) if j != own]
+
+
+def _counted(block: Block) -> Floats:
+    return np.sign(block.row_weights())
+
+
+def _gram(columns: Integers, block: Block) -> Floats:
+    return block.design.gram(_counted(block)).take(columns, 0).take(columns, 1)
+
+
+def _squares(block: Block) -> Floats:
+    return block.design.squares(_counted(block))
+
+
+def _residual_sums(combinations: Floats, block: Block) -> tuple[Floats, Floats]:
+    squares, sums, counted = np.zeros(combinations.shape[1]), np.zeros(combinations.shape), _counted(block)
+    for rows, tile in block.design.tiles(combinations.shape[1]):
+        residuals = tile.scores(combinations) * counted[rows, None]
+        squares += np.einsum("ij,ij->j", residuals, residuals)
+        sums += tile.transpose_times(residuals)
+    return squares, sums
+
+
+def _extend(combinations: Floats, block: Block) -> Block:
+    return replace(block, design=Extended(block.design, block.design.scores(combinations)))
+
+
+def _cholesky_skipping(gram: Floats, floors: Floats) -> tuple[Floats, Mask]:
+    """Factorise in the given order, passing over each column whose pivot is at its floor."""
+    size = len(gram)
+    lower, failed = lapack.dpotrf(gram, lower=True) if size else (gram, 0)
+    if not failed and (lower.diagonal() ** 2 > floors).all():
+        return lower, np.ones(size, bool)
+    lower, kept = np.zeros((size, size)), np.zeros(size, bool)
+    for first in range(0, size, PANEL):
+        last = min(first + PANEL, size)
+        panel = gram[first:last, first:] - lower[first:last, :first] @ lower[first:, :first].T
+        for j in range(last - first):
+            row = panel[j, j:] - panel[:j, j] @ panel[:j, j:]
+            kept[first + j] = row[0] > floors[first + j]
+            panel[j] = 0.0
+            if kept[first + j]:
+                panel[j, j:] = row / np.sqrt(row[0])
+        lower[first:, first:last] = panel.T
+    return lower, kept

@@ -1,0 +1,117 @@
+"""Rows that are in memory, shared out among threads."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.build import scattered
+from logitkit.design.explicit import Explicit
+from logitkit.sources.base import Result, Source, add
+from logitkit.sources.threads import in_order
+
+BLOCK_ENTRIES = 4_000_000
+GATHERED_ENTRIES = 500_000
+
+
+class MemorySource(Source):
+    def __init__(self, whole: Block) -> None:
+        self.whole = whole
+        self.rows = whole.design.rows
+        self.entries = whole.design.entries
+        self._partitions: dict[int, list[Block]] = {}
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        if isinstance(self.whole.design, Explicit):
+            return function(self.whole)
+        blocks = self._partition(_block_count(self.entries, size))
+        return functools.reduce(merge, in_order(function, blocks, 1 if size > 100_000 else 4))
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        return MemorySource(function(self.whole))
+
+    def sample(self, rows: int) -> Source:
+        if rows >= self.rows or self.whole.strata is not None:
+            return self
+        chosen, inflation = _balanced_sample(self._class_rows, rows)
+        weights = inflation if self.whole.weights is None else inflation * self.whole.weights[chosen]
+        if len(chosen) * self.entries <= self.rows * max(self.entries / 25, GATHERED_ENTRIES):
+            return MemorySource(replace(self.whole.take(chosen), weights=weights))
+        return _Gathered(self.whole, chosen, weights)
+
+    @functools.cached_property
+    def _class_rows(self) -> list[Integers]:
+        labels = self.whole.response
+        if labels.dtype.kind == "f":
+            return [np.flatnonzero(labels == 0), np.flatnonzero(labels != 0)]
+        order = np.argsort(labels.astype(np.int16), kind="stable")
+        return np.split(order, np.cumsum(np.bincount(labels))[:-1])
+
+    def _partition(self, count: int) -> list[Block]:
+        if count not in self._partitions:
+            edges = np.arange(count + 1) * self.rows // count
+            if (strata := self.whole.strata) is not None:
+                edges[:-1] = np.searchsorted(strata, strata[edges[:-1]])
+            runs = pairwise(np.unique(edges).tolist())
+            self._partitions[count] = [self.whole.take(slice(*run)) for run in runs]
+        return self._partitions[count]
+
+
+class _Gathered(Source):
+    """A sample too large to copy. Its rows are gathered a few at a time, on every pass."""
+
+    def __init__(self, whole: Block, chosen: Integers, weights: Floats) -> None:
+        self._whole, self._chosen, self._weights = whole, chosen, weights
+        self.rows = len(chosen)
+        self.entries = whole.design.entries * self.rows // whole.design.rows
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        def apply(run: slice) -> Result:
+            return function(replace(self._whole.take(self._chosen[run]), weights=self._weights[run]))
+
+        step = max(GATHERED_ENTRIES, size) * self.rows // self.entries + 1
+        runs = [slice(start, start + step) for start in range(0, self.rows, step)]
+        return functools.reduce(merge, in_order(apply, runs, 1 if size > 100_000 else 4))
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        return self._copied().map(function)
+
+    def sample(self, rows: int) -> Source:
+        return self._copied().sample(rows)
+
+    def _copied(self) -> Source:
+        return MemorySource(replace(self._whole.take(self._chosen), weights=self._weights))
+
+
+def _block_count(entries: int, size: int) -> int:
+    """A power of two, which shares out evenly among the usual numbers of cores."""
+    wanted = max(entries / BLOCK_ENTRIES, min(8, entries / 500_000))
+    affordable = entries / (16 * max(size, 1))
+    return int(2 ** max(1, round(np.log2(max(1, min(wanted, affordable))))))
+
+
+def _balanced_sample(class_rows: list[Integers], rows: int) -> tuple[Integers, Floats]:
+    """Take equally many rows of each class, as far as they go: rare ones carry the information."""
+    chosen, inflation = [], []
+    present = sorted(filter(len, class_rows), key=len)
+    for done, members in enumerate(present):
+        count = min(len(members), max(1, rows // (len(present) - done)))
+        rows -= count
+        chosen.append(members[scattered(len(members), count)])
+        inflation.append(np.full(count, len(members) / count))
+    order = np.argsort(np.concatenate(chosen), kind="stable")
+    return np.concatenate(chosen)[order], np.concatenate(inflation)[order]

@@ -1,0 +1,112 @@
+"""A pool of threads for the length of one job, with BLAS held to one thread meanwhile.
+
+Work is cut into pieces by the size of the data alone and added up in order, so the number of
+threads cannot change a result.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _BlasHold:
+    """The BLAS thread count is global, so the first job lowers it and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._jobs = 0
+        self._counts: list[int] = []
+
+    def acquire(self) -> int:
+        """Return the number of threads that the user, or joblib, allows."""
+        with self._lock:
+            if not self._jobs:
+                self._counts = [library.num_threads for library in _blas_libraries()]
+                self._set([1] * len(self._counts))
+            self._jobs += 1
+            return min(self._counts, default=os.cpu_count() or 1)
+
+    def release(self) -> None:
+        with self._lock:
+            self._jobs = max(self._jobs - 1, 0)
+            if not self._jobs:
+                self._set(self._counts)
+
+    def after_fork(self) -> None:
+        if self._jobs:
+            self._set(self._counts)
+        self._lock, self._jobs = threading.Lock(), 0
+        _job.pool = None
+
+    def _set(self, counts: list[int]) -> None:
+        for library, count in zip(_blas_libraries(), counts, strict=True):
+            library.set_num_threads(count)
+
+
+class _Job(threading.local):
+    """A pool's own threads see no pool, so nested work runs in line and cannot deadlock."""
+
+    active = False
+    threads = 1
+    pool: ThreadPoolExecutor | None = None
+
+
+def _mark_worker() -> None:
+    _job.active = True
+
+
+_hold, _job = _BlasHold(), _Job()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_hold.after_fork)
+
+
+@contextmanager
+def parallel(threads: int | None = None) -> Iterator[None]:
+    """Let `in_order` use `threads` threads: by default as many as BLAS is allowed."""
+    if _job.active:
+        yield
+        return
+    allowed = _hold.acquire()
+    _job.active, _job.threads = True, threads or allowed
+    try:
+        yield
+    finally:
+        pool, _job.pool, _job.active, _job.threads = _job.pool, None, False, 1
+        if pool:
+            pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C returns at once
+        _hold.release()
+
+
+def in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4
+) -> Iterator[Result]:
+    """Yield `function` of each item, with at most `ahead` results per thread waiting."""
+    if _job.threads == 1:
+        yield from map(function, items)
+        return
+    if _job.pool is None:
+        _job.pool = ThreadPoolExecutor(_job.threads, "logitkit", _mark_worker)
+    pool, most = _job.pool, ahead * _job.threads
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > most:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
