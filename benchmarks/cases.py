@@ -1,8 +1,8 @@
 """The cases by name. A case is a list of callables, each from `Settings` to rows of results.
 
-The number in an `Entry` is where the search for a tolerance starts (5 is 1e-5). For the leading
-peers it is where the search ended at full size. For the others it errs on the loose side, so that
-a peer is not stopped for time while it works on accuracy that it does not need.
+The number in an `Entry` is where the search for a tolerance starts (5 is 1e-5). It should be
+where the search ends at full size, or else err on the loose side, so that a peer is not stopped for
+time while it works on accuracy that it does not need.
 """
 
 from collections.abc import Callable
@@ -35,10 +35,10 @@ RACES = [
         RIDGE,
         target=8,
         entries=[
-            Entry(intelex("lbfgs"), 5),
+            Entry(intelex("lbfgs"), 1),
             Entry(sklearn("lbfgs"), 5),
-            Entry(sklearn("newton-cholesky"), 4),
-            Entry(intelex("newton-cg"), 4),
+            Entry(sklearn("newton-cholesky"), 5),
+            Entry(intelex("newton-cg"), 5),
             Entry(sklearn("newton-cg"), 4),
             Entry(glum(), 3),
             Entry(sklearn_liblinear(1), 4),
@@ -71,7 +71,7 @@ RACES = [
         "categorical",
         RIDGE,
         target=25,
-        entries=[Entry(sklearn("newton-cg"), 8), Entry(liblinear(), 6)],
+        entries=[Entry(sklearn("newton-cg"), 6), Entry(liblinear(), 5)],
         long_shots=[
             Entry(sklearn_liblinear(10), 6),
             Entry(sklearn("lbfgs"), 8),
@@ -85,20 +85,20 @@ RACES = [
         Problem("ridge", C=10),
         target=6,
         entries=[
-            Entry(sklearn_liblinear(1, dual=True), 1),
-            Entry(liblinear(dual=True), 1),
-            Entry(sklearn("newton-cg"), 8),
+            Entry(sklearn_liblinear(2, dual=True), 0),
+            Entry(liblinear(dual=True), 0),
+            Entry(sklearn("newton-cg"), 7),
             Entry(liblinear(), 5),
             Entry(sklearn("lbfgs"), 7),
         ],
-        long_shots=[Entry(sklearn_liblinear(1), 5), *STOCHASTIC],
+        long_shots=[Entry(sklearn_liblinear(2), 5), *STOCHASTIC],
     ),
     Race(
         "multiclass",
         RIDGE,
         target=10,
         entries=[
-            Entry(sklearn("newton-cg"), 5),
+            Entry(sklearn("newton-cg"), 6),
             Entry(intelex("lbfgs"), 5),
             Entry(sklearn("lbfgs"), 5),
             Entry(sklearn("newton-cholesky"), 4),
@@ -110,7 +110,7 @@ RACES = [
         RIDGE,
         target=5,
         compiles=False,
-        entries=[Entry(sklearn("newton-cg"), 7)],
+        entries=[Entry(sklearn("newton-cg"), 6)],
         long_shots=[
             Entry(intelex("newton-cg"), 6),
             Entry(intelex("lbfgs"), 6),
@@ -125,8 +125,8 @@ RACES = [
         target=10,
         compiles=False,
         entries=[
-            Entry(sklearn("newton-cg"), 7),
-            Entry(liblinear(), 6),
+            Entry(sklearn("newton-cg"), 6),
+            Entry(liblinear(), 5),
             Entry(sklearn("newton-cholesky"), 5),
             Entry(glum(), 5),
             Entry(sklearn("lbfgs"), 7),
@@ -137,16 +137,16 @@ RACES = [
         "wide",
         Problem("lasso-path"),
         target=2,
-        entries=[Entry(adelie(2), 9), Entry(adelie(1), 9), Entry(glmnet(), 8)],
+        entries=[Entry(adelie(2), 7), Entry(adelie(1), 7), Entry(glmnet(), 7)],
     ),
-    Race("small", Problem("none"), target=1.5, entries=[Entry(statsmodels(), 1)]),
+    Race("small", Problem("none"), target=1.5, entries=[Entry(statsmodels(), 2)]),
     Race(
         "small",
         Problem("none"),
         target=3,
         formula=True,
         compiles=False,
-        entries=[Entry(statsmodels(formula=True), 1)],
+        entries=[Entry(statsmodels(formula=True), 2)],
     ),
     Race(
         "firth",

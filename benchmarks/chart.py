@@ -17,7 +17,7 @@ def draw(races: list[tables.Row], path: Path) -> None:
     titles, ratios, targets = (
         [race[key] for race in races] for key in ["title", "ratio", "target"]
     )
-    colours = [COLOURS[race["met"]] for race in races]
+    colours = [COLOURS.get(race["met"], "lightgrey") for race in races]
     # Bars start at 1, a tie, so a loss points the other way.
     axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, height=0.6, color=colours)
     marks = axes.scatter(targets, titles, s=300, marker="|", color="black", label="target")

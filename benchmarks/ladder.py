@@ -33,7 +33,7 @@ class Climb:
     def set_record(self, time_limit: float) -> None:
         """Solve far more tightly than needed, to have an optimum that is not logitkit's own."""
         with self._loaded() as worker, contextlib.suppress(TimeoutError):
-            tolerance = 10.0 ** -(self.entry.start + 3)
+            tolerance = 10.0 ** -(self.entry.start + 2)
             self.referee.judge(worker.call(trials.run, tolerance, timeout=time_limit)[0])
 
     def run(self, cutoff: float, thorough: bool) -> dict[str, Any]:
@@ -56,9 +56,10 @@ class Climb:
                 gap = self.referee.gap(self.referee.judge(coef))
                 excess = gap / self.problem.allowed_gap
                 if excess > 1:
+                    stalled = failed and gap > failed["gap"] / 2
                     low, failed = rung, {"gap": gap, "tolerance": tolerance}
                     # A gap usually shrinks with the square of the tolerance.
-                    rung += round(min(math.log10(excess) / 2, 3))
+                    rung += 3 if stalled else round(min(math.log10(excess) / 2, 3))
                     continue
                 seconds = worker.call(trials.repeat, tolerance, seconds)
                 if passed is None or seconds < passed["seconds"]:

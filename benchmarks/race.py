@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,10 @@ class Race:
         rivals, cutoff = [], settings.time_limit
         for entry in [*self.entries, *self.long_shots]:
             solver = entry.solver
-            rival = {"name": solver.name, "package": solver.package, "version": _version(solver)}
+            version = _version(solver.environment, solver.package)
+            rival = {"name": solver.name, "package": solver.package, "version": version}
             rivals.append(rival)
-            if rival["version"] is None:
+            if version is None:
                 rival["note"] = "not installed"
             elif entry in self.long_shots and not settings.thorough:
                 rival["note"] = "not run"
@@ -97,10 +99,13 @@ class Race:
         if not (finished or limits):
             return {"fastest": None, "ratio": None, "met": None}
         ratio = (fastest["seconds"] if fastest else min(limits)) / ours["seconds"]
-        accurate = ours["gap"] is not None and ours["gap"] <= self.problem.allowed_gap
+        if ours["gap"] is None:  # No peer gave any answer to compare with.
+            return {"fastest": fastest, "ratio": ratio, "met": None}
+        accurate = ours["gap"] <= self.problem.allowed_gap
         return {"fastest": fastest, "ratio": ratio, "met": accurate and ratio >= self.target}
 
 
-def _version(solver: Solver) -> str | None:
-    with Worker(solver.environment) as worker:
-        return worker.call(trials.version, solver.package)
+@cache
+def _version(environment: str | None, package: str) -> str | None:
+    with Worker(environment) as worker:
+        return worker.call(trials.version, package)

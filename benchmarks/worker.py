@@ -14,8 +14,9 @@ from typing import Any, Self
 
 from benchmarks.environments import interpreter
 
-# These would hold OpenBLAS to kernels and block sizes that were not chosen for this processor.
-UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
+# The first two would hold OpenBLAS to settings that were not chosen for this processor. The last
+# would add compiling Python source to every import.
+UNSET = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"}
 
 
 class WorkerError(Exception):
@@ -67,7 +68,7 @@ class Worker:
 def serve(connection: Connection) -> None:
     # Convergence is judged by the objective, not by what a solver says about itself.
     warnings.simplefilter("ignore")
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, ConnectionError):
         while True:
             function, args = connection.recv()
             try:
