@@ -15,7 +15,6 @@ from benchmarks.ladder import Climb, Entry
 from benchmarks.problems import Problem
 from benchmarks.referee import Referee
 from benchmarks.settings import Settings
-from benchmarks.solvers import Solver
 from benchmarks.worker import Worker, WorkerError
 
 # A peer is stopped once it is this far behind the fastest, but never before the grace period.

@@ -102,7 +102,8 @@ def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
 def liblinear(X: Table, y: np.ndarray, problem: Problem, flags: str) -> Prepared:
     from liblinear import liblinearutil as library
 
-    bias = 2  # With 1, the dual's penalty on the intercept keeps it just short of the optimum.
+    # Without -R the intercept is penalised, and a bias of 1 ends just short of the optimum.
+    bias = 1 if "-R" in flags else 2
     rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=bias)
 
     def coef(model: Any) -> np.ndarray:
