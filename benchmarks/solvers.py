@@ -103,7 +103,7 @@ def liblinear(X: Table, y: np.ndarray, problem: Problem, flags: str) -> Prepared
     from liblinear import liblinearutil as library
 
     # Without -R the intercept is penalised, and a bias of 1 ends just short of the optimum.
-    bias = 1 if "-R" in flags else 2
+    bias = 1 if "-R" in flags else 1.25
     rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=bias)
 
     def coef(model: Any) -> np.ndarray:
