@@ -85,13 +85,13 @@ RACES = [
         Problem("ridge", C=10),
         target=6,
         entries=[
-            Entry(sklearn_liblinear(1.25, dual=True), 0),
-            Entry(liblinear(dual=True), 0),
+            Entry(sklearn_liblinear(1, dual=True), 3),
+            Entry(liblinear(dual=True), 2),
             Entry(sklearn("newton-cg"), 7),
             Entry(liblinear(), 5),
             Entry(sklearn("lbfgs"), 7),
         ],
-        long_shots=[Entry(sklearn_liblinear(1.25), 5), *STOCHASTIC],
+        long_shots=[Entry(sklearn_liblinear(1), 5), *STOCHASTIC],
     ),
     Race(
         "multiclass",

@@ -102,15 +102,13 @@ def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
 def liblinear(X: Table, y: np.ndarray, problem: Problem, flags: str) -> Prepared:
     from liblinear import liblinearutil as library
 
-    # Without -R the intercept is penalised, and a bias of 1 ends just short of the optimum.
-    bias = 1 if "-R" in flags else 1.25
-    rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=bias)
+    rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=1)
 
     def coef(model: Any) -> np.ndarray:
         slopes, intercept = model.get_decfun(label_idx=model.get_labels().index(1))
         return _with_intercept(intercept, slopes)
 
-    settings = f"{flags} -B {bias} -c {problem.C} -q"
+    settings = f"{flags} -B 1 -c {problem.C} -q"
     return Prepared(lambda tolerance: library.train(rows, f"{settings} -e {tolerance}"), coef)
 
 
