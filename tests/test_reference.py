@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import CASES, HARD, REFERENCE, as_table, assert_matches, cases_with, fit_case, quiet_fit
+from support import (
+    CASES,
+    HARD,
+    REFERENCE,
+    as_table,
+    assert_matches,
+    cases_with,
+    fit_case,
+    quiet_fit,
+)
 
 import logitkit as lk
 
@@ -56,7 +65,10 @@ def test_separation_matches_r(name):
         assert model.separation is None
         return
     status = model.separation.status
-    assert (model.separation.kind, model.separation.rows) == (expected["kind"], expected["n_perfectly_predicted"])
+    assert (model.separation.kind, model.separation.rows) == (
+        expected["kind"],
+        expected["n_perfectly_predicted"],
+    )
     assert status.to_numpy().tolist() == as_table(expected["status"], status).to_numpy().tolist()
     assert ((model.coef == np.inf) == (status == "+inf")).to_numpy().all()
     assert ((model.coef == -np.inf) == (status == "-inf")).to_numpy().all()

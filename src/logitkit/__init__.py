@@ -10,8 +10,23 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api": ("fit",),
-    "choices": ("ElasticNet", "Firth", "GradientDescent", "Lasso", "NormalPrior", "Ridge", "StudentTPrior"),
-    "errors": ("ConvergenceWarning", "DataError", "DataWarning", "LogitkitError", "SeparationWarning", "UnavailableError"),
+    "choices": (
+        "ElasticNet",
+        "Firth",
+        "GradientDescent",
+        "Lasso",
+        "NormalPrior",
+        "Ridge",
+        "StudentTPrior",
+    ),
+    "errors": (
+        "ConvergenceWarning",
+        "DataError",
+        "DataWarning",
+        "LogitkitError",
+        "SeparationWarning",
+        "UnavailableError",
+    ),
     "io.tables": ("read_table",),
     "model": ("Model", "load"),
     "tuning.cross_validation": ("cross_validate",),

@@ -12,7 +12,9 @@ from logitkit.errors import DataError
 Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
 
 
-def require_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> None:
+def require_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False
+) -> None:
     """Refuse anything but a finite number from `low` (or `above` it) to `high`."""
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if not (is_number and low <= value <= high and not (above and value == low)):

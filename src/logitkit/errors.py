@@ -33,6 +33,17 @@ class DataWarning(LogitkitWarning):
     """The result is valid, but something about the data deserves a look."""
 
 
+class MissingExtraError(UnavailableError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def missing_extra(what: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{what} needs packages that are not installed. Install them with: "
+        f"pip install 'logitkit[{extra}]' (or, in a clone of logitkit, pip install '.[{extra}]')"
+    )
+
+
 def preview(values: Collection[object], most: int = 6) -> str:
     """List the first few of `values`, and say how many more there are."""
     plain = (value.item() if hasattr(value, "item") else value for value in islice(values, most))

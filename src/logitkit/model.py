@@ -76,7 +76,9 @@ class Model:
     def separation(self) -> Separation | None:
         """None, unless the maximum-likelihood estimate does not exist."""
         found = self._fitted.facts.separation
-        return found and Separation(found.kind, found.rows, self._fitted.like_coef(np.array(found.status, object)))
+        return found and Separation(
+            found.kind, found.rows, self._fitted.like_coef(np.array(found.status, object))
+        )
 
     # What was fitted
 
@@ -151,13 +153,20 @@ class Model:
         return predictor.probabilities(*predictor.scores(data, offset, unseen))
 
     def predict(
-        self, data: Any, threshold: float | None = None, *, offset: Any = None, unseen: str = "error"
+        self,
+        data: Any,
+        threshold: float | None = None,
+        *,
+        offset: Any = None,
+        unseen: str = "error",
     ) -> Array:
         """Return each row's class: the event if its probability is at least `threshold`.
 
         The default is the model's own threshold. With several classes, the likeliest is chosen.
         """
-        return self._fitted.predictor.labels(self.predict_proba(data, offset=offset, unseen=unseen), threshold)
+        return self._fitted.predictor.labels(
+            self.predict_proba(data, offset=offset, unseen=unseen), threshold
+        )
 
     def decision_function(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
         """Return each row's log-odds; with a score per class, one column per class."""

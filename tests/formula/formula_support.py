@@ -37,9 +37,11 @@ def dense(encoder, frame, **options):
     matrix[:, 0] = encoder.intercept
     for position, column in zip(encoded.numeric_positions, encoded.numeric, strict=True):
         matrix[:, position] = column
-    for codes, positions, values in encoded.coded:
+    for codes, places, positions, values in encoded.coded:
         assert (codes >= 0).all()
-        matrix[np.arange(encoded.rows), positions[codes]] = 1 if values is None else values
+        matrix[np.arange(encoded.rows), np.append(positions, -1)[places[codes]]] = (
+            1 if values is None else values
+        )
     if encoded.unscorable is not None:
         matrix[encoded.unscorable] = np.nan
     return matrix[:, :-1]

@@ -88,7 +88,7 @@ def test_many_levels_stay_small_codes():
     (coded,) = Encoder.for_frame(frame, all_levels=True).encode(frame).coded
 
     assert coded.codes.dtype == np.int16
-    assert np.array_equal(coded.positions[coded.codes], codes + 1)
+    assert np.array_equal(coded.positions[coded.places[coded.codes]], codes + 1)
 
 
 def test_identifier_is_not_a_category():

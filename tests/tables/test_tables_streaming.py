@@ -94,7 +94,7 @@ def test_parquet_keeps_its_types_and_merges_labels(tmp_path):
     path = tmp_path / "data.parquet"
     pd.DataFrame(columns | {"day": "2024-01-31"}, index=[5, 3, 9]).to_parquet(path)
 
-    frame = streamed(path, Wanted(("y",), others=True, response="y"), rows=2, missing=["-9"])
+    frame = streamed(path, Wanted(("y",), others=True, response="y"), rows=2, na=["-9"])
     assert frame.columns.tolist() == ["y", "x", "g", "n", "day"]
     assert frame["y"].tolist() == ["Yes", "No", "Yes"]
     assert frame["x"].tolist() == columns["x"]

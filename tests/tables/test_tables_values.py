@@ -60,7 +60,7 @@ def test_another_column_can_show_the_decimal_mark(save):
     ("cells", "message"),
     [
         (["1.5", "2.5", "3,5"], "'3,5' in row 4.*--decimal"),
-        (["1", "2", "unknown", "4"], "'unknown' in row 4.*--missing unknown.*--text x"),
+        (["1", "2", "unknown", "4"], "'unknown' in row 4.*--na unknown.*--text x"),
         (["kg", "70.5", "80"], "'kg' in row 2"),
         (["10", "20", "10²"], "'10²' in row 4"),
         (["1", "2", "0x10"], "'0x10' in row 4"),
@@ -80,7 +80,7 @@ def test_a_doubtful_value_is_named_with_its_row(cells, message, read):
 
 
 def test_options_settle_stray_words(read):
-    assert_array_equal(read(["1", "?!", "-999.0"], missing=["?!", "-999"]), [1, np.nan, np.nan])
+    assert_array_equal(read(["1", "?!", "-999.0"], na=["?!", "-999"]), [1, np.nan, np.nan])
     assert read(["1", "2", "3+"], text="X").tolist() == ["1", "2", "3+"]
 
 
@@ -128,7 +128,7 @@ def test_true_and_false_are_truth_values(read):
 def test_na_is_missing_among_words_unless_it_is_a_level(read):
     assert read(["red", "NA"]).isna().tolist() == [False, True]
     assert read(["EU", "NA"], levels=["NA"]).tolist() == ["EU", "NA"]
-    assert read(["EU", "NA"], missing=["NA"]).isna().tolist() == [False, True]
+    assert read(["EU", "NA"], na=["NA"]).isna().tolist() == [False, True]
     with pytest.warns(DataWarning, match="'NA' in row 3.*--levels NA"):
         read(["EU", "NA"])
 

@@ -82,9 +82,8 @@ class Columns:
         positions[encoded.numeric_positions] = np.arange(1, first)
         factors = []
         for factor in encoded.coded:
-            codes = np.flatnonzero(factor.positions >= 0)
-            positions[factor.positions[codes]] = first + codes
-            factors.append(range(first, first + len(factor.positions)))
+            factors.append(range(first, first + 1 + len(factor.positions)))
+            positions[factor.positions] = np.arange(first + 1, factors[-1].stop)
             first = factors[-1].stop
         sparse = Sparse.from_codes(encoded.coded, encoded.rows) if factors else None
         dense = encoded.numeric or None
@@ -97,7 +96,9 @@ class Columns:
             values = self.dense
             if self.rows > CENTRING_ROWS:
                 values = take_rows(values, scattered(self.rows, CENTRING_ROWS // 4))
-            sample = np.array(values.T if isinstance(values, np.ndarray) else values, np.float64, order="C")
+            sample = np.array(
+                values.T if isinstance(values, np.ndarray) else values, np.float64, order="C"
+            )
             stored = [values] if isinstance(values, np.ndarray) else values
             if any(column.dtype == np.float32 for column in stored):
                 precision = float(np.finfo(np.float32).eps)
@@ -111,12 +112,16 @@ class Columns:
             spread = np.abs(sample - centre[:, None]).max(axis=1)
         spread[~(spread > 0)] = 1.0
         width = 1 + len(centre) + (self.sparse.width if self.sparse else 0)
-        return Layout(width, self.positions, self.intercept, centre, spread, self.factors, precision)
+        return Layout(
+            width, self.positions, self.intercept, centre, spread, self.factors, precision
+        )
 
     def plain_layout(self) -> Layout:
         """The layout that leaves columns as they are, for scoring."""
         values = self.dense
-        count = 0 if values is None else len(values[0] if isinstance(values, np.ndarray) else values)
+        count = (
+            0 if values is None else len(values[0] if isinstance(values, np.ndarray) else values)
+        )
         width = 1 + count + (self.sparse.width if self.sparse else 0)
         return Layout(width, self.positions, self.intercept, np.zeros(count), np.ones(count))
 
@@ -125,10 +130,15 @@ class Columns:
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:
             return stacked
-        matrix = stacked.explicit()
         # A few dummy columns are quicker dense. A matrix given as sparse stays so.
-        if self.factors and stacked.width <= 200 and self.rows * stacked.width <= SMALL_ENTRIES:
-            matrix = matrix.toarray(order="F")
+        is_narrow = stacked.width <= 200 and self.rows * stacked.width <= SMALL_ENTRIES
+        if not (self.sparse and self.factors and is_narrow):
+            return Explicit(stacked.explicit())
+        matrix = np.zeros((self.rows, stacked.width), order="F")
+        matrix[:, : stacked.first_sparse] = Stacked(self.rows, dense, None).explicit()
+        rows = np.repeat(np.arange(self.rows), len(self.factors))
+        data = 1.0 if self.sparse.data is None else self.sparse.data
+        matrix[:, stacked.first_sparse :][rows, self.sparse.indices] = data
         return Explicit(matrix)
 
     def without_intercept(self) -> "Columns":

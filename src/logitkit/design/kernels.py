@@ -326,7 +326,13 @@ def load_weighted(
 
 @kernel
 def sparse_gram(
-    sparse: Any, rows: Integers, roots: Floats, left: Integers, right: Any, tile: Floats, out: Floats
+    sparse: Any,
+    rows: Integers,
+    roots: Floats,
+    left: Integers,
+    right: Any,
+    tile: Floats,
+    out: Floats,
 ) -> None:
     """Add the products of sparse columns with the weighted `tile`, then with sparse columns.
 

@@ -102,16 +102,19 @@ class Sparse:
 
     @classmethod
     def from_codes(cls, factors: Sequence[Coded], rows: int) -> "Sparse":
-        """Give each code of each factor a column, baselines included, so rows are equally long."""
-        width = sum(len(factor.positions) for factor in factors)
+        """Give each factor one more column, first, for its baseline. All rows are then alike."""
+        width = sum(len(factor.positions) + 1 for factor in factors)
         indices = np.empty((rows, len(factors)), np.uint16 if width <= 2**16 else np.uint32)
         data = None if all(f.values is None for f in factors) else np.ones(indices.shape)
         first = 0
         for slot, factor in enumerate(factors):
-            np.add(factor.codes, first, out=indices[:, slot], dtype=indices.dtype, casting="unsafe")
+            column_of = (first + 1 + factor.places).astype(indices.dtype)
+            for start in range(0, rows, 65_536):  # indexing widens the codes, so do few at a time
+                run = slice(start, start + 65_536)
+                indices[run, slot] = column_of.take(factor.codes[run])
             if data is not None and factor.values is not None:
                 data[:, slot] = factor.values
-            first += len(factor.positions)
+            first += len(factor.positions) + 1
         index_type = np.int32 if indices.size < 2**31 - len(factors) else np.int64
         starts = np.arange(0, indices.size + 1, len(factors), dtype=index_type)
         return cls(starts, indices.ravel(), None if data is None else data.ravel(), width)
@@ -127,7 +130,9 @@ class Sparse:
 
     def take(self, rows: Rows) -> "Sparse":
         if isinstance(rows, slice):
-            return Sparse(self.starts[rows.start : rows.stop + 1], self.indices, self.data, self.width)
+            return Sparse(
+                self.starts[rows.start : rows.stop + 1], self.indices, self.data, self.width
+            )
         lengths = self.starts[rows + 1] - self.starts[rows]
         starts = np.zeros(len(rows) + 1, self.starts.dtype)
         np.cumsum(lengths, out=starts[1:])

@@ -52,7 +52,9 @@ class Estimate:
 
 
 def stopping(options: Options, report: Callable[[str], None] | None) -> Stopping:
-    return Stopping(options.tol or PROMISE, max_iter=options.max_iter or MOST_ITERATIONS, report=report)
+    return Stopping(
+        options.tol or PROMISE, max_iter=options.max_iter or MOST_ITERATIONS, report=report
+    )
 
 
 def subproblems(problem: Problem) -> Iterator[Problem]:
@@ -66,7 +68,9 @@ def subproblems(problem: Problem) -> Iterator[Problem]:
         yield replace(
             problem,
             source=problem.source.map(partial(_against_the_rest, index)),
-            outcome=replace(outcome, family="binary", classes=["any other class", label], special=1),
+            outcome=replace(
+                outcome, family="binary", classes=["any other class", label], special=1
+            ),
             totals=np.array([problem.totals.sum() - total, total]),
             mean_offset=None if offset is None else offset[index],
         )
@@ -77,14 +81,18 @@ def _against_the_rest(index: int, block: Block) -> Block:
     return replace(block, response=(block.response == index).astype(np.float64), offset=offset)
 
 
-def estimate(problem: Problem, options: Options, stop: Stopping, guess: Floats | None = None) -> Estimate:
+def estimate(
+    problem: Problem, options: Options, stop: Stopping, guess: Floats | None = None
+) -> Estimate:
     mapping, penalty = Parameterisation(problem, problem.layout), options.penalty
     if options.solver:
         return _by_descent(mapping, options, options.solver, stop)
     if isinstance(penalty, Firth):
         return _firth(mapping, penalty, stop)
     if isinstance(penalty, AnyPrior):
-        objective = mapping.objective(problem.layout.positions, prior_penalty(problem, mapping.likelihood, penalty))
+        objective = mapping.objective(
+            problem.layout.positions, prior_penalty(problem, mapping.likelihood, penalty)
+        )
         solution = solve(objective, problem.layout, mapping.start(), stop)
         return Estimate(mapping, Maximum(objective, solution), len(objective.free))
     if isinstance(penalty, Shrinking) and options.shrinks:
@@ -144,9 +152,13 @@ class Shrunk:
         if self._unpenalised.any():  # the penalty is no protection for these columns
             outcome = problem.outcome
             plain = replace(problem, outcome=replace(outcome, special=outcome.special or 0))
-            alone = maximum_likelihood(Parameterisation(plain, problem.layout), self._unpenalised, stop)
+            alone = maximum_likelihood(
+                Parameterisation(plain, problem.layout), self._unpenalised, stop
+            )
             if alone.maximum.limit:
-                names = np.array(problem.names())[np.isin(problem.layout.positions, self._unpenalised)]
+                names = np.array(problem.names())[
+                    np.isin(problem.layout.positions, self._unpenalised)
+                ]
                 raise DataError(
                     f"The unpenalised columns ({preview(names)}) separate the classes, so the fit "
                     "has no optimum. Give them penalty factors above 0."
@@ -169,7 +181,9 @@ class Shrunk:
     def null_solution(self) -> tuple[Floats, float]:
         """Return the fit with every penalised coefficient zero, and the least alpha that gives it."""
         mapping = self._mapping
-        start = solve(mapping.objective(self._unpenalised), mapping.layout, mapping.start(), self._stop).parameters
+        start = solve(
+            mapping.objective(self._unpenalised), mapping.layout, mapping.start(), self._stop
+        ).parameters
         gradient = mapping.objective(self._columns).evaluate(start).gradient
         weights = self._scale.penalty(mapping.likelihood, 1.0, 1.0).lasso
         assert weights is not None
@@ -180,7 +194,9 @@ class Shrunk:
     def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
         """Fit at each of the decreasing `alphas`."""
         stop = replace(self._stop, report=None)
-        for objective, solution in follow_path(self.objective, alphas, self._mapping.layout, start, stop):
+        for objective, solution in follow_path(
+            self.objective, alphas, self._mapping.layout, start, stop
+        ):
             yield self.wrap(objective, solution)
 
 
@@ -191,7 +207,9 @@ def _firth(mapping: Parameterisation, penalty: Firth, stop: Stopping) -> Estimat
             f"lk.Firth() is not available for a {problem.outcome.family} model. "
             "lk.StudentTPrior() and lk.Ridge(alpha) also give finite estimates."
         )
-    if penalty.correct_intercept and not (problem.outcome.family == "binary" and problem.layout.intercept):
+    if penalty.correct_intercept and not (
+        problem.outcome.family == "binary" and problem.layout.intercept
+    ):
         raise DataError("`correct_intercept` needs two classes and a model with an intercept.")
     if (count := len(mapping.objective(problem.layout.positions).free)) > FIRTH_COEFFICIENTS:
         raise DataError(
@@ -207,10 +225,18 @@ def _firth(mapping: Parameterisation, penalty: Firth, stop: Stopping) -> Estimat
         refit = solve(replace(plain, free=plain.free[:1]), basis.layout, solution.parameters, stop)
         uncorrected = solution
         solution = replace(solution, parameters=refit.parameters, loss=refit.loss, point=None)
-    return Estimate(mapping, Maximum(objective, solution), len(plain.free), _aliased(mapping, basis), uncorrected)
+    return Estimate(
+        mapping,
+        Maximum(objective, solution),
+        len(plain.free),
+        _aliased(mapping, basis),
+        uncorrected,
+    )
 
 
-def _by_descent(mapping: Parameterisation, options: Options, solver: GradientDescent, stop: Stopping) -> Estimate:
+def _by_descent(
+    mapping: Parameterisation, options: Options, solver: GradientDescent, stop: Stopping
+) -> Estimate:
     problem, penalty = mapping.problem, options.penalty
     is_smooth = penalty is None or (isinstance(penalty, Shrinking) and not penalty.l1_ratio)
     if problem.outcome.family not in ("binary", "multinomial") or not is_smooth:
@@ -220,8 +246,12 @@ def _by_descent(mapping: Parameterisation, options: Options, solver: GradientDes
         )
     best = estimate(problem, replace(options, solver=None), Stopping())
     objective = best.objective if options.shrinks else mapping.objective(problem.layout.positions)
-    every_class = replace(objective, free=mapping.likelihood.parameters_of(problem.layout.positions))
-    point, history = descend(every_class, solver.learning_rate / problem.totals.sum(), solver.iterations, stop.report)
+    every_class = replace(
+        objective, free=mapping.likelihood.parameters_of(problem.layout.positions)
+    )
+    point, history = descend(
+        every_class, solver.learning_rate / problem.totals.sum(), solver.iterations, stop.report
+    )
     parameters = point.parameters
     if mapping.reference is not None:
         coef = mapping.likelihood.coefficients(parameters)
@@ -229,5 +259,12 @@ def _by_descent(mapping: Parameterisation, options: Options, solver: GradientDes
     # Near the optimum, twice the excess of the objective is the squared distance in standard errors.
     distance = float(np.sqrt(2 * max(point.value - best.solution.value, 0.0)))
     endless = best.maximum.limit is not None
-    solution = Solution(parameters, point.value, point.loss, distance <= stop.tolerance and not endless, distance, history)
+    solution = Solution(
+        parameters,
+        point.value,
+        point.loss,
+        distance <= stop.tolerance and not endless,
+        distance,
+        history,
+    )
     return Estimate(mapping, Maximum(objective, solution), best.rank, is_endless=endless)

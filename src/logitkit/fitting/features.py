@@ -34,7 +34,9 @@ def as_matrix(data: Any) -> Matrix:
         if matrix.dtype.kind == "c":
             raise DataError("X holds complex numbers.")
         if matrix.dtype not in (np.float32, np.float64):
-            matrix = type(matrix)((matrix.data.astype(float), matrix.indices, matrix.indptr), matrix.shape)
+            matrix = type(matrix)(
+                (matrix.data.astype(float), matrix.indices, matrix.indptr), matrix.shape
+            )
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
@@ -130,5 +132,7 @@ def as_numbers(name: str, values: Array) -> Floats:
         raise DataError(f"{name} must hold numbers, but {error}.") from None
     if np.isinf(numbers).any():
         rows = np.nonzero(np.isinf(numbers))[0]
-        raise DataError(f"{name} is infinite in {plural(len(rows), 'row')}, first at position {rows[0]}.")
+        raise DataError(
+            f"{name} is infinite in {plural(len(rows), 'row')}, first at position {rows[0]}."
+        )
     return numbers

@@ -56,7 +56,12 @@ class Observations:
 
 
 def gather(
-    first: Any, second: Any, options: Options, *, check: bool = True, read: ReadOptions | None = None
+    first: Any,
+    second: Any,
+    options: Options,
+    *,
+    check: bool = True,
+    read: ReadOptions | None = None,
 ) -> Observations:
     """Read the two leading arguments of `fit`, and drop the rows that do not count."""
     if second is None:
@@ -123,7 +128,9 @@ def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Obser
 
 def named_frame(matrix: Any) -> pd.DataFrame:
     if not isinstance(matrix, np.ndarray):
-        raise DataError("missing='impute' needs a dense array or a data frame, not a sparse matrix.")
+        raise DataError(
+            "missing='impute' needs a dense array or a data frame, not a sparse matrix."
+        )
     return pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])], copy=False)
 
 
@@ -147,7 +154,9 @@ def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) ->
         label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
         values = per_row(label, frame[names] if names and frame is not None else given, rows)
         if values.ndim > 1 + (option == "offset"):
-            raise DataError(f"{label} must have one value per row, but its shape is {values.shape}.")
+            raise DataError(
+                f"{label} must have one value per row, but its shape is {values.shape}."
+            )
         if option in ("weights", "offset", "trials"):
             values = as_numbers(label, values)
         if option in ("weights", "trials") and (negative := np.flatnonzero(values < 0)).size:
@@ -162,7 +171,9 @@ def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) ->
 def _missing_in(frame: pd.DataFrame, names: list[Any]) -> dict[Any, Mask]:
     found = {}
     wanted = set(names)
-    for name, column in frame.items() if 2 * len(names) > frame.shape[1] else ((n, frame[n]) for n in names):
+    for name, column in (
+        frame.items() if 2 * len(names) > frame.shape[1] else ((n, frame[n]) for n in names)
+    ):
         if name in wanted:
             values = column.values
             is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "biu"
@@ -181,7 +192,9 @@ def _is_missing(values: Any) -> Mask:
     return mask if mask.ndim == 1 else mask.any(axis=1)
 
 
-def _complete(observations: Observations, options: Options, missing: dict[Any, Mask]) -> Observations:
+def _complete(
+    observations: Observations, options: Options, missing: dict[Any, Mask]
+) -> Observations:
     if observations.response.ndim != 1:
         raise DataError(
             f"The response must be one column of labels, but its shape is {observations.response.shape}. "
@@ -193,7 +206,9 @@ def _complete(observations: Observations, options: Options, missing: dict[Any, M
     for option in PER_ROW:
         if (values := getattr(observations, option)) is not None:
             others[(column_names(getattr(options, option)) or [option])[0]] = values
-    missing |= {name: mask for name, values in others.items() if (mask := _is_missing(values)).any()}
+    missing |= {
+        name: mask for name, values in others.items() if (mask := _is_missing(values)).any()
+    }
 
     reasons = {}
     if missing:
@@ -203,11 +218,15 @@ def _complete(observations: Observations, options: Options, missing: dict[Any, M
                 f"Values are missing in {preview(list(missing))}: {plural(int(incomplete.sum()), 'row')}, "
                 f"first at position {incomplete.argmax()}. Pass missing='drop' or missing='impute'."
             )
-        reasons[f"missing {', '.join(map(str, list(missing)[:8]))}{', ...' * (len(missing) > 8)}"] = incomplete
+        reasons[
+            f"missing {', '.join(map(str, list(missing)[:8]))}{', ...' * (len(missing) > 8)}"
+        ] = incomplete
     if observations.weights is not None:
         reasons["zero weight"] = observations.weights == 0
     if observations.trials is not None:
-        reasons["no trials"] = (observations.trials == 0) & (as_numbers("The response", observations.response) == 0)
+        reasons["no trials"] = (observations.trials == 0) & (
+            as_numbers("The response", observations.response) == 0
+        )
     return without(observations, reasons)
 
 

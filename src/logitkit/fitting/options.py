@@ -1,7 +1,7 @@
 """The options of a fit, checked."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -43,13 +43,17 @@ class Options:
     max_iter: int | None = None
     threads: int | None = None
     progress: bool = False
+    # Columns that serve some other purpose, and so are no predictors.
+    reserved: tuple[str, ...] = ()
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
-        known = [field.name for field in fields(cls)]
+        known = [field.name for field in fields(cls) if field.name != "reserved"]
         for name in keywords.keys() - known:
             close = get_close_matches(name, known, n=1)
-            raise DataError(f"There is no option `{name}`." + (f" Did you mean `{close[0]}`?" if close else ""))
+            raise DataError(
+                f"There is no option `{name}`." + (f" Did you mean `{close[0]}`?" if close else "")
+            )
         return cls(**keywords)
 
     def __post_init__(self) -> None:
@@ -73,9 +77,13 @@ class Options:
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
         if (self.covariance == "cluster") != (self.cluster is not None):
-            raise DataError("cov='cluster' and `cluster`, the column of cluster labels, go together.")
+            raise DataError(
+                "cov='cluster' and `cluster`, the column of cluster labels, go together."
+            )
         if self.family is not None and (self.family == "conditional") != (self.strata is not None):
-            raise DataError("family='conditional' and `strata`, the column of matched sets, go together.")
+            raise DataError(
+                "family='conditional' and `strata`, the column of matched sets, go together."
+            )
 
     @property
     def covariance(self) -> str:
@@ -89,11 +97,25 @@ class Options:
 
     def named_columns(self) -> tuple[str, ...]:
         """The table's columns that options refer to."""
-        return tuple(name for option in PER_ROW for name in column_names(getattr(self, option)))
+        named = (name for option in PER_ROW for name in column_names(getattr(self, option)))
+        return (*named, *self.reserved)
+
+    def for_classes(self, family: str, classes: Sequence[Any], present: Iterable[int]) -> "Options":
+        """Adapt to a resample of the rows, in which only some of the `classes` are `present`."""
+        labels = [classes[index] for index in present]
+        if len(labels) == len(classes):
+            return replace(self, family=family)
+        weights = self.class_weight
+        if isinstance(weights, Mapping):
+            weights = {label: weight for label, weight in weights.items() if label in labels}
+        reference = self.reference if self.reference in labels else None
+        return replace(self, family=family, order=labels, class_weight=weights, reference=reference)
 
 
 def column_names(given: Any) -> list[str]:
     """The columns that a per-row option names: one, one per class for an offset, or none."""
     if isinstance(given, str):
         return [given]
-    return list(given) if isinstance(given, tuple) and all(isinstance(n, str) for n in given) else []
+    return (
+        list(given) if isinstance(given, tuple) and all(isinstance(n, str) for n in given) else []
+    )

@@ -51,7 +51,9 @@ class Parameterisation:
         free = likelihood.parameters_of(columns)
         if self.reference is not None:
             free = free[free // likelihood.width != self.reference]
-        return Objective(source or self.problem.source, likelihood, free, penalty, self.is_symmetric)
+        return Objective(
+            source or self.problem.source, likelihood, free, penalty, self.is_symmetric
+        )
 
     def report(self, parameters: Floats) -> Floats:
         """Map parameters (along the last axis) to reported numbers. The map is linear."""

@@ -49,7 +49,9 @@ class ShrinkageScale:
     def penalty(self, likelihood: Likelihood, alpha: float, l1_ratio: float) -> Shrinkage:
         strength = alpha * self._total * self._factors * self._sizes
         ridge = for_every_score(likelihood, (1 - l1_ratio) * strength * self._sizes)
-        return Shrinkage(ridge, for_every_score(likelihood, l1_ratio * strength) if l1_ratio else None)
+        return Shrinkage(
+            ridge, for_every_score(likelihood, l1_ratio * strength) if l1_ratio else None
+        )
 
 
 def for_every_score(likelihood: Likelihood, values: Floats) -> Floats:
@@ -66,10 +68,15 @@ def _column_factors(problem: Problem, factors: Factors) -> Floats:
             places = {name: [place] for place, name in enumerate(names)}
             if problem.encoder:
                 skipped = len(problem.encoder.names) - len(names)
-                places |= {term.name: [p - skipped for p in term.positions] for term in problem.encoder.terms}
+                places |= {
+                    term.name: [p - skipped for p in term.positions]
+                    for term in problem.encoder.terms
+                }
             for name, factor in dict(factors.items()).items():  # type: ignore[union-attr]
                 if name not in places:
-                    raise DataError(f"`factors` names {name!r}, but the model has {preview(names, 12)}.")
+                    raise DataError(
+                        f"`factors` names {name!r}, but the model has {preview(names, 12)}."
+                    )
                 result[places[name]] = factor
         elif len(factors) == len(result) - first:
             result[first:] = factors

@@ -84,8 +84,12 @@ def prepare(observations: Observations, options: Options) -> Problem:
 
 
 def no_rows(dropped: dict[str, int]) -> DataError:
-    reasons = "; ".join(f"{plural(count, 'row')} dropped for {why}" for why, count in dropped.items())
-    return DataError(f"No rows are left to fit: {reasons}." if dropped else "The data is empty: it has no rows.")
+    reasons = "; ".join(
+        f"{plural(count, 'row')} dropped for {why}" for why, count in dropped.items()
+    )
+    return DataError(
+        f"No rows are left to fit: {reasons}." if dropped else "The data is empty: it has no rows."
+    )
 
 
 def _read_response(observations: Observations, options: Options) -> tuple[Outcome, Array, Floats]:
@@ -97,7 +101,11 @@ def _read_response(observations: Observations, options: Options) -> tuple[Outcom
         outcome = grouped_outcome(name, totals, options)
         return outcome, counts[outcome.special] / trials, totals[:: 1 if outcome.special else -1]
     codes, labels = distinct_labels(name, values)
-    counts = np.bincount(codes) if len(labels) != 2 else np.array([len(codes), 0]) + np.array([-1, 1]) * np.count_nonzero(codes)
+    counts = (
+        np.bincount(codes)
+        if len(labels) != 2
+        else np.array([len(codes), 0]) + np.array([-1, 1]) * np.count_nonzero(codes)
+    )
     outcome = interpret(name, labels, counts, is_ordered(values), options)
     roles = class_roles(outcome, labels)
     totals = np.empty(len(labels))
@@ -131,7 +139,9 @@ def class_weights(options: Options, outcome: Outcome, totals: Floats) -> Floats:
     if outcome.family == "conditional":
         raise DataError("`class_weight` has no meaning in a conditional model.")
     in_block_order = np.argsort(class_roles(outcome, outcome.classes))
-    return class_multipliers(options.class_weight, [outcome.classes[k] for k in in_block_order], totals)
+    return class_multipliers(
+        options.class_weight, [outcome.classes[k] for k in in_block_order], totals
+    )
 
 
 def absorbs_intercept(outcome: Outcome) -> bool:
@@ -144,12 +154,18 @@ def _learn(observations: Observations, options: Options, outcome: Outcome) -> En
         return None
     intercept = options.intercept or absorbs_intercept(outcome)
     if observations.formula is None:
-        return Encoder.for_frame(features, all_levels=options.shrinks, intercept=intercept, impute=impute)
+        return Encoder.for_frame(
+            features, all_levels=options.shrinks, intercept=intercept, impute=impute
+        )
     exclude = options.named_columns()
-    return Encoder.learn(observations.formula, features, exclude=exclude, intercept=intercept, impute=impute)
+    return Encoder.learn(
+        observations.formula, features, exclude=exclude, intercept=intercept, impute=impute
+    )
 
 
-def model_columns(features: Any, encoder: Encoder | None, outcome: Outcome, options: Options) -> Columns:
+def model_columns(
+    features: Any, encoder: Encoder | None, outcome: Outcome, options: Options
+) -> Columns:
     if encoder is None:
         columns = Columns.from_matrix(features, options.intercept)
     else:
@@ -208,7 +224,9 @@ def make_block(
     if offset is not None:
         offset = shaped_offset(offset, outcome)
     if design.entries <= SMALL_ENTRIES:  # so that later changes to the user's arrays do no harm
-        weights, offset = (None if values is None else values.copy() for values in (weights, offset))
+        weights, offset = (
+            None if values is None else values.copy() for values in (weights, offset)
+        )
     cluster = None if observations.cluster is None else pd.factorize(observations.cluster)[0]
     return Block(design, response, weights, offset, trials, cluster)
 
@@ -225,7 +243,9 @@ def shaped_offset(offset: Floats, outcome: Outcome) -> Floats:
             )
         return offset[:, None] * (np.arange(classes) != outcome.special)
     if offset.ndim == 2 and not (by_class and offset.shape[1] == classes):
-        expected = f"one column, or one for each of the {classes} classes" if by_class else "one column"
+        expected = (
+            f"one column, or one for each of the {classes} classes" if by_class else "one column"
+        )
         raise DataError(f"`offset` has {offset.shape[1]} columns, but must have {expected}.")
     return offset
 
@@ -234,7 +254,12 @@ def row_sums(block: Block) -> tuple[Any, float, float, float]:
     """Sum the offset, the log binomial coefficients, the saturated log-likelihood, the weights."""
     offset = 0.0 if block.offset is None else block.weighted(block.offset).sum(axis=0)
     if block.trials is None:
-        return offset, 0.0, 0.0, float(block.design.rows if block.weights is None else block.weights.sum())
+        return (
+            offset,
+            0.0,
+            0.0,
+            float(block.design.rows if block.weights is None else block.weights.sum()),
+        )
     trials, share = block.trials, block.response
     frequencies, events = block.row_weights() / trials, share * trials
     ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
@@ -247,11 +272,15 @@ def _within_strata(block: Block, observations: Observations) -> Block:
     strata = pd.factorize(observations.strata)[0]
     counts = block.row_weights() * np.array([1 - block.response, block.response])
     if np.abs(counts - counts.round()).max() > 1e-6:
-        raise DataError("In a conditional model, `weights` count individuals and must be whole numbers.")
+        raise DataError(
+            "In a conditional model, `weights` count individuals and must be whole numbers."
+        )
     counts = counts.round()
     others, events = (np.bincount(strata, part) for part in counts)
     if not (events * others).any():
-        raise DataError("No stratum has both an event and a non-event, so there is nothing to compare.")
+        raise DataError(
+            "No stratum has both an event and a non-event, so there is nothing to compare."
+        )
     work = (events + others) * np.minimum(events, others)
     if work.max() > LARGEST_STRATUM:
         raise DataError(

@@ -35,7 +35,9 @@ def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         low, high = values.min(), values.max()
         is_high = values == high
-        if low < high and np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values):
+        if low < high and np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(
+            values
+        ):
             return is_high.view(np.int8), _plain(name, [low, high])
     codes, found = pd.factorize(values)
     if len(found) > CLASSES:
@@ -73,7 +75,11 @@ def _continuous(name: str, count: int) -> DataError:
 def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
     """Locate `wanted`, which may have been typed as text, among the classes."""
     for index, label in enumerate(classes):
-        if isinstance(wanted, str) == isinstance(label, str) and np.ndim(wanted) == 0 and wanted == label:
+        if (
+            isinstance(wanted, str) == isinstance(label, str)
+            and np.ndim(wanted) == 0
+            and wanted == label
+        ):
             return index
     for index, label in enumerate(classes):
         spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
@@ -92,12 +98,18 @@ def interpret(
             "Logistic regression needs at least two."
         )
     family = options.family or (
-        "conditional" if options.strata is not None else "binary" if len(labels) == 2 else "multinomial"
+        "conditional"
+        if options.strata is not None
+        else "binary"
+        if len(labels) == 2
+        else "multinomial"
     )
     if len(labels) > 2 and not isinstance(labels[0], str) and not is_ordered:
         fractional = any(label != int(label) for label in labels)
         scattered = len(labels) > 20 and counts.min() < 5
-        if (fractional and (scattered or family != "ordinal")) or (scattered and not options.family):
+        if (fractional and (scattered or family != "ordinal")) or (
+            scattered and not options.family
+        ):
             raise _continuous(name, len(labels))
     if len(labels) > 20 and counts.sum() < 2 * len(labels) and not options.family:
         raise _continuous(name, len(labels))
@@ -123,16 +135,24 @@ def interpret(
         )
     if options.reference is not None and family in ("one-vs-rest", "ordinal"):
         raise DataError(f"A {family} model has no reference class.")
-    special = None if options.reference is None else find_label("reference", options.reference, labels)
+    special = (
+        None if options.reference is None else find_label("reference", options.reference, labels)
+    )
     if two_class:
-        event = 1 - (special or 0) if options.event is None else find_label("event", options.event, labels)
+        event = (
+            1 - (special or 0)
+            if options.event is None
+            else find_label("event", options.event, labels)
+        )
         if event == special:
             raise DataError("`event` and `reference` name the same class.")
         special = event
     elif family == "multinomial" and not options.shrinks:
         special = special or 0
     elif special is not None:
-        raise DataError("Under ridge, lasso or elastic net every class has coefficients; leave out `reference`.")
+        raise DataError(
+            "Under ridge, lasso or elastic net every class has coefficients; leave out `reference`."
+        )
     return Outcome(name, family, labels, special)
 
 
@@ -156,7 +176,9 @@ def class_multipliers(class_weight: Any, classes: Sequence[Label], totals: Float
     if isinstance(class_weight, str) and class_weight == "balanced":
         return np.asarray(totals.sum() / (len(totals) * totals))
     if not isinstance(class_weight, Mapping):
-        raise DataError(f"`class_weight` must be 'balanced' or a weight per class, not {class_weight!r}.")
+        raise DataError(
+            f"`class_weight` must be 'balanced' or a weight per class, not {class_weight!r}."
+        )
     multipliers = np.ones(len(classes))
     for label, weight in class_weight.items():
         require_number(f"class_weight[{label!r}]", weight, 0, above=True)

@@ -8,11 +8,13 @@ from logitkit.arrays import Array, Floats, Integers, Mask
 class Coded(NamedTuple):
     """Model columns of which at most one is non-zero in any row.
 
-    Row ``i`` has ``values[i]`` (1 if `values` is None) in column ``positions[codes[i]]``.
-    A position of -1 stands for no column, as for a baseline level. Codes are never negative.
+    Row ``i`` has ``values[i]`` (1 if `values` is None) in column ``positions[places[codes[i]]]``.
+    A place of -1 stands for no column, as for a baseline level. Codes are the table's own where
+    possible, and never negative; `positions` is the same for every table.
     """
 
     codes: Integers
+    places: Integers
     positions: Integers
     values: Floats | None = None
 

@@ -58,7 +58,7 @@ class Encoding:
                     continue
                 codes, cells = self._cells(block)
                 for values, positions in zip(products, block.positions, strict=True):
-                    coded.append(Coded(codes, np.append(positions, -1)[cells], values))
+                    coded.append(Coded(codes, cells, positions, values))
         unscorable = any_of([self._unscorable, *self._rows.missing.values()])
         positions = np.array(numeric_positions, dtype=np.intp)
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable)

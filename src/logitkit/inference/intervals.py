@@ -14,7 +14,9 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
     if method == "wald":
         table = wald_table(fitted, level)[["lower", "upper"]]
     else:
-        table = pd.DataFrame(profile_intervals(fitted, level), fitted.shown_index(), ["lower", "upper"])
+        table = pd.DataFrame(
+            profile_intervals(fitted, level), fitted.shown_index(), ["lower", "upper"]
+        )
         training = fitted.require_training("A profile likelihood")
         if training.estimates[0].uncorrected:  # this intercept maximises no penalised likelihood
             intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0

@@ -36,7 +36,9 @@ class Profiler:
         rule.inherit(self._factor, self._best.value)
         solution = minimise(self._objective, start, rule, stop)
         if not solution.converged:
-            raise UnavailableError("The profile likelihood could not be maximised. Use method='wald'.")
+            raise UnavailableError(
+                "The profile likelihood could not be maximised. Use method='wald'."
+            )
         return solution, rule.multiplier()
 
     def _tangent(self, functional: Floats) -> tuple[Floats, float]:
@@ -74,10 +76,15 @@ class Profiler:
                 return shift + move, bend
             tolerance = max(TOLERANCE, min(tolerance, abs(root - quantile)))
             shift += move
-            if not abs(inner) <= abs(shift) <= min(abs(outer), 4 * abs(shift - move)) or shift * outer < 0:
+            if (
+                not abs(inner) <= abs(shift) <= min(abs(outer), 4 * abs(shift - move))
+                or shift * outer < 0
+            ):
                 shift = 2 * inner if math.isinf(outer) else (inner + outer) / 2
                 bend = 0 * bend
-        raise UnavailableError("A limit of the profile interval could not be found. Use method='wald'.")
+        raise UnavailableError(
+            "A limit of the profile interval could not be found. Use method='wald'."
+        )
 
     def p_value(self, place: int) -> float:
         """The likelihood-ratio test that the coefficient is zero."""
@@ -102,7 +109,11 @@ def _each(fitted: Fitted, work: "partial[object]", blank: object) -> Floats:
         profilers = [Profiler(part) for part in training.estimates]
 
         def one(place: int) -> object:
-            return work(profilers[place // size], place=place % size) if fitted.is_finite[place] else blank
+            return (
+                work(profilers[place // size], place=place % size)
+                if fitted.is_finite[place]
+                else blank
+            )
 
         is_remote = training.problem.source.is_remote
         return np.array(list((map if is_remote else in_order)(one, fitted.shown.tolist())))

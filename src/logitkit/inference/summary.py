@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from html import escape
 
 import numpy as np
@@ -37,6 +38,12 @@ class Account:
     fit: list[tuple[str, str]]
     remarks: list[str]
 
+    def reworded(self, reword: Callable[[str], str]) -> "Account":
+        return replace(self, warnings=list(map(reword, self.warnings)))
+
+    def as_text(self) -> str:
+        return _as_text(self)
+
 
 class Summary(str):
     """Text that also shows itself well at a prompt, in a notebook and through Rich."""
@@ -60,17 +67,28 @@ def summarise(fitted: Fitted, level: float = 0.95) -> Summary:
 def describe(fitted: Fitted, level: float = 0.95) -> Account:
     facts, outcome = fitted.facts, fitted.predictor.outcome
     table, remarks = _coefficients(fitted, level)
-    title = TITLES[outcome.family] + (f": {facts.formula}" if facts.formula else f" of {outcome.name}")
+    title = TITLES[outcome.family] + (
+        f": {facts.formula}" if facts.formula else f" of {outcome.name}"
+    )
     is_cutpoint = fitted.shown >= fitted.predictor.coef.size
     if facts.method == "lasso" and (zeros := (table["estimate"] == 0)).sum() and len(table) > 30:
         remarks.append(f"{plural(int(zeros.sum()), 'coefficient')} of exactly zero are not shown.")
         table, is_cutpoint = table[~zeros], is_cutpoint[~zeros]
     if len(table) > MOST_ROWS:
-        remarks.append(f"The first {MOST_ROWS} of {len(table):,} coefficients are shown; `coef` has them all.")
+        remarks.append(
+            f"The first {MOST_ROWS} of {len(table):,} coefficients are shown; `coef` has them all."
+        )
         table, is_cutpoint = table.iloc[:MOST_ROWS], is_cutpoint[:MOST_ROWS]
 
     percent = f"{100 * level:g}%"
-    columns = {"estimate": "coef", "se": "std err", "z": "z", "p": "p", "lower": f"{percent} lower", "upper": "upper"}
+    columns = {
+        "estimate": "coef",
+        "se": "std err",
+        "z": "z",
+        "p": "p",
+        "lower": f"{percent} lower",
+        "upper": "upper",
+    }
     headings = ["", *(heading for name, heading in columns.items() if name in table), "odds ratio"]
     sections: dict[str, list[list[str]]] = {}
     for (key, row), cutpoint in zip(table.iterrows(), is_cutpoint, strict=True):
@@ -78,7 +96,9 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         caption = "Cutpoints" if cutpoint else _caption(fitted, label)
         no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
         sections.setdefault(caption, []).append(_cells(fitted, str(name), row, no_ratio))
-    return Account(title, _facts(fitted), facts.notes, headings, list(sections.items()), _fit(fitted), remarks)
+    return Account(
+        title, _facts(fitted), facts.notes, headings, list(sections.items()), _fit(fitted), remarks
+    )
 
 
 def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]]:
@@ -86,7 +106,9 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
     try:
         table = wald_table(fitted, level)
     except UnavailableError as reason:
-        return pd.DataFrame({"estimate": fitted.estimates[fitted.shown]}, fitted.shown_index()), [str(reason)]
+        return pd.DataFrame({"estimate": fitted.estimates[fitted.shown]}, fitted.shown_index()), [
+            str(reason)
+        ]
     if facts.method == "prior":
         remark = "Posterior modes, with Laplace standard errors and credible intervals."
         return table.drop(columns=["z", "p"]), [remark]
@@ -101,8 +123,12 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
         if facts.nobs * len(table) ** 3 <= PROFILE_WORK:
             table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
             table["p"] = profile_p_values(fitted)
-            return table.drop(columns="z"), ["Intervals and p-values are from the profile penalised likelihood."]
-        return table, ["Wald intervals and p-values; conf_int(method='profile') is slower but better."]
+            return table.drop(columns="z"), [
+                "Intervals and p-values are from the profile penalised likelihood."
+            ]
+        return table, [
+            "Wald intervals and p-values; conf_int(method='profile') is slower but better."
+        ]
     return table, ["Wald intervals and p-values."]
 
 
@@ -121,7 +147,10 @@ def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -
     if math.isnan(estimate):
         return [name, "aliased" if name in fitted.facts.aliased else "unknown", *[""] * len(row)]
     forms = {"z": lambda z: f"{z:.2f}", "p": format_p}
-    cells = [("" if math.isnan(value) else forms.get(str(key), format_number)(value)) for key, value in row.items()]
+    cells = [
+        ("" if math.isnan(value) else forms.get(str(key), format_number)(value))
+        for key, value in row.items()
+    ]
     with np.errstate(over="ignore"):
         return [name, *cells, "" if no_ratio else format_number(float(np.exp(estimate)))]
 
@@ -142,15 +171,29 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     facts, outcome = fitted.facts, fitted.predictor.outcome
     classes = [str(label) for label in outcome.classes]
     if "trials" in facts.columns:
-        lines = [("Event", f"counted by {outcome.name}" if outcome.special else f"not counted by {outcome.name}")]
+        lines = [
+            (
+                "Event",
+                f"counted by {outcome.name}"
+                if outcome.special
+                else f"not counted by {outcome.name}",
+            )
+        ]
     elif outcome.is_two_class and outcome.special is not None:
-        lines = [("Event", f"{outcome.name} = {classes[outcome.special]} (against {classes[1 - outcome.special]})")]
+        lines = [
+            (
+                "Event",
+                f"{outcome.name} = {classes[outcome.special]} (against {classes[1 - outcome.special]})",
+            )
+        ]
     else:
         listed = (" < " if outcome.family == "ordinal" else ", ").join(classes)
         reference = "" if outcome.special is None else f" (reference: {classes[outcome.special]})"
         lines = [("Classes", textwrap.shorten(listed, 300) + reference)]
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in facts.dropped.items())
-    lines.append(("Rows", f"{facts.nobs:,} used, " + (f"dropped {reasons}" if reasons else "none dropped")))
+    lines.append(
+        ("Rows", f"{facts.nobs:,} used, " + (f"dropped {reasons}" if reasons else "none dropped"))
+    )
     for option, column in facts.columns.items():
         total = f" (sum {facts.sum_weights:,.10g})" if option == "weights" else ""
         lines.append((option.capitalize(), (column or "given") + total))
@@ -158,7 +201,14 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
     lines.append(("Penalty", facts.penalty))
     if facts.covariance != "model":
-        lines.append(("Standard errors", "cluster-robust" if facts.covariance == "cluster" else f"robust ({facts.covariance})"))
+        lines.append(
+            (
+                "Standard errors",
+                "cluster-robust"
+                if facts.covariance == "cluster"
+                else f"robust ({facts.covariance})",
+            )
+        )
     return lines
 
 
@@ -171,16 +221,28 @@ def _fit(fitted: Fitted) -> list[tuple[str, str]]:
 
 
 def _paragraph(text: str, indent: str = "") -> str:
-    return textwrap.fill(printable(text), 96, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    return textwrap.fill(
+        printable(text),
+        96,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _as_text(account: Account) -> str:
     lines = [_paragraph(account.title, "  ")]
     label_width = max(len(label) for label, _ in account.facts) + 2
-    lines += [_paragraph(f"{label + ':':<{label_width}}{text}", " " * label_width) for label, text in account.facts]
+    lines += [
+        _paragraph(f"{label + ':':<{label_width}}{text}", " " * label_width)
+        for label, text in account.facts
+    ]
     for warning in account.warnings:
         lines += ["", _paragraph(f"Note: {warning}")]
-    sections = [(caption, [[printable(cell) for cell in row] for row in rows]) for caption, rows in account.sections]
+    sections = [
+        (caption, [[printable(cell) for cell in row] for row in rows])
+        for caption, rows in account.sections
+    ]
     every_row = [account.headings, *(row for _, rows in sections for row in rows)]
     widths = [max(map(len, column)) for column in zip(*every_row, strict=True)]
 
@@ -189,7 +251,12 @@ def _as_text(account: Account) -> str:
         return "  ".join([cells[0].ljust(widths[0]), *numbers]).rstrip()
 
     for caption, rows in sections:
-        lines += ["", *([printable(caption)] if caption else []), line(account.headings), *map(line, rows)]
+        lines += [
+            "",
+            *([printable(caption)] if caption else []),
+            line(account.headings),
+            *map(line, rows),
+        ]
     lines += ["", "   ".join(f"{label} {text}" for label, text in account.fit)]
     return "\n".join(lines + [_paragraph(remark) for remark in account.remarks])
 
@@ -200,13 +267,22 @@ def _as_html(account: Account) -> str:
         return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{numbers}</tr>'
 
     def pairs(lines: list[tuple[str, str]], separator: str) -> str:
-        return "<p>" + separator.join(f"<b>{escape(label)}:</b> {escape(text)}" for label, text in lines) + "</p>"
+        return (
+            "<p>"
+            + separator.join(f"<b>{escape(label)}:</b> {escape(text)}" for label, text in lines)
+            + "</p>"
+        )
 
     parts = [f"<h4>{escape(account.title)}</h4>", pairs(account.facts, "<br>")]
     parts += [pairs([("Note", warning)], "") for warning in account.warnings]
     for caption, rows in account.sections:
         body = "".join(row(cells, "td") for cells in rows)
-        parts.append(f"<table><caption>{escape(caption)}</caption>{row(account.headings, 'th')}{body}</table>")
-    parts += [pairs(account.fit, " &nbsp; "), *(f"<p>{escape(remark)}</p>" for remark in account.remarks)]
+        parts.append(
+            f"<table><caption>{escape(caption)}</caption>{row(account.headings, 'th')}{body}</table>"
+        )
+    parts += [
+        pairs(account.fit, " &nbsp; "),
+        *(f"<p>{escape(remark)}</p>" for remark in account.remarks),
+    ]
     # The classes stop Jupyter from reading a pair of dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

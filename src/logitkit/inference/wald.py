@@ -23,4 +23,6 @@ def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
     with np.errstate(invalid="ignore", divide="ignore"):
         z = estimates / errors
     table = {"estimate": estimates, "se": errors, "z": z, "p": 2 * ndtr(-np.abs(z))}
-    return pd.DataFrame(table | {"lower": estimates - reach, "upper": estimates + reach}, fitted.shown_index())
+    return pd.DataFrame(
+        table | {"lower": estimates - reach, "upper": estimates + reach}, fitted.shown_index()
+    )

@@ -63,7 +63,7 @@ class ColumnReader:
         self._has_date_format = options.date_format is not None
         self._labels = LabelSpellings(words) if name == wanted.response else None
         self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
-        self._declared_missing = set(options.missing) - set(words)
+        self._declared_missing = set(options.na) - set(words)
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
         declared_text = fold(name) in map(fold, options.text)

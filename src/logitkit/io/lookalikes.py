@@ -48,7 +48,7 @@ class LevelWatch:
             _warn(
                 f"Column {values.column!r} has {values.first(dropped)}, which was read as missing. "
                 f"Pass {option('levels', 'NA')} if it is a real level, or "
-                f"{option('missing', 'NA')} to confirm."
+                f"{option('na', 'NA')} to confirm."
             )
 
 

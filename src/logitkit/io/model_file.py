@@ -17,10 +17,15 @@ FORMAT = 1
 def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     header = {"kind": KIND, "format_version": FORMAT, "written_by": f"logitkit {__version__}"}
     # One line per part keeps the file readable without a line for every number.
-    lines = (f" {json.dumps(key)}: {json.dumps(part, allow_nan=False)}" for key, part in (header | content).items())
+    lines = (
+        f" {json.dumps(key)}: {json.dumps(part, allow_nan=False)}"
+        for key, part in (header | content).items()
+    )
     text = "{\n" + ",\n".join(lines) + "\n}\n"
     if len(text) > MODEL_FILE_BYTES:
-        raise DataError(f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes.")
+        raise DataError(
+            f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes."
+        )
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
@@ -30,14 +35,18 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         file = Path(path).expanduser()
         if file.stat().st_size > MODEL_FILE_BYTES:
-            raise DataError(f"{name} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be.")
+            raise DataError(
+                f"{name} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be."
+            )
         content = json.loads(file.read_bytes())
     except DataError:
         raise
     except OSError as error:
         raise DataError(f"Cannot read the model file {name}: {error.strerror}.") from None
     except (TypeError, ValueError, RecursionError) as error:
-        raise DataError(f"{name} is damaged, or is not a model file: it is not valid JSON ({error}).") from None
+        raise DataError(
+            f"{name} is damaged, or is not a model file: it is not valid JSON ({error})."
+        ) from None
     if not isinstance(content, dict) or content.get("kind") != KIND:
         raise DataError(f"{name} is not a logitkit model file.")
     version = content.get("format_version")

@@ -12,7 +12,7 @@ from logitkit.errors import DataError
 class ReadOptions:
     """Settle what a file leaves open. Whatever is not given is worked out from the file.
 
-    `header_row` and a numeric `sheet` count from 1. `missing` adds spellings of a missing value,
+    `header_row` and a numeric `sheet` count from 1. `na` adds spellings of a missing value,
     `levels` names spellings such as ``NA`` that are real values, and `text` names columns that
     are not to be read as numbers or dates. `skip_footer` drops that many filled rows from the
     end; 0 keeps a last row that looks like totals.
@@ -23,14 +23,14 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | int | None = None
     header_row: int | None = None
-    missing: Sequence[str] = ()
+    na: Sequence[str] = ()
     levels: Sequence[str] = ()
     text: Sequence[str] = ()
     skip_footer: int | None = None
     date_format: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("missing", "levels", "text"):
+        for name in ("na", "levels", "text"):
             object.__setattr__(self, name, _strings(getattr(self, name)))
         if self.delimiter in ("tab", "\\t"):  # a real tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
@@ -70,7 +70,7 @@ class Wanted:
 
 def option(name: str, value: str | int) -> str:
     """Spell an option for a message, both as a keyword and as a command-line flag."""
-    keyword = [value] if name in ("missing", "levels", "text") else value
+    keyword = [value] if name in ("na", "levels", "text") else value
     typed = value if str(value).isalnum() else repr(value)
     return f"{name}={keyword!r} (--{name.replace('_', '-')} {typed})"
 

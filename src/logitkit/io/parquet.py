@@ -72,11 +72,11 @@ def _is_read_as_text(
 
 
 def _without_sentinels(column: "pd.Series[Any]", options: ReadOptions) -> "pd.Series[Any]":
-    if not options.missing:
+    if not options.na:
         return column
     if isinstance(column.dtype, pd.CategoricalDtype):
-        found = [level for level in column.cat.categories if str(level) in options.missing]
+        found = [level for level in column.cat.categories if str(level) in options.na]
         return column.cat.remove_categories(found)
     if column.dtype.kind in "iuf":
-        return column.mask(column.isin(sentinels(options.missing)))
+        return column.mask(column.isin(sentinels(options.na)))
     return column

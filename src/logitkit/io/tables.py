@@ -36,7 +36,7 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
 
     The delimiter, encoding, header row, sheet, decimal mark and date format are worked out from
     the file. Where it leaves one open, a `DataError` names the option that settles it:
-    `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `missing` (more spellings of a
+    `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `na` (more spellings of a
     missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
     keep as text), `skip_footer` or `date_format`.
     """

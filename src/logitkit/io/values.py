@@ -45,7 +45,7 @@ class Values:
         extent = f" ({plural(count, 'such row')}: {preview(words)})" if count > 1 else ""
         return DataError(
             f"Column {self.column!r} holds {kind}, but has {self.first(strays)}{extent}. Correct "
-            f"or delete that row, pass {option('missing', words[0])} if it means missing, or pass "
+            f"or delete that row, pass {option('na', words[0])} if it means missing, or pass "
             f"{option('text', self.column)} if the column holds categories."
         )
 

@@ -53,6 +53,14 @@ def write_parts(parts: Iterator[Part], destination: str | os.PathLike[str] | Non
             return _write_csv(parts, file.write, delimiter)
 
 
+def write_frame(frame: pd.DataFrame, destination: str | os.PathLike[str] | None = None) -> None:
+    """Write the columns of `frame` to a file, or to standard output."""
+    table = pa.table(
+        [as_arrow(column) for _, column in frame.items()], list(map(str, frame.columns))
+    )
+    write_parts(iter([Part(table, 0)]), destination)
+
+
 def _write_stdout(parts: Iterator[Part]) -> int:
     # The next program in a pipe could not tell half a table from a whole one.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:

@@ -88,7 +88,12 @@ def _binary_pass(
     curvature: Floats,
     tile: int,
 ) -> float:
-    scores, residuals, unwanted, ones = np.empty(tile), np.empty(tile), np.empty(tile), np.ones(tile)
+    scores, residuals, unwanted, ones = (
+        np.empty(tile),
+        np.empty(tile),
+        np.empty(tile),
+        np.ones(tile),
+    )
     loss = 0.0
     for start in range(0, len(shares), tile):
         count = min(tile, len(shares) - start)

@@ -32,7 +32,11 @@ class Ordinal(Likelihood):
 
     def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
         lower, upper = self._edges(block, parameters)
-        if not (upper > lower).all() and np.isfinite(parameters).all() and not np.isnan(upper).any():
+        if (
+            not (upper > lower).all()
+            and np.isfinite(parameters).all()
+            and not np.isnan(upper).any()
+        ):
             return np.inf, np.zeros(self.size), 0.0  # the cutpoints are out of order
         (below, not_below), (not_above, above) = logistic(lower), logistic(upper)
         push = _push(lower, upper)
@@ -51,7 +55,9 @@ class Ordinal(Likelihood):
         at_lower, at_upper, stiffness = below * not_below, above * not_above, push * (1 + push)
         cross = -design.transpose_times(block.weighted(self._spread(classes, at_lower, at_upper)))
         between = np.diag(by_cutpoint(stiffness, 0 * stiffness)[:-1], 1)
-        cuts = np.diag(by_cutpoint(at_lower + stiffness, at_upper + stiffness)) - between - between.T
+        cuts = (
+            np.diag(by_cutpoint(at_lower + stiffness, at_upper + stiffness)) - between - between.T
+        )
         left = cross if want.left is None else cross[want.left]
         right = left if want.right is None else cross[want.right]
         gram = want.of(design, block.weighted(at_lower + at_upper))

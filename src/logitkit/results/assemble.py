@@ -43,9 +43,17 @@ def assemble(
     separation = None
     if any(limits):
         size = len(reported) // len(estimates)
-        direction = np.concatenate([limit.direction if limit else np.zeros(size) for limit in limits])
-        predictor = replace(predictor, direction=direction[:split].reshape(shape), cutpoint_direction=direction[split:])
-        status = np.concatenate([limit.status if limit else np.full(size, FINITE, object) for limit in limits])
+        direction = np.concatenate(
+            [limit.direction if limit else np.zeros(size) for limit in limits]
+        )
+        predictor = replace(
+            predictor,
+            direction=direction[:split].reshape(shape),
+            cutpoint_direction=direction[split:],
+        )
+        status = np.concatenate(
+            [limit.status if limit else np.full(size, FINITE, object) for limit in limits]
+        )
         rows = max(limit.rows for limit in limits if limit)
         if aliased and len(layout.positions) - len(aliased) == problem.source.rows:
             # With more columns than rows, which were dropped is an accident of their order.
@@ -58,7 +66,12 @@ def assemble(
     converged = all(part.solution.converged and part.maximum.is_proven for part in estimates)
     if not converged and not (separation and not all(part.maximum.is_proven for part in estimates)):
         endless = any(part.is_endless for part in estimates)
-        notices.append((SeparationWarning if endless else ConvergenceWarning, describe_shortfall(estimates, options)))
+        notices.append(
+            (
+                SeparationWarning if endless else ConvergenceWarning,
+                describe_shortfall(estimates, options),
+            )
+        )
 
     notes = [message for _, message in notices]
     if options.class_weight is not None:
@@ -103,7 +116,13 @@ def _method(options: Options) -> str:
     penalty = options.penalty
     if isinstance(penalty, Shrinking) and options.shrinks:
         return "lasso" if penalty.l1_ratio else "ridge"
-    return "firth" if isinstance(penalty, Firth) else "prior" if isinstance(penalty, AnyPrior) else "likelihood"
+    return (
+        "firth"
+        if isinstance(penalty, Firth)
+        else "prior"
+        if isinstance(penalty, AnyPrior)
+        else "likelihood"
+    )
 
 
 def _aliased(problem: Problem, estimate: Estimate) -> dict[str, list[str]]:
@@ -116,10 +135,13 @@ def _aliased(problem: Problem, estimate: Estimate) -> dict[str, list[str]]:
 
 
 def _describe_aliased(aliased: dict[str, list[str]]) -> str:
-    examples = [f"{name!r} follows from {preview(parts, 4)}" for name, parts in aliased.items() if parts]
+    examples = [
+        f"{name!r} follows from {preview(parts, 4)}" for name, parts in aliased.items() if parts
+    ]
     return (
         f"No coefficient can be estimated for {preview(list(aliased), 12)}: aliased columns add "
-        "nothing that the others do not hold" + (f" ({'; '.join(examples[:3])})." if examples else ".")
+        "nothing that the others do not hold"
+        + (f" ({'; '.join(examples[:3])})." if examples else ".")
     )
 
 
@@ -132,7 +154,9 @@ def _unpinned(status: Array, estimate: Estimate, shape: tuple[int, int]) -> Arra
 def _history(estimates: list[Estimate], total: float) -> list[float]:
     histories = [part.solution.history for part in estimates]
     steps = range(max(map(len, histories)))
-    return [sum(history[min(step, len(history) - 1)] for history in histories) / total for step in steps]
+    return [
+        sum(history[min(step, len(history) - 1)] for history in histories) / total for step in steps
+    ]
 
 
 def find_null_loss(problem: Problem) -> float:
@@ -140,8 +164,16 @@ def find_null_loss(problem: Problem) -> float:
     layout, totals, family = problem.layout, problem.totals, problem.outcome.family
     if problem.mean_offset is None and family != "conditional":
         has_base_rates = layout.intercept or family == "ordinal"
-        return float(-xlogy(totals, totals / totals.sum() if has_base_rates else 1 / len(totals)).sum())
-    ones = replace(layout, width=1, positions=layout.positions[: layout.intercept], centre=layout.centre[:0], factors=())
+        return float(
+            -xlogy(totals, totals / totals.sum() if has_base_rates else 1 / len(totals)).sum()
+        )
+    ones = replace(
+        layout,
+        width=1,
+        positions=layout.positions[: layout.intercept],
+        centre=layout.centre[:0],
+        factors=(),
+    )
     mapping = Parameterisation(replace(problem, source=problem.source.map(_only_ones)), ones)
     return solve(mapping.objective(ones.positions), ones, mapping.start(), Stopping(1e-4)).loss
 

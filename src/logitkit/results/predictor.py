@@ -55,11 +55,21 @@ class Predictor:
 
     def wanted(self, offset: Any = None) -> Wanted:
         """The columns that a table must have to be scored."""
-        offsets = (offset,) if isinstance(offset, str) else () if offset is not None else self.offset or ()
+        offsets = (
+            (offset,)
+            if isinstance(offset, str)
+            else ()
+            if offset is not None
+            else self.offset or ()
+        )
         if self.encoder is None:
             return Wanted(offsets, others=True)
         levels = self.encoder.levels
-        return Wanted(tuple(dict.fromkeys((*self.encoder.variables, *offsets))), levels=levels, numeric=offsets)
+        return Wanted(
+            tuple(dict.fromkeys((*self.encoder.variables, *offsets))),
+            levels=levels,
+            numeric=offsets,
+        )
 
     def features(self, data: Any, offset: Any = None) -> tuple[Any, Floats | None]:
         """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
@@ -77,13 +87,21 @@ class Predictor:
 
     def _from_matrix(self, matrix: Any) -> Any:
         if not self.positional:
-            raise DataError("This model was fitted by formula, so it needs a table with named columns.")
+            raise DataError(
+                "This model was fitted by formula, so it needs a table with named columns."
+            )
         width = len(self.encoder.variables) if self.encoder else self.coef.shape[1] - self.intercept
         if matrix.ndim == 1:
             matrix = matrix[:, None] if width == 1 else matrix[None]
         if matrix.shape[1] != width:
-            raise DataError(f"X has {plural(matrix.shape[1], 'column')}, but the model was fitted with {width:,}.")
-        return matrix if self.encoder is None else named_frame(matrix).set_axis(self.encoder.variables, axis=1)
+            raise DataError(
+                f"X has {plural(matrix.shape[1], 'column')}, but the model was fitted with {width:,}."
+            )
+        return (
+            matrix
+            if self.encoder is None
+            else named_frame(matrix).set_axis(self.encoder.variables, axis=1)
+        )
 
     def _offset(self, frame: pd.DataFrame | None, given: Any, rows: int) -> Floats | None:
         if given is None and self.offset is None:
@@ -103,26 +121,34 @@ class Predictor:
             return Columns.from_matrix(features, self.intercept), None
         encoded = self.encoder.encode(features, unseen=unseen)
         columns = Columns.from_encoded(encoded, len(self.encoder.names), self.encoder.intercept)
-        return columns.without_intercept() if absorbs_intercept(self.outcome) else columns, encoded.unscorable
+        return columns.without_intercept() if absorbs_intercept(
+            self.outcome
+        ) else columns, encoded.unscorable
 
-    def scores(self, data: Any, offset: Any = None, unseen: str = "error") -> tuple[Floats, Floats | None]:
+    def scores(
+        self, data: Any, offset: Any = None, unseen: str = "error"
+    ) -> tuple[Floats, Floats | None]:
         """Return rows x scores: the finite part with the offset, and the part along `direction`."""
         require_one_of("unseen", unseen, UNSEEN)
         features, offset = self.features(data, offset)
         coef = self.coef if self.direction is None else np.vstack([self.coef, self.direction])
-        with np.errstate(invalid="ignore", over="ignore"):
-            if self.encoder is None:
-                scores = _matrix_scores(features, coef, self.intercept)
-            else:
-                columns, unscorable = self.columns(features, unseen)
-                layout = columns.plain_layout()
-                scores = _design_scores(columns.design(layout), layout, coef)
-                if unscorable is not None:
-                    scores[unscorable] = np.nan
+        scores = self.products(features, coef, unseen)
         finite = scores[:, : len(self.coef)]
         if offset is not None:
             finite += offset.reshape(len(offset), -1)
         return finite, None if self.direction is None else scores[:, len(self.coef) :]
+
+    def products(self, features: Any, coef: Floats, unseen: str) -> Floats:
+        """Return the model's columns times each row of `coef`; NaN where a row cannot be scored."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.encoder is None:
+                return _matrix_scores(features, coef, self.intercept)
+            columns, unscorable = self.columns(features, unseen)
+            layout = columns.plain_layout()
+            scores = _design_scores(columns.design(layout), layout, coef)
+        if unscorable is not None:
+            scores[unscorable] = np.nan
+        return scores
 
     def link(self, finite: Floats, along: Floats | None) -> Floats:
         """Return the log-odds, which are infinite where a separated model is certain."""
@@ -148,28 +174,36 @@ class Predictor:
         if family == "multinomial":
             return softmax(scores)
         if family == "binary":
-            odds = np.exp(np.minimum(scores[:, 0], 700.0))
-            both = np.empty((len(odds), 2))
-            against = np.divide(1.0, odds + 1.0, out=both[:, 1 - (self.outcome.special or 0)])
-            np.multiply(odds, against, out=both[:, self.outcome.special])
-            if along is not None:
-                both[np.isinf(scores[:, 0])] = both[np.isinf(scores[:, 0])].round()
-            return both
+            both = two_class_probabilities(scores[:, 0], self.outcome.special or 0)
+            return both if along is None else np.where(np.isinf(scores), both.round(), both)
         with np.errstate(invalid="ignore"):
             logs = -np.logaddexp(0.0, -scores)
         if along is not None:  # if every class is ruled out, the one ruled out most slowly remains
             logs = np.where(np.isneginf(logs).all(axis=1, keepdims=True), 1e9 * along, logs)
         return softmax(logs)
 
+    def probability_table(self, probabilities: Floats) -> pd.DataFrame:
+        """Name the probabilities as scored tables do: the event's alone, or one per class."""
+        outcome = self.outcome
+        if outcome.family == "binary":
+            return pd.DataFrame({"probability": probabilities[:, outcome.special]})
+        return pd.DataFrame(
+            probabilities, columns=[f"probability_{label}" for label in outcome.classes]
+        )
+
     def labels(self, probabilities: Floats, threshold: float | None) -> Array:
         outcome = self.outcome
         if outcome.family == "binary" and outcome.special is not None:
             if threshold is not None:
                 require_number("threshold", threshold, 0, 1)
-            is_event = probabilities[:, outcome.special] >= (self.threshold if threshold is None else threshold)
+            is_event = probabilities[:, outcome.special] >= (
+                self.threshold if threshold is None else threshold
+            )
             chosen = np.where(is_event, outcome.special, 1 - outcome.special)
         elif threshold is not None:
-            raise DataError(f"`threshold` is for binary models; a {outcome.family} one picks the likeliest class.")
+            raise DataError(
+                f"`threshold` is for binary models; a {outcome.family} one picks the likeliest class."
+            )
         else:
             chosen = probabilities.argmax(axis=1)
         is_text = isinstance(outcome.classes[0], str)
@@ -180,6 +214,14 @@ class Predictor:
         return labels
 
 
+def two_class_probabilities(scores: Floats, event: int) -> Floats:
+    """Return two columns, each to full relative accuracy; column `event` rises with the score."""
+    odds = np.exp(np.minimum(scores, 700.0), dtype=np.float64)
+    both = np.empty((len(odds), 2))
+    np.multiply(odds, np.divide(1.0, odds + 1.0, out=both[:, 1 - event]), out=both[:, event])
+    return both
+
+
 def _pushed(finite: Floats, along: Floats) -> Floats:
     return finite + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
 
@@ -187,9 +229,13 @@ def _pushed(finite: Floats, along: Floats) -> Floats:
 def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
     slopes = coef[:, intercept:]
     slopes = slopes[0] if len(coef) == 1 else slopes.T
-    if isinstance(matrix, np.ndarray) and matrix.dtype != np.float64:  # convert a few rows at a time
+    if (
+        isinstance(matrix, np.ndarray) and matrix.dtype != np.float64
+    ):  # convert a few rows at a time
         step = max(1, 100_000 // max(matrix.shape[1], 1))
-        scores = np.concatenate([matrix[i : i + step] @ slopes for i in range(0, max(len(matrix), 1), step)])
+        scores = np.concatenate(
+            [matrix[i : i + step] @ slopes for i in range(0, max(len(matrix), 1), step)]
+        )
     else:
         scores = matrix @ slopes
     scores = scores.reshape(-1, len(coef))
@@ -205,9 +251,13 @@ def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
     if not isinstance(design, Stacked):
         return design.scores(spread).reshape(-1, len(coef))
-    runs = [slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)]
+    runs = [
+        slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
+    ]
     with parallel():
-        return np.concatenate(list(in_order(partial(_run_scores, design, spread), runs))).reshape(-1, len(coef))
+        return np.concatenate(list(in_order(partial(_run_scores, design, spread), runs))).reshape(
+            -1, len(coef)
+        )
 
 
 def _run_scores(design: Design, coef: Floats, rows: slice) -> Floats:

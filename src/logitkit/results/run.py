@@ -20,7 +20,11 @@ Result = TypeVar("Result")
 
 
 def with_problem(
-    first: Any, second: Any, options: Options, work: Callable[[Problem], Result], read: ReadOptions | None = None
+    first: Any,
+    second: Any,
+    options: Options,
+    work: Callable[[Problem], Result],
+    read: ReadOptions | None = None,
 ) -> Result:
     """Prepare the two leading arguments of `fit`, and do `work` on the problem."""
 
@@ -30,13 +34,21 @@ def with_problem(
         except NotFinite:
             if not observations.is_checked:
                 return attempt(gather(first, second, options, read=read))
-            raise DataError("Some values are too large to compute with. Rescale the largest columns.") from None
+            raise DataError(
+                "Some values are too large to compute with. Rescale the largest columns."
+            ) from None
 
     with parallel(options.threads):
         return attempt(gather(first, second, options, check=False, read=read))
 
 
-def fit_problem(problem: Problem, options: Options, guess: Floats | None = None) -> tuple[Fitted, list[Notice]]:
+def fit_problem(
+    problem: Problem, options: Options, guess: Floats | None = None
+) -> tuple[Fitted, list[Notice]]:
     with parallel(options.threads), progress_line(options.progress, "Fitting") as report:
         stop = stopping(options, report)
-        return assemble(problem, options, [estimate(part, options, stop, guess) for part in subproblems(problem)])
+        return assemble(
+            problem,
+            options,
+            [estimate(part, options, stop, guess) for part in subproblems(problem)],
+        )

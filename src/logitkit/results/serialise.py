@@ -54,7 +54,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
     _expect("outcome", family in FAMILIES and len(set(classes)) == len(classes) >= 2)
     _expect("outcome", all(is_text) or not any(is_text))
     _expect("outcome", outcome.special is None or 0 <= outcome.special < len(classes))
-    _expect("outcome", not outcome.is_two_class or (len(classes) == 2 and outcome.special is not None))
+    _expect(
+        "outcome", not outcome.is_two_class or (len(classes) == 2 and outcome.special is not None)
+    )
 
     stored = content.get("encoder")
     encoder = None if stored is None else Encoder.from_dict(stored)
@@ -63,7 +65,10 @@ def from_content(content: dict[str, Any]) -> Fitted:
     coef = _numbers(content, "coef", (scores, None))
     cutpoints = _numbers(content, "cutpoints", (len(classes) - 1 if family == "ordinal" else 0,))
     _expect("coef", coef.shape[1] >= intercept and not (intercept and absorbs_intercept(outcome)))
-    _expect("intercept", not encoder or intercept == (encoder.intercept and not absorbs_intercept(outcome)))
+    _expect(
+        "intercept",
+        not encoder or intercept == (encoder.intercept and not absorbs_intercept(outcome)),
+    )
 
     facts = _typed(content, "facts", Facts)
     size, separation = coef.size + cutpoints.size, facts.separation
@@ -108,7 +113,10 @@ def _numbers(content: dict[str, Any], part: str, shape: tuple[int | None, ...]) 
     except ValueError:
         values = np.array(None)
     _expect(part, values.dtype.kind in "if" and values.ndim == len(shape))
-    _expect(part, all(wanted in (None, found) for wanted, found in zip(shape, values.shape, strict=True)))
+    _expect(
+        part,
+        all(wanted in (None, found) for wanted, found in zip(shape, values.shape, strict=True)),
+    )
     _expect(part, bool(np.isfinite(values).all()))
     return values.astype(np.float64)
 
@@ -133,7 +141,9 @@ def _convert(value: Any, kind: Any) -> Any:
         return {key: _convert(item, arguments[1]) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         known = {field.name: field.type for field in fields(kind)}
-        return kind(**{name: _convert(item, known[name]) for name, item in value.items() if name in known})
+        return kind(
+            **{name: _convert(item, known[name]) for name, item in value.items() if name in known}
+        )
     if type(value) in (int, float) and not (abs(value) < 1e308 and math.isfinite(value)):
         raise TypeError
     if type(value) is kind or (kind is float and type(value) is int):

@@ -23,7 +23,9 @@ MOST_FINDINGS = 3
 def describe_penalty(options: Options) -> str:
     penalty = options.penalty
     if isinstance(penalty, Firth):
-        return "Firth" + (", with the intercept corrected (FLIC)" if penalty.correct_intercept else "")
+        return "Firth" + (
+            ", with the intercept corrected (FLIC)" if penalty.correct_intercept else ""
+        )
     if isinstance(penalty, AnyPrior):
         shape = {1.0: "Cauchy", np.inf: "normal"}.get(penalty.df, f"Student t ({penalty.df:g} df)")
         words = f"{shape} prior, scale {penalty.scale:g} (intercept {penalty.intercept_scale:g})"
@@ -31,10 +33,14 @@ def describe_penalty(options: Options) -> str:
         kind = f"elastic net, l1_ratio {penalty.l1_ratio:g}" if isinstance(penalty, ElasticNet) else (
             "ridge" if isinstance(penalty, Ridge) else "lasso"
         )  # fmt: skip
-        words = f"{kind}, alpha {penalty.alpha:.4g}" + ("" if penalty.factors is None else " with factors")
+        words = f"{kind}, alpha {penalty.alpha:.4g}" + (
+            "" if penalty.factors is None else " with factors"
+        )
     else:
         return "none"
-    return words + (", on standardised columns" if penalty.standardize else ", on the columns as given")
+    return words + (
+        ", on standardised columns" if penalty.standardize else ", on the columns as given"
+    )
 
 
 def describe_shortfall(estimates: list[Estimate], options: Options) -> str:
@@ -56,7 +62,11 @@ def describe_shortfall(estimates: list[Estimate], options: Options) -> str:
             "neither shown nor ruled out, so the fit has not converged. Add penalty=lk.Ridge(0.01)."
         )
     iterations = max(len(part.solution.history) for part in estimates) - 1
-    remedy = "Raise `max_iter`." if options.max_iter else "Raise `tol`, add a penalty or drop near-duplicate columns."
+    remedy = (
+        "Raise `max_iter`."
+        if options.max_iter
+        else "Raise `tol`, add a penalty or drop near-duplicate columns."
+    )
     return f"The fit did not converge: it stopped after {plural(iterations, 'iteration')}{how_far}. {remedy}"
 
 
@@ -64,13 +74,19 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
     outcome = problem.outcome
     findings = [line for part in estimates if part.maximum.limit for line in _findings(part)]
     exhaustive = all(part.maximum.limit.is_exhaustive for part in estimates if part.maximum.limit)
-    cause = "; ".join(findings[:MOST_FINDINGS]) or f"a combination of columns predicts {outcome.name}"
+    cause = (
+        "; ".join(findings[:MOST_FINDINGS]) or f"a combination of columns predicts {outcome.name}"
+    )
     sentences = [f"{separation.kind.capitalize()} separation: {cause}."]
     if separation.rows:
         count = f"{'' if exhaustive else 'At least '}{separation.rows:,} of {plural(problem.rows, 'row')}"
-        sentences.append(f"{count} can be predicted perfectly, so the likelihood has no finite maximum.")
+        sentences.append(
+            f"{count} can be predicted perfectly, so the likelihood has no finite maximum."
+        )
     else:
-        sentences.append("Some classes can be ruled out with certainty, so the likelihood has no finite maximum.")
+        sentences.append(
+            "Some classes can be ruled out with certainty, so the likelihood has no finite maximum."
+        )
 
     names, status = problem.names(), np.array(separation.status)
     if outcome.family in ("multinomial", "one-vs-rest"):
@@ -105,10 +121,14 @@ def _findings(estimate: Estimate) -> Iterator[str]:
     tops = problem.source.reduce(partial(_tops, combinations, len(classes)), np.maximum)
     ranked = np.sort(tops, axis=0)
     slack = 1e-12 * np.abs(tops).max(axis=0)
-    above, at_top = problem.source.reduce(partial(_counts, combinations, ranked[-2] + slack, ranked[-1] - slack))
+    above, at_top = problem.source.reduce(
+        partial(_counts, combinations, ranked[-2] + slack, ranked[-1] - slack)
+    )
     for place, (name, level, _) in enumerate(suspects):
         for side, sign in ((place, 1), (place + len(suspects), -1)):
-            is_flag = above[side] == at_top[side] and abs(ranked[-1, side] - ranked[-2, side] - 1) < 1e-9
+            is_flag = (
+                above[side] == at_top[side] and abs(ranked[-1, side] - ranked[-2, side] - 1) < 1e-9
+            )
             if level is not None and sign < 0:
                 continue
             # Some class has the single most extreme row of any column, which is not separation.
@@ -118,7 +138,11 @@ def _findings(estimate: Estimate) -> Iterator[str]:
                     f"{name} = {sign * ranked[-1, side] + 0:.10g}" if is_flag
                     else f"{name} {'>' if sign > 0 else '<'} {sign * ranked[-2, side] + 0:.10g}"
                 )  # fmt: skip
-                count = f"all {above[side]:,} rows with {rows} have" if above[side] > 1 else f"the one row with {rows} has"
+                count = (
+                    f"all {above[side]:,} rows with {rows} have"
+                    if above[side] > 1
+                    else f"the one row with {rows} has"
+                )
                 yield f"{count} {outcome.name} = {classes[tops[:, side].argmax()]}"
             elif level is not None and (lacking := tops[:, side] < 0.5).any():
                 yield f"no row with {name} = {level} has {outcome.name} = {classes[lacking.argmax()]}"
@@ -139,7 +163,9 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
             places = np.array(term.level_positions) - (len(problem.encoder.names) - len(names))
             coded = places[np.array(term.level_positions) >= 0]
             variable = term.variables[0] if len(term.variables) == 1 else term.name
-            described |= {place: (variable, level) for place, level in zip(places, term.levels, strict=True)}
+            described |= {
+                place: (variable, level) for place, level in zip(places, term.levels, strict=True)
+            }
             if len(coded) < len(places) and moving[coded].all() and (not intercept or moving[0]):
                 baseline = unit(coded, -1.0)
                 if intercept:
@@ -151,14 +177,22 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
 
 def _members(block: Block, index: int) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":
     response = block.response
-    return (response > 0 if index else response < 1) if response.dtype.kind == "f" else response == index
+    return (
+        (response > 0 if index else response < 1)
+        if response.dtype.kind == "f"
+        else response == index
+    )
 
 
 def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
     values = block.design.scores(combinations)
-    return np.array([values[_members(block, k)].max(axis=0, initial=-np.inf) for k in range(classes)])
+    return np.array(
+        [values[_members(block, k)].max(axis=0, initial=-np.inf) for k in range(classes)]
+    )
 
 
-def _counts(combinations: Floats, second: Floats, top: Floats, block: Block) -> tuple[Floats, Floats]:
+def _counts(
+    combinations: Floats, second: Floats, top: Floats, block: Block
+) -> tuple[Floats, Floats]:
     values = block.design.scores(combinations)
     return (values > second).sum(axis=0), (values >= top).sum(axis=0)

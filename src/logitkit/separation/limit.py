@@ -80,7 +80,9 @@ def maximise(
         return Maximum(objective, solve(objective, layout, start, stop, pilot), is_proven=exists)
     if pause < len(first.history) <= stop.max_iter:
         done = first.history[:-1]
-        rest = solve(objective, layout, first.parameters, replace(stop, max_iter=stop.max_iter - len(done)))
+        rest = solve(
+            objective, layout, first.parameters, replace(stop, max_iter=stop.max_iter - len(done))
+        )
         first = replace(rest, history=done + rest.history)
     return Maximum(objective, first, is_proven=exists)
 

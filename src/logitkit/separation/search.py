@@ -58,7 +58,9 @@ class Comparisons:
         With a `probe`, also those that it leaves at zero although the probe moves them.
         """
         probed = None if probe is None else self.parameters(probe)
-        function = partial(_worst, self.objective.likelihood, self.parameters(direction), probed, most)
+        function = partial(
+            _worst, self.objective.likelihood, self.parameters(direction), probed, most
+        )
         return self._scaled(self.objective.source.reduce(function, partial(_merge_worst, most))[1])
 
     def _scaled(self, rows: Matrix) -> Matrix:

@@ -47,7 +47,9 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
             verdicts[first] = certain[first]
             continue
         budget -= REMOTE_PASS if source.is_remote else pass_work
-        contrary = comparisons.against(normalised(cone.basis @ result.x) / 100, None, 2 * width + 50)
+        contrary = comparisons.against(
+            normalised(cone.basis @ result.x) / 100, None, 2 * width + 50
+        )
         if contrary.shape[0]:
             walls = compact(stack([walls, unit_rows(compact(contrary @ cone.basis))[0]]))
         else:

@@ -30,7 +30,9 @@ def maximise_wide(
 ) -> Maximum:
     likelihood, free = objective.likelihood, objective.free
     comparisons = Comparisons.of(objective)
-    rising, falling = (counts[free] > 0 for counts in objective.source.reduce(partial(_signs, likelihood)))
+    rising, falling = (
+        counts[free] > 0 for counts in objective.source.reduce(partial(_signs, likelihood))
+    )
     direction = comparisons.parameters(rising * 1.0 - falling)
     settled, rows = settle(objective, direction) if direction.any() else (objective, 0)
     settled = replace(settled, free=free[rising & falling])
@@ -63,8 +65,12 @@ def maximise_wide(
         # A coefficient that the data do not pin down keeps a trace of where it started.
         noise = comparisons.parameters(np.random.default_rng(0).choice([-0.1, 0.1], len(free)))
         noise /= math.sqrt(len(free))
-        again = run(solution.parameters + noise * settled.is_free).parameters + noise * (1 - settled.is_free)
-        unidentified = np.abs(reporter(again - solution.parameters)) > 1e-3 * np.abs(reporter(noise))
+        again = run(solution.parameters + noise * settled.is_free).parameters + noise * (
+            1 - settled.is_free
+        )
+        unidentified = np.abs(reporter(again - solution.parameters)) > 1e-3 * np.abs(
+            reporter(noise)
+        )
         status[~unidentified] = FINITE
     if not direction.any():
         return Maximum(settled, solution, None, proven, unidentified)
@@ -83,7 +89,9 @@ def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:
     return rising, falling
 
 
-def _extremes(likelihood: Likelihood, direction: Floats, parameters: Floats, block: Block) -> Floats:
+def _extremes(
+    likelihood: Likelihood, direction: Floats, parameters: Floats, block: Block
+) -> Floats:
     """Of the comparisons still open, the worst and the largest margin (the first negated).
 
     Third, how many times `direction` it takes to outweigh `parameters` in those already won.
@@ -94,4 +102,6 @@ def _extremes(likelihood: Likelihood, direction: Floats, parameters: Floats, blo
     real = likelihood.margins(block, np.random.default_rng(0).standard_normal(likelihood.size)) != 0
     remaining = margins[real & ~won]
     outweigh = (-margins[won] / along[won]).max(initial=0.0)
-    return np.array([(-remaining).max(initial=-np.inf), np.abs(remaining).max(initial=0.0), outweigh])
+    return np.array(
+        [(-remaining).max(initial=-np.inf), np.abs(remaining).max(initial=0.0), outweigh]
+    )

@@ -51,10 +51,14 @@ def score_variances(block: Block, root: Floats) -> Floats:
 def _augmented_gram(likelihood: Binary, parameters: Floats, root: Floats, block: Block) -> Floats:
     event, absence = logistic(likelihood.link(block, parameters))
     variance = event * absence
-    return block.design.gram(block.weighted(variance * (1 + variance * score_variances(block, root))))
+    return block.design.gram(
+        block.weighted(variance * (1 + variance * score_variances(block, root)))
+    )
 
 
-def _penalty_gradient(likelihood: Likelihood, parameters: Floats, root: Floats, block: Block) -> Floats:
+def _penalty_gradient(
+    likelihood: Likelihood, parameters: Floats, root: Floats, block: Block
+) -> Floats:
     if isinstance(likelihood, Binary):
         event, absence = logistic(likelihood.link(block, parameters))
         pulls = event * absence * score_variances(block, root) * (absence - event)

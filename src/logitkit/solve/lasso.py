@@ -66,7 +66,9 @@ class Lasso:
             hessian = self._hessian[: len(chosen), : len(chosen)] + np.diag(ridge)
             if self.objective.symmetric:
                 unheld = (lasso == 0) & (ridge == 0)
-                stiffen_symmetry(hessian, np.where(unheld, chosen % self.objective.likelihood.width, -1))
+                stiffen_symmetry(
+                    hessian, np.where(unheld, chosen % self.objective.likelihood.width, -1)
+                )
             target = solve_by_active_set(hessian, gradient, start, lasso)
         else:
             from logitkit.solve.kernels import solve_by_coordinates
@@ -89,7 +91,9 @@ class Lasso:
             self._age = 0
             return True
         with np.errstate(divide="ignore", invalid="ignore"):
-            pull = np.where((point.parameters != 0) | (lasso == 0), np.inf, abs(point.gradient) / lasso)
+            pull = np.where(
+                (point.parameters != 0) | (lasso == 0), np.inf, abs(point.gradient) / lasso
+            )
         pull = likelihood.coefficients(np.where(self.objective.is_free, pull, 0.0)).max(axis=0)
         active, needed = int(np.isinf(pull).sum()), int((pull > 1).sum())
         most = LARGEST_WORKING_SET // likelihood.scores

@@ -82,7 +82,14 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
     # Tiny weights make standard errors huge, so the objective must be nearly right as well.
     close = step.distance <= min(stop.tolerance, 1e-4 * math.sqrt(abs(point.value)))
     return Solution(
-        point.parameters, point.value, point.loss, close, step.distance, history, point, step.direction
+        point.parameters,
+        point.value,
+        point.loss,
+        close,
+        step.distance,
+        history,
+        point,
+        step.direction,
     )
 
 

@@ -142,7 +142,9 @@ class Newton:
         solve, pairs = self._solve, list(self._pairs)
         if within is not None:
             pairs = [(moved * within, change * within, 0.0) for moved, change, _ in pairs]
-            pairs = [(moved, change, bend) for moved, change, _ in pairs if (bend := moved @ change) > 0]
+            pairs = [
+                (moved, change, bend) for moved, change, _ in pairs if (bend := moved @ change) > 0
+            ]
         direction, shares = -gradient, []
         for moved, change, bend in reversed(pairs):
             shares.append(moved @ direction / bend)
@@ -178,19 +180,27 @@ class Newton:
         return bound
 
 
-def _by_class(objective: Objective, point: Point, core: Integers, factors: Sequence[range]) -> Solver:
+def _by_class(
+    objective: Objective, point: Point, core: Integers, factors: Sequence[range]
+) -> Solver:
     shape = objective.likelihood.coefficients
     diagonals = point.hessian[..., -1]
     if objective.penalty:
         diagonals = diagonals + shape(objective.penalty.diagonal(point.parameters))
     blocks = [
         Bordered(np.ascontiguousarray(part[:, :-1]), diagonal, core, free > 0, factors)
-        for part, diagonal, free in zip(point.hessian, diagonals, shape(objective.is_free), strict=True)
+        for part, diagonal, free in zip(
+            point.hessian, diagonals, shape(objective.is_free), strict=True
+        )
     ]
-    centred = objective.symmetric and not (objective.penalty and objective.penalty.lasso is not None)
+    centred = objective.symmetric and not (
+        objective.penalty and objective.penalty.lasso is not None
+    )
 
     def solve(values: Floats) -> Floats:
-        result = np.array([block.solve(part) for block, part in zip(blocks, shape(values), strict=True)])
+        result = np.array(
+            [block.solve(part) for block, part in zip(blocks, shape(values), strict=True)]
+        )
         if centred:  # the optimum has coefficients that sum to zero over the classes
             result -= result.mean(axis=0)
         return result.ravel()

@@ -77,7 +77,9 @@ class Objective:
         if self.penalty and exact:
             self.penalty.add_hessian(point.parameters, self.free, matrix)
         elif self.penalty:
-            matrix[np.diag_indices_from(matrix)] += self.penalty.diagonal(point.parameters)[self.free]
+            matrix[np.diag_indices_from(matrix)] += self.penalty.diagonal(point.parameters)[
+                self.free
+            ]
         if self.symmetric:
             stiffen_symmetry(matrix, self.free % self.likelihood.width)
         return matrix
@@ -91,6 +93,8 @@ def stiffen_symmetry(matrix: Floats, columns: Integers) -> None:
     """
     rows = np.flatnonzero(columns >= 0)
     if len(rows):
-        groups = rows[np.argsort(columns[rows], kind="stable")].reshape(len(np.unique(columns[rows])), -1)
+        groups = rows[np.argsort(columns[rows], kind="stable")].reshape(
+            len(np.unique(columns[rows])), -1
+        )
         stiffness = matrix.diagonal()[groups].min(axis=1) / groups.shape[1]
         matrix[groups[:, :, None], groups[:, None, :]] += stiffness[:, None, None]

@@ -28,7 +28,9 @@ def follow_path(
         guess = start
         if index >= 2 and alphas[index - 2] > alphas[index - 1]:
             # Coefficients are nearly linear in log(alpha), until one reaches zero.
-            reach = np.log(alphas[index - 1] / alpha) / np.log(alphas[index - 2] / alphas[index - 1])
+            reach = np.log(alphas[index - 1] / alpha) / np.log(
+                alphas[index - 2] / alphas[index - 1]
+            )
             guess = start + min(reach, 1.0) * (start - previous)
             if objective.penalty.lasso is not None:
                 guess[(guess * start <= 0) & (objective.penalty.lasso > 0)] = 0.0

@@ -7,9 +7,9 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.build import Layout
-from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.lasso import Lasso
 from logitkit.solve.loop import Solution, Stopping, minimise
@@ -48,7 +48,9 @@ def smooth_rule(objective: Objective, layout: Layout) -> Newton:
 def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     """Aim for full precision if the extra steps are cheap."""
     source, penalty = objective.source, objective.penalty
-    is_quick = core_columns(objective, layout) is None and not (penalty and penalty.lasso is not None)
+    is_quick = core_columns(objective, layout) is None and not (
+        penalty and penalty.lasso is not None
+    )
     affordable = 20_000_000 if is_quick else 1_000_000
     if source.is_remote or source.entries * objective.likelihood.scores > affordable:
         return stop
@@ -104,7 +106,9 @@ def orthant_rule(objective: Objective) -> Newton:
     return Newton(objective, np.zeros(1, np.intp))
 
 
-def _borrow_curvature(objective: Objective, start: Floats, factor: Cholesky, rule: Newton) -> Floats:
+def _borrow_curvature(
+    objective: Objective, start: Floats, factor: Cholesky, rule: Newton
+) -> Floats:
     """Improve `start` on a larger sample, and hand that sample's Hessian to `rule`."""
     source, free = objective.source, objective.free
     objective = replace(objective, source=source.sample(source.rows // HESSIAN_SAMPLING))
@@ -120,7 +124,9 @@ def _borrow_curvature(objective: Objective, start: Floats, factor: Cholesky, rul
     if factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
         return parameters
     # No row counts for more than twice the sampling rate, so no curvature is overstated by more.
-    rule.inherit(factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.scores)))
+    rule.inherit(
+        factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.scores))
+    )
     if step @ better.gradient[free] < 0.01 * better.value:
         parameters[free] -= step
     return parameters

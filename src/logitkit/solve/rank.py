@@ -38,7 +38,9 @@ def examine(source: Source, columns: Integers, offsets: Floats, precision: float
     gram = source.reduce(partial(_gram, columns), size=len(columns) ** 2)
     if not np.isfinite(gram.diagonal()).all():
         raise NotFinite
-    noise = max(NOISE, 2 * precision) * np.sqrt(gram.diagonal() + source.rows * offsets[columns] ** 2)
+    noise = max(NOISE, 2 * precision) * np.sqrt(
+        gram.diagonal() + source.rows * offsets[columns] ** 2
+    )
     floors = np.maximum(SUSPECT * gram.diagonal(), 4 * noise**2)
     lower, kept = _cholesky_skipping(gram, floors)
     suspects = np.flatnonzero(~kept)
@@ -77,7 +79,9 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
     offsets = np.zeros(layout.width)
     offsets[1 : 1 + len(layout.centre)] = np.abs(layout.centre)
     aliased: dict[int, list[int]] = {}
-    if sample is not source and not len(examine(sample, columns, offsets, layout.precision).suspects):
+    if sample is not source and not len(
+        examine(sample, columns, offsets, layout.precision).suspects
+    ):
         return Basis(source, layout, columns, aliased)
     originals = columns
     for _ in range(8):
@@ -123,7 +127,11 @@ def _squares(block: Block) -> Floats:
 
 
 def _residual_sums(combinations: Floats, block: Block) -> tuple[Floats, Floats]:
-    squares, sums, counted = np.zeros(combinations.shape[1]), np.zeros(combinations.shape), _counted(block)
+    squares, sums, counted = (
+        np.zeros(combinations.shape[1]),
+        np.zeros(combinations.shape),
+        _counted(block),
+    )
     for rows, tile in block.design.tiles(combinations.shape[1]):
         residuals = tile.scores(combinations) * counted[rows, None]
         squares += np.einsum("ij,ij->j", residuals, residuals)

@@ -43,7 +43,9 @@ class MemorySource(Source):
         if rows >= self.rows or self.whole.strata is not None:
             return self
         chosen, inflation = _balanced_sample(self._class_rows, rows)
-        weights = inflation if self.whole.weights is None else inflation * self.whole.weights[chosen]
+        weights = (
+            inflation if self.whole.weights is None else inflation * self.whole.weights[chosen]
+        )
         if len(chosen) * self.entries <= self.rows * max(self.entries / 25, GATHERED_ENTRIES):
             return MemorySource(replace(self.whole.take(chosen), weights=weights))
         return _Gathered(self.whole, chosen, weights)
@@ -81,7 +83,9 @@ class _Gathered(Source):
         size: int = 0,
     ) -> Result:
         def apply(run: slice) -> Result:
-            return function(replace(self._whole.take(self._chosen[run]), weights=self._weights[run]))
+            return function(
+                replace(self._whole.take(self._chosen[run]), weights=self._weights[run])
+            )
 
         step = max(GATHERED_ENTRIES, size) * self.rows // self.entries + 1
         runs = [slice(start, start + step) for start in range(0, self.rows, step)]

@@ -1,0 +1,115 @@
+"""`logitkit fit` and `logitkit path`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import logitkit as lk
+from logitkit.cli.flags import Data, FileFlags, ModelFlags, refuse_overwriting, with_groups
+from logitkit.cli.output import model_as_json, print_summary
+from logitkit.cli.penalty import PenaltyFlags, TuningFlags
+from logitkit.errors import DataError
+
+Formula = Annotated[
+    str | None,
+    typer.Argument(metavar="FORMULA", help='Such as "y ~ a + b". A LIBSVM file takes none.'),
+]
+
+
+@with_groups
+def fit(
+    data: Data,
+    formula: Formula = None,
+    *,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the model here, as JSON.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the results as one JSON object.")
+    ] = False,
+    model_flags: ModelFlags,
+    penalty_flags: PenaltyFlags,
+    tuning_flags: TuningFlags,
+    file_flags: FileFlags,
+) -> None:
+    """Fit a model and print its summary."""
+    refuse_overwriting(output, data)
+    keywords, tuning, penalty = (
+        model_flags.keywords(),
+        tuning_flags.keywords(),
+        penalty_flags.build(),
+    )
+    if tuning and not penalty_flags.needs_tuning:
+        raise DataError(
+            f"--{next(iter(tuning))} needs --penalty ridge, lasso or elastic-net, without --alpha."
+        )
+    labelling = tuple(
+        tuning[name] for name in ("folds", "groups") if isinstance(tuning.get(name), str)
+    )
+    arguments = _read(data, formula, keywords, file_flags, labelling)
+    if penalty_flags.needs_tuning:
+        tuned = lk.cross_validate(*arguments, **penalty_flags.path_keywords(), **tuning, **keywords)
+        print(tuned, file=sys.stderr)
+        model = tuned.model
+    else:
+        model = lk.fit(*arguments, penalty=penalty, **keywords)
+    if output:
+        model.save(output)
+    if as_json:
+        print(model_as_json(model))
+    else:
+        print_summary(model.summary())
+
+
+@with_groups
+def path(
+    data: Data,
+    formula: Formula = None,
+    *,
+    alphas: Annotated[int, typer.Option(help="How many strengths to try.")] = 100,
+    model_flags: ModelFlags,
+    penalty_flags: PenaltyFlags,
+    file_flags: FileFlags,
+) -> None:
+    """Print, as CSV, the coefficients at each strength of a penalty (the lasso by default)."""
+    import pandas as pd
+
+    from logitkit.io.writers import write_frame
+
+    keywords = model_flags.keywords()
+    shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
+    table = lk.fit_path(
+        *_read(data, formula, keywords, file_flags), alphas=alphas, **shape, **keywords
+    ).coef
+    if isinstance(table.columns, pd.MultiIndex):
+        table.columns = [f"{name} for {label}" for label, name in table.columns]
+    write_frame(table.reset_index(allow_duplicates=True))
+
+
+def _read(
+    data: str,
+    formula: str | None,
+    keywords: dict[str, Any],
+    flags: FileFlags,
+    others: tuple[str, ...] = (),
+) -> tuple[Any, Any]:
+    """Return the two leading arguments of `fit`."""
+    from logitkit.fitting.observations import wanted_columns
+    from logitkit.fitting.options import Options
+    from logitkit.formula import parse
+    from logitkit.io.libsvm import is_libsvm, read_libsvm
+    from logitkit.io.tables import as_frame
+
+    if is_libsvm(data):
+        if formula and formula.partition("~")[2].strip() != ".":
+            raise DataError("A LIBSVM file has no column names. Leave out the formula.")
+        return read_libsvm(data)
+    if formula is None:
+        raise DataError(
+            'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
+        )
+    wanted = wanted_columns(parse(formula), Options(**keywords, reserved=others))
+    return formula, as_frame(data, wanted, flags.options())

@@ -1,0 +1,81 @@
+"""Results for a person at a terminal, or for a program."""
+
+import json
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+from logitkit.errors import UnavailableError, printable
+
+if TYPE_CHECKING:
+    from logitkit.inference.summary import Summary
+    from logitkit.model import Model
+
+
+def print_summary(summary: "Summary") -> None:
+    """Draw tables on a terminal that is wide enough for them; otherwise print plain text."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from logitkit.cli.phrases import with_flags
+
+    console, account = Console(), summary.account
+    account = account.reworded(with_flags)
+    widest = max(
+        sum(len(cell) + 2 for cell in row)
+        for _, rows in account.sections
+        for row in [account.headings, *rows]
+    )
+    if not sys.stdout.isatty() or widest + 8 > console.width:
+        print(account.as_text())
+        return
+
+    def text(words: str, style: str = "") -> Text:
+        return Text(printable(words), style)  # never parsed as markup
+
+    def pairs(lines: list[tuple[str, str]]) -> Table:
+        grid = Table.grid(padding=(0, 2))
+        for label, value in lines:
+            grid.add_row(text(label, "dim"), text(value))
+        return grid
+
+    console.print(text(account.title, "bold"), pairs(account.facts))
+    for caption, rows in account.sections:
+        table = Table(
+            title=text(caption) if caption else None,
+            title_justify="left",
+            box=box.SIMPLE_HEAD,
+            padding=(0, 1, 0, 0),
+        )
+        for place, heading in enumerate(account.headings):
+            table.add_column(heading, justify="right" if place else "left")
+        for row in rows:
+            table.add_row(*map(text, row))
+        console.print(table)
+    console.print(
+        pairs(account.fit), *(text(remark, "dim") for remark in account.remarks), sep="\n"
+    )
+    for warning in account.warnings:
+        console.print(text(f"Note: {warning}", "yellow"))
+
+
+def plain(value: Any) -> Any:
+    """Make `value` strict JSON, in which a number that is not finite can only be null."""
+    if hasattr(value, "items"):
+        return {str(key): plain(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def model_as_json(model: "Model") -> str:
+    try:
+        errors = model.se
+    except UnavailableError:
+        errors = model.coef * math.nan
+    separation, facts = model.separation, model._fitted.facts
+    result = {"coef": model.coef, "se": errors}
+    names = "loglik nobs family classes event deviance null_deviance aic bic converged aliased cutpoints"
+    result |= {name: getattr(model, name) for name in names.split()}
+    result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
+    return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

@@ -1,0 +1,18 @@
+"""Reword advice that names Python arguments so that it names command-line flags."""
+
+import re
+
+_OPTIONS = "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|solver|threshold|class_weight"
+_REWRITES = (
+    (r"(?:penalty=)?lk\.Firth\(\)", "--penalty firth"),
+    (r"(?:penalty=)?lk\.StudentTPrior\(\)", "--penalty student-t"),
+    (r"(?:penalty=)?lk\.Ridge\(([\w.]+)\)", r"--penalty ridge --alpha \1"),
+    (r"\b(unseen|missing|cov|family)='([\w-]+)'", r"--\1 \2"),
+    (r"order=\[lowest, \.\.\., highest\]", "--order LOWEST,...,HIGHEST"),
+)
+
+
+def with_flags(text: str) -> str:
+    for pattern, flag in _REWRITES:
+        text = re.sub(pattern, flag, text)
+    return re.sub(f"`({_OPTIONS})`", lambda found: "--" + found[1].replace("_", "-"), text)

@@ -1,0 +1,69 @@
+"""`logitkit predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import logitkit as lk
+from logitkit.cli.flags import Data, FileFlags, ModelFile, Unseen, refuse_overwriting, with_groups
+from logitkit.errors import plural
+
+
+@with_groups
+def predict(
+    model_file: ModelFile,
+    data: Data,
+    *,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A CSV or Parquet file to write.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The probability from which the event is predicted.")
+    ] = None,
+    unseen: Unseen = "error",
+    offset: Annotated[
+        str | None, typer.Option(help="The offset's column, if not as at fitting.")
+    ] = None,
+    file_flags: FileFlags,
+) -> None:
+    """Copy a table, adding each row's probability and predicted class."""
+    import pandas as pd
+
+    from logitkit.io.libsvm import is_libsvm, read_libsvm
+    from logitkit.io.scored import write_scored
+    from logitkit.io.writers import write_frame
+
+    refuse_overwriting(output, model_file)
+    model = lk.load(model_file)
+    predictor, unscored = model._fitted.predictor, 0
+
+    def score(rows: Any) -> pd.DataFrame:
+        nonlocal unscored
+        if model.family == "conditional":
+            table = pd.DataFrame(
+                {"score": model.decision_function(rows, offset=offset, unseen=unseen)}
+            )
+        else:
+            probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
+            table = predictor.probability_table(probabilities)
+            labels = pd.Series(predictor.labels(probabilities, threshold), dtype=object)
+            # Looking each label up again keeps 1 from being written as 1.0 beside a missing one.
+            table["prediction"] = pd.Series([*model.classes, None], dtype=object).to_numpy()[
+                pd.Index(model.classes, dtype=object).get_indexer(labels)
+            ]
+        unscored += int(table.iloc[:, 0].isna().sum())
+        return table
+
+    if is_libsvm(data):
+        write_frame(
+            score(read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)[0]), output
+        )
+    else:
+        write_scored(data, output, predictor.wanted(offset), score, file_flags.options())
+    if unscored:
+        print(
+            f"Note: left {plural(unscored, 'row')} blank, for a missing or unusable value.",
+            file=sys.stderr,
+        )

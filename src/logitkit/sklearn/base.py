@@ -1,0 +1,194 @@
+"""What the two estimators share: checking input, fitting once, and predicting."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.special import log_softmax
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import assert_all_finite, check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from logitkit.arrays import Array, Floats
+from logitkit.choices import ElasticNet, Ridge, require_count, require_number, require_one_of
+from logitkit.errors import ConvergenceWarning, DataError
+from logitkit.fitting.options import Options
+from logitkit.likelihoods.multinomial import softmax
+from logitkit.model import Model
+from logitkit.results.assemble import give
+from logitkit.results.fitted import Fitted
+from logitkit.results.predictor import two_class_probabilities
+from logitkit.results.run import fit_problem, with_problem
+from logitkit.solve.loop import MOST_ITERATIONS, PROMISE
+
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+
+
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def decision_function(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_INPUT)
+        scores = X @ self.coef_.T
+        scores = (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
+        if not np.isfinite(scores).all():
+            assert_all_finite(X, input_name="X")
+        return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        return np.asarray(
+            self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+        )
+
+    def predict_proba(self, X: Any) -> Floats:
+        scores = self.decision_function(X)
+        return np.asarray(
+            two_class_probabilities(scores, 1) if scores.ndim == 1 else softmax(scores),
+            scores.dtype,
+        )
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        scores = self.decision_function(X)
+        scores = np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+        return np.asarray(log_softmax(scores, axis=1))
+
+    def sparsify(self) -> "Classifier":
+        check_is_fitted(self)
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> "Classifier":
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Options]:
+        """Check the input as scikit-learn does, and fold the class weights into the row weights."""
+        require_one_of("solver", self.solver, _SOLVERS)
+        require_number("tol", self.tol, 0)
+        require_count("max_iter", self.max_iter, 0)
+        X, y = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        weights = None
+        if sample_weight is not None:
+            weights = (
+                np.full(len(y), sample_weight) if isinstance(sample_weight, Real) else sample_weight
+            )
+            weights = check_array(
+                weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+            )
+            check_consistent_length(y, weights)
+            if weights.ndim != 1 or not weights.any():
+                raise DataError("Sample weights must be one number per row, and not all zero.")
+        if self.class_weight is not None:
+            by_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+            )
+            weights = by_class[np.searchsorted(self.classes_, y)] * (
+                1.0 if weights is None else weights
+            )
+        if weights is not None and not weights.all():
+            self.classes_ = np.unique(y[weights > 0])
+        if len(self.classes_) < 2:
+            raise DataError(
+                f"A fit needs at least 2 classes, but the data contains only one class: {self.classes_[0]!r}."
+            )
+        options = Options(
+            family="binary" if len(self.classes_) == 2 else "multinomial",
+            weights=weights,
+            missing="error",
+            intercept=bool(self.fit_intercept),
+            tol=min(PROMISE, max(100 * self.tol, 1e-6)),
+            max_iter=max(self.max_iter, MOST_ITERATIONS),
+            progress=bool(self.verbose),
+        )
+        return (
+            X,
+            y if self._labels().dtype == y.dtype else np.searchsorted(self.classes_, y),
+            options,
+        )
+
+    def _l1_ratio(self, given: Any) -> float:
+        if self.penalty != "deprecated" and self.penalty is not None:
+            require_one_of("penalty", self.penalty, ("l1", "l2", "elasticnet"))
+        ratio = {"l1": 1.0, "l2": 0.0, "deprecated": given or 0.0, None: 0.0}.get(
+            self.penalty, given
+        )
+        require_number("l1_ratio", ratio, 0, 1)
+        return float(ratio)
+
+    def _fit(
+        self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
+    ) -> None:
+        if np.isfinite(C):
+            total = len(y) if options.weights is None else options.weights.sum()
+            penalty = (
+                ElasticNet(1 / (C * total), l1_ratio, False)
+                if l1_ratio
+                else Ridge(1 / (C * total), False)
+            )
+            options = replace(options, penalty=penalty)
+        names = getattr(self, "feature_names_in_", None)
+        is_named = names is not None and isinstance(X, np.ndarray) and "Intercept" not in names
+        table = (
+            pd.DataFrame(
+                X.astype(np.result_type(X, np.float32), copy=False), columns=names, copy=False
+            )
+            if is_named
+            else X
+        )
+        try:
+            fitted, notices = with_problem(
+                table, y, options, lambda problem: fit_problem(problem, options, guess)
+            )
+        except DataError:
+            assert_all_finite(X, input_name="X")  # in scikit-learn's own words
+            raise
+        for kind, message in notices:
+            give(
+                [(exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind, message)],
+                4,
+            )
+        coef = (
+            fitted.predictor.coef if fitted.predictor.direction is None else _far_along(fitted, X)
+        )
+        is_against_reference = len(coef) > 1 and not options.shrinks
+        self._set_coefficients(coef - coef.mean(axis=0) if is_against_reference else coef, X)
+        self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
+        self.model_ = Model(fitted)
+
+    def _set_coefficients(self, coef: Floats, X: Any) -> None:
+        coef = coef.astype(np.float32 if X.dtype == np.float32 else np.float64)
+        self.coef_ = np.ascontiguousarray(coef[:, int(self.fit_intercept) :])
+        self.intercept_ = coef[:, 0] if self.fit_intercept else np.zeros(len(coef), coef.dtype)
+
+    def _labels(self) -> Array:
+        """The classes as logitkit is given them: as they are, or numbered if of an unusual type."""
+        is_plain = self.classes_.dtype.kind in "biufOU"
+        return np.asarray(self.classes_ if is_plain else np.arange(len(self.classes_)))
+
+
+def _far_along(fitted: Fitted, X: Any) -> Floats:
+    """Finite coefficients for separated data, with the limit's predictions on the training rows."""
+    predictor = fitted.predictor
+    assert predictor.direction is not None
+    finite, along = predictor.scores(X)
+    assert along is not None
+    gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
+    return (
+        predictor.coef
+        + predictor.direction * (40 + 2 * np.abs(finite).max()) / gaps[gaps > 1e-9].min()
+    )

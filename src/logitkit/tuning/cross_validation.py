@@ -1,0 +1,203 @@
+"""Choose a penalty's strength by how well it predicts rows that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.choices import Factors, require_one_of
+from logitkit.errors import DataError, DataWarning, plural
+from logitkit.evaluation.folds import Split, make_splits
+from logitkit.evaluation.outcomes import accuracy, auc, brier, log_loss, truth_of
+from logitkit.fitting.features import is_table
+from logitkit.fitting.observations import Observations, gather
+from logitkit.fitting.options import Options
+from logitkit.fitting.problem import prepare
+from logitkit.fitting.response import Outcome
+from logitkit.io.tables import Wanted, as_frame
+from logitkit.model import Model
+from logitkit.progress import progress_line
+from logitkit.results.assemble import Notice, give
+from logitkit.sources.threads import parallel
+from logitkit.tuning.path import Path, path_options, trace
+
+# Each metric, and its sign as a loss.
+METRICS = {
+    "log_loss": (log_loss, 1),
+    "brier": (brier, 1),
+    "accuracy": (accuracy, -1),
+    "auc": (auc, -1),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class CrossValidation:
+    """The result of `cross_validate`."""
+
+    metric: str
+    scores: pd.DataFrame
+    """By alpha: the metric's `mean` over the folds, its `se`, and the `nonzero` coefficients."""
+    alpha_min: float
+    """The strength with the best mean score."""
+    alpha_1se: float
+    """The largest strength whose score is within one standard error of that."""
+    alpha: float
+    """Whichever of the two was asked for."""
+    model: Model
+    """The fit to all rows at `alpha`."""
+    path: Path
+    """The fits to all rows at every strength."""
+
+    @property
+    def alphas(self) -> Floats:
+        return self.path.alphas
+
+    def __repr__(self) -> str:
+        lines = [f"Cross-validated {self.metric}, over {plural(len(self.alphas), 'alpha')}"]
+        for name, alpha in (("minimum", self.alpha_min), ("one standard error", self.alpha_1se)):
+            mean, error, nonzero = self.scores.iloc[list(self.alphas).index(alpha)]
+            chosen = "  (chosen)" if alpha == self.alpha else ""
+            lines.append(
+                f"  {name:<19} alpha {alpha:<10.4g} {mean:.4f} ± {error:.4f}, {nonzero:.0f} non-zero{chosen}"
+            )
+        return "\n".join(lines)
+
+
+def cross_validate(
+    formula: Any,
+    data: Any = None,
+    *,
+    l1_ratio: float = 1.0,
+    alphas: Sequence[float] | int | None = None,
+    standardize: bool = True,
+    factors: Factors = None,
+    folds: Any = 5,
+    groups: Any = None,
+    metric: str = "log_loss",
+    choose: str = "min",
+    seed: int = 0,
+    **options: Any,
+) -> CrossValidation:
+    """Cross-validate a `fit_path`, and refit at the best strength.
+
+    Each fold learns its own standardising, imputation, spline knots and levels. A level that a
+    fold never saw is scored as having no effect.
+
+    Args:
+        folds: How many, stratified by class; or a label per row (an array or a column name);
+            or pairs of training and test positions.
+        groups: A label per row, or a column name. Rows with one label share a fold.
+        metric: ``"log_loss"``, ``"brier"``, ``"accuracy"`` or ``"auc"``.
+        choose: ``"min"`` for the best score, or ``"1se"`` for the simplest model that is within
+            one standard error of it.
+        seed: For sharing out the rows.
+    """
+    require_one_of("metric", metric, list(METRICS))
+    require_one_of("choose", choose, ("min", "1se"))
+    settings = path_options(l1_ratio, standardize, factors, options)
+    if settings.strata is not None:
+        raise DataError(
+            "A conditional model predicts no probabilities, so it cannot be cross-validated."
+        )
+    labelling = tuple(name for name in (folds, groups) if isinstance(name, str))
+    if labelling:
+        table = data if isinstance(formula, str) else formula
+        if not is_table(table):
+            raise DataError(
+                f"X has no column names, so {labelling[0]!r} cannot be looked up. Pass the values."
+            )
+        frame = as_frame(table, Wanted(labelling))
+        folds, groups = (
+            frame[given] if isinstance(given, str) else given for given in (folds, groups)
+        )
+        settings = replace(settings, reserved=labelling)
+
+    with parallel(settings.threads), progress_line(settings.progress, "Cross-validating") as report:
+        settings = replace(settings, progress=False)
+        observations = gather(formula, data, settings)
+        problem = prepare(observations, settings)
+        splits = make_splits(observations, folds, groups, seed)
+        if report:
+            report("fitting all rows")
+        path, notices = trace(problem, settings, alphas)
+        results = []
+        for number, split in enumerate(splits, 1):
+            if report:
+                report(f"fold {number} of {len(splits)}")
+            results.append(
+                _score_fold(observations, split, settings, problem.outcome, path.alphas, metric)
+            )
+    scores, weights, left_out, found = zip(*results, strict=True)
+    notices = notices or next(filter(None, found), [])
+    if sum(left_out):
+        notices.append((DataWarning, (
+            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their class "
+            "(or of a second class) in a fold. Use fewer folds, or merge rare classes."
+        )))  # fmt: skip
+    result = _choose(path, np.array(scores), np.array(weights), metric, choose)
+    give(notices)
+    return result
+
+
+def _score_fold(
+    observations: Observations,
+    split: Split,
+    options: Options,
+    outcome: Outcome,
+    alphas: Floats,
+    metric: str,
+) -> tuple[Floats, float, int, list[Notice]]:
+    """Return the scores, their weight, how many rows could not be scored, and any warnings."""
+    train, test = (observations.take(rows) for rows in split)
+    present = np.unique(truth_of(train, outcome).classes) if train.rows else []
+    if len(present) < 2 or not test.rows:
+        return np.zeros(len(alphas)), 0.0, test.rows, []
+    options = options.for_classes(outcome.family, outcome.classes, present)
+    if train.offset is not None and train.offset.ndim == 2 and test.offset is not None:
+        train, test = (replace(part, offset=part.offset[:, present]) for part in (train, test))  # type: ignore[index]
+    path, notices = trace(prepare(train, options), options, alphas)
+    predictors = [path[index]._fitted.predictor for index in range(len(path))]
+    truth = truth_of(test, predictors[0].outcome)
+    known = truth.classes >= 0
+    if not known.any():
+        return np.zeros(len(alphas)), 0.0, test.rows, notices
+
+    # Stacking the coefficients of many alphas scores them with one encoding of the rows.
+    scores: list[float] = []
+    batch = max(
+        1, 20_000_000 // (len(predictors[0].coef) * max(test.rows, predictors[0].coef.shape[1]))
+    )
+    for first in range(0, len(predictors), batch):
+        some = predictors[first : first + batch]
+        stacked = some[0].products(test.features, np.vstack([one.coef for one in some]), "baseline")
+        for predictor, links in zip(some, np.hsplit(stacked, len(some)), strict=True):
+            links = links if test.offset is None else links + test.offset.reshape(test.rows, -1)
+            probabilities = predictor.probabilities(links, None)[truth.rows[known]]
+            scores.append(
+                METRICS[metric][0](truth.classes[known], probabilities, truth.weights[known])
+            )
+    if np.isnan(scores).any():
+        return np.zeros(len(alphas)), 0.0, test.rows, notices
+    return np.array(scores), float(truth.weights[known].sum()), int((~known).sum()), notices
+
+
+def _choose(
+    path: Path, scores: Floats, weights: Floats, metric: str, choose: str
+) -> CrossValidation:
+    usable = np.count_nonzero(weights)
+    if not usable or (usable < 2 and choose == "1se"):
+        raise DataError("Too few folds could be scored: each needs rows of at least two classes.")
+    mean = np.average(scores, axis=0, weights=weights)
+    error = np.sqrt(np.average((scores - mean) ** 2, axis=0, weights=weights) / max(usable - 1, 1))
+    loss, alphas = METRICS[metric][1] * mean, path.alphas
+    best = int(np.argmax(alphas * (loss == loss.min())))
+    simplest = int(np.argmax(alphas * (loss <= loss[best] + error[best])))
+    table = {"mean": mean, "se": error if usable > 1 else np.nan, "nonzero": path.nonzero}
+    chosen = best if choose == "min" else simplest
+    return CrossValidation(
+        metric, pd.DataFrame(table, pd.Index(alphas, name="alpha")), float(alphas[best]),
+        float(alphas[simplest]), float(alphas[chosen]), path[chosen], path,
+    )  # fmt: skip

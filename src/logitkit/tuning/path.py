@@ -1,0 +1,134 @@
+"""Fits along a sequence of penalty strengths."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
+from logitkit.errors import DataError
+from logitkit.fitting.estimate import Shrunk, stopping, subproblems
+from logitkit.fitting.options import Options
+from logitkit.fitting.problem import Problem
+from logitkit.model import Model
+from logitkit.progress import progress_line
+from logitkit.results.assemble import Notice, assemble, find_null_loss, give
+from logitkit.results.fitted import Fitted
+from logitkit.results.run import with_problem
+
+DEFAULT_ALPHAS = 100
+
+
+class Path:
+    """A `Model` for each of `alphas`: ``path[i]`` is the one for ``path.alphas[i]``."""
+
+    def __init__(self, alphas: Floats, fits: list[Fitted]) -> None:
+        self.alphas = alphas
+        self._fits = fits
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __getitem__(self, index: int) -> Model:
+        return Model(self._fits[index])
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """One row of coefficients per alpha."""
+        first = self._fits[0]
+        table = np.array([fitted.estimates[first.shown] for fitted in self._fits])
+        return pd.DataFrame(table, pd.Index(self.alphas, name="alpha"), first.shown_index())
+
+    @property
+    def nonzero(self) -> list[int]:
+        """How many coefficients are not zero at each alpha, intercepts apart."""
+        return [
+            int(np.count_nonzero(f.predictor.coef[:, f.predictor.intercept :])) for f in self._fits
+        ]
+
+    def __repr__(self) -> str:
+        return f"<logitkit path: {len(self)} alphas from {self.alphas[0]:.3g} to {self.alphas[-1]:.3g}>"
+
+
+def fit_path(
+    formula: Any,
+    data: Any = None,
+    *,
+    l1_ratio: float = 1.0,
+    alphas: Sequence[float] | int | None = None,
+    standardize: bool = True,
+    factors: Factors = None,
+    **options: Any,
+) -> Path:
+    """Fit the lasso, ridge (``l1_ratio=0``) or an elastic net at many strengths, quickly.
+
+    `alphas` lists the strengths, or says how many (100). They then fall geometrically from the
+    least that leaves every coefficient at zero, to 1e-4 of that (1e-2 unless there are more rows
+    than columns). Other arguments are as for `fit` and `Ridge`.
+    """
+    settings = path_options(l1_ratio, standardize, factors, options)
+    path, notices = with_problem(
+        formula, data, settings, lambda problem: trace(problem, settings, alphas)
+    )
+    give(notices)
+    return path
+
+
+def path_options(
+    l1_ratio: float, standardize: bool, factors: Factors, options: dict[str, Any]
+) -> Options:
+    for name in ("penalty", "solver"):
+        if options.get(name) is not None:
+            raise DataError(
+                f"A path takes no `{name}`. Use `l1_ratio`, `alphas` and `standardize`."
+            )
+    penalty: Shrinking = ElasticNet(1.0, l1_ratio, standardize, factors=factors)
+    if l1_ratio in (0, 1):
+        penalty = (Lasso if l1_ratio else Ridge)(1.0, standardize, factors=factors)
+    return Options.from_keywords(options | {"penalty": penalty})
+
+
+def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[Notice]]:
+    penalty = options.penalty
+    assert isinstance(penalty, Shrinking)
+    parts = [Shrunk(part, penalty, stopping(options, None)) for part in subproblems(problem)]
+    starts, largest = zip(*(part.null_solution() for part in parts), strict=True)
+    strengths = _strengths(alphas, max(largest), problem)
+    order = np.argsort(-strengths, kind="stable")
+    null_loss = sum(map(find_null_loss, subproblems(problem)))
+    paths = [
+        part.path(start, strengths[order].tolist())
+        for part, start in zip(parts, starts, strict=True)
+    ]
+    fits: dict[int, Fitted] = {}
+    notices: list[Notice] = []
+    with progress_line(options.progress, "Path") as report:
+        for index, estimates in zip(order, zip(*paths, strict=True), strict=True):
+            at_alpha = replace(options, penalty=replace(penalty, alpha=float(strengths[index])))
+            fits[index], found = assemble(problem, at_alpha, list(estimates), null_loss)
+            notices = notices or [
+                (kind, f"At alpha {strengths[index]:.3g}: {text}") for kind, text in found
+            ]
+            if report:
+                report(f"alpha {len(fits)} of {len(order)}")
+    return Path(strengths, [fits[index] for index in range(len(order))]), notices
+
+
+def _strengths(alphas: Any, largest: float, problem: Problem) -> Floats:
+    if alphas is None or (isinstance(alphas, int | np.integer) and alphas > 0):
+        smallest = 1e-4 if problem.rows > len(problem.layout.positions) else 1e-2
+        return np.asarray((largest or 1.0) * np.geomspace(1, smallest, alphas or DEFAULT_ALPHAS))
+    try:
+        strengths = np.array(alphas, np.float64)
+    except (TypeError, ValueError):
+        strengths = np.empty(0)
+    if (
+        strengths.ndim != 1
+        or not len(strengths)
+        or not (np.isfinite(strengths) & (strengths > 0)).all()
+    ):
+        raise DataError("`alphas` must be a list of numbers above 0, or how many to choose.")
+    return strengths

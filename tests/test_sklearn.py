@@ -1,0 +1,117 @@
+"""The scikit-learn estimators, against scikit-learn's own."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import simulate
+
+import logitkit as lk
+from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*penalty.*:UserWarning")
+
+
+@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_same_arguments_and_defaults():
+    for ours in (LogisticRegression, LogisticRegressionCV):
+        theirs = getattr(linear_model, ours.__name__)().get_params()
+        assert {name: ours().get_params()[name] for name in theirs} == theirs
+
+
+@pytest.mark.parametrize("family", ["binary", "multinomial"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"C": np.inf},
+        {"C": 0.05, "fit_intercept": False},
+        {"class_weight": "balanced"},
+        {"class_weight": {1: 3.0}, "warm_start": True},
+        {"C": 0.1, "l1_ratio": 0.5, "solver": "saga"},
+        {"C": 0.1, "penalty": "l1", "l1_ratio": 1, "solver": "saga"},
+    ],
+)
+def test_same_optimum_and_attributes(family, options, rng):
+    X, y, _ = simulate(family, 200, 4, rng)
+    weights, options = rng.uniform(0.5, 2, 200), {"solver": "newton-cholesky"} | options
+
+    ours = LogisticRegression(**options).fit(X, y).fit(X, y, weights)
+    theirs = linear_model.LogisticRegression(tol=1e-12, max_iter=10**5, **options).fit(X, y, weights)
+
+    for name in ("coef_", "intercept_", "classes_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-7, strict=True)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    assert_allclose(ours.predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-6)
+    assert_allclose(ours.model_.predict_proba(X), ours.predict_proba(X))
+
+
+@pytest.mark.parametrize("family", ["binary", "multinomial"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"refit": False, "scoring": "neg_log_loss"},
+        {"l1_ratios": [0.2, 0.8], "solver": "saga", "scoring": "neg_log_loss"},
+        {"l1_ratios": [0.0], "use_legacy_attributes": False, "scoring": "neg_log_loss"},
+    ],
+)
+def test_cross_validated_estimator_agrees(family, options, rng):
+    X, y, _ = simulate(family, 150, 3, rng)
+    options = {"Cs": [0.1, 1.0, 10.0], "cv": 3, "solver": "newton-cholesky"} | options
+
+    ours = LogisticRegressionCV(**options).fit(X, y)
+    theirs = linear_model.LogisticRegressionCV(tol=1e-11, max_iter=10**5, **options).fit(X, y)
+
+    for name in ("coef_", "intercept_", "C_", "Cs_", "scores_", "coefs_paths_"):
+        got, expected = getattr(ours, name), getattr(theirs, name)
+        if isinstance(expected, dict):
+            assert list(got) == list(expected)
+            got, expected = np.array(list(got.values())), np.array(list(expected.values()))
+        assert_allclose(got, expected, atol=1e-6, strict=True)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    assert_array_equal(ours.l1_ratio_, theirs.l1_ratio_)
+    assert_allclose(ours.score(X, y), theirs.score(X, y), atol=1e-6)
+
+
+def test_pipeline_search_calibration_and_pickle(rng):
+    X, y, _ = simulate("binary", 200, 3, rng)
+    grid = {"logisticregression__C": [0.01, 1.0]}
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), kind(tol=1e-10)), grid, n_jobs=2).fit(X, y)
+        for kind in (LogisticRegression, linear_model.LogisticRegression)
+    )
+    calibrated = CalibratedClassifierCV(LogisticRegression()).fit(X, y)
+
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    assert_array_equal(pickle.loads(pickle.dumps(ours)).predict_proba(X), ours.predict_proba(X))
+    assert calibrated.score(X, y) > 0.55
+
+
+def test_model_has_the_feature_names(rng):
+    X, y, _ = simulate("binary", 100, 2, rng)
+
+    model = LogisticRegression(C=np.inf).fit(pd.DataFrame(X, columns=["a", "b"]), y).model_
+
+    assert model.se.index.tolist() == ["Intercept", "a", "b"]
+
+
+def test_separated_data_warns_and_still_predicts(rng):
+    X = rng.standard_normal((50, 2))
+
+    with pytest.warns(lk.SeparationWarning):
+        estimator = LogisticRegression(C=np.inf).fit(X, X[:, 0] > 0)
+
+    assert_allclose(estimator.predict_proba(X)[:, 1], X[:, 0] > 0, atol=1e-12)
