@@ -40,18 +40,6 @@ def _pointer(context: Any, address: Any, witness: Any) -> Any:
     return types.CPointer(witness.dtype)(types.intp, witness), generate
 
 
-def _prefetch(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte_pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
-        for_reading, to_second_level, is_data = number(0), number(2), number(1)
-        target = builder.inttoptr(arguments[0], byte_pointer)
-        builder.call(function, [target, for_reading, to_second_level, is_data])
-
-    return types.void(types.intp), generate
-
-
 def _float_from_bits(context: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], ir.DoubleType())
@@ -61,6 +49,4 @@ def _float_from_bits(context: Any, bits: Any) -> Any:
 
 # pointer(address, witness): a pointer to values of the witness array's type.
 pointer: Any = intrinsic(_pointer)
-# prefetch(address): start loading a cache line. Harmless at any address.
-prefetch: Any = intrinsic(_prefetch)
 float_from_bits: Any = intrinsic(_float_from_bits)

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.compiler import elementwise, kernel, pointer, prefetch
-
-CACHE_LINE = 64
+from logitkit.design.compiler import elementwise, kernel, pointer
 
 
 @elementwise
@@ -26,6 +24,17 @@ def _column(dense: Any, column: int, start: int) -> Any:
 
 
 @elementwise
+def _companions(row: int, count: int) -> tuple[int, int, int]:
+    """Three rows to read along with `row`, which stands in for any that are past the end.
+
+    They are a quarter of a tile apart: memory delivers four distant streams faster than one.
+    """
+    gap = (count + 3) // 4
+    first, second, third = row + gap, row + 2 * gap, row + 3 * gap
+    return first if first < count else row, second if second < count else row, third if third < count else row
+
+
+@elementwise
 def _stored(data: Any, entry: int) -> Any:
     if data is None:
         return 1.0
@@ -36,9 +45,8 @@ def _stored(data: Any, entry: int) -> Any:
 def _dense_scores(dense: Any, coef: Floats, start: int, out: Floats) -> None:
     count, centre = len(out), dense.centre
     if dense.row_stride:
-        # Four rows share each load of a coefficient. The last row stands in for any past the end.
-        for i in range(0, count, 4):
-            i1, i2, i3 = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+        for i in range((count + 3) // 4):
+            i1, i2, i3 = _companions(i, count)
             a, b = _row(dense, start + i), _row(dense, start + i1)
             c, d = _row(dense, start + i2), _row(dense, start + i3)
             s0, s1, s2, s3 = out[i], out[i1], out[i2], out[i3]
@@ -70,16 +78,12 @@ def _dense_sums(dense: Any, values: Floats, start: int, out: Floats) -> None:
     count, centre = len(values), dense.centre
     width = len(centre)
     if dense.row_stride:
-        for i in range(0, count, 4):
-            # These rows are in cache already, so memory is idle: fetch the next tile meanwhile.
-            ahead = dense.addresses[0] + (start + count + i) * dense.row_stride
-            for offset in range(0, 4 * min(dense.row_stride, 8 * width), CACHE_LINE):
-                prefetch(ahead + offset)
-            i1, i2, i3 = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+        for i in range((count + 3) // 4):
+            i1, i2, i3 = _companions(i, count)
             a, b = _row(dense, start + i), _row(dense, start + i1)
             c, d = _row(dense, start + i2), _row(dense, start + i3)
-            s0, s1 = values[i], values[i1] * (i + 1 < count)
-            s2, s3 = values[i2] * (i + 2 < count), values[i3] * (i + 3 < count)
+            s0, s1 = values[i], values[i1] * (i1 != i)
+            s2, s3 = values[i2] * (i2 != i), values[i3] * (i3 != i)
             for j in range(width):
                 m = centre[j]
                 out[j] += (a[j] - m) * s0 + (b[j] - m) * s1 + (c[j] - m) * s2 + (d[j] - m) * s3
@@ -176,10 +180,12 @@ def tile_load(dense: Any, start: int, count: int, buffer: Floats) -> None:
         centre = dense.centre
         width = len(centre)
         if dense.row_stride:
-            for i in range(count):
-                source, target = _row(dense, start + i), buffer[i * width :]
-                for j in range(width):
-                    target[j] = source[j] - centre[j]
+            for i in range((count + 3) // 4):
+                i1, i2, i3 = _companions(i, count)
+                for row in (i, i1, i2, i3):
+                    source, target = _row(dense, start + row), buffer[row * width :]
+                    for j in range(width):
+                        target[j] = source[j] - centre[j]
         else:
             for j in range(width):
                 source, target, m = _column(dense, j, start), buffer[j * count :], centre[j]

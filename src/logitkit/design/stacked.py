@@ -37,8 +37,9 @@ class Stacked(Design):
         if self.dense and not self.dense.view.row_stride:
             # Columns are read in runs, which must be long enough for the prefetcher.
             return 4096 if classes == 1 and per_row > 400 else 512 if per_row <= 400 else 128
-        budget = 3_200 if classes == 1 else 40_000
-        return int(np.clip(budget // per_row // 16 * 16, 32, 512))
+        if self.dense is None and self.width > 30_000:
+            return 4096  # here it is the coefficients that must stay in cache, or their gradient
+        return int(np.clip(40_000 // per_row // 16 * 16, 16 if classes == 1 else 96, 512))
 
     def scores(self, coef: Floats) -> Floats:
         coef = np.ascontiguousarray(coef, np.float64)

@@ -73,7 +73,7 @@ class Dense:
 
 def take_rows(values: Array | list[Array], rows: Rows) -> Array | list[Array]:
     if isinstance(values, np.ndarray):
-        return values[rows]
+        return values.take(rows, axis=0) if values.flags.c_contiguous and not isinstance(rows, slice) else values[rows]
     return [column[rows] for column in values]
 
 

@@ -112,6 +112,9 @@ def _read_response(observations: Observations, options: Options) -> tuple[Outcom
     totals[roles] = counts if weights is None else np.bincount(codes, weights)
     if not outcome.is_two_class:
         return outcome, roles[codes], totals
+    is_coded = labels == [0, 1] and roles[1] and isinstance(values, np.ndarray)
+    if is_coded and values.dtype == np.float64 and observations.features.size > SMALL_ENTRIES:
+        return outcome, values, totals
     return outcome, (codes if roles[1] else 1 - codes).astype(np.float64), totals
 
 
