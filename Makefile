@@ -15,7 +15,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.test $(VENV)/.bench
+bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(CASES)
 
 $(BIN)/python:

@@ -83,7 +83,10 @@ def test_fused_passes_equal_numpy(storage, classes, size, rows, columns, seed):
     design, X = build(storage, rows, columns, rng)
     labels = rng.integers(0, classes, rows).astype(np.int32)
     if classes == 2:
-        likelihood, per_row = Binary(design.width), (labels * 1.0, rng.random(rows), rng.random(rows))
+        likelihood, per_row = (
+            Binary(design.width),
+            (labels * 1.0, rng.random(rows), rng.random(rows)),
+        )
     else:
         likelihood = Multinomial(design.width, classes)
         per_row = labels, rng.random(rows), rng.random((rows, classes))

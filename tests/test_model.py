@@ -28,7 +28,12 @@ def model(penguins):
 def test_every_kind_of_table_gives_one_model(penguins, model, tmp_path):
     penguins.to_csv(tmp_path / "table.csv", index=False)
     penguins.to_parquet(tmp_path / "table.parquet")
-    tables = [pl.from_pandas(penguins), pa.table(penguins), penguins.to_dict("list"), penguins.convert_dtypes()]
+    tables = [
+        pl.from_pandas(penguins),
+        pa.table(penguins),
+        penguins.to_dict("list"),
+        penguins.convert_dtypes(),
+    ]
 
     for table in [*tables, tmp_path / "table.csv", str(tmp_path / "table.parquet")]:
         pd.testing.assert_series_equal(lk.fit(FORMULA, table).coef, model.coef)
@@ -77,14 +82,23 @@ def test_class_weights_and_no_intercept(rng):
     ones = np.column_stack([np.ones(100), X])
 
     assert_allclose(lk.fit(X, y, class_weight="balanced").coef, lk.fit(X, y, weights=balance).coef)
-    assert_allclose(lk.fit(X, y, class_weight={1: 3}, event=0).coef, -lk.fit(X, y, weights=1 + 2 * y).coef)
+    assert_allclose(
+        lk.fit(X, y, class_weight={1: 3}, event=0).coef, -lk.fit(X, y, weights=1 + 2 * y).coef
+    )
     assert_allclose(lk.fit(ones, y, intercept=False).se, lk.fit(X, y).se)
 
 
 def test_summary_states_event_dropped_rows_and_penalty(model):
     text = model.summary()
 
-    for part in ("sex = male", "333 used", "dropped 11 for missing", "Penalty: none", "AIC", "odds ratio"):
+    for part in (
+        "sex = male",
+        "333 used",
+        "dropped 11 for missing",
+        "Penalty: none",
+        "AIC",
+        "odds ratio",
+    ):
         assert part in text
 
 
@@ -121,7 +135,9 @@ def test_unseen_level(penguins, model):
     with pytest.raises(lk.DataError, match=r"'species'.*'Emperor'"):
         model.predict(rows)
     assert np.isnan(model.predict_proba(rows, unseen="missing")[:, 0]).tolist() == [True, False]
-    assert_allclose(model.predict_proba(rows, unseen="baseline"), model.predict_proba(penguins.head(2)))
+    assert_allclose(
+        model.predict_proba(rows, unseen="baseline"), model.predict_proba(penguins.head(2))
+    )
 
 
 @pytest.mark.parametrize("family", ["binary", "multinomial", "one-vs-rest", "ordinal"])
@@ -144,7 +160,9 @@ def test_inputs_are_not_modified(penguins):
     data = penguins.assign(w=2.0, o=0.1)
     before = data.copy(deep=True)
 
-    lk.fit(FORMULA, data, weights="w", offset="o", missing="impute", class_weight="balanced").predict(data)
+    lk.fit(
+        FORMULA, data, weights="w", offset="o", missing="impute", class_weight="balanced"
+    ).predict(data)
 
     pd.testing.assert_frame_equal(data, before)
 
@@ -198,7 +216,9 @@ def test_bad_input_names_its_cause(arguments, options, cause):
 
 def test_gradient_descent_reproduces_the_textbook_run():
     X, y = lk.datasets.blobs()
-    X_train, X_test, y_train, y_test = train_test_split((X - X.mean(0)) / X.std(0), y, test_size=0.2, random_state=20)
+    X_train, X_test, y_train, y_test = train_test_split(
+        (X - X.mean(0)) / X.std(0), y, test_size=0.2, random_state=20
+    )
 
     with pytest.warns((lk.ConvergenceWarning, lk.SeparationWarning), match="stopped short"):
         model = lk.fit(X_train, y_train, solver=lk.GradientDescent(1e-4, 4_500))

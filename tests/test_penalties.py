@@ -20,11 +20,16 @@ def violation(model, X, y, penalty, weights=None, offset=None):
     spread = np.sqrt(weights @ (X - weights @ X) ** 2)[:, None]
     sizes = spread if penalty.standardize else 1.0
     factors = 1.0 if penalty.factors is None else np.array(penalty.factors)[:, None]
-    strength, coef = penalty.alpha * factors * sizes, model.coef.to_numpy()[1:].reshape(X.shape[1], -1)
+    strength, coef = (
+        penalty.alpha * factors * sizes,
+        model.coef.to_numpy()[1:].reshape(X.shape[1], -1),
+    )
     slope = X.T @ residuals + strength * (1 - penalty.l1_ratio) * sizes * coef
     lasso = strength * penalty.l1_ratio
     excess = np.where(coef == 0, np.maximum(abs(slope) - lasso, 0), slope + lasso * np.sign(coef))
-    return max(np.abs(excess / np.where(spread > 0, spread, 1)).max(), np.abs(residuals.sum(0)).max())
+    return max(
+        np.abs(excess / np.where(spread > 0, spread, 1)).max(), np.abs(residuals.sum(0)).max()
+    )
 
 
 @pytest.mark.parametrize("family", ["binary", "multinomial"])
@@ -34,7 +39,10 @@ def violation(model, X, y, penalty, weights=None, offset=None):
 def test_weights_offsets_and_factors(family, l1_ratio, standardize, shape, rng):
     X, y, _ = simulate(family, *shape, rng)
     X = X * rng.uniform(0.1, 10, shape[1]) + 5
-    weights, offset = rng.random(len(y)), rng.standard_normal((len(y), 3) if family != "binary" else len(y))
+    weights, offset = (
+        rng.random(len(y)),
+        rng.standard_normal((len(y), 3) if family != "binary" else len(y)),
+    )
     factors = [0, *rng.uniform(0.5, 2, shape[1] - 1)]
     penalty = lk.ElasticNet(0.04, l1_ratio, standardize, factors=factors)
 
@@ -61,7 +69,9 @@ def test_many_columns(family, penalty, storage, rng, monkeypatch):
 
 def test_unpenalised_columns_that_separate_are_refused():
     with pytest.raises(lk.DataError, match=r"'NV'.*separate"):
-        lk.fit("HG ~ NV + PI", reference_data("endometrial"), penalty=lk.Ridge(1, factors={"NV": 0}))
+        lk.fit(
+            "HG ~ NV + PI", reference_data("endometrial"), penalty=lk.Ridge(1, factors={"NV": 0})
+        )
 
 
 def test_summary_of_a_shrunken_fit_has_no_p_values():
@@ -83,14 +93,23 @@ def test_prior_gives_the_posterior_mode_and_its_curvature(prior, df):
     def loss(coef):
         scores = coef[0] + X @ coef[1:]
         variables = np.append(scores.mean() / 10, coef[1:] / scales)
-        return np.logaddexp(0, scores).sum() - y @ scores + (df + 1) / 2 * np.log1p(variables**2 / df).sum()
+        return (
+            np.logaddexp(0, scores).sum()
+            - y @ scores
+            + (df + 1) / 2 * np.log1p(variables**2 / df).sum()
+        )
 
     model = lk.fit("HG ~ NV + PI + EH", data, penalty=prior)
 
     steps = 1e-3 * np.diag(model.se)
     at = model.coef.to_numpy()
-    bends = [[loss(at + a + b) - loss(at + a - b) - loss(at - a + b) + loss(at - a - b) for a in steps] for b in steps]
-    assert_allclose(at, optimize.minimize(loss, np.zeros(4), method="SLSQP", tol=1e-15).x, rtol=1e-4)
+    bends = [
+        [loss(at + a + b) - loss(at + a - b) - loss(at - a + b) + loss(at - a - b) for a in steps]
+        for b in steps
+    ]
+    assert_allclose(
+        at, optimize.minimize(loss, np.zeros(4), method="SLSQP", tol=1e-15).x, rtol=1e-4
+    )
     assert_allclose(model.cov, 4 * steps @ np.linalg.inv(bends) @ steps, rtol=1e-3)
     assert "Laplace" in model.summary()
 
@@ -105,7 +124,9 @@ def test_firth_summary_shows_profile_p_values(name):
 
 def test_corrected_intercept_restores_the_event_rate():
     data = reference_data("sex2")
-    plain, corrected = (lk.fit("case ~ .", data, penalty=lk.Firth(correct_intercept=c)) for c in (False, True))
+    plain, corrected = (
+        lk.fit("case ~ .", data, penalty=lk.Firth(correct_intercept=c)) for c in (False, True)
+    )
 
     assert_allclose(corrected.predict_proba(data)[:, 1].mean(), data["case"].mean())
     assert_allclose(corrected.coef[1:], plain.coef[1:])
@@ -113,7 +134,9 @@ def test_corrected_intercept_restores_the_event_rate():
     assert_allclose(corrected.conf_int(method="profile")[1:], plain.conf_int(method="profile")[1:])
 
 
-@pytest.mark.parametrize("family", ["binary", "multinomial", "one-vs-rest", "ordinal", "conditional"])
+@pytest.mark.parametrize(
+    "family", ["binary", "multinomial", "one-vs-rest", "ordinal", "conditional"]
+)
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_path_equals_single_fits(family, l1_ratio, rng):
     X, y, options = simulate(family, 150, 8, rng)
@@ -132,7 +155,9 @@ def test_wide_path_is_optimal_at_every_alpha(rng):
 
     path = lk.fit_path(np.asfortranarray(X), y, alphas=25)
 
-    assert max(violation(path[i], X, y, lk.Lasso(alpha)) for i, alpha in enumerate(path.alphas)) < 3e-5
+    assert (
+        max(violation(path[i], X, y, lk.Lasso(alpha)) for i, alpha in enumerate(path.alphas)) < 3e-5
+    )
 
 
 def test_cross_validation_learns_everything_inside_each_fold():
@@ -142,16 +167,26 @@ def test_cross_validation_learns_everything_inside_each_fold():
 
     def held_out_loss(alpha, fold):
         test = data[data["fold"] == fold]
-        model = lk.fit("type ~ .", data.drop(test.index)[columns], penalty=lk.Lasso(alpha), missing="impute")
-        return -np.log(model.predict_proba(test)[np.arange(len(test)), (test["type"] == "Yes") * 1]).mean()
+        model = lk.fit(
+            "type ~ .", data.drop(test.index)[columns], penalty=lk.Lasso(alpha), missing="impute"
+        )
+        return -np.log(
+            model.predict_proba(test)[np.arange(len(test)), (test["type"] == "Yes") * 1]
+        ).mean()
 
-    result = lk.cross_validate("type ~ .", data, alphas=alphas, folds="fold", missing="impute", choose="1se")
+    result = lk.cross_validate(
+        "type ~ .", data, alphas=alphas, folds="fold", missing="impute", choose="1se"
+    )
 
     losses = np.array([[held_out_loss(alpha, fold) for fold in range(3)] for alpha in alphas])
     mean, error = losses.mean(axis=1), stats.sem(losses, axis=1)
     assert_allclose(result.scores[["mean", "se"]].T, [mean, error], rtol=1e-6)
     assert result.alpha_min == alphas[mean.argmin()]
-    assert result.alpha == result.alpha_1se == alphas[np.argmax(mean <= mean.min() + error[mean.argmin()])]
+    assert (
+        result.alpha
+        == result.alpha_1se
+        == alphas[np.argmax(mean <= mean.min() + error[mean.argmin()])]
+    )
     refit = lk.fit("type ~ .", data[columns], penalty=lk.Lasso(result.alpha), missing="impute")
     assert_allclose(result.model.coef, refit.coef, atol=1e-8)
 
@@ -159,7 +194,9 @@ def test_cross_validation_learns_everything_inside_each_fold():
 @pytest.mark.parametrize("metric", ["log_loss", "brier", "accuracy", "auc"])
 def test_class_and_level_missing_from_a_fold(metric, rng):
     X, y, _ = simulate("multinomial", 120, 2, rng)
-    data = pd.DataFrame({"x": X[:, 0], "g": ["rare", *rng.choice(["a", "b"], 119)], "y": [*y[:-1], 3]})
+    data = pd.DataFrame(
+        {"x": X[:, 0], "g": ["rare", *rng.choice(["a", "b"], 119)], "y": [*y[:-1], 3]}
+    )
 
     with pytest.warns(lk.DataWarning, match="leave out 1 held-out row"):
         result = lk.cross_validate("y ~ x + g", data, alphas=4, metric=metric)

@@ -86,10 +86,16 @@ def test_weights_equal_repeated_rows(family, penalty, seed):
 def test_row_order_and_column_units_change_nothing(family, penalty, seed):
     rng = np.random.default_rng(seed)
     X, y, options = simulate(family, 200, 4, rng)
-    order, units, origins = rng.permutation(200), 10.0 ** rng.integers(-60, 60, 4), rng.uniform(0, 1e5, 4)
+    order, units, origins = (
+        rng.permutation(200),
+        10.0 ** rng.integers(-60, 60, 4),
+        rng.uniform(0, 1e5, 4),
+    )
 
     plain = lk.fit(X, y, penalty=penalty, **options)
-    moved = lk.fit(((X + origins) * units)[order], y[order], penalty=penalty, **taken(options, order))
+    moved = lk.fit(
+        ((X + origins) * units)[order], y[order], penalty=penalty, **taken(options, order)
+    )
 
     assert_allclose(moved.coef.iloc[-4:].mul(units, axis=0), plain.coef.iloc[-4:], atol=1e-8)
     assert_allclose(moved.se.iloc[-4:].mul(units, axis=0), plain.se.iloc[-4:], rtol=1e-7)
@@ -104,7 +110,10 @@ def test_grouped_counts_equal_individuals(seed):
     events = rng.binomial(trials, 0.4)
     individuals = np.concatenate([np.arange(n) < k for n, k in zip(trials, events, strict=True)])
 
-    grouped, single = lk.fit(X, events, trials=trials), lk.fit(X.repeat(trials, axis=0), individuals)
+    grouped, single = (
+        lk.fit(X, events, trials=trials),
+        lk.fit(X.repeat(trials, axis=0), individuals),
+    )
 
     assert_allclose(grouped.coef, single.coef, atol=1e-9)
     assert_allclose(grouped.se, single.se)

@@ -21,7 +21,9 @@ def comparisons(family, X, y, strata):
         return X[pairs[:, 0]] - X[pairs[:, 1]], pairs
     if family == "ordinal":
         cuts = [(i, k) for i in range(len(y)) for k in (y[i] - 1, y[i]) if 0 <= k < classes - 1]
-        rows = [np.append(-X[i], np.eye(classes - 1)[k]) * (1 if k == y[i] else -1) for i, k in cuts]
+        rows = [
+            np.append(-X[i], np.eye(classes - 1)[k]) * (1 if k == y[i] else -1) for i, k in cuts
+        ]
         return np.array(rows), np.array(cuts)[:, :1]
     rivals = [(i, k) for i in range(len(y)) for k in range(classes) if k != y[i]]
     identity = np.eye(classes)[:, 1:]
@@ -32,8 +34,14 @@ def comparisons(family, X, y, strata):
 def diagnose(A):
     """Return which comparisons can be won, and the status of each parameter."""
     count, width = A.shape
-    cost, bounds = np.append(np.zeros(width), -np.ones(count)), [(None, None)] * width + [(0, 1)] * count
-    won = linprog(cost, np.hstack([-A, np.eye(count)]), np.zeros(count), bounds=bounds).x[width:] > 0.5
+    cost, bounds = (
+        np.append(np.zeros(width), -np.ones(count)),
+        [(None, None)] * width + [(0, 1)] * count,
+    )
+    won = (
+        linprog(cost, np.hstack([-A, np.eye(count)]), np.zeros(count), bounds=bounds).x[width:]
+        > 0.5
+    )
 
     def reaches(j, side):
         return -linprog(-side * np.eye(width)[j], -A, np.zeros(count), bounds=(-1, 1)).fun > 1e-7
@@ -49,7 +57,10 @@ def test_diagnosis_equals_a_linear_programme(family, seed):
     rng = np.random.default_rng(seed)
     rows, columns = rng.integers(8, 45), rng.integers(1, 5)
     kinds = [rng.standard_normal(rows), rng.integers(-2, 3, rows), rng.random(rows) < 0.12]
-    X = np.column_stack([rng.permutation(kinds[kind]) for kind in rng.integers(0, 3, columns)]) * 1.0
+    X = (
+        np.column_stack([rng.permutation(kinds[kind]) for kind in rng.integers(0, 3, columns)])
+        * 1.0
+    )
     score = X @ rng.integers(-2, 3, columns) + rng.choice([0.01, 0.5, 2]) * rng.logistic(size=rows)
     y = np.digitize(score, [0] if family in ("binary", "conditional") else [-0.5, 0.5])
     strata = np.arange(rows) // 4
@@ -59,7 +70,9 @@ def test_diagnosis_equals_a_linear_programme(family, seed):
     won, status = diagnose(A)
     units = 10.0 ** rng.integers(-8, 9, columns)
 
-    model = quiet_fit(X * units, y, family=family, strata=strata if family == "conditional" else None)
+    model = quiet_fit(
+        X * units, y, family=family, strata=strata if family == "conditional" else None
+    )
 
     assert model.converged
     assert (model.separation is not None) == won.any()
@@ -76,7 +89,9 @@ def test_diagnosis_equals_a_linear_programme(family, seed):
 
 
 def test_warning_names_the_rows_and_the_remedy():
-    with pytest.warns(lk.SeparationWarning, match=r"all 13 rows with NV = 1 have HG = 1.*lk.Firth\(\)"):
+    with pytest.warns(
+        lk.SeparationWarning, match=r"all 13 rows with NV = 1 have HG = 1.*lk.Firth\(\)"
+    ):
         lk.fit("HG ~ NV + PI + EH", reference_data("endometrial"))
 
 

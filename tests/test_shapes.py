@@ -41,7 +41,9 @@ def tall():
 @pytest.mark.parametrize("ridge", [0.0, 1.0])
 def test_tall_fit_keeps_its_promise_in_any_row_order(tall, order, ridge):
     X, y = tall
-    rows = np.argsort({"shuffled": 0 * y, "by label": y, "by column": X[:, 1]}[order], kind="stable")
+    rows = np.argsort(
+        {"shuffled": 0 * y, "by label": y, "by column": X[:, 1]}[order], kind="stable"
+    )
 
     model = lk.fit(X[rows], y[rows], penalty=lk.Ridge(ridge / len(y), standardize=False))
 
@@ -68,7 +70,9 @@ def test_other_types_and_orders_give_the_float64_fit(dtype, order, rng):
 
 @pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_array, sp.coo_array])
 @pytest.mark.parametrize("index", [np.int32, np.int64])
-@pytest.mark.parametrize("penalty", [None, lk.Ridge(0.01), lk.Lasso(0.01), lk.Firth(), lk.NormalPrior()])
+@pytest.mark.parametrize(
+    "penalty", [None, lk.Ridge(0.01), lk.Lasso(0.01), lk.Firth(), lk.NormalPrior()]
+)
 def test_sparse_matrices_give_the_dense_fit(form, index, penalty, rng, request):
     X, y, _ = simulate("binary", 300, 6, rng)
     X *= rng.random(X.shape) < 0.4
@@ -107,7 +111,10 @@ def test_many_levels_and_their_interactions(classes, rng):
     residuals = model.predict_proba(data)[:, 1] - (data["y"] == 1)
     coef = model.coef if classes == 2 else model.coef[1]
     by_level = residuals.groupby(data["c"]).sum().iloc[1:]
-    assert np.linalg.norm(by_level + coef[[f"c[T.{level}]" for level in by_level.index]].to_numpy()) < 0.02
+    assert (
+        np.linalg.norm(by_level + coef[[f"c[T.{level}]" for level in by_level.index]].to_numpy())
+        < 0.02
+    )
 
 
 def test_missing_and_infinite_values_in_a_large_array(rng):
@@ -162,7 +169,9 @@ def test_a_limit_set_with_threadpoolctl_is_respected(monkeypatch):
 
 
 def run_python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_importing_and_small_fits_load_nothing_heavy():

@@ -49,7 +49,9 @@ def test_same_optimum_and_attributes(family, options, rng):
     weights, options = rng.uniform(0.5, 2, 200), {"solver": "newton-cholesky"} | options
 
     ours = LogisticRegression(**options).fit(X, y).fit(X, y, weights)
-    theirs = linear_model.LogisticRegression(tol=1e-12, max_iter=10**5, **options).fit(X, y, weights)
+    theirs = linear_model.LogisticRegression(tol=1e-12, max_iter=10**5, **options).fit(
+        X, y, weights
+    )
 
     for name in ("coef_", "intercept_", "classes_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-7, strict=True)

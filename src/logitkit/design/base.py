@@ -57,6 +57,10 @@ class Design(ABC):
     def explicit(self) -> Matrix:
         """Return ``X`` itself, as CSR if it has sparse columns. Meant for a few rows at a time."""
 
+    def focused(self, columns: Integers) -> "Design":
+        """Return a design whose `transpose_times` need be right only for these columns."""
+        return self
+
     def tiles(self, width: int = 1) -> Iterator[tuple[slice, "Design"]]:
         """Split into runs of rows, each small enough to make explicit or to give `width` scores."""
         step = max(64, TILE_ENTRIES // max(width, self.entries // max(self.rows, 1), 1))

@@ -6,6 +6,10 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.base import Design, Matrix, Rows
 
 
+# Up to this width, BLAS multiplies two matrices faster than it squares one.
+NARROW = 24
+
+
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
     """Return ``diag(factors) @ matrix``, dense or CSR as `matrix` is."""
     scaled = matrix * factors[:, None]
@@ -36,6 +40,8 @@ class Explicit(Design):
         rough: bool = False,
     ) -> Floats:
         columns = self.matrix if left is None else self.matrix[:, left]
+        if right is None and self.width <= NARROW and isinstance(columns, np.ndarray):
+            return np.asarray((columns.T * weights) @ columns)
         if right is not None:
             return as_dense(columns.T @ scale_rows(self.matrix[:, right], weights))
         # A product of an array with its own transpose does half the work of a general one.

@@ -31,7 +31,11 @@ def _companions(row: int, count: int) -> tuple[int, int, int]:
     """
     gap = (count + 3) // 4
     first, second, third = row + gap, row + 2 * gap, row + 3 * gap
-    return first if first < count else row, second if second < count else row, third if third < count else row
+    return (
+        first if first < count else row,
+        second if second < count else row,
+        third if third < count else row,
+    )
 
 
 @elementwise
@@ -88,8 +92,10 @@ def _dense_sums(dense: Any, values: Floats, start: int, out: Floats) -> None:
                 m = centre[j]
                 out[j] += (a[j] - m) * s0 + (b[j] - m) * s1 + (c[j] - m) * s2 + (d[j] - m) * s3
         return
-    for j in range(0, width, 4):
-        j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
+    summed, last = dense.summed, len(dense.summed) - 1
+    for k in range(0, len(summed), 4):
+        j, j1 = summed[k], summed[min(k + 1, last)]
+        j2, j3 = summed[min(k + 2, last)], summed[min(k + 3, last)]
         a, b = _column(dense, j, start), _column(dense, j1, start)
         c, d = _column(dense, j2, start), _column(dense, j3, start)
         m0, m1, m2, m3 = centre[j], centre[j1], centre[j2], centre[j3]
@@ -152,6 +158,48 @@ def tile_sums(dense: Any, sparse: Any, values: Floats, start: int, out: Floats) 
         first += len(dense.centre)
     if sparse is not None:
         _sparse_sums(sparse, values, start, out[first:])
+
+
+@kernel
+def _dense_overlapped(
+    dense: Any, values: Floats, start: int, sums: Floats, coef: Floats, out: Floats
+) -> None:
+    centre, gap = dense.centre, len(values) // 4
+    for i in range(gap):
+        i1, i2, i3, ahead = i + gap, i + 2 * gap, i + 3 * gap, start + len(values)
+        a, b = _row(dense, ahead + i), _row(dense, ahead + i1)
+        c, d = _row(dense, ahead + i2), _row(dense, ahead + i3)
+        e, f = _row(dense, start + i), _row(dense, start + i1)
+        g, h = _row(dense, start + i2), _row(dense, start + i3)
+        v0, v1, v2, v3 = values[i], values[i1], values[i2], values[i3]
+        s0 = s1 = s2 = s3 = coef[0]
+        for j in range(len(centre)):
+            m, slope = centre[j], coef[j + 1]
+            s0 += (a[j] - m) * slope
+            s1 += (b[j] - m) * slope
+            s2 += (c[j] - m) * slope
+            s3 += (d[j] - m) * slope
+            sums[j + 1] += (e[j] - m) * v0 + (f[j] - m) * v1 + (g[j] - m) * v2 + (h[j] - m) * v3
+        sums[0] += v0 + v1 + v2 + v3
+        out[i], out[i1], out[i2], out[i3] = s0, s1, s2, s3
+
+
+@kernel
+def tile_sums_then_scores(
+    dense: Any, sparse: Any, values: Floats, start: int, sums: Floats, coef: Floats, out: Floats
+) -> None:
+    """`tile_sums` of one tile and `tile_scores` of the next.
+
+    For whole tiles of dense rows these share a loop, so that the arithmetic on the tile in cache
+    is done while the next is on its way from memory.
+    """
+    if dense is not None and sparse is None:  # noqa: SIM102  (Numba prunes only this form)
+        if dense.row_stride and len(out) == len(values) and len(out) % 4 == 0:
+            _dense_overlapped(dense, values, start, sums, coef, out)
+            return
+    tile_sums(dense, sparse, values, start, sums)
+    if len(out):
+        tile_scores(dense, sparse, coef, start + len(values), out)
 
 
 @kernel

@@ -37,9 +37,7 @@ class Stacked(Design):
         if self.dense and not self.dense.view.row_stride:
             # Columns are read in runs, which must be long enough for the prefetcher.
             return 4096 if classes == 1 and per_row > 400 else 512 if per_row <= 400 else 128
-        if self.dense is None and self.width > 30_000:
-            return 4096  # here it is the coefficients that must stay in cache, or their gradient
-        return int(np.clip(40_000 // per_row // 16 * 16, 16 if classes == 1 else 96, 512))
+        return int(np.clip(28_000 // per_row // 16 * 16, 16 if classes == 1 else 96, 512))
 
     def scores(self, coef: Floats) -> Floats:
         coef = np.ascontiguousarray(coef, np.float64)
@@ -110,6 +108,10 @@ class Stacked(Design):
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         dense = self.dense.take(rows) if self.dense else None
         return Stacked(count, dense, self.sparse.take(rows) if self.sparse else None)
+
+    def focused(self, columns: Integers) -> Design:
+        dense = columns[(columns > 0) & (columns < self.first_sparse)] - 1
+        return Stacked(self.rows, self.dense and self.dense.focused(dense), self.sparse)
 
     def explicit(self) -> Matrix:
         matrix = np.empty((self.rows, self.first_sparse), order="F")

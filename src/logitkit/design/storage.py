@@ -1,6 +1,7 @@
 """The user's columns, held in place: dense ones, and sparse ones (category codes included)."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class DenseView(NamedTuple):
     row_stride: int  # in bytes; 0 when each column is contiguous
     witness: Array  # empty; carries the element type
     centre: Floats
+    summed: Integers  # the columns whose sums are needed, if others can be skipped
 
 
 class Dense:
@@ -41,6 +43,11 @@ class Dense:
 
     def take(self, rows: Rows) -> "Dense":
         return Dense(take_rows(self.values, rows), self.centre, self.spread)
+
+    def focused(self, columns: Integers) -> "Dense":
+        view, twin = self.view, copy(self)
+        twin.view = view._replace(summed=columns)
+        return twin
 
     def write_centred(self, out: Floats) -> None:
         values = self.values
@@ -68,12 +75,16 @@ class Dense:
             addresses = np.array([column.ctypes.data for column in values])
             row_stride, dtype = 0, values[0].dtype
         witness = np.empty(0, np.uint8 if dtype.kind == "b" else dtype)
-        return DenseView(addresses, row_stride, witness, self.centre)
+        return DenseView(addresses, row_stride, witness, self.centre, np.arange(self.width))
 
 
 def take_rows(values: Array | list[Array], rows: Rows) -> Array | list[Array]:
     if isinstance(values, np.ndarray):
-        return values.take(rows, axis=0) if values.flags.c_contiguous and not isinstance(rows, slice) else values[rows]
+        return (
+            values.take(rows, axis=0)
+            if values.flags.c_contiguous and not isinstance(rows, slice)
+            else values[rows]
+        )
     return [column[rows] for column in values]
 
 

@@ -271,7 +271,7 @@ def row_sums(block: Block) -> tuple[Any, float, float, float]:
 
 
 def _within_strata(block: Block, observations: Observations) -> Block:
-    """One row per individual, for the strata that have both outcomes, less each one's first row."""
+    """One row per individual, for the strata that have both outcomes, centred within each."""
     strata = pd.factorize(observations.strata)[0]
     counts = block.row_weights() * np.array([1 - block.response, block.response])
     if np.abs(counts - counts.round()).max() > 1e-6:
@@ -297,6 +297,8 @@ def _within_strata(block: Block, observations: Observations) -> Block:
     block = block.take(order[rows])
     strata = strata[order[rows]]
     matrix = as_dense(block.design.explicit())
-    matrix = matrix - matrix[np.searchsorted(strata, strata)]
+    _, firsts, places, sizes = np.unique(strata, True, True, True)
+    matrix = matrix - matrix[firsts][places]  # first, so that a constant column is exactly zero
+    matrix -= (np.add.reduceat(matrix, firsts) / sizes[:, None])[places]
     return replace(block, design=Explicit(matrix), response=is_event.astype(np.float64),
                    weights=None, trials=None, strata=strata)  # fmt: skip

@@ -107,6 +107,6 @@ class Likelihood(ABC):
 
 def logistic(scores: Floats) -> tuple[Floats, Floats]:
     """Return the probability of the event and of its absence, each to full relative accuracy."""
-    odds = np.exp(np.clip(scores, -FARTHEST_SCORE, FARTHEST_SCORE))
+    odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_SCORE), FARTHEST_SCORE))
     against = 1.0 / (1.0 + odds)
     return odds * against, against

@@ -18,7 +18,7 @@ from logitkit.design.kernels import (
     tile_class_sums,
     tile_load,
     tile_scores,
-    tile_sums,
+    tile_sums_then_scores,
 )
 from logitkit.design.stacked import Stacked
 from logitkit.likelihoods.base import FARTHEST_SCORE
@@ -95,9 +95,9 @@ def _binary_pass(
         np.ones(tile),
     )
     loss = 0.0
+    tile_scores(dense, sparse, coef, 0, scores[: min(tile, len(shares))])
     for start in range(0, len(shares), tile):
         count = min(tile, len(shares) - start)
-        tile_scores(dense, sparse, coef, start, scores[:count])
         if len(offset):
             for i in range(count):
                 scores[i] += offset[start + i]
@@ -108,7 +108,8 @@ def _binary_pass(
             residuals,
             curvature[start:] if len(curvature) else unwanted,
         )
-        tile_sums(dense, sparse, residuals[:count], start, gradient)
+        following = scores[: min(tile, len(shares) - start - count)]
+        tile_sums_then_scores(dense, sparse, residuals[:count], start, gradient, coef, following)
     return loss
 
 

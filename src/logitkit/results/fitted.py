@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,12 @@ class Uncertainty:
     root: Floats | None
 
 
+@lru_cache(maxsize=16)
+def _small_index(names: tuple[str, ...]) -> "pd.Index[Any]":
+    """Building an index takes a tenth of a small fit, and resampling repeats the same names."""
+    return pd.Index(names)
+
+
 @dataclass
 class Fitted:
     """*Reported numbers* are the predictor's coefficients, flattened, and then its cutpoints."""
@@ -129,7 +135,8 @@ class Fitted:
 
     @cached_property
     def _index(self) -> "pd.Index[Any]":
-        return pd.Index(self.predictor.names)
+        names = self.predictor.names
+        return _small_index(tuple(names)) if len(names) <= 200 else pd.Index(names)
 
     def cutpoint_names(self) -> list[str]:
         classes = self.predictor.outcome.classes

@@ -117,7 +117,7 @@ def _limit(
     direction = comparisons.parameters(normalised(cone.basis @ cone.inside))
     settled, rows = settle(objective, direction)
     settled = replace(settled, free=np.delete(objective.free, cone.pivots))
-    solution = solve(settled, layout, start * settled.is_free, stop)
+    solution = solve(settled, layout, start * objective.is_free, stop)
     return Maximum(settled, solution, Limit(reporter(direction) * (status != FINITE), status, rows))
 
 

@@ -78,9 +78,13 @@ class LogisticRegressionCV(Classifier):
             if sample_weight is None
             else np.broadcast_to(np.asarray(sample_weight, float), len(y))
         )
+        largest_class = int(np.unique(y, return_counts=True)[1].max())
+        splitter = check_cv(
+            min(5, largest_class) if self.cv is None else self.cv, y, classifier=True
+        )
         results = [
             self._fold(X, y, options, test_weights, train, test, ratios)
-            for train, test in check_cv(self.cv, y, classifier=True).split(X, y, groups)
+            for train, test in splitter.split(X, y, groups)
         ]
         # Each of these has the axes: fold, l1_ratio, C.
         paths, scores, iterations = (np.array(part) for part in zip(*results, strict=True))

@@ -6,7 +6,7 @@ from logitkit.arrays import Floats
 from logitkit.design.compiler import kernel
 
 # The model is only an approximation, so it is solved until a sweep adds this share of the gain.
-LAST_SWEEP_SHARE = 1e-4
+LAST_SWEEP_SHARE = 1e-3
 SWEEPS_PER_CALL = 50  # short calls let Ctrl-C through
 MOST_CALLS = 40
 
@@ -21,6 +21,7 @@ def _sweeps(
     target: Floats,
     bend: Floats,
     total: float,
+    negligible: float,
 ) -> tuple[float, bool]:
     for _ in range(SWEEPS_PER_CALL):
         gained = 0.0
@@ -38,18 +39,25 @@ def _sweeps(
                     bend[k] += change * row[k]
                 target[j] = new
         total += gained
-        if gained <= LAST_SWEEP_SHARE * total:
+        if gained <= max(LAST_SWEEP_SHARE * total, min(negligible, total / 20)):
             return total, True
     return total, False
 
 
 def solve_by_coordinates(
-    hessian: Floats, ridge: Floats, gradient: Floats, start: Floats, lasso: Floats
+    hessian: Floats,
+    ridge: Floats,
+    gradient: Floats,
+    start: Floats,
+    lasso: Floats,
+    negligible: float,
 ) -> Floats:
     """As `solve_by_active_set`, for the leading block of `hessian` plus a `ridge` diagonal."""
     target, bend, total = start.copy(), np.zeros(len(start), hessian.dtype), 0.0
     for _ in range(MOST_CALLS):
-        total, done = _sweeps(hessian, ridge, gradient, start, lasso, target, bend, total)
+        total, done = _sweeps(
+            hessian, ridge, gradient, start, lasso, target, bend, total, negligible
+        )
         if done:
             break
     return target

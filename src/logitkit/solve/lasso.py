@@ -1,13 +1,14 @@
 """Steps for an objective with absolute values, which leave coefficients at exactly zero."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.likelihoods.base import Want
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.loop import Step
+from logitkit.solve.loop import Step, Stopping
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point, stiffen_symmetry
 from logitkit.solve.penalties import Shrinkage
@@ -15,6 +16,7 @@ from logitkit.solve.penalties import Shrinkage
 # Up to this many candidates, solving the quadratic model exactly beats coordinate descent.
 EXACTLY_SOLVED = 300
 LARGEST_WORKING_SET = 4_000
+STALENESS = 0.8
 
 
 class Lasso:
@@ -26,8 +28,8 @@ class Lasso:
 
     patience = 10
 
-    def __init__(self, objective: Objective, fallback: Newton) -> None:
-        self.objective = objective
+    def __init__(self, objective: Objective, fallback: Newton, stop: Stopping) -> None:
+        self.objective, self._stop = objective, stop
         self._fallback, self._is_too_wide = fallback, False
         self._always = hessian_work(objective) <= CHEAP_HESSIAN or (
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
@@ -40,6 +42,28 @@ class Lasso:
 
     def retarget(self, objective: Objective, fallback: Newton) -> None:
         self.objective, self._fallback, self._distance = objective, fallback, math.inf
+
+    def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
+        """Guess the optimum from two points on the path, whose gradients are the loss's alone.
+
+        Extending the line through them predicts a gradient as well as a point, which gives one
+        step for free. A second costs a pass over the working set only.
+        """
+        objective = self.objective
+        if self._always or self._is_too_wide or objective.source.is_remote:
+            return None
+        assert objective.penalty is not None
+        guess = later.parameters + reach * (later.parameters - earlier.parameters)
+        gradient = later.gradient + reach * (later.gradient - earlier.gradient)
+        point = replace(
+            later, parameters=guess, gradient=gradient + objective.penalty.gradient(guess)
+        )
+        guess = guess + self.step(point).direction
+        if self._is_too_wide:
+            return None
+        self._due, self._distance = False, math.inf
+        step = self.step(replace(objective, focus=np.sort(self._columns)).evaluate(guess))
+        return guess + step.direction if step.gain < 0.01 * later.loss else guess
 
     def wanted(self) -> Want | None:
         if self._is_too_wide:
@@ -62,6 +86,10 @@ class Lasso:
         chosen, free = self._chosen, self.objective.is_free[self._chosen] > 0
         start, gradient = point.parameters[chosen], point.gradient[chosen]
         lasso, ridge = np.where(free, penalty.lasso[chosen], np.inf), penalty.ridge[chosen]
+        if self._anchor and self._age:
+            # As the loss falls the rows' curvatures do too, so an older Hessian is too large.
+            stale = min(max(self._anchor.loss / point.loss, 1.0), 2.0) ** STALENESS
+            gradient, lasso, ridge = gradient * stale, lasso * stale, ridge * stale
         if len(chosen) <= EXACTLY_SOLVED:
             hessian = self._hessian[: len(chosen), : len(chosen)] + np.diag(ridge)
             if self.objective.symmetric:
@@ -73,7 +101,8 @@ class Lasso:
         else:
             from logitkit.solve.kernels import solve_by_coordinates
 
-            target = solve_by_coordinates(self._hessian, ridge, gradient, start, lasso)
+            negligible = (self._stop.target(point.value) / 5) ** 2
+            target = solve_by_coordinates(self._hessian, ridge, gradient, start, lasso, negligible)
         direction = np.zeros(len(point.parameters))
         direction[chosen] = target - start
         gain = _gain(point, direction, penalty.lasso)
@@ -118,7 +147,9 @@ class Lasso:
         columns = np.concatenate([self._columns, new])
         rough = len(columns) * likelihood.scores > EXACTLY_SOLVED
         want = Want(columns, new if known else None, rough=rough)
-        block = self.objective.evaluate(self._anchor.parameters, want).hessian
+        block = (
+            replace(self.objective, focus=new[:0]).evaluate(self._anchor.parameters, want).hessian
+        )
         rows, added = likelihood.parameters_of(columns), likelihood.parameters_of(new)
         if known:
             fresh = ~np.isin(added, self._chosen)

@@ -44,6 +44,9 @@ class Stopping:
     enough: Callable[[Point], bool] | None = None
     report: Callable[[str], None] | None = None
 
+    def target(self, value: float) -> float:
+        return min(self.tolerance, self.precision * math.sqrt(abs(value)))
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -53,9 +56,7 @@ class Solution:
     converged: bool
     distance: float
     history: list[float] = field(default_factory=list)
-    # The last point evaluated, and the step from it.
-    point: Point | None = None
-    direction: Floats | None = None
+    point: Point | None = None  # the last one evaluated
 
 
 def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stopping) -> Solution:
@@ -67,7 +68,7 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
         history.append(point.value)
         if stop.report:
             stop.report(f"iteration {len(history)}, {step.distance:.2g} standard errors to go")
-        if step.distance <= min(stop.tolerance, stop.precision * math.sqrt(abs(point.value))):
+        if step.distance <= stop.target(point.value):
             return _finish(objective, point, step, history)
         closest, since_closest = (
             (step.distance, 0) if step.distance < 0.9 * closest else (closest, since_closest + 1)
@@ -89,7 +90,6 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
         step.distance,
         history,
         point,
-        step.direction,
     )
 
 
@@ -100,7 +100,7 @@ def _finish(objective: Objective, point: Point, step: Step, history: list[float]
     loss = point.loss - step.gain / 2
     if objective.penalty:
         loss -= objective.penalty.value(parameters) - objective.penalty.value(point.parameters)
-    return Solution(parameters, value, loss, True, step.distance, history, point, step.direction)
+    return Solution(parameters, value, loss, True, step.distance, history, point)
 
 
 def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> Point | None:
@@ -117,7 +117,7 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
             # Values no longer tell points apart, but slopes still do.
             bend = float((trial.gradient - point.gradient) @ step.direction)
             gained = promised - length * bend / 2
-        if gained >= 1e-4 * promised:
+        if gained >= 1e-4 * promised and math.isfinite(gained):
             if gained < promised / 4 or attempt:
                 rule.distrust()
             want = rule.wanted() if attempt else None

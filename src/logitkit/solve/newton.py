@@ -139,6 +139,8 @@ class Newton:
     def direction(self, gradient: Floats, within: Floats | None = None) -> Floats:
         """Return minus the gradient over the curvature, moving only parameters `within`."""
         assert self._solve is not None
+        if not self._pairs and within is None:
+            return self._solve(-gradient)
         solve, pairs = self._solve, list(self._pairs)
         if within is not None:
             pairs = [(moved * within, change * within, 0.0) for moved, change, _ in pairs]

@@ -1,14 +1,15 @@
 """The function to minimise: a likelihood summed over a source, plus a penalty."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.likelihoods.base import Likelihood, Want
+from logitkit.likelihoods.base import Likelihood, Sums, Want
+from logitkit.design.block import Block
 from logitkit.solve.penalties import Penalty
 from logitkit.sources.base import Source
 
@@ -35,6 +36,8 @@ class Objective:
     penalty: Penalty | None = None
     # Adding a constant to one column's coefficients in every class changes no probability.
     symmetric: bool = False
+    # If given, the gradient is needed only for these columns of the design.
+    focus: Integers | None = None
 
     @property
     def has_exact_hessian(self) -> bool:
@@ -48,7 +51,7 @@ class Objective:
         return mask
 
     def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
-        function = partial(self.likelihood.evaluate, parameters=parameters, want=want)
+        function = partial(_sums, self.likelihood, parameters, want, self.focus)
         loss, gradient, hessian = self.source.reduce(function, size=self._result_size(want))
         if not math.isfinite(gradient.sum()):
             raise NotFinite
@@ -83,6 +86,18 @@ class Objective:
         if self.symmetric:
             stiffen_symmetry(matrix, self.free % self.likelihood.width)
         return matrix
+
+
+def _sums(
+    likelihood: Likelihood,
+    parameters: Floats,
+    want: Want | None,
+    focus: Integers | None,
+    block: Block,
+) -> Sums:
+    if focus is not None:
+        block = replace(block, design=block.design.focused(focus))
+    return likelihood.evaluate(block, parameters, want)
 
 
 def stiffen_symmetry(matrix: Floats, columns: Integers) -> None:

@@ -87,7 +87,7 @@ def solve(
 ) -> Solution:
     rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
     if objective.penalty and objective.penalty.lasso is not None:
-        return minimise(objective, start, lasso_rule(objective, layout), stop)
+        return minimise(objective, start, Lasso(objective, orthant_rule(objective), stop), stop)
     if pilot is None and core_columns(objective, layout) is None and type(objective) is Objective:
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
@@ -96,10 +96,6 @@ def solve(
         if not objective.source.is_remote and pilot.factor:
             start = _borrow_curvature(objective, start, pilot.factor, rule)
     return minimise(objective, start, rule, stop)
-
-
-def lasso_rule(objective: Objective, layout: Layout) -> Lasso:
-    return Lasso(objective, orthant_rule(objective))
 
 
 def orthant_rule(objective: Objective) -> Newton:

@@ -15,6 +15,7 @@ from logitkit.sources.base import Result, Source, add
 from logitkit.sources.threads import in_order
 
 BLOCK_ENTRIES = 4_000_000
+FEWEST_ROWS = 2_000  # shorter runs of a column are slow to read
 GATHERED_ENTRIES = 500_000
 
 
@@ -33,8 +34,8 @@ class MemorySource(Source):
     ) -> Result:
         if isinstance(self.whole.design, Explicit):
             return function(self.whole)
-        blocks = self._partition(_block_count(self.entries, size))
-        return functools.reduce(merge, in_order(function, blocks, 1 if size > 100_000 else 4))
+        blocks = self._partition(_block_count(self.rows, self.entries, size))
+        return functools.reduce(merge, in_order(function, blocks, size))
 
     def map(self, function: Callable[[Block], Block]) -> Source:
         return MemorySource(function(self.whole))
@@ -89,7 +90,7 @@ class _Gathered(Source):
 
         step = max(GATHERED_ENTRIES, size) * self.rows // self.entries + 1
         runs = [slice(start, start + step) for start in range(0, self.rows, step)]
-        return functools.reduce(merge, in_order(apply, runs, 1 if size > 100_000 else 4))
+        return functools.reduce(merge, in_order(apply, runs, size))
 
     def map(self, function: Callable[[Block], Block]) -> Source:
         return self._copied().map(function)
@@ -101,10 +102,10 @@ class _Gathered(Source):
         return MemorySource(replace(self._whole.take(self._chosen), weights=self._weights))
 
 
-def _block_count(entries: int, size: int) -> int:
+def _block_count(rows: int, entries: int, size: int) -> int:
     """A power of two, which shares out evenly among the usual numbers of cores."""
     wanted = max(entries / BLOCK_ENTRIES, min(8, entries / 500_000))
-    affordable = entries / (16 * max(size, 1))
+    affordable = min(entries / (16 * max(size, 1)), rows / FEWEST_ROWS)
     return int(2 ** max(1, round(np.log2(max(1, min(wanted, affordable))))))
 
 

@@ -7,8 +7,8 @@ threads cannot change a result.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -18,6 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+WAITING_NUMBERS = 1_000_000
 
 
 @cache
@@ -94,19 +96,41 @@ def parallel(threads: int | None = None) -> Iterator[None]:
 
 
 def in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4
+    function: Callable[[Item], Result], items: Sequence[Item], size: int = 0
 ) -> Iterator[Result]:
-    """Yield `function` of each item, with at most `ahead` results per thread waiting."""
-    if _job.threads == 1:
+    """Yield `function` of each item. Results of `size` numbers are made a few at a time."""
+    if _job.threads == 1 or len(items) < 2:
         yield from map(function, items)
         return
-    if _job.pool is None:
-        _job.pool = ThreadPoolExecutor(_job.threads, "logitkit", _mark_worker)
-    pool, most = _job.pool, ahead * _job.threads
-    pending: deque[Future[Result]] = deque()
-    for item in items:
-        pending.append(pool.submit(function, item))
-        if len(pending) > most:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    wave = _job.threads * max(1, WAITING_NUMBERS // (_job.threads * max(size, 1)))
+    for first in range(0, len(items), wave):
+        results = deque(_together(function, items[first : first + wave]))
+        while results:
+            yield results.popleft()
+
+
+def _together(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The caller works too, and each thread takes its own next item: waking a thread is slow."""
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    place, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[place] = function(item)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+
+    threads, _job.threads = _job.threads, 1
+    try:
+        _job.pool = _job.pool or ThreadPoolExecutor(threads - 1, "logitkit", _mark_worker)
+        others = [_job.pool.submit(work) for _ in range(min(threads, len(items)) - 1)]
+        work()
+        for other in others:
+            other.result()
+    finally:
+        _job.threads = threads
+    return [results.pop(place) for place in range(len(items))]

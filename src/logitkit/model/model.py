@@ -1,4 +1,4 @@
-"""The fitted model as users see it. Its methods hand the work to the layers below."""
+"""`Model` itself: its estimates, its predictions and its file."""
 
 import os
 from contextlib import suppress
@@ -12,9 +12,11 @@ from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.response import Label
 from logitkit.inference.covariance import covariance, standard_errors, uncertainty
-from logitkit.inference.intervals import confidence_intervals
-from logitkit.inference.summary import Summary, summarise
 from logitkit.io.model_file import read_model_file, write_model_file
+from logitkit.model.display import DisplayMethods
+from logitkit.model.evaluation import EvaluationMethods
+from logitkit.model.export import ExportMethods
+from logitkit.model.inference import InferenceMethods
 from logitkit.results.fitted import Fitted
 from logitkit.results.serialise import from_content, to_content
 
@@ -37,7 +39,7 @@ class Separation:
     """
 
 
-class Model:
+class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     """A fitted logistic regression. `logitkit.fit` and `logitkit.load` make one."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -173,16 +175,6 @@ class Model:
         predictor = self._fitted.predictor
         scores = predictor.link(*predictor.scores(data, offset, unseen))
         return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    # Inference
-
-    def summary(self, level: float = 0.95) -> Summary:
-        """Return the coefficient table and the facts of the fit, as text."""
-        return summarise(self._fitted, level)
-
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
-        """Return intervals for the coefficients, by the ``"wald"`` or ``"profile"`` method."""
-        return confidence_intervals(self._fitted, level, method)
 
     # Keeping it
 
