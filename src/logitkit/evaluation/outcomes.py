@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers
+from logitkit.evaluation.ranking import Ranking, judged_classes
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.response import Outcome, event_counts
+from logitkit.formula.levels import as_level, match_levels
+from logitkit.limits import CLASSES
 
 # A certain prediction that turns out wrong costs this much at most, as in scikit-learn.
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
@@ -33,8 +36,11 @@ def truth_of(observations: Observations, outcome: Outcome) -> Truth:
             np.tile(rows, 2)[counted], np.repeat([0, 1], len(rows))[counted], weights[counted]
         )
     codes, labels = pd.factorize(observations.response)
-    place = {label: index for index, label in enumerate(outcome.classes)}
-    return Truth(rows, np.array([place.get(label, -1) for label in labels])[codes], weights)
+    # A continuous column has millions of labels, and a few of them show that it is the wrong one.
+    places = np.full(len(labels), -1)
+    some = [as_level(label) for label in labels[: 2 * CLASSES]]
+    places[: len(some)] = match_levels(some, outcome.classes, observations.response_name)
+    return Truth(rows, places[codes], weights)
 
 
 def log_loss(classes: Integers, probabilities: Floats, weights: Floats) -> float:
@@ -57,12 +63,10 @@ def accuracy(classes: Integers, probabilities: Floats, weights: Floats) -> float
 
 def auc(classes: Integers, probabilities: Floats, weights: Floats) -> float:
     """The area under the ROC curve; for more classes, the mean of each against the rest."""
-    areas = []
-    for index in range(int(probabilities.shape[1] == 2), probabilities.shape[1]):
-        ranks = np.unique(probabilities[:, index], return_inverse=True)[1]
-        events, others = (
-            np.bincount(ranks, weights * (is_event == (classes == index))) for is_event in (1, 0)
-        )
-        if events.any() and others.any():
-            areas.append(events @ (np.cumsum(others) - others / 2) / (events.sum() * others.sum()))
+    count = probabilities.shape[1]
+    rankings = (
+        Ranking(probabilities[:, index], classes == index, weights)
+        for index in judged_classes(count, 1 if count == 2 else None)
+    )
+    areas = [ranking.auc for ranking in rankings if ranking.has_both]
     return float(np.mean(areas)) if areas else np.nan

@@ -1,0 +1,42 @@
+"""Whether probabilities mean what they say: regress the outcome on their log-odds."""
+
+import math
+
+import numpy as np
+from scipy.special import logit
+
+from logitkit.arrays import Floats
+from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
+from logitkit.evaluation.ranking import Ranking
+from logitkit.fitting.options import Options
+from logitkit.results.run import fit_problem, with_problem
+
+
+def slope(ranking: Ranking) -> float:
+    """The coefficient of the log-odds, beside an intercept. NaN if there is no finite one."""
+    if not ranking.overlaps:
+        return math.nan
+    log_odds, is_event, weights = _rows(ranking)
+    return _last_coefficient(log_odds[:, None], is_event, Options(weights=weights))
+
+
+def intercept(ranking: Ranking) -> float:
+    """What must be added to every log-odds for the mean probability to be the share of events."""
+    log_odds, is_event, weights = _rows(ranking)
+    no_columns = np.empty((len(log_odds), 0))
+    return _last_coefficient(no_columns, is_event, Options(weights=weights, offset=log_odds))
+
+
+def _rows(ranking: Ranking) -> tuple[Floats, Floats, Floats]:
+    """One row per distinct probability and outcome."""
+    weights = np.column_stack([ranking.others, ranking.events]).ravel()
+    counted = np.flatnonzero(weights)
+    bounded = ranking.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    return logit(bounded)[counted >> 1], counted & 1, weights[counted]
+
+
+def _last_coefficient(columns: Floats, is_event: Floats, options: Options) -> float:
+    fitted, notices = with_problem(
+        columns, is_event, options, lambda problem: fit_problem(problem, options)
+    )
+    return math.nan if notices else float(fitted.estimates[-1])

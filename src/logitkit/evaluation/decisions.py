@@ -1,0 +1,149 @@
+"""From probabilities to decisions: thresholds, and the costs of mistakes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.choices import require_number, require_one_of
+from logitkit.errors import DataError, UnavailableError, preview
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.ranking import Ranking
+from logitkit.evaluation.rows import Scored
+from logitkit.fitting.features import as_numbers
+from logitkit.fitting.response import Outcome, find_label
+from logitkit.results.predictor import Predictor
+
+MISTAKES = ("false_positive", "false_negative")
+
+
+def evaluate(
+    predictor: Predictor, rows: Scored, threshold: float | None = None, costs: Any = None
+) -> Evaluation:
+    """Judge a model that decides by `threshold`, by `costs`, or else as `predict` does."""
+    probabilities = predictor.probabilities(rows.finite, rows.along)
+    outcome = predictor.outcome
+    if costs is not None:
+        if threshold is not None:
+            raise DataError("Give either `threshold` or `costs`: each decides the class alone.")
+        chosen = cheapest(probabilities, cost_matrix(costs, outcome))
+    else:
+        if threshold is None and outcome.family == "binary":
+            threshold = predictor.threshold
+        chosen = _numbered(predictor).labels(probabilities, threshold)
+    return Evaluation(outcome, rows, probabilities, chosen, threshold)
+
+
+def _numbered(predictor: Predictor) -> Predictor:
+    """The same predictor, answering with each class's position instead of its label."""
+    outcome = predictor.outcome
+    return replace(predictor, outcome=replace(outcome, classes=list(range(len(outcome.classes)))))
+
+
+def cheapest(probabilities: Floats, costs: Floats) -> Integers:
+    return np.asarray((probabilities @ costs).argmin(axis=1))
+
+
+def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -> Array:
+    chosen = cheapest(probabilities, cost_matrix(costs, predictor.outcome))
+    # Stating each choice as a certainty lets `labels` keep its types, and its NaN for no answer.
+    certain = 0.0 * probabilities
+    certain[np.arange(len(chosen)), chosen] += 1
+    return replace(predictor, threshold=0.5).labels(certain, None)
+
+
+def cost_matrix(costs: Any, outcome: Outcome) -> Floats:
+    """Return the cost of each observed class (rows) and predicted class (columns)."""
+    classes, size = outcome.classes, len(outcome.classes)
+    if isinstance(costs, Mapping):
+        if not (outcome.is_two_class and set(costs) == set(MISTAKES)):
+            raise _not_costs(outcome)
+        for mistake in MISTAKES:
+            require_number(f"costs[{mistake!r}]", costs[mistake], 0)
+        matrix = np.array([[0.0, costs["false_positive"]], [costs["false_negative"], 0.0]])
+        return matrix if outcome.special else matrix[::-1, ::-1]
+    try:
+        values = np.asarray(costs)
+    except ValueError:
+        raise _not_costs(outcome) from None
+    if values.shape != (size, size):
+        raise _not_costs(outcome)
+    matrix = as_numbers("`costs`", values)
+    if np.isnan(matrix).any():
+        raise DataError("`costs` has missing values. Put 0 where a decision costs nothing.")
+    if isinstance(costs, pd.DataFrame):
+        places = [[find_label("costs", label, classes) for label in axis] for axis in costs.axes]
+        if any(len(set(found)) < size for found in places):
+            raise _not_costs(outcome)
+        matrix = matrix[np.ix_(np.argsort(places[0]), np.argsort(places[1]))]
+    return matrix
+
+
+def _not_costs(outcome: Outcome) -> DataError:
+    shorthand = "{'false_positive': ..., 'false_negative': ...}, or " * outcome.is_two_class
+    return DataError(
+        f"`costs` must be {shorthand}a matrix with a row for each observed class and a column "
+        f"for each predicted one: {preview(outcome.classes, 12)}."
+    )
+
+
+def require_binary(outcome: Outcome) -> int:
+    """Return the position of the event."""
+    if outcome.family != "binary" or outcome.special is None:
+        remedy = "" if outcome.is_two_class else " To weigh mistakes, use `decide(data, costs)`."
+        raise UnavailableError(
+            f"A threshold is for binary models, and this one is {outcome.family}.{remedy}"
+        )
+    return outcome.special
+
+
+def best_threshold(
+    predictor: Predictor,
+    rows: Scored,
+    by: str | None,
+    costs: Any,
+    recall: float | None,
+    precision: float | None,
+) -> float:
+    aims = {"by": by, "costs": costs, "recall": recall, "precision": precision}
+    if len(given := [name for name, aim in aims.items() if aim is not None]) > 1:
+        raise DataError(f"Give one aim for the threshold, not both `{given[0]}` and `{given[1]}`.")
+    outcome, truth = predictor.outcome, rows.truth
+    event = require_binary(outcome)
+    probabilities = predictor.probabilities(rows.finite, rows.along)[:, event]
+    ranking = Ranking(probabilities, truth.classes == event, truth.weights)
+    if not ranking.has_both:
+        raise DataError(
+            f"Every row is {outcome.classes[truth.classes[0]]!r}. Choosing a threshold needs "
+            "rows of both classes."
+        )
+    curve = ranking.curve()
+    found, false_rate = curve["recall"].to_numpy(), curve["false_positive_rate"].to_numpy()
+    if recall is not None:
+        require_number("recall", recall, 0, 1)
+        merit = np.where(found >= recall, -np.arange(len(curve)), -np.inf)
+    elif precision is not None:
+        require_number("precision", precision, 0, 1)
+        if not (is_enough := curve["precision"] >= precision).any():
+            raise DataError(
+                f"No threshold gives a precision of {precision:g} on these rows. The most that "
+                f"any gives is {curve['precision'].max():.4g}."
+            )
+        merit = np.where(is_enough, found, -np.inf)
+    elif costs is not None:
+        matrix, other = cost_matrix(costs, outcome), 1 - event
+        per_hit = matrix[event, other] - matrix[event, event]
+        per_false_alarm = matrix[other, event] - matrix[other, other]
+        merit = np.append(0.0, per_hit * ranking.hits - per_false_alarm * ranking.false_alarms)
+    else:
+        require_one_of("by", "youden" if by is None else by, ("youden", "f1"))
+        merit = curve["f1"].to_numpy() if by == "f1" else found - false_rate
+    first = int(ranking.scores[0] == 1)  # no threshold can turn away a certain event
+    best = first + int(merit[first:].argmax())
+    # Halfway to the next row down, rounding elsewhere (as in SQL) cannot change a decision.
+    upper, lower = np.concatenate([[1.0], ranking.scores, [0.0]])[best : best + 2]
+    middle = (upper + lower) / 2
+    return float(middle if middle > lower else upper)

@@ -1,0 +1,131 @@
+"""Rows in order of their score for one class: all that depends on a threshold, from one sort."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers, Mask
+
+GROUPS = 10  # of the lift and calibration tables
+# BLAS rounds identical rows differently, by their place in the table. They must still tie.
+ROUNDING = 1e-13
+
+
+def ratio(top: Floats, bottom: Floats | float) -> Floats:
+    """Divide, with NaN for a share of nothing."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(top / bottom)
+
+
+class Ranking:
+    """The distinct `scores`, highest first, with the weight of `events` and `others` at each."""
+
+    def __init__(self, scores: Floats, is_event: Mask, weights: Floats) -> None:
+        self.is_event = is_event
+        self._order = np.argsort(scores)[::-1]
+        ordered = scores[self._order]
+        drops = ordered[:-1] - ordered[1:] > ROUNDING * np.abs(ordered[1:])
+        self._starts = np.flatnonzero(np.append(True, drops))
+        self.scores: Floats = ordered[np.append(drops, True)]  # the lowest of each tie
+        weights = weights[self._order]
+        of_events = weights * is_event[self._order]
+        self.events: Floats = np.add.reduceat(of_events, self._starts)
+        self.others: Floats = np.add.reduceat(weights - of_events, self._starts)
+        # What a threshold at each score would call an event, rightly and wrongly.
+        self.hits: Floats = np.cumsum(self.events)
+        self.false_alarms: Floats = np.cumsum(self.others)
+        self.all_events, self.all_others = float(self.hits[-1]), float(self.false_alarms[-1])
+
+    @property
+    def has_both(self) -> bool:
+        return self.all_events > 0 and self.all_others > 0
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether some event is strictly above a non-event, and some strictly below one."""
+        events, others = np.flatnonzero(self.events), np.flatnonzero(self.others)
+        return self.has_both and events[0] < others[-1] and others[0] < events[-1]
+
+    def _others_below(self) -> Floats:
+        return 1 - (self.false_alarms - self.others / 2) / self.all_others  # a tie counts half
+
+    @cached_property
+    def auc(self) -> float:
+        return float(self.events @ self._others_below() / self.all_events)
+
+    def average_precision(self) -> float:
+        return float(self.events @ (self.hits / (self.hits + self.false_alarms)) / self.all_events)
+
+    def ks(self) -> float:
+        gaps = self.hits / self.all_events - self.false_alarms / self.all_others
+        return float(np.abs(gaps).max())
+
+    def influence(self) -> Floats:
+        """How far one more of each row would move the AUC, in the rows' own order."""
+        events_above = (self.hits - self.events / 2) / self.all_events
+        sizes = np.diff(self._starts, append=len(self._order))
+        influence = np.empty(len(self._order))
+        influence[self._order] = np.where(
+            self.is_event[self._order],
+            np.repeat((self._others_below() - self.auc) / self.all_events, sizes),
+            np.repeat((events_above - self.auc) / self.all_others, sizes),
+        )
+        return influence
+
+    def curve(self) -> pd.DataFrame:
+        """One row per distinct score, after one for a threshold that nothing reaches."""
+        hits, false_alarms = np.append(0.0, self.hits), np.append(0.0, self.false_alarms)
+        total = self.all_events + self.all_others
+        columns = {
+            "threshold": np.append(np.inf, self.scores),
+            "recall": ratio(hits, self.all_events),
+            "false_positive_rate": ratio(false_alarms, self.all_others),
+            "precision": ratio(hits, hits + false_alarms),
+            "f1": ratio(2 * hits, hits + false_alarms + self.all_events),
+            "accuracy": (hits + self.all_others - false_alarms) / total,
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    def lift(self) -> pd.DataFrame:
+        """The top tenth of the rows, the top two tenths, ...; tied rows are shared out evenly."""
+        share = np.arange(1, GROUPS + 1) / GROUPS
+        taken = np.append(0.0, self.hits + self.false_alarms)
+        found = np.interp(share * taken[-1], taken, np.append(0.0, self.hits))
+        recall = ratio(found, self.all_events)
+        return pd.DataFrame({"share": share, "recall": recall, "lift": recall / share})
+
+    def calibration(self) -> pd.DataFrame:
+        """Groups of about equal weight, lowest score first; tied rows stay together."""
+        sizes, taken = self.events + self.others, self.hits + self.false_alarms
+        edges = np.searchsorted(taken - sizes / 2, np.arange(GROUPS) / GROUPS * taken[-1])
+        starts = np.unique(edges[edges < len(sizes)])
+        predicted, observed, count = (
+            np.add.reduceat(values, starts)[::-1]
+            for values in (sizes * self.scores, self.events, sizes)
+        )
+        return pd.DataFrame(
+            {"predicted": predicted / count, "observed": observed / count, "count": count}
+        )
+
+
+def judged_classes(count: int, event: int | None) -> list[int]:
+    """The classes to set against the rest: only the event, if there is one."""
+    return list(range(count)) if event is None else [event]
+
+
+def auc_standard_error(rankings: Sequence[Ranking], classes: Integers, weights: Floats) -> float:
+    """DeLong's standard error of the mean of the AUCs. Weights count individuals.
+
+    The AUCs of several classes come from the same rows, so their influences are averaged before
+    they are squared.
+    """
+    totals = np.bincount(classes, weights)
+    if not rankings or ((totals > 0) & (totals <= 1)).any():
+        return math.nan
+    influence = sum(ranking.influence() for ranking in rankings) / len(rankings)
+    means = ratio(np.bincount(classes, weights * influence), totals)
+    squares = np.bincount(classes, weights * (influence - means[classes]) ** 2)
+    return math.sqrt(squares @ (totals / (totals - 1)))

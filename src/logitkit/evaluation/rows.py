@@ -1,0 +1,185 @@
+"""The rows to judge a classifier by: their scores beside their known classes."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.errors import DataError, DataWarning, UnavailableError, plural, preview
+from logitkit.evaluation.outcomes import Truth, truth_of
+from logitkit.fitting.features import is_table
+from logitkit.fitting.observations import Observations, gather, without
+from logitkit.fitting.options import Options
+from logitkit.formula import Formula, parse
+from logitkit.io.tables import ReadOptions, as_frame
+from logitkit.results.fitted import Fitted
+from logitkit.results.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments with which a user names some labelled rows; see `Model.evaluate`."""
+
+    data: Any = None
+    y: Any = None
+    weights: Any = None
+    trials: Any = None
+    offset: Any = None
+    unseen: str = "error"
+    read: ReadOptions | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`finite` and `along` are as from `Predictor.scores`, with a row per entry of `truth`."""
+
+    truth: Truth
+    finite: Floats
+    along: Floats | None
+    nobs: int
+    in_sample: bool
+    dropped: dict[str, int] = field(default_factory=dict)
+
+
+def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
+    observations = fitted.training and fitted.training.problem.observations
+    if not observations:
+        raise UnavailableError(
+            f"{what} needs rows, and a model that was loaded or streamed keeps none. {remedy}"
+        )
+    return observations
+
+
+def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
+    if request.data is None:
+        own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
+        return own_rows(fitted.predictor, own, request)
+    return new_rows(fitted.predictor, fitted.facts.formula, fitted.facts.columns, request)
+
+
+def own_rows(predictor: Predictor, observations: Observations, request: Request) -> Scored:
+    for name in ("y", "weights", "trials", "offset"):
+        if getattr(request, name) is not None:
+            raise DataError(
+                f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
+                "use the training rows as they were fitted."
+            )
+    scores = predictor.scores(observations.features, observations.offset)
+    return _beside_truth(predictor, observations, *scores, in_sample=True)
+
+
+def new_rows(
+    predictor: Predictor, formula: str | None, columns: Mapping[str, str], request: Request
+) -> Scored:
+    """`columns` names the column of each per-row option of the fit, as `Facts.columns` does."""
+    data, y = request.data, request.y
+    counts = {"weights": request.weights, "trials": request.trials}
+    if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
+        inherited = {
+            option: name
+            for option, given in counts.items()
+            if given is None and (name := columns.get(option))
+        }
+        data, y, carrier = _read(predictor, parse(formula) if formula else None, inherited, request)
+        for option, name in inherited.items():
+            if name in carrier.columns:
+                counts[option] = name
+            else:
+                message = (
+                    f"The model was fitted with the {option} in {name!r}, but the data has no such "
+                    f"column, so each row counts once. Pass `{option}`; 1 means once."
+                )
+                warnings.warn(message, DataWarning, stacklevel=5)
+        carrier = carrier[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
+    elif y is None:
+        raise DataError("X holds no response. Pass the labels too, as the second argument.")
+    else:
+        carrier = None
+    finite, along = predictor.scores(data, request.offset, request.unseen)
+    for option, given in counts.items():
+        if isinstance(given, int | float):
+            counts[option] = np.full(len(finite), given)
+    # With no predictors to look at, `gather` checks and filters just the labels and the counts.
+    observations = gather(
+        np.empty((len(finite), 0)) if carrier is None else carrier,
+        y,
+        Options(weights=counts["weights"], trials=counts["trials"]),
+    )
+    return _beside_truth(predictor, observations, finite, along, in_sample=False)
+
+
+def _read(
+    predictor: Predictor, formula: Formula | None, inherited: Mapping[str, str], request: Request
+) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
+    """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
+    outcome, y = predictor.outcome, request.y
+    label, sources = y if isinstance(y, str) else None, ()
+    if y is None and (formula is None or formula.response_variables == (outcome.name,)):
+        label = outcome.name
+    if label is not None:
+        sources = (label,)
+    elif y is None and formula:
+        sources = formula.response_variables
+    named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
+    wanted = predictor.wanted(request.offset)
+    wanted = replace(
+        wanted,
+        columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named))),
+        optional=tuple(inherited.values()),
+        response=label,
+        levels={**wanted.levels, **({label: outcome.classes} if label else {})},
+        numeric=(*wanted.numeric, *named, *inherited.values()),
+    )
+    frame = as_frame(request.data, wanted, request.read)
+    if label is not None:
+        y = frame[label]
+    elif y is None and formula:
+        y = formula.response(frame)
+    if predictor.encoder is None:  # every other column is a predictor
+        return frame.drop(columns=[*sources, *named]), y, frame
+    return frame, y, frame
+
+
+def _beside_truth(
+    predictor: Predictor,
+    observations: Observations,
+    finite: Floats,
+    along: Floats | None,
+    *,
+    in_sample: bool,
+) -> Scored:
+    # From here on `positions` must index the scores, and the predictors need not be copied.
+    places = None if in_sample else observations.positions
+    observations = replace(
+        observations, features=np.empty((observations.rows, 0)), positions=places
+    )
+    unscorable = np.isnan(finite).any(axis=1)
+    observations = without(
+        observations,
+        {"a missing or unusable predictor": unscorable if places is None else unscorable[places]},
+    )
+    if not observations.rows:
+        reasons = describe_dropped(observations.dropped) or "the data is empty"
+        raise DataError(f"No rows are left to evaluate: {reasons}.")
+    if observations.trials is not None and predictor.outcome.classes != [0, 1]:
+        raise DataError("`trials` is for a model of counts, or of the labels 0 and 1.")
+    truth = truth_of(observations, predictor.outcome)
+    if (unknown := truth.classes < 0).any():
+        raise DataError(
+            f"The response {observations.response_name!r} has "
+            f"{preview(pd.unique(observations.response[unknown]))} in "
+            f"{plural(int(unknown.sum()), 'row')}, but the model's classes are "
+            f"{preview(predictor.outcome.classes, 12)}. Recode or remove those rows."
+        )
+    if observations.positions is not None or observations.trials is not None:
+        rows = truth.rows if observations.positions is None else observations.positions[truth.rows]
+        finite, along = finite[rows], None if along is None else along[rows]
+    return Scored(truth, finite, along, observations.rows, in_sample, observations.dropped)
+
+
+def describe_dropped(dropped: Mapping[str, int]) -> str:
+    return "; ".join(f"{count:,} left out for {reason}" for reason, count in dropped.items())
