@@ -66,7 +66,8 @@ def test_same_optimum_and_attributes(family, options, rng):
     [
         {},
         {"refit": False, "scoring": "neg_log_loss"},
-        {"l1_ratios": [0.2, 0.8], "solver": "saga", "scoring": "neg_log_loss"},
+        # With every slope at zero, saga stops before its intercept has converged.
+        {"Cs": [0.5, 5.0], "l1_ratios": [0.2, 0.8], "solver": "saga", "scoring": "neg_log_loss"},
         {"l1_ratios": [0.0], "use_legacy_attributes": False, "scoring": "neg_log_loss"},
     ],
 )

@@ -48,9 +48,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})  # type: ignore[operator]
         command(**values)
 
-    regroup.__signature__ = inspect.Signature(
+    vars(regroup)["__signature__"] = inspect.Signature(
         [one.replace(kind=one.KEYWORD_ONLY) for one in spread]
-    )  # type: ignore[attr-defined]
+    )
     regroup.__annotations__ = {one.name: one.annotation for one in spread}
     return regroup
 

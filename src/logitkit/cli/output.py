@@ -12,6 +12,22 @@ if TYPE_CHECKING:
     from logitkit.model import Model
 
 
+IN_JSON = (
+    "loglik",
+    "nobs",
+    "family",
+    "classes",
+    "event",
+    "cutpoints",
+    "aliased",
+    "converged",
+    "deviance",
+    "null_deviance",
+    "aic",
+    "bic",
+)
+
+
 def print_summary(summary: "Summary") -> None:
     """Draw tables on a terminal that is wide enough for them; otherwise print plain text."""
     from rich import box
@@ -75,7 +91,6 @@ def model_as_json(model: "Model") -> str:
         errors = model.coef * math.nan
     separation, facts = model.separation, model._fitted.facts
     result = {"coef": model.coef, "se": errors}
-    names = "loglik nobs family classes event deviance null_deviance aic bic converged aliased cutpoints"
-    result |= {name: getattr(model, name) for name in names.split()}
+    result |= {name: getattr(model, name) for name in IN_JSON}
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

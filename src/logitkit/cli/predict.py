@@ -48,7 +48,7 @@ def predict(
         else:
             probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
             table = predictor.probability_table(probabilities)
-            labels = pd.Series(predictor.labels(probabilities, threshold), dtype=object)
+            labels = pd.Index(predictor.labels(probabilities, threshold), dtype=object)
             # Looking each label up again keeps 1 from being written as 1.0 beside a missing one.
             table["prediction"] = pd.Series([*model.classes, None], dtype=object).to_numpy()[
                 pd.Index(model.classes, dtype=object).get_indexer(labels)

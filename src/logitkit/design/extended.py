@@ -30,12 +30,12 @@ class Extended(Design):
         rough: bool = False,
     ) -> Floats:
         split = self.base.width
-        gram = np.empty((self.width, self.width))
+        gram: Floats = np.empty((self.width, self.width))
         gram[:split, :split] = self.base.gram(weights, rough=rough)
         gram[:, split:] = self.transpose_times(self.extra * weights[:, None])
         gram[split:, :split] = gram[:split, split:].T
         left = np.arange(self.width) if left is None else left
-        return gram[np.ix_(left, left if right is None else right)]
+        return gram.take(left, 0).take(left if right is None else right, 1)
 
     def squares(self, weights: Floats) -> Floats:
         return np.concatenate([self.base.squares(weights), weights @ self.extra**2])

@@ -62,7 +62,7 @@ class Dense:
             return values if usable and min(values.strides) > 0 else values.copy()
         kinds = {column.dtype for column in values}
         dtype = kinds.pop() if len(kinds) == 1 else np.dtype(np.float64)
-        return [np.require(column, dtype, "CA") for column in values]
+        return [np.require(column, dtype, ["C", "A"]) for column in values]
 
     @cached_property
     def view(self) -> DenseView:
@@ -127,7 +127,7 @@ class Sparse:
                 data[:, slot] = factor.values
             first += len(factor.positions) + 1
         index_type = np.int32 if indices.size < 2**31 - len(factors) else np.int64
-        starts = np.arange(0, indices.size + 1, len(factors), dtype=index_type)
+        starts: Integers = np.arange(0, indices.size + 1, len(factors), dtype=index_type)
         return cls(starts, indices.ravel(), None if data is None else data.ravel(), width)
 
     @property

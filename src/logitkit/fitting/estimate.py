@@ -14,6 +14,8 @@ from logitkit.fitting.options import Options
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.fitting.penalise import ShrinkageScale, prior_penalty
 from logitkit.fitting.problem import Problem
+from logitkit.likelihoods.base import EXACT
+from logitkit.likelihoods.binary import Binary
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.separation.limit import Maximum, maximise
 from logitkit.separation.wide import maximise_wide
@@ -23,7 +25,7 @@ from logitkit.solve.loop import MOST_ITERATIONS, PROMISE, Solution, Stopping
 from logitkit.solve.objective import Objective
 from logitkit.solve.path import follow_path
 from logitkit.solve.plan import pilot_sample, solve
-from logitkit.solve.rank import Basis, well_conditioned
+from logitkit.solve.rank import Basis, clearly_independent, well_conditioned
 from logitkit.sources.base import Source
 
 # Each Firth step computes the whole Hessian and every row's leverage.
@@ -111,6 +113,13 @@ def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
         maximum = maximise_wide(objective, mapping.layout, mapping.start(), stop, mapping.report)
         return Estimate(mapping, maximum, len(objective.free))
     sample = pilot_sample(source, len(objective.free))
+    if sample is source and isinstance(mapping.likelihood, Binary):
+        # The first Hessian is needed anyway, and usually shows that nothing is aliased.
+        opening = objective.evaluate(mapping.start(), EXACT)
+        if clearly_independent(objective.factor(opening), opening.hessian, mapping.layout):
+            start, report = opening.parameters, mapping.report
+            maximum = maximise(objective, mapping.layout, start, stop, sample, report, opening)
+            return Estimate(mapping, maximum, len(objective.free))
     basis = _basis(mapping, columns, sample)
     if basis.source is not source:
         sample = pilot_sample(basis.source, len(objective.free))
@@ -179,7 +188,7 @@ class Shrunk:
         return Estimate(self._mapping, Maximum(objective, solution), max(rank, 0), self._aliased)
 
     def null_solution(self) -> tuple[Floats, float]:
-        """Return the fit with every penalised coefficient zero, and the least alpha that gives it."""
+        """Return the fit with no penalised coefficients, and the least alpha that gives it."""
         mapping = self._mapping
         start = solve(
             mapping.objective(self._unpenalised), mapping.layout, mapping.start(), self._stop
@@ -256,7 +265,7 @@ def _by_descent(
     if mapping.reference is not None:
         coef = mapping.likelihood.coefficients(parameters)
         parameters = (coef - coef[mapping.reference]).ravel()
-    # Near the optimum, twice the excess of the objective is the squared distance in standard errors.
+    # Near the optimum, the objective's excess is half the squared distance in standard errors.
     distance = float(np.sqrt(2 * max(point.value - best.solution.value, 0.0)))
     endless = best.maximum.limit is not None
     solution = Solution(

@@ -43,7 +43,7 @@ def as_matrix(data: Any) -> Matrix:
         return matrix
     try:
         if isinstance(data, np.ma.MaskedArray):
-            data = data.astype(float).filled(np.nan)
+            data = np.ma.filled(data.astype(float), np.nan)
         matrix = np.asarray(data)
         if matrix.dtype.kind in "cMmSU":
             raise TypeError(f"it has the type {matrix.dtype}")

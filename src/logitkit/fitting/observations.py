@@ -67,6 +67,7 @@ def gather(
     if second is None:
         raise DataError('Pass a formula and a table, as in fit("y ~ a + b", data), or fit(X, y).')
     named = options.named_columns()
+    frame: pd.DataFrame | None
     if isinstance(first, str):
         formula = parse(first)
         frame = as_frame(second, wanted_columns(formula, options), read)
@@ -82,7 +83,8 @@ def gather(
     else:
         if named or isinstance(second, str | os.PathLike):
             raise DataError(
-                f"X has no column names, so {(*named, second)[0]!r} cannot be looked up. Pass the values."
+                f"X has no column names, so {(*named, second)[0]!r} cannot be looked up. "
+                "Pass the values."
             )
         frame, given, features, from_array = None, second, as_matrix(first), True
         if features.ndim == 1:
@@ -91,9 +93,13 @@ def gather(
     name = name if isinstance(name, str) and name else "y"
     rows = features.shape[0]
     observations = Observations(
-        features, None, per_row(f"The response {name!r}", given, rows), name,
-        **_per_row_options(options, frame, rows), from_array=from_array,
-    )  # fmt: skip
+        features,
+        None,
+        per_row(f"The response {name!r}", given, rows),
+        name,
+        **_per_row_options(options, frame, rows),
+        from_array=from_array,
+    )
     if not from_array:
         return _complete(observations, options, _missing_in(features, list(features.columns)))
     if options.missing == "impute":
@@ -189,7 +195,7 @@ def _is_missing(values: Any) -> Mask:
         mask = np.isnan(values.to_numpy(np.float64, na_value=np.nan))
     else:
         mask = np.asarray(pd.isna(values))
-    return mask if mask.ndim == 1 else mask.any(axis=1)
+    return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
 
 
 def _complete(
@@ -197,8 +203,9 @@ def _complete(
 ) -> Observations:
     if observations.response.ndim != 1:
         raise DataError(
-            f"The response must be one column of labels, but its shape is {observations.response.shape}. "
-            "For counts, pass the events as the response and the totals as `trials`."
+            f"The response must be one column of labels, but its shape is "
+            f"{observations.response.shape}. For counts, pass the events as the response and the "
+            "totals as `trials`."
         )
     if options.missing == "impute":
         missing = {}
@@ -215,8 +222,9 @@ def _complete(
         incomplete = np.logical_or.reduce(list(missing.values()))
         if options.missing == "error":
             raise DataError(
-                f"Values are missing in {preview(list(missing))}: {plural(int(incomplete.sum()), 'row')}, "
-                f"first at position {incomplete.argmax()}. Pass missing='drop' or missing='impute'."
+                f"Values are missing in {preview(list(missing))}: "
+                f"{plural(int(incomplete.sum()), 'row')}, first at position {incomplete.argmax()}. "
+                "Pass missing='drop' or missing='impute'."
             )
         reasons[
             f"missing {', '.join(map(str, list(missing)[:8]))}{', ...' * (len(missing) > 8)}"

@@ -63,7 +63,7 @@ class Options:
         require_one_of("missing", self.missing, ("drop", "error", "impute"))
         if not isinstance(self.penalty, AnyPenalty | None):
             raise DataError(
-                f"`penalty` must be an object such as lk.Ridge(0.01), lk.Lasso(0.01) or lk.Firth(), "
+                f"`penalty` must be an object such as lk.Ridge(0.01) or lk.Firth(), "
                 f"not {self.penalty!r}."
             )
         if not isinstance(self.solver, GradientDescent | None):

@@ -13,6 +13,7 @@ from logitkit.fitting.problem import Problem
 from logitkit.likelihoods.base import Likelihood
 from logitkit.solve.objective import NotFinite
 from logitkit.solve.penalties import Prior, Shrinkage
+from logitkit.sources.base import larger
 
 
 def moments(problem: Problem) -> tuple[Floats, Floats]:
@@ -72,7 +73,7 @@ def _column_factors(problem: Problem, factors: Factors) -> Floats:
                     term.name: [p - skipped for p in term.positions]
                     for term in problem.encoder.terms
                 }
-            for name, factor in dict(factors.items()).items():  # type: ignore[union-attr]
+            for name, factor in dict(factors.items()).items():
                 if name not in places:
                     raise DataError(
                         f"`factors` names {name!r}, but the model has {preview(names, 12)}."
@@ -98,7 +99,7 @@ def prior_penalty(problem: Problem, likelihood: Likelihood, prior: AnyPrior) -> 
     means, variances = moments(problem)
     sizes = np.ones(problem.layout.width)
     if prior.standardize:
-        negated_lows, highs = problem.source.reduce(_extremes, np.maximum)
+        negated_lows, highs = problem.source.reduce(_extremes, larger)
         # Only a column with two values has the largest variance that its range and mean allow.
         two_valued = variances >= (highs - means) * (means + negated_lows) * (1 - 1e-9)
         total = problem.totals.sum()

@@ -122,7 +122,8 @@ def interpret(
     elif family == "ordinal" and isinstance(labels[0], str) and not is_ordered:
         raise DataError(
             f"An ordinal model needs the order of {preview(labels, 12)}, which need not be "
-            "alphabetical. Pass order=[lowest, ..., highest], or make the response an ordered categorical."
+            "alphabetical. Pass order=[lowest, ..., highest], or make the response an ordered "
+            "categorical."
         )
 
     two_class = family in ("binary", "conditional")
@@ -130,8 +131,8 @@ def interpret(
         raise DataError(f"A {family} model needs two classes, but {name!r} has {preview(labels)}.")
     if options.event is not None and not two_class:
         raise DataError(
-            f"`event` is for two classes, but this is a {family} model of {preview(labels)}. To set "
-            f"one class against the rest, write the response as I({name} == {options.event!r})."
+            f"`event` is for two classes, but this is a {family} model of {preview(labels)}. "
+            f"To set one class against the rest, write the response as I({name} == {options.event!r})."
         )
     if options.reference is not None and family in ("one-vs-rest", "ordinal"):
         raise DataError(f"A {family} model has no reference class.")
@@ -162,7 +163,8 @@ def event_counts(name: str, values: Any, trials: Floats) -> Floats:
     if len(wrong):
         raise DataError(
             f"The response {name!r} must count events from 0 to `trials`, but does not in "
-            f"{plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of {trials[wrong[0]]:g}."
+            f"{plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of "
+            f"{trials[wrong[0]]:g}."
         )
     if (events % 1).any() or (trials % 1).any():
         raise DataError(

@@ -18,7 +18,7 @@ from logitkit.solve.newton import Newton
 from logitkit.sources.threads import in_order, parallel
 
 # The error of a profile is the square of its fit's distance from the optimum.
-TOLERANCE = 2e-5
+TOLERANCE = 2e-4
 MOST_TRIALS = 60
 
 

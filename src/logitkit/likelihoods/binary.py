@@ -24,7 +24,7 @@ class Binary(Likelihood):
             odds = np.exp(-np.minimum(np.abs(scores), FARTHEST_SCORE))  # of the less likely class
             likelier = 1.0 / (1.0 + odds)
             unlikelier = odds * likelier
-            surprise = (scores >= 0) - share  # 0 where the likelier class occurred
+            surprise: Floats = (scores >= 0) - share  # 0 where the likelier class occurred
             loss = block.total(np.log1p(odds) + surprise * scores)
             residuals = surprise - np.copysign(unlikelier, scores + 0.0)
             gradient = design.transpose_times(block.weighted(residuals))

@@ -3,6 +3,7 @@
 Every class has coefficients here. A reference class is one whose coefficients are held at zero.
 """
 
+# A rough Gram matrix is summed over about this many rows per column.
 from dataclasses import replace
 from itertools import combinations
 
@@ -16,8 +17,7 @@ from logitkit.design.explicit import scale_rows
 from logitkit.design.stacked import Stacked
 from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want
 
-# A rough Gram matrix is summed over about this many rows per column.
-ROWS_PER_COLUMN = 40
+ROWS_PER_COLUMN = 20
 
 
 def softmax(scores: Floats) -> Floats:
@@ -74,7 +74,13 @@ class Multinomial(Likelihood):
     def _curvature(self, block: Block, probabilities: Floats, want: Want) -> Floats:
         design, columns = block.design, np.ascontiguousarray(probabilities.T)
 
+        # At the start every row has the same probabilities, so one product serves all classes.
+        is_uniform = design.rows > 1 and (columns == columns[:, :1]).all()
+        plain = want.of(design, _thinned(design, block.row_weights(), want)) if is_uniform else None
+
         def product(weights: Floats) -> Floats:
+            if plain is not None:
+                return np.asarray(plain * weights[0])
             weights = block.weighted(weights)
             return want.of(design, _thinned(design, weights, want))
 

@@ -45,7 +45,8 @@ class Ordinal(Likelihood):
 
         def by_cutpoint(at_lower: Floats, at_upper: Floats) -> Floats:
             lows = np.bincount(classes, block.weighted(at_lower), self.extra + 1)
-            return lows[1:] + np.bincount(classes, block.weighted(at_upper), self.extra + 1)[:-1]
+            highs = np.bincount(classes, block.weighted(at_upper), self.extra + 1)
+            return np.asarray(lows[1:] + highs[:-1], np.float64)
 
         slopes = design.transpose_times(block.weighted(above - below))
         gradient = np.concatenate([slopes, by_cutpoint(below + push, -above - push)])

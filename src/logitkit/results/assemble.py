@@ -34,10 +34,14 @@ def assemble(
     scores = sum(part.mapping.likelihood.scores for part in estimates)
     shape = scores, len(layout.positions)
     predictor = Predictor(
-        problem.outcome, problem.encoder, layout.intercept, reported[:split].reshape(shape), reported[split:],
+        problem.outcome,
+        problem.encoder,
+        layout.intercept,
+        reported[:split].reshape(shape),
+        reported[split:],
         offset=None if options.offset is None else tuple(column_names(options.offset)),
         positional=problem.formula is None,
-    )  # fmt: skip
+    )
     aliased = _aliased(problem, estimates[0])
     notices: list[Notice] = []
     separation = None

@@ -98,13 +98,14 @@ class Fitted:
     def require_training(self, what: str) -> Training:
         if self.training is None:
             raise UnavailableError(
-                f"{what} needs the training data, which a saved model does not keep. Fit the model again."
+                f"{what} needs the training data, which a saved model does not keep. "
+                "Fit the model again."
             )
         return self.training
 
     @cached_property
     def shown_scores(self) -> Integers:
-        """The rows of the predictor's coefficients that are estimates: all but a reference class."""
+        """The rows of the predictor's coefficients that are estimates: all but a reference."""
         outcome, scores = self.predictor.outcome, np.arange(len(self.predictor.coef))
         return scores[scores != outcome.special] if outcome.family == "multinomial" else scores
 

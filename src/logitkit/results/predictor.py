@@ -95,7 +95,7 @@ class Predictor:
             matrix = matrix[:, None] if width == 1 else matrix[None]
         if matrix.shape[1] != width:
             raise DataError(
-                f"X has {plural(matrix.shape[1], 'column')}, but the model was fitted with {width:,}."
+                f"X has {plural(matrix.shape[1], 'column')}, but the model has {width:,}."
             )
         return (
             matrix
@@ -109,7 +109,7 @@ class Predictor:
         if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
             given = frame[[given] if given else list(self.offset or ())]
         if given is None:
-            message = "The model was fitted with an offset, but none was given, so 0 is used. Pass `offset`."
+            message = "The model has an offset, but none was given, so 0 is used. Pass `offset`."
             warnings.warn(message, DataWarning, stacklevel=5)
             return None
         given = np.full(rows, given) if np.ndim(given) == 0 else per_row("`offset`", given, rows)
@@ -166,7 +166,7 @@ class Predictor:
                 "probabilities. `decision_function` ranks the rows of a stratum by their log-odds."
             )
         if family == "ordinal":
-            below = self.cutpoints - finite
+            below: Floats = self.cutpoints - finite
             if along is not None and self.cutpoint_direction is not None:
                 below = _pushed(below, self.cutpoint_direction - along)
             return class_probabilities(np.maximum.accumulate(below, axis=1))
@@ -201,9 +201,7 @@ class Predictor:
             )
             chosen = np.where(is_event, outcome.special, 1 - outcome.special)
         elif threshold is not None:
-            raise DataError(
-                f"`threshold` is for binary models; a {outcome.family} one picks the likeliest class."
-            )
+            raise DataError(f"`threshold` is for binary models, and this one is {outcome.family}.")
         else:
             chosen = probabilities.argmax(axis=1)
         is_text = isinstance(outcome.classes[0], str)

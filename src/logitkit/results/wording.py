@@ -15,6 +15,7 @@ from logitkit.fitting.problem import Problem, class_roles
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.results.fitted import Separated
 from logitkit.separation.signs import EITHER, FALLS, FINITE, RISES, UNDETERMINED
+from logitkit.sources.base import larger
 
 MOST_SUSPECTS = 12
 MOST_FINDINGS = 3
@@ -30,9 +31,11 @@ def describe_penalty(options: Options) -> str:
         shape = {1.0: "Cauchy", np.inf: "normal"}.get(penalty.df, f"Student t ({penalty.df:g} df)")
         words = f"{shape} prior, scale {penalty.scale:g} (intercept {penalty.intercept_scale:g})"
     elif isinstance(penalty, Shrinking) and options.shrinks:
-        kind = f"elastic net, l1_ratio {penalty.l1_ratio:g}" if isinstance(penalty, ElasticNet) else (
-            "ridge" if isinstance(penalty, Ridge) else "lasso"
-        )  # fmt: skip
+        kind = (
+            f"elastic net, l1_ratio {penalty.l1_ratio:g}"
+            if isinstance(penalty, ElasticNet)
+            else ("ridge" if isinstance(penalty, Ridge) else "lasso")
+        )
         words = f"{kind}, alpha {penalty.alpha:.4g}" + (
             "" if penalty.factors is None else " with factors"
         )
@@ -54,7 +57,8 @@ def describe_shortfall(estimates: list[Estimate], options: Options) -> str:
     if options.solver:
         return (
             f"Gradient descent stopped short of the optimum after {options.solver.iterations:,} "
-            f"iterations{how_far}. Change the learning rate or the iterations, or leave out `solver`."
+            f"iterations{how_far}. Change the learning rate or the iterations, or leave out "
+            "`solver`."
         )
     if not all(part.maximum.is_proven for part in estimates):
         return (
@@ -67,7 +71,8 @@ def describe_shortfall(estimates: list[Estimate], options: Options) -> str:
         if options.max_iter
         else "Raise `tol`, add a penalty or drop near-duplicate columns."
     )
-    return f"The fit did not converge: it stopped after {plural(iterations, 'iteration')}{how_far}. {remedy}"
+    done = plural(iterations, "iteration")
+    return f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
 
 
 def describe_separation(problem: Problem, estimates: list[Estimate], separation: Separated) -> str:
@@ -79,7 +84,8 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
     )
     sentences = [f"{separation.kind.capitalize()} separation: {cause}."]
     if separation.rows:
-        count = f"{'' if exhaustive else 'At least '}{separation.rows:,} of {plural(problem.rows, 'row')}"
+        count = f"{separation.rows:,} of {plural(problem.rows, 'row')}"
+        count = count if exhaustive else f"At least {count}"
         sentences.append(
             f"{count} can be predicted perfectly, so the likelihood has no finite maximum."
         )
@@ -92,8 +98,12 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
     if outcome.family in ("multinomial", "one-vs-rest"):
         names = [f"{name} for {label}" for label in outcome.classes for name in names]
     names = names + [f"cutpoint {k + 1}" for k in range(len(status) - len(names))]
-    fates = {RISES: "Going to +inf", FALLS: "Going to -inf", EITHER: "Not identified, even in sign",
-             UNDETERMINED: "Left undetermined, as the problem is too large to examine each"}  # fmt: skip
+    fates = {
+        RISES: "Going to +inf",
+        FALLS: "Going to -inf",
+        EITHER: "Not identified, even in sign",
+        UNDETERMINED: "Left undetermined, as the problem is too large to examine each",
+    }
     for fate, words in fates.items():
         if len(places := np.flatnonzero(status == fate)):
             sentences.append(f"{words}: {preview([names[place] for place in places])}.")
@@ -118,7 +128,7 @@ def _findings(estimate: Estimate) -> Iterator[str]:
     classes = [outcome.classes[k] for k in np.argsort(class_roles(outcome, outcome.classes))]
     # Both signs of each suspect, so that only upper ends need to be looked at.
     combinations = np.hstack([combinations, -combinations])
-    tops = problem.source.reduce(partial(_tops, combinations, len(classes)), np.maximum)
+    tops = problem.source.reduce(partial(_tops, combinations, len(classes)), larger)
     ranked = np.sort(tops, axis=0)
     slack = 1e-12 * np.abs(tops).max(axis=0)
     above, at_top = problem.source.reduce(
@@ -134,10 +144,15 @@ def _findings(estimate: Estimate) -> Iterator[str]:
             # Some class has the single most extreme row of any column, which is not separation.
             opposite = -tops[tops[:, side].argmax(), (side + len(suspects)) % len(slack)]
             if above[side] and opposite >= ranked[-2, side] - slack[side]:
-                rows = f"{name} = {level}" if level is not None else (
-                    f"{name} = {sign * ranked[-1, side] + 0:.10g}" if is_flag
-                    else f"{name} {'>' if sign > 0 else '<'} {sign * ranked[-2, side] + 0:.10g}"
-                )  # fmt: skip
+                rows = (
+                    f"{name} = {level}"
+                    if level is not None
+                    else (
+                        f"{name} = {sign * ranked[-1, side] + 0:.10g}"
+                        if is_flag
+                        else f"{name} {'>' if sign > 0 else '<'} {sign * ranked[-2, side] + 0:.10g}"
+                    )
+                )
                 count = (
                     f"all {above[side]:,} rows with {rows} have"
                     if above[side] > 1
@@ -145,13 +160,14 @@ def _findings(estimate: Estimate) -> Iterator[str]:
                 )
                 yield f"{count} {outcome.name} = {classes[tops[:, side].argmax()]}"
             elif level is not None and (lacking := tops[:, side] < 0.5).any():
-                yield f"no row with {name} = {level} has {outcome.name} = {classes[lacking.argmax()]}"
+                absent = classes[lacking.argmax()]
+                yield f"no row with {name} = {level} has {outcome.name} = {absent}"
 
 
 def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, Floats]]:
     """Yield a variable, its level if it is a category, and its column as a sum of model columns."""
     names, intercept = problem.names(), problem.layout.intercept
-    described = {}
+    described: dict[int, tuple[str, object]] = {}
 
     def unit(places: object, value: float = 1.0) -> Floats:
         combination = np.zeros(len(names))
@@ -172,7 +188,8 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
                     baseline[0] = 1.0
                     yield variable, term.levels[list(term.level_positions).index(-1)], baseline
     for place in np.flatnonzero(moving[intercept:])[:MOST_SUSPECTS] + intercept:
-        yield (*described.get(place, (names[place], None)), unit(place))
+        name, level = described.get(int(place), (names[place], None))
+        yield name, level, unit(place)
 
 
 def _members(block: Block, index: int) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":

@@ -28,7 +28,7 @@ TIE = 1e-9
 
 @dataclass(frozen=True)
 class Cone:
-    """The cone spans the columns of `basis`, which are 1 at their own `pivots` and 0 at the rest."""
+    """The cone spans the columns of `basis`, each 1 at its own pivot and 0 at the others."""
 
     basis: Matrix
     pivots: Integers
@@ -45,7 +45,7 @@ def compact(matrix: Matrix) -> Matrix:
 
 
 def lengths(matrix: Matrix) -> Floats:
-    return np.sqrt(np.asarray((matrix * matrix).sum(axis=1)))
+    return np.asarray(np.sqrt((matrix * matrix).sum(axis=1)))
 
 
 def unit_rows(matrix: Matrix, shortest: float = 0.0) -> tuple[Matrix, Mask]:
@@ -70,12 +70,16 @@ def find_cone(rows: Matrix) -> Cone:
     return Cone(basis, pivots, inside, walls)
 
 
-def _all_wins(rows: Matrix) -> tuple[Objective, Integers]:
+def _all_wins(rows: Matrix) -> Objective:
     """The logistic loss of rows that are all events, over a full-rank set of their columns."""
     width = rows.shape[1]
     source = MemorySource(Block(Explicit(rows), np.ones(rows.shape[0])))
     suspects = examine(source, np.arange(width), np.zeros(width), 0.0).suspects
-    return Objective(source, Binary(width), np.delete(np.arange(width), suspects)), suspects
+    return Objective(source, Binary(width), np.delete(np.arange(width), suspects))
+
+
+def _rank(rows: Matrix) -> int:
+    return len(_all_wins(rows).free)
 
 
 def _proven_overlap(rows: Matrix) -> Mask:
@@ -86,7 +90,7 @@ def _proven_overlap(rows: Matrix) -> Mask:
         if not kept.any():
             break
         part = rows[kept]
-        objective, _ = _all_wins(part)
+        objective = _all_wins(part)
         stop = Stopping(0.01, np.inf, 60, enough=lambda point: point.loss < np.log(2))
         solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective), stop)
         assert solution.point is not None
@@ -95,9 +99,9 @@ def _proven_overlap(rows: Matrix) -> Mask:
         point, step, reliable = exact_step(objective, solution.point)
         # A row fitted almost perfectly is lost in the rounding of the sums, so it proves nothing.
         doubtful = (part @ step >= LARGEST_MOVE) | (part @ point.parameters > 18)
-        if reliable and not (part @ step >= LARGEST_MOVE).any() and not doubtful.all():
-            if not doubtful.any() or len(_all_wins(part[~doubtful])[0].free) == len(objective.free):
-                return kept
+        holds = reliable and not (part @ step >= LARGEST_MOVE).any() and not doubtful.all()
+        if holds and (not doubtful.any() or _rank(part[~doubtful]) == len(objective.free)):
+            return kept
         if not doubtful.any():
             break
         kept[np.flatnonzero(kept)[doubtful]] = False
@@ -129,7 +133,7 @@ def _separator(walls: Matrix) -> Floats | None:
         # Going on past the first success moves the boundary towards the middle of the gap.
         return point.loss < 1e-3
 
-    objective, _ = _all_wins(walls)
+    objective = _all_wins(walls)
     stop = Stopping(1e-4, np.inf, 200, separates)
     found = minimise(objective, np.zeros(walls.shape[1]), Newton(objective), stop).parameters
     return found if (walls @ found).min() > 100 * TIE * np.abs(found).max() else None

@@ -18,7 +18,7 @@ from logitkit.separation.search import Comparisons, normalised, search
 from logitkit.separation.signs import FINITE, statuses
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
-from logitkit.solve.objective import Objective
+from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import Pilot, fit_pilot, solve
 from logitkit.sources.base import Source
 
@@ -54,8 +54,12 @@ def maximise(
     stop: Stopping,
     sample: Source,
     reporter: Reporter,
+    opening: Point | None = None,
 ) -> Maximum:
-    """`objective` has no penalty and columns of full rank; `sample` is from `pilot_sample`."""
+    """`objective` has no penalty and columns of full rank; `sample` is from `pilot_sample`.
+
+    `opening` is `start`, if it has been evaluated already.
+    """
     pilot, first = None, None
     if sample is not objective.source:
         pilot = fit_pilot(objective, sample, start)
@@ -63,7 +67,9 @@ def maximise(
     else:
         # Separated data would go on for dozens of iterations, so pause early for the proof.
         pause = 12 if hessian_work(objective) <= CHEAP_HESSIAN else 20
-        first = solve(objective, layout, start, replace(stop, max_iter=min(stop.max_iter, pause)))
+        first = solve(
+            objective, layout, opening or start, replace(stop, max_iter=min(stop.max_iter, pause))
+        )
         assert first.point is not None
         point, step, reliable = exact_step(objective, first.point)
         first = replace(first, point=point)

@@ -13,7 +13,6 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.likelihoods.base import EXACT, Likelihood
-from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import Objective, Point
 
 # Half of what the lemma allows, and a Hessian well clear of singular, leave room for rounding.
@@ -25,7 +24,7 @@ def exact_step(objective: Objective, point: Point) -> tuple[Point, Floats, bool]
     """Return the point with its exact Hessian, the Newton step, and whether that is reliable."""
     if point.want != EXACT:
         point = objective.evaluate(point.parameters, EXACT)
-    factor = Cholesky(objective.hessian(point))
+    factor = objective.factor(point)
     step = np.zeros(len(point.parameters))
     step[objective.free] = -factor.solve(point.gradient[objective.free])
     return point, step, factor.smallest_eigenvalue > SMALLEST_EIGENVALUE

@@ -39,8 +39,13 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
         if budget < 0:
             break
         first = waiting[0]
-        result = linprog(slopes[first], A_ub=-walls, b_ub=np.zeros(walls.shape[0]), bounds=(-1, 1),
-                         options={"presolve": False, "primal_feasibility_tolerance": TIE / 10})  # fmt: skip
+        result = linprog(
+            slopes[first],
+            A_ub=-walls,
+            b_ub=np.zeros(walls.shape[0]),
+            bounds=(-1, 1),
+            options={"presolve": False, "primal_feasibility_tolerance": TIE / 10},
+        )
         if result.x is None:
             break
         if result.fun > -100 * TIE:

@@ -21,6 +21,7 @@ from logitkit.separation.signs import FINITE, UNDETERMINED
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective
 from logitkit.solve.plan import smooth_rule
+from logitkit.sources.base import larger
 
 MOST_ITERATIONS = 300
 
@@ -40,13 +41,17 @@ def maximise_wide(
 
     def run(parameters: Floats) -> Solution:
         nearly_perfect = 1e-6 * settled.evaluate(start).loss
-        far = replace(stop, precision=1e-7, max_iter=min(stop.max_iter, MOST_ITERATIONS),
-                      enough=lambda point: point.loss < nearly_perfect)  # fmt: skip
+        far = replace(
+            stop,
+            precision=1e-7,
+            max_iter=min(stop.max_iter, MOST_ITERATIONS),
+            enough=lambda point: point.loss < nearly_perfect,
+        )
         return minimise(settled, parameters, smooth_rule(settled, layout), far)
 
     solution = run(start)
     lowest, farthest, outweigh = objective.source.reduce(
-        partial(_extremes, likelihood, direction, solution.parameters), np.maximum
+        partial(_extremes, likelihood, direction, solution.parameters), larger
     )
     status = np.full(len(reporter(start)), UNDETERMINED, object)
     if lowest < 0:  # the fit puts every remaining row on the right side

@@ -32,6 +32,8 @@ _INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    coef_: Any
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -104,7 +106,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.classes_ = np.unique(y[weights > 0])
         if len(self.classes_) < 2:
             raise DataError(
-                f"A fit needs at least 2 classes, but the data contains only one class: {self.classes_[0]!r}."
+                f"A fit needs at least 2 classes, but the data contains only one class: "
+                f"{self.classes_[0]!r}."
             )
         options = Options(
             family="binary" if len(self.classes_) == 2 else "multinomial",
@@ -188,7 +191,7 @@ def _far_along(fitted: Fitted, X: Any) -> Floats:
     finite, along = predictor.scores(X)
     assert along is not None
     gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
-    return (
+    return np.asarray(
         predictor.coef
         + predictor.direction * (40 + 2 * np.abs(finite).max()) / gaps[gaps > 1e-9].min()
     )

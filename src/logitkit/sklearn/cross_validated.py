@@ -22,6 +22,12 @@ from logitkit.tuning.path import trace
 class LogisticRegressionCV(Classifier):
     """As scikit-learn's: `C` and `l1_ratio` chosen by cross-validation, by default for accuracy."""
 
+    # Their types depend on `use_legacy_attributes`.
+    C_: Any
+    l1_ratio_: Any
+    coefs_paths_: Any
+    scores_: Any
+
     def __init__(
         self,
         *,
@@ -142,7 +148,7 @@ class LogisticRegressionCV(Classifier):
             copy(self),
             (X[test], y[test], None if test_weights is None else test_weights[test]),
         )
-        vars(judge).pop("feature_names_in_", None)
+        judge.__dict__.pop("feature_names_in_", None)
         paths, scores, iterations = [], [], []
         with parallel():
             problem = prepare(

@@ -25,6 +25,7 @@ class Cholesky:
         matrix *= self.scale[:, None]
         self.damped = False
         damping = 1e-14
+        self.upper: Floats
         self.upper, failed = lapack.dpotrf(matrix.T) if self.size else (matrix, 0)
         while failed and damping < 1e20:
             self.damped = True
@@ -92,6 +93,7 @@ class Bordered:
 
     def solve(self, values: Floats) -> Floats:
         in_core = self._inner.solve(values[self._core])
+        result: Floats
         if self._is_all_core:
             result = np.zeros(len(values))
             result[self._core] = in_core

@@ -22,7 +22,7 @@ class FirthObjective(Objective):
 
     def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
         point = super().evaluate(parameters, EXACT)
-        factor = Cholesky(self.hessian(point))
+        factor = self.factor(point)
         if factor.damped:
             return replace(point, value=np.inf)
         function = partial(_penalty_gradient, self.likelihood, parameters, self._root(factor))
@@ -30,8 +30,8 @@ class FirthObjective(Objective):
         return replace(point, value=point.loss - factor.log_determinant() / 2, gradient=gradient)
 
     def augmented_information(self, point: Point) -> Floats:
-        """``X' W (1 + h) X`` for two classes, whose inverse is the covariance that logistf gives."""
-        likelihood, root = self.likelihood, self._root(Cholesky(self.hessian(point)))
+        """``X' W (1 + h) X`` for two classes, whose inverse is logistf's covariance."""
+        likelihood, root = self.likelihood, self._root(self.factor(point))
         assert isinstance(likelihood, Binary)
         gram = self.source.reduce(partial(_augmented_gram, likelihood, point.parameters, root))
         return np.asarray(gram[np.ix_(self.free, self.free)])

@@ -1,4 +1,4 @@
-"""Steps for a smooth objective: Newton's, with L-BFGS updates while curvature is too dear to redo."""
+"""Newton steps for a smooth objective, with L-BFGS updates while a new Hessian is too dear."""
 
 import math
 from collections import deque
@@ -19,6 +19,10 @@ CHEAP_HESSIAN = 3e7
 ROUGH_EIGENVALUE = 1e-6
 # How far an estimate from partial curvature is assumed to understate the distance, at worst.
 PARTIAL_SLACK = 1e3
+
+
+# A fall of the objective by this share makes old steps a poor guide to the curvature.
+FAR = 0.1
 
 Solver = Callable[[Floats], Floats]
 
@@ -44,11 +48,14 @@ class Newton:
         held: Floats | None = None,
     ) -> None:
         self._objective, self._factors, self._held = objective, factors, held
-        self._across = np.empty(0)  # the cheapest way to raise ``held @ parameters`` by 1
+        # The cheapest way to raise ``held @ parameters`` by 1.
+        self._across: Floats = np.empty(0)
         source, scores = objective.source, objective.likelihood.scores
         work = hessian_work(objective)
         if core is not None:
             work = source.entries * min(len(core), source.entries / source.rows) * scores
+            if scores > 1 and len(core) == objective.likelihood.width:
+                work /= 4  # each class's sum leaves out the rows that are far from its boundary
         self._always = (core is None and work <= CHEAP_HESSIAN) or source.is_remote
         self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
         self._want = Want(core=core, rough=not self._always)
@@ -58,6 +65,7 @@ class Newton:
         self._solve: Solver | None = None
         self._slack, self._due = 1.0, True
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
+        self._builds = 0
         self._last: Point | None = None
         memory = 8 if objective.likelihood.size > 20_000 else 30
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
@@ -90,10 +98,13 @@ class Newton:
         last, self._last = self._last, point
         self._age += 1
         if point.want is not None:
+            is_far = self._built_at - point.value > FAR * abs(point.value)
             self._build(point)
             if self._is_exact:
                 self._pairs.clear()
                 return
+            while is_far and len(self._pairs) > 3:
+                self._pairs.popleft()
         if last is not None:
             moved, change = point.parameters - last.parameters, point.gradient - last.gradient
             if (bend := float(moved @ change)) > 0:
@@ -101,14 +112,15 @@ class Newton:
 
     def _build(self, point: Point) -> None:
         objective = self._objective
+        self._builds += 1
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
         if self._want.core is not None:
             self._solve = _by_class(objective, point, self._want.core, self._factors)
             return
-        factor = Cholesky(objective.hessian(point))
+        factor = objective.factor(point)
         if point.want and point.want.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
             self._want = EXACT
-            factor = Cholesky(objective.hessian(objective.evaluate(point.parameters, EXACT)))
+            factor = objective.factor(objective.evaluate(point.parameters, EXACT))
         self._use(factor)
 
     def _use(self, factor: Cholesky) -> None:
@@ -143,10 +155,9 @@ class Newton:
             return self._solve(-gradient)
         solve, pairs = self._solve, list(self._pairs)
         if within is not None:
-            pairs = [(moved * within, change * within, 0.0) for moved, change, _ in pairs]
-            pairs = [
-                (moved, change, bend) for moved, change, _ in pairs if (bend := moved @ change) > 0
-            ]
+            parts = ((moved * within, change * within) for moved, change, _ in pairs)
+            pairs = [(moved, change, float(moved @ change)) for moved, change in parts]
+            pairs = [pair for pair in pairs if pair[2] > 0]
         direction, shares = -gradient, []
         for moved, change, bend in reversed(pairs):
             shares.append(moved @ direction / bend)
@@ -167,6 +178,8 @@ class Newton:
         slow, self._decrement = decrement > 0.2 * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
+        if self._want.core is not None and self._builds > 2:
+            cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
         self._due = (drift > 0.02 and age >= cost / 2 and (slow or age >= cost)) or (
             slow and age > (cost if self._is_exact else 4 * cost + 8)
         )

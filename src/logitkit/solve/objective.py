@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.likelihoods.base import Likelihood, Sums, Want
 from logitkit.design.block import Block
+from logitkit.likelihoods.base import Likelihood, Sums, Want
+from logitkit.solve.curvature import Cholesky
 from logitkit.solve.penalties import Penalty
 from logitkit.sources.base import Source
 
@@ -18,7 +19,7 @@ class NotFinite(Exception):
     """A pass met NaN or infinity in the columns. Finding out this way saves a pass to check."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Point:
     parameters: Floats
     value: float
@@ -26,6 +27,7 @@ class Point:
     gradient: Floats  # of the smooth part; zero for parameters that are not free
     hessian: Any = None  # of the loss alone, in the form that `want` asked for
     want: Want | None = None
+    factor: Cholesky | None = None  # kept by `Objective.factor`
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,12 @@ class Objective:
             return size * (len(want.core) + 2)
         left = size if want.left is None else scores * len(want.left)
         return left * (left if want.right is None else scores * len(want.right))
+
+    def factor(self, point: Point) -> Cholesky:
+        """Factorise `hessian`, once for each point."""
+        if point.factor is None:
+            point.factor = Cholesky(self.hessian(point))
+        return point.factor
 
     def hessian(self, point: Point, exact: bool = False) -> Floats:
         """Return the curvature among the free parameters, from a point with the whole Hessian.

@@ -13,11 +13,13 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.lasso import Lasso
 from logitkit.solve.loop import Solution, Stopping, minimise
-from logitkit.solve.newton import ROUGH_EIGENVALUE, Newton, hessian_work
-from logitkit.solve.objective import Objective
+from logitkit.solve.newton import CHEAP_HESSIAN, ROUGH_EIGENVALUE, Newton, hessian_work
+from logitkit.solve.objective import Objective, Point
 from logitkit.sources.base import Source
 
 FULL_PRECISION = 1e-11
+# An exact Newton step doubles the digits, so the last one can start from further away.
+NEWTON_PRECISION = 5e-10
 PILOT_ROWS_PER_PARAMETER = 80
 # The Hessian of a tall problem is taken from one row in this many.
 HESSIAN_SAMPLING = 7
@@ -54,7 +56,10 @@ def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     affordable = 20_000_000 if is_quick else 1_000_000
     if source.is_remote or source.entries * objective.likelihood.scores > affordable:
         return stop
-    return replace(stop, precision=FULL_PRECISION)
+    is_newton = (
+        is_quick and objective.has_exact_hessian and hessian_work(objective) <= CHEAP_HESSIAN
+    )
+    return replace(stop, precision=NEWTON_PRECISION if is_newton else FULL_PRECISION)
 
 
 def pilot_sample(source: Source, parameters: int) -> Source:
@@ -83,18 +88,25 @@ def fit_pilot(objective: Objective, sample: Source, start: Floats) -> Pilot:
 
 
 def solve(
-    objective: Objective, layout: Layout, start: Floats, stop: Stopping, pilot: Pilot | None = None
+    objective: Objective,
+    layout: Layout,
+    start: Floats | Point,
+    stop: Stopping,
+    pilot: Pilot | None = None,
 ) -> Solution:
     rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
     if objective.penalty and objective.penalty.lasso is not None:
         return minimise(objective, start, Lasso(objective, orthant_rule(objective), stop), stop)
-    if pilot is None and core_columns(objective, layout) is None and type(objective) is Objective:
+    # Firth's penalty depends on the rows, so a sample would have another optimum.
+    can_sample = isinstance(start, np.ndarray) and type(objective) is Objective
+    if can_sample and pilot is None and core_columns(objective, layout) is None:
+        assert isinstance(start, np.ndarray)
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
     if pilot and pilot.solution.converged:
-        start = pilot.solution.parameters
+        start = guess = pilot.solution.parameters
         if not objective.source.is_remote and pilot.factor:
-            start = _borrow_curvature(objective, start, pilot.factor, rule)
+            start = _borrow_curvature(objective, guess, pilot.factor, rule)
     return minimise(objective, start, rule, stop)
 
 
@@ -115,7 +127,7 @@ def _borrow_curvature(
     better = objective.evaluate(parameters, rule.wanted())
     if not better.value <= point.value:
         return start
-    factor = Cholesky(objective.hessian(better))
+    factor = objective.factor(better)
     step = factor.solve(better.gradient[free])
     if factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
         return parameters

@@ -16,6 +16,7 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.build import Layout
 from logitkit.design.extended import Extended
+from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import NotFinite
 from logitkit.sources.base import Source
 
@@ -24,6 +25,18 @@ SUSPECT = 1e-5
 # Values read from 15-digit text, or made by a few operations, are off by this much.
 NOISE = 1e-13
 PANEL = 128
+
+
+def clearly_independent(factor: Cholesky, gram: Floats, layout: Layout) -> bool:
+    """Whether a weighted `gram`, with its `factor`, leaves no column under suspicion."""
+    noise = max(NOISE, 2 * layout.precision) * layout.centre
+    squares = gram.diagonal()[1 : 1 + len(noise)] * factor.smallest_eigenvalue
+    is_above_noise = (squares > gram[0, 0] * 1e3 * noise**2).all()
+    return bool(
+        factor.smallest_eigenvalue > SUSPECT
+        and is_above_noise
+        and factor.scale.max(initial=0) < 1e140
+    )
 
 
 @dataclass(frozen=True)

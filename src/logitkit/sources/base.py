@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from logitkit.arrays import Floats
 from logitkit.design.block import Block
 
 Result = TypeVar("Result")
@@ -15,6 +18,10 @@ def add(total: Any, part: Any) -> Any:
         return tuple(map(add, total, part))
     total += part
     return total
+
+
+def larger(first: Floats, second: Floats) -> Floats:
+    return np.maximum(first, second)
 
 
 class Source(ABC):
