@@ -1,7 +1,31 @@
 """The methods of `Model` for plots and the report."""
 
+import os
+from typing import TYPE_CHECKING, Any, cast
+
 from logitkit.results.fitted import Fitted
+
+if TYPE_CHECKING:
+    from logitkit.model.model import Model
+    from logitkit.plots import Plots
 
 
 class DisplayMethods:
     _fitted: Fitted
+
+    @property
+    def plot(self) -> "Plots":
+        """The model's plots, such as ``model.plot.odds_ratios()`` and ``model.plot.roc(test)``."""
+        from logitkit.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | os.PathLike[str], data: Any = None, y: Any = None) -> None:
+        """Write one self-contained HTML page about the model, for a reader who is no programmer.
+
+        Performance is measured on `data` and `y`, given as to `evaluate`, or else on the training
+        rows. Whatever is not defined for this model is left out, with the reason.
+        """
+        from logitkit.report.page import write_report
+
+        write_report(cast("Model", self), path, data, y)

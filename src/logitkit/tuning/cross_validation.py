@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,17 @@ from logitkit.fitting.observations import Observations, gather
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.fitting.response import Outcome
+from logitkit.io.lazy import require_in_memory
 from logitkit.io.tables import Wanted, as_frame
 from logitkit.model import Model
+from logitkit.plots.tuning import draw_cross_validation
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, give
 from logitkit.sources.threads import parallel
 from logitkit.tuning.path import Path, path_options, trace
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Each metric, and its sign as a loss.
 METRICS = {
@@ -54,6 +59,10 @@ class CrossValidation:
     @property
     def alphas(self) -> Floats:
         return self.path.alphas
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the score against alpha, marking `alpha_min` and `alpha_1se`."""
+        return draw_cross_validation(self.scores, self.metric, self.alpha_min, self.alpha_1se, ax)
 
     def __repr__(self) -> str:
         lines = [f"Cross-validated {self.metric}, over {plural(len(self.alphas), 'alpha')}"]
@@ -95,6 +104,7 @@ def cross_validate(
             one standard error of it.
         seed: For sharing out the rows.
     """
+    require_in_memory("Cross-validation", formula, data)
     require_one_of("metric", metric, list(METRICS))
     require_one_of("choose", choose, ("min", "1se"))
     settings = path_options(l1_ratio, standardize, factors, options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,14 @@ from logitkit.fitting.estimate import Shrunk, stopping, subproblems
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem
 from logitkit.model import Model
+from logitkit.plots.tuning import draw_path
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, assemble, find_null_loss, give
 from logitkit.results.fitted import Fitted
 from logitkit.results.run import with_problem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 DEFAULT_ALPHAS = 100
 
@@ -48,6 +52,15 @@ class Path:
         return [
             int(np.count_nonzero(f.predictor.coef[:, f.predictor.intercept :])) for f in self._fits
         ]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each coefficient against alpha, naming the ten that outlast the others."""
+        first = self._fits[0]
+        coef = first.predictor.coef
+        is_slope = (first.shown < coef.size) & (
+            first.shown % coef.shape[1] >= first.predictor.intercept
+        )
+        return draw_path(self.coef.loc[:, is_slope], self.nonzero, ax)
 
     def __repr__(self) -> str:
         return f"<logitkit path: {len(self)} alphas from {self.alphas[0]:.3g} to {self.alphas[-1]:.3g}>"

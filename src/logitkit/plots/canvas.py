@@ -1,0 +1,132 @@
+"""What every plot shares: its axes, its colours, and text that stays text."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError, printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SIZE = (5.6, 4.2)  # inches
+GREY = "#7c8591"
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
+COLOURS = (
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00",
+    "#56b4e9", "#6a3d9a", "#8c6d31", "#a3a500", "#444444",
+)  # fmt: skip
+# Beyond this, a legend would hide the plot, and colours repeat.
+LONGEST_LEGEND = len(COLOURS) + 2
+MOST_POINTS = 4_000
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    """Return the caller's axes as they are, or new ones that `pyplot.show` will show."""
+    from matplotlib.axes import Axes
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        return tidy(pyplot.figure(figsize=size, layout="constrained").add_subplot())
+    if not isinstance(ax, Axes):
+        raise DataError(
+            f"`ax` must be one Matplotlib Axes, as from `figure, ax = plt.subplots()`, not "
+            f"{type(ax).__name__}."
+        )
+    return ax
+
+
+def tidy(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def next_colour(ax: Axes) -> str:
+    """A colour that differs from those of the labelled lines, so that models can share axes."""
+    return colour(sum(not str(line.get_label()).startswith("_") for line in ax.get_lines()))
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut the middle, since names that start alike often differ at the end."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def literal(value: object, width: int = 44, lines: int = 1) -> str:
+    """Write a user's name or label so that Matplotlib shows it as it is, in limited room."""
+    from matplotlib import rcParams
+
+    text = printable(str(value))
+    rows = [text] if len(text) <= width else textwrap.wrap(text, width)
+    if len(rows) > lines:
+        text = shortened(text, width * lines)
+        rows = [text[start : start + width] for start in range(0, len(text), width)]
+    text = "\n".join(rows)
+    if rcParams["text.parse_math"]:
+        text = text.replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text  # legends skip a leading underscore
+
+
+def caption(ax: Axes, title: str, x: str, y: str = "") -> Axes:
+    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    ax.set(xlabel=x, ylabel=y)
+    return ax
+
+
+def legend(ax: Axes, place: Any = "best", **options: Any) -> None:
+    if 0 < len(ax.get_legend_handles_labels()[0]) <= LONGEST_LEGEND:
+        ax.legend(loc=place, **{"fontsize": "small", "edgecolor": "none", **options})
+
+
+def legend_below(ax: Axes, **options: Any) -> None:
+    """For plots that may have no empty corner."""
+    from matplotlib.transforms import offset_copy
+
+    widths = [len(label) + 6 for label in ax.get_legend_handles_labels()[1]] or [1]
+    columns = len(widths) if sum(widths) <= 64 else max(56 // max(widths), 1)
+    figure: Any = ax.figure
+    under_labels = offset_copy(ax.transAxes, figure, y=-34, units="points")
+    legend(
+        ax, "upper center", bbox_to_anchor=(0.5, 0), bbox_transform=under_labels, frameon=False,
+        ncols=columns, columnspacing=1.2, handletextpad=0.4, **options,
+    )  # fmt: skip
+
+
+def thinned(x: Floats, y: Floats, steps: int = 1_000) -> tuple[Floats, Floats]:
+    """Keep the points of a curve in the unit square that move it by a visible amount."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    if len(x) <= 2 * steps:
+        return x, y
+    cells = np.nan_to_num(np.floor(np.array([x, y]) * steps), nan=-1)
+    moved = (np.diff(cells) != 0).any(axis=0)
+    kept = np.r_[True, moved] | np.r_[moved, True]
+    return x[kept], y[kept]
+
+
+def sample(count: int, most: int = MOST_POINTS) -> Integers:
+    """Positions of at most `most` of `count` points; the same ones every time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def brief(value: float) -> str:
+    """Three significant digits, without an exponent for everyday sizes."""
+    if math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if value == 0 or not 1e-3 <= abs(value) < 1e6:
+        return f"{value:.3g}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"

@@ -1,0 +1,138 @@
+"""Pictures of the fit itself: a variable's effect, influential rows, and the solver's progress."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.errors import UnavailableError
+from logitkit.plots.canvas import (
+    GREY,
+    MOST_POINTS,
+    axes,
+    caption,
+    colour,
+    legend,
+    legend_below,
+    literal,
+    next_colour,
+    sample,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LEVELS = 40
+LABELLED_ROWS = 3
+
+
+def draw_effect(
+    table: pd.DataFrame, variable: str, event: str | None, is_categorical: bool, ax: Axes | None
+) -> Axes:
+    """`table` is from `Model.effect`; `event` says what the probability is of, if it is of one."""
+    parts: list[tuple[Any, pd.DataFrame]] = [(None, table)]
+    if "class" in table:
+        parts = list(table.groupby("class", sort=False))
+    probability = "Probability" + (f" of {literal(event, 30)}" if event else "")
+    title = f"Effect of {literal(variable, 34).lstrip()}"
+    if is_categorical:
+        count = len(parts[0][1])
+        ax = axes(ax, (5.6, max(4.2, 1.3 + 0.2 * min(count, MOST_LEVELS))))
+        _draw_levels(ax, parts)
+        title += f"\nThe first {MOST_LEVELS} of {count:,} levels" if count > MOST_LEVELS else ""
+        caption(ax, title, probability)
+    else:
+        ax = axes(ax)
+        _draw_curves(ax, parts)
+        caption(ax, title, literal(variable, 50), probability)
+    legend_below(ax)
+    return ax
+
+
+def _draw_curves(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
+    for index, (label, part) in enumerate(parts):
+        name = None if label is None else literal(label, 24)
+        values = part["value"].to_numpy()
+        ax.fill_between(values, part["lower"], part["upper"], color=colour(index), alpha=0.18, lw=0)
+        ax.plot(values, part["probability"], color=colour(index), label=name)
+    if values.dtype.kind in "iuf":
+        ax.locator_params(axis="x", nbins=6)
+    else:
+        ax.tick_params(axis="x", labelrotation=30)
+    top = _top(parts)
+    ax.set_ylim(-0.02 * top, 1.02 * top)
+
+
+def _draw_levels(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
+    for index, (label, part) in enumerate(parts):
+        part = part.iloc[:MOST_LEVELS]
+        places = np.arange(len(part)) + 0.6 * ((index + 0.5) / len(parts) - 0.5)
+        name = None if label is None else literal(label, 24)
+        ax.hlines(places, part["lower"], part["upper"], color=colour(index))
+        ax.plot(part["probability"], places, "o", color=colour(index), markersize=5, label=name)
+    names = [literal(value, 20, 2 if len(part) <= 8 else 1) for value in part["value"]]
+    ax.set_yticks(range(len(part)), names, fontsize="small" if len(part) > 8 else "medium")
+    top = _top(parts)
+    ax.set(xlim=(-0.02 * top, 1.02 * top), ylim=(len(part) - 0.5, -0.5))
+
+
+def _top(parts: list[tuple[Any, pd.DataFrame]]) -> float:
+    """Where the probability axis ends: at 1, unless the event is rare."""
+    largest = max(part[["probability", "upper"]].max(axis=None) for _, part in parts)
+    return 1.2 * float(largest) if 0 < largest < 0.4 else 1.0
+
+
+def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """`table` is from `Model.influence`."""
+    hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
+    usable = np.flatnonzero(np.isfinite(hat + residual + cooks))
+    if not len(usable):
+        raise UnavailableError("No row has a finite influence on this model.")
+    ranked = usable[np.argsort(-cooks[usable])]
+    leading, rest = np.split(ranked, [MOST_POINTS // 8])
+    shown = np.r_[leading, rest[sample(len(rest), MOST_POINTS - MOST_POINTS // 8)]]
+    sizes = 6 + 220 * cooks / (cooks[ranked[0]] or 1.0)
+
+    ax = axes(ax)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for rows, ink, alpha in (
+        (shown[LABELLED_ROWS:], colour(0), 0.35),
+        (shown[:LABELLED_ROWS], colour(1), 0.7),
+    ):
+        ax.scatter(
+            hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0,
+            rasterized=len(rows) > 500,
+        )  # fmt: skip
+    ax.margins(0.1)
+    # Labels take turns above and below, in order of height, in case their rows lie together.
+    for turn, row in enumerate(sorted(shown[:LABELLED_ROWS], key=lambda row: -residual[row])):
+        side = -1 if turn % 2 else 1
+        ax.annotate(
+            literal(table.index[row], 16), (hat[row], residual[row]), fontsize="small",
+            xytext=(0, side * (2 + np.sqrt(sizes[row]) / 2)), textcoords="offset points",
+            ha="center", va="bottom" if side > 0 else "top",
+        )  # fmt: skip
+    ax.locator_params(axis="x", nbins=5)
+    title = "Influence (area: Cook's distance)"
+    if len(shown) < len(usable):
+        title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
+    return caption(ax, title, "Leverage", "Deviance residual")
+
+
+def draw_cost(history: pd.DataFrame, ax: Axes | None) -> Axes:
+    column = "mistakes" if "mistakes" in history else "cost"
+    if column not in history or not len(history):
+        raise UnavailableError("This fit took no iterations, so it has no cost curve.")
+    ax = axes(ax)
+    values = history[column]
+    ax.plot(
+        history.index, values, color=next_colour(ax), marker="o" if len(values) <= 40 else None,
+        markersize=4, label=f"Last: {values.iloc[-1]:,.4g}",
+    )  # fmt: skip
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    legend(ax, "upper right")
+    step = str(history.index.name or "iteration")
+    name = column.capitalize()
+    return caption(ax, f"{name} per {step}", step.capitalize(), name)

@@ -1,0 +1,111 @@
+"""`Plots`, which `model.plot` returns: it fetches what each picture shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from logitkit.errors import UnavailableError
+from logitkit.plots import fit, performance
+from logitkit.plots.boundary import draw_boundary
+from logitkit.plots.forest import draw_forest
+from logitkit.plots.naming import describe_event, is_categorical
+from logitkit.plots.scene import checked_thresholds, set_scene
+from logitkit.results.fitted import Fitted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from logitkit.model import Model
+
+
+class Plots:
+    """The plots of a model or a baseline classifier.
+
+    Each draws on `ax`, or else on a new pyplot figure, and returns the axes. Those that take
+    `data` and `y` read them as `evaluate` does, and pass it any other keywords, such as `weights`.
+    """
+
+    def __init__(self, classifier: Any) -> None:
+        self._classifier = classifier
+        fitted = getattr(classifier, "_fitted", None)
+        self._fitted = fitted if isinstance(fitted, Fitted) else None
+
+    def _model(self, plot: str) -> Model:
+        if self._fitted is None:
+            raise UnavailableError(
+                f"`plot.{plot}` needs a logistic model, and this classifier gives no "
+                "probabilities. It has `plot.boundary`, `confusion`, `roc` and `cost`."
+            )
+        model: Model = self._classifier
+        return model
+
+    def odds_ratios(self, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
+        """A forest of the odds ratios and their intervals; of more than 120, the strongest."""
+        return draw_forest(self._model("odds_ratios").odds_ratios(level), level, ax)
+
+    def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """The probability as one variable changes, with its band. Keywords are for `effect`."""
+        model = self._model("effect")
+        table, fitted = model.effect(variable, **options), model._fitted
+        event = describe_event(fitted) if model.family == "binary" else None
+        return fit.draw_effect(table, variable, event, is_categorical(fitted, variable), ax)
+
+    def influence(self, *, ax: Axes | None = None) -> Axes:
+        """Each row's residual against its leverage, with the three most influential named."""
+        return fit.draw_influence(self._model("influence").influence(), ax)
+
+    def cost(self, *, ax: Axes | None = None) -> Axes:
+        """The cost at each iteration; for a perceptron, the mistakes in each epoch."""
+        return fit.draw_cost(self._classifier.history, ax)
+
+    def boundary(
+        self,
+        data: Any = None,
+        y: Any = None,
+        thresholds: float | Sequence[float] | None = None,
+        *,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The rows of a classifier with two numeric predictors, and the regions of its classes.
+
+        A binary model gets a line at each probability in `thresholds`, or else at its own
+        threshold. Any offset is taken as 0.
+        """
+        levels = checked_thresholds(self._classifier, self._fitted, thresholds)
+        return draw_boundary(set_scene(self._classifier, self._fitted, data, y), levels, ax)
+
+    def confusion(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Counts by observed and predicted class, shaded by their share of the observed class."""
+        return performance.draw_confusion(self._classifier.evaluate(data, y, **options), ax)
+
+    def roc(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Recall against the false positive rate; with more classes, each against the rest."""
+        return performance.draw_roc(self._classifier.evaluate(data, y, **options), ax)
+
+    def precision_recall(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Precision against recall; with more classes, each against the rest."""
+        return performance.draw_precision_recall(self._classifier.evaluate(data, y, **options), ax)
+
+    def calibration(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """The observed share against the predicted probability, in up to ten groups of rows."""
+        evaluation = self._model("calibration").evaluate(data, y, **options)
+        return performance.draw_calibration(evaluation, ax)
+
+    def thresholds(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Precision, recall, F1 and accuracy at every threshold of a binary model."""
+        evaluation = self._model("thresholds").evaluate(data, y, **options)
+        return performance.draw_thresholds(evaluation, ax)
+
+    def __repr__(self) -> str:
+        return f"<logitkit plots: {', '.join(name for name in dir(self) if name[0] != '_')}>"
