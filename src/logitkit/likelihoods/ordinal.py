@@ -31,7 +31,7 @@ class Ordinal(Likelihood):
         self.extra = classes - 1
 
     def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
-        lower, upper = self._edges(block, parameters)
+        lower, upper = self.edges(block, parameters)
         if (
             not (upper > lower).all()
             and np.isfinite(parameters).all()
@@ -64,7 +64,7 @@ class Ordinal(Likelihood):
         gram = want.of(design, block.weighted(at_lower + at_upper))
         return block.total(losses), gradient, np.block([[gram, left], [right.T, cuts]])
 
-    def _edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
+    def edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
         scores = block.design.scores(parameters[: self.width])
         if block.offset is not None:
             scores = scores + block.offset
@@ -86,13 +86,13 @@ class Ordinal(Likelihood):
         return np.concatenate([np.zeros(self.width), np.log(at_or_below / above)])
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        lower, upper = self._edges(block, parameters)
+        lower, upper = self.edges(block, parameters)
         below, above, push = logistic(lower)[0], logistic(upper)[1], _push(lower, upper)
         cuts = self._spread(block.response, below + push, -above - push)
         return _beside(scale_rows(block.design.explicit(), above - below), cuts)
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        lower, upper = self._edges(replace(block, offset=None), direction)
+        lower, upper = self.edges(replace(block, offset=None), direction)
         margins = np.column_stack([-lower, upper]).ravel()
         return np.where(np.isinf(margins), 0.0, margins)  # the end classes have one cutpoint
 
