@@ -25,6 +25,16 @@ def evaluate(
 ) -> Evaluation:
     """Judge a model that decides by `threshold`, by `costs`, or else as `predict` does."""
     probabilities = predictor.probabilities(rows.finite, rows.along)
+    return judge(predictor, rows, probabilities, threshold, costs)
+
+
+def judge(
+    predictor: Predictor,
+    rows: Scored,
+    probabilities: Floats,
+    threshold: float | None = None,
+    costs: Any = None,
+) -> Evaluation:
     outcome = predictor.outcome
     if costs is not None:
         if threshold is not None:

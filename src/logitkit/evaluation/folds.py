@@ -28,7 +28,9 @@ def make_splits(observations: Observations, folds: Any, groups: Any, seed: int) 
             labels = _stratified(observations, int(folds), rng)
         else:
             together = (
-                observations.cluster if groups is None else _kept("`groups`", groups, observations)
+                observations.cluster
+                if groups is None
+                else kept_labels("`groups`", groups, observations)
             )
             labels = _grouped(pd.factorize(together)[0], int(folds), rng)
     elif groups is not None:
@@ -42,7 +44,7 @@ def make_splits(observations: Observations, folds: Any, groups: Any, seed: int) 
             (_places(train, observations), _places(test, observations)) for train, test in folds
         ]
     else:
-        labels = pd.factorize(_kept("`folds`", folds, observations), sort=True)[0]
+        labels = pd.factorize(kept_labels("`folds`", folds, observations), sort=True)[0]
         if labels.max() < 1:
             raise DataError("`folds` must have at least two different labels.")
     return [
@@ -63,7 +65,7 @@ def _input_rows(observations: Observations) -> int:
     return observations.rows + sum(observations.dropped.values())
 
 
-def _kept(name: str, given: Any, observations: Observations) -> Any:
+def kept_labels(name: str, given: Any, observations: Observations) -> Any:
     values = per_row(name, given, _input_rows(observations))
     values = values if observations.positions is None else values[observations.positions]
     if values.ndim != 1 or pd.isna(values).any():

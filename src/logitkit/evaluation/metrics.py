@@ -34,7 +34,7 @@ class Evaluation:
         threshold: float | None,
         no_probabilities: str | None = None,
     ) -> None:
-        """`scores` has a column per class: probabilities, unless `no_probabilities` says why not."""
+        """`scores` are each class's probabilities, unless `no_probabilities` says why not."""
         self._name, self._truth = outcome.name, rows.truth
         self._scores, self._chosen, self._no_probabilities = scores, chosen, no_probabilities
         self._event = None

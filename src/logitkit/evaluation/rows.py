@@ -68,7 +68,7 @@ def own_rows(predictor: Predictor, observations: Observations, request: Request)
                 f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
                 "use the training rows as they were fitted."
             )
-    scores = predictor.scores(observations.features, observations.offset)
+    scores = predictor.scores(observations.features, observations.offset, request.unseen)
     return _beside_truth(predictor, observations, *scores, in_sample=True)
 
 

@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import pandas as pd
+
 from logitkit.arrays import Array
 from logitkit.choices import require_number
-from logitkit.evaluation import decisions
+from logitkit.evaluation import decisions, explanation
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import Request, model_rows
+from logitkit.evaluation.validation import Validation, validate
 from logitkit.results.fitted import Fitted
 
 
@@ -100,3 +103,54 @@ class EvaluationMethods:
         predictor = self._fitted.predictor
         probabilities = predictor.probabilities(*predictor.scores(data, offset, unseen))
         return decisions.least_cost_labels(predictor, probabilities, costs)
+
+    def validate(
+        self,
+        method: str = "bootstrap",
+        *,
+        resamples: int | None = None,
+        groups: Any = None,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Validation:
+        """Estimate the measures on new rows from the training rows alone, by fitting again.
+
+        Each resample learns its own coefficients, standardising, imputation, knots and levels.
+        Choices made before the fit, such as the formula, `alpha` and the threshold, stay fixed.
+
+        Args:
+            method: ``"bootstrap"`` to correct for optimism, or ``"cv"`` to cross-validate.
+            resamples: How many bootstrap samples (200) or folds (10).
+            groups: A label per row, or a column name; by default the fit's `cluster`. Rows with
+                one label are drawn, or held out, together.
+            seed: The same seed gives the same result.
+            progress: Whether to show progress on standard error.
+        """
+        return validate(self._fitted, method, resamples, groups, seed, progress)
+
+    def explain(
+        self, data: Any, *, against: Any = None, offset: Any = None, unseen: str = "error"
+    ) -> pd.DataFrame:
+        """Return each variable's contribution to each row's score, which is their sum.
+
+        The first column, ``(baseline)``, is the score of the average training row, or of the
+        average row of the table `against`. The others say how far each variable moves a row from
+        there. With a score per class, the columns are labelled by class and then by variable.
+        """
+        return explanation.explain(self._fitted, data, against, offset, unseen)
+
+    def reasons(
+        self,
+        data: Any,
+        top: int = 3,
+        *,
+        against: Any = None,
+        offset: Any = None,
+        unseen: str = "error",
+    ) -> pd.DataFrame:
+        """List each row's `top` largest contributions from `explain`, in either direction.
+
+        The columns are `rank`, `variable` and `contribution`, indexed by row. With a score per
+        class, the reasons are those for the predicted `class`.
+        """
+        return explanation.reasons(self._fitted, data, top, against, offset, unseen)

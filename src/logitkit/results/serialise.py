@@ -15,6 +15,7 @@ from logitkit.fitting.problem import absorbs_intercept
 from logitkit.fitting.response import Outcome
 from logitkit.formula import Encoder
 from logitkit.results.fitted import METHODS, Facts, Fitted, Uncertainty
+from logitkit.results.means import MEANS, training_means
 from logitkit.results.predictor import Predictor
 from logitkit.separation.signs import EITHER, FALLS, FINITE, RISES, UNDETERMINED
 
@@ -36,6 +37,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "offset": None if predictor.offset is None else list(predictor.offset),
         "positional": predictor.positional,
         "threshold": predictor.threshold,
+        "column_means": _listed(training_means(fitted)),
         "facts": asdict(fitted.facts),
         "standard_errors": uncertainty and _listed(uncertainty.errors),
         "covariance_root": _listed(uncertainty.root) if uncertainty and is_small else None,
@@ -99,7 +101,10 @@ def from_content(content: dict[str, Any]) -> Fitted:
         root = _numbers(content, "covariance_root", (size, None)) if has_root else None
         uncertainty = Uncertainty(_numbers(content, "standard_errors", (size,)), root)
         _expect("standard_errors", bool((uncertainty.errors >= 0).all()))
-    return Fitted(predictor, facts, None, uncertainty)
+    fitted = Fitted(predictor, facts, None, uncertainty)
+    if content.get("column_means") is not None:
+        fitted.cache[MEANS] = _numbers(content, "column_means", coef.shape[1:])
+    return fitted
 
 
 def _expect(part: str, holds: bool) -> None:

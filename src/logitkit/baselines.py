@@ -1,0 +1,199 @@
+"""Two older linear classifiers, to compare with logistic regression and to learn from."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.choices import require_count, require_number
+from logitkit.design.explicit import as_dense
+from logitkit.errors import DataError, plural
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.outcomes import truth_of
+from logitkit.evaluation.rows import Request, new_rows, own_rows
+from logitkit.fitting.observations import gather
+from logitkit.fitting.options import Options
+from logitkit.fitting.problem import prepare
+from logitkit.fitting.response import Label
+from logitkit.results.predictor import Predictor
+
+if TYPE_CHECKING:
+    from logitkit.plots import Plots
+
+__all__ = ["Classifier", "least_squares", "perceptron"]
+
+_MOST_NUMBERS = 100_000_000  # both methods work on a dense copy of the columns
+_LOOK_AHEAD = 64  # rows that the perceptron scores at once, in search of its next mistake
+
+
+class _Training:
+    """The two leading arguments of `fit` as a dense matrix, and each row's class."""
+
+    def __init__(self, formula: Any, data: Any) -> None:
+        options = Options()
+        self.rows = gather(formula, data, options)
+        problem = prepare(self.rows, options)
+        width = len(problem.layout.positions)
+        if self.rows.rows * width > _MOST_NUMBERS:
+            raise DataError(
+                f"The baselines are for small data, and this has {plural(self.rows.rows, 'row')} "
+                f"by {plural(width, 'column')}. Take a sample, or use lk.fit."
+            )
+        self.formula = problem.formula
+        self.blank = Predictor(
+            problem.outcome,
+            problem.encoder,
+            problem.layout.intercept,
+            np.zeros((1, width)),
+            np.empty(0),
+            positional=problem.formula is None,
+        )
+        columns = self.blank.columns(self.rows.features)[0]
+        layout = columns.plain_layout()
+        self.matrix = as_dense(columns.design(layout).explicit())[:, layout.positions]
+        self.classes = truth_of(self.rows, problem.outcome).classes
+        self.count = len(problem.outcome.classes)
+
+
+class Classifier:
+    """A linear classifier without probabilities. `perceptron` and `least_squares` make one."""
+
+    def __init__(self, kind: str, training: _Training, coef: Floats, history: pd.DataFrame) -> None:
+        self._kind, self._rows, self._formula = kind, training.rows, training.formula
+        self._predictor = replace(training.blank, coef=coef)
+        self.history = history
+        """A perceptron's `mistakes` in each epoch; the one `cost` of least squares."""
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels of the response, sorted. Of two, the last is the event."""
+        return list(self._predictor.outcome.classes)
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the predictors."""
+        encoder = self._predictor.encoder
+        return list(encoder.variables) if encoder else self._predictor.names[1:]
+
+    @property
+    def coef(self) -> Any:
+        """Weights by column name; with a score per class, a frame with a column per class."""
+        coef, names = self._predictor.coef.copy(), self._predictor.names
+        return (
+            pd.Series(coef[0], names)
+            if len(coef) == 1
+            else pd.DataFrame(coef.T, names, self.classes)
+        )
+
+    def decision_function(self, data: Any) -> Floats:
+        """Return each row's score, or scores. With two classes, 0 is the boundary."""
+        scores = self._predictor.scores(data)[0]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, data: Any) -> Array:
+        """Return each row's class; NaN for a row with a missing value."""
+        by_class = self._by_class(self._predictor.scores(data)[0])
+        return replace(self._predictor, threshold=0.0).labels(by_class, None)
+
+    def _by_class(self, scores: Floats) -> Floats:
+        """Give each class a column, of which the largest wins."""
+        count = len(self.classes)
+        if count == 2:
+            return np.hstack([-scores, scores])
+        return scores if scores.shape[1] == count else -np.abs(scores - np.arange(count))
+
+    def evaluate(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        threshold: float | None = None,
+    ) -> Evaluation:
+        """Measure the predictions, as `Model.evaluate` does. `threshold` is a score here."""
+        predictor, request = self._predictor, Request(data, y, weights)
+        if data is None:
+            rows = own_rows(predictor, self._rows, request)
+        else:
+            rows = new_rows(predictor, self._formula, {}, request)
+        by_class = self._by_class(rows.finite)
+        if len(self.classes) == 2:
+            threshold = 0.0 if threshold is None else threshold
+            require_number("threshold", threshold, -np.inf)
+            chosen = (by_class[:, 1] >= threshold).astype(np.intp)
+        elif threshold is None:
+            chosen = by_class.argmax(axis=1)
+        else:
+            raise DataError(f"`threshold` is for two classes, and there are {len(self.classes)}.")
+        why = f"A {self._kind} gives only scores; lk.fit gives probabilities."
+        return Evaluation(predictor.outcome, rows, by_class, chosen, threshold, why)
+
+    @property
+    def plot(self) -> "Plots":
+        """The plots `boundary`, `confusion`, `roc` and `cost`."""
+        from logitkit.plots import Plots
+
+        return Plots(self)
+
+    def __repr__(self) -> str:
+        return f"<logitkit {self._kind}: {len(self.classes):,} classes, {self._rows.rows:,} rows>"
+
+
+def perceptron(formula: Any, data: Any = None, *, epochs: int = 100, seed: int = 0) -> Classifier:
+    """Fit a perceptron to a formula and a table, or to `X` and `y`.
+
+    The weights start at zero. Each epoch visits the rows in a new order, drawn from `seed`. A row
+    that is classified wrongly is added to the weights of its own class and subtracted from those
+    of the class that won. Training ends after an epoch without mistakes, or after `epochs`.
+    """
+    require_count("epochs", epochs)
+    require_count("seed", seed, 0)
+    training, rng = _Training(formula, data), np.random.default_rng(seed)
+    coef = np.zeros((training.count, training.matrix.shape[1]))
+    mistakes: list[int] = []
+    while len(mistakes) < epochs and mistakes[-1:] != [0]:
+        order = rng.permutation(len(training.classes))
+        mistakes.append(_epoch(coef, training.matrix[order], training.classes[order]))
+    history = pd.DataFrame(
+        {"mistakes": mistakes}, pd.RangeIndex(1, len(mistakes) + 1, name="epoch")
+    )
+    # Of two classes, each one's weights are minus the other's.
+    return Classifier("perceptron", training, coef[1:] if len(coef) == 2 else coef, history)
+
+
+def _epoch(coef: Floats, matrix: Floats, classes: Integers) -> int:
+    """Correct `coef` in place, row after row, and return the number of mistakes."""
+    mistakes = row = 0
+    while row < len(classes):
+        own = classes[row : row + _LOOK_AHEAD]
+        scores, places = matrix[row : row + _LOOK_AHEAD] @ coef.T, np.arange(len(own))
+        own_scores = scores[places, own]
+        scores[places, own] = -np.inf
+        is_wrong = own_scores <= scores.max(axis=1)
+        if not is_wrong.any():
+            row += len(own)
+            continue
+        first = int(is_wrong.argmax())
+        coef[own[first]] += matrix[row + first]
+        coef[scores[first].argmax()] -= matrix[row + first]
+        mistakes, row = mistakes + 1, row + first + 1
+    return mistakes
+
+
+def least_squares(formula: Any, data: Any = None) -> Classifier:
+    """Fit a linear regression to the classes' numbers, and predict the nearest number.
+
+    Two classes are numbered -1 and 1. More are numbered 0, 1, 2, ... in sorted order, so that
+    renaming them changes the classifier.
+    """
+    training = _Training(formula, data)
+    targets = 2.0 * training.classes - 1 if training.count == 2 else training.classes
+    # Without scaling, a column in small units would be mistaken for rounding error.
+    sizes = np.abs(training.matrix).max(axis=0)
+    sizes[sizes == 0] = 1
+    coef = np.linalg.lstsq(training.matrix / sizes, targets)[0] / sizes
+    cost = np.mean((training.matrix @ coef - targets) ** 2)
+    history = pd.DataFrame({"cost": [cost]}).rename_axis("iteration")
+    return Classifier("least-squares classifier", training, coef[None], history)

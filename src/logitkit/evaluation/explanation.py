@@ -1,0 +1,132 @@
+"""Take each row's score apart into the shares of its variables."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers
+from logitkit.choices import require_count, require_one_of
+from logitkit.design.explicit import as_dense
+from logitkit.errors import DataError, plural
+from logitkit.fitting.features import take_rows
+from logitkit.results.fitted import Fitted
+from logitkit.results.means import column_means, training_means
+from logitkit.results.predictor import UNSEEN, Predictor
+
+BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
+MOST_NUMBERS = 200_000_000
+
+
+def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -> pd.DataFrame:
+    parts, names, index, _ = _contributions(fitted, data, against, offset, unseen)
+    if parts.shape[1] == 1:
+        return pd.DataFrame(parts[:, 0], index, names)
+    classes = fitted.predictor.outcome.classes
+    columns = pd.MultiIndex.from_product([classes, names], names=["class", "variable"])
+    return pd.DataFrame(parts.reshape(len(parts), len(columns)), index, columns)
+
+
+def reasons(
+    fitted: Fitted, data: Any, top: int, against: Any, offset: Any, unseen: str
+) -> pd.DataFrame:
+    require_count("top", top)
+    parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
+    outcome, rows = fitted.predictor.outcome, np.flatnonzero(~np.isnan(scores[:, 0]))
+    parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
+    own = parts[np.arange(len(rows)), chosen]
+    if outcome.family == "multinomial":
+        # Only differences between classes count, and a reference class has no shares of its own.
+        own = own - np.where(np.isinf(parts), 0.0, parts).mean(axis=1)
+    order = np.argsort(-np.abs(own), axis=1, kind="stable")[:, :top]
+    count = order.shape[1]
+    table = pd.DataFrame(
+        {
+            "rank": np.tile(np.arange(1, count + 1), len(rows)),
+            "variable": np.array(names[1:], object)[order.ravel()],
+            "contribution": np.take_along_axis(own, order, axis=1).ravel(),
+        },
+        index[rows].repeat(count),
+    )
+    if parts.shape[1] > 1:
+        table.insert(0, "class", pd.Index(outcome.classes)[chosen.repeat(count)])
+    return table
+
+
+def _contributions(
+    fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str
+) -> tuple[Floats, list[str], "pd.Index[Any]", Floats]:
+    """Return rows x scores x parts, the parts' names, the rows' index, and the scores."""
+    require_one_of("unseen", unseen, UNSEEN)
+    predictor = fitted.predictor
+    features, offset = predictor.features(data, offset)
+    rows, (names, owners) = features.shape[0], _variables(predictor)
+    if rows * len(predictor.coef) * len(names) > MOST_NUMBERS:
+        raise DataError(
+            f"Explaining {plural(rows, 'row')} by {plural(len(names), 'variable')} would take too "
+            "much memory. Explain fewer rows at a time."
+        )
+    finite = predictor.products(features, predictor.coef, unseen)
+    along = None
+    if predictor.direction is not None:
+        along = predictor.products(features, predictor.direction, unseen)
+    means = _reference(fitted, against)
+
+    columns = predictor.columns(features, unseen)[0]
+    layout = columns.plain_layout()
+    matrix = columns.design(layout).explicit()
+    parts = np.empty((rows, len(predictor.coef), len(names)))
+    for score, coef in enumerate(predictor.coef):
+        by_owner = sp.csr_array((coef, (layout.positions, owners)), (layout.width, len(names)))
+        usual = np.bincount(owners, coef * means, len(names))
+        with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
+            parts[:, score] = as_dense(matrix @ by_owner) - usual
+        parts[:, score, 0] = usual.sum()
+
+    extras = {}
+    if offset is not None:
+        extras[OFFSET] = offset.reshape(rows, -1)
+        finite = finite + extras[OFFSET]
+    if along is not None:
+        extras[SEPARATION] = predictor.link(np.zeros(finite.shape), along)
+    if extras:
+        parts = np.dstack([parts, *extras.values()])
+    parts[np.isnan(finite).any(axis=1)] = np.nan
+    index = features.index if isinstance(features, pd.DataFrame) else pd.RangeIndex(rows)
+    return parts, [*names, *extras], index, predictor.link(finite, along)
+
+
+def _variables(predictor: Predictor) -> tuple[list[str], Integers]:
+    """Name the parts of a score, and say which part each model column belongs to.
+
+    Terms of the same variables share a part: `age` and ``I(age**2)`` cannot change separately.
+    """
+    encoder, count = predictor.encoder, len(predictor.names)
+    if encoder is None:
+        first = int(predictor.intercept)
+        return [BASELINE, *predictor.names[first:]], np.arange(count) + 1 - first
+    names, owners = [BASELINE], np.zeros(len(encoder.names), np.intp)
+    places = {frozenset[str](): 0}
+    for term in encoder.terms:
+        place = places.setdefault(frozenset(term.variables), len(names))
+        if place == len(names):
+            names.append(":".join(term.variables))
+        owners[term.positions] = place
+    return names, owners[len(owners) - count :]
+
+
+def _reference(fitted: Fitted, against: Any) -> Floats:
+    """The model's columns in the row that others are compared with."""
+    predictor = fitted.predictor
+    if against is None:
+        if (means := training_means(fitted)) is None:
+            means = np.zeros(len(predictor.names))
+            means[: predictor.intercept] = 1
+        return means
+    features = replace(predictor, offset=None).features(against)[0]
+    usable = np.flatnonzero(~np.isnan(predictor.products(features, predictor.coef, "error")[:, 0]))
+    if not len(usable):
+        raise DataError("`against` has no complete row to compare with.")
+    return column_means(predictor, take_rows(features, usable), np.ones(len(usable)))
