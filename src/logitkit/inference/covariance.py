@@ -7,10 +7,11 @@ from scipy.linalg import block_diag
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.estimate import Estimate
-from logitkit.likelihoods.base import EXACT
+from logitkit.inference.sandwich import sandwich_root
+from logitkit.likelihoods.base import EXACT, Want
 from logitkit.likelihoods.binary import Binary
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.results.fitted import Fitted, Uncertainty
+from logitkit.results.fitted import Fitted, Training, Uncertainty
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.firth import FirthObjective
 from logitkit.solve.objective import NotFinite, Point
@@ -28,15 +29,23 @@ def why_no_errors(fitted: Fitted) -> str | None:
             "A lasso or elastic-net fit has no valid standard errors or p-values, since the same "
             "data chose its columns."
         )
+    if facts.covariance != "model" and facts.method != "likelihood":
+        return (
+            f"cov={facts.covariance!r} is for maximum-likelihood fits: with a penalty it would "
+            "understate the errors. Leave out either the penalty, or `cov` and `cluster`."
+        )
     if not facts.converged:
         return "The fit did not reach the optimum, so it has no valid standard errors."
     if len(fitted.shown) > DENSE_COEFFICIENTS:
         return (
-            f"Standard errors need the covariance of all {len(fitted.shown):,} coefficients, and the "
-            f"limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+            f"Standard errors need the covariance of all {len(fitted.shown):,} coefficients, and "
+            f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
         )
     if fitted.uncertainty is None and fitted.training is None:
-        return "This copy of the model has neither standard errors nor its training data. Fit it again."
+        return (
+            "This copy of the model has neither standard errors nor its training data. "
+            "Fit it again."
+        )
     return None
 
 
@@ -45,11 +54,21 @@ def uncertainty(fitted: Fitted) -> Uncertainty:
         if reason := why_no_errors(fitted):
             raise UnavailableError(reason)
         training = fitted.require_training("The covariance")
-        with parallel(training.options.threads):
-            roots = [part.mapping.report(parameter_root(part).T).T for part in training.estimates]
-        root = roots[0] if len(roots) == 1 else block_diag(*roots)
+        root = reported_root(training, robust=fitted.facts.covariance != "model")
         fitted.uncertainty = Uncertainty(np.sqrt(np.einsum("ij,ij->i", root, root)), root)
     return fitted.uncertainty
+
+
+def reported_root(training: Training, robust: bool) -> Floats:
+    """Return a root of the covariance of the reported numbers."""
+    roots = []
+    with parallel(training.options.threads):
+        for estimate in training.estimates:
+            root = parameter_root(estimate)
+            if robust:
+                root = sandwich_root(estimate, training.options, root)
+            roots.append(estimate.mapping.report(root.T).T)
+    return roots[0] if len(roots) == 1 else np.asarray(block_diag(*roots))
 
 
 def standard_errors(fitted: Fitted) -> Floats:
@@ -61,7 +80,8 @@ def covariance_root(fitted: Fitted) -> Floats:
     root = uncertainty(fitted).root
     if root is None:
         raise UnavailableError(
-            "A model this large is saved with its standard errors but not its covariance. Fit it again."
+            "A model this large is saved with its standard errors but not its covariance. "
+            "Fit it again."
         )
     return root
 
@@ -81,8 +101,14 @@ def optimum(estimate: Estimate) -> Point:
     solution = estimate.uncorrected or estimate.solution
     if solution.point and solution.point.want == EXACT and solution.distance < SAME_POINT:
         return solution.point
+    return require_unchanged(estimate, EXACT)
+
+
+def require_unchanged(estimate: Estimate, want: Want | None = None) -> Point:
+    """Evaluate the estimate afresh, and check that the data still gives what it gave at the fit."""
+    solution = estimate.uncorrected or estimate.solution
     try:
-        point = estimate.objective.evaluate(solution.parameters, EXACT)
+        point = estimate.objective.evaluate(solution.parameters, want)
     except NotFinite:
         point = None
     allowed = 1e-7 * abs(solution.value) + solution.distance**2 + 1e-12

@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import UnavailableError, plural, printable
-from logitkit.inference.intervals import confidence_intervals
+from logitkit.inference.intervals import confidence_intervals, prefers_profile, usual_method
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.wald import wald_table
 from logitkit.results.fitted import Fitted
 
 MOST_ROWS = 250
-# Above this many multiplications, a Firth summary would take too long with profile intervals.
-PROFILE_WORK = 2e9
 
 TITLES = {
     "binary": "Logistic regression",
@@ -114,13 +112,12 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
         return table.drop(columns=["z", "p"]), [remark]
     if facts.method == "ridge":
         remark = (
-            "Ridge estimates are biased towards zero, so tests of them are not valid. Standard errors "
-            "and intervals read the penalty as a normal prior (Laplace approximation)."
+            "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
+            "errors and intervals read the penalty as a normal prior (Laplace approximation)."
         )
         return table.drop(columns=["z", "p"]), [remark]
-    is_binary = fitted.predictor.outcome.family != "multinomial"
-    if facts.method == "firth" and is_binary and fitted.training:
-        if facts.nobs * len(table) ** 3 <= PROFILE_WORK:
+    if prefers_profile(fitted):
+        if usual_method(fitted) == "profile":
             table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
             table["p"] = profile_p_values(fitted)
             return table.drop(columns="z"), [

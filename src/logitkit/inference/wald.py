@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from logitkit.arrays import Floats
 from logitkit.errors import DataError
 from logitkit.inference.covariance import standard_errors
 from logitkit.results.fitted import Fitted
@@ -19,10 +20,14 @@ def normal_quantile(level: float) -> float:
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
     """One row per shown number: estimate, se, z, p, lower, upper."""
     estimates, errors = fitted.estimates[fitted.shown], standard_errors(fitted)[fitted.shown]
+    return pd.DataFrame(wald_columns(estimates, errors, level), fitted.shown_index())
+
+
+def wald_columns(
+    estimates: Floats, errors: Floats, level: float, with_tests: bool = True
+) -> dict[str, Floats]:
     reach = normal_quantile(level) * errors
     with np.errstate(invalid="ignore", divide="ignore"):
-        z = estimates / errors
+        z = estimates / errors if with_tests else errors + np.nan
     table = {"estimate": estimates, "se": errors, "z": z, "p": 2 * ndtr(-np.abs(z))}
-    return pd.DataFrame(
-        table | {"lower": estimates - reach, "upper": estimates + reach}, fitted.shown_index()
-    )
+    return table | {"lower": estimates - reach, "upper": estimates + reach}

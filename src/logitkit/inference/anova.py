@@ -1,0 +1,99 @@
+"""Likelihood-ratio tests of each term, by refitting without it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import UnavailableError
+from logitkit.fitting.estimate import Estimate, maximum_likelihood
+from logitkit.fitting.parameters import Parameterisation
+from logitkit.formula.layout import Term
+from logitkit.inference.conditions import require_likelihood
+from logitkit.inference.covariance import require_unchanged
+from logitkit.inference.terms import model_terms, stack_fits
+from logitkit.likelihoods.base import Want
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.results.fitted import Fitted
+from logitkit.solve.firth import FirthObjective
+from logitkit.solve.loop import Solution, Stopping
+from logitkit.solve.objective import Objective, Point
+from logitkit.solve.plan import solve
+from logitkit.sources.threads import parallel
+
+
+def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
+    training = require_likelihood(fitted, "`anova`", or_firth=True)
+    if len(fitted.shown) > DENSE_COEFFICIENTS:
+        raise UnavailableError(
+            f"`anova` needs the exact number of estimable coefficients, which is not found for "
+            f"more than {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+        )
+    terms = model_terms(fitted)
+    # A term within an interaction has no test of its own that is free of how the other is coded.
+    crossed = [term.factors for term in terms if len(term.factors) > 1]
+    tested = [term for term in terms if not any(term.factors < other for other in crossed)]
+    with parallel(training.options.threads):
+        return stack_fits(fitted, [_table(part, tested) for part in training.estimates])
+
+
+def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
+    """NaN where there are no degrees of freedom, and so nothing was tested."""
+    return np.where(df > 0, chdtrc(np.maximum(df, 1), statistics), np.nan)
+
+
+def _table(estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
+    require_unchanged(estimate)
+    refit = _firth_without if isinstance(estimate.objective, FirthObjective) else _without
+    best = (estimate.uncorrected or estimate.solution).value
+    df, lr = np.zeros(len(terms), int), np.zeros(len(terms))
+    for place, term in enumerate(terms):
+        solution, rank = refit(estimate, term.positions)
+        if not solution.converged:
+            raise UnavailableError(
+                f"The model without {term.name!r} could not be fitted. Use `wald_test`."
+            )
+        df[place] = estimate.rank - rank
+        lr[place] = 2 * max(solution.value - best, 0.0) if df[place] else 0.0
+    index = pd.Index([term.name for term in terms], name="term")
+    return pd.DataFrame({"df": df, "lr": lr, "p": chi_squared_p(lr, 1.0 * df)}, index)
+
+
+def _without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
+    problem = estimate.mapping.problem
+    mapping = Parameterisation(problem, problem.layout)
+    columns = np.delete(problem.layout.positions, dropped)
+    if not len((objective := mapping.objective(columns)).free):
+        point = objective.evaluate(np.zeros(mapping.likelihood.size))
+        return Solution(point.parameters, point.value, point.loss, True, 0.0), 0
+    reduced = maximum_likelihood(mapping, columns, Stopping(1e-3))
+    return reduced.solution, reduced.rank
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Restricted(Objective):
+    """The `whole` objective, Firth's penalty included, with fewer parameters free to move."""
+
+    whole: Objective
+
+    @property
+    def has_exact_hessian(self) -> bool:
+        return False
+
+    def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
+        point = self.whole.evaluate(parameters, want)
+        return replace(point, gradient=point.gradient * self.is_free)
+
+
+def _firth_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
+    mapping, whole = estimate.mapping, estimate.objective
+    if estimate.aliased or mapping.layout.extras is not None:
+        raise UnavailableError(
+            "`anova` of a Firth fit needs columns that are far from collinear. Remove the aliased "
+            "ones, centre the others, and use poly() for powers."
+        )
+    free = mapping.objective(np.delete(mapping.layout.positions, dropped)).free
+    objective = _Restricted(whole.source, whole.likelihood, free, whole=whole)
+    return solve(objective, mapping.layout, mapping.start(), Stopping(1e-3)), len(free)

@@ -1,0 +1,68 @@
+"""Generalised variance inflation factors (Fox and Monette), as R's car package computes them."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import UnavailableError
+from logitkit.formula.layout import Term
+from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, require_finite
+from logitkit.inference.covariance import covariance_root, reported_root, why_no_errors
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
+from logitkit.results.fitted import Fitted
+
+
+def inflation_factors(fitted: Fitted) -> pd.DataFrame:
+    if not has_valid_tests(fitted):
+        raise UnavailableError(
+            f"`vif` describes unpenalised estimates, but this fit has "
+            f"{PENALISED[fitted.facts.method]}. Refit without `penalty`."
+        )
+    require_finite(fitted, "`vif`")
+    refuse(why_no_errors(fitted))
+    if fitted.facts.covariance == "model":
+        root = covariance_root(fitted)
+    else:  # collinearity is a property of the columns, whichever errors were asked for
+        root = reported_root(fitted.require_training("`vif` of a robust fit"), robust=False)
+    terms, scores = model_terms(fitted), fitted.shown_scores
+    is_split = fitted.predictor.outcome.family == "one-vs-rest"
+    fits = np.split(scores, len(scores) if is_split else 1)
+    table = stack_fits(fitted, [_table(fitted, terms, root, part) for part in fits])
+    exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."
+    return NotedFrame.of(table, [exact] if np.isinf(table["gvif"]).any() else [])
+
+
+def _table(fitted: Fitted, terms: list[Term], root: Floats, scores: Integers) -> pd.DataFrame:
+    estimated = is_estimated(fitted)
+    groups = [in_every_class(fitted, t.positions[estimated[t.positions]], scores) for t in terms]
+    sizes = [len(group) for group in groups]
+    factors = np.full(len(terms), np.nan)
+    if sum(sizes):
+        rows = root[np.concatenate(groups)]
+        # The factor is det(V_tt) det(inv(V)_tt). Roots of both keep the digits that V would lose.
+        upper = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, mode="r")
+        inverse = solve_triangular(upper, np.eye(len(upper)))
+        for place, own in enumerate(np.split(np.arange(len(upper)), np.cumsum(sizes)[:-1])):
+            if len(own):
+                factors[place] = np.exp(_log_volume(upper[:, own]) + _log_volume(inverse[own].T))
+    factors[_entangled(fitted, terms)] = np.inf
+    index = pd.Index([term.name for term in terms], name="term")
+    return pd.DataFrame({"gvif": factors, "df": sizes}, index)
+
+
+def _log_volume(columns: Floats) -> float:
+    """The log-determinant of ``columns.T @ columns``."""
+    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+
+
+def _entangled(fitted: Fitted, terms: list[Term]) -> list[int]:
+    """The terms that share an exact dependency with another term."""
+    names = fitted.predictor.names
+    owner = {names[column]: place for place, term in enumerate(terms) for column in term.positions}
+    relations = (
+        {owner[name] for name in (own, *parts) if name in owner}
+        for own, parts in fitted.facts.aliased.items()
+    )
+    return [place for relation in relations if len(relation) > 1 for place in relation]

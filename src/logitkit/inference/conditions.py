@@ -1,0 +1,119 @@
+"""What each kind of inference needs of a model, and the reason to give when that is lacking."""
+
+import warnings
+
+from logitkit.errors import DataWarning, UnavailableError
+from logitkit.fitting.observations import Observations
+from logitkit.inference.covariance import why_no_errors
+from logitkit.results.fitted import Fitted, Training
+
+PENALISED = {
+    "ridge": "a ridge penalty",
+    "lasso": "a lasso or elastic-net penalty",
+    "firth": "Firth's penalty",
+    "prior": "a prior",
+}
+
+
+def has_class_weights(fitted: Fitted) -> bool:
+    # The notes are the only record of them that a saved model keeps.
+    return any(note.startswith("Class weights") for note in fitted.facts.notes)
+
+
+def has_valid_tests(fitted: Fitted) -> bool:
+    """Whether p-values mean anything, which they do not for shrunken estimates."""
+    return fitted.facts.method in ("likelihood", "firth")
+
+
+def why_no_intervals(fitted: Fitted) -> str | None:
+    """Say why the covariance, if there is one, does not describe the data as observed."""
+    if has_class_weights(fitted) and fitted.facts.covariance == "model":
+        return why_no_errors(fitted) or (
+            "Class weights count rows that were never observed, so intervals and tests would be "
+            "wrong. Refit with cov='HC0', or without `class_weight`."
+        )
+    return why_no_errors(fitted)
+
+
+def why_no_probability_intervals(fitted: Fitted) -> str | None:
+    if fitted.predictor.outcome.family == "one-vs-rest":
+        return (
+            "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
+            "they have no standard errors. Refit with family='multinomial'."
+        )
+    if fitted.facts.separation:
+        return (
+            "The classes are separated, so some coefficients are infinite and probabilities have "
+            "no standard errors. Refit with a penalty, such as lk.Firth()."
+        )
+    return why_no_intervals(fitted)
+
+
+def refuse(reason: str | None) -> None:
+    if reason:
+        raise UnavailableError(reason)
+
+
+def require_probabilities(fitted: Fitted, what: str) -> None:
+    if fitted.predictor.outcome.family == "conditional":
+        raise UnavailableError(
+            f"{what} needs each row's probability, which a conditional model does not estimate. "
+            "Use `odds_ratios` or `contrast`."
+        )
+
+
+def require_single_fit(fitted: Fitted, what: str) -> None:
+    if fitted.predictor.outcome.family == "one-vs-rest":
+        raise UnavailableError(
+            f"{what} needs one likelihood, but a one-vs-rest model is a separate fit for each "
+            "class. Refit with family='multinomial'."
+        )
+
+
+def require_finite(fitted: Fitted, what: str) -> None:
+    if fitted.facts.separation:
+        raise UnavailableError(
+            f"{what} needs finite coefficients, but the classes are separated. Remove or merge "
+            "the columns that `separation.status` marks."
+        )
+
+
+def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
+    """Return the training data of a model that maximises the likelihood of the observed rows."""
+    method = fitted.facts.method
+    if method != "likelihood" and not (or_firth and method == "firth"):
+        raise UnavailableError(
+            f"{what} needs a maximum-likelihood fit, but this one has {PENALISED[method]}. "
+            "Refit without `penalty`."
+        )
+    if has_class_weights(fitted):
+        raise UnavailableError(
+            f"{what} needs the likelihood of the rows as observed, which class weights change. "
+            "Refit without `class_weight`."
+        )
+    if not fitted.facts.converged:
+        raise UnavailableError(
+            f"{what} needs a fit that reached its optimum, and this one did not. `summary` says why."
+        )
+    return fitted.require_training(what)
+
+
+def require_rows(fitted: Fitted, what: str) -> Observations:
+    observations = fitted.require_training(what).problem.observations
+    if observations is None:
+        raise UnavailableError(
+            f"{what} needs the training rows in memory, but these were streamed or distributed. "
+            "Fit a sample of them in memory."
+        )
+    return observations
+
+
+def warn_if_robust(fitted: Fitted, what: str) -> None:
+    """Call this from the public function, so that the warning points at the user's line."""
+    if fitted.facts.covariance != "model":
+        warnings.warn(
+            f"{what} rests on the likelihood, so it ignores cov={fitted.facts.covariance!r}. "
+            "Wald intervals, `contrast` and `wald_test` use that covariance.",
+            DataWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,182 @@
+"""Average marginal effects, with delta-method errors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.design.base import Matrix
+from logitkit.design.explicit import scale_rows
+from logitkit.formula.expression import Call, Column, is_boolean, variables_of, walk
+from logitkit.inference.conditions import (
+    has_class_weights,
+    has_valid_tests,
+    refuse,
+    why_no_probability_intervals,
+)
+from logitkit.inference.covariance import covariance_root
+from logitkit.inference.effect import NOT_ESTIMABLE, REWEIGHTED, mean_probabilities
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.probabilities import (
+    link_changes,
+    scores_of,
+    shown_classes,
+    slopes,
+    summed_gradient,
+)
+from logitkit.inference.scenarios import Chunk, Scenarios, as_kind, one_column
+from logitkit.inference.terms import model_terms
+from logitkit.inference.wald import normal_quantile, wald_columns
+from logitkit.results.fitted import Fitted
+
+# Columns are differenced over this share of the variable's spread, which leaves 8 digits.
+STEP = 1e-4
+JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
+STEEP_NEAR_ZERO = {"log", "log2", "log10", "sqrt", "cbrt", "power", "/"}
+NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
+
+
+class Effect(NamedTuple):
+    name: str
+    estimate: Floats  # one for each shown class
+    gradient: Floats
+    note: str | None = None
+
+
+def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
+    normal_quantile(level)
+    scenarios, outcome = Scenarios(fitted, "`marginal_effects`"), fitted.predictor.outcome
+    refuse(why_no_probability_intervals(fitted))
+    root, plain = covariance_root(fitted), _plain_columns(fitted)
+    found: dict[str, list[Effect]] = {}
+    smooth: list[_Slope] = []
+    for variable in scenarios.variables:
+        kind = scenarios.kind(variable)
+        if kind == "category":
+            found[variable] = _level_changes(scenarios, variable)
+        elif kind == "boolean" or (
+            discrete and set(np.unique(scenarios.numbers(variable))) <= {0, 1}
+        ):
+            found[variable] = _changes(scenarios, variable, [0, 1], [variable])
+        else:
+            smooth.append(_Slope(scenarios, variable, plain.get(variable)))
+    for chunk in scenarios.chunks() if smooth else ():
+        scores = scores_of(chunk.matrix, fitted.predictor.coef, chunk.offset)
+        by_link = slopes(fitted.predictor, scores) * chunk.shares[:, None, None]
+        for slope in smooth:
+            slope.add(chunk, scores, by_link)
+    found |= {slope.effect.name: [slope.effect] for slope in smooth}
+
+    effects = [effect for variable in scenarios.variables for effect in found[variable]]
+    estimates = np.array([effect.estimate for effect in effects]).T.ravel()
+    errors = np.array([np.linalg.norm(effect.gradient @ root, axis=1) for effect in effects])
+    index: pd.Index[Any] = pd.Index([effect.name for effect in effects])
+    if not outcome.is_two_class:
+        index = pd.MultiIndex.from_product([outcome.classes, index], names=["class", "variable"])
+    columns = wald_columns(estimates, errors.T.ravel(), level, has_valid_tests(fitted))
+    notes = [effect.note for effect in effects] + [REWEIGHTED] * has_class_weights(fitted)
+    return NotedFrame.of(pd.DataFrame(columns, index), notes)
+
+
+def _plain_columns(fitted: Fitted) -> dict[str, int]:
+    """The variables that enter the model only as a column of their own, and where that is."""
+    terms, encoder = model_terms(fitted), fitted.predictor.encoder
+
+    def is_column(name: str) -> bool:
+        return encoder is None or isinstance(encoder.structure.factors[name].expression, Column)
+
+    simple = [len(t.factors) == len(t.positions) == 1 and is_column(*t.factors) for t in terms]
+    places = {t.variables[0]: int(t.positions[0]) for t, s in zip(terms, simple, strict=True) if s}
+    tangled = {v for t, s in zip(terms, simple, strict=True) if not s for v in t.variables}
+    return {variable: place for variable, place in places.items() if variable not in tangled}
+
+
+def _level_changes(scenarios: Scenarios, variable: str) -> list[Effect]:
+    encoder, levels = scenarios.predictor.encoder, scenarios.levels(variable)
+    assert encoder is not None
+    factors = encoder.structure.factors
+    named = (
+        name for name in encoder.state.categories if factors[name].expression == Column(variable)
+    )
+    factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
+    others = [level for level in levels if level != baseline]
+    names = [f"{factor}[T.{level}]" for level in others]
+    return _changes(scenarios, variable, [baseline, *others], names)
+
+
+def _changes(
+    scenarios: Scenarios, variable: str, values: list[Any], names: list[str]
+) -> list[Effect]:
+    """The change in mean probability from the first of `values` to each of the others."""
+    means, gradients = mean_probabilities(scenarios, variable, values, with_gradient=True)
+    means = means[:, shown_classes(scenarios.predictor)]
+    note = NOT_ESTIMABLE.format(repr(variable)) if np.isnan(means).any() else None
+    return [
+        Effect(name, mean - means[0], gradient - gradients[0], note)
+        for name, mean, gradient in zip(names, means[1:], gradients[1:], strict=True)
+    ]
+
+
+class _Slope:
+    """The mean derivative of the probabilities by one numeric variable, added up chunk by chunk."""
+
+    def __init__(self, scenarios: Scenarios, variable: str, column: int | None) -> None:
+        self._scenarios, self._variable, self._column = scenarios, variable, column
+        gradient = scenarios.blank(1)[1][0]
+        self.effect = Effect(variable, np.zeros(len(gradient)), gradient)
+        if column is not None:
+            return
+        functions, jumps = _functions_of(scenarios, variable)
+        if jumps:
+            self._give_up(NO_SLOPE)
+        self._kind, self._numbers = scenarios.kind(variable), scenarios.numbers(variable)
+        spreads = [self._numbers.std(), np.ptp(np.quantile(self._numbers, [0.25, 0.75]))]
+        self._spread = min(filter(None, spreads), default=1.0)
+        self._is_steep = bool(functions & STEEP_NEAR_ZERO)
+
+    def _give_up(self, why: str) -> None:
+        name, estimate, gradient, _ = self.effect
+        self.effect = Effect(name, estimate + np.nan, gradient + np.nan, why.format(repr(name)))
+
+    def add(self, chunk: Chunk, scores: Floats, by_link: Floats) -> None:
+        if self.effect.note:
+            return
+        if (rates := self._column_rates(chunk)) is None:
+            return self._give_up(NO_SLOPE)
+        if not self._scenarios.is_estimable(rates):
+            return self._give_up(NOT_ESTIMABLE)
+        predictor, (_, estimate, gradient, _) = self._scenarios.predictor, self.effect
+        along = scores_of(rates, predictor.coef)
+        estimate += (link_changes(predictor, along)[..., None] * by_link).sum(axis=(0, 1))
+        bends = slopes(predictor, scores, along) * chunk.shares[:, None, None]
+        gradient += summed_gradient(predictor, chunk.matrix, bends)
+        size = predictor.coef.size  # the cutpoints' own columns do not change with the variable
+        gradient[:, :size] += summed_gradient(predictor, rates, by_link)[:, :size]
+
+    def _column_rates(self, chunk: Chunk) -> Matrix | None:
+        """The derivative of each of the model's columns by the variable."""
+        if self._column is not None:
+            return one_column(np.ones(len(chunk.shares)), self._column, chunk.matrix.shape[1])
+        numbers = self._numbers[chunk.rows]
+        scale = np.full(len(numbers), self._spread)
+        if self._is_steep:
+            scale = np.where(numbers == 0, scale, np.minimum(scale, np.abs(numbers)))
+        steps = np.exp2(np.round(np.log2(STEP * scale)))  # a power of two is added exactly
+        up, down = (
+            self._scenarios.changed(chunk, self._variable, as_kind(numbers + move, self._kind))
+            for move in (steps, -steps)
+        )
+        return None if up is None or down is None else scale_rows(up - down, 0.5 / steps)
+
+
+def _functions_of(scenarios: Scenarios, variable: str) -> tuple[set[str], bool]:
+    """The functions that the formula applies to `variable`, and whether any makes it jump."""
+    encoder = scenarios.predictor.encoder
+    assert encoder is not None
+    factors = [f for f in encoder.structure.factors.values() if variable in f.variables]
+    nodes = (node for factor in factors for node in walk(factor.expression))
+    calls = [node for node in nodes if isinstance(node, Call) and variable in variables_of(node)]
+    functions = {call.function for call in calls}
+    is_binned = any(factor.name in encoder.state.categories for factor in factors)
+    return functions, is_binned or bool(functions & JUMPING) or any(map(is_boolean, calls))

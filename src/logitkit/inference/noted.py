@@ -1,0 +1,34 @@
+"""A table that shows, beneath its numbers, what a reader must know about them."""
+
+import textwrap
+from collections.abc import Iterable
+from html import escape
+from typing import Any, Self
+
+import pandas as pd
+
+from logitkit.errors import printable
+
+
+class NotedFrame(pd.DataFrame):
+    """The notes are in ``attrs["notes"]``, which pandas carries over to slices and copies."""
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, notes: Iterable[str | None]) -> Self:
+        noted = cls(frame)
+        noted.attrs["notes"] = list(dict.fromkeys(filter(None, notes)))
+        return noted
+
+    @property
+    def _constructor(self) -> type[Self]:
+        return type(self)
+
+    def __repr__(self) -> str:
+        notes = (textwrap.fill(printable(note), 96) for note in self.attrs.get("notes", ()))
+        return "\n".join([super().__repr__(), *notes])
+
+    def _repr_html_(self) -> str | None:
+        plain: Any = pd.DataFrame(self)
+        table: str | None = plain._repr_html_()
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
+        return table and table + notes

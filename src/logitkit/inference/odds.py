@@ -1,0 +1,182 @@
+"""The odds-ratio table: a row for each coefficient and each baseline level, with their counts."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.choices import require_one_of
+from logitkit.design.block import Block
+from logitkit.errors import UnavailableError
+from logitkit.fitting.problem import absorbs_intercept, prepare
+from logitkit.formula.layout import Term
+from logitkit.inference.conditions import has_valid_tests, refuse, why_no_intervals
+from logitkit.inference.intervals import METHODS, confidence_intervals, usual_method
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.paper import save_table
+from logitkit.inference.profile import profile_p_values
+from logitkit.inference.terms import model_terms
+from logitkit.inference.wald import normal_quantile, wald_table
+from logitkit.results.fitted import Fitted
+from logitkit.sources.threads import parallel
+
+
+class OddsRatios(NotedFrame):
+    """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as a paper prints it, in a `.md`, `.tex`, `.html` or `.csv` file."""
+        save_table(self, path)
+
+
+def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRatios:
+    normal_quantile(level)
+    values = np.full((len(fitted.estimates), 4), np.nan)
+    values[:, 0] = fitted.estimates
+    try:
+        chosen = usual_method(fitted) if method is None else method
+        _fill_intervals(values, fitted, level, chosen)
+        interval = f"{100 * level:g}% CI ({_method_name(fitted, chosen)})"
+        about_intervals = f"Intervals: {interval}."
+    except UnavailableError as reason:
+        if method is not None:
+            raise
+        interval, about_intervals = "CI (none)", str(reason)
+    with np.errstate(over="ignore"):
+        values[:, :3] = np.exp(values[:, :3])
+
+    predictor, terms = fitted.predictor, model_terms(fitted)
+    rows = _rows(fitted, terms)
+    places, counts = rows.pop("place").to_numpy(), _counts(fitted, terms, len(rows))
+    outcome, parts = predictor.outcome, []
+    for score in fitted.shown_scores:
+        own = values[score * predictor.coef.shape[1] + places]
+        own[places < 0] = 1.0, np.nan, np.nan, np.nan
+        part = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
+        events = (
+            np.nan
+            if outcome.family == "ordinal"
+            else counts[:, 1 if outcome.is_two_class else score]
+        )
+        parts.append(part.assign(**rows, n=counts.sum(axis=1), events=events))
+    table = parts[0]
+    if outcome.family in ("multinomial", "one-vs-rest"):
+        classes = [outcome.classes[score] for score in fitted.shown_scores]
+        table = pd.concat(parts, keys=classes, names=["class", "column"])
+    odds = OddsRatios.of(table, [_meaning(fitted), about_intervals, *_cautions(fitted, terms)])
+    odds.attrs["interval"] = interval
+    return odds
+
+
+def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -> None:
+    require_one_of("method", method, METHODS)
+    refuse(why_no_intervals(fitted))
+    limits = confidence_intervals(fitted, level, method).to_numpy()
+    values[fitted.shown[: len(limits)], 1:3] = limits
+    if has_valid_tests(fitted):
+        is_wald = method == "wald"
+        values[fitted.shown, 3] = wald_table(fitted)["p"] if is_wald else profile_p_values(fitted)
+
+
+def _method_name(fitted: Fitted, method: str) -> str:
+    facts = fitted.facts
+    if method == "profile":
+        return "profile penalised likelihood" if facts.method == "firth" else "profile likelihood"
+    if not has_valid_tests(fitted):
+        return "Laplace approximation"
+    errors = {"model": "", "cluster": ", cluster-robust"}
+    return "Wald" + errors.get(facts.covariance, f", robust {facts.covariance}")
+
+
+def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
+    """Label each row of one class's table, and give its column's place: -1 for a baseline."""
+    names = fitted.predictor.names
+    rows: list[tuple[str, Any, int]] = []
+    for term in terms:
+        places = term.positions if term.level_positions is None else term.level_positions
+        levels: list[Any] = term.levels or [None] * len(places)
+        rows += zip([term.name] * len(places), levels, places.tolist(), strict=True)
+    index = [names[place] if place >= 0 else f"{term}[{level}]" for term, level, place in rows]
+    table = pd.DataFrame(rows, index, ["term", "level", "place"], dtype=object)
+    table = table.astype({"term": str, "place": int})
+    return table.assign(is_baseline=table["place"] < 0)
+
+
+def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
+    """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
+    if fitted.training is None or not rows:
+        return np.full((rows, len(fitted.predictor.outcome.classes)), np.nan)
+    if "class counts" not in fitted.cache:
+        fitted.cache["class counts"] = _counts_by_column(fitted)
+    totals, by_column = fitted.cache["class counts"]
+    counts = []
+    for term in terms:
+        if (places := term.level_positions) is None:
+            overall = totals if len(term.factors) == 1 else totals + np.nan
+            counts.append(np.tile(overall, (len(term.positions), 1)))
+        else:
+            baseline = totals - by_column[term.positions].sum(axis=0)
+            counts.append(np.where(places[:, None] < 0, baseline, by_column[places]))
+    return np.abs(np.vstack(counts).round(6))  # events are stored as shares of the trials
+
+
+def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
+    training = fitted.require_training("Counting rows")
+    problem, options, outcome = training.problem, training.options, fitted.predictor.outcome
+    classes = len(outcome.classes)
+    if options.class_weight is not None or outcome.family == "conditional":
+        # Those fits reweight or drop rows, so count in the plain problem of the same columns.
+        if problem.observations is None:
+            return np.full(classes, np.nan), np.full((len(problem.names()), classes), np.nan)
+        plain = replace(
+            options,
+            class_weight=None,
+            strata=None,
+            family="binary" if outcome.is_two_class else outcome.family,
+            intercept=options.intercept or absorbs_intercept(outcome),
+            reserved=options.named_columns(),
+        )
+        problem = prepare(problem.observations, plain)
+    with parallel(options.threads):
+        sums = problem.source.reduce(partial(_class_sums, classes, outcome.is_two_class))
+    return sums[0], sums[problem.layout.positions[-len(fitted.predictor.names) :]]
+
+
+def _class_sums(classes: int, is_two_class: bool, block: Block) -> Floats:
+    response = block.response
+    members = [1 - response, response] if is_two_class else (response == k for k in range(classes))
+    return np.column_stack([block.design.transpose_times(block.weighted(1.0 * m)) for m in members])
+
+
+def _meaning(fitted: Fitted) -> str:
+    outcome = fitted.predictor.outcome
+    name, special = outcome.name, outcome.special
+    if outcome.family == "ordinal":
+        return f"Odds of a higher class of {name}, at any cutpoint."
+    if outcome.family == "one-vs-rest":
+        return f"Odds of each class of {name} against all the others."
+    if special is None:
+        return f"Odds of each class of {name} against the geometric mean of the classes."
+    if outcome.family == "multinomial":
+        return f"Odds of each class of {name} against {outcome.classes[special]}."
+    if "trials" in fitted.facts.columns:
+        return f"Odds of a trial {'being' if special else 'not being'} counted by {name}."
+    return f"Odds of {name} = {outcome.classes[special]}."
+
+
+def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
+    cautions = []
+    if any(len(term.factors) > 1 for term in terms):
+        cautions.append(
+            "The ratio of a term that is also in an interaction holds where the interaction's "
+            "other variables are at 0 or their baseline."
+        )
+    if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
+        cautions.append("For a category without a baseline, compare the levels with each other.")
+    if fitted.training is None:
+        cautions.append("A saved model does not keep the counts of its training rows.")
+    return cautions + fitted.facts.notes

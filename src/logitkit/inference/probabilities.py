@@ -1,0 +1,108 @@
+"""How a model's probabilities depend on its reported numbers, for the delta method.
+
+A row has a few *links*, which are linear in those numbers: its log-odds, each class's score, or
+for an ordinal model the log-odds of being at or below each cutpoint.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from logitkit.arrays import Floats
+from logitkit.design.base import Matrix
+from logitkit.inference.wald import normal_quantile
+from logitkit.likelihoods.base import logistic
+from logitkit.likelihoods.multinomial import softmax
+from logitkit.results.predictor import Predictor
+
+CHUNK_ENTRIES = 500_000
+
+
+def chunks(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows, each small enough to hold `width` numbers a row."""
+    step = max(16, CHUNK_ENTRIES // max(width, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def some_rows(features: Any, rows: slice) -> Any:
+    return features.iloc[rows] if isinstance(features, pd.DataFrame) else features[rows]
+
+
+def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> tuple[Matrix, bool]:
+    """Return the model's columns for a few rows, and whether every row can be scored."""
+    columns, unscorable = predictor.columns(features, unseen)
+    with np.errstate(invalid="ignore"):
+        matrix = columns.design(columns.plain_layout()).explicit()
+    return matrix[:, columns.positions], unscorable is None or not unscorable.any()
+
+
+def scores_of(matrix: Matrix, coef: Floats, offset: Floats | None = None) -> Floats:
+    scores = np.asarray(matrix @ coef.T)
+    return scores if offset is None else scores + offset.reshape(len(offset), -1)
+
+
+def shown_classes(predictor: Predictor) -> list[int]:
+    """The classes whose probabilities are reported: of two, only the event's."""
+    outcome = predictor.outcome
+    return [outcome.special or 0] if outcome.is_two_class else list(range(len(outcome.classes)))
+
+
+def slopes(predictor: Predictor, scores: Floats, along: Floats | None = None) -> Floats:
+    """Return rows x links x shown classes: the derivatives of the probabilities by the links.
+
+    With `along`, return instead how fast these change as the scores move in that direction.
+    """
+    family = predictor.outcome.family
+    if family == "multinomial":
+        shares, identity = softmax(scores), np.eye(scores.shape[1])
+        apart = identity - shares[:, :, None]
+        if along is None:
+            return np.asarray(apart * shares[:, None])
+        rates = shares * (along - (shares * along).sum(axis=1, keepdims=True))
+        return np.asarray(apart * rates[:, None] - rates[:, :, None] * shares[:, None])
+    below, above = logistic(scores if family == "binary" else predictor.cutpoints - scores)
+    density = below * above
+    if along is not None:
+        density *= (above - below) * link_changes(predictor, along)
+    if family == "binary":
+        return density[..., None]
+    shape = len(predictor.cutpoints), len(predictor.cutpoints) + 1
+    return np.asarray(density[..., None] * (np.eye(*shape) - np.eye(*shape, 1)))
+
+
+def link_changes(predictor: Predictor, score_changes: Floats) -> Floats:
+    return -score_changes if len(predictor.cutpoints) else score_changes
+
+
+def summed_gradient(predictor: Predictor, matrix: Matrix, by_link: Floats) -> Floats:
+    """Apply the chain rule to `by_link` (rows x links x classes): classes x reported numbers."""
+    rows, links, classes = by_link.shape
+    if len(predictor.cutpoints):
+        return np.vstack([-(matrix.T @ by_link.sum(axis=1)), by_link.sum(axis=0)]).T
+    by_column = (matrix.T @ by_link.reshape(rows, -1)).reshape(-1, links, classes)
+    return np.asarray(by_column.transpose(2, 1, 0).reshape(classes, -1))
+
+
+def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """Move the shown classes' probabilities and their `errors` to the scale of log-odds."""
+    # Adding up the other classes keeps the digits that subtracting from 1 would lose.
+    others = probabilities @ (1 - np.eye(probabilities.shape[1]))
+    own, others = (part[:, shown_classes(predictor)] for part in (probabilities, others))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(own) - np.log(others), errors / (own * others)
+
+
+def probability_limits(centre: Floats, errors: Floats, level: float) -> dict[str, Floats]:
+    """An interval made on the scale of log-odds, which cannot leave the range from 0 to 1."""
+    reach = normal_quantile(level) * errors
+    with np.errstate(invalid="ignore"):
+        return {"lower": expit(centre - reach).ravel(), "upper": expit(centre + reach).ravel()}
+
+
+def class_column(predictor: Predictor, rows: int) -> dict[str, Any]:
+    """Label a table that has a row for each class of each of `rows`; nothing for two classes."""
+    outcome = predictor.outcome
+    return {} if outcome.is_two_class else {"class": outcome.classes * rows}
