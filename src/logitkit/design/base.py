@@ -13,6 +13,13 @@ Rows: TypeAlias = slice | Integers
 TILE_ENTRIES = 250_000
 
 
+def submatrix(gram: Floats, left: Integers | None, right: Integers | None) -> Floats:
+    """Pick from a whole Gram matrix as `Design.gram` describes."""
+    rows = gram if left is None else gram.take(left, 0)
+    columns = left if right is None else right
+    return rows if columns is None else rows.take(columns, 1)
+
+
 class Design(ABC):
     """A matrix ``X`` of `rows` by `width`, whose column 0 is all ones.
 
@@ -22,6 +29,7 @@ class Design(ABC):
     rows: int
     width: int
     entries: int  # how many numbers are stored, which is the cost of one pass
+    is_divisible = True  # whether it pays to share its rows among threads
 
     @abstractmethod
     def scores(self, coef: Floats) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.base import Design, Matrix
+from logitkit.design.device import DeviceDesign, DeviceMatrix
 from logitkit.design.explicit import Explicit
 from logitkit.design.stacked import Stacked
 from logitkit.design.storage import Dense, Sparse, take_rows
@@ -61,7 +62,7 @@ class Columns:
     """Model columns as they are stored, before any centring."""
 
     rows: int
-    dense: Array | list[Array] | None
+    dense: Array | list[Array] | DeviceMatrix | None
     sparse: Sparse | None
     positions: Integers
     intercept: bool
@@ -71,7 +72,7 @@ class Columns:
     def from_matrix(cls, matrix: Matrix, intercept: bool) -> "Columns":
         rows, width = matrix.shape
         positions = np.arange(0 if intercept else 1, width + 1)
-        if isinstance(matrix, np.ndarray):
+        if isinstance(matrix, np.ndarray | DeviceMatrix):
             return cls(rows, matrix if width else None, None, positions, intercept)
         return cls(rows, None, Sparse.from_csr(matrix), positions, intercept)
 
@@ -94,7 +95,9 @@ class Columns:
         sample, precision = np.empty((0, 1)), Layout.precision
         if self.dense is not None:
             values = self.dense
-            if self.rows > CENTRING_ROWS:
+            if isinstance(values, DeviceMatrix):
+                values = values[scattered(self.rows, min(self.rows, CENTRING_ROWS))].on_host()
+            elif self.rows > CENTRING_ROWS:
                 values = take_rows(values, scattered(self.rows, CENTRING_ROWS // 4))
             sample = np.array(
                 values.T if isinstance(values, np.ndarray) else values, np.float64, order="C"
@@ -120,12 +123,14 @@ class Columns:
         """The layout that leaves columns as they are, for scoring."""
         values = self.dense
         count = (
-            0 if values is None else len(values[0] if isinstance(values, np.ndarray) else values)
+            0 if values is None else len(values) if isinstance(values, list) else values.shape[1]
         )
         width = 1 + count + (self.sparse.width if self.sparse else 0)
         return Layout(width, self.positions, self.intercept, np.zeros(count), np.ones(count))
 
     def design(self, layout: Layout) -> Design:
+        if isinstance(self.dense, DeviceMatrix):
+            return DeviceDesign(self.dense, layout.centre, layout.spread)
         dense = None if self.dense is None else Dense(self.dense, layout.centre, layout.spread)
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:

@@ -20,6 +20,8 @@ def as_dense(matrix: Matrix) -> Floats:
 
 
 class Explicit(Design):
+    is_divisible = False
+
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
         self.rows, self.width = matrix.shape

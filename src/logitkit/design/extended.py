@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Design, Matrix, Rows
+from logitkit.design.base import Design, Matrix, Rows, submatrix
 
 
 class Extended(Design):
@@ -34,8 +34,7 @@ class Extended(Design):
         gram[:split, :split] = self.base.gram(weights, rough=rough)
         gram[:, split:] = self.transpose_times(self.extra * weights[:, None])
         gram[split:, :split] = gram[:split, split:].T
-        left = np.arange(self.width) if left is None else left
-        return gram.take(left, 0).take(left if right is None else right, 1)
+        return submatrix(gram, left, right)
 
     def squares(self, weights: Floats) -> Floats:
         return np.concatenate([self.base.squares(weights), weights @ self.extra**2])

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.base import Matrix
+from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
 from logitkit.errors import DataError, plural
 from logitkit.limits import LARGEST_VALUE
 
@@ -29,6 +30,12 @@ def is_table(data: Any) -> bool:
 
 def as_matrix(data: Any) -> Matrix:
     """Return a NumPy or CSR matrix of a type that kernels read, copying only if it is not one."""
+    if is_on_device(data):
+        return DeviceMatrix(data)
+    if isinstance(data, DeviceMatrix):
+        return data
+    if is_foreign(data):
+        data = to_host(data)
     if sp.issparse(data):
         matrix = data.tocsr() if data.ndim == 2 else sp.csr_array(data.reshape(1, -1))
         if matrix.dtype.kind == "c":
@@ -63,8 +70,18 @@ def take_rows(features: Features, rows: Integers) -> Features:
     return features.take(rows) if isinstance(features, pd.DataFrame) else features[rows]
 
 
-def incomplete_rows(matrix: Matrix) -> Mask | None:
-    """Mark the rows that hold NaN, if any do. An infinite value is an error."""
+def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask | None:
+    """Mark the rows that hold NaN, if any do. An infinite value is an error.
+
+    `positions` says where these rows are in the user's matrix, if they are not all of it.
+    """
+    if isinstance(matrix, DeviceMatrix):
+        marked = matrix.rows_outside(LARGEST_VALUE)
+        if not marked.any():
+            return None
+        positions = np.flatnonzero(marked)
+        incomplete_rows(matrix[positions].on_host(), positions)
+        return marked
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if values.dtype.kind != "f" or not values.size:
         return None
@@ -79,7 +96,8 @@ def incomplete_rows(matrix: Matrix) -> Mask | None:
     if not is_missing.all():
         first = np.argmin(is_missing)
         count = int((columns[~is_missing] == columns[first]).sum())
-        raise out_of_range(f"x{columns[first]}", values[where][first], count, int(rows[first]))
+        row = rows[first] if positions is None else positions[rows[first]]
+        raise out_of_range(f"x{columns[first]}", values[where][first], count, int(row))
     mask = np.zeros(matrix.shape[0], bool)
     mask[rows] = True
     return mask
@@ -95,6 +113,8 @@ def out_of_range(name: str, value: float, count: int, row: int) -> DataError:
 
 def per_row(name: str, given: Any, rows: int) -> Any:
     """Return `given` as a NumPy or pandas array with one entry (or row of entries) per row."""
+    if is_foreign(given):
+        given = to_host(given)
     if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
         given = given.iloc[:, 0]
     if not isinstance(given, np.ndarray | pd.Series) and hasattr(given, "to_pandas"):

@@ -134,9 +134,7 @@ def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Obser
 
 def named_frame(matrix: Any) -> pd.DataFrame:
     if not isinstance(matrix, np.ndarray):
-        raise DataError(
-            "missing='impute' needs a dense array or a data frame, not a sparse matrix."
-        )
+        raise DataError("missing='impute' needs a NumPy array or a data frame.")
     return pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])], copy=False)
 
 

@@ -7,8 +7,10 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.base import Matrix
 from logitkit.design.block import Block
+from logitkit.design.device import DeviceDesign
 from logitkit.design.explicit import scale_rows
 from logitkit.design.stacked import Stacked
+from logitkit.likelihoods import device
 from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want, logistic
 
 
@@ -19,6 +21,8 @@ class Binary(Likelihood):
             from logitkit.likelihoods.kernels import binary_pass
 
             loss, gradient, curvature = binary_pass(design, block, parameters, want is not None)
+        elif isinstance(design, DeviceDesign):
+            loss, gradient, curvature = device.binary_pass(design, block, parameters)
         else:
             scores, share = self.link(block, parameters), block.response
             odds = np.exp(-np.minimum(np.abs(scores), FARTHEST_SCORE))  # of the less likely class

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.design.base import Matrix
+from logitkit.design.base import Matrix, submatrix
 from logitkit.design.block import Block
 from logitkit.design.explicit import as_dense, scale_rows
 from logitkit.likelihoods.base import Likelihood, Sums, Want
@@ -27,10 +27,7 @@ class Conditional(Likelihood):
     def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
         loss, residuals, hessian = self._pass(block, parameters, want is not None)
         gradient = block.design.transpose_times(residuals)
-        if want is None:
-            return loss, gradient, 0.0
-        left = np.arange(self.width) if want.left is None else want.left
-        return loss, gradient, hessian[np.ix_(left, left if want.right is None else want.right)]
+        return loss, gradient, 0.0 if want is None else submatrix(hessian, want.left, want.right)
 
     def _pass(
         self, block: Block, parameters: Floats, with_hessian: bool

@@ -13,8 +13,10 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.base import Design, Matrix
 from logitkit.design.block import Block
+from logitkit.design.device import DeviceDesign
 from logitkit.design.explicit import scale_rows
 from logitkit.design.stacked import Stacked
+from logitkit.likelihoods import device
 from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want
 
 ROWS_PER_COLUMN = 20
@@ -41,17 +43,26 @@ class Multinomial(Likelihood):
         self.scores = classes
 
     def evaluate(self, block: Block, parameters: Floats, want: Want | None = None) -> Sums:
-        design = block.design
+        design, coef, weights = block.design, self.coefficients(parameters).T, block.weights
         if isinstance(design, Stacked):
             from logitkit.likelihoods.kernels import softmax_pass
 
-            coef = self.coefficients(parameters).T
             loss, gradient, probabilities = softmax_pass(design, block, coef, want is not None)
+        elif isinstance(design, DeviceDesign):
+            loss, gradient, probabilities = device.softmax_pass(design, block, coef)
+            weights = device.row_weights(design, block)
         else:
             losses, probabilities, residuals = self._rows(block, parameters)
             loss, gradient = block.total(losses), design.transpose_times(block.weighted(residuals))
-        hessian = 0.0 if want is None else self._curvature(block, probabilities, want)
-        return loss, gradient.T.ravel(), hessian
+        if want is None:
+            return loss, gradient.T.ravel(), 0.0
+        weights = np.ones(design.rows) if weights is None else weights
+        is_uniform = block.offset is None and not coef[1:].any()
+        return (
+            loss,
+            gradient.T.ravel(),
+            self._curvature(design, weights, probabilities, want, is_uniform),
+        )
 
     def link(self, block: Block, parameters: Floats) -> Floats:
         scores = block.design.scores(self.coefficients(parameters).T)
@@ -71,21 +82,20 @@ class Multinomial(Likelihood):
         probabilities[own], residuals[own] = own_power / total, -rivals / total
         return np.log1p(rivals + (own_power - 1)) - scores[own], probabilities, residuals
 
-    def _curvature(self, block: Block, probabilities: Floats, want: Want) -> Floats:
-        design, columns = block.design, np.ascontiguousarray(probabilities.T)
+    def _curvature(
+        self, design: Design, weights: Floats, probabilities: Floats, want: Want, is_uniform: bool
+    ) -> Floats:
+        """Where all rows have the same probabilities, as at the start, one product is enough."""
+        columns = [probabilities[:, k] + 0.0 for k in range(self.scores)]  # contiguous copies
+        plain = want.of(design, _thinned(design, weights, want)) if is_uniform else None
 
-        # At the start every row has the same probabilities, so one product serves all classes.
-        is_uniform = design.rows > 1 and (columns == columns[:, :1]).all()
-        plain = want.of(design, _thinned(design, block.row_weights(), want)) if is_uniform else None
-
-        def product(weights: Floats) -> Floats:
+        def product(factors: Floats) -> Floats:
             if plain is not None:
-                return np.asarray(plain * weights[0])
-            weights = block.weighted(weights)
-            return want.of(design, _thinned(design, weights, want))
+                return plain * float(factors[0])
+            return want.of(design, _thinned(design, weights * factors, want))
 
         if want.core is not None:
-            return np.concatenate([product(p * np.maximum(1 - p, 1e-16)) for p in columns])
+            return np.concatenate([product(p * (1.0 - p + 1e-16)) for p in columns])
         # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
         hessian = None
         for first, second in combinations(range(self.scores), 2):

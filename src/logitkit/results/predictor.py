@@ -112,7 +112,7 @@ class Predictor:
             message = "The model has an offset, but none was given, so 0 is used. Pass `offset`."
             warnings.warn(message, DataWarning, stacklevel=5)
             return None
-        given = np.full(rows, given) if np.ndim(given) == 0 else per_row("`offset`", given, rows)
+        given = np.full(rows, given) if np.isscalar(given) else per_row("`offset`", given, rows)
         return shaped_offset(as_numbers("`offset`", given), self.outcome)
 
     def columns(self, features: Any, unseen: str = "error") -> tuple[Columns, Mask | None]:

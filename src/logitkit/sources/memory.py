@@ -10,7 +10,6 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.build import scattered
-from logitkit.design.explicit import Explicit
 from logitkit.sources.base import Result, Source, add
 from logitkit.sources.threads import in_order
 
@@ -32,7 +31,7 @@ class MemorySource(Source):
         merge: Callable[[Result, Result], Result] = add,
         size: int = 0,
     ) -> Result:
-        if isinstance(self.whole.design, Explicit):
+        if not self.whole.design.is_divisible:
             return function(self.whole)
         blocks = self._partition(_block_count(self.rows, self.entries, size))
         return functools.reduce(merge, in_order(function, blocks, size))
@@ -47,7 +46,10 @@ class MemorySource(Source):
         weights = (
             inflation if self.whole.weights is None else inflation * self.whole.weights[chosen]
         )
-        if len(chosen) * self.entries <= self.rows * max(self.entries / 25, GATHERED_ENTRIES):
+        is_small = len(chosen) / self.rows * self.entries <= max(
+            self.entries / 25, GATHERED_ENTRIES
+        )
+        if is_small or not self.whole.design.is_divisible:
             return MemorySource(replace(self.whole.take(chosen), weights=weights))
         return _Gathered(self.whole, chosen, weights)
 
