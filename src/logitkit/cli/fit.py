@@ -1,6 +1,7 @@
 """`logitkit fit` and `logitkit path`."""
 
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ import logitkit as lk
 from logitkit.cli.flags import Data, FileFlags, ModelFlags, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.penalty import PenaltyFlags, TuningFlags
+from logitkit.cli.streaming import StreamFlags
 from logitkit.errors import DataError
 
 Formula = Annotated[
@@ -27,16 +29,23 @@ def fit(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the model here, as JSON.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="Write a report on the model here, as HTML.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the results as one JSON object.")
     ] = False,
     model_flags: ModelFlags,
     penalty_flags: PenaltyFlags,
     tuning_flags: TuningFlags,
+    stream_flags: StreamFlags,
     file_flags: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
     refuse_overwriting(output, data)
+    refuse_overwriting(report, data)
+    if output and report and output.resolve() == report.resolve():
+        raise DataError(f"--output and --report both name {str(output)!r}. Give each its own file.")
     keywords, tuning, penalty = (
         model_flags.keywords(),
         tuning_flags.keywords(),
@@ -46,22 +55,35 @@ def fit(
         raise DataError(
             f"--{next(iter(tuning))} needs --penalty ridge, lasso or elastic-net, without --alpha."
         )
+    if stream_flags.streams and penalty_flags.needs_tuning:
+        raise DataError(
+            "Choosing the penalty's strength by cross-validation needs the rows in memory. Pass "
+            "--alpha, which you can choose on a sample of the data."
+        )
     labelling = tuple(
         tuning[name] for name in ("folds", "groups") if isinstance(tuning.get(name), str)
     )
-    arguments = _read(data, formula, keywords, file_flags, labelling)
-    if penalty_flags.needs_tuning:
-        tuned = lk.cross_validate(*arguments, **penalty_flags.path_keywords(), **tuning, **keywords)
-        print(tuned, file=sys.stderr)
-        model = tuned.model
-    else:
-        model = lk.fit(*arguments, penalty=penalty, **keywords)
-    if output:
-        model.save(output)
-    if as_json:
-        print(model_as_json(model))
-    else:
-        print_summary(model.summary())
+    # Standard errors read the rows again, so a cluster stays up until all is written.
+    with ExitStack() as stack:
+        if stream_flags.streams:
+            arguments = _scan(data, formula, file_flags, stream_flags, stack, (output, report))
+        else:
+            arguments = _read(data, formula, keywords, file_flags, labelling)
+        if penalty_flags.needs_tuning:
+            shape = penalty_flags.path_keywords()
+            tuned = lk.cross_validate(*arguments, **shape, **tuning, **keywords)
+            print(tuned, file=sys.stderr)
+            model = tuned.model
+        else:
+            model = lk.fit(*arguments, penalty=penalty, **keywords)
+        if output:
+            model.save(output)
+        if as_json:
+            print(model_as_json(model))
+        else:
+            print_summary(model.summary())
+        if report:
+            model.report(report)
 
 
 @with_groups
@@ -72,6 +94,7 @@ def path(
     alphas: Annotated[int, typer.Option(help="How many strengths to try.")] = 100,
     model_flags: ModelFlags,
     penalty_flags: PenaltyFlags,
+    stream_flags: StreamFlags,
     file_flags: FileFlags,
 ) -> None:
     """Print, as CSV, the coefficients at each strength of a penalty (the lasso by default)."""
@@ -81,12 +104,45 @@ def path(
 
     keywords = model_flags.keywords()
     shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
-    table = lk.fit_path(
-        *_read(data, formula, keywords, file_flags), alphas=alphas, **shape, **keywords
-    ).coef
+    with ExitStack() as stack:
+        if stream_flags.streams:
+            arguments = _scan(data, formula, file_flags, stream_flags, stack)
+        else:
+            arguments = _read(data, formula, keywords, file_flags)
+        table = lk.fit_path(*arguments, alphas=alphas, **shape, **keywords).coef
     if isinstance(table.columns, pd.MultiIndex):
         table.columns = [f"{name} for {label}" for label, name in table.columns]
     write_frame(table.reset_index(allow_duplicates=True))
+
+
+def _required(formula: str | None) -> str:
+    if formula is None:
+        raise DataError(
+            'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
+        )
+    return formula
+
+
+def _scan(
+    data: str,
+    formula: str | None,
+    file_flags: FileFlags,
+    stream_flags: StreamFlags,
+    stack: ExitStack,
+    outputs: tuple[Path | None, ...] = (),
+) -> tuple[Any, Any]:
+    """Return the two leading arguments of a streamed `fit`. `stack` is to close any cluster."""
+    from logitkit.io.libsvm import is_libsvm
+    from logitkit.streaming.scan import scan
+
+    files = scan(data, **vars(file_flags))  # first, since a cluster is slow to start
+    if is_libsvm(data):
+        raise DataError(
+            "A LIBSVM file cannot be streamed. Convert it to Parquet, or read it whole."
+        )
+    for output in outputs:
+        refuse_overwriting(output, *files._paths)
+    return _required(formula), replace(files, _client=stack.enter_context(stream_flags.client()))
 
 
 def _read(
@@ -107,9 +163,6 @@ def _read(
         if formula and formula.partition("~")[2].strip() != ".":
             raise DataError("A LIBSVM file has no column names. Leave out the formula.")
         return read_libsvm(data)
-    if formula is None:
-        raise DataError(
-            'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
-        )
+    formula = _required(formula)
     wanted = wanted_columns(parse(formula), Options(**keywords, reserved=others))
     return formula, as_frame(data, wanted, flags.options())

@@ -1,5 +1,6 @@
 """Turn observations into numbers that the solver can use."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln, xlogy
 
-from logitkit.arrays import Array, Floats
+from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
 from logitkit.design.explicit import Explicit, as_dense
@@ -22,7 +23,8 @@ from logitkit.fitting.response import (
     event_counts,
     interpret,
 )
-from logitkit.formula import Encoder
+from logitkit.formula import Encoder, Formula
+from logitkit.formula.reading import Gather
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.sources.base import Source
 from logitkit.sources.memory import MemorySource
@@ -62,7 +64,26 @@ def prepare(observations: Observations, options: Options) -> Problem:
     if not observations.rows:
         raise no_rows(observations.dropped)
     outcome, response, totals = _read_response(observations, options)
-    encoder = _learn(observations, options, outcome)
+    features, encoder = observations.features, None
+    if isinstance(features, pd.DataFrame):
+        encoder = learn_encoder(
+            observations.formula,
+            lambda summarise, _: summarise(features),
+            features.columns.tolist(),
+            options,
+        )
+    return pose(observations, options, outcome, response, totals, encoder)
+
+
+def pose(
+    observations: Observations,
+    options: Options,
+    outcome: Outcome,
+    response: Array,
+    totals: Floats,
+    encoder: Encoder | None,
+) -> Problem:
+    """Lay out rows in memory, given what was learned from them or from data they stand for."""
     columns = model_columns(observations.features, encoder, outcome, options)
     layout = choose_layout(columns, outcome, options)
 
@@ -74,8 +95,9 @@ def prepare(observations: Observations, options: Options) -> Problem:
     if outcome.family == "conditional":
         block = _within_strata(block, observations)
     offset, constant, saturated, sum_weights = row_sums(block)
+    formula = None if observations.formula is None else observations.formula.text
     problem = Problem(
-        MemorySource(block), layout, outcome, encoder, observations.formula and observations.formula.text,
+        MemorySource(block), layout, outcome, encoder, formula,
         totals, observations.rows, sum_weights, observations.dropped,
         None if block.offset is None else offset / totals.sum(), constant, saturated, observations,
     )  # fmt: skip
@@ -94,22 +116,17 @@ def no_rows(dropped: dict[str, int]) -> DataError:
 
 def _read_response(observations: Observations, options: Options) -> tuple[Outcome, Array, Floats]:
     name, values, weights = observations.response_name, observations.response, observations.weights
-    if (trials := observations.trials) is not None:
-        events = event_counts(name, values, trials)
-        counts = np.array([trials - events, events])
-        totals = counts.sum(axis=1) if weights is None else counts @ weights
-        outcome = grouped_outcome(name, totals, options)
-        return outcome, counts[outcome.special] / trials, totals[:: 1 if outcome.special else -1]
+    if observations.trials is not None:
+        outcome, totals = grouped_outcome(name, grouped_totals(observations), options)
+        return outcome, coded_response(observations, outcome), totals
     codes, labels = distinct_labels(name, values)
     counts = (
         np.bincount(codes)
         if len(labels) != 2
         else np.array([len(codes), 0]) + np.array([-1, 1]) * np.count_nonzero(codes)
     )
-    outcome = interpret(name, labels, counts, is_ordered(values), options)
-    roles = class_roles(outcome, labels)
-    totals = np.empty(len(labels))
-    totals[roles] = counts if weights is None else np.bincount(codes, weights)
+    sums = counts if weights is None else np.bincount(codes, weights)
+    outcome, roles, totals = labelled_outcome(name, values, labels, counts, sums, options)
     if not outcome.is_two_class:
         return outcome, roles[codes], totals
     is_coded = labels == [0, 1] and roles[1] and isinstance(values, np.ndarray)
@@ -118,18 +135,53 @@ def _read_response(observations: Observations, options: Options) -> tuple[Outcom
     return outcome, (codes if roles[1] else 1 - codes).astype(np.float64), totals
 
 
+def coded_response(observations: Observations, outcome: Outcome) -> Array:
+    """The response as a block holds it. These rows need not have every class."""
+    name, values, trials = observations.response_name, observations.response, observations.trials
+    if trials is not None:
+        events = event_counts(name, values, trials)
+        return (events if outcome.special else trials - events) / trials
+    codes, labels = distinct_labels(name, values)
+    roles = class_roles(outcome, labels)
+    response: Array = (roles.astype(np.float64) if outcome.is_two_class else roles)[codes]
+    return response
+
+
 def is_ordered(values: Any) -> bool:
     return isinstance(values, pd.Categorical) and bool(values.ordered)
 
 
-def grouped_outcome(name: str, totals: Floats, options: Options) -> Outcome:
+def labelled_outcome(
+    name: str, values: Any, labels: list[Label], counts: Integers, sums: Array, options: Options
+) -> tuple[Outcome, Array, Floats]:
+    """From each label's rows and weight: the outcome, `class_roles`, and each role's weight."""
+    outcome = interpret(name, labels, counts, is_ordered(values), options)
+    roles = class_roles(outcome, labels)
+    totals = np.empty(len(labels))
+    totals[roles] = sums
+    return outcome, roles, totals
+
+
+def grouped_totals(observations: Observations) -> Floats:
+    """The weight of the trials that the response does not count, and of those that it does."""
+    trials, weights = observations.trials, observations.weights
+    assert trials is not None
+    events = event_counts(observations.response_name, observations.response, trials)
+    counts = np.array([trials - events, events])
+    totals: Floats = counts.sum(axis=1) if weights is None else counts @ weights
+    return totals
+
+
+def grouped_outcome(name: str, totals: Floats, options: Options) -> tuple[Outcome, Floats]:
+    """From `grouped_totals`: the outcome, and the weight of its non-event and its event."""
     if options.family not in (None, "binary", "conditional"):
         raise DataError(
             f"`trials` is for two classes. For a {options.family} model, give each class its own "
             "row and pass the counts as `weights`."
         )
     present: list[Label] = [label for label in (0, 1) if totals[label] > 0]
-    return interpret(name, present, np.ones(2, int), False, options)
+    outcome = interpret(name, present, np.ones(2, int), False, options)
+    return outcome, totals[:: 1 if outcome.special else -1]
 
 
 def class_roles(outcome: Outcome, labels: list[Label]) -> Array:
@@ -151,18 +203,19 @@ def absorbs_intercept(outcome: Outcome) -> bool:
     return outcome.family in ("ordinal", "conditional")
 
 
-def _learn(observations: Observations, options: Options, outcome: Outcome) -> Encoder | None:
-    features, impute = observations.features, options.missing == "impute"
-    if not isinstance(features, pd.DataFrame):
-        return None
-    intercept = options.intercept or absorbs_intercept(outcome)
-    if observations.formula is None:
-        return Encoder.for_frame(
-            features, all_levels=options.shrinks, intercept=intercept, impute=impute
+def learn_encoder(
+    formula: Formula | None, gather: Gather, columns: Iterable[object], options: Options
+) -> Encoder:
+    impute = options.missing == "impute"
+    # The families that absorb an intercept are never inferred from the labels.
+    intercept = options.intercept or options.family == "ordinal" or options.strata is not None
+    if formula is None:
+        return Encoder.for_chunks(
+            gather, columns, all_levels=options.shrinks, intercept=intercept, impute=impute
         )
     exclude = options.named_columns()
-    return Encoder.learn(
-        observations.formula, features, exclude=exclude, intercept=intercept, impute=impute
+    return Encoder.learn_chunks(
+        formula, gather, columns, exclude=exclude, intercept=intercept, impute=impute
     )
 
 
@@ -185,8 +238,8 @@ def choose_layout(columns: Columns, outcome: Outcome, options: Options) -> Layou
     limit = DENSE_COEFFICIENTS if absorbs_intercept(outcome) else COEFFICIENTS
     if count > limit:
         raise DataError(
-            f"This {outcome.family} model would have {count:,} coefficients; the limit is {limit:,}. "
-            "Use fewer columns, or merge rare levels or classes."
+            f"This {outcome.family} model would have {count:,} coefficients; the limit is "
+            f"{limit:,}. Use fewer columns, or merge rare levels or classes."
         )
     if outcome.family == "conditional" or options.solver:
         return columns.layout(centred=False)
@@ -286,8 +339,9 @@ def _within_strata(block: Block, observations: Observations) -> Block:
         )
     work = (events + others) * np.minimum(events, others)
     if work.max() > LARGEST_STRATUM:
+        largest = work.argmax()
         raise DataError(
-            f"A stratum has {(events + others)[work.argmax()]:,.0f} rows with {events[work.argmax()]:,.0f} "
+            f"A stratum has {(events + others)[largest]:,.0f} rows with {events[largest]:,.0f} "
             "events, too many for the exact conditional likelihood. With strata this large, put "
             "them in the formula as a category instead."
         )

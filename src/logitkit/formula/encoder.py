@@ -106,9 +106,24 @@ class Encoder:
         cls, frame: pd.DataFrame, *, all_levels: bool, intercept: bool = True, impute: bool = False
     ) -> "Encoder":
         """Use every column of `frame`. With `all_levels`, categories keep their baselines."""
-        columns = tuple(map(str, frame.columns.tolist()))
-        recipe = Recipe(None, columns, bool(intercept), bool(all_levels))
-        return cls._learn(recipe, _one_chunk(frame), impute)
+        gather, columns = _one_chunk(frame), frame.columns.tolist()
+        return cls.for_chunks(
+            gather, columns, all_levels=all_levels, intercept=intercept, impute=impute
+        )
+
+    @classmethod
+    def for_chunks(
+        cls,
+        gather: Gather,
+        columns: Iterable[object],
+        *,
+        all_levels: bool,
+        intercept: bool = True,
+        impute: bool = False,
+    ) -> "Encoder":
+        """Do as `for_frame` does, for data that is read as in `learn_chunks`."""
+        recipe = Recipe(None, tuple(map(str, columns)), bool(intercept), bool(all_levels))
+        return cls._learn(recipe, gather, impute)
 
     @classmethod
     def _learn(cls, recipe: Recipe, gather: Gather, impute: bool) -> "Encoder":

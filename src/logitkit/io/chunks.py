@@ -1,6 +1,7 @@
 """What the reader of each file format yields."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -18,6 +19,13 @@ class Chunk:
     frame: pd.DataFrame
     original: pa.Table | None
     from_csv: bool = False
+
+
+class Section(NamedTuple):
+    """Some row groups of a Parquet file, which can be read without the rest."""
+
+    rows_before: int
+    groups: range
 
 
 def bounded_rows(size: int | None, columns: int) -> int | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from logitkit.errors import DataError
-from logitkit.io.chunks import Chunk
+from logitkit.io.chunks import Chunk, Section
 from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.sheets import sheet_chunks
 
@@ -30,6 +30,7 @@ def read_chunks(
     options: ReadOptions,
     size: int | None,
     originals: bool = False,
+    section: Section | None = None,
 ) -> Iterator[Chunk]:
     """Yield at least one chunk, of up to `size` rows or else of all. Errors name the file."""
     try:
@@ -39,7 +40,7 @@ def read_chunks(
             if signature == b"PAR1" or file.suffix.lower() == ".parquet":
                 from logitkit.io.parquet import parquet_chunks
 
-                yield from parquet_chunks(file, wanted, options, size, originals)
+                yield from parquet_chunks(file, wanted, options, size, originals, section)
             elif signature in _WORKBOOK_SIGNATURES:
                 from logitkit.io.workbook import read_workbook
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from logitkit.errors import DataError, preview
 from logitkit.io.header import select_columns
+from logitkit.io.lazy import require_in_memory
 from logitkit.io.options import Wanted
 
 
@@ -30,6 +31,7 @@ def memory_to_frame(data: Any, wanted: Wanted) -> pd.DataFrame:
         from logitkit.io.arrow import arrow_to_frame
 
         return arrow_to_frame(data, wanted)
+    require_in_memory("This", data)
     raise DataError(
         "The data must be a table with named columns: a pandas, polars or Arrow table, a dict of "
         f"columns, a list of dicts, or the path of a file. Got {type(data).__name__}."

@@ -2,10 +2,10 @@
 
 import codecs
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from logitkit.errors import DataError
+from logitkit.errors import DataError, preview
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,13 @@ class ReadOptions:
     text: Sequence[str] = ()
     skip_footer: int | None = None
     date_format: str | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        known = [one.name for one in fields(cls)]
+        if unknown := [name for name in keywords if name not in known]:
+            raise DataError(f"There is no option {unknown[0]!r}. Choose from {preview(known, 12)}.")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         for name in ("na", "levels", "text"):

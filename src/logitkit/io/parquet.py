@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from logitkit.io.arrow import is_text, to_column
-from logitkit.io.chunks import Chunk, bounded_rows
+from logitkit.io.chunks import Chunk, Section, bounded_rows
 from logitkit.io.columns import ColumnReader
 from logitkit.io.header import fold, select_columns
 from logitkit.io.numbers import NumberReader, sentinels
@@ -18,9 +18,14 @@ from logitkit.io.options import ReadOptions, Wanted
 
 
 def parquet_chunks(
-    path: Path, wanted: Wanted, options: ReadOptions, size: int | None, originals: bool
+    path: Path,
+    wanted: Wanted,
+    options: ReadOptions,
+    size: int | None,
+    originals: bool,
+    section: Section | None = None,
 ) -> Iterator[Chunk]:
-    """Yield the rows of the file, reading only the columns that are needed."""
+    """Yield the rows of the file or of a section, reading only the columns that are needed."""
     with pyarrow.parquet.ParquetFile(
         path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
     ) as file:
@@ -35,8 +40,8 @@ def parquet_chunks(
             )
             for name in chosen
         }
-        done = 0
-        for table in _tables(file, needed, bounded_rows(size, len(needed))):
+        done, groups = section or (0, None)
+        for table in _tables(file, needed, bounded_rows(size, len(needed)), groups):
             rows = np.arange(done, done + len(table)) + 1
             done += len(table)
             columns = {
@@ -49,11 +54,25 @@ def parquet_chunks(
             yield Chunk(frame, table if originals else None)
 
 
-def _tables(file: Any, columns: list[str], size: int | None) -> Iterator[pa.Table]:
+def parquet_sections(path: str, rows: int) -> list[Section]:
+    """Cut a file into runs of row groups, each but the last with at least `rows` rows."""
+    metadata = pyarrow.parquet.read_metadata(path)
+    sections, first, before, seen = [], 0, 0, 0
+    for group in range(metadata.num_row_groups):
+        seen += metadata.row_group(group).num_rows
+        if seen - before >= rows or group == metadata.num_row_groups - 1:
+            sections.append(Section(before, range(first, group + 1)))
+            first, before = group + 1, seen
+    return sections
+
+
+def _tables(
+    file: Any, columns: list[str], size: int | None, groups: range | None
+) -> Iterator[pa.Table]:
     if size is None or not file.metadata.num_rows:
         yield file.read(columns)
         return
-    for batch in file.iter_batches(size, columns=columns):
+    for batch in file.iter_batches(size, groups, columns):
         yield pa.Table.from_batches([batch])
 
 

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.io.memory import memory_to_frame
 from logitkit.io.options import ReadOptions, Wanted
 
@@ -40,12 +39,10 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
     missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
     keep as text), `skip_footer` or `date_format`.
     """
-    known = [field.name for field in fields(ReadOptions)]
-    if unknown := [name for name in options if name not in known]:
-        raise DataError(f"There is no option {unknown[0]!r}. Choose from {preview(known, 12)}.")
+    settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
-    return as_frame(path, Wanted(others=True), ReadOptions(**options))
+    return as_frame(path, Wanted(others=True), settings)
 
 
 def iter_frames(

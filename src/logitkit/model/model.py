@@ -1,9 +1,11 @@
 """`Model` itself: its estimates, its predictions and its file."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,12 +14,14 @@ from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.response import Label
 from logitkit.inference.covariance import covariance, standard_errors, uncertainty
+from logitkit.io.lazy import is_dask
 from logitkit.io.model_file import read_model_file, write_model_file
 from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
 from logitkit.model.export import ExportMethods
 from logitkit.model.inference import InferenceMethods
 from logitkit.results.fitted import Fitted
+from logitkit.results.predictor import Predictor
 from logitkit.results.serialise import from_content, to_content
 
 # Pickling computes standard errors that were not yet asked for only below this much work.
@@ -86,7 +90,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
 
     @property
     def family(self) -> str:
-        """``"binary"``, ``"multinomial"``, ``"one-vs-rest"``, ``"ordinal"`` or ``"conditional"``."""
+        """One of binary, multinomial, one-vs-rest, ordinal and conditional."""
         return self._fitted.predictor.outcome.family
 
     @property
@@ -149,10 +153,9 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
 
         A row with a missing value gets NaN. A level not seen at fitting is an error, unless
         `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (no effect). `offset` is needed only if
-        the fit's was given as an array.
+        the fit's was given as an array. A Dask collection gives a Dask array, not yet computed.
         """
-        predictor = self._fitted.predictor
-        return predictor.probabilities(*predictor.scores(data, offset, unseen))
+        return self._score(self._fitted.predictor.probabilities, data, offset, unseen)
 
     def predict(
         self,
@@ -166,15 +169,20 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
 
         The default is the model's own threshold. With several classes, the likeliest is chosen.
         """
-        return self._fitted.predictor.labels(
-            self.predict_proba(data, offset=offset, unseen=unseen), threshold
-        )
+        finish = partial(_labels, self._fitted.predictor, threshold)
+        return self._score(finish, data, offset, unseen)
 
     def decision_function(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
         """Return each row's log-odds; with a score per class, one column per class."""
+        return self._score(partial(_log_odds, self._fitted.predictor), data, offset, unseen)
+
+    def _score(self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str) -> Array:
         predictor = self._fitted.predictor
-        scores = predictor.link(*predictor.scores(data, offset, unseen))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        if is_dask(data):
+            from logitkit.streaming.predict import predict_lazily
+
+            return cast(Array, predict_lazily(predictor, finish, data, offset, unseen))
+        return finish(*predictor.scores(data, offset, unseen))
 
     # Keeping it
 
@@ -193,12 +201,23 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         return _unpickle, (to_content(fitted),)
 
     def __deepcopy__(self, memo: Any) -> "Model":
-        return Model(replace(self._fitted, cache={}))
+        return Model(replace(self._fitted, cache=dict(self._fitted.cache)))
 
     def __repr__(self) -> str:
         fitted = self._fitted
         what = fitted.facts.formula or f"{len(fitted.shown):,} coefficients"
         return f"<logitkit.Model: {self.family}, {what}, {self.nobs:,} rows>"
+
+
+def _labels(
+    predictor: Predictor, threshold: float | None, finite: Floats, along: Floats | None
+) -> Array:
+    return predictor.labels(predictor.probabilities(finite, along), threshold)
+
+
+def _log_odds(predictor: Predictor, finite: Floats, along: Floats | None) -> Floats:
+    scores = predictor.link(finite, along)
+    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 def _unpickle(content: dict[str, Any]) -> Model:

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
 from logitkit.fitting.estimate import estimate, stopping, subproblems
-from logitkit.fitting.observations import Observations, gather
+from logitkit.fitting.observations import gather
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem, prepare
+from logitkit.io.lazy import is_lazy
 from logitkit.io.tables import ReadOptions
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, assemble
@@ -28,18 +29,22 @@ def with_problem(
 ) -> Result:
     """Prepare the two leading arguments of `fit`, and do `work` on the problem."""
 
-    def attempt(observations: Observations) -> Result:
+    def attempt(problem: Problem) -> Result:
         try:
-            return work(prepare(observations, options))
+            return work(problem)
         except NotFinite:
-            if not observations.is_checked:
-                return attempt(gather(first, second, options, read=read))
+            if problem.observations is not None and not problem.observations.is_checked:
+                return attempt(prepare(gather(first, second, options, read=read), options))
             raise DataError(
                 "Some values are too large to compute with. Rescale the largest columns."
             ) from None
 
     with parallel(options.threads):
-        return attempt(gather(first, second, options, check=False, read=read))
+        if is_lazy(first) or is_lazy(second):
+            from logitkit.streaming.problem import prepare_streamed
+
+            return attempt(prepare_streamed(first, second, options))
+        return attempt(prepare(gather(first, second, options, check=False, read=read), options))
 
 
 def fit_problem(

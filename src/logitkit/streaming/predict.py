@@ -1,0 +1,51 @@
+"""Score a Dask collection partition by partition, without computing anything yet."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats
+from logitkit.choices import require_one_of
+from logitkit.results.predictor import UNSEEN, Predictor
+from logitkit.sources.on_dask import task
+from logitkit.streaming.partitions import is_frame, narrowed, partitions, row_counts
+
+# From what `Predictor.scores` returns to what was asked for.
+Finish = Callable[[Floats, Floats | None], Array]
+
+
+def predict_lazily(
+    predictor: Predictor, finish: Finish, data: Any, offset: Any, unseen: str
+) -> Any:
+    """Return a Dask array with a chunk for each partition of `data`."""
+    import dask.array as da
+
+    require_one_of("unseen", unseen, UNSEEN)
+    # A row that cannot be scored shows the type that every chunk must be able to hold.
+    nothing = finish(np.full((1, len(predictor.coef)), np.nan), None)[:0]
+    if hasattr(type(data), "to_frame"):
+        data = data.to_frame()
+    if is_frame(data):
+        data, _ = narrowed(data, predictor.wanted(offset))
+    is_per_row = bool(getattr(offset, "ndim", 0)) or isinstance(offset, list)
+    score = partial(_score, predictor, finish, nothing, unseen)
+    if not is_per_row:
+        score = partial(score, offset=offset)
+    aligned = partitions(data, {"`offset`": offset} if is_per_row else {})
+    chunks = [
+        da.from_delayed(task(score, *inputs), (rows, *nothing.shape[1:]), meta=nothing)
+        for inputs, rows in zip(aligned, row_counts(data), strict=True)
+    ]
+    return da.concatenate(chunks)
+
+
+def _score(
+    predictor: Predictor, finish: Finish, nothing: Array, unseen: str, rows: Any, offset: Any
+) -> Array:
+    if not rows.shape[0]:
+        return nothing
+    if rows.ndim == 1:  # in memory this could be one row, but here it is part of a column
+        rows = rows[:, None]
+    return finish(*predictor.scores(rows, offset, unseen)).astype(nothing.dtype, copy=False)
