@@ -1,0 +1,223 @@
+"""The functions of the formula language, built from steps so that they behave as NumPy's do.
+
+Where NumPy gives NaN or an infinity, a database would stop the whole query with an error. Here no
+step is ever given an argument outside its domain.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf, log, nan
+
+from logitkit.export.steps import Step, Value, apply, choose, equal, is_nan
+
+LARGEST_EXPONENT = 709.78
+# Products of this many digits, before or after the point, stay well within double precision.
+SAFE_DIGITS = 300
+_SERIES_BELOW = 1e-5
+
+
+class Arithmetic:
+    """Builds the steps of one model. `required` collects what must be finite to score a row.
+
+    `traps` is for an engine on which overflow and underflow are errors.
+    """
+
+    def __init__(self, traps: bool) -> None:
+        self._traps = traps
+        self.required: dict[Value, None] = {}
+        self._functions = self._list_functions()
+
+    def require(self, value: Value) -> Value:
+        self.required[value] = None
+        return value
+
+    def call(self, function: str, *arguments: Value) -> Value:
+        return self._functions[function](*arguments)
+
+    def limited(self, x: Value, digits: float = SAFE_DIGITS / 2) -> Value:
+        """Where overflow traps, treat `x` as infinite or zero beyond ``10**±digits``."""
+        if not self._traps or digits >= SAFE_DIGITS:
+            return x
+        size = abs(x)
+        return choose(size < 10.0**-digits, 0.0, size > 10.0**digits, x * inf, x)
+
+    def weighable(self, x: Value, lightest: float, heaviest: float) -> Value:
+        """Where overflow traps, hold `x` in the range where sums of its multiples are safe."""
+        if not self._traps:
+            return x
+        low = 10.0**-SAFE_DIGITS / min(lightest, 1.0)
+        high = 10.0**SAFE_DIGITS / max(heaviest, 1.0)
+        return choose(abs(x) < low, 0.0, x > high, high, x < -high, -high, x)
+
+    def times(self, a: Value, b: Value) -> Value:
+        return self.limited(a) * self.limited(b)
+
+    def divide(self, a: Value, b: Value) -> Value:
+        if b == 1:
+            return a
+        b = self.limited(b)
+        is_zero = equal(b, 0.0)
+        return choose(is_zero, a * inf, apply("/", self.limited(a), choose(is_zero, 1.0, b)))
+
+    def exp(self, x: Value) -> Value:
+        return apply("exp", choose(abs(x) > LARGEST_EXPONENT, x * inf, x) if self._traps else x)
+
+    def _defined(self, arguments: tuple[Value, ...], *cases: Value) -> Value:
+        """Choose among `cases`, unless one of the arguments is NaN."""
+        doubtful = [value for value in arguments if value not in self.required]
+        return choose(*(part for value in doubtful for part in (is_nan(value), nan)), *cases)
+
+    def _test(self, operation: str, if_true: float, a: Value, b: Value) -> Value:
+        return self._defined((a, b), apply(operation, a, b), if_true, 1.0 - if_true)
+
+    def _sign(self, x: Value) -> Value:
+        return self._defined((x,), x < 0.0, -1.0, x > 0.0, 1.0, 0.0)
+
+    def _minimum(self, a: Value, b: Value) -> Value:
+        return self._defined((a, b), a < b, a, b)
+
+    def _maximum(self, a: Value, b: Value) -> Value:
+        return self._defined((a, b), a < b, b, a)
+
+    def _square(self, x: Value) -> Value:
+        x = self.limited(x)
+        return x * x
+
+    def _power(self, base: Value, exponent: Value) -> Value:
+        if exponent == 2:
+            return self._square(base)
+        whole = equal(exponent, _floor(exponent))
+        base = choose(whole, base, base < 0.0, nan, base)
+        if not isinstance(exponent, Step) and exponent > 0:
+            return apply("power", self.limited(base, SAFE_DIGITS / exponent), exponent)
+        logarithm = self.times(exponent, _log(abs(base)))
+        in_range = abs(logarithm) < LARGEST_EXPONENT
+        power = apply("power", choose(in_range, base, 1.0), exponent)
+        is_one = equal(exponent, 0.0), 1.0, equal(base, 1.0), 1.0
+        return choose(*is_one, in_range, power, self.exp(logarithm))
+
+    def _log_to_base(self, base: float, x: Value) -> Value:
+        # Exact at whole powers, or floor(log10(1000)) would be 2.
+        rough = _log(x) / log(base)
+        whole = _floor(rough + 0.5)
+        return choose(equal(self._power(base, whole), x), whole, rough)
+
+    def _cbrt(self, x: Value) -> Value:
+        rough = self._sign(x) * self._power(abs(x), 1 / 3)
+        whole = _floor(rough + 0.5)
+        return choose(equal(self._power(whole, 3.0), x), whole, rough)
+
+    def _log1p(self, x: Value) -> Value:
+        return choose(abs(x) < _SERIES_BELOW, x - self._square(x) / 2.0, _log(x + 1.0))
+
+    def _expm1(self, x: Value) -> Value:
+        return choose(abs(x) < _SERIES_BELOW, x + self._square(x) / 2.0, self.exp(x) - 1.0)
+
+    def _tanh(self, x: Value) -> Value:
+        shortfall = self._expm1(self.times(-2.0, abs(x)))
+        return self._sign(x) * -shortfall / (shortfall + 2.0)
+
+    def _arcsinh(self, x: Value) -> Value:
+        size, square = abs(x), self._square(x)
+        near = self._log1p(size + square / (_sqrt(square + 1.0) + 1.0))
+        return self._sign(x) * choose(size < 1e9, near, _log(size) + log(2))
+
+    def _arccosh(self, x: Value) -> Value:
+        return choose(x < 1e9, _log(x + _sqrt(self.times(x - 1.0, x + 1.0))), _log(x) + log(2))
+
+    def _divmod(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Divide exactly, since a rounded quotient would make ``1 // 0.1`` 10 rather than 9."""
+        quotient = _floor(self.divide(a, b))
+        times, divisor = self.limited(quotient), self.limited(b)
+        product = times * divisor
+        rest = a - product
+        if isinstance(b, Step) or not float(b).is_integer():
+            # Dekker's method gives the rounding error of the product.
+            (p, q), (r, s) = _halves(times), _halves(divisor)
+            rest = rest - (p * r - product + p * s + q * r + q * s)
+        overshoot = choose(rest * self._sign(b) < 0.0, 1.0, 0.0)
+        return quotient - overshoot, rest + overshoot * b
+
+    def _list_functions(self) -> dict[str, Callable[..., Value]]:
+        test, defined = self._test, self._defined
+        return {
+            "+": lambda a, b: a + b,
+            "-": lambda a, b: a - b,
+            "*": self.times,
+            "/": self.divide,
+            "//": lambda a, b: self._divmod(a, b)[0],
+            "%": lambda a, b: self._divmod(a, b)[1],
+            "negative": lambda x: -x,
+            "<": partial(test, "<", 1.0),
+            "<=": partial(test, "<=", 1.0),
+            ">": partial(test, "<=", 0.0),
+            ">=": partial(test, "<", 0.0),
+            "==": partial(test, "=", 1.0),
+            "!=": partial(test, "=", 0.0),
+            "not": partial(test, "=", 1.0, 0.0),
+            "and": lambda a, b: defined((a, b), equal(a, 0.0), 0.0, equal(b, 0.0), 0.0, 1.0),
+            "or": lambda a, b: defined((a, b), abs(a) > 0.0, 1.0, abs(b) > 0.0, 1.0, 0.0),
+            "where": lambda test, a, b: defined((test,), equal(test, 0.0), b, a),
+            "minimum": self._minimum,
+            "maximum": self._maximum,
+            "clip": lambda x, low, high: self._minimum(self._maximum(x, low), high),
+            "abs": abs,
+            "sign": self._sign,
+            "floor": _floor,
+            "ceil": lambda x: -_floor(-x),
+            "trunc": lambda x: self._sign(x) * _floor(abs(x)),
+            "round": _round_half_to_even,
+            "square": self._square,
+            "sqrt": _sqrt,
+            "cbrt": self._cbrt,
+            "power": self._power,
+            "exp": self.exp,
+            "exp2": partial(self._power, 2.0),
+            "expm1": self._expm1,
+            "log": _log,
+            "log2": partial(self._log_to_base, 2.0),
+            "log10": partial(self._log_to_base, 10.0),
+            "log1p": self._log1p,
+            "sin": partial(_of_angle, "sin"),
+            "cos": partial(_of_angle, "cos"),
+            "tan": lambda x: self.divide(_of_angle("sin", x), _of_angle("cos", x)),
+            "arcsin": lambda x: apply("arcsin", choose(abs(x) <= 1.0, x, nan)),
+            "arccos": lambda x: apply("arccos", choose(abs(x) <= 1.0, x, nan)),
+            "arctan": partial(apply, "arctan"),
+            "sinh": lambda x: self.times(self._expm1(x) - self._expm1(-x), 0.5),
+            "cosh": lambda x: (self.exp(x) + self.exp(-x)) / 2.0,
+            "tanh": self._tanh,
+            "arcsinh": self._arcsinh,
+            "arccosh": self._arccosh,
+            "arctanh": lambda x: self.times(self._log1p(x) - self._log1p(-x), 0.5),
+        }
+
+
+def _floor(x: Value) -> Value:
+    return apply("floor", x)
+
+
+def _sqrt(x: Value) -> Value:
+    return apply("sqrt", choose(x < 0.0, nan, x))
+
+
+def _log(x: Value) -> Value:
+    return choose(equal(x, 0.0), -inf, apply("log", choose(x <= 0.0, nan, x)))
+
+
+def _of_angle(function: str, x: Value) -> Value:
+    return apply(function, choose(abs(x) < inf, x, nan))
+
+
+def _round_half_to_even(x: Value) -> Value:
+    nearest = _floor(x + 0.5)
+    return choose(
+        abs(x) >= 2.0**52, x, equal(nearest - x, 0.5), _floor(nearest / 2.0) * 2.0, nearest
+    )
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Split `x` into two numbers of 26 bits each, whose products are exact."""
+    shifted = x * (2.0**27 + 1)
+    high = shifted - (shifted - x)
+    return high, x - high

@@ -1,0 +1,187 @@
+"""A model as an ONNX graph, in which every step is a column of doubles."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from logitkit import __version__
+from logitkit.errors import UnavailableError, missing_extra
+from logitkit.export.engines import encoded
+from logitkit.export.steps import Lookup, Step, Value, steps_behind
+from logitkit.export.translate import Program, translate
+from logitkit.io.atomic import replacing
+from logitkit.results.predictor import Predictor
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise missing_extra("Exporting to ONNX", "onnx") from error
+
+# The oldest versions in which LabelEncoder has doubles. Left alone, onnx would stamp the file with
+# its newest, which runtimes may not read yet.
+_IR_VERSION = 9
+_ML = "ai.onnx.ml"
+_OPSETS = {"": 19, _ML: 4}
+
+_MATRIX = "X"
+_OPERATORS = {
+    **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "power": "Pow", "sum": "Sum", "max": "Max"},
+    **{"<": "Less", "<=": "LessOrEqual", "=": "Equal", "is_nan": "IsNaN", "and": "And"},
+    **{name: name.title() for name in ("abs", "floor", "sqrt", "exp", "log", "sin")},
+}
+
+
+def to_onnx(
+    predictor: Predictor, path: str | os.PathLike[str], *, offset: str | None, unseen: str
+) -> None:
+    program = translate(predictor, unseen=unseen, offset=offset)
+    output = "score" if program.chosen is None else "probabilities"
+    model = helper.make_model(
+        _Graph(program, output).finish(),
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        producer_name="logitkit",
+        producer_version=__version__,
+    )
+    notes = {"classes": json.dumps(predictor.outcome.classes)}
+    if predictor.outcome.family == "binary":
+        notes["event"] = json.dumps(predictor.outcome.classes[predictor.outcome.special or 0])
+        notes["threshold"] = json.dumps(predictor.threshold)
+    helper.set_model_props(model, notes)
+    with replacing(path) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+
+
+class _Graph:
+    """Tensors are named by strings. Each is rows x 1, or a constant that broadcasts to that."""
+
+    def __init__(self, program: Program, output: str) -> None:
+        self._program, self._output = program, output
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._tensors: dict[Value, str] = {}
+        matrix = tuple(program.inputs[: program.matrix_width])
+        self._places = {step: place for place, step in enumerate(matrix)}
+        self._stacks: dict[tuple[Value, ...], str] = {matrix: _MATRIX}
+
+        self._inputs = [_declared(_MATRIX, TensorProto.DOUBLE, len(matrix))] if matrix else []
+        for name, reading in (step.detail for step in program.inputs[len(matrix) :]):
+            kind = TensorProto.STRING if reading == "text" else TensorProto.DOUBLE
+            self._inputs.append(_declared(encoded(name).decode(), kind))
+        names = [given.name for given in self._inputs]
+        if not names:
+            raise UnavailableError(
+                "The model uses no column, so an ONNX graph would have no input. "
+                "Its probabilities are the same for every row; take them from `predict_proba`."
+            )
+        for name in ("", output, _MATRIX):
+            if names.count(name) > (name == _MATRIX):
+                raise UnavailableError(
+                    f"An input of this ONNX graph cannot be named {name!r}. "
+                    "Rename that column, and fit again."
+                )
+        self._prefix = "_"
+        while any(name.startswith(self._prefix) for name in names):
+            self._prefix += "_"
+
+    def finish(self) -> Any:
+        results = self._program.results
+        # A result can be a constant, so each is spread over the rows.
+        rows = self._node("Shape", self._inputs[0].name, end=1)
+        shape = self._node("Concat", rows, self._constant([1], np.int64), axis=0)
+        self._prepare(results)
+        columns = [self._node("Expand", self._tensor(result), shape) for result in results]
+        self._nodes.append(helper.make_node("Concat", columns, [self._output], axis=1))
+        output = _declared(self._output, TensorProto.DOUBLE, len(results))
+        return helper.make_graph(self._nodes, "logitkit", self._inputs, [output], self._constants)
+
+    def _prepare(self, results: Sequence[Value]) -> None:
+        """Write the steps in order, since a long chain of them is too deep for recursion."""
+        for step in steps_behind(results):
+            if step.operation != "input":  # most of a matrix's columns are never needed alone
+                self._tensors[step] = self._write(step)
+
+    def _new_name(self) -> str:
+        return f"{self._prefix}{len(self._nodes) + len(self._constants)}"
+
+    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = self._new_name()
+        self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def _constant(self, values: Any, dtype: Any = np.float64) -> str:
+        name = self._new_name()
+        self._constants.append(numpy_helper.from_array(np.array(values, dtype), name))
+        return name
+
+    def _tensor(self, value: Value) -> str:
+        if value not in self._tensors:
+            if not isinstance(value, Step):
+                tensor = self._constant([[value]])
+            elif value in self._places:
+                place = self._constant([self._places[value]], np.int64)
+                tensor = self._node("Gather", _MATRIX, place, axis=1)
+            else:
+                tensor = self._node("Unsqueeze", value.detail.name, self._constant([1], np.int64))
+            self._tensors[value] = tensor
+        return self._tensors[value]
+
+    def _stack(self, columns: tuple[Value, ...]) -> str:
+        if columns not in self._stacks:
+            width = len(self._places)
+            is_extended = width and columns[:width] == tuple(self._places)
+            parts = [_MATRIX] if is_extended else []
+            parts += map(self._tensor, columns[width:] if is_extended else columns)
+            self._stacks[columns] = self._node("Concat", *parts, axis=1)
+        return self._stacks[columns]
+
+    def _write(self, step: Step) -> str:
+        operation, node = step.operation, self._node
+        if operation == "weighted":
+            return node("MatMul", self._stack(step.arguments), self._constant(step.detail[:, None]))
+        if operation == "all_finite":
+            stack = self._stack(step.arguments)
+            zeros = node("ReduceSum", node("Sub", stack, stack), self._constant([1], np.int64))
+            return node("Equal", zeros, self._tensor(0.0))
+        parts = [self._tensor(argument) for argument in step.arguments]
+        if operation == "lookup":
+            return self._look_up(step.arguments[0], step.detail)
+        if operation == "choose":
+            cases = reversed(list(zip(parts[:-1:2], parts[1::2], strict=True)))
+            return reduce(lambda other, case: node("Where", *case, other), cases, parts[-1])
+        if operation == "cos":  # which older runtimes have only in single precision
+            half = node("Sin", node("Mul", parts[0], self._tensor(0.5)))
+            return node("Sub", self._tensor(1.0), node("Mul", half, node("Add", half, half)))
+        if operation not in _OPERATORS:
+            raise UnavailableError(
+                f"The formula uses {operation}(), which ONNX Runtime lacks in double precision. "
+                "Compute it as a column of the table and fit again, or export to SQL."
+            )
+        return node(_OPERATORS[operation], *parts)
+
+    def _look_up(self, key: Value, table: Lookup) -> str:
+        entries = table.values
+        if isinstance(key, Step) and key.operation == "input" and key.detail.reading == "text":
+            # A tensor of strings has no missing value, so the empty string stands for one.
+            entries = {b"": table.if_missing} | {encoded(k): v for k, v in entries.items()}
+            keys = TensorProto(
+                data_type=TensorProto.STRING, dims=[len(entries)], string_data=entries
+            )
+        else:
+            keys = numpy_helper.from_array(np.array(list(entries), np.float64))
+        return self._node(
+            "LabelEncoder",
+            self._tensor(key),
+            domain=_ML,
+            keys_tensor=keys,
+            values_tensor=numpy_helper.from_array(np.array(list(entries.values()), np.float64)),
+            default_tensor=numpy_helper.from_array(np.array([table.default])),
+        )
+
+
+def _declared(name: str, kind: int, *width: int) -> Any:
+    return helper.make_tensor_value_info(name, kind, ["rows", *width])

@@ -1,0 +1,159 @@
+"""The few operations that every engine has, as a graph of steps on one row's doubles.
+
+Engines disagree about undefined numbers, so a step may rely only on this: NaN (or NULL) passes
+through arithmetic, `is_nan` detects it, and it is never less than a number or equal to one. It may
+count as greater. A step can be evaluated even where `choose` does not pick it, so its arguments
+must always be in its domain; `functions` sees to that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+# Dates and durations are read as days, and booleans as 0 and 1.
+Reading: TypeAlias = Literal["number", "boolean", "date", "duration", "text"]
+
+_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "power": np.power},
+    **{"<": np.less, "<=": np.less_equal, "=": np.equal, "is_nan": np.isnan},
+    **{name: getattr(np, name) for name in ("abs", "floor", "sqrt", "exp", "log")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "arcsin", "arccos", "arctan")},
+}
+
+
+class Input(NamedTuple):
+    name: str
+    reading: Reading
+
+
+class Lookup(NamedTuple):
+    """Values by number or by text. Missing text gives `if_missing`, and any other key `default`."""
+
+    values: dict[Any, float]
+    default: float
+    if_missing: float = np.nan
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Step:
+    """An operation on earlier steps and constants.
+
+    Besides those of `apply`, there are ``input`` and ``lookup`` (with an `Input` or a `Lookup` as
+    `detail`), ``choose``, ``sum``, ``max``, ``all_finite`` and ``weighted`` (a sum, with weights).
+    """
+
+    operation: str
+    arguments: tuple[Value, ...] = ()
+    detail: Any = None
+    serial: int = field(default_factory=count().__next__)
+
+    def __add__(self, other: Value) -> Value:
+        return self if other == 0 else apply("+", self, other)
+
+    def __sub__(self, other: Value) -> Value:
+        return self if other == 0 else apply("-", self, other)
+
+    def __rsub__(self, other: Value) -> Value:
+        return apply("-", other, self)
+
+    def __mul__(self, other: Value) -> Value:
+        return self if other == 1 else apply("*", self, other)
+
+    def __truediv__(self, other: Value) -> Value:
+        return self if other == 1 else apply("/", self, other)
+
+    def __rtruediv__(self, other: Value) -> Value:
+        return apply("/", other, self)
+
+    def __neg__(self) -> Value:
+        return self * -1.0
+
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __lt__(self, other: Value) -> Value:
+        return apply("<", self, other)
+
+    def __le__(self, other: Value) -> Value:
+        return apply("<=", self, other)
+
+    def __gt__(self, other: Value) -> Value:
+        return apply("<", other, self)
+
+    def __ge__(self, other: Value) -> Value:
+        return apply("<=", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Value: TypeAlias = Step | float
+
+
+def apply(operation: str, *arguments: Value) -> Value:
+    if any(isinstance(argument, Step) for argument in arguments):
+        return Step(operation, arguments)
+    # Left to a database, arithmetic on constants would be done in decimals.
+    with np.errstate(all="ignore"):
+        return float(_ON_CONSTANTS[operation](*arguments))
+
+
+def equal(left: Value, right: Value) -> Value:
+    return apply("=", left, right)
+
+
+def is_nan(value: Value) -> Value:
+    return apply("is_nan", value)
+
+
+def choose(*cases: Value) -> Value:
+    """Given ``test, value, test, value, ..., otherwise``, take the value of the first true test."""
+    kept: list[Value] = []
+    otherwise = cases[-1]
+    for test, value in zip(cases[:-1:2], cases[1::2], strict=True):
+        if isinstance(test, Step):
+            kept += [test, value]
+        elif test:
+            otherwise = value
+            break
+    return Step("choose", (*kept, otherwise)) if kept else otherwise
+
+
+def look_up(key: Value, values: dict[Any, float], default: float = 0.0) -> Value:
+    """Look up a number."""
+    values = {known: value for known, value in values.items() if value != default}
+    if not isinstance(key, Step):
+        return values.get(key, default)
+    return Step("lookup", (key,), Lookup(values, default)) if values else default
+
+
+def total(values: Iterable[Value]) -> Value:
+    return _combined("sum", sum, [value for value in values if value != 0] or [0.0])
+
+
+def largest(values: Sequence[Value]) -> Value:
+    """The result is arbitrary if one of the values is NaN."""
+    return _combined("max", max, values)
+
+
+def _combined(operation: str, on_constants: Callable[..., float], values: Sequence[Value]) -> Value:
+    parts: list[Value] = [value for value in values if isinstance(value, Step)]
+    if constants := [value for value in values if not isinstance(value, Step)]:
+        parts.append(on_constants(constants))
+    return parts[0] if len(parts) == 1 else Step(operation, tuple(parts))
+
+
+def steps_behind(results: Iterable[Value]) -> list[Step]:
+    """List the steps that `results` need, each after its arguments."""
+    found: set[Step] = set()
+    waiting = list(results)
+    while waiting:
+        if isinstance(step := waiting.pop(), Step) and step not in found:
+            found.add(step)
+            waiting += step.arguments
+    return sorted(found, key=lambda step: step.serial)
