@@ -25,12 +25,20 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+as_of_1_9 = pytest.mark.skipif(
+    linear_model.LogisticRegressionCV().scoring is None,
+    reason="the arguments compared are those of scikit-learn 1.9",
+)
+
+
+@as_of_1_9
 def test_same_arguments_and_defaults():
     for ours in (LogisticRegression, LogisticRegressionCV):
         theirs = getattr(linear_model, ours.__name__)().get_params()
         assert {name: ours().get_params()[name] for name in theirs} == theirs
 
 
+@as_of_1_9
 @pytest.mark.parametrize("family", ["binary", "multinomial"])
 @pytest.mark.parametrize(
     "options",
@@ -60,6 +68,7 @@ def test_same_optimum_and_attributes(family, options, rng):
     assert_allclose(ours.model_.predict_proba(X), ours.predict_proba(X))
 
 
+@as_of_1_9
 @pytest.mark.parametrize("family", ["binary", "multinomial"])
 @pytest.mark.parametrize(
     "options",

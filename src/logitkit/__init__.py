@@ -27,15 +27,19 @@ _HOMES = {
         "SeparationWarning",
         "UnavailableError",
     ),
+    "evaluation.split": ("split",),
     "io.tables": ("read_table",),
     "model": ("Model", "load"),
+    "model.compare": ("compare",),
+    "streaming.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
 }
-_MODULES = ("datasets",)
-__all__ = sorted([*(name for names in _HOMES.values() for name in names), *_MODULES])
+_MODULES = ("baselines", "datasets", "sklearn")
+__all__ = sorted([*(name for names in _HOMES.values() for name in names), "baselines", "datasets"])
 
 if TYPE_CHECKING:
+    from logitkit import baselines as baselines
     from logitkit import datasets as datasets
     from logitkit.api import fit as fit
     from logitkit.choices import ElasticNet as ElasticNet
@@ -51,9 +55,12 @@ if TYPE_CHECKING:
     from logitkit.errors import LogitkitError as LogitkitError
     from logitkit.errors import SeparationWarning as SeparationWarning
     from logitkit.errors import UnavailableError as UnavailableError
+    from logitkit.evaluation.split import split as split
     from logitkit.io.tables import read_table as read_table
     from logitkit.model import Model as Model
     from logitkit.model import load as load
+    from logitkit.model.compare import compare as compare
+    from logitkit.streaming.scan import scan as scan
     from logitkit.tuning.cross_validation import cross_validate as cross_validate
     from logitkit.tuning.path import fit_path as fit_path
 else:

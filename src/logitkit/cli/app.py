@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from logitkit import __version__
-from logitkit.cli import demo, fit, predict
+from logitkit.cli import demo, evaluate, export, fit, predict
 
 app = typer.Typer(
     help="Logistic regression that is right or says why not.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.fit, fit.path, predict.predict, demo.demo):
+for command in (fit.fit, fit.path, predict.predict, evaluate.evaluate, export.export, demo.demo):
     app.command()(command)
 
 

@@ -1,0 +1,158 @@
+"""The command line, as a user types it."""
+
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import dump_svmlight_file
+from support import CASES, REFERENCE, reference_data, simulate
+
+import logitkit as lk
+from logitkit.cli import main
+
+DATA = CASES / "reference" / "data"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a command in a scratch folder. Return its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["logitkit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("birthwt_plain", ""),
+        ("esoph_grouped", "--trials n"),
+        ("bacteria_cluster", "--cluster ID"),
+        ("womenlf_multinomial", "--reference not.work"),
+        ("housing_ordinal_weights", "--family ordinal --weights Freq --order 1,2,3"),
+        ("infert_conditional", "--strata stratum"),
+        ("sex2_firth", "--penalty firth"),
+        ("mroz_ridge", "--penalty ridge --alpha 0.02 --no-standardize"),
+        ("wdbc_elastic_net", "--penalty elastic-net --alpha 0.01 --l1-ratio 0.5"),
+    ],
+)
+def test_json_matches_r(run, name, flags):
+    case = REFERENCE[name]
+
+    status, output, _ = run(
+        "fit", DATA / f"{case['data']}.csv", case["formula"], "--json", *flags.split()
+    )
+
+    result = json.loads(output)
+    assert (status, result["nobs"]) == (0, case["expected"]["nobs"])
+    for key in {"coef", "se"} & set(case["expected"]):
+        got, expected = pd.json_normalize(result[key]), pd.json_normalize(case["expected"][key])
+        assert_allclose(got[expected.columns], expected, rtol=1e-6, atol=1e-12)
+
+
+def test_separation_goes_to_standard_error_with_the_flag_to_type(run):
+    status, output, errors = run("fit", DATA / "endometrial.csv", "HG ~ NV + PI + EH", "--json")
+
+    assert status == 0
+    assert "--penalty firth" in errors
+    assert json.loads(output)["separation"]["status"]["NV"] == "+inf"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_fit_then_predict(run, suffix):
+    data = reference_data("pima")
+    getattr(data, f"to_{suffix}")(f"pima.{suffix}", index=False)
+
+    assert "type = Yes" in run("fit", f"pima.{suffix}", "type ~ glu + bp", "-o", "model.json")[1]
+    status, output, errors = run("predict", "model.json", f"pima.{suffix}", "--threshold", 0.3)
+
+    scored, model = pd.read_csv(io.StringIO(output)), lk.fit("type ~ glu + bp", data)
+    assert (status, list(scored)) == (0, [*data, "probability", "prediction"])
+    assert_allclose(scored["probability"], model.predict_proba(data)[:, 1])
+    assert scored["prediction"].equals(
+        pd.Series(model.predict(data, 0.3), dtype=scored["prediction"].dtype)
+    )
+    assert "13 rows blank" in errors
+
+
+def test_cross_validation_and_path(run):
+    arguments = DATA / "mroz.csv", "lfp ~ k5 + age + inc"
+    tuned = lk.cross_validate(arguments[1], arguments[0], folds=3, choose="1se")
+
+    _, output, errors = run(
+        "fit", *arguments, "--penalty", "lasso", "--folds", 3, "--choose", "1se", "--json"
+    )
+    path = pd.read_csv(io.StringIO(run("path", *arguments)[1]), index_col="alpha")
+
+    assert_allclose(list(json.loads(output)["coef"].values()), tuned.model.coef)
+    assert "one standard error" in errors
+    assert_allclose(path, tuned.path.coef)
+
+
+def test_libsvm(run, rng):
+    X, y, _ = simulate("binary", 100, 3, rng)
+    dump_svmlight_file(X, y, "rows.svm")
+
+    run("fit", "rows.svm", "-o", "model.json")
+
+    scored = pd.read_csv(io.StringIO(run("predict", "model.json", "rows.svm")[1]))
+    assert_allclose(scored["probability"], lk.fit(X, y).predict_proba(X)[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "absent.csv", "y ~ x"], "absent.csv"),
+        (["fit", DATA / "mroz.csv"], "formula"),
+        (["fit", DATA / "mroz.csv", "lfp ~ aeg"], "'age'"),
+        (["fit", DATA / "mroz.csv", "lfp ~ age", "--alpha", 1], "--alpha needs --penalty"),
+        (["fit", DATA / "mroz.csv", "lfp ~ age", "--event", "maybe"], "--event names 'maybe'"),
+        (["fit", DATA / "mroz.csv", "lfp ~ age", "-o", "no/folder/model.json"], "Cannot write"),
+        (["predict", DATA / "mroz.csv", DATA / "mroz.csv"], "not a model file"),
+    ],
+)
+def test_bad_input_exits_with_2(run, arguments, cause):
+    status, output, errors = run(*arguments)
+
+    assert (status, output) == (2, "")
+    assert cause in errors
+
+
+def test_the_model_does_not_replace_its_data(run):
+    reference_data("mroz").to_csv("data.csv")
+
+    assert run("fit", "data.csv", "lfp ~ age", "-o", "data.csv")[0] == 2
+    assert len(pd.read_csv("data.csv")) == 753
+
+
+def test_summary_on_a_terminal_keeps_markup_as_text(run, monkeypatch):
+    pd.DataFrame({"y": [0, 1, 1, 0, 1, 0], "g": ["[bold]", "[/x]"] * 3}).to_csv("data.csv")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "120")
+
+    output = run("fit", "data.csv", "y ~ g")[1]
+
+    assert "g[T.[bold]]" in output
+    assert "─" in output
+
+
+def test_standard_input_in_a_real_process():
+    command = [sys.executable, "-m", "logitkit", "fit", "-", "lfp ~ age", "--json"]
+
+    done = subprocess.run(
+        command, input=(DATA / "mroz.csv").read_bytes(), capture_output=True, check=True
+    )
+
+    assert np.isclose(
+        json.loads(done.stdout)["loglik"], lk.fit("lfp ~ age", reference_data("mroz")).loglik
+    )

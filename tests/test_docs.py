@@ -1,0 +1,25 @@
+"""The manual's code runs as written."""
+
+import re
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parent.parent
+CODE = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", CODE)
+@pytest.mark.filterwarnings("ignore::logitkit.errors.SeparationWarning")
+def test_page_runs(page, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "manual"}
+
+    for number, block in enumerate(CODE[page], 1):
+        exec(compile(block, f"{page}, block {number}", "exec"), names)
