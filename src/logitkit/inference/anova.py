@@ -1,6 +1,6 @@
 """Likelihood-ratio tests of each term, by refitting without it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -84,7 +84,9 @@ class _Restricted(Objective):
 
     def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
         point = self.whole.evaluate(parameters, want)
-        return replace(point, gradient=point.gradient * self.is_free)
+        gradient = point.gradient * self.is_free
+        # A new point, since the old one keeps a factorisation for all the parameters.
+        return Point(parameters, point.value, point.loss, gradient, point.hessian, point.want)
 
 
 def _firth_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:

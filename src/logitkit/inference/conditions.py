@@ -93,7 +93,7 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
         )
     if not fitted.facts.converged:
         raise UnavailableError(
-            f"{what} needs a fit that reached its optimum, and this one did not. `summary` says why."
+            f"{what} needs a fit that reached its optimum; this one did not. `summary` says why."
         )
     return fitted.require_training(what)
 

@@ -32,14 +32,13 @@ def usual_method(fitted: Fitted) -> str:
 def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFrame:
     """One row per coefficient, with columns lower and upper."""
     require_one_of("method", method, METHODS)
+    count = len(fitted.shown) - len(fitted.predictor.cutpoints)
     if method == "wald":
-        table = wald_table(fitted, level)[["lower", "upper"]]
-    else:
-        table = pd.DataFrame(
-            profile_intervals(fitted, level), fitted.shown_index(), ["lower", "upper"]
-        )
-        training = fitted.require_training("A profile likelihood")
-        if training.estimates[0].uncorrected:  # this intercept maximises no penalised likelihood
-            intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
-            table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
-    return table.iloc[: len(table) - len(fitted.predictor.cutpoints)]
+        return wald_table(fitted, level)[["lower", "upper"]].iloc[:count]
+    limits = profile_intervals(fitted, level)
+    table = pd.DataFrame(limits, fitted.shown_index()[:count], ["lower", "upper"])
+    training = fitted.require_training("A profile likelihood")
+    if training.estimates[0].uncorrected:  # this intercept maximises no penalised likelihood
+        intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
+        table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
+    return table

@@ -25,7 +25,8 @@ class NotedFrame(pd.DataFrame):
 
     def __repr__(self) -> str:
         notes = (textwrap.fill(printable(note), 96) for note in self.attrs.get("notes", ()))
-        return "\n".join([super().__repr__(), *notes])
+        with pd.option_context("display.max_columns", 20, "display.expand_frame_repr", False):
+            return "\n".join([super().__repr__(), *notes])
 
     def _repr_html_(self) -> str | None:
         plain: Any = pd.DataFrame(self)

@@ -76,10 +76,11 @@ def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -
     require_one_of("method", method, METHODS)
     refuse(why_no_intervals(fitted))
     limits = confidence_intervals(fitted, level, method).to_numpy()
-    values[fitted.shown[: len(limits)], 1:3] = limits
+    places = fitted.shown[: len(limits)]
+    values[places, 1:3] = limits
     if has_valid_tests(fitted):
-        is_wald = method == "wald"
-        values[fitted.shown, 3] = wald_table(fitted)["p"] if is_wald else profile_p_values(fitted)
+        p = wald_table(fitted)["p"].to_numpy() if method == "wald" else profile_p_values(fitted)
+        values[places, 3] = p[: len(places)]
 
 
 def _method_name(fitted: Fitted, method: str) -> str:

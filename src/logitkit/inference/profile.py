@@ -1,17 +1,22 @@
 """Profile-likelihood intervals and tests: the best fit with one coefficient held at a value."""
 
 import math
-from functools import partial
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats
-from logitkit.errors import UnavailableError
+from logitkit.errors import SeparationWarning, UnavailableError, preview
 from logitkit.fitting.estimate import Estimate
+from logitkit.inference.conditions import refuse, require_likelihood
 from logitkit.inference.covariance import optimum, why_no_errors
+from logitkit.inference.unbounded import UnboundedProfiler
 from logitkit.inference.wald import normal_quantile
 from logitkit.results.fitted import Fitted
+from logitkit.separation.signs import EITHER, FINITE
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import Newton
@@ -61,7 +66,7 @@ class Profiler:
     def _limit(
         self, functional: Floats, tangent: Floats, quantile: float, shift: float, bend: Floats
     ) -> tuple[float, Floats]:
-        """Find the shift at which the root of the deviance is `quantile`, by guarded Newton steps."""
+        """Find the shift where the deviance's root is `quantile`, by guarded Newton steps."""
         best, inner, outer = self._best, 0.0, math.copysign(math.inf, shift)
         tolerance = 0.05
         for _ in range(MOST_TRIALS):
@@ -94,41 +99,71 @@ class Profiler:
         return float(chdtrc(1, 2 * max(solution.value - best.value, 0.0)))
 
 
-def _each(fitted: Fitted, work: "partial[object]", blank: object) -> Floats:
-    """Apply ``work(profiler, place)`` to every finite shown number, across threads."""
-    training = fitted.require_training("A profile likelihood")
-    if reason := why_no_errors(fitted):
-        raise UnavailableError(reason)
-    if fitted.facts.method not in ("likelihood", "firth"):
-        raise UnavailableError(
-            "Profile intervals are for maximum-likelihood and Firth fits. Use method='wald', the "
-            "Laplace approximation."
-        )
-    size = len(fitted.estimates) // len(training.estimates)
+def _each(
+    fitted: Fitted,
+    finite: Callable[[Profiler, int], object],
+    infinite: Callable[[UnboundedProfiler, float], object],
+    unidentified: object,
+    unknown: object,
+) -> Floats:
+    """Find a result for every shown coefficient, across threads, in the way that its status needs."""
+    training = require_likelihood(fitted, "A profile likelihood", or_firth=True)
+    refuse(why_no_errors(fitted))
+    size, separation = len(fitted.estimates) // len(training.estimates), fitted.facts.separation
+    places, failed = fitted.shown[fitted.shown < fitted.predictor.coef.size], []
+
+    def one(place: int) -> object:
+        fit, value = place // size, fitted.estimates[place]
+        if math.isfinite(value):
+            return finite(profilers[fit], place % size)
+        if math.isinf(value):
+            with suppress(UnavailableError):
+                profiler = UnboundedProfiler(training.estimates[fit], place % size)
+                return infinite(profiler, math.copysign(1, value))
+        elif separation is None or separation.status[place] == FINITE:  # aliased
+            return unknown
+        elif separation.status[place] == EITHER:
+            return unidentified
+        failed.append(place)
+        return unknown
+
     with parallel(training.options.threads):
         profilers = [Profiler(part) for part in training.estimates]
-
-        def one(place: int) -> object:
-            return (
-                work(profilers[place // size], place=place % size)
-                if fitted.is_finite[place]
-                else blank
-            )
-
         is_remote = training.problem.source.is_remote
-        return np.array(list((map if is_remote else in_order)(one, fitted.shown.tolist())))
+        results = np.array(list((map if is_remote else in_order)(one, places.tolist())))
+    if failed:
+        names = fitted.shown_index()[np.isin(fitted.shown, failed)]
+        warnings.warn(
+            f"The classes are separated, and the profile likelihood of {preview(names)} could not "
+            "be maximised, so the result is NaN. lk.Firth() gives finite intervals.",
+            SeparationWarning,
+            stacklevel=5,
+        )
+    return results
 
 
 def profile_intervals(fitted: Fitted, level: float) -> Floats:
-    """Return the lower and upper limit of each shown number."""
-    key = "profile", level
+    """Return the lower and upper limit of each shown coefficient."""
+    quantile, key = normal_quantile(level), ("profile", level)
     if key not in fitted.cache:
-        work = partial(Profiler.interval, quantile=normal_quantile(level))
-        fitted.cache[key] = _each(fitted, work, (np.nan, np.nan))
-    return np.array(fitted.cache[key])
+        fitted.cache[key] = _each(
+            fitted,
+            lambda profiler, place: profiler.interval(quantile, place),
+            lambda profiler, sign: sorted([profiler.finite_limit(quantile, sign), sign * np.inf]),
+            unidentified=(-np.inf, np.inf),
+            unknown=(np.nan, np.nan),
+        )
+    return np.array(fitted.cache[key]).reshape(-1, 2)
 
 
 def profile_p_values(fitted: Fitted) -> Floats:
+    """Return the likelihood-ratio test that each shown coefficient is zero."""
     if "profile p" not in fitted.cache:
-        fitted.cache["profile p"] = _each(fitted, partial(Profiler.p_value), np.nan)
+        fitted.cache["profile p"] = _each(
+            fitted,
+            Profiler.p_value,
+            lambda profiler, _: chdtrc(1, profiler.deviance(0.0)),
+            unidentified=1.0,
+            unknown=np.nan,
+        )
     return np.array(fitted.cache["profile p"])

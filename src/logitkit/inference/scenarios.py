@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats

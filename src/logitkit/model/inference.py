@@ -7,11 +7,15 @@ import pandas as pd
 from logitkit.inference.anova import likelihood_ratio_tests
 from logitkit.inference.collinearity import inflation_factors
 from logitkit.inference.conditions import warn_if_robust
+from logitkit.inference.contrasts import contrast_table, joint_test
 from logitkit.inference.effect import effect_table
+from logitkit.inference.goodness import goodness_of_fit_table
 from logitkit.inference.influence import dfbetas_table, influence_table
 from logitkit.inference.intervals import confidence_intervals
 from logitkit.inference.marginal import marginal_effects_table
 from logitkit.inference.odds import OddsRatios, odds_ratio_table
+from logitkit.inference.prediction import probability_intervals
+from logitkit.inference.proportional_odds import proportional_odds_table
 from logitkit.inference.summary import Summary, summarise
 from logitkit.results.fitted import Fitted
 
@@ -33,7 +37,7 @@ class InferenceMethods:
         return table
 
     def odds_ratios(self, level: float = 0.95, method: str | None = None) -> OddsRatios:
-        """Return the odds ratios, with baseline levels and counts. Its `save` writes it for a paper.
+        """Return the odds ratios, with baselines and counts. The table's `save` lays it out.
 
         `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`. A model that has no
         intervals, such as a lasso, then gets NaN for them, and the table's notes say why.
@@ -43,7 +47,19 @@ class InferenceMethods:
             warn_if_robust(self._fitted, "A profile interval")
         return table
 
+    def contrast(self, contrasts: Any, level: float = 0.95) -> pd.DataFrame:
+        """Estimate linear combinations of the coefficients, with Wald tests and intervals.
+
+        Pass a dict of weights such as ``{"a": 1, "b": -1}``, the name of a coefficient or term,
+        or a list of these. With several classes, a coefficient's name is ``(class, column)``.
+        """
+        return contrast_table(self._fitted, contrasts, level)
+
     # Tests
+
+    def wald_test(self, contrasts: Any) -> "pd.Series[float]":
+        """Test that all the `contrasts`, given as for `contrast`, are zero: df, chi2, p."""
+        return joint_test(self._fitted, contrasts)
 
     def anova(self) -> pd.DataFrame:
         """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p."""
@@ -51,7 +67,29 @@ class InferenceMethods:
         warn_if_robust(self._fitted, "`anova`")
         return table
 
+    def goodness_of_fit(self, groups: int = 10) -> pd.DataFrame:
+        """Return the Hosmer-Lemeshow test and, for grouped counts, Pearson's and the deviance's."""
+        table = goodness_of_fit_table(self._fitted, groups)
+        warn_if_robust(self._fitted, "`goodness_of_fit`")
+        return table
+
+    def proportional_odds_test(self) -> pd.DataFrame:
+        """Test that an ordinal model's slopes are equal at all cutpoints, jointly and by term."""
+        table = proportional_odds_table(self._fitted)
+        warn_if_robust(self._fitted, "`proportional_odds_test`")
+        return table
+
     # Probabilities
+
+    def predict_interval(
+        self, data: Any, level: float = 0.95, *, offset: Any = None, unseen: str = "error"
+    ) -> pd.DataFrame:
+        """Return each row's `probability` of the event, with a confidence interval for it.
+
+        The interval is `log_odds` give or take a multiple of `se`, turned into probabilities.
+        With several classes each row appears once per `class`. See also `predict_proba`.
+        """
+        return probability_intervals(self._fitted, data, level, offset, unseen)
 
     def marginal_effects(self, level: float = 0.95, *, discrete: bool = False) -> pd.DataFrame:
         """Return each variable's average effect on the probability, with delta-method errors.

@@ -1,0 +1,64 @@
+"""The profile likelihood of a coefficient whose estimate is infinite.
+
+The profile falls towards its limit on one side and rises without end on the other, so the
+interval has one finite limit. Holding the coefficient may leave the data separated by others.
+Newton's method still closes a fixed share of the gap to the supremum with each step.
+"""
+
+import math
+
+import numpy as np
+
+from logitkit.errors import UnavailableError
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.parameters import Parameterisation
+from logitkit.likelihoods.base import EXACT
+from logitkit.solve.curvature import Cholesky
+from logitkit.solve.loop import Stopping, minimise
+from logitkit.solve.newton import Newton
+
+# The gap left in the log-likelihood is about the square of this.
+TOLERANCE = 1e-4
+MOST_DOUBLINGS = 30
+FAILURE = "The profile likelihood of an infinite coefficient could not be maximised."
+
+
+class UnboundedProfiler:
+    def __init__(self, estimate: Estimate, place: int) -> None:
+        problem = estimate.mapping.problem
+        mapping = Parameterisation(problem, problem.layout)
+        columns = np.delete(problem.layout.positions, list(estimate.aliased))
+        self._objective = objective = mapping.objective(columns)
+        self._least, self._start = estimate.solution.value, mapping.start()
+        self._functional = mapping.report(np.diag(objective.is_free))[:, place]
+        factor = Cholesky(objective.hessian(objective.evaluate(self._start, EXACT)))
+        self._tangent = np.zeros(len(self._start))
+        self._tangent[objective.free] = factor.solve(self._functional[objective.free])
+        self._variance = float(self._tangent @ self._functional)
+
+    def deviance(self, value: float) -> float:
+        """Twice the log-likelihood that is lost by holding the coefficient at `value`."""
+        shift = (value - self._functional @ self._start) / self._variance
+        point = self._objective.evaluate(self._start + shift * self._tangent, EXACT)
+        if not math.isfinite(point.value):  # the cutpoints are out of order
+            raise UnavailableError(FAILURE)
+        rule = Newton(self._objective, held=self._functional)
+        solution = minimise(self._objective, point, rule, Stopping(TOLERANCE, math.inf, 500))
+        if not solution.converged:
+            raise UnavailableError(FAILURE)
+        return 2 * max(solution.value - self._least, 0.0)
+
+    def finite_limit(self, quantile: float, sign: float) -> float:
+        """`sign` is that of the infinite estimate."""
+        from scipy.optimize import brentq
+
+        def excess(value: float) -> float:
+            return math.sqrt(self.deviance(value)) - quantile
+
+        is_outside = excess(0.0) > 0
+        near, far = 0.0, math.sqrt(self._variance) * (sign if is_outside else -sign)
+        for _ in range(MOST_DOUBLINGS):
+            if (excess(far) > 0) != is_outside:
+                return float(brentq(excess, near, far, xtol=1e-8 * abs(far)))
+            near, far = far, 2 * far
+        raise UnavailableError(FAILURE)
