@@ -1,7 +1,7 @@
 """`logitkit evaluate`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,11 +13,8 @@ if TYPE_CHECKING:
     from logitkit.evaluation.metrics import Evaluation
 
 
-def _column(what: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        help=f"The column of {what}, if not as at fitting.", metavar="COLUMN"
-    )
-    return option
+def _column(what: str) -> Any:
+    return typer.Option(help=f"The column of {what}, if not as at fitting.", metavar="COLUMN")
 
 
 @with_groups

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import logit
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers
 from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
 from logitkit.evaluation.ranking import Ranking
 from logitkit.fitting.options import Options
@@ -27,15 +27,17 @@ def intercept(ranking: Ranking) -> float:
     return _last_coefficient(no_columns, is_event, Options(weights=weights, offset=log_odds))
 
 
-def _rows(ranking: Ranking) -> tuple[Floats, Floats, Floats]:
+def _rows(ranking: Ranking) -> tuple[Floats, Integers, Floats]:
     """One row per distinct probability and outcome."""
     weights = np.column_stack([ranking.others, ranking.events]).ravel()
     counted = np.flatnonzero(weights)
     bounded = ranking.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-    return logit(bounded)[counted >> 1], counted & 1, weights[counted]
+    # The solver's tolerance is in standard errors, which tiny weights would make huge.
+    scale = min(float(weights[counted].mean()), 1.0)
+    return logit(bounded)[counted >> 1], counted & 1, weights[counted] / scale
 
 
-def _last_coefficient(columns: Floats, is_event: Floats, options: Options) -> float:
+def _last_coefficient(columns: Floats, is_event: Integers, options: Options) -> float:
     fitted, notices = with_problem(
         columns, is_event, options, lambda problem: fit_problem(problem, options)
     )

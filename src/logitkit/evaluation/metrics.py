@@ -56,7 +56,7 @@ class Evaluation:
     def _counts(self) -> Floats:
         size, truth = len(self.classes), self._truth
         cells = np.bincount(truth.classes * size + self._chosen, truth.weights, size * size)
-        return cells.reshape(size, size)
+        return np.asarray(cells, np.float64).reshape(size, size)
 
     @property
     def confusion(self) -> pd.DataFrame:

@@ -95,10 +95,12 @@ def notes(evaluation: "Evaluation") -> list[str]:
     found, counts = [], evaluation._counts
     if evaluation.in_sample:
         found.append("These rows were used for fitting, so new rows will tend to score worse.")
-    observed, predicted = counts.any(axis=1), counts.any(axis=0)
+    observed, predicted = counts.sum(axis=1) > 0, counts.sum(axis=0) > 0
     if absent := [c for c, seen in zip(evaluation.classes, observed, strict=True) if not seen]:
         effect = "leave those classes out" if observed.sum() > 1 else "are undefined"
         found.append(f"No row is {preview(absent)}, so measures of ranking {effect}.")
+    if observed.sum() > 1 and math.isnan(evaluation.auc_se):
+        found.append("The AUC has no interval: that needs a weight above 1 in each class.")
     ignored = [evaluation.classes[k] for k in evaluation._rankings if not predicted[k]]
     if ignored:
         effect = "counts as 0 there" if evaluation._event is None else "is undefined"

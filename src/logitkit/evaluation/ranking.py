@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Array, Floats, Integers, Mask
 
 GROUPS = 10  # of the lift and calibration tables
 # BLAS rounds identical rows differently, by their place in the table. They must still tie.
 ROUNDING = 1e-13
 
 
-def ratio(top: Floats, bottom: Floats | float) -> Floats:
+def ratio(top: Array, bottom: Array | float) -> Floats:
     """Divide, with NaN for a share of nothing."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.asarray(top / bottom)

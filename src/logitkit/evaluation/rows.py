@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, DataWarning, UnavailableError, plural, preview
@@ -93,7 +94,7 @@ def new_rows(
                     f"The model was fitted with the {option} in {name!r}, but the data has no such "
                     f"column, so each row counts once. Pass `{option}`; 1 means once."
                 )
-                warnings.warn(message, DataWarning, stacklevel=5)
+                warnings.warn(message, DataWarning, stacklevel=4)
         carrier = carrier[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
     elif y is None:
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
@@ -101,7 +102,7 @@ def new_rows(
         carrier = None
     finite, along = predictor.scores(data, request.offset, request.unseen)
     for option, given in counts.items():
-        if isinstance(given, int | float):
+        if isinstance(given, int | float | np.number):
             counts[option] = np.full(len(finite), given)
     # With no predictors to look at, `gather` checks and filters just the labels and the counts.
     observations = gather(
@@ -117,7 +118,8 @@ def _read(
 ) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
     outcome, y = predictor.outcome, request.y
-    label, sources = y if isinstance(y, str) else None, ()
+    label = y if isinstance(y, str) else None
+    sources: tuple[str, ...] = ()
     if y is None and (formula is None or formula.response_variables == (outcome.name,)):
         label = outcome.name
     if label is not None:
@@ -157,7 +159,7 @@ def _beside_truth(
     observations = replace(
         observations, features=np.empty((observations.rows, 0)), positions=places
     )
-    unscorable = np.isnan(finite).any(axis=1)
+    unscorable = np.isnan(finite.sum(axis=1))
     observations = without(
         observations,
         {"a missing or unusable predictor": unscorable if places is None else unscorable[places]},
@@ -169,11 +171,16 @@ def _beside_truth(
         raise DataError("`trials` is for a model of counts, or of the labels 0 and 1.")
     truth = truth_of(observations, predictor.outcome)
     if (unknown := truth.classes < 0).any():
+        may_be_counts = predictor.outcome.classes == [0, 1] and is_numeric_dtype(
+            observations.response
+        )
         raise DataError(
             f"The response {observations.response_name!r} has "
             f"{preview(pd.unique(observations.response[unknown]))} in "
             f"{plural(int(unknown.sum()), 'row')}, but the model's classes are "
             f"{preview(predictor.outcome.classes, 12)}. Recode or remove those rows."
+            + " If it counts events, pass `trials`."
+            * may_be_counts
         )
     if observations.positions is not None or observations.trials is not None:
         rows = truth.rows if observations.positions is None else observations.positions[truth.rows]

@@ -52,7 +52,8 @@ class Validation:
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
         cells = [[TITLES[str(name)], *map(number, row)] for name, row in self.scores.iterrows()]
-        notes = [f"Left out {plural(count, noun)}: {why}" for why, count in self.failed.items()]
+        commonest = Counter(self.failed).most_common(3)
+        notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
         if self.unconverged:
             notes.append(f"The fit did not converge in {plural(self.unconverged, noun)}.")
         if self.separated:
@@ -63,7 +64,7 @@ class Validation:
             )
         table = aligned([["", *self.scores.columns], *cells])
         lines = [f"Validation by {plural(self.resamples, noun)}", "", *table]
-        return "\n".join(lines + [""] * bool(notes) + list(map(paragraph, notes[-5:])))
+        return "\n".join(lines + [""] * bool(notes) + list(map(paragraph, notes)))
 
 
 @dataclass
