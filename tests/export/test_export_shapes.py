@@ -30,14 +30,14 @@ def test_names_levels_and_labels_stay_text(engine, tmp_path, rng):
 def large(shape):
     rng = np.random.default_rng(0)
     if shape == "columns":
-        X = pd.DataFrame(rng.normal(size=(40, 1_100))).add_prefix("c")
+        X = pd.DataFrame(rng.normal(size=(40, 1_010))).add_prefix("c")
     elif shape == "levels":
         X = pd.DataFrame({"zip": [f"z{i % 2_600}" for i in range(5_200)]})
     elif shape == "cells":  # only those that occur get columns
         X = pd.DataFrame({"a": rng.integers(0, 110, 900), "b": rng.integers(0, 110, 900)})
     else:
         X = pd.DataFrame({"x": rng.normal(size=520)})
-    y = np.arange(len(X)) % 130 if shape == "classes" else rng.integers(0, 2, len(X))
+    y = (np.arange(len(X)) % 130 if shape == "classes" else rng.integers(0, 2, len(X))).astype(str)
     right = {"cells": "0 + C(a):C(b)", "depth": f"I({'1 / (2 + ' * 28}abs(x){')' * 28})"}
     model = quiet_fit(f"y ~ {right.get(shape, '.')}", X.assign(y=y), penalty=lk.Ridge(0.1))
     rows = X.sample(12, random_state=0)

@@ -43,7 +43,7 @@ _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
 
 
 class Group(NamedTuple):
-    """Model columns that share a `value`: it goes to ``positions[i]`` where `cell` is ``cells[i]``."""
+    """Model columns that share a `value`, which is ``positions[i]``'s in the cell ``cells[i]``."""
 
     value: Value
     positions: Integers

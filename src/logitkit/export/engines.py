@@ -28,7 +28,8 @@ class Engine:
             spelling = spelling[: self.name_bytes] if self.name_bytes else spelling.lower()
             if spelling in seen:
                 raise UnavailableError(
-                    f"{self.title} cannot tell the column {seen[spelling]!r} from {name!r}. {remedy}"
+                    f"{self.title} cannot tell the column {seen[spelling]!r} from {name!r}. "
+                    f"{remedy}"
                 )
             seen[spelling] = name
 
@@ -59,7 +60,7 @@ _TYPED: dict[Reading, str] = {
     "duration": _DAYS,
     "text": "CAST(x AS TEXT)",
 }
-# Any column of SQLite can hold words, which it would read as 0. An infinity leaves the row unscored.
+# Any column of SQLite can hold words, which it would read as 0. Infinity leaves the row unscored.
 _SQLITE_NUMBER = (
     "CASE WHEN TYPEOF(x) <> 'integer' AND CAST(x AS REAL) <> x THEN 9e999 ELSE CAST(x AS REAL) END"
 )
