@@ -42,11 +42,12 @@ class Scene:
     truth: Integers  # each row's place in `classes`
     # Points to one score per class, of which the largest wins; or to the log-odds of `event`.
     score: Callable[[Floats], Floats]
-    event: int | None
     is_smooth: bool  # whether the scores can be interpolated between points
+    event: int | None
+    thresholds: Sequence[float]  # probabilities of the event, at which to draw lines
 
 
-def draw_boundary(scene: Scene, thresholds: Sequence[float], ax: Axes | None) -> Axes:
+def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
     usable = np.isfinite(scene.points).all(axis=1)
     if not usable.any():
         raise DataError("No row has a label and a value for both predictors.")
@@ -63,7 +64,7 @@ def draw_boundary(scene: Scene, thresholds: Sequence[float], ax: Axes | None) ->
     if scene.event is None:
         _draw_classes(plane, scores)
     else:
-        _draw_thresholds(plane, scores[..., 0], scene.event, thresholds)
+        _draw_thresholds(plane, scores[..., 0], scene.event, scene.thresholds)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     legend_below(ax)
     title = "Decision boundary" + (f", {shown:,} of {len(points):,} rows" * (shown < len(points)))

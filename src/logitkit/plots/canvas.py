@@ -121,12 +121,19 @@ def sample(count: int, most: int = MOST_POINTS) -> Integers:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+def power_of_ten(power: int) -> str:
+    return "10" + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
 def brief(value: float) -> str:
     """Three significant digits, without an exponent for everyday sizes."""
     if math.isnan(value):
         return "–"
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
-    if value == 0 or not 1e-3 <= abs(value) < 1e6:
-        return f"{value:.3g}"
+    if value == 0:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e6:
+        digits, power = f"{value:.1e}".split("e")
+        return f"{digits}×{power_of_ten(int(power))}"
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"

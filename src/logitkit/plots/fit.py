@@ -37,9 +37,9 @@ def draw_effect(
         parts = list(table.groupby("class", sort=False))
     probability = "Probability" + (f" of {literal(event, 30)}" if event else "")
     title = f"Effect of {literal(variable, 34).lstrip()}"
-    if is_categorical:
+    if is_categorical or table["value"].dtype.kind not in "iufMm":
         count = len(parts[0][1])
-        ax = axes(ax, (5.6, max(4.2, 1.3 + 0.2 * min(count, MOST_LEVELS))))
+        ax = axes(ax, (5.6, max(4.2, levels_height(count))))
         _draw_levels(ax, parts)
         title += f"\nThe first {MOST_LEVELS} of {count:,} levels" if count > MOST_LEVELS else ""
         caption(ax, title, probability)
@@ -51,10 +51,17 @@ def draw_effect(
     return ax
 
 
+def levels_height(count: int) -> float:
+    """The inches that a plot of so many levels needs."""
+    return 1.3 + 0.18 * min(count, MOST_LEVELS)
+
+
 def _draw_curves(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
     for index, (label, part) in enumerate(parts):
-        name = None if label is None else literal(label, 24)
+        name, part = None if label is None else literal(label, 24), part.sort_values("value")
         values = part["value"].to_numpy()
+        if values.dtype.kind == "m":
+            values = values / np.timedelta64(1, "D")  # the model reads a duration as days
         ax.fill_between(values, part["lower"], part["upper"], color=colour(index), alpha=0.18, lw=0)
         ax.plot(values, part["probability"], color=colour(index), label=name)
     if values.dtype.kind in "iuf":

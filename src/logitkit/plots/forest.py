@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Integers
 from logitkit.errors import UnavailableError
-from logitkit.plots.canvas import GREY, axes, brief, caption, colour, literal
+from logitkit.plots.canvas import GREY, axes, brief, caption, colour, literal, power_of_ten
+from logitkit.plots.naming import ratio_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,18 +62,23 @@ class Scale:
 
 
 def tick_text(tick: float) -> str:
-    return f"{tick:,.10f}".rstrip("0").rstrip(".") if 1e-3 <= tick <= 1e4 else f"{tick:.0e}"
+    if 1e-3 <= tick <= 1e4:
+        return f"{tick:,.10f}".rstrip("0").rstrip(".")
+    digit, power = f"{tick:.0e}".split("e")
+    return ("" if digit == "1" else f"{digit}×") + power_of_ten(int(power))
 
 
-def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Keep `most` rows, in their order: those of smallest p or, if there is none, furthest from 1."""
-    if len(table) <= most:
-        return table
+def strength_order(table: pd.DataFrame) -> Integers:
+    """The places of the ratios that differ from 1: by their p or, without it, by how much."""
     with np.errstate(divide="ignore"):
         distance = np.abs(np.log(table["odds_ratio"].to_numpy(float)))
     p = np.where(np.isinf(distance), 0.0, table["p"].to_numpy(float))
     ranked = np.lexsort((-distance, np.nan_to_num(p, nan=2.0)))
-    return table.iloc[np.sort(ranked[distance[ranked] > 0][:most])]
+    return ranked[distance[ranked] > 0]
+
+
+def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    return table if len(table) <= most else table.iloc[np.sort(strength_order(table)[:most])]
 
 
 def ratio_text(ratio: float) -> str:
@@ -89,7 +96,7 @@ def interval_text(lower: float, upper: float) -> str:
 
 def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     """`table` is from `Model.odds_ratios`."""
-    total = len(table := table[table["term"] != "Intercept"])
+    total = len(table)
     if not len(table := strongest(table, MOST_ROWS)):
         raise UnavailableError("This model has no predictor with an effect, so no odds ratios.")
     labels, places, headings = _lay_out(table)
@@ -133,13 +140,13 @@ def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:
     """Return every line's label, the line of each row, and the lines that name a class."""
     labels: list[str] = []
     places, headings, previous = [], [], None
-    for key in table.index:
-        label, name = key if isinstance(key, tuple) else (None, key)
+    for key, row in table.iterrows():
+        label = key[0] if isinstance(key, tuple) else None
         if label != previous:
             headings.append(len(labels))
             labels.append(literal(previous := label, LABEL_WIDTH - 6))
         places.append(len(labels))
-        labels.append(literal(name, LABEL_WIDTH, 2 if len(table) <= 30 else 1))
+        labels.append(literal(ratio_name(key, row), LABEL_WIDTH, 2 if len(table) <= 30 else 1))
     return labels, places, headings
 
 

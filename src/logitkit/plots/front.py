@@ -10,7 +10,7 @@ from logitkit.plots import fit, performance
 from logitkit.plots.boundary import draw_boundary
 from logitkit.plots.forest import draw_forest
 from logitkit.plots.naming import describe_event, is_categorical
-from logitkit.plots.scene import checked_thresholds, set_scene
+from logitkit.plots.scene import baseline_scene, model_scene
 from logitkit.results.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ class Plots:
         model = self._model("effect")
         table, fitted = model.effect(variable, **options), model._fitted
         event = describe_event(fitted) if model.family == "binary" else None
-        return fit.draw_effect(table, variable, event, is_categorical(fitted, variable), ax)
+        return fit.draw_effect(
+            table, variable, event, is_categorical(fitted.predictor, variable), ax
+        )
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""
@@ -72,8 +74,9 @@ class Plots:
         A binary model gets a line at each probability in `thresholds`, or else at its own
         threshold. Any offset is taken as 0.
         """
-        levels = checked_thresholds(self._classifier, self._fitted, thresholds)
-        return draw_boundary(set_scene(self._classifier, self._fitted, data, y), levels, ax)
+        if self._fitted is None:
+            return draw_boundary(baseline_scene(self._classifier, data, y, thresholds), ax)
+        return draw_boundary(model_scene(self._fitted, data, y, thresholds), ax)
 
     def confusion(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any

@@ -1,17 +1,21 @@
-"""What a model calls its variables and its event."""
+"""What a model calls its variables, its event and its odds ratios."""
+
+import re
+from typing import Any
+
+import pandas as pd
 
 from logitkit.results.fitted import Fitted
+from logitkit.results.predictor import Predictor
 
 
-def variables_of(fitted: Fitted) -> list[str]:
-    predictor = fitted.predictor
+def variables_of(predictor: Predictor) -> list[str]:
     encoder = predictor.encoder
     return predictor.names[predictor.intercept :] if encoder is None else encoder.variables
 
 
-def is_categorical(fitted: Fitted, variable: str) -> bool:
-    encoder = fitted.predictor.encoder
-    return encoder is not None and variable in encoder.levels
+def is_categorical(predictor: Predictor, variable: str) -> bool:
+    return predictor.encoder is not None and variable in predictor.encoder.levels
 
 
 def describe_event(fitted: Fitted) -> str:
@@ -20,3 +24,16 @@ def describe_event(fitted: Fitted) -> str:
     if "trials" in fitted.facts.columns:
         return outcome.name if outcome.special else f"not {outcome.name}"
     return f"{outcome.name} = {outcome.classes[outcome.special or 0]}"
+
+
+def term_name(term: str) -> str:
+    """A term without the formula's wrapping: ``race`` for ``C(race)``."""
+    found = re.fullmatch(r"C\(([\w.]+)\)|I\(([^():]+)\)|`([^`]+)`", term)
+    return next(filter(None, found.groups())) if found else term
+
+
+def ratio_name(key: Any, row: "pd.Series[Any]") -> str:
+    """A row of `Model.odds_ratios` in words: ``race: black`` for ``C(race)[T.black]``."""
+    if not pd.isna(row["level"]):
+        return f"{term_name(row['term'])}: {row['level']}"
+    return term_name(str(key[-1] if isinstance(key, tuple) else key))

@@ -64,7 +64,7 @@ def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
         ax.plot(*points, drawstyle="steps-pre", color=next_colour(ax), label=name)
         if label is None:  # flagging every row has the precision of chance
             ax.axhline(precision[-1], color=GREY, linestyle=":", linewidth=1)
-    legend(ax)
+    legend(ax, "lower left" if evaluation.average_precision > 0.45 else "upper right")
     ax.set(xlim=UNIT, ylim=UNIT)
     return caption(ax, _title("Precision and recall", evaluation), "Recall", "Precision")
 

@@ -70,7 +70,8 @@ class CrossValidation:
             mean, error, nonzero = self.scores.iloc[list(self.alphas).index(alpha)]
             chosen = "  (chosen)" if alpha == self.alpha else ""
             lines.append(
-                f"  {name:<19} alpha {alpha:<10.4g} {mean:.4f} ± {error:.4f}, {nonzero:.0f} non-zero{chosen}"
+                f"  {name:<19} alpha {alpha:<10.4g} {mean:.4f} ± {error:.4f}, "
+                f"{nonzero:.0f} non-zero{chosen}"
             )
         return "\n".join(lines)
 
@@ -144,8 +145,8 @@ def cross_validate(
     notices = notices or next(filter(None, found), [])
     if sum(left_out):
         notices.append((DataWarning, (
-            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their class "
-            "(or of a second class) in a fold. Use fewer folds, or merge rare classes."
+            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
+            "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
         )))  # fmt: skip
     result = _choose(path, np.array(scores), np.array(weights), metric, choose)
     give(notices)

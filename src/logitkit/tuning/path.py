@@ -63,7 +63,8 @@ class Path:
         return draw_path(self.coef.loc[:, is_slope], self.nonzero, ax)
 
     def __repr__(self) -> str:
-        return f"<logitkit path: {len(self)} alphas from {self.alphas[0]:.3g} to {self.alphas[-1]:.3g}>"
+        first, last = self.alphas[[0, -1]]
+        return f"<logitkit path: {len(self)} alphas from {first:.3g} to {last:.3g}>"
 
 
 def fit_path(

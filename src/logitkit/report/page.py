@@ -1,0 +1,110 @@
+"""Put the report's sections in order, and write the page."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from logitkit import __version__
+from logitkit.errors import DataError, plural
+from logitkit.inference.summary import TITLES, Account, describe
+from logitkit.io.atomic import replacing
+from logitkit.plots.naming import describe_event, variables_of
+from logitkit.report.diagnostics import diagnostics_section
+from logitkit.report.effects import effects_section
+from logitkit.report.parts import Section, Table
+from logitkit.report.performance import judge, performance_section
+from logitkit.report.ratios import odds_ratios_section
+from logitkit.results.fitted import Fitted
+
+if TYPE_CHECKING:
+    from logitkit.model import Model
+
+NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx")
+MANY_DROPPED = 0.1  # as a share of all rows
+
+
+def write_report(model: Model, path: str | os.PathLike[str], data: Any, y: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(
+            f"`report` takes the file to write first, as in report('report.html', data), but was "
+            f"given a {type(path).__name__}."
+        )
+    if Path(path).suffix.lower() in NOT_PAGES:  # it may well be the data, given first by mistake
+        raise DataError(
+            f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a name "
+            "such as 'report.html'; a browser can print it as a PDF."
+        )
+    # Entered first, so that a path that cannot be written fails before the work is done.
+    with replacing(path) as scratch:
+        scratch.write_text(_render(model, data, y), encoding="utf-8", errors="backslashreplace")
+
+
+def _render(model: Model, data: Any, y: Any) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    fitted = model._fitted
+    verdict = judge(model, data, y)
+    account = describe(fitted)
+    sections = [
+        odds_ratios_section(model),
+        performance_section(model, verdict),
+        effects_section(model),
+        diagnostics_section(model),
+        _coefficients_section(account),
+    ]
+    outcome, formula = fitted.predictor.outcome, fitted.facts.formula
+    templates = Environment(
+        loader=PackageLoader("logitkit.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    page = templates.get_template("page.html").render(
+        kind=TITLES[outcome.family],
+        title=f"A model of {outcome.name}",
+        lead=_lead(fitted),
+        warnings=[*account.warnings, *_about_dropped_rows(fitted), *verdict.warnings],
+        facts=[*([("Formula", formula)] if formula else []), *account.facts],
+        sections=sections,
+        version=__version__,
+    )
+    return page.lstrip()
+
+
+def _lead(fitted: Fitted) -> str:
+    predictor = fitted.predictor
+    outcome, names = predictor.outcome, variables_of(predictor)
+    what = f"the chance of each value of {outcome.name}"
+    if outcome.is_two_class:
+        what = (
+            f"the {'chance' if outcome.family == 'binary' else 'odds'} of {describe_event(fitted)}"
+        )
+    source = f"from {plural(len(names), 'variable')}" if names else "without any variables"
+    if 0 < len(names) <= 6:
+        source = "from " + " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return f"It estimates {what} {source}. It was fitted to {plural(fitted.facts.nobs, 'row')}."
+
+
+def _about_dropped_rows(fitted: Fitted) -> list[str]:
+    facts = fitted.facts
+    missing = sum(count for reason, count in facts.dropped.items() if reason.startswith("missing"))
+    if (share := missing / (missing + facts.nobs)) < MANY_DROPPED:
+        return []
+    return [
+        f"Missing values kept {plural(missing, 'row')} ({share:.0%}) out of the fit. If such rows "
+        "differ from the rest, the results may not hold for them."
+    ]
+
+
+def _coefficients_section(account: Account) -> Section:
+    section = Section("For the statistician")
+    section.say("The coefficients, on the log-odds scale.")
+    headings = ["column", *account.headings[1:-1]]
+    for caption, rows in account.sections:
+        section.parts.append(Table(headings, [row[:-1] for row in rows], caption))
+    for remark in account.remarks:
+        section.say(remark, "small")
+    section.parts.append(Table(["measure of fit", "value"], [list(pair) for pair in account.fit]))
+    return section
