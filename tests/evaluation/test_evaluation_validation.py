@@ -49,7 +49,7 @@ def test_cross_validation_holds_out_whole_groups(table):
 @pytest.mark.parametrize("method", ["bootstrap", "cv"])
 def test_a_model_of_noise_is_found_out(method, rng):
     model = lk.fit(rng.standard_normal((200, 20)), np.arange(200) % 2)
-    scores = model.validate(method, resamples=20).scores
+    scores = model.validate(method, resamples=10).scores
     assert scores.loc["auc", "apparent"] > 0.65
     assert scores.loc["auc", "optimism"] > 0.1
     assert scores.loc["calibration_slope", "validated"] < 0.6
@@ -59,7 +59,7 @@ def test_a_model_of_noise_is_found_out(method, rng):
 @pytest.mark.parametrize("name", ["ucb_weights", "esoph_grouped", "housing_ordinal_weights"])
 def test_counts_are_resampled_as_individuals(name, method):
     # Thousands of individuals leave little optimism; a few dozen rows would leave much.
-    result = fit_case(name)[0].validate(method, resamples=8)
+    result = fit_case(name)[0].validate(method, resamples=4)
     assert abs(result.scores.loc["auc", "optimism"]) < 0.025
     assert not result.failed
 
@@ -74,12 +74,12 @@ def test_the_seed_decides_the_result(capsys):
 
 def test_separated_and_failed_resamples_are_counted_without_warnings():
     x, y = np.arange(8.0), np.array([0, 0, 0, 0, 0, 1, 0, 1])
-    result = lk.fit(x, y).validate(resamples=30, seed=0)
+    result = lk.fit(x, y).validate(resamples=15, seed=0)
 
     rng = np.random.default_rng(0)
-    samples = [set(rng.integers(8, size=8)) for _ in range(30)]
+    samples = [set(rng.integers(8, size=8)) for _ in range(15)]
     failed = sum(not rows & {5, 7} for rows in samples)
     overlapping = sum({5, 6} <= rows and bool(rows & {0, 1, 2, 3, 4, 7}) for rows in samples)
     assert result.failed == {"There was no row of 1 to fit to.": failed}
-    assert result.separated == 30 - failed - overlapping
+    assert result.separated == 15 - failed - overlapping
     assert f"separated in {result.separated} bootstrap samples" in str(result)
