@@ -253,3 +253,34 @@ def test_descent_does_not_overflow_on_huge_columns(rng):
         model = lk.fit(X * 1e6, y, solver=lk.GradientDescent(10, 20))
 
     assert np.isfinite(model.history["cost"]).all()
+
+
+def test_series_in_another_order_than_the_table_is_refused(penguins):
+    shuffled = penguins.sample(frac=1, random_state=0)
+
+    with pytest.raises(lk.DataError, match="different order"):
+        lk.fit(penguins[["body_mass_g"]], shuffled["sex"])
+    with pytest.raises(lk.DataError, match="different order"):
+        lk.fit(FORMULA, penguins, weights=shuffled["year"])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_a_sum_rounded_to_single_precision_is_aliased(wrap, rng):
+    X, y, _ = simulate("binary", 300, 2, rng)
+
+    with pytest.warns(lk.DataWarning):
+        model = lk.fit(wrap(np.column_stack([X, X.sum(axis=1)]).astype(np.float32)), y)
+
+    assert np.isnan(model.coef).tolist() == [False, False, False, True]
+
+
+def test_a_raw_quartic_in_the_year_fits_as_the_centred_one(rng):
+    year, y = rng.integers(1990, 2021, 300) * 1.0, rng.integers(0, 2, 300)
+
+    raw, centred = (lk.fit(np.vander(x, 5, increasing=True)[:, 1:], y) for x in (year, year - 2005))
+
+    assert_allclose(
+        [raw.loglik, raw.coef["x3"], raw.se["x3"]],
+        [centred.loglik, centred.coef["x3"], centred.se["x3"]],
+        rtol=1e-5,
+    )

@@ -168,3 +168,14 @@ def test_one_vs_rest_reports_the_class_that_is_separated():
 
     assert model.separation.status.loc["Petal_Length"].tolist() == ["-inf", "finite", "finite"]
     assert_allclose(model.predict_proba(iris).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("gap", "kind"), [(1e-7, None), (0, "quasi-complete"), (-1e-7, "complete")]
+)
+def test_the_narrowest_overlap_or_gap(gap, kind):
+    x, y = np.append(np.arange(10.0), 5 + gap), np.append(np.arange(10) >= 5, False)
+
+    separation = quiet_fit(x, y).separation
+
+    assert (separation and separation.kind) == kind

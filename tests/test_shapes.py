@@ -200,3 +200,15 @@ lk.fit(X, X[:, 0] + X[::-1, 1] > 0, solver=lk.GradientDescent(1e-9, 10**9), prog
             assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize("rows", [300, 450_000])
+@pytest.mark.parametrize("penalty", [None, lk.Ridge(1e-9, standardize=False)])
+def test_a_far_outlier_on_the_right_side_changes_nothing(tall, rows, penalty, rng):
+    X, y = (tall[0].copy(), tall[1]) if rows > 300 else simulate("binary", rows, 3, rng)[:2]
+    plain = lk.fit(X[1:], y[1:], penalty=penalty)
+    X[0, 0] = 1e12 * np.sign(plain.coef["x0"]) * (1 if y[0] else -1)
+
+    model = lk.fit(X, y, penalty=penalty)
+
+    assert np.abs((model.coef - plain.coef) / plain.se).max() < 0.02

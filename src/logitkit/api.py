@@ -51,7 +51,7 @@ def fit(
         weights: How many times each row occurred. This and the next four options take a
             column name or an array.
         offset: A known part of the log-odds. With a score per class it is added to all but the
-            reference class, or has a column (or is a tuple with a name) for each class.
+            reference class, or has a column (or is a list with a name) for each class.
         trials: For grouped counts, the size of each group; the response counts its events.
         strata: The matched sets of a conditional model.
         cluster: Groups of related rows, for cluster-robust standard errors.

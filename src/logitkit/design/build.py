@@ -1,6 +1,7 @@
 """From the user's columns to a design, and the map between their coefficients and its own."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from logitkit.formula.encoded import Encoded
 
 # Up to this many numbers, copying them costs less than loading compiled kernels.
 SMALL_ENTRIES = 1_000_000
-CENTRING_ROWS = 1_024
+CENTRING_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Layout:
     centre: Floats  # of the dense columns, which follow the ones
     spread: Floats  # their rough size once centred
     factors: tuple[range, ...] = ()  # runs of columns with at most one non-zero per row
-    precision: float = float(np.finfo(np.float64).eps)  # of the stored values
+    # Relative rounding of each column, where it is stored with less than double precision.
+    precision: Floats | None = None
     # Each extra column as a combination of the first ones; see `Extended`.
     extras: Floats | None = None
 
@@ -91,32 +93,35 @@ class Columns:
         return cls(encoded.rows, dense, sparse, positions, intercept, tuple(factors))
 
     def layout(self, centred: bool) -> Layout:
-        """Choose a centre for each dense column. It need only be near the bulk of the values."""
-        sample, precision = np.empty((0, 1)), Layout.precision
-        if self.dense is not None:
-            values = self.dense
-            if isinstance(values, DeviceMatrix):
-                values = values[scattered(self.rows, min(self.rows, CENTRING_ROWS))].on_host()
-            elif self.rows > CENTRING_ROWS:
-                values = take_rows(values, scattered(self.rows, CENTRING_ROWS // 4))
-            sample = np.array(
-                values.T if isinstance(values, np.ndarray) else values, np.float64, order="C"
+        """Centre each dense column on the median of a few rows, which no outlier can move."""
+        plain, values = self.plain_layout(), self.dense
+        precision = np.zeros(plain.width)
+        if self.sparse and self.sparse.data is not None:
+            precision[-self.sparse.width :] = _rounding(self.sparse.data)
+        if values is None:
+            return replace(plain, factors=self.factors, precision=precision)
+        if self.rows > 4 * CENTRING_ROWS or isinstance(values, DeviceMatrix):
+            some = scattered(self.rows, min(self.rows, CENTRING_ROWS))
+            values = (
+                values[some].on_host()
+                if isinstance(values, DeviceMatrix)
+                else take_rows(values, some)
             )
-            stored = [values] if isinstance(values, np.ndarray) else values
-            if any(column.dtype == np.float32 for column in stored):
-                precision = float(np.finfo(np.float32).eps)
-        if self.sparse and self.sparse.data is not None and self.sparse.data.dtype == np.float32:
-            precision = float(np.finfo(np.float32).eps)
-        centre = np.zeros(len(sample))
-        with np.errstate(all="ignore"):  # values that are not finite are reported later
-            if centred:
-                # Working from the first value makes a constant column exactly zero.
-                centre = sample[:, 0] + (sample - sample[:, :1]).mean(axis=1)
-            spread = np.abs(sample - centre[:, None]).max(axis=1)
+        else:
+            values = take_rows(values, slice(None, None, self.rows // 32 + 1))
+        is_list = isinstance(values, list)
+        precision[1 : 1 + len(plain.centre)] = (
+            [*map(_rounding, values)] if is_list else _rounding(values)
+        )
+        sample = np.sort(
+            np.array(values if isinstance(values, list) else values.T, np.float64), axis=1
+        )
+        centre = sample[:, sample.shape[1] // 2] if centred else plain.centre
+        with np.errstate(invalid="ignore"):  # values that are not finite are reported later
+            spread = np.maximum(sample[:, -1] - centre, centre - sample[:, 0])
         spread[~(spread > 0)] = 1.0
-        width = 1 + len(centre) + (self.sparse.width if self.sparse else 0)
         return Layout(
-            width, self.positions, self.intercept, centre, spread, self.factors, precision
+            plain.width, self.positions, self.intercept, centre, spread, self.factors, precision
         )
 
     def plain_layout(self) -> Layout:
@@ -149,6 +154,10 @@ class Columns:
     def without_intercept(self) -> "Columns":
         """For families whose likelihood absorbs the intercept."""
         return replace(self, positions=self.positions[int(self.intercept) :], intercept=False)
+
+
+def _rounding(values: Any) -> float:
+    return 2.0**-23 if values.dtype == np.float32 else 0.0
 
 
 def scattered(rows: int, count: int) -> Integers:

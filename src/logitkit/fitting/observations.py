@@ -76,8 +76,7 @@ def gather(
         label = second if isinstance(second, str) else None
         named += () if label is None else (label,)
         frame = as_frame(first, Wanted(named, others=True, response=label), read)
-        if isinstance(second, pd.Series):
-            _check_alignment(frame, second)
+        _check_alignment(frame, "y", second)
         features: Features = frame.drop(columns=list(named)) if named else frame.copy(deep=False)
         given, from_array = second if label is None else frame[label], False
     else:
@@ -138,15 +137,16 @@ def named_frame(matrix: Any) -> pd.DataFrame:
     return pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])], copy=False)
 
 
-def _check_alignment(frame: pd.DataFrame, labels: "pd.Series[Any]") -> None:
-    ours, theirs = frame.index, labels.index
-    if len(ours) == len(theirs) and not ours.equals(theirs):
-        reordered = not isinstance(ours, pd.RangeIndex) and not isinstance(theirs, pd.RangeIndex)
-        if reordered and ours.is_unique and ours.isin(theirs).all():
-            raise DataError(
-                "X and y have the same index in a different order. Pass y.loc[X.index] to match "
-                "rows by label, or y.to_numpy() to match them by position."
-            )
+def _check_alignment(frame: pd.DataFrame, name: str, given: Any) -> None:
+    if not isinstance(given, pd.Series | pd.DataFrame):
+        return
+    ours, theirs = frame.index, given.index
+    differ = len(ours) == len(theirs) and not ours.equals(theirs)
+    if differ and ours.is_unique and ours.isin(theirs).all():
+        raise DataError(
+            f"{name} has the same index as the data, in a different order. Add .loc[data.index] "
+            "to match rows by label, or .to_numpy() to match them by position."
+        )
 
 
 def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) -> dict[str, Any]:
@@ -156,6 +156,8 @@ def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) ->
             continue
         names = column_names(given)
         label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
+        if frame is not None:
+            _check_alignment(frame, label, given)
         values = per_row(label, frame[names] if names and frame is not None else given, rows)
         if values.ndim > 1 + (option == "offset"):
             raise DataError(

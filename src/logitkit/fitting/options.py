@@ -57,6 +57,10 @@ class Options:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
+        if isinstance(self.offset, list) and column_names(tuple(self.offset)):
+            object.__setattr__(self, "offset", tuple(self.offset))
+        if isinstance(self.threads, int) and self.threads == -1:  # as n_jobs=-1 in scikit-learn
+            object.__setattr__(self, "threads", None)
         if self.family is not None:
             require_one_of("family", self.family, FAMILIES)
         require_one_of("cov", self.covariance, COVARIANCES)

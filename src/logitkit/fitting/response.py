@@ -39,6 +39,8 @@ def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
             values
         ):
             return is_high.view(np.int8), _plain(name, [low, high])
+    if values.dtype.kind in "Mm":
+        raise DataError(f"The response {name!r} holds dates or durations, which are not classes.")
     codes, found = pd.factorize(values)
     if len(found) > CLASSES:
         raise _continuous(name, len(found))

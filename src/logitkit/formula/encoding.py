@@ -1,6 +1,6 @@
 """Turn the rows of a table into the model's columns."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -64,6 +64,11 @@ class Encoding:
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable)
 
     def _evaluate(self, factor: Factor) -> list[Floats]:
+        if (
+            isinstance(factor.expression, Column)
+            and (single := self._rows.single(factor.expression.name)) is not None
+        ):
+            return [single]
         columns = self._rows.columns(factor.expression)
         if not isinstance(factor.expression, Column):
             self._mark_undefined(any_of(map(not_finite, columns)), factor.name, factor.variables)
@@ -86,7 +91,7 @@ class Encoding:
         parts = [self._columns[name][pick] for name, pick in zip(block.numeric, picks, strict=True)]
         if len(parts) < 2:
             return parts[0] if parts else None
-        values: Floats = reduce(np.multiply, parts)
+        values: Floats = reduce(partial(np.multiply, dtype=np.float64), parts)
         if (overflowed := not_finite(values)) is not None:
             variables = (v for name in block.numeric for v in self._factors[name].variables)
             self._mark_undefined(overflowed, block.term, tuple(dict.fromkeys(variables)))

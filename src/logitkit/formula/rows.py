@@ -62,6 +62,14 @@ class Rows:
     def missing_in(self, variables: Iterable[str]) -> Mask | None:
         return any_of(map(self.missing.get, variables))
 
+    def single(self, name: str) -> Floats | None:
+        """Return a complete float32 column as it is, so that its precision stays known."""
+        values = self.table.series(name).values
+        is_single = isinstance(values, np.ndarray) and values.dtype == np.float32
+        if is_single and self._kinds.get(name, "number") == "number" and np.isfinite(values).all():
+            return np.asarray(values)
+        return None
+
     def numbers(self, name: str) -> Floats:
         if name not in self._numbers:
             values = self.table.numbers(name, self._kinds.get(name))

@@ -12,6 +12,7 @@ from logitkit.limits import MODEL_FILE_BYTES
 
 KIND = "logitkit model"
 FORMAT = 1
+_BLOCK_BYTES = 1 << 20
 
 
 def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
@@ -33,12 +34,7 @@ def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> N
 def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     name = repr(str(path))
     try:
-        file = Path(path).expanduser()
-        if file.stat().st_size > MODEL_FILE_BYTES:
-            raise DataError(
-                f"{name} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be."
-            )
-        content = json.loads(file.read_bytes())
+        content = json.loads(_read_within_limit(Path(path).expanduser(), name))
     except DataError:
         raise
     except OSError as error:
@@ -57,4 +53,22 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{name} has format version {version}, from a newer logitkit. This one reads up to "
             f"version {FORMAT}; upgrade logitkit to open it."
         )
+    return content
+
+
+def _read_within_limit(path: Path, name: str) -> bytearray:
+    too_large = DataError(
+        f"{name} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be."
+    )
+    if path.stat().st_size > MODEL_FILE_BYTES:
+        raise too_large
+    with path.open("rb") as file:
+        content = bytearray(file.read(_BLOCK_BYTES))
+        # A large table, given by mistake, need not be read to its end to be refused.
+        is_object = content.lstrip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff").startswith(b"{")
+        # A pipe has no size to check beforehand.
+        while is_object and len(content) <= MODEL_FILE_BYTES and (block := file.read(_BLOCK_BYTES)):
+            content += block
+    if len(content) > MODEL_FILE_BYTES:
+        raise too_large
     return content

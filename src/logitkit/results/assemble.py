@@ -63,7 +63,8 @@ def assemble(
             # With more columns than rows, which were dropped is an accident of their order.
             status, aliased = _unpinned(status, estimates[0], shape), {}
         complete = all(limit and limit.rows == problem.source.rows for limit in limits)
-        separation = Separated("complete" if complete else "quasi-complete", rows, status.tolist())
+        kind = "complete" if complete else "quasi-complete"
+        separation = Separated(kind, rows, [str(verdict) for verdict in status])
         notices.append((SeparationWarning, describe_separation(problem, estimates, separation)))
     if aliased:
         notices.append((DataWarning, _describe_aliased(aliased)))

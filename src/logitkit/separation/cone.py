@@ -19,7 +19,7 @@ from logitkit.separation.proof import LARGEST_MOVE, exact_step
 from logitkit.solve.loop import Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.rank import examine
+from logitkit.solve.rank import NOISE, examine
 from logitkit.sources.memory import MemorySource
 
 # With columns and directions of size 1, a margin below this is a tie.
@@ -74,7 +74,7 @@ def _all_wins(rows: Matrix) -> Objective:
     """The logistic loss of rows that are all events, over a full-rank set of their columns."""
     width = rows.shape[1]
     source = MemorySource(Block(Explicit(rows), np.ones(rows.shape[0])))
-    suspects = examine(source, np.arange(width), np.zeros(width), 0.0).suspects
+    suspects = examine(source, np.arange(width), np.zeros(width), np.full(width, NOISE)).suspects
     return Objective(source, Binary(width), np.delete(np.arange(width), suspects))
 
 
@@ -92,7 +92,7 @@ def _proven_overlap(rows: Matrix) -> Mask:
         part = rows[kept]
         objective = _all_wins(part)
         stop = Stopping(0.01, np.inf, 60, enough=lambda point: point.loss < np.log(2))
-        solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective), stop)
+        solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective, wary=False), stop)
         assert solution.point is not None
         if solution.loss < np.log(2):  # so every row is on the right side
             break
@@ -114,7 +114,9 @@ def _null_space(rows: Matrix) -> tuple[Matrix, Integers]:
     # A direction that is only nearly null is looked at again, scaled up, in the next round.
     while rows.shape[0] and len(pivots):
         source = MemorySource(Block(Explicit(rows), np.ones(rows.shape[0])))
-        found = examine(source, np.arange(len(pivots)), np.full(len(pivots), 10.0), 0.0)
+        found = examine(
+            source, np.arange(len(pivots)), np.ones(len(pivots)), np.full(len(pivots), TIE / 10)
+        )
         vectors = found.combinations.T
         vectors[np.abs(vectors) < 1e-13] = 0.0
         basis, pivots = compact(basis @ compact(vectors)), pivots[found.suspects]
@@ -135,8 +137,10 @@ def _separator(walls: Matrix) -> Floats | None:
 
     objective = _all_wins(walls)
     stop = Stopping(1e-4, np.inf, 200, separates)
-    found = minimise(objective, np.zeros(walls.shape[1]), Newton(objective), stop).parameters
-    return found if (walls @ found).min() > 100 * TIE * np.abs(found).max() else None
+    found = minimise(
+        objective, np.zeros(walls.shape[1]), Newton(objective, wary=False), stop
+    ).parameters
+    return found if (walls @ found).min() > 2 * TIE * np.abs(found).max() else None
 
 
 def _most_raised(walls: Matrix) -> tuple[Floats, Mask]:

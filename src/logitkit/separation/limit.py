@@ -19,7 +19,7 @@ from logitkit.separation.signs import FINITE, statuses
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.plan import Pilot, fit_pilot, solve
+from logitkit.solve.plan import FULL_PRECISION, Pilot, fit_pilot, solve
 from logitkit.sources.base import Source
 
 # A linear map from the solver's parameters (along the last axis) to the numbers a user sees.
@@ -60,7 +60,7 @@ def maximise(
 
     `opening` is `start`, if it has been evaluated already.
     """
-    pilot, first = None, None
+    pilot, first, asked = None, None, stop
     if sample is not objective.source:
         pilot = fit_pilot(objective, sample, start)
         exists = _pilot_proves(pilot, objective.source.rows / sample.rows)
@@ -77,14 +77,16 @@ def maximise(
     if not exists:
         if stop.report:
             stop.report("checking for separation")
-        comparisons = Comparisons.of(objective)
+        comparisons = Comparisons.of(objective).despite_outliers()
         cone = search(comparisons)
         if cone and cone.inside.any():
             return _limit(comparisons, cone, layout, start, stop, reporter)
         exists = cone is not None
+        # Whatever defeated the proof may also make the optimum look nearer than it is.
+        stop = replace(stop, precision=FULL_PRECISION) if first else stop
     if first is None:
         return Maximum(objective, solve(objective, layout, start, stop, pilot), is_proven=exists)
-    if pause < len(first.history) <= stop.max_iter:
+    if (pause < len(first.history) or stop is not asked) and len(first.history) <= stop.max_iter:
         done = first.history[:-1]
         rest = solve(
             objective, layout, first.parameters, replace(stop, max_iter=stop.max_iter - len(done))
@@ -95,7 +97,7 @@ def maximise(
 
 def _pilot_proves(pilot: Pilot, inflation: float) -> bool:
     objective, parameters = pilot.objective, pilot.solution.parameters
-    rule = Newton(objective)
+    rule = Newton(objective, wary=False)
     if pilot.factor and pilot.solution.converged:
         rule.inherit(pilot.factor, pilot.solution.value)
     stop = Stopping(tolerance=0.1 * math.sqrt(inflation), precision=0.01, max_iter=8)

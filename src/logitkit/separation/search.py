@@ -41,6 +41,14 @@ class Comparisons:
         sizes = np.append(np.tile(sizes, likelihood.scores), np.ones(likelihood.extra))
         return cls(objective, 1 / np.where(sizes > 0, sizes, 1.0)[objective.free])
 
+    def despite_outliers(self) -> "Comparisons":
+        """Rescale any column whose size is due to a few values, beside which the rest look tied."""
+        columns = sp.csc_array(abs(self.sample(1_000)))
+        columns.eliminate_zeros()
+        values = np.split(columns.data, columns.indptr[1:-1])
+        typical = np.array([np.median(part) if len(part) else 1.0 for part in values])
+        return Comparisons(self.objective, self.scales / np.where(typical < 1e-2, typical, 1.0))
+
     def parameters(self, direction: Floats) -> Floats:
         """Turn directions (along the last axis) into the solver's parameters."""
         result = np.zeros((*direction.shape[:-1], self.objective.likelihood.size))

@@ -73,7 +73,8 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
         closest, since_closest = (
             (step.distance, 0) if step.distance < 0.9 * closest else (closest, since_closest + 1)
         )
-        stalled = since_closest > rule.patience and step.gain < ROUNDING * abs(point.value)
+        is_lost_in_rounding = step.gain < ROUNDING * abs(point.value)
+        stalled = since_closest > rule.patience * (1 if is_lost_in_rounding else 30)
         if stalled or len(history) > stop.max_iter or (stop.enough and stop.enough(point)):
             break
         moved = _line_search(objective, point, step, rule)

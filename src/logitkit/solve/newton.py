@@ -37,7 +37,9 @@ def hessian_work(objective: Objective) -> float:
 class Newton:
     """With `core`, only a `Bordered` part of each class's Hessian is ever computed.
 
-    With `held`, no step changes ``held @ parameters``.
+    With `held`, no step changes ``held @ parameters``. A `wary` rule does not believe a small
+    decrement that is shrinking slowly: a far outlier gives one, for as long as its vanishing
+    curvature hides that of all other rows.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Newton:
         core: Integers | None = None,
         factors: Sequence[range] = (),
         held: Floats | None = None,
+        wary: bool = True,
     ) -> None:
         self._objective, self._factors, self._held = objective, factors, held
         # The cheapest way to raise ``held @ parameters`` by 1.
@@ -65,7 +68,7 @@ class Newton:
         self._solve: Solver | None = None
         self._slack, self._due = 1.0, True
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
-        self._builds = 0
+        self._builds, self._wary = 0, wary
         self._last: Point | None = None
         memory = 8 if objective.likelihood.size > 20_000 else 30
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
@@ -175,6 +178,7 @@ class Newton:
     def judge(self, point: Point, gradient: Floats, gain: float) -> float:
         """Return the distance to the optimum, and decide whether fresh curvature would pay."""
         decrement = math.sqrt(gain) if gain >= 0 else math.inf
+        is_creeping = self._wary and decrement > 0.5 * self._decrement
         slow, self._decrement = decrement > 0.2 * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
@@ -184,7 +188,7 @@ class Newton:
             slow and age > (cost if self._is_exact else 4 * cost + 8)
         )
         if self.factor and not self.factor.damped:
-            return decrement * self._slack
+            return decrement * (PARTIAL_SLACK if is_creeping else self._slack)
         # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
         bound = PARTIAL_SLACK * decrement if self.factor is None else math.inf
         penalty = self._objective.penalty

@@ -82,7 +82,7 @@ class Pilot:
 def fit_pilot(objective: Objective, sample: Source, start: Floats) -> Pilot:
     inflation = objective.source.rows / sample.rows
     objective = replace(objective, source=sample)
-    rule = Newton(objective)
+    rule = Newton(objective, wary=False)
     stop = Stopping(tolerance=2 * math.sqrt(inflation), precision=0.05, max_iter=25)
     return Pilot(objective, minimise(objective, start, rule, stop), rule.factor)
 

@@ -27,9 +27,13 @@ NOISE = 1e-13
 PANEL = 128
 
 
+def _relative_noise(layout: Layout) -> Floats:
+    return NOISE + (np.zeros(layout.width) if layout.precision is None else 2 * layout.precision)
+
+
 def clearly_independent(factor: Cholesky, gram: Floats, layout: Layout) -> bool:
     """Whether a weighted `gram`, with its `factor`, leaves no column under suspicion."""
-    noise = max(NOISE, 2 * layout.precision) * layout.centre
+    noise = _relative_noise(layout)[1 : 1 + len(layout.centre)] * layout.centre
     squares = gram.diagonal()[1 : 1 + len(noise)] * factor.smallest_eigenvalue
     is_above_noise = (squares > gram[0, 0] * 1e3 * noise**2).all()
     return bool(
@@ -46,14 +50,12 @@ class Dependencies:
     is_exact: Mask
 
 
-def examine(source: Source, columns: Integers, offsets: Floats, precision: float) -> Dependencies:
-    """`offsets` is the size of what was subtracted from each column, which sets its noise."""
+def examine(source: Source, columns: Integers, offsets: Floats, relative: Floats) -> Dependencies:
+    """Each column's noise is `relative` to its size, with the `offsets` that were subtracted."""
     gram = source.reduce(partial(_gram, columns), size=len(columns) ** 2)
     if not np.isfinite(gram.diagonal()).all():
         raise NotFinite
-    noise = max(NOISE, 2 * precision) * np.sqrt(
-        gram.diagonal() + source.rows * offsets[columns] ** 2
-    )
+    noise = relative[columns] * np.sqrt(gram.diagonal() + source.rows * offsets[columns] ** 2)
     floors = np.maximum(SUSPECT * gram.diagonal(), 4 * noise**2)
     lower, kept = _cholesky_skipping(gram, floors)
     suspects = np.flatnonzero(~kept)
@@ -91,14 +93,13 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
     """Drop the aliased of these design `columns`, and replace the nearly aliased."""
     offsets = np.zeros(layout.width)
     offsets[1 : 1 + len(layout.centre)] = np.abs(layout.centre)
+    relative = _relative_noise(layout)
     aliased: dict[int, list[int]] = {}
-    if sample is not source and not len(
-        examine(sample, columns, offsets, layout.precision).suspects
-    ):
+    if sample is not source and not len(examine(sample, columns, offsets, relative).suspects):
         return Basis(source, layout, columns, aliased)
     originals = columns
     for _ in range(8):
-        found = examine(source, columns, offsets, layout.precision)
+        found = examine(source, columns, offsets, relative)
         if not len(found.suspects):
             break
         dropped, near = found.suspects[found.is_exact], found.suspects[~found.is_exact]
@@ -112,6 +113,9 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
             columns = columns.copy()
             columns[near] = layout.width + np.arange(len(near))
             offsets = np.append(offsets, np.abs(rows) @ sizes)
+            relative = np.append(
+                relative, np.abs(rows) @ (sizes * relative) / offsets[-len(near) :]
+            )
             extras = extras if layout.extras is None else np.vstack([layout.extras, extras])
             layout = replace(layout, width=len(offsets), extras=extras)
         columns, originals = np.delete(columns, dropped), np.delete(originals, dropped)
