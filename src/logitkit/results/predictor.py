@@ -135,7 +135,7 @@ class Predictor:
         scores = self.products(features, coef, unseen)
         finite = scores[:, : len(self.coef)]
         if offset is not None:
-            finite += offset.reshape(len(offset), -1)
+            finite += offset.reshape(finite.shape)
         return finite, None if self.direction is None else scores[:, len(self.coef) :]
 
     def products(self, features: Any, coef: Floats, unseen: str) -> Floats:
