@@ -12,27 +12,10 @@ from support import REFERENCE, as_table, assert_matches, fit_case, quiet_fit
 pytestmark = pytest.mark.filterwarnings("ignore:.*rests on the likelihood")
 
 # The keys that `test_reference.py` compares.
-ELSEWHERE = set(
-    [
-        "nobs",
-        "coef",
-        "loglik",
-        "deviance",
-        "null_deviance",
-        "aic",
-        "bic",
-        "aliased",
-        "classes",
-        "thresholds",
-        "n_nonzero",
-        "objective",
-        "fitted",
-        "rows",
-        "link",
-        "separation",
-        "profile_ci",
-    ]
-)
+ELSEWHERE = {
+    *("nobs", "coef", "loglik", "deviance", "null_deviance", "aic", "bic", "aliased", "classes"),
+    *("thresholds", "n_nonzero", "objective", "fitted", "rows", "link", "separation", "profile_ci"),
+}
 
 
 class Case:

@@ -42,7 +42,7 @@ def _table(fitted: Fitted, terms: list[Term], root: Floats, scores: Integers) ->
     if sum(sizes):
         rows = root[np.concatenate(groups)]
         # The factor is det(V_tt) det(inv(V)_tt). Roots of both keep the digits that V would lose.
-        upper = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, mode="r")
+        upper = _triangle((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T)
         inverse = solve_triangular(upper, np.eye(len(upper)))
         for place, own in enumerate(np.split(np.arange(len(upper)), np.cumsum(sizes)[:-1])):
             if len(own):
@@ -52,9 +52,13 @@ def _table(fitted: Fitted, terms: list[Term], root: Floats, scores: Integers) ->
     return pd.DataFrame({"gvif": factors, "df": sizes}, index)
 
 
+def _triangle(columns: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def _log_volume(columns: Floats) -> float:
     """The log-determinant of ``columns.T @ columns``."""
-    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(2 * np.log(np.abs(_triangle(columns).diagonal())).sum())
 
 
 def _entangled(fitted: Fitted, terms: list[Term]) -> list[int]:

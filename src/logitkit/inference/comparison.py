@@ -9,7 +9,6 @@ import pandas as pd
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.errors import DataError
-from logitkit.fitting.observations import Observations
 from logitkit.fitting.problem import Problem
 from logitkit.inference.anova import chi_squared_p
 from logitkit.inference.conditions import require_likelihood, require_rows, require_single_fit
@@ -64,22 +63,16 @@ def _difference(first: Fitted, second: Fitted) -> str | None:
     if ours.rows != theirs.rows:
         return f"one used {ours.rows:,} rows and the other {theirs.rows:,}"
     for option in ("weights", "trials"):
-        counts = (getattr(rows, option) for rows in (ours, theirs))
-        if np.not_equal(*(1.0 if values is None else values for values in counts)).any():
+        one, other = getattr(ours, option), getattr(theirs, option)
+        if np.any((1.0 if one is None else one) != (1.0 if other is None else other)):
             return f"their `{option}` differ"
     if not _same_grouping(ours.strata, theirs.strata):
         return "their `strata` differ"
     is_same = _same_grouping if ours.trials is None else np.array_equal
     if not is_same(ours.response, theirs.response):
         return f"both used {ours.rows:,} rows, but with different responses"
-    shared = _shared_columns(first, ours, second, theirs)
-    for name in shared:
-        if not _same_values(ours.features[name], theirs.features[name]):
-            return f"both used {ours.rows:,} rows, but with different values of {name!r}"
-    # Equal columns outweigh different labels, which a reset index is enough to cause.
-    if not shared and not row_labels(ours).equals(row_labels(theirs)):
-        return f"both used {ours.rows:,} rows, but not the same ones"
-    return None
+    difference = _different_rows(first, second)
+    return difference and f"both used {ours.rows:,} rows, but {difference}"
 
 
 def _same_grouping(first: Any, second: Any) -> bool:
@@ -90,21 +83,26 @@ def _same_grouping(first: Any, second: Any) -> bool:
 
 
 def _same_values(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
-    if first.dtype.kind == second.dtype.kind == "f":
-        numbers = (column.to_numpy(np.float64, na_value=np.nan) for column in (first, second))
-        return np.array_equal(*numbers, equal_nan=True)
-    return _same_grouping(first, second)
+    (codes, ours), (other_codes, theirs) = pd.factorize(first), pd.factorize(second)
+    if not np.array_equal(codes, other_codes):
+        return False
+    return np.array_equal(np.asarray(ours), np.asarray(theirs))
 
 
-def _shared_columns(
-    first: Fitted, ours: Observations, second: Fitted, theirs: Observations
-) -> list[Any]:
-    """The columns that either model uses, and that both tables have."""
-    encoders = first.predictor.encoder, second.predictor.encoder
-    if encoders[0] is None or encoders[1] is None:
-        return []
-    used = {*encoders[0].variables, *encoders[1].variables}
-    return [name for name in ours.features if str(name) in used and name in theirs.features]
+def _different_rows(first: Fitted, second: Fitted) -> str | None:
+    """Look for rows that differ although their responses are equal, as in a sorted table."""
+    ours, theirs = require_rows(first, WHAT), require_rows(second, WHAT)
+    one, other = first.predictor.encoder, second.predictor.encoder
+    if one and other:
+        used = {*one.variables, *other.variables}
+        shared = [name for name in ours.features if str(name) in used and name in theirs.features]
+        for name in shared:
+            if not _same_values(ours.features[name], theirs.features[name]):
+                return f"with different values of {name!r}"
+        # If one model's data is all in the other's table, labels such as a reset index are moot.
+        if any(set(encoder.variables) <= set(map(str, shared)) for encoder in (one, other)):
+            return None
+    return None if row_labels(ours).equals(row_labels(theirs)) else "not the same ones"
 
 
 def _is_nested(small: Problem, large: Problem) -> bool:

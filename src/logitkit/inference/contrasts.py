@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, UnavailableError, preview
 from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, why_no_intervals
 from logitkit.inference.covariance import covariance_root
@@ -100,7 +100,7 @@ def _read(fitted: Fitted, contrasts: Any) -> tuple[list[str], Floats]:
 
 def _term_places(fitted: Fitted, name: object) -> list[int]:
     """The shown numbers of the term or column with this name, in every class."""
-    columns = np.flatnonzero([column == name for column in fitted.predictor.names])
+    columns: Integers = np.flatnonzero([column == name for column in fitted.predictor.names])
     for term in model_terms(fitted):
         if term.name == name:
             columns = term.positions[is_estimated(fitted)[term.positions]]

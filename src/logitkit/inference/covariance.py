@@ -134,7 +134,7 @@ def parameter_root(estimate: Estimate) -> Floats:
             "The columns are too nearly collinear for standard errors to be computed accurately. "
             "Centre them, use poly() for powers, or strengthen the penalty."
         )
-    root = np.zeros((likelihood.size, len(objective.free)))
+    root: Floats = np.zeros((likelihood.size, len(objective.free)))
     root[objective.free] = factor.inverse_root()
     if objective.symmetric:  # coefficients are defined up to their sum over classes, which is zero
         by_class = root.reshape(likelihood.scores, likelihood.width, -1)

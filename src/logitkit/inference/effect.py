@@ -22,6 +22,7 @@ from logitkit.inference.wald import normal_quantile
 from logitkit.results.fitted import Fitted
 
 GRID = 25
+SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."
 NOT_ESTIMABLE = (
     "Aliased columns tie {} to other terms, so the data cannot say what changing it alone does. "
     "See `aliased_with`."
@@ -56,6 +57,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     notes = [
         reason,
         NOT_ESTIMABLE.format(repr(variable)) if is_unknown.any() else None,
+        SEPARATED if fitted.facts.separation else None,
         REWEIGHTED if has_class_weights(fitted) else None,
     ]
     return NotedFrame.of(pd.DataFrame(table), notes)

@@ -4,29 +4,39 @@ import pandas as pd
 
 from logitkit.choices import require_one_of
 from logitkit.inference.conditions import has_class_weights
-from logitkit.inference.profile import profile_intervals
+from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.wald import wald_table
 from logitkit.results.fitted import Fitted
+from logitkit.results.serialise import PROFILE_LIMITS, SAVED_LEVEL
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
 PROFILE_WORK = 2e9
 
 
-def prefers_profile(fitted: Fitted) -> bool:
+def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
     is_binary = fitted.predictor.outcome.family != "multinomial"
-    return fitted.facts.method == "firth" and is_binary and fitted.training is not None
+    is_saved = level == SAVED_LEVEL and PROFILE_LIMITS in fitted.cache
+    return fitted.facts.method == "firth" and is_binary and (is_saved or bool(fitted.training))
 
 
-def usual_method(fitted: Fitted) -> str:
+def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     is_quick = fitted.facts.nobs * len(fitted.shown) ** 3 <= PROFILE_WORK
     is_quick &= not (fitted.training and fitted.training.problem.source.is_remote)
     return (
         "profile"
-        if prefers_profile(fitted) and is_quick and not has_class_weights(fitted)
+        if prefers_profile(fitted, level) and is_quick and not has_class_weights(fitted)
         else "wald"
     )
+
+
+def keep_profile(fitted: Fitted) -> None:
+    """Compute the profile that the summary shows, for a saved model to show it too."""
+    if fitted.training and usual_method(fitted) == "profile":
+        limits = confidence_intervals(fitted, SAVED_LEVEL, "profile")
+        fitted.cache[PROFILE_LIMITS] = limits.to_numpy()
+        profile_p_values(fitted)
 
 
 def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFrame:
@@ -37,8 +47,8 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
         return wald_table(fitted, level)[["lower", "upper"]].iloc[:count]
     limits = profile_intervals(fitted, level)
     table = pd.DataFrame(limits, fitted.shown_index()[:count], ["lower", "upper"])
-    training = fitted.require_training("A profile likelihood")
-    if training.estimates[0].uncorrected:  # this intercept maximises no penalised likelihood
+    # A corrected intercept maximises no penalised likelihood. Saved limits allow for that already.
+    if fitted.training and fitted.training.estimates[0].uncorrected:
         intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
         table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
     return table

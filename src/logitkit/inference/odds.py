@@ -38,7 +38,7 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRa
     values = np.full((len(fitted.estimates), 4), np.nan)
     values[:, 0] = fitted.estimates
     try:
-        chosen = usual_method(fitted) if method is None else method
+        chosen = usual_method(fitted, level) if method is None else method
         _fill_intervals(values, fitted, level, chosen)
         interval = f"{100 * level:g}% CI ({_method_name(fitted, chosen)})"
         about_intervals = f"Intervals: {interval}."
@@ -122,7 +122,8 @@ def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
         else:
             baseline = totals - by_column[term.positions].sum(axis=0)
             counts.append(np.where(places[:, None] < 0, baseline, by_column[places]))
-    return np.abs(np.vstack(counts).round(6))  # events are stored as shares of the trials
+    # Events are stored as shares of the trials, so their sums are whole only up to rounding.
+    return np.asarray(np.abs(np.vstack(counts).round(6)))
 
 
 def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:

@@ -37,9 +37,9 @@ def probability_intervals(
     features, offset = predictor.features(data, offset)
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
-        scores += offset.reshape(len(offset), -1)
+        scores += offset.reshape(scores.shape)
     probabilities, shown = predictor.probabilities(scores, None), shown_classes(predictor)
-    errors = np.empty((len(scores), len(shown)))
+    errors: Floats = np.empty((len(scores), len(shown)))
     for rows in chunks(len(scores), len(shown) * max(root.shape[1], len(shown)) // 4):
         spreads = _link_roots(predictor, some_rows(features, rows), root, unseen)
         if predictor.outcome.family != "binary":

@@ -41,7 +41,7 @@ def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> 
 
 def scores_of(matrix: Matrix, coef: Floats, offset: Floats | None = None) -> Floats:
     scores = np.asarray(matrix @ coef.T)
-    return scores if offset is None else scores + offset.reshape(len(offset), -1)
+    return scores if offset is None else scores + offset.reshape(scores.shape)
 
 
 def shown_classes(predictor: Predictor) -> list[int]:
@@ -89,8 +89,8 @@ def summed_gradient(predictor: Predictor, matrix: Matrix, by_link: Floats) -> Fl
 def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """Move the shown classes' probabilities and their `errors` to the scale of log-odds."""
     # Adding up the other classes keeps the digits that subtracting from 1 would lose.
-    others = probabilities @ (1 - np.eye(probabilities.shape[1]))
-    own, others = (part[:, shown_classes(predictor)] for part in (probabilities, others))
+    rest = probabilities @ (1 - np.eye(probabilities.shape[1]))
+    own, others = (part[:, shown_classes(predictor)] for part in (probabilities, rest))
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(own) - np.log(others), errors / (own * others)
 

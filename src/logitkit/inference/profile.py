@@ -106,11 +106,12 @@ def _each(
     unidentified: object,
     unknown: object,
 ) -> Floats:
-    """Find a result for every shown coefficient, across threads, in the way that its status needs."""
+    """Find a result for every shown coefficient, across threads, as its status requires."""
     training = require_likelihood(fitted, "A profile likelihood", or_firth=True)
     refuse(why_no_errors(fitted))
     size, separation = len(fitted.estimates) // len(training.estimates), fitted.facts.separation
-    places, failed = fitted.shown[fitted.shown < fitted.predictor.coef.size], []
+    places = fitted.shown[fitted.shown < fitted.predictor.coef.size]
+    failed: list[int] = []
 
     def one(place: int) -> object:
         fit, value = place // size, fitted.estimates[place]

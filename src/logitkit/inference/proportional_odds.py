@@ -80,7 +80,7 @@ def _score_and_information(
     score = design.transpose_times(block.weighted(below * (own == 0) - above * (own == 1)))
 
     def gram(weights: Floats) -> Floats:
-        return design.gram(block.weighted(weights))[np.ix_(columns, columns)]
+        return design.gram(block.weighted(weights), columns)
 
     information = np.zeros((cuts, width, cuts, width))
     for k in range(cuts):

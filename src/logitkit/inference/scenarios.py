@@ -44,7 +44,8 @@ class Scenarios:
         if fitted.facts.converged:
             require_unchanged(training.estimates[0])
         self.predictor = predictor = fitted.predictor
-        self._encoder, self._features = predictor.encoder, observations.features
+        self._encoder = predictor.encoder
+        self._features: Any = observations.features
         self.variables = predictor.names[predictor.intercept :]
         if self._encoder:
             self.variables = self._encoder.variables

@@ -116,8 +116,8 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
             "errors and intervals read the penalty as a normal prior (Laplace approximation)."
         )
         return table.drop(columns=["z", "p"]), [remark]
-    if prefers_profile(fitted):
-        if usual_method(fitted) == "profile":
+    if prefers_profile(fitted, level):
+        if usual_method(fitted, level) == "profile":
             table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
             table["p"] = profile_p_values(fitted)
             return table.drop(columns="z"), [
@@ -168,21 +168,10 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     facts, outcome = fitted.facts, fitted.predictor.outcome
     classes = [str(label) for label in outcome.classes]
     if "trials" in facts.columns:
-        lines = [
-            (
-                "Event",
-                f"counted by {outcome.name}"
-                if outcome.special
-                else f"not counted by {outcome.name}",
-            )
-        ]
+        lines = [("Event", f"{'' if outcome.special else 'not '}counted by {outcome.name}")]
     elif outcome.is_two_class and outcome.special is not None:
-        lines = [
-            (
-                "Event",
-                f"{outcome.name} = {classes[outcome.special]} (against {classes[1 - outcome.special]})",
-            )
-        ]
+        event, other = classes[outcome.special], classes[1 - outcome.special]
+        lines = [("Event", f"{outcome.name} = {event} (against {other})")]
     else:
         listed = (" < " if outcome.family == "ordinal" else ", ").join(classes)
         reference = "" if outcome.special is None else f" (reference: {classes[outcome.special]})"
@@ -274,9 +263,8 @@ def _as_html(account: Account) -> str:
     parts += [pairs([("Note", warning)], "") for warning in account.warnings]
     for caption, rows in account.sections:
         body = "".join(row(cells, "td") for cells in rows)
-        parts.append(
-            f"<table><caption>{escape(caption)}</caption>{row(account.headings, 'th')}{body}</table>"
-        )
+        head = f"<caption>{escape(caption)}</caption>{row(account.headings, 'th')}"
+        parts.append(f"<table>{head}{body}</table>")
     parts += [
         pairs(account.fit, " &nbsp; "),
         *(f"<p>{escape(remark)}</p>" for remark in account.remarks),

@@ -9,18 +9,52 @@ import math
 
 import numpy as np
 
+from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.parameters import Parameterisation
-from logitkit.likelihoods.base import EXACT
+from logitkit.likelihoods.base import EXACT, Want
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.loop import Stopping, minimise
-from logitkit.solve.newton import Newton
+from logitkit.solve.loop import Step, Stopping, minimise
+from logitkit.solve.objective import Objective, Point
 
 # The gap left in the log-likelihood is about the square of this.
-TOLERANCE = 1e-4
+TOLERANCE = 2e-5
+# The curvature along a separating direction vanishes, so this share of the null model's is added.
+DAMPING = 1e-13
 MOST_DOUBLINGS = 30
 FAILURE = "The profile likelihood of an infinite coefficient could not be maximised."
+
+
+class _HeldNewton:
+    """Newton steps among the parameters' directions that leave ``held @ parameters`` as it is.
+
+    Projecting whole steps, as `Newton` does, would need the Hessian along the held direction too,
+    and here that is singular.
+    """
+
+    patience = 30
+
+    def __init__(self, objective: Objective, held: Floats, typical_hessian: Floats) -> None:
+        self._objective, held = objective, held[objective.free]
+        pivot = np.argmax(np.abs(held) / np.sqrt(typical_hessian.diagonal()))
+        basis = np.eye(len(held))
+        basis[pivot] -= held / held[pivot]
+        self._basis, self._damping = np.delete(basis, pivot, axis=1), DAMPING * typical_hessian
+
+    def wanted(self) -> Want:
+        return EXACT
+
+    def distrust(self) -> bool:
+        return False
+
+    def step(self, point: Point) -> Step:
+        basis, free = self._basis, self._objective.free
+        factor = Cholesky(basis.T @ (self._objective.hessian(point) + self._damping) @ basis)
+        direction = np.zeros(len(point.parameters))
+        direction[free] = -basis @ factor.solve(point.gradient[free] @ basis)
+        gain = abs(float(point.gradient @ direction))
+        return Step(direction, gain, math.sqrt(gain))
 
 
 class UnboundedProfiler:
@@ -31,7 +65,9 @@ class UnboundedProfiler:
         self._objective = objective = mapping.objective(columns)
         self._least, self._start = estimate.solution.value, mapping.start()
         self._functional = mapping.report(np.diag(objective.is_free))[:, place]
-        factor = Cholesky(objective.hessian(objective.evaluate(self._start, EXACT)))
+        hessian = objective.hessian(objective.evaluate(self._start, EXACT))
+        self._rule = _HeldNewton(objective, self._functional, hessian)
+        factor = Cholesky(hessian)
         self._tangent = np.zeros(len(self._start))
         self._tangent[objective.free] = factor.solve(self._functional[objective.free])
         self._variance = float(self._tangent @ self._functional)
@@ -42,8 +78,7 @@ class UnboundedProfiler:
         point = self._objective.evaluate(self._start + shift * self._tangent, EXACT)
         if not math.isfinite(point.value):  # the cutpoints are out of order
             raise UnavailableError(FAILURE)
-        rule = Newton(self._objective, held=self._functional)
-        solution = minimise(self._objective, point, rule, Stopping(TOLERANCE, math.inf, 500))
+        solution = minimise(self._objective, point, self._rule, Stopping(TOLERANCE, math.inf, 500))
         if not solution.converged:
             raise UnavailableError(FAILURE)
         return 2 * max(solution.value - self._least, 0.0)

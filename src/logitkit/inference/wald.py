@@ -27,7 +27,7 @@ def wald_columns(
     estimates: Floats, errors: Floats, level: float, with_tests: bool = True
 ) -> dict[str, Floats]:
     reach = normal_quantile(level) * errors
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         z = estimates / errors if with_tests else errors + np.nan
     table = {"estimate": estimates, "se": errors, "z": z, "p": 2 * ndtr(-np.abs(z))}
     return table | {"lower": estimates - reach, "upper": estimates + reach}

@@ -1,0 +1,109 @@
+"""How often 95% intervals cover the truth, and 5% tests reject it, in seeded simulations.
+
+Run it as ``python -m benchmarks.coverage``. It fails if a rate is far from the nominal one.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy.special import expit
+
+import logitkit as lk
+
+ROWS = 600
+SLOPE = 0.7  # of x0; the other column has half that
+
+# What was checked, and whether the truth survived it.
+Trial = Iterator[tuple[str, bool]]
+
+
+def predictors(rng: Generator) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    X = rng.standard_normal((ROWS, 2))
+    return X, X @ [SLOPE, SLOPE / 2]
+
+
+def covers(table: pd.DataFrame, row: object, truth: float) -> bool:
+    limits = table.loc[row]
+    return bool(limits["lower"] <= truth <= limits["upper"])
+
+
+def both_intervals(model: lk.Model, row: object = "x0") -> Trial:
+    for method in ("wald", "profile"):
+        yield f"{method} interval", covers(model.conf_int(method=method), row, SLOPE)
+
+
+def binary(rng: Generator) -> Trial:
+    X, scores = predictors(rng)
+    y = scores + rng.logistic(size=ROWS) > 0
+    model = lk.fit(X, y)
+    yield from both_intervals(model)
+    for cov in ("HC1", "HC3"):
+        yield f"{cov} interval", covers(lk.fit(X, y, cov=cov).conf_int(), "x0", SLOPE)
+    slope = SLOPE * np.mean(expit(scores) * expit(-scores))
+    yield "marginal effect", covers(model.marginal_effects(), "x0", slope)
+    yield "effect", covers(model.effect("x0", 1.0), 0, expit(SLOPE * (1 + X[:, 1] / 2)).mean())
+    yield "probability", covers(model.predict_interval(X[:1]), 0, expit(scores[0]))
+    yield "Hosmer-Lemeshow test", model.goodness_of_fit()["p"].iloc[0] > 0.05
+
+
+def clustered(rng: Generator) -> Trial:
+    """Rows of a cluster share their predictors, and most share their noise too."""
+    X, scores = predictors(rng)
+    clusters = np.arange(ROWS) // 4
+    own, shared = rng.logistic(size=(2, ROWS))
+    y = scores[clusters] + np.where(rng.random(ROWS) < 0.7, shared[clusters], own) > 0
+    yield (
+        "cluster interval",
+        covers(lk.fit(X[clusters], y, cluster=clusters).conf_int(), "x0", SLOPE),
+    )
+
+
+def multinomial(rng: Generator) -> Trial:
+    X, scores = predictors(rng)
+    y = (np.outer(scores, [0, 1, -1]) + rng.gumbel(size=(ROWS, 3))).argmax(axis=1)
+    model = lk.fit(X, y)
+    yield "wald interval", covers(model.conf_int(), (1, "x0"), SLOPE)
+    yield "Hosmer-Lemeshow test", model.goodness_of_fit()["p"].iloc[0] > 0.05
+
+
+def ordinal(rng: Generator) -> Trial:
+    X, scores = predictors(rng)
+    model = lk.fit(X, np.digitize(scores + rng.logistic(size=ROWS), [-1, 0, 1]), family="ordinal")
+    yield from both_intervals(model)
+    yield "proportional-odds test", model.proportional_odds_test()["p"].iloc[0] > 0.05
+    yield "Hosmer-Lemeshow test", model.goodness_of_fit()["p"].iloc[0] > 0.05
+
+
+def conditional(rng: Generator) -> Trial:
+    X, scores = predictors(rng)
+    strata = np.arange(ROWS) // 5
+    y = scores + rng.standard_normal(ROWS)[strata] + rng.logistic(size=ROWS) > 0
+    yield "wald interval", covers(lk.fit(X, y, strata=strata).conf_int(), "x0", SLOPE)
+
+
+def rates(design: Callable[[Generator], Trial], repeats: int) -> "pd.Series[float]":
+    rng = np.random.default_rng(list(design.__name__.encode()))
+    return pd.DataFrame([dict(design(rng)) for _ in range(repeats)]).mean()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1000, help="data sets for each design")
+    repeats = parser.parse_args().repeats
+    if repeats < 1:
+        parser.error("--repeats must be positive")
+    designs = binary, clustered, multinomial, ordinal, conditional
+    table = pd.concat({design.__name__: rates(design, repeats) for design in designs})
+    error = np.sqrt(0.95 * 0.05 / repeats)
+    print(table.map("{:.1%}".format).to_string())
+    print(f"Each rate should be 95%, with a simulation error of {error:.1%}.")
+    return int(((table - 0.95).abs() > 4 * error).any())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
