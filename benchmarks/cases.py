@@ -8,7 +8,7 @@ time while it works on accuracy that it does not need.
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks import checks
+from benchmarks import checks, on_dask
 from benchmarks.checks import Check
 from benchmarks.ladder import Entry
 from benchmarks.peers import (
@@ -25,6 +25,7 @@ from benchmarks.peers import (
 from benchmarks.problems import Problem
 from benchmarks.race import Race
 from benchmarks.settings import Settings
+from benchmarks.streamed import streamed
 
 RIDGE = Problem("ridge", C=1)
 STOCHASTIC = [Entry(sklearn("sag"), 3), Entry(sklearn("saga"), 3)]
@@ -154,6 +155,14 @@ RACES = [
         target=3,
         entries=[Entry(firthmodels("numba"), 1), Entry(firthmodels("numpy"), 1)],
     ),
+    Race(
+        "dask",
+        Problem("none"),
+        target=10,
+        ours=on_dask.logitkit(),
+        compiles=False,
+        entries=[Entry(on_dask.dask_ml("newton"), 1), Entry(on_dask.dask_ml("lbfgs"), 0)],
+    ),
 ]
 
 CASES: dict[str, list[Callable[[Settings], list[dict[str, Any]]]]] = {
@@ -164,4 +173,5 @@ CASES: dict[str, list[Callable[[Settings], list[dict[str, Any]]]]] = {
     "scaling": [Check(checks.scaling)],
     "predict": [Check(checks.predict)],
     "profile": [Check(checks.profile)],
+    "streamed": [streamed],
 }

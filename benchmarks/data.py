@@ -28,6 +28,7 @@ FULL_ROWS = {
     "small": 1_000,
     "firth": 10_000,
     "profile": 100_000,
+    "dask": 4_000_000,
 }
 FEWEST_ROWS = 500
 
@@ -67,6 +68,7 @@ class Data:
             "small": partial(workloads.dense, p=10),
             "firth": partial(workloads.dense, p=50),
             "profile": partial(workloads.dense, p=20),
+            "dask": partial(workloads.dense, p=20),
         }
         return (others.get(self.name) or getattr(workloads, self.name))(self.rows)
 

@@ -43,7 +43,7 @@ def measure(work: Callable[[], Any]) -> Measurement:
     first_seconds = timed(work)[1]
     before = _reset_peak()
     result, seconds = timed(work)
-    extra_bytes = None if before is None else max(_peak_bytes() - before, 0)
+    extra_bytes = None if before is None else max(peak_bytes() - before, 0)
     return Measurement(result, best_time(work, seconds), extra_bytes, first_seconds)
 
 
@@ -64,8 +64,8 @@ def _reset_peak() -> int | None:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return None
-    return _peak_bytes()
+    return peak_bytes()
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

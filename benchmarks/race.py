@@ -15,6 +15,7 @@ from benchmarks.ladder import Climb, Entry
 from benchmarks.problems import Problem
 from benchmarks.referee import Referee
 from benchmarks.settings import Settings
+from benchmarks.solvers import Solver
 from benchmarks.worker import Worker, WorkerError
 
 # A peer is stopped once it is this far behind the fastest, but never before the grace period.
@@ -30,6 +31,7 @@ class Race:
     entries: Sequence[Entry]  # The likeliest winner first.
     long_shots: Sequence[Entry] = ()  # Too costly for an ordinary run: only with --thorough.
     formula: bool = False
+    ours: Solver | None = None  # If logitkit is to be called in some other way than usual.
     compiles: bool = True  # False skips the compile time, where another race has the same kernels.
 
     def __call__(self, settings: Settings) -> list[dict[str, Any]]:
@@ -45,7 +47,7 @@ class Race:
         return [result | {"peers": rivals} | self._verdict(ours, rivals)]
 
     def _time_logitkit(self, data: Data, settings: Settings) -> tuple[dict[str, Any], np.ndarray]:
-        load = trials.load, peers.logitkit(self.formula), data, self.problem, False
+        load = trials.load, self.ours or peers.logitkit(self.formula), data, self.problem, False
         ours = {}
         with tempfile.TemporaryDirectory() as fresh_cache:
             variables = {}

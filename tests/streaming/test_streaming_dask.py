@@ -14,7 +14,6 @@ import logitkit as lk
 from logitkit.cli.app import app
 from logitkit.errors import MissingExtraError
 from logitkit.sources.on_dask import DaskChunks
-from logitkit.streaming.scan import scan
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -29,7 +28,11 @@ X, Y = TABLE[["a", "b"]].to_numpy(), TABLE["y"].to_numpy()
 def client():
     with (
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
@@ -92,9 +95,9 @@ def test_rows_that_cannot_be_matched_are_refused():
 
 def test_workers_read_the_files_once_and_agree_exactly_with_streaming(client, tmp_path):
     write_parts(TABLE, tmp_path)
-    streamed = lk.fit(FORMULA, scan(tmp_path))
+    streamed = lk.fit(FORMULA, lk.scan(tmp_path))
     errors = streamed.se
-    model = lk.fit(FORMULA, scan(tmp_path, client))
+    model = lk.fit(FORMULA, lk.scan(tmp_path, client))
     for path in tmp_path.iterdir():
         path.unlink()
     assert_allclose(model.coef, streamed.coef, rtol=1e-12)
@@ -106,12 +109,12 @@ def test_workers_read_the_files_once_and_agree_exactly_with_streaming(client, tm
 def test_an_error_on_a_worker_names_the_file(client, tmp_path):
     (write_parts(TABLE, tmp_path) / "part-1.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(lk.DataError, match=r"part-1\.parquet.*damaged"):
-        lk.fit(FORMULA, scan(tmp_path, client))
+        lk.fit(FORMULA, lk.scan(tmp_path, client))
 
 
 def test_a_closed_client_is_explained(client, tmp_path):
     with distributed.Client(client.scheduler.address, set_as_default=False) as brief:
-        model = lk.fit(FORMULA, scan(write_parts(TABLE, tmp_path), brief))
+        model = lk.fit(FORMULA, lk.scan(write_parts(TABLE, tmp_path), brief))
     with pytest.raises(lk.DataError, match="client is closed"):
         model._fitted.training.problem.source.reduce(lambda block: 0)
     assert model.predict_proba(TABLE).shape == (len(TABLE), 2)
@@ -178,7 +181,7 @@ def test_prediction_on_arrays_keeps_their_chunks():
 
 def test_killing_a_worker_in_mid_fit_changes_nothing(client, tmp_path, monkeypatch):
     monkeypatch.setattr("logitkit.streaming.sample.SAMPLE_ROWS", 300)  # so that passes are needed
-    data = scan(write_parts(TABLE, tmp_path, 4), client)
+    data = lk.scan(write_parts(TABLE, tmp_path, 4), client)
     undisturbed = lk.fit(FORMULA, data).coef
     run, passes, killed = DaskChunks._run, [], []
 

@@ -10,7 +10,6 @@ from support import quiet_fit
 
 import logitkit as lk
 from logitkit.streaming import files
-from logitkit.streaming.scan import scan
 
 ORDER = ["low", "mid", "high"]
 MODELS = {
@@ -39,7 +38,6 @@ def small_chunks(monkeypatch):
     """Make a small table span several chunks, and exceed its sample."""
     monkeypatch.setattr("logitkit.streaming.files.CHUNK_ROWS", 500)
     monkeypatch.setattr("logitkit.streaming.sample.SAMPLE_ROWS", 500)
-    monkeypatch.setattr("logitkit.streaming.sample.FEWEST_ROWS", 50)
 
 
 @pytest.fixture
@@ -58,7 +56,7 @@ def opened(monkeypatch):
 @pytest.mark.parametrize("name", MODELS)
 def test_streamed_fit_equals_fit_in_memory(name, tmp_path):
     (formula, options), table = MODELS[name], make_table()
-    streamed = lk.fit(formula, scan(write_parts(table, tmp_path, 2)), **options)
+    streamed = lk.fit(formula, lk.scan(write_parts(table, tmp_path, 2)), **options)
     assert_same_fit(streamed, lk.fit(formula, table, **options), errors=name != "lasso")
 
 
@@ -66,7 +64,7 @@ def test_compiled_and_explicit_blocks_add_up(tmp_path, monkeypatch):
     table = make_table()
     expected = lk.fit(FORMULA, table)
     monkeypatch.setattr("logitkit.design.build.SMALL_ENTRIES", 800)  # between the chunks' sizes
-    assert_same_fit(lk.fit(FORMULA, scan(write_parts(table, tmp_path, 2))), expected)
+    assert_same_fit(lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path, 2))), expected)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -75,13 +73,13 @@ def test_class_and_level_may_first_appear_in_the_last_file(kind, tmp_path):
     table.loc[1_100:, "g"] = np.where(table.loc[1_100:, "w"] > 1, "east", "west")
     table.loc[1_190:, "y"] = 0
     write_parts(table, tmp_path, 3, kind)
-    assert_same_fit(lk.fit(FORMULA, scan(tmp_path / f"*.{kind}")), lk.fit(FORMULA, table))
+    assert_same_fit(lk.fit(FORMULA, lk.scan(tmp_path / f"*.{kind}")), lk.fit(FORMULA, table))
 
 
 def test_an_ordered_response_keeps_its_order(tmp_path):
     table = make_table().astype({"grade": pd.CategoricalDtype(ORDER, ordered=True)})
     table = table.sort_values("grade", ascending=False)
-    streamed = lk.fit("grade ~ a", scan(write_parts(table, tmp_path)), family="ordinal")
+    streamed = lk.fit("grade ~ a", lk.scan(write_parts(table, tmp_path)), family="ordinal")
     assert_same_fit(streamed, lk.fit("grade ~ a", table, family="ordinal"))
 
 
@@ -91,7 +89,7 @@ def test_missing_values_are_handled_across_files(missing, tmp_path):
     table.loc[:399, "a"] = np.nan  # the whole of the first file
     table.loc[900:950, "g"] = None
     table.loc[1_150:, "y"] = np.nan
-    streamed = lk.fit(FORMULA, scan(write_parts(table, tmp_path)), missing=missing)
+    streamed = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path)), missing=missing)
     in_memory = lk.fit(FORMULA, table, missing=missing)
     assert_same_fit(streamed, in_memory)
     assert streamed._fitted.facts.dropped == in_memory._fitted.facts.dropped
@@ -99,14 +97,23 @@ def test_missing_values_are_handled_across_files(missing, tmp_path):
 
 def test_every_column_is_used_with_a_dot_or_without_a_formula(tmp_path):
     table = make_table()[["a", "g", "w", "y"]]
-    data, ridge = scan(write_parts(table, tmp_path)), lk.Ridge(0.1)
+    data, ridge = lk.scan(write_parts(table, tmp_path)), lk.Ridge(0.1)
     assert_same_fit(lk.fit("y ~ .", data, weights="w"), lk.fit("y ~ .", table, weights="w"))
     assert_same_fit(lk.fit(data, "y", penalty=ridge), lk.fit(table, "y", penalty=ridge))
 
 
+def test_a_streamed_model_is_summarised_and_saved_with_its_errors(tmp_path, capsys):
+    table = make_table()
+    model = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path, 1)), progress=True)
+    assert "Reading: part 1 of 1" in capsys.readouterr().err
+    assert model.coef.index[-1] in str(model.summary())
+    model.save(tmp_path / "model.json")
+    assert_same_fit(lk.load(tmp_path / "model.json"), lk.fit(FORMULA, table))
+
+
 def test_a_path_can_be_streamed(tmp_path):
     table = make_table()
-    streamed = lk.fit_path(FORMULA, scan(write_parts(table, tmp_path, 1)), alphas=3)
+    streamed = lk.fit_path(FORMULA, lk.scan(write_parts(table, tmp_path, 1)), alphas=3)
     assert_allclose(streamed.coef, lk.fit_path(FORMULA, table, alphas=3).coef, 1e-4, 1e-5)
 
 
@@ -116,7 +123,7 @@ def test_cluster_keys_agree_across_files(labels, tmp_path):
     table["site"] = table["site"].where(table.index != 1_199)  # makes one chunk's numbers floats
     if labels == "text":
         table["site"] = "site " + table["site"].astype("string")
-    model = lk.fit(FORMULA, scan(write_parts(table, tmp_path, kind="csv")), cluster="site")
+    model = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path, kind="csv")), cluster="site")
     source = model._fitted.training.problem.source
     keys = np.concatenate(source.reduce(lambda block: [block.cluster]))
     assert keys.dtype == np.int64
@@ -128,7 +135,7 @@ def test_separation_and_aliasing_are_diagnosed_as_in_memory(tmp_path):
     table.loc[1_195:, ["g", "y"]] = "island", 0
     formula = "y ~ a + twice + g"
     streamed, in_memory = (
-        quiet_fit(formula, data) for data in (scan(write_parts(table, tmp_path, 2)), table)
+        quiet_fit(formula, data) for data in (lk.scan(write_parts(table, tmp_path, 2)), table)
     )
     assert streamed.separation.rows == 5
     assert streamed.aliased == ["twice"]
@@ -142,14 +149,14 @@ def test_a_rare_class_and_a_rare_level_cost_no_extra_reads(tmp_path, opened, mon
     table = pd.DataFrame({"a": rng.normal(size=60_000), "b": rng.normal(size=60_000), "g": "usual"})
     table["y"] = rng.binomial(1, expit(table["a"] - 6))
     table.loc[59_994:, "g"], table.loc[59_994:, "y"] = "rare", [0, 1, 0, 0, 1, 0]
-    model = lk.fit(FORMULA, scan(write_parts(table.sort_values("y"), tmp_path)))
+    model = lk.fit(FORMULA, lk.scan(write_parts(table.sort_values("y"), tmp_path)))
     assert_same_fit(model, lk.fit(FORMULA, table))
     assert len(opened) <= 6 * 3
 
 
 def test_the_sample_is_bounded_and_stands_for_all_rows(tmp_path):
     table = make_table(6_000).sort_values("a")
-    model = lk.fit("y ~ a", scan(write_parts(table, tmp_path, 2)))
+    model = lk.fit("y ~ a", lk.scan(write_parts(table, tmp_path, 2)))
     sample = model._fitted.training.problem.source.sample(10**6)
     assert sample.rows < 600
     totals = sample.reduce(lambda block: np.bincount(block.response.astype(int), block.weights))
@@ -161,7 +168,7 @@ def test_a_large_file_is_read_in_sections_whatever_the_threads(tmp_path, opened,
     monkeypatch.setattr(files, "SECTION_ROWS", 450)
     table = make_table()
     table.to_parquet(tmp_path / "all.parquet", row_group_size=100)
-    alone, together = (lk.fit(FORMULA, scan(tmp_path), threads=count) for count in (1, 3))
+    alone, together = (lk.fit(FORMULA, lk.scan(tmp_path), threads=count) for count in (1, 3))
     assert alone.coef.equals(together.coef)
     opened.clear()
     assert_same_fit(alone, lk.fit(FORMULA, table))
@@ -175,13 +182,13 @@ def test_a_folder_is_searched_for_tables_only(tmp_path):
         write_parts(table, tmp_path / folder, 2)
     (tmp_path / "_SUCCESS").touch()
     table[:0].to_parquet(tmp_path / "empty.parquet")
-    assert lk.fit("y ~ a", scan(tmp_path)).nobs == len(table)
+    assert lk.fit("y ~ a", lk.scan(tmp_path)).nobs == len(table)
 
 
 def test_reading_options_apply_to_every_file(tmp_path):
     table = make_table()
     table.loc[::100, "a"] = -999
-    assert lk.fit("y ~ a", scan(write_parts(table, tmp_path, kind="csv"), na=-999)).nobs == 1_188
+    assert lk.fit("y ~ a", lk.scan(write_parts(table, tmp_path, kind="csv"), na=-999)).nobs == 1_188
 
 
 @pytest.mark.parametrize(
@@ -201,21 +208,21 @@ def test_a_file_that_disagrees_is_named(spoil, formula, words, tmp_path):
     write_parts(make_table(), tmp_path, 2)
     spoil(make_table(300)).to_parquet(tmp_path / "spoilt.parquet")
     with pytest.raises(lk.DataError, match=rf"spoilt\.parquet.*{words}"):
-        lk.fit(formula, scan(tmp_path))
+        lk.fit(formula, lk.scan(tmp_path))
 
 
 def test_a_damaged_file_is_named(tmp_path):
     path = write_parts(make_table(), tmp_path) / "part-1.parquet"
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(lk.DataError, match=r"part-1\.parquet.*damaged"):
-        lk.fit(FORMULA, scan(tmp_path))
+        lk.fit(FORMULA, lk.scan(tmp_path))
 
 
 @pytest.mark.parametrize(
     ("change", "words"), [(make_table(50).to_parquet, "has changed"), (os.remove, "stay in place")]
 )
 def test_a_file_that_changes_between_reads_is_named(change, words, tmp_path):
-    model = lk.fit(FORMULA, scan(write_parts(make_table(), tmp_path)))
+    model = lk.fit(FORMULA, lk.scan(write_parts(make_table(), tmp_path)))
     change(tmp_path / "part-2.parquet")
     with pytest.raises(lk.DataError, match=rf"part-2\.parquet.*{words}"):
         model._fitted.training.problem.source.reduce(lambda block: block.design.rows)
@@ -235,18 +242,18 @@ def test_a_file_that_changes_between_reads_is_named(change, words, tmp_path):
 )
 def test_what_cannot_be_streamed_is_refused(attempt, words, tmp_path):
     with pytest.raises(lk.DataError, match=words):
-        attempt(scan(write_parts(make_table(), tmp_path)))
+        attempt(lk.scan(write_parts(make_table(), tmp_path)))
 
 
 def test_data_without_usable_rows_says_why(tmp_path):
     write_parts(make_table().assign(a=np.nan), tmp_path)
     with pytest.raises(lk.DataError, match="1,200 rows dropped for missing a"):
-        lk.fit(FORMULA, scan(tmp_path))
+        lk.fit(FORMULA, lk.scan(tmp_path))
 
 
 def test_scan_checks_its_arguments(tmp_path):
     with pytest.raises(lk.DataError, match="has no Parquet, CSV or TSV files"):
-        scan(tmp_path)
+        lk.scan(tmp_path)
     write_parts(make_table(30), write_parts(make_table(30), tmp_path), kind="csv")
     first = tmp_path / "part-0.csv"
     for arguments, options, words in [
@@ -260,4 +267,4 @@ def test_scan_checks_its_arguments(tmp_path):
         (first, {"separator": ";"}, "no option 'separator'"),
     ]:
         with pytest.raises(lk.DataError, match=words):
-            scan(arguments, **options)
+            lk.scan(arguments, **options)

@@ -66,16 +66,16 @@ def fit(
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with ExitStack() as stack:
         if stream_flags.streams:
-            arguments = _scan(data, formula, file_flags, stream_flags, stack, (output, report))
+            first, second = _scan(data, formula, file_flags, stream_flags, stack, (output, report))
         else:
-            arguments = _read(data, formula, keywords, file_flags, labelling)
+            first, second = _read(data, formula, keywords, file_flags, labelling)
         if penalty_flags.needs_tuning:
             shape = penalty_flags.path_keywords()
-            tuned = lk.cross_validate(*arguments, **shape, **tuning, **keywords)
+            tuned = lk.cross_validate(first, second, **shape, **tuning, **keywords)
             print(tuned, file=sys.stderr)
             model = tuned.model
         else:
-            model = lk.fit(*arguments, penalty=penalty, **keywords)
+            model = lk.fit(first, second, penalty=penalty, **keywords)
         if output:
             model.save(output)
         if as_json:
@@ -106,10 +106,10 @@ def path(
     shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
     with ExitStack() as stack:
         if stream_flags.streams:
-            arguments = _scan(data, formula, file_flags, stream_flags, stack)
+            first, second = _scan(data, formula, file_flags, stream_flags, stack)
         else:
-            arguments = _read(data, formula, keywords, file_flags)
-        table = lk.fit_path(*arguments, alphas=alphas, **shape, **keywords).coef
+            first, second = _read(data, formula, keywords, file_flags)
+        table = lk.fit_path(first, second, alphas=alphas, **shape, **keywords).coef
     if isinstance(table.columns, pd.MultiIndex):
         table.columns = [f"{name} for {label}" for label, name in table.columns]
     write_frame(table.reset_index(allow_duplicates=True))

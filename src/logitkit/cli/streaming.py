@@ -59,6 +59,8 @@ class StreamFlags:
                     threads_per_worker=1,
                     host="127.0.0.1",
                     dashboard_address=None,
+                    # Even without a dashboard, it would ask for port 8787 and warn if refused.
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                     silence_logs=logging.CRITICAL,
                 )
                 cluster = stack.enter_context(local)

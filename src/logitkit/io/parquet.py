@@ -47,7 +47,7 @@ def parquet_chunks(
             columns = {
                 name: readers[name].read(table[stored], rows, done == file.metadata.num_rows)
                 if _is_read_as_text(name, table[stored], wanted, options)
-                else _without_sentinels(to_column(name, table[stored]), options)
+                else _typed_column(name, table[stored], options, is_chunk=size is not None)
                 for name, stored in chosen.items()
             }
             frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
@@ -88,6 +88,13 @@ def _is_read_as_text(
         labels = {label for part in column.chunks for label in part.dictionary.to_pylist()}
         return name in wanted.levels or len(set(map(fold, labels))) < len(labels)
     return False
+
+
+def _typed_column(name: str, column: pa.ChunkedArray, options: ReadOptions, is_chunk: bool) -> Any:
+    is_plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    if is_chunk and is_plain and not options.na:
+        return column.to_numpy()  # making a Series of each would take as long as the reading
+    return _without_sentinels(to_column(name, column), options)
 
 
 def _without_sentinels(column: "pd.Series[Any]", options: ReadOptions) -> "pd.Series[Any]":

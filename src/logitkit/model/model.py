@@ -14,6 +14,7 @@ from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.response import Label
 from logitkit.inference.covariance import covariance, standard_errors, uncertainty
+from logitkit.inference.intervals import keep_profile
 from logitkit.io.lazy import is_dask
 from logitkit.io.model_file import read_model_file, write_model_file
 from logitkit.model.display import DisplayMethods
@@ -82,7 +83,9 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     def separation(self) -> Separation | None:
         """None, unless the maximum-likelihood estimate does not exist."""
         found = self._fitted.facts.separation
-        return found and Separation(
+        if found is None:
+            return None
+        return Separation(
             found.kind, found.rows, self._fitted.like_coef(np.array(found.status, object))
         )
 
@@ -190,6 +193,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         """Write the model as JSON, without any training rows. `logitkit.load` reads it."""
         with suppress(UnavailableError):
             uncertainty(self._fitted)
+            keep_profile(self._fitted)
         write_model_file(path, to_content(self._fitted))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,6 +202,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         if fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
             with suppress(UnavailableError, DataError):
                 uncertainty(fitted)
+                keep_profile(fitted)
         return _unpickle, (to_content(fitted),)
 
     def __deepcopy__(self, memo: Any) -> "Model":

@@ -51,9 +51,22 @@ class Chunks:
         """Fold `function` of every chunk, whose result has about `size` numbers; None if none."""
         return self.fold_pieces(partial(_of_value, function), merge, size)
 
-    def fold_pieces(self, function: Callable[[Piece], Any], merge: Merge, size: int = 0) -> Any:
-        results = self._run(partial(_fold_part, self.steps, function, merge), size)
-        total = _merged(merge, (result for result in results if result is not None))
+    def fold_pieces(
+        self,
+        function: Callable[[Piece], Any],
+        merge: Merge,
+        size: int = 0,
+        report: Callable[[str], None] | None = None,
+    ) -> Any:
+        def results() -> Iterator[Piece]:
+            job = partial(_fold_part, self.steps, function, merge)
+            for done, result in enumerate(self._run(job, size), 1):
+                if report:
+                    report(f"part {done:,} of {len(self.parts):,}")
+                if result is not None:
+                    yield result
+
+        total = _merged(merge, results())
         return None if total is None else total.value
 
     def _run(self, job: Callable[[Part], Any], size: int) -> Iterator[Any]:

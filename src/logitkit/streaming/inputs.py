@@ -57,7 +57,7 @@ def read_inputs(first: Any, second: Any, options: Options) -> Inputs:
         chunks = _dask_chunks(data, per_row)
     if columns is not None and not formula:
         columns = [name for name in columns if name not in named]
-    observe = partial(_observe, formula and formula.text, label, options)
+    observe = partial(_observe, formula.text if formula else None, label, options)
     return Inputs(chunks.map(observe), formula, columns, options, isinstance(data, Scan))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,7 @@ def predict_lazily(
     predictor: Predictor, finish: Finish, data: Any, offset: Any, unseen: str
 ) -> Any:
     """Return a Dask array with a chunk for each partition of `data`."""
-    import dask.array as da
-
+    da = import_module("dask.array")
     require_one_of("unseen", unseen, UNSEEN)
     # A row that cannot be scored shows the type that every chunk must be able to hold.
     nothing = finish(np.full((1, len(predictor.coef)), np.nan), None)[:0]

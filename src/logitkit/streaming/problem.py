@@ -27,6 +27,7 @@ from logitkit.fitting.problem import (
 )
 from logitkit.fitting.response import Outcome
 from logitkit.formula import Encoder
+from logitkit.progress import progress_line
 from logitkit.sources.chunks import Chunks, Merge, Piece, Step
 from logitkit.sources.remote import RemoteSource
 from logitkit.streaming.inputs import Inputs, read_inputs
@@ -94,11 +95,13 @@ class _Reading:
         of_features = partial(_of_features, summarise)
         if self._findings:
             return self._chunks.fold(of_features, merge)
-        found = self._chunks.fold_pieces(
-            partial(_with_survey, len(self._chunks.parts), of_features),
-            partial(_merge_with_survey, self._inputs.from_files, merge),
-            _SURVEY_SIZE,
-        )
+        with progress_line(self._inputs.options.progress, "Reading") as report:
+            found = self._chunks.fold_pieces(
+                partial(_with_survey, len(self._chunks.parts), of_features),
+                partial(_merge_with_survey, self._inputs.from_files, merge),
+                _SURVEY_SIZE,
+                report,
+            )
         if found is None or not found[0].rows:
             raise no_rows(found[0].dropped if found else {})
         survey, summary = found

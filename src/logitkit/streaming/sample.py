@@ -19,7 +19,7 @@ from logitkit.fitting.response import distinct_labels
 
 SAMPLE_ROWS = 100_000
 SAMPLE_ENTRIES = 16_000_000
-FEWEST_ROWS = 300
+FEWEST_ROWS = 100  # from any one chunk, whose share of the data is only a guess
 # Of each class within each level. Without both outcomes there, a sample looks separated.
 CELL_ROWS = 20
 
