@@ -1,8 +1,10 @@
 """A fitted model to and from plain JSON values. Nothing read here is trusted, or ever run."""
 
 import math
+import re
 import types
 import typing
+from collections.abc import Iterable
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
@@ -21,6 +23,9 @@ from logitkit.separation.signs import EITHER, FALLS, FINITE, RISES, UNDETERMINED
 
 # Beyond this many numbers a file keeps the standard errors, but not the covariance.
 SAVED_COVARIANCE = 1_000
+# The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
+SAVED_LEVEL = 0.95
+PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
 
 
 def to_content(fitted: Fitted) -> dict[str, Any]:
@@ -41,7 +46,16 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "facts": asdict(fitted.facts),
         "standard_errors": uncertainty and _listed(uncertainty.errors),
         "covariance_root": _listed(uncertainty.root) if uncertainty and is_small else None,
+        "profile": _profile(fitted),
     }
+
+
+def _profile(fitted: Fitted) -> list[list[float | None]] | None:
+    cache = fitted.cache
+    if fitted.facts.method != "firth" or not {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
+        return None
+    rows = np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]]).tolist()
+    return [[value if math.isfinite(value) else None for value in row] for row in rows]
 
 
 def _listed(values: Floats | None) -> Any:
@@ -62,6 +76,8 @@ def from_content(content: dict[str, Any]) -> Fitted:
 
     stored = content.get("encoder")
     encoder = None if stored is None else Encoder.from_dict(stored)
+    _expect("outcome", _are_text(map(str, classes)))
+    _expect("encoder", encoder is None or _are_text([*encoder.names, *encoder.variables]))
     intercept = _typed(content, "intercept", bool)
     scores = len(classes) if family in ("multinomial", "one-vs-rest") else 1
     coef = _numbers(content, "coef", (scores, None))
@@ -104,12 +120,23 @@ def from_content(content: dict[str, Any]) -> Fitted:
     fitted = Fitted(predictor, facts, None, uncertainty)
     if content.get("column_means") is not None:
         fitted.cache[MEANS] = _numbers(content, "column_means", coef.shape[1:])
+    if content.get("profile") is not None:
+        rows = _typed(content, "profile", list[list[float | None]])
+        _expect("profile", facts.method == "firth" and not cutpoints.size)
+        _expect("profile", len(rows) == len(fitted.shown) and all(len(row) == 3 for row in rows))
+        profile = np.array(rows, np.float64).reshape(-1, 3)
+        fitted.cache |= {PROFILE_LIMITS: profile[:, :2], PROFILE_P: profile[:, 2]}
     return fitted
 
 
 def _expect(part: str, holds: bool) -> None:
     if not holds:
         raise DataError(f"its part {part!r} is missing or wrong.")
+
+
+def _are_text(names: Iterable[str]) -> bool:
+    """JSON can spell half of a character, which pandas cannot hold in an index."""
+    return not re.search(r"[\ud800-\udfff]", "".join(names))
 
 
 def _numbers(content: dict[str, Any], part: str, shape: tuple[int | None, ...]) -> Floats:
