@@ -134,6 +134,7 @@ def test_the_command_streams(how, client, tmp_path):
     [
         (["--workers", "2", "--scheduler", "unused"], "Give only one"),
         (["--workers", "0"], "at least 1"),
+        (["--scheduler", "no-such-scheme://"], "Cannot reach a Dask scheduler"),
         (["--stream", "--penalty", "lasso"], "Pass --alpha"),
         (["--stream", "-o", "part-1.parquet"], "would replace the input"),
         (["-o", "same", "--report", "same"], "its own file"),
@@ -144,6 +145,15 @@ def test_the_command_refuses_flags_that_conflict(flags, words, tmp_path, monkeyp
     result = CliRunner().invoke(app, ["fit", ".", FORMULA, *flags])
     assert isinstance(result.exception, lk.DataError)
     assert words in str(result.exception)
+
+
+def test_the_command_reports_on_a_streamed_fit_and_streams_a_path(tmp_path):
+    folder, report = str(write_parts(TABLE, tmp_path, 1)), tmp_path / "report.html"
+    CliRunner().invoke(app, ["fit", folder, FORMULA, "--stream", "--report", str(report)])
+    assert "west" in report.read_text("utf-8")
+    result = CliRunner().invoke(app, ["path", folder, FORMULA, "--stream", "--alphas", "2"])
+    assert [line.split(",")[0] for line in result.stdout.splitlines()][:1] == ["alpha"]
+    assert len(result.stdout.splitlines()) == 3
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):

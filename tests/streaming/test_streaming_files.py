@@ -238,6 +238,7 @@ def test_a_file_that_changes_between_reads_is_named(change, words, tmp_path):
         (lambda data: lk.fit("a ~ b", data), "looks continuous"),
         (lambda data: lk.cross_validate(FORMULA, data), "needs the rows in memory"),
         (lambda data: lk.cross_validate(data, "y"), "needs the rows in memory"),
+        (lambda data: lk.fit(FORMULA, make_table()).predict(data), "logitkit predict"),
     ],
 )
 def test_what_cannot_be_streamed_is_refused(attempt, words, tmp_path):

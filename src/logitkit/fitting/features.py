@@ -12,6 +12,7 @@ from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.base import Matrix
 from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
 from logitkit.errors import DataError, plural
+from logitkit.io.lazy import Scan
 from logitkit.limits import LARGEST_VALUE
 
 Features: TypeAlias = pd.DataFrame | Matrix
@@ -23,7 +24,7 @@ def is_table(data: Any) -> bool:
         return data.dtype.names is not None
     if isinstance(data, list):
         return bool(data) and isinstance(data[0], Mapping)
-    return isinstance(data, str | os.PathLike | Mapping | pd.Series) or any(
+    return isinstance(data, str | os.PathLike | Mapping | pd.Series | Scan) or any(
         hasattr(type(data), name) for name in ("columns", "schema")
     )
 
