@@ -118,7 +118,10 @@ class Columns:
         )
         centre = sample[:, sample.shape[1] // 2] if centred else plain.centre
         with np.errstate(invalid="ignore"):  # values that are not finite are reported later
-            spread = np.maximum(sample[:, -1] - centre, centre - sample[:, 0])
+            quarter, away = sample.shape[1] // 4, np.abs(sample - centre[:, None])
+            spread = np.maximum(away[:, quarter], away[:, -1 - quarter])
+            spread = np.where(spread > 0, spread, away.max(axis=1))
+            spread = np.where(spread > 0, spread, np.abs(centre))
         spread[~(spread > 0)] = 1.0
         return Layout(
             plain.width, self.positions, self.intercept, centre, spread, self.factors, precision

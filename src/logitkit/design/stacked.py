@@ -77,8 +77,10 @@ class Stacked(Design):
         dtype = np.float32 if rough and len(first.dense) > 24 else np.float64
         step = int(np.clip(100_000 // max(len(first.dense), 1), 1024, 4096))
 
-        dense_dense = np.zeros((len(first.dense), len(second.dense)))
-        sparse_any = np.zeros((len(first.sparse), len(second.dense) + len(second.sparse)))
+        split = len(second.dense)
+        gram = np.zeros((len(first.dense) + len(first.sparse), split + len(second.sparse)))
+        dense_any, sparse_any = np.split(gram, [len(first.dense)])
+        dense_dense = dense_any[:, :split]
         sparse_dense = np.zeros((len(second.sparse), len(first.dense)))
         for start in range(0, len(counted), step):
             rows = counted[start : start + step]
@@ -92,16 +94,9 @@ class Stacked(Design):
                 if second is not first and len(second.sparse):
                     add(view, rows, roots, second.slots, None, _rowwise(tile), sparse_dense)
 
-        split = len(second.dense)
-        dense_dense *= first.spread[:, None] * largest
-        dense_dense *= second.spread
-        if not self.sparse:
-            return dense_dense
-        sparse_any *= largest * np.append(second.spread, np.ones(len(second.sparse)))
-        sparse_dense = sparse_any[:, :split] if second is first else (
-            sparse_dense * first.spread * largest
-        )  # fmt: skip
-        gram = np.block([[dense_dense, sparse_dense.T], [sparse_any]])
+        dense_any[:, split:] = (sparse_any[:, :split] if second is first else sparse_dense).T
+        dense_any *= first.spread[:, None]
+        gram *= largest * np.append(second.spread, np.ones(len(second.sparse)))
         return second.restore(first.restore(gram).T).T
 
     def take(self, rows: Rows) -> Design:

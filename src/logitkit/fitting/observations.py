@@ -106,6 +106,11 @@ def gather(
     if not check and features.size > SMALL_ENTRIES:
         return _complete(replace(observations, is_checked=False), options, {})
     mask = incomplete_rows(features)
+    if isinstance(features, np.ndarray) and features.size <= SMALL_ENTRIES:
+        # A copy costs little, and later changes to the user's arrays then do no harm.
+        observations = replace(
+            observations, features=features.copy(), response=observations.response.copy()
+        )
     return _complete(observations, options, {} if mask is None else {"X": mask})
 
 

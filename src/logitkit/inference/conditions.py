@@ -15,11 +15,6 @@ PENALISED = {
 }
 
 
-def has_class_weights(fitted: Fitted) -> bool:
-    # The notes are the only record of them that a saved model keeps.
-    return any(note.startswith("Class weights") for note in fitted.facts.notes)
-
-
 def has_valid_tests(fitted: Fitted) -> bool:
     """Whether p-values mean anything, which they do not for shrunken estimates."""
     return fitted.facts.method in ("likelihood", "firth")
@@ -27,7 +22,7 @@ def has_valid_tests(fitted: Fitted) -> bool:
 
 def why_no_intervals(fitted: Fitted) -> str | None:
     """Say why the covariance, if there is one, does not describe the data as observed."""
-    if has_class_weights(fitted) and fitted.facts.covariance == "model":
+    if fitted.facts.class_weighted and fitted.facts.covariance == "model":
         return why_no_errors(fitted) or (
             "Class weights count rows that were never observed, so intervals and tests would be "
             "wrong. Refit with cov='HC0', or without `class_weight`."
@@ -86,7 +81,7 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
             f"{what} needs a maximum-likelihood fit, but this one has {PENALISED[method]}. "
             "Refit without `penalty`."
         )
-    if has_class_weights(fitted):
+    if fitted.facts.class_weighted:
         raise UnavailableError(
             f"{what} needs the likelihood of the rows as observed, which class weights change. "
             "Refit without `class_weight`."

@@ -8,7 +8,7 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, preview
 from logitkit.fitting.features import as_numbers
-from logitkit.inference.conditions import has_class_weights, why_no_probability_intervals
+from logitkit.inference.conditions import why_no_probability_intervals
 from logitkit.inference.covariance import covariance_root
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
@@ -58,7 +58,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
         reason,
         NOT_ESTIMABLE.format(repr(variable)) if is_unknown.any() else None,
         SEPARATED if fitted.facts.separation else None,
-        REWEIGHTED if has_class_weights(fitted) else None,
+        REWEIGHTED if fitted.facts.class_weighted else None,
     ]
     return NotedFrame.of(pd.DataFrame(table), notes)
 

@@ -3,7 +3,6 @@
 import pandas as pd
 
 from logitkit.choices import require_one_of
-from logitkit.inference.conditions import has_class_weights
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.wald import wald_table
 from logitkit.results.fitted import Fitted
@@ -26,7 +25,7 @@ def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     is_quick &= not (fitted.training and fitted.training.problem.source.is_remote)
     return (
         "profile"
-        if prefers_profile(fitted, level) and is_quick and not has_class_weights(fitted)
+        if prefers_profile(fitted, level) and is_quick and not fitted.facts.class_weighted
         else "wald"
     )
 

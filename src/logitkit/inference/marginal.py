@@ -10,7 +10,6 @@ from logitkit.design.base import Matrix
 from logitkit.design.explicit import scale_rows
 from logitkit.formula.expression import Call, Column, is_boolean, variables_of, walk
 from logitkit.inference.conditions import (
-    has_class_weights,
     has_valid_tests,
     refuse,
     why_no_probability_intervals,
@@ -75,7 +74,7 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
     if not outcome.is_two_class:
         index = pd.MultiIndex.from_product([outcome.classes, index], names=["class", "variable"])
     columns = wald_columns(estimates, errors.T.ravel(), level, has_valid_tests(fitted))
-    notes = [effect.note for effect in effects] + [REWEIGHTED] * has_class_weights(fitted)
+    notes = [effect.note for effect in effects] + [REWEIGHTED] * fitted.facts.class_weighted
     return NotedFrame.of(pd.DataFrame(columns, index), notes)
 
 

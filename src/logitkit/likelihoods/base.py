@@ -20,7 +20,7 @@ class Want:
 
     By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
     columns of the design, in every class. With `core`, only each class's own block, and of
-    that only the `core` columns and then the diagonal: an array of classes x width x (core + 1).
+    that only the `core` columns and the diagonal: a flat tuple of those two for each class.
     """
 
     left: Integers | None = None
@@ -28,17 +28,15 @@ class Want:
     core: Integers | None = None
     rough: bool = False
 
-    def of(self, design: Design, weights: Floats) -> Floats:
+    def of(self, design: Design, weights: Floats) -> Any:
         if self.core is None:
             return design.gram(weights, self.left, self.right, self.rough)
         if len(self.core) == design.width:
             cross = design.gram(weights, rough=self.rough)
-            return np.column_stack([cross, cross.diagonal()])[None]
+            return cross, cross.diagonal().copy()
         if len(self.core) == 1:
-            cross = design.transpose_times(weights)
-        else:
-            cross = design.gram(weights, None, self.core, self.rough)
-        return np.column_stack([cross, design.squares(weights)])[None]
+            return design.transpose_times(weights)[:, None], design.squares(weights)
+        return design.gram(weights, None, self.core, self.rough), design.squares(weights)
 
 
 EXACT = Want()

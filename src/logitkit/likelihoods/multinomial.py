@@ -6,6 +6,7 @@ Every class has coefficients here. A reference class is one whose coefficients a
 # A rough Gram matrix is summed over about this many rows per column.
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -84,18 +85,20 @@ class Multinomial(Likelihood):
 
     def _curvature(
         self, design: Design, weights: Floats, probabilities: Floats, want: Want, is_uniform: bool
-    ) -> Floats:
+    ) -> Any:
         """Where all rows have the same probabilities, as at the start, one product is enough."""
         columns = [probabilities[:, k] + 0.0 for k in range(self.scores)]  # contiguous copies
         plain = want.of(design, _thinned(design, weights, want)) if is_uniform else None
 
-        def product(factors: Floats) -> Floats:
+        def product(factors: Floats) -> Any:
+            if isinstance(plain, tuple):
+                return tuple(part * float(factors[0]) for part in plain)
             if plain is not None:
                 return plain * float(factors[0])
             return want.of(design, _thinned(design, weights * factors, want))
 
         if want.core is not None:
-            return np.concatenate([product(p * (1.0 - p + 1e-16)) for p in columns])
+            return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
         # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
         hessian = None
         for first, second in combinations(range(self.scores), 2):

@@ -108,6 +108,7 @@ def assemble(
         },
         notes=notes,
         separation=separation,
+        class_weighted=options.class_weight is not None,
     )
     return Fitted(predictor, facts, Training(problem, options, estimates)), notices
 

@@ -45,6 +45,7 @@ class Facts:
     columns: dict[str, str]  # for each per-row option used, its column ("" for an array)
     notes: list[str]  # every warning given at the fit, and other things a reader must know
     separation: Separated | None = None
+    class_weighted: bool = False
 
     @property
     def aic(self) -> float:

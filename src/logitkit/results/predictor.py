@@ -1,5 +1,6 @@
 """Everything needed to score new rows, and the scoring itself."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -52,6 +53,17 @@ class Predictor:
         if self.encoder is None:
             return matrix_names(self.coef.shape[1], self.intercept)
         return self.encoder.names[self.encoder.intercept and not self.intercept :]
+
+    @cached_property
+    def _one_row(self) -> tuple[tuple[int, int] | None, Floats, Floats]:
+        """For a service that scores single rows, where the general checks cost most of the time."""
+        is_plain = self.encoder is None and self.direction is None and self.offset is None
+        slopes = self.coef[:, self.intercept :].T
+        return (
+            (1, len(slopes)) if is_plain else None,
+            slopes,
+            self.coef[:, : self.intercept].sum(axis=1),
+        )
 
     def wanted(self, offset: Any = None) -> Wanted:
         """The columns that a table must have to be scored."""
@@ -130,6 +142,10 @@ class Predictor:
     ) -> tuple[Floats, Floats | None]:
         """Return rows x scores: the finite part with the offset, and the part along `direction`."""
         require_one_of("unseen", unseen, UNSEEN)
+        shape, slopes, intercepts = self._one_row
+        is_one_row = type(data) is np.ndarray and data.shape == shape and data.dtype.char in "df"
+        if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
+            return data.dot(slopes) + intercepts, None
         features, offset = self.features(data, offset)
         coef = self.coef if self.direction is None else np.vstack([self.coef, self.direction])
         scores = self.products(features, coef, unseen)

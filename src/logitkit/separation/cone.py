@@ -92,7 +92,7 @@ def _proven_overlap(rows: Matrix) -> Mask:
         part = rows[kept]
         objective = _all_wins(part)
         stop = Stopping(0.01, np.inf, 60, enough=lambda point: point.loss < np.log(2))
-        solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective, wary=False), stop)
+        solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective), stop)
         assert solution.point is not None
         if solution.loss < np.log(2):  # so every row is on the right side
             break
@@ -137,9 +137,7 @@ def _separator(walls: Matrix) -> Floats | None:
 
     objective = _all_wins(walls)
     stop = Stopping(1e-4, np.inf, 200, separates)
-    found = minimise(
-        objective, np.zeros(walls.shape[1]), Newton(objective, wary=False), stop
-    ).parameters
+    found = minimise(objective, np.zeros(walls.shape[1]), Newton(objective), stop).parameters
     return found if (walls @ found).min() > 2 * TIE * np.abs(found).max() else None
 
 

@@ -19,7 +19,7 @@ from logitkit.separation.signs import FINITE, statuses
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.plan import FULL_PRECISION, Pilot, fit_pilot, solve
+from logitkit.solve.plan import FULL_PRECISION, Pilot, fit_pilot, resume, solve
 from logitkit.sources.base import Source
 
 # A linear map from the solver's parameters (along the last axis) to the numbers a user sees.
@@ -87,17 +87,13 @@ def maximise(
     if first is None:
         return Maximum(objective, solve(objective, layout, start, stop, pilot), is_proven=exists)
     if (pause < len(first.history) or stop is not asked) and len(first.history) <= stop.max_iter:
-        done = first.history[:-1]
-        rest = solve(
-            objective, layout, first.parameters, replace(stop, max_iter=stop.max_iter - len(done))
-        )
-        first = replace(rest, history=done + rest.history)
+        first = resume(first, objective, layout, stop)
     return Maximum(objective, first, is_proven=exists)
 
 
 def _pilot_proves(pilot: Pilot, inflation: float) -> bool:
     objective, parameters = pilot.objective, pilot.solution.parameters
-    rule = Newton(objective, wary=False)
+    rule = Newton(objective)
     if pilot.factor and pilot.solution.converged:
         rule.inherit(pilot.factor, pilot.solution.value)
     stop = Stopping(tolerance=0.1 * math.sqrt(inflation), precision=0.01, max_iter=8)

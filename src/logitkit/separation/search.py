@@ -17,6 +17,7 @@ from logitkit.design.build import scattered
 from logitkit.likelihoods.base import Likelihood
 from logitkit.separation.cone import TIE, Cone, find_cone
 from logitkit.solve.objective import Objective
+from logitkit.solve.rank import sum_of_squares
 
 MOST_ROUNDS = 40
 
@@ -37,7 +38,7 @@ class Comparisons:
     @classmethod
     def of(cls, objective: Objective) -> "Comparisons":
         likelihood, source = objective.likelihood, objective.source
-        sizes = np.sqrt(source.reduce(_squares) / source.rows)
+        sizes = np.sqrt(source.reduce(sum_of_squares) / source.rows)
         sizes = np.append(np.tile(sizes, likelihood.scores), np.ones(likelihood.extra))
         return cls(objective, 1 / np.where(sizes > 0, sizes, 1.0)[objective.free])
 
@@ -96,10 +97,6 @@ def search(comparisons: Comparisons) -> Cone | None:
             return cone
         rows = stack([rows, contrary])
     return None
-
-
-def _squares(block: Block) -> Floats:
-    return block.design.squares(np.ones(block.design.rows))
 
 
 def _some(likelihood: Likelihood, most: int, block: Block) -> list[Matrix]:

@@ -62,39 +62,41 @@ class Bordered:
     The other columns are first made orthogonal to the core. A factor's levels never share a row,
     so its block is then a diagonal less a low-rank term and is inverted exactly. Any other
     column keeps just its diagonal entry. With one factor outside the core, nothing is lost.
+    `cross` is overwritten.
     """
 
     def __init__(
         self, cross: Floats, diagonal: Floats, core: Integers, free: Mask, factors: Sequence[range]
     ) -> None:
-        self._core = core[free[core]]
-        self._cross = cross if free[core].all() else cross[:, free[core]]
-        inner = self._cross[self._core]
-        inner[np.diag_indices_from(inner)] = diagonal[self._core]
+        # A core column that is not free keeps its place, but is cut off from all others.
+        self._core, self._is_free = core, free[core]
+        cross[:, ~self._is_free] = cross[core[~self._is_free]] = 0.0
+        inner = cross[core]
+        inner[np.diag_indices_from(inner)] = np.where(self._is_free, diagonal[core], 1.0)
         self._inner = Cholesky(inner.copy())
         outside = free & (diagonal > 0)
         outside[core] = False
-        self._is_all_core = not outside.any()
+        self._cross = cross if outside.any() else None
         self._inverse = np.divide(1.0, diagonal, out=np.zeros(len(free)), where=outside)
         self._factors = []
         for factor in factors:
             levels = slice(factor.start, factor.stop)
             if outside[levels].any():
-                scaled = self._cross[levels] * np.sqrt(self._inverse[levels])[:, None]
+                scaled = cross[levels] * np.sqrt(self._inverse[levels])[:, None]
                 schur = inner - scaled.T @ scaled
                 # Where the core lies in the factor's span, the subtraction leaves only rounding.
                 schur[np.diag_indices_from(schur)] += 1e-11 * inner.diagonal()
                 self._factors.append((levels, Cholesky(schur)))
                 outside[levels] = False
         if outside.any():
-            explained = np.square(self._cross[outside] @ self._inner.inverse_root()).sum(axis=1)
+            explained = np.square(cross[outside] @ self._inner.inverse_root()).sum(axis=1)
             own = diagonal[outside]
             self._inverse[outside] = 1.0 / np.maximum(own - explained, 1e-12 * own)
 
     def solve(self, values: Floats) -> Floats:
-        in_core = self._inner.solve(values[self._core])
+        in_core = self._inner.solve(values[self._core] * self._is_free)
         result: Floats
-        if self._is_all_core:
+        if self._cross is None:
             result = np.zeros(len(values))
             result[self._core] = in_core
             return result

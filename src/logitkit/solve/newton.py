@@ -37,9 +37,7 @@ def hessian_work(objective: Objective) -> float:
 class Newton:
     """With `core`, only a `Bordered` part of each class's Hessian is ever computed.
 
-    With `held`, no step changes ``held @ parameters``. A `wary` rule does not believe a small
-    decrement that is shrinking slowly: a far outlier gives one, for as long as its vanishing
-    curvature hides that of all other rows.
+    With `held`, no step changes ``held @ parameters``.
     """
 
     def __init__(
@@ -48,7 +46,6 @@ class Newton:
         core: Integers | None = None,
         factors: Sequence[range] = (),
         held: Floats | None = None,
-        wary: bool = True,
     ) -> None:
         self._objective, self._factors, self._held = objective, factors, held
         # The cheapest way to raise ``held @ parameters`` by 1.
@@ -63,12 +60,12 @@ class Newton:
         self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
         self._want = Want(core=core, rough=not self._always)
         self._is_exact = core is None and objective.has_exact_hessian
-        self.patience = 3 if self._always and self._is_exact else 30
+        self.patience = 8 if self._always and self._is_exact else 30
         self.factor: Cholesky | None = None
         self._solve: Solver | None = None
         self._slack, self._due = 1.0, True
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
-        self._builds, self._wary = 0, wary
+        self._builds = 0
         self._last: Point | None = None
         memory = 8 if objective.likelihood.size > 20_000 else 30
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
@@ -118,6 +115,7 @@ class Newton:
         self._builds += 1
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
         if self._want.core is not None:
+            self._solve = None  # frees the old factors first
             self._solve = _by_class(objective, point, self._want.core, self._factors)
             return
         factor = objective.factor(point)
@@ -178,7 +176,6 @@ class Newton:
     def judge(self, point: Point, gradient: Floats, gain: float) -> float:
         """Return the distance to the optimum, and decide whether fresh curvature would pay."""
         decrement = math.sqrt(gain) if gain >= 0 else math.inf
-        is_creeping = self._wary and decrement > 0.5 * self._decrement
         slow, self._decrement = decrement > 0.2 * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
@@ -188,7 +185,7 @@ class Newton:
             slow and age > (cost if self._is_exact else 4 * cost + 8)
         )
         if self.factor and not self.factor.damped:
-            return decrement * (PARTIAL_SLACK if is_creeping else self._slack)
+            return decrement * self._slack
         # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
         bound = PARTIAL_SLACK * decrement if self.factor is None else math.inf
         penalty = self._objective.penalty
@@ -203,14 +200,12 @@ def _by_class(
     objective: Objective, point: Point, core: Integers, factors: Sequence[range]
 ) -> Solver:
     shape = objective.likelihood.coefficients
-    diagonals = point.hessian[..., -1]
+    crosses, diagonals = point.hessian[::2], np.array(point.hessian[1::2])
     if objective.penalty:
-        diagonals = diagonals + shape(objective.penalty.diagonal(point.parameters))
+        diagonals += shape(objective.penalty.diagonal(point.parameters))
     blocks = [
-        Bordered(np.ascontiguousarray(part[:, :-1]), diagonal, core, free > 0, factors)
-        for part, diagonal, free in zip(
-            point.hessian, diagonals, shape(objective.is_free), strict=True
-        )
+        Bordered(cross, diagonal, core, free > 0, factors)
+        for cross, diagonal, free in zip(crosses, diagonals, shape(objective.is_free), strict=True)
     ]
     centred = objective.symmetric and not (
         objective.penalty and objective.penalty.lasso is not None

@@ -23,6 +23,8 @@ NEWTON_PRECISION = 5e-10
 PILOT_ROWS_PER_PARAMETER = 80
 # The Hessian of a tall problem is taken from one row in this many.
 HESSIAN_SAMPLING = 7
+# Curvature of a column that is this many times its spread comes from a few rows.
+FAR_OUTLIER = 20
 
 
 def core_columns(objective: Objective, layout: Layout) -> Integers | None:
@@ -35,7 +37,7 @@ def core_columns(objective: Objective, layout: Layout) -> Integers | None:
         return None
     if dense == layout.width <= min(2_000, 2 * objective.source.rows):
         return None if likelihood.scores == 1 else np.arange(dense)
-    room = min(300, 4_000_000 // size)
+    room = min(300, max(700_000, objective.source.entries // 40) // size)
     core = list(range(dense if dense <= room else 1))
     for factor in sorted(layout.factors, key=len)[:-1]:
         if len(core) + len(factor) <= room:
@@ -82,7 +84,7 @@ class Pilot:
 def fit_pilot(objective: Objective, sample: Source, start: Floats) -> Pilot:
     inflation = objective.source.rows / sample.rows
     objective = replace(objective, source=sample)
-    rule = Newton(objective, wary=False)
+    rule = Newton(objective)
     stop = Stopping(tolerance=2 * math.sqrt(inflation), precision=0.05, max_iter=25)
     return Pilot(objective, minimise(objective, start, rule, stop), rule.factor)
 
@@ -98,16 +100,47 @@ def solve(
     if objective.penalty and objective.penalty.lasso is not None:
         return minimise(objective, start, Lasso(objective, orthant_rule(objective), stop), stop)
     # Firth's penalty depends on the rows, so a sample would have another optimum.
-    can_sample = isinstance(start, np.ndarray) and type(objective) is Objective
-    if can_sample and pilot is None and core_columns(objective, layout) is None:
-        assert isinstance(start, np.ndarray)
+    can_sample = type(objective) is Objective and core_columns(objective, layout) is None
+    if can_sample and pilot is None and isinstance(start, np.ndarray):
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
     if pilot and pilot.solution.converged:
         start = guess = pilot.solution.parameters
         if not objective.source.is_remote and pilot.factor:
             start = _borrow_curvature(objective, guess, pilot.factor, rule)
-    return minimise(objective, start, rule, stop)
+    solution = minimise(objective, start, rule, stop)
+    is_rough = solution.converged and stop.precision > NEWTON_PRECISION
+    if (
+        is_rough
+        and rule.factor
+        and _is_ruled_by_outliers(objective, layout, rule.factor, solution.value)
+    ):
+        return resume(solution, objective, layout, replace(stop, precision=FULL_PRECISION))
+    return solution
+
+
+def resume(first: Solution, objective: Objective, layout: Layout, stop: Stopping) -> Solution:
+    """Carry on from `first`, within what is left of the iterations allowed."""
+    done = first.history[:-1]
+    rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
+    rest = minimise(
+        objective, first.parameters, rule, replace(stop, max_iter=stop.max_iter - len(done))
+    )
+    return replace(rest, history=done + rest.history)
+
+
+def _is_ruled_by_outliers(
+    objective: Objective, layout: Layout, factor: Cholesky, value: float
+) -> bool:
+    """Until a far outlier is fitted, its curvature hides the others' and the optimum looks near.
+
+    The loss stands in for the rows' total curvature, which it exceeds a few times over.
+    """
+    sizes = np.full(layout.width, np.inf)
+    sizes[1 : 1 + len(layout.spread)] = layout.spread
+    likelihood, free = objective.likelihood, objective.free
+    columns = np.where(free < likelihood.size - likelihood.extra, free % layout.width, 0)
+    return bool((factor.scale * sizes[columns] * FAR_OUTLIER * math.sqrt(abs(value)) < 1).any())
 
 
 def orthant_rule(objective: Objective) -> Newton:

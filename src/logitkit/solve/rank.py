@@ -103,7 +103,7 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
         if not len(found.suspects):
             break
         dropped, near = found.suspects[found.is_exact], found.suspects[~found.is_exact]
-        sizes = np.sqrt(source.reduce(_squares) / source.rows + offsets**2)
+        sizes = np.sqrt(source.reduce(sum_of_squares) / source.rows + offsets**2)
         for place, combination in zip(dropped, found.combinations[found.is_exact], strict=True):
             aliased[int(originals[place])] = _parts(layout, combination, sizes, originals[place])
         if len(near):
@@ -139,7 +139,7 @@ def _gram(columns: Integers, block: Block) -> Floats:
     return block.design.gram(_counted(block)).take(columns, 0).take(columns, 1)
 
 
-def _squares(block: Block) -> Floats:
+def sum_of_squares(block: Block) -> Floats:
     return block.design.squares(_counted(block))
 
 

@@ -11,8 +11,9 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.build import scattered
 from logitkit.sources.base import Result, Source, add
-from logitkit.sources.threads import in_order
+from logitkit.sources.threads import engage, in_order
 
+TINY = 20_000
 BLOCK_ENTRIES = 4_000_000
 FEWEST_ROWS = 2_000  # shorter runs of a column are slow to read
 GATHERED_ENTRIES = 500_000
@@ -31,6 +32,8 @@ class MemorySource(Source):
         merge: Callable[[Result, Result], Result] = add,
         size: int = 0,
     ) -> Result:
+        if self.entries + size > TINY:
+            engage()
         if not self.whole.design.is_divisible:
             return function(self.whole)
         blocks = self._partition(_block_count(self.rows, self.entries, size))

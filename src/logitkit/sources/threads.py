@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -65,6 +65,7 @@ class _Job(threading.local):
     """A pool's own threads see no pool, so nested work runs in line and cannot deadlock."""
 
     active = False
+    is_engaged = True
     threads = 1
     pool: ThreadPoolExecutor | None = None
 
@@ -78,27 +79,37 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hold.after_fork)
 
 
-@contextmanager
-def parallel(threads: int | None = None) -> Iterator[None]:
+def parallel(threads: int | None = None) -> AbstractContextManager[None]:
     """Let `in_order` use `threads` threads: by default as many as BLAS is allowed."""
-    if _job.active:
-        yield
-        return
-    allowed = _hold.acquire()
-    _job.active, _job.threads = True, threads or allowed
+    return nullcontext() if _job.active else _new_job(threads)
+
+
+@contextmanager
+def _new_job(threads: int | None) -> Iterator[None]:
+    _job.active, _job.threads, _job.is_engaged = True, threads or 0, False
     try:
         yield
     finally:
         pool, _job.pool, _job.active, _job.threads = _job.pool, None, False, 1
         if pool:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C returns at once
-        _hold.release()
+        if _job.is_engaged:
+            _hold.release()
+        _job.is_engaged = True
+
+
+def engage() -> None:
+    """Take over from BLAS's threads. A tiny job never does, and so never pays for it."""
+    if not _job.is_engaged:
+        allowed = _hold.acquire()
+        _job.is_engaged, _job.threads = True, _job.threads or allowed
 
 
 def in_order(
     function: Callable[[Item], Result], items: Sequence[Item], size: int = 0
 ) -> Iterator[Result]:
     """Yield `function` of each item. Results of `size` numbers are made a few at a time."""
+    engage()
     if _job.threads == 1 or len(items) < 2:
         yield from map(function, items)
         return
