@@ -2,7 +2,9 @@
 
 import re
 
-_OPTIONS = "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|solver|threshold|class_weight"
+_OPTIONS = (
+    "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|threshold|class_weight"
+)
 _REWRITES = (
     (r"(?:penalty=)?lk\.Firth\(\)", "--penalty firth"),
     (r"(?:penalty=)?lk\.StudentTPrior\(\)", "--penalty student-t"),

@@ -134,7 +134,8 @@ def interpret(
     if options.event is not None and not two_class:
         raise DataError(
             f"`event` is for two classes, but this is a {family} model of {preview(labels)}. "
-            f"To set one class against the rest, write the response as I({name} == {options.event!r})."
+            f"To set one class against the rest, write the response as "
+            f"I({name} == {options.event!r})."
         )
     if options.reference is not None and family in ("one-vs-rest", "ordinal"):
         raise DataError(f"A {family} model has no reference class.")

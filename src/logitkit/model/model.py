@@ -182,7 +182,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     def _score(self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str) -> Array:
         predictor = self._fitted.predictor
         if is_dask(data):
-            from logitkit.streaming.predict import predict_lazily
+            from logitkit.results.lazy import predict_lazily
 
             return cast(Array, predict_lazily(predictor, finish, data, offset, unseen))
         return finish(*predictor.scores(data, offset, unseen))

@@ -98,6 +98,11 @@ def solve(
 ) -> Solution:
     rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
     if objective.penalty and objective.penalty.lasso is not None:
+        if objective.source.is_remote:
+            sample = pilot_sample(objective.source, len(objective.free))
+            start = solve(
+                replace(objective, source=sample), layout, start, Stopping(1.0)
+            ).parameters
         return minimise(objective, start, Lasso(objective, orthant_rule(objective), stop), stop)
     # Firth's penalty depends on the rows, so a sample would have another optimum.
     can_sample = type(objective) is Objective and core_columns(objective, layout) is None
