@@ -70,9 +70,26 @@ def fit(
         progress: Whether to show progress on standard error.
     """
     options = Options(
-        family, event, reference, order, weights, offset, trials, strata, cluster, penalty, cov,
-        missing, solver, bool(intercept), class_weight, tol, max_iter, threads, progress,
-    )  # fmt: skip
+        family,
+        event,
+        reference,
+        order,
+        weights,
+        offset,
+        trials,
+        strata,
+        cluster,
+        penalty,
+        cov,
+        missing,
+        solver,
+        bool(intercept),
+        class_weight,
+        tol,
+        max_iter,
+        threads,
+        progress,
+    )
     fitted, notices = with_problem(formula, data, options, partial(fit_problem, options=options))
     give(notices)
     return Model(fitted)

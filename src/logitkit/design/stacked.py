@@ -75,7 +75,8 @@ class Stacked(Design):
         counted = np.flatnonzero(weights > (largest * NEGLIGIBLE_WEIGHT if rough else 0.0))
         # A few columns are no quicker in single precision.
         dtype = np.float32 if rough and len(first.dense) > 24 else np.float64
-        step = int(np.clip(100_000 // max(len(first.dense), 1), 1024, 4096))
+        # A tile should fit in cache, yet outweigh the product that it adds to.
+        step = min(4096, max(1024, 100_000 // max(len(first.dense), 1), 2 * len(second.dense)))
 
         split = len(second.dense)
         gram = np.zeros((len(first.dense) + len(first.sparse), split + len(second.sparse)))

@@ -51,8 +51,9 @@ class Dense:
 
     def write_centred(self, out: Floats) -> None:
         values = self.values
-        np.subtract(values if isinstance(values, np.ndarray) else np.array(values).T,
-                    self.centre, out=out)  # fmt: skip
+        np.subtract(
+            values if isinstance(values, np.ndarray) else np.array(values).T, self.centre, out=out
+        )
 
     @cached_property
     def _readable(self) -> Array | list[Array]:

@@ -128,6 +128,9 @@ def wanted_columns(formula: Formula, options: Options) -> Wanted:
 def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Observations:
     name, rows = formula.response_name, len(frame)
     response = per_row(f"The response {name!r}", formula.response(frame), rows)
+    if not formula.has_dot and frame.size > SMALL_ENTRIES:  # dropping rows would copy the rest
+        used = {*formula.variables, *options.named_columns()}
+        frame = frame.loc[:, [str(label) in used for label in frame.columns]]
     # A shallow copy keeps the columns as they are now, whatever the user assigns later.
     observations = Observations(
         frame.copy(deep=False), formula, response, name, **_per_row_options(options, frame, rows)

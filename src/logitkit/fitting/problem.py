@@ -1,7 +1,7 @@
 """Turn observations into numbers that the solver can use."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from scipy.special import gammaln, xlogy
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
-from logitkit.design.explicit import Explicit, as_dense
 from logitkit.errors import DataError, plural
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
@@ -23,14 +22,12 @@ from logitkit.fitting.response import (
     event_counts,
     interpret,
 )
+from logitkit.fitting.strata import within_strata
 from logitkit.formula import Encoder, Formula
 from logitkit.formula.reading import Gather
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.sources.base import Source
 from logitkit.sources.memory import MemorySource
-
-# Rows times events of one stratum: the exact conditional likelihood stores a number for each.
-LARGEST_STRATUM = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -93,14 +90,24 @@ def pose(
         totals = totals * multipliers
     block = make_block(observations, columns, layout, outcome, response, multipliers)
     if outcome.family == "conditional":
-        block = _within_strata(block, observations)
+        block = within_strata(block, observations)
     offset, constant, saturated, sum_weights = row_sums(block)
     formula = None if observations.formula is None else observations.formula.text
     problem = Problem(
-        MemorySource(block), layout, outcome, encoder, formula,
-        totals, observations.rows, sum_weights, observations.dropped,
-        None if block.offset is None else offset / totals.sum(), constant, saturated, observations,
-    )  # fmt: skip
+        MemorySource(block),
+        layout,
+        outcome,
+        encoder,
+        formula,
+        totals,
+        observations.rows,
+        sum_weights,
+        observations.dropped,
+        None if block.offset is None else offset / totals.sum(),
+        constant,
+        saturated,
+        observations,
+    )
     check_magnitudes(problem)
     return problem
 
@@ -321,38 +328,3 @@ def row_sums(block: Block) -> tuple[Any, float, float, float]:
     ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
     saturated = block.total(xlogy(share, share) + xlogy(1 - share, 1 - share))
     return offset, float(frequencies @ ways), saturated, float(frequencies.sum())
-
-
-def _within_strata(block: Block, observations: Observations) -> Block:
-    """One row per individual, for the strata that have both outcomes, centred within each."""
-    strata = pd.factorize(observations.strata)[0]
-    counts = block.row_weights() * np.array([1 - block.response, block.response])
-    if np.abs(counts - counts.round()).max() > 1e-6:
-        raise DataError(
-            "In a conditional model, `weights` count individuals and must be whole numbers."
-        )
-    counts = counts.round()
-    others, events = (np.bincount(strata, part) for part in counts)
-    if not (events * others).any():
-        raise DataError(
-            "No stratum has both an event and a non-event, so there is nothing to compare."
-        )
-    work = (events + others) * np.minimum(events, others)
-    if work.max() > LARGEST_STRATUM:
-        largest = work.argmax()
-        raise DataError(
-            f"A stratum has {(events + others)[largest]:,.0f} rows with {events[largest]:,.0f} "
-            "events, too many for the exact conditional likelihood. With strata this large, put "
-            "them in the formula as a category instead."
-        )
-    order = np.argsort(strata, kind="stable")
-    repeats = (counts * (work > 0)[strata]).astype(np.intp).T[order].ravel()
-    rows, is_event = np.divmod(np.repeat(np.arange(len(repeats)), repeats), 2)
-    block = block.take(order[rows])
-    strata = strata[order[rows]]
-    matrix = as_dense(block.design.explicit())
-    _, firsts, places, sizes = np.unique(strata, True, True, True)
-    matrix = matrix - matrix[firsts][places]  # first, so that a constant column is exactly zero
-    matrix -= (np.add.reduceat(matrix, firsts) / sizes[:, None])[places]
-    return replace(block, design=Explicit(matrix), response=is_event.astype(np.float64),
-                   weights=None, trials=None, strata=strata)  # fmt: skip

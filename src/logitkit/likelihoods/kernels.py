@@ -11,15 +11,14 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats
 from logitkit.design.block import Block
-from logitkit.design.compiler import elementwise, float_from_bits, kernel
-from logitkit.design.kernels import (
+from logitkit.design.kernels.classes import (
     tile_buffer,
     tile_class_scores,
     tile_class_sums,
     tile_load,
-    tile_scores,
-    tile_sums_then_scores,
 )
+from logitkit.design.kernels.compiler import elementwise, float_from_bits, kernel
+from logitkit.design.kernels.vectors import tile_scores, tile_sums_then_scores
 from logitkit.design.stacked import Stacked
 from logitkit.likelihoods.base import FARTHEST_SCORE
 
@@ -167,7 +166,7 @@ def _softmax_pass(
 
 def _argument(values: Array | None, dimensions: int = 1) -> Array:
     """An empty array stands for an absent one, so that no second kernel is compiled for it."""
-    return np.empty((0,) * dimensions) if values is None else np.require(values, None, "CW")
+    return np.empty((0,) * dimensions) if values is None else np.require(values, None, ["C", "W"])
 
 
 def binary_pass(

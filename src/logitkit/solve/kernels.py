@@ -3,7 +3,7 @@
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.design.compiler import kernel
+from logitkit.design.kernels.compiler import kernel
 
 # The model is only an approximation, so it is solved until a sweep adds this share of the gain.
 LAST_SWEEP_SHARE = 1e-3

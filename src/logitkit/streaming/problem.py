@@ -66,9 +66,15 @@ def prepare_streamed(first: Any, second: Any, options: Options) -> Problem:
         _, constant, saturated, sum_weights = source.reduce(row_sums)
     # The mean offset is left as the sample's, since it only sets where the solver starts.
     return replace(
-        pilot, source=source, rows=survey.rows, sum_weights=sum_weights, dropped=survey.dropped,
-        constant=constant, saturated=saturated, observations=None,
-    )  # fmt: skip
+        pilot,
+        source=source,
+        rows=survey.rows,
+        sum_weights=sum_weights,
+        dropped=survey.dropped,
+        constant=constant,
+        saturated=saturated,
+        observations=None,
+    )
 
 
 def _refuse_unstreamable(options: Options) -> None:

@@ -144,10 +144,15 @@ def cross_validate(
     scores, weights, left_out, found = zip(*results, strict=True)
     notices = notices or next(filter(None, found), [])
     if sum(left_out):
-        notices.append((DataWarning, (
-            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
-            "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
-        )))  # fmt: skip
+        notices.append(
+            (
+                DataWarning,
+                (
+                    f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
+                    "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
+                ),
+            )
+        )
     result = _choose(path, np.array(scores), np.array(weights), metric, choose)
     give(notices)
     return result
@@ -163,7 +168,7 @@ def _score_fold(
 ) -> tuple[Floats, float, int, list[Notice]]:
     """Return the scores, their weight, how many rows could not be scored, and any warnings."""
     train, test = (observations.take(rows) for rows in split)
-    present = np.unique(truth_of(train, outcome).classes) if train.rows else []
+    present = np.unique(truth_of(train, outcome).classes) if train.rows else np.empty(0, int)
     if len(present) < 2 or not test.rows:
         return np.zeros(len(alphas)), 0.0, test.rows, []
     options = options.for_classes(outcome.family, outcome.classes, present)
@@ -198,7 +203,7 @@ def _score_fold(
 def _choose(
     path: Path, scores: Floats, weights: Floats, metric: str, choose: str
 ) -> CrossValidation:
-    usable = np.count_nonzero(weights)
+    usable = int(np.count_nonzero(weights))
     if not usable or (usable < 2 and choose == "1se"):
         raise DataError("Too few folds could be scored: each needs rows of at least two classes.")
     mean = np.average(scores, axis=0, weights=weights)
@@ -209,6 +214,11 @@ def _choose(
     table = {"mean": mean, "se": error if usable > 1 else np.nan, "nonzero": path.nonzero}
     chosen = best if choose == "min" else simplest
     return CrossValidation(
-        metric, pd.DataFrame(table, pd.Index(alphas, name="alpha")), float(alphas[best]),
-        float(alphas[simplest]), float(alphas[chosen]), path[chosen], path,
-    )  # fmt: skip
+        metric,
+        pd.DataFrame(table, pd.Index(alphas, name="alpha")),
+        float(alphas[best]),
+        float(alphas[simplest]),
+        float(alphas[chosen]),
+        path[chosen],
+        path,
+    )
