@@ -66,9 +66,9 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
     else:
         _draw_thresholds(plane, scores[..., 0], scene.event, scene.thresholds)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
-    legend_below(ax)
+    legend_below(ax, markerscale=1.5)
     title = "Decision boundary" + (f", {shown:,} of {len(points):,} rows" * (shown < len(points)))
-    return caption(ax, title, literal(scene.names[0], 50), literal(scene.names[1], 36, 2))
+    return caption(ax, title, literal(scene.names[0], 50, 2), literal(scene.names[1], 36, 2))
 
 
 def _draw_points(ax: Axes, points: Floats, truth: Integers, classes: Sequence[Label]) -> int:
@@ -79,7 +79,7 @@ def _draw_points(ax: Axes, points: Floats, truth: Integers, classes: Sequence[La
         own = own[sample(len(own), max(100, MOST_POINTS * len(own) // len(points)))]
         shown += len(own)
         ax.scatter(
-            *own.T, s=22 if len(points) <= 500 else 10, color=colour(index), alpha=0.7,
+            own[:, 0], own[:, 1], 22 if len(points) <= 500 else 10, color=colour(index), alpha=0.7,
             marker=MARKERS[index % len(MARKERS)], linewidths=0, label=literal(label, 24), zorder=2,
         )  # fmt: skip
     return shown

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ COLOURS = (
 )  # fmt: skip
 # Beyond this, a legend would hide the plot, and colours repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
+LEGEND_LETTERS_PER_INCH = 14.5
 MOST_POINTS = 4_000
 
 
@@ -70,8 +72,8 @@ def literal(value: object, width: int = 44, lines: int = 1) -> str:
     text = printable(str(value))
     rows = [text] if len(text) <= width else textwrap.wrap(text, width)
     if len(rows) > lines:
-        text = shortened(text, width * lines)
-        rows = [text[start : start + width] for start in range(0, len(text), width)]
+        rest = text if lines == 1 else " ".join(rows[lines - 1 :])
+        rows = [*rows[: lines - 1], shortened(rest, width)]
     text = "\n".join(rows)
     if rcParams["text.parse_math"]:
         text = text.replace("$", r"\$")
@@ -94,13 +96,20 @@ def legend_below(ax: Axes, **options: Any) -> None:
     from matplotlib.transforms import offset_copy
 
     widths = [len(label) + 6 for label in ax.get_legend_handles_labels()[1]] or [1]
-    columns = len(widths) if sum(widths) <= 64 else max(56 // max(widths), 1)
     figure: Any = ax.figure
+    room = LEGEND_LETTERS_PER_INCH * ax.bbox.width / figure.dpi
+    columns = len(widths) if sum(widths) <= room else max(int(room / max(widths)), 1)
     under_labels = offset_copy(ax.transAxes, figure, y=-34, units="points")
     legend(
         ax, "upper center", bbox_to_anchor=(0.5, 0), bbox_transform=under_labels, frameon=False,
         ncols=columns, columnspacing=1.2, handletextpad=0.4, **options,
     )  # fmt: skip
+
+
+def stripe(ax: Axes, rows: Sequence[int]) -> None:
+    """Shade every other row, to lead the eye from a name to its marks."""
+    for row in rows[::2]:
+        ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.08, linewidth=0)
 
 
 def thinned(x: Floats, y: Floats, steps: int = 1_000) -> tuple[Floats, Floats]:

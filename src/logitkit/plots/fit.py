@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.plots.canvas import (
     GREY,
@@ -19,6 +21,7 @@ from logitkit.plots.canvas import (
     literal,
     next_colour,
     sample,
+    stripe,
 )
 
 if TYPE_CHECKING:
@@ -29,24 +32,25 @@ LABELLED_ROWS = 3
 
 
 def draw_effect(
-    table: pd.DataFrame, variable: str, event: str | None, is_categorical: bool, ax: Axes | None
+    table: pd.DataFrame, variable: str, event: str | None, levels: int, ax: Axes | None
 ) -> Axes:
-    """`table` is from `Model.effect`; `event` says what the probability is of, if it is of one."""
+    """`table` is from `Model.effect`; `levels` counts the variable's levels, if it has any."""
     parts: list[tuple[Any, pd.DataFrame]] = [(None, table)]
     if "class" in table:
         parts = list(table.groupby("class", sort=False))
-    probability = "Probability" + (f" of {literal(event, 30)}" if event else "")
-    title = f"Effect of {literal(variable, 34).lstrip()}"
-    if is_categorical or table["value"].dtype.kind not in "iufMm":
+    probability = literal(f"Probability of {event}", 36, 2) if event else "Probability"
+    title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
+    if levels or table["value"].dtype.kind not in "iufMm":
         count = len(parts[0][1])
         ax = axes(ax, (5.6, max(4.2, levels_height(count))))
         _draw_levels(ax, parts)
-        title += f"\nThe first {MOST_LEVELS} of {count:,} levels" if count > MOST_LEVELS else ""
+        if (shown := min(count, MOST_LEVELS)) < levels:
+            title += f"\n{shown} of {levels:,} levels"
         caption(ax, title, probability)
     else:
         ax = axes(ax)
         _draw_curves(ax, parts)
-        caption(ax, title, literal(variable, 50), probability)
+        caption(ax, title, literal(variable, 46, 2), probability)
     legend_below(ax)
     return ax
 
@@ -67,7 +71,9 @@ def _draw_curves(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
     if values.dtype.kind in "iuf":
         ax.locator_params(axis="x", nbins=6)
     else:
-        ax.tick_params(axis="x", labelrotation=30)
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     top = _top(parts)
     ax.set_ylim(-0.02 * top, 1.02 * top)
 
@@ -79,6 +85,8 @@ def _draw_levels(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
         name = None if label is None else literal(label, 24)
         ax.hlines(places, part["lower"], part["upper"], color=colour(index))
         ax.plot(part["probability"], places, "o", color=colour(index), markersize=5, label=name)
+    stripe(ax, range(len(part)))
+    ax.locator_params(axis="x", nbins=5)
     names = [literal(value, 20, 2 if len(part) <= 8 else 1) for value in part["value"]]
     ax.set_yticks(range(len(part)), names, fontsize="small" if len(part) > 8 else "medium")
     top = _top(parts)
@@ -87,8 +95,8 @@ def _draw_levels(ax: Axes, parts: list[tuple[Any, pd.DataFrame]]) -> None:
 
 def _top(parts: list[tuple[Any, pd.DataFrame]]) -> float:
     """Where the probability axis ends: at 1, unless the event is rare."""
-    largest = max(part[["probability", "upper"]].max(axis=None) for _, part in parts)
-    return 1.2 * float(largest) if 0 < largest < 0.4 else 1.0
+    largest = max(float(np.nanmax(part[["probability", "upper"]])) for _, part in parts)
+    return 1.2 * largest if 0 < largest < 0.4 else 1.0
 
 
 def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
@@ -100,7 +108,9 @@ def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ranked = usable[np.argsort(-cooks[usable])]
     leading, rest = np.split(ranked, [MOST_POINTS // 8])
     shown = np.r_[leading, rest[sample(len(rest), MOST_POINTS - MOST_POINTS // 8)]]
-    sizes = 6 + 220 * cooks / (cooks[ranked[0]] or 1.0)
+    relative = cooks / (cooks[ranked[0]] or 1.0)
+    # When many rows are about as influential, large circles would merge into a blot.
+    sizes = 5 + relative * min(220, 6_000 / max(relative[shown].sum(), 1))
 
     ax = axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.8)
@@ -108,24 +118,30 @@ def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
         (shown[LABELLED_ROWS:], colour(0), 0.35),
         (shown[:LABELLED_ROWS], colour(1), 0.7),
     ):
-        ax.scatter(
-            hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0,
-            rasterized=len(rows) > 500,
-        )  # fmt: skip
+        ax.scatter(hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0)
     ax.margins(0.1)
-    # Labels take turns above and below, in order of height, in case their rows lie together.
-    for turn, row in enumerate(sorted(shown[:LABELLED_ROWS], key=lambda row: -residual[row])):
-        side = -1 if turn % 2 else 1
-        ax.annotate(
-            literal(table.index[row], 16), (hat[row], residual[row]), fontsize="small",
-            xytext=(0, side * (2 + np.sqrt(sizes[row]) / 2)), textcoords="offset points",
-            ha="center", va="bottom" if side > 0 else "top",
-        )  # fmt: skip
+    named = sorted(shown[:LABELLED_ROWS], key=lambda row: -residual[row])
+    _name_points(ax, table.index[named], hat[named], residual[named])
     ax.locator_params(axis="x", nbins=5)
     title = "Influence (area: Cook's distance)"
     if len(shown) < len(usable):
         title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
     return caption(ax, title, "Leverage", "Deviance residual")
+
+
+def _name_points(ax: Axes, names: Iterable[object], xs: Floats, ys: Floats) -> None:
+    """Label points, given from the top down, keeping the labels a line apart."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    height = np.inf
+    for name, x, y in zip(names, xs, ys, strict=True):
+        height = min(y, height - 0.055 * (top - bottom))
+        side = 1 if x < (left + right) / 2 else -1
+        ax.annotate(
+            literal(name, 16), (x, y), (x + side * 0.06 * (right - left), height),
+            ha="left" if side > 0 else "right", va="center", fontsize="small",
+            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.7},
+            bbox={"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5},
+        )  # fmt: skip
 
 
 def draw_cost(history: pd.DataFrame, ax: Axes | None) -> Axes:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.errors import UnavailableError
-from logitkit.plots.canvas import GREY, axes, brief, caption, colour, literal, power_of_ten
+from logitkit.plots.canvas import GREY, axes, brief, caption, colour, literal, power_of_ten, stripe
 from logitkit.plots.naming import ratio_name
 
 if TYPE_CHECKING:
@@ -74,24 +74,21 @@ def strength_order(table: pd.DataFrame) -> Integers:
         distance = np.abs(np.log(table["odds_ratio"].to_numpy(float)))
     p = np.where(np.isinf(distance), 0.0, table["p"].to_numpy(float))
     ranked = np.lexsort((-distance, np.nan_to_num(p, nan=2.0)))
-    return ranked[distance[ranked] > 0]
+    return np.asarray(ranked[distance[ranked] > 0])
 
 
 def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
     return table if len(table) <= most else table.iloc[np.sort(strength_order(table)[:most])]
 
 
-def ratio_text(ratio: float) -> str:
+def in_words(row: pd.Series[Any]) -> tuple[str, str]:
+    """Write a row's odds ratio, and its interval if it has one."""
+    numbers = row[["odds_ratio", "lower", "upper"]].to_numpy(float)
+    texts = [brief(number) for number in numbers]
     # The ratio for one gram or one dollar is close to 1, and its digits come after the zeros.
-    if 0 < (gap := abs(ratio - 1)) < 0.05:
-        return f"{ratio:.{min(1 - math.floor(math.log10(gap)), 8)}f}"
-    return "1" if ratio == 1 else brief(ratio)
-
-
-def interval_text(lower: float, upper: float) -> str:
-    if math.isnan(lower) and math.isnan(upper):
-        return ""
-    return f"{ratio_text(lower)} to {ratio_text(upper)}"
+    if 0 < (gap := np.nan_to_num(np.abs(numbers - 1)).max()) < 0.1:
+        texts = [f"{number:.{min(1 - math.floor(math.log10(gap)), 9)}f}" for number in numbers]
+    return texts[0], "" if np.isnan(numbers[1:]).all() else f"{texts[1]} to {texts[2]}"
 
 
 def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
@@ -102,13 +99,13 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     labels, places, headings = _lay_out(table)
     line_height = 0.2 if len(labels) > 30 else 0.3
     line_height = max(line_height, 0.34 * any("\n" in label for label in labels))
-    ax = axes(ax, (8.0, max(1.2 + line_height * len(labels), 2.2)))
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    ax = axes(ax, (6.2 + 0.075 * longest, max(1.2 + line_height * len(labels), 2.2)))
     scale, numbers = Scale.around(table), [""] * len(labels)
     ax.axvline(1, color=GREY, linewidth=1)
     for place, (_, row) in zip(places, table.iterrows(), strict=True):
         numbers[place] = _draw_row(ax, place, row, scale)
-    for place in places[::2]:
-        ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.08, linewidth=0)
+    stripe(ax, places)
 
     ax.set_xscale("log")
     ax.set(xlim=(scale.low, scale.high), ylim=(len(labels) - 0.5, -0.5))
@@ -123,7 +120,7 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     right = ax.secondary_yaxis("right")
     right.set_yticks(range(len(labels)), numbers, fontsize=font)
     for side in (ax, right):
-        side.tick_params(axis="y", length=0)
+        side.tick_params(axis="y", length=0, pad=8)
         side.spines[["left", "right"]].set_visible(False)
     if len(labels) > 40:
         ax.tick_params(axis="x", labeltop=True)
@@ -150,16 +147,17 @@ def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:
     return labels, places, headings
 
 
-def _draw_row(ax: Axes, place: int, row: pd.Series[float], scale: Scale) -> str:
+def _draw_row(ax: Axes, place: int, row: pd.Series[Any], scale: Scale) -> str:
     """Draw one odds ratio, and return it in words."""
     ratio, lower, upper = row["odds_ratio"], row["lower"], row["upper"]
     if row["is_baseline"]:
         ax.plot(1, place, "o", color=GREY, markerfacecolor="white", markersize=5)
         return "baseline"
     if math.isnan(ratio):
-        return "not estimable"
+        return "unknown"
     ink = colour(1 if ratio in (0, math.inf) else 0)
-    if interval := interval_text(lower, upper):
+    value, interval = in_words(row)
+    if interval:
         ax.plot([scale.clip(lower), scale.clip(upper)], [place, place], color=ink, linewidth=1.5)
     if scale.low <= ratio <= scale.high:
         ax.plot(ratio, place, "s", color=ink, markersize=5)
@@ -167,4 +165,4 @@ def _draw_row(ax: Axes, place: int, row: pd.Series[float], scale: Scale) -> str:
         ax.plot(scale.low, place, "<", color=ink, markersize=5, clip_on=False)
     if ratio > scale.high or upper > scale.high:
         ax.plot(scale.high, place, ">", color=ink, markersize=5, clip_on=False)
-    return ratio_text(ratio) + (f"  ({interval})" if interval else "")
+    return value + (f"  ({interval})" if interval else "")

@@ -9,7 +9,7 @@ from logitkit.errors import UnavailableError
 from logitkit.plots import fit, performance
 from logitkit.plots.boundary import draw_boundary
 from logitkit.plots.forest import draw_forest
-from logitkit.plots.naming import describe_event, is_categorical
+from logitkit.plots.naming import describe_event
 from logitkit.plots.scene import baseline_scene, model_scene
 from logitkit.results.fitted import Fitted
 
@@ -47,11 +47,12 @@ class Plots:
     def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
         """The probability as one variable changes, with its band. Keywords are for `effect`."""
         model = self._model("effect")
-        table, fitted = model.effect(variable, **options), model._fitted
-        event = describe_event(fitted) if model.family == "binary" else None
-        return fit.draw_effect(
-            table, variable, event, is_categorical(fitted.predictor, variable), ax
-        )
+        encoder = model._fitted.predictor.encoder
+        levels = encoder.levels.get(variable, []) if encoder else []
+        if len(levels) > fit.MOST_LEVELS:  # each level takes a pass over the rows
+            options.setdefault("values", levels[: fit.MOST_LEVELS])
+        event = describe_event(model._fitted) if model.family == "binary" else None
+        return fit.draw_effect(model.effect(variable, **options), variable, event, len(levels), ax)
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +31,7 @@ UNIT = (-0.02, 1.02)
 
 
 def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = list(_by_class(evaluation.curve, "The ROC curve"))
+    curves = _by_class(evaluation.curve)
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
     for label, curve in curves:
@@ -50,7 +49,7 @@ def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
 
 def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = list(_by_class(evaluation.curve, "The precision-recall curve"))
+    curves = _by_class(evaluation.curve)
     ax = axes(ax)
     for label, curve in curves:
         curve = curve.dropna(subset="precision")
@@ -70,7 +69,7 @@ def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
 
 def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = list(_by_class(evaluation.calibration, "Calibration"))
+    curves = _by_class(evaluation.calibration)
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
     for label, bins in curves:
@@ -97,7 +96,7 @@ def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
             "No threshold decides these predictions: only a binary model has one. Use `plot.roc` "
             "or `plot.confusion`."
         )
-    ((_, curve),) = _by_class(evaluation.curve, "The plot of thresholds")
+    ((_, curve),) = _by_class(evaluation.curve)
     curve = curve[curve["threshold"].between(0, 1)]
     ax = axes(ax)
     names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
@@ -123,6 +122,7 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
     shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])
     mesh = ax.pcolormesh(
         np.arange(size + 1) - 0.5, np.arange(size + 1) - 0.5, shares, cmap=shades, vmin=0, vmax=1,
+        edgecolors="white", linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES),
         rasterized=size > MOST_NAMED_CLASSES,
     )  # fmt: skip
     ax.set_ylim(size - 0.5, -0.5)
@@ -155,11 +155,11 @@ def _title(what: str, evaluation: Evaluation) -> str:
     return f"{what}, in-sample" if evaluation.in_sample else what
 
 
-def _by_class(table: pd.DataFrame, what: str) -> Iterator[tuple[Any, pd.DataFrame]]:
-    """Yield each class's rows of a table; for two classes, the one table with no label."""
+def _by_class(table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
+    """Return each class's rows of a table; for two classes, the one table with no label."""
     parts = table.groupby("class", sort=False) if "class" in table else [(None, table)]
     rates = [name for name in ("recall", "false_positive_rate") if name in table]
     usable = [(label, part) for label, part in parts if len(part.dropna(subset=rates))]
     if not usable:
-        raise UnavailableError(f"{what} needs rows of at least two classes, but these have one.")
-    yield from usable
+        raise UnavailableError("A curve needs rows of two classes, but these are all of one.")
+    return usable

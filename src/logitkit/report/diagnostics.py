@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from logitkit.errors import UnavailableError
+from logitkit.inference.conditions import require_likelihood
 from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms
 from logitkit.plots.canvas import brief
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MOST_TERMS = 20
 # Rows times squared coefficients, summed over the passes: a few seconds of work.
 MOST_WORK = 2e10
+PASSES_PER_FIT = 6
 HIGH_INFLATION = 5.0
 
 
@@ -30,7 +32,7 @@ def diagnostics_section(model: Model) -> Section:
     terms = len(model_terms(model._fitted))
     if terms:
         with section.if_defined("the test of each term"):
-            _require_affordable(model, passes=20 * terms)
+            _require_affordable(model, passes=PASSES_PER_FIT * terms, or_firth=True)
             _test_terms(section, model)
     if terms > 1:
         with section.if_defined("the check for overlapping variables"):
@@ -41,10 +43,11 @@ def diagnostics_section(model: Model) -> Section:
     return section
 
 
-def _require_affordable(model: Model, passes: int) -> None:
+def _require_affordable(model: Model, passes: int, or_firth: bool = False) -> None:
     fitted = model._fitted
     if held_rows(fitted) is None:
         raise UnavailableError(NO_ROWS)
+    require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
     if passes * model.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
         raise UnavailableError("It would take too long for a model and data of this size.")
 

@@ -33,8 +33,8 @@ def write_report(model: Model, path: str | os.PathLike[str], data: Any, y: Any) 
         )
     if Path(path).suffix.lower() in NOT_PAGES:  # it may well be the data, given first by mistake
         raise DataError(
-            f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a name "
-            "such as 'report.html'; a browser can print it as a PDF."
+            f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a "
+            "name such as 'report.html'; a browser can print it as a PDF."
         )
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
@@ -65,7 +65,12 @@ def _render(model: Model, data: Any, y: Any) -> str:
         kind=TITLES[outcome.family],
         title=f"A model of {outcome.name}",
         lead=_lead(fitted),
-        warnings=[*account.warnings, *_about_dropped_rows(fitted), *verdict.warnings],
+        warnings=[
+            *_in_short(fitted),
+            *account.warnings,
+            *_about_dropped_rows(fitted),
+            *verdict.warnings,
+        ],
         facts=[*([("Formula", formula)] if formula else []), *account.facts],
         sections=sections,
         version=__version__,
@@ -78,13 +83,24 @@ def _lead(fitted: Fitted) -> str:
     outcome, names = predictor.outcome, variables_of(predictor)
     what = f"the chance of each value of {outcome.name}"
     if outcome.is_two_class:
-        what = (
-            f"the {'chance' if outcome.family == 'binary' else 'odds'} of {describe_event(fitted)}"
-        )
+        measure = "chance" if outcome.family == "binary" else "odds"
+        what = f"the {measure} of “{describe_event(fitted)}”"
     source = f"from {plural(len(names), 'variable')}" if names else "without any variables"
     if 0 < len(names) <= 6:
         source = "from " + " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     return f"It estimates {what} {source}. It was fitted to {plural(fitted.facts.nobs, 'row')}."
+
+
+def _in_short(fitted: Fitted) -> list[str]:
+    """The fit's own warnings are for its author, so first say what the gravest mean."""
+    if fitted.facts.separation:
+        return [
+            "Some effects have no finite estimate, because the variables predict some or all rows "
+            "perfectly. The model is certain about such rows, and new data may prove it wrong."
+        ]
+    if not fitted.facts.converged:
+        return ["The fit stopped before it found the best answer, so its numbers may be off."]
+    return []
 
 
 def _about_dropped_rows(fitted: Fitted) -> list[str]:

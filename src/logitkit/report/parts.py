@@ -9,7 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from logitkit.errors import UnavailableError
 from logitkit.fitting.observations import Observations
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 
 # Small enough that its text is still legible when a phone shrinks it.
 PICTURE_SIZE = (4.7, 3.7)
-PICTURE_STYLE = {
+MOST_VECTOR_POINTS = 100
+PICTURE_STYLE: dict[Any, str] = {
     "svg.fonttype": "none",  # the browser sets the text, and has fonts for every script
     "svg.hashsalt": "logitkit",  # the same model gives the same file
 }
@@ -60,16 +63,15 @@ class Measures:
 
 @dataclass(frozen=True)
 class Ratio:
-    """One odds ratio. Its places are shares of the axis; None if there is nothing to draw."""
+    """One odds ratio. `marks` and the interval's `span` are placed by share of the axis."""
 
     name: str
-    value: str
-    interval: str
-    p: str
     detail: str
-    mark: str  # "point", "baseline", "below" or "above"
-    place: float | None
-    span: tuple[float, float] | None
+    value: str
+    interval: str = ""
+    p: str = ""
+    marks: list[tuple[str, float]] = field(default_factory=list)  # a style of the page, and where
+    span: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,10 @@ def _as_image(draw: Callable[[Axes], object], height: float) -> str:
     with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((PICTURE_SIZE[0], height), layout="constrained")
-        draw(tidy(figure.add_subplot()))
+        draw(ax := tidy(figure.add_subplot()))
+        for collection in ax.collections:  # as vectors, thousands of points would take megabytes
+            if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
+                collection.set_rasterized(True)
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(image, format="svg", dpi=200, metadata=blank)
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

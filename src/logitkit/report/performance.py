@@ -13,10 +13,12 @@ from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.plots import performance as plots
 from logitkit.plots.naming import describe_event
-from logitkit.report.parts import Measure, Measures, Section, held_rows, plainly
+from logitkit.report.parts import Measure, Measures, Section, held_rows
 
 if TYPE_CHECKING:
     from logitkit.model import Model
+
+FEW_FOUND = 0.2
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,14 @@ def performance_section(model: Model, verdict: Verdict) -> Section:
     section.parts.append(Measures(_measures(evaluation, event)))
     if event:
         section.say(
-            f"The event is {event}. The model flags a row when its chance of the event is at "
+            f"The event is “{event}”. The model flags a row when its chance of the event is at "
             f"least the threshold, {100 * (evaluation.threshold or 0):.3g}%.",
             "small",
+        )
+    if event and evaluation.recall < FEW_FOUND:
+        section.say(
+            "Few events reach that threshold, as is usual when they are rare. A lower one would "
+            "find more of them, with more false alarms."
         )
     if evaluation.dropped and not evaluation.in_sample:
         section.say(f"Of the rows supplied: {describe_dropped(evaluation.dropped)}.", "small")
@@ -144,6 +151,6 @@ def _show_pictures(section: Section, evaluation: Evaluation, is_binary: bool) ->
         try:
             section.show(name, caption, partial(draw, evaluation))
         except UnavailableError as reason:
-            reasons.append(plainly(str(reason)))
+            reasons.append(reason)
     if reasons:
-        section.omit(plural(len(reasons), "picture"), " ".join(reasons))
+        section.omit(plural(len(reasons), "picture"), reasons[0])

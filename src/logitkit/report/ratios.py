@@ -14,8 +14,7 @@ from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms
 from logitkit.plots.forest import (
     Scale,
-    interval_text,
-    ratio_text,
+    in_words,
     strength_order,
     strongest,
     tick_text,
@@ -74,8 +73,8 @@ def _example(fitted: Fitted, table: pd.DataFrame) -> str | None:
     table = table[table["odds_ratio"].between(0, math.inf, inclusive="neither")]
     if not len(order := strength_order(table)):
         return None
-    name, ratio = table.index[order[0]], table["odds_ratio"].iloc[order[0]]
-    return f"For example, one unit more of {name} multiplies the odds by {ratio_text(ratio)}."
+    name, ratio = table.index[order[0]], in_words(table.iloc[order[0]])[0]
+    return f"For example, one unit more of {name} multiplies the odds by {ratio}."
 
 
 def _hints(fitted: Fitted, table: pd.DataFrame) -> list[str]:
@@ -102,16 +101,17 @@ def _ratio(name: str, row: pd.Series[Any], scale: Scale) -> Ratio:
     ratio, lower, upper = row["odds_ratio"], row["lower"], row["upper"]
     detail = "" if pd.isna(row["n"]) or pd.isna(row["level"]) else f"n = {row['n']:,.0f}"
     if row["is_baseline"]:
-        return Ratio(name, "baseline", "", "", detail, "baseline", scale.share(1), None)
+        return Ratio(name, detail, "baseline", marks=[("baseline", scale.share(1))])
     if np.isnan(ratio):
-        return Ratio(name, "unknown", "", "", detail, "point", None, None)
+        return Ratio(name, detail, "unknown")
+    marks = [("point", scale.share(ratio))] if scale.low <= ratio <= scale.high else []
+    marks += [("below", 0.0)] if ratio < scale.low or lower < scale.low else []
+    marks += [("above", 1.0)] if ratio > scale.high or upper > scale.high else []
     return Ratio(
         name,
-        ratio_text(ratio),
-        interval_text(lower, upper),
-        "" if np.isnan(row["p"]) else format_p(row["p"]),
         detail,
-        "below" if ratio < scale.low else "above" if ratio > scale.high else "point",
-        scale.share(ratio),
+        *in_words(row),
+        "" if np.isnan(row["p"]) else format_p(row["p"]),
+        marks,
         None if np.isnan(lower) or np.isnan(upper) else (scale.share(lower), scale.share(upper)),
     )
