@@ -3,6 +3,8 @@
 import os
 import sqlite3
 from contextlib import closing
+from functools import cache
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -18,11 +20,16 @@ def quoted(name):
     return '"' + name.replace('"', '""') + '"'
 
 
+@cache
+def duckdb_database():
+    return pytest.importorskip("duckdb").connect(config={"threads": 1})
+
+
 def connect(dialect):
     if dialect == "sqlite":
         return closing(sqlite3.connect(":memory:"))
     if dialect == "duckdb":
-        return pytest.importorskip("duckdb").connect(config={"threads": 1})
+        return duckdb_database().cursor()  # with temporary tables of its own
     if not (server := os.environ.get("LOGITKIT_TEST_POSTGRES")):
         pytest.skip("No PostgreSQL server: run the tests as `.ci/postgres make test`.")
     psycopg = pytest.importorskip("psycopg")
@@ -40,9 +47,9 @@ def create(connection, dialect, frame, table="rows", keep_nan=False):
         return str(value) if isinstance(value, pd.Timestamp) else value
 
     rows = [[cell(value) for value in row] for row in frame.astype(object).to_numpy().tolist()]
-    marks = ", ".join("?" if dialect == "sqlite" else f"${k + 1}" for k in range(frame.shape[1]))
-    cursor = connection.cursor() if dialect == "postgres" else connection
-    cursor.executemany(f"INSERT INTO {quoted(table)} VALUES ({marks})", rows)
+    marks = (f"${k + 1}" if dialect == "postgres" else "?" for k in range(frame.size))
+    values = ", ".join(f"({', '.join(next(marks) for _ in row)})" for row in rows)
+    connection.execute(f"INSERT INTO {quoted(table)} VALUES {values}", [*chain(*rows)])
 
 
 def fetch(connection, query):

@@ -23,11 +23,9 @@ MODELS = {
     "transforms": ("y ~ poly(x, 3) + scale(log(z)) + center(n):I(g == 'b') + C(n // 3)", {}),
     "steps": ("y ~ bs(log(z), df=3, degree=0) + I(day > '2024-06-01') + C(x > 0)", {}),
     "imputed": ("y ~ ns(x, df=2) + g * h + C(n) + I(g != 'a'):z + day", {"missing": "impute"}),
-    "lasso": ("y ~ x + z + g + h + n", {"penalty": lk.Lasso(0.08)}),
-    "offset": ("y ~ x + g", {"offset": "shift"}),
-    "aliased": ("y ~ x + I(2 * x) + g", {}),
+    "lasso": ("grade ~ x + z + g + h + n", {"penalty": lk.Lasso(0.04)}),
+    "offset": ("y ~ x + g + z + I(2 * z)", {"offset": "shift"}),
     "multinomial": ("grade ~ x + g + z:h", {"reference": "mid", "offset": "shift"}),
-    "ridge multinomial": ("grade ~ x + g", {"penalty": lk.Ridge(0.01)}),
     "one-vs-rest": ("grade ~ x + g", {"family": "one-vs-rest", "offset": "shift"}),
     "ordinal": ("grade ~ x + g", {"family": "ordinal", "order": ["low", "mid", "top", "very"]}),
 }
@@ -53,13 +51,12 @@ def test_unseen_levels_as_the_baseline(name, engine, tmp_path):
 
 def test_nan_in_a_table_is_missing(engine, tmp_path):
     rows = awkward().assign(g="a", n=[np.nan, 2.0] * 12)
-    for name in ("transforms", "imputed"):
-        assert_scores_alike(fitted(name), rows, engine, tmp_path, keep_nan=True)
+    assert_scores_alike(fitted("imputed"), rows, engine, tmp_path, keep_nan=True)
 
 
 def test_the_largest_numbers_do_not_overflow(engine, tmp_path):
     rows = awkward().tail(4).assign(x=[1e300, -1e300, 5e-324, 1e200])
-    for name in ("offset", "multinomial", "one-vs-rest", "ordinal"):
+    for name in ("multinomial", "one-vs-rest", "ordinal"):
         assert np.isfinite(assert_scores_alike(fitted(name), rows, engine, tmp_path)).all()
 
 

@@ -3,7 +3,7 @@
 import re
 
 _OPTIONS = (
-    "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|threshold|class_weight"
+    "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|threshold|prefix|class_weight"
 )
 _REWRITES = (
     (r"(?:penalty=)?lk\.Firth\(\)", "--penalty firth"),

@@ -34,7 +34,8 @@ def to_sql(
     )
     added = _added_columns(predictor, program)
     names = [f"{prefix}{name}" for name in added]
-    _check_names([step.detail.name for step in program.inputs], names, engine)
+    inputs = [step.detail.name for step in program.inputs]
+    _check_names(inputs, names, engine)
 
     stages = Stages(list(added.values()), engine)
     arrange = {"postgres": _lateral, "sqlite": _through_json, "duckdb": _alongside}[engine.dialect]
@@ -44,7 +45,9 @@ def to_sql(
         results[-1] = case(results[-1], [(exp.Literal.number(k), x) for k, x in enumerate(labels)])
     for name, result in zip(names, results, strict=True):
         query.append("expressions", exp.Alias(this=result, alias=_quoted(name)))
-    return str(query.sql(engine.dialect, pretty=True, copy=False))
+    # Older releases of SQLGlot would indent the lines of a quoted name too.
+    pretty = "\n" not in "".join([*inputs, *names, *table])
+    return str(query.sql(engine.dialect, pretty=pretty, copy=False))
 
 
 def _added_columns(predictor: Predictor, program: Program) -> dict[str, Value]:
