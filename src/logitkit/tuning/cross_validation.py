@@ -144,15 +144,11 @@ def cross_validate(
     scores, weights, left_out, found = zip(*results, strict=True)
     notices = notices or next(filter(None, found), [])
     if sum(left_out):
-        notices.append(
-            (
-                DataWarning,
-                (
-                    f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
-                    "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
-                ),
-            )
+        message = (
+            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
+            "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
         )
+        notices.append((DataWarning, message))
     result = _choose(path, np.array(scores), np.array(weights), metric, choose)
     give(notices)
     return result
