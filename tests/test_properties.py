@@ -135,6 +135,14 @@ def test_conditional_likelihood_equals_enumeration(seed):
     assert_allclose(model.loglik, total)
 
 
+def test_many_classes_get_the_same_hessian_in_one_product(rng, monkeypatch):
+    X, y, weights = rng.standard_normal((900, 2)), rng.integers(0, 15, 900), rng.random(900)
+    at_once = lk.fit(X, y, weights=weights).cov
+    monkeypatch.setattr("logitkit.likelihoods.multinomial.MANY_CLASSES", 100)
+
+    assert_allclose(at_once, lk.fit(X, y, weights=weights).cov, atol=1e-12)
+
+
 def test_one_vs_rest_is_a_binary_fit_per_class(rng):
     X, y, options = simulate("one-vs-rest", 300, 3, rng)
     model, parts = lk.fit(X, y, **options), [lk.fit(X, y == label) for label in range(3)]

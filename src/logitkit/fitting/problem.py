@@ -304,7 +304,7 @@ def shaped_offset(offset: Floats, outcome: Outcome) -> Floats:
                 "This model has no reference class, so one offset for all classes would cancel. "
                 f"Give an offset with a column for each of the {classes} classes."
             )
-        return offset[:, None] * (np.arange(classes) != outcome.special)
+        return np.outer(offset, np.arange(classes) != outcome.special)
     if offset.ndim == 2 and not (by_class and offset.shape[1] == classes):
         expected = (
             f"one column, or one for each of the {classes} classes" if by_class else "one column"

@@ -15,12 +15,14 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.base import Design, Matrix
 from logitkit.design.block import Block
 from logitkit.design.device import DeviceDesign
-from logitkit.design.explicit import scale_rows
+from logitkit.design.explicit import as_dense, scale_rows
 from logitkit.design.stacked import Stacked
 from logitkit.likelihoods import device
 from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want
 
 ROWS_PER_COLUMN = 20
+# With more classes than this, one large product is quicker than a small one for each pair.
+MANY_CLASSES = 12
 
 
 def softmax(scores: Floats) -> Floats:
@@ -99,6 +101,9 @@ class Multinomial(Likelihood):
 
         if want.core is not None:
             return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
+        is_whole = want.left is None and isinstance(probabilities, np.ndarray)
+        if is_whole and self.scores > MANY_CLASSES:
+            return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])
         # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
         hessian = None
         for first, second in combinations(range(self.scores), 2):
@@ -134,6 +139,21 @@ class Multinomial(Likelihood):
         beaten = won.reshape(-1, self.scores)
         offset = np.where(beaten, -np.inf, 0.0 if block.offset is None else block.offset)
         return replace(block, offset=offset), beaten.sum(axis=1) == self.scores - 1
+
+
+def _all_pairs_at_once(design: Design, factors: Floats) -> Floats:
+    classes, size = factors.shape[1], factors.shape[1] * design.width
+    hessian = np.zeros((size, size))
+    step = max(256, 4_000_000 // size)
+    for start in range(0, design.rows, step):
+        rows = slice(start, min(start + step, design.rows))
+        spread = by_class(design.take(rows).explicit(), factors[rows])
+        hessian -= as_dense(spread.T @ spread)
+    blocks = hessian.reshape(classes, design.width, classes, design.width)
+    for own in range(classes):
+        blocks[own, :, own] = 0.0
+        blocks[own, :, own] = -blocks[own].sum(axis=1)
+    return hessian
 
 
 def _thinned(design: Design, weights: Floats, want: Want) -> Floats:

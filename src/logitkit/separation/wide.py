@@ -83,15 +83,23 @@ def maximise_wide(
 
 
 def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:
-    """Count, for each parameter, the comparisons that it raises and those that it lowers."""
-    rising, falling = np.zeros(likelihood.size), np.zeros(likelihood.size)
-    count = len(likelihood.margins(block, rising))
-    step = max(1, 4_000_000 * block.design.rows // (block.design.entries * likelihood.scores))
-    for first in range(0, count, step):
-        rows = likelihood.comparisons(block, np.arange(first, min(first + step, count)))
-        rising += (rows > 0).sum(axis=0)
-        falling += (rows < 0).sum(axis=0)
-    return rising, falling
+    """Say, for each parameter, whether it raises any comparison and whether it lowers any."""
+    response = block.response
+    if likelihood.scores == 1:
+        members = np.column_stack([response < 1, response > 0]) * 1.0
+    else:
+        members = np.eye(likelihood.scores)[response]
+    positive, negative = np.zeros((2, likelihood.width, members.shape[1]))
+    for rows, tile in block.design.tiles():
+        matrix = tile.explicit()
+        positive += (matrix > 0).T @ members[rows]
+        negative += (matrix < 0).T @ members[rows]
+
+    def favouring(own: Floats, rivals: Floats) -> Floats:
+        counts: Floats = own + rivals.sum(axis=1, keepdims=True) - rivals
+        return counts.T[-likelihood.scores :].ravel()
+
+    return favouring(positive, negative), favouring(negative, positive)
 
 
 def _extremes(

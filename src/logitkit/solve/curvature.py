@@ -95,7 +95,6 @@ class Bordered:
 
     def solve(self, values: Floats) -> Floats:
         in_core = self._inner.solve(values[self._core] * self._is_free)
-        result: Floats
         if self._cross is None:
             result = np.zeros(len(values))
             result[self._core] = in_core
@@ -105,4 +104,4 @@ class Bordered:
             cross = self._cross[levels]
             result[levels] += cross @ schur.solve(result[levels] @ cross) * self._inverse[levels]
         result[self._core] = in_core - self._inner.solve(np.dot(result, self._cross))
-        return result
+        return np.asarray(result)
