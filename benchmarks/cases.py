@@ -110,6 +110,7 @@ RACES = [
         "fashion-mnist",
         RIDGE,
         target=5,
+        certified=True,
         compiles=False,
         entries=[Entry(sklearn("newton-cg"), 6)],
         long_shots=[
@@ -138,7 +139,7 @@ RACES = [
         "wide",
         Problem("lasso-path"),
         target=2,
-        entries=[Entry(adelie(2), 7), Entry(adelie(1), 7), Entry(glmnet(), 7)],
+        entries=[Entry(adelie(2), 8), Entry(adelie(1), 8), Entry(glmnet(), 7)],
     ),
     Race("small", Problem("none"), target=1.5, entries=[Entry(statsmodels(), 2)]),
     Race(

@@ -33,11 +33,14 @@ class Race:
     formula: bool = False
     ours: Solver | None = None  # If logitkit is to be called in some other way than usual.
     compiles: bool = True  # False skips the compile time, where another race has the same kernels.
+    certified: bool = False  # Judge by a lower bound, where no peer reaches the optimum in time.
 
     def __call__(self, settings: Settings) -> list[dict[str, Any]]:
         data = Data(self.workload, settings.scale)
         referee = Referee(data, self.problem)
         ours, coef = self._time_logitkit(data, settings)
+        if self.certified:
+            referee.certify(coef)
         rivals = [] if settings.only_logitkit else self._time_peers(data, referee, settings)
         # Judged last, and never allowed to set the first record, so it cannot mark its own work.
         value = referee.judge(coef, record=referee.best is not None)

@@ -156,3 +156,21 @@ def test_standard_input_in_a_real_process():
     assert np.isclose(
         json.loads(done.stdout)["loglik"], lk.fit("lfp ~ age", reference_data("mroz")).loglik
     )
+
+
+def test_odds_ratio_table(run):
+    run("fit", DATA / "mroz.csv", "lfp ~ age + wc", "--odds-ratios", "odds.csv")
+
+    expected = lk.fit("lfp ~ age + wc", reference_data("mroz")).odds_ratios()
+    expected.save("expected.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("odds.csv"), pd.read_csv("expected.csv"))
+
+
+def test_in_python_a_file_error_says_where_its_option_goes(tmp_path):
+    path = tmp_path / "lab.csv"
+    rows = [f"{k % 2},{k % 7},{k}" for k in range(40)]
+    path.write_text("\n".join(["y,crp,other", *rows, "1,<5,oops"]))
+
+    with pytest.raises(lk.DataError, match=r"na=\['<5'\].*lk.read_table"):
+        lk.fit("y ~ crp", path)
+    assert lk.fit("y ~ crp", lk.read_table(path, ["y", "crp"], na="<5")).nobs == 40

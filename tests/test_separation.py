@@ -179,3 +179,18 @@ def test_the_narrowest_overlap_or_gap(gap, kind):
     separation = quiet_fit(x, y).separation
 
     assert (separation and separation.kind) == kind
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_more_columns_than_rows_still_predicts_new_rows(classes, rng):
+    y = np.arange(400) % classes
+    X = rng.standard_normal((400, 300))
+    X[:, -30:] += np.eye(classes)[y].repeat(30 // classes, axis=1) * 1.5
+
+    with pytest.warns(lk.SeparationWarning, match="Complete separation"):
+        model = lk.fit(X[:90], y[:90])
+
+    assert model.aliased == []
+    assert (model.separation.status == "either").to_numpy().all()
+    assert_array_equal(model.predict(X[:90]), y[:90])
+    assert (model.predict(X[90:]) == y[90:]).mean() > 0.95

@@ -51,6 +51,11 @@ def preview(values: Collection[object], most: int = 6) -> str:
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
+def in_formula(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+
+
 def plural(count: int, noun: str) -> str:
     """Write `count` with its noun: ``1 row``, ``1,200 rows``."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -32,6 +32,9 @@ def fit(
     report: Annotated[
         Path | None, typer.Option(help="Write a report on the model here, as HTML.")
     ] = None,
+    odds_ratios: Annotated[
+        Path | None, typer.Option(help="Write the odds-ratio table here: .md, .tex, .html or .csv.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the results as one JSON object.")
     ] = False,
@@ -42,10 +45,11 @@ def fit(
     file_flags: FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
-    refuse_overwriting(output, data)
-    refuse_overwriting(report, data)
-    if output and report and output.resolve() == report.resolve():
-        raise DataError(f"--output and --report both name {str(output)!r}. Give each its own file.")
+    targets = [target for target in (output, report, odds_ratios) if target]
+    for place, target in enumerate(targets):
+        refuse_overwriting(target, data)
+        if target.resolve() in map(Path.resolve, targets[:place]):
+            raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
     keywords, tuning, penalty = (
         model_flags.keywords(),
         tuning_flags.keywords(),
@@ -66,7 +70,7 @@ def fit(
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with ExitStack() as stack:
         if stream_flags.streams:
-            first, second = _scan(data, formula, file_flags, stream_flags, stack, (output, report))
+            first, second = _scan(data, formula, file_flags, stream_flags, stack, tuple(targets))
         else:
             first, second = _read(data, formula, keywords, file_flags, labelling)
         if penalty_flags.needs_tuning:
@@ -78,6 +82,8 @@ def fit(
             model = lk.fit(first, second, penalty=penalty, **keywords)
         if output:
             model.save(output)
+        if odds_ratios:
+            model.odds_ratios().save(odds_ratios)
         if as_json:
             print(model_as_json(model))
         else:

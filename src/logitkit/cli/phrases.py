@@ -3,11 +3,16 @@
 import re
 
 _OPTIONS = (
-    "event|reference|order|weights|offset|trials|strata|cluster|tol|max_iter|threshold|prefix|class_weight"
+    "event|reference|order|weights|offset|trials|strata|cluster|"
+    "tol|max_iter|threshold|prefix|class_weight"
 )
 _REWRITES = (
     (r"(?:penalty=)?lk\.Firth\(\)", "--penalty firth"),
     (r"(?:penalty=)?lk\.StudentTPrior\(\)", "--penalty student-t"),
+    (
+        r"(?:penalty=)?lk\.Ridge\(([\w.-]+), standardize=False\)",
+        r"--penalty ridge --alpha \1 --no-standardize",
+    ),
     (r"(?:penalty=)?lk\.Ridge\(([\w.]+)\)", r"--penalty ridge --alpha \1"),
     (r"\b(unseen|missing|cov|family)='([\w-]+)'", r"--\1 \2"),
     (r"order=\[lowest, \.\.\., highest\]", "--order LOWEST,...,HIGHEST"),

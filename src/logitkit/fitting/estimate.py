@@ -17,8 +17,9 @@ from logitkit.fitting.problem import Problem
 from logitkit.likelihoods.base import EXACT
 from logitkit.likelihoods.binary import Binary
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.separation.limit import Maximum, maximise
-from logitkit.separation.wide import maximise_wide
+from logitkit.separation.limit import Limit, Maximum, maximise
+from logitkit.separation.signs import EITHER, FINITE
+from logitkit.separation.wide import maximise_wide, widest_gap
 from logitkit.solve.descent import descend
 from logitkit.solve.firth import FirthObjective
 from logitkit.solve.loop import MOST_ITERATIONS, PROMISE, Solution, Stopping
@@ -102,7 +103,27 @@ def estimate(
         objective = shrunk.objective(penalty.alpha)
         start = mapping.start(guess) * objective.is_free
         return shrunk.wrap(objective, solve(objective, problem.layout, start, stop))
-    return maximum_likelihood(mapping, problem.layout.positions, stop)
+    found = maximum_likelihood(mapping, problem.layout.positions, stop)
+    limit, rows = found.maximum.limit, problem.source.rows
+    if limit and limit.rows == rows < len(problem.layout.positions):
+        return _wider_than_tall(found, limit, mapping)
+    return found
+
+
+def _wider_than_tall(found: Estimate, limit: Limit, mapping: Parameterisation) -> Estimate:
+    """Which of these columns were dropped as aliased is an accident of their order: undo it."""
+    layout, likelihood = mapping.layout, mapping.likelihood
+    status, direction = limit.status.copy(), limit.direction
+    involved = [*found.aliased, *(part for parts in found.aliased.values() for part in parts)]
+    by_score = status[: len(status) - likelihood.extra].reshape(likelihood.scores, -1)
+    by_score[:, involved] = EITHER
+    if mapping.reference is not None:
+        by_score[mapping.reference] = FINITE
+    if mapping.problem.outcome.family in ("binary", "multinomial"):
+        widest = widest_gap(mapping.objective(layout.positions), layout)
+        direction = direction if widest is None else mapping.report(mapping.rebased(widest))
+    maximum = replace(found.maximum, limit=replace(limit, status=status, direction=direction))
+    return replace(found, maximum=maximum, aliased={})
 
 
 def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:
@@ -261,10 +282,7 @@ def _by_descent(
     point, history = descend(
         every_class, solver.learning_rate / problem.totals.sum(), solver.iterations, stop.report
     )
-    parameters = point.parameters
-    if mapping.reference is not None:
-        coef = mapping.likelihood.coefficients(parameters)
-        parameters = (coef - coef[mapping.reference]).ravel()
+    parameters = mapping.rebased(point.parameters)
     # Near the optimum, the objective's excess is half the squared distance in standard errors.
     distance = float(np.sqrt(2 * max(point.value - best.solution.value, 0.0)))
     endless = best.maximum.limit is not None

@@ -60,7 +60,8 @@ def as_matrix(data: Any) -> Matrix:
             matrix = np.where(pd.isna(matrix), np.nan, matrix).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"X must be a table of real numbers, but {error}. For text columns, pass a data frame."
+            f"X must be a table of real numbers, but {error}. For categories, pass a data "
+            "frame; turn documents into numbers first, as with scikit-learn's TfidfVectorizer."
         ) from None
     if matrix.ndim not in (1, 2):
         raise DataError(f"X must have rows and columns, but its shape is {matrix.shape}.")

@@ -82,5 +82,12 @@ class Parameterisation:
             coef -= coef.mean(axis=0) if self.reference is None else coef[self.reference].copy()
         return parameters
 
+    def rebased(self, parameters: Floats) -> Floats:
+        """Restate parameters of every class against the reference class, if there is one."""
+        if self.reference is None:
+            return parameters
+        coef = self.likelihood.coefficients(parameters)
+        return np.asarray(coef - coef[self.reference]).ravel()
+
     def with_layout(self, layout: Layout) -> "Parameterisation":
         return self if layout is self.layout else replace(self, layout=layout)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.choices import require_number
-from logitkit.errors import DataError, plural, preview
+from logitkit.errors import DataError, in_formula, plural, preview
 from logitkit.fitting.features import as_numbers
 from logitkit.fitting.options import Options
 from logitkit.limits import CLASSES
@@ -70,7 +70,8 @@ def _continuous(name: str, count: int) -> DataError:
     return DataError(
         f"The response {name!r} has {count:,} distinct values, so it looks continuous (or like an "
         f"ID) rather than a set of classes; the most classes allowed is {CLASSES:,}. Cut it at a "
-        f"threshold, as in I({name} > 0), or pass `trials` if it counts events."
+        f"threshold, as in I({in_formula(name)} > 0), or pass "
+        "`trials` if it counts events."
     )
 
 
@@ -135,7 +136,7 @@ def interpret(
         raise DataError(
             f"`event` is for two classes, but this is a {family} model of {preview(labels)}. "
             f"To set one class against the rest, write the response as "
-            f"I({name} == {options.event!r})."
+            f"I({in_formula(name)} == {options.event!r})."
         )
     if options.reference is not None and family in ("one-vs-rest", "ordinal"):
         raise DataError(f"A {family} model has no reference class.")

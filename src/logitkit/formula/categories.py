@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.arrays import Integers, Mask
-from logitkit.errors import DataError, plural, preview
+from logitkit.errors import DataError, in_formula, plural, preview
 from logitkit.formula import limits
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
@@ -162,7 +162,8 @@ def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
 def _identifier(name: str, levels: int, rows: int) -> DataError:
     return DataError(
         f"{name!r} has {levels:,} different values in {plural(rows, 'row')}, so it looks like an "
-        f"identifier rather than a category. Leave it out (as in y ~ . - {name}), group its rare "
+        f"identifier rather than a category. Leave it out (as in y ~ . - {in_formula(name)}), "
+        "group its rare "
         "values, or convert it to numbers if it is a measurement."
     )
 

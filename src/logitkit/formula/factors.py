@@ -230,6 +230,7 @@ def _function_call(written: str, call: ast.Call, whole_factor: bool) -> Expressi
     known = ["C", "I", *TRANSFORM_PARAMETERS, *FUNCTIONS]
     close = get_close_matches(name[:50], known, n=1)
     hint = f"Did you mean {close[0]}()?" if close else f"The functions are {', '.join(known)}."
+    hint += " Put back-quotes around a column name that has brackets or spaces."
     raise DataError(f"There is no function {written[:50]}(). {_ADVICE.get(name, hint)}")
 
 

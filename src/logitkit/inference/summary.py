@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import UnavailableError, plural, printable
+from logitkit.inference.conditions import why_no_intervals
 from logitkit.inference.intervals import confidence_intervals, prefers_profile, usual_method
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.wald import wald_table
@@ -102,11 +103,12 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
 def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]]:
     facts = fitted.facts
     try:
+        if reason := why_no_intervals(fitted):
+            raise UnavailableError(reason)
         table = wald_table(fitted, level)
-    except UnavailableError as reason:
-        return pd.DataFrame({"estimate": fitted.estimates[fitted.shown]}, fitted.shown_index()), [
-            str(reason)
-        ]
+    except UnavailableError as error:
+        estimates = {"estimate": fitted.estimates[fitted.shown]}
+        return pd.DataFrame(estimates, fitted.shown_index()), [str(error)]
     if facts.method == "prior":
         remark = "Posterior modes, with Laplace standard errors and credible intervals."
         return table.drop(columns=["z", "p"]), [remark]

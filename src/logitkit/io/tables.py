@@ -1,7 +1,7 @@
 """Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -24,25 +24,36 @@ def as_frame(data: Any, wanted: Wanted, options: ReadOptions | None = None) -> p
         return memory_to_frame(data, wanted)
     from logitkit.io.files import describe, read_chunks
 
-    (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
+    try:
+        (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
+    except DataError as error:
+        if options is None and "(--" in str(error):  # the caller has no such keyword
+            where = (
+                "In Python, give that to lk.read_table(path, columns=[...]), and use its result."
+            )
+            raise DataError(f"{error} {where}") from None
+        raise
     if not len(chunk.frame):
         raise DataError(f"In {describe(data)}: There are column names, but no rows of data.")
     return chunk.frame
 
 
-def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+def read_table(
+    path: str | os.PathLike[str], columns: Sequence[str] | None = None, **options: Any
+) -> pd.DataFrame:
     """Read a CSV, TSV, xlsx or Parquet file as people save it, or say what is ambiguous in it.
 
     The delimiter, encoding, header row, sheet, decimal mark and date format are worked out from
     the file. Where it leaves one open, a `DataError` names the option that settles it:
     `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `na` (more spellings of a
     missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
-    keep as text), `skip_footer` or `date_format`.
+    keep as text), `skip_footer` or `date_format`. With `columns`, only those are read and checked.
     """
     settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
-    return as_frame(path, Wanted(others=True), settings)
+    names = (columns,) if isinstance(columns, str) else tuple(columns or ())
+    return as_frame(path, Wanted(names, others=not names), settings)
 
 
 def iter_frames(

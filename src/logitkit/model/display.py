@@ -20,12 +20,20 @@ class DisplayMethods:
 
         return Plots(self)
 
-    def report(self, path: str | os.PathLike[str], data: Any = None, y: Any = None) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any = None,
+        y: Any = None,
+        *,
+        unseen: str = "error",
+    ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
-        Performance is measured on `data` and `y`, given as to `evaluate`, or else on the training
-        rows. Whatever is not defined for this model is left out, with the reason.
+        Performance is measured on `data` and `y` (with `unseen`), given as to `evaluate`, or else
+        on the training rows. Whatever is not defined for this model is left out, with the
+        reason.
         """
         from logitkit.report.page import write_report
 
-        write_report(cast("Model", self), path, data, y)
+        write_report(cast("Model", self), path, data, y, unseen)

@@ -25,7 +25,9 @@ NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx
 MANY_DROPPED = 0.1  # as a share of all rows
 
 
-def write_report(model: Model, path: str | os.PathLike[str], data: Any, y: Any) -> None:
+def write_report(
+    model: Model, path: str | os.PathLike[str], data: Any, y: Any, unseen: str
+) -> None:
     if not isinstance(path, str | os.PathLike):
         raise DataError(
             f"`report` takes the file to write first, as in report('report.html', data), but was "
@@ -38,14 +40,16 @@ def write_report(model: Model, path: str | os.PathLike[str], data: Any, y: Any) 
         )
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
-        scratch.write_text(_render(model, data, y), encoding="utf-8", errors="backslashreplace")
+        scratch.write_text(
+            _render(model, data, y, unseen), encoding="utf-8", errors="backslashreplace"
+        )
 
 
-def _render(model: Model, data: Any, y: Any) -> str:
+def _render(model: Model, data: Any, y: Any, unseen: str) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     fitted = model._fitted
-    verdict = judge(model, data, y)
+    verdict = judge(model, data, y, unseen)
     account = describe(fitted)
     sections = [
         odds_ratios_section(model),

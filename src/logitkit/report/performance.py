@@ -30,11 +30,11 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
 
 
-def judge(model: Model, data: Any, y: Any) -> Verdict:
+def judge(model: Model, data: Any, y: Any, unseen: str) -> Verdict:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            evaluation = model.evaluate(data, y)
+            evaluation = model.evaluate(data, y, unseen=unseen)
     except UnavailableError as reason:
         if data is None and model.family != "conditional" and held_rows(model._fitted) is None:
             return Verdict(

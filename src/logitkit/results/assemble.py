@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import xlogy
 
-from logitkit.arrays import Array
 from logitkit.choices import AnyPrior, Firth, Shrinking
 from logitkit.design.block import Block
 from logitkit.design.explicit import Explicit
@@ -18,7 +17,7 @@ from logitkit.fitting.problem import Problem
 from logitkit.results.fitted import Facts, Fitted, Separated, Training
 from logitkit.results.predictor import Predictor
 from logitkit.results.wording import describe_penalty, describe_separation, describe_shortfall
-from logitkit.separation.signs import EITHER, FINITE
+from logitkit.separation.signs import FINITE
 from logitkit.solve.loop import Stopping
 from logitkit.solve.plan import solve
 
@@ -59,9 +58,6 @@ def assemble(
             [limit.status if limit else np.full(size, FINITE, object) for limit in limits]
         )
         rows = max(limit.rows for limit in limits if limit)
-        if aliased and len(layout.positions) - len(aliased) == problem.source.rows:
-            # With more columns than rows, which were dropped is an accident of their order.
-            status, aliased = _unpinned(status, estimates[0], shape), {}
         complete = all(limit and limit.rows == problem.source.rows for limit in limits)
         kind = "complete" if complete else "quasi-complete"
         separation = Separated(kind, rows, [str(verdict) for verdict in status])
@@ -149,12 +145,6 @@ def _describe_aliased(aliased: dict[str, list[str]]) -> str:
         "nothing that the others do not hold"
         + (f" ({'; '.join(examples[:3])})." if examples else ".")
     )
-
-
-def _unpinned(status: Array, estimate: Estimate, shape: tuple[int, int]) -> Array:
-    involved = [*estimate.aliased, *(part for parts in estimate.aliased.values() for part in parts)]
-    status[: shape[0] * shape[1]].reshape(shape)[:, involved] = EITHER
-    return status
 
 
 def _history(estimates: list[Estimate], total: float) -> list[float]:

@@ -107,8 +107,12 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
     for fate, words in fates.items():
         if len(places := np.flatnonzero(status == fate)):
             sentences.append(f"{words}: {preview([names[place] for place in places])}.")
-    if outcome.family in ("ordinal", "conditional") or len(names) > DENSE_COEFFICIENTS // 5:
-        remedy = "penalty=lk.Ridge(0.01)" if len(names) > 100 else "penalty=lk.StudentTPrior()"
+    if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
+        remedy = f"penalty=lk.Ridge({1 / problem.totals.sum():.1g}, standardize=False)"
+    elif len(names) > min(problem.rows, DENSE_COEFFICIENTS // 5):
+        remedy = "penalty=lk.Ridge(0.01)"
+    elif outcome.family in ("ordinal", "conditional"):
+        remedy = "penalty=lk.StudentTPrior()"
     else:
         remedy = "penalty=lk.Firth()"
     return " ".join([*sentences, f"For finite estimates, refit with {remedy}."])

@@ -20,10 +20,13 @@ from logitkit.separation.search import Comparisons, normalised
 from logitkit.separation.signs import FINITE, UNDETERMINED
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective
+from logitkit.solve.penalties import Shrinkage
 from logitkit.solve.plan import smooth_rule
+from logitkit.solve.rank import sum_of_squares
 from logitkit.sources.base import larger
 
 MOST_ITERATIONS = 300
+FAINT_RIDGE = 1e-4  # times the mean squared length of a row
 
 
 def maximise_wide(
@@ -54,6 +57,9 @@ def maximise_wide(
         partial(_extremes, likelihood, direction, solution.parameters), larger
     )
     status = np.full(len(reporter(start)), UNDETERMINED, object)
+    status[reporter(comparisons.parameters(np.random.default_rng(0).random(len(free)))) == 0] = (
+        FINITE
+    )
     if lowest < 0:  # the fit puts every remaining row on the right side
         whole = (solution.parameters + (2 * outweigh + 1) * direction)[free] / comparisons.scales
         direction = comparisons.parameters(normalised(whole)) * max(1.0, outweigh)
@@ -80,6 +86,25 @@ def maximise_wide(
     if not direction.any():
         return Maximum(settled, solution, None, proven, unidentified)
     return Maximum(settled, solution, Limit(reporter(direction), status, rows, proven), proven)
+
+
+def widest_gap(objective: Objective, layout: Layout) -> Floats | None:
+    """Return a direction near the middle of the gap between completely separated classes.
+
+    With more columns than rows, most separating directions predict new rows no better than
+    chance. That of a faint ridge on every column does about as well as any.
+    """
+    likelihood, source = objective.likelihood, objective.source
+    columns = np.unique(objective.free % likelihood.width)
+    size = source.reduce(sum_of_squares)[columns[columns > 0]].sum() / source.rows
+    ridge = np.full(likelihood.size, FAINT_RIDGE * size)
+    likelihood.coefficients(ridge)[:, 0] = 0.0
+    free = likelihood.parameters_of(columns)
+    ridged = Objective(source, likelihood, free, Shrinkage(ridge), likelihood.scores > 1)
+    stop, zero = Stopping(precision=0.01, max_iter=MOST_ITERATIONS), np.zeros(likelihood.size)
+    found = minimise(ridged, zero, smooth_rule(ridged, layout), stop).parameters
+    lowest = source.reduce(partial(_extremes, likelihood, zero, found), larger)[0]
+    return found if lowest < -2 * TIE else None
 
 
 def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:

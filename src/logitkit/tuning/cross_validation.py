@@ -66,12 +66,16 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         lines = [f"Cross-validated {self.metric}, over {plural(len(self.alphas), 'alpha')}"]
-        for name, alpha in (("minimum", self.alpha_min), ("one standard error", self.alpha_1se)):
+        for name, alpha in (("best", self.alpha_min), ("one standard error", self.alpha_1se)):
             mean, error, nonzero = self.scores.iloc[list(self.alphas).index(alpha)]
             chosen = "  (chosen)" if alpha == self.alpha else ""
             lines.append(
                 f"  {name:<19} alpha {alpha:<10.4g} {mean:.4f} ± {error:.4f}, "
                 f"{nonzero:.0f} non-zero{chosen}"
+            )
+        if self.alpha_min == self.alphas.min():
+            lines.append(
+                "  The best alpha is the smallest that was tried; a smaller may be better."
             )
         return "\n".join(lines)
 
@@ -106,6 +110,8 @@ def cross_validate(
         seed: For sharing out the rows.
     """
     require_in_memory("Cross-validation", formula, data)
+    if "cv" in options:
+        raise DataError("There is no option `cv`. Pass `folds`.")
     require_one_of("metric", metric, list(METRICS))
     require_one_of("choose", choose, ("min", "1se"))
     settings = path_options(l1_ratio, standardize, factors, options)

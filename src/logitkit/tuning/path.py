@@ -81,7 +81,8 @@ def fit_path(
 
     `alphas` lists the strengths, or says how many (100). They then fall geometrically from the
     least that leaves every coefficient at zero, to 1e-4 of that (1e-2 unless there are more rows
-    than columns). Other arguments are as for `fit` and `Ridge`.
+    than columns). Ridge starts a thousand times higher, and ends at the same place.
+    Other arguments are as for `fit` and `Ridge`.
     """
     settings = path_options(l1_ratio, standardize, factors, options)
     path, notices = with_problem(
@@ -96,9 +97,7 @@ def path_options(
 ) -> Options:
     for name in ("penalty", "solver"):
         if options.get(name) is not None:
-            raise DataError(
-                f"A path takes no `{name}`. Use `l1_ratio`, `alphas` and `standardize`."
-            )
+            raise DataError(f"A path takes no `{name}`. Pass l1_ratio=0 for ridge, or 1 for lasso.")
     penalty: Shrinking = ElasticNet(1.0, l1_ratio, standardize, factors=factors)
     if l1_ratio in (0, 1):
         penalty = (Lasso if l1_ratio else Ridge)(1.0, standardize, factors=factors)
@@ -110,7 +109,7 @@ def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[N
     assert isinstance(penalty, Shrinking)
     parts = [Shrunk(part, penalty, stopping(options, None)) for part in subproblems(problem)]
     starts, largest = zip(*(part.null_solution() for part in parts), strict=True)
-    strengths = _strengths(alphas, max(largest), problem)
+    strengths = _strengths(alphas, max(largest), problem, penalty.l1_ratio)
     order = np.argsort(-strengths, kind="stable")
     null_loss = sum(map(find_null_loss, subproblems(problem)))
     paths = [
@@ -131,9 +130,11 @@ def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[N
     return Path(strengths, [fits[index] for index in range(len(order))]), notices
 
 
-def _strengths(alphas: Any, largest: float, problem: Problem) -> Floats:
+def _strengths(alphas: Any, largest: float, problem: Problem, l1_ratio: float) -> Floats:
     if alphas is None or (isinstance(alphas, int | np.integer) and alphas > 0):
         smallest = 1e-4 if problem.rows > len(problem.layout.positions) else 1e-2
+        if not l1_ratio:  # ridge starts a thousand times higher than the lasso, but ends with it
+            smallest /= 1000
         return np.asarray((largest or 1.0) * np.geomspace(1, smallest, alphas or DEFAULT_ALPHAS))
     try:
         strengths = np.array(alphas, np.float64)
