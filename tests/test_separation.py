@@ -151,7 +151,7 @@ def test_many_levels_without_both_classes(levels, rng):
 
 
 def test_complete_separation_with_more_columns_than_the_dense_limit(rng):
-    X = sp.random_array((1_500, 6_000), density=0.01, rng=rng, format="csr")
+    X = sp.random_array((1_500, 6_000), density=0.01, random_state=rng, format="csr")
     y = rng.integers(0, 2, 1_500)
 
     with pytest.warns(lk.SeparationWarning, match="Complete separation"):

@@ -88,7 +88,7 @@ def test_sparse_matrices_give_the_dense_fit(form, index, penalty, rng, request):
 
 
 def test_a_million_sparse_columns(rng):
-    X = sp.random_array((20_000, 1_000_000), density=6e-5, rng=rng, format="csr")
+    X = sp.random_array((20_000, 1_000_000), density=6e-5, random_state=rng, format="csr")
     y = rng.integers(0, 2, 20_000)
 
     model = lk.fit(X, y, penalty=lk.Ridge(1 / 20_000, standardize=False))
@@ -189,7 +189,8 @@ print("numba" in sys.modules, "matplotlib" in sys.modules)
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_stops_a_long_fit():
     code = """
-import numpy as np, logitkit as lk
+import signal, numpy as np, logitkit as lk
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 X = np.random.default_rng(0).standard_normal((300_000, 8))
 lk.fit(X, X[:, 0] + X[::-1, 1] > 0, solver=lk.GradientDescent(1e-9, 10**9), progress=True)
 """

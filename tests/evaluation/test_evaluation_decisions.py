@@ -87,7 +87,7 @@ def test_a_cost_matrix_is_matched_by_its_labels():
     wary = model.evaluate(costs=costs.iloc[[1, 2, 0], [2, 1, 0]]).confusion
     assert wary.equals(model.evaluate(costs=costs.to_numpy()).confusion)
     assert wary["Chinstrap"].sum() > (plain == "Chinstrap").sum()
-    assert (wary * costs).sum(axis=None) < (model.evaluate().confusion * costs).sum(axis=None)
+    assert (wary * costs).sum().sum() < (model.evaluate().confusion * costs).sum().sum()
 
 
 @pytest.mark.parametrize(

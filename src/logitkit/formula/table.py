@@ -45,8 +45,9 @@ def factorize(values: "pd.Series[Any] | Array") -> Distinct:
     if isinstance(values, pd.Series) and isinstance(values.array, pd.Categorical):
         codes, uniques = values.array.codes, values.array.categories
     else:
-        codes, found = pd.factorize(values)
-        codes, uniques = codes.astype(code_type(len(found))), pd.Index(found)
+        # A bare array of objects keeps pandas 2 from converting them, which can overflow.
+        codes, found = pd.factorize(np.asarray(values) if values.dtype == object else values)
+        codes, uniques = codes.astype(code_type(len(found))), pd.Index(found, dtype=found.dtype)
     is_single = uniques.dtype.kind == "f" and getattr(uniques.dtype, "itemsize", 8) < 8
     levels = [as_level(value) for value in (uniques.to_numpy() if is_single else uniques.tolist())]
     # Arrow keeps NaN apart from null, and so lists it as a value.

@@ -168,6 +168,7 @@ def find_null_loss(problem: Problem) -> float:
         width=1,
         positions=layout.positions[: layout.intercept],
         centre=layout.centre[:0],
+        spread=layout.spread[:0],
         factors=(),
     )
     mapping = Parameterisation(replace(problem, source=problem.source.map(_only_ones)), ones)

@@ -112,8 +112,8 @@ def _worst(
     if probe is not None:
         contrary |= (margins <= TIE) & (np.abs(likelihood.margins(block, probe)) > TIE)
     chosen = np.flatnonzero(contrary)
-    # Ties are broken at random, since neighbours in a sorted table would all say the same.
-    keys = margins[chosen] + TIE * np.random.default_rng(0).random(len(chosen))
+    # A draw that favours the worst. The very worst alone would often all say the same thing.
+    keys = np.random.default_rng(len(chosen)).random(len(chosen)) / (0.01 - margins[chosen])
     worst = np.argsort(keys)[:most]
     return keys[worst], likelihood.comparisons(block, chosen[worst])
 
