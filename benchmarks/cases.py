@@ -169,6 +169,7 @@ RACES = [
 CASES: dict[str, list[Callable[[Settings], list[dict[str, Any]]]]] = {
     **{race.workload: [r for r in RACES if r.workload == race.workload] for race in RACES},
     "import": [Check(checks.import_time)],
+    "evaluate": [Check(checks.evaluation)],
     "sorted": [Check(checks.sorted_rows)],
     "separation": [Check(checks.separation)],
     "scaling": [Check(checks.scaling)],

@@ -158,3 +158,14 @@ def profile(scale: float) -> Rows:
     both = measure(lambda: lk.fit(X, y).conf_int(method="profile"))
     intervals = both._replace(seconds=both.seconds - fit.seconds)
     yield _time_ratio(f"Profile intervals of {len(y):,} × 20 / one fit", intervals, fit, 40)
+
+
+def evaluation(scale: float) -> Rows:
+    import logitkit as lk
+
+    X, y = Data("profile", scale).load()
+    model, rng = lk.fit(X[:, :2], y), np.random.default_rng(0)
+    X = rng.standard_normal((int(10_000_000 * scale), 2))
+    y = rng.random(len(X)) < model.predict_proba(X)[:, 1]
+    seconds = measure(lambda: str(model.evaluate(X, y))).seconds
+    yield check(f"`evaluate` of {len(y):,} rows, printed", seconds, 15, " s")

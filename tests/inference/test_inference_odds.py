@@ -85,7 +85,7 @@ def test_markdown_is_laid_out_for_a_paper(tmp_path):
     assert (tmp_path / "table.md").read_text().splitlines()[:6] == [
         "| Variable | Level | N | Events | Odds ratio | 95% CI (Wald) | p |",
         "| :-- | :-- | --: | --: | --: | --: | --: |",
-        "| C(race) | 1 | 96 | 23 | 1 (reference) |  |  |",
+        "| race | 1 | 96 | 23 | 1 (reference) |  |  |",
         "|  | 2 | 26 | 11 | 2.96 | 1.13 to 7.72 | 0.027 |",
         "|  | 3 | 67 | 25 | 3.03 | 1.38 to 6.64 | 0.006 |",
         "| smoke |  | 189 | 59 | 3.05 | 1.48 to 6.29 | 0.003 |",

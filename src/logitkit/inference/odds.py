@@ -171,7 +171,7 @@ def _meaning(fitted: Fitted) -> str:
 
 
 def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
-    cautions = []
+    cautions = [] if fitted.facts.method == "likelihood" else [f"Penalty: {fitted.facts.penalty}."]
     if any(len(term.factors) > 1 for term in terms):
         cautions.append(
             "The ratio of a term that is also in an interaction holds where the interaction's "

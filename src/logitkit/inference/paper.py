@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from logitkit.errors import DataError, preview, printable
+from logitkit.inference.terms import term_name
 from logitkit.io.atomic import replacing
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
@@ -61,7 +62,7 @@ def _row(key: Any, row: dict[Any, Any]) -> list[str]:
     lower, upper, p = row["lower"], row["upper"], row["p"]
     return [
         str(label),
-        str(row["term"] if is_level else name),
+        term_name(str(row["term"] if is_level else name)),
         str(row["level"]) if is_level else "",
         *("" if math.isnan(count) else f"{count:,.12g}" for count in (row["n"], row["events"])),
         "1 (reference)" if row["is_baseline"] else _ratio(row["odds_ratio"]),

@@ -1,5 +1,6 @@
 """The terms of a model, and which of its columns can be estimated."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -76,3 +77,10 @@ def alias_relations(fitted: Fitted) -> Floats:
 def _gram(columns: Integers, block: Block) -> Floats:
     distinct, places = np.unique(columns, return_inverse=True)
     return block.design.gram(block.row_weights(), distinct)[np.ix_(places, places)]
+
+
+def term_name(term: str) -> str:
+    """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
+    category = r"C\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
+    found = re.fullmatch(rf"{category}|I\(([^():]+)\)|`([^`]+)`", term)
+    return next(filter(None, found.groups())) if found else term

@@ -1,10 +1,10 @@
 """What a model calls its variables, its event and its odds ratios."""
 
-import re
 from typing import Any
 
 import pandas as pd
 
+from logitkit.inference.terms import term_name
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
 
@@ -24,12 +24,6 @@ def describe_event(fitted: Fitted) -> str:
     if "trials" in fitted.facts.columns:
         return outcome.name if outcome.special else f"not {outcome.name}"
     return f"{outcome.name} = {outcome.classes[outcome.special or 0]}"
-
-
-def term_name(term: str) -> str:
-    """A term without the formula's wrapping: ``race`` for ``C(race)``."""
-    found = re.fullmatch(r"C\(([\w.]+)\)|I\(([^():]+)\)|`([^`]+)`", term)
-    return next(filter(None, found.groups())) if found else term
 
 
 def ratio_name(key: Any, row: "pd.Series[Any]") -> str:

@@ -11,10 +11,9 @@ import pandas as pd
 from logitkit.errors import UnavailableError
 from logitkit.inference.conditions import require_likelihood
 from logitkit.inference.summary import format_p
-from logitkit.inference.terms import model_terms
+from logitkit.inference.terms import model_terms, term_name
 from logitkit.plots.canvas import brief
 from logitkit.plots.fit import draw_influence
-from logitkit.plots.naming import term_name
 from logitkit.report.parts import NO_ROWS, Section, Table, held_rows
 
 if TYPE_CHECKING:
