@@ -41,7 +41,7 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "cp1252": CLEAN.encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -110,7 +110,7 @@ def test_quoted_line_breaks_and_quotes_are_kept(save):
         ("1,2.5\n0,3.5\n", "--header-row 1"),
         ("a,a\n1,2\n", "More than one column"),
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged"),
         (b"PK\x03\x04 not a workbook", "damaged"),
         (b"PAR1 cut short", "damaged"),
     ],
