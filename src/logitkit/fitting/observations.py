@@ -189,7 +189,7 @@ def _missing_in(frame: pd.DataFrame, names: list[Any]) -> dict[Any, Mask]:
         frame.items() if 2 * len(names) > frame.shape[1] else ((n, frame[n]) for n in names)
     ):
         if name in wanted:
-            values = column.values
+            values = column.values if isinstance(column.dtype, np.dtype) else column.array
             is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "biu"
             if not is_whole and (mask := _is_missing(values)).any():
                 found[name] = mask

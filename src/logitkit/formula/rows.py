@@ -64,11 +64,11 @@ class Rows:
 
     def single(self, name: str) -> Floats | None:
         """Return a complete float32 column as it is, so that its precision stays known."""
-        values = self.table.series(name).values
-        is_single = isinstance(values, np.ndarray) and values.dtype == np.float32
-        if is_single and self._kinds.get(name, "number") == "number" and np.isfinite(values).all():
-            return np.asarray(values)
-        return None
+        series = self.table.series(name)
+        if series.dtype != np.float32 or self._kinds.get(name, "number") != "number":
+            return None
+        values = np.asarray(series)
+        return values if np.isfinite(values).all() else None
 
     def numbers(self, name: str) -> Floats:
         if name not in self._numbers:
