@@ -32,7 +32,9 @@ _DATE = "|".join(
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _STAMP = rf"(?i){_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +|:)(?P<time>{_TIME}))?"
-_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
+_ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
+# Parsed apart, since pandas 2 gives a time without a zone the zone of the one before it.
+_ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y")
 
@@ -66,8 +68,9 @@ class DateReader:
         dates: Dates = np.full(len(values), np.datetime64("NaT", "us"))
         if self._format is not None:
             dates = _parse(values.text, self._format)
-        iso = np.isnat(dates) & matches(values.text, _ISO)
-        dates[iso] = _parse(values.text.filter(iso), "ISO8601")
+        for form in _ISO_FORMS:
+            iso = np.isnat(dates) & matches(values.text, form)
+            dates[iso] = _parse(values.text.filter(iso), "ISO8601")
         rest = np.isnat(dates) & looks_like_date(values.text)
         if rest.any() and self._format is None:
             dates[rest] = self._read_local(values.only(rest))
