@@ -57,10 +57,14 @@ def _client() -> Any:
 
 def _on_workers(values: np.ndarray) -> Any:
     import dask.array as da
+    from distributed import wait
 
     client, chunks = _client(), []
     workers = sorted(client.nthreads())
     for number, part in enumerate(np.array_split(values, PARTITIONS)):
         held = client.scatter(part, workers=[workers[number % WORKERS]], hash=False)
         chunks.append(da.from_delayed(held, part.shape, part.dtype))
-    return da.concatenate(chunks).persist()
+    # A scattered array arrives misaligned, and BLAS would copy it for every product.
+    aligned = da.concatenate(chunks).map_blocks(np.copy).persist()
+    wait(aligned)
+    return aligned

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from logitkit.design.block import Block
 from logitkit.design.explicit import Explicit, as_dense
 from logitkit.design.extended import Extended
-from logitkit.design.stacked import Stacked
+from logitkit.design.stacked import NARROW, Stacked
 from logitkit.design.storage import Dense, Sparse
 from logitkit.formula.encoded import Coded
 from logitkit.likelihoods.base import EXACT
@@ -47,7 +47,9 @@ def build(storage, rows, columns, rng):
     return Stacked(rows, dense, Sparse.from_codes(factors, rows)), np.hstack([matrix, dummies])
 
 
-shapes = given(rows=st.integers(1, 1100), columns=st.integers(1, 40), seed=st.integers(0, 999))
+shapes = given(
+    rows=st.integers(1, 1100), columns=st.integers(1, 2 * NARROW), seed=st.integers(0, 999)
+)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

@@ -6,11 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Design, Matrix, Rows
+from logitkit.design.base import Design, Matrix, Rows, submatrix
 from logitkit.design.storage import Dense, DenseView, Sparse, SparseView
 
 # Rows whose weight is below this share of the largest would make single precision denormal.
 NEGLIGIBLE_WEIGHT = 1e-14
+# Up to this width, a kernel of our own sums a dense Gram matrix faster than BLAS.
+NARROW = 48
 
 
 def _kernels() -> ModuleType:
@@ -27,6 +29,7 @@ class Stacked(Design):
         self.first_sparse = 1 + (dense.width if dense else 0)
         self.width = self.first_sparse + (sparse.width if sparse else 0)
         self.entries = rows * self.first_sparse + (sparse.entries if sparse else 0)
+        self.is_narrow = dense is not None and sparse is None and self.width <= NARROW
 
     def views(self) -> tuple[DenseView | None, SparseView | None]:
         return self.dense.view if self.dense else None, self.sparse.view if self.sparse else None
@@ -69,6 +72,8 @@ class Stacked(Design):
         right: Integers | None = None,
         rough: bool = False,
     ) -> Floats:
+        if self.is_narrow:
+            return submatrix(_kernels().narrow_gram(self.views()[0], weights), left, right)
         first = _Side(self, np.arange(self.width) if left is None else left)
         second = first if right is None else _Side(self, right)
         largest = float(weights.max(initial=0.0))

@@ -87,7 +87,7 @@ def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask |
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if values.dtype.kind != "f" or not values.size:
         return None
-    if -LARGEST_VALUE < float(values.min()) <= float(values.max()) < LARGEST_VALUE:
+    if _is_in_range(values):
         return None
     where = np.nonzero(~(np.abs(values) < np.float64(LARGEST_VALUE)))
     if values is matrix:
@@ -103,6 +103,14 @@ def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask |
     mask = np.zeros(matrix.shape[0], bool)
     mask[rows] = True
     return mask
+
+
+def _is_in_range(values: Floats) -> bool:
+    if values.flags.forc:  # a sum of squares takes one read, where the extremes take two
+        flat = values.ravel("K")
+        if float(np.vdot(flat, flat)) < LARGEST_VALUE**2:
+            return True
+    return -LARGEST_VALUE < float(values.min()) <= float(values.max()) < LARGEST_VALUE
 
 
 def out_of_range(name: str, value: float, count: int, row: int) -> DataError:

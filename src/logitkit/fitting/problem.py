@@ -24,6 +24,7 @@ from logitkit.fitting.response import (
 )
 from logitkit.fitting.strata import within_strata
 from logitkit.formula import Encoder, Formula
+from logitkit.formula.categories import count_codes
 from logitkit.formula.reading import Gather
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.sources.base import Source
@@ -127,19 +128,10 @@ def _read_response(observations: Observations, options: Options) -> tuple[Outcom
         outcome, totals = grouped_outcome(name, grouped_totals(observations), options)
         return outcome, coded_response(observations, outcome), totals
     codes, labels = distinct_labels(name, values)
-    counts = (
-        np.bincount(codes)
-        if len(labels) != 2
-        else np.array([len(codes), 0]) + np.array([-1, 1]) * np.count_nonzero(codes)
-    )
+    counts = count_codes(codes, len(labels))[:-1]
     sums = counts if weights is None else np.bincount(codes, weights)
-    outcome, roles, totals = labelled_outcome(name, values, labels, counts, sums, options)
-    if not outcome.is_two_class:
-        return outcome, roles[codes], totals
-    is_coded = labels == [0, 1] and roles[1] and isinstance(values, np.ndarray)
-    if is_coded and values.dtype == np.float64 and observations.features.size > SMALL_ENTRIES:
-        return outcome, values, totals
-    return outcome, (codes if roles[1] else 1 - codes).astype(np.float64), totals
+    outcome, totals = labelled_outcome(name, values, labels, counts, sums, options)
+    return outcome, _in_roles(observations, outcome, codes, labels), totals
 
 
 def coded_response(observations: Observations, outcome: Outcome) -> Array:
@@ -148,10 +140,19 @@ def coded_response(observations: Observations, outcome: Outcome) -> Array:
     if trials is not None:
         events = event_counts(name, values, trials)
         return (events if outcome.special else trials - events) / trials
-    codes, labels = distinct_labels(name, values)
-    roles = class_roles(outcome, labels)
-    response: Array = (roles.astype(np.float64) if outcome.is_two_class else roles)[codes]
-    return response
+    return _in_roles(observations, outcome, *distinct_labels(name, values))
+
+
+def _in_roles(
+    observations: Observations, outcome: Outcome, codes: Array, labels: list[Label]
+) -> Array:
+    roles, values = class_roles(outcome, labels), observations.response
+    if not outcome.is_two_class:
+        return np.asarray(roles[codes])
+    is_coded = labels == roles.tolist() and values.dtype == np.float64
+    if is_coded and isinstance(values, np.ndarray) and observations.features.size > SMALL_ENTRIES:
+        return values
+    return np.asarray(codes == 0 if roles[0] else codes != 0, np.float64)
 
 
 def is_ordered(values: Any) -> bool:
@@ -160,13 +161,12 @@ def is_ordered(values: Any) -> bool:
 
 def labelled_outcome(
     name: str, values: Any, labels: list[Label], counts: Integers, sums: Array, options: Options
-) -> tuple[Outcome, Array, Floats]:
-    """From each label's rows and weight: the outcome, `class_roles`, and each role's weight."""
+) -> tuple[Outcome, Floats]:
+    """From each label's rows and weight: the outcome, and the weight of each of its roles."""
     outcome = interpret(name, labels, counts, is_ordered(values), options)
-    roles = class_roles(outcome, labels)
     totals = np.empty(len(labels))
-    totals[roles] = sums
-    return outcome, roles, totals
+    totals[class_roles(outcome, labels)] = sums
+    return outcome, totals
 
 
 def grouped_totals(observations: Observations) -> Floats:

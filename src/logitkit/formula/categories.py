@@ -14,7 +14,7 @@ from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import Distinct, code_type
 
-_COUNTING_BLOCK = 1 << 20
+_COUNTING_BLOCK = 8_192
 _ANY_DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
 )
@@ -72,10 +72,13 @@ class LevelCounts(NamedTuple):
 
 def count_codes(codes: Integers, size: int) -> Integers:
     """Count the codes from 0 to ``size - 1``, and then -1."""
+    if size <= 2:
+        return np.array([np.count_nonzero(codes == code) for code in (*range(size), -1)])
     counts = np.zeros(size + 1, dtype=np.int64)
     # In blocks, since bincount widens the codes to 64 bits.
-    for start in range(0, codes.size, _COUNTING_BLOCK):
-        block = np.add(codes[start : start + _COUNTING_BLOCK], 1, dtype=np.intp)
+    step = max(_COUNTING_BLOCK, 8 * size)
+    for start in range(0, codes.size, step):
+        block = np.add(codes[start : start + step], 1, dtype=np.intp)
         counts += np.bincount(block, minlength=size + 1)
     return np.roll(counts, -1)
 

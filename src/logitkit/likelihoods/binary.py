@@ -20,8 +20,8 @@ class Binary(Likelihood):
         if isinstance(design, Stacked):
             from logitkit.likelihoods.kernels import binary_pass
 
-            loss, gradient, curvature = binary_pass(design, block, parameters, want is not None)
-        elif isinstance(design, DeviceDesign):
+            return binary_pass(design, block, parameters, want)
+        if isinstance(design, DeviceDesign):
             loss, gradient, curvature = device.binary_pass(design, block, parameters)
         else:
             scores, share = self.link(block, parameters), block.response

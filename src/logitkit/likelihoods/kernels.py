@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Array, Floats
+from logitkit.design.base import submatrix
 from logitkit.design.block import Block
 from logitkit.design.kernels.classes import (
     tile_buffer,
@@ -18,9 +19,10 @@ from logitkit.design.kernels.classes import (
     tile_load,
 )
 from logitkit.design.kernels.compiler import elementwise, float_from_bits, kernel
+from logitkit.design.kernels.narrow import Workspace, add_narrow_gram
 from logitkit.design.kernels.vectors import tile_scores, tile_sums_then_scores
 from logitkit.design.stacked import Stacked
-from logitkit.likelihoods.base import FARTHEST_SCORE
+from logitkit.likelihoods.base import FARTHEST_SCORE, Sums, Want
 
 # log(2) in two parts, the first short enough that its product with an exponent is exact.
 LOG2_HIGH, LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -85,14 +87,11 @@ def _binary_pass(
     offset: Floats,
     gradient: Floats,
     curvature: Floats,
+    hessian: Any,
     tile: int,
 ) -> float:
-    scores, residuals, unwanted, ones = (
-        np.empty(tile),
-        np.empty(tile),
-        np.empty(tile),
-        np.ones(tile),
-    )
+    scores, residuals, variances = np.empty(tile), np.empty(tile), np.empty(tile)
+    ones = np.ones(tile)
     loss = 0.0
     tile_scores(dense, sparse, coef, 0, scores[: min(tile, len(shares))])
     for start in range(0, len(shares), tile):
@@ -105,8 +104,11 @@ def _binary_pass(
             shares[start:],
             weights[start:] if len(weights) else ones,
             residuals,
-            curvature[start:] if len(curvature) else unwanted,
+            curvature[start:] if len(curvature) else variances,
         )
+        if dense is not None and sparse is None:  # noqa: SIM102  (Numba prunes only this form)
+            if len(hessian.lower):
+                add_narrow_gram(dense, variances[:count], start, hessian)
         following = scores[: min(tile, len(shares) - start - count)]
         tile_sums_then_scores(dense, sparse, residuals[:count], start, gradient, coef, following)
     return loss
@@ -169,14 +171,19 @@ def _argument(values: Array | None, dimensions: int = 1) -> Array:
     return np.empty((0,) * dimensions) if values is None else np.require(values, None, ["C", "W"])
 
 
-def binary_pass(
-    design: Stacked, block: Block, coef: Floats, with_curvature: bool
-) -> tuple[float, Floats, Floats]:
-    """Return the loss, its gradient and, if asked, each row's curvature."""
-    gradient, curvature = np.zeros(design.width), np.empty(design.rows * with_curvature)
+def binary_pass(design: Stacked, block: Block, coef: Floats, want: Want | None) -> Sums:
+    """The Hessian of a narrow design is summed in the same read; any other takes a second."""
+    is_fused = want is not None and want.core is None and design.is_narrow
+    gradient, hessian = np.zeros(design.width), Workspace.of(design.width * is_fused)
+    curvature = np.empty(design.rows * (want is not None and not is_fused))
     rows = _argument(block.response), _argument(block.weights), _argument(block.offset)
-    loss = _binary_pass(*design.views(), coef, *rows, gradient, curvature, design.tile_rows())
-    return loss, gradient, curvature
+    tile = design.tile_rows()
+    loss = _binary_pass(*design.views(), coef, *rows, gradient, curvature, hessian, tile)
+    if want is None:
+        return loss, gradient, 0.0
+    if is_fused:
+        return loss, gradient, submatrix(hessian.gram(design.width), want.left, want.right)
+    return loss, gradient, want.of(design, curvature)
 
 
 def softmax_pass(

@@ -23,6 +23,8 @@ PARTIAL_SLACK = 1e3
 
 # A fall of the objective by this share makes old steps a poor guide to the curvature.
 FAR = 0.1
+# A step that gains this share of the objective changes the curvature by about a thousandth.
+NEAR = 1e-6
 
 Solver = Callable[[Floats], Floats]
 
@@ -56,11 +58,11 @@ class Newton:
             work = source.entries * min(len(core), source.entries / source.rows) * scores
             if scores > 1 and len(core) == objective.likelihood.width:
                 work /= 4  # each class's sum leaves out the rows that are far from its boundary
-        self._always = (core is None and work <= CHEAP_HESSIAN) or source.is_remote
+        self._always = core is None and work <= CHEAP_HESSIAN and not source.is_remote
         self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
-        self._want = Want(core=core, rough=not self._always)
+        self._want = Want(core=core, rough=not (self._always or source.is_remote))
         self._is_exact = core is None and objective.has_exact_hessian
-        self.patience = 8 if self._always and self._is_exact else 30
+        self.patience = 8 if self._is_exact and not self._want.rough else 30
         self.factor: Cholesky | None = None
         self._solve: Solver | None = None
         self._slack, self._due = 1.0, True
@@ -184,6 +186,8 @@ class Newton:
         self._due = (drift > 0.02 and age >= cost / 2 and (slow or age >= cost)) or (
             slow and age > (cost if self._is_exact else 4 * cost + 8)
         )
+        if self._objective.source.is_remote:  # do without a Hessian only to confirm the answer
+            self._due = bool(self._age) or self.factor is None or gain > NEAR * abs(point.value)
         if self.factor and not self.factor.damped:
             return decrement * self._slack
         # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.

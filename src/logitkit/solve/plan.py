@@ -7,6 +7,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.build import Layout
+from logitkit.likelihoods.base import EXACT
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.multinomial import Multinomial
 from logitkit.limits import DENSE_COEFFICIENTS
@@ -25,6 +26,8 @@ PILOT_ROWS_PER_PARAMETER = 80
 HESSIAN_SAMPLING = 7
 # Curvature of a column that is this many times its spread comes from a few rows.
 FAR_OUTLIER = 20
+# With more rows than this for each in the sample, a rough first step would cost another pass.
+MOST_INFLATION = 100
 
 
 def core_columns(objective: Objective, layout: Layout) -> Integers | None:
@@ -111,7 +114,9 @@ def solve(
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
     if pilot and pilot.solution.converged:
         start = guess = pilot.solution.parameters
-        if not objective.source.is_remote and pilot.factor:
+        if objective.source.is_remote:
+            _lend_first_hessian(pilot, objective.source.rows, rule)
+        elif pilot.factor:
             start = _borrow_curvature(objective, guess, pilot.factor, rule)
     solution = minimise(objective, start, rule, stop)
     is_rough = solution.converged and stop.precision > NEWTON_PRECISION
@@ -150,6 +155,16 @@ def _is_ruled_by_outliers(
 
 def orthant_rule(objective: Objective) -> Newton:
     return Newton(objective, np.zeros(1, np.intp))
+
+
+def _lend_first_hessian(pilot: Pilot, rows: int, rule: Newton) -> None:
+    """The first step is spoilt about as much by the way it has to go as by a sample's Hessian."""
+    objective = pilot.objective
+    if (inflation := rows / objective.source.rows) > MOST_INFLATION:
+        return
+    factor = objective.factor(objective.evaluate(pilot.solution.parameters, EXACT))
+    if factor.smallest_eigenvalue > ROUGH_EIGENVALUE:
+        rule.inherit(factor, math.nan, math.sqrt(inflation * max(2, objective.likelihood.scores)))
 
 
 def _borrow_curvature(

@@ -57,7 +57,7 @@ class DaskChunks(Chunks):
             if self.client is None:
                 yield from import_dask().compute(*tasks)
             else:
-                yield from self._open_client().compute(tasks, sync=True)
+                yield from self._open_client().compute(tasks, sync=True, optimize_graph=False)
 
     def _open_client(self) -> Any:
         if self.client.status != "running":

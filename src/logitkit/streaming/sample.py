@@ -6,6 +6,7 @@ ever fall, so samples can be joined and thinned again, and one over its chance i
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,18 @@ from logitkit.arrays import Floats, Integers
 from logitkit.fitting.features import as_numbers
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.response import distinct_labels
+from logitkit.formula.categories import count_codes
+from logitkit.formula.table import code_type
 
 SAMPLE_ROWS = 100_000
 SAMPLE_ENTRIES = 16_000_000
 FEWEST_ROWS = 100  # from any one chunk, whose share of the data is only a guess
 # Of each class within each level. Without both outcomes there, a sample looks separated.
 CELL_ROWS = 20
+RUN_ROWS = 8_192
+
+# Ways to sort rows into cells: the cell of each row, and the chance that each cell calls for.
+Cells = list[tuple[Integers, Floats]]
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,16 @@ class Sample:
     @classmethod
     def of(cls, observations: Observations, seed: Sequence[int], share: float) -> "Sample":
         """Sample a chunk that is thought to be at most `share` of the data."""
-        tickets = np.random.default_rng(seed).random(observations.rows)
-        rows = replace(observations, cluster=None, positions=None)
-        return cls(rows, tickets, np.ones(observations.rows)).thinned(share)
+        rng, cells = np.random.default_rng(seed), _cell_chances(observations, None, share)
+        found = []
+        # A few rows at a time, since on a worker every large array is fresh memory, which is slow.
+        for start in range(0, observations.rows, RUN_ROWS):
+            chances = _row_chances(cells, slice(start, start + RUN_ROWS))
+            tickets = rng.random(len(chances))
+            kept = np.flatnonzero(tickets < chances)
+            found.append((start + kept, tickets[kept], chances[kept]))
+        kept, tickets, chances = map(np.concatenate, zip(*found, strict=True))
+        return cls(replace(observations, cluster=None, positions=None).take(kept), tickets, chances)
 
     @classmethod
     def joined(cls, samples: Sequence["Sample"]) -> "Sample":
@@ -49,22 +63,9 @@ class Sample:
         chances = np.concatenate([sample.chances for sample in samples])
         return cls(replace(parts[0], positions=None, **columns), tickets, chances).thinned()
 
-    @property
-    def room(self) -> int:
-        """How many rows the sample of all the data is to have."""
-        features = self.observations.features
-        per_row = max(1, features.size // self.observations.rows)
-        return int(min(SAMPLE_ROWS, SAMPLE_ENTRIES // per_row))
-
-    def thinned(self, share: float = 1.0) -> "Sample":
-        classes, stands_for = _classes(self.observations), 1 / self.chances
-        sizes = np.bincount(classes, stands_for)
-        each = max(share * self.room, FEWEST_ROWS) / np.count_nonzero(sizes)
-        wanted = (max(each, CELL_ROWS) / np.maximum(sizes, 1))[classes]
-        for levels in _levels(self.observations.features, self.room // (CELL_ROWS * len(sizes))):
-            cells = levels * len(sizes) + classes
-            np.maximum(wanted, CELL_ROWS / np.bincount(cells, stands_for)[cells], out=wanted)
-        chances = np.minimum(self.chances, wanted)
+    def thinned(self) -> "Sample":
+        cells = _cell_chances(self.observations, 1 / self.chances, 1.0)
+        chances = np.minimum(self.chances, _row_chances(cells, slice(None)))
         kept = np.flatnonzero(self.tickets < chances)
         return Sample(self.observations.take(kept), self.tickets[kept], chances[kept])
 
@@ -73,6 +74,35 @@ class Sample:
         return replace(
             self.observations, weights=(1.0 if weights is None else weights) / self.chances
         )
+
+
+def room(observations: Observations) -> int:
+    """How many rows like these the sample of all the data is to have."""
+    per_row = max(1, observations.features.size // observations.rows)
+    return int(min(SAMPLE_ROWS, SAMPLE_ENTRIES // per_row))
+
+
+def _cell_chances(observations: Observations, stands_for: Floats | None, share: float) -> Cells:
+    def sizes(codes: Integers) -> Floats:
+        if stands_for is None:
+            return count_codes(codes, int(codes.max()) + 1)[:-1].astype(np.float64)
+        return np.bincount(codes, stands_for).astype(np.float64)
+
+    def chances(wanted: float, among: Floats) -> Floats:
+        return wanted / np.maximum(among, wanted)
+
+    classes, rows = _classes(observations), room(observations)
+    count = len(by_class := sizes(classes))
+    each = max(share * rows, FEWEST_ROWS) / np.count_nonzero(by_class)
+    cells = [(classes, chances(max(each, CELL_ROWS), by_class))]
+    for levels in _levels(observations.features, rows // (CELL_ROWS * count)):
+        codes = (levels * count + classes).astype(code_type(int(levels.max() + 1) * count))
+        cells.append((codes, chances(CELL_ROWS, sizes(codes))))
+    return cells
+
+
+def _row_chances(cells: Cells, rows: slice) -> Floats:
+    return reduce(np.maximum, (chances.take(codes[rows]) for codes, chances in cells))
 
 
 def concatenate(parts: Sequence[Any]) -> Any:
@@ -89,8 +119,8 @@ def concatenate(parts: Sequence[Any]) -> Any:
 def _classes(observations: Observations) -> Integers:
     name, response = observations.response_name, observations.response
     if observations.trials is not None:
-        return (as_numbers(name, response) > 0).astype(np.intp)
-    return distinct_labels(name, response)[0].astype(np.intp)
+        return (as_numbers(name, response) > 0).view(np.int8)
+    return distinct_labels(name, response)[0]
 
 
 def _levels(features: Any, most: int) -> Iterator[Integers]:

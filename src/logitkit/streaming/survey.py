@@ -12,10 +12,11 @@ from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import grouped_outcome, grouped_totals, labelled_outcome
 from logitkit.fitting.response import Label, Outcome, distinct_labels
+from logitkit.formula.categories import count_codes
 from logitkit.io.header import fold
 from logitkit.io.options import option
 from logitkit.sources.chunks import Piece
-from logitkit.streaming.sample import Sample, concatenate
+from logitkit.streaming.sample import Sample, concatenate, room
 
 _MISSING = "missing "
 
@@ -33,10 +34,10 @@ class LabelTally:
         cls, name: str, values: Any, counts: Array | None, weights: Floats | None
     ) -> "LabelTally":
         codes, labels = distinct_labels(name, values)
-        examples = np.empty(len(labels), np.intp)
-        examples[codes] = np.arange(len(codes))
-        sums = np.bincount(codes, weights).astype(np.float64)
-        return cls(name, values[examples], labels, np.bincount(codes, counts), sums)
+        examples = [int((codes == code).argmax()) for code in range(len(labels))]
+        rows = count_codes(codes, len(labels))[:-1]
+        counts, sums = (rows if by is None else np.bincount(codes, by) for by in (counts, weights))
+        return cls(name, values[examples], labels, counts, sums.astype(np.float64))
 
     def merge(self, later: "LabelTally") -> "LabelTally":
         values = concatenate([self.values, later.values])
@@ -44,10 +45,9 @@ class LabelTally:
         return LabelTally.of(self.name, values, counts, sums)
 
     def outcome(self, options: Options) -> tuple[Outcome, Floats]:
-        outcome, _, totals = labelled_outcome(
+        return labelled_outcome(
             self.name, self.values, self.labels, self.counts, self.sums, options
         )
-        return outcome, totals
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class Survey:
             if from_files and isinstance(tally, LabelTally):
                 _check_spellings(tally)
         samples = self.samples + later.samples
-        if samples and sum(sample.observations.rows for sample in samples) > 2 * samples[0].room:
+        drawn = [sample.observations for sample in samples]
+        if drawn and sum(part.rows for part in drawn) > 2 * room(drawn[0]):
             samples = [Sample.joined(samples)]
         dropped = _merge_dropped(self.dropped, later.dropped)
         return Survey(self.rows + later.rows, dropped, tally, self.is_text | later.is_text, samples)

@@ -7,12 +7,14 @@ has, so that a likelihood can fuse them around its own arithmetic.
 
 from logitkit.design.kernels.classes import class_scores, class_sums
 from logitkit.design.kernels.grams import load_weighted, sparse_gram, squares
+from logitkit.design.kernels.narrow import narrow_gram
 from logitkit.design.kernels.vectors import scores, sums
 
 __all__ = [
     "class_scores",
     "class_sums",
     "load_weighted",
+    "narrow_gram",
     "scores",
     "sparse_gram",
     "squares",
