@@ -1,6 +1,7 @@
 """Two older linear classifiers, to compare with logistic regression and to learn from."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.choices import require_count, require_number
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.outcomes import truth_of
 from logitkit.evaluation.rows import Request, new_rows, own_rows
@@ -18,6 +19,7 @@ from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.fitting.response import Label
 from logitkit.results.predictor import Predictor
+from logitkit.text import plural
 
 if TYPE_CHECKING:
     from logitkit.plots import Plots
@@ -74,8 +76,7 @@ class Classifier:
     @property
     def variables(self) -> list[str]:
         """The names of the predictors."""
-        encoder = self._predictor.encoder
-        return list(encoder.variables) if encoder else self._predictor.names[1:]
+        return list(self._predictor.variables)
 
     @property
     def coef(self) -> Any:
@@ -134,8 +135,10 @@ class Classifier:
     def plot(self) -> "Plots":
         """The plots `boundary`, `confusion`, `roc` and `cost`."""
         from logitkit.plots import Plots
+        from logitkit.plots.scene import baseline_scene
 
-        return Plots(self)
+        scene = partial(baseline_scene, self._predictor, self.predict, self._rows, self._formula)
+        return Plots(self, scene)
 
     def __repr__(self) -> str:
         return f"<logitkit {self._kind}: {len(self.classes):,} classes, {self._rows.rows:,} rows>"

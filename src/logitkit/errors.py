@@ -1,8 +1,8 @@
-"""The errors and warnings that logitkit raises, and help with wording them."""
+"""The errors and warnings that logitkit raises."""
 
 from collections.abc import Collection
-from difflib import get_close_matches
-from itertools import islice
+
+from logitkit.text import closest, preview
 
 
 class LogitkitError(Exception):
@@ -44,31 +44,11 @@ def missing_extra(what: str, extra: str) -> MissingExtraError:
     )
 
 
-def preview(values: Collection[object], most: int = 6) -> str:
-    """List the first few of `values`, and say how many more there are."""
-    plain = (value.item() if hasattr(value, "item") else value for value in islice(values, most))
-    shown = ", ".join(repr(value) for value in plain)
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
-
-
-def in_formula(name: str) -> str:
-    """Write a column's name as a formula needs it."""
-    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
-
-
-def plural(count: int, noun: str) -> str:
-    """Write `count` with its noun: ``1 row``, ``1,200 rows``."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def unknown_column(name: str, columns: Collection[object]) -> DataError:
-    """Build the error for a column that the table lacks, with the likeliest intended name."""
+def unknown_column(
+    name: str, columns: Collection[object], taken: Collection[str] = ()
+) -> DataError:
+    """Build the error for an absent column, suggesting a name that is not otherwise `taken`."""
     names = [str(column) for column in columns]
-    close = get_close_matches(name, names[:10_000], n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {preview(names, 12)}."
+    close = closest(name, [other for other in names if other not in taken])
+    hint = f"Did you mean {close!r}?" if close else f"Its columns are {preview(names, 12)}."
     return DataError(f"The data has no column {name!r}. {hint}")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -27,7 +27,15 @@ def sample_table(rows=80, seed=0):
 
 
 def learn(text, frame, **options):
-    return Encoder.learn(parse(text), frame, **options)
+    return Encoder.for_formula(parse(text), _whole(frame), frame.columns, **options)
+
+
+def learn_frame(frame, **options):
+    return Encoder.for_columns(_whole(frame), frame.columns, **options)
+
+
+def _whole(frame):
+    return lambda summarise, merge: summarise(frame)
 
 
 def dense(encoder, frame, **options):
@@ -60,4 +68,4 @@ class Chunks:
         return reduce(merge, (pickle.loads(pickle.dumps(summarise(f))) for f in self.frames))
 
     def learn(self, text, **options):
-        return Encoder.learn_chunks(parse(text), self, self.frames[0].columns, **options)
+        return Encoder.for_formula(parse(text), self, self.frames[0].columns, **options)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from formula_support import dense, learn, sample_table
+from formula_support import dense, learn, learn_frame, sample_table
 from numpy.testing import assert_allclose, assert_array_equal
 
 from logitkit.errors import DataError
@@ -35,8 +35,8 @@ def test_dtype_backends_and_repeated_index_give_the_same_matrix(backend):
 
     assert encoder.names == learn(text, TABLE).names
     assert_array_equal(dense(encoder, other), dense(learn(text, plain.iloc[3:]), plain))
-    assert np.flatnonzero(encoder.incomplete(other)).tolist() == [0, 1, 2]
-    assert encoder.incomplete(other.iloc[3:]) is None
+    assert np.flatnonzero(encoder.encode(other).unscorable).tolist() == [0, 1, 2]
+    assert encoder.encode(other.iloc[3:]).unscorable is None
     pd.testing.assert_frame_equal(other, before)
 
 
@@ -203,7 +203,7 @@ def test_imputation_equals_filling_first():
         "g": "(missing)",
         "h": "low",
     }
-    assert encoder.incomplete(gappy) is None
+    assert encoder.encode(gappy).unscorable is None
     assert_allclose(dense(encoder, gappy), dense(learn(text, filled), filled))
 
 
@@ -219,8 +219,8 @@ def test_integer_beyond_double_precision_is_infinite():
 
 def test_frame_columns_are_taken_as_they_are():
     frame = pd.DataFrame({0: [1, 2], "a + b": ["u", "v"], "ok": [True, False]})
-    reduced = Encoder.for_frame(frame, all_levels=False)
-    full = Encoder.from_dict(Encoder.for_frame(frame, all_levels=True).to_dict())
+    reduced = learn_frame(frame, all_levels=False)
+    full = Encoder.from_dict(learn_frame(frame, all_levels=True).to_dict())
 
     assert reduced.names == ["Intercept", "0", "a + b[T.v]", "ok"]
     assert full.names == ["Intercept", "0", "a + b[u]", "a + b[v]", "ok"]
@@ -239,7 +239,7 @@ def test_frame_columns_are_taken_as_they_are():
 )
 def test_unusable_frames_are_refused(frame, message):
     with pytest.raises(DataError, match=message):
-        Encoder.for_frame(frame, all_levels=False)
+        learn_frame(frame, all_levels=False)
 
 
 def test_large_cross_has_columns_only_for_cells_seen():

@@ -6,10 +6,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from formula_support import learn
+from formula_support import learn, learn_frame
 
 from logitkit.errors import DataError
-from logitkit.formula import Encoder
 
 UNDER_CAPS = """
 import os, resource
@@ -20,7 +19,8 @@ from logitkit.formula import Encoder, parse
 
 names = [f"x{i}" for i in range(400)]
 frame = pd.DataFrame(np.random.default_rng(0).random((120, 400)), columns=names)
-saved = Encoder.learn(parse("y ~ C(x0)"), frame).to_dict()
+learn = lambda text: Encoder.for_formula(parse(text), lambda read, _: read(frame), frame.columns)
+saved = learn("y ~ C(x0)").to_dict()
 with open("/proc/self/statm") as status:
     in_use = int(status.read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30,) * 2)
@@ -48,7 +48,7 @@ for right in [
     "scale(" * 20 + "x0" + ")" * 20,
 ]:
     try:
-        Encoder.learn(parse("y ~ " + right), frame)
+        learn("y ~ " + right)
         print("accepted", right[:40])
     except DataError as error:
         assert len(str(error)) < 600
@@ -78,14 +78,14 @@ def test_five_thousand_columns():
 
     assert by_sum.names == ["Intercept", *names]
     assert learn("y ~ .", frame).names == by_sum.names
-    assert Encoder.for_frame(frame, all_levels=False).names == by_sum.names
+    assert learn_frame(frame, all_levels=False).names == by_sum.names
     assert len(by_sum.encode(frame).numeric) == 5000
 
 
 def test_many_levels_stay_small_codes():
     codes = np.arange(60_000) % 20_000
     frame = pd.DataFrame({"g": pd.Categorical.from_codes(codes, [f"g{i}" for i in range(20_000)])})
-    (coded,) = Encoder.for_frame(frame, all_levels=True).encode(frame).coded
+    (coded,) = learn_frame(frame, all_levels=True).encode(frame).coded
 
     assert coded.codes.dtype == np.int16
     assert np.array_equal(coded.positions[coded.places[coded.codes]], codes + 1)

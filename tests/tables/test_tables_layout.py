@@ -11,7 +11,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
-from logitkit.io.tables import ReadOptions, Wanted, as_frame, read_table
+from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.tables import as_frame, read_table
 
 CLEAN = "y,dose,city\n1,2.5,Zürich\n0,1200.25,Bern\n1,-3,Genève\n0,4,Bern\n"
 EXPECTED = pd.DataFrame(

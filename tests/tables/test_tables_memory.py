@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 from logitkit.errors import DataError
-from logitkit.io.tables import Wanted, as_frame
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
 
 COLUMNS = {"x": [1.5, 2.5], "g": ["NA", " b"]}
 WANTED = Wanted(("x", "g"))

@@ -7,8 +7,8 @@ import pytest
 
 from logitkit.errors import DataError, DataWarning
 from logitkit.io import scored
+from logitkit.io.options import Wanted
 from logitkit.io.scored import write_scored
-from logitkit.io.tables import Wanted
 
 WANTED = Wanted(("x",))
 

@@ -8,7 +8,9 @@ from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
 from logitkit.io import delimited
-from logitkit.io.tables import ReadOptions, Wanted, as_frame, iter_frames, read_table
+from logitkit.io.files import read_chunks
+from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.tables import as_frame, read_table
 
 WANTED = Wanted(("y", "x"), response="y")
 
@@ -22,7 +24,7 @@ def small_blocks(monkeypatch):
 
 
 def streamed(path, wanted=WANTED, rows=4, **options):
-    frames = list(iter_frames(path, wanted, ReadOptions(**options), rows))
+    frames = [chunk.frame for chunk in read_chunks(path, wanted, ReadOptions(**options), rows)]
     assert all(0 < len(frame) <= rows for frame in frames)
     return pd.concat(frames, ignore_index=True)
 
@@ -85,7 +87,8 @@ def test_sums_are_carried_across_chunks(save):
 
 
 def test_a_file_without_rows_gives_no_chunks(save):
-    assert list(iter_frames(save("y,x\n"), WANTED)) == []
+    (chunk,) = read_chunks(save("y,x\n"), WANTED, ReadOptions(), 10)
+    assert not len(chunk.frame)
 
 
 def test_parquet_keeps_its_types_and_merges_labels(tmp_path):

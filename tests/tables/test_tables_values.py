@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.io.tables import ReadOptions, Wanted, as_frame
+from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.tables import as_frame
 
 
 @pytest.fixture

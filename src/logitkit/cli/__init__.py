@@ -5,7 +5,8 @@ import sys
 import warnings
 from typing import Any
 
-from logitkit.errors import LogitkitError, LogitkitWarning, printable
+from logitkit.errors import LogitkitError, LogitkitWarning
+from logitkit.text import printable
 
 BAD_INPUT = 2
 

@@ -7,7 +7,7 @@ import typer
 
 import logitkit as lk
 from logitkit.cli.output import print_summary
-from logitkit.errors import printable
+from logitkit.text import printable
 
 FORMULA = "sex ~ species + bill_length_mm + bill_depth_mm + I(body_mass_g / 100)"
 CREDIT = "Palmer penguins (Gorman, Williams and Fraser 2014; Horst, Hill and Gorman 2020), CC0."

@@ -13,7 +13,7 @@ import typer
 from logitkit.errors import DataError
 
 if TYPE_CHECKING:
-    from logitkit.io.tables import ReadOptions
+    from logitkit.io.options import ReadOptions
 
 Data = Annotated[
     str,
@@ -84,7 +84,7 @@ class FileFlags:
     date_format: Annotated[str | None, flag(FILE, "Such as %d/%m/%Y.")] = None
 
     def options(self) -> "ReadOptions":
-        from logitkit.io.tables import ReadOptions
+        from logitkit.io.options import ReadOptions
 
         return ReadOptions(**vars(self))
 

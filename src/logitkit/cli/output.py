@@ -3,12 +3,14 @@
 import json
 import math
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import UnavailableError, printable
+from logitkit.errors import UnavailableError
+from logitkit.text import printable
 
 if TYPE_CHECKING:
-    from logitkit.inference.summary import Summary
+    from logitkit.inference.account import Summary
     from logitkit.model import Model
 
 
@@ -38,14 +40,14 @@ def print_summary(summary: "Summary") -> None:
     from logitkit.cli.phrases import with_flags
 
     console, account = Console(), summary.account
-    account = account.reworded(with_flags)
+    account = replace(account, warnings=list(map(with_flags, account.warnings)))
     widest = max(
         sum(len(cell) + 2 for cell in row)
         for _, rows in account.sections
         for row in [account.headings, *rows]
     )
     if not sys.stdout.isatty() or widest + 8 > console.width:
-        print(account.as_text())
+        print(summary.of(account))
         return
 
     def text(words: str, style: str = "") -> Text:

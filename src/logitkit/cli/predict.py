@@ -8,7 +8,7 @@ import typer
 
 import logitkit as lk
 from logitkit.cli.flags import Data, FileFlags, ModelFile, Unseen, refuse_overwriting, with_groups
-from logitkit.errors import plural
+from logitkit.text import plural
 
 
 @with_groups

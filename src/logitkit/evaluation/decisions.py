@@ -9,13 +9,14 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.choices import require_number, require_one_of
-from logitkit.errors import DataError, UnavailableError, preview
+from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.rows import Scored
 from logitkit.fitting.features import as_numbers
 from logitkit.fitting.response import Outcome, find_label
 from logitkit.results.predictor import Predictor
+from logitkit.text import preview
 
 MISTAKES = ("false_positive", "false_negative")
 

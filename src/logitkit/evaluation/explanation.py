@@ -10,11 +10,13 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import require_count, require_one_of
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.fitting.features import take_rows
+from logitkit.formula.encoding import UNSEEN
 from logitkit.results.fitted import Fitted
 from logitkit.results.means import column_means, training_means
-from logitkit.results.predictor import UNSEEN, Predictor
+from logitkit.results.predictor import Predictor
+from logitkit.text import plural
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
 MOST_NUMBERS = 200_000_000

@@ -7,9 +7,10 @@ import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.choices import require_count
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.fitting.features import per_row
 from logitkit.fitting.observations import Observations
+from logitkit.text import plural
 
 # The rows to fit to, and the rows to judge by.
 Split = tuple[Integers, Integers]

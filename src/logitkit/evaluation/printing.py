@@ -1,12 +1,10 @@
 """An evaluation as text, or as plain values."""
 
 import math
-import textwrap
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from logitkit.errors import plural, preview, printable
 from logitkit.evaluation.rows import describe_dropped
+from logitkit.text import aligned, paragraph, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.evaluation.metrics import Evaluation
@@ -36,17 +34,6 @@ def measures(evaluation: "Evaluation") -> dict[str, float]:
 
 def number(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{round(value, 4) + 0.0:.4f}"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lay out cells in columns: the first to the left, the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
-
-
-def paragraph(text: str) -> str:
-    return textwrap.fill(printable(text), 96, break_long_words=False, break_on_hyphens=False)
 
 
 def evaluation_text(evaluation: "Evaluation") -> str:

@@ -10,15 +10,17 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError, DataWarning, UnavailableError, plural, preview
+from logitkit.errors import DataError, DataWarning, UnavailableError
 from logitkit.evaluation.outcomes import Truth, truth_of
 from logitkit.fitting.features import is_table
 from logitkit.fitting.observations import Observations, gather, without
 from logitkit.fitting.options import Options
 from logitkit.formula import Formula, parse
-from logitkit.io.tables import ReadOptions, as_frame
+from logitkit.io.options import ReadOptions
+from logitkit.io.tables import as_frame
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
+from logitkit.text import plural, preview
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,7 @@ class Scored:
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
-    observations = fitted.training and fitted.training.problem.observations
-    if not observations:
+    if (observations := fitted.rows) is None:
         raise UnavailableError(
             f"{what} needs rows, and a model that was loaded or streamed keeps none. {remedy}"
         )

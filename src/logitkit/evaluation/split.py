@@ -8,9 +8,11 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Integers, Mask
 from logitkit.choices import require_count, require_number
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.fitting.features import is_table, per_row
-from logitkit.io.tables import Wanted, as_frame
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
+from logitkit.text import plural
 
 
 def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple[Any, ...]:

@@ -10,18 +10,11 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import require_count, require_one_of
-from logitkit.errors import (
-    ConvergenceWarning,
-    DataError,
-    SeparationWarning,
-    plural,
-    preview,
-    unknown_column,
-)
+from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning, unknown_column
 from logitkit.evaluation.decisions import evaluate, judge
 from logitkit.evaluation.folds import kept_labels, make_splits
 from logitkit.evaluation.outcomes import Truth, truth_of
-from logitkit.evaluation.printing import TITLES, aligned, measures, number, paragraph
+from logitkit.evaluation.printing import TITLES, measures, number
 from logitkit.evaluation.rows import Request, Scored, own_rows, training_rows
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
@@ -31,6 +24,7 @@ from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
 from logitkit.results.run import fit_problem
 from logitkit.sources.threads import parallel
+from logitkit.text import aligned, paragraph, plural, preview
 
 
 @dataclass(frozen=True, repr=False)

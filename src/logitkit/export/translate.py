@@ -22,7 +22,8 @@ from logitkit.export.steps import (
     look_up,
     total,
 )
-from logitkit.fitting.problem import matrix_names, shaped_offset
+from logitkit.fitting.features import matrix_names
+from logitkit.fitting.problem import shaped_offset
 from logitkit.results.predictor import Predictor
 from logitkit.separation.cone import TIE
 
@@ -58,7 +59,7 @@ def translate(
         inputs, groups = steps.inputs, list(steps.groups())
     is_matrix = (
         predictor.positional
-        and list(inputs) == matrix_names(len(inputs), intercept=False)
+        and list(inputs) == matrix_names(len(inputs))
         and all(step.detail.reading == "number" for step in inputs.values())
     )
     matrix_width = len(inputs) * is_matrix

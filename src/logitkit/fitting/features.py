@@ -11,9 +11,10 @@ import scipy.sparse as sp
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.base import Matrix
 from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.io.lazy import Scan
 from logitkit.limits import LARGEST_VALUE
+from logitkit.text import plural
 
 Features: TypeAlias = pd.DataFrame | Matrix
 
@@ -66,6 +67,10 @@ def as_matrix(data: Any) -> Matrix:
     if matrix.ndim not in (1, 2):
         raise DataError(f"X must have rows and columns, but its shape is {matrix.shape}.")
     return matrix
+
+
+def matrix_names(count: int) -> list[str]:
+    return [f"x{j}" for j in range(count)]
 
 
 def take_rows(features: Features, rows: Integers) -> Features:

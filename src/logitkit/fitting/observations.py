@@ -9,19 +9,25 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.build import SMALL_ENTRIES
-from logitkit.errors import DataError, plural, preview
+from logitkit.errors import DataError
 from logitkit.fitting.features import (
     Features,
     as_matrix,
     as_numbers,
     incomplete_rows,
     is_table,
+    matrix_names,
     per_row,
     take_rows,
 )
 from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.formula import Formula, parse
-from logitkit.io.tables import ReadOptions, Wanted, as_frame
+from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.tables import as_frame
+from logitkit.text import plural, preview
+
+# How the reason for dropping incomplete rows starts. The names of their columns follow.
+MISSING = "missing "
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,11 @@ class Observations:
     @property
     def rows(self) -> int:
         return len(self.response)
+
+    def counts(self) -> Floats:
+        """How many individuals each row stands for."""
+        weights = np.ones(self.rows) if self.weights is None else self.weights
+        return weights if self.trials is None else weights * self.trials
 
     def take(self, rows: Integers) -> "Observations":
         taken: dict[str, Any] = {
@@ -106,11 +117,6 @@ def gather(
     if not check and features.size > SMALL_ENTRIES:
         return _complete(replace(observations, is_checked=False), options, {})
     mask = incomplete_rows(features)
-    if isinstance(features, np.ndarray) and features.size <= SMALL_ENTRIES:
-        # A copy costs little, and later changes to the user's arrays then do no harm.
-        observations = replace(
-            observations, features=features.copy(), response=observations.response.copy()
-        )
     return _complete(observations, options, {} if mask is None else {"X": mask})
 
 
@@ -142,7 +148,7 @@ def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Obser
 def named_frame(matrix: Any) -> pd.DataFrame:
     if not isinstance(matrix, np.ndarray):
         raise DataError("missing='impute' needs a NumPy array or a data frame.")
-    return pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])], copy=False)
+    return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)
 
 
 def _check_alignment(frame: pd.DataFrame, name: str, given: Any) -> None:
@@ -234,16 +240,31 @@ def _complete(
                 f"{plural(int(incomplete.sum()), 'row')}, first at position {incomplete.argmax()}. "
                 "Pass missing='drop' or missing='impute'."
             )
-        reasons[
-            f"missing {', '.join(map(str, list(missing)[:8]))}{', ...' * (len(missing) > 8)}"
-        ] = incomplete
+        reasons[missing_reason(list(map(str, missing)))] = incomplete
     if observations.weights is not None:
         reasons["zero weight"] = observations.weights == 0
     if observations.trials is not None:
         reasons["no trials"] = (observations.trials == 0) & (
             as_numbers("The response", observations.response) == 0
         )
-    return without(observations, reasons)
+    return without(_detached(observations), reasons)
+
+
+def _detached(observations: Observations) -> Observations:
+    """Copy small arrays, so that the user's later changes to them do no harm."""
+    if observations.features.size > SMALL_ENTRIES or observations.rows > SMALL_ENTRIES:
+        return observations
+    arrays: dict[str, Any] = {
+        name: values.copy("K")
+        for name in ("features", "response", *PER_ROW)
+        if isinstance(values := getattr(observations, name), np.ndarray)
+    }
+    return replace(observations, **arrays)
+
+
+def missing_reason(names: list[str]) -> str:
+    listed = [name for name in names if name != "..."][:8]
+    return MISSING + ", ".join(listed + ["..."] * (len(listed) < len(names)))
 
 
 def without(observations: Observations, reasons: dict[str, Mask]) -> Observations:

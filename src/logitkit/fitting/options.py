@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from typing import Any
 
 from logitkit.choices import (
@@ -14,6 +13,7 @@ from logitkit.choices import (
     require_one_of,
 )
 from logitkit.errors import DataError
+from logitkit.text import closest
 
 FAMILIES = ("binary", "multinomial", "one-vs-rest", "ordinal", "conditional")
 COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster")
@@ -50,9 +50,9 @@ class Options:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
         known = [field.name for field in fields(cls) if field.name != "reserved"]
         for name in keywords.keys() - known:
-            close = get_close_matches(name, known, n=1)
+            close = closest(name, known)
             raise DataError(
-                f"There is no option `{name}`." + (f" Did you mean `{close[0]}`?" if close else "")
+                f"There is no option `{name}`." + (f" Did you mean `{close}`?" if close else "")
             )
         return cls(**keywords)
 

@@ -8,12 +8,13 @@ from logitkit.arrays import Floats
 from logitkit.choices import AnyPrior, Factors
 from logitkit.design.block import Block
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.fitting.problem import Problem
 from logitkit.likelihoods.base import Likelihood
 from logitkit.solve.objective import NotFinite
 from logitkit.solve.penalties import Prior, Shrinkage
 from logitkit.sources.base import larger
+from logitkit.text import preview
 
 
 def moments(problem: Problem) -> tuple[Floats, Floats]:

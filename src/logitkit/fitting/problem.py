@@ -8,27 +8,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln, xlogy
 
-from logitkit.arrays import Array, Floats, Integers
+from logitkit.arrays import Array, Floats
 from logitkit.design.block import Block
-from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
-from logitkit.errors import DataError, plural
+from logitkit.design.build import Columns, Layout
+from logitkit.errors import DataError
+from logitkit.fitting.features import matrix_names
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
-from logitkit.fitting.response import (
-    Label,
-    Outcome,
-    class_multipliers,
-    distinct_labels,
-    event_counts,
-    interpret,
-)
+from logitkit.fitting.response import Outcome
 from logitkit.fitting.strata import within_strata
+from logitkit.fitting.targets import (
+    class_weights,
+    read_response,
+)
 from logitkit.formula import Encoder, Formula
-from logitkit.formula.categories import count_codes
 from logitkit.formula.reading import Gather
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.sources.base import Source
 from logitkit.sources.memory import MemorySource
+from logitkit.text import plural
 
 
 @dataclass(frozen=True)
@@ -49,19 +47,19 @@ class Problem:
     observations: Observations | None = None  # None if the rows are not in memory
 
     def names(self) -> list[str]:
-        if self.encoder is None:
-            return matrix_names(len(self.layout.positions), self.layout.intercept)
-        return self.encoder.names[self.encoder.intercept and not self.layout.intercept :]
+        return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
 
 
-def matrix_names(count: int, intercept: bool) -> list[str]:
-    return ["Intercept"] * intercept + [f"x{j}" for j in range(count - intercept)]
+def coefficient_names(encoder: Encoder | None, count: int, intercept: bool) -> list[str]:
+    if encoder is None:
+        return ["Intercept"] * intercept + matrix_names(count - intercept)
+    return encoder.names[encoder.intercept and not intercept :]
 
 
 def prepare(observations: Observations, options: Options) -> Problem:
     if not observations.rows:
         raise no_rows(observations.dropped)
-    outcome, response, totals = _read_response(observations, options)
+    outcome, response, totals = read_response(observations, options)
     features, encoder = observations.features, None
     if isinstance(features, pd.DataFrame):
         encoder = learn_encoder(
@@ -122,90 +120,6 @@ def no_rows(dropped: dict[str, int]) -> DataError:
     )
 
 
-def _read_response(observations: Observations, options: Options) -> tuple[Outcome, Array, Floats]:
-    name, values, weights = observations.response_name, observations.response, observations.weights
-    if observations.trials is not None:
-        outcome, totals = grouped_outcome(name, grouped_totals(observations), options)
-        return outcome, coded_response(observations, outcome), totals
-    codes, labels = distinct_labels(name, values)
-    counts = count_codes(codes, len(labels))[:-1]
-    sums = counts if weights is None else np.bincount(codes, weights)
-    outcome, totals = labelled_outcome(name, values, labels, counts, sums, options)
-    return outcome, _in_roles(observations, outcome, codes, labels), totals
-
-
-def coded_response(observations: Observations, outcome: Outcome) -> Array:
-    """The response as a block holds it. These rows need not have every class."""
-    name, values, trials = observations.response_name, observations.response, observations.trials
-    if trials is not None:
-        events = event_counts(name, values, trials)
-        return (events if outcome.special else trials - events) / trials
-    return _in_roles(observations, outcome, *distinct_labels(name, values))
-
-
-def _in_roles(
-    observations: Observations, outcome: Outcome, codes: Array, labels: list[Label]
-) -> Array:
-    roles, values = class_roles(outcome, labels), observations.response
-    if not outcome.is_two_class:
-        return np.asarray(roles[codes])
-    is_coded = labels == roles.tolist() and values.dtype == np.float64
-    if is_coded and isinstance(values, np.ndarray) and observations.features.size > SMALL_ENTRIES:
-        return values
-    return np.asarray(codes == 0 if roles[0] else codes != 0, np.float64)
-
-
-def is_ordered(values: Any) -> bool:
-    return isinstance(values, pd.Categorical) and bool(values.ordered)
-
-
-def labelled_outcome(
-    name: str, values: Any, labels: list[Label], counts: Integers, sums: Array, options: Options
-) -> tuple[Outcome, Floats]:
-    """From each label's rows and weight: the outcome, and the weight of each of its roles."""
-    outcome = interpret(name, labels, counts, is_ordered(values), options)
-    totals = np.empty(len(labels))
-    totals[class_roles(outcome, labels)] = sums
-    return outcome, totals
-
-
-def grouped_totals(observations: Observations) -> Floats:
-    """The weight of the trials that the response does not count, and of those that it does."""
-    trials, weights = observations.trials, observations.weights
-    assert trials is not None
-    events = event_counts(observations.response_name, observations.response, trials)
-    counts = np.array([trials - events, events])
-    totals: Floats = counts.sum(axis=1) if weights is None else counts @ weights
-    return totals
-
-
-def grouped_outcome(name: str, totals: Floats, options: Options) -> tuple[Outcome, Floats]:
-    """From `grouped_totals`: the outcome, and the weight of its non-event and its event."""
-    if options.family not in (None, "binary", "conditional"):
-        raise DataError(
-            f"`trials` is for two classes. For a {options.family} model, give each class its own "
-            "row and pass the counts as `weights`."
-        )
-    present: list[Label] = [label for label in (0, 1) if totals[label] > 0]
-    outcome = interpret(name, present, np.ones(2, int), False, options)
-    return outcome, totals[:: 1 if outcome.special else -1]
-
-
-def class_roles(outcome: Outcome, labels: list[Label]) -> Array:
-    """The number that stands for each label in a block: its class, or whether it is the event."""
-    places = np.array([outcome.classes.index(label) for label in labels], np.int32)
-    return (places == outcome.special).astype(np.int32) if outcome.is_two_class else places
-
-
-def class_weights(options: Options, outcome: Outcome, totals: Floats) -> Floats:
-    if outcome.family == "conditional":
-        raise DataError("`class_weight` has no meaning in a conditional model.")
-    in_block_order = np.argsort(class_roles(outcome, outcome.classes))
-    return class_multipliers(
-        options.class_weight, [outcome.classes[k] for k in in_block_order], totals
-    )
-
-
 def absorbs_intercept(outcome: Outcome) -> bool:
     return outcome.family in ("ordinal", "conditional")
 
@@ -217,11 +131,11 @@ def learn_encoder(
     # The families that absorb an intercept are never inferred from the labels.
     intercept = options.intercept or options.family == "ordinal" or options.strata is not None
     if formula is None:
-        return Encoder.for_chunks(
+        return Encoder.for_columns(
             gather, columns, all_levels=options.shrinks, intercept=intercept, impute=impute
         )
     exclude = options.named_columns()
-    return Encoder.learn_chunks(
+    return Encoder.for_formula(
         formula, gather, columns, exclude=exclude, intercept=intercept, impute=impute
     )
 
@@ -286,10 +200,6 @@ def make_block(
     offset = observations.offset
     if offset is not None:
         offset = shaped_offset(offset, outcome)
-    if design.entries <= SMALL_ENTRIES:  # so that later changes to the user's arrays do no harm
-        weights, offset = (
-            None if values is None else values.copy() for values in (weights, offset)
-        )
     cluster = None if observations.cluster is None else pd.factorize(observations.cluster)[0]
     return Block(design, response, weights, offset, trials, cluster)
 
@@ -317,12 +227,8 @@ def row_sums(block: Block) -> tuple[Any, float, float, float]:
     """Sum the offset, the log binomial coefficients, the saturated log-likelihood, the weights."""
     offset = 0.0 if block.offset is None else block.weighted(block.offset).sum(axis=0)
     if block.trials is None:
-        return (
-            offset,
-            0.0,
-            0.0,
-            float(block.design.rows if block.weights is None else block.weights.sum()),
-        )
+        total = block.design.rows if block.weights is None else block.weights.sum()
+        return offset, 0.0, 0.0, float(total)
     trials, share = block.trials, block.response
     frequencies, events = block.row_weights() / trials, share * trials
     ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)

@@ -1,6 +1,6 @@
 """What the response means: its classes, the family of model, and the event or reference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.choices import require_number
-from logitkit.errors import DataError, in_formula, plural, preview
+from logitkit.errors import DataError
 from logitkit.fitting.features import as_numbers
 from logitkit.fitting.options import Options
 from logitkit.limits import CLASSES
+from logitkit.text import in_formula, plural, preview
 
 Label = str | int | float | bool
 
@@ -100,13 +100,8 @@ def interpret(
             f"The response {name!r} has only one class, {labels[0]!r}, in the rows that count. "
             "Logistic regression needs at least two."
         )
-    family = options.family or (
-        "conditional"
-        if options.strata is not None
-        else "binary"
-        if len(labels) == 2
-        else "multinomial"
-    )
+    inferred = "binary" if len(labels) == 2 else "multinomial"
+    family = options.family or (inferred if options.strata is None else "conditional")
     if len(labels) > 2 and not isinstance(labels[0], str) and not is_ordered:
         fractional = any(label != int(label) for label in labels)
         scattered = len(labels) > 20 and counts.min() < 5
@@ -176,17 +171,3 @@ def event_counts(name: str, values: Any, trials: Floats) -> Floats:
             "response is a proportion, multiply it by the number of trials."
         )
     return events
-
-
-def class_multipliers(class_weight: Any, classes: Sequence[Label], totals: Floats) -> Floats:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return np.asarray(totals.sum() / (len(totals) * totals))
-    if not isinstance(class_weight, Mapping):
-        raise DataError(
-            f"`class_weight` must be 'balanced' or a weight per class, not {class_weight!r}."
-        )
-    multipliers = np.ones(len(classes))
-    for label, weight in class_weight.items():
-        require_number(f"class_weight[{label!r}]", weight, 0, above=True)
-        multipliers[find_label("class_weight", label, classes)] = weight
-    return multipliers

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.arrays import Integers, Mask
-from logitkit.errors import DataError, in_formula, plural, preview
+from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import Distinct, code_type
+from logitkit.text import in_formula, plural, preview
 
 _COUNTING_BLOCK = 8_192
 _ANY_DATE = re.compile(
@@ -139,8 +140,7 @@ def _observed_levels(seen: LevelCounts) -> list[Level]:
 def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
     """Refuse text that is really numbers or dates, which would get a column for each value."""
     texts = [level for level in counts if isinstance(level, str)]
-    remedy = f"If it really is a category, write C({name if name.isidentifier() else f'`{name}`'})"
-    remedy += " in a formula."
+    remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
     if 2 * sum(counts[text] for text in dates) > counts.total():
         unread = [text for text in texts if not re.match(r"\d{4}-\d\d-\d\d", text)] or dates
@@ -166,8 +166,7 @@ def _identifier(name: str, levels: int, rows: int) -> DataError:
     return DataError(
         f"{name!r} has {levels:,} different values in {plural(rows, 'row')}, so it looks like an "
         f"identifier rather than a category. Leave it out (as in y ~ . - {in_formula(name)}), "
-        "group its rare "
-        "values, or convert it to numbers if it is a measurement."
+        "group its rare values, or convert it to numbers if it is a measurement."
     )
 
 

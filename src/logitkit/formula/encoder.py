@@ -1,12 +1,12 @@
 """The encoder: learned once from the training rows, then applied to any table."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from logitkit.arrays import Integers, Mask
+from logitkit.arrays import Integers
 from logitkit.errors import unknown_column
 from logitkit.formula.cells import SeenCells
 from logitkit.formula.encoded import Encoded
@@ -17,15 +17,13 @@ from logitkit.formula.layout import lay_out
 from logitkit.formula.learning import State, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.formula.reading import Gather
-from logitkit.formula.rows import any_of
 from logitkit.formula.storage import Recipe, damaged, from_plain, to_plain
-from logitkit.formula.table import Table
 
 
 class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
-    Build one with `learn`, `learn_chunks`, `for_frame` or `from_dict`. `structure`, `state` and
+    Build one with `for_formula`, `for_columns` or `from_dict`. `structure`, `state` and
     `blocks` describe every column fully, for translating the encoder into another language.
     """
 
@@ -54,30 +52,7 @@ class Encoder:
         self.imputed.update(state.medians or {})
 
     @classmethod
-    def learn(
-        cls,
-        formula: Formula,
-        frame: pd.DataFrame,
-        *,
-        exclude: Collection[str] = (),
-        intercept: bool = True,
-        impute: bool = False,
-    ) -> "Encoder":
-        """Learn from `frame`, which holds only the rows that count.
-
-        `exclude` names the columns that ``.`` leaves out, besides the response.
-        """
-        return cls.learn_chunks(
-            formula,
-            _one_chunk(frame),
-            frame.columns.tolist(),
-            exclude=exclude,
-            intercept=intercept,
-            impute=impute,
-        )
-
-    @classmethod
-    def learn_chunks(
+    def for_formula(
         cls,
         formula: Formula,
         gather: Gather,
@@ -88,6 +63,8 @@ class Encoder:
         impute: bool = False,
     ) -> "Encoder":
         """Learn from data that is read in chunks, each with the given `columns`.
+
+        `exclude` names the columns that ``.`` leaves out, besides the response.
 
         ``gather(summarise, merge)`` reads the data once: it applies `summarise` to each chunk,
         and folds the results in order with `merge`. One read learns levels, `center`, `scale` and
@@ -102,17 +79,7 @@ class Encoder:
         return cls._learn(recipe, gather, impute)
 
     @classmethod
-    def for_frame(
-        cls, frame: pd.DataFrame, *, all_levels: bool, intercept: bool = True, impute: bool = False
-    ) -> "Encoder":
-        """Use every column of `frame`. With `all_levels`, categories keep their baselines."""
-        gather, columns = _one_chunk(frame), frame.columns.tolist()
-        return cls.for_chunks(
-            gather, columns, all_levels=all_levels, intercept=intercept, impute=impute
-        )
-
-    @classmethod
-    def for_chunks(
+    def for_columns(
         cls,
         gather: Gather,
         columns: Iterable[object],
@@ -121,22 +88,14 @@ class Encoder:
         intercept: bool = True,
         impute: bool = False,
     ) -> "Encoder":
-        """Do as `for_frame` does, for data that is read as in `learn_chunks`."""
+        """Use every column as it is. With `all_levels`, categories keep their baselines."""
         recipe = Recipe(None, tuple(map(str, columns)), bool(intercept), bool(all_levels))
         return cls._learn(recipe, gather, impute)
 
     @classmethod
     def _learn(cls, recipe: Recipe, gather: Gather, impute: bool) -> "Encoder":
-        trust_categoricals = (
-            recipe.formula is None
-        )  # Without a formula there is no C() to ask with.
+        trust_categoricals = recipe.formula is None  # then there is no C() to ask with
         return cls(recipe, *learn_state(recipe.structure(), gather, impute, trust_categoricals))
-
-    def incomplete(self, frame: pd.DataFrame) -> Mask | None:
-        """Mark the rows that lack a value which is needed and not imputed; None if none do."""
-        table = Table(frame)
-        table.require(self.variables)
-        return any_of(table.missing(name) for name in self.variables if name not in self.imputed)
 
     def encode(
         self, frame: pd.DataFrame, *, unseen: str = "error", strict: bool = False
@@ -158,13 +117,6 @@ class Encoder:
     def from_dict(cls, plain: object) -> "Encoder":
         """Rebuild an encoder from `to_dict`'s result, which need not be trusted."""
         return cls(*from_plain(plain))
-
-
-def _one_chunk(frame: pd.DataFrame) -> Gather:
-    def gather(summarise: Callable[[pd.DataFrame], Any], merge: object) -> Any:
-        return summarise(frame)
-
-    return gather
 
 
 def _cells_of(state: State, seen: SeenCells | None, names: tuple[str, ...]) -> Integers:

@@ -1,13 +1,12 @@
 """Turn the rows of a table into the model's columns."""
 
 from functools import partial, reduce
-from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask
-from logitkit.errors import DataError, plural, preview
+from logitkit.errors import DataError
 from logitkit.formula.categories import LevelCodes, code_rows
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.expansion import Structure
@@ -16,8 +15,9 @@ from logitkit.formula.layout import Block
 from logitkit.formula.learning import State
 from logitkit.formula.rows import any_of, not_finite
 from logitkit.formula.table import Distinct, code_type
+from logitkit.text import plural, preview
 
-Unseen: TypeAlias = Literal["error", "missing", "baseline"]
+UNSEEN = ("error", "missing", "baseline")
 
 
 class Encoding:
@@ -26,8 +26,6 @@ class Encoding:
     def __init__(
         self, structure: Structure, state: State, frame: pd.DataFrame, unseen: str, strict: bool
     ) -> None:
-        if unseen not in get_args(Unseen):
-            raise DataError(f"unseen must be 'error', 'missing' or 'baseline', not {unseen!r}.")
         self._factors = structure.factors
         self._categories = state.categories
         self._rows = state.open(frame)

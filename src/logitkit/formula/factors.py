@@ -7,12 +7,11 @@ looked up in a fixed table, and any other node is refused.
 import ast
 import math
 import re
-from difflib import get_close_matches
 from functools import reduce
 
 import numpy as np
 
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import (
     CALLABLE,
@@ -36,6 +35,7 @@ from logitkit.formula.options import (
     read_transform,
     scalar,
 )
+from logitkit.text import closest, plural
 
 QUOTED = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|`[^`]*+`"""
 _WORD = re.compile(rf"{QUOTED}|(?P<number>\.?\d[\w.]*)|[\w.]+|\s+|#", re.DOTALL)
@@ -53,6 +53,11 @@ _ADVICE = {
     "strata": "Pass the strata as an option of the fit instead: strata='column'.",
     "cluster": "Pass the clusters as an option of the fit instead: cluster='column'.",
     "relevel": "Choose a baseline with C(x, baseline='level').",
+    "cut": "For bands, write C(floor(x / 10)), or one I(x >= 30) for each edge.",
+    **dict.fromkeys(
+        ("isna", "isnan", "isnull", "is.na"),
+        "Compute that as a column of the table, and pass missing='impute' to keep the rows.",
+    ),
     "s": "For a smooth curve, write ns(x, df=4).",
     "rcs": "For a restricted cubic spline, write ns(x, df=4).",
 }
@@ -228,8 +233,8 @@ def _function_call(written: str, call: ast.Call, whole_factor: bool) -> Expressi
     if name in _CATEGORY_FUNCTIONS:
         raise DataError(f"{name}() cannot be inside another function. Write it as its own term.")
     known = ["C", "I", *TRANSFORM_PARAMETERS, *FUNCTIONS]
-    close = get_close_matches(name[:50], known, n=1)
-    hint = f"Did you mean {close[0]}()?" if close else f"The functions are {', '.join(known)}."
+    close = closest(name, known)
+    hint = f"Did you mean {close}()?" if close else f"The functions are {', '.join(known)}."
     hint += " Put back-quotes around a column name that has brackets or spaces."
     raise DataError(f"There is no function {written[:50]}(). {_ADVICE.get(name, hint)}")
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import DataError, preview, unknown_column
+from logitkit.errors import DataError, unknown_column
 from logitkit.formula.expansion import Structure, expand
 from logitkit.formula.expression import Column, Factor, is_boolean, transform_depth
 from logitkit.formula.levels import match_levels
 from logitkit.formula.rows import Rows
 from logitkit.formula.syntax import Syntax, read_syntax
+from logitkit.text import preview
 
 
 @dataclass(frozen=True)

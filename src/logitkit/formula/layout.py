@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.arrays import Integers
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.coding import Coding, code_terms
 from logitkit.formula.expansion import Structure
 from logitkit.formula.expression import Column, Factor, Level, Transform
 from logitkit.formula.learning import State
+from logitkit.text import preview
 
 
 @dataclass(frozen=True, eq=False)

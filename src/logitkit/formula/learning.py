@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.formula.categories import (
     Category,
     LevelCounts,
@@ -36,6 +36,7 @@ from logitkit.formula.reading import Gather, Learner, Question, learn_together
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import CONTENTS, Kind
 from logitkit.formula.transforms import learn_transform
+from logitkit.text import preview
 
 
 @dataclass

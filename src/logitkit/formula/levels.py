@@ -10,8 +10,9 @@ from math import inf
 import numpy as np
 
 from logitkit.arrays import Integers
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.formula.expression import Level
+from logitkit.text import preview
 
 MISSING_LEVEL = "(missing)"
 TRUTH = {"true": True, "false": False}

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import Expression, Level, Transform
+from logitkit.text import preview
 
 # The parameters after the data, in the order in which they can be given by position.
 TRANSFORM_PARAMETERS = {

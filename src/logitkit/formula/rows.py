@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Mask
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.formula.expression import (
     CALLABLE,
     Call,
@@ -24,6 +24,7 @@ from logitkit.formula.expression import (
 from logitkit.formula.levels import match_levels
 from logitkit.formula.piecewise import Piecewise
 from logitkit.formula.table import Distinct, Kind, Table, factorize
+from logitkit.text import plural
 
 
 def any_of(masks: Iterable[Mask | None]) -> Mask | None:

@@ -64,10 +64,7 @@ def to_plain(recipe: Recipe, state: State) -> dict[str, Any]:
 
 
 def damaged(what: str) -> DataError:
-    return DataError(
-        f"The saved model is damaged: it has no valid entry for {what[:200]}. "
-        "Restore the file from a copy, or fit and save the model again."
-    )
+    return DataError(f"it has no valid entry for {what[:200]}.")
 
 
 def from_plain(plain: object) -> tuple[Recipe, State]:

@@ -1,7 +1,7 @@
 """Read a data frame's columns, of whatever dtype, as numbers or as codes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask
-from logitkit.errors import DataError, preview, unknown_column
+from logitkit.errors import DataError, unknown_column
 from logitkit.formula.expression import Level
 from logitkit.formula.levels import TRUTH, as_level, days_of_text, number_of_text
+from logitkit.text import preview
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "category"]
 
@@ -74,10 +75,10 @@ class Table:
         self._series: dict[str, pd.Series[Any]] = {}
         self._distinct: dict[str, Distinct] = {}
 
-    def require(self, names: Iterable[str]) -> None:
+    def require(self, names: Collection[str]) -> None:
         for name in names:
             if name not in self._labels:
-                raise unknown_column(name, self._names)
+                raise unknown_column(name, self._names, names)
             if name in self._repeated:
                 raise DataError(f"The data has several columns named {name!r}. Rename all but one.")
 

@@ -6,7 +6,7 @@ from math import inf, sqrt
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError, plural, preview
+from logitkit.errors import DataError
 from logitkit.formula import splines
 from logitkit.formula.expression import Transform, variables_of
 from logitkit.formula.moments import Quadrature
@@ -14,6 +14,7 @@ from logitkit.formula.piecewise import Piecewise
 from logitkit.formula.quantiles import Tally, learn_quantiles, learn_tally
 from logitkit.formula.reading import Learner, Total
 from logitkit.formula.rows import Rows
+from logitkit.text import plural, preview
 
 
 def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:

@@ -10,12 +10,13 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers
-from logitkit.errors import DataError, UnavailableError, preview
+from logitkit.errors import DataError, UnavailableError
 from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, why_no_intervals
 from logitkit.inference.covariance import covariance_root
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.inference.wald import wald_columns
 from logitkit.results.fitted import Fitted
+from logitkit.text import preview
 
 
 def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame:

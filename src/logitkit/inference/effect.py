@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError, UnavailableError, preview
+from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.features import as_numbers
 from logitkit.inference.conditions import why_no_probability_intervals
 from logitkit.inference.covariance import covariance_root
@@ -20,6 +20,7 @@ from logitkit.inference.probabilities import (
 from logitkit.inference.scenarios import Scenarios, as_kind
 from logitkit.inference.wald import normal_quantile
 from logitkit.results.fitted import Fitted
+from logitkit.text import preview
 
 GRID = 25
 SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."

@@ -5,8 +5,7 @@ import pandas as pd
 from logitkit.choices import require_one_of
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.wald import wald_table
-from logitkit.results.fitted import Fitted
-from logitkit.results.serialise import PROFILE_LIMITS, SAVED_LEVEL
+from logitkit.results.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.

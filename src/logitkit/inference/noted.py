@@ -1,13 +1,12 @@
 """A table that shows, beneath its numbers, what a reader must know about them."""
 
-import textwrap
 from collections.abc import Iterable
 from html import escape
 from typing import Any, Self
 
 import pandas as pd
 
-from logitkit.errors import printable
+from logitkit.text import paragraph
 
 
 class NotedFrame(pd.DataFrame):
@@ -24,7 +23,7 @@ class NotedFrame(pd.DataFrame):
         return type(self)
 
     def __repr__(self) -> str:
-        notes = (textwrap.fill(printable(note), 96) for note in self.attrs.get("notes", ()))
+        notes = map(paragraph, self.attrs.get("notes", ()))
         with pd.option_context("display.max_columns", 20, "display.expand_frame_repr", False):
             return "\n".join([super().__repr__(), *notes])
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from logitkit.errors import DataError, preview, printable
+from logitkit.errors import DataError
 from logitkit.inference.terms import term_name
 from logitkit.io.atomic import replacing
+from logitkit.text import preview, printable
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
 LABELS = ("Class", "Variable", "Level")

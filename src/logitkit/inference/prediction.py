@@ -7,6 +7,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import require_one_of
+from logitkit.formula.encoding import UNSEEN
 from logitkit.inference.conditions import (
     refuse,
     require_probabilities,
@@ -24,7 +25,7 @@ from logitkit.inference.probabilities import (
     some_rows,
 )
 from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import UNSEEN, Predictor
+from logitkit.results.predictor import Predictor
 
 
 def probability_intervals(

@@ -9,18 +9,19 @@ import numpy as np
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats
-from logitkit.errors import SeparationWarning, UnavailableError, preview
+from logitkit.errors import SeparationWarning, UnavailableError
 from logitkit.fitting.estimate import Estimate
 from logitkit.inference.conditions import refuse, require_likelihood
 from logitkit.inference.covariance import optimum, why_no_errors
 from logitkit.inference.unbounded import UnboundedProfiler
 from logitkit.inference.wald import normal_quantile
-from logitkit.results.fitted import Fitted
+from logitkit.results.fitted import PROFILE_P, Fitted
 from logitkit.separation.signs import EITHER, FINITE
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.sources.threads import in_order, parallel
+from logitkit.text import preview
 
 # The error of a profile is the square of its fit's distance from the optimum.
 TOLERANCE = 2e-4
@@ -159,12 +160,12 @@ def profile_intervals(fitted: Fitted, level: float) -> Floats:
 
 def profile_p_values(fitted: Fitted) -> Floats:
     """Return the likelihood-ratio test that each shown coefficient is zero."""
-    if "profile p" not in fitted.cache:
-        fitted.cache["profile p"] = _each(
+    if PROFILE_P not in fitted.cache:
+        fitted.cache[PROFILE_P] = _each(
             fitted,
             Profiler.p_value,
             lambda profiler, _: chdtrc(1, profiler.deviance(0.0)),
             unidentified=1.0,
             unknown=np.nan,
         )
-    return np.array(fitted.cache["profile p"])
+    return np.array(fitted.cache[PROFILE_P])

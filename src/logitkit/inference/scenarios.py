@@ -1,7 +1,6 @@
 """The training rows with one variable changed, over which effects are averaged."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats
 from logitkit.design.base import Matrix
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.fitting.problem import shaped_offset
 from logitkit.formula.expression import Level
 from logitkit.formula.table import Kind, Table
@@ -27,6 +26,7 @@ from logitkit.inference.probabilities import (
 )
 from logitkit.inference.terms import alias_relations
 from logitkit.results.fitted import Fitted
+from logitkit.text import closest, preview
 
 
 class Chunk(NamedTuple):
@@ -46,13 +46,10 @@ class Scenarios:
         self.predictor = predictor = fitted.predictor
         self._encoder = predictor.encoder
         self._features: Any = observations.features
-        self.variables = predictor.names[predictor.intercept :]
+        self.variables = predictor.variables
         if self._encoder:
-            self.variables = self._encoder.variables
             self._features = self._features.rename(columns=str)[self.variables]
-        counts = np.ones(observations.rows)
-        for factor in (observations.weights, observations.trials):
-            counts = counts if factor is None else counts * factor
+        counts = observations.counts()
         self._shares = counts / counts.sum()
         offset = observations.offset
         self._offset = None if offset is None else shaped_offset(offset, predictor.outcome)
@@ -62,8 +59,8 @@ class Scenarios:
 
     def require(self, variable: str) -> None:
         if variable not in self.variables:
-            close = get_close_matches(str(variable), self.variables[:10_000], n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use {preview(self.variables, 12)}."
+            close = closest(str(variable), self.variables)
+            hint = f"Did you mean {close!r}?" if close else f"Use {preview(self.variables, 12)}."
             raise DataError(f"The model has no variable {variable!r}. {hint}")
 
     def kind(self, variable: str) -> Kind:

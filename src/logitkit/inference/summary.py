@@ -2,19 +2,18 @@
 
 import math
 import textwrap
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from html import escape
 
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import UnavailableError, plural, printable
+from logitkit.errors import UnavailableError
+from logitkit.inference.account import Account
 from logitkit.inference.conditions import why_no_intervals
 from logitkit.inference.intervals import confidence_intervals, prefers_profile, usual_method
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.wald import wald_table
 from logitkit.results.fitted import Fitted
+from logitkit.text import plural
 
 MOST_ROWS = 250
 
@@ -25,42 +24,6 @@ TITLES = {
     "ordinal": "Ordinal (proportional odds) logistic regression",
     "conditional": "Conditional logistic regression",
 }
-
-
-@dataclass(frozen=True)
-class Account:
-    title: str
-    facts: list[tuple[str, str]]
-    warnings: list[str]
-    headings: list[str]
-    sections: list[tuple[str, list[list[str]]]]  # a caption, and rows of cells
-    fit: list[tuple[str, str]]
-    remarks: list[str]
-
-    def reworded(self, reword: Callable[[str], str]) -> "Account":
-        return replace(self, warnings=list(map(reword, self.warnings)))
-
-    def as_text(self) -> str:
-        return _as_text(self)
-
-
-class Summary(str):
-    """Text that also shows itself well at a prompt, in a notebook and through Rich."""
-
-    account: Account
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return _as_html(self.account)
-
-
-def summarise(fitted: Fitted, level: float = 0.95) -> Summary:
-    account = describe(fitted, level)
-    summary = Summary(_as_text(account))
-    summary.account = account
-    return summary
 
 
 def describe(fitted: Fitted, level: float = 0.95) -> Account:
@@ -206,70 +169,3 @@ def _fit(fitted: Fitted) -> list[tuple[str, str]]:
     if facts.method in ("likelihood", "firth"):  # a shrunken coefficient is not a whole parameter
         lines += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
     return [*lines, ("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:.4f}")]
-
-
-def _paragraph(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        96,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
-def _as_text(account: Account) -> str:
-    lines = [_paragraph(account.title, "  ")]
-    label_width = max(len(label) for label, _ in account.facts) + 2
-    lines += [
-        _paragraph(f"{label + ':':<{label_width}}{text}", " " * label_width)
-        for label, text in account.facts
-    ]
-    for warning in account.warnings:
-        lines += ["", _paragraph(f"Note: {warning}")]
-    sections = [
-        (caption, [[printable(cell) for cell in row] for row in rows])
-        for caption, rows in account.sections
-    ]
-    every_row = [account.headings, *(row for _, rows in sections for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*every_row, strict=True)]
-
-    def line(cells: list[str]) -> str:
-        numbers = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
-        return "  ".join([cells[0].ljust(widths[0]), *numbers]).rstrip()
-
-    for caption, rows in sections:
-        lines += [
-            "",
-            *([printable(caption)] if caption else []),
-            line(account.headings),
-            *map(line, rows),
-        ]
-    lines += ["", "   ".join(f"{label} {text}" for label, text in account.fit)]
-    return "\n".join(lines + [_paragraph(remark) for remark in account.remarks])
-
-
-def _as_html(account: Account) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        numbers = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells[1:])
-        return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{numbers}</tr>'
-
-    def pairs(lines: list[tuple[str, str]], separator: str) -> str:
-        return (
-            "<p>"
-            + separator.join(f"<b>{escape(label)}:</b> {escape(text)}" for label, text in lines)
-            + "</p>"
-        )
-
-    parts = [f"<h4>{escape(account.title)}</h4>", pairs(account.facts, "<br>")]
-    parts += [pairs([("Note", warning)], "") for warning in account.warnings]
-    for caption, rows in account.sections:
-        body = "".join(row(cells, "td") for cells in rows)
-        head = f"<caption>{escape(caption)}</caption>{row(account.headings, 'th')}"
-        parts.append(f"<table>{head}{body}</table>")
-    parts += [
-        pairs(account.fit, " &nbsp; "),
-        *(f"<p>{escape(remark)}</p>" for remark in account.remarks),
-    ]
-    # The classes stop Jupyter from reading a pair of dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

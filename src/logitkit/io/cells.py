@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.io.header import Rows
 from logitkit.io.options import option
 from logitkit.io.totals import FOOTER_ROWS, check_labels
+from logitkit.text import plural
 
 # A chunk of cells is an Arrow table with one text column per column of the file, named by
 # position, and after them these two. Rows count from 1, as a spreadsheet shows them.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow as pa
 
+CHUNK_ROWS = 131_072
 _CHUNK_CELLS = 8_000_000
 
 

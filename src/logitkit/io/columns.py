@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from logitkit.arrays import Mask
 from logitkit.errors import DataError
 from logitkit.io.dates import DateReader, looks_like_date
 from logitkit.io.header import fold, tidy
@@ -22,7 +23,7 @@ from logitkit.io.numbers import (
     sentinels,
 )
 from logitkit.io.options import ReadOptions, Wanted, option
-from logitkit.io.values import Mask, Values, among, as_mask, matches
+from logitkit.io.values import Values, among, as_mask, matches
 
 Kind = Literal["numbers", "dates", "true or false", "text"]
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from logitkit.arrays import Mask
 from logitkit.errors import DataError
 from logitkit.io.options import option
-from logitkit.io.values import Mask, Values, matches
+from logitkit.io.values import Values, matches
 
 Dates = NDArray[np.datetime64]
 

@@ -32,7 +32,12 @@ def read_chunks(
     originals: bool = False,
     section: Section | None = None,
 ) -> Iterator[Chunk]:
-    """Yield at least one chunk, of up to `size` rows or else of all. Errors name the file."""
+    """Yield at least one chunk, of up to `size` rows or else of all. Errors name the file.
+
+    The first chunk in which a column has values settles what it holds, and a later value that
+    contradicts this is an error. Until then the column is all NaN. A column of numbers is int64
+    in chunks where all are whole, and float64 in others. A workbook comes as one chunk.
+    """
     try:
         with _seekable(path) as file:
             with file.open("rb") as stream:

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from logitkit.errors import DataError, preview, unknown_column
+from logitkit.errors import DataError, unknown_column
 from logitkit.io.options import Wanted, option
+from logitkit.text import preview
 
 HEADER_SEARCH_ROWS = 100
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
@@ -50,7 +51,7 @@ def select_columns(names: Sequence[object], wanted: Wanted) -> dict[str, int]:
         if found:
             chosen[name] = found[0]
         elif name in wanted.columns:
-            raise unknown_column(name, names)
+            raise unknown_column(name, names, asked)
     if wanted.others:
         taken = set(chosen.values())
         for name, found in exact.items():

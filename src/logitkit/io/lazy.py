@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.io.options import ReadOptions
+from logitkit.text import preview
 
 
 @dataclass(frozen=True, repr=False)

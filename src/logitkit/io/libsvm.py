@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, missing_extra
 from logitkit.limits import COEFFICIENTS
 
 _SUFFIXES = (".libsvm", ".svm", ".svmlight")
@@ -32,9 +32,7 @@ def read_libsvm(
     try:
         from sklearn.datasets import load_svmlight_file
     except ImportError as error:
-        raise UnavailableError(
-            "Reading LIBSVM files needs scikit-learn: pip install 'logitkit[sklearn]'"
-        ) from error
+        raise missing_extra("Reading LIBSVM files", "sklearn") from error
 
     name = os.fspath(path)
     try:

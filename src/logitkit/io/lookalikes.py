@@ -3,10 +3,11 @@
 import unicodedata
 import warnings
 
+from logitkit.arrays import Mask
 from logitkit.errors import DataWarning
 from logitkit.io.header import fold
 from logitkit.io.options import option
-from logitkit.io.values import Mask, Values, among, matches
+from logitkit.io.values import Values, among, matches
 
 # A column with more levels is likely free text or names, where near twins are normal.
 _MOST_LEVELS = 1_000

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.io.header import select_columns
 from logitkit.io.lazy import require_in_memory
 from logitkit.io.options import Wanted
+from logitkit.text import preview
 
 
 def memory_to_frame(data: Any, wanted: Wanted) -> pd.DataFrame:

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from logitkit.arrays import Mask
 from logitkit.errors import DataError
 from logitkit.io.options import option
-from logitkit.io.values import Mask, Values, as_mask, matches
+from logitkit.io.values import Values, as_mask, matches
 
 _CURRENCY = "[$€£¥₹]"
 _EXACT_INTEGERS = 2.0**53

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
+from logitkit.text import preview
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from logitkit.errors import DataError, DataWarning
+from logitkit.io.chunks import CHUNK_ROWS
 from logitkit.io.header import fold
 from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.tables import CHUNK_ROWS
 
 
 def write_scored(

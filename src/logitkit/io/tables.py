@@ -1,7 +1,7 @@
 """Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,10 +9,6 @@ import pandas as pd
 from logitkit.errors import DataError
 from logitkit.io.memory import memory_to_frame
 from logitkit.io.options import ReadOptions, Wanted
-
-__all__ = ["ReadOptions", "Wanted", "as_frame", "iter_frames", "read_table"]
-
-CHUNK_ROWS = 131_072
 
 
 def as_frame(data: Any, wanted: Wanted, options: ReadOptions | None = None) -> pd.DataFrame:
@@ -54,24 +50,3 @@ def read_table(
         raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
     names = (columns,) if isinstance(columns, str) else tuple(columns or ())
     return as_frame(path, Wanted(names, others=not names), settings)
-
-
-def iter_frames(
-    path: str | os.PathLike[str],
-    wanted: Wanted,
-    options: ReadOptions | None = None,
-    rows: int = CHUNK_ROWS,
-) -> Iterator[pd.DataFrame]:
-    """Yield a file's wanted columns in frames of up to `rows` rows, in bounded memory.
-
-    The first chunk in which a column has values settles what it holds, and a later value that
-    contradicts this is an error. Until then the column is all NaN. A column of numbers is int64
-    in chunks where all are whole, and float64 in others. A workbook comes as one frame.
-    """
-    from logitkit.io.files import read_chunks
-
-    if rows < 1:
-        raise DataError(f"A chunk must have at least one row, not {rows}.")
-    for chunk in read_chunks(path, wanted, options or ReadOptions(), rows):
-        if len(chunk.frame):
-            yield chunk.frame

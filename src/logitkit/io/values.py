@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitkit.errors import DataError, plural, preview
+from logitkit.arrays import Mask
+from logitkit.errors import DataError
 from logitkit.io.options import option
-
-Mask = NDArray[np.bool_]
+from logitkit.text import plural, preview
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from logitkit.errors import DataError, preview
+from logitkit.errors import DataError
 from logitkit.io.cells import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
 from logitkit.io.header import check_header, count_filled, find_header, fold
 from logitkit.io.options import ReadOptions, Wanted, option
+from logitkit.text import preview
 
 UNPACKED_BYTES = 2_000_000_000
 SHEET_CELLS = 100_000_000

@@ -3,7 +3,6 @@
 Every class has coefficients here. A reference class is one whose coefficients are held at zero.
 """
 
-# A rough Gram matrix is summed over about this many rows per column.
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -20,6 +19,7 @@ from logitkit.design.stacked import Stacked
 from logitkit.likelihoods import device
 from logitkit.likelihoods.base import FARTHEST_SCORE, Likelihood, Sums, Want
 
+# A rough Gram matrix is summed over about this many rows per column.
 ROWS_PER_COLUMN = 20
 # With more classes than this, one large product is quicker than a small one for each pair.
 MANY_CLASSES = 12

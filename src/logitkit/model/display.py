@@ -1,6 +1,7 @@
 """The methods of `Model` for plots and the report."""
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from logitkit.results.fitted import Fitted
@@ -17,8 +18,9 @@ class DisplayMethods:
     def plot(self) -> "Plots":
         """The model's plots, such as ``model.plot.odds_ratios()`` and ``model.plot.roc(test)``."""
         from logitkit.plots import Plots
+        from logitkit.plots.scene import model_scene
 
-        return Plots(self)
+        return Plots(self, partial(model_scene, self._fitted))
 
     def report(
         self,

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from logitkit.inference.account import Summary
 from logitkit.inference.anova import likelihood_ratio_tests
 from logitkit.inference.collinearity import inflation_factors
 from logitkit.inference.conditions import warn_if_robust
@@ -16,7 +17,7 @@ from logitkit.inference.marginal import marginal_effects_table
 from logitkit.inference.odds import OddsRatios, odds_ratio_table
 from logitkit.inference.prediction import probability_intervals
 from logitkit.inference.proportional_odds import proportional_odds_table
-from logitkit.inference.summary import Summary, summarise
+from logitkit.inference.summary import describe
 from logitkit.results.fitted import Fitted
 
 
@@ -27,7 +28,7 @@ class InferenceMethods:
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return the coefficient table and the facts of the fit, as text."""
-        return summarise(self._fitted, level)
+        return Summary.of(describe(self._fitted, level))
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
         """Return intervals for the coefficients, by the ``"wald"`` or ``"profile"`` method."""

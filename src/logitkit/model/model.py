@@ -235,4 +235,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         return Model(from_content(content))
     except DataError as error:
-        raise DataError(f"The model file {str(path)!r} is damaged: {error}") from None
+        raise DataError(
+            f"The model file {str(path)!r} is damaged: {error} Restore it from a copy, or fit "
+            "and save the model again."
+        ) from None

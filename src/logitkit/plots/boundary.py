@@ -79,9 +79,16 @@ def _draw_points(ax: Axes, points: Floats, truth: Integers, classes: Sequence[La
         own = own[sample(len(own), max(100, MOST_POINTS * len(own) // len(points)))]
         shown += len(own)
         ax.scatter(
-            own[:, 0], own[:, 1], 22 if len(points) <= 500 else 10, color=colour(index), alpha=0.7,
-            marker=MARKERS[index % len(MARKERS)], linewidths=0, label=literal(label, 24), zorder=2,
-        )  # fmt: skip
+            own[:, 0],
+            own[:, 1],
+            22 if len(points) <= 500 else 10,
+            color=colour(index),
+            alpha=0.7,
+            marker=MARKERS[index % len(MARKERS)],
+            linewidths=0,
+            label=literal(label, 24),
+            zorder=2,
+        )
     return shown
 
 
@@ -105,9 +112,15 @@ class _Plane:
         ink = self.ax.title.get_color()  # which also shows in a dark style
         if (lead > 0).any() and (lead < 0).any():
             self.ax.contour(
-                self.x, self.y, self._even(lead), [0], colors=[ink], linestyles=[style],
-                linewidths=1.2, zorder=3,
-            )  # fmt: skip
+                self.x,
+                self.y,
+                self._even(lead),
+                [0],
+                colors=[ink],
+                linestyles=[style],
+                linewidths=1.2,
+                zorder=3,
+            )
         if label:
             self.ax.plot([], [], color=ink, linestyle=style, linewidth=1.2, label=label)
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.errors import DataError, printable
+from logitkit.errors import DataError
+from logitkit.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,9 +20,17 @@ SIZE = (5.6, 4.2)  # inches
 GREY = "#7c8591"
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
 COLOURS = (
-    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00",
-    "#56b4e9", "#6a3d9a", "#8c6d31", "#a3a500", "#444444",
-)  # fmt: skip
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#6a3d9a",
+    "#8c6d31",
+    "#a3a500",
+    "#444444",
+)
 # Beyond this, a legend would hide the plot, and colours repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
 LEGEND_LETTERS_PER_INCH = 14.5
@@ -101,9 +110,16 @@ def legend_below(ax: Axes, **options: Any) -> None:
     columns = len(widths) if sum(widths) <= room else max(int(room / max(widths)), 1)
     under_labels = offset_copy(ax.transAxes, figure, y=-34, units="points")
     legend(
-        ax, "upper center", bbox_to_anchor=(0.5, 0), bbox_transform=under_labels, frameon=False,
-        ncols=columns, columnspacing=1.2, handletextpad=0.4, **options,
-    )  # fmt: skip
+        ax,
+        "upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=under_labels,
+        frameon=False,
+        ncols=columns,
+        columnspacing=1.2,
+        handletextpad=0.4,
+        **options,
+    )
 
 
 def stripe(ax: Axes, rows: Sequence[int]) -> None:

@@ -137,11 +137,15 @@ def _name_points(ax: Axes, names: Iterable[object], xs: Floats, ys: Floats) -> N
         height = min(y, height - 0.055 * (top - bottom))
         side = 1 if x < (left + right) / 2 else -1
         ax.annotate(
-            literal(name, 16), (x, y), (x + side * 0.06 * (right - left), height),
-            ha="left" if side > 0 else "right", va="center", fontsize="small",
+            literal(name, 16),
+            (x, y),
+            (x + side * 0.06 * (right - left), height),
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize="small",
             arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.7},
             bbox={"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5},
-        )  # fmt: skip
+        )
 
 
 def draw_cost(history: pd.DataFrame, ax: Axes | None) -> Axes:
@@ -151,9 +155,13 @@ def draw_cost(history: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = axes(ax)
     values = history[column]
     ax.plot(
-        history.index, values, color=next_colour(ax), marker="o" if len(values) <= 40 else None,
-        markersize=4, label=f"Last: {values.iloc[-1]:,.4g}",
-    )  # fmt: skip
+        history.index,
+        values,
+        color=next_colour(ax),
+        marker="o" if len(values) <= 40 else None,
+        markersize=4,
+        label=f"Last: {values.iloc[-1]:,.4g}",
+    )
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     legend(ax, "upper right")
     step = str(history.index.name or "iteration")

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import UnavailableError
 from logitkit.plots import fit, performance
-from logitkit.plots.boundary import draw_boundary
+from logitkit.plots.boundary import Scene, draw_boundary
 from logitkit.plots.forest import draw_forest
 from logitkit.plots.naming import describe_event
-from logitkit.plots.scene import baseline_scene, model_scene
-from logitkit.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,13 +24,11 @@ class Plots:
     `data` and `y` read them as `evaluate` does, and pass it any other keywords, such as `weights`.
     """
 
-    def __init__(self, classifier: Any) -> None:
-        self._classifier = classifier
-        fitted = getattr(classifier, "_fitted", None)
-        self._fitted = fitted if isinstance(fitted, Fitted) else None
+    def __init__(self, classifier: Any, scene: Callable[[Any, Any, Any], Scene]) -> None:
+        self._classifier, self._scene = classifier, scene
 
     def _model(self, plot: str) -> Model:
-        if self._fitted is None:
+        if not hasattr(self._classifier, "predict_proba"):
             raise UnavailableError(
                 f"`plot.{plot}` needs a logistic model, and this classifier gives no "
                 "probabilities. It has `plot.boundary`, `confusion`, `roc` and `cost`."
@@ -75,9 +71,7 @@ class Plots:
         A binary model gets a line at each probability in `thresholds`, or else at its own
         threshold. Any offset is taken as 0.
         """
-        if self._fitted is None:
-            return draw_boundary(baseline_scene(self._classifier, data, y, thresholds), ax)
-        return draw_boundary(model_scene(self._fitted, data, y, thresholds), ax)
+        return draw_boundary(self._scene(data, y, thresholds), ax)
 
     def confusion(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any

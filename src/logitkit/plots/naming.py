@@ -9,11 +9,6 @@ from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
 
 
-def variables_of(predictor: Predictor) -> list[str]:
-    encoder = predictor.encoder
-    return predictor.names[predictor.intercept :] if encoder is None else encoder.variables
-
-
 def is_categorical(predictor: Predictor, variable: str) -> bool:
     return predictor.encoder is not None and variable in predictor.encoder.levels
 

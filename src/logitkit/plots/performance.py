@@ -78,9 +78,14 @@ def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
             slope = evaluation.calibration_slope
             name = f"Slope {slope:.2f}" if np.isfinite(slope) else "Groups of rows"
         ax.plot(
-            bins["predicted"], bins["observed"], "o-", markersize=4.5, linewidth=1.2,
-            color=next_colour(ax), label=name,
-        )  # fmt: skip
+            bins["predicted"],
+            bins["observed"],
+            "o-",
+            markersize=4.5,
+            linewidth=1.2,
+            color=next_colour(ax),
+            label=name,
+        )
     # Rare events would otherwise huddle in one corner.
     largest = max(np.max(line.get_xydata()) for line in ax.get_lines() if line.get_marker() == "o")
     top = min(1.0, 1.15 * float(largest)) or 1.0
@@ -121,19 +126,29 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
     ax = axes(ax, (5.6, 4.6) if size <= 6 else (7.5, 6.5))
     shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])
     mesh = ax.pcolormesh(
-        np.arange(size + 1) - 0.5, np.arange(size + 1) - 0.5, shares, cmap=shades, vmin=0, vmax=1,
-        edgecolors="white", linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES),
+        np.arange(size + 1) - 0.5,
+        np.arange(size + 1) - 0.5,
+        shares,
+        cmap=shades,
+        vmin=0,
+        vmax=1,
+        edgecolors="white",
+        linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES),
         rasterized=size > MOST_NAMED_CLASSES,
-    )  # fmt: skip
+    )
     ax.set_ylim(size - 0.5, -0.5)
     if size <= MOST_NUMBERED_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
             text = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
             ax.text(
-                column, row, f"{text}\n{shares[row, column]:.0%}" if size <= 4 else text,
-                ha="center", va="center", color="white" if shares[row, column] > 0.6 else "black",
+                column,
+                row,
+                f"{text}\n{shares[row, column]:.0%}" if size <= 4 else text,
+                ha="center",
+                va="center",
+                color="white" if shares[row, column] > 0.6 else "black",
                 fontsize="medium" if size <= 4 else "x-small",
-            )  # fmt: skip
+            )
     else:
         ax.figure.colorbar(mesh, ax=ax, label="Share of the observed class")
     places = range(0, size, -(-size // MOST_NAMED_CLASSES))

@@ -1,6 +1,7 @@
 """What a plot of a decision boundary needs from a classifier and its rows."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,20 +9,22 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Array, Floats, Integers
 from logitkit.choices import require_number
-from logitkit.errors import DataError, DataWarning, UnavailableError, preview
+from logitkit.errors import DataError, DataWarning, UnavailableError
 from logitkit.evaluation.outcomes import truth_of
 from logitkit.evaluation.rows import training_rows
 from logitkit.fitting.features import is_table
 from logitkit.fitting.observations import Observations, gather
 from logitkit.fitting.options import Options
 from logitkit.formula import parse
-from logitkit.io.tables import Wanted, as_frame
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
 from logitkit.plots.boundary import Scene
-from logitkit.plots.naming import is_categorical, variables_of
+from logitkit.plots.naming import is_categorical
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
+from logitkit.text import preview
 
 
 def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
@@ -43,15 +46,21 @@ def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
     )
 
 
-def baseline_scene(baseline: Any, data: Any, y: Any, thresholds: Any) -> Scene:
-    predictor: Predictor = baseline._predictor
+def baseline_scene(
+    predictor: Predictor,
+    predict: Callable[[pd.DataFrame], Array],
+    rows: Observations,
+    formula: str | None,
+    data: Any,
+    y: Any,
+    thresholds: Any,
+) -> Scene:
     names, classes = _two_numbers(predictor), predictor.outcome.classes
-    rows = baseline._rows
     if data is not None or y is not None:
-        rows = _given_rows(predictor, baseline._formula, data, y, None)
+        rows = _given_rows(predictor, formula, data, y, None)
 
     def votes(points: Floats) -> Floats:
-        predicted = baseline.predict(pd.DataFrame(points, columns=names))
+        predicted = predict(pd.DataFrame(points, columns=names))
         return np.column_stack([predicted == label for label in classes]).astype(float)
 
     points, truth = _labelled_points(predictor, rows)
@@ -59,7 +68,7 @@ def baseline_scene(baseline: Any, data: Any, y: Any, thresholds: Any) -> Scene:
 
 
 def _two_numbers(predictor: Predictor) -> list[str]:
-    names = variables_of(predictor)
+    names = predictor.variables
     if len(names) != 2:
         raise UnavailableError(
             f"A boundary can be drawn for two predictors, but this model has {len(names):,}"
@@ -95,7 +104,7 @@ def _given_rows(
 ) -> Observations:
     if data is None or (y is None and not is_table(data)):
         raise DataError("Pass both the rows and their labels, as in plot.boundary(X, y).")
-    options, names = Options(trials=trials), variables_of(predictor)
+    options, names = Options(trials=trials), predictor.variables
     if not is_table(data):
         return gather(data, y, options)
     # Only the columns that are drawn, since a gap in another must not hide a row.
@@ -121,7 +130,7 @@ def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, 
     no_offset = _no_offset(predictor, rows.rows)
     features = predictor.features(rows.features, no_offset)[0]
     if isinstance(features, pd.DataFrame):
-        features = features.rename(columns=str)[variables_of(predictor)]
+        features = features.rename(columns=str)[predictor.variables]
         for name, column in features.items():
             if not pd.api.types.is_numeric_dtype(column):
                 raise DataError(f"A boundary needs numbers, but {name!r} holds {column.dtype}.")
@@ -131,7 +140,7 @@ def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, 
 
 
 def _model_scores(predictor: Predictor, points: Floats) -> Floats:
-    frame = pd.DataFrame(points, columns=variables_of(predictor))
+    frame = pd.DataFrame(points, columns=predictor.variables)
     with warnings.catch_warnings():
         # The picture's margin lies outside the data, where a spline or a logarithm may complain.
         warnings.simplefilter("ignore", DataWarning)

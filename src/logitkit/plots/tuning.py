@@ -47,9 +47,14 @@ def draw_path(slopes: pd.DataFrame, nonzero: Sequence[int], ax: Axes | None) -> 
     handles, labels = ax.get_legend_handles_labels()
     first = int(len(unnamed) > 0)  # the others are drawn first, to lie behind, but listed last
     legend(
-        ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1.2,
-        handles=handles[first:] + handles[:first], labels=labels[first:] + labels[:first],
-    )  # fmt: skip
+        ax,
+        "upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        handlelength=1.2,
+        handles=handles[first:] + handles[:first],
+        labels=labels[first:] + labels[:first],
+    )
     _count_above(ax, slopes.index.to_numpy(), nonzero)
     return caption(ax, "Coefficient path", STRENGTH, "Coefficient")
 

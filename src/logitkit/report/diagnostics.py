@@ -14,7 +14,7 @@ from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms, term_name
 from logitkit.plots.canvas import brief
 from logitkit.plots.fit import draw_influence
-from logitkit.report.parts import NO_ROWS, Section, Table, held_rows
+from logitkit.report.parts import NO_ROWS, Section, Table
 
 if TYPE_CHECKING:
     from logitkit.model import Model
@@ -44,7 +44,7 @@ def diagnostics_section(model: Model) -> Section:
 
 def _require_affordable(model: Model, passes: int, or_firth: bool = False) -> None:
     fitted = model._fitted
-    if held_rows(fitted) is None:
+    if fitted.rows is None:
         raise UnavailableError(NO_ROWS)
     require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
     if passes * model.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:

@@ -12,8 +12,7 @@ from logitkit.inference.terms import model_terms
 from logitkit.plots.canvas import LONGEST_LEGEND, sample
 from logitkit.plots.fit import levels_height
 from logitkit.plots.forest import strength_order
-from logitkit.plots.naming import variables_of
-from logitkit.report.parts import NO_ROWS, Section, held_rows
+from logitkit.report.parts import NO_ROWS, Section
 from logitkit.results.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def effects_section(model: Model) -> Section:
     section, fitted = Section("How the probability changes"), model._fitted
     with section.if_defined(WHAT):
         require_probabilities(fitted, "This")
-        if held_rows(fitted) is None:
+        if fitted.rows is None:
             section.omit(WHAT, NO_ROWS)
         elif len(model.classes) > LONGEST_LEGEND:
             section.omit(WHAT, f"There are too many classes to tell apart: {len(model.classes):,}.")
@@ -46,14 +45,14 @@ def effects_section(model: Model) -> Section:
 def _show_effects(section: Section, model: Model, chosen: list[str]) -> None:
     fitted = model._fitted
     smaller = type(model)(_with_fewer_rows(fitted))
-    rows = held_rows(smaller._fitted)
+    rows = smaller._fitted.rows
     assert rows is not None
     who = "every row" if rows.rows == model.nobs else f"each of a sample of {rows.rows:,} rows"
     text = (
         f"Each picture gives {who} the same value of one variable, leaves the rest as they are, "
         "and averages the predicted probability. Any band or bar is a 95% interval."
     )
-    if len(chosen) < (total := len(variables_of(fitted.predictor))):
+    if len(chosen) < (total := len(fitted.predictor.variables)):
         text += f" These are the {len(chosen)} variables with the clearest effects, of {total:,}."
     section.say(text)
     levels = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}
@@ -75,7 +74,7 @@ def _draw(model: Model, variable: str, ax: Axes) -> None:
 
 def _with_fewer_rows(fitted: Fitted) -> Fitted:
     """The same model, whose effects are averaged over a sample of its rows."""
-    training, rows = fitted.require_training("A sample"), held_rows(fitted)
+    training, rows = fitted.require_training("A sample"), fitted.rows
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if rows is None or rows.rows <= most:
         return fitted
@@ -86,7 +85,7 @@ def _with_fewer_rows(fitted: Fitted) -> Fitted:
 def _chosen_variables(model: Model) -> list[str]:
     """All that matter or, if there are too many, those of the terms with the clearest effects."""
     predictor = model._fitted.predictor
-    variables = variables_of(predictor)
+    variables = predictor.variables
     ratios = model.odds_ratios()
     uses = {term.name: term.variables for term in model_terms(model._fitted)}
     chosen: dict[str, None] = {}

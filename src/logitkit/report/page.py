@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logitkit import __version__
-from logitkit.errors import DataError, plural
-from logitkit.inference.summary import TITLES, Account, describe
+from logitkit.errors import DataError
+from logitkit.fitting.observations import MISSING
+from logitkit.inference.account import Account
+from logitkit.inference.summary import TITLES, describe
 from logitkit.io.atomic import replacing
-from logitkit.plots.naming import describe_event, variables_of
+from logitkit.plots.naming import describe_event
 from logitkit.report.diagnostics import diagnostics_section
 from logitkit.report.effects import effects_section
 from logitkit.report.parts import Section, Table
 from logitkit.report.performance import judge, performance_section
 from logitkit.report.ratios import odds_ratios_section
 from logitkit.results.fitted import Fitted
+from logitkit.text import plural
 
 if TYPE_CHECKING:
     from logitkit.model import Model
@@ -84,7 +87,7 @@ def _render(model: Model, data: Any, y: Any, unseen: str) -> str:
 
 def _lead(fitted: Fitted) -> str:
     predictor = fitted.predictor
-    outcome, names = predictor.outcome, variables_of(predictor)
+    outcome, names = predictor.outcome, predictor.variables
     what = f"the chance of each value of {outcome.name}"
     if outcome.is_two_class:
         measure = "chance" if outcome.family == "binary" else "odds"
@@ -109,7 +112,7 @@ def _in_short(fitted: Fitted) -> list[str]:
 
 def _about_dropped_rows(fitted: Fitted) -> list[str]:
     facts = fitted.facts
-    missing = sum(count for reason, count in facts.dropped.items() if reason.startswith("missing"))
+    missing = sum(count for reason, count in facts.dropped.items() if reason.startswith(MISSING))
     if (share := missing / (missing + facts.nobs)) < MANY_DROPPED:
         return []
     return [

@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from logitkit.errors import UnavailableError
-from logitkit.fitting.observations import Observations
 from logitkit.plots.canvas import tidy
-from logitkit.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -127,10 +125,6 @@ class Section:
         if not isinstance(gallery := self.parts[-1] if self.parts else None, Gallery):
             self.parts.append(gallery := Gallery())
         gallery.pictures.append(picture)
-
-
-def held_rows(fitted: Fitted) -> Observations | None:
-    return fitted.training.problem.observations if fitted.training else None
 
 
 def plainly(reason: str) -> str:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import LogitkitWarning, UnavailableError, plural
+from logitkit.errors import LogitkitWarning, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.plots import performance as plots
 from logitkit.plots.naming import describe_event
-from logitkit.report.parts import Measure, Measures, Section, held_rows
+from logitkit.report.parts import Measure, Measures, Section
+from logitkit.text import plural
 
 if TYPE_CHECKING:
     from logitkit.model import Model
@@ -36,7 +37,7 @@ def judge(model: Model, data: Any, y: Any, unseen: str) -> Verdict:
             warnings.simplefilter("always")
             evaluation = model.evaluate(data, y, unseen=unseen)
     except UnavailableError as reason:
-        if data is None and model.family != "conditional" and held_rows(model._fitted) is None:
+        if data is None and model.family != "conditional" and model._fitted.rows is None:
             return Verdict(
                 reason="The model does not hold the rows it was fitted to, and no others were "
                 "supplied to test it on."
@@ -55,9 +56,7 @@ def _is_training_data(model: Model, evaluation: Evaluation) -> bool:
     fitted = model._fitted
     if evaluation.nobs != model.nobs:
         return False
-    own = (
-        model.evaluate().log_loss if held_rows(fitted) else -model.loglik / fitted.facts.sum_weights
-    )
+    own = model.evaluate().log_loss if fitted.rows else -model.loglik / fitted.facts.sum_weights
     return math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
 
 
@@ -105,44 +104,56 @@ def _measures(evaluation: Evaluation, event: str | None) -> list[Measure]:
     if math.isfinite(sum(evaluation.auc_ci)):
         interval = "95% interval: {:.3f} to {:.3f}".format(*evaluation.auc_ci)
     pair = "an event above a non-event" if event else "a row of a class above one outside it"
-    listed = [
-        ("Accuracy", evaluation.accuracy, ".1%", "",
-         f"The share of rows put in the right class ({guess})."),
-        ("AUC", evaluation.auc, ".3f", interval,
-         f"How often it ranks {pair}. Chance gives 0.5, and 1 is perfect."),
-        ("Recall", evaluation.recall, ".1%", "",
-         "The share of events that it flags." if event else
-         "The share of a class's rows that it finds, averaged over classes."),
-        ("Precision", evaluation.precision, ".1%", "",
-         "The share of flagged rows that are events." if event else
-         "The share of its calls for a class that are right, averaged over classes."),
-        ("Brier score", evaluation.brier, ".3f", "",
-         "The mean squared error of its probabilities. Lower is better."),
-        ("Log-loss", evaluation.log_loss, ".3f", "",
-         "An error that punishes confident mistakes most. Lower is better."),
-    ]  # fmt: skip
+    found, flagged = "events that it flags", "flagged rows that are events"
+    if not event:
+        found = "a class's rows that it finds, averaged over classes"
+        flagged = "its calls for a class that are right, averaged over classes"
+
+    def measure(name: str, value: float, form: str, meaning: str, detail: str = "") -> Measure:
+        if not math.isfinite(value):
+            return Measure(name, "–", "not defined for these rows", meaning)
+        return Measure(name, format(value, form), detail, meaning)
+
+    right = f"The share of rows put in the right class ({guess})."
+    ranks = f"How often it ranks {pair}. Chance gives 0.5, and 1 is perfect."
+    squared = "The mean squared error of its probabilities. Lower is better."
+    punishing = "An error that punishes confident mistakes most. Lower is better."
     return [
-        Measure(name, format(value, form), detail, meaning)
-        if math.isfinite(value)
-        else Measure(name, "–", "not defined for these rows", meaning)
-        for name, value, form, detail, meaning in listed
+        measure("Accuracy", evaluation.accuracy, ".1%", right),
+        measure("AUC", evaluation.auc, ".3f", ranks, interval),
+        measure("Recall", evaluation.recall, ".1%", f"The share of {found}."),
+        measure("Precision", evaluation.precision, ".1%", f"The share of {flagged}."),
+        measure("Brier score", evaluation.brier, ".3f", squared),
+        measure("Log-loss", evaluation.log_loss, ".3f", punishing),
     ]
 
 
 def _show_pictures(section: Section, evaluation: Evaluation, is_binary: bool) -> None:
     pictures = [
-        ("Confusion matrix", plots.draw_confusion,
-         "Rows by their observed and their predicted class. The diagonal from the top left holds "
-         "the right answers."),
-        ("ROC curve", plots.draw_roc,
-         "Catching more cases (up) costs more false alarms (right). A good model reaches towards "
-         "the top left; the dotted line is chance."),
-        ("Calibration", plots.draw_calibration,
-         "Each point is a group of rows with similar predictions. Near the dotted line, a "
-         "predicted chance can be taken at face value."),
-        ("Precision and recall", plots.draw_precision_recall,
-         "The more cases it must find (right), the fewer of its calls are correct (down)."),
-    ]  # fmt: skip
+        (
+            "Confusion matrix",
+            plots.draw_confusion,
+            "Rows by their observed and their predicted class. The diagonal from the top left "
+            "holds the right answers.",
+        ),
+        (
+            "ROC curve",
+            plots.draw_roc,
+            "Catching more cases (up) costs more false alarms (right). A good model reaches "
+            "towards the top left; the dotted line is chance.",
+        ),
+        (
+            "Calibration",
+            plots.draw_calibration,
+            "Each point is a group of rows with similar predictions. Near the dotted line, a "
+            "predicted chance can be taken at face value.",
+        ),
+        (
+            "Precision and recall",
+            plots.draw_precision_recall,
+            "The more cases it must find (right), the fewer of its calls are correct (down).",
+        ),
+    ]
     if is_binary:
         caption = "What another threshold would do. The dotted line marks the one in use."
         pictures.append(("Choice of threshold", plots.draw_thresholds, caption))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import plural
 from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms
 from logitkit.plots.forest import (
@@ -22,6 +21,7 @@ from logitkit.plots.forest import (
 from logitkit.plots.naming import ratio_name
 from logitkit.report.parts import Forest, Ratio, Section, plainly
 from logitkit.results.fitted import Fitted
+from logitkit.text import plural
 
 if TYPE_CHECKING:
     from logitkit.model import Model

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 from logitkit.choices import AnyPrior, Firth, Shrinking
 from logitkit.design.block import Block
 from logitkit.design.explicit import Explicit
-from logitkit.errors import ConvergenceWarning, DataWarning, SeparationWarning, preview
+from logitkit.errors import ConvergenceWarning, DataWarning, SeparationWarning
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.fitting.parameters import Parameterisation
@@ -20,6 +20,7 @@ from logitkit.results.wording import describe_penalty, describe_separation, desc
 from logitkit.separation.signs import FINITE
 from logitkit.solve.loop import Stopping
 from logitkit.solve.plan import solve
+from logitkit.text import preview
 
 Notice = tuple[type[Warning], str]
 
@@ -118,13 +119,9 @@ def _method(options: Options) -> str:
     penalty = options.penalty
     if isinstance(penalty, Shrinking) and options.shrinks:
         return "lasso" if penalty.l1_ratio else "ridge"
-    return (
-        "firth"
-        if isinstance(penalty, Firth)
-        else "prior"
-        if isinstance(penalty, AnyPrior)
-        else "likelihood"
-    )
+    if isinstance(penalty, Firth):
+        return "firth"
+    return "prior" if isinstance(penalty, AnyPrior) else "likelihood"
 
 
 def _aliased(problem: Problem, estimate: Estimate) -> dict[str, list[str]]:

@@ -11,12 +11,16 @@ import pandas as pd
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import UnavailableError
 from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem
 from logitkit.results.predictor import Predictor
 from logitkit.separation.signs import FALLS, FINITE, RISES
 
 METHODS = ("likelihood", "ridge", "lasso", "firth", "prior")
+# The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
+SAVED_LEVEL = 0.95
+PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,14 @@ class Fitted:
     facts: Facts
     training: Training | None = None
     uncertainty: Uncertainty | None = None  # filled in when first needed
+    column_means: Floats | None = None  # likewise
     # Results too dear to compute twice, such as profile intervals.
     cache: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> Observations | None:
+        """The training rows; None if the model was loaded or streamed."""
+        return self.training.problem.observations if self.training else None
 
     def require_training(self, what: str) -> Training:
         if self.training is None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats
 from logitkit.choices import require_one_of
-from logitkit.results.predictor import UNSEEN, Predictor
+from logitkit.formula.encoding import UNSEEN
+from logitkit.results.predictor import Predictor
 from logitkit.sources.on_dask import task
 from logitkit.streaming.partitions import is_frame, narrowed, partitions, row_counts
 

@@ -1,15 +1,10 @@
 """The average of each of a model's columns, against which a row's score is explained."""
 
-import numpy as np
-import pandas as pd
-import scipy.sparse as sp
-
 from logitkit.arrays import Floats
+from logitkit.design.device import DeviceMatrix
 from logitkit.fitting.features import Features
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
-
-MEANS = "column means"  # their key in `Fitted.cache`
 
 
 def column_means(predictor: Predictor, features: Features, weights: Floats) -> Floats:
@@ -20,11 +15,10 @@ def column_means(predictor: Predictor, features: Features, weights: Floats) -> F
 
 def training_means(fitted: Fitted) -> Floats | None:
     """None if the rows were never in memory."""
-    rows = fitted.training.problem.observations if fitted.training else None
-    if MEANS not in fitted.cache and rows is not None:
-        if not (isinstance(rows.features, pd.DataFrame | np.ndarray) or sp.issparse(rows.features)):
-            return None
-        weights = np.ones(rows.rows) if rows.weights is None else rows.weights
-        weights = weights if rows.trials is None else weights * rows.trials
-        fitted.cache[MEANS] = column_means(fitted.predictor, rows.features, weights)
-    return fitted.cache.get(MEANS)
+    if (
+        fitted.column_means is None
+        and (rows := fitted.rows)
+        and not isinstance(rows.features, DeviceMatrix)
+    ):
+        fitted.column_means = column_means(fitted.predictor, rows.features, rows.counts())
+    return fitted.column_means

@@ -14,19 +14,27 @@ from logitkit.choices import require_number, require_one_of
 from logitkit.design.base import Design
 from logitkit.design.build import Columns, Layout
 from logitkit.design.stacked import Stacked
-from logitkit.errors import DataError, DataWarning, UnavailableError, plural
-from logitkit.fitting.features import as_matrix, as_numbers, incomplete_rows, is_table, per_row
+from logitkit.errors import DataError, DataWarning, UnavailableError
+from logitkit.fitting.features import (
+    as_matrix,
+    as_numbers,
+    incomplete_rows,
+    is_table,
+    per_row,
+)
 from logitkit.fitting.observations import named_frame
-from logitkit.fitting.problem import absorbs_intercept, matrix_names, shaped_offset
+from logitkit.fitting.problem import absorbs_intercept, coefficient_names, shaped_offset
 from logitkit.fitting.response import Outcome
 from logitkit.formula import Encoder
-from logitkit.io.tables import Wanted, as_frame
+from logitkit.formula.encoding import UNSEEN
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
 from logitkit.likelihoods.multinomial import softmax
 from logitkit.likelihoods.ordinal import class_probabilities
 from logitkit.separation.cone import TIE
 from logitkit.sources.threads import in_order, parallel
+from logitkit.text import plural
 
-UNSEEN = ("error", "missing", "baseline")
 ROWS_PER_TASK = 32_768
 
 
@@ -50,9 +58,12 @@ class Predictor:
 
     @cached_property
     def names(self) -> list[str]:
-        if self.encoder is None:
-            return matrix_names(self.coef.shape[1], self.intercept)
-        return self.encoder.names[self.encoder.intercept and not self.intercept :]
+        return coefficient_names(self.encoder, self.coef.shape[1], self.intercept)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns of the data that the model reads."""
+        return self.names[self.intercept :] if self.encoder is None else self.encoder.variables
 
     @cached_property
     def _one_row(self) -> tuple[tuple[int, int] | None, Floats, Floats]:
@@ -67,13 +78,9 @@ class Predictor:
 
     def wanted(self, offset: Any = None) -> Wanted:
         """The columns that a table must have to be scored."""
-        offsets = (
-            (offset,)
-            if isinstance(offset, str)
-            else ()
-            if offset is not None
-            else self.offset or ()
-        )
+        offsets = self.offset or ()
+        if offset is not None:
+            offsets = (offset,) if isinstance(offset, str) else ()
         if self.encoder is None:
             return Wanted(offsets, others=True)
         levels = self.encoder.levels
@@ -133,9 +140,9 @@ class Predictor:
             return Columns.from_matrix(features, self.intercept), None
         encoded = self.encoder.encode(features, unseen=unseen)
         columns = Columns.from_encoded(encoded, len(self.encoder.names), self.encoder.intercept)
-        return columns.without_intercept() if absorbs_intercept(
-            self.outcome
-        ) else columns, encoded.unscorable
+        if absorbs_intercept(self.outcome):
+            columns = columns.without_intercept()
+        return columns, encoded.unscorable
 
     def scores(
         self, data: Any, offset: Any = None, unseen: str = "error"
@@ -243,10 +250,8 @@ def _pushed(finite: Floats, along: Floats) -> Floats:
 def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
     slopes = coef[:, intercept:]
     slopes = slopes[0] if len(coef) == 1 else slopes.T
-    if (
-        isinstance(matrix, np.ndarray) and matrix.dtype != np.float64
-    ):  # convert a few rows at a time
-        step = max(1, 100_000 // max(matrix.shape[1], 1))
+    if isinstance(matrix, np.ndarray) and matrix.dtype != np.float64:
+        step = max(1, 100_000 // max(matrix.shape[1], 1))  # convert a few rows at a time
         scores = np.concatenate(
             [matrix[i : i + step] @ slopes for i in range(0, max(len(matrix), 1), step)]
         )
@@ -269,9 +274,8 @@ def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
     ]
     with parallel():
-        return np.concatenate(list(in_order(partial(_run_scores, design, spread), runs))).reshape(
-            -1, len(coef)
-        )
+        parts = list(in_order(partial(_run_scores, design, spread), runs))
+    return np.concatenate(parts).reshape(-1, len(coef))
 
 
 def _run_scores(design: Design, coef: Floats, rows: slice) -> Floats:

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
-from logitkit.fitting.estimate import estimate, stopping, subproblems
+from logitkit.fitting.methods import estimate, stopping, subproblems
 from logitkit.fitting.observations import gather
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem, prepare
 from logitkit.io.lazy import is_lazy
-from logitkit.io.tables import ReadOptions
+from logitkit.io.options import ReadOptions
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, assemble
 from logitkit.results.fitted import Fitted

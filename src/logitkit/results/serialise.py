@@ -16,16 +16,13 @@ from logitkit.fitting.options import COVARIANCES, FAMILIES
 from logitkit.fitting.problem import absorbs_intercept
 from logitkit.fitting.response import Outcome
 from logitkit.formula import Encoder
-from logitkit.results.fitted import METHODS, Facts, Fitted, Uncertainty
-from logitkit.results.means import MEANS, training_means
+from logitkit.results.fitted import METHODS, PROFILE_LIMITS, PROFILE_P, Facts, Fitted, Uncertainty
+from logitkit.results.means import training_means
 from logitkit.results.predictor import Predictor
 from logitkit.separation.signs import EITHER, FALLS, FINITE, RISES, UNDETERMINED
 
 # Beyond this many numbers a file keeps the standard errors, but not the covariance.
 SAVED_COVARIANCE = 1_000
-# The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
-SAVED_LEVEL = 0.95
-PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
 
 
 def to_content(fitted: Fitted) -> dict[str, Any]:
@@ -119,7 +116,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
         _expect("standard_errors", bool((uncertainty.errors >= 0).all()))
     fitted = Fitted(predictor, facts, None, uncertainty)
     if content.get("column_means") is not None:
-        fitted.cache[MEANS] = _numbers(content, "column_means", coef.shape[1:])
+        fitted.column_means = _numbers(content, "column_means", coef.shape[1:])
     if content.get("profile") is not None:
         rows = _typed(content, "profile", list[list[float | None]])
         _expect("profile", facts.method == "firth" and not cutpoints.size)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from logitkit.errors import DataError, preview
-from logitkit.io.chunks import Section
+from logitkit.errors import DataError
+from logitkit.io.chunks import CHUNK_ROWS, Section
 from logitkit.io.files import describe, read_chunks
 from logitkit.io.lazy import Scan
 from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.parquet import parquet_sections
-from logitkit.io.tables import CHUNK_ROWS
 from logitkit.sources.chunks import Chunks, Piece
 from logitkit.sources.on_dask import DaskChunks, literal
+from logitkit.text import preview
 
 # A larger Parquet file is shared out among threads or workers, in sections of this many rows.
 WHOLE_FILE_BYTES = 100_000_000

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from logitkit.errors import DataError
+from logitkit.fitting.features import matrix_names
 from logitkit.fitting.observations import Observations, gather, wanted_columns
 from logitkit.fitting.options import PER_ROW, Options, column_names
-from logitkit.fitting.problem import matrix_names
 from logitkit.formula import Formula, parse
 from logitkit.io.lazy import Scan, is_dask
 from logitkit.io.options import Wanted
@@ -78,7 +78,7 @@ def _dask_columns(
             "`weights` and the like as arrays."
         )
     width = data.shape[1] if data.ndim == 2 else 1
-    return data, matrix_names(width, intercept=False) if options.missing == "impute" else None
+    return data, matrix_names(width) if options.missing == "impute" else None
 
 
 def _dask_chunks(data: Any, per_row: dict[str, Any]) -> Chunks:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import DataError, plural
+from logitkit.errors import DataError
 from logitkit.fitting.features import per_row
 from logitkit.io.header import select_columns
 from logitkit.io.lazy import is_dask
 from logitkit.io.options import Wanted
 from logitkit.sources.on_dask import literal
+from logitkit.text import plural
 
 
 def is_frame(collection: Any) -> bool:

@@ -16,8 +16,6 @@ from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import (
     Problem,
-    class_weights,
-    coded_response,
     learn_encoder,
     make_block,
     model_columns,
@@ -26,6 +24,7 @@ from logitkit.fitting.problem import (
     row_sums,
 )
 from logitkit.fitting.response import Outcome
+from logitkit.fitting.targets import class_weights, coded_response
 from logitkit.formula import Encoder
 from logitkit.progress import progress_line
 from logitkit.sources.chunks import Chunks, Merge, Piece, Step

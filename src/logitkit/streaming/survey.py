@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats
-from logitkit.errors import DataError, preview
-from logitkit.fitting.observations import Observations
+from logitkit.errors import DataError
+from logitkit.fitting.observations import MISSING, Observations, missing_reason
 from logitkit.fitting.options import Options
-from logitkit.fitting.problem import grouped_outcome, grouped_totals, labelled_outcome
 from logitkit.fitting.response import Label, Outcome, distinct_labels
+from logitkit.fitting.targets import grouped_outcome, grouped_totals, labelled_outcome
 from logitkit.formula.categories import count_codes
 from logitkit.io.header import fold
 from logitkit.io.options import option
 from logitkit.sources.chunks import Piece
 from logitkit.streaming.sample import Sample, concatenate, room
-
-_MISSING = "missing "
+from logitkit.text import preview
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,9 @@ def _merge_dropped(earlier: dict[str, int], later: dict[str, int]) -> dict[str, 
     names: dict[str, None] = {}
     incomplete, others = 0, dict[str, int]()
     for reason, count in (*earlier.items(), *later.items()):
-        if reason.startswith(_MISSING):
-            names |= dict.fromkeys(reason.removeprefix(_MISSING).split(", "))
+        if reason.startswith(MISSING):
+            names |= dict.fromkeys(reason.removeprefix(MISSING).split(", "))
             incomplete += count
         else:
             others[reason] = others.get(reason, 0) + count
-    listed = [name for name in names if name != "..."][:8]
-    listed += ["..."] * (len(listed) < len(names))
-    return ({_MISSING + ", ".join(listed): incomplete} if incomplete else {}) | others
+    return ({missing_reason(list(names)): incomplete} if incomplete else {}) | others

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import Factors, require_one_of
-from logitkit.errors import DataError, DataWarning, plural
+from logitkit.errors import DataError, DataWarning
 from logitkit.evaluation.folds import Split, make_splits
 from logitkit.evaluation.outcomes import accuracy, auc, brier, log_loss, truth_of
 from logitkit.fitting.features import is_table
@@ -18,12 +18,14 @@ from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.fitting.response import Outcome
 from logitkit.io.lazy import require_in_memory
-from logitkit.io.tables import Wanted, as_frame
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
 from logitkit.model import Model
 from logitkit.plots.tuning import draw_cross_validation
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, give
 from logitkit.sources.threads import parallel
+from logitkit.text import plural
 from logitkit.tuning.path import Path, path_options, trace
 
 if TYPE_CHECKING:

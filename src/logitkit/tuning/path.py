@@ -10,9 +10,10 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
 from logitkit.errors import DataError
-from logitkit.fitting.estimate import Shrunk, stopping, subproblems
+from logitkit.fitting.methods import stopping, subproblems
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem
+from logitkit.fitting.shrunk import Shrunk
 from logitkit.model import Model
 from logitkit.plots.tuning import draw_path
 from logitkit.progress import progress_line

@@ -1,0 +1,51 @@
+"""Help with wording messages, and with showing users' text safely."""
+
+import textwrap
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+from itertools import islice
+
+
+def preview(values: Collection[object], most: int = 6) -> str:
+    """List the first few of `values`, and say how many more there are."""
+    plain = (value.item() if hasattr(value, "item") else value for value in islice(values, most))
+    shown = ", ".join(repr(value) for value in plain)
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def in_formula(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+
+
+def plural(count: int, noun: str) -> str:
+    """Write `count` with its noun: ``1 row``, ``1,200 rows``."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out cells in columns: the first to the left, the others to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    """Wrap `text` for a terminal, with `indent` before all lines but the first."""
+    return textwrap.fill(
+        printable(text),
+        96,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def closest(name: str, known: Sequence[str]) -> str | None:
+    """Return the name that was likely meant, if any is near."""
+    return next(iter(get_close_matches(name[:200], known[:10_000], n=1)), None)
