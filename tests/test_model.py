@@ -284,3 +284,18 @@ def test_a_raw_quartic_in_the_year_fits_as_the_centred_one(rng):
         [centred.loglik, centred.coef["x3"], centred.se["x3"]],
         rtol=1e-5,
     )
+
+
+@pytest.mark.parametrize("labels", [["Yes", "No", "Unknown"], [0, 1, -99], ["a", "b", "N/A"]])
+def test_a_class_that_means_no_answer_is_pointed_out(labels, rng):
+    X, y = rng.normal(size=(90, 1)), np.resize(labels, 90)
+    with pytest.warns(lk.DataWarning, match="beside two other labels.*family='multinomial'"):
+        doubted = lk.fit(X, y)
+    assert doubted.coef.equals(lk.fit(X, y, family="multinomial").coef)
+
+
+@pytest.mark.parametrize("labels", [["Case", "Control"], ["default", "no default"]])
+def test_the_summary_says_when_sorting_made_the_absence_the_event(labels, rng):
+    X, y = rng.normal(size=(90, 1)), np.resize(labels, 90)
+    assert f"To model {labels[0]!r} instead" in " ".join(lk.fit(X, y).summary().split())
+    assert "instead" not in lk.fit(X, y, event=labels[1]).summary()

@@ -1,6 +1,7 @@
 """The errors and warnings that logitkit raises."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from logitkit.text import closest, preview
 
@@ -52,3 +53,12 @@ def unknown_column(
     close = closest(name, [other for other in names if other not in taken])
     hint = f"Did you mean {close!r}?" if close else f"Its columns are {preview(names, 12)}."
     return DataError(f"The data has no column {name!r}. {hint}")
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    """Say which file or partition an error is about."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In {origin}: {error}") from None

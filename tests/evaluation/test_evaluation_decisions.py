@@ -172,3 +172,13 @@ def test_a_split_keeps_x_beside_y_and_a_rare_class_in_both_parts():
     assert_array_equal(sp.vstack([X_train, X_test]).toarray()[:, 0], np.r_[y_train, y_test] * 7)
     with pytest.raises(lk.DataError, match="must hold classes"):
         split(y, np.arange(100.0))
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("down", -1)])
+def test_reasons_keep_to_one_direction(direction, sign):
+    penguins = lk.datasets.penguins().dropna()
+    model = lk.fit("sex ~ species + bill_depth_mm + body_mass_g", penguins)
+    reasons = model.reasons(penguins, 2, direction=direction)
+    for label, parts in model.explain(penguins).iloc[:, 1:].iterrows():
+        expected = (sign * parts)[sign * parts > 0].nlargest(2)
+        assert reasons["variable"][reasons.index == label].tolist() == expected.index.tolist()

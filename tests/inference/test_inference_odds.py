@@ -98,7 +98,6 @@ def test_markdown_is_laid_out_for_a_paper(tmp_path):
         ("md", "<b>|*x*\n", r"&lt;b&gt;\|\*x\*\\n"),
         ("html", "<script>é", "&lt;script&gt;&#233;"),
         ("tex", r"\input{x}_5%", r"\textbackslash{}input\{x\}\_5\%"),
-        ("csv", "=1+1", "'=1+1"),
     ],
 )
 def test_users_text_is_escaped(suffix, level, written, tmp_path):
@@ -110,6 +109,15 @@ def test_users_text_is_escaped(suffix, level, written, tmp_path):
     assert written in text
     assert level not in text.replace(written, "")
     assert "profile likelihood" in text
+
+
+def test_the_csv_table_names_the_event_and_holds_no_formula(tmp_path):
+    data = pd.DataFrame({"g": BIRTHS.smoke, "y": BIRTHS.low}).replace({0: "!", 1: "=1+1"})
+    lk.fit("y ~ g", data).odds_ratios().save(tmp_path / "table.csv")
+
+    table = pd.read_csv(tmp_path / "table.csv", dtype=str, keep_default_na=False)
+    assert table["Level"].tolist() == ["!", "'=1+1"]
+    assert table["Notes"][0].startswith("Odds of y = =1+1.")
 
 
 def test_saving_needs_a_known_suffix_and_every_column(tmp_path):

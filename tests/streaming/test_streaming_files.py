@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from streaming_support import FORMULA, assert_same_fit, make_table, write_parts
 from support import quiet_fit
+from typer.testing import CliRunner
 
 import logitkit as lk
+from logitkit.cli.app import app
 from logitkit.streaming import files
 
 ORDER = ["low", "mid", "high"]
@@ -269,3 +271,34 @@ def test_scan_checks_its_arguments(tmp_path):
     ]:
         with pytest.raises(lk.DataError, match=words):
             lk.scan(arguments, **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + g + C(n)", "y ~ g + n + . - grade - events"])
+def test_columns_are_read_from_the_names_of_folders(formula, tmp_path):
+    table = make_table().replace({"g": {"west": "far/west"}})
+    table.to_parquet(tmp_path, partition_cols=["y", "g", "n"])
+    assert_same_fit(lk.fit(formula, lk.scan(tmp_path)), lk.fit(formula, table))
+
+
+def test_a_column_in_the_files_wins_over_a_folder_of_its_name(tmp_path):
+    table, folder = make_table(), tmp_path / "g=all"
+    folder.mkdir()
+    assert_same_fit(lk.fit(FORMULA, lk.scan(write_parts(table, folder))), lk.fit(FORMULA, table))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_the_command_scores_many_files_as_one_table_or_not_at_all(kind, tmp_path):
+    table, folder, scored = make_table(), tmp_path / "parts", tmp_path / "scored.csv"
+    folder.mkdir()
+    model = lk.fit(FORMULA, table)
+    model.save(tmp_path / "model.json")
+    write_parts(table, folder, kind=kind)
+    command = ["predict", str(tmp_path / "model.json"), str(folder / "*"), "-o", str(scored)]
+
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert_allclose(pd.read_csv(scored)["probability"], model.predict_proba(table)[:, 1])
+
+    scored.unlink()
+    getattr(table.drop(columns="w"), f"to_{kind}")(folder / f"part-9.{kind}", index=False)
+    assert f"part-9.{kind}': Its columns" in str(CliRunner().invoke(app, command).exception)
+    assert not scored.exists()

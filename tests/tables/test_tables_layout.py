@@ -161,6 +161,21 @@ def test_a_totals_row_needs_a_decision(totals, save):
     assert_frame_equal(read_table(path, skip_footer=1), EXPECTED)
 
 
+@pytest.mark.parametrize(
+    ("before", "between", "row"),
+    [("", "Subtotal,8,50\n", 4), ("", "North total,8,50\n", 4), ("All (total),18,150\n", "", 2)],
+)
+def test_totals_among_the_rows_are_refused(before, between, row, save):
+    path = save(f"site,events,n\n{before}a,3,20\nb,5,30\n{between}" + "c,2,20\n" * 5)
+    with pytest.raises(DataError, match=f"Row {row} looks like a row of totals.*'events'"):
+        read_table(path, ["events", "n"])
+    assert len(read_table(path, skip_footer=0)) == 8
+
+
+def test_a_label_alone_does_not_make_a_subtotal(save):
+    assert len(read_table(save("surgery,age\n" + "Partial,50\nPartial,9\nTotal,61\n" * 3))) == 9
+
+
 def test_a_level_that_looks_like_totals_can_be_kept(save):
     path = save("surgery,age\nPartial,50\nTotal,61\n")
     assert len(read_table(path, skip_footer=0)) == 2

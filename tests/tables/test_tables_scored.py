@@ -29,7 +29,7 @@ def rows_of(path):
 
 def test_input_text_and_full_precision_are_kept(save, tmp_path):
     source = save('id;X;note\n007;1,50;"a, ""b""\nc"\n+41 22;NA; é \n009;-2;\n', encoding="cp1252")
-    assert write_scored(source, tmp_path / "out.csv", WANTED, thirds) == 3
+    write_scored([source], tmp_path / "out.csv", WANTED, thirds)
     assert rows_of(tmp_path / "out.csv") == [
         ["id", "X", "note", "p"],
         ["007", "1,50", 'a, "b"\nc', "0.5"],
@@ -44,7 +44,7 @@ def test_added_names_and_labels_cannot_be_formulas(save, tmp_path):
     def label(frame):
         return pd.DataFrame({"=name": [labels[x] for x in frame["x"]]})
 
-    write_scored(save("x\n1\n2\n3\n4\n5\n"), tmp_path / "out.csv", WANTED, label)
+    write_scored([save("x\n1\n2\n3\n4\n5\n")], tmp_path / "out.csv", WANTED, label)
     written = [row[1] for row in rows_of(tmp_path / "out.csv")]
     assert written == ["'=name", "'=1+1", "'@cmd", "-1", "'-1+A1", ""]
 
@@ -52,18 +52,18 @@ def test_added_names_and_labels_cannot_be_formulas(save, tmp_path):
 def test_text_from_a_typed_file_stays_text(tmp_path):
     columns = {"x": [-3], "note": ["=A1"], "tags": [[1, 2]], "at": [pd.Timestamp(2024, 1, 31, 9)]}
     pd.DataFrame(columns).to_parquet(tmp_path / "in.parquet")
-    write_scored(tmp_path / "in.parquet", tmp_path / "out.csv", WANTED, thirds)
+    write_scored([tmp_path / "in.parquet"], tmp_path / "out.csv", WANTED, thirds)
     assert rows_of(tmp_path / "out.csv")[1] == ["-3", "'=A1", "[1, 2]", "2024-01-31 09:00:00", "-1"]
 
 
 def test_a_workbook_is_scored_to_standard_output(workbook, capsys):
-    write_scored(workbook(Data=[["Title"], ["id", "x"], ["007", 3]]), None, WANTED, thirds)
+    write_scored([workbook(Data=[["Title"], ["id", "x"], ["007", 3]])], None, WANTED, thirds)
     assert capsys.readouterr().out == "id,x,p\n007,3,1\n"
 
 
 def test_a_new_column_never_overwrites_an_old_one(save, tmp_path):
     with pytest.warns(DataWarning, match="'p_2'"):
-        write_scored(save("x,P\n3,old\n"), tmp_path / "out.csv", WANTED, thirds)
+        write_scored([save("x,P\n3,old\n")], tmp_path / "out.csv", WANTED, thirds)
     assert rows_of(tmp_path / "out.csv") == [["x", "P", "p_2"], ["3", "old", "1"]]
 
 
@@ -71,7 +71,7 @@ def test_parquet_output_takes_labels_that_start_missing(save, tmp_path):
     def label(frame):
         return pd.DataFrame({"label": [None if x < 3 else "=yes" for x in frame["x"]]})
 
-    write_scored(save("id,x\n01,1\n02,2\n03,3\n"), tmp_path / "out.parquet", WANTED, label)
+    write_scored([save("id,x\n01,1\n02,2\n03,3\n")], tmp_path / "out.parquet", WANTED, label)
     frame = pd.read_parquet(tmp_path / "out.parquet")
     assert frame["id"].tolist() == ["01", "02", "03"]
     assert frame["label"].fillna("").tolist() == ["", "", "=yes"]
@@ -79,18 +79,18 @@ def test_parquet_output_takes_labels_that_start_missing(save, tmp_path):
 
 @pytest.mark.parametrize(("name", "separator"), [("out.csv.gz", ","), ("out.tsv", "\t")])
 def test_the_name_picks_compression_and_delimiter(name, separator, save, tmp_path):
-    write_scored(save("x\n3\n"), tmp_path / name, WANTED, thirds)
+    write_scored([save("x\n3\n")], tmp_path / name, WANTED, thirds)
     assert pd.read_csv(tmp_path / name, sep=separator).to_dict("list") == {"x": [3], "p": [1]}
 
 
 def test_a_file_can_be_scored_in_place(save):
     path = save("x\n3\n6\n12\n")
-    write_scored(path, path, WANTED, thirds)
+    write_scored([path], path, WANTED, thirds)
     assert path.read_text() == "x,p\n3,1\n6,2\n12,4\n"
 
 
 def test_no_rows_in_gives_a_header_out(save, capsys):
-    assert write_scored(save("id,x\n"), None, WANTED, thirds) == 0
+    write_scored([save("id,x\n")], None, WANTED, thirds)
     assert capsys.readouterr().out == "id,x,p\n"
 
 
@@ -98,7 +98,7 @@ def test_a_late_failure_writes_nothing(save, tmp_path, capsys):
     source, old = save("x\n" + "1\n" * 8 + "oops\n"), save("old", "out.csv")
     for destination in (old, tmp_path / "out.parquet", None):
         with pytest.raises(DataError, match="row 10"):
-            write_scored(source, destination, WANTED, thirds)
+            write_scored([source], destination, WANTED, thirds)
     assert old.read_text() == "old"
     assert set(tmp_path.iterdir()) == {source, old}
     assert capsys.readouterr().out == ""

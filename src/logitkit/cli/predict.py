@@ -1,6 +1,9 @@
 """`logitkit predict`."""
 
+import glob
+import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,7 +31,10 @@ def predict(
     ] = None,
     file_flags: FileFlags,
 ) -> None:
-    """Copy a table, adding each row's probability and predicted class."""
+    """Copy a table, adding each row's probability and predicted class.
+
+    DATA may also be a folder or a quoted pattern, whose files are written as one table.
+    """
     import pandas as pd
 
     from logitkit.io.libsvm import is_libsvm, read_libsvm
@@ -61,7 +67,11 @@ def predict(
             score(read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)[0]), output
         )
     else:
-        write_scored(data, output, predictor.wanted(offset), score, file_flags.options())
+        sources: Sequence[str] = [data]
+        if os.path.isdir(data) or (glob.escape(data) != data and not os.path.exists(data)):
+            sources = lk.scan(data)._paths
+            refuse_overwriting(output, *sources)
+        write_scored(sources, output, predictor.wanted(offset), score, file_flags.options())
     if unscored:
         print(
             f"Note: left {plural(unscored, 'row')} blank, for a missing or unusable value.",

@@ -32,9 +32,10 @@ def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -
 
 
 def reasons(
-    fitted: Fitted, data: Any, top: int, against: Any, offset: Any, unseen: str
+    fitted: Fitted, data: Any, top: int, direction: str, against: Any, offset: Any, unseen: str
 ) -> pd.DataFrame:
     require_count("top", top)
+    require_one_of("direction", direction, ("both", "up", "down"))
     parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
     outcome, rows = fitted.predictor.outcome, np.flatnonzero(~np.isnan(scores[:, 0]))
     parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
@@ -42,7 +43,8 @@ def reasons(
     if outcome.family == "multinomial":
         # Only differences between classes count, and a reference class has no shares of its own.
         own = own - np.where(np.isinf(parts), 0.0, parts).mean(axis=1)
-    order = np.argsort(-np.abs(own), axis=1, kind="stable")[:, :top]
+    strength = {"both": np.abs, "up": np.positive, "down": np.negative}[direction](own)
+    order = np.argsort(-strength, axis=1, kind="stable")[:, :top]
     count = order.shape[1]
     table = pd.DataFrame(
         {
@@ -54,7 +56,9 @@ def reasons(
     )
     if parts.shape[1] > 1:
         table.insert(0, "class", pd.Index(outcome.classes)[chosen.repeat(count)])
-    return table
+    if direction == "both":
+        return table
+    return table.loc[np.take_along_axis(strength, order, axis=1).ravel() > 0]
 
 
 def _contributions(

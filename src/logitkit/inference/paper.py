@@ -38,6 +38,8 @@ def save_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     if suffix == ".csv":
         from logitkit.io.writers import write_frame
 
+        # In a column, since lines below the table would keep programs from reading it.
+        cells["Notes"] = [" ".join(table.attrs.get("notes", ())), *[""] * len(cells)][: len(cells)]
         return write_frame(cells, path)
     groups = cells[[name for name in LABELS[:2] if name in cells]]
     is_repeated = (groups == groups.shift()).cummin(axis=1)

@@ -1,6 +1,8 @@
 """Turn the cells of a text file or a workbook into frames."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,7 @@ from logitkit.io.columns import ColumnReader, decimal_marks
 from logitkit.io.header import select_columns, tidy
 from logitkit.io.numbers import NumberReader
 from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.totals import RunningSums
+from logitkit.io.totals import RunningSums, check_subtotal, first_labelled_row
 
 
 def sheet_chunks(
@@ -34,6 +36,9 @@ def sheet_chunks(
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
     sums = RunningSums()
+    head = list(islice(sheet.chunks, 1))
+    labelled = first_labelled_row(head[0], width, ROW) if head else None
+    sheet = replace(sheet, chunks=chain(head, sheet.chunks))
     unused: set[int] | None = None
 
     size = bounded_rows(size, len(held))
@@ -52,6 +57,8 @@ def sheet_chunks(
         }
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
         if options.skip_footer is None:
+            if labelled is not None and labelled in rows:
+                check_subtotal(frame, int(np.searchsorted(rows, labelled)), labelled)
             sums.add(frame)
             if last and len(frame):
                 sums.check(frame.tail(1), rows[-1])

@@ -1,4 +1,4 @@
-"""Notice a row of totals below the data, by its label or by its sums."""
+"""Notice a row of totals among the data, by its label or by its sums."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -16,6 +16,8 @@ _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
     r"\s*(\(.*\))?\s*:?"
 )
+SUBTOTAL_ROWS = 10_000
+_MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
 # These are common levels too, so they count only in a row that has gaps.
 _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 
@@ -41,6 +43,30 @@ def check_labels(
         if sums_up and not is_level:
             evidence = f"column {header[position].strip()!r} says {label!r}"
             raise _totals_error(rows[at].as_py(), evidence, len(rows) - at)
+
+
+def first_labelled_row(chunk: pa.Table, width: int, rows: str) -> int | None:
+    """Return the number of the first row near the top that has a word like Total at its left."""
+    head = chunk.slice(0, SUBTOTAL_ROWS)
+    marks = (pc.match_substring_regex(cells, _MENTIONS_TOTAL) for cells in head.columns[:width][:5])
+    found = [at for mark in marks if (at := pc.index(mark, True).as_py()) >= 0]
+    return head[rows][min(found)].as_py() if found else None
+
+
+def check_subtotal(frame: pd.DataFrame, at: int, row: int) -> None:
+    """Refuse a labelled row that mostly sums the rows above it or, if it is first, those below."""
+    numbers = frame.select_dtypes("number")
+    own, others = numbers.iloc[at].fillna(0), numbers.iloc[:at] if at else numbers.iloc[1:]
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_sum = np.isclose(others.sum(), own, rtol=1e-6, atol=0) & (own != 0)
+    is_sum &= others.fillna(0).ne(0).sum() > 1
+    if is_sum.any() and 2 * is_sum.sum() >= (own != 0).sum():
+        name = own.index[int(is_sum.argmax())]
+        raise DataError(
+            f"Row {row} looks like a row of totals: it is labelled so, and in column "
+            f"{name!r} it is the sum of the rows {'above' if at else 'below'}. Delete "
+            f"all such rows, or pass {option('skip_footer', 0)} if it is data."
+        )
 
 
 class RunningSums:

@@ -38,8 +38,8 @@ def as_arrow(column: "pd.Series[Any]") -> pa.Array:
     return values.cast(pa.string()) if pa.types.is_null(values.type) else values
 
 
-def write_parts(parts: Iterator[Part], destination: str | os.PathLike[str] | None) -> int:
-    """Write `parts` in the format that the name implies, and return the number of rows."""
+def write_parts(parts: Iterator[Part], destination: str | os.PathLike[str] | None) -> None:
+    """Write `parts` in the format that the name implies."""
     if destination is None or os.fspath(destination) == "-":
         return _write_stdout(parts)
     name = Path(destination).name.lower()
@@ -61,11 +61,11 @@ def write_frame(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
     write_parts(iter([Part(table, 0)]), destination)
 
 
-def _write_stdout(parts: Iterator[Part]) -> int:
+def _write_stdout(parts: Iterator[Part]) -> None:
     # The next program in a pipe could not tell half a table from a whole one.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:
         try:
-            rows = _write_csv(parts, held.buffer.write, ",")
+            _write_csv(parts, held.buffer.write, ",")
             held.seek(0)
         except OSError as error:
             raise DataError(f"Cannot hold the output in a temporary file: {error}.") from error
@@ -76,10 +76,9 @@ def _write_stdout(parts: Iterator[Part]) -> int:
         else:
             shutil.copyfileobj(held, sys.stdout)
         sys.stdout.flush()
-    return rows
 
 
-def _write_parquet(parts: Iterator[Part], path: Path) -> int:
+def _write_parquet(parts: Iterator[Part], path: Path) -> None:
     import pyarrow.parquet
 
     first = next(parts)
@@ -95,18 +94,14 @@ def _write_parquet(parts: Iterator[Part], path: Path) -> int:
             except pa.ArrowException as error:
                 raise DataError(f"Cannot write row {rows + 1} on as Parquet: {error}") from error
             rows += len(table)
-    return rows
 
 
-def _write_csv(parts: Iterator[Part], write: Callable[[bytes], object], delimiter: str) -> int:
-    rows = 0
+def _write_csv(parts: Iterator[Part], write: Callable[[bytes], object], delimiter: str) -> None:
     for index, (table, verbatim) in enumerate(parts):
         if index == 0:
             names = [pa.chunked_array([[name]]) for name in table.column_names]
             write(_lines(names, verbatim, delimiter))
         write(_lines(table.columns, verbatim, delimiter))
-        rows += len(table)
-    return rows
 
 
 def _lines(columns: list[pa.ChunkedArray], verbatim: int, delimiter: str) -> bytes:

@@ -144,13 +144,15 @@ class EvaluationMethods:
         data: Any,
         top: int = 3,
         *,
+        direction: str = "both",
         against: Any = None,
         offset: Any = None,
         unseen: str = "error",
     ) -> pd.DataFrame:
-        """List each row's `top` largest contributions from `explain`, in either direction.
+        """List each row's `top` largest contributions from `explain`.
 
+        With `direction` ``"up"`` or ``"down"``, only those that raise or lower the score count.
         The columns are `rank`, `variable` and `contribution`, indexed by row. With a score per
         class, the reasons are those for the predicted `class`.
         """
-        return explanation.reasons(self._fitted, data, top, against, offset, unseen)
+        return explanation.reasons(self._fitted, data, top, direction, against, offset, unseen)

@@ -14,6 +14,7 @@ from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.fitting.problem import Problem
+from logitkit.results.doubts import reversed_event, unanswered_classes
 from logitkit.results.fitted import Facts, Fitted, Separated, Training
 from logitkit.results.predictor import Predictor
 from logitkit.results.wording import describe_penalty, describe_separation, describe_shortfall
@@ -75,7 +76,11 @@ def assemble(
             )
         )
 
+    if doubt := unanswered_classes(problem.outcome, options):
+        notices.append((DataWarning, doubt))
     notes = [message for _, message in notices]
+    if doubt := reversed_event(problem.outcome, options):
+        notes.append(doubt)
     if options.class_weight is not None:
         notes.append(
             "Class weights were applied. Probabilities, standard errors and the log-likelihood "

@@ -5,12 +5,11 @@ wherever and whenever each of them ran.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from logitkit.errors import DataError
+from logitkit.errors import naming
 from logitkit.sources.threads import in_order
 
 # Each part that is being read has a chunk in memory, however many cores there are.
@@ -77,7 +76,7 @@ class Chunks:
 def after_steps(steps: Iterable[Step], part: Part) -> Iterator[Piece]:
     for piece in part:
         value = piece.value
-        with _naming(piece.origin):
+        with naming(piece.origin):
             for step in steps:
                 value = None if value is None else step(value)
         if value is not None:
@@ -92,7 +91,7 @@ def _fold_part(
     steps: tuple[Step, ...], function: Callable[[Piece], Any], merge: Merge, part: Part
 ) -> Piece | None:
     def result(piece: Piece) -> Piece:
-        with _naming(piece.origin):
+        with naming(piece.origin):
             return piece._replace(value=function(piece))
 
     return _merged(merge, map(result, after_steps(steps, part)))
@@ -103,14 +102,6 @@ def _merged(merge: Merge, results: Iterator[Piece]) -> Piece | None:
         return None
     total = first.value
     for later in results:
-        with _naming(later.origin):
+        with naming(later.origin):
             total = merge(total, later.value)
     return first._replace(value=total)
-
-
-@contextmanager
-def _naming(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"In {origin}: {error}") from None

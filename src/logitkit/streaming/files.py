@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from logitkit.errors import DataError
+from logitkit.formula.expression import Level
 from logitkit.io.chunks import CHUNK_ROWS, Section
 from logitkit.io.files import describe, read_chunks
 from logitkit.io.lazy import Scan
@@ -15,6 +16,7 @@ from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.parquet import parquet_sections
 from logitkit.sources.chunks import Chunks, Piece
 from logitkit.sources.on_dask import DaskChunks, literal
+from logitkit.streaming.folders import folder_values
 from logitkit.text import preview
 
 # A larger Parquet file is shared out among threads or workers, in sections of this many rows.
@@ -26,16 +28,19 @@ _HEAD_ROWS = 1_000
 def file_chunks(scan: Scan, wanted: Wanted) -> tuple[Chunks, list[str]]:
     """Return the files as chunks that are frames, and the columns that those have."""
     columns = list(wanted.columns)
+    constants = folder_values(scan._paths, columns, scan._options.text)
+    in_files = tuple(name for name in columns if name not in constants[0])
+    wanted = replace(wanted, columns=in_files, optional=tuple(constants[0]))
+    text = [name for name in scan._options.text if name not in constants[0]]
+    options = replace(scan._options, text=text)
     if wanted.others:
-        head = next(read_chunks(scan._paths[0], wanted, scan._options, _HEAD_ROWS))
-        columns = head.frame.columns.tolist()
+        head = next(read_chunks(scan._paths[0], wanted, options, _HEAD_ROWS))
+        columns = list(dict.fromkeys([*head.frame.columns, *constants[0]]))
     parts: list[_FilePart] = []
-    for path in scan._paths:
+    for path, own in zip(scan._paths, constants, strict=True):
         stamp = _stamp(path)
         for section in _sections(path, size=stamp[0]):
-            parts.append(
-                _FilePart(path, section, stamp, len(parts), wanted, scan._options, columns)
-            )
+            parts.append(_FilePart(path, section, stamp, len(parts), wanted, options, columns, own))
     if scan._client is None:
         return Chunks(parts), columns
     return DaskChunks([literal(part) for part in parts], client=scan._client), columns
@@ -50,6 +55,7 @@ class _FilePart:
     wanted: Wanted
     options: ReadOptions
     columns: list[str]
+    constants: dict[str, Level]  # from the names of its folders, for columns that it lacks
 
     def __iter__(self) -> Iterator[Piece]:
         self._check_unchanged()
@@ -57,6 +63,8 @@ class _FilePart:
         chunks = read_chunks(self.path, self.wanted, self.options, CHUNK_ROWS, section=self.section)
         for number, chunk in enumerate(chunks):
             if len(frame := chunk.frame):
+                for name in self.constants.keys() - set(frame.columns):
+                    frame[name] = self.constants[name]
                 self._check_columns(frame.columns.tolist())
                 origin = describe(self.path) + (f", after its first {done:,} rows" if done else "")
                 yield Piece(frame, origin, self.place, number)

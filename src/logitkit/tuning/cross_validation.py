@@ -66,6 +66,13 @@ class CrossValidation:
         """Draw the score against alpha, marking `alpha_min` and `alpha_1se`."""
         return draw_cross_validation(self.scores, self.metric, self.alpha_min, self.alpha_1se, ax)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            is_models = hasattr(Model, name) and not name.startswith("_")
+            hint = f" The chosen model has: use .model.{name}." * is_models
+            raise AttributeError(f"A cross-validation has no {name!r}.{hint}")
+
     def __repr__(self) -> str:
         lines = [f"Cross-validated {self.metric}, over {plural(len(self.alphas), 'alpha')}"]
         for name, alpha in (("best", self.alpha_min), ("one standard error", self.alpha_1se)):
