@@ -49,6 +49,14 @@ def test_unseen_levels_as_the_baseline(name, engine, tmp_path):
     assert np.isfinite(expected[5:8]).all()
 
 
+def test_levels_fitted_in_single_precision_are_found_in_double(engine, tmp_path):
+    doses = np.resize(np.float32([0.1, 0.2, 0.5]), len(DATA))
+    model = quiet_fit("y ~ C(dose)", DATA.assign(dose=doses))
+    rows = awkward(24).assign(dose=np.resize([0.1, float(np.float32(0.1))], 24))
+    scored = assert_scores_alike(model, rows, engine, tmp_path)
+    assert np.ptp(scored[:, 1]) == 0
+
+
 def test_nan_in_a_table_is_missing(engine, tmp_path):
     rows = awkward().assign(g="a", n=[np.nan, 2.0] * 12)
     assert_scores_alike(fitted("imputed"), rows, engine, tmp_path, keep_nan=True)

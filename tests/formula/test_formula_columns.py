@@ -176,6 +176,10 @@ def test_durations_are_days():
         ([*map(str, range(40)), "n/a", "?"], r"'v' is mostly numbers.*'n/a', '\?' in 2 rows"),
         ([1.5, 2.5, 3.5, 4.5, "oops"], "'oops'"),
         (["01/02/2024", "02/02/2024"], "looks like dates"),
+        (["Fri Jan 10 00:00:00 2020", "Wed Jan  1 09:30:00 2020"], "looks like dates"),
+        (["2020.01.10.", "2020.01.11."], "looks like dates"),
+        ([f"{day:02}-Jan" for day in range(1, 20)], "looks like dates"),
+        ([f"01/{day:02}" for day in range(1, 20)], "looks like dates"),
         (["2024-01-01", "2024-01-02", "soon"], "'soon'"),
     ],
 )

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import logitkit as lk
 from logitkit.cli.app import app
+from logitkit.sources.chunks import Chunks
 from logitkit.streaming import files
 
 ORDER = ["low", "mid", "high"]
@@ -198,10 +199,9 @@ def test_reading_options_apply_to_every_file(tmp_path):
     [
         (lambda rows: rows.drop(columns="a"), FORMULA, "no column 'a'"),
         (lambda rows: rows.assign(more=1.0), "y ~ . - grade", "'more'"),
-        (lambda rows: rows.assign(a="x"), FORMULA, "'a' holds text here"),
-        (lambda rows: rows.assign(y="yes"), FORMULA, "'y' holds text here"),
-        (lambda rows: rows.assign(g=1), "y ~ C(g)", "'g' does not hold text here"),
-        (lambda rows: rows.assign(grade="Low"), "grade ~ a", "'Low', 'low'"),
+        (lambda rows: rows.assign(a="x"), FORMULA, "'a' holds text such as 'x' here"),
+        (lambda rows: rows.assign(y="yes"), FORMULA, "'y' holds text such as 'yes' here"),
+        (lambda rows: rows.assign(g=1), "y ~ C(g)", "'g' holds numbers here"),
         (lambda rows: rows.assign(a=np.inf), FORMULA, "'a' is infinite"),
         (lambda rows: rows.assign(b=-1.0), "y ~ log(b)", "undefined in 300 rows"),
     ],
@@ -302,3 +302,41 @@ def test_the_command_scores_many_files_as_one_table_or_not_at_all(kind, tmp_path
     getattr(table.drop(columns="w"), f"to_{kind}")(folder / f"part-9.{kind}", index=False)
     assert f"part-9.{kind}': Its columns" in str(CliRunner().invoke(app, command).exception)
     assert not scored.exists()
+
+
+def test_files_that_spell_a_label_differently_give_the_clean_model(tmp_path):
+    table = make_table().assign(y=lambda rows: rows["y"].map({0: "no", 1: "yes"}))
+    typed = table.assign(y=table["y"].mask(table.index < 400, table["y"].str.upper()))
+    streamed = lk.fit(FORMULA, lk.scan(write_parts(typed, tmp_path, kind="csv")))
+    assert_same_fit(streamed, lk.fit(FORMULA, table))
+
+
+def test_percentages_in_only_some_files_are_refused(tmp_path):
+    table = make_table()
+    typed = table.assign(site=table["site"].astype(str) + np.where(table.index < 400, "%", ""))
+    with pytest.raises(lk.DataError, match=r"part-1.*'site' holds numbers here, but percentages"):
+        lk.fit("y ~ a + site", lk.scan(write_parts(typed, tmp_path, kind="csv")))
+
+
+@pytest.mark.parametrize("kind", ["rare flag", "outlier", "long tail", "heavy rows"])
+def test_far_values_do_not_cost_many_reads(kind, tmp_path, monkeypatch, rng):
+    monkeypatch.setattr("logitkit.streaming.sample.SAMPLE_ROWS", 4_000)
+    table = make_table(60_000, seed=1).assign(w=1.0, far=rng.normal(size=60_000))
+    few = table.groupby("y").tail(3).index
+    if kind == "rare flag":
+        table["far"] = table.index.isin(few) * 1.0
+    elif kind == "outlier":
+        table.loc[table.index[table["y"] == 0][-1], "a"] = 1e5
+    elif kind == "long tail":
+        table["far"] = np.exp(2.5 * table["far"])
+    else:
+        table.loc[few, "w"] = 1e7
+    reads, fold = [], Chunks.fold_pieces
+    monkeypatch.setattr(Chunks, "fold_pieces", lambda *given: reads.append(1) or fold(*given))
+
+    streamed = lk.fit("y ~ a + far", lk.scan(write_parts(table, tmp_path)), weights="w")
+    expected = lk.fit("y ~ a + far", table, weights="w")
+
+    assert np.abs((streamed.coef - expected.coef) / streamed.se).max() < 0.01
+    # Where a few rows hold a column's curvature, the fit goes on to full precision, to be safe.
+    assert len(reads) <= (8 if kind in ("outlier", "long tail") else 6)

@@ -174,3 +174,9 @@ def test_new_rows_are_read_as_at_fitting(cells, known, expected, read):
 def test_a_known_numeric_column_never_becomes_text(read):
     with pytest.raises(DataError, match="'abc' in row 2"):
         read(["abc"], {"numeric": ("x",)})
+
+
+def test_a_code_that_lost_its_zeros_is_found_unless_it_could_be_another(save):
+    wanted = Wanted(("code",), levels={"code": ["007", "012", "0012", "0"]})
+    codes = as_frame(save("code\n7\n007\n12\n0\n07\n"), wanted)["code"]
+    assert codes.tolist() == ["007", "007", "12", "0", "07"]

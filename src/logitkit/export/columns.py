@@ -36,7 +36,14 @@ from logitkit.formula.expression import (
 )
 from logitkit.formula.layout import Block
 from logitkit.formula.learning import numeric_variables
-from logitkit.formula.levels import MISSING_LEVEL, TRUTH, days_of_text, number_of_text
+from logitkit.formula.levels import (
+    MISSING_LEVEL,
+    TRUTH,
+    as_level,
+    days_of_text,
+    number_of_text,
+    widened,
+)
 
 _EXACT_INTEGERS = 2**53
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
@@ -181,9 +188,17 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[str | float, f
     """Key `values` as the input will spell each level, leaving out those it cannot tell apart."""
     keys = {level: _key(level, reading) for level in values}
     counts = Counter(keys.values())
-    return {
+    keyed = {
         key: values[level] for level, key in keys.items() if key is not None and counts[key] == 1
     }
+    if reading != "number":
+        return keyed
+    # A column of single precision holds 0.1 as 0.10000000149.
+    fractions = [key for key in keyed if isinstance(key, float) and key % 1]
+    for key in fractions:
+        if as_level(np.float32(key)) == key:
+            keyed.setdefault(widened(key), keyed[key])
+    return keyed
 
 
 def _key(level: Level, reading: Reading) -> str | float | None:

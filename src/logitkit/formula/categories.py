@@ -17,7 +17,12 @@ from logitkit.text import in_formula, plural, preview
 
 _COUNTING_BLOCK = 8_192
 _ANY_DATE = re.compile(
-    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)\.?([T ].*)?"
+    r"|(?i:(mon|tue|wed|thu|fri|sat|sun) \w{3} +\d\d? [\d:]+ (\w+ )?\d{4})"
+)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_WITHOUT_YEAR = re.compile(
+    rf"(?i)\d\d?[- ]{_MONTH}|{_MONTH}[- ]\d\d?|[0-3]\d/[0-3]\d|\d\d?\.\d\d?\."
 )
 # Up to this many whole numbers beside some words are taken for answers such as 1, 2, "3 or more".
 _MOST_NUMBERED_ANSWERS = 12
@@ -142,6 +147,8 @@ def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
     texts = [level for level in counts if isinstance(level, str)]
     remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
+    yearless = [text for text in texts if _DATE_WITHOUT_YEAR.fullmatch(text)]
+    dates += yearless * (len(yearless) > _MOST_NUMBERED_ANSWERS)
     if 2 * sum(counts[text] for text in dates) > counts.total():
         unread = [text for text in texts if not re.match(r"\d{4}-\d\d-\d\d", text)] or dates
         raise DataError(

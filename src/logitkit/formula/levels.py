@@ -38,6 +38,11 @@ def as_level(value: object) -> Level:
     return str(value)
 
 
+def widened(number: float) -> float:
+    """What `number` becomes if it is stored in single precision and read in double."""
+    return float(np.float32(number)) if abs(number) < 1e38 else number
+
+
 def number_of_text(text: str) -> int | float | None:
     text = text.strip()
     if _INTEGER.fullmatch(text):
@@ -89,9 +94,10 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
 
 def _meaning(level: Level) -> Hashable:
     if not isinstance(level, str):
-        return level
+        is_widened = isinstance(level, float) and level == widened(level)
+        return as_level(np.float32(level)) if is_widened and level % 1 else level
     if (number := number_of_text(level)) is not None:
-        return number
+        return _meaning(number)
     if (days := days_of_text(level)) is not None:
         return ("days", days)
     return TRUTH.get(level.strip().lower(), level)

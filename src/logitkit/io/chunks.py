@@ -20,6 +20,7 @@ class Chunk:
     frame: pd.DataFrame
     original: pa.Table | None
     from_csv: bool = False
+    percentages: tuple[str, ...] = ()  # the columns in which 12% was read as 0.12
 
 
 class Section(NamedTuple):

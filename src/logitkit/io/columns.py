@@ -1,5 +1,6 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
+from collections import Counter
 from numbers import Real
 from typing import Any, Literal
 
@@ -64,6 +65,7 @@ class ColumnReader:
         self._has_date_format = options.date_format is not None
         self._labels = LabelSpellings(words) if name == wanted.response else None
         self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
+        self._levels = _without_zeros(words) | self._levels
         self._declared_missing = set(options.na) - set(words)
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
@@ -197,7 +199,11 @@ class ColumnReader:
                 raise typed.strays_error(~spellings.numeric, "numbers")
             is_code = codes_among(typed.text)
             if is_code.any() and not self._known_numeric and matches(typed.text, r"\d+").all():
-                raise typed.strays_error(is_code, "numbers, not codes")
+                raise DataError(
+                    f"Column {self._name!r} began with numbers, but has the code "
+                    f"{typed.first(is_code)}. Pass {option('text', self._name)} to keep all its "
+                    "values as they are typed."
+                )
             parsed = self._numbers.read(typed, spellings)
         numbers = _spread(parsed, is_typed, np.nan)[codes]
         if stored is not None:
@@ -235,6 +241,13 @@ def decimal_marks(columns: list[pa.Array]) -> set[str]:
     return {
         mark for mark in ".," if spellings.proving(mark).reshape(len(columns), -1)[numeric].any()
     }
+
+
+def _without_zeros(levels: list[str]) -> dict[str, str]:
+    """Map 7 to the level 007, if it can be no other: spreadsheets and readers drop the zeros."""
+    short = {level: level.lstrip("0") or "0" for level in levels if level.isdecimal()}
+    counts = Counter(short.values())
+    return {digits: level for level, digits in short.items() if counts[digits] == 1}
 
 
 def _trim(text: pa.Array) -> pa.Array:

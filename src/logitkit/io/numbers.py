@@ -111,9 +111,13 @@ class NumberReader:
         self._file_marks = file_marks
         self._units: dict[str, str] = {}
 
+    @property
+    def has_percentages(self) -> bool:
+        return "%" in self._units
+
     def accept_plain(self, numbers: NDArray[Any], text: pa.Array) -> bool:
         """Say whether `numbers`, parsed with a decimal point, can stand without more checks."""
-        if "%" in self._units:
+        if self.has_percentages:
             return False
         if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
             if self._mark == "," or not self._point_is_safe():
@@ -169,7 +173,7 @@ class NumberReader:
         units = pc.struct_field(found, "unit").fill_null("")
         for unit in pc.unique(units.filter(numbers != 0)).to_pylist():
             self._units.setdefault(unit, values.first(as_mask(pc.equal(units, unit))))
-        named = [unit for unit in self._units if unit or "%" in self._units]
+        named = [unit for unit in self._units if unit or self.has_percentages]
         if len(named) > 1:
             raise DataError(
                 f"Column {values.column!r} mixes units: it has {self._units[named[0]]} and "

@@ -27,12 +27,8 @@ def sheet_chunks(
     chosen = select_columns(names, wanted)
     select_columns(names, Wanted(tuple(options.text)))  # a misspelt name must not pass unnoticed
     marks = set() if options.decimal else decimal_marks(transpose(sheet.sample, width))
-    readers = {
-        name: ColumnReader(
-            name, wanted, options, NumberReader(options.decimal, sheet.delimiter, marks)
-        )
-        for name in chosen
-    }
+    numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
+    readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
     sums = RunningSums()
@@ -68,7 +64,8 @@ def sheet_chunks(
             original = pa.table(
                 [cells[str(at)] for at in shown], [sheet.header[at] for at in shown]
             )
-        yield Chunk(frame, original, from_csv=not sheet.is_workbook)
+        percentages = tuple(name for name in chosen if numbers[name].has_percentages)
+        yield Chunk(frame, original, not sheet.is_workbook, percentages)
 
 
 def _check_still_empty(cells: pa.Table, positions: set[int]) -> None:

@@ -83,11 +83,12 @@ class Predictor:
             offsets = (offset,) if isinstance(offset, str) else ()
         if self.encoder is None:
             return Wanted(offsets, others=True)
-        levels = self.encoder.levels
+        levels, kinds = self.encoder.levels, self.encoder.state.kinds
+        numbers = [name for name, kind in kinds.items() if kind == "number" and name not in levels]
         return Wanted(
             tuple(dict.fromkeys((*self.encoder.variables, *offsets))),
             levels=levels,
-            numeric=offsets,
+            numeric=(*numbers, *offsets),
         )
 
     def features(self, data: Any, offset: Any = None) -> tuple[Any, Floats | None]:

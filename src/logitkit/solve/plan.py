@@ -28,6 +28,8 @@ HESSIAN_SAMPLING = 7
 FAR_OUTLIER = 20
 # With more rows than this for each in the sample, a rough first step would cost another pass.
 MOST_INFLATION = 100
+# A pilot whose loss on all rows is this many times that of its own start has missed an outlier.
+MISLED = 1.2
 
 
 def core_columns(objective: Objective, layout: Layout) -> Integers | None:
@@ -113,11 +115,16 @@ def solve(
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
     if pilot and pilot.solution.converged:
-        start = guess = pilot.solution.parameters
+        guess = pilot.solution.parameters
         if objective.source.is_remote:
             _lend_first_hessian(pilot, objective.source.rows, rule)
         elif pilot.factor:
-            start = _borrow_curvature(objective, guess, pilot.factor, rule)
+            guess = _borrow_curvature(objective, guess, pilot.factor, rule)
+        opening = objective.evaluate(guess, rule.wanted())
+        if opening.value <= MISLED * pilot.solution.history[0]:
+            start = opening
+        else:
+            rule = smooth_rule(objective, layout)
     solution = minimise(objective, start, rule, stop)
     is_rough = solution.converged and stop.precision > NEWTON_PRECISION
     if (

@@ -23,6 +23,8 @@ from logitkit.text import preview
 WHOLE_FILE_BYTES = 100_000_000
 SECTION_ROWS = 1_000_000
 _HEAD_ROWS = 1_000
+# The key in a frame's `attrs` of the columns that its file gives as percentages.
+PERCENTAGES = "logitkit percentages"
 
 
 def file_chunks(scan: Scan, wanted: Wanted) -> tuple[Chunks, list[str]]:
@@ -66,6 +68,8 @@ class _FilePart:
                 for name in self.constants.keys() - set(frame.columns):
                     frame[name] = self.constants[name]
                 self._check_columns(frame.columns.tolist())
+                if chunk.percentages:
+                    frame.attrs[PERCENTAGES] = chunk.percentages
                 origin = describe(self.path) + (f", after its first {done:,} rows" if done else "")
                 yield Piece(frame, origin, self.place, number)
                 done += len(frame)

@@ -24,9 +24,13 @@ class Inputs:
     columns: list[str] | None  # that the encoder chooses from; None if there is to be none
     options: Options  # without any values per row, so that it can be sent to workers
     from_files: bool
+    may_respell: bool  # whether the response is a column of files, whose spelling is still open
 
 
-def read_inputs(first: Any, second: Any, options: Options) -> Inputs:
+def read_inputs(
+    first: Any, second: Any, options: Options, labels: list[str] | None = None
+) -> Inputs:
+    """`labels` are the spellings that the response's labels in files are to be given."""
     if second is None:
         raise DataError('Pass a formula and a table, as in fit("y ~ a + b", data), or fit(X, y).')
     formula = parse(first) if isinstance(first, str) else None
@@ -35,6 +39,8 @@ def read_inputs(first: Any, second: Any, options: Options) -> Inputs:
     named = (*options.named_columns(), *([] if label is None else [label]))
     wanted = wanted_columns(formula, options) if formula else Wanted(named, True, response=label)
 
+    if labels and wanted.response:
+        wanted = replace(wanted, levels={wanted.response: labels})
     # What is given by value rather than by name must be cut up as the data is.
     per_row = {
         option: given
@@ -58,7 +64,9 @@ def read_inputs(first: Any, second: Any, options: Options) -> Inputs:
     if columns is not None and not formula:
         columns = [name for name in columns if name not in named]
     observe = partial(_observe, formula.text if formula else None, label, options)
-    return Inputs(chunks.map(observe), formula, columns, options, isinstance(data, Scan))
+    from_files = isinstance(data, Scan)
+    may_respell = from_files and wanted.response is not None and not labels
+    return Inputs(chunks.map(observe), formula, columns, options, from_files, may_respell)
 
 
 def _dask_columns(

@@ -31,7 +31,7 @@ from logitkit.sources.chunks import Chunks, Merge, Piece, Step
 from logitkit.sources.remote import RemoteSource
 from logitkit.streaming.inputs import Inputs, read_inputs
 from logitkit.streaming.sample import Sample
-from logitkit.streaming.survey import Survey
+from logitkit.streaming.survey import LabelTally, Survey
 
 # About how many numbers the survey of one part holds, its sample included.
 _SURVEY_SIZE = 100_000
@@ -40,7 +40,20 @@ _SURVEY_SIZE = 100_000
 def prepare_streamed(first: Any, second: Any, options: Options) -> Problem:
     """Do as `gather` and `prepare` do, for a scan or Dask collections."""
     _refuse_unstreamable(options)
-    inputs = read_inputs(first, second, options)
+    try:
+        return _prepare(read_inputs(first, second, options))
+    except _SpelledUnalike as found:
+        return _prepare(read_inputs(first, second, options, found.labels))
+
+
+@dataclass
+class _SpelledUnalike(Exception):
+    """Each file was read by itself, and they disagree about the capitals of the response."""
+
+    labels: list[str]
+
+
+def _prepare(inputs: Inputs) -> Problem:
     options, chunks = inputs.options, inputs.chunks.held(_observation_bytes)
     reading = _Reading(inputs, chunks)
     encoder = None
@@ -110,6 +123,9 @@ class _Reading:
         if found is None or not found[0].rows:
             raise no_rows(found[0].dropped if found else {})
         survey, summary = found
+        may_respell = self._inputs.may_respell and isinstance(survey.tally, LabelTally)
+        if may_respell and (labels := survey.tally.one_spelling_each()):
+            raise _SpelledUnalike(labels)
         self._findings = survey, *survey.tally.outcome(self._inputs.options)
         return summary
 

@@ -1,4 +1,4 @@
-"""A sample of rows, drawn in one read, that keeps rare classes and rare levels.
+"""A sample of rows, drawn in one read, that keeps rare classes, rare levels and far values.
 
 Each row has a random ticket, and stays while that is below its chance of staying. Chances only
 ever fall, so samples can be joined and thinned again, and one over its chance is a row's weight.
@@ -19,12 +19,14 @@ from logitkit.fitting.observations import Observations
 from logitkit.fitting.response import distinct_labels
 from logitkit.formula.categories import count_codes
 from logitkit.formula.table import code_type
+from logitkit.streaming.extremes import far_rows
 
 SAMPLE_ROWS = 100_000
 SAMPLE_ENTRIES = 16_000_000
 FEWEST_ROWS = 100  # from any one chunk, whose share of the data is only a guess
 # Of each class within each level. Without both outcomes there, a sample looks separated.
 CELL_ROWS = 20
+FAR_ROWS = 200  # of each class, at each order of magnitude of a column's far values
 RUN_ROWS = 8_192
 
 # Ways to sort rows into cells: the cell of each row, and the chance that each cell calls for.
@@ -98,6 +100,17 @@ def _cell_chances(observations: Observations, stands_for: Floats | None, share: 
     for levels in _levels(observations.features, rows // (CELL_ROWS * count)):
         codes = (levels * count + classes).astype(code_type(int(levels.max() + 1) * count))
         cells.append((codes, chances(CELL_ROWS, sizes(codes))))
+    far = [(at, bands * count + classes[at]) for at, bands in far_rows(observations, stands_for)]
+    if far:
+        affordable = rows / (2 * sum(codes.max() + 1 for _, codes in far))
+        wanted = min(max(share * FAR_ROWS, CELL_ROWS), affordable)
+        # One byte a row serves all columns: how often a chance of 1 may be halved.
+        halvings = np.full(observations.rows, 100, np.int8)
+        for at, codes in far:
+            among = np.bincount(codes, None if stands_for is None else stands_for[at])
+            own = -np.log2(chances(wanted, among.astype(np.float64)))
+            halvings[at] = np.minimum(halvings[at], own[codes])
+        cells.append((halvings, 0.5 ** np.arange(101)))
     return cells
 
 

@@ -1,10 +1,11 @@
 """What the first read finds out: the rows that count, the classes, and a sample."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError
@@ -14,10 +15,12 @@ from logitkit.fitting.response import Label, Outcome, distinct_labels
 from logitkit.fitting.targets import grouped_outcome, grouped_totals, labelled_outcome
 from logitkit.formula.categories import count_codes
 from logitkit.io.header import fold
+from logitkit.io.labels import LabelSpellings
 from logitkit.io.options import option
+from logitkit.io.values import Values
 from logitkit.sources.chunks import Piece
+from logitkit.streaming.files import PERCENTAGES
 from logitkit.streaming.sample import Sample, concatenate, room
-from logitkit.text import preview
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class LabelTally:
         counts, sums = np.append(self.counts, later.counts), np.append(self.sums, later.sums)
         return LabelTally.of(self.name, values, counts, sums)
 
+    def one_spelling_each(self) -> list[str] | None:
+        """If files spell a label in several ways, as Yes and yes, choose as one file would."""
+        if len(set(map(fold, self.labels))) == len(self.labels):
+            return None
+        text, counts = pa.array(self.labels), self.counts.astype(np.int64)
+        return sorted(set(LabelSpellings().respell(Values(self.name, text, counts, counts))))
+
     def outcome(self, options: Options) -> tuple[Outcome, Floats]:
         return labelled_outcome(
             self.name, self.values, self.labels, self.counts, self.sums, options
@@ -61,12 +71,17 @@ class GroupedTally:
         return grouped_outcome(self.name, self.totals, options)
 
 
+class Contents(NamedTuple):
+    kind: Literal["text", "percentages", "numbers"]
+    example: str
+
+
 @dataclass(frozen=True)
 class Survey:
     rows: int
     dropped: dict[str, int]
     tally: Any  # a `LabelTally` or a `GroupedTally`; None while there are no rows
-    is_text: dict[str, bool]  # of each column that has shown a value
+    contents: dict[str, Contents]  # of each column that has shown a value
     samples: list[Sample]
 
     @classmethod
@@ -83,56 +98,58 @@ class Survey:
         # If the parts are alike, there are at least this many chunks in all.
         chunks = parts * (piece.number + 1)
         sample = Sample.of(rows, (piece.part, piece.number), 1 / chunks)
-        return cls(rows.rows, rows.dropped, tally, _text_columns(rows), [sample])
+        return cls(rows.rows, rows.dropped, tally, _contents(rows), [sample])
 
     def merge(self, later: "Survey", from_files: bool) -> "Survey":
-        for name, is_text in later.is_text.items():
-            if self.is_text.get(name, is_text) != is_text:
-                raise _mixed_types(name, is_text, from_files)
+        for name, found in later.contents.items():
+            if (before := self.contents.get(name, found)).kind != found.kind:
+                raise _mixed_types(name, before, found, from_files)
         tally = self.tally or later.tally
         if self.tally and later.tally:
             tally = self.tally.merge(later.tally)
-            if from_files and isinstance(tally, LabelTally):
-                _check_spellings(tally)
         samples = self.samples + later.samples
         drawn = [sample.observations for sample in samples]
         if drawn and sum(part.rows for part in drawn) > 2 * room(drawn[0]):
             samples = [Sample.joined(samples)]
         dropped = _merge_dropped(self.dropped, later.dropped)
-        return Survey(self.rows + later.rows, dropped, tally, self.is_text | later.is_text, samples)
+        contents = later.contents | self.contents
+        return Survey(self.rows + later.rows, dropped, tally, contents, samples)
 
 
-def _text_columns(rows: Observations) -> dict[str, bool]:
-    columns = {rows.response_name: rows.response}
+def _contents(rows: Observations) -> dict[str, Contents]:
+    columns, percentages = {rows.response_name: rows.response}, ()
     if isinstance(rows.features, pd.DataFrame):
         columns |= {str(name): column.array for name, column in rows.features.items()}
+        percentages = rows.features.attrs.get(PERCENTAGES, ())
     if rows.cluster is not None and rows.formula is None:
         columns["cluster"] = rows.cluster
-    return {
-        name: isinstance(values[int(present.argmax())], str)
-        for name, values in columns.items()
-        if (present := pd.notna(values)).any()
-    }
+    found = {}
+    for name, values in columns.items():
+        present = pd.notna(values[:1] if pd.notna(values[:1]).any() else values)
+        if present.any():
+            value = values[int(present.argmax())]
+            if isinstance(value, str):
+                found[name] = Contents("text", value[:60])
+            else:
+                found[name] = Contents("percentages" if name in percentages else "numbers", "")
+    return found
 
 
-def _mixed_types(name: str, is_text: bool, from_files: bool) -> DataError:
-    here, before = ("holds", "does not") if is_text else ("does not hold", "does")
-    remedy = f", or pass {option('text', name)} if it holds labels" if from_files else ""
-    return DataError(
-        f"Column {name!r} {here} text here, but it {before} in earlier parts of the data. "
-        f"Give it one type throughout{remedy}."
-    )
+def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) -> DataError:
+    def described(found: Contents) -> str:
+        return f"text such as {found.example!r}" if found.kind == "text" else found.kind
 
-
-def _check_spellings(tally: LabelTally) -> None:
-    """The reader makes one label of Yes and yes within a file, but sees only one at a time."""
-    folded = [fold(label) for label in tally.labels]
-    if len(set(folded)) < len(folded):
-        twins = [label for label in tally.labels if folded.count(fold(label)) > 1]
-        raise DataError(
-            f"The response {tally.name!r} is spelled differently from earlier parts of the data: "
-            f"{preview(twins)}. Spell each label one way."
+    remedy = ""
+    if from_files and "text" in (before.kind, here.kind):
+        word = before.example or here.example
+        remedy = (
+            f" Or pass {option('na', word)} if that means missing, or {option('text', name)} if "
+            "the column holds labels."
         )
+    return DataError(
+        f"Column {name!r} holds {described(here)} here, but {described(before)} in earlier parts "
+        f"of the data. Write it one way throughout.{remedy}"
+    )
 
 
 def _merge_dropped(earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
