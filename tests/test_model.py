@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.model_selection import train_test_split
@@ -292,6 +293,17 @@ def test_a_class_that_means_no_answer_is_pointed_out(labels, rng):
     with pytest.warns(lk.DataWarning, match="beside two other labels.*family='multinomial'"):
         doubted = lk.fit(X, y)
     assert doubted.coef.equals(lk.fit(X, y, family="multinomial").coef)
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(rng):
+    with pytest.warns(lk.DataWarning, match="'Yes', 'yes', which were taken for different"):
+        lk.fit(rng.normal(size=(90, 1)), np.resize(["Yes", "no", "yes"], 90))
+
+
+def test_a_model_of_a_frame_scores_a_sparse_matrix(rng):
+    X, y = rng.normal(size=(60, 3)).clip(0), np.resize([0, 1], 60)
+    model = lk.fit(pd.DataFrame(X, columns=list("abc")), y)
+    assert_allclose(model.predict_proba(sp.csr_array(X)), model.predict_proba(X))
 
 
 @pytest.mark.parametrize("labels", [["Case", "Control"], ["default", "no default"]])

@@ -139,7 +139,10 @@ def test_what_cannot_be_exported_is_named(rng):
 
     refused("given as an array.*`offset`", "duckdb", DATA[["x"]], offset=DATA["shift"].to_numpy())
     refused("'x' from 'X'", "sqlite", DATA[["x"]].assign(X=DATA.z))
-    refused("'probability_A' from 'probability_a'", "duckdb", DATA[["x"]], DATA.g.replace("b", "A"))
+    twins = DATA.g.replace("b", "A")
+    refused(
+        "'probability_A' from 'probability_a'", "duckdb", DATA[["x"]], twins, family="multinomial"
+    )
     refused("cannot tell", "postgres", DATA[["x", "z"]].add_prefix("é" * 32))
     refused(r"'a\\x00'", "postgres", DATA[["g"]].replace("a", "a\0"))
     wide = rng.normal(size=(10, 1_700))

@@ -127,3 +127,14 @@ def test_saving_needs_a_known_suffix_and_every_column(tmp_path):
         table.save(tmp_path / "table.docx")
     with pytest.raises(lk.DataError, match="'p'"):
         table.drop(columns="p").save(tmp_path / "table.md")
+
+
+def test_the_paper_has_plain_labels_and_owns_up_to_imputation(tmp_path):
+    data = BIRTHS.assign(race=BIRTHS.smoke + 1.0).rename(columns={"age": "Age (years)"})
+    model = lk.fit("low ~ C(race) + I(`Age (years)` / 10)", data, missing="impute")
+    model.odds_ratios().save(tmp_path / "table.csv")
+
+    table = pd.read_csv(tmp_path / "table.csv", dtype=str, keep_default_na=False)
+    assert table["Variable"].tolist() == ["race", "race", "Age (years) / 10"]
+    assert table["Level"].tolist() == ["1", "2", ""]
+    assert "imputed" in table["Notes"][0]

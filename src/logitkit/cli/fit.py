@@ -1,6 +1,8 @@
 """`logitkit fit` and `logitkit path`."""
 
+import re
 import sys
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +15,7 @@ from logitkit.cli.flags import Data, FileFlags, ModelFlags, refuse_overwriting, 
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.penalty import PenaltyFlags, TuningFlags
 from logitkit.cli.streaming import StreamFlags
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 
 Formula = Annotated[
     str | None,
@@ -125,6 +127,13 @@ def _required(formula: str | None) -> str:
     if formula is None:
         raise DataError(
             'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
+        )
+    if re.search(r"[~+] +\+", formula):
+        warnings.warn(
+            "The formula has a + with no term before it. Inside double quotes, a shell runs and "
+            "removes a `quoted name`: put single quotes around the formula.",
+            DataWarning,
+            stacklevel=2,
         )
     return formula
 

@@ -7,6 +7,7 @@ _OPTIONS = (
     "tol|max_iter|threshold|prefix|class_weight"
 )
 _REWRITES = (
+    (r"(?i)back-quotes", r"\g<0> (with single quotes around the formula)"),
     (r"(?:penalty=)?lk\.Firth\(\)", "--penalty firth"),
     (r"(?:penalty=)?lk\.StudentTPrior\(\)", "--penalty student-t"),
     (

@@ -72,7 +72,7 @@ def _rule(evaluation: "Evaluation") -> str:
         )
     rule = f"Event: {evaluation._name} = {evaluation.classes[evaluation._event]}"
     if evaluation.threshold is None:
-        return rule
+        return f"{rule}, predicted where that has the least expected cost"
     scale = "score" if evaluation._no_probabilities else "probability"
     return f"{rule}, predicted from a {scale} of {evaluation.threshold:.4g}"
 

@@ -113,7 +113,7 @@ def gather(
     if not from_array:
         return _complete(observations, options, _missing_in(features, list(features.columns)))
     if options.missing == "impute":
-        return _complete(replace(observations, features=named_frame(features)), options, {})
+        return _complete(replace(observations, features=_named_frame(features)), options, {})
     if not check and features.size > SMALL_ENTRIES:
         return _complete(replace(observations, is_checked=False), options, {})
     mask = incomplete_rows(features)
@@ -145,7 +145,7 @@ def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Obser
     return _complete(observations, options, _missing_in(frame, predictors))
 
 
-def named_frame(matrix: Any) -> pd.DataFrame:
+def _named_frame(matrix: Any) -> pd.DataFrame:
     if not isinstance(matrix, np.ndarray):
         raise DataError("missing='impute' needs a NumPy array or a data frame.")
     return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)

@@ -88,7 +88,10 @@ def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
         spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
         if str(wanted).casefold() in spellings - {""}:
             return index
-    raise DataError(f"`{option}` names {wanted!r}, but the classes are {preview(classes, 12)}.")
+    hint = f" For a predictor, write C(x, baseline={wanted!r})." * (option == "reference")
+    raise DataError(
+        f"`{option}` names {wanted!r}, but the classes are {preview(classes, 12)}.{hint}"
+    )
 
 
 def interpret(

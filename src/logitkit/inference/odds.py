@@ -179,6 +179,8 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
         )
     if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
         cautions.append("For a category without a baseline, compare the levels with each other.")
+    if (encoder := fitted.predictor.encoder) and encoder.imputed:
+        cautions.append("Any missing value was imputed: the median, or a level of its own.")
     if fitted.training is None:
         cautions.append("A saved model does not keep the counts of its training rows.")
     return cautions + fitted.facts.notes

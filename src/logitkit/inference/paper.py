@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from logitkit.errors import DataError
-from logitkit.inference.terms import term_name
+from logitkit.inference.terms import level_name, term_name
 from logitkit.io.atomic import replacing
 from logitkit.text import preview, printable
 
@@ -66,7 +66,7 @@ def _row(key: Any, row: dict[Any, Any]) -> list[str]:
     return [
         str(label),
         term_name(str(row["term"] if is_level else name)),
-        str(row["level"]) if is_level else "",
+        level_name(row["level"]) if is_level else "",
         *("" if math.isnan(count) else f"{count:,.12g}" for count in (row["n"], row["events"])),
         "1 (reference)" if row["is_baseline"] else _ratio(row["odds_ratio"]),
         "" if math.isnan(lower) and math.isnan(upper) else f"{_ratio(lower)} to {_ratio(upper)}",

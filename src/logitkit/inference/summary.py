@@ -100,8 +100,8 @@ def _caption(fitted: Fitted, label: object) -> str:
         return ""
     if outcome.family == "one-vs-rest":
         return f"{outcome.name} = {label}, against the rest"
-    against = "" if outcome.special is None else f", against {outcome.classes[outcome.special]}"
-    return f"{outcome.name} = {label}{against}"
+    against = "the classes' mean" if outcome.special is None else outcome.classes[outcome.special]
+    return f"{outcome.name} = {label}, against {against}"
 
 
 def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -> list[str]:

@@ -82,5 +82,10 @@ def _gram(columns: Integers, block: Block) -> Floats:
 def term_name(term: str) -> str:
     """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
     category = r"C\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
-    found = re.fullmatch(rf"{category}|I\(([^():]+)\)|`([^`]+)`", term)
-    return next(filter(None, found.groups())) if found else term
+    found = re.fullmatch(rf"{category}|I\(((?:`[^`]+`|[^():`])+)\)|`([^`]+)`", term)
+    return next(filter(None, found.groups())).replace("`", "") if found else term
+
+
+def level_name(level: object) -> str:
+    """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)

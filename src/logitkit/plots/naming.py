@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from logitkit.inference.terms import term_name
+from logitkit.inference.terms import level_name, term_name
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
 
@@ -24,5 +24,5 @@ def describe_event(fitted: Fitted) -> str:
 def ratio_name(key: Any, row: "pd.Series[Any]") -> str:
     """A row of `Model.odds_ratios` in words: ``race: black`` for ``C(race)[T.black]``."""
     if not pd.isna(row["level"]):
-        return f"{term_name(row['term'])}: {row['level']}"
+        return f"{term_name(row['term'])}: {level_name(row['level'])}"
     return term_name(str(key[-1] if isinstance(key, tuple) else key))

@@ -14,7 +14,7 @@ from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.fitting.problem import Problem
-from logitkit.results.doubts import reversed_event, unanswered_classes
+from logitkit.results.doubts import extra_classes, reversed_event
 from logitkit.results.fitted import Facts, Fitted, Separated, Training
 from logitkit.results.predictor import Predictor
 from logitkit.results.wording import describe_penalty, describe_separation, describe_shortfall
@@ -76,7 +76,7 @@ def assemble(
             )
         )
 
-    if doubt := unanswered_classes(problem.outcome, options):
+    if doubt := extra_classes(problem.outcome, options):
         notices.append((DataWarning, doubt))
     notes = [message for _, message in notices]
     if doubt := reversed_event(problem.outcome, options):

@@ -1,9 +1,11 @@
 """Notice labels that suggest the user meant another model than the defaults give."""
 
 import re
+from collections import Counter
 
 from logitkit.fitting.options import Options
 from logitkit.fitting.response import Label, Outcome
+from logitkit.io.header import fold
 from logitkit.text import preview
 
 _NO_ANSWER = re.compile(
@@ -14,10 +16,17 @@ _NO_ANSWER_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 _ABSENCE = re.compile(r"(?i)controls?|healthy|normal|none|no|(no|not|non)[-_ ].*")
 
 
-def unanswered_classes(outcome: Outcome, options: Options) -> str | None:
-    """Say so if only labels such as Unknown kept the model from being binary."""
+def extra_classes(outcome: Outcome, options: Options) -> str | None:
+    """Say so if the model is multinomial because of labels such as Unknown, or Yes beside yes."""
     if options.family or outcome.family != "multinomial":
         return None
+    spellings = Counter(map(fold, outcome.classes))
+    if twins := [label for label in outcome.classes if spellings[fold(label)] > 1]:
+        return (
+            f"The response {outcome.name!r} has {preview(twins)}, which were taken for different "
+            "classes. Spell each label one way, as .str.strip().str.lower() would; to keep them "
+            "apart, pass family='multinomial'."
+        )
     doubtful = [label for label in outcome.classes if _is_no_answer(label)]
     if len(outcome.classes) - len(doubtful) != 2:
         return None

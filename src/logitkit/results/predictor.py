@@ -13,6 +13,8 @@ from logitkit.arrays import Array, Floats, Mask
 from logitkit.choices import require_number, require_one_of
 from logitkit.design.base import Design
 from logitkit.design.build import Columns, Layout
+from logitkit.design.device import DeviceMatrix
+from logitkit.design.explicit import as_dense
 from logitkit.design.stacked import Stacked
 from logitkit.errors import DataError, DataWarning, UnavailableError
 from logitkit.fitting.features import (
@@ -22,7 +24,6 @@ from logitkit.fitting.features import (
     is_table,
     per_row,
 )
-from logitkit.fitting.observations import named_frame
 from logitkit.fitting.problem import absorbs_intercept, coefficient_names, shaped_offset
 from logitkit.fitting.response import Outcome
 from logitkit.formula import Encoder
@@ -117,11 +118,11 @@ class Predictor:
             raise DataError(
                 f"X has {plural(matrix.shape[1], 'column')}, but the model has {width:,}."
             )
-        return (
-            matrix
-            if self.encoder is None
-            else named_frame(matrix).set_axis(self.encoder.variables, axis=1)
-        )
+        if self.encoder is None:
+            return matrix
+        # A model of a frame reads every column as dense, as it did at fitting.
+        values = matrix.on_host() if isinstance(matrix, DeviceMatrix) else as_dense(matrix)
+        return pd.DataFrame(values, columns=self.encoder.variables, copy=False)
 
     def _offset(self, frame: pd.DataFrame | None, given: Any, rows: int) -> Floats | None:
         if given is None and self.offset is None:

@@ -84,7 +84,7 @@ class CrossValidation:
             )
         if self.alpha_min == self.alphas.min():
             lines.append(
-                "  The best alpha is the smallest that was tried; a smaller may be better."
+                "  The best alpha is the smallest that was tried; smaller `alphas` may do better."
             )
         return "\n".join(lines)
 
