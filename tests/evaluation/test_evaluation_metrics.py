@@ -215,3 +215,14 @@ def test_labels_cannot_steer_the_terminal(rng):
     text = str(lk.fit(X, np.array(["\x1b[2J", "b\nc"])[y]).evaluate())
     assert "\x1b" not in text
     assert "b\\nc" in text
+
+
+def test_calibration_of_very_many_rows_is_that_of_the_exact_fit(rng):
+    X = 3 * rng.standard_normal((300_000, 1))
+    y = rng.logistic(size=len(X)) < X[:, 0]
+    model = lk.fit(X[:200], y[:200])
+    evaluation, scores = model.evaluate(X, y), model.decision_function(X)
+
+    shift = lk.fit(np.empty((len(X), 0)), y, offset=scores).coef["Intercept"]
+    assert evaluation.calibration_slope == pytest.approx(lk.fit(scores, y).coef["x0"], abs=1e-7)
+    assert evaluation.calibration_intercept == pytest.approx(shift, abs=1e-7)

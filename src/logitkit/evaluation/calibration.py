@@ -11,6 +11,9 @@ from logitkit.evaluation.ranking import Ranking
 from logitkit.fitting.options import Options
 from logitkit.results.run import fit_problem, with_problem
 
+# A band's rows are put at their mean, which errs by the square of its width: under 1e-7.
+BANDS = 200_000
+
 
 def slope(ranking: Ranking) -> float:
     """The coefficient of the log-odds, beside an intercept. NaN if there is no finite one."""
@@ -28,13 +31,20 @@ def intercept(ranking: Ranking) -> float:
 
 
 def _rows(ranking: Ranking) -> tuple[Floats, Integers, Floats]:
-    """One row per distinct probability and outcome."""
-    weights = np.column_stack([ranking.others, ranking.events]).ravel()
+    """One row per distinct probability and outcome or, of very many, per narrow band of them."""
+    log_odds = logit(ranking.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+    if len(log_odds) <= BANDS:
+        starts = np.arange(len(log_odds))
+    else:
+        edges = np.linspace(log_odds[0], log_odds[-1], BANDS, endpoint=False)
+        starts = np.unique(np.searchsorted(-log_odds, -edges))
+    by_outcome = ranking.others, ranking.events
+    weights = np.concatenate([np.add.reduceat(part, starts) for part in by_outcome])
+    sums = np.concatenate([np.add.reduceat(part * log_odds, starts) for part in by_outcome])
     counted = np.flatnonzero(weights)
-    bounded = ranking.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
     # The solver's tolerance is in standard errors, which tiny weights would make huge.
     scale = min(float(weights[counted].mean()), 1.0)
-    return logit(bounded)[counted >> 1], counted & 1, weights[counted] / scale
+    return sums[counted] / weights[counted], counted // len(starts), weights[counted] / scale
 
 
 def _last_coefficient(columns: Floats, is_event: Integers, options: Options) -> float:

@@ -18,7 +18,7 @@ from logitkit.design.kernels.classes import (
     tile_class_sums,
     tile_load,
 )
-from logitkit.design.kernels.compiler import elementwise, float_from_bits, kernel
+from logitkit.design.kernels.compiler import bits_of_float, elementwise, float_from_bits, kernel
 from logitkit.design.kernels.narrow import Workspace, add_narrow_gram
 from logitkit.design.kernels.vectors import tile_scores, tile_sums_then_scores
 from logitkit.design.stacked import Stacked
@@ -52,6 +52,14 @@ def _log1p(x: float) -> float:
     even = 2 + t * (2 / 5 + t * (2 / 9 + t * (2 / 13 + t * (2 / 17))))
     odd = 2 / 3 + t * (2 / 7 + t * (2 / 11 + t * (2 / 15 + t * (2 / 19))))
     return z * (even + s * odd) + (0.6931471805599453 if halved else 0.0)
+
+
+@elementwise
+def _wide_log1p(x: float) -> float:
+    """``log(1 + x)`` for any ``x >= 0``."""
+    exponent = (bits_of_float(1.0 + x) >> 52) - 1023
+    rest = (1.0 + x) * float_from_bits((1023 - exponent) << 52) - 1.0
+    return float(_log1p(rest if exponent else x) + np.int32(exponent) * 0.6931471805599453)
 
 
 @elementwise
@@ -115,6 +123,61 @@ def _binary_pass(
 
 
 @kernel
+def _softmax_tile(
+    values: Floats, labels: Array, weights: Floats, probabilities: Floats, work: Floats
+) -> float:
+    """Turn rows of scores into weighted residuals, and return the loss.
+
+    The work is done on a transposed copy, since a loop over a few classes does not vectorise.
+    """
+    count, classes = values.shape
+    top, own_score, rivals, scale = work[-1], work[-2], work[-3], work[-4]
+    for i in range(count):
+        top[i] = own_score[i] = values[i, labels[i]]
+        rivals[i] = 0.0
+    for k in range(classes):
+        scores = work[k]
+        for i in range(count):
+            scores[i] = values[i, k]
+        for i in range(count):
+            top[i] = scores[i] if scores[i] > top[i] else top[i]
+    for k in range(classes):
+        powers = work[k]
+        for i in range(count):
+            power = _exp(powers[i] - top[i])
+            powers[i] = power
+            rivals[i] += 0.0 if labels[i] == k else power
+    loss = _softmax_losses(own_score[:count], top, rivals, weights, scale)
+    for i in range(len(probabilities)):
+        for k in range(classes):
+            probabilities[i, k] = work[k, i] * scale[i]
+    for i in range(count):
+        work[labels[i], i] = -rivals[i]  # which keeps the digits of a probability close to 1
+        scale[i] *= weights[i]
+    for k in range(classes):
+        for i in range(count):
+            values[i, k] = work[k, i] * scale[i]
+    return loss
+
+
+@elementwise
+def _softmax_row(own_score: float, top: float, rivals: float) -> tuple[float, float]:
+    own = _exp(own_score - top)
+    return _wide_log1p(rivals + (own - 1.0)) + (top - own_score), 1.0 / (rivals + own)
+
+
+@kernel
+def _softmax_losses(
+    own_scores: Floats, tops: Floats, rivals: Floats, weights: Floats, scales: Floats
+) -> float:
+    loss = 0.0
+    for i in range(len(own_scores)):
+        row_loss, scales[i] = _softmax_row(own_scores[i], tops[i], rivals[i])
+        loss += weights[i] * row_loss
+    return loss
+
+
+@kernel
 def _softmax_pass(
     dense: Any,
     sparse: Any,
@@ -127,42 +190,21 @@ def _softmax_pass(
     tile: int,
 ) -> float:
     classes = coef.shape[1]
-    buffer, work, own_scores = tile_buffer(dense, tile), np.empty((tile, classes)), np.empty(tile)
-    flat = work.ravel()
-    loss = 0.0
+    buffer, scores, ones = tile_buffer(dense, tile), np.empty((tile, classes)), np.ones(tile)
+    work, loss = np.empty((classes + 4, tile + 8)), 0.0
     for start in range(0, len(labels), tile):
         count = min(tile, len(labels) - start)
+        values = scores[:count]
         tile_load(dense, start, count, buffer)
-        tile_class_scores(dense, sparse, buffer, coef, start, work[:count])
-        for i in range(count):
-            if len(offset):
+        tile_class_scores(dense, sparse, buffer, coef, start, values)
+        if len(offset):
+            for i in range(count):
                 for k in range(classes):
-                    work[i, k] += offset[start + i, k]
-            top = work[i, 0]
-            for k in range(1, classes):
-                top = work[i, k] if work[i, k] > top else top
-            for k in range(classes):
-                work[i, k] -= top
-            own_scores[i] = work[i, labels[start + i]]
-        for i in range(count * classes):
-            flat[i] = _exp(flat[i])
-        for i in range(count):
-            label, weight = labels[start + i], weights[start + i] if len(weights) else 1.0
-            own, work[i, label] = work[i, label], 0.0
-            rivals = 0.0
-            for k in range(classes):
-                rivals += work[i, k]
-            scale = 1.0 / (rivals + own)
-            log_total = _log1p(rivals) if own == 1.0 and rivals < 1.0 else -math.log(scale)
-            loss += weight * (log_total - own_scores[i])
-            if len(probabilities):
-                for k in range(classes):
-                    probabilities[start + i, k] = work[i, k] * scale
-                probabilities[start + i, label] = own * scale
-            work[i, label] = -rivals
-            for k in range(classes):
-                work[i, k] *= scale * weight
-        tile_class_sums(dense, sparse, buffer, work[:count], start, gradient)
+                    values[i, k] += offset[start + i, k]
+        own_weights = weights[start:] if len(weights) else ones
+        wanted = probabilities[start : start + count]
+        loss += _softmax_tile(values, labels[start:], own_weights, wanted, work)
+        tile_class_sums(dense, sparse, buffer, values, start, gradient)
     return loss
 
 

@@ -51,9 +51,10 @@ def tile_class_scores(
             np.dot(buffer[: count * width].reshape(count, width), coef[1:first], out)
         else:
             np.dot(buffer[: count * width].reshape(width, count).T, coef[1:first], out)
-    for i in range(count):
-        for k in range(classes):
-            out[i, k] += coef[0, k]
+    for k in range(classes):
+        intercept = coef[0, k]
+        for i in range(count):
+            out[i, k] += intercept
     if sparse is not None:
         starts, indices, data = sparse
         table = coef[first:]
@@ -69,20 +70,22 @@ def tile_class_sums(
     dense: Any, sparse: Any, buffer: Floats, values: Floats, start: int, out: Floats
 ) -> None:
     count, classes = values.shape
-    for i in range(count):
-        for k in range(classes):
-            out[0, k] += values[i, k]
+    for k in range(classes):
+        total = 0.0
+        for i in range(count):
+            total += values[i, k]
+        out[0, k] += total
     first = 1
     if dense is not None:
         width = len(dense.centre)
         first += width
         if dense.row_stride:
-            product = np.dot(buffer[: count * width].reshape(count, width).T, values).ravel()
+            product = np.dot(values.T, buffer[: count * width].reshape(count, width))
         else:
-            product = np.dot(buffer[: count * width].reshape(width, count), values).ravel()
-        target = out[1:first].ravel()
-        for j in range(len(product)):
-            target[j] += product[j]
+            product = np.dot(values.T, buffer[: count * width].reshape(width, count).T)
+        for k in range(classes):
+            for j in range(width):
+                out[1 + j, k] += product[k, j]
     if sparse is not None:
         starts, indices, data = sparse
         table = out[first:]

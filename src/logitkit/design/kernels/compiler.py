@@ -47,6 +47,14 @@ def _float_from_bits(context: Any, bits: Any) -> Any:
     return types.float64(types.int64), generate
 
 
+def _bits_of_float(context: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(64))
+
+    return types.int64(types.float64), generate
+
+
 # pointer(address, witness): a pointer to values of the witness array's type.
 pointer: Any = intrinsic(_pointer)
 float_from_bits: Any = intrinsic(_float_from_bits)
+bits_of_float: Any = intrinsic(_bits_of_float)
