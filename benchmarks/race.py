@@ -40,7 +40,8 @@ class Race:
         referee = Referee(data, self.problem)
         ours, coef = self._time_logitkit(data, settings)
         if self.certified:
-            referee.certify(coef)
+            with Worker() as worker:
+                referee.certify(worker.call(trials.tight_ridge_fit, data, self.problem))
         rivals = [] if settings.only_logitkit else self._time_peers(data, referee, settings)
         # Judged last, and never allowed to set the first record, so it cannot mark its own work.
         value = referee.judge(coef, record=referee.best is not None)

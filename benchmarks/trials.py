@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import meters
 from benchmarks.data import Data, small_slice
 from benchmarks.problems import Problem
-from benchmarks.solvers import Prepared, Solver
+from benchmarks.solvers import Prepared, Solver, logitkit_coef
 
 _loaded: Prepared
 
@@ -35,6 +35,15 @@ def repeat(tolerance: float, seconds: float) -> float:
 def measure() -> meters.Measurement:
     measurement = meters.measure(lambda: _loaded.fit(0.0))
     return measurement._replace(result=_loaded.coef(measurement.result))
+
+
+def tight_ridge_fit(data: Data, problem: Problem) -> np.ndarray:
+    """A point for a lower bound, which holds anywhere but is sharp only very near the optimum."""
+    import logitkit as lk
+
+    X, y = data.load()
+    ridge = lk.Ridge(problem.ridge_alpha(y), standardize=False)
+    return logitkit_coef(lk.fit(X, y, penalty=ridge, tol=1e-4), X)
 
 
 def read_seconds(data: Data) -> float:

@@ -23,8 +23,8 @@ PARTIAL_SLACK = 1e3
 
 # A fall of the objective by this share makes old steps a poor guide to the curvature.
 FAR = 0.1
-# A step that gains this share of the objective changes the curvature by about a thousandth.
-NEAR = 1e-6
+# A step that gains this share of the objective changes the curvature by well under a hundredth.
+NEAR = 1e-5
 
 Solver = Callable[[Floats], Floats]
 
