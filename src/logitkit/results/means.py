@@ -15,10 +15,7 @@ def column_means(predictor: Predictor, features: Features, weights: Floats) -> F
 
 def training_means(fitted: Fitted) -> Floats | None:
     """None if the rows were never in memory."""
-    if (
-        fitted.column_means is None
-        and (rows := fitted.rows)
-        and not isinstance(rows.features, DeviceMatrix)
-    ):
+    rows = fitted.rows
+    if fitted.column_means is None and rows and not isinstance(rows.features, DeviceMatrix):
         fitted.column_means = column_means(fitted.predictor, rows.features, rows.counts())
     return fitted.column_means

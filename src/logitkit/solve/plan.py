@@ -167,7 +167,7 @@ def orthant_rule(objective: Objective) -> Newton:
 def _lend_first_hessian(pilot: Pilot, rows: int, rule: Newton) -> None:
     """The first step is spoilt about as much by the way it has to go as by a sample's Hessian."""
     objective = pilot.objective
-    if (inflation := rows / objective.source.rows) > MOST_INFLATION:
+    if not 1 < (inflation := rows / objective.source.rows) <= MOST_INFLATION:
         return
     factor = objective.factor(objective.evaluate(pilot.solution.parameters, EXACT))
     if factor.smallest_eigenvalue > ROUGH_EIGENVALUE:
