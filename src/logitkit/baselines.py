@@ -18,6 +18,7 @@ from logitkit.fitting.observations import gather
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.fitting.response import Label
+from logitkit.inference.probabilities import model_matrix
 from logitkit.results.predictor import Predictor
 from logitkit.text import plural
 
@@ -52,9 +53,7 @@ class _Training:
             np.empty(0),
             positional=problem.formula is None,
         )
-        columns = self.blank.columns(self.rows.features)[0]
-        layout = columns.plain_layout()
-        self.matrix = as_dense(columns.design(layout).explicit())[:, layout.positions]
+        self.matrix = as_dense(model_matrix(self.blank, self.rows.features)[0])
         self.classes = truth_of(self.rows, problem.outcome).classes
         self.count = len(problem.outcome.classes)
 

@@ -26,6 +26,8 @@ _DATE_WITHOUT_YEAR = re.compile(
 )
 # Up to this many whole numbers beside some words are taken for answers such as 1, 2, "3 or more".
 _MOST_NUMBERED_ANSWERS = 12
+# Up to this many labels such as 01-Mar are taken for a category, as of monthly visits.
+_MOST_NAMED_DAYS = 12
 
 
 class Category(NamedTuple):
@@ -148,7 +150,7 @@ def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
     remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
     yearless = [text for text in texts if _DATE_WITHOUT_YEAR.fullmatch(text)]
-    dates += yearless * (len(yearless) > _MOST_NUMBERED_ANSWERS)
+    dates += yearless * (len(yearless) > _MOST_NAMED_DAYS)
     if 2 * sum(counts[text] for text in dates) > counts.total():
         unread = [text for text in texts if not re.match(r"\d{4}-\d\d-\d\d", text)] or dates
         raise DataError(

@@ -32,9 +32,10 @@ def sheet_chunks(
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
     sums = RunningSums()
-    head = list(islice(sheet.chunks, 1))
-    labelled = first_labelled_row(head[0], width, ROW) if head else None
-    sheet = replace(sheet, chunks=chain(head, sheet.chunks))
+    labelled = None
+    if options.skip_footer is None and (head := list(islice(sheet.chunks, 1))):
+        labelled = first_labelled_row(head[0], width, ROW)
+        sheet = replace(sheet, chunks=chain(head, sheet.chunks))
     unused: set[int] | None = None
 
     size = bounded_rows(size, len(held))
