@@ -36,7 +36,7 @@ def test_device_fit_equals_the_host_fit(send, family, penalty, dtype, origin, rn
     host = lk.fit(X, y, penalty=penalty, weights=weights)
     model = lk.fit(send(X), send(y), penalty=penalty, weights=send(weights))
 
-    assert isinstance(model._fitted.training.problem.source.whole.design, DeviceDesign)
+    assert isinstance(model._fitted.require_training("").problem.source.whole.design, DeviceDesign)
     assert_allclose(model.coef, host.coef, rtol=1e-8)
     assert_allclose(model.se, host.se, rtol=1e-8)
     assert_allclose(model.predict_proba(send(X)), host.predict_proba(X), atol=1e-7)

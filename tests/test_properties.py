@@ -40,7 +40,7 @@ def test_derivatives_equal_finite_differences(family, penalty, seed):
     X, y, options = simulate(family, 80, 3, rng)
     offset = rng.standard_normal((80, 3) if family == "multinomial" else 80)
     model = lk.fit(X, y, penalty=penalty, weights=rng.integers(1, 4, 80), offset=offset, **options)
-    estimate = model._fitted.training.estimates[0]
+    estimate = model._fitted.require_training("").estimates[0]
     objective, free = estimate.objective, estimate.objective.free
     at = estimate.solution.parameters + 0.05 * rng.standard_normal(objective.likelihood.size)
     point, steps = objective.evaluate(at, EXACT), 1e-5 * np.eye(len(at))[free]

@@ -46,7 +46,7 @@ class Case:
         return ((self._model.se / self._refit(cov="HC0").se) ** 2).mean()
 
     def n_clusters(self):
-        return len(np.unique(self._model._fitted.training.problem.source.whole.cluster))
+        return len(np.unique(self._model._fitted.require_training("").problem.source.whole.cluster))
 
     def thresholds_se(self):
         return np.sqrt(np.diag(self._model.cov))[len(self._model.coef) :]
@@ -80,7 +80,7 @@ class Case:
 
     def se_brglm2(self):
         fitted = self._model._fitted
-        estimate = fitted.training.estimates[0]
+        estimate = fitted.require_training("").estimates[0]
         objective = estimate.objective
         information = objective.hessian(objective.evaluate(estimate.solution.parameters))
         reported = estimate.mapping.report(np.eye(len(information)))
@@ -96,10 +96,10 @@ class Case:
         return p
 
     def n_strata(self):
-        return len(set(self._model._fitted.training.problem.observations.strata))
+        return len(set(self._model._fitted.require_training("").problem.observations.strata))
 
     def n_informative_strata(self):
-        return len(np.unique(self._model._fitted.training.problem.source.whole.strata))
+        return len(np.unique(self._model._fitted.require_training("").problem.source.whole.strata))
 
     def link_se(self):
         return self._model.predict_interval(self._data.iloc[self._rows])["se"]

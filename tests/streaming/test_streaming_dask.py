@@ -53,7 +53,7 @@ def test_frames_fit_with_empty_and_one_class_partitions(client):
     frame = in_partitions(TABLE[:0], others, TABLE[:0], events, TABLE[:5].assign(a=np.nan))
     with dask.config.set(scheduler=client):
         model = lk.fit(FORMULA, frame, weights="w", cluster="site")
-    assert model._fitted.training.problem.source._blocks.client is client
+    assert model._fitted.require_training("").problem.source._blocks.client is client
     assert_same_fit(model, lk.fit(FORMULA, TABLE, weights="w", cluster="site"))
 
 
@@ -101,7 +101,7 @@ def test_workers_read_the_files_once_and_agree_exactly_with_streaming(client, tm
     for path in tmp_path.iterdir():
         path.unlink()
     assert_allclose(model.coef, streamed.coef, rtol=1e-12)
-    blocks = model._fitted.training.problem.source
+    blocks = model._fitted.require_training("").problem.source
     assert blocks.reduce(lambda block: block.design.rows) == len(TABLE)
     assert_allclose(model.se, errors, rtol=1e-12)
 
@@ -116,7 +116,7 @@ def test_a_closed_client_is_explained(client, tmp_path):
     with distributed.Client(client.scheduler.address, set_as_default=False) as brief:
         model = lk.fit(FORMULA, lk.scan(write_parts(TABLE, tmp_path), brief))
     with pytest.raises(lk.DataError, match="client is closed"):
-        model._fitted.training.problem.source.reduce(lambda block: 0)
+        model._fitted.require_training("").problem.source.reduce(lambda block: 0)
     assert model.predict_proba(TABLE).shape == (len(TABLE), 2)
 
 

@@ -127,7 +127,7 @@ def test_cluster_keys_agree_across_files(labels, tmp_path):
     if labels == "text":
         table["site"] = "site " + table["site"].astype("string")
     model = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path, kind="csv")), cluster="site")
-    source = model._fitted.training.problem.source
+    source = model._fitted.require_training("").problem.source
     keys = np.concatenate(source.reduce(lambda block: [block.cluster]))
     assert keys.dtype == np.int64
     assert (pd.factorize(keys)[0] == pd.factorize(table["site"].dropna())[0]).all()
@@ -160,7 +160,7 @@ def test_a_rare_class_and_a_rare_level_cost_no_extra_reads(tmp_path, opened, mon
 def test_the_sample_is_bounded_and_stands_for_all_rows(tmp_path):
     table = make_table(6_000).sort_values("a")
     model = lk.fit("y ~ a", lk.scan(write_parts(table, tmp_path, 2)))
-    sample = model._fitted.training.problem.source.sample(10**6)
+    sample = model._fitted.require_training("").problem.source.sample(10**6)
     assert sample.rows < 600
     totals = sample.reduce(lambda block: np.bincount(block.response.astype(int), block.weights))
     assert_allclose(totals, np.bincount(table["y"]), rtol=0.2)
@@ -227,7 +227,7 @@ def test_a_file_that_changes_between_reads_is_named(change, words, tmp_path):
     model = lk.fit(FORMULA, lk.scan(write_parts(make_table(), tmp_path)))
     change(tmp_path / "part-2.parquet")
     with pytest.raises(lk.DataError, match=rf"part-2\.parquet.*{words}"):
-        model._fitted.training.problem.source.reduce(lambda block: block.design.rows)
+        model._fitted.require_training("").problem.source.reduce(lambda block: block.design.rows)
 
 
 @pytest.mark.parametrize(

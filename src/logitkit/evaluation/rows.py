@@ -49,11 +49,11 @@ class Scored:
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
-    if (observations := fitted.rows) is None:
+    if not fitted.has_rows:
         raise UnavailableError(
             f"{what} needs rows, and a model that was loaded or streamed keeps none. {remedy}"
         )
-    return observations
+    return fitted.require_rows(what)
 
 
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from logitkit.arrays import Integers
+from logitkit.arrays import Floats, Integers
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.likelihoods.base import EXACT
 from logitkit.likelihoods.binary import Binary
@@ -29,6 +29,7 @@ class Estimate:
     uncorrected: Solution | None = None
     # Whether gradient descent was run on data that has no maximum.
     is_endless: bool = False
+    null_direction: Floats | None = None  # see `Predictor`
 
     @property
     def objective(self) -> Objective:
@@ -61,7 +62,7 @@ def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
         mapping = mapping.with_layout(basis.layout)
         objective = mapping.objective(basis.columns, source=basis.source)
     maximum = maximise(objective, basis.layout, mapping.start(), stop, sample, mapping.report)
-    return Estimate(mapping, maximum, len(objective.free), aliased_columns(mapping, basis))
+    return with_aliasing(Estimate(mapping, maximum, len(objective.free)), basis)
 
 
 def conditioned_basis(mapping: Parameterisation, columns: Integers, sample: Source) -> Basis:
@@ -73,11 +74,19 @@ def conditioned_basis(mapping: Parameterisation, columns: Integers, sample: Sour
     return replace(basis, columns=basis.columns[1:])
 
 
-def aliased_columns(mapping: Parameterisation, basis: Basis) -> dict[int, list[int]]:
-    if not basis.aliased:
-        return {}
-    place = {int(column): place for place, column in enumerate(mapping.layout.positions)}
-    return {
+def with_aliasing(estimate: Estimate, basis: Basis) -> Estimate:
+    """Restate the dependencies of `basis` in terms of the model's columns."""
+    if (null := basis.null_direction) is None:
+        return estimate
+    problem = estimate.mapping.problem
+    layout = problem.layout
+    place = {int(column): place for place, column in enumerate(layout.positions)}
+    aliased = {
         place[column]: sorted(place[part] for part in basis.aliased[column] if part in place)
         for column in sorted(basis.aliased, key=place.__getitem__)
     }
+    if problem.outcome.family == "conditional":  # only differences within a stratum have meaning
+        return replace(estimate, aliased=aliased)
+    constant = 0.0 if layout.intercept else null[0] - layout.shift(null)
+    direction = np.append(layout.to_model(null), constant)
+    return replace(estimate, aliased=aliased, null_direction=direction)

@@ -12,9 +12,9 @@ from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.fitting.estimate import (
     Estimate,
-    aliased_columns,
     conditioned_basis,
     maximum_likelihood,
+    with_aliasing,
 )
 from logitkit.fitting.options import Options
 from logitkit.fitting.parameters import Parameterisation
@@ -102,7 +102,7 @@ def _wider_than_tall(found: Estimate, limit: Limit, mapping: Parameterisation) -
         widest = widest_gap(mapping.objective(layout.positions), layout)
         direction = direction if widest is None else mapping.report(mapping.rebased(widest))
     maximum = replace(found.maximum, limit=replace(limit, status=status, direction=direction))
-    return replace(found, maximum=maximum, aliased={})
+    return replace(found, maximum=maximum, aliased={}, null_direction=None)
 
 
 def _firth(mapping: Parameterisation, penalty: Firth, stop: Stopping) -> Estimate:
@@ -130,12 +130,9 @@ def _firth(mapping: Parameterisation, penalty: Firth, stop: Stopping) -> Estimat
         refit = solve(replace(plain, free=plain.free[:1]), basis.layout, solution.parameters, stop)
         uncorrected = solution
         solution = replace(solution, parameters=refit.parameters, loss=refit.loss, point=None)
-    return Estimate(
-        mapping,
-        Maximum(objective, solution),
-        len(plain.free),
-        aliased_columns(mapping, basis),
-        uncorrected,
+    maximum = Maximum(objective, solution)
+    return with_aliasing(
+        Estimate(mapping, maximum, len(plain.free), uncorrected=uncorrected), basis
     )
 
 

@@ -1,13 +1,15 @@
 """The rows that count, as the user gave them: predictors, response, and the per-row options."""
 
 import os
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.alignment import index_of, require_aligned
+from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.build import SMALL_ENTRIES
 from logitkit.errors import DataError
 from logitkit.fitting.features import (
@@ -47,6 +49,9 @@ class Observations:
     from_array: bool = False
     # A large matrix is not searched for NaN unless a pass over it meets one.
     is_checked: bool = True
+    # The pandas index of the user's rows, before any were dropped, for later inputs to match.
+    index: Any = None
+    is_borrowed: bool = True  # whether any array may still be the user's own
 
     @property
     def rows(self) -> int:
@@ -63,7 +68,44 @@ class Observations:
         }
         positions = rows if self.positions is None else self.positions[rows]
         features, response = take_rows(self.features, rows), self.response[rows]
-        return replace(self, features=features, response=response, positions=positions, **taken)
+        taken |= {"features": features, "response": response, "positions": positions}
+        return replace(self, is_borrowed=False, **taken)
+
+    def copy(self) -> "Observations":
+        """Return rows that the user's later changes cannot reach."""
+        copies: dict[str, Any] = {
+            name: values.copy("K") if isinstance(values, np.ndarray) else values.copy()
+            for name in ("features", "response", *PER_ROW)
+            if hasattr(values := getattr(self, name), "copy")
+        }
+        return replace(self, is_borrowed="features" not in copies, **copies)
+
+    def checksum(self, whole_matrix: bool) -> int:
+        """Cover every value, but of a matrix only a few rows unless `whole_matrix` is set."""
+        features, arrays = self.features, [getattr(self, name) for name in ("response", *PER_ROW)]
+        if isinstance(features, pd.DataFrame):
+            arrays += [column.array for _, column in features.items()]
+        elif isinstance(features, np.ndarray):
+            arrays.append(features if whole_matrix else features[:: self.rows // 256 + 1])
+        elif hasattr(features, "indptr"):
+            step = 1 if whole_matrix else features.nnz // 4096 + 1
+            arrays += [features.data[::step], features.indices[::step], features.indptr]
+        return hash(tuple(_checksum(values) for values in arrays if values is not None))
+
+
+def _checksum(values: Any) -> int:
+    """Sum words by their position modulo a prime, which is as quick as reading them."""
+    if isinstance(values, pd.arrays.ArrowExtensionArray):
+        return id(values.__arrow_array__())  # immutable, so an edit replaces it
+    if isinstance(values, pd.Categorical):
+        values = values.codes
+    array: Array = np.asarray(values).ravel("K")
+    if array.dtype == object:
+        return hash(pd.util.hash_array(array).tobytes())
+    octets, period = array.view(np.uint8), 8 * 4099
+    whole = len(octets) // period * period
+    sums = octets[:whole].view(np.uint64).reshape(-1, period // 8).sum(axis=0)
+    return zlib.crc32(octets[whole:].data, zlib.crc32(sums.data))
 
 
 def gather(
@@ -87,7 +129,6 @@ def gather(
         label = second if isinstance(second, str) else None
         named += () if label is None else (label,)
         frame = as_frame(first, Wanted(named, others=True, response=label), read)
-        _check_alignment(frame, "y", second)
         features: Features = frame.drop(columns=list(named)) if named else frame.copy(deep=False)
         given, from_array = second if label is None else frame[label], False
     else:
@@ -102,6 +143,7 @@ def gather(
     name = getattr(given, "name", None)
     name = name if isinstance(name, str) and name else "y"
     rows = features.shape[0]
+    index = _common_index({"X": first if frame is None else frame, "y": given}, options)
     observations = Observations(
         features,
         None,
@@ -109,6 +151,7 @@ def gather(
         name,
         **_per_row_options(options, frame, rows),
         from_array=from_array,
+        index=index,
     )
     if not from_array:
         return _complete(observations, options, _missing_in(features, list(features.columns)))
@@ -139,7 +182,12 @@ def from_table(formula: Formula, frame: pd.DataFrame, options: Options) -> Obser
         frame = frame.loc[:, [str(label) in used for label in frame.columns]]
     # A shallow copy keeps the columns as they are now, whatever the user assigns later.
     observations = Observations(
-        frame.copy(deep=False), formula, response, name, **_per_row_options(options, frame, rows)
+        frame.copy(deep=False),
+        formula,
+        response,
+        name,
+        **_per_row_options(options, frame, rows),
+        index=_common_index({"the data": frame}, options),
     )
     predictors = formula.predictor_variables(frame.columns, options.named_columns())
     return _complete(observations, options, _missing_in(frame, predictors))
@@ -151,16 +199,10 @@ def _named_frame(matrix: Any) -> pd.DataFrame:
     return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)
 
 
-def _check_alignment(frame: pd.DataFrame, name: str, given: Any) -> None:
-    if not isinstance(given, pd.Series | pd.DataFrame):
-        return
-    ours, theirs = frame.index, given.index
-    differ = len(ours) == len(theirs) and not ours.equals(theirs)
-    if differ and ours.is_unique and ours.isin(theirs).all():
-        raise DataError(
-            f"{name} has the same index as the data, in a different order. Add .loc[data.index] "
-            "to match rows by label, or .to_numpy() to match them by position."
-        )
+def _common_index(inputs: dict[str, Any], options: Options) -> Any:
+    inputs |= {f"`{option}`": getattr(options, option) for option in PER_ROW}
+    require_aligned(inputs)
+    return next((at for at in map(index_of, inputs.values()) if at is not None), None)
 
 
 def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) -> dict[str, Any]:
@@ -170,8 +212,6 @@ def _per_row_options(options: Options, frame: pd.DataFrame | None, rows: int) ->
             continue
         names = column_names(given)
         label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
-        if frame is not None:
-            _check_alignment(frame, label, given)
         values = per_row(label, frame[names] if names and frame is not None else given, rows)
         if values.ndim > 1 + (option == "offset"):
             raise DataError(
@@ -247,19 +287,9 @@ def _complete(
         reasons["no trials"] = (observations.trials == 0) & (
             as_numbers("The response", observations.response) == 0
         )
-    return without(_detached(observations), reasons)
-
-
-def _detached(observations: Observations) -> Observations:
-    """Copy small arrays, so that the user's later changes to them do no harm."""
-    if observations.features.size > SMALL_ENTRIES or observations.rows > SMALL_ENTRIES:
-        return observations
-    arrays: dict[str, Any] = {
-        name: values.copy("K")
-        for name in ("features", "response", *PER_ROW)
-        if isinstance(values := getattr(observations, name), np.ndarray)
-    }
-    return replace(observations, **arrays)
+    kept = without(observations, reasons)
+    is_small = max(kept.features.size, kept.rows) <= SMALL_ENTRIES
+    return kept.copy() if kept.is_borrowed and is_small else kept
 
 
 def missing_reason(names: list[str]) -> str:

@@ -1,7 +1,7 @@
 """Turn observations into numbers that the solver can use."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,9 @@ class Problem:
     constant: float = 0.0
     saturated: float = 0.0
     observations: Observations | None = None  # None if the rows are not in memory
+    labels: dict[str, str] = field(default_factory=dict)  # of the variables that have one
+    # Of the observations as they were fitted; the models of a path share them.
+    checksums: dict[bool, int] = field(default_factory=dict)
 
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
@@ -106,9 +109,19 @@ def pose(
         constant,
         saturated,
         observations,
+        _variable_labels(observations, encoder),
     )
     check_magnitudes(problem)
     return problem
+
+
+def _variable_labels(observations: Observations, encoder: Encoder | None) -> dict[str, str]:
+    """The reader of Stata, SPSS and SAS files leaves them in the frame's `attrs`."""
+    labels = observations.features.attrs.get("labels") if encoder else None
+    if not (encoder and isinstance(labels, dict)):
+        return {}
+    names = (observations.response_name, *encoder.variables)
+    return {name: str(labels[name]) for name in names if labels.get(name)}
 
 
 def no_rows(dropped: dict[str, int]) -> DataError:

@@ -29,6 +29,7 @@ class Shrunk:
         self._l1_ratio, self._stop = penalty.l1_ratio, stop
         self._columns, self._unpenalised = self._scale.columns, self._scale.unpenalised
         self._aliased: dict[int, list[int]] = {}
+        self._null_direction: Floats | None = None
         if self._unpenalised.any():  # the penalty is no protection for these columns
             outcome = problem.outcome
             plain = replace(problem, outcome=replace(outcome, special=outcome.special or 0))
@@ -43,7 +44,7 @@ class Shrunk:
                     f"The unpenalised columns ({preview(names)}) separate the classes, so the fit "
                     "has no optimum. Give them penalty factors above 0."
                 )
-            self._aliased = alone.aliased
+            self._aliased, self._null_direction = alone.aliased, alone.null_direction
             dropped = problem.layout.positions[list(alone.aliased)]
             self._columns = self._columns[~np.isin(self._columns, dropped)]
             self._unpenalised = self._unpenalised[~np.isin(self._unpenalised, dropped)]
@@ -56,7 +57,8 @@ class Shrunk:
         rank = len(objective.free) - objective.symmetric * len(self._unpenalised)
         if self._l1_ratio:
             rank -= int((solution.parameters[objective.free] == 0).sum())
-        return Estimate(self._mapping, Maximum(objective, solution), max(rank, 0), self._aliased)
+        estimate = Estimate(self._mapping, Maximum(objective, solution), max(rank, 0))
+        return replace(estimate, aliased=self._aliased, null_direction=self._null_direction)
 
     def null_solution(self) -> tuple[Floats, float]:
         """Return the fit with no penalised coefficients, and the least alpha that gives it."""

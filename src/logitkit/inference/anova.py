@@ -12,7 +12,6 @@ from logitkit.fitting.estimate import Estimate, maximum_likelihood
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.formula.layout import Term
 from logitkit.inference.conditions import require_likelihood
-from logitkit.inference.covariance import require_unchanged
 from logitkit.inference.terms import model_terms, stack_fits
 from logitkit.likelihoods.base import Want
 from logitkit.limits import DENSE_COEFFICIENTS
@@ -45,7 +44,6 @@ def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
 
 
 def _table(estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
-    require_unchanged(estimate)
     refit = _firth_without if isinstance(estimate.objective, FirthObjective) else _without
     best = (estimate.uncorrected or estimate.solution).value
     df, lr = np.zeros(len(terms), int), np.zeros(len(terms))

@@ -11,7 +11,7 @@ from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.fitting.problem import Problem
 from logitkit.inference.anova import chi_squared_p
-from logitkit.inference.conditions import require_likelihood, require_rows, require_single_fit
+from logitkit.inference.conditions import require_likelihood, require_single_fit
 from logitkit.inference.influence import row_labels
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.terms import least_squares
@@ -26,7 +26,7 @@ def comparison_table(models: list[Fitted]) -> pd.DataFrame:
     for fitted in models:
         require_single_fit(fitted, WHAT)
         require_likelihood(fitted, WHAT)
-        require_rows(fitted, WHAT)
+        fitted.require_rows(WHAT)
     for (i, first), (j, second) in combinations(enumerate(models, 1), 2):
         if difference := _difference(first, second):
             raise DataError(
@@ -59,7 +59,7 @@ def _problem(fitted: Fitted) -> Problem:
 
 def _difference(first: Fitted, second: Fitted) -> str | None:
     """Say how the data of two models differ, if they do."""
-    ours, theirs = require_rows(first, WHAT), require_rows(second, WHAT)
+    ours, theirs = first.require_rows(WHAT), second.require_rows(WHAT)
     if ours.rows != theirs.rows:
         return f"one used {ours.rows:,} rows and the other {theirs.rows:,}"
     for option in ("weights", "trials"):
@@ -91,7 +91,7 @@ def _same_values(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
 
 def _different_rows(first: Fitted, second: Fitted) -> str | None:
     """Look for rows that differ although their responses are equal, as in a sorted table."""
-    ours, theirs = require_rows(first, WHAT), require_rows(second, WHAT)
+    ours, theirs = first.require_rows(WHAT), second.require_rows(WHAT)
     one, other = first.predictor.encoder, second.predictor.encoder
     if one and other:
         used = {*one.variables, *other.variables}

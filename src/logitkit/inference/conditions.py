@@ -3,9 +3,9 @@
 import warnings
 
 from logitkit.errors import DataWarning, UnavailableError
-from logitkit.fitting.observations import Observations
 from logitkit.inference.covariance import why_no_errors
-from logitkit.results.fitted import Fitted, Training
+from logitkit.results.fitted import Fitted
+from logitkit.results.training import Training
 
 PENALISED = {
     "ridge": "a ridge penalty",
@@ -91,16 +91,6 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
             f"{what} needs a fit that reached its optimum; this one did not. `summary` says why."
         )
     return fitted.require_training(what)
-
-
-def require_rows(fitted: Fitted, what: str) -> Observations:
-    observations = fitted.require_training(what).problem.observations
-    if observations is None:
-        raise UnavailableError(
-            f"{what} needs the training rows in memory, but these were streamed or distributed. "
-            "Fit a sample of them in memory."
-        )
-    return observations
 
 
 def warn_if_robust(fitted: Fitted, what: str) -> None:

@@ -5,16 +5,17 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import UnavailableError
 from logitkit.fitting.estimate import Estimate
 from logitkit.inference.sandwich import sandwich_root
-from logitkit.likelihoods.base import EXACT, Want
+from logitkit.likelihoods.base import EXACT
 from logitkit.likelihoods.binary import Binary
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.results.fitted import Fitted, Training, Uncertainty
+from logitkit.results.fitted import Fitted, Uncertainty
+from logitkit.results.training import Training
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.firth import FirthObjective
-from logitkit.solve.objective import NotFinite, Point
+from logitkit.solve.objective import Point
 from logitkit.sources.threads import parallel
 
 # A Hessian computed within this many standard errors of the estimate is that of the estimate.
@@ -41,7 +42,7 @@ def why_no_errors(fitted: Fitted) -> str | None:
             f"Standard errors need the covariance of all {len(fitted.shown):,} coefficients, and "
             f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
         )
-    if fitted.uncertainty is None and fitted.training is None:
+    if fitted.uncertainty is None and not fitted.has_training:
         return (
             "This copy of the model has neither standard errors nor its training data. "
             "Fit it again."
@@ -53,8 +54,15 @@ def uncertainty(fitted: Fitted) -> Uncertainty:
     if fitted.uncertainty is None:
         if reason := why_no_errors(fitted):
             raise UnavailableError(reason)
-        training = fitted.require_training("The covariance")
-        root = reported_root(training, robust=fitted.facts.covariance != "model")
+        robust = fitted.facts.covariance != "model"
+        training = fitted.require_training("The covariance", reads_rows=False)
+        if (
+            robust
+            or fitted.facts.method == "firth"
+            or not all(map(_has_hessian, training.estimates))
+        ):
+            training.verify()
+        root = reported_root(training, robust)
         fitted.uncertainty = Uncertainty(np.sqrt(np.einsum("ij,ij->i", root, root)), root)
     return fitted.uncertainty
 
@@ -96,28 +104,17 @@ def covariance(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(matrix, index, index)
 
 
+def _has_hessian(estimate: Estimate) -> bool:
+    solution = estimate.uncorrected or estimate.solution
+    return bool(solution.point and solution.point.want == EXACT and solution.distance < SAME_POINT)
+
+
 def optimum(estimate: Estimate) -> Point:
     """Return the estimate's point with its exact Hessian."""
     solution = estimate.uncorrected or estimate.solution
-    if solution.point and solution.point.want == EXACT and solution.distance < SAME_POINT:
+    if solution.point and _has_hessian(estimate):
         return solution.point
-    return require_unchanged(estimate, EXACT)
-
-
-def require_unchanged(estimate: Estimate, want: Want | None = None) -> Point:
-    """Evaluate the estimate afresh, and check that the data still gives what it gave at the fit."""
-    solution = estimate.uncorrected or estimate.solution
-    try:
-        point = estimate.objective.evaluate(solution.parameters, want)
-    except NotFinite:
-        point = None
-    allowed = 1e-7 * abs(solution.value) + solution.distance**2 + 1e-12
-    if point is None or not abs(point.value - solution.value) <= allowed:
-        raise DataError(
-            "The training data has been changed since the fit. Large data is read in place, not "
-            "copied, so ask for standard errors before changing it, or fit again."
-        )
-    return point
+    return estimate.objective.evaluate(solution.parameters, EXACT)
 
 
 def parameter_root(estimate: Estimate) -> Floats:

@@ -14,10 +14,8 @@ from logitkit.inference.conditions import (
     require_finite,
     require_likelihood,
     require_probabilities,
-    require_rows,
     require_single_fit,
 )
-from logitkit.inference.covariance import require_unchanged
 from logitkit.inference.influence import shares
 from logitkit.inference.noted import NotedFrame
 from logitkit.results.fitted import Fitted
@@ -38,9 +36,8 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
     for require in (require_probabilities, require_single_fit, require_finite):
         require(fitted, WHAT)
     training, facts = require_likelihood(fitted, WHAT), fitted.facts
-    require_rows(fitted, WHAT)
+    fitted.require_rows(WHAT)
     estimate = training.estimates[0]
-    require_unchanged(estimate)
 
     def rows_of(block: Block) -> list[tuple[Floats, Floats, Floats]]:
         likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters

@@ -16,7 +16,6 @@ from logitkit.inference.conditions import (
     require_finite,
     require_likelihood,
     require_probabilities,
-    require_rows,
     require_single_fit,
 )
 from logitkit.inference.covariance import parameter_root
@@ -63,7 +62,7 @@ def _prepared(fitted: Fitted, what: str) -> tuple["pd.Index[Any]", Estimate, Flo
     require_single_fit(fitted, what)
     require_finite(fitted, what)
     estimate = require_likelihood(fitted, what).estimates[0]
-    labels = row_labels(require_rows(fitted, what))
+    labels = row_labels(fitted.require_rows(what))
     with parallel():
         return labels, estimate, parameter_root(estimate)
 

@@ -16,12 +16,12 @@ def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
     is_binary = fitted.predictor.outcome.family != "multinomial"
     is_saved = level == SAVED_LEVEL and PROFILE_LIMITS in fitted.cache
-    return fitted.facts.method == "firth" and is_binary and (is_saved or bool(fitted.training))
+    return fitted.facts.method == "firth" and is_binary and (is_saved or fitted.has_training)
 
 
 def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     is_quick = fitted.facts.nobs * len(fitted.shown) ** 3 <= PROFILE_WORK
-    is_quick &= not (fitted.training and fitted.training.problem.source.is_remote)
+    is_quick &= fitted.has_rows or not fitted.has_training
     return (
         "profile"
         if prefers_profile(fitted, level) and is_quick and not fitted.facts.class_weighted
@@ -31,7 +31,7 @@ def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
 
 def keep_profile(fitted: Fitted) -> None:
     """Compute the profile that the summary shows, for a saved model to show it too."""
-    if fitted.training and usual_method(fitted) == "profile":
+    if fitted.has_training and usual_method(fitted) == "profile":
         limits = confidence_intervals(fitted, SAVED_LEVEL, "profile")
         fitted.cache[PROFILE_LIMITS] = limits.to_numpy()
         profile_p_values(fitted)
@@ -46,7 +46,10 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
     limits = profile_intervals(fitted, level)
     table = pd.DataFrame(limits, fitted.shown_index()[:count], ["lower", "upper"])
     # A corrected intercept maximises no penalised likelihood. Saved limits allow for that already.
-    if fitted.training and fitted.training.estimates[0].uncorrected:
+    if (
+        fitted.has_training
+        and fitted.require_training("", reads_rows=False).estimates[0].uncorrected
+    ):
         intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
         table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
     return table

@@ -109,7 +109,7 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
 
 def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
     """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
-    if fitted.training is None or not rows:
+    if not fitted.has_training or not rows:
         return np.full((rows, len(fitted.predictor.outcome.classes)), np.nan)
     if "class counts" not in fitted.cache:
         fitted.cache["class counts"] = _counts_by_column(fitted)
@@ -181,6 +181,6 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
         cautions.append("For a category without a baseline, compare the levels with each other.")
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         cautions.append("Any missing value was imputed: the median, or a level of its own.")
-    if fitted.training is None:
+    if not fitted.has_training:
         cautions.append("A saved model does not keep the counts of its training rows.")
     return cautions + fitted.facts.notes

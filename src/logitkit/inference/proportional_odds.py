@@ -13,7 +13,6 @@ from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
 from logitkit.inference.anova import chi_squared_p
 from logitkit.inference.conditions import require_finite, require_likelihood
-from logitkit.inference.covariance import require_unchanged
 from logitkit.inference.terms import is_estimated, least_squares, model_terms
 from logitkit.likelihoods.base import logistic
 from logitkit.likelihoods.ordinal import class_probabilities
@@ -44,7 +43,6 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
         )
     coef = layout.original(parameters[:-cuts])
     with parallel(training.options.threads):
-        require_unchanged(estimate)
         function = partial(_score_and_information, coef, parameters[-cuts:], columns)
         score, information = training.problem.source.reduce(function, size=size**2)
 

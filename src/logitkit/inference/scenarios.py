@@ -13,8 +13,7 @@ from logitkit.errors import DataError
 from logitkit.fitting.problem import shaped_offset
 from logitkit.formula.expression import Level
 from logitkit.formula.table import Kind, Table
-from logitkit.inference.conditions import require_probabilities, require_rows
-from logitkit.inference.covariance import require_unchanged
+from logitkit.inference.conditions import require_probabilities
 from logitkit.inference.probabilities import (
     chunks,
     model_matrix,
@@ -40,9 +39,7 @@ class Chunk(NamedTuple):
 class Scenarios:
     def __init__(self, fitted: Fitted, what: str) -> None:
         require_probabilities(fitted, what)
-        observations, training = require_rows(fitted, what), fitted.require_training(what)
-        if fitted.facts.converged:
-            require_unchanged(training.estimates[0])
+        observations, training = fitted.require_rows(what), fitted.require_training(what)
         self.predictor = predictor = fitted.predictor
         self._encoder = predictor.encoder
         self._features: Any = observations.features

@@ -44,7 +44,7 @@ def diagnostics_section(model: Model) -> Section:
 
 def _require_affordable(model: Model, passes: int, or_firth: bool = False) -> None:
     fitted = model._fitted
-    if fitted.rows is None:
+    if not fitted.has_rows:
         raise UnavailableError(NO_ROWS)
     require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
     if passes * model.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:

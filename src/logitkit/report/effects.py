@@ -31,7 +31,7 @@ def effects_section(model: Model) -> Section:
     section, fitted = Section("How the probability changes"), model._fitted
     with section.if_defined(WHAT):
         require_probabilities(fitted, "This")
-        if fitted.rows is None:
+        if not fitted.has_rows:
             section.omit(WHAT, NO_ROWS)
         elif len(model.classes) > LONGEST_LEGEND:
             section.omit(WHAT, f"There are too many classes to tell apart: {len(model.classes):,}.")
@@ -45,8 +45,7 @@ def effects_section(model: Model) -> Section:
 def _show_effects(section: Section, model: Model, chosen: list[str]) -> None:
     fitted = model._fitted
     smaller = type(model)(_with_fewer_rows(fitted))
-    rows = smaller._fitted.rows
-    assert rows is not None
+    rows = smaller._fitted.require_rows(WHAT)
     who = "every row" if rows.rows == model.nobs else f"each of a sample of {rows.rows:,} rows"
     text = (
         f"Each picture gives {who} the same value of one variable, leaves the rest as they are, "
@@ -74,12 +73,13 @@ def _draw(model: Model, variable: str, ax: Axes) -> None:
 
 def _with_fewer_rows(fitted: Fitted) -> Fitted:
     """The same model, whose effects are averaged over a sample of its rows."""
-    training, rows = fitted.require_training("A sample"), fitted.rows
+    training, rows = fitted.require_training(WHAT), fitted.require_rows(WHAT)
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
-    if rows is None or rows.rows <= most:
+    if rows.rows <= most:
         return fitted
     problem = replace(training.problem, observations=rows.take(sample(rows.rows, most)))
-    return replace(fitted, training=replace(training, problem=problem), cache=dict(fitted.cache))
+    training = replace(training, problem=problem)
+    return replace(fitted, _training=training, cache=dict(fitted.cache))
 
 
 def _chosen_variables(model: Model) -> list[str]:

@@ -37,7 +37,7 @@ def judge(model: Model, data: Any, y: Any, unseen: str) -> Verdict:
             warnings.simplefilter("always")
             evaluation = model.evaluate(data, y, unseen=unseen)
     except UnavailableError as reason:
-        if data is None and model.family != "conditional" and model._fitted.rows is None:
+        if data is None and model.family != "conditional" and not model._fitted.has_rows:
             return Verdict(
                 reason="The model does not hold the rows it was fitted to, and no others were "
                 "supplied to test it on."
@@ -56,7 +56,7 @@ def _is_training_data(model: Model, evaluation: Evaluation) -> bool:
     fitted = model._fitted
     if evaluation.nobs != model.nobs:
         return False
-    own = model.evaluate().log_loss if fitted.rows else -model.loglik / fitted.facts.sum_weights
+    own = model.evaluate().log_loss if fitted.has_rows else -model.loglik / fitted.facts.sum_weights
     return math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
 
 

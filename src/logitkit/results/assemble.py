@@ -15,8 +15,9 @@ from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.fitting.problem import Problem
 from logitkit.results.doubts import extra_classes, reversed_event
-from logitkit.results.fitted import Facts, Fitted, Separated, Training
+from logitkit.results.fitted import Facts, Fitted, Separated
 from logitkit.results.predictor import Predictor
+from logitkit.results.training import Training
 from logitkit.results.wording import describe_penalty, describe_separation, describe_shortfall
 from logitkit.separation.signs import FINITE
 from logitkit.solve.loop import Stopping
@@ -42,6 +43,7 @@ def assemble(
         reported[split:],
         offset=None if options.offset is None else tuple(column_names(options.offset)),
         positional=problem.formula is None,
+        null_direction=estimates[0].null_direction,
     )
     aliased = _aliased(problem, estimates[0])
     notices: list[Notice] = []
@@ -111,8 +113,9 @@ def assemble(
         notes=notes,
         separation=separation,
         class_weighted=options.class_weight is not None,
+        labels=problem.labels,
     )
-    return Fitted(predictor, facts, Training(problem, options, estimates)), notices
+    return Fitted(predictor, facts, Training.of(problem, options, estimates)), notices
 
 
 def give(notices: list[Notice], stacklevel: int = 3) -> None:

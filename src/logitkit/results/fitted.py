@@ -10,11 +10,9 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import UnavailableError
-from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.observations import Observations
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import Problem
 from logitkit.results.predictor import Predictor
+from logitkit.results.training import Training
 from logitkit.separation.signs import FALLS, FINITE, RISES
 
 METHODS = ("likelihood", "ridge", "lasso", "firth", "prior")
@@ -50,6 +48,7 @@ class Facts:
     notes: list[str]  # every warning given at the fit, and other things a reader must know
     separation: Separated | None = None
     class_weighted: bool = False
+    labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
 
     @property
     def aic(self) -> float:
@@ -65,13 +64,6 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Training:
-    problem: Problem
-    options: Options
-    estimates: list[Estimate]  # one per class for one-vs-rest; otherwise just one
-
-
-@dataclass(frozen=True)
 class Uncertainty:
     """Of the reported numbers. Their covariance is ``root @ root.T``.
 
@@ -81,6 +73,7 @@ class Uncertainty:
 
     errors: Floats
     root: Floats | None
+    clusters: int | None = None  # how many, for cluster-robust errors
 
 
 @lru_cache(maxsize=16)
@@ -95,24 +88,41 @@ class Fitted:
 
     predictor: Predictor
     facts: Facts
-    training: Training | None = None
+    _training: Training | None = None
     uncertainty: Uncertainty | None = None  # filled in when first needed
     column_means: Floats | None = None  # likewise
     # Results too dear to compute twice, such as profile intervals.
     cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
-    def rows(self) -> Observations | None:
-        """The training rows; None if the model was loaded or streamed."""
-        return self.training.problem.observations if self.training else None
+    def has_training(self) -> bool:
+        """False for a model that was loaded."""
+        return self._training is not None
 
-    def require_training(self, what: str) -> Training:
-        if self.training is None:
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was loaded or streamed."""
+        return self._training is not None and self._training.problem.observations is not None
+
+    def require_training(self, what: str, *, reads_rows: bool = True) -> Training:
+        """The one way to the training data. For large data its check takes a pass."""
+        if self._training is None:
             raise UnavailableError(
                 f"{what} needs the training data, which a saved model does not keep. "
                 "Fit the model again."
             )
-        return self.training
+        if reads_rows:
+            self._training.verify()
+        return self._training
+
+    def require_rows(self, what: str) -> Observations:
+        observations = self.require_training(what, reads_rows=self.has_rows).problem.observations
+        if observations is None:
+            raise UnavailableError(
+                f"{what} needs the training rows in memory, but these were streamed or "
+                "distributed. Fit a sample of them in memory."
+            )
+        return observations
 
     @cached_property
     def shown_scores(self) -> Integers:

@@ -15,7 +15,8 @@ def column_means(predictor: Predictor, features: Features, weights: Floats) -> F
 
 def training_means(fitted: Fitted) -> Floats | None:
     """None if the rows were never in memory."""
-    rows = fitted.rows
-    if fitted.column_means is None and rows and not isinstance(rows.features, DeviceMatrix):
-        fitted.column_means = column_means(fitted.predictor, rows.features, rows.counts())
+    if fitted.column_means is None and fitted.has_rows:
+        rows = fitted.require_rows("The average training row")
+        if not isinstance(rows.features, DeviceMatrix):
+            fitted.column_means = column_means(fitted.predictor, rows.features, rows.counts())
     return fitted.column_means

@@ -56,6 +56,9 @@ class Predictor:
     # Whether columns may be given in order, without names.
     positional: bool = False
     threshold: float = 0.5
+    # With aliased columns: a weight per column, then a constant. The sum is near 0 in every
+    # training row. Where it exceeds 1 in size, the data does not determine the row's score.
+    null_direction: Floats | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -65,6 +68,15 @@ class Predictor:
     def variables(self) -> list[str]:
         """The columns of the data that the model reads."""
         return self.names[self.intercept :] if self.encoder is None else self.encoder.variables
+
+    @cached_property
+    def is_needed(self) -> Mask:
+        """Mark the columns that can move a score."""
+        return np.asarray(self._stacked.any(axis=0))
+
+    @cached_property
+    def _stacked(self) -> Floats:
+        return self.coef if self.direction is None else np.vstack([self.coef, self.direction])
 
     @cached_property
     def _one_row(self) -> tuple[tuple[int, int] | None, Floats, Floats]:

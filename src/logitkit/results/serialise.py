@@ -5,6 +5,7 @@ import re
 import types
 import typing
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ SAVED_COVARIANCE = 1_000
 def to_content(fitted: Fitted) -> dict[str, Any]:
     predictor, uncertainty = fitted.predictor, fitted.uncertainty
     is_small = len(fitted.shown) <= SAVED_COVARIANCE
+    with suppress(DataError):  # the model stands even if its rows were changed
+        training_means(fitted)
     return {
         "outcome": asdict(predictor.outcome),
         "encoder": predictor.encoder and predictor.encoder.to_dict(),
@@ -36,13 +39,15 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "cutpoints": _listed(predictor.cutpoints),
         "direction": _listed(predictor.direction),
         "cutpoint_direction": _listed(predictor.cutpoint_direction),
+        "null_direction": _listed(predictor.null_direction),
         "offset": None if predictor.offset is None else list(predictor.offset),
         "positional": predictor.positional,
         "threshold": predictor.threshold,
-        "column_means": _listed(training_means(fitted)),
+        "column_means": _listed(fitted.column_means),
         "facts": asdict(fitted.facts),
         "standard_errors": uncertainty and _listed(uncertainty.errors),
         "covariance_root": _listed(uncertainty.root) if uncertainty and is_small else None,
+        "clusters": uncertainty and uncertainty.clusters,
         "profile": _profile(fitted),
     }
 
@@ -104,6 +109,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
         None if offset is None else tuple(offset),
         _typed(content, "positional", bool),
         _typed(content, "threshold", float),
+        None
+        if content.get("null_direction") is None
+        else _numbers(content, "null_direction", (coef.shape[1] + 1,)),
     )
     _expect("threshold", 0 <= predictor.threshold <= 1)
     _expect("coef", encoder is None or len(predictor.names) == coef.shape[1])
@@ -112,7 +120,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
     if content.get("standard_errors") is not None:
         has_root = content.get("covariance_root") is not None
         root = _numbers(content, "covariance_root", (size, None)) if has_root else None
-        uncertainty = Uncertainty(_numbers(content, "standard_errors", (size,)), root)
+        clusters = _typed(content, "clusters", int | None) if "clusters" in content else None
+        _expect("clusters", clusters is None or clusters > 1)
+        uncertainty = Uncertainty(_numbers(content, "standard_errors", (size,)), root, clusters)
         _expect("standard_errors", bool((uncertainty.errors >= 0).all()))
     fitted = Fitted(predictor, facts, None, uncertainty)
     if content.get("column_means") is not None:

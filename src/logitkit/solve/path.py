@@ -47,4 +47,7 @@ def follow_path(
         of_loss = last.gradient - penalty.gradient(last.parameters)
         points = [*points[-1:], Point(last.parameters, last.value, last.loss, of_loss)]
         previous, start = start, solution.parameters
-        yield objective, replace(solution, point=None)
+        yield (
+            objective,
+            replace(solution, point=replace(last, hessian=None, want=None, factor=None)),
+        )

@@ -24,6 +24,9 @@ from logitkit.sources.base import Source
 SUSPECT = 1e-5
 # Values read from 15-digit text, or made by a few operations, are off by this much.
 NOISE = 1e-13
+# A new row keeps to a dependency if it is off by less than this share of the columns' size,
+# which allows for values in single precision.
+NULL_TOLERANCE = 1e-5
 PANEL = 128
 
 
@@ -87,6 +90,8 @@ class Basis:
     layout: Layout
     columns: Integers  # of the design, one for each column that is kept
     aliased: dict[int, list[int]]  # each dropped column, and those that it is a combination of
+    # A mixture of those combinations, over the first columns; see `Predictor.null_direction`.
+    null_direction: Floats | None = None
 
 
 def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: Source) -> Basis:
@@ -97,7 +102,9 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
     aliased: dict[int, list[int]] = {}
     if sample is not source and not len(examine(sample, columns, offsets, relative).suspects):
         return Basis(source, layout, columns, aliased)
-    originals = columns
+    originals, null_direction = columns, np.zeros(layout.width)
+    # Random weights keep one combination from cancelling another in the mixture.
+    mixture = np.random.default_rng(0).uniform(1, 2, len(columns))
     for _ in range(8):
         found = examine(source, columns, offsets, relative)
         if not len(found.suspects):
@@ -105,6 +112,8 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
         dropped, near = found.suspects[found.is_exact], found.suspects[~found.is_exact]
         sizes = np.sqrt(source.reduce(sum_of_squares) / source.rows + offsets**2)
         for place, combination in zip(dropped, found.combinations[found.is_exact], strict=True):
+            size = NULL_TOLERANCE * (np.abs(combination) @ sizes or 1.0)
+            null_direction += mixture[len(aliased)] * layout.original(combination) / size
             aliased[int(originals[place])] = _parts(layout, combination, sizes, originals[place])
         if len(near):
             rows = found.combinations[~found.is_exact]
@@ -121,7 +130,7 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
         columns, originals = np.delete(columns, dropped), np.delete(originals, dropped)
         if not len(near):
             break
-    return Basis(source, layout, columns, aliased)
+    return Basis(source, layout, columns, aliased, null_direction if aliased else None)
 
 
 def _parts(layout: Layout, combination: Floats, sizes: Floats, own: int) -> list[int]:

@@ -29,6 +29,8 @@ class Source(ABC):
     entries: int
     # Whether fetching the rows costs more than any arithmetic on them, so passes must be few.
     is_remote = False
+    # Whether rows that are not in memory could differ from one pass to the next, unnoticed.
+    may_change = False
 
     @abstractmethod
     def reduce(

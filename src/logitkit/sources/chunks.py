@@ -38,6 +38,11 @@ class Chunks:
     parts: Sequence[Any]
     steps: tuple[Step, ...] = ()
 
+    @property
+    def may_change(self) -> bool:
+        """A file of a scan checks its own size and time at every read."""
+        return False
+
     def map(self, step: Step) -> Self:
         """Apply `step` to each chunk as it is read. It returns None to leave a chunk out."""
         return replace(self, steps=(*self.steps, step))

@@ -42,6 +42,10 @@ class DaskChunks(Chunks):
 
     client: Any = None
 
+    @property
+    def may_change(self) -> bool:
+        return self.client is None
+
     def held(self, count_bytes: Callable[[Any], int]) -> Self:
         if self.client is None:
             return self

@@ -13,7 +13,7 @@ class RemoteSource(Source):
 
     def __init__(self, blocks: Chunks, rows: int, sample: Source) -> None:
         self._blocks, self._sample = blocks, sample
-        self.rows = rows
+        self.rows, self.may_change = rows, blocks.may_change
         self.entries = sample.entries * rows // sample.rows
 
     def reduce(
