@@ -59,13 +59,16 @@ class Chunks:
     """A `gather` that counts its reads, and pickles what a cluster would have to send."""
 
     def __init__(self, frames):
-        self.frames = frames
+        self.frames = frames  # A column named "weight" holds the weights.
         self.reads = 0
 
     def __call__(self, summarise, merge):
         self.reads += 1
         summarise, merge = pickle.loads(pickle.dumps((summarise, merge)))
-        return reduce(merge, (pickle.loads(pickle.dumps(summarise(f))) for f in self.frames))
+        parts = (
+            summarise(f, f.weight.to_numpy(float) if "weight" in f else None) for f in self.frames
+        )
+        return reduce(merge, (pickle.loads(pickle.dumps(part)) for part in parts))
 
     def learn(self, text, **options):
         return Encoder.for_formula(parse(text), self, self.frames[0].columns, **options)

@@ -150,3 +150,37 @@ def test_expressions_need_neither_eval_nor_exec(monkeypatch):
         patch.delattr(builtins, "exec")
         matrix = dense(learn("y ~ I(np.log(z) + 41)", TABLE), TABLE)
     assert_allclose(matrix[:, 1], np.log(TABLE.z) + 41)
+
+
+@pytest.mark.parametrize(
+    ("text", "removed", "labels"),
+    [
+        ("y ~ . - a - b", ("a", "b"), ()),
+        ("y ~ (. - a)**2 - b", ("a",), ()),
+        ("y ~ . - a:b - y", (), ()),
+        ("y ~ . - a + C(a) + C(b)", (), ("a",)),
+        ("C(y) ~ C(a):x + C(b) + log(b) + C(c > 1) - d", ("d",), ("y", "a")),
+    ],
+)
+def test_removed_and_label_variables(text, removed, labels):
+    assert (parse(text).removed_variables, parse(text).label_variables) == (removed, labels)
+
+
+def test_removed_columns_are_never_read():
+    junk = TABLE[["y", "x"]].assign(a=[[1]] * 80, b=[1, "one"] * 40, c=None)
+    encoder = learn("y ~ . - a - b - c", junk, impute=True)
+    assert_array_equal(dense(encoder, TABLE[["x"]])[:, 1], TABLE.x)
+
+
+@pytest.mark.parametrize("impute", [False, True])
+def test_only_reads_the_marked_terms(impute):
+    encoder = learn("y ~ C(k) + g*x + k + ns(z, df=2) + scale(n)", TABLE, impute=impute)
+    kept = np.array([name in ("k", "scale(n)") or ":" in name for name in encoder.names])
+    part = encoder.only(kept & (np.array(encoder.names) != "g[T.a]:x"))
+
+    assert set(part.variables) == part.state.kinds.keys() == {"k", "n", "g", "x"}
+    assert (part.names, list(part.levels)) == (encoder.names, ["g"])
+    assert_array_equal(
+        dense(part, TABLE[part.variables])[:, 1:], (dense(encoder, TABLE) * kept)[:, 1:]
+    )
+    assert not dense(part.only(~kept), TABLE[[]])[:, 1:].any()

@@ -8,7 +8,7 @@ from formula_support import Chunks, dense, learn, sample_table
 from numpy.testing import assert_allclose
 
 from logitkit.errors import DataError
-from logitkit.formula import quantiles
+from logitkit.formula import categories, quantiles
 
 TABLE = sample_table()
 
@@ -110,3 +110,54 @@ def test_splines_extrapolate_as_formulaic_does(term):
 def test_natural_spline_is_straight_beyond_the_data():
     matrix = dense(learn("y ~ ns(z, df=4)", TABLE), pd.DataFrame({"z": [10.0, 20, 30]}))
     assert_allclose(np.diff(matrix, n=2, axis=0), 0, atol=1e-12)
+
+
+LEARNED = (
+    "y ~ g + x + scale(z) + center(n) + poly(x, 3) + ns(z, df=4)"
+    " + cr(n, df=3, constraints='center') + bs(x, df=6, lower_bound=-1) + C(scale(x) > 0.3)"
+)
+GAPPY = TABLE.assign(x=TABLE.x.mask(TABLE.n < 6))
+NEW = GAPPY.assign(g=GAPPY.g.mask(TABLE.n > 20))
+
+
+@pytest.mark.parametrize("size", [7, 80])
+@pytest.mark.parametrize("tally", [10, 1000])
+def test_whole_weights_are_copies(size, tally, monkeypatch):
+    monkeypatch.setattr(quantiles, "TALLY_SIZE", tally)
+    weight = 1 + 7 * (TABLE.z > 6) + 3 * (TABLE.g == "b")
+    weighted = split(GAPPY.assign(weight=weight), size).learn(LEARNED, impute=True)
+    copies = learn(LEARNED, GAPPY.loc[GAPPY.index.repeat(weight)], impute=True)
+
+    assert weighted.imputed == copies.imputed
+    assert weighted.imputed["g"] == "b"
+    assert_allclose(dense(weighted, NEW), dense(copies, NEW), atol=1e-11)
+
+
+@pytest.mark.parametrize("weight", [1 - 1e-13, 0.5, 1 / 80, 1e-200])
+@pytest.mark.parametrize("tally", [10, 1000])
+def test_equal_small_weights_change_nothing(weight, tally, monkeypatch):
+    monkeypatch.setattr(quantiles, "TALLY_SIZE", tally)
+    weighted = split(GAPPY.assign(weight=weight), 7).learn(LEARNED, impute=True)
+    plain = learn(LEARNED, GAPPY, impute=True)
+    assert_allclose(dense(weighted, GAPPY), dense(plain, GAPPY), atol=1e-10)
+
+
+def test_what_is_learned_is_continuous_in_the_weights():
+    weight = 1.0 + TABLE.k
+    whole, near = (
+        dense(split(GAPPY.assign(weight=w), 30).learn(LEARNED, impute=True), GAPPY)
+        for w in (weight, weight + 1e-9 * TABLE.x)
+    )
+    assert_allclose(near, whole, atol=1e-6)
+
+
+def test_many_chunks_of_new_levels_are_not_copied_for_each_chunk(monkeypatch):
+    copied, merge = [], categories.LevelCounts.merge
+
+    def counting(self, later):
+        copied.append(len(self.counts) + len(later.counts))
+        return merge(self, later)
+
+    monkeypatch.setattr(categories.LevelCounts, "merge", counting)
+    split(pd.DataFrame({"g": np.arange(512) // 2}), 2).learn("y ~ C(g)")
+    assert sum(copied) == 256 * 8

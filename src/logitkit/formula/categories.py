@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,11 @@ class Category(NamedTuple):
 
 
 class LevelCounts(NamedTuple):
-    """The rows of each level seen so far, and the order that every chunk declared, if one."""
+    """The rows and the weight of each level, and the order that every chunk declared, if one."""
 
     name: str
     counts: Counter[Level]
+    weights: Counter[Level]
     missing: int
     declared: list[Level] | None
     has_floats: bool
@@ -51,10 +52,10 @@ class LevelCounts(NamedTuple):
     def of(cls, factor: Factor, rows: Rows) -> "LevelCounts":
         codes, values = rows.distinct(factor)
         *present, missing = count_codes(codes, len(values)).tolist()
-        counts: Counter[Level] = Counter()
-        for value, count in zip(values, present, strict=True):
-            if count:
-                counts[value] += count
+        counts = weights = _by_level(values, present)
+        if rows.weights is not None:
+            sums = np.bincount(np.add(codes, 1, dtype=np.intp), rows.weights, len(values) + 1)
+            weights = _by_level(values, sums[1:].tolist())
         declared, has_floats = None, any(isinstance(level, float) for level in counts)
         if isinstance(node := factor.expression, Column):
             declared = rows.table.declared_order(node.name)
@@ -62,20 +63,26 @@ class LevelCounts(NamedTuple):
             rows.table.series(name).dtype.kind in "iub" for name in factor.variables
         ):
             has_floats = not all(float(level).is_integer() for level in counts)
-        return cls(factor.name, counts, missing, declared, has_floats)
+        return cls(factor.name, counts, weights, missing, declared, has_floats)
 
     def merge(self, later: "LevelCounts") -> "LevelCounts":
         missing = self.missing + later.missing
         if not (self.counts and later.counts):
             return (self if self.counts else later)._replace(missing=missing)
-        counts = self.counts.copy()
-        counts.update(later.counts)
+        counts, weights = self.counts + later.counts, self.weights + later.weights
         if len(counts) > limits.MAX_COLUMNS:
             raise _identifier(self.name, len(counts), counts.total())
         declared = self.declared if self.declared == later.declared else None
-        return LevelCounts(
-            self.name, counts, missing, declared, self.has_floats or later.has_floats
-        )
+        has_floats = self.has_floats or later.has_floats
+        return LevelCounts(self.name, counts, weights, missing, declared, has_floats)
+
+
+def _by_level(levels: list[Level], amounts: list[Any]) -> Counter[Level]:
+    totals: Counter[Level] = Counter()
+    for level, amount in zip(levels, amounts, strict=True):
+        if amount:
+            totals[level] += amount
+    return totals
 
 
 def count_codes(codes: Integers, size: int) -> Integers:
@@ -95,9 +102,11 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     counts = seen.counts
     if not counts:
         raise DataError(f"{factor.name!r} has no value in any row. Remove it from the model.")
-    if len(counts) >= max(limits.IDENTIFIER_LEVELS, limits.IDENTIFIER_SHARE * counts.total()):
+    rows = max(counts.total(), seen.weights.total())
+    if len(counts) >= max(limits.IDENTIFIER_LEVELS, limits.IDENTIFIER_SHARE * rows):
         raise _identifier(factor.name, len(counts), counts.total())
     levels = _observed_levels(seen)
+    commonest = levels.index(max(levels, key=seen.weights.__getitem__))
     if factor.levels is not None:
         found = match_levels(levels, factor.levels, factor.name)
         if unlisted := [levels[index] for index in np.flatnonzero(found < 0)]:
@@ -105,10 +114,7 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
                 f"{factor.name} does not list {preview(unlisted)}, which the data has. "
                 "Add them to levels=, or remove those rows."
             )
-        commonest = int(found[levels.index(max(levels, key=counts.__getitem__))])
-        levels = list(factor.levels)
-    else:
-        commonest = levels.index(max(levels, key=counts.__getitem__))
+        commonest, levels = int(found[commonest]), list(factor.levels)
 
     if_missing = None
     if impute and isinstance(factor.expression, Column):

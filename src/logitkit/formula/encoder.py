@@ -1,16 +1,20 @@
 """The encoder: learned once from the training rows, then applied to any table."""
 
 from collections.abc import Collection, Iterable
+from copy import copy
 from functools import partial
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Integers
+from logitkit.arrays import Integers, Mask
 from logitkit.errors import unknown_column
 from logitkit.formula.cells import SeenCells
-from logitkit.formula.encoded import Encoded
+from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.encoding import Encoding
+from logitkit.formula.expansion import Structure
 from logitkit.formula.expression import Column, Level
 from logitkit.formula.formula import Formula
 from logitkit.formula.layout import lay_out
@@ -28,15 +32,20 @@ class Encoder:
     """
 
     def __init__(self, recipe: Recipe, state: State, seen: SeenCells | None = None) -> None:
-        self._recipe = recipe
-        self.structure = recipe.structure()
-        self.state = state
-        self.intercept = self.structure.intercept
-        self.variables = list(self.structure.variables)
+        self._saved = recipe, state
+        structure = recipe.structure()
+        self.intercept = structure.intercept
         self.names, self.terms, self.blocks = lay_out(
-            self.structure, state, recipe.all_levels, partial(_cells_of, state, seen)
+            structure, state, recipe.all_levels, partial(_cells_of, state, seen)
         )
+        self.cautions: list[str] = []
+        self._zero_positions: Integers = np.empty(0, dtype=np.intp)
+        self._describe(structure, state)
 
+    def _describe(self, structure: Structure, state: State) -> None:
+        self.structure = structure
+        self.state = state
+        self.variables = list(structure.variables)
         self.levels: dict[str, list[Level]] = {}
         self.baselines: dict[str, Level] = {}
         self.imputed: dict[str, Level] = {}
@@ -66,10 +75,9 @@ class Encoder:
 
         `exclude` names the columns that ``.`` leaves out, besides the response.
 
-        ``gather(summarise, merge)`` reads the data once: it applies `summarise` to each chunk,
-        and folds the results in order with `merge`. One read learns levels, `center`, `scale` and
-        `poly`. Knots and medians need a second if the column has very many distinct values. A
-        transform of another transform, or of a column with imputed gaps, is learned afterwards.
+        ``gather(summarise, merge)`` reads the data once: it applies ``summarise(frame, weights)``
+        to each chunk, and folds the results in order with `merge`. A row counts as often as its
+        weight, which must be positive; `weights` may be None.
         """
         names = dict.fromkeys(map(str, columns))
         recipe = Recipe(formula, formula.dot_columns(names, exclude), bool(intercept))
@@ -97,21 +105,43 @@ class Encoder:
         trust_categoricals = recipe.formula is None  # then there is no C() to ask with
         return cls(recipe, *learn_state(recipe.structure(), gather, impute, trust_categoricals))
 
+    def only(self, columns: Mask) -> "Encoder":
+        """Return an encoder that reads just the terms with a column marked in `columns`.
+
+        `columns` has an entry for each of `names`. Names and positions stay the same, and the
+        columns of the other terms are zero. `to_dict` still describes the whole encoder.
+        """
+        part = copy(self)
+        is_kept = [bool(columns[term.positions].any()) for term in self.terms]
+        part.terms = list(compress(self.terms, is_kept))
+        kept = {term.name for term in part.terms}
+        part.blocks = [block for block in self.blocks if block.term in kept]
+        dropped = [term.positions for term in self.terms if term.name not in kept]
+        part._zero_positions = np.concatenate([self._zero_positions, *dropped])
+        terms = list(compress(self.structure.terms, is_kept))
+        structure = Structure.of_terms(terms, self.structure.factors, self.intercept)
+        part._describe(structure, self.state.only(structure))
+        return part
+
     def encode(
         self, frame: pd.DataFrame, *, unseen: str = "error", strict: bool = False
     ) -> Encoded:
         """Compute the model's columns for every row of `frame`, matching its columns by name.
 
         A level not seen at fitting is an error; with ``unseen="missing"`` its rows are unscorable,
-        and with ``"baseline"`` that factor's columns are zero in them. Rows with a missing value
-        are unscorable. So are rows where a transform is not finite, unless `strict` makes that an
-        error.
+        and with ``"baseline"`` they score as the baseline level (or, where every level has a
+        column, get none of them). Rows with a missing value are unscorable. So are rows where a
+        transform is not finite, unless `strict` makes that an error.
         """
-        return Encoding(self.structure, self.state, frame, unseen, strict).run(self.blocks)
+        encoded = Encoding(self.structure, self.state, frame, unseen, strict).run(self.blocks)
+        if self._zero_positions.size:
+            codes = np.zeros(encoded.rows, dtype=np.int8)
+            encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
+        return encoded
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the encoder in plain JSON values."""
-        return to_plain(self._recipe, self.state)
+        return to_plain(*self._saved)
 
     @classmethod
     def from_dict(cls, plain: object) -> "Encoder":

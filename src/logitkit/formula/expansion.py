@@ -1,6 +1,6 @@
 """Multiply out a formula's operators into a list of terms, in formulaic's order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from math import comb
 from typing import NamedTuple, TypeAlias
@@ -28,22 +28,29 @@ class Structure(NamedTuple):
         factors = {name: Factor.of_column(name) for name in columns}
         return cls(intercept, tuple((name,) for name in columns), factors, tuple(columns), ())
 
+    @classmethod
+    def of_terms(
+        cls, terms: Sequence[tuple[str, ...]], known: Mapping[str, Factor], intercept: bool
+    ) -> "Structure":
+        factors = {name: known[name] for name in chain.from_iterable(terms)}
+        nodes = [node for factor in factors.values() for node in walk(factor.expression)]
+        variables = dict.fromkeys(node.name for node in nodes if isinstance(node, Column))
+        transforms = dict.fromkeys(node for node in nodes if isinstance(node, Transform))
+        return cls(intercept, tuple(terms), factors, tuple(variables), tuple(transforms))
+
 
 def expand(tree: Node, dot: Sequence[str]) -> Structure:
     """List the terms of `tree`, where ``.`` stands for the columns in `dot`."""
     expander = _Expander(dot)
     expanded = expander.terms(tree)
-    terms = tuple(sorted(filter(None, expanded.values()), key=len))
-    factors = {name: expander.factors[name] for name in chain.from_iterable(terms)}
-    nodes = [node for factor in factors.values() for node in walk(factor.expression)]
-    variables = dict.fromkeys(node.name for node in nodes if isinstance(node, Column))
-    transforms = dict.fromkeys(node for node in nodes if isinstance(node, Transform))
-    if len(transforms) > limits.MAX_TRANSFORMS:
+    terms = sorted(filter(None, expanded.values()), key=len)
+    structure = Structure.of_terms(terms, expander.factors, frozenset() in expanded)
+    if len(structure.transforms) > limits.MAX_TRANSFORMS:
         raise DataError(
-            f"The formula has {len(transforms):,} learned transforms, and the limit is "
+            f"The formula has {len(structure.transforms):,} learned transforms, and the limit is "
             f"{limits.MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
         )
-    return Structure(frozenset() in expanded, terms, factors, tuple(variables), tuple(transforms))
+    return structure
 
 
 def too_many_terms() -> DataError:

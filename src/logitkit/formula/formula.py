@@ -40,6 +40,26 @@ class Formula:
     def response_variables(self) -> tuple[str, ...]:
         return self._syntax.response.variables
 
+    @property
+    def removed_variables(self) -> tuple[str, ...]:
+        """The columns that are named only to be taken out, as in ``y ~ . - ticket``."""
+        used = {name for factor in self._used_factors() for name in factor.variables}
+        return tuple(name for name in self.variables if name not in used)
+
+    @property
+    def label_variables(self) -> tuple[str, ...]:
+        """The columns that are used only as the argument of ``C()``."""
+        labels, others = set[str](), set[str]()
+        for factor in self._used_factors():
+            is_label = factor.declared_category and isinstance(factor.expression, Column)
+            (labels if is_label else others).update(factor.variables)
+        return tuple(name for name in self.variables if name in labels and name not in others)
+
+    def _used_factors(self) -> list[Factor]:
+        # Two unnamed columns stand for the rest of the table, so that .**3 keeps its interactions.
+        dot = self.dot_columns((*self.variables, "\0", "\1"), ())
+        return [self._syntax.response, *self.structure(dot).factors.values()]
+
     def response(self, frame: pd.DataFrame) -> "pd.Series[Any]":
         """Return the response for each row of `frame`. Missing values stay missing."""
         factor = self._syntax.response

@@ -30,8 +30,9 @@ from logitkit.formula.expression import (
     walk,
 )
 from logitkit.formula.levels import number_of_text
+from logitkit.formula.moments import Sample
 from logitkit.formula.piecewise import Piecewise
-from logitkit.formula.quantiles import learn_quantiles, learn_tally
+from logitkit.formula.quantiles import learn_quantiles, tally_of
 from logitkit.formula.reading import Gather, Learner, Question, learn_together
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import CONTENTS, Kind
@@ -53,8 +54,19 @@ class State:
     bases: dict[Transform, Piecewise] = field(default_factory=dict)
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
 
-    def open(self, frame: pd.DataFrame) -> Rows:
-        return Rows(frame, self.kinds, self.medians, self.bases)
+    def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Rows:
+        return Rows(frame, self.kinds, self.medians, self.bases, weights)
+
+    def only(self, structure: Structure) -> "State":
+        """Keep what `structure`, a subset of the terms, needs."""
+        kinds = {name: self.kinds[name] for name in structure.variables}
+        return State(
+            kinds,
+            self.medians and {name: self.medians[name] for name in kinds if name in self.medians},
+            {name: found for name, found in self.categories.items() if name in structure.factors},
+            {node: self.bases[node] for node in structure.transforms},
+            self.cells,
+        )
 
 
 def numeric_variables(structure: Structure, categories: Sequence[str]) -> list[str]:
@@ -235,16 +247,16 @@ def _ask(question: Question) -> Learner[Any]:
 
 def _median(name: str) -> Learner[float | None]:
     read = partial(_observed_numbers, name)
-    tally = yield from learn_tally(read)
-    if not tally.total:
+    tally = yield partial(tally_of, read)
+    if not tally.values.size:
         return None
     (median,) = yield from learn_quantiles(read, tally, np.array([0.5]))
     return float(median)
 
 
-def _observed_numbers(name: str, rows: Rows) -> Floats:
+def _observed_numbers(name: str, rows: Rows) -> Sample:
     if rows.table.kind(name) == "category":
         values = rows.table.distinct(name).values
         if not values or isinstance(values[0], str):
-            return np.empty(0)
-    return rows.finite_values(Column(name))
+            return Sample(np.empty(0))
+    return rows.sample(Column(name))

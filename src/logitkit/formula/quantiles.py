@@ -4,13 +4,14 @@ The first read keeps a thinned tally whose ranks are off by a known amount at mo
 each quantile, and the second read keeps only the values inside the brackets.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats
+from logitkit.formula.moments import Sample, SampleSize
 from logitkit.formula.reading import Learner
 from logitkit.formula.rows import Rows
 
@@ -18,102 +19,86 @@ TALLY_SIZE = 100_000
 
 
 class Tally(NamedTuple):
-    """Sorted distinct values. Cumulative `counts` are short of the truth by at most `slack`."""
+    """Sorted distinct values. Cumulative `weights` are short of the truth by at most `slack`."""
 
     values: Floats
-    counts: Integers
-    slack: int = 0
+    weights: Floats
+    rows: SampleSize
+    slack: float = 0.0
 
     @classmethod
-    def of(cls, values: Floats) -> "Tally":
-        return cls(*np.unique(values, return_counts=True))
+    def of(cls, sample: Sample) -> "Tally":
+        if sample.weights is None:
+            values, counts = np.unique(sample.values, return_counts=True)
+            return cls(values, counts.astype(np.float64), SampleSize.of(sample))
+        values, where = np.unique(sample.values, return_inverse=True)
+        return cls(values, np.bincount(where, sample.weights).astype(float), SampleSize.of(sample))
 
-    @classmethod
-    def combining(cls, tallies: Sequence["Tally"]) -> "Tally":
-        if len(tallies) == 1:
-            return tallies[0]
-        values, where = np.unique(np.concatenate([t.values for t in tallies]), return_inverse=True)
-        counts = np.bincount(where, np.concatenate([t.counts for t in tallies]))
-        return cls(values, counts.astype(np.int64), sum(t.slack for t in tallies))
+    def joined(self, later: "Tally") -> "Tally":
+        both = Tally.of(
+            Sample(np.r_[self.values, later.values], np.r_[self.weights, later.weights])
+        )
+        return both._replace(rows=self.rows.merge(later.rows), slack=self.slack + later.slack)
 
-    @property
-    def total(self) -> int:
-        return int(self.counts.sum())
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether every value is here. This does not depend on how the data was chunked."""
-        return self.slack == 0 and self.values.size <= TALLY_SIZE
+    def merge(self, later: "Tally") -> "Tally":
+        return self.joined(later).thinned()
 
     def thinned(self) -> "Tally":
         """Keep the extremes and evenly spaced ranks; the rest count towards the next one kept."""
         if self.values.size <= TALLY_SIZE:
             return self
-        ranks = np.cumsum(self.counts)
-        kept = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], TALLY_SIZE)))
-        counts = np.diff(ranks[kept], prepend=0)
-        return Tally(self.values[kept], counts, self.slack + int(max(counts - self.counts[kept])))
+        ranks = np.cumsum(self.weights)
+        kept = np.searchsorted(ranks, np.linspace(0, ranks[-1], TALLY_SIZE)[:-1])
+        kept = np.union1d(kept, ranks.size - 1)
+        weights = np.diff(ranks[kept], prepend=0)
+        slack = self.slack + float(np.max(weights - self.weights[kept]))
+        return Tally(self.values[kept], weights, self.rows, slack)
 
-    def at(self, ranks: Integers) -> Floats:
-        """Return the values at 0-based `ranks`, or the nearest extreme."""
-        found = np.searchsorted(np.cumsum(self.counts), ranks, side="right")
+    def at(self, ranks: Floats) -> Floats:
+        """Return the values where the cumulative weight passes `ranks`, or the nearest extreme."""
+        found = np.searchsorted(np.cumsum(self.weights), ranks, side="right")
         return self.values[np.minimum(found, self.values.size - 1)]
 
-
-class Sketch(NamedTuple):
-    """Tallies of shrinking weight. Only like sizes are merged, so slack grows as log(chunks)."""
-
-    tallies: tuple[Tally, ...]
-
-    @classmethod
-    def of(cls, values: Floats) -> "Sketch":
-        return cls((Tally.of(values).thinned(),))
-
-    def merge(self, later: "Sketch") -> "Sketch":
-        stack = list(self.tallies)
-        for tally in later.tallies:
-            while stack and stack[-1].total <= 2 * tally.total:
-                tally = Tally.combining([stack.pop(), tally]).thinned()
-            stack.append(tally)
-        return Sketch(tuple(stack))
+    def mean_between(self, start: float, width: float) -> float:
+        """Average `at` over the ranks from `start` to ``start + width``."""
+        ranks = np.cumsum(self.weights)[:-1]
+        first, last = np.searchsorted(ranks, [start, start + width], side="right")
+        shares = (start - (ranks[first:last] - width)) / width
+        return float(self.values[first] + np.diff(self.values[first : last + 1]) @ shares)
 
 
 class _Brackets(NamedTuple):
-    below: Integers
+    below: Floats
     inside: list[Tally]
 
     def merge(self, later: "_Brackets") -> "_Brackets":
-        inside = [Tally.combining(pair) for pair in zip(self.inside, later.inside, strict=True)]
-        return _Brackets(self.below + later.below, inside)
+        return _Brackets(self.below + later.below, [*map(Tally.joined, self.inside, later.inside)])
 
 
-def learn_tally(read: Callable[[Rows], Floats]) -> Learner[Tally]:
-    sketch = yield partial(_sketch, read)
-    return Tally.combining(sketch.tallies)
+def tally_of(read: Callable[[Rows], Sample], rows: Rows) -> Tally:
+    return Tally.of(read(rows)).thinned()
 
 
 def learn_quantiles(
-    read: Callable[[Rows], Floats], tally: Tally, shares: Floats
+    read: Callable[[Rows], Sample], tally: Tally, shares: Floats
 ) -> Learner[Floats]:
-    """Find what `numpy.quantile` would, reading again only if `tally` was thinned."""
-    positions = (tally.total - 1) * shares
-    ranks = np.stack([np.floor(positions), np.ceil(positions)], axis=1).astype(np.int64)
-    if tally.slack == 0 or not shares.size:
-        neighbours = tally.at(ranks)
-    else:
-        lows, highs = tally.at(ranks[:, 0] - tally.slack), tally.at(ranks[:, 1])
+    """Find R's type-7 quantiles, reading again only if `tally` was thinned.
+
+    The quantile at p is the mean of the sorted values over the ranks from (n - 1) p to
+    (n - 1) p + 1. That is the usual interpolation for whole weights, and is continuous in them.
+    """
+    width = tally.rows.total / tally.rows.n
+    starts = (tally.rows.total - width) * shares
+    below, inside = np.zeros(shares.size), [tally] * shares.size
+    if tally.slack and shares.size:
+        lows, highs = tally.at(starts - tally.slack), tally.at(starts + width)
         below, inside = yield partial(_bracket, read, lows, highs)
-        neighbours = np.array([inside[i].at(ranks[i] - below[i]) for i in range(shares.size)])
-    lower, upper = neighbours.T
-    quantiles: Floats = lower + (upper - lower) * (positions - ranks[:, 0])
-    return quantiles
+    pairs = zip(inside, starts - below, strict=True)
+    return np.array([part.mean_between(start, width) for part, start in pairs])
 
 
-def _sketch(read: Callable[[Rows], Floats], rows: Rows) -> Sketch:
-    return Sketch.of(read(rows))
-
-
-def _bracket(read: Callable[[Rows], Floats], lows: Floats, highs: Floats, rows: Rows) -> _Brackets:
-    values = np.sort(read(rows))
+def _bracket(read: Callable[[Rows], Sample], lows: Floats, highs: Floats, rows: Rows) -> _Brackets:
+    values, weights, *_ = Tally.of(read(rows))
     starts, stops = np.searchsorted(values, lows), np.searchsorted(values, highs, side="right")
-    return _Brackets(starts, [Tally.of(values[a:b]) for a, b in zip(starts, stops, strict=True)])
+    inside = [Tally.of(Sample(values[at], weights[at])) for at in map(slice, starts, stops)]
+    return _Brackets(np.r_[0, np.cumsum(weights)][starts], inside)

@@ -5,12 +5,13 @@ summary of all the chunks. Each read answers the next question of every learner.
 """
 
 from collections.abc import Callable, Generator, Hashable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Floats
 from logitkit.errors import DataError
 from logitkit.formula.rows import Rows
 
@@ -23,7 +24,8 @@ Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
 Question: TypeAlias = Callable[[Rows], Summary]
 Learner: TypeAlias = Generator[Question, Any, Result]
-Gather: TypeAlias = Callable[[Callable[[pd.DataFrame], Any], Callable[[Any, Any], Any]], Any]
+Gather: TypeAlias = Callable[[Callable[..., Any], Callable[[Any, Any], Any]], Any]
+_OpenRows: TypeAlias = Callable[[pd.DataFrame, Floats | None], Rows]
 
 
 class Total(NamedTuple):
@@ -34,7 +36,7 @@ class Total(NamedTuple):
 
 
 def learn_together(
-    learners: Mapping[Key, Learner[Any]], gather: Gather, open_rows: Callable[[pd.DataFrame], Rows]
+    learners: Mapping[Key, Learner[Any]], gather: Gather, open_rows: _OpenRows
 ) -> dict[Key, Any]:
     """Run every learner to its result, in as many reads as the longest of them needs."""
     results = {}
@@ -49,24 +51,45 @@ def learn_together(
                 results[key] = finished.value
         if not questions:
             return results
-        summaries = gather(partial(_summarise, open_rows, list(questions.values())), _merge)
-        if summaries is None:
+        runs = gather(partial(_summarise, open_rows, list(questions.values())), _merge)
+        if not runs:
             raise DataError("The data has no rows to learn from. Check that it is not empty.")
-        answers = dict(zip(questions, summaries, strict=True))
+        answers = dict(zip(questions, reduce(_Run.merge, runs).summaries, strict=True))
+
+
+class _Run(NamedTuple):
+    """The summaries of some consecutive chunks."""
+
+    chunks: int
+    summaries: list[Summary]
+
+    def merge(self, later: "_Run") -> "_Run":
+        pairs = zip(self.summaries, later.summaries, strict=True)
+        with np.errstate(all="ignore"):
+            return _Run(self.chunks + later.chunks, [first.merge(then) for first, then in pairs])
 
 
 def _summarise(
-    open_rows: Callable[[pd.DataFrame], Rows], questions: list[Question], frame: pd.DataFrame
-) -> list[Summary] | None:
+    open_rows: _OpenRows,
+    questions: list[Question],
+    frame: pd.DataFrame,
+    weights: Floats | None = None,
+) -> list[_Run]:
     if not len(frame):
-        return None  # The dtypes of an empty chunk are guesses, and must not count.
-    rows = open_rows(frame)
+        return []  # The dtypes of an empty chunk are guesses, and must not count.
+    rows = open_rows(frame, weights)
     with np.errstate(all="ignore"):
-        return [question(rows) for question in questions]
+        return [_Run(1, [question(rows) for question in questions])]
 
 
-def _merge(earlier: list[Summary] | None, later: list[Summary] | None) -> list[Summary] | None:
-    if earlier is None or later is None:
-        return later if earlier is None else earlier
-    with np.errstate(all="ignore"):
-        return [first.merge(second) for first, second in zip(earlier, later, strict=True)]
+def _merge(earlier: list[_Run] | None, later: list[_Run] | None) -> list[_Run]:
+    """Merge only runs of like length, as merge sort does.
+
+    A summary is then copied, and a tally thinned, about log(chunks) times and not once per chunk.
+    """
+    stack = list(earlier or ())
+    for run in later or ():
+        while stack and stack[-1].chunks < 2 * run.chunks:
+            run = stack.pop().merge(run)
+        stack.append(run)
+    return stack

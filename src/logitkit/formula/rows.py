@@ -22,6 +22,7 @@ from logitkit.formula.expression import (
     variables_of,
 )
 from logitkit.formula.levels import match_levels
+from logitkit.formula.moments import Sample
 from logitkit.formula.piecewise import Piecewise
 from logitkit.formula.table import Distinct, Kind, Table, factorize
 from logitkit.text import plural
@@ -52,7 +53,9 @@ class Rows:
         kinds: Mapping[str, Kind] | None = None,
         fills: Mapping[str, float] | None = None,
         bases: Mapping[Transform, Piecewise] | None = None,
+        weights: Floats | None = None,
     ) -> None:
+        self.weights = weights
         self.table = Table(frame)
         self.missing: dict[str, Mask] = {}
         self._kinds = kinds or {}
@@ -102,11 +105,11 @@ class Rows:
             return self._bases[node](self.evaluate(node.argument))
         return [self.evaluate(node)]
 
-    def finite_values(self, node: Expression) -> Floats:
+    def sample(self, node: Expression) -> Sample:
         """Evaluate `node` on just the rows where it is defined."""
-        values = self.evaluate(node)
-        undefined = any_of([not_finite(values), self.missing_in(variables_of(node))])
-        return values if undefined is None else values[~undefined]
+        sample = Sample(self.evaluate(node), self.weights)
+        undefined = any_of([not_finite(sample.values), self.missing_in(variables_of(node))])
+        return sample if undefined is None else sample.take(~undefined)
 
     def distinct(self, factor: Factor) -> Distinct:
         """Evaluate a factor as a category. An undefined result counts as missing."""

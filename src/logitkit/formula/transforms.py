@@ -9,9 +9,9 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataError
 from logitkit.formula import splines
 from logitkit.formula.expression import Transform, variables_of
-from logitkit.formula.moments import Quadrature
+from logitkit.formula.moments import Quadrature, Sample
 from logitkit.formula.piecewise import Piecewise
-from logitkit.formula.quantiles import Tally, learn_quantiles, learn_tally
+from logitkit.formula.quantiles import Tally, learn_quantiles, tally_of
 from logitkit.formula.reading import Learner, Total
 from logitkit.formula.rows import Rows
 from logitkit.text import plural, preview
@@ -44,43 +44,43 @@ def _no_values() -> DataError:
     return DataError("No row gives it a finite value to learn from. Check the expression.")
 
 
-def _values(transform: Transform, rows: Rows) -> Floats:
-    values = rows.finite_values(transform.argument)
+def _values(transform: Transform, rows: Rows) -> Sample:
+    sample = rows.sample(transform.argument)
     if transform.lower is None and transform.upper is None:
-        return values
+        return sample
     lower = -inf if transform.lower is None else transform.lower
     upper = inf if transform.upper is None else transform.upper
-    return values[(lower <= values) & (values <= upper)]
+    return sample.take((lower <= sample.values) & (sample.values <= upper))
 
 
 def _quadrature(transform: Transform, size: int, rows: Rows) -> Quadrature:
-    values = _values(transform, rows)
-    if values.size and np.abs(values).max() > 1e300:
+    sample = _values(transform, rows)
+    if np.abs(sample.values).max(initial=0) > 1e300:
         raise DataError(
             f"Column {preview(variables_of(transform))} gives values beyond 1e300, "
             "which are too large to centre or scale. Rescale them."
         )
-    return Quadrature.of(values, size)
+    return Quadrature.of(sample, size)
 
 
 def _scale(transform: Transform) -> Learner[Piecewise]:
     rule = yield partial(_quadrature, transform, 2)
-    if not rule.rows:
+    if not rule.rows.total:
         raise _no_values()
     origin, unit, shifts, steps = rule.recurrence()
     mean = origin + unit * shifts[0]
     center = mean if transform.center is None else transform.center
     if (scale := transform.scale) is None:
         spread = np.hypot(unit * steps[0] if steps.size else 0.0, mean - center)
-        if spread == 0 or rule.rows <= transform.ddof:
+        if spread == 0 or rule.rows.n <= transform.ddof:
             raise DataError("It does not vary, so it cannot be scaled. Remove it from the formula.")
-        scale = float(spread * sqrt(rule.rows / (rule.rows - transform.ddof)))
+        scale = float(spread * sqrt(rule.rows.n / (rule.rows.n - transform.ddof)))
     return Piecewise.polynomials(center, scale, np.array([[0.0, 1.0]]))
 
 
 def _poly(transform: Transform) -> Learner[Piecewise]:
     rule = yield partial(_quadrature, transform, transform.degree + 1)
-    if not rule.rows:
+    if not rule.rows.total:
         raise _no_values()
     recurrence = rule.recurrence()
     if (distinct := recurrence.shifts.size) <= transform.degree:
@@ -88,12 +88,12 @@ def _poly(transform: Transform) -> Learner[Piecewise]:
             f"It has only {plural(distinct, 'distinct value')}, and the degree must be less than "
             "that. Lower the degree."
         )
-    coefficients = recurrence.coefficients() / sqrt(rule.rows)
+    coefficients = recurrence.coefficients() / sqrt(rule.rows.n)
     return Piecewise.polynomials(recurrence.origin, recurrence.unit, coefficients)
 
 
 def _spline(transform: Transform) -> Learner[Piecewise]:
-    tally = yield from learn_tally(partial(_values, transform))
+    tally = yield partial(tally_of, partial(_values, transform))
     knots = yield from _knots(transform, tally)
     if transform.kind == "bs":
         basis = splines.b_splines(knots, transform.degree)
@@ -110,8 +110,8 @@ def _spline(transform: Transform) -> Learner[Piecewise]:
     if transform.clip:
         basis = splines.truncate_outside(basis, degree=0)
     if transform.centered:
-        if tally.is_complete and transform.lower is None and transform.upper is None:
-            sums = np.array(basis(tally.values)) @ tally.counts
+        if not tally.slack and transform.lower is None and transform.upper is None:
+            sums = np.array(basis(tally.values)) @ tally.weights
         else:
             (sums,) = yield partial(_column_sums, transform, basis)
         basis = splines.constrain(basis, sums[:, np.newaxis])
@@ -119,7 +119,7 @@ def _spline(transform: Transform) -> Learner[Piecewise]:
 
 
 def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
-    if not tally.total:
+    if not tally.values.size:
         raise _no_values()
     lower = float(tally.values[0]) if transform.lower is None else transform.lower
     upper = float(tally.values[-1]) if transform.upper is None else transform.upper
@@ -135,7 +135,7 @@ def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
                 "Move them inside, or set lower_bound= and upper_bound=."
             )
         inner = np.array(transform.knots)
-    elif transform.kind == "cr" and tally.is_complete:
+    elif transform.kind == "cr" and not tally.slack:
         # formulaic spaces these knots over the distinct values, which needs all of them at hand.
         inner = np.quantile(tally.values, shares)
     else:
@@ -144,4 +144,5 @@ def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
 
 
 def _column_sums(transform: Transform, basis: Piecewise, rows: Rows) -> Total:
-    return Total(np.sum(basis(rows.finite_values(transform.argument)), axis=1))
+    values, weights = rows.sample(transform.argument)
+    return Total(np.array(basis(values)) @ (np.ones(values.size) if weights is None else weights))
