@@ -1,11 +1,19 @@
 """What the reader of each file format yields."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from logitkit.io.options import Wanted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The key in a frame's `attrs` of the columns that held row names in its file.
+ROW_NAMES = "logitkit row names"
 CHUNK_ROWS = 131_072
 _CHUNK_CELLS = 8_000_000
 
@@ -18,7 +26,7 @@ class Chunk:
     """
 
     frame: pd.DataFrame
-    original: pa.Table | None
+    original: "pa.Table | None"
     from_csv: bool = False
     percentages: tuple[str, ...] = ()  # the columns in which 12% was read as 0.12
 
@@ -28,6 +36,23 @@ class Section(NamedTuple):
 
     rows_before: int
     groups: range
+
+
+def make_frame(
+    names: Collection[str],
+    read: Callable[[str], Any],
+    rows: int,
+    wanted: Wanted,
+    row_names: Collection[str] = (),
+) -> pd.DataFrame:
+    """Build a frame by calling `read` for each of `names` that is not to be ignored."""
+    columns = {
+        name: np.full(rows, np.nan) if wanted.ignores(name) else read(name) for name in names
+    }
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
+    if wanted.row_names and (kept := [name for name in row_names if name in columns]):
+        frame.attrs[ROW_NAMES] = kept
+    return frame
 
 
 def bounded_rows(size: int | None, columns: int) -> int | None:

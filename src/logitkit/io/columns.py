@@ -1,5 +1,6 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
+import warnings
 from collections import Counter
 from numbers import Real
 from typing import Any, Literal
@@ -10,19 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitkit.arrays import Mask
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.io.dates import DateReader, looks_like_date
 from logitkit.io.header import fold, tidy
+from logitkit.io.integers import may_be_rounded, with_all_digits
 from logitkit.io.labels import LabelSpellings
 from logitkit.io.lookalikes import LevelWatch
-from logitkit.io.numbers import (
-    NumberReader,
-    Spellings,
-    as_integers,
-    codes_among,
-    parse_plain,
-    sentinels,
-)
+from logitkit.io.numbers import NumberReader, Spellings, codes_among, parse_plain, sentinels
 from logitkit.io.options import ReadOptions, Wanted, option
 from logitkit.io.values import Values, among, as_mask, matches
 
@@ -78,6 +73,7 @@ class ColumnReader:
         is_text = (words or declared_text) and not self._known_numeric
         self._kind: Kind | None = "text" if is_text else None
         self._assumed_missing: str | None = None
+        self._is_label = name in wanted.text and not self._known_numeric
 
     def read(
         self,
@@ -88,6 +84,26 @@ class ColumnReader:
     ) -> Any:
         """Convert the `cells` in `rows`. `stored` has the numbers that a workbook holds there."""
         text = cells.cast(pa.large_string()).combine_chunks()
+        may_be_text = self._is_label and self._kind is None
+        try:
+            column = self._read(text, rows, last, stored)
+        except DataError:
+            if not may_be_text or self._assumed_missing:
+                raise
+            self._kind = "text"
+            return self._read(text, rows, last, stored)
+        if self._is_label and column.dtype.kind == "f" and may_be_rounded(column):
+            warnings.warn(
+                f"Column {self._name!r} has numbers of over 15 digits that were saved rounded, as "
+                "a spreadsheet does, so different labels may have merged. Save them as text.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return column
+
+    def _read(
+        self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: pa.ChunkedArray | None
+    ) -> Any:
         if stored is None and (plain := self._read_plain(text)) is not None:
             return plain
 
@@ -117,7 +133,7 @@ class ColumnReader:
             return (truths if filled.all() else _spread(truths.astype(object), filled, None))[codes]
         return self._read_numbers(values, filled, codes, stored)
 
-    def _read_plain(self, text: pa.Array) -> NDArray[Any] | None:
+    def _read_plain(self, text: pa.Array) -> Any:
         """Take the short way for numbers that a program wrote, which is most of most files."""
         may_be_numbers = self._known_numeric or not self._typed
         undecided = self._kind is None and may_be_numbers and not self._has_date_format
@@ -135,7 +151,7 @@ class ColumnReader:
         if not self._numbers.accept_plain(numbers, text):
             return None
         self._kind = "numbers"
-        return numbers
+        return with_all_digits(numbers, text)
 
     def _settle(self, values: Values, filled: Mask, is_word: Mask, last: bool) -> None:
         """Settle the column's kind, unless it has shown only words like None that fit any kind."""
@@ -187,7 +203,7 @@ class ColumnReader:
 
     def _read_numbers(
         self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.ChunkedArray | None
-    ) -> NDArray[Any]:
+    ) -> Any:
         is_stored = np.zeros(len(codes), bool) if stored is None else as_mask(stored.is_valid())
         is_typed = filled & (np.bincount(codes[~is_stored], minlength=len(values)) > 0)
         typed = values.only(is_typed)
@@ -209,7 +225,7 @@ class ColumnReader:
         if stored is not None:
             numbers[is_stored] = stored.drop_null().to_numpy()
         numbers[np.isin(numbers, self._sentinels)] = np.nan
-        return as_integers(numbers)
+        return with_all_digits(numbers, values.text.take(codes))
 
     def _read_words(self, values: Values, is_word: Mask, codes: NDArray[Any]) -> Any:
         words = values.only(is_word)

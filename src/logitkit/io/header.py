@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from logitkit.errors import DataError, unknown_column
@@ -33,32 +33,36 @@ def fold(name: object) -> str:
     return " ".join(tidy(str(name)).casefold().split())
 
 
-def select_columns(names: Sequence[object], wanted: Wanted) -> dict[str, int]:
+def select_columns(
+    names: Sequence[object], wanted: Wanted, row_names: Collection[object] = ()
+) -> dict[str, int]:
     """Map the name of each column to return onto its position in `names`, in that order."""
     exact: dict[str, list[int]] = defaultdict(list)
     loose: dict[str, list[int]] = defaultdict(list)
-    asked = dict.fromkeys((*wanted.columns, *wanted.optional))
+    asked = dict.fromkeys((*wanted.columns, *wanted.optional, *wanted.excluded))
     for position, name in enumerate(names):
         exact[str(name)].append(position)
         if name not in asked:
             loose[fold(name)].append(position)
 
     chosen: dict[str, int] = {}
+    taken: set[int] = set()
     for name in asked:
         found = exact.get(name) or loose.get(fold(name)) or []
-        if len(found) > 1:
+        if len(found) > 1 and not wanted.ignores(name):
             raise _repeated(name, found, names)
         if found:
             chosen[name] = found[0]
-        elif name in wanted.columns:
+            taken.update(found)
+        elif name in wanted.columns or wanted.ignores(name):
             raise unknown_column(name, names, asked)
     if wanted.others:
-        taken = set(chosen.values())
         for name, found in exact.items():
+            if found[0] in taken or (name in row_names and not wanted.row_names):
+                continue
             if len(found) > 1:
                 raise _repeated(name, found, names)
-            if found[0] not in taken:
-                chosen[name] = found[0]
+            chosen[name] = found[0]
     return dict(sorted(chosen.items(), key=lambda item: item[1]))
 
 

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_list_like
 
+from logitkit.alignment import require_aligned
 from logitkit.errors import DataError
+from logitkit.io.chunks import ROW_NAMES, make_frame
 from logitkit.io.header import select_columns
 from logitkit.io.lazy import require_in_memory
 from logitkit.io.options import Wanted
@@ -39,72 +42,132 @@ def memory_to_frame(data: Any, wanted: Wanted) -> pd.DataFrame:
     )
 
 
+def as_column(name: str, values: Any) -> Any:
+    """Return one column as a NumPy or pandas array, with all its digits and its levels' order.
+
+    `values` is a pandas, polars, Arrow or NumPy column, or a list. Anything else is returned as is.
+    """
+    if isinstance(values, pd.Series | pd.Index):
+        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "S":
+            return np.char.decode(values, "utf-8", "replace")
+        holds_decimals = values.dtype == object and infer_dtype(values) == "decimal"
+        return _from_list(values.tolist()) if holds_decimals and values.ndim == 1 else values
+    if isinstance(values, list | tuple):
+        return _from_list(values)
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        values = values.__arrow_array__()
+    elif hasattr(values, "to_arrow") and hasattr(values, "dtype"):
+        return _from_polars_series(name, values)
+    elif not (hasattr(values, "null_count") and hasattr(values, "type")):
+        return values
+    from logitkit.io.arrow import to_column
+
+    return to_column(name, values)
+
+
+def _from_list(values: Sequence[Any]) -> Any:
+    column = pd.Series(values, dtype=None if values else float)
+    # pandas makes floats of integers beside a gap, which rounds those of over 15 digits.
+    is_long = column.dtype.kind == "f" and (np.abs(column.to_numpy()) >= 2.0**53).any()
+    if is_long or column.dtype == object:
+        cells = list(zip(values, column.isna(), strict=True))
+        if infer_dtype([value for value, gap in cells if not gap]) in ("integer", "decimal"):
+            return _from_digits(["nan" if gap else str(value) for value, gap in cells])
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _from_digits(words: list[str]) -> Any:
+    import pyarrow as pa
+
+    from logitkit.io.integers import with_all_digits
+
+    return with_all_digits(np.array(words, dtype=np.float64), pa.array(words, pa.string()))
+
+
+def _from_polars_series(name: str, series: Any) -> Any:
+    from logitkit.io.arrow import to_column
+
+    kind = type(series.dtype).__name__
+    if kind in ("Int128", "UInt128"):  # Arrow has no such type
+        return _from_digits(series.cast(str).fill_null("nan").to_list())
+    # The order of a Categorical is that of first appearance, which must not pick the baseline.
+    column = to_column(name, (series.cast(str) if kind == "Categorical" else series).to_arrow())
+    if kind == "Enum":
+        return column.set_categories(series.dtype.categories.to_list(), ordered=True)
+    return column
+
+
 def _from_pandas(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     names = frame.columns
-    exact = all(name in names for name in (*wanted.columns, *wanted.optional))
-    if exact and names.is_unique and names.nlevels == 1:
-        return frame
-    labels = names.tolist()
-    chosen = select_columns(labels, wanted)
-    if all(labels[at] == name for name, at in chosen.items()):
-        return frame
-    return frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
+    asked = (*wanted.columns, *wanted.optional, *wanted.excluded)
+    row_names = frame.attrs.get(ROW_NAMES, ()) if wanted.others else ()
+    is_exact = all(name in names for name in asked) and names.is_unique and names.nlevels == 1
+    if row_names or not is_exact:
+        labels = names.tolist()
+        chosen = select_columns(labels, wanted, row_names)
+        is_renamed = any(labels[at] != name for name, at in chosen.items())
+        if is_renamed or (wanted.others and len(chosen) < len(labels)):
+            frame = frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
+    in_arrow = [
+        (at, str(frame.columns[at]))
+        for at, dtype in enumerate(frame.dtypes.tolist())
+        if isinstance(dtype, pd.ArrowDtype)
+    ]
+    if in_arrow:
+        frame = frame.copy(deep=False)
+    for at, name in in_arrow:
+        if (wanted.others or name in asked) and not wanted.ignores(name):
+            frame.isetitem(at, as_column(name, frame.iloc[:, at]))
+    return frame
 
 
 def _from_polars(frame: Any, wanted: Wanted) -> pd.DataFrame:
-    from logitkit.io.arrow import to_column
-
     try:
         names = frame.collect_schema().names()
         chosen = select_columns(names, wanted)
         # Selecting first lets a lazy query skip the columns that are not needed.
-        table = frame.lazy().select([names[at] for at in chosen.values()] or names[:1]).collect()
+        needed = dict.fromkeys(names[at] for name, at in chosen.items() if not wanted.ignores(name))
+        table = frame.lazy().select(list(needed) or names[:1]).collect()
     except Exception as error:
         if not type(error).__module__.startswith("polars"):
             raise
         raise DataError(f"The polars query failed: {error}") from error
-    columns = {}
-    for name, at in chosen.items():
-        series = table[names[at]]
-        columns[name] = to_column(name, series.to_arrow())
-        if type(series.dtype).__name__ == "Enum":
-            levels = series.dtype.categories.to_list()
-            columns[name] = columns[name].cat.set_categories(levels, ordered=True)
-        elif type(series.dtype).__name__ == "Categorical":
-            # Its order is that of first appearance, which must not pick the reference level.
-            columns[name] = to_column(name, series.cast(str).to_arrow())
-    return pd.DataFrame(columns, index=pd.RangeIndex(table.height), copy=False)
+    return make_frame(
+        chosen, lambda name: as_column(name, table[names[chosen[name]]]), table.height, wanted
+    )
 
 
 def _from_rows(rows: Sequence[Mapping[Any, Any]], wanted: Wanted) -> pd.DataFrame:
     keys = list(dict.fromkeys(key for row in rows for key in row))
     chosen = select_columns(keys, wanted)
-    columns = {name: [row.get(keys[at]) for row in rows] for name, at in chosen.items()}
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
+
+    def read(name: str) -> Any:
+        return _from_list([row.get(keys[chosen[name]]) for row in rows])
+
+    return make_frame(chosen, read, len(rows), wanted)
 
 
 def _from_columns(data: Mapping[Any, Any], wanted: Wanted) -> pd.DataFrame:
     keys = list(data)
     chosen = select_columns(keys, wanted) or select_columns(keys[:1], Wanted(others=True))
-    columns = {name: _as_column(name, data[keys[at]]) for name, at in chosen.items()}
-    lengths = {name: len(v) for name, v in columns.items() if pd.api.types.is_list_like(v)}
+    given = {name: data[keys[at]] for name, at in chosen.items() if not wanted.ignores(name)}
+    columns = {name: _flat_column(name, values) for name, values in given.items()}
+    lengths = {name: len(v) for name, v in columns.items() if is_list_like(v)}
     if len(set(lengths.values())) > 1:
         found = [f"{name}: {length}" for name, length in lengths.items()]
         raise DataError(f"The columns must be equally long, but have lengths {preview(found)}.")
-    return pd.DataFrame(columns, index=pd.RangeIndex(max(lengths.values(), default=1)), copy=False)
+    series = {name: values for name, values in given.items() if isinstance(values, pd.Series)}
+    require_aligned({f"column {name!r}": values for name, values in series.items()})
+    frame = make_frame(chosen, columns.__getitem__, max(lengths.values(), default=1), wanted)
+    if series:  # so that other inputs can be checked against it
+        frame.index = next(iter(series.values())).index
+    return frame
 
 
-def _as_column(name: str, values: Any) -> Any:
-    if isinstance(values, pd.Series):
-        return values.array  # rows are matched by position, not by index
-    if hasattr(values, "to_arrow") or hasattr(values, "null_count"):
-        from logitkit.io.arrow import to_column
-
-        return to_column(name, values.to_arrow() if hasattr(values, "to_arrow") else values)
-    if not pd.api.types.is_list_like(values):
-        return values
-    if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) != 1:
+def _flat_column(name: str, values: Any) -> Any:
+    if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) > 1:
         raise DataError(f"Column {name!r} must be one value or a flat sequence of values.")
-    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
-        return np.char.decode(values, "utf-8", "replace")
-    return values if hasattr(values, "__len__") else list(values)
+    is_iterator = is_list_like(values) and not hasattr(values, "__len__")
+    return as_column(name, list(values) if is_iterator else values)

@@ -15,7 +15,6 @@ from logitkit.io.options import option
 from logitkit.io.values import Values, as_mask, matches
 
 _CURRENCY = "[$€£¥₹]"
-_EXACT_INTEGERS = 2.0**53
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -35,27 +34,13 @@ _REWRITES = (
 )
 
 
-def parse_plain(text: pa.Array) -> NDArray[Any] | None:
+def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
     """Parse a column that a program wrote, or return None if it needs a closer look."""
     try:
         text[:100].cast(pa.float64())  # a cast that fails goes on to the end, slowly
-        numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+        return np.array(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
-    whole = as_integers(numbers)
-    if whole.dtype.kind == "i" or not (np.abs(numbers) >= _EXACT_INTEGERS).any():
-        return whole
-    try:
-        return np.array(text.cast(pa.int64()))
-    except pa.ArrowInvalid:
-        return whole
-
-
-def as_integers(numbers: NDArray[np.float64]) -> NDArray[Any]:
-    """Return `numbers` as integers if all are whole, so that a label 1 is never shown as 1.0."""
-    if len(numbers) and (numbers == np.rint(numbers)).all():
-        return numbers.astype(np.int64) if np.abs(numbers).max() < _EXACT_INTEGERS else numbers
-    return numbers
 
 
 def sentinels(spellings: Collection[str]) -> list[float]:

@@ -1,8 +1,8 @@
 """What the caller asks of a table: which columns, and how its file is to be read."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from logitkit.errors import DataError
@@ -66,6 +66,11 @@ class Wanted:
     columns are returned if present, and every other column too if `others` is set. Labels in
     `response` that differ only in case are one label. `levels` and `numeric` carry a fitted
     model's knowledge, so that new rows are read as the old ones were.
+
+    `excluded` columns must be there too, but unless they are also in `columns` they are not read:
+    they may come back with every value missing. `text` columns serve only as labels, so they are
+    text wherever they cannot be read as anything else. Row names, such as a stored pandas index,
+    count among the `others` only if `row_names` is set.
     """
 
     columns: tuple[str, ...] = ()
@@ -74,6 +79,27 @@ class Wanted:
     response: str | None = None
     levels: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     numeric: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    row_names: bool = False
+
+    def ignores(self, name: str) -> bool:
+        return name in self.excluded and name not in self.columns and name not in self.optional
+
+
+def supplied_elsewhere(
+    names: Collection[str], wanted: Wanted, options: ReadOptions
+) -> tuple[Wanted, ReadOptions]:
+    """Let a file lack the columns `names`, whose values the caller has."""
+
+    def rest(listed: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in listed if name not in names)
+
+    optional = (*wanted.optional, *(n for n in names if n in wanted.columns + wanted.excluded))
+    wanted = replace(
+        wanted, columns=rest(wanted.columns), excluded=rest(wanted.excluded), optional=optional
+    )
+    return wanted, replace(options, text=rest(options.text))
 
 
 def option(name: str, value: str | int) -> str:

@@ -1,20 +1,16 @@
-"""Turn a Parquet file into frames. Its types are trusted, so little is cleaned."""
+"""Turn a Parquet file into frames."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from logitkit.io.arrow import is_text, to_column
+from logitkit.io.arrow import index_columns
 from logitkit.io.chunks import Chunk, Section, bounded_rows
-from logitkit.io.columns import ColumnReader
-from logitkit.io.header import fold, select_columns
-from logitkit.io.numbers import NumberReader, sentinels
 from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.typed import TypedReader
 
 
 def parquet_chunks(
@@ -27,30 +23,21 @@ def parquet_chunks(
 ) -> Iterator[Chunk]:
     """Yield the rows of the file or of a section, reading only the columns that are needed."""
     with pyarrow.parquet.ParquetFile(
-        path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+        path,
+        pre_buffer=False,
+        buffer_size=1 << 20,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # nanoseconds cannot hold Spark's 9999-12-31
     ) as file:
-        # pandas stores an unnamed index as a column, which is no variable.
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        chosen = {name: names[at] for name, at in select_columns(names, wanted).items()}
-        select_columns(names, Wanted(tuple(options.text)))
-        needed = names if originals else list(dict.fromkeys(chosen.values())) or names[:1]
-        readers = {
-            name: ColumnReader(
-                name, wanted, options, NumberReader(options.decimal, ",", set()), typed=True
-            )
-            for name in chosen
-        }
+        schema, asked = file.schema_arrow, (*wanted.columns, *wanted.optional, *wanted.excluded)
+        # An unnamed pandas index is not shown unless it is asked for.
+        names = [n for n in schema.names if n in asked or not n.startswith("__index_level_")]
+        reader = TypedReader(names, wanted, options, index_columns(schema))
+        needed = names if originals else reader.needed
         done, groups = section or (0, None)
         for table in _tables(file, needed, bounded_rows(size, len(needed)), groups):
-            rows = np.arange(done, done + len(table)) + 1
+            frame = reader.read(table, done, last=done + len(table) == file.metadata.num_rows)
             done += len(table)
-            columns = {
-                name: readers[name].read(table[stored], rows, done == file.metadata.num_rows)
-                if _is_read_as_text(name, table[stored], wanted, options)
-                else _typed_column(name, table[stored], options, is_chunk=size is not None)
-                for name, stored in chosen.items()
-            }
-            frame = pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
             yield Chunk(frame, table if originals else None)
 
 
@@ -74,35 +61,3 @@ def _tables(
         return
     for batch in file.iter_batches(size, groups, columns):
         yield pa.Table.from_batches([batch])
-
-
-def _is_read_as_text(
-    name: str, column: pa.ChunkedArray, wanted: Wanted, options: ReadOptions
-) -> bool:
-    kind = column.type
-    if is_text(kind) or fold(name) in map(fold, options.text):
-        return True
-    if pa.types.is_integer(kind):
-        return any(isinstance(level, str) for level in wanted.levels.get(name, ()))
-    if pa.types.is_dictionary(kind) and is_text(kind.value_type) and name == wanted.response:
-        labels = {label for part in column.chunks for label in part.dictionary.to_pylist()}
-        return name in wanted.levels or len(set(map(fold, labels))) < len(labels)
-    return False
-
-
-def _typed_column(name: str, column: pa.ChunkedArray, options: ReadOptions, is_chunk: bool) -> Any:
-    is_plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    if is_chunk and is_plain and not options.na:
-        return column.to_numpy()  # making a Series of each would take as long as the reading
-    return _without_sentinels(to_column(name, column), options)
-
-
-def _without_sentinels(column: "pd.Series[Any]", options: ReadOptions) -> "pd.Series[Any]":
-    if not options.na:
-        return column
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        found = [level for level in column.cat.categories if str(level) in options.na]
-        return column.cat.remove_categories(found)
-    if column.dtype.kind in "iuf":
-        return column.mask(column.isin(sentinels(options.na)))
-    return column

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, takewhile
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from logitkit.errors import DataError
 from logitkit.io.cells import ROW, Sheet, data_rows, is_blank, stored_numbers, transpose
-from logitkit.io.chunks import Chunk, bounded_rows
+from logitkit.io.chunks import Chunk, bounded_rows, make_frame
 from logitkit.io.columns import ColumnReader, decimal_marks
 from logitkit.io.header import select_columns, tidy
 from logitkit.io.numbers import NumberReader
@@ -24,19 +25,25 @@ def sheet_chunks(
     """Yield the data rows of `sheet`, leaving out columns that have neither name nor values."""
     width = len(sheet.header)
     names = [tidy(name) or f"column_{at}" for at, name in enumerate(sheet.header, 1)]
-    chosen = select_columns(names, wanted)
+    # R and pandas write row names first, in columns that they leave unnamed.
+    row_names = names[: len(list(takewhile(lambda name: not name.strip(), sheet.header)))]
+    chosen = select_columns(names, wanted, row_names)
     select_columns(names, Wanted(tuple(options.text)))  # a misspelt name must not pass unnoticed
     marks = set() if options.decimal else decimal_marks(transpose(sheet.sample, width))
     numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
     readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
-    sums = RunningSums()
+    sums, ignored = RunningSums(), list(filter(wanted.ignores, chosen))
     labelled = None
     if options.skip_footer is None and (head := list(islice(sheet.chunks, 1))):
         labelled = first_labelled_row(head[0], width, ROW)
         sheet = replace(sheet, chunks=chain(head, sheet.chunks))
     unused: set[int] | None = None
+
+    def read(cells: pa.Table, rows: Any, last: bool, name: str) -> Any:
+        stored = cells[stored_numbers(chosen[name])] if sheet.is_workbook else None
+        return readers[name].read(cells[str(chosen[name])], rows, last, stored)
 
     size = bounded_rows(size, len(held))
     for cells, last in data_rows(sheet, held, size, options.skip_footer, levels):
@@ -45,20 +52,14 @@ def sheet_chunks(
             unnamed = (at for at in held if not sheet.header[at].strip())
             unused = {at for at in unnamed if is_blank(cells[str(at)]).all()}
         _check_still_empty(cells, unused)
-        columns = {
-            name: readers[name].read(
-                cells[str(at)], rows, last, cells[stored_numbers(at)] if sheet.is_workbook else None
-            )
-            for name, at in chosen.items()
-            if at not in unused
-        }
-        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells)), copy=False)
+        present = [name for name, at in chosen.items() if at not in unused]
+        frame = make_frame(present, partial(read, cells, rows, last), len(cells), wanted, row_names)
         if options.skip_footer is None:
             if labelled is not None and labelled in rows:
                 check_subtotal(frame, int(np.searchsorted(rows, labelled)), labelled)
             sums.add(frame)
             if last and len(frame):
-                sums.check(frame.tail(1), rows[-1])
+                sums.check(frame.tail(1).drop(columns=ignored), rows[-1])
         original = None
         if originals:
             shown = [at for at in held if at not in unused]

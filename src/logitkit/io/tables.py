@@ -49,4 +49,4 @@ def read_table(
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
     names = (columns,) if isinstance(columns, str) else tuple(columns or ())
-    return as_frame(path, Wanted(names, others=not names), settings)
+    return as_frame(path, Wanted(names, others=not names, row_names=True), settings)

@@ -55,7 +55,7 @@ def first_labelled_row(chunk: pa.Table, width: int, rows: str) -> int | None:
 
 def check_subtotal(frame: pd.DataFrame, at: int, row: int) -> None:
     """Refuse a labelled row that mostly sums the rows above it or, if it is first, those below."""
-    numbers = frame.select_dtypes("number")
+    numbers = frame.select_dtypes("number").astype(float)
     own, others = numbers.iloc[at].fillna(0), numbers.iloc[:at] if at else numbers.iloc[1:]
     with np.errstate(over="ignore", invalid="ignore"):
         is_sum = np.isclose(others.sum(), own, rtol=1e-6, atol=0) & (own != 0)
@@ -79,8 +79,8 @@ class RunningSums:
     def add(self, frame: pd.DataFrame) -> None:
         """Add the numeric columns of one chunk."""
         for name, column in frame.items():
-            if column.dtype.kind in "if":
-                values = column.to_numpy()
+            if column.dtype.kind in "iuf":
+                values = column.to_numpy(np.float64, na_value=np.nan)
                 values = values[np.isfinite(values)]
                 with np.errstate(over="ignore", invalid="ignore"):
                     total = float(values.sum(dtype=np.float64))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -12,7 +12,7 @@ from logitkit.formula.expression import Level
 from logitkit.io.chunks import CHUNK_ROWS, Section
 from logitkit.io.files import describe, read_chunks
 from logitkit.io.lazy import Scan
-from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.options import ReadOptions, Wanted, supplied_elsewhere
 from logitkit.io.parquet import parquet_sections
 from logitkit.sources.chunks import Chunks, Piece
 from logitkit.sources.on_dask import DaskChunks, literal
@@ -29,12 +29,9 @@ PERCENTAGES = "logitkit percentages"
 
 def file_chunks(scan: Scan, wanted: Wanted) -> tuple[Chunks, list[str]]:
     """Return the files as chunks that are frames, and the columns that those have."""
-    columns = list(wanted.columns)
+    columns = list(dict.fromkeys((*wanted.columns, *wanted.excluded)))
     constants = folder_values(scan._paths, columns, scan._options.text)
-    in_files = tuple(name for name in columns if name not in constants[0])
-    wanted = replace(wanted, columns=in_files, optional=tuple(constants[0]))
-    text = [name for name in scan._options.text if name not in constants[0]]
-    options = replace(scan._options, text=text)
+    wanted, options = supplied_elsewhere(constants[0], wanted, scan._options)
     if wanted.others:
         head = next(read_chunks(scan._paths[0], wanted, options, _HEAD_ROWS))
         columns = list(dict.fromkeys([*head.frame.columns, *constants[0]]))
