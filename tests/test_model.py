@@ -82,7 +82,8 @@ def test_class_weights_and_no_intercept(rng):
     balance = np.where(y, 50 / y.sum(), 50 / (100 - y.sum()))
     ones = np.column_stack([np.ones(100), X])
 
-    assert_allclose(lk.fit(X, y, class_weight="balanced").coef, lk.fit(X, y, weights=balance).coef)
+    weighted = quiet_fit(X, y, weights=balance)
+    assert_allclose(lk.fit(X, y, class_weight="balanced").coef, weighted.coef)
     assert_allclose(
         lk.fit(X, y, class_weight={1: 3}, event=0).coef, -lk.fit(X, y, weights=1 + 2 * y).coef
     )

@@ -210,3 +210,24 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(client, tmp_path, monkeypat
     monkeypatch.setattr(DaskChunks, "_run", run_after_killing)
     assert_array_equal(lk.fit(FORMULA, data).coef, undisturbed)
     assert killed[0] not in client.nthreads()
+
+
+def test_parts_of_a_shuffled_frame_stay_paired():
+    frame = dd.from_pandas(TABLE, npartitions=4).set_index("site")
+    expected = lk.fit(TABLE[["a"]], TABLE["y"], weights=TABLE["w"])
+    for _ in range(3):  # the order of rows depends on that of tasks
+        assert_same_fit(lk.fit(frame[["a"]], frame["y"], weights=frame["w"]), expected)
+    with pytest.raises(lk.DataError, match="separate runs of a Dask shuffle"):
+        lk.fit(frame[["a"]].values, frame["y"].values)
+
+
+def test_parts_of_a_parquet_frame_stay_paired_however_dask_fuses_them(tmp_path):
+    frame, columns = dd.read_parquet(write_parts(TABLE, tmp_path, 12)), ["a", "b", "g"]
+    expected = lk.fit(FORMULA, TABLE, weights="w", offset="o")
+    model = lk.fit(frame[columns], frame["y"], weights=frame["w"], offset=frame["o"])
+
+    assert_same_fit(model, expected)
+    assert_same_fit(lk.fit(FORMULA, frame, weights=frame["w"], offset="o"), expected)
+    for lazy in expected.predict_proba(frame), expected.predict_proba(frame, offset=frame["o"]):
+        assert_allclose(lazy.compute(), expected.predict_proba(TABLE))
+    assert_allclose(lk.fit(frame["a"], frame["y"]).coef, lk.fit(X[:, 0], Y).coef, atol=1e-5)

@@ -87,6 +87,5 @@ def with_aliasing(estimate: Estimate, basis: Basis) -> Estimate:
     }
     if problem.outcome.family == "conditional":  # only differences within a stratum have meaning
         return replace(estimate, aliased=aliased)
-    constant = 0.0 if layout.intercept else null[0] - layout.shift(null)
-    direction = np.append(layout.to_model(null), constant)
+    direction = np.append(null[layout.positions], 0.0 if layout.intercept else null[0])
     return replace(estimate, aliased=aliased, null_direction=direction)

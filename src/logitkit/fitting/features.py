@@ -13,6 +13,9 @@ from logitkit.design.base import Matrix
 from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
 from logitkit.errors import DataError
 from logitkit.io.lazy import Scan
+from logitkit.io.memory import as_column
+from logitkit.io.options import Wanted
+from logitkit.io.tables import as_frame
 from logitkit.limits import LARGEST_VALUE
 from logitkit.text import plural
 
@@ -132,21 +135,17 @@ def per_row(name: str, given: Any, rows: int) -> Any:
         given = to_host(given)
     if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
         given = given.iloc[:, 0]
-    if not isinstance(given, np.ndarray | pd.Series) and hasattr(given, "to_pandas"):
-        return per_row(name, given.to_pandas(), rows)
-    if isinstance(given, pd.Series | pd.Index):
-        values: Any = given.to_numpy() if isinstance(given.dtype, np.dtype) else given.array
-    elif isinstance(given, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(given), None, given.data)  # type: ignore[call-overload]
-    elif isinstance(given, pd.api.extensions.ExtensionArray):
-        values = given
-    else:
-        try:
-            values = np.asarray(given)
-        except ValueError:
-            raise DataError(f"{name} must have one value per row.") from None
-        if values.dtype.kind == "U" and not isinstance(given, np.ndarray):
-            values = np.asarray(given, object)  # or a NaN among text would become the text 'nan'
+    if is_table(given) and not isinstance(given, pd.Series | pd.DataFrame | str | os.PathLike):
+        return per_row(name, as_frame(given, Wanted(others=True)), rows)
+    if isinstance(given, np.ma.MaskedArray):
+        given = np.where(np.ma.getmaskarray(given), None, given.data)  # type: ignore[call-overload]
+    is_nested = isinstance(given, list | tuple) and given and np.ndim(given[0])
+    try:
+        values = np.asarray(given) if is_nested else as_column(name, given)
+        if not isinstance(values, pd.api.extensions.ExtensionArray):
+            values = np.asarray(values)
+    except ValueError:
+        raise DataError(f"{name} must have one value per row.") from None
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim == 0 or len(values) != rows:

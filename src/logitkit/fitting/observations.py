@@ -51,16 +51,21 @@ class Observations:
     is_checked: bool = True
     # The pandas index of the user's rows, before any were dropped, for later inputs to match.
     index: Any = None
+    imputed: list[str] = field(default_factory=list)  # the predictors whose gaps are to be filled
     is_borrowed: bool = True  # whether any array may still be the user's own
 
     @property
     def rows(self) -> int:
         return len(self.response)
 
+    def frequencies(self) -> Floats | None:
+        """How many individuals each row stands for; None if each stands for one."""
+        if self.weights is None or self.trials is None:
+            return self.trials if self.weights is None else self.weights
+        return self.weights * self.trials
+
     def counts(self) -> Floats:
-        """How many individuals each row stands for."""
-        weights = np.ones(self.rows) if self.weights is None else self.weights
-        return weights if self.trials is None else weights * self.trials
+        return np.ones(self.rows) if (counts := self.frequencies()) is None else counts
 
     def take(self, rows: Integers) -> "Observations":
         taken: dict[str, Any] = {
@@ -128,7 +133,9 @@ def gather(
     if is_table(first) and not isinstance(first, pd.Series):
         label = second if isinstance(second, str) else None
         named += () if label is None else (label,)
-        frame = as_frame(first, Wanted(named, others=True, response=label), read)
+        frame = as_frame(
+            first, Wanted(named, True, response=label, text=options.label_columns()), read
+        )
         features: Features = frame.drop(columns=list(named)) if named else frame.copy(deep=False)
         given, from_array = second if label is None else frame[label], False
     else:
@@ -156,7 +163,9 @@ def gather(
     if not from_array:
         return _complete(observations, options, _missing_in(features, list(features.columns)))
     if options.missing == "impute":
-        return _complete(replace(observations, features=_named_frame(features)), options, {})
+        frame = _named_frame(features)
+        missing = _missing_in(frame, list(frame.columns))
+        return _complete(replace(observations, features=frame), options, missing)
     if not check and features.size > SMALL_ENTRIES:
         return _complete(replace(observations, is_checked=False), options, {})
     mask = incomplete_rows(features)
@@ -164,6 +173,7 @@ def gather(
 
 
 def wanted_columns(formula: Formula, options: Options) -> Wanted:
+    named = options.named_columns()
     plain = formula.response_variables == (formula.response_name,)
     numeric = (name for option in PER_ROW[:3] for name in column_names(getattr(options, option)))
     return Wanted(
@@ -171,6 +181,8 @@ def wanted_columns(formula: Formula, options: Options) -> Wanted:
         others=formula.has_dot,
         response=formula.response_name if plain else None,
         numeric=tuple(numeric),
+        excluded=tuple(name for name in formula.removed_variables if name not in named),
+        text=(*formula.label_variables, *options.label_columns()),
     )
 
 
@@ -262,7 +274,7 @@ def _complete(
             "totals as `trials`."
         )
     if options.missing == "impute":
-        missing = {}
+        observations, missing = replace(observations, imputed=list(map(str, missing))), {}
     others = {observations.response_name: observations.response}
     for option in PER_ROW:
         if (values := getattr(observations, option)) is not None:

@@ -104,6 +104,10 @@ class Options:
         named = (name for option in PER_ROW for name in column_names(getattr(self, option)))
         return (*named, *self.reserved)
 
+    def label_columns(self) -> tuple[str, ...]:
+        """Those of them that only group the rows, and so may mix numbers and words."""
+        return (*column_names(self.strata), *column_names(self.cluster), *self.reserved)
+
     def for_classes(self, family: str, classes: Sequence[Any], present: Iterable[int]) -> "Options":
         """Adapt to a resample of the rows, in which only some of the `classes` are `present`."""
         labels = [classes[index] for index in present]

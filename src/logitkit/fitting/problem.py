@@ -15,7 +15,7 @@ from logitkit.errors import DataError
 from logitkit.fitting.features import matrix_names
 from logitkit.fitting.observations import Observations
 from logitkit.fitting.options import Options
-from logitkit.fitting.response import Outcome
+from logitkit.fitting.response import Label, Outcome
 from logitkit.fitting.strata import within_strata
 from logitkit.fitting.targets import (
     class_weights,
@@ -46,6 +46,9 @@ class Problem:
     saturated: float = 0.0
     observations: Observations | None = None  # None if the rows are not in memory
     labels: dict[str, str] = field(default_factory=dict)  # of the variables that have one
+    declared_classes: list[Label] = field(default_factory=list)  # of an unordered categorical
+    has_fractional_weights: bool = False
+    imputed: list[str] = field(default_factory=list)  # the variables that had gaps
     # Of the observations as they were fitted; the models of a path share them.
     checksums: dict[bool, int] = field(default_factory=dict)
 
@@ -67,7 +70,7 @@ def prepare(observations: Observations, options: Options) -> Problem:
     if isinstance(features, pd.DataFrame):
         encoder = learn_encoder(
             observations.formula,
-            lambda summarise, _: summarise(features),
+            lambda summarise, _: summarise(features, observations.frequencies()),
             features.columns.tolist(),
             options,
         )
@@ -110,6 +113,9 @@ def pose(
         saturated,
         observations,
         _variable_labels(observations, encoder),
+        _declared_classes(observations.response),
+        has_fractions(observations.weights),
+        observations.imputed,
     )
     check_magnitudes(problem)
     return problem
@@ -122,6 +128,15 @@ def _variable_labels(observations: Observations, encoder: Encoder | None) -> dic
         return {}
     names = (observations.response_name, *encoder.variables)
     return {name: str(labels[name]) for name in names if labels.get(name)}
+
+
+def _declared_classes(response: Any) -> list[Label]:
+    is_unordered = isinstance(response, pd.Categorical) and not response.ordered
+    return response.categories.tolist() if is_unordered else []
+
+
+def has_fractions(weights: Floats | None) -> bool:
+    return weights is not None and bool((weights != np.rint(weights)).any())
 
 
 def no_rows(dropped: dict[str, int]) -> DataError:

@@ -43,7 +43,7 @@ def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
         raise DataError(f"The response {name!r} holds dates or durations, which are not classes.")
     codes, found = pd.factorize(values)
     if len(found) > CLASSES:
-        raise _continuous(name, len(found))
+        raise _not_classes(name, found)
     labels = _plain(name, list(found))
     if isinstance(values, pd.Categorical) and values.ordered:
         order = np.argsort(values.categories.get_indexer(found))
@@ -66,12 +66,25 @@ def _plain(name: str, found: Sequence[Any]) -> list[Label]:
     return labels
 
 
-def _continuous(name: str, count: int) -> DataError:
+def _not_classes(name: str, labels: Any) -> DataError:
+    """Say why a response with these distinct values is not taken for a set of classes."""
+    start, column = f"The response {name!r} has {len(labels):,} distinct values", in_formula(name)
+    numbers = pd.to_numeric(pd.Series(labels).astype(object), errors="coerce").astype(float)
+    if numbers.between(0, 1).all():
+        return DataError(
+            f"{start} from 0 to 1, so it looks like a proportion. Give the counts instead: with "
+            f"the group sizes in a column n, write the response as I(round({column} * n)) and "
+            "pass trials='n' in place of `weights`."
+        )
+    if len(labels) > CLASSES:
+        cause = f"and the most classes allowed is {CLASSES:,}"
+    elif numbers.notna().all() and (numbers % 1).any():
+        cause = "some of them fractions"
+    else:
+        cause = "some in very few rows (pass `family` if they are classes)"
     return DataError(
-        f"The response {name!r} has {count:,} distinct values, so it looks continuous (or like an "
-        f"ID) rather than a set of classes; the most classes allowed is {CLASSES:,}. Cut it at a "
-        f"threshold, as in I({in_formula(name)} > 0), or pass "
-        "`trials` if it counts events."
+        f"{start}, {cause}, so it looks continuous (or like an ID). Cut it at a threshold, as in "
+        f"I({column} > 0), or pass `trials` if it counts events."
     )
 
 
@@ -111,9 +124,9 @@ def interpret(
         if (fractional and (scattered or family != "ordinal")) or (
             scattered and not options.family
         ):
-            raise _continuous(name, len(labels))
+            raise _not_classes(name, labels)
     if len(labels) > 20 and counts.sum() < 2 * len(labels) and not options.family:
-        raise _continuous(name, len(labels))
+        raise _not_classes(name, labels)
 
     if options.order is not None:
         order = [find_label("order", label, labels) for label in options.order]

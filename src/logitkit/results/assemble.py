@@ -14,7 +14,7 @@ from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.options import PER_ROW, Options, column_names
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.fitting.problem import Problem
-from logitkit.results.doubts import extra_classes, reversed_event
+from logitkit.results.doubts import extra_classes, row_numbers, sampling_weights, surprising_roles
 from logitkit.results.fitted import Facts, Fitted, Separated
 from logitkit.results.predictor import Predictor
 from logitkit.results.training import Training
@@ -67,7 +67,7 @@ def assemble(
         separation = Separated(kind, rows, [str(verdict) for verdict in status])
         notices.append((SeparationWarning, describe_separation(problem, estimates, separation)))
     if aliased:
-        notices.append((DataWarning, _describe_aliased(aliased)))
+        notices.append((DataWarning, _describe_aliased(aliased, problem)))
     converged = all(part.solution.converged and part.maximum.is_proven for part in estimates)
     if not converged and not (separation and not all(part.maximum.is_proven for part in estimates)):
         endless = any(part.is_endless for part in estimates)
@@ -78,11 +78,23 @@ def assemble(
             )
         )
 
-    if doubt := extra_classes(problem.outcome, options):
-        notices.append((DataWarning, doubt))
+    weights = sampling_weights(problem, options)
+    cautions = [
+        *(problem.encoder.cautions if problem.encoder else ()),
+        extra_classes(problem.outcome, options),
+        row_numbers(problem),
+        weights if problem.has_fractional_weights else None,
+    ]
+    notices += [(DataWarning, caution) for caution in cautions if caution]
     notes = [message for _, message in notices]
-    if doubt := reversed_event(problem.outcome, options):
-        notes.append(doubt)
+    notes += [
+        note for note in (surprising_roles(problem, options), weights) if note and note not in notes
+    ]
+    if problem.imputed:
+        notes.append(
+            f"Missing values of {preview(problem.imputed)} were imputed once and then treated as "
+            "observed, so intervals are too narrow and p-values too small."
+        )
     if options.class_weight is not None:
         notes.append(
             "Class weights were applied. Probabilities, standard errors and the log-likelihood "
@@ -141,7 +153,16 @@ def _aliased(problem: Problem, estimate: Estimate) -> dict[str, list[str]]:
     return {names[place]: [names[part] for part in parts] for place, parts in found.items()}
 
 
-def _describe_aliased(aliased: dict[str, list[str]]) -> str:
+def _describe_aliased(aliased: dict[str, list[str]], problem: Problem) -> str:
+    constant = [name for name, parts in aliased.items() if not parts]
+    if problem.outcome.family == "conditional" and constant:
+        others = {name: parts for name, parts in aliased.items() if parts}
+        return (
+            f"No coefficient can be estimated for {preview(constant, 12)}: a conditional model "
+            "compares rows within a stratum, and a column that never varies within one, such as "
+            "a matching variable, is already adjusted for."
+            + (f" {_describe_aliased(others, problem)}" if others else "")
+        )
     examples = [
         f"{name!r} follows from {preview(parts, 4)}" for name, parts in aliased.items() if parts
     ]

@@ -31,20 +31,19 @@ def predict_lazily(
     if is_frame(data):
         data, _ = narrowed(data, predictor.wanted(offset))
     is_per_row = bool(getattr(offset, "ndim", 0)) or isinstance(offset, list)
-    score = partial(_score, predictor, finish, nothing, unseen)
-    if not is_per_row:
-        score = partial(score, offset=offset)
+    score = partial(_score, predictor, finish, nothing, unseen, offset if not is_per_row else None)
     aligned = partitions(data, {"`offset`": offset} if is_per_row else {})
     chunks = [
-        da.from_delayed(task(score, *inputs), (rows, *nothing.shape[1:]), meta=nothing)
-        for inputs, rows in zip(aligned, row_counts(data), strict=True)
+        da.from_delayed(task(score, inputs), (rows, *nothing.shape[1:]), meta=nothing)
+        for inputs, rows in zip(aligned, row_counts(data) or [np.nan] * len(aligned), strict=True)
     ]
     return da.concatenate(chunks)
 
 
 def _score(
-    predictor: Predictor, finish: Finish, nothing: Array, unseen: str, rows: Any, offset: Any
+    predictor: Predictor, finish: Finish, nothing: Array, unseen: str, offset: Any, inputs: Any
 ) -> Array:
+    rows, offset = (*inputs, offset)[:2]
     if not rows.shape[0]:
         return nothing
     if rows.ndim == 1:  # in memory this could be one row, but here it is part of a column

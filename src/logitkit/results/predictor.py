@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitkit.alignment import require_aligned
 from logitkit.arrays import Array, Floats, Mask
 from logitkit.choices import require_number, require_one_of
 from logitkit.design.base import Design
@@ -81,7 +82,8 @@ class Predictor:
     @cached_property
     def _one_row(self) -> tuple[tuple[int, int] | None, Floats, Floats]:
         """For a service that scores single rows, where the general checks cost most of the time."""
-        is_plain = self.encoder is None and self.direction is None and self.offset is None
+        extras = self.encoder, self.direction, self.offset, self.null_direction
+        is_plain = all(extra is None for extra in extras)
         slopes = self.coef[:, self.intercept :].T
         return (
             (1, len(slopes)) if is_plain else None,
@@ -89,26 +91,46 @@ class Predictor:
             self.coef[:, : self.intercept].sum(axis=1),
         )
 
-    def wanted(self, offset: Any = None) -> Wanted:
+    @cached_property
+    def _needed_encoder(self) -> Encoder | None:
+        return self._encoder_for(self.is_needed)
+
+    @cached_property
+    def _null_encoder(self) -> Encoder | None:
+        null = self.null_direction
+        return None if null is None else self._encoder_for(null[:-1] != 0)
+
+    def _encoder_for(self, columns: Mask) -> Encoder | None:
+        if self.encoder is None or columns.all():
+            return self.encoder
+        absorbed = len(self.encoder.names) - len(columns)
+        return self.encoder.only(np.append(np.ones(absorbed, bool), columns))
+
+    def wanted(self, offset: Any = None, *, needed_only: bool = True) -> Wanted:
         """The columns that a table must have to be scored."""
         offsets = self.offset or ()
         if offset is not None:
             offsets = (offset,) if isinstance(offset, str) else ()
-        if self.encoder is None:
+        encoder = self._needed_encoder if needed_only else self.encoder
+        if encoder is None:
             return Wanted(offsets, others=True)
-        levels, kinds = self.encoder.levels, self.encoder.state.kinds
-        numbers = [name for name, kind in kinds.items() if kind == "number" and name not in levels]
+        checked = self._null_encoder.variables if self._null_encoder else []
+        levels, kinds = encoder.levels, encoder.state.kinds
+        numbers = (n for n in encoder.variables if kinds[n] == "number" and n not in levels)
         return Wanted(
-            tuple(dict.fromkeys((*self.encoder.variables, *offsets))),
-            levels=levels,
+            tuple(dict.fromkeys((*encoder.variables, *offsets))),
+            optional=tuple(name for name in checked if name not in encoder.variables),
+            levels=(self._null_encoder or encoder).levels | levels,
             numeric=(*numbers, *offsets),
         )
 
-    def features(self, data: Any, offset: Any = None) -> tuple[Any, Floats | None]:
+    def features(
+        self, data: Any, offset: Any = None, *, needed_only: bool = False
+    ) -> tuple[Any, Floats | None]:
         """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
         frame = None
         if is_table(data) and not (self.encoder is None and isinstance(data, pd.Series)):
-            features = frame = as_frame(data, self.wanted(offset))
+            features = frame = as_frame(data, self.wanted(offset, needed_only=needed_only))
             if self.encoder is None:
                 names = self.names[self.intercept :]
                 features = as_matrix(frame[names] if set(names) <= set(frame.columns) else frame)
@@ -116,6 +138,8 @@ class Predictor:
             features = as_matrix(data)
         if not isinstance(features, pd.DataFrame):
             features = self._from_matrix(features)
+        if offset is not None:
+            require_aligned({"the data": data if frame is None else frame, "`offset`": offset})
         return features, self._offset(frame, offset, features.shape[0])
 
     def _from_matrix(self, matrix: Any) -> Any:
@@ -148,12 +172,24 @@ class Predictor:
         given = np.full(rows, given) if np.isscalar(given) else per_row("`offset`", given, rows)
         return shaped_offset(as_numbers("`offset`", given), self.outcome)
 
-    def columns(self, features: Any, unseen: str = "error") -> tuple[Columns, Mask | None]:
-        """Return the model's columns for `features`, and which rows cannot be scored."""
-        if self.encoder is None:
+    def columns(
+        self, features: Any, unseen: str = "error", *, needed_only: bool = False
+    ) -> tuple[Columns, Mask | None]:
+        """Return the model's columns for `features`, and which rows cannot be scored.
+
+        With `needed_only`, the terms whose coefficients are all zero are not read.
+        """
+        return self._columns(
+            self._needed_encoder if needed_only else self.encoder, features, unseen
+        )
+
+    def _columns(
+        self, encoder: Encoder | None, features: Any, unseen: str
+    ) -> tuple[Columns, Mask | None]:
+        if encoder is None:
             return Columns.from_matrix(features, self.intercept), None
-        encoded = self.encoder.encode(features, unseen=unseen)
-        columns = Columns.from_encoded(encoded, len(self.encoder.names), self.encoder.intercept)
+        encoded = encoder.encode(features, unseen=unseen)
+        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
         if absorbs_intercept(self.outcome):
             columns = columns.without_intercept()
         return columns, encoded.unscorable
@@ -167,20 +203,41 @@ class Predictor:
         is_one_row = type(data) is np.ndarray and data.shape == shape and data.dtype.char in "df"
         if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
             return data.dot(slopes) + intercepts, None
-        features, offset = self.features(data, offset)
-        coef = self.coef if self.direction is None else np.vstack([self.coef, self.direction])
-        scores = self.products(features, coef, unseen)
+        features, offset = self.features(data, offset, needed_only=True)
+        scores = self._products(self._needed_encoder, features, self._stacked, unseen)
+        if unseen != "baseline" and (undetermined := self.undetermined(features)) is not None:
+            if unseen == "missing":
+                scores[undetermined] = np.nan
+            else:
+                warnings.warn(_describe_undetermined(undetermined), DataWarning, stacklevel=4)
         finite = scores[:, : len(self.coef)]
         if offset is not None:
             finite += offset.reshape(finite.shape)
         return finite, None if self.direction is None else scores[:, len(self.coef) :]
 
+    def undetermined(self, features: Any) -> Mask | None:
+        """Mark the rows whose score depends on which aliased column was dropped, if any do."""
+        null, encoder = self.null_direction, self._null_encoder
+        if null is None:
+            return None
+        try:
+            along = self._products(encoder, features, null[None, :-1], "baseline")[:, 0]
+        except DataError:  # a column that only this check reads must not block the score
+            return None
+        marked = np.abs(along + null[-1]) > 1
+        return marked if marked.any() else None
+
     def products(self, features: Any, coef: Floats, unseen: str) -> Floats:
         """Return the model's columns times each row of `coef`; NaN where a row cannot be scored."""
+        return self._products(self._encoder_for(coef.any(axis=0)), features, coef, unseen)
+
+    def _products(
+        self, encoder: Encoder | None, features: Any, coef: Floats, unseen: str
+    ) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
-            if self.encoder is None:
+            if encoder is None:
                 return _matrix_scores(features, coef, self.intercept)
-            columns, unscorable = self.columns(features, unseen)
+            columns, unscorable = self._columns(encoder, features, unseen)
             layout = columns.plain_layout()
             scores = _design_scores(columns.design(layout), layout, coef)
         if unscorable is not None:
@@ -275,8 +332,30 @@ def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
     if intercept:
         scores += coef[:, 0]
     if not np.isfinite(scores).all():
-        incomplete_rows(matrix)
+        rows = np.flatnonzero(~np.isfinite(scores).all(axis=1))
+        some = _without_columns(matrix[rows], ~coef[:, intercept:].any(axis=0))
+        incomplete_rows(some, rows)
+        scores[rows] = (some @ slopes).reshape(-1, len(coef)) + coef[:, :intercept].sum(axis=1)
     return np.asarray(scores)
+
+
+def _without_columns(matrix: Any, unused: Mask) -> Any:
+    """Set the `unused` columns of a copy to zero, since zero times NaN is NaN."""
+    if isinstance(matrix, DeviceMatrix):
+        matrix = matrix.on_host()
+    if isinstance(matrix, np.ndarray):
+        return np.where(unused, 0, matrix)
+    matrix.data[unused[matrix.indices]] = 0
+    return matrix
+
+
+def _describe_undetermined(rows: Mask) -> str:
+    return (
+        f"The training data does not determine the score of {plural(int(rows.sum()), 'row')}, "
+        f"first at position {rows.argmax()}: it had no such combination of levels or values, so "
+        "the number depends on which aliased column was dropped. Pass unseen='missing' to get NaN "
+        "for such rows, or unseen='baseline' to accept the number."
+    )
 
 
 def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:

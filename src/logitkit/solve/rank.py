@@ -90,7 +90,7 @@ class Basis:
     layout: Layout
     columns: Integers  # of the design, one for each column that is kept
     aliased: dict[int, list[int]]  # each dropped column, and those that it is a combination of
-    # A mixture of those combinations, over the first columns; see `Predictor.null_direction`.
+    # A mixture of those combinations, over the uncentred columns; see `Predictor.null_direction`.
     null_direction: Floats | None = None
 
 
@@ -112,9 +112,10 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
         dropped, near = found.suspects[found.is_exact], found.suspects[~found.is_exact]
         sizes = np.sqrt(source.reduce(sum_of_squares) / source.rows + offsets**2)
         for place, combination in zip(dropped, found.combinations[found.is_exact], strict=True):
-            size = NULL_TOLERANCE * (np.abs(combination) @ sizes or 1.0)
-            null_direction += mixture[len(aliased)] * layout.original(combination) / size
-            aliased[int(originals[place])] = _parts(layout, combination, sizes, originals[place])
+            relation, size = _relation(layout, combination, sizes, originals[place])
+            null_direction += mixture[len(aliased)] * relation / (NULL_TOLERANCE * size)
+            parts = np.flatnonzero(relation[not layout.intercept :]) + (not layout.intercept)
+            aliased[int(originals[place])] = [int(j) for j in parts if j != originals[place]]
         if len(near):
             rows = found.combinations[~found.is_exact]
             source = source.map(partial(_extend, rows.T))
@@ -133,11 +134,14 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
     return Basis(source, layout, columns, aliased, null_direction if aliased else None)
 
 
-def _parts(layout: Layout, combination: Floats, sizes: Floats, own: int) -> list[int]:
-    plain = layout.original(combination).copy()
-    plain[0] -= layout.shift(combination) * layout.intercept
-    shares = np.abs(plain) * sizes[: len(plain)]
-    return [int(j) for j in np.flatnonzero(shares > 1e-7 * shares.max()) if j != own]
+def _relation(layout: Layout, combination: Floats, sizes: Floats, own: int) -> tuple[Floats, float]:
+    """Restate a combination that is zero in every row for the uncentred columns, with its size."""
+    relation = layout.original(combination).copy()
+    relation[0] -= layout.shift(combination)
+    shares = np.abs(relation) * sizes[: len(relation)]
+    is_rounding = shares <= 1e-7 * shares.max()
+    is_rounding[own] = False
+    return relation * ~is_rounding, float(shares.sum()) or 1.0
 
 
 def _counted(block: Block) -> Floats:

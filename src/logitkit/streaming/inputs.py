@@ -37,7 +37,8 @@ def read_inputs(
     data = second if formula else first
     label = second if not formula and isinstance(second, str) else None
     named = (*options.named_columns(), *([] if label is None else [label]))
-    wanted = wanted_columns(formula, options) if formula else Wanted(named, True, response=label)
+    wanted = Wanted(named, True, response=label, text=options.label_columns())
+    wanted = wanted_columns(formula, options) if formula else wanted
 
     if labels and wanted.response:
         wanted = replace(wanted, levels={wanted.response: labels})
@@ -76,8 +77,6 @@ def _dask_columns(
         raise DataError(
             "X is in memory, but y is not. Call .compute() on y, or make X a Dask collection too."
         )
-    if hasattr(type(data), "to_frame") and not has_formula:
-        data = data.to_dask_array()  # as in memory, a lone series is a matrix of one column
     if is_frame(data):
         return narrowed(data, wanted)
     if has_formula or wanted.columns:
@@ -92,7 +91,7 @@ def _dask_columns(
 def _dask_chunks(data: Any, per_row: dict[str, Any]) -> Chunks:
     aligned = partitions(data, {f"`{name}`": values for name, values in per_row.items()})
     parts = [
-        task(partial(_partition, place, tuple(per_row)), *inputs)
+        task(partial(_partition, place, tuple(per_row)), inputs)
         for place, inputs in enumerate(aligned)
     ]
     return DaskChunks(parts, client=current_client())
@@ -102,9 +101,10 @@ def _alone(frame: Any) -> tuple[Any, dict[str, Any]]:
     return frame, {}
 
 
-def _partition(place: int, names: tuple[str, ...], rows: Any, *values: Any) -> list[Piece]:
-    if not any(part.shape[0] for part in (rows, *values)):
+def _partition(place: int, names: tuple[str, ...], inputs: tuple[Any, ...]) -> list[Piece]:
+    if not any(part.shape[0] for part in inputs):
         return []
+    rows, *values = inputs
     return [Piece((rows, dict(zip(names, values, strict=True))), f"partition {place}", place, 0)]
 
 

@@ -1,6 +1,7 @@
 """Cut Dask collections into partitions that hold the same rows."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ from logitkit.fitting.features import per_row
 from logitkit.io.header import select_columns
 from logitkit.io.lazy import is_dask
 from logitkit.io.options import Wanted
-from logitkit.sources.on_dask import literal
+from logitkit.sources.on_dask import literal, task
 from logitkit.text import plural
 
 
@@ -27,51 +28,88 @@ def narrowed(frame: Any, wanted: Wanted) -> tuple[Any, list[str]]:
     return frame[[labels[at] for at in chosen.values()] or labels[:1]], list(chosen)
 
 
-def row_counts(collection: Any) -> tuple[float, ...]:
-    """The rows of each partition; NaN where Dask does not know."""
-    is_array = hasattr(type(collection), "chunks")
-    return tuple(collection.chunks[0]) if is_array else (np.nan,) * collection.npartitions
+def row_counts(collection: Any) -> tuple[float, ...] | None:
+    """The rows of each partition, if Dask knows them."""
+    counts = tuple(collection.chunks[0]) if _is_array(collection) else (np.nan,)
+    return None if np.isnan(counts).any() else counts
 
 
-def partitions(rows: Any, others: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    """Return each delayed partition of `rows`, and with it the same rows of each of `others`."""
+def partitions(rows: Any, others: Mapping[str, Any]) -> list[Any]:
+    """Return, delayed, a tuple for each partition of `rows`: it, and the same rows of `others`."""
     if rows.ndim not in (1, 2):
         raise DataError(f"X must have rows and columns, but its shape is {rows.shape}.")
+    if others and all(is_dask(one) and not _is_array(one) for one in (rows, *others.values())):
+        for name, values in others.items():
+            _require_partitions(name, values.npartitions, rows.npartitions)
+        # In one graph they share any shuffle, whose order of rows differs from run to run.
+        together = import_module("dask.dataframe").map_partitions(
+            _pack,
+            rows,
+            *others.values(),
+            meta=(None, object),
+            align_dataframes=False,
+            enforce_metadata=False,
+        )
+        return list(together.to_delayed())
+    own = _delayed(rows)
+    matched = [_matched(name, values, rows, len(own)) for name, values in others.items()]
+    return [task(_pack, *parts) for parts in zip(own, *matched, strict=True)]
+
+
+def _pack(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
+
+
+def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
     counts = row_counts(rows)
-    matched = [_matched(name, values, counts) for name, values in others.items()]
-    return list(zip(_delayed(rows), *matched, strict=True))
-
-
-def _matched(name: str, values: Any, counts: tuple[float, ...]) -> list[Any]:
-    is_known = not np.isnan(counts).any()
     if not is_dask(values):
-        if not is_known:
+        if counts is None:
             raise DataError(
                 f"{name} must be the name of a column, or a Dask collection with the same "
                 "partitions as the data."
             )
         checked = per_row(name, values, int(sum(counts)))
-        rows = values.iloc if isinstance(values, pd.Series) else checked
+        whole = values.iloc if isinstance(values, pd.Series) else checked
         edges = np.cumsum([0, *counts]).tolist()
-        return [literal(rows[start:stop]) for start, stop in pairwise(edges)]
-    own = row_counts(values)
-    if is_known and not np.isnan(own).any():
+        return [literal(whole[start:stop]) for start, stop in pairwise(edges)]
+    if (shuffles := _shuffles(values)) and shuffles != _shuffles(rows):
+        raise DataError(
+            f"{name} and the data come from separate runs of a Dask shuffle, which may order "
+            "their rows differently. Pass both as parts of one Dask data frame, not as arrays."
+        )
+    if counts is not None and (own := row_counts(values)) is not None:
         if sum(own) != sum(counts):
             raise DataError(
                 f"{name} has {plural(int(sum(own)), 'value')}, but the data has "
                 f"{plural(int(sum(counts)), 'row')}."
             )
-        return _delayed(values.rechunk({0: counts}))
-    if len(own) != len(counts):
+        values = values.rechunk({0: counts})
+    parts = _delayed(values)
+    _require_partitions(name, len(parts), count)
+    return parts
+
+
+def _require_partitions(name: str, found: int, expected: int) -> None:
+    if found != expected:
         raise DataError(
-            f"{name} has {plural(len(own), 'partition')}, but the data has {len(counts):,}, so "
-            "their rows cannot be matched. Take both from one Dask data frame."
+            f"{name} has {plural(found, 'partition')}, but the data has {expected:,}, so "
+            "their rows cannot be matched. Pass both as parts of one Dask data frame."
         )
-    return _delayed(values)
+
+
+def _shuffles(collection: Any) -> set[str]:
+    """Name the shuffles whose order depends on which task ends first. Each has a barrier task."""
+    graph = (collection if _is_array(collection) else collection.optimize()).__dask_graph__()
+    names = (key if isinstance(key, str) else key[0] for key in graph)
+    return {name for name in names if name.startswith(("barrier-", "shuffle-barrier-"))}
 
 
 def _delayed(collection: Any) -> list[Any]:
-    if not hasattr(type(collection), "chunks"):
+    if not _is_array(collection):
         return list(collection.to_delayed())
     whole_rows = dict.fromkeys(range(1, collection.ndim), -1)
     return list(collection.rechunk(whole_rows).to_delayed().ravel())

@@ -86,6 +86,8 @@ def _prepare(inputs: Inputs) -> Problem:
         constant=constant,
         saturated=saturated,
         observations=None,
+        has_fractional_weights=survey.has_fractional_weights,
+        imputed=survey.imputed,
     )
 
 
@@ -138,8 +140,8 @@ def _nothing(*_: Any) -> None:
     return None
 
 
-def _of_features(summarise: Step, observations: Observations) -> Any:
-    return summarise(observations.features)
+def _of_features(summarise: Callable[..., Any], observations: Observations) -> Any:
+    return summarise(observations.features, observations.frequencies())
 
 
 def _with_survey(parts: int, other: Callable[[Observations], Any], piece: Piece) -> Any:

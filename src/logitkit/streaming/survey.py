@@ -1,6 +1,6 @@
 """What the first read finds out: the rows that count, the classes, and a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError
 from logitkit.fitting.observations import MISSING, Observations, missing_reason
 from logitkit.fitting.options import Options
+from logitkit.fitting.problem import has_fractions
 from logitkit.fitting.response import Label, Outcome, distinct_labels
 from logitkit.fitting.targets import grouped_outcome, grouped_totals, labelled_outcome
 from logitkit.formula.categories import count_codes
@@ -83,6 +84,8 @@ class Survey:
     tally: Any  # a `LabelTally` or a `GroupedTally`; None while there are no rows
     contents: dict[str, Contents]  # of each column that has shown a value
     samples: list[Sample]
+    has_fractional_weights: bool = False
+    imputed: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, piece: Piece, parts: int) -> "Survey":
@@ -98,7 +101,10 @@ class Survey:
         # If the parts are alike, there are at least this many chunks in all.
         chunks = parts * (piece.number + 1)
         sample = Sample.of(rows, (piece.part, piece.number), 1 / chunks)
-        return cls(rows.rows, rows.dropped, tally, _contents(rows), [sample])
+        fractions = has_fractions(rows.weights)
+        return cls(
+            rows.rows, rows.dropped, tally, _contents(rows), [sample], fractions, rows.imputed
+        )
 
     def merge(self, later: "Survey", from_files: bool) -> "Survey":
         for name, found in later.contents.items():
@@ -113,7 +119,9 @@ class Survey:
             samples = [Sample.joined(samples)]
         dropped = _merge_dropped(self.dropped, later.dropped)
         contents = later.contents | self.contents
-        return Survey(self.rows + later.rows, dropped, tally, contents, samples)
+        fractions = self.has_fractional_weights or later.has_fractional_weights
+        imputed = list(dict.fromkeys(self.imputed + later.imputed))
+        return Survey(self.rows + later.rows, dropped, tally, contents, samples, fractions, imputed)
 
 
 def _contents(rows: Observations) -> dict[str, Contents]:
