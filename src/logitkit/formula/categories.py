@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
-from logitkit.formula.levels import MISSING_LEVEL, match_levels, number_of_text
+from logitkit.formula.levels import EXACT_INTEGERS, MISSING_LEVEL, match_levels, number_of_text
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import Distinct, code_type
 from logitkit.text import in_formula, plural, preview
@@ -134,6 +135,26 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     return Category(levels, baseline, if_missing)
 
 
+def baseline_cautions(factor: Factor, seen: LevelCounts, category: Category) -> Iterator[str]:
+    levels, baseline = category.levels, category.baseline
+    if factor.levels is not None and baseline < len(factor.levels):
+        present = match_levels(list(seen.counts), levels, factor.name)
+        if baseline not in present:
+            yield (
+                f"No row has the baseline {levels[baseline]!r} of {factor.name}, so nothing can be "
+                f"compared with it. Choose one that occurs, such as {levels[present.min()]!r}."
+            )
+    if (
+        "contr.treatment" in factor.name
+        and type(factor.baseline) is int
+        and factor.baseline != baseline + 1
+    ):
+        yield (
+            f"In {factor.name}, {factor.baseline} is the baseline's value, where R would take its "
+            "position. Write baseline= with the value that you mean."
+        )
+
+
 def _observed_levels(seen: LevelCounts) -> list[Level]:
     if seen.declared is not None:
         return [level for level in dict.fromkeys(seen.declared) if level in seen.counts]
@@ -146,7 +167,10 @@ def _observed_levels(seen: LevelCounts) -> list[Level]:
             "another. Give the column one type throughout."
         )
     if seen.has_floats:
-        return [*sorted(map(float, seen.counts))]
+        return [
+            float(level) if abs(float(level)) < EXACT_INTEGERS else level
+            for level in sorted(seen.counts)
+        ]
     return [level if isinstance(level, bool) else int(level) for level in sorted(seen.counts)]
 
 

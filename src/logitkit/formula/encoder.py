@@ -11,6 +11,7 @@ import pandas as pd
 
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import unknown_column
+from logitkit.formula.cautions import find_cautions
 from logitkit.formula.cells import SeenCells
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.encoding import Encoding
@@ -29,6 +30,7 @@ class Encoder:
 
     Build one with `for_formula`, `for_columns` or `from_dict`. `structure`, `state` and
     `blocks` describe every column fully, for translating the encoder into another language.
+    `cautions` are warnings about the formula, found when learning; they are not saved.
     """
 
     def __init__(self, recipe: Recipe, state: State, seen: SeenCells | None = None) -> None:
@@ -103,7 +105,10 @@ class Encoder:
     @classmethod
     def _learn(cls, recipe: Recipe, gather: Gather, impute: bool) -> "Encoder":
         trust_categoricals = recipe.formula is None  # then there is no C() to ask with
-        return cls(recipe, *learn_state(recipe.structure(), gather, impute, trust_categoricals))
+        encoder = cls(recipe, *learn_state(recipe.structure(), gather, impute, trust_categoricals))
+        if recipe.formula is not None:
+            encoder.cautions = find_cautions(encoder.structure, encoder.state)
+        return encoder
 
     def only(self, columns: Mask) -> "Encoder":
         """Return an encoder that reads just the terms with a column marked in `columns`.

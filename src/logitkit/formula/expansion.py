@@ -1,17 +1,26 @@
 """Multiply out a formula's operators into a list of terms, in formulaic's order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from math import comb
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import Column, Factor, Transform, walk
 from logitkit.formula.syntax import Chain, Node, Power
+from logitkit.text import in_formula
 
 # a:b and b:a are one term, spelled as it first appears. The intercept is the term of no factors.
 _Terms: TypeAlias = dict[frozenset[str], tuple[str, ...]]
+
+
+class Caution(NamedTuple):
+    """A warning about a formula, which applies only if the factors in `if_numeric` are numbers."""
+
+    text: str
+    if_numeric: tuple[str, ...] = ()
 
 
 class Structure(NamedTuple):
@@ -22,6 +31,7 @@ class Structure(NamedTuple):
     factors: dict[str, Factor]
     variables: tuple[str, ...]
     transforms: tuple[Transform, ...]
+    cautions: tuple[Caution, ...] = ()
 
     @classmethod
     def of_columns(cls, columns: Sequence[str], intercept: bool) -> "Structure":
@@ -41,7 +51,7 @@ class Structure(NamedTuple):
 
 def expand(tree: Node, dot: Sequence[str]) -> Structure:
     """List the terms of `tree`, where ``.`` stands for the columns in `dot`."""
-    expander = _Expander(dot)
+    expander = _Expander(dot, has_dot="." in _added(tree))
     expanded = expander.terms(tree)
     terms = sorted(filter(None, expanded.values()), key=len)
     structure = Structure.of_terms(terms, expander.factors, frozenset() in expanded)
@@ -50,7 +60,8 @@ def expand(tree: Node, dot: Sequence[str]) -> Structure:
             f"The formula has {len(structure.transforms):,} learned transforms, and the limit is "
             f"{limits.MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
         )
-    return structure
+    cautions = [*expander.cautions, *_dot_cautions(tree, structure, expander.removed)]
+    return structure._replace(cautions=tuple(cautions))
 
 
 def too_many_terms() -> DataError:
@@ -62,9 +73,12 @@ def too_many_terms() -> DataError:
 
 
 class _Expander:
-    def __init__(self, dot: Sequence[str]) -> None:
+    def __init__(self, dot: Sequence[str], has_dot: bool) -> None:
         self.factors: dict[str, Factor] = {}
-        self._dot = dot
+        self.cautions: list[Caution] = []
+        self.removed: list[str] = []  # The main effects that a minus sign took out.
+        self._dot = dict.fromkeys(dot)
+        self._has_dot = has_dot
         self._steps = 0
 
     def terms(self, node: Node) -> _Terms:
@@ -72,11 +86,19 @@ class _Expander:
             case Factor():
                 return self._main_effects([node])
             case Power():
-                return self._power(self.terms(node.base), node.exponent)
+                base = self.terms(node.base)
+                terms = self._power(base, node.exponent)
+                if len(terms) == len(base) and node.exponent > 1 and "." not in _added(node):
+                    self.cautions.append(_idle_power(node))
+                return terms
             case Chain():
+                self.cautions += _arithmetic_cautions(node)
                 terms = self.terms(node.first)
                 for symbol, operand in node.rest:
-                    terms = self._apply(symbol, terms, self.terms(operand))
+                    right = self.terms(operand)
+                    if symbol == "-":
+                        self._check_removal(node, operand, terms, right)
+                    terms = self._apply(symbol, terms, right)
                     _check_count(len(terms))
                 return terms
             case ".":
@@ -84,6 +106,26 @@ class _Expander:
                 self._spend(len(self._dot))
                 return self._main_effects(map(Factor.of_column, self._dot))
         return {frozenset(): ()} if node == "1" else {}
+
+    def _check_removal(self, node: Chain, operand: Node, left: _Terms, right: _Terms) -> None:
+        if found := [term for key, term in right.items() if key in left]:
+            self.removed += [term[0] for term in found if len(term) == 1]
+        elif operand == "1":
+            if node.first == "0":
+                text = (
+                    "Inside brackets, '- 1' and '+ 0' do nothing. To drop the intercept, move them "
+                    "outside. To subtract, use I(), as in I(x - 1)."
+                )
+                self.cautions.append(Caution(text))
+        # The dot already leaves out the response and columns such as the weights.
+        elif not (self._has_dot and _is_column(operand) and operand.name not in self._dot):
+            shown = _written(operand)
+            text = (
+                f"'- {shown}' does nothing: a minus sign removes a term, and there is no such term "
+                f"before it. For a difference, use I(), as in I(a - b). For a range of "
+                "columns, list them with +."
+            )
+            self.cautions.append(Caution(text))
 
     def _main_effects(self, factors: Iterable[Factor]) -> _Terms:
         terms: _Terms = {}
@@ -141,6 +183,91 @@ class _Expander:
         self._steps += steps
         if self._steps > limits.MAX_EXPANSION_STEPS:
             raise too_many_terms()
+
+
+def _is_column(node: Node) -> TypeGuard[Factor]:
+    return isinstance(node, Factor) and node == Factor.of_column(node.name)
+
+
+def _added(node: Node) -> Iterator[str]:
+    """Yield the names of the factors, and any dot, other than those after a minus sign."""
+    match node:
+        case Factor():
+            yield node.name
+        case Power():
+            yield from _added(node.base)
+        case Chain():
+            for symbol, operand in (("+", node.first), *node.rest):
+                yield from () if symbol == "-" else _added(operand)
+        case ".":
+            yield node
+
+
+def _written(node: Node) -> str:
+    """Write a part of a formula as it could be typed."""
+    match node:
+        case Factor():
+            return in_formula(node.name) if _is_column(node) else node.name
+        case Power():
+            return f"{_written(node.base)}**{node.exponent}"
+        case Chain():
+            rest = "".join(f" {symbol} {_written(operand)}" for symbol, operand in node.rest)
+            if node.first == "0":
+                return f"({rest.removeprefix(' +').strip()})"
+            return _written(node.first) + rest.replace(" : ", ":")
+    return node
+
+
+def _idle_power(node: Power) -> Caution:
+    return Caution(
+        f"In {_written(node)} the power does nothing: in a formula it crosses different terms, and "
+        f"is not arithmetic. For arithmetic, write I({_written(node)})."
+    )
+
+
+def _arithmetic_cautions(node: Chain) -> Iterator[Caution]:
+    """Find products and quotients that look like arithmetic on numbers."""
+    symbols = {symbol for symbol, _ in node.rest}
+    if symbols <= {"+", "-", "%in%"}:
+        return
+    operands = [node.first, *(operand for _, operand in node.rest)]
+    counts = Counter(name for operand in operands for name in set(_added(operand)))
+    if "/" in symbols and counts:
+        text = (
+            f"{_written(node)} is not a ratio: in a formula, a / b means a + a:b. For the ratio, "
+            f"write I({_written(node)}). If you meant the terms, write them out with + and :."
+        )
+        yield Caution(text, tuple(counts))
+    for factor in dict.fromkeys(part for part in operands if isinstance(part, Factor)):
+        if counts[factor.name] > 1:
+            shown = _written(factor)
+            text = (
+                f"{shown} is crossed with itself, which in a formula gives just {shown}. "
+                f"For its square, write I({shown}**2)."
+            )
+            yield Caution(text, (factor.name,))
+
+
+def _dot_cautions(tree: Node, structure: Structure, removed: list[str]) -> Iterator[Caution]:
+    """Find columns that the dot keeps in the model, though the formula seems to replace them."""
+    named = set(_added(tree))
+    for name in removed:
+        if name in structure.factors and name not in named:
+            shown = _written(structure.factors[name])
+            yield Caution(
+                f"'- {shown}' removes only the main effect, and {shown} is still in interactions. "
+                f"To leave it out altogether, write (. - {shown}) in place of the dot."
+            )
+    main_effects = [structure.factors[term[0]] for term in structure.terms if len(term) == 1]
+    from_dot = {factor.name for factor in main_effects} - named
+    for factor in main_effects:
+        node = factor.expression
+        if factor.declared_category and isinstance(node, Column) and node.name in from_dot:
+            shown = in_formula(node.name)
+            yield Caution(
+                f"The dot includes {shown}, so it is in the model a second time beside "
+                f"{factor.name}. Write . - {shown} + {factor.name}."
+            )
 
 
 def _extend(terms: _Terms, more: _Terms) -> _Terms:

@@ -48,18 +48,22 @@ _SYNONYMS = {
     **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "cs": "cr"},
 }
 _ADVICE = {
-    "offset": "Pass the offset as an option of the fit instead: offset='column'.",
-    "cbind": "For grouped counts, write successes ~ ... and pass trials='column of totals'.",
-    "strata": "Pass the strata as an option of the fit instead: strata='column'.",
+    "offset": "Pass offset='column' to the fit instead. For offset(log(t)), that column must "
+    "hold log(t).",
+    "cbind": "For grouped counts, write successes ~ ... and pass trials='column', where that "
+    "column holds successes plus failures.",
+    "strata": "For a conditional model, as in clogit, pass strata='column' to the fit instead.",
     "cluster": "Pass the clusters as an option of the fit instead: cluster='column'.",
     "relevel": "Choose a baseline with C(x, baseline='level').",
-    "cut": "For bands, write C(floor(x / 10)), or one I(x >= 30) for each edge.",
+    "cut": "For bands, write C(floor(x / 10)), or C(where(x <= 30, 0, where(x <= 50, 1, 2))).",
     **dict.fromkeys(
         ("isna", "isnan", "isnull", "is.na"),
         "Compute that as a column of the table, and pass missing='impute' to keep the rows.",
     ),
-    "s": "For a smooth curve, write ns(x, df=4).",
-    "rcs": "For a restricted cubic spline, write ns(x, df=4).",
+    "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
+    "rcs": "rms's rcs(x, 4) has three columns, and knots a, b, c, d at the 5%, 35%, 65% and 95% "
+    "quantiles of x. For the same model, put those numbers in ns(x, knots=[b, c], lower_bound=a, "
+    "upper_bound=d). ns(x, df=3) has as many columns, on other knots.",
 }
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import DataError, unknown_column
-from logitkit.formula.expansion import Structure, expand
+from logitkit.formula.expansion import Caution, Structure, expand
 from logitkit.formula.expression import Column, Factor, is_boolean, transform_depth
 from logitkit.formula.levels import match_levels
 from logitkit.formula.rows import Rows
@@ -137,6 +137,12 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
             f"The response {formula.response_name!r} is also a predictor. "
             "Remove it from the right of the ~."
         )
+    if set(sources := formula.response_variables) <= set(structure.variables):
+        text = (
+            f"The response is computed from {preview(sources)}, which the predictors also use, so "
+            "the model predicts the response from itself. Remove that from the right of the ~."
+        )
+        return structure._replace(cautions=(*structure.cautions, Caution(text)))
     return structure
 
 

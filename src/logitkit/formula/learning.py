@@ -13,6 +13,7 @@ from logitkit.errors import DataError
 from logitkit.formula.categories import (
     Category,
     LevelCounts,
+    baseline_cautions,
     choose_category,
     refuse_disguised_column,
 )
@@ -33,7 +34,7 @@ from logitkit.formula.levels import number_of_text
 from logitkit.formula.moments import Sample
 from logitkit.formula.piecewise import Piecewise
 from logitkit.formula.quantiles import learn_quantiles, tally_of
-from logitkit.formula.reading import Gather, Learner, Question, learn_together
+from logitkit.formula.reading import Gather, Learner, Question, Total, learn_together
 from logitkit.formula.rows import Rows
 from logitkit.formula.table import CONTENTS, Kind
 from logitkit.formula.transforms import learn_transform
@@ -53,6 +54,7 @@ class State:
     categories: dict[str, Category] = field(default_factory=dict)
     bases: dict[Transform, Piecewise] = field(default_factory=dict)
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)  # Not saved with the model.
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Rows:
         return Rows(frame, self.kinds, self.medians, self.bases, weights)
@@ -154,6 +156,7 @@ def learn_state(
     first["survey"] = _ask(partial(_Survey.of, structure, only_coded, impute))
     if impute:
         first |= {Column(name): _median(name) for name in maybe_numeric}
+    first |= {node: _ask(partial(_matches, node)) for node in computed.level_tests}
     results = learn_together(first, gather, state.open)
     survey: _Survey = results["survey"]
 
@@ -169,6 +172,7 @@ def learn_state(
             if not (trust_categoricals and seen.declared):
                 refuse_disguised_column(factor.variables[0], seen.counts)
         state.categories[name] = choose_category(factor, seen, impute)
+        state.cautions += baseline_cautions(factor, seen, state.categories[name])
     if impute:
         needed = numeric_variables(structure, list(state.categories))
         if texts := [name for name in needed if results[Column(name)] is None]:
@@ -187,6 +191,13 @@ def learn_state(
     state.bases = {node: results[node] for node in structure.transforms}
     for factor in computed.categories:
         state.categories[factor.name] = choose_category(factor, results[factor], impute)
+        state.cautions += baseline_cautions(factor, results[factor], state.categories[factor.name])
+    state.cautions += [
+        f"No row has {node.level!r} in column {node.column.name!r}, so comparing with it gives the "
+        "same answer in every row. Check its spelling and capitals."
+        for node in computed.level_tests
+        if not results[node].value
+    ]
     crosses = [result for result in results.values() if isinstance(result, SeenCells)]
     return state, reduce(SeenCells.merge, crosses, SeenCells({}))
 
@@ -208,6 +219,8 @@ class _Computed:
             for node in walk(factor.expression)
             if isinstance(node, Transform)
         }
+        nodes = [node for factor in expressions for node in walk(factor.expression)]
+        self.level_tests = [node for node in nodes if isinstance(node, IsLevel)]
         self._crosses: dict[int, list[list[Factor]]] = {}
         for term in structure.terms:
             if len(term) > 1:
@@ -243,6 +256,10 @@ class _Computed:
 
 def _ask(question: Question) -> Learner[Any]:
     return (yield question)
+
+
+def _matches(node: IsLevel, rows: Rows) -> Total:
+    return Total(np.count_nonzero(rows.evaluate(node) == 1))
 
 
 def _median(name: str) -> Learner[float | None]:

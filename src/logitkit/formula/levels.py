@@ -1,7 +1,7 @@
 """What a level means, whichever type a file reader gave it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -15,6 +15,7 @@ from logitkit.formula.expression import Level
 from logitkit.text import preview
 
 MISSING_LEVEL = "(missing)"
+EXACT_INTEGERS = 2**53  # From here on, neighbouring whole numbers can share a float.
 TRUTH = {"true": True, "false": False}
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
@@ -29,6 +30,8 @@ def as_level(value: object) -> Level:
         return str(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
+    if isinstance(value, Decimal) and EXACT_INTEGERS <= abs(float(value)) < inf:
+        return int(value)
     if isinstance(value, int | np.integer):
         return int(value) if abs(int(value)) < 1e308 else inf
     if isinstance(value, float | np.floating | Decimal):
@@ -67,6 +70,7 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
     Text and numbers are matched by meaning, since a reader may have turned ``007`` into 7. Two
     texts are the same level only if they are equal, or name the same moment.
     """
+    _refuse_rounded(values, levels, name)
     exact = {level: index for index, level in enumerate(levels)}
     found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
     if not (unmatched := np.flatnonzero(found < 0)).size:
@@ -89,7 +93,21 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
             )
         if candidates:
             found[position] = candidates[0]
+        elif isinstance(meaning, int) and (index := exact.get(float(meaning), -1)) >= 0:
+            # A long whole number finds the level that was rounded from it at fitting.
+            found[position] = index if isinstance(levels[index], float) else -1
     return found
+
+
+def _refuse_rounded(values: Sequence[Level], levels: Sequence[Level], name: str) -> None:
+    """Refuse a float that could be any of several long whole numbers among the levels."""
+    if long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]:
+        sharing = Counter(float(n) for n in map(_meaning, levels) if isinstance(n, int))
+        if rounded := [value for value in long if sharing[value] > 1]:
+            raise DataError(
+                f"{name!r} has floating-point values, such as {rounded[0]!r}, with too few digits "
+                "to tell its levels apart. Read the column as text, or as Int64."
+            )
 
 
 def _meaning(level: Level) -> Hashable:

@@ -13,6 +13,7 @@ from logitkit.errors import DataError
 from logitkit.formula import limits
 from logitkit.formula.expression import Factor
 from logitkit.formula.factors import QUOTED, read_factor, shorten
+from logitkit.text import in_formula
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ _ADVICE = {
     "|": "Random effects and formulas in several parts are not supported. Write + C(group) for "
     "an effect per group, or pass strata='group' or cluster='group' to the fit.",
     "~": "A formula has one ~, between the response and the predictors.",
+    "#": "For Stata's a#b write a:b, and for a##b write a * b. Write i.a as C(a), and c.a as a.",
     "`": "Back-quotes come in pairs, around a column's name.",
     **dict.fromkeys("'\"", "Put a column's name in back-quotes, as in `my column`."),
     **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
@@ -168,12 +170,15 @@ class _Parser:
         base = self._operand()
         if not self._take("**", "^"):
             return base
+        is_whole = re.fullmatch(r"[1-9][0-9]{0,8}", exponent := self._pending[-1].text)
         if isinstance(base, Factor):
+            shown = in_formula(base.name) if base == Factor.of_column(base.name) else base.name
+            power = exponent if _NUMBER.fullmatch(exponent) else 2
             raise DataError(
                 f"In a formula a power crosses terms, so it does nothing to {base.name!r}. "
-                f"For arithmetic, put it inside I(), as in I({base.name}**2)."
+                f"For arithmetic, put it inside I(), as in I({shown}**{power})."
             )
-        if not re.fullmatch(r"[1-9][0-9]{0,8}", self._pending[-1].text):
+        if not is_whole:
             raise self._expected("a small whole number, as in (a + b + c)**2,")
         return Power(base, int(self._pending.pop().text))
 

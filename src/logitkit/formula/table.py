@@ -43,6 +43,11 @@ def code_type(count: int) -> type[np.signedinteger[Any]]:
 
 
 def factorize(values: "pd.Series[Any] | Array") -> Distinct:
+    if isinstance(values, pd.Series) and _is_arrow_dictionary(values.dtype):
+        array = values.array.__arrow_array__().combine_chunks()
+        entries, levels = factorize(pd.Series(pd.arrays.ArrowExtensionArray(array.dictionary)))
+        indices = array.indices.cast("int64").fill_null(-1).to_numpy()
+        return Distinct(np.append(entries, entries.dtype.type(-1))[indices], levels)
     if isinstance(values, pd.Series) and isinstance(values.array, pd.Categorical):
         codes, uniques = values.array.codes, values.array.categories
     else:
@@ -85,7 +90,14 @@ class Table:
     def series(self, name: str) -> "pd.Series[Any]":
         if name not in self._series:
             self.require([name])
-            self._series[name] = self._frame[self._labels[name]]
+            series = self._frame[self._labels[name]]
+            if (
+                isinstance(series.dtype, pd.ArrowDtype)
+                and series.dtype.name == "string_view[pyarrow]"
+            ):
+                text = series.array.__arrow_array__().cast("large_string")  # pandas lacks views.
+                series = pd.Series(pd.arrays.ArrowExtensionArray(text), series.index, name=name)
+            self._series[name] = series
         return self._series[name]
 
     @cached_property
@@ -96,6 +108,8 @@ class Table:
         """Say what a column holds, from its dtype where that is enough."""
         self.require([name])
         dtype = self._series[name].dtype if name in self._series else self._dtypes[name]
+        if isinstance(dtype, pd.ArrowDtype):
+            dtype = self.series(name).dtype
         if kind := _KIND_OF_DTYPE.get(dtype.kind):
             return kind
         if isinstance(dtype, pd.PeriodDtype):
@@ -115,8 +129,6 @@ class Table:
             series = self.series(name)
             if series.dtype.kind == "c":
                 raise DataError(f"Column {name!r} holds complex numbers. Use their real part.")
-            if _is_arrow_dictionary(series.dtype):
-                series = series.array.__arrow_array__().to_pandas()
             try:
                 self._distinct[name] = factorize(series)
             except (TypeError, NotImplementedError):
@@ -140,6 +152,8 @@ class Table:
         dtype = series.dtype
         if isinstance(dtype, np.dtype) and dtype.kind in "iub":
             return None
+        if _is_arrow_dictionary(dtype):  # An entry of the dictionary can itself be missing.
+            return gaps if (gaps := self.distinct(name).codes < 0).any() else None
         mask = np.isnan(_floats(series)) if dtype.kind == "f" else np.asarray(pd.isna(series.array))
         return mask if mask.any() else None
 

@@ -1,0 +1,87 @@
+"""Formulas that fit, but do not mean what they appear to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from formula_support import dense, learn, sample_table
+from numpy.testing import assert_allclose
+
+from logitkit.errors import DataError
+
+TABLE = sample_table().assign(day=pd.date_range("2020-09-01", periods=80), j=np.arange(80) % 3)
+
+
+@pytest.mark.parametrize(
+    ("right", "remedy"),
+    [
+        ("x + x*x", "I(x**2)"),
+        ("x:z:x", "I(x**2)"),
+        ("x*(x + z)", "I(x**2)"),
+        (". + `my col`:`my col`", "I(`my col`**2)"),
+        ("log(z)*log(z)", "I(log(z)**2)"),
+        ("x + (x-1)^2", "I((x - 1)**2)"),
+        ("(x + 1)**3", "I((x + 1)**3)"),
+        ("(x - z)^2", "I((x - z)**2)"),
+        ("x/z", "I(x / z)"),
+        ("1/z", "I(1 / z)"),
+        ("(x + n)/log(z)", "I((x + n) / log(z))"),
+        ("x - z", "'- z' does nothing"),
+        ("C(k) + x - k", "'- k' does nothing"),
+        (". - x:z", "'- x:z' does nothing"),
+        ("g*(x - 1)", "I(x - 1)"),
+        (".**2 - n", "(. - n)"),
+        (". + C(k)", ". - k + C(k)"),
+        ("x + I(y*x)", "from itself"),
+        ("I((g == 'A') | (x > 0))", "No row has 'A'"),
+        ("I(k == 1 or 2)", "in full"),
+        ("I(~x > 3)", "I(~(x > 3))"),
+        ("I(day > 2020-10-15)", "in quotes"),
+        ("I(n == 1234567890123456789)", "in quotes"),
+        ("C(g, levels=['none', 'a', 'b', 'C'])", "such as 'a'"),
+        ("C(j, contr.treatment(base=2))", "position"),
+    ],
+)
+def test_misleading_formulas_get_a_caution(right, remedy):
+    assert remedy in " ".join(learn(f"y ~ {right}", TABLE).cautions)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        *("(x + z + g)^2", "x*z - x:z", "x*z - x", "(x + z)*(x + z)", "(x + z + n)^3 - x:z:n"),
+        *("x - 1", "0 + x - 1", "1 + x", "(1 + x):g", "g/x", "flag/x", "C(k)/(x + z)", "x %in% z"),
+        *(
+            ". - n - y - j",
+            "x * .",
+            "x*(. - x)",
+            "(. - n)^2",
+            ". - x + g:x",
+            ". - k + C(k)",
+            ". - x*z",
+        ),
+        *("x + I(x**2) + I(x*x*x)", "x*I(x**2)", "k + C(k)", "I(0 < x < 1)", "I(g != 'a')"),
+        *("I(day > '2020-10-15')", "C(k, contr.treatment(base=2))", "C(k, levels=[3, 2, 1, 0])"),
+    ],
+)
+def test_ordinary_formulas_get_none(right):
+    assert learn(f"y ~ {right}", TABLE, exclude=["j"]).cautions == []
+
+
+def test_a_response_may_share_some_of_its_columns():
+    assert not learn("I(x > z) ~ z", TABLE).cautions
+    assert learn("I(x > 0) ~ x + z", TABLE).cautions
+
+
+def test_the_advice_for_rcs_spans_a_restricted_cubic_spline():
+    with pytest.raises(DataError, match=r"ns\(x, knots=\[b, c\], lower_bound=a, upper_bound=d\)"):
+        learn("y ~ rcs(x, 4)", TABLE)
+    a, b, c, d = TABLE.x.quantile([0.05, 0.35, 0.65, 0.95])
+    ours = dense(
+        learn(f"y ~ ns(x, knots=[{b}, {c}], lower_bound={a}, upper_bound={d})", TABLE), TABLE
+    )
+    cube = {knot: np.maximum(TABLE.x - knot, 0) ** 3 for knot in (a, b, c, d)}
+    curves = [cube[k] - (cube[c] * (d - k) - cube[d] * (c - k)) / (d - c) for k in (a, b)]
+    theirs = np.column_stack([TABLE.x, *curves])
+
+    assert ours.shape[1] == 4
+    assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-10)
