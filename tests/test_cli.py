@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -174,3 +175,80 @@ def test_in_python_a_file_error_says_where_its_option_goes(tmp_path):
     with pytest.raises(lk.DataError, match=r"na=\['<5'\].*lk.read_table"):
         lk.fit("y ~ crp", path)
     assert lk.fit("y ~ crp", lk.read_table(path, ["y", "crp"], na="<5")).nobs == 40
+
+
+def test_titanic_as_downloaded(run, rng):
+    rows = np.arange(300)
+    table = pd.DataFrame(
+        {
+            "PassengerId": rows + 1,
+            "Survived": rng.integers(0, 2, 300),
+            "Name": [f'Doe, Mr. John "No. {row}"' for row in rows],
+            "Sex": rng.choice(["male", "female"], 300),
+            "Age": np.where(rows % 5, rng.integers(2, 140, 300) / 2, np.nan),
+            "Ticket": [str(3000 + row) if row % 4 else f"A/5 {row}" for row in rows],
+            "Cabin": [None if row % 4 else f"C{row} C7" for row in rows],
+        }
+    )
+    table[:200].to_csv("train.csv", index=False)
+    table[200:].drop(columns="Survived").to_csv("test.csv", index=False)
+    formula = "Survived ~ . - PassengerId - Name - Ticket - Cabin"
+
+    assert run("fit", "train.csv", formula, "--missing", "impute", "-o", "model.json")[0] == 0
+    scored = pd.read_csv(io.StringIO(run("predict", "model.json", "test.csv")[1]))
+
+    expected = lk.fit("Survived ~ Sex + Age", table[:200], missing="impute")
+    assert_allclose(scored["probability"], expected.predict_proba(table[200:])[:, 1])
+    pd.testing.assert_frame_equal(scored.iloc[:, :-2], pd.read_csv("test.csv"))
+
+
+def test_adult_as_downloaded(run, rng, tmp_path):
+    table = pd.DataFrame(
+        {
+            "age": rng.integers(17, 90, 300),
+            "work": rng.choice(["Private", "State-gov", None], 300, p=[0.6, 0.3, 0.1]),
+            "sex": rng.choice(["Male", "Female"], 300),
+            "income": rng.choice(["<=50K", ">50K"], 300),
+        }
+    )
+    lines = [", ".join(map(str, row)) for row in table.fillna("?").to_numpy()]
+    (tmp_path / "adult.data").write_text("\n".join(lines[:200]) + "\n\n")
+    (tmp_path / "adult.test").write_text(
+        "|1x3 Cross validator\n" + ".\n".join(lines[200:]) + ".\n\n"
+    )
+    names = ["--names", "age,work,sex,income"]
+
+    assert "--names" in run("fit", "adult.data", "income ~ .")[2]
+    assert run("fit", "adult.data", "income ~ .", *names, "-o", "model.json")[0] == 0
+    assert "--names" in run("predict", "model.json", "adult.test")[2]
+    scored = pd.read_csv(io.StringIO(run("predict", "model.json", "adult.test", *names)[1]))
+    measured = json.loads(run("evaluate", "model.json", "adult.test", *names, "--json")[1])
+
+    expected = lk.fit("income ~ .", table[:200])
+    assert_allclose(scored["probability"], expected.predict_proba(table[200:])[:, 1])
+    assert np.isclose(measured["auc"], expected.evaluate(table[200:]).auc)
+
+
+def test_predict_reads_and_keeps_columns_named_by_folders(run):
+    table = reference_data("mroz")[["lfp", "age", "wc", "hc"]]
+    table.to_parquet("parts", partition_cols=["wc", "hc"], index=False)
+    (model := lk.fit("lfp ~ age + wc", table)).save("model.json")
+
+    scored = pd.read_csv(io.StringIO(run("predict", "model.json", "parts")[1]))
+
+    assert scored.value_counts(list(table)).to_dict() == table.value_counts().to_dict()
+    assert_allclose(scored["probability"], model.predict_proba(scored)[:, 1])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_that_cannot_be_written_gives_no_traceback():
+    command = [sys.executable, "-m", "logitkit", "--version"]
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with open("/dev/full", "w") as full, open(writer, "w") as pipe:
+        on_full = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        on_pipe = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+
+    assert (on_full.returncode, on_pipe.stderr) == (2, "")
+    assert on_full.stderr.startswith("Error: Cannot write the output")

@@ -134,7 +134,7 @@ def test_a_missing_file_or_column_is_named(save, tmp_path):
         {"delimiter": ";;"},
         {"decimal": "x"},
         {"encoding": "hex"},
-        {"header_row": 0},
+        {"header_row": -1},
         {"header_row": 99},
         {"skip_footer": -1},
         {"date_format": "dmy"},

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 from logitkit.errors import LogitkitError, LogitkitWarning
 from logitkit.text import printable
@@ -14,17 +14,30 @@ BAD_INPUT = 2
 def main() -> None:
     from logitkit.cli.app import app
 
+    if sys.stdout is None:
+        _fail("Standard output is closed.")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.simplefilter("default", LogitkitWarning)
         warnings.showwarning = _show_warning
         try:
-            app(prog_name="logitkit")
+            try:
+                app(prog_name="logitkit")
+            finally:
+                sys.stdout.flush()  # or a failure would surface at exit, too late to report
         except LogitkitError as error:
-            print(f"Error: {_for_the_shell(str(error))}", file=sys.stderr)
-            sys.exit(BAD_INPUT)
-        except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+            _fail(str(error))
+        except OSError as error:
+            # What is still buffered must not fail again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+                what = f"use {error.filename!r}" if error.filename else "write the output"
+                _fail(f"Cannot {what}: {error.strerror or error}.")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {_for_the_shell(message)}", file=sys.stderr)
+    sys.exit(BAD_INPUT)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="A CSV, TSV, xlsx, Parquet or LIBSVM file; - for standard input."
+        metavar="DATA",
+        help="A text, xlsx, Parquet, SPSS, Stata, SAS or LIBSVM file; - for standard input.",
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by `fit -o`.")]
@@ -72,7 +73,7 @@ class FileFlags:
     decimal: Annotated[str | None, flag(FILE, "The decimal mark: . or ,")] = None
     encoding: Annotated[str | None, flag(FILE, "Such as utf-8 or cp1252.")] = None
     sheet: Annotated[str | None, flag(FILE, "A workbook's sheet, by name or number.")] = None
-    header_row: Annotated[int | None, flag(FILE, "The row of column names, from 1.")] = None
+    header_row: Annotated[int | None, flag(FILE, "The row of column names; 0 for none.")] = None
     na: Annotated[
         list[str] | None, flag(FILE, "One more spelling of a missing value. Repeatable.")
     ] = None
@@ -82,6 +83,9 @@ class FileFlags:
     text: Annotated[list[str] | None, flag(FILE, "A column to keep as text. Repeatable.")] = None
     skip_footer: Annotated[int | None, flag(FILE, "How many rows at the end are not data.")] = None
     date_format: Annotated[str | None, flag(FILE, "Such as %d/%m/%Y.")] = None
+    names: Annotated[
+        str | None, flag(FILE, "The columns of a file without a header.", metavar="A,B,C")
+    ] = None
 
     def options(self) -> "ReadOptions":
         from logitkit.io.options import ReadOptions

@@ -5,13 +5,16 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import logitkit as lk
 from logitkit.cli.flags import Data, FileFlags, ModelFile, Unseen, refuse_overwriting, with_groups
 from logitkit.text import plural
+
+if TYPE_CHECKING:
+    from logitkit.io.options import Wanted
 
 
 @with_groups
@@ -71,9 +74,33 @@ def predict(
         if os.path.isdir(data) or (glob.escape(data) != data and not os.path.exists(data)):
             sources = lk.scan(data)._paths
             refuse_overwriting(output, *sources)
-        write_scored(sources, output, predictor.wanted(offset), score, file_flags.options())
+        wanted, options = predictor.wanted(offset), file_flags.options()
+        constants = _folder_columns(data, sources, wanted, options.text)
+        write_scored(sources, output, wanted, score, options, constants)
     if unscored:
         print(
             f"Note: left {plural(unscored, 'row')} blank, for a missing or unusable value.",
             file=sys.stderr,
         )
+
+
+def _folder_columns(
+    data: str, sources: Sequence[str], wanted: "Wanted", text: Sequence[str]
+) -> list[dict[str, tuple[str | None, object]]]:
+    """Read folders such as ``year=2024/``: those below `data`, and any that the model needs."""
+    from logitkit.streaming.folders import folder_text, folder_values
+
+    if data == "-":
+        return []
+    paths = list(map(os.path.abspath, sources))
+    fixed = folder_text(os.path.join(os.path.abspath(data), "file"))
+    names = [
+        name
+        for name, word in folder_text(paths[0]).items()
+        if name in wanted.columns or fixed.get(name, "") != word
+    ]
+    labels = [name for name, levels in wanted.levels.items() if isinstance(levels[0], str)]
+    return [
+        {name: (folder_text(path)[name], value) for name, value in values.items()}
+        for path, values in zip(paths, folder_values(paths, names, [*text, *labels]), strict=True)
+    ]

@@ -29,13 +29,15 @@ class Sheet:
     """A header, a sample of the rows below it, and all those rows in chunks.
 
     `delimiter` is None for a workbook. Its chunks have a further column, named by
-    `stored_numbers`, for each column of cells.
+    `stored_numbers`, for each column of cells. `uncomputed` has the position and row of each
+    formula whose value is not stored.
     """
 
     header: Sequence[str]
     sample: Rows
     chunks: Iterator[pa.Table]
     delimiter: str | None
+    uncomputed: Sequence[tuple[int, int]] = ()
 
     @property
     def is_workbook(self) -> bool:

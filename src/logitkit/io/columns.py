@@ -29,7 +29,7 @@ _MISSING = frozenset(
     | {"#NAME?", "#NULL!"}
 )
 # In lower case. Among words these are likely to be levels, as in None, Mild, Severe.
-_MISSING_AMONG_NUMBERS = frozenset(
+MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
@@ -115,7 +115,7 @@ class ColumnReader:
         values = Values(self._name, spelled, np.bincount(codes).astype(np.int64), first_rows)
 
         declared = among(spelled, self._declared_missing)
-        filled = ~declared & ~among(pc.utf8_lower(spelled), _MISSING_AMONG_NUMBERS)
+        filled = ~declared & ~among(pc.utf8_lower(spelled), MISSING_AMONG_NUMBERS)
         usual = {""} if self._typed else _MISSING - self._real
         is_word = ~declared & ~among(spelled, usual)
         if self._kind is None:
@@ -252,7 +252,7 @@ def decimal_marks(columns: list[pa.Array]) -> set[str]:
         return set()
     text = _trim(pa.concat_arrays(columns))
     spellings = Spellings(text)
-    fits = spellings.numeric | among(pc.utf8_lower(text), _MISSING_AMONG_NUMBERS)
+    fits = spellings.numeric | among(pc.utf8_lower(text), MISSING_AMONG_NUMBERS)
     numeric = fits.reshape(len(columns), -1).all(axis=1)
     return {
         mark for mark in ".," if spellings.proving(mark).reshape(len(columns), -1)[numeric].any()

@@ -1,38 +1,48 @@
-"""Split a CSV or TSV file, gzipped or not, into cells."""
+"""Split a text table, gzipped or not, into cells."""
 
 import csv
-import gzip
 import io
-import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.csv
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.io.cells import SAMPLE_ROWS, Sheet, make_chunk, transpose
-from logitkit.io.header import HEADER_SEARCH_ROWS, Rows, check_header, count_filled, find_header
+from logitkit.io.formats import open_bytes
+from logitkit.io.header import (
+    COMPARED_ROWS,
+    HEADER_SEARCH_ROWS,
+    NUMBER,
+    Rows,
+    count_filled,
+    find_header,
+    fold,
+    lacks_header,
+    settle_header,
+)
 from logitkit.io.options import ReadOptions, Wanted, option
 
 LINE_CHARACTERS = 16_000_000
 _BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 250_000
 _ENCODING_SAMPLE_BYTES = 16_000_000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_DELIMITERS = (",", "\t", ";", "|")
+_ALIGNED = "  "  # stands for any run of spaces and tabs
+_DELIMITERS = (",", "\t", ";", "|", _ALIGNED)
 
 
 @contextmanager
 def open_delimited(path: Path, wanted: Wanted, options: ReadOptions) -> Iterator[Sheet]:
     """Open a text table, having found its encoding, delimiter and header."""
     encoding = options.encoding or _encoding(path)
-    with io.TextIOWrapper(_open_bytes(path), encoding, newline="") as stream:
+    with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
         try:
             yield _read_sheet(stream, wanted, options)
         except UnicodeError as error:
@@ -42,26 +52,18 @@ def open_delimited(path: Path, wanted: Wanted, options: ReadOptions) -> Iterator
             ) from error
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
-
-
 def _encoding(path: Path) -> str:
-    with _open_bytes(path) as file:
+    with open_bytes(path) as file:
         sample = file.read(_ENCODING_SAMPLE_BYTES)
     if len(sample) == _ENCODING_SAMPLE_BYTES:  # do not end in the middle of a character
         sample = sample[: next((n for n in range(len(sample), 0, -2) if sample[n - 1] < 128), 0)]
-    # The library's own ranking can put cp1252 above valid UTF-8 that has a lone € or ½ in it.
-    fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    possible = [name for fit in fits for name in fit.could_be_from_charset]
-    if not possible:
+    found = UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"])
+    if not (encoding := found.original_encoding or "").startswith(("utf-", "windows-1252")):
         raise DataError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252, nor a workbook or a Parquet file. "
-            f"If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
+            "It is not text in UTF-8, UTF-16 or Windows-1252, nor in any format that logitkit "
+            f"knows. If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
         )
-    return min(possible, key=_ENCODINGS.index)
+    return encoding
 
 
 def _read_sheet(stream: IO[str], wanted: Wanted, options: ReadOptions) -> Sheet:
@@ -79,23 +81,74 @@ def _read_sheet(stream: IO[str], wanted: Wanted, options: ReadOptions) -> Sheet:
         if size > LINE_CHARACTERS:
             break
 
-    delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
-    samples = {mark: _sample(lines, mark, least + SAMPLE_ROWS) for mark in delimiters}
-    headers = {mark: find_header(samples[mark], wanted, options.header_row) for mark in delimiters}
-
-    def merit(mark: str) -> tuple[int, int, int]:
-        header = headers[mark]
-        return (header.matches if header else -1, *_regularity(samples[mark]))
-
-    delimiter = max(delimiters, key=merit)
-    rows = samples[delimiter]
-    position = check_header(rows, headers[delimiter], options.header_row).position
-
+    delimiter = options.delimiter or _find_delimiter(lines, least, wanted, options)
+    rows = _sample(lines, delimiter, least + SAMPLE_ROWS)
+    header, first = settle_header(rows, wanted, options)
     unread = iter(lines)
-    for _ in islice(_reader(unread, delimiter), position + 1):
+    for _ in islice(_reader(unread, delimiter), first):
         pass
-    chunks = _chunks("".join(unread), stream, delimiter, len(rows[position]), position + 2)
-    return Sheet(rows[position], rows[position + 1 :], chunks, delimiter)
+    rest = "".join(unread)
+    if _has_row_names(header, rows[first : first + COMPARED_ROWS], rest, delimiter):
+        header = ["", *header]
+    chunks = _chunks(rest, stream, delimiter, len(header), first + 1)
+    return Sheet(header, rows[first:], chunks, delimiter[0])
+
+
+def _find_delimiter(lines: list[str], least: int, wanted: Wanted, options: ReadOptions) -> str:
+    """Take the first that shows every wanted name, or else the one that shows most or fits best."""
+    asked = 0 if lacks_header(options) or options.names else len(set(map(fold, wanted.columns)))
+    text = "".join(lines)
+    merits: dict[str, tuple[int, int, int]] = {}
+    for mark in _DELIMITERS:
+        if merits and mark != _ALIGNED and mark not in text:
+            continue
+        rows = _sample(lines, mark, least + HEADER_SEARCH_ROWS)
+        header = find_header(rows, wanted, options.header_row)
+        matches = -1 if header is None else header.matches if asked else 0
+        if asked > 1 and matches == asked:
+            return mark
+        merit = (matches, *_regularity(rows))
+        # Values hold spaces too, so spaces must show more than any true delimiter does.
+        if mark != _ALIGNED or matches > max(merits.values())[0]:
+            merits[mark] = merit
+        elif max(merits.values())[0] < 1 and _is_aligned(rows, merit, merits, options):
+            return mark
+    return max(merits, key=merits.__getitem__)
+
+
+def _is_aligned(
+    rows: Rows, merit: tuple[int, ...], others: dict[str, Any], options: ReadOptions
+) -> bool:
+    """Say whether spaces alone split `rows` evenly, into columns of which one is numbers."""
+    _, count, width = merit
+    filled = [row for row in rows if row]
+    if any(2 * other[1] > count for other in others.values()) or 2 * count <= len(filled):
+        return False
+    if options.names:
+        return len(options.names) > 1
+    columns = zip(*[row for row in filled if len(row) == width][1:], strict=True)
+    has_numbers = any(2 * sum(map(bool, map(NUMBER.fullmatch, one))) > count for one in columns)
+    # A first line of one word is the header of one column, such as of dates or addresses.
+    return has_numbers and (options.header_row == 0 or len(filled[0]) > 1)
+
+
+def _has_row_names(header: list[str], rows: Rows, text: str, delimiter: str) -> bool:
+    """Say whether the header lacks a cell above distinct row names, as from R's write.table."""
+    rows = [row for row in rows if row]
+    if not rows or any(len(row) != len(header) + 1 for row in rows[:-1] or rows):
+        return False
+    if len({row[0] for row in rows}) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    if text.startswith(f'"{rows[0][0]}"'):
+        return True
+    if delimiter.isspace():  # between commas, one too many is as likely a decimal comma
+        warnings.warn(
+            "The header has one name fewer than the rows have values, so the first value of each "
+            f"row, such as {rows[0][0][:40]!r}, was taken as its name. If not, add a name.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return delimiter.isspace()
 
 
 def _read_line(stream: IO[str]) -> str:
@@ -105,8 +158,10 @@ def _read_line(stream: IO[str]) -> str:
     return line
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _reader(lines: Iterable[str], delimiter: str, padded: bool = True, strict: bool = False) -> Any:
+    if delimiter == _ALIGNED:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=padded, strict=strict)
 
 
 def _sample(lines: list[str], delimiter: str, most: int) -> Rows:
@@ -137,7 +192,7 @@ def _chunks(
 
 def _is_padded(block: str, delimiter: str) -> bool:
     """Say whether spaces after a delimiter must be skipped to find where values start."""
-    return delimiter == " " or ('"' in block and f'{delimiter} "' in block)
+    return delimiter[0] == " " or ('"' in block and f'{delimiter} "' in block)
 
 
 def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table | None:
@@ -175,9 +230,7 @@ def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, ro
             lines.append(line)
             yield line
 
-    padded = _is_padded(block, delimiter)
-    source = chain(lines.copy(), continuation())
-    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=padded)
+    reader = _reader(chain(lines.copy(), continuation()), delimiter, _is_padded(block, delimiter))
     records: list[list[str]] = []
     fields: list[int] = []
     try:

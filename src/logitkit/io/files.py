@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ import pyarrow as pa
 
 from logitkit.errors import DataError
 from logitkit.io.chunks import Chunk, Section
+from logitkit.io.formats import format_of, zipped_table
 from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.sheets import sheet_chunks
 
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 
 
 def describe(path: str | os.PathLike[str]) -> str:
@@ -39,18 +41,21 @@ def read_chunks(
     in chunks where all are whole, and float64 in others. A workbook comes as one chunk.
     """
     try:
-        with _seekable(path) as file:
-            with file.open("rb") as stream:
-                signature = stream.read(4)
-            if signature == b"PAR1" or file.suffix.lower() == ".parquet":
+        with _seekable(path) as given, _unzipped(given) as file:
+            kind = format_of(file, bool(options.delimiter or options.header_row))
+            if kind == "parquet":
                 from logitkit.io.parquet import parquet_chunks
 
                 yield from parquet_chunks(file, wanted, options, size, originals, section)
-            elif signature in _WORKBOOK_SIGNATURES:
+            elif kind == "workbook":
                 from logitkit.io.workbook import read_workbook
 
                 sheet = read_workbook(file, wanted, options)
                 yield from sheet_chunks(sheet, wanted, options, None, originals)
+            elif kind != "text":
+                from logitkit.io.labelled import labelled_chunks
+
+                yield from labelled_chunks(file, kind, wanted, options, size, originals)
             else:
                 from logitkit.io.delimited import open_delimited
 
@@ -58,7 +63,7 @@ def read_chunks(
                     yield from sheet_chunks(sheet, wanted, options, size, originals)
     except DataError as error:
         raise DataError(f"In {describe(path)}: {error}") from error.__cause__
-    except (OSError, EOFError, ValueError, zlib.error, pa.ArrowException) as error:
+    except _DAMAGE as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
         raise DataError(f"Cannot read {describe(path)}: {reason}.") from error
 
@@ -80,3 +85,17 @@ def _seekable(path: str | os.PathLike[str]) -> Iterator[Path]:
                 with file.open("rb") as pipe:
                     shutil.copyfileobj(pipe, target)
         yield copy
+
+
+@contextmanager
+def _unzipped(path: Path) -> Iterator[Path]:
+    """Yield `path`, or a copy of the table in it if it is a zip archive."""
+    if (member := zipped_table(path)) is None:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path) as archive:
+        try:
+            table = archive.extract(member, folder)
+        except NotImplementedError as error:
+            raise DataError(f"This zip archive must be unpacked first: {error}.") from error
+        yield Path(table)

@@ -7,11 +7,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from logitkit.errors import DataError, unknown_column
-from logitkit.io.options import Wanted, option
-from logitkit.text import preview
+from logitkit.io.options import ReadOptions, Wanted, option
+from logitkit.text import plural, preview
 
 HEADER_SEARCH_ROWS = 100
-_NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
+# How many rows below the first are compared with it, to tell names or units from data.
+COMPARED_ROWS = 200
+_MOST_NAMED = 30
+NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 Rows = Sequence[Sequence[str]]
 
@@ -80,19 +83,24 @@ def find_header(rows: Rows, wanted: Wanted, header_row: int | None) -> Header | 
     def matches(position: int) -> int:
         return len(asked.intersection(map(fold, rows[position]))) if asked else 0
 
-    filled = [count_filled(row) for row in rows]
-    if header_row is not None:
-        if header_row > len(rows) or not filled[header_row - 1]:
-            return None
+    if header_row and header_row <= len(rows) and count_filled(rows[header_row - 1]):
         return Header(header_row - 1, matches(header_row - 1))
+    if header_row:
+        return None
+    filled = [count_filled(row) for row in rows[: 2 * HEADER_SEARCH_ROWS]]
 
     candidates = [position for position, count in enumerate(filled[:HEADER_SEARCH_ROWS]) if count]
     if not candidates:
         return None
     counts = sorted(count for count in filled if count)
     width = counts[len(counts) * 3 // 4]
+
     # A title may repeat a column's name, so among equals the first full row wins.
-    best = max(candidates, key=lambda at: (matches(at), filled[at] >= width - 1 and filled[at] > 1))
+    def merit(at: int) -> tuple[int, bool]:
+        return matches(at), filled[at] >= width - 1 and filled[at] > 1
+
+    best = next((at for at in candidates if merit(at) == (len(asked), True)), None)
+    best = max(candidates, key=merit) if best is None else best
     if matches(best):
         return Header(best, matches(best))
 
@@ -106,24 +114,66 @@ def find_header(rows: Rows, wanted: Wanted, header_row: int | None) -> Header | 
     return Header(full, 0)
 
 
-def check_header(rows: Rows, header: Header | None, header_row: int | None) -> Header:
-    """Refuse a file that is empty, or whose first row is data."""
-    if header is None:
-        if header_row is None:
+def settle_header(rows: Rows, wanted: Wanted, options: ReadOptions) -> tuple[list[str], int]:
+    """Return the names of the columns, and how many of `rows` come before the data."""
+    if lacks_header(options):
+        # A line with at most half as many cells as most others is a title or a comment.
+        lengths = sorted(len(row) for row in rows[:COMPARED_ROWS] if row) or [0]
+        width = lengths[len(lengths) // 2] // 2 + 1
+        filled = (at for at, row in enumerate(rows) if len(row) >= width and count_filled(row))
+        if (first := next(filled, None)) is None:
             raise DataError("There is no table in it.")
-        raise DataError(f"Row {header_row} is empty, so {option('header_row', header_row)} fails.")
-    cells = rows[header.position]
-    if (
-        header_row is None
-        and not header.matches
-        and 2 * _count_numbers(cells) > count_filled(cells)
-    ):
-        row = header.position + 1
+        cells = rows[first]
+        if not options.names:
+            return [f"column_{at}" for at in range(1, len(cells) + 1)], first
+        first += list(map(fold, cells)) == list(map(fold, options.names))
+    else:
+        header = find_header(rows, wanted, options.header_row)
+        if header is None:
+            if (row := options.header_row) is None:
+                raise DataError("There is no table in it.")
+            raise DataError(f"Row {row} is empty, so {option('header_row', row)} fails.")
+        cells, first = rows[header.position], header.position + 1
+        below = rows[first : first + COMPARED_ROWS]
+        if not options.header_row and not header.matches and _is_data(cells, below, wanted):
+            raise DataError(
+                f"Row {first} holds data where column names are expected: {preview(cells)}. If "
+                f"there is no header, name all {len(cells)} columns, as in "
+                f"{option('names', [f'x{at}' for at in range(1, len(cells) + 1)][:_MOST_NAMED])}, "
+                f"or pass {option('header_row', 0)} to call them column_1, column_2 and so on. "
+                f"If these are the names, pass {option('header_row', first)}."
+            )
+        if not options.names:
+            return list(cells), first
+    if len(options.names) > len(cells) or count_filled(cells[len(options.names) :]):
         raise DataError(
-            f"Row {row} holds numbers where column names are expected: {preview(cells)}. "
-            f"Add a row of names, or pass {option('header_row', row)} if these are the names."
+            f"names (--names) lists {plural(len(options.names), 'column')}, but the file has "
+            f"{len(cells)}: {preview(cells)}. Give one name for each."
         )
-    return header
+    return [*options.names, *[""] * (len(cells) - len(options.names))], first
+
+
+def lacks_header(options: ReadOptions) -> bool:
+    return options.header_row == 0 or (bool(options.names) and not options.header_row)
+
+
+def _is_data(cells: Sequence[str], below: Rows, wanted: Wanted) -> bool:
+    """Say whether a row that has none of the wanted names is like the rows below it."""
+    if 2 * _count_numbers(cells) > count_filled(cells):
+        return True
+    others = (row for row in below if len(row) == len(cells) and row != cells)
+    numeric = repeated = 0
+    for cell, column in zip(cells, zip(*others, strict=True), strict=False):
+        if NUMBER.fullmatch(cell.strip()):
+            numeric += 1
+        elif any(map(str.isalpha, cell)):
+            if cell in column:
+                repeated += 1
+            elif 2 * _count_numbers(column) > len(column):
+                return False  # a word above numbers is their name
+    if numeric:
+        return bool(repeated or wanted.columns)
+    return repeated > 1 and 2 * repeated > len(cells)
 
 
 def count_filled(row: Sequence[str]) -> int:
@@ -132,4 +182,4 @@ def count_filled(row: Sequence[str]) -> int:
 
 
 def _count_numbers(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if _NUMBER.fullmatch(cell.strip()))
+    return sum(1 for cell in row if NUMBER.fullmatch(cell.strip()))

@@ -29,10 +29,12 @@ class LabelSpellings:
         labels: list[str] = values.text.to_pylist()
         if not self._known:
             self._choose(values, labels)
-        return [
-            label if label in self._known else self._chosen.get(fold(label), label)
-            for label in labels
-        ]
+        return [label if label in self._known else self._spelling(label) for label in labels]
+
+    def _spelling(self, label: str) -> str:
+        # Files in the C4.5 layout, such as UCI's, may end each row with a full stop.
+        key = fold(label)
+        return self._chosen.get(key, self._chosen.get(key.removesuffix("."), label))
 
     def _choose(self, values: Values, labels: list[str]) -> None:
         counts: Counter[str] = Counter()

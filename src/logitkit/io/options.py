@@ -8,6 +8,8 @@ from typing import Any
 from logitkit.errors import DataError
 from logitkit.text import preview
 
+_LISTS = ("na", "levels", "text", "names")
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -16,7 +18,8 @@ class ReadOptions:
     `header_row` and a numeric `sheet` count from 1. `na` adds spellings of a missing value,
     `levels` names spellings such as ``NA`` that are real values, and `text` names columns that
     are not to be read as numbers or dates. `skip_footer` drops that many filled rows from the
-    end; 0 keeps a last row that looks like totals.
+    end; 0 keeps a last row that looks like totals. For a file without a header, `names` gives the
+    columns' names, or ``header_row=0`` calls them column_1, column_2 and so on.
     """
 
     delimiter: str | None = None
@@ -29,6 +32,7 @@ class ReadOptions:
     text: Sequence[str] = ()
     skip_footer: int | None = None
     date_format: str | None = None
+    names: Sequence[str] = ()
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
@@ -38,7 +42,9 @@ class ReadOptions:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        for name in ("na", "levels", "text"):
+        if isinstance(self.names, str):
+            object.__setattr__(self, "names", self.names.split(","))
+        for name in _LISTS:
             object.__setattr__(self, name, _strings(getattr(self, name)))
         if self.delimiter in ("tab", "\\t"):  # a real tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
@@ -46,7 +52,7 @@ class ReadOptions:
         self._require("decimal", self.decimal in (".", ","), "'.' or ','")
         self._require("encoding", _is_encoding(self.encoding), "an encoding such as 'cp1252'")
         self._require("sheet", isinstance(self.sheet, str | int), "a sheet's name or number")
-        self._require("header_row", _is_count(self.header_row, 1), "a row number, from 1")
+        self._require("header_row", _is_count(self.header_row, 0), "a row number, or 0 for none")
         self._require("skip_footer", _is_count(self.skip_footer, 0), "a number of rows")
         is_pattern = isinstance(self.date_format, str) and "%" in self.date_format
         self._require("date_format", is_pattern, "a pattern such as '%d/%m/%Y'")
@@ -102,11 +108,13 @@ def supplied_elsewhere(
     return wanted, replace(options, text=rest(options.text))
 
 
-def option(name: str, value: str | int) -> str:
-    """Spell an option for a message, both as a keyword and as a command-line flag."""
-    keyword = [value] if name in ("na", "levels", "text") else value
-    typed = value if str(value).isalnum() else repr(value)
-    return f"{name}={keyword!r} (--{name.replace('_', '-')} {typed})"
+def option(name: str, value: str | int | list[str]) -> str:
+    """Spell an option for a message, both as a keyword and as flags that a shell can take."""
+    values = value if isinstance(value, list) else [value]
+    words = [",".join(map(str, values))] if name == "names" else list(map(str, values))
+    typed = (word if word.isalnum() else "'" + word.replace("'", "'\\''") + "'" for word in words)
+    flags = " ".join(f"--{name.replace('_', '-')} {word}" for word in typed)
+    return f"{name}={values if name in _LISTS else value!r} ({flags})"
 
 
 def _strings(given: object) -> tuple[str, ...]:

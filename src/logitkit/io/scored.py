@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +11,7 @@ from logitkit.errors import DataError, DataWarning, naming
 from logitkit.io.chunks import CHUNK_ROWS
 from logitkit.io.files import describe, read_chunks
 from logitkit.io.header import fold
-from logitkit.io.options import ReadOptions, Wanted
+from logitkit.io.options import ReadOptions, Wanted, supplied_elsewhere
 from logitkit.io.writers import Part, as_arrow, write_parts
 from logitkit.text import preview
 
@@ -22,26 +22,37 @@ def write_scored(
     wanted: Wanted,
     score: Callable[[pd.DataFrame], pd.DataFrame],
     options: ReadOptions | None = None,
+    constants: Sequence[Mapping[str, tuple[str | None, object]]] = (),
 ) -> None:
     """Write the columns of `sources`, one file after another, and those that `score` returns.
 
     `score` gets the wanted columns of one chunk at a time. `destination` is Parquet if its name
     says so and otherwise CSV; None is standard output. Nothing is written unless all succeeds.
+    `constants` has, for each source, the text and the value of columns that it may lack.
     """
 
     def parts() -> Iterator[Part]:
         own: list[str] | None = None
         names: list[str] | None = None
-        for source in sources:
-            for chunk in read_chunks(source, wanted, options or ReadOptions(), CHUNK_ROWS, True):
-                assert chunk.original is not None
-                own = own or chunk.original.column_names
+        for source, known in zip(sources, constants or [{}] * len(sources), strict=True):
+            asked = supplied_elsewhere(known, wanted, options or ReadOptions())
+            for chunk in read_chunks(source, *asked, CHUNK_ROWS, True):
+                table = chunk.original
+                assert table is not None
+                verbatim = table.num_columns if chunk.from_csv else 0
+                for name, (text, value) in known.items():
+                    if fold(name) not in map(fold, table.column_names):
+                        cells = pa.repeat(pa.scalar(text, pa.string()), len(table))
+                        table = table.append_column(name, cells)
+                        if name in wanted.columns:
+                            chunk.frame[name] = value  # type: ignore[call-overload]
+                own = own or table.column_names
                 with naming(describe(source)):
-                    table, new = _arranged(chunk.original, own), score(chunk.frame)
+                    table, new = _arranged(table, own), score(chunk.frame)
                 names = names or _free_names([str(name) for name in new.columns], own)
                 for position, name in enumerate(names):
                     table = table.append_column(name, as_arrow(new.iloc[:, position]))
-                yield Part(table, len(own) if chunk.from_csv else 0)
+                yield Part(table, verbatim)
 
     write_parts(parts(), destination)
 

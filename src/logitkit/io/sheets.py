@@ -1,5 +1,6 @@
 """Turn the cells of a text file or a workbook into frames."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.io.cells import ROW, Sheet, data_rows, is_blank, stored_numbers, transpose
 from logitkit.io.chunks import Chunk, bounded_rows, make_frame
-from logitkit.io.columns import ColumnReader, decimal_marks
-from logitkit.io.header import select_columns, tidy
+from logitkit.io.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks
+from logitkit.io.header import COMPARED_ROWS, NUMBER, fold, select_columns, tidy
 from logitkit.io.numbers import NumberReader
 from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.totals import RunningSums, check_subtotal, first_labelled_row
+from logitkit.text import preview
 
 
 def sheet_chunks(
@@ -35,10 +37,12 @@ def sheet_chunks(
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
     sums, ignored = RunningSums(), list(filter(wanted.ignores, chosen))
+    head = [_without_units(chunk, names, options) for chunk in islice(sheet.chunks, 1)]
+    sheet = replace(sheet, chunks=chain(head, sheet.chunks))
     labelled = None
-    if options.skip_footer is None and (head := list(islice(sheet.chunks, 1))):
+    if options.skip_footer is None and head:
         labelled = first_labelled_row(head[0], width, ROW)
-        sheet = replace(sheet, chunks=chain(head, sheet.chunks))
+    used = {at: name for name, at in chosen.items() if not wanted.ignores(name)}
     unused: set[int] | None = None
 
     def read(cells: pa.Table, rows: Any, last: bool, name: str) -> Any:
@@ -51,7 +55,13 @@ def sheet_chunks(
         if unused is None:
             unnamed = (at for at in held if not sheet.header[at].strip())
             unused = {at for at in unnamed if is_blank(cells[str(at)]).all()}
-        _check_still_empty(cells, unused)
+        _check_still_empty(cells, unused & set(held if originals else used))
+        for at, row in sheet.uncomputed:
+            if at in used and row <= rows.max(initial=0) and row >= rows.min():
+                raise DataError(
+                    f"Column {used[at]!r} has a formula in row {row} whose value is not stored. "
+                    "Open the workbook in a spreadsheet and save it, so that it is calculated."
+                )
         present = [name for name, at in chosen.items() if at not in unused]
         frame = make_frame(present, partial(read, cells, rows, last), len(cells), wanted, row_names)
         if options.skip_footer is None:
@@ -68,6 +78,37 @@ def sheet_chunks(
             )
         percentages = tuple(name for name in chosen if numbers[name].has_percentages)
         yield Chunk(frame, original, not sheet.is_workbook, percentages)
+
+
+def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> pa.Table:
+    """Leave out a first row that has words such as kg and cm above every column of numbers."""
+    missing = MISSING_AMONG_NUMBERS | {word.lower() for word in options.na}
+    first = [
+        cell.strip() for column in chunk.columns[: len(names)] for cell in column[:1].to_pylist()
+    ]
+    units, others = set(), False
+    for at, cell in sorted(enumerate(first), key=lambda pair: not NUMBER.fullmatch(pair[1])):
+        if cell.lower() in missing:
+            continue
+        below = [one.strip() for one in chunk.column(at)[1:COMPARED_ROWS].to_pylist()]
+        filled = [one for one in below if one.lower() not in missing]
+        is_text = fold(names[at]) in map(fold, options.text)
+        if is_text or len(filled) < 2 or not all(map(NUMBER.fullmatch, filled)):
+            others = True
+        elif cell[0].isdigit() or (NUMBER.search(cell) and not any(map(str.isalpha, cell))):
+            return chunk
+        else:
+            units.add(cell)
+    # A lone word in a row that has other values may be a stray, which is reported as one.
+    if len(units) < 1 + (others or len(first) < 2) and not any(unit[0] in "([" for unit in units):
+        return chunk
+    warnings.warn(
+        f"Row {chunk[ROW][0].as_py()} was taken for a row of units and left out: it has "
+        f"{preview(sorted(units))} above columns of numbers, and no number.",
+        DataWarning,
+        stacklevel=2,
+    )
+    return chunk.slice(1)
 
 
 def _check_still_empty(cells: pa.Table, positions: set[int]) -> None:

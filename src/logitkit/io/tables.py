@@ -24,10 +24,11 @@ def as_frame(data: Any, wanted: Wanted, options: ReadOptions | None = None) -> p
         (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
     except DataError as error:
         if options is None and "(--" in str(error):  # the caller has no such keyword
-            where = (
-                "In Python, give that to lk.read_table(path, columns=[...]), and use its result."
-            )
-            raise DataError(f"{error} {where}") from None
+            columns = "" if wanted.others else f", columns={list(wanted.columns)!r}"
+            if "(--names" in str(error):
+                columns = ""
+            call = f"lk.read_table({os.fspath(data)!r}{columns})"
+            raise DataError(f"{error} In Python, add that to {call}, and use its result.") from None
         raise
     if not len(chunk.frame):
         raise DataError(f"In {describe(data)}: There are column names, but no rows of data.")
@@ -37,13 +38,14 @@ def as_frame(data: Any, wanted: Wanted, options: ReadOptions | None = None) -> p
 def read_table(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, **options: Any
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, xlsx or Parquet file as people save it, or say what is ambiguous in it.
+    """Read a text, xlsx, Parquet, SPSS, Stata or SAS file, or say what is ambiguous in it.
 
     The delimiter, encoding, header row, sheet, decimal mark and date format are worked out from
     the file. Where it leaves one open, a `DataError` names the option that settles it:
     `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `na` (more spellings of a
     missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
-    keep as text), `skip_footer` or `date_format`. With `columns`, only those are read and checked.
+    keep as text), `skip_footer`, `date_format` or `names` (for a file without a header). With
+    `columns`, only those are read and checked.
     """
     settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):

@@ -13,6 +13,9 @@ from logitkit.errors import DataError
 from logitkit.io.options import option
 from logitkit.text import plural, preview
 
+# More spellings than this are not ways of writing a missing value.
+_MOST_ADVISED = 10
+
 
 @dataclass(frozen=True)
 class Values:
@@ -36,18 +39,25 @@ class Values:
     def first(self, mask: Mask) -> str:
         """Name the first marked spelling and its row, for a message."""
         at = int(np.argmax(mask))
-        return f"{self.text[at].as_py()[:60]!r} in row {self.rows[at]}"
+        return f"{_shortened(self.text[at].as_py())!r} in row {self.rows[at]}"
 
     def strays_error(self, strays: Mask, kind: str) -> DataError:
         """Build the error for spellings that do not belong in a column of `kind`."""
-        words = [word[:60] for word in self.text.filter(strays).to_pylist()]
+        words = self.text.filter(strays)[: _MOST_ADVISED + 1].to_pylist()
         count = int(self.counts[strays].sum())
-        extent = f" ({plural(count, 'such row')}: {preview(words)})" if count > 1 else ""
+        shown = preview([_shortened(word) for word in self.text.filter(strays).to_pylist()])
+        extent = f" ({plural(count, 'such row')}: {shown})" if count > 1 else ""
+        is_few = len(words) <= _MOST_ADVISED
+        as_missing = f"pass {option('na', words)} if it means missing, " if is_few else ""
         return DataError(
             f"Column {self.column!r} holds {kind}, but has {self.first(strays)}{extent}. Correct "
-            f"or delete that row, pass {option('na', words[0])} if it means missing, or pass "
+            f"or delete that row, {as_missing}or pass "
             f"{option('text', self.column)} if the column holds categories."
         )
+
+
+def _shortened(word: str) -> str:
+    return word if len(word) <= 60 else f"{word[:60]}..."
 
 
 def as_mask(flags: pa.Array) -> Mask:

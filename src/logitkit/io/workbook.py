@@ -5,19 +5,25 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from logitkit.errors import DataError
 from logitkit.io.cells import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
-from logitkit.io.header import check_header, count_filled, find_header, fold
+from logitkit.io.formats import UNPACKED_BYTES
+from logitkit.io.header import count_filled, find_header, fold, settle_header
 from logitkit.io.options import ReadOptions, Wanted, option
 from logitkit.text import preview
 
-UNPACKED_BYTES = 2_000_000_000
 SHEET_CELLS = 100_000_000
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
+# A formula that yields empty text has t="str". Any other without a value was never calculated.
+_UNCOMPUTED = re.compile(
+    rb'<c (?![^>]*t="str")[^>]*?\br="([A-Z]+)(\d+)"[^>]*>'
+    rb"<f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"
+)
 
 
 def read_workbook(path: Path, wanted: Wanted, options: ReadOptions) -> Sheet:
@@ -33,9 +39,8 @@ def read_workbook(path: Path, wanted: Wanted, options: ReadOptions) -> Sheet:
 
     rows = _as_text(values)
     head = rows[: (options.header_row or 0) + SAMPLE_ROWS]
-    header = find_header(head, wanted, options.header_row)
-    first = check_header(head, header, options.header_row).position + 1
-    width = len(rows[first - 1])
+    header, first = settle_header(head, wanted, options)
+    width = len(header)
     chunk = make_chunk(transpose(rows[first:], width), first + 1, None)
     # A cell stored as a number is exact, whatever decimal mark the typed ones use.
     numbers = [
@@ -51,7 +56,7 @@ def read_workbook(path: Path, wanted: Wanted, options: ReadOptions) -> Sheet:
         [value if isinstance(value, str) else "" for value in row]
         for row in values[first : first + SAMPLE_ROWS]
     ]
-    return Sheet(rows[first - 1], typed, iter([chunk]), None)
+    return Sheet(header, typed, iter([chunk]), None, _uncomputed(path, name))
 
 
 def _check_size(path: Path) -> None:
@@ -66,12 +71,33 @@ def _check_size(path: Path) -> None:
                 corner = _LAST_CELL.search(part.read(4096))
             if corner is None:
                 continue
-            columns = sum((letter - 64) * 26**at for at, letter in enumerate(corner[1][::-1]))
-            if columns * int(corner[2]) > SHEET_CELLS:
+            if _column_number(corner[1]) * int(corner[2]) > SHEET_CELLS:
                 raise DataError(
                     f"A sheet reaches cell {(corner[1] + corner[2]).decode()}, past the limit of "
                     f"{SHEET_CELLS:,} cells. Delete unused rows and columns, or save it as CSV."
                 )
+
+
+def _column_number(letters: bytes) -> int:
+    return int(sum((letter - 64) * 26**at for at, letter in enumerate(letters[::-1])))
+
+
+def _uncomputed(path: Path, sheet: str) -> list[tuple[int, int]]:
+    """List the position and row of each xlsx formula without a value: it would read as empty."""
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return []
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        own = next(one.attrib for one in sheets if one.get("name") == sheet)
+        key = next(value for name, value in own.items() if name.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
+        part = "xl/" + target.removeprefix("/").removeprefix("xl/")
+        cells = archive.read(part) if part in archive.namelist() else b""
+    found = _UNCOMPUTED.findall(cells) if b"</f>" in cells else []
+    return [(_column_number(letters) - 1, int(row)) for letters, row in found]
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: Wanted, options: ReadOptions) -> str:

@@ -12,20 +12,30 @@ from logitkit.formula.levels import TRUTH, number_of_text
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
+def folder_text(path: str) -> dict[str, str | None]:
+    """Return the columns that the folders of `path` name, with None for a missing value."""
+    pairs = (part.partition("=") for part in Path(path).parent.parts)
+    return {
+        unquote(key): None if value == _MISSING else unquote(value)
+        for key, sign, value in pairs
+        if sign
+    }
+
+
 def folder_values(
     paths: Sequence[str], names: Collection[str], text: Collection[str]
 ) -> list[dict[str, Level]]:
     """For each path, the value of each of `names` that every path has a folder for."""
-    pairs = ((part.partition("=") for part in Path(path).parent.parts) for path in paths)
-    found = [
-        {unquote(key): unquote(value) for key, sign, value in parts if sign} for parts in pairs
-    ]
+    found = [folder_text(path) for path in paths]
     values = {
-        name: _typed({spelled[name] for spelled in found} - {_MISSING}, name in text)
+        name: _typed({word for one in found if (word := one[name]) is not None}, name in text)
         for name in names
-        if all(name in spelled for spelled in found)
+        if all(name in one for one in found)
     }
-    return [{name: values[name].get(spelled[name], nan) for name in values} for spelled in found]
+    return [
+        {name: nan if (word := one[name]) is None else values[name][word] for name in values}
+        for one in found
+    ]
 
 
 def _typed(spellings: set[str], is_text: bool) -> dict[str, Level]:

@@ -1,0 +1,129 @@
+"""Tell a file's format from its first bytes, and name those that are not read."""
+
+import gzip
+import re
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from logitkit.errors import DataError
+from logitkit.text import preview
+
+UNPACKED_BYTES = 2_000_000_000
+_HEAD_BYTES = 65_536  # an ARFF file can start with pages of comments
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+
+# Names do not tell the format: .dta and .dat are used for text too, and a pipe has no name.
+_READ = {
+    "parquet": rb"PAR1",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "sav": rb"\$FL[23]",
+    "por": rb"(?s).{40}ASCII SPSS PORT FILE",
+    "dta": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
+    "sas7bdat": rb"\x00{12}\xc2\xea\x81\x60",
+    "xport": rb"HEADER RECORD\*{7}LIB",
+}
+_SAVE = "Save the table as CSV"
+_UNPACK = "Unpack it first"
+
+
+def _load(reader: str) -> str:
+    return f"Load it in Python with {reader}, and pass the result or save it as CSV"
+
+
+_NOT_READ = {
+    rb"(RD[ABX][23]\n|[XB]\n\x00)|A\n[23]\n\d{6}\n": (
+        "an R data file (rds or RData)",
+        'In R, load it and save the table with write.csv(table, "table.csv")',
+    ),
+    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": (
+        "a Weka ARFF file",
+        _load("scipy.io.arff.loadarff"),
+    ),
+    rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _load("pandas.read_json")),
+    rb"(?i)\s*<(!doctype html|html|table)[\s>]": (
+        "an HTML page",
+        "If it was downloaded, fetch the raw file instead. Otherwise use pandas.read_html",
+    ),
+    rb"\s*<\?xml\s": ("XML", _load("pandas.read_xml")),
+    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _load("scipy.io.loadmat")),
+    rb"\x89HDF": ("an HDF5 file", _load("pandas.read_hdf or h5py")),
+    rb"CDF[\x01\x02\x05]": ("a NetCDF file", _load("xarray.open_dataset")),
+    rb"ARROW1|FEA1": ("a Feather (Arrow IPC) file", _load("pandas.read_feather")),
+    rb"\xff{4}": ("an Arrow IPC stream", _load("pyarrow.ipc.open_stream(path).read_all()")),
+    rb"ORC[\x00-\x1f]": ("an ORC file", _load("pandas.read_orc")),
+    rb"Obj\x01": ("an Avro file", _load("polars.read_avro")),
+    rb"SQLite format 3": ("a SQLite database", _load("pandas.read_sql")),
+    rb"(?s).{8}DUCK.\x00": ("a DuckDB database", _load("duckdb.connect")),
+    rb"(?s).{4}Standard (Jet|ACE) DB": ("an Access database", _SAVE),
+    rb"\x80[\x02-\x05]": ("a Python pickle", _load("pandas.read_pickle, if you trust it")),
+    rb"\x93NUMPY": ("a NumPy array (npy)", _load("numpy.load")),
+    rb"%PDF-": ("a PDF document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    rb"\{\\rtf": ("an RTF document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a picture", _SAVE),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with: git lfs pull"),
+    rb"7z\xbc\xaf": ("a 7z archive", _UNPACK),
+    rb"Rar!\x1a": ("a RAR archive", _UNPACK),
+    rb"(?s).{257}ustar[\x00 ]": ("a tar archive", _UNPACK),
+    rb"BZh\d1AY": ("compressed with bzip2", _UNPACK),
+    rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
+    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
+}
+# These share their first bytes with workbooks or compressed text, so only the name tells them.
+_BY_SUFFIX = {
+    (".rds", ".rda", ".rdata"): next(iter(_NOT_READ.values())),
+    (".doc", ".docx"): ("a Word document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    (".odt", ".ppt", ".pptx"): ("a document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    (".numbers",): ("an Apple Numbers file", _SAVE),
+    (".npz",): ("a NumPy archive (npz)", _load("numpy.load")),
+    (".omv", ".jasp"): ("a jamovi or JASP file", _SAVE),
+}
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file, gzipped or not."""
+    return cast(IO[bytes], gzip.open(path)) if _starts_with(path, _GZIP) else path.open("rb")
+
+
+def format_of(path: Path, is_text: bool) -> str:
+    """Return "text" or a key of `_READ`. `is_text` says that the user gave the layout of text."""
+    with open_bytes(path) as file:
+        head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    kind = next((kind for kind, start in _READ.items() if re.match(start, head)), "text")
+    found = [named for ends, named in _BY_SUFFIX.items() if path.suffix.lower() in ends]
+    if kind == "text" and not is_text:
+        found += [named for start, named in _NOT_READ.items() if re.match(start, head)]
+    elif kind != "text" and _starts_with(path, _GZIP):
+        found.append(("compressed with gzip, but is not text", _UNPACK))
+    if found:
+        raise DataError("It is {}, which logitkit does not read. {}.".format(*found[0]))
+    return "parquet" if kind == "text" and path.suffix.lower() == ".parquet" else kind
+
+
+def zipped_table(path: Path) -> zipfile.ZipInfo | None:
+    """Return the one file in a zip archive, or None if `path` is a workbook or no archive."""
+    if not _starts_with(path, _ZIP) or any(path.suffix.lower() in ends for ends in _BY_SUFFIX):
+        return None
+    with zipfile.ZipFile(path) as archive:
+        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+            return None
+        parts = archive.infolist()
+    if sum(part.file_size for part in parts) > UNPACKED_BYTES:
+        raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. {_UNPACK}.")
+    # macOS adds hidden files to an archive.
+    files = [p for p in parts if not p.is_dir() and PurePosixPath(p.filename).name[0] != "."]
+    if any(part.filename.startswith("xl/") for part in files):
+        return None
+    if len(files) != 1:
+        raise DataError(
+            f"It is a zip archive of {preview([part.filename for part in files]) or 'nothing'}. "
+            "Unpack it, and name the file that holds the table."
+        )
+    if files[0].flag_bits & 1:
+        raise DataError(f"It is a zip archive with a password. {_UNPACK}.")
+    return files[0]
+
+
+def _starts_with(path: Path, signature: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(signature)) == signature

@@ -1,0 +1,202 @@
+"""Files from other programs are read as those mean them, or their format is named."""
+
+import bz2
+import gzip
+import io
+import pickle
+import re
+import shlex
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+
+import logitkit as lk
+from logitkit.errors import DataError, DataWarning
+from logitkit.io import delimited
+from logitkit.io.options import Wanted, option
+from logitkit.io.tables import as_frame, read_table
+
+TABLE = pd.DataFrame({"y": [1, 0, 1], "dose": [2.5, np.nan, -3], "city": ["New York", "a", "a"]})
+DOT = Wanted(("y",), others=True)
+
+
+def zipped(**files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+WRITTEN = {
+    "write.csv": '"","y","dose","city"\n"1",1,2.5,"New York"\n"2",0,NA,"a"\n"3",1,-3,"a"\n',
+    "write.csv2": '"";"y";"dose";"city"\n"1";1;2,5;"New York"\n"2";0;NA;"a"\n"3";1;-3;"a"\n',
+    "write.table": '"y" "dose" "city"\n"1" 1 2.5 "New York"\n"2" 0 NA "a"\n"3" 1 -3 "a"\n',
+    "with tabs": '"y"\t"dose"\t"city"\n"p"\t1\t2.5\t"New York"\n"q"\t0\tNA\t"a"\n"r"\t1\t-3\t"a"\n',
+    "aligned": ' y  dose city  \n 1   2.5 "New York"\n 0\t  . a   \n\n 1    -3 a\n',
+    "zip": zipped(**{"d/t.csv": TABLE.to_csv(index=False), "__MACOSX/._t.csv": "x"}),
+}
+
+
+@pytest.mark.parametrize("form", WRITTEN)
+def test_what_other_programs_write_gives_the_table(form, save):
+    path = save(WRITTEN[form])
+    assert_frame_equal(as_frame(path, DOT), TABLE)
+    assert_frame_equal(read_table(path)[list(TABLE)], TABLE)
+
+
+def test_unquoted_row_names_are_taken_only_where_no_comma_could_be_a_decimal_mark(save):
+    with pytest.warns(DataWarning, match="one name fewer"):
+        assert as_frame(save("y\tx\np\t1\t5\nq\t0\t6\n"), DOT)["x"].tolist() == [5, 6]
+    with pytest.raises(DataError, match="Row 2 has 3 fields"):
+        read_table(save("id,x\n1,2,5\n2,3,5\n"))
+
+
+@pytest.mark.parametrize(
+    "text", ["full name\nAnn Lee\nBo Chan\n", "ward\nWard 1\nWard 2\nWard 3\n"]
+)
+def test_spaces_in_a_single_column_do_not_split_it(text, save):
+    assert read_table(save(text)).shape[1] == 1
+
+
+def test_an_empty_cell_among_aligned_columns_does_not_shift_the_row(save):
+    with pytest.raises(DataError, match="Row 3 has 2 fields"):
+        as_frame(save("y a b\n1 2 3\n0   3 \n1 2 3\n"), DOT)
+
+
+def test_the_search_stops_at_the_first_delimiter_that_fits(save, monkeypatch):
+    tried, sample = set(), delimited._sample
+    monkeypatch.setattr(delimited, "_sample", lambda *a: tried.add(a[1]) or sample(*a))
+    as_frame(save("y,x,note\n1,2,a;b|c\n"), Wanted(("y", "x")))
+    assert tried == {","}
+
+
+@pytest.mark.parametrize("mark", [",", ", ", "  ", "\t"])
+def test_a_file_without_a_header_is_named_and_the_advice_works(mark, save):
+    rows = "39,State,M,low\n50,Private,F,high\n38,State,M,low\n"
+    path = save("|a comment\n" + rows.replace(",", mark))
+    for wanted in (DOT, Wanted(others=True)):
+        with pytest.raises(DataError, match=r"Row 2 holds data.*--names.*--header-row 0"):
+            as_frame(path, wanted)
+    assert read_table(path, names="age,work,sex,y")["age"].tolist() == [39, 50, 38]
+    assert read_table(path, header_row=0)["column_4"].tolist() == ["low", "high", "low"]
+    with pytest.raises(DataError, match="lists 2 columns, but the file has 4"):
+        read_table(path, names=["age", "y"])
+
+
+def test_names_replace_a_header_or_stand_in_for_one(save, workbook):
+    expected = {"a": [1, 3], "b": [2, 4]}
+    for path, row in (
+        (save("p,q\n1,2\n3,4\n", "other.csv"), 1),
+        (save("a,b\n1,2\n3,4\n"), None),
+        (workbook(Data=[[1, 2], [3, 4]]), None),
+    ):
+        assert read_table(path, names=["a", "b"], header_row=row).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("units", [",kg,cm", "label,(kg),", ",kg,-"])
+def test_a_row_of_units_is_not_data(units, save):
+    with pytest.warns(DataWarning, match="Row 2 was taken for a row of units"):
+        frame = read_table(save(f"who,mass,height\n{units}\na,70,180\nb,60,165\n"))
+    assert frame["mass"].tolist() == [70, 60]
+
+
+def test_a_formula_without_a_value_blocks_only_its_own_column(workbook):
+    path = workbook(Notes=[["=1"]], Data=[["y", "x", "twice"], [1, 2, "=B2*2"], [0, 3, "=B3*2"]])
+    assert len(as_frame(path, Wanted(("y", "x")))) == 2
+    with pytest.raises(DataError, match="'twice' has a formula in row 2"):
+        as_frame(path, DOT)
+
+
+def test_the_advice_for_stray_words_works_when_pasted(save):
+    strays = ["#" * 255, "don't know $x"]
+    path = save("\n".join(["x", "1", "2", *strays, "3"]))
+    with pytest.raises(DataError, match=re.escape(option("na", strays))):
+        read_table(path)
+    flags = option("na", strays).partition(" (")[2][:-1]
+    assert shlex.split(flags) == ["--na", strays[0], "--na", strays[1]]
+    assert read_table(path, na=strays)["x"].count() == 3
+
+
+def written(write):
+    write(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (gzip.compress(b"X\n\0\0\0\3"), "R data file"),
+        (b"% notes\n\n@RELATION r\n@attribute y real\n@data\n1\n", "ARFF"),
+        (TABLE.to_json().encode(), "JSON"),
+        (TABLE.to_json(orient="records").encode(), "JSON"),
+        (TABLE.to_html().encode(), "HTML"),
+        (written(TABLE.to_feather), "Feather"),
+        (written(lambda file: np.save(file, [1])), "NumPy"),
+        (pickle.dumps(TABLE), "pickle"),
+        (bz2.compress(b"y\n1\n"), "bzip2"),
+        (b"SQLite format 3\0", "SQLite"),
+        (b"%PDF-1.7", "PDF"),
+        (zipped(train="y\n1\n", test="y\n0\n"), "zip archive of 'train', 'test'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_read_is_named(content, name, save):
+    with pytest.raises(DataError, match=name):
+        as_frame(save(content), DOT)
+
+
+@pytest.fixture
+def survey():
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 80, 200)
+    died = (age - 50) / 10 + rng.logistic(size=200) > 0
+    return pd.DataFrame({"died": died * 1, "age": age, "edu": rng.integers(1, 4, 200)})
+
+
+LABELS = {"died": {0: "Survived", 1: "Died"}, "edu": {1: "Primary", 2: "High", 3: "College"}}
+
+
+@pytest.mark.parametrize("kind", ["sav", "dta"])
+def test_value_labels_are_levels_in_the_order_of_their_codes(kind, survey, tmp_path):
+    path = tmp_path / f"survey.{kind}"
+    titles = {"age": "Age in years"}
+    write = getattr(pyreadstat, f"write_{kind}")
+    write(survey, path, column_labels=titles, variable_value_labels=LABELS)
+    expected = lk.fit("died ~ age + C(edu)", survey)
+    for data in (path, lk.scan(path)):
+        model = lk.fit("died ~ age + edu", data)
+        assert model.event == "Died"
+        assert_allclose(model.coef, expected.coef, rtol=1e-5)
+    assert read_table(path).attrs["labels"] == titles
+    assert_allclose(model.predict_proba(path), expected.predict_proba(path), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["xport", "por"])
+def test_portable_files_are_read(kind, survey, tmp_path):
+    getattr(pyreadstat, f"write_{kind}")(survey, tmp_path / "survey")
+    assert_frame_equal(read_table(tmp_path / "survey", list(survey)), survey)
+
+
+def test_a_labelled_code_among_measurements_is_named_unless_it_is_missing(tmp_path):
+    frame = pd.DataFrame({"age": [30, 40, 99], "mood": [1, 2, 3]})
+    labels = {"age": {99: "Refused"}, "mood": {1: "Sad", 3: "Glad"}}
+    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels=labels)
+    assert read_table(path, ["mood"])["mood"].tolist() == [1, 2, 3]
+    with pytest.warns(DataWarning, match="99 = Refused.*--na 99"):
+        read_table(path)
+    for word in ("99", "Refused"):
+        assert_array_equal(read_table(path, na=[word])["age"], [30, 40, np.nan])
+    pyreadstat.write_sav(frame, path, variable_value_labels=labels, missing_ranges={"age": [99]})
+    assert_array_equal(read_table(path)["age"], [30, 40, np.nan])
+
+
+def test_the_extra_is_named_if_it_is_missing(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    with pytest.raises(ImportError, match=r"Stata.*logitkit\[readstat\]"):
+        read_table(save("<stata_dta>"))
