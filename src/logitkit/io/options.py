@@ -73,10 +73,10 @@ class Wanted:
     `response` that differ only in case are one label. `levels` and `numeric` carry a fitted
     model's knowledge, so that new rows are read as the old ones were.
 
-    `excluded` columns must be there too, but unless they are also in `columns` they are not read:
-    they may come back with every value missing. `text` columns serve only as labels, so they are
-    text wherever they cannot be read as anything else. Row names, such as a stored pandas index,
-    count among the `others` only if `row_names` is set.
+    `excluded` columns must be there too, but are not read: they may come back with every value
+    missing. `text` columns serve only as labels, so they are text wherever they cannot be read as
+    anything else. Row names, such as a stored pandas index, count among the `others` only if
+    `row_names` is set.
     """
 
     columns: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Wanted:
     row_names: bool = False
 
     def ignores(self, name: str) -> bool:
-        return name in self.excluded and name not in self.columns and name not in self.optional
+        return name in self.excluded
 
 
 def supplied_elsewhere(
