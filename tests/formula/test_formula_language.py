@@ -1,6 +1,7 @@
 """What a formula means, and what it says when it means nothing."""
 
 import builtins
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -184,3 +185,11 @@ def test_only_reads_the_marked_terms(impute):
         dense(part, TABLE[part.variables])[:, 1:], (dense(encoder, TABLE) * kept)[:, 1:]
     )
     assert not dense(part.only(~kept), TABLE[[]])[:, 1:].any()
+
+
+@pytest.mark.parametrize(
+    "path", ["encoder.Encoder", "expansion.Structure", "piecewise.Piecewise", "storage.Recipe"]
+)
+def test_classes_named_by_pickles_of_the_first_release_are_found(path):
+    module, name = path.split(".")
+    assert pickle.loads(f"clogitkit.formula.{module}\n{name}\n.".encode()).__name__ == name

@@ -1,20 +1,24 @@
-"""Count a category's levels, choose their order and baseline, and code new rows against them."""
+"""Count the levels of categories and of their crosses, order them, and code new rows."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError
-from logitkit.formula import limits
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import EXACT_INTEGERS, MISSING_LEVEL, match_levels, number_of_text
-from logitkit.formula.rows import Rows
-from logitkit.formula.table import Distinct, code_type
+from logitkit.formula.table import Distinct, Rows, code_type
 from logitkit.text import in_formula, plural, preview
+
+MAX_COLUMNS = 2_000_000
+# A category with at least this many levels, and this many levels per row, identifies rows.
+IDENTIFIER_LEVELS = 200
+IDENTIFIER_SHARE = 0.9
 
 _COUNTING_BLOCK = 8_192
 _ANY_DATE = re.compile(
@@ -71,7 +75,7 @@ class LevelCounts(NamedTuple):
         if not (self.counts and later.counts):
             return (self if self.counts else later)._replace(missing=missing)
         counts, weights = self.counts + later.counts, self.weights + later.weights
-        if len(counts) > limits.MAX_COLUMNS:
+        if len(counts) > MAX_COLUMNS:
             raise _identifier(self.name, len(counts), counts.total())
         declared = self.declared if self.declared == later.declared else None
         has_floats = self.has_floats or later.has_floats
@@ -104,7 +108,7 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     if not counts:
         raise DataError(f"{factor.name!r} has no value in any row. Remove it from the model.")
     rows = max(counts.total(), seen.weights.total())
-    if len(counts) >= max(limits.IDENTIFIER_LEVELS, limits.IDENTIFIER_SHARE * rows):
+    if len(counts) >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * rows):
         raise _identifier(factor.name, len(counts), counts.total())
     levels = _observed_levels(seen)
     commonest = levels.index(max(levels, key=seen.weights.__getitem__))
@@ -174,7 +178,7 @@ def _observed_levels(seen: LevelCounts) -> list[Level]:
     return [level if isinstance(level, bool) else int(level) for level in sorted(seen.counts)]
 
 
-def refuse_disguised_column(name: str, counts: Counter[Level]) -> None:
+def refuse_misread_text(name: str, counts: Counter[Level]) -> None:
     """Refuse text that is really numbers or dates, which would get a column for each value."""
     texts = [level for level in counts if isinstance(level, str)]
     remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
@@ -239,3 +243,83 @@ def code_rows(distinct: Distinct, category: Category, name: str) -> LevelCodes:
         codes = np.where(levels < 0, size, levels).astype(code_type(size))[codes]
         levels = np.append(np.arange(size), -1)
     return LevelCodes(codes, levels, missing, unseen)
+
+
+class SeenCells(NamedTuple):
+    """For each tuple of factor names, the tuples of their values. None is a missing value."""
+
+    cells: dict[tuple[str, ...], frozenset[tuple[Level | None, ...]]]
+
+    @classmethod
+    def of(cls, terms: Sequence[Sequence[Factor]], rows: Rows) -> "SeenCells":
+        factors = {factor.name: factor for term in terms for factor in term}
+        categories = {name for name, factor in factors.items() if _may_be_category(factor, rows)}
+        crosses = {tuple(f.name for f in term if f.name in categories) for term in terms}
+        return cls(
+            {
+                names: _combinations(names, [rows.distinct(factors[name]) for name in names])
+                for names in crosses
+                if len(names) > 1
+            }
+        )
+
+    def merge(self, later: "SeenCells") -> "SeenCells":
+        merged = dict(self.cells)
+        for names, cells in later.cells.items():
+            merged[names] = merged.get(names, frozenset()) | cells
+            _check_count(names, len(merged[names]))
+        return SeenCells(merged)
+
+    def of_cross(self, names: tuple[str, ...], categories: Mapping[str, Category]) -> Integers:
+        """List the distinct cells of a cross as rows of level indices."""
+        found = [np.empty((0, len(names)), dtype=np.intp)]
+        for recorded, cells in self.cells.items():
+            if set(names) <= set(recorded):
+                values = dict(zip(recorded, zip(*cells, strict=True), strict=True))
+                indices = [_indices(values[name], categories[name], name) for name in names]
+                found.append(np.stack(indices, axis=1))
+        stacked = np.concatenate(found)
+        return np.unique(stacked[(stacked >= 0).all(axis=1)], axis=0)
+
+
+def _may_be_category(factor: Factor, rows: Rows) -> bool:
+    if factor.declared_category or rows.table.kind(factor.name) == "category":
+        return True
+    # A column of text can arrive as numbers in a chunk where it is all missing.
+    missing = rows.table.missing(factor.name)
+    return missing is not None and bool(missing.all())
+
+
+def could_be_category(factor: Factor) -> bool:
+    """Whether the factor is a category, or is a bare column whose contents will decide."""
+    node = factor.expression
+    return factor.declared_category or (isinstance(node, Column) and node.name == factor.name)
+
+
+def _combinations(
+    names: tuple[str, ...], columns: list[Distinct]
+) -> frozenset[tuple[Level | None, ...]]:
+    # Renumbering after each factor keeps the keys small, however many levels are crossed.
+    keys: Integers = np.zeros(columns[0].codes.size, dtype=np.int64)
+    for codes, values in columns:
+        keys, uniques = pd.factorize(keys * (len(values) + 1) + codes + 1)
+    _check_count(names, uniques.size)
+    examples = np.empty(uniques.size, dtype=np.intp)
+    examples[keys] = np.arange(keys.size)
+    labels = [np.array([*values, None], dtype=object)[codes[examples]] for codes, values in columns]
+    return frozenset(zip(*labels, strict=True))
+
+
+def _indices(values: Sequence[Level | None], category: Category, name: str) -> Integers:
+    codes, uniques = pd.factorize(np.array(values, dtype=object))
+    if_missing = -1 if category.if_missing is None else category.if_missing
+    indices: Integers = np.append(match_levels(list(uniques), category.levels, name), if_missing)
+    return indices[codes]
+
+
+def _check_count(names: tuple[str, ...], count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(
+            f"{':'.join(names)} has more than {MAX_COLUMNS:,} combinations of levels. "
+            "Group rare levels, or drop the interaction."
+        )

@@ -7,12 +7,13 @@ looked up in a fixed table, and any other node is refused.
 import ast
 import math
 import re
+from collections.abc import Sequence
 from functools import reduce
+from typing import Any, Literal
 
 import numpy as np
 
 from logitkit.errors import DataError
-from logitkit.formula import limits
 from logitkit.formula.expression import (
     CALLABLE,
     FUNCTIONS,
@@ -22,20 +23,19 @@ from logitkit.formula.expression import (
     Expression,
     Factor,
     IsLevel,
+    Level,
     Transform,
     transform_depth,
     variables_of,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.formula.options import (
-    TRANSFORM_PARAMETERS,
-    bind,
-    called_name,
-    read_category_options,
-    read_transform,
-    scalar,
-)
-from logitkit.text import closest, plural
+from logitkit.text import closest, plural, preview
+
+MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
+MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
+MAX_POLYNOMIAL_DEGREE = 15
+MAX_SPLINE_DEGREE = 7
+MAX_SPLINE_COLUMNS = 100
 
 QUOTED = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|`[^`]*+`"""
 _WORD = re.compile(rf"{QUOTED}|(?P<number>\.?\d[\w.]*)|[\w.]+|\s+|#", re.DOTALL)
@@ -72,6 +72,21 @@ _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Pow: "power", ast.USub: "negative", ast.Invert: "not", ast.Not: "not"},
 }
 
+# The parameters after the data, in the order in which they can be given by position.
+TRANSFORM_PARAMETERS = {
+    "center": (),
+    "scale": ("center", "scale", "ddof"),
+    "poly": ("degree", "raw"),
+    "bs": (
+        *("df", "knots", "degree", "include_intercept"),
+        *("lower_bound", "upper_bound", "extrapolation"),
+    ),
+    "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
+    "ns": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
+}
+_TREATMENT_CODINGS = ("contr.treatment", "Treatment")
+_R_CONSTANTS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
+
 
 def shorten(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
@@ -87,8 +102,8 @@ def read_factor(text: str) -> Factor:
         else:
             coding = (False, None, None)
             expression = _expression(tree, whole_factor=True)
-        if transform_depth(expression) > limits.MAX_TRANSFORM_NESTING:
-            raise DataError(f"Nest at most {limits.MAX_TRANSFORM_NESTING} learned transforms.")
+        if transform_depth(expression) > MAX_TRANSFORM_NESTING:
+            raise DataError(f"Nest at most {MAX_TRANSFORM_NESTING} learned transforms.")
         if not (variables := variables_of(expression)):
             raise DataError("It uses no column. Remove it; the intercept is the model's constant.")
         return Factor(ast.unparse(tree), expression, variables, *coding)
@@ -97,7 +112,7 @@ def read_factor(text: str) -> Factor:
 
 
 def _syntax_tree(text: str) -> ast.expr:
-    # Names stand aside while Python parses, so that they can have dots or spaces, or be `class`.
+    # Placeholders replace names during parsing, so that a name can have spaces or be `class`.
     names: dict[str, str] = {}
 
     def set_aside(match: re.Match[str]) -> str:
@@ -124,7 +139,7 @@ def _syntax_tree(text: str) -> ast.expr:
         raise _too_deep() from None
 
     generation: list[ast.AST] = [tree]
-    for _ in range(limits.MAX_EXPRESSION_DEPTH):
+    for _ in range(MAX_EXPRESSION_DEPTH):
         for node in generation:
             if isinstance(node, ast.Name):
                 node.id = names.get(node.id, node.id)
@@ -139,7 +154,7 @@ def _syntax_tree(text: str) -> ast.expr:
 
 def _too_deep() -> DataError:
     return DataError(
-        f"It is more than {limits.MAX_EXPRESSION_DEPTH} operations deep. "
+        f"It is more than {MAX_EXPRESSION_DEPTH} operations deep. "
         "Compute it as a column of the table instead."
     )
 
@@ -255,3 +270,160 @@ def _transform(name: str, call: ast.Call, whole_factor: bool) -> Transform:
             "Write it as its own term."
         )
     return transform
+
+
+def called_name(node: ast.expr) -> str | None:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+
+
+def bind(call: ast.Call, parameters: Sequence[str], skip: int = 1) -> dict[str, ast.expr]:
+    """Name the arguments of `call`, other than the first `skip`."""
+    function = called_name(call)
+    accepted = f"the options {preview(parameters, 8)}" if parameters else "no options"
+    if not skip <= len(call.args) <= skip + len(parameters):
+        raise DataError(f"{function}() takes {'one column and ' if skip else ''}{accepted}.")
+    bound = dict(zip(parameters, call.args[skip:], strict=False))
+    for keyword in call.keywords:
+        if keyword.arg is None or keyword.arg not in parameters:
+            raise DataError(f"{function}() has no option {keyword.arg!r}. It takes {accepted}.")
+        if keyword.arg in bound:
+            raise DataError(f"{function}() is given {keyword.arg!r} twice. Remove one.")
+        bound[keyword.arg] = keyword.value
+    return {
+        name: node
+        for name, node in bound.items()
+        if not (isinstance(node, ast.Constant) and node.value is None)
+    }
+
+
+def scalar(node: ast.expr) -> Level:
+    """Read a number, quoted text, True or False."""
+    match node:
+        case ast.Constant(value=str() as text):
+            return text
+        case ast.Constant(value=int() | float() as number):
+            if not abs(number) < 1e308:
+                raise DataError("A number is too large to compute with. Use a smaller one.")
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() as operand):
+            if not isinstance(magnitude := scalar(operand), str):
+                return -magnitude
+        case ast.Name(id=name) if name in _R_CONSTANTS:
+            return _R_CONSTANTS[name]
+    raise DataError(
+        f"Write a number, True, False or text in quotes in place of {ast.unparse(node)[:60]}."
+    )
+
+
+def _scalars(node: ast.expr) -> tuple[Level, ...]:
+    if isinstance(node, ast.List | ast.Tuple):
+        return tuple(map(scalar, node.elts))
+    if isinstance(node, ast.Call) and called_name(node) == "c":
+        return tuple(map(scalar, node.args))
+    return (scalar(node),)
+
+
+def read_category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None]:
+    """Return the baseline and the levels that a call of `C` asks for."""
+    spellings = ("baseline", "base", "reference", "ref")
+    options = bind(call, ("contrasts", "levels", *spellings))
+    baselines = [options[name] for name in spellings if name in options]
+    if coding := options.get("contrasts"):
+        if isinstance(coding, ast.Call) and called_name(coding) in _TREATMENT_CODINGS:
+            baselines += bind(coding, spellings, skip=0).values()
+        elif not (isinstance(coding, ast.Name) and coding.id in _TREATMENT_CODINGS):
+            raise DataError(
+                "Categories are always coded against a baseline level. Choose it with "
+                "C(x, baseline='level'), or order the levels with C(x, levels=['a', 'b'])."
+            )
+    if len(baselines) > 1:
+        raise DataError("The baseline is given twice. Remove one.")
+    levels = _scalars(options["levels"]) if "levels" in options else None
+    if levels is not None and (not levels or len(set(levels)) < len(levels)):
+        raise DataError("levels= must list each level once.")
+    return scalar(baselines[0]) if baselines else None, levels
+
+
+def read_transform(function: str, call: ast.Call, argument: Expression) -> Transform:
+    """Describe a call of one of `TRANSFORM_PARAMETERS`."""
+    options: dict[str, Any] = {
+        name: _scalars(node) if name == "knots" else scalar(node)
+        for name, node in bind(call, TRANSFORM_PARAMETERS[function]).items()
+    }
+    match function:
+        case "center":
+            return Transform("scale", argument, scale=1.0)
+        case "scale":
+            center = _learned_or_given(options, "center", if_off=0.0)
+            scale = _learned_or_given(options, "scale", if_off=1.0)
+            if scale == 0:
+                raise DataError("scale= cannot be 0. Give the number to divide by.")
+            return Transform("scale", argument, center, scale, _number(options.get("ddof", 1)))
+        case "poly":
+            degree = _whole("degree", options.get("degree", 1), 1, MAX_POLYNOMIAL_DEGREE)
+            return Transform("raw" if _flag(options, "raw") else "poly", argument, degree=degree)
+    return _spline(
+        "bs" if function == "bs" else "cr" if function == "cr" else "ns", argument, options
+    )
+
+
+def _spline(
+    kind: Literal["bs", "cr", "ns"], argument: Expression, options: dict[str, Any]
+) -> Transform:
+    degree = _whole("degree", options.get("degree", 3), 0, MAX_SPLINE_DEGREE)
+    spans_intercept = _flag(options, "include_intercept")
+    centered = _choice(options, "constraints", ("center",)) is not None
+    without_knots = {"bs": degree + spans_intercept, "cr": 2 - centered, "ns": 1}[kind]
+    if "df" in options and "knots" in options:
+        raise DataError("Give either df= or knots=, not both.")
+
+    knots = None
+    if "knots" in options:
+        knots = tuple(sorted(map(_number, options["knots"])))
+        columns = without_knots + len(knots)
+    elif "df" in options or kind == "bs":
+        columns = options.get("df", without_knots)
+    else:
+        raise DataError(f"Say how flexible the spline is, as in {kind}(x, df=4).")
+    columns = _whole("df", columns, max(without_knots, 1), MAX_SPLINE_COLUMNS)
+    return Transform(
+        kind,
+        argument,
+        degree=degree,
+        knots=knots,
+        knot_count=columns - without_knots,
+        lower=_number(options["lower_bound"]) if "lower_bound" in options else None,
+        upper=_number(options["upper_bound"]) if "upper_bound" in options else None,
+        spans_intercept=spans_intercept,
+        centered=centered,
+        clip=_choice(options, "extrapolation", ("extend", "clip")) == "clip",
+    )
+
+
+def _number(value: Level) -> float:
+    if isinstance(value, str):
+        raise DataError(f"Write a number in place of {value!r}.")
+    return float(value)
+
+
+def _whole(name: str, value: Level, least: int, most: int) -> int:
+    if isinstance(value, str) or value != math.floor(value) or not least <= value <= most:
+        raise DataError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
+    return int(value)
+
+
+def _flag(options: dict[str, Any], name: str) -> bool:
+    if options.get(name, False) not in (True, False):
+        raise DataError(f"{name} must be True or False, not {options[name]!r}.")
+    return bool(options.get(name, False))
+
+
+def _choice(options: dict[str, Any], name: str, choices: tuple[str, ...]) -> str | None:
+    if name in options and options[name] not in choices:
+        raise DataError(f"{name} can be {' or '.join(map(repr, choices))}, not {options[name]!r}.")
+    return options.get(name)
+
+
+def _learned_or_given(options: dict[str, Any], name: str, if_off: float) -> float | None:
+    value = options.get(name, True)
+    return None if value is True else if_off if value is False else _number(value)

@@ -1,22 +1,30 @@
-"""Give every model column its name and position."""
+"""Choose each term's contrasts, and give every model column its name and position."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from logitkit.arrays import Integers
 from logitkit.errors import DataError
-from logitkit.formula import limits
-from logitkit.formula.coding import Coding, code_terms
-from logitkit.formula.expansion import Structure
+from logitkit.formula.categories import MAX_COLUMNS
 from logitkit.formula.expression import Column, Factor, Level, Transform
+from logitkit.formula.formula import Structure, too_many_terms
 from logitkit.formula.learning import State
 from logitkit.text import preview
+
+MAX_SUBSPACES = 100_000  # A term of k categories has 2**k, each compared with earlier terms.
+MAX_COMPUTED_COLUMNS = 50_000  # Unlike a level, each of these takes a number for every row.
+MAX_NAME_CHARACTERS = 500_000_000
+# A cross of categories with more cells than this gets columns only for the cells that occur.
+MAX_FULL_CROSS = 10_000
+
+# Factor names, each with whether it drops its baseline.
+Coding: TypeAlias = tuple[tuple[str, bool], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +58,6 @@ class Block(NamedTuple):
     positions: Integers
 
 
-class Layout(NamedTuple):
-    names: list[str]
-    terms: list[Term]
-    blocks: list[Block]
-
-
 _NO_CATEGORIES = np.empty((1, 0), dtype=np.intp)
 
 
@@ -64,7 +66,7 @@ def lay_out(
     state: State,
     all_levels: bool,
     seen_cells: Callable[[tuple[str, ...]], Integers],
-) -> Layout:
+) -> tuple[list[str], list[Term], list[Block]]:
     """Arrange the columns as formulaic does. `seen_cells` lists the cells of a large cross."""
     spanning = set(state.categories)
     if structure.transforms:
@@ -74,7 +76,7 @@ def lay_out(
             if isinstance(factor.expression, Transform) and factor.expression.spans_intercept
         )
     builder = _Builder(structure, state, seen_cells)
-    codings = list(code_terms(structure, () if all_levels else spanning))
+    codings = list(_code_terms(structure, () if all_levels else spanning))
     builder.check_size([coding for term in codings for coding in term])
     terms = [builder.add_term(*term) for term in zip(structure.terms, codings, strict=True)]
 
@@ -87,7 +89,7 @@ def lay_out(
             f"Several model columns would be named {preview(repeated)}. "
             "Rename the table's column or level that clashes."
         )
-    return Layout(names, terms, builder.blocks)
+    return names, terms, builder.blocks
 
 
 class _Builder:
@@ -123,9 +125,9 @@ class _Builder:
             labels = max(products * cells, *widths.values())
             characters += labels * sum(len(name) + longest.get(name, 0) for name in widths)
             for count, limit, what in (
-                (columns, limits.MAX_COLUMNS, "columns"),
-                (computed, limits.MAX_COMPUTED_COLUMNS, "computed columns"),
-                (characters, limits.MAX_NAME_CHARACTERS, "characters of column names"),
+                (columns, MAX_COLUMNS, "columns"),
+                (computed, MAX_COMPUTED_COLUMNS, "computed columns"),
+                (characters, MAX_NAME_CHARACTERS, "characters of column names"),
             ):
                 if count > limit:
                     raise DataError(
@@ -163,7 +165,7 @@ class _Builder:
             raise DataError(
                 f"{':'.join(categories)} crosses too many levels. Drop a factor from it."
             )
-        return len(sizes) > 1 and prod(sizes) > limits.MAX_FULL_CROSS
+        return len(sizes) > 1 and prod(sizes) > MAX_FULL_CROSS
 
     def _labels(self, name: str, reduced: bool) -> dict[int, str]:
         """Name the columns of a factor that are kept, by their index."""
@@ -215,3 +217,41 @@ def _numeric_labels(factor: Factor) -> list[str]:
         return [factor.name]
     first = 0 if node.kind == "raw" or node.spans_intercept else 1
     return [f"{factor.name}[{first + index}]" for index in range(node.width)]
+
+
+def _code_terms(structure: Structure, spanning: Collection[str]) -> Iterator[list[Coding]]:
+    """Yield each term's groups of columns. `spanning` names the factors that sum to one.
+
+    This is the rule of patsy and formulaic. A fully coded category spans the constant and its own
+    contrasts, so a term spans one subspace for each subset of its categories. A term gets the
+    subspaces that no earlier term has, joined back into fully coded factors where possible.
+    """
+    if not spanning:
+        yield from ([tuple((name, False) for name in term)] for term in structure.terms)
+        return
+    subspaces = sum(2 ** sum(name in spanning for name in term) for term in structure.terms)
+    if subspaces > MAX_SUBSPACES:
+        raise too_many_terms()
+
+    spanned: set[frozenset[tuple[str, bool]]] = {frozenset()} if structure.intercept else set()
+    for term in structure.terms:
+        choices = [[(name, True), None] if name in spanning else [(name, False)] for name in term]
+        codings = [tuple(filter(None, choice)) for choice in product(*choices)]
+        new = [coding for coding in codings if frozenset(coding) not in spanned]
+        spanned.update(map(frozenset, new))
+        yield _join(new)
+
+
+def _join(codings: list[Coding]) -> list[Coding]:
+    ranks: dict[Coding, int] = {}
+    for rank, coding in enumerate(sorted(codings, key=len)):
+        while partners := [
+            (ranks[rest], index, rest)
+            for index, (_, reduced) in enumerate(coding)
+            if reduced and (rest := coding[:index] + coding[index + 1 :]) in ranks
+        ]:
+            _, index, rest = min(partners)
+            del ranks[rest]
+            coding = (*coding[:index], (coding[index][0], False), *coding[index + 1 :])
+        ranks[coding] = rank
+    return list(ranks)

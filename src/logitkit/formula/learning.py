@@ -13,32 +13,43 @@ from logitkit.errors import DataError
 from logitkit.formula.categories import (
     Category,
     LevelCounts,
+    SeenCells,
     baseline_cautions,
     choose_category,
-    refuse_disguised_column,
+    could_be_category,
+    refuse_misread_text,
 )
-from logitkit.formula.cells import SeenCells, could_be_category
-from logitkit.formula.expansion import Structure
 from logitkit.formula.expression import (
+    Call,
     Column,
+    Constant,
     Expression,
     Factor,
     IsLevel,
+    Piecewise,
     Transform,
     children,
+    is_boolean,
     transform_depth,
     variables_of,
     walk,
 )
-from logitkit.formula.levels import number_of_text
-from logitkit.formula.moments import Sample
-from logitkit.formula.piecewise import Piecewise
-from logitkit.formula.quantiles import learn_quantiles, tally_of
-from logitkit.formula.reading import Gather, Learner, Question, Total, learn_together
-from logitkit.formula.rows import Rows
-from logitkit.formula.table import CONTENTS, Kind
+from logitkit.formula.formula import Structure
+from logitkit.formula.levels import EXACT_INTEGERS, number_of_text
+from logitkit.formula.reading import (
+    Gather,
+    Learner,
+    Summariser,
+    Total,
+    learn_quantiles,
+    learn_together,
+    sketch_of,
+)
+from logitkit.formula.table import CONTENTS, Kind, Rows, Sample
 from logitkit.formula.transforms import learn_transform
 from logitkit.text import preview
+
+_MOST_CAUTIONS = 10
 
 
 @dataclass
@@ -90,7 +101,7 @@ def _read_as_numbers(node: Expression) -> Iterator[str]:
             yield from _read_as_numbers(child)
 
 
-class _Survey(NamedTuple):
+class _ColumnSummary(NamedTuple):
     """Each variable's kind (once it has shown a value), which have gaps, and factors' levels."""
 
     kinds: dict[str, Kind]
@@ -100,8 +111,8 @@ class _Survey(NamedTuple):
     @classmethod
     def of(
         cls, structure: Structure, only_coded: frozenset[str], impute: bool, rows: Rows
-    ) -> "_Survey":
-        """Survey a chunk. The variables in `only_coded` appear in no other way than in `C()`."""
+    ) -> "_ColumnSummary":
+        """Summarise a chunk. The variables in `only_coded` appear in no other way than in `C()`."""
         kinds: dict[str, Kind] = {}
         gaps = set()
         for name in structure.variables:
@@ -118,7 +129,7 @@ class _Survey(NamedTuple):
         }
         return cls(kinds, frozenset(gaps), levels)
 
-    def merge(self, later: "_Survey") -> "_Survey":
+    def merge(self, later: "_ColumnSummary") -> "_ColumnSummary":
         levels = dict(self.levels)
         for name, counts in later.levels.items():
             levels[name] = levels[name].merge(counts) if name in levels else counts
@@ -128,7 +139,7 @@ class _Survey(NamedTuple):
                 kinds[name] = "number"
             elif kind != kinds[name]:
                 raise _mixed_kinds(name, kind, kinds[name], levels.get(name))
-        return _Survey(kinds, self.gaps | later.gaps, levels)
+        return _ColumnSummary(kinds, self.gaps | later.gaps, levels)
 
 
 def _mixed_kinds(name: str, first: Kind, second: Kind, seen: LevelCounts | None) -> DataError:
@@ -145,7 +156,7 @@ def learn_state(
 ) -> tuple[State, SeenCells]:
     """Read the data. With `trust_categoricals`, a categorical dtype counts as `C()` would."""
     state = State(medians={} if impute else None)
-    computed = _Computed(structure)
+    computed = _ExpressionLearners(structure)
     declared = [name for name, factor in structure.factors.items() if factor.declared_category]
     maybe_numeric = structure.variables
     if declared or computed.has_expressions:
@@ -153,24 +164,24 @@ def learn_state(
     only_coded = frozenset(structure.variables).difference(maybe_numeric)
 
     first: dict[Hashable, Learner[Any]] = computed.learners(depth=0)
-    first["survey"] = _ask(partial(_Survey.of, structure, only_coded, impute))
+    first["summary"] = _one_read(partial(_ColumnSummary.of, structure, only_coded, impute))
     if impute:
         first |= {Column(name): _median(name) for name in maybe_numeric}
-    first |= {node: _ask(partial(_matches, node)) for node in computed.level_tests}
+    first |= {node: _one_read(partial(_matches, node)) for node in computed.level_tests}
     results = learn_together(first, gather, state.open)
-    survey: _Survey = results["survey"]
+    summary: _ColumnSummary = results["summary"]
 
     for name in structure.variables:
-        if name not in survey.kinds:
+        if name not in summary.kinds:
             raise DataError(f"Column {name!r} has no value in any row. Remove it from the model.")
-        state.kinds[name] = survey.kinds[name]
-    for name, seen in survey.levels.items():
+        state.kinds[name] = summary.kinds[name]
+    for name, seen in summary.levels.items():
         factor = structure.factors[name]
         if not factor.declared_category:
             if state.kinds[factor.variables[0]] != "category":
                 continue
             if not (trust_categoricals and seen.declared):
-                refuse_disguised_column(factor.variables[0], seen.counts)
+                refuse_misread_text(factor.variables[0], seen.counts)
         state.categories[name] = choose_category(factor, seen, impute)
         state.cautions += baseline_cautions(factor, seen, state.categories[name])
     if impute:
@@ -181,9 +192,9 @@ def learn_state(
                 "Convert it to numbers, or use it as a term of its own."
             )
         state.medians = {name: results[Column(name)] for name in needed}
-        # What was computed from a column with gaps has yet to see them filled.
-        stale = computed.learners(depth=0, touching=survey.gaps.intersection(needed))
-        results |= learn_together(stale, gather, state.open)
+        # The first read saw these columns before imputation, so their transforms are learned again.
+        repeated = computed.learners(depth=0, touching=summary.gaps.intersection(needed))
+        results |= learn_together(repeated, gather, state.open)
 
     for depth in range(1, computed.depth + 1):
         state.bases = {node: results[node] for node in structure.transforms if node in results}
@@ -202,10 +213,10 @@ def learn_state(
     return state, reduce(SeenCells.merge, crosses, SeenCells({}))
 
 
-class _Computed:
-    """The things to learn that depend on expressions, and so may wait for one another.
+class _ExpressionLearners:
+    """Makes the learners of transforms, of computed categories, and of the cells of crosses.
 
-    Something's depth is the number of nested transforms that must be learned before it can be.
+    The depth of each is the number of nested transforms that must be learned before it.
     """
 
     def __init__(self, structure: Structure) -> None:
@@ -248,14 +259,14 @@ class _Computed:
         touched = [factor for factor in self.categories if is_touched(factor.expression)]
         for factor in touched:
             if transform_depth(factor.expression) == depth:
-                learners[factor] = _ask(partial(LevelCounts.of, factor))
+                learners[factor] = _one_read(partial(LevelCounts.of, factor))
         if depth in self._crosses and (touching is None or touched):
-            learners["cells", depth] = _ask(partial(SeenCells.of, self._crosses[depth]))
+            learners["cells", depth] = _one_read(partial(SeenCells.of, self._crosses[depth]))
         return learners
 
 
-def _ask(question: Question) -> Learner[Any]:
-    return (yield question)
+def _one_read(summarise: Summariser) -> Learner[Any]:
+    return (yield summarise)
 
 
 def _matches(node: IsLevel, rows: Rows) -> Total:
@@ -264,10 +275,10 @@ def _matches(node: IsLevel, rows: Rows) -> Total:
 
 def _median(name: str) -> Learner[float | None]:
     read = partial(_observed_numbers, name)
-    tally = yield partial(tally_of, read)
-    if not tally.values.size:
+    sketch = yield partial(sketch_of, read)
+    if not sketch.values.size:
         return None
-    (median,) = yield from learn_quantiles(read, tally, np.array([0.5]))
+    (median,) = yield from learn_quantiles(read, sketch, np.array([0.5]))
     return float(median)
 
 
@@ -277,3 +288,54 @@ def _observed_numbers(name: str, rows: Rows) -> Sample:
         if not values or isinstance(values[0], str):
             return Sample(np.empty(0))
     return rows.sample(Column(name))
+
+
+def find_cautions(structure: Structure, state: State) -> list[str]:
+    """List the warnings that apply, given what the columns turned out to hold."""
+
+    def is_numeric(name: str) -> bool:
+        if name not in structure.factors or name in state.categories:
+            return False
+        node = structure.factors[name].expression
+        return (
+            state.kinds[node.name] != "boolean"
+            if isinstance(node, Column)
+            else not is_boolean(node)
+        )
+
+    found = [text for text, factors in structure.cautions if all(map(is_numeric, factors))]
+    for factor in structure.factors.values():
+        found += _comparison_cautions(factor, state)
+    return list(dict.fromkeys([*found, *state.cautions]))[:_MOST_CAUTIONS]
+
+
+def _comparison_cautions(factor: Factor, state: State) -> Iterator[str]:
+    for node in walk(factor.expression):
+        if not (isinstance(node, Call) and is_boolean(node)):
+            continue
+        parts: list[Expression] = sorted(
+            node.arguments, key=lambda part: isinstance(part, Constant)
+        )
+        match node.function, parts:
+            case "and" | "or", [_, Constant()]:
+                yield (
+                    f"In {factor.name}, a bare number counts as a whole condition. Write each "
+                    "comparison in full, as in I((x == 1) | (x == 2))."
+                )
+            case _, [Call("not", [Column()]), Constant(value)] if value not in (0, 1):
+                yield (
+                    f"In {factor.name}, ~ applies to the column and not to the comparison. "
+                    "Add brackets, as in I(~(x > 3))."
+                )
+            case "==" | "!=", [Column(), Constant(value)] if abs(value) >= EXACT_INTEGERS:
+                yield (
+                    f"In {factor.name}, the number is too long to compare exactly, and its "
+                    "neighbours match too. Put it in quotes."
+                )
+            case _, [Column(name), Constant()] if (
+                state.kinds[name] == "date" and "'" not in factor.name
+            ):
+                yield (
+                    f"In {factor.name}, the number counts as days since 1970. To compare with a "
+                    "date, put it in quotes, as in '2024-01-31'."
+                )

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from logitkit.errors import DataError
-from logitkit.formula import limits
 from logitkit.formula.expression import Factor
 from logitkit.formula.factors import QUOTED, read_factor, shorten
 from logitkit.text import in_formula
+
+MAX_FORMULA_LENGTH = 500_000
+MAX_NESTING = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +65,10 @@ _ADVICE = {
 
 
 def read_syntax(text: str) -> Syntax:
-    if len(text) > limits.MAX_FORMULA_LENGTH:
+    if len(text) > MAX_FORMULA_LENGTH:
         raise DataError(
             f"The formula has {len(text):,} characters, and the limit is "
-            f"{limits.MAX_FORMULA_LENGTH:,}. Write y ~ . to use every column."
+            f"{MAX_FORMULA_LENGTH:,}. Write y ~ . to use every column."
         )
     tokens = list(_tokenize(text))
     tilde = next((index for index, token in enumerate(tokens) if token.text == "~"), 0)
@@ -118,10 +120,8 @@ def _end_of_brackets(text: str, start: int) -> int:
 
 
 def _check_nesting(depth: int) -> None:
-    if depth > limits.MAX_NESTING:
-        raise DataError(
-            f"The formula nests brackets more than {limits.MAX_NESTING} deep. Simplify it."
-        )
+    if depth > MAX_NESTING:
+        raise DataError(f"The formula nests brackets more than {MAX_NESTING} deep. Simplify it.")
 
 
 class _Parser:

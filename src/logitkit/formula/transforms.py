@@ -1,4 +1,8 @@
-"""Learn `center`, `scale`, `poly` and the splines from the data."""
+"""Learn `center`, `scale`, `poly` and the splines, each as a piecewise polynomial.
+
+A spline's `knots` are sorted and have the two bounds at their ends. Its first and last pieces lie
+outside the bounds, and so decide how a model extrapolates.
+"""
 
 from functools import partial
 from math import inf, sqrt
@@ -7,13 +11,16 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
-from logitkit.formula import splines
-from logitkit.formula.expression import Transform, variables_of
-from logitkit.formula.moments import Quadrature, Sample
-from logitkit.formula.piecewise import Piecewise
-from logitkit.formula.quantiles import Tally, learn_quantiles, tally_of
-from logitkit.formula.reading import Learner, Total
-from logitkit.formula.rows import Rows
+from logitkit.formula.expression import Piecewise, Transform, variables_of
+from logitkit.formula.reading import (
+    Learner,
+    Quadrature,
+    QuantileSketch,
+    Total,
+    learn_quantiles,
+    sketch_of,
+)
+from logitkit.formula.table import Rows, Sample
 from logitkit.text import plural, preview
 
 
@@ -93,10 +100,10 @@ def _poly(transform: Transform) -> Learner[Piecewise]:
 
 
 def _spline(transform: Transform) -> Learner[Piecewise]:
-    tally = yield partial(tally_of, partial(_values, transform))
-    knots = yield from _knots(transform, tally)
+    sketch = yield partial(sketch_of, partial(_values, transform))
+    knots = yield from _knots(transform, sketch)
     if transform.kind == "bs":
-        basis = splines.b_splines(knots, transform.degree)
+        basis = b_splines(knots, transform.degree)
         basis = basis._replace(coefficients=basis.coefficients[-transform.width :])
     elif not np.all(np.diff((knots - knots[0]) / (knots[-1] - knots[0])) > 1e-100):
         raise DataError(
@@ -104,25 +111,25 @@ def _spline(transform: Transform) -> Learner[Piecewise]:
             "values are tied. Lower df, or choose knots= yourself."
         )
     elif transform.kind == "ns":
-        basis = splines.natural_b_splines(knots)
+        basis = natural_b_splines(knots)
     else:
-        basis = splines.cardinal_splines(knots)
+        basis = cardinal_splines(knots)
     if transform.clip:
-        basis = splines.truncate_outside(basis, degree=0)
+        basis = truncate_outside(basis, degree=0)
     if transform.centered:
-        if not tally.slack and transform.lower is None and transform.upper is None:
-            sums = np.array(basis(tally.values)) @ tally.weights
+        if not sketch.slack and transform.lower is None and transform.upper is None:
+            sums = np.array(basis(sketch.values)) @ sketch.weights
         else:
             (sums,) = yield partial(_column_sums, transform, basis)
-        basis = splines.constrain(basis, sums[:, np.newaxis])
+        basis = constrain(basis, sums[:, np.newaxis])
     return basis
 
 
-def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
-    if not tally.values.size:
+def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
+    if not sketch.values.size:
         raise _no_values()
-    lower = float(tally.values[0]) if transform.lower is None else transform.lower
-    upper = float(tally.values[-1]) if transform.upper is None else transform.upper
+    lower = float(sketch.values[0]) if transform.lower is None else transform.lower
+    upper = float(sketch.values[-1]) if transform.upper is None else transform.upper
     if not lower < upper:
         raise DataError("It does not vary, so no spline fits it. Remove it from the formula.")
     if upper - lower == inf:
@@ -135,14 +142,75 @@ def _knots(transform: Transform, tally: Tally) -> Learner[Floats]:
                 "Move them inside, or set lower_bound= and upper_bound=."
             )
         inner = np.array(transform.knots)
-    elif transform.kind == "cr" and not tally.slack:
+    elif transform.kind == "cr" and not sketch.slack:
         # formulaic spaces these knots over the distinct values, which needs all of them at hand.
-        inner = np.quantile(tally.values, shares)
+        inner = np.quantile(sketch.values, shares)
     else:
-        inner = yield from learn_quantiles(partial(_values, transform), tally, shares)
+        inner = yield from learn_quantiles(partial(_values, transform), sketch, shares)
     return np.concatenate([[lower], inner, [upper]])
 
 
 def _column_sums(transform: Transform, basis: Piecewise, rows: Rows) -> Total:
     values, weights = rows.sample(transform.argument)
     return Total(np.array(basis(values)) @ (np.ones(values.size) if weights is None else weights))
+
+
+def b_splines(knots: Floats, degree: int) -> Piecewise:
+    """Build every B-spline on the knots. Beyond the bounds, the end polynomials continue."""
+    breaks, origins, unit = _pieces(knots)
+    padded = np.pad(knots, degree, mode="edge")
+    left_edges = np.concatenate([breaks[:1], breaks[:-1], breaks[-2:-1]])
+    intervals = np.searchsorted(padded, left_edges, side="right") - 1
+
+    # The Cox-de Boor recursion, on polynomial coefficients where it is usually on values.
+    basis = np.zeros((padded.size - 1, degree + 1, origins.size))
+    basis[intervals, 0, np.arange(origins.size)] = 1.0
+    for order in range(1, degree + 1):
+        starts, ends = padded[:-order, None, None], padded[order:, None, None]
+        widths = np.where(ends > starts, ends - starts, np.inf)
+        times_t = np.roll(basis, 1, axis=1) * (unit / widths)
+        rising = basis * ((origins - starts) / widths) + times_t
+        falling = basis * ((ends - origins) / widths) - times_t
+        basis = rising[:-1] + falling[1:]
+    return Piecewise(breaks, origins, unit, basis)
+
+
+def natural_b_splines(knots: Floats) -> Piecewise:
+    """Build the basis of R's ``ns``: cubic B-splines combined to have no curvature at the ends."""
+    splines = b_splines(knots, degree=3)
+    splines = splines._replace(coefficients=splines.coefficients[1:])
+    natural = constrain(splines, splines.coefficients[:, 2, [0, -1]])
+    return truncate_outside(natural, degree=1)
+
+
+def cardinal_splines(knots: Floats) -> Piecewise:
+    """Build the natural cubic splines that are each 1 at one knot and 0 at the others."""
+    from scipy.interpolate import CubicSpline
+
+    breaks, origins, unit = _pieces(knots)
+    identity = np.eye(breaks.size)
+    spline = CubicSpline((breaks - breaks[0]) / unit, identity, bc_type="natural")
+    coefficients = np.zeros((breaks.size, 4, origins.size))
+    coefficients[:, :, 1:-1] = spline.c[::-1].transpose(2, 0, 1)
+    for end, position in ((0, 0.0), (-1, 1.0)):
+        coefficients[:, 0, end] = identity[end]
+        coefficients[:, 1, end] = spline(position, 1)
+    return Piecewise(breaks, origins, unit, coefficients)
+
+
+def constrain(basis: Piecewise, constraints: Floats) -> Piecewise:
+    """Keep the combinations of columns that are orthogonal to each column of `constraints`."""
+    free = np.linalg.qr(constraints, mode="complete").Q[:, constraints.shape[1] :]
+    return basis._replace(coefficients=np.tensordot(free.T, basis.coefficients, axes=1))
+
+
+def truncate_outside(basis: Piecewise, degree: int) -> Piecewise:
+    """Make the basis constant (degree 0) or straight (degree 1) beyond its bounds."""
+    coefficients = basis.coefficients.copy()
+    coefficients[:, degree + 1 :, [0, -1]] = 0.0
+    return basis._replace(coefficients=coefficients)
+
+
+def _pieces(knots: Floats) -> tuple[Floats, Floats, float]:
+    breaks = np.unique(knots)
+    return breaks, np.concatenate([breaks[:1], breaks]), float(breaks[-1] - breaks[0])

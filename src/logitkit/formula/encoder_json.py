@@ -7,13 +7,10 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
-from logitkit.formula import limits
-from logitkit.formula.categories import Category
-from logitkit.formula.expansion import Structure
-from logitkit.formula.expression import Column, Factor, Transform
-from logitkit.formula.formula import Formula, parse
+from logitkit.formula.categories import MAX_COLUMNS, Category
+from logitkit.formula.expression import Column, Factor, Piecewise, Transform
+from logitkit.formula.formula import Formula, Structure, parse
 from logitkit.formula.learning import State, numeric_variables
-from logitkit.formula.piecewise import Piecewise
 from logitkit.formula.table import Kind
 
 T = TypeVar("T")
@@ -71,7 +68,7 @@ def from_plain(plain: object) -> tuple[Recipe, State]:
     saved = _typed(plain, dict, "the encoder")
     text = _optional(saved, "formula", str)
     columns = tuple(_typed(name, str, "'columns'") for name in _entry(saved, "columns", list))
-    _require(len(set(columns)) == len(columns) <= limits.MAX_COLUMNS, "'columns'")
+    _require(len(set(columns)) == len(columns) <= MAX_COLUMNS, "'columns'")
     recipe = Recipe(
         None if text is None else parse(text),
         columns,
