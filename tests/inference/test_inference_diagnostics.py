@@ -81,8 +81,8 @@ def test_undefined_methods_say_why(options, reason, methods, rng):
 
 
 @pytest.mark.parametrize("method", ["vif", "influence", "marginal_effects", "goodness_of_fit"])
-def test_separation_is_given_as_the_reason(method):
-    model = quiet_fit("HG ~ NV + PI + EH", reference_data("endometrial"))
+def test_complete_separation_is_given_as_the_reason(method):
+    model = quiet_fit("y ~ x", {"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]})
 
     with pytest.raises(lk.UnavailableError, match="separated"):
         getattr(model, method)()

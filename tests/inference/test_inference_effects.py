@@ -11,6 +11,7 @@ from scipy.special import expit, logit, ndtri
 from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
+from logitkit.formula import Encoder
 
 FAMILIES = ["binary", "multinomial", "ordinal"]
 
@@ -168,7 +169,7 @@ def test_a_separated_model_has_its_limiting_effects():
     curve = quiet_fit("HG ~ NV + PI + EH", reference_data("endometrial")).effect("NV")
 
     assert curve["probability"].iloc[1] == pytest.approx(1)
-    assert curve["upper"].isna().all()
+    assert list(curve["upper"].isna()) == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -183,3 +184,22 @@ def test_a_separated_model_has_its_limiting_effects():
 def test_bad_requests_for_an_effect(variable, values, message, rng):
     with pytest.raises(lk.DataError, match=message):
         lk.fit("y ~ log(z) + g", example("binary", rng)[0]).effect(variable, values)
+
+
+@pytest.mark.parametrize("term", ["ns({}, df=2)", "C({})"])
+def test_the_columns_encoded_for_marginal_effects_grow_with_the_terms(term, rng, monkeypatch):
+    encode, counts = Encoder.encode, []
+
+    def counted(self, frame, **options):
+        counts[-1] += len(self.terms) * len(frame)
+        return encode(self, frame, **options)
+
+    for terms in (2, 20):
+        data = pd.DataFrame(rng.integers(0, 4, (400, terms))).add_prefix("x")
+        formula = "y ~ " + " + ".join(map(term.format, data))
+        model = lk.fit(formula, data.assign(y=rng.integers(0, 2, 400)))
+        counts.append(0)
+        with monkeypatch.context() as patch:
+            patch.setattr(Encoder, "encode", counted)
+            model.marginal_effects()
+    assert counts[1] == 10 * counts[0] > 0

@@ -138,3 +138,16 @@ def test_the_paper_has_plain_labels_and_owns_up_to_imputation(tmp_path):
     assert table["Variable"].tolist() == ["race", "race", "Age (years) / 10"]
     assert table["Level"].tolist() == ["1", "2", ""]
     assert "imputed" in table["Notes"][0]
+
+
+def test_a_saved_table_shows_the_labels_of_variables(rng, tmp_path):
+    data = pd.DataFrame({"age": rng.normal(size=80), "g": rng.choice(["age", "b"], 80)})
+    data = data.assign(y=rng.integers(0, 2, 80), z=rng.normal(size=80))
+    data.attrs["labels"] = {"age": "Age (years)", "g": "Group"}
+    table = lk.fit("y ~ age * C(g, baseline='b') + z", data).odds_ratios()
+
+    table.save(tmp_path / "odds.csv")
+
+    shown = set(pd.read_csv(tmp_path / "odds.csv")["Variable"])
+    assert shown == {"Age (years)", "Group", "z", "Age (years):Group[T.age]"}
+    assert "age" in table.index

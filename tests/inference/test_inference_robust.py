@@ -19,7 +19,7 @@ ROW_FAMILIES = ["binary", "multinomial", "ordinal", "one-vs-rest"]
 @pytest.mark.parametrize("family", ROW_FAMILIES)
 def test_weights_equal_repeated_rows(family, cov, rng):
     X, y, options = simulate(family, 120, 2, rng)
-    counts, keys = rng.integers(0, 4, 120), rng.integers(0, 30, 120)
+    counts, keys = rng.integers(0, 4, 120), rng.integers(0, 50, 120)
     clusters = (keys, keys.repeat(counts)) if cov == "cluster" else (None, None)
 
     weighted = lk.fit(X, y, weights=counts, cov=cov, cluster=clusters[0], **options)
@@ -44,6 +44,7 @@ def test_a_row_of_grouped_counts_is_one_unit(cov, expected):
     assert_allclose(model.se.iloc[:3], expected, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:With only .* clusters")
 def test_ordinal_clusters_match_r():
     wine = reference_data("wine")
     model = lk.fit("rating ~ temp + contact", wine, family="ordinal", cluster="judge")
@@ -158,7 +159,7 @@ def test_undefined_robust_errors_are_refused(options, reason, rng):
     X, y, _ = simulate("binary", 60, 2, rng)
 
     with pytest.raises(lk.UnavailableError, match=reason):
-        lk.fit(X, y, **options).conf_int()
+        quiet_fit(X, y, **options).conf_int()
 
 
 def test_hc3_is_refused_for_a_row_of_leverage_one():
@@ -166,3 +167,67 @@ def test_hc3_is_refused_for_a_row_of_leverage_one():
 
     with pytest.raises(lk.UnavailableError, match="leverage is 1"):
         lk.fit("y ~ g", data, trials="n", cov="HC3").conf_int()
+
+
+def test_few_clusters_are_counted_and_named(rng, tmp_path):
+    X, y, _ = simulate("binary", 200, 1, rng)
+    data = pd.DataFrame({"x": X[:, 0], "y": y, "site": np.arange(200) % 4})
+    data.to_parquet(tmp_path / "rows.parquet")
+
+    for rows in (data, lk.scan(tmp_path / "rows.parquet")):
+        model = lk.fit("y ~ x", rows, cluster="site")
+        with pytest.warns(lk.DataWarning, match="only 4 clusters") as caught:
+            model.conf_int()
+        assert [warning.filename for warning in caught] == [__file__]
+        loaded = pickle.loads(pickle.dumps(model))
+        assert "cluster-robust (4 clusters)" in loaded.summary()
+        for shown in (loaded.summary(), loaded.odds_ratios(), loaded.contrast("x")):
+            assert "1.62 times as wide" in " ".join(repr(shown).split())  # 3.182 / 1.960
+
+
+@pytest.mark.filterwarnings("ignore:.*rests on the likelihood")
+@pytest.mark.parametrize("family", ["binary", "multinomial", "ordinal"])
+def test_anova_and_compare_add_robust_wald_tests(family, rng):
+    X, y, options = simulate(family, 300, 2, rng)
+    data = pd.DataFrame({"x": X[:, 0] + 5, "z": X[:, 1], "y": y, "g": rng.choice(list("abc"), 300)})
+    line, square, large = (
+        lk.fit(f"y ~ z + {terms}", data, cluster=np.arange(300) // 5, **options)
+        for terms in ("x + g", "x + I(x**2) + g", "poly(x, 2) + g")
+    )
+
+    table = large.anova()
+    assert list(table) == ["df", "lr", "p", "wald", "wald_p"]
+    assert_allclose(table.loc["g", ["df", "wald", "wald_p"]], large.wald_test("g"))
+    curved = square.wald_test(square.anova().index[2])
+    assert_allclose(lk.compare(line, large).loc[2, ["df", "wald", "wald_p"]].tolist(), curved, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*rests on the likelihood")
+@pytest.mark.parametrize("family", ["binary", "multinomial", "ordinal"])
+def test_weights_equal_repeated_rows_in_every_method(family, rng):
+    X, y, options = simulate(family, 100, 2, rng)
+    data = pd.DataFrame({"x": X[:, 0], "z": X[:, 1], "y": y, "g": rng.choice(list("abc"), 100)})
+    data["w"] = rng.integers(0, 4, 100)
+    copies = data.loc[data.index.repeat(data.w)]
+    weighted, repeated = (
+        [
+            lk.fit(formula, rows, cov="HC3", **given, **options)
+            for formula in ("y ~ z", "y ~ x * z + g")
+        ]
+        for rows, given in ((data, {"weights": "w"}), (copies, {}))
+    )
+    asks = [
+        *("conf_int", "odds_ratios", "anova", "goodness_of_fit", "marginal_effects", "vif"),
+        *["proportional_odds_test"] * (family == "ordinal"),
+    ]
+
+    def results(small, model):
+        yield from (getattr(model, name)() for name in asks)
+        yield from (model.effect("x"), model.effect("g"), model.predict_interval(data))
+        yield from (model.contrast("g"), model.conf_int(method="profile"), lk.compare(small, model))
+        # A row's influence is that of all its copies.
+        table = model.influence()
+        yield (table[["pearson", "deviance"]] ** 2).assign(hat=table["hat"]).groupby(level=0).sum()
+
+    for ours, theirs in zip(results(*weighted), results(*repeated), strict=True):
+        assert_allclose(ours.select_dtypes("number"), theirs.select_dtypes("number"), 1e-4, 1e-7)

@@ -12,7 +12,10 @@ from logitkit.fitting.estimate import Estimate, maximum_likelihood
 from logitkit.fitting.parameters import Parameterisation
 from logitkit.formula.layout import Term
 from logitkit.inference.conditions import require_likelihood
-from logitkit.inference.terms import model_terms, stack_fits
+from logitkit.inference.contrasts import robust_test
+from logitkit.inference.covariance import few_clusters
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
 from logitkit.likelihoods.base import Want
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.results.fitted import Fitted
@@ -35,7 +38,27 @@ def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
     crossed = [term.factors for term in terms if len(term.factors) > 1]
     tested = [term for term in terms if not any(term.factors < other for other in crossed)]
     with parallel(training.options.threads):
-        return stack_fits(fitted, [_table(part, tested) for part in training.estimates])
+        table = stack_fits(fitted, [_table(part, tested) for part in training.estimates])
+    if fitted.facts.covariance == "model":
+        return table
+    estimated = is_estimated(fitted)
+    tests: list[tuple[float, str | None]] = []
+    for scores in np.split(fitted.shown_scores, len(training.estimates)):
+        for term in tested:
+            places = in_every_class(fitted, term.positions[estimated[term.positions]], scores)
+            weights = 1.0 * (places[:, None] == fitted.shown)
+            tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))
+    return with_robust_tests(table, tests, [few_clusters(fitted)])
+
+
+def with_robust_tests(
+    table: pd.DataFrame, tests: list[tuple[float, str | None]], notes: list[str | None]
+) -> pd.DataFrame:
+    """Add to a table of likelihood-ratio tests a result of `robust_test` for each row."""
+    wald = np.array([statistic for statistic, _ in tests])
+    table = table.assign(wald=wald, wald_p=chi_squared_p(wald, table["df"].to_numpy(float)))
+    which = "`lr` and `p` ignore the robust covariance. `wald` and `wald_p` use it."
+    return NotedFrame.of(table, [which, *(reason for _, reason in tests), *notes])
 
 
 def chi_squared_p(statistics: Floats, df: Floats) -> Floats:

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
+from scipy.linalg import null_space, solve_triangular
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
 from logitkit.formula.layout import Term
-from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, require_finite
+from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, require_overlap
 from logitkit.inference.covariance import covariance_root, reported_root, why_no_errors
 from logitkit.inference.noted import NotedFrame
+from logitkit.inference.recession import CANCELLED, Recession, recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
 from logitkit.results.fitted import Fitted
 
@@ -20,36 +21,52 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             f"`vif` describes unpenalised estimates, but this fit has "
             f"{PENALISED[fitted.facts.method]}. Refit without `penalty`."
         )
-    require_finite(fitted, "`vif`")
+    require_overlap(fitted, "`vif`")
     refuse(why_no_errors(fitted))
     if fitted.facts.covariance == "model":
         root = covariance_root(fitted)
     else:  # collinearity is a property of the columns, whichever errors were asked for
-        root = reported_root(fitted.require_training("`vif` of a robust fit"), robust=False)
+        training = fitted.require_training("`vif` of a robust fit")
+        root = reported_root(training, robust=False)[0]
+    if (cone := recession(fitted)) and not cone.is_exact:
+        raise UnavailableError(
+            "`vif` of this separated model needs the training data of a single fit. Remove or "
+            "merge the columns that `separation.status` marks, and fit again."
+        )
     terms, scores = model_terms(fitted), fitted.shown_scores
     is_split = fitted.predictor.outcome.family == "one-vs-rest"
     fits = np.split(scores, len(scores) if is_split else 1)
-    table = stack_fits(fitted, [_table(fitted, terms, root, part) for part in fits])
+    table = stack_fits(fitted, [_table(fitted, terms, root, part, cone) for part in fits])
     exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."
-    return NotedFrame.of(table, [exact] if np.isinf(table["gvif"]).any() else [])
+    limit = "The classes are separated. Terms with a coefficient that is not finite have no factor."
+    notes = [exact if np.isinf(table["gvif"]).any() else None, limit if cone else None]
+    return NotedFrame.of(table, notes)
 
 
-def _table(fitted: Fitted, terms: list[Term], root: Floats, scores: Integers) -> pd.DataFrame:
-    estimated = is_estimated(fitted)
+def _table(
+    fitted: Fitted, terms: list[Term], root: Floats, scores: Integers, cone: Recession | None
+) -> pd.DataFrame:
+    estimated, is_finite = is_estimated(fitted), fitted.is_finite
     groups = [in_every_class(fitted, t.positions[estimated[t.positions]], scores) for t in terms]
-    sizes = [len(group) for group in groups]
-    factors = np.full(len(terms), np.nan)
-    if sum(sizes):
+    df, factors = [len(group) for group in groups], np.full(len(terms), np.nan)
+    unbounded = [group for group in groups if not is_finite[group].all()]
+    groups = [group if is_finite[group].all() else group[:0] for group in groups]
+    if sum(sizes := [len(group) for group in groups]):
         rows = root[np.concatenate(groups)]
+        if cone and unbounded:  # the other terms are adjusted for what is finite in these
+            places = np.concatenate(unbounded)
+            rows = np.vstack(
+                [rows, null_space(cone.directions[places].T, CANCELLED).T @ root[places]]
+            )
         # The factor is det(V_tt) det(inv(V)_tt). Roots of both keep the digits that V would lose.
         upper = _triangle((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T)
         inverse = solve_triangular(upper, np.eye(len(upper)))
-        for place, own in enumerate(np.split(np.arange(len(upper)), np.cumsum(sizes)[:-1])):
+        for place, own in enumerate(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])):
             if len(own):
                 factors[place] = np.exp(_log_volume(upper[:, own]) + _log_volume(inverse[own].T))
     factors[_entangled(fitted, terms)] = np.inf
     index = pd.Index([term.name for term in terms], name="term")
-    return pd.DataFrame({"gvif": factors, "df": sizes}, index)
+    return pd.DataFrame({"gvif": factors, "df": df}, index)
 
 
 def _triangle(columns: Floats) -> Floats:

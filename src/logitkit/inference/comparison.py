@@ -1,65 +1,113 @@
 """Models of the same rows side by side: information criteria, and tests between nested ones."""
 
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.errors import DataError
+from logitkit.fitting.observations import Observations
 from logitkit.fitting.problem import Problem
-from logitkit.inference.anova import chi_squared_p
-from logitkit.inference.conditions import require_likelihood, require_single_fit
+from logitkit.inference.anova import chi_squared_p, with_robust_tests
+from logitkit.inference.conditions import require_likelihood, require_single_fit, rows_of
+from logitkit.inference.contrasts import robust_test
+from logitkit.inference.covariance import few_clusters
 from logitkit.inference.influence import row_labels
 from logitkit.inference.noted import NotedFrame
-from logitkit.inference.terms import least_squares
+from logitkit.inference.terms import is_estimated, least_squares
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.results.fitted import Fitted
 from logitkit.sources.memory import MemorySource
 
 WHAT = "`compare`"
+# An entry of a unit vector below this is rounding, and must not involve an infinite coefficient.
+ROUNDING = 1e-9
 
 
-def comparison_table(models: list[Fitted]) -> pd.DataFrame:
-    for fitted in models:
-        require_single_fit(fitted, WHAT)
-        require_likelihood(fitted, WHAT)
-        fitted.require_rows(WHAT)
+class Candidate(NamedTuple):
+    fitted: Fitted
+    problem: Problem
+    rows: Observations
+
+
+def _candidate(fitted: Fitted) -> Candidate:
+    require_single_fit(fitted, WHAT)
+    training = require_likelihood(fitted, WHAT)
+    return Candidate(fitted, training.problem, rows_of(fitted, training, WHAT))
+
+
+def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
+    models = [_candidate(fitted) for fitted in fits]
     for (i, first), (j, second) in combinations(enumerate(models, 1), 2):
         if difference := _difference(first, second):
+            if _is_reordered(row_labels(first.rows), row_labels(second.rows)):
+                difference = "their rows have the same index in a different order"
             raise DataError(
                 f"Models {i} and {j} cannot be compared: {difference}. Fit them to the same rows "
                 "in the same order, dropping beforehand any with a value missing for either."
             )
-    facts = [fitted.facts for fitted in models]
+    facts = [fitted.facts for fitted in fits]
     table = pd.DataFrame(
         [(fact.formula, fact.rank, fact.loglik, fact.aic, fact.bic) for fact in facts],
         pd.RangeIndex(1, len(models) + 1, name="model"),
         ["formula", "parameters", "loglik", "aic", "bic"],
     )
-    df, lr, notes = np.full(len(models), np.nan), np.full(len(models), np.nan), []
+    df, lr = np.full(len(models), np.nan), np.full(len(models), np.nan)
+    notes: list[str | None] = []
+    tests: list[tuple[float, str | None]] = [(np.nan, None)] * len(models)
     for place, pair in enumerate(pairwise(models), 1):
-        small, large = sorted(pair, key=lambda fitted: fitted.facts.rank)
-        if _is_nested(_problem(small), _problem(large)):
-            df[place] = large.facts.rank - small.facts.rank
-            lr[place] = 2 * max(large.facts.loglik - small.facts.loglik, 0.0)
+        small, large = sorted(pair, key=lambda model: model.fitted.facts.rank)
+        if _is_nested(small.problem, large.problem):
+            df[place] = large.fitted.facts.rank - small.fitted.facts.rank
+            lr[place] = 2 * max(large.fitted.facts.loglik - small.fitted.facts.loglik, 0.0)
+            if df[place] and any(model.fitted.facts.covariance != "model" for model in pair):
+                tests[place] = _robust_test(small, large, df[place])
+                notes.append(few_clusters(large.fitted))
         else:
             notes.append(
                 f"Models {place} and {place + 1} were not found to be nested, so they have no "
                 "test. Prefer the lower AIC or BIC."
             )
-    return NotedFrame.of(table.assign(df=df, lr=lr, p=chi_squared_p(lr, df)), notes)
+    table = table.assign(df=df, lr=lr, p=chi_squared_p(lr, df))
+    if all(fact.covariance == "model" for fact in facts):
+        return NotedFrame.of(table, notes)
+    return with_robust_tests(table, tests, notes)
 
 
-def _problem(fitted: Fitted) -> Problem:
-    return fitted.require_training(WHAT).problem
+def _robust_test(small: Candidate, large: Candidate, df: float) -> tuple[float, str | None]:
+    """Test that the coefficients of `large` give scores that `small` can give too."""
+    inner, outer, fitted = _all_rows(small.problem), _all_rows(large.problem), large.fitted
+    if fitted.facts.covariance == "model" or np.any(_offset_gap(inner, outer)):
+        return np.nan, "A Wald test needs the same offset, and robust errors in the larger model."
+    ours, theirs = (_spanning(one.problem, is_estimated(one.fitted)) for one in (small, large))
+    cross, picks = np.zeros((outer.design.width, len(ours))), np.eye(inner.design.width)[:, ours]
+    for rows, tile in inner.design.tiles(len(ours)):
+        cross += outer.design.take(rows).transpose_times(tile.scores(picks))
+    gram = outer.design.gram(np.ones(outer.design.rows), theirs)
+    sizes = np.sqrt(gram.diagonal())
+    # Each column of the small model as a combination of the large one's, scaled to length 1.
+    within = np.linalg.solve(gram / np.outer(sizes, sizes), cross[theirs] / sizes[:, None])
+    beyond = np.linalg.qr(within, mode="complete")[0][:, len(ours) :]
+    beyond[np.abs(beyond) < ROUNDING] = 0.0
+    layout = large.problem.layout
+    to_design = layout.to_design(np.diag(1.0 * is_estimated(fitted)))[:, theirs]
+    weights = np.kron(np.eye(len(fitted.shown_scores)), (beyond.T * sizes) @ to_design.T)
+    return robust_test(fitted, np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints)))), df)
 
 
-def _difference(first: Fitted, second: Fitted) -> str | None:
+def _is_reordered(first: "pd.Index[Any]", second: "pd.Index[Any]") -> bool:
+    is_same_set = (
+        len(first) == len(second) and first.isin(second).all() and second.isin(first).all()
+    )
+    return bool(is_same_set and not first.equals(second))
+
+
+def _difference(first: Candidate, second: Candidate) -> str | None:
     """Say how the data of two models differ, if they do."""
-    ours, theirs = first.require_rows(WHAT), second.require_rows(WHAT)
+    ours, theirs = first.rows, second.rows
     if ours.rows != theirs.rows:
         return f"one used {ours.rows:,} rows and the other {theirs.rows:,}"
     for option in ("weights", "trials"):
@@ -89,10 +137,10 @@ def _same_values(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
     return np.array_equal(np.asarray(ours), np.asarray(theirs))
 
 
-def _different_rows(first: Fitted, second: Fitted) -> str | None:
+def _different_rows(first: Candidate, second: Candidate) -> str | None:
     """Look for rows that differ although their responses are equal, as in a sorted table."""
-    ours, theirs = first.require_rows(WHAT), second.require_rows(WHAT)
-    one, other = first.predictor.encoder, second.predictor.encoder
+    ours, theirs = first.rows, second.rows
+    one, other = first.problem.encoder, second.problem.encoder
     if one and other:
         used = {*one.variables, *other.variables}
         shared = [name for name in ours.features if str(name) in used and name in theirs.features]
@@ -115,10 +163,14 @@ def _is_nested(small: Problem, large: Problem) -> bool:
     sizes, mix = np.sqrt(design.squares(np.ones(design.rows)))[columns], np.zeros(design.width)
     mix[columns] = np.random.default_rng(0).uniform(1, 2, len(columns)) / np.where(sizes, sizes, 1)
     targets = [design.scores(mix)]
-    ours, theirs = (0.0 if block.offset is None else block.offset for block in (inner, outer))
-    if np.any(offsets := np.subtract(ours, theirs)):
+    if np.any(offsets := _offset_gap(inner, outer)):
         targets += list(offsets.reshape(design.rows, -1).T)
     return all(_lies_within(target, outer, _spanning(large)) for target in targets)
+
+
+def _offset_gap(inner: Block, outer: Block) -> Floats:
+    ours, theirs = (0.0 if block.offset is None else block.offset for block in (inner, outer))
+    return np.asarray(np.subtract(ours, theirs))
 
 
 def _same_scale(small: Problem, large: Problem) -> bool:
@@ -134,9 +186,9 @@ def _all_rows(problem: Problem) -> Block:
     return problem.source.whole
 
 
-def _spanning(problem: Problem) -> Integers:
+def _spanning(problem: Problem, kept: Mask | None = None) -> Integers:
     """The design's columns that have coefficients. Cutpoints do the work of the ones."""
-    positions = problem.layout.positions
+    positions = problem.layout.positions if kept is None else problem.layout.positions[kept]
     return np.append(0, positions) if problem.outcome.family == "ordinal" else positions
 
 

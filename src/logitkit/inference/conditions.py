@@ -1,9 +1,8 @@
 """What each kind of inference needs of a model, and the reason to give when that is lacking."""
 
-import warnings
-
-from logitkit.errors import DataWarning, UnavailableError
-from logitkit.inference.covariance import why_no_errors
+from logitkit.errors import UnavailableError
+from logitkit.fitting.observations import Observations
+from logitkit.inference.covariance import warn, why_no_errors
 from logitkit.results.fitted import Fitted
 from logitkit.results.training import Training
 
@@ -36,10 +35,10 @@ def why_no_probability_intervals(fitted: Fitted) -> str | None:
             "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
             "they have no standard errors. Refit with family='multinomial'."
         )
-    if fitted.facts.separation:
+    if _is_wholly_separated(fitted):
         return (
-            "The classes are separated, so some coefficients are infinite and probabilities have "
-            "no standard errors. Refit with a penalty, such as lk.Firth()."
+            "The classes are completely separated, so every fitted probability is 0 or 1 and has "
+            "no standard error. Refit with a penalty, such as lk.Firth()."
         )
     return why_no_intervals(fitted)
 
@@ -65,12 +64,21 @@ def require_single_fit(fitted: Fitted, what: str) -> None:
         )
 
 
-def require_finite(fitted: Fitted, what: str) -> None:
-    if fitted.facts.separation:
+def _is_wholly_separated(fitted: Fitted) -> bool:
+    return fitted.facts.separation is not None and fitted.facts.separation.kind == "complete"
+
+
+def require_overlap(fitted: Fitted, what: str) -> None:
+    if _is_wholly_separated(fitted):
         raise UnavailableError(
-            f"{what} needs finite coefficients, but the classes are separated. Remove or merge "
-            "the columns that `separation.status` marks."
+            f"{what} needs rows that are not predicted perfectly, but the classes are completely "
+            "separated. Remove or merge the columns that `separation.status` marks."
         )
+
+
+def rows_of(fitted: Fitted, training: Training, what: str) -> Observations:
+    """The rows of `training`, without the pass that checking them a second time would take."""
+    return training.problem.observations or fitted.require_rows(what)
 
 
 def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
@@ -93,12 +101,11 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
     return fitted.require_training(what)
 
 
-def warn_if_robust(fitted: Fitted, what: str) -> None:
-    """Call this from the public function, so that the warning points at the user's line."""
+def warn_if_robust(
+    fitted: Fitted, what: str, instead: str = "Wald intervals, `contrast` and `wald_test`"
+) -> None:
     if fitted.facts.covariance != "model":
-        warnings.warn(
+        warn(
             f"{what} rests on the likelihood, so it ignores cov={fitted.facts.covariance!r}. "
-            "Wald intervals, `contrast` and `wald_test` use that covariance.",
-            DataWarning,
-            stacklevel=3,
+            f"{instead} use that covariance."
         )

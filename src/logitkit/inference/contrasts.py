@@ -9,21 +9,34 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError, UnavailableError
 from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, why_no_intervals
-from logitkit.inference.covariance import covariance_root
+from logitkit.inference.covariance import covariance_root, few_clusters, warn
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.inference.wald import wald_columns
 from logitkit.results.fitted import Fitted
 from logitkit.text import preview
+
+# A weighted sum of the null direction that cancels to this share of its terms is zero.
+ESTIMABLE = 1e-6
+NOT_ESTIMABLE = (
+    "The data does not determine {} apart from the aliased columns, so the result holds only if "
+    "their coefficients are zero. See `aliased_with`."
+)
 
 
 def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame:
     labels, weights = _read(fitted, contrasts)
     estimates, roots = _combine(fitted, weights, is_joint=False)
     errors = np.linalg.norm(roots, axis=1)
-    return pd.DataFrame(wald_columns(estimates, errors, level, has_valid_tests(fitted)), labels)
+    table = pd.DataFrame(wald_columns(estimates, errors, level, has_valid_tests(fitted)), labels)
+    note = None
+    if (is_tied := _depends_on_aliasing(fitted, weights)).any():
+        warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
+    return NotedFrame.of(table, [note, few_clusters(fitted, level)])
 
 
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
@@ -32,8 +45,18 @@ def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
             f"Estimates under {PENALISED[fitted.facts.method]} are biased towards zero, so tests "
             "of them are not valid. Refit without `penalty`."
         )
-    weights = _read(fitted, contrasts)[1]
+    labels, weights = _read(fitted, contrasts)
+    df, statistic = wald_statistic(fitted, weights)
+    is_tied = _depends_on_aliasing(fitted, weights)
+    if is_tied.any() and not _tests_whole_terms(fitted, weights, df):
+        warn(NOT_ESTIMABLE.format(preview(pd.Index(labels)[is_tied])))
+    return pd.Series({"df": df, "chi2": statistic, "p": chdtrc(df, statistic)})
+
+
+def wald_statistic(fitted: Fitted, weights: Floats) -> tuple[int, float]:
+    """Return df and chi-squared for the test that `weights` times the shown numbers is zero."""
     estimates, roots = _combine(fitted, weights, is_joint=True)
+    weights = weights[:, weights.any(axis=0)]
     df = int(np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)))
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
@@ -43,21 +66,58 @@ def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
             f"The covariance of these {df} contrasts is singular, as it is when there are too few "
             "clusters. Test fewer at once."
         )
-    statistic = float(np.square((estimates / errors) @ axes[:, :df] / sizes[:df]).sum())
-    return pd.Series({"df": df, "chi2": statistic, "p": chdtrc(df, statistic)})
+    return df, float(np.square((estimates / errors) @ axes[:, :df] / sizes[:df]).sum())
+
+
+def _is_aliased(fitted: Fitted) -> Mask:
+    """Mark the shown numbers of aliased columns."""
+    marks = np.tile(~is_estimated(fitted), len(fitted.shown_scores))
+    return np.append(marks, np.zeros(len(fitted.predictor.cutpoints), bool))
+
+
+def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
+    """Mark the contrasts that are not estimable: dropping other columns would change them."""
+    predictor, aliased = fitted.predictor, fitted.facts.aliased
+    if not aliased:
+        return np.zeros(len(weights), bool)
+    involved = {name for own, parts in aliased.items() for name in (own, *parts)}
+    is_involved = np.array([name in involved for name in predictor.names])
+    count = len(fitted.shown_scores) * len(is_involved)
+    by_class = weights[:, :count].reshape(len(weights), -1, len(is_involved))
+    if (null := predictor.null_direction) is None:
+        return np.asarray(by_class[..., is_involved].any(axis=(1, 2)))
+    # The intercept or the cutpoints take up any constant in the relation between the columns.
+    least = ESTIMABLE * np.abs(null).max()
+    is_involved[: predictor.intercept] |= abs(null[0]) > least
+    cutpoints, constant = weights[:, count:, None], -null[-1] * (abs(null[-1]) > least)
+    slopes = null[:-1] * is_involved
+    sums = by_class @ slopes + cutpoints.sum(axis=1) * constant
+    sizes = np.abs(by_class) @ np.abs(slopes) + np.abs(cutpoints * constant).sum(axis=1)
+    return np.asarray((np.abs(sums) > ESTIMABLE * sizes).any(axis=1))
+
+
+def _tests_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
+    """Whether the test is of leaving out columns along with every aliased one that needs them."""
+    names, is_used = fitted.predictor.names, np.asarray(weights.any(axis=0))
+    count = len(fitted.shown_scores) * len(names)
+    used = set(np.array(names)[is_used[:count].reshape(-1, len(names)).any(axis=0)])
+    aliased = fitted.facts.aliased
+    terms = ({names[place] for place in term.positions} for term in model_terms(fitted))
+    covered = {
+        name for term in terms if term & used and term - used <= aliased.keys() for name in term
+    }
+    needing = {own for own, parts in aliased.items() if used.intersection(parts)}
+    return df == is_used.sum() and needing <= covered
 
 
 def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, Floats]:
     """Return the value of each contrast, and a root of their covariance."""
     refuse(why_no_intervals(fitted))
     used = np.flatnonzero(weights.any(axis=0))
-    places, weights = fitted.shown[used], weights[:, used]
-    if not (is_finite := fitted.is_finite[places]).all():
-        raise UnavailableError(
-            f"The coefficient of {preview(fitted.shown_index()[used[~is_finite]])} is aliased or "
-            "infinite, so it has no Wald interval or test. For an infinite one, use `anova` or "
-            "conf_int(method='profile')."
-        )
+    places = fitted.shown[used]
+    if not fitted.is_finite[places].all():
+        _require_finite(fitted, weights)
+    weights = weights[:, used]
     if fitted.predictor.outcome.family == "one-vs-rest":
         classes = places // fitted.predictor.coef.shape[1]
         if any(
@@ -67,7 +127,24 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
                 "The classes of a one-vs-rest model are fitted separately, so their coefficients "
                 "cannot be combined. Keep to one class, or refit with family='multinomial'."
             )
-    return weights @ fitted.estimates[places], weights @ covariance_root(fitted)[places]
+    finite_part = np.append(fitted.predictor.coef, fitted.predictor.cutpoints)
+    return weights @ finite_part[places], weights @ covariance_root(fitted)[places]
+
+
+def _require_finite(fitted: Fitted, weights: Floats) -> None:
+    """Coefficients that are aliased or infinite may still have a combination that is neither."""
+    is_unknown = weights[:, _is_aliased(fitted)].any(axis=1) & _depends_on_aliasing(fitted, weights)
+    if cone := recession(fitted):
+        reported = np.zeros((len(weights), len(fitted.estimates)))
+        reported[:, fitted.shown] = weights
+        is_unknown |= cone.moves(reported)
+    if is_unknown.any():
+        is_cause = weights[is_unknown].any(axis=0) & ~fitted.is_finite[fitted.shown]
+        raise UnavailableError(
+            f"The coefficient of {preview(fitted.shown_index()[is_cause])} is aliased or "
+            "infinite, so it has no Wald interval or test. For an infinite one, use `anova` or "
+            "conf_int(method='profile')."
+        )
 
 
 def _read(fitted: Fitted, contrasts: Any) -> tuple[list[str], Floats]:
@@ -106,6 +183,16 @@ def _term_places(fitted: Fitted, name: object) -> list[int]:
         if term.name == name:
             columns = term.positions[is_estimated(fitted)[term.positions]]
     return list(np.searchsorted(fitted.shown, in_every_class(fitted, columns)))
+
+
+def robust_test(fitted: Fitted, weights: Floats, df: float) -> tuple[float, str | None]:
+    """The Wald statistic to set beside a likelihood ratio with `df`, or NaN and the reason."""
+    if not df or len(weights) != df:
+        return np.nan, "A Wald test is left out where aliasing changes its df." if df else None
+    try:
+        return wald_statistic(fitted, weights)[1], None
+    except UnavailableError as reason:
+        return np.nan, f"A Wald test is left out. {reason}"
 
 
 def _label(mapping: Mapping[Any, float]) -> str:

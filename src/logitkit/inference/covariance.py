@@ -1,11 +1,15 @@
 """The covariance of the estimates, computed when it is first asked for."""
 
+import inspect
+import warnings
+
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
+from scipy.special import ndtri, stdtrit
 
 from logitkit.arrays import Floats
-from logitkit.errors import UnavailableError
+from logitkit.errors import DataWarning, UnavailableError
 from logitkit.fitting.estimate import Estimate
 from logitkit.inference.sandwich import sandwich_root
 from logitkit.likelihoods.base import EXACT
@@ -20,6 +24,8 @@ from logitkit.sources.threads import parallel
 
 # A Hessian computed within this many standard errors of the estimate is that of the estimate.
 SAME_POINT = 1e-7
+# With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
+FEW_CLUSTERS = 30
 
 
 def why_no_errors(fitted: Fitted) -> str | None:
@@ -62,21 +68,45 @@ def uncertainty(fitted: Fitted) -> Uncertainty:
             or not all(map(_has_hessian, training.estimates))
         ):
             training.verify()
-        root = reported_root(training, robust)
-        fitted.uncertainty = Uncertainty(np.sqrt(np.einsum("ij,ij->i", root, root)), root)
+        root, clusters = reported_root(training, robust)
+        fitted.uncertainty = Uncertainty(np.sqrt(np.einsum("ij,ij->i", root, root)), root, clusters)
+        if caution := few_clusters(fitted):
+            warn(caution)
     return fitted.uncertainty
 
 
-def reported_root(training: Training, robust: bool) -> Floats:
-    """Return a root of the covariance of the reported numbers."""
-    roots = []
+def reported_root(training: Training, robust: bool) -> tuple[Floats, int | None]:
+    """Return a root of the covariance of the reported numbers, and the number of any clusters."""
+    roots, clusters = [], None
     with parallel(training.options.threads):
         for estimate in training.estimates:
             root = parameter_root(estimate)
             if robust:
-                root = sandwich_root(estimate, training.options, root)
+                root, count = sandwich_root(estimate, training.options, root)
+                clusters = clusters or count
             roots.append(estimate.mapping.report(root.T).T)
-    return roots[0] if len(roots) == 1 else np.asarray(block_diag(*roots))
+    return roots[0] if len(roots) == 1 else np.asarray(block_diag(*roots)), clusters
+
+
+def few_clusters(fitted: Fitted, level: float = 0.95) -> str | None:
+    """Say how far the normal approximation is off, if errors were computed from few clusters."""
+    count = fitted.uncertainty.clusters if fitted.uncertainty else None
+    if count is None or count >= FEW_CLUSTERS:
+        return None
+    ratio = stdtrit(count - 1, 0.5 + level / 2) / ndtri(0.5 + level / 2)
+    return (
+        f"With only {count} clusters, intervals are too narrow and p-values too small. They use "
+        f"the normal distribution; t with {count - 1} df would make {100 * level:g}% intervals "
+        f"{ratio:.2f} times as wide, and the standard errors themselves tend to be too small."
+    )
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning` at the user's line, however many calls away that is."""
+    frame, depth = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("logitkit."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, DataWarning, stacklevel=depth)
 
 
 def standard_errors(fitted: Fitted) -> Floats:

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitting.features import as_numbers
 from logitkit.inference.conditions import why_no_probability_intervals
-from logitkit.inference.covariance import covariance_root
+from logitkit.inference.covariance import covariance_root, few_clusters
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
     class_column,
@@ -17,16 +16,16 @@ from logitkit.inference.probabilities import (
     probability_limits,
     shown_classes,
 )
-from logitkit.inference.scenarios import Scenarios, as_kind
+from logitkit.inference.scenarios import NOT_ESTIMABLE, Means, Scenarios, as_kind
 from logitkit.inference.wald import normal_quantile
 from logitkit.results.fitted import Fitted
-from logitkit.text import preview
 
 GRID = 25
 SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."
-NOT_ESTIMABLE = (
-    "Aliased columns tie {} to other terms, so the data cannot say what changing it alone does. "
-    "See `aliased_with`."
+CERTAIN = (
+    "The classes are separated, so these are limits in which some probabilities are exactly 0 or "
+    "1. Those have no Wald interval, and add nothing to a standard error although they are "
+    "uncertain too. lk.Firth() allows for that."
 )
 REWEIGHTED = (
     "Class weights were applied, so these probabilities are not those of the observed data."
@@ -40,11 +39,13 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     values = _default_values(scenarios, variable) if values is None else _listed(variable, values)
     if predictor.encoder is None:
         values = as_numbers("`values`", np.array(values)).tolist()
-    reason = why_no_probability_intervals(fitted)
-    means, gradients = mean_probabilities(scenarios, variable, values, not reason)
-    is_unknown = np.isnan(means[:, 0])
-    if is_unknown.all():
-        raise UnavailableError(NOT_ESTIMABLE.format(repr(variable)))
+    curve, reason = Means(scenarios, variable, values), scenarios.why_no_errors
+    for chunk in scenarios.chunks():
+        curve.add(chunk)
+    means, gradients = curve.means, curve.gradients
+    not_estimable = NOT_ESTIMABLE.format(repr(variable))
+    if list(curve.notes.values()).count(not_estimable) == len(values):
+        raise UnavailableError(not_estimable)
     errors = np.full(gradients.shape[:2], np.nan)
     if not reason:
         errors = np.linalg.norm(gradients @ covariance_root(fitted), axis=-1)
@@ -55,33 +56,18 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
         "probability": means[:, shown].ravel(),
         **probability_limits(*log_odds(predictor, means, errors), level),
     }
-    notes = [
-        reason,
-        NOT_ESTIMABLE.format(repr(variable)) if is_unknown.any() else None,
-        SEPARATED if fitted.facts.separation else None,
-        REWEIGHTED if fitted.facts.class_weighted else None,
-    ]
+    notes = [reason, *curve.notes.values(), *cautions(fitted, level)]
     return NotedFrame.of(pd.DataFrame(table), notes)
 
 
-def mean_probabilities(
-    scenarios: Scenarios, variable: str, values: list[Any], with_gradient: bool
-) -> tuple[Floats, Floats]:
-    """Return values x classes, and its gradients. NaN for a value that is not estimable."""
-    means, gradients = scenarios.blank(len(values), with_gradient)
-    for chunk in scenarios.chunks():
-        for place, value in enumerate(values):
-            matrix = scenarios.changed(chunk, variable, value)
-            if matrix is None:
-                raise DataError(
-                    f"A term of the model is undefined where {variable!r} is {preview([value])}. "
-                    "Leave that out of `values`."
-                )
-            mean, gradient = scenarios.average(chunk, matrix, with_gradient)
-            is_estimable = scenarios.is_estimable(matrix - chunk.matrix)
-            means[place] += mean if is_estimable else np.nan
-            gradients[place] += gradient if is_estimable else np.nan
-    return means, gradients
+def cautions(fitted: Fitted, level: float) -> list[str | None]:
+    """What a reader must know of any probability and its interval."""
+    is_limit = not why_no_probability_intervals(fitted)
+    return [
+        (CERTAIN if is_limit else SEPARATED) if fitted.facts.separation else None,
+        REWEIGHTED if fitted.facts.class_weighted else None,
+        few_clusters(fitted, level),
+    ]
 
 
 def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:

@@ -11,12 +11,13 @@ from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
 from logitkit.inference.anova import chi_squared_p
 from logitkit.inference.conditions import (
-    require_finite,
     require_likelihood,
+    require_overlap,
     require_probabilities,
     require_single_fit,
+    rows_of,
 )
-from logitkit.inference.influence import shares
+from logitkit.inference.influence import is_settled, shares
 from logitkit.inference.noted import NotedFrame
 from logitkit.results.fitted import Fitted
 
@@ -33,24 +34,28 @@ class Test(NamedTuple):
 
 def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
     require_count("groups", groups, 3)
-    for require in (require_probabilities, require_single_fit, require_finite):
+    for require in (require_probabilities, require_single_fit, require_overlap):
         require(fitted, WHAT)
     training, facts = require_likelihood(fitted, WHAT), fitted.facts
-    fitted.require_rows(WHAT)
+    rows_of(fitted, training, WHAT)
     estimate = training.estimates[0]
 
-    def rows_of(block: Block) -> list[tuple[Floats, Floats, Floats]]:
-        likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
-        return [(block.row_weights(), *shares(likelihood, parameters, block))]
+    def overlapping(block: Block) -> list[tuple[Floats, ...]]:
+        observed, expected = shares(estimate, block)
+        kept, weights = ~is_settled(estimate, block, expected), block.row_weights()
+        copies = weights if block.trials is None else weights / block.trials
+        return [(copies[kept], weights[kept], observed[kept], expected[kept])]
 
-    parts = estimate.objective.source.reduce(rows_of)
-    weights, observed, expected = (np.concatenate(part) for part in zip(*parts, strict=True))
+    parts = estimate.objective.source.reduce(overlapping)
+    copies, weights, observed, expected = (
+        np.concatenate(part) for part in zip(*parts, strict=True)
+    )
     tests, notes = [_hosmer_lemeshow(fitted, weights, observed, expected, groups)], []
     if tests[0].df <= 0:
         tests = []
         notes.append("The Hosmer-Lemeshow test needs at least 3 different fitted probabilities.")
-    if "trials" in facts.columns and weights.sum() >= FEWEST_TRIALS * facts.sum_weights:
-        df = facts.sum_weights - facts.rank
+    if "trials" in facts.columns and weights.sum() >= FEWEST_TRIALS * copies.sum():
+        df = float(copies.sum()) - len(estimate.objective.free)
         pearson = float(weights @ (np.square(observed - expected) / expected).sum(axis=1))
         deviance = max(2 * (facts.saturated_loglik - facts.loglik), 0.0)
         tests += [Test("Pearson", df, pearson), Test("deviance", df, deviance)]
@@ -58,6 +63,8 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
         notes.append(f"The Pearson and deviance tests need {FEWEST_TRIALS} or more trials a row.")
     if not tests:
         raise UnavailableError(f"{' '.join(notes)} Use `lk.compare` with a richer model instead.")
+    if facts.separation:
+        notes.append("The classes are separated. Rows that are predicted perfectly are left out.")
     table = pd.DataFrame(tests).set_index("name").rename_axis("test")
     table["p"] = chi_squared_p(table["chi2"].to_numpy(), table["df"].to_numpy())
     return NotedFrame.of(table, notes)

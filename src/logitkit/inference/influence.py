@@ -2,30 +2,40 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Mask
 from logitkit.design.block import Block
+from logitkit.design.build import Layout
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.observations import Observations
 from logitkit.inference.conditions import (
-    require_finite,
     require_likelihood,
+    require_overlap,
     require_probabilities,
     require_single_fit,
+    rows_of,
 )
 from logitkit.inference.covariance import parameter_root
 from logitkit.inference.deletion import Deletions, deletions
-from logitkit.likelihoods.base import Likelihood, logistic
+from logitkit.inference.noted import NotedFrame
+from logitkit.inference.probabilities import pushed
+from logitkit.likelihoods.base import logistic
 from logitkit.likelihoods.binary import Binary
 from logitkit.likelihoods.multinomial import Multinomial, softmax
 from logitkit.likelihoods.ordinal import class_probabilities
 from logitkit.results.fitted import Fitted
 from logitkit.sources.threads import parallel
+
+WHOLE_ROWS = "Each row is left out with all its weight, so it stands for all its copies together."
+SETTLED = (
+    "The classes are separated. A row that is predicted perfectly has no residual, moves no finite "
+    "coefficient, and has a leverage that the data does not determine."
+)
 
 
 def influence_table(fitted: Fitted) -> pd.DataFrame:
@@ -33,7 +43,7 @@ def influence_table(fitted: Fitted) -> pd.DataFrame:
     function = partial(_diagnostics, estimate, root)
     with parallel():
         values = np.vstack(estimate.objective.source.reduce(function))
-    return pd.DataFrame(values, labels, ["hat", "cooks", "pearson", "deviance"])
+    return _noted(fitted, pd.DataFrame(values, labels, ["hat", "cooks", "pearson", "deviance"]))
 
 
 def dfbetas_table(fitted: Fitted) -> pd.DataFrame:
@@ -46,7 +56,12 @@ def dfbetas_table(fitted: Fitted) -> pd.DataFrame:
 
     with parallel():
         values = np.vstack(estimate.objective.source.reduce(changes))
-    return pd.DataFrame(values, labels, fitted.shown_index())
+    return _noted(fitted, pd.DataFrame(values, labels, fitted.shown_index()))
+
+
+def _noted(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
+    weighted = WHOLE_ROWS if "weights" in fitted.facts.columns else None
+    return NotedFrame.of(table, [weighted, SETTLED if fitted.facts.separation else None])
 
 
 def row_labels(observations: Observations) -> "pd.Index[Any]":
@@ -60,9 +75,9 @@ def row_labels(observations: Observations) -> "pd.Index[Any]":
 def _prepared(fitted: Fitted, what: str) -> tuple["pd.Index[Any]", Estimate, Floats]:
     require_probabilities(fitted, what)
     require_single_fit(fitted, what)
-    require_finite(fitted, what)
-    estimate = require_likelihood(fitted, what).estimates[0]
-    labels = row_labels(fitted.require_rows(what))
+    require_overlap(fitted, what)
+    training = require_likelihood(fitted, what)
+    labels, estimate = row_labels(rows_of(fitted, training, what)), training.estimates[0]
     with parallel():
         return labels, estimate, parameter_root(estimate)
 
@@ -73,17 +88,20 @@ def _whole_rows(estimate: Estimate, root: Floats, block: Block) -> Iterator[Dele
 
 
 def _diagnostics(estimate: Estimate, root: Floats, block: Block) -> list[Floats]:
-    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
     tables = []
     for rows, leverage, steps in _whole_rows(estimate, root, block):
         cooks = np.square(steps).sum(axis=1) / estimate.rank
-        pearson, deviance = residuals(likelihood, parameters, block.take(rows))
+        tile = block.take(rows)
+        observed, expected = shares(estimate, tile)
+        pearson, deviance = _residuals(estimate, tile, observed, expected)
+        leverage[is_settled(estimate, tile, expected)] = np.nan
         tables.append(np.column_stack([leverage, cooks, pearson, deviance]))
     return tables
 
 
-def shares(likelihood: Likelihood, parameters: Floats, block: Block) -> tuple[Floats, Floats]:
+def shares(estimate: Estimate, block: Block) -> tuple[Floats, Floats]:
     """Return rows x classes: the shares observed, and those fitted. An event comes second."""
+    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
     if isinstance(likelihood, Binary):
         event, absence = logistic(likelihood.link(block, parameters))
         observed = np.column_stack([1 - block.response, block.response])
@@ -91,19 +109,55 @@ def shares(likelihood: Likelihood, parameters: Floats, block: Block) -> tuple[Fl
     if isinstance(likelihood, Multinomial):
         expected = softmax(likelihood.link(block, parameters))
     else:
-        scores = block.design.scores(parameters[: likelihood.width])
-        scores = scores if block.offset is None else scores + block.offset
-        expected = class_probabilities(parameters[likelihood.width :] - scores[:, None])
+        expected = class_probabilities(OrdinalLinks.of(estimate, estimate.mapping.layout)(block))
     observed = np.eye(expected.shape[1])[block.response]
     return observed, np.maximum(expected, np.finfo(float).tiny)
 
 
-def residuals(likelihood: Likelihood, parameters: Floats, block: Block) -> tuple[Floats, Floats]:
+class OrdinalLinks(NamedTuple):
+    """Gives a block's rows x cutpoints: the log-odds of being at or below each, or their limits."""
+
+    coef: Floats
+    cutpoints: Floats
+    direction: tuple[Floats, Floats] | None  # of both, if the classes are separated
+
+    @classmethod
+    def of(cls, estimate: Estimate, layout: Layout) -> "OrdinalLinks":
+        """`layout` is that of the blocks: the estimate's, or one without its extra columns."""
+        own, limit = estimate.mapping.layout, estimate.maximum.limit
+        cuts = [-estimate.objective.likelihood.extra]
+        coef, cutpoints = np.split(estimate.solution.parameters, cuts)
+        coef = coef if layout is own else own.original(coef)
+        if limit is None:
+            return cls(coef, cutpoints, None)
+        slopes, ends = np.split(limit.direction, cuts)
+        return cls(coef, cutpoints, (layout.to_design(slopes), ends))
+
+    def __call__(self, block: Block) -> Floats:
+        scores = block.design.scores(self.coef) + (0.0 if block.offset is None else block.offset)
+        links: Floats = self.cutpoints - scores[:, None]
+        if self.direction is None:
+            return links
+        along = self.direction[1] - block.design.scores(self.direction[0])[:, None]
+        return np.maximum.accumulate(pushed(links, along), axis=1)
+
+
+def is_settled(estimate: Estimate, block: Block, expected: Floats) -> Mask:
+    """Mark the rows that a separated fit predicts perfectly."""
+    if estimate.maximum.limit is None:
+        return np.zeros(len(expected), bool)
+    if isinstance(estimate.objective.likelihood, Binary):
+        return np.asarray(block.row_weights() == 0)
+    return np.asarray(expected.max(axis=1) == 1)
+
+
+def _residuals(
+    estimate: Estimate, block: Block, observed: Floats, expected: Floats
+) -> tuple[Floats, Floats]:
     """Pearson and deviance residuals. With more than two classes they have no sign."""
-    observed, expected = shares(likelihood, parameters, block)
     pearson = (np.square(observed - expected) / expected).sum(axis=1)
     deviance = 2 * np.maximum(xlogy(observed, observed / expected).sum(axis=1), 0.0)
     signs = np.ones(len(observed))
-    if isinstance(likelihood, Binary):
+    if isinstance(estimate.objective.likelihood, Binary):
         signs = np.sign(observed[:, 1] * expected[:, 0] - observed[:, 0] * expected[:, 1])
     return signs * np.sqrt(block.weighted(pearson)), signs * np.sqrt(block.weighted(deviance))

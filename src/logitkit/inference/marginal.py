@@ -9,22 +9,19 @@ from logitkit.arrays import Floats
 from logitkit.design.base import Matrix
 from logitkit.design.explicit import scale_rows
 from logitkit.formula.expression import Call, Column, is_boolean, variables_of, walk
-from logitkit.inference.conditions import (
-    has_valid_tests,
-    refuse,
-    why_no_probability_intervals,
-)
+from logitkit.inference.conditions import has_valid_tests, refuse
 from logitkit.inference.covariance import covariance_root
-from logitkit.inference.effect import NOT_ESTIMABLE, REWEIGHTED, mean_probabilities
+from logitkit.inference.effect import cautions
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
     link_changes,
+    links_of,
     scores_of,
     shown_classes,
     slopes,
     summed_gradient,
 )
-from logitkit.inference.scenarios import Chunk, Scenarios, as_kind, one_column
+from logitkit.inference.scenarios import NOT_ESTIMABLE, Chunk, Means, Scenarios, as_kind, one_column
 from logitkit.inference.terms import model_terms
 from logitkit.inference.wald import normal_quantile, wald_columns
 from logitkit.results.fitted import Fitted
@@ -34,6 +31,10 @@ STEP = 1e-4
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
 STEEP_NEAR_ZERO = {"log", "log2", "log10", "sqrt", "cbrt", "power", "/"}
 NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
+NO_FINITE_SLOPE = (
+    "The classes are separated, and the slope in {} has no finite limit. Use `effect` for it or, "
+    "if it is 0 or 1, discrete=True."
+)
 
 
 class Effect(NamedTuple):
@@ -46,35 +47,38 @@ class Effect(NamedTuple):
 def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
     normal_quantile(level)
     scenarios, outcome = Scenarios(fitted, "`marginal_effects`"), fitted.predictor.outcome
-    refuse(why_no_probability_intervals(fitted))
+    refuse(scenarios.why_no_errors)
     root, plain = covariance_root(fitted), _plain_columns(fitted)
-    found: dict[str, list[Effect]] = {}
-    smooth: list[_Slope] = []
+    parts: list[_Changes | _Slope] = []
     for variable in scenarios.variables:
         kind = scenarios.kind(variable)
         if kind == "category":
-            found[variable] = _level_changes(scenarios, variable)
+            parts.append(_level_changes(scenarios, variable))
         elif kind == "boolean" or (
             discrete and set(np.unique(scenarios.numbers(variable))) <= {0, 1}
         ):
-            found[variable] = _changes(scenarios, variable, [0, 1], [variable])
+            parts.append(_Changes(scenarios, variable, [0, 1], [variable]))
         else:
-            smooth.append(_Slope(scenarios, variable, plain.get(variable)))
-    for chunk in scenarios.chunks() if smooth else ():
-        scores = scores_of(chunk.matrix, fitted.predictor.coef, chunk.offset)
-        by_link = slopes(fitted.predictor, scores) * chunk.shares[:, None, None]
-        for slope in smooth:
-            slope.add(chunk, scores, by_link)
-    found |= {slope.effect.name: [slope.effect] for slope in smooth}
+            parts.append(_Slope(scenarios, variable, plain.get(variable)))
+    for chunk in scenarios.chunks():
+        links = links_of(fitted.predictor, chunk.scores, chunk.along)
+        by_link = slopes(fitted.predictor, links) * chunk.shares[:, None, None]
+        for part in parts:
+            if isinstance(part, _Slope):
+                part.add(chunk, links, by_link)
+            else:
+                part.add(chunk)
 
-    effects = [effect for variable in scenarios.variables for effect in found[variable]]
+    effects = [effect for part in parts for effect in part.effects()]
     estimates = np.array([effect.estimate for effect in effects]).T.ravel()
     errors = np.array([np.linalg.norm(effect.gradient @ root, axis=1) for effect in effects])
+    if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
+        errors[errors == 0] = np.nan
     index: pd.Index[Any] = pd.Index([effect.name for effect in effects])
     if not outcome.is_two_class:
         index = pd.MultiIndex.from_product([outcome.classes, index], names=["class", "variable"])
     columns = wald_columns(estimates, errors.T.ravel(), level, has_valid_tests(fitted))
-    notes = [effect.note for effect in effects] + [REWEIGHTED] * fitted.facts.class_weighted
+    notes = [effect.note for effect in effects] + cautions(fitted, level)
     return NotedFrame.of(pd.DataFrame(columns, index), notes)
 
 
@@ -91,9 +95,30 @@ def _plain_columns(fitted: Fitted) -> dict[str, int]:
     return {variable: place for variable, place in places.items() if variable not in tangled}
 
 
-def _level_changes(scenarios: Scenarios, variable: str) -> list[Effect]:
-    encoder, levels = scenarios.predictor.encoder, scenarios.levels(variable)
-    assert encoder is not None
+class _Changes(Means):
+    """The change in mean probability from the first of `values` to each of the others."""
+
+    def __init__(
+        self, scenarios: Scenarios, variable: str, values: list[Any], names: list[str]
+    ) -> None:
+        super().__init__(scenarios, variable, values)
+        self._names = names
+
+    def effects(self) -> list[Effect]:
+        means, gradients = self.means[:, shown_classes(self._scenarios.predictor)], self.gradients
+        return [
+            Effect(
+                name,
+                means[j] - means[0],
+                gradients[j] - gradients[0],
+                self.notes.get(j, self.notes.get(0)),
+            )
+            for j, name in enumerate(self._names, 1)
+        ]
+
+
+def _level_changes(scenarios: Scenarios, variable: str) -> _Changes:
+    encoder, levels = scenarios.part(variable), scenarios.levels(variable)
     factors = encoder.structure.factors
     named = (
         name for name in encoder.state.categories if factors[name].expression == Column(variable)
@@ -101,20 +126,7 @@ def _level_changes(scenarios: Scenarios, variable: str) -> list[Effect]:
     factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
     others = [level for level in levels if level != baseline]
     names = [f"{factor}[T.{level}]" for level in others]
-    return _changes(scenarios, variable, [baseline, *others], names)
-
-
-def _changes(
-    scenarios: Scenarios, variable: str, values: list[Any], names: list[str]
-) -> list[Effect]:
-    """The change in mean probability from the first of `values` to each of the others."""
-    means, gradients = mean_probabilities(scenarios, variable, values, with_gradient=True)
-    means = means[:, shown_classes(scenarios.predictor)]
-    note = NOT_ESTIMABLE.format(repr(variable)) if np.isnan(means).any() else None
-    return [
-        Effect(name, mean - means[0], gradient - gradients[0], note)
-        for name, mean, gradient in zip(names, means[1:], gradients[1:], strict=True)
-    ]
+    return _Changes(scenarios, variable, [baseline, *others], names)
 
 
 class _Slope:
@@ -138,7 +150,10 @@ class _Slope:
         name, estimate, gradient, _ = self.effect
         self.effect = Effect(name, estimate + np.nan, gradient + np.nan, why.format(repr(name)))
 
-    def add(self, chunk: Chunk, scores: Floats, by_link: Floats) -> None:
+    def effects(self) -> list[Effect]:
+        return [self.effect]
+
+    def add(self, chunk: Chunk, links: Floats, by_link: Floats) -> None:
         if self.effect.note:
             return
         if (rates := self._column_rates(chunk)) is None:
@@ -146,9 +161,11 @@ class _Slope:
         if not self._scenarios.is_estimable(rates):
             return self._give_up(NOT_ESTIMABLE)
         predictor, (_, estimate, gradient, _) = self._scenarios.predictor, self.effect
+        if (cone := self._scenarios.cone) and not cone.has_finite_slopes(predictor, rates, links):
+            return self._give_up(NO_FINITE_SLOPE)
         along = scores_of(rates, predictor.coef)
         estimate += (link_changes(predictor, along)[..., None] * by_link).sum(axis=(0, 1))
-        bends = slopes(predictor, scores, along) * chunk.shares[:, None, None]
+        bends = slopes(predictor, links, along) * chunk.shares[:, None, None]
         gradient += summed_gradient(predictor, chunk.matrix, bends)
         size = predictor.coef.size  # the cutpoints' own columns do not change with the variable
         gradient[:, :size] += summed_gradient(predictor, rates, by_link)[:, :size]
@@ -163,7 +180,7 @@ class _Slope:
             scale = np.where(numbers == 0, scale, np.minimum(scale, np.abs(numbers)))
         steps = np.exp2(np.round(np.log2(STEP * scale)))  # a power of two is added exactly
         up, down = (
-            self._scenarios.changed(chunk, self._variable, as_kind(numbers + move, self._kind))
+            self._scenarios.terms(chunk, self._variable, as_kind(numbers + move, self._kind))
             for move in (steps, -steps)
         )
         return None if up is None or down is None else scale_rows(up - down, 0.5 / steps)
@@ -171,8 +188,7 @@ class _Slope:
 
 def _functions_of(scenarios: Scenarios, variable: str) -> tuple[set[str], bool]:
     """The functions that the formula applies to `variable`, and whether any makes it jump."""
-    encoder = scenarios.predictor.encoder
-    assert encoder is not None
+    encoder = scenarios.part(variable)
     factors = [f for f in encoder.structure.factors.values() if variable in f.variables]
     nodes = (node for factor in factors for node in walk(factor.expression))
     calls = [node for node in nodes if isinstance(node, Call) and variable in variables_of(node)]

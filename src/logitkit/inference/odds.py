@@ -15,6 +15,7 @@ from logitkit.errors import UnavailableError
 from logitkit.fitting.problem import absorbs_intercept, prepare
 from logitkit.formula.layout import Term
 from logitkit.inference.conditions import has_valid_tests, refuse, why_no_intervals
+from logitkit.inference.covariance import few_clusters
 from logitkit.inference.intervals import METHODS, confidence_intervals, usual_method
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.paper import save_table
@@ -37,10 +38,11 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRa
     normal_quantile(level)
     values = np.full((len(fitted.estimates), 4), np.nan)
     values[:, 0] = fitted.estimates
+    is_wald = method != "profile"
     try:
         chosen = usual_method(fitted, level) if method is None else method
         _fill_intervals(values, fitted, level, chosen)
-        interval = f"{100 * level:g}% CI ({_method_name(fitted, chosen)})"
+        interval = interval_name(fitted, level, chosen)
         about_intervals = f"Intervals: {interval}."
     except UnavailableError as reason:
         if method is not None:
@@ -67,8 +69,11 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRa
     if outcome.family in ("multinomial", "one-vs-rest"):
         classes = [outcome.classes[score] for score in fitted.shown_scores]
         table = pd.concat(parts, keys=classes, names=["class", "column"])
-    odds = OddsRatios.of(table, [_meaning(fitted), about_intervals, *_cautions(fitted, terms)])
+    notes = [_meaning(fitted), about_intervals, few_clusters(fitted, level) if is_wald else None]
+    odds = OddsRatios.of(table, [*notes, *_cautions(fitted, terms)])
     odds.attrs["interval"] = interval
+    if fitted.facts.labels:
+        odds.attrs["labels"] = dict(fitted.facts.labels)
     return odds
 
 
@@ -81,6 +86,10 @@ def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -
     if has_valid_tests(fitted):
         p = wald_table(fitted)["p"].to_numpy() if method == "wald" else profile_p_values(fitted)
         values[places, 3] = p[: len(places)]
+
+
+def interval_name(fitted: Fitted, level: float, method: str) -> str:
+    return f"{100 * level:g}% CI ({_method_name(fitted, method)})"
 
 
 def _method_name(fitted: Fitted, method: str) -> str:

@@ -54,18 +54,19 @@ def save_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def _cells(table: pd.DataFrame) -> pd.DataFrame:
     interval = table.attrs.get("interval", "CI")
     headings = [*LABELS, "N", "Events", "Odds ratio", interval, "p"]
+    labels = table.attrs.get("labels", {})
     records = zip(table.index, table.to_dict("records"), strict=True)
-    cells = pd.DataFrame([_row(key, row) for key, row in records], columns=headings)
+    cells = pd.DataFrame([_row(key, row, labels) for key, row in records], columns=headings)
     return cells.loc[:, (cells != "").any() | (cells.columns == "Variable")].copy()
 
 
-def _row(key: Any, row: dict[Any, Any]) -> list[str]:
+def _row(key: Any, row: dict[Any, Any], labels: dict[str, str]) -> list[str]:
     label, name = key if isinstance(key, tuple) else ("", key)
     is_level = pd.notna(row["level"])
     lower, upper, p = row["lower"], row["upper"], row["p"]
     return [
         str(label),
-        term_name(str(row["term"] if is_level else name)),
+        term_name(str(row["term"] if is_level else name), labels),
         level_name(row["level"]) if is_level else "",
         *("" if math.isnan(count) else f"{count:,.12g}" for count in (row["n"], row["events"])),
         "1 (reference)" if row["is_baseline"] else _ratio(row["odds_ratio"]),

@@ -13,19 +13,34 @@ from logitkit.inference.conditions import (
     require_probabilities,
     why_no_probability_intervals,
 )
-from logitkit.inference.covariance import covariance_root
+from logitkit.inference.covariance import covariance_root, warn
+from logitkit.inference.effect import cautions
+from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
     chunks,
     class_column,
     link_changes,
+    links_of,
     log_odds,
+    model_matrix,
     probability_limits,
     shown_classes,
     slopes,
     some_rows,
 )
+from logitkit.inference.recession import recession
 from logitkit.results.fitted import Fitted
 from logitkit.results.predictor import Predictor
+from logitkit.text import plural
+
+UNSEEN_CELL = (
+    "The training data does not determine the probability of {}, shown as NaN: it had no such "
+    "combination of levels or values. See `aliased_with`."
+)
+NO_LIMIT = (
+    "The classes are separated, and the probability of {} was not found to have a limit, so it is "
+    "shown as NaN. lk.Firth() gives finite estimates."
+)
 
 
 def probability_intervals(
@@ -39,16 +54,35 @@ def probability_intervals(
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
         scores += offset.reshape(scores.shape)
-    probabilities, shown = predictor.probabilities(scores, None), shown_classes(predictor)
+    along = None
+    if predictor.direction is not None:
+        along = predictor.products(features, predictor.direction, unseen)
+    shown, cone, notes = shown_classes(predictor), recession(fitted), []
+    if (is_unseen := predictor.undetermined(features)) is not None:
+        scores[is_unseen] = np.nan
+        notes.append(UNSEEN_CELL.format(plural(int(is_unseen.sum()), "row")))
     errors: Floats = np.empty((len(scores), len(shown)))
-    for rows in chunks(len(scores), len(shown) * max(root.shape[1], len(shown)) // 4):
-        spreads = _link_roots(predictor, some_rows(features, rows), root, unseen)
+    links, is_known = links_of(predictor, scores, along), np.ones(len(scores), bool)
+    for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
+        some = some_rows(features, rows)
+        spreads = _link_roots(predictor, some, root, unseen)
         if predictor.outcome.family != "binary":
-            spreads = slopes(predictor, scores[rows]).transpose(0, 2, 1) @ spreads
+            spreads = slopes(predictor, links[rows]).transpose(0, 2, 1) @ spreads
         errors[rows] = np.linalg.norm(spreads, axis=-1)
-    centre = scores
+        if cone:
+            scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
+            matrix = model_matrix(predictor, some, unseen)[0][scorable]
+            is_known[rows][scorable] = cone.determines(predictor, matrix)
+    if not is_known.all():
+        scores[~is_known] = links[~is_known] = np.nan
+        notes.append(NO_LIMIT.format(plural(int((~is_known).sum()), "row")))
+    for note in notes if unseen != "missing" else ():  # which asks for NaN
+        warn(note)
+    probabilities, centre = predictor.probabilities(scores, along), links
+    probabilities[np.isnan(scores[:, 0])] = np.nan
     if predictor.outcome.family != "binary":
         centre, errors = log_odds(predictor, probabilities, errors)
+    errors[~np.isfinite(centre)] = np.nan
     table = {
         **class_column(predictor, len(scores)),
         "probability": probabilities[:, shown].ravel(),
@@ -57,7 +91,8 @@ def probability_intervals(
         "se": errors.ravel(),
     }
     labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
-    return pd.DataFrame(table, labels.repeat(len(shown)))
+    frame = pd.DataFrame(table, labels.repeat(len(shown)))
+    return NotedFrame.of(frame, [*notes, *cautions(fitted, level)])
 
 
 def _link_roots(predictor: Predictor, features: Any, root: Floats, unseen: str) -> Floats:

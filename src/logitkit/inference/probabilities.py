@@ -5,6 +5,7 @@ for an ordinal model the log-odds of being at or below each cutpoint.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ from scipy.special import expit
 
 from logitkit.arrays import Floats
 from logitkit.design.base import Matrix
+from logitkit.design.build import Columns
+from logitkit.fitting.problem import absorbs_intercept
+from logitkit.formula import Encoder
 from logitkit.inference.wald import normal_quantile
 from logitkit.likelihoods.base import logistic
 from logitkit.likelihoods.multinomial import softmax
 from logitkit.results.predictor import Predictor
+from logitkit.separation.cone import TIE
 
-CHUNK_ENTRIES = 500_000
+CHUNK_ENTRIES = 2_000_000
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
@@ -34,9 +39,24 @@ def some_rows(features: Any, rows: slice) -> Any:
 def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> tuple[Matrix, bool]:
     """Return the model's columns for a few rows, and whether every row can be scored."""
     columns, unscorable = predictor.columns(features, unseen)
+    return _explicit(columns), unscorable is None or not unscorable.any()
+
+
+def part_matrix(predictor: Predictor, part: Encoder, features: pd.DataFrame) -> Matrix | None:
+    """The model's columns with only the terms of `part` filled in; None if one is undefined."""
+    encoded = part.encode(features)
+    if encoded.unscorable is not None and encoded.unscorable.any():
+        return None
+    # Without `factors`, the columns of zeros stay sparse.
+    columns = replace(Columns.from_encoded(encoded, len(part.names), part.intercept), factors=())
+    return _explicit(
+        columns.without_intercept() if absorbs_intercept(predictor.outcome) else columns
+    )
+
+
+def _explicit(columns: Columns) -> Matrix:
     with np.errstate(invalid="ignore"):
-        matrix = columns.design(columns.plain_layout()).explicit()
-    return matrix[:, columns.positions], unscorable is None or not unscorable.any()
+        return columns.design(columns.plain_layout()).explicit()[:, columns.positions]
 
 
 def scores_of(matrix: Matrix, coef: Floats, offset: Floats | None = None) -> Floats:
@@ -50,21 +70,36 @@ def shown_classes(predictor: Predictor) -> list[int]:
     return [outcome.special or 0] if outcome.is_two_class else list(range(len(outcome.classes)))
 
 
-def slopes(predictor: Predictor, scores: Floats, along: Floats | None = None) -> Floats:
+def links_of(predictor: Predictor, scores: Floats, along: Floats | None) -> Floats:
+    """Return rows x links, which are infinite where a separated model is certain."""
+    if not len(predictor.cutpoints):
+        return predictor.link(scores, along)
+    links: Floats = predictor.cutpoints - scores
+    if along is None or predictor.cutpoint_direction is None:
+        return links
+    return pushed(links, predictor.cutpoint_direction - along)
+
+
+def pushed(links: Floats, along: Floats) -> Floats:
+    """The limit of `links` plus an ever larger multiple of `along`."""
+    return links + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
+
+
+def slopes(predictor: Predictor, links: Floats, along: Floats | None = None) -> Floats:
     """Return rows x links x shown classes: the derivatives of the probabilities by the links.
 
     With `along`, return instead how fast these change as the scores move in that direction.
     """
     family = predictor.outcome.family
     if family == "multinomial":
-        shares, identity = softmax(scores), np.eye(scores.shape[1])
+        shares, identity = np.where(np.isinf(links), 0.0, softmax(links)), np.eye(links.shape[1])
         apart = identity - shares[:, :, None]
         if along is None:
             return np.asarray(apart * shares[:, None])
         rates = shares * (along - (shares * along).sum(axis=1, keepdims=True))
         return np.asarray(apart * rates[:, None] - rates[:, :, None] * shares[:, None])
-    below, above = logistic(scores if family == "binary" else predictor.cutpoints - scores)
-    density = below * above
+    below, above = logistic(links)
+    density = np.where(np.isinf(links), 0.0, below * above)
     if along is not None:
         density *= (above - below) * link_changes(predictor, along)
     if family == "binary":
@@ -92,7 +127,7 @@ def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tup
     rest = probabilities @ (1 - np.eye(probabilities.shape[1]))
     own, others = (part[:, shown_classes(predictor)] for part in (probabilities, rest))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(own) - np.log(others), errors / (own * others)
+        return np.log(own) - np.log(others), errors / np.where(own * others, own * others, np.nan)
 
 
 def probability_limits(centre: Floats, errors: Floats, level: float) -> dict[str, Floats]:

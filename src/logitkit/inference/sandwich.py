@@ -28,16 +28,16 @@ class Sums(NamedTuple):
     gradients: Matrix
 
 
-def sandwich_root(estimate: Estimate, options: Options, root: Floats) -> Floats:
-    """Turn a `root` of the model-based covariance into one of the robust covariance."""
+def sandwich_root(estimate: Estimate, options: Options, root: Floats) -> tuple[Floats, int | None]:
+    """Turn a `root` of the model-based covariance into a robust one. Also count any clusters."""
     if not root.size:
-        return root
+        return root, None
     if options.covariance == "cluster":
-        meat = _cluster_meat(estimate, root)
+        meat, clusters = _cluster_meat(estimate, root)
     else:
-        meat = _unit_meat(estimate, options, root)
+        meat, clusters = _unit_meat(estimate, options, root), None
     variances, axes = np.linalg.eigh(meat)
-    return np.asarray(root @ (axes * np.sqrt(np.maximum(variances, 0.0))))
+    return root @ (axes * np.sqrt(np.maximum(variances, 0.0))), clusters
 
 
 def _unit_meat(estimate: Estimate, options: Options, root: Floats) -> Floats:
@@ -76,7 +76,7 @@ def _unit_meat(estimate: Estimate, options: Options, root: Floats) -> Floats:
     return np.asarray(root.T @ meat @ root * correction)
 
 
-def _cluster_meat(estimate: Estimate, root: Floats) -> Floats:
+def _cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
     objective = estimate.objective
     function = partial(_cluster_sums, objective.likelihood, estimate.solution.parameters)
     parts, splits_strata = objective.source.reduce(function, _merge_clusters)
@@ -90,7 +90,7 @@ def _cluster_meat(estimate: Estimate, root: Floats) -> Floats:
         raise UnavailableError(
             "Cluster-robust errors need several clusters, but every row has the same `cluster`."
         )
-    return np.asarray(root.T @ _squares(gradients) @ root * len(keys) / (len(keys) - 1))
+    return root.T @ _squares(gradients) @ root * len(keys) / (len(keys) - 1), len(keys)
 
 
 def _squares(matrix: Matrix) -> Floats:

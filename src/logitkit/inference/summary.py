@@ -9,6 +9,7 @@ import pandas as pd
 from logitkit.errors import UnavailableError
 from logitkit.inference.account import Account
 from logitkit.inference.conditions import why_no_intervals
+from logitkit.inference.covariance import few_clusters
 from logitkit.inference.intervals import confidence_intervals, prefers_profile, usual_method
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.wald import wald_table
@@ -58,8 +59,9 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         caption = "Cutpoints" if cutpoint else _caption(fitted, label)
         no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
         sections.setdefault(caption, []).append(_cells(fitted, str(name), row, no_ratio))
+    notes = [*facts.notes, *filter(None, [few_clusters(fitted, level)])]
     return Account(
-        title, _facts(fitted), facts.notes, headings, list(sections.items()), _fit(fitted), remarks
+        title, _facts(fitted), notes, headings, list(sections.items()), _fit(fitted), remarks
     )
 
 
@@ -151,15 +153,12 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
     lines.append(("Penalty", facts.penalty))
-    if facts.covariance != "model":
-        lines.append(
-            (
-                "Standard errors",
-                "cluster-robust"
-                if facts.covariance == "cluster"
-                else f"robust ({facts.covariance})",
-            )
-        )
+    if facts.covariance == "cluster":
+        count = fitted.uncertainty.clusters if fitted.uncertainty else None
+        clusters = f" ({count:,} clusters)" if count else ""
+        lines.append(("Standard errors", f"cluster-robust{clusters}"))
+    elif facts.covariance != "model":
+        lines.append(("Standard errors", f"robust ({facts.covariance})"))
     return lines
 
 

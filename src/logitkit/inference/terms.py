@@ -1,6 +1,7 @@
 """The terms of a model, and which of its columns can be estimated."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
+from logitkit.fitting.problem import Problem
 from logitkit.formula.layout import Term
 from logitkit.results.fitted import Fitted
 
@@ -55,9 +57,8 @@ def least_squares(gram: Floats, products: Floats) -> Floats:
     return np.asarray(solution / scale)
 
 
-def alias_relations(fitted: Fitted) -> Floats:
+def alias_relations(fitted: Fitted, problem: Problem) -> Floats:
     """Return columns x aliased: combinations of columns that are constant in the training rows."""
-    problem = fitted.require_training("Finding what can be estimated").problem
     names, aliased = fitted.predictor.names, fitted.facts.aliased
     relations = np.zeros((len(names), len(aliased)))
     if not aliased:
@@ -79,7 +80,24 @@ def _gram(columns: Integers, block: Block) -> Floats:
     return block.design.gram(block.row_weights(), distinct)[np.ix_(places, places)]
 
 
-def term_name(term: str) -> str:
+def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
+    """A term or column as a reader knows it, with the `labels` of its variables if it has any."""
+    name = _unwrapped(term)
+    if not labels:
+        return name
+
+    def labelled(found: re.Match[str]) -> str:
+        variable = _unwrapped(found[0])
+        if (label := labels.get(variable)) is None:
+            return found[0]
+        return label if list(labels.values()).count(label) == 1 else f"{label} ({variable})"
+
+    # Each factor of an interaction, but neither a level in brackets nor a function's argument.
+    factors = r"\[[^\]]*\]|`[^`]*`|[\w.]*\((?:[^()]|\([^()]*\))*\)|[^:\[(`]+"
+    return re.sub(r"(?s).+", labelled, name) if name in labels else re.sub(factors, labelled, name)
+
+
+def _unwrapped(term: str) -> str:
     """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
     category = r"C\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
     found = re.fullmatch(rf"{category}|I\(((?:`[^`]+`|[^():`])+)\)|`([^`]+)`", term)

@@ -12,11 +12,13 @@ def compare(*models: Model) -> pd.DataFrame:
     """Set models of the same rows side by side: one row each, with `aic` and `bic`.
 
     Where a model and the one before it are nested, in either order, `df`, `lr` and `p` are the
-    likelihood-ratio test between them. Models of different rows are refused.
+    likelihood-ratio test between them. With robust errors, `wald` and `wald_p` are the Wald test
+    that uses the larger model's. Models of different rows are refused.
     """
     if len(models) < 2 or not all(isinstance(model, Model) for model in models):
         raise DataError("Pass two or more fitted models, as in compare(small, large).")
     fits = [model._fitted for model in models]
     table = comparison_table(fits)
-    warn_if_robust(max(fits, key=lambda fitted: fitted.facts.covariance != "model"), "`compare`")
+    robust = max(fits, key=lambda fitted: fitted.facts.covariance != "model")
+    warn_if_robust(robust, "The `p` of `compare`", "`wald` and `wald_p`")
     return table

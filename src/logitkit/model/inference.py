@@ -9,12 +9,13 @@ from logitkit.inference.anova import likelihood_ratio_tests
 from logitkit.inference.collinearity import inflation_factors
 from logitkit.inference.conditions import warn_if_robust
 from logitkit.inference.contrasts import contrast_table, joint_test
+from logitkit.inference.covariance import warn
 from logitkit.inference.effect import effect_table
 from logitkit.inference.goodness import goodness_of_fit_table
 from logitkit.inference.influence import dfbetas_table, influence_table
-from logitkit.inference.intervals import confidence_intervals
+from logitkit.inference.intervals import confidence_intervals, usual_method
 from logitkit.inference.marginal import marginal_effects_table
-from logitkit.inference.odds import OddsRatios, odds_ratio_table
+from logitkit.inference.odds import OddsRatios, interval_name, odds_ratio_table
 from logitkit.inference.prediction import probability_intervals
 from logitkit.inference.proportional_odds import proportional_odds_table
 from logitkit.inference.summary import describe
@@ -30,11 +31,18 @@ class InferenceMethods:
         """Return the coefficient table and the facts of the fit, as text."""
         return Summary.of(describe(self._fitted, level))
 
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
-        """Return intervals for the coefficients, by the ``"wald"`` or ``"profile"`` method."""
-        table = confidence_intervals(self._fitted, level, method)
+    def conf_int(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Return intervals for the coefficients: ``"wald"``, the default, or ``"profile"``."""
+        fitted, chosen = self._fitted, "wald" if method is None else method
+        table = confidence_intervals(fitted, level, chosen)
         if method == "profile":
-            warn_if_robust(self._fitted, "A profile interval")
+            warn_if_robust(fitted, "A profile interval")
+        elif method is None and usual_method(fitted) == "profile":
+            warn(
+                "These are Wald intervals, while the summary of this Firth fit shows profile "
+                "intervals, which are more accurate. Pass method='profile' or method='wald'."
+            )
+        table.attrs["interval"] = interval_name(fitted, level, chosen)
         return table
 
     def odds_ratios(self, level: float = 0.95, method: str | None = None) -> OddsRatios:
@@ -63,9 +71,12 @@ class InferenceMethods:
         return joint_test(self._fitted, contrasts)
 
     def anova(self) -> pd.DataFrame:
-        """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p."""
+        """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p.
+
+        With robust errors, `wald` and `wald_p` are the Wald test that uses them.
+        """
         table = likelihood_ratio_tests(self._fitted)
-        warn_if_robust(self._fitted, "`anova`")
+        warn_if_robust(self._fitted, "The `p` of `anova`", "`wald` and `wald_p`")
         return table
 
     def goodness_of_fit(self, groups: int = 10) -> pd.DataFrame:
@@ -88,7 +99,8 @@ class InferenceMethods:
         """Return each row's `probability` of the event, with a confidence interval for it.
 
         The interval is `log_odds` give or take a multiple of `se`, turned into probabilities.
-        With several classes each row appears once per `class`. See also `predict_proba`.
+        With several classes each row appears once per `class`. A row that the training
+        data does not determine gets NaN and a warning. See also `predict_proba`.
         """
         return probability_intervals(self._fitted, data, level, offset, unseen)
 

@@ -1,0 +1,142 @@
+"""Which results have a limit when the classes are quasi-completely separated.
+
+The likelihood tends to its supremum along every direction inside a cone, the *recession cone*. A
+linear function of the coefficients that no direction moves has a finite limit, and an ordinary
+Wald error. One that all move the same way is infinite. The data does not determine any other.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Mask
+from logitkit.design.base import Matrix
+from logitkit.design.block import Block
+from logitkit.design.explicit import as_dense
+from logitkit.errors import UnavailableError
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.parameters import Parameterisation
+from logitkit.inference.covariance import covariance_root
+from logitkit.likelihoods.base import Likelihood
+from logitkit.results.fitted import Fitted
+from logitkit.results.predictor import Predictor
+from logitkit.separation.cone import TIE
+from logitkit.separation.search import Comparisons, normalised, search
+from logitkit.separation.signs import FALLS, FINITE, RISES
+from logitkit.sources.threads import parallel
+
+# A sum that cancels to this share of its terms is zero. Differenced columns have 8 digits.
+CANCELLED = 1e-7
+# A unit vector this close to a cone lies in it.
+ON_CONE = 1e-6
+
+
+@dataclass(frozen=True)
+class Recession:
+    # Reported numbers x directions that span the cone. The first lies inside it.
+    directions: Floats
+    # How each direction moves some functions that no direction in the cone lowers, one per row.
+    walls: Floats
+    # If not, the cone is taken to be larger than it is, so fewer results are found to have a limit.
+    is_exact: bool = True
+
+    def moves(self, weights: Floats) -> Mask:
+        """Mark the rows of `weights`, over the reported numbers, that have no finite limit."""
+        sizes = np.abs(weights) @ np.abs(self.directions).sum(axis=1)
+        return np.asarray(_cleaned(weights @ self.directions, sizes).any(axis=-1))
+
+    def determines(self, predictor: Predictor, matrix: Matrix) -> Mask:
+        """Mark the rows of the model's columns whose probabilities have a limit."""
+        from scipy.optimize import nnls
+
+        changes = self._link_changes(predictor, matrix, None)
+        is_moved = np.asarray(changes.any(axis=-1))
+        moved = changes[is_moved]
+        moved *= np.copysign(1 / np.linalg.norm(moved, axis=1), moved[:, 0])[:, None]
+        _, firsts, copies = np.unique(_keys(moved), return_index=True, return_inverse=True)
+        # Farkas' lemma: it rises along the whole cone if it is a non-negative sum of the walls.
+        rises = [len(self.walls) and nnls(self.walls.T, row)[1] < ON_CONE for row in moved[firsts]]
+        is_known = ~is_moved
+        is_known[is_moved] = np.array(rises, bool)[copies]
+        return np.asarray(is_known.all(axis=1))
+
+    def has_finite_slopes(self, predictor: Predictor, rates: Matrix, links: Floats) -> bool:
+        """Whether the finite `links` change at a finite rate as the columns change at `rates`."""
+        return not self._link_changes(predictor, rates, links)[np.isfinite(links)].any()
+
+    def _link_changes(self, predictor: Predictor, matrix: Matrix, links: Floats | None) -> Floats:
+        """Return rows x links x directions. Given the rows' `links`, `matrix` is a derivative."""
+        size = predictor.coef.size
+        by_score = self.directions[:size].reshape(*predictor.coef.shape, -1)
+        changes = np.stack([matrix @ part for part in by_score], axis=1)
+        sizes = abs(matrix) @ np.abs(by_score).sum(axis=2).T
+        if predictor.outcome.family == "multinomial":  # only the gaps to the likeliest class count
+            top = np.arange(len(changes)), (changes[..., 0] if links is None else links).argmax(1)
+            changes, sizes = changes[top][:, None] - changes, sizes[top][:, None] + sizes
+        elif len(predictor.cutpoints):
+            cutpoints = self.directions[size:] * (links is None)
+            changes, sizes = cutpoints - changes, np.abs(cutpoints).sum(axis=1) + sizes
+        return _cleaned(changes, sizes)
+
+
+def recession(fitted: Fitted) -> Recession | None:
+    """Return the cone of a separated model that has a covariance."""
+    if fitted.facts.separation is None:
+        return None
+    if "recession" not in fitted.cache:
+        fitted.cache["recession"] = _find(fitted, np.array(fitted.facts.separation.status))
+    found: Recession = fitted.cache["recession"]
+    return found
+
+
+def _find(fitted: Fitted, status: Array) -> Recession:
+    predictor, is_infinite = fitted.predictor, status != FINITE
+    assert predictor.direction is not None
+    assert predictor.cutpoint_direction is not None
+    inside = np.append(predictor.direction, predictor.cutpoint_direction)
+    dimension = fitted.facts.rank - covariance_root(fitted).shape[1]
+    if dimension == 1:
+        return Recession(inside[:, None], np.ones((1, 1)))
+    if fitted.has_training and predictor.outcome.family != "one-vs-rest":
+        training = fitted.require_training("The limit of a separated fit")
+        with parallel(training.options.threads):
+            return _search_again(training.estimates[0], is_infinite)
+    # Without the rows, all that is known is which way each coefficient goes.
+    directions = np.column_stack([inside, np.eye(len(inside))[:, is_infinite]])
+    walls = np.vstack([directions[status == RISES], -directions[status == FALLS]])
+    return Recession(directions, walls, dimension == is_infinite.sum())
+
+
+def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
+    problem = estimate.mapping.problem
+    mapping = Parameterisation(problem, problem.layout)
+    objective = mapping.objective(np.delete(problem.layout.positions, list(estimate.aliased)))
+    comparisons = Comparisons.of(objective).despite_outliers()
+    cone = search(comparisons)
+    if not (cone and cone.inside.any()):
+        raise UnavailableError(
+            "The classes are separated, and the columns are too nearly collinear to tell which "
+            "results have a limit. Refit with a penalty, such as lk.Firth()."
+        )
+    spanning = np.vstack([normalised(cone.basis @ cone.inside), as_dense(cone.basis).T])
+    parameters = comparisons.parameters(spanning)
+    walls = np.vstack(objective.source.reduce(partial(_walls, objective.likelihood, parameters)))
+    return Recession(mapping.report(parameters).T * is_infinite[:, None], walls)
+
+
+def _walls(likelihood: Likelihood, directions: Floats, block: Block) -> list[Floats]:
+    """The distinct margins, along each direction, of the comparisons that separation settles."""
+    won = likelihood.margins(block, directions[0]) > TIE
+    walls = np.column_stack([likelihood.margins(block, part)[won] for part in directions])
+    walls /= np.linalg.norm(walls, axis=1, keepdims=True)
+    return [walls[np.unique(_keys(walls), return_index=True)[1]]]
+
+
+def _keys(rows: Floats) -> Floats:
+    """Equal for unit vectors that are equal but for rounding."""
+    return np.round(rows @ np.random.default_rng(0).standard_normal(rows.shape[1]), 12)
+
+
+def _cleaned(changes: Floats, sizes: Floats) -> Floats:
+    return np.where(np.abs(changes) > CANCELLED * sizes[..., None], changes, 0.0)

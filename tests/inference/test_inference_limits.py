@@ -1,0 +1,148 @@
+"""Separated and aliased models: what has a limit is given, and what has none is not."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import quiet_fit, reference_data, simulate
+
+import logitkit as lk
+
+FAMILIES = ["binary", "multinomial", "ordinal"]
+# Sites without events. "a" is the baseline, which makes every site's coefficient infinite.
+EMPTY = [["s"], ["a"], ["a", "s"]]
+
+
+def trial(family, empty, rng):
+    X, y, options = simulate(family, 200, 2, rng)
+    data = pd.DataFrame({"x": X[:, 0], "z": X[:, 0] + X[:, 1], "y": y, "w": 1.0})
+    data = data.assign(arm=rng.choice(["c", "t"], 200), site=rng.choice(list("bcd"), 200))
+    small = [data.iloc[3 * k : 3 * k + 3].assign(site=site, y=0) for k, site in enumerate(empty)]
+    return data, pd.concat([data, *small], ignore_index=True), options
+
+
+@pytest.mark.parametrize("empty", EMPTY)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_effects_are_the_limit_of_large_finite_coefficients(family, empty, rng):
+    rest, data, options = trial(family, empty, rng)
+    small = data[200:]
+    formula = "y ~ arm + x + I(x**2) + z + site"
+    traces = [small.assign(y=label, w=1e-8) for label in set(rest.y) - {0}]
+    near = quiet_fit(formula, pd.concat([data, *traces]), weights="w", tol=1e-9, **options)
+    model = quiet_fit(formula, data, **options)
+    assert model.separation and not near.separation
+
+    effects, expected = model.marginal_effects(), near.marginal_effects()
+    assert_allclose(effects["estimate"], expected["estimate"], atol=1e-5)
+    assert_allclose(effects["se"].fillna(0), expected["se"], atol=1e-3)
+    assert "separated" in repr(effects)
+    for variable in ("arm", "z"):
+        limits = ["probability", "lower", "upper"]
+        assert_allclose(model.effect(variable)[limits], near.effect(variable)[limits], atol=1e-5)
+    certain = model.predict_interval(small)
+    assert set(certain["probability"]) <= {0, 1}
+    assert certain[["lower", "upper", "se"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("empty", EMPTY)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_rest_is_as_in_the_fit_without_the_separated_rows(family, empty, rng):
+    rest, data, options = trial(family, empty, rng)
+    model, without = (quiet_fit("y ~ arm + x + z + site", rows, **options) for rows in (data, rest))
+
+    def same(ask):
+        assert_allclose(ask(model), ask(without), rtol=1e-4, atol=1e-7)
+
+    def key(name):
+        return (1, name) if family == "multinomial" else name
+
+    same(lambda fit: fit.predict_interval(rest[:9])[["probability", "lower", "upper"]])
+    same(lambda fit: fit.contrast({key("site[T.c]"): 1, key("site[T.d]"): -1}))
+    same(lambda fit: fit.wald_test([{key("site[T.c]"): 1, key("site[T.d]"): -1}, "x"]))
+    same(lambda fit: fit.vif().drop("site"))
+    same(lambda fit: fit.goodness_of_fit())
+    same(lambda fit: fit.influence()[:200].drop(columns="cooks"))
+    same(lambda fit: fit.dfbetas()[:200][key("x")])
+    if family == "ordinal":
+        same(lambda fit: fit.proportional_odds_test())
+    assert np.isnan(model.vif().loc["site", "gvif"])
+    settled = model.influence()[200:]
+    assert settled["hat"].isna().all()
+    assert_allclose(settled.drop(columns="hat"), 0, atol=1e-12)
+
+
+def test_two_infinite_coefficients_have_no_difference(rng):
+    model = quiet_fit("y ~ x + site", trial("binary", ["r", "s"], rng)[1])
+
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.raises(lk.UnavailableError, match="infinite"):
+            copy.contrast({"site[T.r]": 1, "site[T.s]": -1})
+    assert_allclose(copy.vif(), model.vif())
+
+
+def test_a_row_that_is_pushed_both_ways_has_no_limit(rng):
+    rest, data, _ = trial("binary", ["s"], rng)
+    data = pd.concat([data, rest[:3].assign(arm="u", y=1)])
+    model, new = quiet_fit("y ~ x + arm + site", data), rest[:2].assign(arm="u", site=["s", "b"])
+
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.warns(lk.DataWarning, match="1 row was not found to have a limit"):
+            assert_allclose(copy.predict_interval(new)["probability"], [np.nan, 1])
+    effects = model.marginal_effects()
+    assert list(effects.index[effects["estimate"].isna()]) == ["arm[T.u]", "site[T.s]"]
+    assert list(model.effect("arm")["probability"].isna()) == [False, False, True]
+
+
+def test_an_infinite_slope_is_left_out_but_its_change_is_given():
+    data = reference_data("endometrial")
+    model = quiet_fit("HG ~ NV + PI + EH", data)
+
+    assert list(model.marginal_effects()["estimate"].isna()) == [True, False, False]
+    change = model.marginal_effects(discrete=True).loc["NV", "estimate"]
+    assert change == pytest.approx(1 - model.predict_proba(data.assign(NV=0))[:, 1].mean())
+
+
+@pytest.fixture
+def crossed(rng):
+    data = pd.DataFrame({"g": rng.choice(list("abc"), 300), "h": rng.choice(list("uv"), 300)})
+    return data.assign(y=rng.integers(0, 3, 300)).query("g != 'a' or h != 'v'")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_empty_cell_has_no_interval(family, crossed):
+    data = crossed.assign(y=crossed.y > 0) if family == "binary" else crossed
+    model = pickle.loads(pickle.dumps(quiet_fit("y ~ g * h", data, family=family)))
+
+    with pytest.warns(lk.DataWarning, match="does not determine") as caught:
+        table = model.predict_interval(pd.DataFrame({"g": ["a", "b"], "h": "v"}))
+    assert [warning.filename for warning in caught] == [__file__]
+    numbers = table.drop(columns="class", errors="ignore")
+    assert numbers.loc[[0]].isna().all(axis=None)
+    assert numbers.loc[[1]].notna().all(axis=None)
+
+
+def test_a_contrast_is_given_if_it_is_estimable_and_flagged_if_not(crossed):
+    data = crossed.assign(y=crossed.y > 0)
+    model, within = quiet_fit("y ~ g * h", data), lk.fit("y ~ h", data[data.g == "c"])
+
+    estimable = model.contrast({"h[T.v]": 1, "g[T.c]:h[T.v]": 1})
+    assert_allclose(estimable, within.contrast("h"), rtol=1e-5)
+    assert model.wald_test("g:h")["df"] == 1
+    for ask in (model.contrast, model.wald_test):
+        ask("g")
+        with pytest.warns(lk.DataWarning, match="apart from the aliased"):
+            ask("h")
+    with pytest.raises(lk.UnavailableError, match="aliased"):
+        model.contrast("g[T.c]:h[T.v]")
+
+
+def test_a_firth_interval_says_that_it_is_walds(rng):
+    X, y, _ = simulate("binary", 40, 1, rng)
+    model = lk.fit(X, y, penalty=lk.Firth())
+
+    with pytest.warns(lk.DataWarning, match="These are Wald intervals"):
+        table = model.conf_int()
+    assert_allclose(table, model.conf_int(method="wald"))
+    assert table.attrs["interval"] == "95% CI (Wald)"
