@@ -29,18 +29,21 @@ def test_effects_are_the_limit_of_large_finite_coefficients(family, empty, rng):
     rest, data, options = trial(family, empty, rng)
     small = data[200:]
     formula = "y ~ arm + x + I(x**2) + z + site"
-    traces = [small.assign(y=label, w=1e-8) for label in set(rest.y) - {0}]
+    # Traces of the other classes keep the coefficients finite. Errors converge as their root.
+    traces = [small.assign(y=label, w=1e-11) for label in set(rest.y) - {0}]
     near = quiet_fit(formula, pd.concat([data, *traces]), weights="w", tol=1e-9, **options)
     model = quiet_fit(formula, data, **options)
-    assert model.separation and not near.separation
+    assert model.separation
+    assert not near.separation
 
     effects, expected = model.marginal_effects(), near.marginal_effects()
     assert_allclose(effects["estimate"], expected["estimate"], atol=1e-5)
     assert_allclose(effects["se"].fillna(0), expected["se"], atol=1e-3)
     assert "separated" in repr(effects)
-    for variable in ("arm", "z"):
+    # Far from the small sites' own values of z, the finite fit is still far from its limit.
+    for asked in (("arm",), ("z", [-0.5, 0.5])):
         limits = ["probability", "lower", "upper"]
-        assert_allclose(model.effect(variable)[limits], near.effect(variable)[limits], atol=1e-5)
+        assert_allclose(model.effect(*asked)[limits], near.effect(*asked)[limits], atol=1e-5)
     certain = model.predict_interval(small)
     assert set(certain["probability"]) <= {0, 1}
     assert certain[["lower", "upper", "se"]].isna().all(axis=None)
