@@ -1,13 +1,18 @@
 """The scikit-learn estimators, against scikit-learn's own."""
 
+import gc
 import pickle
+import weakref
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import simulate
 
 import logitkit as lk
+from logitkit.fitting.methods import stopping
 from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*penalty.*:UserWarning")
@@ -74,6 +80,8 @@ def test_same_optimum_and_attributes(family, options, rng):
     "options",
     [
         {},
+        {"Cs": [1.0, np.inf, 0.1], "scoring": "neg_log_loss"},
+        {"Cs": [np.inf], "class_weight": "balanced", "fit_intercept": False},
         {"refit": False, "scoring": "neg_log_loss"},
         # With every slope at zero, saga stops before its intercept has converged.
         {"Cs": [0.5, 5.0], "l1_ratios": [0.2, 0.8], "solver": "saga", "scoring": "neg_log_loss"},
@@ -96,6 +104,90 @@ def test_cross_validated_estimator_agrees(family, options, rng):
     assert ours.n_iter_.shape == theirs.n_iter_.shape
     assert_array_equal(ours.l1_ratio_, theirs.l1_ratio_)
     assert_allclose(ours.score(X, y), theirs.score(X, y), atol=1e-6)
+
+
+@as_of_1_9
+@pytest.mark.parametrize(
+    ("labels", "scoring"),
+    [
+        *(([1, 2], name) for name in ("f1", "recall", "neg_brier_score", "average_precision")),
+        *((["no", "yes"], name) for name in ("precision", "jaccard", "roc_auc", "neg_log_loss")),
+        (np.array(["2020", "2021"], "datetime64[D]"), "accuracy"),
+    ],
+)
+def test_folds_score_the_same_class(labels, scoring, rng):
+    X, y, _ = simulate("binary", 120, 2, rng)
+    given = X.astype(np.float32), np.array(labels)[y.astype(int)], rng.uniform(0.5, 2, 120)
+    options = {"Cs": [1.0], "cv": 2, "scoring": scoring, "tol": 1e-10}
+    ours, theirs = (
+        kind(use_legacy_attributes=False, **options).fit(*given)
+        for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+    )
+    assert_allclose(ours.scores_, theirs.scores_, atol=1e-6)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5, strict=True)
+
+
+@as_of_1_9
+@pytest.mark.parametrize("family", ["binary", "multinomial"])
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"C": np.inf}])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.filterwarnings("ignore::logitkit.SeparationWarning")
+def test_a_class_of_zero_weight_stays_a_class(family, options, container, rng):
+    X, y, _ = simulate(family, 150, 3, rng)
+    ours, theirs = (
+        kind(tol=1e-10, max_iter=1000, **options).fit(container(X), y, 1.0 * (y != 1))
+        for kind in (LogisticRegression, linear_model.LogisticRegression)
+    )
+    assert_array_equal(ours.classes_, theirs.classes_)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+
+
+@as_of_1_9
+@pytest.mark.parametrize("family", ["binary", "multinomial"])
+def test_a_fold_that_lacks_a_class(family, rng):
+    X, y, _ = simulate(family, 150, 3, rng)
+    rows = np.arange(150)
+    folds = [(rows[y != 1], rows[y != 1]), (rows[:100], rows[100:])]
+    options = {"Cs": [0.1, 10.0], "cv": folds, "scoring": "neg_log_loss", "tol": 1e-10}
+    ours, theirs = (
+        kind(use_legacy_attributes=False, **options).fit(X, y)
+        for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+    )
+    assert_allclose(ours.scores_, theirs.scores_, atol=1e-5)
+
+
+def test_folds_that_do_not_converge_are_reported(rng, monkeypatch):
+    X, y, _ = simulate("binary", 150, 3, rng)
+    monkeypatch.setattr(
+        "logitkit.tuning.path.stopping",
+        lambda options, report: stopping(replace(options, max_iter=1), report),
+    )
+    with pytest.warns(ConvergenceWarning, match="fits to the folds did not converge"):
+        LogisticRegressionCV(Cs=[100.0]).fit(X, y)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=1, cv=2)])
+def test_the_training_rows_are_released(estimator, rng):
+    X, y, _ = simulate("binary", 100_000, 4, rng)
+    X = X.copy()
+    alive = weakref.ref(X)
+    model = estimator.fit(X, y).model_
+    del X
+    gc.collect()
+
+    assert alive() is None
+    assert not model._fitted.has_training
+    assert "std err" in str(model.summary())
+
+
+@pytest.mark.filterwarnings("ignore::logitkit.SeparationWarning")
+def test_silent_where_scikit_learn_is(rng):
+    X = pd.DataFrame({"a": rng.normal(size=200)}).eval("b = 2 * a")
+    y = pd.Series(X.a.to_numpy() > 0, rng.permutation(200))
+    weights = pd.Series(rng.uniform(100, 900, 200), rng.permutation(200))
+    estimator = LogisticRegression(C=np.inf).fit(X, y, weights)
+    assert_array_equal(estimator.predict(X), y)
+    assert np.isfinite(estimator.predict_proba(X.assign(b=1.0))).all()
 
 
 def test_pipeline_search_calibration_and_pickle(rng):

@@ -1,5 +1,6 @@
 """What the two estimators share: checking input, fitting once, and predicting."""
 
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -17,18 +18,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitkit.arrays import Array, Floats
 from logitkit.choices import ElasticNet, Ridge, require_count, require_number, require_one_of
-from logitkit.errors import ConvergenceWarning, DataError
+from logitkit.errors import ConvergenceWarning, DataError, DataWarning, UnavailableError
 from logitkit.fitting.options import Options
+from logitkit.inference.covariance import uncertainty
 from logitkit.likelihoods.multinomial import softmax
 from logitkit.model import Model
-from logitkit.results.assemble import give
+from logitkit.model.model import PICKLED_WORK
+from logitkit.results.assemble import Notice, give
 from logitkit.results.fitted import Fitted
+from logitkit.results.means import training_means
 from logitkit.results.predictor import two_class_probabilities
 from logitkit.results.run import fit_problem, with_problem
 from logitkit.solve.loop import MOST_ITERATIONS, PROMISE
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+# The share of the total weight given to a class that has none: too small to move the others.
+_EMPTY_CLASS_SHARE = 1e-12
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -102,8 +108,6 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             weights = by_class[np.searchsorted(self.classes_, y)] * (
                 1.0 if weights is None else weights
             )
-        if weights is not None and not weights.all():
-            self.classes_ = np.unique(y[weights > 0])
         if len(self.classes_) < 2:
             raise DataError(
                 f"A fit needs at least 2 classes, but the data contains only one class: "
@@ -118,11 +122,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             max_iter=max(self.max_iter, MOST_ITERATIONS),
             progress=bool(self.verbose),
         )
-        return (
-            X,
-            y if self._labels().dtype == y.dtype else np.searchsorted(self.classes_, y),
-            options,
-        )
+        return X, y, options
 
     def _l1_ratio(self, given: Any) -> float:
         if self.penalty != "deprecated" and self.penalty is not None:
@@ -133,16 +133,53 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         require_number("l1_ratio", ratio, 0, 1)
         return float(ratio)
 
+    def _complete(self, X: Any, y: Array, options: Options) -> tuple[Any, Array, Options]:
+        """Add a row of negligible weight for each class that has none, so that it stays a class.
+
+        With an intercept the row is the mean, which separates nothing. Otherwise it is zero, which
+        adds only a constant to the loss.
+        """
+        weights = np.ones(len(y)) if options.weights is None else options.weights
+        if not weights.any():
+            raise DataError("Sample weights times class weights must not be all zero.")
+        codes = np.searchsorted(self.classes_, y)
+        empty = np.flatnonzero(np.bincount(codes, weights != 0, len(self.classes_)) == 0)
+        if empty.size:
+            rows = np.tile(weights @ X / weights.sum() * options.intercept, (empty.size, 1))
+            X = (
+                sp.vstack([X, sp.csr_matrix(rows)], "csr")
+                if sp.issparse(X)
+                else np.vstack([X, rows])
+            )
+            y, codes = np.append(y, self.classes_[empty]), np.append(codes, empty)
+            added = np.full(empty.size, _EMPTY_CLASS_SHARE * weights.sum())
+            options = replace(options, weights=np.append(weights, added))
+        return X, y if y.dtype.kind in "biufOU" else codes, options
+
     def _fit(
         self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
-    ) -> None:
+    ) -> Floats:
+        """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
+        fitted, coef, notices = self._solve(*self._complete(X, y, options), C, l1_ratio, guess)
+        for kind, message in notices:
+            if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
+                kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
+                give([(kind, message)], 4)
+        # Users keep many estimators, so the rows are released once the summary has what it needs.
+        training_means(fitted)
+        if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
+            with suppress(UnavailableError):
+                uncertainty(fitted)
+        self.model_ = Model(replace(fitted, _training=None))
+        self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
+        return coef
+
+    def _solve(
+        self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
+    ) -> tuple[Fitted, Floats, list[Notice]]:
         if np.isfinite(C):
-            total = len(y) if options.weights is None else options.weights.sum()
-            penalty = (
-                ElasticNet(1 / (C * total), l1_ratio, False)
-                if l1_ratio
-                else Ridge(1 / (C * total), False)
-            )
+            alpha = 1 / (C * (len(y) if options.weights is None else options.weights.sum()))
+            penalty = ElasticNet(alpha, l1_ratio, False) if l1_ratio else Ridge(alpha, False)
             options = replace(options, penalty=penalty)
         names = getattr(self, "feature_names_in_", None)
         is_named = names is not None and isinstance(X, np.ndarray) and "Intercept" not in names
@@ -160,35 +197,22 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         except DataError:
             assert_all_finite(X, input_name="X")  # in scikit-learn's own words
             raise
-        for kind, message in notices:
-            give(
-                [(exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind, message)],
-                4,
-            )
         coef = (
             fitted.predictor.coef if fitted.predictor.direction is None else _far_along(fitted, X)
         )
         is_against_reference = len(coef) > 1 and not options.shrinks
-        self._set_coefficients(coef - coef.mean(axis=0) if is_against_reference else coef, X)
-        self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
-        self.model_ = Model(fitted)
+        return fitted, coef - coef.mean(axis=0) if is_against_reference else coef, notices
 
-    def _set_coefficients(self, coef: Floats, X: Any) -> None:
-        coef = coef.astype(np.float32 if X.dtype == np.float32 else np.float64)
+    def _set_coefficients(self, coef: Array) -> None:
         self.coef_ = np.ascontiguousarray(coef[:, int(self.fit_intercept) :])
         self.intercept_ = coef[:, 0] if self.fit_intercept else np.zeros(len(coef), coef.dtype)
-
-    def _labels(self) -> Array:
-        """The classes as logitkit is given them: as they are, or numbered if of an unusual type."""
-        is_plain = self.classes_.dtype.kind in "biufOU"
-        return np.asarray(self.classes_ if is_plain else np.arange(len(self.classes_)))
 
 
 def _far_along(fitted: Fitted, X: Any) -> Floats:
     """Finite coefficients for separated data, with the limit's predictions on the training rows."""
     predictor = fitted.predictor
     assert predictor.direction is not None
-    finite, along = predictor.scores(X)
+    finite, along = predictor.scores(X, unseen="baseline")
     assert along is not None
     gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
     return np.asarray(

@@ -1,21 +1,27 @@
 """The estimator that chooses its own strength of penalty."""
 
+import warnings
 from copy import copy
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite
 
 from logitkit.arrays import Array, Floats
 from logitkit.choices import ElasticNet, Ridge, require_count
+from logitkit.errors import DataError
 from logitkit.fitting.observations import gather
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.sklearn.base import Classifier
+from logitkit.sklearn.plain import LogisticRegression
 from logitkit.sources.threads import parallel
+from logitkit.text import preview
 from logitkit.tuning.path import trace
 
 
@@ -77,6 +83,8 @@ class LogisticRegressionCV(Classifier):
         self.Cs_ = (
             np.logspace(-4, 4, self.Cs) if np.ndim(self.Cs) == 0 else np.array(self.Cs, float)
         )
+        if self.Cs_.ndim != 1 or not self.Cs_.size or not (self.Cs_ > 0).all():
+            raise DataError(f"`Cs` must be a count, or a list of numbers above 0, not {self.Cs!r}.")
         X, y, options = self._read(X, y, sample_weight)
         assert_all_finite(X, input_name="X")
         test_weights = (
@@ -93,19 +101,26 @@ class LogisticRegressionCV(Classifier):
             for train, test in splitter.split(X, y, groups)
         ]
         # Each of these has the axes: fold, l1_ratio, C.
-        paths, scores, iterations = (np.array(part) for part in zip(*results, strict=True))
+        paths, scores, iterations, converged = map(np.array, zip(*results, strict=True))
+        if not converged.all():
+            failed = self.Cs_[~converged.all(axis=(0, 1))].tolist()
+            message = (
+                f"{(~converged).sum()} of the {converged.size} fits to the folds did not converge, "
+                f"at C = {preview(failed)}, so their scores may be wrong. Scale the features, "
+                "raise `max_iter`, or leave out those values."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
         by_strength = scores.transpose(0, 2, 1)  # of equal scores, the first C wins
         judged = by_strength.sum(axis=0, keepdims=True) if self.refit else by_strength
         strengths, mixes = np.divmod(judged.reshape(len(judged), -1).argmax(axis=1), len(ratios))
         C, l1_ratio = float(self.Cs_[strengths].mean()), float(np.array(ratios)[mixes].mean())
-        self._fit(X, y, options, C, l1_ratio, None)
+        coef = self._fit(X, y, options, C, l1_ratio, None)
         if not self.refit:
-            self._set_coefficients(paths[np.arange(len(paths)), mixes, strengths].mean(axis=0), X)
+            coef = paths[np.arange(len(paths)), mixes, strengths].mean(axis=0)
+        self._set_coefficients(coef.copy())
 
-        paths = np.roll(
-            paths, -int(options.intercept), axis=-1
-        )  # scikit-learn puts the intercept last
+        paths = np.roll(paths, -int(options.intercept), -1)  # scikit-learn puts the intercept last
         self.l1_ratios_ = np.array([None] if given is None else given)
         if not self.use_legacy_attributes:
             self.C_, self.l1_ratio_ = C, l1_ratio
@@ -125,9 +140,22 @@ class LogisticRegressionCV(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score by `scoring`, or by accuracy if there is none."""
-        scoring = "accuracy" if self.scoring in (None, "warn") else self.scoring
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(scoring)(self, X, y, **weights))
+        return float(self._scorer()(self, X, y, **weights))
+
+    def _scorer(self) -> Any:
+        return get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
+
+    def _fold_scorer(self) -> Any:
+        """Give a metric that takes `labels` every class, and the last as the positive one."""
+        scorer = self._scorer()
+        takes = signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else ()
+        if "labels" in takes:
+            is_binary = len(self.classes_) == 2 and "pos_label" in takes
+            positive = {"pos_label": self.classes_[-1]} if is_binary else {}
+            scorer = copy(scorer)
+            scorer._kwargs = {"labels": self.classes_} | positive | scorer._kwargs
+        return scorer
 
     def _fold(
         self,
@@ -138,39 +166,30 @@ class LogisticRegressionCV(Classifier):
         train: Array,
         test: Array,
         ratios: list[float],
-    ) -> tuple[Floats, Floats, Array]:
-        options = replace(
-            options,
-            weights=None if options.weights is None else options.weights[train],
-            progress=False,
-        )
-        judge, held_out = (
-            copy(self),
-            (X[test], y[test], None if test_weights is None else test_weights[test]),
-        )
-        judge.__dict__.pop("feature_names_in_", None)
-        paths, scores, iterations = [], [], []
+    ) -> list[Array]:
+        """Return the coefficients, scores, iterations and convergence, by l1_ratio and C."""
+        weights = None if options.weights is None else options.weights[train]
+        rows = self._complete(X[train], y[train], replace(options, weights=weights, progress=False))
+        scorer, held_out = self._fold_scorer(), (X[test], y[test])
+        keywords = {} if test_weights is None else {"sample_weight": test_weights[test]}
+        judge = LogisticRegression(fit_intercept=self.fit_intercept)
+        judge.classes_ = self.classes_
+        finite, options, results = self.Cs_[np.isfinite(self.Cs_)], rows[2], []
         with parallel():
-            problem = prepare(
-                gather(X[train], y[train], options), replace(options, penalty=Ridge(1.0))
-            )
-            present = np.isin(self._labels(), problem.outcome.classes)
+            problem = prepare(gather(*rows), replace(options, penalty=Ridge(1.0)))
             for ratio in ratios:
                 penalised = replace(options, penalty=ElasticNet(1.0, ratio, False))
-                path, _ = trace(problem, penalised, 1 / (self.Cs_ * problem.totals.sum()))
-                for fitted in (path[index]._fitted for index in range(len(path))):
-                    coef = fitted.predictor.coef
-                    if not present.all():  # a class that the fold lacks is never predicted
-                        coef = np.zeros((len(present), coef.shape[1]))
-                        coef[present] = fitted.predictor.coef
-                        coef[~present, 0] = -100.0 * options.intercept
-                    judge._set_coefficients(coef, X)
-                    paths.append(coef)
-                    scores.append(judge.score(*held_out))
-                    iterations.append(len(fitted.facts.history))
-        shape = len(ratios), len(self.Cs_)
-        return (
-            np.reshape(paths, (*shape, *coef.shape)),
-            np.reshape(scores, shape),
-            np.reshape(iterations, shape),
-        )
+                alphas = 1 / (finite * problem.totals.sum())
+                path = iter(trace(problem, penalised, alphas)[0]._fits if finite.size else [])
+                for judge.C in self.Cs_:
+                    if np.isfinite(judge.C):
+                        fitted = next(path)
+                        coef = fitted.predictor.coef
+                    else:
+                        fitted, coef, _ = self._solve(*rows, np.inf, ratio, None)
+                    judge._set_coefficients(coef)
+                    score, facts = scorer(judge, *held_out, **keywords), fitted.facts
+                    converged = facts.converged or facts.separation is not None
+                    results.append((coef, score, np.int32(len(facts.history)), converged))
+        parts = map(np.array, zip(*results, strict=True))
+        return [part.reshape(len(ratios), len(self.Cs_), *part.shape[1:]) for part in parts]

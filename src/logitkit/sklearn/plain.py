@@ -54,5 +54,7 @@ class LogisticRegression(Classifier):
         if self.warm_start and getattr(self, "coef_", np.empty(0)).shape == shape:
             guess = self.densify().coef_.astype(np.float64)
             guess = np.column_stack([self.intercept_, guess]) if self.fit_intercept else guess
-        self._fit(X, y, options, np.inf if self.penalty is None else self.C, l1_ratio, guess)
+        C = np.inf if self.penalty is None else self.C
+        coef = self._fit(X, y, options, C, l1_ratio, guess)
+        self._set_coefficients(coef.astype(np.float32 if X.dtype == np.float32 else np.float64))
         return self
