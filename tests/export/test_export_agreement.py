@@ -126,6 +126,7 @@ def test_categories_of_any_type(engine, tmp_path):
 
 
 EDGES = [0, 1, -1, 0.5, -0.5, 2.5, -3.5, 8, 1000, 0.1, 1e-7, -1e-12, 800, -800, 1e-200, 1e12]
+EXTREMES = [5e-324, 1e-310, 1e-160, 0.49999999999999994, 3, 720, 2.0**52 + 1, 1e17, 1e160, 1.7e308]
 FUNCTION_GROUPS = {
     "rounding": "floor(a) ceil(a) trunc(a) round(a) sign(a) abs(a) -a a//b a%b a//0.1 a%7",
     "powers": "sqrt(a) cbrt(a) square(a) a**3 a**-2 a**1.5 a**b exp(a) exp2(a) expm1(a) a*b a/b",
@@ -143,8 +144,26 @@ def test_functions_at_the_edges_of_their_domains(group, engine, tmp_path, rng):
         with pytest.raises(lk.LogitkitError, match=r"arcsin\(\).*double precision"):
             quiet_fit("y ~ arcsin(z / 3)", DATA).to_onnx(tmp_path / "model.onnx")
         return
-    # Each row tries one function, so that its being undefined there hides no other. The clip
-    # keeps scores moderate, and tells an infinity from NaN.
+    model, rows = one_function_per_row(group, EDGES, [0.0, 0.1, -3.0, 1.0], rng)
+    assert_scores_alike(model, rows, engine, tmp_path)
+
+
+@pytest.mark.parametrize("group", [name for name in FUNCTION_GROUPS if name != "inverse angles"])
+def test_extreme_values_get_the_same_number_or_none(group, engine, tmp_path, rng):
+    values = [*EXTREMES, *(-x for x in EXTREMES)]
+    model, rows = one_function_per_row(group, values, [3.0, -7.0, 1e-160, -1e160, 1.7e308], rng)
+    expected = model.predict_proba(rows)[:, 1]
+    if engine == "onnx":
+        got = run_onnx(model, rows, tmp_path)[:, 1]
+    else:
+        got = run_sql(model, rows, engine).probability.to_numpy(float)
+    wrong = ~np.isnan(got) & ~np.isclose(got, expected, rtol=0, atol=1e-9)
+    assert rows[wrong].to_numpy().tolist() == []
+    assert np.isfinite(got).sum() > 0.7 * np.isfinite(expected).sum()
+
+
+def one_function_per_row(group, first, second, rng):
+    """So that one being undefined hides no other. The clip tells an infinity from NaN."""
     texts = FUNCTION_GROUPS[group].split()
     terms = [f"where(k == {k}, clip({text}, -9, 9), 0)" for k, text in enumerate(texts)]
     data = pd.DataFrame(rng.uniform(0.1, 0.9, (400, 2)), columns=["a", "b"])
@@ -152,13 +171,74 @@ def test_functions_at_the_edges_of_their_domains(group, engine, tmp_path, rng):
     data.loc[[texts[k] == "arccosh(a)" for k in data.k], "a"] += 1
     fit = quiet_fit("y ~ " + " + ".join(terms), data, penalty=lk.Ridge(1.0))._fitted
     fit.predictor.coef[:] = 0.3
-    rows = pd.DataFrame(
-        [
-            (a, b, k)
-            for k, text in enumerate(texts)
-            for a in EDGES
-            for b in ([0.0, 0.1, -3.0, 1.0] if re.search(r"\bb\b", text) else [1])
-        ],
-        columns=["a", "b", "k"],
-    )
-    assert_scores_alike(lk.Model(fit), rows, engine, tmp_path)
+    rows = [
+        (a, b, k)
+        for k, text in enumerate(texts)
+        for a in first
+        for b in (second if re.search(r"\bb\b", text) else [1])
+    ]
+    return lk.Model(fit), pd.DataFrame(rows, columns=["a", "b", "k"])
+
+
+def test_huge_terms_that_cancel_get_the_same_number_or_none(engine, tmp_path):
+    model = quiet_fit("y ~ x + z", DATA)
+    rows = pd.DataFrame({"x": [1e308, 1e303, 1.0], "z": [1e303, 1e308, 1.0]})
+    if engine == "onnx":
+        got = run_onnx(model, rows, tmp_path)[:, 1]
+    else:
+        got = run_sql(model, rows, engine).probability.to_numpy(float)
+    assert_allclose(got[~np.isnan(got)], model.predict_proba(rows)[~np.isnan(got), 1])
+    assert np.isfinite(got[2])
+
+
+def test_infinite_scores_of_a_conditional_model(engine, tmp_path):
+    data = DATA.assign(y=DATA.y.mask(DATA.g == "c", 0))
+    model = quiet_fit("y ~ x + g", data, strata=DATA.index.to_numpy() // 6)
+    rows = DATA[["x", "g"]].head(12)
+    if engine == "onnx":
+        got = run_onnx(model, rows, tmp_path)[:, 0]
+    else:
+        got = run_sql(model, rows, engine)["score"].astype(float)
+    assert_allclose(got, model.decision_function(rows), rtol=1e-12)
+    assert np.isinf(got).any()
+
+
+@pytest.mark.parametrize("matrix", [False, True])
+def test_terms_with_zero_coefficients_are_not_read(matrix, engine, tmp_path):
+    data = DATA.assign(x0=DATA["shift"], x1=DATA.x, wait=pd.to_timedelta(DATA.n, "m"))
+    given = "y ~ h + x1 + x0 + arctan(x0) + wait + log(x1 + 9):x0", data
+    if matrix:
+        given = data[["x0", "x1"]].to_numpy(), data.y.to_numpy()
+    model = quiet_fit(*given, penalty=lk.Lasso(0.1))
+    assert [name for name, value in model.coef.items() if value] == ["Intercept", "x1"]
+
+    rows = pd.DataFrame({"x0": [np.nan, 1], "x1": [0.5, -20], "h": [None, "new"]})
+    rows = rows[["x0", "x1"]] if matrix else rows
+    assert np.isfinite(assert_scores_alike(model, rows, engine, tmp_path)).all()
+    if engine != "onnx":
+        assert '"x0"' not in model.to_sql("rows", engine)
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "ordinal"}])
+def test_rows_that_the_data_does_not_determine(options, engine, tmp_path):
+    data = DATA[(DATA.g != "b") | (DATA.h != "v")].assign(twice=2 * DATA.x + 1)
+    model = quiet_fit("y ~ g * h + x + twice", data, **options)
+    rows = pd.DataFrame({"g": list("baaa"), "h": "v", "x": 1.0, "twice": [3, 3, 4, np.nan]})
+
+    expected = assert_scores_alike(model, rows, engine, tmp_path)
+    assert np.isnan(expected[:, 0]).tolist() == [True, False, True, False]
+    assert np.isfinite(assert_scores_alike(model, rows, engine, tmp_path, "baseline")).all()
+
+
+@pytest.mark.parametrize(
+    "formula", ["C(code)", "x:I(code == '9007199254740993')", "C(small)", "C(code) + x:sign(code)"]
+)
+def test_neighbouring_integers_beyond_doubles(formula, engine, tmp_path):
+    data = DATA.assign(code=DATA.n % 3 + 2**53, small=DATA.n % 2 * 2**53)
+    model = quiet_fit(f"y ~ {formula}", data)
+    rows = data.head(12).assign(small=[0, 2**53, 2**53 + 1] * 4)
+    if engine == "onnx" and "sign" in formula:
+        with pytest.raises(lk.LogitkitError, match=r"'code'.*beyond 2\*\*53"):
+            run_onnx(model, rows, tmp_path)
+    else:
+        assert_scores_alike(model, rows, engine, tmp_path)

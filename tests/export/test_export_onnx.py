@@ -4,6 +4,7 @@ import json
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import typer
@@ -49,6 +50,44 @@ def test_a_wide_matrix_is_one_input_and_a_small_graph(tmp_path, rng):
 
     assert_allclose(session.run(None, {"X": X.toarray()})[0], model.predict_proba(X), atol=1e-12)
     assert len(sys.modules["onnx"].load(tmp_path / "model.onnx").graph.node) < 60
+
+
+def test_inputs_that_are_not_used_are_optional(tmp_path):
+    model = lk.fit("y ~ h + x + shift", DATA, penalty=lk.Lasso(0.1))
+    session = open_onnx(model, tmp_path)
+    feed = {"h": DATA.h.to_numpy(object), "x": DATA.x.to_numpy(), "shift": DATA.z.to_numpy()}
+    for given in (feed, {"x": feed["x"]}):
+        assert_allclose(session.run(None, given)[0], model.predict_proba(DATA))
+
+
+def test_an_aliased_term_that_cannot_be_exported_only_warns(tmp_path):
+    with pytest.warns(lk.DataWarning, match="aliased"):
+        model = lk.fit("y ~ w + arctan(x)", DATA.assign(w=np.arctan(DATA.x)))
+    with pytest.warns(lk.DataWarning, match="cannot compute the model's aliased columns"):
+        session = open_onnx(model, tmp_path)
+    assert [given.name for given in session.get_inputs()] == ["w"]
+
+
+def test_the_empty_string_as_a_level_is_not_missing(tmp_path):
+    model = lk.fit("y ~ g", DATA.replace("a", ""))
+    with pytest.warns(lk.DataWarning, match="empty string is a level of 'g'"):
+        session = open_onnx(model, tmp_path, unseen="baseline")
+    (got,) = session.run(None, {"g": np.array(["", "b", "(missing)"], object)})
+    assert_allclose(got, model.predict_proba({"g": ["", "b", None]}))
+
+
+def test_times_as_levels_in_their_usual_spellings(tmp_path):
+    days = pd.to_timedelta(DATA.n % 3, "D")
+    data = DATA.assign(wait=days, at=pd.Timestamp("2024-03-30", tz="Europe/Paris") + days)
+    for name, spellings in {
+        "wait": [data.wait.astype(str), data.wait.map(str), data.wait.map(pd.Timedelta.isoformat)],
+        "at": [data["at"].map(str), data["at"].dt.tz_convert("UTC").dt.strftime("%FT%TZ")],
+    }.items():
+        model = lk.fit(f"y ~ C({name})", data)
+        session = open_onnx(model, tmp_path)
+        for text in spellings:
+            (got,) = session.run(None, {name: text.to_numpy(object)})
+            assert_allclose(got, model.predict_proba(data))
 
 
 def test_a_refusal_leaves_the_old_file(tmp_path):

@@ -91,6 +91,70 @@ def test_durations_dates_and_time_zones(dialect):
         model.to_sql("rows", "sqlite")
 
 
+def scores_of(model, dialect, kind, values, *settings):
+    """Score a column `g` of the SQL type `kind`."""
+    with connect(dialect) as connection:
+        for setting in settings:
+            connection.execute(setting)
+        connection.execute(f"CREATE TEMPORARY TABLE rows (g {kind})")
+        connection.execute("INSERT INTO rows VALUES " + ", ".join(f"('{x}')" for x in values))
+        query = f"SELECT probability FROM ({model.to_sql('rows', dialect)}) AS scored"
+        return fetch(connection, query).probability.astype(float)
+
+
+@pytest.mark.parametrize("dialect", DATABASES)
+@pytest.mark.parametrize(
+    ("kind", "levels"),
+    [
+        ("DATE", pd.to_datetime(["2024-02-29", "1960-01-01", "2024-07-01"])),
+        ("TIMESTAMP", pd.date_range("2024-01-01 08:30:00.100", periods=3, freq="2501ms")),
+        ("TIMESTAMPTZ", pd.date_range("2024-03-30", periods=3, tz="Europe/Paris")),
+        ("INTERVAL", pd.to_timedelta(["1 days", "40 days 02:00:00.5", "-3h"])),
+    ],
+)
+def test_times_as_levels(kind, levels, dialect):
+    model = lk.fit("y ~ C(g)", DATA.assign(g=levels[DATA.n % 3]))
+    expected = model.predict_proba({"g": levels})[:, 1]
+    if (kind, dialect) == ("INTERVAL", "sqlite"):
+        with pytest.warns(lk.DataWarning, match="no type for durations"):
+            assert_allclose(scores_of(model, dialect, "TEXT", levels), expected)
+        return
+    settings = {
+        "sqlite": [],
+        "duckdb": ["SET TimeZone = 'Asia/Tokyo'"],
+        "postgres": ["SET TimeZone = 'Asia/Tokyo'", "SET DateStyle = 'German'"],
+    }[dialect]
+    if kind == "INTERVAL":
+        typed = [f"{x.total_seconds()} seconds" for x in levels]
+    else:
+        typed = [x.isoformat() for x in (levels.tz_convert("UTC") if levels.tz else levels)]
+    assert_allclose(scores_of(model, dialect, kind, typed, *settings), expected)
+    text = [*levels, "2024-02-30", "2023-02-29", "2024-06-31", "soon", ""]
+    assert_allclose(scores_of(model, dialect, "TEXT", text, *settings), [*expected, *[np.nan] * 5])
+
+
+@pytest.mark.parametrize("dialect", DATABASES)
+def test_a_collation_that_ignores_case_is_not_used(dialect):
+    model = lk.fit("y ~ g", DATA.replace({"b": "A", "c": ""}))
+    create_collation = (
+        "CREATE COLLATION pg_temp.nocase "
+        "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+    )
+    kind, settings = "TEXT COLLATE nocase", []
+    if dialect == "postgres":
+        kind, settings = "TEXT COLLATE pg_temp.nocase", [create_collation]
+    values = ["a", "A", "", "á", " "]
+    expected = model.predict_proba({"g": values}, unseen="missing")[:, 1]
+    assert_allclose(scores_of(model, dialect, kind, values, *settings), expected)
+
+
+@pytest.mark.parametrize("levels", [["a", "bb", "ccc"], ["a  ", "bb ", "ccc"]])
+def test_char_columns_match_levels_with_or_without_their_padding(levels):
+    model = lk.fit("y ~ g", DATA.assign(g=np.array(levels)[DATA.n % 3]))
+    got = scores_of(model, "postgres", "CHAR(3)", ["a", "bb", "ccc"])
+    assert_allclose(got, model.predict_proba({"g": levels})[:, 1])
+
+
 def test_sqlite_reports_an_absent_column_rather_than_reading_its_name(model):
     with pytest.raises(sqlite3.OperationalError, match="no such column"):
         run_sql(model, ROWS.drop(columns="g"), "sqlite")

@@ -1,7 +1,10 @@
 """An encoder's columns as steps: inputs, imputation, transforms, levels and their products."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import reduce
 from math import nan, prod
 from typing import NamedTuple
@@ -9,17 +12,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers
-from logitkit.errors import UnavailableError
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.errors import DataWarning, UnavailableError
 from logitkit.export.functions import Arithmetic
 from logitkit.export.steps import (
     Input,
     Lookup,
     Reading,
     Step,
+    Target,
     Value,
     choose,
+    equal,
     is_nan,
+    is_text,
     look_up,
     total,
 )
@@ -37,6 +43,7 @@ from logitkit.formula.expression import (
 from logitkit.formula.layout import Block
 from logitkit.formula.learning import numeric_variables
 from logitkit.formula.levels import (
+    EXACT_INTEGERS,
     MISSING_LEVEL,
     TRUTH,
     as_level,
@@ -45,8 +52,9 @@ from logitkit.formula.levels import (
     widened,
 )
 
-_EXACT_INTEGERS = 2**53
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
+_UNMATCHED = -2.0  # no level has this code
+_DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
 
 
 class Group(NamedTuple):
@@ -59,30 +67,29 @@ class Group(NamedTuple):
 
 
 class EncoderSteps:
-    def __init__(self, encoder: Encoder, arithmetic: Arithmetic, unseen: str) -> None:
-        self._encoder = encoder
-        self._state = encoder.state
-        self._arithmetic = arithmetic
-        self._if_unseen = -1.0 if unseen == "baseline" else nan
+    def __init__(self, encoder: Encoder, arithmetic: Arithmetic, target: Target) -> None:
+        self._encoder, self._state = encoder, encoder.state
+        self._arithmetic, self._target = arithmetic, target
         self._evaluated: dict[Expression, list[Value]] = {}
+        self._codes: dict[str, Value] = {}
         numeric = set(numeric_variables(encoder.structure, list(self._state.categories)))
         self.inputs = {
             name: Step("input", (), Input(name, self._reading(name, name in numeric)))
             for name in encoder.variables
         }
 
-    def groups(self) -> Iterator[Group]:
-        require = self._arithmetic.require
-        codes: dict[str, Value] = {}
-        columns: dict[str, list[Value]] = {}
-        for name, factor in self._encoder.structure.factors.items():
-            if name in self._state.categories:
-                codes[name] = require(self._code(factor))
-            else:
-                columns[name] = [require(column) for column in self._columns(factor.expression)]
+    def groups(self, is_used: Mask, unseen: str) -> Iterator[Group]:
+        """Yield the columns of each term that has a used one. Other terms are not evaluated."""
+        require, factors = self._arithmetic.require, self._encoder.structure.factors
+        terms = {term.name for term in self._encoder.terms if is_used[term.positions].any()}
         for block in self._encoder.blocks:
-            if not block.positions.size:
+            if block.term not in terms or not block.positions.size:
                 continue
+            codes = {name: require(self._code(factors[name], unseen)) for name in block.categories}
+            columns = {
+                name: [*map(require, self._columns(factors[name].expression))]
+                for name in block.numeric
+            }
             cell, cells = self._cells(block, codes) if block.categories else (None, [])
             for picks, positions in zip(block.products, block.positions, strict=True):
                 parts = [columns[name][i] for name, i in zip(block.numeric, picks, strict=True)]
@@ -98,7 +105,7 @@ class EncoderSteps:
         if levels and all(isinstance(level, bool) for level in levels):
             return "boolean"
         are_numbers = all(
-            not isinstance(level, str) and abs(level) <= _EXACT_INTEGERS for level in levels
+            not isinstance(level, str) and abs(level) < EXACT_INTEGERS for level in levels
         )
         return "number" if in_arithmetic or (levels and are_numbers) else "text"
 
@@ -134,9 +141,8 @@ class EncoderSteps:
             return look_up(piece, dict(enumerate(values.tolist())))
 
         t = self._arithmetic.divide(x - of_piece(basis.origins), float(basis.unit))
-        t = self._arithmetic.limited(
-            t, _POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1)
-        )
+        largest = 10.0 ** (_POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1))
+        t = self._arithmetic.limited(t, 1 / largest, largest)
         if not basis.coefficients[:, 1:].any():  # no column would show that `x` is undefined
             self._arithmetic.require(t)
         return [
@@ -144,32 +150,64 @@ class EncoderSteps:
             for powers in basis.coefficients
         ]
 
-    def _code(self, factor: Factor) -> Value:
-        """Give each row the index of its level, or -1 if it is to have no effect, or NaN."""
-        category, node = self._state.categories[factor.name], factor.expression
-        codes = {level: float(index) for index, level in enumerate(category.levels)}
-        if isinstance(node, Column):
-            if_missing = nan if category.if_missing is None else float(category.if_missing)
-            return self._match(node.name, codes, self._if_unseen, if_missing)
-        value = self._arithmetic.require(self._columns(node)[0])
-        return look_up(value, _by_key(codes, "number"), self._if_unseen)
+    def _code(self, factor: Factor, unseen: str) -> Value:
+        """Give each row the index of its level. An unseen level gets NaN, or -1 as the baseline."""
+        if factor.name not in self._codes:
+            category, node = self._state.categories[factor.name], factor.expression
+            codes = {level: float(index) for index, level in enumerate(category.levels)}
+            if_unseen = -1.0 if unseen == "baseline" else nan
+            if isinstance(node, Column):
+                if_missing = nan if category.if_missing is None else float(category.if_missing)
+                code = self._match(node.name, codes, if_unseen, if_missing)
+            else:
+                value = self._arithmetic.require(self._columns(node)[0])
+                code = look_up(value, _by_key(codes, "number"), if_unseen)
+            self._codes[factor.name] = code
+        return self._codes[factor.name]
 
     def _match(
         self, name: str, values: dict[Level, float], default: float, if_missing: float
     ) -> Value:
-        given = self.inputs[name]
-        keyed = _by_key(values, given.detail.reading)
-        if given.detail.reading == "text":
-            return Step("lookup", (given,), Lookup(keyed, default, if_missing))
-        found = look_up(given, keyed, default)
-        return choose(is_nan(given), if_missing, abs(given) < np.inf, found, nan)
+        """Follow `match_levels`: find a level by its spelling, or else by its meaning."""
+        given, target = self.inputs[name], self._target
+        if given.reading == "number" and any(map(_is_long_integer, values)):
+            if not target.casts:
+                raise UnavailableError(
+                    f"Column {name!r} is needed both as a number and for levels beyond 2**53, "
+                    "which a double cannot hold. Copy it to a column of text for the levels, and "
+                    "fit again."
+                )
+        elif not is_text(given):
+            found = look_up(given, _by_key(values, given.detail.reading), default)
+            return choose(is_nan(given), if_missing, abs(given) < np.inf, found, nan)
+
+        def read(reading: Reading) -> Step:
+            return Step("input", (), Input(name, reading))
+
+        # Text is all that ONNX can compare, so it gets each level's other usual spellings.
+        spelled = {str(level): value for level, value in values.items()}
+        spelled = spelled if target.casts else _other_spellings(values) | spelled
+        if target.casts:
+            given = read("padded text" if any(text.endswith(" ") for text in spelled) else "text")
+        meant = next(filter(None, map(_meaning, values)), None) if target.casts else None
+        if meant in target.lacks:
+            message = (
+                f"{target.title} has no type for durations, so column {name!r} must hold text "
+                f"such as {next(iter(spelled))!r}. Any other value counts as an unseen level."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+        if meant is None or meant in target.lacks:
+            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
+        found = Step("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
+        by_meaning = look_up(read(meant), _by_key(values, meant), default)
+        return choose(equal(found, _UNMATCHED), by_meaning, found)
 
     def _cells(self, block: Block, codes: dict[str, Value]) -> tuple[Value, list[float]]:
         if len(block.categories) == 1:
             return codes[block.categories[0]], block.cells[:, 0].astype(float).tolist()
         # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.
         sizes = [len(self._state.categories[name].levels) + 1 for name in block.categories]
-        if prod(sizes) > _EXACT_INTEGERS:
+        if prod(sizes) > EXACT_INTEGERS:
             raise UnavailableError(
                 f"The term {block.term} crosses too many levels to be exported. "
                 "Combine its categories into one column, and fit again."
@@ -184,7 +222,38 @@ def _highest_first(powers: Floats) -> Floats:
     return powers[used[-1] if used.size else 0 :: -1]
 
 
-def _by_key(values: dict[Level, float], reading: Reading) -> dict[str | float, float]:
+def _is_long_integer(level: Level) -> bool:
+    number = number_of_text(level) if isinstance(level, str) else level
+    return isinstance(number, int) and abs(number) >= EXACT_INTEGERS
+
+
+def _meaning(level: Level) -> Reading | None:
+    """Say how to read a level that each database spells in its own way."""
+    if not isinstance(level, str):
+        return "number" if isinstance(level, float) else None
+    if _DURATION.fullmatch(level):
+        return "any duration"
+    return None if days_of_text(level) is None else "any date"
+
+
+def _other_spellings(values: dict[Level, float]) -> dict[str, float]:
+    """Key the dates and durations among `values` as pandas and ISO 8601 would also spell them."""
+    spelled = {}
+    for level, value in values.items():
+        others = []
+        if _meaning(level) == "any duration":
+            others = [str(level).removesuffix(" 00:00:00"), pd.Timedelta(level).isoformat()]
+        elif _meaning(level) == "any date":
+            moment = datetime.fromisoformat(str(level).strip())
+            utc = moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
+            texts = [str(moment), str(utc), f"{utc}+00:00", f"{utc}Z"]
+            others = [str(utc).removesuffix(" 00:00:00"), *texts]
+            others += [text.replace(" ", "T") for text in texts]
+        spelled |= dict.fromkeys(others, value)
+    return spelled
+
+
+def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
     """Key `values` as the input will spell each level, leaving out those it cannot tell apart."""
     keys = {level: _key(level, reading) for level in values}
     counts = Counter(keys.values())
@@ -194,19 +263,17 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[str | float, f
     if reading != "number":
         return keyed
     # A column of single precision holds 0.1 as 0.10000000149.
-    fractions = [key for key in keyed if isinstance(key, float) and key % 1]
+    fractions = [key for key in keyed if key % 1]
     for key in fractions:
         if as_level(np.float32(key)) == key:
             keyed.setdefault(widened(key), keyed[key])
     return keyed
 
 
-def _key(level: Level, reading: Reading) -> str | float | None:
-    if reading == "text":
-        return str(level)
-    if reading == "date":
+def _key(level: Level, reading: Reading) -> float | None:
+    if reading in ("date", "any date"):
         return days_of_text(str(level))
-    if reading == "duration":
+    if reading in ("duration", "any duration"):
         try:
             return pd.Timedelta(str(level)) / pd.Timedelta(days=1)
         except (ValueError, OverflowError):
@@ -214,6 +281,4 @@ def _key(level: Level, reading: Reading) -> str | float | None:
     number: float | None = (
         TRUTH.get(level.strip().lower(), number_of_text(level)) if isinstance(level, str) else level
     )
-    if number is None or (isinstance(number, int) and abs(number) > _EXACT_INTEGERS):
-        return None
-    return float(number)
+    return None if number is None or _is_long_integer(level) else float(number)

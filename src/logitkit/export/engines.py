@@ -2,21 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import get_args
 
 from logitkit.choices import require_one_of
 from logitkit.errors import UnavailableError
-from logitkit.export.steps import Reading
+from logitkit.export.steps import Reading, Target
 
 
 @dataclass(frozen=True)
 class Engine:
-    """`readers` has the SQL that turns a table's column, called ``x``, into each kind of input."""
+    """`readers` has the SQL that turns a column, ``{x}``, into each kind of input."""
 
     dialect: str
     title: str
     readers: dict[Reading, str]
     most_columns: int | None = None
     name_bytes: int | None = None  # None where names are not cut short, but their case is ignored
+
+    @property
+    def target(self) -> Target:
+        lacks = tuple(reading for reading in get_args(Reading) if reading not in self.readers)
+        return Target(self.title, lacks, traps=self.dialect == "postgres")
 
     def check_names(self, names: Iterable[str], remedy: str) -> None:
         """Refuse names that the database cannot hold, or would take for one another."""
@@ -52,33 +58,64 @@ def encoded(text: str) -> bytes:
     return spelling
 
 
-_DAYS = "CAST(EXTRACT(EPOCH FROM x) AS DOUBLE PRECISION) / 86400"
+def _days(value: str) -> str:
+    """Whole microseconds are exact, so the quotient is rounded once, as it is in Python."""
+    return f"ROUND(CAST(EXTRACT(EPOCH FROM {value}) AS DOUBLE PRECISION) * 1e6) / 864e8"
+
+
+# A cast keeps the column's collation, which may ignore case or accents.
+_TEXT = 'CAST({x} AS TEXT) COLLATE "C"'
 _TYPED: dict[Reading, str] = {
-    "number": "CAST(x AS DOUBLE PRECISION)",
-    "boolean": "CAST(CAST(x AS INT) AS DOUBLE PRECISION)",
-    "date": _DAYS,
-    "duration": _DAYS,
-    "text": "CAST(x AS TEXT)",
+    "number": "CAST({x} AS DOUBLE PRECISION)",
+    "boolean": "CAST(CAST({x} AS INT) AS DOUBLE PRECISION)",
+    "date": _days("{x}"),
+    "duration": _days("{x}"),
+    "text": _TEXT,
+}
+# PostgreSQL has no TRY_CAST, so these patterns admit only dates that exist.
+_DATE = (
+    "((?!0000)[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)"
+    "|(0[13578]|1[02])-31)|([0-9]{2}(0[48]|[2468][048]|[13579][26])|2000)-02-29)"
+)
+_TIME = "[T ]([01][0-9]|2[0-3])(:[0-5][0-9]){1,2}((?<=:..:..)[.][0-9]{1,9})?"
+_ZONE = "(Z|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?(:[0-5][0-9])?)"
+_ISO = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""  # whatever the session's DateStyle
+_POSTGRES: dict[Reading, str] = _TYPED | {
+    "padded text": 'CASE WHEN {x} IS NOT NULL THEN CONCAT({x}) END COLLATE "C"',
+    "any date": f"CASE WHEN {_ISO} ~ '^{_DATE}({_TIME})?$' "
+    f"THEN {_days(f'CAST({_ISO} AS TIMESTAMP)')} WHEN {_ISO} ~ '^{_DATE}{_TIME}{_ZONE}$' "
+    f"THEN {_days(f'CAST({_ISO} AS TIMESTAMPTZ)')} END",
+    "any duration": "CASE WHEN PG_TYPEOF({x}) = CAST('interval' AS REGTYPE) "
+    f"THEN {_days('CAST(CAST({x} AS TEXT) AS INTERVAL)')} END",
+}
+_DUCKDB: dict[Reading, str] = _TYPED | {
+    "padded text": _TEXT,
+    # Without a zone of its own, a TIMESTAMPTZ would be read in the session's.
+    "any date": f"CASE WHEN REGEXP_MATCHES({_TEXT}, ':[0-9.]+{_ZONE}$') "
+    f"THEN {_days(f'TRY_CAST({_TEXT} AS TIMESTAMPTZ)')} "
+    f"ELSE {_days(f'TRY_CAST({_TEXT} AS TIMESTAMP)')} END",
+    "any duration": "CASE WHEN TYPEOF({x}) = 'INTERVAL' "
+    f"THEN {_days(f'TRY_CAST({_TEXT} AS INTERVAL)')} END",
 }
 # Any column of SQLite can hold words, which it would read as 0. Infinity leaves the row unscored.
 _SQLITE_NUMBER = (
-    "CASE WHEN TYPEOF(x) <> 'integer' AND CAST(x AS REAL) <> x THEN 9e999 ELSE CAST(x AS REAL) END"
+    "CASE WHEN TYPEOF({x}) <> 'integer' AND CAST({x} AS REAL) <> {x} THEN 9e999 "
+    "ELSE CAST({x} AS REAL) END"
 )
-# JULIANDAY is exact only to the millisecond, and would take a number for a day of its own calendar.
+# JULIANDAY is exact only to the millisecond, and accepts a bare number or 30 February.
 _SQLITE_DATE = (
-    "CASE WHEN x GLOB '????-??-??*' AND JULIANDAY(x) > 0 "
-    "THEN ROUND((JULIANDAY(x) - 2440587.5) * 86400000) / 86400000 WHEN NOT x IS NULL THEN 9e999 END"
+    "CASE WHEN DATE(SUBSTR({x}, 1, 10), '+0 days') = SUBSTR({x}, 1, 10) AND JULIANDAY({x}) > 0 "
+    "THEN ROUND((JULIANDAY({x}) - 2440587.5) * 864e5) / 864e5 WHEN {x} IS NOT NULL THEN 9e999 END"
 )
 _SQLITE: dict[Reading, str] = {
-    "number": _SQLITE_NUMBER,
-    "boolean": _SQLITE_NUMBER,
-    "date": _SQLITE_DATE,
-    "text": "CAST(x AS TEXT) COLLATE BINARY",
+    **dict.fromkeys(("number", "boolean"), _SQLITE_NUMBER),
+    **dict.fromkeys(("date", "any date"), _SQLITE_DATE),
+    **dict.fromkeys(("text", "padded text"), "CAST({x} AS TEXT) COLLATE BINARY"),
 }
 
-POSTGRES = Engine("postgres", "PostgreSQL", _TYPED, most_columns=1_664, name_bytes=63)
+POSTGRES = Engine("postgres", "PostgreSQL", _POSTGRES, most_columns=1_664, name_bytes=63)
 SQLITE = Engine("sqlite", "SQLite", _SQLITE, most_columns=2_000)
-DUCKDB = Engine("duckdb", "DuckDB", _TYPED)
+DUCKDB = Engine("duckdb", "DuckDB", _DUCKDB)
 _ENGINES = {"postgres": POSTGRES, "postgresql": POSTGRES, "sqlite": SQLITE, "duckdb": DUCKDB}
 
 

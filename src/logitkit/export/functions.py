@@ -6,14 +6,16 @@ step is ever given an argument outside its domain.
 
 from collections.abc import Callable
 from functools import partial
-from math import inf, log, nan
+from math import exp, inf, log, nan
 
 from logitkit.export.steps import Step, Value, apply, choose, equal, is_nan
 
-LARGEST_EXPONENT = 709.78
-# Products of this many digits, before or after the point, stay well within double precision.
-SAFE_DIGITS = 300
-_SERIES_BELOW = 1e-5
+# Just inside the range of doubles, so that rounding cannot carry a result beyond it.
+LARGEST, SMALLEST = 1.79769313486231e308, 5e-324
+_LOG_LARGEST, _LOG_SMALLEST = 709.78, -745.0
+_SERIES_BELOW = 1e-5  # two terms of a Taylor series are then more accurate than log(1 + x)
+_EXACT_QUOTIENT = 2.0**51  # beyond this, a rounded quotient may be out by more than 1
+_NO_OVERFLOW = 1e290  # a smaller number can be added to any double, or split by `_halves`
 
 
 class Arithmetic:
@@ -34,33 +36,34 @@ class Arithmetic:
     def call(self, function: str, *arguments: Value) -> Value:
         return self._functions[function](*arguments)
 
-    def limited(self, x: Value, digits: float = SAFE_DIGITS / 2) -> Value:
-        """Where overflow traps, treat `x` as infinite or zero beyond ``10**±digits``."""
-        if not self._traps or digits >= SAFE_DIGITS:
-            return x
-        size = abs(x)
-        return choose(size < 10.0**-digits, 0.0, size > 10.0**digits, x * inf, x)
+    def limited(self, x: Value, low: Value, high: Value) -> Value:
+        """Where overflow traps, treat `x` as 0 below `low` in size, and infinite above `high`."""
+        return choose(abs(x) < low, 0.0, abs(x) > high, x * inf, x) if self._traps else x
 
-    def weighable(self, x: Value, lightest: float, heaviest: float) -> Value:
-        """Where overflow traps, hold `x` in the range where sums of its multiples are safe."""
-        if not self._traps:
-            return x
-        low = 10.0**-SAFE_DIGITS / min(lightest, 1.0)
-        high = 10.0**SAFE_DIGITS / max(heaviest, 1.0)
-        return choose(abs(x) < low, 0.0, x > high, high, x < -high, -high, x)
+    def plus(self, a: Value, b: Value) -> Value:
+        if self._traps and all(isinstance(x, Step) or abs(x) > _NO_OVERFLOW for x in (a, b)):
+            high, low = LARGEST - choose(b < 0.0, 0.0, b), -LARGEST - choose(b < 0.0, b, 0.0)
+            a = choose(a > high, a + inf, a < low, a - inf, a)
+        return a + b
 
     def times(self, a: Value, b: Value) -> Value:
-        return self.limited(a) * self.limited(b)
+        a, b = (a, b) if isinstance(a, Step) else (b, a)
+        low = SMALLEST / choose(equal(b, 0.0), 1.0, abs(b) < 1.0, abs(b), 1.0)
+        return self.limited(a, low, LARGEST / choose(abs(b) < 1.0, 1.0, abs(b))) * b
 
     def divide(self, a: Value, b: Value) -> Value:
         if b == 1:
             return a
-        b = self.limited(b)
-        is_zero = equal(b, 0.0)
-        return choose(is_zero, a * inf, apply("/", self.limited(a), choose(is_zero, 1.0, b)))
+        is_zero, is_small = equal(b, 0.0), abs(b) < 1.0
+        low, high = SMALLEST * choose(is_small, 1.0, abs(b)), choose(is_small, abs(b), 1.0)
+        quotient = apply("/", self.limited(a, low, LARGEST * high), choose(is_zero, 1.0, b))
+        return choose(is_zero, a * inf, quotient)
 
-    def exp(self, x: Value) -> Value:
-        return apply("exp", choose(abs(x) > LARGEST_EXPONENT, x * inf, x) if self._traps else x)
+    def exp(self, x: Value, lowest: float = -_LOG_LARGEST) -> Value:
+        """Where underflow traps, give 0 below `lowest`. The default leaves room for a division."""
+        if self._traps:
+            x = choose(x < lowest, -inf, x > _LOG_LARGEST, x * inf, x)
+        return apply("exp", x)
 
     def _defined(self, arguments: tuple[Value, ...], *cases: Value) -> Value:
         """Choose among `cases`, unless one of the arguments is NaN."""
@@ -80,8 +83,7 @@ class Arithmetic:
         return self._defined((a, b), a < b, b, a)
 
     def _square(self, x: Value) -> Value:
-        x = self.limited(x)
-        return x * x
+        return self.times(x, x)
 
     def _power(self, base: Value, exponent: Value) -> Value:
         if exponent == 2:
@@ -89,12 +91,16 @@ class Arithmetic:
         whole = equal(exponent, _floor(exponent))
         base = choose(whole, base, base < 0.0, nan, base)
         if not isinstance(exponent, Step) and exponent > 0:
-            return apply("power", self.limited(base, SAFE_DIGITS / exponent), exponent)
+            if exponent > 1:
+                low, high = exp(_LOG_SMALLEST / exponent), exp(_LOG_LARGEST / exponent)
+                base = self.limited(base, low, high)
+            return apply("power", base, exponent)
         logarithm = self.times(exponent, _log(abs(base)))
-        in_range = abs(logarithm) < LARGEST_EXPONENT
+        in_range = abs(logarithm) < _LOG_LARGEST
         power = apply("power", choose(in_range, base, 1.0), exponent)
-        is_one = equal(exponent, 0.0), 1.0, equal(base, 1.0), 1.0
-        return choose(*is_one, in_range, power, self.exp(logarithm))
+        is_even = equal(_floor(self.times(exponent, 0.5)) * 2.0, exponent)
+        extreme = choose(is_even, 1.0, base < 0.0, -1.0, 1.0) * self.exp(logarithm, _LOG_SMALLEST)
+        return choose(equal(exponent, 0.0), 1.0, equal(base, 1.0), 1.0, in_range, power, extreme)
 
     def _log_to_base(self, base: float, x: Value) -> Value:
         # Exact at whole powers, or floor(log10(1000)) would be 2.
@@ -107,11 +113,16 @@ class Arithmetic:
         whole = _floor(rough + 0.5)
         return choose(equal(self._power(whole, 3.0), x), whole, rough)
 
+    def _near_zero(self, x: Value, quadratic: float, otherwise: Value) -> Value:
+        is_near = abs(x) < _SERIES_BELOW
+        series = x * (self.times(choose(is_near, x, 0.0), quadratic) + 1.0)
+        return choose(is_near, series, otherwise)
+
     def _log1p(self, x: Value) -> Value:
-        return choose(abs(x) < _SERIES_BELOW, x - self._square(x) / 2.0, _log(x + 1.0))
+        return self._near_zero(x, -0.5, _log(x + 1.0))
 
     def _expm1(self, x: Value) -> Value:
-        return choose(abs(x) < _SERIES_BELOW, x + self._square(x) / 2.0, self.exp(x) - 1.0)
+        return self._near_zero(x, 0.5, self.exp(x) - 1.0)
 
     def _tanh(self, x: Value) -> Value:
         shortfall = self._expm1(self.times(-2.0, abs(x)))
@@ -119,30 +130,30 @@ class Arithmetic:
 
     def _arcsinh(self, x: Value) -> Value:
         size, square = abs(x), self._square(x)
-        near = self._log1p(size + square / (_sqrt(square + 1.0) + 1.0))
+        near = self._log1p(size + self.divide(square, _sqrt(square + 1.0) + 1.0))
         return self._sign(x) * choose(size < 1e9, near, _log(size) + log(2))
 
     def _arccosh(self, x: Value) -> Value:
-        return choose(x < 1e9, _log(x + _sqrt(self.times(x - 1.0, x + 1.0))), _log(x) + log(2))
+        near = _log(x + _sqrt(self.times(x - 1.0, x + 1.0)))
+        return choose(x < 1.0, nan, x < 1e9, near, _log(x) + log(2))
 
     def _divmod(self, a: Value, b: Value) -> tuple[Value, Value]:
-        """Divide exactly, since a rounded quotient would make ``1 // 0.1`` 10 rather than 9."""
-        quotient = _floor(self.divide(a, b))
-        times, divisor = self.limited(quotient), self.limited(b)
-        product = times * divisor
-        rest = a - product
-        if isinstance(b, Step) or not float(b).is_integer():
-            # Dekker's method gives the rounding error of the product.
-            (p, q), (r, s) = _halves(times), _halves(divisor)
-            rest = rest - (p * r - product + p * s + q * r + q * s)
-        overshoot = choose(rest * self._sign(b) < 0.0, 1.0, 0.0)
-        return quotient - overshoot, rest + overshoot * b
+        """Divide exactly, or give NaN. A rounded quotient would make ``1 // 0.1`` 10, not 9."""
+        rounded = _floor(self.divide(a, b))
+        quotient = choose(abs(rounded) < _EXACT_QUOTIENT, rounded, nan)
+        divisor = choose(abs(a) > _NO_OVERFLOW, nan, abs(b) < _NO_OVERFLOW, b, nan)
+        product = quotient * divisor
+        # Dekker's method gives the rounding error of the product.
+        (p, q), (r, s) = _halves(quotient), _halves(divisor)
+        rest = a - product - (p * r - product + p * s + q * r + q * s)
+        overshoot = self._test("<", 1.0, rest * self._sign(b), 0.0)
+        return choose(equal(b, 0.0), rounded, quotient - overshoot), rest + overshoot * b
 
     def _list_functions(self) -> dict[str, Callable[..., Value]]:
         test, defined = self._test, self._defined
         return {
-            "+": lambda a, b: a + b,
-            "-": lambda a, b: a - b,
+            "+": self.plus,
+            "-": lambda a, b: self.plus(a, -b),
             "*": self.times,
             "/": self.divide,
             "//": lambda a, b: self._divmod(a, b)[0],
@@ -171,7 +182,7 @@ class Arithmetic:
             "sqrt": _sqrt,
             "cbrt": self._cbrt,
             "power": self._power,
-            "exp": self.exp,
+            "exp": partial(self.exp, lowest=_LOG_SMALLEST),
             "exp2": partial(self._power, 2.0),
             "expm1": self._expm1,
             "log": _log,

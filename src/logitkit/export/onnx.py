@@ -2,17 +2,19 @@
 
 import json
 import os
-from collections.abc import Sequence
+import warnings
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from logitkit import __version__
-from logitkit.errors import UnavailableError, missing_extra
+from logitkit.errors import DataWarning, UnavailableError, missing_extra
 from logitkit.export.engines import encoded
-from logitkit.export.steps import Lookup, Step, Value, steps_behind
+from logitkit.export.steps import Lookup, Step, Target, Value, is_text, steps_behind
 from logitkit.export.translate import Program, translate
+from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.io.atomic import replacing
 from logitkit.results.predictor import Predictor
 
@@ -27,6 +29,7 @@ _IR_VERSION = 9
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 19, _ML: 4}
 
+_TARGET = Target("ONNX Runtime", lacks=("arcsin", "arccos", "arctan"), casts=False)
 _MATRIX = "X"
 _OPERATORS = {
     **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "power": "Pow", "sum": "Sum", "max": "Max"},
@@ -38,7 +41,7 @@ _OPERATORS = {
 def to_onnx(
     predictor: Predictor, path: str | os.PathLike[str], *, offset: str | None, unseen: str
 ) -> None:
-    program = translate(predictor, unseen=unseen, offset=offset)
+    program = translate(predictor, _TARGET, unseen=unseen, offset=offset)
     output = "score" if program.chosen is None else "probabilities"
     model = helper.make_model(
         _Graph(program, output).finish(),
@@ -65,13 +68,21 @@ class _Graph:
         self._constants: list[Any] = []
         self._tensors: dict[Value, str] = {}
         matrix = tuple(program.inputs[: program.matrix_width])
-        self._places = {step: place for place, step in enumerate(matrix)}
+        self._places: dict[Value, int] = {step: place for place, step in enumerate(matrix)}
         self._stacks: dict[tuple[Value, ...], str] = {matrix: _MATRIX}
 
         self._inputs = [_declared(_MATRIX, TensorProto.DOUBLE, len(matrix))] if matrix else []
-        for name, reading in (step.detail for step in program.inputs[len(matrix) :]):
-            kind = TensorProto.STRING if reading == "text" else TensorProto.DOUBLE
-            self._inputs.append(_declared(encoded(name).decode(), kind))
+        self._steps = steps_behind(program.results)
+        used = {*matrix, *self._steps}
+        # The output takes its rows from an input, so there must be one that is always given.
+        required = [step for step in program.inputs if step in used] or program.inputs[:1]
+        self._rows = _MATRIX if matrix or not required else required[0].detail.name
+        for step in program.inputs[len(matrix) :]:
+            name = encoded(step.detail.name).decode()
+            kind = TensorProto.STRING if is_text(step) else TensorProto.DOUBLE
+            self._inputs.append(_declared(name, kind))
+            if step not in used and name != self._rows:  # a default value makes it optional
+                self._constants.append(helper.make_tensor(name, kind, [0], []))
         names = [given.name for given in self._inputs]
         if not names:
             raise UnavailableError(
@@ -91,19 +102,15 @@ class _Graph:
     def finish(self) -> Any:
         results = self._program.results
         # A result can be a constant, so each is spread over the rows.
-        rows = self._node("Shape", self._inputs[0].name, end=1)
+        rows = self._node("Shape", self._rows, end=1)
         shape = self._node("Concat", rows, self._constant([1], np.int64), axis=0)
-        self._prepare(results)
+        for step in self._steps:  # in order, since a long chain is too deep for recursion
+            if step.operation != "input":  # most of a matrix's columns are never needed alone
+                self._tensors[step] = self._write(step)
         columns = [self._node("Expand", self._tensor(result), shape) for result in results]
         self._nodes.append(helper.make_node("Concat", columns, [self._output], axis=1))
         output = _declared(self._output, TensorProto.DOUBLE, len(results))
         return helper.make_graph(self._nodes, "logitkit", self._inputs, [output], self._constants)
-
-    def _prepare(self, results: Sequence[Value]) -> None:
-        """Write the steps in order, since a long chain of them is too deep for recursion."""
-        for step in steps_behind(results):
-            if step.operation != "input":  # most of a matrix's columns are never needed alone
-                self._tensors[step] = self._write(step)
 
     def _new_name(self) -> str:
         return f"{self._prefix}{len(self._nodes) + len(self._constants)}"
@@ -123,19 +130,20 @@ class _Graph:
             if not isinstance(value, Step):
                 tensor = self._constant([[value]])
             elif value in self._places:
-                place = self._constant([self._places[value]], np.int64)
-                tensor = self._node("Gather", _MATRIX, place, axis=1)
+                tensor = self._gather([self._places[value]])
             else:
                 tensor = self._node("Unsqueeze", value.detail.name, self._constant([1], np.int64))
             self._tensors[value] = tensor
         return self._tensors[value]
 
+    def _gather(self, places: list[int]) -> str:
+        return self._node("Gather", _MATRIX, self._constant(places, np.int64), axis=1)
+
     def _stack(self, columns: tuple[Value, ...]) -> str:
         if columns not in self._stacks:
-            width = len(self._places)
-            is_extended = width and columns[:width] == tuple(self._places)
-            parts = [_MATRIX] if is_extended else []
-            parts += map(self._tensor, columns[width:] if is_extended else columns)
+            places = [self._places[x] for x in takewhile(self._places.__contains__, columns)]
+            parts = [self._gather(places)] if places else []
+            parts += map(self._tensor, columns[len(places) :])
             self._stacks[columns] = self._node("Concat", *parts, axis=1)
         return self._stacks[columns]
 
@@ -165,9 +173,16 @@ class _Graph:
 
     def _look_up(self, key: Value, table: Lookup) -> str:
         entries = table.values
-        if isinstance(key, Step) and key.operation == "input" and key.detail.reading == "text":
-            # A tensor of strings has no missing value, so the empty string stands for one.
-            entries = {b"": table.if_missing} | {encoded(k): v for k, v in entries.items()}
+        if isinstance(key, Step) and is_text(key):
+            if "" in entries:
+                message = (
+                    f"The empty string is a level of {key.detail.name!r}, so give this ONNX graph "
+                    f"{MISSING_LEVEL!r} for a missing value."
+                )
+                warnings.warn(message, DataWarning, stacklevel=6)
+            # A tensor of strings has no missing value, so these stand for one.
+            entries = dict.fromkeys(("", MISSING_LEVEL), table.if_missing) | entries
+            entries = {encoded(text): value for text, value in entries.items()}
             keys = TensorProto(
                 data_type=TensorProto.STRING, dims=[len(entries)], string_data=entries
             )

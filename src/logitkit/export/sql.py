@@ -6,9 +6,9 @@ import numpy as np
 from sqlglot import exp
 
 from logitkit.errors import DataError, UnavailableError
-from logitkit.export.engines import DUCKDB, POSTGRES, Engine, encoded, engine_for
+from logitkit.export.engines import DUCKDB, Engine, encoded, engine_for
 from logitkit.export.sql_steps import SOURCE, Sql, Stages, call, case
-from logitkit.export.steps import Value
+from logitkit.export.steps import Value, steps_behind
 from logitkit.export.translate import Program, translate
 from logitkit.fitting.response import Label
 from logitkit.results.predictor import Predictor
@@ -29,12 +29,11 @@ def to_sql(
 ) -> str:
     engine = engine_for(dialect)
     source = _table(table)
-    program = translate(
-        predictor, unseen=unseen, offset=offset, threshold=threshold, traps=engine is POSTGRES
-    )
+    program = translate(predictor, engine.target, unseen=unseen, offset=offset, threshold=threshold)
     added = _added_columns(predictor, program)
     names = [f"{prefix}{name}" for name in added]
-    inputs = [step.detail.name for step in program.inputs]
+    read = (step.detail.name for step in steps_behind(added.values()) if step.reading)
+    inputs = list(dict.fromkeys(read))
     _check_names(inputs, names, engine)
 
     stages = Stages(list(added.values()), engine)
@@ -162,6 +161,8 @@ def _through_json(stages: Stages, source: Sql, engine: Engine) -> tuple[Sql, lis
         for start in range(0, count, _MOST_ARGUMENTS)
     ]
     packed = call("JSON_ARRAY", call("JSON_ARRAY", *groups))
+    # Before 3.42, SQLite writes an infinity in a form that it cannot read back.
+    packed = call("REPLACE", packed, *map(exp.Literal.string, ("Inf", "9e999")))
     row = exp.Subquery(this=_for_one_row(stages, [packed], engine))
     query = _beside(source, exp.Table(this=call("JSON_EACH", row), alias=_alias(_SCORED)))
     paths = ["$[{}][{}]".format(*divmod(k, _MOST_ARGUMENTS)) for k in range(count)]

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import reduce
 from math import isinf, isnan
 from typing import Any, TypeAlias
 
-from sqlglot import exp, parse_one
+from sqlglot import exp
 
 from logitkit.errors import UnavailableError
 from logitkit.export.engines import DUCKDB, POSTGRES, SQLITE, Engine, encoded
-from logitkit.export.steps import Input, Lookup, Step, Value, steps_behind
+from logitkit.export.steps import Input, Lookup, Step, Value, is_text, steps_behind
 
 Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
 
@@ -26,10 +26,6 @@ _OPERATORS = {
 }
 _FUNCTIONS = {"log": "LN", "arcsin": "ASIN", "arccos": "ACOS", "arctan": "ATAN"}
 _ALWAYS_NAMED = ("input", "weighted", "all_finite")
-
-
-def column(name: str, table: str | None = None) -> Sql:
-    return exp.column(exp.to_identifier(name, quoted=True), table)
 
 
 def call(function: str, *arguments: Sql) -> Sql:
@@ -157,15 +153,13 @@ class Stages:
                 f"Column {given.name!r} holds {given.reading}s, which {self._engine.title} has no "
                 "type for. Convert it to a number of days, and fit again."
             )
-        reader = _parsed(self._engine.readers[given.reading], self._engine.dialect).copy()
-        for placeholder in list(reader.find_all(exp.Column)):
-            if placeholder.name == "x":
-                # Without its table, SQLite would take the name of an absent column for text.
-                placeholder.replace(column(given.name, SOURCE))
-        return reader
+        # Without its table, SQLite would take the name of an absent column for text.
+        name = exp.column(exp.to_identifier(given.name, quoted=True), SOURCE)
+        reader = self._engine.readers[given.reading]
+        return exp.Var(this=reader.replace("{x}", name.sql(self._engine.dialect)))
 
     def _look_up(self, key: Value, table: Lookup) -> Sql:
-        if isinstance(key, Step) and key.operation == "input" and key.detail.reading == "text":
+        if is_text(key):
             pairs = [(self.text(text), self.number(x)) for text, x in table.values.items()]
             is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
             other = case(
@@ -186,11 +180,6 @@ class Stages:
         tests = [_join("<=", [self._refer(key), self.number(run[-1][0])]) for run in runs]
         found = [self._search(key, run, default) for run in runs]
         return case(None, list(zip(tests, found, strict=True)), self.number(default))
-
-
-@cache
-def _parsed(sql: str, dialect: str) -> Sql:
-    return parse_one(sql, dialect=dialect)
 
 
 def _double(value: Sql) -> Sql:

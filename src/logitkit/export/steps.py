@@ -15,8 +15,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-# Dates and durations are read as days, and booleans as 0 and 1.
-Reading: TypeAlias = Literal["number", "boolean", "date", "duration", "text"]
+# How a column is read. Dates and durations become days, and booleans 0 and 1. The "any" readings
+# also accept text, and give NaN for what is not a date or duration. "padded text" keeps the
+# trailing spaces of a CHAR(n) column.
+Reading: TypeAlias = Literal[
+    "number", "boolean", "date", "duration", "text", "padded text", "any date", "any duration"
+]
 
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "power": np.power},
@@ -29,6 +33,15 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 class Input(NamedTuple):
     name: str
     reading: Reading
+
+
+class Target(NamedTuple):
+    """The limits of an engine."""
+
+    title: str
+    lacks: tuple[str, ...] = ()  # operations and readings
+    traps: bool = False  # whether overflow and underflow are errors
+    casts: bool = True  # whether a column can be read in more than one way
 
 
 class Lookup(NamedTuple):
@@ -88,6 +101,10 @@ class Step:
     def __ge__(self, other: Value) -> Value:
         return apply("<=", other, self)
 
+    @property
+    def reading(self) -> Reading | None:
+        return self.detail.reading if self.operation == "input" else None
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -101,6 +118,10 @@ def apply(operation: str, *arguments: Value) -> Value:
     # Left to a database, arithmetic on constants would be done in decimals.
     with np.errstate(all="ignore"):
         return float(_ON_CONSTANTS[operation](*arguments))
+
+
+def is_text(value: Value) -> bool:
+    return isinstance(value, Step) and value.reading in ("text", "padded text")
 
 
 def equal(left: Value, right: Value) -> Value:

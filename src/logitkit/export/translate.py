@@ -1,5 +1,6 @@
 """A `Predictor` as steps, from its inputs to its probabilities and its chosen class."""
 
+import warnings
 from itertools import accumulate
 from math import inf, nan
 from typing import NamedTuple
@@ -8,24 +9,29 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.choices import require_number, require_one_of
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, DataWarning, UnavailableError
 from logitkit.export.columns import EncoderSteps, Group
-from logitkit.export.functions import Arithmetic
+from logitkit.export.functions import LARGEST, Arithmetic
 from logitkit.export.steps import (
     Input,
     Step,
+    Target,
     Value,
     apply,
     choose,
     equal,
+    is_nan,
     largest,
     look_up,
+    steps_behind,
     total,
 )
 from logitkit.fitting.features import matrix_names
 from logitkit.fitting.problem import shaped_offset
 from logitkit.results.predictor import Predictor
 from logitkit.separation.cone import TIE
+
+_SMALLEST_TERM = 1e-300  # of a score, where underflow is an error
 
 
 class Program(NamedTuple):
@@ -39,24 +45,35 @@ class Program(NamedTuple):
 
 def translate(
     predictor: Predictor,
+    target: Target,
     *,
     unseen: str,
     offset: str | None,
     threshold: float | None = None,
-    traps: bool = False,
 ) -> Program:
     require_one_of("unseen", unseen, ("missing", "baseline"))
-    arithmetic, encoder = Arithmetic(traps), predictor.encoder
+    arithmetic, encoder = Arithmetic(target.traps), predictor.encoder
     if encoder is None:
         names = predictor.names[predictor.intercept :]
         inputs = {name: Step("input", (), Input(name, "number")) for name in names}
-        groups = [
-            Group(arithmetic.require(step), np.array([position]))
-            for position, step in enumerate(inputs.values(), predictor.intercept)
-        ]
     else:
-        steps = EncoderSteps(encoder, arithmetic, unseen)
-        inputs, groups = steps.inputs, list(steps.groups())
+        steps = EncoderSteps(encoder, arithmetic, target)
+        inputs = steps.inputs
+    variables = list(inputs.values())
+
+    def products(weights: Floats, unseen: str) -> list[Value]:
+        """Multiply the model's columns by each row of `weights`."""
+        constants = weights[:, : predictor.intercept].sum(axis=1).tolist()
+        if encoder is None:
+            weights = weights[:, predictor.intercept :]
+            used = np.flatnonzero(weights.any(axis=0))
+            groups = [Group(arithmetic.require(variables[k]), np.array([k])) for k in used]
+        else:
+            # Positions count an intercept that cutpoints or strata have absorbed.
+            weights = np.pad(weights, ((0, 0), (encoder.intercept - predictor.intercept, 0)))
+            groups = list(steps.groups(weights.any(axis=0), unseen))
+        return _weighted_sums(weights, constants, groups, arithmetic)
+
     is_matrix = (
         predictor.positional
         and list(inputs) == matrix_names(len(inputs))
@@ -64,19 +81,33 @@ def translate(
     )
     matrix_width = len(inputs) * is_matrix
 
-    count = len(predictor.coef)
-    scores = _scores(predictor, groups, arithmetic)
-    finite, along = scores[:count], scores[count:]
+    rows = [predictor.coef, *([] if predictor.direction is None else [predictor.direction])]
+    scores = products(np.vstack(rows), unseen)
+    finite, along = scores[: len(predictor.coef)], scores[len(predictor.coef) :]
     for name, weights in _offsets(predictor, offset).items():
         given = inputs.setdefault(name, Step("input", (), Input(name, "number")))
         if given.detail.reading not in ("number", "boolean"):
             raise DataError(f"The offset {name!r} must be a column of numbers.")
-        shift = arithmetic.weighable(arithmetic.require(given), 1.0, 1.0)
+        shift = arithmetic.limited(arithmetic.require(given), 0.0, LARGEST / 8)
         finite = [score + shift if on else score for score, on in zip(finite, weights, strict=True)]
 
     results = _results(predictor, finite, along, arithmetic)
     chosen = _chosen(predictor, results, threshold)
-    is_scored = _all_finite(list(arithmetic.required), [*finite, *along])
+    required, checks = list(arithmetic.required), [*finite, *along]
+    if unseen == "missing" and (null := predictor.null_direction) is not None:
+        size = products(null[None, :-1], "baseline")[0] + float(null[-1])
+        is_known = _all_finite(list(arithmetic.required)[len(required) :])
+        check = choose(is_known, choose(is_nan(size), 0.0, abs(size) <= 1.0, 0.0, nan), 0.0)
+        needs = {step.reading or step.operation for step in steps_behind([check])}
+        if needs.isdisjoint(target.lacks):
+            checks.append(check)
+        else:
+            message = (
+                f"{target.title} cannot compute the model's aliased columns, so it will also score "
+                "rows that the data does not determine. Remove those columns, and fit again."
+            )
+            warnings.warn(message, DataWarning, stacklevel=4)
+    is_scored = _all_finite(required, checks)
     return Program(
         list(inputs.values()),
         matrix_width,
@@ -97,20 +128,19 @@ def _all_finite(*lists: list[Value]) -> Value:
     return result
 
 
-def _scores(predictor: Predictor, groups: list[Group], arithmetic: Arithmetic) -> list[Value]:
-    """Multiply the columns by each row of the coefficients, and then of the direction."""
-    coef, encoder = predictor.coef, predictor.encoder
-    if predictor.direction is not None:
-        coef = np.vstack([coef, predictor.direction])
-    if encoder is not None and encoder.intercept and not predictor.intercept:
-        coef = np.pad(coef, ((0, 0), (1, 0)))  # positions count the intercept that was absorbed
-    terms: list[list[Value]] = [[float(row[0])] if predictor.intercept else [] for row in coef]
-
+def _weighted_sums(
+    coef: Floats, constants: list[float], groups: list[Group], arithmetic: Arithmetic
+) -> list[Value]:
+    terms: list[list[Value]] = [[constant] for constant in constants]
+    # Up to this size, a score with its offset, and the difference of two scores, cannot overflow.
+    high = LARGEST / 8 / max(float(np.abs(coef).sum(axis=1).max()), 1.0)
     plain: dict[int, Value] = {}
     for value, positions, cell, cells in groups:
         weights = coef[:, positions]
-        if (sizes := np.abs(weights[weights != 0])).size:
-            value = arithmetic.weighable(value, float(sizes.min()), float(sizes.max()))
+        if not weights.any():
+            continue
+        lightest = float(np.abs(weights[weights != 0]).min(initial=1.0))
+        value = arithmetic.limited(value, _SMALLEST_TERM / lightest, high)
         if cell is None and isinstance(value, Step):
             plain[int(positions[0])] = value
             continue
@@ -178,7 +208,8 @@ def _results(
     logs = [choose(x < 0.0, x, 0.0) - apply("log", arithmetic.exp(-abs(x)) + 1.0) for x in scores]
     if along:
         none_left = equal(largest(logs), -inf)
-        slowest = [arithmetic.weighable(a, 1e9, 1e9) * 1e9 for a in along]
+        top = largest(along)
+        slowest = [arithmetic.times(a - top, 1e9) for a in along]
         logs = [choose(none_left, a, x) for x, a in zip(logs, slowest, strict=True)]
     return _softmax(logs, arithmetic)
 

@@ -23,8 +23,9 @@ class ExportMethods:
 
         `table` is a name such as ``"clinic.patients"``, or a list of its parts. `dialect` is
         ``"postgres"``, ``"sqlite"`` or ``"duckdb"``. A row that Python cannot score gets NULL, as
-        does a level not seen at fitting unless `unseen` is ``"baseline"``. `offset` names the
-        offset's column, if not as at fitting. `prefix` goes before the added columns' names.
+        does a level not seen at fitting; ``unseen="baseline"`` scores that as the baseline level.
+        `offset` names the offset's column, if not as at fitting. `prefix` goes before the added
+        columns' names. Terms whose coefficients are all zero are left out.
         """
         from logitkit.export.sql import to_sql
 
