@@ -155,6 +155,14 @@ def test_char_columns_match_levels_with_or_without_their_padding(levels):
     assert_allclose(got, model.predict_proba({"g": levels})[:, 1])
 
 
+@pytest.mark.parametrize("dialect", DATABASES)
+def test_numbers_and_booleans_find_text_that_spells_them(dialect, tmp_path):
+    data = DATA.assign(real=DATA.n * 1.0, code=np.array(["007", "8", "x"])[DATA.n % 3])
+    model = lk.fit("y ~ I(flag == 'True') + I(real == '3') + I(n == '4.0') + C(code)", data)
+    for codes in ([7, 8, 9], ["007", "7", "x"]):
+        assert_scores_alike(model, data.head(30).assign(code=codes * 10), dialect, tmp_path)
+
+
 def test_sqlite_reports_an_absent_column_rather_than_reading_its_name(model):
     with pytest.raises(sqlite3.OperationalError, match="no such column"):
         run_sql(model, ROWS.drop(columns="g"), "sqlite")

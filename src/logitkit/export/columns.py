@@ -184,12 +184,12 @@ class EncoderSteps:
         def read(reading: Reading) -> Step:
             return Step("input", (), Input(name, reading))
 
-        # Text is all that ONNX can compare, so it gets each level's other usual spellings.
         spelled = {str(level): value for level, value in values.items()}
-        spelled = spelled if target.casts else _other_spellings(values) | spelled
-        if target.casts:
-            given = read("padded text" if any(text.endswith(" ") for text in spelled) else "text")
-        meant = next(filter(None, map(_meaning, values)), None) if target.casts else None
+        if not target.casts:
+            spelled = _other_spellings(values) | spelled
+            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
+        given = read("padded text" if any(text.endswith(" ") for text in spelled) else "text")
+        meant = next(filter(None, map(_meaning, values)), None)
         if meant in target.lacks:
             message = (
                 f"{target.title} has no type for durations, so column {name!r} must hold text "
@@ -229,11 +229,11 @@ def _is_long_integer(level: Level) -> bool:
 
 def _meaning(level: Level) -> Reading | None:
     """Say how to read a level that each database spells in its own way."""
-    if not isinstance(level, str):
-        return "number" if isinstance(level, float) else None
-    if _DURATION.fullmatch(level):
+    if _key(level, "number") is not None:
+        return "any number"
+    if _DURATION.fullmatch(str(level)):
         return "any duration"
-    return None if days_of_text(level) is None else "any date"
+    return None if days_of_text(str(level)) is None else "any date"
 
 
 def _other_spellings(values: dict[Level, float]) -> dict[str, float]:
@@ -260,7 +260,7 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
     keyed = {
         key: values[level] for level, key in keys.items() if key is not None and counts[key] == 1
     }
-    if reading != "number":
+    if reading not in ("number", "any number"):
         return keyed
     # A column of single precision holds 0.1 as 0.10000000149.
     fractions = [key for key in keyed if key % 1]

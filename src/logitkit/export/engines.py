@@ -79,17 +79,22 @@ _DATE = (
 )
 _TIME = "[T ]([01][0-9]|2[0-3])(:[0-5][0-9]){1,2}((?<=:..:..)[.][0-9]{1,9})?"
 _ZONE = "(Z|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?(:[0-5][0-9])?)"
-_ISO = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""  # whatever the session's DateStyle
+_JSON = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""  # ISO dates, whatever the DateStyle
 _POSTGRES: dict[Reading, str] = _TYPED | {
     "padded text": 'CASE WHEN {x} IS NOT NULL THEN CONCAT({x}) END COLLATE "C"',
-    "any date": f"CASE WHEN {_ISO} ~ '^{_DATE}({_TIME})?$' "
-    f"THEN {_days(f'CAST({_ISO} AS TIMESTAMP)')} WHEN {_ISO} ~ '^{_DATE}{_TIME}{_ZONE}$' "
-    f"THEN {_days(f'CAST({_ISO} AS TIMESTAMPTZ)')} END",
+    "any number": "CASE JSON_TYPEOF(TO_JSON({x})) "
+    f"WHEN 'number' THEN CAST({_JSON} AS DOUBLE PRECISION) "
+    f"WHEN 'boolean' THEN CAST({_JSON} = 'true' AS INT) END",
+    "any date": f"CASE WHEN {_JSON} ~ '^{_DATE}({_TIME})?$' "
+    f"THEN {_days(f'CAST({_JSON} AS TIMESTAMP)')} WHEN {_JSON} ~ '^{_DATE}{_TIME}{_ZONE}$' "
+    f"THEN {_days(f'CAST({_JSON} AS TIMESTAMPTZ)')} END",
     "any duration": "CASE WHEN PG_TYPEOF({x}) = CAST('interval' AS REGTYPE) "
     f"THEN {_days('CAST(CAST({x} AS TEXT) AS INTERVAL)')} END",
 }
 _DUCKDB: dict[Reading, str] = _TYPED | {
     "padded text": _TEXT,
+    "any number": "CASE WHEN NOT REGEXP_MATCHES(TYPEOF({x}), '^(VARCHAR|ENUM)') "
+    "THEN TRY_CAST({x} AS DOUBLE) END",
     # Without a zone of its own, a TIMESTAMPTZ would be read in the session's.
     "any date": f"CASE WHEN REGEXP_MATCHES({_TEXT}, ':[0-9.]+{_ZONE}$') "
     f"THEN {_days(f'TRY_CAST({_TEXT} AS TIMESTAMPTZ)')} "
@@ -109,6 +114,7 @@ _SQLITE_DATE = (
 )
 _SQLITE: dict[Reading, str] = {
     **dict.fromkeys(("number", "boolean"), _SQLITE_NUMBER),
+    "any number": "CASE WHEN TYPEOF({x}) IN ('integer', 'real') THEN CAST({x} AS REAL) END",
     **dict.fromkeys(("date", "any date"), _SQLITE_DATE),
     **dict.fromkeys(("text", "padded text"), "CAST({x} AS TEXT) COLLATE BINARY"),
 }

@@ -16,11 +16,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 # How a column is read. Dates and durations become days, and booleans 0 and 1. The "any" readings
-# also accept text, and give NaN for what is not a date or duration. "padded text" keeps the
-# trailing spaces of a CHAR(n) column.
+# accept a column of any type, and give no finite number for a value of another kind. "padded text"
+# keeps the trailing spaces of a CHAR(n) column.
 Reading: TypeAlias = Literal[
-    "number", "boolean", "date", "duration", "text", "padded text", "any date", "any duration"
-]
+    "number", "boolean", "date", "duration", "text",
+    "padded text", "any number", "any date", "any duration",
+]  # fmt: skip
 
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "power": np.power},
