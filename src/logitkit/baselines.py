@@ -36,14 +36,15 @@ class _Training:
 
     def __init__(self, formula: Any, data: Any) -> None:
         options = Options()
-        self.rows = gather(formula, data, options)
-        problem = prepare(self.rows, options)
+        rows = gather(formula, data, options)
+        problem = prepare(rows, options)
         width = len(problem.layout.positions)
-        if self.rows.rows * width > _MOST_NUMBERS:
+        if rows.rows * width > _MOST_NUMBERS:
             raise DataError(
-                f"The baselines are for small data, and this has {plural(self.rows.rows, 'row')} "
+                f"The baselines are for small data, and this has {plural(rows.rows, 'row')} "
                 f"by {plural(width, 'column')}. Take a sample, or use lk.fit."
             )
+        self.rows = rows.copy() if rows.is_borrowed else rows  # `evaluate` reads them later
         self.formula = problem.formula
         self.blank = Predictor(
             problem.outcome,

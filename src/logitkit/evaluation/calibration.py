@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy.special import logit
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.errors import DataWarning
 from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
 from logitkit.evaluation.ranking import Ranking
 from logitkit.fitting.options import Options
@@ -15,11 +16,18 @@ from logitkit.results.run import fit_problem, with_problem
 BANDS = 200_000
 
 
-def slope(ranking: Ranking) -> float:
-    """The coefficient of the log-odds, beside an intercept. NaN if there is no finite one."""
-    if not ranking.overlaps:
+def slope(ranking: Ranking, is_separated: bool) -> float:
+    """The coefficient of the log-odds, beside an intercept. NaN if there is no finite one.
+
+    The certainties of a separated model are left out. Their log-odds are infinite, and with one
+    wrong certainty the slope would depend on whatever finite number stood in for them.
+    """
+    is_used = ~(is_separated & ((ranking.scores == 0) | (ranking.scores == 1)))
+    events, others = (np.flatnonzero(part * is_used) for part in (ranking.events, ranking.others))
+    # Some event must be strictly above a non-event, and some strictly below one.
+    if not (len(events) and len(others) and events[0] < others[-1] and others[0] < events[-1]):
         return math.nan
-    log_odds, is_event, weights = _rows(ranking)
+    log_odds, is_event, weights = _rows(ranking, is_used)
     return _last_coefficient(log_odds[:, None], is_event, Options(weights=weights))
 
 
@@ -30,7 +38,7 @@ def intercept(ranking: Ranking) -> float:
     return _last_coefficient(no_columns, is_event, Options(weights=weights, offset=log_odds))
 
 
-def _rows(ranking: Ranking) -> tuple[Floats, Integers, Floats]:
+def _rows(ranking: Ranking, is_used: Mask | bool = True) -> tuple[Floats, Integers, Floats]:
     """One row per distinct probability and outcome or, of very many, per narrow band of them."""
     log_odds = logit(ranking.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
     if len(log_odds) <= BANDS:
@@ -38,7 +46,7 @@ def _rows(ranking: Ranking) -> tuple[Floats, Integers, Floats]:
     else:
         edges = np.linspace(log_odds[0], log_odds[-1], BANDS, endpoint=False)
         starts = np.unique(np.searchsorted(-log_odds, -edges))
-    by_outcome = ranking.others, ranking.events
+    by_outcome = ranking.others * is_used, ranking.events * is_used
     weights = np.concatenate([np.add.reduceat(part, starts) for part in by_outcome])
     sums = np.concatenate([np.add.reduceat(part * log_odds, starts) for part in by_outcome])
     counted = np.flatnonzero(weights)
@@ -51,4 +59,6 @@ def _last_coefficient(columns: Floats, is_event: Integers, options: Options) -> 
     fitted, notices = with_problem(
         columns, is_event, options, lambda problem: fit_problem(problem, options)
     )
-    return math.nan if notices else float(fitted.estimates[-1])
+    # A doubt about the data, such as its weights, is no failure of this fit.
+    has_failed = any(kind is not DataWarning for kind, _ in notices)
+    return math.nan if has_failed else float(fitted.estimates[-1])

@@ -37,6 +37,8 @@ class Evaluation:
         """`scores` are each class's probabilities, unless `no_probabilities` says why not."""
         self._name, self._truth = outcome.name, rows.truth
         self._scores, self._chosen, self._no_probabilities = scores, chosen, no_probabilities
+        self._clusters, self._lacks_clusters = rows.clusters, rows.lacks_clusters
+        self._is_separated = rows.along is not None
         self._event = None
         if len(outcome.classes) == 2:
             self._event = outcome.special if outcome.is_two_class else 1
@@ -128,12 +130,13 @@ class Evaluation:
 
     @cached_property
     def auc_se(self) -> float:
-        """DeLong's standard error of `auc`."""
-        return auc_standard_error(self._informative, self._truth.classes, self._truth.weights)
+        """DeLong's standard error of `auc`; for rows in clusters, Obuchowski's."""
+        truth = self._truth
+        return auc_standard_error(self._informative, truth.classes, truth.weights, self._clusters)
 
     @property
     def auc_ci(self) -> tuple[float, float]:
-        """DeLong's 95% interval for `auc`, kept within 0 and 1."""
+        """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
         lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * self.auc_se, 0, 1)
         return float(lower), float(upper)
 
@@ -189,7 +192,7 @@ class Evaluation:
     def calibration_slope(self) -> float:
         """Ideally 1. Below that, the probabilities are too extreme; above it, too timid."""
         self._probabilities("calibration_slope")
-        return self._mean(calibration.slope)
+        return self._mean(lambda ranking: calibration.slope(ranking, self._is_separated))
 
     @cached_property
     def calibration_intercept(self) -> float:

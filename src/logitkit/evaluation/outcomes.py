@@ -27,7 +27,8 @@ class Truth:
 
 def truth_of(observations: Observations, outcome: Outcome) -> Truth:
     rows = np.arange(observations.rows)
-    weights = np.ones(len(rows)) if observations.weights is None else observations.weights
+    # A copy, since measures are computed later and the weights may be the user's own array.
+    weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
     if (trials := observations.trials) is not None:
         events = event_counts(observations.response_name, observations.response, trials)
         weights = np.concatenate([weights * (trials - events), weights * events])

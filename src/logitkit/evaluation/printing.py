@@ -3,6 +3,10 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
+from logitkit.evaluation.ranking import ROUNDING
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.text import aligned, paragraph, plural, preview
 
@@ -24,6 +28,7 @@ TITLES = {
 }
 NEED_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 MOST_CLASSES = 12  # in a printed confusion matrix
+FEW_CLUSTERS = 30  # with fewer, a normal interval is noticeably too narrow
 
 
 def measures(evaluation: "Evaluation") -> dict[str, float]:
@@ -86,8 +91,10 @@ def notes(evaluation: "Evaluation") -> list[str]:
     if absent := [c for c, seen in zip(evaluation.classes, observed, strict=True) if not seen]:
         effect = "leave those classes out" if observed.sum() > 1 else "are undefined"
         found.append(f"No row is {preview(absent)}, so measures of ranking {effect}.")
-    if observed.sum() > 1 and math.isnan(evaluation.auc_se):
-        found.append("The AUC has no interval: that needs a weight above 1 in each class.")
+        if evaluation._event is None and predicted[~observed].any():
+            found.append("A class that is predicted but never observed counts with a recall of 0.")
+    if observed.sum() > 1:
+        found += interval_notes(evaluation)
     ignored = [evaluation.classes[k] for k in evaluation._rankings if not predicted[k]]
     if ignored:
         effect = "counts as 0 there" if evaluation._event is None else "is undefined"
@@ -96,9 +103,46 @@ def notes(evaluation: "Evaluation") -> list[str]:
         found.append(
             f"Log-loss, Brier score and calibration are absent. {evaluation._no_probabilities}"
         )
-    elif observed.sum() > 1 and math.isnan(evaluation.calibration_slope):
+        return found
+    if observed.sum() > 1 and math.isnan(evaluation.calibration_slope):
         found.append(
             "The calibration slope is undefined: a class's probabilities are all equal, or do not "
             "overlap with those of the other rows."
         )
-    return found
+    return found + certainty_notes(evaluation)
+
+
+def interval_notes(evaluation: "Evaluation") -> list[str]:
+    """What the AUC's interval assumes, or why there is none."""
+    clusters = evaluation._clusters
+    if math.isnan(evaluation.auc_se):
+        needs = "a weight above 1 in" if clusters is None else "two clusters with"
+        return [f"The AUC has no interval: that needs {needs} each class."]
+    if evaluation.auc_se < ROUNDING and abs(evaluation.auc - 0.5) > 0.5 - ROUNDING:
+        return [
+            "The classes do not overlap in these rows, so the AUC's interval has no width. That "
+            "does not make the AUC certain."
+        ]
+    if evaluation._lacks_clusters:
+        return [
+            "The model was fitted with clusters, but none were given for these rows, so the AUC's "
+            "interval treats them as independent. Pass `cluster`."
+        ]
+    if clusters is None:
+        return []
+    count = int(clusters.max()) + 1
+    doubt = " With so few, it tends to be too narrow." * (count < FEW_CLUSTERS)
+    return [f"The AUC's interval allows for {plural(count, 'cluster')}.{doubt}"]
+
+
+def certainty_notes(evaluation: "Evaluation") -> list[str]:
+    """Which measures depend on the floor under a probability."""
+    truth = evaluation._truth
+    own = evaluation._scores[np.arange(len(truth.classes)), truth.classes]
+    if not (wrong := float(truth.weights[own < SMALLEST_PROBABILITY].sum())):
+        return []
+    slope = "leaves out all certain rows" if evaluation._is_separated else "uses the same limit"
+    return [
+        f"The model rules out the observed class in {wrong:,.10g} of these cases. Each costs 36 in "
+        f"log-loss, which is an arbitrary limit, and the calibration slope {slope}."
+    ]

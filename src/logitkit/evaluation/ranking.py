@@ -43,12 +43,6 @@ class Ranking:
     def has_both(self) -> bool:
         return self.all_events > 0 and self.all_others > 0
 
-    @property
-    def overlaps(self) -> bool:
-        """Whether some event is strictly above a non-event, and some strictly below one."""
-        events, others = np.flatnonzero(self.events), np.flatnonzero(self.others)
-        return self.has_both and events[0] < others[-1] and others[0] < events[-1]
-
     def _others_below(self) -> Floats:
         return 1 - (self.false_alarms - self.others / 2) / self.all_others  # a tie counts half
 
@@ -116,16 +110,30 @@ def judged_classes(count: int, event: int | None) -> list[int]:
     return list(range(count)) if event is None else [event]
 
 
-def auc_standard_error(rankings: Sequence[Ranking], classes: Integers, weights: Floats) -> float:
-    """DeLong's standard error of the mean of the AUCs. Weights count individuals.
+def auc_standard_error(
+    rankings: Sequence[Ranking], classes: Integers, weights: Floats, clusters: Integers | None
+) -> float:
+    """DeLong's standard error of the mean of the AUCs, or Obuchowski's (1997) for clusters.
 
-    The AUCs of several classes come from the same rows, so their influences are averaged before
-    they are squared.
+    Weights count individuals. The AUCs of several classes come from the same rows, so their
+    influences are averaged before they are squared. Each class's sum of squares is multiplied by
+    n / (n - 1), where n counts its individuals, or the clusters that hold any of them.
     """
-    totals = np.bincount(classes, weights)
-    if not rankings or ((totals > 0) & (totals <= 1)).any():
+    if not rankings:
         return math.nan
+    totals = np.bincount(classes, weights)
     influence = sum(ranking.influence() for ranking in rankings) / len(rankings)
-    means = ratio(np.bincount(classes, weights * influence), totals)
-    squares = np.bincount(classes, weights * (influence - means[classes]) ** 2)
-    return math.sqrt(squares @ (totals / (totals - 1)))
+    influence -= ratio(np.bincount(classes, weights * influence), totals)[classes]
+    if clusters is None:
+        units, squares, between = totals, np.bincount(classes, weights * influence**2), 0.0
+    else:
+        cell_of, cells = pd.factorize(clusters * len(totals) + classes)  # a class in a cluster
+        owners = cells % len(totals)
+        sums = np.bincount(cell_of, weights * influence)
+        units, squares = np.bincount(owners).astype(float), np.bincount(owners, sums**2)
+        # The products of different classes within a cluster.
+        whole = np.bincount(clusters, weights * influence)
+        between = (whole @ whole - squares.sum()) * len(whole) / max(len(whole) - 1, 1)
+    if ((units > 0) & (units <= 1)).any():
+        return math.nan
+    return math.sqrt(max(squares @ (units / (units - 1)) + between, 0.0))

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from logitkit.arrays import Floats
+from logitkit.alignment import require_aligned
+from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, DataWarning, UnavailableError
 from logitkit.evaluation.outcomes import Truth, truth_of
-from logitkit.fitting.features import is_table
+from logitkit.fitting.features import is_table, per_row
 from logitkit.fitting.observations import Observations, gather, without
 from logitkit.fitting.options import Options
-from logitkit.formula import Formula, parse
+from logitkit.formula import parse
 from logitkit.io.options import ReadOptions
 from logitkit.io.tables import as_frame
 from logitkit.results.fitted import Fitted
@@ -34,6 +35,7 @@ class Request:
     offset: Any = None
     unseen: str = "error"
     read: ReadOptions | None = None
+    cluster: Any = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Scored:
     nobs: int
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
+    clusters: Integers | None = None  # numbered from 0
+    lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
@@ -64,7 +68,7 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
 
 
 def own_rows(predictor: Predictor, observations: Observations, request: Request) -> Scored:
-    for name in ("y", "weights", "trials", "offset"):
+    for name in ("y", "weights", "trials", "offset", "cluster"):
         if getattr(request, name) is not None:
             raise DataError(
                 f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
@@ -78,15 +82,20 @@ def new_rows(
     predictor: Predictor, formula: str | None, columns: Mapping[str, str], request: Request
 ) -> Scored:
     """`columns` names the column of each per-row option of the fit, as `Facts.columns` does."""
-    data, y = request.data, request.y
+    data, y, cluster = request.data, request.y, request.cluster
     counts = {"weights": request.weights, "trials": request.trials}
+    others = counts | {"offset": request.offset, "cluster": cluster}
+    require_aligned({"X": data, "y": y} | {f"`{name}`": given for name, given in others.items()})
     if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
         inherited = {
             option: name
             for option, given in counts.items()
             if given is None and (name := columns.get(option))
         }
-        data, y, carrier = _read(predictor, parse(formula) if formula else None, inherited, request)
+        fitted_cluster = columns.get("cluster") if cluster is None else None
+        data, y, carrier = _read(predictor, formula, inherited, fitted_cluster, request)
+        if isinstance(cluster, str) or (fitted_cluster and fitted_cluster in carrier.columns):
+            cluster = carrier[fitted_cluster or cluster]
         for option, name in inherited.items():
             if name in carrier.columns:
                 counts[option] = name
@@ -99,6 +108,8 @@ def new_rows(
         carrier = carrier[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
     elif y is None:
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
+    elif isinstance(cluster, str):
+        raise DataError(f"X has no column names, so {cluster!r} cannot be looked up.")
     else:
         carrier = None
     finite, along = predictor.scores(data, request.offset, request.unseen)
@@ -111,14 +122,24 @@ def new_rows(
         y,
         Options(weights=counts["weights"], trials=counts["trials"]),
     )
-    return _beside_truth(predictor, observations, finite, along, in_sample=False)
+    if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
+        cluster, kept = per_row("`cluster`", cluster, len(finite)), observations.positions
+        if cluster.ndim != 1:
+            raise DataError(f"`cluster` must be one column, but its shape is {cluster.shape}.")
+        observations = replace(observations, cluster=cluster if kept is None else cluster[kept])
+    scored = _beside_truth(predictor, observations, finite, along, in_sample=False)
+    return replace(scored, lacks_clusters=cluster is None and "cluster" in columns)
 
 
 def _read(
-    predictor: Predictor, formula: Formula | None, inherited: Mapping[str, str], request: Request
+    predictor: Predictor,
+    text: str | None,
+    inherited: Mapping[str, str],
+    fitted_cluster: str | None,
+    request: Request,
 ) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
-    outcome, y = predictor.outcome, request.y
+    outcome, y, formula = predictor.outcome, request.y, parse(text) if text else None
     label = y if isinstance(y, str) else None
     sources: tuple[str, ...] = ()
     if y is None and (formula is None or formula.response_variables == (outcome.name,)):
@@ -128,11 +149,13 @@ def _read(
     elif y is None and formula:
         sources = formula.response_variables
     named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
+    if isinstance(request.cluster, str):
+        sources += (request.cluster,)
     wanted = predictor.wanted(request.offset)
     wanted = replace(
         wanted,
         columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named))),
-        optional=tuple(inherited.values()),
+        optional=tuple(dict.fromkeys(filter(None, (*inherited.values(), fitted_cluster)))),
         response=label,
         levels={**wanted.levels, **({label: outcome.classes} if label else {})},
         numeric=(*wanted.numeric, *named, *inherited.values()),
@@ -186,7 +209,14 @@ def _beside_truth(
     if observations.positions is not None or observations.trials is not None:
         rows = truth.rows if observations.positions is None else observations.positions[truth.rows]
         finite, along = finite[rows], None if along is None else along[rows]
-    return Scored(truth, finite, along, observations.rows, in_sample, observations.dropped)
+    clusters = None
+    if observations.cluster is not None:
+        codes, labels = pd.factorize(observations.cluster)
+        # A row without a label is a cluster of its own.
+        clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
+    return Scored(
+        truth, finite, along, observations.rows, in_sample, observations.dropped, clusters
+    )
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

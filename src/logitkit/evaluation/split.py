@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from logitkit.alignment import require_aligned
 from logitkit.arrays import Integers, Mask
 from logitkit.choices import require_count, require_number
 from logitkit.errors import DataError
@@ -32,6 +33,7 @@ def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple
     require_count("seed", seed, 0)
     if isinstance(y, str) and not is_table(data):
         raise DataError(f"X has no column names, so {y!r} cannot be looked up. Pass the values.")
+    require_aligned({"X": data, "y": y})
     name = y if isinstance(y, str) else None
     if sp.issparse(data):
         data = data.tocsr()

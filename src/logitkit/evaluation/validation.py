@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers
 from logitkit.choices import require_count, require_one_of
-from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning, unknown_column
+from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning
 from logitkit.evaluation.decisions import evaluate, judge
-from logitkit.evaluation.folds import kept_labels, make_splits
+from logitkit.evaluation.folds import Fold, bootstrap_samples, kept_labels, make_folds
 from logitkit.evaluation.outcomes import Truth, truth_of
 from logitkit.evaluation.printing import TITLES, measures, number
 from logitkit.evaluation.rows import Request, Scored, own_rows, training_rows
@@ -37,11 +36,16 @@ class Validation:
     resamples: int
     """How many bootstrap samples or folds there were."""
     separated: int
-    """How many had separated classes. Their limiting predictions are included in the scores."""
+    """How many had separated classes. Their limiting predictions are included in the scores.
+
+    The calibration slope alone leaves out the rows that such a fit is certain about.
+    """
     unconverged: int
     """How many fits stopped short of the optimum. They are included too."""
     failed: dict[str, int]
     """How many could not be fitted and are left out, by reason."""
+    undefined: dict[str, int] = field(default_factory=dict)
+    """By measure, how many bootstrap samples left it undefined, and so are not in its mean."""
 
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
@@ -53,9 +57,14 @@ class Validation:
         if self.separated:
             notes.append(
                 f"The classes were separated in {plural(self.separated, noun)}. Such a fit is "
-                "certain about some rows, and each wrong certainty costs 36 in log-loss. A "
-                "penalty, a prior or lk.Firth() avoids this."
+                "certain about some rows. The calibration slope leaves those rows out, since their "
+                "log-odds are infinite, so it does not show that overfitting. The other measures "
+                "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
+                "A penalty, a prior or lk.Firth() avoids this."
             )
+        if self.undefined:
+            counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in self.undefined.items())
+            notes.append(f"Samples left out of a measure that they leave undefined: {counts}.")
         table = aligned([["", *self.scores.columns], *cells])
         lines = [f"Validation by {plural(self.resamples, noun)}", "", *table]
         return "\n".join(lines + [""] * bool(notes) + list(map(paragraph, notes)))
@@ -97,12 +106,12 @@ def validate(
     require_count("resamples", resamples, 2)
     require_count("seed", seed, 0)
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
-    predictor, options = fitted.predictor, fitted.require_training("`validate`").options
+    predictor, outcome = fitted.predictor, fitted.predictor.outcome
+    options = fitted.require_training("`validate`", reads_rows=False).options
+    if not (isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")):
+        rows = _with_groups(rows, groups)
     apparent = _measures(predictor, rows)
-    rows = _individuals(_with_groups(rows, groups), predictor)
-    refitter = _Refitter(
-        predictor, replace(options, family=predictor.outcome.family, progress=False)
-    )
+    refitter = _Refitter(predictor, replace(options, family=outcome.family, progress=False))
 
     def announced(items: Iterator[Any]) -> Iterator[Any]:
         for count, item in enumerate(items, 1):
@@ -110,11 +119,16 @@ def validate(
                 report(f"{count:,} of {resamples:,}")
             yield item
 
+    undefined = {}
     with parallel(options.threads), progress_line(progress, "Validating") as report:
         if method == "bootstrap":
-            optimism = _optimism(refitter, rows, announced(_samples(rows, resamples, seed)))
+            samples = bootstrap_samples(rows, outcome, resamples, seed)
+            gaps = _optimism(refitter, rows, announced(samples))
+            optimism = gaps.mean()
+            undefined = {str(name): int(n) for name, n in gaps.isna().sum().items() if n}
         else:
-            optimism = apparent - _held_out(refitter, announced(_folds(rows, resamples, seed)))
+            folds = make_folds(rows, outcome, resamples, None, seed)[1]
+            optimism = apparent - _held_out(refitter, announced(folds))
     scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
     return Validation(
         method,
@@ -123,6 +137,7 @@ def validate(
         refitter.warned[SeparationWarning],
         refitter.warned[ConvergenceWarning],
         dict(refitter.failed),
+        undefined,
     )
 
 
@@ -136,20 +151,18 @@ def _measures(predictor: Predictor, rows: Observations) -> "pd.Series[float]":
 
 def _optimism(
     refitter: _Refitter, rows: Observations, samples: Iterator[Observations]
-) -> "pd.Series[float]":
-    """How much better a fit does, on average, on its own sample than on the rows it came from."""
+) -> pd.DataFrame:
+    """How much better each fit does on its own sample than on the rows that it came from."""
     gaps = [
         _measures(predictor, sample) - _measures(predictor, rows)
         for sample in samples
         if (predictor := refitter.fit(sample))
     ]
     refitter.require_success(len(gaps))
-    return pd.DataFrame(gaps).mean()  # skips a sample in which a measure is undefined
+    return pd.DataFrame(gaps)
 
 
-def _held_out(
-    refitter: _Refitter, folds: Iterator[tuple[Observations, Observations]]
-) -> "pd.Series[float]":
+def _held_out(refitter: _Refitter, folds: Iterator[Fold]) -> "pd.Series[float]":
     """Measure all held-out predictions together, since one fold may have too few events."""
     truths, probabilities = [], []
     for train, test in folds:
@@ -161,7 +174,10 @@ def _held_out(
     classes = np.concatenate([truth.classes for truth in truths])
     weights = np.concatenate([truth.weights for truth in truths])
     pooled = np.concatenate(probabilities)
-    rows = Scored(Truth(np.arange(len(pooled)), classes, weights), pooled, None, len(pooled), False)
+    # Only the presence of `along` is read: it says that a probability of 0 or 1 is a limit.
+    along = np.zeros(len(pooled)) if refitter.warned[SeparationWarning] else None
+    truth = Truth(np.arange(len(pooled)), classes, weights)
+    rows = Scored(truth, pooled, along, len(pooled), False)
     return pd.Series(measures(judge(refitter.model, rows, pooled)))
 
 
@@ -176,57 +192,9 @@ def _with_groups(rows: Observations, groups: Any) -> Observations:
             f"X has no column names, so {groups!r} cannot be looked up. Pass the values."
         )
     if groups not in rows.features.columns:
-        raise unknown_column(groups, rows.features.columns)
-    used = replace(rows, positions=None, dropped={})
+        raise DataError(
+            f"The model has not kept a column {groups!r}. Pass its values, as in "
+            f"groups=data[{groups!r}]."
+        )
+    used = replace(rows, positions=None, dropped={}, index=None)
     return replace(rows, cluster=kept_labels("`groups`", rows.features[groups], used))
-
-
-def _individuals(rows: Observations, predictor: Predictor) -> Observations:
-    """Turn grouped counts into weighted rows of one class each."""
-    if rows.trials is None:
-        return rows
-    truth = truth_of(rows, predictor.outcome)
-    return replace(
-        rows.take(truth.rows), response=truth.classes, weights=truth.weights, trials=None
-    )
-
-
-def _frequencies(rows: Observations) -> Integers | None:
-    """The weights, if they count individuals that may be drawn one by one."""
-    weights = rows.weights
-    if weights is None or rows.cluster is not None or (weights % 1).any():
-        return None
-    return weights.astype(np.int64) if rows.rows < weights.sum() < 2**53 else None
-
-
-def _reweighted(rows: Observations, counts: Integers | Floats) -> Observations:
-    counted = np.flatnonzero(counts)
-    return replace(rows.take(counted), weights=counts[counted].astype(np.float64))
-
-
-def _samples(rows: Observations, count: int, seed: int) -> Iterator[Observations]:
-    rng, frequencies = np.random.default_rng(seed), _frequencies(rows)
-    units = np.arange(rows.rows) if rows.cluster is None else pd.factorize(rows.cluster)[0]
-    size = units.max() + 1
-    for _ in range(count):
-        if frequencies is not None:
-            total = frequencies.sum()
-            yield _reweighted(rows, rng.multinomial(total, frequencies / total))
-        else:
-            # Rows are repeated, not weighted, so that medians and knots see the sample too.
-            draws = np.bincount(rng.integers(size, size=size), minlength=size)
-            yield rows.take(np.repeat(np.arange(rows.rows), draws[units]))
-
-
-def _folds(
-    rows: Observations, count: int, seed: int
-) -> Iterator[tuple[Observations, Observations]]:
-    if (frequencies := _frequencies(rows)) is None:
-        for train, test in make_splits(rows, count, None, seed):
-            yield rows.take(train), rows.take(test)
-        return
-    rng, remaining = np.random.default_rng(seed), frequencies
-    for folds_left in range(count, 0, -1):
-        held_out = rng.binomial(remaining, 1 / folds_left)
-        remaining = remaining - held_out
-        yield _reweighted(rows, frequencies - held_out), _reweighted(rows, held_out)

@@ -28,6 +28,7 @@ class EvaluationMethods:
         trials: Any = None,
         offset: Any = None,
         unseen: str = "error",
+        cluster: Any = None,
     ) -> Evaluation:
         """Measure the predictions for a table that holds the response, or for `X` and `y`.
 
@@ -42,8 +43,10 @@ class EvaluationMethods:
             threshold: As for `predict`.
             costs: Predict the class of least expected cost instead, as `decide` does.
             offset: As for `predict_proba`, and so is `unseen`.
+            cluster: Groups of related rows, for the AUC's interval: a column name or an array. By
+                default, the column used at fitting.
         """
-        request = Request(data, y, weights, trials, offset, unseen)
+        request = Request(data, y, weights, trials, offset, unseen, cluster=cluster)
         rows = model_rows(self._fitted, request, "`evaluate`")
         return decisions.evaluate(self._fitted.predictor, rows, threshold, costs)
 

@@ -73,7 +73,7 @@ def _draw(model: Model, variable: str, ax: Axes) -> None:
 
 def _with_fewer_rows(fitted: Fitted) -> Fitted:
     """The same model, whose effects are averaged over a sample of its rows."""
-    training, rows = fitted.require_training(WHAT), fitted.require_rows(WHAT)
+    rows, training = fitted.require_rows(WHAT), fitted.require_training(WHAT, reads_rows=False)
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if rows.rows <= most:
         return fitted

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import LogitkitWarning, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.printing import certainty_notes, interval_notes
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.plots import performance as plots
 from logitkit.plots.naming import describe_event
-from logitkit.report.parts import Measure, Measures, Section
+from logitkit.report.parts import Measure, Measures, Section, plainly
 from logitkit.text import plural
 
 if TYPE_CHECKING:
@@ -80,6 +81,9 @@ def performance_section(model: Model, verdict: Verdict) -> Section:
         )
     event = describe_event(model._fitted) if model.family == "binary" else None
     section.parts.append(Measures(_measures(evaluation, event)))
+    about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
+    for note in (*about_auc, *certainty_notes(evaluation)):
+        section.say(plainly(note), "small")
     if event:
         section.say(
             f"The event is “{event}”. The model flags a row when its chance of the event is at "

@@ -10,13 +10,14 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.choices import Factors, require_one_of
 from logitkit.errors import DataError, DataWarning
-from logitkit.evaluation.folds import Split, make_splits
+from logitkit.evaluation.folds import Fold, make_folds
 from logitkit.evaluation.outcomes import accuracy, auc, brier, log_loss, truth_of
 from logitkit.fitting.features import is_table
-from logitkit.fitting.observations import Observations, gather
+from logitkit.fitting.observations import gather, wanted_columns
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import prepare
 from logitkit.fitting.response import Outcome
+from logitkit.formula import parse
 from logitkit.io.lazy import require_in_memory
 from logitkit.io.options import Wanted
 from logitkit.io.tables import as_frame
@@ -82,6 +83,8 @@ class CrossValidation:
                 f"  {name:<19} alpha {alpha:<10.4g} {mean:.4f} ± {error:.4f}, "
                 f"{nonzero:.0f} non-zero{chosen}"
             )
+        if self.scores["se"].isna().all():
+            lines.append("  Only one fold was scored, so there is no standard error.")
         if self.alpha_min == self.alphas.min():
             lines.append(
                 "  The best alpha is the smallest that was tried; smaller `alphas` may do better."
@@ -107,11 +110,12 @@ def cross_validate(
     """Cross-validate a `fit_path`, and refit at the best strength.
 
     Each fold learns its own standardising, imputation, spline knots and levels. A level that a
-    fold never saw is scored as having no effect.
+    fold never saw is scored as the baseline level.
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
-            or pairs of training and test positions.
+            or pairs of training and test positions. Given a number, the individuals that
+            whole-number `weights` or `trials` count are shared out, as repeated rows would be.
         groups: A label per row, or a column name. Rows with one label share a fold.
         metric: ``"log_loss"``, ``"brier"``, ``"accuracy"`` or ``"auc"``.
         choose: ``"min"`` for the best score, or ``"1se"`` for the simplest model that is within
@@ -130,34 +134,42 @@ def cross_validate(
         )
     labelling = tuple(name for name in (folds, groups) if isinstance(name, str))
     if labelling:
-        table = data if isinstance(formula, str) else formula
-        if not is_table(table):
+        if not is_table(data if isinstance(formula, str) else formula):
             raise DataError(
                 f"X has no column names, so {labelling[0]!r} cannot be looked up. Pass the values."
             )
-        frame = as_frame(table, Wanted(labelling))
+        settings = replace(settings, reserved=labelling)
+        # The table is read once, so that the labels and the fit have the same rows.
+        if isinstance(formula, str):
+            data = frame = as_frame(data, wanted_columns(parse(formula), settings))
+        else:
+            label = data if isinstance(data, str) else None
+            named = (*settings.named_columns(), *filter(None, [label]))
+            formula = frame = as_frame(formula, Wanted(named, others=True, response=label))
         folds, groups = (
             frame[given] if isinstance(given, str) else given for given in (folds, groups)
         )
-        settings = replace(settings, reserved=labelling)
 
     with parallel(settings.threads), progress_line(settings.progress, "Cross-validating") as report:
         settings = replace(settings, progress=False)
         observations = gather(formula, data, settings)
         problem = prepare(observations, settings)
-        splits = make_splits(observations, folds, groups, seed)
+        count, parts = make_folds(observations, problem.outcome, folds, groups, seed)
         if report:
             report("fitting all rows")
         path, notices = trace(problem, settings, alphas)
         results = []
-        for number, split in enumerate(splits, 1):
+        for number, fold in enumerate(parts, 1):
             if report:
-                report(f"fold {number} of {len(splits)}")
-            results.append(
-                _score_fold(observations, split, settings, problem.outcome, path.alphas, metric)
-            )
+                report(f"fold {number} of {count}")
+            results.append(_score_fold(fold, settings, problem.outcome, path.alphas, metric))
     scores, weights, left_out, found = zip(*results, strict=True)
-    notices = notices or next(filter(None, found), [])
+    # Doubts about the data are raised by the fit to all rows; a fold adds only its own failures.
+    given = {DataWarning, *dict(notices)}
+    for kind, text in dict(notice for fold in found for notice in fold).items():
+        if kind not in given:
+            share = f"{sum(kind in dict(fold) for fold in found):,} of {plural(count, 'fold')}"
+            notices.append((kind, f"The scores include failed fits, in {share}. {text}"))
     if sum(left_out):
         message = (
             f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
@@ -170,15 +182,14 @@ def cross_validate(
 
 
 def _score_fold(
-    observations: Observations,
-    split: Split,
+    fold: Fold,
     options: Options,
     outcome: Outcome,
     alphas: Floats,
     metric: str,
 ) -> tuple[Floats, float, int, list[Notice]]:
     """Return the scores, their weight, how many rows could not be scored, and any warnings."""
-    train, test = (observations.take(rows) for rows in split)
+    train, test = fold
     present = np.unique(truth_of(train, outcome).classes) if train.rows else np.empty(0, int)
     if len(present) < 2 or not test.rows:
         return np.zeros(len(alphas)), 0.0, test.rows, []

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.fitting.methods import stopping, subproblems
 from logitkit.fitting.options import Options
 from logitkit.fitting.problem import Problem
@@ -118,16 +118,21 @@ def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[N
         for part, start in zip(parts, starts, strict=True)
     ]
     fits: dict[int, Fitted] = {}
-    notices: list[Notice] = []
+    warned: dict[type[Warning], list[tuple[float, list[str]]]] = {}
     with progress_line(options.progress, "Path") as report:
         for index, estimates in zip(order, zip(*paths, strict=True), strict=True):
             at_alpha = replace(options, penalty=replace(penalty, alpha=float(strengths[index])))
             fits[index], found = assemble(problem, at_alpha, list(estimates), null_loss)
-            notices = notices or [
-                (kind, f"At alpha {strengths[index]:.3g}: {text}") for kind, text in found
-            ]
+            for kind in dict(found):
+                texts = [text for other, text in found if other is kind]
+                warned.setdefault(kind, []).append((strengths[index], texts))
             if report:
                 report(f"alpha {len(fits)} of {len(order)}")
+    # The first warning of each kind speaks for the rest.
+    notices: list[Notice] = []
+    for kind, ((alpha, texts), *rest) in warned.items():
+        where = f"At alpha {alpha:.3g}" + f" and {len(rest):,} more" * bool(rest)
+        notices += [(kind, text if kind is DataWarning else f"{where}: {text}") for text in texts]
     return Path(strengths, [fits[index] for index in range(len(order))]), notices
 
 
