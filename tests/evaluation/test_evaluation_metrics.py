@@ -24,7 +24,10 @@ def tied_problem(family, rng):
 def test_auc_and_its_interval_match_r(name):
     model, data = fit_case(name)
     expected = REFERENCE[name]["expected"]
-    for result in (model.evaluate(), model.evaluate(data)):
+    results = [model.evaluate(), model.evaluate(data)]
+    if "cluster" in REFERENCE[name]["options"]:  # R's interval treats the rows as independent
+        results = [model.evaluate(data, cluster=np.arange(len(data)))]
+    for result in results:
         assert result.nobs == expected["nobs"]
         assert_matches(name, result.auc, expected["auc"]["estimate"])
         assert_matches(name, result.auc_se, expected["auc"]["se"])

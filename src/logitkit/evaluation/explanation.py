@@ -1,5 +1,6 @@
 """Take each row's score apart into the shares of its variables."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,13 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import require_count, require_one_of
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.fitting.features import take_rows
 from logitkit.formula.encoding import UNSEEN
 from logitkit.results.fitted import Fitted
-from logitkit.results.means import column_means, training_means
+from logitkit.results.means import training_means
 from logitkit.results.predictor import Predictor
-from logitkit.text import plural
+from logitkit.text import plural, preview
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
 MOST_NUMBERS = 200_000_000
@@ -67,25 +68,24 @@ def _contributions(
     """Return rows x scores x parts, the parts' names, the rows' index, and the scores."""
     require_one_of("unseen", unseen, UNSEEN)
     predictor = fitted.predictor
-    features, offset = predictor.features(data, offset)
+    features, offset = predictor.features(data, offset, needed_only=True)
     rows, (names, owners) = features.shape[0], _variables(predictor)
     if rows * len(predictor.coef) * len(names) > MOST_NUMBERS:
         raise DataError(
             f"Explaining {plural(rows, 'row')} by {plural(len(names), 'variable')} would take too "
             "much memory. Explain fewer rows at a time."
         )
-    finite = predictor.products(features, predictor.coef, unseen)
-    along = None
-    if predictor.direction is not None:
-        along = predictor.products(features, predictor.direction, unseen)
+    finite, along = replace(predictor, offset=None).scores(features, None, unseen)
     means = _reference(fitted, against)
+    _warn_if_shared(fitted, names, owners)
 
-    columns = predictor.columns(features, unseen)[0]
+    columns = predictor.columns(features, unseen, needed_only=True)[0]
     layout = columns.plain_layout()
     matrix = columns.design(layout).explicit()
     parts = np.empty((rows, len(predictor.coef), len(names)))
     for score, coef in enumerate(predictor.coef):
         by_owner = sp.csr_array((coef, (layout.positions, owners)), (layout.width, len(names)))
+        by_owner.eliminate_zeros()  # zero times a missing value would be missing
         usual = np.bincount(owners, coef * means, len(names))
         with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
             parts[:, score] = as_dense(matrix @ by_owner) - usual
@@ -123,6 +123,22 @@ def _variables(predictor: Predictor) -> tuple[list[str], Integers]:
     return names, owners[len(owners) - count :]
 
 
+def _warn_if_shared(fitted: Fitted, names: list[str], owners: Integers) -> None:
+    """Aliasing between variables determines the sum of their contributions, but not each one."""
+    owner = dict(zip(fitted.predictor.names, owners.tolist(), strict=True))
+    shared: set[int] = set()
+    for column, others in fitted.facts.aliased.items():
+        parts = {owner.get(name, 0) for name in (column, *others)} - {0}
+        shared |= parts if len(parts) > 1 else set()
+    if shared:
+        message = (
+            f"Aliased columns tie {preview([names[part] for part in sorted(shared)])} together, so "
+            "the data does not determine how their contributions are divided. The columns that "
+            "were dropped get none. See `aliased_with`."
+        )
+        warnings.warn(message, DataWarning, stacklevel=5)
+
+
 def _reference(fitted: Fitted, against: Any) -> Floats:
     """The model's columns in the row that others are compared with."""
     predictor = fitted.predictor
@@ -131,8 +147,11 @@ def _reference(fitted: Fitted, against: Any) -> Floats:
             means = np.zeros(len(predictor.names))
             means[: predictor.intercept] = 1
         return means
-    features = replace(predictor, offset=None).features(against)[0]
+    features = replace(predictor, offset=None).features(against, needed_only=True)[0]
     usable = np.flatnonzero(~np.isnan(predictor.products(features, predictor.coef, "error")[:, 0]))
     if not len(usable):
         raise DataError("`against` has no complete row to compare with.")
-    return column_means(predictor, take_rows(features, usable), np.ones(len(usable)))
+    columns = predictor.columns(take_rows(features, usable), "baseline", needed_only=True)[0]
+    layout = columns.plain_layout()
+    means = columns.design(layout).transpose_times(np.full(len(usable), 1 / len(usable)))
+    return np.where(predictor.is_needed, means[layout.positions], 0.0)

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
     names, outcome = _two_numbers(predictor), predictor.outcome
     if data is None and y is None:
         rows = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")
+        rows = replace(rows, features=_drawn(predictor, rows.features))
     else:
         rows = _given_rows(predictor, facts.formula, data, y, facts.columns.get("trials") or None)
     is_binary = outcome.family == "binary"
@@ -39,7 +42,7 @@ def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
         names,
         outcome.classes,
         *_labelled_points(predictor, rows),
-        partial(_model_scores, predictor),
+        partial(_model_scores, predictor, names),
         is_smooth=facts.separation is None,
         event=outcome.special if is_binary else None,
         thresholds=_checked(thresholds, predictor.threshold if is_binary else None),
@@ -58,9 +61,11 @@ def baseline_scene(
     names, classes = _two_numbers(predictor), predictor.outcome.classes
     if data is not None or y is not None:
         rows = _given_rows(predictor, formula, data, y, None)
+    else:
+        rows = replace(rows, features=_drawn(predictor, rows.features))
 
     def votes(points: Floats) -> Floats:
-        predicted = predict(pd.DataFrame(points, columns=names))
+        predicted = predict(_as_table(predictor, names, points))
         return np.column_stack([predicted == label for label in classes]).astype(float)
 
     points, truth = _labelled_points(predictor, rows)
@@ -68,10 +73,15 @@ def baseline_scene(
 
 
 def _two_numbers(predictor: Predictor) -> list[str]:
+    """The two predictors or, of more, the two whose coefficients are not all zero."""
     names = predictor.variables
+    if len(names) > 2 and predictor.encoder:
+        names = list(predictor.wanted(offset=0).columns)
+    elif len(names) > 2:
+        names = list(compress(names, predictor.is_needed[predictor.intercept :]))
     if len(names) != 2:
         raise UnavailableError(
-            f"A boundary can be drawn for two predictors, but this model has {len(names):,}"
+            f"A boundary can be drawn for two predictors, but this model uses {len(names):,}"
             + (f": {preview(names)}. `plot.effect` shows one at a time." if names else ".")
         )
     if categories := [name for name in names if is_categorical(predictor, name)]:
@@ -104,20 +114,41 @@ def _given_rows(
 ) -> Observations:
     if data is None or (y is None and not is_table(data)):
         raise DataError("Pass both the rows and their labels, as in plot.boundary(X, y).")
-    options, names = Options(trials=trials), predictor.variables
-    if not is_table(data):
-        return gather(data, y, options)
     # Only the columns that are drawn, since a gap in another must not hide a row.
+    options, names = Options(trials=trials), _two_numbers(predictor)
     if y is None and formula:
         sources = parse(formula).response_variables
     else:
         y = predictor.outcome.name if y is None else y
         sources = (y,) if isinstance(y, str) else ()
+    if not is_table(data):
+        return gather(_drawn(predictor, data), y, options)
+    named = (*sources, *options.named_columns())
     if predictor.encoder is None:  # such a model takes the columns by their order
-        return gather(data, y, options)
-    wanted = (*names, *sources, *options.named_columns())
-    frame = as_frame(data, Wanted(wanted)).rename(columns=str)[list(dict.fromkeys(wanted))]
-    return gather(formula, frame, options) if y is None else gather(frame, y, options)
+        frame = as_frame(data, Wanted(named, others=True))
+        points = _drawn(predictor, frame.drop(columns=list(named)))
+    else:
+        frame = as_frame(data, Wanted(tuple(dict.fromkeys((*names, *named))))).rename(columns=str)
+        points = _drawn(predictor, frame)
+    if y is None and formula:
+        y = parse(formula).response(frame)
+    y = frame[y] if isinstance(y, str) else y
+    options = Options(trials=frame[trials] if trials else None)
+    return gather(pd.DataFrame(points, frame.index, names), y, options)
+
+
+def _drawn(predictor: Predictor, data: Any) -> Floats:
+    """Return the two predictors as rows x 2."""
+    names = _two_numbers(predictor)
+    features = replace(predictor, offset=None).features(data, needed_only=True)[0]
+    if not isinstance(features, pd.DataFrame):
+        points = features[:, [predictor.variables.index(name) for name in names]]
+        return np.asarray(points.toarray() if sp.issparse(points) else points, float)
+    features = features.rename(columns=str)[names]
+    for name, column in features.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            raise DataError(f"A boundary needs numbers, but {name!r} holds {column.dtype}.")
+    return features.to_numpy(float, na_value=np.nan)
 
 
 def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, Integers]:
@@ -127,20 +158,18 @@ def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, 
             f"The labels include {preview(pd.unique(rows.response[unknown]))}, but the classes are "
             f"{preview(predictor.outcome.classes, 12)}. Recode or remove those rows."
         )
-    no_offset = _no_offset(predictor, rows.rows)
-    features = predictor.features(rows.features, no_offset)[0]
-    if isinstance(features, pd.DataFrame):
-        features = features.rename(columns=str)[predictor.variables]
-        for name, column in features.items():
-            if not pd.api.types.is_numeric_dtype(column):
-                raise DataError(f"A boundary needs numbers, but {name!r} holds {column.dtype}.")
-        features = features.to_numpy(float, na_value=np.nan)
-    points = features.toarray() if sp.issparse(features) else features
-    return np.asarray(points, float)[truth.rows], truth.classes
+    return np.asarray(rows.features, float)[truth.rows], truth.classes
 
 
-def _model_scores(predictor: Predictor, points: Floats) -> Floats:
-    frame = pd.DataFrame(points, columns=predictor.variables)
+def _as_table(predictor: Predictor, names: list[str], points: Floats) -> Any:
+    if predictor.encoder:
+        return pd.DataFrame(points, columns=names)
+    places = [predictor.variables.index(name) for name in names]
+    return sp.csr_array(points) @ sp.eye_array(len(predictor.variables), format="csr")[places]
+
+
+def _model_scores(predictor: Predictor, names: list[str], points: Floats) -> Floats:
+    frame = _as_table(predictor, names, points)
     with warnings.catch_warnings():
         # The picture's margin lies outside the data, where a spline or a logarithm may complain.
         warnings.simplefilter("ignore", DataWarning)

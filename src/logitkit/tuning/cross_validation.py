@@ -25,6 +25,7 @@ from logitkit.model import Model
 from logitkit.plots.tuning import draw_cross_validation
 from logitkit.progress import progress_line
 from logitkit.results.assemble import Notice, give
+from logitkit.results.doubts import LARGE_MEAN_WEIGHT, MANY_ROWS
 from logitkit.sources.threads import parallel
 from logitkit.text import plural
 from logitkit.tuning.path import Path, path_options, trace
@@ -170,6 +171,15 @@ def cross_validate(
         if kind not in given:
             share = f"{sum(kind in dict(fold) for fold in found):,} of {plural(count, 'fold')}"
             notices.append((kind, f"The scores include failed fits, in {share}. {text}"))
+    is_shared_out = isinstance(folds, int | np.integer) and groups is settings.cluster is None
+    is_survey = problem.sum_weights / LARGE_MEAN_WEIGHT >= problem.rows >= MANY_ROWS
+    if is_shared_out and is_survey and not problem.has_fractional_weights:
+        message = (
+            "`weights` are frequencies, so the copies of each row were shared among the folds. If "
+            "they are sampling weights, that favours too weak a penalty: pass `groups`, with the "
+            "primary sampling unit or a different label for each row."
+        )
+        notices.append((DataWarning, message))
     if sum(left_out):
         message = (
             f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
