@@ -7,7 +7,7 @@ import inspect
 import pickle
 import warnings
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import logitkit as lk
+from logitkit.alignment import index_of
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.plots import Plots
 
@@ -65,7 +66,7 @@ NOT_ROW_WISE = {
     *("intercept", "l1_ratio", "level", "max_iter", "method", "metric", "missing", "models"),
     *("order", "path", "paths", "penalty", "precision", "prefix", "progress", "recall"),
     *("reference", "resamples", "seed", "solver", "standardize", "table", "test_size", "threads"),
-    *("threshold", "thresholds", "tol", "top", "unseen", "values", "variable", "chunk_rows"),
+    *("threshold", "thresholds", "tol", "top", "unseen", "values", "variable", "client"),
 }
 # The same names with other meanings: a number of groups, and a column's name.
 EXCEPTIONS = {
@@ -105,7 +106,12 @@ def pairings():
                 continue  # these need probabilities
             # Without data of its own, a method pairs its input with the training rows.
             if len(inputs) > 1 or (inputs and "data" not in inputs):
-                yield from ((name, one) for one in inputs)
+                # Cross-validation refuses any `strata`.
+                known = [one for one in inputs if (name, one) != ("lk.cross_validate", "strata")]
+                yield from ((name, one, "frame") for one in known)
+            if len(inputs) > 2:  # beside an array, the other inputs must agree among themselves
+                matrix = "formula" if "formula" in inputs else "data"
+                yield from ((name, one, "array") for one in known if one != matrix)
 
 
 @pytest.mark.parametrize("name", CALLABLES)
@@ -121,9 +127,8 @@ def owners():
     return {"lk": lk, "baselines": lk.baselines, "model": model, "classifier": classifier}
 
 
-@pytest.mark.parametrize("as_array", [False, True], ids=["frame", "array"])
-@pytest.mark.parametrize(("name", "shuffled"), list(pairings()))
-def test_an_input_in_another_order_is_refused(name, shuffled, as_array, owners, tmp_path):
+@pytest.mark.parametrize(("name", "shuffled", "container"), list(pairings()))
+def test_an_input_in_another_order_is_refused(name, shuffled, container, owners, tmp_path):
     table, inputs = make_table(), row_wise(name)
     X = table[["x0", "x1"]]
     values = {"formula": X, "data": table.y if "formula" in inputs else X, "y": table.y}
@@ -131,13 +136,11 @@ def test_an_input_in_another_order_is_refused(name, shuffled, as_array, owners, 
     values |= dict.fromkeys(("strata", "cluster", "groups", "folds"), table.ward)
     given = {one: values[one] for one in ("formula", "data", "y", shuffled) if one in inputs}
     given[shuffled] = given[shuffled].sample(frac=1, random_state=0)
-    if as_array:  # the other inputs must still agree among themselves
+    if container == "array":
         given = {one: X.to_numpy() if value is X else value for one, value in given.items()}
-    if as_array and len(given) > 1 and sum(hasattr(v, "index") for v in given.values()) < 2:
-        others = [one for one in ("weights", "offset") if one in inputs and one not in given]
-        if not others:
-            return  # an array has no index to disagree with
-        given[others[0]] = values[others[0]]
+    if "data" in inputs and sum(index_of(value) is not None for value in given.values()) < 2:
+        other = next(one for one in ("weights", "offset") if one in inputs and one not in given)
+        given[other] = values[other]
     required = {"path": tmp_path / "report.html", "costs": [[0, 1], [1, 0]]}
     signature = inspect.signature(CALLABLES[name]).parameters
     given |= {
@@ -201,6 +204,7 @@ def outcome(owner, name, folder):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", lk.DataWarning)
+            warnings.filterwarnings("error", ".*changed since the fit")
             result = attrgetter(name)(owner)
             if not inspect.ismethod(result):
                 return plain(result)
@@ -245,7 +249,7 @@ def fitted(kind, container):
 
 
 @pytest.fixture
-def in_place(monkeypatch):
+def in_place(monkeypatch, large_path):
     monkeypatch.setattr("logitkit.fitting.observations.SMALL_ENTRIES", 0)
 
 
@@ -259,17 +263,18 @@ def test_changed_training_data_is_refused_or_has_no_effect(kind, edits, containe
     untouched = fitted(kind, container)[0]
     wrong, refused = [], 0
     for name in readers(type(untouched)):
+        expected = cache(partial(outcome, untouched, name, tmp_path))
         for edited in edits.split():
             owner, arrays = fitted(kind, container)
             edit(arrays, edited)
             try:
                 result = outcome(owner, name, tmp_path)
-            except lk.DataError as error:
+            except (lk.DataError, lk.DataWarning) as error:
                 if "changed since the fit" not in str(error):
                     raise
                 refused += 1
                 continue
-            if result != outcome(untouched, name, tmp_path):
+            if result != expected():
                 wrong.append((name, edited))
     assert not wrong
     assert refused or kind == "classifier"  # a model did read the user's arrays in place

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Integers
+from logitkit.arrays import Floats, Integers
 from logitkit.choices import require_count
 from logitkit.errors import DataError
 from logitkit.evaluation.outcomes import truth_of
@@ -123,7 +123,7 @@ def make_splits(observations: Observations, folds: Any, groups: Any, seed: int) 
                 if groups is None
                 else kept_labels("`groups`", groups, observations)
             )
-            labels = _grouped(pd.factorize(together)[0], int(folds), rng)
+            labels = _grouped(pd.factorize(together)[0], observations.counts(), int(folds), rng)
     elif groups is not None:
         raise DataError("Give either `groups` with a number of folds, or the folds themselves.")
     elif (
@@ -185,8 +185,8 @@ def _stratified(response: Any, folds: int, rng: np.random.Generator) -> Integers
     return labels
 
 
-def _grouped(groups: Integers, folds: int, rng: np.random.Generator) -> Integers:
-    sizes = np.bincount(groups)
+def _grouped(groups: Integers, counts: Floats, folds: int, rng: np.random.Generator) -> Integers:
+    sizes = np.bincount(groups, counts)
     if folds > len(sizes):
         raise DataError(f"There are {folds} folds but only {plural(len(sizes), 'group')}.")
     # Dealing groups from the largest down, back and forth, keeps the folds close in size.
