@@ -178,8 +178,8 @@ NEW_ROWS = make_table()[["x0", "x1"]].head(5)
 
 
 def readers(owner):
-    """Name each public method and property, and those of the plots."""
-    names = [name for name in members(owner) if name != "plot"]
+    """Name each public method and property, and those of the plots. `save` has its own test."""
+    names = [name for name in members(owner) if name not in ("plot", "save")]
     return names + [f"plot.{name}" for name in members(Plots)]
 
 
@@ -289,14 +289,35 @@ def test_every_method_is_called_above(owner):
     assert methods <= set(ARGUMENTS)
 
 
+@pytest.mark.xfail(strict=True, reason="The copy silently lacks the baseline of `explain`.")
 @pytest.mark.usefixtures("in_place")
-def test_a_pickle_holds_nothing_from_changed_data():
-    model, arrays = fitted("clustered", "array")
+@pytest.mark.parametrize("kind", ["plain", "path"])
+@pytest.mark.parametrize("how", ["save", "pickle"])
+def test_a_saved_model_says_so_or_is_whole(how, kind, tmp_path):
+    def copy_of(model):
+        if how == "pickle":
+            return pickle.loads(pickle.dumps(model))
+        model.save(tmp_path / "model.json")
+        return lk.load(tmp_path / "model.json")
+
+    expected = copy_of(fitted(kind, "array")[0]).explain(NEW_ROWS)
+    model, arrays = fitted(kind, "array")
     edit(arrays, "X")
-    for name in ("summary", "explain"):
-        with suppress(lk.DataError):
-            result = outcome(pickle.loads(pickle.dumps(model)), name, ".")
-            assert result in ("unavailable", outcome(fitted("clustered", "array")[0], name, "."))
+    with suppress(lk.DataError, lk.DataWarning):
+        assert copy_of(model).explain(NEW_ROWS).equals(expected)
+
+
+@pytest.mark.xfail(strict=True, reason="The check repeats a pass over the solver's own copy.")
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize("view", [np.s_[:, ::2], np.s_[::-1]], ids=["strided", "reversed"])
+def test_a_change_to_a_view_that_the_solver_copied_is_noticed(view):
+    table = make_table()
+    X = table[["x0", "w", "x1", "ward"]].to_numpy().copy()[view]
+    model = lk.fit(X, table.y)
+    expected = model.evaluate().log_loss
+    X[1, 0] += 5
+    with suppress(lk.DataError):
+        assert model.evaluate().log_loss == expected
 
 
 @pytest.mark.usefixtures("in_place")
