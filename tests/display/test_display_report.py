@@ -104,6 +104,7 @@ class TestContent:
             ("sex ~ 1", {}, "without any variables"),
         ],
     )
+    @pytest.mark.filterwarnings("ignore:With only 3 clusters")
     def test_every_kind_of_fit_is_explained(self, report, formula, options, expected):
         with warnings.catch_warnings(action="ignore", category=lk.ConvergenceWarning):
             model = lk.fit(formula, PENGUINS, **options)

@@ -105,6 +105,7 @@ def test_a_cost_matrix_is_matched_by_its_labels():
         "esoph_grouped",
     ],
 )
+@pytest.mark.filterwarnings("ignore:Aliased columns tie")
 def test_contributions_add_up_to_the_score(name):
     model, data = fit_case(name)
     parts, scores = model.explain(data), model.decision_function(data)

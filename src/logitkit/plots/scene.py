@@ -81,7 +81,7 @@ def _two_numbers(predictor: Predictor) -> list[str]:
         names = list(compress(names, predictor.is_needed[predictor.intercept :]))
     if len(names) != 2:
         raise UnavailableError(
-            f"A boundary can be drawn for two predictors, but this model uses {len(names):,}"
+            f"A boundary can be drawn for two predictors, but this model has {len(names):,}"
             + (f": {preview(names)}. `plot.effect` shows one at a time." if names else ".")
         )
     if categories := [name for name in names if is_categorical(predictor, name)]:
