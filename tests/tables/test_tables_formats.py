@@ -99,11 +99,17 @@ def test_names_replace_a_header_or_stand_in_for_one(save, workbook):
         assert read_table(path, names=["a", "b"], header_row=row).to_dict("list") == expected
 
 
-@pytest.mark.parametrize("units", [",kg,cm", "label,(kg),", ",kg,-"])
+@pytest.mark.parametrize("units", [",kg,cm", "label,(kg),", ",kg,-", ",-,-", "---,----,--"])
 def test_a_row_of_units_is_not_data(units, save):
     with pytest.warns(DataWarning, match="Row 2 was taken for a row of units"):
         frame = read_table(save(f"who,mass,height\n{units}\na,70,180\nb,60,165\n"))
     assert frame["mass"].tolist() == [70, 60]
+
+
+@pytest.mark.parametrize("first", ["c,inf,-inf", "a,unknown,refused", "c,<5,>90"])
+def test_an_odd_first_row_is_not_taken_for_units(first, save):
+    path = save(f"who,mass,height\n{first}\na,70,180\nb,60,165\n")
+    assert len(read_table(path, ["who"])) == 3
 
 
 def test_a_formula_without_a_value_blocks_only_its_own_column(workbook):

@@ -15,7 +15,7 @@ from logitkit.io.cells import ROW, Sheet, data_rows, is_blank, stored_numbers, t
 from logitkit.io.chunks import Chunk, bounded_rows, make_frame
 from logitkit.io.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks
 from logitkit.io.header import COMPARED_ROWS, NUMBER, fold, select_columns, tidy
-from logitkit.io.numbers import NumberReader
+from logitkit.io.numbers import NumberReader, Spellings
 from logitkit.io.options import ReadOptions, Wanted
 from logitkit.io.totals import RunningSums, check_subtotal, first_labelled_row
 from logitkit.text import preview
@@ -87,6 +87,9 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
         cell.strip() for column in chunk.columns[: len(names)] for cell in column[:1].to_pylist()
     ]
     units, others = set(), False
+    # Among words a dash can be a level, but here it stands for "no unit" or underlines the header.
+    if len(first) > 1 and any(first) and not "".join(first).strip("-–"):
+        missing = missing - {"-", "--", "–"}
     for at, cell in sorted(enumerate(first), key=lambda pair: not NUMBER.fullmatch(pair[1])):
         if cell.lower() in missing:
             continue
@@ -94,8 +97,10 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
         filled = [one for one in below if one.lower() not in missing]
         is_text = fold(names[at]) in map(fold, options.text)
         if is_text or len(filled) < 2 or not all(map(NUMBER.fullmatch, filled)):
-            others = True
-        elif cell[0].isdigit() or (NUMBER.search(cell) and not any(map(str.isalpha, cell))):
+            if cell in below:  # a level, so the row is data
+                return chunk
+            others = others or bool(cell.strip("-–"))
+        elif NUMBER.match(cell.lstrip("<>= ")) or Spellings(pa.array([cell])).numeric[0]:
             return chunk
         else:
             units.add(cell)
