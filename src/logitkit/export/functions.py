@@ -8,24 +8,24 @@ from collections.abc import Callable
 from functools import partial
 from math import exp, inf, log, nan
 
-from logitkit.export.steps import Step, Value, apply, choose, equal, is_nan
+from logitkit.export.graph import Step, Value, apply, choose, equal, is_nan
 
 # Just inside the range of doubles, so that rounding cannot carry a result beyond it.
 LARGEST, SMALLEST = 1.79769313486231e308, 5e-324
 _LOG_LARGEST, _LOG_SMALLEST = 709.78, -745.0
 _SERIES_BELOW = 1e-5  # two terms of a Taylor series are then more accurate than log(1 + x)
 _EXACT_QUOTIENT = 2.0**51  # beyond this, a rounded quotient may be out by more than 1
-_NO_OVERFLOW = 1e290  # a smaller number can be added to any double, or split by `_halves`
+_NO_OVERFLOW = 1e290  # a smaller number can be added to any double, or split by `_veltkamp_split`
 
 
 class Arithmetic:
     """Builds the steps of one model. `required` collects what must be finite to score a row.
 
-    `traps` is for an engine on which overflow and underflow are errors.
+    `overflow_raises` is for an engine on which overflow and underflow are errors.
     """
 
-    def __init__(self, traps: bool) -> None:
-        self._traps = traps
+    def __init__(self, overflow_raises: bool) -> None:
+        self._overflow_raises = overflow_raises
         self.required: dict[Value, None] = {}
         self._functions = self._list_functions()
 
@@ -36,12 +36,14 @@ class Arithmetic:
     def call(self, function: str, *arguments: Value) -> Value:
         return self._functions[function](*arguments)
 
-    def limited(self, x: Value, low: Value, high: Value) -> Value:
-        """Where overflow traps, treat `x` as 0 below `low` in size, and infinite above `high`."""
-        return choose(abs(x) < low, 0.0, abs(x) > high, x * inf, x) if self._traps else x
+    def saturate(self, x: Value, low: Value, high: Value) -> Value:
+        """Where overflow raises, treat `x` as 0 below `low` in size, and infinite above `high`."""
+        return choose(abs(x) < low, 0.0, abs(x) > high, x * inf, x) if self._overflow_raises else x
 
     def plus(self, a: Value, b: Value) -> Value:
-        if self._traps and all(isinstance(x, Step) or abs(x) > _NO_OVERFLOW for x in (a, b)):
+        if self._overflow_raises and all(
+            isinstance(x, Step) or abs(x) > _NO_OVERFLOW for x in (a, b)
+        ):
             high, low = LARGEST - choose(b < 0.0, 0.0, b), -LARGEST - choose(b < 0.0, b, 0.0)
             a = choose(a > high, a + inf, a < low, a - inf, a)
         return a + b
@@ -49,38 +51,38 @@ class Arithmetic:
     def times(self, a: Value, b: Value) -> Value:
         a, b = (a, b) if isinstance(a, Step) else (b, a)
         low = SMALLEST / choose(equal(b, 0.0), 1.0, abs(b) < 1.0, abs(b), 1.0)
-        return self.limited(a, low, LARGEST / choose(abs(b) < 1.0, 1.0, abs(b))) * b
+        return self.saturate(a, low, LARGEST / choose(abs(b) < 1.0, 1.0, abs(b))) * b
 
     def divide(self, a: Value, b: Value) -> Value:
         if b == 1:
             return a
         is_zero, is_small = equal(b, 0.0), abs(b) < 1.0
         low, high = SMALLEST * choose(is_small, 1.0, abs(b)), choose(is_small, abs(b), 1.0)
-        quotient = apply("/", self.limited(a, low, LARGEST * high), choose(is_zero, 1.0, b))
+        quotient = apply("/", self.saturate(a, low, LARGEST * high), choose(is_zero, 1.0, b))
         return choose(is_zero, a * inf, quotient)
 
     def exp(self, x: Value, lowest: float = -_LOG_LARGEST) -> Value:
-        """Where underflow traps, give 0 below `lowest`. The default leaves room for a division."""
-        if self._traps:
+        """Where underflow raises, give 0 below `lowest`. The default leaves room for a division."""
+        if self._overflow_raises:
             x = choose(x < lowest, -inf, x > _LOG_LARGEST, x * inf, x)
         return apply("exp", x)
 
-    def _defined(self, arguments: tuple[Value, ...], *cases: Value) -> Value:
+    def _unless_nan(self, arguments: tuple[Value, ...], *cases: Value) -> Value:
         """Choose among `cases`, unless one of the arguments is NaN."""
         doubtful = [value for value in arguments if value not in self.required]
         return choose(*(part for value in doubtful for part in (is_nan(value), nan)), *cases)
 
     def _test(self, operation: str, if_true: float, a: Value, b: Value) -> Value:
-        return self._defined((a, b), apply(operation, a, b), if_true, 1.0 - if_true)
+        return self._unless_nan((a, b), apply(operation, a, b), if_true, 1.0 - if_true)
 
     def _sign(self, x: Value) -> Value:
-        return self._defined((x,), x < 0.0, -1.0, x > 0.0, 1.0, 0.0)
+        return self._unless_nan((x,), x < 0.0, -1.0, x > 0.0, 1.0, 0.0)
 
     def _minimum(self, a: Value, b: Value) -> Value:
-        return self._defined((a, b), a < b, a, b)
+        return self._unless_nan((a, b), a < b, a, b)
 
     def _maximum(self, a: Value, b: Value) -> Value:
-        return self._defined((a, b), a < b, b, a)
+        return self._unless_nan((a, b), a < b, b, a)
 
     def _square(self, x: Value) -> Value:
         return self.times(x, x)
@@ -93,7 +95,7 @@ class Arithmetic:
         if not isinstance(exponent, Step) and exponent > 0:
             if exponent > 1:
                 low, high = exp(_LOG_SMALLEST / exponent), exp(_LOG_LARGEST / exponent)
-                base = self.limited(base, low, high)
+                base = self.saturate(base, low, high)
             return apply("power", base, exponent)
         logarithm = self.times(exponent, _log(abs(base)))
         in_range = abs(logarithm) < _LOG_LARGEST
@@ -144,13 +146,13 @@ class Arithmetic:
         divisor = choose(abs(a) > _NO_OVERFLOW, nan, abs(b) < _NO_OVERFLOW, b, nan)
         product = quotient * divisor
         # Dekker's method gives the rounding error of the product.
-        (p, q), (r, s) = _halves(quotient), _halves(divisor)
+        (p, q), (r, s) = _veltkamp_split(quotient), _veltkamp_split(divisor)
         rest = a - product - (p * r - product + p * s + q * r + q * s)
         overshoot = self._test("<", 1.0, rest * self._sign(b), 0.0)
         return choose(equal(b, 0.0), rounded, quotient - overshoot), rest + overshoot * b
 
     def _list_functions(self) -> dict[str, Callable[..., Value]]:
-        test, defined = self._test, self._defined
+        test, defined = self._test, self._unless_nan
         return {
             "+": self.plus,
             "-": lambda a, b: self.plus(a, -b),
@@ -227,7 +229,7 @@ def _round_half_to_even(x: Value) -> Value:
     )
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
+def _veltkamp_split(x: Value) -> tuple[Value, Value]:
     """Split `x` into two numbers of 26 bits each, whose products are exact."""
     shifted = x * (2.0**27 + 1)
     high = shifted - (shifted - x)

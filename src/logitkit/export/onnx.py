@@ -11,8 +11,8 @@ import numpy as np
 
 from logitkit import __version__
 from logitkit.errors import DataWarning, UnavailableError, missing_extra
-from logitkit.export.engines import encoded
-from logitkit.export.steps import Lookup, Step, Target, Value, is_text, steps_behind
+from logitkit.export.dialects import encoded
+from logitkit.export.graph import Lookup, Step, Target, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.io.atomic import replacing
@@ -72,7 +72,7 @@ class _Graph:
         self._stacks: dict[tuple[Value, ...], str] = {matrix: _MATRIX}
 
         self._inputs = [_declared(_MATRIX, TensorProto.DOUBLE, len(matrix))] if matrix else []
-        self._steps = steps_behind(program.results)
+        self._steps = sorted_steps(program.results)
         used = {*matrix, *self._steps}
         # The output takes its rows from an input, so there must be one that is always given.
         required = [step for step in program.inputs if step in used] or program.inputs[:1]

@@ -1,19 +1,28 @@
-"""A `Predictor` as steps, from its inputs to its probabilities and its chosen class."""
+"""Translate a `Predictor` into a graph, from the raw columns to probabilities and a class."""
 
+from __future__ import annotations
+
+import re
 import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import reduce
 from itertools import accumulate
-from math import inf, nan
+from math import inf, nan, prod
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.choices import require_number, require_one_of
 from logitkit.errors import DataError, DataWarning, UnavailableError
-from logitkit.export.columns import EncoderSteps, Group
 from logitkit.export.functions import LARGEST, Arithmetic
-from logitkit.export.steps import (
+from logitkit.export.graph import (
     Input,
+    Lookup,
+    Reading,
     Step,
     Target,
     Value,
@@ -21,16 +30,42 @@ from logitkit.export.steps import (
     choose,
     equal,
     is_nan,
+    is_text,
     largest,
     look_up,
-    steps_behind,
+    sorted_steps,
     total,
 )
 from logitkit.fitting.features import matrix_names
 from logitkit.fitting.problem import shaped_offset
+from logitkit.formula import Encoder
+from logitkit.formula.expression import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Factor,
+    IsLevel,
+    Level,
+    Transform,
+)
+from logitkit.formula.layout import Block
+from logitkit.formula.learning import numeric_variables
+from logitkit.formula.levels import (
+    EXACT_INTEGERS,
+    MISSING_LEVEL,
+    TRUTH,
+    as_level,
+    days_of_text,
+    number_of_text,
+    widened,
+)
 from logitkit.results.predictor import Predictor
 from logitkit.separation.cone import TIE
 
+_POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
+_UNMATCHED = -2.0  # no level has this code
+_DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
 _SMALLEST_TERM = 1e-300  # of a score, where underflow is an error
 
 
@@ -52,12 +87,12 @@ def translate(
     threshold: float | None = None,
 ) -> Program:
     require_one_of("unseen", unseen, ("missing", "baseline"))
-    arithmetic, encoder = Arithmetic(target.traps), predictor.encoder
+    arithmetic, encoder = Arithmetic(target.overflow_raises), predictor.encoder
     if encoder is None:
         names = predictor.names[predictor.intercept :]
         inputs = {name: Step("input", (), Input(name, "number")) for name in names}
     else:
-        steps = EncoderSteps(encoder, arithmetic, target)
+        steps = _EncoderSteps(encoder, arithmetic, target)
         inputs = steps.inputs
     variables = list(inputs.values())
 
@@ -67,11 +102,11 @@ def translate(
         if encoder is None:
             weights = weights[:, predictor.intercept :]
             used = np.flatnonzero(weights.any(axis=0))
-            groups = [Group(arithmetic.require(variables[k]), np.array([k])) for k in used]
+            groups = [_Group(arithmetic.require(variables[k]), np.array([k])) for k in used]
         else:
             # Positions count an intercept that cutpoints or strata have absorbed.
             weights = np.pad(weights, ((0, 0), (encoder.intercept - predictor.intercept, 0)))
-            groups = list(steps.groups(weights.any(axis=0), unseen))
+            groups = list(steps.groups(np.asarray(weights.any(axis=0)), unseen))
         return _weighted_sums(weights, constants, groups, arithmetic)
 
     is_matrix = (
@@ -88,7 +123,7 @@ def translate(
         given = inputs.setdefault(name, Step("input", (), Input(name, "number")))
         if given.detail.reading not in ("number", "boolean"):
             raise DataError(f"The offset {name!r} must be a column of numbers.")
-        shift = arithmetic.limited(arithmetic.require(given), 0.0, LARGEST / 8)
+        shift = arithmetic.saturate(arithmetic.require(given), 0.0, LARGEST / 8)
         finite = [score + shift if on else score for score, on in zip(finite, weights, strict=True)]
 
     results = _results(predictor, finite, along, arithmetic)
@@ -98,7 +133,7 @@ def translate(
         size = products(null[None, :-1], "baseline")[0] + float(null[-1])
         is_known = _all_finite(list(arithmetic.required)[len(required) :])
         check = choose(is_known, choose(is_nan(size), 0.0, abs(size) <= 1.0, 0.0, nan), 0.0)
-        needs = {step.reading or step.operation for step in steps_behind([check])}
+        needs = {step.reading or step.operation for step in sorted_steps([check])}
         if needs.isdisjoint(target.lacks):
             checks.append(check)
         else:
@@ -129,7 +164,7 @@ def _all_finite(*lists: list[Value]) -> Value:
 
 
 def _weighted_sums(
-    coef: Floats, constants: list[float], groups: list[Group], arithmetic: Arithmetic
+    coef: Floats, constants: list[float], groups: list[_Group], arithmetic: Arithmetic
 ) -> list[Value]:
     terms: list[list[Value]] = [[constant] for constant in constants]
     # Up to this size, a score with its offset, and the difference of two scores, cannot overflow.
@@ -140,7 +175,7 @@ def _weighted_sums(
         if not weights.any():
             continue
         lightest = float(np.abs(weights[weights != 0]).min(initial=1.0))
-        value = arithmetic.limited(value, _SMALLEST_TERM / lightest, high)
+        value = arithmetic.saturate(value, _SMALLEST_TERM / lightest, high)
         if cell is None and isinstance(value, Step):
             plain[int(positions[0])] = value
             continue
@@ -186,7 +221,7 @@ def _results(
         below = [cutpoint - finite[0] for cutpoint in predictor.cutpoints.tolist()]
         if along and predictor.cutpoint_direction is not None:
             pushes = [push - along[0] for push in predictor.cutpoint_direction.tolist()]
-            below = list(accumulate(map(_pushed, below, pushes), lambda *pair: largest(pair)))
+            below = list(accumulate(map(_limit, below, pushes), lambda *pair: largest(pair)))
         under, over = [0.0, *map(logistic, below), 1.0], [1.0, *(logistic(-x) for x in below), 0.0]
         # This is under[k + 1] - under[k], in a form that keeps its digits in both tails.
         inner = [
@@ -199,7 +234,7 @@ def _results(
             tied = largest(along) - TIE
             finite = [choose(a < tied, -inf, x) for x, a in zip(finite, along, strict=True)]
         return _softmax(finite, arithmetic)
-    scores = list(map(_pushed, finite, along)) if along else finite
+    scores = list(map(_limit, finite, along)) if along else finite
     if family == "conditional":
         return scores
     if family == "binary":
@@ -214,7 +249,7 @@ def _results(
     return _softmax(logs, arithmetic)
 
 
-def _pushed(finite: Value, along: Value) -> Value:
+def _limit(finite: Value, along: Value) -> Value:
     return choose(along > TIE, inf, along < -TIE, -inf, finite)
 
 
@@ -239,3 +274,230 @@ def _chosen(predictor: Predictor, results: list[Value], threshold: float | None)
     top = largest(results)
     cases = [part for k, p in enumerate(results[:-1]) for part in (equal(p, top), float(k))]
     return choose(*cases, len(results) - 1.0)
+
+
+class _Group(NamedTuple):
+    """Model columns that share a `value`, which is ``positions[i]``'s in the cell ``cells[i]``."""
+
+    value: Value
+    positions: Integers
+    cell: Value | None = None
+    cells: Sequence[float] = ()
+
+
+class _EncoderSteps:
+    def __init__(self, encoder: Encoder, arithmetic: Arithmetic, target: Target) -> None:
+        self._encoder, self._state = encoder, encoder.state
+        self._arithmetic, self._target = arithmetic, target
+        self._evaluated: dict[Expression, list[Value]] = {}
+        self._codes: dict[str, Value] = {}
+        numeric = set(numeric_variables(encoder.structure, list(self._state.categories)))
+        self.inputs = {
+            name: Step("input", (), Input(name, self._reading(name, name in numeric)))
+            for name in encoder.variables
+        }
+
+    def groups(self, is_used: Mask, unseen: str) -> Iterator[_Group]:
+        """Yield the columns of each term that has a used one. Other terms are not evaluated."""
+        require, factors = self._arithmetic.require, self._encoder.structure.factors
+        terms = {term.name for term in self._encoder.terms if is_used[term.positions].any()}
+        for block in self._encoder.blocks:
+            if block.term not in terms or not block.positions.size:
+                continue
+            codes = {name: require(self._code(factors[name], unseen)) for name in block.categories}
+            columns = {
+                name: [*map(require, self._columns(factors[name].expression))]
+                for name in block.numeric
+            }
+            cell, cells = self._cells(block, codes) if block.categories else (None, [])
+            for picks, positions in zip(block.products, block.positions, strict=True):
+                parts = [columns[name][i] for name, i in zip(block.numeric, picks, strict=True)]
+                value = require(reduce(self._arithmetic.times, parts)) if parts else 1.0
+                yield _Group(value, positions, cell, cells)
+
+    def _reading(self, name: str, in_arithmetic: bool) -> Reading:
+        kind = self._state.kinds[name]
+        levels = [level for level in self._encoder.levels.get(name, ()) if level != MISSING_LEVEL]
+        if kind != "category":
+            is_exact = all(_key(level, kind) is not None for level in levels)
+            return kind if in_arithmetic or is_exact else "text"
+        if levels and all(isinstance(level, bool) for level in levels):
+            return "boolean"
+        are_numbers = all(
+            not isinstance(level, str) and abs(level) < EXACT_INTEGERS for level in levels
+        )
+        return "number" if in_arithmetic or (levels and are_numbers) else "text"
+
+    def _columns(self, node: Expression) -> list[Value]:
+        if node not in self._evaluated:
+            is_learned = isinstance(node, Transform)
+            self._evaluated[node] = self._piecewise(node) if is_learned else [self._number(node)]
+        return self._evaluated[node]
+
+    def _number(self, node: Expression) -> Value:
+        medians, require = self._state.medians, self._arithmetic.require
+        match node:
+            case Constant():
+                return node.value
+            case Column():
+                given = self.inputs[node.name]
+                return require(
+                    choose(is_nan(given), medians[node.name], given) if medians else given
+                )
+            case IsLevel():
+                if_missing = nan if medians is None else 0.0
+                return require(self._match(node.column.name, {node.level: 1.0}, 0.0, if_missing))
+        assert isinstance(node, Call)
+        arguments = [self._columns(argument)[0] for argument in node.arguments]
+        return self._arithmetic.call(node.function, *arguments)
+
+    def _piecewise(self, node: Expression) -> list[Value]:
+        assert isinstance(node, Transform)
+        basis, x = self._state.bases[node], self._columns(node.argument)[0]
+        piece = total(choose(x < edge, 0.0, 1.0) for edge in basis.breaks.tolist())
+
+        def of_piece(values: Floats) -> Value:
+            return look_up(piece, dict(enumerate(values.tolist())))
+
+        t = self._arithmetic.divide(x - of_piece(basis.origins), float(basis.unit))
+        largest = 10.0 ** (_POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1))
+        t = self._arithmetic.saturate(t, 1 / largest, largest)
+        if not basis.coefficients[:, 1:].any():  # no column would show that `x` is undefined
+            self._arithmetic.require(t)
+        return [
+            reduce(lambda value, next_: value * t + next_, map(of_piece, _highest_first(powers)))
+            for powers in basis.coefficients
+        ]
+
+    def _code(self, factor: Factor, unseen: str) -> Value:
+        """Give each row the index of its level. An unseen level gets NaN, or -1 as the baseline."""
+        if factor.name not in self._codes:
+            category, node = self._state.categories[factor.name], factor.expression
+            codes = {level: float(index) for index, level in enumerate(category.levels)}
+            if_unseen = -1.0 if unseen == "baseline" else nan
+            if isinstance(node, Column):
+                if_missing = nan if category.if_missing is None else float(category.if_missing)
+                code = self._match(node.name, codes, if_unseen, if_missing)
+            else:
+                value = self._arithmetic.require(self._columns(node)[0])
+                code = look_up(value, _by_key(codes, "number"), if_unseen)
+            self._codes[factor.name] = code
+        return self._codes[factor.name]
+
+    def _match(
+        self, name: str, values: dict[Level, float], default: float, if_missing: float
+    ) -> Value:
+        """Follow `match_levels`: find a level by its spelling, or else by its meaning."""
+        given, target = self.inputs[name], self._target
+        if given.reading == "number" and any(map(_is_long_integer, values)):
+            if not target.casts:
+                raise UnavailableError(
+                    f"Column {name!r} is needed both as a number and for levels beyond 2**53, "
+                    "which a double cannot hold. Copy it to a column of text for the levels, and "
+                    "fit again."
+                )
+        elif not is_text(given):
+            found = look_up(given, _by_key(values, given.detail.reading), default)
+            return choose(is_nan(given), if_missing, abs(given) < np.inf, found, nan)
+
+        def read(reading: Reading) -> Step:
+            return Step("input", (), Input(name, reading))
+
+        spelled = {str(level): value for level, value in values.items()}
+        if not target.casts:
+            spelled = _other_spellings(values) | spelled
+            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
+        given = read("padded text" if any(text.endswith(" ") for text in spelled) else "text")
+        typed = next(filter(None, map(_typed_reading, values)), None)
+        if typed in target.lacks:
+            message = (
+                f"{target.title} has no type for durations, so column {name!r} must hold text "
+                f"such as {next(iter(spelled))!r}. Any other value counts as an unseen level."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+        if typed is None or typed in target.lacks:
+            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
+        found = Step("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
+        by_meaning = look_up(read(typed), _by_key(values, typed), default)
+        return choose(equal(found, _UNMATCHED), by_meaning, found)
+
+    def _cells(self, block: Block, codes: dict[str, Value]) -> tuple[Value, list[float]]:
+        if len(block.categories) == 1:
+            return codes[block.categories[0]], block.cells[:, 0].astype(float).tolist()
+        # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.
+        sizes = [len(self._state.categories[name].levels) + 1 for name in block.categories]
+        if prod(sizes) > EXACT_INTEGERS:
+            raise UnavailableError(
+                f"The term {block.term} crosses too many levels to be exported. "
+                "Combine its categories into one column, and fit again."
+            )
+        places = [float(prod(sizes[:axis])) for axis in range(len(sizes))]
+        digits = zip(block.categories, places, strict=True)
+        return total(codes[name] * place for name, place in digits), (block.cells @ places).tolist()
+
+
+def _highest_first(powers: Floats) -> Floats:
+    used = np.flatnonzero(powers.any(axis=1))
+    return powers[used[-1] if used.size else 0 :: -1]
+
+
+def _is_long_integer(level: Level) -> bool:
+    number = number_of_text(level) if isinstance(level, str) else level
+    return isinstance(number, int) and abs(number) >= EXACT_INTEGERS
+
+
+def _typed_reading(level: Level) -> Reading | None:
+    """Say how to read a level that each database spells in its own way."""
+    if _key(level, "number") is not None:
+        return "any number"
+    if _DURATION.fullmatch(str(level)):
+        return "any duration"
+    return None if days_of_text(str(level)) is None else "any date"
+
+
+def _other_spellings(values: dict[Level, float]) -> dict[str, float]:
+    """Key the dates and durations among `values` as pandas and ISO 8601 would also spell them."""
+    spelled: dict[str, float] = {}
+    for level, value in values.items():
+        others = []
+        if _typed_reading(level) == "any duration":
+            others = [str(level).removesuffix(" 00:00:00"), pd.Timedelta(level).isoformat()]
+        elif _typed_reading(level) == "any date":
+            moment = datetime.fromisoformat(str(level).strip())
+            utc = moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
+            texts = [str(moment), str(utc), f"{utc}+00:00", f"{utc}Z"]
+            others = [str(utc).removesuffix(" 00:00:00"), *texts]
+            others += [text.replace(" ", "T") for text in texts]
+        spelled |= dict.fromkeys(others, value)
+    return spelled
+
+
+def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
+    """Key `values` as the input will spell each level, leaving out those it cannot tell apart."""
+    keys = {level: _key(level, reading) for level in values}
+    counts = Counter(keys.values())
+    keyed = {
+        key: values[level] for level, key in keys.items() if key is not None and counts[key] == 1
+    }
+    if reading not in ("number", "any number"):
+        return keyed
+    # A column of single precision holds 0.1 as 0.10000000149.
+    fractions = [key for key in keyed if key % 1]
+    for key in fractions:
+        if as_level(np.float32(key)) == key:
+            keyed.setdefault(widened(key), keyed[key])
+    return keyed
+
+
+def _key(level: Level, reading: Reading) -> float | None:
+    if reading in ("date", "any date"):
+        return days_of_text(str(level))
+    if reading in ("duration", "any duration"):
+        try:
+            return pd.Timedelta(str(level)) / pd.Timedelta(days=1)
+        except (ValueError, OverflowError):
+            return None
+    number: float | None = (
+        TRUTH.get(level.strip().lower(), number_of_text(level)) if isinstance(level, str) else level
+    )
+    return None if number is None or _is_long_integer(level) else float(number)

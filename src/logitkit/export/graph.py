@@ -1,4 +1,4 @@
-"""The few operations that every engine has, as a graph of steps on one row's doubles.
+"""An expression graph on one row's doubles, with only operations that every engine has.
 
 Engines disagree about undefined numbers, so a step may rely only on this: NaN (or NULL) passes
 through arithmetic, `is_nan` detects it, and it is never less than a number or equal to one. It may
@@ -41,7 +41,7 @@ class Target(NamedTuple):
 
     title: str
     lacks: tuple[str, ...] = ()  # operations and readings
-    traps: bool = False  # whether overflow and underflow are errors
+    overflow_raises: bool = False  # whether overflow and underflow are errors
     casts: bool = True  # whether a column can be read in more than one way
 
 
@@ -170,8 +170,8 @@ def _combined(operation: str, on_constants: Callable[..., float], values: Sequen
     return parts[0] if len(parts) == 1 else Step(operation, tuple(parts))
 
 
-def steps_behind(results: Iterable[Value]) -> list[Step]:
-    """List the steps that `results` need, each after its arguments."""
+def sorted_steps(results: Iterable[Value]) -> list[Step]:
+    """List the steps that `results` depend on, in topological order."""
     found: set[Step] = set()
     waiting = list(results)
     while waiting:

@@ -6,7 +6,7 @@ from typing import get_args
 
 from logitkit.choices import require_one_of
 from logitkit.errors import UnavailableError
-from logitkit.export.steps import Reading, Target
+from logitkit.export.graph import Reading, Target
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Engine:
     @property
     def target(self) -> Target:
         lacks = tuple(reading for reading in get_args(Reading) if reading not in self.readers)
-        return Target(self.title, lacks, traps=self.dialect == "postgres")
+        return Target(self.title, lacks, overflow_raises=self.dialect == "postgres")
 
     def check_names(self, names: Iterable[str], remedy: str) -> None:
         """Refuse names that the database cannot hold, or would take for one another."""
