@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.model_selection import train_test_split
-from support import reference_data, simulate
+from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
 

@@ -135,6 +135,7 @@ def test_conditional_likelihood_equals_enumeration(seed):
     assert_allclose(model.loglik, total)
 
 
+@pytest.mark.filterwarnings("ignore:`weights` are frequencies")
 def test_many_classes_get_the_same_hessian_in_one_product(rng, monkeypatch):
     X, y, weights = rng.standard_normal((900, 2)), rng.integers(0, 15, 900), rng.random(900)
     at_once = lk.fit(X, y, weights=weights).cov

@@ -289,7 +289,6 @@ def test_every_method_is_called_above(owner):
     assert methods <= set(ARGUMENTS)
 
 
-@pytest.mark.xfail(strict=True, reason="The copy silently lacks the baseline of `explain`.")
 @pytest.mark.usefixtures("in_place")
 @pytest.mark.parametrize("kind", ["plain", "path"])
 @pytest.mark.parametrize("how", ["save", "pickle"])
@@ -307,7 +306,6 @@ def test_a_saved_model_says_so_or_is_whole(how, kind, tmp_path):
         assert copy_of(model).explain(NEW_ROWS).equals(expected)
 
 
-@pytest.mark.xfail(strict=True, reason="The check repeats a pass over the solver's own copy.")
 @pytest.mark.usefixtures("in_place")
 @pytest.mark.parametrize("view", [np.s_[:, ::2], np.s_[::-1]], ids=["strided", "reversed"])
 def test_a_change_to_a_view_that_the_solver_copied_is_noticed(view):

@@ -167,8 +167,9 @@ def test_folds_that_do_not_converge_are_reported(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), LogisticRegressionCV(Cs=1, cv=2)])
-def test_the_training_rows_are_released(estimator, rng):
-    X, y, _ = simulate("binary", 100_000, 4, rng)
+@pytest.mark.parametrize("rows", [1_000, 260_000])
+def test_the_training_rows_are_released(estimator, rows, rng):
+    X, y, _ = simulate("binary", rows, 4, rng)
     X = X.copy()
     alive = weakref.ref(X)
     model = estimator.fit(X, y).model_
@@ -176,7 +177,7 @@ def test_the_training_rows_are_released(estimator, rng):
     gc.collect()
 
     assert alive() is None
-    assert not model._fitted.has_training
+    assert model._fitted.has_training == (rows == 1_000)
     assert "std err" in str(model.summary())
 
 

@@ -122,7 +122,7 @@ def auc_standard_error(
     if not rankings:
         return math.nan
     totals = np.bincount(classes, weights)
-    influence = np.asarray(sum(ranking.influence() for ranking in rankings)) / len(rankings)
+    influence: Floats = np.asarray(sum(ranking.influence() for ranking in rankings)) / len(rankings)
     influence -= ratio(np.bincount(classes, weights * influence), totals)[classes]
     if clusters is None:
         units, squares, between = totals, np.bincount(classes, weights * influence**2), 0.0
@@ -136,4 +136,4 @@ def auc_standard_error(
         between = (whole @ whole - squares.sum()) * len(whole) / max(len(whole) - 1, 1)
     if ((units > 0) & (units <= 1)).any():
         return math.nan
-    return math.sqrt(max(float(squares @ (units / (units - 1)) + between), 0.0))
+    return math.sqrt(max(float(squares @ (units / (units - 1))) + float(between), 0.0))

@@ -38,7 +38,7 @@ def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple
     if sp.issparse(data):
         data = data.tocsr()
     elif not hasattr(data, "shape"):
-        wanted = Wanted((name,) if name else (), others=True, response=name)
+        wanted = Wanted((name,) if name else (), others=True, response=name, row_names=True)
         data = as_frame(data, wanted) if is_table(data) else np.asarray(data)
     given = y if name is None else as_frame(data, Wanted((name,)))[name]
     labels = per_row("The response", given, data.shape[0] if data.shape else 1)

@@ -57,6 +57,8 @@ def as_column(name: str, values: Any) -> Any:
     if isinstance(values, list | tuple):
         return _from_list(values)
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        if values.dtype.kind in "iu" and values.isna().any():  # whole numbers, as they were given
+            return pd.array(values, values.dtype.numpy_dtype.name.title().replace("Ui", "UI"))
         values = values.__arrow_array__()
     elif hasattr(values, "to_arrow") and hasattr(values, "dtype"):
         return _from_polars_series(name, values)

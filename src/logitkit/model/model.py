@@ -155,8 +155,8 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         """Return one row of probabilities per row of `data`, with a column per class.
 
         A row with a missing value gets NaN. A level not seen at fitting is an error, unless
-        `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (no effect). `offset` is needed only if
-        the fit's was given as an array. A Dask collection gives a Dask array, not yet computed.
+        `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (as the baseline level). `offset` is
+        needed only if the fit's was given as an array. A Dask collection gives a Dask array, not yet computed.
         """
         return self._score(self._fitted.predictor.probabilities, data, offset, unseen)
 

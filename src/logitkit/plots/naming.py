@@ -23,6 +23,7 @@ def describe_event(fitted: Fitted) -> str:
 
 def ratio_name(key: Any, row: "pd.Series[Any]") -> str:
     """A row of `Model.odds_ratios` in words: ``race: black`` for ``C(race)[T.black]``."""
+    labels = row.attrs.get("labels")
     if not pd.isna(row["level"]):
-        return f"{term_name(row['term'])}: {level_name(row['level'])}"
-    return term_name(str(key[-1] if isinstance(key, tuple) else key))
+        return f"{term_name(row['term'], labels)}: {level_name(row['level'])}"
+    return term_name(str(key[-1] if isinstance(key, tuple) else key), labels)

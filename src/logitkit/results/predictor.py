@@ -133,7 +133,13 @@ class Predictor:
             features = frame = as_frame(data, self.wanted(offset, needed_only=needed_only))
             if self.encoder is None:
                 names = self.names[self.intercept :]
-                features = as_matrix(frame[names] if set(names) <= set(frame.columns) else frame)
+                if set(names) <= set(frame.columns):
+                    unused = (
+                        np.flatnonzero(~self.is_needed[self.intercept :]) if needed_only else ()
+                    )
+                    text = [names[j] for j in unused if frame[names[j]].dtype.kind not in "biuf"]
+                    features = frame[names].assign(**dict.fromkeys(text, np.nan))
+                features = as_matrix(features)
         else:
             features = as_matrix(data)
         if not isinstance(features, pd.DataFrame):
@@ -229,7 +235,8 @@ class Predictor:
 
     def products(self, features: Any, coef: Floats, unseen: str) -> Floats:
         """Return the model's columns times each row of `coef`; NaN where a row cannot be scored."""
-        return self._products(self._encoder_for(coef.any(axis=0)), features, coef, unseen)
+        encoder = self._encoder_for(np.asarray(coef.any(axis=0)))
+        return self._products(encoder, features, coef, unseen)
 
     def _products(
         self, encoder: Encoder | None, features: Any, coef: Floats, unseen: str
@@ -333,7 +340,7 @@ def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
         scores += coef[:, 0]
     if not np.isfinite(scores).all():
         rows = np.flatnonzero(~np.isfinite(scores).all(axis=1))
-        some = _without_columns(matrix[rows], ~coef[:, intercept:].any(axis=0))
+        some = _without_columns(matrix[rows], ~np.asarray(coef[:, intercept:].any(axis=0)))
         incomplete_rows(some, rows)
         scores[rows] = (some @ slopes).reshape(-1, len(coef)) + coef[:, :intercept].sum(axis=1)
     return np.asarray(scores)

@@ -4,15 +4,15 @@ import math
 import re
 import types
 import typing
+import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
 from logitkit.fitting.options import COVARIANCES, FAMILIES
 from logitkit.fitting.problem import absorbs_intercept
 from logitkit.fitting.response import Outcome
@@ -29,8 +29,11 @@ SAVED_COVARIANCE = 1_000
 def to_content(fitted: Fitted) -> dict[str, Any]:
     predictor, uncertainty = fitted.predictor, fitted.uncertainty
     is_small = len(fitted.shown) <= SAVED_COVARIANCE
-    with suppress(DataError):  # the model stands even if its rows were changed
+    try:
         training_means(fitted)
+    except DataError as error:  # the model stands even if its rows were changed
+        message = f"This copy of the model lacks the baseline of `explain`. {error}"
+        warnings.warn(message, DataWarning, stacklevel=3)
     return {
         "outcome": asdict(predictor.outcome),
         "encoder": predictor.encoder and predictor.encoder.to_dict(),

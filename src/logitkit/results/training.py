@@ -31,6 +31,8 @@ class Training:
     def of(cls, problem: Problem, options: Options, estimates: list[Estimate]) -> "Training":
         first, rows = estimates[0], problem.observations
         whole_matrix = first.solution.point is None or first.maximum.limit is not None
+        if rows and isinstance(rows.features, np.ndarray):  # the solver may copy an unusual view
+            whole_matrix |= not (rows.features.flags.forc and rows.features.flags.aligned)
         if rows and rows.is_borrowed and whole_matrix not in problem.checksums:
             problem.checksums[whole_matrix] = rows.checksum(whole_matrix)
         return cls(problem, options, estimates, whole_matrix)

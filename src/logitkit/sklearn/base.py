@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitkit.arrays import Array, Floats
 from logitkit.choices import ElasticNet, Ridge, require_count, require_number, require_one_of
+from logitkit.design.build import SMALL_ENTRIES
 from logitkit.errors import ConvergenceWarning, DataError, DataWarning, UnavailableError
 from logitkit.fitting.options import Options
 from logitkit.inference.covariance import uncertainty
@@ -165,12 +166,14 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
                 kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
                 give([(kind, message)], 4)
-        # Users keep many estimators, so the rows are released once the summary has what it needs.
-        training_means(fitted)
-        if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
-            with suppress(UnavailableError):
-                uncertainty(fitted)
-        self.model_ = Model(replace(fitted, _training=None))
+        # Small data was copied. Large data is released, once the summary has what it needs.
+        if X.size > SMALL_ENTRIES:
+            training_means(fitted)
+            if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
+                with suppress(UnavailableError):
+                    uncertainty(fitted)
+            fitted = replace(fitted, _training=None)
+        self.model_ = Model(fitted)
         self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
         return coef
 
