@@ -66,7 +66,7 @@ def make_files(count: int, rows: int) -> list[Path]:
 
 def _fit_streamed(paths: list[Path]) -> tuple[np.ndarray, int, int, float]:
     import logitkit as lk
-    from logitkit.streaming import files
+    from logitkit.tables import scan as files
 
     read_chunks, lengths = files.read_chunks, []
 

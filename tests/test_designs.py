@@ -12,10 +12,10 @@ from logitkit.design.explicit import Explicit, as_dense
 from logitkit.design.extended import Extended
 from logitkit.design.stacked import NARROW, Stacked
 from logitkit.design.storage import Dense, Sparse
+from logitkit.families.binary import BinaryLikelihood
+from logitkit.families.likelihood import EXACT
+from logitkit.families.multinomial import MultinomialLikelihood
 from logitkit.formula.encoded import Coded
-from logitkit.likelihoods.base import EXACT
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.multinomial import Multinomial
 
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -86,11 +86,11 @@ def test_fused_passes_equal_numpy(storage, classes, size, rows, columns, seed):
     labels = rng.integers(0, classes, rows).astype(np.int32)
     if classes == 2:
         likelihood, per_row = (
-            Binary(design.width),
+            BinaryLikelihood(design.width),
             (labels * 1.0, rng.random(rows), rng.random(rows)),
         )
     else:
-        likelihood = Multinomial(design.width, classes)
+        likelihood = MultinomialLikelihood(design.width, classes)
         per_row = labels, rng.random(rows), rng.random((rows, classes))
     parameters = size * rng.standard_normal(likelihood.size)
 
@@ -106,7 +106,9 @@ def test_vectorised_exponential_keeps_relative_accuracy_in_the_tails():
     scores = np.linspace(-200, 200, 801)
     design = Stacked(1, Dense(np.ones((1, 1)), np.zeros(1), np.ones(1)), None)
 
-    sums = [Binary(2).evaluate(Block(design, np.zeros(1)), np.array([0, s])) for s in scores]
+    sums = [
+        BinaryLikelihood(2).evaluate(Block(design, np.zeros(1)), np.array([0, s])) for s in scores
+    ]
 
     assert_allclose([loss for loss, _, _ in sums], np.logaddexp(0, scores), rtol=5e-15)
     assert_allclose([slope[0] for _, slope, _ in sums], 1 / (1 + np.exp(-scores)), rtol=5e-15)

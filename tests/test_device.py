@@ -22,7 +22,7 @@ def send(request, monkeypatch):
     torch, device = pytest.importorskip("torch"), request.param.split()[1]
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    monkeypatch.setattr("logitkit.fitting.features.is_on_device", is_foreign)
+    monkeypatch.setattr("logitkit.problem.features.is_on_device", is_foreign)
     return lambda x: torch.asarray(x, device=device)
 
 

@@ -267,7 +267,7 @@ def test_huge_files_are_refused_within_memory_and_time(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Needs named pipes.")
 def test_the_size_limit_holds_for_writing_and_for_pipes(tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.io.model_file.MODEL_FILE_BYTES", 100)
+    monkeypatch.setattr("logitkit.tables.model_file.MODEL_FILE_BYTES", 100)
     with pytest.raises(lk.LogitkitError, match="limit of 100 bytes"):
         fit("binary").save(tmp_path / "model.json")
     assert not list(tmp_path.iterdir())

@@ -207,8 +207,8 @@ def test_class_and_level_missing_from_a_fold(metric, rng):
 
 def test_folds_are_stratified_grouped_or_as_given(rng):
     from logitkit.evaluation.folds import make_splits
-    from logitkit.fitting.observations import gather
-    from logitkit.fitting.options import Options
+    from logitkit.problem.observations import gather
+    from logitkit.problem.options import Options
 
     X, y, groups = rng.standard_normal((101, 2)), np.arange(101) < 11, np.arange(101) // 7
     X[0, 0] = np.nan

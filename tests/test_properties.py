@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from support import quiet_fit, simulate
 
 import logitkit as lk
-from logitkit.likelihoods.base import EXACT
+from logitkit.families.likelihood import EXACT
 
 FAMILIES = ["binary", "multinomial", "one-vs-rest", "ordinal", "conditional"]
 seeds = given(seed=st.integers(0, 10_000))
@@ -139,7 +139,7 @@ def test_conditional_likelihood_equals_enumeration(seed):
 def test_many_classes_get_the_same_hessian_in_one_product(rng, monkeypatch):
     X, y, weights = rng.standard_normal((900, 2)), rng.integers(0, 15, 900), rng.random(900)
     at_once = lk.fit(X, y, weights=weights).cov
-    monkeypatch.setattr("logitkit.likelihoods.multinomial.MANY_CLASSES", 100)
+    monkeypatch.setattr("logitkit.families.multinomial.MANY_CLASSES", 100)
 
     assert_allclose(at_once, lk.fit(X, y, weights=weights).cov, atol=1e-12)
 

@@ -250,7 +250,7 @@ def fitted(kind, container):
 
 @pytest.fixture
 def in_place(monkeypatch, large_path):
-    monkeypatch.setattr("logitkit.fitting.observations.SMALL_ENTRIES", 0)
+    monkeypatch.setattr("logitkit.problem.observations.SMALL_ENTRIES", 0)
 
 
 @pytest.mark.usefixtures("in_place")

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import simulate
 
 import logitkit as lk
-from logitkit.fitting.methods import stopping
+from logitkit.estimators.estimator import stopping
 from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*penalty.*:UserWarning")

@@ -28,10 +28,10 @@ _HOMES = {
         "UnavailableError",
     ),
     "evaluation.split": ("split",),
-    "io.tables": ("read_table",),
+    "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.compare": ("compare",),
-    "streaming.scan": ("scan",),
+    "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
 }
@@ -56,11 +56,11 @@ if TYPE_CHECKING:
     from logitkit.errors import SeparationWarning as SeparationWarning
     from logitkit.errors import UnavailableError as UnavailableError
     from logitkit.evaluation.split import split as split
-    from logitkit.io.tables import read_table as read_table
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.compare import compare as compare
-    from logitkit.streaming.scan import scan as scan
+    from logitkit.tables.read import read_table as read_table
+    from logitkit.tables.scan import scan as scan
     from logitkit.tuning.cross_validation import cross_validate as cross_validate
     from logitkit.tuning.path import fit_path as fit_path
 else:

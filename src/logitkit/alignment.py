@@ -1,10 +1,9 @@
 """Check that inputs which are paired by position do not say otherwise by their pandas indexes."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from logitkit.errors import DataError, DataWarning
+from logitkit.errors import DataError, warn
 
 
 def index_of(value: object) -> Any:
@@ -33,7 +32,7 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
                 )
             if not (_is_default(index) or _is_default(earlier)):
                 message = f"{name} and {other} have different indexes, and were paired by position."
-                warnings.warn(f"{message} {remedy}", DataWarning, stacklevel=4)
+                warn(f"{message} {remedy}")
 
 
 def _is_default(index: Any) -> bool:

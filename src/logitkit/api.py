@@ -1,95 +1,60 @@
 """`fit`, the one way in."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol
 
-from logitkit.choices import AnyPenalty, GradientDescent
-from logitkit.fitting.options import Options
+from logitkit.errors import emit_warnings
+from logitkit.estimators import estimate
+from logitkit.fitted.assemble import assemble
 from logitkit.model import Model
-from logitkit.results.assemble import give
-from logitkit.results.run import fit_problem, with_problem
+from logitkit.problem.data import open_data
+from logitkit.problem.options import DECLARED, Options
+from logitkit.problem.problem import build_problem
+from logitkit.threads import parallel
+
+P = ParamSpec("P")
 
 
-def fit(
-    formula: Any,
-    data: Any = None,
-    *,
-    family: str | None = None,
-    event: Any = None,
-    reference: Any = None,
-    order: Sequence[Any] | None = None,
-    weights: Any = None,
-    offset: Any = None,
-    trials: Any = None,
-    strata: Any = None,
-    cluster: Any = None,
-    penalty: AnyPenalty | None = None,
-    cov: str | None = None,
-    missing: str = "drop",
-    solver: GradientDescent | None = None,
-    intercept: bool = True,
-    class_weight: Mapping[Any, float] | str | None = None,
-    tol: float | None = None,
-    max_iter: int | None = None,
-    threads: int | None = None,
-    progress: bool = False,
-) -> Model:
+class Fit(Protocol[P]):
+    def __call__(
+        self, formula: Any, data: Any = None, *_: P.args, **options: P.kwargs
+    ) -> Model: ...
+
+
+def _takes(options: Callable[P, Options]) -> Callable[[Callable[..., Model]], Fit[P]]:
+    """Show the declared options as a function's own: to `help`, and to editors and type checkers."""
+
+    def decorate(function: Any) -> Any:
+        own = inspect.signature(function)
+        declared = [inspect.signature(options).parameters[name] for name in DECLARED]
+        function.__signature__ = own.replace(parameters=[*own.parameters.values()][:2] + declared)
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
+            f"\n    {name}: {one.help}"
+            + f" One of {', '.join(one.choices)}." * (len(one.choices) > 1)
+            for name, one in DECLARED.items()
+        )
+        return function
+
+    return decorate
+
+
+@_takes(Options)
+def fit(formula: Any, data: Any = None, **keywords: Any) -> Model:
     """Fit a logistic regression, as ``fit("y ~ a + b", table)`` or ``fit(X, y)``.
 
     The table is a pandas or polars frame, an Arrow table, a dict of columns or the path of a
-    file. `X` is an array, a SciPy sparse matrix or a table. Neither is ever modified.
+    file. `X` is an array, a SciPy sparse matrix or a table. Neither is ever modified. An option
+    with a value per row takes a column's name or an array.
 
     Args:
         formula: A formula, or `X`.
         data: The table, or `y`.
-        family: ``"binary"``, ``"multinomial"``, ``"one-vs-rest"``, ``"ordinal"`` or
-            ``"conditional"``. By default it follows from the labels and from `strata`.
-        event: The class that a binary model is about. By default, the last.
-        reference: The class that a multinomial model compares with. By default, the first.
-        order: The classes from lowest to highest, if sorting them would not give that.
-        weights: How many times each row occurred. This and the next four options take a
-            column name or an array.
-        offset: A known part of the log-odds. With a score per class it is added to all but the
-            reference class, or has a column (or is a list with a name) for each class.
-        trials: For grouped counts, the size of each group; the response counts its events.
-        strata: The matched sets of a conditional model.
-        cluster: Groups of related rows, for cluster-robust standard errors.
-        penalty: `Ridge`, `Lasso`, `ElasticNet`, `Firth`, `NormalPrior` or `StudentTPrior`.
-        cov: ``"model"`` (the default without `cluster`), ``"HC0"``, ``"HC1"``, ``"HC3"`` or
-            ``"cluster"``.
-        missing: ``"drop"`` incomplete rows, raise an ``"error"``, or ``"impute"`` predictors
-            with their median or a level of their own.
-        solver: `GradientDescent`, to use that instead of the automatic choice.
-        intercept: Whether the model has one.
-        class_weight: ``"balanced"``, or a weight for each class.
-        tol: The distance from the optimum that counts as converged, in standard errors (0.01).
-            Small problems go on to full precision regardless.
-        max_iter: The most iterations to try.
-        threads: By default, as many as BLAS may use. The result does not depend on it.
-        progress: Whether to show progress on standard error.
     """
-    options = Options(
-        family,
-        event,
-        reference,
-        order,
-        weights,
-        offset,
-        trials,
-        strata,
-        cluster,
-        penalty,
-        cov,
-        missing,
-        solver,
-        bool(intercept),
-        class_weight,
-        tol,
-        max_iter,
-        threads,
-        progress,
-    )
-    fitted, notices = with_problem(formula, data, options, partial(fit_problem, options=options))
-    give(notices)
+    options = Options(**keywords)
+    with parallel(options.threads):
+        opened = open_data(formula, data, options)
+        problem, estimates = estimate(build_problem(opened))
+        fitted = assemble(problem, estimates)
+    emit_warnings(fitted.notices)
     return Model(fitted)

@@ -1,11 +1,53 @@
-"""Names for the array types used throughout."""
+"""The array types used throughout, and a few operations on plain columns."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from logitkit.errors import DataError
+from logitkit.lazy import pd
+from logitkit.text import plural
+
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
+
+_COUNTING_BLOCK = 8_192
+
+
+def as_numbers(name: str, values: Array) -> Floats:
+    """Convert to float64 with NaN for missing. An infinite value is an error."""
+    try:
+        if values.dtype.kind in "cMm":
+            raise TypeError(f"it has the type {values.dtype}")
+        if not isinstance(values, np.ndarray) or values.dtype == object:
+            values = np.where(pd.isna(values), np.nan, np.asarray(values, object))
+        numbers = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must hold numbers, but {error}.") from None
+    if np.isinf(numbers).any():
+        rows = np.nonzero(np.isinf(numbers))[0]
+        raise DataError(
+            f"{name} is infinite in {plural(len(rows), 'row')}, first at position {rows[0]}."
+        )
+    return numbers
+
+
+def count_codes(codes: Integers, size: int) -> Integers:
+    """Count the codes from 0 to ``size - 1``, and then -1."""
+    if size <= 2:
+        return np.array([np.count_nonzero(codes == code) for code in (*range(size), -1)])
+    counts = np.zeros(size + 1, dtype=np.int64)
+    # In blocks, since bincount widens the codes to 64 bits.
+    step = max(_COUNTING_BLOCK, 8 * size)
+    for start in range(0, codes.size, step):
+        block = np.add(codes[start : start + step], 1, dtype=np.intp)
+        counts += np.bincount(block, minlength=size + 1)
+    return np.roll(counts, -1)
+
+
+def code_type(count: int) -> type[np.signedinteger[Any]]:
+    """Choose the smallest type that holds the codes from -1 to `count`."""
+    return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32

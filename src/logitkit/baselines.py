@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.choices import require_count, require_number
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError
+from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.outcomes import truth_of
 from logitkit.evaluation.rows import Request, new_rows, own_rows
-from logitkit.fitting.observations import gather
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import prepare
-from logitkit.fitting.response import Label
+from logitkit.families.family import Label
+from logitkit.fitted.predictor import Predictor
 from logitkit.inference.probabilities import model_matrix
-from logitkit.results.predictor import Predictor
+from logitkit.problem.data import Data
+from logitkit.problem.observations import gather
+from logitkit.problem.options import Options
+from logitkit.problem.problem import build_problem
 from logitkit.text import plural
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class _Training:
     def __init__(self, formula: Any, data: Any) -> None:
         options = Options()
         rows = gather(formula, data, options)
-        problem = prepare(rows, options)
+        problem = build_problem(Data.of(rows, options))
         width = len(problem.layout.positions)
         if rows.rows * width > _MOST_NUMBERS:
             raise DataError(
@@ -47,7 +47,7 @@ class _Training:
         self.rows = rows.copy() if rows.is_borrowed else rows  # `evaluate` reads them later
         self.formula = problem.formula
         self.blank = Predictor(
-            problem.outcome,
+            problem.family,
             problem.encoder,
             problem.layout.intercept,
             np.zeros((1, width)),
@@ -55,8 +55,8 @@ class _Training:
             positional=problem.formula is None,
         )
         self.matrix = as_dense(model_matrix(self.blank, self.rows.features)[0])
-        self.classes = truth_of(self.rows, problem.outcome).classes
-        self.count = len(problem.outcome.classes)
+        self.classes = truth_of(self.rows, problem.family).classes
+        self.count = len(problem.family.classes)
 
 
 class Classifier:
@@ -71,7 +71,7 @@ class Classifier:
     @property
     def classes(self) -> list[Label]:
         """The labels of the response, sorted. Of two, the last is the event."""
-        return list(self._predictor.outcome.classes)
+        return list(self._predictor.family.classes)
 
     @property
     def variables(self) -> list[str]:
@@ -129,7 +129,7 @@ class Classifier:
         else:
             raise DataError(f"`threshold` is for two classes, and there are {len(self.classes)}.")
         why = f"A {self._kind} gives only scores; lk.fit gives probabilities."
-        return Evaluation(predictor.outcome, rows, by_class, chosen, threshold, why)
+        return Evaluation(predictor.family, rows, by_class, chosen, threshold, why)
 
     @property
     def plot(self) -> "Plots":

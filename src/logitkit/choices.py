@@ -3,34 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
-from logitkit.errors import DataError
+from logitkit.errors import require_count, require_number
 
+# What scoring may do with a level that was not seen at fitting.
+UNSEEN = ("error", "missing", "baseline")
 # One factor per model column, or factors by the name of a column or term (1 for any other).
 Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
-
-
-def require_number(
-    name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False
-) -> None:
-    """Refuse anything but a finite number from `low` (or `above` it) to `high`."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not (is_number and low <= value <= high and not (above and value == low)):
-        limits = f"above {low:g}" if above else f"of at least {low:g}"
-        limits += f" and at most {high:g}" if high < math.inf else ""
-        raise DataError(f"`{name}` must be a number {limits}, not {value!r}.")
-
-
-def require_count(name: str, value: Any, low: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
-        raise DataError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
-
-
-def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:
-    if not (isinstance(value, str) and value in allowed):
-        raise DataError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
 
 
 @dataclass(frozen=True)

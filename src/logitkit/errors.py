@@ -1,7 +1,12 @@
 """The errors and warnings that logitkit raises."""
 
-from collections.abc import Collection, Iterator
+import math
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
 
 from logitkit.text import closest, preview
 
@@ -34,6 +39,10 @@ class DataWarning(LogitkitWarning):
     """The result is valid, but something about the data deserves a look."""
 
 
+# A warning that is yet to be given: its category and message.
+Notice = tuple[type[Warning], str]
+
+
 class MissingExtraError(UnavailableError, ImportError):
     """An optional dependency is not installed."""
 
@@ -62,3 +71,37 @@ def naming(origin: str) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"In {origin}: {error}") from None
+
+
+def require_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False
+) -> None:
+    """Refuse anything but a finite number from `low` (or `above` it) to `high`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not (is_number and low <= value <= high and not (above and value == low)):
+        limits = f"above {low:g}" if above else f"of at least {low:g}"
+        limits += f" and at most {high:g}" if high < math.inf else ""
+        raise DataError(f"`{name}` must be a number {limits}, not {value!r}.")
+
+
+def require_count(name: str, value: Any, low: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
+        raise DataError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
+
+
+def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:
+    if not (isinstance(value, str) and value in allowed):
+        raise DataError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Give a warning at the user's line, however many calls away that is."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("logitkit."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, stacklevel=depth)
+
+
+def emit_warnings(notices: Iterable[Notice]) -> None:
+    for category, message in notices:
+        warn(message, category)

@@ -1,6 +1,7 @@
 """Help with wording messages, and with showing users' text safely."""
 
 import textwrap
+import unicodedata
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from itertools import islice
@@ -49,3 +50,13 @@ def paragraph(text: str, indent: str = "") -> str:
 def closest(name: str, known: Sequence[str]) -> str | None:
     """Return the name that was likely meant, if any is near."""
     return next(iter(get_close_matches(name[:200], known[:10_000], n=1)), None)
+
+
+def fold(name: object) -> str:
+    """Reduce a name to what is left when case and spacing are ignored."""
+    return " ".join(tidy(str(name)).casefold().split())
+
+
+def tidy(text: str) -> str:
+    """Remove differences that a reader cannot see: outer spaces and the form of accents."""
+    return unicodedata.normalize("NFC", text.strip())

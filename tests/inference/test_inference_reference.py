@@ -99,7 +99,7 @@ class Case:
         return len(set(self._model._fitted.require_training("").problem.observations.strata))
 
     def n_informative_strata(self):
-        return len(np.unique(self._model._fitted.require_training("").problem.source.whole.strata))
+        return len(np.unique(self._model._fitted.require_training("").problem.source.whole.groups))
 
     def link_se(self):
         return self._model.predict_interval(self._data.iloc[self._rows])["se"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
-from logitkit.sources.remote import RemoteSource
+from logitkit.design.sources import RemoteSource
 
 ROW_FAMILIES = ["binary", "multinomial", "ordinal", "one-vs-rest"]
 

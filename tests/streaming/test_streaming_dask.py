@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import logitkit as lk
 from logitkit.cli.app import app
 from logitkit.errors import MissingExtraError
-from logitkit.sources.on_dask import DaskChunks
+from logitkit.tables.on_dask import DaskChunks
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import logitkit as lk
 from logitkit.cli.app import app
-from logitkit.sources.chunks import Chunks
-from logitkit.streaming import files
+from logitkit.tables import scan as files
+from logitkit.tables.chunks import Chunks
 
 ORDER = ["low", "mid", "high"]
 MODELS = {

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.io.memory import as_column
-from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.tables import as_frame, read_table
+from logitkit.tables.memory import as_column
+from logitkit.tables.options import ColumnRequest, ReadOptions
+from logitkit.tables.read import as_frame, read_table
 
-ID = Wanted(("id",))
-EVERYTHING = Wanted(("y",), others=True)
+ID = ColumnRequest(("id",))
+EVERYTHING = ColumnRequest(("y",), others=True)
 
 
 def plain(column):
@@ -61,7 +61,7 @@ def test_a_missing_code_leaves_long_ids_exact(save, tmp_path):
 
 def test_labels_that_a_spreadsheet_rounded_get_a_warning(workbook):
     with pytest.warns(DataWarning, match="saved rounded"):
-        as_frame(workbook(Data=[["id"], [2**60 + 1]]), Wanted(("id",), text=("id",)))
+        as_frame(workbook(Data=[["id"], [2**60 + 1]]), ColumnRequest(("id",), text=("id",)))
 
 
 def test_ordered_levels_keep_their_order(tmp_path):
@@ -99,20 +99,20 @@ def test_a_stored_index_is_used_only_by_name(name, save, tmp_path):
         sources.append((save(frame.to_csv()), "column_1"))
     for data, column in sources:
         assert list(as_frame(data, EVERYTHING)) == ["y", "x"]
-        assert as_frame(data, Wanted((column,)))[column].tolist() == [7, 3, 4]
+        assert as_frame(data, ColumnRequest((column,)))[column].tolist() == [7, 3, 4]
     whole = read_table(data)
     assert column in whole
     assert list(as_frame(whole, EVERYTHING)) == ["y", "x"]
 
 
 def test_an_excluded_column_must_exist_but_is_not_checked(save, tmp_path):
-    wanted = Wanted(("y",), others=True, excluded=("junk",))
+    wanted = ColumnRequest(("y",), others=True, excluded=("junk",))
     nested = pa.table({"y": [0, 1, 0], "junk": [[1], [2], []]})
     text = save("y,junk,junk\n0,1,\n1,PC 2,\n0,3,\n")
     for data in (text, nested, parquet(nested, tmp_path), pl.from_arrow(nested)):
         assert list(as_frame(data, wanted)) == ["y", "junk"]
         with pytest.raises(DataError, match="no column 'junks'"):
-            as_frame(data, Wanted(("y",), others=True, excluded=("junks",)))
+            as_frame(data, ColumnRequest(("y",), others=True, excluded=("junks",)))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_an_excluded_column_must_exist_but_is_not_checked(save, tmp_path):
     [(["0", "1", "3+"], None), (["01/02/2024", "02/03/2024"], None), (["0", "10"], [0, 10])],
 )
 def test_labels_are_text_unless_all_are_numbers(cells, expected, save):
-    frame = as_frame(save("\n".join(["id", *cells])), Wanted(("id",), text=("id",)))
+    frame = as_frame(save("\n".join(["id", *cells])), ColumnRequest(("id",), text=("id",)))
     assert frame["id"].tolist() == (expected or cells)
 
 

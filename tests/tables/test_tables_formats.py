@@ -18,12 +18,12 @@ from pandas.testing import assert_frame_equal
 
 import logitkit as lk
 from logitkit.errors import DataError, DataWarning
-from logitkit.io import delimited
-from logitkit.io.options import Wanted, option
-from logitkit.io.tables import as_frame, read_table
+from logitkit.tables import delimited
+from logitkit.tables.options import ColumnRequest, option
+from logitkit.tables.read import as_frame, read_table
 
 TABLE = pd.DataFrame({"y": [1, 0, 1], "dose": [2.5, np.nan, -3], "city": ["New York", "a", "a"]})
-DOT = Wanted(("y",), others=True)
+DOT = ColumnRequest(("y",), others=True)
 
 
 def zipped(**files):
@@ -72,7 +72,7 @@ def test_an_empty_cell_among_aligned_columns_does_not_shift_the_row(save):
 def test_the_search_stops_at_the_first_delimiter_that_fits(save, monkeypatch):
     tried, sample = set(), delimited._sample
     monkeypatch.setattr(delimited, "_sample", lambda *a: tried.add(a[1]) or sample(*a))
-    as_frame(save("y,x,note\n1,2,a;b|c\n"), Wanted(("y", "x")))
+    as_frame(save("y,x,note\n1,2,a;b|c\n"), ColumnRequest(("y", "x")))
     assert tried == {","}
 
 
@@ -80,7 +80,7 @@ def test_the_search_stops_at_the_first_delimiter_that_fits(save, monkeypatch):
 def test_a_file_without_a_header_is_named_and_the_advice_works(mark, save):
     rows = "39,State,M,low\n50,Private,F,high\n38,State,M,low\n"
     path = save("|a comment\n" + rows.replace(",", mark))
-    for wanted in (DOT, Wanted(others=True)):
+    for wanted in (DOT, ColumnRequest(others=True)):
         with pytest.raises(DataError, match=r"Row 2 holds data.*--names.*--header-row 0"):
             as_frame(path, wanted)
     assert read_table(path, names="age,work,sex,y")["age"].tolist() == [39, 50, 38]
@@ -114,7 +114,7 @@ def test_an_odd_first_row_is_not_taken_for_units(first, save):
 
 def test_a_formula_without_a_value_blocks_only_its_own_column(workbook):
     path = workbook(Notes=[["=1"]], Data=[["y", "x", "twice"], [1, 2, "=B2*2"], [0, 3, "=B3*2"]])
-    assert len(as_frame(path, Wanted(("y", "x")))) == 2
+    assert len(as_frame(path, ColumnRequest(("y", "x")))) == 2
     with pytest.raises(DataError, match="'twice' has a formula in row 2"):
         as_frame(path, DOT)
 

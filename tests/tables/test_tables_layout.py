@@ -11,14 +11,14 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
-from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.tables import as_frame, read_table
+from logitkit.tables.options import ColumnRequest, ReadOptions
+from logitkit.tables.read import as_frame, read_table
 
 CLEAN = "y,dose,city\n1,2.5,Zürich\n0,1200.25,Bern\n1,-3,Genève\n0,4,Bern\n"
 EXPECTED = pd.DataFrame(
     {"y": [1, 0, 1, 0], "dose": [2.5, 1200.25, -3, 4], "city": ["Zürich", "Bern", "Genève", "Bern"]}
 )
-WANTED = Wanted(("y", "dose", "city"))
+WANTED = ColumnRequest(("y", "dose", "city"))
 ROWS = [list(EXPECTED), *EXPECTED.to_numpy().tolist()]
 SAVED = {
     "clean": CLEAN,
@@ -69,19 +69,19 @@ def test_names_come_back_in_the_wanted_spelling(save):
 
 def test_an_exact_name_wins_over_one_in_another_case(save):
     path = save("Age,age\n1,2\n")
-    assert as_frame(path, Wanted(("age",)))["age"].tolist() == [2]
+    assert as_frame(path, ColumnRequest(("age",)))["age"].tolist() == [2]
     with pytest.raises(DataError, match="More than one column could be 'AGE'"):
-        as_frame(path, Wanted(("AGE",)))
+        as_frame(path, ColumnRequest(("AGE",)))
 
 
 def test_unused_columns_are_not_checked(save):
     path = save('x,junk,junk,w\n1,01/02/2024,"1,234",5\n2,3,oops,6\n')
-    frame = as_frame(path, Wanted(("x",), optional=("w", "absent")))
+    frame = as_frame(path, ColumnRequest(("x",), optional=("w", "absent")))
     assert frame.to_dict("list") == {"x": [1, 2], "w": [5, 6]}
 
 
 def test_a_row_that_is_empty_only_in_wanted_columns_is_kept(save):
-    assert len(as_frame(save("id,x\na,1\nb,\nc,3\n"), Wanted(("x",)))) == 3
+    assert len(as_frame(save("id,x\na,1\nb,\nc,3\n"), ColumnRequest(("x",)))) == 3
 
 
 def test_an_empty_line_inside_a_single_column_is_a_missing_value(save):
@@ -125,7 +125,7 @@ def test_a_missing_file_or_column_is_named(save, tmp_path):
     with pytest.raises(DataError, match=r"absent\.csv"):
         read_table(tmp_path / "absent.csv")
     with pytest.raises(DataError, match="Did you mean 'dose'"):
-        as_frame(save(CLEAN), Wanted(("y", "doze")))
+        as_frame(save(CLEAN), ColumnRequest(("y", "doze")))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,10 @@ def test_a_label_alone_does_not_make_a_subtotal(save):
 def test_a_level_that_looks_like_totals_can_be_kept(save):
     path = save("surgery,age\nPartial,50\nTotal,61\n")
     assert len(read_table(path, skip_footer=0)) == 2
-    assert len(as_frame(path, Wanted(("surgery",), levels={"surgery": ["Partial", "Total"]}))) == 2
+    assert (
+        len(as_frame(path, ColumnRequest(("surgery",), levels={"surgery": ["Partial", "Total"]})))
+        == 2
+    )
     assert len(read_table(save("rating,age\nGood,50\nAverage,61\n"))) == 2
 
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 
 from logitkit.errors import DataError
-from logitkit.io.options import Wanted
-from logitkit.io.tables import as_frame
+from logitkit.tables.options import ColumnRequest
+from logitkit.tables.read import as_frame
 
 COLUMNS = {"x": [1.5, 2.5], "g": ["NA", " b"]}
-WANTED = Wanted(("x", "g"))
+WANTED = ColumnRequest(("x", "g"))
 
 
 def test_a_pandas_frame_is_returned_as_it_is():

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.io import scored
-from logitkit.io.options import Wanted
-from logitkit.io.scored import write_scored
+from logitkit.tables import scored
+from logitkit.tables.options import ColumnRequest
+from logitkit.tables.scored import write_scored
 
-WANTED = Wanted(("x",))
+WANTED = ColumnRequest(("x",))
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
-from logitkit.io import delimited
-from logitkit.io.files import read_chunks
-from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.tables import as_frame, read_table
+from logitkit.tables import delimited
+from logitkit.tables.files import read_chunks
+from logitkit.tables.options import ColumnRequest, ReadOptions
+from logitkit.tables.read import as_frame, read_table
 
-WANTED = Wanted(("y", "x"), response="y")
+WANTED = ColumnRequest(("y", "x"), response="y")
 
 
 @pytest.fixture(autouse=True)
@@ -97,15 +97,15 @@ def test_parquet_keeps_its_types_and_merges_labels(tmp_path):
     path = tmp_path / "data.parquet"
     pd.DataFrame(columns | {"day": "2024-01-31"}, index=[5, 3, 9]).to_parquet(path)
 
-    frame = streamed(path, Wanted(("y",), others=True, response="y"), rows=2, na=["-9"])
+    frame = streamed(path, ColumnRequest(("y",), others=True, response="y"), rows=2, na=["-9"])
     assert frame.columns.tolist() == ["y", "x", "g", "n", "day"]
     assert frame["y"].tolist() == ["Yes", "No", "Yes"]
     assert frame["x"].tolist() == columns["x"]
     assert frame["g"].dtype == grade.dtype
     assert frame["n"].isna().tolist() == [False, True, False]
     assert frame["day"][0] == pd.Timestamp(2024, 1, 31)
-    assert as_frame(path, Wanted(("n",), levels={"n": ["1", "007"]}))["n"][0] == "1"
-    assert len(streamed(path, Wanted())) == 3
+    assert as_frame(path, ColumnRequest(("n",), levels={"n": ["1", "007"]}))["n"][0] == "1"
+    assert len(streamed(path, ColumnRequest())) == 3
 
 
 def test_damaged_parquet_is_named(tmp_path):

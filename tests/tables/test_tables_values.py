@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.io.options import ReadOptions, Wanted
-from logitkit.io.tables import as_frame
+from logitkit.tables.options import ColumnRequest, ReadOptions
+from logitkit.tables.read import as_frame
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def read(save):
 
     def read_column(cells, known=None, separator=",", **options):
         lines = [f"id{separator}x", *(f'r{separator}"{cell}"' for cell in cells)]
-        wanted = Wanted(("x",), **(known or {}))
+        wanted = ColumnRequest(("x",), **(known or {}))
         return as_frame(save("\n".join(lines)), wanted, ReadOptions(**options))["x"]
 
     return read_column
@@ -53,7 +53,7 @@ def test_a_mark_that_could_be_either_needs_a_decision(cell, separator, read):
 
 
 def test_another_column_can_show_the_decimal_mark(save):
-    frame = as_frame(save("x;rate\n1.234;0,5\n2.000;1,25\n"), Wanted(("x",)))
+    frame = as_frame(save("x;rate\n1.234;0,5\n2.000;1,25\n"), ColumnRequest(("x",)))
     assert frame["x"].tolist() == [1234, 2000]
 
 
@@ -177,6 +177,6 @@ def test_a_known_numeric_column_never_becomes_text(read):
 
 
 def test_a_code_that_lost_its_zeros_is_found_unless_it_could_be_another(save):
-    wanted = Wanted(("code",), levels={"code": ["007", "012", "0012", "0"]})
+    wanted = ColumnRequest(("code",), levels={"code": ["007", "012", "0012", "0"]})
     codes = as_frame(save("code\n7\n007\n12\n0\n07\n"), wanted)["code"]
     assert codes.tolist() == ["007", "007", "12", "0", "07"]

@@ -38,7 +38,7 @@ def evaluate(
     """Measure a model's predictions on a table that holds the observed classes."""
     from logitkit.evaluation import decisions
     from logitkit.evaluation.rows import Request, model_rows
-    from logitkit.io.libsvm import is_libsvm, read_libsvm
+    from logitkit.tables.libsvm import is_libsvm, read_libsvm
 
     fitted = lk.load(model_file)._fitted
     predictor = fitted.predictor

@@ -43,7 +43,7 @@ def export(
     prefix: Annotated[str | None, flag(SQL, "Text before the added columns' names.")] = None,
 ) -> None:
     """Write a model as a SQL query or an ONNX file, to score rows without Python."""
-    from logitkit.io.atomic import replacing
+    from logitkit.tables.atomic import replacing
 
     if to == "onnx":
         for_sql = {"table": table, "dialect": dialect, "threshold": threshold, "prefix": prefix}

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from logitkit.cli.flags import Data, FileFlags, ModelFlags, refuse_overwriting, 
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.penalty import PenaltyFlags, TuningFlags
 from logitkit.cli.streaming import StreamFlags
-from logitkit.errors import DataError, DataWarning
+from logitkit.errors import DataError, warn
 
 Formula = Annotated[
     str | None,
@@ -108,7 +107,7 @@ def path(
     """Print, as CSV, the coefficients at each strength of a penalty (the lasso by default)."""
     import pandas as pd
 
-    from logitkit.io.writers import write_frame
+    from logitkit.tables.writers import write_frame
 
     keywords = model_flags.keywords()
     shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
@@ -129,11 +128,9 @@ def _required(formula: str | None) -> str:
             'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
         )
     if re.search(r"[~+] +\+", formula):
-        warnings.warn(
+        warn(
             "The formula has a + with no term before it. Inside double quotes, a shell runs and "
-            "removes a `quoted name`: put single quotes around the formula.",
-            DataWarning,
-            stacklevel=2,
+            "removes a `quoted name`: put single quotes around the formula."
         )
     return formula
 
@@ -147,8 +144,8 @@ def _scan(
     outputs: tuple[Path | None, ...] = (),
 ) -> tuple[Any, Any]:
     """Return the two leading arguments of a streamed `fit`. `stack` is to close any cluster."""
-    from logitkit.io.libsvm import is_libsvm
-    from logitkit.streaming.scan import scan
+    from logitkit.tables.libsvm import is_libsvm
+    from logitkit.tables.scan import scan
 
     files = scan(data, **vars(file_flags))  # first, since a cluster is slow to start
     if is_libsvm(data):
@@ -168,16 +165,16 @@ def _read(
     others: tuple[str, ...] = (),
 ) -> tuple[Any, Any]:
     """Return the two leading arguments of `fit`."""
-    from logitkit.fitting.observations import wanted_columns
-    from logitkit.fitting.options import Options
     from logitkit.formula import parse
-    from logitkit.io.libsvm import is_libsvm, read_libsvm
-    from logitkit.io.tables import as_frame
+    from logitkit.problem.observations import column_request
+    from logitkit.problem.options import Options
+    from logitkit.tables.libsvm import is_libsvm, read_libsvm
+    from logitkit.tables.read import as_frame
 
     if is_libsvm(data):
         if formula and formula.partition("~")[2].strip() != ".":
             raise DataError("A LIBSVM file has no column names. Leave out the formula.")
         return read_libsvm(data)
     formula = _required(formula)
-    wanted = wanted_columns(parse(formula), Options(**keywords, reserved=others))
+    wanted = column_request(parse(formula), None, Options(**keywords, reserved=others))
     return formula, as_frame(data, wanted, flags.options())

@@ -13,7 +13,7 @@ import typer
 from logitkit.errors import DataError
 
 if TYPE_CHECKING:
-    from logitkit.io.options import ReadOptions
+    from logitkit.tables.options import ReadOptions
 
 Data = Annotated[
     str,
@@ -88,7 +88,7 @@ class FileFlags:
     ] = None
 
     def options(self) -> "ReadOptions":
-        from logitkit.io.options import ReadOptions
+        from logitkit.tables.options import ReadOptions
 
         return ReadOptions(**vars(self))
 

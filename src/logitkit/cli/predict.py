@@ -14,7 +14,7 @@ from logitkit.cli.flags import Data, FileFlags, ModelFile, Unseen, refuse_overwr
 from logitkit.text import plural
 
 if TYPE_CHECKING:
-    from logitkit.io.options import Wanted
+    from logitkit.tables.options import ColumnRequest
 
 
 @with_groups
@@ -40,9 +40,9 @@ def predict(
     """
     import pandas as pd
 
-    from logitkit.io.libsvm import is_libsvm, read_libsvm
-    from logitkit.io.scored import write_scored
-    from logitkit.io.writers import write_frame
+    from logitkit.tables.libsvm import is_libsvm, read_libsvm
+    from logitkit.tables.scored import write_scored
+    from logitkit.tables.writers import write_frame
 
     refuse_overwriting(output, model_file)
     model = lk.load(model_file)
@@ -50,7 +50,7 @@ def predict(
 
     def score(rows: Any) -> pd.DataFrame:
         nonlocal unscored
-        if model.family == "conditional":
+        if not model._fitted.family.has_probabilities:
             table = pd.DataFrame(
                 {"score": model.decision_function(rows, offset=offset, unseen=unseen)}
             )
@@ -74,7 +74,7 @@ def predict(
         if os.path.isdir(data) or (glob.escape(data) != data and not os.path.exists(data)):
             sources = lk.scan(data)._paths
             refuse_overwriting(output, *sources)
-        wanted, options = predictor.wanted(offset), file_flags.options()
+        wanted, options = predictor.column_request(offset), file_flags.options()
         constants = _folder_columns(data, sources, wanted, options.text)
         write_scored(sources, output, wanted, score, options, constants)
     if unscored:
@@ -85,10 +85,10 @@ def predict(
 
 
 def _folder_columns(
-    data: str, sources: Sequence[str], wanted: "Wanted", text: Sequence[str]
+    data: str, sources: Sequence[str], wanted: "ColumnRequest", text: Sequence[str]
 ) -> list[dict[str, tuple[str | None, object]]]:
     """Read folders such as ``year=2024/``: those below `data`, and any that the model needs."""
-    from logitkit.streaming.folders import folder_text, folder_values
+    from logitkit.tables.folders import folder_text, folder_values
 
     if data == "-":
         return []

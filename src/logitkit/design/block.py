@@ -1,11 +1,11 @@
 """Some rows of a problem: their design and what is known about each row."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers, Mask
-from logitkit.design.base import Design, Rows
+from logitkit.design.design import Design, Rows
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Block:
     offset: Floats | None = None  # one per row, or for a multinomial one per row and class
     trials: Floats | None = None
     cluster: Integers | None = None
-    strata: Integers | None = None  # ascending; a stratum is never split between blocks
+    groups: Integers | None = None  # ascending; a group's rows are never split between blocks
     # For a separated ordinal fit: whether each row's (lower, upper) cutpoint is infinitely far.
     unbounded: Mask | None = None
 
@@ -25,6 +25,10 @@ class Block:
         per_row = (getattr(self, field.name) for field in fields(self)[2:])
         taken = (None if values is None else values[rows] for values in per_row)
         return Block(self.design.take(rows), self.response[rows], *taken)
+
+    def grouped_by(self, codes: Integers) -> "Block":
+        """Sort the rows by their group's code, which keeps each group in one block."""
+        return replace(self, groups=codes).take(np.argsort(codes, kind="stable"))
 
     def row_weights(self) -> Floats:
         return np.ones(self.design.rows) if self.weights is None else self.weights

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.design.base import Design, Matrix
+from logitkit.design.design import Design, Matrix
 from logitkit.design.device import DeviceDesign, DeviceMatrix
 from logitkit.design.explicit import Explicit
 from logitkit.design.stacked import Stacked

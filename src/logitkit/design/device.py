@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers, Mask
-from logitkit.design.base import Design, Matrix, Rows, submatrix
+from logitkit.design.design import Design, Matrix, Rows, submatrix
 from logitkit.errors import DataError
 
 # Centred float64 copies of this many entries at a time bound the extra device memory.

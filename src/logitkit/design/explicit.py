@@ -3,7 +3,7 @@
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Design, Matrix, Rows
+from logitkit.design.design import Design, Matrix, Rows
 
 # Up to this width, BLAS multiplies two matrices faster than it squares one.
 NARROW = 24

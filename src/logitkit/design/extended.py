@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Design, Matrix, Rows, submatrix
+from logitkit.design.design import Design, Matrix, Rows, submatrix
 
 
 class Extended(Design):

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Design, Matrix, Rows, submatrix
+from logitkit.design.design import Design, Matrix, Rows, submatrix
 from logitkit.design.storage import Dense, DenseView, Sparse, SparseView
 
 # Rows whose weight is below this share of the largest would make single precision denormal.

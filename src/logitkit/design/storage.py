@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.design.base import Matrix, Rows
+from logitkit.design.design import Matrix, Rows
 from logitkit.formula.encoded import Coded
 
 

@@ -9,8 +9,9 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataWarning
 from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
 from logitkit.evaluation.ranking import Ranking
-from logitkit.fitting.options import Options
-from logitkit.results.run import fit_problem, with_problem
+from logitkit.fitted.assemble import fit_data
+from logitkit.problem.data import open_data
+from logitkit.problem.options import Options
 
 # A band's rows are put at their mean, which errs by the square of its width: under 1e-7.
 BANDS = 200_000
@@ -56,9 +57,7 @@ def _rows(ranking: Ranking, is_used: Mask | bool = True) -> tuple[Floats, Intege
 
 
 def _last_coefficient(columns: Floats, is_event: Integers, options: Options) -> float:
-    fitted, notices = with_problem(
-        columns, is_event, options, lambda problem: fit_problem(problem, options)
-    )
+    fitted = fit_data(open_data(columns, is_event, options))
     # A doubt about the data, such as its weights, is no failure of this fit.
-    has_failed = any(kind is not DataWarning for kind, _ in notices)
+    has_failed = any(kind is not DataWarning for kind, _ in fitted.notices)
     return math.nan if has_failed else float(fitted.estimates[-1])

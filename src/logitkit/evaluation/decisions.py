@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Array, Floats, Integers
-from logitkit.choices import require_number, require_one_of
-from logitkit.errors import DataError, UnavailableError
+from logitkit.arrays import Array, Floats, Integers, as_numbers
+from logitkit.errors import DataError, UnavailableError, require_number, require_one_of
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.rows import Scored
-from logitkit.fitting.features import as_numbers
-from logitkit.fitting.response import Outcome, find_label
-from logitkit.results.predictor import Predictor
+from logitkit.families.family import Family
+from logitkit.fitted.predictor import Predictor
+from logitkit.problem.labels import find_label
 from logitkit.text import preview
 
 MISTAKES = ("false_positive", "false_negative")
@@ -36,22 +35,22 @@ def judge(
     threshold: float | None = None,
     costs: Any = None,
 ) -> Evaluation:
-    outcome = predictor.outcome
+    family = predictor.family
     if costs is not None:
         if threshold is not None:
             raise DataError("Give either `threshold` or `costs`: each decides the class alone.")
-        chosen = cheapest(probabilities, cost_matrix(costs, outcome))
+        chosen = cheapest(probabilities, cost_matrix(costs, family))
     else:
-        if threshold is None and outcome.family == "binary":
+        if threshold is None and family.has_threshold:
             threshold = predictor.threshold
         chosen = _numbered(predictor).labels(probabilities, threshold)
-    return Evaluation(outcome, rows, probabilities, chosen, threshold)
+    return Evaluation(family, rows, probabilities, chosen, threshold)
 
 
 def _numbered(predictor: Predictor) -> Predictor:
     """The same predictor, answering with each class's position instead of its label."""
-    outcome = predictor.outcome
-    return replace(predictor, outcome=replace(outcome, classes=list(range(len(outcome.classes)))))
+    family = predictor.family
+    return replace(predictor, family=replace(family, classes=list(range(len(family.classes)))))
 
 
 def cheapest(probabilities: Floats, costs: Floats) -> Integers:
@@ -59,56 +58,56 @@ def cheapest(probabilities: Floats, costs: Floats) -> Integers:
 
 
 def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -> Array:
-    chosen = cheapest(probabilities, cost_matrix(costs, predictor.outcome))
+    chosen = cheapest(probabilities, cost_matrix(costs, predictor.family))
     # Stating each choice as a certainty lets `labels` keep its types, and its NaN for no answer.
     certain = 0.0 * probabilities
     certain[np.arange(len(chosen)), chosen] += 1
     return replace(predictor, threshold=0.5).labels(certain, None)
 
 
-def cost_matrix(costs: Any, outcome: Outcome) -> Floats:
+def cost_matrix(costs: Any, family: Family) -> Floats:
     """Return the cost of each observed class (rows) and predicted class (columns)."""
-    classes, size = outcome.classes, len(outcome.classes)
+    classes, size = family.classes, len(family.classes)
     if isinstance(costs, Mapping):
-        if not (outcome.is_two_class and set(costs) == set(MISTAKES)):
-            raise _not_costs(outcome)
+        if not (family.is_two_class and set(costs) == set(MISTAKES)):
+            raise _not_costs(family)
         for mistake in MISTAKES:
             require_number(f"costs[{mistake!r}]", costs[mistake], 0)
         matrix = np.array([[0.0, costs["false_positive"]], [costs["false_negative"], 0.0]])
-        return matrix if outcome.special else matrix[::-1, ::-1]
+        return matrix if family.event else matrix[::-1, ::-1]
     try:
         values = np.asarray(costs)
     except ValueError:
-        raise _not_costs(outcome) from None
+        raise _not_costs(family) from None
     if values.shape != (size, size):
-        raise _not_costs(outcome)
+        raise _not_costs(family)
     matrix = as_numbers("`costs`", values)
     if np.isnan(matrix).any():
         raise DataError("`costs` has missing values. Put 0 where a decision costs nothing.")
     if isinstance(costs, pd.DataFrame):
         places = [[find_label("costs", label, classes) for label in axis] for axis in costs.axes]
         if any(len(set(found)) < size for found in places):
-            raise _not_costs(outcome)
+            raise _not_costs(family)
         matrix = matrix[np.ix_(np.argsort(places[0]), np.argsort(places[1]))]
     return matrix
 
 
-def _not_costs(outcome: Outcome) -> DataError:
-    shorthand = "{'false_positive': ..., 'false_negative': ...}, or " * outcome.is_two_class
+def _not_costs(family: Family) -> DataError:
+    shorthand = "{'false_positive': ..., 'false_negative': ...}, or " * family.is_two_class
     return DataError(
         f"`costs` must be {shorthand}a matrix with a row for each observed class and a column "
-        f"for each predicted one: {preview(outcome.classes, 12)}."
+        f"for each predicted one: {preview(family.classes, 12)}."
     )
 
 
-def require_binary(outcome: Outcome) -> int:
+def require_binary(family: Family) -> int:
     """Return the position of the event."""
-    if outcome.family != "binary" or outcome.special is None:
-        remedy = "" if outcome.is_two_class else " To weigh mistakes, use `decide(data, costs)`."
+    if not family.has_threshold or family.event is None:
+        remedy = "" if family.is_two_class else " To weigh mistakes, use `decide(data, costs)`."
         raise UnavailableError(
-            f"A threshold is for binary models, and this one is {outcome.family}.{remedy}"
+            f"A threshold is for binary models, and this one is {family.name}.{remedy}"
         )
-    return outcome.special
+    return family.event
 
 
 def best_threshold(
@@ -122,13 +121,13 @@ def best_threshold(
     aims = {"by": by, "costs": costs, "recall": recall, "precision": precision}
     if len(given := [name for name, aim in aims.items() if aim is not None]) > 1:
         raise DataError(f"Give one aim for the threshold, not both `{given[0]}` and `{given[1]}`.")
-    outcome, truth = predictor.outcome, rows.truth
-    event = require_binary(outcome)
+    family, truth = predictor.family, rows.truth
+    event = require_binary(family)
     probabilities = predictor.probabilities(rows.finite, rows.along)[:, event]
     ranking = Ranking(probabilities, truth.classes == event, truth.weights)
     if not ranking.has_both:
         raise DataError(
-            f"Every row is {outcome.classes[truth.classes[0]]!r}. Choosing a threshold needs "
+            f"Every row is {family.classes[truth.classes[0]]!r}. Choosing a threshold needs "
             "rows of both classes."
         )
     curve = ranking.curve()
@@ -145,7 +144,7 @@ def best_threshold(
             )
         merit = np.where(is_enough, found, -np.inf)
     elif costs is not None:
-        matrix, other = cost_matrix(costs, outcome), 1 - event
+        matrix, other = cost_matrix(costs, family), 1 - event
         per_hit = matrix[event, other] - matrix[event, event]
         per_false_alarm = matrix[other, event] - matrix[other, other]
         merit = np.append(0.0, per_hit * ranking.hits - per_false_alarm * ranking.false_alarms)

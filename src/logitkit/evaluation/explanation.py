@@ -1,6 +1,5 @@
 """Take each row's score apart into the shares of its variables."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +8,12 @@ import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.choices import require_count, require_one_of
+from logitkit.choices import UNSEEN
 from logitkit.design.explicit import as_dense
-from logitkit.errors import DataError, DataWarning
-from logitkit.fitting.features import take_rows
-from logitkit.formula.encoding import UNSEEN
-from logitkit.results.fitted import Fitted
-from logitkit.results.means import training_means
-from logitkit.results.predictor import Predictor
+from logitkit.design.storage import take_rows
+from logitkit.errors import DataError, require_count, require_one_of, warn
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.text import plural, preview
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
@@ -27,7 +24,7 @@ def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -
     parts, names, index, _ = _contributions(fitted, data, against, offset, unseen)
     if parts.shape[1] == 1:
         return pd.DataFrame(parts[:, 0], index, names)
-    classes = fitted.predictor.outcome.classes
+    classes = fitted.family.classes
     columns = pd.MultiIndex.from_product([classes, names], names=["class", "variable"])
     return pd.DataFrame(parts.reshape(len(parts), len(columns)), index, columns)
 
@@ -38,10 +35,10 @@ def reasons(
     require_count("top", top)
     require_one_of("direction", direction, ("both", "up", "down"))
     parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
-    outcome, rows = fitted.predictor.outcome, np.flatnonzero(~np.isnan(scores[:, 0]))
+    family, rows = fitted.family, np.flatnonzero(~np.isnan(scores[:, 0]))
     parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
     own = parts[np.arange(len(rows)), chosen]
-    if outcome.family == "multinomial":
+    if family.has_relative_scores:
         # Only differences between classes count, and a reference class has no shares of its own.
         own = own - np.where(np.isinf(parts), 0.0, parts).mean(axis=1)
     strength = {"both": np.abs, "up": np.positive, "down": np.negative}[direction](own)
@@ -56,7 +53,7 @@ def reasons(
         index[rows].repeat(count),
     )
     if parts.shape[1] > 1:
-        table.insert(0, "class", pd.Index(outcome.classes)[chosen.repeat(count)])
+        table.insert(0, "class", pd.Index(family.classes)[chosen.repeat(count)])
     if direction == "both":
         return table
     return table.loc[np.take_along_axis(strength, order, axis=1).ravel() > 0]
@@ -96,12 +93,12 @@ def _contributions(
         extras[OFFSET] = offset.reshape(rows, -1)
         finite = finite + extras[OFFSET]
     if along is not None:
-        extras[SEPARATION] = predictor.link(np.zeros(finite.shape), along)
+        extras[SEPARATION] = predictor.family.limit(np.zeros(finite.shape), along)
     if extras:
         parts = np.dstack([parts, *extras.values()])
     parts[np.isnan(finite).any(axis=1)] = np.nan
     index = features.index if isinstance(features, pd.DataFrame) else pd.RangeIndex(rows)
-    return parts, [*names, *extras], index, predictor.link(finite, along)
+    return parts, [*names, *extras], index, predictor.family.limit(finite, along)
 
 
 def _variables(predictor: Predictor) -> tuple[list[str], Integers]:
@@ -136,14 +133,14 @@ def _warn_if_shared(fitted: Fitted, names: list[str], owners: Integers) -> None:
             "the data does not determine how their contributions are divided. The columns that "
             "were dropped get none. See `aliased_with`."
         )
-        warnings.warn(message, DataWarning, stacklevel=5)
+        warn(message)
 
 
 def _reference(fitted: Fitted, against: Any) -> Floats:
     """The model's columns in the row that others are compared with."""
     predictor = fitted.predictor
     if against is None:
-        if (means := training_means(fitted)) is None:
+        if (means := fitted.training_means()) is None:
             means = np.zeros(len(predictor.names))
             means[: predictor.intercept] = 1
         return means

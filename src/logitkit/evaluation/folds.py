@@ -9,12 +9,11 @@ import pandas as pd
 
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers
-from logitkit.choices import require_count
-from logitkit.errors import DataError
+from logitkit.errors import DataError, require_count
 from logitkit.evaluation.outcomes import truth_of
-from logitkit.fitting.features import per_row
-from logitkit.fitting.observations import Observations
-from logitkit.fitting.response import Outcome
+from logitkit.families.family import Family
+from logitkit.problem.inputs import per_row
+from logitkit.problem.observations import Observations
 from logitkit.text import plural
 
 # The rows to fit to, and the rows to judge by.
@@ -26,10 +25,10 @@ MOST_INDIVIDUALS = 100_000
 
 
 def bootstrap_samples(
-    rows: Observations, outcome: Outcome, count: int, seed: int
+    rows: Observations, family: Family, count: int, seed: int
 ) -> Iterator[Observations]:
     """Draw clusters if there are any, else individuals if the weights count them, else rows."""
-    rng, rows = np.random.default_rng(seed), _ungrouped(rows, outcome)
+    rng, rows = np.random.default_rng(seed), _ungrouped(rows, family)
     frequencies = _frequencies(rows)
     units = np.arange(rows.rows) if rows.cluster is None else pd.factorize(rows.cluster)[0]
     size = units.max() + 1 if frequencies is None else frequencies.sum()
@@ -45,7 +44,7 @@ def bootstrap_samples(
 
 
 def make_folds(
-    rows: Observations, outcome: Outcome, folds: Any, groups: Any, seed: int
+    rows: Observations, family: Family, folds: Any, groups: Any, seed: int
 ) -> tuple[int, Iterator[Fold]]:
     """Return how many folds there are, and each one's training and test rows.
 
@@ -55,7 +54,7 @@ def make_folds(
     if isinstance(folds, int | np.integer) and groups is None:
         require_count("folds", folds, 2)
         require_count("seed", seed, 0)
-        single = _ungrouped(rows, outcome)
+        single = _ungrouped(rows, family)
         if (frequencies := _frequencies(single)) is not None:
             held_out = _held_out_counts(single, frequencies, int(folds), seed)
             return int(folds), (
@@ -66,11 +65,11 @@ def make_folds(
     return len(splits), ((rows.take(train), rows.take(test)) for train, test in splits)
 
 
-def _ungrouped(rows: Observations, outcome: Outcome) -> Observations:
+def _ungrouped(rows: Observations, family: Family) -> Observations:
     """Turn grouped counts into weighted rows of one class each."""
     if rows.trials is None:
         return rows
-    truth = truth_of(rows, outcome)
+    truth = truth_of(rows, family)
     return replace(
         rows.take(truth.rows), response=truth.classes, weights=truth.weights, trials=None
     )

@@ -14,7 +14,7 @@ from logitkit.evaluation import calibration, outcomes
 from logitkit.evaluation.printing import evaluation_text
 from logitkit.evaluation.ranking import Ranking, auc_standard_error, judged_classes, ratio
 from logitkit.evaluation.rows import Scored
-from logitkit.fitting.response import Label, Outcome
+from logitkit.families.family import Family, Label
 
 
 class Evaluation:
@@ -27,7 +27,7 @@ class Evaluation:
 
     def __init__(
         self,
-        outcome: Outcome,
+        family: Family,
         rows: Scored,
         scores: Floats,
         chosen: Integers,
@@ -35,14 +35,14 @@ class Evaluation:
         no_probabilities: str | None = None,
     ) -> None:
         """`scores` are each class's probabilities, unless `no_probabilities` says why not."""
-        self._name, self._truth = outcome.name, rows.truth
+        self._name, self._truth = family.response, rows.truth
         self._scores, self._chosen, self._no_probabilities = scores, chosen, no_probabilities
         self._clusters, self._lacks_clusters = rows.clusters, rows.lacks_clusters
         self._is_separated = rows.along is not None
         self._event = None
-        if len(outcome.classes) == 2:
-            self._event = outcome.special if outcome.is_two_class else 1
-        self.classes: list[Label] = list(outcome.classes)
+        if len(family.classes) == 2:
+            self._event = 1 if family.event is None else family.event
+        self.classes: list[Label] = list(family.classes)
         self.threshold = threshold
         """The probability from which the event is predicted; None if no threshold decides."""
         self.nobs = rows.nobs

@@ -7,10 +7,11 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.evaluation.ranking import Ranking, judged_classes
-from logitkit.fitting.observations import Observations
-from logitkit.fitting.response import Outcome, event_counts
+from logitkit.families.family import Family
 from logitkit.formula.levels import as_level, match_levels
 from logitkit.limits import CLASSES
+from logitkit.problem.labels import event_counts
+from logitkit.problem.observations import Observations
 
 # A certain prediction that turns out wrong costs this much at most, as in scikit-learn.
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
@@ -25,7 +26,7 @@ class Truth:
     weights: Floats
 
 
-def truth_of(observations: Observations, outcome: Outcome) -> Truth:
+def truth_of(observations: Observations, family: Family) -> Truth:
     rows = np.arange(observations.rows)
     # A copy, since measures are computed later and the weights may be the user's own array.
     weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
@@ -40,7 +41,7 @@ def truth_of(observations: Observations, outcome: Outcome) -> Truth:
     # A continuous column has millions of labels, and a few of them show that it is the wrong one.
     places = np.full(len(labels), -1)
     some = [as_level(label) for label in labels[: 2 * CLASSES]]
-    places[: len(some)] = match_levels(some, outcome.classes, observations.response_name)
+    places[: len(some)] = match_levels(some, family.classes, observations.response_name)
     return Truth(rows, places[codes], weights)
 
 

@@ -1,6 +1,5 @@
 """The rows to judge a classifier by: their scores beside their known classes."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,16 +10,16 @@ from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers
-from logitkit.errors import DataError, DataWarning, UnavailableError
+from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.outcomes import Truth, truth_of
-from logitkit.fitting.features import is_table, per_row
-from logitkit.fitting.observations import Observations, gather, without
-from logitkit.fitting.options import Options
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse
-from logitkit.io.options import ReadOptions
-from logitkit.io.tables import as_frame
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
+from logitkit.problem.inputs import is_table, per_row
+from logitkit.problem.observations import Observations, gather, without
+from logitkit.problem.options import Options
+from logitkit.tables.options import ReadOptions
+from logitkit.tables.read import as_frame
 from logitkit.text import plural, preview
 
 
@@ -104,7 +103,7 @@ def new_rows(
                     f"The model was fitted with the {option} in {name!r}, but the data has no such "
                     f"column, so each row counts once. Pass `{option}`; 1 means once."
                 )
-                warnings.warn(message, DataWarning, stacklevel=4)
+                warn(message)
         carrier = carrier[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
     elif y is None:
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
@@ -139,11 +138,11 @@ def _read(
     request: Request,
 ) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
-    outcome, y, formula = predictor.outcome, request.y, parse(text) if text else None
+    family, y, formula = predictor.family, request.y, parse(text) if text else None
     label = y if isinstance(y, str) else None
     sources: tuple[str, ...] = ()
-    if y is None and (formula is None or formula.response_variables == (outcome.name,)):
-        label = outcome.name
+    if y is None and (formula is None or formula.response_variables == (family.response,)):
+        label = family.response
     if label is not None:
         sources = (label,)
     elif y is None and formula:
@@ -151,13 +150,13 @@ def _read(
     named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
     if isinstance(request.cluster, str):
         sources += (request.cluster,)
-    wanted = predictor.wanted(request.offset)
+    wanted = predictor.column_request(request.offset)
     wanted = replace(
         wanted,
         columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named))),
         optional=tuple(dict.fromkeys(filter(None, (*inherited.values(), fitted_cluster)))),
         response=label,
-        levels={**wanted.levels, **({label: outcome.classes} if label else {})},
+        levels={**wanted.levels, **({label: family.classes} if label else {})},
         numeric=(*wanted.numeric, *named, *inherited.values()),
     )
     frame = as_frame(request.data, wanted, request.read)
@@ -191,18 +190,18 @@ def _beside_truth(
     if not observations.rows:
         reasons = describe_dropped(observations.dropped) or "the data is empty"
         raise DataError(f"No rows are left to evaluate: {reasons}.")
-    if observations.trials is not None and predictor.outcome.classes != [0, 1]:
+    if observations.trials is not None and predictor.family.classes != [0, 1]:
         raise DataError("`trials` is for a model of counts, or of the labels 0 and 1.")
-    truth = truth_of(observations, predictor.outcome)
+    truth = truth_of(observations, predictor.family)
     if (unknown := truth.classes < 0).any():
-        may_be_counts = predictor.outcome.classes == [0, 1] and is_numeric_dtype(
+        may_be_counts = predictor.family.classes == [0, 1] and is_numeric_dtype(
             observations.response
         )
         raise DataError(
             f"The response {observations.response_name!r} has "
             f"{preview(pd.unique(observations.response[unknown]))} in "
             f"{plural(int(unknown.sum()), 'row')}, but the model's classes are "
-            f"{preview(predictor.outcome.classes, 12)}. Recode or remove those rows."
+            f"{preview(predictor.family.classes, 12)}. Recode or remove those rows."
             + " If it counts events, pass `trials`."
             * may_be_counts
         )

@@ -8,11 +8,10 @@ import scipy.sparse as sp
 
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Integers, Mask
-from logitkit.choices import require_count, require_number
-from logitkit.errors import DataError
-from logitkit.fitting.features import is_table, per_row
-from logitkit.io.options import Wanted
-from logitkit.io.tables import as_frame
+from logitkit.errors import DataError, require_count, require_number
+from logitkit.problem.inputs import is_table, per_row
+from logitkit.tables.options import ColumnRequest
+from logitkit.tables.read import as_frame
 from logitkit.text import plural
 
 
@@ -38,9 +37,9 @@ def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple
     if sp.issparse(data):
         data = data.tocsr()
     elif not hasattr(data, "shape"):
-        wanted = Wanted((name,) if name else (), others=True, response=name, row_names=True)
+        wanted = ColumnRequest((name,) if name else (), others=True, response=name, row_names=True)
         data = as_frame(data, wanted) if is_table(data) else np.asarray(data)
-    given = y if name is None else as_frame(data, Wanted((name,)))[name]
+    given = y if name is None else as_frame(data, ColumnRequest((name,)))[name]
     labels = per_row("The response", given, data.shape[0] if data.shape else 1)
     if labels.ndim != 1:
         raise DataError(f"The response must be one column, but its shape is {labels.shape}.")

@@ -8,22 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.choices import require_count, require_one_of
-from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning
+from logitkit.errors import (
+    ConvergenceWarning,
+    DataError,
+    SeparationWarning,
+    require_count,
+    require_one_of,
+)
 from logitkit.evaluation.decisions import evaluate, judge
 from logitkit.evaluation.folds import Fold, bootstrap_samples, kept_labels, make_folds
 from logitkit.evaluation.outcomes import Truth, truth_of
 from logitkit.evaluation.printing import TITLES, measures, number
 from logitkit.evaluation.rows import Request, Scored, own_rows, training_rows
-from logitkit.fitting.observations import Observations
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import prepare
+from logitkit.fitted.assemble import fit_data
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
 from logitkit.progress import progress_line
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
-from logitkit.results.run import fit_problem
-from logitkit.sources.threads import parallel
 from logitkit.text import aligned, paragraph, plural, preview
+from logitkit.threads import parallel
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,16 +85,16 @@ class _Refitter:
     failed: Counter[str] = field(default_factory=Counter)
 
     def fit(self, rows: Observations) -> Predictor | None:
-        outcome = self.model.outcome
-        counts = np.bincount(truth_of(rows, outcome).classes, minlength=len(outcome.classes))
+        family = self.model.family
+        counts = np.bincount(truth_of(rows, family).classes, minlength=len(family.classes))
         try:
-            if absent := [outcome.classes[k] for k in np.flatnonzero(counts == 0)]:
+            if absent := [family.classes[k] for k in np.flatnonzero(counts == 0)]:
                 raise DataError(f"There was no row of {preview(absent)} to fit to.")
-            fitted, notices = fit_problem(prepare(rows, self.options), self.options)
+            fitted = fit_data(Data.of(rows, self.options))
         except DataError as error:
             self.failed[str(error)] += 1
             return None
-        self.warned.update({kind for kind, _ in notices})
+        self.warned.update({kind for kind, _ in fitted.notices})
         return replace(fitted.predictor, threshold=self.model.threshold)
 
     def require_success(self, successes: int) -> None:
@@ -106,12 +111,12 @@ def validate(
     require_count("resamples", resamples, 2)
     require_count("seed", seed, 0)
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
-    predictor, outcome = fitted.predictor, fitted.predictor.outcome
+    predictor, family = fitted.predictor, fitted.family
     options = fitted.require_training("`validate`", reads_rows=False).options
     if not (isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")):
         rows = _with_groups(rows, groups)
     apparent = _measures(predictor, rows)
-    refitter = _Refitter(predictor, replace(options, family=outcome.family, progress=False))
+    refitter = _Refitter(predictor, replace(options, family=family.name, progress=False))
 
     def announced(items: Iterator[Any]) -> Iterator[Any]:
         for count, item in enumerate(items, 1):
@@ -122,12 +127,12 @@ def validate(
     undefined = {}
     with parallel(options.threads), progress_line(progress, "Validating") as report:
         if method == "bootstrap":
-            samples = bootstrap_samples(rows, outcome, resamples, seed)
+            samples = bootstrap_samples(rows, family, resamples, seed)
             gaps = _optimism(refitter, rows, announced(samples))
             optimism = gaps.mean()
             undefined = {str(name): int(n) for name, n in gaps.isna().sum().items() if n}
         else:
-            folds = make_folds(rows, outcome, resamples, None, seed)[1]
+            folds = make_folds(rows, family, resamples, None, seed)[1]
             optimism = apparent - _held_out(refitter, announced(folds))
     scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
     return Validation(

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
-from logitkit.choices import require_one_of
-from logitkit.errors import UnavailableError
+from logitkit.errors import UnavailableError, require_one_of
 from logitkit.export.graph import Reading, Target
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from functools import reduce
 from itertools import takewhile
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from logitkit import __version__
-from logitkit.errors import DataWarning, UnavailableError, missing_extra
+from logitkit.errors import UnavailableError, missing_extra, warn
 from logitkit.export.dialects import encoded
 from logitkit.export.graph import Lookup, Step, Target, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula.levels import MISSING_LEVEL
-from logitkit.io.atomic import replacing
-from logitkit.results.predictor import Predictor
+from logitkit.tables.atomic import replacing
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -50,9 +49,9 @@ def to_onnx(
         producer_name="logitkit",
         producer_version=__version__,
     )
-    notes = {"classes": json.dumps(predictor.outcome.classes)}
-    if predictor.outcome.family == "binary":
-        notes["event"] = json.dumps(predictor.outcome.classes[predictor.outcome.special or 0])
+    notes = {"classes": json.dumps(predictor.family.classes)}
+    if predictor.family.has_threshold:
+        notes["event"] = json.dumps(predictor.family.classes[predictor.family.event or 0])
         notes["threshold"] = json.dumps(predictor.threshold)
     helper.set_model_props(model, notes)
     with replacing(path) as scratch:
@@ -179,7 +178,7 @@ class _Graph:
                     f"The empty string is a level of {key.detail.name!r}, so give this ONNX graph "
                     f"{MISSING_LEVEL!r} for a missing value."
                 )
-                warnings.warn(message, DataWarning, stacklevel=6)
+                warn(message)
             # A tensor of strings has no missing value, so these stand for one.
             entries = dict.fromkeys(("", MISSING_LEVEL), table.if_missing) | entries
             entries = {encoded(text): value for text, value in entries.items()}

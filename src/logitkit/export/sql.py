@@ -15,8 +15,8 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.export.dialects import DUCKDB, POSTGRES, SQLITE, Engine, encoded, engine_for
 from logitkit.export.graph import Input, Lookup, Step, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
-from logitkit.fitting.response import Label
-from logitkit.results.predictor import Predictor
+from logitkit.families.family import Label
+from logitkit.fitted.predictor import Predictor
 
 Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
 
@@ -58,7 +58,7 @@ def to_sql(
     arrange = {"postgres": _postgres_query, "sqlite": _sqlite_query, "duckdb": _duckdb_query}
     query, results = arrange[engine.dialect](stages, source, engine)
     if program.chosen is not None:
-        labels = [_label(label, stages) for label in predictor.outcome.classes]
+        labels = [_label(label, stages) for label in predictor.family.classes]
         results[-1] = case(results[-1], [(exp.Literal.number(k), x) for k, x in enumerate(labels)])
     for name, result in zip(names, results, strict=True):
         query.append("expressions", exp.Alias(this=result, alias=_quoted(name)))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
-from itertools import accumulate
 from math import inf, nan, prod
 from typing import NamedTuple
 
@@ -16,8 +14,13 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.choices import require_number, require_one_of
-from logitkit.errors import DataError, DataWarning, UnavailableError
+from logitkit.errors import (
+    DataError,
+    UnavailableError,
+    require_number,
+    require_one_of,
+    warn,
+)
 from logitkit.export.functions import LARGEST, Arithmetic
 from logitkit.export.graph import (
     Input,
@@ -36,8 +39,7 @@ from logitkit.export.graph import (
     sorted_steps,
     total,
 )
-from logitkit.fitting.features import matrix_names
-from logitkit.fitting.problem import shaped_offset
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.expression import (
     Call,
@@ -60,8 +62,7 @@ from logitkit.formula.levels import (
     number_of_text,
     widened,
 )
-from logitkit.results.predictor import Predictor
-from logitkit.separation.cone import TIE
+from logitkit.problem.inputs import matrix_names
 
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
 _UNMATCHED = -2.0  # no level has this code
@@ -141,7 +142,7 @@ def translate(
                 f"{target.title} cannot compute the model's aliased columns, so it will also score "
                 "rows that the data does not determine. Remove those columns, and fit again."
             )
-            warnings.warn(message, DataWarning, stacklevel=4)
+            warn(message)
     is_scored = _all_finite(required, checks)
     return Program(
         list(inputs.values()),
@@ -201,7 +202,7 @@ def _offsets(predictor: Predictor, offset: str | None) -> dict[str, Floats]:
             "The model's offset was given as an array, so it has no column to be read from. "
             "Name one with `offset`."
         )
-    marks = shaped_offset(np.eye(len(names)) if len(names) > 1 else np.ones(1), predictor.outcome)
+    marks = predictor.family.shape_offset(np.eye(len(names)) if len(names) > 1 else np.ones(1))
     return {
         name: marks.reshape(len(names), -1)[[other == name for other in names]].sum(axis=0)
         for name in names
@@ -212,64 +213,38 @@ def _results(
     predictor: Predictor, finite: list[Value], along: list[Value], arithmetic: Arithmetic
 ) -> list[Value]:
     """Follow `Predictor.probabilities`."""
-    family = predictor.outcome.family
-
-    def logistic(x: Value) -> Value:
-        return 1.0 / (arithmetic.exp(-x) + 1.0)
-
-    if family == "ordinal":
-        below = [cutpoint - finite[0] for cutpoint in predictor.cutpoints.tolist()]
-        if along and predictor.cutpoint_direction is not None:
-            pushes = [push - along[0] for push in predictor.cutpoint_direction.tolist()]
-            below = list(accumulate(map(_limit, below, pushes), lambda *pair: largest(pair)))
-        under, over = [0.0, *map(logistic, below), 1.0], [1.0, *(logistic(-x) for x in below), 0.0]
-        # This is under[k + 1] - under[k], in a form that keeps its digits in both tails.
-        inner = [
-            arithmetic.times(under[k + 1], over[k]) - arithmetic.times(under[k], over[k + 1])
-            for k in range(1, len(below))
-        ]
-        return [under[1], *inner, over[-2]]
-    if family == "multinomial":
-        if along:
-            tied = largest(along) - TIE
-            finite = [choose(a < tied, -inf, x) for x, a in zip(finite, along, strict=True)]
-        return _softmax(finite, arithmetic)
-    scores = list(map(_limit, finite, along)) if along else finite
-    if family == "conditional":
-        return scores
-    if family == "binary":
-        pair = [logistic(-scores[0]), logistic(scores[0])]
-        return pair if predictor.outcome.special else pair[::-1]
-    logs = [choose(x < 0.0, x, 0.0) - apply("log", arithmetic.exp(-abs(x)) + 1.0) for x in scores]
-    if along:
-        none_left = equal(largest(logs), -inf)
-        top = largest(along)
-        slowest = [arithmetic.times(a - top, 1e9) for a in along]
-        logs = [choose(none_left, a, x) for x, a in zip(logs, slowest, strict=True)]
-    return _softmax(logs, arithmetic)
+    scores, limits = (np.fromiter(values, object) for values in (finite, along))
+    links, along_links = predictor.links(scores, limits if along else None)
+    along = [] if along_links is None else list(along_links)
+    return predictor.family.export(list(links), along, _Symbols(arithmetic))
 
 
-def _limit(finite: Value, along: Value) -> Value:
-    return choose(along > TIE, inf, along < -TIE, -inf, finite)
+class _Symbols:
+    choose, equal, largest = staticmethod(choose), staticmethod(equal), staticmethod(largest)
 
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.exp, self.times = arithmetic.exp, arithmetic.times
 
-def _softmax(scores: list[Value], arithmetic: Arithmetic) -> list[Value]:
-    top = largest(scores)
-    powers = [arithmetic.exp(score - top) for score in scores]
-    # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
-    whole = total(powers)
-    return [apply("/", power, whole) for power in powers]
+    def log(self, x: Value) -> Value:
+        return apply("log", x)
+
+    def softmax(self, scores: Sequence[Value]) -> list[Value]:
+        top = largest(scores)
+        powers = [self.exp(score - top) for score in scores]
+        # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
+        whole = total(powers)
+        return [apply("/", power, whole) for power in powers]
 
 
 def _chosen(predictor: Predictor, results: list[Value], threshold: float | None) -> Value | None:
-    family, event = predictor.outcome.family, predictor.outcome.special or 0
-    if family == "binary":
+    family, event = predictor.family, predictor.family.event or 0
+    if family.has_threshold:
         threshold = predictor.threshold if threshold is None else threshold
         require_number("threshold", threshold, 0, 1)
         return choose(results[event] < float(threshold), 1.0 - event, float(event))
     if threshold is not None:
-        raise DataError(f"`threshold` is for binary models, and this one is {family}.")
-    if family == "conditional":
+        raise DataError(f"`threshold` is for binary models, and this one is {family.name}.")
+    if not family.has_probabilities:
         return None
     top = largest(results)
     cases = [part for k, p in enumerate(results[:-1]) for part in (equal(p, top), float(k))]
@@ -414,7 +389,7 @@ class _EncoderSteps:
                 f"{target.title} has no type for durations, so column {name!r} must hold text "
                 f"such as {next(iter(spelled))!r}. Any other value counts as an unseen level."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
         if typed is None or typed in target.lacks:
             return Step("lookup", (given,), Lookup(spelled, default, if_missing))
         found = Step("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Integers, Mask
+from logitkit.arrays import Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import EXACT_INTEGERS, MISSING_LEVEL, match_levels, number_of_text
-from logitkit.formula.table import Distinct, Rows, code_type
+from logitkit.formula.table import Distinct, Rows
 from logitkit.text import in_formula, plural, preview
 
 MAX_COLUMNS = 2_000_000
@@ -20,7 +20,6 @@ MAX_COLUMNS = 2_000_000
 IDENTIFIER_LEVELS = 200
 IDENTIFIER_SHARE = 0.9
 
-_COUNTING_BLOCK = 8_192
 _ANY_DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)\.?([T ].*)?"
     r"|(?i:(mon|tue|wed|thu|fri|sat|sun) \w{3} +\d\d? [\d:]+ (\w+ )?\d{4})"
@@ -88,19 +87,6 @@ def _by_level(levels: list[Level], amounts: list[Any]) -> Counter[Level]:
         if amount:
             totals[level] += amount
     return totals
-
-
-def count_codes(codes: Integers, size: int) -> Integers:
-    """Count the codes from 0 to ``size - 1``, and then -1."""
-    if size <= 2:
-        return np.array([np.count_nonzero(codes == code) for code in (*range(size), -1)])
-    counts = np.zeros(size + 1, dtype=np.int64)
-    # In blocks, since bincount widens the codes to 64 bits.
-    step = max(_COUNTING_BLOCK, 8 * size)
-    for start in range(0, codes.size, step):
-        block = np.add(codes[start : start + step], 1, dtype=np.intp)
-        counts += np.bincount(block, minlength=size + 1)
-    return np.roll(counts, -1)
 
 
 def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Array, Floats, Integers, Mask
+from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError, unknown_column
 from logitkit.formula.categories import LevelCodes, SeenCells, code_rows
 from logitkit.formula.encoded import Coded, Encoded
@@ -20,10 +20,8 @@ from logitkit.formula.layout import Block, lay_out
 from logitkit.formula.learning import State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.formula.reading import Gather
-from logitkit.formula.table import Distinct, any_of, code_type, not_finite
+from logitkit.formula.table import Distinct, any_of, not_finite
 from logitkit.text import plural, preview
-
-UNSEEN = ("error", "missing", "baseline")
 
 
 class Encoder:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Array, Floats, Integers, Mask
+from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError, unknown_column
 from logitkit.formula.expression import (
     CALLABLE,
@@ -49,11 +49,6 @@ class Distinct(NamedTuple):
 
     codes: Integers
     values: list[Level]
-
-
-def code_type(count: int) -> type[np.signedinteger[Any]]:
-    """Choose the smallest type that holds the codes from -1 to `count`."""
-    return np.int8 if count < 2**7 else np.int16 if count < 2**15 else np.int32
 
 
 def factorize(values: "pd.Series[Any] | Array") -> Distinct:

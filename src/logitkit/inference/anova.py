@@ -8,22 +8,21 @@ from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
-from logitkit.fitting.estimate import Estimate, maximum_likelihood
-from logitkit.fitting.parameters import Parameterisation
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.estimators.firth import FirthObjective
+from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.families.likelihood import HessianRequest
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula.layout import Term
 from logitkit.inference.conditions import require_likelihood
 from logitkit.inference.contrasts import robust_test
-from logitkit.inference.covariance import few_clusters
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
-from logitkit.likelihoods.base import Want
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.results.fitted import Fitted
-from logitkit.solve.firth import FirthObjective
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
-from logitkit.sources.threads import parallel
+from logitkit.threads import parallel
 
 
 def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
@@ -39,16 +38,16 @@ def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
     tested = [term for term in terms if not any(term.factors < other for other in crossed)]
     with parallel(training.options.threads):
         table = stack_fits(fitted, [_table(part, tested) for part in training.estimates])
-    if fitted.facts.covariance == "model":
+    if not fitted.cov_type.is_robust:
         return table
     estimated = is_estimated(fitted)
     tests: list[tuple[float, str | None]] = []
-    for scores in np.split(fitted.shown_scores, len(training.estimates)):
+    for scores in np.split(fitted.family.estimated_scores, len(training.estimates)):
         for term in tested:
             places = in_every_class(fitted, term.positions[estimated[term.positions]], scores)
             weights = 1.0 * (places[:, None] == fitted.shown)
             tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))
-    return with_robust_tests(table, tests, [few_clusters(fitted)])
+    return with_robust_tests(table, tests, [fitted.covariance_caution()])
 
 
 def with_robust_tests(
@@ -68,7 +67,7 @@ def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
 
 def _table(estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
     refit = _firth_without if isinstance(estimate.objective, FirthObjective) else _without
-    best = (estimate.uncorrected or estimate.solution).value
+    best = estimate.optimum.value
     df, lr = np.zeros(len(terms), int), np.zeros(len(terms))
     for place, term in enumerate(terms):
         solution, rank = refit(estimate, term.positions)
@@ -84,7 +83,7 @@ def _table(estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
 
 def _without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
     problem = estimate.mapping.problem
-    mapping = Parameterisation(problem, problem.layout)
+    mapping = Parameterisation.of(problem)
     columns = np.delete(problem.layout.positions, dropped)
     if not len((objective := mapping.objective(columns)).free):
         point = objective.evaluate(np.zeros(mapping.likelihood.size))
@@ -103,11 +102,11 @@ class _Restricted(Objective):
     def has_exact_hessian(self) -> bool:
         return False
 
-    def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
-        point = self.whole.evaluate(parameters, want)
+    def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
+        point = self.whole.evaluate(parameters, request)
         gradient = point.gradient * self.is_free
         # A new point, since the old one keeps a factorisation for all the parameters.
-        return Point(parameters, point.value, point.loss, gradient, point.hessian, point.want)
+        return Point(parameters, point.value, point.loss, gradient, point.hessian, point.request)
 
 
 def _firth_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:

@@ -6,35 +6,35 @@ from scipy.linalg import null_space, solve_triangular
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
+from logitkit.estimators.covariance import CovarianceType
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula.layout import Term
-from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, require_overlap
-from logitkit.inference.covariance import covariance_root, reported_root, why_no_errors
+from logitkit.inference.conditions import refuse, require_overlap
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.recession import CANCELLED, Recession, recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
-from logitkit.results.fitted import Fitted
 
 
 def inflation_factors(fitted: Fitted) -> pd.DataFrame:
-    if not has_valid_tests(fitted):
+    if not fitted.estimator.has_tests:
         raise UnavailableError(
             f"`vif` describes unpenalised estimates, but this fit has "
-            f"{PENALISED[fitted.facts.method]}. Refit without `penalty`."
+            f"{fitted.estimator.penalty_noun}. Refit without `penalty`."
         )
     require_overlap(fitted, "`vif`")
-    refuse(why_no_errors(fitted))
-    if fitted.facts.covariance == "model":
-        root = covariance_root(fitted)
+    refuse(fitted.why_no_errors())
+    if not fitted.cov_type.is_robust:
+        root = fitted.covariance().require_root()
     else:  # collinearity is a property of the columns, whichever errors were asked for
         training = fitted.require_training("`vif` of a robust fit")
-        root = reported_root(training, robust=False)[0]
+        root = CovarianceType().compute(fitted.estimator, training.estimates).require_root()
     if (cone := recession(fitted)) and not cone.is_exact:
         raise UnavailableError(
             "`vif` of this separated model needs the training data of a single fit. Remove or "
             "merge the columns that `separation.status` marks, and fit again."
         )
-    terms, scores = model_terms(fitted), fitted.shown_scores
-    is_split = fitted.predictor.outcome.family == "one-vs-rest"
+    terms, scores = model_terms(fitted), fitted.family.estimated_scores
+    is_split = not fitted.family.has_one_likelihood
     fits = np.split(scores, len(scores) if is_split else 1)
     table = stack_fits(fitted, [_table(fitted, terms, root, part, cone) for part in fits])
     exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."

@@ -8,19 +8,18 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
+from logitkit.design.sources import MemorySource
 from logitkit.errors import DataError
-from logitkit.fitting.observations import Observations
-from logitkit.fitting.problem import Problem
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.anova import chi_squared_p, with_robust_tests
 from logitkit.inference.conditions import require_likelihood, require_single_fit, rows_of
 from logitkit.inference.contrasts import robust_test
-from logitkit.inference.covariance import few_clusters
 from logitkit.inference.influence import row_labels
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.terms import is_estimated, least_squares
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.results.fitted import Fitted
-from logitkit.sources.memory import MemorySource
+from logitkit.problem.observations import Observations
+from logitkit.problem.problem import Problem
 
 WHAT = "`compare`"
 # An entry of a unit vector below this is rounding, and must not involve an infinite coefficient.
@@ -63,9 +62,9 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
         if _is_nested(small.problem, large.problem):
             df[place] = large.fitted.facts.rank - small.fitted.facts.rank
             lr[place] = 2 * max(large.fitted.facts.loglik - small.fitted.facts.loglik, 0.0)
-            if df[place] and any(model.fitted.facts.covariance != "model" for model in pair):
+            if df[place] and any(model.fitted.cov_type.is_robust for model in pair):
                 tests[place] = _robust_test(small, large, df[place])
-                notes.append(few_clusters(large.fitted))
+                notes.append(large.fitted.covariance_caution())
         else:
             notes.append(
                 f"Models {place} and {place + 1} were not found to be nested, so they have no "
@@ -80,7 +79,7 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
 def _robust_test(small: Candidate, large: Candidate, df: float) -> tuple[float, str | None]:
     """Test that the coefficients of `large` give scores that `small` can give too."""
     inner, outer, fitted = _all_rows(small.problem), _all_rows(large.problem), large.fitted
-    if fitted.facts.covariance == "model" or np.any(_offset_gap(inner, outer)):
+    if not fitted.cov_type.is_robust or np.any(_offset_gap(inner, outer)):
         return np.nan, "A Wald test needs the same offset, and robust errors in the larger model."
     ours, theirs = (_spanning(one.problem, is_estimated(one.fitted)) for one in (small, large))
     cross, picks = np.zeros((outer.design.width, len(ours))), np.eye(inner.design.width)[:, ours]
@@ -94,7 +93,7 @@ def _robust_test(small: Candidate, large: Candidate, df: float) -> tuple[float, 
     beyond[np.abs(beyond) < ROUNDING] = 0.0
     layout = large.problem.layout
     to_design = layout.to_design(np.diag(1.0 * is_estimated(fitted)))[:, theirs]
-    weights = np.kron(np.eye(len(fitted.shown_scores)), (beyond.T * sizes) @ to_design.T)
+    weights = np.kron(np.eye(len(fitted.family.estimated_scores)), (beyond.T * sizes) @ to_design.T)
     return robust_test(fitted, np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints)))), df)
 
 
@@ -175,10 +174,12 @@ def _offset_gap(inner: Block, outer: Block) -> Floats:
 
 def _same_scale(small: Problem, large: Problem) -> bool:
     """Whether the scores of two models mean the same, up to sign and reference class."""
-    if small.outcome.family == large.outcome.family == "ordinal":
+    if type(small.family) is not type(large.family):
+        return False
+    if small.family.is_ordered:
         ours, theirs = _all_rows(small).response, _all_rows(large).response
         return np.array_equal(ours, theirs) or not np.ptp(ours + theirs)
-    return small.outcome.family == large.outcome.family
+    return True
 
 
 def _all_rows(problem: Problem) -> Block:
@@ -189,7 +190,7 @@ def _all_rows(problem: Problem) -> Block:
 def _spanning(problem: Problem, kept: Mask | None = None) -> Integers:
     """The design's columns that have coefficients. Cutpoints do the work of the ones."""
     positions = problem.layout.positions if kept is None else problem.layout.positions[kept]
-    return np.append(0, positions) if problem.outcome.family == "ordinal" else positions
+    return np.append(0, positions) if problem.family.is_ordered else positions
 
 
 def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:

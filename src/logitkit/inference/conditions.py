@@ -1,36 +1,23 @@
 """What each kind of inference needs of a model, and the reason to give when that is lacking."""
 
-from logitkit.errors import UnavailableError
-from logitkit.fitting.observations import Observations
-from logitkit.inference.covariance import warn, why_no_errors
-from logitkit.results.fitted import Fitted
-from logitkit.results.training import Training
-
-PENALISED = {
-    "ridge": "a ridge penalty",
-    "lasso": "a lasso or elastic-net penalty",
-    "firth": "Firth's penalty",
-    "prior": "a prior",
-}
-
-
-def has_valid_tests(fitted: Fitted) -> bool:
-    """Whether p-values mean anything, which they do not for shrunken estimates."""
-    return fitted.facts.method in ("likelihood", "firth")
+from logitkit.errors import UnavailableError, warn
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.training import Training
+from logitkit.problem.observations import Observations
 
 
 def why_no_intervals(fitted: Fitted) -> str | None:
     """Say why the covariance, if there is one, does not describe the data as observed."""
-    if fitted.facts.class_weighted and fitted.facts.covariance == "model":
-        return why_no_errors(fitted) or (
+    if fitted.facts.class_weighted and not fitted.cov_type.is_robust:
+        return fitted.why_no_errors() or (
             "Class weights count rows that were never observed, so intervals and tests would be "
             "wrong. Refit with cov='HC0', or without `class_weight`."
         )
-    return why_no_errors(fitted)
+    return fitted.why_no_errors()
 
 
 def why_no_probability_intervals(fitted: Fitted) -> str | None:
-    if fitted.predictor.outcome.family == "one-vs-rest":
+    if not fitted.family.has_one_likelihood:
         return (
             "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
             "they have no standard errors. Refit with family='multinomial'."
@@ -49,7 +36,7 @@ def refuse(reason: str | None) -> None:
 
 
 def require_probabilities(fitted: Fitted, what: str) -> None:
-    if fitted.predictor.outcome.family == "conditional":
+    if not fitted.family.has_probabilities:
         raise UnavailableError(
             f"{what} needs each row's probability, which a conditional model does not estimate. "
             "Use `odds_ratios` or `contrast`."
@@ -57,7 +44,7 @@ def require_probabilities(fitted: Fitted, what: str) -> None:
 
 
 def require_single_fit(fitted: Fitted, what: str) -> None:
-    if fitted.predictor.outcome.family == "one-vs-rest":
+    if not fitted.family.has_one_likelihood:
         raise UnavailableError(
             f"{what} needs one likelihood, but a one-vs-rest model is a separate fit for each "
             "class. Refit with family='multinomial'."
@@ -83,10 +70,10 @@ def rows_of(fitted: Fitted, training: Training, what: str) -> Observations:
 
 def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
     """Return the training data of a model that maximises the likelihood of the observed rows."""
-    method = fitted.facts.method
-    if method != "likelihood" and not (or_firth and method == "firth"):
+    estimator = fitted.estimator
+    if estimator.penalty_noun and not (or_firth and estimator.has_tests):
         raise UnavailableError(
-            f"{what} needs a maximum-likelihood fit, but this one has {PENALISED[method]}. "
+            f"{what} needs a maximum-likelihood fit, but this one has {estimator.penalty_noun}. "
             "Refit without `penalty`."
         )
     if fitted.facts.class_weighted:
@@ -104,7 +91,7 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
 def warn_if_robust(
     fitted: Fitted, what: str, instead: str = "Wald intervals, `contrast` and `wald_test`"
 ) -> None:
-    if fitted.facts.covariance != "model":
+    if fitted.cov_type.is_robust:
         warn(
             f"{what} rests on the likelihood, so it ignores cov={fitted.facts.covariance!r}. "
             f"{instead} use that covariance."

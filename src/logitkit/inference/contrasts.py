@@ -10,14 +10,13 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.errors import DataError, UnavailableError
-from logitkit.inference.conditions import PENALISED, has_valid_tests, refuse, why_no_intervals
-from logitkit.inference.covariance import covariance_root, few_clusters, warn
+from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.fitted.fitted import Fitted
+from logitkit.inference.conditions import refuse, why_no_intervals
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.inference.wald import wald_columns
-from logitkit.results.fitted import Fitted
 from logitkit.text import preview
 
 # A weighted sum of the null direction that cancels to this share of its terms is zero.
@@ -32,17 +31,17 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
     labels, weights = _read(fitted, contrasts)
     estimates, roots = _combine(fitted, weights, is_joint=False)
     errors = np.linalg.norm(roots, axis=1)
-    table = pd.DataFrame(wald_columns(estimates, errors, level, has_valid_tests(fitted)), labels)
+    table = pd.DataFrame(wald_columns(estimates, errors, level, fitted.estimator.has_tests), labels)
     note = None
     if (is_tied := _depends_on_aliasing(fitted, weights)).any():
         warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
-    return NotedFrame.of(table, [note, few_clusters(fitted, level)])
+    return NotedFrame.of(table, [note, fitted.covariance_caution(level)])
 
 
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
-    if not has_valid_tests(fitted):
+    if not fitted.estimator.has_tests:
         raise UnavailableError(
-            f"Estimates under {PENALISED[fitted.facts.method]} are biased towards zero, so tests "
+            f"Estimates under {fitted.estimator.penalty_noun} are biased towards zero, so tests "
             "of them are not valid. Refit without `penalty`."
         )
     labels, weights = _read(fitted, contrasts)
@@ -61,7 +60,7 @@ def wald_statistic(fitted: Fitted, weights: Floats) -> tuple[int, float]:
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
     # The root of a singular robust covariance is off by the root of the rounding error.
-    if sizes[df - 1] <= (1e-12 if fitted.facts.covariance == "model" else 1e-6) * sizes[0]:
+    if sizes[df - 1] <= (1e-12 if not fitted.cov_type.is_robust else 1e-6) * sizes[0]:
         raise UnavailableError(
             f"The covariance of these {df} contrasts is singular, as it is when there are too few "
             "clusters. Test fewer at once."
@@ -71,7 +70,7 @@ def wald_statistic(fitted: Fitted, weights: Floats) -> tuple[int, float]:
 
 def _is_aliased(fitted: Fitted) -> Mask:
     """Mark the shown numbers of aliased columns."""
-    marks = np.tile(~is_estimated(fitted), len(fitted.shown_scores))
+    marks = np.tile(~is_estimated(fitted), len(fitted.family.estimated_scores))
     return np.append(marks, np.zeros(len(fitted.predictor.cutpoints), bool))
 
 
@@ -82,7 +81,7 @@ def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
         return np.zeros(len(weights), bool)
     involved = {name for own, parts in aliased.items() for name in (own, *parts)}
     is_involved = np.array([name in involved for name in predictor.names])
-    count = len(fitted.shown_scores) * len(is_involved)
+    count = len(fitted.family.estimated_scores) * len(is_involved)
     by_class = weights[:, :count].reshape(len(weights), -1, len(is_involved))
     if (null := predictor.null_direction) is None:
         return np.asarray(by_class[..., is_involved].any(axis=(1, 2)))
@@ -99,7 +98,7 @@ def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
 def _tests_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
     """Whether the test is of leaving out columns along with every aliased one that needs them."""
     names, is_used = fitted.predictor.names, np.asarray(weights.any(axis=0))
-    count = len(fitted.shown_scores) * len(names)
+    count = len(fitted.family.estimated_scores) * len(names)
     used = set(np.array(names)[is_used[:count].reshape(-1, len(names)).any(axis=0)])
     aliased = fitted.facts.aliased
     terms = ({names[place] for place in term.positions} for term in model_terms(fitted))
@@ -118,7 +117,7 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
     if not fitted.is_finite[places].all():
         _require_finite(fitted, weights)
     weights = weights[:, used]
-    if fitted.predictor.outcome.family == "one-vs-rest":
+    if not fitted.family.has_one_likelihood:
         classes = places // fitted.predictor.coef.shape[1]
         if any(
             np.ptp(classes[row != 0]) for row in ([weights.any(axis=0)] if is_joint else weights)
@@ -128,7 +127,7 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
                 "cannot be combined. Keep to one class, or refit with family='multinomial'."
             )
     finite_part = np.append(fitted.predictor.coef, fitted.predictor.cutpoints)
-    return weights @ finite_part[places], weights @ covariance_root(fitted)[places]
+    return weights @ finite_part[places], weights @ fitted.covariance().require_root()[places]
 
 
 def _require_finite(fitted: Fitted, weights: Floats) -> None:

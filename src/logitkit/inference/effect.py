@@ -5,20 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import as_numbers
 from logitkit.errors import DataError, UnavailableError
-from logitkit.fitting.features import as_numbers
+from logitkit.estimators.covariance import quantile
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import why_no_probability_intervals
-from logitkit.inference.covariance import covariance_root, few_clusters
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
     class_column,
     log_odds,
     probability_limits,
-    shown_classes,
 )
 from logitkit.inference.scenarios import NOT_ESTIMABLE, Means, Scenarios, as_kind
-from logitkit.inference.wald import normal_quantile
-from logitkit.results.fitted import Fitted
 
 GRID = 25
 SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."
@@ -33,7 +31,7 @@ REWEIGHTED = (
 
 
 def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd.DataFrame:
-    normal_quantile(level)
+    quantile(level)
     scenarios, predictor = Scenarios(fitted, "`effect`"), fitted.predictor
     scenarios.require(variable)
     values = _default_values(scenarios, variable) if values is None else _listed(variable, values)
@@ -48,8 +46,8 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
         raise UnavailableError(not_estimable)
     errors = np.full(gradients.shape[:2], np.nan)
     if not reason:
-        errors = np.linalg.norm(gradients @ covariance_root(fitted), axis=-1)
-    shown = shown_classes(predictor)
+        errors = np.linalg.norm(gradients @ fitted.covariance().require_root(), axis=-1)
+    shown = predictor.family.shown_classes
     table = {
         "value": [value for value in values for _ in shown],
         **class_column(predictor, len(values)),
@@ -66,7 +64,7 @@ def cautions(fitted: Fitted, level: float) -> list[str | None]:
     return [
         (CERTAIN if is_limit else SEPARATED) if fitted.facts.separation else None,
         REWEIGHTED if fitted.facts.class_weighted else None,
-        few_clusters(fitted, level),
+        fitted.covariance_caution(level),
     ]
 
 

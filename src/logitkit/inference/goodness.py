@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import require_count
 from logitkit.design.block import Block
-from logitkit.errors import UnavailableError
+from logitkit.errors import UnavailableError, require_count
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.anova import chi_squared_p
 from logitkit.inference.conditions import (
     require_likelihood,
@@ -19,7 +19,6 @@ from logitkit.inference.conditions import (
 )
 from logitkit.inference.influence import is_settled, shares
 from logitkit.inference.noted import NotedFrame
-from logitkit.results.fitted import Fitted
 
 # With fewer trials than this in the average row, residual sums are far from chi-squared.
 FEWEST_TRIALS = 5
@@ -74,9 +73,8 @@ def _hosmer_lemeshow(
     fitted: Fitted, weights: Floats, observed: Floats, expected: Floats, groups: int
 ) -> Test:
     """With several classes, in the forms that Fagerland and Hosmer gave it."""
-    outcome, classes = fitted.predictor.outcome, expected.shape[1]
-    is_nominal = outcome.family == "multinomial"
-    risk = 1 - expected[:, outcome.special] if is_nominal else expected @ np.arange(classes)
+    family, classes = fitted.family, expected.shape[1]
+    risk = family.risk(expected)
     # Equal rows must share a group, even if rounding gave them slightly different risks.
     ties = np.unique(np.log(np.maximum(risk, 1e-300)).round(10), return_inverse=True)[1]
     sizes = np.bincount(ties, weights)
@@ -87,5 +85,5 @@ def _hosmer_lemeshow(
         np.array([np.bincount(members, weights * column) for column in table.T])
         for table in (observed, expected)
     )
-    df = (len(found) - 2) * (classes - 1) + (classes - 2) * (outcome.family == "ordinal")
+    df = (len(found) - 2) * (classes - 1) + (classes - 2) * (family.is_ordered)
     return Test("Hosmer-Lemeshow", df * (len(found) > 2), float(((seen - due) ** 2 / due).sum()))

@@ -11,8 +11,14 @@ from scipy.special import xlogy
 from logitkit.arrays import Floats, Mask
 from logitkit.design.block import Block
 from logitkit.design.build import Layout
-from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.observations import Observations
+from logitkit.estimators.covariance import parameter_root
+from logitkit.estimators.deletion import Deletions, deletions
+from logitkit.estimators.estimator import Estimate
+from logitkit.families.binary import BinaryLikelihood
+from logitkit.families.likelihood import logistic
+from logitkit.families.multinomial import MultinomialLikelihood, softmax
+from logitkit.families.ordinal import class_probabilities
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import (
     require_likelihood,
     require_overlap,
@@ -20,16 +26,10 @@ from logitkit.inference.conditions import (
     require_single_fit,
     rows_of,
 )
-from logitkit.inference.covariance import parameter_root
-from logitkit.inference.deletion import Deletions, deletions
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import pushed
-from logitkit.likelihoods.base import logistic
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.multinomial import Multinomial, softmax
-from logitkit.likelihoods.ordinal import class_probabilities
-from logitkit.results.fitted import Fitted
-from logitkit.sources.threads import parallel
+from logitkit.problem.observations import Observations
+from logitkit.threads import parallel
 
 WHOLE_ROWS = "Each row is left out with all its weight, so it stands for all its copies together."
 SETTLED = (
@@ -79,7 +79,7 @@ def _prepared(fitted: Fitted, what: str) -> tuple["pd.Index[Any]", Estimate, Flo
     training = require_likelihood(fitted, what)
     labels, estimate = row_labels(rows_of(fitted, training, what)), training.estimates[0]
     with parallel():
-        return labels, estimate, parameter_root(estimate)
+        return labels, estimate, parameter_root(fitted.estimator, estimate)
 
 
 def _whole_rows(estimate: Estimate, root: Floats, block: Block) -> Iterator[Deletions]:
@@ -102,11 +102,11 @@ def _diagnostics(estimate: Estimate, root: Floats, block: Block) -> list[Floats]
 def shares(estimate: Estimate, block: Block) -> tuple[Floats, Floats]:
     """Return rows x classes: the shares observed, and those fitted. An event comes second."""
     likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
-    if isinstance(likelihood, Binary):
+    if isinstance(likelihood, BinaryLikelihood):
         event, absence = logistic(likelihood.link(block, parameters))
         observed = np.column_stack([1 - block.response, block.response])
         return observed, np.column_stack([absence, event])
-    if isinstance(likelihood, Multinomial):
+    if isinstance(likelihood, MultinomialLikelihood):
         expected = softmax(likelihood.link(block, parameters))
     else:
         expected = class_probabilities(OrdinalLinks.of(estimate, estimate.mapping.layout)(block))
@@ -124,7 +124,7 @@ class OrdinalLinks(NamedTuple):
     @classmethod
     def of(cls, estimate: Estimate, layout: Layout) -> "OrdinalLinks":
         """`layout` is that of the blocks: the estimate's, or one without its extra columns."""
-        own, limit = estimate.mapping.layout, estimate.maximum.limit
+        own, limit = estimate.mapping.layout, estimate.limit
         cuts = [-estimate.objective.likelihood.extra]
         coef, cutpoints = np.split(estimate.solution.parameters, cuts)
         coef = coef if layout is own else own.original(coef)
@@ -144,9 +144,9 @@ class OrdinalLinks(NamedTuple):
 
 def is_settled(estimate: Estimate, block: Block, expected: Floats) -> Mask:
     """Mark the rows that a separated fit predicts perfectly."""
-    if estimate.maximum.limit is None:
+    if estimate.limit is None:
         return np.zeros(len(expected), bool)
-    if isinstance(estimate.objective.likelihood, Binary):
+    if isinstance(estimate.objective.likelihood, BinaryLikelihood):
         return np.asarray(block.row_weights() == 0)
     return np.asarray(expected.max(axis=1) == 1)
 
@@ -158,6 +158,6 @@ def _residuals(
     pearson = (np.square(observed - expected) / expected).sum(axis=1)
     deviance = 2 * np.maximum(xlogy(observed, observed / expected).sum(axis=1), 0.0)
     signs = np.ones(len(observed))
-    if isinstance(estimate.objective.likelihood, Binary):
+    if isinstance(estimate.objective.likelihood, BinaryLikelihood):
         signs = np.sign(observed[:, 1] * expected[:, 0] - observed[:, 0] * expected[:, 1])
     return signs * np.sqrt(block.weighted(pearson)), signs * np.sqrt(block.weighted(deviance))

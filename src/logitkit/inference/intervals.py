@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from logitkit.choices import require_one_of
+from logitkit.errors import require_one_of
+from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.wald import wald_table
-from logitkit.results.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
@@ -14,9 +14,9 @@ PROFILE_WORK = 2e9
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
-    is_binary = fitted.predictor.outcome.family != "multinomial"
+    is_preferred = fitted.estimator.prefers_profile and not fitted.family.has_relative_scores
     is_saved = level == SAVED_LEVEL and PROFILE_LIMITS in fitted.cache
-    return fitted.facts.method == "firth" and is_binary and (is_saved or fitted.has_training)
+    return is_preferred and (is_saved or fitted.has_training)
 
 
 def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:

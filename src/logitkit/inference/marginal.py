@@ -6,25 +6,22 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.design.base import Matrix
+from logitkit.design.design import Matrix
 from logitkit.design.explicit import scale_rows
+from logitkit.estimators.covariance import quantile
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import Call, Column, is_boolean, variables_of, walk
-from logitkit.inference.conditions import has_valid_tests, refuse
-from logitkit.inference.covariance import covariance_root
+from logitkit.inference.conditions import refuse
 from logitkit.inference.effect import cautions
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
-    link_changes,
     links_of,
     scores_of,
-    shown_classes,
-    slopes,
     summed_gradient,
 )
 from logitkit.inference.scenarios import NOT_ESTIMABLE, Chunk, Means, Scenarios, as_kind, one_column
 from logitkit.inference.terms import model_terms
-from logitkit.inference.wald import normal_quantile, wald_columns
-from logitkit.results.fitted import Fitted
+from logitkit.inference.wald import wald_columns
 
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
@@ -45,10 +42,10 @@ class Effect(NamedTuple):
 
 
 def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
-    normal_quantile(level)
-    scenarios, outcome = Scenarios(fitted, "`marginal_effects`"), fitted.predictor.outcome
+    quantile(level)
+    scenarios, family = Scenarios(fitted, "`marginal_effects`"), fitted.family
     refuse(scenarios.why_no_errors)
-    root, plain = covariance_root(fitted), _plain_columns(fitted)
+    root, plain = fitted.covariance().require_root(), _plain_columns(fitted)
     parts: list[_Changes | _Slope] = []
     for variable in scenarios.variables:
         kind = scenarios.kind(variable)
@@ -62,7 +59,7 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
             parts.append(_Slope(scenarios, variable, plain.get(variable)))
     for chunk in scenarios.chunks():
         links = links_of(fitted.predictor, chunk.scores, chunk.along)
-        by_link = slopes(fitted.predictor, links) * chunk.shares[:, None, None]
+        by_link = fitted.predictor.family.slopes(links) * chunk.shares[:, None, None]
         for part in parts:
             if isinstance(part, _Slope):
                 part.add(chunk, links, by_link)
@@ -75,9 +72,9 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
     if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
         errors[errors == 0] = np.nan
     index: pd.Index[Any] = pd.Index([effect.name for effect in effects])
-    if not outcome.is_two_class:
-        index = pd.MultiIndex.from_product([outcome.classes, index], names=["class", "variable"])
-    columns = wald_columns(estimates, errors.T.ravel(), level, has_valid_tests(fitted))
+    if not family.is_two_class:
+        index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
+    columns = wald_columns(estimates, errors.T.ravel(), level, fitted.estimator.has_tests)
     notes = [effect.note for effect in effects] + cautions(fitted, level)
     return NotedFrame.of(pd.DataFrame(columns, index), notes)
 
@@ -105,7 +102,10 @@ class _Changes(Means):
         self._names = names
 
     def effects(self) -> list[Effect]:
-        means, gradients = self.means[:, shown_classes(self._scenarios.predictor)], self.gradients
+        means, gradients = (
+            self.means[:, self._scenarios.predictor.family.shown_classes],
+            self.gradients,
+        )
         return [
             Effect(
                 name,
@@ -164,8 +164,11 @@ class _Slope:
         if (cone := self._scenarios.cone) and not cone.has_finite_slopes(predictor, rates, links):
             return self._give_up(NO_FINITE_SLOPE)
         along = scores_of(rates, predictor.coef)
-        estimate += (link_changes(predictor, along)[..., None] * by_link).sum(axis=(0, 1))
-        bends = slopes(predictor, links, along) * chunk.shares[:, None, None]
+        estimate += (predictor.family.links(along, 0.0)[..., None] * by_link).sum(axis=(0, 1))
+        bends = (
+            predictor.family.slopes(links, predictor.family.links(along, 0.0))
+            * chunk.shares[:, None, None]
+        )
         gradient += summed_gradient(predictor, chunk.matrix, bends)
         size = predictor.coef.size  # the cutpoints' own columns do not change with the variable
         gradient[:, :size] += summed_gradient(predictor, rates, by_link)[:, :size]

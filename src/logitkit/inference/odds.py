@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import require_one_of
 from logitkit.design.block import Block
-from logitkit.errors import UnavailableError
-from logitkit.fitting.problem import absorbs_intercept, prepare
+from logitkit.errors import UnavailableError, require_one_of
+from logitkit.estimators.covariance import quantile
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula.layout import Term
-from logitkit.inference.conditions import has_valid_tests, refuse, why_no_intervals
-from logitkit.inference.covariance import few_clusters
+from logitkit.inference.conditions import refuse, why_no_intervals
 from logitkit.inference.intervals import METHODS, confidence_intervals, usual_method
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.paper import save_table
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.terms import model_terms
-from logitkit.inference.wald import normal_quantile, wald_table
-from logitkit.results.fitted import Fitted
-from logitkit.sources.threads import parallel
+from logitkit.inference.wald import wald_table
+from logitkit.problem.data import Data
+from logitkit.problem.problem import build_problem
+from logitkit.threads import parallel
 
 
 class OddsRatios(NotedFrame):
@@ -35,7 +35,7 @@ class OddsRatios(NotedFrame):
 
 
 def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRatios:
-    normal_quantile(level)
+    quantile(level)
     values = np.full((len(fitted.estimates), 4), np.nan)
     values[:, 0] = fitted.estimates
     is_wald = method != "profile"
@@ -54,22 +54,22 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> OddsRa
     predictor, terms = fitted.predictor, model_terms(fitted)
     rows = _rows(fitted, terms)
     places, counts = rows.pop("place").to_numpy(), _counts(fitted, terms, len(rows))
-    outcome, parts = predictor.outcome, []
-    for score in fitted.shown_scores:
+    family, parts = predictor.family, []
+    for score in fitted.family.estimated_scores:
         own = values[score * predictor.coef.shape[1] + places]
         own[places < 0] = 1.0, np.nan, np.nan, np.nan
         part = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
-        events = (
-            np.nan
-            if outcome.family == "ordinal"
-            else counts[:, 1 if outcome.is_two_class else score]
-        )
+        events = family.event_counts(counts, score)
         parts.append(part.assign(**rows, n=counts.sum(axis=1), events=events))
     table = parts[0]
-    if outcome.family in ("multinomial", "one-vs-rest"):
-        classes = [outcome.classes[score] for score in fitted.shown_scores]
+    if family.has_score_per_class:
+        classes = [family.classes[score] for score in fitted.family.estimated_scores]
         table = pd.concat(parts, keys=classes, names=["class", "column"])
-    notes = [_meaning(fitted), about_intervals, few_clusters(fitted, level) if is_wald else None]
+    notes = [
+        _meaning(fitted),
+        about_intervals,
+        fitted.covariance_caution(level) if is_wald else None,
+    ]
     odds = OddsRatios.of(table, [*notes, *_cautions(fitted, terms)])
     odds.attrs["interval"] = interval
     if fitted.facts.labels:
@@ -83,7 +83,7 @@ def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -
     limits = confidence_intervals(fitted, level, method).to_numpy()
     places = fitted.shown[: len(limits)]
     values[places, 1:3] = limits
-    if has_valid_tests(fitted):
+    if fitted.estimator.has_tests:
         p = wald_table(fitted)["p"].to_numpy() if method == "wald" else profile_p_values(fitted)
         values[places, 3] = p[: len(places)]
 
@@ -93,13 +93,11 @@ def interval_name(fitted: Fitted, level: float, method: str) -> str:
 
 
 def _method_name(fitted: Fitted, method: str) -> str:
-    facts = fitted.facts
     if method == "profile":
-        return "profile penalised likelihood" if facts.method == "firth" else "profile likelihood"
-    if not has_valid_tests(fitted):
+        return f"profile {'penalised ' if fitted.estimator.penalty_noun else ''}likelihood"
+    if not fitted.estimator.has_tests:
         return "Laplace approximation"
-    errors = {"model": "", "cluster": ", cluster-robust"}
-    return "Wald" + errors.get(facts.covariance, f", robust {facts.covariance}")
+    return f"Wald, {fitted.cov_type.title}" if fitted.cov_type.is_robust else "Wald"
 
 
 def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
@@ -119,7 +117,7 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
 def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
     """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
     if not fitted.has_training or not rows:
-        return np.full((rows, len(fitted.predictor.outcome.classes)), np.nan)
+        return np.full((rows, len(fitted.family.classes)), np.nan)
     if "class counts" not in fitted.cache:
         fitted.cache["class counts"] = _counts_by_column(fitted)
     totals, by_column = fitted.cache["class counts"]
@@ -137,9 +135,9 @@ def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
 
 def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
     training = fitted.require_training("Counting rows")
-    problem, options, outcome = training.problem, training.options, fitted.predictor.outcome
-    classes = len(outcome.classes)
-    if options.class_weight is not None or outcome.family == "conditional":
+    problem, options, family = training.problem, training.options, fitted.family
+    classes = len(family.classes)
+    if options.class_weight is not None or family.is_stratified:
         # Those fits reweight or drop rows, so count in the plain problem of the same columns.
         if problem.observations is None:
             return np.full(classes, np.nan), np.full((len(problem.names()), classes), np.nan)
@@ -147,13 +145,13 @@ def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
             options,
             class_weight=None,
             strata=None,
-            family="binary" if outcome.is_two_class else outcome.family,
-            intercept=options.intercept or absorbs_intercept(outcome),
+            family="binary" if family.is_two_class else family.name,
+            intercept=options.intercept or family.absorbs_intercept,
             reserved=options.named_columns(),
         )
-        problem = prepare(problem.observations, plain)
+        problem = build_problem(Data.of(problem.observations, plain))
     with parallel(options.threads):
-        sums = problem.source.reduce(partial(_class_sums, classes, outcome.is_two_class))
+        sums = problem.source.reduce(partial(_class_sums, classes, family.is_two_class))
     return sums[0], sums[problem.layout.positions[-len(fitted.predictor.names) :]]
 
 
@@ -164,23 +162,14 @@ def _class_sums(classes: int, is_two_class: bool, block: Block) -> Floats:
 
 
 def _meaning(fitted: Fitted) -> str:
-    outcome = fitted.predictor.outcome
-    name, special = outcome.name, outcome.special
-    if outcome.family == "ordinal":
-        return f"Odds of a higher class of {name}, at any cutpoint."
-    if outcome.family == "one-vs-rest":
-        return f"Odds of each class of {name} against all the others."
-    if special is None:
-        return f"Odds of each class of {name} against the geometric mean of the classes."
-    if outcome.family == "multinomial":
-        return f"Odds of each class of {name} against {outcome.classes[special]}."
+    family = fitted.family
     if "trials" in fitted.facts.columns:
-        return f"Odds of a trial {'being' if special else 'not being'} counted by {name}."
-    return f"Odds of {name} = {outcome.classes[special]}."
+        return f"Odds of a trial {'being' if family.event else 'not being'} counted by {family.response}."
+    return f"Odds of {family.describe_odds()}."
 
 
 def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
-    cautions = [] if fitted.facts.method == "likelihood" else [f"Penalty: {fitted.facts.penalty}."]
+    cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
     if any(len(term.factors) > 1 for term in terms):
         cautions.append(
             "The ratio of a term that is also in an interaction holds where the interaction's "

@@ -11,7 +11,7 @@ import pandas as pd
 
 from logitkit.errors import DataError
 from logitkit.inference.terms import level_name, term_name
-from logitkit.io.atomic import replacing
+from logitkit.tables.atomic import replacing
 from logitkit.text import preview, printable
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
@@ -36,7 +36,7 @@ def save_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise DataError(f"The table has lost its columns {preview(absent)}. Save it with them all.")
     cells = _cells(table)
     if suffix == ".csv":
-        from logitkit.io.writers import write_frame
+        from logitkit.tables.writers import write_frame
 
         # In a column, since lines below the table would keep programs from reading it.
         cells["Notes"] = [" ".join(table.attrs.get("notes", ())), *[""] * len(cells)][: len(cells)]

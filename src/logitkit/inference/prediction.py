@@ -6,31 +6,27 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import require_one_of
-from logitkit.formula.encoding import UNSEEN
+from logitkit.choices import UNSEEN
+from logitkit.errors import require_one_of, warn
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import (
     refuse,
     require_probabilities,
     why_no_probability_intervals,
 )
-from logitkit.inference.covariance import covariance_root, warn
 from logitkit.inference.effect import cautions
 from logitkit.inference.noted import NotedFrame
 from logitkit.inference.probabilities import (
     chunks,
     class_column,
-    link_changes,
     links_of,
     log_odds,
     model_matrix,
     probability_limits,
-    shown_classes,
-    slopes,
     some_rows,
 )
 from logitkit.inference.recession import recession
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
 from logitkit.text import plural
 
 UNSEEN_CELL = (
@@ -49,7 +45,7 @@ def probability_intervals(
     require_one_of("unseen", unseen, UNSEEN)
     require_probabilities(fitted, "`predict_interval`")
     refuse(why_no_probability_intervals(fitted))
-    predictor, root = fitted.predictor, covariance_root(fitted)
+    predictor, root = fitted.predictor, fitted.covariance().require_root()
     features, offset = predictor.features(data, offset)
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
@@ -57,7 +53,7 @@ def probability_intervals(
     along = None
     if predictor.direction is not None:
         along = predictor.products(features, predictor.direction, unseen)
-    shown, cone, notes = shown_classes(predictor), recession(fitted), []
+    shown, cone, notes = predictor.family.shown_classes, recession(fitted), []
     if (is_unseen := predictor.undetermined(features)) is not None:
         scores[is_unseen] = np.nan
         notes.append(UNSEEN_CELL.format(plural(int(is_unseen.sum()), "row")))
@@ -66,8 +62,8 @@ def probability_intervals(
     for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
         some = some_rows(features, rows)
         spreads = _link_roots(predictor, some, root, unseen)
-        if predictor.outcome.family != "binary":
-            spreads = slopes(predictor, links[rows]).transpose(0, 2, 1) @ spreads
+        if not predictor.family.has_threshold:
+            spreads = predictor.family.slopes(links[rows]).transpose(0, 2, 1) @ spreads
         errors[rows] = np.linalg.norm(spreads, axis=-1)
         if cone:
             scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
@@ -80,7 +76,7 @@ def probability_intervals(
         warn(note)
     probabilities, centre = predictor.probabilities(scores, along), links
     probabilities[np.isnan(scores[:, 0])] = np.nan
-    if predictor.outcome.family != "binary":
+    if not predictor.family.has_threshold:
         centre, errors = log_odds(predictor, probabilities, errors)
     errors[~np.isfinite(centre)] = np.nan
     table = {
@@ -100,5 +96,5 @@ def _link_roots(predictor: Predictor, features: Any, root: Floats, unseen: str) 
     scores, width = predictor.coef.shape
     coef = root[: scores * width].reshape(scores, width, root.shape[1]).transpose(0, 2, 1)
     products = predictor.products(features, coef.reshape(scores * root.shape[1], width), unseen)
-    spreads = link_changes(predictor, products.reshape(len(products), scores, -1))
+    spreads = predictor.family.links(products.reshape(len(products), scores, -1), 0.0)
     return spreads + root[scores * width :] if len(predictor.cutpoints) else spreads

@@ -13,15 +13,12 @@ import pandas as pd
 from scipy.special import expit
 
 from logitkit.arrays import Floats
-from logitkit.design.base import Matrix
 from logitkit.design.build import Columns
-from logitkit.fitting.problem import absorbs_intercept
+from logitkit.design.design import Matrix
+from logitkit.estimators.covariance import quantile
+from logitkit.families.likelihood import TIE
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
-from logitkit.inference.wald import normal_quantile
-from logitkit.likelihoods.base import logistic
-from logitkit.likelihoods.multinomial import softmax
-from logitkit.results.predictor import Predictor
-from logitkit.separation.cone import TIE
 
 CHUNK_ENTRIES = 2_000_000
 
@@ -49,9 +46,7 @@ def part_matrix(predictor: Predictor, part: Encoder, features: pd.DataFrame) -> 
         return None
     # Without `factors`, the columns of zeros stay sparse.
     columns = replace(Columns.from_encoded(encoded, len(part.names), part.intercept), factors=())
-    return _explicit(
-        columns.without_intercept() if absorbs_intercept(predictor.outcome) else columns
-    )
+    return _explicit(columns.without_intercept() if predictor.family.absorbs_intercept else columns)
 
 
 def _explicit(columns: Columns) -> Matrix:
@@ -64,52 +59,14 @@ def scores_of(matrix: Matrix, coef: Floats, offset: Floats | None = None) -> Flo
     return scores if offset is None else scores + offset.reshape(scores.shape)
 
 
-def shown_classes(predictor: Predictor) -> list[int]:
-    """The classes whose probabilities are reported: of two, only the event's."""
-    outcome = predictor.outcome
-    return [outcome.special or 0] if outcome.is_two_class else list(range(len(outcome.classes)))
-
-
 def links_of(predictor: Predictor, scores: Floats, along: Floats | None) -> Floats:
     """Return rows x links, which are infinite where a separated model is certain."""
-    if not len(predictor.cutpoints):
-        return predictor.link(scores, along)
-    links: Floats = predictor.cutpoints - scores
-    if along is None or predictor.cutpoint_direction is None:
-        return links
-    return pushed(links, predictor.cutpoint_direction - along)
+    return predictor.family.limit(*predictor.links(scores, along))
 
 
 def pushed(links: Floats, along: Floats) -> Floats:
     """The limit of `links` plus an ever larger multiple of `along`."""
     return links + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
-
-
-def slopes(predictor: Predictor, links: Floats, along: Floats | None = None) -> Floats:
-    """Return rows x links x shown classes: the derivatives of the probabilities by the links.
-
-    With `along`, return instead how fast these change as the scores move in that direction.
-    """
-    family = predictor.outcome.family
-    if family == "multinomial":
-        shares, identity = np.where(np.isinf(links), 0.0, softmax(links)), np.eye(links.shape[1])
-        apart = identity - shares[:, :, None]
-        if along is None:
-            return np.asarray(apart * shares[:, None])
-        rates = shares * (along - (shares * along).sum(axis=1, keepdims=True))
-        return np.asarray(apart * rates[:, None] - rates[:, :, None] * shares[:, None])
-    below, above = logistic(links)
-    density = np.where(np.isinf(links), 0.0, below * above)
-    if along is not None:
-        density *= (above - below) * link_changes(predictor, along)
-    if family == "binary":
-        return density[..., None]
-    shape = len(predictor.cutpoints), len(predictor.cutpoints) + 1
-    return np.asarray(density[..., None] * (np.eye(*shape) - np.eye(*shape, 1)))
-
-
-def link_changes(predictor: Predictor, score_changes: Floats) -> Floats:
-    return -score_changes if len(predictor.cutpoints) else score_changes
 
 
 def summed_gradient(predictor: Predictor, matrix: Matrix, by_link: Floats) -> Floats:
@@ -125,19 +82,19 @@ def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tup
     """Move the shown classes' probabilities and their `errors` to the scale of log-odds."""
     # Adding up the other classes keeps the digits that subtracting from 1 would lose.
     rest = probabilities @ (1 - np.eye(probabilities.shape[1]))
-    own, others = (part[:, shown_classes(predictor)] for part in (probabilities, rest))
+    own, others = (part[:, predictor.family.shown_classes] for part in (probabilities, rest))
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(own) - np.log(others), errors / np.where(own * others, own * others, np.nan)
 
 
 def probability_limits(centre: Floats, errors: Floats, level: float) -> dict[str, Floats]:
     """An interval made on the scale of log-odds, which cannot leave the range from 0 to 1."""
-    reach = normal_quantile(level) * errors
+    reach = quantile(level) * errors
     with np.errstate(invalid="ignore"):
         return {"lower": expit(centre - reach).ravel(), "upper": expit(centre + reach).ravel()}
 
 
 def class_column(predictor: Predictor, rows: int) -> dict[str, Any]:
     """Label a table that has a row for each class of each of `rows`; nothing for two classes."""
-    outcome = predictor.outcome
-    return {} if outcome.is_two_class else {"class": outcome.classes * rows}
+    family = predictor.family
+    return {} if family.is_two_class else {"class": family.classes * rows}

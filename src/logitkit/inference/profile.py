@@ -10,18 +10,17 @@ from scipy.special import chdtrc
 
 from logitkit.arrays import Floats
 from logitkit.errors import SeparationWarning, UnavailableError
-from logitkit.fitting.estimate import Estimate
+from logitkit.estimators import covariance
+from logitkit.estimators.estimator import Estimate
+from logitkit.fitted.fitted import PROFILE_P, Fitted
 from logitkit.inference.conditions import refuse, require_likelihood
-from logitkit.inference.covariance import optimum, why_no_errors
 from logitkit.inference.unbounded import UnboundedProfiler
-from logitkit.inference.wald import normal_quantile
-from logitkit.results.fitted import PROFILE_P, Fitted
-from logitkit.separation.signs import EITHER, FINITE
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import Newton
-from logitkit.sources.threads import in_order, parallel
+from logitkit.solve.separation import EITHER, FINITE
 from logitkit.text import preview
+from logitkit.threads import in_order, parallel
 
 # The error of a profile is the square of its fit's distance from the optimum.
 TOLERANCE = 2e-4
@@ -31,7 +30,7 @@ MOST_TRIALS = 60
 class Profiler:
     def __init__(self, estimate: Estimate) -> None:
         self._objective = objective = estimate.objective
-        self._best = optimum(estimate)
+        self._best = estimate.exact_point()
         self._factor = Cholesky(objective.hessian(self._best))
         # Row j says how reported number j depends on the solver's parameters.
         self.functionals = estimate.mapping.report(np.diag(objective.is_free)).T
@@ -109,7 +108,7 @@ def _each(
 ) -> Floats:
     """Find a result for every shown coefficient, across threads, as its status requires."""
     training = require_likelihood(fitted, "A profile likelihood", or_firth=True)
-    refuse(why_no_errors(fitted))
+    refuse(fitted.why_no_errors())
     size, separation = len(fitted.estimates) // len(training.estimates), fitted.facts.separation
     places = fitted.shown[fitted.shown < fitted.predictor.coef.size]
     failed: list[int] = []
@@ -146,7 +145,7 @@ def _each(
 
 def profile_intervals(fitted: Fitted, level: float) -> Floats:
     """Return the lower and upper limit of each shown coefficient."""
-    quantile, key = normal_quantile(level), ("profile", level)
+    quantile, key = covariance.quantile(level), ("profile", level)
     if key not in fitted.cache:
         fitted.cache[key] = _each(
             fitted,

@@ -11,15 +11,15 @@ import pandas as pd
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
+from logitkit.families.likelihood import logistic
+from logitkit.families.ordinal import class_probabilities
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.anova import chi_squared_p
 from logitkit.inference.conditions import require_likelihood, require_overlap
 from logitkit.inference.influence import OrdinalLinks
 from logitkit.inference.terms import is_estimated, least_squares, model_terms
-from logitkit.likelihoods.base import logistic
-from logitkit.likelihoods.ordinal import class_probabilities
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.results.fitted import Fitted
-from logitkit.sources.threads import parallel
+from logitkit.threads import parallel
 
 WHAT = "`proportional_odds_test`"
 # An eigenvalue of a correlation matrix below this is rounding.
@@ -27,15 +27,15 @@ SINGULAR = 1e-11
 
 
 def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
-    outcome = fitted.predictor.outcome
-    if outcome.family != "ordinal" or len(outcome.classes) < 3:
+    family = fitted.family
+    if not family.is_ordered or len(family.classes) < 3:
         raise UnavailableError(
             f"{WHAT} is for family='ordinal' with 3 or more classes, but this model is "
-            f"{outcome.family} with {len(outcome.classes)}."
+            f"{family.name} with {len(family.classes)}."
         )
     require_overlap(fitted, WHAT)
     training = require_likelihood(fitted, WHAT)
-    estimate, cuts = training.estimates[0], len(outcome.classes) - 1
+    estimate, cuts = training.estimates[0], len(family.classes) - 1
     layout = training.problem.layout
     kept = np.flatnonzero(is_estimated(fitted))
     columns = np.append(0, layout.positions[kept])  # the ones stand for the cutpoint itself

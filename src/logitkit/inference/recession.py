@@ -11,20 +11,16 @@ from functools import partial
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Mask
-from logitkit.design.base import Matrix
 from logitkit.design.block import Block
+from logitkit.design.design import Matrix
 from logitkit.design.explicit import as_dense
 from logitkit.errors import UnavailableError
-from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.parameters import Parameterisation
-from logitkit.inference.covariance import covariance_root
-from logitkit.likelihoods.base import Likelihood
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
-from logitkit.separation.cone import TIE
-from logitkit.separation.search import Comparisons, normalised, search
-from logitkit.separation.signs import FALLS, FINITE, RISES
-from logitkit.sources.threads import parallel
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.families.likelihood import TIE, Likelihood
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.solve.separation import FALLS, FINITE, RISES, Comparisons, normalised, search
+from logitkit.threads import parallel
 
 # A sum that cancels to this share of its terms is zero. Differenced columns have 8 digits.
 CANCELLED = 1e-7
@@ -71,7 +67,7 @@ class Recession:
         by_score = self.directions[:size].reshape(*predictor.coef.shape, -1)
         changes = np.stack([matrix @ part for part in by_score], axis=1)
         sizes = abs(matrix) @ np.abs(by_score).sum(axis=2).T
-        if predictor.outcome.family == "multinomial":  # only the gaps to the likeliest class count
+        if predictor.family.has_relative_scores:  # only the gaps to the likeliest class count
             top = np.arange(len(changes)), (changes[..., 0] if links is None else links).argmax(1)
             changes, sizes = changes[top][:, None] - changes, sizes[top][:, None] + sizes
         elif len(predictor.cutpoints):
@@ -95,10 +91,10 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     assert predictor.direction is not None
     assert predictor.cutpoint_direction is not None
     inside = np.append(predictor.direction, predictor.cutpoint_direction)
-    dimension = fitted.facts.rank - covariance_root(fitted).shape[1]
+    dimension = fitted.facts.rank - fitted.covariance().require_root().shape[1]
     if dimension == 1:
         return Recession(inside[:, None], np.ones((1, 1)))
-    if fitted.has_training and predictor.outcome.family != "one-vs-rest":
+    if fitted.has_training and predictor.family.has_one_likelihood:
         training = fitted.require_training("The limit of a separated fit")
         with parallel(training.options.threads):
             return _search_again(training.estimates[0], is_infinite)
@@ -110,7 +106,7 @@ def _find(fitted: Fitted, status: Array) -> Recession:
 
 def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
     problem = estimate.mapping.problem
-    mapping = Parameterisation(problem, problem.layout)
+    mapping = Parameterisation.of(problem)
     objective = mapping.objective(np.delete(problem.layout.positions, list(estimate.aliased)))
     comparisons = Comparisons.of(objective).despite_outliers()
     cone = search(comparisons)

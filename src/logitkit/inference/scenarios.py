@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.base import Matrix
+from logitkit.design.design import Matrix
 from logitkit.design.explicit import as_dense
 from logitkit.errors import DataError
-from logitkit.fitting.problem import shaped_offset
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula import Encoder
 from logitkit.formula.expression import Level
 from logitkit.formula.table import Kind, Table
@@ -25,14 +25,11 @@ from logitkit.inference.probabilities import (
     model_matrix,
     part_matrix,
     scores_of,
-    shown_classes,
-    slopes,
     some_rows,
     summed_gradient,
 )
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import alias_relations
-from logitkit.results.fitted import Fitted
 from logitkit.text import closest, preview
 
 NOT_ESTIMABLE = (
@@ -68,11 +65,11 @@ class Scenarios:
         counts = observations.counts()
         self._shares = counts / counts.sum()
         offset = observations.offset
-        self._offset = None if offset is None else shaped_offset(offset, predictor.outcome)
+        self._offset = None if offset is None else predictor.family.shape_offset(offset)
         self._relations = alias_relations(fitted, training.problem)
         self.why_no_errors = why_no_probability_intervals(fitted)
         self.cone = None if self.why_no_errors else recession(fitted)
-        source, classes = training.problem.source, len(predictor.outcome.classes)
+        source, classes = training.problem.source, len(predictor.family.classes)
         directions = self.cone.directions.shape[1] if self.cone else 0
         self._width = max(source.entries // source.rows, classes * max(classes, directions))
         self._columns: dict[str, list[Integers]] = {variable: [] for variable in self.variables}
@@ -156,8 +153,8 @@ class Scenarios:
         """Zeros in which to add up `count` mean probabilities and their gradients."""
         predictor = self.predictor
         size = predictor.coef.size + len(predictor.cutpoints) if with_gradient else 0
-        means = np.zeros((count, len(predictor.outcome.classes)))
-        return means, np.zeros((count, len(shown_classes(predictor)), size))
+        means = np.zeros((count, len(predictor.family.classes)))
+        return means, np.zeros((count, len(predictor.family.shown_classes), size))
 
 
 class Means:
@@ -200,7 +197,7 @@ class Means:
             along = along + scores_of(change, predictor.direction)
         self.means[place] += chunk.shares @ predictor.probabilities(scores, along)
         if self.gradients.size:
-            by_link = slopes(predictor, links_of(predictor, scores, along))
+            by_link = predictor.family.slopes(links_of(predictor, scores, along))
             by_link *= chunk.shares[:, None, None]
             gradient, size = self.gradients[place], predictor.coef.size
             gradient += summed_gradient(predictor, chunk.matrix, by_link)

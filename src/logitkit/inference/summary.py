@@ -7,34 +7,23 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import UnavailableError
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.account import Account
 from logitkit.inference.conditions import why_no_intervals
-from logitkit.inference.covariance import few_clusters
 from logitkit.inference.intervals import confidence_intervals, prefers_profile, usual_method
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.wald import wald_table
-from logitkit.results.fitted import Fitted
 from logitkit.text import plural
 
 MOST_ROWS = 250
 
-TITLES = {
-    "binary": "Logistic regression",
-    "multinomial": "Multinomial logistic regression",
-    "one-vs-rest": "One-vs-rest logistic regression",
-    "ordinal": "Ordinal (proportional odds) logistic regression",
-    "conditional": "Conditional logistic regression",
-}
-
 
 def describe(fitted: Fitted, level: float = 0.95) -> Account:
-    facts, outcome = fitted.facts, fitted.predictor.outcome
+    facts, family = fitted.facts, fitted.family
     table, remarks = _coefficients(fitted, level)
-    title = TITLES[outcome.family] + (
-        f": {facts.formula}" if facts.formula else f" of {outcome.name}"
-    )
+    title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
     is_cutpoint = fitted.shown >= fitted.predictor.coef.size
-    if facts.method == "lasso" and (zeros := (table["estimate"] == 0)).sum() and len(table) > 30:
+    if fitted.estimator.is_sparse and (zeros := (table["estimate"] == 0)).sum() and len(table) > 30:
         remarks.append(f"{plural(int(zeros.sum()), 'coefficient')} of exactly zero are not shown.")
         table, is_cutpoint = table[~zeros], is_cutpoint[~zeros]
     if len(table) > MOST_ROWS:
@@ -56,17 +45,16 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     sections: dict[str, list[list[str]]] = {}
     for (key, row), cutpoint in zip(table.iterrows(), is_cutpoint, strict=True):
         label, name = key if isinstance(key, tuple) else (None, key)
-        caption = "Cutpoints" if cutpoint else _caption(fitted, label)
+        caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
         no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
         sections.setdefault(caption, []).append(_cells(fitted, str(name), row, no_ratio))
-    notes = [*facts.notes, *filter(None, [few_clusters(fitted, level)])]
+    notes = [*facts.notes, *filter(None, [fitted.covariance_caution(level)])]
     return Account(
         title, _facts(fitted), notes, headings, list(sections.items()), _fit(fitted), remarks
     )
 
 
 def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]]:
-    facts = fitted.facts
     try:
         if reason := why_no_intervals(fitted):
             raise UnavailableError(reason)
@@ -74,15 +62,8 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
     except UnavailableError as error:
         estimates = {"estimate": fitted.estimates[fitted.shown]}
         return pd.DataFrame(estimates, fitted.shown_index()), [str(error)]
-    if facts.method == "prior":
-        remark = "Posterior modes, with Laplace standard errors and credible intervals."
-        return table.drop(columns=["z", "p"]), [remark]
-    if facts.method == "ridge":
-        remark = (
-            "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
-            "errors and intervals read the penalty as a normal prior (Laplace approximation)."
-        )
-        return table.drop(columns=["z", "p"]), [remark]
+    if not fitted.estimator.has_tests:
+        return table.drop(columns=["z", "p"]), [fitted.estimator.interval_remark]
     if prefers_profile(fitted, level):
         if usual_method(fitted, level) == "profile":
             table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
@@ -93,17 +74,7 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, list[str]
         return table, [
             "Wald intervals and p-values; conf_int(method='profile') is slower but better."
         ]
-    return table, ["Wald intervals and p-values."]
-
-
-def _caption(fitted: Fitted, label: object) -> str:
-    outcome = fitted.predictor.outcome
-    if label is None:
-        return ""
-    if outcome.family == "one-vs-rest":
-        return f"{outcome.name} = {label}, against the rest"
-    against = "the classes' mean" if outcome.special is None else outcome.classes[outcome.special]
-    return f"{outcome.name} = {label}, against {against}"
+    return table, [fitted.estimator.interval_remark]
 
 
 def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -> list[str]:
@@ -132,16 +103,16 @@ def format_p(p: float) -> str:
 
 
 def _facts(fitted: Fitted) -> list[tuple[str, str]]:
-    facts, outcome = fitted.facts, fitted.predictor.outcome
-    classes = [str(label) for label in outcome.classes]
+    facts, family = fitted.facts, fitted.family
+    classes = [str(label) for label in family.classes]
     if "trials" in facts.columns:
-        lines = [("Event", f"{'' if outcome.special else 'not '}counted by {outcome.name}")]
-    elif outcome.is_two_class and outcome.special is not None:
-        event, other = classes[outcome.special], classes[1 - outcome.special]
-        lines = [("Event", f"{outcome.name} = {event} (against {other})")]
+        lines = [("Event", f"{'' if family.event else 'not '}counted by {family.response}")]
+    elif family.event is not None:
+        event, other = classes[family.event], classes[1 - family.event]
+        lines = [("Event", f"{family.response} = {event} (against {other})")]
     else:
-        listed = (" < " if outcome.family == "ordinal" else ", ").join(classes)
-        reference = "" if outcome.special is None else f" (reference: {classes[outcome.special]})"
+        listed = (" < " if family.is_ordered else ", ").join(classes)
+        reference = "" if family.reference is None else f" (reference: {classes[family.reference]})"
         lines = [("Classes", textwrap.shorten(listed, 300) + reference)]
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in facts.dropped.items())
     lines.append(
@@ -153,18 +124,16 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
     lines.append(("Penalty", facts.penalty))
-    if facts.covariance == "cluster":
-        count = fitted.uncertainty.clusters if fitted.uncertainty else None
-        clusters = f" ({count:,} clusters)" if count else ""
-        lines.append(("Standard errors", f"cluster-robust{clusters}"))
-    elif facts.covariance != "model":
-        lines.append(("Standard errors", f"robust ({facts.covariance})"))
+    if fitted.cov_type.is_robust:
+        count = fitted.known_covariance and fitted.known_covariance.clusters
+        clusters = f" ({plural(count, 'cluster')})" if count else ""
+        lines.append(("Standard errors", fitted.cov_type.title + clusters))
     return lines
 
 
 def _fit(fitted: Fitted) -> list[tuple[str, str]]:
     facts = fitted.facts
     lines = [("Log-likelihood", f"{facts.loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
-    if facts.method in ("likelihood", "firth"):  # a shrunken coefficient is not a whole parameter
+    if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
         lines += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
     return [*lines, ("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:.4f}")]

@@ -10,9 +10,9 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.fitting.problem import Problem
+from logitkit.fitted.fitted import Fitted
 from logitkit.formula.layout import Term
-from logitkit.results.fitted import Fitted
+from logitkit.problem.problem import Problem
 
 
 def model_terms(fitted: Fitted) -> list[Term]:
@@ -39,7 +39,7 @@ def is_estimated(fitted: Fitted) -> Mask:
 
 def in_every_class(fitted: Fitted, columns: Integers, scores: Integers | None = None) -> Integers:
     """The places, among the reported numbers, of these columns' coefficients."""
-    scores = fitted.shown_scores if scores is None else scores
+    scores = fitted.family.estimated_scores if scores is None else scores
     return np.ravel(scores[:, None] * fitted.predictor.coef.shape[1] + columns)
 
 
@@ -47,7 +47,7 @@ def stack_fits(fitted: Fitted, tables: list[pd.DataFrame]) -> pd.DataFrame:
     """Join a table for each separate fit, of which only a one-vs-rest model has several."""
     if len(tables) == 1:
         return tables[0]
-    return pd.concat(tables, keys=fitted.predictor.outcome.classes, names=["class"])
+    return pd.concat(tables, keys=fitted.family.classes, names=["class"])
 
 
 def least_squares(gram: Floats, products: Floats) -> Floats:

@@ -11,9 +11,8 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
-from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.parameters import Parameterisation
-from logitkit.likelihoods.base import EXACT, Want
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Step, Stopping, minimise
 from logitkit.solve.objective import Objective, Point
@@ -42,10 +41,10 @@ class _HeldNewton:
         basis[pivot] -= held / held[pivot]
         self._basis, self._damping = np.delete(basis, pivot, axis=1), DAMPING * typical_hessian
 
-    def wanted(self) -> Want:
+    def hessian_request(self) -> HessianRequest:
         return EXACT
 
-    def distrust(self) -> bool:
+    def reject_curvature(self) -> bool:
         return False
 
     def step(self, point: Point) -> Step:
@@ -60,7 +59,7 @@ class _HeldNewton:
 class UnboundedProfiler:
     def __init__(self, estimate: Estimate, place: int) -> None:
         problem = estimate.mapping.problem
-        mapping = Parameterisation(problem, problem.layout)
+        mapping = Parameterisation.of(problem)
         columns = np.delete(problem.layout.positions, list(estimate.aliased))
         self._objective = objective = mapping.objective(columns)
         self._least, self._start = estimate.solution.value, mapping.start()

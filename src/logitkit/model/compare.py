@@ -19,6 +19,6 @@ def compare(*models: Model) -> pd.DataFrame:
         raise DataError("Pass two or more fitted models, as in compare(small, large).")
     fits = [model._fitted for model in models]
     table = comparison_table(fits)
-    robust = max(fits, key=lambda fitted: fitted.facts.covariance != "model")
+    robust = max(fits, key=lambda fitted: fitted.cov_type.is_robust)
     warn_if_robust(robust, "The `p` of `compare`", "`wald` and `wald_p`")
     return table

@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from logitkit.results.fitted import Fitted
+from logitkit.fitted.fitted import Fitted
 
 if TYPE_CHECKING:
     from logitkit.model.model import Model

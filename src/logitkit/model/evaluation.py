@@ -6,12 +6,12 @@ from typing import Any, Self
 import pandas as pd
 
 from logitkit.arrays import Array
-from logitkit.choices import require_number
+from logitkit.errors import require_number
 from logitkit.evaluation import decisions, explanation
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import Request, model_rows
 from logitkit.evaluation.validation import Validation, validate
-from logitkit.results.fitted import Fitted
+from logitkit.fitted.fitted import Fitted
 
 
 class EvaluationMethods:
@@ -54,7 +54,7 @@ class EvaluationMethods:
     def threshold(self) -> float | None:
         """The probability from which a binary model predicts the event; 0.5 unless changed."""
         predictor = self._fitted.predictor
-        return predictor.threshold if predictor.outcome.family == "binary" else None
+        return predictor.threshold if predictor.family.has_threshold else None
 
     def choose_threshold(
         self,
@@ -82,7 +82,7 @@ class EvaluationMethods:
             precision: The most recall with at least this precision.
         """
         predictor = self._fitted.predictor
-        decisions.require_binary(predictor.outcome)
+        decisions.require_binary(predictor.family)
         request = Request(data, y, weights, trials, offset, unseen)
         rows = model_rows(self._fitted, request, "`choose_threshold`")
         return decisions.best_threshold(predictor, rows, by, costs, recall, precision)
@@ -90,7 +90,7 @@ class EvaluationMethods:
     def with_threshold(self, threshold: float) -> Self:
         """Return a copy of this binary model that predicts with `threshold`, and saves it."""
         fitted, other = self._fitted, object.__new__(type(self))
-        decisions.require_binary(fitted.predictor.outcome)
+        decisions.require_binary(fitted.family)
         require_number("threshold", threshold, 0, 1)
         predictor = replace(fitted.predictor, threshold=float(threshold))
         other._fitted = replace(fitted, predictor=predictor, cache=dict(fitted.cache))

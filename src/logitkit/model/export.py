@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from logitkit.results.fitted import Fitted
+from logitkit.fitted.fitted import Fitted
 
 
 class ExportMethods:

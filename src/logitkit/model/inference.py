@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from logitkit.errors import warn
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.account import Summary
 from logitkit.inference.anova import likelihood_ratio_tests
 from logitkit.inference.collinearity import inflation_factors
 from logitkit.inference.conditions import warn_if_robust
 from logitkit.inference.contrasts import contrast_table, joint_test
-from logitkit.inference.covariance import warn
 from logitkit.inference.effect import effect_table
 from logitkit.inference.goodness import goodness_of_fit_table
 from logitkit.inference.influence import dfbetas_table, influence_table
@@ -19,7 +20,6 @@ from logitkit.inference.odds import OddsRatios, interval_name, odds_ratio_table
 from logitkit.inference.prediction import probability_intervals
 from logitkit.inference.proportional_odds import proportional_odds_table
 from logitkit.inference.summary import describe
-from logitkit.results.fitted import Fitted
 
 
 class InferenceMethods:

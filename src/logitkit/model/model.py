@@ -12,18 +12,17 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
-from logitkit.fitting.response import Label
-from logitkit.inference.covariance import covariance, standard_errors, uncertainty
+from logitkit.families.family import Label
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.model_file import read_model_file, write_model_file
+from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.serialise import from_content, to_content
 from logitkit.inference.intervals import keep_profile
-from logitkit.io.lazy import is_dask
-from logitkit.io.model_file import read_model_file, write_model_file
 from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
 from logitkit.model.export import ExportMethods
 from logitkit.model.inference import InferenceMethods
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
-from logitkit.results.serialise import from_content, to_content
+from logitkit.tables.deferred import is_dask
 
 # Pickling computes standard errors that were not yet asked for only below this much work.
 PICKLED_WORK = 1e10
@@ -60,18 +59,18 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     @property
     def se(self) -> Any:
         """Standard errors, shaped like `coef`. NaN for a coefficient that is not finite."""
-        return self._fitted.like_coef(standard_errors(self._fitted))
+        return self._fitted.like_coef(self._fitted.standard_errors())
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the coefficients, followed by any cutpoints."""
-        return covariance(self._fitted)
+        return self._fitted.covariance_table()
 
     @property
     def cutpoints(self) -> "pd.Series[float] | None":
         """For an ordinal model, the log-odds of each class or a lower one when the score is 0."""
         fitted = self._fitted
-        names = fitted.cutpoint_names()
+        names = fitted.family.cutpoint_names()
         return pd.Series(fitted.estimates[-len(names) :], names, copy=True) if names else None
 
     @property
@@ -94,18 +93,18 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     @property
     def family(self) -> str:
         """One of binary, multinomial, one-vs-rest, ordinal and conditional."""
-        return self._fitted.predictor.outcome.family
+        return self._fitted.family.name
 
     @property
     def classes(self) -> list[Label]:
         """The labels of the response, in the order of the columns of `predict_proba`."""
-        return list(self._fitted.predictor.outcome.classes)
+        return list(self._fitted.family.classes)
 
     @property
     def event(self) -> Label | None:
         """The class whose log-odds a two-class model describes."""
-        outcome = self._fitted.predictor.outcome
-        return outcome.classes[outcome.special or 0] if outcome.is_two_class else None
+        family = self._fitted.family
+        return None if family.event is None else family.classes[family.event]
 
     @property
     def nobs(self) -> int:
@@ -156,7 +155,8 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
 
         A row with a missing value gets NaN. A level not seen at fitting is an error, unless
         `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (as the baseline level). `offset` is
-        needed only if the fit's was given as an array. A Dask collection gives a Dask array, not yet computed.
+        needed only if the fit's was given as an array. A Dask collection gives a Dask array,
+        not yet computed.
         """
         return self._score(self._fitted.predictor.probabilities, data, offset, unseen)
 
@@ -182,7 +182,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     def _score(self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str) -> Array:
         predictor = self._fitted.predictor
         if is_dask(data):
-            from logitkit.results.lazy import predict_lazily
+            from logitkit.fitted.dask_scores import predict_lazily
 
             return cast(Array, predict_lazily(predictor, finish, data, offset, unseen))
         return finish(*predictor.scores(data, offset, unseen))
@@ -192,7 +192,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, without any training rows. `logitkit.load` reads it."""
         with suppress(UnavailableError):
-            uncertainty(self._fitted)
+            self._fitted.covariance()
             keep_profile(self._fitted)
         write_model_file(path, to_content(self._fitted))
 
@@ -201,7 +201,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         fitted = self._fitted
         if fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
             with suppress(UnavailableError, DataError):
-                uncertainty(fitted)
+                fitted.covariance()
                 keep_profile(fitted)
         return _unpickle, (to_content(fitted),)
 
@@ -221,7 +221,7 @@ def _labels(
 
 
 def _log_odds(predictor: Predictor, finite: Floats, along: Floats | None) -> Floats:
-    scores = predictor.link(finite, along)
+    scores = predictor.family.limit(finite, along)
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 

@@ -13,7 +13,7 @@ from scipy.special import logit
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
-from logitkit.fitting.response import Label
+from logitkit.families.family import Label
 from logitkit.plots.canvas import (
     MOST_POINTS,
     axes,

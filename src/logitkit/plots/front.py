@@ -47,7 +47,7 @@ class Plots:
         levels = encoder.levels.get(variable, []) if encoder else []
         if len(levels) > fit.MOST_LEVELS:  # each level takes a pass over the rows
             options.setdefault("values", levels[: fit.MOST_LEVELS])
-        event = describe_event(model._fitted) if model.family == "binary" else None
+        event = describe_event(model._fitted) if model._fitted.family.has_threshold else None
         return fit.draw_effect(model.effect(variable, **options), variable, event, len(levels), ax)
 
     def influence(self, *, ax: Axes | None = None) -> Axes:

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.inference.terms import level_name, term_name
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
 
 
 def is_categorical(predictor: Predictor, variable: str) -> bool:
@@ -15,10 +15,10 @@ def is_categorical(predictor: Predictor, variable: str) -> bool:
 
 def describe_event(fitted: Fitted) -> str:
     """What a two-class model gives the odds of."""
-    outcome = fitted.predictor.outcome
+    family = fitted.family
     if "trials" in fitted.facts.columns:
-        return outcome.name if outcome.special else f"not {outcome.name}"
-    return f"{outcome.name} = {outcome.classes[outcome.special or 0]}"
+        return family.response if family.event else f"not {family.response}"
+    return f"{family.response} = {family.classes[family.event or 0]}"
 
 
 def ratio_name(key: Any, row: "pd.Series[Any]") -> str:

@@ -12,39 +12,38 @@ import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.choices import require_number
-from logitkit.errors import DataError, DataWarning, UnavailableError
+from logitkit.errors import DataError, DataWarning, UnavailableError, require_number
 from logitkit.evaluation.outcomes import truth_of
 from logitkit.evaluation.rows import training_rows
-from logitkit.fitting.features import is_table
-from logitkit.fitting.observations import Observations, gather
-from logitkit.fitting.options import Options
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse
-from logitkit.io.options import Wanted
-from logitkit.io.tables import as_frame
 from logitkit.plots.boundary import Scene
 from logitkit.plots.naming import is_categorical
-from logitkit.results.fitted import Fitted
-from logitkit.results.predictor import Predictor
+from logitkit.problem.inputs import is_table
+from logitkit.problem.observations import Observations, gather
+from logitkit.problem.options import Options
+from logitkit.tables.options import ColumnRequest
+from logitkit.tables.read import as_frame
 from logitkit.text import preview
 
 
 def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
     predictor, facts = fitted.predictor, fitted.facts
-    names, outcome = _two_numbers(predictor), predictor.outcome
+    names, family = _two_numbers(predictor), predictor.family
     if data is None and y is None:
         rows = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")
         rows = replace(rows, features=_drawn(predictor, rows.features))
     else:
         rows = _given_rows(predictor, facts.formula, data, y, facts.columns.get("trials") or None)
-    is_binary = outcome.family == "binary"
+    is_binary = family.has_threshold
     return Scene(
         names,
-        outcome.classes,
+        family.classes,
         *_labelled_points(predictor, rows),
         partial(_model_scores, predictor, names),
         is_smooth=facts.separation is None,
-        event=outcome.special if is_binary else None,
+        event=family.event if is_binary else None,
         thresholds=_checked(thresholds, predictor.threshold if is_binary else None),
     )
 
@@ -58,7 +57,7 @@ def baseline_scene(
     y: Any,
     thresholds: Any,
 ) -> Scene:
-    names, classes = _two_numbers(predictor), predictor.outcome.classes
+    names, classes = _two_numbers(predictor), predictor.family.classes
     if data is not None or y is not None:
         rows = _given_rows(predictor, formula, data, y, None)
     else:
@@ -76,7 +75,7 @@ def _two_numbers(predictor: Predictor) -> list[str]:
     """The two predictors or, of more, the two whose coefficients are not all zero."""
     names = predictor.variables
     if len(names) > 2 and predictor.encoder:
-        names = list(predictor.wanted(offset=0).columns)
+        names = list(predictor.column_request(offset=0).columns)
     elif len(names) > 2:
         names = list(compress(names, predictor.is_needed[predictor.intercept :]))
     if len(names) != 2:
@@ -119,16 +118,18 @@ def _given_rows(
     if y is None and formula:
         sources = parse(formula).response_variables
     else:
-        y = predictor.outcome.name if y is None else y
+        y = predictor.family.response if y is None else y
         sources = (y,) if isinstance(y, str) else ()
     if not is_table(data):
         return gather(_drawn(predictor, data), y, options)
     named = (*sources, *options.named_columns())
     if predictor.encoder is None:  # such a model takes the columns by their order
-        frame = as_frame(data, Wanted(named, others=True))
+        frame = as_frame(data, ColumnRequest(named, others=True))
         points = _drawn(predictor, frame.drop(columns=list(named)))
     else:
-        frame = as_frame(data, Wanted(tuple(dict.fromkeys((*names, *named))))).rename(columns=str)
+        frame = as_frame(data, ColumnRequest(tuple(dict.fromkeys((*names, *named))))).rename(
+            columns=str
+        )
         points = _drawn(predictor, frame)
     if y is None and formula:
         y = parse(formula).response(frame)
@@ -152,11 +153,11 @@ def _drawn(predictor: Predictor, data: Any) -> Floats:
 
 
 def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, Integers]:
-    truth = truth_of(rows, predictor.outcome)
+    truth = truth_of(rows, predictor.family)
     if (unknown := truth.classes < 0).any():
         raise DataError(
             f"The labels include {preview(pd.unique(rows.response[unknown]))}, but the classes are "
-            f"{preview(predictor.outcome.classes, 12)}. Recode or remove those rows."
+            f"{preview(predictor.family.classes, 12)}. Recode or remove those rows."
         )
     return np.asarray(rows.features, float)[truth.rows], truth.classes
 
@@ -174,8 +175,8 @@ def _model_scores(predictor: Predictor, names: list[str], points: Floats) -> Flo
         # The picture's margin lies outside the data, where a spline or a logarithm may complain.
         warnings.simplefilter("ignore", DataWarning)
         scores = predictor.scores(frame, _no_offset(predictor, len(points)))
-    if predictor.outcome.family == "binary":
-        return predictor.link(*scores)
+    if predictor.family.has_threshold:
+        return predictor.family.limit(*scores)
     return predictor.probabilities(*scores)
 
 

@@ -52,7 +52,7 @@ def _require_affordable(model: Model, passes: int, or_firth: bool = False) -> No
 
 
 def _test_terms(section: Section, model: Model) -> None:
-    if model._fitted.facts.covariance != "model":
+    if model._fitted.cov_type.is_robust:
         raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
     tests = model.anova().sort_values(["p", "lr"], ascending=[True, False], kind="stable")
     section.say("Which terms matter", "heading")

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from logitkit.errors import LogitkitError
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import require_probabilities
 from logitkit.inference.terms import model_terms
 from logitkit.plots.canvas import LONGEST_LEGEND, sample
 from logitkit.plots.fit import levels_height
 from logitkit.plots.forest import strength_order
 from logitkit.report.parts import NO_ROWS, Section
-from logitkit.results.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

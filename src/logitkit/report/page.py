@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from logitkit import __version__
 from logitkit.errors import DataError
-from logitkit.fitting.observations import MISSING
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.account import Account
-from logitkit.inference.summary import TITLES, describe
-from logitkit.io.atomic import replacing
+from logitkit.inference.summary import describe
 from logitkit.plots.naming import describe_event
+from logitkit.problem.observations import MISSING
 from logitkit.report.diagnostics import diagnostics_section
 from logitkit.report.effects import effects_section
 from logitkit.report.parts import Section, Table
 from logitkit.report.performance import judge, performance_section
 from logitkit.report.ratios import odds_ratios_section
-from logitkit.results.fitted import Fitted
+from logitkit.tables.atomic import replacing
 from logitkit.text import plural
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _render(model: Model, data: Any, y: Any, unseen: str) -> str:
         diagnostics_section(model),
         _coefficients_section(account),
     ]
-    outcome, formula = fitted.predictor.outcome, fitted.facts.formula
+    family, formula = fitted.family, fitted.facts.formula
     templates = Environment(
         loader=PackageLoader("logitkit.report", "."),
         autoescape=True,
@@ -69,8 +69,8 @@ def _render(model: Model, data: Any, y: Any, unseen: str) -> str:
         trim_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        kind=TITLES[outcome.family],
-        title=f"A model of {outcome.name}",
+        kind=family.title,
+        title=f"A model of {family.response}",
         lead=_lead(fitted),
         warnings=[
             *_in_short(fitted),
@@ -87,10 +87,10 @@ def _render(model: Model, data: Any, y: Any, unseen: str) -> str:
 
 def _lead(fitted: Fitted) -> str:
     predictor = fitted.predictor
-    outcome, names = predictor.outcome, predictor.variables
-    what = f"the chance of each value of {outcome.name}"
-    if outcome.is_two_class:
-        measure = "chance" if outcome.family == "binary" else "odds"
+    family, names = predictor.family, predictor.variables
+    what = f"the chance of each value of {family.response}"
+    if family.is_two_class:
+        measure = "chance" if family.has_threshold else "odds"
         what = f"the {measure} of “{describe_event(fitted)}”"
     source = f"from {plural(len(names), 'variable')}" if names else "without any variables"
     if 0 < len(names) <= 6:

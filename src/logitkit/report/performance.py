@@ -38,7 +38,7 @@ def judge(model: Model, data: Any, y: Any, unseen: str) -> Verdict:
             warnings.simplefilter("always")
             evaluation = model.evaluate(data, y, unseen=unseen)
     except UnavailableError as reason:
-        if data is None and model.family != "conditional" and not model._fitted.has_rows:
+        if data is None and model._fitted.family.has_probabilities and not model._fitted.has_rows:
             return Verdict(
                 reason="The model does not hold the rows it was fitted to, and no others were "
                 "supplied to test it on."
@@ -79,7 +79,7 @@ def performance_section(model: Model, verdict: Verdict) -> Section:
             f"Measured on {rows} supplied for testing. If none of them was used in fitting, this "
             "is a fair guide to results on new rows like them."
         )
-    event = describe_event(model._fitted) if model.family == "binary" else None
+    event = describe_event(model._fitted) if model._fitted.family.has_threshold else None
     section.parts.append(Measures(_measures(evaluation, event)))
     about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
     for note in (*about_auc, *certainty_notes(evaluation)):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms
 from logitkit.plots.forest import (
@@ -20,7 +21,6 @@ from logitkit.plots.forest import (
 )
 from logitkit.plots.naming import ratio_name
 from logitkit.report.parts import Forest, Ratio, Section, plainly
-from logitkit.results.fitted import Fitted
 from logitkit.text import plural
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def odds_ratios_section(model: Model) -> Section:
     table: pd.DataFrame = model.odds_ratios()
     meaning, *notes = (note for note in table.attrs["notes"] if note not in fitted.facts.notes)
     notes = [*_hints(fitted, table), *map(plainly, notes)]
-    if fitted.facts.method == "lasso" and len(table) > MOST_WITH_ZEROS:
+    if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
         is_kept = table["odds_ratio"] != 1
         if removed := int((~is_kept & ~table["is_baseline"]).sum()):
             notes.append(f"Not listed: {plural(removed, 'ratio')} that the penalty set to 1.")
@@ -57,7 +57,7 @@ def odds_ratios_section(model: Model) -> Section:
     if shown.index.nlevels == 1:
         section.parts.append(_forest("", shown, scale))
     else:
-        name = fitted.predictor.outcome.name
+        name = fitted.family.response
         for label, rows in shown.groupby(level=0, sort=False):
             section.parts.append(_forest(f"{name} = {label}", rows, scale))
     section.say(" ".join(notes), "small")
@@ -81,7 +81,7 @@ def _hints(fitted: Fitted, table: pd.DataFrame) -> list[str]:
     hints = []
     if table["odds_ratio"].isin([0, math.inf]).any():
         hints.append("A ratio of 0 or ∞ has no finite estimate: see the warning at the top.")
-    if fitted.facts.method in ("ridge", "lasso", "prior"):
+    if not fitted.estimator.has_tests:
         hints.append("The penalty pulls these ratios towards 1 on purpose.")
     if table["lower"].notna().any():
         hints.append(

@@ -17,20 +17,27 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitkit.arrays import Array, Floats
-from logitkit.choices import ElasticNet, Ridge, require_count, require_number, require_one_of
+from logitkit.choices import ElasticNet, Ridge
 from logitkit.design.build import SMALL_ENTRIES
-from logitkit.errors import ConvergenceWarning, DataError, DataWarning, UnavailableError
-from logitkit.fitting.options import Options
-from logitkit.inference.covariance import uncertainty
-from logitkit.likelihoods.multinomial import softmax
+from logitkit.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    UnavailableError,
+    require_count,
+    require_number,
+    require_one_of,
+    warn,
+)
+from logitkit.families.binary import two_class_probabilities
+from logitkit.families.multinomial import softmax
+from logitkit.fitted.assemble import fit_data
+from logitkit.fitted.fitted import Fitted
 from logitkit.model import Model
 from logitkit.model.model import PICKLED_WORK
-from logitkit.results.assemble import Notice, give
-from logitkit.results.fitted import Fitted
-from logitkit.results.means import training_means
-from logitkit.results.predictor import two_class_probabilities
-from logitkit.results.run import fit_problem, with_problem
-from logitkit.solve.loop import MOST_ITERATIONS, PROMISE
+from logitkit.problem.data import open_data
+from logitkit.problem.options import Options
+from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
@@ -119,7 +126,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             weights=weights,
             missing="error",
             intercept=bool(self.fit_intercept),
-            tol=min(PROMISE, max(100 * self.tol, 1e-6)),
+            tol=min(DEFAULT_TOLERANCE, max(100 * self.tol, 1e-6)),
             max_iter=max(self.max_iter, MOST_ITERATIONS),
             progress=bool(self.verbose),
         )
@@ -161,17 +168,17 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
     ) -> Floats:
         """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
-        fitted, coef, notices = self._solve(*self._complete(X, y, options), C, l1_ratio, guess)
-        for kind, message in notices:
+        fitted, coef = self._solve(*self._complete(X, y, options), C, l1_ratio, guess)
+        for kind, message in fitted.notices:
             if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
                 kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
-                give([(kind, message)], 4)
+                warn(message, kind)
         # Small data was copied. Large data is released, once the summary has what it needs.
         if X.size > SMALL_ENTRIES:
-            training_means(fitted)
+            fitted.training_means()
             if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
                 with suppress(UnavailableError):
-                    uncertainty(fitted)
+                    fitted.covariance()
             fitted = replace(fitted, _training=None)
         self.model_ = Model(fitted)
         self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
@@ -179,7 +186,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _solve(
         self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
-    ) -> tuple[Fitted, Floats, list[Notice]]:
+    ) -> tuple[Fitted, Floats]:
         if np.isfinite(C):
             alpha = 1 / (C * (len(y) if options.weights is None else options.weights.sum()))
             penalty = ElasticNet(alpha, l1_ratio, False) if l1_ratio else Ridge(alpha, False)
@@ -194,9 +201,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             else X
         )
         try:
-            fitted, notices = with_problem(
-                table, y, options, lambda problem: fit_problem(problem, options, guess)
-            )
+            fitted = fit_data(open_data(table, y, options), guess)
         except DataError:
             assert_all_finite(X, input_name="X")  # in scikit-learn's own words
             raise
@@ -204,7 +209,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             fitted.predictor.coef if fitted.predictor.direction is None else _far_along(fitted, X)
         )
         is_against_reference = len(coef) > 1 and not options.shrinks
-        return fitted, coef - coef.mean(axis=0) if is_against_reference else coef, notices
+        return fitted, coef - coef.mean(axis=0) if is_against_reference else coef
 
     def _set_coefficients(self, coef: Array) -> None:
         self.coef_ = np.ascontiguousarray(coef[:, int(self.fit_intercept) :])

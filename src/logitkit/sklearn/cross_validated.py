@@ -13,16 +13,17 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite
 
 from logitkit.arrays import Array, Floats
-from logitkit.choices import ElasticNet, Ridge, require_count
-from logitkit.errors import DataError
-from logitkit.fitting.observations import gather
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import prepare
+from logitkit.choices import ElasticNet, Ridge
+from logitkit.errors import DataError, require_count
+from logitkit.problem.data import Data
+from logitkit.problem.observations import gather
+from logitkit.problem.options import Options
+from logitkit.problem.problem import build_problem
 from logitkit.sklearn.base import Classifier
 from logitkit.sklearn.plain import LogisticRegression
-from logitkit.sources.threads import parallel
 from logitkit.text import preview
-from logitkit.tuning.path import trace
+from logitkit.threads import parallel
+from logitkit.tuning.path import fit_alphas
 
 
 class LogisticRegressionCV(Classifier):
@@ -176,17 +177,21 @@ class LogisticRegressionCV(Classifier):
         judge.classes_ = self.classes_
         finite, options, results = self.Cs_[np.isfinite(self.Cs_)], rows[2], []
         with parallel():
-            problem = prepare(gather(*rows), replace(options, penalty=Ridge(1.0)))
+            problem = build_problem(Data.of(gather(*rows), replace(options, penalty=Ridge(1.0))))
             for ratio in ratios:
                 penalised = replace(options, penalty=ElasticNet(1.0, ratio, False))
                 alphas = 1 / (finite * problem.totals.sum())
-                path = iter(trace(problem, penalised, alphas)[0]._fits if finite.size else [])
+                path = iter(
+                    fit_alphas(replace(problem, options=penalised), alphas)[0]._fits
+                    if finite.size
+                    else []
+                )
                 for judge.C in self.Cs_:
                     if np.isfinite(judge.C):
                         fitted = next(path)
                         coef = fitted.predictor.coef
                     else:
-                        fitted, coef, _ = self._solve(*rows, np.inf, ratio, None)
+                        fitted, coef = self._solve(*rows, np.inf, ratio, None)
                     judge._set_coefficients(coef)
                     score, facts = scorer(judge, *held_out, **keywords), fitted.facts
                     converged = facts.converged or facts.separation is not None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.choices import require_number
+from logitkit.errors import require_number
 from logitkit.sklearn.base import Classifier
 
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.likelihoods.base import Want
+from logitkit.families.likelihood import HessianRequest
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Step, Stopping
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
-from logitkit.solve.objective import Objective, Point, stiffen_symmetry
-from logitkit.solve.penalties import Shrinkage
+from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
 
 # Up to this many candidates, solving the quadratic model exactly beats coordinate descent.
 EXACTLY_SOLVED = 300
@@ -65,14 +64,14 @@ class Lasso:
         step = self.step(replace(objective, focus=np.sort(self._columns)).evaluate(guess))
         return guess + step.direction if step.gain < 0.01 * later.loss else guess
 
-    def wanted(self) -> Want | None:
+    def hessian_request(self) -> HessianRequest | None:
         if self._is_too_wide:
-            return self._fallback.wanted()
-        return Want() if self._always else None
+            return self._fallback.hessian_request()
+        return HessianRequest() if self._always else None
 
-    def distrust(self) -> bool:
+    def reject_curvature(self) -> bool:
         if self._is_too_wide:
-            return self._fallback.distrust()
+            return self._fallback.reject_curvature()
         self._due = True
         return self._age > 0
 
@@ -115,7 +114,7 @@ class Lasso:
         """Make the Hessian cover every parameter that may move, if one of that size is allowed."""
         likelihood = self.objective.likelihood
         self._age += 1
-        if point.want is not None:
+        if point.request is not None:
             self._chosen, self._hessian = np.arange(likelihood.size), point.hessian
             self._age = 0
             return True
@@ -146,9 +145,11 @@ class Lasso:
         likelihood, known = self.objective.likelihood, len(self._chosen)
         columns = np.concatenate([self._columns, new])
         rough = len(columns) * likelihood.scores > EXACTLY_SOLVED
-        want = Want(columns, new if known else None, rough=rough)
+        request = HessianRequest(columns, new if known else None, rough=rough)
         block = (
-            replace(self.objective, focus=new[:0]).evaluate(self._anchor.parameters, want).hessian
+            replace(self.objective, focus=new[:0])
+            .evaluate(self._anchor.parameters, request)
+            .hessian
         )
         rows, added = likelihood.parameters_of(columns), likelihood.parameters_of(new)
         if known:
@@ -168,15 +169,15 @@ class Lasso:
 
     def _orthant_step(self, point: Point, lasso: Floats) -> Step:
         rule, parameters = self._fallback, point.parameters
-        if point.want is None and (want := rule.wanted()):
-            point = self.objective.evaluate(parameters, want)
+        if point.request is None and (request := rule.hessian_request()):
+            point = self.objective.evaluate(parameters, request)
         rule.learn(point)
         entering = (parameters == 0) & (np.abs(point.gradient) > lasso)
         signs = np.where(entering, -np.sign(point.gradient), np.sign(parameters))
         moving = ((signs != 0) | (lasso == 0)) * self.objective.is_free
         slope = (point.gradient + lasso * signs) * moving
         whole = rule.direction(slope, moving)
-        distance = rule.judge(point, slope, float(-slope @ whole))
+        distance = rule.convergence_distance(point, slope, float(-slope @ whole))
         for halvings in range(40):
             target = parameters + whole / 2**halvings
             direction = np.where((target * signs < 0) & (lasso > 0), 0.0, target) - parameters

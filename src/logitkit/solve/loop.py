@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from logitkit.arrays import Floats
-from logitkit.likelihoods.base import Want
+from logitkit.families.likelihood import HessianRequest
 from logitkit.solve.objective import Objective, Point
 
 # A converged fit is within this many standard errors of the optimum.
-PROMISE = 0.01
+DEFAULT_TOLERANCE = 0.01
 MOST_ITERATIONS = 5_000
 ROUNDING = 1e-12  # relative, in a summed loss
 
@@ -27,17 +27,17 @@ class Rule(Protocol):
     # How many iterations without a new lowest distance mean that rounding has the last word.
     patience: int
 
-    def wanted(self) -> Want | None: ...
+    def hessian_request(self) -> HessianRequest | None: ...
 
     def step(self, point: Point) -> Step: ...
 
-    def distrust(self) -> bool:
+    def reject_curvature(self) -> bool:
         """Note that a step fell short. Return whether the next one can be chosen better."""
 
 
 @dataclass(frozen=True)
 class Stopping:
-    tolerance: float = PROMISE
+    tolerance: float = DEFAULT_TOLERANCE
     # Go on towards this many standard errors per root of the objective, while rounding allows.
     precision: float = 1e-4
     max_iter: int = MOST_ITERATIONS
@@ -60,7 +60,7 @@ class Solution:
 
 
 def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stopping) -> Solution:
-    point = start if isinstance(start, Point) else objective.evaluate(start, rule.wanted())
+    point = start if isinstance(start, Point) else objective.evaluate(start, rule.hessian_request())
     history = []
     closest, since_closest = math.inf, 0
     while True:
@@ -78,9 +78,9 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
         if stalled or len(history) > stop.max_iter or (stop.enough and stop.enough(point)):
             break
         moved = _line_search(objective, point, step, rule)
-        if moved is None and not rule.distrust():
+        if moved is None and not rule.reject_curvature():
             break
-        point = moved or objective.evaluate(point.parameters, rule.wanted())
+        point = moved or objective.evaluate(point.parameters, rule.hessian_request())
     # Tiny weights make standard errors huge, so the objective must be nearly right as well.
     close = step.distance <= min(stop.tolerance, 1e-4 * math.sqrt(abs(point.value)))
     return Solution(
@@ -109,10 +109,10 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
         return None
     # A loss cannot fall below zero, so a step that promises far more than that is too long.
     size = abs(point.value) + abs(point.loss)
-    length, want = min(1.0, 4 * size / step.gain), rule.wanted()
+    length, request = min(1.0, 4 * size / step.gain), rule.hessian_request()
     for attempt in range(40):
         parameters = point.parameters + length * step.direction
-        trial = objective.evaluate(parameters, None if attempt else want)
+        trial = objective.evaluate(parameters, None if attempt else request)
         promised, gained = length * step.gain, point.value - trial.value
         if promised < ROUNDING * size and abs(gained) < 100 * ROUNDING * size:
             # Values no longer tell points apart, but slopes still do.
@@ -120,9 +120,9 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
             gained = promised - length * bend / 2
         if gained >= 1e-4 * promised and math.isfinite(gained):
             if gained < promised / 4 or attempt:
-                rule.distrust()
-            want = rule.wanted() if attempt else None
-            return trial if want is None else objective.evaluate(parameters, want)
+                rule.reject_curvature()
+            request = rule.hessian_request() if attempt else None
+            return trial if request is None else objective.evaluate(parameters, request)
         shrink = promised / (2 * (promised - gained)) if math.isfinite(gained) else 0.0
         length *= min(max(shrink, 0.1), 0.5)
     return None

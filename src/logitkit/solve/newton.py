@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.likelihoods.base import EXACT, Want
+from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.solve.curvature import Bordered, Cholesky
 from logitkit.solve.loop import Step
 from logitkit.solve.objective import Objective, Point
@@ -60,9 +60,9 @@ class Newton:
                 work /= 4  # each class's sum leaves out the rows that are far from its boundary
         self._always = core is None and work <= CHEAP_HESSIAN and not source.is_remote
         self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
-        self._want = Want(core=core, rough=not (self._always or source.is_remote))
+        self._request = HessianRequest(core=core, rough=not (self._always or source.is_remote))
         self._is_exact = core is None and objective.has_exact_hessian
-        self.patience = 8 if self._is_exact and not self._want.rough else 30
+        self.patience = 8 if self._is_exact and not self._request.rough else 30
         self.factor: Cholesky | None = None
         self._solve: Solver | None = None
         self._slack, self._due = 1.0, True
@@ -77,15 +77,15 @@ class Newton:
         self._use(factor)
         self._built_at, self._slack, self._due, self._always = value, slack, False, False
 
-    def wanted(self) -> Want | None:
-        return self._want if self._always or self._due else None
+    def hessian_request(self) -> HessianRequest | None:
+        return self._request if self._always or self._due else None
 
-    def distrust(self) -> bool:
-        improvable = bool(self._age or self._pairs or self._want.rough)
+    def reject_curvature(self) -> bool:
+        improvable = bool(self._age or self._pairs or self._request.rough)
         if self._age == 0:
             self._pairs.clear()
             self._last = None
-            self._want = replace(self._want, rough=False)
+            self._request = replace(self._request, rough=False)
         self._due = self._due or self._is_exact or self._age >= self._passes_per_hessian
         return improvable
 
@@ -94,12 +94,12 @@ class Newton:
         gradient = self._along(point.gradient)
         direction = self.direction(gradient)
         gain = float(-gradient @ direction)
-        return Step(direction, gain, self.judge(point, gradient, gain))
+        return Step(direction, gain, self.convergence_distance(point, gradient, gain))
 
     def learn(self, point: Point) -> None:
         last, self._last = self._last, point
         self._age += 1
-        if point.want is not None:
+        if point.request is not None:
             is_far = self._built_at - point.value > FAR * abs(point.value)
             self._build(point)
             if self._is_exact:
@@ -116,13 +116,13 @@ class Newton:
         objective = self._objective
         self._builds += 1
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
-        if self._want.core is not None:
+        if self._request.core is not None:
             self._solve = None  # frees the old factors first
-            self._solve = _by_class(objective, point, self._want.core, self._factors)
+            self._solve = _by_class(objective, point, self._request.core, self._factors)
             return
         factor = objective.factor(point)
-        if point.want and point.want.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
-            self._want = EXACT
+        if point.request and point.request.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
+            self._request = EXACT
             factor = objective.factor(objective.evaluate(point.parameters, EXACT))
         self._use(factor)
 
@@ -166,7 +166,7 @@ class Newton:
             shares.append(moved @ direction / bend)
             direction -= shares[-1] * change
         direction = solve(direction)
-        if pairs and self._want.core is not None:
+        if pairs and self._request.core is not None:
             _, change, bend = pairs[-1]
             direction *= bend / (change @ solve(change))
         if within is not None:
@@ -175,13 +175,13 @@ class Newton:
             direction += (shares.pop() - change @ direction / bend) * moved
         return direction
 
-    def judge(self, point: Point, gradient: Floats, gain: float) -> float:
+    def convergence_distance(self, point: Point, gradient: Floats, gain: float) -> float:
         """Return the distance to the optimum, and decide whether fresh curvature would pay."""
         decrement = math.sqrt(gain) if gain >= 0 else math.inf
         slow, self._decrement = decrement > 0.2 * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
-        if self._want.core is not None and self._builds > 2:
+        if self._request.core is not None and self._builds > 2:
             cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
         self._due = (drift > 0.02 and age >= cost / 2 and (slow or age >= cost)) or (
             slow and age > (cost if self._is_exact else 4 * cost + 8)

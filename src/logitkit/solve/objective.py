@@ -3,20 +3,64 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.likelihoods.base import Likelihood, Sums, Want
+from logitkit.design.sources import Source
+from logitkit.errors import DataError
+from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.penalties import Penalty
-from logitkit.sources.base import Source
 
 
-class NotFinite(Exception):
+class NotFinite(DataError):
     """A pass met NaN or infinity in the columns. Finding out this way saves a pass to check."""
+
+    def __str__(self) -> str:
+        return "Some values are too large to compute with. Rescale the largest columns."
+
+
+class Penalty(Protocol):
+    @property
+    def lasso(self) -> Floats | None:
+        """The weights of the absolute values, which `gradient` and the curvature leave out."""
+
+    @property
+    def ridge(self) -> Floats | None:
+        """A curvature that the penalty has everywhere, if it is convex."""
+
+    def value(self, parameters: Floats) -> float: ...
+
+    def gradient(self, parameters: Floats) -> Floats: ...
+
+    def diagonal(self, parameters: Floats) -> Floats:
+        """A positive curvature for each parameter, good enough to choose a step."""
+
+    def add_hessian(self, parameters: Floats, chosen: Integers, out: Floats) -> None:
+        """Add the exact second derivatives among the `chosen` parameters to `out`."""
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """``sum(ridge * b**2 / 2 + lasso * |b|)``."""
+
+    ridge: Floats
+    lasso: Floats | None = None
+
+    def value(self, parameters: Floats) -> float:
+        absolute = 0.0 if self.lasso is None else self.lasso @ np.abs(parameters)
+        return float((self.ridge * parameters) @ parameters / 2 + absolute)
+
+    def gradient(self, parameters: Floats) -> Floats:
+        return self.ridge * parameters
+
+    def diagonal(self, parameters: Floats) -> Floats:
+        return self.ridge
+
+    def add_hessian(self, parameters: Floats, chosen: Integers, out: Floats) -> None:
+        out[np.diag_indices_from(out)] += self.ridge[chosen]
 
 
 @dataclass(slots=True)
@@ -25,8 +69,8 @@ class Point:
     value: float
     loss: float  # minus the log-likelihood, without any penalty
     gradient: Floats  # of the smooth part; zero for parameters that are not free
-    hessian: Any = None  # of the loss alone, in the form that `want` asked for
-    want: Want | None = None
+    hessian: Any = None  # of the loss alone, in the form that `request` asked for
+    request: HessianRequest | None = None
     factor: Cholesky | None = None  # kept by `Objective.factor`
 
 
@@ -52,9 +96,9 @@ class Objective:
         mask[self.free] = 1.0
         return mask
 
-    def evaluate(self, parameters: Floats, want: Want | None = None) -> Point:
-        function = partial(_sums, self.likelihood, parameters, want, self.focus)
-        loss, gradient, hessian = self.source.reduce(function, size=self._result_size(want))
+    def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
+        function = partial(_sums, self.likelihood, parameters, request, self.focus)
+        loss, gradient, hessian = self.source.reduce(function, size=self._result_size(request))
         if not math.isfinite(gradient.sum()):
             raise NotFinite
         value = loss
@@ -62,22 +106,30 @@ class Objective:
             value += self.penalty.value(parameters)
             gradient += self.penalty.gradient(parameters)
         gradient *= self.is_free
-        return Point(parameters, value, loss, gradient, None if want is None else hessian, want)
+        return Point(
+            parameters, value, loss, gradient, None if request is None else hessian, request
+        )
 
-    def _result_size(self, want: Want | None) -> int:
+    def _result_size(self, request: HessianRequest | None) -> int:
         size, scores = self.likelihood.size, self.likelihood.scores
-        if want is None:
+        if request is None:
             return size
-        if want.core is not None:
-            return size * (len(want.core) + 2)
-        left = size if want.left is None else scores * len(want.left)
-        return left * (left if want.right is None else scores * len(want.right))
+        if request.core is not None:
+            return size * (len(request.core) + 2)
+        left = size if request.left is None else scores * len(request.left)
+        return left * (left if request.right is None else scores * len(request.right))
 
     def factor(self, point: Point) -> Cholesky:
         """Factorise `hessian`, once for each point."""
         if point.factor is None:
             point.factor = Cholesky(self.hessian(point))
         return point.factor
+
+    def root(self, factor: Cholesky) -> Floats:
+        """Return ``R``, with a row per parameter, such that ``R @ R.T`` is the factor's inverse."""
+        root = np.zeros((self.likelihood.size, len(self.free)))
+        root[self.free] = factor.inverse_root()
+        return root
 
     def hessian(self, point: Point, exact: bool = False) -> Floats:
         """Return the curvature among the free parameters, from a point with the whole Hessian.
@@ -99,13 +151,13 @@ class Objective:
 def _sums(
     likelihood: Likelihood,
     parameters: Floats,
-    want: Want | None,
+    request: HessianRequest | None,
     focus: Integers | None,
     block: Block,
 ) -> Sums:
     if focus is not None:
         block = replace(block, design=block.design.focused(focus))
-    return likelihood.evaluate(block, parameters, want)
+    return likelihood.evaluate(block, parameters, request)
 
 
 def stiffen_symmetry(matrix: Floats, columns: Integers) -> None:

@@ -7,16 +7,14 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.build import Layout
-from logitkit.likelihoods.base import EXACT
-from logitkit.likelihoods.binary import Binary
-from logitkit.likelihoods.multinomial import Multinomial
+from logitkit.design.sources import Source
+from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.lasso import Lasso
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.newton import CHEAP_HESSIAN, ROUGH_EIGENVALUE, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point
-from logitkit.sources.base import Source
 
 FULL_PRECISION = 1e-11
 # An exact Newton step doubles the digits, so the last one can start from further away.
@@ -29,14 +27,14 @@ FAR_OUTLIER = 20
 # With more rows than this for each in the sample, a rough first step would cost another pass.
 MOST_INFLATION = 100
 # A pilot whose loss on all rows is this many times that of its own start has missed an outlier.
-MISLED = 1.2
+MAX_PILOT_LOSS_RATIO = 1.2
 
 
 def core_columns(objective: Objective, layout: Layout) -> Integers | None:
     """Return the columns whose curvature is worth having in full; None for the whole Hessian."""
     likelihood = objective.likelihood
     size, dense = likelihood.size, 1 + len(layout.centre)
-    if not isinstance(likelihood, Binary | Multinomial) or size <= 400:
+    if not likelihood.is_canonical or size <= 400:
         return None
     if size <= DENSE_COEFFICIENTS and (objective.penalty is None or hessian_work(objective) < 2e9):
         return None
@@ -120,8 +118,8 @@ def solve(
             _lend_first_hessian(pilot, objective.source.rows, rule)
         elif pilot.factor:
             guess = _borrow_curvature(objective, guess, pilot.factor, rule)
-        opening = objective.evaluate(guess, rule.wanted())
-        if opening.value <= MISLED * pilot.solution.history[0]:
+        opening = objective.evaluate(guess, rule.hessian_request())
+        if opening.value <= MAX_PILOT_LOSS_RATIO * pilot.solution.history[0]:
             start = opening
         else:
             rule = smooth_rule(objective, layout)
@@ -184,7 +182,7 @@ def _borrow_curvature(
     parameters = start.copy()
     if factor.smallest_eigenvalue > ROUGH_EIGENVALUE:
         parameters[free] -= factor.solve(point.gradient[free])
-    better = objective.evaluate(parameters, rule.wanted())
+    better = objective.evaluate(parameters, rule.hessian_request())
     if not better.value <= point.value:
         return start
     factor = objective.factor(better)

@@ -16,9 +16,9 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.build import Layout
 from logitkit.design.extended import Extended
+from logitkit.design.sources import Source
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import NotFinite
-from logitkit.sources.base import Source
 
 # A column is suspect if less than this share of its squared length is new.
 SUSPECT = 1e-5

@@ -8,27 +8,25 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import Factors, require_one_of
-from logitkit.errors import DataError, DataWarning
+from logitkit.choices import Factors
+from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.folds import Fold, make_folds
 from logitkit.evaluation.outcomes import accuracy, auc, brier, log_loss, truth_of
-from logitkit.fitting.features import is_table
-from logitkit.fitting.observations import gather, wanted_columns
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import prepare
-from logitkit.fitting.response import Outcome
-from logitkit.formula import parse
-from logitkit.io.lazy import require_in_memory
-from logitkit.io.options import Wanted
-from logitkit.io.tables import as_frame
+from logitkit.families.family import Family
 from logitkit.model import Model
 from logitkit.plots.tuning import draw_cross_validation
+from logitkit.problem.cautions import LARGE_MEAN_WEIGHT, MANY_ROWS
+from logitkit.problem.data import Data
+from logitkit.problem.inputs import is_table
+from logitkit.problem.observations import column_request, gather, split_arguments
+from logitkit.problem.options import Options
+from logitkit.problem.problem import build_problem
 from logitkit.progress import progress_line
-from logitkit.results.assemble import Notice, give
-from logitkit.results.doubts import LARGE_MEAN_WEIGHT, MANY_ROWS
-from logitkit.sources.threads import parallel
+from logitkit.tables.deferred import require_in_memory
+from logitkit.tables.read import as_frame
 from logitkit.text import plural
-from logitkit.tuning.path import Path, path_options, trace
+from logitkit.threads import parallel
+from logitkit.tuning.path import Path, fit_alphas, path_options
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -141,12 +139,9 @@ def cross_validate(
             )
         settings = replace(settings, reserved=labelling)
         # The table is read once, so that the labels and the fit have the same rows.
-        if isinstance(formula, str):
-            data = frame = as_frame(data, wanted_columns(parse(formula), settings))
-        else:
-            label = data if isinstance(data, str) else None
-            named = (*settings.named_columns(), *filter(None, [label]))
-            formula = frame = as_frame(formula, Wanted(named, others=True, response=label))
+        parsed, table, label = split_arguments(formula, data)
+        frame = as_frame(table, column_request(parsed, label, settings))
+        formula, data = (formula, frame) if parsed else (frame, data)
         folds, groups = (
             frame[given] if isinstance(given, str) else given for given in (folds, groups)
         )
@@ -154,16 +149,16 @@ def cross_validate(
     with parallel(settings.threads), progress_line(settings.progress, "Cross-validating") as report:
         settings = replace(settings, progress=False)
         observations = gather(formula, data, settings)
-        problem = prepare(observations, settings)
-        count, parts = make_folds(observations, problem.outcome, folds, groups, seed)
+        problem = build_problem(Data.of(observations, settings))
+        count, parts = make_folds(observations, problem.family, folds, groups, seed)
         if report:
             report("fitting all rows")
-        path, notices = trace(problem, settings, alphas)
+        path, notices = fit_alphas(problem, alphas)
         results = []
         for number, fold in enumerate(parts, 1):
             if report:
                 report(f"fold {number} of {count}")
-            results.append(_score_fold(fold, settings, problem.outcome, path.alphas, metric))
+            results.append(_score_fold(fold, settings, problem.family, path.alphas, metric))
     scores, weights, left_out, found = zip(*results, strict=True)
     # Doubts about the data are raised by the fit to all rows; a fold adds only its own failures.
     given = {DataWarning, *dict(notices)}
@@ -173,7 +168,7 @@ def cross_validate(
             notices.append((kind, f"The scores include failed fits, in {share}. {text}"))
     is_shared_out = isinstance(folds, int | np.integer) and groups is settings.cluster is None
     is_survey = problem.sum_weights / LARGE_MEAN_WEIGHT >= problem.rows >= MANY_ROWS
-    if is_shared_out and is_survey and not problem.has_fractional_weights:
+    if is_shared_out and is_survey and not problem.summary.has_fractional_weights:
         message = (
             "`weights` are frequencies, so the copies of each row were shared among the folds. If "
             "they are sampling weights, that favours too weak a penalty: pass `groups`, with the "
@@ -187,28 +182,28 @@ def cross_validate(
         )
         notices.append((DataWarning, message))
     result = _choose(path, np.array(scores), np.array(weights), metric, choose)
-    give(notices)
+    emit_warnings(notices)
     return result
 
 
 def _score_fold(
     fold: Fold,
     options: Options,
-    outcome: Outcome,
+    family: Family,
     alphas: Floats,
     metric: str,
 ) -> tuple[Floats, float, int, list[Notice]]:
     """Return the scores, their weight, how many rows could not be scored, and any warnings."""
     train, test = fold
-    present = np.unique(truth_of(train, outcome).classes) if train.rows else np.empty(0, int)
+    present = np.unique(truth_of(train, family).classes) if train.rows else np.empty(0, int)
     if len(present) < 2 or not test.rows:
         return np.zeros(len(alphas)), 0.0, test.rows, []
-    options = options.for_classes(outcome.family, outcome.classes, present)
+    options = options.for_classes(family, present)
     if train.offset is not None and train.offset.ndim == 2 and test.offset is not None:
         train, test = (replace(part, offset=part.offset[:, present]) for part in (train, test))  # type: ignore[index]
-    path, notices = trace(prepare(train, options), options, alphas)
+    path, notices = fit_alphas(build_problem(Data.of(train, options)), alphas)
     predictors = [path[index]._fitted.predictor for index in range(len(path))]
-    truth = truth_of(test, predictors[0].outcome)
+    truth = truth_of(test, predictors[0].family)
     known = truth.classes >= 0
     if not known.any():
         return np.zeros(len(alphas)), 0.0, test.rows, notices

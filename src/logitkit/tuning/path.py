@@ -9,17 +9,19 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
-from logitkit.errors import DataError, DataWarning
-from logitkit.fitting.methods import stopping, subproblems
-from logitkit.fitting.options import Options
-from logitkit.fitting.problem import Problem
-from logitkit.fitting.shrunk import Shrunk
+from logitkit.errors import DataError, DataWarning, Notice, emit_warnings
+from logitkit.estimators.estimator import stopping
+from logitkit.estimators.maximum_likelihood import null_loss
+from logitkit.estimators.shrinkage import PenalisedProblem
+from logitkit.fitted.assemble import assemble
+from logitkit.fitted.fitted import Fitted
 from logitkit.model import Model
 from logitkit.plots.tuning import draw_path
+from logitkit.problem.data import open_data
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem, build_problem
 from logitkit.progress import progress_line
-from logitkit.results.assemble import Notice, assemble, find_null_loss, give
-from logitkit.results.fitted import Fitted
-from logitkit.results.run import with_problem
+from logitkit.threads import parallel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,10 +88,10 @@ def fit_path(
     Other arguments are as for `fit` and `Ridge`.
     """
     settings = path_options(l1_ratio, standardize, factors, options)
-    path, notices = with_problem(
-        formula, data, settings, lambda problem: trace(problem, settings, alphas)
-    )
-    give(notices)
+    with parallel(settings.threads):
+        problem = build_problem(open_data(formula, data, settings, check=True))
+        path, notices = fit_alphas(problem, alphas)
+    emit_warnings(notices)
     return path
 
 
@@ -105,14 +107,15 @@ def path_options(
     return Options.from_keywords(options | {"penalty": penalty})
 
 
-def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[Notice]]:
-    penalty = options.penalty
+def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
+    """Fit the problem with each of `alphas` in place of its penalty's own strength."""
+    options, penalty = problem.options, problem.options.penalty
     assert isinstance(penalty, Shrinking)
-    parts = [Shrunk(part, penalty, stopping(options, None)) for part in subproblems(problem)]
+    parts = [PenalisedProblem(part, stopping(options)) for part in problem.parts()]
     starts, largest = zip(*(part.null_solution() for part in parts), strict=True)
     strengths = _strengths(alphas, max(largest), problem, penalty.l1_ratio)
     order = np.argsort(-strengths, kind="stable")
-    null_loss = sum(map(find_null_loss, subproblems(problem)))
+    null = null_loss(problem)
     paths = [
         part.path(start, strengths[order].tolist())
         for part, start in zip(parts, starts, strict=True)
@@ -122,8 +125,8 @@ def trace(problem: Problem, options: Options, alphas: Any) -> tuple[Path, list[N
     with progress_line(options.progress, "Path") as report:
         for index, estimates in zip(order, zip(*paths, strict=True), strict=True):
             at_alpha = replace(options, penalty=replace(penalty, alpha=float(strengths[index])))
-            fits[index], found = assemble(problem, at_alpha, list(estimates), null_loss)
-            for kind in dict(found):
+            fits[index] = assemble(replace(problem, options=at_alpha), list(estimates), null)
+            for kind in dict(found := fits[index].notices):
                 texts = [text for other, text in found if other is kind]
                 warned.setdefault(kind, []).append((strengths[index], texts))
             if report:

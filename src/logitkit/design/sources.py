@@ -1,0 +1,198 @@
+"""Where blocks of rows come from. A source's one job is to reduce a function over its blocks."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.build import scattered
+from logitkit.tables.chunks import Chunks
+from logitkit.threads import in_order, limit_blas_threads
+
+Result = TypeVar("Result")
+
+
+def add(total: Any, part: Any) -> Any:
+    """Add numbers, arrays (in place), lists, or tuples of these."""
+    if isinstance(total, tuple):
+        return tuple(map(add, total, part))
+    total += part
+    return total
+
+
+def larger(first: Floats, second: Floats) -> Floats:
+    return np.maximum(first, second)
+
+
+class Source(ABC):
+    rows: int
+    entries: int
+    # Whether fetching the rows costs more than any arithmetic on them, so passes must be few.
+    is_remote = False
+    # Whether rows that are not in memory could differ from one pass to the next, unnoticed.
+    may_change = False
+
+    @abstractmethod
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        """Fold `function` of every block, in row order.
+
+        `function` returns fresh arrays, since `merge` may write to them. `size` is about how
+        many numbers it returns: a large result is worth fewer, larger blocks.
+        """
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], Block]) -> "Source":
+        """Return the source of `function` of each block, which must treat rows independently."""
+
+    @abstractmethod
+    def sample(self, rows: int) -> "Source":
+        """Return about `rows` rows, reweighted so that sums over them estimate the full sums."""
+
+
+TINY = 20_000
+BLOCK_ENTRIES = 4_000_000
+FEWEST_ROWS = 2_000  # shorter runs of a column are slow to read
+GATHERED_ENTRIES = 500_000
+
+
+class MemorySource(Source):
+    def __init__(self, whole: Block) -> None:
+        self.whole = whole
+        self.rows = whole.design.rows
+        self.entries = whole.design.entries
+        self._partitions: dict[int, list[Block]] = {}
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        if self.entries + size > TINY:
+            limit_blas_threads()
+        if not self.whole.design.is_divisible:
+            return function(self.whole)
+        blocks = self._partition(_block_count(self.rows, self.entries, size))
+        return functools.reduce(merge, in_order(function, blocks, size))
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        return MemorySource(function(self.whole))
+
+    def sample(self, rows: int) -> Source:
+        if rows >= self.rows or self.whole.groups is not None:
+            return self
+        chosen, inflation = _balanced_sample(self._class_rows, rows)
+        weights = (
+            inflation if self.whole.weights is None else inflation * self.whole.weights[chosen]
+        )
+        is_small = len(chosen) / self.rows * self.entries <= max(
+            self.entries / 25, GATHERED_ENTRIES
+        )
+        if is_small or not self.whole.design.is_divisible:
+            return MemorySource(replace(self.whole.take(chosen), weights=weights))
+        return _Gathered(self.whole, chosen, weights)
+
+    @functools.cached_property
+    def _class_rows(self) -> list[Integers]:
+        labels = self.whole.response
+        if labels.dtype.kind == "f":
+            return [np.flatnonzero(labels == 0), np.flatnonzero(labels != 0)]
+        order = np.argsort(labels.astype(np.int16), kind="stable")
+        return np.split(order, np.cumsum(np.bincount(labels))[:-1])
+
+    def _partition(self, count: int) -> list[Block]:
+        if count not in self._partitions:
+            edges = np.arange(count + 1) * self.rows // count
+            if (groups := self.whole.groups) is not None:
+                edges[:-1] = np.searchsorted(groups, groups[edges[:-1]])
+            runs = pairwise(np.unique(edges).tolist())
+            self._partitions[count] = [self.whole.take(slice(*run)) for run in runs]
+        return self._partitions[count]
+
+
+class _Gathered(Source):
+    """A sample too large to copy. Its rows are gathered a few at a time, on every pass."""
+
+    def __init__(self, whole: Block, chosen: Integers, weights: Floats) -> None:
+        self._whole, self._chosen, self._weights = whole, chosen, weights
+        self.rows = len(chosen)
+        self.entries = whole.design.entries * self.rows // whole.design.rows
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        def apply(run: slice) -> Result:
+            return function(
+                replace(self._whole.take(self._chosen[run]), weights=self._weights[run])
+            )
+
+        step = max(GATHERED_ENTRIES, size) * self.rows // self.entries + 1
+        runs = [slice(start, start + step) for start in range(0, self.rows, step)]
+        return functools.reduce(merge, in_order(apply, runs, size))
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        return self._copied().map(function)
+
+    def sample(self, rows: int) -> Source:
+        return self._copied().sample(rows)
+
+    def _copied(self) -> Source:
+        return MemorySource(replace(self._whole.take(self._chosen), weights=self._weights))
+
+
+def _block_count(rows: int, entries: int, size: int) -> int:
+    """A power of two, which shares out evenly among the usual numbers of cores."""
+    wanted = max(entries / BLOCK_ENTRIES, min(8, entries / 500_000))
+    affordable = min(entries / (16 * max(size, 1)), rows / FEWEST_ROWS)
+    return int(2 ** max(1, round(np.log2(max(1, min(wanted, affordable))))))
+
+
+def _balanced_sample(class_rows: list[Integers], rows: int) -> tuple[Integers, Floats]:
+    """Take equally many rows of each class, as far as they go: rare ones carry the information."""
+    chosen, inflation = [], []
+    present = sorted(filter(len, class_rows), key=len)
+    for done, members in enumerate(present):
+        count = min(len(members), max(1, rows // (len(present) - done)))
+        rows -= count
+        chosen.append(members[scattered(len(members), count)])
+        inflation.append(np.full(count, len(members) / count))
+    order = np.argsort(np.concatenate(chosen), kind="stable")
+    return np.concatenate(chosen)[order], np.concatenate(inflation)[order]
+
+
+class RemoteSource(Source):
+    is_remote = True
+
+    def __init__(self, blocks: Chunks, rows: int, sample: Source) -> None:
+        self._blocks, self._sample = blocks, sample
+        self.rows, self.may_change = rows, blocks.may_change
+        self.entries = sample.entries * rows // sample.rows
+
+    def reduce(
+        self,
+        function: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result] = add,
+        size: int = 0,
+    ) -> Result:
+        return cast(Result, self._blocks.fold(function, merge, size))
+
+    def map(self, function: Callable[[Block], Block]) -> Source:
+        return RemoteSource(self._blocks.map(function), self.rows, self._sample.map(function))
+
+    def sample(self, rows: int) -> Source:
+        # Sampling again would lose the rare levels, which is not worth a small saving.
+        return self._sample if 3 * rows >= self._sample.rows else self._sample.sample(rows)

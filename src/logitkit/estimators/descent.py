@@ -1,0 +1,68 @@
+"""Plain full-batch gradient descent, as in the textbooks, judged against the true optimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.choices import Shrinking
+from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning
+from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.problem.problem import Problem
+from logitkit.solve.loop import Solution, Stopping
+
+# Scores stay far from overflow below this, whatever the columns hold.
+LARGEST_COEFFICIENT = 1e150
+
+
+def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) -> Estimate:
+    mapping, options, columns = (
+        Parameterisation.of(problem),
+        problem.options,
+        problem.layout.positions,
+    )
+    solver, penalty, likelihood = options.solver, options.penalty, mapping.likelihood
+    assert solver is not None
+    is_smooth = penalty is None or (isinstance(penalty, Shrinking) and not penalty.l1_ratio)
+    if not (likelihood.is_canonical and is_smooth):
+        raise DataError(
+            "lk.GradientDescent fits binary, multinomial and one-vs-rest models, plain or with "
+            "lk.Ridge. Leave out `solver` for anything else."
+        )
+    best = estimator.fit(problem, Stopping())
+    objective = best.objective if options.shrinks else mapping.objective(columns)
+    every_class = replace(objective, free=likelihood.parameters_of(columns))
+    rate = solver.learning_rate / problem.totals.sum()
+
+    point, history = every_class.evaluate(np.zeros(likelihood.size)), []
+    for iteration in range(1, solver.iterations + 1):
+        history.append(point.value)
+        parameters = point.parameters - rate * point.gradient
+        if not np.abs(parameters).max() < LARGEST_COEFFICIENT:
+            raise DataError(
+                f"Gradient descent diverged at iteration {iteration}. Lower the learning rate, "
+                "or leave out `solver`."
+            )
+        point = every_class.evaluate(parameters)
+        if stop.report:
+            stop.report(f"iteration {iteration:,} of {solver.iterations:,}")
+
+    # Near the optimum, the objective's excess is half the squared distance in standard errors.
+    distance = float(np.sqrt(2 * max(point.value - best.solution.value, 0.0)))
+    converged = distance <= stop.tolerance and best.limit is None
+    parameters = mapping.rebased(point.parameters)
+    solution = Solution(parameters, point.value, point.loss, converged, distance, history)
+    shortfall: tuple[type[Warning], str] = (
+        ConvergenceWarning,
+        f"Gradient descent stopped short of the optimum after {solver.iterations:,} iterations, "
+        f"about {distance:.2g} standard errors away. Change the learning rate or the iterations, "
+        "or leave out `solver`.",
+    )
+    if best.limit:
+        shortfall = (
+            SeparationWarning,
+            "Gradient descent stopped short, and always will: the classes are separated, so there "
+            "is no optimum and the weights grow without end. Add penalty=lk.Ridge(0.01).",
+        )
+    return Estimate(
+        mapping, objective, solution, best.rank, shortfall=None if converged else shortfall
+    )

@@ -1,0 +1,221 @@
+"""Say what went wrong with a fit, in the user's terms: separation, aliasing, no convergence."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Floats, Mask
+from logitkit.design.block import Block
+from logitkit.design.sources import larger
+from logitkit.errors import ConvergenceWarning, DataWarning, Notice, SeparationWarning
+from logitkit.estimators.estimator import Estimate
+from logitkit.families.family import Family
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
+from logitkit.text import plural, preview
+
+MOST_FINDINGS, MOST_SUSPECTS = 3, 12
+FATES = {
+    RISES: "Going to +inf",
+    FALLS: "Going to -inf",
+    EITHER: "Not identified, even in sign",
+    UNDETERMINED: "Left undetermined, as the problem is too large to examine each",
+}
+
+
+def diagnose(
+    problem: Problem,
+    estimates: list[Estimate],
+    aliased: dict[str, list[str]],
+    separation: Separated | None,
+) -> list[Notice]:
+    notices: list[Notice] = []
+    if separation:
+        notices.append((SeparationWarning, _describe_separation(problem, estimates, separation)))
+    if aliased:
+        notices.append((DataWarning, _describe_aliased(aliased, problem.family)))
+    if not all(part.is_proven for part in estimates):
+        if not separation:
+            message = (
+                "Some rows are fitted with a probability very near 0 or 1, and separation could be "
+                "neither shown nor ruled out, so the fit has not converged. Add "
+                "penalty=lk.Ridge(0.01)."
+            )
+            notices.append((ConvergenceWarning, message))
+    elif not all(part.solution.converged for part in estimates):
+        own = [part.shortfall for part in estimates if part.shortfall]
+        own.sort(key=lambda notice: notice[0] is not SeparationWarning)
+        notices += own[:1] or [
+            (ConvergenceWarning, _describe_shortfall(estimates, problem.options))
+        ]
+    return notices
+
+
+def _describe_shortfall(estimates: list[Estimate], options: Options) -> str:
+    distance = max(part.solution.distance for part in estimates)
+    how_far = f", about {distance:.2g} standard errors away" if np.isfinite(distance) else ""
+    done = plural(max(len(part.solution.history) for part in estimates) - 1, "iteration")
+    remedy = "Raise `tol`, add a penalty or drop near-duplicate columns."
+    remedy = "Raise `max_iter`." if options.max_iter else remedy
+    return f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
+
+
+def _describe_aliased(aliased: dict[str, list[str]], family: Family) -> str:
+    constant = [name for name, parts in aliased.items() if not parts]
+    others = {name: parts for name, parts in aliased.items() if parts}
+    if family.is_stratified and constant:
+        return (
+            f"No coefficient can be estimated for {preview(constant, 12)}: a conditional model "
+            "compares rows within a stratum, and a column that never varies within one, such as "
+            "a matching variable, is already adjusted for."
+            + (f" {_describe_aliased(others, family)}" if others else "")
+        )
+    examples = [f"{name!r} follows from {preview(parts, 4)}" for name, parts in others.items()]
+    return (
+        f"No coefficient can be estimated for {preview(list(aliased), 12)}: aliased columns add "
+        "nothing that the others do not hold"
+        + (f" ({'; '.join(examples[:3])})." if examples else ".")
+    )
+
+
+def _describe_separation(problem: Problem, estimates: list[Estimate], separation: Separated) -> str:
+    family, names, status = problem.family, problem.names(), np.array(separation.status)
+    findings = [line for part in estimates if part.limit for line in _findings(part)]
+    cause = "; ".join(findings[:MOST_FINDINGS])
+    cause = cause or f"a combination of columns predicts {family.response}"
+    certainty = "Some classes can be ruled out with certainty"
+    if separation.rows:
+        is_exact = all(part.limit.is_exhaustive for part in estimates if part.limit)
+        count = f"{'' if is_exact else 'At least '}{separation.rows:,}"
+        certainty = f"{count} of {plural(problem.rows, 'row')} can be predicted perfectly"
+    sentences = [
+        f"{separation.kind.capitalize()} separation: {cause}.",
+        f"{certainty}, so the likelihood has no finite maximum.",
+    ]
+    if family.has_score_per_class:
+        names = [f"{name} for {label}" for label in family.classes for name in names]
+    names = names + [f"cutpoint {k + 1}" for k in range(len(status) - len(names))]
+    for fate, words in FATES.items():
+        if len(places := np.flatnonzero(status == fate)):
+            sentences.append(f"{words}: {preview([names[place] for place in places])}.")
+    if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
+        remedy = f"penalty=lk.Ridge({1 / problem.totals.sum():.1g}, standardize=False)"
+    elif len(names) > min(problem.rows, DENSE_COEFFICIENTS // 5):
+        remedy = "penalty=lk.Ridge(0.01)"
+    elif estimates[0].mapping.likelihood.is_canonical:
+        remedy = "penalty=lk.Firth()"
+    else:
+        remedy = "penalty=lk.StudentTPrior()"
+    sentences.append(f"For finite estimates, refit with {remedy}.")
+    if separation.kind == "complete":
+        plainly = (
+            "In plain words: a straight boundary puts every row on its own class's side. The "
+            "model classifies these rows, but any steeper one fits them better still, so its "
+            "coefficients have no best size and its probabilities are 0 or 1."
+        )
+        sentences.insert(2, plainly)
+    return " ".join(sentences)
+
+
+def _findings(estimate: Estimate) -> Iterator[str]:
+    """Find single columns or levels that settle the class of some rows by themselves."""
+    problem, limit = estimate.mapping.problem, estimate.limit
+    assert limit is not None
+    family, layout = problem.family, problem.layout
+    width = len(layout.positions)
+    moving = limit.status[: len(limit.status) - estimate.mapping.likelihood.extra] != FINITE
+    suspects = list(_suspects(problem, moving.reshape(-1, width).any(axis=0)))[:MOST_SUSPECTS]
+    if family.is_stratified or not suspects:
+        return
+    combinations = layout.to_design(np.array([combination for *_, combination in suspects])).T
+    classes = family.coded_classes()
+    # Both signs of each suspect, so that only upper ends need to be looked at.
+    combinations = np.hstack([combinations, -combinations])
+    tops = problem.source.reduce(partial(_tops, combinations, len(classes)), larger)
+    ranked = np.sort(tops, axis=0)
+    slack = 1e-12 * np.abs(tops).max(axis=0)
+    above, at_top = problem.source.reduce(
+        partial(_counts, combinations, ranked[-2] + slack, ranked[-1] - slack)
+    )
+    for place, (name, level, _) in enumerate(suspects):
+        for side, sign in ((place, 1), (place + len(suspects), -1)):
+            is_flag = (
+                above[side] == at_top[side] and abs(ranked[-1, side] - ranked[-2, side] - 1) < 1e-9
+            )
+            if level is not None and sign < 0:
+                continue
+            # Some class has the single most extreme row of any column, which is not separation.
+            opposite = -tops[tops[:, side].argmax(), (side + len(suspects)) % len(slack)]
+            if above[side] and opposite >= ranked[-2, side] - slack[side]:
+                rows = (
+                    f"{name} = {level}"
+                    if level is not None
+                    else (
+                        f"{name} = {sign * ranked[-1, side] + 0:.10g}"
+                        if is_flag
+                        else f"{name} {'>' if sign > 0 else '<'} {sign * ranked[-2, side] + 0:.10g}"
+                    )
+                )
+                count = (
+                    f"all {above[side]:,} rows with {rows} have"
+                    if above[side] > 1
+                    else f"the one row with {rows} has"
+                )
+                yield f"{count} {family.response} = {classes[tops[:, side].argmax()]}"
+            elif level is not None and (lacking := tops[:, side] < 0.5).any():
+                absent = classes[lacking.argmax()]
+                yield f"no row with {name} = {level} has {family.response} = {absent}"
+
+
+def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, Floats]]:
+    """Yield a variable, its level if it is a category, and its column as a sum of model columns."""
+    names, intercept = problem.names(), problem.layout.intercept
+    described: dict[int, tuple[str, object]] = {}
+
+    def unit(places: object, value: float = 1.0) -> Floats:
+        combination = np.zeros(len(names))
+        combination[places] = value  # type: ignore[call-overload]
+        return combination
+
+    for term in problem.encoder.terms if problem.encoder else []:
+        if term.levels is not None and term.level_positions is not None and problem.encoder:
+            places = np.array(term.level_positions) - (len(problem.encoder.names) - len(names))
+            coded = places[np.array(term.level_positions) >= 0]
+            variable = term.variables[0] if len(term.variables) == 1 else term.name
+            described |= {
+                place: (variable, level) for place, level in zip(places, term.levels, strict=True)
+            }
+            if len(coded) < len(places) and moving[coded].all() and (not intercept or moving[0]):
+                baseline = unit(coded, -1.0)
+                if intercept:
+                    baseline[0] = 1.0
+                    yield variable, term.levels[list(term.level_positions).index(-1)], baseline
+    for place in np.flatnonzero(moving[intercept:])[:MOST_SUSPECTS] + intercept:
+        name, level = described.get(int(place), (names[place], None))
+        yield name, level, unit(place)
+
+
+def _members(block: Block, index: int) -> Mask:
+    response = block.response
+    return (
+        (response > 0 if index else response < 1)
+        if response.dtype.kind == "f"
+        else response == index
+    )
+
+
+def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
+    values = block.design.scores(combinations)
+    return np.array(
+        [values[_members(block, k)].max(axis=0, initial=-np.inf) for k in range(classes)]
+    )
+
+
+def _counts(
+    combinations: Floats, second: Floats, top: Floats, block: Block
+) -> tuple[Floats, Floats]:
+    values = block.design.scores(combinations)
+    return (values > second).sum(axis=0), (values >= top).sum(axis=0)

@@ -1,0 +1,196 @@
+"""What every estimator offers, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.build import Layout
+from logitkit.design.sources import Source
+from logitkit.families.likelihood import EXACT, Likelihood
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS, Solution, Stopping
+from logitkit.solve.objective import Objective, Penalty, Point
+from logitkit.solve.rank import Basis, well_conditioned
+from logitkit.solve.separation import Limit
+
+# A Hessian computed within this many standard errors of the estimate is that of the estimate.
+SAME_POINT = 1e-7
+
+
+@dataclass(frozen=True)
+class Parameterisation:
+    """The map from the solver's parameters to the *reported numbers*, which the user sees.
+
+    Those are each score's coefficients in the order of the model's columns, then any cutpoints.
+    """
+
+    problem: Problem
+    layout: Layout  # the problem's, or that with extra columns
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Parameterisation":
+        return cls(problem, problem.layout)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.problem.family.likelihood(self.layout.width)
+
+    def objective(
+        self, columns: Integers, penalty: Penalty | None = None, source: Source | None = None
+    ) -> Objective:
+        """The objective in which these design columns have coefficients."""
+        likelihood, family = self.likelihood, self.problem.family
+        free = likelihood.parameters_of(columns)
+        if family.reference is not None:
+            free = free[free // likelihood.width != family.reference]
+        source = source or self.problem.source
+        return Objective(source, likelihood, free, penalty, family.is_symmetric)
+
+    def report(self, parameters: Floats) -> Floats:
+        """Map parameters (along the last axis) to reported numbers. The map is linear."""
+        coef = self.likelihood.coefficients(parameters)
+        reported = self.layout.to_model(coef)
+        if self.problem.family.is_symmetric and self.layout.intercept:
+            reported[..., 0] -= reported[..., 0].mean(axis=-1, keepdims=True)
+        reported = reported.reshape(*parameters.shape[:-1], reported.shape[-2] * reported.shape[-1])
+        if not self.likelihood.extra:
+            return reported
+        extra = parameters[..., -self.likelihood.extra :]
+        return np.concatenate(
+            [reported, self.likelihood.shifted(extra, self.layout.shift(coef))], -1
+        )
+
+    def start(self, guess: Floats | None = None) -> Floats:
+        """The best model without predictors, or that with the coefficients `guess`."""
+        likelihood, problem = self.likelihood, self.problem
+        parameters = likelihood.start(problem.totals)
+        offset = 0.0 if problem.mean_offset is None else problem.mean_offset
+        if extra := likelihood.extra:
+            parameters[-extra:] = likelihood.shifted(parameters[-extra:], offset)
+            return parameters
+        coef = likelihood.coefficients(parameters)
+        coef[:, 0] = (coef[:, 0] - offset) * self.layout.intercept
+        if guess is not None:
+            coef[:] = self.layout.to_design(guess)
+        if self.problem.family.is_symmetric:
+            coef -= coef.mean(axis=0)
+        return self.rebased(parameters)
+
+    def rebased(self, parameters: Floats) -> Floats:
+        """Restate parameters of every class against the reference class, if there is one."""
+        if (reference := self.problem.family.reference) is None:
+            return parameters
+        coef = self.likelihood.coefficients(parameters)
+        return np.asarray(coef - coef[reference]).ravel()
+
+    def conditioned(self, columns: Integers, sample: Source) -> tuple["Parameterisation", Basis]:
+        """Drop the aliased of these design columns, and replace the nearly aliased."""
+        source, layout = self.problem.source, self.layout
+        if self.problem.family.is_ordered:  # cutpoints act as an intercept, and can alias a column
+            basis = well_conditioned(source, layout, np.append(0, columns), sample)
+            basis = replace(basis, columns=basis.columns[1:])
+        else:
+            basis = well_conditioned(source, layout, columns, sample)
+        return self if basis.layout is layout else replace(self, layout=basis.layout), basis
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mapping: Parameterisation
+    objective: Objective  # for separated data, without the comparisons that are infinite
+    solution: Solution
+    rank: int
+    limit: Limit | None = None  # if the data is separated
+    is_proven: bool = True  # whether `objective` was shown to have a minimum
+    # Each aliased column of the model, and the columns that it is a combination of.
+    aliased: dict[int, list[int]] = field(default_factory=dict)
+    null_direction: Floats | None = None  # see `Predictor`
+    uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
+    shortfall: tuple[type[Warning], str] | None = None  # why it stopped short, if not as usual
+
+    @property
+    def optimum(self) -> Solution:
+        """The solution at which `objective` is least."""
+        return self.uncorrected or self.solution
+
+    @property
+    def has_hessian(self) -> bool:
+        point = self.optimum.point
+        return bool(point and point.request == EXACT and self.optimum.distance < SAME_POINT)
+
+    def exact_point(self) -> Point:
+        """The optimum with its exact Hessian, which takes a pass unless `has_hessian`."""
+        if self.optimum.point and self.has_hessian:
+            return self.optimum.point
+        return self.objective.evaluate(self.optimum.parameters, EXACT)
+
+    def with_aliasing(self, basis: Basis) -> "Estimate":
+        """Restate the dependencies of `basis` in terms of the model's columns."""
+        if (null := basis.null_direction) is None:
+            return self
+        problem, layout = self.mapping.problem, self.mapping.problem.layout
+        place = {int(column): place for place, column in enumerate(layout.positions)}
+        aliased = {
+            place[column]: sorted(place[part] for part in basis.aliased[column] if part in place)
+            for column in sorted(basis.aliased, key=place.__getitem__)
+        }
+        if problem.family.is_stratified:  # only differences within a stratum have a meaning
+            return replace(self, aliased=aliased)
+        direction = np.append(null[layout.positions], 0.0 if layout.intercept else null[0])
+        return replace(self, aliased=aliased, null_direction=direction)
+
+    def with_unidentified(self, reported: Mask) -> "Estimate":
+        """Count as aliased each column with one of these reported numbers."""
+        by_score = reported.reshape(-1, len(self.mapping.layout.positions))
+        return replace(self, aliased={int(at): [] for at in np.flatnonzero(by_score.any(axis=0))})
+
+
+class Estimator(ABC):
+    """A way to fit a problem, and what may be inferred from its estimates. It holds no state."""
+
+    name: ClassVar[str]  # in model files
+    penalty_noun: ClassVar[str | None] = None  # such as "a ridge penalty"
+    # Whether p-values, AIC and likelihood ratios are valid, which they are not after shrinking.
+    has_tests: ClassVar[bool] = False
+    is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
+    prefers_profile: ClassVar[bool] = False  # to Wald intervals
+    why_no_errors: ClassVar[str | None] = None
+    interval_remark: ClassVar[str] = "Wald intervals and p-values."
+
+    @abstractmethod
+    def accepts(self, options: Options) -> bool: ...
+
+    @abstractmethod
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        """`guess` holds coefficients to start from, for an estimator that can use them."""
+
+    @abstractmethod
+    def describe(self, options: Options) -> str:
+        """Name the penalty and its settings, for the summary."""
+
+    def has_information(self, estimate: Estimate) -> bool:
+        """Whether `information` needs no pass over the rows."""
+        return estimate.has_hessian
+
+    def information(self, estimate: Estimate) -> Floats:
+        """The matrix over the free parameters whose inverse is their model-based covariance."""
+        return estimate.objective.hessian(estimate.exact_point(), exact=True)
+
+    def adjust_root(self, estimate: Estimate, root: Floats) -> Floats:
+        """Allow, in a root of that covariance, for anything done after the optimum was found."""
+        return root
+
+
+def stopping(options: Options, report: Callable[[str], None] | None = None) -> Stopping:
+    tolerance, max_iter = options.tol or DEFAULT_TOLERANCE, options.max_iter or MOST_ITERATIONS
+    return Stopping(tolerance, max_iter=max_iter, report=report)
+
+
+def scaling_words(standardize: bool) -> str:
+    return ", on standardised columns" if standardize else ", on the columns as given"

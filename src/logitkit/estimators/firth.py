@@ -1,0 +1,108 @@
+"""Firth's penalised likelihood: the loss less half the log-determinant of the information."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.choices import Firth
+from logitkit.design.block import Block
+from logitkit.errors import DataError
+from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.families.binary import BinaryLikelihood, score_variances
+from logitkit.families.likelihood import EXACT, HessianRequest, logistic
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.loop import Stopping
+from logitkit.solve.objective import Objective, Point
+from logitkit.solve.plan import solve
+
+# Each step computes the whole Hessian and every row's leverage.
+MOST_COEFFICIENTS = 2_000
+
+
+@dataclass(frozen=True)
+class FirthObjective(Objective):
+    @property
+    def has_exact_hessian(self) -> bool:
+        return False
+
+    def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
+        point = super().evaluate(parameters, EXACT)
+        factor = self.factor(point)
+        if factor.damped:
+            return replace(point, value=np.inf)
+        slope = partial(self.likelihood.log_determinant_gradient, parameters, self.root(factor))
+        gradient = point.gradient - self.source.reduce(slope) / 2 * self.is_free
+        return replace(point, value=point.loss - factor.log_determinant() / 2, gradient=gradient)
+
+
+class FirthEstimator(Estimator):
+    name, penalty_noun = "firth", "Firth's penalty"
+    has_tests = prefers_profile = True
+
+    def accepts(self, options: Options) -> bool:
+        return isinstance(options.penalty, Firth)
+
+    def describe(self, options: Options) -> str:
+        return "Firth" + ", with the intercept corrected (FLIC)" * _corrects_intercept(options)
+
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        mapping, columns = Parameterisation.of(problem), problem.layout.positions
+        if not mapping.likelihood.is_canonical:
+            raise DataError(
+                f"lk.Firth() is not available for a {problem.family.name} model. "
+                "lk.StudentTPrior() and lk.Ridge(alpha) also give finite estimates."
+            )
+        corrects = _corrects_intercept(problem.options)
+        if corrects and not (problem.family.is_two_class and problem.layout.intercept):
+            raise DataError("`correct_intercept` needs two classes and a model with an intercept.")
+        if (count := len(mapping.objective(columns).free)) > MOST_COEFFICIENTS:
+            raise DataError(
+                f"lk.Firth() is limited to {MOST_COEFFICIENTS:,} coefficients, and this model has "
+                f"{count:,}. Use lk.Ridge(alpha), or merge rare levels."
+            )
+        mapping, basis = mapping.conditioned(columns, problem.source)
+        plain = mapping.objective(basis.columns, source=basis.source)
+        objective = FirthObjective(basis.source, mapping.likelihood, plain.free)
+        solution = solve(objective, basis.layout, mapping.start(), stop)
+        estimate = Estimate(mapping, objective, solution, len(plain.free)).with_aliasing(basis)
+        if not corrects:
+            return estimate
+        refit = solve(replace(plain, free=plain.free[:1]), basis.layout, solution.parameters, stop)
+        corrected = replace(solution, parameters=refit.parameters, loss=refit.loss, point=None)
+        return replace(estimate, solution=corrected, uncorrected=solution)
+
+    def has_information(self, estimate: Estimate) -> bool:
+        return False
+
+    def information(self, estimate: Estimate) -> Floats:
+        """For two classes ``X' W (1 + h) X``, with the leverages ``h``, as in R's logistf."""
+        objective, likelihood = estimate.objective, estimate.objective.likelihood
+        if not isinstance(likelihood, BinaryLikelihood):
+            return super().information(estimate)
+        point = estimate.exact_point()
+        root = objective.root(objective.factor(point))
+        gram = objective.source.reduce(partial(_augmented_gram, likelihood, point.parameters, root))
+        return np.asarray(gram[np.ix_(objective.free, objective.free)])
+
+    def adjust_root(self, estimate: Estimate, root: Floats) -> Floats:
+        """A refitted intercept has its own error, plus what the slopes pass on to it."""
+        if not estimate.uncorrected:
+            return root
+        row = estimate.objective.evaluate(estimate.solution.parameters, EXACT).hessian[0]
+        root[0] = -row[1:] @ root[1:] / row[0]
+        return np.column_stack([root, np.eye(len(root), 1) * row[0] ** -0.5])
+
+
+def _corrects_intercept(options: Options) -> bool:
+    return isinstance(options.penalty, Firth) and bool(options.penalty.correct_intercept)
+
+
+def _augmented_gram(
+    likelihood: BinaryLikelihood, parameters: Floats, root: Floats, block: Block
+) -> Floats:
+    variance = np.multiply(*logistic(likelihood.link(block, parameters)))
+    leverage = variance * score_variances(block, root)
+    return block.design.gram(block.weighted(variance * (1 + leverage)))

@@ -1,0 +1,157 @@
+"""Maximum likelihood: drop aliased columns, then find the maximum or the limit in its place."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.explicit import Explicit
+from logitkit.design.sources import Source
+from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.estimators.wide import maximise_wide, widest_gap
+from logitkit.families.likelihood import EXACT
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.existence import exact_step, proves_maximum
+from logitkit.solve.loop import Stopping, minimise
+from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
+from logitkit.solve.objective import Objective, Point
+from logitkit.solve.plan import FULL_PRECISION, Pilot, fit_pilot, pilot_sample, resume, solve
+from logitkit.solve.rank import clearly_independent
+from logitkit.solve.separation import EITHER, FINITE, Comparisons, Limit, find_limit, search
+
+# Separated data would go on for dozens of iterations, so the proof is tried after this many:
+# fewer with exact Newton steps than with cheaper ones.
+PAUSE_WITH_NEWTON, PAUSE = 12, 20
+
+
+class MaximumLikelihood(Estimator):
+    name, has_tests = "likelihood", True
+
+    def accepts(self, options: Options) -> bool:
+        return True
+
+    def describe(self, options: Options) -> str:
+        return "none"
+
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        mapping, columns = Parameterisation.of(problem), problem.layout.positions
+        found = maximum_likelihood(mapping, columns, stop)
+        if found.limit and found.limit.rows == problem.source.rows < len(columns):
+            return _wider_than_tall(found, found.limit, mapping)
+        return found
+
+
+def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:
+    """Fit these design columns without a penalty."""
+    objective = mapping.objective(columns)
+    source, size = objective.source, len(objective.free)
+    if size > DENSE_COEFFICIENTS:
+        return maximise_wide(mapping, objective, stop)
+    sample, family = pilot_sample(source, size), mapping.problem.family
+    if sample is source and family.has_threshold:
+        # The first Hessian is needed anyway, and usually shows that nothing is aliased.
+        opening = objective.evaluate(mapping.start(), EXACT)
+        if clearly_independent(objective.factor(opening), opening.hessian, mapping.layout):
+            return _maximise(mapping, objective, stop, sample, opening)
+    mapping, basis = mapping.conditioned(columns, sample)
+    if basis.source is not source:
+        sample = pilot_sample(basis.source, size)
+    objective = mapping.objective(basis.columns, source=basis.source)
+    return _maximise(mapping, objective, stop, sample).with_aliasing(basis)
+
+
+def _maximise(
+    mapping: Parameterisation,
+    objective: Objective,
+    stop: Stopping,
+    sample: Source,
+    opening: Point | None = None,
+) -> Estimate:
+    """`objective` has full rank. `opening` is the starting point, if it was evaluated already."""
+    layout, rank = mapping.layout, len(objective.free)
+    start = opening.parameters if opening else mapping.start()
+    pilot, first, asked = None, None, stop
+    pause = PAUSE_WITH_NEWTON if hessian_work(objective) <= CHEAP_HESSIAN else PAUSE
+    if sample is not objective.source:
+        pilot = fit_pilot(objective, sample, start)
+        exists = _pilot_proves(pilot, objective.source.rows / sample.rows)
+    else:
+        early = replace(stop, max_iter=min(stop.max_iter, pause))
+        first = solve(objective, layout, opening or start, early)
+        assert first.point is not None
+        point, step, is_reliable = exact_step(objective, first.point)
+        first = first if point is first.point else replace(first, point=point)
+        exists = is_reliable and proves_maximum(objective, step)
+    if not exists:
+        if stop.report:
+            stop.report("checking for separation")
+        comparisons = Comparisons.of(objective).despite_outliers()
+        cone = search(comparisons)
+        if cone and cone.inside.any():
+            overlap, limit = find_limit(comparisons, cone, mapping.report)
+            solution = solve(overlap, layout, start * objective.is_free, stop)
+            return Estimate(mapping, overlap, solution, rank, limit)
+        exists = cone is not None
+        # Whatever defeated the proof may also make the optimum look nearer than it is.
+        stop = replace(stop, precision=FULL_PRECISION) if first else stop
+    if first is None:
+        first = solve(objective, layout, start, stop, pilot)
+    elif (pause < len(first.history) or stop is not asked) and len(first.history) <= stop.max_iter:
+        first = resume(first, objective, layout, stop)
+    return Estimate(mapping, objective, first, rank, is_proven=exists)
+
+
+def _pilot_proves(pilot: Pilot, inflation: float) -> bool:
+    """Take the pilot close enough to its own optimum for the proof, which then holds for all."""
+    objective, rule = pilot.objective, Newton(pilot.objective)
+    if pilot.factor and pilot.solution.converged:
+        rule.inherit(pilot.factor, pilot.solution.value)
+    stop = Stopping(tolerance=0.1 * math.sqrt(inflation), precision=0.01, max_iter=8)
+    closer = minimise(objective, pilot.solution.parameters, rule, stop)
+    _, step, is_reliable = exact_step(objective, objective.evaluate(closer.parameters))
+    return is_reliable and proves_maximum(objective, step)
+
+
+def _wider_than_tall(found: Estimate, limit: Limit, mapping: Parameterisation) -> Estimate:
+    """With more columns than rows, which were dropped as aliased is an accident of their order."""
+    layout, likelihood = mapping.layout, mapping.likelihood
+    status, direction = limit.status.copy(), limit.direction
+    involved = [*found.aliased, *(part for parts in found.aliased.values() for part in parts)]
+    by_score = status[: len(status) - likelihood.extra].reshape(likelihood.scores, -1)
+    by_score[:, involved] = EITHER
+    if (reference := mapping.problem.family.reference) is not None:
+        by_score[reference] = FINITE
+    if likelihood.is_canonical:
+        widest = widest_gap(mapping.objective(layout.positions), layout)
+        direction = direction if widest is None else mapping.report(mapping.rebased(widest))
+    limit = replace(limit, status=status, direction=direction)
+    return replace(found, limit=limit, aliased={}, null_direction=None)
+
+
+def null_loss(problem: Problem) -> float:
+    """The loss of the best model without predictors, which keeps any offset."""
+    layout, totals, family = problem.layout, problem.totals, problem.family
+    if not family.has_one_likelihood:
+        return sum(map(null_loss, problem.parts()))
+    if problem.mean_offset is None and not family.is_stratified:
+        has_base_rates = layout.intercept or family.absorbs_intercept
+        shares = totals / totals.sum() if has_base_rates else np.full(len(totals), 1 / len(totals))
+        return float(-totals @ np.log(shares))
+    ones = replace(
+        layout,
+        width=1,
+        positions=layout.positions[: layout.intercept],
+        centre=layout.centre[:0],
+        spread=layout.spread[:0],
+        factors=(),
+    )
+    mapping = Parameterisation(replace(problem, source=problem.source.map(_only_ones)), ones)
+    return solve(mapping.objective(ones.positions), ones, mapping.start(), Stopping(1e-4)).loss
+
+
+def _only_ones(block: Block) -> Block:
+    return replace(block, design=Explicit(np.ones((block.design.rows, 1))))

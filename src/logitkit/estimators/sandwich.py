@@ -1,0 +1,177 @@
+"""Robust and cluster-robust covariance, from one pass over any source.
+
+The independent *unit* is one occurrence of a row: a row of weight 3 is three units, while a row of
+grouped counts is one. In a conditional model the unit is the stratum.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.design import Matrix
+from logitkit.design.explicit import as_dense, scale_rows
+from logitkit.errors import UnavailableError
+from logitkit.estimators.deletion import deletions
+from logitkit.estimators.estimator import Estimate
+from logitkit.families.likelihood import Likelihood
+from logitkit.lazy import sp
+
+
+class Sums(NamedTuple):
+    """The summed gradients of each group of rows, one row for each of the ascending `keys`."""
+
+    keys: Integers
+    gradients: Matrix
+
+
+def _is_reweighted(estimate: Estimate) -> bool:
+    options = estimate.mapping.problem.options
+    if options.class_weight is not None and options.weights is not None:
+        raise UnavailableError(
+            f"cov={options.covariance!r} cannot tell `weights`, which repeat rows, from "
+            "`class_weight`, which does not. Leave one of them out."
+        )
+    return options.class_weight is not None
+
+
+def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
+    """Return ``R' (sum of g g') R`` over the units' gradients, and the number of units."""
+    source, problem = estimate.objective.source, estimate.mapping.problem
+    fit, size = (estimate.objective.likelihood, estimate.solution.parameters), len(root) ** 2
+    if is_stratified := problem.family.is_stratified:
+        meat, units = source.reduce(partial(_stratum_squares, *fit), size=size)
+    else:
+        meat = source.reduce(partial(_row_squares, *fit, _is_reweighted(estimate)), size=size)
+        units = problem.sum_weights
+    if units <= estimate.rank:
+        raise UnavailableError(
+            f"Robust errors need more independent {'strata' if is_stratified else 'rows'} "
+            f"({units:,.10g}) than coefficients ({estimate.rank:,}). Use cov='model'. If the "
+            "weights are not counts, multiply them by a constant."
+        )
+    return root.T @ meat @ root, units
+
+
+def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
+    """Sum the squares of the Newton steps that leaving out each unit would cause."""
+    if estimate.mapping.problem.family.is_stratified:
+        raise UnavailableError(
+            "cov='HC3' needs each row's leverage, which a conditional model lacks. Use 'HC1'."
+        )
+    fit = estimate.objective.likelihood, estimate.solution.parameters, root
+    squares = partial(_step_squares, *fit, _is_reweighted(estimate))
+    if np.isnan(meat := estimate.objective.source.reduce(squares, size=root.size)).any():
+        raise UnavailableError(
+            "cov='HC3' is undefined here, since one row determines a coefficient all alone "
+            "(its leverage is 1). Merge rare levels, or use 'HC1'."
+        )
+    return meat
+
+
+def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
+    objective = estimate.objective
+    function = partial(_cluster_sums, objective.likelihood, estimate.solution.parameters)
+    parts, splits_strata = objective.source.reduce(function, _merge_clusters)
+    keys, gradients = _combined(parts)
+    if splits_strata:
+        raise UnavailableError(
+            "The rows of a stratum are not independent, so each stratum must lie within one "
+            "cluster. Pass the strata, or groups of them, as `cluster`."
+        )
+    if len(keys) < 2:
+        raise UnavailableError(
+            "Cluster-robust errors need several clusters, but every row has the same `cluster`."
+        )
+    return root.T @ _squares(gradients) @ root * len(keys) / (len(keys) - 1), len(keys)
+
+
+def _squares(matrix: Matrix) -> Floats:
+    return as_dense(matrix.T @ matrix)
+
+
+def _units(block: Block, is_reweighted: bool) -> tuple[Floats, Floats]:
+    """Split each row's weight into the weight of one unit, and the number of units."""
+    weights, ones = block.row_weights(), np.ones(block.design.rows)
+    if is_reweighted:
+        return weights, ones
+    return (ones, weights) if block.trials is None else (block.trials, weights / block.trials)
+
+
+def _row_squares(
+    likelihood: Likelihood, parameters: Floats, is_reweighted: bool, block: Block
+) -> Floats:
+    each, counts = _units(block, is_reweighted)
+    factors, total = each * np.sqrt(counts), np.zeros((likelihood.size, likelihood.size))
+    for rows in _runs(likelihood, block):
+        gradients = likelihood.row_gradients(block.take(rows), parameters)
+        total += _squares(scale_rows(gradients, factors[rows]))
+    return total
+
+
+def _step_squares(
+    likelihood: Likelihood, parameters: Floats, root: Floats, is_reweighted: bool, block: Block
+) -> Floats:
+    each, counts = _units(block, is_reweighted)
+    total = np.zeros((root.shape[1], root.shape[1]))
+    # A row that separation has settled counts zero times, and has nothing to remove.
+    for rows, _, steps in deletions(likelihood, parameters, root, block, each * (counts > 0)):
+        total += _squares(steps * np.sqrt(counts[rows, None]))
+    return total
+
+
+def _stratum_squares(
+    likelihood: Likelihood, parameters: Floats, block: Block
+) -> tuple[Floats, float]:
+    assert block.groups is not None
+    keys, gradients = _summed(block.groups, likelihood.row_gradients(block, parameters))
+    return _squares(gradients), float(len(keys))
+
+
+def _runs(likelihood: Likelihood, block: Block) -> list[slice]:
+    """Runs of rows whose gradients are small enough to hold. Strata are never split."""
+    design = block.design
+    if block.groups is not None:
+        return [slice(0, design.rows)]
+    stored = likelihood.scores * design.entries // max(design.rows, 1) + likelihood.extra
+    return [rows for rows, _ in design.tiles(stored)]
+
+
+def _summed(keys: Integers, gradients: Matrix) -> Sums:
+    distinct, groups = np.unique(keys, return_inverse=True)
+    places = groups, np.arange(len(keys))
+    membership = sp.csr_array((np.ones(len(keys)), places), (len(distinct), len(keys)))
+    return Sums(distinct, membership @ gradients)
+
+
+def _combined(parts: list[Sums]) -> Sums:
+    matrices = [part.gradients for part in parts]
+    is_dense = all(isinstance(matrix, np.ndarray) for matrix in matrices)
+    stacked = np.vstack(matrices) if is_dense else sp.vstack(list(map(sp.csr_array, matrices)))
+    return _summed(np.concatenate([part.keys for part in parts]), stacked)
+
+
+# Sums still to be combined, and whether some stratum spans several clusters.
+Pending = tuple[list[Sums], bool]
+
+
+def _merge_clusters(earlier: Pending, later: Pending) -> Pending:
+    parts = earlier[0] + later[0]
+    # Combining only when the new sums outnumber the old keeps the total work linear in the rows.
+    if len(parts) > 1 and sum(len(part.keys) for part in parts[1:]) >= len(parts[0].keys):
+        parts = [_combined(parts)]
+    return parts, earlier[1] or later[1]
+
+
+def _cluster_sums(likelihood: Likelihood, parameters: Floats, block: Block) -> Pending:
+    keys, strata = block.cluster, block.groups
+    assert keys is not None
+    is_split = strata is not None and ((np.diff(strata) == 0) & (np.diff(keys) != 0)).any()
+    pending: Pending = [], bool(is_split)
+    for rows in _runs(likelihood, block):
+        tile = block.take(rows)
+        gradients = scale_rows(likelihood.row_gradients(tile, parameters), tile.row_weights())
+        pending = _merge_clusters(pending, ([_summed(keys[rows], gradients)], False))
+    return pending

@@ -1,0 +1,144 @@
+"""Two classes: the log-odds of the event are linear."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.design.design import Matrix
+from logitkit.design.device import DeviceDesign
+from logitkit.design.explicit import scale_rows
+from logitkit.design.stacked import Stacked
+from logitkit.errors import DataError
+from logitkit.families import device
+from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
+from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Likelihood, Sums, logistic
+
+
+class BinaryLikelihood(Likelihood):
+    is_canonical = True
+
+    def evaluate(
+        self, block: Block, parameters: Floats, request: HessianRequest | None = None
+    ) -> Sums:
+        design = block.design
+        if isinstance(design, Stacked):
+            from logitkit.families.kernels import binary_pass
+
+            return binary_pass(design, block, parameters, request)
+        if isinstance(design, DeviceDesign):
+            loss, gradient, curvature = device.binary_pass(design, block, parameters)
+        else:
+            scores, share = self.link(block, parameters), block.response
+            odds = np.exp(-np.minimum(np.abs(scores), FARTHEST_SCORE))  # of the less likely class
+            likelier = 1.0 / (1.0 + odds)
+            unlikelier = odds * likelier
+            surprise: Floats = (scores >= 0) - share  # 0 where the likelier class occurred
+            loss = block.total(np.log1p(odds) + surprise * scores)
+            residuals = surprise - np.copysign(unlikelier, scores + 0.0)
+            gradient = design.transpose_times(block.weighted(residuals))
+            curvature = block.weighted(likelier * unlikelier)
+        return loss, gradient, 0.0 if request is None else request.of(design, curvature)
+
+    def link(self, block: Block, parameters: Floats) -> Floats:
+        scores = block.design.scores(parameters)
+        return scores if block.offset is None else scores + block.offset
+
+    def start(self, totals: Floats) -> Floats:
+        parameters = np.zeros(self.size)
+        parameters[0] = np.log(totals[1] / totals[0])
+        return parameters
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        event, absence = logistic(self.link(block, parameters))
+        share = block.response
+        return scale_rows(block.design.explicit(), (1 - share) * event - share * absence)
+
+    def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
+        variance = np.multiply(*logistic(self.link(block, parameters)))
+        return np.asarray(block.design.scores(root) * np.sqrt(variance)[:, None])[:, None]
+
+    def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
+        event, absence = logistic(self.link(block, parameters))
+        slopes = event * absence * (absence - event) * score_variances(block, root)
+        return block.design.transpose_times(block.weighted(slopes))
+
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        scores, share = block.design.scores(direction), block.response
+        # A row of grouped counts with both outcomes makes a second, opposite comparison.
+        return np.concatenate([np.where(share > 0, scores, -scores), -scores[_mixed(block)]])
+
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        rows = np.concatenate([np.arange(block.design.rows), _mixed(block)])[chosen]
+        signs = np.where((chosen < block.design.rows) & (block.response[rows] > 0), 1.0, -1.0)
+        return scale_rows(block.design.take(rows).explicit(), signs)
+
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        perfect = won[: block.design.rows]
+        return replace(block, weights=block.row_weights() * ~perfect), perfect
+
+
+def score_variances(block: Block, root: Floats) -> Floats:
+    """Return ``x' V x`` for each row, where ``V = root @ root.T``."""
+    tiles = (tile.scores(root) for _, tile in block.design.tiles(root.shape[1]))
+    return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
+
+
+def _mixed(block: Block) -> Integers:
+    if block.trials is None:
+        return np.empty(0, np.intp)
+    return np.flatnonzero((block.response > 0) & (block.response < 1))
+
+
+class Binary(Family):
+    name, title = "binary", "Logistic regression"
+    is_two_class = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        if event is not None and event == reference:
+            raise DataError("`event` and `reference` name the same class.")
+        return cls(response, classes, 1 - (reference or 0) if event is None else event)
+
+    def likelihood(self, width: int) -> Likelihood:
+        return BinaryLikelihood(width)
+
+    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+        scores = self.limit(links, along)
+        both = two_class_probabilities(scores[:, 0], self.event or 0)
+        return both if along is None else np.where(np.isinf(scores), both.round(), both)
+
+    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+        return logistic_density(links, direction)[..., None]
+
+    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+        (score,) = symbolic_limit(links, along, symbols)
+        pair = [symbolic_logistic(-score, symbols), symbolic_logistic(score, symbols)]
+        return pair if self.event else pair[::-1]
+
+    def describe_odds(self) -> str:
+        return f"{self.response} = {self.classes[self.event or 0]}"
+
+
+def two_class_probabilities(scores: Floats, event: int) -> Floats:
+    """Return two columns, each to full relative accuracy; column `event` rises with the score."""
+    odds = np.exp(np.minimum(scores, 700.0), dtype=np.float64)
+    both = np.empty((len(odds), 2))
+    np.multiply(odds, np.divide(1.0, odds + 1.0, out=both[:, 1 - event]), out=both[:, event])
+    return both
+
+
+def logistic_density(links: Floats, direction: Floats | None) -> Floats:
+    """The derivative of the logistic function or, with `direction`, that derivative's own."""
+    below, above = logistic(links)
+    density = np.where(np.isinf(links), 0.0, below * above)
+    return density if direction is None else density * (above - below) * direction

@@ -1,0 +1,207 @@
+"""`Family`: how a model's linear scores relate to the classes of its response."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.design.block import Block
+from logitkit.errors import DataError
+from logitkit.families.likelihood import TIE, Likelihood
+
+Label = str | int | float | bool
+
+
+class Symbols(Protocol):
+    """The operations of an exported model, on its symbolic values and on plain numbers."""
+
+    def exp(self, x: Any, /) -> Any: ...
+    def log(self, x: Any, /) -> Any: ...
+    def times(self, x: Any, y: Any, /) -> Any: ...
+    def equal(self, x: Any, y: Any, /) -> Any: ...
+    def largest(self, values: Sequence[Any], /) -> Any: ...
+    def softmax(self, scores: Sequence[Any]) -> list[Any]: ...
+
+    def choose(self, *cases: Any) -> Any:
+        """Take conditions and their values in turn, then the value if none holds."""
+
+
+class Part(NamedTuple):
+    """One of the separate fits of a family that has several."""
+
+    family: "Family"
+    view: Callable[[Block], Block]  # turns a block of the whole model into one of this part
+    totals: Floats
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A family of models, together with the classes of one response.
+
+    A row has one linear *score*, or one per class. Its *links* are linear in the scores and any
+    cutpoints, and give its probabilities. For separated data each link also has a part *along*
+    the separating direction, which is multiplied by infinity.
+    """
+
+    response: str
+    classes: list[Label]
+    event: int | None = None  # of two classes, the one whose log-odds the score is
+    reference: int | None = None  # the class whose score is held at zero
+
+    name: ClassVar[str]  # in `fit`, and in model files
+    title: ClassVar[str]
+    is_two_class: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = False
+    has_score_per_class: ClassVar[bool] = False
+    # Whether only the differences between the classes' scores matter.
+    has_relative_scores: ClassVar[bool] = False
+    # Whether the rows are grouped by `strata`, and only compared within them.
+    is_stratified: ClassVar[bool] = False
+    # Whether cutpoints or strata take the place of an intercept.
+    absorbs_intercept: ClassVar[bool] = False
+    has_probabilities: ClassVar[bool] = True
+    has_one_likelihood: ClassVar[bool] = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        """Give the classes their roles. `event` and `reference` are those that the user named."""
+        if reference is not None:
+            raise DataError(f"A {cls.name} model has no reference class.")
+        return cls(response, classes)
+
+    # Parameters
+
+    @property
+    def scores(self) -> int:
+        return len(self.classes) if self.has_score_per_class else 1
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether only differences between the classes' coefficients are identified."""
+        return False
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether a threshold on one probability decides the class."""
+        return self.is_two_class and self.has_probabilities
+
+    @property
+    def shown_classes(self) -> list[int]:
+        """The classes whose probabilities are reported: of two, only the event's."""
+        return list(range(len(self.classes))) if self.event is None else [self.event]
+
+    def cutpoint_names(self) -> list[str]:
+        return []
+
+    # Fitting
+
+    @abstractmethod
+    def likelihood(self, width: int) -> Likelihood:
+        """Return the likelihood for a design of `width` columns."""
+
+    def parts(self, totals: Floats) -> list[Part]:
+        """List the separate fits, if the model is not one, given each class's total weight."""
+        return []
+
+    def codes(self, labels: Sequence[Label]) -> Array:
+        """The number that stands for each label in a block: its class, or 1 for the event."""
+        places = np.array([self.classes.index(label) for label in labels], np.int32)
+        return places if self.event is None else (places == self.event).astype(np.int32)
+
+    def coded_classes(self) -> list[Label]:
+        """The classes in the order of their `codes`."""
+        return self.classes[::-1] if self.event == 0 else self.classes
+
+    def arrange(self, block: Block) -> Block:
+        """Put the rows in the form that the likelihood needs."""
+        return block
+
+    def shape_offset(self, offset: Floats) -> Floats:
+        """Return one offset per row, or per row and class where each class has a score."""
+        if offset.ndim == 1 and self.has_score_per_class:
+            if self.is_symmetric:
+                raise DataError(
+                    "This model has no reference class, so one offset for all classes would "
+                    f"cancel. Give an offset with a column for each of the {self.scores} classes."
+                )
+            return np.outer(offset, np.arange(self.scores) != self.reference)
+        if offset.ndim == 2 and offset.shape[1] != self.scores:
+            also = f", or one for each of the {self.scores} classes" * self.has_score_per_class
+            raise DataError(
+                f"`offset` has {offset.shape[1]} columns, but must have one column{also}."
+            )
+        return offset
+
+    # Predicting
+
+    def links(self, scores: Any, cutpoints: Any) -> Any:
+        """Return rows x links from rows x scores. The map is linear."""
+        return scores
+
+    def limit(self, finite: Floats, along: Floats | None) -> Floats:
+        """Return ``finite + infinity * along``, for scores or links."""
+        if along is None:
+            return finite
+        return finite + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
+
+    @abstractmethod
+    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+        """Return rows x classes."""
+
+    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+        """Return rows x links x shown classes: the derivatives of the probabilities by the links.
+
+        With `direction`, return how fast those derivatives change as the links move along it.
+        """
+        raise NotImplementedError
+
+    @abstractmethod
+    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+        """Follow `probabilities` for one row of symbolic values. `along` may be empty."""
+
+    # Describing
+
+    @abstractmethod
+    def describe_odds(self) -> str:
+        """Say whose odds the odds ratios compare, as a phrase that follows "Odds of"."""
+
+    def describe_score(self, label: object) -> str:
+        """Head the coefficients of one class, where each has its own."""
+        raise NotImplementedError
+
+    def event_counts(self, counts: Floats, score: int) -> Floats:
+        """From rows x coded classes, count the individuals that `score` is about."""
+        return counts[:, score if self.has_score_per_class else 1]
+
+    def risk(self, probabilities: Floats) -> Floats:
+        """Rank rows x coded classes for the Hosmer-Lemeshow test, as Fagerland and Hosmer do."""
+        return probabilities @ np.arange(len(self.classes))
+
+    @property
+    def estimated_scores(self) -> Integers:
+        """The scores whose coefficients are estimates: all but the reference class's."""
+        return np.array([score for score in range(self.scores) if score != self.reference])
+
+
+def symbolic_limit(finite: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    """Follow `Family.limit`."""
+    pairs = zip(finite, along, strict=True)
+    return (
+        [symbols.choose(a > TIE, np.inf, a < -TIE, -np.inf, x) for x, a in pairs]
+        if along
+        else finite
+    )
+
+
+def symbolic_logistic(x: Any, symbols: Symbols) -> Any:
+    return 1.0 / (symbols.exp(-x) + 1.0)

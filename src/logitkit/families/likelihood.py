@@ -1,0 +1,135 @@
+"""What every likelihood offers to the solver and to the diagnosis of separation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.design.design import Design, Matrix
+
+# Beyond this a probability is 1e-100. Stopping there keeps every curvature positive.
+FARTHEST_SCORE = 230.0
+# With columns and directions of size 1, a margin below this is a tie.
+TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class HessianRequest:
+    """Which second derivatives a pass should also compute.
+
+    By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
+    columns of the design, in every class. With `core`, only each class's own block, and of
+    that only the `core` columns and the diagonal: a flat tuple of those two for each class.
+    """
+
+    left: Integers | None = None
+    right: Integers | None = None
+    core: Integers | None = None
+    rough: bool = False
+
+    def of(self, design: Design, weights: Floats) -> Any:
+        if self.core is None:
+            return design.gram(weights, self.left, self.right, self.rough)
+        if len(self.core) == design.width:
+            cross = design.gram(weights, rough=self.rough)
+            return cross, cross.diagonal().copy()
+        if len(self.core) == 1:
+            return design.transpose_times(weights)[:, None], design.squares(weights)
+        return design.gram(weights, None, self.core, self.rough), design.squares(weights)
+
+
+EXACT = HessianRequest()
+
+# The loss, its gradient, and the second derivatives that were wanted (0.0 if none were).
+Sums = tuple[float, Floats, Any]
+
+
+class Likelihood(ABC):
+    """Minus the log-likelihood, as a function of a flat vector of parameters.
+
+    The vector holds `width` coefficients for each of `scores` linear scores in turn, then
+    `extra` parameters that belong to no column.
+
+    A *comparison* is a linear function of the parameters that the data would like to be large,
+    such as a row's log-odds of its own class against one rival. The maximum exists unless some
+    direction raises a comparison and lowers none.
+    """
+
+    scores = 1
+    extra = 0
+    # Whether the scores are the natural parameters, so that the Hessian is free of the response.
+    is_canonical = False
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    @property
+    def size(self) -> int:
+        return self.scores * self.width + self.extra
+
+    def coefficients(self, parameters: Floats) -> Floats:
+        """View the coefficients as scores x width, keeping any leading axes."""
+        shape = (*parameters.shape[:-1], self.scores, self.width)
+        return parameters[..., : self.scores * self.width].reshape(shape)
+
+    def parameters_of(self, columns: Integers) -> Integers:
+        """List the parameters of these design columns in every score, then the extra ones."""
+        coefficients = np.arange(self.scores)[:, None] * self.width + columns
+        return np.append(coefficients, np.arange(self.size - self.extra, self.size))
+
+    def for_every_score(self, values: Floats) -> Floats:
+        """Repeat a value per column for each score, with zeros for the extra parameters."""
+        return np.concatenate([values] * self.scores + [np.zeros(self.extra)])
+
+    def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
+        """Return the extra parameters that give the same model if `shift` is added to the score."""
+        return extra
+
+    @abstractmethod
+    def evaluate(
+        self, block: Block, parameters: Floats, request: HessianRequest | None = None
+    ) -> Sums: ...
+
+    @abstractmethod
+    def start(self, totals: Floats) -> Floats:
+        """Return the best parameters that use no column, given each class's total weight."""
+
+    @abstractmethod
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        """Return how much `direction` raises each comparison of the block."""
+
+    @abstractmethod
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        """Return the `chosen` comparisons as rows of a matrix, numbered as in `margins`."""
+
+    @abstractmethod
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        """Return the block in the limit where the `won` comparisons are infinite.
+
+        Also say which of its rows are then predicted perfectly.
+        """
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        """Return each row's gradient, for one unit of weight, as a row of a matrix."""
+        raise NotImplementedError
+
+    def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
+        """Return rows x a few x columns of `root`: for each row, ``Z`` with ``Z' Z = R' H R``.
+
+        ``H`` is the row's Hessian for one unit of weight, and ``R`` is `root`.
+        """
+        raise NotImplementedError
+
+    def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
+        """The block's part of the gradient of ``log det H``, where ``H^-1 = root @ root.T``."""
+        raise NotImplementedError
+
+
+def logistic(scores: Floats) -> tuple[Floats, Floats]:
+    """Return the probability of the event and of its absence, each to full relative accuracy."""
+    odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_SCORE), FARTHEST_SCORE))
+    against = 1.0 / (1.0 + odds)
+    return odds * against, against

@@ -1,0 +1,267 @@
+"""Several classes: each has a linear score, and the probabilities are their softmax.
+
+Every class has coefficients here. A reference class is one whose coefficients are held at zero.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.design.design import Design, Matrix
+from logitkit.design.device import DeviceDesign
+from logitkit.design.explicit import as_dense, scale_rows
+from logitkit.design.stacked import Stacked
+from logitkit.errors import DataError
+from logitkit.families import device
+from logitkit.families.family import Family, Label, Symbols
+from logitkit.families.likelihood import FARTHEST_SCORE, TIE, HessianRequest, Likelihood, Sums
+
+# A rough Gram matrix is summed over about this many rows per column.
+ROWS_PER_COLUMN = 20
+# With more classes than this, one large product is quicker than a small one for each pair.
+MANY_CLASSES = 12
+
+
+def softmax(scores: Floats) -> Floats:
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def by_class(matrix: Matrix, factors: Floats) -> Matrix:
+    """Put `matrix` side by side once per class, with its rows times that class's `factors`."""
+    parts = [scale_rows(matrix, column) for column in factors.T]
+    if isinstance(matrix, np.ndarray):
+        return np.hstack(parts)
+    stacked = sp.hstack(parts, format="csr")
+    stacked.eliminate_zeros()
+    return stacked
+
+
+class MultinomialLikelihood(Likelihood):
+    is_canonical = True
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width)
+        self.scores = classes
+
+    def evaluate(
+        self, block: Block, parameters: Floats, request: HessianRequest | None = None
+    ) -> Sums:
+        design, coef, weights = block.design, self.coefficients(parameters).T, block.weights
+        if isinstance(design, Stacked):
+            from logitkit.families.kernels import softmax_pass
+
+            loss, gradient, probabilities = softmax_pass(design, block, coef, request is not None)
+        elif isinstance(design, DeviceDesign):
+            loss, gradient, probabilities = device.softmax_pass(design, block, coef)
+            weights = device.row_weights(design, block)
+        else:
+            losses, probabilities, residuals = self._rows(block, parameters)
+            loss, gradient = block.total(losses), design.transpose_times(block.weighted(residuals))
+        if request is None:
+            return loss, gradient.T.ravel(), 0.0
+        weights = np.ones(design.rows) if weights is None else weights
+        is_uniform = block.offset is None and not coef[1:].any()
+        return (
+            loss,
+            gradient.T.ravel(),
+            self._curvature(design, weights, probabilities, request, is_uniform),
+        )
+
+    def link(self, block: Block, parameters: Floats) -> Floats:
+        scores = block.design.scores(self.coefficients(parameters).T)
+        return scores if block.offset is None else scores + block.offset
+
+    def _rows(self, block: Block, parameters: Floats) -> tuple[Floats, Floats, Floats]:
+        scores = self.link(block, parameters)
+        scores -= scores.max(axis=1, keepdims=True)
+        powers = np.exp(np.maximum(scores, -FARTHEST_SCORE))
+        own = np.arange(len(scores)), block.response
+        own_power, powers[own] = powers[own], 0.0
+        # Summing the rivals alone keeps the digits of a probability close to 1.
+        rivals = powers.sum(axis=1)
+        total = rivals + own_power
+        residuals = powers / total[:, None]
+        probabilities = residuals.copy()
+        probabilities[own], residuals[own] = own_power / total, -rivals / total
+        return np.log1p(rivals + (own_power - 1)) - scores[own], probabilities, residuals
+
+    def _curvature(
+        self,
+        design: Design,
+        weights: Floats,
+        probabilities: Floats,
+        request: HessianRequest,
+        is_uniform: bool,
+    ) -> Any:
+        """Where all rows have the same probabilities, as at the start, one product is enough."""
+        columns = [probabilities[:, k] + 0.0 for k in range(self.scores)]  # contiguous copies
+        plain = request.of(design, _thinned(design, weights, request)) if is_uniform else None
+
+        def product(factors: Floats) -> Any:
+            if isinstance(plain, tuple):
+                return tuple(part * float(factors[0]) for part in plain)
+            if plain is not None:
+                return plain * float(factors[0])
+            return request.of(design, _thinned(design, weights * factors, request))
+
+        if request.core is not None:
+            return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
+        is_whole = request.left is None and isinstance(probabilities, np.ndarray)
+        if is_whole and self.scores > MANY_CLASSES:
+            return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])
+        # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
+        hessian = None
+        for first, second in combinations(range(self.scores), 2):
+            gram = product(columns[first] * columns[second])
+            if hessian is None:
+                hessian = np.zeros((self.scores, len(gram), self.scores, gram.shape[1]))
+            hessian[first, :, first] += gram
+            hessian[second, :, second] += gram
+            hessian[first, :, second] = hessian[second, :, first] = -gram
+        assert hessian is not None
+        return hessian.reshape(self.scores * hessian.shape[1], -1)
+
+    def start(self, totals: Floats) -> Floats:
+        parameters = np.zeros(self.size)
+        self.coefficients(parameters)[:, 0] = np.log(totals)
+        return parameters
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        return by_class(block.design.explicit(), self._rows(block, parameters)[2])
+
+    def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
+        shares = softmax(self.link(block, parameters))
+        return self._deviations(block.design, shares, root) * np.sqrt(shares)[..., None]
+
+    def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
+        slopes = softmax(self.link(block, parameters))
+        for rows, tile in block.design.tiles(self.scores * root.shape[1]):
+            shares = slopes[rows]
+            variances = np.square(self._deviations(tile, shares, root)).sum(axis=2)
+            shares *= variances - (shares * variances).sum(axis=1, keepdims=True)
+        return block.design.transpose_times(block.weighted(slopes)).T.ravel()
+
+    def _deviations(self, design: Design, shares: Floats, root: Floats) -> Floats:
+        """Rows x classes x columns of `root`: the classes' scores less their mean over `shares`."""
+        scores = np.stack([design.scores(one) for one in np.split(root, self.scores)], axis=1)
+        return np.asarray(scores - np.einsum("ik,ikr->ir", shares, scores)[:, None])
+
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        # A row's comparison with its own class is always zero, which harms nothing.
+        scores = block.design.scores(self.coefficients(direction).T)
+        return (np.take_along_axis(scores, block.response[:, None], axis=1) - scores).ravel()
+
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        rows, rivals = np.divmod(chosen, self.scores)
+        identity = np.eye(self.scores)
+        signs = identity[block.response[rows]] - identity[rivals]
+        return by_class(block.design.take(rows).explicit(), signs)
+
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        beaten = won.reshape(-1, self.scores)
+        offset = np.where(beaten, -np.inf, 0.0 if block.offset is None else block.offset)
+        return replace(block, offset=offset), beaten.sum(axis=1) == self.scores - 1
+
+
+def _all_pairs_at_once(design: Design, factors: Floats) -> Floats:
+    classes, size = factors.shape[1], factors.shape[1] * design.width
+    hessian = np.zeros((size, size))
+    step = max(256, 4_000_000 // size)
+    for start in range(0, design.rows, step):
+        rows = slice(start, min(start + step, design.rows))
+        spread = by_class(design.take(rows).explicit(), factors[rows])
+        hessian -= as_dense(spread.T @ spread)
+    blocks = hessian.reshape(classes, design.width, classes, design.width)
+    for own in range(classes):
+        blocks[own, :, own] = 0.0
+        blocks[own, :, own] = -blocks[own].sum(axis=1)
+    return hessian
+
+
+def _thinned(design: Design, weights: Floats, request: HessianRequest) -> Floats:
+    """For a rough sum over dense columns, keep rows with a chance in proportion to their weight."""
+    worthwhile = isinstance(design, Stacked) and design.sparse is None
+    if not (worthwhile and request.rough and request.left is None):
+        return weights
+    share = weights.sum() / (ROWS_PER_COLUMN * design.width)
+    if not share > 0 or 2 * ROWS_PER_COLUMN * design.width > design.rows:
+        share = min(share, weights.mean())
+    if not share > 0:
+        return weights
+    light = weights < share
+    passed = np.floor(np.cumsum(weights * light) / share + 0.5)
+    return np.where(light, np.diff(passed, prepend=0.0) * share, weights)
+
+
+class Multinomial(Family):
+    name, title = "multinomial", "Multinomial logistic regression"
+    has_score_per_class = has_relative_scores = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        if is_shrunk and reference is not None:
+            raise DataError(
+                "Under ridge, lasso or elastic net every class has coefficients; leave out "
+                "`reference`."
+            )
+        return cls(response, classes, reference=None if is_shrunk else reference or 0)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.reference is None
+
+    def likelihood(self, width: int) -> Likelihood:
+        return MultinomialLikelihood(width, len(self.classes))
+
+    def limit(self, finite: Floats, along: Floats | None) -> Floats:
+        """Only differences matter, so the classes that lead along the direction stay finite."""
+        if along is None:
+            return finite
+        return np.where(along < along.max(axis=1, keepdims=True) - TIE, finite - np.inf, finite)
+
+    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+        return softmax(self.limit(links, along))
+
+    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+        shares = np.where(np.isinf(links), 0.0, softmax(links))
+        apart = np.eye(self.scores) - shares[:, :, None]
+        if direction is None:
+            return np.asarray(apart * shares[:, None])
+        rates = shares * (direction - (shares * direction).sum(axis=1, keepdims=True))
+        return np.asarray(apart * rates[:, None] - rates[:, :, None] * shares[:, None])
+
+    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+        if along:
+            tied = symbols.largest(along) - TIE
+            links = [
+                symbols.choose(a < tied, -np.inf, x) for x, a in zip(links, along, strict=True)
+            ]
+        return symbols.softmax(links)
+
+    def describe_odds(self) -> str:
+        return f"each class of {self.response} against {self._rival}"
+
+    def describe_score(self, label: object) -> str:
+        return f"{self.response} = {label}, against {self._rival}"
+
+    @property
+    def _rival(self) -> Label:
+        if self.reference is None:
+            return "the geometric mean of the classes"
+        return self.classes[self.reference]
+
+    def risk(self, probabilities: Floats) -> Floats:
+        return 1 - probabilities[:, self.reference or 0]

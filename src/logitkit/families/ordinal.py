@@ -1,0 +1,181 @@
+"""Ordered classes with proportional odds: ``logit P(y <= k) = cutpoint[k] - score``.
+
+With ``u`` and ``l`` the log-odds at the cutpoints above and below a row's class, its probability
+is ``sigmoid(u) * sigmoid(-l) * (1 - exp(l - u))``. No two probabilities are ever subtracted.
+"""
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.design.design import Matrix
+from logitkit.design.explicit import scale_rows
+from logitkit.families.binary import logistic_density
+from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
+from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Likelihood, Sums, logistic
+
+
+def class_probabilities(below: Floats) -> Floats:
+    """Turn rows of log-odds of being at or below each cutpoint into one probability per class."""
+    edges = np.pad(below, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+    lower, upper = edges[:, :-1], edges[:, 1:]
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = np.where(lower == upper, 0.0, upper - lower)
+        return np.asarray(-np.expm1(-gap) / ((1 + np.exp(-upper)) * (1 + np.exp(lower))))
+
+
+class OrdinalLikelihood(Likelihood):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width)
+        self.extra = classes - 1
+
+    def evaluate(
+        self, block: Block, parameters: Floats, request: HessianRequest | None = None
+    ) -> Sums:
+        lower, upper = self.edges(block, parameters)
+        if (
+            not (upper > lower).all()
+            and np.isfinite(parameters).all()
+            and not np.isnan(upper).any()
+        ):
+            return np.inf, np.zeros(self.size), 0.0  # the cutpoints are out of order
+        (below, not_below), (not_above, above) = logistic(lower), logistic(upper)
+        push = _push(lower, upper)
+        losses = np.logaddexp(0, lower) + np.logaddexp(0, -upper) + np.log1p(push)
+        design, classes = block.design, block.response
+
+        def by_cutpoint(at_lower: Floats, at_upper: Floats) -> Floats:
+            lows = np.bincount(classes, block.weighted(at_lower), self.extra + 1)
+            highs = np.bincount(classes, block.weighted(at_upper), self.extra + 1)
+            return np.asarray(lows[1:] + highs[:-1], np.float64)
+
+        slopes = design.transpose_times(block.weighted(above - below))
+        gradient = np.concatenate([slopes, by_cutpoint(below + push, -above - push)])
+        if request is None:
+            return block.total(losses), gradient, 0.0
+
+        at_lower, at_upper, stiffness = below * not_below, above * not_above, push * (1 + push)
+        cross = -design.transpose_times(block.weighted(self._spread(classes, at_lower, at_upper)))
+        between = np.diag(by_cutpoint(stiffness, 0 * stiffness)[:-1], 1)
+        cuts = (
+            np.diag(by_cutpoint(at_lower + stiffness, at_upper + stiffness)) - between - between.T
+        )
+        left = cross if request.left is None else cross[request.left]
+        right = left if request.right is None else cross[request.right]
+        gram = request.of(design, block.weighted(at_lower + at_upper))
+        return block.total(losses), gradient, np.block([[gram, left], [right.T, cuts]])
+
+    def edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
+        scores = block.design.scores(parameters[: self.width])
+        if block.offset is not None:
+            scores = scores + block.offset
+        cutpoints = np.concatenate([[-np.inf], parameters[self.width :], [np.inf]])
+        lower, upper = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
+        if block.unbounded is not None:
+            lower[block.unbounded[:, 0]], upper[block.unbounded[:, 1]] = -np.inf, np.inf
+        return lower, upper
+
+    def _spread(self, classes: Integers, at_lower: Floats, at_upper: Floats) -> Floats:
+        """Put two values per row in the columns of the cutpoints below and above its class."""
+        table = np.zeros((len(classes), self.extra + 2))
+        rows = np.arange(len(classes))
+        table[rows, classes], table[rows, classes + 1] = at_lower, at_upper
+        return table[:, 1:-1]
+
+    def start(self, totals: Floats) -> Floats:
+        at_or_below, above = np.cumsum(totals)[:-1], np.cumsum(totals[::-1])[::-1][1:]
+        return np.concatenate([np.zeros(self.width), np.log(at_or_below / above)])
+
+    def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
+        lower, upper = self.edges(block, parameters)
+        below, above, push = logistic(lower)[0], logistic(upper)[1], _push(lower, upper)
+        cuts = self._spread(block.response, below + push, -above - push)
+        return _beside(scale_rows(block.design.explicit(), above - below), cuts)
+
+    def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
+        return extra + shift
+
+    def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
+        lower, upper = self.edges(block, parameters)
+        cutpoints = np.pad(root[self.width :], ((1, 1), (0, 0)))
+        scores = block.design.scores(root[: self.width])
+        below, above = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
+        # The loss is a sum of functions of the lower edge, the upper edge and the gap between them.
+        curvatures = [np.multiply(*logistic(edge)) for edge in (lower, upper)]
+        curvatures.append(0.25 / np.sinh(np.minimum(upper - lower, FARTHEST_SCORE) / 2) ** 2)
+        sizes = np.sqrt(np.column_stack(curvatures))
+        return np.asarray(np.stack([below, above, above - below], axis=1) * sizes[..., None])
+
+    def margins(self, block: Block, direction: Floats) -> Floats:
+        lower, upper = self.edges(replace(block, offset=None), direction)
+        margins = np.column_stack([-lower, upper]).ravel()
+        return np.where(np.isinf(margins), 0.0, margins)  # the end classes have one cutpoint
+
+    def comparisons(self, block: Block, chosen: Integers) -> Matrix:
+        rows, is_upper = np.divmod(chosen, 2)
+        cuts = self._spread(block.response[rows], is_upper - 1.0, is_upper * 1.0)
+        return _beside(scale_rows(block.design.take(rows).explicit(), -cuts.sum(axis=1)), cuts)
+
+    def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
+        ends = np.column_stack([block.response == 0, block.response == self.extra])
+        unbounded = won.reshape(-1, 2) | ends
+        return replace(block, unbounded=unbounded), np.asarray(unbounded.all(axis=1))
+
+
+def _push(lower: Floats, upper: Floats) -> Floats:
+    """How hard a row pushes its two cutpoints apart."""
+    return 1.0 / np.expm1(np.minimum(upper - lower, FARTHEST_SCORE))
+
+
+def _beside(matrix: Matrix, columns: Floats) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return np.hstack([matrix, columns])
+    return sp.hstack([matrix, sp.csr_array(columns)], format="csr")
+
+
+class Ordinal(Family):
+    """Its links are the log-odds of being at or below each cutpoint."""
+
+    name, title = "ordinal", "Ordinal (proportional odds) logistic regression"
+    is_ordered = absorbs_intercept = True
+
+    def cutpoint_names(self) -> list[str]:
+        return [f"{lower}|{upper}" for lower, upper in pairwise(self.classes)]
+
+    def likelihood(self, width: int) -> Likelihood:
+        return OrdinalLikelihood(width, len(self.classes))
+
+    def links(self, scores: Any, cutpoints: Any) -> Any:
+        return cutpoints - scores
+
+    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+        return class_probabilities(np.maximum.accumulate(self.limit(links, along), axis=1))
+
+    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+        shape = len(self.classes) - 1, len(self.classes)
+        signs = np.eye(*shape) - np.eye(*shape, 1)
+        return np.asarray(logistic_density(links, direction)[..., None] * signs)
+
+    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+        if along:
+            limits = symbolic_limit(links, along, symbols)
+            links = list(accumulate(limits, lambda *pair: symbols.largest(pair)))
+        under = [symbolic_logistic(x, symbols) for x in links]
+        over = [symbolic_logistic(-x, symbols) for x in links]
+        # This is under[k + 1] - under[k], in a form that keeps its digits in both tails.
+        inner = [
+            symbols.times(under[k + 1], over[k]) - symbols.times(under[k], over[k + 1])
+            for k in range(len(links) - 1)
+        ]
+        return [under[0], *inner, over[-1]]
+
+    def describe_odds(self) -> str:
+        return f"a higher class of {self.response}, at any cutpoint"
+
+    def event_counts(self, counts: Floats, score: int) -> Floats:
+        return np.full(len(counts), np.nan)

@@ -1,0 +1,87 @@
+"""Put estimates together as a fitted model, with the warnings and notes that it calls for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.estimators import estimate, estimator_for
+from logitkit.estimators.diagnosis import diagnose
+from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.maximum_likelihood import null_loss
+from logitkit.fitted.fitted import Facts, Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.training import Training
+from logitkit.problem.cautions import data_notes, data_warnings
+from logitkit.problem.data import Data
+from logitkit.problem.options import column_names
+from logitkit.problem.problem import Problem, build_problem
+from logitkit.solve.separation import FINITE, Separated
+from logitkit.threads import parallel
+
+
+def fit_data(data: Data, guess: Floats | None = None) -> Fitted:
+    """Do as `logitkit.fit` does, but leave the warnings to the caller."""
+    with parallel(data.options.threads):
+        return assemble(*estimate(build_problem(data), guess))
+
+
+def assemble(problem: Problem, estimates: list[Estimate], null: float | None = None) -> Fitted:
+    """`null` is the `null_loss`, if that is known already."""
+    options, estimator = problem.options, estimator_for(problem.options)
+    reported = np.concatenate([part.mapping.report(part.solution.parameters) for part in estimates])
+    shape = problem.family.scores, len(problem.layout.positions)
+    split = shape[0] * shape[1]
+    predictor = Predictor(
+        problem.family,
+        problem.encoder,
+        problem.layout.intercept,
+        reported[:split].reshape(shape),
+        reported[split:],
+        offset=None if options.offset is None else tuple(column_names(options.offset)),
+        positional=problem.formula is None,
+        null_direction=estimates[0].null_direction,
+    )
+    separation = None
+    if any(part.limit for part in estimates):
+        direction, separation = _separation(problem, estimates, len(reported) // len(estimates))
+        along = direction[:split].reshape(shape)
+        predictor = replace(predictor, direction=along, cutpoint_direction=direction[split:])
+
+    names = problem.names() if estimates[0].aliased else []
+    aliased = {names[at]: [names[k] for k in parts] for at, parts in estimates[0].aliased.items()}
+    notices = diagnose(problem, estimates, aliased, separation) + data_warnings(problem)
+    histories = [part.solution.history for part in estimates]
+    total, steps = float(problem.totals.sum()), range(max(map(len, histories)))
+    facts = Facts(
+        formula=problem.formula,
+        method=estimator.name,
+        penalty=estimator.describe(options),
+        covariance=options.covariance,
+        nobs=problem.rows,
+        sum_weights=problem.sum_weights,
+        rank=sum(part.rank for part in estimates),
+        loglik=problem.constant - sum(part.solution.loss for part in estimates),
+        null_loglik=problem.constant - (null_loss(problem) if null is None else null),
+        saturated_loglik=problem.constant + problem.saturated,
+        converged=all(part.solution.converged and part.is_proven for part in estimates),
+        history=[sum(one[min(k, len(one) - 1)] for one in histories) / total for k in steps],
+        dropped=problem.summary.dropped,
+        aliased=aliased,
+        columns={name: ", ".join(column_names(one)) for name, one in options.per_row().items()},
+        notes=[message for _, message in notices] + data_notes(problem),
+        separation=separation,
+        class_weighted=options.class_weight is not None,
+        labels=problem.variable_labels,
+    )
+    return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)
+
+
+def _separation(problem: Problem, estimates: list[Estimate], size: int) -> tuple[Floats, Separated]:
+    """Join the limits of the parts, each of which has `size` reported numbers."""
+    limits = [part.limit for part in estimates]
+    direction = np.concatenate([limit.direction if limit else np.zeros(size) for limit in limits])
+    status = [str(one) for limit in limits for one in (limit.status if limit else [FINITE] * size)]
+    is_complete = all(limit and limit.rows == problem.source.rows for limit in limits)
+    rows = max(limit.rows for limit in limits if limit)
+    return direction, Separated("complete" if is_complete else "quasi-complete", rows, status)

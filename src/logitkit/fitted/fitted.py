@@ -1,0 +1,234 @@
+"""A fitted model: its predictor, the facts of its fit and, until it is saved, its training data."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers, Mask
+from logitkit.design.device import DeviceMatrix
+from logitkit.errors import Notice, UnavailableError, warn
+from logitkit.estimators import ESTIMATORS
+from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
+from logitkit.estimators.estimator import Estimator
+from logitkit.families.family import Family
+from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.training import Training
+from logitkit.lazy import pd
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.observations import Observations
+from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
+
+# The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
+SAVED_LEVEL = 0.95
+PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
+
+
+@dataclass(frozen=True)
+class Facts:
+    formula: str | None
+    method: str  # the estimator's name
+    penalty: str  # in words
+    covariance: str
+    nobs: int
+    sum_weights: float
+    rank: int  # the number of parameters estimated
+    loglik: float
+    null_loglik: float
+    saturated_loglik: float
+    converged: bool
+    history: list[float]
+    dropped: dict[str, int]
+    aliased: dict[str, list[str]]  # each aliased column, and those it is a combination of
+    columns: dict[str, str]  # for each per-row option used, its column ("" for an array)
+    notes: list[str]  # every warning given at the fit, and other things a reader must know
+    separation: Separated | None = None
+    class_weighted: bool = False
+    labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.rank - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.rank * math.log(self.sum_weights) - 2 * self.loglik
+
+    @property
+    def pseudo_r2(self) -> float:
+        return 1 - self.loglik / self.null_loglik if self.null_loglik else math.nan
+
+
+@lru_cache(maxsize=16)
+def _small_index(names: tuple[str, ...]) -> "pd.Index[Any]":
+    """Building an index takes a tenth of a small fit, and resampling repeats the same names."""
+    return pd.Index(names)
+
+
+@dataclass
+class Fitted:
+    """*Reported numbers* are the predictor's coefficients, flattened, and then its cutpoints."""
+
+    predictor: Predictor
+    facts: Facts
+    _training: Training | None = None
+    known_covariance: Covariance | None = None  # filled in when first needed
+    column_means: Floats | None = None  # likewise
+    # Results too dear to compute twice, such as profile intervals.
+    cache: dict[Any, Any] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)  # the warnings that its fit calls for
+
+    @property
+    def family(self) -> Family:
+        return self.predictor.family
+
+    @property
+    def estimator(self) -> Estimator:
+        return ESTIMATORS[self.facts.method]
+
+    @property
+    def cov_type(self) -> CovarianceType:
+        return COVARIANCE_TYPES[self.facts.covariance]
+
+    @property
+    def has_training(self) -> bool:
+        """False for a model that was loaded."""
+        return self._training is not None
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was loaded or streamed."""
+        return self._training is not None and self._training.problem.observations is not None
+
+    def require_training(self, what: str, *, reads_rows: bool = True) -> Training:
+        """The one way to the training data. For large data its check takes a pass."""
+        if self._training is None:
+            raise UnavailableError(
+                f"{what} needs the training data, which a saved model does not keep. "
+                "Fit the model again."
+            )
+        if reads_rows:
+            self._training.verify()
+        return self._training
+
+    def require_rows(self, what: str) -> Observations:
+        observations = self.require_training(what, reads_rows=self.has_rows).problem.observations
+        if observations is None:
+            raise UnavailableError(
+                f"{what} needs the training rows in memory, but these were streamed or "
+                "distributed. Fit a sample of them in memory."
+            )
+        return observations
+
+    def why_no_errors(self) -> str | None:
+        """Say why the model has no standard errors, if it has none."""
+        if self.estimator.why_no_errors:
+            return self.estimator.why_no_errors
+        if self.cov_type.is_robust and self.estimator.penalty_noun:
+            return (
+                f"cov={self.cov_type.name!r} is for maximum-likelihood fits: with a penalty it would "
+                "understate the errors. Leave out either the penalty, or `cov` and `cluster`."
+            )
+        if not self.facts.converged:
+            return "The fit did not reach the optimum, so it has no valid standard errors."
+        if len(self.shown) > DENSE_COEFFICIENTS:
+            return (
+                f"Standard errors need the covariance of all {len(self.shown):,} coefficients, and "
+                f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+            )
+        if self.known_covariance is None and not self.has_training:
+            return (
+                "This copy of the model has neither standard errors nor its training data. "
+                "Fit it again."
+            )
+        return None
+
+    def covariance(self) -> Covariance:
+        """The covariance of the reported numbers, computed when it is first asked for."""
+        if self.known_covariance is None:
+            if reason := self.why_no_errors():
+                raise UnavailableError(reason)
+            training = self.require_training("The covariance", reads_rows=False)
+            if self.cov_type.is_robust or not all(
+                map(self.estimator.has_information, training.estimates)
+            ):
+                training.verify()
+            self.known_covariance = self.cov_type.compute(self.estimator, training.estimates)
+            if caution := self.known_covariance.caution():
+                warn(caution)
+        return self.known_covariance
+
+    def covariance_caution(self, level: float = 0.95) -> str | None:
+        return self.known_covariance.caution(level) if self.known_covariance else None
+
+    def standard_errors(self) -> Floats:
+        """One per reported number; NaN where the estimate is not finite."""
+        return np.where(self.is_finite, self.covariance().errors, np.nan)
+
+    def covariance_table(self) -> "pd.DataFrame":
+        shown, index = self.shown, self.shown_index()
+        root = np.where(
+            self.is_finite[shown, None], self.covariance().require_root()[shown], np.nan
+        )
+        matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
+        if not self.family.has_one_likelihood:  # separate fits say nothing of each other
+            scores = shown // self.predictor.coef.shape[1]
+            matrix[scores[:, None] != scores] = np.nan
+        return pd.DataFrame(matrix, index, index)
+
+    def training_means(self) -> Floats | None:
+        """The mean of each of the model's columns; None if the rows were never in main memory."""
+        if self.column_means is None and self.has_rows:
+            rows = self.require_rows("The average training row")
+            if not isinstance(rows.features, DeviceMatrix):
+                self.column_means = self.predictor.column_means(rows.features, rows.counts())
+        return self.column_means
+
+    @cached_property
+    def shown(self) -> Integers:
+        """The places, among the reported numbers, of those coefficients and of the cutpoints."""
+        coef = self.predictor.coef
+        places = np.arange(coef.size).reshape(coef.shape)[self.family.estimated_scores]
+        return np.append(places, coef.size + np.arange(len(self.predictor.cutpoints)))
+
+    @cached_property
+    def estimates(self) -> Floats:
+        """The reported numbers: NaN if aliased, and their limits if the data is separated."""
+        predictor, facts = self.predictor, self.facts
+        values = np.append(predictor.coef, predictor.cutpoints)
+        if facts.separation:
+            status = np.array(facts.separation.status)
+            limits = np.select([status == RISES, status == FALLS], [np.inf, -np.inf], np.nan)
+            values = np.where(status == FINITE, values, limits)
+        if facts.aliased:
+            dropped = [name in facts.aliased for name in predictor.names]
+            values[: predictor.coef.size][np.tile(dropped, len(predictor.coef))] = np.nan
+        return values
+
+    @property
+    def is_finite(self) -> Mask:
+        return np.isfinite(self.estimates)
+
+    @cached_property
+    def _index(self) -> "pd.Index[Any]":
+        names = self.predictor.names
+        return _small_index(tuple(names)) if len(names) <= 200 else pd.Index(names)
+
+    def like_coef(self, reported: Array) -> Any:
+        """Shape a value per reported number as a Series, or a frame with a column per class."""
+        family, coef = self.predictor.family, self.predictor.coef
+        table = reported[: coef.size].reshape(coef.shape)
+        if not family.has_score_per_class:
+            return pd.Series(table[0].copy(), self._index.view(), copy=False)
+        classes = [family.classes[k] for k in self.family.estimated_scores]
+        return pd.DataFrame(table[self.family.estimated_scores].T, self._index.view(), classes)
+
+    def shown_index(self) -> "pd.Index[Any]":
+        """Label the `shown` numbers: by name, or by class and name."""
+        family = self.predictor.family
+        if not family.has_score_per_class:
+            return pd.Index(self.predictor.names + family.cutpoint_names())
+        classes = [family.classes[k] for k in self.family.estimated_scores]
+        return pd.MultiIndex.from_product([classes, self._index], names=["class", "column"])

@@ -1,0 +1,355 @@
+"""Everything needed to score new rows, and the scoring itself."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.alignment import require_aligned
+from logitkit.arrays import Array, Floats, Mask, as_numbers
+from logitkit.choices import UNSEEN
+from logitkit.design.build import Columns, Layout
+from logitkit.design.design import Design
+from logitkit.design.device import DeviceMatrix
+from logitkit.design.explicit import as_dense
+from logitkit.design.stacked import Stacked
+from logitkit.errors import (
+    DataError,
+    require_number,
+    require_one_of,
+    warn,
+)
+from logitkit.families.family import Family
+from logitkit.lazy import is_frame, is_series, pd
+from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
+from logitkit.problem.problem import coefficient_names
+from logitkit.text import plural
+from logitkit.threads import in_order, parallel
+
+if TYPE_CHECKING:
+    from logitkit.formula import Encoder
+    from logitkit.tables.options import ColumnRequest
+
+ROWS_PER_TASK = 32_768
+
+
+@dataclass(frozen=True)
+class Predictor:
+    family: Family
+    encoder: Encoder | None  # None for a model of a matrix
+    intercept: bool
+    # Scores x columns, all finite: a reference class and an aliased column have zeros.
+    coef: Floats
+    cutpoints: Floats  # empty unless ordinal
+    # For separated data, the model is `coef` plus an infinite multiple of this direction. A
+    # score along it that is within `TIE` of zero (or of the top class's) counts as a tie.
+    direction: Floats | None = None
+    cutpoint_direction: Floats | None = None
+    # The columns that hold the offset; empty if it was given as an array; None if there is none.
+    offset: tuple[str, ...] | None = None
+    # Whether columns may be given in order, without names.
+    positional: bool = False
+    threshold: float = 0.5
+    # With aliased columns: a weight per column, then a constant. The sum is near 0 in every
+    # training row. Where it exceeds 1 in size, the data does not determine the row's score.
+    null_direction: Floats | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        return coefficient_names(self.encoder, self.coef.shape[1], self.intercept)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns of the data that the model reads."""
+        return self.names[self.intercept :] if self.encoder is None else self.encoder.variables
+
+    @cached_property
+    def is_needed(self) -> Mask:
+        """Mark the columns that can move a score."""
+        return np.asarray(self._stacked.any(axis=0))
+
+    @cached_property
+    def _stacked(self) -> Floats:
+        return self.coef if self.direction is None else np.vstack([self.coef, self.direction])
+
+    @cached_property
+    def _one_row(self) -> tuple[tuple[int, int] | None, Floats, Floats]:
+        """For a service that scores single rows, where the general checks cost most of the time."""
+        extras = self.encoder, self.direction, self.offset, self.null_direction
+        is_plain = all(extra is None for extra in extras)
+        slopes = self.coef[:, self.intercept :].T
+        return (
+            (1, len(slopes)) if is_plain else None,
+            slopes,
+            self.coef[:, : self.intercept].sum(axis=1),
+        )
+
+    @cached_property
+    def _needed_encoder(self) -> Encoder | None:
+        return self._encoder_for(self.is_needed)
+
+    @cached_property
+    def _null_encoder(self) -> Encoder | None:
+        null = self.null_direction
+        return None if null is None else self._encoder_for(null[:-1] != 0)
+
+    def _encoder_for(self, columns: Mask) -> Encoder | None:
+        if self.encoder is None or columns.all():
+            return self.encoder
+        absorbed = len(self.encoder.names) - len(columns)
+        return self.encoder.only(np.append(np.ones(absorbed, bool), columns))
+
+    def column_request(self, offset: Any = None, *, needed_only: bool = True) -> ColumnRequest:
+        """The columns that a table must have to be scored."""
+        from logitkit.tables.options import ColumnRequest
+
+        offsets = self.offset or ()
+        if offset is not None:
+            offsets = (offset,) if isinstance(offset, str) else ()
+        encoder = self._needed_encoder if needed_only else self.encoder
+        if encoder is None:
+            return ColumnRequest(offsets, others=True)
+        checked = self._null_encoder.variables if self._null_encoder else []
+        levels, kinds = encoder.levels, encoder.state.kinds
+        numbers = (n for n in encoder.variables if kinds[n] == "number" and n not in levels)
+        return ColumnRequest(
+            tuple(dict.fromkeys((*encoder.variables, *offsets))),
+            optional=tuple(name for name in checked if name not in encoder.variables),
+            levels=(self._null_encoder or encoder).levels | levels,
+            numeric=(*numbers, *offsets),
+        )
+
+    def features(
+        self, data: Any, offset: Any = None, *, needed_only: bool = False
+    ) -> tuple[Any, Floats | None]:
+        """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
+        frame = None
+        if is_table(data) and not (self.encoder is None and is_series(data)):
+            from logitkit.tables.read import as_frame
+
+            features = frame = as_frame(data, self.column_request(offset, needed_only=needed_only))
+            if self.encoder is None:
+                names = self.names[self.intercept :]
+                if set(names) <= set(frame.columns):
+                    unused = (
+                        np.flatnonzero(~self.is_needed[self.intercept :]) if needed_only else ()
+                    )
+                    text = [names[j] for j in unused if frame[names[j]].dtype.kind not in "biuf"]
+                    features = frame[names].assign(**dict.fromkeys(text, np.nan))
+                features = as_matrix(features)
+        else:
+            features = as_matrix(data)
+        if not is_frame(features):
+            features = self._from_matrix(features)
+        if offset is not None:
+            require_aligned({"the data": data if frame is None else frame, "`offset`": offset})
+        return features, self._offset(frame, offset, features.shape[0])
+
+    def _from_matrix(self, matrix: Any) -> Any:
+        if not self.positional:
+            raise DataError(
+                "This model was fitted by formula, so it needs a table with named columns."
+            )
+        width = len(self.encoder.variables) if self.encoder else self.coef.shape[1] - self.intercept
+        if matrix.ndim == 1:
+            matrix = matrix[:, None] if width == 1 else matrix[None]
+        if matrix.shape[1] != width:
+            raise DataError(
+                f"X has {plural(matrix.shape[1], 'column')}, but the model has {width:,}."
+            )
+        if self.encoder is None:
+            return matrix
+        # A model of a frame reads every column as dense, as it did at fitting.
+        values = matrix.on_host() if isinstance(matrix, DeviceMatrix) else as_dense(matrix)
+        return pd.DataFrame(values, columns=self.encoder.variables, copy=False)
+
+    def _offset(self, frame: pd.DataFrame | None, given: Any, rows: int) -> Floats | None:
+        if given is None and self.offset is None:
+            return None
+        if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
+            given = frame[[given] if given else list(self.offset or ())]
+        if given is None:
+            message = "The model has an offset, but none was given, so 0 is used. Pass `offset`."
+            warn(message)
+            return None
+        given = np.full(rows, given) if np.isscalar(given) else per_row("`offset`", given, rows)
+        return self.family.shape_offset(as_numbers("`offset`", given))
+
+    def columns(
+        self, features: Any, unseen: str = "error", *, needed_only: bool = False
+    ) -> tuple[Columns, Mask | None]:
+        """Return the model's columns for `features`, and which rows cannot be scored.
+
+        With `needed_only`, the terms whose coefficients are all zero are not read.
+        """
+        return self._columns(
+            self._needed_encoder if needed_only else self.encoder, features, unseen
+        )
+
+    def _columns(
+        self, encoder: Encoder | None, features: Any, unseen: str
+    ) -> tuple[Columns, Mask | None]:
+        if encoder is None:
+            return Columns.from_matrix(features, self.intercept), None
+        encoded = encoder.encode(features, unseen=unseen)
+        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
+        if self.family.absorbs_intercept:
+            columns = columns.without_intercept()
+        return columns, encoded.unscorable
+
+    def scores(
+        self, data: Any, offset: Any = None, unseen: str = "error"
+    ) -> tuple[Floats, Floats | None]:
+        """Return rows x scores: the finite part with the offset, and the part along `direction`."""
+        require_one_of("unseen", unseen, UNSEEN)
+        shape, slopes, intercepts = self._one_row
+        is_one_row = type(data) is np.ndarray and data.shape == shape and data.dtype.char in "df"
+        if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
+            return data.dot(slopes) + intercepts, None
+        features, offset = self.features(data, offset, needed_only=True)
+        scores = self._products(self._needed_encoder, features, self._stacked, unseen)
+        if unseen != "baseline" and (undetermined := self.undetermined(features)) is not None:
+            if unseen == "missing":
+                scores[undetermined] = np.nan
+            else:
+                warn(_describe_undetermined(undetermined))
+        finite = scores[:, : len(self.coef)]
+        if offset is not None:
+            finite += offset.reshape(finite.shape)
+        return finite, None if self.direction is None else scores[:, len(self.coef) :]
+
+    def undetermined(self, features: Any) -> Mask | None:
+        """Mark the rows whose score depends on which aliased column was dropped, if any do."""
+        null, encoder = self.null_direction, self._null_encoder
+        if null is None:
+            return None
+        try:
+            along = self._products(encoder, features, null[None, :-1], "baseline")[:, 0]
+        except DataError:  # a column that only this check reads must not block the score
+            return None
+        marked = np.abs(along + null[-1]) > 1
+        return marked if marked.any() else None
+
+    def products(self, features: Any, coef: Floats, unseen: str) -> Floats:
+        """Return the model's columns times each row of `coef`; NaN where a row cannot be scored."""
+        encoder = self._encoder_for(np.asarray(coef.any(axis=0)))
+        return self._products(encoder, features, coef, unseen)
+
+    def _products(
+        self, encoder: Encoder | None, features: Any, coef: Floats, unseen: str
+    ) -> Floats:
+        with np.errstate(invalid="ignore", over="ignore"):
+            if encoder is None:
+                return _matrix_scores(features, coef, self.intercept)
+            columns, unscorable = self._columns(encoder, features, unseen)
+            layout = columns.plain_layout()
+            scores = _design_scores(columns.design(layout), layout, coef)
+        if unscorable is not None:
+            scores[unscorable] = np.nan
+        return scores
+
+    def column_means(self, features: Any, weights: Floats, *, needed_only: bool = False) -> Floats:
+        columns = self.columns(features, "baseline", needed_only=needed_only)[0]
+        layout = columns.plain_layout()
+        return columns.design(layout).transpose_times(weights / weights.sum())[layout.positions]
+
+    def links(self, finite: Floats, along: Floats | None) -> tuple[Floats, Floats | None]:
+        """Turn both parts of the scores into those of the family's links."""
+        links = self.family.links
+        is_finite = along is None
+        return links(finite, self.cutpoints), None if is_finite else links(
+            along, self.cutpoint_direction
+        )
+
+    def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
+        return self.family.probabilities(*self.links(finite, along))
+
+    def probability_table(self, probabilities: Floats) -> pd.DataFrame:
+        """Name the probabilities as scored tables do: the event's alone, or one per class."""
+        family = self.family
+        if family.event is not None:
+            return pd.DataFrame({"probability": probabilities[:, family.event]})
+        return pd.DataFrame(
+            probabilities, columns=[f"probability_{label}" for label in family.classes]
+        )
+
+    def labels(self, probabilities: Floats, threshold: float | None) -> Array:
+        family = self.family
+        if family.event is not None:
+            if threshold is not None:
+                require_number("threshold", threshold, 0, 1)
+            is_event = probabilities[:, family.event] >= (
+                self.threshold if threshold is None else threshold
+            )
+            chosen = np.where(is_event, family.event, 1 - family.event)
+        elif threshold is not None:
+            raise DataError(f"`threshold` is for binary models, and this one is {family.name}.")
+        else:
+            chosen = probabilities.argmax(axis=1)
+        is_text = isinstance(family.classes[0], str)
+        labels = np.array(family.classes, object if is_text else None)[chosen]
+        if (unknown := np.isnan(probabilities[:, 0])).any():
+            labels = labels.astype(np.float64 if labels.dtype.kind in "iuf" else object)
+            labels[unknown] = np.nan
+        return labels
+
+
+def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
+    slopes = coef[:, intercept:]
+    slopes = slopes[0] if len(coef) == 1 else slopes.T
+    if isinstance(matrix, np.ndarray) and matrix.dtype != np.float64:
+        step = max(1, 100_000 // max(matrix.shape[1], 1))  # convert a few rows at a time
+        scores = np.concatenate(
+            [matrix[i : i + step] @ slopes for i in range(0, max(len(matrix), 1), step)]
+        )
+    else:
+        scores = matrix @ slopes
+    scores = scores.reshape(-1, len(coef))
+    if intercept:
+        scores += coef[:, 0]
+    if not np.isfinite(scores).all():
+        rows = np.flatnonzero(~np.isfinite(scores).all(axis=1))
+        some = _without_columns(matrix[rows], ~np.asarray(coef[:, intercept:].any(axis=0)))
+        incomplete_rows(some, rows)
+        scores[rows] = (some @ slopes).reshape(-1, len(coef)) + coef[:, :intercept].sum(axis=1)
+    return np.asarray(scores)
+
+
+def _without_columns(matrix: Any, unused: Mask) -> Any:
+    """Set the `unused` columns of a copy to zero, since zero times NaN is NaN."""
+    if isinstance(matrix, DeviceMatrix):
+        matrix = matrix.on_host()
+    if isinstance(matrix, np.ndarray):
+        return np.where(unused, 0, matrix)
+    matrix.data[unused[matrix.indices]] = 0
+    return matrix
+
+
+def _describe_undetermined(rows: Mask) -> str:
+    return (
+        f"The training data does not determine the score of {plural(int(rows.sum()), 'row')}, "
+        f"first at position {rows.argmax()}: it had no such combination of levels or values, so "
+        "the number depends on which aliased column was dropped. Pass unseen='missing' to get NaN "
+        "for such rows, or unseen='baseline' to accept the number."
+    )
+
+
+def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
+    spread = layout.to_design(coef)
+    spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
+    if not isinstance(design, Stacked):
+        return design.scores(spread).reshape(-1, len(coef))
+    runs = [
+        slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
+    ]
+    with parallel():
+        parts = list(in_order(partial(_run_scores, design, spread), runs))
+    return np.concatenate(parts).reshape(-1, len(coef))
+
+
+def _run_scores(design: Design, coef: Floats, rows: slice) -> Floats:
+    return design.take(rows).scores(coef)

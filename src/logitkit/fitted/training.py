@@ -1,0 +1,100 @@
+"""What a model keeps of its fit until it is saved, and the check that its rows are unchanged.
+
+Small inputs are copied. Large ones are read in place, so the user can still edit them.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.errors import DataError
+from logitkit.estimators.estimator import Estimate
+from logitkit.lazy import is_sparse, pd
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.objective import NotFinite
+from logitkit.threads import parallel
+
+# Two passes over the same rows differ by rounding alone, which is far below this share of a sum.
+SAME_SUM = 1e-10
+
+
+@dataclass(frozen=True)
+class Training:
+    problem: Problem
+    estimates: list[Estimate]  # one for each of the problem's parts
+    # Reading a whole matrix would cost a pass, so the checksum takes a few of its rows and the
+    # solver's last pass stands for the rest. That pass gives separated rows no weight.
+    whole_matrix: bool
+
+    @classmethod
+    def of(cls, problem: Problem, estimates: list[Estimate]) -> "Training":
+        first, rows = estimates[0], problem.observations
+        whole_matrix = first.solution.point is None or first.limit is not None
+        if rows and isinstance(rows.features, np.ndarray):  # the solver may copy an unusual view
+            whole_matrix |= not (rows.features.flags.forc and rows.features.flags.aligned)
+        if rows and rows.is_borrowed and whole_matrix not in problem.checksums:
+            problem.checksums[whole_matrix] = _checksum(rows, whole_matrix)
+        return cls(problem, estimates, whole_matrix)
+
+    @property
+    def options(self) -> Options:
+        return self.problem.options
+
+    def verify(self) -> None:
+        """Raise a `DataError` if the rows are no longer those that were fitted."""
+        problem, rows, whole = self.problem, self.problem.observations, self.whole_matrix
+        if not (rows.is_borrowed if rows else problem.source.may_change):
+            return
+        with parallel(self.options.threads):
+            is_same = rows is None or _checksum(rows, whole) == problem.checksums[whole]
+            if not (is_same and _repeats_last_pass(self.estimates[0])):
+                raise DataError(
+                    "The training data has been changed since the fit. Large data is read in "
+                    "place, not copied, so keep it as it is while you use the model, or fit again."
+                )
+
+
+def _checksum(rows: Observations, whole_matrix: bool) -> int:
+    features, *arrays = rows.arrays().values()
+    if rows.is_table:
+        arrays += [column.array for _, column in features.items()]
+    elif isinstance(features, np.ndarray):
+        arrays.append(features if whole_matrix else features[:: rows.rows // 256 + 1])
+    elif is_sparse(features):
+        step = 1 if whole_matrix else features.nnz // 4096 + 1
+        arrays += [features.data[::step], features.indices[::step], features.indptr]
+    return hash(tuple(map(_array_checksum, arrays)))
+
+
+def _array_checksum(values: Any) -> int:
+    """Sum words by their position modulo a prime, which is as quick as reading them."""
+    if not isinstance(values, np.ndarray):
+        if isinstance(values, pd.arrays.ArrowExtensionArray):
+            return id(values.__arrow_array__())  # immutable, so an edit replaces it
+        values = np.asarray(values.codes if isinstance(values, pd.Categorical) else values)
+    if values.dtype == object:
+        return hash(pd.util.hash_array(values.ravel()).tobytes())
+    octets, period = values.ravel("K").view(np.uint8), 8 * 4099
+    whole = len(octets) // period * period
+    sums = octets[:whole].view(np.uint64).reshape(-1, period // 8).sum(axis=0)
+    return zlib.crc32(octets[whole:].data, zlib.crc32(sums.data))
+
+
+def _repeats_last_pass(estimate: Estimate) -> bool:
+    """The gradient is a weighted sum of each column, so any edit of a cell moves it."""
+    if (last := estimate.optimum.point) is None:
+        return True
+    try:
+        again = estimate.objective.evaluate(last.parameters)
+    except NotFinite:
+        return False
+    layout, likelihood = estimate.mapping.layout, estimate.mapping.likelihood
+    sizes = np.ones(likelihood.size)
+    likelihood.coefficients(sizes)[:, 1 : 1 + len(layout.spread)] = layout.spread
+    allowed = SAME_SUM * (abs(last.loss) + estimate.mapping.problem.totals.sum())
+    moved = np.abs(again.gradient - last.gradient) / sizes
+    return bool(abs(again.loss - last.loss) <= allowed and moved.max(initial=0.0) <= allowed)

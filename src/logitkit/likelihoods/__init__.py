@@ -1,1 +1,0 @@
-"""The loss, gradient and curvature of one block of rows, for each family of model."""

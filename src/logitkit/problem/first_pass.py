@@ -1,0 +1,216 @@
+"""What the first read finds out: the rows that count, the classes and, for a stream, a sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, count_codes
+from logitkit.errors import DataError
+from logitkit.families.family import Family, Label
+from logitkit.lazy import pd
+from logitkit.problem.data import Data
+from logitkit.problem.labels import choose_family, distinct_labels, event_counts
+from logitkit.problem.observations import MISSING, Observations, missing_reason
+from logitkit.problem.options import Options
+from logitkit.problem.sample import Sample, concatenate, sample_rows
+from logitkit.progress import progress_line
+from logitkit.tables.chunks import PERCENTAGES, Chunk, Merge
+from logitkit.text import plural
+
+# About how many numbers the summary of one part holds, its sample included.
+SUMMARY_SIZE = 100_000
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The labels of a response. Grouped counts have the labels 0 and 1."""
+
+    name: str
+    values: Any  # one of each label, in the column's own type, which may declare their order
+    labels: list[Label]
+    counts: Array  # of rows
+    totals: Floats  # of weights
+
+    @classmethod
+    def of(cls, rows: Observations) -> "Tally":
+        name, weights = rows.response_name, rows.weights
+        if rows.trials is not None:
+            events = event_counts(name, rows.response, rows.trials)
+            both = np.array([rows.trials - events, events])
+            totals = both.sum(axis=1) if weights is None else both @ weights
+            seen = np.flatnonzero(totals)
+            return cls(name, seen, [*map(int, seen)], np.ones(len(seen)), totals[seen])
+        codes, labels = rows.labels
+        counts = count_codes(codes, len(labels))[:-1]
+        totals = counts if weights is None else np.bincount(codes, weights)
+        examples = [(codes == code).argmax() for code in range(len(labels))]
+        return cls(name, rows.response[examples], labels, counts, totals.astype(np.float64))
+
+    def merge(self, later: "Tally") -> "Tally":
+        values = concatenate([self.values, later.values])
+        codes, labels = distinct_labels(self.name, values)
+        counts = np.bincount(codes, np.append(self.counts, later.counts))
+        totals = np.bincount(codes, np.append(self.totals, later.totals)).astype(np.float64)
+        return Tally(self.name, values[np.unique(codes, True)[1]], labels, counts, totals)
+
+    def family(self, options: Options) -> tuple[Family, Floats]:
+        """Return the family, and the total weight of each of its coded classes."""
+        is_ordered = bool(getattr(self.values, "ordered", False))
+        family = choose_family(self.name, self.labels, self.counts, is_ordered, options)
+        totals = np.empty(len(self.labels))
+        totals[family.codes(self.labels)] = self.totals
+        return family, totals
+
+
+class Contents(NamedTuple):
+    kind: Literal["text", "percentages", "numbers"]
+    example: str = ""
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    rows: int
+    dropped: dict[str, int]
+    tally: Tally | None = None  # None while there are no rows
+    has_fractional_weights: bool = False
+    imputed: list[str] = field(default_factory=list)
+    # For a stream: the contents of each column that has shown a value, and samples of the rows.
+    contents: dict[str, Contents] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, chunk: Chunk, parts: int, is_kept: bool) -> "DataSummary":
+        rows: Observations = chunk.value
+        if not rows.rows:
+            return cls(0, rows.dropped)
+        fractions = rows.weights is not None and bool((rows.weights != np.rint(rows.weights)).any())
+        found = rows.rows, rows.dropped, Tally.of(rows), fractions, rows.imputed
+        if is_kept:
+            return cls(*found)
+        # If the parts are alike, this chunk is at most that share of the data.
+        share = 1 / (parts * (chunk.number + 1))
+        return cls(*found, _contents(rows), [Sample.of(rows, (chunk.part, chunk.number), share)])
+
+    def merge(self, later: "DataSummary", from_files: bool) -> "DataSummary":
+        for name, found in later.contents.items():
+            if (before := self.contents.get(name, found)).kind != found.kind:
+                raise _mixed_types(name, before, found, from_files)
+        samples = self.samples + later.samples
+        drawn = [sample.observations for sample in samples]
+        if drawn and sum(part.rows for part in drawn) > 2 * sample_rows(drawn[0]):
+            samples = [Sample.joined(samples)]
+        return DataSummary(
+            self.rows + later.rows,
+            _merge_dropped(self.dropped, later.dropped),
+            self.tally.merge(later.tally)
+            if self.tally and later.tally
+            else self.tally or later.tally,
+            self.has_fractional_weights or later.has_fractional_weights,
+            list(dict.fromkeys(self.imputed + later.imputed)),
+            later.contents | self.contents,
+            samples,
+        )
+
+
+class Reader:
+    """Reads the data for the encoder. The first read also makes the `summary`, to save a pass."""
+
+    def __init__(self, data: Data) -> None:
+        self._data, self._summary = data, DataSummary(0, {})
+
+    def summary(self) -> DataSummary:
+        if not self._summary.rows:
+            self.gather(_nothing, _nothing)
+        return self._summary
+
+    def gather(self, summarise: Callable[..., Any], merge: Merge) -> Any:
+        """Fold ``summarise(features, frequencies)`` of every chunk."""
+        data, of_features = self._data, partial(_of_features, summarise)
+        if self._summary.rows:
+            return data.chunks.fold(of_features, merge)
+        is_kept = data.chunks.kept is not None
+        with progress_line(data.options.progress and not is_kept, "Reading") as report:
+            self._summary, result = data.chunks.fold_chunks(
+                partial(_with_summary, len(data.chunks.parts), is_kept, of_features),
+                partial(_merge_with_summary, data.from_files, merge),
+                SUMMARY_SIZE,
+                report,
+            ) or (self._summary, None)
+        if not self._summary.rows:
+            raise _no_rows(self._summary.dropped)
+        return result
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def _of_features(summarise: Callable[..., Any], rows: Observations) -> Any:
+    return None if summarise is _nothing else summarise(rows.features, rows.frequencies())
+
+
+def _with_summary(parts: int, is_kept: bool, other: Callable[..., Any], chunk: Chunk) -> Any:
+    return DataSummary.of(chunk, parts, is_kept), other(chunk.value)
+
+
+def _merge_with_summary(from_files: bool, merge: Merge, earlier: Any, later: Any) -> Any:
+    return earlier[0].merge(later[0], from_files), merge(earlier[1], later[1])
+
+
+def _no_rows(dropped: dict[str, int]) -> DataError:
+    reasons = (f"{plural(count, 'row')} dropped for {why}" for why, count in dropped.items())
+    if not dropped:
+        return DataError("The data is empty: it has no rows.")
+    return DataError(f"No rows are left to fit: {'; '.join(reasons)}.")
+
+
+def _contents(rows: Observations) -> dict[str, Contents]:
+    columns, percentages = {rows.response_name: rows.response}, ()
+    if rows.is_table:
+        columns |= {str(name): column.array for name, column in rows.features.items()}
+        percentages = rows.features.attrs.get(PERCENTAGES, ())
+    if rows.cluster is not None and rows.formula is None:
+        columns["cluster"] = rows.cluster
+    found = {}
+    for name, values in columns.items():
+        present = pd.notna(values[:1] if pd.notna(values[:1]).any() else values)
+        if present.any():
+            if isinstance(value := values[int(present.argmax())], str):
+                found[name] = Contents("text", value)
+            else:
+                found[name] = Contents("percentages" if name in percentages else "numbers")
+    return found
+
+
+def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) -> DataError:
+    from logitkit.tables.options import option
+
+    def described(found: Contents) -> str:
+        return f"text such as {found.example[:60]!r}" if found.kind == "text" else found.kind
+
+    remedy = ""
+    if from_files and "text" in (before.kind, here.kind):
+        remedy = (
+            f" Or pass {option('na', before.example or here.example)} if that means missing, or "
+            f"{option('text', name)} if the column holds labels."
+        )
+    return DataError(
+        f"Column {name!r} holds {described(here)} here, but {described(before)} in earlier parts "
+        f"of the data. Write it one way throughout.{remedy}"
+    )
+
+
+def _merge_dropped(earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
+    """Chunks name the columns that they found missing, but incomplete rows are one count."""
+    names: dict[str, None] = {}
+    incomplete, others = 0, dict[str, int]()
+    for reason, count in (*earlier.items(), *later.items()):
+        if reason.startswith(MISSING):
+            names |= dict.fromkeys(reason.removeprefix(MISSING).split(", "))
+            incomplete += count
+        else:
+            others[reason] = others.get(reason, 0) + count
+    return ({missing_reason(list(names)): incomplete} if incomplete else {}) | others

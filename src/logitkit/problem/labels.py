@@ -1,0 +1,169 @@
+"""What the labels of a response mean: its classes, and the family of model that they call for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, as_numbers
+from logitkit.errors import DataError
+from logitkit.families.binary import Binary
+from logitkit.families.family import Family, Label
+from logitkit.families.multinomial import Multinomial
+from logitkit.lazy import pd
+from logitkit.limits import CLASSES
+from logitkit.problem.options import Options
+from logitkit.text import in_formula, plural, preview
+
+# More labels than this, some with fewer rows than that, are more likely measurements than classes.
+MANY_CLASSES, FEW_ROWS = 20, 5
+
+
+def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
+    """Return each row's index into the sorted labels, and those labels as plain Python values."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        low, high = values.min(), values.max()
+        is_high = values == high
+        ends = np.count_nonzero(is_high) + np.count_nonzero(values == low)
+        if low < high and ends == len(values):
+            return is_high.view(np.int8), _plain(name, [low, high])
+        if values.dtype.kind == "i" and low >= 0 and high < CLASSES:
+            is_present = np.bincount(values) > 0
+            places = np.cumsum(is_present, dtype=np.int32) - 1
+            return places[values], _plain(name, list(np.flatnonzero(is_present)))
+    if values.dtype.kind in "Mm":
+        raise DataError(f"The response {name!r} holds dates or durations, which are not classes.")
+    codes, found = pd.factorize(values)
+    if len(found) > CLASSES:
+        raise _not_classes(name, found)
+    labels = _plain(name, list(found))
+    if isinstance(values, pd.Categorical) and values.ordered:
+        order = np.argsort(values.categories.get_indexer(found))
+    else:
+        order = np.array(sorted(range(len(labels)), key=labels.__getitem__))
+    return np.argsort(order).astype(np.int32)[codes], [labels[k] for k in order]
+
+
+def _plain(name: str, found: Sequence[Any]) -> list[Label]:
+    labels = [label.item() if isinstance(label, np.generic) else label for label in found]
+    if all(isinstance(label, str) for label in labels):
+        return labels
+    if not all(isinstance(label, int | float) for label in labels):
+        raise DataError(
+            f"The response {name!r} must hold only numbers, only text or only booleans, but it "
+            f"has {preview(labels)}."
+        )
+    if any(label in (np.inf, -np.inf) for label in labels):
+        raise DataError(f"The response {name!r} has infinite values.")
+    return labels
+
+
+def _not_classes(name: str, labels: Any) -> DataError:
+    """Say why a response with these distinct values is not taken for a set of classes."""
+    start, column = f"The response {name!r} has {len(labels):,} distinct values", in_formula(name)
+    numbers = pd.to_numeric(pd.Series(labels).astype(object), errors="coerce").astype(float)
+    if numbers.between(0, 1).all():
+        return DataError(
+            f"{start} from 0 to 1, so it looks like a proportion. Give the counts instead: with "
+            f"the group sizes in a column n, write the response as I(round({column} * n)) and "
+            "pass trials='n' in place of `weights`."
+        )
+    if len(labels) > CLASSES:
+        cause = f"and the most classes allowed is {CLASSES:,}"
+    elif numbers.notna().all() and (numbers % 1).any():
+        cause = "some of them fractions"
+    else:
+        cause = "some in very few rows (pass `family` if they are classes)"
+    return DataError(
+        f"{start}, {cause}, so it looks continuous (or like an ID). Cut it at a threshold, as in "
+        f"I({column} > 0), or pass `trials` if it counts events."
+    )
+
+
+def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
+    """Locate `wanted`, which may have been typed as text, among the classes."""
+    for index, label in enumerate(classes):
+        if (
+            isinstance(wanted, str) == isinstance(label, str)
+            and np.ndim(wanted) == 0
+            and wanted == label
+        ):
+            return index
+    for index, label in enumerate(classes):
+        spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
+        if str(wanted).casefold() in spellings - {""}:
+            return index
+    hint = f" For a predictor, write C(x, baseline={wanted!r})." * (option == "reference")
+    raise DataError(
+        f"`{option}` names {wanted!r}, but the classes are {preview(classes, 12)}.{hint}"
+    )
+
+
+def choose_family(
+    name: str, labels: list[Label], counts: Array, is_ordered: bool, options: Options
+) -> Family:
+    """Decide the family and the role of each class. `counts` is the number of rows per label."""
+    family = options.declared_family or (Binary if len(labels) == 2 else Multinomial)
+    if options.trials is not None and options.family and not family.is_two_class:
+        raise DataError(
+            f"`trials` is for two classes. For a {family.name} model, give each class its own "
+            "row and pass the counts as `weights`."
+        )
+    if len(labels) < 2:
+        raise DataError(
+            f"The response {name!r} has only one class, {labels[0]!r}, in the rows that count. "
+            "Logistic regression needs at least two."
+        )
+    is_text, is_many = isinstance(labels[0], str), len(labels) > MANY_CLASSES
+    if len(labels) > 2 and not is_text and not is_ordered:
+        is_scattered = is_many and counts.min() < FEW_ROWS
+        if any(label != int(label) for label in labels) and (is_scattered or not family.is_ordered):
+            raise _not_classes(name, labels)
+        if is_scattered and not options.family:
+            raise _not_classes(name, labels)
+    if is_many and counts.sum() < 2 * len(labels) and not options.family:
+        raise _not_classes(name, labels)
+
+    if options.order is not None:
+        order = [find_label("order", label, labels) for label in options.order]
+        if sorted(order) != list(range(len(labels))):
+            raise DataError(f"`order` must list each class once: {preview(labels, 20)}.")
+        labels = [labels[index] for index in order]
+    elif family.is_ordered and is_text and not is_ordered:
+        raise DataError(
+            f"An ordinal model needs the order of {preview(labels, 12)}, which need not be "
+            "alphabetical. Pass order=[lowest, ..., highest], or make the response an ordered "
+            "categorical."
+        )
+    if family.is_two_class and len(labels) > 2:
+        raise DataError(
+            f"A {family.name} model needs two classes, but {name!r} has {preview(labels)}."
+        )
+    if options.event is not None and not family.is_two_class:
+        raise DataError(
+            f"`event` is for two classes, but this is a {family.name} model of {preview(labels)}. "
+            f"To set one class against the rest, write the response as "
+            f"I({in_formula(name)} == {options.event!r})."
+        )
+    event, reference = (
+        None if label is None else find_label(option, label, labels)
+        for option, label in (("event", options.event), ("reference", options.reference))
+    )
+    return family.of(name, labels, event, reference, options.shrinks)
+
+
+def event_counts(name: str, values: Any, trials: Floats) -> Floats:
+    events = as_numbers(f"With `trials`, the response {name!r} counts events. It", values)
+    wrong = np.flatnonzero((events < 0) | (events > trials))
+    if len(wrong):
+        raise DataError(
+            f"The response {name!r} must count events from 0 to `trials`, but does not in "
+            f"{plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of "
+            f"{trials[wrong[0]]:g}."
+        )
+    if (events % 1).any() or (trials % 1).any():
+        raise DataError(
+            f"With `trials`, both it and the response {name!r} must be whole numbers. If the "
+            "response is a proportion, multiply it by the number of trials."
+        )
+    return events

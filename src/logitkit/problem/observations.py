@@ -1,0 +1,307 @@
+"""The rows that count, as the user gave them: predictors, response, and the per-row options."""
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.alignment import index_of, require_aligned
+from logitkit.arrays import Array, Floats, Integers, Mask, as_numbers
+from logitkit.design.build import SMALL_ENTRIES
+from logitkit.errors import DataError
+from logitkit.families.family import Label
+from logitkit.lazy import is_frame, is_series, pd
+from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, matrix_names, per_row
+from logitkit.problem.labels import distinct_labels
+from logitkit.problem.options import PER_ROW, Options, column_names
+from logitkit.text import plural, preview
+
+if TYPE_CHECKING:
+    from logitkit.formula import Formula
+    from logitkit.tables.options import ColumnRequest, ReadOptions
+
+# How the reason for dropping incomplete rows starts. The names of their columns follow.
+MISSING = "missing "
+ROW_WISE = ("features", "response", *PER_ROW)
+
+
+@dataclass(frozen=True)
+class Observations:
+    features: Any  # a pandas frame, or a matrix
+    formula: "Formula | None"
+    response: Any  # a NumPy or pandas array of labels, or of event counts with `trials`
+    response_name: str
+    weights: Floats | None = None
+    offset: Floats | None = None
+    trials: Floats | None = None
+    strata: Any = None
+    cluster: Any = None
+    # Where these rows were in the user's table; None if none were left out.
+    positions: Integers | None = None
+    # The pandas index of the user's rows, before any were left out, for later inputs to match.
+    index: Any = None
+    dropped: dict[str, int] = field(default_factory=dict)  # reason: number of rows
+    imputed: list[str] = field(default_factory=list)  # the predictors whose gaps are to be filled
+    is_checked: bool = True  # whether a matrix has been searched for NaN
+    is_borrowed: bool = True  # whether any array may still be the user's own
+
+    @property
+    def rows(self) -> int:
+        return len(self.response)
+
+    @property
+    def is_table(self) -> bool:
+        return is_frame(self.features)
+
+    @cached_property
+    def labels(self) -> tuple[Array, list[Label]]:
+        """Each row's index into the sorted labels of the response, and those labels."""
+        return distinct_labels(self.response_name, self.response)
+
+    def frequencies(self) -> Floats | None:
+        """How many individuals each row stands for; None if each stands for one."""
+        if self.weights is None or self.trials is None:
+            return self.trials if self.weights is None else self.weights
+        return self.weights * self.trials
+
+    def counts(self) -> Floats:
+        return np.ones(self.rows) if (counts := self.frequencies()) is None else counts
+
+    def arrays(self) -> dict[str, Any]:
+        """Everything that has a value per row, by its field's name."""
+        return {name: values for name in ROW_WISE if (values := getattr(self, name)) is not None}
+
+    def take(self, rows: Integers) -> "Observations":
+        taken: dict[str, Any] = {
+            name: values.take(rows) if is_frame(values) else values[rows]
+            for name, values in self.arrays().items()
+        }
+        positions = rows if self.positions is None else self.positions[rows]
+        return replace(self, positions=positions, is_borrowed=False, **taken)
+
+    def copy(self) -> "Observations":
+        """Return rows that the user's later changes cannot reach, unless they are on a GPU."""
+        copies: dict[str, Any] = {
+            name: values.copy("K") if isinstance(values, np.ndarray) else values.copy()
+            for name, values in self.arrays().items()
+            if hasattr(values, "copy")
+        }
+        return replace(self, is_borrowed="features" not in copies, **copies)
+
+
+def split_arguments(first: Any, second: Any) -> tuple["Formula | None", Any, str | None]:
+    """Return the formula, the table or X, and the name of the response if that was given as y."""
+    if second is None:
+        raise DataError('Pass a formula and a table, as in fit("y ~ a + b", data), or fit(X, y).')
+    if not isinstance(first, str):
+        return None, first, second if isinstance(second, str) else None
+    from logitkit.formula import parse
+
+    return parse(first), second, None
+
+
+def column_request(
+    formula: "Formula | None", label: str | None, options: Options
+) -> "ColumnRequest":
+    from logitkit.tables.options import ColumnRequest
+
+    named, labels = options.named_columns(), options.named_columns("labels")
+    numeric = options.named_columns("counts", "numbers")
+    if formula is None:
+        named += () if label is None else (label,)
+        return ColumnRequest(named, others=True, response=label, numeric=numeric, text=labels)
+    is_plain = formula.response_variables == (formula.response_name,)
+    return ColumnRequest(
+        tuple(dict.fromkeys((*formula.variables, *named))),
+        others=formula.has_dot,
+        response=formula.response_name if is_plain else None,
+        numeric=numeric,
+        excluded=tuple(name for name in formula.removed_variables if name not in named),
+        text=(*formula.label_variables, *labels),
+    )
+
+
+def gather(
+    first: Any,
+    second: Any,
+    options: Options,
+    *,
+    check: bool = True,
+    read: "ReadOptions | None" = None,
+) -> Observations:
+    """Read the two leading arguments of `fit` into memory, and drop the rows that do not count."""
+    formula, table, label = split_arguments(first, second)
+    named, frame, y = options.named_columns(), None, second
+    if formula or (is_table(table) and not is_series(table)):
+        from logitkit.tables.read import as_frame
+
+        request = column_request(formula, label, options)
+        frame = as_frame(table, request, read)
+        if formula:
+            y, predictors = (
+                formula.response(frame),
+                formula.predictor_variables(frame.columns, named),
+            )
+            if (
+                not formula.has_dot and frame.size > SMALL_ENTRIES
+            ):  # or dropping rows copies the rest
+                frame = frame.loc[:, [str(name) in request.columns for name in frame.columns]]
+            # A shallow copy keeps the columns as they are now, whatever the user assigns later.
+            features = frame.copy(deep=False)
+        else:
+            y, features = (
+                y if label is None else frame[label],
+                frame.drop(columns=[*request.columns]),
+            )
+            predictors = list(features.columns)
+    elif named or isinstance(y, str | os.PathLike):
+        raise DataError(
+            f"X has no column names, so {(*named, y)[0]!r} cannot be looked up. Pass the values."
+        )
+    else:
+        features = as_matrix(table)
+        features = features[:, None] if features.ndim == 1 else features
+        if options.missing == "impute":
+            features = _named_frame(features)
+            predictors = list(features.columns)
+
+    given, rows = options.per_row(), features.shape[0]
+    inputs = {"the data": table if frame is None else frame, "y": y}
+    inputs |= {f"`{option}`": values for option, values in given.items()}
+    require_aligned(inputs)
+    name = formula.response_name if formula else getattr(y, "name", None)
+    name = name if isinstance(name, str) and name else "y"
+    observations = Observations(
+        features,
+        formula,
+        _response(name, y, rows),
+        name,
+        **{option: _option_values(option, one, frame, rows) for option, one in given.items()},
+        index=next((at for at in map(index_of, inputs.values()) if at is not None), None),
+    )
+    if is_frame(features):
+        return _drop_rows(observations, options, _gaps_in(features, predictors))
+    if not check and features.size > SMALL_ENTRIES and not any(_reasons(observations, options, {})):
+        return replace(observations, is_checked=False)
+    return drop_incomplete(observations, options)
+
+
+def _named_frame(matrix: Any) -> "pd.DataFrame":
+    if not isinstance(matrix, np.ndarray):
+        raise DataError("missing='impute' needs a NumPy array or a data frame.")
+    return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)
+
+
+def _response(name: str, given: Any, rows: int) -> Any:
+    values = per_row(f"The response {name!r}", given, rows)
+    if values.ndim != 1:
+        raise DataError(
+            f"The response must be one column of labels, but its shape is {values.shape}. For "
+            "counts, pass the events as the response and the totals as `trials`."
+        )
+    return values
+
+
+def _option_values(option: str, given: Any, frame: "pd.DataFrame | None", rows: int) -> Any:
+    names, kind = column_names(given), PER_ROW[option]
+    label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
+    values = per_row(label, frame[names] if names and frame is not None else given, rows)
+    if values.ndim > 1 + (kind == "numbers"):
+        raise DataError(f"{label} must have one value per row, but its shape is {values.shape}.")
+    if kind != "labels":
+        values = as_numbers(label, values)
+    if kind == "counts" and (negative := np.flatnonzero(values < 0)).size:
+        raise DataError(
+            f"{label} is negative in {plural(len(negative), 'row')}, first at position "
+            f"{negative[0]} ({values[negative[0]]:g}). Counts cannot be below zero."
+        )
+    return values
+
+
+def _gaps_in(frame: "pd.DataFrame", names: list[Any]) -> dict[Any, Mask]:
+    used = set(names)
+    columns = frame.items() if 2 * len(names) > frame.shape[1] else ((n, frame[n]) for n in names)
+    return _gaps(
+        {
+            name: column.values if isinstance(column.dtype, np.dtype) else column.array
+            for name, column in columns
+            if name in used
+        }
+    )
+
+
+def _gaps(columns: dict[Any, Any]) -> dict[Any, Mask]:
+    """Mark the missing values of each column that has any."""
+    found = {}
+    for name, values in columns.items():
+        is_numpy, kind = isinstance(values, np.ndarray), values.dtype.kind
+        if is_numpy and kind in "biuU":
+            continue
+        if kind == "f":  # nullable and Arrow floats can hold NaN as well as null
+            mask = np.isnan(values if is_numpy else values.to_numpy(np.float64, na_value=np.nan))
+        else:
+            mask = np.asarray(pd.isna(values))
+        if mask.any():
+            found[name] = mask if mask.ndim == 1 else mask.any(axis=1)
+    return found
+
+
+def drop_incomplete(observations: Observations, options: Options) -> Observations:
+    """Search a matrix for NaN, and drop the rows that do not count."""
+    mask = incomplete_rows(observations.features)
+    checked = observations if observations.is_checked else replace(observations, is_checked=True)
+    return _drop_rows(checked, options, {} if mask is None else {"X": mask})
+
+
+def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mask]) -> Observations:
+    if options.missing == "impute":
+        observations, gaps = replace(observations, imputed=list(map(str, gaps))), {}
+    kept = without(observations, _reasons(observations, options, gaps))
+    is_small = max(kept.features.size, kept.rows) <= SMALL_ENTRIES
+    return kept.copy() if kept.is_borrowed and is_small else kept
+
+
+def _reasons(
+    observations: Observations, options: Options, gaps: dict[Any, Mask]
+) -> dict[str, Mask]:
+    """Mark the rows to drop, for each reason that applies to any. `gaps` are the predictors'."""
+    others = {observations.response_name: observations.response}
+    for option, given in options.per_row().items():
+        others[(column_names(given) or [option])[0]] = getattr(observations, option)
+    reasons = {}
+    if gaps := gaps | _gaps(others):
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        if options.missing == "error":
+            raise DataError(
+                f"Values are missing in {preview(list(gaps))}: "
+                f"{plural(int(incomplete.sum()), 'row')}, first at position {incomplete.argmax()}. "
+                "Pass missing='drop' or missing='impute'."
+            )
+        reasons[missing_reason(list(map(str, gaps)))] = incomplete
+    if observations.weights is not None:
+        reasons["zero weight"] = observations.weights == 0
+    if observations.trials is not None:
+        no_events = as_numbers("The response", observations.response) == 0
+        reasons["no trials"] = (observations.trials == 0) & no_events
+    return {reason: mask for reason, mask in reasons.items() if mask.any()}
+
+
+def missing_reason(names: list[str]) -> str:
+    listed = [name for name in names if name != "..."][:8]
+    return MISSING + ", ".join(listed + ["..."] * (len(listed) < len(names)))
+
+
+def without(observations: Observations, reasons: dict[str, Mask]) -> Observations:
+    """Drop the marked rows, counting each under the first reason that applies to it."""
+    if not reasons:
+        return observations
+    kept, dropped = np.ones(observations.rows, bool), dict(observations.dropped)
+    for reason, mask in reasons.items():
+        if count := int((mask & kept).sum()):
+            dropped[reason] = count
+            kept &= ~mask
+    if kept.all():
+        return observations
+    return replace(observations.take(np.flatnonzero(kept)), dropped=dropped)

@@ -1,0 +1,187 @@
+"""The options of a fit. Each is declared here once, for `fit`, its docstring and its flag."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Literal
+
+from logitkit.choices import AnyPenalty, GradientDescent, Shrinking
+from logitkit.errors import DataError, require_count, require_number, require_one_of
+from logitkit.families import FAMILIES
+from logitkit.families.family import Family
+from logitkit.text import closest
+
+COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    help: str
+    # What the flag takes: a type, the name of a value (which is text), or None for no flag.
+    flag: type | str | None = None
+    choices: Sequence[str] = ()
+    check: Callable[[str, Any], None] | None = None  # of a value other than None
+    # For an option with a value per row: counts are numbers from 0, and labels may be anything.
+    per_row: Literal["counts", "numbers", "labels"] | None = None
+
+
+def _option(help: str, default: Any = None, **details: Any) -> Any:
+    return field(default=default, metadata={"declared": Declaration(help, **details)})
+
+
+def _choice(help: str, choices: Iterable[str], default: str | None = None) -> Any:
+    allowed = tuple(choices)
+    check = partial(require_one_of, allowed=allowed)
+    return _option(help, default, flag=str, choices=allowed, check=check)
+
+
+def _column(help: str, per_row: str) -> Any:
+    return _option(help, flag="COLUMN", per_row=per_row)
+
+
+def _check_penalty(name: str, value: Any) -> None:
+    if not isinstance(value, AnyPenalty):
+        raise DataError(
+            f"`penalty` must be an object such as lk.Ridge(0.01) or lk.Firth(), not {value!r}."
+        )
+
+
+def _check_solver(name: str, value: Any) -> None:
+    if not isinstance(value, GradientDescent):
+        raise DataError(
+            f"`solver` must be lk.GradientDescent(...), not {value!r}. Leave it out, and the best "
+            "method is chosen for you."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    family: str | None = _choice("By default it follows from the labels and the strata.", FAMILIES)
+    event: Any = _option(
+        "The class that a binary model is about; by default the last.", flag="LABEL"
+    )
+    reference: Any = _option(
+        "The class that a multinomial model compares with; by default the first.", flag="LABEL"
+    )
+    order: Sequence[Any] | None = _option(
+        "The classes from lowest to highest, if sorting them would not give that.", flag=list
+    )
+    weights: Any = _column("How many times each row occurred.", "counts")
+    offset: Any = _column("A known part of the log-odds.", "numbers")
+    trials: Any = _column("The size of each group, when the response counts its events.", "counts")
+    strata: Any = _column("The matched sets of a conditional model.", "labels")
+    cluster: Any = _column("Groups of related rows, for cluster-robust standard errors.", "labels")
+    penalty: AnyPenalty | None = _option(
+        "`Ridge`, `Lasso`, `ElasticNet`, `Firth`, `NormalPrior` or `StudentTPrior`.",
+        check=_check_penalty,
+    )
+    cov: str | None = _choice("The kind of standard errors; by default model-based.", COVARIANCES)
+    missing: str = _choice(
+        "Drop incomplete rows, refuse them, or impute a predictor's median or a level of its own.",
+        ("drop", "error", "impute"),
+        "drop",
+    )
+    solver: GradientDescent | None = _option(
+        "`GradientDescent`, in place of the automatic choice.", check=_check_solver
+    )
+    intercept: bool = _option("Whether the model has an intercept.", True, flag=bool)
+    class_weight: Mapping[Any, float] | str | None = _option(
+        "A weight for each class, or balanced to give them all the same total.",
+        flag=str,
+        choices=("balanced",),
+    )
+    tol: float | None = _option(
+        "The distance from the optimum that counts as converged, in standard errors (0.01).",
+        flag=float,
+        check=partial(require_number, low=0, above=True),
+    )
+    max_iter: int | None = _option("The most iterations to try.", flag=int, check=require_count)
+    threads: int | None = _option(
+        "By default, as many as BLAS may use. The result does not depend on it.",
+        flag=int,
+        check=require_count,
+    )
+    progress: bool = _option("Whether to show progress on standard error.", False, flag=bool)
+    # Not an option of `fit`: columns that serve some other purpose, and so are no predictors.
+    reserved: tuple[str, ...] = ()
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        for name in keywords.keys() - DECLARED.keys():
+            close = closest(name, list(DECLARED))
+            raise DataError(
+                f"There is no option `{name}`." + (f" Did you mean `{close}`?" if close else "")
+            )
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        values["intercept"] = bool(self.intercept)
+        if isinstance(self.offset, list) and column_names(tuple(self.offset)):
+            values["offset"] = tuple(self.offset)
+        if isinstance(self.threads, int) and self.threads == -1:  # as n_jobs=-1 in scikit-learn
+            values["threads"] = None
+        for name, check in _CHECKS:
+            if values[name] is not None or name == "missing":
+                check(name, values[name])
+        if (self.covariance == "cluster") != (self.cluster is not None):
+            raise DataError(
+                "cov='cluster' and `cluster`, the column of cluster labels, go together."
+            )
+        if self.family and FAMILIES[self.family].is_stratified != (self.strata is not None):
+            raise DataError(
+                "family='conditional' and `strata`, the column of matched sets, go together."
+            )
+
+    @property
+    def covariance(self) -> str:
+        return self.cov or ("model" if self.cluster is None else "cluster")
+
+    @property
+    def declared_family(self) -> type[Family] | None:
+        """The family, unless it is left for the labels to decide."""
+        name = self.family or (None if self.strata is None else "conditional")
+        return FAMILIES[name] if name else None
+
+    @property
+    def shrinks(self) -> bool:
+        return isinstance(self.penalty, Shrinking) and self.penalty.alpha > 0
+
+    def per_row(self) -> dict[str, Any]:
+        """The options with a value per row that were given, as values or as columns' names."""
+        return {name: given for name in PER_ROW if (given := getattr(self, name)) is not None}
+
+    def named_columns(self, *kinds: str) -> tuple[str, ...]:
+        """The columns that options refer to; with `kinds`, only those of such per-row options."""
+        given = self.per_row().items()
+        named = (column_names(one) for name, one in given if not kinds or PER_ROW[name] in kinds)
+        reserved = self.reserved if not kinds or "labels" in kinds else ()
+        return (*(name for names in named for name in names), *reserved)
+
+    def for_classes(self, family: Family, present: Iterable[int]) -> "Options":
+        """Adapt to a resample of the rows, in which only some of the classes are `present`."""
+        labels = [family.classes[index] for index in present]
+        if len(labels) == len(family.classes):
+            return replace(self, family=family.name)
+        weights = self.class_weight
+        if isinstance(weights, Mapping):
+            weights = {label: weight for label, weight in weights.items() if label in labels}
+        reference = self.reference if self.reference in labels else None
+        return replace(
+            self, family=family.name, order=labels, class_weight=weights, reference=reference
+        )
+
+
+DECLARED: dict[str, Declaration] = {
+    one.name: one.metadata["declared"] for one in fields(Options) if one.metadata
+}
+PER_ROW = {name: one.per_row for name, one in DECLARED.items() if one.per_row}
+_CHECKS = [(name, one.check) for name, one in DECLARED.items() if one.check]
+
+
+def column_names(given: Any) -> list[str]:
+    """The columns that a per-row option names: one, one per class for an offset, or none."""
+    if isinstance(given, str):
+        return [given]
+    is_names = isinstance(given, tuple) and all(isinstance(name, str) for name in given)
+    return list(given) if is_names else []

@@ -1,0 +1,284 @@
+"""`Problem`, and how it is built from data of any size."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
+from logitkit.design.sources import MemorySource, RemoteSource, Source
+from logitkit.errors import DataError, require_number
+from logitkit.families.family import Family
+from logitkit.lazy import pd, special
+from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
+from logitkit.problem.data import Data
+from logitkit.problem.first_pass import DataSummary, Reader
+from logitkit.problem.inputs import matrix_names
+from logitkit.problem.labels import event_counts, find_label
+from logitkit.problem.observations import Observations, drop_incomplete
+from logitkit.problem.options import Options
+from logitkit.problem.sample import Sample
+
+if TYPE_CHECKING:
+    from logitkit.formula import Encoder
+
+
+@dataclass(frozen=True)
+class Problem:
+    options: Options
+    source: Source
+    layout: Layout
+    family: Family
+    encoder: "Encoder | None"  # None for a matrix, whose columns are x0, x1, ...
+    formula: str | None
+    summary: DataSummary
+    totals: Floats  # the weight of each coded class
+    sum_weights: float
+    mean_offset: Floats | None
+    # With `trials`: the log binomial coefficients, and the saturated log-likelihood without them.
+    constant: float
+    saturated: float
+    observations: Observations | None  # None if the rows are not in memory
+    variable_labels: dict[str, str]
+    # Of the observations as they were fitted; see `Training`. The models of a path share them.
+    checksums: dict[bool, int] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.summary.rows
+
+    def names(self) -> list[str]:
+        return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
+
+    def parts(self) -> Iterator["Problem"]:
+        """Yield the problem itself or, if its family has several fits, a problem for each."""
+        if not (parts := self.family.parts(self.totals)):
+            yield self
+        for index, (family, view, totals) in enumerate(parts):
+            offset = None if self.mean_offset is None else self.mean_offset[index]
+            source = self.source.map(view)
+            yield replace(self, source=source, family=family, totals=totals, mean_offset=offset)
+
+    def without_gaps(self) -> "Problem":
+        """Search a large matrix for NaN, which takes a pass and so waits until one is met."""
+        if self.observations is None or self.observations.is_checked:
+            return self
+        rows = drop_incomplete(self.observations, self.options)
+        return build_problem(Data.of(rows, self.options))
+
+
+def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) -> list[str]:
+    if encoder is None:
+        return ["Intercept"] * intercept + matrix_names(count - intercept)
+    return encoder.names[encoder.intercept and not intercept :]
+
+
+def build_problem(data: Data) -> Problem:
+    """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
+    options, chunks = data.options, data.chunks.held(_observation_bytes)
+    reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
+    encoder = None if data.columns is None else _learn_encoder(data, reader)
+    summary = reader.summary()
+    assert summary.tally is not None
+    if data.respell:
+        from logitkit.tables.labels import one_spelling_each
+
+        if labels := one_spelling_each(
+            summary.tally.name, summary.tally.labels, summary.tally.counts
+        ):
+            return build_problem(data.respell(labels))
+    family, totals = summary.tally.family(options)
+    multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
+    totals = totals if multipliers is None else totals * multipliers
+
+    # The rows in memory set the layout: all of them, or else the sample.
+    rows: Observations = chunks.kept or Sample.joined(summary.samples).reweighted()
+    encode = partial(_model_columns, encoder, family, options.intercept)
+    try:
+        columns = encode(rows)
+    except DataError:
+        if not chunks.kept:  # only the data itself can say which file has a bad value
+            chunks.fold(lambda chunk: chunk.rows and encode(chunk).rows, max)
+        raise
+    layout = _choose_layout(columns, encoder, family, options)
+    make_block = partial(_make_block, encode, family, layout, multipliers)
+    block = make_block(rows, columns)
+    assert block is not None
+    source: Source = MemorySource(family.arrange(block))
+    # For a stream the mean offset is the sample's, since it only sets where the solver starts.
+    offset = None if block.offset is None else block.weighted(block.offset).sum(0) / totals.sum()
+    if not chunks.kept:
+        source = RemoteSource(chunks.map(make_block).held(_block_bytes), summary.rows, source)
+    sums = 0.0, 0.0, float(source.rows if family.is_stratified else totals.sum())
+    if options.trials is not None and not family.is_stratified:
+        sums = source.reduce(_binomial_sums)
+    return Problem(
+        options,
+        source,
+        layout,
+        family,
+        encoder,
+        data.formula.text if data.formula else None,
+        replace(summary, samples=[]) if summary.samples else summary,
+        totals,
+        sums[2],
+        offset,
+        *sums[:2],
+        chunks.kept,
+        _variable_labels(rows, encoder) if encoder else {},
+    )
+
+
+def _learn_encoder(data: Data, reader: Reader) -> "Encoder":
+    from logitkit.formula import Encoder
+
+    options, family, columns = data.options, data.options.declared_family, data.columns or []
+    intercept = options.intercept or bool(family and family.absorbs_intercept)
+    shared: dict[str, Any] = {"intercept": intercept, "impute": options.missing == "impute"}
+    if data.formula is None:
+        return Encoder.for_columns(reader.gather, columns, all_levels=options.shrinks, **shared)
+    exclude = options.named_columns()
+    return Encoder.for_formula(data.formula, reader.gather, columns, exclude=exclude, **shared)
+
+
+def _variable_labels(rows: Observations, encoder: "Encoder") -> dict[str, str]:
+    """The reader of Stata, SPSS and SAS files leaves them in the frame's `attrs`."""
+    if not isinstance(labels := rows.features.attrs.get("labels"), dict):
+        return {}
+    names = (rows.response_name, *encoder.variables)
+    return {name: str(labels[name]) for name in names if labels.get(name)}
+
+
+def _class_weights(options: Options, family: Family, totals: Floats) -> Floats:
+    given = options.class_weight
+    if family.is_stratified:
+        raise DataError("`class_weight` has no meaning in a conditional model.")
+    if isinstance(given, str) and given == "balanced":
+        return np.asarray(totals.sum() / (len(totals) * totals))
+    if not isinstance(given, Mapping):
+        raise DataError(f"`class_weight` must be 'balanced' or a weight per class, not {given!r}.")
+    multipliers = np.ones(len(totals))
+    for label, weight in given.items():
+        require_number(f"class_weight[{label!r}]", weight, 0, above=True)
+        multipliers[find_label("class_weight", label, family.coded_classes())] = weight
+    return multipliers
+
+
+def _model_columns(
+    encoder: "Encoder | None", family: Family, intercept: bool, rows: Observations
+) -> Columns:
+    if encoder is None:
+        columns = Columns.from_matrix(rows.features, intercept)
+    else:
+        encoded = encoder.encode(rows.features, strict=True)
+        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
+    return columns.without_intercept() if family.absorbs_intercept else columns
+
+
+def _choose_layout(
+    columns: Columns, encoder: "Encoder | None", family: Family, options: Options
+) -> Layout:
+    has_cutpoints, count = family.is_ordered, family.scores * len(columns.positions)
+    if not count and not has_cutpoints:
+        raise DataError("The model has no columns to fit: no predictors, and no intercept.")
+    if count > (limit := DENSE_COEFFICIENTS if family.absorbs_intercept else COEFFICIENTS):
+        raise DataError(
+            f"This {family.name} model would have {count:,} coefficients; the limit is "
+            f"{limit:,}. Use fewer columns, or merge rare levels or classes."
+        )
+    # Centring needs a constant to move into, and gradient descent takes the columns as given.
+    layout = columns.layout(centred=(columns.intercept or has_cutpoints) and not options.solver)
+    spread = layout.spread
+    extreme = ((spread < SMALLEST_SPREAD) | (spread > LARGEST_VALUE)) & (spread < np.inf)
+    if extreme.any():
+        names = coefficient_names(encoder, len(layout.positions), layout.intercept)
+        name = names[np.flatnonzero(layout.positions == 1 + extreme.argmax())[0]]
+        raise DataError(
+            f"Column {name!r} has values of about {spread[extreme][0]:.0e}, whose squares cannot "
+            "be represented. Multiply it by a constant."
+        )
+    return layout
+
+
+def _make_block(
+    encode: "partial[Columns]",
+    family: Family,
+    layout: Layout,
+    multipliers: Floats | None,
+    rows: Observations,
+    columns: Columns | None = None,
+) -> Block | None:
+    if not rows.rows:
+        return None
+    response, weights = _coded_response(rows, family), rows.frequencies()
+    if multipliers is not None:
+        if family.is_two_class:
+            scale = multipliers[0] * (1 - response) + multipliers[1] * response
+            response = multipliers[1] * response / scale
+        else:
+            scale = multipliers[response]
+        weights = scale if weights is None else weights * scale
+    block = Block(
+        (columns or encode(rows)).design(layout),
+        response,
+        weights,
+        None if rows.offset is None else family.shape_offset(rows.offset),
+        rows.trials,
+        None if rows.cluster is None else _cluster_keys(rows.cluster),
+    )
+    return block if rows.strata is None else block.grouped_by(pd.factorize(rows.strata)[0])
+
+
+def _coded_response(rows: Observations, family: Family) -> Array:
+    """The response as a block holds it. These rows need not have every class."""
+    values = rows.response
+    if rows.trials is not None:
+        events = event_counts(rows.response_name, values, rows.trials)
+        return (events if family.event else rows.trials - events) / rows.trials
+    places, labels = rows.labels
+    codes = family.codes(labels)
+    if not family.is_two_class:
+        return np.asarray(codes[places])
+    is_coded = isinstance(values, np.ndarray) and values.dtype == np.float64
+    if is_coded and labels == codes.tolist() and rows.features.size > SMALL_ENTRIES:
+        return np.asarray(values)
+    return np.asarray(places == 0 if codes[0] else places != 0, np.float64)
+
+
+def _cluster_keys(labels: Any) -> Integers:
+    """Give each label a number that depends on nothing else, so that all blocks agree on it."""
+    codes, found = pd.factorize(labels)
+    distinct = pd.Series(np.asarray(found)).infer_objects()
+    if distinct.dtype.kind in "iub":
+        keys = distinct.to_numpy().astype(np.int64)
+    elif distinct.dtype.kind == "f":  # a gap in a chunk turns its whole numbers into floats
+        numbers = distinct.to_numpy(np.float64)
+        is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+        keys = numbers.view(np.int64).copy()
+        keys[is_whole] = numbers[is_whole]
+    else:
+        text = np.array([str(label) for label in distinct.tolist()], object)
+        keys = pd.util.hash_array(text, categorize=False).view(np.int64)
+    return np.asarray(keys[codes])
+
+
+def _binomial_sums(block: Block) -> tuple[float, float, float]:
+    """Sum the log binomial coefficients, the saturated log-likelihood and the frequencies."""
+    trials, share, gammaln, xlogy = block.trials, block.response, special.gammaln, special.xlogy
+    assert trials is not None
+    frequencies, events = block.row_weights() / trials, share * trials
+    ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
+    saturated = block.total(xlogy(share, share) + xlogy(1 - share, 1 - share))
+    return float(frequencies @ ways), saturated, float(frequencies.sum())
+
+
+def _observation_bytes(rows: Observations) -> int:
+    return 8 * int(rows.features.size + rows.rows)
+
+
+def _block_bytes(block: Block) -> int:
+    return 8 * (block.design.entries + block.design.rows)

@@ -1,1 +1,0 @@
-"""Whether the likelihood has a maximum and, if it has none, what the fit tends to."""

@@ -1,0 +1,53 @@
+"""Solve at a sequence of falling penalties, each from a guess made of those before."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.design.build import Layout
+from logitkit.solve.lasso import Lasso
+from logitkit.solve.loop import Solution, Stopping, minimise
+from logitkit.solve.objective import Objective, Point
+from logitkit.solve.plan import orthant_rule, refined, smooth_rule
+
+
+def follow_path(
+    objective_at: Callable[[float], Objective],
+    alphas: Sequence[float],
+    layout: Layout,
+    start: Floats,
+    stop: Stopping,
+) -> Iterator[tuple[Objective, Solution]]:
+    first = objective_at(alphas[0])
+    stop, lasso = refined(stop, first, layout), None
+    if first.penalty and first.penalty.lasso is not None:
+        lasso = Lasso(first, orthant_rule(first), stop)
+    previous = start
+    points: list[Point] = []
+    for index, alpha in enumerate(alphas):
+        objective, guess = objective_at(alpha), start
+        penalty = objective.penalty
+        assert penalty is not None
+        if lasso:
+            lasso.retarget(objective, orthant_rule(objective))
+        if index >= 2 and alphas[index - 2] > alphas[index - 1]:
+            # Coefficients are nearly linear in log(alpha), until one reaches zero.
+            steps = np.diff(np.log(alphas[index - 2 : index + 1]))
+            reach = min(steps[1] / steps[0], 1.0)
+            guess = start + reach * (start - previous)
+            if lasso and penalty.lasso is not None:
+                guess[(guess * start <= 0) & (penalty.lasso > 0)] = 0.0
+                forecast = lasso.forecast(points[0], points[1], reach)
+                guess = guess if forecast is None else forecast
+        solution = minimise(objective, guess, lasso or smooth_rule(objective, layout), stop)
+        last = solution.point
+        assert last is not None
+        of_loss = last.gradient - penalty.gradient(last.parameters)
+        points = [*points[-1:], Point(last.parameters, last.value, last.loss, of_loss)]
+        previous, start = start, solution.parameters
+        yield (
+            objective,
+            replace(solution, point=replace(last, hessian=None, request=None, factor=None)),
+        )

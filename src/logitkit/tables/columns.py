@@ -1,0 +1,280 @@
+"""Decide whether a column of text holds numbers, dates, truth values or categories."""
+
+from collections import Counter
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from logitkit.arrays import Mask
+from logitkit.errors import DataError, warn
+from logitkit.tables.dates import DateReader, looks_like_date
+from logitkit.tables.integers import may_be_rounded, with_all_digits
+from logitkit.tables.labels import LabelSpellings
+from logitkit.tables.lookalikes import LevelWatch
+from logitkit.tables.numbers import NumberReader, Spellings, codes_among, parse_plain, sentinels
+from logitkit.tables.options import ColumnRequest, ReadOptions, option
+from logitkit.tables.values import Values, among, as_mask, matches
+from logitkit.text import fold, tidy
+
+Kind = Literal["numbers", "dates", "true or false", "text"]
+
+_MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT", "NULL", "null"}
+    | {"<NA>", "(null)", "\\N", "?", ".", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
+    | {"#NAME?", "#NULL!"}
+)
+# In lower case. Among words these are likely to be levels, as in None, Mild, Severe.
+MISSING_AMONG_NUMBERS = frozenset(
+    {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
+)
+_MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
+_MANY_LEVELS = 20
+
+
+class ColumnReader:
+    """Converts one column, chunk by chunk. The first filled chunk settles what it holds.
+
+    With `typed`, the file itself declares the column to be text, as Parquet does. Then its
+    values are taken literally, and are numbers only if the caller knows them to be.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        wanted: ColumnRequest,
+        options: ReadOptions,
+        numbers: NumberReader,
+        typed: bool = False,
+    ) -> None:
+        levels = list(wanted.levels.get(name, ()))
+        words = [level for level in levels if isinstance(level, str)]
+        self._name = name
+        self._typed = typed
+        self._numbers = numbers
+        self._dates = DateReader(options.date_format)
+        self._has_date_format = options.date_format is not None
+        self._labels = LabelSpellings(words) if name == wanted.response else None
+        self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
+        self._levels = _without_zeros(words) | self._levels
+        self._declared_missing = set(options.na) - set(words)
+        self._real = set(options.levels) | set(self._levels)
+        self._sentinels = sentinels(self._declared_missing)
+        declared_text = fold(name) in map(fold, options.text)
+        self._watch = None if levels or typed or declared_text else LevelWatch()
+
+        self._known_numeric = name in wanted.numeric or (
+            bool(levels) and all(isinstance(v, Real) and not isinstance(v, bool) for v in levels)
+        )
+        is_text = (words or declared_text) and not self._known_numeric
+        self._kind: Kind | None = "text" if is_text else None
+        self._assumed_missing: str | None = None
+        self._is_label = name in wanted.text and not self._known_numeric
+
+    def read(
+        self,
+        cells: pa.ChunkedArray,
+        rows: NDArray[np.int64],
+        last: bool,
+        stored: pa.ChunkedArray | None = None,
+    ) -> Any:
+        """Convert the `cells` in `rows`. `stored` has the numbers that a workbook holds there."""
+        text = cells.cast(pa.large_string()).combine_chunks()
+        may_be_text = self._is_label and self._kind is None
+        try:
+            column = self._read(text, rows, last, stored)
+        except DataError:
+            if not may_be_text or self._assumed_missing:
+                raise
+            self._kind = "text"
+            return self._read(text, rows, last, stored)
+        if self._is_label and column.dtype.kind == "f" and may_be_rounded(column):
+            warn(
+                f"Column {self._name!r} has numbers of over 15 digits that were saved rounded, as "
+                "a spreadsheet does, so different labels may have merged. Save them as text."
+            )
+        return column
+
+    def _read(
+        self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: pa.ChunkedArray | None
+    ) -> Any:
+        if stored is None and (plain := self._read_plain(text)) is not None:
+            return plain
+
+        encoded = pc.dictionary_encode(text.fill_null(""))
+        codes = encoded.indices.to_numpy()
+        first_rows = np.empty(len(encoded.dictionary), dtype=np.int64)
+        first_rows[codes[::-1]] = rows[::-1]
+        spelled = encoded.dictionary if self._typed else _trim(encoded.dictionary)
+        values = Values(self._name, spelled, np.bincount(codes).astype(np.int64), first_rows)
+
+        declared = among(spelled, self._declared_missing)
+        filled = ~declared & ~among(pc.utf8_lower(spelled), MISSING_AMONG_NUMBERS)
+        usual = {""} if self._typed else _MISSING - self._real
+        is_word = ~declared & ~among(spelled, usual)
+        if self._kind is None:
+            self._settle(values, filled, is_word, last)
+
+        if self._kind == "text":
+            if self._watch is not None:
+                self._watch.check_na(values, is_word, ~is_word & ~declared)
+            return self._read_words(values, is_word, codes)
+        if self._kind == "dates":
+            dates = self._dates.read(values.only(filled))
+            return _spread(dates, filled, np.datetime64("NaT", "us"))[codes]
+        if self._kind == "true or false":
+            truths = _read_truths(values.only(filled))
+            return (truths if filled.all() else _spread(truths.astype(object), filled, None))[codes]
+        return self._read_numbers(values, filled, codes, stored)
+
+    def _read_plain(self, text: pa.Array) -> Any:
+        """Take the short way for numbers that a program wrote, which is most of most files."""
+        may_be_numbers = self._known_numeric or not self._typed
+        undecided = self._kind is None and may_be_numbers and not self._has_date_format
+        if self._kind != "numbers" and not undecided:
+            return None
+        numbers = None if self._declared_missing else parse_plain(text)
+        if numbers is None:
+            absent = among(text, _MISSING | self._declared_missing)
+            text = pc.if_else(absent, pa.scalar(None, text.type), text)
+            numbers = parse_plain(text) if absent.any() or self._declared_missing else None
+        if numbers is None or np.isnan(numbers).all() or np.isin(numbers, self._sentinels).any():
+            return None
+        if not self._known_numeric and codes_among(text).any():
+            return None
+        if not self._numbers.accept_plain(numbers, text):
+            return None
+        self._kind = "numbers"
+        return with_all_digits(numbers, text)
+
+    def _settle(self, values: Values, filled: Mask, is_word: Mask, last: bool) -> None:
+        """Settle the column's kind, unless it has shown only words like None that fit any kind."""
+        if filled.any():
+            self._kind = self._decide(values.only(filled))
+        elif self._known_numeric:
+            return
+        elif self._typed and (last or is_word.any()):
+            self._kind = "text"
+        elif is_word.any() and self._assumed_missing is None:
+            if last:
+                self._kind = "text"
+            else:
+                self._assumed_missing = values.first(is_word)
+        if self._kind == "text" and self._assumed_missing:
+            raise DataError(
+                f"Column {self._name!r} has {self._assumed_missing}, which was read as a missing "
+                f"number, but later {values.first(filled)}. Pass {option('text', self._name)} if "
+                "the column holds categories."
+            )
+
+    def _decide(self, values: Values) -> Kind:
+        def mostly(mask: Mask) -> bool:
+            common = 2 * values.counts[mask].sum() >= values.counts.sum()
+            return bool(common or mask.sum() > max(_MANY_LEVELS, len(values) / 2))
+
+        if mostly(looks_like_date(values.text) | self._dates.in_given_format(values.text)):
+            return "dates"
+        if self._known_numeric:
+            return "numbers"
+        if self._typed:
+            return "text"
+        if among(pc.utf8_lower(values.text), {"true", "false"}).all():
+            return "true or false"
+        codes = codes_among(values.text)
+        numeric = Spellings(values.text).numeric
+        if codes.any() and matches(values.text.filter(numeric), r"\d+").all():
+            return "text"
+        if mostly(numeric):
+            return "numbers"
+        with_units = matches(values.text, _MEASUREMENT)
+        if with_units.sum() > _MANY_LEVELS and mostly(with_units):
+            raise DataError(
+                f"Column {self._name!r} has numbers with units, such as "
+                f"{values.first(with_units)}. Remove the units, or pass "
+                f"{option('text', self._name)} if the column holds categories."
+            )
+        return "text"
+
+    def _read_numbers(
+        self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.ChunkedArray | None
+    ) -> Any:
+        is_stored = np.zeros(len(codes), bool) if stored is None else as_mask(stored.is_valid())
+        is_typed = filled & (np.bincount(codes[~is_stored], minlength=len(values)) > 0)
+        typed = values.only(is_typed)
+        if self._known_numeric and len(typed) and matches(typed.text, "(?i)true|false").all():
+            parsed = _read_truths(typed).astype(np.float64)
+        else:
+            spellings = Spellings(typed.text)
+            if not spellings.numeric.all():
+                raise typed.strays_error(~spellings.numeric, "numbers")
+            is_code = codes_among(typed.text)
+            if is_code.any() and not self._known_numeric and matches(typed.text, r"\d+").all():
+                raise DataError(
+                    f"Column {self._name!r} began with numbers, but has the code "
+                    f"{typed.first(is_code)}. Pass {option('text', self._name)} to keep all its "
+                    "values as they are typed."
+                )
+            parsed = self._numbers.read(typed, spellings)
+        numbers = _spread(parsed, is_typed, np.nan)[codes]
+        if stored is not None:
+            numbers[is_stored] = stored.drop_null().to_numpy()
+        numbers[np.isin(numbers, self._sentinels)] = np.nan
+        return with_all_digits(numbers, values.text.take(codes))
+
+    def _read_words(self, values: Values, is_word: Mask, codes: NDArray[Any]) -> Any:
+        words = values.only(is_word)
+        text = words.text
+        if not self._typed and not pc.all(pc.string_is_ascii(text)).as_py():
+            text = pa.array([tidy(word) for word in text.to_pylist()], text.type)
+        if self._labels is not None:
+            respelled = self._labels.respell(Values(self._name, text, words.counts, words.rows))
+            text = pa.array(respelled, text.type)
+        if self._watch is not None:
+            self._watch.check_twins(Values(self._name, text, words.counts, words.rows))
+        positions = _spread(np.arange(len(words)), is_word, -1)[codes]
+        if self._levels:
+            known = [self._levels.get(word, word) for word in text.to_pylist()]
+            if not all(isinstance(level, str) for level in known):
+                return np.array([*known, None], dtype=object)[positions]
+            text = pa.array(known, text.type)
+        return text.take(pa.array(positions, mask=positions < 0)).to_pandas()
+
+
+def decimal_marks(columns: list[pa.Array]) -> set[str]:
+    """Return the decimal marks proved by those of `columns` that hold only numbers."""
+    if not columns:
+        return set()
+    text = _trim(pa.concat_arrays(columns))
+    spellings = Spellings(text)
+    fits = spellings.numeric | among(pc.utf8_lower(text), MISSING_AMONG_NUMBERS)
+    numeric = fits.reshape(len(columns), -1).all(axis=1)
+    return {
+        mark for mark in ".," if spellings.proving(mark).reshape(len(columns), -1)[numeric].any()
+    }
+
+
+def _without_zeros(levels: list[str]) -> dict[str, str]:
+    """Map 7 to the level 007, if it can be no other: spreadsheets and readers drop the zeros."""
+    short = {level: level.lstrip("0") or "0" for level in levels if level.isdecimal()}
+    counts = Counter(short.values())
+    return {digits: level for level, digits in short.items() if counts[digits] == 1}
+
+
+def _trim(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(pc.utf8_trim(text, "\0\u200b\ufeff"))
+
+
+def _read_truths(values: Values) -> Mask:
+    strays = ~matches(values.text, "(?i)true|false")
+    if strays.any():
+        raise values.strays_error(strays, "true or false")
+    return matches(values.text, "(?i)true")
+
+
+def _spread(parsed: NDArray[Any], filled: Mask, absent: Any) -> NDArray[Any]:
+    spread = np.full(len(filled), absent, dtype=parsed.dtype)
+    spread[filled] = parsed
+    return spread

@@ -1,0 +1,249 @@
+"""Split a text table, gzipped or not, into cells."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.csv
+from bs4.dammit import UnicodeDammit
+
+from logitkit.errors import DataError, warn
+from logitkit.tables.cells import SAMPLE_ROWS, Sheet, make_chunk, transpose
+from logitkit.tables.formats import open_bytes
+from logitkit.tables.header import (
+    COMPARED_ROWS,
+    HEADER_SEARCH_ROWS,
+    NUMBER,
+    Rows,
+    count_filled,
+    find_header,
+    lacks_header,
+    settle_header,
+)
+from logitkit.tables.options import ColumnRequest, ReadOptions, option
+from logitkit.text import fold
+
+LINE_CHARACTERS = 16_000_000
+_BLOCK_CHARACTERS = 4_000_000
+_SAMPLE_CHARACTERS = 250_000
+_ENCODING_SAMPLE_BYTES = 16_000_000
+_ALIGNED = "  "  # stands for any run of spaces and tabs
+_DELIMITERS = (",", "\t", ";", "|", _ALIGNED)
+
+
+@contextmanager
+def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Iterator[Sheet]:
+    """Open a text table, having found its encoding, delimiter and header."""
+    encoding = options.encoding or _encoding(path)
+    with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
+        try:
+            yield _read_sheet(stream, wanted, options)
+        except UnicodeError as error:
+            raise DataError(
+                f"It is not {encoding} text throughout. Name its encoding, as in "
+                f"{option('encoding', 'cp1252')}."
+            ) from error
+
+
+def _encoding(path: Path) -> str:
+    with open_bytes(path) as file:
+        sample = file.read(_ENCODING_SAMPLE_BYTES)
+    if len(sample) == _ENCODING_SAMPLE_BYTES:  # do not end in the middle of a character
+        sample = sample[: next((n for n in range(len(sample), 0, -2) if sample[n - 1] < 128), 0)]
+    found = UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"])
+    if not (encoding := found.original_encoding or "").startswith(("utf-", "windows-1252")):
+        raise DataError(
+            "It is not text in UTF-8, UTF-16 or Windows-1252, nor in any format that logitkit "
+            f"knows. If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
+        )
+    return encoding
+
+
+def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) -> Sheet:
+    lines = [_read_line(stream).removeprefix("\ufeff")]
+    if lines[0].count("\0") > len(lines[0]) / 4:
+        raise DataError(
+            "It is not plain text. If it is UTF-16 without a byte-order mark, pass "
+            f"{option('encoding', 'utf-16-le')}."
+        )
+    least = (options.header_row or 0) + HEADER_SEARCH_ROWS
+    size = 0
+    while (len(lines) < least or size < _SAMPLE_CHARACTERS) and (line := _read_line(stream)):
+        lines.append(line)
+        size += len(line)
+        if size > LINE_CHARACTERS:
+            break
+
+    delimiter = options.delimiter or _find_delimiter(lines, least, wanted, options)
+    rows = _sample(lines, delimiter, least + SAMPLE_ROWS)
+    header, first = settle_header(rows, wanted, options)
+    unread = iter(lines)
+    for _ in islice(_reader(unread, delimiter), first):
+        pass
+    rest = "".join(unread)
+    if _has_row_names(header, rows[first : first + COMPARED_ROWS], rest, delimiter):
+        header = ["", *header]
+    chunks = _chunks(rest, stream, delimiter, len(header), first + 1)
+    return Sheet(header, rows[first:], chunks, delimiter[0])
+
+
+def _find_delimiter(
+    lines: list[str], least: int, wanted: ColumnRequest, options: ReadOptions
+) -> str:
+    """Take the first that shows every wanted name, or else the one that shows most or fits best."""
+    asked = 0 if lacks_header(options) or options.names else len(set(map(fold, wanted.columns)))
+    text = "".join(lines)
+    merits: dict[str, tuple[int, int, int]] = {}
+    for mark in _DELIMITERS:
+        if merits and mark != _ALIGNED and mark not in text:
+            continue
+        rows = _sample(lines, mark, least + HEADER_SEARCH_ROWS)
+        header = find_header(rows, wanted, options.header_row)
+        matches = -1 if header is None else header.matches if asked else 0
+        if asked > 1 and matches == asked:
+            return mark
+        merit = (matches, *_regularity(rows))
+        # Values hold spaces too, so spaces must show more than any true delimiter does.
+        if mark != _ALIGNED or matches > max(merits.values())[0]:
+            merits[mark] = merit
+        elif max(merits.values())[0] < 1 and _is_aligned(rows, merit, merits, options):
+            return mark
+    return max(merits, key=merits.__getitem__)
+
+
+def _is_aligned(
+    rows: Rows, merit: tuple[int, ...], others: dict[str, Any], options: ReadOptions
+) -> bool:
+    """Say whether spaces alone split `rows` evenly, into columns of which one is numbers."""
+    _, count, width = merit
+    filled = [row for row in rows if row]
+    if any(2 * other[1] > count for other in others.values()) or 2 * count <= len(filled):
+        return False
+    if options.names:
+        return len(options.names) > 1
+    columns = zip(*[row for row in filled if len(row) == width][1:], strict=True)
+    has_numbers = any(2 * sum(map(bool, map(NUMBER.fullmatch, one))) > count for one in columns)
+    # A first line of one word is the header of one column, such as of dates or addresses.
+    return has_numbers and (options.header_row == 0 or len(filled[0]) > 1)
+
+
+def _has_row_names(header: list[str], rows: Rows, text: str, delimiter: str) -> bool:
+    """Say whether the header lacks a cell above distinct row names, as from R's write.table."""
+    rows = [row for row in rows if row]
+    if not rows or any(len(row) != len(header) + 1 for row in rows[:-1] or rows):
+        return False
+    if len({row[0] for row in rows}) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    if text.startswith(f'"{rows[0][0]}"'):
+        return True
+    if delimiter.isspace():  # between commas, one too many is as likely a decimal comma
+        warn(
+            "The header has one name fewer than the rows have values, so the first value of each "
+            f"row, such as {rows[0][0][:40]!r}, was taken as its name. If not, add a name."
+        )
+    return delimiter.isspace()
+
+
+def _read_line(stream: IO[str]) -> str:
+    line = stream.readline(LINE_CHARACTERS)
+    if len(line) == LINE_CHARACTERS:
+        raise DataError(f"It has a line longer than the limit of {LINE_CHARACTERS:,} characters.")
+    return line
+
+
+def _reader(lines: Iterable[str], delimiter: str, padded: bool = True, strict: bool = False) -> Any:
+    if delimiter == _ALIGNED:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=padded, strict=strict)
+
+
+def _sample(lines: list[str], delimiter: str, most: int) -> Rows:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # either the delimiter is wrong, or the full read will report it
+        rows.extend(islice(_reader(lines, delimiter), most))
+    return rows
+
+
+def _regularity(rows: Rows) -> tuple[int, int]:
+    """Return how many rows have the commonest number of fields, and that number."""
+    lengths = Counter(len(row) for row in rows if count_filled(row))
+    length = max(lengths, key=lambda length: (lengths[length], length), default=0)
+    return (lengths[length], length) if length > 1 else (0, 0)
+
+
+def _chunks(
+    start: str, stream: IO[str], delimiter: str, width: int, row: int
+) -> Iterator[pa.Table]:
+    while block := start + stream.read(_BLOCK_CHARACTERS) + _read_line(stream):
+        start = ""
+        chunk = _split_regular(block, delimiter, width, row)
+        if chunk is None:
+            chunk = _split_irregular(block, stream, delimiter, width, row)
+        row += len(chunk)
+        yield chunk
+
+
+def _is_padded(block: str, delimiter: str) -> bool:
+    """Say whether spaces after a delimiter must be skipped to find where values start."""
+    return delimiter[0] == " " or ('"' in block and f'{delimiter} "' in block)
+
+
+def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table | None:
+    """Split `block` at Arrow's speed, if each of its lines is one whole row."""
+    if _is_padded(block, delimiter):
+        return None
+    # The added empty line is swallowed if the block ends inside quotes, so the count then differs.
+    data = block.encode() + (b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n")
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if '"' in block and len(table) != data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n"):
+        return None
+    return make_chunk(table.slice(0, len(table) - 1).columns, row, None)
+
+
+def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, row: int) -> pa.Table:
+    """Split `block` row by row, reading on in `stream` if its last row continues there."""
+    lines = list(io.StringIO(block, newline=""))
+    line_count = len(lines)
+
+    def continuation() -> Iterator[str]:
+        for line in chain(iter(lambda: _read_line(stream), ""), ["\n"]):
+            lines.append(line)
+            yield line
+
+    reader = _reader(chain(lines.copy(), continuation()), delimiter, _is_padded(block, delimiter))
+    records: list[list[str]] = []
+    fields: list[int] = []
+    try:
+        while (first := reader.line_num) < line_count:
+            record = next(reader)
+            if reader.line_num > first + 1:
+                # A stray quote would otherwise swallow the rows up to the next one.
+                next(_reader(lines[first : reader.line_num], delimiter, strict=True))
+            records.append(record)
+            has_extra = len(record) > width and count_filled(record[width:])
+            fields.append(len(record) if has_extra else min(len(record), width))
+    except csv.Error as error:
+        raise DataError(
+            f"Row {row + len(records)} has a quote that is never closed, or a value longer than "
+            f'{csv.field_size_limit():,} characters. Inside quotes, write a quote as "".'
+        ) from error
+    return make_chunk(transpose(records, width), row, fields)

@@ -1,0 +1,175 @@
+"""Present the tables that Python programs hold as pandas frames. Their values are not cleaned."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_list_like
+
+from logitkit.alignment import require_aligned
+from logitkit.errors import DataError
+from logitkit.tables.deferred import require_in_memory
+from logitkit.tables.file_chunk import ROW_NAMES, make_frame
+from logitkit.tables.header import select_columns
+from logitkit.tables.options import ColumnRequest
+from logitkit.text import preview
+
+
+def memory_to_frame(data: Any, wanted: ColumnRequest) -> pd.DataFrame:
+    """Return `data` as a pandas frame that has the wanted columns."""
+    if isinstance(data, pd.DataFrame):
+        return _from_pandas(data, wanted)
+    if isinstance(data, pd.Series):
+        return _from_rows([data.to_dict()], wanted)
+    if isinstance(data, Mapping):
+        return _from_columns(data, wanted)
+    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
+        records = np.atleast_1d(data)
+        return _from_columns({name: records[name] for name in data.dtype.names}, wanted)
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        return _from_rows(data, wanted)
+    if hasattr(data, "collect_schema") and hasattr(data, "lazy"):
+        return _from_polars(data, wanted)
+    if hasattr(data, "schema") and hasattr(data, "num_rows"):
+        from logitkit.tables.arrow import arrow_to_frame
+
+        return arrow_to_frame(data, wanted)
+    require_in_memory("This", data)
+    raise DataError(
+        "The data must be a table with named columns: a pandas, polars or Arrow table, a dict of "
+        f"columns, a list of dicts, or the path of a file. Got {type(data).__name__}."
+    )
+
+
+def as_column(name: str, values: Any) -> Any:
+    """Return one column as a NumPy or pandas array, with all its digits and its levels' order.
+
+    `values` is a pandas, polars, Arrow or NumPy column, or a list. Anything else is returned as is.
+    """
+    if isinstance(values, pd.Series | pd.Index):
+        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "S":
+            return np.char.decode(values, "utf-8", "replace")
+        holds_decimals = values.dtype == object and infer_dtype(values) == "decimal"
+        return _from_list(values.tolist()) if holds_decimals and values.ndim == 1 else values
+    if isinstance(values, list | tuple):
+        return _from_list(values)
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        if values.dtype.kind in "iu" and values.isna().any():  # whole numbers, as they were given
+            return pd.array(values, values.dtype.numpy_dtype.name.title().replace("Ui", "UI"))
+        values = values.__arrow_array__()
+    elif hasattr(values, "to_arrow") and hasattr(values, "dtype"):
+        return _from_polars_series(name, values)
+    elif not (hasattr(values, "null_count") and hasattr(values, "type")):
+        return values
+    from logitkit.tables.arrow import to_column
+
+    return to_column(name, values)
+
+
+def _from_list(values: Sequence[Any]) -> Any:
+    column = pd.Series(values, dtype=None if values else float)
+    # pandas makes floats of integers beside a gap, which rounds those of over 15 digits.
+    is_long = column.dtype.kind == "f" and (np.abs(column.to_numpy()) >= 2.0**53).any()
+    if is_long or column.dtype == object:
+        cells = list(zip(values, column.isna(), strict=True))
+        if infer_dtype([value for value, gap in cells if not gap]) in ("integer", "decimal"):
+            return _from_digits(["nan" if gap else str(value) for value, gap in cells])
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _from_digits(words: list[str]) -> Any:
+    import pyarrow as pa
+
+    from logitkit.tables.integers import with_all_digits
+
+    return with_all_digits(np.array(words, dtype=np.float64), pa.array(words, pa.string()))
+
+
+def _from_polars_series(name: str, series: Any) -> Any:
+    from logitkit.tables.arrow import to_column
+
+    kind = type(series.dtype).__name__
+    if kind in ("Int128", "UInt128"):  # Arrow has no such type
+        return _from_digits(series.cast(str).fill_null("nan").to_list())
+    # The order of a Categorical is that of first appearance, which must not pick the baseline.
+    column = to_column(name, (series.cast(str) if kind == "Categorical" else series).to_arrow())
+    if kind == "Enum":
+        return column.set_categories(series.dtype.categories.to_list(), ordered=True)
+    return column
+
+
+def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
+    names = frame.columns
+    asked = (*wanted.columns, *wanted.optional, *wanted.excluded)
+    row_names = frame.attrs.get(ROW_NAMES, ()) if wanted.others else ()
+    is_exact = all(name in names for name in asked) and names.is_unique and names.nlevels == 1
+    if row_names or not is_exact:
+        labels = names.tolist()
+        chosen = select_columns(labels, wanted, row_names)
+        is_renamed = any(labels[at] != name for name, at in chosen.items())
+        if is_renamed or (wanted.others and len(chosen) < len(labels)):
+            frame = frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
+    in_arrow = [
+        (at, str(frame.columns[at]))
+        for at, dtype in enumerate(frame.dtypes.tolist())
+        if isinstance(dtype, pd.ArrowDtype)
+    ]
+    if in_arrow:
+        frame = frame.copy(deep=False)
+    for at, name in in_arrow:
+        if (wanted.others or name in asked) and not wanted.ignores(name):
+            frame.isetitem(at, as_column(name, frame.iloc[:, at]))
+    return frame
+
+
+def _from_polars(frame: Any, wanted: ColumnRequest) -> pd.DataFrame:
+    try:
+        names = frame.collect_schema().names()
+        chosen = select_columns(names, wanted)
+        # Selecting first lets a lazy query skip the columns that are not needed.
+        needed = dict.fromkeys(names[at] for name, at in chosen.items() if not wanted.ignores(name))
+        table = frame.lazy().select(list(needed) or names[:1]).collect()
+    except Exception as error:
+        if not type(error).__module__.startswith("polars"):
+            raise
+        raise DataError(f"The polars query failed: {error}") from error
+    return make_frame(
+        chosen, lambda name: as_column(name, table[names[chosen[name]]]), table.height, wanted
+    )
+
+
+def _from_rows(rows: Sequence[Mapping[Any, Any]], wanted: ColumnRequest) -> pd.DataFrame:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    chosen = select_columns(keys, wanted)
+
+    def read(name: str) -> Any:
+        return _from_list([row.get(keys[chosen[name]]) for row in rows])
+
+    return make_frame(chosen, read, len(rows), wanted)
+
+
+def _from_columns(data: Mapping[Any, Any], wanted: ColumnRequest) -> pd.DataFrame:
+    keys = list(data)
+    chosen = select_columns(keys, wanted) or select_columns(keys[:1], ColumnRequest(others=True))
+    given = {name: data[keys[at]] for name, at in chosen.items() if not wanted.ignores(name)}
+    columns = {name: _flat_column(name, values) for name, values in given.items()}
+    lengths = {name: len(v) for name, v in columns.items() if is_list_like(v)}
+    if len(set(lengths.values())) > 1:
+        found = [f"{name}: {length}" for name, length in lengths.items()]
+        raise DataError(f"The columns must be equally long, but have lengths {preview(found)}.")
+    series = {name: values for name, values in given.items() if isinstance(values, pd.Series)}
+    require_aligned({f"column {name!r}": values for name, values in series.items()})
+    frame = make_frame(chosen, columns.__getitem__, max(lengths.values(), default=1), wanted)
+    if series:  # so that other inputs can be checked against it
+        frame.index = next(iter(series.values())).index
+    return frame
+
+
+def _flat_column(name: str, values: Any) -> Any:
+    if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) > 1:
+        raise DataError(f"Column {name!r} must be one value or a flat sequence of values.")
+    is_iterator = is_list_like(values) and not hasattr(values, "__len__")
+    return as_column(name, list(values) if is_iterator else values)

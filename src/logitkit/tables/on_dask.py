@@ -1,0 +1,199 @@
+"""Dask collections as chunks. On a cluster they stay on the workers, and only results travel."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from logitkit.errors import DataError, missing_extra
+from logitkit.tables.chunks import Chunk, Chunks, Part, Step, after_steps
+from logitkit.tables.deferred import is_dask
+from logitkit.tables.header import select_columns
+from logitkit.tables.options import ColumnRequest
+from logitkit.text import plural
+
+# The results of one round of tasks are in this process together, before they are added up.
+WAITING_NUMBERS = 30_000_000
+FEWEST_TASKS = 16
+
+
+def import_dask() -> Any:
+    try:
+        import dask
+    except ImportError:
+        raise missing_extra("Fitting on Dask", "dask") from None
+    return dask
+
+
+def literal(value: Any) -> Any:
+    """Put `value` in a graph, without Dask searching or hashing it."""
+    return import_dask().delayed(value, pure=False, traverse=False)
+
+
+def task(function: Callable[..., Any], *inputs: Any) -> Any:
+    return literal(function)(*inputs)
+
+
+def current_client() -> Any:
+    """Return the client that Dask would compute with, or None if it would use this process."""
+    scheduler = getattr(import_dask().base.get_scheduler(), "__self__", None)
+    return scheduler if hasattr(scheduler, "submit") else None
+
+
+@dataclass(frozen=True)
+class DaskChunks(Chunks):
+    """Each of `parts` is delayed. Without a `client`, every fold computes them afresh."""
+
+    client: Any = None
+
+    @property
+    def may_change(self) -> bool:
+        return self.client is None
+
+    def held(self, count_bytes: Callable[[Any], int]) -> Self:
+        if self.client is None:
+            return self
+        # Computed rather than scattered, so that what a lost worker held can be made again.
+        hold = partial(_Held, self.steps, count_bytes)
+        parts = self._open_client().persist([task(hold, part) for part in self.parts])
+        return replace(self, parts=parts, steps=())
+
+    def _run(self, job: Callable[[Part], Any], size: int) -> Iterator[Any]:
+        count = max(FEWEST_TASKS, WAITING_NUMBERS // max(size, 1))
+        for first in range(0, len(self.parts), count):
+            tasks = [task(job, part) for part in self.parts[first : first + count]]
+            if self.client is None:
+                yield from import_dask().compute(*tasks)
+            else:
+                yield from self._open_client().compute(tasks, sync=True, optimize_graph=False)
+
+    def _open_client(self) -> Any:
+        if self.client.status != "running":
+            raise DataError(
+                "The Dask client is closed, and the training rows went with it. Keep it open until "
+                "you have called `summary` or `save`, since standard errors need the rows."
+            )
+        return self.client
+
+
+class _Held:
+    """A part in a worker's memory. Dask goes by its size to spill it, and to leave it in place."""
+
+    def __init__(
+        self, steps: tuple[Step, ...], count_bytes: Callable[[Any], int], part: Part
+    ) -> None:
+        self._chunks = list(after_steps(steps, part))
+        self._bytes = sum(count_bytes(chunk.value) for chunk in self._chunks)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return iter(self._chunks)
+
+    def __sizeof__(self) -> int:
+        return self._bytes
+
+
+def has_columns(collection: Any) -> bool:
+    return hasattr(type(collection), "columns") and collection.ndim == 2
+
+
+def narrowed(frame: Any, wanted: ColumnRequest) -> tuple[Any, list[str]]:
+    """Select the wanted columns, which lets Dask skip reading the others. Also name them."""
+    labels = frame.columns.tolist()
+    chosen = select_columns(labels, wanted)
+    return frame[[labels[at] for at in chosen.values()] or labels[:1]], list(chosen)
+
+
+def row_counts(collection: Any) -> tuple[float, ...] | None:
+    """The rows of each partition, if Dask knows them."""
+    counts = tuple(collection.chunks[0]) if _is_array(collection) else (np.nan,)
+    return None if np.isnan(counts).any() else counts
+
+
+def partitions(rows: Any, others: Mapping[str, Any]) -> list[Any]:
+    """Return, delayed, a tuple for each partition of `rows`: it, and the same rows of `others`."""
+    if rows.ndim not in (1, 2):
+        raise DataError(f"X must have rows and columns, but its shape is {rows.shape}.")
+    if others and all(is_dask(one) and not _is_array(one) for one in (rows, *others.values())):
+        for name, values in others.items():
+            _require_partitions(name, values.npartitions, rows.npartitions)
+        # In one graph they share any shuffle, whose order of rows differs from run to run.
+        together = import_module("dask.dataframe").map_partitions(
+            _pack,
+            rows,
+            *others.values(),
+            meta=(None, object),
+            align_dataframes=False,
+            enforce_metadata=False,
+        )
+        return list(together.to_delayed())
+    own = _delayed(rows)
+    matched = [_matched(name, values, rows, len(own)) for name, values in others.items()]
+    return [task(_pack, *parts) for parts in zip(own, *matched, strict=True)]
+
+
+def _pack(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
+
+
+def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
+    counts = row_counts(rows)
+    if not is_dask(values):
+        if counts is None:
+            raise DataError(
+                f"{name} must be the name of a column, or a Dask collection with the same "
+                "partitions as the data."
+            )
+        _require_rows(name, len(values) if np.ndim(values) else 1, sum(counts))
+        whole = values.iloc if isinstance(values, pd.Series | pd.DataFrame) else values
+        edges = np.cumsum([0, *counts]).tolist()
+        return [literal(whole[start:stop]) for start, stop in pairwise(edges)]
+    if (shuffles := _shuffles(values)) and shuffles != _shuffles(rows):
+        raise DataError(
+            f"{name} and the data come from separate runs of a Dask shuffle, which may order "
+            "their rows differently. Pass both as parts of one Dask data frame, not as arrays."
+        )
+    if counts is not None and (own := row_counts(values)) is not None:
+        _require_rows(name, sum(own), sum(counts))
+        values = values.rechunk({0: counts})
+    parts = _delayed(values)
+    _require_partitions(name, len(parts), count)
+    return parts
+
+
+def _require_rows(name: str, found: float, expected: float) -> None:
+    if found != expected:
+        raise DataError(
+            f"{name} has {plural(int(found), 'value')}, but the data has "
+            f"{plural(int(expected), 'row')}."
+        )
+
+
+def _require_partitions(name: str, found: int, expected: int) -> None:
+    if found != expected:
+        raise DataError(
+            f"{name} has {plural(found, 'partition')}, but the data has {expected:,}, so "
+            "their rows cannot be matched. Pass both as parts of one Dask data frame."
+        )
+
+
+def _shuffles(collection: Any) -> set[str]:
+    """Name the shuffles whose order depends on which task ends first. Each has a barrier task."""
+    graph = (collection if _is_array(collection) else collection.optimize()).__dask_graph__()
+    names = (key if isinstance(key, str) else key[0] for key in graph)
+    return {name for name in names if name.startswith(("barrier-", "shuffle-barrier-"))}
+
+
+def _delayed(collection: Any) -> list[Any]:
+    if not _is_array(collection):
+        return list(collection.to_delayed())
+    whole_rows = dict.fromkeys(range(1, collection.ndim), -1)
+    return list(collection.rechunk(whole_rows).to_delayed().ravel())
