@@ -24,6 +24,7 @@ plugins:
 nav:
   - index.md
   - Tasks:
+      - install.md
       - fitting.md
       - formulas.md
       - files.md

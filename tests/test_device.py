@@ -7,7 +7,11 @@ from numpy.testing import assert_allclose
 from support import quiet_fit, simulate
 
 import logitkit as lk
-from logitkit.design.device import DeviceDesign, is_foreign
+from logitkit.design.block import Block
+from logitkit.design.device import DeviceDesign, DeviceMatrix, is_foreign
+from logitkit.design.explicit import Explicit
+from logitkit.families.likelihood import HessianRequest
+from logitkit.families.multinomial import MultinomialLikelihood
 
 
 @pytest.fixture(params=["strict", "torch cpu", "torch cuda", "cupy"])
@@ -67,3 +71,47 @@ def test_a_tensor_in_main_memory_is_read_in_place(rng):
     model = lk.fit(torch.tensor(X, requires_grad=True), torch.tensor(y))
 
     assert_allclose(model.coef, lk.fit(X, y).coef)
+
+
+def test_a_subclass_of_tensor_is_recognised(rng):
+    torch = pytest.importorskip("torch")
+    X, y, _ = simulate("binary", 100, 2, rng)
+
+    class Own(torch.Tensor):
+        pass
+
+    for tensor in (torch.nn.Parameter(torch.tensor(X)), torch.tensor(X).as_subclass(Own)):
+        assert_allclose(lk.fit(tensor.requires_grad_(), y).coef, lk.fit(X, y).coef)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("as_device", [False, True])
+def test_short_floats_give_the_fit_of_their_values(dtype, as_device, rng, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if as_device:
+        monkeypatch.setattr("logitkit.problem.features.is_on_device", is_foreign)
+    X, y, _ = simulate("binary", 200, 3, rng)
+    short, response = (torch.tensor(part).to(getattr(torch, dtype)) for part in (X, y))
+
+    assert_allclose(lk.fit(short, response).coef, lk.fit(short.double().numpy(), y).coef)
+
+
+def test_a_sparse_tensor_is_refused_with_advice():
+    torch = pytest.importorskip("torch")
+
+    with pytest.raises(lk.DataError, match="to_dense"):
+        lk.fit(torch.eye(4).to_sparse(), [0, 1, 0, 1])
+
+
+def test_a_multinomial_hessian_reads_the_device_once(send, rng, monkeypatch):
+    X, y = rng.standard_normal((300, 3)), rng.integers(0, 6, 300)
+    monkeypatch.setattr(DeviceDesign, "gram", None)  # as a product for each pair of classes would
+    design = DeviceDesign(DeviceMatrix(send(X)), np.zeros(3), np.ones(3))
+    host, parameters = Explicit(np.column_stack([np.ones(300), X])), rng.standard_normal(24)
+
+    for want in (HessianRequest(), HessianRequest(np.array([3, 0]), np.array([2]))):
+        found, expected = (
+            MultinomialLikelihood(4, 6).evaluate(Block(each, y), parameters, want)
+            for each in (design, host)
+        )
+        assert_allclose(found[2], expected[2], atol=1e-10)

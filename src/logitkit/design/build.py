@@ -1,7 +1,7 @@
 """From the user's columns to a design, and the map between their coefficients and its own."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,10 +11,14 @@ from logitkit.design.device import DeviceDesign, DeviceMatrix
 from logitkit.design.explicit import Explicit
 from logitkit.design.stacked import Stacked
 from logitkit.design.storage import Dense, Sparse, take_rows
-from logitkit.formula.encoded import Encoded
 
-# Up to this many numbers, copying them costs less than loading compiled kernels.
+if TYPE_CHECKING:
+    from logitkit.formula.encoded import Encoded
+
+# Up to this many numbers, a copy costs little, and a pass is too short to share among threads.
 SMALL_ENTRIES = 1_000_000
+# Up to this width, a small design is quicker with its dummy columns written out.
+FEW_DUMMIES = 64
 CENTRING_ROWS = 256
 
 
@@ -79,7 +83,7 @@ class Columns:
         return cls(rows, None, Sparse.from_csr(matrix), positions, intercept)
 
     @classmethod
-    def from_encoded(cls, encoded: Encoded, width: int, intercept: bool) -> "Columns":
+    def from_encoded(cls, encoded: "Encoded", width: int, intercept: bool) -> "Columns":
         positions = np.zeros(width, np.intp)
         first = 1 + len(encoded.numeric)
         positions[encoded.numeric_positions] = np.arange(1, first)
@@ -143,10 +147,9 @@ class Columns:
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:
             return stacked
-        # A few dummy columns are quicker dense. A matrix given as sparse stays so.
-        is_narrow = stacked.width <= 200 and self.rows * stacked.width <= SMALL_ENTRIES
+        is_narrow = stacked.width <= FEW_DUMMIES and self.rows * stacked.width <= SMALL_ENTRIES
         if not (self.sparse and self.factors and is_narrow):
-            return Explicit(stacked.explicit())
+            return _detached(stacked)
         matrix = np.zeros((self.rows, stacked.width), order="F")
         matrix[:, : stacked.first_sparse] = Stacked(self.rows, dense, None).explicit()
         rows = np.repeat(np.arange(self.rows), len(self.factors))
@@ -157,6 +160,17 @@ class Columns:
     def without_intercept(self) -> "Columns":
         """For families whose likelihood absorbs the intercept."""
         return replace(self, positions=self.positions[int(self.intercept) :], intercept=False)
+
+
+def _detached(design: Stacked) -> Stacked:
+    """Copy a small table's columns or sparse matrix, so that later edits to them do no harm."""
+    dense, sparse = design.dense, design.sparse
+    if dense and isinstance(dense.values, list):
+        dense = dense._replace(values=np.array(dense.values).T)
+    if sparse:
+        data = None if sparse.data is None else sparse.data.copy()
+        sparse = Sparse(sparse.starts.copy(), sparse.indices.copy(), data, sparse.width)
+    return Stacked(design.rows, dense, sparse, is_divisible=False)
 
 
 def _rounding(values: Any) -> float:

@@ -1,8 +1,10 @@
 """What every design offers to the likelihoods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from logitkit.arrays import Floats, Integers
 
@@ -18,6 +20,15 @@ def submatrix(gram: Floats, left: Integers | None, right: Integers | None) -> Fl
     rows = gram if left is None else gram.take(left, 0)
     columns = left if right is None else right
     return rows if columns is None else rows.take(columns, 1)
+
+
+def beside(parts: Sequence[Matrix]) -> Matrix:
+    """Join matrices side by side, as CSR if any of them is sparse."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.hstack(parts)
+    import scipy.sparse as sp
+
+    return sp.hstack([sp.csr_array(part) for part in parts], format="csr")
 
 
 class Design(ABC):

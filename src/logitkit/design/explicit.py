@@ -1,12 +1,11 @@
-"""A design held as one matrix. Small fits use it, and so never import the compiler."""
+"""A design that is given as one matrix, with no column of ones added and nothing centred."""
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats
 from logitkit.design.design import Design, Matrix, Rows
-
-# Up to this width, BLAS multiplies two matrices faster than it squares one.
-NARROW = 24
+from logitkit.design.stacked import Stacked
+from logitkit.design.storage import Dense, Sparse
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
@@ -19,38 +18,19 @@ def as_dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
-class Explicit(Design):
-    is_divisible = False
+class Explicit(Stacked):
+    ones = False
 
     def __init__(self, matrix: Matrix) -> None:
+        rows, width = matrix.shape
+        if isinstance(matrix, np.ndarray):
+            super().__init__(rows, Dense(matrix, np.zeros(width), np.ones(width)), None, False)
+        else:
+            super().__init__(rows, None, Sparse.from_csr(matrix := matrix.tocsr()), False)
         self.matrix = matrix
-        self.rows, self.width = matrix.shape
-        self.entries = matrix.size  # for CSR, the number stored
 
-    def scores(self, coef: Floats) -> Floats:
-        return np.asarray(self.matrix @ coef)
-
-    def transpose_times(self, values: Floats) -> Floats:
-        return np.asarray(self.matrix.T @ values)
-
-    def gram(
-        self,
-        weights: Floats,
-        left: Integers | None = None,
-        right: Integers | None = None,
-        rough: bool = False,
-    ) -> Floats:
-        columns = self.matrix if left is None else self.matrix[:, left]
-        if right is None and self.width <= NARROW and isinstance(columns, np.ndarray):
-            return np.asarray((columns.T * weights) @ columns)
-        if right is not None:
-            return as_dense(columns.T @ scale_rows(self.matrix[:, right], weights))
-        # A product of an array with its own transpose does half the work of a general one.
-        scaled = scale_rows(columns, np.sqrt(weights))
-        return as_dense(scaled.T @ scaled)
-
-    def squares(self, weights: Floats) -> Floats:
-        return np.asarray((self.matrix * self.matrix).T @ weights)
+    def is_rough(self, rough: bool, dense_columns: int) -> bool:
+        return False  # the sizes of the columns are not known, and may overflow single precision
 
     def take(self, rows: Rows) -> Design:
         return Explicit(self.matrix[rows])

@@ -1,10 +1,9 @@
 """A design with a few extra dense columns after its own."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.design import Design, Matrix, Rows, submatrix
+from logitkit.design.design import Design, Matrix, Rows, beside, submatrix
 
 
 class Extended(Design):
@@ -14,6 +13,7 @@ class Extended(Design):
         self.rows = base.rows
         self.width = base.width + extra.shape[1]
         self.entries = base.entries + extra.size
+        self.is_divisible = base.is_divisible
 
     def scores(self, coef: Floats) -> Floats:
         split = self.base.width
@@ -43,7 +43,4 @@ class Extended(Design):
         return Extended(self.base.take(rows), self.extra[rows])
 
     def explicit(self) -> Matrix:
-        base = self.base.explicit()
-        if isinstance(base, np.ndarray):
-            return np.hstack([base, self.extra])
-        return sp.hstack([base, sp.csr_array(self.extra)], format="csr")
+        return beside([self.base.explicit(), self.extra])

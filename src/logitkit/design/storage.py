@@ -1,82 +1,37 @@
 """The user's columns, held in place: dense ones, and sparse ones (category codes included)."""
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from logitkit.arrays import Array, Floats, Integers
+from logitkit.core.kernels import malformed_sparse
 from logitkit.design.design import Matrix, Rows
-from logitkit.formula.encoded import Coded
+
+if TYPE_CHECKING:
+    from logitkit.formula.encoded import Coded
 
 
-class DenseView(NamedTuple):
-    """Where a kernel finds dense columns.
-
-    Addresses let one kernel read C order, Fortran order and the separate columns of a data
-    frame, all without a copy. A view is valid for as long as its `Dense` is alive.
-    """
-
-    addresses: Integers  # of each column's first value
-    row_stride: int  # in bytes; 0 when each column is contiguous
-    witness: Array  # empty; carries the element type
-    centre: Floats
-    summed: Integers  # the columns whose sums are needed, if others can be skipped
-
-
-class Dense:
+class Dense(NamedTuple):
     """Dense columns, as a matrix or a list of vectors, with a centre and a typical spread."""
 
-    def __init__(self, values: Array | list[Array], centre: Floats, spread: Floats) -> None:
-        self.values = values
-        self.centre = centre
-        self.spread = spread
-        self.width = len(centre)
+    values: Array | list[Array]
+    centre: Floats
+    spread: Floats
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Cached addresses mean nothing in another process.
-        return Dense, (self.values, self.centre, self.spread)
+    @property
+    def width(self) -> int:
+        return len(self.centre)
 
     def take(self, rows: Rows) -> "Dense":
         return Dense(take_rows(self.values, rows), self.centre, self.spread)
-
-    def focused(self, columns: Integers) -> "Dense":
-        view, twin = self.view, copy(self)
-        twin.view = view._replace(summed=columns)
-        return twin
 
     def write_centred(self, out: Floats) -> None:
         values = self.values
         np.subtract(
             values if isinstance(values, np.ndarray) else np.array(values).T, self.centre, out=out
         )
-
-    @cached_property
-    def _readable(self) -> Array | list[Array]:
-        values = self.values
-        if isinstance(values, np.ndarray):
-            usable = values.flags.aligned and values.itemsize in values.strides
-            return values if usable and min(values.strides) > 0 else values.copy()
-        kinds = {column.dtype for column in values}
-        dtype = kinds.pop() if len(kinds) == 1 else np.dtype(np.float64)
-        return [np.require(column, dtype, ["C", "A"]) for column in values]
-
-    @cached_property
-    def view(self) -> DenseView:
-        values = self._readable
-        if isinstance(values, np.ndarray):
-            addresses = values.ctypes.data + values.strides[1] * np.arange(self.width)
-            row_stride = 0 if values.strides[0] == values.itemsize else values.strides[0]
-            dtype = values.dtype
-        else:
-            addresses = np.array([column.ctypes.data for column in values])
-            row_stride, dtype = 0, values[0].dtype
-        witness = np.empty(0, np.uint8 if dtype.kind == "b" else dtype)
-        return DenseView(addresses, row_stride, witness, self.centre, np.arange(self.width))
 
 
 def take_rows(values: Array | list[Array], rows: Rows) -> Array | list[Array]:
@@ -89,16 +44,36 @@ def take_rows(values: Array | list[Array], rows: Rows) -> Array | list[Array]:
     return [column[rows] for column in values]
 
 
-class SparseView(NamedTuple):
-    """CSR arrays with unsigned indices, which spare a kernel the test for negative ones."""
+def check_sparse(matrix: Matrix) -> None:
+    """Refuse a SciPy matrix whose indices point outside it, since SciPy would follow them."""
+    if matrix.format == "coo":
+        for indices, size in zip(matrix.coords, matrix.shape, strict=True):
+            if indices.shape != matrix.data.shape or not _are_below(indices, size):
+                raise malformed_sparse()
+    elif matrix.format in ("csr", "csc", "bsr"):
+        shape = np.floor_divide((1, *matrix.shape)[-2:], getattr(matrix, "blocksize", 1))
+        lines, length = shape[::-1] if matrix.format == "csc" else shape
+        starts, stored = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+        if starts.shape != (lines + 1,) or starts[0] != 0 or not _are_starts(starts, stored):
+            raise malformed_sparse()
+        if not _are_below(matrix.indices[: starts[-1]], length):
+            raise malformed_sparse()
 
-    starts: Integers
-    indices: Integers
-    data: Floats | None  # None when every stored value is 1
+
+def _are_starts(starts: Integers, stored: int) -> bool:
+    return _are_below(starts, stored + 1) and bool((starts[1:] >= starts[:-1]).all())
 
 
-@dataclass(frozen=True)
-class Sparse:
+def _are_below(indices: Integers, limit: int) -> bool:
+    """Whether all are whole numbers in ``range(limit)``. Unsigned, a negative one is huge."""
+    if indices.dtype.kind not in "iu" or indices.ndim != 1:
+        return False
+    if indices.dtype.kind == "i":
+        limit = min(limit, 2 ** (8 * indices.itemsize - 1))
+    return not len(indices) or int(indices.view(indices.dtype.str.replace("i", "u")).max()) < limit
+
+
+class Sparse(NamedTuple):
     """Sparse columns in CSR form. A slice of rows keeps the whole of `indices` and `data`."""
 
     starts: Integers
@@ -110,10 +85,12 @@ class Sparse:
     def from_csr(cls, matrix: Matrix) -> "Sparse":
         arrays = map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data))
         starts, indices, data = arrays
+        if starts.shape != (matrix.shape[0] + 1,):
+            raise malformed_sparse()
         return cls(starts, indices, data, matrix.shape[1])
 
     @classmethod
-    def from_codes(cls, factors: Sequence[Coded], rows: int) -> "Sparse":
+    def from_codes(cls, factors: Sequence["Coded"], rows: int) -> "Sparse":
         """Give each factor one more column, first, for its baseline. All rows are then alike."""
         width = sum(len(factor.positions) + 1 for factor in factors)
         indices = np.empty((rows, len(factors)), np.uint16 if width <= 2**16 else np.uint32)
@@ -133,27 +110,34 @@ class Sparse:
 
     @property
     def entries(self) -> int:
-        return int(self.starts[-1] - self.starts[0])
+        return int(self.starts[-1]) - int(self.starts[0])
 
     @property
-    def view(self) -> SparseView:
-        starts, indices = (a.view(f"u{a.itemsize}") for a in (self.starts, self.indices))
-        return SparseView(starts, indices, self.data)
+    def stored(self) -> int:
+        return len(self.indices) if self.data is None else min(len(self.indices), len(self.data))
 
     def take(self, rows: Rows) -> "Sparse":
         if isinstance(rows, slice):
             return Sparse(
                 self.starts[rows.start : rows.stop + 1], self.indices, self.data, self.width
             )
-        lengths = self.starts[rows + 1] - self.starts[rows]
-        starts = np.zeros(len(rows) + 1, self.starts.dtype)
-        np.cumsum(lengths, out=starts[1:])
-        kept = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        firsts, lasts = self.starts[rows], self.starts[rows + 1]
+        if not ((firsts >= 0) & (firsts <= lasts) & (lasts <= self.stored)).all():
+            raise malformed_sparse()
+        starts = np.zeros(len(rows) + 1, np.int64)
+        np.cumsum(lasts - firsts, out=starts[1:])
+        kept = np.repeat(firsts - starts[:-1], lasts - firsts) + np.arange(starts[-1])
         data = None if self.data is None else self.data[kept]
         return Sparse(starts, self.indices[kept], data, self.width)
 
     def csr(self) -> Matrix:
+        import scipy.sparse as sp
+
         kept = slice(self.starts[0], self.starts[-1])
+        if not (
+            _are_starts(self.starts, self.stored) and _are_below(self.indices[kept], self.width)
+        ):
+            raise malformed_sparse()
         data = np.ones(self.entries) if self.data is None else self.data[kept].astype(np.float64)
         arrays = data, self.indices[kept].astype(self.starts.dtype), self.starts - self.starts[0]
         return sp.csr_array(arrays, shape=(len(self.starts) - 1, self.width))

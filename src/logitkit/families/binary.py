@@ -10,11 +10,10 @@ from logitkit.design.block import Block
 from logitkit.design.design import Matrix
 from logitkit.design.device import DeviceDesign
 from logitkit.design.explicit import scale_rows
-from logitkit.design.stacked import Stacked
 from logitkit.errors import DataError
-from logitkit.families import device
+from logitkit.families import device, kernels
 from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
-from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Likelihood, Sums, logistic
+from logitkit.families.likelihood import HessianRequest, Likelihood, Sums, logistic
 
 
 class BinaryLikelihood(Likelihood):
@@ -24,22 +23,10 @@ class BinaryLikelihood(Likelihood):
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
     ) -> Sums:
         design = block.design
-        if isinstance(design, Stacked):
-            from logitkit.families.kernels import binary_pass
-
-            return binary_pass(design, block, parameters, request)
-        if isinstance(design, DeviceDesign):
+        if not isinstance(design, DeviceDesign):
+            return kernels.binary_pass(block, parameters, request)
+        with design.matrix.current():
             loss, gradient, curvature = device.binary_pass(design, block, parameters)
-        else:
-            scores, share = self.link(block, parameters), block.response
-            odds = np.exp(-np.minimum(np.abs(scores), FARTHEST_SCORE))  # of the less likely class
-            likelier = 1.0 / (1.0 + odds)
-            unlikelier = odds * likelier
-            surprise: Floats = (scores >= 0) - share  # 0 where the likelier class occurred
-            loss = block.total(np.log1p(odds) + surprise * scores)
-            residuals = surprise - np.copysign(unlikelier, scores + 0.0)
-            gradient = design.transpose_times(block.weighted(residuals))
-            curvature = block.weighted(likelier * unlikelier)
         return loss, gradient, 0.0 if request is None else request.of(design, curvature)
 
     def link(self, block: Block, parameters: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.design.device import DeviceDesign
-from logitkit.families.likelihood import FARTHEST_SCORE
+from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Sums, with_own_blocks
 
 
 def _link(design: DeviceDesign, block: Block, coef: Floats) -> Any:
@@ -15,7 +15,7 @@ def _link(design: DeviceDesign, block: Block, coef: Floats) -> Any:
     return scores if block.offset is None else scores + design.keep(block.offset)
 
 
-def row_weights(design: DeviceDesign, block: Block) -> Any:
+def _weights(design: DeviceDesign, block: Block) -> Any:
     if block.weights is None:
         return design.xp.ones(design.rows, dtype=design.xp.float64, device=design.matrix.device)
     return design.keep(block.weights)
@@ -23,7 +23,7 @@ def row_weights(design: DeviceDesign, block: Block) -> Any:
 
 def binary_pass(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
     """Return the loss, its gradient, and (on the device) each row's curvature."""
-    xp, scores, weights = design.xp, _link(design, block, coef), row_weights(design, block)
+    xp, scores, weights = design.xp, _link(design, block, coef), _weights(design, block)
     odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_SCORE))
     unlikelier = odds / (1.0 + odds)
     surprise = xp.astype(scores >= 0.0, xp.float64) - design.keep(block.response)
@@ -32,9 +32,11 @@ def binary_pass(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float
     return loss, design.transpose_times(weights * residuals), weights * unlikelier / (1.0 + odds)
 
 
-def softmax_pass(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
-    """Return the loss, its gradient (shaped like `coef`), and (on the device) the probabilities."""
-    xp, scores, weights = design.xp, _link(design, block, coef), row_weights(design, block)
+def softmax_pass(
+    design: DeviceDesign, block: Block, coef: Floats, request: HessianRequest | None
+) -> Sums:
+    """Return the loss, its gradient (shaped like `coef`), and the wanted second derivatives."""
+    xp, scores, weights = design.xp, _link(design, block, coef), _weights(design, block)
     scores = scores - xp.max(scores, axis=1, keepdims=True)
     is_own = design.keep(block.response)[:, None] == design.matrix.send(np.arange(coef.shape[1]))
     powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_SCORE)), xp.zeros_like(scores)
@@ -42,4 +44,18 @@ def softmax_pass(design: DeviceDesign, block: Block, coef: Floats) -> tuple[floa
     rivals = xp.sum(xp.where(is_own, zeros, powers), axis=1, keepdims=True)
     losses = xp.log(total[:, 0]) - xp.sum(xp.where(is_own, scores, zeros), axis=1)
     residuals = xp.where(is_own, -rivals, powers) * (weights[:, None] / total)
-    return float(xp.sum(weights * losses)), design.transpose_times(residuals), powers / total
+    hessian = (
+        0.0 if request is None else _softmax_curvature(design, weights, powers / total, request)
+    )
+    return float(xp.sum(weights * losses)), design.transpose_times(residuals), hessian
+
+
+def _softmax_curvature(
+    design: DeviceDesign, weights: Any, probabilities: Any, request: HessianRequest
+) -> Any:
+    classes = probabilities.shape[1]
+    if request.core is not None:
+        variances = weights[:, None] * probabilities * (1.0 - probabilities + 1e-16)
+        return tuple(part for k in range(classes) for part in request.of(design, variances[:, k]))
+    factors = probabilities * design.xp.sqrt(weights)[:, None]
+    return with_own_blocks(-design.class_gram(factors, request.left, request.right), classes)

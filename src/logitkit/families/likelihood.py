@@ -128,6 +128,18 @@ class Likelihood(ABC):
         raise NotImplementedError
 
 
+def with_own_blocks(hessian: Floats, classes: int) -> Floats:
+    """Set each class's own block of a multinomial Hessian to minus the sum of its other blocks.
+
+    Those all have one sign, so nothing cancels.
+    """
+    blocks = hessian.reshape(classes, len(hessian) // classes, classes, -1)
+    for own in range(classes):
+        blocks[own, :, own] = 0.0
+        blocks[own, :, own] = -blocks[own].sum(axis=1)
+    return blocks.reshape(hessian.shape)
+
+
 def logistic(scores: Floats) -> tuple[Floats, Floats]:
     """Return the probability of the event and of its absence, each to full relative accuracy."""
     odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_SCORE), FARTHEST_SCORE))

@@ -8,18 +8,17 @@ from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Design, Matrix
+from logitkit.design.design import Design, Matrix, beside
 from logitkit.design.device import DeviceDesign
 from logitkit.design.explicit import as_dense, scale_rows
 from logitkit.design.stacked import Stacked
 from logitkit.errors import DataError
-from logitkit.families import device
+from logitkit.families import device, kernels
 from logitkit.families.family import Family, Label, Symbols
-from logitkit.families.likelihood import FARTHEST_SCORE, TIE, HessianRequest, Likelihood, Sums
+from logitkit.families.likelihood import TIE, HessianRequest, Likelihood, Sums, with_own_blocks
 
 # A rough Gram matrix is summed over about this many rows per column.
 ROWS_PER_COLUMN = 20
@@ -34,11 +33,9 @@ def softmax(scores: Floats) -> Floats:
 
 def by_class(matrix: Matrix, factors: Floats) -> Matrix:
     """Put `matrix` side by side once per class, with its rows times that class's `factors`."""
-    parts = [scale_rows(matrix, column) for column in factors.T]
-    if isinstance(matrix, np.ndarray):
-        return np.hstack(parts)
-    stacked = sp.hstack(parts, format="csr")
-    stacked.eliminate_zeros()
+    stacked = beside([scale_rows(matrix, column) for column in factors.T])
+    if not isinstance(stacked, np.ndarray):
+        stacked.eliminate_zeros()
     return stacked
 
 
@@ -52,44 +49,21 @@ class MultinomialLikelihood(Likelihood):
     def evaluate(
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
     ) -> Sums:
-        design, coef, weights = block.design, self.coefficients(parameters).T, block.weights
-        if isinstance(design, Stacked):
-            from logitkit.families.kernels import softmax_pass
-
-            loss, gradient, probabilities = softmax_pass(design, block, coef, request is not None)
-        elif isinstance(design, DeviceDesign):
-            loss, gradient, probabilities = device.softmax_pass(design, block, coef)
-            weights = device.row_weights(design, block)
-        else:
-            losses, probabilities, residuals = self._rows(block, parameters)
-            loss, gradient = block.total(losses), design.transpose_times(block.weighted(residuals))
+        design, coef = block.design, self.coefficients(parameters).T
+        if isinstance(design, DeviceDesign):
+            with design.matrix.current():
+                loss, gradient, hessian = device.softmax_pass(design, block, coef, request)
+            return loss, gradient.T.ravel(), hessian
+        loss, gradient, probabilities = kernels.softmax_pass(block, coef, request is not None)
         if request is None:
             return loss, gradient.T.ravel(), 0.0
-        weights = np.ones(design.rows) if weights is None else weights
         is_uniform = block.offset is None and not coef[1:].any()
-        return (
-            loss,
-            gradient.T.ravel(),
-            self._curvature(design, weights, probabilities, request, is_uniform),
-        )
+        hessian = self._curvature(design, block.row_weights(), probabilities, request, is_uniform)
+        return loss, gradient.T.ravel(), hessian
 
     def link(self, block: Block, parameters: Floats) -> Floats:
         scores = block.design.scores(self.coefficients(parameters).T)
         return scores if block.offset is None else scores + block.offset
-
-    def _rows(self, block: Block, parameters: Floats) -> tuple[Floats, Floats, Floats]:
-        scores = self.link(block, parameters)
-        scores -= scores.max(axis=1, keepdims=True)
-        powers = np.exp(np.maximum(scores, -FARTHEST_SCORE))
-        own = np.arange(len(scores)), block.response
-        own_power, powers[own] = powers[own], 0.0
-        # Summing the rivals alone keeps the digits of a probability close to 1.
-        rivals = powers.sum(axis=1)
-        total = rivals + own_power
-        residuals = powers / total[:, None]
-        probabilities = residuals.copy()
-        probabilities[own], residuals[own] = own_power / total, -rivals / total
-        return np.log1p(rivals + (own_power - 1)) - scores[own], probabilities, residuals
 
     def _curvature(
         self,
@@ -100,7 +74,7 @@ class MultinomialLikelihood(Likelihood):
         is_uniform: bool,
     ) -> Any:
         """Where all rows have the same probabilities, as at the start, one product is enough."""
-        columns = [probabilities[:, k] + 0.0 for k in range(self.scores)]  # contiguous copies
+        columns = probabilities.T
         plain = request.of(design, _thinned(design, weights, request)) if is_uniform else None
 
         def product(factors: Floats) -> Any:
@@ -112,8 +86,7 @@ class MultinomialLikelihood(Likelihood):
 
         if request.core is not None:
             return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
-        is_whole = request.left is None and isinstance(probabilities, np.ndarray)
-        if is_whole and self.scores > MANY_CLASSES:
+        if request.left is None and self.scores > MANY_CLASSES:
             return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])
         # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
         hessian = None
@@ -133,7 +106,8 @@ class MultinomialLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        return by_class(block.design.explicit(), self._rows(block, parameters)[2])
+        rows = kernels.row_pass(block, self.coefficients(parameters).T, None)
+        return by_class(block.design.explicit(), rows.residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         shares = softmax(self.link(block, parameters))
@@ -177,16 +151,12 @@ def _all_pairs_at_once(design: Design, factors: Floats) -> Floats:
         rows = slice(start, min(start + step, design.rows))
         spread = by_class(design.take(rows).explicit(), factors[rows])
         hessian -= as_dense(spread.T @ spread)
-    blocks = hessian.reshape(classes, design.width, classes, design.width)
-    for own in range(classes):
-        blocks[own, :, own] = 0.0
-        blocks[own, :, own] = -blocks[own].sum(axis=1)
-    return hessian
+    return with_own_blocks(hessian, classes)
 
 
 def _thinned(design: Design, weights: Floats, request: HessianRequest) -> Floats:
     """For a rough sum over dense columns, keep rows with a chance in proportion to their weight."""
-    worthwhile = isinstance(design, Stacked) and design.sparse is None
+    worthwhile = isinstance(design, Stacked) and design.is_divisible and design.sparse is None
     if not (worthwhile and request.rough and request.left is None):
         return weights
     share = weights.sum() / (ROWS_PER_COLUMN * design.width)

@@ -9,11 +9,10 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix
+from logitkit.design.design import Matrix, beside
 from logitkit.design.explicit import scale_rows
 from logitkit.families.binary import logistic_density
 from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
@@ -95,7 +94,7 @@ class OrdinalLikelihood(Likelihood):
         lower, upper = self.edges(block, parameters)
         below, above, push = logistic(lower)[0], logistic(upper)[1], _push(lower, upper)
         cuts = self._spread(block.response, below + push, -above - push)
-        return _beside(scale_rows(block.design.explicit(), above - below), cuts)
+        return beside([scale_rows(block.design.explicit(), above - below), cuts])
 
     def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
         return extra + shift
@@ -119,7 +118,7 @@ class OrdinalLikelihood(Likelihood):
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
         rows, is_upper = np.divmod(chosen, 2)
         cuts = self._spread(block.response[rows], is_upper - 1.0, is_upper * 1.0)
-        return _beside(scale_rows(block.design.take(rows).explicit(), -cuts.sum(axis=1)), cuts)
+        return beside([scale_rows(block.design.take(rows).explicit(), -cuts.sum(axis=1)), cuts])
 
     def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
         ends = np.column_stack([block.response == 0, block.response == self.extra])
@@ -130,12 +129,6 @@ class OrdinalLikelihood(Likelihood):
 def _push(lower: Floats, upper: Floats) -> Floats:
     """How hard a row pushes its two cutpoints apart."""
     return 1.0 / np.expm1(np.minimum(upper - lower, FARTHEST_SCORE))
-
-
-def _beside(matrix: Matrix, columns: Floats) -> Matrix:
-    if isinstance(matrix, np.ndarray):
-        return np.hstack([matrix, columns])
-    return sp.hstack([matrix, sp.csr_array(columns)], format="csr")
 
 
 class Ordinal(Family):

@@ -2,55 +2,78 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from logitkit.arrays import Floats, Integers, Mask
+from logitkit.core import kernels
 
 TINY = 1e-290
+# Above this size LAPACK's blocked routines are quicker than the core's, and worth importing.
+LARGEST_IN_CORE = 200
+
+
+def _lapack() -> Any:
+    from scipy.linalg import lapack
+
+    return lapack
 
 
 class Cholesky:
     """A symmetric matrix, scaled to a unit diagonal so that no column's units matter.
 
     If rounding has made it indefinite it is `damped`: enough is added to the diagonal to
-    factorise it. `matrix` is overwritten.
+    factorise it. `matrix` may be overwritten.
     """
 
     def __init__(self, matrix: Floats) -> None:
         self.size = len(matrix)
-        self.scale = 1.0 / np.sqrt(np.maximum(matrix.diagonal(), TINY))
-        matrix *= self.scale
-        matrix *= self.scale[:, None]
-        self.damped = False
-        damping = 1e-14
-        self.upper: Floats
-        self.upper, failed = lapack.dpotrf(matrix.T) if self.size else (matrix, 0)
-        while failed and damping < 1e20:
-            self.damped = True
-            matrix[np.diag_indices_from(matrix)] += damping
-            self.upper, failed = lapack.dpotrf(matrix.T)
-            damping *= 100
+        self.scale: Floats
+        self._is_small = self.size <= LARGEST_IN_CORE
+        if not self._is_small:
+            self.scale = 1.0 / np.sqrt(np.maximum(matrix.diagonal(), TINY))
+            matrix *= self.scale
+            matrix *= self.scale[:, None]
+        damping = 0.0
+        while not self._factorise(matrix, damping) and damping < 1e18:
+            damping = 100 * damping or 1e-14
+        self.damped = damping > 0
+
+    def _factorise(self, matrix: Floats, damping: float) -> bool:
+        if self._is_small:
+            self.scale, self.upper, done = kernels.cholesky(matrix, damping)
+            return done
+        matrix[np.diag_indices_from(matrix)] += damping
+        self.upper, failed = _lapack().dpotrf(matrix.T)
+        return not failed
 
     def solve(self, values: Floats) -> Floats:
-        if not self.size:
-            return values
+        if self._is_small:
+            return kernels.cholesky_solve(self.scale, self.upper, values)
         scale = self.scale if values.ndim == 1 else self.scale[:, None]
-        return np.asarray(lapack.dpotrs(self.upper, values * scale)[0] * scale)
+        return np.asarray(_lapack().dpotrs(self.upper, values * scale)[0] * scale)
 
     @cached_property
     def smallest_eigenvalue(self) -> float:
-        """An estimate, for the scaled matrix: 1 if columns are unrelated, 0 if dependent."""
+        """An estimate, for the scaled matrix: 1 if columns are unrelated, 0 if dependent.
+
+        It is the reciprocal of the 1-norm of the inverse.
+        """
         if self.damped or not self.size:
             return float(not self.damped)
-        return float(lapack.dpocon(self.upper, 1.0)[0])
+        if not self._is_small:
+            return float(_lapack().dpocon(self.upper, 1.0)[0])
+        root = kernels.invert_upper(self.upper)
+        with np.errstate(over="ignore", invalid="ignore"):
+            norm = float(np.abs(root @ root.T).sum(axis=0).max())
+        return 1 / norm if norm > 0 else 0.0
 
     def inverse_root(self) -> Floats:
         """Return a matrix ``R`` such that ``R @ R.T`` is the inverse."""
-        if not self.size:
-            return np.empty((0, 0))
-        return np.asarray(lapack.dtrtri(self.upper)[0] * self.scale[:, None])
+        upper = self.upper
+        root = kernels.invert_upper(upper) if self._is_small else _lapack().dtrtri(upper)[0]
+        return np.asarray(root * self.scale[:, None])
 
     def log_determinant(self) -> float:
         return float(2 * np.log(self.upper.diagonal() / self.scale).sum())

@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.families.likelihood import HessianRequest
 from logitkit.solve.curvature import Cholesky
+from logitkit.solve.kernels import solve_by_coordinates
 from logitkit.solve.loop import Step, Stopping
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
@@ -98,8 +99,6 @@ class Lasso:
                 )
             target = solve_by_active_set(hessian, gradient, start, lasso)
         else:
-            from logitkit.solve.kernels import solve_by_coordinates
-
             negligible = (self._stop.target(point.value) / 5) ** 2
             target = solve_by_coordinates(self._hessian, ridge, gradient, start, lasso, negligible)
         direction = np.zeros(len(point.parameters))

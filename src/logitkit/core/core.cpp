@@ -1,0 +1,267 @@
+// The C interface, and the likelihoods that are fused into a pass.
+//
+// Nothing here allocates, keeps state or starts a thread. kernels.py checks the type and length of
+// every array, and an output that is summed into starts as zeros.
+#include "matrices.h"
+#include "solvers.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#ifdef _WIN32
+#define EXPORT extern "C" __declspec(dllexport)
+extern "C" int DllMainCRTStartup(void*, unsigned, void*) { return 1; }  // there is no C runtime
+#else
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#endif
+
+// A kernel returns one of these or, having done nothing, the bytes of scratch memory it needs.
+enum Status : Size { DONE = 0, BAD_SPARSE_INDEX = -1, BAD_LABEL = -2 };
+
+// A checksum of the sources that this library was built from.
+EXPORT Size lk_checksum() { return CHECKSUM; }
+
+// 2 if the processor and the system support x86-64-v4, 1 for x86-64-v3, and otherwise 0.
+EXPORT Size lk_level() {
+#ifdef __x86_64__
+  auto has = [](unsigned flags, unsigned wanted) { return (flags & wanted) == wanted; };
+  unsigned a, b, c, d, basic, extended, structured, saved;
+  if (!__get_cpuid(1, &a, &b, &basic, &d) || !__get_cpuid(0x80000001, &a, &b, &extended, &d) ||
+      !__get_cpuid_count(7, 0, &a, &structured, &c, &d))
+    return 0;
+  if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_FMA |
+                      bit_MOVBE | bit_OSXSAVE | bit_AVX | bit_F16C) ||
+      !has(extended, bit_LZCNT) || !has(structured, bit_BMI | bit_AVX2 | bit_BMI2))
+    return 0;
+  // The registers that the system saves: XMM and YMM, then the masks and both parts of ZMM.
+  __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (!has(saved, 0x06)) return 0;
+  unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;
+  return has(saved, 0xe0) && has(structured, avx512) ? 2 : 1;
+#else
+  return 0;
+#endif
+}
+
+// Calls body(start, count) for each tile of rows, for as long as it returns true.
+static Size each_tile(const Design& d, Size tile, auto body) {
+  for (Size start = 0; start < d.rows; start += tile)
+    if (!body(start, min(tile, d.rows - start))) return BAD_SPARSE_INDEX;
+  return DONE;
+}
+
+// out = X @ coef, where both have `classes` columns.
+EXPORT Size lk_scores(char* memory, Size bytes, const Design& d, Size classes, const double* coef,
+                      double* out) {
+  Scratch scratch(memory, bytes);
+  if (classes == 1) {
+    VectorProducts x(d, scratch);
+    if (!scratch.ready()) return scratch.needed();
+    return each_tile(d, x.tile, [&](Size at, Size n) { return x.scores(at, n, coef, out + at); });
+  }
+  ClassProducts x(d, classes, scratch);
+  if (!scratch.ready()) return scratch.needed();
+  x.prepare(coef);
+  return each_tile(d, x.tile, [&](Size start, Size count) {
+    x.load(start, count, nullptr);
+    bool is_valid = x.add_scores(coef);
+    for (Size i = 0; i < count; i++)
+      for (Size k = 0; k < classes; k++) out[(start + i) * classes + k] = x.values[k][i];
+    return is_valid;
+  });
+}
+
+// out = X.T @ values, where both have `classes` columns.
+EXPORT Size lk_sums(char* memory, Size bytes, const Design& d, Size classes, const double* values,
+                    double* out) {
+  Scratch scratch(memory, bytes);
+  if (classes == 1) {
+    VectorProducts x(d, scratch);
+    if (!scratch.ready()) return scratch.needed();
+    return each_tile(d, x.tile, [&](Size i, Size n) { return x.add_sums(i, n, values + i, out); });
+  }
+  ClassProducts x(d, classes, scratch);
+  if (!scratch.ready()) return scratch.needed();
+  x.prepare(nullptr);
+  Size status = each_tile(d, x.tile, [&](Size start, Size count) {
+    x.load(start, count, values);
+    return x.add_sums(out);
+  });
+  x.finish(out);
+  return status;
+}
+
+// out = (X ** 2).T @ weights
+EXPORT Size lk_squares(char* memory, Size bytes, const Design& d, const double* weights,
+                       double* out) {
+  Scratch scratch(memory, bytes);
+  VectorProducts x(d, scratch);
+  if (!scratch.ready()) return scratch.needed();
+  return each_tile(d, x.tile,
+                   [&](Size i, Size n) { return x.add_squares(i, n, weights + i, out); });
+}
+
+// Calls body with a float or a double, to choose a template's type.
+static Size in_precision(Size is_single, auto body) {
+  return is_single ? body(float{}) : body(double{});
+}
+
+// out = X[:, left].T @ diag(weights) @ X[:, right]. A null `left` is every column, and a null
+// `right` is `left`.
+EXPORT Size lk_gram(char* memory, Size bytes, const Design& d, const double* weights,
+                    const Size* left, Size lefts, const Size* right, Size rights, Size is_single,
+                    Size with_dense, double* out) {
+  return in_precision(is_single, [&]<class T>(T) -> Size {
+    Scratch scratch(memory, bytes);
+    Columns first{left, lefts}, second = right ? Columns{right, rights} : first;
+    Gram<T> gram(d, {first, second, !right, with_dense != 0, out}, scratch);
+    if (!scratch.ready()) return scratch.needed();
+    gram.prepare();
+    gram.add(0, d.rows, weights);
+    return gram.finish() ? DONE : BAD_SPARSE_INDEX;
+  });
+}
+
+// Writes a Tile of ascending `rows` and `columns`, none of them sparse, for BLAS to multiply.
+EXPORT Size lk_load(char* memory, Size bytes, const Design& d, const Size* rows, Size count,
+                    const double* factors, const Size* columns, Size width, Size is_single,
+                    void* out) {
+  return in_precision(is_single, [&]<class T>(T) -> Size {
+    Scratch scratch(memory, bytes);
+    Tile<T> tile(d, {columns, width}, count, d.by_row, scratch);
+    if (!scratch.ready()) return scratch.needed();
+    tile.values = {static_cast<T*>(out), d.by_row ? width : count};
+    tile.prepare();
+    tile.load(rows[0], rows[count - 1] - rows[0] == count - 1 ? nullptr : rows, count, factors);
+    return DONE;
+  });
+}
+
+// Returns the loss of some rows, and writes its first two derivatives by their scores.
+static double binary_rows(Size count, const double* scores, const double* shares,
+                          const double* weights, const double* offset, double* residuals,
+                          double* curvature) {
+  Doubles loss = 0;
+  across(count, [&](Size i, auto lanes) {
+    Doubles score = lanes.load(scores + i), weight = lanes.load(weights + i);
+    if (offset) score += lanes.load(offset + i);
+    Doubles odds = exp_of_negative(-__builtin_elementwise_abs(score));  // of the less likely class
+    Doubles likelier = 1 / (1 + odds), unlikelier = odds * likelier;
+    // Zero where the likelier class occurred.
+    Doubles surprise = (score >= 0 ? Doubles(1) : Doubles(0)) - lanes.load(shares + i);
+    loss += weight * (log1p_of_fraction(odds) + surprise * score);
+    lanes.store(residuals + i, weight * (surprise - (score >= 0 ? unlikelier : -unlikelier)));
+    lanes.store(curvature + i, weight * (likelier * unlikelier));
+  });
+  return total(loss);
+}
+
+// One pass of the binary likelihood. `weights`, `offset` and the last three outputs may be null.
+EXPORT Size lk_binary(char* memory, Size bytes, const Design& d, const double* coef,
+                      const double* shares, const double* weights, const double* offset,
+                      Size is_single, double* loss, double* gradient, double* hessian,
+                      double* residuals, double* curvature) {
+  return in_precision(is_single, [&]<class T>(T) -> Size {
+    Scratch scratch(memory, bytes);
+    VectorProducts x(d, scratch);
+    Columns columns{nullptr, hessian ? d.width() : 0};
+    Gram<T> gram(d, {columns, columns, true, true, hessian}, scratch);
+    double *scores = scratch.take(x.tile), *ones = scratch.take(x.tile);
+    double *slopes = scratch.take(x.tile), *bends = scratch.take(x.tile);
+    if (!scratch.ready()) return scratch.needed();
+    gram.prepare();
+    fill(ones, x.tile, 1);
+    if (!x.scores(0, min(x.tile, d.rows), coef, scores)) return BAD_SPARSE_INDEX;
+    Size status = each_tile(d, x.tile, [&](Size start, Size count) {
+      if (residuals) slopes = residuals + start;
+      if (curvature) bends = curvature + start;
+      *loss += binary_rows(count, scores, shares + start, weights ? weights + start : ones,
+                           offset ? offset + start : nullptr, slopes, bends);
+      if (hessian) gram.add(start, count, bends);
+      return x.add_sums_then_score(start, count, slopes, gradient, coef, scores);
+    });
+    return gram.finish() ? status : BAD_SPARSE_INDEX;
+  });
+}
+
+// Turns scores (a line per class) into weighted residuals, and returns the loss.
+// `strays` is raised for each label that is no class.
+static double softmax_rows(Size count, Size classes, Matrix<double> values, const double* labels,
+                           const double* weights, Matrix<double> probabilities, Doubles& strays) {
+  Doubles loss = 0;
+  across(count, [&](Size i, auto lanes) {
+    Doubles label = lanes.load(labels + i), weight = lanes.load(weights + i);
+    Doubles top = lanes.load(values[0] + i), own_score = 0, own = 0, rivals = 0;
+    strays += label >= 0 && label < double(classes) ? Doubles(0) : Doubles(1);
+    for (Size k = 0; k < classes; k++) {
+      Doubles score = lanes.load(values[k] + i);
+      top = score > top ? score : top;
+      own_score = label == double(k) ? score : own_score;
+    }
+    for (Size k = 0; k < classes; k++) {
+      Doubles power = exp_of_negative(lanes.load(values[k] + i) - top);
+      put(values[k] + i, power);
+      own = label == double(k) ? power : own;
+      rivals += label == double(k) ? Doubles(0) : power;
+    }
+    // Summing the rivals alone keeps the digits of a probability close to 1.
+    loss += weight * (log1p_of_positive(rivals + (own - 1)) + (top - own_score));
+    Doubles scale = 1 / (rivals + own);
+    for (Size k = 0; k < classes; k++) {
+      Doubles power = get<Doubles>(values[k] + i);
+      if (probabilities.data) lanes.store(probabilities[k] + i, power * scale);
+      put(values[k] + i, (label == double(k) ? -rivals : power) * (scale * weight));
+    }
+  });
+  return total(loss);
+}
+
+// One pass of the multinomial likelihood. `offset` is rows x classes, and the last two outputs are
+// classes x rows. Those three and `weights` may be null.
+EXPORT Size lk_softmax(char* memory, Size bytes, const Design& d, Size classes, const double* coef,
+                       const Line& labels, const double* weights, const double* offset,
+                       double* loss, double* gradient, double* probabilities, double* residuals) {
+  Scratch scratch(memory, bytes);
+  ClassProducts x(d, classes, scratch);
+  double* buffer = scratch.take(x.tile);
+  if (!scratch.ready()) return scratch.needed();
+  x.prepare(coef);
+  Doubles strays = 0;
+  Size status = each_tile(d, x.tile, [&](Size start, Size count) {
+    x.load(start, count, offset);
+    if (!x.add_scores(coef)) return false;
+    *loss += softmax_rows(count, classes, x.values, read(labels, start, nullptr, count, buffer),
+                          weights ? weights + start : x.ones,
+                          {probabilities ? probabilities + start : nullptr, d.rows}, strays);
+    for (Size k = 0; residuals && k < classes; k++)
+      for (Size i = 0; i < count; i++) residuals[k * d.rows + start + i] = x.values[k][i];
+    return x.add_sums(gradient);
+  });
+  x.finish(gradient);
+  return total(strays) > 0 ? BAD_LABEL : status;
+}
+
+EXPORT Size lk_cholesky(Size n, const double* matrix, double damping, double* scale,
+                        double* upper) {
+  return cholesky(n, matrix, damping, scale, upper);
+}
+
+EXPORT void lk_cholesky_solve(Size n, const double* upper, const double* scale, Size columns,
+                              double* values) {
+  cholesky_solve(n, upper, scale, columns, values);
+}
+
+EXPORT void lk_invert_upper(Size n, const double* upper, double* out) {
+  invert_upper(n, upper, out);
+}
+
+EXPORT double lk_sweep(Size n, Size is_single, const void* hessian, Size pitch, const double* ridge,
+                       const double* gradient, const double* start, const double* lasso,
+                       double* target, void* bend) {
+  auto run = [&]<class T>(T) {
+    return sweep(n, static_cast<const T*>(hessian), pitch, ridge, gradient, start, lasso, target,
+                 static_cast<T*>(bend));
+  };
+  return is_single ? run(float{}) : run(double{});
+}

@@ -1,0 +1,312 @@
+"""Calls into the core. Every type and length that it relies on is checked here."""
+
+import ctypes
+import struct
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.core.library import library
+from logitkit.errors import DataError
+
+# What the core reads in place, numbered as in design.h.
+TYPES = {np.dtype(letter): code for code, letter in enumerate("dfbhiqBHIQ")}
+TYPES[np.dtype(bool)] = TYPES[np.dtype("B")]
+
+# Each thread keeps scratch memory up to this size, which spares small calls an allocation.
+KEPT_SCRATCH_BYTES = 2**21
+
+_BAD_SPARSE_INDEX, _BAD_LABEL = -1, -2
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
+_Start: Any = ctypes.c_char * 0
+
+
+def malformed_sparse() -> DataError:
+    return DataError(
+        "The sparse matrix is malformed: its `indices` or `indptr` point outside it. Build it "
+        "again, and do not edit it while a model that was fitted to it is in use."
+    )
+
+
+def _out(array: Array | None) -> Any:
+    """A pointer that keeps a C-ordered array alive. It costs a fifth of `ndarray.ctypes`."""
+    return None if array is None else _Start.from_buffer(array)
+
+
+def _in(array: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any] = _FLOAT64) -> Any:
+    """A pointer to the values of `array` in C order, copied only if they are not so already."""
+    if array is None:
+        return None
+    if array.shape != shape:
+        raise ValueError(f"Expected an array of shape {shape}, not {array.shape}.")
+    flags = array.flags
+    if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
+        return _Start.from_buffer(np.array(array, dtype, order="C"))
+    return _Start.from_buffer(array) if flags.writeable else array.ctypes.data_as(ctypes.c_void_p)
+
+
+def _line(array: Array, axis: int = 0) -> tuple[int, int, int]:
+    return array.ctypes.data, array.strides[axis], TYPES[array.dtype]
+
+
+def _readable(array: Array) -> Array:
+    """Half and extended precision, and swapped bytes, are the only things converted whole."""
+    return array if array.dtype in TYPES else array.astype(np.float64)
+
+
+def _ascending(values: Integers, limit: int) -> Any:
+    if len(values) and not (0 <= values[0] <= values[-1] < limit and (np.diff(values) > 0).all()):
+        raise ValueError(f"Expected ascending positions below {limit}.")
+    return _in(values, (len(values),), _INT64)
+
+
+class _Scratch(threading.local):
+    memory: tuple[Any, int] = (None, 0)
+
+
+_scratch = _Scratch()
+
+
+class Pass(NamedTuple):
+    """What a pass of a likelihood gives. The last three are None unless they were asked for."""
+
+    loss: float
+    gradient: Floats
+    residuals: Any  # the weighted derivatives of the loss by each score
+    per_row: Any  # for two classes the weighted curvatures, and for more the probabilities
+    hessian: Any = None
+
+
+class Descriptor:
+    """A matrix ``X`` as the core sees it: a column of ones, dense columns, then sparse ones.
+
+    `dense` is the values (a matrix or a list of columns), their centres and their spreads.
+    `sparse` is CSR starts, indices, data (None if all are 1) and width. Sums over dense columns
+    need be right only for those in `summed`.
+    """
+
+    def __init__(
+        self,
+        rows: int,
+        ones: bool = False,
+        dense: tuple[Array | list[Array], Floats, Floats] | None = None,
+        sparse: tuple[Integers, Integers, Floats | None, int] | None = None,
+        summed: Integers | None = None,
+    ) -> None:
+        self._held: list[Any] = []  # whatever the addresses point into
+        count = len(dense[1]) if dense else 0
+        self.rows, self._first_sparse = rows, ones + count
+        self.width = self._first_sparse + (sparse[3] if sparse else 0)
+        self.by_row = False
+        self._fields = struct.pack(
+            "25q",
+            *(rows, ones, count, self.width - self._first_sparse),
+            *(self._dense_fields(*dense) if dense and count else [0] * 8),
+            *((0, 0) if summed is None else (self._hold(_ascending(summed, count)), len(summed))),
+            *(self._sparse_fields(*sparse[:3]) if sparse else [0] * 11),
+        )
+
+    def _hold(self, pointer: Any) -> int:
+        self._held.append(pointer)
+        return (
+            (pointer.value or 0) if type(pointer) is ctypes.c_void_p else ctypes.addressof(pointer)
+        )
+
+    def _dense_fields(
+        self, values: Array | list[Array], centre: Floats, spread: Floats
+    ) -> tuple[int, ...]:
+        rows, count = self.rows, len(centre)
+        scales = self._hold(_in(centre, (count,))), self._hold(_in(spread, (count,)))
+        if isinstance(values, list):
+            if [column.shape for column in values] != [(rows,)] * count:
+                raise ValueError(f"Expected {count} columns of {rows} values.")
+            self._held.append(columns := [*map(_readable, values)])
+            lines = np.array([*map(_line, columns)], np.int64)
+            return 0, 0, 0, 0, 0, self._hold(_out(lines)), *scales
+        if values.shape != (rows, count):
+            raise ValueError(f"Expected a matrix of shape {(rows, count)}, not {values.shape}.")
+        self._held.append(values := _readable(values))
+        # A row of one or two values would leave most of a vector empty.
+        self.by_row = count > 2 and abs(values.strides[1]) < abs(values.strides[0])
+        along = int(self.by_row)
+        return along, *_line(values, along), values.strides[1 - along], 0, *scales
+
+    def _sparse_fields(
+        self, starts: Integers, indices: Integers, data: Floats | None
+    ) -> tuple[int, ...]:
+        """The core checks each start and index as it reads it."""
+        if starts.shape != (self.rows + 1,) or not {starts.dtype.kind, indices.dtype.kind} <= {
+            *"iu"
+        }:
+            raise malformed_sparse()
+        stored = indices.size if data is None else min(indices.size, data.size)
+        entries = int(starts[-1]) - int(starts[0])
+        if not 0 <= entries <= stored:
+            raise malformed_sparse()
+        fields: list[int] = []
+        for array, allowed in ((starts, "qliLQI"), (indices, "qlihLQIH"), (data, "df")):
+            if array is None:
+                fields += 0, 0, 0
+                continue
+            dtype = np.dtype(array.dtype.char if array.dtype.char in allowed else allowed[0])
+            fields += self._hold(_in(array, (array.size,), dtype)), dtype.itemsize, TYPES[dtype]
+        return *fields, stored, entries
+
+    def _run(self, kernel: Any, *arguments: Any) -> None:
+        status = kernel(*_scratch.memory, self._fields, *arguments)
+        if status > 0:
+            memory = _out(np.empty(status, np.uint8)), status
+            if status <= KEPT_SCRATCH_BYTES:
+                _scratch.memory = memory
+            status = kernel(*memory, self._fields, *arguments)
+        if status == _BAD_SPARSE_INDEX:
+            raise malformed_sparse()
+        if status == _BAD_LABEL:
+            raise DataError("The response holds a class that the model does not have.")
+
+    def _product(self, kernel: Any, values: Floats, length: int, result: int) -> Floats:
+        classes = values.shape[1:2]
+        given, out = _in(values, (length, *classes)), np.zeros((result, *classes))
+        if out.size:
+            self._run(kernel, classes[0] if classes else 1, given, _out(out))
+        return out
+
+    def scores(self, coef: Floats) -> Floats:
+        return self._product(library().lk_scores, coef, self.width, self.rows)
+
+    def sums(self, values: Floats) -> Floats:
+        return self._product(library().lk_sums, values, self.rows, self.width)
+
+    def squares(self, weights: Floats) -> Floats:
+        out = np.zeros(self.width)
+        self._run(library().lk_squares, _in(weights, (self.rows,)), _out(out))
+        return out
+
+    def gram(
+        self,
+        weights: Floats,
+        left: Integers | None,
+        right: Integers | None,
+        rough: bool,
+        with_dense: bool = True,
+    ) -> Floats:
+        """As `Design.gram`, for ascending columns. Without `with_dense`, that block stays zero."""
+        lefts = self.width if left is None else len(left)
+        out = np.zeros((lefts, lefts if right is None else len(right)))
+        if out.size:
+            first, second = (c if c is None else _ascending(c, self.width) for c in (left, right))
+            arguments = first, lefts, second, out.shape[1], rough, with_dense, _out(out)
+            self._run(library().lk_gram, _in(weights, (self.rows,)), *arguments)
+        return out
+
+    def tile(self, rows: Integers, factors: Floats, columns: Integers, rough: bool) -> Floats:
+        """Copy ascending `rows`, times `factors`, of columns that are not sparse.
+
+        If `rough`, the copy is in single precision and each column is divided by its spread.
+        """
+        shape, dtype = (len(rows), len(columns)), np.float32 if rough else np.float64
+        out = np.empty(shape if self.by_row else shape[::-1], dtype)
+        if out.size:
+            arguments = _ascending(rows, self.rows), len(rows), _in(factors, shape[:1])
+            chosen = _ascending(columns, self._first_sparse), len(columns)
+            self._run(library().lk_load, *arguments, *chosen, rough, _out(out))
+        return out if self.by_row else out.T
+
+    def binary(
+        self,
+        coef: Floats,
+        shares: Floats,
+        weights: Floats | None,
+        offset: Floats | None,
+        *,
+        hessian: bool = False,
+        rough: bool = False,
+        residuals: bool = False,
+        per_row: bool = False,
+    ) -> Pass:
+        rows, loss, gradient = (self.rows,), ctypes.c_double(), np.zeros(self.width)
+        matrix = np.zeros((self.width, self.width)) if hessian else None
+        slopes, bends = np.empty(rows) if residuals else None, np.empty(rows) if per_row else None
+        self._run(
+            library().lk_binary,
+            *(_in(coef, (self.width,)), _in(shares, rows), _in(weights, rows), _in(offset, rows)),
+            *(rough, ctypes.byref(loss), _out(gradient), _out(matrix), _out(slopes), _out(bends)),
+        )
+        return Pass(loss.value, gradient, slopes, bends, matrix)
+
+    def softmax(
+        self,
+        coef: Floats,
+        labels: Integers,
+        weights: Floats | None,
+        offset: Floats | None,
+        *,
+        residuals: bool = False,
+        per_row: bool = False,
+    ) -> Pass:
+        """`coef` and the gradient are width x classes."""
+        rows, classes, labels = self.rows, coef.shape[1], _readable(labels)
+        if labels.shape != (rows,) or not classes:
+            raise ValueError(f"Expected {rows} labels, and at least one class.")
+        loss, gradient = ctypes.c_double(), np.zeros((self.width, classes))
+        tables = [np.empty((classes, rows)) if wanted else None for wanted in (per_row, residuals)]
+        self._run(
+            library().lk_softmax,
+            *(classes, _in(coef, gradient.shape), struct.pack("3q", *_line(labels))),
+            *(_in(weights, (rows,)), _in(offset, (rows, classes))),
+            *(ctypes.byref(loss), _out(gradient), *map(_out, tables)),
+        )
+        probabilities, slopes = (table if table is None else table.T for table in tables)
+        return Pass(loss.value, gradient, slopes, probabilities)
+
+
+def cholesky(matrix: Floats, damping: float) -> tuple[Floats, Floats, bool]:
+    """Scale `matrix` to a unit diagonal, add `damping` to that, and factorise it as ``U.T @ U``.
+
+    Return the scale of each column, ``U``, and whether the matrix was positive definite.
+    """
+    size = len(matrix)
+    scale, upper = np.empty(size), np.zeros((size, size))
+    done = library().lk_cholesky(size, _in(matrix, upper.shape), damping, _out(scale), _out(upper))
+    return scale, upper, bool(done)
+
+
+def cholesky_solve(scale: Floats, upper: Floats, values: Floats) -> Floats:
+    """Solve with the matrix that `cholesky` was given, for a vector or for each column."""
+    size, out = len(values), np.array(values, np.float64, order="C")
+    factor = _in(upper, (size, size)), _in(scale, (size,))
+    library().lk_cholesky_solve(size, *factor, out.size // max(size, 1), _out(out))
+    return out
+
+
+def invert_upper(upper: Floats) -> Floats:
+    out = np.zeros((len(upper), len(upper)))
+    library().lk_invert_upper(len(out), _in(upper, out.shape), _out(out))
+    return out
+
+
+class CoordinateDescent:
+    """Minimise ``g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|``.
+
+    ``H`` is the leading block of `hessian`, which may be in single precision.
+    """
+
+    def __init__(
+        self, hessian: Floats, ridge: Floats, gradient: Floats, start: Floats, lasso: Floats
+    ) -> None:
+        size, room, is_single = len(start), len(hessian), hessian.dtype == np.float32
+        if size > room:
+            raise ValueError(f"Expected a Hessian of at least {size} rows.")
+        bend = np.zeros(size, np.float32 if is_single else np.float64)
+        self.target = np.array(start, np.float64)  # start + d
+        self._arguments = (
+            *(size, is_single, _in(hessian, (room, room), bend.dtype), room),
+            *(_in(vector, (size,)) for vector in (ridge, gradient, start, lasso)),
+            *(_out(self.target), _out(bend)),
+        )
+
+    def sweep(self) -> float:
+        """Update each coordinate once, and return the sum of curvature times squared change."""
+        return float(library().lk_sweep(*self._arguments))

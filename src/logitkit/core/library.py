@@ -1,0 +1,67 @@
+"""Choose the compiled library that suits this processor, and load it."""
+
+import ctypes
+import os
+from functools import cache
+
+from logitkit.core.build import LIBRARIES, checksum, host
+from logitkit.errors import UnavailableError
+
+OVERRIDE = "LOGITKIT_CORE"
+
+# The result and then the arguments of each function in core.cpp: integer, double, pointer or void.
+_SIGNATURES = {
+    "checksum": "i",
+    "level": "i",
+    "scores": "i pip ipp",
+    "sums": "i pip ipp",
+    "squares": "i pip pp",
+    "gram": "i pip p pipi iip",
+    "load": "i pip pip pi ip",
+    "binary": "i pip pppp i ppppp",
+    "softmax": "i pip ipppp pppp",
+    "cholesky": "i ipdpp",
+    "cholesky_solve": "v ippip",
+    "invert_upper": "v ipp",
+    "sweep": "d iipi pppp pp",
+}
+_CTYPES = {"i": ctypes.c_int64, "d": ctypes.c_double, "p": ctypes.c_void_p}
+
+
+@cache
+def _open(name: str) -> ctypes.CDLL:
+    advice = "Run `make core` in a clone of logitkit, or install it again."
+    try:
+        opened = ctypes.CDLL(str(LIBRARIES / host().file_name(name)))
+    except OSError as error:
+        raise UnavailableError(f"The compiled core cannot be loaded: {error}. {advice}") from None
+    for function, signature in _SIGNATURES.items():
+        result, *arguments = list(signature.replace(" ", ""))
+        entry = getattr(opened, f"lk_{function}")
+        entry.restype, entry.argtypes = _CTYPES.get(result), [_CTYPES[kind] for kind in arguments]
+        if function == "checksum" and entry() != checksum():
+            raise UnavailableError(f"The compiled core is older than its sources. {advice}")
+    return opened
+
+
+def supported() -> list[str]:
+    """The variants that can run here, from the narrowest vectors to the widest."""
+    names = list(host().variants)
+    return names[: 1 + _open(names[0]).lk_level()]
+
+
+@cache
+def variant() -> str:
+    """The name of the variant in use: baseline, avx2, avx512 or neon."""
+    names = supported()
+    name = os.environ.get(OVERRIDE) or names[-1]
+    if name not in names:
+        raise UnavailableError(
+            f"{OVERRIDE} is {name!r}, but this machine can run only: {', '.join(names)}."
+        )
+    return name
+
+
+def library() -> ctypes.CDLL:
+    """Calls to it release the GIL."""
+    return _open(variant())
