@@ -23,7 +23,7 @@ class Fit(Protocol[P]):
 
 
 def _takes(options: Callable[P, Options]) -> Callable[[Callable[..., Model]], Fit[P]]:
-    """Show the declared options as a function's own: to `help`, and to editors and type checkers."""
+    """Show the declared options as a function's own, to `help`, editors and type checkers."""
 
     def decorate(function: Any) -> Any:
         own = inspect.signature(function)

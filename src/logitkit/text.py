@@ -1,5 +1,6 @@
 """Help with wording messages, and with showing users' text safely."""
 
+import shlex
 import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -60,3 +61,30 @@ def fold(name: object) -> str:
 def tidy(text: str) -> str:
     """Remove differences that a reader cannot see: outer spaces and the form of accents."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+class Spelling:
+    """How messages name options: as Python's keywords or, once the command line sets this, flags."""
+
+    as_flags = False
+
+
+def option(name: str, value: object = ...) -> str:
+    """Name an option in a message, with a `value` if given, in a form that works when pasted."""
+    if not Spelling.as_flags:
+        return f"`{name}`" if value is ... else f"{name}={value!r}"
+    flag = "--" + name.replace("_", "-")
+    values = value if isinstance(value, list) else [value]
+    return flag if value is ... else " ".join(f"{flag} {shlex.quote(str(one))}" for one in values)
+
+
+def penalty_option(kind: str, alpha: float | str | None = None, standardize: bool = True) -> str:
+    """Name a penalty in a message. `kind` is ``"Ridge"``, ``"Firth"`` or ``"StudentTPrior"``."""
+    if not Spelling.as_flags:
+        return f"penalty=lk.{kind}({alpha or ''}{'' if standardize else ', standardize=False'})"
+    name = "student-t" if kind == "StudentTPrior" else kind.lower()
+    return (
+        f"--penalty {name}"
+        + f" --alpha {alpha}" * bool(alpha)
+        + " --no-standardize" * (not standardize)
+    )

@@ -6,7 +6,7 @@ import warnings
 from typing import Any, NoReturn
 
 from logitkit.errors import LogitkitError, LogitkitWarning
-from logitkit.text import printable
+from logitkit.text import Spelling, printable
 
 BAD_INPUT = 2
 
@@ -14,6 +14,7 @@ BAD_INPUT = 2
 def main() -> None:
     from logitkit.cli.app import app
 
+    Spelling.as_flags = True
     if sys.stdout is None:
         _fail("Standard output is closed.")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

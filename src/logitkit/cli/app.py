@@ -1,4 +1,4 @@
-"""The list of commands. Each imports the library only when it runs, so that help is instant."""
+"""The list of commands. Each imports pandas and the rest only when it runs, so help is quick."""
 
 from typing import Annotated
 

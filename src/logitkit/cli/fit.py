@@ -10,7 +10,14 @@ from typing import Annotated, Any
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import Data, FileFlags, ModelFlags, refuse_overwriting, with_groups
+from logitkit.cli.flags import (
+    Data,
+    FileFlags,
+    ModelFlags,
+    model_keywords,
+    refuse_overwriting,
+    with_groups,
+)
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.penalty import PenaltyFlags, TuningFlags
 from logitkit.cli.streaming import StreamFlags
@@ -52,7 +59,7 @@ def fit(
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
     keywords, tuning, penalty = (
-        model_flags.keywords(),
+        model_keywords(model_flags),
         tuning_flags.keywords(),
         penalty_flags.build(),
     )
@@ -109,7 +116,7 @@ def path(
 
     from logitkit.tables.writers import write_frame
 
-    keywords = model_flags.keywords()
+    keywords = model_keywords(model_flags)
     shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
     with ExitStack() as stack:
         if stream_flags.streams:

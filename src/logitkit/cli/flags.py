@@ -4,13 +4,14 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, make_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from logitkit.errors import DataError
+from logitkit.problem.options import DECLARED, Declaration, Options
 
 if TYPE_CHECKING:
     from logitkit.tables.options import ReadOptions
@@ -93,54 +94,25 @@ class FileFlags:
         return ReadOptions(**vars(self))
 
 
-MODEL = "The model"
-Family = Literal["binary", "multinomial", "one-vs-rest", "ordinal", "conditional"]
+def _model_flag(name: str, declared: Declaration, default: Any) -> tuple[str, Any, Any]:
+    """Turn the declaration of an option of `fit` into the field of a flag."""
+    takes: Any = declared.flag
+    metavar = takes if isinstance(takes, str) else "A,B,C" if takes is list else None
+    kind = Literal[declared.choices] if declared.choices else str if metavar else takes
+    annotation = Annotated[kind | None, flag("The model", declared.help, metavar=metavar)]
+    return name, annotation, None if name == "progress" else default
 
 
-@dataclass(frozen=True)
-class ModelFlags:
-    family: Annotated[Family | None, flag(MODEL, "By default it follows from the response.")] = None
-    event: Annotated[
-        str | None, flag(MODEL, "The class that a binary model is about.", metavar="LABEL")
-    ] = None
-    reference: Annotated[
-        str | None, flag(MODEL, "The class to compare the others with.", metavar="LABEL")
-    ] = None
-    order: Annotated[str | None, flag(MODEL, "The classes, lowest first.", metavar="A,B,C")] = None
-    weights: Annotated[
-        str | None, flag(MODEL, "How many times each row occurred.", metavar="COLUMN")
-    ] = None
-    offset: Annotated[
-        str | None, flag(MODEL, "A known part of the log-odds.", metavar="COLUMN")
-    ] = None
-    trials: Annotated[
-        str | None, flag(MODEL, "Group sizes, when the response counts events.", metavar="COLUMN")
-    ] = None
-    strata: Annotated[
-        str | None, flag(MODEL, "Matched sets, for a conditional model.", metavar="COLUMN")
-    ] = None
-    cluster: Annotated[str | None, flag(MODEL, "Groups of related rows.", metavar="COLUMN")] = None
-    cov: Annotated[
-        Literal["model", "HC0", "HC1", "HC3", "cluster"] | None,
-        flag(MODEL, "The kind of standard errors."),
-    ] = None
-    missing: Annotated[
-        Literal["drop", "error", "impute"], flag(MODEL, "For incomplete rows; drop by default.")
-    ] = "drop"
-    intercept: Annotated[bool, flag(MODEL, "Whether the model has an intercept.")] = True
-    class_weight: Annotated[
-        Literal["balanced"] | None, flag(MODEL, "Give every class the same total weight.")
-    ] = None
-    tol: Annotated[
-        float | None, flag(MODEL, "Distance from the optimum allowed, in standard errors.")
-    ] = None
-    max_iter: Annotated[int | None, flag(MODEL, "The most iterations to try.")] = None
-    threads: Annotated[int | None, flag(MODEL, "By default, all cores.")] = None
-    progress: Annotated[
-        bool | None, flag(MODEL, "By default, shown on a terminal.", "--progress/--no-progress")
-    ] = None
+ModelFlags: Any = make_dataclass(
+    "ModelFlags",
+    [_model_flag(name, one, getattr(Options, name)) for name, one in DECLARED.items() if one.flag],
+)
 
-    def keywords(self) -> dict[str, Any]:
-        order = self.order and [label.strip() for label in self.order.split(",")]
-        progress = sys.stderr.isatty() if self.progress is None else self.progress
-        return vars(self) | {"order": order, "progress": progress}
+
+def model_keywords(flags: ModelFlags) -> dict[str, Any]:
+    """The flags as keywords of `fit`. Progress is shown by default on a terminal."""
+    lists = (name for name, text in vars(flags).items() if text and DECLARED[name].flag is list)
+    keywords = vars(flags) | {n: [w.strip() for w in getattr(flags, n).split(",")] for n in lists}
+    return keywords | {
+        "progress": sys.stderr.isatty() if flags.progress is None else flags.progress
+    }

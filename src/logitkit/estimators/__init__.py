@@ -1,7 +1,6 @@
 """From a `Problem` to estimates: maximum likelihood, and each penalty or prior in its place."""
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError
 from logitkit.estimators.descent import estimate_by_descent
 from logitkit.estimators.estimator import Estimate, Estimator, stopping
 from logitkit.estimators.firth import FirthEstimator
@@ -25,7 +24,7 @@ def estimator_for(options: Options) -> Estimator:
 
 
 def estimate(problem: Problem, guess: Floats | None = None) -> tuple[Problem, list[Estimate]]:
-    """Fit each part of the problem. Also return the problem, less any rows found to be incomplete."""
+    """Return the problem, less any rows found to be incomplete, and an estimate of each part."""
     options, estimator = problem.options, estimator_for(problem.options)
     try:
         with progress_line(options.progress, "Fitting") as report:

@@ -61,9 +61,10 @@ class Covariance:
             return None
         ratio = quantile(level, count - 1) / self.quantile(level)
         return (
-            f"With only {count} clusters, intervals are too narrow and p-values too small. They use "
-            f"the normal distribution; t with {count - 1} df would make {100 * level:g}% intervals "
-            f"{ratio:.2f} times as wide, and the standard errors themselves tend to be too small."
+            f"With only {count} clusters, intervals are too narrow and p-values too small. They "
+            f"use the normal distribution; t with {count - 1} df would make {100 * level:g}% "
+            f"intervals {ratio:.2f} times as wide, and the standard errors themselves tend to be "
+            "too small."
         )
 
 

@@ -128,15 +128,16 @@ class Fitted:
             return self.estimator.why_no_errors
         if self.cov_type.is_robust and self.estimator.penalty_noun:
             return (
-                f"cov={self.cov_type.name!r} is for maximum-likelihood fits: with a penalty it would "
-                "understate the errors. Leave out either the penalty, or `cov` and `cluster`."
+                f"cov={self.cov_type.name!r} is for maximum-likelihood fits: with a penalty it "
+                "would understate the errors. Leave out either the penalty, or `cov` and `cluster`."
             )
         if not self.facts.converged:
             return "The fit did not reach the optimum, so it has no valid standard errors."
         if len(self.shown) > DENSE_COEFFICIENTS:
             return (
                 f"Standard errors need the covariance of all {len(self.shown):,} coefficients, and "
-                f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+                f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare "
+                "levels."
             )
         if self.known_covariance is None and not self.has_training:
             return (

@@ -164,7 +164,9 @@ def _class_sums(classes: int, is_two_class: bool, block: Block) -> Floats:
 def _meaning(fitted: Fitted) -> str:
     family = fitted.family
     if "trials" in fitted.facts.columns:
-        return f"Odds of a trial {'being' if family.event else 'not being'} counted by {family.response}."
+        return (
+            f"Odds of a trial {'' if family.event else 'not '}being counted by {family.response}."
+        )
     return f"Odds of {family.describe_odds()}."
 
 

@@ -1,1 +1,1 @@
-"""From the arguments of `fit` to a `Problem`: rows, classes and columns as the solver takes them."""
+"""From the arguments of `fit` to a `Problem`: rows, classes and columns for the solver."""

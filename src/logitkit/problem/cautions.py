@@ -44,7 +44,7 @@ def data_warnings(problem: Problem) -> list[Notice]:
 def data_notes(problem: Problem) -> list[str]:
     """What a reader of the summary must know, but is no cause for a warning."""
     summary, options = problem.summary, problem.options
-    is_large = options.weights is not None and MANY_ROWS <= problem.rows
+    is_large = options.weights is not None and problem.rows >= MANY_ROWS
     is_large &= problem.sum_weights >= LARGE_MEAN_WEIGHT * problem.rows
     notes = [
         _surprising_roles(problem),
