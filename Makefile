@@ -26,7 +26,7 @@ test-core: $(VENV)/.test $(VENV)/.dev
 test-torch: $(VENV)/.test
 	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/python -c 'import torch'
-	$(BIN)/pytest -q tests/test_device.py
+	$(BIN)/pytest -q tests/design/test_device.py
 
 lint: $(VENV)/.test $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ from logitkit.problem.problem import build_problem
 from logitkit.text import plural
 
 if TYPE_CHECKING:
-    from logitkit.plots import Plots
+    from logitkit.display.plots import Plots
 
 __all__ = ["Classifier", "least_squares", "perceptron"]
 
@@ -134,8 +134,8 @@ class Classifier:
     @property
     def plot(self) -> "Plots":
         """The plots `boundary`, `confusion`, `roc` and `cost`."""
-        from logitkit.plots import Plots
-        from logitkit.plots.scene import baseline_scene
+        from logitkit.display.plots import Plots
+        from logitkit.display.plots.scene import baseline_scene
 
         scene = partial(baseline_scene, self._predictor, self.predict, self._rows, self._formula)
         return Plots(self, scene)

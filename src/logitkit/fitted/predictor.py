@@ -341,7 +341,7 @@ def _describe_undetermined(rows: Mask) -> str:
 def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = layout.to_design(coef)
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
-    if not isinstance(design, Stacked):
+    if not isinstance(design, Stacked) or design.rows <= ROWS_PER_TASK:
         return design.scores(spread).reshape(-1, len(coef))
     runs = [
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)

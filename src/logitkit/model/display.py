@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 from logitkit.fitted.fitted import Fitted
 
 if TYPE_CHECKING:
+    from logitkit.display.plots import Plots
     from logitkit.model.model import Model
-    from logitkit.plots import Plots
 
 
 class DisplayMethods:
@@ -17,8 +17,8 @@ class DisplayMethods:
     @property
     def plot(self) -> "Plots":
         """The model's plots, such as ``model.plot.odds_ratios()`` and ``model.plot.roc(test)``."""
-        from logitkit.plots import Plots
-        from logitkit.plots.scene import model_scene
+        from logitkit.display.plots import Plots
+        from logitkit.display.plots.scene import model_scene
 
         return Plots(self, partial(model_scene, self._fitted))
 
@@ -36,6 +36,6 @@ class DisplayMethods:
         on the training rows. Whatever is not defined for this model is left out, with the
         reason.
         """
-        from logitkit.report.page import write_report
+        from logitkit.display.report.page import write_report
 
         write_report(cast("Model", self), path, data, y, unseen)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
+from logitkit.display.plots.tuning import draw_path
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings
 from logitkit.estimators.estimator import stopping
 from logitkit.estimators.maximum_likelihood import null_loss
@@ -16,7 +17,6 @@ from logitkit.estimators.shrinkage import PenalisedProblem
 from logitkit.fitted.assemble import assemble
 from logitkit.fitted.fitted import Fitted
 from logitkit.model import Model
-from logitkit.plots.tuning import draw_path
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem, build_problem

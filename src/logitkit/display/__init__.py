@@ -1,0 +1,1 @@
+"""Rendering: text, tables for papers, plots and the report."""

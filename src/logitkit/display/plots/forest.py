@@ -1,0 +1,177 @@
+"""Odds ratios with their intervals, one above another on a log scale."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Integers
+from logitkit.display.plots.canvas import (
+    GREY,
+    axes,
+    brief,
+    caption,
+    colour,
+    literal,
+    power_of_ten,
+    stripe,
+)
+from logitkit.display.plots.naming import ratio_name
+from logitkit.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_ROWS = 120
+# One wild interval must not squeeze all the others into a line.
+WIDEST = math.log(1e6)
+LABEL_WIDTH = 42
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A log axis that holds 1 and the given odds ratios."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, table: pd.DataFrame) -> Scale:
+        with np.errstate(divide="ignore"):
+            logs = np.log(table[["odds_ratio", "lower", "upper"]].to_numpy(float))
+        logs = np.append(logs[np.abs(logs) <= WIDEST], 0.0)
+        margin = 0.08 * np.ptp(logs) or 1.0
+        return cls(math.exp(logs.min() - margin), math.exp(logs.max() + margin))
+
+    def clip(self, ratio: float) -> float:
+        return min(max(ratio, self.low), self.high)
+
+    def share(self, ratio: float) -> float:
+        """How far along the axis `ratio` lies, from 0 to 1."""
+        return math.log(self.clip(ratio) / self.low) / math.log(self.high / self.low)
+
+    def ticks(self, most: int = 6) -> list[float]:
+        """Round numbers, evenly spread, of which one is 1."""
+        ladders = [
+            [1 + k * step for k in range(-9, 30) if k * step > -0.95]
+            for step in (0.0001, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+            if self.high < 1 + 10 * step and self.low > max(1 - 10 * step, 0.35) and self.high < 2.5
+        ]
+        ladders += [
+            [digit * 10.0**power for power in range(-8, 9) for digit in digits]
+            for digits in ((1, 2, 5), (1, 3))
+        ]
+        ladders += [[10.0 ** (step * k) for k in range(-8, 9)] for step in (1, 2, 3, 6)]
+        inside = ([tick for tick in ladder if self.low <= tick <= self.high] for ladder in ladders)
+        return next((ticks for ticks in inside if len(ticks) <= most), [1.0])
+
+
+def tick_text(tick: float) -> str:
+    if 1e-3 <= tick <= 1e4:
+        return f"{tick:,.10f}".rstrip("0").rstrip(".")
+    digit, power = f"{tick:.0e}".split("e")
+    return ("" if digit == "1" else f"{digit}×") + power_of_ten(int(power))
+
+
+def strength_order(table: pd.DataFrame) -> Integers:
+    """The places of the ratios that differ from 1: by their p or, without it, by how much."""
+    with np.errstate(divide="ignore"):
+        distance = np.abs(np.log(table["odds_ratio"].to_numpy(float)))
+    p = np.where(np.isinf(distance), 0.0, table["p"].to_numpy(float))
+    ranked = np.lexsort((-distance, np.nan_to_num(p, nan=2.0)))
+    return np.asarray(ranked[distance[ranked] > 0])
+
+
+def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    return table if len(table) <= most else table.iloc[np.sort(strength_order(table)[:most])]
+
+
+def in_words(row: pd.Series[Any]) -> tuple[str, str]:
+    """Write a row's odds ratio, and its interval if it has one."""
+    numbers = row[["odds_ratio", "lower", "upper"]].to_numpy(float)
+    texts = [brief(number) for number in numbers]
+    # The ratio for one gram or one dollar is close to 1, and its digits come after the zeros.
+    if 0 < (gap := np.nan_to_num(np.abs(numbers - 1)).max()) < 0.1:
+        texts = [f"{number:.{min(1 - math.floor(math.log10(gap)), 9)}f}" for number in numbers]
+    return texts[0], "" if np.isnan(numbers[1:]).all() else f"{texts[1]} to {texts[2]}"
+
+
+def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
+    """`table` is from `Model.odds_ratios`."""
+    total = len(table)
+    if not len(table := strongest(table, MOST_ROWS)):
+        raise UnavailableError("This model has no predictor with an effect, so no odds ratios.")
+    labels, places, headings = _lay_out(table)
+    line_height = 0.2 if len(labels) > 30 else 0.3
+    line_height = max(line_height, 0.34 * any("\n" in label for label in labels))
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    ax = axes(ax, (6.2 + 0.075 * longest, max(1.2 + line_height * len(labels), 2.2)))
+    scale, numbers = Scale.around(table), [""] * len(labels)
+    ax.axvline(1, color=GREY, linewidth=1)
+    for place, (_, row) in zip(places, table.iterrows(), strict=True):
+        numbers[place] = _draw_row(ax, place, row, scale)
+    stripe(ax, places)
+
+    ax.set_xscale("log")
+    ax.set(xlim=(scale.low, scale.high), ylim=(len(labels) - 0.5, -0.5))
+    ax.set_xticks(ticks := scale.ticks(), [tick_text(tick) for tick in ticks])
+    ax.minorticks_off()
+    # The caller's axes may be too short for so many rows of ordinary text.
+    points_per_row = ax.bbox.height * 72 / ax.figure.dpi / len(labels)
+    font = min(9.0, max(0.85 * points_per_row, 2.0))
+    ax.set_yticks(range(len(labels)), labels, fontsize=font)
+    for place in headings:
+        ax.get_yticklabels()[place].set_fontweight("bold")
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(range(len(labels)), numbers, fontsize=font)
+    for side in (ax, right):
+        side.tick_params(axis="y", length=0, pad=8)
+        side.spines[["left", "right"]].set_visible(False)
+    if len(labels) > 40:
+        ax.tick_params(axis="x", labeltop=True)
+        ax.grid(axis="x", color=GREY, alpha=0.2)
+    title = "Odds ratios" + (
+        f", {100 * level:g}% intervals" if table["lower"].notna().any() else ""
+    )
+    if len(table) < total:
+        title += f"\nThe {len(table):,} strongest of {total:,}"
+    return caption(ax, title, "Odds ratio (log scale)")
+
+
+def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:
+    """Return every line's label, the line of each row, and the lines that name a class."""
+    labels: list[str] = []
+    places, headings, previous = [], [], None
+    for key, row in table.iterrows():
+        label = key[0] if isinstance(key, tuple) else None
+        if label != previous:
+            headings.append(len(labels))
+            labels.append(literal(previous := label, LABEL_WIDTH - 6))
+        places.append(len(labels))
+        labels.append(literal(ratio_name(key, row), LABEL_WIDTH, 2 if len(table) <= 30 else 1))
+    return labels, places, headings
+
+
+def _draw_row(ax: Axes, place: int, row: pd.Series[Any], scale: Scale) -> str:
+    """Draw one odds ratio, and return it in words."""
+    ratio, lower, upper = row["odds_ratio"], row["lower"], row["upper"]
+    if row["is_baseline"]:
+        ax.plot(1, place, "o", color=GREY, markerfacecolor="white", markersize=5)
+        return "baseline"
+    if math.isnan(ratio):
+        return "unknown"
+    ink = colour(1 if ratio in (0, math.inf) else 0)
+    value, interval = in_words(row)
+    if interval:
+        ax.plot([scale.clip(lower), scale.clip(upper)], [place, place], color=ink, linewidth=1.5)
+    if scale.low <= ratio <= scale.high:
+        ax.plot(ratio, place, "s", color=ink, markersize=5)
+    if ratio < scale.low or lower < scale.low:
+        ax.plot(scale.low, place, "<", color=ink, markersize=5, clip_on=False)
+    if ratio > scale.high or upper > scale.high:
+        ax.plot(scale.high, place, ">", color=ink, markersize=5, clip_on=False)
+    return value + (f"  ({interval})" if interval else "")

@@ -1,0 +1,118 @@
+"""A fit that may not be what the user meant says so, and an ordinary one says nothing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import logitkit as lk
+
+
+@pytest.fixture
+def table(rng):
+    table = pd.DataFrame({"x": rng.normal(size=300), "z": rng.normal(size=300)})
+    return table.assign(y=(rng.random(300) < expit(table["x"])).astype(int))
+
+
+def notes(model):
+    return " ".join(str(model.summary()).split())
+
+
+@pytest.mark.parametrize(
+    ("adverse", "event"), [("bad", "good"), ("Case", "Control"), ("Charged Off", "Fully Paid")]
+)
+def test_a_favourable_event_is_noted_and_kept(table, adverse, event):
+    model = lk.fit("y ~ x", table.assign(y=np.where(table["y"], adverse, event)))
+    assert model.event == event
+    assert f"To model {adverse!r} instead" in notes(model)
+
+
+def test_the_order_of_an_unordered_categorical_is_noted_and_not_used(table):
+    def fit(categories, **options):
+        codes = table["y"] + (table["z"] > 1) * (len(categories) - 2)
+        labels = pd.Categorical.from_codes(codes, categories)
+        return lk.fit("y ~ x", table.assign(y=labels), **options)
+
+    assert fit(["stay", "leave"]).event == "stay"
+    assert "For its last category, 'leave'" in notes(fit(["stay", "leave"]))
+    assert "categorical" not in notes(fit(["stay", "leave"], event="stay"))
+    assert "categorical" not in notes(fit(["leave", "stay"]))
+    assert "For its first category, 'low'" in notes(fit(["low", "mid", "high"]))
+
+
+@pytest.mark.parametrize("cov", [None, "HC1"])
+def test_sampling_weights_are_named(table, rng, cov):
+    weights = rng.uniform(200, 3000, len(table))
+    with pytest.warns(lk.DataWarning, match="sampling or inverse-probability"):
+        lk.fit("y ~ x", table, weights=weights, cov=cov)
+    assert "sampling" in notes(lk.fit("y ~ x", table, weights=weights.round(), cov=cov))
+    assert "sampling" not in notes(lk.fit("y ~ x", table, weights=weights // 1000 + 1, cov=cov))
+
+
+def test_the_advice_on_sampling_weights_gives_design_based_errors(table, rng):
+    weights, rows = rng.uniform(200, 3000, len(table)), len(table)
+    model = lk.fit("y ~ x", table, weights=weights, cluster=np.arange(rows))
+
+    X, p = np.column_stack([np.ones(rows), table["x"]]), model.predict_proba(table)[:, 1]
+    bread = np.linalg.inv(X.T @ (X * (weights * p * (1 - p))[:, None]))
+    influence = X * (weights * (table["y"].to_numpy() - p))[:, None] @ bread
+    assert_allclose(model.se, np.sqrt((influence**2).sum(axis=0) * rows / (rows - 1)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ gappy", "y ~ ns(x, df=3)", "y ~ scale(x) + poly(z, 2)"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_what_is_learned_from_weighted_rows_is_that_of_their_copies(
+    table, rng, tmp_path, formula, streamed
+):
+    table = table.assign(w=np.where(table["x"] > 0.5, 9, 1))
+    table["gappy"] = table["x"].mask(rng.random(len(table)) < 0.2)
+    table.to_parquet(tmp_path / "table.parquet")
+    data = lk.scan(tmp_path / "table.parquet") if streamed else table
+
+    weighted = lk.fit(formula, data, weights="w", missing="impute")
+    copies = lk.fit(formula, table.loc[table.index.repeat(table["w"])], missing="impute")
+    assert_allclose(weighted.coef, copies.coef, atol=1e-5)
+    assert ("too narrow" in notes(weighted)) == ("gappy" in formula)
+
+
+@pytest.mark.parametrize("name", ["PassengerId", "Unnamed: 0", "entry"])
+def test_row_numbers_among_the_predictors_are_named(table, rng, name):
+    numbers = np.arange(1, 301) if name == "entry" else rng.permutation(300)
+    table = table.assign(**{name: numbers}, z=table["z"].mask(table.index == 7))
+    with pytest.warns(lk.DataWarning, match=f"{name!r} looks like row numbers"):
+        lk.fit("y ~ .", table)
+    with pytest.warns(lk.DataWarning, match="drop it"):
+        lk.fit(table, "y")
+    assert list(lk.fit(f"y ~ . - `{name}`", table).coef.index) == ["Intercept", "x", "z"]
+    assert len(lk.fit(f"y ~ . + `{name}`", table).coef) == 4
+
+
+def test_a_proportion_is_named_and_the_advice_works():
+    doses = pd.DataFrame({"p": [0, 0.25, 0.5, 0.5, 0.75, 1], "dose": range(6), "n": 4})
+    with pytest.raises(lk.DataError, match=r"proportion.*I\(round\(p \* n\)\)"):
+        lk.fit("p ~ dose", doses, weights="n")
+    advised = lk.fit("I(round(p * n)) ~ dose", doses, trials="n")
+    assert_allclose(
+        advised.coef, lk.fit("s ~ dose", doses.assign(s=doses["p"] * 4), trials="n").coef
+    )
+
+
+def test_a_matching_variable_is_named_as_constant_within_strata(table):
+    table = table.assign(matched=table.index // 4, age=30 + table.index // 4 % 17)
+    with pytest.warns(lk.DataWarning, match="'age'.*never varies within"):
+        lk.fit("y ~ x + age", table, strata="matched")
+
+
+def test_indexes_that_disagree_are_refused_or_named(table):
+    X, y = table[["x"]], table["y"]
+    repeated = table.set_axis(table.index // 2)
+    with pytest.raises(lk.DataError, match="different order"):
+        lk.fit(repeated[["x"]], repeated["y"][::-1])
+    with pytest.raises(lk.DataError, match="different order"):
+        lk.fit(X.to_numpy(), y, weights=pd.Series(1.0, y.index[::-1]))
+    with pytest.warns(lk.DataWarning, match="paired by position"):
+        lk.fit(X[1:-1], y[2:])
+    assert lk.fit(X[100:].reset_index(drop=True), y[100:]).coef.equals(
+        lk.fit(X[100:], y[100:]).coef
+    )
