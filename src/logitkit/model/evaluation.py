@@ -1,17 +1,20 @@
 """The methods of `Model` for judging predictions and acting on them."""
 
 from dataclasses import replace
-from typing import Any, Self
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, Self
 
 from logitkit.arrays import Array
 from logitkit.errors import require_number
-from logitkit.evaluation import decisions, explanation
-from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.rows import Request, model_rows
-from logitkit.evaluation.validation import Validation, validate
 from logitkit.fitted.fitted import Fitted
+from logitkit.lazy import LazyModule, pd
+
+if TYPE_CHECKING:
+    from logitkit.evaluation import decisions, explanation, metrics, rows, validation
+else:
+    decisions, explanation, rows, validation = (
+        LazyModule(f"logitkit.evaluation.{name}")
+        for name in ("decisions", "explanation", "rows", "validation")
+    )
 
 
 class EvaluationMethods:
@@ -29,7 +32,7 @@ class EvaluationMethods:
         offset: Any = None,
         unseen: str = "error",
         cluster: Any = None,
-    ) -> Evaluation:
+    ) -> "metrics.Evaluation":
         """Measure the predictions for a table that holds the response, or for `X` and `y`.
 
         With no data, the training rows are used. Rows that cannot be scored are left out and
@@ -43,12 +46,13 @@ class EvaluationMethods:
             threshold: As for `predict`.
             costs: Predict the class of least expected cost instead, as `decide` does.
             offset: As for `predict_proba`, and so is `unseen`.
-            cluster: Groups of related rows, for the AUC's interval: a column name or an array. By
-                default, the column used at fitting.
+            cluster: Groups of related rows, for the AUC's interval: a column name or an array.
+                Without it, the printed interval allows for the fit's clusters, and `auc_se` and
+                `auc_ci` do not.
         """
-        request = Request(data, y, weights, trials, offset, unseen, cluster=cluster)
-        rows = model_rows(self._fitted, request, "`evaluate`")
-        return decisions.evaluate(self._fitted.predictor, rows, threshold, costs)
+        request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster)
+        scored = rows.model_rows(self._fitted, request, "`evaluate`")
+        return decisions.evaluate(self._fitted.predictor, scored, threshold, costs)
 
     @property
     def threshold(self) -> float | None:
@@ -83,9 +87,9 @@ class EvaluationMethods:
         """
         predictor = self._fitted.predictor
         decisions.require_binary(predictor.family)
-        request = Request(data, y, weights, trials, offset, unseen)
-        rows = model_rows(self._fitted, request, "`choose_threshold`")
-        return decisions.best_threshold(predictor, rows, by, costs, recall, precision)
+        request = rows.Request(data, y, weights, trials, offset, unseen)
+        scored = rows.model_rows(self._fitted, request, "`choose_threshold`")
+        return decisions.best_threshold(predictor, scored, by, costs, recall, precision)
 
     def with_threshold(self, threshold: float) -> Self:
         """Return a copy of this binary model that predicts with `threshold`, and saves it."""
@@ -115,7 +119,7 @@ class EvaluationMethods:
         groups: Any = None,
         seed: int = 0,
         progress: bool = False,
-    ) -> Validation:
+    ) -> "validation.Validation":
         """Estimate the measures on new rows from the training rows alone, by fitting again.
 
         Each resample learns its own coefficients, standardising, imputation, knots and levels.
@@ -129,11 +133,11 @@ class EvaluationMethods:
             seed: The same seed gives the same result.
             progress: Whether to show progress on standard error.
         """
-        return validate(self._fitted, method, resamples, groups, seed, progress)
+        return validation.validate(self._fitted, method, resamples, groups, seed, progress)
 
     def explain(
         self, data: Any, *, against: Any = None, offset: Any = None, unseen: str = "error"
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """Return each variable's contribution to each row's score, which is their sum.
 
         The first column, ``(baseline)``, is the score of the average training row, or of the
@@ -151,7 +155,7 @@ class EvaluationMethods:
         against: Any = None,
         offset: Any = None,
         unseen: str = "error",
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """List each row's `top` largest contributions from `explain`.
 
         With `direction` ``"up"`` or ``"down"``, only those that raise or lower the score count.
