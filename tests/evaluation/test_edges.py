@@ -36,12 +36,22 @@ def test_the_clustered_error_is_obuchowskis(table):
     b = (wins.mean(axis=0) - wins.mean() + 0 * others.x).groupby(others.ward).sum() / len(others)
     variance = sum(len(part) / (len(part) - 1) * (part @ part) for part in (a, b))
     variance += 2 * 80 / 79 * (a * b).sum()
-    for result in (model.evaluate(), model.evaluate(table)):
-        assert result.auc_se == pytest.approx(np.sqrt(variance))
+    independent = lk.fit("y ~ x", table).evaluate()
+    for data in (None, table):
+        for cluster in ("ward", table.ward):
+            named = model.evaluate(data, cluster=cluster)
+            assert named.auc_se == pytest.approx(np.sqrt(variance))
+        result, interval = model.evaluate(data), "interval {:.4f} to {:.4f}".format(*named.auc_ci)
+        assert f"(clustered 95% {interval})" in text(result)
         assert "allows for 80 clusters" in text(result)
+        for name in ("auc_se", "auc_ci"):
+            with pytest.warns(lk.DataWarning, match=f"{interval}.*`cluster`") as caught:
+                assert getattr(result, name) == pytest.approx(getattr(independent, name))
+            assert [warning.filename for warning in caught] == [__file__]
     assert "treats them as independent" in text(model.evaluate(table.drop(columns="ward")))
-    unlabelled = model.evaluate(table.assign(ward=np.nan))
-    assert unlabelled.auc_se == pytest.approx(lk.fit("y ~ x", table).evaluate().auc_se)
+    for data in (None, table):
+        unlabelled = model.evaluate(data, cluster=np.full(400, np.nan))
+        assert unlabelled.auc_se == pytest.approx(independent.auc_se)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -56,7 +66,7 @@ def test_the_clustered_error_agrees_with_a_cluster_bootstrap(classes, table, rng
 
     samples = (members[rng.integers(80, size=80)].ravel() for _ in range(600))
     spread = np.std([np.mean([area(rows, k) for k in range(classes)]) for rows in samples])
-    assert model.evaluate().auc_se == pytest.approx(spread, rel=0.1)
+    assert model.evaluate(cluster="ward").auc_se == pytest.approx(spread, rel=0.1)
     assert model.evaluate(table, cluster=np.arange(400)).auc_se < 0.75 * spread
 
 
@@ -64,7 +74,7 @@ def test_the_clustered_error_agrees_with_a_cluster_bootstrap(classes, table, rng
 def test_weights_equal_repeated_rows(options, table):
     weighted = lk.fit("y ~ x + z", table, weights="w", **options)
     copies = lk.fit("y ~ x + z", table.loc[table.index.repeat(table.w)], **options)
-    ours, theirs = weighted.evaluate(), copies.evaluate()
+    ours, theirs = weighted.evaluate(**options), copies.evaluate(**options)
     assert measures(ours) == pytest.approx(measures(theirs), abs=1e-9)
     assert ours.auc_ci == pytest.approx(theirs.auc_ci)
     for name in ("confusion", "curve", "lift", "calibration"):

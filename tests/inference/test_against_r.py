@@ -132,6 +132,7 @@ load_case = cache(Case)
 STORED = [(name, key) for name, case in REFERENCE.items() for key in case["expected"]]
 
 
+@pytest.mark.filterwarnings("ignore:`auc_se` and `auc_ci` are DeLong's")
 @pytest.mark.parametrize(("name", "key"), [pair for pair in STORED if hasattr(Case, pair[1])])
 def test_stored_value_matches_r(name, key):
     got, expected = getattr(load_case(name), key)(), REFERENCE[name]["expected"][key]

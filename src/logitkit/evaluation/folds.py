@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, require_count
 from logitkit.evaluation.outcomes import truth_of
+from logitkit.evaluation.rows import input_rows, kept_labels
 from logitkit.families.family import Family
-from logitkit.problem.inputs import per_row
 from logitkit.problem.observations import Observations
 from logitkit.text import plural
 
@@ -151,22 +150,9 @@ def _listed(folds: Any) -> list[Any]:
         ) from None
 
 
-def _input_rows(observations: Observations) -> int:
-    return observations.rows + sum(observations.dropped.values())
-
-
-def kept_labels(name: str, given: Any, observations: Observations) -> Any:
-    require_aligned({"the data": observations, name: given})
-    values = per_row(name, given, _input_rows(observations))
-    values = values if observations.positions is None else values[observations.positions]
-    if values.ndim != 1 or pd.isna(values).any():
-        raise DataError(f"{name} must have one label for every row, and none may be missing.")
-    return values
-
-
 def _places(rows: Any, observations: Observations) -> Integers:
     try:
-        rows = np.arange(_input_rows(observations))[np.asarray(rows)]
+        rows = np.arange(input_rows(observations))[np.asarray(rows)]
     except IndexError as error:
         raise DataError(f"`folds` must hold row positions, but {error}.") from None
     kept = observations.positions

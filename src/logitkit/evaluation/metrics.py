@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from logitkit.arrays import Floats, Integers
-from logitkit.errors import UnavailableError
+from logitkit.errors import UnavailableError, warn
 from logitkit.evaluation import calibration, outcomes
 from logitkit.evaluation.printing import evaluation_text
 from logitkit.evaluation.ranking import Ranking, auc_standard_error, judged_classes, ratio
@@ -38,6 +38,7 @@ class Evaluation:
         self._name, self._truth = family.response, rows.truth
         self._scores, self._chosen, self._no_probabilities = scores, chosen, no_probabilities
         self._clusters, self._lacks_clusters = rows.clusters, rows.lacks_clusters
+        self._clusters_given = rows.clusters_given
         self._is_separated = rows.along is not None
         self._event = None
         if len(family.classes) == 2:
@@ -128,16 +129,33 @@ class Evaluation:
         """The area under the ROC curve: the chance that an event outranks a non-event."""
         return self._mean(lambda ranking: ranking.auc)
 
-    @cached_property
+    @property
     def auc_se(self) -> float:
-        """DeLong's standard error of `auc`; for rows in clusters, Obuchowski's."""
-        truth = self._truth
-        return auc_standard_error(self._informative, truth.classes, truth.weights, self._clusters)
+        """DeLong's standard error of `auc`, or Obuchowski's if `evaluate` was given `cluster`."""
+        if self._clusters is None or self._clusters_given:
+            return self._error
+        lower, upper = self._interval(self._error)
+        warn(
+            "`auc_se` and `auc_ci` are DeLong's, which treat the rows as independent, but the "
+            "model was fitted with clusters. Allowing for them, the standard error is "
+            f"{self._error:.4g} and the interval {lower:.4f} to {upper:.4f}. To get those, pass "
+            "the same `cluster` to `Model.evaluate`."
+        )
+        return auc_standard_error(self._informative, self._truth.classes, self._truth.weights, None)
 
     @property
     def auc_ci(self) -> tuple[float, float]:
         """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
-        lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * self.auc_se, 0, 1)
+        return self._interval(self.auc_se)
+
+    @cached_property
+    def _error(self) -> float:
+        """The standard error of `auc`, allowing for any clusters."""
+        truth = self._truth
+        return auc_standard_error(self._informative, truth.classes, truth.weights, self._clusters)
+
+    def _interval(self, error: float) -> tuple[float, float]:
+        lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * error, 0, 1)
         return float(lower), float(upper)
 
     @cached_property

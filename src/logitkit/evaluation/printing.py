@@ -53,9 +53,8 @@ def evaluation_text(evaluation: "Evaluation") -> str:
 
     values = measures(evaluation)
     table = aligned([(TITLES[name], number(value)) for name, value in values.items()])
-    if not math.isnan(evaluation.auc_se):
-        lower, upper = map(number, evaluation.auc_ci)
-        table[list(values).index("auc")] += f"  (95% interval {lower} to {upper})"
+    if interval := auc_interval(evaluation):
+        table[list(values).index("auc")] += f"  ({interval})"
     lines += table
     if len(evaluation.classes) <= MOST_CLASSES:
         labels = list(map(str, evaluation.classes))
@@ -67,6 +66,13 @@ def evaluation_text(evaluation: "Evaluation") -> str:
     if found := notes(evaluation):
         lines += ["", *map(paragraph, found)]
     return "\n".join(lines)
+
+
+def auc_interval(evaluation: "Evaluation", digits: int = 4) -> str:
+    """Label and give the interval that allows for any clusters; empty if there is none."""
+    lower, upper = evaluation._interval(evaluation._error)
+    kind = "95% interval" if evaluation._clusters is None else "clustered 95% interval"
+    return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
 def _rule(evaluation: "Evaluation") -> str:
@@ -115,10 +121,10 @@ def notes(evaluation: "Evaluation") -> list[str]:
 def interval_notes(evaluation: "Evaluation") -> list[str]:
     """What the AUC's interval assumes, or why there is none."""
     clusters = evaluation._clusters
-    if math.isnan(evaluation.auc_se):
+    if math.isnan(evaluation._error):
         needs = "a weight above 1 in" if clusters is None else "two clusters with"
         return [f"The AUC has no interval: that needs {needs} each class."]
-    if evaluation.auc_se < ROUNDING and abs(evaluation.auc - 0.5) > 0.5 - ROUNDING:
+    if evaluation._error < ROUNDING and abs(evaluation.auc - 0.5) > 0.5 - ROUNDING:
         return [
             "The classes do not overlap in these rows, so the AUC's interval has no width. That "
             "does not make the AUC certain."
@@ -132,7 +138,10 @@ def interval_notes(evaluation: "Evaluation") -> list[str]:
         return []
     count = int(clusters.max()) + 1
     doubt = " With so few, it tends to be too narrow." * (count < FEW_CLUSTERS)
-    return [f"The AUC's interval allows for {plural(count, 'cluster')}.{doubt}"]
+    return [
+        f"The AUC's {auc_interval(evaluation)} allows for {plural(count, 'cluster')}, by "
+        f"Obuchowski's method.{doubt}"
+    ]
 
 
 def certainty_notes(evaluation: "Evaluation") -> list[str]:

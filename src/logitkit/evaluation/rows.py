@@ -48,6 +48,7 @@ class Scored:
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
     clusters: Integers | None = None  # numbered from 0
+    clusters_given: bool = False  # whether the user named them, and not only the fit
     lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
 
 
@@ -60,14 +61,58 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
 
 
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
+    predictor, facts, cluster = fitted.predictor, fitted.facts, request.cluster
     if request.data is None:
         own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
-        return own_rows(fitted.predictor, own, request)
-    return new_rows(fitted.predictor, fitted.facts.formula, fitted.facts.columns, request)
+        if cluster is not None:
+            own = with_clusters(fitted, own, "cluster", cluster, complete=False)
+        rows = own_rows(predictor, own, request)
+    else:
+        rows = new_rows(predictor, facts.formula, facts.columns, request)
+    lacks_clusters = rows.clusters is None and "cluster" in facts.columns
+    return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
+
+
+def with_clusters(
+    fitted: Fitted, rows: Observations, name: str, given: Any, complete: bool = True
+) -> Observations:
+    """Cluster the training rows by the argument `name`: a column, or a label per input row."""
+    if not isinstance(given, str):
+        return replace(rows, cluster=kept_labels(f"`{name}`", given, rows, complete))
+    if given == fitted.facts.columns.get("cluster"):
+        return rows
+    if not rows.is_table:
+        raise DataError(
+            f"X has no column names, so {given!r} cannot be looked up. Pass the values."
+        )
+    if given not in rows.features.columns:
+        raise DataError(
+            f"The model has not kept a column {given!r}. Pass its values, as in "
+            f"{name}=data[{given!r}]."
+        )
+    used = replace(rows, positions=None, dropped={}, index=None)
+    return replace(rows, cluster=kept_labels(f"`{name}`", rows.features[given], used, complete))
+
+
+def input_rows(rows: Observations) -> int:
+    """Count the rows that were given, including those that were dropped."""
+    return rows.rows + sum(rows.dropped.values())
+
+
+def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True) -> Any:
+    """From a label per input row, take those of the rows kept. If `complete`, each needs one."""
+    require_aligned({"the data": rows, name: given})
+    values = per_row(name, given, input_rows(rows))
+    if values.ndim != 1:
+        raise DataError(f"{name} must be one column, but its shape is {values.shape}.")
+    values = values if rows.positions is None else values[rows.positions]
+    if complete and pd.isna(values).any():
+        raise DataError(f"{name} must have one label for every row, and none may be missing.")
+    return values
 
 
 def own_rows(predictor: Predictor, observations: Observations, request: Request) -> Scored:
-    for name in ("y", "weights", "trials", "offset", "cluster"):
+    for name in ("y", "weights", "trials", "offset"):
         if getattr(request, name) is not None:
             raise DataError(
                 f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
@@ -122,12 +167,9 @@ def new_rows(
         Options(weights=counts["weights"], trials=counts["trials"]),
     )
     if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
-        cluster, kept = per_row("`cluster`", cluster, len(finite)), observations.positions
-        if cluster.ndim != 1:
-            raise DataError(f"`cluster` must be one column, but its shape is {cluster.shape}.")
-        observations = replace(observations, cluster=cluster if kept is None else cluster[kept])
-    scored = _beside_truth(predictor, observations, finite, along, in_sample=False)
-    return replace(scored, lacks_clusters=cluster is None and "cluster" in columns)
+        cluster = kept_labels("`cluster`", cluster, observations, complete=False)
+    observations = replace(observations, cluster=cluster)
+    return _beside_truth(predictor, observations, finite, along, in_sample=False)
 
 
 def _read(

@@ -16,10 +16,16 @@ from logitkit.errors import (
     require_one_of,
 )
 from logitkit.evaluation.decisions import evaluate, judge
-from logitkit.evaluation.folds import Fold, bootstrap_samples, kept_labels, make_folds
+from logitkit.evaluation.folds import Fold, bootstrap_samples, make_folds
 from logitkit.evaluation.outcomes import Truth, truth_of
 from logitkit.evaluation.printing import TITLES, measures, number
-from logitkit.evaluation.rows import Request, Scored, own_rows, training_rows
+from logitkit.evaluation.rows import (
+    Request,
+    Scored,
+    own_rows,
+    training_rows,
+    with_clusters,
+)
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
@@ -113,8 +119,8 @@ def validate(
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
     predictor, family = fitted.predictor, fitted.family
     options = fitted.require_training("`validate`", reads_rows=False).options
-    if not (isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")):
-        rows = _with_groups(rows, groups)
+    if groups is not None:  # like clusters, these name rows that stay together
+        rows = with_clusters(fitted, rows, "groups", groups)
     apparent = _measures(predictor, rows)
     refitter = _Refitter(predictor, replace(options, family=family.name, progress=False))
 
@@ -184,22 +190,3 @@ def _held_out(refitter: _Refitter, folds: Iterator[Fold]) -> "pd.Series[float]":
     truth = Truth(np.arange(len(pooled)), classes, weights)
     rows = Scored(truth, pooled, along, len(pooled), False)
     return pd.Series(measures(judge(refitter.model, rows, pooled)))
-
-
-def _with_groups(rows: Observations, groups: Any) -> Observations:
-    """Put `groups` in the place of the fit's clusters: both name rows that stay together."""
-    if groups is None:
-        return rows
-    if not isinstance(groups, str):
-        return replace(rows, cluster=kept_labels("`groups`", groups, rows))
-    if not isinstance(rows.features, pd.DataFrame):
-        raise DataError(
-            f"X has no column names, so {groups!r} cannot be looked up. Pass the values."
-        )
-    if groups not in rows.features.columns:
-        raise DataError(
-            f"The model has not kept a column {groups!r}. Pass its values, as in "
-            f"groups=data[{groups!r}]."
-        )
-    used = replace(rows, positions=None, dropped={}, index=None)
-    return replace(rows, cluster=kept_labels("`groups`", rows.features[groups], used))
