@@ -199,3 +199,15 @@ def test_thinning_keeps_the_shape_of_a_long_curve():
 def test_what_cannot_be_drawn_says_why(formula, plot, arguments, message):
     with pytest.raises(lk.LogitkitError, match=message):
         getattr(lk.fit(formula, PENGUINS).plot, plot)(**arguments)
+
+
+def test_overlaid_cost_curves_are_named_in_the_legend(model):
+    from matplotlib.figure import Figure
+
+    ax, last = Figure().add_subplot(), f"{model.history['cost'].iloc[-1]:,.4g}"
+    for label in ("rate 0.1", "_$slow$", None):
+        model.plot.cost(label=label, ax=ax)
+
+    texts = [text.get_text().strip() for text in ax.get_legend().get_texts()]
+    assert texts == [f"rate 0.1 (last: {last})", rf"_\$slow\$ (last: {last})", f"Last: {last}"]
+    assert len({line.get_color() for line in ax.lines}) == 3

@@ -148,19 +148,20 @@ def _name_points(ax: Axes, names: Iterable[object], xs: Floats, ys: Floats) -> N
         )
 
 
-def draw_cost(history: pd.DataFrame, ax: Axes | None) -> Axes:
+def draw_cost(history: pd.DataFrame, label: object, ax: Axes | None) -> Axes:
     column = "mistakes" if "mistakes" in history else "cost"
     if column not in history or not len(history):
         raise UnavailableError("This fit took no iterations, so it has no cost curve.")
     ax = axes(ax)
     values = history[column]
+    last = f"{values.iloc[-1]:,.4g}"
     ax.plot(
         history.index,
         values,
         color=next_colour(ax),
         marker="o" if len(values) <= 40 else None,
         markersize=4,
-        label=f"Last: {values.iloc[-1]:,.4g}",
+        label=f"Last: {last}" if label is None else f"{literal(label, 30)} (last: {last})",
     )
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     legend(ax, "upper right")

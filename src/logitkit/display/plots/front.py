@@ -54,9 +54,12 @@ class Plots:
         """Each row's residual against its leverage, with the three most influential named."""
         return fit.draw_influence(self._model("influence").influence(), ax)
 
-    def cost(self, *, ax: Axes | None = None) -> Axes:
-        """The cost at each iteration; for a perceptron, the mistakes in each epoch."""
-        return fit.draw_cost(self._classifier.history, ax)
+    def cost(self, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+        """The cost at each iteration; for a perceptron, the mistakes in each epoch.
+
+        `label` names the curve in the legend, so that several fits can share one `ax`.
+        """
+        return fit.draw_cost(self._classifier.history, label, ax)
 
     def boundary(
         self,
