@@ -10,7 +10,7 @@ from logitkit.errors import UnavailableError
 from logitkit.text import printable
 
 if TYPE_CHECKING:
-    from logitkit.inference.account import Summary
+    from logitkit.display.summary import Summary
     from logitkit.model import Model
 
 

@@ -1,9 +1,29 @@
-"""What each kind of inference needs of a model, and the reason to give when that is lacking."""
+"""What each kind of inference needs of a model, and what to say when that is lacking."""
+
+from collections.abc import Iterable
+
+import pandas as pd
 
 from logitkit.errors import UnavailableError, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
+
+SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."
+CERTAIN = (
+    "The classes are separated, so these are limits in which some probabilities are exactly 0 or "
+    "1. Those have no Wald interval, and add nothing to a standard error although they are "
+    "uncertain too. lk.Firth() allows for that."
+)
+REWEIGHTED = (
+    "Class weights were applied, so these probabilities are not those of the observed data."
+)
+
+
+def with_notes(table: pd.DataFrame, notes: Iterable[str | None]) -> pd.DataFrame:
+    """Put what a reader must know of `table` in its ``attrs["notes"]``."""
+    table.attrs["notes"] = list(dict.fromkeys(filter(None, notes)))
+    return table
 
 
 def why_no_intervals(fitted: Fitted) -> str | None:
@@ -96,3 +116,13 @@ def warn_if_robust(
             f"{what} rests on the likelihood, so it ignores cov={fitted.facts.covariance!r}. "
             f"{instead} use that covariance."
         )
+
+
+def cautions(fitted: Fitted, level: float) -> list[str | None]:
+    """What a reader must know of any probability and its interval."""
+    is_limit = not why_no_probability_intervals(fitted)
+    return [
+        (CERTAIN if is_limit else SEPARATED) if fitted.facts.separation else None,
+        REWEIGHTED if fitted.facts.class_weighted else None,
+        fitted.covariance_caution(level),
+    ]

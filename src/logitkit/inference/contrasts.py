@@ -12,11 +12,10 @@ from scipy.special import chdtrc
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.conditions import refuse, why_no_intervals
-from logitkit.inference.noted import NotedFrame
+from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
+from logitkit.inference.intervals import wald_columns
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
-from logitkit.inference.wald import wald_columns
 from logitkit.text import preview
 
 # A weighted sum of the null direction that cancels to this share of its terms is zero.
@@ -35,7 +34,7 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
     note = None
     if (is_tied := _depends_on_aliasing(fitted, weights)).any():
         warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
-    return NotedFrame.of(table, [note, fitted.covariance_caution(level)])
+    return with_notes(table, [note, fitted.covariance_caution(level)])
 
 
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":

@@ -1,15 +1,45 @@
-"""Confidence intervals for the coefficients, by whichever method suits the model."""
+"""Intervals and tests of single coefficients, and the table of their odds ratios."""
 
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from logitkit.errors import require_one_of
+from logitkit.arrays import Floats
+from logitkit.design.block import Block
+from logitkit.errors import UnavailableError, require_one_of, warn
+from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
+from logitkit.formula.layout import Term
+from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.profile import profile_intervals, profile_p_values
-from logitkit.inference.wald import wald_table
+from logitkit.inference.terms import model_terms
+from logitkit.problem.data import Data
+from logitkit.problem.problem import build_problem
+from logitkit.threads import parallel
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
 PROFILE_WORK = 2e9
+
+
+def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
+    """One row per shown number: estimate, se, z, p, lower, upper."""
+    estimates, errors = fitted.estimates[fitted.shown], fitted.standard_errors()[fitted.shown]
+    return pd.DataFrame(wald_columns(estimates, errors, level), fitted.shown_index())
+
+
+def wald_columns(
+    estimates: Floats, errors: Floats, level: float, with_tests: bool = True
+) -> dict[str, Floats]:
+    reach = quantile(level) * errors
+    with np.errstate(all="ignore"):
+        z = estimates / errors if with_tests else errors + np.nan
+    table = {"estimate": estimates, "se": errors, "z": z, "p": 2 * ndtr(-np.abs(z))}
+    return table | {"lower": estimates - reach, "upper": estimates + reach}
 
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
@@ -53,3 +83,172 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
         intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
         table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
     return table
+
+
+def interval_table(fitted: Fitted, level: float, method: str | None) -> pd.DataFrame:
+    """The result of `Model.conf_int`, which is Wald's unless a `method` is named."""
+    chosen = "wald" if method is None else method
+    table = confidence_intervals(fitted, level, chosen)
+    if method == "profile":
+        warn_if_robust(fitted, "A profile interval")
+    elif method is None and usual_method(fitted) == "profile":
+        warn(
+            "These are Wald intervals, while the summary of this Firth fit shows profile "
+            "intervals, which are more accurate. Pass method='profile' or method='wald'."
+        )
+    table.attrs["interval"] = interval_name(fitted, level, chosen)
+    return table
+
+
+def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.DataFrame:
+    quantile(level)
+    values = np.full((len(fitted.estimates), 4), np.nan)
+    values[:, 0] = fitted.estimates
+    is_wald = method != "profile"
+    try:
+        chosen = usual_method(fitted, level) if method is None else method
+        _fill_intervals(values, fitted, level, chosen)
+        interval = interval_name(fitted, level, chosen)
+        about_intervals = f"Intervals: {interval}."
+    except UnavailableError as reason:
+        if method is not None:
+            raise
+        interval, about_intervals = "CI (none)", str(reason)
+    with np.errstate(over="ignore"):
+        values[:, :3] = np.exp(values[:, :3])
+
+    predictor, terms = fitted.predictor, model_terms(fitted)
+    rows = _rows(fitted, terms)
+    places, counts = rows.pop("place").to_numpy(), _counts(fitted, terms, len(rows))
+    family, parts = predictor.family, []
+    for score in fitted.family.estimated_scores:
+        own = values[score * predictor.coef.shape[1] + places]
+        own[places < 0] = 1.0, np.nan, np.nan, np.nan
+        part = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
+        events = family.event_counts(counts, score)
+        parts.append(part.assign(**rows, n=counts.sum(axis=1), events=events))
+    table = parts[0]
+    if family.has_score_per_class:
+        classes = [family.classes[score] for score in fitted.family.estimated_scores]
+        table = pd.concat(parts, keys=classes, names=["class", "column"])
+    notes = [
+        _meaning(fitted),
+        about_intervals,
+        fitted.covariance_caution(level) if is_wald else None,
+    ]
+    odds = with_notes(table, [*notes, *_cautions(fitted, terms)])
+    odds.attrs["interval"] = interval
+    if fitted.facts.labels:
+        odds.attrs["labels"] = dict(fitted.facts.labels)
+    if not is_wald:
+        warn_if_robust(fitted, "A profile interval")
+    return odds
+
+
+def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -> None:
+    require_one_of("method", method, METHODS)
+    refuse(why_no_intervals(fitted))
+    limits = confidence_intervals(fitted, level, method).to_numpy()
+    places = fitted.shown[: len(limits)]
+    values[places, 1:3] = limits
+    if fitted.estimator.has_tests:
+        p = wald_table(fitted)["p"].to_numpy() if method == "wald" else profile_p_values(fitted)
+        values[places, 3] = p[: len(places)]
+
+
+def interval_name(fitted: Fitted, level: float, method: str) -> str:
+    return f"{100 * level:g}% CI ({_method_name(fitted, method)})"
+
+
+def _method_name(fitted: Fitted, method: str) -> str:
+    if method == "profile":
+        return f"profile {'penalised ' if fitted.estimator.penalty_noun else ''}likelihood"
+    if not fitted.estimator.has_tests:
+        return "Laplace approximation"
+    return f"Wald, {fitted.cov_type.title}" if fitted.cov_type.is_robust else "Wald"
+
+
+def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
+    """Label each row of one class's table, and give its column's place: -1 for a baseline."""
+    names = fitted.predictor.names
+    rows: list[tuple[str, Any, int]] = []
+    for term in terms:
+        places = term.positions if term.level_positions is None else term.level_positions
+        levels: list[Any] = term.levels or [None] * len(places)
+        rows += zip([term.name] * len(places), levels, places.tolist(), strict=True)
+    index = [names[place] if place >= 0 else f"{term}[{level}]" for term, level, place in rows]
+    table = pd.DataFrame(rows, index, ["term", "level", "place"], dtype=object)
+    table = table.astype({"term": str, "place": int})
+    return table.assign(is_baseline=table["place"] < 0)
+
+
+def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
+    """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
+    if not fitted.has_training or not rows:
+        return np.full((rows, len(fitted.family.classes)), np.nan)
+    if "class counts" not in fitted.cache:
+        fitted.cache["class counts"] = _counts_by_column(fitted)
+    totals, by_column = fitted.cache["class counts"]
+    counts = []
+    for term in terms:
+        if (places := term.level_positions) is None:
+            overall = totals if len(term.factors) == 1 else totals + np.nan
+            counts.append(np.tile(overall, (len(term.positions), 1)))
+        else:
+            baseline = totals - by_column[term.positions].sum(axis=0)
+            counts.append(np.where(places[:, None] < 0, baseline, by_column[places]))
+    # Events are stored as shares of the trials, so their sums are whole only up to rounding.
+    return np.asarray(np.abs(np.vstack(counts).round(6)))
+
+
+def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
+    training = fitted.require_training("Counting rows")
+    problem, options, family = training.problem, training.options, fitted.family
+    classes = len(family.classes)
+    if options.class_weight is not None or family.is_stratified:
+        # Those fits reweight or drop rows, so count in the plain problem of the same columns.
+        if problem.observations is None:
+            return np.full(classes, np.nan), np.full((len(problem.names()), classes), np.nan)
+        plain = replace(
+            options,
+            class_weight=None,
+            strata=None,
+            family="binary" if family.is_two_class else family.name,
+            intercept=options.intercept or family.absorbs_intercept,
+            reserved=options.named_columns(),
+        )
+        problem = build_problem(Data.of(problem.observations, plain))
+    with parallel(options.threads):
+        sums = problem.source.reduce(partial(_class_sums, classes, family.is_two_class))
+    return sums[0], sums[problem.layout.positions[-len(fitted.predictor.names) :]]
+
+
+def _class_sums(classes: int, is_two_class: bool, block: Block) -> Floats:
+    response = block.response
+    members = [1 - response, response] if is_two_class else (response == k for k in range(classes))
+    return np.column_stack([block.design.transpose_times(block.weighted(1.0 * m)) for m in members])
+
+
+def _meaning(fitted: Fitted) -> str:
+    family = fitted.family
+    if "trials" in fitted.facts.columns:
+        return (
+            f"Odds of a trial {'' if family.event else 'not '}being counted by {family.response}."
+        )
+    return f"Odds of {family.describe_odds()}."
+
+
+def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
+    cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
+    if any(len(term.factors) > 1 for term in terms):
+        cautions.append(
+            "The ratio of a term that is also in an interaction holds where the interaction's "
+            "other variables are at 0 or their baseline."
+        )
+    if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
+        cautions.append("For a category without a baseline, compare the levels with each other.")
+    if (encoder := fitted.predictor.encoder) and encoder.imputed:
+        cautions.append("Any missing value was imputed: the median, or a level of its own.")
+    if not fitted.has_training:
+        cautions.append("A saved model does not keep the counts of its training rows.")
+    return cautions + fitted.facts.notes

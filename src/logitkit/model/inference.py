@@ -1,25 +1,22 @@
 """The methods of `Model` for intervals, tests and diagnostics."""
 
-from typing import Any
+from __future__ import annotations
 
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import warn
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.account import Summary
-from logitkit.inference.anova import likelihood_ratio_tests
-from logitkit.inference.collinearity import inflation_factors
-from logitkit.inference.conditions import warn_if_robust
-from logitkit.inference.contrasts import contrast_table, joint_test
-from logitkit.inference.effect import effect_table
-from logitkit.inference.goodness import goodness_of_fit_table
-from logitkit.inference.influence import dfbetas_table, influence_table
-from logitkit.inference.intervals import confidence_intervals, usual_method
-from logitkit.inference.marginal import marginal_effects_table
-from logitkit.inference.odds import OddsRatios, interval_name, odds_ratio_table
-from logitkit.inference.prediction import probability_intervals
-from logitkit.inference.proportional_odds import proportional_odds_table
-from logitkit.inference.summary import describe
+from logitkit.lazy import LazyModule, pd
+
+if TYPE_CHECKING:
+    from logitkit.display import frames, summary
+    from logitkit.inference import anova, effects, goodness, influence, intervals, probabilities
+    from logitkit.inference import contrasts as wald
+else:
+    frames, summary = (LazyModule(f"logitkit.display.{name}") for name in ("frames", "summary"))
+    anova, wald, effects, goodness, influence, intervals, probabilities = (
+        LazyModule(f"logitkit.inference.{name}")
+        for name in "anova contrasts effects goodness influence intervals probabilities".split()  # noqa: SIM905
+    )
 
 
 class InferenceMethods:
@@ -27,34 +24,21 @@ class InferenceMethods:
 
     # Coefficients
 
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(self, level: float = 0.95) -> summary.Summary:
         """Return the coefficient table and the facts of the fit, as text."""
-        return Summary.of(describe(self._fitted, level))
+        return summary.Summary.of(summary.describe(self._fitted, level))
 
     def conf_int(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Return intervals for the coefficients: ``"wald"``, the default, or ``"profile"``."""
-        fitted, chosen = self._fitted, "wald" if method is None else method
-        table = confidence_intervals(fitted, level, chosen)
-        if method == "profile":
-            warn_if_robust(fitted, "A profile interval")
-        elif method is None and usual_method(fitted) == "profile":
-            warn(
-                "These are Wald intervals, while the summary of this Firth fit shows profile "
-                "intervals, which are more accurate. Pass method='profile' or method='wald'."
-            )
-        table.attrs["interval"] = interval_name(fitted, level, chosen)
-        return table
+        return intervals.interval_table(self._fitted, level, method)
 
-    def odds_ratios(self, level: float = 0.95, method: str | None = None) -> OddsRatios:
+    def odds_ratios(self, level: float = 0.95, method: str | None = None) -> frames.OddsRatios:
         """Return the odds ratios, with baselines and counts. The table's `save` lays it out.
 
         `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`. A model that has no
         intervals, such as a lasso, then gets NaN for them, and the table's notes say why.
         """
-        table = odds_ratio_table(self._fitted, level, method)
-        if method == "profile":
-            warn_if_robust(self._fitted, "A profile interval")
-        return table
+        return frames.OddsRatios.of(intervals.odds_ratio_table(self._fitted, level, method))
 
     def contrast(self, contrasts: Any, level: float = 0.95) -> pd.DataFrame:
         """Estimate linear combinations of the coefficients, with Wald tests and intervals.
@@ -62,34 +46,28 @@ class InferenceMethods:
         Pass a dict of weights such as ``{"a": 1, "b": -1}``, the name of a coefficient or term,
         or a list of these. With several classes, a coefficient's name is ``(class, column)``.
         """
-        return contrast_table(self._fitted, contrasts, level)
+        return frames.noted(wald.contrast_table(self._fitted, contrasts, level))
 
     # Tests
 
-    def wald_test(self, contrasts: Any) -> "pd.Series[float]":
+    def wald_test(self, contrasts: Any) -> pd.Series[float]:
         """Test that all the `contrasts`, given as for `contrast`, are zero: df, chi2, p."""
-        return joint_test(self._fitted, contrasts)
+        return wald.joint_test(self._fitted, contrasts)
 
     def anova(self) -> pd.DataFrame:
         """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p.
 
         With robust errors, `wald` and `wald_p` are the Wald test that uses them.
         """
-        table = likelihood_ratio_tests(self._fitted)
-        warn_if_robust(self._fitted, "The `p` of `anova`", "`wald` and `wald_p`")
-        return table
+        return frames.noted(anova.likelihood_ratio_tests(self._fitted))
 
     def goodness_of_fit(self, groups: int = 10) -> pd.DataFrame:
         """Return the Hosmer-Lemeshow test and, for grouped counts, Pearson's and the deviance's."""
-        table = goodness_of_fit_table(self._fitted, groups)
-        warn_if_robust(self._fitted, "`goodness_of_fit`")
-        return table
+        return frames.noted(goodness.goodness_of_fit_table(self._fitted, groups))
 
     def proportional_odds_test(self) -> pd.DataFrame:
         """Test that an ordinal model's slopes are equal at all cutpoints, jointly and by term."""
-        table = proportional_odds_table(self._fitted)
-        warn_if_robust(self._fitted, "`proportional_odds_test`")
-        return table
+        return frames.noted(goodness.proportional_odds_table(self._fitted))
 
     # Probabilities
 
@@ -102,7 +80,9 @@ class InferenceMethods:
         With several classes each row appears once per `class`. A row that the training
         data does not determine gets NaN and a warning. See also `predict_proba`.
         """
-        return probability_intervals(self._fitted, data, level, offset, unseen)
+        return frames.noted(
+            probabilities.probability_intervals(self._fitted, data, level, offset, unseen)
+        )
 
     def marginal_effects(self, level: float = 0.95, *, discrete: bool = False) -> pd.DataFrame:
         """Return each variable's average effect on the probability, with delta-method errors.
@@ -110,7 +90,7 @@ class InferenceMethods:
         That is the derivative for a number, and the change from the baseline for a level or a
         boolean. With `discrete`, a column of zeros and ones gets the change from 0 to 1.
         """
-        return marginal_effects_table(self._fitted, level, discrete)
+        return frames.noted(effects.marginal_effects_table(self._fitted, level, discrete))
 
     def effect(self, variable: str, values: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the mean probability if every training row had each of `values` of `variable`.
@@ -118,7 +98,7 @@ class InferenceMethods:
         By default those are its levels, or up to 25 values over its range. A model that has no
         intervals gets NaN for them, and the table's notes say why.
         """
-        return effect_table(self._fitted, variable, values, level)
+        return frames.noted(effects.effect_table(self._fitted, variable, values, level))
 
     # Diagnostics
 
@@ -129,12 +109,12 @@ class InferenceMethods:
 
     def vif(self) -> pd.DataFrame:
         """Return each term's generalised variance inflation factor `gvif`, and its `df`."""
-        return inflation_factors(self._fitted)
+        return frames.noted(influence.inflation_factors(self._fitted))
 
     def influence(self) -> pd.DataFrame:
         """Return each row's leverage, Cook's distance, and Pearson and deviance residuals."""
-        return influence_table(self._fitted)
+        return frames.noted(influence.influence_table(self._fitted))
 
     def dfbetas(self) -> pd.DataFrame:
         """Return how far each row raises each coefficient, in model-based standard errors."""
-        return dfbetas_table(self._fitted)
+        return frames.noted(influence.dfbetas_table(self._fitted))

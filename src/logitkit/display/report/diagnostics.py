@@ -11,9 +11,9 @@ import pandas as pd
 from logitkit.display.plots.canvas import brief
 from logitkit.display.plots.fit import draw_influence
 from logitkit.display.report.parts import NO_ROWS, Section, Table
+from logitkit.display.summary import format_p
 from logitkit.errors import UnavailableError
 from logitkit.inference.conditions import require_likelihood
-from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms, term_name
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ from logitkit.display.report.effects import effects_section
 from logitkit.display.report.parts import Section, Table
 from logitkit.display.report.performance import judge, performance_section
 from logitkit.display.report.ratios import odds_ratios_section
+from logitkit.display.summary import Account, describe
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.account import Account
-from logitkit.inference.summary import describe
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
 from logitkit.text import plural

@@ -18,8 +18,8 @@ from logitkit.display.plots.forest import (
 )
 from logitkit.display.plots.naming import ratio_name
 from logitkit.display.report.parts import Forest, Ratio, Section, plainly
+from logitkit.display.summary import format_p
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.summary import format_p
 from logitkit.inference.terms import model_terms
 from logitkit.text import plural
 

@@ -1,18 +1,18 @@
-"""Lay out a table of odds ratios as a paper prints it, in Markdown, LaTeX, HTML or CSV."""
+"""Data frames that show their notes, and odds ratios laid out as a paper prints them."""
 
 import math
 import os
 import re
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from logitkit.errors import DataError
 from logitkit.inference.terms import level_name, term_name
 from logitkit.tables.atomic import replacing
-from logitkit.text import preview, printable
+from logitkit.text import paragraph, preview, printable
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
 LABELS = ("Class", "Variable", "Level")
@@ -23,6 +23,44 @@ LATEX = str.maketrans(
     # At the start of a row, these would be read as options of the line break before them.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
+
+
+class NotedFrame(pd.DataFrame):
+    """The notes are in ``attrs["notes"]``, which pandas carries over to slices and copies."""
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        noted = cls(frame)
+        noted.attrs = frame.attrs
+        return noted
+
+    @property
+    def _constructor(self) -> type[Self]:
+        return type(self)
+
+    def __repr__(self) -> str:
+        notes = map(paragraph, self.attrs.get("notes", ()))
+        with pd.option_context("display.max_columns", 20, "display.expand_frame_repr", False):
+            return "\n".join([super().__repr__(), *notes])
+
+    def _repr_html_(self) -> str | None:
+        plain: Any = pd.DataFrame(self)
+        table: str | None = plain._repr_html_()
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
+        return table and table + notes
+
+
+class OddsRatios(NotedFrame):
+    """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as a paper prints it, in a `.md`, `.tex`, `.html` or `.csv` file."""
+        save_table(self, path)
+
+
+def noted(table: pd.DataFrame) -> pd.DataFrame:
+    """Make a table that may have notes show them."""
+    return NotedFrame.of(table) if "notes" in table.attrs else table
 
 
 def save_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
