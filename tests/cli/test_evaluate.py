@@ -8,7 +8,7 @@ from support import fit_case, simulate
 from typer.testing import CliRunner
 
 import logitkit as lk
-from logitkit.cli.evaluate import evaluate
+from logitkit.cli.model_commands import evaluate
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import logitkit as lk
-from logitkit.cli.export import export
+from logitkit.cli.model_commands import export
 
 DATA = sample()
 

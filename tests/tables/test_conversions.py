@@ -12,8 +12,8 @@ import pytest
 
 from logitkit.errors import DataError, DataWarning
 from logitkit.tables.memory import as_column
-from logitkit.tables.options import ColumnRequest, ReadOptions
 from logitkit.tables.read import as_frame, read_table
+from logitkit.tables.request import ColumnRequest, ReadOptions
 
 ID = ColumnRequest(("id",))
 EVERYTHING = ColumnRequest(("y",), others=True)

@@ -19,8 +19,8 @@ from pandas.testing import assert_frame_equal
 import logitkit as lk
 from logitkit.errors import DataError, DataWarning
 from logitkit.tables import delimited
-from logitkit.tables.options import ColumnRequest, option
 from logitkit.tables.read import as_frame, read_table
+from logitkit.tables.request import ColumnRequest, option
 
 TABLE = pd.DataFrame({"y": [1, 0, 1], "dose": [2.5, np.nan, -3], "city": ["New York", "a", "a"]})
 DOT = ColumnRequest(("y",), others=True)

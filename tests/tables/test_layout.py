@@ -11,8 +11,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
-from logitkit.tables.options import ColumnRequest, ReadOptions
 from logitkit.tables.read import as_frame, read_table
+from logitkit.tables.request import ColumnRequest, ReadOptions
 
 CLEAN = "y,dose,city\n1,2.5,Zürich\n0,1200.25,Bern\n1,-3,Genève\n0,4,Bern\n"
 EXPECTED = pd.DataFrame(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from logitkit.errors import DataError, UnavailableError
-from logitkit.tables.libsvm import is_libsvm, read_libsvm
+from logitkit.tables.read import is_libsvm, read_libsvm
 
 
 def test_the_suffix_tells_the_format():

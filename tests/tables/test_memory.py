@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from logitkit.errors import DataError
-from logitkit.tables.options import ColumnRequest
 from logitkit.tables.read import as_frame
+from logitkit.tables.request import ColumnRequest
 
 COLUMNS = {"x": [1.5, 2.5], "g": ["NA", " b"]}
 WANTED = ColumnRequest(("x", "g"))

@@ -6,16 +6,16 @@ import pandas as pd
 import pytest
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.tables import scored
-from logitkit.tables.options import ColumnRequest
-from logitkit.tables.scored import write_scored
+from logitkit.tables import writers
+from logitkit.tables.request import ColumnRequest
+from logitkit.tables.writers import write_scored
 
 WANTED = ColumnRequest(("x",))
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(scored, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(writers, "CHUNK_ROWS", 2)
 
 
 def thirds(frame):

@@ -8,9 +8,8 @@ from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
 from logitkit.tables import delimited
-from logitkit.tables.files import read_chunks
-from logitkit.tables.options import ColumnRequest, ReadOptions
-from logitkit.tables.read import as_frame, read_table
+from logitkit.tables.read import as_frame, read_chunks, read_table
+from logitkit.tables.request import ColumnRequest, ReadOptions
 
 WANTED = ColumnRequest(("y", "x"), response="y")
 

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.tables.options import ColumnRequest, ReadOptions
 from logitkit.tables.read import as_frame
+from logitkit.tables.request import ColumnRequest, ReadOptions
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from logitkit import __version__
-from logitkit.cli import demo, evaluate, export, fit, predict
+from logitkit.cli.fit_commands import demo, fit, path
+from logitkit.cli.model_commands import evaluate, export, predict
 
 app = typer.Typer(
     help="Logistic regression that is right or says why not.",
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.fit, fit.path, predict.predict, evaluate.evaluate, export.export, demo.demo):
+for command in (fit, path, predict, evaluate, export, demo):
     app.command()(command)
 
 

@@ -18,8 +18,8 @@ from logitkit.formula import parse
 from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
-from logitkit.tables.options import ReadOptions
 from logitkit.tables.read import as_frame
+from logitkit.tables.request import ReadOptions
 from logitkit.text import plural, preview
 
 

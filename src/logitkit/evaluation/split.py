@@ -10,8 +10,8 @@ from logitkit.alignment import require_aligned
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.problem.inputs import is_table, per_row
-from logitkit.tables.options import ColumnRequest
 from logitkit.tables.read import as_frame
+from logitkit.tables.request import ColumnRequest
 from logitkit.text import plural
 
 

@@ -32,7 +32,7 @@ from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
     from logitkit.formula import Encoder
-    from logitkit.tables.options import ColumnRequest
+    from logitkit.tables.request import ColumnRequest
 
 ROWS_PER_TASK = 32_768
 
@@ -105,7 +105,7 @@ class Predictor:
 
     def column_request(self, offset: Any = None, *, needed_only: bool = True) -> ColumnRequest:
         """The columns that a table must have to be scored."""
-        from logitkit.tables.options import ColumnRequest
+        from logitkit.tables.request import ColumnRequest
 
         offsets = self.offset or ()
         if offset is not None:

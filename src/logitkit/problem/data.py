@@ -17,7 +17,7 @@ from logitkit.tables.deferred import Scan, is_dask, is_lazy
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
-    from logitkit.tables.options import ColumnRequest
+    from logitkit.tables.request import ColumnRequest
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ def _contents(rows: Observations) -> dict[str, Contents]:
 
 
 def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) -> DataError:
-    from logitkit.tables.options import option
+    from logitkit.tables.request import option
 
     def described(found: Contents) -> str:
         return f"text such as {found.example[:60]!r}" if found.kind == "text" else found.kind

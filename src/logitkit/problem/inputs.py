@@ -135,8 +135,8 @@ def per_row(name: str, given: Any, rows: int) -> Any:
 
 def _as_array(name: str, given: Any) -> Any:
     from logitkit.tables.memory import as_column
-    from logitkit.tables.options import ColumnRequest
     from logitkit.tables.read import as_frame
+    from logitkit.tables.request import ColumnRequest
 
     if is_table(given) and not isinstance(given, pd.Series | str | os.PathLike):
         frame = as_frame(given, ColumnRequest(others=True))

@@ -20,7 +20,7 @@ from logitkit.text import plural, preview
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
-    from logitkit.tables.options import ColumnRequest, ReadOptions
+    from logitkit.tables.request import ColumnRequest, ReadOptions
 
 # How the reason for dropping incomplete rows starts. The names of their columns follow.
 MISSING = "missing "
@@ -105,7 +105,7 @@ def split_arguments(first: Any, second: Any) -> tuple["Formula | None", Any, str
 def column_request(
     formula: "Formula | None", label: str | None, options: Options
 ) -> "ColumnRequest":
-    from logitkit.tables.options import ColumnRequest
+    from logitkit.tables.request import ColumnRequest
 
     named, labels = options.named_columns(), options.named_columns("labels")
     numeric = options.named_columns("counts", "numbers")

@@ -85,7 +85,7 @@ def build_problem(data: Data) -> Problem:
     summary = reader.summary()
     assert summary.tally is not None
     if data.respell:
-        from logitkit.tables.labels import one_spelling_each
+        from logitkit.tables.columns import one_spelling_each
 
         if labels := one_spelling_each(
             summary.tally.name, summary.tally.labels, summary.tally.counts

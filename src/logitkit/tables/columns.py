@@ -1,6 +1,8 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,15 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitkit.arrays import Mask
+from logitkit.arrays import Array, Mask
 from logitkit.errors import DataError, warn
-from logitkit.tables.dates import DateReader, looks_like_date
-from logitkit.tables.integers import may_be_rounded, with_all_digits
-from logitkit.tables.labels import LabelSpellings
-from logitkit.tables.lookalikes import LevelWatch
-from logitkit.tables.numbers import NumberReader, Spellings, codes_among, parse_plain, sentinels
-from logitkit.tables.options import ColumnRequest, ReadOptions, option
-from logitkit.tables.values import Values, among, as_mask, matches
+from logitkit.tables.memory import may_be_rounded, with_all_digits
+from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.values import (
+    DateReader,
+    NumberReader,
+    Spellings,
+    Values,
+    among,
+    as_mask,
+    codes_among,
+    looks_like_date,
+    matches,
+    parse_plain,
+    sentinels,
+)
 from logitkit.text import fold, tidy
 
 Kind = Literal["numbers", "dates", "true or false", "text"]
@@ -278,3 +288,119 @@ def _spread(parsed: NDArray[Any], filled: Mask, absent: Any) -> NDArray[Any]:
     spread = np.full(len(filled), absent, dtype=parsed.dtype)
     spread[filled] = parsed
     return spread
+
+
+_STYLES: tuple[Callable[[str], str], ...] = (str.capitalize, str.lower, str.upper)
+
+
+class LabelSpellings:
+    """Chooses a spelling for each label when it first appears, and keeps to it.
+
+    The choice matters because labels are sorted to find the event and the reference class:
+    ``Yes`` sorts before ``no``, which would reverse the sign of every coefficient.
+    """
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known = set(known)
+        self._chosen = {fold(label): label for label in sorted(self._known)}
+        self._seen: set[str] = set()
+
+    def respell(self, values: Values) -> list[str]:
+        """Return the chosen spelling for each of `values`."""
+        labels: list[str] = values.text.to_pylist()
+        if not self._known:
+            self._choose(values, labels)
+        return [label if label in self._known else self._spelling(label) for label in labels]
+
+    def _spelling(self, label: str) -> str:
+        # Files in the C4.5 layout, such as UCI's, may end each row with a full stop.
+        key = fold(label)
+        return self._chosen.get(key, self._chosen.get(key.removesuffix("."), label))
+
+    def _choose(self, values: Values, labels: list[str]) -> None:
+        counts: Counter[str] = Counter()
+        for label, count in zip(labels, values.counts.tolist(), strict=True):
+            counts[label] += count
+        spellings: dict[str, list[str]] = defaultdict(list)
+        for label in counts:
+            if fold(label) not in self._chosen:
+                spellings[fold(label)].append(label)
+        voters = Counter(self._chosen.values()) or counts
+        style = max(_STYLES, key=lambda s: sum(n for word, n in voters.items() if s(word) == word))
+        new = {
+            key: max(found, key=lambda label: (counts[label], style(label) == label))
+            for key, found in spellings.items()
+        }
+
+        self._seen.update(labels)
+        case_varies = len(self._seen) > len(self._chosen) + len(new)
+        if case_varies and not _sorts_alike(self._chosen | new):
+            new = {key: style(label) for key, label in new.items()}
+            if not _sorts_alike(self._chosen | new):
+                odd = np.array([self._chosen.get(fold(label)) != label for label in labels])
+                raise DataError(
+                    f"Column {values.column!r} has {values.first(odd)}, but earlier rows use "
+                    "capitals in another way, which changes the order of the labels. Spell each "
+                    "label one way."
+                )
+        self._chosen |= new
+
+
+def _sorts_alike(chosen: dict[str, str]) -> bool:
+    return sorted(chosen) == sorted(chosen, key=chosen.__getitem__)
+
+
+def one_spelling_each(name: str, labels: list[Any], counts: Array) -> list[str] | None:
+    """If files spell a label in several ways, as Yes and yes, choose as one file would."""
+    if len(set(map(fold, labels))) == len(labels):
+        return None
+    counts = counts.astype(np.int64)
+    return sorted(set(LabelSpellings().respell(Values(name, pa.array(labels), counts, counts))))
+
+
+# A column with more levels is likely free text or names, where near twins are normal.
+_MOST_LEVELS = 1_000
+
+
+class LevelWatch:
+    """Watches the levels of one column across chunks, and warns once of each doubt."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, str] = {}
+        self._warned_of_twins = False
+        self._warned_of_na = False
+
+    def check_twins(self, words: Values) -> None:
+        """Warn of levels such as ``north`` and ``North.``, which are kept apart."""
+        if self._warned_of_twins or max(len(words), len(self._spellings)) > _MOST_LEVELS:
+            return
+        for word, row in zip(words.text.to_pylist(), words.rows, strict=True):
+            key = fold(unicodedata.normalize("NFKC", word)).rstrip(".")
+            twin = self._spellings.setdefault(key, word)
+            if twin != word:
+                self._warned_of_twins = True
+                _warn(
+                    f"Column {words.column!r} has both {twin!r} and, in row {row}, {word!r}, which "
+                    "were read as different levels. Spell them alike, or pass "
+                    f"{option('text', words.column)} to confirm."
+                )
+                return
+
+    def check_na(self, values: Values, is_word: Mask, assumed_missing: Mask) -> None:
+        """Warn of NA among codes such as EU and US, where it may be North America or Namibia."""
+        dropped = assumed_missing & among(values.text, {"NA"})
+        if self._warned_of_na or not dropped.any():
+            return
+        words = values.text.filter(is_word)
+        has_regions = (matches(words, "[A-Z]{2}|EMEA|APAC") & ~among(words, {"NO"})).any()
+        if has_regions and matches(words, "[A-Z]+").all():
+            self._warned_of_na = True
+            _warn(
+                f"Column {values.column!r} has {values.first(dropped)}, which was read as missing. "
+                f"Pass {option('levels', 'NA')} if it is a real level, or "
+                f"{option('na', 'NA')} to confirm."
+            )
+
+
+def _warn(message: str) -> None:
+    warn(message)

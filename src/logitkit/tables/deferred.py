@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from logitkit.errors import DataError
-from logitkit.tables.options import ReadOptions
+from logitkit.tables.request import ReadOptions
 from logitkit.text import preview
 
 

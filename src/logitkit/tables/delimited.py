@@ -14,7 +14,6 @@ import pyarrow.csv
 from bs4.dammit import UnicodeDammit
 
 from logitkit.errors import DataError, warn
-from logitkit.tables.cells import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.tables.formats import open_bytes
 from logitkit.tables.header import (
     COMPARED_ROWS,
@@ -26,7 +25,8 @@ from logitkit.tables.header import (
     lacks_header,
     settle_header,
 )
-from logitkit.tables.options import ColumnRequest, ReadOptions, option
+from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.text import fold
 
 LINE_CHARACTERS = 16_000_000

@@ -1,12 +1,11 @@
 """Find the row of column names, and match those names to the ones a caller wants."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from logitkit.errors import DataError, unknown_column
-from logitkit.tables.options import ColumnRequest, ReadOptions, option
+from logitkit.errors import DataError
+from logitkit.tables.request import ColumnRequest, ReadOptions, option
 from logitkit.text import fold, plural, preview
 
 HEADER_SEARCH_ROWS = 100
@@ -23,46 +22,6 @@ class Header(NamedTuple):
 
     position: int
     matches: int
-
-
-def select_columns(
-    names: Sequence[object], wanted: ColumnRequest, row_names: Collection[object] = ()
-) -> dict[str, int]:
-    """Map the name of each column to return onto its position in `names`, in that order."""
-    exact: dict[str, list[int]] = defaultdict(list)
-    loose: dict[str, list[int]] = defaultdict(list)
-    asked = dict.fromkeys((*wanted.columns, *wanted.optional, *wanted.excluded))
-    for position, name in enumerate(names):
-        exact[str(name)].append(position)
-        if name not in asked:
-            loose[fold(name)].append(position)
-
-    chosen: dict[str, int] = {}
-    taken: set[int] = set()
-    for name in asked:
-        found = exact.get(name) or loose.get(fold(name)) or []
-        if len(found) > 1 and not wanted.ignores(name):
-            raise _repeated(name, found, names)
-        if found:
-            chosen[name] = found[0]
-            taken.update(found)
-        elif name in wanted.columns or wanted.ignores(name):
-            raise unknown_column(name, names, asked)
-    if wanted.others:
-        for name, found in exact.items():
-            if found[0] in taken or (name in row_names and not wanted.row_names):
-                continue
-            if len(found) > 1:
-                raise _repeated(name, found, names)
-            chosen[name] = found[0]
-    return dict(sorted(chosen.items(), key=lambda item: item[1]))
-
-
-def _repeated(name: str, positions: list[int], names: Sequence[object]) -> DataError:
-    return DataError(
-        f"More than one column could be {name!r}: {preview([names[i] for i in positions])} "
-        f"(columns {preview([i + 1 for i in positions])}). Give each a name of its own."
-    )
 
 
 def find_header(rows: Rows, wanted: ColumnRequest, header_row: int | None) -> Header | None:

@@ -1,18 +1,21 @@
-"""Present the tables that Python programs hold as pandas frames. Their values are not cleaned."""
+"""Present tables in memory as pandas frames, keeping every digit and the order of levels."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_list_like
 
 from logitkit.alignment import require_aligned
 from logitkit.errors import DataError
 from logitkit.tables.deferred import require_in_memory
-from logitkit.tables.file_chunk import ROW_NAMES, make_frame
-from logitkit.tables.header import select_columns
-from logitkit.tables.options import ColumnRequest
+from logitkit.tables.request import ROW_NAMES, ColumnRequest, make_frame, select_columns
+from logitkit.tables.values import as_mask
 from logitkit.text import preview
 
 
@@ -32,8 +35,6 @@ def memory_to_frame(data: Any, wanted: ColumnRequest) -> pd.DataFrame:
     if hasattr(data, "collect_schema") and hasattr(data, "lazy"):
         return _from_polars(data, wanted)
     if hasattr(data, "schema") and hasattr(data, "num_rows"):
-        from logitkit.tables.arrow import arrow_to_frame
-
         return arrow_to_frame(data, wanted)
     require_in_memory("This", data)
     raise DataError(
@@ -64,7 +65,6 @@ def as_column(name: str, values: Any) -> Any:
         return _from_polars_series(name, values)
     elif not (hasattr(values, "null_count") and hasattr(values, "type")):
         return values
-    from logitkit.tables.arrow import to_column
 
     return to_column(name, values)
 
@@ -83,13 +83,10 @@ def _from_list(values: Sequence[Any]) -> Any:
 def _from_digits(words: list[str]) -> Any:
     import pyarrow as pa
 
-    from logitkit.tables.integers import with_all_digits
-
     return with_all_digits(np.array(words, dtype=np.float64), pa.array(words, pa.string()))
 
 
 def _from_polars_series(name: str, series: Any) -> Any:
-    from logitkit.tables.arrow import to_column
 
     kind = type(series.dtype).__name__
     if kind in ("Int128", "UInt128"):  # Arrow has no such type
@@ -173,3 +170,108 @@ def _flat_column(name: str, values: Any) -> Any:
         raise DataError(f"Column {name!r} must be one value or a flat sequence of values.")
     is_iterator = is_list_like(values) and not hasattr(values, "__len__")
     return as_column(name, list(values) if is_iterator else values)
+
+
+def arrow_to_frame(table: pa.Table, wanted: ColumnRequest) -> pd.DataFrame:
+    """Convert the wanted columns of an Arrow table or batch."""
+    index = index_columns(table.schema)
+    chosen = select_columns(table.schema.names, wanted, index)
+
+    def read(name: str) -> Any:
+        return to_column(name, stored_column(table, chosen[name]))
+
+    return make_frame(chosen, read, table.num_rows, wanted, index)
+
+
+def index_columns(schema: pa.Schema) -> list[str]:
+    """Name the columns in which pandas stored its index."""
+    listed = (schema.pandas_metadata or {}).get("index_columns", ())
+    return [name for name in schema.names if name in listed or name.startswith("__index_level_")]
+
+
+def stored_column(table: pa.Table, key: int | str) -> pa.Array | pa.ChunkedArray:
+    """Return a column, without a polars Categorical's order: it is that of first appearance."""
+    marks = table.schema.field(key).metadata or ()
+    is_categorical = any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks)
+    return decoded(table.column(key)) if is_categorical else table.column(key)
+
+
+def decoded(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Turn a dictionary of text into plain text."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return values.cast(pa.large_string())
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Say whether `kind` is one of Arrow's string types."""
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def to_column(name: str, values: pa.Array | pa.ChunkedArray) -> Any:
+    """Convert one column to a NumPy or pandas array, keeping its digits and its levels' order."""
+    kind = values.type
+    if pa.types.is_nested(kind):
+        raise DataError(f"Column {name!r} holds {kind}, but each cell must be a single value.")
+    try:
+        if pa.types.is_integer(kind):
+            return from_integers(values)
+        if pa.types.is_decimal(kind):
+            # Through text, because the direct cast can miss the nearest float.
+            text = values.cast(pa.string())
+            return with_all_digits(np.array(text.cast(pa.float64())), text)
+        if pa.types.is_dictionary(kind):
+            # pandas cannot take unsigned codes or string views, which polars uses.
+            levels = pa.large_string() if is_text(kind.value_type) else kind.value_type
+            values = values.cast(pa.dictionary(pa.int32(), levels, kind.ordered))
+        elif pa.types.is_null(kind):
+            values = values.cast(pa.float64())
+        elif kind == pa.string_view():
+            values = values.cast(pa.large_string())
+        series = values.to_pandas(date_as_object=False)
+        return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(f"Column {name!r}, of type {kind}, cannot be used: {error}") from error
+
+
+_EXACT_IN_FLOAT = 2.0**53
+
+
+def may_be_rounded(numbers: NDArray[Any]) -> bool:
+    """Say whether any of `numbers` is too large for float64 to tell it from the next integer."""
+    return bool((np.abs(numbers) >= _EXACT_IN_FLOAT).any())
+
+
+def from_integers(values: pa.Array | pa.ChunkedArray) -> Any:
+    """Convert Arrow integers. With nulls they become floats if that is exact, or else nullable."""
+    numbers = values.to_numpy(zero_copy_only=False)
+    if not values.null_count or not may_be_rounded(numbers):
+        return numbers if numbers.flags.writeable else numbers.copy()
+    return pd.arrays.IntegerArray(np.array(values.fill_null(0)), np.isnan(numbers))
+
+
+def with_all_digits(numbers: NDArray[np.float64], text: pa.Array) -> Any:
+    """Return `numbers`, parsed from `text`, as integers if all are whole: 1 is not shown as 1.0."""
+    if not may_be_rounded(numbers):
+        is_whole = np.isfinite(numbers) & (numbers == np.rint(numbers))
+        return numbers.astype(np.int64) if len(numbers) and is_whole.all() else numbers
+    gaps = np.isnan(numbers)
+    digits = pc.replace_substring_regex(text, r"^\+|\.0*$|[,' \t]", "")
+    digits = pc.if_else(gaps, pa.scalar(None, text.type), digits)
+    if not (as_mask(pc.match_substring_regex(digits, r"^-?\d+$")) | gaps).all():
+        return numbers
+    if not np.array_equal(digits.cast(pa.float64()), numbers, equal_nan=True):
+        return numbers  # a comma or point that was removed marked decimals
+    for kind in (pa.int64(), pa.uint64()):
+        with suppress(pa.ArrowInvalid):
+            return from_integers(digits.cast(kind))
+    return np.array([word and int(word) for word in digits.to_pylist()], dtype=object)
+
+
+def as_arrow(column: "pd.Series[Any]") -> pa.Array:
+    """Convert a column of numbers or labels. Labels of mixed or unknown type become text."""
+    try:
+        values = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        values = pa.array([None if pd.isna(label) else str(label) for label in column])
+    return values.cast(pa.string()) if pa.types.is_null(values.type) else values

@@ -13,8 +13,7 @@ import pandas as pd
 from logitkit.errors import DataError, missing_extra
 from logitkit.tables.chunks import Chunk, Chunks, Part, Step, after_steps
 from logitkit.tables.deferred import is_dask
-from logitkit.tables.header import select_columns
-from logitkit.tables.options import ColumnRequest
+from logitkit.tables.request import ColumnRequest, select_columns
 from logitkit.text import plural
 
 # The results of one round of tasks are in this process together, before they are added up.

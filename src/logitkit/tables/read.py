@@ -1,14 +1,27 @@
 """Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
 
 import os
-from collections.abc import Sequence
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from logitkit.errors import DataError
+from logitkit.errors import DataError, missing_extra
+from logitkit.limits import COEFFICIENTS
+from logitkit.tables.formats import format_of, zipped_table
 from logitkit.tables.memory import memory_to_frame
-from logitkit.tables.options import ColumnRequest, ReadOptions
+from logitkit.tables.request import ColumnRequest, FileChunk, ReadOptions, Section
+from logitkit.tables.sheets import sheet_chunks
 
 
 def as_frame(data: Any, wanted: ColumnRequest, options: ReadOptions | None = None) -> pd.DataFrame:
@@ -18,7 +31,6 @@ def as_frame(data: Any, wanted: ColumnRequest, options: ReadOptions | None = Non
     """
     if not isinstance(data, str | os.PathLike):
         return memory_to_frame(data, wanted)
-    from logitkit.tables.files import describe, read_chunks
 
     try:
         (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
@@ -52,3 +64,128 @@ def read_table(
         raise DataError(f"read_table needs the path of a file, not {type(path).__name__}.")
     names = (columns,) if isinstance(columns, str) else tuple(columns or ())
     return as_frame(path, ColumnRequest(names, others=not names, row_names=True), settings)
+
+
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
+
+
+def describe(path: str | os.PathLike[str]) -> str:
+    """Name a source for a message."""
+    return "standard input" if os.fspath(path) == "-" else repr(os.fspath(path))
+
+
+def read_chunks(
+    path: str | os.PathLike[str],
+    wanted: ColumnRequest,
+    options: ReadOptions,
+    size: int | None,
+    originals: bool = False,
+    section: Section | None = None,
+) -> Iterator[FileChunk]:
+    """Yield at least one chunk, of up to `size` rows or else of all. Errors name the file.
+
+    The first chunk in which a column has values settles what it holds, and a later value that
+    contradicts this is an error. Until then the column is all NaN. A column of numbers is int64
+    in chunks where all are whole, and float64 in others. A workbook comes as one chunk.
+    """
+    try:
+        with _seekable(path) as given, _unzipped(given) as file:
+            kind = format_of(file, bool(options.delimiter or options.header_row))
+            if kind == "parquet":
+                from logitkit.tables.typed import parquet_chunks
+
+                yield from parquet_chunks(file, wanted, options, size, originals, section)
+            elif kind == "workbook":
+                from logitkit.tables.workbook import read_workbook
+
+                sheet = read_workbook(file, wanted, options)
+                yield from sheet_chunks(sheet, wanted, options, None, originals)
+            elif kind != "text":
+                from logitkit.tables.typed import labelled_chunks
+
+                yield from labelled_chunks(file, kind, wanted, options, size, originals)
+            else:
+                from logitkit.tables.delimited import open_delimited
+
+                with open_delimited(file, wanted, options) as sheet:
+                    yield from sheet_chunks(sheet, wanted, options, size, originals)
+    except DataError as error:
+        raise DataError(f"In {describe(path)}: {error}") from error.__cause__
+    except _DAMAGE as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
+        raise DataError(f"Cannot read {describe(path)}: {reason}.") from error
+
+
+@contextmanager
+def _seekable(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a regular file with the content of `path`: a pipe can be read only once."""
+    file = Path(os.path.expanduser(path))
+    from_stdin = os.fspath(path) == "-"
+    if not from_stdin and not file.is_fifo():
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "table")
+        with copy.open("wb") as target:
+            if from_stdin:
+                shutil.copyfileobj(sys.stdin.buffer, target)
+            else:
+                with file.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, target)
+        yield copy
+
+
+@contextmanager
+def _unzipped(path: Path) -> Iterator[Path]:
+    """Yield `path`, or a copy of the table in it if it is a zip archive."""
+    if (member := zipped_table(path)) is None:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path) as archive:
+        try:
+            table = archive.extract(member, folder)
+        except NotImplementedError as error:
+            raise DataError(f"This zip archive must be unpacked first: {error}.") from error
+        yield Path(table)
+
+
+_SUFFIXES = (".libsvm", ".svm", ".svmlight")
+
+
+def is_libsvm(path: str | os.PathLike[str]) -> bool:
+    """Say whether the name of `path` marks it as LIBSVM text, compressed or not."""
+    return Path(path).name.lower().removesuffix(".gz").removesuffix(".bz2").endswith(_SUFFIXES)
+
+
+def read_libsvm(
+    path: str | os.PathLike[str], columns: int | None = None
+) -> tuple[Any, NDArray[Any]]:
+    """Return a file's features as a CSR matrix, and its labels.
+
+    Index ``j`` is always column ``j``, so a file that counts from 1 has an empty column 0.
+    Guessing the base from each file would shift the columns of one that happens to lack index 0.
+    At prediction, `columns` is the fitted width. Any past it were zero in every fitted row,
+    so they have no coefficient and are dropped.
+    """
+    try:
+        from sklearn.datasets import load_svmlight_file
+    except ImportError as error:
+        raise missing_extra("Reading LIBSVM files", "sklearn") from error
+
+    name = os.fspath(path)
+    try:
+        features, labels = load_svmlight_file(os.path.expanduser(name), zero_based=True)
+    except (OSError, EOFError, ValueError, OverflowError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"Cannot read {name!r} as LIBSVM text: {reason}.") from error
+    if not len(labels):
+        raise DataError(f"In {name!r}: There are no rows of data.")
+    if columns is not None:
+        features.resize(len(labels), columns)
+    elif features.shape[1] > COEFFICIENTS:
+        raise DataError(
+            f"In {name!r}: Feature index {features.shape[1] - 1:,} is past the limit of "
+            f"{COEFFICIENTS:,} columns. Number the features consecutively."
+        )
+    whole = (np.abs(labels) < 2**53).all() and (labels == np.rint(labels)).all()
+    return features, labels.astype(np.int64) if whole else labels

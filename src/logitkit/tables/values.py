@@ -1,16 +1,19 @@
-"""The filled cells of one column, with the row that each came from."""
+"""Read numbers and dates as people write them, without guessing what 1,234 or 01/02/24 means."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitkit.arrays import Mask
 from logitkit.errors import DataError
-from logitkit.tables.options import option
+from logitkit.tables.request import option
 from logitkit.text import plural, preview
 
 # More spellings than this are not ways of writing a missing value.
@@ -73,3 +76,290 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 def among(text: pa.Array, spellings: Any) -> Mask:
     """Mark the entries of `text` that are in the collection `spellings`."""
     return as_mask(pc.is_in(text, pa.array(list(spellings), text.type)))
+
+
+_CURRENCY = "[$€£¥₹]"
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+" for mark in (thousands, " ", "'"))
+    lakhs = rf"[1-9]\d?(?:{thousands}\d\d)+{thousands}\d{{3}}"
+    whole = rf"(?:\d+|{grouped}|{lakhs})"
+    return rf"[-+]?(?:(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+_PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_REWRITES = (
+    ("[−–]", "-"),
+    ("\u2019", "'"),
+    (rf"^([-+(]?) ?{_CURRENCY} ?| ?(?:{_CURRENCY}|%)(\)?)$", r"\1\2"),
+    (r"^\(([\d.,' ]+)\)$", r"-\1"),
+    (r"^([\d.,' ]*\d)-$", r"-\1"),
+)
+
+
+def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
+    """Parse a column that a program wrote, or return None if it needs a closer look."""
+    try:
+        text[:100].cast(pa.float64())  # a cast that fails goes on to the end, slowly
+        return np.array(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def sentinels(spellings: Collection[str]) -> list[float]:
+    """Return the numbers among `spellings` of a missing value, so that -999 covers -999.0."""
+    if not spellings:
+        return []
+    numbers = pd.to_numeric(pd.Series(list(spellings), dtype=object), errors="coerce")
+    return list(numbers.dropna())
+
+
+def codes_among(text: pa.Array) -> Mask:
+    """Mark digits that a number would not keep: leading zeros, or too many for 64 bits."""
+    padded = pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
+    suspect = as_mask(pc.or_(padded, pc.greater(pc.binary_length(text), 19)))
+    codes = np.zeros(len(text), dtype=bool)
+    codes[suspect] = as_mask(pc.ascii_is_decimal(text.filter(suspect)))
+    return codes
+
+
+class Spellings:
+    """Which entries of some text are numbers, under each decimal mark."""
+
+    def __init__(self, text: pa.Array) -> None:
+        self.bare = text
+        self.decorated = ~matches(text, r"-?[\d.,]+")
+        if self.decorated.any():
+            # NFKC turns full-width digits and no-break spaces into plain ones. It would also turn
+            # a superscript into a digit, so those are kept from matching.
+            bare = pc.replace_substring_regex(text.filter(self.decorated), r"\p{No}", "?")
+            bare = pc.utf8_normalize(bare, "NFKC")
+            for pattern, replacement in _REWRITES:
+                bare = pc.replace_substring_regex(bare, pattern, replacement)
+            self.bare = pc.replace_with_mask(text, pa.array(self.decorated), bare)
+        self.valid = {mark: matches(self.bare, pattern) for mark, pattern in _PATTERNS.items()}
+        self.numeric = self.valid["."] | self.valid[","]
+
+    def proving(self, mark: str) -> Mask:
+        """Mark the numbers that make sense only if `mark` is the decimal mark."""
+        return self.valid[mark] & ~self.valid[_other(mark)]
+
+    def containing(self, mark: str) -> Mask:
+        """Mark the entries in which `mark` occurs."""
+        return as_mask(pc.match_substring(self.bare, mark))
+
+
+class NumberReader:
+    """Reads the numbers of one column, holding every chunk to the same decimal mark and unit."""
+
+    def __init__(self, decimal: str | None, delimiter: str | None, file_marks: set[str]) -> None:
+        """`file_marks` are the decimal marks that the file's first rows prove, in any column."""
+        self._mark = decimal
+        self._delimiter = delimiter
+        self._file_marks = file_marks
+        self._units: dict[str, str] = {}
+
+    @property
+    def has_percentages(self) -> bool:
+        return "%" in self._units
+
+    def accept_plain(self, numbers: NDArray[Any], text: pa.Array) -> bool:
+        """Say whether `numbers`, parsed with a decimal point, can stand without more checks."""
+        if self.has_percentages:
+            return False
+        if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
+            if self._mark == "," or not self._point_is_safe():
+                return False
+            self._mark = "."
+        if np.nan_to_num(numbers).any():
+            self._units.setdefault("", "plain numbers")
+        return True
+
+    def read(self, values: Values, spellings: Spellings) -> NDArray[np.float64]:
+        """Parse `values`, all of which `spellings` has found to be numbers of some kind."""
+        mark = self._mark = self._mark or self._find_mark(values, spellings)
+        mark = mark or "."
+        if not spellings.valid[mark].all():
+            raise DataError(
+                f"Column {values.column!r} is read with the decimal mark {mark!r}, but has "
+                f"{values.first(~spellings.valid[mark])}. Write its numbers one way, or pass "
+                f"{option('decimal', _other(mark))} if that is the mark throughout."
+            )
+        text = spellings.bare
+        for separator in (_other(mark), " ", "'"):
+            text = pc.replace_substring(text, separator, "")
+        numbers = np.array(pc.replace_substring(text, mark, ".").cast(pa.float64()))
+        return self._apply_units(values, numbers)
+
+    def _point_is_safe(self) -> bool:
+        return self._file_marks == {"."} or (self._delimiter == "," and not self._file_marks)
+
+    def _find_mark(self, values: Values, spellings: Spellings) -> str | None:
+        proofs = {mark: values.counts[spellings.proving(mark)].sum() for mark in _PATTERNS}
+        if any(proofs.values()):
+            return max(proofs, key=proofs.__getitem__)
+        commas, points = spellings.containing(","), spellings.containing(".")
+        if not (commas | points).any():
+            return None
+        # Between commas, a quoted "1,2" in another column is as likely a list as a number.
+        if self._file_marks == {"."} or (self._file_marks == {","} and self._delimiter != ","):
+            return next(iter(self._file_marks))
+        always_three_places = points.all() and self._delimiter != ";" and not self._file_marks
+        if not commas.any() and (self._point_is_safe() or always_three_places):
+            return "."
+        mark = "," if commas.any() else "."
+        raise DataError(
+            f"Column {values.column!r} has {values.first(commas if commas.any() else points)}, "
+            f"where {mark!r} could mark either decimals or thousands. Pass "
+            f"{option('decimal', mark)} for decimals, or {option('decimal', _other(mark))} for "
+            "thousands."
+        )
+
+    def _apply_units(self, values: Values, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Turn percentages into fractions, as a spreadsheet stores them; refuse mixed units."""
+        found = pc.extract_regex(values.text, f"(?P<unit>{_CURRENCY}|%)")
+        units = pc.struct_field(found, "unit").fill_null("")
+        for unit in pc.unique(units.filter(numbers != 0)).to_pylist():
+            self._units.setdefault(unit, values.first(as_mask(pc.equal(units, unit))))
+        named = [unit for unit in self._units if unit or self.has_percentages]
+        if len(named) > 1:
+            raise DataError(
+                f"Column {values.column!r} mixes units: it has {self._units[named[0]]} and "
+                f"{self._units[named[1]]}. Use one unit, or pass {option('text', values.column)} "
+                "if the column holds categories."
+            )
+        return numbers / 100 if named == ["%"] else numbers
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+Dates = NDArray[np.datetime64]
+
+_MONTH = (
+    r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|f[ée]v|avr|juin|juil|août"
+    r"|déc|ene|abr|ago|dic)\pL*\.?"
+)
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_DATE = "|".join(
+    (
+        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+        r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}",
+        r"\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d",
+        rf"{_DAY}[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)",
+        rf"{_MONTH}[-/ ]{_DAY}[-/, ]+(?:\d{{4}}|\d\d)",
+        r"\d{4}年\d{1,2}月\d{1,2}日",
+    )
+)
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_STAMP = rf"(?i){_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +|:)(?P<time>{_TIME}))?"
+_ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
+# Parsed apart, since pandas 2 gives a time without a zone the zone of the one before it.
+_ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
+_DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
+_CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y")
+
+
+def looks_like_date(text: pa.Array) -> Mask:
+    """Mark the entries that have the shape of a date, with or without a time."""
+    return matches(text, _STAMP)
+
+
+class DateReader:
+    """Reads the dates of one column, holding every chunk to the same order of day and month.
+
+    Times that name a time zone are converted to UTC.
+    """
+
+    def __init__(self, date_format: str | None) -> None:
+        self._format = date_format
+        self._order: str | None = None
+
+    def in_given_format(self, text: pa.Array) -> Mask:
+        """Mark the entries that are dates in the format that the user gave, if any."""
+        if self._format is None:
+            return np.zeros(len(text), dtype=bool)
+        parsed = ~np.isnat(_parse(text, self._format))
+        # Under a format such as %Y%m%d, a shorter number would pass for a date too.
+        full_length = len(pd.Timestamp(2000, 11, 11).strftime(self._format))
+        return parsed & (matches(text, rf"\d{{{full_length}}}") | ~matches(text, r"\d+"))
+
+    def read(self, values: Values) -> Dates:
+        """Parse all of `values`, or say which of them is not a date."""
+        dates: Dates = np.full(len(values), np.datetime64("NaT", "us"))
+        if self._format is not None:
+            dates = _parse(values.text, self._format)
+        for form in _ISO_FORMS:
+            iso = np.isnat(dates) & matches(values.text, form)
+            dates[iso] = _parse(values.text.filter(iso), "ISO8601")
+        rest = np.isnat(dates) & looks_like_date(values.text)
+        if rest.any() and self._format is None:
+            dates[rest] = self._read_local(values.only(rest))
+
+        unread = np.isnat(dates)
+        if (unread & ~rest).any():
+            raise values.strays_error(unread & ~rest, "dates")
+        if unread.any():
+            problem = f"does not fit {self._format!r}" if self._format else "is not a clear date"
+            raise DataError(
+                f"Column {values.column!r} has {values.first(unread)}, which {problem}. Correct "
+                f"it, give the format, as in {option('date_format', '%d/%m/%y')}, or pass "
+                f"{option('text', values.column)} if these are not dates."
+            )
+        return dates
+
+    def _read_local(self, values: Values) -> Dates:
+        parts = pc.extract_regex(values.text, f"^{_STAMP}$")
+        days = pc.dictionary_encode(pc.struct_field(parts, "date"))
+        words = pa.array([_as_words(day) for day in days.dictionary.to_pylist()], pa.string())
+        readings = {
+            layout: _parse(words, layout)[days.indices.to_numpy()]
+            for layout in (_DAY_FIRST, _MONTH_FIRST, *_CLEAR_FORMATS)
+        }
+        self._order = self._order or _find_order(values, readings)
+        dates = readings[self._order or _DAY_FIRST]
+        for layout in _CLEAR_FORMATS:
+            dates = np.where(np.isnat(dates), readings[layout], dates)
+
+        times = pc.dictionary_encode(pc.struct_field(parts, "time"))
+        stamps = pa.array([f"1970-01-01 {time.upper()}" for time in times.dictionary.to_pylist()])
+        since_midnight = _parse(pc.utf8_rtrim_whitespace(stamps), "mixed") - np.datetime64(0, "us")
+        return np.asarray(dates + since_midnight[times.indices.to_numpy()])
+
+
+def _as_words(date: str) -> str:
+    """Reduce ``3rd March, 2024`` to ``3 Mar 2024``, so that a few formats cover every style."""
+    date = re.sub(r"(?i)(?<=\d)(st|nd|rd|th|[年月日])", " ", date)
+    return " ".join(w if w.isdigit() else w[:3] for w in re.findall(r"\d+|[^\W\d]+", date))
+
+
+def _find_order(values: Values, readings: dict[str, Dates]) -> str | None:
+    day_first, month_first = readings[_DAY_FIRST], readings[_MONTH_FIRST]
+    failures = np.isnat(day_first).sum(), np.isnat(month_first).sum()
+    if (np.isnat(day_first) != np.isnat(month_first)).any():
+        return _DAY_FIRST if failures[0] <= failures[1] else _MONTH_FIRST
+    unclear = ~np.isnat(day_first) & (day_first != month_first)
+    if not unclear.any():
+        return None
+    example = values.text.filter(unclear)[0].as_py()
+    mark = next(character for character in example if character in "-/.")
+    time = " %H:%M:%S"[: 3 * example.count(":") + 3] if ":" in example else ""
+    raise DataError(
+        f"Column {values.column!r} has the date {values.first(unclear)}, and no date in it shows "
+        f"whether the day or the month comes first. Pass "
+        f"{option('date_format', f'%d{mark}%m{mark}%Y{time}')} or "
+        f"{option('date_format', f'%m{mark}%d{mark}%Y{time}')}."
+    )
+
+
+def _parse(text: pa.Array, layout: str) -> Dates:
+    try:
+        stamps = pd.to_datetime(
+            text.to_numpy(zero_copy_only=False), format=layout, errors="coerce", utc=True
+        )
+    except (ValueError, re.error) as error:
+        raise DataError(f"{option('date_format', layout)} is not a date format: {error}") from error
+    return np.array(stamps.tz_localize(None), dtype="datetime64[us]")

@@ -11,10 +11,10 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from logitkit.errors import DataError
-from logitkit.tables.cells import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
 from logitkit.tables.formats import UNPACKED_BYTES
 from logitkit.tables.header import count_filled, find_header, settle_header
-from logitkit.tables.options import ColumnRequest, ReadOptions, option
+from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
 from logitkit.text import fold, preview
 
 SHEET_CELLS = 100_000_000

@@ -23,8 +23,8 @@ from logitkit.formula import parse
 from logitkit.problem.inputs import is_table
 from logitkit.problem.observations import Observations, gather
 from logitkit.problem.options import Options
-from logitkit.tables.options import ColumnRequest
 from logitkit.tables.read import as_frame
+from logitkit.tables.request import ColumnRequest
 from logitkit.text import preview
 
 

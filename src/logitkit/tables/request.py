@@ -1,12 +1,16 @@
-"""What the caller asks of a table: which columns, and how its file is to be read."""
+"""What a caller asks of a table (which columns, how to read its file), and what it gets back."""
 
 import codecs
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from logitkit.errors import DataError
-from logitkit.text import preview
+import numpy as np
+
+from logitkit.errors import DataError, unknown_column
+from logitkit.lazy import pd
+from logitkit.text import fold, preview
 
 _LISTS = ("na", "levels", "text", "names")
 
@@ -139,3 +143,91 @@ def _is_encoding(name: Any) -> bool:
     except (LookupError, TypeError, ValueError):
         return False
     return True
+
+
+# The key in a frame's `attrs` of the columns that held row names in its file.
+ROW_NAMES = "logitkit row names"
+CHUNK_ROWS = 131_072
+_CHUNK_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class FileChunk:
+    """Some rows of a file: the wanted columns, converted, and if asked for, all as written.
+
+    `from_csv` says that the text in `original` was in a CSV or TSV file already.
+    """
+
+    frame: "pd.DataFrame"
+    original: Any  # an Arrow table, or None
+    from_csv: bool = False
+    percentages: tuple[str, ...] = ()  # the columns in which 12% was read as 0.12
+
+
+class Section(NamedTuple):
+    """Some row groups of a Parquet file, which can be read without the rest."""
+
+    rows_before: int
+    groups: range
+
+
+def make_frame(
+    names: Collection[str],
+    read: Callable[[str], Any],
+    rows: int,
+    wanted: ColumnRequest,
+    row_names: Collection[str] = (),
+) -> "pd.DataFrame":
+    """Build a frame by calling `read` for each of `names` that is not to be ignored."""
+    columns = {
+        name: np.full(rows, np.nan) if wanted.ignores(name) else read(name) for name in names
+    }
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
+    if wanted.row_names and (kept := [name for name in row_names if name in columns]):
+        frame.attrs[ROW_NAMES] = kept
+    return frame
+
+
+def bounded_rows(size: int | None, columns: int) -> int | None:
+    """Shorten the chunks of a wide table, so that its width cannot fill the memory."""
+    return size and max(min(size, _CHUNK_CELLS // max(columns, 1)), 1)
+
+
+def select_columns(
+    names: Sequence[object], wanted: ColumnRequest, row_names: Collection[object] = ()
+) -> dict[str, int]:
+    """Map the name of each column to return onto its position in `names`, in that order."""
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
+    asked = dict.fromkeys((*wanted.columns, *wanted.optional, *wanted.excluded))
+    for position, name in enumerate(names):
+        exact[str(name)].append(position)
+        if name not in asked:
+            loose[fold(name)].append(position)
+
+    chosen: dict[str, int] = {}
+    taken: set[int] = set()
+    for name in asked:
+        found = exact.get(name) or loose.get(fold(name)) or []
+        if len(found) > 1 and not wanted.ignores(name):
+            raise _repeated(name, found, names)
+        if found:
+            chosen[name] = found[0]
+            taken.update(found)
+        elif name in wanted.columns or wanted.ignores(name):
+            raise unknown_column(name, names, asked)
+    if wanted.others:
+        for name, found in exact.items():
+            if found[0] in taken or (name in row_names and not wanted.row_names):
+                continue
+            if len(found) > 1:
+                raise _repeated(name, found, names)
+            chosen[name] = found[0]
+    return dict(sorted(chosen.items(), key=lambda item: item[1]))
+
+
+def _repeated(name: str, positions: list[int], names: Sequence[object]) -> DataError:
+    return DataError(
+        f"More than one column could be {name!r}: {preview([names[i] for i in positions])} "
+        f"(columns {preview([i + 1 for i in positions])}). Give each a name of its own."
+    )

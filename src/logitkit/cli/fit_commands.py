@@ -1,4 +1,4 @@
-"""`logitkit fit` and `logitkit path`."""
+"""The commands that fit a model: `fit`, `path` and `demo`."""
 
 import re
 import sys
@@ -14,14 +14,16 @@ from logitkit.cli.flags import (
     Data,
     FileFlags,
     ModelFlags,
+    PenaltyFlags,
+    StreamFlags,
+    TuningFlags,
     model_keywords,
     refuse_overwriting,
     with_groups,
 )
 from logitkit.cli.output import model_as_json, print_summary
-from logitkit.cli.penalty import PenaltyFlags, TuningFlags
-from logitkit.cli.streaming import StreamFlags
 from logitkit.errors import DataError, warn
+from logitkit.text import printable
 
 Formula = Annotated[
     str | None,
@@ -151,7 +153,7 @@ def _scan(
     outputs: tuple[Path | None, ...] = (),
 ) -> tuple[Any, Any]:
     """Return the two leading arguments of a streamed `fit`. `stack` is to close any cluster."""
-    from logitkit.tables.libsvm import is_libsvm
+    from logitkit.tables.read import is_libsvm
     from logitkit.tables.scan import scan
 
     files = scan(data, **vars(file_flags))  # first, since a cluster is slow to start
@@ -175,8 +177,7 @@ def _read(
     from logitkit.formula import parse
     from logitkit.problem.observations import column_request
     from logitkit.problem.options import Options
-    from logitkit.tables.libsvm import is_libsvm, read_libsvm
-    from logitkit.tables.read import as_frame
+    from logitkit.tables.read import as_frame, is_libsvm, read_libsvm
 
     if is_libsvm(data):
         if formula and formula.partition("~")[2].strip() != ".":
@@ -185,3 +186,27 @@ def _read(
     formula = _required(formula)
     wanted = column_request(parse(formula), None, Options(**keywords, reserved=others))
     return formula, as_frame(data, wanted, flags.options())
+
+
+FORMULA = "sex ~ species + bill_length_mm + bill_depth_mm + I(body_mass_g / 100)"
+CREDIT = "Palmer penguins (Gorman, Williams and Fraser 2014; Horst, Hill and Gorman 2020), CC0."
+
+
+def demo(
+    report: Annotated[Path, typer.Option(help="Write the report here, as HTML.")] = Path(
+        "penguins-report.html"
+    ),
+) -> None:
+    """Fit a model to the Palmer penguins, test it on other penguins, and write a report."""
+    print("Can a penguin's sex be told from its measurements?")
+    print(f"Data: {CREDIT}\n")
+    train, test = lk.split(lk.datasets.penguins().dropna(), "sex")
+    model = lk.fit(FORMULA, train)
+    print_summary(model.summary())
+    held_out = model.evaluate(test)
+    print(
+        f"\nOn {held_out.nobs} penguins held out from the fit: accuracy {held_out.accuracy:.1%}, "
+        f"AUC {held_out.auc:.3f}."
+    )
+    model.report(report, test)
+    print(f"Open {printable(str(report))} in a browser for the full report.")
