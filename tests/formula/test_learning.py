@@ -8,7 +8,7 @@ from formula_support import Chunks, dense, learn, sample_table
 from numpy.testing import assert_allclose
 
 from logitkit.errors import DataError
-from logitkit.formula import categories, reading
+from logitkit.formula import categories, chunk_statistics
 
 TABLE = sample_table()
 
@@ -26,7 +26,7 @@ def split(frame, size):
     ],
 )
 def test_number_of_reads(right, impute, reads, monkeypatch):
-    monkeypatch.setattr(reading, "SKETCH_SIZE", 10)
+    monkeypatch.setattr(chunk_statistics, "SKETCH_SIZE", 10)
     chunks = split(TABLE, 25)
     chunks.learn(f"y ~ {right}", impute=impute)
     assert chunks.reads == reads
@@ -34,7 +34,7 @@ def test_number_of_reads(right, impute, reads, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_knots_and_medians_are_exact_from_a_thinned_sketch(seed, monkeypatch):
-    monkeypatch.setattr(reading, "SKETCH_SIZE", 16)
+    monkeypatch.setattr(chunk_statistics, "SKETCH_SIZE", 16)
     rng = np.random.default_rng(seed)
     x = rng.lognormal(size=1000 + seed).round(1 + seed % 3)
     frame = pd.DataFrame({"x": np.sort(x) if seed % 2 else x})
@@ -46,7 +46,7 @@ def test_knots_and_medians_are_exact_from_a_thinned_sketch(seed, monkeypatch):
 
 
 def test_centred_spline_sums_to_zero_with_a_thinned_sketch(monkeypatch):
-    monkeypatch.setattr(reading, "SKETCH_SIZE", 10)
+    monkeypatch.setattr(chunk_statistics, "SKETCH_SIZE", 10)
     encoder = split(TABLE, 25).learn("y ~ 0 + cr(x, df=3, constraints='center')")
     assert_allclose(dense(encoder, TABLE).sum(axis=0), 0, atol=1e-12)
 
@@ -123,7 +123,7 @@ NEW = GAPPY.assign(g=GAPPY.g.mask(TABLE.n > 20))
 @pytest.mark.parametrize("size", [7, 80])
 @pytest.mark.parametrize("sketch", [10, 1000])
 def test_whole_weights_are_copies(size, sketch, monkeypatch):
-    monkeypatch.setattr(reading, "SKETCH_SIZE", sketch)
+    monkeypatch.setattr(chunk_statistics, "SKETCH_SIZE", sketch)
     weight = 1 + 7 * (TABLE.z > 6) + 3 * (TABLE.g == "b")
     weighted = split(GAPPY.assign(weight=weight), size).learn(LEARNED, impute=True)
     copies = learn(LEARNED, GAPPY.loc[GAPPY.index.repeat(weight)], impute=True)
@@ -136,7 +136,7 @@ def test_whole_weights_are_copies(size, sketch, monkeypatch):
 @pytest.mark.parametrize("weight", [1 - 1e-13, 0.5, 1 / 80, 1e-200])
 @pytest.mark.parametrize("sketch", [10, 1000])
 def test_equal_small_weights_change_nothing(weight, sketch, monkeypatch):
-    monkeypatch.setattr(reading, "SKETCH_SIZE", sketch)
+    monkeypatch.setattr(chunk_statistics, "SKETCH_SIZE", sketch)
     weighted = split(GAPPY.assign(weight=weight), 7).learn(LEARNED, impute=True)
     plain = learn(LEARNED, GAPPY, impute=True)
     assert_allclose(dense(weighted, GAPPY), dense(plain, GAPPY), atol=1e-10)

@@ -41,6 +41,7 @@ from logitkit.export.graph import (
 )
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
+from logitkit.formula.column_coding import ColumnGroup as Block
 from logitkit.formula.expression import (
     Call,
     Column,
@@ -51,7 +52,6 @@ from logitkit.formula.expression import (
     Level,
     Transform,
 )
-from logitkit.formula.layout import Block
 from logitkit.formula.learning import numeric_variables
 from logitkit.formula.levels import (
     EXACT_INTEGERS,

@@ -3,10 +3,10 @@
 import sys
 
 from logitkit.formula import encoder_json, encoding, expression, formula
+from logitkit.formula.column_coding import Term
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.encoding import Encoder
 from logitkit.formula.formula import Formula, parse
-from logitkit.formula.layout import Term
 
 __all__ = ["Coded", "Encoded", "Encoder", "Formula", "Term", "parse"]
 

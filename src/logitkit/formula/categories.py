@@ -10,9 +10,9 @@ import pandas as pd
 
 from logitkit.arrays import Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
+from logitkit.formula.evaluator import Distinct, Evaluator
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
 from logitkit.formula.levels import EXACT_INTEGERS, MISSING_LEVEL, match_levels, number_of_text
-from logitkit.formula.table import Distinct, Rows
 from logitkit.text import in_formula, plural, preview
 
 MAX_COLUMNS = 2_000_000
@@ -53,7 +53,7 @@ class LevelCounts(NamedTuple):
     has_floats: bool
 
     @classmethod
-    def of(cls, factor: Factor, rows: Rows) -> "LevelCounts":
+    def of(cls, factor: Factor, rows: Evaluator) -> "LevelCounts":
         codes, values = rows.distinct(factor)
         *present, missing = count_codes(codes, len(values)).tolist()
         counts = weights = _by_level(values, present)
@@ -237,7 +237,7 @@ class SeenCells(NamedTuple):
     cells: dict[tuple[str, ...], frozenset[tuple[Level | None, ...]]]
 
     @classmethod
-    def of(cls, terms: Sequence[Sequence[Factor]], rows: Rows) -> "SeenCells":
+    def of(cls, terms: Sequence[Sequence[Factor]], rows: Evaluator) -> "SeenCells":
         factors = {factor.name: factor for term in terms for factor in term}
         categories = {name for name, factor in factors.items() if _may_be_category(factor, rows)}
         crosses = {tuple(f.name for f in term if f.name in categories) for term in terms}
@@ -268,7 +268,7 @@ class SeenCells(NamedTuple):
         return np.unique(stacked[(stacked >= 0).all(axis=1)], axis=0)
 
 
-def _may_be_category(factor: Factor, rows: Rows) -> bool:
+def _may_be_category(factor: Factor, rows: Evaluator) -> bool:
     if factor.declared_category or rows.table.kind(factor.name) == "category":
         return True
     # A column of text can arrive as numbers in a chunk where it is all missing.

@@ -8,10 +8,10 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
 from logitkit.formula.categories import MAX_COLUMNS, Category
+from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import Column, Factor, Piecewise, Transform
 from logitkit.formula.formula import Formula, Structure, parse
 from logitkit.formula.learning import State, numeric_variables
-from logitkit.formula.table import Kind
 
 T = TypeVar("T")
 

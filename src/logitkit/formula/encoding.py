@@ -12,15 +12,15 @@ import pandas as pd
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError, unknown_column
 from logitkit.formula.categories import LevelCodes, SeenCells, code_rows
+from logitkit.formula.chunk_statistics import Gather
+from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.encoder_json import Recipe, damaged, from_plain, to_plain
+from logitkit.formula.evaluator import Distinct, any_of, not_finite
 from logitkit.formula.expression import Column, Factor, Level
 from logitkit.formula.formula import Formula, Structure
-from logitkit.formula.layout import Block, lay_out
 from logitkit.formula.learning import State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
-from logitkit.formula.reading import Gather
-from logitkit.formula.table import Distinct, any_of, not_finite
 from logitkit.text import plural, preview
 
 
@@ -179,7 +179,7 @@ class _Encoding:
         self._columns: dict[str, list[Floats]] = {}
         self._codes: dict[str, LevelCodes] = {}
 
-    def run(self, blocks: list[Block]) -> Encoded:
+    def run(self, blocks: list[ColumnGroup]) -> Encoded:
         numeric: list[Array] = []
         numeric_positions = []
         coded = []
@@ -228,7 +228,7 @@ class _Encoding:
             self._mark(coded.unseen)
         return coded
 
-    def _product(self, block: Block, picks: tuple[int, ...]) -> Floats | None:
+    def _product(self, block: ColumnGroup, picks: tuple[int, ...]) -> Floats | None:
         parts = [self._columns[name][pick] for name, pick in zip(block.numeric, picks, strict=True)]
         if len(parts) < 2:
             return parts[0] if parts else None
@@ -238,7 +238,7 @@ class _Encoding:
             self._mark_undefined(overflowed, block.term, tuple(dict.fromkeys(variables)))
         return values
 
-    def _cells(self, block: Block) -> tuple[Integers, Integers]:
+    def _cells(self, block: ColumnGroup) -> tuple[Integers, Integers]:
         """Return each row's code, and for each code its row of ``block.cells``, or -1."""
         sizes = [len(self._categories[name].levels) for name in block.categories]
         count = len(block.cells)

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import DataError, unknown_column
+from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Column, Factor, Transform, is_boolean, transform_depth, walk
 from logitkit.formula.levels import match_levels
 from logitkit.formula.syntax import Chain, Node, Power, Syntax, read_syntax
-from logitkit.formula.table import Rows
 from logitkit.text import in_formula, preview
 
 MAX_TRANSFORMS = 5_000
@@ -338,7 +338,7 @@ class Formula:
     def response(self, frame: pd.DataFrame) -> "pd.Series[Any]":
         """Return the response for each row of `frame`. Missing values stay missing."""
         factor = self._syntax.response
-        rows = Rows(frame)
+        rows = Evaluator(frame)
         if isinstance(factor.expression, Column):
             labels = rows.table.series(factor.expression.name)
         else:
@@ -421,7 +421,9 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
     return structure
 
 
-def _in_declared_order(labels: "pd.Series[Any]", factor: Factor, rows: Rows) -> "pd.Series[Any]":
+def _in_declared_order(
+    labels: "pd.Series[Any]", factor: Factor, rows: Evaluator
+) -> "pd.Series[Any]":
     levels: list[Any] = list(factor.levels or ())
     codes, values = rows.distinct(factor)
     lookup = match_levels(values, levels, factor.name)

@@ -19,6 +19,16 @@ from logitkit.formula.categories import (
     could_be_category,
     refuse_misread_text,
 )
+from logitkit.formula.chunk_statistics import (
+    Gather,
+    Learner,
+    Summariser,
+    Total,
+    learn_quantiles,
+    learn_together,
+    sketch_of,
+)
+from logitkit.formula.evaluator import CONTENTS, Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import (
     Call,
     Column,
@@ -36,16 +46,6 @@ from logitkit.formula.expression import (
 )
 from logitkit.formula.formula import Structure
 from logitkit.formula.levels import EXACT_INTEGERS, number_of_text
-from logitkit.formula.reading import (
-    Gather,
-    Learner,
-    Summariser,
-    Total,
-    learn_quantiles,
-    learn_together,
-    sketch_of,
-)
-from logitkit.formula.table import CONTENTS, Kind, Rows, Sample
 from logitkit.formula.transforms import learn_transform
 from logitkit.text import preview
 
@@ -67,8 +67,8 @@ class State:
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)  # Not saved with the model.
 
-    def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Rows:
-        return Rows(frame, self.kinds, self.medians, self.bases, weights)
+    def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
+        return Evaluator(frame, self.kinds, self.medians, self.bases, weights)
 
     def only(self, structure: Structure) -> "State":
         """Keep what `structure`, a subset of the terms, needs."""
@@ -110,7 +110,7 @@ class _ColumnSummary(NamedTuple):
 
     @classmethod
     def of(
-        cls, structure: Structure, only_coded: frozenset[str], impute: bool, rows: Rows
+        cls, structure: Structure, only_coded: frozenset[str], impute: bool, rows: Evaluator
     ) -> "_ColumnSummary":
         """Summarise a chunk. The variables in `only_coded` appear in no other way than in `C()`."""
         kinds: dict[str, Kind] = {}
@@ -269,7 +269,7 @@ def _one_read(summarise: Summariser) -> Learner[Any]:
     return (yield summarise)
 
 
-def _matches(node: IsLevel, rows: Rows) -> Total:
+def _matches(node: IsLevel, rows: Evaluator) -> Total:
     return Total(np.count_nonzero(rows.evaluate(node) == 1))
 
 
@@ -282,11 +282,11 @@ def _median(name: str) -> Learner[float | None]:
     return float(median)
 
 
-def _observed_numbers(name: str, rows: Rows) -> Sample:
+def _observed_numbers(name: str, rows: Evaluator) -> WeightedValues:
     if rows.table.kind(name) == "category":
         values = rows.table.distinct(name).values
         if not values or isinstance(values[0], str):
-            return Sample(np.empty(0))
+            return WeightedValues(np.empty(0))
     return rows.sample(Column(name))
 
 

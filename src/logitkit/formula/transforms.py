@@ -11,8 +11,7 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
-from logitkit.formula.expression import Piecewise, Transform, variables_of
-from logitkit.formula.reading import (
+from logitkit.formula.chunk_statistics import (
     Learner,
     Quadrature,
     QuantileSketch,
@@ -20,7 +19,8 @@ from logitkit.formula.reading import (
     learn_quantiles,
     sketch_of,
 )
-from logitkit.formula.table import Rows, Sample
+from logitkit.formula.evaluator import Evaluator, WeightedValues
+from logitkit.formula.expression import Piecewise, Transform, variables_of
 from logitkit.text import plural, preview
 
 
@@ -51,7 +51,7 @@ def _no_values() -> DataError:
     return DataError("No row gives it a finite value to learn from. Check the expression.")
 
 
-def _values(transform: Transform, rows: Rows) -> Sample:
+def _values(transform: Transform, rows: Evaluator) -> WeightedValues:
     sample = rows.sample(transform.argument)
     if transform.lower is None and transform.upper is None:
         return sample
@@ -60,7 +60,7 @@ def _values(transform: Transform, rows: Rows) -> Sample:
     return sample.take((lower <= sample.values) & (sample.values <= upper))
 
 
-def _quadrature(transform: Transform, size: int, rows: Rows) -> Quadrature:
+def _quadrature(transform: Transform, size: int, rows: Evaluator) -> Quadrature:
     sample = _values(transform, rows)
     if np.abs(sample.values).max(initial=0) > 1e300:
         raise DataError(
@@ -150,7 +150,7 @@ def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
     return np.concatenate([[lower], inner, [upper]])
 
 
-def _column_sums(transform: Transform, basis: Piecewise, rows: Rows) -> Total:
+def _column_sums(transform: Transform, basis: Piecewise, rows: Evaluator) -> Total:
     values, weights = rows.sample(transform.argument)
     return Total(np.array(basis(values)) @ (np.ones(values.size) if weights is None else weights))
 

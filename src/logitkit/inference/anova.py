@@ -17,7 +17,7 @@ from logitkit.estimators.firth import FirthObjective
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.families.likelihood import HessianRequest
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.layout import Term
+from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import (
     require_likelihood,
     require_single_fit,

@@ -14,8 +14,9 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula import Encoder
+from logitkit.formula.evaluator import FrameReader as Table
+from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import Call, Column, Level, is_boolean, variables_of, walk
-from logitkit.formula.table import Kind, Table
 from logitkit.inference.conditions import (
     cautions,
     refuse,

@@ -21,7 +21,7 @@ from logitkit.families.likelihood import logistic
 from logitkit.families.multinomial import MultinomialLikelihood, softmax
 from logitkit.families.ordinal import class_probabilities
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.layout import Term
+from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import (
     refuse,
     require_likelihood,

@@ -13,7 +13,7 @@ from logitkit.design.block import Block
 from logitkit.errors import UnavailableError, require_one_of, warn
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
-from logitkit.formula.layout import Term
+from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.terms import model_terms

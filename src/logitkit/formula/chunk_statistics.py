@@ -14,7 +14,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
-from logitkit.formula.table import Rows, Sample
+from logitkit.formula.evaluator import Evaluator, WeightedValues
 
 # On points scaled to [-1, 1], a recurrence coefficient below this is rounding error.
 _LANCZOS_BREAKDOWN = 1e-11
@@ -30,10 +30,10 @@ class Mergeable(Protocol):
 
 Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
-Summariser: TypeAlias = Callable[[Rows], Mergeable]
+Summariser: TypeAlias = Callable[[Evaluator], Mergeable]
 Learner: TypeAlias = Generator[Summariser, Any, Result]
 Gather: TypeAlias = Callable[[Callable[..., Any], Callable[[Any, Any], Any]], Any]
-_OpenRows: TypeAlias = Callable[[pd.DataFrame, Floats | None], Rows]
+_Open: TypeAlias = Callable[[pd.DataFrame, Floats | None], Evaluator]
 
 
 class Total(NamedTuple):
@@ -44,7 +44,7 @@ class Total(NamedTuple):
 
 
 def learn_together(
-    learners: Mapping[Key, Learner[Any]], gather: Gather, open_rows: _OpenRows
+    learners: Mapping[Key, Learner[Any]], gather: Gather, open_rows: _Open
 ) -> dict[Key, Any]:
     """Run every learner to its result, in as many reads as the longest of them needs."""
     results = {}
@@ -78,7 +78,7 @@ class _Run(NamedTuple):
 
 
 def _summarise(
-    open_rows: _OpenRows,
+    open_rows: _Open,
     requests: list[Summariser],
     frame: pd.DataFrame,
     weights: Floats | None = None,
@@ -110,7 +110,7 @@ class SampleSize(NamedTuple):
     norm: float
 
     @classmethod
-    def of(cls, sample: Sample) -> "SampleSize":
+    def of(cls, sample: WeightedValues) -> "SampleSize":
         values, weights = sample
         if weights is None or not weights.size:
             return cls(values.size, values.size**0.5)
@@ -162,7 +162,7 @@ class Quadrature(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, sample: Sample, size: int) -> "Quadrature":
+    def of(cls, sample: WeightedValues, size: int) -> "Quadrature":
         values = sample.values
         weights = np.ones(values.size) if sample.weights is None else sample.weights
         origin = float(values[0]) if values.size else 0.0
@@ -217,7 +217,7 @@ class QuantileSketch(NamedTuple):
     slack: float = 0.0
 
     @classmethod
-    def of(cls, sample: Sample) -> "QuantileSketch":
+    def of(cls, sample: WeightedValues) -> "QuantileSketch":
         if sample.weights is None:
             values, counts = np.unique(sample.values, return_counts=True)
             return cls(values, counts.astype(np.float64), SampleSize.of(sample))
@@ -226,7 +226,7 @@ class QuantileSketch(NamedTuple):
 
     def joined(self, later: "QuantileSketch") -> "QuantileSketch":
         both = QuantileSketch.of(
-            Sample(np.r_[self.values, later.values], np.r_[self.weights, later.weights])
+            WeightedValues(np.r_[self.values, later.values], np.r_[self.weights, later.weights])
         )
         return both._replace(rows=self.rows.merge(later.rows), slack=self.slack + later.slack)
 
@@ -267,12 +267,12 @@ class _Brackets(NamedTuple):
         )
 
 
-def sketch_of(read: Callable[[Rows], Sample], rows: Rows) -> QuantileSketch:
+def sketch_of(read: Callable[[Evaluator], WeightedValues], rows: Evaluator) -> QuantileSketch:
     return QuantileSketch.of(read(rows)).thinned()
 
 
 def learn_quantiles(
-    read: Callable[[Rows], Sample], sketch: QuantileSketch, shares: Floats
+    read: Callable[[Evaluator], WeightedValues], sketch: QuantileSketch, shares: Floats
 ) -> Learner[Floats]:
     """Find R's type-7 quantiles exactly. If `sketch` was thinned, it brackets each
     quantile, and a second read keeps only the values inside the brackets.
@@ -290,10 +290,13 @@ def learn_quantiles(
     return np.array([part.mean_between(start, width) for part, start in pairs])
 
 
-def _bracket(read: Callable[[Rows], Sample], lows: Floats, highs: Floats, rows: Rows) -> _Brackets:
+def _bracket(
+    read: Callable[[Evaluator], WeightedValues], lows: Floats, highs: Floats, rows: Evaluator
+) -> _Brackets:
     values, weights, *_ = QuantileSketch.of(read(rows))
     starts, stops = np.searchsorted(values, lows), np.searchsorted(values, highs, side="right")
     inside = [
-        QuantileSketch.of(Sample(values[at], weights[at])) for at in map(slice, starts, stops)
+        QuantileSketch.of(WeightedValues(values[at], weights[at]))
+        for at in map(slice, starts, stops)
     ]
     return _Brackets(np.r_[0, np.cumsum(weights)][starts], inside)

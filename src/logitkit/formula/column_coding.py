@@ -43,7 +43,7 @@ class Term:
     level_positions: Integers | None = None
 
 
-class Block(NamedTuple):
+class ColumnGroup(NamedTuple):
     """Columns that are a product of numeric factors, within the cells of some categories.
 
     ``products[i]`` picks one column of each `numeric` factor, ``cells[j]`` picks one level of each
@@ -66,7 +66,7 @@ def lay_out(
     state: State,
     all_levels: bool,
     seen_cells: Callable[[tuple[str, ...]], Integers],
-) -> tuple[list[str], list[Term], list[Block]]:
+) -> tuple[list[str], list[Term], list[ColumnGroup]]:
     """Arrange the columns as formulaic does. `seen_cells` lists the cells of a large cross."""
     spanning = set(state.categories)
     if structure.transforms:
@@ -97,7 +97,7 @@ class _Builder:
         self, structure: Structure, state: State, seen_cells: Callable[[tuple[str, ...]], Integers]
     ) -> None:
         self.names = ["Intercept"] if structure.intercept else []
-        self.blocks: list[Block] = []
+        self.blocks: list[ColumnGroup] = []
         self._factors = structure.factors
         self._categories = state.categories
         self._seen_cells = seen_cells
@@ -179,12 +179,12 @@ class _Builder:
             self._label_cache[name, reduced] = kept
         return self._label_cache[name, reduced]
 
-    def _add_block(self, term: str, coding: Coding) -> Block:
+    def _add_block(self, term: str, coding: Coding) -> ColumnGroup:
         start = len(self.names)
         if self._is_plain(coding):
             name = coding[0][0]
             self.names.append(name)
-            return Block(term, (name,), (), [(0,)], _NO_CATEGORIES, np.array([[start]]))
+            return ColumnGroup(term, (name,), (), [(0,)], _NO_CATEGORIES, np.array([[start]]))
 
         labels = {name: self._labels(name, reduced) for name, reduced in coding}
         categories = tuple(name for name in labels if name in self._categories)
@@ -203,7 +203,9 @@ class _Builder:
         parts = [map(labels[name].__getitem__, indices[name][order].tolist()) for name in labels]
         self.names += map(":".join, zip(*parts, strict=True))
         positions = start + np.argsort(order).reshape(len(products), len(cells))
-        return Block(term, numeric, categories, [*map(tuple, products.tolist())], cells, positions)
+        return ColumnGroup(
+            term, numeric, categories, [*map(tuple, products.tolist())], cells, positions
+        )
 
 
 def _grid(labels: list[dict[int, str]]) -> Integers:

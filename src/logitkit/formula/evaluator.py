@@ -74,7 +74,7 @@ def factorize(values: "pd.Series[Any] | Array") -> Distinct:
     return Distinct(codes, levels)
 
 
-class Table:
+class FrameReader:
     """A data frame whose columns are found by name, each looked up and factorised only once."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
@@ -241,14 +241,16 @@ def _not_numbers(name: str, values: list[Level], expected: Kind) -> DataError:
     )
 
 
-class Sample(NamedTuple):
+class WeightedValues(NamedTuple):
     """Values with their positive weights, which are None if every row counts once."""
 
     values: Floats
     weights: Floats | None = None
 
-    def take(self, rows: Mask) -> "Sample":
-        return Sample(self.values[rows], None if self.weights is None else self.weights[rows])
+    def take(self, rows: Mask) -> "WeightedValues":
+        return WeightedValues(
+            self.values[rows], None if self.weights is None else self.weights[rows]
+        )
 
 
 def any_of(masks: Iterable[Mask | None]) -> Mask | None:
@@ -264,7 +266,7 @@ def not_finite(values: Floats) -> Mask | None:
     return mask if mask.any() else None
 
 
-class Rows:
+class Evaluator:
     """Evaluates expressions on a table. Use it with NumPy's warnings turned off.
 
     `missing` gains an entry for each variable read as numbers that has gaps and no fill.
@@ -279,7 +281,7 @@ class Rows:
         weights: Floats | None = None,
     ) -> None:
         self.weights = weights
-        self.table = Table(frame)
+        self.table = FrameReader(frame)
         self.missing: dict[str, Mask] = {}
         self._kinds = kinds or {}
         self._fills = fills
@@ -328,9 +330,9 @@ class Rows:
             return self._bases[node](self.evaluate(node.argument))
         return [self.evaluate(node)]
 
-    def sample(self, node: Expression) -> Sample:
+    def sample(self, node: Expression) -> WeightedValues:
         """Evaluate `node` on just the rows where it is defined."""
-        sample = Sample(self.evaluate(node), self.weights)
+        sample = WeightedValues(self.evaluate(node), self.weights)
         undefined = any_of([not_finite(sample.values), self.missing_in(variables_of(node))])
         return sample if undefined is None else sample.take(~undefined)
 
