@@ -27,7 +27,7 @@ _HOMES = {
         "SeparationWarning",
         "UnavailableError",
     ),
-    "evaluation.split": ("split",),
+    "evaluation.resampling": ("split",),
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.compare": ("compare",),
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from logitkit.errors import LogitkitError as LogitkitError
     from logitkit.errors import SeparationWarning as SeparationWarning
     from logitkit.errors import UnavailableError as UnavailableError
-    from logitkit.evaluation.split import split as split
+    from logitkit.evaluation.resampling import split as split
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.compare import compare as compare

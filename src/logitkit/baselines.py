@@ -1,5 +1,6 @@
 """Two older linear classifiers, to compare with logistic regression and to learn from."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,10 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.explicit import as_dense
+from logitkit.display.evaluation_text import PrintedEvaluation
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.outcomes import truth_of
-from logitkit.evaluation.rows import Request, new_rows, own_rows
+from logitkit.evaluation.rows import Request, new_rows, own_rows, truth_of
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.probabilities import model_matrix
@@ -29,44 +30,43 @@ __all__ = ["Classifier", "least_squares", "perceptron"]
 
 _MOST_NUMBERS = 100_000_000  # both methods work on a dense copy of the columns
 _LOOK_AHEAD = 64  # rows that the perceptron scores at once, in search of its next mistake
+# From the model matrix, each row's class and the number of classes, to coefficients and a history.
+_Trainer = Callable[[Floats, Integers, int], tuple[Floats, pd.DataFrame]]
 
 
-class _Training:
-    """The two leading arguments of `fit` as a dense matrix, and each row's class."""
+class _Scorer(Predictor):
+    """Gives each class a score in the place of its probability. The largest wins."""
 
-    def __init__(self, formula: Any, data: Any) -> None:
-        options = Options()
-        rows = gather(formula, data, options)
-        problem = build_problem(Data.of(rows, options))
-        width = len(problem.layout.positions)
-        if rows.rows * width > _MOST_NUMBERS:
-            raise DataError(
-                f"The baselines are for small data, and this has {plural(rows.rows, 'row')} "
-                f"by {plural(width, 'column')}. Take a sample, or use lk.fit."
-            )
-        self.rows = rows.copy() if rows.is_borrowed else rows  # `evaluate` reads them later
-        self.formula = problem.formula
-        self.blank = Predictor(
-            problem.family,
-            problem.encoder,
-            problem.layout.intercept,
-            np.zeros((1, width)),
-            np.empty(0),
-            positional=problem.formula is None,
-        )
-        self.matrix = as_dense(model_matrix(self.blank, self.rows.features)[0])
-        self.classes = truth_of(self.rows, problem.family).classes
-        self.count = len(problem.family.classes)
+    def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
+        count = len(self.family.classes)
+        if count == 2:
+            return np.hstack([-finite, finite])
+        return finite if finite.shape[1] == count else -np.abs(finite - np.arange(count))
 
 
 class Classifier:
     """A linear classifier without probabilities. `perceptron` and `least_squares` make one."""
 
-    def __init__(self, kind: str, training: _Training, coef: Floats, history: pd.DataFrame) -> None:
-        self._kind, self._rows, self._formula = kind, training.rows, training.formula
-        self._predictor = replace(training.blank, coef=coef)
-        self.history = history
-        """A perceptron's `mistakes` in each epoch; the one `cost` of least squares."""
+    history: pd.DataFrame
+    """A perceptron's `mistakes` in each epoch; the one `cost` of least squares."""
+
+    def __init__(self, kind: str, formula: Any, data: Any, train: _Trainer) -> None:
+        rows = gather(formula, data, Options())
+        problem = build_problem(Data.of(rows, Options()))
+        family, width = problem.family, len(problem.layout.positions)
+        if rows.rows * width > _MOST_NUMBERS:
+            raise DataError(
+                f"The baselines are for small data, and this has {plural(rows.rows, 'row')} "
+                f"by {plural(width, 'column')}. Take a sample, or use lk.fit."
+            )
+        self._kind, self._formula = kind, problem.formula
+        self._rows = rows.copy() if rows.is_borrowed else rows  # `evaluate` reads them later
+        coef, no_cutpoints = np.zeros((1, width)), np.empty(0)
+        blank = _Scorer(family, problem.encoder, problem.layout.intercept, coef, no_cutpoints)
+        blank = replace(blank, positional=problem.formula is None, threshold=0.0)
+        matrix = as_dense(model_matrix(blank, rows.features)[0])
+        coef, self.history = train(matrix, truth_of(rows, family).classes, len(family.classes))
+        self._predictor = replace(blank, coef=coef)
 
     @property
     def classes(self) -> list[Label]:
@@ -82,11 +82,8 @@ class Classifier:
     def coef(self) -> Any:
         """Weights by column name; with a score per class, a frame with a column per class."""
         coef, names = self._predictor.coef.copy(), self._predictor.names
-        return (
-            pd.Series(coef[0], names)
-            if len(coef) == 1
-            else pd.DataFrame(coef.T, names, self.classes)
-        )
+        is_single = len(coef) == 1
+        return pd.Series(coef[0], names) if is_single else pd.DataFrame(coef.T, names, self.classes)
 
     def decision_function(self, data: Any) -> Floats:
         """Return each row's score, or scores. With two classes, 0 is the boundary."""
@@ -95,23 +92,11 @@ class Classifier:
 
     def predict(self, data: Any) -> Array:
         """Return each row's class; NaN for a row with a missing value."""
-        by_class = self._by_class(self._predictor.scores(data)[0])
-        return replace(self._predictor, threshold=0.0).labels(by_class, None)
-
-    def _by_class(self, scores: Floats) -> Floats:
-        """Give each class a column, of which the largest wins."""
-        count = len(self.classes)
-        if count == 2:
-            return np.hstack([-scores, scores])
-        return scores if scores.shape[1] == count else -np.abs(scores - np.arange(count))
+        predictor = self._predictor
+        return predictor.labels(predictor.probabilities(*predictor.scores(data)), None)
 
     def evaluate(
-        self,
-        data: Any = None,
-        y: Any = None,
-        *,
-        weights: Any = None,
-        threshold: float | None = None,
+        self, data: Any = None, y: Any = None, *, weights: Any = None, threshold: Any = None
     ) -> Evaluation:
         """Measure the predictions, as `Model.evaluate` does. `threshold` is a score here."""
         predictor, request = self._predictor, Request(data, y, weights)
@@ -119,17 +104,13 @@ class Classifier:
             rows = own_rows(predictor, self._rows, request)
         else:
             rows = new_rows(predictor, self._formula, {}, request)
-        by_class = self._by_class(rows.finite)
-        if len(self.classes) == 2:
-            threshold = 0.0 if threshold is None else threshold
+        if threshold is not None:
+            if (count := len(self.classes)) > 2:
+                raise DataError(f"`threshold` is for two classes, and there are {count}.")
             require_number("threshold", threshold, -np.inf)
-            chosen = (by_class[:, 1] >= threshold).astype(np.intp)
-        elif threshold is None:
-            chosen = by_class.argmax(axis=1)
-        else:
-            raise DataError(f"`threshold` is for two classes, and there are {len(self.classes)}.")
+            predictor = replace(predictor, threshold=threshold)
         why = f"A {self._kind} gives only scores; lk.fit gives probabilities."
-        return Evaluation(predictor.family, rows, by_class, chosen, threshold, why)
+        return PrintedEvaluation(predictor, rows, no_probabilities=why)
 
     @property
     def plot(self) -> "Plots":
@@ -153,17 +134,18 @@ def perceptron(formula: Any, data: Any = None, *, epochs: int = 100, seed: int =
     """
     require_count("epochs", epochs)
     require_count("seed", seed, 0)
-    training, rng = _Training(formula, data), np.random.default_rng(seed)
-    coef = np.zeros((training.count, training.matrix.shape[1]))
-    mistakes: list[int] = []
-    while len(mistakes) < epochs and mistakes[-1:] != [0]:
-        order = rng.permutation(len(training.classes))
-        mistakes.append(_epoch(coef, training.matrix[order], training.classes[order]))
-    history = pd.DataFrame(
-        {"mistakes": mistakes}, pd.RangeIndex(1, len(mistakes) + 1, name="epoch")
-    )
-    # Of two classes, each one's weights are minus the other's.
-    return Classifier("perceptron", training, coef[1:] if len(coef) == 2 else coef, history)
+
+    def train(matrix: Floats, classes: Integers, count: int) -> tuple[Floats, pd.DataFrame]:
+        coef, rng = np.zeros((count, matrix.shape[1])), np.random.default_rng(seed)
+        mistakes: list[int] = []
+        while len(mistakes) < epochs and mistakes[-1:] != [0]:
+            order = rng.permutation(len(classes))
+            mistakes.append(_epoch(coef, matrix[order], classes[order]))
+        index = pd.RangeIndex(1, len(mistakes) + 1, name="epoch")
+        # Of two classes, each one's weights are minus the other's.
+        return coef[1:] if count == 2 else coef, pd.DataFrame({"mistakes": mistakes}, index)
+
+    return Classifier("perceptron", formula, data, train)
 
 
 def _epoch(coef: Floats, matrix: Floats, classes: Integers) -> int:
@@ -191,12 +173,14 @@ def least_squares(formula: Any, data: Any = None) -> Classifier:
     Two classes are numbered -1 and 1. More are numbered 0, 1, 2, ... in sorted order, so that
     renaming them changes the classifier.
     """
-    training = _Training(formula, data)
-    targets = 2.0 * training.classes - 1 if training.count == 2 else training.classes
-    # Without scaling, a column in small units would be mistaken for rounding error.
-    sizes = np.abs(training.matrix).max(axis=0)
-    sizes[sizes == 0] = 1
-    coef = np.linalg.lstsq(training.matrix / sizes, targets)[0] / sizes
-    cost = np.mean((training.matrix @ coef - targets) ** 2)
-    history = pd.DataFrame({"cost": [cost]}).rename_axis("iteration")
-    return Classifier("least-squares classifier", training, coef[None], history)
+
+    def train(matrix: Floats, classes: Integers, count: int) -> tuple[Floats, pd.DataFrame]:
+        targets = 2.0 * classes - 1 if count == 2 else classes
+        # Without scaling, a column in small units would be mistaken for rounding error.
+        sizes = np.abs(matrix).max(axis=0)
+        sizes[sizes == 0] = 1
+        coef = np.linalg.lstsq(matrix / sizes, targets)[0] / sizes
+        cost = np.mean((matrix @ coef - targets) ** 2)
+        return coef[None], pd.DataFrame({"cost": [cost]}).rename_axis("iteration")
+
+    return Classifier("least-squares classifier", formula, data, train)

@@ -206,7 +206,7 @@ def test_class_and_level_missing_from_a_fold(metric, rng):
 
 
 def test_folds_are_stratified_grouped_or_as_given(rng):
-    from logitkit.evaluation.folds import make_splits
+    from logitkit.evaluation.resampling import make_splits
     from logitkit.problem.observations import gather
     from logitkit.problem.options import Options
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import fit_case, simulate
 
 import logitkit as lk
-from logitkit.evaluation.split import split
+from logitkit.evaluation.resampling import split
 
 COSTS = {"false_positive": 1, "false_negative": 4}
 

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from support import quiet_fit
 
 import logitkit as lk
-from logitkit.evaluation.printing import measures
+from logitkit.evaluation.metrics import measures
 
 
 def text(result):

@@ -143,7 +143,7 @@ def evaluate(
     file_flags: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
-    from logitkit.evaluation import decisions
+    from logitkit.display import evaluation_text as decisions
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
 
@@ -159,7 +159,8 @@ def evaluate(
 
 
 def _as_json(result: "Evaluation") -> str:
-    from logitkit.evaluation.printing import measures, notes
+    from logitkit.display.evaluation_text import notes
+    from logitkit.evaluation.metrics import measures
 
     content = measures(result) | {
         "auc_se": result.auc_se,

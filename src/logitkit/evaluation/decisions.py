@@ -9,7 +9,6 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, as_numbers
 from logitkit.errors import DataError, UnavailableError, require_number, require_one_of
-from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.rows import Scored
 from logitkit.families.family import Family
@@ -20,45 +19,22 @@ from logitkit.text import preview
 MISTAKES = ("false_positive", "false_negative")
 
 
-def evaluate(
-    predictor: Predictor, rows: Scored, threshold: float | None = None, costs: Any = None
-) -> Evaluation:
-    """Judge a model that decides by `threshold`, by `costs`, or else as `predict` does."""
-    probabilities = predictor.probabilities(rows.finite, rows.along)
-    return judge(predictor, rows, probabilities, threshold, costs)
-
-
-def judge(
-    predictor: Predictor,
-    rows: Scored,
-    probabilities: Floats,
-    threshold: float | None = None,
-    costs: Any = None,
-) -> Evaluation:
+def predicted_classes(
+    predictor: Predictor, probabilities: Floats, threshold: float | None, costs: Any
+) -> Integers:
+    """Number each row's class: that of least expected cost or, without `costs`, as predicted."""
     family = predictor.family
-    if costs is not None:
-        if threshold is not None:
-            raise DataError("Give either `threshold` or `costs`: each decides the class alone.")
-        chosen = cheapest(probabilities, cost_matrix(costs, family))
-    else:
-        if threshold is None and family.has_threshold:
-            threshold = predictor.threshold
-        chosen = _numbered(predictor).labels(probabilities, threshold)
-    return Evaluation(family, rows, probabilities, chosen, threshold)
-
-
-def _numbered(predictor: Predictor) -> Predictor:
-    """The same predictor, answering with each class's position instead of its label."""
-    family = predictor.family
-    return replace(predictor, family=replace(family, classes=list(range(len(family.classes)))))
-
-
-def cheapest(probabilities: Floats, costs: Floats) -> Integers:
-    return np.asarray((probabilities @ costs).argmin(axis=1))
+    if costs is None:
+        numbered = replace(family, classes=list(range(len(family.classes))))
+        return replace(predictor, family=numbered).labels(probabilities, threshold)
+    if threshold is not None:
+        raise DataError("Give either `threshold` or `costs`: each decides the class alone.")
+    return np.asarray((probabilities @ cost_matrix(costs, family)).argmin(axis=1))
 
 
 def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -> Array:
-    chosen = cheapest(probabilities, cost_matrix(costs, predictor.family))
+    """Return each row's label of least expected cost."""
+    chosen = (probabilities @ cost_matrix(costs, predictor.family)).argmin(axis=1)
     # Stating each choice as a certainty lets `labels` keep its types, and its NaN for no answer.
     certain = 0.0 * probabilities
     certain[np.arange(len(chosen)), chosen] += 1
@@ -111,20 +87,14 @@ def require_binary(family: Family) -> int:
 
 
 def best_threshold(
-    predictor: Predictor,
-    rows: Scored,
-    by: str | None,
-    costs: Any,
-    recall: float | None,
-    precision: float | None,
+    family: Family, rows: Scored, by: str | None, costs: Any, recall: Any, precision: Any
 ) -> float:
+    """See `Model.choose_threshold`."""
     aims = {"by": by, "costs": costs, "recall": recall, "precision": precision}
     if len(given := [name for name, aim in aims.items() if aim is not None]) > 1:
         raise DataError(f"Give one aim for the threshold, not both `{given[0]}` and `{given[1]}`.")
-    family, truth = predictor.family, rows.truth
-    event = require_binary(family)
-    probabilities = predictor.probabilities(rows.finite, rows.along)[:, event]
-    ranking = Ranking(probabilities, truth.classes == event, truth.weights)
+    event, truth = require_binary(family), rows.truth
+    ranking = Ranking(rows.probabilities[:, event], truth.classes == event, truth.weights)
     if not ranking.has_both:
         raise DataError(
             f"Every row is {family.classes[truth.classes[0]]!r}. Choosing a threshold needs "

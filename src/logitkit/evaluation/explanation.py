@@ -10,17 +10,17 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import UNSEEN
 from logitkit.design.explicit import as_dense
-from logitkit.design.storage import take_rows
 from logitkit.errors import DataError, require_count, require_one_of, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.text import plural, preview
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
-MOST_NUMBERS = 200_000_000
+MOST_NUMBERS = 200_000_000  # in the table of contributions, which then takes 1.6 GB
 
 
 def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -> pd.DataFrame:
+    """See `Model.explain`."""
     parts, names, index, _ = _contributions(fitted, data, against, offset, unseen)
     if parts.shape[1] == 1:
         return pd.DataFrame(parts[:, 0], index, names)
@@ -32,6 +32,7 @@ def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -
 def reasons(
     fitted: Fitted, data: Any, top: int, direction: str, against: Any, offset: Any, unseen: str
 ) -> pd.DataFrame:
+    """See `Model.reasons`."""
     require_count("top", top)
     require_one_of("direction", direction, ("both", "up", "down"))
     parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
@@ -128,12 +129,11 @@ def _warn_if_shared(fitted: Fitted, names: list[str], owners: Integers) -> None:
         parts = {owner.get(name, 0) for name in (column, *others)} - {0}
         shared |= parts if len(parts) > 1 else set()
     if shared:
-        message = (
+        warn(
             f"Aliased columns tie {preview([names[part] for part in sorted(shared)])} together, so "
             "the data does not determine how their contributions are divided. The columns that "
             "were dropped get none. See `aliased_with`."
         )
-        warn(message)
 
 
 def _reference(fitted: Fitted, against: Any) -> Floats:
@@ -148,7 +148,6 @@ def _reference(fitted: Fitted, against: Any) -> Floats:
     usable = np.flatnonzero(~np.isnan(predictor.products(features, predictor.coef, "error")[:, 0]))
     if not len(usable):
         raise DataError("`against` has no complete row to compare with.")
-    columns = predictor.columns(take_rows(features, usable), "baseline", needed_only=True)[0]
-    layout = columns.plain_layout()
-    means = columns.design(layout).transpose_times(np.full(len(usable), 1 / len(usable)))
-    return np.where(predictor.is_needed, means[layout.positions], 0.0)
+    rows = features.take(usable) if isinstance(features, pd.DataFrame) else features[usable]
+    means = predictor.column_means(rows, np.ones(len(usable)), needed_only=True)
+    return np.where(predictor.is_needed, means, 0.0)

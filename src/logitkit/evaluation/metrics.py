@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,20 @@ from scipy.special import ndtri
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError, warn
-from logitkit.evaluation import calibration, outcomes
-from logitkit.evaluation.printing import evaluation_text
-from logitkit.evaluation.ranking import Ranking, auc_standard_error, judged_classes, ratio
+from logitkit.evaluation.decisions import predicted_classes
+from logitkit.evaluation.ranking import (
+    SMALLEST_PROBABILITY,
+    Ranking,
+    auc_standard_error,
+    rank_classes,
+    ratio,
+)
 from logitkit.evaluation.rows import Scored
-from logitkit.families.family import Family, Label
+from logitkit.families.family import Label
+from logitkit.fitted.predictor import Predictor
+
+_FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
+_FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 
 
 class Evaluation:
@@ -27,22 +37,19 @@ class Evaluation:
 
     def __init__(
         self,
-        family: Family,
+        predictor: Predictor,
         rows: Scored,
-        scores: Floats,
-        chosen: Integers,
-        threshold: float | None,
+        threshold: float | None = None,
+        costs: Any = None,
         no_probabilities: str | None = None,
     ) -> None:
-        """`scores` are each class's probabilities, unless `no_probabilities` says why not."""
-        self._name, self._truth = family.response, rows.truth
-        self._scores, self._chosen, self._no_probabilities = scores, chosen, no_probabilities
-        self._clusters, self._lacks_clusters = rows.clusters, rows.lacks_clusters
-        self._clusters_given = rows.clusters_given
-        self._is_separated = rows.along is not None
-        self._event = None
-        if len(family.classes) == 2:
-            self._event = 1 if family.event is None else family.event
+        """`no_probabilities` says why, if `rows` holds scores in the place of probabilities."""
+        family = self._family = predictor.family
+        self._rows, self._truth, self._no_probabilities = rows, rows.truth, no_probabilities
+        self._chosen = predicted_classes(predictor, rows.probabilities, threshold, costs)
+        self._event = 1 if family.event is None and len(family.classes) == 2 else family.event
+        if threshold is None and costs is None and family.has_threshold:
+            threshold = predictor.threshold
         self.classes: list[Label] = list(family.classes)
         self.threshold = threshold
         """The probability from which the event is predicted; None if no threshold decides."""
@@ -105,10 +112,7 @@ class Evaluation:
     @cached_property
     def _rankings(self) -> dict[int, Ranking]:
         truth = self._truth
-        return {
-            index: Ranking(self._scores[:, index], truth.classes == index, truth.weights)
-            for index in judged_classes(len(self.classes), self._event)
-        }
+        return rank_classes(truth.classes, self._rows.probabilities, truth.weights, self._event)
 
     @property
     def _informative(self) -> list[Ranking]:
@@ -132,7 +136,7 @@ class Evaluation:
     @property
     def auc_se(self) -> float:
         """DeLong's standard error of `auc`, or Obuchowski's if `evaluate` was given `cluster`."""
-        if self._clusters is None or self._clusters_given:
+        if self._rows.clusters is None or self._rows.clusters_given:
             return self._error
         lower, upper = self._interval(self._error)
         warn(
@@ -141,7 +145,7 @@ class Evaluation:
             f"{self._error:.4g} and the interval {lower:.4f} to {upper:.4f}. To get those, pass "
             "the same `cluster` to `Model.evaluate`."
         )
-        return auc_standard_error(self._informative, self._truth.classes, self._truth.weights, None)
+        return auc_standard_error(self._informative, self._truth, None)
 
     @property
     def auc_ci(self) -> tuple[float, float]:
@@ -151,8 +155,7 @@ class Evaluation:
     @cached_property
     def _error(self) -> float:
         """The standard error of `auc`, allowing for any clusters."""
-        truth = self._truth
-        return auc_standard_error(self._informative, truth.classes, truth.weights, self._clusters)
+        return auc_standard_error(self._informative, self._truth, self._rows.clusters)
 
     def _interval(self, error: float) -> tuple[float, float]:
         lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * error, 0, 1)
@@ -165,7 +168,7 @@ class Evaluation:
 
     @cached_property
     def ks(self) -> float:
-        """The Kolmogorov-Smirnov statistic: the widest gap between recall and false alarms."""
+        """The Kolmogorov-Smirnov statistic: the most that recall and false positive rate differ."""
         return self._mean(Ranking.ks)
 
     @cached_property
@@ -186,19 +189,19 @@ class Evaluation:
     def _probabilities(self, measure: str) -> Floats:
         if self._no_probabilities:
             raise UnavailableError(f"`{measure}` needs probabilities. {self._no_probabilities}")
-        return self._scores
+        return self._rows.probabilities
 
     @cached_property
     def log_loss(self) -> float:
         """The mean of minus the log of the observed class's probability."""
         truth = self._truth
-        return outcomes.log_loss(truth.classes, self._probabilities("log_loss"), truth.weights)
+        return log_loss(truth.classes, self._probabilities("log_loss"), truth.weights)
 
     @cached_property
     def brier(self) -> float:
         """The mean squared error of the event's probability; for more classes, summed over them."""
         truth = self._truth
-        return outcomes.brier(truth.classes, self._probabilities("brier"), truth.weights)
+        return brier(truth.classes, self._probabilities("brier"), truth.weights)
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -208,15 +211,44 @@ class Evaluation:
 
     @cached_property
     def calibration_slope(self) -> float:
-        """Ideally 1. Below that, the probabilities are too extreme; above it, too timid."""
+        """Ideally 1. Below that, the probabilities are too extreme; above it, too moderate."""
         self._probabilities("calibration_slope")
-        return self._mean(lambda ranking: calibration.slope(ranking, self._is_separated))
+        return self._mean(lambda ranking: ranking.calibration_slope(self._rows.is_separated))
 
     @cached_property
     def calibration_intercept(self) -> float:
         """Ideally 0. With the slope held at 1, how much too low the log-odds are."""
         self._probabilities("calibration_intercept")
-        return self._mean(calibration.intercept)
+        return self._mean(Ranking.calibration_intercept)
 
-    def __repr__(self) -> str:
-        return evaluation_text(self)
+
+def measures(evaluation: Evaluation) -> dict[str, float]:
+    """Every single-number measure that this classifier has."""
+    names = _FROM_SCORES + (() if evaluation._no_probabilities else _FROM_PROBABILITIES)
+    return {name: getattr(evaluation, name) for name in names}
+
+
+def log_loss(classes: Integers, probabilities: Floats, weights: Floats) -> float:
+    own = probabilities[np.arange(len(classes)), classes]
+    return float(-np.average(np.log(np.maximum(own, SMALLEST_PROBABILITY)), weights=weights))
+
+
+def brier(classes: Integers, probabilities: Floats, weights: Floats) -> float:
+    """The mean squared error of the event's probability; for more classes, summed over them."""
+    own = probabilities[np.arange(len(classes)), classes]
+    if probabilities.shape[1] == 2:
+        return float(np.average((1 - own) ** 2, weights=weights))
+    squares = np.einsum("ik,ik->i", probabilities, probabilities) - 2 * own + 1
+    return float(np.average(squares, weights=weights))
+
+
+def accuracy(classes: Integers, probabilities: Floats, weights: Floats) -> float:
+    return float(np.average(probabilities.argmax(axis=1) == classes, weights=weights))
+
+
+def auc(classes: Integers, probabilities: Floats, weights: Floats) -> float:
+    """The area under the ROC curve; for more classes, the mean of each against the rest."""
+    event = 1 if probabilities.shape[1] == 2 else None
+    rankings = rank_classes(classes, probabilities, weights, event).values()
+    areas = [ranking.auc for ranking in rankings if ranking.has_both]
+    return float(np.mean(areas)) if areas else np.nan

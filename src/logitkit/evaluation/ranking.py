@@ -1,17 +1,27 @@
 """Rows in order of their score for one class: all that depends on a threshold, from one sort."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from logitkit.arrays import Array, Floats, Integers, Mask
+from logitkit.errors import DataWarning
+from logitkit.evaluation.rows import Truth
+from logitkit.fitted.assemble import fit_data
+from logitkit.problem.data import open_data
+from logitkit.problem.options import Options
 
 GROUPS = 10  # of the lift and calibration tables
 # BLAS rounds identical rows differently, by their place in the table. They must still tie.
 ROUNDING = 1e-13
+# A certain prediction that turns out wrong costs this much at most, as in scikit-learn.
+SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
+# Calibration puts the rows of a band at their mean, which errs by its width squared: under 1e-7.
+BANDS = 200_000
 
 
 def ratio(top: Array, bottom: Array | float) -> Floats:
@@ -38,10 +48,7 @@ class Ranking:
         self.hits: Floats = np.cumsum(self.events)
         self.false_alarms: Floats = np.cumsum(self.others)
         self.all_events, self.all_others = float(self.hits[-1]), float(self.false_alarms[-1])
-
-    @property
-    def has_both(self) -> bool:
-        return self.all_events > 0 and self.all_others > 0
+        self.has_both = self.all_events > 0 and self.all_others > 0
 
     def _others_below(self) -> Floats:
         return 1 - (self.false_alarms - self.others / 2) / self.all_others  # a tie counts half
@@ -104,15 +111,58 @@ class Ranking:
             {"predicted": predicted / count, "observed": observed / count, "count": count}
         )
 
+    def calibration_slope(self, is_separated: bool) -> float:
+        """Regress the outcome on the log-odds of the scores. NaN if there is no finite slope.
 
-def judged_classes(count: int, event: int | None) -> list[int]:
-    """The classes to set against the rest: only the event, if there is one."""
-    return list(range(count)) if event is None else [event]
+        The certainties of a separated model are left out. Their log-odds are infinite, and with one
+        wrong certainty the slope would depend on whatever finite number stood in for them.
+        """
+        is_used = ~(is_separated & ((self.scores == 0) | (self.scores == 1)))
+        events, others = (np.flatnonzero(part * is_used) for part in (self.events, self.others))
+        # Some event must be strictly above a non-event, and some strictly below one.
+        if not (len(events) and len(others) and events[0] < others[-1] and others[0] < events[-1]):
+            return math.nan
+        log_odds, is_event, weights = self._banded(is_used)
+        return _last_coefficient(log_odds[:, None], is_event, weights=weights)
+
+    def calibration_intercept(self) -> float:
+        """What, added to every log-odds, makes the mean probability the share of events."""
+        offset, is_event, weights = self._banded(True)
+        no_columns = np.empty((len(offset), 0))
+        return _last_coefficient(no_columns, is_event, weights=weights, offset=offset)
+
+    def _banded(self, is_used: Mask | bool) -> tuple[Floats, Integers, Floats]:
+        """Log-odds, outcome and weight for each distinct score or, of very many, each band."""
+        log_odds = logit(self.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+        starts = np.arange(len(log_odds))
+        if len(log_odds) > BANDS:
+            edges = np.linspace(log_odds[0], log_odds[-1], BANDS, endpoint=False)
+            starts = np.unique(np.searchsorted(-log_odds, -edges))
+        by_outcome = self.others * is_used, self.events * is_used
+        weights = np.concatenate([np.add.reduceat(part, starts) for part in by_outcome])
+        sums = np.concatenate([np.add.reduceat(part * log_odds, starts) for part in by_outcome])
+        counted = np.flatnonzero(weights)
+        # The solver's tolerance is in standard errors, which tiny weights would make huge.
+        scale = min(float(weights[counted].mean()), 1.0)
+        return sums[counted] / weights[counted], counted // len(starts), weights[counted] / scale
 
 
-def auc_standard_error(
-    rankings: Sequence[Ranking], classes: Integers, weights: Floats, clusters: Integers | None
-) -> float:
+def _last_coefficient(columns: Floats, is_event: Integers, **options: Any) -> float:
+    fitted = fit_data(open_data(columns, is_event, Options(**options)))
+    # A warning about the data, such as its weights, is no failure of this fit.
+    has_failed = any(kind is not DataWarning for kind, _ in fitted.notices)
+    return math.nan if has_failed else float(fitted.estimates[-1])
+
+
+def rank_classes(
+    classes: Integers, scores: Floats, weights: Floats, event: int | None
+) -> dict[int, Ranking]:
+    """Rank the rows for each class against the rest; for the `event` alone, if there is one."""
+    judged = range(scores.shape[1]) if event is None else [event]
+    return {k: Ranking(scores[:, k], classes == k, weights) for k in judged}
+
+
+def auc_standard_error(rankings: list[Ranking], truth: Truth, clusters: Integers | None) -> float:
     """DeLong's standard error of the mean of the AUCs, or Obuchowski's (1997) for clusters.
 
     Weights count individuals. The AUCs of several classes come from the same rows, so their
@@ -121,6 +171,7 @@ def auc_standard_error(
     """
     if not rankings:
         return math.nan
+    classes, weights = truth.classes, truth.weights
     totals = np.bincount(classes, weights)
     influence: Floats = np.asarray(sum(ranking.influence() for ranking in rankings)) / len(rankings)
     influence -= ratio(np.bincount(classes, weights * influence), totals)[classes]

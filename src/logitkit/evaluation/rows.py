@@ -11,16 +11,19 @@ from pandas.api.types import is_numeric_dtype
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, UnavailableError, warn
-from logitkit.evaluation.outcomes import Truth, truth_of
+from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse
+from logitkit.formula.levels import as_level, match_levels
+from logitkit.limits import CLASSES
 from logitkit.problem.inputs import is_table, per_row
+from logitkit.problem.labels import event_counts
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
-from logitkit.text import plural, preview
+from logitkit.text import option, plural, preview
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,41 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Truth:
+    """A row of grouped counts appears twice, once for each class."""
+
+    rows: Integers  # of the observations
+    classes: Integers  # -1 for a label that the model does not know
+    weights: Floats
+
+
+def truth_of(observations: Observations, family: Family) -> Truth:
+    """Number the observed labels as the classes of `family`."""
+    rows = np.arange(observations.rows)
+    # A copy, since measures are computed later and the weights may be the user's own array.
+    weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
+    if (trials := observations.trials) is not None:
+        events = event_counts(observations.response_name, observations.response, trials)
+        weights = np.concatenate([weights * (trials - events), weights * events])
+        counted = weights > 0
+        return Truth(
+            np.tile(rows, 2)[counted], np.repeat([0, 1], len(rows))[counted], weights[counted]
+        )
+    codes, labels = pd.factorize(observations.response)
+    # A continuous column has millions of labels, and a few of them show that it is the wrong one.
+    places = np.full(len(labels), -1)
+    some = [as_level(label) for label in labels[: 2 * CLASSES]]
+    places[: len(some)] = match_levels(some, family.classes, observations.response_name)
+    return Truth(rows, places[codes], weights)
+
+
+@dataclass(frozen=True)
 class Scored:
-    """`finite` and `along` are as from `Predictor.scores`, with a row per entry of `truth`."""
+    """Rows with both a prediction and an observed class."""
 
     truth: Truth
-    finite: Floats
-    along: Floats | None
+    probabilities: Floats  # a row per entry of `truth`, and a column per class
+    is_separated: bool  # whether a probability of 0 or 1 is a limit, and not a rounding
     nobs: int
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
@@ -53,6 +85,7 @@ class Scored:
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
+    """Return the rows of the fit, or say that `what` needs them and give the `remedy`."""
     if not fitted.has_rows:
         raise UnavailableError(
             f"{what} needs rows, and a model that was loaded or streamed keeps none. {remedy}"
@@ -61,6 +94,7 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
 
 
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
+    """Score the rows that `request` names; with no data, the training rows."""
     predictor, facts, cluster = fitted.predictor, fitted.facts, request.cluster
     if request.data is None:
         own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
@@ -112,6 +146,7 @@ def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True
 
 
 def own_rows(predictor: Predictor, observations: Observations, request: Request) -> Scored:
+    """Score rows that were prepared for a fit."""
     for name in ("y", "weights", "trials", "offset"):
         if getattr(request, name) is not None:
             raise DataError(
@@ -125,69 +160,55 @@ def own_rows(predictor: Predictor, observations: Observations, request: Request)
 def new_rows(
     predictor: Predictor, formula: str | None, columns: Mapping[str, str], request: Request
 ) -> Scored:
-    """`columns` names the column of each per-row option of the fit, as `Facts.columns` does."""
+    """Read and score new rows. `columns` has the fit's column for each per-row option."""
     data, y, cluster = request.data, request.y, request.cluster
     counts = {"weights": request.weights, "trials": request.trials}
     others = counts | {"offset": request.offset, "cluster": cluster}
     require_aligned({"X": data, "y": y} | {f"`{name}`": given for name, given in others.items()})
+    table = None
     if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
         inherited = {
-            option: name
-            for option, given in counts.items()
-            if given is None and (name := columns.get(option))
+            name: columns[name]
+            for name in (*counts, "cluster")
+            if others[name] is None and columns.get(name)
         }
-        fitted_cluster = columns.get("cluster") if cluster is None else None
-        data, y, carrier = _read(predictor, formula, inherited, fitted_cluster, request)
-        if isinstance(cluster, str) or (fitted_cluster and fitted_cluster in carrier.columns):
-            cluster = carrier[fitted_cluster or cluster]
-        for option, name in inherited.items():
-            if name in carrier.columns:
-                counts[option] = name
+        data, y, table = _read(predictor, formula, inherited, request)
+        if isinstance(cluster, str) or inherited.get("cluster") in table.columns:
+            cluster = table[inherited.get("cluster", cluster)]
+        for name in filter(inherited.get, counts):
+            if inherited[name] in table.columns:
+                counts[name] = inherited[name]
             else:
-                message = (
-                    f"The model was fitted with the {option} in {name!r}, but the data has no such "
-                    f"column, so each row counts once. Pass `{option}`; 1 means once."
+                warn(
+                    f"The model was fitted with the {name} in {inherited[name]!r}, but the data has "
+                    f"no such column, so each row counts once. Pass {option(name)}; 1 means once."
                 )
-                warn(message)
-        carrier = carrier[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
+        table = table[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
     elif y is None:
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
     elif isinstance(cluster, str):
         raise DataError(f"X has no column names, so {cluster!r} cannot be looked up.")
-    else:
-        carrier = None
     finite, along = predictor.scores(data, request.offset, request.unseen)
-    for option, given in counts.items():
+    for name, given in counts.items():
         if isinstance(given, int | float | np.number):
-            counts[option] = np.full(len(finite), given)
+            counts[name] = np.full(len(finite), given)
     # With no predictors to look at, `gather` checks and filters just the labels and the counts.
-    observations = gather(
-        np.empty((len(finite), 0)) if carrier is None else carrier,
-        y,
-        Options(weights=counts["weights"], trials=counts["trials"]),
-    )
+    rows = gather(np.empty((len(finite), 0)) if table is None else table, y, Options(**counts))
     if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
-        cluster = kept_labels("`cluster`", cluster, observations, complete=False)
-    observations = replace(observations, cluster=cluster)
-    return _beside_truth(predictor, observations, finite, along, in_sample=False)
+        rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
+    return _beside_truth(predictor, rows, finite, along, in_sample=False)
 
 
 def _read(
-    predictor: Predictor,
-    text: str | None,
-    inherited: Mapping[str, str],
-    fitted_cluster: str | None,
-    request: Request,
+    predictor: Predictor, text: str | None, inherited: Mapping[str, str], request: Request
 ) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
     family, y, formula = predictor.family, request.y, parse(text) if text else None
     label = y if isinstance(y, str) else None
-    sources: tuple[str, ...] = ()
     if y is None and (formula is None or formula.response_variables == (family.response,)):
         label = family.response
-    if label is not None:
-        sources = (label,)
-    elif y is None and formula:
+    sources: tuple[str, ...] = (label,) if label is not None else ()
+    if formula and label is None and y is None:
         sources = formula.response_variables
     named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
     if isinstance(request.cluster, str):
@@ -196,10 +217,10 @@ def _read(
     wanted = replace(
         wanted,
         columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named))),
-        optional=tuple(dict.fromkeys(filter(None, (*inherited.values(), fitted_cluster)))),
+        optional=tuple(dict.fromkeys(inherited.values())),
         response=label,
         levels={**wanted.levels, **({label: family.classes} if label else {})},
-        numeric=(*wanted.numeric, *named, *inherited.values()),
+        numeric=(*wanted.numeric, *named, *(v for k, v in inherited.items() if k != "cluster")),
     )
     frame = as_frame(request.data, wanted, request.read)
     if label is not None:
@@ -212,52 +233,37 @@ def _read(
 
 
 def _beside_truth(
-    predictor: Predictor,
-    observations: Observations,
-    finite: Floats,
-    along: Floats | None,
-    *,
-    in_sample: bool,
+    predictor: Predictor, rows: Observations, finite: Floats, along: Floats | None, in_sample: bool
 ) -> Scored:
     # From here on `positions` must index the scores, and the predictors need not be copied.
-    places = None if in_sample else observations.positions
-    observations = replace(
-        observations, features=np.empty((observations.rows, 0)), positions=places
-    )
-    unscorable = np.isnan(finite.sum(axis=1))
-    observations = without(
-        observations,
-        {"a missing or unusable predictor": unscorable if places is None else unscorable[places]},
-    )
-    if not observations.rows:
-        reasons = describe_dropped(observations.dropped) or "the data is empty"
+    places, family = None if in_sample else rows.positions, predictor.family
+    rows = replace(rows, features=np.empty((rows.rows, 0)), positions=places)
+    unscorable = np.isnan(finite.sum(axis=1))[slice(None) if places is None else places]
+    rows = without(rows, {"a missing or unusable predictor": unscorable})
+    if not rows.rows:
+        reasons = describe_dropped(rows.dropped) or "the data is empty"
         raise DataError(f"No rows are left to evaluate: {reasons}.")
-    if observations.trials is not None and predictor.family.classes != [0, 1]:
-        raise DataError("`trials` is for a model of counts, or of the labels 0 and 1.")
-    truth = truth_of(observations, predictor.family)
+    if rows.trials is not None and family.classes != [0, 1]:
+        raise DataError(f"{option('trials')} is for a model of counts, or of the labels 0 and 1.")
+    truth = truth_of(rows, family)
     if (unknown := truth.classes < 0).any():
-        may_be_counts = predictor.family.classes == [0, 1] and is_numeric_dtype(
-            observations.response
-        )
+        may_be_counts = family.classes == [0, 1] and is_numeric_dtype(rows.response)
         raise DataError(
-            f"The response {observations.response_name!r} has "
-            f"{preview(pd.unique(observations.response[unknown]))} in "
-            f"{plural(int(unknown.sum()), 'row')}, but the model's classes are "
-            f"{preview(predictor.family.classes, 12)}. Recode or remove those rows."
-            + " If it counts events, pass `trials`."
-            * may_be_counts
+            f"The response {rows.response_name!r} has {preview(pd.unique(rows.response[unknown]))} "
+            f"in {plural(int(unknown.sum()), 'row')}, but the model's classes are "
+            f"{preview(family.classes, 12)}. Recode or remove those rows."
+            + (f" If it counts events, pass {option('trials')}." if may_be_counts else "")
         )
-    if observations.positions is not None or observations.trials is not None:
-        rows = truth.rows if observations.positions is None else observations.positions[truth.rows]
-        finite, along = finite[rows], None if along is None else along[rows]
+    if rows.positions is not None or rows.trials is not None:
+        kept = truth.rows if rows.positions is None else rows.positions[truth.rows]
+        finite, along = finite[kept], None if along is None else along[kept]
     clusters = None
-    if observations.cluster is not None:
-        codes, labels = pd.factorize(observations.cluster)
+    if rows.cluster is not None:
+        codes, labels = pd.factorize(rows.cluster)
         # A row without a label is a cluster of its own.
         clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
-    return Scored(
-        truth, finite, along, observations.rows, in_sample, observations.dropped, clusters
-    )
+    chances, is_separated = predictor.probabilities(finite, along), along is not None
+    return Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

@@ -9,8 +9,10 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.lazy import LazyModule, pd
 
 if TYPE_CHECKING:
+    from logitkit.display import evaluation_text as text
     from logitkit.evaluation import decisions, explanation, metrics, rows, validation
 else:
+    text = LazyModule("logitkit.display.evaluation_text")
     decisions, explanation, rows, validation = (
         LazyModule(f"logitkit.evaluation.{name}")
         for name in ("decisions", "explanation", "rows", "validation")
@@ -52,7 +54,7 @@ class EvaluationMethods:
         """
         request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster)
         scored = rows.model_rows(self._fitted, request, "`evaluate`")
-        return decisions.evaluate(self._fitted.predictor, scored, threshold, costs)
+        return text.PrintedEvaluation(self._fitted.predictor, scored, threshold, costs)
 
     @property
     def threshold(self) -> float | None:
@@ -85,11 +87,10 @@ class EvaluationMethods:
             recall: The highest threshold with at least this recall.
             precision: The most recall with at least this precision.
         """
-        predictor = self._fitted.predictor
-        decisions.require_binary(predictor.family)
+        decisions.require_binary(self._fitted.family)
         request = rows.Request(data, y, weights, trials, offset, unseen)
         scored = rows.model_rows(self._fitted, request, "`choose_threshold`")
-        return decisions.best_threshold(predictor, scored, by, costs, recall, precision)
+        return decisions.best_threshold(self._fitted.family, scored, by, costs, recall, precision)
 
     def with_threshold(self, threshold: float) -> Self:
         """Return a copy of this binary model that predicts with `threshold`, and saves it."""
@@ -133,7 +134,8 @@ class EvaluationMethods:
             seed: The same seed gives the same result.
             progress: Whether to show progress on standard error.
         """
-        return validation.validate(self._fitted, method, resamples, groups, seed, progress)
+        result = validation.validate(self._fitted, method, resamples, groups, seed, progress)
+        return text.PrintedValidation(**vars(result))
 
     def explain(
         self, data: Any, *, against: Any = None, offset: Any = None, unseen: str = "error"

@@ -15,8 +15,7 @@ from logitkit.arrays import Array, Floats, Integers
 from logitkit.display.plots.boundary import Scene
 from logitkit.display.plots.naming import is_categorical
 from logitkit.errors import DataError, DataWarning, UnavailableError, require_number
-from logitkit.evaluation.outcomes import truth_of
-from logitkit.evaluation.rows import training_rows
+from logitkit.evaluation.rows import training_rows, truth_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from logitkit.display.evaluation_text import certainty_notes, interval_notes
 from logitkit.display.plots import performance as plots
 from logitkit.display.plots.naming import describe_event
 from logitkit.display.report.parts import Measure, Measures, Section, plainly
 from logitkit.errors import LogitkitWarning, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.printing import certainty_notes, interval_notes
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.text import plural
 

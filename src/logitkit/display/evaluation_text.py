@@ -1,17 +1,16 @@
-"""An evaluation as text, or as plain values."""
+"""An `Evaluation` and a `Validation` as text."""
 
 import math
-from typing import TYPE_CHECKING
+from collections import Counter
 
 import numpy as np
 
-from logitkit.evaluation.outcomes import SMALLEST_PROBABILITY
-from logitkit.evaluation.ranking import ROUNDING
+from logitkit.estimators.covariance import FEW_CLUSTERS
+from logitkit.evaluation.metrics import Evaluation, measures
+from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
 from logitkit.evaluation.rows import describe_dropped
+from logitkit.evaluation.validation import Validation
 from logitkit.text import aligned, paragraph, plural, preview
-
-if TYPE_CHECKING:
-    from logitkit.evaluation.metrics import Evaluation
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -26,69 +25,83 @@ TITLES = {
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
 }
-NEED_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 MOST_CLASSES = 12  # in a printed confusion matrix
-FEW_CLUSTERS = 30  # with fewer, a normal interval is noticeably too narrow
 
 
-def measures(evaluation: "Evaluation") -> dict[str, float]:
-    """Every single-number measure that this classifier has."""
-    absent = NEED_PROBABILITIES if evaluation._no_probabilities else ()
-    return {name: getattr(evaluation, name) for name in TITLES if name not in absent}
+class PrintedEvaluation(Evaluation):
+    def __repr__(self) -> str:
+        heading = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
+        if (total := float(self._counts.sum())) != self.nobs:
+            heading += f", standing for {total:,.10g}"
+        if self.dropped:
+            heading += f" ({describe_dropped(self.dropped)})"
+        values = measures(self)
+        table = aligned([(TITLES[name], _number(value)) for name, value in values.items()])
+        if interval := auc_interval(self):
+            table[list(values).index("auc")] += f"  ({interval})"
+        if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
+            counts = zip(labels, self._counts, strict=True)
+            cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
+            table += ["", *aligned([["observed \\ predicted", *labels], *cells])]
+        return _page([heading, _rule(self)], table, notes(self))
 
 
-def number(value: float) -> str:
+evaluate = PrintedEvaluation  # as the command line calls it
+
+
+class PrintedValidation(Validation):
+    def __repr__(self) -> str:
+        noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
+        cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
+        commonest = Counter(self.failed).most_common(3)
+        notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
+        if self.unconverged:
+            notes.append(f"The fit did not converge in {plural(self.unconverged, noun)}.")
+        if self.separated:
+            notes.append(
+                f"The classes were separated in {plural(self.separated, noun)}. Such a fit is "
+                "certain about some rows. The calibration slope leaves those rows out, since their "
+                "log-odds are infinite, so it does not show that overfitting. The other measures "
+                "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
+                "A penalty, a prior or lk.Firth() avoids this."
+            )
+        if self.undefined:
+            counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in self.undefined.items())
+            notes.append(f"Samples left out of a measure that they leave undefined: {counts}.")
+        table = aligned([["", *self.scores.columns], *cells])
+        return _page([f"Validation by {plural(self.resamples, noun)}"], table, notes)
+
+
+def _page(headings: list[str], table: list[str], notes: list[str]) -> str:
+    parts = map(paragraph, headings), table, map(paragraph, notes)
+    return "\n\n".join(filter(None, map("\n".join, parts)))
+
+
+def _number(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{round(value, 4) + 0.0:.4f}"
 
 
-def evaluation_text(evaluation: "Evaluation") -> str:
-    rows = plural(evaluation.nobs, "training row" if evaluation.in_sample else "row")
-    total = float(evaluation._counts.sum())
-    heading = f"Evaluation on {rows}"
-    if total != evaluation.nobs:
-        heading += f", standing for {total:,.10g}"
-    if evaluation.dropped:
-        heading += f" ({describe_dropped(evaluation.dropped)})"
-    lines = [paragraph(heading), paragraph(_rule(evaluation)), ""]
-
-    values = measures(evaluation)
-    table = aligned([(TITLES[name], number(value)) for name, value in values.items()])
-    if interval := auc_interval(evaluation):
-        table[list(values).index("auc")] += f"  ({interval})"
-    lines += table
-    if len(evaluation.classes) <= MOST_CLASSES:
-        labels = list(map(str, evaluation.classes))
-        cells = [
-            [label, *(f"{count:,.10g}" for count in counts)]
-            for label, counts in zip(labels, evaluation._counts, strict=True)
-        ]
-        lines += ["", *aligned([["observed \\ predicted", *labels], *cells])]
-    if found := notes(evaluation):
-        lines += ["", *map(paragraph, found)]
-    return "\n".join(lines)
-
-
-def auc_interval(evaluation: "Evaluation", digits: int = 4) -> str:
+def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
     """Label and give the interval that allows for any clusters; empty if there is none."""
     lower, upper = evaluation._interval(evaluation._error)
-    kind = "95% interval" if evaluation._clusters is None else "clustered 95% interval"
+    kind = "95% interval" if evaluation._rows.clusters is None else "clustered 95% interval"
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
-def _rule(evaluation: "Evaluation") -> str:
+def _rule(evaluation: Evaluation) -> str:
     if evaluation._event is None:
         return (
-            f"{len(evaluation.classes):,} classes of {evaluation._name}; measures of one class "
+            f"{len(evaluation.classes):,} classes of {evaluation._family.response}; measures of one class "
             "against the rest are averaged"
         )
-    rule = f"Event: {evaluation._name} = {evaluation.classes[evaluation._event]}"
+    rule = f"Event: {evaluation._family.response} = {evaluation.classes[evaluation._event]}"
     if evaluation.threshold is None:
         return f"{rule}, predicted where that has the least expected cost"
     scale = "score" if evaluation._no_probabilities else "probability"
     return f"{rule}, predicted from a {scale} of {evaluation.threshold:.4g}"
 
 
-def notes(evaluation: "Evaluation") -> list[str]:
+def notes(evaluation: Evaluation) -> list[str]:
     """What a reader must know, including why any measure is undefined or absent."""
     found, counts = [], evaluation._counts
     if evaluation.in_sample:
@@ -118,9 +131,9 @@ def notes(evaluation: "Evaluation") -> list[str]:
     return found + certainty_notes(evaluation)
 
 
-def interval_notes(evaluation: "Evaluation") -> list[str]:
+def interval_notes(evaluation: Evaluation) -> list[str]:
     """What the AUC's interval assumes, or why there is none."""
-    clusters = evaluation._clusters
+    clusters = evaluation._rows.clusters
     if math.isnan(evaluation._error):
         needs = "a weight above 1 in" if clusters is None else "two clusters with"
         return [f"The AUC has no interval: that needs {needs} each class."]
@@ -129,7 +142,7 @@ def interval_notes(evaluation: "Evaluation") -> list[str]:
             "The classes do not overlap in these rows, so the AUC's interval has no width. That "
             "does not make the AUC certain."
         ]
-    if evaluation._lacks_clusters:
+    if evaluation._rows.lacks_clusters:
         return [
             "The model was fitted with clusters, but none were given for these rows, so the AUC's "
             "interval treats them as independent. Pass `cluster`."
@@ -137,20 +150,20 @@ def interval_notes(evaluation: "Evaluation") -> list[str]:
     if clusters is None:
         return []
     count = int(clusters.max()) + 1
-    doubt = " With so few, it tends to be too narrow." * (count < FEW_CLUSTERS)
+    caution = " With so few, it tends to be too narrow." * (count < FEW_CLUSTERS)
     return [
         f"The AUC's {auc_interval(evaluation)} allows for {plural(count, 'cluster')}, by "
-        f"Obuchowski's method.{doubt}"
+        f"Obuchowski's method.{caution}"
     ]
 
 
-def certainty_notes(evaluation: "Evaluation") -> list[str]:
+def certainty_notes(evaluation: Evaluation) -> list[str]:
     """Which measures depend on the floor under a probability."""
-    truth = evaluation._truth
-    own = evaluation._scores[np.arange(len(truth.classes)), truth.classes]
+    truth, rows = evaluation._truth, evaluation._rows
+    own = rows.probabilities[np.arange(len(truth.classes)), truth.classes]
     if not (wrong := float(truth.weights[own < SMALLEST_PROBABILITY].sum())):
         return []
-    slope = "leaves out all certain rows" if evaluation._is_separated else "uses the same limit"
+    slope = "leaves out all certain rows" if rows.is_separated else "uses the same limit"
     return [
         f"The model rules out the observed class in {wrong:,.10g} of these cases. Each costs 36 in "
         f"log-loss, which is an arbitrary limit, and the calibration slope {slope}."
