@@ -22,7 +22,7 @@ def rng():
 @pytest.fixture
 def large_path(monkeypatch):
     """Send small data down the path for large data: read in place, in several blocks."""
-    monkeypatch.setattr("logitkit.design.build.SMALL_ENTRIES", 0)
+    monkeypatch.setattr("logitkit.design.layout.SMALL_ENTRIES", 0)
 
 
 @pytest.fixture(params=library.supported())

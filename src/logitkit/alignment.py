@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from logitkit.errors import DataError, warn
+from logitkit.lazy import pd
 
 
 def index_of(value: object) -> Any:
@@ -26,7 +27,8 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
             if index.equals(earlier):
                 break
             remedy = "Add .loc[data.index] to match rows by label, or .to_numpy() by position."
-            if earlier.isin(index).all() and index.isin(earlier).all():
+            is_alike = index.nlevels == earlier.nlevels
+            if is_alike and earlier.isin(index).all() and index.isin(earlier).all():
                 raise DataError(
                     f"{name} has the same index as {other}, in a different order. {remedy}"
                 )
@@ -36,6 +38,4 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
 
 
 def _is_default(index: Any) -> bool:
-    import pandas as pd
-
     return bool(index.equals(pd.RangeIndex(len(index))))

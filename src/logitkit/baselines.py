@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.design.explicit import as_dense
+from logitkit.design.design import as_dense
 from logitkit.display.evaluation_text import PrintedEvaluation
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.metrics import Evaluation

@@ -17,7 +17,7 @@ def preview(values: Collection[object], most: int = 6) -> str:
 
 def in_formula(name: str) -> str:
     """Write a column's name as a formula needs it."""
-    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+    return name if name.replace(".", "_").isidentifier() and name[0] != "." else f"`{name}`"
 
 
 def plural(count: int, noun: str) -> str:
@@ -64,7 +64,7 @@ def tidy(text: str) -> str:
 
 
 class Spelling:
-    """How messages name options: as Python's keywords or, once the command line sets this, flags."""
+    """How messages name options: as Python's keywords or, under the command line, as flags."""
 
     as_flags = False
 

@@ -5,67 +5,74 @@ threads cannot change a result.
 """
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
-
-import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
-from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Results that wait to be added up hold about this many numbers in all.
 WAITING_NUMBERS = 1_000_000
 
 
-@cache
-def _blas_libraries() -> list[Any]:
+@lru_cache(maxsize=1)
+def _blas_libraries(has_scipy: bool) -> list[Any]:
+    """SciPy has a BLAS of its own, which is loaded with its linear algebra."""
+    from threadpoolctl import ThreadpoolController
+
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _BlasHold:
+class _BlasLimit:
     """The BLAS thread count is global, so the first job lowers it and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._jobs = 0
-        self._counts: list[int] = []
+        self._lock, self._jobs = threading.Lock(), 0
+        self._counts: dict[str, tuple[Any, int]] = {}  # each library's own count, by its path
 
     def acquire(self) -> int:
         """Return the number of threads that the user, or joblib, allows."""
         with self._lock:
-            if not self._jobs:
-                self._counts = [library.num_threads for library in _blas_libraries()]
-                self._set([1] * len(self._counts))
+            for library in _blas_libraries("scipy.linalg" in sys.modules):
+                if library.filepath not in self._counts:
+                    self._counts[library.filepath] = library, library.num_threads
+                    library.set_num_threads(1)
             self._jobs += 1
-            return min(self._counts, default=os.cpu_count() or 1)
+            return min((count for _, count in self._counts.values()), default=os.cpu_count() or 1)
 
     def release(self) -> None:
         with self._lock:
             self._jobs = max(self._jobs - 1, 0)
-            if not self._jobs:
-                self._set(self._counts)
+            while self._counts and not self._jobs:
+                library, count = self._counts.popitem()[1]
+                library.set_num_threads(count)
 
     def after_fork(self) -> None:
-        if self._jobs:
-            self._set(self._counts)
-        self._lock, self._jobs = threading.Lock(), 0
-        _job.pool = None
+        self._lock, self._jobs, _job.pool = threading.Lock(), 0, None
+        self.release()
 
-    def _set(self, counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
-            library.set_num_threads(count)
+
+@cache
+def linalg() -> Any:
+    """Import `scipy.linalg`, and hold its BLAS to one thread too if a job is under way."""
+    import scipy.linalg
+
+    _hold.acquire()
+    _hold.release()
+    return scipy.linalg
 
 
 class _Job(threading.local):
     """A pool's own threads see no pool, so nested work runs in line and cannot deadlock."""
 
     active = False
-    is_engaged = True
+    has_limited_blas = True
     threads = 1
     pool: ThreadPoolExecutor | None = None
 
@@ -74,7 +81,7 @@ def _mark_worker() -> None:
     _job.active = True
 
 
-_hold, _job = _BlasHold(), _Job()
+_hold, _job = _BlasLimit(), _Job()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hold.after_fork)
 
@@ -86,23 +93,23 @@ def parallel(threads: int | None = None) -> AbstractContextManager[None]:
 
 @contextmanager
 def _new_job(threads: int | None) -> Iterator[None]:
-    _job.active, _job.threads, _job.is_engaged = True, threads or 0, False
+    _job.active, _job.threads, _job.has_limited_blas = True, threads or 0, False
     try:
         yield
     finally:
         pool, _job.pool, _job.active, _job.threads = _job.pool, None, False, 1
         if pool:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C returns at once
-        if _job.is_engaged:
+        if _job.has_limited_blas:
             _hold.release()
-        _job.is_engaged = True
+        _job.has_limited_blas = True
 
 
 def limit_blas_threads() -> None:
     """Take over from BLAS's threads. A tiny job never does, and so never pays for it."""
-    if not _job.is_engaged:
+    if not _job.has_limited_blas:
         allowed = _hold.acquire()
-        _job.is_engaged, _job.threads = True, _job.threads or allowed
+        _job.has_limited_blas, _job.threads = True, _job.threads or allowed
 
 
 def in_order(

@@ -17,8 +17,7 @@ import logitkit as lk
 from logitkit.core import library
 from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
-from logitkit.design.explicit import Explicit
-from logitkit.design.stacked import Stacked
+from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, check_sparse
 from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT
@@ -49,7 +48,7 @@ def test_a_stale_library_is_refused(monkeypatch):
 
 
 def test_the_kernels_import_neither_scipy_nor_pandas():
-    modules = "design.build design.extended likelihoods.multinomial likelihoods.ordinal"
+    modules = "design.layout design.extended likelihoods.multinomial likelihoods.ordinal"
     code = "".join(f"import logitkit.{name}\n" for name in modules.split())
     code += "import sys, numpy, logitkit.solve.curvature as c; c.Cholesky(numpy.eye(3))\n"
     code += "sys.exit('scipy' in sys.modules or 'pandas' in sys.modules)"

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_softmax
 
 from logitkit.design.block import Block
-from logitkit.design.explicit import Explicit, as_dense
-from logitkit.design.extended import Extended
-from logitkit.design.stacked import Stacked
+from logitkit.design.design import as_dense
+from logitkit.design.in_memory import Explicit, Extended, Stacked
 from logitkit.design.storage import Dense, Sparse
 from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT, HessianRequest
@@ -114,7 +113,7 @@ def test_products_equal_numpy(storage, rows, columns, seed):
 
 @pytest.mark.parametrize("storage", ["C", "F", "whole mixed", "codes", "explicit"])
 def test_products_by_blas_equal_numpy(storage, rng, monkeypatch):
-    monkeypatch.setattr("logitkit.design.stacked.BLAS_WIDTH", 4)
+    monkeypatch.setattr("logitkit.design.in_memory.BLAS_WIDTH", 4)
     design, X = build(storage, 2500, 40, rng)
     weights = rng.random(2500) * (rng.random(2500) < 0.9)
     gram, right = X.T @ (X * weights[:, None]), rng.permutation(design.width)[:20]

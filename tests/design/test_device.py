@@ -9,7 +9,7 @@ from support import quiet_fit, simulate
 import logitkit as lk
 from logitkit.design.block import Block
 from logitkit.design.device import DeviceDesign, DeviceMatrix, is_foreign
-from logitkit.design.explicit import Explicit
+from logitkit.design.in_memory import Explicit
 from logitkit.families.likelihood import HessianRequest
 from logitkit.families.multinomial import MultinomialLikelihood
 

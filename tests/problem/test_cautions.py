@@ -116,3 +116,21 @@ def test_indexes_that_disagree_are_refused_or_named(table):
     assert lk.fit(X[100:].reset_index(drop=True), y[100:]).coef.equals(
         lk.fit(X[100:], y[100:]).coef
     )
+
+
+def test_indexes_of_different_depths_are_paired_by_position(table):
+    X = table.assign(a=table.index // 3, b=table.index % 3).set_index(["a", "b"])[["x"]]
+    assert lk.fit(X, table["y"]).coef.equals(lk.fit(table[["x"]], table["y"]).coef)
+
+
+def test_a_consecutive_year_is_not_taken_for_row_numbers(table):
+    assert "row numbers" not in notes(lk.fit("y ~ .", table.assign(year=1700 + table.index)))
+
+
+def test_a_coefficient_that_rests_on_one_cluster_is_named(table, tmp_path):
+    table = table.assign(site=table.index % 30, treated=table.index % 30 == 4)
+    model = lk.fit("y ~ x + treated", table, cluster="site")
+    with pytest.warns(lk.DataWarning, match=r"errors of 'treated[^,]*' are far below"):
+        model.save(tmp_path / "model.json")
+    assert "rests on one cluster" in notes(lk.load(tmp_path / "model.json"))
+    assert "rests on one cluster" not in notes(lk.fit("y ~ x", table, cluster="site"))

@@ -66,7 +66,7 @@ def test_streamed_fit_equals_fit_in_memory(name, tmp_path):
 def test_compiled_and_explicit_blocks_add_up(tmp_path, monkeypatch):
     table = make_table()
     expected = lk.fit(FORMULA, table)
-    monkeypatch.setattr("logitkit.design.build.SMALL_ENTRIES", 800)  # between the chunks' sizes
+    monkeypatch.setattr("logitkit.design.layout.SMALL_ENTRIES", 800)  # between the chunks' sizes
     assert_same_fit(lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path, 2))), expected)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
+from logitkit.lazy import sp
 
 # A NumPy array or a SciPy CSR array.
 Matrix: TypeAlias = Any
@@ -26,8 +27,6 @@ def beside(parts: Sequence[Matrix]) -> Matrix:
     """Join matrices side by side, as CSR if any of them is sparse."""
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.hstack(parts)
-    import scipy.sparse as sp
-
     return sp.hstack([sp.csr_array(part) for part in parts], format="csr")
 
 
@@ -86,3 +85,13 @@ class Design(ABC):
         for start in range(0, self.rows, step):
             rows = slice(start, min(start + step, self.rows))
             yield rows, self.take(rows)
+
+
+def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
+    """Return ``diag(factors) @ matrix``, dense or CSR as `matrix` is."""
+    scaled = matrix * factors[:, None]
+    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+
+
+def as_dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())

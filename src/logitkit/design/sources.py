@@ -11,7 +11,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.build import scattered
+from logitkit.design.layout import scattered
 from logitkit.tables.chunks import Chunks
 from logitkit.threads import in_order, limit_blas_threads
 

@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.core.kernels import malformed_sparse
 from logitkit.design.design import Matrix, Rows
+from logitkit.lazy import sp
 
 if TYPE_CHECKING:
     from logitkit.formula.encoded import Coded
@@ -131,8 +132,6 @@ class Sparse(NamedTuple):
         return Sparse(starts, self.indices[kept], data, self.width)
 
     def csr(self) -> Matrix:
-        import scipy.sparse as sp
-
         kept = slice(self.starts[0], self.starts[-1])
         if not (
             _are_starts(self.starts, self.stored) and _are_below(self.indices[kept], self.width)

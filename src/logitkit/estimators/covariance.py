@@ -5,16 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.estimator import Estimate, Estimator
 from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat
 from logitkit.lazy import special
 from logitkit.solve.curvature import Cholesky
-from logitkit.threads import parallel
+from logitkit.threads import linalg, parallel
 
 # With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
 FEW_CLUSTERS = 30
+# A cluster's residuals sum to zero if a coefficient is fitted to it alone, so the sandwich misses
+# its variance. Real correlation within clusters seldom lowers a variance to this share.
+LEAST_VARIANCE_RATIO = 0.1
 # Inverting a scaled matrix with a smaller eigenvalue would leave under three digits.
 SMALLEST_EIGENVALUE = 1e-13
 
@@ -31,6 +34,8 @@ class Covariance:
     root: Floats | None
     clusters: int | None = None
     df: float = math.inf  # of the t distribution for Wald tests and intervals
+    # Marks the numbers whose cluster-robust error is implausibly small. Files keep only the note.
+    is_understated: Mask | None = None
 
     def require_root(self) -> Floats:
         if self.root is None:
@@ -86,20 +91,23 @@ class CovarianceType:
         raise NotImplementedError
 
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
-        roots, clusters = [], None
-        with parallel(estimates[0].mapping.problem.options.threads):
+        roots, clusters, understated = [], None, []
+        problem = estimates[0].mapping.problem
+        with parallel(problem.options.threads):
             for estimate in estimates:
                 root = parameter_root(estimator, estimate)
+                roots.append(plain := estimate.mapping.report(root.T).T)
                 if self.is_robust and root.size:
                     meat, clusters = self.meat(estimate, root)
                     variances, axes = np.linalg.eigh(meat)
-                    root = root @ (axes * np.sqrt(np.maximum(variances, 0.0)))
-                roots.append(estimate.mapping.report(root.T).T)
-        if len(roots) > 1:
-            from scipy.linalg import block_diag
-
-            roots = [block_diag(*roots)]
-        return Covariance(np.sqrt(np.einsum("ij,ij->i", roots[0], roots[0])), roots[0], clusters)
+                    roots[-1] = plain @ (axes * np.sqrt(np.maximum(variances, 0.0)))
+                # Weights that are small on average inflate the model-based errors alone.
+                least = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
+                if self.is_robust:
+                    understated.append((roots[-1] ** 2).sum(1) < least * (plain**2).sum(1))
+        root = roots[0] if len(roots) == 1 else linalg().block_diag(*roots)
+        marks = np.concatenate(understated) if clusters else None
+        return Covariance(np.sqrt((root * root).sum(axis=1)), root, clusters, is_understated=marks)
 
 
 class HC0(CovarianceType):

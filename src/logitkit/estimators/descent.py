@@ -9,6 +9,7 @@ from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
+from logitkit.text import penalty_option
 
 # Scores stay far from overflow below this, whatever the columns hold.
 LARGEST_COEFFICIENT = 1e150
@@ -60,8 +61,9 @@ def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) 
     if best.limit:
         shortfall = (
             SeparationWarning,
-            "Gradient descent stopped short, and always will: the classes are separated, so there "
-            "is no optimum and the weights grow without end. Add penalty=lk.Ridge(0.01).",
+            "Gradient descent stopped short, and always will: the classes are separated, so "
+            "there is no optimum and the weights grow without end. Add "
+            f"{penalty_option('Ridge', 0.01)}.",
         )
     return Estimate(
         mapping, objective, solution, best.rank, shortfall=None if converged else shortfall

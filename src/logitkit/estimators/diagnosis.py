@@ -15,7 +15,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
-from logitkit.text import plural, preview
+from logitkit.text import option, penalty_option, plural, preview
 
 MOST_FINDINGS, MOST_SUSPECTS = 3, 12
 FATES = {
@@ -40,9 +40,9 @@ def diagnose(
     if not all(part.is_proven for part in estimates):
         if not separation:
             message = (
-                "Some rows are fitted with a probability very near 0 or 1, and separation could be "
-                "neither shown nor ruled out, so the fit has not converged. Add "
-                "penalty=lk.Ridge(0.01)."
+                "Some rows are fitted with a probability very near 0 or 1, and separation could "
+                "be neither shown nor ruled out, so the fit has not converged. Add "
+                f"{penalty_option('Ridge', 0.01)}."
             )
             notices.append((ConvergenceWarning, message))
     elif not all(part.solution.converged for part in estimates):
@@ -58,8 +58,8 @@ def _describe_shortfall(estimates: list[Estimate], options: Options) -> str:
     distance = max(part.solution.distance for part in estimates)
     how_far = f", about {distance:.2g} standard errors away" if np.isfinite(distance) else ""
     done = plural(max(len(part.solution.history) for part in estimates) - 1, "iteration")
-    remedy = "Raise `tol`, add a penalty or drop near-duplicate columns."
-    remedy = "Raise `max_iter`." if options.max_iter else remedy
+    remedy = f"Raise {option('tol')}, add a penalty or drop near-duplicate columns."
+    remedy = f"Raise {option('max_iter')}." if options.max_iter else remedy
     return f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
 
 
@@ -102,13 +102,13 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
         if len(places := np.flatnonzero(status == fate)):
             sentences.append(f"{words}: {preview([names[place] for place in places])}.")
     if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
-        remedy = f"penalty=lk.Ridge({1 / problem.totals.sum():.1g}, standardize=False)"
+        remedy = penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)
     elif len(names) > min(problem.rows, DENSE_COEFFICIENTS // 5):
-        remedy = "penalty=lk.Ridge(0.01)"
+        remedy = penalty_option("Ridge", 0.01)
     elif estimates[0].mapping.likelihood.is_canonical:
-        remedy = "penalty=lk.Firth()"
+        remedy = penalty_option("Firth")
     else:
-        remedy = "penalty=lk.StudentTPrior()"
+        remedy = penalty_option("StudentTPrior")
     sentences.append(f"For finite estimates, refit with {remedy}.")
     if separation.kind == "complete":
         plainly = (

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.design.build import Layout
+from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.problem.options import Options

@@ -17,6 +17,7 @@ from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
+from logitkit.text import penalty_option
 
 # Each step computes the whole Hessian and every row's leverage.
 MOST_COEFFICIENTS = 2_000
@@ -52,16 +53,18 @@ class FirthEstimator(Estimator):
         mapping, columns = Parameterisation.of(problem), problem.layout.positions
         if not mapping.likelihood.is_canonical:
             raise DataError(
-                f"lk.Firth() is not available for a {problem.family.name} model. "
-                "lk.StudentTPrior() and lk.Ridge(alpha) also give finite estimates."
+                f"{penalty_option('Firth')} is not available for a {problem.family.name} model. "
+                f"{penalty_option('StudentTPrior')} and {penalty_option('Ridge', 0.01)} also give "
+                "finite estimates."
             )
         corrects = _corrects_intercept(problem.options)
         if corrects and not (problem.family.is_two_class and problem.layout.intercept):
             raise DataError("`correct_intercept` needs two classes and a model with an intercept.")
         if (count := len(mapping.objective(columns).free)) > MOST_COEFFICIENTS:
             raise DataError(
-                f"lk.Firth() is limited to {MOST_COEFFICIENTS:,} coefficients, and this model has "
-                f"{count:,}. Use lk.Ridge(alpha), or merge rare levels."
+                f"{penalty_option('Firth')} is limited to {MOST_COEFFICIENTS:,} coefficients, and "
+                f"this model has {count:,}. Use {penalty_option('Ridge', 0.01)}, or merge rare "
+                "levels."
             )
         mapping, basis = mapping.conditioned(columns, problem.source)
         plain = mapping.objective(basis.columns, source=basis.source)

@@ -7,7 +7,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.explicit import Explicit
+from logitkit.design.in_memory import Explicit
 from logitkit.design.sources import Source
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
 from logitkit.estimators.wide import maximise_wide, widest_gap

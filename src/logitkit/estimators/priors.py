@@ -7,7 +7,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import AnyPrior
 from logitkit.design.block import Block
-from logitkit.design.explicit import as_dense
+from logitkit.design.design import as_dense
 from logitkit.design.sources import larger
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
 from logitkit.estimators.shrinkage import moments

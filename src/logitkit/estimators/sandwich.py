@@ -11,13 +11,13 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix
-from logitkit.design.explicit import as_dense, scale_rows
+from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import UnavailableError
 from logitkit.estimators.deletion import deletions
 from logitkit.estimators.estimator import Estimate
 from logitkit.families.likelihood import Likelihood
 from logitkit.lazy import sp
+from logitkit.text import option
 
 
 class Sums(NamedTuple):
@@ -31,8 +31,8 @@ def _is_reweighted(estimate: Estimate) -> bool:
     options = estimate.mapping.problem.options
     if options.class_weight is not None and options.weights is not None:
         raise UnavailableError(
-            f"cov={options.covariance!r} cannot tell `weights`, which repeat rows, from "
-            "`class_weight`, which does not. Leave one of them out."
+            f"{option('cov', options.covariance)} cannot tell {option('weights')}, which repeat "
+            f"rows, from {option('class_weight')}, which does not. Leave one of them out."
         )
     return options.class_weight is not None
 
@@ -49,8 +49,9 @@ def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
     if units <= estimate.rank:
         raise UnavailableError(
             f"Robust errors need more independent {'strata' if is_stratified else 'rows'} "
-            f"({units:,.10g}) than coefficients ({estimate.rank:,}). Use cov='model'. If the "
-            "weights are not counts, multiply them by a constant."
+            f"({units:,.10g}) than coefficients ({estimate.rank:,}). Use "
+            f"{option('cov', 'model')}. If the weights are not counts, multiply them by a "
+            "constant."
         )
     return root.T @ meat @ root, units
 
@@ -59,14 +60,15 @@ def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
     """Sum the squares of the Newton steps that leaving out each unit would cause."""
     if estimate.mapping.problem.family.is_stratified:
         raise UnavailableError(
-            "cov='HC3' needs each row's leverage, which a conditional model lacks. Use 'HC1'."
+            f"{option('cov', 'HC3')} needs each row's leverage, which a conditional model lacks. "
+            "Use 'HC1'."
         )
     fit = estimate.objective.likelihood, estimate.solution.parameters, root
     squares = partial(_step_squares, *fit, _is_reweighted(estimate))
     if np.isnan(meat := estimate.objective.source.reduce(squares, size=root.size)).any():
         raise UnavailableError(
-            "cov='HC3' is undefined here, since one row determines a coefficient all alone "
-            "(its leverage is 1). Merge rare levels, or use 'HC1'."
+            f"{option('cov', 'HC3')} is undefined here, since one row determines a coefficient "
+            "all alone (its leverage is 1). Merge rare levels, or use 'HC1'."
         )
     return meat
 
@@ -79,11 +81,12 @@ def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
     if splits_strata:
         raise UnavailableError(
             "The rows of a stratum are not independent, so each stratum must lie within one "
-            "cluster. Pass the strata, or groups of them, as `cluster`."
+            f"cluster. Pass the strata, or groups of them, as {option('cluster')}."
         )
     if len(keys) < 2:
         raise UnavailableError(
-            "Cluster-robust errors need several clusters, but every row has the same `cluster`."
+            "Cluster-robust errors need several clusters, but every row has the same "
+            f"{option('cluster')}."
         )
     return root.T @ _squares(gradients) @ root * len(keys) / (len(keys) - 1), len(keys)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
-from logitkit.design.build import Layout
+from logitkit.design.layout import Layout
 from logitkit.design.sources import larger
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import TIE, Likelihood

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import UNSEEN
-from logitkit.design.explicit import as_dense
+from logitkit.design.design import as_dense
 from logitkit.errors import DataError, require_count, require_one_of, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor

@@ -7,13 +7,12 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix
-from logitkit.design.device import DeviceDesign
-from logitkit.design.explicit import scale_rows
+from logitkit.design.design import Matrix, scale_rows
 from logitkit.errors import DataError
-from logitkit.families import device, kernels
+from logitkit.families import passes
 from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums, logistic
+from logitkit.text import option
 
 
 class BinaryLikelihood(Likelihood):
@@ -22,12 +21,7 @@ class BinaryLikelihood(Likelihood):
     def evaluate(
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
     ) -> Sums:
-        design = block.design
-        if not isinstance(design, DeviceDesign):
-            return kernels.binary_pass(block, parameters, request)
-        with design.matrix.current():
-            loss, gradient, curvature = device.binary_pass(design, block, parameters)
-        return loss, gradient, 0.0 if request is None else request.of(design, curvature)
+        return passes.binary_pass(block, parameters, request)
 
     def link(self, block: Block, parameters: Floats) -> Floats:
         scores = block.design.scores(parameters)
@@ -93,7 +87,7 @@ class Binary(Family):
         is_shrunk: bool,
     ) -> Self:
         if event is not None and event == reference:
-            raise DataError("`event` and `reference` name the same class.")
+            raise DataError(f"{option('event')} and {option('reference')} name the same class.")
         return cls(response, classes, 1 - (reference or 0) if event is None else event)
 
     def likelihood(self, width: int) -> Likelihood:

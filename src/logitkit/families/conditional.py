@@ -13,12 +13,13 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix, submatrix
-from logitkit.design.explicit import Explicit, as_dense, scale_rows
+from logitkit.design.design import Matrix, as_dense, scale_rows, submatrix
+from logitkit.design.in_memory import Explicit
 from logitkit.errors import DataError, UnavailableError
 from logitkit.families.binary import Binary
 from logitkit.families.family import Symbols, symbolic_limit
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
+from logitkit.text import option
 
 BATCH_NUMBERS = 4_000_000
 # Rows times events of one stratum: the recursion stores a number for each.
@@ -166,7 +167,8 @@ class Conditional(Binary):
         counts = block.row_weights() * np.array([1 - block.response, block.response])
         if np.abs(counts - counts.round()).max() > 1e-6:
             raise DataError(
-                "In a conditional model, `weights` count individuals and must be whole numbers."
+                f"In a conditional model, {option('weights')} count individuals and must be whole "
+                "numbers."
             )
         counts = counts.round()
         others, events = (np.bincount(block.groups, part) for part in counts)

@@ -11,6 +11,7 @@ from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.families.likelihood import TIE, Likelihood
+from logitkit.text import option
 
 Label = str | int | float | bool
 
@@ -138,7 +139,7 @@ class Family(ABC):
         if offset.ndim == 2 and offset.shape[1] != self.scores:
             also = f", or one for each of the {self.scores} classes" * self.has_score_per_class
             raise DataError(
-                f"`offset` has {offset.shape[1]} columns, but must have one column{also}."
+                f"{option('offset')} has {offset.shape[1]} columns, but must have one column{also}."
             )
         return offset
 

@@ -23,14 +23,24 @@ class HessianRequest:
     By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
     columns of the design, in every class. With `core`, only each class's own block, and of
     that only the `core` columns and the diagonal: a flat tuple of those two for each class.
+    With `by_row`, a list of arrays with a value per row: the curvature of each row's loss or,
+    for several classes, each class's probability. `rough` allows single precision.
     """
 
     left: Integers | None = None
     right: Integers | None = None
     core: Integers | None = None
     rough: bool = False
+    by_row: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.left is self.right is self.core is None and not self.by_row
 
     def of(self, design: Design, weights: Floats) -> Any:
+        """Compute them for one score, given each row's curvature."""
+        if self.by_row:
+            return [weights[None]]
         if self.core is None:
             return design.gram(weights, self.left, self.right, self.rough)
         if len(self.core) == design.width:

@@ -11,14 +11,14 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Design, Matrix, beside
+from logitkit.design.design import Design, Matrix, as_dense, beside, scale_rows
 from logitkit.design.device import DeviceDesign
-from logitkit.design.explicit import as_dense, scale_rows
-from logitkit.design.stacked import Stacked
+from logitkit.design.in_memory import Stacked
 from logitkit.errors import DataError
-from logitkit.families import device, kernels
+from logitkit.families import passes
 from logitkit.families.family import Family, Label, Symbols
 from logitkit.families.likelihood import TIE, HessianRequest, Likelihood, Sums, with_own_blocks
+from logitkit.text import option
 
 # A rough Gram matrix is summed over about this many rows per column.
 ROWS_PER_COLUMN = 20
@@ -52,11 +52,13 @@ class MultinomialLikelihood(Likelihood):
         design, coef = block.design, self.coefficients(parameters).T
         if isinstance(design, DeviceDesign):
             with design.matrix.current():
-                loss, gradient, hessian = device.softmax_pass(design, block, coef, request)
+                loss, gradient, hessian = passes.device_softmax(design, block, coef, request)
             return loss, gradient.T.ravel(), hessian
-        loss, gradient, probabilities = kernels.softmax_pass(block, coef, request is not None)
+        loss, gradient, _, probabilities, _ = passes.core_pass(block, coef, request is not None)
         if request is None:
             return loss, gradient.T.ravel(), 0.0
+        if request.by_row:
+            return loss, gradient.T.ravel(), [probabilities.T]
         is_uniform = block.offset is None and not coef[1:].any()
         hessian = self._curvature(design, block.row_weights(), probabilities, request, is_uniform)
         return loss, gradient.T.ravel(), hessian
@@ -106,7 +108,7 @@ class MultinomialLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        rows = kernels.row_pass(block, self.coefficients(parameters).T, None)
+        rows = passes.row_pass(block, self.coefficients(parameters).T, None)
         return by_class(block.design.explicit(), rows.residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
@@ -185,7 +187,7 @@ class Multinomial(Family):
         if is_shrunk and reference is not None:
             raise DataError(
                 "Under ridge, lasso or elastic net every class has coefficients; leave out "
-                "`reference`."
+                f"{option('reference')}."
             )
         return cls(response, classes, reference=None if is_shrunk else reference or 0)
 

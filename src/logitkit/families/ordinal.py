@@ -12,8 +12,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix, beside
-from logitkit.design.explicit import scale_rows
+from logitkit.design.design import Matrix, beside, scale_rows
 from logitkit.families.binary import logistic_density
 from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
 from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Likelihood, Sums, logistic

@@ -20,6 +20,7 @@ from logitkit.lazy import pd
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
+from logitkit.text import option, preview
 
 # The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
 SAVED_LEVEL = 0.95
@@ -128,8 +129,9 @@ class Fitted:
             return self.estimator.why_no_errors
         if self.cov_type.is_robust and self.estimator.penalty_noun:
             return (
-                f"cov={self.cov_type.name!r} is for maximum-likelihood fits: with a penalty it "
-                "would understate the errors. Leave out either the penalty, or `cov` and `cluster`."
+                f"{option('cov', self.cov_type.name)} is for maximum-likelihood fits: with a "
+                "penalty it would understate the errors. Leave out either the penalty, or `cov` "
+                f"and {option('cluster')}."
             )
         if not self.facts.converged:
             return "The fit did not reach the optimum, so it has no valid standard errors."
@@ -159,6 +161,15 @@ class Fitted:
             self.known_covariance = self.cov_type.compute(self.estimator, training.estimates)
             if caution := self.known_covariance.caution():
                 warn(caution)
+            marks = self.known_covariance.is_understated
+            if marks is not None and (marks := (marks & self.is_finite)[self.shown]).any():
+                self.facts.notes.append(
+                    f"The cluster-robust errors of {preview(self.shown_index()[marks].tolist())} "
+                    "are far below the model-based ones, so do not trust their intervals or tests. "
+                    "That happens when a coefficient rests on one cluster or very few, as that of "
+                    "a cluster's own level does."
+                )
+                warn(self.facts.notes[-1])
         return self.known_covariance
 
     def covariance_caution(self, level: float = 0.95) -> str | None:

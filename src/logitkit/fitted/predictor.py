@@ -12,11 +12,9 @@ import numpy as np
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Array, Floats, Mask, as_numbers
 from logitkit.choices import UNSEEN
-from logitkit.design.build import Columns, Layout
-from logitkit.design.design import Design
+from logitkit.design.design import Design, as_dense
 from logitkit.design.device import DeviceMatrix
-from logitkit.design.explicit import as_dense
-from logitkit.design.stacked import Stacked
+from logitkit.design.layout import Columns, Layout
 from logitkit.errors import (
     DataError,
     require_number,
@@ -27,7 +25,7 @@ from logitkit.families.family import Family
 from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
 from logitkit.problem.problem import coefficient_names
-from logitkit.text import plural
+from logitkit.text import option, plural
 from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
@@ -146,7 +144,9 @@ class Predictor:
         if not is_frame(features):
             features = self._from_matrix(features)
         if offset is not None:
-            require_aligned({"the data": data if frame is None else frame, "`offset`": offset})
+            require_aligned(
+                {"the data": data if frame is None else frame, option("offset"): offset}
+            )
         return features, self._offset(frame, offset, features.shape[0])
 
     def _from_matrix(self, matrix: Any) -> Any:
@@ -173,11 +173,16 @@ class Predictor:
         if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
             given = frame[[given] if given else list(self.offset or ())]
         if given is None:
-            message = "The model has an offset, but none was given, so 0 is used. Pass `offset`."
+            message = (
+                "The model has an offset, but none was given, so 0 is used. Pass "
+                f"{option('offset')}."
+            )
             warn(message)
             return None
-        given = np.full(rows, given) if np.isscalar(given) else per_row("`offset`", given, rows)
-        return self.family.shape_offset(as_numbers("`offset`", given))
+        given = (
+            np.full(rows, given) if np.isscalar(given) else per_row(option("offset"), given, rows)
+        )
+        return self.family.shape_offset(as_numbers(option("offset"), given))
 
     def columns(
         self, features: Any, unseen: str = "error", *, needed_only: bool = False
@@ -287,7 +292,9 @@ class Predictor:
             )
             chosen = np.where(is_event, family.event, 1 - family.event)
         elif threshold is not None:
-            raise DataError(f"`threshold` is for binary models, and this one is {family.name}.")
+            raise DataError(
+                f"{option('threshold')} is for binary models, and this one is {family.name}."
+            )
         else:
             chosen = probabilities.argmax(axis=1)
         is_text = isinstance(family.classes[0], str)
@@ -333,15 +340,16 @@ def _describe_undetermined(rows: Mask) -> str:
     return (
         f"The training data does not determine the score of {plural(int(rows.sum()), 'row')}, "
         f"first at position {rows.argmax()}: it had no such combination of levels or values, so "
-        "the number depends on which aliased column was dropped. Pass unseen='missing' to get NaN "
-        "for such rows, or unseen='baseline' to accept the number."
+        "the number depends on which aliased column was dropped. Pass "
+        f"{option('unseen', 'missing')} to get NaN for such rows, or "
+        f"{option('unseen', 'baseline')} to accept the number."
     )
 
 
 def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = layout.to_design(coef)
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
-    if not isinstance(design, Stacked) or design.rows <= ROWS_PER_TASK:
+    if not design.is_divisible or design.rows <= ROWS_PER_TASK:
         return design.scores(spread).reshape(-1, len(coef))
     runs = [
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)

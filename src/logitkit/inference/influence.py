@@ -11,7 +11,7 @@ from scipy.special import xlogy
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.build import Layout
+from logitkit.design.layout import Layout
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import CovarianceType, parameter_root
 from logitkit.estimators.deletion import Deletions, deletions

@@ -14,8 +14,8 @@ from scipy.special import expit
 
 from logitkit.arrays import Floats
 from logitkit.choices import UNSEEN
-from logitkit.design.build import Columns
 from logitkit.design.design import Matrix
+from logitkit.design.layout import Columns
 from logitkit.errors import require_one_of, warn
 from logitkit.estimators.covariance import quantile
 from logitkit.families.likelihood import TIE

@@ -12,8 +12,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix
-from logitkit.design.explicit import as_dense
+from logitkit.design.design import Matrix, as_dense
 from logitkit.errors import UnavailableError
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import TIE, Likelihood

@@ -4,12 +4,10 @@ import re
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from logitkit.errors import DataWarning, Notice
 from logitkit.families.family import Label
 from logitkit.problem.problem import Problem
-from logitkit.text import fold, in_formula, preview
+from logitkit.text import fold, in_formula, option, preview
 
 _NO_ANSWER = re.compile(
     r"(?i)unknown|unk|missing|n/?a|null|nan|refused|don.?t know|dk|"
@@ -20,13 +18,14 @@ _NO_ANSWER_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 _ABSENCE = re.compile(
     r"(?i)controls?|healthy|normal|none|no|good|benign|negative|absent|alive|living|lived|"
     r"surviv(ed|or)|well|ham|legit(imate)?|genuine|(fully )?paid|repaid|retained|stayed|"
+    r"rejected|declined|denied|"
     r"(no|not|non)[-_ ].*|(no|non|un)(event|case|default|affected|exposed|infected)"
 )
 _ROW_NAME = re.compile(
-    r"(?i:unnamed: ?0|row.?(names?|num(ber)?s?)|index|(.*[_. ])?id)|.*[a-z](Id|ID)"
+    r"(?i:unnamed: ?0|row.?(names?|num(ber)?s?)|index|(.*[_. ])?id)|X|\.\.\.1|.*[a-z](Id|ID)"
 )
 # Below this many rows, a measurement may well count 1, 2, 3, ... as row numbers do.
-FEWEST_NUMBERED_ROWS = 30
+FEWEST_NUMBERED_ROWS = 50
 # A table of counts has few rows or small counts. A survey has many rows, each standing for many.
 MANY_ROWS, LARGE_MEAN_WEIGHT = 200, 50
 
@@ -69,7 +68,7 @@ def _extra_classes(problem: Problem) -> str | None:
         return (
             f"The response {name!r} has {preview(twins)}, which were taken for different classes. "
             "Spell each label one way, as .str.strip().str.lower() would; to keep them apart, "
-            "pass family='multinomial'."
+            f"pass {option('family', 'multinomial')}."
         )
     doubtful = [label for label in classes if _is_no_answer(label)]
     if len(classes) - len(doubtful) != 2:
@@ -77,7 +76,7 @@ def _extra_classes(problem: Problem) -> str | None:
     return (
         f"The response {name!r} has {preview(doubtful)} beside two other labels, so the model is "
         "multinomial. For a binary model, make those values missing; to keep them as a class, "
-        "pass family='multinomial'."
+        f"pass {option('family', 'multinomial')}."
     )
 
 
@@ -102,13 +101,13 @@ def _surprising_roles(problem: Problem) -> str | None:
         return (
             f"The {role} is {label!r}, because that label sorts {end}: the order of a categorical "
             f"counts only if it is ordered. For its {end} category, "
-            f"{declared[-family.is_two_class]!r}, name that as the `{role}`."
+            f"{declared[-family.is_two_class]!r}, name that as the {option(role)}."
         )
     is_text = family.is_two_class and isinstance(last, str)
     if is_text and _ABSENCE.fullmatch(str(last)) and not _ABSENCE.fullmatch(str(first)):
         return (
             f"The event is {last!r}, because that label comes last, so a ratio above 1 favours "
-            f"it. To model {first!r} instead, name it as the `event`."
+            f"it. To model {first!r} instead, name it as the {option('event')}."
         )
     return None
 
@@ -117,11 +116,11 @@ def _sampling_weights(problem: Problem) -> str | None:
     if problem.options.shrinks or problem.options.cluster is not None:
         return None  # there are no tests, or they are right for either kind of weight
     return (
-        f"`weights` are frequencies, so these {problem.rows:,} rows count as "
+        f"{option('weights')} are frequencies, so these {problem.rows:,} rows count as "
         f"{problem.sum_weights:,.6g} observations, even with a robust `cov`. If they are sampling "
         "or inverse-probability weights, the estimates are right but the standard errors and "
-        "tests are not. For design-based errors, pass `cluster`: the primary sampling unit, or a "
-        "different label for each row."
+        f"tests are not. For design-based errors, pass {option('cluster')}: the primary sampling "
+        "unit, or a different label for each row."
     )
 
 
@@ -133,12 +132,17 @@ def _row_numbers(problem: Problem) -> str | None:
     if rows.formula and not rows.formula.has_dot:
         return None
     unasked = set(problem.encoder.variables) - set(rows.formula.variables if rows.formula else ())
-    span = rows.rows - 1 if rows.positions is None else np.ptp(rows.positions)
+    first, last = (0, rows.rows - 1) if rows.positions is None else rows.positions[[0, -1]]
     for label, dtype in rows.features.dtypes.items():
         if dtype.kind not in "iu" or (name := str(label)) not in unasked:
             continue
         column = rows.features[label]
-        counts_rows = column.is_monotonic_increasing and column.iloc[-1] - column.iloc[0] == span
+        if column.hasnans:
+            continue
+        counts_rows = (
+            column.iloc[0] <= first + 1 and column.iloc[-1] - column.iloc[0] == last - first
+        )
+        counts_rows = counts_rows and column.is_monotonic_increasing
         if (counts_rows or _ROW_NAME.fullmatch(name)) and column.is_unique:
             remedy = f"add - {in_formula(name)} to the formula" if rows.formula else "drop it"
             return (

@@ -14,6 +14,7 @@ from logitkit.problem.observations import Observations, column_request, gather, 
 from logitkit.problem.options import PER_ROW, Options, column_names
 from logitkit.tables.chunks import Chunk, Chunks, KeptChunk
 from logitkit.tables.deferred import Scan, is_dask, is_lazy
+from logitkit.text import option
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
@@ -43,7 +44,7 @@ def open_data(first: Any, second: Any, options: Options, *, check: bool = False)
     if options.strata is not None:
         raise DataError(
             "A conditional model needs all the rows of a stratum together, so it cannot be "
-            "streamed or run on Dask. Read the data into memory, or leave out `strata`."
+            f"streamed or run on Dask. Read the data into memory, or leave out {option('strata')}."
         )
     if options.solver is not None:
         raise DataError(
@@ -98,7 +99,7 @@ def _dask_chunks(
     elif named or request.columns:
         raise DataError(
             "Only a Dask data frame has named columns. With an array, call fit(X, y) and give "
-            "`weights` and the like as arrays."
+            f"{option('weights')} and the like as arrays."
         )
     elif options.missing == "impute":
         columns = matrix_names(data.shape[1] if data.ndim == 2 else 1)

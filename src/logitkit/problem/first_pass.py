@@ -18,7 +18,7 @@ from logitkit.problem.options import Options
 from logitkit.problem.sample import Sample, concatenate, sample_rows
 from logitkit.progress import progress_line
 from logitkit.tables.chunks import PERCENTAGES, Chunk, Merge
-from logitkit.text import plural
+from logitkit.text import option, plural
 
 # About how many numbers the summary of one part holds, its sample included.
 SUMMARY_SIZE = 100_000
@@ -186,16 +186,14 @@ def _contents(rows: Observations) -> dict[str, Contents]:
 
 
 def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) -> DataError:
-    from logitkit.tables.request import option
-
     def described(found: Contents) -> str:
         return f"text such as {found.example[:60]!r}" if found.kind == "text" else found.kind
 
     remedy = ""
     if from_files and "text" in (before.kind, here.kind):
         remedy = (
-            f" Or pass {option('na', before.example or here.example)} if that means missing, or "
-            f"{option('text', name)} if the column holds labels."
+            f" Or pass {option('na', [before.example or here.example])} if that means missing, or "
+            f"{option('text', [name])} if the column holds labels."
         )
     return DataError(
         f"Column {name!r} holds {described(here)} here, but {described(before)} in earlier parts "

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.design import Matrix
 from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
+from logitkit.design.storage import check_sparse
 from logitkit.errors import DataError
 from logitkit.lazy import is_series, is_sparse, pd, sp
 from logitkit.limits import LARGEST_VALUE
@@ -38,6 +39,7 @@ def as_matrix(data: Any) -> Matrix:
     if is_foreign(data):
         data = to_host(data)
     if is_sparse(data):
+        check_sparse(data)  # SciPy follows indices without testing them
         matrix = data.tocsr() if data.ndim == 2 else sp.csr_array(data.reshape(1, -1))
         if matrix.dtype.kind == "c":
             raise DataError("X holds complex numbers.")

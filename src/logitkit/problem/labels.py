@@ -13,7 +13,7 @@ from logitkit.families.multinomial import Multinomial
 from logitkit.lazy import pd
 from logitkit.limits import CLASSES
 from logitkit.problem.options import Options
-from logitkit.text import in_formula, plural, preview
+from logitkit.text import in_formula, option, plural, preview
 
 # More labels than this, some with fewer rows than that, are more likely measurements than classes.
 MANY_CLASSES, FEW_ROWS = 20, 5
@@ -66,7 +66,7 @@ def _not_classes(name: str, labels: Any) -> DataError:
         return DataError(
             f"{start} from 0 to 1, so it looks like a proportion. Give the counts instead: with "
             f"the group sizes in a column n, write the response as I(round({column} * n)) and "
-            "pass trials='n' in place of `weights`."
+            f"pass {option('trials', 'n')} in place of {option('weights')}."
         )
     if len(labels) > CLASSES:
         cause = f"and the most classes allowed is {CLASSES:,}"
@@ -76,11 +76,11 @@ def _not_classes(name: str, labels: Any) -> DataError:
         cause = "some in very few rows (pass `family` if they are classes)"
     return DataError(
         f"{start}, {cause}, so it looks continuous (or like an ID). Cut it at a threshold, as in "
-        f"I({column} > 0), or pass `trials` if it counts events."
+        f"I({column} > 0), or pass {option('trials')} if it counts events."
     )
 
 
-def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
+def find_label(keyword: str, wanted: Any, classes: Sequence[Label]) -> int:
     """Locate `wanted`, which may have been typed as text, among the classes."""
     for index, label in enumerate(classes):
         if (
@@ -93,9 +93,9 @@ def find_label(option: str, wanted: Any, classes: Sequence[Label]) -> int:
         spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
         if str(wanted).casefold() in spellings - {""}:
             return index
-    hint = f" For a predictor, write C(x, baseline={wanted!r})." * (option == "reference")
+    hint = f" For a predictor, write C(x, baseline={wanted!r})." * (keyword == "reference")
     raise DataError(
-        f"`{option}` names {wanted!r}, but the classes are {preview(classes, 12)}.{hint}"
+        f"{option(keyword)} names {wanted!r}, but the classes are {preview(classes, 12)}.{hint}"
     )
 
 
@@ -106,8 +106,8 @@ def choose_family(
     family = options.declared_family or (Binary if len(labels) == 2 else Multinomial)
     if options.trials is not None and options.family and not family.is_two_class:
         raise DataError(
-            f"`trials` is for two classes. For a {family.name} model, give each class its own "
-            "row and pass the counts as `weights`."
+            f"{option('trials')} is for two classes. For a {family.name} model, give each class "
+            f"its own row and pass the counts as {option('weights')}."
         )
     if len(labels) < 2:
         raise DataError(
@@ -127,13 +127,13 @@ def choose_family(
     if options.order is not None:
         order = [find_label("order", label, labels) for label in options.order]
         if sorted(order) != list(range(len(labels))):
-            raise DataError(f"`order` must list each class once: {preview(labels, 20)}.")
+            raise DataError(f"{option('order')} must list each class once: {preview(labels, 20)}.")
         labels = [labels[index] for index in order]
     elif family.is_ordered and is_text and not is_ordered:
         raise DataError(
             f"An ordinal model needs the order of {preview(labels, 12)}, which need not be "
-            "alphabetical. Pass order=[lowest, ..., highest], or make the response an ordered "
-            "categorical."
+            f"alphabetical. Pass them as {option('order')}, lowest first, or make the response an "
+            "ordered categorical."
         )
     if family.is_two_class and len(labels) > 2:
         raise DataError(
@@ -141,29 +141,29 @@ def choose_family(
         )
     if options.event is not None and not family.is_two_class:
         raise DataError(
-            f"`event` is for two classes, but this is a {family.name} model of {preview(labels)}. "
-            f"To set one class against the rest, write the response as "
+            f"{option('event')} is for two classes, but this is a {family.name} model of "
+            f"{preview(labels)}. To set one class against the rest, write the response as "
             f"I({in_formula(name)} == {options.event!r})."
         )
     event, reference = (
-        None if label is None else find_label(option, label, labels)
-        for option, label in (("event", options.event), ("reference", options.reference))
+        None if label is None else find_label(keyword, label, labels)
+        for keyword, label in (("event", options.event), ("reference", options.reference))
     )
     return family.of(name, labels, event, reference, options.shrinks)
 
 
 def event_counts(name: str, values: Any, trials: Floats) -> Floats:
-    events = as_numbers(f"With `trials`, the response {name!r} counts events. It", values)
+    events = as_numbers(f"With {option('trials')}, the response {name!r} counts events. It", values)
     wrong = np.flatnonzero((events < 0) | (events > trials))
     if len(wrong):
         raise DataError(
-            f"The response {name!r} must count events from 0 to `trials`, but does not in "
-            f"{plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of "
+            f"The response {name!r} must count events from 0 to {option('trials')}, but does not "
+            f"in {plural(len(wrong), 'row')}: the first has {events[wrong[0]]:g} of "
             f"{trials[wrong[0]]:g}."
         )
     if (events % 1).any() or (trials % 1).any():
         raise DataError(
-            f"With `trials`, both it and the response {name!r} must be whole numbers. If the "
-            "response is a proportion, multiply it by the number of trials."
+            f"With {option('trials')}, both it and the response {name!r} must be whole numbers. "
+            "If the response is a proportion, multiply it by the number of trials."
         )
     return events

@@ -9,14 +9,14 @@ import numpy as np
 
 from logitkit.alignment import index_of, require_aligned
 from logitkit.arrays import Array, Floats, Integers, Mask, as_numbers
-from logitkit.design.build import SMALL_ENTRIES
+from logitkit.design.layout import SMALL_ENTRIES
 from logitkit.errors import DataError
 from logitkit.families.family import Label
 from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, matrix_names, per_row
 from logitkit.problem.labels import distinct_labels
 from logitkit.problem.options import PER_ROW, Options, column_names
-from logitkit.text import plural, preview
+from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
@@ -169,7 +169,7 @@ def gather(
 
     given, rows = options.per_row(), features.shape[0]
     inputs = {"the data": table if frame is None else frame, "y": y}
-    inputs |= {f"`{option}`": values for option, values in given.items()}
+    inputs |= {option(keyword): values for keyword, values in given.items()}
     require_aligned(inputs)
     name = formula.response_name if formula else getattr(y, "name", None)
     name = name if isinstance(name, str) and name else "y"
@@ -178,7 +178,7 @@ def gather(
         formula,
         _response(name, y, rows),
         name,
-        **{option: _option_values(option, one, frame, rows) for option, one in given.items()},
+        **{keyword: _option_values(keyword, one, frame, rows) for keyword, one in given.items()},
         index=next((at for at in map(index_of, inputs.values()) if at is not None), None),
     )
     if is_frame(features):
@@ -190,7 +190,7 @@ def gather(
 
 def _named_frame(matrix: Any) -> "pd.DataFrame":
     if not isinstance(matrix, np.ndarray):
-        raise DataError("missing='impute' needs a NumPy array or a data frame.")
+        raise DataError(f"{option('missing', 'impute')} needs a NumPy array or a data frame.")
     return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)
 
 
@@ -199,14 +199,14 @@ def _response(name: str, given: Any, rows: int) -> Any:
     if values.ndim != 1:
         raise DataError(
             f"The response must be one column of labels, but its shape is {values.shape}. For "
-            "counts, pass the events as the response and the totals as `trials`."
+            f"counts, pass the events as the response and the totals as {option('trials')}."
         )
     return values
 
 
-def _option_values(option: str, given: Any, frame: "pd.DataFrame | None", rows: int) -> Any:
-    names, kind = column_names(given), PER_ROW[option]
-    label = f"`{option}`" + (f" (column {preview(names)})" if names else "")
+def _option_values(keyword: str, given: Any, frame: "pd.DataFrame | None", rows: int) -> Any:
+    names, kind = column_names(given), PER_ROW[keyword]
+    label = option(keyword) + (f" (column {preview(names)})" if names else "")
     values = per_row(label, frame[names] if names and frame is not None else given, rows)
     if values.ndim > 1 + (kind == "numbers"):
         raise DataError(f"{label} must have one value per row, but its shape is {values.shape}.")
@@ -268,16 +268,17 @@ def _reasons(
 ) -> dict[str, Mask]:
     """Mark the rows to drop, for each reason that applies to any. `gaps` are the predictors'."""
     others = {observations.response_name: observations.response}
-    for option, given in options.per_row().items():
-        others[(column_names(given) or [option])[0]] = getattr(observations, option)
+    for keyword, given in options.per_row().items():
+        others[(column_names(given) or [keyword])[0]] = getattr(observations, keyword)
     reasons = {}
     if gaps := gaps | _gaps(others):
         incomplete = np.logical_or.reduce(list(gaps.values()))
         if options.missing == "error":
             raise DataError(
                 f"Values are missing in {preview(list(gaps))}: "
-                f"{plural(int(incomplete.sum()), 'row')}, first at position {incomplete.argmax()}. "
-                "Pass missing='drop' or missing='impute'."
+                f"{plural(int(incomplete.sum()), 'row')}, first at position "
+                f"{incomplete.argmax()}. Pass {option('missing', 'drop')} or "
+                f"{option('missing', 'impute')}."
             )
         reasons[missing_reason(list(map(str, gaps)))] = incomplete
     if observations.weights is not None:

@@ -9,7 +9,7 @@ from logitkit.choices import AnyPenalty, GradientDescent, Shrinking
 from logitkit.errors import DataError, require_count, require_number, require_one_of
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
-from logitkit.text import closest
+from logitkit.text import closest, option
 
 COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster")
 
@@ -126,11 +126,13 @@ class Options:
                 check(name, values[name])
         if (self.covariance == "cluster") != (self.cluster is not None):
             raise DataError(
-                "cov='cluster' and `cluster`, the column of cluster labels, go together."
+                f"{option('cov', 'cluster')} and {option('cluster')}, the column of cluster "
+                "labels, go together."
             )
         if self.family and FAMILIES[self.family].is_stratified != (self.strata is not None):
             raise DataError(
-                "family='conditional' and `strata`, the column of matched sets, go together."
+                f"{option('family', 'conditional')} and {option('strata')}, the column of matched "
+                "sets, go together."
             )
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.build import SMALL_ENTRIES, Columns, Layout
+from logitkit.design.layout import SMALL_ENTRIES, Columns, Layout
 from logitkit.design.sources import MemorySource, RemoteSource, Source
 from logitkit.errors import DataError, require_number
 from logitkit.families.family import Family
@@ -22,6 +22,7 @@ from logitkit.problem.labels import event_counts, find_label
 from logitkit.problem.observations import Observations, drop_incomplete
 from logitkit.problem.options import Options
 from logitkit.problem.sample import Sample
+from logitkit.text import option
 
 if TYPE_CHECKING:
     from logitkit.formula import Encoder
@@ -156,11 +157,13 @@ def _variable_labels(rows: Observations, encoder: "Encoder") -> dict[str, str]:
 def _class_weights(options: Options, family: Family, totals: Floats) -> Floats:
     given = options.class_weight
     if family.is_stratified:
-        raise DataError("`class_weight` has no meaning in a conditional model.")
+        raise DataError(f"{option('class_weight')} has no meaning in a conditional model.")
     if isinstance(given, str) and given == "balanced":
         return np.asarray(totals.sum() / (len(totals) * totals))
     if not isinstance(given, Mapping):
-        raise DataError(f"`class_weight` must be 'balanced' or a weight per class, not {given!r}.")
+        raise DataError(
+            f"{option('class_weight')} must be 'balanced' or a weight per class, not {given!r}."
+        )
     multipliers = np.ones(len(totals))
     for label, weight in given.items():
         require_number(f"class_weight[{label!r}]", weight, 0, above=True)

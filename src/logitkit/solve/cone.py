@@ -11,8 +11,8 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix
-from logitkit.design.explicit import Explicit, as_dense, scale_rows
+from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.design.in_memory import Explicit
 from logitkit.design.sources import MemorySource
 from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import TIE

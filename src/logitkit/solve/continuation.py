@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.design.build import Layout
+from logitkit.design.layout import Layout
 from logitkit.solve.lasso import Lasso
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective, Point

@@ -2,22 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.core import kernels
+from logitkit.threads import linalg
 
 TINY = 1e-290
 # Above this size LAPACK's blocked routines are quicker than the core's, and worth importing.
 LARGEST_IN_CORE = 200
-
-
-def _lapack() -> Any:
-    from scipy.linalg import lapack
-
-    return lapack
 
 
 class Cholesky:
@@ -45,14 +39,14 @@ class Cholesky:
             self.scale, self.upper, done = kernels.cholesky(matrix, damping)
             return done
         matrix[np.diag_indices_from(matrix)] += damping
-        self.upper, failed = _lapack().dpotrf(matrix.T)
+        self.upper, failed = linalg().lapack.dpotrf(matrix.T)
         return not failed
 
     def solve(self, values: Floats) -> Floats:
         if self._is_small:
             return kernels.cholesky_solve(self.scale, self.upper, values)
         scale = self.scale if values.ndim == 1 else self.scale[:, None]
-        return np.asarray(_lapack().dpotrs(self.upper, values * scale)[0] * scale)
+        return np.asarray(linalg().lapack.dpotrs(self.upper, values * scale)[0] * scale)
 
     @cached_property
     def smallest_eigenvalue(self) -> float:
@@ -63,7 +57,7 @@ class Cholesky:
         if self.damped or not self.size:
             return float(not self.damped)
         if not self._is_small:
-            return float(_lapack().dpocon(self.upper, 1.0)[0])
+            return float(linalg().lapack.dpocon(self.upper, 1.0)[0])
         root = kernels.invert_upper(self.upper)
         with np.errstate(over="ignore", invalid="ignore"):
             norm = float(np.abs(root @ root.T).sum(axis=0).max())
@@ -72,7 +66,7 @@ class Cholesky:
     def inverse_root(self) -> Floats:
         """Return a matrix ``R`` such that ``R @ R.T`` is the inverse."""
         upper = self.upper
-        root = kernels.invert_upper(upper) if self._is_small else _lapack().dtrtri(upper)[0]
+        root = kernels.invert_upper(upper) if self._is_small else linalg().lapack.dtrtri(upper)[0]
         return np.asarray(root * self.scale[:, None])
 
     def log_determinant(self) -> float:

@@ -112,7 +112,7 @@ class Objective:
 
     def _result_size(self, request: HessianRequest | None) -> int:
         size, scores = self.likelihood.size, self.likelihood.scores
-        if request is None:
+        if request is None or request.by_row:
             return size
         if request.core is not None:
             return size * (len(request.core) + 2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.design.build import Layout
+from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS

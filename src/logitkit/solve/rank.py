@@ -6,19 +6,20 @@ the column is aliased. If not, the residual replaces the column, and the model s
 while its Hessian becomes well conditioned.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
-from logitkit.design.build import Layout
-from logitkit.design.extended import Extended
+from logitkit.design.in_memory import Extended
+from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import NotFinite
+from logitkit.threads import linalg
 
 # A column is suspect if less than this share of its squared length is new.
 SUSPECT = 1e-5
@@ -75,11 +76,15 @@ def examine(source: Source, columns: Integers, offsets: Floats, relative: Floats
         products = gram[np.ix_(kept, suspects[used])]
         for _ in range(2):  # the second round refines the first against the rows themselves
             if len(basis):
-                half = solve_triangular(lower, products, lower=True) * earlier
-                rows[:, basis] -= solve_triangular(lower, half, lower=True, trans="T").T
+                half = linalg().solve_triangular(lower, products, lower=True) * earlier
+                rows[:, basis] -= linalg().solve_triangular(lower, half, lower=True, trans="T").T
             squares, sums = source.reduce(partial(_residual_sums, rows.T), size=rows.size)
             products = sums[basis]
-        explained = (products * cho_solve((lower, True), products)).sum(axis=0) if len(basis) else 0
+        explained = (
+            (products * linalg().cho_solve((lower, True), products)).sum(axis=0)
+            if len(basis)
+            else 0
+        )
         combinations[used], lengths[used] = rows, np.sqrt(np.maximum(squares - explained, 0))
     return Dependencies(suspects, combinations, lengths <= np.abs(combinations[:, columns]) @ noise)
 
@@ -176,9 +181,9 @@ def _extend(combinations: Floats, block: Block) -> Block:
 def _cholesky_skipping(gram: Floats, floors: Floats) -> tuple[Floats, Mask]:
     """Factorise in the given order, passing over each column whose pivot is at its floor."""
     size = len(gram)
-    lower, failed = lapack.dpotrf(gram, lower=True) if size else (gram, 0)
-    if not failed and (lower.diagonal() ** 2 > floors).all():
-        return lower, np.ones(size, bool)
+    with suppress(np.linalg.LinAlgError):
+        if ((lower := np.linalg.cholesky(gram)).diagonal() ** 2 > floors).all():
+            return lower, np.ones(size, bool)
     lower, kept = np.zeros((size, size)), np.zeros(size, bool)
     for first in range(0, size, PANEL):
         last = min(first + PANEL, size)

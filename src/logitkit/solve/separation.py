@@ -12,9 +12,8 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats
 from logitkit.design.block import Block
-from logitkit.design.build import scattered
-from logitkit.design.design import Matrix
-from logitkit.design.explicit import as_dense
+from logitkit.design.design import Matrix, as_dense
+from logitkit.design.layout import scattered
 from logitkit.families.likelihood import TIE, Likelihood
 from logitkit.lazy import sp
 from logitkit.solve.cone import Cone, compact, find_cone, unit_rows

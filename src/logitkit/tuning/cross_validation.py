@@ -25,7 +25,7 @@ from logitkit.problem.problem import build_problem
 from logitkit.progress import progress_line
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
-from logitkit.text import plural
+from logitkit.text import option, plural
 from logitkit.threads import parallel
 from logitkit.tuning.path import Path, fit_alphas, path_options
 
@@ -171,9 +171,9 @@ def cross_validate(
     is_survey = problem.sum_weights / LARGE_MEAN_WEIGHT >= problem.rows >= MANY_ROWS
     if is_shared_out and is_survey and not problem.summary.has_fractional_weights:
         message = (
-            "`weights` are frequencies, so the copies of each row were shared among the folds. If "
-            "they are sampling weights, that favours too weak a penalty: pass `groups`, with the "
-            "primary sampling unit or a different label for each row."
+            f"{option('weights')} are frequencies, so the copies of each row were shared among "
+            "the folds. If they are sampling weights, that favours too weak a penalty: pass "
+            "`groups`, with the primary sampling unit or a different label for each row."
         )
         notices.append((DataWarning, message))
     if sum(left_out):

@@ -1,5 +1,6 @@
 """From the user's columns to a design, and the map between their coefficients and its own."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,7 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.design import Design, Matrix
 from logitkit.design.device import DeviceDesign, DeviceMatrix
-from logitkit.design.explicit import Explicit
-from logitkit.design.stacked import Stacked
+from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, take_rows
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Up to this many numbers, a copy costs little, and a pass is too short to share among threads.
 SMALL_ENTRIES = 1_000_000
-# Up to this width, a small design is quicker with its dummy columns written out.
+# Up to this many columns or rows, a small design is quicker with its dummy columns written out.
 FEW_DUMMIES = 64
 CENTRING_ROWS = 256
 
@@ -147,9 +147,14 @@ class Columns:
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:
             return stacked
-        is_narrow = stacked.width <= FEW_DUMMIES and self.rows * stacked.width <= SMALL_ENTRIES
-        if not (self.sparse and self.factors and is_narrow):
-            return _detached(stacked)
+        # A small table or sparse matrix is copied, so that the user's later edits do no harm.
+        if self.sparse is None and isinstance(self.dense, np.ndarray):
+            return Stacked(self.rows, dense, None, is_divisible=False)
+        if self.sparse is None:
+            return Explicit(stacked.explicit())
+        is_narrow = min(self.rows, stacked.width) <= FEW_DUMMIES
+        if not (self.factors and is_narrow and self.rows * stacked.width <= SMALL_ENTRIES):
+            return Stacked(self.rows, *deepcopy((dense, self.sparse)), is_divisible=False)
         matrix = np.zeros((self.rows, stacked.width), order="F")
         matrix[:, : stacked.first_sparse] = Stacked(self.rows, dense, None).explicit()
         rows = np.repeat(np.arange(self.rows), len(self.factors))
@@ -160,17 +165,6 @@ class Columns:
     def without_intercept(self) -> "Columns":
         """For families whose likelihood absorbs the intercept."""
         return replace(self, positions=self.positions[int(self.intercept) :], intercept=False)
-
-
-def _detached(design: Stacked) -> Stacked:
-    """Copy a small table's columns or sparse matrix, so that later edits to them do no harm."""
-    dense, sparse = design.dense, design.sparse
-    if dense and isinstance(dense.values, list):
-        dense = dense._replace(values=np.array(dense.values).T)
-    if sparse:
-        data = None if sparse.data is None else sparse.data.copy()
-        sparse = Sparse(sparse.starts.copy(), sparse.indices.copy(), data, sparse.width)
-    return Stacked(design.rows, dense, sparse, is_divisible=False)
 
 
 def _rounding(values: Any) -> float:

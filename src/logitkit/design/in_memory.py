@@ -7,7 +7,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import Descriptor
-from logitkit.design.design import Design, Matrix, Rows, beside
+from logitkit.design.design import Design, Matrix, Rows, beside, submatrix
 from logitkit.design.storage import Dense, Sparse
 
 # BLAS repays its packing of the operands only in a product whose result has more entries than the
@@ -23,8 +23,10 @@ def _suits_blas(rows: int, columns: int) -> bool:
     return 2 * min(rows, columns) > BLAS_WIDTH and rows * columns > BLAS_WIDTH**2
 
 
-class Stacked(Design):
-    ones = True
+class CoreDesign(Design):
+    """A design whose products the core computes."""
+
+    ones: bool
 
     def __init__(
         self, rows: int, dense: Dense | None, sparse: Sparse | None, is_divisible: bool = True
@@ -108,13 +110,17 @@ class Stacked(Design):
         gram *= units[right] * largest
         return gram
 
+
+class Stacked(CoreDesign):
+    ones = True
+
     def take(self, rows: Rows) -> Design:
         count = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         dense, sparse = self.dense and self.dense.take(rows), self.sparse and self.sparse.take(rows)
         return Stacked(count, dense, sparse, self.is_divisible)
 
     def focused(self, columns: Integers) -> Design:
-        if not (self.ones and self.dense):
+        if not self.dense:
             return self
         twin = Stacked(self.rows, self.dense, self.sparse, self.is_divisible)
         twin._summed = np.unique(columns[(columns > 0) & (columns < self.first_sparse)]) - 1
@@ -133,3 +139,64 @@ def _sorted(columns: Integers | None) -> tuple[Integers | None, Integers | None]
     if columns is None or (columns[1:] > columns[:-1]).all():
         return columns, None
     return np.unique(columns, return_inverse=True)
+
+
+class Explicit(CoreDesign):
+    ones = False
+
+    def __init__(self, matrix: Matrix) -> None:
+        rows, width = matrix.shape
+        if isinstance(matrix, np.ndarray):
+            super().__init__(rows, Dense(matrix, np.zeros(width), np.ones(width)), None, False)
+        else:
+            super().__init__(rows, None, Sparse.from_csr(matrix := matrix.tocsr()), False)
+        self.matrix = matrix
+
+    def is_rough(self, rough: bool, dense_columns: int) -> bool:
+        return False  # the sizes of the columns are not known, and may overflow single precision
+
+    def take(self, rows: Rows) -> Design:
+        return Explicit(self.matrix[rows])
+
+    def explicit(self) -> Matrix:
+        return self.matrix
+
+
+class Extended(Design):
+    def __init__(self, base: Design, extra: Floats) -> None:
+        self.base = base
+        self.extra = extra
+        self.rows = base.rows
+        self.width = base.width + extra.shape[1]
+        self.entries = base.entries + extra.size
+        self.is_divisible = base.is_divisible
+
+    def scores(self, coef: Floats) -> Floats:
+        split = self.base.width
+        return self.base.scores(coef[:split]) + self.extra @ coef[split:]
+
+    def transpose_times(self, values: Floats) -> Floats:
+        return np.concatenate([self.base.transpose_times(values), self.extra.T @ values])
+
+    def gram(
+        self,
+        weights: Floats,
+        left: Integers | None = None,
+        right: Integers | None = None,
+        rough: bool = False,
+    ) -> Floats:
+        split = self.base.width
+        gram: Floats = np.empty((self.width, self.width))
+        gram[:split, :split] = self.base.gram(weights, rough=rough)
+        gram[:, split:] = self.transpose_times(self.extra * weights[:, None])
+        gram[split:, :split] = gram[:split, split:].T
+        return submatrix(gram, left, right)
+
+    def squares(self, weights: Floats) -> Floats:
+        return np.concatenate([self.base.squares(weights), weights @ self.extra**2])
+
+    def take(self, rows: Rows) -> Design:
+        return Extended(self.base.take(rows), self.extra[rows])
+
+    def explicit(self) -> Matrix:
+        return beside([self.base.explicit(), self.extra])

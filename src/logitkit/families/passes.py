@@ -1,0 +1,109 @@
+"""One pass of the binary or multinomial likelihood: in the core, or on a GPU by the array API."""
+
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.core.kernels import Descriptor, Pass
+from logitkit.design.block import Block
+from logitkit.design.device import DeviceDesign
+from logitkit.design.in_memory import CoreDesign
+from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Sums, with_own_blocks
+
+
+def row_pass(block: Block, coef: Floats, weights: Floats | None) -> Pass:
+    """The likelihood of each row of any design. `coef` is a vector, or width x classes.
+
+    The core is given a design of no columns, with the scores as its offset.
+    """
+    scores, empty = block.design.scores(coef), Descriptor(block.design.rows)
+    if block.offset is not None:
+        scores += block.offset
+    kernel = empty.binary if coef.ndim == 1 else empty.softmax
+    return kernel(coef[:0], block.response, weights, scores, residuals=True, per_row=True)
+
+
+def core_pass(block: Block, coef: Floats, per_row: bool) -> Pass:
+    design = block.design
+    if isinstance(design, CoreDesign):
+        kernel = design.core.binary if coef.ndim == 1 else design.core.softmax
+        return kernel(coef, block.response, block.weights, block.offset, per_row=per_row)
+    rows = row_pass(block, coef, block.weights)
+    return rows._replace(gradient=design.transpose_times(rows.residuals))
+
+
+def binary_pass(block: Block, coef: Floats, request: HessianRequest | None) -> Sums:
+    """A whole Hessian is summed in the same read, unless BLAS is quicker. A part takes a second."""
+    design = block.design
+    if isinstance(design, DeviceDesign):
+        with design.matrix.current():
+            loss, gradient, curvature = _device_binary(design, block, coef)
+        return loss, gradient, 0.0 if request is None else request.of(design, curvature)
+    is_whole = request is not None and request.is_whole
+    if request and is_whole and isinstance(design, CoreDesign) and design.has_fused_gram:
+        rough = design.is_rough(request.rough, design.first_sparse)
+        rows = block.response, block.weights, block.offset
+        found = design.core.binary(coef, *rows, hessian=True, rough=rough)
+        return found.loss, found.gradient, found.hessian
+    found = core_pass(block, coef, request is not None)
+    return found.loss, found.gradient, 0.0 if request is None else request.of(design, found.per_row)
+
+
+def _device_scores(design: DeviceDesign, block: Block, coef: Floats) -> Any:
+    scores = design.device_scores(coef)
+    return scores if block.offset is None else scores + design.keep(block.offset)
+
+
+def _device_weights(design: DeviceDesign, block: Block) -> Any:
+    if block.weights is None:
+        return design.xp.ones(design.rows, dtype=design.xp.float64, device=design.matrix.device)
+    return design.keep(block.weights)
+
+
+def _device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
+    """Return the loss, its gradient, and (on the device) each row's curvature."""
+    xp, scores, weights = (
+        design.xp,
+        _device_scores(design, block, coef),
+        _device_weights(design, block),
+    )
+    odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_SCORE))  # of the less likely class
+    minority = odds / (1.0 + odds)
+    error = xp.astype(scores >= 0.0, xp.float64) - design.keep(block.response)
+    residuals = error - xp.where(scores >= 0.0, minority, -minority)
+    loss = float(xp.sum(weights * (xp.log1p(odds) + error * scores)))
+    return loss, design.transpose_times(weights * residuals), weights * minority / (1.0 + odds)
+
+
+def device_softmax(
+    design: DeviceDesign, block: Block, coef: Floats, request: HessianRequest | None
+) -> Sums:
+    """Return the loss, its gradient (shaped like `coef`), and the wanted second derivatives."""
+    xp, scores, weights = (
+        design.xp,
+        _device_scores(design, block, coef),
+        _device_weights(design, block),
+    )
+    scores = scores - xp.max(scores, axis=1, keepdims=True)
+    is_own = design.keep(block.response)[:, None] == design.matrix.send(np.arange(coef.shape[1]))
+    powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_SCORE)), xp.zeros_like(scores)
+    total = xp.sum(powers, axis=1, keepdims=True)
+    rivals = xp.sum(xp.where(is_own, zeros, powers), axis=1, keepdims=True)
+    losses = xp.log(total[:, 0]) - xp.sum(xp.where(is_own, scores, zeros), axis=1)
+    residuals = xp.where(is_own, -rivals, powers) * (weights[:, None] / total)
+    hessian = (
+        0.0 if request is None else _softmax_curvature(design, weights, powers / total, request)
+    )
+    return float(xp.sum(weights * losses)), design.transpose_times(residuals), hessian
+
+
+def _softmax_curvature(
+    design: DeviceDesign, weights: Any, probabilities: Any, request: HessianRequest
+) -> Any:
+    classes = probabilities.shape[1]
+    if request.core is not None:
+        variances = weights[:, None] * probabilities * (1.0 - probabilities + 1e-16)
+        return tuple(part for k in range(classes) for part in request.of(design, variances[:, k]))
+    factors = probabilities * design.xp.sqrt(weights)[:, None]
+    return with_own_blocks(-design.class_gram(factors, request.left, request.right), classes)
