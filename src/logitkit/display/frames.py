@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import pandas as pd
 
+from logitkit.display.plots.naming import level_name, term_name
 from logitkit.errors import DataError
-from logitkit.inference.terms import level_name, term_name
 from logitkit.tables.atomic import replacing
 from logitkit.text import paragraph, preview, printable
 

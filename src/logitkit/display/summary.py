@@ -127,7 +127,7 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     columns = {
         "estimate": "coef",
         "se": "std err",
-        "z": "z",
+        "z": "t" if fitted.known_covariance and fitted.known_covariance.df < math.inf else "z",
         "p": "p",
         "lower": f"{percent} lower",
         "upper": "upper",

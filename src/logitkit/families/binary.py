@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, scale_rows
 from logitkit.errors import DataError
@@ -105,6 +105,12 @@ class Binary(Family):
         (score,) = symbolic_limit(links, along, symbols)
         pair = [symbolic_logistic(-score, symbols), symbolic_logistic(score, symbols)]
         return pair if self.event else pair[::-1]
+
+    def observed_shares(self, response: Array) -> Floats:
+        return np.column_stack([1 - response, response])
+
+    def residual_signs(self, observed: Floats, expected: Floats) -> Floats:
+        return np.sign(observed[:, 1] * expected[:, 0] - observed[:, 0] * expected[:, 1])
 
     def describe_odds(self) -> str:
         return f"{self.response} = {self.classes[self.event or 0]}"

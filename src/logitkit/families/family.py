@@ -184,6 +184,14 @@ class Family(ABC):
         """From rows x coded classes, count the individuals that `score` is about."""
         return counts[:, score if self.has_score_per_class else 1]
 
+    def observed_shares(self, response: Array) -> Floats:
+        """From a block's response, return rows x coded classes: each row's share in each."""
+        return np.asarray(response[:, None] == np.arange(len(self.classes)), float)
+
+    def residual_signs(self, observed: Floats, expected: Floats) -> Floats:
+        """From shares in rows x coded classes. With several classes, a residual has no sign."""
+        return np.ones(len(observed))
+
     def risk(self, probabilities: Floats) -> Floats:
         """Rank rows x coded classes for the Hosmer-Lemeshow test, as Fagerland and Hosmer do."""
         return probabilities @ np.arange(len(self.classes))

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import combinations, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.sources import MemorySource
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.estimator import Estimate, Parameterisation
-from logitkit.estimators.firth import FirthObjective
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.families.likelihood import HessianRequest
 from logitkit.fitted.fitted import Fitted
@@ -25,29 +23,32 @@ from logitkit.inference.conditions import (
     warn_if_robust,
     with_notes,
 )
-from logitkit.inference.contrasts import robust_test
-from logitkit.inference.influence import row_labels
+from logitkit.inference.contrasts import RobustTest, robust_test
 from logitkit.inference.terms import (
+    chi_squared_p,
     in_every_class,
     is_estimated,
     least_squares,
     model_terms,
+    row_labels,
     stack_fits,
 )
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.problem.observations import Observations
-from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
 from logitkit.threads import parallel
 
-WHAT = "`compare`"
+# A likelihood ratio's error is the square of the refit's distance from its optimum.
+REFIT = Stopping(1e-3)
+# A column lies in the span of others if no more than this share of its length is left over.
+IN_SPAN = 1e-6
 # An entry of a unit vector below this is rounding, and must not involve an infinite coefficient.
 ROUNDING = 1e-9
 
 
 def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
+    """Test each term by refitting without it."""
     training = require_likelihood(fitted, "`anova`", or_firth=True)
     if len(fitted.shown) > DENSE_COEFFICIENTS:
         raise UnavailableError(
@@ -59,37 +60,32 @@ def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
     crossed = [term.factors for term in terms if len(term.factors) > 1]
     tested = [term for term in terms if not any(term.factors < other for other in crossed)]
     with parallel(training.options.threads):
-        table = stack_fits(fitted, [_table(part, tested) for part in training.estimates])
+        table = stack_fits(
+            fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
+        )
     if not fitted.cov_type.is_robust:
         return table
     estimated = is_estimated(fitted)
-    tests: list[tuple[float, str | None]] = []
+    tests: list[RobustTest] = []
     for scores in np.split(fitted.family.estimated_scores, len(training.estimates)):
         for term in tested:
             places = in_every_class(fitted, term.positions[estimated[term.positions]], scores)
             weights = 1.0 * (places[:, None] == fitted.shown)
             tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))
     warn_if_robust(fitted, "The `p` of `anova`", "`wald` and `wald_p`")
-    return with_robust_tests(table, tests, [fitted.covariance_caution()])
+    return _with_robust_tests(table, tests, [fitted.covariance_caution()])
 
 
-def with_robust_tests(
-    table: pd.DataFrame, tests: list[tuple[float, str | None]], notes: list[str | None]
+def _with_robust_tests(
+    table: pd.DataFrame, tests: list[RobustTest], notes: list[str | None]
 ) -> pd.DataFrame:
-    """Add to a table of likelihood-ratio tests a result of `robust_test` for each row."""
-    wald = np.array([statistic for statistic, _ in tests])
-    table = table.assign(wald=wald, wald_p=chi_squared_p(wald, table["df"].to_numpy(float)))
+    table = table.assign(wald=[test.wald for test in tests], wald_p=[test.wald_p for test in tests])
     which = "`lr` and `p` ignore the robust covariance. `wald` and `wald_p` use it."
-    return with_notes(table, [which, *(reason for _, reason in tests), *notes])
+    return with_notes(table, [which, *(test.note for test in tests), *notes])
 
 
-def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
-    """NaN where there are no degrees of freedom, and so nothing was tested."""
-    return np.where(df > 0, chdtrc(np.maximum(df, 1), statistics), np.nan)
-
-
-def _table(estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
-    refit = _firth_without if isinstance(estimate.objective, FirthObjective) else _without
+def _drop_each(fitted: Fitted, estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
+    refit = _held_at_zero if fitted.estimator.penalty_noun else _without
     best = estimate.optimum.value
     df, lr = np.zeros(len(terms), int), np.zeros(len(terms))
     for place, term in enumerate(terms):
@@ -111,7 +107,7 @@ def _without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
     if not len((objective := mapping.objective(columns)).free):
         point = objective.evaluate(np.zeros(mapping.likelihood.size))
         return Solution(point.parameters, point.value, point.loss, True, 0.0), 0
-    reduced = maximum_likelihood(mapping, columns, Stopping(1e-3))
+    reduced = maximum_likelihood(mapping, columns, REFIT)
     return reduced.solution, reduced.rank
 
 
@@ -132,7 +128,8 @@ class _Restricted(Objective):
         return Point(parameters, point.value, point.loss, gradient, point.hessian, point.request)
 
 
-def _firth_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
+def _held_at_zero(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
+    """Penalised likelihoods can be compared only if both keep the penalty of the whole model."""
     mapping, whole = estimate.mapping, estimate.objective
     if estimate.aliased or mapping.layout.extras is not None:
         raise UnavailableError(
@@ -141,26 +138,36 @@ def _firth_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int
         )
     free = mapping.objective(np.delete(mapping.layout.positions, dropped)).free
     objective = _Restricted(whole.source, whole.likelihood, free, whole=whole)
-    return solve(objective, mapping.layout, mapping.start(), Stopping(1e-3)), len(free)
+    return solve(objective, mapping.layout, mapping.start(), REFIT), len(free)
 
 
-class Candidate(NamedTuple):
-    fitted: Fitted
-    problem: Problem
-    rows: Observations
+class _Candidate:
+    """A model to be compared, with its rows as they were given and as they were fitted."""
 
+    def __init__(self, fitted: Fitted) -> None:
+        require_single_fit(fitted, what := "`compare`")
+        training = require_likelihood(fitted, what)
+        self.fitted, self.facts, self.problem = fitted, fitted.facts, training.problem
+        self.rows = rows_of(fitted, training, what)
+        self.labels = row_labels(self.rows)
+        assert isinstance(self.problem.source, MemorySource)
+        self.block = self.problem.source.whole
 
-def _candidate(fitted: Fitted) -> Candidate:
-    require_single_fit(fitted, WHAT)
-    training = require_likelihood(fitted, WHAT)
-    return Candidate(fitted, training.problem, rows_of(fitted, training, WHAT))
+    def columns(self, estimated_only: bool = False) -> Integers:
+        """The design's columns that have coefficients. Cutpoints do the work of the ones."""
+        positions = self.problem.layout.positions
+        positions = positions[is_estimated(self.fitted)] if estimated_only else positions
+        return np.append(0, positions) if self.fitted.family.is_ordered else positions
 
 
 def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
-    models = [_candidate(fitted) for fitted in fits]
+    """Information criteria, and the test of each model against the one before it."""
+    models = [_Candidate(fitted) for fitted in fits]
     for (i, first), (j, second) in combinations(enumerate(models, 1), 2):
         if difference := _difference(first, second):
-            if _is_reordered(row_labels(first.rows), row_labels(second.rows)):
+            ours, theirs = first.labels, second.labels
+            is_same_set = ours.isin(theirs).all() and theirs.isin(ours).all()
+            if len(ours) == len(theirs) and is_same_set and not ours.equals(theirs):
                 difference = "their rows have the same index in a different order"
             raise DataError(
                 f"Models {i} and {j} cannot be compared: {difference}. Fit them to the same rows "
@@ -174,12 +181,12 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
     )
     df, lr = np.full(len(models), np.nan), np.full(len(models), np.nan)
     notes: list[str | None] = []
-    tests: list[tuple[float, str | None]] = [(np.nan, None)] * len(models)
+    tests = [RobustTest()] * len(models)
     for place, pair in enumerate(pairwise(models), 1):
-        small, large = sorted(pair, key=lambda model: model.fitted.facts.rank)
-        if _is_nested(small.problem, large.problem):
-            df[place] = large.fitted.facts.rank - small.fitted.facts.rank
-            lr[place] = 2 * max(large.fitted.facts.loglik - small.fitted.facts.loglik, 0.0)
+        small, large = sorted(pair, key=lambda model: model.facts.rank)
+        if _is_nested(small, large):
+            df[place] = large.facts.rank - small.facts.rank
+            lr[place] = 2 * max(large.facts.loglik - small.facts.loglik, 0.0)
             if df[place] and any(model.fitted.cov_type.is_robust for model in pair):
                 tests[place] = _robust_test(small, large, df[place])
                 notes.append(large.fitted.covariance_caution())
@@ -192,15 +199,16 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
     if not (robust := [fitted for fitted in fits if fitted.cov_type.is_robust]):
         return with_notes(table, notes)
     warn_if_robust(robust[0], "The `p` of `compare`", "`wald` and `wald_p`")
-    return with_robust_tests(table, tests, notes)
+    return _with_robust_tests(table, tests, notes)
 
 
-def _robust_test(small: Candidate, large: Candidate, df: float) -> tuple[float, str | None]:
+def _robust_test(small: _Candidate, large: _Candidate, df: float) -> RobustTest:
     """Test that the coefficients of `large` give scores that `small` can give too."""
-    inner, outer, fitted = _all_rows(small.problem), _all_rows(large.problem), large.fitted
+    inner, outer, fitted = small.block, large.block, large.fitted
     if not fitted.cov_type.is_robust or np.any(_offset_gap(inner, outer)):
-        return np.nan, "A Wald test needs the same offset, and robust errors in the larger model."
-    ours, theirs = (_spanning(one.problem, is_estimated(one.fitted)) for one in (small, large))
+        note = "A Wald test needs the same offset, and robust errors in the larger model."
+        return RobustTest(note=note)
+    ours, theirs = small.columns(estimated_only=True), large.columns(estimated_only=True)
     cross, picks = np.zeros((outer.design.width, len(ours))), np.eye(inner.design.width)[:, ours]
     for rows, tile in inner.design.tiles(len(ours)):
         cross += outer.design.take(rows).transpose_times(tile.scores(picks))
@@ -216,14 +224,7 @@ def _robust_test(small: Candidate, large: Candidate, df: float) -> tuple[float, 
     return robust_test(fitted, np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints)))), df)
 
 
-def _is_reordered(first: "pd.Index[Any]", second: "pd.Index[Any]") -> bool:
-    is_same_set = (
-        len(first) == len(second) and first.isin(second).all() and second.isin(first).all()
-    )
-    return bool(is_same_set and not first.equals(second))
-
-
-def _difference(first: Candidate, second: Candidate) -> str | None:
+def _difference(first: _Candidate, second: _Candidate) -> str | None:
     """Say how the data of two models differ, if they do."""
     ours, theirs = first.rows, second.rows
     if ours.rows != theirs.rows:
@@ -248,14 +249,7 @@ def _same_grouping(first: Any, second: Any) -> bool:
     return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
 
 
-def _same_values(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
-    (codes, ours), (other_codes, theirs) = pd.factorize(first), pd.factorize(second)
-    if not np.array_equal(codes, other_codes):
-        return False
-    return np.array_equal(np.asarray(ours), np.asarray(theirs))
-
-
-def _different_rows(first: Candidate, second: Candidate) -> str | None:
+def _different_rows(first: _Candidate, second: _Candidate) -> str | None:
     """Look for rows that differ although their responses are equal, as in a sorted table."""
     ours, theirs = first.rows, second.rows
     one, other = first.problem.encoder, second.problem.encoder
@@ -263,53 +257,36 @@ def _different_rows(first: Candidate, second: Candidate) -> str | None:
         used = {*one.variables, *other.variables}
         shared = [name for name in ours.features if str(name) in used and name in theirs.features]
         for name in shared:
-            if not _same_values(ours.features[name], theirs.features[name]):
+            codes_and_values = (pd.factorize(rows.features[name]) for rows in (ours, theirs))
+            if not all(map(np.array_equal, *codes_and_values)):
                 return f"with different values of {name!r}"
         # If one model's data is all in the other's table, labels such as a reset index are moot.
         if any(set(encoder.variables) <= set(map(str, shared)) for encoder in (one, other)):
             return None
-    return None if row_labels(ours).equals(row_labels(theirs)) else "not the same ones"
+    return None if first.labels.equals(second.labels) else "not the same ones"
 
 
-def _is_nested(small: Problem, large: Problem) -> bool:
+def _is_nested(small: _Candidate, large: _Candidate) -> bool:
     """Whether `large` can give every score that `small` can, however their columns are named."""
-    inner, outer = _all_rows(small), _all_rows(large)
-    if not _same_scale(small, large) or outer.design.width > DENSE_COEFFICIENTS:
+    inner, outer, family = small.block, large.block, small.fitted.family
+    if type(family) is not type(large.fitted.family) or outer.design.width > DENSE_COEFFICIENTS:
         return False
+    orders = inner.response, outer.response
+    if family.is_ordered and not np.array_equal(*orders) and np.ptp(np.add(*orders)):
+        return False  # the classes are neither in the same order nor in the reverse
     # A random mix of columns lies in a space only if all of them do.
-    design, columns = inner.design, _spanning(small)
+    design, columns = inner.design, small.columns()
     sizes, mix = np.sqrt(design.squares(np.ones(design.rows)))[columns], np.zeros(design.width)
     mix[columns] = np.random.default_rng(0).uniform(1, 2, len(columns)) / np.where(sizes, sizes, 1)
     targets = [design.scores(mix)]
     if np.any(offsets := _offset_gap(inner, outer)):
         targets += list(offsets.reshape(design.rows, -1).T)
-    return all(_lies_within(target, outer, _spanning(large)) for target in targets)
+    return all(_lies_within(target, outer, large.columns()) for target in targets)
 
 
 def _offset_gap(inner: Block, outer: Block) -> Floats:
     ours, theirs = (0.0 if block.offset is None else block.offset for block in (inner, outer))
     return np.asarray(np.subtract(ours, theirs))
-
-
-def _same_scale(small: Problem, large: Problem) -> bool:
-    """Whether the scores of two models mean the same, up to sign and reference class."""
-    if type(small.family) is not type(large.family):
-        return False
-    if small.family.is_ordered:
-        ours, theirs = _all_rows(small).response, _all_rows(large).response
-        return np.array_equal(ours, theirs) or not np.ptp(ours + theirs)
-    return True
-
-
-def _all_rows(problem: Problem) -> Block:
-    assert isinstance(problem.source, MemorySource)
-    return problem.source.whole
-
-
-def _spanning(problem: Problem, kept: Mask | None = None) -> Integers:
-    """The design's columns that have coefficients. Cutpoints do the work of the ones."""
-    positions = problem.layout.positions if kept is None else problem.layout.positions[kept]
-    return np.append(0, positions) if problem.family.is_ordered else positions
 
 
 def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:
@@ -318,4 +295,4 @@ def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:
     for _ in range(2):  # the second round recovers the digits that the Gram matrix loses
         coef[columns] = least_squares(gram, design.transpose_times(residual)[columns])
         residual = residual - design.scores(coef)
-    return bool(np.linalg.norm(residual) <= 1e-6 * np.linalg.norm(target))
+    return bool(np.linalg.norm(residual) <= IN_SPAN * np.linalg.norm(target))

@@ -5,19 +5,11 @@ from collections.abc import Iterable
 import pandas as pd
 
 from logitkit.errors import UnavailableError, warn
+from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
-
-SEPARATED = "Between the separated classes, other probabilities would fit the data just as well."
-CERTAIN = (
-    "The classes are separated, so these are limits in which some probabilities are exactly 0 or "
-    "1. Those have no Wald interval, and add nothing to a standard error although they are "
-    "uncertain too. lk.Firth() allows for that."
-)
-REWEIGHTED = (
-    "Class weights were applied, so these probabilities are not those of the observed data."
-)
+from logitkit.text import option, penalty_option
 
 
 def with_notes(table: pd.DataFrame, notes: Iterable[str | None]) -> pd.DataFrame:
@@ -31,7 +23,7 @@ def why_no_intervals(fitted: Fitted) -> str | None:
     if fitted.facts.class_weighted and not fitted.cov_type.is_robust:
         return fitted.why_no_errors() or (
             "Class weights count rows that were never observed, so intervals and tests would be "
-            "wrong. Refit with cov='HC0', or without `class_weight`."
+            f"wrong. Refit with {option('cov', 'HC0')}, or without {option('class_weight')}."
         )
     return fitted.why_no_errors()
 
@@ -40,12 +32,12 @@ def why_no_probability_intervals(fitted: Fitted) -> str | None:
     if not fitted.family.has_one_likelihood:
         return (
             "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
-            "they have no standard errors. Refit with family='multinomial'."
+            f"they have no standard errors. Refit with {option('family', 'multinomial')}."
         )
     if _is_wholly_separated(fitted):
         return (
             "The classes are completely separated, so every fitted probability is 0 or 1 and has "
-            "no standard error. Refit with a penalty, such as lk.Firth()."
+            f"no standard error. Refit with a penalty, as in {penalty_option('Firth')}."
         )
     return why_no_intervals(fitted)
 
@@ -88,6 +80,14 @@ def rows_of(fitted: Fitted, training: Training, what: str) -> Observations:
     return training.problem.observations or fitted.require_rows(what)
 
 
+def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate]:
+    """Return the rows and the estimate of a model in which each row has a residual."""
+    for require in (require_probabilities, require_single_fit, require_overlap):
+        require(fitted, what)
+    training = require_likelihood(fitted, what)
+    return rows_of(fitted, training, what), training.estimates[0]
+
+
 def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
     """Return the training data of a model that maximises the likelihood of the observed rows."""
     estimator = fitted.estimator
@@ -118,11 +118,17 @@ def warn_if_robust(
         )
 
 
-def cautions(fitted: Fitted, level: float) -> list[str | None]:
+def probability_cautions(fitted: Fitted, level: float) -> list[str | None]:
     """What a reader must know of any probability and its interval."""
-    is_limit = not why_no_probability_intervals(fitted)
-    return [
-        (CERTAIN if is_limit else SEPARATED) if fitted.facts.separation else None,
-        REWEIGHTED if fitted.facts.class_weighted else None,
-        fitted.covariance_caution(level),
-    ]
+    separated = (
+        "Between the separated classes, other probabilities would fit the data just as well."
+        if why_no_probability_intervals(fitted)
+        else "The classes are separated, so these are limits in which some probabilities are "
+        "exactly 0 or 1. Those have no Wald interval, and add nothing to a standard error although "
+        "they are uncertain too. lk.Firth() allows for that."
+    )
+    weighted = (
+        "Class weights were applied, so these probabilities are not those of the observed data."
+    )
+    notes = separated if fitted.facts.separation else None, weighted * fitted.facts.class_weighted
+    return [*notes, fitted.covariance_caution(level)]

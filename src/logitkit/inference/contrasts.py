@@ -3,23 +3,24 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
-from logitkit.inference.intervals import wald_columns
+from logitkit.inference.intervals import wald_frame
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.text import preview
 
 # A weighted sum of the null direction that cancels to this share of its terms is zero.
 ESTIMABLE = 1e-6
+# Relative singular values below these are rounding. A sandwich's root has the root of that error.
+SINGULAR, SINGULAR_SANDWICH = 1e-12, 1e-6
 NOT_ESTIMABLE = (
     "The data does not determine {} apart from the aliased columns, so the result holds only if "
     "their coefficients are zero. See `aliased_with`."
@@ -27,10 +28,11 @@ NOT_ESTIMABLE = (
 
 
 def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame:
+    """A Wald interval and test for each of the `contrasts`, given as to `Model.contrast`."""
     labels, weights = _read(fitted, contrasts)
     estimates, roots = _combine(fitted, weights, is_joint=False)
     errors = np.linalg.norm(roots, axis=1)
-    table = pd.DataFrame(wald_columns(estimates, errors, level, fitted.estimator.has_tests), labels)
+    table = wald_frame(fitted, estimates, errors, level, labels)
     note = None
     if (is_tied := _depends_on_aliasing(fitted, weights)).any():
         warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
@@ -38,39 +40,34 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
 
 
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
+    """The Wald test that all the `contrasts` are zero."""
     if not fitted.estimator.has_tests:
         raise UnavailableError(
             f"Estimates under {fitted.estimator.penalty_noun} are biased towards zero, so tests "
             "of them are not valid. Refit without `penalty`."
         )
     labels, weights = _read(fitted, contrasts)
-    df, statistic = wald_statistic(fitted, weights)
+    df, statistic, p = _wald_test(fitted, weights)
     is_tied = _depends_on_aliasing(fitted, weights)
     if is_tied.any() and not _tests_whole_terms(fitted, weights, df):
         warn(NOT_ESTIMABLE.format(preview(pd.Index(labels)[is_tied])))
-    return pd.Series({"df": df, "chi2": statistic, "p": chdtrc(df, statistic)})
+    return pd.Series({"df": df, "chi2": statistic, "p": p})
 
 
-def wald_statistic(fitted: Fitted, weights: Floats) -> tuple[int, float]:
-    """Return df and chi-squared for the test that `weights` times the shown numbers is zero."""
+def _wald_test(fitted: Fitted, weights: Floats) -> tuple[int, float, float]:
+    """Return df, the statistic and p for the test that `weights` times the shown numbers is 0."""
     estimates, roots = _combine(fitted, weights, is_joint=True)
     weights = weights[:, weights.any(axis=0)]
     df = int(np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)))
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
-    # The root of a singular robust covariance is off by the root of the rounding error.
-    if sizes[df - 1] <= (1e-12 if not fitted.cov_type.is_robust else 1e-6) * sizes[0]:
+    if sizes[df - 1] <= (SINGULAR_SANDWICH if fitted.cov_type.is_robust else SINGULAR) * sizes[0]:
         raise UnavailableError(
             f"The covariance of these {df} contrasts is singular, as it is when there are too few "
             "clusters. Test fewer at once."
         )
-    return df, float(np.square((estimates / errors) @ axes[:, :df] / sizes[:df]).sum())
-
-
-def _is_aliased(fitted: Fitted) -> Mask:
-    """Mark the shown numbers of aliased columns."""
-    marks = np.tile(~is_estimated(fitted), len(fitted.family.estimated_scores))
-    return np.append(marks, np.zeros(len(fitted.predictor.cutpoints), bool))
+    statistic = np.square((estimates / errors) @ axes[:, :df] / sizes[:df]).sum()
+    return df, float(statistic), float(fitted.covariance().joint_p_values(statistic, np.array(df)))
 
 
 def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
@@ -118,9 +115,7 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
     weights = weights[:, used]
     if not fitted.family.has_one_likelihood:
         classes = places // fitted.predictor.coef.shape[1]
-        if any(
-            np.ptp(classes[row != 0]) for row in ([weights.any(axis=0)] if is_joint else weights)
-        ):
+        if np.ptp(classes) if is_joint else any(np.ptp(classes[row != 0]) for row in weights):
             raise UnavailableError(
                 "The classes of a one-vs-rest model are fitted separately, so their coefficients "
                 "cannot be combined. Keep to one class, or refit with family='multinomial'."
@@ -131,7 +126,10 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
 
 def _require_finite(fitted: Fitted, weights: Floats) -> None:
     """Coefficients that are aliased or infinite may still have a combination that is neither."""
-    is_unknown = weights[:, _is_aliased(fitted)].any(axis=1) & _depends_on_aliasing(fitted, weights)
+    is_aliased = np.isin(
+        fitted.shown, in_every_class(fitted, np.flatnonzero(~is_estimated(fitted)))
+    )
+    is_unknown = weights[:, is_aliased].any(axis=1) & _depends_on_aliasing(fitted, weights)
     if cone := recession(fitted):
         reported = np.zeros((len(weights), len(fitted.estimates)))
         reported[:, fitted.shown] = weights
@@ -183,14 +181,20 @@ def _term_places(fitted: Fitted, name: object) -> list[int]:
     return list(np.searchsorted(fitted.shown, in_every_class(fitted, columns)))
 
 
-def robust_test(fitted: Fitted, weights: Floats, df: float) -> tuple[float, str | None]:
-    """The Wald statistic to set beside a likelihood ratio with `df`, or NaN and the reason."""
+class RobustTest(NamedTuple):
+    wald: float = np.nan
+    wald_p: float = np.nan
+    note: str | None = None
+
+
+def robust_test(fitted: Fitted, weights: Floats, df: float) -> RobustTest:
+    """The Wald test to set beside a likelihood ratio with `df`, or the reason why there is none."""
     if not df or len(weights) != df:
-        return np.nan, "A Wald test is left out where aliasing changes its df." if df else None
+        return RobustTest(note="A Wald test is left out where aliasing changes its df." * bool(df))
     try:
-        return wald_statistic(fitted, weights)[1], None
+        return RobustTest(*_wald_test(fitted, weights)[1:])
     except UnavailableError as reason:
-        return np.nan, f"A Wald test is left out. {reason}"
+        return RobustTest(note=f"A Wald test is left out. {reason}")
 
 
 def _label(mapping: Mapping[Any, float]) -> str:

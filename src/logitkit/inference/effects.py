@@ -1,41 +1,42 @@
 """Effects on the mean probability of the training rows, with delta-method errors."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, as_numbers
-from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.design.build import Columns
+from logitkit.design.design import Matrix
+from logitkit.design.explicit import as_dense, scale_rows
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader as Table
 from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import Call, Column, Level, is_boolean, variables_of, walk
 from logitkit.inference.conditions import (
-    cautions,
+    probability_cautions,
     refuse,
     require_probabilities,
     rows_of,
     why_no_probability_intervals,
     with_notes,
 )
-from logitkit.inference.intervals import wald_columns
+from logitkit.inference.intervals import wald_frame
 from logitkit.inference.probabilities import (
     chunks,
-    class_column,
-    links_of,
+    explicit,
     log_odds,
     model_matrix,
-    part_matrix,
-    probability_limits,
-    scores_of,
+    probability_columns,
     some_rows,
-    summed_gradient,
 )
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import alias_relations, model_terms
@@ -49,7 +50,9 @@ NO_LIMIT = (
     "The classes are separated, and the data does not determine what changing {} does to some "
     "rows. lk.Firth() gives finite estimates."
 )
-GRID = 25
+GRID = 25  # values of a numeric variable: enough for a smooth curve
+# A change that keeps an aliased relation to this share of its terms keeps it exactly.
+ESTIMABLE = 1e-5
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
@@ -61,29 +64,59 @@ NO_FINITE_SLOPE = (
 )
 
 
-class Chunk(NamedTuple):
-    rows: slice
+@dataclass
+class _Rows:
+    """A run of training rows, with the model's columns and both parts of their scores."""
+
+    predictor: Predictor
+    places: slice
     features: Any
-    matrix: Matrix
-    scores: Floats  # their finite part, with the offset
-    along: Floats | None  # their part along the direction of separation
     shares: Floats  # of all individuals
+    matrix: Matrix
+    scores: Floats
+    along: Floats | None
+
+    def changed(self, change: Matrix) -> "_Rows":
+        """The same rows with the scores, but not the `matrix`, after a `change` of columns."""
+        coef, direction = self.predictor.coef, self.predictor.direction
+        along = None if direction is None else self.along + change @ direction.T
+        return replace(self, scores=self.scores + change @ coef.T, along=along)
+
+    @cached_property
+    def links(self) -> Floats:
+        return self.predictor.family.limit(*self.predictor.links(self.scores, self.along))
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Rows x links x shown classes: the derivatives of the mean probabilities by the links."""
+        return self.predictor.family.slopes(self.links) * self.shares[:, None, None]
+
+    def gradient(self, by_link: Floats, change: Matrix) -> Floats:
+        """Chain `by_link` through `matrix` and `slopes` through `change`: classes x numbers."""
+        count, links, classes = by_link.shape
+        if len(self.predictor.cutpoints):  # their own columns do not change with a variable
+            by_column = self.matrix.T @ by_link.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
+            return np.vstack([-by_column, by_link.sum(axis=0)]).T
+        flat = self.matrix.T @ by_link.reshape(count, -1) + change.T @ self.slopes.reshape(
+            count, -1
+        )
+        return np.asarray(flat.reshape(-1, links, classes).T.reshape(classes, -1))
 
 
-class Scenarios:
+class _Scenarios:
+    """The training rows with one variable changed, over which effects are averaged."""
+
     def __init__(self, fitted: Fitted, what: str) -> None:
         require_probabilities(fitted, what)
         training = fitted.require_training(what)
         observations = rows_of(fitted, training, what)
         self.predictor = predictor = fitted.predictor
-        self._encoder = predictor.encoder
+        self._encoder, self.variables = predictor.encoder, predictor.variables
         self._features: Any = observations.features
-        self.variables = predictor.variables
         if self._encoder:
             self._features = self._features.rename(columns=str)[self.variables]
-        counts = observations.counts()
+        counts, offset = observations.counts(), observations.offset
         self._shares = counts / counts.sum()
-        offset = observations.offset
         self._offset = None if offset is None else predictor.family.shape_offset(offset)
         self._relations = alias_relations(fitted, training.problem)
         self.why_no_errors = why_no_probability_intervals(fitted)
@@ -96,6 +129,19 @@ class Scenarios:
             for variable in term.variables:
                 self._columns[variable].append(term.positions)
         self._parts: dict[str, Encoder] = {}
+        size = 0 if self.why_no_errors else len(fitted.estimates)
+        self.gradient_shape = len(predictor.family.shown_classes), size
+
+    def average(self, sums: Sequence["_Means | _Slope"]) -> None:
+        """Add every run of rows to each of the `sums`, in one pass."""
+        for places in chunks(len(self._shares), self._width):
+            predictor, features = self.predictor, some_rows(self._features, places)
+            matrix, shares = model_matrix(predictor, features)[0], self._shares[places]
+            zeros = np.zeros((len(shares), len(predictor.coef)))
+            offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
+            rows = _Rows(predictor, places, features, shares, matrix, offset, zeros).changed(matrix)
+            for total in sums:
+                total.add(rows)
 
     def part(self, variable: str) -> Encoder:
         """An encoder of just the terms that involve `variable`."""
@@ -107,12 +153,6 @@ class Scenarios:
             self._parts[variable] = self._encoder.only(columns)
         return self._parts[variable]
 
-    def require(self, variable: str) -> None:
-        if variable not in self.variables:
-            close = closest(str(variable), self.variables)
-            hint = f"Did you mean {close!r}?" if close else f"Use {preview(self.variables, 12)}."
-            raise DataError(f"The model has no variable {variable!r}. {hint}")
-
     def kind(self, variable: str) -> Kind:
         if self._encoder is None:
             return "number"
@@ -121,10 +161,8 @@ class Scenarios:
         return Table(self._features[[variable]]).kind(variable)
 
     def levels(self, variable: str) -> list[Level]:
-        assert self._encoder is not None
-        if variable in self._encoder.levels:
-            return self._encoder.levels[variable]
-        return sorted(Table(self._features[[variable]]).distinct(variable).values)
+        levels = self._encoder and self._encoder.levels.get(variable)
+        return levels or sorted(Table(self._features[[variable]]).distinct(variable).values)
 
     def numbers(self, variable: str) -> Floats:
         """A variable's values as the model reads them: gaps imputed, and time in days."""
@@ -133,97 +171,38 @@ class Scenarios:
         column = self._features[:, [self.variables.index(variable)]]
         return as_dense(column).ravel().astype(np.float64)
 
-    def chunks(self) -> Iterator[Chunk]:
-        for rows in chunks(len(self._shares), self._width):
-            features = some_rows(self._features, rows)
-            offset = None if self._offset is None else self._offset[rows]
-            matrix = model_matrix(self.predictor, features)[0]
-            scores, direction = (
-                scores_of(matrix, self.predictor.coef, offset),
-                self.predictor.direction,
-            )
-            along = None if direction is None else scores_of(matrix, direction)
-            yield Chunk(rows, features, matrix, scores, along, self._shares[rows])
-
-    def terms(self, chunk: Chunk, variable: str, values: Any = None) -> Matrix | None:
-        """The chunk's columns in the terms that involve `variable`, set to any `values`.
+    def terms(self, rows: _Rows, variable: str, values: Any = None) -> Matrix | None:
+        """The columns in the terms that involve `variable`, set to any `values`.
 
         Other columns do not depend on the data. Return None if a term is undefined.
         """
         if self._encoder:
             part = self.part(variable)
-            features = chunk.features[part.variables].copy(deep=False)
+            features = rows.features[part.variables].copy(deep=False)
             if values is not None:
                 features[variable] = values
-            return part_matrix(self.predictor, part, features)
+            encoded = part.encode(features)
+            if encoded.unscorable is not None and encoded.unscorable.any():
+                return None
+            columns = Columns.from_encoded(encoded, len(part.names), part.intercept)
+            columns = replace(columns, factors=())  # so that the columns of zeros stay sparse
+            absorbs = self.predictor.family.absorbs_intercept
+            return explicit(columns.without_intercept() if absorbs else columns)
         place = self.predictor.names.index(variable)
         if values is None:
-            values = as_dense(chunk.matrix[:, [place]]).ravel()
-        return one_column(values + np.zeros(len(chunk.shares)), place, chunk.matrix.shape[1])
+            values = as_dense(rows.matrix[:, [place]]).ravel()
+        return _one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.shape[1])
 
     def is_estimable(self, change: Matrix) -> bool:
         """Whether a `change` of columns has the same effect whichever aliased one was dropped."""
         if not self._relations.size:
             return True
         broken = np.abs(change @ self._relations).max(axis=0)
-        return bool((broken <= 1e-5 * (abs(change) @ np.abs(self._relations)).max(axis=0)).all())
-
-    def blank(self, count: int, with_gradient: bool = True) -> tuple[Floats, Floats]:
-        """Zeros in which to add up `count` mean probabilities and their gradients."""
-        predictor = self.predictor
-        size = predictor.coef.size + len(predictor.cutpoints) if with_gradient else 0
-        means = np.zeros((count, len(predictor.family.classes)))
-        return means, np.zeros((count, len(predictor.family.shown_classes), size))
+        sizes = (abs(change) @ np.abs(self._relations)).max(axis=0)
+        return bool((broken <= ESTIMABLE * sizes).all())
 
 
-class Means:
-    """The mean probabilities with `variable` at each of `values`, added up chunk by chunk.
-
-    `means` is values x classes, and NaN where `notes` says why. `gradients` are the shown classes'.
-    """
-
-    def __init__(self, scenarios: Scenarios, variable: str, values: list[Any]) -> None:
-        self._scenarios, self._variable, self._values = scenarios, variable, values
-        self.means, self.gradients = scenarios.blank(len(values), not scenarios.why_no_errors)
-        self.notes: dict[int, str] = {}
-
-    def add(self, chunk: Chunk) -> None:
-        scenarios, variable = self._scenarios, self._variable
-        predictor, cone = scenarios.predictor, scenarios.cone
-        observed = scenarios.terms(chunk, variable)
-        for place, value in enumerate(self._values):
-            if (terms := scenarios.terms(chunk, variable, value)) is None:
-                raise DataError(
-                    f"A term of the model is undefined where {variable!r} is {preview([value])}. "
-                    "Leave that out of `values`."
-                )
-            change = terms - observed
-            if not scenarios.is_estimable(change):
-                self._give_up(place, NOT_ESTIMABLE)
-            elif cone and not cone.determines(predictor, chunk.matrix + change).all():
-                self._give_up(place, NO_LIMIT)
-            else:
-                self._add(place, chunk, change)
-
-    def _give_up(self, place: int, why: str) -> None:
-        self.means[place] = self.gradients[place] = np.nan
-        self.notes[place] = why.format(repr(self._variable))
-
-    def _add(self, place: int, chunk: Chunk, change: Matrix) -> None:
-        predictor, along = self._scenarios.predictor, chunk.along
-        scores = chunk.scores + scores_of(change, predictor.coef)
-        if along is not None and predictor.direction is not None:
-            along = along + scores_of(change, predictor.direction)
-        self.means[place] += chunk.shares @ predictor.probabilities(scores, along)
-        if self.gradients.size:
-            by_link = predictor.family.slopes(links_of(predictor, scores, along))
-            by_link *= chunk.shares[:, None, None]
-            gradient, size = self.gradients[place], predictor.coef.size
-            gradient += summed_gradient(predictor, chunk.matrix, by_link)
-            gradient[:, :size] += summed_gradient(predictor, change, by_link)[:, :size]
-
-
-def as_kind(numbers: Floats, kind: Kind) -> Any:
+def _as_kind(numbers: Floats, kind: Kind) -> Any:
     """Undo the reading of dates and durations as days."""
     if kind not in ("date", "duration"):
         return numbers
@@ -231,100 +210,9 @@ def as_kind(numbers: Floats, kind: Kind) -> Any:
     return durations if kind == "duration" else np.datetime64(0, "us") + durations
 
 
-def one_column(values: Floats, place: int, width: int) -> Matrix:
+def _one_column(values: Floats, place: int, width: int) -> Matrix:
     rows = len(values)
     return sp.csr_array((values, np.full(rows, place), np.arange(rows + 1)), (rows, width))
-
-
-def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd.DataFrame:
-    quantile(level)
-    scenarios, predictor = Scenarios(fitted, "`effect`"), fitted.predictor
-    scenarios.require(variable)
-    values = _default_values(scenarios, variable) if values is None else _listed(variable, values)
-    if predictor.encoder is None:
-        values = as_numbers("`values`", np.array(values)).tolist()
-    curve, reason = Means(scenarios, variable, values), scenarios.why_no_errors
-    for chunk in scenarios.chunks():
-        curve.add(chunk)
-    means, gradients = curve.means, curve.gradients
-    not_estimable = NOT_ESTIMABLE.format(repr(variable))
-    if list(curve.notes.values()).count(not_estimable) == len(values):
-        raise UnavailableError(not_estimable)
-    errors = np.full(gradients.shape[:2], np.nan)
-    if not reason:
-        errors = np.linalg.norm(gradients @ fitted.covariance().require_root(), axis=-1)
-    shown = predictor.family.shown_classes
-    table = {
-        "value": [value for value in values for _ in shown],
-        **class_column(predictor, len(values)),
-        "probability": means[:, shown].ravel(),
-        **probability_limits(*log_odds(predictor, means, errors), level),
-    }
-    notes = [reason, *curve.notes.values(), *cautions(fitted, level)]
-    return with_notes(pd.DataFrame(table), notes)
-
-
-def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:
-    kind = scenarios.kind(variable)
-    if kind == "category":
-        return scenarios.levels(variable)
-    if kind == "boolean":
-        return [False, True]
-    numbers = np.unique(scenarios.numbers(variable))
-    grid = numbers if len(numbers) <= GRID else np.linspace(numbers[0], numbers[-1], GRID)
-    return list(pd.Series(as_kind(grid, kind)))
-
-
-def _listed(variable: str, values: Any) -> list[Any]:
-    listed = list(values) if pd.api.types.is_list_like(values) else [values]
-    if not listed or not all(pd.api.types.is_scalar(v) and pd.notna(v) for v in listed):
-        raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
-    return listed
-
-
-class Effect(NamedTuple):
-    name: str
-    estimate: Floats  # one for each shown class
-    gradient: Floats
-    note: str | None = None
-
-
-def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
-    quantile(level)
-    scenarios, family = Scenarios(fitted, "`marginal_effects`"), fitted.family
-    refuse(scenarios.why_no_errors)
-    root, plain = fitted.covariance().require_root(), _plain_columns(fitted)
-    parts: list[_Changes | _Slope] = []
-    for variable in scenarios.variables:
-        kind = scenarios.kind(variable)
-        if kind == "category":
-            parts.append(_level_changes(scenarios, variable))
-        elif kind == "boolean" or (
-            discrete and set(np.unique(scenarios.numbers(variable))) <= {0, 1}
-        ):
-            parts.append(_Changes(scenarios, variable, [0, 1], [variable]))
-        else:
-            parts.append(_Slope(scenarios, variable, plain.get(variable)))
-    for chunk in scenarios.chunks():
-        links = links_of(fitted.predictor, chunk.scores, chunk.along)
-        by_link = fitted.predictor.family.slopes(links) * chunk.shares[:, None, None]
-        for part in parts:
-            if isinstance(part, _Slope):
-                part.add(chunk, links, by_link)
-            else:
-                part.add(chunk)
-
-    effects = [effect for part in parts for effect in part.effects()]
-    estimates = np.array([effect.estimate for effect in effects]).T.ravel()
-    errors = np.array([np.linalg.norm(effect.gradient @ root, axis=1) for effect in effects])
-    if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
-        errors[errors == 0] = np.nan
-    index: pd.Index[Any] = pd.Index([effect.name for effect in effects])
-    if not family.is_two_class:
-        index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
-    columns = wald_columns(estimates, errors.T.ravel(), level, fitted.estimator.has_tests)
-    notes = [effect.note for effect in effects] + cautions(fitted, level)
-    return with_notes(pd.DataFrame(columns, index), notes)
 
 
 def _plain_columns(fitted: Fitted) -> dict[str, int]:
@@ -340,54 +228,68 @@ def _plain_columns(fitted: Fitted) -> dict[str, int]:
     return {variable: place for variable, place in places.items() if variable not in tangled}
 
 
-class _Changes(Means):
-    """The change in mean probability from the first of `values` to each of the others."""
+class _Means:
+    """The mean probabilities (values x classes) with `variable` at each of `values`.
 
-    def __init__(
-        self, scenarios: Scenarios, variable: str, values: list[Any], names: list[str]
-    ) -> None:
-        super().__init__(scenarios, variable, values)
-        self._names = names
+    They are NaN where `notes` say why. `gradients` are those of the shown classes.
+    """
 
-    def effects(self) -> list[Effect]:
-        means, gradients = (
-            self.means[:, self._scenarios.predictor.family.shown_classes],
-            self.gradients,
-        )
-        return [
-            Effect(
-                name,
-                means[j] - means[0],
-                gradients[j] - gradients[0],
-                self.notes.get(j, self.notes.get(0)),
-            )
-            for j, name in enumerate(self._names, 1)
-        ]
+    def __init__(self, scenarios: _Scenarios, variable: str, values: list[Any]) -> None:
+        self._scenarios, self._variable, self._values = scenarios, variable, values
+        self.means = np.zeros((len(values), len(scenarios.predictor.family.classes)))
+        self.gradients = np.zeros((len(values), *scenarios.gradient_shape))
+        self.notes: dict[int, str] = {}
 
+    def add(self, rows: _Rows) -> None:
+        scenarios, variable, predictor = self._scenarios, self._variable, rows.predictor
+        observed, cone = scenarios.terms(rows, variable), scenarios.cone
+        for place, value in enumerate(self._values):
+            if (terms := scenarios.terms(rows, variable, value)) is None:
+                raise DataError(
+                    f"A term of the model is undefined where {variable!r} is {preview([value])}. "
+                    "Leave that out of `values`."
+                )
+            is_estimable = scenarios.is_estimable(change := terms - observed)
+            if is_estimable and (
+                not cone or cone.determines(predictor, rows.matrix + change).all()
+            ):
+                moved = rows.changed(change)
+                self.means[place] += rows.shares @ predictor.probabilities(
+                    moved.scores, moved.along
+                )
+                if self.gradients.size:
+                    self.gradients[place] += moved.gradient(moved.slopes, change)
+            else:
+                self.means[place] = self.gradients[place] = np.nan
+                self.notes[place] = (NO_LIMIT if is_estimable else NOT_ESTIMABLE).format(
+                    repr(variable)
+                )
 
-def _level_changes(scenarios: Scenarios, variable: str) -> _Changes:
-    encoder, levels = scenarios.part(variable), scenarios.levels(variable)
-    factors = encoder.structure.factors
-    named = (
-        name for name in encoder.state.categories if factors[name].expression == Column(variable)
-    )
-    factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
-    others = [level for level in levels if level != baseline]
-    names = [f"{factor}[T.{level}]" for level in others]
-    return _Changes(scenarios, variable, [baseline, *others], names)
+    def effects(self) -> tuple[Floats, Floats]:
+        """The change from the first of the values to each of the others, and its gradient."""
+        means = self.means[:, self._scenarios.predictor.family.shown_classes]
+        return means[1:] - means[0], self.gradients[1:] - self.gradients[0]
 
 
 class _Slope:
-    """The mean derivative of the probabilities by one numeric variable, added up chunk by chunk."""
+    """The mean derivative of the probabilities by a numeric variable, which may be one `column`."""
 
-    def __init__(self, scenarios: Scenarios, variable: str, column: int | None) -> None:
+    def __init__(self, scenarios: _Scenarios, variable: str, column: int | None) -> None:
         self._scenarios, self._variable, self._column = scenarios, variable, column
-        gradient = scenarios.blank(1)[1][0]
-        self.effect = Effect(variable, np.zeros(len(gradient)), gradient)
+        self._gradient = np.zeros(scenarios.gradient_shape)
+        self._estimate = np.zeros(len(self._gradient))
+        self.notes: dict[int, str] = {}
         if column is not None:
             return
-        functions, jumps = _functions_of(scenarios, variable)
-        if jumps:
+        encoder = scenarios.part(variable)
+        factors = [f for f in encoder.structure.factors.values() if variable in f.variables]
+        nodes = (node for factor in factors for node in walk(factor.expression))
+        calls = [
+            node for node in nodes if isinstance(node, Call) and variable in variables_of(node)
+        ]
+        functions = {call.function for call in calls}
+        is_binned = any(factor.name in encoder.state.categories for factor in factors)
+        if is_binned or functions & JUMPING or any(map(is_boolean, calls)):
             self._give_up(NO_SLOPE)
         self._kind, self._numbers = scenarios.kind(variable), scenarios.numbers(variable)
         spreads = [self._numbers.std(), np.ptp(np.quantile(self._numbers, [0.25, 0.75]))]
@@ -395,54 +297,114 @@ class _Slope:
         self._is_steep = bool(functions & STEEP_NEAR_ZERO)
 
     def _give_up(self, why: str) -> None:
-        name, estimate, gradient, _ = self.effect
-        self.effect = Effect(name, estimate + np.nan, gradient + np.nan, why.format(repr(name)))
+        self._estimate[:] = self._gradient[:] = np.nan
+        self.notes[0] = why.format(repr(self._variable))
 
-    def effects(self) -> list[Effect]:
-        return [self.effect]
-
-    def add(self, chunk: Chunk, links: Floats, by_link: Floats) -> None:
-        if self.effect.note:
+    def add(self, rows: _Rows) -> None:
+        predictor, family, cone = rows.predictor, rows.predictor.family, self._scenarios.cone
+        if self.notes:
             return
-        if (rates := self._column_rates(chunk)) is None:
+        if (rates := self._column_rates(rows)) is None:
             return self._give_up(NO_SLOPE)
         if not self._scenarios.is_estimable(rates):
             return self._give_up(NOT_ESTIMABLE)
-        predictor, (_, estimate, gradient, _) = self._scenarios.predictor, self.effect
-        if (cone := self._scenarios.cone) and not cone.has_finite_slopes(predictor, rates, links):
+        if cone and not cone.has_finite_slopes(predictor, rates, rows.links):
             return self._give_up(NO_FINITE_SLOPE)
-        along = scores_of(rates, predictor.coef)
-        estimate += (predictor.family.links(along, 0.0)[..., None] * by_link).sum(axis=(0, 1))
-        bends = (
-            predictor.family.slopes(links, predictor.family.links(along, 0.0))
-            * chunk.shares[:, None, None]
-        )
-        gradient += summed_gradient(predictor, chunk.matrix, bends)
-        size = predictor.coef.size  # the cutpoints' own columns do not change with the variable
-        gradient[:, :size] += summed_gradient(predictor, rates, by_link)[:, :size]
+        link_rates = family.links(rates @ predictor.coef.T, 0.0)
+        self._estimate += (link_rates[..., None] * rows.slopes).sum(axis=(0, 1))
+        curvatures = family.slopes(rows.links, link_rates) * rows.shares[:, None, None]
+        self._gradient += rows.gradient(curvatures, rates)
 
-    def _column_rates(self, chunk: Chunk) -> Matrix | None:
+    def _column_rates(self, rows: _Rows) -> Matrix | None:
         """The derivative of each of the model's columns by the variable."""
         if self._column is not None:
-            return one_column(np.ones(len(chunk.shares)), self._column, chunk.matrix.shape[1])
-        numbers = self._numbers[chunk.rows]
+            return _one_column(np.ones(len(rows.shares)), self._column, rows.matrix.shape[1])
+        numbers = self._numbers[rows.places]
         scale = np.full(len(numbers), self._spread)
         if self._is_steep:
             scale = np.where(numbers == 0, scale, np.minimum(scale, np.abs(numbers)))
         steps = np.exp2(np.round(np.log2(STEP * scale)))  # a power of two is added exactly
-        up, down = (
-            self._scenarios.terms(chunk, self._variable, as_kind(numbers + move, self._kind))
-            for move in (steps, -steps)
-        )
+        values = (_as_kind(numbers + move, self._kind) for move in (steps, -steps))
+        up, down = (self._scenarios.terms(rows, self._variable, moved) for moved in values)
         return None if up is None or down is None else scale_rows(up - down, 0.5 / steps)
 
+    def effects(self) -> tuple[Floats, Floats]:
+        return self._estimate[None], self._gradient[None]
 
-def _functions_of(scenarios: Scenarios, variable: str) -> tuple[set[str], bool]:
-    """The functions that the formula applies to `variable`, and whether any makes it jump."""
-    encoder = scenarios.part(variable)
-    factors = [f for f in encoder.structure.factors.values() if variable in f.variables]
-    nodes = (node for factor in factors for node in walk(factor.expression))
-    calls = [node for node in nodes if isinstance(node, Call) and variable in variables_of(node)]
-    functions = {call.function for call in calls}
-    is_binned = any(factor.name in encoder.state.categories for factor in factors)
-    return functions, is_binned or bool(functions & JUMPING) or any(map(is_boolean, calls))
+
+def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd.DataFrame:
+    """The mean probability with `variable` set to each of `values` in every training row."""
+    quantile(level)
+    scenarios = _Scenarios(fitted, "`effect`")
+    if variable not in scenarios.variables:
+        close = closest(str(variable), scenarios.variables)
+        hint = f"Did you mean {close!r}?" if close else f"Use {preview(scenarios.variables, 12)}."
+        raise DataError(f"The model has no variable {variable!r}. {hint}")
+    values = _default_values(scenarios, variable) if values is None else values
+    values = list(values) if pd.api.types.is_list_like(values) else [values]
+    if not values or not all(pd.api.types.is_scalar(value) and pd.notna(value) for value in values):
+        raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
+    if fitted.predictor.encoder is None:
+        values = as_numbers("`values`", np.array(values)).tolist()
+    scenarios.average([curve := _Means(scenarios, variable, values)])
+    not_estimable = NOT_ESTIMABLE.format(repr(variable))
+    if list(curve.notes.values()).count(not_estimable) == len(values):
+        raise UnavailableError(not_estimable)
+    reach = np.full(curve.gradients.shape[:2], np.nan)
+    if not scenarios.why_no_errors:
+        errors = np.linalg.norm(curve.gradients @ fitted.covariance().require_root(), axis=-1)
+        reach = fitted.covariance().quantile(level) * errors
+    columns = probability_columns(
+        fitted, curve.means, *log_odds(fitted.predictor, curve.means, reach)
+    )
+    repeated = [value for value in values for _ in fitted.family.shown_classes]
+    notes = [scenarios.why_no_errors, *curve.notes.values(), *probability_cautions(fitted, level)]
+    return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
+
+
+def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
+    if (kind := scenarios.kind(variable)) in ("category", "boolean"):
+        return scenarios.levels(variable) if kind == "category" else [False, True]
+    numbers = np.unique(scenarios.numbers(variable))
+    grid = numbers if len(numbers) <= GRID else np.linspace(numbers[0], numbers[-1], GRID)
+    return list(pd.Series(_as_kind(grid, kind)))
+
+
+def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
+    """Average marginal effects: a slope for a number, and a change for a level or a boolean."""
+    quantile(level)
+    scenarios, family = _Scenarios(fitted, "`marginal_effects`"), fitted.family
+    refuse(scenarios.why_no_errors)
+    root, plain = fitted.covariance().require_root(), _plain_columns(fitted)
+    parts: list[_Means | _Slope] = []
+    names: list[str] = []
+    for variable in scenarios.variables:
+        if (kind := scenarios.kind(variable)) == "category":
+            encoder, levels = scenarios.part(variable), scenarios.levels(variable)
+            factors, categories = encoder.structure.factors, encoder.state.categories
+            named = (name for name in categories if factors[name].expression == Column(variable))
+            factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
+            others = [other for other in levels if other != baseline]
+            names += [f"{factor}[T.{other}]" for other in others]
+            parts.append(_Means(scenarios, variable, [baseline, *others]))
+            continue
+        names.append(variable)
+        if kind == "boolean" or (discrete and np.isin(scenarios.numbers(variable), (0, 1)).all()):
+            parts.append(_Means(scenarios, variable, [0, 1]))
+        else:
+            parts.append(_Slope(scenarios, variable, plain.get(variable)))
+    scenarios.average(parts)
+
+    effects = [effect for part in parts for effect in zip(*part.effects(), strict=True)]
+    estimates = np.array([estimate for estimate, _ in effects]).T.ravel()
+    errors = np.array(
+        [np.linalg.norm(gradient @ root, axis=1) for _, gradient in effects]
+    ).T.ravel()
+    if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
+        errors[errors == 0] = np.nan
+    index: pd.Index[Any] = pd.Index(names)
+    if not family.is_two_class:
+        index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
+    notes = [note for part in parts for note in part.notes.values()]
+    table = wald_frame(fitted, estimates, errors, level, index)
+    return with_notes(table, [*notes, *probability_cautions(fitted, level)])

@@ -1,7 +1,6 @@
 """Diagnostics: the influence and residuals of each row, and the collinearity of each term."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,157 +15,118 @@ from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import CovarianceType, parameter_root
 from logitkit.estimators.deletion import Deletions, deletions
 from logitkit.estimators.estimator import Estimate
-from logitkit.families.binary import BinaryLikelihood
-from logitkit.families.likelihood import logistic
-from logitkit.families.multinomial import MultinomialLikelihood, softmax
-from logitkit.families.ordinal import class_probabilities
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import (
     refuse,
-    require_likelihood,
     require_overlap,
-    require_probabilities,
-    require_single_fit,
-    rows_of,
+    require_residuals,
     with_notes,
 )
-from logitkit.inference.probabilities import pushed
 from logitkit.inference.recession import CANCELLED, Recession, recession
-from logitkit.inference.terms import in_every_class, is_estimated, model_terms, stack_fits
-from logitkit.problem.observations import Observations
+from logitkit.inference.terms import (
+    in_every_class,
+    is_estimated,
+    model_terms,
+    row_labels,
+    stack_fits,
+)
 from logitkit.threads import parallel
 
 WHOLE_ROWS = "Each row is left out with all its weight, so it stands for all its copies together."
-SETTLED = (
+PERFECT = (
     "The classes are separated. A row that is predicted perfectly has no residual, moves no finite "
     "coefficient, and has a leverage that the data does not determine."
 )
 
 
+class RowFit(NamedTuple):
+    """The shares of a block's rows in each coded class, as observed and as fitted."""
+
+    observed: Floats
+    expected: Floats
+    pearson: Floats  # the squared residuals, for one unit of weight
+    is_perfect: Mask  # the rows that a separated fit predicts perfectly
+
+
+class BlockModel:
+    """An estimate, as a function of blocks in `layout`: its own, or that of the problem."""
+
+    def __init__(self, fitted: Fitted, estimate: Estimate, layout: Layout) -> None:
+        own, parameters = estimate.mapping.layout, estimate.solution.parameters
+        coef, predictor = estimate.objective.likelihood.coefficients(parameters), fitted.predictor
+        self._family, self._cutpoints = fitted.family, parameters[coef.size :]
+        self._coef, self._direction = coef if layout is own else own.original(coef), None
+        if predictor.direction is not None:
+            self._direction = layout.to_design(predictor.direction), predictor.cutpoint_direction
+
+    def links(self, block: Block) -> tuple[Floats, Floats | None]:
+        """The finite part of the links, and any part along the direction of separation."""
+        scores = block.design.scores(self._coef.T)
+        scores = scores if block.offset is None else scores + block.offset.reshape(scores.shape)
+        links = self._family.links(scores, self._cutpoints)
+        # A separated fit's blocks are at the limit already, but for the other classes' cutpoints.
+        if self._direction is None or not len(self._cutpoints):
+            return links, None
+        coef, cutpoints = self._direction
+        return links, self._family.links(block.design.scores(coef.T), cutpoints)
+
+    def fit(self, block: Block) -> RowFit:
+        family, tiny = self._family, np.finfo(float).tiny
+        observed, order = family.observed_shares(block.response), family.codes(family.classes)
+        expected = np.maximum(family.probabilities(*self.links(block))[:, np.argsort(order)], tiny)
+        pearson = (np.square(observed - expected) / expected).sum(axis=1)
+        is_certain = (block.row_weights() == 0) | ((expected > tiny).sum(axis=1) == 1)
+        return RowFit(observed, expected, pearson, is_certain & (self._direction is not None))
+
+
 def influence_table(fitted: Fitted) -> pd.DataFrame:
-    labels, estimate, root = _prepared(fitted, "`influence`")
-    function = partial(_diagnostics, estimate, root)
-    with parallel():
-        values = np.vstack(estimate.objective.source.reduce(function))
-    return _noted(fitted, pd.DataFrame(values, labels, ["hat", "cooks", "pearson", "deviance"]))
+    """Each row's leverage, Cook's distance, and Pearson and deviance residuals."""
+
+    def measures(estimate: Estimate, root: Floats, block: Block, deleted: Deletions) -> Floats:
+        tile = block.take(deleted.rows)
+        model = BlockModel(fitted, estimate, estimate.mapping.layout)
+        observed, expected, pearson, is_perfect = model.fit(tile)
+        hat = np.where(is_perfect, np.nan, deleted.leverage)
+        cooks = np.square(deleted.steps).sum(axis=1) / estimate.rank
+        deviance = 2 * np.maximum(xlogy(observed, observed / expected).sum(axis=1), 0.0)
+        sizes = np.sqrt(tile.weighted(np.column_stack([pearson, deviance])))
+        signs = fitted.family.residual_signs(observed, expected)
+        return np.column_stack([hat, cooks, signs[:, None] * sizes])
+
+    return _by_row(fitted, "`influence`", measures, ["hat", "cooks", "pearson", "deviance"])
 
 
 def dfbetas_table(fitted: Fitted) -> pd.DataFrame:
-    labels, estimate, root = _prepared(fitted, "`dfbetas`")
-    reported = estimate.mapping.report(root.T)[:, fitted.shown]
-    errors = np.where(fitted.is_finite[fitted.shown], np.linalg.norm(reported, axis=0), np.nan)
+    """Each estimate less that without the row, to one Newton step, in standard errors."""
 
-    def changes(block: Block) -> list[Floats]:
-        return [part.steps @ (-reported / errors) for part in _whole_rows(estimate, root, block)]
+    def changes(estimate: Estimate, root: Floats, block: Block, deleted: Deletions) -> Floats:
+        reported = estimate.mapping.report(root.T)[:, fitted.shown]
+        errors = np.where(fitted.is_finite[fitted.shown], np.linalg.norm(reported, axis=0), np.nan)
+        return np.asarray(deleted.steps @ (-reported / errors))
+
+    return _by_row(fitted, "`dfbetas`", changes, fitted.shown_index())
+
+
+def _by_row(
+    fitted: Fitted, what: str, measure: Callable[..., Floats], columns: Any
+) -> pd.DataFrame:
+    """Tabulate a `measure` of what leaving out each row does."""
+    rows, estimate = require_residuals(fitted, what)
+    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
+
+    def of_block(block: Block) -> list[Floats]:
+        tiles = deletions(likelihood, parameters, root, block, block.row_weights())
+        return [measure(estimate, root, block, tile) for tile in tiles]
 
     with parallel():
-        values = np.vstack(estimate.objective.source.reduce(changes))
-    return _noted(fitted, pd.DataFrame(values, labels, fitted.shown_index()))
-
-
-def _noted(fitted: Fitted, table: pd.DataFrame) -> pd.DataFrame:
-    weighted = WHOLE_ROWS if "weights" in fitted.facts.columns else None
-    return with_notes(table, [weighted, SETTLED if fitted.facts.separation else None])
-
-
-def row_labels(observations: Observations) -> "pd.Index[Any]":
-    """The rows used, by their labels in the user's frame, or else by their positions."""
-    if isinstance(observations.features, pd.DataFrame):
-        return observations.features.index
-    positions = observations.positions
-    return pd.RangeIndex(observations.rows) if positions is None else pd.Index(positions)
-
-
-def _prepared(fitted: Fitted, what: str) -> tuple["pd.Index[Any]", Estimate, Floats]:
-    require_probabilities(fitted, what)
-    require_single_fit(fitted, what)
-    require_overlap(fitted, what)
-    training = require_likelihood(fitted, what)
-    labels, estimate = row_labels(rows_of(fitted, training, what)), training.estimates[0]
-    with parallel():
-        return labels, estimate, parameter_root(fitted.estimator, estimate)
-
-
-def _whole_rows(estimate: Estimate, root: Floats, block: Block) -> Iterator[Deletions]:
-    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
-    return deletions(likelihood, parameters, root, block, block.row_weights())
-
-
-def _diagnostics(estimate: Estimate, root: Floats, block: Block) -> list[Floats]:
-    tables = []
-    for rows, leverage, steps in _whole_rows(estimate, root, block):
-        cooks = np.square(steps).sum(axis=1) / estimate.rank
-        tile = block.take(rows)
-        observed, expected = shares(estimate, tile)
-        pearson, deviance = _residuals(estimate, tile, observed, expected)
-        leverage[is_settled(estimate, tile, expected)] = np.nan
-        tables.append(np.column_stack([leverage, cooks, pearson, deviance]))
-    return tables
-
-
-def shares(estimate: Estimate, block: Block) -> tuple[Floats, Floats]:
-    """Return rows x classes: the shares observed, and those fitted. An event comes second."""
-    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
-    if isinstance(likelihood, BinaryLikelihood):
-        event, absence = logistic(likelihood.link(block, parameters))
-        observed = np.column_stack([1 - block.response, block.response])
-        return observed, np.column_stack([absence, event])
-    if isinstance(likelihood, MultinomialLikelihood):
-        expected = softmax(likelihood.link(block, parameters))
-    else:
-        expected = class_probabilities(OrdinalLinks.of(estimate, estimate.mapping.layout)(block))
-    observed = np.eye(expected.shape[1])[block.response]
-    return observed, np.maximum(expected, np.finfo(float).tiny)
-
-
-class OrdinalLinks(NamedTuple):
-    """Gives a block's rows x cutpoints: the log-odds of being at or below each, or their limits."""
-
-    coef: Floats
-    cutpoints: Floats
-    direction: tuple[Floats, Floats] | None  # of both, if the classes are separated
-
-    @classmethod
-    def of(cls, estimate: Estimate, layout: Layout) -> "OrdinalLinks":
-        """`layout` is that of the blocks: the estimate's, or one without its extra columns."""
-        own, limit = estimate.mapping.layout, estimate.limit
-        cuts = [-estimate.objective.likelihood.extra]
-        coef, cutpoints = np.split(estimate.solution.parameters, cuts)
-        coef = coef if layout is own else own.original(coef)
-        if limit is None:
-            return cls(coef, cutpoints, None)
-        slopes, ends = np.split(limit.direction, cuts)
-        return cls(coef, cutpoints, (layout.to_design(slopes), ends))
-
-    def __call__(self, block: Block) -> Floats:
-        scores = block.design.scores(self.coef) + (0.0 if block.offset is None else block.offset)
-        links: Floats = self.cutpoints - scores[:, None]
-        if self.direction is None:
-            return links
-        along = self.direction[1] - block.design.scores(self.direction[0])[:, None]
-        return np.maximum.accumulate(pushed(links, along), axis=1)
-
-
-def is_settled(estimate: Estimate, block: Block, expected: Floats) -> Mask:
-    """Mark the rows that a separated fit predicts perfectly."""
-    if estimate.limit is None:
-        return np.zeros(len(expected), bool)
-    if isinstance(estimate.objective.likelihood, BinaryLikelihood):
-        return np.asarray(block.row_weights() == 0)
-    return np.asarray(expected.max(axis=1) == 1)
-
-
-def _residuals(
-    estimate: Estimate, block: Block, observed: Floats, expected: Floats
-) -> tuple[Floats, Floats]:
-    """Pearson and deviance residuals. With more than two classes they have no sign."""
-    pearson = (np.square(observed - expected) / expected).sum(axis=1)
-    deviance = 2 * np.maximum(xlogy(observed, observed / expected).sum(axis=1), 0.0)
-    signs = np.ones(len(observed))
-    if isinstance(estimate.objective.likelihood, BinaryLikelihood):
-        signs = np.sign(observed[:, 1] * expected[:, 0] - observed[:, 0] * expected[:, 1])
-    return signs * np.sqrt(block.weighted(pearson)), signs * np.sqrt(block.weighted(deviance))
+        root = parameter_root(fitted.estimator, estimate)
+        values = np.vstack(estimate.objective.source.reduce(of_block))
+    notes = (
+        WHOLE_ROWS * ("weights" in fitted.facts.columns),
+        PERFECT * bool(fitted.facts.separation),
+    )
+    return with_notes(pd.DataFrame(values, row_labels(rows), columns), notes)
 
 
 def inflation_factors(fitted: Fitted) -> pd.DataFrame:
@@ -189,8 +149,7 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             "merge the columns that `separation.status` marks, and fit again."
         )
     terms, scores = model_terms(fitted), fitted.family.estimated_scores
-    is_split = not fitted.family.has_one_likelihood
-    fits = np.split(scores, len(scores) if is_split else 1)
+    fits = np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
     table = stack_fits(fitted, [_inflation_table(fitted, terms, root, part, cone) for part in fits])
     exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."
     limit = "The classes are separated. Terms with a coefficient that is not finite have no factor."
@@ -210,11 +169,10 @@ def _inflation_table(
         rows = root[np.concatenate(groups)]
         if cone and unbounded:  # the other terms are adjusted for what is finite in these
             places = np.concatenate(unbounded)
-            rows = np.vstack(
-                [rows, null_space(cone.directions[places].T, CANCELLED).T @ root[places]]
-            )
+            finite = null_space(cone.directions[places].T, CANCELLED)
+            rows = np.vstack([rows, finite.T @ root[places]])
         # The factor is det(V_tt) det(inv(V)_tt). Roots of both keep the digits that V would lose.
-        upper = _triangle((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T)
+        upper = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, mode="r")
         inverse = solve_triangular(upper, np.eye(len(upper)))
         for place, own in enumerate(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])):
             if len(own):
@@ -224,13 +182,9 @@ def _inflation_table(
     return pd.DataFrame({"gvif": factors, "df": df}, index)
 
 
-def _triangle(columns: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(columns, mode="r"))
-
-
 def _log_volume(columns: Floats) -> float:
     """The log-determinant of ``columns.T @ columns``."""
-    return float(2 * np.log(np.abs(_triangle(columns).diagonal())).sum())
+    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
 
 
 def _entangled(fitted: Fitted, terms: list[Term]) -> list[int]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError, require_one_of, warn
 from logitkit.estimators.covariance import quantile
+from logitkit.families.family import Family
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
@@ -29,17 +29,19 @@ PROFILE_WORK = 2e9
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
     """One row per shown number: estimate, se, z, p, lower, upper."""
     estimates, errors = fitted.estimates[fitted.shown], fitted.standard_errors()[fitted.shown]
-    return pd.DataFrame(wald_columns(estimates, errors, level), fitted.shown_index())
+    return wald_frame(fitted, estimates, errors, level, fitted.shown_index())
 
 
-def wald_columns(
-    estimates: Floats, errors: Floats, level: float, with_tests: bool = True
-) -> dict[str, Floats]:
-    reach = quantile(level) * errors
+def wald_frame(
+    fitted: Fitted, estimates: Floats, errors: Floats, level: float, index: Any
+) -> pd.DataFrame:
+    """Wald intervals and, unless the estimates are shrunken, tests: normal or t, as the df say."""
+    covariance = fitted.covariance()
+    reach = covariance.quantile(level) * errors
     with np.errstate(all="ignore"):
-        z = estimates / errors if with_tests else errors + np.nan
-    table = {"estimate": estimates, "se": errors, "z": z, "p": 2 * ndtr(-np.abs(z))}
-    return table | {"lower": estimates - reach, "upper": estimates + reach}
+        z = estimates / errors if fitted.estimator.has_tests else errors + np.nan
+    table = {"estimate": estimates, "se": errors, "z": z, "p": covariance.p_values(z)}
+    return pd.DataFrame(table | {"lower": estimates - reach, "upper": estimates + reach}, index)
 
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
@@ -50,13 +52,11 @@ def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
 
 
 def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
+    """The kind of interval that the summary and the odds ratios show unless asked for another."""
     is_quick = fitted.facts.nobs * len(fitted.shown) ** 3 <= PROFILE_WORK
     is_quick &= fitted.has_rows or not fitted.has_training
-    return (
-        "profile"
-        if prefers_profile(fitted, level) and is_quick and not fitted.facts.class_weighted
-        else "wald"
-    )
+    is_valid = prefers_profile(fitted, level) and not fitted.facts.class_weighted
+    return "profile" if is_valid and is_quick else "wald"
 
 
 def keep_profile(fitted: Fitted) -> None:
@@ -76,10 +76,8 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
     limits = profile_intervals(fitted, level)
     table = pd.DataFrame(limits, fitted.shown_index()[:count], ["lower", "upper"])
     # A corrected intercept maximises no penalised likelihood. Saved limits allow for that already.
-    if (
-        fitted.has_training
-        and fitted.require_training("", reads_rows=False).estimates[0].uncorrected
-    ):
+    training = fitted.has_training and fitted.require_training("", reads_rows=False)
+    if training and training.estimates[0].uncorrected:
         intercepts = fitted.shown % fitted.predictor.coef.shape[1] == 0
         table[intercepts] = wald_table(fitted, level).loc[intercepts, ["lower", "upper"]]
     return table
@@ -101,71 +99,60 @@ def interval_table(fitted: Fitted, level: float, method: str | None) -> pd.DataF
 
 
 def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.DataFrame:
+    """A row for each coefficient and each baseline level, with its interval and its counts."""
     quantile(level)
-    values = np.full((len(fitted.estimates), 4), np.nan)
-    values[:, 0] = fitted.estimates
-    is_wald = method != "profile"
+    chosen = usual_method(fitted, level) if method is None else method
+    require_one_of("method", chosen, METHODS)
+    values = np.column_stack([fitted.estimates, np.full((len(fitted.estimates), 3), np.nan)])
     try:
-        chosen = usual_method(fitted, level) if method is None else method
-        _fill_intervals(values, fitted, level, chosen)
+        refuse(why_no_intervals(fitted))
+        limits = confidence_intervals(fitted, level, chosen).to_numpy()
+        values[shown := fitted.shown[: len(limits)], 1:3] = limits
+        p = wald_table(fitted)["p"].to_numpy() if chosen == "wald" else profile_p_values(fitted)
+        values[shown, 3] = p[: len(shown)]
         interval = interval_name(fitted, level, chosen)
-        about_intervals = f"Intervals: {interval}."
+        note = f"Intervals: {interval}."
     except UnavailableError as reason:
         if method is not None:
             raise
-        interval, about_intervals = "CI (none)", str(reason)
+        interval, note = "CI (none)", str(reason)
     with np.errstate(over="ignore"):
         values[:, :3] = np.exp(values[:, :3])
 
-    predictor, terms = fitted.predictor, model_terms(fitted)
+    family, terms, parts = fitted.family, model_terms(fitted), {}
     rows = _rows(fitted, terms)
     places, counts = rows.pop("place").to_numpy(), _counts(fitted, terms, len(rows))
-    family, parts = predictor.family, []
-    for score in fitted.family.estimated_scores:
-        own = values[score * predictor.coef.shape[1] + places]
+    for score in family.estimated_scores:
+        own = values[score * len(fitted.predictor.names) + places]
         own[places < 0] = 1.0, np.nan, np.nan, np.nan
-        part = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
-        events = family.event_counts(counts, score)
-        parts.append(part.assign(**rows, n=counts.sum(axis=1), events=events))
-    table = parts[0]
+        table = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
+        table = table.assign(
+            **rows, n=counts.sum(axis=1), events=family.event_counts(counts, score)
+        )
+        parts[family.classes[score]] = table
     if family.has_score_per_class:
-        classes = [family.classes[score] for score in fitted.family.estimated_scores]
-        table = pd.concat(parts, keys=classes, names=["class", "column"])
-    notes = [
-        _meaning(fitted),
-        about_intervals,
-        fitted.covariance_caution(level) if is_wald else None,
-    ]
-    odds = with_notes(table, [*notes, *_cautions(fitted, terms)])
-    odds.attrs["interval"] = interval
+        table = pd.concat(parts, names=["class", "column"])
+    table.attrs["interval"] = interval
     if fitted.facts.labels:
-        odds.attrs["labels"] = dict(fitted.facts.labels)
-    if not is_wald:
+        table.attrs["labels"] = dict(fitted.facts.labels)
+    if method == "profile":
         warn_if_robust(fitted, "A profile interval")
-    return odds
-
-
-def _fill_intervals(values: Floats, fitted: Fitted, level: float, method: str) -> None:
-    require_one_of("method", method, METHODS)
-    refuse(why_no_intervals(fitted))
-    limits = confidence_intervals(fitted, level, method).to_numpy()
-    places = fitted.shown[: len(limits)]
-    values[places, 1:3] = limits
-    if fitted.estimator.has_tests:
-        p = wald_table(fitted)["p"].to_numpy() if method == "wald" else profile_p_values(fitted)
-        values[places, 3] = p[: len(places)]
+    odds = family.describe_odds()
+    if "trials" in fitted.facts.columns:
+        odds = f"a trial {'' if family.event else 'not '}being counted by {family.response}"
+    caution = None if method == "profile" else fitted.covariance_caution(level)
+    return with_notes(table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms)])
 
 
 def interval_name(fitted: Fitted, level: float, method: str) -> str:
-    return f"{100 * level:g}% CI ({_method_name(fitted, method)})"
-
-
-def _method_name(fitted: Fitted, method: str) -> str:
+    """Such as ``95% CI (Wald, robust HC3)``."""
     if method == "profile":
-        return f"profile {'penalised ' if fitted.estimator.penalty_noun else ''}likelihood"
-    if not fitted.estimator.has_tests:
-        return "Laplace approximation"
-    return f"Wald, {fitted.cov_type.title}" if fitted.cov_type.is_robust else "Wald"
+        name = f"profile {'penalised ' if fitted.estimator.penalty_noun else ''}likelihood"
+    elif fitted.estimator.has_tests:
+        name = f"Wald, {fitted.cov_type.title}" if fitted.cov_type.is_robust else "Wald"
+    else:
+        name = "Laplace approximation"
+    return f"{100 * level:g}% CI ({name})"
 
 
 def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
@@ -219,23 +206,12 @@ def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
         )
         problem = build_problem(Data.of(problem.observations, plain))
     with parallel(options.threads):
-        sums = problem.source.reduce(partial(_class_sums, classes, family.is_two_class))
+        sums = problem.source.reduce(partial(_class_sums, family))
     return sums[0], sums[problem.layout.positions[-len(fitted.predictor.names) :]]
 
 
-def _class_sums(classes: int, is_two_class: bool, block: Block) -> Floats:
-    response = block.response
-    members = [1 - response, response] if is_two_class else (response == k for k in range(classes))
-    return np.column_stack([block.design.transpose_times(block.weighted(1.0 * m)) for m in members])
-
-
-def _meaning(fitted: Fitted) -> str:
-    family = fitted.family
-    if "trials" in fitted.facts.columns:
-        return (
-            f"Odds of a trial {'' if family.event else 'not '}being counted by {family.response}."
-        )
-    return f"Odds of {family.describe_odds()}."
+def _class_sums(family: Family, block: Block) -> Floats:
+    return block.design.transpose_times(block.weighted(family.observed_shares(block.response)))
 
 
 def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:

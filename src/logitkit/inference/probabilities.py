@@ -5,7 +5,6 @@ for an ordinal model the log-odds of being at or below each cutpoint.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,30 +16,19 @@ from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
 from logitkit.design.layout import Columns
 from logitkit.errors import require_one_of, warn
-from logitkit.estimators.covariance import quantile
-from logitkit.families.likelihood import TIE
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
-from logitkit.formula import Encoder
 from logitkit.inference.conditions import (
-    cautions,
+    probability_cautions,
     refuse,
     require_probabilities,
     why_no_probability_intervals,
     with_notes,
 )
 from logitkit.inference.recession import recession
-from logitkit.text import plural
+from logitkit.text import penalty_option, plural
 
-CHUNK_ENTRIES = 2_000_000
-UNSEEN_CELL = (
-    "The training data does not determine the probability of {}, shown as NaN: it had no such "
-    "combination of levels or values. See `aliased_with`."
-)
-NO_LIMIT = (
-    "The classes are separated, and the probability of {} was not found to have a limit, so it is "
-    "shown as NaN. lk.Firth() gives finite estimates."
-)
+CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
@@ -56,46 +44,23 @@ def some_rows(features: Any, rows: slice) -> Any:
 def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> tuple[Matrix, bool]:
     """Return the model's columns for a few rows, and whether every row can be scored."""
     columns, unscorable = predictor.columns(features, unseen)
-    return _explicit(columns), unscorable is None or not unscorable.any()
+    return explicit(columns), unscorable is None or not unscorable.any()
 
 
-def part_matrix(predictor: Predictor, part: Encoder, features: pd.DataFrame) -> Matrix | None:
-    """The model's columns with only the terms of `part` filled in; None if one is undefined."""
-    encoded = part.encode(features)
-    if encoded.unscorable is not None and encoded.unscorable.any():
-        return None
-    # Without `factors`, the columns of zeros stay sparse.
-    columns = replace(Columns.from_encoded(encoded, len(part.names), part.intercept), factors=())
-    return _explicit(columns.without_intercept() if predictor.family.absorbs_intercept else columns)
-
-
-def _explicit(columns: Columns) -> Matrix:
+def explicit(columns: Columns) -> Matrix:
     with np.errstate(invalid="ignore"):
         return columns.design(columns.plain_layout()).explicit()[:, columns.positions]
 
 
-def scores_of(matrix: Matrix, coef: Floats, offset: Floats | None = None) -> Floats:
-    scores = np.asarray(matrix @ coef.T)
-    return scores if offset is None else scores + offset.reshape(scores.shape)
-
-
-def links_of(predictor: Predictor, scores: Floats, along: Floats | None) -> Floats:
-    """Return rows x links, which are infinite where a separated model is certain."""
-    return predictor.family.limit(*predictor.links(scores, along))
-
-
-def pushed(links: Floats, along: Floats) -> Floats:
-    """The limit of `links` plus an ever larger multiple of `along`."""
-    return links + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
-
-
-def summed_gradient(predictor: Predictor, matrix: Matrix, by_link: Floats) -> Floats:
-    """Apply the chain rule to `by_link` (rows x links x classes): classes x reported numbers."""
-    rows, links, classes = by_link.shape
-    if len(predictor.cutpoints):
-        return np.vstack([-(matrix.T @ by_link.sum(axis=1)), by_link.sum(axis=0)]).T
-    by_column = (matrix.T @ by_link.reshape(rows, -1)).reshape(-1, links, classes)
-    return np.asarray(by_column.transpose(2, 1, 0).reshape(classes, -1))
+def probability_columns(
+    fitted: Fitted, values: Floats, centre: Floats, reach: Floats
+) -> dict[str, Any]:
+    """Tabulate the shown classes' probabilities, with limits made on the scale of log-odds."""
+    family = fitted.family
+    table = {} if family.is_two_class else {"class": family.classes * len(values)}
+    with np.errstate(invalid="ignore"):
+        limits = {"lower": expit(centre - reach).ravel(), "upper": expit(centre + reach).ravel()}
+    return {**table, "probability": values[:, family.shown_classes].ravel(), **limits}
 
 
 def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tuple[Floats, Floats]:
@@ -107,22 +72,10 @@ def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tup
         return np.log(own) - np.log(others), errors / np.where(own * others, own * others, np.nan)
 
 
-def probability_limits(centre: Floats, errors: Floats, level: float) -> dict[str, Floats]:
-    """An interval made on the scale of log-odds, which cannot leave the range from 0 to 1."""
-    reach = quantile(level) * errors
-    with np.errstate(invalid="ignore"):
-        return {"lower": expit(centre - reach).ravel(), "upper": expit(centre + reach).ravel()}
-
-
-def class_column(predictor: Predictor, rows: int) -> dict[str, Any]:
-    """Label a table that has a row for each class of each of `rows`; nothing for two classes."""
-    family = predictor.family
-    return {} if family.is_two_class else {"class": family.classes * rows}
-
-
 def probability_intervals(
     fitted: Fitted, data: Any, level: float, offset: Any, unseen: str
 ) -> pd.DataFrame:
+    """Each row's probabilities, with delta-method intervals."""
     require_one_of("unseen", unseen, UNSEEN)
     require_probabilities(fitted, "`predict_interval`")
     refuse(why_no_probability_intervals(fitted))
@@ -137,9 +90,16 @@ def probability_intervals(
     shown, cone, notes = predictor.family.shown_classes, recession(fitted), []
     if (is_unseen := predictor.undetermined(features)) is not None:
         scores[is_unseen] = np.nan
-        notes.append(UNSEEN_CELL.format(plural(int(is_unseen.sum()), "row")))
+        notes.append(
+            "The training data does not determine the probability of "
+            f"{plural(int(is_unseen.sum()), 'row')}, shown as NaN: it had no such combination of "
+            "levels or values. See `aliased_with`."
+        )
     errors: Floats = np.empty((len(scores), len(shown)))
-    links, is_known = links_of(predictor, scores, along), np.ones(len(scores), bool)
+    links, is_known = (
+        predictor.family.limit(*predictor.links(scores, along)),
+        np.ones(len(scores), bool),
+    )
     for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
         some = some_rows(features, rows)
         spreads = _link_roots(predictor, some, root, unseen)
@@ -152,7 +112,11 @@ def probability_intervals(
             is_known[rows][scorable] = cone.determines(predictor, matrix)
     if not is_known.all():
         scores[~is_known] = links[~is_known] = np.nan
-        notes.append(NO_LIMIT.format(plural(int((~is_known).sum()), "row")))
+        notes.append(
+            "The classes are separated, and the probability of "
+            f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
+            f"shown as NaN. {penalty_option('Firth')} gives finite estimates."
+        )
     for note in notes if unseen != "missing" else ():  # which asks for NaN
         warn(note)
     probabilities, centre = predictor.probabilities(scores, along), links
@@ -160,16 +124,12 @@ def probability_intervals(
     if not predictor.family.has_threshold:
         centre, errors = log_odds(predictor, probabilities, errors)
     errors[~np.isfinite(centre)] = np.nan
-    table = {
-        **class_column(predictor, len(scores)),
-        "probability": probabilities[:, shown].ravel(),
-        **probability_limits(centre, errors, level),
-        "log_odds": centre.ravel(),
-        "se": errors.ravel(),
-    }
+    reach = fitted.covariance().quantile(level) * errors
+    table = probability_columns(fitted, probabilities, centre, reach)
+    table |= {"log_odds": centre.ravel(), "se": errors.ravel()}
     labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
     frame = pd.DataFrame(table, labels.repeat(len(shown)))
-    return with_notes(frame, [*notes, *cautions(fitted, level)])
+    return with_notes(frame, [*notes, *probability_cautions(fitted, level)])
 
 
 def _link_roots(predictor: Predictor, features: Any, root: Floats, unseen: str) -> Floats:

@@ -1,7 +1,6 @@
 """Profile-likelihood intervals and tests: the best fit with one coefficient held at a value."""
 
 import math
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats
-from logitkit.errors import SeparationWarning, UnavailableError
+from logitkit.errors import SeparationWarning, UnavailableError, warn
 from logitkit.estimators import covariance
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import EXACT, HessianRequest
@@ -27,11 +26,20 @@ from logitkit.threads import in_order, parallel
 UNBOUNDED_TOLERANCE = 2e-5
 # The curvature along a separating direction vanishes, so this share of the null model's is added.
 DAMPING = 1e-13
-MOST_DOUBLINGS = 30
-FAILURE = "The profile likelihood of an infinite coefficient could not be maximised."
+FAILURE = "The profile likelihood could not be maximised. Use method='wald'."
 # The error of a profile is the square of its fit's distance from the optimum.
 TOLERANCE = 2e-4
-MOST_TRIALS = 60
+FIRST_TOLERANCE = 0.05  # a first trial only shows where the limit lies
+LARGEST_GROWTH = 4  # a Newton step that multiplies the shift by more is not trusted
+MOST_TRIALS, MOST_DOUBLINGS = 60, 30
+
+
+def _tangent(objective: Objective, hessian: Cholesky, functional: Floats) -> tuple[Floats, float]:
+    """Return how the parameters move per unit of a coefficient, and its standard error."""
+    tangent = np.zeros(len(functional))
+    tangent[objective.free] = hessian.solve(functional[objective.free])
+    variance = float(tangent @ functional)
+    return tangent / variance, math.sqrt(variance)
 
 
 class _HeldNewton:
@@ -82,14 +90,11 @@ class UnboundedProfiler:
         self._functional = mapping.report(np.diag(objective.is_free))[:, place]
         hessian = objective.hessian(objective.evaluate(self._start, EXACT))
         self._rule = _HeldNewton(objective, self._functional, hessian)
-        factor = Cholesky(hessian)
-        self._tangent = np.zeros(len(self._start))
-        self._tangent[objective.free] = factor.solve(self._functional[objective.free])
-        self._variance = float(self._tangent @ self._functional)
+        self._tangent, self._error = _tangent(objective, Cholesky(hessian), self._functional)
 
     def deviance(self, value: float) -> float:
         """Twice the log-likelihood that is lost by holding the coefficient at `value`."""
-        shift = (value - self._functional @ self._start) / self._variance
+        shift = value - self._functional @ self._start
         point = self._objective.evaluate(self._start + shift * self._tangent, EXACT)
         if not math.isfinite(point.value):  # the cutpoints are out of order
             raise UnavailableError(FAILURE)
@@ -108,7 +113,7 @@ class UnboundedProfiler:
             return math.sqrt(self.deviance(value)) - quantile
 
         is_outside = excess(0.0) > 0
-        near, far = 0.0, math.sqrt(self._variance) * (sign if is_outside else -sign)
+        near, far = 0.0, self._error * (sign if is_outside else -sign)
         for _ in range(MOST_DOUBLINGS):
             if (excess(far) > 0) != is_outside:
                 return float(brentq(excess, near, far, xtol=1e-8 * abs(far)))
@@ -117,6 +122,8 @@ class UnboundedProfiler:
 
 
 class Profiler:
+    """The profile likelihood of any coefficient whose estimate is finite."""
+
     def __init__(self, estimate: Estimate) -> None:
         self._objective = objective = estimate.objective
         self._best = estimate.exact_point()
@@ -130,21 +137,12 @@ class Profiler:
         rule.inherit(self._factor, self._best.value)
         solution = minimise(self._objective, start, rule, stop)
         if not solution.converged:
-            raise UnavailableError(
-                "The profile likelihood could not be maximised. Use method='wald'."
-            )
+            raise UnavailableError(FAILURE)
         return solution, rule.multiplier()
-
-    def _tangent(self, functional: Floats) -> tuple[Floats, float]:
-        """Return how the parameters move per unit of the coefficient, and its standard error."""
-        free, tangent = self._objective.free, np.zeros(len(functional))
-        tangent[free] = self._factor.solve(functional[free])
-        variance = float(tangent @ functional)
-        return tangent / variance, math.sqrt(variance)
 
     def interval(self, quantile: float, place: int) -> tuple[float, float]:
         functional = self.functionals[place]
-        tangent, error = self._tangent(functional)
+        tangent, error = _tangent(self._objective, self._factor, functional)
         centre = float(functional @ self._best.parameters)
         upper, bend = self._limit(functional, tangent, quantile, quantile * error, 0 * tangent)
         # To second order the two sides mirror each other, so the first predicts the second.
@@ -157,7 +155,7 @@ class Profiler:
     ) -> tuple[float, Floats]:
         """Find the shift where the deviance's root is `quantile`, by guarded Newton steps."""
         best, inner, outer = self._best, 0.0, math.copysign(math.inf, shift)
-        tolerance = 0.05
+        tolerance = FIRST_TOLERANCE
         for _ in range(MOST_TRIALS):
             start = best.parameters + shift * tangent + shift**2 * bend
             solution, slope = self._held(functional, start, Stopping(tolerance, math.inf, 500))
@@ -170,20 +168,17 @@ class Profiler:
                 return shift + move, bend
             tolerance = max(TOLERANCE, min(tolerance, abs(root - quantile)))
             shift += move
-            if (
-                not abs(inner) <= abs(shift) <= min(abs(outer), 4 * abs(shift - move))
-                or shift * outer < 0
-            ):
+            farthest = min(abs(outer), LARGEST_GROWTH * abs(shift - move))
+            if not abs(inner) <= abs(shift) <= farthest or shift * outer < 0:
                 shift = 2 * inner if math.isinf(outer) else (inner + outer) / 2
                 bend = 0 * bend
-        raise UnavailableError(
-            "A limit of the profile interval could not be found. Use method='wald'."
-        )
+        raise UnavailableError("A profile limit could not be found. Use method='wald'.")
 
     def p_value(self, place: int) -> float:
         """The likelihood-ratio test that the coefficient is zero."""
         functional, best = self.functionals[place], self._best
-        start = best.parameters - (functional @ best.parameters) * self._tangent(functional)[0]
+        tangent, _ = _tangent(self._objective, self._factor, functional)
+        start = best.parameters - (functional @ best.parameters) * tangent
         solution, _ = self._held(functional, start, Stopping(TOLERANCE, math.inf, 500))
         return float(chdtrc(1, 2 * max(solution.value - best.value, 0.0)))
 
@@ -223,11 +218,10 @@ def _each(
         results = np.array(list((map if is_remote else in_order)(one, places.tolist())))
     if failed:
         names = fitted.shown_index()[np.isin(fitted.shown, failed)]
-        warnings.warn(
+        warn(
             f"The classes are separated, and the profile likelihood of {preview(names)} could not "
             "be maximised, so the result is NaN. lk.Firth() gives finite intervals.",
             SeparationWarning,
-            stacklevel=5,
         )
     return results
 

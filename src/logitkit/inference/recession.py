@@ -19,6 +19,7 @@ from logitkit.families.likelihood import TIE, Likelihood
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.solve.separation import FALLS, FINITE, RISES, Comparisons, normalised, search
+from logitkit.text import penalty_option
 from logitkit.threads import parallel
 
 # A sum that cancels to this share of its terms is zero. Differenced columns have 8 digits.
@@ -32,7 +33,7 @@ class Recession:
     # Reported numbers x directions that span the cone. The first lies inside it.
     directions: Floats
     # How each direction moves some functions that no direction in the cone lowers, one per row.
-    walls: Floats
+    constraints: Floats
     # If not, the cone is taken to be larger than it is, so fewer results are found to have a limit.
     is_exact: bool = True
 
@@ -50,8 +51,11 @@ class Recession:
         moved = changes[is_moved]
         moved *= np.copysign(1 / np.linalg.norm(moved, axis=1), moved[:, 0])[:, None]
         _, firsts, copies = np.unique(_keys(moved), return_index=True, return_inverse=True)
-        # Farkas' lemma: it rises along the whole cone if it is a non-negative sum of the walls.
-        rises = [len(self.walls) and nnls(self.walls.T, row)[1] < ON_CONE for row in moved[firsts]]
+        # Farkas' lemma: it rises along the whole cone if it is a non-negative sum of constraints.
+        rises = [
+            len(self.constraints) and nnls(self.constraints.T, row)[1] < ON_CONE
+            for row in moved[firsts]
+        ]
         is_known = ~is_moved
         is_known[is_moved] = np.array(rises, bool)[copies]
         return np.asarray(is_known.all(axis=1))
@@ -99,8 +103,8 @@ def _find(fitted: Fitted, status: Array) -> Recession:
             return _search_again(training.estimates[0], is_infinite)
     # Without the rows, all that is known is which way each coefficient goes.
     directions = np.column_stack([inside, np.eye(len(inside))[:, is_infinite]])
-    walls = np.vstack([directions[status == RISES], -directions[status == FALLS]])
-    return Recession(directions, walls, dimension == is_infinite.sum())
+    constraints = np.vstack([directions[status == RISES], -directions[status == FALLS]])
+    return Recession(directions, constraints, dimension == is_infinite.sum())
 
 
 def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
@@ -112,20 +116,22 @@ def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
     if not (cone and cone.inside.any()):
         raise UnavailableError(
             "The classes are separated, and the columns are too nearly collinear to tell which "
-            "results have a limit. Refit with a penalty, such as lk.Firth()."
+            f"results have a limit. Refit with a penalty, as in {penalty_option('Firth')}."
         )
     spanning = np.vstack([normalised(cone.basis @ cone.inside), as_dense(cone.basis).T])
     parameters = comparisons.parameters(spanning)
-    walls = np.vstack(objective.source.reduce(partial(_walls, objective.likelihood, parameters)))
-    return Recession(mapping.report(parameters).T * is_infinite[:, None], walls)
+    constraints = np.vstack(
+        objective.source.reduce(partial(_constraints, objective.likelihood, parameters))
+    )
+    return Recession(mapping.report(parameters).T * is_infinite[:, None], constraints)
 
 
-def _walls(likelihood: Likelihood, directions: Floats, block: Block) -> list[Floats]:
+def _constraints(likelihood: Likelihood, directions: Floats, block: Block) -> list[Floats]:
     """The distinct margins, along each direction, of the comparisons that separation settles."""
     won = likelihood.margins(block, directions[0]) > TIE
-    walls = np.column_stack([likelihood.margins(block, part)[won] for part in directions])
-    walls /= np.linalg.norm(walls, axis=1, keepdims=True)
-    return [walls[np.unique(_keys(walls), return_index=True)[1]]]
+    constraints = np.column_stack([likelihood.margins(block, part)[won] for part in directions])
+    constraints /= np.linalg.norm(constraints, axis=1, keepdims=True)
+    return [constraints[np.unique(_keys(constraints), return_index=True)[1]]]
 
 
 def _keys(rows: Floats) -> Floats:

@@ -1,17 +1,18 @@
-"""The terms of a model, and which of its columns can be estimated."""
+"""The terms of a model, which of its columns can be estimated, and what tests of terms share."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.column_coding import Term
+from logitkit.formula.layout import Term
+from logitkit.problem.observations import Observations
 from logitkit.problem.problem import Problem
 
 
@@ -22,14 +23,14 @@ def model_terms(fitted: Fitted) -> list[Term]:
         named = list(enumerate(predictor.names))[predictor.intercept :]
         return [Term(name, np.array([place]), (name,), frozenset([name])) for place, name in named]
     absorbed = len(predictor.encoder.names) - len(predictor.names)
-    return [_moved(term, absorbed) for term in predictor.encoder.terms]
 
+    def moved(places: Any) -> Any:
+        return None if places is None else np.where(places < 0, -1, places - absorbed)
 
-def _moved(term: Term, absorbed: int) -> Term:
-    places = term.level_positions
-    if places is not None:
-        places = np.where(places < 0, -1, places - absorbed)
-    return replace(term, positions=term.positions - absorbed, level_positions=places)
+    return [
+        replace(term, positions=moved(term.positions), level_positions=moved(term.level_positions))
+        for term in predictor.encoder.terms
+    ]
 
 
 def is_estimated(fitted: Fitted) -> Mask:
@@ -80,30 +81,14 @@ def _gram(columns: Integers, block: Block) -> Floats:
     return block.design.gram(block.row_weights(), distinct)[np.ix_(places, places)]
 
 
-def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
-    """A term or column as a reader knows it, with the `labels` of its variables if it has any."""
-    name = _unwrapped(term)
-    if not labels:
-        return name
-
-    def labelled(found: re.Match[str]) -> str:
-        variable = _unwrapped(found[0])
-        if (label := labels.get(variable)) is None:
-            return found[0]
-        return label if list(labels.values()).count(label) == 1 else f"{label} ({variable})"
-
-    # Each factor of an interaction, but neither a level in brackets nor a function's argument.
-    factors = r"\[[^\]]*\]|`[^`]*`|[\w.]*\((?:[^()]|\([^()]*\))*\)|[^:\[(`]+"
-    return re.sub(r"(?s).+", labelled, name) if name in labels else re.sub(factors, labelled, name)
+def row_labels(observations: Observations) -> "pd.Index[Any]":
+    """The rows used, by their labels in the user's frame, or else by their positions."""
+    if isinstance(observations.features, pd.DataFrame):
+        return observations.features.index
+    positions = observations.positions
+    return pd.RangeIndex(observations.rows) if positions is None else pd.Index(positions)
 
 
-def _unwrapped(term: str) -> str:
-    """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
-    category = r"C\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
-    found = re.fullmatch(rf"{category}|I\(((?:`[^`]+`|[^():`])+)\)|`([^`]+)`", term)
-    return next(filter(None, found.groups())).replace("`", "") if found else term
-
-
-def level_name(level: object) -> str:
-    """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
-    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
+    """NaN where there are no degrees of freedom, and so nothing was tested."""
+    return np.where(df > 0, chdtrc(np.maximum(df, 1), statistics), np.nan)

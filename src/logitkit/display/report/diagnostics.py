@@ -10,11 +10,12 @@ import pandas as pd
 
 from logitkit.display.plots.canvas import brief
 from logitkit.display.plots.fit import draw_influence
+from logitkit.display.plots.naming import term_name
 from logitkit.display.report.parts import NO_ROWS, Section, Table
 from logitkit.display.summary import format_p
 from logitkit.errors import UnavailableError
 from logitkit.inference.conditions import require_likelihood
-from logitkit.inference.terms import model_terms, term_name
+from logitkit.inference.terms import model_terms
 
 if TYPE_CHECKING:
     from logitkit.model import Model
