@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.layout import Term
+from logitkit.formula.column_coding import Term
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import Problem
 
