@@ -10,9 +10,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, as_numbers
-from logitkit.design.build import Columns
-from logitkit.design.design import Matrix
-from logitkit.design.explicit import as_dense, scale_rows
+from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.design.layout import Columns
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
