@@ -1,5 +1,13 @@
 import pytest
 
+from logitkit.text import Spelling
+
+
+@pytest.fixture(autouse=True)
+def as_flags(monkeypatch):
+    """Messages name options as the command line does. Its tests check Python's spelling."""
+    monkeypatch.setattr(Spelling, "as_flags", True)
+
 
 @pytest.fixture
 def save(tmp_path):

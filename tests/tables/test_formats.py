@@ -20,7 +20,8 @@ import logitkit as lk
 from logitkit.errors import DataError, DataWarning
 from logitkit.tables import delimited
 from logitkit.tables.read import as_frame, read_table
-from logitkit.tables.request import ColumnRequest, option
+from logitkit.tables.request import ColumnRequest
+from logitkit.text import option
 
 TABLE = pd.DataFrame({"y": [1, 0, 1], "dose": [2.5, np.nan, -3], "city": ["New York", "a", "a"]})
 DOT = ColumnRequest(("y",), others=True)
@@ -124,7 +125,7 @@ def test_the_advice_for_stray_words_works_when_pasted(save):
     path = save("\n".join(["x", "1", "2", *strays, "3"]))
     with pytest.raises(DataError, match=re.escape(option("na", strays))):
         read_table(path)
-    flags = option("na", strays).partition(" (")[2][:-1]
+    flags = option("na", strays)
     assert shlex.split(flags) == ["--na", strays[0], "--na", strays[1]]
     assert read_table(path, na=strays)["x"].count() == 3
 

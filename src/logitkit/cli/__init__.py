@@ -34,6 +34,8 @@ def main() -> None:
             if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
                 what = f"use {error.filename!r}" if error.filename else "write the output"
                 _fail(f"Cannot {what}: {error.strerror or error}.")
+        finally:
+            Spelling.as_flags = False
 
 
 def _fail(message: str) -> NoReturn:

@@ -1,14 +1,31 @@
 """The list of commands. Each imports pandas and the rest only when it runs, so help is quick."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from logitkit import __version__
 from logitkit.cli.fit_commands import demo, fit, path
+from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        """Show no type in the help beside a switch, which takes no value."""
+        parameters = super().get_params(ctx)
+        for one in parameters:
+            one.metavar = "" if getattr(one, "is_flag", False) else one.metavar
+        return parameters
+
+
+class _Group(TyperGroup, _Command):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Logistic regression that is right or says why not.",
     no_args_is_help=True,
     add_completion=False,
@@ -16,19 +33,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (fit, path, predict, evaluate, export, demo):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"logitkit {__version__}")
+        from logitkit.core.library import variant
+
+        print(f"logitkit {__version__} (compiled core: {variant()})")
         raise typer.Exit
 
 
 @app.callback()
 def _common(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
+    _: Annotated[bool, flag("Show the version.", "--version", callback=_print_version)] = False,
 ) -> None:
     pass

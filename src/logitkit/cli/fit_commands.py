@@ -1,8 +1,10 @@
 """The commands that fit a model: `fit`, `path` and `demo`."""
 
+import logging
 import re
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,49 +12,31 @@ from typing import Annotated, Any
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import (
-    Data,
-    FileFlags,
-    ModelFlags,
-    PenaltyFlags,
-    StreamFlags,
-    TuningFlags,
-    model_keywords,
-    refuse_overwriting,
-    with_groups,
-)
+from logitkit.cli import flags
+from logitkit.cli.flags import File, Given, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
-from logitkit.errors import DataError, warn
+from logitkit.errors import DataError, missing_extra, warn
+from logitkit.problem.options import DECLARED, Options
+from logitkit.tables.request import ReadOptions
 from logitkit.text import printable
 
-Formula = Annotated[
-    str | None,
-    typer.Argument(metavar="FORMULA", help='Such as "y ~ a + b". A LIBSVM file takes none.'),
-]
+_FORMULA = typer.Argument(metavar="FORMULA", help='Such as "y ~ a + b". A LIBSVM file takes none.')
 
 
 @with_groups
 def fit(
-    data: Data,
-    formula: Formula = None,
+    data: flags.Data,
+    formula: Annotated[str | None, _FORMULA] = None,
     *,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save the model here, as JSON.")
-    ] = None,
-    report: Annotated[
-        Path | None, typer.Option(help="Write a report on the model here, as HTML.")
-    ] = None,
-    odds_ratios: Annotated[
-        Path | None, typer.Option(help="Write the odds-ratio table here: .md, .tex, .html or .csv.")
-    ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the results as one JSON object.")
-    ] = False,
-    model_flags: ModelFlags,
-    penalty_flags: PenaltyFlags,
-    tuning_flags: TuningFlags,
-    stream_flags: StreamFlags,
-    file_flags: FileFlags,
+    output: Annotated[File, flag("Save the model here, as JSON.", "--output", "-o")] = None,
+    report: Annotated[File, flag("Write a report on the model here, as HTML.")] = None,
+    odds_ratios: Annotated[File, flag("Write odds ratios here: .md, .tex, .html or .csv.")] = None,
+    as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    options: flags.ModelFlags,
+    penalty: flags.PenaltyFlags,
+    tuning: flags.TuningFlags,
+    streaming: flags.StreamFlags,
+    reading: flags.FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
     targets = [target for target in (output, report, odds_ratios) if target]
@@ -60,36 +44,27 @@ def fit(
         refuse_overwriting(target, data)
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
-    keywords, tuning, penalty = (
-        model_keywords(model_flags),
-        tuning_flags.keywords(),
-        penalty_flags.build(),
-    )
-    if tuning and not penalty_flags.needs_tuning:
+    tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
+    shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
+    if tuning and not tunes:
         raise DataError(
             f"--{next(iter(tuning))} needs --penalty ridge, lasso or elastic-net, without --alpha."
         )
-    if stream_flags.streams and penalty_flags.needs_tuning:
+    if streaming and tunes:
         raise DataError(
             "Choosing the penalty's strength by cross-validation needs the rows in memory. Pass "
             "--alpha, which you can choose on a sample of the data."
         )
-    labelling = tuple(
-        tuning[name] for name in ("folds", "groups") if isinstance(tuning.get(name), str)
-    )
+    if tuning.get("folds", "").isdecimal():
+        tuning["folds"] = int(tuning["folds"])
+    labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
+    settings = Options(**keywords, reserved=labels)
     # Standard errors read the rows again, so a cluster stays up until all is written.
-    with ExitStack() as stack:
-        if stream_flags.streams:
-            first, second = _scan(data, formula, file_flags, stream_flags, stack, tuple(targets))
-        else:
-            first, second = _read(data, formula, keywords, file_flags, labelling)
-        if penalty_flags.needs_tuning:
-            shape = penalty_flags.path_keywords()
-            tuned = lk.cross_validate(first, second, **shape, **tuning, **keywords)
+    with _opened(data, formula, settings, reading, streaming, targets) as given:
+        if tunes:
+            tuned = lk.cross_validate(*given, **shape, **tuning, **keywords)
             print(tuned, file=sys.stderr)
-            model = tuned.model
-        else:
-            model = lk.fit(first, second, penalty=penalty, **keywords)
+        model = tuned.model if tunes else lk.fit(*given, **shape, **keywords)
         if output:
             model.save(output)
         if odds_ratios:
@@ -104,104 +79,35 @@ def fit(
 
 @with_groups
 def path(
-    data: Data,
-    formula: Formula = None,
+    data: flags.Data,
+    formula: Annotated[str | None, _FORMULA] = None,
     *,
-    alphas: Annotated[int, typer.Option(help="How many strengths to try.")] = 100,
-    model_flags: ModelFlags,
-    penalty_flags: PenaltyFlags,
-    stream_flags: StreamFlags,
-    file_flags: FileFlags,
+    alphas: Annotated[int, flag("How many strengths to try.")] = 100,
+    options: flags.ModelFlags,
+    penalty: flags.PenaltyFlags,
+    streaming: flags.StreamFlags,
+    reading: flags.FileFlags,
 ) -> None:
     """Print, as CSV, the coefficients at each strength of a penalty (the lasso by default)."""
-    import pandas as pd
-
     from logitkit.tables.writers import write_frame
 
-    keywords = model_keywords(model_flags)
-    shape = replace(penalty_flags, penalty=penalty_flags.penalty or "lasso").path_keywords()
-    with ExitStack() as stack:
-        if stream_flags.streams:
-            first, second = _scan(data, formula, file_flags, stream_flags, stack)
-        else:
-            first, second = _read(data, formula, keywords, file_flags)
-        table = lk.fit_path(first, second, alphas=alphas, **shape, **keywords).coef
-    if isinstance(table.columns, pd.MultiIndex):
-        table.columns = [f"{name} for {label}" for label, name in table.columns]
+    keywords, shape = _model_keywords(options), flags.path_keywords({"penalty": "lasso"} | penalty)
+    with _opened(data, formula, Options(**keywords), reading, streaming) as given:
+        table = lk.fit_path(*given, alphas=alphas, **shape, **keywords).coef
+    if table.columns.nlevels > 1:
+        table.columns = [f"{column[1]} for {column[0]}" for column in table.columns]
     write_frame(table.reset_index(allow_duplicates=True))
 
 
-def _required(formula: str | None) -> str:
-    if formula is None:
-        raise DataError(
-            'Give the file and then a formula, as in: logitkit fit data.csv "y ~ a + b"'
-        )
-    if re.search(r"[~+] +\+", formula):
-        warn(
-            "The formula has a + with no term before it. Inside double quotes, a shell runs and "
-            "removes a `quoted name`: put single quotes around the formula."
-        )
-    return formula
-
-
-def _scan(
-    data: str,
-    formula: str | None,
-    file_flags: FileFlags,
-    stream_flags: StreamFlags,
-    stack: ExitStack,
-    outputs: tuple[Path | None, ...] = (),
-) -> tuple[Any, Any]:
-    """Return the two leading arguments of a streamed `fit`. `stack` is to close any cluster."""
-    from logitkit.tables.read import is_libsvm
-    from logitkit.tables.scan import scan
-
-    files = scan(data, **vars(file_flags))  # first, since a cluster is slow to start
-    if is_libsvm(data):
-        raise DataError(
-            "A LIBSVM file cannot be streamed. Convert it to Parquet, or read it whole."
-        )
-    for output in outputs:
-        refuse_overwriting(output, *files._paths)
-    return _required(formula), replace(files, _client=stack.enter_context(stream_flags.client()))
-
-
-def _read(
-    data: str,
-    formula: str | None,
-    keywords: dict[str, Any],
-    flags: FileFlags,
-    others: tuple[str, ...] = (),
-) -> tuple[Any, Any]:
-    """Return the two leading arguments of `fit`."""
-    from logitkit.formula import parse
-    from logitkit.problem.observations import column_request
-    from logitkit.problem.options import Options
-    from logitkit.tables.read import as_frame, is_libsvm, read_libsvm
-
-    if is_libsvm(data):
-        if formula and formula.partition("~")[2].strip() != ".":
-            raise DataError("A LIBSVM file has no column names. Leave out the formula.")
-        return read_libsvm(data)
-    formula = _required(formula)
-    wanted = column_request(parse(formula), None, Options(**keywords, reserved=others))
-    return formula, as_frame(data, wanted, flags.options())
-
-
-FORMULA = "sex ~ species + bill_length_mm + bill_depth_mm + I(body_mass_g / 100)"
-CREDIT = "Palmer penguins (Gorman, Williams and Fraser 2014; Horst, Hill and Gorman 2020), CC0."
-
-
 def demo(
-    report: Annotated[Path, typer.Option(help="Write the report here, as HTML.")] = Path(
-        "penguins-report.html"
-    ),
+    report: Annotated[Path, flag("Write the report here, as HTML.")] = Path("penguins-report.html"),
 ) -> None:
     """Fit a model to the Palmer penguins, test it on other penguins, and write a report."""
     print("Can a penguin's sex be told from its measurements?")
-    print(f"Data: {CREDIT}\n")
+    credit = "Gorman, Williams and Fraser 2014; Horst, Hill and Gorman 2020"
+    print(f"Data: Palmer penguins ({credit}), CC0.\n")
     train, test = lk.split(lk.datasets.penguins().dropna(), "sex")
-    model = lk.fit(FORMULA, train)
+    model = lk.fit("sex ~ species + bill_length_mm + bill_depth_mm + I(body_mass_g / 100)", train)
     print_summary(model.summary())
     held_out = model.evaluate(test)
     print(
@@ -210,3 +116,81 @@ def demo(
     )
     model.report(report, test)
     print(f"Open {printable(str(report))} in a browser for the full report.")
+
+
+def _model_keywords(given: Given) -> Given:
+    """Return the flags as keywords of `fit`. Progress is shown by default on a terminal."""
+    lists = [name for name in given if DECLARED[name].flag is list]
+    split = {name: [word.strip() for word in given[name].split(",")] for name in lists}
+    return {"progress": sys.stderr.isatty()} | given | split
+
+
+@contextmanager
+def _opened(
+    data: str,
+    formula: str | None,
+    options: Options,
+    reading: Given,
+    streaming: Given,
+    outputs: Sequence[Path] = (),
+) -> Iterator[tuple[Any, Any]]:
+    """Yield the two leading arguments of `fit`, and then close any cluster."""
+    from logitkit.formula import parse
+    from logitkit.problem.observations import column_request
+    from logitkit.tables.read import as_frame, is_libsvm, read_libsvm
+
+    if is_libsvm(data):
+        if streaming:
+            raise DataError("LIBSVM cannot be streamed. Convert it to Parquet, or read it whole.")
+        if formula and formula.partition("~")[2].strip() != ".":
+            raise DataError("A LIBSVM file has no column names. Leave out the formula.")
+        yield read_libsvm(data)
+        return
+    if formula is None:
+        raise DataError('Give the file and then a formula, as in: logitkit fit data.csv "y ~ a"')
+    if re.search(r"[~+] +\+", formula):
+        warn(
+            "The formula has a + with no term before it. Inside double quotes, a shell runs and "
+            "removes a `quoted name`: put single quotes around the formula."
+        )
+    if not streaming:
+        wanted = column_request(parse(formula), None, options)
+        yield formula, as_frame(data, wanted, ReadOptions(**reading))
+        return
+    files = lk.scan(data, **reading)  # first, since a cluster is slow to start
+    for output in outputs:
+        refuse_overwriting(output, *files._paths)
+    with _dask_client(streaming.get("scheduler"), streaming.get("workers")) as client:
+        yield formula, replace(files, _client=client)
+
+
+def _dask_client(scheduler: str | None, workers: int | None) -> Any:
+    """Return a context that gives the client that the flags ask for, or None."""
+    if scheduler is None and workers is None:
+        return nullcontext()
+    if scheduler is not None and workers is not None:
+        raise DataError("--scheduler joins a cluster and --workers starts one. Give only one.")
+    if workers is not None and workers < 1:
+        raise DataError(f"--workers must be at least 1, not {workers}.")
+    try:
+        import distributed
+    except ImportError:
+        raise missing_extra("--workers" if workers else "--scheduler", "dask") from None
+    connect: Any = distributed.Client
+    if workers:
+        return connect(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Even without a dashboard, it would ask for port 8787 and warn if refused.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,  # or a worker would log bad input with a traceback
+        )
+    try:
+        return connect(scheduler)
+    except (OSError, ValueError) as error:
+        raise DataError(
+            f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). Give the address that "
+            "`dask scheduler` printed when it started."
+        ) from None

@@ -1,200 +1,159 @@
-"""The groups of flags that commands share."""
+"""The flags that commands share. Groups of them are derived from what the library declares."""
 
 import functools
 import inspect
-import logging
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, is_dataclass, make_dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
-from logitkit.choices import (
-    AnyPenalty,
-    ElasticNet,
-    Firth,
-    Lasso,
-    NormalPrior,
-    Ridge,
-    StudentTPrior,
-)
-from logitkit.errors import DataError, missing_extra
-from logitkit.problem.options import DECLARED, Declaration, Options
+from logitkit import choices
+from logitkit.errors import DataError
+from logitkit.problem.options import DECLARED
+from logitkit.tables.request import ReadOptions
 
-if TYPE_CHECKING:
-    from logitkit.tables.request import ReadOptions
-
-Data = Annotated[
-    str,
-    typer.Argument(
-        metavar="DATA",
-        help="A text, xlsx, Parquet, SPSS, Stata, SAS or LIBSVM file; - for standard input.",
-    ),
-]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by `fit -o`.")]
-Unseen = Annotated[
-    Literal["error", "missing", "baseline"],
-    typer.Option(help="What to do with a level not seen at fitting."),
-]
+# The flags of a group that the user gave, by their names in Python.
+Given = dict[str, Any]
+File = Path | None
 
 
-def flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(
-        *names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False
-    )
+def flag(help: str, *spellings: str, **details: Any) -> Any:
+    return typer.Option(*spellings, help=help, **details)
+
+
+def _group(panel: str, **flags: tuple[Any, ...]) -> dict[str, Any]:
+    """Annotate a parameter for each of `flags`, given as what it takes, its help and any spelling.
+
+    A flag takes a type, a tuple of choices, or text, for which the help shows the string given.
+    """
+    annotations = {}
+    for name, (takes, *words) in flags.items():
+        metavar = takes if isinstance(takes, str) else None
+        kind: Any = Literal[takes] if isinstance(takes, tuple) else str if metavar else takes
+        details = flag(*words, metavar=metavar, rich_help_panel=panel, show_default=False)
+        annotations[name] = Annotated[kind | None, details]
+    return annotations
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter of `command` as flags of their own."""
-    parameters = inspect.signature(command).parameters.values()
-    groups = {one.name: one.annotation for one in parameters if is_dataclass(one.annotation)}
-    spread = [one for one in parameters if one.name not in groups]
+    """Show Typer the flags of each group among the parameters of `command`, and collect them."""
+    own = dict(inspect.signature(command).parameters)
+    grouped = [name for name, one in own.items() if Given in get_args(one.annotation)]
+    groups = {name: get_args(own.pop(name).annotation)[1] for name in grouped}
     for group in groups.values():
-        spread += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
+        for name, annotation in group.items():
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            own[name] = inspect.Parameter(name, keyword, default=None, annotation=annotation)
 
     @functools.wraps(command)
-    def regroup(**values: Any) -> None:
+    def collect(**values: Any) -> None:
         for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})  # type: ignore[operator]
+            values[name] = {key: one for key in group if (one := values.pop(key)) is not None}
         command(**values)
 
-    vars(regroup)["__signature__"] = inspect.Signature(
-        [one.replace(kind=one.KEYWORD_ONLY) for one in spread]
-    )
-    regroup.__annotations__ = {one.name: one.annotation for one in spread}
-    return regroup
+    vars(collect)["__signature__"] = inspect.Signature(list(own.values()))
+    collect.__annotations__ = {name: one.annotation for name, one in own.items()}
+    return collect
 
 
-def refuse_overwriting(output: Path | None, *inputs: str | Path) -> None:
-    for source in map(Path, inputs):
-        if output and output.is_file() and source.is_file() and output.samefile(source):
-            raise DataError(
-                f"The output would replace the input {str(source)!r}. Choose another name."
-            )
+def refuse_overwriting(output: File, *inputs: str | Path) -> None:
+    for path in map(Path, inputs):
+        if output and output.is_file() and path.is_file() and output.samefile(path):
+            raise DataError(f"The output would replace the input {str(path)!r}. Name another file.")
 
 
-FILE = "Reading the file (all worked out from it unless given)"
+_FORMATS = "A text, xlsx, Parquet, SPSS, Stata, SAS or LIBSVM file; - for standard input."
+Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
 
+_READING = {one.name: (one.metadata["flag"], one.metadata["help"]) for one in fields(ReadOptions)}
+FileFlags = Annotated[Given, _group("Reading the file (worked out unless given)", **_READING)]
 
-@dataclass(frozen=True)
-class FileFlags:
-    delimiter: Annotated[str | None, flag(FILE, "One character, or 'tab'.")] = None
-    decimal: Annotated[str | None, flag(FILE, "The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, flag(FILE, "Such as utf-8 or cp1252.")] = None
-    sheet: Annotated[str | None, flag(FILE, "A workbook's sheet, by name or number.")] = None
-    header_row: Annotated[int | None, flag(FILE, "The row of column names; 0 for none.")] = None
-    na: Annotated[
-        list[str] | None, flag(FILE, "One more spelling of a missing value. Repeatable.")
-    ] = None
-    levels: Annotated[
-        list[str] | None, flag(FILE, "A spelling such as NA that is a real value. Repeatable.")
-    ] = None
-    text: Annotated[list[str] | None, flag(FILE, "A column to keep as text. Repeatable.")] = None
-    skip_footer: Annotated[int | None, flag(FILE, "How many rows at the end are not data.")] = None
-    date_format: Annotated[str | None, flag(FILE, "Such as %d/%m/%Y.")] = None
-    names: Annotated[
-        str | None, flag(FILE, "The columns of a file without a header.", metavar="A,B,C")
-    ] = None
+_MODEL = {
+    name: (tuple(one.choices) or ("A,B,C" if one.flag is list else one.flag), one.help)
+    for name, one in DECLARED.items()
+    if one.flag
+}
+ModelFlags = Annotated[Given, _group("The model", **_MODEL)]
 
-    def options(self) -> "ReadOptions":
-        from logitkit.tables.request import ReadOptions
-
-        return ReadOptions(**vars(self))
-
-
-def _model_flag(name: str, declared: Declaration, default: Any) -> tuple[str, Any, Any]:
-    """Turn the declaration of an option of `fit` into the field of a flag."""
-    takes: Any = declared.flag
-    metavar = takes if isinstance(takes, str) else "A,B,C" if takes is list else None
-    kind = Literal[declared.choices] if declared.choices else str if metavar else takes
-    annotation = Annotated[kind | None, flag("The model", declared.help, metavar=metavar)]
-    return name, annotation, None if name == "progress" else default
-
-
-ModelFlags: Any = make_dataclass(
-    "ModelFlags",
-    [_model_flag(name, one, getattr(Options, name)) for name, one in DECLARED.items() if one.flag],
-)
-
-
-def model_keywords(flags: ModelFlags) -> dict[str, Any]:
-    """The flags as keywords of `fit`. Progress is shown by default on a terminal."""
-    lists = (name for name, text in vars(flags).items() if text and DECLARED[name].flag is list)
-    keywords = vars(flags) | {n: [w.strip() for w in getattr(flags, n).split(",")] for n in lists}
-    return keywords | {
-        "progress": sys.stderr.isatty() if flags.progress is None else flags.progress
-    }
-
-
-PANEL = "Penalties and priors"
-Name = Literal["ridge", "lasso", "elastic-net", "firth", "normal", "student-t"]
-
-_SHRINKING = ("alpha", "standardize", "factors")
-_KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "ridge": (Ridge, _SHRINKING),
-    "lasso": (Lasso, _SHRINKING),
-    "elastic-net": (ElasticNet, (*_SHRINKING, "l1_ratio")),
-    "firth": (Firth, ("correct_intercept",)),
-    "normal": (NormalPrior, ("scale", "standardize")),
-    "student-t": (StudentTPrior, ("df", "scale", "standardize")),
+_PENALTIES: dict[str, Any] = {
+    "ridge": choices.Ridge,
+    "lasso": choices.Lasso,
+    "elastic-net": choices.ElasticNet,
+    "firth": choices.Firth,
+    "normal": choices.NormalPrior,
+    "student-t": choices.StudentTPrior,
 }
 
 
-@dataclass(frozen=True)
-class PenaltyFlags:
-    penalty: Annotated[Name | None, flag(PANEL, "None by default.")] = None
-    alpha: Annotated[
-        float | None, flag(PANEL, "Its strength. Left out, cross-validation chooses it.")
-    ] = None
-    l1_ratio: Annotated[float | None, flag(PANEL, "The elastic net's share of lasso (0.5).")] = None
-    standardize: Annotated[
-        bool | None,
-        flag(
-            PANEL, "Penalise standardised columns (the default).", "--standardize/--no-standardize"
-        ),
-    ] = None
-    factors: Annotated[
-        list[str] | None,
-        flag(PANEL, "Scale one column's penalty. Repeatable.", "--factor", metavar="NAME=NUMBER"),
-    ] = None
-    scale: Annotated[float | None, flag(PANEL, "The prior's scale (2.5).")] = None
-    df: Annotated[float | None, flag(PANEL, "The Student t prior's degrees of freedom (1).")] = None
-    correct_intercept: Annotated[
-        bool | None, flag(PANEL, "Refit the intercept after Firth (FLIC).", "--correct-intercept")
-    ] = None
+def _penalties_with(name: str) -> dict[str, Any]:
+    """Map each penalty that has the setting `name` to the field that declares it."""
+    return {key: one for key, of in _PENALTIES.items() for one in fields(of) if one.name == name}
 
-    @property
-    def needs_tuning(self) -> bool:
-        return self.penalty in ("ridge", "lasso", "elastic-net") and self.alpha is None
 
-    def build(self) -> AnyPenalty | None:
-        kind, allowed = _KINDS.get(self.penalty or "", (None, ()))
-        given = {
-            name: value
-            for name, value in vars(self).items()
-            if value is not None and name != "penalty"
-        }
-        for name in given.keys() - allowed:
-            users = " or ".join(key for key, (_, names) in _KINDS.items() if name in names)
-            raise DataError(
-                f"--{name.replace('_', '-').removesuffix('s')} needs --penalty {users}."
-            )
-        if "factors" in given:
-            given["factors"] = dict(map(_factor, given["factors"]))
-        return kind and kind(**({"alpha": 1.0} if self.needs_tuning else {}) | given)  # type: ignore[no-any-return]
+def _setting(name: str, help: str) -> tuple[type, str]:
+    declared = next(iter(_penalties_with(name).values()))
+    return declared.type, help + f" By default {declared.default}." * (declared.default != MISSING)
 
-    def path_keywords(self) -> dict[str, Any]:
-        penalty = self.build()
-        if not isinstance(penalty, Ridge | Lasso | ElasticNet) or self.alpha is not None:
-            raise DataError("A path is for --penalty ridge, lasso or elastic-net, without --alpha.")
-        return {
-            "l1_ratio": penalty.l1_ratio,
-            "standardize": penalty.standardize,
-            "factors": penalty.factors,
-        }
+
+_SETTINGS = {
+    "alpha": "Its strength. Left out, cross-validation chooses it.",
+    "l1_ratio": "The elastic net's share of lasso.",
+    "standardize": "Penalise standardised columns.",
+    "scale": "The prior's scale.",
+    "df": "The Student t prior's degrees of freedom.",
+    "correct_intercept": "Refit the intercept after Firth (FLIC).",
+}
+_PENALTY = _group(
+    "Penalties and priors",
+    penalty=(tuple(_PENALTIES), "None by default."),
+    **{name: _setting(name, help) for name, help in _SETTINGS.items()},
+    factors=(list[str], "NAME=NUMBER scales one column's penalty. Repeatable.", "--factor"),
+)
+PenaltyFlags = Annotated[Given, _PENALTY]
+
+_TUNING = _group(
+    "Cross-validation (when --alpha is left out)",
+    folds=(str, "How many (5), or a column of fold labels."),
+    groups=("COLUMN", "Keep rows with one label in one fold."),
+    metric=(("log_loss", "brier", "accuracy", "auc"), "log_loss by default."),
+    choose=(("min", "1se"), "The best alpha, or the simplest near it."),
+    seed=(int, "For sharing out the rows (0)."),
+)
+TuningFlags = Annotated[Given, _TUNING]
+
+_STREAMING = _group(
+    "Large data",
+    stream=(bool, "Read in chunks. DATA may be a folder or a quoted pattern.", "--stream"),
+    scheduler=("ADDRESS", "Stream on the Dask cluster at this address."),
+    workers=(int, "Stream on this many local Dask workers."),
+)
+StreamFlags = Annotated[Given, _STREAMING]
+
+
+def needs_tuning(given: Mapping[str, Any]) -> bool:
+    """Say whether the flags name a penalty that has a strength, but leave the strength out."""
+    return given.get("penalty") in _penalties_with("alpha") and "alpha" not in given
+
+
+def build_penalty(penalty: str | None = None, **settings: Any) -> Any:
+    """Return the penalty that the flags describe, or None."""
+    for name in settings:
+        if penalty not in (kinds := _penalties_with(name)):
+            typed = name.replace("_", "-").removesuffix("s")
+            raise DataError(f"--{typed} needs --penalty {' or '.join(kinds)}.")
+    if "factors" in settings:
+        settings["factors"] = dict(map(_factor, settings["factors"]))
+    return penalty and _PENALTIES[penalty](**settings)
+
+
+def path_keywords(given: Given) -> Given:
+    """Return the penalty's flags as keywords of `fit_path` and `cross_validate`."""
+    if not needs_tuning(given):
+        raise DataError("A path is for --penalty ridge, lasso or elastic-net, without --alpha.")
+    penalty = build_penalty(alpha=1.0, **given)
+    return {name: getattr(penalty, name) for name in ("l1_ratio", "standardize", "factors")}
 
 
 def _factor(text: str) -> tuple[str, float]:
@@ -203,94 +162,3 @@ def _factor(text: str) -> tuple[str, float]:
         return name.strip(), float(number)
     except ValueError:
         raise DataError(f"--factor takes NAME=NUMBER, such as age=0, not {text!r}.") from None
-
-
-TUNING = "Cross-validation (when --alpha is left out)"
-
-
-@dataclass(frozen=True)
-class TuningFlags:
-    folds: Annotated[str | None, flag(TUNING, "How many (5), or a column of fold labels.")] = None
-    groups: Annotated[
-        str | None, flag(TUNING, "Keep rows with one label in one fold.", metavar="COLUMN")
-    ] = None
-    metric: Annotated[
-        Literal["log_loss", "brier", "accuracy", "auc"] | None, flag(TUNING, "log_loss by default.")
-    ] = None
-    choose: Annotated[
-        Literal["min", "1se"] | None, flag(TUNING, "The best alpha, or the simplest near it.")
-    ] = None
-    seed: Annotated[int | None, flag(TUNING, "For sharing out the rows (0).")] = None
-
-    def keywords(self) -> dict[str, Any]:
-        folds = int(self.folds) if self.folds and self.folds.isdecimal() else self.folds
-        return {
-            name: value
-            for name, value in (vars(self) | {"folds": folds}).items()
-            if value is not None
-        }
-
-
-PANEL = "Large data"
-
-
-@dataclass(frozen=True)
-class StreamFlags:
-    stream: Annotated[
-        bool, flag(PANEL, "Read in chunks. DATA may be a folder or a quoted pattern.", "--stream")
-    ] = False
-    scheduler: Annotated[
-        str | None, flag(PANEL, "Stream on the Dask cluster at this address.", metavar="ADDRESS")
-    ] = None
-    workers: Annotated[
-        int | None, flag(PANEL, "Stream on this many local Dask workers.", metavar="N")
-    ] = None
-
-    def __post_init__(self) -> None:
-        if self.scheduler is not None and self.workers is not None:
-            raise DataError("--scheduler joins a cluster and --workers starts one. Give only one.")
-        if self.workers is not None and self.workers < 1:
-            raise DataError(f"--workers must be at least 1, not {self.workers}.")
-
-    @property
-    def uses_dask(self) -> bool:
-        return self.scheduler is not None or self.workers is not None
-
-    @property
-    def streams(self) -> bool:
-        return self.stream or self.uses_dask
-
-    @contextmanager
-    def client(self) -> Iterator[Any]:
-        """Yield the Dask client that the flags ask for, or None."""
-        if not self.uses_dask:
-            yield None
-            return
-        try:
-            from distributed import Client, LocalCluster
-        except ImportError:
-            raise missing_extra("--workers" if self.workers else "--scheduler", "dask") from None
-        connect: Any = Client
-        start: Any = LocalCluster
-        with ExitStack() as stack:
-            cluster = self.scheduler
-            if cluster is None:
-                # A worker would log bad input with a traceback, before it is reported here.
-                local = start(
-                    n_workers=self.workers,
-                    threads_per_worker=1,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    # Even without a dashboard, it would ask for port 8787 and warn if refused.
-                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                    silence_logs=logging.CRITICAL,
-                )
-                cluster = stack.enter_context(local)
-            try:
-                client = stack.enter_context(connect(cluster))
-            except (OSError, ValueError) as error:
-                raise DataError(
-                    f"Cannot reach a Dask scheduler at {cluster!r} ({error}). Give the address "
-                    "that `dask scheduler` printed when it started."
-                ) from None
-            yield client

@@ -4,28 +4,28 @@ import glob
 import json
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import (
-    Data,
-    FileFlags,
-    ModelFile,
-    Unseen,
-    flag,
-    refuse_overwriting,
-    with_groups,
-)
+from logitkit.cli.flags import Data, File, FileFlags, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import plain
 from logitkit.errors import DataError
+from logitkit.lazy import pd
+from logitkit.tables.atomic import replacing
+from logitkit.tables.request import ReadOptions
 from logitkit.text import plural
 
-if TYPE_CHECKING:
-    from logitkit.tables.request import ColumnRequest
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by `fit -o`.")]
+Threshold = Annotated[float | None, flag("The probability from which the event is predicted.")]
+Dialect = Literal["postgres", "postgresql", "sqlite", "duckdb"]
+_UNSEEN = flag("What to do with a level not seen at fitting.")
+
+
+def _column(what: str) -> Any:
+    return flag(f"The column of {what}, if not as at fitting.", metavar="COLUMN")
 
 
 @with_groups
@@ -33,95 +33,53 @@ def predict(
     model_file: ModelFile,
     data: Data,
     *,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A CSV or Parquet file to write.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(help="The probability from which the event is predicted.")
-    ] = None,
-    unseen: Unseen = "error",
-    offset: Annotated[
-        str | None, typer.Option(help="The offset's column, if not as at fitting.")
-    ] = None,
-    file_flags: FileFlags,
+    output: Annotated[File, flag("A CSV or Parquet file to write.", "--output", "-o")] = None,
+    threshold: Threshold = None,
+    unseen: Annotated[Literal["error", "missing", "baseline"], _UNSEEN] = "error",
+    offset: Annotated[str | None, _column("the offset")] = None,
+    reading: FileFlags,
 ) -> None:
     """Copy a table, adding each row's probability and predicted class.
 
     DATA may also be a folder or a quoted pattern, whose files are written as one table.
     """
-    import pandas as pd
-
     from logitkit.tables.read import is_libsvm, read_libsvm
+    from logitkit.tables.scan import folders_below
     from logitkit.tables.writers import write_frame, write_scored
 
     refuse_overwriting(output, model_file)
     model = lk.load(model_file)
     predictor, unscored = model._fitted.predictor, 0
 
-    def score(rows: Any) -> pd.DataFrame:
+    def score(rows: Any) -> Any:
         nonlocal unscored
         if not model._fitted.family.has_probabilities:
-            table = pd.DataFrame(
-                {"score": model.decision_function(rows, offset=offset, unseen=unseen)}
-            )
+            scores = model.decision_function(rows, offset=offset, unseen=unseen)
+            table = pd.DataFrame({"score": scores})
         else:
             probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
             table = predictor.probability_table(probabilities)
             labels = pd.Index(predictor.labels(probabilities, threshold), dtype=object)
             # Looking each label up again keeps 1 from being written as 1.0 beside a missing one.
-            table["prediction"] = pd.Series([*model.classes, None], dtype=object).to_numpy()[
-                pd.Index(model.classes, dtype=object).get_indexer(labels)
-            ]
+            classes = pd.Index([*model.classes, None], dtype=object)
+            table["prediction"] = classes.to_numpy()[classes[:-1].get_indexer(labels)]
         unscored += int(table.iloc[:, 0].isna().sum())
         return table
 
     if is_libsvm(data):
-        write_frame(
-            score(read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)[0]), output
-        )
+        features, _ = read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)
+        write_frame(score(features), output)
     else:
-        sources: Sequence[str] = [data]
+        sources = [data]
         if os.path.isdir(data) or (glob.escape(data) != data and not os.path.exists(data)):
-            sources = lk.scan(data)._paths
+            sources = list(lk.scan(data)._paths)
             refuse_overwriting(output, *sources)
-        wanted, options = predictor.column_request(offset), file_flags.options()
-        constants = _folder_columns(data, sources, wanted, options.text)
+        wanted, options = predictor.column_request(offset), ReadOptions(**reading)
+        constants = [] if data == "-" else folders_below(data, sources, wanted, options)
         write_scored(sources, output, wanted, score, options, constants)
     if unscored:
-        print(
-            f"Note: left {plural(unscored, 'row')} blank, for a missing or unusable value.",
-            file=sys.stderr,
-        )
-
-
-def _folder_columns(
-    data: str, sources: Sequence[str], wanted: "ColumnRequest", text: Sequence[str]
-) -> list[dict[str, tuple[str | None, object]]]:
-    """Read folders such as ``year=2024/``: those below `data`, and any that the model needs."""
-    from logitkit.tables.scan import folder_text, folder_values
-
-    if data == "-":
-        return []
-    paths = list(map(os.path.abspath, sources))
-    fixed = folder_text(os.path.join(os.path.abspath(data), "file"))
-    names = [
-        name
-        for name, word in folder_text(paths[0]).items()
-        if name in wanted.columns or fixed.get(name, "") != word
-    ]
-    labels = [name for name, levels in wanted.levels.items() if isinstance(levels[0], str)]
-    return [
-        {name: (folder_text(path)[name], value) for name, value in values.items()}
-        for path, values in zip(paths, folder_values(paths, names, [*text, *labels]), strict=True)
-    ]
-
-
-if TYPE_CHECKING:
-    from logitkit.evaluation.metrics import Evaluation
-
-
-def _column(what: str) -> Any:
-    return typer.Option(help=f"The column of {what}, if not as at fitting.", metavar="COLUMN")
+        rows = plural(unscored, "row")
+        print(f"Note: left {rows} blank, for a missing or unusable value.", file=sys.stderr)
 
 
 @with_groups
@@ -129,106 +87,65 @@ def evaluate(
     model_file: ModelFile,
     data: Data,
     *,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the results as one JSON object.")
-    ] = False,
-    threshold: Annotated[
-        float | None, typer.Option(help="The probability from which the event is predicted.")
-    ] = None,
-    unseen: Unseen = "error",
+    as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    threshold: Threshold = None,
+    unseen: Annotated[Literal["error", "missing", "baseline"], _UNSEEN] = "error",
     response: Annotated[str | None, _column("observed classes")] = None,
     weights: Annotated[str | None, _column("weights")] = None,
     trials: Annotated[str | None, _column("group sizes")] = None,
     offset: Annotated[str | None, _column("the offset")] = None,
-    file_flags: FileFlags,
+    reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
-    from logitkit.display import evaluation_text as decisions
+    from logitkit.display import evaluation_text
+    from logitkit.display.evaluation_text import notes
+    from logitkit.evaluation.metrics import measures
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
 
     fitted = lk.load(model_file)._fitted
     predictor = fitted.predictor
-    if is_libsvm(data):
-        given = read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)
-        request = Request(*given, weights, trials, offset, unseen)
-    else:
-        request = Request(data, response, weights, trials, offset, unseen, file_flags.options())
-    result = decisions.evaluate(predictor, model_rows(fitted, request, "Evaluating"), threshold)
-    print(_as_json(result) if as_json else result)
-
-
-def _as_json(result: "Evaluation") -> str:
-    from logitkit.display.evaluation_text import notes
-    from logitkit.evaluation.metrics import measures
-
-    content = measures(result) | {
-        "auc_se": result.auc_se,
-        "auc_ci": [plain(end) for end in result.auc_ci],
-        "nobs": result.nobs,
-        "dropped": result.dropped,
-        "classes": result.classes,
-        "threshold": result.threshold,
-        "confusion": result.confusion.to_numpy().tolist(),
-        "notes": notes(result),
-    }
-    return json.dumps(plain(content), indent=2)
-
-
-SQL = "For SQL"
+    width = predictor.coef.shape[1] - predictor.intercept
+    given = read_libsvm(data, width) if is_libsvm(data) else (data, response)
+    request = Request(*given, weights, trials, offset, unseen, ReadOptions(**reading))
+    rows = model_rows(fitted, request, "Evaluating")
+    result = evaluation_text.evaluate(predictor, rows, threshold)
+    if not as_json:
+        return print(result)
+    names = ("auc_se", "auc_ci", "nobs", "dropped", "classes", "threshold")
+    content = measures(result) | {name: getattr(result, name) for name in names}
+    content |= {"confusion": result.confusion.to_numpy().tolist(), "notes": notes(result)}
+    print(json.dumps(plain(content), indent=2))
 
 
 def export(
     model_file: ModelFile,
     *,
-    to: Annotated[Literal["sql", "onnx"], typer.Option(help="What to write.")],
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            help="The file to write. By default SQL is printed, and ONNX goes beside the model.",
-        ),
-    ] = None,
-    unseen: Annotated[
-        Literal["missing", "baseline"],
-        typer.Option(help="How to score a level not seen at fitting."),
-    ] = "missing",
-    offset: Annotated[
-        str | None, typer.Option(help="The offset's column, if not as at fitting.")
-    ] = None,
-    table: Annotated[str | None, flag(SQL, "The table to score; data by default.")] = None,
-    dialect: Annotated[
-        Literal["postgres", "postgresql", "sqlite", "duckdb"] | None,
-        flag(SQL, "The database; postgres by default."),
-    ] = None,
-    threshold: Annotated[
-        float | None, flag(SQL, "The probability from which the event is predicted.")
-    ] = None,
-    prefix: Annotated[str | None, flag(SQL, "Text before the added columns' names.")] = None,
+    to: Annotated[Literal["sql", "onnx"], flag("What to write.")],
+    output: Annotated[File, flag("The file to write.", "--output", "-o")] = None,
+    unseen: Annotated[Literal["missing", "baseline"], _UNSEEN] = "missing",
+    offset: Annotated[str | None, _column("the offset")] = None,
+    table: Annotated[str | None, flag("For SQL, the table to score; data by default.")] = None,
+    dialect: Annotated[Dialect | None, flag("For SQL, the database; postgres by default.")] = None,
+    threshold: Threshold = None,
+    prefix: Annotated[str | None, flag("For SQL, text before the added columns' names.")] = None,
 ) -> None:
-    """Write a model as a SQL query or an ONNX file, to score rows without Python."""
-    from logitkit.tables.atomic import replacing
+    """Write a model as a SQL query or an ONNX file, to score rows without Python.
 
+    By default SQL is printed, and ONNX goes beside the model.
+    """
+    for_sql = {"table": table, "dialect": dialect, "threshold": threshold, "prefix": prefix}
+    given: dict[str, Any] = {name: value for name, value in for_sql.items() if value is not None}
+    if to == "onnx" and given:
+        raise DataError(f"--{next(iter(given))} is only for --to sql. Leave it out.")
+    model = lk.load(model_file)
     if to == "onnx":
-        for_sql = {"table": table, "dialect": dialect, "threshold": threshold, "prefix": prefix}
-        if given := [name for name, value in for_sql.items() if value is not None]:
-            raise DataError(f"--{given[0]} is only for --to sql. Leave it out.")
-        model, output = lk.load(model_file), output or model_file.with_suffix(".onnx")
-        refuse_overwriting(output, model_file)
+        refuse_overwriting(output := output or model_file.with_suffix(".onnx"), model_file)
         model.to_onnx(output, offset=offset, unseen=unseen)
-        print(f"Wrote {output}.", file=sys.stderr)
-        return
+        return print(f"Wrote {output}.", file=sys.stderr)
 
     refuse_overwriting(output, model_file)
-    query = lk.load(model_file).to_sql(
-        "data" if table is None else table,
-        dialect or "postgres",
-        threshold=threshold,
-        offset=offset,
-        unseen=unseen,
-        prefix=prefix or "",
-    )
+    query = model.to_sql(given.pop("table", "data"), offset=offset, unseen=unseen, **given)
     # As bytes, since a level must not be respelled for the terminal, nor its line breaks changed.
     content = f"{query}\n".encode()
     if output is None:

@@ -14,22 +14,6 @@ if TYPE_CHECKING:
     from logitkit.model import Model
 
 
-IN_JSON = (
-    "loglik",
-    "nobs",
-    "family",
-    "classes",
-    "event",
-    "cutpoints",
-    "aliased",
-    "converged",
-    "deviance",
-    "null_deviance",
-    "aic",
-    "bic",
-)
-
-
 def print_summary(summary: "Summary") -> None:
     """Draw tables on a terminal that is wide enough for them; otherwise print plain text."""
     from rich import box
@@ -83,6 +67,8 @@ def plain(value: Any) -> Any:
     """Make `value` strict JSON, in which a number that is not finite can only be null."""
     if hasattr(value, "items"):
         return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(map(plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -93,6 +79,8 @@ def model_as_json(model: "Model") -> str:
         errors = model.coef * math.nan
     separation, facts = model.separation, model._fitted.facts
     result = {"coef": model.coef, "se": errors}
-    result |= {name: getattr(model, name) for name in IN_JSON}
+    names = ["loglik", "nobs", "family", "classes", "event", "cutpoints", "aliased", "converged"]
+    names += ["deviance", "null_deviance", "aic", "bic"]
+    result |= {name: getattr(model, name) for name in names}
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

@@ -61,7 +61,7 @@ class Chunks:
 
     def fold(self, function: Step, merge: Merge, size: int = 0) -> Any:
         """Fold `function` of every chunk, whose result has about `size` numbers; None if none."""
-        return self.fold_chunks(partial(_of_value, function), merge, size)
+        return self.fold_chunks(lambda chunk: function(chunk.value), merge, size)
 
     def fold_chunks(
         self,
@@ -111,10 +111,6 @@ def after_steps(steps: Iterable[Step], part: Part) -> Iterator[Chunk]:
                 value = None if value is None else step(value)
         if value is not None:
             yield chunk._replace(value=value)
-
-
-def _of_value(function: Step, chunk: Chunk) -> Any:
-    return function(chunk.value)
 
 
 def _fold_part(

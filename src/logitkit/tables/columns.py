@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from logitkit.arrays import Array, Mask
 from logitkit.errors import DataError, warn
 from logitkit.tables.memory import may_be_rounded, with_all_digits
-from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.values import (
     DateReader,
     NumberReader,
@@ -23,12 +24,11 @@ from logitkit.tables.values import (
     among,
     as_mask,
     codes_among,
-    looks_like_date,
     matches,
     parse_plain,
     sentinels,
 )
-from logitkit.text import fold, tidy
+from logitkit.text import fold, option, tidy
 
 Kind = Literal["numbers", "dates", "true or false", "text"]
 
@@ -42,14 +42,15 @@ MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
+# So many distinct numbers or dates are not levels, however rare they are in their column.
 _MANY_LEVELS = 20
 
 
 class ColumnReader:
     """Converts one column, chunk by chunk. The first filled chunk settles what it holds.
 
-    With `typed`, the file itself declares the column to be text, as Parquet does. Then its
-    values are taken literally, and are numbers only if the caller knows them to be.
+    Without a reader of `numbers`, the file itself declares the column to be text, as Parquet does.
+    Then its values are taken literally, and are numbers only if the caller knows them to be.
     """
 
     def __init__(
@@ -57,14 +58,12 @@ class ColumnReader:
         name: str,
         wanted: ColumnRequest,
         options: ReadOptions,
-        numbers: NumberReader,
-        typed: bool = False,
+        numbers: NumberReader | None = None,
     ) -> None:
         levels = list(wanted.levels.get(name, ()))
         words = [level for level in levels if isinstance(level, str)]
-        self._name = name
-        self._typed = typed
-        self._numbers = numbers
+        self._name, self._typed = name, numbers is None
+        self._numbers = numbers or NumberReader(options.decimal, ",", set)
         self._dates = DateReader(options.date_format)
         self._has_date_format = options.date_format is not None
         self._labels = LabelSpellings(words) if name == wanted.response else None
@@ -73,8 +72,8 @@ class ColumnReader:
         self._declared_missing = set(options.na) - set(words)
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
-        declared_text = fold(name) in map(fold, options.text)
-        self._watch = None if levels or typed or declared_text else LevelWatch()
+        declared_text = options.keeps_as_text(name)
+        self._watch = None if levels or self._typed or declared_text else LevelWatch()
 
         self._known_numeric = name in wanted.numeric or (
             bool(levels) and all(isinstance(v, Real) and not isinstance(v, bool) for v in levels)
@@ -85,11 +84,7 @@ class ColumnReader:
         self._is_label = name in wanted.text and not self._known_numeric
 
     def read(
-        self,
-        cells: pa.ChunkedArray,
-        rows: NDArray[np.int64],
-        last: bool,
-        stored: pa.ChunkedArray | None = None,
+        self, cells: pa.ChunkedArray, rows: NDArray[np.int64], last: bool, stored: Any = None
     ) -> Any:
         """Convert the `cells` in `rows`. `stored` has the numbers that a workbook holds there."""
         text = cells.cast(pa.large_string()).combine_chunks()
@@ -108,9 +103,7 @@ class ColumnReader:
             )
         return column
 
-    def _read(
-        self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: pa.ChunkedArray | None
-    ) -> Any:
+    def _read(self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: Any) -> Any:
         if stored is None and (plain := self._read_plain(text)) is not None:
             return plain
 
@@ -153,9 +146,8 @@ class ColumnReader:
             numbers = parse_plain(text) if absent.any() or self._declared_missing else None
         if numbers is None or np.isnan(numbers).all() or np.isin(numbers, self._sentinels).any():
             return None
-        if not self._known_numeric and codes_among(text).any():
-            return None
-        if not self._numbers.accept_plain(numbers, text):
+        may_be_codes = not self._known_numeric and not (np.modf(numbers)[0] > 0).any()
+        if (may_be_codes and codes_among(text).any()) or not self._numbers.accept(numbers, text):
             return None
         self._kind = "numbers"
         return with_all_digits(numbers, text)
@@ -174,7 +166,7 @@ class ColumnReader:
             else:
                 self._assumed_missing = values.first(is_word)
         if self._kind == "text" and self._assumed_missing:
-            raise DataError(
+            raise ReadOptionError(
                 f"Column {self._name!r} has {self._assumed_missing}, which was read as a missing "
                 f"number, but later {values.first(filled)}. Pass {option('text', self._name)} if "
                 "the column holds categories."
@@ -185,7 +177,7 @@ class ColumnReader:
             common = 2 * values.counts[mask].sum() >= values.counts.sum()
             return bool(common or mask.sum() > max(_MANY_LEVELS, len(values) / 2))
 
-        if mostly(looks_like_date(values.text) | self._dates.in_given_format(values.text)):
+        if mostly(self._dates.recognises(values.text)):
             return "dates"
         if self._known_numeric:
             return "numbers"
@@ -201,16 +193,14 @@ class ColumnReader:
             return "numbers"
         with_units = matches(values.text, _MEASUREMENT)
         if with_units.sum() > _MANY_LEVELS and mostly(with_units):
-            raise DataError(
+            raise ReadOptionError(
                 f"Column {self._name!r} has numbers with units, such as "
                 f"{values.first(with_units)}. Remove the units, or pass "
                 f"{option('text', self._name)} if the column holds categories."
             )
         return "text"
 
-    def _read_numbers(
-        self, values: Values, filled: Mask, codes: NDArray[Any], stored: pa.ChunkedArray | None
-    ) -> Any:
+    def _read_numbers(self, values: Values, filled: Mask, codes: NDArray[Any], stored: Any) -> Any:
         is_stored = np.zeros(len(codes), bool) if stored is None else as_mask(stored.is_valid())
         is_typed = filled & (np.bincount(codes[~is_stored], minlength=len(values)) > 0)
         typed = values.only(is_typed)
@@ -222,7 +212,7 @@ class ColumnReader:
                 raise typed.strays_error(~spellings.numeric, "numbers")
             is_code = codes_among(typed.text)
             if is_code.any() and not self._known_numeric and matches(typed.text, r"\d+").all():
-                raise DataError(
+                raise ReadOptionError(
                     f"Column {self._name!r} began with numbers, but has the code "
                     f"{typed.first(is_code)}. Pass {option('text', self._name)} to keep all its "
                     "values as they are typed."
@@ -240,10 +230,9 @@ class ColumnReader:
         if not self._typed and not pc.all(pc.string_is_ascii(text)).as_py():
             text = pa.array([tidy(word) for word in text.to_pylist()], text.type)
         if self._labels is not None:
-            respelled = self._labels.respell(Values(self._name, text, words.counts, words.rows))
-            text = pa.array(respelled, text.type)
+            text = pa.array(self._labels.respell(replace(words, text=text)), text.type)
         if self._watch is not None:
-            self._watch.check_twins(Values(self._name, text, words.counts, words.rows))
+            self._watch.check_twins(replace(words, text=text))
         positions = _spread(np.arange(len(words)), is_word, -1)[codes]
         if self._levels:
             known = [self._levels.get(word, word) for word in text.to_pylist()]
@@ -255,15 +244,11 @@ class ColumnReader:
 
 def decimal_marks(columns: list[pa.Array]) -> set[str]:
     """Return the decimal marks proved by those of `columns` that hold only numbers."""
-    if not columns:
-        return set()
-    text = _trim(pa.concat_arrays(columns))
+    text, shape = _trim(pa.concat_arrays(columns)), (len(columns), -1)
     spellings = Spellings(text)
     fits = spellings.numeric | among(pc.utf8_lower(text), MISSING_AMONG_NUMBERS)
-    numeric = fits.reshape(len(columns), -1).all(axis=1)
-    return {
-        mark for mark in ".," if spellings.proving(mark).reshape(len(columns), -1)[numeric].any()
-    }
+    numeric = fits.reshape(shape).all(axis=1)
+    return {mark for mark in ".," if spellings.proving(mark).reshape(shape)[numeric].any()}
 
 
 def _without_zeros(levels: list[str]) -> dict[str, str]:
@@ -363,12 +348,11 @@ _MOST_LEVELS = 1_000
 
 
 class LevelWatch:
-    """Watches the levels of one column across chunks, and warns once of each doubt."""
+    """Warns, once for a column, of levels that may not mean what they were read as."""
 
     def __init__(self) -> None:
         self._spellings: dict[str, str] = {}
-        self._warned_of_twins = False
-        self._warned_of_na = False
+        self._warned_of_twins = self._warned_of_na = False
 
     def check_twins(self, words: Values) -> None:
         """Warn of levels such as ``north`` and ``North.``, which are kept apart."""
@@ -379,7 +363,7 @@ class LevelWatch:
             twin = self._spellings.setdefault(key, word)
             if twin != word:
                 self._warned_of_twins = True
-                _warn(
+                warn(
                     f"Column {words.column!r} has both {twin!r} and, in row {row}, {word!r}, which "
                     "were read as different levels. Spell them alike, or pass "
                     f"{option('text', words.column)} to confirm."
@@ -395,12 +379,8 @@ class LevelWatch:
         has_regions = (matches(words, "[A-Z]{2}|EMEA|APAC") & ~among(words, {"NO"})).any()
         if has_regions and matches(words, "[A-Z]+").all():
             self._warned_of_na = True
-            _warn(
+            warn(
                 f"Column {values.column!r} has {values.first(dropped)}, which was read as missing. "
                 f"Pass {option('levels', 'NA')} if it is a real level, or "
                 f"{option('na', 'NA')} to confirm."
             )
-
-
-def _warn(message: str) -> None:
-    warn(message)

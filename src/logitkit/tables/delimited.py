@@ -25,9 +25,9 @@ from logitkit.tables.header import (
     lacks_header,
     settle_header,
 )
-from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
-from logitkit.text import fold
+from logitkit.text import fold, option
 
 LINE_CHARACTERS = 16_000_000
 _BLOCK_CHARACTERS = 4_000_000
@@ -45,7 +45,7 @@ def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> I
         try:
             yield _read_sheet(stream, wanted, options)
         except UnicodeError as error:
-            raise DataError(
+            raise ReadOptionError(
                 f"It is not {encoding} text throughout. Name its encoding, as in "
                 f"{option('encoding', 'cp1252')}."
             ) from error
@@ -53,12 +53,11 @@ def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> I
 
 def _encoding(path: Path) -> str:
     with open_bytes(path) as file:
-        sample = file.read(_ENCODING_SAMPLE_BYTES)
-    if len(sample) == _ENCODING_SAMPLE_BYTES:  # do not end in the middle of a character
-        sample = sample[: next((n for n in range(len(sample), 0, -2) if sample[n - 1] < 128), 0)]
-    found = UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"])
-    if not (encoding := found.original_encoding or "").startswith(("utf-", "windows-1252")):
-        raise DataError(
+        sample = file.read(_ENCODING_SAMPLE_BYTES) + file.readline(LINE_CHARACTERS)
+    sample += bytes(4 - len(sample) % 4)  # completes a line's end in UTF-16 or UTF-32
+    encoding = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding
+    if not encoding or not encoding.startswith(("utf-", "windows-1252")):  # any other is a guess
+        raise ReadOptionError(
             "It is not text in UTF-8, UTF-16 or Windows-1252, nor in any format that logitkit "
             f"knows. If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
         )
@@ -68,7 +67,7 @@ def _encoding(path: Path) -> str:
 def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) -> Sheet:
     lines = [_read_line(stream).removeprefix("\ufeff")]
     if lines[0].count("\0") > len(lines[0]) / 4:
-        raise DataError(
+        raise ReadOptionError(
             "It is not plain text. If it is UTF-16 without a byte-order mark, pass "
             f"{option('encoding', 'utf-16-le')}."
         )
@@ -101,7 +100,7 @@ def _find_delimiter(
     text = "".join(lines)
     merits: dict[str, tuple[int, int, int]] = {}
     for mark in _DELIMITERS:
-        if merits and mark != _ALIGNED and mark not in text:
+        if merits and mark[0] not in text and (mark != _ALIGNED or "\t" not in text):
             continue
         rows = _sample(lines, mark, least + HEADER_SEARCH_ROWS)
         header = find_header(rows, wanted, options.header_row)

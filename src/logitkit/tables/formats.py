@@ -1,9 +1,14 @@
-"""Tell a file's format from its first bytes, and name those that are not read."""
+"""Unpack a file, tell its format from its first bytes, and name formats that are not read."""
 
 import gzip
+import os
 import re
+import shutil
+import sys
 import zipfile
-from pathlib import Path, PurePosixPath
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, cast
 
 from logitkit.errors import DataError
@@ -24,6 +29,7 @@ _READ = {
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
 _SAVE = "Save the table as CSV"
+_COPY = f"Copy its table to a spreadsheet. {_SAVE}"
 _UNPACK = "Unpack it first"
 
 
@@ -36,10 +42,7 @@ _NOT_READ = {
         "an R data file (rds or RData)",
         'In R, load it and save the table with write.csv(table, "table.csv")',
     ),
-    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": (
-        "a Weka ARFF file",
-        _load("scipy.io.arff.loadarff"),
-    ),
+    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": ("a Weka ARFF file", _load("scipy.io.arff")),
     rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _load("pandas.read_json")),
     rb"(?i)\s*<(!doctype html|html|table)[\s>]": (
         "an HTML page",
@@ -58,8 +61,8 @@ _NOT_READ = {
     rb"(?s).{4}Standard (Jet|ACE) DB": ("an Access database", _SAVE),
     rb"\x80[\x02-\x05]": ("a Python pickle", _load("pandas.read_pickle, if you trust it")),
     rb"\x93NUMPY": ("a NumPy array (npy)", _load("numpy.load")),
-    rb"%PDF-": ("a PDF document", f"Copy its table to a spreadsheet. {_SAVE}"),
-    rb"\{\\rtf": ("an RTF document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    rb"%PDF-": ("a PDF document", _COPY),
+    rb"\{\\rtf": ("an RTF document", _COPY),
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a picture", _SAVE),
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with: git lfs pull"),
     rb"7z\xbc\xaf": ("a 7z archive", _UNPACK),
@@ -72,8 +75,8 @@ _NOT_READ = {
 # These share their first bytes with workbooks or compressed text, so only the name tells them.
 _BY_SUFFIX = {
     (".rds", ".rda", ".rdata"): next(iter(_NOT_READ.values())),
-    (".doc", ".docx"): ("a Word document", f"Copy its table to a spreadsheet. {_SAVE}"),
-    (".odt", ".ppt", ".pptx"): ("a document", f"Copy its table to a spreadsheet. {_SAVE}"),
+    (".doc", ".docx"): ("a Word document", _COPY),
+    (".odt", ".ppt", ".pptx"): ("a document", _COPY),
     (".numbers",): ("an Apple Numbers file", _SAVE),
     (".npz",): ("a NumPy archive (npz)", _load("numpy.load")),
     (".omv", ".jasp"): ("a jamovi or JASP file", _SAVE),
@@ -100,28 +103,33 @@ def format_of(path: Path, is_text: bool) -> str:
     return "parquet" if kind == "text" and path.suffix.lower() == ".parquet" else kind
 
 
-def zipped_table(path: Path) -> zipfile.ZipInfo | None:
-    """Return the one file in a zip archive, or None if `path` is a workbook or no archive."""
-    if not _starts_with(path, _ZIP) or any(path.suffix.lower() in ends for ends in _BY_SUFFIX):
-        return None
-    with zipfile.ZipFile(path) as archive:
-        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-            return None
-        parts = archive.infolist()
-    if sum(part.file_size for part in parts) > UNPACKED_BYTES:
-        raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. {_UNPACK}.")
+def regular_file(path: str | os.PathLike[str], stack: ExitStack) -> Path:
+    """Return `path`, or a copy of the table in a pipe or a zip archive, which `stack` removes."""
+    file, from_stdin = Path(os.path.expanduser(path)), os.fspath(path) == "-"
+    if from_stdin or file.is_fifo():  # a pipe can be read only once
+        pipe = sys.stdin.buffer if from_stdin else stack.enter_context(file.open("rb"))
+        file = Path(stack.enter_context(TemporaryDirectory()), "table")
+        with file.open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    if not _starts_with(file, _ZIP) or any(file.suffix.lower() in ends for ends in _BY_SUFFIX):
+        return file
+    archive = stack.enter_context(zipfile.ZipFile(file))
+    if sum(part.file_size for part in archive.infolist()) > UNPACKED_BYTES:
+        raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. Unpack it, or save as CSV.")
+    names = archive.namelist()
+    if any(name in ("[Content_Types].xml", "mimetype") or name[:3] == "xl/" for name in names):
+        return file  # a workbook
     # macOS adds hidden files to an archive.
-    files = [p for p in parts if not p.is_dir() and PurePosixPath(p.filename).name[0] != "."]
-    if any(part.filename.startswith("xl/") for part in files):
-        return None
-    if len(files) != 1:
+    names = [name for name in names if name.rpartition("/")[2][:1] not in ("", ".")]
+    if len(names) != 1:
         raise DataError(
-            f"It is a zip archive of {preview([part.filename for part in files]) or 'nothing'}. "
-            "Unpack it, and name the file that holds the table."
+            f"It is a zip archive of {preview(names) or 'nothing'}. Unpack it, and name the file "
+            "that holds the table."
         )
-    if files[0].flag_bits & 1:
-        raise DataError(f"It is a zip archive with a password. {_UNPACK}.")
-    return files[0]
+    try:
+        return Path(archive.extract(names[0], stack.enter_context(TemporaryDirectory())))
+    except RuntimeError as error:  # a password, or a rare kind of compression
+        raise DataError(f"This zip archive must be unpacked first: {error}.") from error
 
 
 def _starts_with(path: Path, signature: bytes) -> bool:

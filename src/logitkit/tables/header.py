@@ -1,12 +1,12 @@
-"""Find the row of column names, and match those names to the ones a caller wants."""
+"""Find the row of column names in a text file or a sheet."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from logitkit.errors import DataError
-from logitkit.tables.request import ColumnRequest, ReadOptions, option
-from logitkit.text import fold, plural, preview
+from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
+from logitkit.text import fold, option, plural, preview
 
 HEADER_SEARCH_ROWS = 100
 # How many rows below the first are compared with it, to tell names or units from data.
@@ -84,18 +84,20 @@ def settle_header(rows: Rows, wanted: ColumnRequest, options: ReadOptions) -> tu
         cells, first = rows[header.position], header.position + 1
         below = rows[first : first + COMPARED_ROWS]
         if not options.header_row and not header.matches and _is_data(cells, below, wanted):
-            raise DataError(
+            example = ",".join(f"x{at + 1}" for at in range(min(len(cells), _MOST_NAMED)))
+            raise ReadOptionError(
                 f"Row {first} holds data where column names are expected: {preview(cells)}. If "
                 f"there is no header, name all {len(cells)} columns, as in "
-                f"{option('names', [f'x{at}' for at in range(1, len(cells) + 1)][:_MOST_NAMED])}, "
+                f"{option('names', example)}, "
                 f"or pass {option('header_row', 0)} to call them column_1, column_2 and so on. "
-                f"If these are the names, pass {option('header_row', first)}."
+                f"If these are the names, pass {option('header_row', first)}.",
+                "names",
             )
         if not options.names:
             return list(cells), first
     if len(options.names) > len(cells) or count_filled(cells[len(options.names) :]):
         raise DataError(
-            f"names (--names) lists {plural(len(options.names), 'column')}, but the file has "
+            f"{option('names')} lists {plural(len(options.names), 'column')}, but the file has "
             f"{len(cells)}: {preview(cells)}. Give one name for each."
         )
     return [*options.names, *[""] * (len(cells) - len(options.names))], first
@@ -126,8 +128,8 @@ def _is_data(cells: Sequence[str], below: Rows, wanted: ColumnRequest) -> bool:
 
 def count_filled(row: Sequence[str]) -> int:
     """Count the cells that hold more than spaces."""
-    return sum(1 for cell in row if cell and not cell.isspace())
+    return len([*filter(None, map(str.strip, row))])
 
 
 def _count_numbers(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if NUMBER.fullmatch(cell.strip()))
+    return len([*filter(NUMBER.fullmatch, map(str.strip, row))])

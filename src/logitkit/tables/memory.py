@@ -1,7 +1,8 @@
 """Present tables in memory as pandas frames, keeping every digit and the order of levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -9,38 +10,59 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype, is_list_like
+from pandas.api.extensions import ExtensionArray
+from pandas.api.types import infer_dtype, is_list_like, is_scalar
 
 from logitkit.alignment import require_aligned
 from logitkit.errors import DataError
+from logitkit.lazy import LazyModule
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.request import ROW_NAMES, ColumnRequest, make_frame, select_columns
 from logitkit.tables.values import as_mask
 from logitkit.text import preview
 
+nw = LazyModule("narwhals")  # for polars and other libraries
+
 
 def memory_to_frame(data: Any, wanted: ColumnRequest) -> pd.DataFrame:
-    """Return `data` as a pandas frame that has the wanted columns."""
+    """Return `data` as a pandas frame that has the wanted columns. Its values are not cleaned."""
     if isinstance(data, pd.DataFrame):
         return _from_pandas(data, wanted)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        index = index_columns(data.schema)
+        chosen = select_columns(data.schema.names, wanted, index)
+        columns = {name: stored_column(data, at) for name, at in chosen.items()}
+        return make_frame(columns, to_column, len(data), wanted, index)
     if isinstance(data, pd.Series):
-        return _from_rows([data.to_dict()], wanted)
+        data = [data.to_dict()]
+    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
+        data = {name: np.atleast_1d(data)[name] for name in data.dtype.names}
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        data = {key: map(methodcaller("get", key), data) for key in keys}
     if isinstance(data, Mapping):
         return _from_columns(data, wanted)
-    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
-        records = np.atleast_1d(data)
-        return _from_columns({name: records[name] for name in data.dtype.names}, wanted)
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        return _from_rows(data, wanted)
-    if hasattr(data, "collect_schema") and hasattr(data, "lazy"):
-        return _from_polars(data, wanted)
-    if hasattr(data, "schema") and hasattr(data, "num_rows"):
-        return arrow_to_frame(data, wanted)
     require_in_memory("This", data)
+    if isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        return _from_narwhals(frame, wanted)
     raise DataError(
         "The data must be a table with named columns: a pandas, polars or Arrow table, a dict of "
         f"columns, a list of dicts, or the path of a file. Got {type(data).__name__}."
     )
+
+
+def _from_narwhals(frame: Any, wanted: ColumnRequest) -> pd.DataFrame:
+    try:
+        names = frame.collect_schema().names()
+        chosen = {name: names[at] for name, at in select_columns(names, wanted).items()}
+        # Selecting first lets a lazy query skip the columns that are not needed.
+        needed = dict.fromkeys(own for name, own in chosen.items() if not wanted.ignores(name))
+        table = frame.lazy().select(list(needed) or names[:1]).collect()
+    except DataError:
+        raise
+    except Exception as error:  # each library has errors of its own
+        raise DataError(f"The {frame.implementation} query failed: {error}") from error
+    return make_frame(chosen, lambda name, own: as_column(name, table[own]), len(table), wanted)
 
 
 def as_column(name: str, values: Any) -> Any:
@@ -61,46 +83,37 @@ def as_column(name: str, values: Any) -> Any:
         if values.dtype.kind in "iu" and values.isna().any():  # whole numbers, as they were given
             return pd.array(values, values.dtype.numpy_dtype.name.title().replace("Ui", "UI"))
         values = values.__arrow_array__()
-    elif hasattr(values, "to_arrow") and hasattr(values, "dtype"):
-        return _from_polars_series(name, values)
-    elif not (hasattr(values, "null_count") and hasattr(values, "type")):
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return to_column(name, values)
+    if is_scalar(values) or isinstance(values, ExtensionArray):
         return values
-
-    return to_column(name, values)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        return values
+    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type
+        return _from_list(series.to_list())
+    # The order of a Categorical is that of first appearance, which must not pick the baseline.
+    series = series.cast(nw.String) if series.dtype == nw.Categorical else series
+    column = to_column(name, series.to_arrow())
+    if series.dtype == nw.Enum:
+        return column.set_categories(series.dtype.categories, ordered=True)
+    return column
 
 
 def _from_list(values: Sequence[Any]) -> Any:
     column = pd.Series(values, dtype=None if values else float)
     # pandas makes floats of integers beside a gap, which rounds those of over 15 digits.
-    is_long = column.dtype.kind == "f" and (np.abs(column.to_numpy()) >= 2.0**53).any()
+    is_long = column.dtype.kind == "f" and may_be_rounded(column.to_numpy())
     if is_long or column.dtype == object:
         cells = list(zip(values, column.isna(), strict=True))
         if infer_dtype([value for value, gap in cells if not gap]) in ("integer", "decimal"):
-            return _from_digits(["nan" if gap else str(value) for value, gap in cells])
+            words = ["nan" if gap else str(value) for value, gap in cells]
+            return with_all_digits(np.array(words, dtype=np.float64), pa.array(words, pa.string()))
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-def _from_digits(words: list[str]) -> Any:
-    import pyarrow as pa
-
-    return with_all_digits(np.array(words, dtype=np.float64), pa.array(words, pa.string()))
-
-
-def _from_polars_series(name: str, series: Any) -> Any:
-
-    kind = type(series.dtype).__name__
-    if kind in ("Int128", "UInt128"):  # Arrow has no such type
-        return _from_digits(series.cast(str).fill_null("nan").to_list())
-    # The order of a Categorical is that of first appearance, which must not pick the baseline.
-    column = to_column(name, (series.cast(str) if kind == "Categorical" else series).to_arrow())
-    if kind == "Enum":
-        return column.set_categories(series.dtype.categories.to_list(), ordered=True)
-    return column
-
-
 def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
-    names = frame.columns
-    asked = (*wanted.columns, *wanted.optional, *wanted.excluded)
+    names, asked = frame.columns, wanted.named
     row_names = frame.attrs.get(ROW_NAMES, ()) if wanted.others else ()
     is_exact = all(name in names for name in asked) and names.is_unique and names.nlevels == 1
     if row_names or not is_exact:
@@ -109,78 +122,36 @@ def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
         is_renamed = any(labels[at] != name for name, at in chosen.items())
         if is_renamed or (wanted.others and len(chosen) < len(labels)):
             frame = frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
-    in_arrow = [
-        (at, str(frame.columns[at]))
-        for at, dtype in enumerate(frame.dtypes.tolist())
-        if isinstance(dtype, pd.ArrowDtype)
-    ]
-    if in_arrow:
-        frame = frame.copy(deep=False)
-    for at, name in in_arrow:
+    in_arrow = [at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.ArrowDtype)]
+    frame = frame.copy(deep=False) if in_arrow else frame
+    for at in in_arrow:
+        name = str(frame.columns[at])
         if (wanted.others or name in asked) and not wanted.ignores(name):
             frame.isetitem(at, as_column(name, frame.iloc[:, at]))
     return frame
-
-
-def _from_polars(frame: Any, wanted: ColumnRequest) -> pd.DataFrame:
-    try:
-        names = frame.collect_schema().names()
-        chosen = select_columns(names, wanted)
-        # Selecting first lets a lazy query skip the columns that are not needed.
-        needed = dict.fromkeys(names[at] for name, at in chosen.items() if not wanted.ignores(name))
-        table = frame.lazy().select(list(needed) or names[:1]).collect()
-    except Exception as error:
-        if not type(error).__module__.startswith("polars"):
-            raise
-        raise DataError(f"The polars query failed: {error}") from error
-    return make_frame(
-        chosen, lambda name: as_column(name, table[names[chosen[name]]]), table.height, wanted
-    )
-
-
-def _from_rows(rows: Sequence[Mapping[Any, Any]], wanted: ColumnRequest) -> pd.DataFrame:
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    chosen = select_columns(keys, wanted)
-
-    def read(name: str) -> Any:
-        return _from_list([row.get(keys[chosen[name]]) for row in rows])
-
-    return make_frame(chosen, read, len(rows), wanted)
 
 
 def _from_columns(data: Mapping[Any, Any], wanted: ColumnRequest) -> pd.DataFrame:
     keys = list(data)
     chosen = select_columns(keys, wanted) or select_columns(keys[:1], ColumnRequest(others=True))
     given = {name: data[keys[at]] for name, at in chosen.items() if not wanted.ignores(name)}
-    columns = {name: _flat_column(name, values) for name, values in given.items()}
+    columns = {}
+    for name, values in given.items():
+        if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) > 1:
+            raise DataError(f"Column {name!r} must be one value or a flat sequence of values.")
+        is_iterator = is_list_like(values) and not isinstance(values, Sized)
+        columns[name] = as_column(name, list(values) if is_iterator else values)
     lengths = {name: len(v) for name, v in columns.items() if is_list_like(v)}
     if len(set(lengths.values())) > 1:
         found = [f"{name}: {length}" for name, length in lengths.items()]
         raise DataError(f"The columns must be equally long, but have lengths {preview(found)}.")
     series = {name: values for name, values in given.items() if isinstance(values, pd.Series)}
     require_aligned({f"column {name!r}": values for name, values in series.items()})
-    frame = make_frame(chosen, columns.__getitem__, max(lengths.values(), default=1), wanted)
+    rows = max(lengths.values(), default=1)
+    frame = make_frame(chosen, lambda name, _: columns[name], rows, wanted)
     if series:  # so that other inputs can be checked against it
         frame.index = next(iter(series.values())).index
     return frame
-
-
-def _flat_column(name: str, values: Any) -> Any:
-    if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) > 1:
-        raise DataError(f"Column {name!r} must be one value or a flat sequence of values.")
-    is_iterator = is_list_like(values) and not hasattr(values, "__len__")
-    return as_column(name, list(values) if is_iterator else values)
-
-
-def arrow_to_frame(table: pa.Table, wanted: ColumnRequest) -> pd.DataFrame:
-    """Convert the wanted columns of an Arrow table or batch."""
-    index = index_columns(table.schema)
-    chosen = select_columns(table.schema.names, wanted, index)
-
-    def read(name: str) -> Any:
-        return to_column(name, stored_column(table, chosen[name]))
-
-    return make_frame(chosen, read, table.num_rows, wanted, index)
 
 
 def index_columns(schema: pa.Schema) -> list[str]:
@@ -191,16 +162,10 @@ def index_columns(schema: pa.Schema) -> list[str]:
 
 def stored_column(table: pa.Table, key: int | str) -> pa.Array | pa.ChunkedArray:
     """Return a column, without a polars Categorical's order: it is that of first appearance."""
-    marks = table.schema.field(key).metadata or ()
-    is_categorical = any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks)
-    return decoded(table.column(key)) if is_categorical else table.column(key)
-
-
-def decoded(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Turn a dictionary of text into plain text."""
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(pa.dictionary(pa.int32(), pa.large_string()))
-    return values.cast(pa.large_string())
+    column, marks = table.column(key), table.schema.field(key).metadata or ()
+    if pa.types.is_dictionary(column.type) and any(b"_PL_CATEGORICAL" in mark for mark in marks):
+        return column.cast(pa.dictionary(pa.int32(), pa.large_string())).cast(pa.large_string())
+    return column
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -3,35 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import DataError, missing_extra
+from logitkit.errors import DataError
+from logitkit.lazy import LazyModule
 from logitkit.tables.chunks import Chunk, Chunks, Part, Step, after_steps
 from logitkit.tables.deferred import is_dask
 from logitkit.tables.request import ColumnRequest, select_columns
 from logitkit.text import plural
+
+dask = LazyModule("dask")  # installed if there is a collection or a client
 
 # The results of one round of tasks are in this process together, before they are added up.
 WAITING_NUMBERS = 30_000_000
 FEWEST_TASKS = 16
 
 
-def import_dask() -> Any:
-    try:
-        import dask
-    except ImportError:
-        raise missing_extra("Fitting on Dask", "dask") from None
-    return dask
-
-
 def literal(value: Any) -> Any:
     """Put `value` in a graph, without Dask searching or hashing it."""
-    return import_dask().delayed(value, pure=False, traverse=False)
+    return dask.delayed(value, pure=False, traverse=False)
 
 
 def task(function: Callable[..., Any], *inputs: Any) -> Any:
@@ -40,7 +34,7 @@ def task(function: Callable[..., Any], *inputs: Any) -> Any:
 
 def current_client() -> Any:
     """Return the client that Dask would compute with, or None if it would use this process."""
-    scheduler = getattr(import_dask().base.get_scheduler(), "__self__", None)
+    scheduler = getattr(dask.base.get_scheduler(), "__self__", None)
     return scheduler if hasattr(scheduler, "submit") else None
 
 
@@ -67,7 +61,7 @@ class DaskChunks(Chunks):
         for first in range(0, len(self.parts), count):
             tasks = [task(job, part) for part in self.parts[first : first + count]]
             if self.client is None:
-                yield from import_dask().compute(*tasks)
+                yield from dask.compute(*tasks)
             else:
                 yield from self._open_client().compute(tasks, sync=True, optimize_graph=False)
 
@@ -119,16 +113,10 @@ def partitions(rows: Any, others: Mapping[str, Any]) -> list[Any]:
         raise DataError(f"X must have rows and columns, but its shape is {rows.shape}.")
     if others and all(is_dask(one) and not _is_array(one) for one in (rows, *others.values())):
         for name, values in others.items():
-            _require_partitions(name, values.npartitions, rows.npartitions)
+            _require_equal(name, values.npartitions, rows.npartitions, "partition")
         # In one graph they share any shuffle, whose order of rows differs from run to run.
-        together = import_module("dask.dataframe").map_partitions(
-            _pack,
-            rows,
-            *others.values(),
-            meta=(None, object),
-            align_dataframes=False,
-            enforce_metadata=False,
-        )
+        as_given = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
+        together = dask.dataframe.map_partitions(_pack, rows, *others.values(), **as_given)
         return list(together.to_delayed())
     own = _delayed(rows)
     matched = [_matched(name, values, rows, len(own)) for name, values in others.items()]
@@ -151,7 +139,7 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
                 f"{name} must be the name of a column, or a Dask collection with the same "
                 "partitions as the data."
             )
-        _require_rows(name, len(values) if np.ndim(values) else 1, sum(counts))
+        _require_equal(name, len(values) if np.ndim(values) else 1, sum(counts), "value")
         whole = values.iloc if isinstance(values, pd.Series | pd.DataFrame) else values
         edges = np.cumsum([0, *counts]).tolist()
         return [literal(whole[start:stop]) for start, stop in pairwise(edges)]
@@ -161,26 +149,18 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
             "their rows differently. Pass both as parts of one Dask data frame, not as arrays."
         )
     if counts is not None and (own := row_counts(values)) is not None:
-        _require_rows(name, sum(own), sum(counts))
+        _require_equal(name, sum(own), sum(counts), "value")
         values = values.rechunk({0: counts})
     parts = _delayed(values)
-    _require_partitions(name, len(parts), count)
+    _require_equal(name, len(parts), count, "partition")
     return parts
 
 
-def _require_rows(name: str, found: float, expected: float) -> None:
+def _require_equal(name: str, found: float, expected: float, unit: str) -> None:
     if found != expected:
         raise DataError(
-            f"{name} has {plural(int(found), 'value')}, but the data has "
-            f"{plural(int(expected), 'row')}."
-        )
-
-
-def _require_partitions(name: str, found: int, expected: int) -> None:
-    if found != expected:
-        raise DataError(
-            f"{name} has {plural(found, 'partition')}, but the data has {expected:,}, so "
-            "their rows cannot be matched. Pass both as parts of one Dask data frame."
+            f"{name} has {plural(int(found), unit)}, but the data has {int(expected):,}, so their "
+            "rows cannot be matched. Pass both as parts of one Dask data frame."
         )
 
 

@@ -1,13 +1,11 @@
 """Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
 
 import os
-import shutil
-import sys
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,31 +15,40 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from logitkit.errors import DataError, missing_extra
+from logitkit.lazy import LazyModule
 from logitkit.limits import COEFFICIENTS
-from logitkit.tables.formats import format_of, zipped_table
+from logitkit.tables.formats import format_of, regular_file
 from logitkit.tables.memory import memory_to_frame
-from logitkit.tables.request import ColumnRequest, FileChunk, ReadOptions, Section
-from logitkit.tables.sheets import sheet_chunks
+from logitkit.tables.request import ColumnRequest, FileChunk, ReadOptionError, ReadOptions
+
+# Each reader, with the libraries that it needs, is loaded by the first file of its format.
+delimited, sheets, typed, workbook = (
+    LazyModule(f"logitkit.tables.{name}") for name in ("delimited", "sheets", "typed", "workbook")
+)
+# The text and the value of each column that is the same in every row of a file.
+Constants = Mapping[str, tuple[str | None, Any]]
+
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
+_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 
 
 def as_frame(data: Any, wanted: ColumnRequest, options: ReadOptions | None = None) -> pd.DataFrame:
     """Return the wanted columns of a table in memory or of a file (``-`` is standard input).
 
-    A pandas frame that has those columns is returned as it is. Only files are cleaned.
+    A pandas frame that has those columns is returned as it is. Only files are cleaned. A caller
+    that gives no `options` has no such keywords, so advice about them points to `read_table`.
     """
     if not isinstance(data, str | os.PathLike):
         return memory_to_frame(data, wanted)
-
     try:
         (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
-    except DataError as error:
-        if options is None and "(--" in str(error):  # the caller has no such keyword
-            columns = "" if wanted.others else f", columns={list(wanted.columns)!r}"
-            if "(--names" in str(error):
-                columns = ""
-            call = f"lk.read_table({os.fspath(data)!r}{columns})"
-            raise DataError(f"{error} In Python, add that to {call}, and use its result.") from None
-        raise
+    except ReadOptionError as error:
+        if options is not None:
+            raise
+        needs_all = wanted.others or error.option == "names"
+        columns = "" if needs_all else f", columns={list(wanted.columns)!r}"
+        call = f"lk.read_table({os.fspath(data)!r}{columns})"
+        raise DataError(f"{error} Add that to {call}, and use its result.") from None
     if not len(chunk.frame):
         raise DataError(f"In {describe(data)}: There are column names, but no rows of data.")
     return chunk.frame
@@ -66,9 +73,6 @@ def read_table(
     return as_frame(path, ColumnRequest(names, others=not names, row_names=True), settings)
 
 
-_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
-
-
 def describe(path: str | os.PathLike[str]) -> str:
     """Name a source for a message."""
     return "standard input" if os.fspath(path) == "-" else repr(os.fspath(path))
@@ -80,76 +84,50 @@ def read_chunks(
     options: ReadOptions,
     size: int | None,
     originals: bool = False,
-    section: Section | None = None,
+    groups: range | None = None,
+    constants: Constants | None = None,
 ) -> Iterator[FileChunk]:
     """Yield at least one chunk, of up to `size` rows or else of all. Errors name the file.
 
     The first chunk in which a column has values settles what it holds, and a later value that
     contradicts this is an error. Until then the column is all NaN. A column of numbers is int64
     in chunks where all are whole, and float64 in others. A workbook comes as one chunk.
+    `groups` are the row groups to read of a Parquet file. `constants` fill columns that it lacks.
     """
+    constants = constants or {}
+
+    def own(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name not in constants)
+
+    supplied = [name for name in constants if name in wanted.named]
+    wanted = replace(wanted, columns=own(wanted.columns), excluded=own(wanted.excluded))
+    wanted = replace(wanted, optional=(*wanted.optional, *supplied))
+    options = replace(options, text=own(options.text))
     try:
-        with _seekable(path) as given, _unzipped(given) as file:
+        with ExitStack() as stack:
+            file = regular_file(path, stack)
             kind = format_of(file, bool(options.delimiter or options.header_row))
             if kind == "parquet":
-                from logitkit.tables.typed import parquet_chunks
-
-                yield from parquet_chunks(file, wanted, options, size, originals, section)
+                chunks = typed.parquet_chunks(file, wanted, options, size, originals, groups)
             elif kind == "workbook":
-                from logitkit.tables.workbook import read_workbook
-
-                sheet = read_workbook(file, wanted, options)
-                yield from sheet_chunks(sheet, wanted, options, None, originals)
-            elif kind != "text":
-                from logitkit.tables.typed import labelled_chunks
-
-                yield from labelled_chunks(file, kind, wanted, options, size, originals)
+                sheet = workbook.read_workbook(file, wanted, options)
+                chunks = sheets.sheet_chunks(sheet, wanted, options, None, originals)
+            elif kind == "text":
+                sheet = stack.enter_context(delimited.open_delimited(file, wanted, options))
+                chunks = sheets.sheet_chunks(sheet, wanted, options, size, originals)
             else:
-                from logitkit.tables.delimited import open_delimited
-
-                with open_delimited(file, wanted, options) as sheet:
-                    yield from sheet_chunks(sheet, wanted, options, size, originals)
+                chunks = typed.labelled_chunks(file, kind, wanted, options, size, originals)
+            for chunk in stack.enter_context(closing(chunks)):
+                for name in supplied:
+                    if name not in chunk.frame:
+                        chunk.frame[name] = constants[name][1]
+                yield chunk
     except DataError as error:
-        raise DataError(f"In {describe(path)}: {error}") from error.__cause__
+        error.args = (f"In {describe(path)}: {error}",)
+        raise
     except _DAMAGE as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
         raise DataError(f"Cannot read {describe(path)}: {reason}.") from error
-
-
-@contextmanager
-def _seekable(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a regular file with the content of `path`: a pipe can be read only once."""
-    file = Path(os.path.expanduser(path))
-    from_stdin = os.fspath(path) == "-"
-    if not from_stdin and not file.is_fifo():
-        yield file
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table")
-        with copy.open("wb") as target:
-            if from_stdin:
-                shutil.copyfileobj(sys.stdin.buffer, target)
-            else:
-                with file.open("rb") as pipe:
-                    shutil.copyfileobj(pipe, target)
-        yield copy
-
-
-@contextmanager
-def _unzipped(path: Path) -> Iterator[Path]:
-    """Yield `path`, or a copy of the table in it if it is a zip archive."""
-    if (member := zipped_table(path)) is None:
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path) as archive:
-        try:
-            table = archive.extract(member, folder)
-        except NotImplementedError as error:
-            raise DataError(f"This zip archive must be unpacked first: {error}.") from error
-        yield Path(table)
-
-
-_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 
 
 def is_libsvm(path: str | os.PathLike[str]) -> bool:

@@ -1,35 +1,35 @@
 """`scan`: files that are read in chunks as one table, and checked for changes between reads."""
 
 import glob
+import math
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from math import nan
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet
 
 from logitkit.errors import DataError
-from logitkit.formula.expression import Level
-from logitkit.formula.levels import TRUTH, number_of_text
 from logitkit.tables.chunks import PERCENTAGES, Chunk, Chunks
 from logitkit.tables.deferred import Scan
+from logitkit.tables.memory import with_all_digits
 from logitkit.tables.on_dask import DaskChunks, literal
-from logitkit.tables.read import describe, read_chunks
+from logitkit.tables.read import Constants, describe, read_chunks
 from logitkit.tables.request import (
     CHUNK_ROWS,
     ColumnRequest,
+    FileChunk,
     ReadOptions,
-    Section,
-    supplied_elsewhere,
 )
-from logitkit.tables.typed import parquet_sections
-from logitkit.text import preview
+from logitkit.tables.values import codes_among, matches, parse_plain
+from logitkit.text import Spelling, preview
 
 PathLike = str | os.PathLike[str]
 
@@ -117,17 +117,17 @@ _HEAD_ROWS = 1_000
 
 def file_chunks(scan: Scan, wanted: ColumnRequest) -> tuple[Chunks, list[str]]:
     """Return the files as chunks that are frames, and the columns that those have."""
-    columns = list(dict.fromkeys((*wanted.columns, *wanted.excluded)))
-    constants = folder_values(scan._paths, columns, scan._options.text)
-    wanted, options = supplied_elsewhere(constants[0], wanted, scan._options)
+    columns, options = list(dict.fromkeys((*wanted.columns, *wanted.excluded))), scan._options
+    constants = _folder_columns(scan._paths, columns, options.text)
     if wanted.others:
-        head = next(read_chunks(scan._paths[0], wanted, options, _HEAD_ROWS))
-        columns = list(dict.fromkeys([*head.frame.columns, *constants[0]]))
+        head = read_chunks(scan._paths[0], wanted, options, _HEAD_ROWS, constants=constants[0])
+        columns = next(head).frame.columns.tolist()
     parts: list[_FilePart] = []
     for path, own in zip(scan._paths, constants, strict=True):
         stamp = _stamp(path)
-        for section in _sections(path, size=stamp[0]):
-            parts.append(_FilePart(path, section, stamp, len(parts), wanted, options, columns, own))
+        for before, groups in _row_groups(path, size=stamp[0]):
+            read = partial(read_chunks, path, wanted, options, CHUNK_ROWS, False, groups, own)
+            parts.append(_FilePart(path, read, before, stamp, len(parts), columns))
     if scan._client is None:
         return Chunks(parts), columns
     return DaskChunks([literal(part) for part in parts], client=scan._client), columns
@@ -136,28 +136,30 @@ def file_chunks(scan: Scan, wanted: ColumnRequest) -> tuple[Chunks, list[str]]:
 @dataclass(frozen=True)
 class _FilePart:
     path: str
-    section: Section | None
+    read: Callable[[], Iterator[FileChunk]]
+    rows_before: int
     stamp: tuple[int, int]
     place: int
-    wanted: ColumnRequest
-    options: ReadOptions
     columns: list[str]
-    constants: dict[str, Level]  # from the names of its folders, for columns that it lacks
+    as_flags: bool = field(default_factory=lambda: Spelling.as_flags)
 
     def __iter__(self) -> Iterator[Chunk]:
+        Spelling.as_flags = self.as_flags  # a worker words its messages as its client does
         self._check_unchanged()
-        done = self.section.rows_before if self.section else 0
-        chunks = read_chunks(self.path, self.wanted, self.options, CHUNK_ROWS, section=self.section)
-        for number, chunk in enumerate(chunks):
-            if len(frame := chunk.frame):
-                for name in self.constants.keys() - set(frame.columns):
-                    frame[name] = self.constants[name]
-                self._check_columns(frame.columns.tolist())
-                if chunk.percentages:
-                    frame.attrs[PERCENTAGES] = chunk.percentages
-                origin = describe(self.path) + (f", after its first {done:,} rows" if done else "")
-                yield Chunk(frame, origin, self.place, number)
-                done += len(frame)
+        done, name = self.rows_before, describe(self.path)
+        for number, (frame, _, _, percentages) in enumerate(self.read()):
+            if not len(frame):
+                continue
+            if differing := set(frame.columns).symmetric_difference(self.columns):
+                raise DataError(
+                    f"The model uses every column, but {name} and the first file do not both have "
+                    f"{preview(sorted(differing))}. List the columns to use in a formula."
+                )
+            if percentages:
+                frame.attrs[PERCENTAGES] = percentages
+            origin = f"{name}, after its first {done:,} rows" if done else name
+            yield Chunk(frame, origin, self.place, number)
+            done += len(frame)
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
@@ -165,13 +167,6 @@ class _FilePart:
             raise DataError(
                 f"{describe(self.path)} has changed since the fit began. Files are read several "
                 "times, the last for standard errors. Fit again once it is no longer being written."
-            )
-
-    def _check_columns(self, found: list[str]) -> None:
-        if differing := set(found).symmetric_difference(self.columns):
-            raise DataError(
-                f"The model uses every column, but {describe(self.path)} and the first file do not "
-                f"both have {preview(sorted(differing))}. List the columns to use in a formula."
             )
 
 
@@ -186,51 +181,56 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _sections(path: str, size: int) -> list[Section] | list[None]:
-    if size > WHOLE_FILE_BYTES:
-        with suppress(OSError, pa.ArrowException):  # not Parquet, or the reader will report it
-            return parquet_sections(path, SECTION_ROWS)
-    return [None]
+def _row_groups(path: str, size: int) -> Iterator[tuple[int, range | None]]:
+    """Cut a large Parquet file into runs of row groups, each with the number of rows before it."""
+    metadata = None
+    with suppress(OSError, pa.ArrowException):  # not Parquet, or the reader will report it
+        metadata = pyarrow.parquet.read_metadata(path) if size > WHOLE_FILE_BYTES else None
+    if metadata is None:
+        yield 0, None
+        return
+    first = before = seen = 0
+    for end in range(1, metadata.num_row_groups + 1):
+        seen += metadata.row_group(end - 1).num_rows
+        if seen - before >= SECTION_ROWS or end == metadata.num_row_groups:
+            yield before, range(first, end)
+            first, before = end, seen
 
 
-_MISSING = "__HIVE_DEFAULT_PARTITION__"
+def folders_below(
+    root: str, paths: Sequence[str], wanted: ColumnRequest, options: ReadOptions
+) -> list[Constants]:
+    """Read folders such as ``year=2024/``: those below `root`, and any that `wanted` names."""
+    fixed, first = _folder_text(os.path.join(root, "file")), _folder_text(paths[0])
+    names = [name for name in first if name in wanted.columns or fixed.get(name, "") != first[name]]
+    labels = [name for name, levels in wanted.levels.items() if isinstance(levels[0], str)]
+    return _folder_columns(paths, names, [*options.text, *labels])
 
 
-def folder_text(path: str) -> dict[str, str | None]:
-    """Return the columns that the folders of `path` name, with None for a missing value."""
-    pairs = (part.partition("=") for part in Path(path).parent.parts)
-    return {
-        unquote(key): None if value == _MISSING else unquote(value)
-        for key, sign, value in pairs
-        if sign
-    }
+def _folder_text(path: str) -> dict[str, str | None]:
+    """Return the columns that the Hive folders of `path` name, with None for a missing value."""
+    path = Path(os.path.abspath(path)).as_posix()
+    if not (names := [unquote(name) for name in re.findall(r"/([^/=]+)=[^/]*(?=/)", path)]):
+        return {}
+    from pyarrow import dataset
+
+    folders = dataset.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    found = dataset.get_partition_keys(folders.parse(path))
+    return {name: found[name] for name in names}
 
 
-def folder_values(
-    paths: Sequence[str], names: Collection[str], text: Collection[str]
-) -> list[dict[str, Level]]:
-    """For each path, the value of each of `names` that every path has a folder for."""
-    found = [folder_text(path) for path in paths]
-    values = {
-        name: _typed({word for one in found if (word := one[name]) is not None}, name in text)
-        for name in names
-        if all(name in one for one in found)
-    }
-    return [
-        {name: nan if (word := one[name]) is None else values[name][word] for name in values}
-        for one in found
-    ]
+def _folder_columns(paths: Sequence[str], names: list[str], text: Sequence[str]) -> list[Constants]:
+    """For each path, give each of `names` that every path has a folder for.
 
-
-def _typed(spellings: set[str], is_text: bool) -> dict[str, Level]:
-    """Read them all as truth values or as numbers if they all are. Codes such as 007 are text."""
-    if not is_text and all(word.lower() in TRUTH for word in spellings):
-        return {word: TRUTH[word.lower()] for word in spellings}
-    numbers: dict[str, Level] = {
-        word: number
-        for word in spellings
-        if (number := number_of_text(word)) is not None and not re.match(r"0\d", word)
-    }
-    if not is_text and len(numbers) == len(spellings):
-        return numbers
-    return {word: word for word in spellings}
+    A column holds truth values or numbers if all its folders do. Codes such as 007 are text.
+    """
+    found, columns = [_folder_text(path) for path in paths], {}
+    for name in set(names).intersection(*found):
+        words = pa.array({one[name] for one in found} - {None}, pa.string())
+        values, numbers = words.to_pylist(), parse_plain(words)
+        if name not in text and matches(words, "(?i)true|false").all():
+            values = matches(words, "(?i)true").tolist()
+        elif name not in text and numbers is not None and not codes_among(words).any():
+            values = with_all_digits(numbers, words).tolist()
+        columns[name] = {None: math.nan} | dict(zip(words.to_pylist(), values, strict=True))
+    return [{n: (one[n], columns[n][one[n]]) for n in names if n in columns} for one in found]

@@ -1,9 +1,10 @@
 """Find which rows of a text file or a workbook are data, and turn their cells into frames."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
 
@@ -19,14 +20,14 @@ from logitkit.tables.header import COMPARED_ROWS, NUMBER, Rows
 from logitkit.tables.request import (
     ColumnRequest,
     FileChunk,
+    ReadOptionError,
     ReadOptions,
     bounded_rows,
     make_frame,
-    option,
     select_columns,
 )
-from logitkit.tables.values import NumberReader, Spellings
-from logitkit.text import fold, plural, preview, tidy
+from logitkit.tables.values import NumberReader, Spellings, parse_plain
+from logitkit.text import option, plural, preview, tidy
 
 # A chunk of cells is an Arrow table with one text column per column of the file, named by
 # position, and after them these two. Rows count from 1, as a spreadsheet shows them.
@@ -90,11 +91,7 @@ def data_rows(
     row that is labelled as totals is an error, unless the label is among the known `levels`.
     """
     width = len(sheet.header)
-    kept = [
-        ROW,
-        *map(str, positions),
-        *(map(stored_numbers, positions) if sheet.is_workbook else ()),
-    ]
+    kept = [ROW, *map(str, positions), *map(stored_numbers, positions if sheet.is_workbook else ())]
     recent = tail = make_chunk(transpose([], width), 1, None)
     ready: list[pa.Table] = []
 
@@ -114,7 +111,7 @@ def data_rows(
         yield from release(recent.slice(0, cut), last=False)
 
     if skip_footer is None:
-        check_labels(recent.columns[:width], sheet.header, recent[ROW], levels)
+        _check_footer(recent, sheet.header, levels)
     yield from release(tail.slice(0, max(len(tail) - (skip_footer or 0), 0)), last=True)
     yield pa.concat_tables(ready), True
 
@@ -167,10 +164,8 @@ def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
         else "Write a separator for each empty value, and check that the file is complete."
     )
     if last:
-        remedy += (
-            f" If it is a note below the table, pass {option('skip_footer', len(chunk) - at)}."
-        )
-    raise DataError(
+        remedy += f" If it is a note at the end, pass {option('skip_footer', len(chunk) - at)}."
+    raise (ReadOptionError if last else DataError)(
         f"Row {chunk[ROW][at].as_py()} has {plural(int(fields[at]), 'field')}, but the header has "
         f"{named}. It starts with {chunk.column(0)[at].as_py()[:40]!r}. {remedy}"
     )
@@ -185,64 +180,53 @@ def sheet_chunks(
     # R and pandas write row names first, in columns that they leave unnamed.
     row_names = names[: len(list(takewhile(lambda name: not name.strip(), sheet.header)))]
     chosen = select_columns(names, wanted, row_names)
-    select_columns(
-        names, ColumnRequest(tuple(options.text))
-    )  # a misspelt name must not pass unnoticed
-    marks = set() if options.decimal else decimal_marks(transpose(sheet.sample, width))
+    select_columns(names, ColumnRequest(tuple(options.text)))  # refuses a misspelt name
+    marks = cache(lambda: decimal_marks(transpose(sheet.sample, width)))
     numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
     readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
     held = range(width) if originals else sorted(set(chosen.values()))
     levels = {level for known in wanted.levels.values() for level in known}
-    sums, ignored = RunningSums(), list(filter(wanted.ignores, chosen))
     head = [_without_units(chunk, names, options) for chunk in islice(sheet.chunks, 1)]
     sheet = replace(sheet, chunks=chain(head, sheet.chunks))
-    labelled = None
-    if options.skip_footer is None and head:
-        labelled = first_labelled_row(head[0], width, ROW)
+    totals = _Totals(head[0], width) if options.skip_footer is None and head else None
     used = {at: name for name, at in chosen.items() if not wanted.ignores(name)}
     unused: set[int] | None = None
 
-    def read(cells: pa.Table, rows: Any, last: bool, name: str) -> Any:
-        stored = cells[stored_numbers(chosen[name])] if sheet.is_workbook else None
-        return readers[name].read(cells[str(chosen[name])], rows, last, stored)
+    def read(name: str, at: int) -> Any:
+        stored = cells[stored_numbers(at)] if sheet.is_workbook else None
+        columns[name] = readers[name].read(cells[str(at)], rows, last, stored)
+        return columns[name]
 
     size = bounded_rows(size, len(held))
     for cells, last in data_rows(sheet, held, size, options.skip_footer, levels):
         rows = cells[ROW].to_numpy()
+        columns: dict[str, Any] = {}
         if unused is None:
             unnamed = (at for at in held if not sheet.header[at].strip())
             unused = {at for at in unnamed if is_blank(cells[str(at)]).all()}
-        _check_still_empty(cells, unused & set(held if originals else used))
+        for at in unused.intersection(held if originals else used):
+            if len(filled := rows[~is_blank(cells[str(at)])]):
+                raise DataError(f"Column {at + 1} has a value in row {filled[0]}. Give it a name.")
         for at, row in sheet.uncomputed:
-            if at in used and row <= rows.max(initial=0) and row >= rows.min():
+            if at in used and len(rows) and rows[0] <= row <= rows[-1]:
                 raise DataError(
                     f"Column {used[at]!r} has a formula in row {row} whose value is not stored. "
                     "Open the workbook in a spreadsheet and save it, so that it is calculated."
                 )
-        present = [name for name, at in chosen.items() if at not in unused]
-        frame = make_frame(present, partial(read, cells, rows, last), len(cells), wanted, row_names)
-        if options.skip_footer is None:
-            if labelled is not None and labelled in rows:
-                check_subtotal(frame, int(np.searchsorted(rows, labelled)), labelled)
-            sums.add(frame)
-            if last and len(frame):
-                sums.check(frame.tail(1).drop(columns=ignored), rows[-1])
-        original = None
-        if originals:
-            shown = [at for at in held if at not in unused]
-            original = pa.table(
-                [cells[str(at)] for at in shown], [sheet.header[at] for at in shown]
-            )
+        present = {name: at for name, at in chosen.items() if at not in unused}
+        frame = make_frame(present, read, len(cells), wanted, row_names)
+        if totals and len(rows):
+            totals.check(columns, rows, last)
+        shown = [at for at in held if originals and at not in unused]
+        original = pa.table([cells[str(at)] for at in shown], [sheet.header[at] for at in shown])
         percentages = tuple(name for name in chosen if numbers[name].has_percentages)
-        yield FileChunk(frame, original, not sheet.is_workbook, percentages)
+        yield FileChunk(frame, original, 0 if sheet.is_workbook else len(shown), percentages)
 
 
 def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> pa.Table:
     """Leave out a first row that has words such as kg and cm above every column of numbers."""
     missing = MISSING_AMONG_NUMBERS | {word.lower() for word in options.na}
-    first = [
-        cell.strip() for column in chunk.columns[: len(names)] for cell in column[:1].to_pylist()
-    ]
+    first = [cells[0].as_py().strip() for cells in chunk.columns[: len(names)] if len(cells)]
     units, others = set(), False
     # Among words a dash can be a level, but here it stands for "no unit" or underlines the header.
     if len(first) > 1 and any(first) and not "".join(first).strip("-–"):
@@ -252,7 +236,7 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
             continue
         below = [one.strip() for one in chunk.column(at)[1:COMPARED_ROWS].to_pylist()]
         filled = [one for one in below if one.lower() not in missing]
-        is_text = fold(names[at]) in map(fold, options.text)
+        is_text = options.keeps_as_text(names[at])
         if is_text or len(filled) < 2 or not all(map(NUMBER.fullmatch, filled)):
             if cell in below:  # a level, so the row is data
                 return chunk
@@ -271,41 +255,28 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
     return chunk.slice(1)
 
 
-def _check_still_empty(cells: pa.Table, positions: set[int]) -> None:
-    for at in positions:
-        filled = np.flatnonzero(~is_blank(cells[str(at)]))
-        if len(filled):
-            row = cells[ROW][int(filled[0])].as_py()
-            raise DataError(f"Column {at + 1} has a value in row {row}, but no name. Give it one.")
-
-
 FOOTER_ROWS = 3
 _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
     r"\s*(\(.*\))?\s*:?"
 )
 SUBTOTAL_ROWS = 10_000
+_SUM_TOLERANCE = 1e-6  # relative, for the rounding of printed numbers
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
 # These are common levels too, so they count only in a row that has gaps.
 _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 
 
-def check_labels(
-    columns: Sequence[pa.ChunkedArray],
-    header: Sequence[str],
-    rows: pa.ChunkedArray,
-    levels: Collection[object],
-) -> None:
+def _check_footer(chunk: pa.Table, header: Sequence[str], levels: Collection[object]) -> None:
     """Refuse a row near the end whose first word is like Total, unless that is a level."""
+    columns, rows = chunk.columns[: len(header)], chunk[ROW]
     for at in range(max(len(rows) - FOOTER_ROWS, 1), len(rows)):
         cells: list[str] = [column[at].as_py() for column in columns]
         position = next((i for i, cell in enumerate(cells) if any(map(str.isalpha, cell))), None)
         if position is None:
             continue
         label = cells[position].strip()
-        has_gaps = any(
-            name.strip() and not cell.strip() for name, cell in zip(header, cells, strict=True)
-        )
+        has_gaps = any(name.strip() and not cells[i].strip() for i, name in enumerate(header))
         sums_up = _TOTAL.fullmatch(label) or (has_gaps and _AVERAGE.fullmatch(label))
         is_level = label in levels or pc.index(columns[position], cells[position]).as_py() < at
         if sums_up and not is_level:
@@ -313,62 +284,48 @@ def check_labels(
             raise _totals_error(rows[at].as_py(), evidence, len(rows) - at)
 
 
-def first_labelled_row(chunk: pa.Table, width: int, rows: str) -> int | None:
-    """Return the number of the first row near the top that has a word like Total at its left."""
-    head = chunk.slice(0, SUBTOTAL_ROWS)
-    marks = (pc.match_substring_regex(cells, _MENTIONS_TOTAL) for cells in head.columns[:width][:5])
-    found = [at for mark in marks if (at := pc.index(mark, True).as_py()) >= 0]
-    return head[rows][min(found)].as_py() if found else None
+class _Totals:
+    """Notices rows of totals by their sums: one that is labelled so, or the last."""
 
+    def __init__(self, chunk: pa.Table, width: int) -> None:
+        head = chunk.slice(0, SUBTOTAL_ROWS)
+        words = [cells for cells in head.columns[:width][:5] if parse_plain(cells) is None]
+        marks = (pc.match_substring_regex(cells, _MENTIONS_TOTAL) for cells in words)
+        found = [at for mark in marks if (at := pc.index(mark, True).as_py()) >= 0]
+        self._labelled = head[ROW][min(found)].as_py() if found else -1
+        self._sums: dict[str, float] = defaultdict(float)
+        self._terms: dict[str, int] = defaultdict(int)
 
-def check_subtotal(frame: pd.DataFrame, at: int, row: int) -> None:
-    """Refuse a labelled row that mostly sums the rows above it or, if it is first, those below."""
-    numbers = frame.select_dtypes("number").astype(float)
-    own, others = numbers.iloc[at].fillna(0), numbers.iloc[:at] if at else numbers.iloc[1:]
-    with np.errstate(over="ignore", invalid="ignore"):
-        is_sum = np.isclose(others.sum(), own, rtol=1e-6, atol=0) & (own != 0)
-    is_sum &= others.fillna(0).ne(0).sum() > 1
-    if is_sum.any() and 2 * is_sum.sum() >= (own != 0).sum():
-        name = own.index[int(is_sum.argmax())]
-        raise DataError(
-            f"Row {row} looks like a row of totals: it is labelled so, and in column "
-            f"{name!r} it is the sum of the rows {'above' if at else 'below'}. Delete "
-            f"all such rows, or pass {option('skip_footer', 0)} if it is data."
-        )
-
-
-class RunningSums:
-    """Notices a last row that has no label but is the sum of the rows above it."""
-
-    def __init__(self) -> None:
-        self._sums: dict[object, float] = {}
-        self._terms: dict[object, int] = {}
-
-    def add(self, frame: pd.DataFrame) -> None:
-        """Add the numeric columns of one chunk."""
-        for name, column in frame.items():
-            if column.dtype.kind in "iuf":
-                values = column.to_numpy(np.float64, na_value=np.nan)
-                values = values[np.isfinite(values)]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    total = float(values.sum(dtype=np.float64))
-                self._sums[name] = self._sums.get(name, 0.0) + total
-                self._terms[name] = self._terms.get(name, 0) + int(np.count_nonzero(values))
-
-    def check(self, last: pd.DataFrame, row: int) -> None:
-        """Refuse `last`, the final row added, if each of its numbers is half its column's sum."""
-        ends = last.select_dtypes("number").iloc[0].dropna().to_dict()
-        names = [name for name, end in ends.items() if end]
-        if not all(abs(self._sums[name] / float(ends[name]) - 2) < 1e-6 for name in names):
-            return
-        # Among a few small numbers, one can be the sum of the others by chance.
-        terms = sum(self._terms[name] - 1 for name in names)
-        if terms >= (4 if last.isna().to_numpy().any() else 8):
-            raise _totals_error(row, f"in column {names[0]!r} it is the sum of the rest", 1)
+    @np.errstate(over="ignore", invalid="ignore")
+    def check(self, columns: dict[str, Any], rows: NDArray[np.int64], last: bool) -> None:
+        """Add the next chunk, which is not empty."""
+        numbers = {}
+        for name in (name for name, column in columns.items() if column.dtype.kind in "iuf"):
+            numbers[name] = values = np.asarray(columns[name], dtype=np.float64)
+            self._sums[name] += values.sum(where=np.isfinite(values))
+            self._terms[name] += int(np.count_nonzero(np.abs(values) > 0))
+        for at in np.flatnonzero(rows == self._labelled):
+            # It is to be mostly the sum of the rows above it or, if it is first, of those below.
+            others = {n: v[:at] if at else v[1:] for n, v in numbers.items() if abs(v[at]) > 0}
+            sums = {n: np.nansum(v) for n, v in others.items() if (np.abs(v) > 0).sum() > 1}
+            names = [n for n in sums if abs(sums[n] / numbers[n][at] - 1) < _SUM_TOLERANCE]
+            if names and 2 * len(names) >= len(others):
+                raise ReadOptionError(
+                    f"Row {rows[at]} looks like a row of totals: it is labelled so, and in column "
+                    f"{names[0]!r} it is the sum of the rows {'above' if at else 'below'}. Delete "
+                    f"all such rows, or pass {option('skip_footer', 0)} if it is data."
+                )
+        ends = {name: values[-1] for name, values in numbers.items() if abs(values[-1]) > 0}
+        if last and all(abs(self._sums[n] / end - 2) < _SUM_TOLERANCE for n, end in ends.items()):
+            # Among a few small numbers, one can be the sum of the others by chance.
+            has_gaps = any(pd.isna(np.asarray(column[-1:])).any() for column in columns.values())
+            if sum(self._terms[name] - 1 for name in ends) >= (4 if has_gaps else 8):
+                evidence = f"in column {next(iter(ends))!r} it is the sum of the rest"
+                raise _totals_error(rows[-1], evidence, 1)
 
 
 def _totals_error(row: int, evidence: str, footer_rows: int) -> DataError:
-    return DataError(
+    return ReadOptionError(
         f"Row {row} looks like a row of totals: {evidence}. Pass "
         f"{option('skip_footer', footer_rows)} to leave it out, or {option('skip_footer', 0)} "
         "if it is data."

@@ -12,21 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from logitkit.errors import DataError, missing_extra, warn
+from logitkit.errors import missing_extra, warn
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.memory import as_arrow, index_columns, is_text, stored_column, to_column
 from logitkit.tables.request import (
     ColumnRequest,
     FileChunk,
+    ReadOptionError,
     ReadOptions,
-    Section,
     bounded_rows,
     make_frame,
-    option,
     select_columns,
 )
-from logitkit.tables.values import NumberReader, sentinels
-from logitkit.text import fold, preview
+from logitkit.tables.values import sentinels
+from logitkit.text import fold, option, preview
 
 
 class TypedReader:
@@ -44,16 +43,11 @@ class TypedReader:
         used = (stored for name, stored in self.chosen.items() if not wanted.ignores(name))
         self.needed = list(dict.fromkeys(used)) or names[:1]
         self._wanted, self._options, self._row_names = wanted, options, row_names
-        self._readers = {
-            name: ColumnReader(
-                name, wanted, options, NumberReader(options.decimal, ",", set()), typed=True
-            )
-            for name in self.chosen
-        }
+        self._readers = {n: ColumnReader(n, wanted, options) for n in self.chosen}
 
     def read(self, table: pa.Table, rows_before: int, last: bool) -> pd.DataFrame:
-        def convert(name: str) -> Any:
-            column = stored_column(table, self.chosen[name])
+        def convert(name: str, stored: str) -> Any:
+            column = stored_column(table, stored)
             if not self._is_read_as_text(name, column):
                 return _without_missing(name, column, self._options.na)
             return self._readers[name].read(column, rows_before + np.arange(len(table)) + 1, last)
@@ -62,7 +56,7 @@ class TypedReader:
 
     def _is_read_as_text(self, name: str, column: pa.ChunkedArray) -> bool:
         kind, wanted = column.type, self._wanted
-        if is_text(kind) or fold(name) in map(fold, self._options.text):
+        if is_text(kind) or self._options.keeps_as_text(name):
             return True
         if pa.types.is_integer(kind):
             return any(isinstance(level, str) for level in wanted.levels.get(name, ()))
@@ -92,9 +86,9 @@ def parquet_chunks(
     options: ReadOptions,
     size: int | None,
     originals: bool,
-    section: Section | None = None,
+    groups: range | None,
 ) -> Iterator[FileChunk]:
-    """Yield the rows of the file or of a section, reading only the columns that are needed."""
+    """Yield the rows of the file or of some row groups, reading only the needed columns."""
     with pyarrow.parquet.ParquetFile(
         path,
         pre_buffer=False,
@@ -102,38 +96,18 @@ def parquet_chunks(
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # nanoseconds cannot hold Spark's 9999-12-31
     ) as file:
-        schema, asked = file.schema_arrow, (*wanted.columns, *wanted.optional, *wanted.excluded)
+        schema, asked = file.schema_arrow, wanted.named
         # An unnamed pandas index is not shown unless it is asked for.
         names = [n for n in schema.names if n in asked or not n.startswith("__index_level_")]
         reader = TypedReader(names, wanted, options, index_columns(schema))
         needed = names if originals else reader.needed
-        done, groups = section or (0, None)
-        for table in _tables(file, needed, bounded_rows(size, len(needed)), groups):
-            frame = reader.read(table, done, last=done + len(table) == file.metadata.num_rows)
+        about, size = file.metadata, bounded_rows(size, len(needed))
+        done = sum(about.row_group(at).num_rows for at in range(groups.start if groups else 0))
+        batches = file.iter_batches(size, groups, needed) if size and about.num_rows else None
+        for table in map(pa.Table.from_batches, zip(batches)) if batches else [file.read(needed)]:
+            frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             done += len(table)
             yield FileChunk(frame, table if originals else None)
-
-
-def parquet_sections(path: str, rows: int) -> list[Section]:
-    """Cut a file into runs of row groups, each but the last with at least `rows` rows."""
-    metadata = pyarrow.parquet.read_metadata(path)
-    sections, first, before, seen = [], 0, 0, 0
-    for group in range(metadata.num_row_groups):
-        seen += metadata.row_group(group).num_rows
-        if seen - before >= rows or group == metadata.num_row_groups - 1:
-            sections.append(Section(before, range(first, group + 1)))
-            first, before = group + 1, seen
-    return sections
-
-
-def _tables(
-    file: Any, columns: list[str], size: int | None, groups: range | None
-) -> Iterator[pa.Table]:
-    if size is None or not file.metadata.num_rows:
-        yield file.read(columns)
-        return
-    for batch in file.iter_batches(size, groups, columns):
-        yield pa.Table.from_batches([batch])
 
 
 _PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
@@ -154,17 +128,16 @@ def labelled_chunks(
     except ImportError as error:
         raise missing_extra(f"Reading {_PROGRAMS[kind]} files", "readstat") from error
 
-    def load(**keywords: Any) -> tuple[pd.DataFrame, Any]:
+    def load(**keywords: Any) -> Any:
         if options.encoding and kind != "por":
             keywords["encoding"] = options.encoding
         try:
-            frame, about = getattr(pyreadstat, f"read_{kind}")(str(path), **keywords)
+            return getattr(pyreadstat, f"read_{kind}")(str(path), **keywords)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-            raise DataError(
+            raise ReadOptionError(
                 f"This {_PROGRAMS[kind]} file cannot be read ({error}). If its text is at fault, "
                 f"name the encoding, as in {option('encoding', 'cp1252')}."
             ) from error
-        return frame, about
 
     about = load(metadataonly=True)[1]
     reader = TypedReader(about.column_names, wanted, options)
@@ -178,7 +151,7 @@ def labelled_chunks(
         has_words = any(isinstance(level, str) for level in levels)
         as_codes = name in wanted.numeric or (bool(levels) and not has_words)
         if labels and not as_codes and not wanted.ignores(name):
-            levelled = _as_levels(name, frame[stored], labels, options, always=has_words)
+            levelled = _as_levels(name, frame[stored], labels, options.na, always=has_words)
             columns[stored] = columns[stored] if levelled is None else levelled
 
     table, copy = pa.table(columns), None
@@ -204,15 +177,11 @@ def _as_stored(column: "pd.Series[Any]") -> pa.Array:
 
 
 def _as_levels(
-    name: str,
-    column: "pd.Series[Any]",
-    labels: Mapping[Any, str],
-    options: ReadOptions,
-    always: bool,
+    name: str, column: "pd.Series[Any]", labels: Mapping[Any, str], na: Sequence[str], always: bool
 ) -> pa.Array | None:
     """Return the labels, ordered by their codes, or None if the column is to keep its values."""
-    missing = {"", *options.na, *sentinels(options.na)}
-    missing |= {code for code, label in labels.items() if label in options.na}
+    missing = {"", *na, *sentinels(na)}
+    missing |= {code for code, label in labels.items() if label in na}
     codes = sorted(set(column.dropna().tolist()) - missing)
     bare = [code for code in codes if not labels.get(code)]
     if bare and not always and not isinstance(bare[0], str):
@@ -229,16 +198,14 @@ def _as_levels(
                 f"So {preview([f'{code} = {label}' for code, label in doubtful.items()])} counts "
                 f"as a number. Pass {option('na', list(doubtful))} if it means missing."
             )
-        return as_arrow(column.mask(column.isin(missing))) if options.na else None
+        return as_arrow(column.mask(column.isin(missing))) if na else None
 
     # Labels that no row uses are listed too, so that every file of a survey has the same levels.
     is_text = any(isinstance(code, str) for code in codes)
     codes = sorted({*codes, *(c for c in labels if isinstance(c, str) == is_text)} - missing)
     words = [labels.get(code) or _spelled(code) for code in codes]
     uses = Counter(words)
-    words = [
-        w if uses[w] == 1 else f"{w} ({_spelled(c)})" for c, w in zip(codes, words, strict=True)
-    ]
+    words = [w if uses[w] == 1 else f"{w} ({_spelled(codes[at])})" for at, w in enumerate(words)]
     places = pd.Index(codes, dtype=object).get_indexer(pd.Index(column, dtype=object))
     indices = pa.array(places.astype(np.int32), mask=places < 0)
     return pa.DictionaryArray.from_arrays(indices, pa.array(words, pa.string()), ordered=True)

@@ -1,7 +1,7 @@
 """Read numbers and dates as people write them, without guessing what 1,234 or 01/02/24 means."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from logitkit.arrays import Mask
 from logitkit.errors import DataError
-from logitkit.tables.request import option
-from logitkit.text import plural, preview
+from logitkit.tables.request import ReadOptionError
+from logitkit.text import option, plural, preview
 
 # More spellings than this are not ways of writing a missing value.
 _MOST_ADVISED = 10
+# A look at this many cells usually spares work on the whole column.
+_PROBED_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Values:
         extent = f" ({plural(count, 'such row')}: {shown})" if count > 1 else ""
         is_few = len(words) <= _MOST_ADVISED
         as_missing = f"pass {option('na', words)} if it means missing, " if is_few else ""
-        return DataError(
+        return ReadOptionError(
             f"Column {self.column!r} holds {kind}, but has {self.first(strays)}{extent}. Correct "
             f"or delete that row, {as_missing}or pass "
             f"{option('text', self.column)} if the column holds categories."
@@ -65,7 +67,7 @@ def _shortened(word: str) -> str:
 
 def as_mask(flags: pa.Array) -> Mask:
     """Convert Arrow booleans to NumPy's, with null as false."""
-    return np.asarray(flags.fill_null(False), dtype=bool)
+    return np.asarray(flags.fill_null(False) if flags.null_count else flags, dtype=bool)
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:
@@ -89,6 +91,7 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_OTHER = {".": ",", ",": "."}
 _REWRITES = (
     ("[−–]", "-"),
     ("\u2019", "'"),
@@ -101,7 +104,7 @@ _REWRITES = (
 def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
     """Parse a column that a program wrote, or return None if it needs a closer look."""
     try:
-        text[:100].cast(pa.float64())  # a cast that fails goes on to the end, slowly
+        text[:_PROBED_ROWS].cast(pa.float64())  # a cast that fails goes on to the end, slowly
         return np.array(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
@@ -143,36 +146,30 @@ class Spellings:
 
     def proving(self, mark: str) -> Mask:
         """Mark the numbers that make sense only if `mark` is the decimal mark."""
-        return self.valid[mark] & ~self.valid[_other(mark)]
-
-    def containing(self, mark: str) -> Mask:
-        """Mark the entries in which `mark` occurs."""
-        return as_mask(pc.match_substring(self.bare, mark))
+        return self.valid[mark] & ~self.valid[_OTHER[mark]]
 
 
 class NumberReader:
     """Reads the numbers of one column, holding every chunk to the same decimal mark and unit."""
 
-    def __init__(self, decimal: str | None, delimiter: str | None, file_marks: set[str]) -> None:
-        """`file_marks` are the decimal marks that the file's first rows prove, in any column."""
-        self._mark = decimal
-        self._delimiter = delimiter
-        self._file_marks = file_marks
+    def __init__(self, decimal: str | None, delimiter: str | None, marks: Callable[[], set[str]]):
+        """`marks` finds the decimal marks that the file's first rows prove, in any column."""
+        self._mark, self._delimiter, self._file_marks = decimal, delimiter, marks
         self._units: dict[str, str] = {}
 
     @property
     def has_percentages(self) -> bool:
         return "%" in self._units
 
-    def accept_plain(self, numbers: NDArray[Any], text: pa.Array) -> bool:
+    def accept(self, numbers: NDArray[Any], text: pa.Array) -> bool:
         """Say whether `numbers`, parsed with a decimal point, can stand without more checks."""
         if self.has_percentages:
             return False
         if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
-            if self._mark == "," or not self._point_is_safe():
+            if self._mark == "," or not self._point_is_safe(text):
                 return False
             self._mark = "."
-        if np.nan_to_num(numbers).any():
+        if (np.abs(numbers) > 0).any():
             self._units.setdefault("", "plain numbers")
         return True
 
@@ -181,38 +178,41 @@ class NumberReader:
         mark = self._mark = self._mark or self._find_mark(values, spellings)
         mark = mark or "."
         if not spellings.valid[mark].all():
-            raise DataError(
+            raise ReadOptionError(
                 f"Column {values.column!r} is read with the decimal mark {mark!r}, but has "
                 f"{values.first(~spellings.valid[mark])}. Write its numbers one way, or pass "
-                f"{option('decimal', _other(mark))} if that is the mark throughout."
+                f"{option('decimal', _OTHER[mark])} if that is the mark throughout."
             )
         text = spellings.bare
-        for separator in (_other(mark), " ", "'"):
+        for separator in (_OTHER[mark], " ", "'"):
             text = pc.replace_substring(text, separator, "")
         numbers = np.array(pc.replace_substring(text, mark, ".").cast(pa.float64()))
         return self._apply_units(values, numbers)
 
-    def _point_is_safe(self) -> bool:
-        return self._file_marks == {"."} or (self._delimiter == "," and not self._file_marks)
+    def _point_is_safe(self, text: pa.Array) -> bool:
+        """Say whether `text` or the file shows that a point marks decimals, and not thousands."""
+        if matches(text[:_PROBED_ROWS], r"[-+]?\d*\.(\d{0,2}|\d{4,})").any():
+            return True
+        return self._file_marks() == {"."} or (self._delimiter == "," and not self._file_marks())
 
     def _find_mark(self, values: Values, spellings: Spellings) -> str | None:
         proofs = {mark: values.counts[spellings.proving(mark)].sum() for mark in _PATTERNS}
         if any(proofs.values()):
             return max(proofs, key=proofs.__getitem__)
-        commas, points = spellings.containing(","), spellings.containing(".")
+        commas, points = (as_mask(pc.match_substring(spellings.bare, mark)) for mark in ",.")
         if not (commas | points).any():
             return None
         # Between commas, a quoted "1,2" in another column is as likely a list as a number.
-        if self._file_marks == {"."} or (self._file_marks == {","} and self._delimiter != ","):
-            return next(iter(self._file_marks))
-        always_three_places = points.all() and self._delimiter != ";" and not self._file_marks
-        if not commas.any() and (self._point_is_safe() or always_three_places):
+        if (marks := self._file_marks()) == {"."} or (marks == {","} and self._delimiter != ","):
+            return next(iter(marks))
+        always_three_places = points.all() and self._delimiter != ";"
+        if not commas.any() and not marks and (self._delimiter == "," or always_three_places):
             return "."
         mark = "," if commas.any() else "."
-        raise DataError(
+        raise ReadOptionError(
             f"Column {values.column!r} has {values.first(commas if commas.any() else points)}, "
             f"where {mark!r} could mark either decimals or thousands. Pass "
-            f"{option('decimal', mark)} for decimals, or {option('decimal', _other(mark))} for "
+            f"{option('decimal', mark)} for decimals, or {option('decimal', _OTHER[mark])} for "
             "thousands."
         )
 
@@ -224,16 +224,12 @@ class NumberReader:
             self._units.setdefault(unit, values.first(as_mask(pc.equal(units, unit))))
         named = [unit for unit in self._units if unit or self.has_percentages]
         if len(named) > 1:
-            raise DataError(
+            raise ReadOptionError(
                 f"Column {values.column!r} mixes units: it has {self._units[named[0]]} and "
                 f"{self._units[named[1]]}. Use one unit, or pass {option('text', values.column)} "
                 "if the column holds categories."
             )
         return numbers / 100 if named == ["%"] else numbers
-
-
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
 
 
 Dates = NDArray[np.datetime64]
@@ -243,15 +239,13 @@ _MONTH = (
     r"|déc|ene|abr|ago|dic)\pL*\.?"
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
-_DATE = "|".join(
-    (
-        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
-        r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}",
-        r"\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d",
-        rf"{_DAY}[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)",
-        rf"{_MONTH}[-/ ]{_DAY}[-/, ]+(?:\d{{4}}|\d\d)",
-        r"\d{4}年\d{1,2}月\d{1,2}日",
-    )
+_DATE = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+    r"|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}"
+    r"|\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d"
+    rf"|{_DAY}[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)"
+    rf"|{_MONTH}[-/ ]{_DAY}[-/, ]+(?:\d{{4}}|\d\d)"
+    r"|\d{4}年\d{1,2}月\d{1,2}日"
 )
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -261,11 +255,6 @@ _ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y")
-
-
-def looks_like_date(text: pa.Array) -> Mask:
-    """Mark the entries that have the shape of a date, with or without a time."""
-    return matches(text, _STAMP)
 
 
 class DateReader:
@@ -278,14 +267,15 @@ class DateReader:
         self._format = date_format
         self._order: str | None = None
 
-    def in_given_format(self, text: pa.Array) -> Mask:
-        """Mark the entries that are dates in the format that the user gave, if any."""
+    def recognises(self, text: pa.Array) -> Mask:
+        """Mark the entries that have the shape of a date, or fit the format that the user gave."""
         if self._format is None:
-            return np.zeros(len(text), dtype=bool)
+            return matches(text, _STAMP)
         parsed = ~np.isnat(_parse(text, self._format))
         # Under a format such as %Y%m%d, a shorter number would pass for a date too.
         full_length = len(pd.Timestamp(2000, 11, 11).strftime(self._format))
-        return parsed & (matches(text, rf"\d{{{full_length}}}") | ~matches(text, r"\d+"))
+        parsed &= matches(text, rf"\d{{{full_length}}}") | ~matches(text, r"\d+")
+        return parsed | matches(text, _STAMP)
 
     def read(self, values: Values) -> Dates:
         """Parse all of `values`, or say which of them is not a date."""
@@ -295,7 +285,7 @@ class DateReader:
         for form in _ISO_FORMS:
             iso = np.isnat(dates) & matches(values.text, form)
             dates[iso] = _parse(values.text.filter(iso), "ISO8601")
-        rest = np.isnat(dates) & looks_like_date(values.text)
+        rest = np.isnat(dates) & matches(values.text, _STAMP)
         if rest.any() and self._format is None:
             dates[rest] = self._read_local(values.only(rest))
 
@@ -304,7 +294,7 @@ class DateReader:
             raise values.strays_error(unread & ~rest, "dates")
         if unread.any():
             problem = f"does not fit {self._format!r}" if self._format else "is not a clear date"
-            raise DataError(
+            raise ReadOptionError(
                 f"Column {values.column!r} has {values.first(unread)}, which {problem}. Correct "
                 f"it, give the format, as in {option('date_format', '%d/%m/%y')}, or pass "
                 f"{option('text', values.column)} if these are not dates."
@@ -347,7 +337,7 @@ def _find_order(values: Values, readings: dict[str, Dates]) -> str | None:
     example = values.text.filter(unclear)[0].as_py()
     mark = next(character for character in example if character in "-/.")
     time = " %H:%M:%S"[: 3 * example.count(":") + 3] if ":" in example else ""
-    raise DataError(
+    raise ReadOptionError(
         f"Column {values.column!r} has the date {values.first(unclear)}, and no date in it shows "
         f"whether the day or the month comes first. Pass "
         f"{option('date_format', f'%d{mark}%m{mark}%Y{time}')} or "
@@ -361,5 +351,7 @@ def _parse(text: pa.Array, layout: str) -> Dates:
             text.to_numpy(zero_copy_only=False), format=layout, errors="coerce", utc=True
         )
     except (ValueError, re.error) as error:
-        raise DataError(f"{option('date_format', layout)} is not a date format: {error}") from error
+        raise ReadOptionError(
+            f"{option('date_format', layout)} is not a date format: {error}"
+        ) from error
     return np.array(stamps.tz_localize(None), dtype="datetime64[us]")

@@ -11,11 +11,10 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from logitkit.errors import DataError
-from logitkit.tables.formats import UNPACKED_BYTES
 from logitkit.tables.header import count_filled, find_header, settle_header
-from logitkit.tables.request import ColumnRequest, ReadOptions, option
+from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
-from logitkit.text import fold, preview
+from logitkit.text import fold, option, preview
 
 SHEET_CELLS = 100_000_000
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
@@ -43,19 +42,12 @@ def read_workbook(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Sh
     width = len(header)
     chunk = make_chunk(transpose(rows[first:], width), first + 1, None)
     # A cell stored as a number is exact, whatever decimal mark the typed ones use.
-    numbers = [
-        pa.array(
-            [float(row[at]) if _is_number(row[at]) else None for row in values[first:]],
-            pa.float64(),
-        )
-        for at in range(width)
-    ]
+    data = values[first:]
+    cells = ([float(r[at]) if _is_number(r[at]) else None for r in data] for at in range(width))
+    numbers = [pa.array(column, pa.float64()) for column in cells]
     names = [*chunk.column_names, *map(stored_numbers, range(width))]
     chunk = pa.table([*chunk.columns, *numbers], names)
-    typed = [
-        [value if isinstance(value, str) else "" for value in row]
-        for row in values[first : first + SAMPLE_ROWS]
-    ]
+    typed = [[cell if isinstance(cell, str) else "" for cell in row] for row in data[:SAMPLE_ROWS]]
     return Sheet(header, typed, iter([chunk]), None, _uncomputed(path, name))
 
 
@@ -64,14 +56,10 @@ def _check_size(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > UNPACKED_BYTES:
-            raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. Save the table as CSV.")
         for name in archive.namelist():
             with archive.open(name) as part:
                 corner = _LAST_CELL.search(part.read(4096))
-            if corner is None:
-                continue
-            if _column_number(corner[1]) * int(corner[2]) > SHEET_CELLS:
+            if corner and _column_number(corner[1]) * int(corner[2]) > SHEET_CELLS:
                 raise DataError(
                     f"A sheet reaches cell {(corner[1] + corner[2]).decode()}, past the limit of "
                     f"{SHEET_CELLS:,} cells. Delete unused rows and columns, or save it as CSV."
@@ -122,7 +110,7 @@ def _choose_sheet(book: CalamineWorkbook, wanted: ColumnRequest, options: ReadOp
             merits[name] = (header.matches, has_data, count_filled(rows[header.position]) > 1)
     best = [name for name, merit in merits.items() if merit == max(merits.values())] or names[:1]
     if len(best) > 1 and merits[best[0]][0] == len(set(map(fold, wanted.columns))):
-        raise DataError(
+        raise ReadOptionError(
             f"The table could be on any of the sheets {preview(best)}. Choose one, as in "
             f"{option('sheet', best[0])}."
         )
