@@ -199,7 +199,7 @@ BAD_FILES = {
     "too few numbers": (changed(coef=[[1.0]]), "damaged.*'coef'"),
     "not a number": (changed(threshold=float("nan")), "damaged.*'threshold'"),
     "no facts": (changed(facts=None), "damaged.*'facts'"),
-    "half a character": (SAVED.replace('"b"', '"\\ud800"'), "damaged.*'encoder'"),
+    "half a character": (SAVED.replace('"b"', '"\\ud800"'), "damaged.*'encoder"),
     "code": (SAVED.replace("y ~ ", "y ~ __import__('os') + "), "damaged.*__import__"),
 }
 
@@ -221,6 +221,30 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
 def test_parts_that_a_later_release_adds_are_ignored(tmp_path):
     (tmp_path / "later.json").write_text(changed(remark="new"))
     assert lk.load(tmp_path / "later.json").coef.equals(lk.load(FORMAT_1 / "binary.json").coef)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_with_a_byte_order_mark_opens(encoding, tmp_path):
+    (tmp_path / "marked.json").write_text(SAVED, encoding=encoding)
+    assert lk.load(tmp_path / "marked.json").coef.equals(lk.load(FORMAT_1 / "binary.json").coef)
+
+
+def test_long_whole_numbers_keep_every_digit(tmp_path):
+    levels = [10**25, 10**25 + 1]
+    data = DATA.assign(code=[levels[row % 2] for row in DATA.index])
+    lk.fit("y ~ C(code)", data).save(tmp_path / "model.json")
+    assert list(lk.load(tmp_path / "model.json").coef.index)[1] == f"C(code)[T.{levels[1]}]"
+
+
+def test_the_keys_of_the_facts_are_those_of_format_1(tmp_path):
+    model = lk.load(FORMAT_1 / "separated.json")
+    model.save(tmp_path / "model.json")
+    old, new = (
+        json.loads(path.read_text())["facts"]
+        for path in (FORMAT_1 / "separated.json", tmp_path / "model.json")
+    )
+    assert old.items() <= new.items()
+    assert (model.nobs, model.loglik) == (old["nobs"], old["loglik"])
 
 
 UNDER_CAPS = """
@@ -314,9 +338,7 @@ def same_type(value):
     return ODD_VALUES.filter(lambda odd: type(odd) is type(value))
 
 
-@settings(max_examples=int(os.environ.get("LOGITKIT_FUZZ_EXAMPLES", "100")))
-@given(name=st.sampled_from(list(EXPECTED)), data=st.data())
-def test_a_mutated_file_gives_a_result_or_our_error(name, data, tmp_path):
+def mutated(name, data):
     content = json.loads((FORMAT_1 / f"{name}.json").read_text())
     for _ in range(data.draw(st.integers(1, 2))):
         found = list(places(content))
@@ -332,13 +354,26 @@ def test_a_mutated_file_gives_a_result_or_our_error(name, data, tmp_path):
     text = bytearray(json.dumps(content).encode())
     if data.draw(st.integers(0, 9)) == 9:
         text[data.draw(st.integers(0, len(text) - 1))] = data.draw(st.integers(0, 255))
-    (tmp_path / "mutated.json").write_bytes(text)
+    return text
 
-    # Absurdly large numbers may overflow to infinity, which is still a result.
-    with warnings.catch_warnings(), np.errstate(all="ignore"), suppress(lk.LogitkitError):
-        warnings.simplefilter("ignore", LogitkitWarning)
-        model = lk.load(tmp_path / "mutated.json")
-        answers = behaviour(model, ROWS[["x", "z"]].to_numpy() if name == "array" else ROWS)
-        if isinstance(answers["probabilities"], np.ndarray):
-            assert answers["probabilities"].shape == (len(ROWS), len(model.classes))
-        model.to_sql("rows", "postgres")
+
+def test_a_mutated_file_gives_a_result_or_our_error(tmp_path):
+    scored = []
+
+    @settings(max_examples=int(os.environ.get("LOGITKIT_FUZZ_EXAMPLES", "100")))
+    @given(name=st.sampled_from(list(EXPECTED)), data=st.data())
+    def attempt(name, data):
+        (tmp_path / "mutated.json").write_bytes(mutated(name, data))
+        scored.append(False)
+        # Absurdly large numbers may overflow to infinity, which is still a result.
+        with warnings.catch_warnings(), np.errstate(all="ignore"), suppress(lk.LogitkitError):
+            warnings.simplefilter("ignore", LogitkitWarning)
+            model = lk.load(tmp_path / "mutated.json")
+            answers = behaviour(model, ROWS[["x", "z"]].to_numpy() if name == "array" else ROWS)
+            if isinstance(answers["probabilities"], np.ndarray):
+                assert answers["probabilities"].shape == (len(ROWS), len(model.classes))
+                scored[-1] = True
+            model.to_sql("rows", "postgres")
+
+    attempt()
+    assert 0.03 < np.mean(scored) < 1

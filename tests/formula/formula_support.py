@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.formula import Encoder, parse
+from logitkit.formula.encoder_json import SavedEncoder, convert
 
 
 def sample_table(rows=80, seed=0):
@@ -32,6 +33,10 @@ def learn(text, frame, **options):
 
 def learn_frame(frame, **options):
     return Encoder.for_columns(_whole(frame), frame.columns, **options)
+
+
+def from_plain(plain):
+    return convert(plain, SavedEncoder).restored()
 
 
 def _whole(frame):

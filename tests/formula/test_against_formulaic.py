@@ -6,12 +6,12 @@ from itertools import pairwise
 import formulaic
 import numpy as np
 import pytest
-from formula_support import Chunks, dense, learn, sample_table
+from formula_support import Chunks, dense, from_plain, learn, sample_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from logitkit.formula import Encoder
+from logitkit.formula.encoder_json import to_plain
 
 TABLE = sample_table()
 CATEGORIES = [
@@ -112,14 +112,14 @@ def test_any_formula_equals_formulaic(text):
 @given(formulas, st.booleans())
 def test_json_round_trip_is_bit_identical(text, impute):
     encoder = learn(text, TABLE, impute=impute)
-    saved = json.dumps(encoder.to_dict(), allow_nan=False, sort_keys=True)
-    loaded = Encoder.from_dict(json.loads(saved))
+    saved = json.dumps(to_plain(encoder), allow_nan=False, sort_keys=True)
+    loaded = from_plain(json.loads(saved))
     new = sample_table(seed=1)
     new.loc[:3, ["x", "g"]] = np.nan
 
     assert loaded.names == encoder.names
     assert loaded.imputed == encoder.imputed
-    assert loaded.to_dict() == encoder.to_dict()
+    assert to_plain(loaded) == to_plain(encoder)
     assert_array_equal(dense(loaded, new), dense(encoder, new))
 
 

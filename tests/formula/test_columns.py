@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from formula_support import dense, learn, learn_frame, sample_table
+from formula_support import dense, from_plain, learn, learn_frame, sample_table
 from numpy.testing import assert_allclose, assert_array_equal
 
 from logitkit.errors import DataError
-from logitkit.formula import Encoder
+from logitkit.formula.encoder_json import to_plain
 
 TABLE = sample_table()
 DICTIONARY = pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
@@ -154,7 +154,7 @@ def test_decimals_are_numbers():
     ],
 )
 def test_dates_are_days_since_1970(frame):
-    encoder = Encoder.from_dict(learn("y ~ v + I(v > '1970-01-05')", frame.head(2)).to_dict())
+    encoder = from_plain(to_plain(learn("y ~ v + I(v > '1970-01-05')", frame.head(2))))
 
     assert_array_equal(dense(encoder, frame)[:, 1:], [[1, 0], [10, 1], [np.nan, np.nan]])
     assert dense(encoder, column(["1970-01-03T12:00"]))[0, 1] == 2.5
@@ -224,7 +224,7 @@ def test_integer_beyond_double_precision_is_infinite():
 def test_frame_columns_are_taken_as_they_are():
     frame = pd.DataFrame({0: [1, 2], "a + b": ["u", "v"], "ok": [True, False]})
     reduced = learn_frame(frame, all_levels=False)
-    full = Encoder.from_dict(learn_frame(frame, all_levels=True).to_dict())
+    full = from_plain(to_plain(learn_frame(frame, all_levels=True)))
 
     assert reduced.names == ["Intercept", "0", "a + b[T.v]", "ok"]
     assert full.names == ["Intercept", "0", "a + b[u]", "a + b[v]", "ok"]
@@ -251,7 +251,7 @@ def test_large_cross_has_columns_only_for_cells_seen():
     frame = pd.DataFrame(
         {"a": np.arange(600) % 150, "b": np.arange(600) % 120, "x": rng.random(600)}
     )
-    encoder = Encoder.from_dict(learn("y ~ 0 + C(a):x:C(b)", frame).to_dict())
+    encoder = from_plain(to_plain(learn("y ~ 0 + C(a):x:C(b)", frame)))
     names = [f"C(a)[{a}]:x:C(b)[{b}]" for a, b in zip(frame.a, frame.b, strict=True)]
     matrix = dense(encoder, frame)
 

@@ -5,14 +5,16 @@ Set LOGITKIT_FUZZ_EXAMPLES for a longer run.
 
 import json
 import os
+from contextlib import suppress
 
 import numpy as np
-from formula_support import dense, learn, sample_table
+from formula_support import dense, from_plain, learn, sample_table
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from logitkit.errors import LogitkitError
-from logitkit.formula import Encoder, parse
+from logitkit.formula import parse
+from logitkit.formula.encoder_json import to_plain
 
 fuzz = settings(
     derandomize=True,
@@ -104,23 +106,31 @@ def assert_scorable_rows_are_finite(encoder):
     assert np.isfinite(matrix if unscorable is None else matrix[~unscorable]).all()
 
 
-@fuzz
-@given(grammatical | st.builds("y ~ {}".format, jumbled) | jumbled, st.booleans())
-def test_any_text(text, impute):
-    try:
-        assert len(parse(text).response(TABLE)) == len(TABLE)
-        encoder = learn(text, TABLE, impute=impute)
-        assert_scorable_rows_are_finite(encoder)
-    except LogitkitError:
-        return
-    saved = json.dumps(encoder.to_dict(), allow_nan=False)
-    assert Encoder.from_dict(json.loads(saved)).names == encoder.names
+def test_any_text():
+    accepted = []
+
+    @fuzz
+    @given(grammatical | st.builds("y ~ {}".format, jumbled) | jumbled, st.booleans())
+    def attempt(text, impute):
+        accepted.append(False)
+        try:
+            assert len(parse(text).response(TABLE)) == len(TABLE)
+            encoder = learn(text, TABLE, impute=impute)
+            assert_scorable_rows_are_finite(encoder)
+        except LogitkitError:
+            return
+        saved = json.dumps(to_plain(encoder), allow_nan=False)
+        assert from_plain(json.loads(saved)).names == encoder.names
+        accepted[-1] = True
+
+    attempt()
+    assert 0.03 < np.mean(accepted) < 1
 
 
 SAVED = json.dumps(
-    learn(
-        "y ~ g*scale(gappy) + ns(z, 2) + day + C(a):C(b) + C(x > 0)", TABLE, impute=True
-    ).to_dict()
+    to_plain(
+        learn("y ~ g*scale(gappy) + ns(z, 2) + day + C(a):C(b) + C(x > 0)", TABLE, impute=True)
+    )
 )
 json_values = st.recursive(
     st.sampled_from(
@@ -135,21 +145,30 @@ json_values = st.recursive(
 )
 
 
-@fuzz
-@given(st.data())
-def test_any_damage(data):
+def damaged(data):
     root = {"encoder": json.loads(SAVED)}
     parent, key = root, "encoder"
-    for _ in range(data.draw(st.integers(0, 5))):
+    for _ in range(data.draw(st.sampled_from([5, 4, 3, 2, 1, 0]))):
         if isinstance(child := parent[key], dict | list) and child:
             keys = list(child) if isinstance(child, dict) else range(len(child))
             parent, key = child, data.draw(st.sampled_from(keys))
     if data.draw(st.booleans()):
         del parent[key]
     else:
-        parent[key] = data.draw(json_values)
+        parent[key] = data.draw(st.floats(-9, 9) | json_values)
+    return root.get("encoder")
 
-    try:
-        assert_scorable_rows_are_finite(Encoder.from_dict(root.get("encoder")))
-    except LogitkitError:
-        return
+
+def test_any_damage():
+    accepted = []
+
+    @fuzz
+    @given(st.data())
+    def attempt(data):
+        accepted.append(False)
+        with suppress(LogitkitError):
+            assert_scorable_rows_are_finite(from_plain(damaged(data)))
+            accepted[-1] = True
+
+    attempt()
+    assert 0.02 < np.mean(accepted) < 1

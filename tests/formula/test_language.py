@@ -1,16 +1,16 @@
 """What a formula means, and what it says when it means nothing."""
 
 import builtins
-import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from formula_support import dense, learn, sample_table
+from formula_support import dense, from_plain, learn, sample_table
 from numpy.testing import assert_allclose, assert_array_equal
 
 from logitkit.errors import DataError
-from logitkit.formula import Encoder, parse
+from logitkit.formula import parse
+from logitkit.formula.encoder_json import to_plain
 
 TABLE = sample_table()
 
@@ -136,12 +136,12 @@ def test_mistakes_get_advice(text, advice):
 def test_code_in_a_formula_or_a_saved_encoder_is_refused(code, tmp_path):
     target = tmp_path / "touched"
     code = code.replace("PATH", f'"{target}"')
-    saved = learn("y ~ x", TABLE).to_dict()
+    saved = to_plain(learn("y ~ x", TABLE))
     for text in (f"y ~ {code}", f"y ~ I({code})", f"{{{code}}} ~ x"):
         with pytest.raises(DataError):
             learn(text, TABLE)
         with pytest.raises(DataError):
-            Encoder.from_dict({**saved, "formula": text})
+            from_plain({**saved, "formula": text})
     assert not target.exists()
 
 
@@ -185,11 +185,3 @@ def test_only_reads_the_marked_terms(impute):
         dense(part, TABLE[part.variables])[:, 1:], (dense(encoder, TABLE) * kept)[:, 1:]
     )
     assert not dense(part.only(~kept), TABLE[[]])[:, 1:].any()
-
-
-@pytest.mark.parametrize(
-    "path", ["encoder.Encoder", "expansion.Structure", "piecewise.Piecewise", "storage.Recipe"]
-)
-def test_classes_named_by_pickles_of_the_first_release_are_found(path):
-    module, name = path.split(".")
-    assert pickle.loads(f"clogitkit.formula.{module}\n{name}\n.".encode()).__name__ == name

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from formula_support import dense, learn
+from formula_support import dense, from_plain, learn
 from numpy.testing import assert_array_equal
 
 from logitkit.errors import DataError
-from logitkit.formula import Encoder
+from logitkit.formula.encoder_json import to_plain
 
 ID = 2**60
 
@@ -52,8 +52,8 @@ def test_levels_agree_across_types_and_survive_saving(ordered, dtypes, arrow_typ
     plain = learn("y ~ C(v)", tables[0], impute=impute)
     assert_array_equal(dense(plain, tables[0])[2:, 1 : len(ordered)], np.eye(len(ordered))[:, 1:])
     for table in tables:
-        saved = json.dumps(learn("y ~ C(v)", table, impute=impute).to_dict())
-        assert Encoder.from_dict(json.loads(saved)).names == plain.names
+        saved = json.dumps(to_plain(learn("y ~ C(v)", table, impute=impute)))
+        assert from_plain(json.loads(saved)).names == plain.names
         assert_array_equal(dense(plain, table), dense(plain, tables[0]))
 
 

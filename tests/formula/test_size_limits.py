@@ -16,11 +16,12 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np, pandas as pd
 from logitkit.errors import DataError
 from logitkit.formula import Encoder, parse
+from logitkit.formula.encoder_json import SavedEncoder, convert, to_plain
 
 names = [f"x{i}" for i in range(400)]
 frame = pd.DataFrame(np.random.default_rng(0).random((120, 400)), columns=names)
 learn = lambda text: Encoder.for_formula(parse(text), lambda read, _: read(frame), frame.columns)
-saved = learn("y ~ C(x0)").to_dict()
+saved = to_plain(learn("y ~ C(x0)"))
 with open("/proc/self/statm") as status:
     in_use = int(status.read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30,) * 2)
@@ -57,7 +58,7 @@ long = "x" * 200_000
 category = {"levels": list(range(100_000)), "baseline": 0, "if_missing": None}
 saved |= {"formula": "y ~ " + long, "kinds": {long: "category"}, "categories": {long: category}}
 try:
-    Encoder.from_dict(saved)
+    convert(saved, SavedEncoder).restored()
 except DataError:
     print("all refused")
 """

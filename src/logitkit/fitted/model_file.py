@@ -1,28 +1,208 @@
-"""Model files: JSON with a format number, written whole or not at all."""
+"""The model file: the schema of format 1, and a fitted model to and from it. Nothing is run."""
 
 import json
+import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from logitkit import __version__
-from logitkit.errors import DataError
+from logitkit.arrays import Floats
+from logitkit.errors import DataError, warn
+from logitkit.estimators import ESTIMATORS
+from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance
+from logitkit.families import FAMILIES
+from logitkit.families.family import Family
+from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, Facts, Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.formula import encoder_json
+from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
 from logitkit.limits import MODEL_FILE_BYTES
+from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 from logitkit.tables.atomic import replacing
 
 KIND = "logitkit model"
 FORMAT = 1
+# Beyond this many numbers a file keeps the standard errors, but not the covariance.
+SAVED_COVARIANCE = 1_000
 _BLOCK_BYTES = 1 << 20
+
+_Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**62)]
+
+
+class SavedOutcome(Struct):
+    name: str
+    family: str
+    classes: list[SavedLevel]
+    special: _Count | None  # the event, or the reference class
+
+    def restored(self) -> Family:
+        classes, special = self.classes, self.special
+        expect("outcome", self.family in FAMILIES and are_levels(classes) and len(classes) >= 2)
+        expect("outcome", len({isinstance(label, str) for label in classes}) == 1)
+        expect("outcome", (special or 0) < len(classes))
+        if (kind := FAMILIES[self.family]).is_two_class:
+            expect("outcome", len(classes) == 2 and special is not None)
+            return kind(self.name, classes, event=special)
+        return kind(self.name, classes, reference=special if kind.has_relative_scores else None)
+
+
+class SavedSeparation(Struct):
+    kind: str
+    rows: _Count
+    status: list[str]
+
+
+class SavedFacts(Struct):
+    """The keys of `Facts`, in its order. They stay as they are if its fields are renamed."""
+
+    formula: str | None
+    method: str
+    penalty: str
+    covariance: str
+    nobs: _Count
+    sum_weights: Finite
+    rank: _Count
+    loglik: Finite
+    null_loglik: Finite
+    saturated_loglik: Finite
+    converged: bool
+    history: list[Finite]
+    dropped: dict[str, _Count]
+    aliased: dict[str, list[str]]
+    columns: dict[str, str]
+    notes: list[str]
+    separation: SavedSeparation | None = None
+    class_weighted: bool = False
+    labels: dict[str, str] = {}
+
+    def restored(self) -> Facts:
+        expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
+        expect("facts", self.nobs > 0 and self.sum_weights > 0)
+        values = asdict(self)
+        if found := self.separation:
+            expect("facts", set(found.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
+            values["separation"] = Separated(found.kind, found.rows, found.status)
+        return Facts(*values.values())
+
+
+class SavedModel(Struct, kw_only=True):
+    """The parts that docs/model-file.md describes."""
+
+    outcome: SavedOutcome
+    encoder: SavedEncoder | None = None
+    intercept: bool
+    coef: list[list[Finite]]
+    cutpoints: list[Finite]
+    direction: list[list[Finite]] | None = None
+    cutpoint_direction: list[Finite] | None = None
+    null_direction: list[Finite] | None = None
+    offset: tuple[str, ...] | None
+    positional: bool
+    threshold: Annotated[float, Meta(ge=0, le=1)]
+    column_means: list[Finite] | None = None
+    facts: SavedFacts
+    standard_errors: list[Annotated[float, Meta(ge=0, lt=1e308)]] | None = None
+    covariance_root: list[list[Finite]] | None = None
+    clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
+    profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
+
+    def array(self, part: str, *shape: int) -> Floats:
+        """Return a part that must have `shape`, in which -1 stands for any length."""
+        try:
+            values = np.array(getattr(self, part), np.float64)
+        except ValueError:  # rows of unequal length
+            values = np.array(0.0)
+        expect(part, values.ndim == len(shape))
+        expect(part, all(size in (-1, values.shape[axis]) for axis, size in enumerate(shape)))
+        return values
+
+
+def to_content(fitted: Fitted) -> dict[str, Any]:
+    """Describe a model in plain JSON values, without its training rows."""
+    predictor, family, covariance = fitted.predictor, fitted.family, fitted.known_covariance
+    special = family.reference if family.event is None else family.event
+    try:
+        fitted.training_means()
+    except DataError as error:  # the model stands even if its rows were changed
+        warn(f"This copy of the model lacks the baseline of `explain`. {error}")
+    profile, cache = None, fitted.cache
+    if fitted.estimator.prefers_profile and {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
+        rows = np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]]).tolist()
+        profile = [[value if math.isfinite(value) else None for value in row] for row in rows]
+    is_small = len(fitted.shown) <= SAVED_COVARIANCE
+    content = {
+        "outcome": SavedOutcome(family.response, family.name, family.classes, special),
+        "encoder": predictor.encoder and encoder_json.to_plain(predictor.encoder),
+        "intercept": bool(predictor.intercept),
+        "coef": predictor.coef,
+        "cutpoints": predictor.cutpoints,
+        "direction": predictor.direction,
+        "cutpoint_direction": predictor.cutpoint_direction,
+        "null_direction": predictor.null_direction,
+        "offset": predictor.offset,
+        "positional": predictor.positional,
+        "threshold": predictor.threshold,
+        "column_means": fitted.column_means,
+        "facts": SavedFacts(*(getattr(fitted.facts, name) for name in Facts.__match_args__)),
+        "standard_errors": covariance and covariance.errors,
+        "covariance_root": covariance.root if covariance and is_small else None,
+        "clusters": covariance and covariance.clusters,
+        "profile": profile,
+    }
+    return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
+
+
+def from_content(content: dict[str, Any]) -> Fitted:
+    """Rebuild a model, raising a `DataError` that names the first part that is wrong."""
+    saved = encoder_json.convert(content, SavedModel)
+    family, facts, intercept = saved.outcome.restored(), saved.facts.restored(), saved.intercept
+    encoder = saved.encoder and saved.encoder.restored()
+    coef = saved.array("coef", family.scores, -1)
+    cutpoints = saved.array("cutpoints", len(family.cutpoint_names()))
+    size, width = coef.size + cutpoints.size, coef.shape[1]
+    expect("coef", width >= intercept and not (intercept and family.absorbs_intercept))
+    if encoder:
+        expect("intercept", intercept == (encoder.intercept and not family.absorbs_intercept))
+    expect("facts", not facts.separation or len(facts.separation.status) == size)
+    predictor = Predictor(
+        family,
+        encoder,
+        intercept,
+        coef,
+        cutpoints,
+        saved.array("direction", *coef.shape) if facts.separation else None,
+        saved.array("cutpoint_direction", cutpoints.size) if facts.separation else None,
+        saved.offset,
+        saved.positional,
+        saved.threshold,
+        None if saved.null_direction is None else saved.array("null_direction", width + 1),
+    )
+    expect("coef", encoder is None or len(predictor.names) == width)
+
+    fitted = Fitted(predictor, facts)
+    if saved.standard_errors is not None:
+        errors = saved.array("standard_errors", size)
+        root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
+        fitted.known_covariance = Covariance(errors, root, saved.clusters)
+    if saved.column_means is not None:
+        fitted.column_means = saved.array("column_means", width)
+    if saved.profile is not None:
+        expect("profile", fitted.estimator.prefers_profile and not cutpoints.size)
+        profile = saved.array("profile", len(fitted.shown), 3)
+        fitted.cache |= {PROFILE_LIMITS: profile[:, :2], PROFILE_P: profile[:, 2]}
+    return fitted
 
 
 def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+    """Write the result of `to_content`, whole or not at all."""
     header = {"kind": KIND, "format_version": FORMAT, "written_by": f"logitkit {__version__}"}
-    # One line per part keeps the file readable without a line for every number.
-    lines = (
-        f" {json.dumps(key)}: {json.dumps(part, allow_nan=False)}"
-        for key, part in (header | content).items()
-    )
-    text = "{\n" + ",\n".join(lines) + "\n}\n"
+    text = json.dumps(header | content, indent=1, allow_nan=False) + "\n"
     if len(text) > MODEL_FILE_BYTES:
         raise DataError(
             f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes."
@@ -32,9 +212,11 @@ def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> N
 
 
 def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a file's content for `from_content`, checking only its size, kind and format."""
     name = repr(str(path))
     try:
-        content = json.loads(_read_within_limit(Path(path).expanduser(), name))
+        # Unlike msgspec's parser, this one accepts a byte-order mark and UTF-16.
+        content = json.loads(_read_within_limit(Path(path).expanduser()))
     except DataError:
         raise
     except OSError as error:
@@ -56,19 +238,16 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     return content
 
 
-def _read_within_limit(path: Path, name: str) -> bytearray:
-    too_large = DataError(
-        f"{name} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be."
-    )
-    if path.stat().st_size > MODEL_FILE_BYTES:
-        raise too_large
+def _read_within_limit(path: Path) -> bytearray:
+    size, content = path.stat().st_size, bytearray()
     with path.open("rb") as file:
-        content = bytearray(file.read(_BLOCK_BYTES))
-        # A large table, given by mistake, need not be read to its end to be refused.
-        is_object = content.lstrip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff").startswith(b"{")
-        # A pipe has no size to check beforehand.
-        while is_object and len(content) <= MODEL_FILE_BYTES and (block := file.read(_BLOCK_BYTES)):
+        while size <= MODEL_FILE_BYTES and (block := file.read(_BLOCK_BYTES)):
             content += block
-    if len(content) > MODEL_FILE_BYTES:
-        raise too_large
+            size = len(content)  # a pipe has no size to check beforehand
+            if b"{" not in content:  # a large table, given by mistake, need not be read to its end
+                break
+    if size > MODEL_FILE_BYTES:
+        raise DataError(
+            f"{str(path)!r} is larger than the {MODEL_FILE_BYTES:,} bytes that a model file may be."
+        )
     return content

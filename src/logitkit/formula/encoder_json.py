@@ -1,178 +1,139 @@
-"""An encoder as plain JSON values, and back again with every value checked."""
+"""The encoder's part of the model file: its schema, and the checks between its fields."""
 
-from math import isfinite
-from typing import Any, NamedTuple, TypeVar, get_args
+from sys import float_info
+from typing import Annotated, Any, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
+from msgspec import Meta, Struct
 
-from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
 from logitkit.formula.categories import MAX_COLUMNS, Category
+from logitkit.formula.encoding import Encoder, Recipe
 from logitkit.formula.evaluator import Kind
-from logitkit.formula.expression import Column, Factor, Piecewise, Transform
-from logitkit.formula.formula import Formula, Structure, parse
+from logitkit.formula.expression import Column, Level, Piecewise, Transform
+from logitkit.formula.formula import parse
 from logitkit.formula.learning import State, numeric_variables
 
 T = TypeVar("T")
+Finite: TypeAlias = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
+# JSON can spell half of a character, which pandas cannot hold in an index.
+_Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*$")]
+_Index: TypeAlias = Annotated[int, Meta(ge=0)]
+SavedLevel: TypeAlias = _Text | bool | int | Finite
 
 
-class Recipe(NamedTuple):
-    """What the user asked for. `columns` are what ``.`` stands for, or all of a frame's."""
+class SavedCategory(Struct):
+    levels: list[SavedLevel]
+    baseline: _Index
+    if_missing: _Index | None
 
-    formula: Formula | None
-    columns: tuple[str, ...]
+
+class SavedTransform(Struct):
+    breaks: list[Finite]
+    origins: list[Finite]
+    unit: Finite
+    coefficients: list[Finite]
+
+    def restored(self, transform: Transform) -> Piecewise:
+        breaks, pieces = np.array(self.breaks), len(self.breaks) + 1
+        shape = transform.width, 2 if transform.kind == "scale" else transform.degree + 1, pieces
+        expect("transforms", self.unit != 0 and bool(np.all(breaks[:-1] < breaks[1:])))
+        expect("transforms", len(self.origins) == pieces)
+        expect("transforms", len(self.coefficients) == np.prod(shape))
+        coefficients = np.reshape(self.coefficients, shape)
+        return Piecewise(breaks, np.array(self.origins), self.unit, coefficients)
+
+
+class SavedCross(Struct):
+    factors: tuple[str, ...]
+    levels: list[list[_Index]]
+
+
+class SavedEncoder(Struct):
+    formula: _Text | None
+    columns: tuple[_Text, ...]
     intercept: bool
-    all_levels: bool = False
+    all_levels: bool
+    kinds: dict[_Text, Kind]
+    medians: dict[str, Finite] | None
+    categories: dict[str, SavedCategory]
+    transforms: list[SavedTransform]  # in the order of first use, inner before outer
+    cells: list[SavedCross]
 
-    def structure(self) -> Structure:
-        if self.formula is None:
-            return Structure.of_columns(self.columns, self.intercept)
-        structure = self.formula.structure(self.columns)
-        return structure if self.intercept else structure._replace(intercept=False)
+    def restored(self) -> Encoder:
+        expect("columns", len(set(self.columns)) == len(self.columns) <= MAX_COLUMNS)
+        formula = None if self.formula is None else parse(self.formula)
+        recipe = Recipe(formula, self.columns, self.intercept, self.all_levels)
+        structure, state = recipe.structure(), State(self.kinds, self.medians)
+        expect("kinds", self.kinds.keys() == set(structure.variables))
+
+        for name, factor in structure.factors.items():
+            is_column = isinstance(factor.expression, Column)
+            is_text = is_column and self.kinds[factor.variables[0]] == "category"
+            expect("categories", (factor.declared_category or is_text) == (name in self.categories))
+        for name, saved in self.categories.items():
+            levels, baseline, if_missing = category = Category(*msgspec.structs.astuple(saved))
+            expect("categories", name in structure.factors and are_levels(levels))
+            expect("categories", max(baseline, if_missing or 0) < len(levels))
+            is_column = isinstance(structure.factors[name].expression, Column)
+            is_imputed = is_column and self.medians is not None
+            expect("categories", is_imputed == (if_missing is not None))
+            state.categories[name] = category
+        if self.medians is not None:
+            numeric = numeric_variables(structure, self.categories)
+            expect("medians", self.medians.keys() == set(numeric))
+
+        expect("transforms", len(self.transforms) == len(structure.transforms))
+        for transform, basis in zip(structure.transforms, self.transforms, strict=True):
+            state.bases[transform] = basis.restored(transform)
+        for cross in self.cells:
+            names, columns = cross.factors, cross.levels
+            expect("cells", len(names) == len(columns) > 1 and set(names) <= self.categories.keys())
+            distinct = len(set(zip(*columns, strict=False)))
+            for name, column in zip(names, columns, strict=True):
+                size = len(self.categories[name].levels)
+                expect("cells", len(column) == distinct and max(column, default=0) < size)
+            state.cells[names] = np.array(columns, dtype=np.intp).T
+        return Encoder(recipe, state)
 
 
-def to_plain(recipe: Recipe, state: State) -> dict[str, Any]:
-    return {
-        "formula": recipe.formula.text if recipe.formula else None,
-        "columns": list(recipe.columns),
-        "intercept": recipe.intercept,
-        "all_levels": recipe.all_levels,
-        "kinds": dict(state.kinds),
-        "medians": None if state.medians is None else dict(state.medians),
-        "categories": {
-            name: {"levels": list(levels), "baseline": baseline, "if_missing": if_missing}
-            for name, (levels, baseline, if_missing) in state.categories.items()
-        },
-        # In the order in which the terms first use them, inner before outer.
-        "transforms": [
-            {
-                "breaks": basis.breaks.tolist(),
-                "origins": basis.origins.tolist(),
-                "unit": float(basis.unit),
-                "coefficients": basis.coefficients.ravel().tolist(),
-            }
-            for basis in state.bases.values()
-        ],
-        "cells": [
-            {"factors": list(names), "levels": cells.T.tolist()}
-            for names, cells in state.cells.items()
-        ],
-    }
-
-
-def damaged(what: str) -> DataError:
-    return DataError(f"it has no valid entry for {what[:200]}.")
-
-
-def from_plain(plain: object) -> tuple[Recipe, State]:
-    saved = _typed(plain, dict, "the encoder")
-    text = _optional(saved, "formula", str)
-    columns = tuple(_typed(name, str, "'columns'") for name in _entry(saved, "columns", list))
-    _require(len(set(columns)) == len(columns) <= MAX_COLUMNS, "'columns'")
-    recipe = Recipe(
-        None if text is None else parse(text),
+def to_plain(encoder: Encoder) -> dict[str, Any]:
+    """Describe an encoder in plain JSON values."""
+    (formula, columns, intercept, all_levels), state = encoder.recipe, encoder.state
+    transforms = [
+        SavedTransform(breaks.tolist(), origins.tolist(), float(unit), powers.ravel().tolist())
+        for breaks, origins, unit, powers in state.bases.values()
+    ]
+    saved = SavedEncoder(
+        formula.text if formula else None,
         columns,
-        _entry(saved, "intercept", bool),
-        _entry(saved, "all_levels", bool),
+        intercept,
+        all_levels,
+        state.kinds,
+        state.medians,
+        {name: SavedCategory(*category) for name, category in state.categories.items()},
+        transforms,
+        [SavedCross(names, cells.T.tolist()) for names, cells in state.cells.items()],
     )
-    structure = recipe.structure()
-
-    kinds = _entry(saved, "kinds", dict)
-    _require(kinds.keys() == set(structure.variables), "'kinds'")
-    _require(all(kind in get_args(Kind) for kind in kinds.values()), "'kinds'")
-    state = State(dict(kinds))
-
-    medians = _optional(saved, "medians", dict)
-    categories = _entry(saved, "categories", dict)
-    expected = {name for name, factor in structure.factors.items() if _is_category(factor, kinds)}
-    _require(categories.keys() == expected, "'categories'")
-    for name, category in categories.items():
-        is_imputed = medians is not None and isinstance(structure.factors[name].expression, Column)
-        state.categories[name] = _category(category, name, is_imputed)
-    if medians is not None:
-        _require(medians.keys() == set(numeric_variables(structure, list(expected))), "'medians'")
-        values = _floats(list(medians.values()), "'medians'").tolist()
-        state.medians = dict(zip(medians, values, strict=True))
-
-    bases = _entry(saved, "transforms", list)
-    _require(len(bases) == len(structure.transforms), "'transforms'")
-    for transform, basis in zip(structure.transforms, bases, strict=True):
-        state.bases[transform] = _basis(basis, transform)
-
-    for cross in _entry(saved, "cells", list):
-        names, cells = _cells(cross, state.categories)
-        state.cells[names] = cells
-    return recipe, state
+    return dict(msgspec.to_builtins(saved))
 
 
-def _is_category(factor: Factor, kinds: dict[str, Kind]) -> bool:
-    node = factor.expression
-    return factor.declared_category or (isinstance(node, Column) and kinds[node.name] == "category")
+def convert(plain: object, schema: type[T]) -> T:
+    """Check plain JSON values against a schema. Keys that it does not have are ignored."""
+    try:
+        return msgspec.convert(plain, schema)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        fault = str(error).replace("$.", "").replace("`", "'")
+        raise DataError(f"a part of it is missing or wrong ({fault[:300]}).") from None
 
 
-def _category(plain: object, name: str, is_imputed: bool) -> Category:
-    what = f"the levels of {name!r}"
-    saved = _typed(plain, dict, what)
-    levels = _entry(saved, "levels", list)
-    _require(all(type(level) in (str, bool) or _is_number(level) for level in levels), what)
-    _require(len(set(levels)) == len(levels), what)
-    baseline, if_missing = _entry(saved, "baseline", int), _optional(saved, "if_missing", int)
-    _require(0 <= baseline < len(levels) and 0 <= (if_missing or 0) < len(levels), what)
-    _require(is_imputed == (if_missing is not None), what)
-    return Category(list(levels), baseline, if_missing)
-
-
-def _basis(plain: object, transform: Transform) -> Piecewise:
-    what = f"a {transform.kind} transform"
-    saved = _typed(plain, dict, what)
-    breaks, origins, coefficients = (
-        _floats(_entry(saved, key, list), what) for key in ("breaks", "origins", "coefficients")
-    )
-    (unit,) = _floats([saved.get("unit")], what).tolist()
-    powers = 2 if transform.kind == "scale" else transform.degree + 1
-    _require(unit != 0 and bool(np.all(breaks[:-1] < breaks[1:])), what)
-    _require(origins.size == breaks.size + 1, what)
-    _require(coefficients.size == transform.width * powers * origins.size, what)
-    return Piecewise(breaks, origins, unit, coefficients.reshape(transform.width, powers, -1))
-
-
-def _cells(plain: object, categories: dict[str, Category]) -> tuple[tuple[str, ...], Integers]:
-    saved = _typed(plain, dict, "'cells'")
-    names = tuple(_typed(name, str, "'cells'") for name in _entry(saved, "factors", list))
-    columns = [_typed(column, list, "'cells'") for column in _entry(saved, "levels", list)]
-    _require(len(names) == len(columns) > 1 and categories.keys() >= set(names), "'cells'")
-    for name, column in zip(names, columns, strict=True):
-        size = len(categories[name].levels)
-        _require(len(column) == len(columns[0]), "'cells'")
-        _require(all(type(index) is int and 0 <= index < size for index in column), "'cells'")
-    _require(len(set(zip(*columns, strict=True))) == len(columns[0]), "'cells'")
-    return names, np.array(columns, dtype=np.intp).T
-
-
-def _require(holds: bool, what: str) -> None:
+def expect(part: str, holds: bool) -> None:
     if not holds:
-        raise damaged(what)
+        raise DataError(f"its part {part!r} is missing or wrong.")
 
 
-def _typed(value: object, expected: type[T], what: str) -> T:
-    # A bool is an int to Python, but not to JSON.
-    if not isinstance(value, expected) or (expected is int and isinstance(value, bool)):
-        raise damaged(what)
-    return value
-
-
-def _entry(saved: dict[str, Any], key: str, expected: type[T]) -> T:
-    return _typed(saved.get(key), expected, repr(key))
-
-
-def _optional(saved: dict[str, Any], key: str, expected: type[T]) -> T | None:
-    return None if key in saved and saved[key] is None else _entry(saved, key, expected)
-
-
-def _is_number(value: object) -> bool:
-    return (type(value) is float and isfinite(value)) or (type(value) is int and abs(value) < 1e308)
-
-
-def _floats(values: list[Any], what: str) -> Floats:
-    _require(all(map(_is_number, values)), what)
-    return np.array(values, dtype=np.float64)
+def are_levels(levels: list[Level]) -> bool:
+    """Whether they all differ, and no whole number is too large for a float."""
+    too_large = any(isinstance(level, int) and abs(level) >= 1e308 for level in levels)
+    return len(set(levels)) == len(levels) and not too_large

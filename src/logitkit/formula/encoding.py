@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from copy import copy
 from functools import partial, reduce
 from itertools import compress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from logitkit.formula.categories import LevelCodes, SeenCells, code_rows
 from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
-from logitkit.formula.encoder_json import Recipe, damaged, from_plain, to_plain
 from logitkit.formula.evaluator import Distinct, any_of, not_finite
 from logitkit.formula.expression import Column, Factor, Level
 from logitkit.formula.formula import Formula, Structure
@@ -24,10 +23,25 @@ from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.text import plural, preview
 
 
+class Recipe(NamedTuple):
+    """What the user asked for. `columns` are what ``.`` stands for, or all of a frame's."""
+
+    formula: Formula | None
+    columns: tuple[str, ...]
+    intercept: bool
+    all_levels: bool = False
+
+    def structure(self) -> Structure:
+        if self.formula is None:
+            return Structure.of_columns(self.columns, self.intercept)
+        structure = self.formula.structure(self.columns)
+        return structure if self.intercept else structure._replace(intercept=False)
+
+
 class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
-    Build one with `for_formula`, `for_columns` or `from_dict`. `structure`, `state` and
+    Build one with `for_formula` or `for_columns`. `structure`, `state` and
     `blocks` describe every column fully, for translating the encoder into another language.
     `cautions` are warnings about the formula, found when learning; they are not saved.
     """
@@ -36,7 +50,7 @@ class Encoder:
     _zero_positions: Integers = np.empty(0, dtype=np.intp)
 
     def __init__(self, recipe: Recipe, state: State, seen: SeenCells | None = None) -> None:
-        self._recipe = recipe
+        self.recipe = recipe
         structure = recipe.structure()
         self.intercept = structure.intercept
         self.names, self.terms, self.blocks = lay_out(
@@ -144,21 +158,12 @@ class Encoder:
             encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
         return encoded
 
-    def to_dict(self) -> dict[str, Any]:
-        """Describe the encoder in plain JSON values."""
-        return to_plain(self._recipe, self.state)
-
-    @classmethod
-    def from_dict(cls, plain: object) -> "Encoder":
-        """Rebuild an encoder from `to_dict`'s result, which need not be trusted."""
-        return cls(*from_plain(plain))
-
 
 def _cells_of(state: State, seen: SeenCells | None, names: tuple[str, ...]) -> Integers:
     """Look up the cells of a large cross, keeping them in `state` when they are first needed."""
     if names not in state.cells:
         if seen is None:
-            raise damaged(f"the cells of {':'.join(names)}")
+            raise DataError(f"its part 'cells' lacks {':'.join(names)[:200]}.")
         state.cells[names] = seen.of_cross(names, state.categories)
     return state.cells[names]
 

@@ -1,6 +1,6 @@
 """Learn all that an encoder must remember, in as few reads of the data as possible."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -82,7 +82,7 @@ class State:
         )
 
 
-def numeric_variables(structure: Structure, categories: Sequence[str]) -> list[str]:
+def numeric_variables(structure: Structure, categories: Collection[str]) -> list[str]:
     """List the variables that are read as numbers, given the factors that are categories."""
     excluded = set(categories)
     nodes = [

@@ -14,9 +14,8 @@ from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.model_file import read_model_file, write_model_file
+from logitkit.fitted.model_file import from_content, read_model_file, to_content, write_model_file
 from logitkit.fitted.predictor import Predictor
-from logitkit.fitted.serialise import from_content, to_content
 from logitkit.inference.intervals import keep_profile
 from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
