@@ -1,47 +1,73 @@
-"""Run benchmark cases. A full-size run with the peers also updates the published results."""
+"""Run benchmark cases. A full-size run with the peers records each result as it comes."""
 
 import argparse
 import sys
+from pathlib import Path
 
-from benchmarks import results, tables
-from benchmarks.cases import CASES
-from benchmarks.settings import Settings
-from benchmarks.worker import WorkerError
+from benchmarks import checks, report
+from benchmarks.cases import CHECKS, GROUPS, RACES
+from benchmarks.race import Settings
+from benchmarks.worker import ROOT, Worker, WorkerError
 
 
-def parse_arguments() -> tuple[list[str], Settings]:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("cases", nargs="*", metavar="case", help=f"any of {', '.join(CASES)} (default: all)")
-    add("--scale", type=float, default=1.0, metavar="F", help="multiply the number of rows by F")
-    limit = Settings.time_limit
+    known = ", ".join([*GROUPS, *RACES, *CHECKS])
+    add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("cases", nargs="*", metavar="case", help=f"groups or cases: {known} (default: all)")
+    add("--scale", type=float, default=1.0, metavar="F", help="F times the rows; records nothing")
+    limit = Settings().time_limit
     add("--time-limit", type=float, default=limit, metavar="S", help="seconds for one peer's fit")
-    add("--only", choices=["logitkit"], help="run no peers")
-    add("--thorough", action="store_true", help="let every peer run up to the time limit")
-    add("--skip-compile", action="store_true", help="do not time the first call")
+    add_mode("--quick", action="store_true", help="run only the peer that won last time, if any")
+    add_mode("--thorough", action="store_true", help="let every peer run up to the time limit")
+    add_mode("--alone", action="store_true", help="time only logitkit; records nothing")
+    add_mode("--profile", action="store_true", help="as --alone, with a profile of a race's fit")
+    add_mode("--against", type=Path, metavar="PATH", help="as --alone, beside the checkout at PATH")
+    add_mode("--pages", action="store_true", help="only rewrite the tables from results.json")
     args = parser.parse_args()
-    if unknown := [name for name in args.cases if name not in CASES]:
-        parser.error(f"unknown case {unknown[0]!r}; choose from {', '.join(CASES)}")
+    names = [name for given in args.cases for name in GROUPS.get(given, [given])]
+    if unknown := [name for name in names if name not in RACES | CHECKS]:
+        parser.error(f"unknown case {unknown[0]!r}; choose from {known}")
     if not (args.scale > 0 and args.time_limit > 0):
         parser.error("--scale and --time-limit must be positive")
-    options = args.scale, args.time_limit, bool(args.only), args.thorough, args.skip_compile
-    return args.cases or list(CASES), Settings(*options)
+    if args.against and not (args.against / "src" / "logitkit").is_dir():
+        parser.error(f"{args.against} is no checkout: it has no src/logitkit")
+    if args.against and "streamed" in names:
+        parser.error("streamed counts reads inside this checkout, so it cannot run in another")
+    args.cases = list(dict.fromkeys(names or RACES | ({} if args.against else CHECKS)))
+    return args
+
+
+def run(name: str, args: argparse.Namespace) -> None:
+    checkouts = [ROOT, args.against.resolve()] if args.against else [ROOT]
+    without_peers = args.alone or args.profile or args.against
+    if name in CHECKS:
+        for checkout in checkouts:
+            with Worker(checkout=checkout) as worker:
+                result = {"rows": worker.call(checks.collect, CHECKS[name], args.scale)}
+            print(f"{checkout}:\n" * bool(args.against) + report.checks({name: result}), flush=True)
+    elif without_peers:
+        sides = RACES[name].compare(args.scale, checkouts, args.profile)
+        print(report.comparison(name, *sides), flush=True)
+    else:
+        settings = Settings(args.scale, args.time_limit, args.quick, args.thorough)
+        result = RACES[name].run(settings, report.recorded().get(name, {}))
+        print(report.outcome(name, result), flush=True)
+    if args.scale == 1 and not without_peers:
+        report.record(name, result)
 
 
 def main() -> int:
-    names, settings = parse_arguments()
-    status = 0
-    for name in names:
-        print(name, file=sys.stderr)
+    args, status = parse_arguments(), 0
+    if args.pages:
+        report.write_pages()
+        return 0
+    for name in args.cases:
         try:
-            rows = [row for part in CASES[name] for row in part(settings)]
-        except (WorkerError, FileNotFoundError) as error:
+            run(name, args)
+        except WorkerError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             status = 1
-            continue
-        print(tables.render(rows), end="\n\n", flush=True)
-        if settings.scale == 1 and not settings.only_logitkit:
-            results.publish(name, rows, order=list(CASES))
     return status
 
 

@@ -1,40 +1,103 @@
-"""The cases by name. A case is a list of callables, each from `Settings` to rows of results.
+"""The cases by name, in the order of the page, and the peers that are entered in each race.
 
 The number in an `Entry` is where the search for a tolerance starts (5 is 1e-5). It should be
 where the search ends at full size, or else err on the loose side, so that a peer is not stopped for
-time while it works on accuracy that it does not need.
+time while it works on accuracy that it does not need. After changing a workload, delete its folders
+in `benchmarks/.data/`.
 """
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
-from benchmarks import checks, on_dask
-from benchmarks.checks import Check
-from benchmarks.ladder import Entry
-from benchmarks.peers import (
-    adelie,
-    firthmodels,
-    glmnet,
-    glum,
-    intelex,
-    liblinear,
-    sklearn,
-    sklearn_liblinear,
-    statsmodels,
-)
+from benchmarks import checks, solvers
 from benchmarks.problems import Problem
-from benchmarks.race import Race
-from benchmarks.settings import Settings
-from benchmarks.streamed import streamed
+from benchmarks.race import LOGITKIT, Entry, Race
+from benchmarks.solvers import Solver
+
+
+def sklearn(solver: str) -> Solver:
+    name = f"scikit-learn {solver}"
+    return Solver(name, "scikit-learn", solvers.scikit_learn, {"solver": solver})
+
+
+def sklearn_liblinear(intercept_scaling: float, dual: bool = False) -> Solver:
+    """It penalises the intercept. Scaling weakens that but slows it, so use no more than needed."""
+    name = "scikit-learn liblinear" + (" dual" if dual else "")
+    options = {"solver": "liblinear", "dual": dual, "intercept_scaling": intercept_scaling}
+    return Solver(name, "scikit-learn", solvers.scikit_learn, options)
+
+
+def intelex(solver: str) -> Solver:
+    """For dense data only: it hands sparse data back to scikit-learn."""
+    package, options = "scikit-learn-intelex", {"module": "sklearnex", "solver": solver}
+    return Solver(f"{package} {solver}", package, solvers.scikit_learn, options)
+
+
+def liblinear(dual: bool = False) -> Solver:
+    """`-R` frees the intercept from the penalty, but only the primal solver has it."""
+    name, flags = ("LIBLINEAR dual", "-s 7") if dual else ("LIBLINEAR", "-s 0 -R")
+    return Solver(name, "liblinear-official", solvers.liblinear, {"flags": flags})
+
+
+def sklearn_cv(solver: str) -> Solver:
+    options = {"solver": solver, "intercept_scaling": 100 if solver == "liblinear" else 1}
+    return Solver(f"scikit-learn {solver}", "scikit-learn", solvers.scikit_learn_cv, options)
+
+
+def dask_ml(solver: str) -> Solver:
+    return Solver(f"dask-ml {solver}", "dask-ml", solvers.dask_ml, {"solver": solver}, "dask-ml")
+
+
+def glum() -> Solver:
+    return Solver("glum", "glum", solvers.glum)
+
+
+def statsmodels(formula: bool = False) -> Solver:
+    return Solver("statsmodels", "statsmodels", solvers.statsmodels, {"formula": formula})
+
+
+def firthmodels(backend: str) -> Solver:
+    name = f"firthmodels {backend}"
+    return Solver(name, "firthmodels", solvers.firthmodels, {"backend": backend})
+
+
+def adelie(threads: int) -> Solver:
+    name = "adelie" + (", one thread" if threads == 1 else "")
+    return Solver(name, "adelie", solvers.adelie, {"threads": threads}, environment="adelie")
+
+
+def glmnet() -> Solver:
+    return Solver("R glmnet", "glmnet", solvers.glmnet)
+
 
 RIDGE = Problem("ridge", C=1)
 STOCHASTIC = [Entry(sklearn("sag"), 3), Entry(sklearn("saga"), 3)]
+LOOSE_GAP = 1e-6  # For real data and paths, on which the peers seldom get to 1e-8.
 
-RACES = [
-    Race(
+RAW = Race(
+    "raw",
+    "1,000,000 × 100: correlated, skewed, rare flags, mixed units",
+    RIDGE,
+    entries=[
+        Entry(sklearn("newton-cholesky"), 2),
+        Entry(glum(), 1),
+        Entry(statsmodels(), 1),
+        Entry(sklearn("newton-cg"), 4),
+        Entry(intelex("lbfgs"), 4),
+    ],
+    long_shots=[
+        Entry(sklearn("lbfgs"), 4),
+        Entry(intelex("newton-cg"), 4),
+        Entry(sklearn_liblinear(1000), 6),
+        Entry(liblinear(), 6),
+        *STOCHASTIC,
+    ],
+)
+
+SYNTHETIC = {
+    "dense": Race(
         "dense",
+        "1,000,000 × 100, standardised",
         RIDGE,
-        target=8,
         entries=[
             Entry(intelex("lbfgs"), 1),
             Entry(sklearn("lbfgs"), 5),
@@ -48,30 +111,18 @@ RACES = [
         ],
         long_shots=[Entry(liblinear(), 4)],
     ),
-    Race(
-        "raw",
-        RIDGE,
-        target=12,
-        compiles=False,
-        entries=[
-            Entry(sklearn("newton-cholesky"), 2),
-            Entry(glum(), 1),
-            Entry(statsmodels(), 1),
-            Entry(sklearn("newton-cg"), 4),
-            Entry(intelex("lbfgs"), 4),
-        ],
-        long_shots=[
-            Entry(sklearn("lbfgs"), 4),
-            Entry(intelex("newton-cg"), 4),
-            Entry(sklearn_liblinear(1000), 6),
-            Entry(liblinear(), 6),
-            *STOCHASTIC,
-        ],
+    "raw": RAW,
+    "raw-sorted": replace(
+        RAW,
+        workload="raw-sorted",
+        about="The same rows, sorted by label",
+        entries=[Entry(glum(), 4), Entry(sklearn("newton-cholesky"), 2)],
+        long_shots=[*RAW.entries[2:], *RAW.long_shots],
     ),
-    Race(
+    "categorical": Race(
         "categorical",
+        "1,000,000 rows: 10 numbers, 11,110 levels",
         RIDGE,
-        target=25,
         entries=[Entry(sklearn("newton-cg"), 6), Entry(liblinear(), 5)],
         long_shots=[
             Entry(sklearn_liblinear(10), 6),
@@ -81,10 +132,10 @@ RACES = [
             *STOCHASTIC,
         ],
     ),
-    Race(
+    "text": Race(
         "text",
+        "200,000 × 100,000, sparse tf-idf",
         Problem("ridge", C=10),
-        target=6,
         entries=[
             Entry(sklearn_liblinear(1, dual=True), 3),
             Entry(liblinear(dual=True), 2),
@@ -94,10 +145,10 @@ RACES = [
         ],
         long_shots=[Entry(sklearn_liblinear(1), 5), *STOCHASTIC],
     ),
-    Race(
+    "multiclass": Race(
         "multiclass",
+        "200,000 × 100, 10 classes",
         RIDGE,
-        target=10,
         entries=[
             Entry(sklearn("newton-cg"), 6),
             Entry(intelex("lbfgs"), 5),
@@ -106,26 +157,120 @@ RACES = [
         ],
         long_shots=[Entry(intelex("newton-cg"), 5), *STOCHASTIC],
     ),
-    Race(
-        "fashion-mnist",
-        RIDGE,
-        target=5,
-        certified=True,
-        compiles=False,
-        entries=[Entry(sklearn("newton-cg"), 6)],
-        long_shots=[
-            Entry(intelex("newton-cg"), 6),
-            Entry(intelex("lbfgs"), 6),
-            Entry(sklearn("lbfgs"), 6),
-            Entry(sklearn("newton-cholesky"), 5),
-            *STOCHASTIC,
+    "wide": Race(
+        "wide",
+        "5,000 × 5,000",
+        Problem("lasso-path", allowed_gap=LOOSE_GAP),
+        entries=[Entry(adelie(2), 8), Entry(adelie(1), 8), Entry(glmnet(), 7)],
+    ),
+    "small": Race("small", "1,000 × 10", Problem("none"), [Entry(statsmodels(), 2)], turns=20),
+    "small-formula": Race(
+        "small",
+        "1,000 × 10, by formula",
+        Problem("none"),
+        [Entry(statsmodels(formula=True), 2)],
+        ours=replace(LOGITKIT, options={"formula": True}),
+        turns=20,
+    ),
+    "firth": Race(
+        "firth",
+        "10,000 × 50",
+        Problem("firth"),
+        entries=[Entry(firthmodels("numba"), 1), Entry(firthmodels("numpy"), 1)],
+    ),
+    "dask": Race(
+        "dask",
+        "4,000,000 × 20 on two Dask workers",
+        Problem("none"),
+        ours=replace(LOGITKIT, prepare=solvers.logitkit_on_dask),
+        entries=[Entry(dask_ml("newton"), 1), Entry(dask_ml("lbfgs"), 0)],
+    ),
+}
+
+FIRST_RUNS = {
+    "first-raw": replace(
+        RAW,
+        about="1,000,000 × 100, as collected",
+        as_script=True,
+        long_shots=[],
+        entries=[Entry(sklearn("newton-cholesky"), 2), Entry(glum(), 4)],
+    ),
+    "first-text": replace(
+        SYNTHETIC["text"],
+        as_script=True,
+        long_shots=[],
+        entries=[
+            Entry(sklearn_liblinear(1, dual=True), 3),
+            Entry(liblinear(dual=True), 2),
+            Entry(sklearn("newton-cg"), 7),
         ],
     ),
-    Race(
+}
+
+# scikit-learn's solvers, for the real problems.
+CHOLESKY, CG = Entry(sklearn("newton-cholesky"), 3), Entry(sklearn("newton-cg"), 4)
+LBFGS, SAGA = Entry(sklearn("lbfgs"), 5), Entry(sklearn("saga"), 3)
+PRIMAL, DUAL = Entry(sklearn_liblinear(100), 4), Entry(sklearn_liblinear(1, dual=True), 2)
+SPARSE, TALL, WIDE = [CG, LBFGS, PRIMAL, DUAL, SAGA], [CHOLESKY, CG, LBFGS, PRIMAL], [CG, LBFGS]
+
+ABOUT = {
+    "foods": "4,000 × 35,060 words of reviews",
+    "strikes": "16,516 × 29,381 character n-grams",
+    "tweets": "2,343 × 45,418 words of a day's tweets",
+    "ratings": "100,004 × 9,737 sparse dummies",
+    "tumours": "57 × 6,830 genes, 8 classes",
+    "speech": "252 × 751, standardised",
+    "liver": "281 × 376, standardised, 3 classes",
+    "cells": "2,019 × 56, unscaled",
+    "fertility": "254,654 × 7 census answers",
+    "films": "58,788 × 135 counts and dummies",
+    "wages": "37,185 × 585 dummies, standardised",
+    "diamonds": "53,940 × 20, unscaled, 5 classes",
+}
+
+
+def ridge(name: str, C: float, entries: list[Entry]) -> Race:
+    long_shots = [entry for entry in STOCHASTIC if entry not in entries]
+    return Race(name, ABOUT[name], Problem("ridge", C, LOOSE_GAP), entries, long_shots)
+
+
+def lasso(name: str, C: float) -> Race:
+    return Race(name, ABOUT[name], Problem("lasso", C, LOOSE_GAP), [PRIMAL, SAGA])
+
+
+def cross_validated(name: str) -> Race:
+    entries = [Entry(glmnet(), 8), Entry(sklearn_cv("liblinear"), 4), Entry(sklearn_cv("saga"), 3)]
+    return Race(name, ABOUT[name], Problem("lasso-cv", allowed_gap=LOOSE_GAP), entries)
+
+
+REAL = {
+    "foods": ridge("foods", 10, SPARSE),
+    "foods-lasso": lasso("foods", 10),
+    "strikes": ridge("strikes", 10, SPARSE),
+    "strikes-lasso": lasso("strikes", 1),
+    "strikes-weak-lasso": lasso("strikes", 100),
+    "tweets": ridge("tweets", 10, SPARSE),
+    "tweets-weak-lasso": lasso("tweets", 100),
+    "ratings": ridge("ratings", 1, SPARSE),
+    "tumours": ridge("tumours", 1, WIDE),
+    "speech": ridge("speech", 1, [*WIDE, PRIMAL, DUAL, CHOLESKY]),
+    "speech-lasso": lasso("speech", 1),
+    "liver": ridge("liver", 1, [*WIDE, CHOLESKY]),
+    "cells": ridge("cells", 1, TALL),
+    "fertility": ridge("fertility", 1, TALL),
+    "films": ridge("films", 1, TALL),
+    "wages": ridge("wages", 1, TALL),
+    "diamonds": ridge("diamonds", 1, [CHOLESKY, CG, LBFGS]),
+}
+
+# Real too, but with other peers, and so not part of the mean against scikit-learn.
+OTHER_REAL = {
+    "strikes-cv": cross_validated("strikes"),
+    "speech-cv": cross_validated("speech"),
+    "flights": Race(
         "flights",
+        "327,346 flights: distance and six categories",
         RIDGE,
-        target=10,
-        compiles=False,
         entries=[
             Entry(sklearn("newton-cg"), 6),
             Entry(liblinear(), 5),
@@ -135,45 +280,31 @@ RACES = [
         ],
         long_shots=[Entry(sklearn_liblinear(10), 6), *STOCHASTIC],
     ),
-    Race(
-        "wide",
-        Problem("lasso-path"),
-        target=2,
-        entries=[Entry(adelie(2), 8), Entry(adelie(1), 8), Entry(glmnet(), 7)],
+    "fashion-mnist": Race(
+        "fashion-mnist",
+        "60,000 × 784 pixels, 10 classes",
+        RIDGE,
+        certified=True,
+        entries=[Entry(sklearn("newton-cg"), 6)],
+        long_shots=[
+            Entry(intelex("newton-cg"), 6),
+            Entry(intelex("lbfgs"), 6),
+            Entry(sklearn("lbfgs"), 6),
+            Entry(sklearn("newton-cholesky"), 5),
+            *STOCHASTIC,
+        ],
     ),
-    Race("small", Problem("none"), target=1.5, entries=[Entry(statsmodels(), 2)]),
-    Race(
-        "small",
-        Problem("none"),
-        target=3,
-        formula=True,
-        compiles=False,
-        entries=[Entry(statsmodels(formula=True), 2)],
-    ),
-    Race(
-        "firth",
-        Problem("firth"),
-        target=3,
-        entries=[Entry(firthmodels("numba"), 1), Entry(firthmodels("numpy"), 1)],
-    ),
-    Race(
-        "dask",
-        Problem("none"),
-        target=10,
-        ours=on_dask.logitkit(),
-        compiles=False,
-        entries=[Entry(on_dask.dask_ml("newton"), 1), Entry(on_dask.dask_ml("lbfgs"), 0)],
-    ),
-]
-
-CASES: dict[str, list[Callable[[Settings], list[dict[str, Any]]]]] = {
-    **{race.workload: [r for r in RACES if r.workload == race.workload] for race in RACES},
-    "import": [Check(checks.import_time)],
-    "evaluate": [Check(checks.evaluation)],
-    "sorted": [Check(checks.sorted_rows)],
-    "separation": [Check(checks.separation)],
-    "scaling": [Check(checks.scaling)],
-    "predict": [Check(checks.predict)],
-    "profile": [Check(checks.profile)],
-    "streamed": [streamed],
 }
+
+RACES = FIRST_RUNS | REAL | OTHER_REAL | SYNTHETIC
+CHECKS = {
+    "import": checks.import_time,
+    "evaluate": checks.evaluation,
+    "sorted": checks.sorted_rows,
+    "separation": checks.separation,
+    "scaling": checks.scaling,
+    "predict": checks.predict,
+    "profile": checks.profile,
+    "streamed": checks.streamed,
+}
+GROUPS = {"first": FIRST_RUNS, "real": REAL, "synthetic": SYNTHETIC, "checks": CHECKS}

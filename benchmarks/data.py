@@ -12,18 +12,20 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from benchmarks.worker import Worker
+
 FOLDER = Path(__file__).parent / ".data"
 
 Table: TypeAlias = Any  # An array, a CSR matrix, or a data frame with categorical columns.
 
+# Of the synthetic workloads. Any other name is a function of `real_data`.
 FULL_ROWS = {
     "dense": 1_000_000,
     "raw": 1_000_000,
+    "raw-sorted": 1_000_000,
     "categorical": 1_000_000,
     "text": 200_000,
     "multiclass": 200_000,
-    "fashion-mnist": 60_000,
-    "flights": 327_346,
     "wide": 5_000,
     "small": 1_000,
     "firth": 10_000,
@@ -41,17 +43,20 @@ class Data:
     scale: float = 1.0
 
     @property
-    def rows(self) -> int:
-        return max(round(FULL_ROWS[self.name] * self.scale), FEWEST_ROWS)
-
-    @property
     def folder(self) -> Path:
-        return FOLDER / f"{self.name}-{self.rows}"
+        return FOLDER / f"{self.name}-{self.scale:g}"
+
+    def sample(self) -> "Data":
+        """Return the same workload at its smallest, in the cache."""
+        sample = Data(self.name, 0.0)
+        sample.load()
+        return sample
 
     def load(self, mapped: bool = False) -> tuple[Table, np.ndarray]:
         """Return (X, y). With `mapped`, a dense X stays in the file instead of being copied."""
         if not self.folder.exists():
-            _store(self.folder, *self._generate())
+            with Worker("peers") as worker:  # Its packages include the real data.
+                worker.call(self._generate)
         y = np.load(self.folder / "y.npy")
         if (path := self.folder / "dense.npy").exists():
             return np.load(path, mmap_mode="r" if mapped else None), y
@@ -59,18 +64,30 @@ class Data:
             return sp.load_npz(path), y
         return _read_frame(self.folder / "frame.npz"), y
 
-    def _generate(self) -> tuple[Table, np.ndarray]:
+    def _generate(self) -> None:
         from benchmarks import real_data, workloads
 
-        others = {
-            "fashion-mnist": real_data.fashion_mnist,
-            "flights": real_data.flights,
+        variants = {
+            "raw-sorted": workloads.raw_sorted,
             "small": partial(workloads.dense, p=10),
             "firth": partial(workloads.dense, p=50),
             "profile": partial(workloads.dense, p=20),
             "dask": partial(workloads.dense, p=20),
         }
-        return (others.get(self.name) or getattr(workloads, self.name))(self.rows)
+        if self.name in FULL_ROWS:
+            make = variants.get(self.name) or getattr(workloads, self.name)
+            X, y = make(self._scaled(FULL_ROWS[self.name]))
+        else:
+            X, labels = getattr(real_data, self.name.replace("-", "_"))()
+            classes, y = np.unique(np.asarray(labels), return_inverse=True)
+            y = y.astype(np.float64) if len(classes) == 2 else y
+            if self._scaled(len(y)) < len(y):
+                rows = np.linspace(0, len(y) - 1, self._scaled(len(y))).astype(int)
+                X, y = _take(X, rows), y[rows]
+        _store(self.folder, X, y)
+
+    def _scaled(self, rows: int) -> int:
+        return max(round(rows * self.scale), FEWEST_ROWS)
 
 
 def _store(folder: Path, X: Table, y: np.ndarray) -> None:
@@ -134,9 +151,12 @@ def size_in_bytes(X: Table) -> int:
 
 def small_slice(X: Table, y: np.ndarray) -> tuple[Table, np.ndarray]:
     """Return a few rows and columns: enough to load a peer's code, too few to cost it time."""
-    rows = slice(None, None, len(y) // FEWEST_ROWS)
+    rows = np.arange(0, len(y), max(len(y) // FEWEST_ROWS, 1))
+    return _take(X, rows) if is_frame(X) else X[rows][:, :20].copy(), y[rows]
+
+
+def _take(X: Table, rows: np.ndarray) -> Table:
     if not is_frame(X):
-        return X[rows][:, :20].copy(), y[rows].copy()
+        return X[rows]
     X = X.iloc[rows]
-    used_levels = {name: X[name].cat.remove_unused_categories() for name in factors(X)}
-    return X.assign(**used_levels), y[rows].copy()
+    return X.assign(**{name: X[name].cat.remove_unused_categories() for name in factors(X)})

@@ -1,17 +1,33 @@
-# The lasso path by glmnet, for solvers.py. Each line of input is "ready", a tolerance to fit
-# with, or "coef" for the last fit's coefficients, and gets one line in reply.
+# The lasso path by glmnet, cross-validated or not, for solvers.py. Each line of input is "ready", a
+# tolerance to fit with, or "coef" for the last fit's coefficients, and gets one in reply.
 suppressMessages(library(glmnet))
 glmnet.control(fdev = 0, devmax = 1) # Never end the path early.
 
 source <- file(commandArgs(trailingOnly = TRUE)[1], "rb")
-sizes <- readBin(source, "double", 3)
-alphas <- readBin(source, "double", sizes[3])
-y <- readBin(source, "double", sizes[1])
-X <- matrix(readBin(source, "double", sizes[1] * sizes[2]), sizes[1])
+read <- function(count) readBin(source, "double", count)
+sizes <- setNames(as.list(read(5)), c("rows", "columns", "alphas", "sparse", "validated"))
+alphas <- read(sizes$alphas)
+y <- read(sizes$rows)
+folds <- read(sizes$rows)
+if (sizes$sparse) {
+  starts <- read(sizes$columns + 1)
+  rows <- read(max(starts))
+  shape <- c(sizes$rows, sizes$columns)
+  X <- Matrix::sparseMatrix(i = rows + 1, p = starts, x = read(max(starts)), dims = shape)
+} else {
+  X <- matrix(read(sizes$rows * sizes$columns), sizes$rows)
+}
 close(source)
 
 fit_path <- function(X, tolerance) {
-  glmnet(X, y, "binomial", lambda = alphas, standardize = FALSE, thresh = tolerance, maxit = 1e7)
+  arguments <- list(
+    quote(X), quote(y),
+    family = "binomial", lambda = alphas, standardize = FALSE, thresh = tolerance, maxit = 1e7
+  )
+  if (!sizes$validated) {
+    return(do.call(glmnet, arguments))
+  }
+  do.call(cv.glmnet, c(arguments, list(foldid = folds)))$glmnet.fit
 }
 path <- fit_path(X[, 1:10], 1e-4) # The warm-up has to happen in this process.
 

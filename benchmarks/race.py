@@ -1,113 +1,223 @@
-"""One problem, solved by logitkit and then by each peer."""
+"""One problem, solved by logitkit and by each peer at the loosest tolerance that is enough."""
 
+import contextlib
+import math
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import peers, trials
+from benchmarks import solvers, trials
 from benchmarks.data import Data, size_in_bytes
-from benchmarks.ladder import Climb, Entry
-from benchmarks.problems import Problem
-from benchmarks.referee import Referee
-from benchmarks.settings import Settings
+from benchmarks.problems import Problem, Referee
 from benchmarks.solvers import Solver
-from benchmarks.worker import Worker, WorkerError
+from benchmarks.worker import ROOT, Worker, WorkerError
 
-# A peer is stopped once it is this far behind the fastest, but never before the grace period.
-BEHIND, GRACE_SECONDS = 1.25, 3.0
+Result = dict[str, Any]
+
+LOGITKIT = Solver("logitkit", "logitkit", solvers.logitkit, environment=None)
+LOOSEST, TIGHTEST = -1, 15  # Digits: k stands for the tolerance 10 ** -k.
+# A peer is stopped once it is this far behind the fastest, but never before the grace period,
+# which leaves room for a slow first call.
+BEHIND, GRACE_SECONDS = 1.25, 0.5
+# Until a peer has finished, a quick search allows each fit this long, or this many of logitkit's.
+QUICK_SECONDS, QUICK_FITS = 20.0, 10
 SMALLEST_READ = 100e6  # Bytes. A smaller X may be read from the processor's cache.
+
+
+class Settings(NamedTuple):
+    """The command line's options."""
+
+    scale: float = 1.0
+    time_limit: float = 240.0
+    quick: bool = False
+    thorough: bool = False
+
+
+class Entry(NamedTuple):
+    solver: Solver
+    start: int  # The digits of the tolerance to try first.
 
 
 @dataclass(frozen=True)
 class Race:
     workload: str
+    about: str
     problem: Problem
-    target: float
     entries: Sequence[Entry]  # The likeliest winner first.
     long_shots: Sequence[Entry] = ()  # Too costly for an ordinary run: only with --thorough.
-    formula: bool = False
-    ours: Solver | None = None  # If logitkit is to be called in some other way than usual.
-    compiles: bool = True  # False skips the compile time, where another race has the same kernels.
+    ours: Solver = LOGITKIT
     certified: bool = False  # Judge by a lower bound, where no peer reaches the optimum in time.
+    as_script: bool = False  # Time first runs: see `solvers.script`.
+    turns: int = 3
 
-    def __call__(self, settings: Settings) -> list[dict[str, Any]]:
+    def run(self, settings: Settings, last: Result) -> Result:
+        """Race the peers, starting from the winner of the `last` result if that has one.
+
+        If no peer finishes, the ratio is a lower bound and `fastest` is None.
+        """
         data = Data(self.workload, settings.scale)
         referee = Referee(data, self.problem)
-        ours, coef = self._time_logitkit(data, settings)
+        with self._loaded(self.ours, data) as worker:
+            ours, value = self._measure(worker, data, referee)
+            rivals, searched = self._search(data, referee, settings, last, ours["seconds"])
+            finished = [rival for rival in rivals if "seconds" in rival]
+            fastest = min(finished, key=lambda rival: rival["seconds"], default=None)
+            self._repeat(worker, ours, fastest, data)
+        limits = [rival["over"] for rival in rivals if "over" in rival]
+        if not (fastest or limits):
+            raise WorkerError(f"No peer was accurate enough: {rivals}")
+        ratio = (fastest["seconds"] if fastest else min(limits)) / ours["seconds"]
+        # logitkit is not judged by its own answer alone.
+        judged = self.certified or referee.has_record or any("gap" in rival for rival in rivals)
+        ours["gap"] = referee.gap(value) if judged else None
+        result = {"logitkit": ours, "fastest": fastest, "ratio": ratio, "peers": rivals}
+        return result if searched else result | {key: last[key] for key in ["searched", "peers"]}
+
+    def compare(self, scale: float, checkouts: Sequence[Path], profile: bool) -> list[Result]:
+        """Time the logitkit of each checkout, taking turns, and run no peer."""
+        data = Data(self.workload, scale)
+        referee = Referee(data, self.problem)
+        with contextlib.ExitStack() as stack:
+            workers = [stack.enter_context(self._loaded(self.ours, data, c)) for c in checkouts]
+            measured = [self._measure(worker, data, referee) for worker in workers]
+            for _ in range(self.turns):
+                for worker, (result, _) in zip(workers, measured, strict=True):
+                    _take_turn(worker, result, self.as_script)
+            if profile:
+                print(workers[0].call(trials.profile))
+        judged = self.certified or referee.has_record or len(checkouts) > 1
+        return [one | {"gap": referee.gap(value) if judged else None} for one, value in measured]
+
+    @contextlib.contextmanager
+    def _loaded(self, solver: Solver, data: Data, checkout: Path = ROOT) -> Iterator[Worker]:
+        with Worker(solver.environment, checkout) as worker:
+            worker.call(trials.load, solver, data, self.problem, self.as_script)
+            yield worker
+
+    def _measure(self, worker: Worker, data: Data, referee: Referee) -> tuple[Result, np.ndarray]:
+        """Return logitkit's time and memory, and its objective."""
+        if self.as_script:
+            coef, seconds = worker.call(trials.run, 0.0)
+            return {"seconds": seconds}, referee.judge(coef)
+        coef, seconds, extra_bytes = worker.call(trials.measure_loaded)
+        X = data.load(mapped=True)[0]
+        ours = {"seconds": seconds, "extra_bytes": extra_bytes, "input_bytes": size_in_bytes(X)}
+        if isinstance(X, np.ndarray) and X.nbytes > SMALLEST_READ:
+            ours["read_seconds"] = worker.call(trials.read_seconds, data)
         if self.certified:
-            with Worker() as worker:
-                referee.certify(worker.call(trials.tight_ridge_fit, data, self.problem))
-        rivals = [] if settings.only_logitkit else self._time_peers(data, referee, settings)
-        # Judged last, and never allowed to set the first record, so it cannot mark its own work.
-        value = referee.judge(coef, record=referee.best is not None)
-        ours["gap"] = None if referee.best is None else referee.gap(value)
-        title = self.workload + (" by formula" if self.formula else "")
-        result = {"kind": "race", "title": title, "target": self.target, "logitkit": ours}
-        return [result | {"peers": rivals} | self._verdict(ours, rivals)]
+            referee.certify(worker.call(trials.tight_ridge_fit, data, self.problem))
+        return ours, referee.judge(coef)
 
-    def _time_logitkit(self, data: Data, settings: Settings) -> tuple[dict[str, Any], np.ndarray]:
-        load = trials.load, self.ours or peers.logitkit(self.formula), data, self.problem, False
-        ours = {}
-        with tempfile.TemporaryDirectory() as fresh_cache:
-            variables = {}
-            if self.compiles and not settings.skip_compile:
-                variables = {"NUMBA_CACHE_DIR": fresh_cache}
-                with Worker(**variables) as worker:
-                    worker.call(*load)
-                    ours["compiling_call_seconds"] = worker.call(trials.run, 0.0)[1]
-            with Worker(**variables) as worker:
-                worker.call(*load)
-                measurement = worker.call(trials.measure)
-                if variables:
-                    ours["cached_call_seconds"] = measurement.first_seconds
-                X = data.load(mapped=True)[0]
-                if isinstance(X, np.ndarray) and X.nbytes > SMALLEST_READ:
-                    ours["reads"] = measurement.seconds / worker.call(trials.read_seconds, data)
-        ours |= {"seconds": measurement.seconds, "extra_bytes": measurement.extra_bytes}
-        return ours | {"input_bytes": size_in_bytes(X)}, measurement.result
+    def _repeat(self, worker: Worker, ours: Result, fastest: Result | None, data: Data) -> None:
+        """Time logitkit and the winner in turns, so that both meet the same noise."""
+        with contextlib.ExitStack() as stack:
+            sides = [(worker, ours)]
+            if fastest and (self.as_script or fastest["seconds"] < trials.LONGEST_REPEATED):
+                solver = self._entry(fastest["name"]).solver
+                sides.append((stack.enter_context(self._loaded(solver, data)), fastest))
+            for _ in range(self.turns - self.as_script):  # A script's first run was a fair one.
+                for side in sides:
+                    _take_turn(*side, self.as_script)
 
-    def _time_peers(self, data: Data, referee: Referee, settings: Settings) -> list[dict[str, Any]]:
-        if referee.best is None:
-            Climb(self.entries[0], data, self.problem, referee).set_record(settings.time_limit)
-        rivals, cutoff = [], settings.time_limit
-        for entry in [*self.entries, *self.long_shots]:
-            solver = entry.solver
-            version = _version(solver.environment, solver.package)
-            rival = {"name": solver.name, "package": solver.package, "version": version}
-            rivals.append(rival)
-            if version is None:
-                rival["note"] = "not installed"
-            elif entry in self.long_shots and not settings.thorough:
-                rival["note"] = "not run"
-            else:
-                print(f"  {solver.name}", file=sys.stderr)
+    def _entry(self, name: str | None) -> Entry | None:
+        return next((e for e in [*self.entries, *self.long_shots] if e.solver.name == name), None)
+
+    def _search(
+        self, data: Data, referee: Referee, settings: Settings, last: Result, our_seconds: float
+    ) -> tuple[list[Result], bool]:
+        """Return each peer's result, and False if only the last winner was run."""
+        entries, cutoff = [*self.entries, *self.long_shots], settings.time_limit
+        winner = self._entry((last.get("fastest") or {}).get("name"))
+        if winner:
+            entries.remove(winner)
+            winner = Entry(winner.solver, round(-math.log10(last["fastest"]["tolerance"])))
+            if settings.quick:
+                rival = self._time(winner, data, referee, cutoff, settings, loosen=False)
+                if "seconds" in rival:
+                    return [rival], False
+            entries.insert(0, winner)
+        if settings.quick:
+            cutoff = min(cutoff, max(QUICK_SECONDS, QUICK_FITS * our_seconds))
+        if not (referee.has_record or self.certified):
+            self.set_record(entries[0], data, referee, cutoff)
+        rivals = []
+        for entry in entries:
+            if entry in self.long_shots and entry is not winner and not settings.thorough:
+                rivals.append({"name": entry.solver.name, "note": "not run"})
+                continue
+            rivals.append(self._time(entry, data, referee, cutoff, settings, loosen=True))
+            if "seconds" in rivals[-1] and not settings.thorough:
+                cutoff = min(cutoff, max(BEHIND * rivals[-1]["seconds"], GRACE_SECONDS))
+        return rivals, True
+
+    def set_record(self, entry: Entry, data: Data, referee: Referee, cutoff: float) -> None:
+        """Solve far more tightly than needed, to have an optimum that is not logitkit's own."""
+        with contextlib.suppress(TimeoutError, WorkerError):  # The search will report either.
+            with self._loaded(entry.solver, data) as worker:
+                coef, _ = worker.call(trials.run, 10.0 ** -(entry.start + 2), timeout=cutoff)
+            referee.judge(coef)
+            referee.keep_record()
+
+    def _time(
+        self,
+        entry: Entry,
+        data: Data,
+        referee: Referee,
+        cutoff: float,
+        settings: Settings,
+        loosen: bool,
+    ) -> Result:
+        """Give `seconds` if some tolerance passed, `over` if time ran out, or else the `gap`."""
+        solver, digits = entry
+        version = _version(solver.environment, solver.package)
+        rival = {"name": solver.name, "package": solver.package, "version": version}
+        if version is None:
+            return rival | {"note": "not installed"}
+        print(f"  {solver.name}", file=sys.stderr)
+        worker = passed = stopped = failed = None
+        low, high = LOOSEST - 1, TIGHTEST + 1  # The digits strictly between these are undecided.
+        with contextlib.ExitStack() as workers:
+            while high - low > 1:
+                digits = min(max(digits, low + 1), high - 1)
+                tolerance = 10.0**-digits
                 try:
-                    climb = Climb(entry, data, self.problem, referee)
-                    rival |= climb.run(cutoff, settings.thorough)
+                    worker = worker or workers.enter_context(self._loaded(solver, data))
+                    coef, seconds = worker.call(trials.run, tolerance, timeout=cutoff)
                 except WorkerError as error:
                     print(error, file=sys.stderr)
-                    rival["note"] = "failed"
-            if "seconds" in rival and not settings.thorough:
-                cutoff = min(cutoff, max(BEHIND * rival["seconds"], GRACE_SECONDS))
-        return rivals
+                    return rival | (passed or {"note": "failed"})
+                except TimeoutError:
+                    worker, high, stopped = None, digits, {"over": cutoff, "tolerance": tolerance}
+                    if not (failed or settings.thorough):
+                        break
+                    continue
+                gap = referee.gap(referee.judge(coef))
+                excess = gap / self.problem.allowed_gap
+                if excess > 1:
+                    stalled = failed and gap > failed["gap"] / 2
+                    low, failed = digits, {"gap": gap, "tolerance": tolerance}
+                    # A gap usually shrinks with the square of the tolerance.
+                    digits += 3 if stalled else round(min(math.log10(excess) / 2, 3))
+                    continue
+                if seconds < GRACE_SECONDS:  # One run is too noisy to choose the winner by.
+                    seconds = min(seconds, worker.call(trials.take_turn, tolerance))
+                if passed is None or seconds < passed["seconds"]:
+                    passed = {"seconds": seconds, "gap": gap, "tolerance": tolerance}
+                high = digits
+                if excess > 0.1 or not loosen:  # Looser gives this same answer or a tenfold gap.
+                    break
+        return rival | (passed or stopped or failed)
 
-    def _verdict(self, ours: dict[str, Any], rivals: list[dict[str, Any]]) -> dict[str, Any]:
-        """If no peer finished, the ratio is a lower bound and `fastest` is None."""
-        finished = [rival for rival in rivals if "seconds" in rival]
-        fastest = min(finished, key=lambda rival: rival["seconds"], default=None)
-        limits = [rival["over"] for rival in rivals if "over" in rival]
-        if not (finished or limits):
-            return {"fastest": None, "ratio": None, "met": None}
-        ratio = (fastest["seconds"] if fastest else min(limits)) / ours["seconds"]
-        if ours["gap"] is None:  # No peer gave any answer to compare with.
-            return {"fastest": fastest, "ratio": ratio, "met": None}
-        accurate = ours["gap"] <= self.problem.allowed_gap
-        return {"fastest": fastest, "ratio": ratio, "met": accurate and ratio >= self.target}
+
+def _take_turn(worker: Worker, result: Result, always: bool) -> None:
+    if always or result["seconds"] < trials.LONGEST_REPEATED:
+        seconds = worker.call(trials.take_turn, result.get("tolerance", 0.0))
+        result["seconds"] = min(result["seconds"], seconds)
 
 
 @cache

@@ -1,9 +1,13 @@
 """How to call logitkit and each peer. Imports are local: each runs in its own environment."""
 
+import logging
+import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.data import Table, as_matrix, column_names, is_frame
-from benchmarks.problems import Problem, lasso_alphas
+from benchmarks.data import Data, Table, as_matrix, column_names, is_frame
+from benchmarks.problems import FOLDS, Problem, fold_labels
 
 MANY_ITERATIONS = 100_000  # The tolerance or the clock ends a run, never the iteration count.
+DASK_WORKERS, DASK_PARTITIONS = 2, 8
 
 
 class Prepared(NamedTuple):
@@ -28,7 +33,7 @@ class Prepared(NamedTuple):
 class Solver:
     name: str
     package: str
-    prepare: Callable[..., Prepared]  # Called with X, y, the problem and the options.
+    prepare: Callable[..., Prepared]  # From X, y, the problem and the options; see also `script`.
     options: dict[str, Any] = field(default_factory=dict)
     environment: str | None = "peers"
 
@@ -53,18 +58,24 @@ def logitkit(X: Table, y: np.ndarray, problem: Problem, formula: bool = False) -
     """Call the public interface with its defaults: the tolerance is ignored."""
     import logitkit as lk
 
-    if problem.penalty == "lasso-path":
-        alphas = lasso_alphas(X, y)
+    if problem.penalty.startswith("lasso-"):
+        options = {"l1_ratio": 1.0, "alphas": problem.alphas(X, y), "standardize": False}
+        folds = fold_labels(y)
+
+        def fit_path(_: float) -> Any:
+            if problem.penalty == "lasso-cv":
+                return lk.cross_validate(X, y, folds=folds, **options).path
+            return lk.fit_path(X, y, **options)
+
         return Prepared(
-            lambda _: lk.fit_path(X, y, l1_ratio=1.0, alphas=alphas, standardize=False),
-            lambda path: np.column_stack([path[i].coef for i in range(len(path.alphas))]),
+            fit_path, lambda path: np.column_stack([path[i].coef for i in range(len(path.alphas))])
         )
     inputs = _as_formula(X, y) if formula else (X, y)
+    shrinking = {"ridge": lk.Ridge, "lasso": lk.Lasso}.get(problem.penalty)
 
     def fit(_: float) -> Any:
-        if problem.penalty == "ridge":
-            ridge = lk.Ridge(alpha=problem.ridge_alpha(y), standardize=False)
-            return lk.fit(*inputs, penalty=ridge)
+        if shrinking:
+            return lk.fit(*inputs, penalty=shrinking(problem.alpha(y), standardize=False))
         if problem.penalty == "firth":
             model = lk.fit(*inputs, penalty=lk.Firth())
             model.conf_int(method="profile")
@@ -81,10 +92,29 @@ def scikit_learn(
 ) -> Prepared:
     estimator, X = import_module(f"{module}.linear_model").LogisticRegression, as_matrix(X)
     options |= {"C": problem.C, "max_iter": MANY_ITERATIONS, "random_state": 0}
+    options["l1_ratio"] = float(problem.penalty == "lasso")
     return Prepared(
         lambda tolerance: estimator(tol=tolerance, **options).fit(X, y),
         lambda model: _with_intercept(model.intercept_, model.coef_),
     )
+
+
+def scikit_learn_cv(X: Table, y: np.ndarray, problem: Problem, **options: Any) -> Prepared:
+    """It fits all the rows at the chosen strength only, so the other strengths are masked."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import PredefinedSplit
+
+    Cs = 1 / (problem.alphas(X, y) * len(y))
+    options |= {"Cs": Cs, "cv": PredefinedSplit(fold_labels(y)), "l1_ratios": [1.0]}
+    options |= {"scoring": "neg_log_loss", "max_iter": MANY_ITERATIONS, "random_state": 0}
+    options["n_jobs"] = min(os.cpu_count(), FOLDS)
+
+    def coef(model: Any) -> np.ndarray:
+        path = np.ma.masked_all((X.shape[1] + 1, len(Cs)))
+        path[:, [np.abs(Cs - model.C_).argmin()]] = _with_intercept(model.intercept_, model.coef_)
+        return path
+
+    return Prepared(lambda tol: LogisticRegressionCV(tol=tol, **options).fit(X, y), coef)
 
 
 def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
@@ -92,7 +122,7 @@ def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
     from glum import GeneralizedLinearRegressor
 
     X = tabmat.from_df(X) if is_frame(X) else tabmat.DenseMatrix(np.asfortranarray(X))
-    options = {"family": "binomial", "alpha": problem.ridge_alpha(y), "l1_ratio": 0.0}
+    options = {"family": "binomial", "alpha": problem.alpha(y), "l1_ratio": 0.0}
     return Prepared(
         lambda tolerance: GeneralizedLinearRegressor(gradient_tol=tolerance, **options).fit(X, y),
         lambda model: _with_intercept(model.intercept_, model.coef_),
@@ -142,7 +172,7 @@ def adelie(X: Table, y: np.ndarray, problem: Problem, threads: int) -> Prepared:
     import adelie as ad
 
     matrix = ad.matrix.dense(np.asfortranarray(X), method="naive", n_threads=threads)
-    options = {"lmda_path": lasso_alphas(X, y), "early_exit": False, "progress_bar": False}
+    options = {"lmda_path": problem.alphas(X, y), "early_exit": False, "progress_bar": False}
     return Prepared(
         lambda tolerance: ad.grpnet(
             matrix,
@@ -158,9 +188,12 @@ def adelie(X: Table, y: np.ndarray, problem: Problem, threads: int) -> Prepared:
 
 def glmnet(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
     """Drive `glmnet.R`, which holds the data and answers each line that it is sent."""
-    folder, alphas = tempfile.TemporaryDirectory(), lasso_alphas(X, y)
+    folder, alphas = tempfile.TemporaryDirectory(), problem.alphas(X, y)
     exchange = Path(folder.name) / "numbers"
-    np.concatenate([X.shape, [len(alphas)], alphas, y, X.ravel(order="F")]).tofile(exchange)
+    columns = X.tocsc() if sp.issparse(X) else None
+    entries = [X.ravel("F")] if columns is None else [columns.indptr, columns.indices, columns.data]
+    sizes = [*X.shape, len(alphas), columns is not None, problem.penalty == "lasso-cv"]
+    np.concatenate([sizes, alphas, y, fold_labels(y) + 1, *entries]).tofile(exchange)
     command = ["Rscript", Path(__file__).with_name("glmnet.R")]
     r = subprocess.Popen([*command, exchange], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
@@ -174,3 +207,101 @@ def glmnet(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
     with folder:
         ask("ready")
     return Prepared(ask, lambda _: np.array(ask("coef").split(), float).reshape(len(alphas), -1).T)
+
+
+def logitkit_on_dask(X: np.ndarray, y: np.ndarray, problem: Problem) -> Prepared:
+    import logitkit as lk
+
+    rows, labels = _on_workers(X), _on_workers(y)
+    return Prepared(lambda _: lk.fit(rows, labels), lambda model: model.coef.to_numpy())
+
+
+def dask_ml(X: np.ndarray, y: np.ndarray, problem: Problem, solver: str) -> Prepared:
+    """Its own intercept and scaling would copy X at every iteration, so it is spared both."""
+    from dask_ml.linear_model import LogisticRegression
+
+    rows, labels = _on_workers(np.column_stack([np.ones(len(X)), X])), _on_workers(y)
+    options = {"solver": solver, "C": np.inf, "fit_intercept": False, "max_iter": MANY_ITERATIONS}
+    options["solver_kwargs"] = {"normalize": False}
+    return Prepared(
+        lambda tolerance: LogisticRegression(tol=tolerance, **options).fit(rows, labels),
+        lambda model: np.asarray(model.coef_),
+    )
+
+
+@cache
+def _client() -> Any:
+    from distributed import Client
+
+    return Client(
+        n_workers=DASK_WORKERS,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=logging.ERROR,
+    )
+
+
+def _on_workers(values: np.ndarray) -> Any:
+    import dask.array as da
+    from distributed import wait
+
+    client, chunks = _client(), []
+    workers = sorted(client.nthreads())
+    for number, part in enumerate(np.array_split(values, DASK_PARTITIONS)):
+        held = client.scatter(part, workers=[workers[number % DASK_WORKERS]], hash=False)
+        chunks.append(da.from_delayed(held, part.shape, part.dtype))
+    # A scattered array arrives misaligned, and BLAS would copy it for every product.
+    aligned = da.concatenate(chunks).map_blocks(np.copy).persist()
+    wait(aligned)
+    return aligned
+
+
+# What a user would write between loading X and y and having probabilities, with each library.
+SCRIPTS = {
+    "logitkit": """
+import logitkit as lk
+model = lk.fit(X, y, penalty=lk.Ridge(1 / (C * len(y)), standardize=False))
+model.predict_proba(X)
+""",
+    "scikit-learn": """
+from sklearn.linear_model import LogisticRegression
+model = LogisticRegression(C=C, tol=tol, random_state=0, max_iter=100_000, **options).fit(X, y)
+model.predict_proba(X)
+""",
+    "glum": """
+from glum import GeneralizedLinearRegressor as Regressor
+model = Regressor(family="binomial", alpha=1 / (C * len(y)), l1_ratio=0, gradient_tol=tol)
+model.fit(X, y).predict(X)
+""",
+    # Its own `predict` is a Python loop over the rows.
+    "liblinear-official": """
+from liblinear.liblinearutil import train
+model = train(y, X, f"{options['flags']} -B 1 -c {C} -e {tol} -q")
+slopes, intercept = model.get_decfun(label_idx=model.get_labels().index(1))
+1 / (1 + np.exp(-(X @ np.array(slopes) + intercept)))
+""",
+}
+COEFFICIENTS = {"logitkit": "model.coef", "liblinear-official": "np.append(intercept, slopes)"}
+
+
+def script(data: Data, problem: Problem, package: str, **options: Any) -> Prepared:
+    """Run a whole script in a new process, with empty caches: load, import, fit and predict."""
+    if (path := data.folder / "dense.npy").exists():
+        load = f"X = np.load({str(path)!r})"
+    else:
+        load = f"import scipy.sparse as sp\nX = sp.load_npz({str(data.folder / 'sparse.npz')!r})"
+    text = f"import numpy as np\n{load}\ny = np.load({str(data.folder / 'y.npy')!r})\n"
+    text += f"C, options = {problem.C}, {options}{SCRIPTS[package]}"
+
+    def run(tolerance: float, ending: str = "") -> bytes:
+        with tempfile.TemporaryDirectory() as empty:
+            caches = dict.fromkeys(["XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "MPLCONFIGDIR"], empty)
+            command = [sys.executable, "-W", "ignore", "-c", f"tol = {tolerance}\n{text}{ending}"]
+            return subprocess.check_output(command, env=os.environ | caches)
+
+    values = COEFFICIENTS.get(package, "np.append(model.intercept_, model.coef_)")
+    ending = f"import sys\nsys.stdout.buffer.write(np.asarray({values}, float).tobytes())"
+    if package == "logitkit":  # `model.coef` imports pandas, so the referee gets a run of its own.
+        return Prepared(run, lambda _: np.frombuffer(run(0.0, ending)))
+    return Prepared(lambda tolerance: run(tolerance, ending), np.frombuffer)

@@ -1,40 +1,122 @@
-"""The worker's side of a race: `load` a solver with its input, then time it on request."""
+"""What runs in a worker: clocks and memory gauges, and a solver that is timed on request."""
 
 import contextlib
+import cProfile
+import ctypes
+import gc
+import io
+import pstats
+import re
 import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import meters
 from benchmarks.data import Data, small_slice
 from benchmarks.problems import Problem
-from benchmarks.solvers import Prepared, Solver, logitkit_coef
+from benchmarks.solvers import Prepared, Solver, logitkit_coef, script
+
+LONGEST_REPEATED = 5.0  # Seconds. Noise matters little to a longer run.
+TURN_SECONDS = 0.1
 
 _loaded: Prepared
 
 
-def load(solver: Solver, data: Data, problem: Problem, warm_up: bool) -> None:
+class Measurement(NamedTuple):
+    result: Any
+    seconds: float
+    extra_bytes: int | None  # None where the system cannot tell.
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - start
+
+
+def best_time(work: Callable[[], Any], budget: float) -> float:
+    """Return the best time of as many runs as begin within `budget` seconds, and at least one."""
+    times = [timed(work)[1]]
+    while sum(times) < budget:
+        times.append(timed(work)[1])
+    return min(times)
+
+
+def measure(work: Callable[[], Any], repeats: int = 2) -> Measurement:
+    """Warm up, then measure time and the peak of resident memory above its starting level."""
+    work()
+    before = _reset_peak()
+    result, seconds = timed(work)
+    extra_bytes = None if before is None else max(peak_bytes() - before, 0)
+    for _ in range(repeats if seconds < LONGEST_REPEATED else 0):
+        seconds = min(seconds, best_time(work, 0.25))
+    return Measurement(result, seconds, extra_bytes)
+
+
+def read_seconds(data: Data) -> float:
+    """Return the time that two threads need to read X once."""
+    from threadpoolctl import threadpool_limits
+
+    halves = np.array_split(data.load()[0].ravel(order="K"), 2)
+    with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
+        return min(timed(lambda: list(pool.map(np.dot, halves, halves)))[1] for _ in range(5))
+
+
+def _reset_peak() -> int | None:
+    gc.collect()
+    try:
+        # Memory that the warm-up freed but the allocator kept would otherwise be reused unseen.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    return peak_bytes()
+
+
+def peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def load(solver: Solver, data: Data, problem: Problem, as_script: bool) -> None:
+    """Prepare `solver`, after a fit to a few rows that loads its code and writes its bytecode."""
     global _loaded
+    if as_script:
+        script(data.sample(), problem, solver.package, **solver.options).fit(1e-2)
+        _loaded = script(data, problem, solver.package, **solver.options)
+        return
     X, y = data.load()
-    if warm_up:
-        with contextlib.suppress(np.linalg.LinAlgError):  # A rare flag is constant in a slice.
+    if solver.package not in ("logitkit", "glmnet"):  # These two have warm-ups of their own.
+        with contextlib.suppress(ValueError):  # A rare flag is constant in a slice.
             solver.prepare(*small_slice(X, y), problem, **solver.options).fit(1e-2)
     _loaded = solver.prepare(X, y, problem, **solver.options)
 
 
 def run(tolerance: float) -> tuple[np.ndarray, float]:
-    fitted, seconds = meters.timed(lambda: _loaded.fit(tolerance))
+    fitted, seconds = timed(lambda: _loaded.fit(tolerance))
     return _loaded.coef(fitted), seconds
 
 
-def repeat(tolerance: float, seconds: float) -> float:
-    return meters.best_time(lambda: _loaded.fit(tolerance), seconds)
+def take_turn(tolerance: float) -> float:
+    time.sleep(TURN_SECONDS)  # The other side's threads spin for a while after its turn.
+    return best_time(lambda: _loaded.fit(tolerance), TURN_SECONDS)
 
 
-def measure() -> meters.Measurement:
-    measurement = meters.measure(lambda: _loaded.fit(0.0))
+def measure_loaded() -> Measurement:
+    measurement = measure(lambda: _loaded.fit(0.0), repeats=0)
     return measurement._replace(result=_loaded.coef(measurement.result))
+
+
+def profile() -> str:
+    with cProfile.Profile() as profiler:
+        best_time(lambda: _loaded.fit(0.0), 1.0)
+    text = io.StringIO()
+    pstats.Stats(profiler, stream=text).strip_dirs().sort_stats("cumulative").print_stats(45)
+    return text.getvalue()
 
 
 def tight_ridge_fit(data: Data, problem: Problem) -> np.ndarray:
@@ -42,12 +124,8 @@ def tight_ridge_fit(data: Data, problem: Problem) -> np.ndarray:
     import logitkit as lk
 
     X, y = data.load()
-    ridge = lk.Ridge(problem.ridge_alpha(y), standardize=False)
+    ridge = lk.Ridge(problem.alpha(y), standardize=False)
     return logitkit_coef(lk.fit(X, y, penalty=ridge, tol=1e-4), X)
-
-
-def read_seconds(data: Data) -> float:
-    return meters.read_seconds(data.load()[0])
 
 
 def version(package: str) -> str | None:
