@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch):
         return SimpleNamespace(**found)
 
     matplotlib.use("agg")
-    monkeypatch.setattr("logitkit.display.plots.boundary.GRID", 60)  # a coarse picture is quicker
+    monkeypatch.setattr("logitkit.display.boundary.GRID", 60)  # a coarse picture is quicker
     monkeypatch.chdir(tmp_path)
     yield run
     pyplot.close("all")

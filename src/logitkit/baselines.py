@@ -115,8 +115,8 @@ class Classifier:
     @property
     def plot(self) -> "Plots":
         """The plots `boundary`, `confusion`, `roc` and `cost`."""
+        from logitkit.display.boundary import baseline_scene
         from logitkit.display.plots import Plots
-        from logitkit.display.plots.scene import baseline_scene
 
         scene = partial(baseline_scene, self._predictor, self.predict, self._rows, self._formula)
         return Plots(self, scene)

@@ -13,8 +13,8 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import logitkit as lk
-from logitkit.display.plots.canvas import thinned
-from logitkit.display.plots.forest import Scale, in_words
+from logitkit.display.canvas import thinned
+from logitkit.display.forest import Scale, in_words
 
 PENGUINS = lk.datasets.penguins().dropna()
 TWO = ["bill_depth_mm", "body_mass_g"]
@@ -42,7 +42,7 @@ def traced(ax):
 
 def test_matplotlib_is_imported_only_to_draw():
     code = (
-        "import sys, logitkit as lk, logitkit.display.plots, logitkit.display.report.page; lk.Model, lk.fit_path;"
+        "import sys, logitkit as lk, logitkit.display.plots, logitkit.display.report; lk.Model, lk.fit_path;"
         "sys.exit('matplotlib' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -201,10 +201,8 @@ def test_what_cannot_be_drawn_says_why(formula, plot, arguments, message):
         getattr(lk.fit(formula, PENGUINS).plot, plot)(**arguments)
 
 
-def test_overlaid_cost_curves_are_named_in_the_legend(model):
-    from matplotlib.figure import Figure
-
-    ax, last = Figure().add_subplot(), f"{model.history['cost'].iloc[-1]:,.4g}"
+def test_overlaid_cost_curves_are_named_in_the_legend(model, ax):
+    last = f"{model.history['cost'].iloc[-1]:,.4g}"
     for label in ("rate 0.1", "_$slow$", None):
         model.plot.cost(label=label, ax=ax)
 

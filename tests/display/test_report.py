@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import logitkit as lk
 from logitkit.cli.app import app
-from logitkit.display.report import effects, parts
+from logitkit.display import report as module
 
 PENGUINS = lk.datasets.penguins().dropna()
 SEX = "sex ~ bill_depth_mm + body_mass_g"
@@ -117,13 +117,13 @@ class TestContent:
         for model in (streamed, lk.load(tmp_path / "model.json")):
             page = report(model)
             assert f"{np.exp(model.coef['bill_depth_mm']):.2f}" in page.text
-            assert parts.NO_ROWS in page.text
+            assert module.NO_ROWS in page.text
             assert not page.pictures
         assert "ROC curve" in report(model, PENGUINS[::2]).pictures
 
     def test_a_large_model_shows_its_clearest_effects_on_a_sample(self, report, rng, monkeypatch):
-        monkeypatch.setattr(effects, "MOST_EFFECTS", 1)
-        monkeypatch.setattr(effects, "MOST_CELLS", 1)
+        monkeypatch.setattr(module, "MOST_EFFECTS", 1)
+        monkeypatch.setattr(module, "MOST_CELLS", 1)
         X = rng.normal(size=(600, 40))
         page = report(lk.fit(X, X[:, 33] > rng.logistic(size=600), penalty=lk.Lasso(0.05)))
         assert [name for name in page.pictures if name.startswith("Effect")] == ["Effect of x33"]

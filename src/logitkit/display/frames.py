@@ -3,15 +3,17 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from logitkit.display.plots.naming import level_name, term_name
+from logitkit.display.formatting import level_name, render, term_name
 from logitkit.errors import DataError
 from logitkit.tables.atomic import replacing
+from logitkit.tables.writers import write_frame
 from logitkit.text import paragraph, preview, printable
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
@@ -23,6 +25,11 @@ LATEX = str.maketrans(
     # At the start of a row, these would be read as options of the line break before them.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
+ESCAPES: dict[str, Callable[[str], str]] = {
+    "html": str,  # the template escapes it
+    "md": lambda text: re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", escape(text, quote=False)),
+    "tex": lambda text: text.translate(LATEX),
+}
 
 
 class NotedFrame(pd.DataFrame):
@@ -50,52 +57,47 @@ class NotedFrame(pd.DataFrame):
         return table and table + notes
 
 
-class OddsRatios(NotedFrame):
-    """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as a paper prints it, in a `.md`, `.tex`, `.html` or `.csv` file."""
-        save_table(self, path)
-
-
 def noted(table: pd.DataFrame) -> pd.DataFrame:
     """Make a table that may have notes show them."""
     return NotedFrame.of(table) if "notes" in table.attrs else table
 
 
-def save_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    suffix = Path(path).suffix.lower()
-    writers = {".md": _markdown, ".tex": _latex, ".html": _html, ".htm": _html}
-    if suffix != ".csv" and suffix not in writers:
-        raise DataError(
-            f"Cannot tell the format of {str(path)!r}. End the name with .md, .tex, .html or .csv."
-        )
-    if absent := [name for name in NEEDED if name not in table]:
-        raise DataError(f"The table has lost its columns {preview(absent)}. Save it with them all.")
-    cells = _cells(table)
-    if suffix == ".csv":
-        from logitkit.tables.writers import write_frame
+class OddsRatios(NotedFrame):
+    """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
 
-        # In a column, since lines below the table would keep programs from reading it.
-        cells["Notes"] = [" ".join(table.attrs.get("notes", ())), *[""] * len(cells)][: len(cells)]
-        return write_frame(cells, path)
-    groups = cells[[name for name in LABELS[:2] if name in cells]]
-    is_repeated = (groups == groups.shift()).cummin(axis=1)
-    cells[groups.columns] = groups.mask(is_repeated, "")
-    rows = [list(cells.columns), *cells.to_numpy().tolist()]
-    rows = [[printable(cell) for cell in row] for row in rows]
-    notes = [printable(note) for note in table.attrs.get("notes", ())]
-    with replacing(path) as scratch:
-        scratch.write_text(writers[suffix](rows, notes), encoding="utf-8")
-
-
-def _cells(table: pd.DataFrame) -> pd.DataFrame:
-    interval = table.attrs.get("interval", "CI")
-    headings = [*LABELS, "N", "Events", "Odds ratio", interval, "p"]
-    labels = table.attrs.get("labels", {})
-    records = zip(table.index, table.to_dict("records"), strict=True)
-    cells = pd.DataFrame([_row(key, row, labels) for key, row in records], columns=headings)
-    return cells.loc[:, (cells != "").any() | (cells.columns == "Variable")].copy()
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as a paper prints it, in a `.md`, `.tex`, `.html` or `.csv` file."""
+        suffix = re.sub("^htm$", "html", Path(path).suffix.lower()[1:])
+        if suffix not in ("csv", *ESCAPES):
+            raise DataError(
+                f"Cannot tell the format of {str(path)!r}. End the name with .md, .tex, .html or "
+                ".csv."
+            )
+        if absent := [name for name in NEEDED if name not in self]:
+            raise DataError(
+                f"The table has lost its columns {preview(absent)}. Save it with them all."
+            )
+        notes, labels = self.attrs.get("notes", ()), self.attrs.get("labels", {})
+        headings = [*LABELS, "N", "Events", "Odds ratio", self.attrs.get("interval", "CI"), "p"]
+        records = zip(self.index, self.to_dict("records"), strict=True)
+        cells = pd.DataFrame([_row(key, row, labels) for key, row in records], columns=headings)
+        cells = cells.loc[:, (cells != "").any() | (cells.columns == "Variable")].copy()
+        if suffix == "csv":
+            # In a column, since lines below the table would keep programs from reading it.
+            cells["Notes"] = [" ".join(notes), *[""] * len(cells)][: len(cells)]
+            return write_frame(cells, path)
+        groups = cells[[name for name in LABELS[:2] if name in cells]]
+        cells[groups.columns] = groups.mask((groups == groups.shift()).cummin(axis=1), "")
+        context = {
+            "headings": list(cells),
+            "rows": cells.to_numpy(),
+            "labels": LABELS,
+            "notes": notes,
+        }
+        text = render(f"odds.{suffix}", lambda cell: ESCAPES[suffix](printable(cell)), **context)
+        # A fragment of HTML cannot declare its encoding, so it keeps to ASCII.
+        with replacing(path) as scratch:
+            scratch.write_text(text, "ascii" if suffix == "html" else "utf-8", "xmlcharrefreplace")
 
 
 def _row(key: Any, row: dict[Any, Any], labels: dict[str, str]) -> list[str]:
@@ -121,38 +123,3 @@ def _ratio(value: float) -> str:
     # Show two digits of the distance from 0 or 1: a ratio per gram would otherwise be 1.00.
     distance = min(value, abs(value - 1) * 10) or 1.0
     return f"{value:.{min(max(2, 1 - math.floor(math.log10(distance))), 6)}f}"
-
-
-def _markdown(rows: list[list[str]], notes: list[str]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", escape(text, quote=False))
-
-    rules = [":--" if heading in LABELS else "--:" for heading in rows[0]]
-    head, *body = ([escaped(cell) for cell in row] for row in rows)
-    lines = [f"| {' | '.join(row)} |\n" for row in (head, rules, *body)]
-    return "".join(lines) + "".join(f"\n{escaped(note)}\n" for note in notes)
-
-
-def _latex(rows: list[list[str]], notes: list[str]) -> str:
-    alignment = "".join("l" if heading in LABELS else "r" for heading in rows[0])
-    head, *body = (" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in rows)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    footer = rf"\par{{\footnotesize {' '.join(notes).translate(LATEX)}\par}}"
-    return "\n".join([*lines, r"\end{tabular}", footer, ""])
-
-
-def _html(rows: list[list[str]], notes: list[str]) -> str:
-    sides = ["left" if heading in LABELS else "right" for heading in rows[0]]
-
-    def line(cells: list[str], tag: str) -> str:
-        styled = (
-            f'<{tag} style="text-align:{side};padding:0 .6em">{escape(cell)}</{tag}>'
-            for cell, side in zip(cells, sides, strict=True)
-        )
-        return f"<tr>{''.join(styled)}</tr>\n"
-
-    body = "".join(line(cells, "td") for cells in rows[1:])
-    page = f"<table>\n<thead>{line(rows[0], 'th')}</thead>\n<tbody>\n{body}</tbody>\n</table>\n"
-    page += "".join(f"<p>{escape(note)}</p>\n" for note in notes)
-    # A fragment cannot declare its encoding, so it keeps to ASCII.
-    return page.encode("ascii", "xmlcharrefreplace").decode()

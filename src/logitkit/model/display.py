@@ -8,7 +8,6 @@ from logitkit.fitted.fitted import Fitted
 
 if TYPE_CHECKING:
     from logitkit.display.plots import Plots
-    from logitkit.model.model import Model
 
 
 class DisplayMethods:
@@ -17,10 +16,10 @@ class DisplayMethods:
     @property
     def plot(self) -> "Plots":
         """The model's plots, such as ``model.plot.odds_ratios()`` and ``model.plot.roc(test)``."""
+        from logitkit.display.boundary import model_scene
         from logitkit.display.plots import Plots
-        from logitkit.display.plots.scene import model_scene
 
-        return Plots(self, partial(model_scene, self._fitted))
+        return Plots(self, partial(model_scene, self._fitted), self._fitted)
 
     def report(
         self,
@@ -36,6 +35,6 @@ class DisplayMethods:
         on the training rows. Whatever is not defined for this model is left out, with the
         reason.
         """
-        from logitkit.display.report.page import write_report
+        from logitkit.display.report import write_report
 
-        write_report(cast("Model", self), path, data, y, unseen)
+        write_report(self._fitted, cast(Any, self).evaluate, path, data, y, unseen)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import Factors
-from logitkit.display.plots.tuning import draw_cross_validation
+from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.metrics import accuracy, auc, brier, log_loss
 from logitkit.evaluation.resampling import Fold, make_folds

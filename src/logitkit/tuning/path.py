@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
-from logitkit.display.plots.tuning import draw_path
+from logitkit.display.tuning_plots import draw_path
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings
 from logitkit.estimators.estimator import stopping
 from logitkit.estimators.maximum_likelihood import null_loss

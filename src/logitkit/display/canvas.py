@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
@@ -18,23 +18,15 @@ if TYPE_CHECKING:
 
 SIZE = (5.6, 4.2)  # inches
 GREY = "#7c8591"
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and then three more.
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#6a3d9a",
-    "#8c6d31",
-    "#a3a500",
-    "#444444",
-)
+# Colour-blind readers can tell these apart.
+OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+COLOURS = (*OKABE_ITO, "#6a3d9a", "#8c6d31", "#a3a500", "#444444")
 # Beyond this, a legend would hide the plot, and colours repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
 LEGEND_LETTERS_PER_INCH = 14.5
-MOST_POINTS = 4_000
+MOST_POINTS = 4_000  # more would only cover each other
+# The style of a line that shows what chance, or a perfect model, would give.
+GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
@@ -67,13 +59,6 @@ def next_colour(ax: Axes) -> str:
     return colour(sum(not str(line.get_label()).startswith("_") for line in ax.get_lines()))
 
 
-def shortened(text: str, most: int) -> str:
-    """Cut the middle, since names that start alike often differ at the end."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
-
-
 def literal(value: object, width: int = 44, lines: int = 1) -> str:
     """Write a user's name or label so that Matplotlib shows it as it is, in limited room."""
     from matplotlib import rcParams
@@ -82,7 +67,9 @@ def literal(value: object, width: int = 44, lines: int = 1) -> str:
     rows = [text] if len(text) <= width else textwrap.wrap(text, width)
     if len(rows) > lines:
         rest = text if lines == 1 else " ".join(rows[lines - 1 :])
-        rows = [*rows[: lines - 1], shortened(rest, width)]
+        if len(rest) > width:  # cut the middle, since names that start alike may differ at the end
+            rest = f"{rest[: width // 2]}…{rest[-(width - width // 2 - 1) :]}"
+        rows = [*rows[: lines - 1], rest]
     text = "\n".join(rows)
     if rcParams["text.parse_math"]:
         text = text.replace("$", r"\$")
@@ -109,17 +96,8 @@ def legend_below(ax: Axes, **options: Any) -> None:
     room = LEGEND_LETTERS_PER_INCH * ax.bbox.width / figure.dpi
     columns = len(widths) if sum(widths) <= room else max(int(room / max(widths)), 1)
     under_labels = offset_copy(ax.transAxes, figure, y=-34, units="points")
-    legend(
-        ax,
-        "upper center",
-        bbox_to_anchor=(0.5, 0),
-        bbox_transform=under_labels,
-        frameon=False,
-        ncols=columns,
-        columnspacing=1.2,
-        handletextpad=0.4,
-        **options,
-    )
+    options |= {"bbox_to_anchor": (0.5, 0), "bbox_transform": under_labels, "ncols": columns}
+    legend(ax, "upper center", frameon=False, columnspacing=1.2, handletextpad=0.4, **options)
 
 
 def stripe(ax: Axes, rows: Sequence[int]) -> None:
@@ -146,19 +124,8 @@ def sample(count: int, most: int = MOST_POINTS) -> Integers:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def power_of_ten(power: int) -> str:
-    return "10" + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
-
-
-def brief(value: float) -> str:
-    """Three significant digits, without an exponent for everyday sizes."""
-    if math.isnan(value):
-        return "–"
-    if math.isinf(value):
-        return "∞" if value > 0 else "−∞"
-    if value == 0:
-        return "0"
-    if not 1e-4 <= abs(value) < 1e6:
-        digits, power = f"{value:.1e}".split("e")
-        return f"{digits}×{power_of_ten(int(power))}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+def split_by_class(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
+    """Return each class's name and rows of a table; for two classes, no name and the table."""
+    if "class" not in table:
+        return [(None, table)]
+    return [(literal(label, 24), part) for label, part in table.groupby("class", sort=False)]

@@ -1,4 +1,4 @@
-"""Pictures of a penalty's strength: what it does to coefficients and to held-out scores."""
+"""Plots of a penalty's strength: what it does to coefficients and to held-out scores."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from logitkit.display.plots.canvas import GREY, axes, caption, colour, legend, literal
+from logitkit.display.canvas import GREY, axes, caption, colour, legend, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,12 +16,7 @@ if TYPE_CHECKING:
 MOST_NAMED = 10
 MOST_DRAWN = 500
 STRENGTH = "Penalty strength, alpha (log scale)"
-METRIC_NAMES = {
-    "log_loss": "Log-loss",
-    "brier": "Brier score",
-    "accuracy": "Accuracy",
-    "auc": "AUC",
-}
+METRICS = {"log_loss": "Log-loss", "brier": "Brier score", "accuracy": "Accuracy", "auc": "AUC"}
 
 
 def draw_path(slopes: pd.DataFrame, nonzero: Sequence[int], ax: Axes | None) -> Axes:
@@ -34,26 +29,18 @@ def draw_path(slopes: pd.DataFrame, nonzero: Sequence[int], ax: Axes | None) -> 
     ranked = ranked[values[:, ranked].any(axis=0)]
     marker = "o" if len(alphas) < 5 else None
     ax.axhline(0, color=GREY, linewidth=0.8)
+    named, others = [], []
     if len(unnamed := ranked[MOST_NAMED:MOST_DRAWN]):
-        lines = ax.plot(alphas, values[:, unnamed], color=GREY, alpha=0.35, lw=0.7, marker=marker)
+        others = ax.plot(alphas, values[:, unnamed], color=GREY, alpha=0.35, lw=0.7, marker=marker)
         shown = "" if len(ranked) <= MOST_DRAWN else f" of {len(ranked) - MOST_NAMED:,}"
-        lines[0].set_label(f"{len(unnamed):,}{shown} others")
+        others[0].set_label(f"{len(unnamed):,}{shown} others")
     for index, place in enumerate(ranked[:MOST_NAMED]):
         key = slopes.columns[place]
-        name = ": ".join(map(str, key)) if isinstance(key, tuple) else key
-        ax.plot(
-            alphas, values[:, place], color=colour(index), marker=marker, label=literal(name, 30)
-        )
-    handles, labels = ax.get_legend_handles_labels()
-    first = int(len(unnamed) > 0)  # the others are drawn first, to lie behind, but listed last
+        name = literal(": ".join(map(str, key)) if isinstance(key, tuple) else key, 30)
+        named += ax.plot(alphas, values[:, place], color=colour(index), marker=marker, label=name)
+    handles = named + others[:1]  # the others are drawn first, to lie behind, but listed last
     legend(
-        ax,
-        "upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        handlelength=1.2,
-        handles=handles[first:] + handles[:first],
-        labels=labels[first:] + labels[:first],
+        ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1.2, handles=handles
     )
     _count_above(ax, slopes.index.to_numpy(), nonzero)
     return caption(ax, "Coefficient path", STRENGTH, "Coefficient")
@@ -72,15 +59,14 @@ def draw_cross_validation(
     ax.axvline(alpha_1se, color=colour(2), linestyle=":", label=simplest)
     legend(ax, framealpha=0.92)
     _count_above(ax, alphas, list(scores["nonzero"]))
-    return caption(ax, "Cross-validation", STRENGTH, f"{METRIC_NAMES[metric]} on held-out folds")
+    return caption(ax, "Cross-validation", STRENGTH, f"{METRICS[metric]} on held-out folds")
 
 
 def _count_above(ax: Axes, alphas: Sequence[float] | np.ndarray, nonzero: Sequence[int]) -> None:
     ax.set_xscale("log")
     if len(set(nonzero)) > 1:
-        places = np.argsort(alphas)[
-            np.unique(np.linspace(0, len(alphas) - 1, 7).round().astype(int))
-        ]
+        ranks = np.linspace(0, len(alphas) - 1, 7).round().astype(int)
+        places = np.argsort(alphas)[np.unique(ranks)]
         top = ax.secondary_xaxis("top")
         top.set_xticks([alphas[k] for k in places], [f"{nonzero[k]:,.0f}" for k in places])
         top.minorticks_off()

@@ -1,4 +1,4 @@
-"""Odds ratios with their intervals, one above another on a log scale."""
+"""The forest plot: odds ratios with their intervals, one above another on a log scale."""
 
 from __future__ import annotations
 
@@ -10,17 +10,8 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Integers
-from logitkit.display.plots.canvas import (
-    GREY,
-    axes,
-    brief,
-    caption,
-    colour,
-    literal,
-    power_of_ten,
-    stripe,
-)
-from logitkit.display.plots.naming import ratio_name
+from logitkit.display.canvas import GREY, axes, caption, colour, literal, stripe
+from logitkit.display.formatting import brief, power_of_ten, ratio_name
 from logitkit.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -30,6 +21,7 @@ MOST_ROWS = 120
 # One wild interval must not squeeze all the others into a line.
 WIDEST = math.log(1e6)
 LABEL_WIDTH = 42
+MARKERS = {"baseline": "o", "point": "s", "below": "<", "above": ">"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +45,15 @@ class Scale:
     def share(self, ratio: float) -> float:
         """How far along the axis `ratio` lies, from 0 to 1."""
         return math.log(self.clip(ratio) / self.low) / math.log(self.high / self.low)
+
+    def marks(self, row: pd.Series[Any]) -> list[tuple[str, float]]:
+        """The kind and place of a row's marks: its ratio, and an arrow where it leaves the axis."""
+        if row["is_baseline"] or math.isnan(ratio := row["odds_ratio"]):
+            return [("baseline", 1.0)] * bool(row["is_baseline"])
+        marks = [("point", ratio)] if self.low <= ratio <= self.high else []
+        marks += [("below", self.low)] if ratio < self.low or row["lower"] < self.low else []
+        marks += [("above", self.high)] if ratio > self.high or row["upper"] > self.high else []
+        return marks
 
     def ticks(self, most: int = 6) -> list[float]:
         """Round numbers, evenly spread, of which one is 1."""
@@ -92,6 +93,8 @@ def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
 
 def in_words(row: pd.Series[Any]) -> tuple[str, str]:
     """Write a row's odds ratio, and its interval if it has one."""
+    if (is_baseline := row.get("is_baseline")) or math.isnan(row["odds_ratio"]):
+        return "baseline" if is_baseline else "unknown", ""
     numbers = row[["odds_ratio", "lower", "upper"]].to_numpy(float)
     texts = [brief(number) for number in numbers]
     # The ratio for one gram or one dollar is close to 1, and its digits come after the zeros.
@@ -113,7 +116,15 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     scale, numbers = Scale.around(table), [""] * len(labels)
     ax.axvline(1, color=GREY, linewidth=1)
     for place, (_, row) in zip(places, table.iterrows(), strict=True):
-        numbers[place] = _draw_row(ax, place, row, scale)
+        value, interval = in_words(row)
+        numbers[place] = f"{value}  ({interval})" if interval else value
+        ink = GREY if row["is_baseline"] else colour(row["odds_ratio"] in (0, math.inf))
+        if interval:
+            ends = scale.clip(row["lower"]), scale.clip(row["upper"])
+            ax.plot(ends, (place, place), color=ink, linewidth=1.5)
+        for kind, ratio in scale.marks(row):
+            face = "white" if kind == "baseline" else ink
+            ax.plot(ratio, place, MARKERS[kind], color=ink, mfc=face, markersize=5, clip_on=False)
     stripe(ax, places)
 
     ax.set_xscale("log")
@@ -134,9 +145,7 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     if len(labels) > 40:
         ax.tick_params(axis="x", labeltop=True)
         ax.grid(axis="x", color=GREY, alpha=0.2)
-    title = "Odds ratios" + (
-        f", {100 * level:g}% intervals" if table["lower"].notna().any() else ""
-    )
+    title = "Odds ratios" + f", {100 * level:g}% intervals" * bool(table["lower"].count())
     if len(table) < total:
         title += f"\nThe {len(table):,} strongest of {total:,}"
     return caption(ax, title, "Odds ratio (log scale)")
@@ -154,24 +163,3 @@ def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:
         places.append(len(labels))
         labels.append(literal(ratio_name(key, row), LABEL_WIDTH, 2 if len(table) <= 30 else 1))
     return labels, places, headings
-
-
-def _draw_row(ax: Axes, place: int, row: pd.Series[Any], scale: Scale) -> str:
-    """Draw one odds ratio, and return it in words."""
-    ratio, lower, upper = row["odds_ratio"], row["lower"], row["upper"]
-    if row["is_baseline"]:
-        ax.plot(1, place, "o", color=GREY, markerfacecolor="white", markersize=5)
-        return "baseline"
-    if math.isnan(ratio):
-        return "unknown"
-    ink = colour(1 if ratio in (0, math.inf) else 0)
-    value, interval = in_words(row)
-    if interval:
-        ax.plot([scale.clip(lower), scale.clip(upper)], [place, place], color=ink, linewidth=1.5)
-    if scale.low <= ratio <= scale.high:
-        ax.plot(ratio, place, "s", color=ink, markersize=5)
-    if ratio < scale.low or lower < scale.low:
-        ax.plot(scale.low, place, "<", color=ink, markersize=5, clip_on=False)
-    if ratio > scale.high or upper > scale.high:
-        ax.plot(scale.high, place, ">", color=ink, markersize=5, clip_on=False)
-    return value + (f"  ({interval})" if interval else "")

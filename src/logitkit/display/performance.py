@@ -1,4 +1,4 @@
-"""Pictures of an evaluation: how predictions compare with what was observed."""
+"""Plots of an evaluation: how predictions compare with what was observed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from logitkit.display.plots.canvas import (
-    GREY,
+from logitkit.display.canvas import (
+    GUIDE,
     axes,
     caption,
     colour,
@@ -16,6 +16,7 @@ from logitkit.display.plots.canvas import (
     legend_below,
     literal,
     next_colour,
+    split_by_class,
     thinned,
 )
 from logitkit.errors import UnavailableError
@@ -31,16 +32,13 @@ UNIT = (-0.02, 1.02)
 
 
 def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _by_class(evaluation.curve)
+    curves = _usable_curves(evaluation.curve)
     ax = axes(ax)
-    ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
+    ax.plot([0, 1], [0, 1], **GUIDE)
     for label, curve in curves:
         x, y = curve["false_positive_rate"].to_numpy(), curve["recall"].to_numpy()
-        name = (
-            f"AUC {evaluation.auc:.3f}"
-            if label is None
-            else f"{literal(label, 24)} (AUC {np.trapezoid(y, x):.3f})"
-        )
+        area = np.trapezoid(y, x)
+        name = f"AUC {evaluation.auc:.3f}" if label is None else f"{label} (AUC {area:.3f})"
         ax.plot(*thinned(x, y), color=next_colour(ax), label=name)
     legend(ax, "lower right")
     ax.set(xlim=UNIT, ylim=UNIT)
@@ -49,43 +47,31 @@ def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
 
 def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _by_class(evaluation.curve)
+    curves = _usable_curves(evaluation.curve)
     ax = axes(ax)
     for label, curve in curves:
         curve = curve.dropna(subset="precision")
         recall, precision = curve["recall"].to_numpy(), curve["precision"].to_numpy()
-        name = (
-            f"Average precision {evaluation.average_precision:.3f}"
-            if label is None
-            else literal(label, 24)
-        )
+        name = f"Average precision {evaluation.average_precision:.3f}" if label is None else label
         points = thinned(np.r_[0, recall], np.r_[precision[:1], precision])
         ax.plot(*points, drawstyle="steps-pre", color=next_colour(ax), label=name)
         if label is None:  # flagging every row has the precision of chance
-            ax.axhline(precision[-1], color=GREY, linestyle=":", linewidth=1)
+            ax.axhline(precision[-1], **GUIDE)
     legend(ax, "lower left" if evaluation.average_precision > 0.45 else "upper right")
     ax.set(xlim=UNIT, ylim=UNIT)
     return caption(ax, _title("Precision and recall", evaluation), "Recall", "Precision")
 
 
 def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _by_class(evaluation.calibration)
+    curves = _usable_curves(evaluation.calibration)
     ax = axes(ax)
-    ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
-    for label, bins in curves:
-        name = literal(label, 24)
-        if label is None:
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    for name, bins in curves:
+        if name is None:
             slope = evaluation.calibration_slope
             name = f"Slope {slope:.2f}" if np.isfinite(slope) else "Groups of rows"
-        ax.plot(
-            bins["predicted"],
-            bins["observed"],
-            "o-",
-            markersize=4.5,
-            linewidth=1.2,
-            color=next_colour(ax),
-            label=name,
-        )
+        points = bins["predicted"], bins["observed"]
+        ax.plot(*points, "o-", markersize=4.5, linewidth=1.2, color=next_colour(ax), label=name)
     # Rare events would otherwise huddle in one corner.
     largest = max(np.max(line.get_xydata()) for line in ax.get_lines() if line.get_marker() == "o")
     top = min(1.0, 1.15 * float(largest)) or 1.0
@@ -101,14 +87,14 @@ def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
             "No threshold decides these predictions: only a binary model has one. Use `plot.roc` "
             "or `plot.confusion`."
         )
-    ((_, curve),) = _by_class(evaluation.curve)
+    ((_, curve),) = _usable_curves(evaluation.curve)
     curve = curve[curve["threshold"].between(0, 1)]
     ax = axes(ax)
     names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
     for index, (column, name) in enumerate(names.items()):
         points = thinned(curve["threshold"].to_numpy(), curve[column].to_numpy())
         ax.plot(*points, drawstyle="steps-post", color=colour(index), label=name)
-    ax.axvline(evaluation.threshold, color=GREY, linestyle=":", linewidth=1)
+    ax.axvline(evaluation.threshold, **GUIDE)
     ax.set(ylim=UNIT)
     legend_below(ax, handlelength=1.2)
     return caption(ax, _title("Choice of threshold", evaluation), "Threshold")
@@ -125,30 +111,16 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
     size = len(counts)
     ax = axes(ax, (5.6, 4.6) if size <= 6 else (7.5, 6.5))
     shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])
-    mesh = ax.pcolormesh(
-        np.arange(size + 1) - 0.5,
-        np.arange(size + 1) - 0.5,
-        shares,
-        cmap=shades,
-        vmin=0,
-        vmax=1,
-        edgecolors="white",
-        linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES),
-        rasterized=size > MOST_NAMED_CLASSES,
-    )
+    edges = np.arange(size + 1) - 0.5
+    mesh = ax.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1, edgecolors="white")
+    mesh.set(linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES), rasterized=size > MOST_NAMED_CLASSES)
     ax.set_ylim(size - 0.5, -0.5)
     if size <= MOST_NUMBERED_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
-            text = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
-            ax.text(
-                column,
-                row,
-                f"{text}\n{shares[row, column]:.0%}" if size <= 4 else text,
-                ha="center",
-                va="center",
-                color="white" if shares[row, column] > 0.6 else "black",
-                fontsize="medium" if size <= 4 else "x-small",
-            )
+            text, share = f"{count:,.0f}" if count >= 100 else f"{count:.3g}", shares[row, column]
+            text, font = (f"{text}\n{share:.0%}", "medium") if size <= 4 else (text, "x-small")
+            ink = "white" if share > 0.6 else "black"
+            ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=font)
     else:
         ax.figure.colorbar(mesh, ax=ax, label="Share of the observed class")
     places = range(0, size, -(-size // MOST_NAMED_CLASSES))
@@ -170,11 +142,11 @@ def _title(what: str, evaluation: Evaluation) -> str:
     return f"{what}, in-sample" if evaluation.in_sample else what
 
 
-def _by_class(table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
-    """Return each class's rows of a table; for two classes, the one table with no label."""
-    parts = table.groupby("class", sort=False) if "class" in table else [(None, table)]
+def _usable_curves(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
     rates = [name for name in ("recall", "false_positive_rate") if name in table]
-    usable = [(label, part) for label, part in parts if len(part.dropna(subset=rates))]
+    usable = [
+        (name, part) for name, part in split_by_class(table) if len(part.dropna(subset=rates))
+    ]
     if not usable:
         raise UnavailableError("A curve needs rows of two classes, but these are all of one.")
     return usable

@@ -1,17 +1,13 @@
-"""What a model calls its variables, its event and its odds ratios."""
+"""Names and numbers as a reader sees them, and the filling in of templates."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.predictor import Predictor
-
-
-def is_categorical(predictor: Predictor, variable: str) -> bool:
-    return predictor.encoder is not None and variable in predictor.encoder.levels
 
 
 def describe_event(fitted: Fitted) -> str:
@@ -57,3 +53,39 @@ def _unwrapped(term: str) -> str:
 def level_name(level: object) -> str:
     """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+def power_of_ten(power: int) -> str:
+    return "10" + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
+def brief(value: float) -> str:
+    """Three significant digits, without an exponent for everyday sizes."""
+    if math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if value == 0:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e6:
+        digits, power = f"{value:.1e}".split("e")
+        return f"{digits}×{power_of_ten(int(power))}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def format_p(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
+def render(template: str, finalize: Callable[[str], str] | None = None, **context: Any) -> str:
+    """Fill in a template. Each value is escaped: for HTML, or else by `finalize`."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("logitkit.display"),
+        autoescape=template.endswith(".html"),
+        finalize=finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template(template).render(context).lstrip()

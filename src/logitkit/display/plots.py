@@ -1,0 +1,235 @@
+"""`Plots`, which `model.plot` returns. Matplotlib is imported when the first one is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.display import performance
+from logitkit.display.boundary import Scene, draw_boundary
+from logitkit.display.canvas import (
+    GREY,
+    MOST_POINTS,
+    SIZE,
+    axes,
+    caption,
+    colour,
+    legend,
+    legend_below,
+    literal,
+    next_colour,
+    sample,
+    split_by_class,
+    stripe,
+)
+from logitkit.display.forest import draw_forest
+from logitkit.display.formatting import describe_event
+from logitkit.errors import UnavailableError
+from logitkit.fitted.fitted import Fitted
+from logitkit.inference.effects import effect_table
+from logitkit.inference.influence import influence_table
+from logitkit.inference.intervals import odds_ratio_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LEVELS = 40
+LABELLED_ROWS = 3
+
+
+class Plots:
+    """The plots of a model or a baseline classifier.
+
+    Each draws on `ax`, or else on a new pyplot figure, and returns the axes. Those that take
+    `data` and `y` read them as `evaluate` does, and pass it any other keywords, such as `weights`.
+    """
+
+    def __init__(
+        self, classifier: Any, scene: Callable[..., Scene], fitted: Fitted | None = None
+    ) -> None:
+        """The `classifier` has `evaluate` and `history`. Only a logistic model has `fitted`."""
+        self._classifier, self._scene, self._fitted = classifier, scene, fitted
+
+    def _model(self, plot: str) -> Fitted:
+        if self._fitted is None:
+            raise UnavailableError(
+                f"`plot.{plot}` needs a logistic model, and this classifier gives no "
+                "probabilities. It has `plot.boundary`, `confusion`, `roc` and `cost`."
+            )
+        return self._fitted
+
+    def odds_ratios(self, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
+        """A forest of the odds ratios and their intervals; of more than 120, the strongest."""
+        return draw_forest(odds_ratio_table(self._model("odds_ratios"), level, None), level, ax)
+
+    def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """The probability as one variable changes, with its band. Keywords are for `effect`."""
+        return draw_effect(self._model("effect"), variable, ax, **options)
+
+    def influence(self, *, ax: Axes | None = None) -> Axes:
+        """Each row's residual against its leverage, with the three most influential named."""
+        return draw_influence(influence_table(self._model("influence")), ax)
+
+    def cost(self, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+        """The cost at each iteration; for a perceptron, the mistakes in each epoch.
+
+        `label` names the curve in the legend, so that several fits can share one `ax`.
+        """
+        history = self._classifier.history
+        column = "mistakes" if "mistakes" in history else "cost"
+        if column not in history or not len(history):
+            raise UnavailableError("This fit took no iterations, so it has no cost curve.")
+        ax, values, step = axes(ax), history[column], history.index.name or "iteration"
+        last, marker = f"{values.iloc[-1]:,.4g}", "o" if len(values) <= 40 else None
+        name = f"Last: {last}" if label is None else f"{literal(label, 30)} (last: {last})"
+        ax.plot(values, color=next_colour(ax), marker=marker, markersize=4, label=name)
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        legend(ax, "upper right")
+        return caption(ax, f"{column.title()} per {step}", step.title(), column.title())
+
+    def boundary(
+        self,
+        data: Any = None,
+        y: Any = None,
+        thresholds: float | Sequence[float] | None = None,
+        *,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The rows of a classifier with two numeric predictors, and the regions of its classes.
+
+        A binary model gets a line at each probability in `thresholds`, or else at its own
+        threshold. Any offset is taken as 0.
+        """
+        return draw_boundary(self._scene(data, y, thresholds), ax)
+
+    def confusion(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Counts by observed and predicted class, shaded by their share of the observed class."""
+        return performance.draw_confusion(self._classifier.evaluate(data, y, **options), ax)
+
+    def roc(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Recall against the false positive rate; with more classes, each against the rest."""
+        return performance.draw_roc(self._classifier.evaluate(data, y, **options), ax)
+
+    def precision_recall(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Precision against recall; with more classes, each against the rest."""
+        return performance.draw_precision_recall(self._classifier.evaluate(data, y, **options), ax)
+
+    def calibration(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """The observed share against the predicted probability, in up to ten groups of rows."""
+        self._model("calibration")
+        return performance.draw_calibration(self._classifier.evaluate(data, y, **options), ax)
+
+    def thresholds(
+        self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
+        """Precision, recall, F1 and accuracy at every threshold of a binary model."""
+        self._model("thresholds")
+        return performance.draw_thresholds(self._classifier.evaluate(data, y, **options), ax)
+
+    def __repr__(self) -> str:
+        return f"<logitkit plots: {', '.join(name for name in dir(self) if name[0] != '_')}>"
+
+
+def draw_effect(
+    fitted: Fitted, variable: str, ax: Axes | None, values: Any = None, level: float = 0.95
+) -> Axes:
+    """Draw `effect_table`: a curve with a band for a number, and a point with a bar per level."""
+    levels = fitted.predictor.encoder.levels.get(variable, []) if fitted.predictor.encoder else []
+    if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
+        values = levels[:MOST_LEVELS]
+    parts = split_by_class(table := effect_table(fitted, variable, values, level))
+    largest = float(np.nanmax(table[["probability", "upper"]]))
+    limits = np.array([-0.02, 1.02]) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
+    probability = "Probability"
+    if fitted.family.has_threshold:
+        probability = literal(f"Probability of {describe_event(fitted)}", 36, 2)
+    title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
+    if levels or table["value"].dtype.kind not in "iufMm":
+        count = min(len(parts[0][1]), MOST_LEVELS)
+        _draw_levels(ax := axes(ax, (SIZE[0], max(SIZE[1], levels_height(count)))), parts, count)
+        title += f"\n{count} of {len(levels):,} levels" * (count < len(levels))
+        caption(ax, title, probability).set(xlim=limits)
+    else:
+        _draw_curves(ax := axes(ax), parts)
+        caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
+    legend_below(ax)
+    return ax
+
+
+def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    for index, (name, part) in enumerate(parts):
+        values = (part := part.sort_values("value"))["value"].to_numpy()
+        if values.dtype.kind == "m":
+            values = values / np.timedelta64(1, "D")  # the model reads a duration as days
+        ax.fill_between(values, part["lower"], part["upper"], color=colour(index), alpha=0.18, lw=0)
+        ax.plot(values, part["probability"], color=colour(index), label=name)
+    if values.dtype.kind in "iuf":
+        ax.locator_params(axis="x", nbins=6)
+    else:
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+
+
+def _draw_levels(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]], count: int) -> None:
+    for index, (name, part) in enumerate(parts):
+        part, places = part[:count], np.arange(count) + 0.6 * ((index + 0.5) / len(parts) - 0.5)
+        ax.hlines(places, part["lower"], part["upper"], color=colour(index))
+        ax.plot(part["probability"], places, "o", color=colour(index), markersize=5, label=name)
+    stripe(ax, range(count))
+    ax.locator_params(axis="x", nbins=5)
+    names = [literal(value, 20, 2 if count <= 8 else 1) for value in part["value"]]
+    ax.set_yticks(range(count), names, fontsize="small" if count > 8 else "medium")
+    ax.set_ylim(count - 0.5, -0.5)
+
+
+def levels_height(count: int) -> float:
+    """The inches that a plot of so many levels needs."""
+    return 1.3 + 0.18 * min(count, MOST_LEVELS)
+
+
+def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """`table` is from `Model.influence`."""
+    hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
+    usable = np.flatnonzero(np.isfinite(hat + residual + cooks))
+    if not len(usable):
+        raise UnavailableError("No row has a finite influence on this model.")
+    ranked = usable[np.argsort(-cooks[usable])]
+    leading, rest = np.split(ranked, [MOST_POINTS // 8])
+    shown = np.r_[leading, rest[sample(len(rest), MOST_POINTS - MOST_POINTS // 8)]]
+    relative = cooks / (cooks[ranked[0]] or 1.0)
+    # When many rows are about as influential, large circles would merge into a blot.
+    sizes = 5 + relative * min(220, 6_000 / max(relative[shown].sum(), 1))
+
+    ax = axes(ax)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    named, others = np.split(shown, [LABELLED_ROWS])
+    for rows, ink, alpha in ((others, colour(0), 0.35), (named, colour(1), 0.7)):
+        ax.scatter(hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0)
+    ax.margins(0.1)
+    (left, right), (bottom, top), height = ax.get_xlim(), ax.get_ylim(), np.inf
+    arrow = {"arrowstyle": "-", "color": GREY, "linewidth": 0.7}
+    box = {"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+    for row in sorted(named, key=lambda row: -residual[row]):
+        x, y = hat[row], residual[row]
+        height = min(y, height - 0.055 * (top - bottom))  # labels stay a line apart
+        side, align = (1, "left") if x < (left + right) / 2 else (-1, "right")
+        name, place = literal(table.index[row], 16), (x + side * 0.06 * (right - left), height)
+        label = ax.annotate(name, (x, y), place, arrowprops=arrow, bbox=box)
+        label.set(ha=align, va="center", fontsize="small")
+    ax.locator_params(axis="x", nbins=5)
+    title = "Influence (area: Cook's distance)"
+    if len(shown) < len(usable):
+        title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
+    return caption(ax, title, "Leverage", "Deviance residual")

@@ -1,0 +1,230 @@
+"""One self-contained page about a model, for a reader who is no programmer.
+
+This module gathers what the page shows. Its words and layout are in ``templates/report.html``.
+"""
+
+import base64
+import io
+import math
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit import __version__
+from logitkit.display import forest, formatting, performance, plots
+from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
+from logitkit.display.evaluation_text import certainty_notes, interval_notes
+from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
+from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.rows import describe_dropped
+from logitkit.fitted.fitted import Fitted
+from logitkit.inference.anova import likelihood_ratio_tests
+from logitkit.inference.conditions import refuse, require_likelihood, require_probabilities, rows_of
+from logitkit.inference.influence import inflation_factors, influence_table
+from logitkit.inference.intervals import odds_ratio_table
+from logitkit.inference.terms import model_terms
+from logitkit.problem.observations import MISSING
+from logitkit.tables.atomic import replacing
+from logitkit.text import plural
+
+NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx")
+PICTURE_SIZE = (4.7, 3.7)  # small enough that its text is legible when a phone shrinks it
+MOST_VECTOR_POINTS = 100  # as vectors, thousands of points would take megabytes
+# The browser sets the text, and has fonts for every script. The same model gives the same file.
+PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
+MOST_EFFECTS = 8
+# Each curve averages over the rows 25 times, and a sample of this many cells gives the same one.
+MOST_CELLS, FEWEST_ROWS = 300_000, 200
+# Rows times squared coefficients, summed over the passes: a few seconds of work.
+MOST_WORK, PASSES_PER_FIT = 2e10, 6
+NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
+ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
+
+
+def write_report(
+    fitted: Fitted, evaluate: Callable[..., Evaluation], path: Any, data: Any, y: Any, unseen: str
+) -> None:
+    """Write the page. `evaluate` is the model's method, which is given `data`, `y` and `unseen`."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(
+            f"`report` takes the file to write first, as in report('report.html', data), but was "
+            f"given a {type(path).__name__}."
+        )
+    if Path(path).suffix.lower() in NOT_PAGES:  # it may well be the data, given first by mistake
+        raise DataError(
+            f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a "
+            "name such as 'report.html'; a browser can print it as a PDF."
+        )
+    facts, terms = fitted.facts, len(model_terms(fitted))
+    # Entered first, so that a path that cannot be written fails before the work is done.
+    with replacing(path) as scratch:
+        page = formatting.render(
+            "report.html",
+            measured=_attempt(_performance, fitted, evaluate, data, y, unseen),
+            account=describe(fitted),
+            ratios=_ratios(fitted, odds := odds_ratio_table(fitted, 0.95, None)),
+            effects=_attempt(_effects, fitted, odds),
+            tests=_attempt(_term_tests, fitted, terms) if terms else None,
+            factors=_attempt(_inflation, fitted) if terms > 1 else None,
+            influence=_attempt(_influence, fitted),
+            missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
+            fitted=fitted,
+            version=__version__,
+            # What the template uses to write these.
+            formatting=formatting,
+            forest=forest,
+            plural=plural,
+            plainly=_plainly,
+            finite=math.isfinite,
+            failed=lambda result: isinstance(result, LogitkitError),
+        )
+        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableError) -> Any:
+    """Return a part of the page, or the error that says why this model does not have it."""
+    try:
+        return part(*given)
+    except errors as reason:
+        return reason
+
+
+def _plainly(reason: object) -> str:
+    """The reader can do nothing with a method's name, or with advice on what to call instead."""
+    return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
+
+
+def _picture(draw: Callable[..., object], given: tuple[Any, ...], height: float = 0.0) -> str:
+    """Draw without pyplot, so that no display is needed and no figure stays open."""
+    from matplotlib import rc_context, style
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((PICTURE_SIZE[0], max(height, PICTURE_SIZE[1])), layout="constrained")
+        draw(*given, ax := tidy(figure.add_subplot()))
+        for collection in ax.collections:
+            if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
+                collection.set_rasterized(True)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(image, format="svg", dpi=200, metadata=blank)
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
+    meaning, *notes = (note for note in table.attrs["notes"] if note not in fitted.facts.notes)
+    notes, whole = list(map(_plainly, notes)), table
+    if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
+        is_kept = table["odds_ratio"] != 1
+        if removed := int((~is_kept & ~table["is_baseline"]).sum()):
+            notes.append(f"Not listed: {plural(removed, 'ratio')} that the penalty set to 1.")
+        table = table[is_kept | (table["is_baseline"] & table["term"].isin(table["term"][is_kept]))]
+    shown, terms = forest.strongest(table, MOST_ROWS), model_terms(fitted)
+    # The example is the clearest ratio of a number that is in no other term.
+    uses = Counter(variable for term in terms for variable in term.variables)
+    plain = [term.name for term in terms if term.variables == (term.name,) and uses[term.name] == 1]
+    examples = shown[shown.index.isin(plain)] if shown.index.nlevels == 1 else shown.iloc[:0]
+    examples = examples[examples["odds_ratio"].between(0, math.inf, inclusive="neither")]
+    examples = examples.iloc[forest.strength_order(examples)[:1]]
+    is_infinite = whole["odds_ratio"].isin([0, math.inf]).any()
+    words = {"meaning": meaning, "notes": notes, "examples": examples, "is_infinite": is_infinite}
+    return {"shown": shown, "total": len(table), **words}
+
+
+def _performance(
+    fitted: Fitted, evaluate: Callable[..., Evaluation], data: Any, y: Any, unseen: str
+) -> dict[str, Any]:
+    facts = fitted.facts
+    if data is None and y is None and fitted.family.has_probabilities and not fitted.has_rows:
+        raise UnavailableError(
+            "The model does not hold the rows it was fitted to, and no others were supplied to "
+            "test it on."
+        )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        evaluation = evaluate(data, y, unseen=unseen)
+    for found in caught:
+        warn(str(found.message), found.category)
+    # The training rows must not be called held out just because they were passed again.
+    if not evaluation.in_sample and evaluation.nobs == facts.nobs:
+        own = evaluate().log_loss if fitted.has_rows else -facts.loglik / facts.sum_weights
+        evaluation.in_sample = math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
+    names = ["confusion", "roc", "calibration", "precision_recall"]
+    names += ["thresholds"] * fitted.family.has_threshold
+    draws = {name: getattr(performance, f"draw_{name}") for name in names}
+    about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
+    return {
+        "evaluation": evaluation,
+        "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
+        "notes": [*about_auc, *certainty_notes(evaluation)],
+        "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
+        "pictures": {name: _attempt(_picture, draws[name], (evaluation,)) for name in names},
+    }
+
+
+def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:
+    """Draw all variables that matter or, of too many, those with the clearest effects."""
+    require_probabilities(fitted, "This")
+    refuse(None if fitted.has_rows else NO_ROWS)
+    if (classes := len(fitted.family.classes)) > LONGEST_LEGEND:
+        raise UnavailableError(f"There are too many classes to tell apart: {classes:,}.")
+    uses = {term.name: term.variables for term in model_terms(fitted)}
+    ranked = (
+        name for term in odds["term"].iloc[forest.strength_order(odds)] for name in uses[term]
+    )
+    chosen = list(dict.fromkeys(ranked))[:MOST_EFFECTS]
+    training = fitted.require_training("This")
+    rows, most = (
+        rows_of(fitted, training, "This"),
+        max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS),
+    )
+    if rows.rows > most:
+        problem = replace(
+            training.problem, observations=(rows := rows.take(sample(rows.rows, most)))
+        )
+        fitted = replace(
+            fitted, _training=replace(training, problem=problem), cache={**fitted.cache}
+        )
+    levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
+    for name in sorted(chosen, key=fitted.predictor.variables.index):
+        drawing = plots.draw_effect, (fitted, name), plots.levels_height(len(levels.get(name, ())))
+        # A term may be undefined for some of the values, which is a `DataError`.
+        pictures[name] = _attempt(_picture, *drawing, errors=LogitkitError)
+    return {"pictures": pictures, "rows": rows.rows}
+
+
+def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
+    refuse(None if fitted.has_rows else NO_ROWS)
+    require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
+    if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
+        raise UnavailableError("It would take too long for a model and data of this size.")
+
+
+def _term_tests(fitted: Fitted, terms: int) -> pd.DataFrame:
+    _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
+    if fitted.cov_type.is_robust:
+        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+    tests = likelihood_ratio_tests(fitted)
+    return tests.sort_values(["p", "lr"], ascending=[True, False], kind="stable")
+
+
+def _inflation(fitted: Fitted) -> pd.DataFrame:
+    factors = inflation_factors(fitted).dropna()
+    # The root puts a term of several columns on the scale of a single one.
+    factors = factors.assign(each=factors["gvif"] ** (1 / factors["df"].clip(lower=1)))
+    return factors.sort_values("each", ascending=False, kind="stable")
+
+
+def _influence(fitted: Fitted) -> dict[str, Any]:
+    _require_affordable(fitted, passes=1)
+    table = influence_table(fitted)
+    return {"largest": table["cooks"].max(), "picture": _picture(plots.draw_influence, (table,))}

@@ -1,1 +1,0 @@
-"""One self-contained page about a model, for a reader who is no programmer."""
