@@ -181,6 +181,18 @@ def test_the_training_rows_are_released(estimator, rows, rng):
     assert "std err" in str(model.summary())
 
 
+@pytest.mark.parametrize("as_table", [np.asarray, lambda X: pd.DataFrame(X, columns=[*"abcd"])])
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_releasing_the_rows_takes_no_pass_to_check_them(as_table, C, rng, monkeypatch):
+    X, y, _ = simulate("binary", 260_000, 4, rng)
+    for check in ("_checksum", "_repeats_last_pass"):
+        monkeypatch.setattr(f"logitkit.fitted.training.{check}", lambda *_: pytest.fail("a pass"))
+    model = LogisticRegression(C=C).fit(as_table(X), y).model_
+
+    assert np.isfinite(model.se).all()
+    assert_allclose(model.explain(X).iloc[:, 1:].mean(), 0, atol=1e-10)
+
+
 @pytest.mark.filterwarnings("ignore::logitkit.SeparationWarning")
 def test_silent_where_scikit_learn_is(rng):
     X = pd.DataFrame({"a": rng.normal(size=200)}).eval("b = 2 * a")

@@ -1,10 +1,9 @@
 """The estimator that chooses its own strength of penalty."""
 
-import warnings
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from inspect import signature
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -12,95 +11,56 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite
 
-from logitkit.arrays import Array, Floats
+from logitkit.arrays import Array
 from logitkit.choices import ElasticNet, Ridge
-from logitkit.errors import DataError, require_count
+from logitkit.errors import DataError, require_count, warn
 from logitkit.problem.data import Data
 from logitkit.problem.observations import gather
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
-from logitkit.sklearn.base import Classifier
-from logitkit.sklearn.plain import LogisticRegression
+from logitkit.sklearn.plain import Classifier, LogisticRegression
 from logitkit.text import preview
 from logitkit.threads import parallel
 from logitkit.tuning.path import fit_alphas
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegressionCV(Classifier):
     """As scikit-learn's: `C` and `l1_ratio` chosen by cross-validation, by default for accuracy."""
 
-    # Their types depend on `use_legacy_attributes`.
-    C_: Any
-    l1_ratio_: Any
-    coefs_paths_: Any
-    scores_: Any
+    Cs: Any = 10
+    l1_ratios: Any = "warn"
+    fit_intercept: bool = True
+    cv: Any = None
+    dual: bool = False
+    penalty: str = "deprecated"
+    scoring: Any = "warn"
+    solver: str = "lbfgs"
+    tol: float = 1e-4
+    max_iter: int = 100
+    class_weight: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+    refit: bool = True
+    intercept_scaling: float = 1.0
+    random_state: Any = None
+    use_legacy_attributes: bool | str = "warn"
 
-    def __init__(
-        self,
-        *,
-        Cs: Any = 10,
-        l1_ratios: Any = "warn",
-        fit_intercept: bool = True,
-        cv: Any = None,
-        dual: bool = False,
-        penalty: str = "deprecated",
-        scoring: Any = "warn",
-        solver: str = "lbfgs",
-        tol: float = 1e-4,
-        max_iter: int = 100,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        refit: bool = True,
-        intercept_scaling: float = 1.0,
-        random_state: Any = None,
-        use_legacy_attributes: bool | str = "warn",
-    ) -> None:
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.fit_intercept = fit_intercept
-        self.cv = cv
-        self.dual = dual
-        self.penalty = penalty
-        self.scoring = scoring
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.refit = refit
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-        self.use_legacy_attributes = use_legacy_attributes
-
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> "LogisticRegressionCV":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         given = None if isinstance(self.l1_ratios, str) else self.l1_ratios
         ratios = [self._l1_ratio(ratio) for ratio in ([None] if given is None else given)]
         if isinstance(self.Cs, int | np.integer):
             require_count("Cs", self.Cs)
-        self.Cs_ = (
-            np.logspace(-4, 4, self.Cs) if np.ndim(self.Cs) == 0 else np.array(self.Cs, float)
-        )
+        self.Cs_ = np.array(self.Cs, float) if np.ndim(self.Cs) else np.logspace(-4, 4, self.Cs)
         if self.Cs_.ndim != 1 or not self.Cs_.size or not (self.Cs_ > 0).all():
             raise DataError(f"`Cs` must be a count, or a list of numbers above 0, not {self.Cs!r}.")
         X, y, options = self._read(X, y, sample_weight)
         assert_all_finite(X, input_name="X")
-        test_weights = (
-            None
-            if sample_weight is None
-            else np.broadcast_to(np.asarray(sample_weight, float), len(y))
-        )
-        largest_class = int(np.unique(y, return_counts=True)[1].max())
-        splitter = check_cv(
-            min(5, largest_class) if self.cv is None else self.cv, y, classifier=True
-        )
-        results = [
-            self._fold(X, y, options, test_weights, train, test, ratios)
-            for train, test in splitter.split(X, y, groups)
-        ]
+        if sample_weight is not None:
+            sample_weight = np.broadcast_to(np.asarray(sample_weight, float), len(y))
+        cv = int(min(5, np.unique(y, return_counts=True)[1].max())) if self.cv is None else self.cv
+        splits = check_cv(cv, y, classifier=True).split(X, y, groups)
+        results = [self._fold(X, y, options, sample_weight, split, ratios) for split in splits]
         # Each of these has the axes: fold, l1_ratio, C.
         paths, scores, iterations, converged = map(np.array, zip(*results, strict=True))
         if not converged.all():
@@ -110,7 +70,7 @@ class LogisticRegressionCV(Classifier):
                 f"at C = {preview(failed)}, so their scores may be wrong. Scale the features, "
                 "raise `max_iter`, or leave out those values."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
 
         by_strength = scores.transpose(0, 2, 1)  # of equal scores, the first C wins
         judged = by_strength.sum(axis=0, keepdims=True) if self.refit else by_strength
@@ -159,22 +119,16 @@ class LogisticRegressionCV(Classifier):
         return scorer
 
     def _fold(
-        self,
-        X: Any,
-        y: Array,
-        options: Options,
-        test_weights: Floats | None,
-        train: Array,
-        test: Array,
-        ratios: list[float],
+        self, X: Any, y: Array, options: Options, sample_weight: Any, split: Any, ratios: Any
     ) -> list[Array]:
         """Return the coefficients, scores, iterations and convergence, by l1_ratio and C."""
+        train, test = split
         weights = None if options.weights is None else options.weights[train]
         rows = self._complete(X[train], y[train], replace(options, weights=weights, progress=False))
         scorer, held_out = self._fold_scorer(), (X[test], y[test])
-        keywords = {} if test_weights is None else {"sample_weight": test_weights[test]}
-        judge = LogisticRegression(fit_intercept=self.fit_intercept)
-        judge.classes_ = self.classes_
+        keywords = {} if sample_weight is None else {"sample_weight": sample_weight[test]}
+        candidate = LogisticRegression(fit_intercept=self.fit_intercept)
+        candidate.classes_ = self.classes_
         finite, options, results = self.Cs_[np.isfinite(self.Cs_)], rows[2], []
         with parallel():
             problem = build_problem(Data.of(gather(*rows), replace(options, penalty=Ridge(1.0))))
@@ -186,14 +140,14 @@ class LogisticRegressionCV(Classifier):
                     if finite.size
                     else []
                 )
-                for judge.C in self.Cs_:
-                    if np.isfinite(judge.C):
+                for candidate.C in self.Cs_:
+                    if np.isfinite(candidate.C):
                         fitted = next(path)
                         coef = fitted.predictor.coef
                     else:
                         fitted, coef = self._solve(*rows, np.inf, ratio, None)
-                    judge._set_coefficients(coef)
-                    score, facts = scorer(judge, *held_out, **keywords), fitted.facts
+                    candidate._set_coefficients(coef)
+                    score, facts = scorer(candidate, *held_out, **keywords), fitted.facts
                     converged = facts.converged or facts.separation is not None
                     results.append((coef, score, np.int32(len(facts.history)), converged))
         parts = map(np.array, zip(*results, strict=True))

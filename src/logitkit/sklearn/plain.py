@@ -1,48 +1,234 @@
-"""The estimator with one strength of penalty."""
+"""`LogisticRegression`, and what it shares with the estimator that cross-validates."""
 
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.special import log_softmax
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import assert_all_finite, check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logitkit.errors import require_number
-from logitkit.sklearn.base import Classifier
+from logitkit.arrays import Array, Floats
+from logitkit.choices import ElasticNet, Ridge
+from logitkit.design.build import SMALL_ENTRIES
+from logitkit.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    UnavailableError,
+    require_count,
+    require_number,
+    require_one_of,
+    warn,
+)
+from logitkit.families.binary import two_class_probabilities
+from logitkit.families.multinomial import softmax
+from logitkit.fitted.assemble import fit_data
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.model import Model
+from logitkit.model.model import PICKLED_WORK
+from logitkit.problem.data import Data
+from logitkit.problem.observations import gather
+from logitkit.problem.options import Options
+from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS
+
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+# The share of the total weight given to a class that has none: too small to move the others.
+_EMPTY_CLASS_SHARE = 1e-12
+_CERTAIN_LOG_ODDS = 40  # at which a probability rounds to 1
+_NO_GAP = 1e-9  # a row this near the separating boundary is on it, but for rounding
 
 
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Checks input, fits once and predicts. A subclass declares its parameters as fields."""
+
+    coef_: Any
+    # Set by cross-validation, with types that depend on `use_legacy_attributes`.
+    C_: Any
+    l1_ratio_: Any
+    coefs_paths_: Any
+    scores_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def decision_function(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_INPUT)
+        scores = X @ self.coef_.T
+        scores = (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
+        if not np.isfinite(scores).all():
+            assert_all_finite(X, input_name="X")
+        return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        chosen = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return np.asarray(self.classes_[chosen])
+
+    def predict_proba(self, X: Any) -> Floats:
+        scores = self.decision_function(X)
+        probabilities = two_class_probabilities(scores, 1) if scores.ndim == 1 else softmax(scores)
+        return np.asarray(probabilities, scores.dtype)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        scores = self.decision_function(X)
+        scores = np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+        return np.asarray(log_softmax(scores, axis=1))
+
+    def sparsify(self) -> "Classifier":
+        check_is_fitted(self)
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> "Classifier":
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        return self
+
+    def _read(self, X: Any, y: Any, weights: Any) -> tuple[Any, Array, Options]:
+        """Check the input as scikit-learn does, and fold the class weights into the row weights."""
+        require_one_of("solver", self.solver, _SOLVERS)
+        require_number("tol", self.tol, 0)
+        require_count("max_iter", self.max_iter, 0)
+        X, y = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if weights is not None:
+            given = np.full(len(y), weights) if isinstance(weights, Real) else weights
+            weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+            check_consistent_length(y, weights)
+            if weights.ndim != 1 or not weights.any():
+                raise DataError("Sample weights must be one number per row, and not all zero.")
+        if self.class_weight is not None:
+            by_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+            )
+            by_row = by_class[np.searchsorted(self.classes_, y)]
+            weights = by_row if weights is None else by_row * weights
+        if len(self.classes_) < 2:
+            raise DataError(
+                f"A fit needs at least 2 classes, but the data contains only one class: "
+                f"{self.classes_[0]!r}."
+            )
+        options = Options(
+            family="binary" if len(self.classes_) == 2 else "multinomial",
+            weights=weights,
+            missing="error",
+            intercept=bool(self.fit_intercept),
+            tol=min(DEFAULT_TOLERANCE, max(100 * self.tol, 1e-6)),
+            max_iter=max(self.max_iter, MOST_ITERATIONS),
+            progress=bool(self.verbose),
+        )
+        return X, y, options
+
+    def _l1_ratio(self, given: Any) -> float:
+        if self.penalty != "deprecated" and self.penalty is not None:
+            require_one_of("penalty", self.penalty, ("l1", "l2", "elasticnet"))
+        implied = {"l1": 1.0, "l2": 0.0, "deprecated": given or 0.0, None: 0.0}
+        ratio = implied.get(self.penalty, given)
+        require_number("l1_ratio", ratio, 0, 1)
+        return float(ratio)
+
+    def _complete(self, X: Any, y: Array, options: Options) -> tuple[Any, Array, Options]:
+        """Add a row of negligible weight for each class that has none, so that it stays a class.
+
+        With an intercept the row is the mean, which separates nothing. Otherwise it is zero, which
+        adds only a constant to the loss.
+        """
+        weights = np.ones(len(y)) if options.weights is None else options.weights
+        if not weights.any():
+            raise DataError("Sample weights times class weights must not be all zero.")
+        codes = np.searchsorted(self.classes_, y)
+        empty = np.flatnonzero(np.bincount(codes, weights != 0, len(self.classes_)) == 0)
+        if empty.size:
+            rows = np.tile(weights @ X / weights.sum() * options.intercept, (empty.size, 1))
+            X = sp.vstack([X, type(X)(rows)], "csr") if sp.issparse(X) else np.vstack([X, rows])
+            y, codes = np.append(y, self.classes_[empty]), np.append(codes, empty)
+            added = np.full(empty.size, _EMPTY_CLASS_SHARE * weights.sum())
+            options = replace(options, weights=np.append(weights, added))
+        return X, y if y.dtype.kind in "biufOU" else codes, options
+
+    def _fit(
+        self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
+    ) -> Floats:
+        """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
+        X, y, options = self._complete(X, y, options)
+        fitted, coef = self._solve(X, y, options, C, l1_ratio, guess)
+        for kind, message in fitted.notices:
+            if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
+                kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
+                warn(message, kind)
+        # Small data was copied. Large data is released, once the summary has what it needs.
+        if X.size > SMALL_ENTRIES:
+            fitted.training_means()
+            if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
+                with suppress(UnavailableError):
+                    fitted.covariance()
+            fitted = replace(fitted, _training=None)
+        self.model_ = Model(fitted)
+        self.n_iter_ = np.array([len(fitted.facts.history)], np.int32)
+        return coef
+
+    def _solve(
+        self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
+    ) -> tuple[Fitted, Floats]:
+        if np.isfinite(C):
+            alpha = 1 / (C * (len(y) if options.weights is None else options.weights.sum()))
+            penalty = ElasticNet(alpha, l1_ratio, False) if l1_ratio else Ridge(alpha, False)
+            options = replace(options, penalty=penalty)
+        table, names = X, getattr(self, "feature_names_in_", None)
+        if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
+            floats = X.astype(np.result_type(X, np.float32), copy=False)
+            table = pd.DataFrame(floats, columns=names, copy=False)
+        try:
+            # Large data is released before the user can change it, so it needs no checksum or check.
+            rows = replace(gather(table, y, options, check=False), is_borrowed=False)
+            fitted = fit_data(Data.of(rows, options), guess)
+        except DataError:
+            assert_all_finite(X, input_name="X")  # in scikit-learn's own words
+            raise
+        predictor = fitted.predictor
+        coef = predictor.coef if predictor.direction is None else _far_along(predictor, X)
+        is_against_reference = len(coef) > 1 and not options.shrinks
+        return fitted, coef - coef.mean(axis=0) if is_against_reference else coef
+
+    def _set_coefficients(self, coef: Array) -> None:
+        self.coef_ = np.ascontiguousarray(coef[:, int(self.fit_intercept) :])
+        self.intercept_ = coef[:, 0] if self.fit_intercept else np.zeros(len(coef), coef.dtype)
+
+
+@dataclass(eq=False, repr=False)
 class LogisticRegression(Classifier):
     """As scikit-learn's: ridge with ``C=1`` by default, and no penalty with ``C=np.inf``."""
 
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = 1e-4,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int = 100,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+    penalty: str | None = "deprecated"
+    _: KW_ONLY
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    dual: bool = False
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: Any = None
+    random_state: Any = None
+    solver: str = "lbfgs"
+    max_iter: int = 100
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogisticRegression":
         if np.inf != self.C:
@@ -58,3 +244,12 @@ class LogisticRegression(Classifier):
         coef = self._fit(X, y, options, C, l1_ratio, guess)
         self._set_coefficients(coef.astype(np.float32 if X.dtype == np.float32 else np.float64))
         return self
+
+
+def _far_along(predictor: Predictor, X: Any) -> Floats:
+    """Finite coefficients for separated data, with the limit's predictions on the training rows."""
+    finite, along = predictor.scores(X, unseen="baseline")
+    assert predictor.direction is not None and along is not None
+    gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
+    distance = (_CERTAIN_LOG_ODDS + 2 * np.abs(finite).max()) / gaps[gaps > _NO_GAP].min()
+    return np.asarray(predictor.coef + distance * predictor.direction)
