@@ -24,7 +24,7 @@ def model():
 
 
 def test_every_function_of_the_formula_language_is_translated():
-    assert Arithmetic(overflow_raises=False)._functions.keys() == CALLABLE.keys()
+    assert Arithmetic(overflow_raises=False).functions.keys() == CALLABLE.keys()
 
 
 @pytest.mark.parametrize("dialect", DATABASES)

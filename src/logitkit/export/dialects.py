@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
-from logitkit.errors import UnavailableError, require_one_of
+from logitkit.errors import UnavailableError
 from logitkit.export.graph import Reading, Target
 
 
@@ -121,9 +121,4 @@ _SQLITE: dict[Reading, str] = {
 POSTGRES = Engine("postgres", "PostgreSQL", _POSTGRES, most_columns=1_664, name_bytes=63)
 SQLITE = Engine("sqlite", "SQLite", _SQLITE, most_columns=2_000)
 DUCKDB = Engine("duckdb", "DuckDB", _DUCKDB)
-_ENGINES = {"postgres": POSTGRES, "postgresql": POSTGRES, "sqlite": SQLITE, "duckdb": DUCKDB}
-
-
-def engine_for(dialect: str) -> Engine:
-    require_one_of("dialect", dialect, list(_ENGINES))
-    return _ENGINES[dialect]
+ENGINES = {"postgres": POSTGRES, "postgresql": POSTGRES, "sqlite": SQLITE, "duckdb": DUCKDB}

@@ -4,11 +4,11 @@ Where NumPy gives NaN or an infinity, a database would stop the whole query with
 step is ever given an argument outside its domain.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import exp, inf, log, nan
 
-from logitkit.export.graph import Step, Value, apply, choose, equal, is_nan
+from logitkit.export.graph import Step, Value, apply, choose, equal, is_nan, largest, total
 
 # Just inside the range of doubles, so that rounding cannot carry a result beyond it.
 LARGEST, SMALLEST = 1.79769313486231e308, 5e-324
@@ -16,25 +16,28 @@ _LOG_LARGEST, _LOG_SMALLEST = 709.78, -745.0
 _SERIES_BELOW = 1e-5  # two terms of a Taylor series are then more accurate than log(1 + x)
 _EXACT_QUOTIENT = 2.0**51  # beyond this, a rounded quotient may be out by more than 1
 _NO_OVERFLOW = 1e290  # a smaller number can be added to any double, or split by `_veltkamp_split`
+_HUGE = 1e9  # from here, x * x + 1 rounds to x * x
+
+_floor = partial(apply, "floor")
 
 
 class Arithmetic:
     """Builds the steps of one model. `required` collects what must be finite to score a row.
 
-    `overflow_raises` is for an engine on which overflow and underflow are errors.
+    These are the `Symbols` in which a family writes its probabilities. `overflow_raises` is for an
+    engine on which overflow and underflow are errors.
     """
+
+    choose, equal, largest = staticmethod(choose), staticmethod(equal), staticmethod(largest)
 
     def __init__(self, overflow_raises: bool) -> None:
         self._overflow_raises = overflow_raises
         self.required: dict[Value, None] = {}
-        self._functions = self._list_functions()
+        self.functions = self._list_functions()
 
     def require(self, value: Value) -> Value:
         self.required[value] = None
         return value
-
-    def call(self, function: str, *arguments: Value) -> Value:
-        return self._functions[function](*arguments)
 
     def saturate(self, x: Value, low: Value, high: Value) -> Value:
         """Where overflow raises, treat `x` as 0 below `low` in size, and infinite above `high`."""
@@ -67,10 +70,20 @@ class Arithmetic:
             x = choose(x < lowest, -inf, x > _LOG_LARGEST, x * inf, x)
         return apply("exp", x)
 
+    def log(self, x: Value) -> Value:
+        return choose(equal(x, 0.0), -inf, apply("log", choose(x <= 0.0, nan, x)))
+
+    def softmax(self, scores: Sequence[Value]) -> list[Value]:
+        top = largest(scores)
+        powers = [self.exp(score - top) for score in scores]
+        # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
+        whole = total(powers)
+        return [apply("/", power, whole) for power in powers]
+
     def _unless_nan(self, arguments: tuple[Value, ...], *cases: Value) -> Value:
         """Choose among `cases`, unless one of the arguments is NaN."""
-        doubtful = [value for value in arguments if value not in self.required]
-        return choose(*(part for value in doubtful for part in (is_nan(value), nan)), *cases)
+        unchecked = [value for value in arguments if value not in self.required]
+        return choose(*(part for value in unchecked for part in (is_nan(value), nan)), *cases)
 
     def _test(self, operation: str, if_true: float, a: Value, b: Value) -> Value:
         return self._unless_nan((a, b), apply(operation, a, b), if_true, 1.0 - if_true)
@@ -78,18 +91,12 @@ class Arithmetic:
     def _sign(self, x: Value) -> Value:
         return self._unless_nan((x,), x < 0.0, -1.0, x > 0.0, 1.0, 0.0)
 
-    def _minimum(self, a: Value, b: Value) -> Value:
-        return self._unless_nan((a, b), a < b, a, b)
-
-    def _maximum(self, a: Value, b: Value) -> Value:
-        return self._unless_nan((a, b), a < b, b, a)
-
-    def _square(self, x: Value) -> Value:
-        return self.times(x, x)
+    def _clip(self, x: Value, low: Value, high: Value) -> Value:
+        return self.functions["minimum"](self.functions["maximum"](x, low), high)
 
     def _power(self, base: Value, exponent: Value) -> Value:
         if exponent == 2:
-            return self._square(base)
+            return self.times(base, base)
         whole = equal(exponent, _floor(exponent))
         base = choose(whole, base, base < 0.0, nan, base)
         if not isinstance(exponent, Step) and exponent > 0:
@@ -97,7 +104,7 @@ class Arithmetic:
                 low, high = exp(_LOG_SMALLEST / exponent), exp(_LOG_LARGEST / exponent)
                 base = self.saturate(base, low, high)
             return apply("power", base, exponent)
-        logarithm = self.times(exponent, _log(abs(base)))
+        logarithm = self.times(exponent, self.log(abs(base)))
         in_range = abs(logarithm) < _LOG_LARGEST
         power = apply("power", choose(in_range, base, 1.0), exponent)
         is_even = equal(_floor(self.times(exponent, 0.5)) * 2.0, exponent)
@@ -106,7 +113,7 @@ class Arithmetic:
 
     def _log_to_base(self, base: float, x: Value) -> Value:
         # Exact at whole powers, or floor(log10(1000)) would be 2.
-        rough = _log(x) / log(base)
+        rough = self.log(x) / log(base)
         whole = _floor(rough + 0.5)
         return choose(equal(self._power(base, whole), x), whole, rough)
 
@@ -121,7 +128,7 @@ class Arithmetic:
         return choose(is_near, series, otherwise)
 
     def _log1p(self, x: Value) -> Value:
-        return self._near_zero(x, -0.5, _log(x + 1.0))
+        return self._near_zero(x, -0.5, self.log(x + 1.0))
 
     def _expm1(self, x: Value) -> Value:
         return self._near_zero(x, 0.5, self.exp(x) - 1.0)
@@ -131,13 +138,13 @@ class Arithmetic:
         return self._sign(x) * -shortfall / (shortfall + 2.0)
 
     def _arcsinh(self, x: Value) -> Value:
-        size, square = abs(x), self._square(x)
+        size, square = abs(x), self.times(x, x)
         near = self._log1p(size + self.divide(square, _sqrt(square + 1.0) + 1.0))
-        return self._sign(x) * choose(size < 1e9, near, _log(size) + log(2))
+        return self._sign(x) * choose(size < _HUGE, near, self.log(size) + log(2))
 
     def _arccosh(self, x: Value) -> Value:
-        near = _log(x + _sqrt(self.times(x - 1.0, x + 1.0)))
-        return choose(x < 1.0, nan, x < 1e9, near, _log(x) + log(2))
+        near = self.log(x + _sqrt(self.times(x - 1.0, x + 1.0)))
+        return choose(x < 1.0, nan, x < _HUGE, near, self.log(x) + log(2))
 
     def _divmod(self, a: Value, b: Value) -> tuple[Value, Value]:
         """Divide exactly, or give NaN. A rounded quotient would make ``1 // 0.1`` 10, not 9."""
@@ -171,23 +178,23 @@ class Arithmetic:
             "and": lambda a, b: defined((a, b), equal(a, 0.0), 0.0, equal(b, 0.0), 0.0, 1.0),
             "or": lambda a, b: defined((a, b), abs(a) > 0.0, 1.0, abs(b) > 0.0, 1.0, 0.0),
             "where": lambda test, a, b: defined((test,), equal(test, 0.0), b, a),
-            "minimum": self._minimum,
-            "maximum": self._maximum,
-            "clip": lambda x, low, high: self._minimum(self._maximum(x, low), high),
+            "minimum": lambda a, b: defined((a, b), a < b, a, b),
+            "maximum": lambda a, b: defined((a, b), a < b, b, a),
+            "clip": self._clip,
             "abs": abs,
             "sign": self._sign,
             "floor": _floor,
             "ceil": lambda x: -_floor(-x),
             "trunc": lambda x: self._sign(x) * _floor(abs(x)),
             "round": _round_half_to_even,
-            "square": self._square,
+            "square": lambda x: self.times(x, x),
             "sqrt": _sqrt,
             "cbrt": self._cbrt,
             "power": self._power,
             "exp": partial(self.exp, lowest=_LOG_SMALLEST),
             "exp2": partial(self._power, 2.0),
             "expm1": self._expm1,
-            "log": _log,
+            "log": self.log,
             "log2": partial(self._log_to_base, 2.0),
             "log10": partial(self._log_to_base, 10.0),
             "log1p": self._log1p,
@@ -206,16 +213,8 @@ class Arithmetic:
         }
 
 
-def _floor(x: Value) -> Value:
-    return apply("floor", x)
-
-
 def _sqrt(x: Value) -> Value:
     return apply("sqrt", choose(x < 0.0, nan, x))
-
-
-def _log(x: Value) -> Value:
-    return choose(equal(x, 0.0), -inf, apply("log", choose(x <= 0.0, nan, x)))
 
 
 def _of_angle(function: str, x: Value) -> Value:

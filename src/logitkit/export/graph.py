@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -31,11 +32,6 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Input(NamedTuple):
-    name: str
-    reading: Reading
-
-
 class Target(NamedTuple):
     """The limits of an engine."""
 
@@ -53,36 +49,36 @@ class Lookup(NamedTuple):
     if_missing: float = np.nan
 
 
+def _operator(
+    operation: str, identity: float | None = None, reflected: bool = False
+) -> Callable[[Step, Value], Value]:
+    def method(step: Step, other: Value) -> Value:
+        operands = (other, step) if reflected else (step, other)
+        return step if other == identity else apply(operation, *operands)
+
+    return method
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Step:
     """An operation on earlier steps and constants.
 
-    Besides those of `apply`, there are ``input`` and ``lookup`` (with an `Input` or a `Lookup` as
-    `detail`), ``choose``, ``sum``, ``max``, ``all_finite`` and ``weighted`` (a sum, with weights).
+    Besides those of `apply`, there are ``choose``, ``sum``, ``max``, ``all_finite`` and, with a
+    `detail`, ``input`` (a column's name), ``lookup`` (a `Lookup`) and ``weighted`` (weights).
     """
 
     operation: str
     arguments: tuple[Value, ...] = ()
     detail: Any = None
+    reading: Reading | None = None  # of an input
     serial: int = field(default_factory=count().__next__)
 
-    def __add__(self, other: Value) -> Value:
-        return self if other == 0 else apply("+", self, other)
-
-    def __sub__(self, other: Value) -> Value:
-        return self if other == 0 else apply("-", self, other)
-
-    def __rsub__(self, other: Value) -> Value:
-        return apply("-", other, self)
-
-    def __mul__(self, other: Value) -> Value:
-        return self if other == 1 else apply("*", self, other)
-
-    def __truediv__(self, other: Value) -> Value:
-        return self if other == 1 else apply("/", self, other)
-
-    def __rtruediv__(self, other: Value) -> Value:
-        return apply("/", other, self)
+    __add__ = __radd__ = _operator("+", identity=0)
+    __mul__ = __rmul__ = _operator("*", identity=1)
+    __sub__, __rsub__ = _operator("-", identity=0), _operator("-", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/", identity=1), _operator("/", reflected=True)
+    __lt__, __gt__ = _operator("<"), _operator("<", reflected=True)
+    __le__, __ge__ = _operator("<="), _operator("<=", reflected=True)
 
     def __neg__(self) -> Value:
         return self * -1.0
@@ -90,30 +86,12 @@ class Step:
     def __abs__(self) -> Value:
         return apply("abs", self)
 
-    def __lt__(self, other: Value) -> Value:
-        return apply("<", self, other)
-
-    def __le__(self, other: Value) -> Value:
-        return apply("<=", self, other)
-
-    def __gt__(self, other: Value) -> Value:
-        return apply("<", other, self)
-
-    def __ge__(self, other: Value) -> Value:
-        return apply("<=", other, self)
-
-    @property
-    def reading(self) -> Reading | None:
-        return self.detail.reading if self.operation == "input" else None
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
 
 Value: TypeAlias = Step | float
 
 
 def apply(operation: str, *arguments: Value) -> Value:
+    """Add a step or, if all the arguments are constants, compute it now."""
     if any(isinstance(argument, Step) for argument in arguments):
         return Step(operation, arguments)
     # Left to a database, arithmetic on constants would be done in decimals.
@@ -121,16 +99,15 @@ def apply(operation: str, *arguments: Value) -> Value:
         return float(_ON_CONSTANTS[operation](*arguments))
 
 
+def column(name: str, reading: Reading) -> Step:
+    return Step("input", (), name, reading)
+
+
 def is_text(value: Value) -> bool:
     return isinstance(value, Step) and value.reading in ("text", "padded text")
 
 
-def equal(left: Value, right: Value) -> Value:
-    return apply("=", left, right)
-
-
-def is_nan(value: Value) -> Value:
-    return apply("is_nan", value)
+equal, is_nan = partial(apply, "="), partial(apply, "is_nan")
 
 
 def choose(*cases: Value) -> Value:
@@ -147,7 +124,7 @@ def choose(*cases: Value) -> Value:
 
 
 def look_up(key: Value, values: dict[Any, float], default: float = 0.0) -> Value:
-    """Look up a number."""
+    """Look up a number, leaving out the entries that equal `default`."""
     values = {known: value for known, value in values.items() if value != default}
     if not isinstance(key, Step):
         return values.get(key, default)

@@ -3,7 +3,7 @@
 import json
 import os
 from functools import reduce
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,10 @@ _OPERATORS = {
 
 
 def to_onnx(
-    predictor: Predictor, path: str | os.PathLike[str], *, offset: str | None, unseen: str
+    predictor: Predictor, path: str | os.PathLike[str], offset: str | None, unseen: str
 ) -> None:
-    program = translate(predictor, _TARGET, unseen=unseen, offset=offset)
+    """See `Model.to_onnx`."""
+    program = translate(predictor, _TARGET, unseen, offset)
     output = "score" if program.chosen is None else "probabilities"
     model = helper.make_model(
         _Graph(program, output).finish(),
@@ -75,9 +76,9 @@ class _Graph:
         used = {*matrix, *self._steps}
         # The output takes its rows from an input, so there must be one that is always given.
         required = [step for step in program.inputs if step in used] or program.inputs[:1]
-        self._rows = _MATRIX if matrix or not required else required[0].detail.name
+        self._rows = _MATRIX if matrix or not required else required[0].detail
         for step in program.inputs[len(matrix) :]:
-            name = encoded(step.detail.name).decode()
+            name = encoded(step.detail).decode()
             kind = TensorProto.STRING if is_text(step) else TensorProto.DOUBLE
             self._inputs.append(_declared(name, kind))
             if step not in used and name != self._rows:  # a default value makes it optional
@@ -94,9 +95,9 @@ class _Graph:
                     f"An input of this ONNX graph cannot be named {name!r}. "
                     "Rename that column, and fit again."
                 )
-        self._prefix = "_"
-        while any(name.startswith(self._prefix) for name in names):
-            self._prefix += "_"
+        # More underscores than start any input's name.
+        prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in names))
+        self._names = (f"{prefix}{number}" for number in count())
 
     def finish(self) -> Any:
         results = self._program.results
@@ -111,16 +112,13 @@ class _Graph:
         output = _declared(self._output, TensorProto.DOUBLE, len(results))
         return helper.make_graph(self._nodes, "logitkit", self._inputs, [output], self._constants)
 
-    def _new_name(self) -> str:
-        return f"{self._prefix}{len(self._nodes) + len(self._constants)}"
-
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = self._new_name()
+        name = next(self._names)
         self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
     def _constant(self, values: Any, dtype: Any = np.float64) -> str:
-        name = self._new_name()
+        name = next(self._names)
         self._constants.append(numpy_helper.from_array(np.array(values, dtype), name))
         return name
 
@@ -131,7 +129,7 @@ class _Graph:
             elif value in self._places:
                 tensor = self._gather([self._places[value]])
             else:
-                tensor = self._node("Unsqueeze", value.detail.name, self._constant([1], np.int64))
+                tensor = self._node("Unsqueeze", value.detail, self._constant([1], np.int64))
             self._tensors[value] = tensor
         return self._tensors[value]
 
@@ -174,17 +172,14 @@ class _Graph:
         entries = table.values
         if isinstance(key, Step) and is_text(key):
             if "" in entries:
-                message = (
-                    f"The empty string is a level of {key.detail.name!r}, so give this ONNX graph "
+                warn(
+                    f"The empty string is a level of {key.detail!r}, so give this ONNX graph "
                     f"{MISSING_LEVEL!r} for a missing value."
                 )
-                warn(message)
             # A tensor of strings has no missing value, so these stand for one.
             entries = dict.fromkeys(("", MISSING_LEVEL), table.if_missing) | entries
-            entries = {encoded(text): value for text, value in entries.items()}
-            keys = TensorProto(
-                data_type=TensorProto.STRING, dims=[len(entries)], string_data=entries
-            )
+            texts = [encoded(text) for text in entries]
+            keys = TensorProto(data_type=TensorProto.STRING, dims=[len(texts)], string_data=texts)
         else:
             keys = numpy_helper.from_array(np.array(list(entries), np.float64))
         return self._node(

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import isinf, isnan
 from typing import Any, TypeAlias
 
 import numpy as np
 from sqlglot import exp
 
-from logitkit.errors import DataError, UnavailableError
-from logitkit.export.dialects import DUCKDB, POSTGRES, SQLITE, Engine, encoded, engine_for
-from logitkit.export.graph import Input, Lookup, Step, Value, is_text, sorted_steps
+from logitkit.errors import DataError, UnavailableError, require_one_of
+from logitkit.export.dialects import DUCKDB, ENGINES, POSTGRES, SQLITE, Engine, encoded
+from logitkit.export.graph import Lookup, Step, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
+from logitkit.text import option
 
 Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
 
-_SOURCE = "_lk_row"
+_SOURCE, _SCORED = "_lk_row", "_lk_scored"
 # SQLite's parser overflows on deeper nesting. It also counts each + of a sum towards a depth of
 # 1,000, and a function takes at most 127 arguments, so long lists go in groups.
 _DEEPEST = 5
@@ -32,33 +33,33 @@ _OPERATORS = {
 }
 _FUNCTIONS = {"log": "LN", "arcsin": "ASIN", "arccos": "ACOS", "arctan": "ATAN"}
 _ALWAYS_NAMED = ("input", "weighted", "all_finite")
-_SCORED = "_lk_scored"
+
+_quoted: Callable[[str], Sql] = partial(exp.to_identifier, quoted=True)
 
 
 def to_sql(
     predictor: Predictor,
     table: str | Sequence[str],
     dialect: str,
-    *,
     threshold: float | None,
     offset: str | None,
     unseen: str,
     prefix: str,
 ) -> str:
-    engine = engine_for(dialect)
-    source = _table(table)
-    program = translate(predictor, engine.target, unseen=unseen, offset=offset, threshold=threshold)
+    """See `Model.to_sql`."""
+    require_one_of("dialect", dialect, list(ENGINES))
+    engine, source = ENGINES[dialect], _table(table)
+    program = translate(predictor, engine.target, unseen, offset, threshold)
     added = _added_columns(predictor, program)
     names = [f"{prefix}{name}" for name in added]
-    read = (step.detail.name for step in sorted_steps(added.values()) if step.reading)
-    inputs = list(dict.fromkeys(read))
+    inputs = list(dict.fromkeys(x.detail for x in sorted_steps(added.values()) if x.reading))
     _check_names(inputs, names, engine)
 
     stages = _Stages(list(added.values()), engine)
     arrange = {"postgres": _postgres_query, "sqlite": _sqlite_query, "duckdb": _duckdb_query}
-    query, results = arrange[engine.dialect](stages, source, engine)
+    query, results = arrange[engine.dialect](stages, source)
     if program.chosen is not None:
-        labels = [_label(label, stages) for label in predictor.family.classes]
+        labels = map(stages.label, predictor.family.classes)
         results[-1] = case(results[-1], [(exp.Literal.number(k), x) for k, x in enumerate(labels)])
     for name, result in zip(names, results, strict=True):
         query.append("expressions", exp.Alias(this=result, alias=_quoted(name)))
@@ -82,14 +83,11 @@ def _check_names(inputs: list[str], added: list[str], engine: Engine) -> None:
         if engine.name_bytes and len(encoded(name)) > engine.name_bytes:
             raise UnavailableError(
                 f"{engine.title} would cut the column name {name!r} to {engine.name_bytes} bytes. "
-                "Shorten the class's label or the `prefix`."
+                f"Shorten the class's label or the {option('prefix')}."
             )
     engine.check_names(added, "Rename one of these classes, and fit again.")
-    engine.check_names([*inputs, *added], "Give the added columns a `prefix`, such as 'model_'.")
-
-
-def _quoted(name: str) -> Sql:
-    return exp.to_identifier(name, quoted=True)
+    remedy = f"Give the added columns a {option('prefix')}, such as 'model_'."
+    engine.check_names([*inputs, *added], remedy)
 
 
 def _alias(name: str) -> Sql:
@@ -107,21 +105,13 @@ def _table(table: str | Sequence[str]) -> Sql:
     return exp.Table(**dict(places), alias=_alias(_SOURCE))
 
 
-def _label(label: Label, stages: _Stages) -> Sql:
-    if isinstance(label, str):
-        return stages.text(label)
-    return stages.number(label) if isinstance(label, float) else exp.convert(label)
-
-
 def _select(columns: list[Sql], source: Sql = None) -> Sql:
     query = exp.Select(expressions=columns)
     return query if source is None else query.from_(source, copy=False)
 
 
 def _named(computed: dict[str, Sql]) -> list[Sql]:
-    return [
-        exp.Alias(this=value, alias=exp.to_identifier(name)) for name, value in computed.items()
-    ]
+    return [exp.Alias(this=x, alias=exp.to_identifier(name)) for name, x in computed.items()]
 
 
 def _stage(number: int) -> Sql:
@@ -136,7 +126,7 @@ def _with_stages(queries: list[Sql], columns: list[Sql], source: Sql = None) -> 
     return query
 
 
-def _duckdb_query(stages: _Stages, source: Sql, engine: Engine) -> tuple[Sql, list[Sql]]:
+def _duckdb_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
     """DuckDB can carry the table's columns through every stage, and drop the others at the end."""
     queries = [
         _select([exp.Star(), *_named(computed)], _stage(before) or source)
@@ -148,46 +138,40 @@ def _duckdb_query(stages: _Stages, source: Sql, engine: Engine) -> tuple[Sql, li
     return _with_stages(queries, own.expressions, source), stages.results
 
 
-def _row_subquery(stages: _Stages, columns: list[Sql], engine: Engine) -> Sql:
+def _row_subquery(stages: _Stages, columns: list[Sql]) -> Sql:
     queries = []
     for before, computed in enumerate(stages.computed):
         kept = [*map(exp.column, stages.carried(before + 1)), *_named(computed)]
-        engine.check_width(len(kept))
+        stages.engine.check_width(len(kept))
         # OFFSET stops the planner from merging stages, which would copy a step for each use of it.
         queries.append(_select(kept, _stage(before)).limit(1, copy=False).offset(0, copy=False))
-    return _with_stages(queries, columns)
+    return exp.Subquery(this=_with_stages(queries, columns))
 
 
-def _cross_join(source: Sql, scored: Sql) -> Sql:
+def _cross_apply(source: Sql, scored: Sql) -> Sql:
     own = exp.Column(this=exp.Star(), table=exp.to_identifier(_SOURCE))
     return _select([own], source).join(exp.Join(this=scored, kind="CROSS"), copy=False)
 
 
-def _postgres_query(stages: _Stages, source: Sql, engine: Engine) -> tuple[Sql, list[Sql]]:
+def _postgres_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
     """The table stays outside the stages, so that a filter on the query can use its indexes."""
     results = {f"result{k}": result for k, result in enumerate(stages.results)}
-    row = exp.Subquery(this=_row_subquery(stages, _named(results), engine))
-    query = _cross_join(source, exp.Lateral(this=row, alias=_alias(_SCORED)))
+    row = _row_subquery(stages, _named(results))
+    query = _cross_apply(source, exp.Lateral(this=row, alias=_alias(_SCORED)))
     return query, [exp.column(name, _SCORED) for name in results]
 
 
-def _sqlite_query(stages: _Stages, source: Sql, engine: Engine) -> tuple[Sql, list[Sql]]:
+def _sqlite_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
     """SQLite has no LATERAL, but JSON_EACH acts as one. Its one value holds all the results."""
-    count = len(stages.results)
-    groups = [
-        call("JSON_ARRAY", *stages.results[start : start + _GROUP])
-        for start in range(0, count, _GROUP)
-    ]
+    groups = [call("JSON_ARRAY", *group) for group in _batched(stages.results)]
     packed = call("JSON_ARRAY", call("JSON_ARRAY", *groups))
     # Before 3.42, SQLite writes an infinity in a form that it cannot read back.
     packed = call("REPLACE", packed, *map(exp.Literal.string, ("Inf", "9e999")))
-    row = exp.Subquery(this=_row_subquery(stages, [packed], engine))
-    query = _cross_join(source, exp.Table(this=call("JSON_EACH", row), alias=_alias(_SCORED)))
-    paths = ["$[{}][{}]".format(*divmod(k, _GROUP)) for k in range(count)]
-    return query, [
-        call("JSON_EXTRACT", exp.column("value", _SCORED), exp.Literal.string(path))
-        for path in paths
-    ]
+    row = _row_subquery(stages, [packed])
+    query = _cross_apply(source, exp.Table(this=call("JSON_EACH", row), alias=_alias(_SCORED)))
+    paths = ["$[{}][{}]".format(*divmod(k, _GROUP)) for k in range(len(stages.results))]
+    value = partial(exp.column, "value", _SCORED)
+    return query, [call("JSON_EXTRACT", value(), exp.Literal.string(path)) for path in paths]
 
 
 def call(function: str, *arguments: Sql) -> Sql:
@@ -204,7 +188,7 @@ class _Stages:
     """A chain of CTEs. A step used twice is a column of the first that can compute it."""
 
     def __init__(self, results: Sequence[Value], engine: Engine) -> None:
-        self._engine = engine
+        self.engine = engine
         self._names: dict[Step, str] = {}
         self._stage: dict[Step, int] = {}
         self._last_use: dict[Step, int] = {}
@@ -217,12 +201,12 @@ class _Stages:
                 uses[step.arguments[0]] += 1
         self._name_steps(steps, uses)
 
-        self.count = max(self._stage.values(), default=0)
-        self.computed: list[dict[str, Sql]] = [{} for _ in range(self.count)]
+        count = max(self._stage.values(), default=0)
+        self.computed: list[dict[str, Sql]] = [{} for _ in range(count)]
         for step, name in self._names.items():
             self._current = self._stage[step]
             self.computed[self._current - 1][name] = self._write(step)
-        self._current = self.count + 1
+        self._current = count + 1
         self.results = [self._refer(result) for result in results]
 
     def _name_steps(self, steps: list[Step], uses: Counter[Value]) -> None:
@@ -239,35 +223,36 @@ class _Stages:
 
     def carried(self, stage: int) -> list[str]:
         """Name the columns of earlier stages that are still needed after this one."""
-        return [
-            self._names[step]
-            for step, last in self._last_use.items()
-            if self._stage[step] < stage < last
-        ]
+        return [self._names[x] for x, end in self._last_use.items() if self._stage[x] < stage < end]
 
-    def number(self, value: float) -> Sql:
+    def _number(self, value: float) -> Sql:
         if isnan(value):
             return exp.Null()
-        if isinf(value) and self._engine is not SQLITE:
+        if isinf(value) and self.engine is not SQLITE:
             return _double(exp.Literal.string("Infinity" if value > 0 else "-Infinity"))
         digits = "9e999" if isinf(value) else repr(abs(float(value)))
-        if self._engine is DUCKDB and "e" not in digits:
+        if self.engine is DUCKDB and "e" not in digits:
             digits += "e0"  # or it would be a DECIMAL
         literal = exp.Literal(this=digits, is_string=False)
         return exp.Neg(this=literal) if value < 0 else literal
 
-    def text(self, value: str) -> Sql:
+    def _text(self, value: str) -> Sql:
         encoded(value)
-        if self._engine is POSTGRES and "\\" in value:
+        if self.engine is POSTGRES and "\\" in value:
             # What a backslash in quotes means depends on the server's settings.
             pieces = map(exp.Literal.string, value.split("\\"))
             joint = call("CHR", exp.Literal.number(ord("\\")))
             return call("ARRAY_TO_STRING", exp.Array(expressions=list(pieces)), joint)
         return exp.Literal.string(value)
 
+    def label(self, label: Label) -> Sql:
+        if isinstance(label, str):
+            return self._text(label)
+        return self._number(label) if isinstance(label, float) else exp.convert(label)
+
     def _refer(self, value: Value) -> Sql:
         if not isinstance(value, Step):
-            return self.number(value)
+            return self._number(value)
         if value not in self._names:
             return self._write(value)
         self._last_use[value] = max(self._last_use.get(value, 0), self._current)
@@ -276,13 +261,13 @@ class _Stages:
     def _write(self, step: Step) -> Sql:
         operation, arguments = step.operation, step.arguments
         if operation == "input":
-            return self._read(step.detail)
+            return self._read(step)
         if operation == "lookup":
             return self._as_double(self._look_up(arguments[0], step.detail))
         if operation == "weighted":
             pairs = zip(step.detail.tolist(), arguments, strict=True)
-            terms = [_join("*", [self.number(w), self._refer(x)]) for w, x in pairs if w]
-            return _in_groups(terms, lambda group: _join("+", group))
+            terms = [_apply("*", [self._number(w), self._refer(x)]) for w, x in pairs if w]
+            return _in_groups("+", terms)
         parts = [self._refer(argument) for argument in arguments]
         match operation:
             case "choose":
@@ -291,57 +276,51 @@ class _Stages:
                 is_typed = any(isinstance(x, Step) for x in (*arguments[1::2], arguments[-1]))
                 return chosen if is_typed else self._as_double(chosen)
             case "is_nan":
-                if self._engine is not SQLITE:  # which stores NaN as NULL
+                if self.engine is not SQLITE:  # which stores NaN as NULL
                     parts = [call("NULLIF", parts[0], _double(exp.Literal.string("NaN")))]
                 return exp.Is(this=_bracketed(parts[0]), expression=exp.Null())
             case "all_finite":
-                tests = [_join("<", [call("ABS", x), self.number(float("inf"))]) for x in parts]
-                return _in_groups(tests, lambda group: _join("and", group))
+                tests = [_apply("<", [call("ABS", x), self._number(float("inf"))]) for x in parts]
+                return _in_groups("and", tests)
             case "sum":
-                return _in_groups(parts, lambda group: _join("+", group))
+                return _in_groups("+", parts)
             case "max":
-                name = "MAX" if self._engine is SQLITE else "GREATEST"
-                return _in_groups(parts, lambda group: call(name, *group))
-        if operation in _OPERATORS:
-            return _join(operation, parts)
-        return call(_FUNCTIONS.get(operation, operation.upper()), *parts)
+                return _in_groups("max" if self.engine is SQLITE else "greatest", parts)
+        return _apply(operation, parts)
 
     def _as_double(self, constants: Sql) -> Sql:
-        return constants if self._engine is SQLITE else _double(constants)
+        return constants if self.engine is SQLITE else _double(constants)
 
-    def _read(self, given: Input) -> Sql:
-        if given.reading not in self._engine.readers:
+    def _read(self, given: Step) -> Sql:
+        if given.reading not in self.engine.readers:
             raise UnavailableError(
-                f"Column {given.name!r} holds {given.reading}s, which {self._engine.title} has no "
+                f"Column {given.detail!r} holds {given.reading}s, which {self.engine.title} has no "
                 "type for. Convert it to a number of days, and fit again."
             )
         # Without its table, SQLite would take the name of an absent column for text.
-        name = exp.column(exp.to_identifier(given.name, quoted=True), _SOURCE)
-        reader = self._engine.readers[given.reading]
-        return exp.Var(this=reader.replace("{x}", name.sql(self._engine.dialect)))
+        name = exp.column(_quoted(given.detail), _SOURCE)
+        reader = self.engine.readers[given.reading]
+        return exp.Var(this=reader.replace("{x}", name.sql(self.engine.dialect)))
 
     def _look_up(self, key: Value, table: Lookup) -> Sql:
         if is_text(key):
-            pairs = [(self.text(text), self.number(x)) for text, x in table.values.items()]
+            pairs = [(self._text(text), self._number(x)) for text, x in table.values.items()]
             is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
-            other = case(
-                None, [(is_missing, self.number(table.if_missing))], self.number(table.default)
-            )
-            if isnan(table.if_missing) and isnan(table.default):
-                other = None
+            if_missing, default = self._number(table.if_missing), self._number(table.default)
+            is_null = isnan(table.if_missing) and isnan(table.default)
+            other = None if is_null else case(None, [(is_missing, if_missing)], default)
             return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
         return self._search(key, sorted(table.values.items()), table.default)
 
     def _search(self, key: Value, entries: list[tuple[float, float]], default: float) -> Sql:
         """Narrow a long table down by ranges, since CASE tries its branches one by one."""
         if len(entries) <= _GROUP:
-            pairs = [(self.number(known), self.number(value)) for known, value in entries]
-            return case(self._refer(key), pairs, self.number(default))
-        size = max(_GROUP, -(-len(entries) // _GROUP))
-        runs = [entries[start : start + size] for start in range(0, len(entries), size)]
-        tests = [_join("<=", [self._refer(key), self.number(run[-1][0])]) for run in runs]
+            pairs = [(self._number(known), self._number(value)) for known, value in entries]
+            return case(self._refer(key), pairs, self._number(default))
+        runs = _batched(entries, max(_GROUP, -(-len(entries) // _GROUP)))
+        tests = [_apply("<=", [self._refer(key), self._number(run[-1][0])]) for run in runs]
         found = [self._search(key, run, default) for run in runs]
-        return case(None, list(zip(tests, found, strict=True)), self.number(default))
+        return case(None, list(zip(tests, found, strict=True)), self._number(default))
 
 
 def _double(value: Sql) -> Sql:
@@ -352,7 +331,9 @@ def _bracketed(value: Sql) -> Sql:
     return exp.Paren(this=value) if isinstance(value, exp.Binary) else value
 
 
-def _join(operator: str, parts: Sequence[Sql]) -> Sql:
+def _apply(operator: str, parts: Sequence[Sql]) -> Sql:
+    if operator not in _OPERATORS:
+        return call(_FUNCTIONS.get(operator, operator.upper()), *parts)
     kind = _OPERATORS[operator]
     options = {"typed": True} if operator == "/" else {}  # both sides are doubles already
     binds_tighter = {"+": exp.Mul, "and": exp.LT}.get(operator, ())
@@ -360,8 +341,12 @@ def _join(operator: str, parts: Sequence[Sql]) -> Sql:
     return reduce(lambda left, right: kind(this=left, expression=right, **options), parts)
 
 
-def _in_groups(parts: list[Sql], combine: Callable[[list[Sql]], Sql]) -> Sql:
+def _batched(items: list[Any], size: int = _GROUP) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _in_groups(operation: str, parts: list[Sql]) -> Sql:
+    """Combine any number of `parts` by an operator or a function, a group at a time."""
     while len(parts) > 1:
-        groups = [parts[start : start + _GROUP] for start in range(0, len(parts), _GROUP)]
-        parts = [combine(group) if len(group) > 1 else group[0] for group in groups]
+        parts = [_apply(operation, group) if group[1:] else group[0] for group in _batched(parts)]
     return parts[0]

@@ -8,37 +8,16 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
 from math import inf, nan, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.errors import (
-    DataError,
-    UnavailableError,
-    require_number,
-    require_one_of,
-    warn,
-)
+from logitkit.errors import DataError, UnavailableError, require_number, require_one_of, warn
+from logitkit.export import graph
 from logitkit.export.functions import LARGEST, Arithmetic
-from logitkit.export.graph import (
-    Input,
-    Lookup,
-    Reading,
-    Step,
-    Target,
-    Value,
-    apply,
-    choose,
-    equal,
-    is_nan,
-    is_text,
-    largest,
-    look_up,
-    sorted_steps,
-    total,
-)
+from logitkit.export.graph import Lookup, Reading, Step, Target, Value, choose, is_nan, look_up
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.column_coding import ColumnGroup as Block
@@ -63,6 +42,7 @@ from logitkit.formula.levels import (
     widened,
 )
 from logitkit.problem.inputs import matrix_names
+from logitkit.text import option
 
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
 _UNMATCHED = -2.0  # no level has this code
@@ -80,18 +60,14 @@ class Program(NamedTuple):
 
 
 def translate(
-    predictor: Predictor,
-    target: Target,
-    *,
-    unseen: str,
-    offset: str | None,
-    threshold: float | None = None,
+    predictor: Predictor, target: Target, unseen: str, offset: str | None, threshold: Any = None
 ) -> Program:
+    """Build the steps that score one row, within the limits of `target`."""
     require_one_of("unseen", unseen, ("missing", "baseline"))
     arithmetic, encoder = Arithmetic(target.overflow_raises), predictor.encoder
     if encoder is None:
         names = predictor.names[predictor.intercept :]
-        inputs = {name: Step("input", (), Input(name, "number")) for name in names}
+        inputs = {name: graph.column(name, "number") for name in names}
     else:
         steps = _EncoderSteps(encoder, arithmetic, target)
         inputs = steps.inputs
@@ -110,46 +86,39 @@ def translate(
             groups = list(steps.groups(np.asarray(weights.any(axis=0)), unseen))
         return _weighted_sums(weights, constants, groups, arithmetic)
 
-    is_matrix = (
-        predictor.positional
-        and list(inputs) == matrix_names(len(inputs))
-        and all(step.detail.reading == "number" for step in inputs.values())
-    )
-    matrix_width = len(inputs) * is_matrix
-
+    is_matrix = predictor.positional and list(inputs) == matrix_names(len(inputs))
+    matrix_width = len(inputs) * (is_matrix and all(x.reading == "number" for x in variables))
     rows = [predictor.coef, *([] if predictor.direction is None else [predictor.direction])]
     scores = products(np.vstack(rows), unseen)
     finite, along = scores[: len(predictor.coef)], scores[len(predictor.coef) :]
     for name, weights in _offsets(predictor, offset).items():
-        given = inputs.setdefault(name, Step("input", (), Input(name, "number")))
-        if given.detail.reading not in ("number", "boolean"):
+        given = inputs.setdefault(name, graph.column(name, "number"))
+        if given.reading not in ("number", "boolean"):
             raise DataError(f"The offset {name!r} must be a column of numbers.")
         shift = arithmetic.saturate(arithmetic.require(given), 0.0, LARGEST / 8)
         finite = [score + shift if on else score for score, on in zip(finite, weights, strict=True)]
 
-    results = _results(predictor, finite, along, arithmetic)
+    limits = np.array(along, object) if along else None
+    links, limits = predictor.links(np.array(finite, object), limits)
+    results = predictor.family.export([*links], [] if limits is None else [*limits], arithmetic)
     chosen = _chosen(predictor, results, threshold)
     required, checks = list(arithmetic.required), [*finite, *along]
     if unseen == "missing" and (null := predictor.null_direction) is not None:
         size = products(null[None, :-1], "baseline")[0] + float(null[-1])
         is_known = _all_finite(list(arithmetic.required)[len(required) :])
         check = choose(is_known, choose(is_nan(size), 0.0, abs(size) <= 1.0, 0.0, nan), 0.0)
-        needs = {step.reading or step.operation for step in sorted_steps([check])}
+        needs = {step.reading or step.operation for step in graph.sorted_steps([check])}
         if needs.isdisjoint(target.lacks):
             checks.append(check)
         else:
-            message = (
+            warn(
                 f"{target.title} cannot compute the model's aliased columns, so it will also score "
                 "rows that the data does not determine. Remove those columns, and fit again."
             )
-            warn(message)
     is_scored = _all_finite(required, checks)
-    return Program(
-        list(inputs.values()),
-        matrix_width,
-        [choose(is_scored, result, nan) for result in results],
-        None if chosen is None else choose(is_scored, chosen, nan),
-    )
+    results = [choose(is_scored, result, nan) for result in results]
+    chosen = None if chosen is None else choose(is_scored, chosen, nan)
+    return Program(list(inputs.values()), matrix_width, results, chosen)
 
 
 def _all_finite(*lists: list[Value]) -> Value:
@@ -187,7 +156,7 @@ def _weighted_sums(
     for parts, row in zip(terms, coef[:, list(plain)], strict=True):
         if row.any():
             parts.append(Step("weighted", columns, row))
-    return [total(parts) for parts in terms]
+    return [graph.total(parts) for parts in terms]
 
 
 def _offsets(predictor: Predictor, offset: str | None) -> dict[str, Floats]:
@@ -200,40 +169,13 @@ def _offsets(predictor: Predictor, offset: str | None) -> dict[str, Floats]:
     if not names:
         raise UnavailableError(
             "The model's offset was given as an array, so it has no column to be read from. "
-            "Name one with `offset`."
+            f"Name one with {option('offset')}."
         )
     marks = predictor.family.shape_offset(np.eye(len(names)) if len(names) > 1 else np.ones(1))
     return {
         name: marks.reshape(len(names), -1)[[other == name for other in names]].sum(axis=0)
         for name in names
     }
-
-
-def _results(
-    predictor: Predictor, finite: list[Value], along: list[Value], arithmetic: Arithmetic
-) -> list[Value]:
-    """Follow `Predictor.probabilities`."""
-    scores, limits = (np.fromiter(values, object) for values in (finite, along))
-    links, along_links = predictor.links(scores, limits if along else None)
-    along = [] if along_links is None else list(along_links)
-    return predictor.family.export(list(links), along, _Symbols(arithmetic))
-
-
-class _Symbols:
-    choose, equal, largest = staticmethod(choose), staticmethod(equal), staticmethod(largest)
-
-    def __init__(self, arithmetic: Arithmetic) -> None:
-        self.exp, self.times = arithmetic.exp, arithmetic.times
-
-    def log(self, x: Value) -> Value:
-        return apply("log", x)
-
-    def softmax(self, scores: Sequence[Value]) -> list[Value]:
-        top = largest(scores)
-        powers = [self.exp(score - top) for score in scores]
-        # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
-        whole = total(powers)
-        return [apply("/", power, whole) for power in powers]
 
 
 def _chosen(predictor: Predictor, results: list[Value], threshold: float | None) -> Value | None:
@@ -243,11 +185,13 @@ def _chosen(predictor: Predictor, results: list[Value], threshold: float | None)
         require_number("threshold", threshold, 0, 1)
         return choose(results[event] < float(threshold), 1.0 - event, float(event))
     if threshold is not None:
-        raise DataError(f"`threshold` is for binary models, and this one is {family.name}.")
+        raise DataError(
+            f"{option('threshold')} is for binary models, and this one is {family.name}."
+        )
     if not family.has_probabilities:
         return None
-    top = largest(results)
-    cases = [part for k, p in enumerate(results[:-1]) for part in (equal(p, top), float(k))]
+    top = graph.largest(results)
+    cases = [part for k, p in enumerate(results[:-1]) for part in (graph.equal(p, top), float(k))]
     return choose(*cases, len(results) - 1.0)
 
 
@@ -268,7 +212,7 @@ class _EncoderSteps:
         self._codes: dict[str, Value] = {}
         numeric = set(numeric_variables(encoder.structure, list(self._state.categories)))
         self.inputs = {
-            name: Step("input", (), Input(name, self._reading(name, name in numeric)))
+            name: graph.column(name, self._reading(name, name in numeric))
             for name in encoder.variables
         }
 
@@ -305,8 +249,8 @@ class _EncoderSteps:
 
     def _columns(self, node: Expression) -> list[Value]:
         if node not in self._evaluated:
-            is_learned = isinstance(node, Transform)
-            self._evaluated[node] = self._piecewise(node) if is_learned else [self._number(node)]
+            columns = self._piecewise(node) if isinstance(node, Transform) else [self._number(node)]
+            self._evaluated[node] = columns
         return self._evaluated[node]
 
     def _number(self, node: Expression) -> Value:
@@ -316,33 +260,30 @@ class _EncoderSteps:
                 return node.value
             case Column():
                 given = self.inputs[node.name]
-                return require(
-                    choose(is_nan(given), medians[node.name], given) if medians else given
-                )
+                filled = choose(is_nan(given), medians[node.name], given) if medians else given
+                return require(filled)
             case IsLevel():
                 if_missing = nan if medians is None else 0.0
                 return require(self._match(node.column.name, {node.level: 1.0}, 0.0, if_missing))
         assert isinstance(node, Call)
         arguments = [self._columns(argument)[0] for argument in node.arguments]
-        return self._arithmetic.call(node.function, *arguments)
+        return self._arithmetic.functions[node.function](*arguments)
 
-    def _piecewise(self, node: Expression) -> list[Value]:
-        assert isinstance(node, Transform)
+    def _piecewise(self, node: Transform) -> list[Value]:
         basis, x = self._state.bases[node], self._columns(node.argument)[0]
-        piece = total(choose(x < edge, 0.0, 1.0) for edge in basis.breaks.tolist())
+        piece = graph.total(choose(x < edge, 0.0, 1.0) for edge in basis.breaks.tolist())
 
         def of_piece(values: Floats) -> Value:
             return look_up(piece, dict(enumerate(values.tolist())))
 
         t = self._arithmetic.divide(x - of_piece(basis.origins), float(basis.unit))
-        largest = 10.0 ** (_POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1))
-        t = self._arithmetic.saturate(t, 1 / largest, largest)
+        limit = 10.0 ** (_POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1))
+        t = self._arithmetic.saturate(t, 1 / limit, limit)
         if not basis.coefficients[:, 1:].any():  # no column would show that `x` is undefined
             self._arithmetic.require(t)
-        return [
-            reduce(lambda value, next_: value * t + next_, map(of_piece, _highest_first(powers)))
-            for powers in basis.coefficients
-        ]
+        # Horner's rule, from the highest power.
+        columns = (map(of_piece, powers[::-1]) for powers in basis.coefficients)
+        return [reduce(lambda high, low: low if high == 0 else high * t + low, c) for c in columns]
 
     def _code(self, factor: Factor, unseen: str) -> Value:
         """Give each row the index of its level. An unseen level gets NaN, or -1 as the baseline."""
@@ -371,30 +312,27 @@ class _EncoderSteps:
                     "which a double cannot hold. Copy it to a column of text for the levels, and "
                     "fit again."
                 )
-        elif not is_text(given):
-            found = look_up(given, _by_key(values, given.detail.reading), default)
+        elif not graph.is_text(given):
+            found = look_up(given, _by_key(values, given.reading or "number"), default)
             return choose(is_nan(given), if_missing, abs(given) < np.inf, found, nan)
-
-        def read(reading: Reading) -> Step:
-            return Step("input", (), Input(name, reading))
 
         spelled = {str(level): value for level, value in values.items()}
         if not target.casts:
             spelled = _other_spellings(values) | spelled
             return Step("lookup", (given,), Lookup(spelled, default, if_missing))
-        given = read("padded text" if any(text.endswith(" ") for text in spelled) else "text")
+        is_padded = any(text.endswith(" ") for text in spelled)
+        given = graph.column(name, "padded text" if is_padded else "text")
         typed = next(filter(None, map(_typed_reading, values)), None)
         if typed in target.lacks:
-            message = (
+            warn(
                 f"{target.title} has no type for durations, so column {name!r} must hold text "
                 f"such as {next(iter(spelled))!r}. Any other value counts as an unseen level."
             )
-            warn(message)
         if typed is None or typed in target.lacks:
             return Step("lookup", (given,), Lookup(spelled, default, if_missing))
         found = Step("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
-        by_meaning = look_up(read(typed), _by_key(values, typed), default)
-        return choose(equal(found, _UNMATCHED), by_meaning, found)
+        by_meaning = look_up(graph.column(name, typed), _by_key(values, typed), default)
+        return choose(graph.equal(found, _UNMATCHED), by_meaning, found)
 
     def _cells(self, block: Block, codes: dict[str, Value]) -> tuple[Value, list[float]]:
         if len(block.categories) == 1:
@@ -408,12 +346,9 @@ class _EncoderSteps:
             )
         places = [float(prod(sizes[:axis])) for axis in range(len(sizes))]
         digits = zip(block.categories, places, strict=True)
-        return total(codes[name] * place for name, place in digits), (block.cells @ places).tolist()
-
-
-def _highest_first(powers: Floats) -> Floats:
-    used = np.flatnonzero(powers.any(axis=1))
-    return powers[used[-1] if used.size else 0 :: -1]
+        return graph.total(codes[name] * place for name, place in digits), (
+            block.cells @ places
+        ).tolist()
 
 
 def _is_long_integer(level: Level) -> bool:

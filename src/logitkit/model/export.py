@@ -29,15 +29,7 @@ class ExportMethods:
         """
         from logitkit.export.sql import to_sql
 
-        return to_sql(
-            self._fitted.predictor,
-            table,
-            dialect,
-            threshold=threshold,
-            offset=offset,
-            unseen=unseen,
-            prefix=prefix,
-        )
+        return to_sql(self._fitted.predictor, table, dialect, threshold, offset, unseen, prefix)
 
     def to_onnx(
         self, path: str | os.PathLike[str], *, offset: str | None = None, unseen: str = "missing"
@@ -49,4 +41,4 @@ class ExportMethods:
         """
         from logitkit.export.onnx import to_onnx
 
-        to_onnx(self._fitted.predictor, path, offset=offset, unseen=unseen)
+        to_onnx(self._fitted.predictor, path, offset, unseen)
