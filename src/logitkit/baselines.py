@@ -61,8 +61,8 @@ class Classifier:
             )
         self._kind, self._formula = kind, problem.formula
         self._rows = rows.copy() if rows.is_borrowed else rows  # `evaluate` reads them later
-        coef, no_cutpoints = np.zeros((1, width)), np.empty(0)
-        blank = _Scorer(family, problem.encoder, problem.layout.intercept, coef, no_cutpoints)
+        zeros = np.zeros((1, width)), np.empty(0)  # coefficients, and no cutpoints
+        blank = _Scorer(family, problem.encoder, problem.layout.intercept, *zeros)
         blank = replace(blank, positional=problem.formula is None, threshold=0.0)
         matrix = as_dense(model_matrix(blank, rows.features)[0])
         coef, self.history = train(matrix, truth_of(rows, family).classes, len(family.classes))

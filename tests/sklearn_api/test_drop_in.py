@@ -160,7 +160,7 @@ def test_folds_that_do_not_converge_are_reported(rng, monkeypatch):
     X, y, _ = simulate("binary", 150, 3, rng)
     monkeypatch.setattr(
         "logitkit.tuning.path.stopping",
-        lambda options, report: stopping(replace(options, max_iter=1), report),
+        lambda options, *report: stopping(replace(options, max_iter=1), *report),
     )
     with pytest.warns(ConvergenceWarning, match="fits to the folds did not converge"):
         LogisticRegressionCV(Cs=[100.0]).fit(X, y)

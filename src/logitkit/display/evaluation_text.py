@@ -89,12 +89,11 @@ def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
 
 
 def _rule(evaluation: Evaluation) -> str:
+    name = evaluation._family.response
     if evaluation._event is None:
-        return (
-            f"{len(evaluation.classes):,} classes of {evaluation._family.response}; measures of one class "
-            "against the rest are averaged"
-        )
-    rule = f"Event: {evaluation._family.response} = {evaluation.classes[evaluation._event]}"
+        count = f"{len(evaluation.classes):,} classes of {name}"
+        return f"{count}; measures of one class against the rest are averaged"
+    rule = f"Event: {name} = {evaluation.classes[evaluation._event]}"
     if evaluation.threshold is None:
         return f"{rule}, predicted where that has the least expected cost"
     scale = "score" if evaluation._no_probabilities else "probability"

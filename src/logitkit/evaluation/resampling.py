@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.rows import input_rows, kept_labels, truth_of
 from logitkit.families.family import Family
@@ -57,7 +57,14 @@ def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple
         raise DataError(f"The response must be one column, but its shape is {labels.shape}.")
 
     classes = pd.factorize(labels, use_na_sentinel=False)[0]
-    is_test = _test_rows(classes, test_size, np.random.default_rng(seed))
+    sizes = np.bincount(classes)
+    # Rounding the running total keeps both each class and the whole within a row of its share.
+    quotas = np.diff(np.round(np.cumsum(sizes) * test_size), prepend=0)
+    quotas = np.minimum(np.maximum(quotas, 1), sizes - 1)
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    order = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    is_test = np.empty(len(classes), bool)
+    is_test[order] = np.arange(len(classes)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
     if test_size == 1 or not is_test.any():
         raise DataError(
             f"These {plural(len(labels), 'row')} cannot be split: `test_size` must be below 1, and "
@@ -66,18 +73,6 @@ def split(data: Any, y: Any, *, test_size: float = 0.25, seed: int = 0) -> tuple
     wholes = [data] if name is not None else [data, y if isinstance(y, pd.Series) else labels]
     parts = np.flatnonzero(~is_test), np.flatnonzero(is_test)
     return tuple(_take(whole, rows) for whole in wholes for rows in parts)
-
-
-def _test_rows(classes: Integers, share: float, rng: np.random.Generator) -> Mask:
-    sizes = np.bincount(classes)
-    # Rounding the running total keeps both each class and the whole within a row of its share.
-    quotas = np.diff(np.round(np.cumsum(sizes) * share), prepend=0)
-    quotas = np.minimum(np.maximum(quotas, 1), sizes - 1)
-    shuffled = rng.permutation(len(classes))
-    order = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    is_test = np.empty(len(classes), bool)
-    is_test[order] = np.arange(len(classes)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
-    return is_test
 
 
 def _take(whole: Any, rows: Integers) -> Any:

@@ -180,7 +180,7 @@ def new_rows(
                 counts[name] = inherited[name]
             else:
                 warn(
-                    f"The model was fitted with the {name} in {inherited[name]!r}, but the data has "
+                    f"The model was fitted with the {name} in {columns[name]!r}, but the data has "
                     f"no such column, so each row counts once. Pass {option(name)}; 1 means once."
                 )
         table = table[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]

@@ -133,13 +133,10 @@ class LogisticRegressionCV(Classifier):
         with parallel():
             problem = build_problem(Data.of(gather(*rows), replace(options, penalty=Ridge(1.0))))
             for ratio in ratios:
-                penalised = replace(options, penalty=ElasticNet(1.0, ratio, False))
                 alphas = 1 / (finite * problem.totals.sum())
-                path = iter(
-                    fit_alphas(replace(problem, options=penalised), alphas)[0]._fits
-                    if finite.size
-                    else []
-                )
+                penalty = ElasticNet(1.0, ratio, False)
+                mixed = replace(problem, options=replace(options, penalty=penalty))
+                path = iter(fit_alphas(mixed, alphas)[0]._fits if finite.size else [])
                 for candidate.C in self.Cs_:
                     if np.isfinite(candidate.C):
                         fitted = next(path)

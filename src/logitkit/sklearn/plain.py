@@ -194,14 +194,14 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             floats = X.astype(np.result_type(X, np.float32), copy=False)
             table = pd.DataFrame(floats, columns=names, copy=False)
         try:
-            # Large data is released before the user can change it, so it needs no checksum or check.
+            # Large data is released before the user can change it, so it needs no checksum.
             rows = replace(gather(table, y, options, check=False), is_borrowed=False)
             fitted = fit_data(Data.of(rows, options), guess)
         except DataError:
             assert_all_finite(X, input_name="X")  # in scikit-learn's own words
             raise
-        predictor = fitted.predictor
-        coef = predictor.coef if predictor.direction is None else _far_along(predictor, X)
+        predictor, direction = fitted.predictor, fitted.predictor.direction
+        coef = predictor.coef if direction is None else _far_along(predictor, direction, X)
         is_against_reference = len(coef) > 1 and not options.shrinks
         return fitted, coef - coef.mean(axis=0) if is_against_reference else coef
 
@@ -246,10 +246,10 @@ class LogisticRegression(Classifier):
         return self
 
 
-def _far_along(predictor: Predictor, X: Any) -> Floats:
+def _far_along(predictor: Predictor, direction: Floats, X: Any) -> Floats:
     """Finite coefficients for separated data, with the limit's predictions on the training rows."""
     finite, along = predictor.scores(X, unseen="baseline")
-    assert predictor.direction is not None and along is not None
+    assert along is not None
     gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
     distance = (_CERTAIN_LOG_ODDS + 2 * np.abs(finite).max()) / gaps[gaps > _NO_GAP].min()
-    return np.asarray(predictor.coef + distance * predictor.direction)
+    return np.asarray(predictor.coef + distance * direction)
