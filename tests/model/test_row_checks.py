@@ -64,7 +64,7 @@ NOT_ROW_WISE = {
     *("self", "against", "alphas", "ax", "by", "choose", "class_weight", "columns", "contrasts"),
     *("costs", "cov", "dialect", "direction", "discrete", "epochs", "event", "factors", "family"),
     *("intercept", "l1_ratio", "level", "max_iter", "method", "metric", "missing", "models"),
-    *("order", "path", "paths", "penalty", "precision", "prefix", "progress", "recall"),
+    *("order", "path", "paths", "penalty", "precision", "prefix", "progress", "recall", "label"),
     *("reference", "resamples", "seed", "solver", "standardize", "table", "test_size", "threads"),
     *("threshold", "thresholds", "tol", "top", "unseen", "values", "variable", "client"),
 }
@@ -324,7 +324,8 @@ def test_an_evaluation_keeps_its_own_rows(is_training):
     def measures(is_edited):
         X, y, options, arrays = inputs_of("array")
         model = lk.fit(X, y, **options)
-        evaluation = model.evaluate() if is_training else model.evaluate(X, y, **options)
+        given = {"cluster": options["cluster"]} if is_training else {"data": X, "y": y, **options}
+        evaluation = model.evaluate(**given)
         for name in arrays if is_edited else ():
             edit(arrays, name)
         return {name: plain(getattr(evaluation, name)) for name in members(Evaluation)}

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitkit.arrays import Array, Floats
 from logitkit.choices import ElasticNet, Ridge
-from logitkit.design.build import SMALL_ENTRIES
+from logitkit.design.layout import SMALL_ENTRIES
 from logitkit.errors import (
     ConvergenceWarning,
     DataError,
