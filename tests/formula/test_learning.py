@@ -80,7 +80,7 @@ def test_large_cross_is_the_same_in_chunks():
 
     assert names == learn("y ~ C(a) * b", frame, impute=True).names
     assert names[-1] == "C(a)[T.99]:b[T.(missing)]"
-    assert chunks.reads == 1
+    assert chunks.reads == 2  # the levels, then the cells
 
 
 @pytest.mark.parametrize("term", ["v", "C(v)"])

@@ -6,7 +6,8 @@ import pytest
 from formula_support import dense, learn, sample_table
 from numpy.testing import assert_allclose
 
-from logitkit.errors import DataError
+from logitkit.errors import DataError, DataWarning
+from logitkit.text import Spelling
 
 TABLE = sample_table().assign(day=pd.date_range("2020-09-01", periods=80), j=np.arange(80) % 3)
 
@@ -85,3 +86,29 @@ def test_the_advice_for_rcs_spans_a_restricted_cubic_spline():
 
     assert ours.shape[1] == 4
     assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-10)
+
+
+@pytest.mark.parametrize("term", ["C(id % 10)", "I(id // 10)", "I(id - 1e18)"])
+def test_arithmetic_on_long_whole_numbers_warns_of_lost_digits(term):
+    table = sample_table()
+    learn(f"y ~ {term}", table.assign(id=10**15 + table.n)).encode(
+        table.assign(id=10**15 + table.n)
+    )
+    table = table.assign(id=10**18 + table.n)
+    with pytest.warns(DataWarning, match="'id' has whole numbers too long"):
+        learn(f"y ~ {term}", table).encode(table)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("y ~ x + offset(z)", "--offset column"),
+        ("y ~ isna(x)", "--missing impute"),
+        ("y ~ x | g", "--strata group"),
+        ("y ~ my col", "single quotes around the formula"),
+    ],
+)
+def test_advice_on_the_command_line_names_flags(text, advice, monkeypatch):
+    monkeypatch.setattr(Spelling, "as_flags", True)
+    with pytest.raises(DataError, match=advice):
+        learn(text, sample_table())

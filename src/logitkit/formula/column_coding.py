@@ -1,8 +1,9 @@
 """Choose each term's contrasts, and give every model column its name and position."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -12,9 +13,10 @@ import numpy as np
 from logitkit.arrays import Integers
 from logitkit.errors import DataError
 from logitkit.formula.categories import MAX_COLUMNS
-from logitkit.formula.expression import Column, Factor, Level, Transform
+from logitkit.formula.chunk_statistics import Gather
+from logitkit.formula.expression import Column, Level, Transform
 from logitkit.formula.formula import Structure, too_many_terms
-from logitkit.formula.learning import State
+from logitkit.formula.learning import State, learn_cells
 from logitkit.text import preview
 
 MAX_SUBSPACES = 100_000  # A term of k categories has 2**k, each compared with earlier terms.
@@ -62,22 +64,23 @@ _NO_CATEGORIES = np.empty((1, 0), dtype=np.intp)
 
 
 def lay_out(
-    structure: Structure,
-    state: State,
-    all_levels: bool,
-    seen_cells: Callable[[tuple[str, ...]], Integers],
+    structure: Structure, state: State, all_levels: bool, gather: Gather | None
 ) -> tuple[list[str], list[Term], list[ColumnGroup]]:
-    """Arrange the columns as formulaic does. `seen_cells` lists the cells of a large cross."""
-    spanning = set(state.categories)
-    if structure.transforms:
-        spanning.update(
-            name
-            for name, factor in structure.factors.items()
-            if isinstance(factor.expression, Transform) and factor.expression.spans_intercept
-        )
-    builder = _Builder(structure, state, seen_cells)
+    """Arrange the columns as formulaic does. `gather` is read for the cells of large crosses."""
+    spanning = {
+        name
+        for name, factor in structure.factors.items()
+        if name in state.categories or getattr(factor.expression, "spans_intercept", False)
+    }
+    builder = _Builder(structure, state)
     codings = list(_code_terms(structure, () if all_levels else spanning))
-    builder.check_size([coding for term in codings for coding in term])
+    groups = [coding for term in codings for coding in term]
+    crosses = dict.fromkeys(map(builder.categories_in, groups))
+    if new := [names for names in crosses if builder.is_large(names) and names not in state.cells]:
+        if gather is None:
+            raise DataError(f"its part 'cells' lacks {':'.join(new[0])[:200]}.")
+        learn_cells(structure, state, gather, new)
+    builder.check_size(groups)
     terms = [builder.add_term(*term) for term in zip(structure.terms, codings, strict=True)]
 
     names = builder.names
@@ -93,15 +96,13 @@ def lay_out(
 
 
 class _Builder:
-    def __init__(
-        self, structure: Structure, state: State, seen_cells: Callable[[tuple[str, ...]], Integers]
-    ) -> None:
+    def __init__(self, structure: Structure, state: State) -> None:
         self.names = ["Intercept"] if structure.intercept else []
         self.blocks: list[ColumnGroup] = []
         self._factors = structure.factors
         self._categories = state.categories
-        self._seen_cells = seen_cells
-        self._label_cache: dict[tuple[str, bool], dict[int, str]] = {}
+        self._cells = state.cells
+        self._labels = cache(self._kept_labels)
 
     def check_size(self, codings: list[Coding]) -> None:
         """Refuse a model that is too large, before any of it is built."""
@@ -115,11 +116,11 @@ class _Builder:
                 columns += 1
                 continue
             widths = {name: max(self._width(name) - reduced, 1) for name, reduced in coding}
-            categories = tuple(name for name in widths if name in self._categories)
+            categories = self.categories_in(coding)
             products = prod(width for name, width in widths.items() if name not in categories)
             cells = prod(widths[name] for name in categories)
-            if self._is_large(categories):
-                cells = len(self._seen_cells(categories))
+            if self.is_large(categories):
+                cells = len(self._cells[categories])
             columns += products * cells
             computed += products
             labels = max(products * cells, *widths.values())
@@ -148,6 +149,9 @@ class _Builder:
         level_positions[self.blocks[-1].cells[:, 0]] = positions
         return Term(name, positions, variables, frozenset(factors), levels, level_positions)
 
+    def categories_in(self, coding: Coding) -> tuple[str, ...]:
+        return tuple(name for name, _ in coding if name in self._categories)
+
     def _is_plain(self, coding: Coding) -> bool:
         name = coding[0][0]
         is_column = len(coding) == 1 and isinstance(self._factors[name].expression, Column)
@@ -159,7 +163,7 @@ class _Builder:
         node = self._factors[name].expression
         return node.width if isinstance(node, Transform) else 1
 
-    def _is_large(self, categories: tuple[str, ...]) -> bool:
+    def is_large(self, categories: tuple[str, ...]) -> bool:
         sizes = [self._width(name) for name in categories]
         if prod(size + 1 for size in sizes) >= 2**63:  # A cell's key must fit in an integer.
             raise DataError(
@@ -167,17 +171,16 @@ class _Builder:
             )
         return len(sizes) > 1 and prod(sizes) > MAX_FULL_CROSS
 
-    def _labels(self, name: str, reduced: bool) -> dict[int, str]:
+    def _kept_labels(self, name: str, reduced: bool) -> dict[int, str]:
         """Name the columns of a factor that are kept, by their index."""
-        if (name, reduced) not in self._label_cache:
-            if category := self._categories.get(name):
-                prefix, dropped = ("T.", category.baseline) if reduced else ("", None)
-                labels = [f"{name}[{prefix}{level}]" for level in category.levels]
-            else:
-                labels, dropped = _numeric_labels(self._factors[name]), 0 if reduced else None
-            kept = {index: label for index, label in enumerate(labels) if index != dropped}
-            self._label_cache[name, reduced] = kept
-        return self._label_cache[name, reduced]
+        node, labels, dropped = self._factors[name].expression, [name], 0
+        if category := self._categories.get(name):
+            labels = [f"{name}[{'T.' * reduced}{level}]" for level in category.levels]
+            dropped = category.baseline
+        elif isinstance(node, Transform) and node.kind != "scale":
+            first = 0 if node.kind == "raw" or node.spans_intercept else 1
+            labels = [f"{name}[{first + index}]" for index in range(node.width)]
+        return {at: label for at, label in enumerate(labels) if not (reduced and at == dropped)}
 
     def _add_block(self, term: str, coding: Coding) -> ColumnGroup:
         start = len(self.names)
@@ -187,11 +190,11 @@ class _Builder:
             return ColumnGroup(term, (name,), (), [(0,)], _NO_CATEGORIES, np.array([[start]]))
 
         labels = {name: self._labels(name, reduced) for name, reduced in coding}
-        categories = tuple(name for name in labels if name in self._categories)
+        categories = self.categories_in(coding)
         numeric = tuple(name for name in labels if name not in categories)
         products = _grid([labels[name] for name in numeric])
-        if self._is_large(categories):
-            cells = self._seen_cells(categories)
+        if self.is_large(categories):
+            cells = self._cells[categories]
             for axis, name in enumerate(categories):
                 cells = cells[np.isin(cells[:, axis], list(labels[name]))]
         else:
@@ -211,14 +214,6 @@ class _Builder:
 def _grid(labels: list[dict[int, str]]) -> Integers:
     combinations = list(product(*labels))
     return np.array(combinations, dtype=np.intp).reshape(len(combinations), len(labels))
-
-
-def _numeric_labels(factor: Factor) -> list[str]:
-    node = factor.expression
-    if not isinstance(node, Transform) or node.kind == "scale":
-        return [factor.name]
-    first = 0 if node.kind == "raw" or node.spans_intercept else 1
-    return [f"{factor.name}[{first + index}]" for index in range(node.width)]
 
 
 def _code_terms(structure: Structure, spanning: Collection[str]) -> Iterator[list[Coding]]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError, unknown_column
-from logitkit.formula.categories import LevelCodes, SeenCells, code_rows
+from logitkit.formula.categories import LevelCodes, code_rows
 from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
@@ -20,7 +20,7 @@ from logitkit.formula.expression import Column, Factor, Level
 from logitkit.formula.formula import Formula, Structure
 from logitkit.formula.learning import State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
-from logitkit.text import plural, preview
+from logitkit.text import option, plural, preview
 
 
 class Recipe(NamedTuple):
@@ -49,13 +49,11 @@ class Encoder:
     cautions: list[str] = []  # noqa: RUF012  Replaced when learning, never changed in place.
     _zero_positions: Integers = np.empty(0, dtype=np.intp)
 
-    def __init__(self, recipe: Recipe, state: State, seen: SeenCells | None = None) -> None:
+    def __init__(self, recipe: Recipe, state: State, gather: Gather | None = None) -> None:
         self.recipe = recipe
         structure = recipe.structure()
         self.intercept = structure.intercept
-        self.names, self.terms, self.blocks = lay_out(
-            structure, state, recipe.all_levels, partial(_cells_of, state, seen)
-        )
+        self.names, self.terms, self.blocks = lay_out(structure, state, recipe.all_levels, gather)
         self._describe(structure, state)
 
     def _describe(self, structure: Structure, state: State) -> None:
@@ -119,7 +117,8 @@ class Encoder:
     @classmethod
     def _learn(cls, recipe: Recipe, gather: Gather, impute: bool) -> "Encoder":
         trust_categoricals = recipe.formula is None  # then there is no C() to ask with
-        encoder = cls(recipe, *learn_state(recipe.structure(), gather, impute, trust_categoricals))
+        state = learn_state(recipe.structure(), gather, impute, trust_categoricals)
+        encoder = cls(recipe, state, gather)
         if recipe.formula is not None:
             encoder.cautions = find_cautions(encoder.structure, encoder.state)
         return encoder
@@ -157,15 +156,6 @@ class Encoder:
             codes = np.zeros(encoded.rows, dtype=np.int8)
             encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
         return encoded
-
-
-def _cells_of(state: State, seen: SeenCells | None, names: tuple[str, ...]) -> Integers:
-    """Look up the cells of a large cross, keeping them in `state` when they are first needed."""
-    if names not in state.cells:
-        if seen is None:
-            raise DataError(f"its part 'cells' lacks {':'.join(names)[:200]}.")
-        state.cells[names] = seen.of_cross(names, state.categories)
-    return state.cells[names]
 
 
 class _Encoding:
@@ -210,14 +200,11 @@ class _Encoding:
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable)
 
     def _evaluate(self, factor: Factor) -> list[Floats]:
-        if (
-            isinstance(factor.expression, Column)
-            and (single := self._rows.as_float32(factor.expression.name)) is not None
-        ):
-            return [single]
-        columns = self._rows.columns(factor.expression)
-        if not isinstance(factor.expression, Column):
-            self._mark_undefined(any_of(map(not_finite, columns)), factor.name, factor.variables)
+        if isinstance(node := factor.expression, Column):
+            single = self._rows.as_float32(node.name)
+            return [self._rows.numbers(node.name) if single is None else single]
+        columns = self._rows.columns(node)
+        self._mark_undefined(any_of(map(not_finite, columns)), factor.name, factor.variables)
         return columns
 
     def _code(self, factor: Factor) -> LevelCodes:
@@ -286,6 +273,6 @@ class _Encoding:
             f"{subject} has the {'level' if len(values) == 1 else 'levels'} {preview(values)} in "
             f"{plural(int(unseen.sum()), 'row')}, but the model was fitted with only "
             f"{preview(self._categories[factor.name].levels)}. Recode those rows, or pass "
-            "unseen='missing' to get NaN for them, or unseen='baseline' to score them as the "
-            "baseline level."
+            f"{option('unseen', 'missing')} to get NaN for them, or "
+            f"{option('unseen', 'baseline')} to score them as the baseline level."
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
-from logitkit.errors import DataError, unknown_column
+from logitkit.errors import DataError, unknown_column, warn
 from logitkit.formula.expression import (
     CALLABLE,
     Call,
@@ -25,7 +25,14 @@ from logitkit.formula.expression import (
     is_boolean,
     variables_of,
 )
-from logitkit.formula.levels import TRUTH, as_level, days_of_text, match_levels, number_of_text
+from logitkit.formula.levels import (
+    EXACT_INTEGERS,
+    TRUTH,
+    as_level,
+    days_of_text,
+    match_levels,
+    number_of_text,
+)
 from logitkit.text import plural, preview
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "category"]
@@ -318,11 +325,22 @@ class Evaluator:
             case Constant():
                 return np.array(node.value)
             case Call():
+                if node.function in ("%", "//", "+", "-"):  # what picks digits out of an ID
+                    for name in (part.name for part in node.arguments if type(part) is Column):
+                        self._warn_if_rounded(name)
                 result: Array = CALLABLE[node.function].apply(*map(self.evaluate, node.arguments))
                 return result
             case IsLevel():
                 return self._is_level(node)
         return self.columns(node)[0]
+
+    def _warn_if_rounded(self, name: str) -> None:
+        is_exact = self.table.series(name).dtype.kind != "f"
+        if is_exact and (np.abs(self.numbers(name)) >= EXACT_INTEGERS).any():
+            warn(
+                f"Column {name!r} has whole numbers too long for arithmetic in a formula, which "
+                "loses their last digits. Compute the result as a column of the table instead."
+            )
 
     def columns(self, node: Expression) -> list[Floats]:
         """Evaluate a whole factor, which for a spline or a polynomial has several columns."""

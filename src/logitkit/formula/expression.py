@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from logitkit.arrays import Array, Floats
+from logitkit.text import in_formula
 
 Level: TypeAlias = str | bool | int | float
 
@@ -88,6 +89,16 @@ class Factor:
     @classmethod
     def of_column(cls, name: str) -> "Factor":
         return cls(name, Column(name), (name,))
+
+    @property
+    def is_column(self) -> bool:
+        """Whether it is a bare column, with no call around it."""
+        return self == self.of_column(self.name)
+
+    @property
+    def written(self) -> str:
+        """The name as it would be typed in a formula."""
+        return in_formula(self.name) if self.is_column else self.name
 
 
 class Function(NamedTuple):

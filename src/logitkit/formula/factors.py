@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from logitkit.formula.expression import (
     variables_of,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.text import closest, plural, preview
+from logitkit.text import closest, option, plural, preview
 
 MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
 MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
@@ -48,18 +48,8 @@ _SYNONYMS = {
     **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "cs": "cr"},
 }
 _ADVICE = {
-    "offset": "Pass offset='column' to the fit instead. For offset(log(t)), that column must "
-    "hold log(t).",
-    "cbind": "For grouped counts, write successes ~ ... and pass trials='column', where that "
-    "column holds successes plus failures.",
-    "strata": "For a conditional model, as in clogit, pass strata='column' to the fit instead.",
-    "cluster": "Pass the clusters as an option of the fit instead: cluster='column'.",
     "relevel": "Choose a baseline with C(x, baseline='level').",
     "cut": "For bands, write C(floor(x / 10)), or C(where(x <= 30, 0, where(x <= 50, 1, 2))).",
-    **dict.fromkeys(
-        ("isna", "isnan", "isnull", "is.na"),
-        "Compute that as a column of the table, and pass missing='impute' to keep the rows.",
-    ),
     "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
     "rcs": "rms's rcs(x, 4) has three columns, and knots a, b, c, d at the 5%, 35%, 65% and 95% "
     "quantiles of x. For the same model, put those numbers in ns(x, knots=[b, c], lower_bound=a, "
@@ -96,8 +86,8 @@ def read_factor(text: str) -> Factor:
     """Read a call, or what stands between braces. The name has formulaic's spacing and quotes."""
     try:
         tree = _syntax_tree(text)
-        if isinstance(tree, ast.Call) and called_name(tree) in _CATEGORY_FUNCTIONS:
-            coding = (True, *read_category_options(tree))
+        if isinstance(tree, ast.Call) and _called_name(tree) in _CATEGORY_FUNCTIONS:
+            coding = (True, *_category_options(tree))
             expression = _expression(tree.args[0])
         else:
             coding = (False, None, None)
@@ -248,37 +238,45 @@ def _function_call(written: str, call: ast.Call, whole_factor: bool) -> Expressi
             raise DataError(f"{written}() takes {plural(FUNCTIONS[name].arity, 'argument')}.")
         return _call(name, *(_expression(argument) for argument in call.args))
     if name in TRANSFORM_PARAMETERS:
-        return _transform(name, call, whole_factor)
+        transform = _transform(name, call)
+        if transform.kind != "scale" and not whole_factor:
+            raise DataError(
+                f"{name}() gives several columns, so it cannot be inside another function. "
+                "Write it as its own term."
+            )
+        return transform
     if name in _CATEGORY_FUNCTIONS:
         raise DataError(f"{name}() cannot be inside another function. Write it as its own term.")
     known = ["C", "I", *TRANSFORM_PARAMETERS, *FUNCTIONS]
     close = closest(name, known)
     hint = f"Did you mean {close}()?" if close else f"The functions are {', '.join(known)}."
     hint += " Put back-quotes around a column name that has brackets or spaces."
-    raise DataError(f"There is no function {written[:50]}(). {_ADVICE.get(name, hint)}")
+    raise DataError(f"There is no function {written[:50]}(). {_advice(name) or hint}")
 
 
-def _transform(name: str, call: ast.Call, whole_factor: bool) -> Transform:
-    bind(call, TRANSFORM_PARAMETERS[name])
-    argument = _expression(call.args[0])
-    if not variables_of(argument):
-        raise DataError(f"The first argument of {name}() must use a column.")
-    transform = read_transform(name, call, argument)
-    if transform.kind != "scale" and not whole_factor:
-        raise DataError(
-            f"{name}() gives several columns, so it cannot be inside another function. "
-            "Write it as its own term."
-        )
-    return transform
+def _advice(function: str) -> str | None:
+    """Say what to do in place of a function of R or pandas that formulas lack."""
+    if function in ("isna", "isnan", "isnull", "is.na"):
+        impute = option("missing", "impute")
+        return f"Compute that as a column of the table, and pass {impute} to keep the rows."
+    given = option("trials" if function == "cbind" else function, "column")
+    return {
+        "offset": f"Pass {given} to the fit instead. For offset(log(t)), that column must hold "
+        "log(t).",
+        "cbind": f"For grouped counts, write successes ~ ... and pass {given}, where that column "
+        "holds successes plus failures.",
+        "strata": f"For a conditional model, as in clogit, pass {given} to the fit instead.",
+        "cluster": f"Pass the clusters as an option of the fit instead: {given}.",
+    }.get(function, _ADVICE.get(function))
 
 
-def called_name(node: ast.expr) -> str | None:
+def _called_name(node: ast.expr) -> str | None:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
 
 
 def bind(call: ast.Call, parameters: Sequence[str], skip: int = 1) -> dict[str, ast.expr]:
     """Name the arguments of `call`, other than the first `skip`."""
-    function = called_name(call)
+    function = _called_name(call)
     accepted = f"the options {preview(parameters, 8)}" if parameters else "no options"
     if not skip <= len(call.args) <= skip + len(parameters):
         raise DataError(f"{function}() takes {'one column and ' if skip else ''}{accepted}.")
@@ -318,18 +316,18 @@ def scalar(node: ast.expr) -> Level:
 def _scalars(node: ast.expr) -> tuple[Level, ...]:
     if isinstance(node, ast.List | ast.Tuple):
         return tuple(map(scalar, node.elts))
-    if isinstance(node, ast.Call) and called_name(node) == "c":
+    if isinstance(node, ast.Call) and _called_name(node) == "c":
         return tuple(map(scalar, node.args))
     return (scalar(node),)
 
 
-def read_category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None]:
+def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None]:
     """Return the baseline and the levels that a call of `C` asks for."""
     spellings = ("baseline", "base", "reference", "ref")
     options = bind(call, ("contrasts", "levels", *spellings))
     baselines = [options[name] for name in spellings if name in options]
     if coding := options.get("contrasts"):
-        if isinstance(coding, ast.Call) and called_name(coding) in _TREATMENT_CODINGS:
+        if isinstance(coding, ast.Call) and _called_name(coding) in _TREATMENT_CODINGS:
             baselines += bind(coding, spellings, skip=0).values()
         elif not (isinstance(coding, ast.Name) and coding.id in _TREATMENT_CODINGS):
             raise DataError(
@@ -344,12 +342,13 @@ def read_category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ..
     return scalar(baselines[0]) if baselines else None, levels
 
 
-def read_transform(function: str, call: ast.Call, argument: Expression) -> Transform:
-    """Describe a call of one of `TRANSFORM_PARAMETERS`."""
+def _transform(function: str, call: ast.Call) -> Transform:
     options: dict[str, Any] = {
         name: _scalars(node) if name == "knots" else scalar(node)
         for name, node in bind(call, TRANSFORM_PARAMETERS[function]).items()
     }
+    if not variables_of(argument := _expression(call.args[0])):
+        raise DataError(f"The first argument of {function}() must use a column.")
     match function:
         case "center":
             return Transform("scale", argument, scale=1.0)
@@ -362,14 +361,10 @@ def read_transform(function: str, call: ast.Call, argument: Expression) -> Trans
         case "poly":
             degree = _whole("degree", options.get("degree", 1), 1, MAX_POLYNOMIAL_DEGREE)
             return Transform("raw" if _flag(options, "raw") else "poly", argument, degree=degree)
-    return _spline(
-        "bs" if function == "bs" else "cr" if function == "cr" else "ns", argument, options
-    )
+    return _spline(function, argument, options)
 
 
-def _spline(
-    kind: Literal["bs", "cr", "ns"], argument: Expression, options: dict[str, Any]
-) -> Transform:
+def _spline(kind: Any, argument: Expression, options: dict[str, Any]) -> Transform:
     degree = _whole("degree", options.get("degree", 3), 0, MAX_SPLINE_DEGREE)
     spans_intercept = _flag(options, "include_intercept")
     centered = _choice(options, "constraints", ("center",)) is not None

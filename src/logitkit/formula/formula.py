@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
 from math import comb
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Column, Factor, Transform, is_boolean, transform_depth, walk
 from logitkit.formula.levels import match_levels
 from logitkit.formula.syntax import Chain, Node, Power, Syntax, read_syntax
-from logitkit.text import in_formula, preview
+from logitkit.text import Spelling, in_formula, option, preview
 
 MAX_TRANSFORMS = 5_000
 MAX_TERMS = 50_000
@@ -100,7 +100,12 @@ class _Expander:
                 base = self.terms(node.base)
                 terms = self._power(base, node.exponent)
                 if len(terms) == len(base) and node.exponent > 1 and "." not in _added(node):
-                    self.cautions.append(_power_caution(node))
+                    text = (
+                        f"In {_written(node)} the power does nothing: in a formula it crosses "
+                        "different terms, and is not arithmetic. For arithmetic, write "
+                        f"I({_written(node)})."
+                    )
+                    self.cautions.append(Caution(text))
                 return terms
             case Chain():
                 self.cautions += _arithmetic_cautions(node)
@@ -119,6 +124,7 @@ class _Expander:
         return {frozenset(): ()} if node == "1" else {}
 
     def _check_removal(self, node: Chain, operand: Node, left: _Terms, right: _Terms) -> None:
+        column = isinstance(operand, Factor) and operand.is_column and operand.name
         if found := [term for key, term in right.items() if key in left]:
             self.removed += [term[0] for term in found if len(term) == 1]
         elif operand == "1":
@@ -129,7 +135,7 @@ class _Expander:
                 )
                 self.cautions.append(Caution(text))
         # The dot already leaves out the response and columns such as the weights.
-        elif not (self._has_dot and _is_column(operand) and operand.name not in self._dot):
+        elif not (self._has_dot and column and column not in self._dot):
             shown = _written(operand)
             text = (
                 f"'- {shown}' does nothing: a minus sign removes a term, and there is no such term "
@@ -196,10 +202,6 @@ class _Expander:
             raise too_many_terms()
 
 
-def _is_column(node: Node) -> TypeGuard[Factor]:
-    return isinstance(node, Factor) and node == Factor.of_column(node.name)
-
-
 def _added(node: Node) -> Iterator[str]:
     """Yield the names of the factors, and any dot, other than those after a minus sign."""
     match node:
@@ -218,7 +220,7 @@ def _written(node: Node) -> str:
     """Write a part of a formula as it could be typed."""
     match node:
         case Factor():
-            return in_formula(node.name) if _is_column(node) else node.name
+            return node.written
         case Power():
             return f"{_written(node.base)}**{node.exponent}"
         case Chain():
@@ -227,13 +229,6 @@ def _written(node: Node) -> str:
                 return f"({rest.removeprefix(' +').strip()})"
             return _written(node.first) + rest.replace(" : ", ":")
     return node
-
-
-def _power_caution(node: Power) -> Caution:
-    return Caution(
-        f"In {_written(node)} the power does nothing: in a formula it crosses different terms, and "
-        f"is not arithmetic. For arithmetic, write I({_written(node)})."
-    )
 
 
 def _arithmetic_cautions(node: Chain) -> Iterator[Caution]:
@@ -380,7 +375,12 @@ def parse(text: str) -> Formula:
     """Read a formula such as ``"y ~ a + C(b)"``. Nothing in the text is ever run as code."""
     if not isinstance(text, str):
         raise DataError(f"A formula is text such as 'y ~ a + b', not {type(text).__name__}.")
-    return _parse(text)
+    try:
+        return _parse(text)
+    except DataError as error:
+        if Spelling.as_flags and "back-quotes" in str(error).lower():  # a shell would remove them
+            raise DataError(f"{error} Put single quotes around the formula.") from None
+        raise
 
 
 @lru_cache(maxsize=128)
@@ -395,7 +395,8 @@ def _parse(text: str) -> Formula:
     if response.baseline is not None:
         raise DataError(
             f"Remove the baseline from the response {response.name!r}, and pass "
-            f"reference={response.baseline!r} to the fit (or event=, with two classes)."
+            f"{option('reference', response.baseline)} to the fit (or {option('event')}, with two "
+            "classes)."
         )
     mentioned = (name for factor in [response, *syntax.factors] for name in factor.variables)
     formula = Formula(text, tuple(dict.fromkeys(mentioned)), syntax)

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from logitkit.formula.categories import (
     SeenCells,
     baseline_cautions,
     choose_category,
-    could_be_category,
     refuse_misread_text,
 )
 from logitkit.formula.chunk_statistics import (
@@ -84,11 +84,10 @@ class State:
 
 def numeric_variables(structure: Structure, categories: Collection[str]) -> list[str]:
     """List the variables that are read as numbers, given the factors that are categories."""
-    excluded = set(categories)
     nodes = [
         factor.expression
         for name, factor in structure.factors.items()
-        if name not in excluded or not isinstance(factor.expression, Column)
+        if name not in categories or not isinstance(factor.expression, Column)
     ]
     return list(dict.fromkeys(name for node in nodes for name in _read_as_numbers(node)))
 
@@ -153,21 +152,20 @@ def _mixed_kinds(name: str, first: Kind, second: Kind, seen: LevelCounts | None)
 
 def learn_state(
     structure: Structure, gather: Gather, impute: bool, trust_categoricals: bool
-) -> tuple[State, SeenCells]:
+) -> State:
     """Read the data. With `trust_categoricals`, a categorical dtype counts as `C()` would."""
     state = State(medians={} if impute else None)
-    computed = _ExpressionLearners(structure)
-    declared = [name for name, factor in structure.factors.items() if factor.declared_category]
-    maybe_numeric = structure.variables
-    if declared or computed.has_expressions:
-        maybe_numeric = tuple(numeric_variables(structure, declared))
+    computed = [f for f in structure.factors.values() if not isinstance(f.expression, Column)]
+    level_tests = [node for f in computed for node in walk(f.expression) if type(node) is IsLevel]
+    declared = {name for name, factor in structure.factors.items() if factor.declared_category}
+    maybe_numeric = numeric_variables(structure, declared)
     only_coded = frozenset(structure.variables).difference(maybe_numeric)
 
-    first: dict[Hashable, Learner[Any]] = computed.learners(depth=0)
+    first = _learners(computed, depth=0)
     first["summary"] = _one_read(partial(_ColumnSummary.of, structure, only_coded, impute))
     if impute:
         first |= {Column(name): _median(name) for name in maybe_numeric}
-    first |= {node: _one_read(partial(_matches, node)) for node in computed.level_tests}
+    first |= {node: _one_read(partial(_matches, node)) for node in level_tests}
     results = learn_together(first, gather, state.open)
     summary: _ColumnSummary = results["summary"]
 
@@ -185,7 +183,7 @@ def learn_state(
         state.categories[name] = choose_category(factor, seen, impute)
         state.cautions += baseline_cautions(factor, seen, state.categories[name])
     if impute:
-        needed = numeric_variables(structure, list(state.categories))
+        needed = numeric_variables(structure, state.categories)
         if texts := [name for name in needed if results[Column(name)] is None]:
             raise DataError(
                 f"Column {texts[0]!r} is used in arithmetic, but holds text, which has no median. "
@@ -193,76 +191,59 @@ def learn_state(
             )
         state.medians = {name: results[Column(name)] for name in needed}
         # The first read saw these columns before imputation, so their transforms are learned again.
-        repeated = computed.learners(depth=0, touching=summary.gaps.intersection(needed))
+        repeated = _learners(computed, depth=0, touching=summary.gaps.intersection(needed))
         results |= learn_together(repeated, gather, state.open)
 
-    for depth in range(1, computed.depth + 1):
+    for depth in count(1):
         state.bases = {node: results[node] for node in structure.transforms if node in results}
-        results |= learn_together(computed.learners(depth), gather, state.open)
-    state.bases = {node: results[node] for node in structure.transforms}
-    for factor in computed.categories:
+        if not (learners := _learners(computed, depth)):
+            break
+        results |= learn_together(learners, gather, state.open)
+    for factor in (factor for factor in computed if factor.declared_category):
         state.categories[factor.name] = choose_category(factor, results[factor], impute)
         state.cautions += baseline_cautions(factor, results[factor], state.categories[factor.name])
     state.cautions += [
         f"No row has {node.level!r} in column {node.column.name!r}, so comparing with it gives the "
         "same answer in every row. Check its spelling and capitals."
-        for node in computed.level_tests
+        for node in level_tests
         if not results[node].value
     ]
-    crosses = [result for result in results.values() if isinstance(result, SeenCells)]
-    return state, reduce(SeenCells.merge, crosses, SeenCells({}))
+    return state
 
 
-class _ExpressionLearners:
-    """Makes the learners of transforms, of computed categories, and of the cells of crosses.
+def _learners(
+    factors: list[Factor], depth: int, touching: frozenset[str] | None = None
+) -> dict[Hashable, Learner[Any]]:
+    """Start learning the transforms and categories that are `depth` transforms above the data.
 
-    The depth of each is the number of nested transforms that must be learned before it.
+    With `touching`, start only those that compute with one of these variables.
     """
 
-    def __init__(self, structure: Structure) -> None:
-        factors = structure.factors
-        expressions = [f for f in factors.values() if not isinstance(f.expression, Column)]
-        self.has_expressions = bool(expressions)
-        self.categories = [factor for factor in expressions if factor.declared_category]
-        self._transforms = {
-            node: factor.name
-            for factor in expressions
-            for node in walk(factor.expression)
-            if isinstance(node, Transform)
-        }
-        nodes = [node for factor in expressions for node in walk(factor.expression)]
-        self.level_tests = [node for node in nodes if isinstance(node, IsLevel)]
-        self._crosses: dict[int, list[list[Factor]]] = {}
-        for term in structure.terms:
-            if len(term) > 1:
-                cross = [factors[name] for name in term if could_be_category(factors[name])]
-                if len(cross) > 1:
-                    depth = max(transform_depth(factor.expression) for factor in cross)
-                    self._crosses.setdefault(depth, []).append(cross)
-        nodes = [node.argument for node in self._transforms]
-        nodes += [factor.expression for factor in self.categories]
-        self.depth = max(map(transform_depth, nodes), default=0)
+    def is_due(node: Expression) -> bool:
+        is_touched = touching is None or not touching.isdisjoint(variables_of(node))
+        return is_touched and transform_depth(node) == depth
 
-    def learners(
-        self, depth: int, touching: frozenset[str] | None = None
-    ) -> dict[Hashable, Learner[Any]]:
-        """Start the learners of one depth: all, or those that compute with `touching`."""
+    learners: dict[Hashable, Learner[Any]] = {}
+    for factor in factors:
+        for node in walk(factor.expression):
+            if isinstance(node, Transform) and is_due(node.argument):
+                learners[node] = learn_transform(node, factor.name)
+        if factor.declared_category and is_due(factor.expression):
+            learners[factor] = _one_read(partial(LevelCounts.of, factor))
+    return learners
 
-        def is_touched(node: Expression) -> bool:
-            return touching is None or not touching.isdisjoint(variables_of(node))
 
-        learners: dict[Hashable, Learner[Any]] = {
-            node: learn_transform(node, name)
-            for node, name in self._transforms.items()
-            if transform_depth(node.argument) == depth and is_touched(node)
-        }
-        touched = [factor for factor in self.categories if is_touched(factor.expression)]
-        for factor in touched:
-            if transform_depth(factor.expression) == depth:
-                learners[factor] = _one_read(partial(LevelCounts.of, factor))
-        if depth in self._crosses and (touching is None or touched):
-            learners["cells", depth] = _one_read(partial(SeenCells.of, self._crosses[depth]))
-        return learners
+def learn_cells(
+    structure: Structure, state: State, gather: Gather, crosses: list[tuple[str, ...]]
+) -> None:
+    """Add to `state` the cells that occur in `crosses`, all from one further read."""
+    learners = {}
+    for names in crosses:
+        cross = {structure.factors[name]: state.categories[name] for name in names}
+        learners[names] = _one_read(partial(SeenCells.of, cross))
+    for names, seen in learn_together(learners, gather, state.open).items():
+        sizes = [len(state.categories[name].levels) for name in names]
+        state.cells[names] = np.column_stack(np.unravel_index(seen.keys, sizes))
 
 
 def _one_read(summarise: Summariser) -> Learner[Any]:
@@ -297,11 +278,8 @@ def find_cautions(structure: Structure, state: State) -> list[str]:
         if name not in structure.factors or name in state.categories:
             return False
         node = structure.factors[name].expression
-        return (
-            state.kinds[node.name] != "boolean"
-            if isinstance(node, Column)
-            else not is_boolean(node)
-        )
+        is_flag = isinstance(node, Column) and state.kinds[node.name] == "boolean"
+        return not (is_flag or is_boolean(node))
 
     found = [text for text, factors in structure.cautions if all(map(is_numeric, factors))]
     for factor in structure.factors.values():
@@ -313,10 +291,7 @@ def _comparison_cautions(factor: Factor, state: State) -> Iterator[str]:
     for node in walk(factor.expression):
         if not (isinstance(node, Call) and is_boolean(node)):
             continue
-        parts: list[Expression] = sorted(
-            node.arguments, key=lambda part: isinstance(part, Constant)
-        )
-        match node.function, parts:
+        match node.function, sorted(node.arguments, key=lambda part: isinstance(part, Constant)):
             case "and" | "or", [_, Constant()]:
                 yield (
                     f"In {factor.name}, a bare number counts as a whole condition. Write each "

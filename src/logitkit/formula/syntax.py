@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from logitkit.errors import DataError
 from logitkit.formula.expression import Factor
 from logitkit.formula.factors import QUOTED, read_factor, shorten
-from logitkit.text import in_formula
+from logitkit.text import option
 
 MAX_FORMULA_LENGTH = 500_000
 MAX_NESTING = 30
@@ -54,8 +54,6 @@ _TOKEN = re.compile(r"(?P<name>`[^`]+`)|(?P<opening>[\w.]+\s*\(|\{)|(?P<word>[\w
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}\[\]'\"]", re.DOTALL)
 _NUMBER = re.compile(r"[0-9.]+")
 _ADVICE = {
-    "|": "Random effects and formulas in several parts are not supported. Write + C(group) for "
-    "an effect per group, or pass strata='group' or cluster='group' to the fit.",
     "~": "A formula has one ~, between the response and the predictors.",
     "#": "For Stata's a#b write a:b, and for a##b write a * b. Write i.a as C(a), and c.a as a.",
     "`": "Back-quotes come in pairs, around a column's name.",
@@ -172,11 +170,10 @@ class _Parser:
             return base
         is_whole = re.fullmatch(r"[1-9][0-9]{0,8}", exponent := self._pending[-1].text)
         if isinstance(base, Factor):
-            shown = in_formula(base.name) if base == Factor.of_column(base.name) else base.name
             power = exponent if _NUMBER.fullmatch(exponent) else 2
             raise DataError(
                 f"In a formula a power crosses terms, so it does nothing to {base.name!r}. "
-                f"For arithmetic, put it inside I(), as in I({shown}**{power})."
+                f"For arithmetic, put it inside I(), as in I({base.written}**{power})."
             )
         if not is_whole:
             raise self._expected("a small whole number, as in (a + b + c)**2,")
@@ -203,7 +200,12 @@ class _Parser:
         before = self._text[: token.start].rstrip()[-40:]
         if not token.text:
             return DataError(f"The formula stops after {before!r}. Add {what} to finish it.")
-        advice = _ADVICE.get(
+        groups = (
+            "Random effects and formulas in several parts are not supported. Write + C(group) for "
+            f"an effect per group, or pass {option('strata', 'group')} or "
+            f"{option('cluster', 'group')} to the fit."
+        )
+        advice = {**_ADVICE, "|": groups}.get(
             token.text,
             "Put back-quotes around a name that has spaces or symbols, and arithmetic inside I().",
         )

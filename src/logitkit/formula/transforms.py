@@ -23,6 +23,9 @@ from logitkit.formula.evaluator import Evaluator, WeightedValues
 from logitkit.formula.expression import Piecewise, Transform, variables_of
 from logitkit.text import plural, preview
 
+_OUT_OF_RANGE = "Its values are too large or too close to compute with. Rescale them."
+_NO_VALUES = "No row gives it a finite value to learn from. Check the expression."
+
 
 def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
     """Learn `transform`, which is the factor called `name` or a part of it."""
@@ -36,19 +39,11 @@ def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
         else:
             basis = yield from _spline(transform)
         if not all(np.isfinite(part).all() for part in basis):
-            raise _out_of_range()
+            raise DataError(_OUT_OF_RANGE)
     except DataError as error:
         columns = preview(variables_of(transform))
         raise DataError(f"Cannot compute {name} from column {columns}. {error}") from None
     return basis
-
-
-def _out_of_range() -> DataError:
-    return DataError("Its values are too large or too close to compute with. Rescale them.")
-
-
-def _no_values() -> DataError:
-    return DataError("No row gives it a finite value to learn from. Check the expression.")
 
 
 def _values(transform: Transform, rows: Evaluator) -> WeightedValues:
@@ -73,7 +68,7 @@ def _quadrature(transform: Transform, size: int, rows: Evaluator) -> Quadrature:
 def _scale(transform: Transform) -> Learner[Piecewise]:
     rule = yield partial(_quadrature, transform, 2)
     if not rule.rows.total:
-        raise _no_values()
+        raise DataError(_NO_VALUES)
     origin, unit, shifts, steps = rule.recurrence()
     mean = origin + unit * shifts[0]
     center = mean if transform.center is None else transform.center
@@ -88,7 +83,7 @@ def _scale(transform: Transform) -> Learner[Piecewise]:
 def _poly(transform: Transform) -> Learner[Piecewise]:
     rule = yield partial(_quadrature, transform, transform.degree + 1)
     if not rule.rows.total:
-        raise _no_values()
+        raise DataError(_NO_VALUES)
     recurrence = rule.recurrence()
     if (distinct := recurrence.shifts.size) <= transform.degree:
         raise DataError(
@@ -127,13 +122,13 @@ def _spline(transform: Transform) -> Learner[Piecewise]:
 
 def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
     if not sketch.values.size:
-        raise _no_values()
+        raise DataError(_NO_VALUES)
     lower = float(sketch.values[0]) if transform.lower is None else transform.lower
     upper = float(sketch.values[-1]) if transform.upper is None else transform.upper
     if not lower < upper:
         raise DataError("It does not vary, so no spline fits it. Remove it from the formula.")
     if upper - lower == inf:
-        raise _out_of_range()
+        raise DataError(_OUT_OF_RANGE)
     shares = np.linspace(0, 1, transform.knot_count + 2)[1:-1]
     if transform.knots is not None:
         if outside := [knot for knot in transform.knots if not lower <= knot <= upper]:
