@@ -15,6 +15,7 @@ from support import CASES, REFERENCE, reference_data, simulate
 
 import logitkit as lk
 from logitkit.cli import main
+from logitkit.core.library import variant
 
 DATA = CASES / "reference" / "data"
 
@@ -129,6 +130,17 @@ def test_bad_input_exits_with_2(run, arguments, cause):
     assert cause in errors
 
 
+def test_the_version_names_the_vector_width(run):
+    assert run("--version")[1] == f"logitkit {lk.__version__} (compiled core: {variant()})\n"
+
+
+@pytest.mark.parametrize("command", [[], ["fit"], ["evaluate"]])
+def test_switches_show_no_type_in_the_help(run, command):
+    status, output, _ = run(*command, "--help")
+
+    assert (status, "Usage" in output, "bool" in output.lower()) == (0, True, False)
+
+
 def test_the_model_does_not_replace_its_data(run):
     reference_data("mroz").to_csv("data.csv")
 
@@ -175,6 +187,10 @@ def test_in_python_a_file_error_says_where_its_option_goes(tmp_path):
     with pytest.raises(lk.DataError, match=r"na=\['<5'\].*lk.read_table"):
         lk.fit("y ~ crp", path)
     assert lk.fit("y ~ crp", lk.read_table(path, ["y", "crp"], na="<5")).nobs == 40
+
+    path.write_text("\n".join(rows))
+    with pytest.raises(lk.DataError, match=r"names='x1,x2,x3'.*lk.read_table\('[^']*'\)"):
+        lk.fit("y ~ crp", path)
 
 
 def test_titanic_as_downloaded(run, rng):

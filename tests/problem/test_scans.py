@@ -331,8 +331,8 @@ def test_far_values_do_not_cost_many_reads(kind, tmp_path, monkeypatch, rng):
         table["far"] = np.exp(2.5 * table["far"])
     else:
         table.loc[few, "w"] = 1e7
-    reads, fold = [], Chunks.fold_pieces
-    monkeypatch.setattr(Chunks, "fold_pieces", lambda *given: reads.append(1) or fold(*given))
+    reads, fold = [], Chunks.fold_chunks
+    monkeypatch.setattr(Chunks, "fold_chunks", lambda *given: reads.append(1) or fold(*given))
 
     streamed = lk.fit("y ~ a + far", lk.scan(write_parts(table, tmp_path)), weights="w")
     expected = lk.fit("y ~ a + far", table, weights="w")

@@ -11,6 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
+from logitkit.tables import sheets
 from logitkit.tables.read import as_frame, read_table
 from logitkit.tables.request import ColumnRequest, ReadOptions
 
@@ -56,6 +57,15 @@ def test_every_way_of_saving_gives_the_clean_frame(form, save):
 @pytest.mark.parametrize(("word", "encoding"), [("€", "utf-8"), ("✅", "utf-8"), ("½", "cp1252")])
 def test_a_lone_symbol_is_not_garbled(word, encoding, save):
     assert read_table(save(f'id,x\nr,"{word}"', encoding=encoding))["x"][0] == word
+
+
+def test_other_columns_are_searched_for_a_decimal_mark_only_if_needed(save, monkeypatch):
+    searches, search = [], sheets.decimal_marks
+    monkeypatch.setattr(sheets, "decimal_marks", lambda cells: searches.append(1) or search(cells))
+    assert read_table(save("a;b\n1.5;2\n1.234;3\n"))["a"].tolist() == [1.5, 1.234]
+    assert not searches
+    assert read_table(save("a;b\n1.500;2,5\n1.234;3\n"))["a"].tolist() == [1500, 1234]
+    assert searches == [1]
 
 
 def test_standard_input_is_read(monkeypatch):

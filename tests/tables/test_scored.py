@@ -1,16 +1,17 @@
 """Scored files keep the input, add safe columns, and appear whole or not at all."""
 
 import csv
+from functools import partial
 
 import pandas as pd
 import pytest
 
 from logitkit.errors import DataError, DataWarning
 from logitkit.tables import writers
-from logitkit.tables.request import ColumnRequest
-from logitkit.tables.writers import write_scored
+from logitkit.tables.request import ColumnRequest, ReadOptions
 
 WANTED = ColumnRequest(("x",))
+write_scored = partial(writers.write_scored, options=ReadOptions())
 
 
 @pytest.fixture(autouse=True)
@@ -102,3 +103,9 @@ def test_a_late_failure_writes_nothing(save, tmp_path, capsys):
     assert old.read_text() == "old"
     assert set(tmp_path.iterdir()) == {source, old}
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("cell", ["a;=A1", "a\t=A1", "a\r=A1"])
+def test_a_cell_that_a_spreadsheet_could_split_stays_quoted(cell, save, capsys):
+    write_scored([save(f'x,note\n3,"{cell}"\n6,b\n')], None, WANTED, thirds)
+    assert capsys.readouterr().out == f'x,note,p\n"3","{cell}","1"\n6,b,2\n'

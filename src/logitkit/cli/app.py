@@ -20,12 +20,12 @@ class _Command(TyperCommand):
         return parameters
 
 
-class _Group(TyperGroup, _Command):
+class _Commands(TyperGroup, _Command):
     pass
 
 
 app = typer.Typer(
-    cls=_Group,
+    cls=_Commands,
     help="Logistic regression that is right or says why not.",
     no_args_is_help=True,
     add_completion=False,

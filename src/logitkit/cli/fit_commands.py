@@ -60,11 +60,11 @@ def fit(
     labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
     settings = Options(**keywords, reserved=labels)
     # Standard errors read the rows again, so a cluster stays up until all is written.
-    with _opened(data, formula, settings, reading, streaming, targets) as given:
+    with _opened(data, formula, settings, reading, streaming, targets) as (first, second):
         if tunes:
-            tuned = lk.cross_validate(*given, **shape, **tuning, **keywords)
+            tuned = lk.cross_validate(first, second, **shape, **tuning, **keywords)
             print(tuned, file=sys.stderr)
-        model = tuned.model if tunes else lk.fit(*given, **shape, **keywords)
+        model = tuned.model if tunes else lk.fit(first, second, **shape, **keywords)
         if output:
             model.save(output)
         if odds_ratios:
@@ -92,8 +92,8 @@ def path(
     from logitkit.tables.writers import write_frame
 
     keywords, shape = _model_keywords(options), flags.path_keywords({"penalty": "lasso"} | penalty)
-    with _opened(data, formula, Options(**keywords), reading, streaming) as given:
-        table = lk.fit_path(*given, alphas=alphas, **shape, **keywords).coef
+    with _opened(data, formula, Options(**keywords), reading, streaming) as (first, second):
+        table = lk.fit_path(first, second, alphas=alphas, **shape, **keywords).coef
     if table.columns.nlevels > 1:
         table.columns = [f"{column[1]} for {column[0]}" for column in table.columns]
     write_frame(table.reset_index(allow_duplicates=True))

@@ -97,8 +97,7 @@ def evaluate(
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
-    from logitkit.display import evaluation_text
-    from logitkit.display.evaluation_text import notes
+    from logitkit.display.evaluation_text import PrintedEvaluation, notes
     from logitkit.evaluation.metrics import measures
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -106,10 +105,9 @@ def evaluate(
     fitted = lk.load(model_file)._fitted
     predictor = fitted.predictor
     width = predictor.coef.shape[1] - predictor.intercept
-    given = read_libsvm(data, width) if is_libsvm(data) else (data, response)
-    request = Request(*given, weights, trials, offset, unseen, ReadOptions(**reading))
-    rows = model_rows(fitted, request, "Evaluating")
-    result = evaluation_text.evaluate(predictor, rows, threshold)
+    table, y = read_libsvm(data, width) if is_libsvm(data) else (data, response)
+    request = Request(table, y, weights, trials, offset, unseen, ReadOptions(**reading))
+    result = PrintedEvaluation(predictor, model_rows(fitted, request, "Evaluating"), threshold)
     if not as_json:
         return print(result)
     names = ("auc_se", "auc_ci", "nobs", "dropped", "classes", "threshold")

@@ -45,20 +45,14 @@ def print_summary(summary: "Summary") -> None:
 
     console.print(text(account.title, "bold"), pairs(account.facts))
     for caption, rows in account.sections:
-        table = Table(
-            title=text(caption) if caption else None,
-            title_justify="left",
-            box=box.SIMPLE_HEAD,
-            padding=(0, 1, 0, 0),
-        )
+        title = text(caption) if caption else None
+        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
         for place, heading in enumerate(account.headings):
             table.add_column(heading, justify="right" if place else "left")
         for row in rows:
             table.add_row(*map(text, row))
         console.print(table)
-    console.print(
-        pairs(account.fit), *(text(remark, "dim") for remark in account.remarks), sep="\n"
-    )
+    console.print(pairs(account.fit), *(text(one, "dim") for one in account.remarks), sep="\n")
     for warning in account.warnings:
         console.print(text(f"Note: {warning}", "yellow"))
 

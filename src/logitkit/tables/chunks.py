@@ -20,6 +20,7 @@ PERCENTAGES = "logitkit percentages"
 
 Step = Callable[[Any], Any]
 Merge = Callable[[Any, Any], Any]
+Report = Callable[[str], None] | None
 
 
 class Chunk(NamedTuple):
@@ -64,11 +65,7 @@ class Chunks:
         return self.fold_chunks(lambda chunk: function(chunk.value), merge, size)
 
     def fold_chunks(
-        self,
-        function: Callable[[Chunk], Any],
-        merge: Merge,
-        size: int = 0,
-        report: Callable[[str], None] | None = None,
+        self, function: Step, merge: Merge, size: int = 0, report: Report = None
     ) -> Any:
         def results() -> Iterator[Chunk]:
             job = partial(_fold_part, self.steps, function, merge)
@@ -94,11 +91,7 @@ class KeptChunk(Chunks):
         return self.parts[0]
 
     def fold_chunks(
-        self,
-        function: Callable[[Chunk], Any],
-        merge: Merge,
-        size: int = 0,
-        report: Callable[[str], None] | None = None,
+        self, function: Step, merge: Merge, size: int = 0, report: Report = None
     ) -> Any:
         return function(Chunk(self.kept, "", 0, 0))
 
@@ -113,9 +106,7 @@ def after_steps(steps: Iterable[Step], part: Part) -> Iterator[Chunk]:
             yield chunk._replace(value=value)
 
 
-def _fold_part(
-    steps: tuple[Step, ...], function: Callable[[Chunk], Any], merge: Merge, part: Part
-) -> Chunk | None:
+def _fold_part(steps: Iterable[Step], function: Step, merge: Merge, part: Part) -> Chunk | None:
     def result(chunk: Chunk) -> Chunk:
         with naming(chunk.origin):
             return chunk._replace(value=function(chunk))

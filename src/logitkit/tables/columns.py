@@ -1,7 +1,7 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from numbers import Real
@@ -44,6 +44,8 @@ MISSING_AMONG_NUMBERS = frozenset(
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
 # So many distinct numbers or dates are not levels, however rare they are in their column.
 _MANY_LEVELS = 20
+# A column with more levels is likely free text or names, where near twins are normal.
+_MOST_LEVELS = 1_000
 
 
 class ColumnReader:
@@ -68,16 +70,18 @@ class ColumnReader:
         self._has_date_format = options.date_format is not None
         self._labels = LabelSpellings(words) if name == wanted.response else None
         self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
-        self._levels = _without_zeros(words) | self._levels
+        # Spreadsheets drop leading zeros, so 7 is the level 007 if it can be no other.
+        short = {word: word.lstrip("0") or "0" for word in words if word.isdecimal()}
+        counts = Counter(short.values())
+        self._levels = {n: word for word, n in short.items() if counts[n] == 1} | self._levels
         self._declared_missing = set(options.na) - set(words)
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
         declared_text = options.keeps_as_text(name)
         self._watch = None if levels or self._typed or declared_text else LevelWatch()
 
-        self._known_numeric = name in wanted.numeric or (
-            bool(levels) and all(isinstance(v, Real) and not isinstance(v, bool) for v in levels)
-        )
+        are_numbers = all(isinstance(one, Real) and not isinstance(one, bool) for one in levels)
+        self._known_numeric = name in wanted.numeric or (bool(levels) and are_numbers)
         is_text = (words or declared_text) and not self._known_numeric
         self._kind: Kind | None = "text" if is_text else None
         self._assumed_missing: str | None = None
@@ -122,7 +126,7 @@ class ColumnReader:
             self._settle(values, filled, is_word, last)
 
         if self._kind == "text":
-            if self._watch is not None:
+            if self._watch:
                 self._watch.check_na(values, is_word, ~is_word & ~declared)
             return self._read_words(values, is_word, codes)
         if self._kind == "dates":
@@ -139,8 +143,7 @@ class ColumnReader:
         undecided = self._kind is None and may_be_numbers and not self._has_date_format
         if self._kind != "numbers" and not undecided:
             return None
-        numbers = None if self._declared_missing else parse_plain(text)
-        if numbers is None:
+        if self._declared_missing or (numbers := parse_plain(text)) is None:
             absent = among(text, _MISSING | self._declared_missing)
             text = pc.if_else(absent, pa.scalar(None, text.type), text)
             numbers = parse_plain(text) if absent.any() or self._declared_missing else None
@@ -179,15 +182,12 @@ class ColumnReader:
 
         if mostly(self._dates.recognises(values.text)):
             return "dates"
-        if self._known_numeric:
-            return "numbers"
-        if self._typed:
-            return "text"
+        if self._known_numeric or self._typed:
+            return "numbers" if self._known_numeric else "text"
         if among(pc.utf8_lower(values.text), {"true", "false"}).all():
             return "true or false"
-        codes = codes_among(values.text)
         numeric = Spellings(values.text).numeric
-        if codes.any() and matches(values.text.filter(numeric), r"\d+").all():
+        if codes_among(values.text).any() and matches(values.text.filter(numeric), r"\d+").all():
             return "text"
         if mostly(numeric):
             return "numbers"
@@ -207,8 +207,7 @@ class ColumnReader:
         if self._known_numeric and len(typed) and matches(typed.text, "(?i)true|false").all():
             parsed = _read_truths(typed).astype(np.float64)
         else:
-            spellings = Spellings(typed.text)
-            if not spellings.numeric.all():
+            if not (spellings := Spellings(typed.text)).numeric.all():
                 raise typed.strays_error(~spellings.numeric, "numbers")
             is_code = codes_among(typed.text)
             if is_code.any() and not self._known_numeric and matches(typed.text, r"\d+").all():
@@ -251,20 +250,12 @@ def decimal_marks(columns: list[pa.Array]) -> set[str]:
     return {mark for mark in ".," if spellings.proving(mark).reshape(shape)[numeric].any()}
 
 
-def _without_zeros(levels: list[str]) -> dict[str, str]:
-    """Map 7 to the level 007, if it can be no other: spreadsheets and readers drop the zeros."""
-    short = {level: level.lstrip("0") or "0" for level in levels if level.isdecimal()}
-    counts = Counter(short.values())
-    return {digits: level for level, digits in short.items() if counts[digits] == 1}
-
-
 def _trim(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(pc.utf8_trim(text, "\0\u200b\ufeff"))
 
 
 def _read_truths(values: Values) -> Mask:
-    strays = ~matches(values.text, "(?i)true|false")
-    if strays.any():
+    if (strays := ~matches(values.text, "(?i)true|false")).any():
         raise values.strays_error(strays, "true or false")
     return matches(values.text, "(?i)true")
 
@@ -273,9 +264,6 @@ def _spread(parsed: NDArray[Any], filled: Mask, absent: Any) -> NDArray[Any]:
     spread = np.full(len(filled), absent, dtype=parsed.dtype)
     spread[filled] = parsed
     return spread
-
-
-_STYLES: tuple[Callable[[str], str], ...] = (str.capitalize, str.lower, str.upper)
 
 
 class LabelSpellings:
@@ -295,27 +283,20 @@ class LabelSpellings:
         labels: list[str] = values.text.to_pylist()
         if not self._known:
             self._choose(values, labels)
-        return [label if label in self._known else self._spelling(label) for label in labels]
-
-    def _spelling(self, label: str) -> str:
         # Files in the C4.5 layout, such as UCI's, may end each row with a full stop.
-        key = fold(label)
-        return self._chosen.get(key, self._chosen.get(key.removesuffix("."), label))
+        chosen = {f"{key}.": label for key, label in self._chosen.items()} | self._chosen
+        return [word if word in self._known else chosen.get(fold(word), word) for word in labels]
 
     def _choose(self, values: Values, labels: list[str]) -> None:
         counts: Counter[str] = Counter()
         for label, count in zip(labels, values.counts.tolist(), strict=True):
             counts[label] += count
-        spellings: dict[str, list[str]] = defaultdict(list)
-        for label in counts:
-            if fold(label) not in self._chosen:
-                spellings[fold(label)].append(label)
         voters = Counter(self._chosen.values()) or counts
-        style = max(_STYLES, key=lambda s: sum(n for word, n in voters.items() if s(word) == word))
-        new = {
-            key: max(found, key=lambda label: (counts[label], style(label) == label))
-            for key, found in spellings.items()
-        }
+        styles: list[Callable[[str], str]] = [str.capitalize, str.lower, str.upper]
+        style = max(styles, key=lambda s: sum(n for word, n in voters.items() if s(word) == word))
+        # Of the spellings of a label, the one ranked first is kept.
+        ranked = sorted(counts, key=lambda label: (-counts[label], style(label) != label))
+        new = {fold(label): label for label in ranked[::-1] if fold(label) not in self._chosen}
 
         self._seen.update(labels)
         case_varies = len(self._seen) > len(self._chosen) + len(new)
@@ -343,10 +324,6 @@ def one_spelling_each(name: str, labels: list[Any], counts: Array) -> list[str] 
     return sorted(set(LabelSpellings().respell(Values(name, pa.array(labels), counts, counts))))
 
 
-# A column with more levels is likely free text or names, where near twins are normal.
-_MOST_LEVELS = 1_000
-
-
 class LevelWatch:
     """Warns, once for a column, of levels that may not mean what they were read as."""
 
@@ -360,8 +337,7 @@ class LevelWatch:
             return
         for word, row in zip(words.text.to_pylist(), words.rows, strict=True):
             key = fold(unicodedata.normalize("NFKC", word)).rstrip(".")
-            twin = self._spellings.setdefault(key, word)
-            if twin != word:
+            if (twin := self._spellings.setdefault(key, word)) != word:
                 self._warned_of_twins = True
                 warn(
                     f"Column {words.column!r} has both {twin!r} and, in row {row}, {word!r}, which "

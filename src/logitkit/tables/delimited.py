@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.csv as arrow_csv
 from bs4.dammit import UnicodeDammit
 
 from logitkit.errors import DataError, warn
@@ -22,7 +22,6 @@ from logitkit.tables.header import (
     Rows,
     count_filled,
     find_header,
-    lacks_header,
     settle_header,
 )
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
@@ -83,8 +82,7 @@ def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) ->
     rows = _sample(lines, delimiter, least + SAMPLE_ROWS)
     header, first = settle_header(rows, wanted, options)
     unread = iter(lines)
-    for _ in islice(_reader(unread, delimiter), first):
-        pass
+    list(islice(_reader(unread, delimiter), first))  # passes over the header and what is above it
     rest = "".join(unread)
     if _has_row_names(header, rows[first : first + COMPARED_ROWS], rest, delimiter):
         header = ["", *header]
@@ -96,7 +94,7 @@ def _find_delimiter(
     lines: list[str], least: int, wanted: ColumnRequest, options: ReadOptions
 ) -> str:
     """Take the first that shows every wanted name, or else the one that shows most or fits best."""
-    asked = 0 if lacks_header(options) or options.names else len(set(map(fold, wanted.columns)))
+    asked = 0 if options.header_row == 0 or options.names else len(set(map(fold, wanted.columns)))
     text = "".join(lines)
     merits: dict[str, tuple[int, int, int]] = {}
     for mark in _DELIMITERS:
@@ -181,8 +179,7 @@ def _chunks(
 ) -> Iterator[pa.Table]:
     while block := start + stream.read(_BLOCK_CHARACTERS) + _read_line(stream):
         start = ""
-        chunk = _split_regular(block, delimiter, width, row)
-        if chunk is None:
+        if (chunk := _split_regular(block, delimiter, width, row)) is None:
             chunk = _split_irregular(block, stream, delimiter, width, row)
         row += len(chunk)
         yield chunk
@@ -200,17 +197,13 @@ def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table
     # The added empty line is swallowed if the block ends inside quotes, so the count then differs.
     data = block.encode() + (b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n")
     names = [str(position) for position in range(width)]
+    reading = arrow_csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False)
+    parsing = arrow_csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+    )
+    types = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), check_utf8=False)
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
+        table = arrow_csv.read_csv(pa.BufferReader(data), reading, parsing, types)
     except pa.ArrowInvalid:
         return None
     if '"' in block and len(table) != data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n"):
@@ -219,7 +212,7 @@ def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table
 
 
 def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, row: int) -> pa.Table:
-    """Split `block` row by row, reading on in `stream` if its last row continues there."""
+    """Split what Arrow cannot (uneven rows, padded quotes), reading on if the last row does."""
     lines = list(io.StringIO(block, newline=""))
     line_count = len(lines)
 

@@ -30,37 +30,30 @@ _READ = {
 }
 _SAVE = "Save the table as CSV"
 _COPY = f"Copy its table to a spreadsheet. {_SAVE}"
+_FETCH = "If it was downloaded, fetch the raw file instead. Otherwise use pandas.read_html"
 _UNPACK = "Unpack it first"
+_LOAD = "Load it in Python with {}, and pass the result or save it as CSV".format
 
 
-def _load(reader: str) -> str:
-    return f"Load it in Python with {reader}, and pass the result or save it as CSV"
-
-
+_R_DATA = "an R data file (rds or RData)", 'In R, load it and run write.csv(table, "table.csv")'
 _NOT_READ = {
-    rb"(RD[ABX][23]\n|[XB]\n\x00)|A\n[23]\n\d{6}\n": (
-        "an R data file (rds or RData)",
-        'In R, load it and save the table with write.csv(table, "table.csv")',
-    ),
-    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": ("a Weka ARFF file", _load("scipy.io.arff")),
-    rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _load("pandas.read_json")),
-    rb"(?i)\s*<(!doctype html|html|table)[\s>]": (
-        "an HTML page",
-        "If it was downloaded, fetch the raw file instead. Otherwise use pandas.read_html",
-    ),
-    rb"\s*<\?xml\s": ("XML", _load("pandas.read_xml")),
-    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _load("scipy.io.loadmat")),
-    rb"\x89HDF": ("an HDF5 file", _load("pandas.read_hdf or h5py")),
-    rb"CDF[\x01\x02\x05]": ("a NetCDF file", _load("xarray.open_dataset")),
-    rb"ARROW1|FEA1": ("a Feather (Arrow IPC) file", _load("pandas.read_feather")),
-    rb"\xff{4}": ("an Arrow IPC stream", _load("pyarrow.ipc.open_stream(path).read_all()")),
-    rb"ORC[\x00-\x1f]": ("an ORC file", _load("pandas.read_orc")),
-    rb"Obj\x01": ("an Avro file", _load("polars.read_avro")),
-    rb"SQLite format 3": ("a SQLite database", _load("pandas.read_sql")),
-    rb"(?s).{8}DUCK.\x00": ("a DuckDB database", _load("duckdb.connect")),
+    rb"(RD[ABX][23]\n|[XB]\n\x00)|A\n[23]\n\d{6}\n": _R_DATA,
+    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": ("a Weka ARFF file", _LOAD("scipy.io.arff")),
+    rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _LOAD("pandas.read_json")),
+    rb"(?i)\s*<(!doctype html|html|table)[\s>]": ("an HTML page", _FETCH),
+    rb"\s*<\?xml\s": ("XML", _LOAD("pandas.read_xml")),
+    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _LOAD("scipy.io.loadmat")),
+    rb"\x89HDF": ("an HDF5 file", _LOAD("pandas.read_hdf or h5py")),
+    rb"CDF[\x01\x02\x05]": ("a NetCDF file", _LOAD("xarray.open_dataset")),
+    rb"ARROW1|FEA1": ("a Feather (Arrow IPC) file", _LOAD("pandas.read_feather")),
+    rb"\xff{4}": ("an Arrow IPC stream", _LOAD("pyarrow.ipc.open_stream(path).read_all()")),
+    rb"ORC[\x00-\x1f]": ("an ORC file", _LOAD("pandas.read_orc")),
+    rb"Obj\x01": ("an Avro file", _LOAD("polars.read_avro")),
+    rb"SQLite format 3": ("a SQLite database", _LOAD("pandas.read_sql")),
+    rb"(?s).{8}DUCK.\x00": ("a DuckDB database", _LOAD("duckdb.connect")),
     rb"(?s).{4}Standard (Jet|ACE) DB": ("an Access database", _SAVE),
-    rb"\x80[\x02-\x05]": ("a Python pickle", _load("pandas.read_pickle, if you trust it")),
-    rb"\x93NUMPY": ("a NumPy array (npy)", _load("numpy.load")),
+    rb"\x80[\x02-\x05]": ("a Python pickle", _LOAD("pandas.read_pickle, if you trust it")),
+    rb"\x93NUMPY": ("a NumPy array (npy)", _LOAD("numpy.load")),
     rb"%PDF-": ("a PDF document", _COPY),
     rb"\{\\rtf": ("an RTF document", _COPY),
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a picture", _SAVE),
@@ -74,11 +67,11 @@ _NOT_READ = {
 }
 # These share their first bytes with workbooks or compressed text, so only the name tells them.
 _BY_SUFFIX = {
-    (".rds", ".rda", ".rdata"): next(iter(_NOT_READ.values())),
+    (".rds", ".rda", ".rdata"): _R_DATA,
     (".doc", ".docx"): ("a Word document", _COPY),
     (".odt", ".ppt", ".pptx"): ("a document", _COPY),
     (".numbers",): ("an Apple Numbers file", _SAVE),
-    (".npz",): ("a NumPy archive (npz)", _load("numpy.load")),
+    (".npz",): ("a NumPy archive (npz)", _LOAD("numpy.load")),
     (".omv", ".jasp"): ("a jamovi or JASP file", _SAVE),
 }
 

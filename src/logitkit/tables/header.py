@@ -11,7 +11,7 @@ from logitkit.text import fold, option, plural, preview
 HEADER_SEARCH_ROWS = 100
 # How many rows below the first are compared with it, to tell names or units from data.
 COMPARED_ROWS = 200
-_MOST_NAMED = 30
+_MOST_NAMED = 30  # in the example of a message
 NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 Rows = Sequence[Sequence[str]]
@@ -31,12 +31,10 @@ def find_header(rows: Rows, wanted: ColumnRequest, header_row: int | None) -> He
     def matches(position: int) -> int:
         return len(asked.intersection(map(fold, rows[position]))) if asked else 0
 
-    if header_row and header_row <= len(rows) and count_filled(rows[header_row - 1]):
-        return Header(header_row - 1, matches(header_row - 1))
     if header_row:
-        return None
+        is_filled = header_row <= len(rows) and count_filled(rows[header_row - 1])
+        return Header(header_row - 1, matches(header_row - 1)) if is_filled else None
     filled = [count_filled(row) for row in rows[: 2 * HEADER_SEARCH_ROWS]]
-
     candidates = [position for position, count in enumerate(filled[:HEADER_SEARCH_ROWS]) if count]
     if not candidates:
         return None
@@ -64,7 +62,7 @@ def find_header(rows: Rows, wanted: ColumnRequest, header_row: int | None) -> He
 
 def settle_header(rows: Rows, wanted: ColumnRequest, options: ReadOptions) -> tuple[list[str], int]:
     """Return the names of the columns, and how many of `rows` come before the data."""
-    if lacks_header(options):
+    if options.header_row == 0 or (options.names and not options.header_row):
         # A line with at most half as many cells as most others is a title or a comment.
         lengths = sorted(len(row) for row in rows[:COMPARED_ROWS] if row) or [0]
         width = lengths[len(lengths) // 2] // 2 + 1
@@ -101,10 +99,6 @@ def settle_header(rows: Rows, wanted: ColumnRequest, options: ReadOptions) -> tu
             f"{len(cells)}: {preview(cells)}. Give one name for each."
         )
     return [*options.names, *[""] * (len(cells) - len(options.names))], first
-
-
-def lacks_header(options: ReadOptions) -> bool:
-    return options.header_row == 0 or (bool(options.names) and not options.header_row)
 
 
 def _is_data(cells: Sequence[str], below: Rows, wanted: ColumnRequest) -> bool:

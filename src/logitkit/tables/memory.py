@@ -18,10 +18,11 @@ from logitkit.errors import DataError
 from logitkit.lazy import LazyModule
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.request import ROW_NAMES, ColumnRequest, make_frame, select_columns
-from logitkit.tables.values import as_mask
+from logitkit.tables.values import matches
 from logitkit.text import preview
 
 nw = LazyModule("narwhals")  # for polars and other libraries
+_EXACT_IN_FLOAT = 2.0**53
 
 
 def memory_to_frame(data: Any, wanted: ColumnRequest) -> pd.DataFrame:
@@ -56,7 +57,7 @@ def _from_narwhals(frame: Any, wanted: ColumnRequest) -> pd.DataFrame:
         names = frame.collect_schema().names()
         chosen = {name: names[at] for name, at in select_columns(names, wanted).items()}
         # Selecting first lets a lazy query skip the columns that are not needed.
-        needed = dict.fromkeys(own for name, own in chosen.items() if not wanted.ignores(name))
+        needed = dict.fromkeys(own for name, own in chosen.items() if name not in wanted.excluded)
         table = frame.lazy().select(list(needed) or names[:1]).collect()
     except DataError:
         raise
@@ -126,7 +127,7 @@ def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
     frame = frame.copy(deep=False) if in_arrow else frame
     for at in in_arrow:
         name = str(frame.columns[at])
-        if (wanted.others or name in asked) and not wanted.ignores(name):
+        if (wanted.others or name in asked) and name not in wanted.excluded:
             frame.isetitem(at, as_column(name, frame.iloc[:, at]))
     return frame
 
@@ -134,7 +135,7 @@ def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
 def _from_columns(data: Mapping[Any, Any], wanted: ColumnRequest) -> pd.DataFrame:
     keys = list(data)
     chosen = select_columns(keys, wanted) or select_columns(keys[:1], ColumnRequest(others=True))
-    given = {name: data[keys[at]] for name, at in chosen.items() if not wanted.ignores(name)}
+    given = {name: data[keys[at]] for name, at in chosen.items() if name not in wanted.excluded}
     columns = {}
     for name, values in given.items():
         if isinstance(values, Mapping | set | frozenset) or getattr(values, "ndim", 1) > 1:
@@ -199,9 +200,6 @@ def to_column(name: str, values: pa.Array | pa.ChunkedArray) -> Any:
         raise DataError(f"Column {name!r}, of type {kind}, cannot be used: {error}") from error
 
 
-_EXACT_IN_FLOAT = 2.0**53
-
-
 def may_be_rounded(numbers: NDArray[Any]) -> bool:
     """Say whether any of `numbers` is too large for float64 to tell it from the next integer."""
     return bool((np.abs(numbers) >= _EXACT_IN_FLOAT).any())
@@ -223,7 +221,7 @@ def with_all_digits(numbers: NDArray[np.float64], text: pa.Array) -> Any:
     gaps = np.isnan(numbers)
     digits = pc.replace_substring_regex(text, r"^\+|\.0*$|[,' \t]", "")
     digits = pc.if_else(gaps, pa.scalar(None, text.type), digits)
-    if not (as_mask(pc.match_substring_regex(digits, r"^-?\d+$")) | gaps).all():
+    if not (matches(digits, r"-?\d+") | gaps).all():
         return numbers
     if not np.array_equal(digits.cast(pa.float64()), numbers, equal_nan=True):
         return numbers  # a comma or point that was removed marked decimals

@@ -1,6 +1,6 @@
 """Dask collections as chunks. On a cluster they stay on the workers, and only results travel."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -21,6 +21,7 @@ dask = LazyModule("dask")  # installed if there is a collection or a client
 # The results of one round of tasks are in this process together, before they are added up.
 WAITING_NUMBERS = 30_000_000
 FEWEST_TASKS = 16
+_ONE_FRAME = "Pass both as parts of one Dask data frame"
 
 
 def literal(value: Any) -> Any:
@@ -49,37 +50,32 @@ class DaskChunks(Chunks):
         return self.client is None
 
     def held(self, count_bytes: Callable[[Any], int]) -> Self:
-        if self.client is None:
+        if self.client is None or self.client.status != "running":  # `_run` reports the second
             return self
         # Computed rather than scattered, so that what a lost worker held can be made again.
         hold = partial(_Held, self.steps, count_bytes)
-        parts = self._open_client().persist([task(hold, part) for part in self.parts])
+        parts = self.client.persist([task(hold, part) for part in self.parts])
         return replace(self, parts=parts, steps=())
 
     def _run(self, job: Callable[[Part], Any], size: int) -> Iterator[Any]:
+        if self.client is not None and self.client.status != "running":
+            raise DataError(
+                "The Dask client is closed, and the training rows went with it. Keep it open until "
+                "you have called `summary` or `save`, since standard errors need the rows."
+            )
         count = max(FEWEST_TASKS, WAITING_NUMBERS // max(size, 1))
         for first in range(0, len(self.parts), count):
             tasks = [task(job, part) for part in self.parts[first : first + count]]
             if self.client is None:
                 yield from dask.compute(*tasks)
             else:
-                yield from self._open_client().compute(tasks, sync=True, optimize_graph=False)
-
-    def _open_client(self) -> Any:
-        if self.client.status != "running":
-            raise DataError(
-                "The Dask client is closed, and the training rows went with it. Keep it open until "
-                "you have called `summary` or `save`, since standard errors need the rows."
-            )
-        return self.client
+                yield from self.client.compute(tasks, sync=True, optimize_graph=False)
 
 
 class _Held:
     """A part in a worker's memory. Dask goes by its size to spill it, and to leave it in place."""
 
-    def __init__(
-        self, steps: tuple[Step, ...], count_bytes: Callable[[Any], int], part: Part
-    ) -> None:
+    def __init__(self, steps: Iterable[Step], count_bytes: Step, part: Part) -> None:
         self._chunks = list(after_steps(steps, part))
         self._bytes = sum(count_bytes(chunk.value) for chunk in self._chunks)
 
@@ -146,7 +142,7 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
     if (shuffles := _shuffles(values)) and shuffles != _shuffles(rows):
         raise DataError(
             f"{name} and the data come from separate runs of a Dask shuffle, which may order "
-            "their rows differently. Pass both as parts of one Dask data frame, not as arrays."
+            f"their rows differently. {_ONE_FRAME}, not as arrays."
         )
     if counts is not None and (own := row_counts(values)) is not None:
         _require_equal(name, sum(own), sum(counts), "value")
@@ -158,10 +154,8 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
 
 def _require_equal(name: str, found: float, expected: float, unit: str) -> None:
     if found != expected:
-        raise DataError(
-            f"{name} has {plural(int(found), unit)}, but the data has {int(expected):,}, so their "
-            "rows cannot be matched. Pass both as parts of one Dask data frame."
-        )
+        own, other = plural(int(found), unit), plural(int(expected), unit.replace("value", "row"))
+        raise DataError(f"{name} has {own}, but the data has {other}. {_ONE_FRAME}.")
 
 
 def _shuffles(collection: Any) -> set[str]:

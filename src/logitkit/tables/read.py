@@ -1,25 +1,30 @@
 """Get a pandas frame from any table: one in memory, a whole file, or a file in chunks."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from logitkit.errors import DataError, missing_extra
 from logitkit.lazy import LazyModule
 from logitkit.limits import COEFFICIENTS
 from logitkit.tables.formats import format_of, regular_file
-from logitkit.tables.memory import memory_to_frame
-from logitkit.tables.request import ColumnRequest, FileChunk, ReadOptionError, ReadOptions
+from logitkit.tables.memory import may_be_rounded, memory_to_frame
+from logitkit.tables.request import (
+    ColumnRequest,
+    FileChunk,
+    FileRequest,
+    ReadOptionError,
+    ReadOptions,
+)
 
 # Each reader, with the libraries that it needs, is loaded by the first file of its format.
 delimited, sheets, typed, workbook = (
@@ -29,7 +34,6 @@ delimited, sheets, typed, workbook = (
 Constants = Mapping[str, tuple[str | None, Any]]
 
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
-_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 
 
 def as_frame(data: Any, wanted: ColumnRequest, options: ReadOptions | None = None) -> pd.DataFrame:
@@ -107,16 +111,16 @@ def read_chunks(
         with ExitStack() as stack:
             file = regular_file(path, stack)
             kind = format_of(file, bool(options.delimiter or options.header_row))
+            request = FileRequest(wanted, options, None if kind == "workbook" else size, originals)
             if kind == "parquet":
-                chunks = typed.parquet_chunks(file, wanted, options, size, originals, groups)
+                chunks = typed.parquet_chunks(file, request, groups)
             elif kind == "workbook":
-                sheet = workbook.read_workbook(file, wanted, options)
-                chunks = sheets.sheet_chunks(sheet, wanted, options, None, originals)
+                chunks = sheets.sheet_chunks(workbook.read_workbook(file, wanted, options), request)
             elif kind == "text":
                 sheet = stack.enter_context(delimited.open_delimited(file, wanted, options))
-                chunks = sheets.sheet_chunks(sheet, wanted, options, size, originals)
+                chunks = sheets.sheet_chunks(sheet, request)
             else:
-                chunks = typed.labelled_chunks(file, kind, wanted, options, size, originals)
+                chunks = typed.labelled_chunks(file, kind, request)
             for chunk in stack.enter_context(closing(chunks)):
                 for name in supplied:
                     if name not in chunk.frame:
@@ -132,12 +136,10 @@ def read_chunks(
 
 def is_libsvm(path: str | os.PathLike[str]) -> bool:
     """Say whether the name of `path` marks it as LIBSVM text, compressed or not."""
-    return Path(path).name.lower().removesuffix(".gz").removesuffix(".bz2").endswith(_SUFFIXES)
+    return bool(re.search(r"(?i)\.(libsvm|svm|svmlight)(\.gz|\.bz2)?$", os.fspath(path)))
 
 
-def read_libsvm(
-    path: str | os.PathLike[str], columns: int | None = None
-) -> tuple[Any, NDArray[Any]]:
+def read_libsvm(path: str | os.PathLike[str], columns: int | None = None) -> tuple[Any, Any]:
     """Return a file's features as a CSR matrix, and its labels.
 
     Index ``j`` is always column ``j``, so a file that counts from 1 has an empty column 0.
@@ -165,5 +167,5 @@ def read_libsvm(
             f"In {name!r}: Feature index {features.shape[1] - 1:,} is past the limit of "
             f"{COEFFICIENTS:,} columns. Number the features consecutively."
         )
-    whole = (np.abs(labels) < 2**53).all() and (labels == np.rint(labels)).all()
+    whole = not may_be_rounded(labels) and (labels == np.rint(labels)).all()
     return features, labels.astype(np.int64) if whole else labels

@@ -12,6 +12,11 @@ from logitkit.errors import DataError, unknown_column
 from logitkit.lazy import pd
 from logitkit.text import fold, option, preview
 
+# The key in a frame's `attrs` of the columns that held row names in its file.
+ROW_NAMES = "logitkit row names"
+CHUNK_ROWS = 131_072
+_CHUNK_CELLS = 8_000_000
+
 
 class ReadOptionError(DataError):
     """A file leaves something open, and the message advises an option of the reader."""
@@ -116,15 +121,6 @@ class ColumnRequest:
     def named(self) -> tuple[str, ...]:
         return (*self.columns, *self.optional, *self.excluded)
 
-    def ignores(self, name: str) -> bool:
-        return name in self.excluded
-
-
-# The key in a frame's `attrs` of the columns that held row names in its file.
-ROW_NAMES = "logitkit row names"
-CHUNK_ROWS = 131_072
-_CHUNK_CELLS = 8_000_000
-
 
 def make_frame(
     stored: Mapping[str, Any],
@@ -133,20 +129,15 @@ def make_frame(
     wanted: ColumnRequest,
     row_names: Collection[str] = (),
 ) -> "pd.DataFrame":
-    """Build a frame by calling `read` on each name and item of `stored` that is not ignored."""
+    """Build a frame by calling `read` on each name and item of `stored` that is not excluded."""
     columns = {
-        name: np.full(rows, np.nan) if wanted.ignores(name) else read(name, item)
+        name: np.full(rows, np.nan) if name in wanted.excluded else read(name, item)
         for name, item in stored.items()
     }
     frame = pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
     if wanted.row_names and (kept := [name for name in row_names if name in columns]):
         frame.attrs[ROW_NAMES] = kept
     return frame
-
-
-def bounded_rows(size: int | None, columns: int) -> int | None:
-    """Shorten the chunks of a wide table, so that its width cannot fill the memory."""
-    return size and max(min(size, _CHUNK_CELLS // max(columns, 1)), 1)
 
 
 def select_columns(
@@ -168,12 +159,12 @@ def select_columns(
             if positions[0] not in taken and (wanted.row_names or name not in row_names):
                 found[name] = positions
     for name, positions in found.items():
-        if len(positions) > 1 and not wanted.ignores(name):
+        if len(positions) > 1 and name not in wanted.excluded:
             raise DataError(
                 f"More than one column could be {name!r}: {preview([names[i] for i in positions])} "
                 f"(columns {preview([i + 1 for i in positions])}). Give each a name of its own."
             )
-        if not positions and (name in wanted.columns or wanted.ignores(name)):
+        if not positions and (name in wanted.columns or name in wanted.excluded):
             raise unknown_column(name, names, asked)
     return {
         name: found[name][0] for name in sorted(filter(found.get, found), key=found.__getitem__)
@@ -187,3 +178,21 @@ class FileChunk(NamedTuple):
     original: Any = None  # an Arrow table
     verbatim: int = 0  # how many of its first columns were typed in a CSV or TSV file
     percentages: tuple[str, ...] = ()  # the columns in which 12% was read as 0.12
+
+
+class FileRequest(NamedTuple):
+    """One read of a file, as the reader of each format gets it from `read_chunks`."""
+
+    wanted: ColumnRequest
+    options: ReadOptions
+    size: int | None
+    originals: bool
+
+    def select(self, names: Sequence[str], row_names: Collection[str]) -> dict[str, int]:
+        chosen = select_columns(names, self.wanted, row_names)
+        select_columns(names, ColumnRequest(tuple(self.options.text)))  # refuses a misspelt name
+        return chosen
+
+    def chunk_rows(self, columns: int) -> int | None:
+        """Shorten the chunks of a wide table, so that its width cannot fill the memory."""
+        return self.size and max(min(self.size, _CHUNK_CELLS // max(columns, 1)), 1)

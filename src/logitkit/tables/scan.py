@@ -4,11 +4,12 @@ import glob
 import math
 import os
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -22,12 +23,7 @@ from logitkit.tables.deferred import Scan
 from logitkit.tables.memory import with_all_digits
 from logitkit.tables.on_dask import DaskChunks, literal
 from logitkit.tables.read import Constants, describe, read_chunks
-from logitkit.tables.request import (
-    CHUNK_ROWS,
-    ColumnRequest,
-    FileChunk,
-    ReadOptions,
-)
+from logitkit.tables.request import CHUNK_ROWS, ColumnRequest, FileChunk, ReadOptions
 from logitkit.tables.values import codes_among, matches, parse_plain
 from logitkit.text import Spelling, preview
 
@@ -35,6 +31,10 @@ PathLike = str | os.PathLike[str]
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _TABLE_ENDINGS = (".parquet", ".parq", ".pq", *_TEXT_ENDINGS)
+# A larger Parquet file is shared out among threads or workers, in sections of this many rows.
+WHOLE_FILE_BYTES = 100_000_000
+SECTION_ROWS = 1_000_000
+_HEAD_ROWS = 1_000
 
 
 def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_options: Any) -> Scan:
@@ -51,8 +51,7 @@ def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_option
             f"`client` must be a dask.distributed.Client, not {client!r}. Make one with "
             "Client(address) or Client(cluster)."
         )
-    is_list = isinstance(paths, Iterable) and not isinstance(paths, str)
-    entries: Any = paths if is_list else [paths]
+    entries: Any = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     files = [file for entry in entries for file in _files_of(entry)]
     if not files:
         raise DataError("The list of files to scan is empty.")
@@ -109,12 +108,6 @@ def _tables_in(folder: str) -> list[str]:
     return files
 
 
-# A larger Parquet file is shared out among threads or workers, in sections of this many rows.
-WHOLE_FILE_BYTES = 100_000_000
-SECTION_ROWS = 1_000_000
-_HEAD_ROWS = 1_000
-
-
 def file_chunks(scan: Scan, wanted: ColumnRequest) -> tuple[Chunks, list[str]]:
     """Return the files as chunks that are frames, and the columns that those have."""
     columns, options = list(dict.fromkeys((*wanted.columns, *wanted.excluded))), scan._options
@@ -125,7 +118,7 @@ def file_chunks(scan: Scan, wanted: ColumnRequest) -> tuple[Chunks, list[str]]:
     parts: list[_FilePart] = []
     for path, own in zip(scan._paths, constants, strict=True):
         stamp = _stamp(path)
-        for before, groups in _row_groups(path, size=stamp[0]):
+        for before, groups in _row_groups(path) if stamp[0] > WHOLE_FILE_BYTES else [(0, None)]:
             read = partial(read_chunks, path, wanted, options, CHUNK_ROWS, False, groups, own)
             parts.append(_FilePart(path, read, before, stamp, len(parts), columns))
     if scan._client is None:
@@ -145,7 +138,7 @@ class _FilePart:
 
     def __iter__(self) -> Iterator[Chunk]:
         Spelling.as_flags = self.as_flags  # a worker words its messages as its client does
-        self._check_unchanged()
+        _stamp(self.path, self.stamp)
         done, name = self.rows_before, describe(self.path)
         for number, (frame, _, _, percentages) in enumerate(self.read()):
             if not len(frame):
@@ -160,17 +153,11 @@ class _FilePart:
             origin = f"{name}, after its first {done:,} rows" if done else name
             yield Chunk(frame, origin, self.place, number)
             done += len(frame)
-        self._check_unchanged()
-
-    def _check_unchanged(self) -> None:
-        if _stamp(self.path) != self.stamp:
-            raise DataError(
-                f"{describe(self.path)} has changed since the fit began. Files are read several "
-                "times, the last for standard errors. Fit again once it is no longer being written."
-            )
+        _stamp(self.path, self.stamp)
 
 
-def _stamp(path: str) -> tuple[int, int]:
+def _stamp(path: str, before: tuple[int, int] | None = None) -> tuple[int, int]:
+    """Return a file's size and time of change, which must be as `before`."""
     try:
         status = os.stat(path)
     except OSError as error:
@@ -178,23 +165,25 @@ def _stamp(path: str) -> tuple[int, int]:
             f"Cannot read {describe(path)}: {error.strerror}. It must stay in place until the "
             "standard errors are computed, and every worker of a cluster must see it there."
         ) from None
-    return status.st_size, status.st_mtime_ns
+    if before not in (None, stamp := (status.st_size, status.st_mtime_ns)):
+        raise DataError(
+            f"{describe(path)} has changed since the fit began. Files are read several times, the "
+            "last for standard errors. Fit again once it is no longer being written."
+        )
+    return stamp
 
 
-def _row_groups(path: str, size: int) -> Iterator[tuple[int, range | None]]:
-    """Cut a large Parquet file into runs of row groups, each with the number of rows before it."""
-    metadata = None
-    with suppress(OSError, pa.ArrowException):  # not Parquet, or the reader will report it
-        metadata = pyarrow.parquet.read_metadata(path) if size > WHOLE_FILE_BYTES else None
-    if metadata is None:
-        yield 0, None
-        return
-    first = before = seen = 0
-    for end in range(1, metadata.num_row_groups + 1):
-        seen += metadata.row_group(end - 1).num_rows
-        if seen - before >= SECTION_ROWS or end == metadata.num_row_groups:
-            yield before, range(first, end)
-            first, before = end, seen
+def _row_groups(path: str) -> list[tuple[int, range | None]]:
+    """Cut a Parquet file into runs of row groups, each with the number of rows before it."""
+    try:
+        about = pyarrow.parquet.read_metadata(path)
+    except (OSError, pa.ArrowException):  # not Parquet, or the reader will report it
+        return [(0, None)]
+    before = [0, *accumulate(about.row_group(at).num_rows for at in range(about.num_row_groups))]
+    cuts = [0]
+    while cuts[-1] < about.num_row_groups:
+        cuts.append(min(bisect_left(before, before[cuts[-1]] + SECTION_ROWS), len(before) - 1))
+    return [(before[start], range(start, stop)) for start, stop in pairwise(cuts)]
 
 
 def folders_below(

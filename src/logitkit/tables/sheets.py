@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice, takewhile, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,11 @@ from logitkit.errors import DataError, warn
 from logitkit.tables.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks
 from logitkit.tables.header import COMPARED_ROWS, NUMBER, Rows
 from logitkit.tables.request import (
-    ColumnRequest,
     FileChunk,
+    FileRequest,
     ReadOptionError,
     ReadOptions,
-    bounded_rows,
     make_frame,
-    select_columns,
 )
 from logitkit.tables.values import NumberReader, Spellings, parse_plain
 from logitkit.text import option, plural, preview, tidy
@@ -33,17 +30,25 @@ from logitkit.text import option, plural, preview, tidy
 # position, and after them these two. Rows count from 1, as a spreadsheet shows them.
 ROW = "row"
 FIELDS = "fields"
-
+STORED = "number {}"
 SAMPLE_ROWS = 1_000
+FOOTER_ROWS = 3
+_TOTAL = re.compile(
+    r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
+    r"\s*(\(.*\))?\s*:?"
+)
+SUBTOTAL_ROWS = 10_000
+_SUM_TOLERANCE = 1e-6  # relative, for the rounding of printed numbers
+_MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
+# These are common levels too, so they count only in a row that has gaps.
+_AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """A header, a sample of the rows below it, and all those rows in chunks.
 
-    `delimiter` is None for a workbook. Its chunks have a further column, named by
-    `stored_numbers`, for each column of cells. `uncomputed` has the position and row of each
-    formula whose value is not stored.
+    `delimiter` is None for a workbook, whose chunks also have its own numbers, in columns named by
+    `STORED`. `uncomputed` has the position and row of each formula whose value is not stored.
     """
 
     header: Sequence[str]
@@ -52,24 +57,12 @@ class Sheet:
     delimiter: str | None
     uncomputed: Sequence[tuple[int, int]] = ()
 
-    @property
-    def is_workbook(self) -> bool:
-        return self.delimiter is None
-
-
-def stored_numbers(position: int) -> str:
-    """Name the column of a chunk that holds a workbook's own numbers for a column of cells."""
-    return f"number {position}"
-
 
 def make_chunk(columns: Sequence[Any], first_row: int, fields: Sequence[int] | None) -> pa.Table:
     """Build a chunk from columns of text and, if rows differ in that, each row's field count."""
-    count = len(columns[0])
-    counts = np.full(count, len(columns)) if fields is None else np.array(fields)
-    return pa.table(
-        [*columns, np.arange(first_row, first_row + count), counts.astype(np.int32)],
-        names=[*map(str, range(len(columns))), ROW, FIELDS],
-    )
+    rows = np.arange(first_row, first_row + len(columns[0]))
+    counts = np.full(len(rows), len(columns) if fields is None else fields, dtype=np.int32)
+    return pa.table([*columns, rows, counts], [*map(str, range(len(columns))), ROW, FIELDS])
 
 
 def transpose(rows: Rows, width: int) -> list[pa.Array]:
@@ -78,20 +71,16 @@ def transpose(rows: Rows, width: int) -> list[pa.Array]:
     return [pa.array(column[1:], pa.string()) for column in columns]
 
 
-def data_rows(
-    sheet: Sheet,
-    positions: Sequence[int],
-    size: int | None,
-    skip_footer: int | None,
-    levels: Collection[object],
+def _data_rows(
+    sheet: Sheet, positions: Sequence[int], request: FileRequest
 ) -> Iterator[tuple[pa.Table, bool]]:
-    """Yield the columns at `positions` in chunks of `size` rows, each with whether it is the last.
+    """Yield the columns at `positions` in chunks, each with whether it is the last.
 
-    Empty rows and the footer are left out. A sheet without data gives one empty chunk. A last
-    row that is labelled as totals is an error, unless the label is among the known `levels`.
+    Empty rows and the footer are left out. A sheet without data gives one empty chunk.
     """
-    width = len(sheet.header)
-    kept = [ROW, *map(str, positions), *map(stored_numbers, positions if sheet.is_workbook else ())]
+    width, size = len(sheet.header), request.chunk_rows(len(positions))
+    footer = request.options.skip_footer or 0
+    kept = [ROW, *map(str, positions), *map(STORED.format, () if sheet.delimiter else positions)]
     recent = tail = make_chunk(transpose([], width), 1, None)
     ready: list[pa.Table] = []
 
@@ -106,48 +95,37 @@ def data_rows(
     for chunk in _without_empty_rows(sheet.chunks, width):
         # The last rows are held back until it is known whether they end the file.
         recent = pa.concat_tables([tail, chunk]) if len(tail) else chunk
-        cut = max(len(recent) - (skip_footer or 0) - FOOTER_ROWS, 0)
+        cut = max(len(recent) - footer - FOOTER_ROWS, 0)
         tail = recent.slice(cut)
         yield from release(recent.slice(0, cut), last=False)
 
-    if skip_footer is None:
-        _check_footer(recent, sheet.header, levels)
-    yield from release(tail.slice(0, max(len(tail) - (skip_footer or 0), 0)), last=True)
+    if request.options.skip_footer is None:
+        _check_footer(recent, sheet.header, set(chain(*request.wanted.levels.values())))
+    yield from release(tail.slice(0, max(len(tail) - footer, 0)), last=True)
     yield pa.concat_tables(ready), True
 
 
-def is_blank(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
+def _is_blank(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
     """Mark the cells that hold nothing but spaces."""
     return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)), dtype=bool)
 
 
 def _without_empty_rows(chunks: Iterable[pa.Table], width: int) -> Iterator[pa.Table]:
-    if width == 1:
-        yield from _without_empty_end(chunks)
-        return
-    for chunk in chunks:
-        empty = np.flatnonzero(is_blank(chunk.column(0)))
-        for position in range(1, width):
-            if len(empty):
-                empty = empty[is_blank(chunk.column(position).take(empty))]
-        if len(empty):
-            keep = np.ones(len(chunk), dtype=bool)
-            keep[empty] = chunk[FIELDS].to_numpy()[empty] > width
-            chunk = chunk.filter(keep)
-        yield chunk
-
-
-def _without_empty_end(chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """In a table of one column, an empty row is a missing value unless no value follows it."""
     gap: list[pa.Table] = []
     for chunk in chunks:
-        filled = np.flatnonzero(~is_blank(chunk.column(0)) | (chunk[FIELDS].to_numpy() > 1))
-        end = int(filled[-1]) + 1 if len(filled) else 0
-        if end:
-            yield from gap
-            gap.clear()
-        yield chunk.slice(0, end)
-        gap.append(chunk.slice(end))
+        empty = _is_blank(chunk.column(0)) & (chunk[FIELDS].to_numpy() <= width)
+        for cells in chunk.columns[1:width]:
+            if empty.any():
+                empty[empty] = _is_blank(cells.filter(empty))
+        if width > 1:
+            yield chunk.filter(~empty) if empty.any() else chunk
+        elif empty.all():
+            gap.append(chunk)
+        else:
+            end = np.flatnonzero(~empty)[-1] + 1
+            yield from [*gap, chunk.slice(0, end)]
+            gap = [chunk.slice(end)]
 
 
 def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
@@ -157,12 +135,9 @@ def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
     wrong = np.flatnonzero(((fields < named) & (named > 1)) | (fields > len(sheet.header)))
     if not len(wrong):
         return
-    at = int(wrong[0])
-    remedy = (
-        f"Put quotes around values that contain {sheet.delimiter!r}."
-        if fields[at] > named
-        else "Write a separator for each empty value, and check that the file is complete."
-    )
+    remedy = "Write a separator for each empty value, and check that the file is complete."
+    if fields[at := int(wrong[0])] > named:
+        remedy = f"Put quotes around values that contain {sheet.delimiter!r}."
     if last:
         remedy += f" If it is a note at the end, pass {option('skip_footer', len(chunk) - at)}."
     raise (ReadOptionError if last else DataError)(
@@ -171,41 +146,36 @@ def _check_fields(chunk: pa.Table, sheet: Sheet, last: bool) -> None:
     )
 
 
-def sheet_chunks(
-    sheet: Sheet, wanted: ColumnRequest, options: ReadOptions, size: int | None, originals: bool
-) -> Iterator[FileChunk]:
+def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
     """Yield the data rows of `sheet`, leaving out columns that have neither name nor values."""
-    width = len(sheet.header)
+    (wanted, options, _, originals), width = request, len(sheet.header)
     names = [tidy(name) or f"column_{at}" for at, name in enumerate(sheet.header, 1)]
     # R and pandas write row names first, in columns that they leave unnamed.
     row_names = names[: len(list(takewhile(lambda name: not name.strip(), sheet.header)))]
-    chosen = select_columns(names, wanted, row_names)
-    select_columns(names, ColumnRequest(tuple(options.text)))  # refuses a misspelt name
+    chosen = request.select(names, row_names)
     marks = cache(lambda: decimal_marks(transpose(sheet.sample, width)))
     numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
     readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
     held = range(width) if originals else sorted(set(chosen.values()))
-    levels = {level for known in wanted.levels.values() for level in known}
     head = [_without_units(chunk, names, options) for chunk in islice(sheet.chunks, 1)]
-    sheet = replace(sheet, chunks=chain(head, sheet.chunks))
+    sheet = sheet._replace(chunks=chain(head, sheet.chunks))
     totals = _Totals(head[0], width) if options.skip_footer is None and head else None
-    used = {at: name for name, at in chosen.items() if not wanted.ignores(name)}
+    used = {at: name for name, at in chosen.items() if name not in wanted.excluded}
     unused: set[int] | None = None
 
     def read(name: str, at: int) -> Any:
-        stored = cells[stored_numbers(at)] if sheet.is_workbook else None
+        stored = None if sheet.delimiter else cells[STORED.format(at)]
         columns[name] = readers[name].read(cells[str(at)], rows, last, stored)
         return columns[name]
 
-    size = bounded_rows(size, len(held))
-    for cells, last in data_rows(sheet, held, size, options.skip_footer, levels):
+    for cells, last in _data_rows(sheet, held, request):
         rows = cells[ROW].to_numpy()
         columns: dict[str, Any] = {}
         if unused is None:
             unnamed = (at for at in held if not sheet.header[at].strip())
-            unused = {at for at in unnamed if is_blank(cells[str(at)]).all()}
+            unused = {at for at in unnamed if _is_blank(cells[str(at)]).all()}
         for at in unused.intersection(held if originals else used):
-            if len(filled := rows[~is_blank(cells[str(at)])]):
+            if len(filled := rows[~_is_blank(cells[str(at)])]):
                 raise DataError(f"Column {at + 1} has a value in row {filled[0]}. Give it a name.")
         for at, row in sheet.uncomputed:
             if at in used and len(rows) and rows[0] <= row <= rows[-1]:
@@ -220,7 +190,7 @@ def sheet_chunks(
         shown = [at for at in held if originals and at not in unused]
         original = pa.table([cells[str(at)] for at in shown], [sheet.header[at] for at in shown])
         percentages = tuple(name for name in chosen if numbers[name].has_percentages)
-        yield FileChunk(frame, original, 0 if sheet.is_workbook else len(shown), percentages)
+        yield FileChunk(frame, original, len(shown) if sheet.delimiter else 0, percentages)
 
 
 def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> pa.Table:
@@ -255,26 +225,12 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
     return chunk.slice(1)
 
 
-FOOTER_ROWS = 3
-_TOTAL = re.compile(
-    r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
-    r"\s*(\(.*\))?\s*:?"
-)
-SUBTOTAL_ROWS = 10_000
-_SUM_TOLERANCE = 1e-6  # relative, for the rounding of printed numbers
-_MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
-# These are common levels too, so they count only in a row that has gaps.
-_AVERAGE = re.compile(r"(?i)(average|mean|median):?")
-
-
 def _check_footer(chunk: pa.Table, header: Sequence[str], levels: Collection[object]) -> None:
     """Refuse a row near the end whose first word is like Total, unless that is a level."""
     columns, rows = chunk.columns[: len(header)], chunk[ROW]
     for at in range(max(len(rows) - FOOTER_ROWS, 1), len(rows)):
         cells: list[str] = [column[at].as_py() for column in columns]
-        position = next((i for i, cell in enumerate(cells) if any(map(str.isalpha, cell))), None)
-        if position is None:
-            continue
+        position = next((i for i, cell in enumerate(cells) if any(map(str.isalpha, cell))), 0)
         label = cells[position].strip()
         has_gaps = any(name.strip() and not cells[i].strip() for i, name in enumerate(header))
         sums_up = _TOTAL.fullmatch(label) or (has_gaps and _AVERAGE.fullmatch(label))

@@ -16,34 +16,27 @@ from logitkit.errors import missing_extra, warn
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.memory import as_arrow, index_columns, is_text, stored_column, to_column
 from logitkit.tables.request import (
-    ColumnRequest,
     FileChunk,
+    FileRequest,
     ReadOptionError,
-    ReadOptions,
-    bounded_rows,
     make_frame,
-    select_columns,
 )
 from logitkit.tables.values import sentinels
 from logitkit.text import fold, option, preview
+
+_PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
+_NO_ANSWER = re.compile(r"(?i)refus|know|missing|not app|no answer|^(n/?a|dk)$")
 
 
 class TypedReader:
     """Converts Arrow tables of successive rows. `chosen` maps wanted names to the file's own."""
 
-    def __init__(
-        self,
-        names: list[str],
-        wanted: ColumnRequest,
-        options: ReadOptions,
-        row_names: Sequence[str] = (),
-    ) -> None:
-        self.chosen = {n: names[at] for n, at in select_columns(names, wanted, row_names).items()}
-        select_columns(names, ColumnRequest(tuple(options.text)))  # refuses a misspelt name
-        used = (stored for name, stored in self.chosen.items() if not wanted.ignores(name))
+    def __init__(self, names: list[str], request: FileRequest, row_names: Sequence[str]) -> None:
+        self._wanted, self._options, self._row_names = request.wanted, request.options, row_names
+        self.chosen = {name: names[at] for name, at in request.select(names, row_names).items()}
+        used = (own for name, own in self.chosen.items() if name not in self._wanted.excluded)
         self.needed = list(dict.fromkeys(used)) or names[:1]
-        self._wanted, self._options, self._row_names = wanted, options, row_names
-        self._readers = {n: ColumnReader(n, wanted, options) for n in self.chosen}
+        self._readers = {n: ColumnReader(n, self._wanted, self._options) for n in self.chosen}
 
     def read(self, table: pa.Table, rows_before: int, last: bool) -> pd.DataFrame:
         def convert(name: str, stored: str) -> Any:
@@ -80,14 +73,7 @@ def _without_missing(name: str, column: pa.ChunkedArray, spellings: Sequence[str
     return values
 
 
-def parquet_chunks(
-    path: Path,
-    wanted: ColumnRequest,
-    options: ReadOptions,
-    size: int | None,
-    originals: bool,
-    groups: range | None,
-) -> Iterator[FileChunk]:
+def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> Iterator[FileChunk]:
     """Yield the rows of the file or of some row groups, reading only the needed columns."""
     with pyarrow.parquet.ParquetFile(
         path,
@@ -96,33 +82,23 @@ def parquet_chunks(
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # nanoseconds cannot hold Spark's 9999-12-31
     ) as file:
-        schema, asked = file.schema_arrow, wanted.named
+        schema, asked = file.schema_arrow, request.wanted.named
         # An unnamed pandas index is not shown unless it is asked for.
         names = [n for n in schema.names if n in asked or not n.startswith("__index_level_")]
-        reader = TypedReader(names, wanted, options, index_columns(schema))
-        needed = names if originals else reader.needed
-        about, size = file.metadata, bounded_rows(size, len(needed))
+        reader = TypedReader(names, request, index_columns(schema))
+        needed = names if request.originals else reader.needed
+        about, size = file.metadata, request.chunk_rows(len(needed))
         done = sum(about.row_group(at).num_rows for at in range(groups.start if groups else 0))
         batches = file.iter_batches(size, groups, needed) if size and about.num_rows else None
         for table in map(pa.Table.from_batches, zip(batches)) if batches else [file.read(needed)]:
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             done += len(table)
-            yield FileChunk(frame, table if originals else None)
+            yield FileChunk(frame, table if request.originals else None)
 
 
-_PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
-_NO_ANSWER = re.compile(r"(?i)refus|know|missing|not app|no answer|^(n/?a|dk)$")
-
-
-def labelled_chunks(
-    path: Path,
-    kind: str,
-    wanted: ColumnRequest,
-    options: ReadOptions,
-    size: int | None,
-    originals: bool,
-) -> Iterator[FileChunk]:
+def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[FileChunk]:
     """Yield the rows of a file whose format is `kind`. The needed columns are read whole."""
+    wanted, options, size, originals = request
     try:
         import pyreadstat
     except ImportError as error:
@@ -140,17 +116,15 @@ def labelled_chunks(
             ) from error
 
     about = load(metadataonly=True)[1]
-    reader = TypedReader(about.column_names, wanted, options)
+    reader = TypedReader(about.column_names, request, ())
     frame = load(usecols=reader.needed, dates_as_pandas_datetime=True)[0]
     columns = {stored: _as_stored(frame[stored]) for stored in reader.needed}
-    described = {}
+    titles = about.column_names_to_labels
     for name, stored in reader.chosen.items():
-        if title := about.column_names_to_labels.get(stored):
-            described[name] = title
         labels, levels = about.variable_value_labels.get(stored), wanted.levels.get(name, ())
         has_words = any(isinstance(level, str) for level in levels)
         as_codes = name in wanted.numeric or (bool(levels) and not has_words)
-        if labels and not as_codes and not wanted.ignores(name):
+        if labels and not as_codes and name not in wanted.excluded:
             levelled = _as_levels(name, frame[stored], labels, options.na, always=has_words)
             columns[stored] = columns[stored] if levelled is None else levelled
 
@@ -161,7 +135,7 @@ def labelled_chunks(
     step = size or len(table) or 1
     for start in range(0, len(table) or 1, step):
         rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
-        rows.attrs["labels"] = described
+        rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
         yield FileChunk(rows, None if copy is None else copy.slice(start, step))
 
 
@@ -188,9 +162,8 @@ def _as_levels(
         # Among measurements, a label marks an end of the scale or a reason for having no value.
         doubtful = {
             _spelled(code): labels[code]
-            for code in codes
-            if labels.get(code)
-            and (_NO_ANSWER.search(labels[code]) or not bare[0] - 1 <= code <= bare[-1] + 1)
+            for code in filter(labels.get, codes)
+            if _NO_ANSWER.search(labels[code]) or not bare[0] - 1 <= code <= bare[-1] + 1
         }
         if doubtful:
             warn(

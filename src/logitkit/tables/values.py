@@ -20,6 +20,7 @@ from logitkit.text import option, plural, preview
 _MOST_ADVISED = 10
 # A look at this many cells usually spares work on the whole column.
 _PROBED_ROWS = 100
+_CURRENCY = "[$€£¥₹]"
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,8 @@ class Values:
 
     def strays_error(self, strays: Mask, kind: str) -> DataError:
         """Build the error for spellings that do not belong in a column of `kind`."""
-        words = self.text.filter(strays)[: _MOST_ADVISED + 1].to_pylist()
-        count = int(self.counts[strays].sum())
-        shown = preview([_shortened(word) for word in self.text.filter(strays).to_pylist()])
+        words, count = self.text.filter(strays).to_pylist(), int(self.counts[strays].sum())
+        shown = preview(list(map(_shortened, words)))
         extent = f" ({plural(count, 'such row')}: {shown})" if count > 1 else ""
         is_few = len(words) <= _MOST_ADVISED
         as_missing = f"pass {option('na', words)} if it means missing, " if is_few else ""
@@ -59,10 +59,6 @@ class Values:
             f"or delete that row, {as_missing}or pass "
             f"{option('text', self.column)} if the column holds categories."
         )
-
-
-def _shortened(word: str) -> str:
-    return word if len(word) <= 60 else f"{word[:60]}..."
 
 
 def as_mask(flags: pa.Array) -> Mask:
@@ -78,9 +74,6 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 def among(text: pa.Array, spellings: Any) -> Mask:
     """Mark the entries of `text` that are in the collection `spellings`."""
     return as_mask(pc.is_in(text, pa.array(list(spellings), text.type)))
-
-
-_CURRENCY = "[$€£¥₹]"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -112,19 +105,15 @@ def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
 
 def sentinels(spellings: Collection[str]) -> list[float]:
     """Return the numbers among `spellings` of a missing value, so that -999 covers -999.0."""
-    if not spellings:
-        return []
-    numbers = pd.to_numeric(pd.Series(list(spellings), dtype=object), errors="coerce")
-    return list(numbers.dropna())
+    numbers = (pd.to_numeric(word, errors="coerce") for word in spellings)
+    return [number for number in numbers if pd.notna(number)]
 
 
 def codes_among(text: pa.Array) -> Mask:
     """Mark digits that a number would not keep: leading zeros, or too many for 64 bits."""
     padded = pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
     suspect = as_mask(pc.or_(padded, pc.greater(pc.binary_length(text), 19)))
-    codes = np.zeros(len(text), dtype=bool)
-    codes[suspect] = as_mask(pc.ascii_is_decimal(text.filter(suspect)))
-    return codes
+    return suspect & as_mask(pc.ascii_is_decimal(text)) if suspect.any() else suspect
 
 
 class Spellings:
@@ -132,15 +121,14 @@ class Spellings:
 
     def __init__(self, text: pa.Array) -> None:
         self.bare = text
-        self.decorated = ~matches(text, r"-?[\d.,]+")
-        if self.decorated.any():
+        if (decorated := ~matches(text, r"-?[\d.,]+")).any():
             # NFKC turns full-width digits and no-break spaces into plain ones. It would also turn
             # a superscript into a digit, so those are kept from matching.
-            bare = pc.replace_substring_regex(text.filter(self.decorated), r"\p{No}", "?")
+            bare = pc.replace_substring_regex(text.filter(decorated), r"\p{No}", "?")
             bare = pc.utf8_normalize(bare, "NFKC")
             for pattern, replacement in _REWRITES:
                 bare = pc.replace_substring_regex(bare, pattern, replacement)
-            self.bare = pc.replace_with_mask(text, pa.array(self.decorated), bare)
+            self.bare = pc.replace_with_mask(text, pa.array(decorated), bare)
         self.valid = {mark: matches(self.bare, pattern) for mark, pattern in _PATTERNS.items()}
         self.numeric = self.valid["."] | self.valid[","]
 
@@ -175,17 +163,15 @@ class NumberReader:
 
     def read(self, values: Values, spellings: Spellings) -> NDArray[np.float64]:
         """Parse `values`, all of which `spellings` has found to be numbers of some kind."""
-        mark = self._mark = self._mark or self._find_mark(values, spellings)
-        mark = mark or "."
+        self._mark = self._mark or self._find_mark(values, spellings)
+        mark = self._mark or "."
         if not spellings.valid[mark].all():
             raise ReadOptionError(
                 f"Column {values.column!r} is read with the decimal mark {mark!r}, but has "
                 f"{values.first(~spellings.valid[mark])}. Write its numbers one way, or pass "
                 f"{option('decimal', _OTHER[mark])} if that is the mark throughout."
             )
-        text = spellings.bare
-        for separator in (_OTHER[mark], " ", "'"):
-            text = pc.replace_substring(text, separator, "")
+        text = pc.replace_substring_regex(spellings.bare, f"[{_OTHER[mark]} ']", "")
         numbers = np.array(pc.replace_substring(text, mark, ".").cast(pa.float64()))
         return self._apply_units(values, numbers)
 
@@ -279,9 +265,8 @@ class DateReader:
 
     def read(self, values: Values) -> Dates:
         """Parse all of `values`, or say which of them is not a date."""
-        dates: Dates = np.full(len(values), np.datetime64("NaT", "us"))
-        if self._format is not None:
-            dates = _parse(values.text, self._format)
+        empty = np.full(len(values), np.datetime64("NaT", "us"))
+        dates: Dates = _parse(values.text, self._format) if self._format else empty
         for form in _ISO_FORMS:
             iso = np.isnat(dates) & matches(values.text, form)
             dates[iso] = _parse(values.text.filter(iso), "ISO8601")
@@ -347,11 +332,13 @@ def _find_order(values: Values, readings: dict[str, Dates]) -> str | None:
 
 def _parse(text: pa.Array, layout: str) -> Dates:
     try:
-        stamps = pd.to_datetime(
-            text.to_numpy(zero_copy_only=False), format=layout, errors="coerce", utc=True
-        )
+        stamps = pd.to_datetime(np.asarray(text), format=layout, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise ReadOptionError(
             f"{option('date_format', layout)} is not a date format: {error}"
         ) from error
     return np.array(stamps.tz_localize(None), dtype="datetime64[us]")
+
+
+def _shortened(word: str) -> str:
+    return word if len(word) <= 60 else f"{word[:60]}..."

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from logitkit.errors import DataError
 from logitkit.tables.header import count_filled, find_header, settle_header
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
-from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, stored_numbers, transpose
+from logitkit.tables.sheets import SAMPLE_ROWS, STORED, Sheet, make_chunk, transpose
 from logitkit.text import fold, option, preview
 
 SHEET_CELLS = 100_000_000
@@ -28,7 +28,8 @@ _UNCOMPUTED = re.compile(
 def read_workbook(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Sheet:
     """Read the sheet named in `options`, or else the one sheet that has the wanted columns."""
     try:
-        _check_size(path)
+        if is_archive := zipfile.is_zipfile(path):
+            _check_size(path)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         name = _choose_sheet(book, wanted, options)
@@ -45,16 +46,14 @@ def read_workbook(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Sh
     data = values[first:]
     cells = ([float(r[at]) if _is_number(r[at]) else None for r in data] for at in range(width))
     numbers = [pa.array(column, pa.float64()) for column in cells]
-    names = [*chunk.column_names, *map(stored_numbers, range(width))]
+    names = [*chunk.column_names, *map(STORED.format, range(width))]
     chunk = pa.table([*chunk.columns, *numbers], names)
     typed = [[cell if isinstance(cell, str) else "" for cell in row] for row in data[:SAMPLE_ROWS]]
-    return Sheet(header, typed, iter([chunk]), None, _uncomputed(path, name))
+    return Sheet(header, typed, iter([chunk]), None, _uncomputed(path, name) if is_archive else ())
 
 
 def _check_size(path: Path) -> None:
     """Refuse a small file that would fill the memory: a sheet is loaded as a full rectangle."""
-    if not zipfile.is_zipfile(path):
-        return
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
             with archive.open(name) as part:
@@ -72,8 +71,6 @@ def _column_number(letters: bytes) -> int:
 
 def _uncomputed(path: Path, sheet: str) -> list[tuple[int, int]]:
     """List the position and row of each xlsx formula without a value: it would read as empty."""
-    if not zipfile.is_zipfile(path):
-        return []
     with zipfile.ZipFile(path) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             return []
@@ -90,13 +87,15 @@ def _uncomputed(path: Path, sheet: str) -> list[tuple[int, int]]:
 
 def _choose_sheet(book: CalamineWorkbook, wanted: ColumnRequest, options: ReadOptions) -> str:
     if options.sheet is not None:
-        return _named_sheet(book.sheet_names, options.sheet)
-    names = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    ]
-    if not names:
+        asked, listed = options.sheet, book.sheet_names
+        by_name = {fold(name): name for name in listed}
+        by_number = {str(number): name for number, name in enumerate(listed, 1)}
+        known = by_name | by_number if isinstance(asked, int) else by_number | by_name
+        if fold(asked) not in known:
+            raise DataError(f"It has no sheet {asked!r}. Its sheets are {preview(listed, 12)}.")
+        return known[fold(asked)]
+    shown = (one for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible)
+    if not (names := [one.name for one in shown if one.typ == SheetTypeEnum.WorkSheet]):
         raise DataError("It has no visible sheet of cells.")
     if len(names) == 1:
         return names[0]
@@ -117,21 +116,9 @@ def _choose_sheet(book: CalamineWorkbook, wanted: ColumnRequest, options: ReadOp
     return best[0]
 
 
-def _named_sheet(names: list[str], sheet: str | int) -> str:
-    by_name = {fold(name): name for name in names}
-    by_number = {str(number): name for number, name in enumerate(names, 1)}
-    known = by_name | by_number if isinstance(sheet, int) else by_number | by_name
-    if fold(sheet) not in known:
-        raise DataError(f"It has no sheet {sheet!r}. Its sheets are {preview(names, 12)}.")
-    return known[fold(sheet)]
-
-
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _as_text(values: Sequence[Sequence[Any]]) -> list[list[str]]:
-    return [
-        [repr(value).removesuffix(".0") if _is_number(value) else str(value) for value in row]
-        for row in values
-    ]
+    return [[str(v).removesuffix(".0") if _is_number(v) else str(v) for v in row] for row in values]

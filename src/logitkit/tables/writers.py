@@ -49,7 +49,7 @@ def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | No
         with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:
             _write_csv(chunks, held, ",")
             held.seek(0)
-            return shutil.copyfileobj(held.buffer, sys.stdout.buffer)
+            return shutil.copyfileobj(held.buffer, sys.stdout.buffer)  # type: ignore[type-var]
     name = Path(destination).name.lower()
     if name.endswith((".xlsx", ".xls")):
         raise DataError(f"Cannot write the workbook {name!r}. Use a .csv or .parquet name.")
@@ -107,7 +107,7 @@ def write_scored(
     destination: str | os.PathLike[str] | None,
     wanted: ColumnRequest,
     score: Callable[[pd.DataFrame], pd.DataFrame],
-    options: ReadOptions | None = None,
+    options: ReadOptions,
     constants: Sequence[Constants] = (),
 ) -> None:
     """Write the columns of `sources`, one file after another, and those that `score` returns.
@@ -121,31 +121,25 @@ def write_scored(
         own: list[str] = []
         added: list[str] = []
         for source, known in zip(sources, constants or [{}] * len(sources), strict=True):
-            settings = options or ReadOptions()
-            for chunk in read_chunks(source, wanted, settings, CHUNK_ROWS, True, constants=known):
+            for chunk in read_chunks(source, wanted, options, CHUNK_ROWS, True, constants=known):
                 table = chunk.original
                 for name, (text, _) in known.items():
                     if fold(name) not in map(fold, table.column_names):
                         table = table.append_column(name, pa.array([text] * len(table), "string"))
                 own = own or table.column_names
                 with naming(describe(source)):
-                    table = table if table.column_names == own else _reordered(table, own)
-                    new = score(chunk.frame)
+                    if (found := table.column_names) != own and sorted(found) != sorted(set(own)):
+                        raise DataError(
+                            f"Its columns are {preview(found, 12)}, but the first file's are "
+                            f"{preview(own, 12)}. Score them separately."
+                        )
+                    table, new = table if found == own else table.select(own), score(chunk.frame)
                 added = added or _free_names(list(map(str, new)), own)
                 for position, name in enumerate(added):
                     table = table.append_column(name, as_arrow(new.iloc[:, position]))
                 yield chunk._replace(original=table)
 
     _write(scored(), destination)
-
-
-def _reordered(table: pa.Table, names: list[str]) -> pa.Table:
-    if sorted(table.column_names) != sorted(set(names)):
-        raise DataError(
-            f"Its columns are {preview(table.column_names, 12)}, but the first file's are "
-            f"{preview(names, 12)}. Score them separately."
-        )
-    return table.select(names)
 
 
 def _free_names(new: list[str], existing: list[str]) -> list[str]:
