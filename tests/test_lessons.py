@@ -42,6 +42,9 @@ def test_equal_steps_multiply_the_odds(run):
 def test_descent_finds_the_boundary_long_before_the_coefficients(run):
     lesson = run("gradient_descent")
     descent, newton = lesson.descent, lesson.newton
+    assert_allclose(lesson.coef, descent.coef)
+    assert_allclose(lesson.costs, descent.history["cost"])
+    assert lesson.bolder.history["cost"].iloc[-1] < lesson.costs[-1]
     assert (np.diff(descent.history["cost"]) < 0).all()
     assert len(newton.history) < 20
     assert [round(model.evaluate().log_loss, 2) for model in (descent, newton)] == [0.05, 0.03]
@@ -91,3 +94,14 @@ def test_a_separated_slope_grows_until_it_is_penalised(run):
     for model in lesson.remedies.values():
         assert model.converged
         assert 1 < model.coef["x0"] < 2
+
+
+def test_noise_helps_on_the_training_rows_and_harms_on_the_test_rows(run):
+    lesson = run("train_and_test")
+    train, test = ([results[2], results[-1]] for results in (lesson.train, lesson.test))
+    assert (len(lesson.y_train), len(lesson.y_test)) == (150, 850)
+    assert [round(one.accuracy, 2) for one in train + test] == [0.73, 0.87, 0.72, 0.68]
+    assert [round(one.log_loss, 2) for one in [*test, lesson.rescued]] == [0.55, 1.26, 0.57]
+    assert round(lesson.threshold, 2) == 0.21
+    rates = [[one.recall, one.precision] for one in (lesson.usual, lesson.cautious)]
+    assert_allclose(rates, [[0.74, 0.72], [0.93, 0.62]], atol=0.005)
