@@ -21,7 +21,7 @@ def sklearn(solver: str) -> Solver:
 
 def sklearn_liblinear(intercept_scaling: float, dual: bool = False) -> Solver:
     """It penalises the intercept. Scaling weakens that but slows it, so use no more than needed."""
-    name = "scikit-learn liblinear" + (" dual" if dual else "")
+    name = "scikit-learn liblinear" + " dual" * dual + " scaled" * (dual and intercept_scaling > 1)
     options = {"solver": "liblinear", "dual": dual, "intercept_scaling": intercept_scaling}
     return Solver(name, "scikit-learn", solvers.scikit_learn, options)
 
@@ -211,7 +211,9 @@ FIRST_RUNS = {
 CHOLESKY, CG = Entry(sklearn("newton-cholesky"), 3), Entry(sklearn("newton-cg"), 4)
 LBFGS, SAGA = Entry(sklearn("lbfgs"), 5), Entry(sklearn("saga"), 3)
 PRIMAL, DUAL = Entry(sklearn_liblinear(100), 4), Entry(sklearn_liblinear(1, dual=True), 2)
-SPARSE, TALL, WIDE = [CG, LBFGS, PRIMAL, DUAL, SAGA], [CHOLESKY, CG, LBFGS, PRIMAL], [CG, LBFGS]
+SCALED_DUAL = Entry(sklearn_liblinear(10, dual=True), 2)
+SPARSE = [CG, DUAL, SCALED_DUAL, LBFGS, Entry(sklearn_liblinear(10), 4), SAGA]
+TALL, WIDE = [CHOLESKY, CG, LBFGS, PRIMAL], [CG, LBFGS]
 
 ABOUT = {
     "foods": "4,000 × 35,060 words of reviews",
@@ -253,7 +255,7 @@ REAL = {
     "tweets-weak-lasso": lasso("tweets", 100),
     "ratings": ridge("ratings", 1, SPARSE),
     "tumours": ridge("tumours", 1, WIDE),
-    "speech": ridge("speech", 1, [*WIDE, PRIMAL, DUAL, CHOLESKY]),
+    "speech": ridge("speech", 1, [*WIDE, PRIMAL, CHOLESKY]),
     "speech-lasso": lasso("speech", 1),
     "liver": ridge("liver", 1, [*WIDE, CHOLESKY]),
     "cells": ridge("cells", 1, TALL),

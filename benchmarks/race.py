@@ -159,7 +159,7 @@ class Race:
         """Solve far more tightly than needed, to have an optimum that is not logitkit's own."""
         with contextlib.suppress(TimeoutError, WorkerError):  # The search will report either.
             with self._loaded(entry.solver, data) as worker:
-                coef, _ = worker.call(trials.run, 10.0 ** -(entry.start + 2), timeout=cutoff)
+                coef, _ = worker.call(trials.run, 10.0 ** -(entry.start + 3), timeout=cutoff)
             referee.judge(coef)
             referee.keep_record()
 
