@@ -46,9 +46,6 @@ class PrintedEvaluation(Evaluation):
         return _page([heading, _rule(self)], table, notes(self))
 
 
-evaluate = PrintedEvaluation  # as the command line calls it
-
-
 class PrintedValidation(Validation):
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"

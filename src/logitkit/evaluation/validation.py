@@ -56,7 +56,7 @@ class Validation:
     """How many fits stopped short of the optimum. They are included too."""
     failed: dict[str, int]
     """How many could not be fitted and are left out, by reason."""
-    undefined: dict[str, int] = field(default_factory=dict)
+    undefined: dict[str, int] = field(default_factory=dict, repr=False)  # older pickles lack it
     """By measure, how many bootstrap samples left it undefined, and so are not in its mean."""
 
 
