@@ -81,8 +81,8 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
         own = own[sample(len(own), max(100, MOST_POINTS * len(own) // len(points)))]
         shown += len(own)
         size, marker = 22 if len(points) <= 500 else 10, MARKERS[index % len(MARKERS)]
-        dots = ax.scatter(*own.T, s=size, color=colour(index), marker=marker, linewidths=0)
-        dots.set(alpha=0.7, label=literal(label, 24), zorder=2)
+        dots = ax.scatter(own[:, 0], own[:, 1], size, color=colour(index), marker=marker)
+        dots.set(linewidth=0, alpha=0.7, label=literal(label, 24), zorder=2)
 
     def grid(margin: Floats) -> tuple[Floats, Floats, Floats]:
         """A margin that jumps would give a staircase for a straight line."""

@@ -172,7 +172,7 @@ def _inflation_table(
             finite = null_space(cone.directions[places].T, CANCELLED)
             rows = np.vstack([rows, finite.T @ root[places]])
         # The factor is det(V_tt) det(inv(V)_tt). Roots of both keep the digits that V would lose.
-        upper = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, mode="r")
+        upper: Any = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T, "r")
         inverse = solve_triangular(upper, np.eye(len(upper)))
         for place, own in enumerate(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])):
             if len(own):
@@ -184,7 +184,7 @@ def _inflation_table(
 
 def _log_volume(columns: Floats) -> float:
     """The log-determinant of ``columns.T @ columns``."""
-    return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+    return float(2 * np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())
 
 
 def _entangled(fitted: Fitted, terms: list[Term]) -> list[int]:

@@ -59,7 +59,7 @@ def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     return "profile" if is_valid and is_quick else "wald"
 
 
-def keep_profile(fitted: Fitted) -> None:
+def cache_profile(fitted: Fitted) -> None:
     """Compute the profile that the summary shows, for a saved model to show it too."""
     if fitted.has_training and usual_method(fitted) == "profile":
         limits = confidence_intervals(fitted, SAVED_LEVEL, "profile")

@@ -138,4 +138,4 @@ def _link_roots(predictor: Predictor, features: Any, root: Floats, unseen: str) 
     coef = root[: scores * width].reshape(scores, width, root.shape[1]).transpose(0, 2, 1)
     products = predictor.products(features, coef.reshape(scores * root.shape[1], width), unseen)
     spreads = predictor.family.links(products.reshape(len(products), scores, -1), 0.0)
-    return spreads + root[scores * width :] if len(predictor.cutpoints) else spreads
+    return np.asarray(spreads + root[scores * width :] if len(predictor.cutpoints) else spreads)

@@ -118,3 +118,9 @@ class InferenceMethods:
     def dfbetas(self) -> pd.DataFrame:
         """Return how far each row raises each coefficient, in model-based standard errors."""
         return frames.noted(influence.dfbetas_table(self._fitted))
+
+
+def keep_profile(fitted: Fitted) -> None:
+    """Compute any profile that the summary shows, without loading inference if there is none."""
+    if fitted.estimator.prefers_profile:
+        intervals.cache_profile(fitted)

@@ -16,11 +16,10 @@ from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.model_file import from_content, read_model_file, to_content, write_model_file
 from logitkit.fitted.predictor import Predictor
-from logitkit.inference.intervals import keep_profile
 from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
 from logitkit.model.export import ExportMethods
-from logitkit.model.inference import InferenceMethods
+from logitkit.model.inference import InferenceMethods, keep_profile
 from logitkit.tables.deferred import is_dask
 
 # Pickling computes standard errors that were not yet asked for only below this much work.
