@@ -123,4 +123,5 @@ def find_spec(name: str) -> ModuleSpec | None:
     """Supply a module of the release, given its full name, which no file has any more."""
     inner = name.removeprefix("logitkit.")
     is_gone = inner in _GONE or inner in _DROPPED or inner.split(".")[0] in _GONE
+    is_gone &= inner != "io.lazy"  # a scan pickled by itself must not open as a placeholder
     return ModuleSpec(name, _GoneModules(), is_package=True) if is_gone else None

@@ -105,6 +105,8 @@ def behaviour(model, rows):
 def test_a_saved_or_pickled_model_is_identical(name, tmp_path):
     model, rows = fit(name), MODELS[name][0] if name == "array" else DATA
     pickled = pickle.loads(pickle.dumps(model))
+    (content,) = model.__reduce__()[1]
+    assert content == json.loads(json.dumps(content))  # earlier releases expect lists, not tuples
     model.save(tmp_path / "first.json")
     loaded = lk.load(tmp_path / "first.json")
 

@@ -145,7 +145,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "direction": predictor.direction,
         "cutpoint_direction": predictor.cutpoint_direction,
         "null_direction": predictor.null_direction,
-        "offset": predictor.offset,
+        "offset": None if predictor.offset is None else list(predictor.offset),
         "positional": predictor.positional,
         "threshold": predictor.threshold,
         "column_means": fitted.column_means,
@@ -162,7 +162,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
     """Rebuild a model, raising a `DataError` that names the first part that is wrong."""
     saved = encoder_json.convert(content, SavedModel)
     family, facts, intercept = saved.outcome.restored(), saved.facts.restored(), saved.intercept
-    encoder = saved.encoder and saved.encoder.restored()
+    encoder = saved.encoder.restored() if saved.encoder else None
     coef = saved.array("coef", family.scores, -1)
     cutpoints = saved.array("cutpoints", len(family.cutpoint_names()))
     size, width = coef.size + cutpoints.size, coef.shape[1]

@@ -46,13 +46,13 @@ class SavedTransform(Struct):
 
 
 class SavedCross(Struct):
-    factors: tuple[str, ...]
+    factors: list[str]
     levels: list[list[_Index]]
 
 
 class SavedEncoder(Struct):
     formula: _Text | None
-    columns: tuple[_Text, ...]
+    columns: list[_Text]
     intercept: bool
     all_levels: bool
     kinds: dict[_Text, Kind]
@@ -64,7 +64,7 @@ class SavedEncoder(Struct):
     def restored(self) -> Encoder:
         expect("columns", len(set(self.columns)) == len(self.columns) <= MAX_COLUMNS)
         formula = None if self.formula is None else parse(self.formula)
-        recipe = Recipe(formula, self.columns, self.intercept, self.all_levels)
+        recipe = Recipe(formula, tuple(self.columns), self.intercept, self.all_levels)
         structure, state = recipe.structure(), State(self.kinds, self.medians)
         expect("kinds", self.kinds.keys() == set(structure.variables))
 
@@ -88,7 +88,7 @@ class SavedEncoder(Struct):
         for transform, basis in zip(structure.transforms, self.transforms, strict=True):
             state.bases[transform] = basis.restored(transform)
         for cross in self.cells:
-            names, columns = cross.factors, cross.levels
+            names, columns = tuple(cross.factors), cross.levels
             expect("cells", len(names) == len(columns) > 1 and set(names) <= self.categories.keys())
             distinct = len(set(zip(*columns, strict=False)))
             for name, column in zip(names, columns, strict=True):
@@ -107,14 +107,14 @@ def to_plain(encoder: Encoder) -> dict[str, Any]:
     ]
     saved = SavedEncoder(
         formula.text if formula else None,
-        columns,
+        list(columns),
         intercept,
         all_levels,
         state.kinds,
         state.medians,
         {name: SavedCategory(*category) for name, category in state.categories.items()},
         transforms,
-        [SavedCross(names, cells.T.tolist()) for names, cells in state.cells.items()],
+        [SavedCross(list(names), cells.T.tolist()) for names, cells in state.cells.items()],
     )
     return dict(msgspec.to_builtins(saved))
 
