@@ -81,6 +81,12 @@ class TestContent:
         assert "In-sample" in again
         assert "Held out" not in again
 
+    @pytest.mark.filterwarnings("ignore:With only 3 clusters")
+    def test_the_interval_of_the_auc_allows_for_the_clusters_of_the_fit(self, report):
+        model = lk.fit(SEX, PENGUINS, cluster="year")
+        lower, upper = model.evaluate(PENGUINS, cluster="year").auc_ci
+        assert f"{lower:.3f} to {upper:.3f}" in report(model).text
+
     def test_warnings_come_before_results(self, report):
         gappy = PENGUINS.assign(year=PENGUINS["year"].where(np.arange(len(PENGUINS)) % 4 > 0))
         with pytest.warns(lk.SeparationWarning) as caught:

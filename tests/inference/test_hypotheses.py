@@ -65,7 +65,7 @@ def test_bad_contrasts(contrast):
         lk.fit("low ~ age", BIRTHS).contrast(contrast)
 
 
-@pytest.mark.filterwarnings("ignore:With only .* clusters")
+@pytest.mark.filterwarnings("ignore:With only .* clusters", "ignore:The cluster-robust errors")
 def test_a_joint_test_needs_more_clusters_than_contrasts():
     with pytest.raises(lk.UnavailableError, match="too few"):
         lk.fit("low ~ age + lwt + smoke", BIRTHS, cluster="race").wald_test(["age", "lwt", "smoke"])

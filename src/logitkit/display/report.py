@@ -21,7 +21,7 @@ import pandas as pd
 from logitkit import __version__
 from logitkit.display import forest, formatting, performance, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
-from logitkit.display.evaluation_text import certainty_notes, interval_notes
+from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
@@ -165,6 +165,7 @@ def _performance(
     return {
         "evaluation": evaluation,
         "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
+        "auc_interval": auc_interval(evaluation, 3),
         "notes": [*about_auc, *certainty_notes(evaluation)],
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
         "pictures": {name: _attempt(_picture, draws[name], (evaluation,)) for name in names},
