@@ -39,15 +39,9 @@ def main() -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {_for_the_shell(message)}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(BAD_INPUT)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"Warning: {_for_the_shell(str(message))}", file=sys.stderr)
-
-
-def _for_the_shell(text: str) -> str:
-    from logitkit.cli.phrases import with_flags
-
-    return printable(with_flags(text))
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)

@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import UnavailableError
@@ -21,25 +20,18 @@ def print_summary(summary: "Summary") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from logitkit.cli.phrases import with_flags
-
     console, account = Console(), summary.account
-    account = replace(account, warnings=list(map(with_flags, account.warnings)))
-    widest = max(
-        sum(len(cell) + 2 for cell in row)
-        for _, rows in account.sections
-        for row in [account.headings, *rows]
-    )
+    lines = [account.headings, *(row for _, rows in account.sections for row in rows)]
+    widest = max(sum(len(cell) + 2 for cell in line) for line in lines)
     if not sys.stdout.isatty() or widest + 8 > console.width:
-        print(summary.of(account))
-        return
+        return print(summary)
 
     def text(words: str, style: str = "") -> Text:
         return Text(printable(words), style)  # never parsed as markup
 
-    def pairs(lines: list[tuple[str, str]]) -> Table:
+    def pairs(facts: list[tuple[str, str]]) -> Table:
         grid = Table.grid(padding=(0, 2))
-        for label, value in lines:
+        for label, value in facts:
             grid.add_row(text(label, "dim"), text(value))
         return grid
 
