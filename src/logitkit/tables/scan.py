@@ -1,7 +1,6 @@
 """`scan`: files that are read in chunks as one table, and checked for changes between reads."""
 
 import glob
-import math
 import os
 import re
 from bisect import bisect_left
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -52,8 +52,7 @@ def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_option
             "Client(address) or Client(cluster)."
         )
     entries: Any = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    files = [file for entry in entries for file in _files_of(entry)]
-    if not files:
+    if not (files := [file for entry in entries for file in _files_of(entry)]):
         raise DataError("The list of files to scan is empty.")
     for file, count in Counter(map(os.path.realpath, files)).items():
         if count > 1:
@@ -217,9 +216,10 @@ def _folder_columns(paths: Sequence[str], names: list[str], text: Sequence[str])
     for name in set(names).intersection(*found):
         words = pa.array({one[name] for one in found} - {None}, pa.string())
         values, numbers = words.to_pylist(), parse_plain(words)
+        is_number = numbers is not None and (np.isfinite(numbers) & ~codes_among(words)).all()
         if name not in text and matches(words, "(?i)true|false").all():
             values = matches(words, "(?i)true").tolist()
-        elif name not in text and numbers is not None and not codes_among(words).any():
+        elif name not in text and numbers is not None and is_number:
             values = with_all_digits(numbers, words).tolist()
-        columns[name] = {None: math.nan} | dict(zip(words.to_pylist(), values, strict=True))
+        columns[name] = {None: np.nan} | dict(zip(words.to_pylist(), values, strict=True))
     return [{n: (one[n], columns[n][one[n]]) for n in names if n in columns} for one in found]
