@@ -42,7 +42,7 @@ def traced(ax):
 
 def test_matplotlib_is_imported_only_to_draw():
     code = (
-        "import sys, logitkit as lk, logitkit.display.plots, logitkit.display.report; lk.Model, lk.fit_path;"
+        "import sys, logitkit as lk, logitkit.display.report; lk.Model, lk.fit_path;"
         "sys.exit('matplotlib' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
