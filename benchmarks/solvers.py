@@ -101,20 +101,27 @@ def scikit_learn(
 
 def scikit_learn_cv(X: Table, y: np.ndarray, problem: Problem, **options: Any) -> Prepared:
     """It fits all the rows at the chosen strength only, so the other strengths are masked."""
-    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
     from sklearn.model_selection import PredefinedSplit
 
     Cs = 1 / (problem.alphas(X, y) * len(y))
-    options |= {"Cs": Cs, "cv": PredefinedSplit(fold_labels(y)), "l1_ratios": [1.0]}
-    options |= {"scoring": "neg_log_loss", "max_iter": MANY_ITERATIONS, "random_state": 0}
-    options["n_jobs"] = min(os.cpu_count(), FOLDS)
+    options |= {"max_iter": MANY_ITERATIONS, "random_state": 0}
+    search = {"Cs": Cs, "cv": PredefinedSplit(fold_labels(y)), "l1_ratios": [1.0]}
+    search |= {"scoring": "neg_log_loss", "use_legacy_attributes": False}
+    search["n_jobs"] = min(os.cpu_count(), FOLDS)
+
+    def fit(tolerance: float) -> Any:
+        # Its own refit drops `intercept_scaling`, and so would miss the optimum.
+        folds = LogisticRegressionCV(tol=tolerance, refit=False, **search, **options).fit(X, y)
+        best = Cs[folds.scores_.mean(axis=0).argmax()]
+        return LogisticRegression(C=best, l1_ratio=1.0, tol=tolerance, **options).fit(X, y)
 
     def coef(model: Any) -> np.ndarray:
         path = np.ma.masked_all((X.shape[1] + 1, len(Cs)))
-        path[:, [np.abs(Cs - model.C_).argmin()]] = _with_intercept(model.intercept_, model.coef_)
+        path[:, Cs == model.C] = _with_intercept(model.intercept_, model.coef_)
         return path
 
-    return Prepared(lambda tol: LogisticRegressionCV(tol=tol, **options).fit(X, y), coef)
+    return Prepared(fit, coef)
 
 
 def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
