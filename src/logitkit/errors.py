@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
-from logitkit.text import closest, preview
+from logitkit.text import closest, option, preview
 
 
 class LogitkitError(Exception):
@@ -81,17 +81,18 @@ def require_number(
     if not (is_number and low <= value <= high and not (above and value == low)):
         limits = f"above {low:g}" if above else f"of at least {low:g}"
         limits += f" and at most {high:g}" if high < math.inf else ""
-        raise DataError(f"`{name}` must be a number {limits}, not {value!r}.")
+        raise DataError(f"{option(name)} must be a number {limits}, not {value!r}.")
 
 
 def require_count(name: str, value: Any, low: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
-        raise DataError(f"`{name}` must be a whole number of at least {low}, not {value!r}.")
+        raise DataError(f"{option(name)} must be a whole number of at least {low}, not {value!r}.")
 
 
 def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:
     if not (isinstance(value, str) and value in allowed):
-        raise DataError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+        choices = ", ".join(map(repr, allowed))
+        raise DataError(f"{option(name)} must be one of {choices}, not {value!r}.")
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

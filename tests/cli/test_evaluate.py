@@ -41,3 +41,12 @@ def test_undefined_measures_are_null_for_a_libsvm_file(run, rng, tmp_path):
     (tmp_path / "data.svm").write_text("1 0:0.5\n1 1:2\n")
     content = json.loads(run(model, "data.svm", "--json", "--threshold", "0"))
     assert (content["recall"], content["auc"], content["auc_ci"]) == (1, None, [None, None])
+
+
+def test_clusters_reach_the_interval_of_the_auc(run, tmp_path):
+    model, data = fit_case("pima_missing")
+    data = data.assign(clinic=[row % 9 for row in range(len(data))])
+    data.to_csv(tmp_path / "data.csv", index=False)
+    content = json.loads(run(model, "data.csv", "--json", "--cluster", "clinic"))
+    assert content["auc_se"] == pytest.approx(model.evaluate(data, cluster="clinic").auc_se)
+    assert content["auc_se"] != pytest.approx(model.evaluate(data).auc_se)

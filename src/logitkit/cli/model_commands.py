@@ -94,6 +94,7 @@ def evaluate(
     weights: Annotated[str | None, _column("weights")] = None,
     trials: Annotated[str | None, _column("group sizes")] = None,
     offset: Annotated[str | None, _column("the offset")] = None,
+    cluster: Annotated[str | None, _column("clusters, for the AUC's interval")] = None,
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
@@ -106,7 +107,7 @@ def evaluate(
     predictor = fitted.predictor
     width = predictor.coef.shape[1] - predictor.intercept
     table, y = read_libsvm(data, width) if is_libsvm(data) else (data, response)
-    request = Request(table, y, weights, trials, offset, unseen, ReadOptions(**reading))
+    request = Request(table, y, weights, trials, offset, unseen, ReadOptions(**reading), cluster)
     result = PrintedEvaluation(predictor, model_rows(fitted, request, "Evaluating"), threshold)
     if not as_json:
         return print(result)
