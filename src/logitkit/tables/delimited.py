@@ -84,7 +84,13 @@ def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) ->
     unread = iter(lines)
     list(islice(_reader(unread, delimiter), first))  # passes over the header and what is above it
     rest = "".join(unread)
-    if _has_row_names(header, rows[first : first + COMPARED_ROWS], rest, delimiter):
+    below = rows[first : first + COMPARED_ROWS]
+    # numpy.savetxt starts the header with "# ", but so does a name such as "# of children".
+    if header[0] == "#" and delimiter[0] == " " and all(len(row) < len(header) for row in below):
+        header = header[1:]
+    elif header[0] not in wanted.named and header[0].removeprefix("# ") in wanted.named:
+        header[0] = header[0].removeprefix("# ")
+    if _has_row_names(header, below, rest, delimiter):
         header = ["", *header]
     chunks = _chunks(rest, stream, delimiter, len(header), first + 1)
     return Sheet(header, rows[first:], chunks, delimiter[0])

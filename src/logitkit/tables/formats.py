@@ -39,6 +39,7 @@ _R_DATA = "an R data file (rds or RData)", 'In R, load it and run write.csv(tabl
 _NOT_READ = {
     rb"(RD[ABX][23]\n|[XB]\n\x00)|A\n[23]\n\d{6}\n": _R_DATA,
     rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": ("a Weka ARFF file", _LOAD("scipy.io.arff")),
+    rb"\s*+\{[^\n]*\}\s*\n\s*+\{": ("JSON Lines", _LOAD("pandas.read_json(path, lines=True)")),
     rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _LOAD("pandas.read_json")),
     rb"(?i)\s*<(!doctype html|html|table)[\s>]": ("an HTML page", _FETCH),
     rb"\s*<\?xml\s": ("XML", _LOAD("pandas.read_xml")),

@@ -1,5 +1,6 @@
 """Read Parquet, SPSS, Stata and SAS files. Their types are trusted, so little is cleaned."""
 
+import mmap
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,16 +17,20 @@ from logitkit.errors import missing_extra, warn
 from logitkit.tables.columns import ColumnReader
 from logitkit.tables.memory import as_arrow, index_columns, is_text, stored_column, to_column
 from logitkit.tables.request import (
+    ColumnRequest,
     FileChunk,
     FileRequest,
     ReadOptionError,
+    ReadOptions,
     make_frame,
 )
 from logitkit.tables.values import sentinels
-from logitkit.text import fold, option, preview
+from logitkit.text import Spelling, fold, in_formula, option, preview
 
 _PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
-_NO_ANSWER = re.compile(r"(?i)refus|know|missing|not app|no answer|^(n/?a|dk)$")
+_NO_ANSWER = re.compile(r"(?i)refus|(t |un)know|missing|(not |in)app|no answer|^(n/?a|dk)$")
+_MISSING_CODE = re.compile(r"-\d+|9*[789]")  # the convention of surveys, in any language
+_XPORT_RECORD_BYTES = 80
 
 
 class TypedReader:
@@ -86,6 +91,7 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
         # An unnamed pandas index is not shown unless it is asked for.
         names = [n for n in schema.names if n in asked or not n.startswith("__index_level_")]
         reader = TypedReader(names, request, index_columns(schema))
+        _warn_of_lost_categories(schema, reader.chosen, request.wanted)
         needed = names if request.originals else reader.needed
         about, size = file.metadata, request.chunk_rows(len(needed))
         done = sum(about.row_group(at).num_rows for at in range(groups.start if groups else 0))
@@ -94,6 +100,27 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             done += len(table)
             yield FileChunk(frame, table if request.originals else None)
+
+
+def _warn_of_lost_categories(
+    schema: pa.Schema, chosen: Mapping[str, str], wanted: ColumnRequest
+) -> None:
+    """Arrow restores a pandas Categorical only if its levels are text."""
+    saved = {
+        one.get("field_name"): one for one in (schema.pandas_metadata or {}).get("columns", ())
+    }
+    for name, stored in chosen.items():
+        if saved.get(stored, {}).get("pandas_type") != "categorical":
+            continue
+        is_ordered = (saved[stored].get("metadata") or {}).get("ordered")
+        is_settled = name in (*wanted.excluded, *wanted.numeric, *wanted.levels)
+        matters = is_ordered or name not in (wanted.response, *wanted.text)
+        if matters and not is_settled and not pa.types.is_dictionary(schema.field(stored).type):
+            warn(
+                f"Column {name!r} was categorical in pandas, but Parquet gives back only its "
+                f"values, so it is read as {schema.field(stored).type} and any order of its levels "
+                "is lost. To keep both, apply .cat.rename_categories(str) before saving it."
+            )
 
 
 def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[FileChunk]:
@@ -110,12 +137,16 @@ def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
         try:
             return getattr(pyreadstat, f"read_{kind}")(str(path), **keywords)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+            if not isinstance(error, UnicodeError) and not re.search("encod|charac", str(error)):
+                raise EOFError(error) from error  # reported as damaged or incomplete
             raise ReadOptionError(
-                f"This {_PROGRAMS[kind]} file cannot be read ({error}). If its text is at fault, "
-                f"name the encoding, as in {option('encoding', 'cp1252')}."
+                f"The text of this {_PROGRAMS[kind]} file cannot be read ({error}). "
+                f"Name the encoding, as in {option('encoding', 'cp1252')}."
             ) from error
 
     about = load(metadataonly=True)[1]
+    if kind == "xport":
+        _require_whole_xport(path, sum(about.variable_storage_width.values()))
     reader = TypedReader(about.column_names, request, ())
     frame = load(usecols=reader.needed, dates_as_pandas_datetime=True)[0]
     columns = {stored: _as_stored(frame[stored]) for stored in reader.needed}
@@ -124,9 +155,14 @@ def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
         labels, levels = about.variable_value_labels.get(stored), wanted.levels.get(name, ())
         has_words = any(isinstance(level, str) for level in levels)
         as_codes = name in wanted.numeric or (bool(levels) and not has_words)
-        if labels and not as_codes and name not in wanted.excluded:
-            levelled = _as_levels(name, frame[stored], labels, options.na, always=has_words)
-            columns[stored] = columns[stored] if levelled is None else levelled
+        if not labels or name in wanted.excluded:
+            continue
+        column = frame[stored]
+        if absent := [code for code, label in labels.items() if label.strip() in options.na]:
+            columns[stored] = _as_stored(column := column.mask(column.isin(absent)))
+            labels = {code: label for code, label in labels.items() if code not in absent}
+        levelled = None if as_codes else _as_levels(name, column, labels, options, has_words)
+        columns[stored] = columns[stored] if levelled is None else levelled
 
     table, copy = pa.table(columns), None
     if originals:  # with the codes that SPSS declares missing, as they are stored
@@ -137,6 +173,15 @@ def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
         rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
         rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
         yield FileChunk(rows, None if copy is None else copy.slice(start, step))
+
+
+def _require_whole_xport(path: Path, row_bytes: int) -> None:
+    """The format has no count of rows, but after the last one only blanks fill up the record."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(b"HEADER RECORD*******OBS") + _XPORT_RECORD_BYTES
+        end = len(data) - (len(data) - start) % max(row_bytes, 1)
+        if len(data) % _XPORT_RECORD_BYTES or data[end:].strip(b" \0"):
+            raise EOFError("it ends in the middle of a record")
 
 
 def _as_stored(column: "pd.Series[Any]") -> pa.Array:
@@ -151,30 +196,23 @@ def _as_stored(column: "pd.Series[Any]") -> pa.Array:
 
 
 def _as_levels(
-    name: str, column: "pd.Series[Any]", labels: Mapping[Any, str], na: Sequence[str], always: bool
+    name: str,
+    column: "pd.Series[Any]",
+    labels: Mapping[Any, str],
+    options: ReadOptions,
+    always: bool,
 ) -> pa.Array | None:
     """Return the labels, ordered by their codes, or None if the column is to keep its values."""
-    missing = {"", *na, *sentinels(na)}
-    missing |= {code for code, label in labels.items() if label in na}
+    missing = {"", *options.na, *sentinels(options.na)}
     codes = sorted(set(column.dropna().tolist()) - missing)
     bare = [code for code in codes if not labels.get(code)]
-    if bare and not always and not isinstance(bare[0], str):
-        # Among measurements, a label marks an end of the scale or a reason for having no value.
-        doubtful = {
-            _spelled(code): labels[code]
-            for code in filter(labels.get, codes)
-            if _NO_ANSWER.search(labels[code]) or not bare[0] - 1 <= code <= bare[-1] + 1
-        }
-        if doubtful:
-            warn(
-                f"Column {name!r} was read as numbers, since only some of its values have labels. "
-                f"So {preview([f'{code} = {label}' for code, label in doubtful.items()])} counts "
-                f"as a number. Pass {option('na', list(doubtful))} if it means missing."
-            )
-        return as_arrow(column.mask(column.isin(missing))) if na else None
+    is_text = any(isinstance(code, str) for code in codes)
+    if codes and not always and isinstance(codes[0], int | float):
+        _warn_of_codes(name, codes, bare, labels, options.levels)
+    if bare and not always and not is_text:
+        return None
 
     # Labels that no row uses are listed too, so that every file of a survey has the same levels.
-    is_text = any(isinstance(code, str) for code in codes)
     codes = sorted({*codes, *(c for c in labels if isinstance(c, str) == is_text)} - missing)
     words = [labels.get(code) or _spelled(code) for code in codes]
     uses = Counter(words)
@@ -182,6 +220,45 @@ def _as_levels(
     places = pd.Index(codes, dtype=object).get_indexer(pd.Index(column, dtype=object))
     indices = pa.array(places.astype(np.int32), mask=places < 0)
     return pa.DictionaryArray.from_arrays(indices, pa.array(words, pa.string()), ordered=True)
+
+
+def _warn_of_codes(
+    name: str, codes: list[Any], bare: list[Any], labels: Mapping[Any, str], real: Sequence[str]
+) -> None:
+    """Warn of labels that seem to mean missing, and of categories that are read as numbers.
+
+    `codes` are the sorted numbers in the column, and `bare` those of them that have no label.
+    """
+    # The scale spans the unlabelled values, or starts at the first code, and runs on without a gap.
+    scale = bare or [next((code for code in codes if code >= 0), codes[-1])]
+    low, high = scale[0], scale[-1]
+    while low - 1 in labels:
+        low -= 1
+    while high + 1 in labels:
+        high += 1
+
+    def is_doubtful(code: Any) -> bool:
+        may_be_missing = bare or (low < high and _MISSING_CODE.fullmatch(_spelled(code)))
+        return bool(_NO_ANSWER.search(labels[code]) or (may_be_missing and not low <= code <= high))
+
+    named = {code: labels[code].strip() for code in codes if labels.get(code)}
+    doubtful = {c: label for c, label in named.items() if label not in real and is_doubtful(c)}
+    answers = named.keys() - doubtful.keys()
+    numeric = f"Column {name!r} was read as numbers, since only some of its values have labels."
+    if doubtful:
+        shown = preview([f"{_spelled(code)} = {label}" for code, label in doubtful.items()])
+        effect = f"{numeric} So {shown} counts as a number."
+        if not bare:
+            effect = f"In column {name!r}, {shown} counts as a level, ranked by its code."
+        reader = "" if Spelling.as_flags else " to lk.read_table"
+        words = list(dict.fromkeys(doubtful.values()))
+        warn(f"{effect} Pass {option('na', words)}{reader} if it means missing.")
+    # A rating scale has labels at its ends and middle, but not on neighbouring codes.
+    if 0 < len(bare) < len(answers) and any(code + 1 in answers for code in answers):
+        warn(
+            f"{numeric} There is none for {', '.join(map(_spelled, bare))}. If it holds "
+            f"categories, add the label, or write C({in_formula(name)}) in the formula."
+        )
 
 
 def _spelled(code: object) -> str:
