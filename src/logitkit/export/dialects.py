@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from logitkit.errors import UnavailableError
-from logitkit.export.graph import Reading, Target
+from logitkit.export.graph import Capabilities, Reading
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class Engine:
     name_bytes: int | None = None  # None where names are not cut short, but their case is ignored
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Capabilities:
         lacks = tuple(reading for reading in get_args(Reading) if reading not in self.readers)
-        return Target(self.title, lacks, overflow_raises=self.dialect == "postgres")
+        return Capabilities(self.title, lacks, overflow_raises=self.dialect == "postgres")
 
     def check_names(self, names: Iterable[str], remedy: str) -> None:
         """Refuse names that the database cannot hold, or would take for one another."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import exp, inf, log, nan
 
-from logitkit.export.graph import Step, Value, apply, choose, equal, is_nan, largest, total
+from logitkit.export.graph import Node, Value, apply, choose, equal, is_nan, largest, total
 
 # Just inside the range of doubles, so that rounding cannot carry a result beyond it.
 LARGEST, SMALLEST = 1.79769313486231e308, 5e-324
@@ -45,14 +45,14 @@ class Arithmetic:
 
     def plus(self, a: Value, b: Value) -> Value:
         if self._overflow_raises and all(
-            isinstance(x, Step) or abs(x) > _NO_OVERFLOW for x in (a, b)
+            isinstance(x, Node) or abs(x) > _NO_OVERFLOW for x in (a, b)
         ):
             high, low = LARGEST - choose(b < 0.0, 0.0, b), -LARGEST - choose(b < 0.0, b, 0.0)
             a = choose(a > high, a + inf, a < low, a - inf, a)
         return a + b
 
     def times(self, a: Value, b: Value) -> Value:
-        a, b = (a, b) if isinstance(a, Step) else (b, a)
+        a, b = (a, b) if isinstance(a, Node) else (b, a)
         low = SMALLEST / choose(equal(b, 0.0), 1.0, abs(b) < 1.0, abs(b), 1.0)
         return self.saturate(a, low, LARGEST / choose(abs(b) < 1.0, 1.0, abs(b))) * b
 
@@ -99,7 +99,7 @@ class Arithmetic:
             return self.times(base, base)
         whole = equal(exponent, _floor(exponent))
         base = choose(whole, base, base < 0.0, nan, base)
-        if not isinstance(exponent, Step) and exponent > 0:
+        if not isinstance(exponent, Node) and exponent > 0:
             if exponent > 1:
                 low, high = exp(_LOG_SMALLEST / exponent), exp(_LOG_LARGEST / exponent)
                 base = self.saturate(base, low, high)

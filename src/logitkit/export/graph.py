@@ -32,7 +32,7 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Target(NamedTuple):
+class Capabilities(NamedTuple):
     """The limits of an engine."""
 
     title: str
@@ -51,8 +51,8 @@ class Lookup(NamedTuple):
 
 def _operator(
     operation: str, identity: float | None = None, reflected: bool = False
-) -> Callable[[Step, Value], Value]:
-    def method(step: Step, other: Value) -> Value:
+) -> Callable[[Node, Value], Value]:
+    def method(step: Node, other: Value) -> Value:
         operands = (other, step) if reflected else (step, other)
         return step if other == identity else apply(operation, *operands)
 
@@ -60,7 +60,7 @@ def _operator(
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Step:
+class Node:
     """An operation on earlier steps and constants.
 
     Besides those of `apply`, there are ``choose``, ``sum``, ``max``, ``all_finite`` and, with a
@@ -87,24 +87,24 @@ class Step:
         return apply("abs", self)
 
 
-Value: TypeAlias = Step | float
+Value: TypeAlias = Node | float
 
 
 def apply(operation: str, *arguments: Value) -> Value:
     """Add a step or, if all the arguments are constants, compute it now."""
-    if any(isinstance(argument, Step) for argument in arguments):
-        return Step(operation, arguments)
+    if any(isinstance(argument, Node) for argument in arguments):
+        return Node(operation, arguments)
     # Left to a database, arithmetic on constants would be done in decimals.
     with np.errstate(all="ignore"):
         return float(_ON_CONSTANTS[operation](*arguments))
 
 
-def column(name: str, reading: Reading) -> Step:
-    return Step("input", (), name, reading)
+def column(name: str, reading: Reading) -> Node:
+    return Node("input", (), name, reading)
 
 
 def is_text(value: Value) -> bool:
-    return isinstance(value, Step) and value.reading in ("text", "padded text")
+    return isinstance(value, Node) and value.reading in ("text", "padded text")
 
 
 equal, is_nan = partial(apply, "="), partial(apply, "is_nan")
@@ -115,20 +115,20 @@ def choose(*cases: Value) -> Value:
     kept: list[Value] = []
     otherwise = cases[-1]
     for test, value in zip(cases[:-1:2], cases[1::2], strict=True):
-        if isinstance(test, Step):
+        if isinstance(test, Node):
             kept += [test, value]
         elif test:
             otherwise = value
             break
-    return Step("choose", (*kept, otherwise)) if kept else otherwise
+    return Node("choose", (*kept, otherwise)) if kept else otherwise
 
 
 def look_up(key: Value, values: dict[Any, float], default: float = 0.0) -> Value:
     """Look up a number, leaving out the entries that equal `default`."""
     values = {known: value for known, value in values.items() if value != default}
-    if not isinstance(key, Step):
+    if not isinstance(key, Node):
         return values.get(key, default)
-    return Step("lookup", (key,), Lookup(values, default)) if values else default
+    return Node("lookup", (key,), Lookup(values, default)) if values else default
 
 
 def total(values: Iterable[Value]) -> Value:
@@ -141,18 +141,18 @@ def largest(values: Sequence[Value]) -> Value:
 
 
 def _combined(operation: str, on_constants: Callable[..., float], values: Sequence[Value]) -> Value:
-    parts: list[Value] = [value for value in values if isinstance(value, Step)]
-    if constants := [value for value in values if not isinstance(value, Step)]:
+    parts: list[Value] = [value for value in values if isinstance(value, Node)]
+    if constants := [value for value in values if not isinstance(value, Node)]:
         parts.append(on_constants(constants))
-    return parts[0] if len(parts) == 1 else Step(operation, tuple(parts))
+    return parts[0] if len(parts) == 1 else Node(operation, tuple(parts))
 
 
-def sorted_steps(results: Iterable[Value]) -> list[Step]:
+def sorted_steps(results: Iterable[Value]) -> list[Node]:
     """List the steps that `results` depend on, in topological order."""
-    found: set[Step] = set()
+    found: set[Node] = set()
     waiting = list(results)
     while waiting:
-        if isinstance(step := waiting.pop(), Step) and step not in found:
+        if isinstance(step := waiting.pop(), Node) and step not in found:
             found.add(step)
             waiting += step.arguments
     return sorted(found, key=lambda step: step.serial)

@@ -11,7 +11,7 @@ import numpy as np
 from logitkit import __version__
 from logitkit.errors import UnavailableError, missing_extra, warn
 from logitkit.export.dialects import encoded
-from logitkit.export.graph import Lookup, Step, Target, Value, is_text, sorted_steps
+from logitkit.export.graph import Capabilities, Lookup, Node, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula.levels import MISSING_LEVEL
@@ -28,7 +28,7 @@ _IR_VERSION = 9
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 19, _ML: 4}
 
-_TARGET = Target("ONNX Runtime", lacks=("arcsin", "arccos", "arctan"), casts=False)
+_TARGET = Capabilities("ONNX Runtime", lacks=("arcsin", "arccos", "arctan"), casts=False)
 _MATRIX = "X"
 _OPERATORS = {
     **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "power": "Pow", "sum": "Sum", "max": "Max"},
@@ -124,7 +124,7 @@ class _Graph:
 
     def _tensor(self, value: Value) -> str:
         if value not in self._tensors:
-            if not isinstance(value, Step):
+            if not isinstance(value, Node):
                 tensor = self._constant([[value]])
             elif value in self._places:
                 tensor = self._gather([self._places[value]])
@@ -144,7 +144,7 @@ class _Graph:
             self._stacks[columns] = self._node("Concat", *parts, axis=1)
         return self._stacks[columns]
 
-    def _write(self, step: Step) -> str:
+    def _write(self, step: Node) -> str:
         operation, node = step.operation, self._node
         if operation == "weighted":
             return node("MatMul", self._stack(step.arguments), self._constant(step.detail[:, None]))
@@ -170,7 +170,7 @@ class _Graph:
 
     def _look_up(self, key: Value, table: Lookup) -> str:
         entries = table.values
-        if isinstance(key, Step) and is_text(key):
+        if isinstance(key, Node) and is_text(key):
             if "" in entries:
                 warn(
                     f"The empty string is a level of {key.detail!r}, so give this ONNX graph "

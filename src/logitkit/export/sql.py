@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.export.dialects import DUCKDB, ENGINES, POSTGRES, SQLITE, Engine, encoded
-from logitkit.export.graph import Lookup, Step, Value, is_text, sorted_steps
+from logitkit.export.graph import Lookup, Node, Value, is_text, sorted_steps
 from logitkit.export.translate import Program, translate
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
@@ -189,9 +189,9 @@ class _Stages:
 
     def __init__(self, results: Sequence[Value], engine: Engine) -> None:
         self.engine = engine
-        self._names: dict[Step, str] = {}
-        self._stage: dict[Step, int] = {}
-        self._last_use: dict[Step, int] = {}
+        self._names: dict[Node, str] = {}
+        self._stage: dict[Node, int] = {}
+        self._last_use: dict[Node, int] = {}
         steps = sorted_steps(results)
         uses = Counter(part for step in steps for part in step.arguments)
         uses.update([*results, *results])
@@ -209,10 +209,10 @@ class _Stages:
         self._current = count + 1
         self.results = [self._refer(result) for result in results]
 
-    def _name_steps(self, steps: list[Step], uses: Counter[Value]) -> None:
-        depth: dict[Step, int] = {}
+    def _name_steps(self, steps: list[Node], uses: Counter[Value]) -> None:
+        depth: dict[Node, int] = {}
         for step in steps:
-            parts = [part for part in step.arguments if isinstance(part, Step)]
+            parts = [part for part in step.arguments if isinstance(part, Node)]
             self._stage[step] = max(
                 (self._stage[part] + (part in self._names) for part in parts), default=1
             )
@@ -251,14 +251,14 @@ class _Stages:
         return self._number(label) if isinstance(label, float) else exp.convert(label)
 
     def _refer(self, value: Value) -> Sql:
-        if not isinstance(value, Step):
+        if not isinstance(value, Node):
             return self._number(value)
         if value not in self._names:
             return self._write(value)
         self._last_use[value] = max(self._last_use.get(value, 0), self._current)
         return exp.column(self._names[value])
 
-    def _write(self, step: Step) -> Sql:
+    def _write(self, step: Node) -> Sql:
         operation, arguments = step.operation, step.arguments
         if operation == "input":
             return self._read(step)
@@ -273,7 +273,7 @@ class _Stages:
             case "choose":
                 otherwise = None if isinstance(parts[-1], exp.Null) else parts[-1]
                 chosen = case(None, list(zip(parts[:-1:2], parts[1::2], strict=True)), otherwise)
-                is_typed = any(isinstance(x, Step) for x in (*arguments[1::2], arguments[-1]))
+                is_typed = any(isinstance(x, Node) for x in (*arguments[1::2], arguments[-1]))
                 return chosen if is_typed else self._as_double(chosen)
             case "is_nan":
                 if self.engine is not SQLITE:  # which stores NaN as NULL
@@ -291,7 +291,7 @@ class _Stages:
     def _as_double(self, constants: Sql) -> Sql:
         return constants if self.engine is SQLITE else _double(constants)
 
-    def _read(self, given: Step) -> Sql:
+    def _read(self, given: Node) -> Sql:
         if given.reading not in self.engine.readers:
             raise UnavailableError(
                 f"Column {given.detail!r} holds {given.reading}s, which {self.engine.title} has no "

@@ -17,10 +17,19 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError, UnavailableError, require_number, require_one_of, warn
 from logitkit.export import graph
 from logitkit.export.functions import LARGEST, Arithmetic
-from logitkit.export.graph import Lookup, Reading, Step, Target, Value, choose, is_nan, look_up
+from logitkit.export.graph import (
+    Capabilities,
+    Lookup,
+    Node,
+    Reading,
+    Value,
+    choose,
+    is_nan,
+    look_up,
+)
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
-from logitkit.formula.column_coding import ColumnGroup as Block
+from logitkit.formula.column_coding import ColumnGroup
 from logitkit.formula.expression import (
     Call,
     Column,
@@ -53,14 +62,18 @@ _SMALLEST_TERM = 1e-300  # of a score, where underflow is an error
 class Program(NamedTuple):
     """How to score a row. Where it cannot be scored, every result is NaN."""
 
-    inputs: list[Step]
+    inputs: list[Node]
     matrix_width: int  # how many of the first inputs were the columns of an array
     results: list[Value]  # a probability per class, or a conditional model's log-odds
     chosen: Value | None  # the index of the predicted class
 
 
 def translate(
-    predictor: Predictor, target: Target, unseen: str, offset: str | None, threshold: Any = None
+    predictor: Predictor,
+    target: Capabilities,
+    unseen: str,
+    offset: str | None,
+    threshold: Any = None,
 ) -> Program:
     """Build the steps that score one row, within the limits of `target`."""
     require_one_of("unseen", unseen, ("missing", "baseline"))
@@ -125,11 +138,11 @@ def _all_finite(*lists: list[Value]) -> Value:
     # A list at a time, so that the columns need not be kept until the scores are known.
     result: Value = 1.0
     for values in lists:
-        if not all(abs(value) < inf for value in values if not isinstance(value, Step)):
+        if not all(abs(value) < inf for value in values if not isinstance(value, Node)):
             return 0.0
-        if steps := tuple(value for value in values if isinstance(value, Step)):
-            check = Step("all_finite", steps)
-            result = Step("and", (result, check)) if isinstance(result, Step) else check
+        if steps := tuple(value for value in values if isinstance(value, Node)):
+            check = Node("all_finite", steps)
+            result = Node("and", (result, check)) if isinstance(result, Node) else check
     return result
 
 
@@ -146,7 +159,7 @@ def _weighted_sums(
             continue
         lightest = float(np.abs(weights[weights != 0]).min(initial=1.0))
         value = arithmetic.saturate(value, _SMALLEST_TERM / lightest, high)
-        if cell is None and isinstance(value, Step):
+        if cell is None and isinstance(value, Node):
             plain[int(positions[0])] = value
             continue
         for parts, row in zip(terms, weights.tolist(), strict=True):
@@ -155,7 +168,7 @@ def _weighted_sums(
     columns = tuple(plain.values())
     for parts, row in zip(terms, coef[:, list(plain)], strict=True):
         if row.any():
-            parts.append(Step("weighted", columns, row))
+            parts.append(Node("weighted", columns, row))
     return [graph.total(parts) for parts in terms]
 
 
@@ -205,7 +218,7 @@ class _Group(NamedTuple):
 
 
 class _EncoderSteps:
-    def __init__(self, encoder: Encoder, arithmetic: Arithmetic, target: Target) -> None:
+    def __init__(self, encoder: Encoder, arithmetic: Arithmetic, target: Capabilities) -> None:
         self._encoder, self._state = encoder, encoder.state
         self._arithmetic, self._target = arithmetic, target
         self._evaluated: dict[Expression, list[Value]] = {}
@@ -319,7 +332,7 @@ class _EncoderSteps:
         spelled = {str(level): value for level, value in values.items()}
         if not target.casts:
             spelled = _other_spellings(values) | spelled
-            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
+            return Node("lookup", (given,), Lookup(spelled, default, if_missing))
         is_padded = any(text.endswith(" ") for text in spelled)
         given = graph.column(name, "padded text" if is_padded else "text")
         typed = next(filter(None, map(_typed_reading, values)), None)
@@ -329,12 +342,12 @@ class _EncoderSteps:
                 f"such as {next(iter(spelled))!r}. Any other value counts as an unseen level."
             )
         if typed is None or typed in target.lacks:
-            return Step("lookup", (given,), Lookup(spelled, default, if_missing))
-        found = Step("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
+            return Node("lookup", (given,), Lookup(spelled, default, if_missing))
+        found = Node("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
         by_meaning = look_up(graph.column(name, typed), _by_key(values, typed), default)
         return choose(graph.equal(found, _UNMATCHED), by_meaning, found)
 
-    def _cells(self, block: Block, codes: dict[str, Value]) -> tuple[Value, list[float]]:
+    def _cells(self, block: ColumnGroup, codes: dict[str, Value]) -> tuple[Value, list[float]]:
         if len(block.categories) == 1:
             return codes[block.categories[0]], block.cells[:, 0].astype(float).tolist()
         # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.

@@ -59,7 +59,7 @@ def require_single_fit(fitted: Fitted, what: str) -> None:
     if not fitted.family.has_one_likelihood:
         raise UnavailableError(
             f"{what} needs one likelihood, but a one-vs-rest model is a separate fit for each "
-            "class. Refit with family='multinomial'."
+            f"class. Refit with {option('family', 'multinomial')}."
         )
 
 
@@ -94,12 +94,12 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
     if estimator.penalty_noun and not (or_firth and estimator.has_tests):
         raise UnavailableError(
             f"{what} needs a maximum-likelihood fit, but this one has {estimator.penalty_noun}. "
-            "Refit without `penalty`."
+            f"Refit without {option('penalty')}."
         )
     if fitted.facts.class_weighted:
         raise UnavailableError(
             f"{what} needs the likelihood of the rows as observed, which class weights change. "
-            "Refit without `class_weight`."
+            f"Refit without {option('class_weight')}."
         )
     if not fitted.facts.converged:
         raise UnavailableError(
@@ -113,8 +113,8 @@ def warn_if_robust(
 ) -> None:
     if fitted.cov_type.is_robust:
         warn(
-            f"{what} rests on the likelihood, so it ignores cov={fitted.facts.covariance!r}. "
-            f"{instead} use that covariance."
+            f"{what} rests on the likelihood, so it ignores "
+            f"{option('cov', fitted.facts.covariance)}. {instead} use that covariance."
         )
 
 

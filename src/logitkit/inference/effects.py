@@ -17,8 +17,7 @@ from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
-from logitkit.formula.evaluator import FrameReader as Table
-from logitkit.formula.evaluator import Kind
+from logitkit.formula.evaluator import FrameReader, Kind
 from logitkit.formula.expression import Call, Column, Level, is_boolean, variables_of, walk
 from logitkit.inference.conditions import (
     probability_cautions,
@@ -157,11 +156,11 @@ class _Scenarios:
             return "number"
         if variable in self._encoder.levels:
             return "category"
-        return Table(self._features[[variable]]).kind(variable)
+        return FrameReader(self._features[[variable]]).kind(variable)
 
     def levels(self, variable: str) -> list[Level]:
         levels = self._encoder and self._encoder.levels.get(variable)
-        return levels or sorted(Table(self._features[[variable]]).distinct(variable).values)
+        return levels or sorted(FrameReader(self._features[[variable]]).distinct(variable).values)
 
     def numbers(self, variable: str) -> Floats:
         """A variable's values as the model reads them: gaps imputed, and time in days."""
