@@ -149,3 +149,31 @@ def test_a_firth_interval_says_that_it_is_walds(rng):
         table = model.conf_int()
     assert_allclose(table, model.conf_int(method="wald"))
     assert table.attrs["interval"] == "95% CI (Wald)"
+
+
+def blobs(centres, rng):
+    y = np.repeat(np.arange(len(centres)), 30)
+    return np.array(centres)[y, None] + rng.uniform(-1, 1, (len(y), 1)), y
+
+
+def test_complete_separation_is_put_plainly_with_one_short_rule(rng):
+    with pytest.warns(lk.SeparationWarning, match="^Complete separation: the classes can be told"):
+        summary = " ".join(lk.fit(*blobs([1, 9], rng)).summary().split())
+    assert "data, all 30 rows with x0 > 5 have y = 1, and no others do. 60 of 60" in summary
+    assert "penalty=lk.Firth() or penalty=lk.Ridge(0.01)" in summary
+    assert "Log-likelihood 0.000" in summary
+    assert "Wald" not in summary
+    assert "std err" not in summary
+
+
+def test_a_class_that_lies_apart_is_named(rng):
+    with pytest.warns(lk.SeparationWarning, match="class 0 can be told from the others.*x0 < 5 "):
+        lk.fit(*blobs([1, 9, 9.5], rng))
+
+
+def test_an_empty_baseline_cell_leaves_other_ratios_undetermined(rng):
+    data = pd.DataFrame({name: rng.choice(["p", "q"], 200) for name in "aby"})
+    model = quiet_fit("y ~ a * b", data.query("a == 'q' or b == 'q'"))
+    note = "does not determine the coefficients or odds ratios of 'Intercept', 'a[T.q]', 'b[T.q]'"
+    assert note in " ".join(model.summary().split())
+    assert note in " ".join(model.odds_ratios().attrs["notes"])

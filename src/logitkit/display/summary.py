@@ -74,7 +74,9 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     """Gather the facts of a fit, and write its coefficients as cells."""
     facts, family = fitted.facts, fitted.family
     table, remark = _coefficients(fitted, level)
-    remarks, is_cutpoint = [remark], fitted.shown >= fitted.predictor.coef.size
+    if facts.separation and not fitted.is_finite[fitted.shown].any():
+        table, remark = table[["estimate"]], ""
+    remarks, is_cutpoint = [remark] if remark else [], fitted.shown >= fitted.predictor.coef.size
     zeros = table["estimate"] == 0
     if fitted.estimator.is_sparse and zeros.any() and len(table) > MOST_WITH_ZEROS:
         remarks.append(f"{plural(int(zeros.sum()), 'coefficient')} of exactly zero are not shown.")
@@ -92,7 +94,8 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
         no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
         sections.setdefault(caption, []).append(_cells(fitted, str(name), row, no_ratio))
-    fit = [("Log-likelihood", f"{facts.loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
+    loglik = round(facts.loglik, 3) + 0.0  # never -0.000
+    fit = [("Log-likelihood", f"{loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
         fit += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
     fit.append(("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:.4f}"))

@@ -61,15 +61,17 @@ class Covariance:
         return np.asarray(special.fdtrc(df, self.df, statistics / df))
 
     def caution(self, level: float = 0.95) -> str | None:
-        """Say how far the normal approximation is off, if there are few clusters."""
+        """Say how far intervals are off, if there are few clusters."""
         if (count := self.clusters) is None or count >= FEW_CLUSTERS:
             return None
+        opening = f"With only {count} clusters, intervals are too narrow and p-values too small."
+        if math.isfinite(self.df):
+            return f"{opening} They use t, but the standard errors tend to be too small."
         ratio = quantile(level, count - 1) / self.quantile(level)
         return (
-            f"With only {count} clusters, intervals are too narrow and p-values too small. They "
-            f"use the normal distribution; t with {count - 1} df would make {100 * level:g}% "
-            f"intervals {ratio:.2f} times as wide, and the standard errors themselves tend to be "
-            "too small."
+            f"{opening} They use the normal distribution; t with {count - 1} df would make "
+            f"{100 * level:g}% intervals {ratio:.2f} times as wide, and the standard errors "
+            "themselves tend to be too small."
         )
 
 

@@ -21,7 +21,7 @@ MOST_FINDINGS, MOST_SUSPECTS = 3, 12
 FATES = {
     RISES: "Going to +inf",
     FALLS: "Going to -inf",
-    EITHER: "Not identified, even in sign",
+    EITHER: "Could be positive or negative, for all the data says",
     UNDETERMINED: "Left undetermined, as the problem is too large to examine each",
 }
 
@@ -74,25 +74,42 @@ def _describe_aliased(aliased: dict[str, list[str]], family: Family) -> str:
             + (f" {_describe_aliased(others, family)}" if others else "")
         )
     examples = [f"{name!r} follows from {preview(parts, 4)}" for name, parts in others.items()]
+    tied = dict.fromkeys(part for parts in others.values() for part in parts)
     return (
         f"No coefficient can be estimated for {preview(list(aliased), 12)}: aliased columns add "
         "nothing that the others do not hold"
         + (f" ({'; '.join(examples[:3])})." if examples else ".")
+        + f" So the data does not determine the coefficients or odds ratios of {preview(tied, 12)} "
+        "either: those shown hold only if the aliased ones have no effect." * bool(tied)
     )
 
 
 def _describe_separation(problem: Problem, estimates: list[Estimate], separation: Separated) -> str:
     family, names, status = problem.family, problem.names(), np.array(separation.status)
-    findings = [line for part in estimates if part.limit for line in _findings(part)]
-    cause = "; ".join(findings[:MOST_FINDINGS])
+    findings = [one for part in estimates if part.limit for one in _findings(part)]
+    cause = "; ".join(rule for rule, _ in findings[:MOST_FINDINGS])
     cause = cause or f"a combination of columns predicts {family.response}"
+    apart = dict.fromkeys(label for _, label in findings if label is not None)
+    plainly = "some outcomes can be predicted without error, so some coefficients have no best size"
+    if separation.kind == "complete":
+        plainly = (
+            "the classes can be told apart without error, so the coefficients have no best size: "
+            "a steeper boundary always fits better, until every probability is 0 or 1"
+        )
+    elif apart:
+        plainly = (
+            f"class {' and class '.join(map(str, apart))} can be told from the others without "
+            "error, so some coefficients have no best size"
+        )
     certainty = "Some classes can be ruled out with certainty"
     if separation.rows:
         is_exact = all(part.limit.is_exhaustive for part in estimates if part.limit)
         count = f"{'' if is_exact else 'At least '}{separation.rows:,}"
         certainty = f"{count} of {plural(problem.rows, 'row')} can be predicted perfectly"
     sentences = [
-        f"{separation.kind.capitalize()} separation: {cause}.",
+        f"{separation.kind.capitalize()} separation: {plainly}."
+        + " Predictions still work." * family.has_probabilities,
+        f"In this data, {cause}.",
         f"{certainty}, so the likelihood has no finite maximum.",
     ]
     if family.has_score_per_class:
@@ -101,27 +118,21 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
     for fate, words in FATES.items():
         if len(places := np.flatnonzero(status == fate)):
             sentences.append(f"{words}: {preview([names[place] for place in places])}.")
+    remedy = penalty_option("Ridge", 0.01)
     if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
         remedy = penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)
-    elif len(names) > min(problem.rows, DENSE_COEFFICIENTS // 5):
-        remedy = penalty_option("Ridge", 0.01)
-    elif estimates[0].mapping.likelihood.is_canonical:
-        remedy = penalty_option("Firth")
-    else:
-        remedy = penalty_option("StudentTPrior")
+    elif len(names) <= min(problem.rows, DENSE_COEFFICIENTS // 5):
+        has_firth = estimates[0].mapping.likelihood.is_canonical
+        remedy = f"{penalty_option('Firth' if has_firth else 'StudentTPrior')} or {remedy}"
     sentences.append(f"For finite estimates, refit with {remedy}.")
-    if separation.kind == "complete":
-        plainly = (
-            "In plain words: a straight boundary puts every row on its own class's side. The "
-            "model classifies these rows, but any steeper one fits them better still, so its "
-            "coefficients have no best size and its probabilities are 0 or 1."
-        )
-        sentences.insert(2, plainly)
     return " ".join(sentences)
 
 
-def _findings(estimate: Estimate) -> Iterator[str]:
-    """Find single columns or levels that settle the class of some rows by themselves."""
+def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
+    """Find single columns or levels that settle the class of some rows by themselves.
+
+    Yield each rule and, if it sets one of three or more classes wholly apart, that class.
+    """
     problem, limit = estimate.mapping.problem, estimate.limit
     assert limit is not None
     family, layout = problem.family, problem.layout
@@ -148,26 +159,32 @@ def _findings(estimate: Estimate) -> Iterator[str]:
             if level is not None and sign < 0:
                 continue
             # Some class has the single most extreme row of any column, which is not separation.
-            opposite = -tops[tops[:, side].argmax(), (side + len(suspects)) % len(slack)]
+            top = tops[:, side].argmax()
+            opposite = -tops[top, (side + len(suspects)) % len(slack)]
             if above[side] and opposite >= ranked[-2, side] - slack[side]:
-                rows = (
-                    f"{name} = {level}"
-                    if level is not None
-                    else (
-                        f"{name} = {sign * ranked[-1, side] + 0:.10g}"
-                        if is_flag
-                        else f"{name} {'>' if sign > 0 else '<'} {sign * ranked[-2, side] + 0:.10g}"
-                    )
-                )
-                count = (
-                    f"all {above[side]:,} rows with {rows} have"
-                    if above[side] > 1
-                    else f"the one row with {rows} has"
-                )
-                yield f"{count} {family.response} = {classes[tops[:, side].argmax()]}"
+                cut = _round_between(ranked[-2, side] + slack[side], opposite - slack[side])
+                rows = f"{name} {'>' if sign > 0 else '<'} "
+                rows += f"{sign * (ranked[-2, side] if cut is None else cut) + 0:.10g}"
+                if level is not None:
+                    rows = f"{name} = {level}"
+                elif is_flag:
+                    rows = f"{name} = {sign * ranked[-1, side] + 0:.10g}"
+                rule = f"all {above[side]:,} rows with {rows} have"
+                rule = rule if above[side] > 1 else f"the one row with {rows} has"
+                rule += f" {family.response} = {classes[top]}"
+                if cut is not None and len(classes) == 2:  # the other side would only repeat it
+                    yield f"{rule}, and no others do", None
+                    break
+                yield rule, None if cut is None else classes[top]
             elif level is not None and (lacking := tops[:, side] < 0.5).any():
                 absent = classes[lacking.argmax()]
-                yield f"no row with {name} = {level} has {family.response} = {absent}"
+                yield f"no row with {name} = {level} has {family.response} = {absent}", None
+
+
+def _round_between(low: float, high: float) -> float | None:
+    """The middle of the gap, with the fewest digits that keep it inside; None if there is none."""
+    cuts = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 11))
+    return next((cut for cut in cuts if low < cut < high), None)
 
 
 def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, Floats]]:
