@@ -180,3 +180,34 @@ def test_contributions_that_aliasing_ties_together_are_named(table):
 def test_every_fit_that_stops_short_is_counted(table):
     with pytest.warns(lk.ConvergenceWarning, match=r"At alpha 0\.01 and 1 more"):
         lk.fit_path("y ~ x + z", table, alphas=[10, 0.01, 1e-6], max_iter=1, tol=1e-9)
+
+
+@pytest.fixture
+def survey(rng):
+    columns = {"x": rng.normal(size=200), "g": rng.choice(["a", "b"], 200), "id": range(200)}
+    return pd.DataFrame(columns | {"y": rng.integers(0, 2, 200), "w": rng.uniform(1, 90, 200)})
+
+
+def test_sampling_weights_are_not_silently_taken_for_frequencies(survey):
+    model = lk.fit("y ~ x", survey)
+    result = model.evaluate(survey, weights="w")
+    assert "If they are sampling weights" in text(result)
+    with pytest.warns(lk.DataWarning, match="sampling weights"):
+        narrow = result.auc_se
+    assert model.evaluate(survey, weights="w", cluster="id").auc_se > 3 * narrow
+    assert "sampling weights" not in text(model.evaluate(survey, weights=2))
+    with pytest.warns(lk.DataWarning, match="ignores cov"):
+        table = lk.fit("y ~ x", survey, weights="w", cluster="id").goodness_of_fit()
+    assert "sampling weights" in text(table)
+
+
+@pytest.mark.parametrize("unused", [{"y": np.nan}, {"w": 0}])
+def test_an_unseen_level_in_an_unused_row_does_not_matter(survey, unused):
+    data = survey.assign(w=1, o=survey["w"] / 90)
+    model = lk.fit("y ~ x + g", data, weights="w", offset="o")
+    extra = data[:3].assign(g="new")
+    result = model.evaluate(pd.concat([extra.assign(**unused), data]))
+    assert sum(result.dropped.values()) == 3
+    assert result.log_loss == pytest.approx(model.evaluate().log_loss)
+    with pytest.raises(lk.DataError, match="'new' in 3 rows"):
+        model.evaluate(pd.concat([extra, data]))

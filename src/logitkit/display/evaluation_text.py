@@ -138,10 +138,13 @@ def interval_notes(evaluation: Evaluation) -> list[str]:
             "The classes do not overlap in these rows, so the AUC's interval has no width. That "
             "does not make the AUC certain."
         ]
+    if evaluation._weight_caution:
+        return [evaluation._weight_caution]
     if evaluation._rows.lacks_clusters:
         return [
             "The model was fitted with clusters, but none were given for these rows, so the AUC's "
-            "interval treats them as independent. Pass `cluster`."
+            "interval treats them as independent. Pass `cluster` to `Model.evaluate`, or add "
+            "the fit's column of clusters to the data."
         ]
     if clusters is None:
         return []

@@ -136,6 +136,8 @@ class Evaluation:
     @property
     def auc_se(self) -> float:
         """DeLong's standard error of `auc`, or Obuchowski's if `evaluate` was given `cluster`."""
+        if self._weight_caution:
+            warn(self._weight_caution)
         if self._rows.clusters is None or self._rows.clusters_given:
             return self._error
         lower, upper = self._interval(self._error)
@@ -156,6 +158,18 @@ class Evaluation:
     def _error(self) -> float:
         """The standard error of `auc`, allowing for any clusters."""
         return auc_standard_error(self._informative, self._truth, self._rows.clusters)
+
+    @cached_property
+    def _weight_caution(self) -> str | None:
+        weights = self._truth.weights
+        if self._rows.clusters is not None or not (weights % 1).any():
+            return None
+        return (
+            f"Weights are frequencies, so the AUC's interval counts these {self.nobs:,} rows as "
+            f"{weights.sum():,.6g} observations. If they are sampling weights, the AUC is right "
+            "but its interval is not. For a design-based one, pass `cluster` to `Model.evaluate`: "
+            "the primary sampling unit, or a different label for each row."
+        )
 
     def _interval(self, error: float) -> tuple[float, float]:
         lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * error, 0, 1)

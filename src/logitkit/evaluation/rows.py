@@ -188,15 +188,21 @@ def new_rows(
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
     elif isinstance(cluster, str):
         raise DataError(f"X has no column names, so {cluster!r} cannot be looked up.")
-    finite, along = predictor.scores(data, request.offset, request.unseen)
+    features, offset = predictor.features(data, request.offset, needed_only=True)
+    count = features.shape[0]
     for name, given in counts.items():
         if isinstance(given, int | float | np.number):
-            counts[name] = np.full(len(finite), given)
+            counts[name] = np.full(count, given)
     # With no predictors to look at, `gather` checks and filters just the labels and the counts.
-    rows = gather(np.empty((len(finite), 0)) if table is None else table, y, Options(**counts))
+    rows = gather(np.empty((count, 0)) if table is None else table, y, Options(**counts))
     if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
         rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
-    return _beside_truth(predictor, rows, finite, along, in_sample=False)
+    if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
+        features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
+        offset = None if offset is None else offset[used]
+    # The offset is read already, so the predictor must not look for it again.
+    scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
+    return _beside_truth(predictor, rows, *scores, in_sample=False)
 
 
 def _read(
@@ -236,9 +242,8 @@ def _beside_truth(
     predictor: Predictor, rows: Observations, finite: Floats, along: Floats | None, in_sample: bool
 ) -> Scored:
     # From here on `positions` must index the scores, and the predictors need not be copied.
-    places, family = None if in_sample else rows.positions, predictor.family
-    rows = replace(rows, features=np.empty((rows.rows, 0)), positions=places)
-    unscorable = np.isnan(finite.sum(axis=1))[slice(None) if places is None else places]
+    rows = replace(rows, features=np.empty((rows.rows, 0)), positions=None)
+    family, unscorable = predictor.family, np.isnan(finite.sum(axis=1))
     rows = without(rows, {"a missing or unusable predictor": unscorable})
     if not rows.rows:
         reasons = describe_dropped(rows.dropped) or "the data is empty"

@@ -60,6 +60,14 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
         raise UnavailableError(f"{' '.join(notes)} Use `lk.compare` with a richer model instead.")
     if facts.separation:
         notes.append("The classes are separated. Rows that are predicted perfectly are left out.")
+    is_sampled = (
+        "cluster" in facts.columns or estimate.mapping.problem.summary.has_fractional_weights
+    )
+    if "weights" in facts.columns and is_sampled:
+        notes.append(
+            f"The weights are read as frequencies, so the test counts {facts.sum_weights:,.6g} "
+            "independent observations. If they are sampling weights, its p-value is not valid."
+        )
     table = pd.DataFrame(tests, columns=["test", "df", "chi2"]).set_index("test")
     table["p"] = chi_squared_p(table["chi2"].to_numpy(), table["df"].to_numpy())
     warn_if_robust(fitted, what)
