@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import logitkit as lk
 from logitkit.core import library
-from logitkit.core.kernels import Descriptor
+from logitkit.core.kernels import Descriptor, QuadraticModel
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, check_sparse
@@ -23,8 +23,7 @@ from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT
 from logitkit.families.multinomial import MultinomialLikelihood
 from logitkit.solve.curvature import LARGEST_IN_CORE, Cholesky
-from logitkit.solve.kernels import solve_by_coordinates
-from logitkit.solve.lasso import solve_by_active_set
+from logitkit.solve.quadratic import solve_by_active_set
 
 in_each_variant = pytest.mark.usefixtures("each_variant")
 
@@ -47,11 +46,14 @@ def test_a_stale_library_is_refused(monkeypatch):
         library._open.__wrapped__(name)
 
 
-def test_the_kernels_import_neither_scipy_nor_pandas():
-    modules = "design.layout design.extended likelihoods.multinomial likelihoods.ordinal"
-    code = "".join(f"import logitkit.{name}\n" for name in modules.split())
-    code += "import sys, numpy, logitkit.solve.curvature as c; c.Cholesky(numpy.eye(3))\n"
-    code += "sys.exit('scipy' in sys.modules or 'pandas' in sys.modules)"
+def test_fitting_arrays_imports_neither_scipy_nor_pandas():
+    code = """
+import sys, numpy as np, logitkit as lk
+X = np.random.default_rng(0).standard_normal((500, 3))
+for y in (X[::-1, 0] > 0, np.arange(500) % 3):
+    lk.fit(X, y).predict_proba(X)
+sys.exit("scipy" in sys.modules or "pandas" in sys.modules)
+"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -225,13 +227,56 @@ def test_a_singular_matrix_is_damped():
 
 @in_each_variant
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_coordinate_descent_finds_the_active_set_solution(dtype, rng, monkeypatch):
-    monkeypatch.setattr("logitkit.solve.kernels.LAST_SWEEP_SHARE", 1e-14)
+def test_coordinate_descent_finds_the_active_set_solution(dtype, rng):
     root = rng.standard_normal((200, 50))
     hessian, ridge = (root.T @ root).astype(dtype), rng.random(37)
-    model = 50 * rng.standard_normal(37), rng.standard_normal(37), np.full(37, 60.0)
+    gradient, start, lasso = (
+        50 * rng.standard_normal(37),
+        rng.standard_normal(37),
+        np.full(37, 60.0),
+    )
+    model = QuadraticModel.of_hessian((gradient, start, ridge, lasso), hessian)
 
-    expected = solve_by_active_set(hessian[:37, :37] + np.diag(ridge), *model)
+    model.descend(300)
 
+    whole = hessian[:37, :37] + np.diag(ridge)
+    expected, is_exact = solve_by_active_set(whole, gradient, start, lasso, start)
+    assert is_exact
     assert 0 < np.count_nonzero(expected) < 37
-    assert_allclose(solve_by_coordinates(hessian, ridge, *model, 0.0), expected, atol=1e-5)
+    assert_allclose(model.target, expected, atol=1e-5)
+
+
+@in_each_variant
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("penalty", [lk.Ridge(0.01), lk.Lasso(0.01)])
+def test_the_solvers_for_wide_sparse_data_agree_with_those_for_dense(
+    classes, penalty, rng, monkeypatch
+):
+    X = sp.random_array((61, 1_003), density=0.05, random_state=rng, format="csr")
+    y, weights = np.arange(61) % classes, rng.integers(1, 4, 61)
+    dense = lk.fit(X.toarray() + rng.random(1_003), y, penalty=penalty, weights=weights)
+    monkeypatch.setattr("logitkit.solve.plan.PRECISE", 0)
+
+    model = lk.fit(X, y, penalty=penalty, weights=weights)
+
+    assert model.converged
+    assert_allclose(model.history["cost"].iloc[-1], dense.history["cost"].iloc[-1], rtol=2e-6)
+
+
+@in_each_variant
+@pytest.mark.parametrize("columns", [1, 3, 8, 17])
+def test_newtons_method_in_the_core_reaches_the_optimum(columns, rng):
+    X, y = rng.standard_normal((203, columns)), rng.integers(0, 2, 203).astype(float)
+    design, coef = (
+        Stacked(203, Dense(X, np.zeros(columns), np.ones(columns)), None, False),
+        np.zeros(columns + 1),
+    )
+
+    history, last = design.core.newton(
+        coef, (y, None, None), 0 * coef, np.arange(columns + 1), 20, 1e-10
+    )
+
+    X = np.column_stack([np.ones(203), X])
+    assert_allclose(X.T @ (1 / (1 + np.exp(-X @ coef)) - y), 0, atol=1e-7)
+    assert_allclose(history[0], 203 * np.log(2))
+    assert last.loss < history[0]

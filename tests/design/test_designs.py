@@ -11,6 +11,7 @@ from scipy.special import expit, log_softmax
 from logitkit.design.block import Block
 from logitkit.design.design import as_dense
 from logitkit.design.in_memory import Explicit, Extended, Stacked
+from logitkit.design.sources import MemorySource
 from logitkit.design.storage import Dense, Sparse
 from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT, HessianRequest
@@ -215,3 +216,14 @@ def test_vectorised_exponential_keeps_relative_accuracy_in_the_tails():
 
     assert_allclose([loss for loss, _, _ in sums], np.logaddexp(0, scores), rtol=5e-15)
     assert_allclose([slope[0] for _, slope, _ in sums], 1 / (1 + np.exp(-scores)), rtol=5e-15)
+
+
+def test_blocks_keep_each_groups_rows_together(rng):
+    rows = 300_000
+    X, groups = rng.standard_normal((rows, 8)), rng.integers(0, 5_000, rows)
+    block = Block(Explicit(X), np.zeros(rows)).grouped_by(groups)
+
+    seen = MemorySource(block).reduce(lambda part: [np.unique(part.groups)], list.__add__)
+
+    assert len(seen) > 1
+    assert sum(map(len, seen)) == len(np.unique(groups))

@@ -16,6 +16,7 @@ from support import simulate
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import logitkit as lk
+from logitkit.solve.objective import Objective
 
 
 def distance(model, X, y, ridge=0.0):
@@ -48,6 +49,22 @@ def test_tall_fit_keeps_its_promise_in_any_row_order(tall, order, ridge):
     model = lk.fit(X[rows], y[rows], penalty=lk.Ridge(ridge / len(y), standardize=False))
 
     assert distance(model, X, y, ridge) < 0.01
+
+
+def test_a_tall_fit_reads_all_rows_only_a_few_times(tall, monkeypatch):
+    evaluate, passes = Objective.evaluate, []
+
+    def counted(self, parameters, request=None):
+        passes.append((self.source.rows, request))
+        return evaluate(self, parameters, request)
+
+    monkeypatch.setattr(Objective, "evaluate", counted)
+
+    assert lk.fit(*tall).converged
+
+    whole = [request for rows, request in passes if rows == len(tall[1])]
+    assert 1 <= len(whole) <= 5
+    assert whole == [None] * len(whole)  # no Hessian of all rows
 
 
 def test_thread_count_changes_no_bit(tall):
@@ -181,7 +198,7 @@ print("numpy" in sys.modules)
 data = lk.datasets.penguins()
 lk.fit("sex ~ species + body_mass_g", data).summary()
 lk.fit_path("sex ~ species + body_mass_g", data, alphas=3)[2].predict(data)
-print("numba" in sys.modules, "matplotlib" in sys.modules)
+print("sklearn" in sys.modules, "matplotlib" in sys.modules)
 """
     assert run_python(code).split() == ["False"] * 3
 

@@ -148,10 +148,10 @@ static double binary_rows(Size count, const double* scores, const double* shares
     if (offset) score += lanes.load(offset + i);
     Doubles odds = exp_of_negative(-__builtin_elementwise_abs(score));  // of the less likely class
     Doubles likelier = 1 / (1 + odds), unlikelier = odds * likelier;
-    // Zero where the likelier class occurred.
-    Doubles surprise = (score >= 0 ? Doubles(1) : Doubles(0)) - lanes.load(shares + i);
-    loss += weight * (log1p_of_fraction(odds) + surprise * score);
-    lanes.store(residuals + i, weight * (surprise - (score >= 0 ? unlikelier : -unlikelier)));
+    // The predicted class less the observed share: zero where the likelier class occurred.
+    Doubles error = (score >= 0 ? Doubles(1) : Doubles(0)) - lanes.load(shares + i);
+    loss += weight * (log1p_of_fraction(odds) + error * score);
+    lanes.store(residuals + i, weight * (error - (score >= 0 ? unlikelier : -unlikelier)));
     lanes.store(curvature + i, weight * (likelier * unlikelier));
   });
   return total(loss);
@@ -168,17 +168,17 @@ EXPORT Size lk_binary(char* memory, Size bytes, const Design& d, const double* c
     Columns columns{nullptr, hessian ? d.width() : 0};
     Gram<T> gram(d, {columns, columns, true, true, hessian}, scratch);
     double *scores = scratch.take(x.tile), *ones = scratch.take(x.tile);
-    double *slopes = scratch.take(x.tile), *bends = scratch.take(x.tile);
+    double *slopes = scratch.take(x.tile), *variances = scratch.take(x.tile);
     if (!scratch.ready()) return scratch.needed();
     gram.prepare();
     fill(ones, x.tile, 1);
     if (!x.scores(0, min(x.tile, d.rows), coef, scores)) return BAD_SPARSE_INDEX;
     Size status = each_tile(d, x.tile, [&](Size start, Size count) {
       if (residuals) slopes = residuals + start;
-      if (curvature) bends = curvature + start;
+      if (curvature) variances = curvature + start;
       *loss += binary_rows(count, scores, shares + start, weights ? weights + start : ones,
-                           offset ? offset + start : nullptr, slopes, bends);
-      if (hessian) gram.add(start, count, bends);
+                           offset ? offset + start : nullptr, slopes, variances);
+      if (hessian) gram.add(start, count, variances);
       return x.add_sums_then_score(start, count, slopes, gradient, coef, scores);
     });
     return gram.finish() ? status : BAD_SPARSE_INDEX;
@@ -256,12 +256,66 @@ EXPORT void lk_invert_upper(Size n, const double* upper, double* out) {
   invert_upper(n, upper, out);
 }
 
-EXPORT double lk_sweep(Size n, Size is_single, const void* hessian, Size pitch, const double* ridge,
-                       const double* gradient, const double* start, const double* lasso,
-                       double* target, void* bend) {
-  auto run = [&]<class T>(T) {
-    return sweep(n, static_cast<const T*>(hessian), pitch, ridge, gradient, start, lasso, target,
-                 static_cast<T*>(bend));
+// Takes whole Newton steps on the binary loss plus ridge @ coef**2 / 2, in the `free` coefficients.
+// Stops after `most`, at a decrement of `precision` per root of the objective, or where a step
+// fails. `values` gets the objective at each point, and the last three outputs describe the last.
+EXPORT Size lk_newton(char* memory, Size bytes, const Design& d, const double* shares,
+                      const double* weights, const double* offset, const double* ridge,
+                      const Size* free, Size n, Size most, double precision, double* work,
+                      double* coef, double* values, double* loss, double* gradient,
+                      double* hessian) {
+  const Size width = d.width();
+  double *matrix = work, *upper = work + n * n, *scale = upper + n * n, *step = scale + n;
+  auto evaluate = [&] {
+    *loss = 0, fill(gradient, width, 0), fill(hessian, width * width, 0);
+    return lk_binary(memory, bytes, d, coef, shares, weights, offset, false, loss, gradient,
+                     hessian, nullptr, nullptr);
   };
-  return is_single ? run(float{}) : run(double{});
+  for (Size count = 0;; count++) {
+    if (Size status = evaluate()) return status;
+    double value = *loss, gain = 0;
+    for (Size j = 0; j < width; j++) value += ridge[j] * coef[j] * coef[j] / 2;
+    if (count && !(value <= values[count - 1] * (1 + 1e-12))) {
+      for (Size j = 0; j < n; j++) coef[free[j]] += step[j];
+      return evaluate();
+    }
+    values[count] = value;
+    for (Size i = 0; i < n; i++) {
+      for (Size j = 0; j <= i; j++) matrix[i * n + j] = hessian[free[i] * width + free[j]];
+      matrix[i * n + i] += ridge[free[i]];
+      step[i] = gradient[free[i]] + ridge[free[i]] * coef[free[i]];
+    }
+    if (count == most || !cholesky(n, matrix, 0, scale, upper)) return DONE;
+    for (Size j = 0; j < n; j++)
+      if (upper[j * n + j] < 1e-6) return DONE;  // a column is aliased, or nearly
+    cholesky_solve(n, upper, scale, 1, step);
+    for (Size j = 0; j < n; j++)
+      gain += step[j] * (gradient[free[j]] + ridge[free[j]] * coef[free[j]]);
+    if (!(gain > precision * precision * value)) return DONE;
+    for (Size j = 0; j < n; j++) coef[free[j]] -= step[j];
+  }
+}
+
+EXPORT Size lk_descend_gram(const QuadraticModel& model, Size sweeps, Size is_single,
+                            const void* hessian, Size pitch) {
+  return in_precision(is_single, [&]<class T>(T) -> Size {
+    return descend_gram(model, sweeps, static_cast<const T*>(hessian), pitch), DONE;
+  });
+}
+
+EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const Design& d, Size ones,
+                               const Size* places, Size classes, const double* weights,
+                               const double* probabilities) {
+  auto descend = classes == 1 ? descend_columns<true> : descend_columns<false>;
+  bool is_valid = descend(model, sweeps, d, ones, places, classes, weights, probabilities);
+  return is_valid ? DONE : BAD_SPARSE_INDEX;
+}
+
+// Returns a negative number if a sparse index is out of range.
+EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, const double* inverse,
+                            const double* reach, const double* weights, const double* offset,
+                            double* logits, double* probabilities, double* coef, double* work) {
+  return (classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, classes, order, inverse, reach,
+                                                               weights, offset, logits,
+                                                               probabilities, coef, work);
 }

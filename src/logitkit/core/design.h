@@ -115,7 +115,7 @@ struct SparseRow {
 };
 
 template <class Index, class Value, class Body>
-bool typed_rows(const Design& d, Size start, Size count, Body body) {
+INLINE bool typed_rows(const Design& d, Size start, Size count, Body body) {
   SparseRow<Index, Value> row{reinterpret_cast<const Index*>(d.indices.data),
                               reinterpret_cast<const Value*>(d.values.data), 0, 0,
                               uint64_t(d.sparse)};

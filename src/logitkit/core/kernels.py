@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,18 @@ def _in(array: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any] = _FLO
     return _Start.from_buffer(array) if flags.writeable else array.ctypes.data_as(ctypes.c_void_p)
 
 
+def _in_place(array: Floats, shape: tuple[int, ...]) -> Any:
+    if array.shape != shape or array.dtype != _FLOAT64:
+        raise ValueError(f"Expected float64 values of shape {shape}.")
+    return _out(array)
+
+
+def _checked(result: float) -> float:
+    if result < 0:
+        raise malformed_sparse()
+    return result
+
+
 def _line(array: Array, axis: int = 0) -> tuple[int, int, int]:
     return array.ctypes.data, array.strides[axis], TYPES[array.dtype]
 
@@ -57,7 +70,7 @@ def _readable(array: Array) -> Array:
 
 
 def _ascending(values: Integers, limit: int) -> Any:
-    if len(values) and not (0 <= values[0] <= values[-1] < limit and (np.diff(values) > 0).all()):
+    if len(values) and (values[0] < 0 or values[-1] >= limit or (values[1:] <= values[:-1]).any()):
         raise ValueError(f"Expected ascending positions below {limit}.")
     return _in(values, (len(values),), _INT64)
 
@@ -97,12 +110,12 @@ class Descriptor:
     ) -> None:
         self._held: list[Any] = []  # whatever the addresses point into
         count = len(dense[1]) if dense else 0
-        self.rows, self._first_sparse = rows, ones + count
-        self.width = self._first_sparse + (sparse[3] if sparse else 0)
+        self.rows, self.first_sparse = rows, ones + count
+        self.width = self.first_sparse + (sparse[3] if sparse else 0)
         self.by_row = False
-        self._fields = struct.pack(
+        self.fields = struct.pack(
             "25q",
-            *(rows, ones, count, self.width - self._first_sparse),
+            *(rows, ones, count, self.width - self.first_sparse),
             *(self._dense_fields(*dense) if dense and count else [0] * 8),
             *((0, 0) if summed is None else (self._hold(_ascending(summed, count)), len(summed))),
             *(self._sparse_fields(*sparse[:3]) if sparse else [0] * 11),
@@ -155,12 +168,12 @@ class Descriptor:
         return *fields, stored, entries
 
     def _run(self, kernel: Any, *arguments: Any) -> None:
-        status = kernel(*_scratch.memory, self._fields, *arguments)
+        status = kernel(*_scratch.memory, self.fields, *arguments)
         if status > 0:
             memory = _out(np.empty(status, np.uint8)), status
             if status <= KEPT_SCRATCH_BYTES:
                 _scratch.memory = memory
-            status = kernel(*memory, self._fields, *arguments)
+            status = kernel(*memory, self.fields, *arguments)
         if status == _BAD_SPARSE_INDEX:
             raise malformed_sparse()
         if status == _BAD_LABEL:
@@ -210,7 +223,7 @@ class Descriptor:
         out = np.empty(shape if self.by_row else shape[::-1], dtype)
         if out.size:
             arguments = _ascending(rows, self.rows), len(rows), _in(factors, shape[:1])
-            chosen = _ascending(columns, self._first_sparse), len(columns)
+            chosen = _ascending(columns, self.first_sparse), len(columns)
             self._run(library().lk_load, *arguments, *chosen, rough, _out(out))
         return out if self.by_row else out.T
 
@@ -228,13 +241,49 @@ class Descriptor:
     ) -> Pass:
         rows, loss, gradient = (self.rows,), ctypes.c_double(), np.zeros(self.width)
         matrix = np.zeros((self.width, self.width)) if hessian else None
-        slopes, bends = np.empty(rows) if residuals else None, np.empty(rows) if per_row else None
+        slopes, variances = (
+            np.empty(rows) if residuals else None,
+            np.empty(rows) if per_row else None,
+        )
         self._run(
             library().lk_binary,
             *(_in(coef, (self.width,)), _in(shares, rows), _in(weights, rows), _in(offset, rows)),
-            *(rough, ctypes.byref(loss), _out(gradient), _out(matrix), _out(slopes), _out(bends)),
+            *(
+                rough,
+                ctypes.byref(loss),
+                _out(gradient),
+                _out(matrix),
+                _out(slopes),
+                _out(variances),
+            ),
         )
-        return Pass(loss.value, gradient, slopes, bends, matrix)
+        return Pass(loss.value, gradient, slopes, variances, matrix)
+
+    def newton(
+        self,
+        coef: Floats,
+        rows: tuple[Floats, Floats | None, Floats | None],
+        ridge: Floats,
+        free: Integers,
+        most: int,
+        precision: float,
+    ) -> tuple[list[float], Pass]:
+        """Take up to `most` Newton steps on `coef`, in place; `rows` are as for `binary`.
+
+        Return the objective before each step, and the pass at the last point.
+        """
+        width, size, loss = self.width, len(free), ctypes.c_double()
+        gradient, hessian = np.empty(width), np.empty((width, width))
+        work, values = np.zeros(2 * size * (size + 1)), np.full(most + 1, -1.0)
+        self._run(
+            library().lk_newton,
+            *(_in(one, (self.rows,)) for one in rows),
+            *(_in(ridge, (width,)), _ascending(free, width), size, most, precision, _out(work)),
+            *(_in_place(coef, (width,)), _out(values), ctypes.byref(loss)),
+            *(_out(gradient), _out(hessian)),
+        )
+        history = [value for value in values.tolist() if value >= 0]
+        return history[:-1], Pass(loss.value, gradient, None, None, hessian)
 
     def softmax(
         self,
@@ -287,26 +336,90 @@ def invert_upper(upper: Floats) -> Floats:
     return out
 
 
-class CoordinateDescent:
-    """Minimise ``g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|``.
+class QuadraticModel:
+    """Coordinate descent on ``g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|``.
 
-    ``H`` is the leading block of `hessian`, which may be in single precision.
+    `terms` are ``g``, the start, the ridge, the lasso's weights and the diagonal of ``H``.
+    """
+
+    def __init__(self, terms: Sequence[Floats], extra: int, kernel: Any, *arguments: Any) -> None:
+        self._terms = np.array(terms, np.float64).reshape(5, size := len(terms[0]))
+        self._states, self._progress = np.zeros((2, size + extra)), np.zeros(2)
+        self._states[:, :size] = self._terms[1]
+        self.target = self._states[0, :size]  # start + d
+        arrays = self._terms, self._states, self._progress[None]
+        lines = (
+            ctypes.addressof(_out(one)) + k * one.strides[0]
+            for one in arrays
+            for k in range(len(one))
+        )
+        self._fields = struct.pack("10q", size, size + extra, *lines)
+        self._kernel, self._arguments = kernel, arguments
+
+    @classmethod
+    def of_hessian(cls, terms: Sequence[Floats], hessian: Floats) -> "QuadraticModel":
+        """``H`` is the leading block of `hessian`, which may be in single precision."""
+        size, room, is_single = len(terms[0]), len(hessian), hessian.dtype == np.float32
+        values = _in(hessian, (room, room), hessian.dtype if is_single else _FLOAT64)
+        terms = [*terms, hessian.diagonal()[:size]]
+        return cls(terms, size, library().lk_descend_gram, is_single, values, room)
+
+    @classmethod
+    def of_columns(
+        cls,
+        terms: Sequence[Floats],
+        columns: Descriptor,
+        ones: bool,
+        places: Integers,
+        weights: Floats,
+        probabilities: Floats | None,
+    ) -> "QuadraticModel":
+        """``H`` is never formed; see `descend_columns` in solvers.h."""
+        classes, rows = shape = len(weights), columns.width
+        if len(places) != len(terms[0]) or (probabilities is None) != (classes == 1):
+            raise ValueError("Expected a place for each coordinate, and probabilities of classes.")
+        chosen = _ascending(places, classes * (ones + columns.rows))
+        by_row = _in(weights, shape), _in(probabilities, shape)
+        arguments = columns.fields, ones, chosen, classes, *by_row
+        return cls(
+            terms, (classes + (classes > 1)) * rows, library().lk_descend_columns, *arguments
+        )
+
+    def descend(self, sweeps: int) -> float:
+        """Take that many sweeps, and return how far the value now is below its first."""
+        _checked(self._kernel(self._fields, sweeps, *self._arguments))
+        return -float(self._progress[1])
+
+
+class DualAscent:
+    """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
+
+    `design` has ones and sparse columns. `probabilities` (rows x scores) start as the response.
     """
 
     def __init__(
-        self, hessian: Floats, ridge: Floats, gradient: Floats, start: Floats, lasso: Floats
+        self,
+        design: Descriptor,
+        response: Floats,
+        inverse: Floats,
+        reach: Floats,
+        weights: Floats,
+        offset: Floats | None,
     ) -> None:
-        size, room, is_single = len(start), len(hessian), hessian.dtype == np.float32
-        if size > room:
-            raise ValueError(f"Expected a Hessian of at least {size} rows.")
-        bend = np.zeros(size, np.float32 if is_single else np.float64)
-        self.target = np.array(start, np.float64)  # start + d
-        self._arguments = (
-            *(size, is_single, _in(hessian, (room, room), bend.dtype), room),
-            *(_in(vector, (size,)) for vector in (ridge, gradient, start, lasso)),
-            *(_out(self.target), _out(bend)),
+        rows, scores = shape = design.rows, response.shape[1]
+        if design.first_sparse != 1 or response.shape != shape:
+            raise ValueError("Expected ones, sparse columns and a response for each row.")
+        self.probabilities = np.array(response, np.float64, order="C")
+        self.coef, self._rows = np.zeros((design.width, scores)), rows
+        logits = 6 * self.probabilities - 3  # only a first guess
+        self._first = design.fields, scores
+        self._rest = (
+            *(_in(inverse, (design.width,)), _in(reach, (rows,)), _in(weights, (rows,))),
+            *(_in(offset, shape), _out(logits), _out(self.probabilities), _out(self.coef)),
+            _out(np.empty(3 * scores)),
         )
 
-    def sweep(self) -> float:
-        """Update each coordinate once, and return the sum of curvature times squared change."""
-        return float(library().lk_sweep(*self._arguments))
+    def sweep(self, order: Integers) -> float:
+        """Update the rows in `order`, and return about twice the duality gap before that."""
+        order = _in(order, (self._rows,), _INT64)
+        return _checked(library().lk_sweep_dual(*self._first, order, *self._rest))

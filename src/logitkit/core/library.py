@@ -23,7 +23,10 @@ _SIGNATURES = {
     "cholesky": "i ipdpp",
     "cholesky_solve": "v ippip",
     "invert_upper": "v ipp",
-    "sweep": "d iipi pppp pp",
+    "newton": "i pip pppp piid pppppp",
+    "descend_gram": "i pi ipi",
+    "descend_columns": "i pi pipipp",
+    "sweep_dual": "d pip pppp pppp",
 }
 _CTYPES = {"i": ctypes.c_int64, "d": ctypes.c_double, "p": ctypes.c_void_p}
 

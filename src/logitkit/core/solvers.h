@@ -1,7 +1,7 @@
 // The inner loops of the solvers. Matrices are in C order.
 #pragma once
 
-#include "vectors.h"
+#include "design.h"
 
 // out[j] = (out[j] - sum over k < count of factors[k * step] * rows[k * pitch + j]) / divisor
 inline void eliminate(double* out, Size length, const double* factors, Size step,
@@ -63,24 +63,180 @@ inline void invert_upper(Size n, const double* upper, double* out) {
   }
 }
 
-// One sweep of coordinate descent on g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|.
-// `target` is start + d, and `bend` is H @ d. Returns the sum of curvature times squared change.
 template <class T>
-double sweep(Size n, const T* hessian, Size pitch, const double* ridge, const double* gradient,
-             const double* start, const double* lasso, double* target, T* __restrict bend) {
-  double gained = 0;
-  for (Size j = 0; j < n; j++) {
-    const T* row = hessian + j * pitch;
-    double curvature = row[j] + ridge[j];
-    if (curvature <= 0) continue;
-    double slope = gradient[j] + bend[j] + ridge[j] * (target[j] - start[j]);
-    double pull = curvature * target[j] - slope, excess = __builtin_fabs(pull) - lasso[j];
-    double moved = excess <= 0 ? 0 : __builtin_copysign(excess, pull) / curvature;
-    if (moved == target[j]) continue;
-    double change = moved - target[j];
-    gained += curvature * change * change;
-    for (Size k = 0; k < n; k++) bend[k] += T(change) * row[k];
-    target[j] = moved;
+INLINE void add_multiple(double* to, Size count, double factor, const T* from) {
+  across(count,
+         [=](Size k, auto at) { at.store(to + k, at.load(to + k) + factor * at.load(from + k)); });
+}
+
+// The lasso's quadratic model g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|.
+// QuadraticModel in kernels.py writes these fields in this order.
+struct QuadraticModel {
+  Size size, length;                                          // of d, and of `state`
+  const double *gradient, *start, *ridge, *lasso, *diagonal;  // the last is that of H
+  // start + d and then whatever yields H @ d; the same before the last sweep; and two numbers: the
+  // sweeps since the momentum was last reset, and the model's value.
+  double *state, *previous, *progress;
+
+  // Takes sweeps of coordinate descent with Nesterov's momentum, which is reset when the value
+  // rises. Most sweeps pass over the zeros.
+  INLINE void descend(Size sweeps, auto product_at, auto move, auto quadratic) const {
+    constexpr double STEP = 0.7;  // whole steps would make a large momentum unstable
+    for (Size count = 0; count < sweeps; count++) {
+      across(length, [&, momentum = progress[0] / (progress[0] + 3)](Size k, auto at) {
+        Doubles now = at.load(state + k);
+        at.store(state + k, now + momentum * (now - at.load(previous + k)));
+        at.store(previous + k, now);
+      });
+      double value = 0;
+      for (Size j = 0; j < size; j++) {
+        double curvature = (diagonal[j] + ridge[j]) / STEP, &b = state[j];
+        if (curvature > 0 && (b != 0 || lasso[j] == 0 || count % 8 == 0)) {
+          double unshrunk = curvature * b - gradient[j] - product_at(j) - ridge[j] * (b - start[j]);
+          double excess = __builtin_fabs(unshrunk) - lasso[j];
+          double moved = excess <= 0 ? 0 : __builtin_copysign(excess, unshrunk) / curvature;
+          if (moved != b) move(j, moved - b), b = moved;
+        }
+        if (double step = b - start[j]; step != 0)
+          value += (gradient[j] + ridge[j] * step / 2) * step +
+                   lasso[j] * (__builtin_fabs(b) - __builtin_fabs(start[j]));
+      }
+      value += quadratic() / 2;
+      progress[0] = value > progress[1] ? 0 : progress[0] + 1, progress[1] = value;
+    }
   }
-  return gained;
+};
+
+template <class T>
+void descend_gram(const QuadraticModel& m, Size sweeps, const T* hessian, Size pitch) {
+  double* const product = m.state + m.size;
+  auto move = [&](Size j, double by) { add_multiple(product, m.size, by, hessian + j * pitch); };
+  m.descend(
+      sweeps, [&](Size j) { return product[j]; }, move,
+      [&] {
+        double sum = 0;
+        for (Size j = 0; j < m.size; j++) sum += (m.state[j] - m.start[j]) * product[j];
+        return sum;
+      });
+}
+
+// The same without H. The rows of `d` are a design's columns, after `ones` columns of ones, and
+// coordinate j is parameter places[j]. The state has a line of X @ d for each class and then, for
+// several classes, their mean under `probabilities`. `weights` has a line for each class too.
+template <bool Binary>
+bool descend_columns(const QuadraticModel& m, Size sweeps, const Design& d, Size ones,
+                     const Size* places, Size classes, const double* weights,
+                     const double* probabilities) {
+  const Size rows = d.sparse, width = ones + d.rows;
+  double *const scores = m.state + m.size, *const mean = scores + classes * rows;
+  bool is_valid = true;
+  auto each = [&](Size j, auto body) {
+    Size line = Binary ? 0 : places[j] / width, column = places[j] - line * width - ones;
+    auto visit = [&, first = line * rows](Size i, double value) { body(i, first + i, value); };
+    for (Size i = 0; column < 0 && i < rows; i++) visit(i, 1);
+    if (column >= 0)
+      is_valid &= sparse_rows(d, column, 1, [&](Size, auto x) { return x.each(visit); });
+  };
+  auto product_at = [&](Size j) {
+    double older = 0, newer = 0;  // two sums, so that an addition need not wait for the last
+    each(j, [&](Size i, Size at, double value) {
+      double sum = older + value * weights[at] * (Binary ? scores[at] : scores[at] - mean[i]);
+      older = newer, newer = sum;
+    });
+    return older + newer;
+  };
+  auto move = [&](Size j, double change) {
+    each(j, [=](Size i, Size at, double value) {
+      scores[at] += change * value;
+      if (!Binary) mean[i] += change * value * probabilities[at];
+    });
+  };
+  m.descend(sweeps, product_at, move, [&] {
+    Doubles sum = 0;
+    for (Size first = 0; first < classes * rows; first += rows)
+      across(rows, [&](Size i, auto at) {
+        Doubles apart = at.load(scores + first + i) - (Binary ? Doubles(0) : at.load(mean + i));
+        sum += at.load(weights + first + i) * apart * apart;
+      });
+    return total(sum);
+  });
+  return is_valid;
+}
+
+// Solves t + reach * (softmax(t) - before) = scores by Newton's method, from `t` and its softmax
+// `p`, which it updates. One score is that of an event, against a class whose score is 0.
+INLINE void solve_dual_row(Size n, double reach, const double* scores, const double* before,
+                           double* t, double* p, double* step) {
+  constexpr double LONGEST_STEP = 2, LAST_STEP = 0.1;  // longer steps can cycle
+  for (int iteration = 0; iteration < 20; iteration++) {
+    double shared = 0, spare = 1, longest = 0, top = n == 1 ? 0 : -__builtin_inf(), sum = 0;
+    for (Size k = 0; k < n; k++) {  // the Jacobian is a diagonal less a matrix of rank one
+      double inverse = 1 / (1 + reach * p[k]);
+      step[k] = (scores[k] - t[k] - reach * (p[k] - before[k])) * inverse;
+      shared += reach * p[k] * step[k], spare -= reach * p[k] * p[k] * inverse;
+    }
+    for (Size k = 0; k < n; k++) {
+      step[k] += shared / spare * p[k] / (1 + reach * p[k]);
+      longest = __builtin_fabs(step[k]) > longest ? __builtin_fabs(step[k]) : longest;
+    }
+    for (Size k = 0; k < n; k++) {
+      t[k] += longest > LONGEST_STEP ? step[k] * (LONGEST_STEP / longest) : step[k];
+      top = t[k] > top ? t[k] : top;
+    }
+    if (n == 1) {
+      double odds = exp_of_negative(Doubles(-__builtin_fabs(t[0])))[0];
+      p[0] = t[0] > 0 ? 1 : odds, sum = 1 + odds;
+    } else {
+      across(n, [&](Size k, auto at) { at.store(p + k, exp_of_negative(at.load(t + k) - top)); });
+      for (Size k = 0; k < n; k++) sum += p[k];
+    }
+    for (Size k = 0; k < n; k++) p[k] /= sum;
+    if (!(longest > LAST_STEP)) return;
+  }
+}
+
+// One sweep of coordinate ascent on the dual of ridge regression, over ones and sparse columns.
+// Keeps coef = -inverse * X.T @ (weights * (probabilities - response)), where `inverse` is 1 over
+// each column's ridge and `reach` is weights * X**2 @ inverse. Returns about twice the duality gap.
+template <bool Binary>
+double sweep_dual(const Design& d, Size classes, const Size* order, const double* inverse,
+                  const double* reach, const double* weights, const double* offset, double* logits,
+                  double* probabilities, double* coef, double* work) {
+  const Size n = Binary ? 1 : classes;
+  double *scores = work, *before = work + n, *change = work + 2 * n, gap = 0;
+  for (Size place = 0; place < d.rows; place++) {
+    const Size i = order[place];
+    double *t = logits + i * n, *p = probabilities + i * n;
+    bool is_valid =
+        uint64_t(i) < uint64_t(d.rows) &&
+        sparse_rows(
+            d, i, 1,
+            [&](Size, auto row) {
+              double older = 0, newer = 0;
+              for (Size k = 0; k < n; k++) scores[k] = coef[k] + (offset ? offset[i * n + k] : 0);
+              if (!row.each([&](Size j, double value) {
+                    if (!Binary) return add_multiple(scores, n, value, coef + (1 + j) * n);
+                    double sum = older + value * coef[1 + j];
+                    older = newer, newer = sum;
+                  }))
+                return false;
+              scores[0] += older + newer;
+              double mean = 0, square = 0;
+              for (Size k = 0; k < n; k++) {
+                double apart = scores[k] - t[k];
+                before[k] = p[k], mean += p[k] * apart, square += p[k] * apart * apart;
+              }
+              gap += weights[i] * (square - mean * mean);
+              solve_dual_row(n, reach[i], scores, before, t, p, change);
+              for (Size k = 0; k < n; k++) change[k] = weights[i] * (before[k] - p[k]);
+              add_multiple(coef, n, inverse[0], change);
+              return row.each([&, first = change[0]](Size j, double value) {
+                if (!Binary)
+                  return add_multiple(coef + (1 + j) * n, n, value * inverse[1 + j], change);
+                coef[1 + j] += value * inverse[1 + j] * first;
+              });
+            });
+    if (!is_valid) return -1;
+  }
+  return __builtin_fabs(gap);
 }

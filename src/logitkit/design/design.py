@@ -79,6 +79,10 @@ class Design(ABC):
         """Return a design whose `transpose_times` need be right only for these columns."""
         return self
 
+    def compressed(self) -> "Design":
+        """Return the same matrix, stored as sparse if most of its centred values are zero."""
+        return self
+
     def tiles(self, width: int = 1) -> Iterator[tuple[slice, "Design"]]:
         """Split into runs of rows, each small enough to make explicit or to give `width` scores."""
         step = max(64, TILE_ENTRIES // max(width, self.entries // max(self.rows, 1), 1))
@@ -95,3 +99,13 @@ def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
 
 def as_dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def scattered(rows: int, count: int) -> Integers:
+    """Pick one of every ``rows / count`` rows, in order.
+
+    Each is drawn from its own run of rows, so neither sorted nor periodic data skews the sample.
+    """
+    jitter = np.random.default_rng(0).random(count)
+    edges = np.arange(count + 1) * rows // count
+    return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)

@@ -7,8 +7,9 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import Descriptor
-from logitkit.design.design import Design, Matrix, Rows, beside, submatrix
+from logitkit.design.design import Design, Matrix, Rows, beside, scattered, submatrix
 from logitkit.design.storage import Dense, Sparse
+from logitkit.threads import in_order
 
 # BLAS repays its packing of the operands only in a product whose result has more entries than the
 # square of this, and whose shorter side is more than half of it.
@@ -17,6 +18,9 @@ BLAS_WIDTH = 256
 NEGLIGIBLE_WEIGHT = 1e-14
 # Up to this many dense columns, a Gram matrix is no quicker in single precision.
 FEW_COLUMNS = 24
+# A sparse Gram matrix repays the copy if there are more columns than this, and no more than that
+# share of their values is non-zero. So many rows are copied at a time.
+FEWEST_COMPRESSED, MOSTLY_ZERO, COMPRESSED_ROWS = 64, 0.1, 2_048
 
 
 def _suits_blas(rows: int, columns: int) -> bool:
@@ -125,6 +129,23 @@ class Stacked(CoreDesign):
         twin = Stacked(self.rows, self.dense, self.sparse, self.is_divisible)
         twin._summed = np.unique(columns[(columns > 0) & (columns < self.first_sparse)]) - 1
         return twin
+
+    def compressed(self) -> Design:
+        """Dummies and counts are mostly their median, which centring turns into zero."""
+        dense = self.dense
+        if not (dense and self.is_divisible and dense.width > FEWEST_COMPRESSED) or self.sparse:
+            return self
+        if (
+            self.take(scattered(self.rows, min(self.rows, 64))).explicit() != 0
+        ).mean() > MOSTLY_ZERO:
+            return self
+        runs = [slice(at, at + COMPRESSED_ROWS) for at in range(0, self.rows, COMPRESSED_ROWS)]
+        counts, indices, data = map(
+            np.concatenate, zip(*in_order(dense.non_zeros, runs), strict=True)
+        )
+        return Stacked(
+            self.rows, None, Sparse(np.append(0, counts.cumsum()), indices, data, dense.width)
+        )
 
     def explicit(self) -> Matrix:
         matrix = np.empty((self.rows, self.first_sparse), order="F")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.design.design import Design, Matrix
+from logitkit.design.design import Design, Matrix, scattered
 from logitkit.design.device import DeviceDesign, DeviceMatrix
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, take_rows
@@ -169,13 +169,3 @@ class Columns:
 
 def _rounding(values: Any) -> float:
     return 2.0**-23 if values.dtype == np.float32 else 0.0
-
-
-def scattered(rows: int, count: int) -> Integers:
-    """Pick one of every ``rows / count`` rows, in order.
-
-    Each is drawn from its own run of rows, so neither sorted nor periodic data skews the sample.
-    """
-    jitter = np.random.default_rng(0).random(count)
-    edges = np.arange(count + 1) * rows // count
-    return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)

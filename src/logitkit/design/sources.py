@@ -11,7 +11,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.layout import scattered
+from logitkit.design.design import scattered
 from logitkit.tables.chunks import Chunks
 from logitkit.threads import in_order, limit_blas_threads
 
@@ -37,6 +37,7 @@ class Source(ABC):
     is_remote = False
     # Whether rows that are not in memory could differ from one pass to the next, unnoticed.
     may_change = False
+    in_memory: Block | None = None  # all the rows, if they are one block that this process holds
 
     @abstractmethod
     def reduce(
@@ -68,7 +69,7 @@ GATHERED_ENTRIES = 500_000
 
 class MemorySource(Source):
     def __init__(self, whole: Block) -> None:
-        self.whole = whole
+        self.whole = self.in_memory = whole
         self.rows = whole.design.rows
         self.entries = whole.design.entries
         self._partitions: dict[int, list[Block]] = {}

@@ -17,9 +17,17 @@ from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.existence import exact_step, proves_maximum
 from logitkit.solve.loop import Stopping, minimise
-from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
+from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work, newton_in_core
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.plan import FULL_PRECISION, Pilot, fit_pilot, pilot_sample, resume, solve
+from logitkit.solve.plan import (
+    FULL_PRECISION,
+    Pilot,
+    fit_pilot,
+    pilot_sample,
+    refined,
+    resume,
+    solve,
+)
 from logitkit.solve.rank import clearly_independent
 from logitkit.solve.separation import EITHER, FINITE, Comparisons, Limit, find_limit, search
 
@@ -53,8 +61,12 @@ def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
         return maximise_wide(mapping, objective, stop)
     sample, family = pilot_sample(source, size), mapping.problem.family
     if sample is source and family.has_threshold:
-        # The first Hessian is needed anyway, and usually shows that nothing is aliased.
-        opening = objective.evaluate(mapping.start(), EXACT)
+        # A Hessian is needed anyway, and usually shows that nothing is aliased.
+        early = refined(
+            replace(stop, max_iter=min(stop.max_iter, PAUSE_WITH_NEWTON)), objective, mapping.layout
+        )
+        start = mapping.start()
+        opening = newton_in_core(objective, start, early) or objective.evaluate(start, EXACT)
         if clearly_independent(objective.factor(opening), opening.hessian, mapping.layout):
             return _maximise(mapping, objective, stop, sample, opening)
     mapping, basis = mapping.conditioned(columns, sample)
@@ -73,15 +85,14 @@ def _maximise(
 ) -> Estimate:
     """`objective` has full rank. `opening` is the starting point, if it was evaluated already."""
     layout, rank = mapping.layout, len(objective.free)
-    start = opening.parameters if opening else mapping.start()
     pilot, first, asked = None, None, stop
     pause = PAUSE_WITH_NEWTON if hessian_work(objective) <= CHEAP_HESSIAN else PAUSE
     if sample is not objective.source:
-        pilot = fit_pilot(objective, sample, start)
+        pilot = fit_pilot(objective, sample, mapping.start())
         exists = _pilot_proves(pilot, objective.source.rows / sample.rows)
     else:
         early = replace(stop, max_iter=min(stop.max_iter, pause))
-        first = solve(objective, layout, opening or start, early)
+        first = solve(objective, layout, opening or mapping.start(), early)
         assert first.point is not None
         point, step, is_reliable = exact_step(objective, first.point)
         first = first if point is first.point else replace(first, point=point)
@@ -93,13 +104,13 @@ def _maximise(
         cone = search(comparisons)
         if cone and cone.inside.any():
             overlap, limit = find_limit(comparisons, cone, mapping.report)
-            solution = solve(overlap, layout, start * objective.is_free, stop)
+            solution = solve(overlap, layout, mapping.start() * objective.is_free, stop)
             return Estimate(mapping, overlap, solution, rank, limit)
         exists = cone is not None
         # Whatever defeated the proof may also make the optimum look nearer than it is.
         stop = replace(stop, precision=FULL_PRECISION) if first else stop
     if first is None:
-        first = solve(objective, layout, start, stop, pilot)
+        first = solve(objective, layout, mapping.start(), stop, pilot)
     elif (pause < len(first.history) or stop is not asked) and len(first.history) <= stop.max_iter:
         first = resume(first, objective, layout, stop)
     return Estimate(mapping, objective, first, rank, is_proven=exists)

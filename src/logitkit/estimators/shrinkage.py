@@ -13,10 +13,10 @@ from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation,
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.solve.continuation import follow_path
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import NotFinite, Objective, Shrinkage
 from logitkit.solve.plan import solve
+from logitkit.solve.regularisation_path import follow_path
 from logitkit.text import preview
 
 # A variance below this share of the mean square is the rounding error of a constant column.

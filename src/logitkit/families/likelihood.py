@@ -23,8 +23,8 @@ class HessianRequest:
     By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
     columns of the design, in every class. With `core`, only each class's own block, and of
     that only the `core` columns and the diagonal: a flat tuple of those two for each class.
-    With `by_row`, a list of arrays with a value per row: the curvature of each row's loss or,
-    for several classes, each class's probability. `rough` allows single precision.
+    With `by_row`, a list of arrays with a column per row: its weighted curvature and residual or,
+    for several classes, its probabilities. `rough` allows single precision.
     """
 
     left: Integers | None = None
@@ -39,8 +39,6 @@ class HessianRequest:
 
     def of(self, design: Design, weights: Floats) -> Any:
         """Compute them for one score, given each row's curvature."""
-        if self.by_row:
-            return [weights[None]]
         if self.core is None:
             return design.gram(weights, self.left, self.right, self.rough)
         if len(self.core) == design.width:

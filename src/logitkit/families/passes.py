@@ -24,11 +24,12 @@ def row_pass(block: Block, coef: Floats, weights: Floats | None) -> Pass:
     return kernel(coef[:0], block.response, weights, scores, residuals=True, per_row=True)
 
 
-def core_pass(block: Block, coef: Floats, per_row: bool) -> Pass:
+def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False) -> Pass:
     design = block.design
     if isinstance(design, CoreDesign):
         kernel = design.core.binary if coef.ndim == 1 else design.core.softmax
-        return kernel(coef, block.response, block.weights, block.offset, per_row=per_row)
+        given = coef, block.response, block.weights, block.offset
+        return kernel(*given, per_row=per_row, residuals=residuals)
     rows = row_pass(block, coef, block.weights)
     return rows._replace(gradient=design.transpose_times(rows.residuals))
 
@@ -46,6 +47,9 @@ def binary_pass(block: Block, coef: Floats, request: HessianRequest | None) -> S
         rows = block.response, block.weights, block.offset
         found = design.core.binary(coef, *rows, hessian=True, rough=rough)
         return found.loss, found.gradient, found.hessian
+    if request and request.by_row:
+        found = core_pass(block, coef, True, True)
+        return found.loss, found.gradient, [np.array([found.per_row, found.residuals])]
     found = core_pass(block, coef, request is not None)
     return found.loss, found.gradient, 0.0 if request is None else request.of(design, found.per_row)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from logitkit.core.kernels import TYPES
 from logitkit.errors import DataError
 from logitkit.estimators.estimator import Estimate
 from logitkit.lazy import is_sparse, pd
@@ -34,8 +35,12 @@ class Training:
     def of(cls, problem: Problem, estimates: list[Estimate]) -> "Training":
         first, rows = estimates[0], problem.observations
         whole_matrix = first.solution.point is None or first.limit is not None
-        if rows and isinstance(rows.features, np.ndarray):  # the solver may copy an unusual view
-            whole_matrix |= not (rows.features.flags.forc and rows.features.flags.aligned)
+        if rows and isinstance(rows.features, np.ndarray):  # the solver may have its own copy
+            dense = getattr(
+                problem.source.in_memory and problem.source.in_memory.design, "dense", None
+            )
+            whole_matrix |= not (dense and np.may_share_memory(dense.values, rows.features))
+            whole_matrix |= rows.features.dtype not in TYPES
         if rows and rows.is_borrowed and whole_matrix not in problem.checksums:
             problem.checksums[whole_matrix] = _checksum(rows, whole_matrix)
         return cls(problem, estimates, whole_matrix)

@@ -109,13 +109,15 @@ def build_problem(data: Data) -> Problem:
     make_block = partial(_make_block, encode, family, layout, multipliers)
     block = make_block(rows, columns)
     assert block is not None
+    if chunks.kept and (design := block.design.compressed()) is not block.design:
+        block = replace(block, design=design)
     source: Source = MemorySource(family.arrange(block))
     # For a stream the mean offset is the sample's, since it only sets where the solver starts.
     offset = None if block.offset is None else block.weighted(block.offset).sum(0) / totals.sum()
     if not chunks.kept:
         source = RemoteSource(chunks.map(make_block).held(_block_bytes), summary.rows, source)
     sums = 0.0, 0.0, float(source.rows if family.is_stratified else totals.sum())
-    if options.trials is not None and not family.is_stratified:
+    if rows.trials is not None and not family.is_stratified:
         sums = source.reduce(_binomial_sums)
     return Problem(
         options,

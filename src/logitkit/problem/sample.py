@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers, as_numbers, code_type, count_codes
-from logitkit.design.layout import scattered
+from logitkit.design.design import scattered
 from logitkit.lazy import pd, sp
 from logitkit.problem.observations import Observations
 

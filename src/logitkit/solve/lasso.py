@@ -2,35 +2,54 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
+from logitkit.core.kernels import QuadraticModel
+from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.families.likelihood import HessianRequest
-from logitkit.solve.curvature import Cholesky
-from logitkit.solve.kernels import solve_by_coordinates
+from logitkit.lazy import sp
 from logitkit.solve.loop import Step, Stopping
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
+from logitkit.solve.quadratic import absolute_growth, solve_by_active_set, solve_by_coordinates
 
-# Up to this many candidates, solving the quadratic model exactly beats coordinate descent.
+# Up to this many parameters, the quadratic model is solved exactly.
 EXACTLY_SOLVED = 300
 LARGEST_WORKING_SET = 4_000
+# A working set takes in this many columns beyond twice the non-zero ones.
+FIRST_WORKING_SET = 50
+# A zero whose gradient is this share of its penalty may well have to move in the next step.
+NEARLY_ACTIVE = 0.9
+# An old Hessian is scaled by this power of the loss's fall; a little under 1 did best in trials.
 STALENESS = 0.8
+# The model is only an approximation, so it is solved to about this share of its gain.
+LOOSE_SHARE = 0.1
+TIGHT_SHARE = 0.01
+MOST_SWEEPS = 2_000
+MOST_DAMPING = 0.3
+# The gap is of first order in the error and the objective's excess of second, so far smaller.
+CERTIFIED_GAP = 1e-4
+GRADIENT_ROUNDING = 1e-14
+# With a Hessian at hand, a larger gap than this calls for an exact solution of the model instead.
+GUARD_GAP = 1e-3
+BY_ROW = HessianRequest(by_row=True)
 
 
-class Lasso:
+class GramLasso:
     """Proximal Newton steps on a working set of columns, whose Hessian is kept between steps.
 
-    Set `objective` anew to move along a path: the Hessian of the loss stays valid. When the
-    working set outgrows a dense Hessian, steps come from L-BFGS within one orthant instead.
+    That Hessian stays valid along a path. When the working set outgrows it, steps come from
+    `ColumnLasso` or, for rows that are not in memory, from L-BFGS within one orthant.
     """
 
     patience = 10
 
-    def __init__(self, objective: Objective, fallback: Newton, stop: Stopping) -> None:
+    def __init__(self, objective: Objective, stop: Stopping) -> None:
         self.objective, self._stop = objective, stop
-        self._fallback, self._is_too_wide = fallback, False
+        self._fallback: ColumnLasso | OrthantLasso | None = None
         self._always = hessian_work(objective) <= CHEAP_HESSIAN or (
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
         )
@@ -38,10 +57,12 @@ class Lasso:
         self._chosen: Integers = np.empty(0, np.intp)  # parameters, in the Hessian's order
         self._hessian: Floats = np.empty((0, 0))
         self._anchor: Point | None = None  # where the Hessian was computed
-        self._due, self._age, self._distance = True, 0, math.inf
+        self._due, self._age, self._distance, self._needs_exact = True, 0, math.inf, False
 
-    def retarget(self, objective: Objective, fallback: Newton) -> None:
-        self.objective, self._fallback, self._distance = objective, fallback, math.inf
+    def retarget(self, objective: Objective) -> None:
+        self.objective, self._distance, self._needs_exact = objective, math.inf, False
+        if self._fallback:
+            self._fallback.retarget(objective)
 
     def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
         """Guess the optimum from two points on the path, whose gradients are the loss's alone.
@@ -50,7 +71,7 @@ class Lasso:
         step for free. A second costs a pass over the working set only.
         """
         objective = self.objective
-        if self._always or self._is_too_wide or objective.source.is_remote:
+        if self._always or self._fallback or objective.source.is_remote:
             return None
         assert objective.penalty is not None
         guess = later.parameters + reach * (later.parameters - earlier.parameters)
@@ -58,31 +79,38 @@ class Lasso:
         point = replace(
             later, parameters=guess, gradient=gradient + objective.penalty.gradient(guess)
         )
-        guess = guess + self.step(point).direction
-        if self._is_too_wide:
+        guess = guess + self.step(point, is_guess=True).direction
+        if self._fallback:
             return None
         self._due, self._distance = False, math.inf
-        step = self.step(replace(objective, focus=np.sort(self._columns)).evaluate(guess))
+        point = replace(objective, focus=np.sort(self._columns)).evaluate(guess)
+        step = self.step(point, is_guess=True)
         return guess + step.direction if step.gain < 0.01 * later.loss else guess
 
     def hessian_request(self) -> HessianRequest | None:
-        if self._is_too_wide:
+        if self._fallback:
             return self._fallback.hessian_request()
         return HessianRequest() if self._always else None
 
     def reject_curvature(self) -> bool:
-        if self._is_too_wide:
+        if self._fallback:
             return self._fallback.reject_curvature()
         self._due = True
         return self._age > 0
 
-    def step(self, point: Point) -> Step:
-        penalty = self.objective.penalty
-        assert isinstance(penalty, Shrinkage)
-        assert penalty.lasso is not None
-        if self._is_too_wide or not self._prepare(point, penalty.lasso):
-            self._is_too_wide = True
-            return self._orthant_step(point, penalty.lasso)
+    def step(self, point: Point, is_guess: bool = False) -> Step:
+        objective, penalty = self.objective, _penalty(self.objective)
+        if not (self._fallback or self._prepare(point)):
+            self._fallback = (ColumnLasso if suits_columns(objective) else OrthantLasso)(
+                objective, self._stop
+            )
+            self._hessian = np.empty((0, 0))
+        if self._fallback:
+            request = self._fallback.hessian_request()
+            is_stale = request and request != point.request
+            return self._fallback.step(
+                objective.evaluate(point.parameters, request) if is_stale else point
+            )
         chosen, free = self._chosen, self.objective.is_free[self._chosen] > 0
         start, gradient = point.parameters[chosen], point.gradient[chosen]
         lasso, ridge = np.where(free, penalty.lasso[chosen], np.inf), penalty.ridge[chosen]
@@ -90,26 +118,39 @@ class Lasso:
             # As the loss falls the rows' curvatures do too, so an older Hessian is too large.
             stale = min(max(self._anchor.loss / point.loss, 1.0), 2.0) ** STALENESS
             gradient, lasso, ridge = gradient * stale, lasso * stale, ridge * stale
-        if len(chosen) <= EXACTLY_SOLVED:
-            hessian = self._hessian[: len(chosen), : len(chosen)] + np.diag(ridge)
-            if self.objective.symmetric:
+        model = QuadraticModel.of_hessian((gradient, start, ridge, lasso), self._hessian)
+        allowed = self._stop.target(point.value)
+        # Sweeps find the signs. By this many, they have cost as much as a few factorisations.
+        is_solved = solve_by_coordinates(
+            model, LOOSE_SHARE, (allowed / 5) ** 2, 20 + len(chosen) // 4
+        )
+        target = point.parameters.copy()
+        target[chosen] = model.target
+        target = _centred(objective, target)[chosen]
+        is_exact = len(chosen) <= EXACTLY_SOLVED or self._needs_exact or not is_solved
+        if is_exact := is_exact and not is_guess:
+            hessian = self._hessian[: len(chosen), : len(chosen)]
+            # Rounding must not make the model concave, and so unbounded.
+            hessian = hessian + np.diag(
+                ridge + 32 * np.finfo(hessian.dtype).eps * hessian.diagonal()
+            )
+            if objective.symmetric:
                 unheld = (lasso == 0) & (ridge == 0)
-                stiffen_symmetry(
-                    hessian, np.where(unheld, chosen % self.objective.likelihood.width, -1)
-                )
-            target = solve_by_active_set(hessian, gradient, start, lasso)
-        else:
-            negligible = (self._stop.target(point.value) / 5) ** 2
-            target = solve_by_coordinates(self._hessian, ridge, gradient, start, lasso, negligible)
+                stiffen_symmetry(hessian, np.where(unheld, chosen % objective.likelihood.width, -1))
+            target, is_exact = solve_by_active_set(hessian, gradient, start, lasso, target)
         direction = np.zeros(len(point.parameters))
         direction[chosen] = target - start
         gain = _gain(point, direction, penalty.lasso)
-        distance = math.sqrt(max(gain, 0.0))
+        distance = math.sqrt(abs(gain))
+        if distance <= allowed and not is_exact:
+            gap = duality_gap(objective, point, direction)
+            if gap > GUARD_GAP * point.value:  # sweeps may have stalled far from the minimum
+                self._needs_exact, distance = True, 2 * allowed
         self._due = self._age > 1 and distance > 0.3 * self._distance
         self._distance = distance
         return Step(direction, gain, distance)
 
-    def _prepare(self, point: Point, lasso: Floats) -> bool:
+    def _prepare(self, point: Point) -> bool:
         """Make the Hessian cover every parameter that may move, if one of that size is allowed."""
         likelihood = self.objective.likelihood
         self._age += 1
@@ -117,18 +158,18 @@ class Lasso:
             self._chosen, self._hessian = np.arange(likelihood.size), point.hessian
             self._age = 0
             return True
-        with np.errstate(divide="ignore", invalid="ignore"):
-            pull = np.where(
-                (point.parameters != 0) | (lasso == 0), np.inf, abs(point.gradient) / lasso
-            )
-        pull = likelihood.coefficients(np.where(self.objective.is_free, pull, 0.0)).max(axis=0)
-        active, needed = int(np.isinf(pull).sum()), int((pull > 1).sum())
-        most = LARGEST_WORKING_SET // likelihood.scores
-        if active > 0.8 * most:
+        urgency = likelihood.coefficients(_urgency(self.objective, point)).max(axis=0)
+        active, needed = int(np.isinf(urgency).sum()), int((urgency > 1).sum())
+        most = (
+            LARGEST_WORKING_SET // likelihood.scores
+            if likelihood.is_canonical
+            else 2 * len(urgency)
+        )
+        if active > 0.8 * most:  # too little room would be left for columns to enter
             return False
         # Take in the likely next entrants too, since every widening costs a pass.
-        ranked = np.argsort(-pull, kind="stable")[: np.count_nonzero(pull)]
-        required = min(needed, 2 * active + 50, most)
+        ranked = np.argsort(-urgency, kind="stable")[: np.count_nonzero(urgency)]
+        required = min(needed, 2 * active + FIRST_WORKING_SET, most)
         ranked = ranked[: min(int(1.15 * required) + 20, most)]
         absent = ranked[~np.isin(ranked, self._columns)]
         if self._due or self._anchor is None or len(absent) + len(self._columns) > most:
@@ -157,7 +198,10 @@ class Lasso:
         self._columns, self._chosen = columns, np.concatenate([self._chosen, added])
         size, dtype = len(self._chosen), np.float32 if rough else np.float64
         if size > len(self._hessian) or dtype != self._hessian.dtype:
-            kept, room = self._hessian[:known, :known], min(2 * size, LARGEST_WORKING_SET + 1024)
+            kept, room = (
+                self._hessian[:known, :known],
+                max(size, min(2 * size, LARGEST_WORKING_SET + 1024)),
+            )
             self._hessian = np.empty((room, room), dtype)
             self._hessian[:known, :known] = kept
         if known:
@@ -166,16 +210,28 @@ class Lasso:
             self._hessian[known:size, :size] = block.T
         self._hessian[:size, known:size] = block
 
-    def _orthant_step(self, point: Point, lasso: Floats) -> Step:
-        rule, parameters = self._fallback, point.parameters
-        if point.request is None and (request := rule.hessian_request()):
-            point = self.objective.evaluate(parameters, request)
+
+class OrthantLasso:
+    """L-BFGS within the orthant of the current signs. It needs only gradients, but is slow."""
+
+    def __init__(self, objective: Objective, stop: Stopping) -> None:
+        self._stop = stop
+        self.retarget(objective)
+
+    def retarget(self, objective: Objective) -> None:
+        self.objective, self._rule = objective, Newton(objective, np.zeros(1, np.intp))
+        self.hessian_request = self._rule.hessian_request
+        self.reject_curvature = self._rule.reject_curvature
+
+    def step(self, point: Point) -> Step:
+        rule, parameters, lasso = self._rule, point.parameters, _penalty(self.objective).lasso
         rule.learn(point)
         entering = (parameters == 0) & (np.abs(point.gradient) > lasso)
         signs = np.where(entering, -np.sign(point.gradient), np.sign(parameters))
         moving = ((signs != 0) | (lasso == 0)) * self.objective.is_free
         slope = (point.gradient + lasso * signs) * moving
         whole = rule.direction(slope, moving)
+        whole[entering & (whole * signs < 0)] = 0.0
         distance = rule.convergence_distance(point, slope, float(-slope @ whole))
         for halvings in range(40):
             target = parameters + whole / 2**halvings
@@ -185,41 +241,160 @@ class Lasso:
         return Step(direction, gain, distance)
 
 
-def _gain(point: Point, direction: Floats, lasso: Floats) -> float:
-    # Term by term, since near the optimum the two parts cancel in each.
-    start = point.parameters
-    same_side = start * (start + direction) > 0
-    growth = np.where(same_side, np.sign(start) * direction, abs(start + direction) - abs(start))
-    return float(-(point.gradient * direction + lasso * growth).sum())
+def suits_columns(objective: Objective) -> bool:
+    """Whether `ColumnLasso` can be used."""
+    block = objective.source.in_memory
+    return bool(block and objective.likelihood.is_canonical and isinstance(block.design, Stacked))
 
 
-def solve_by_active_set(hessian: Floats, gradient: Floats, start: Floats, lasso: Floats) -> Floats:
-    """Minimise ``g @ d + d @ H @ d / 2 + lasso @ |start + d|``, and return ``start + d``.
+class ColumnLasso:
+    """Proximal Newton steps by coordinate descent on the columns themselves, as in newGLMNET.
 
-    Each round is a Newton step with the signs held, cut short where a coefficient reaches zero.
-    Unlike coordinate descent, it is not slowed by correlated columns.
+    No Hessian is formed, so a sweep costs only the non-zeros of the working set. That solves the
+    model roughly, so the duality gap must confirm the answer.
     """
-    target, at_minimum = start.copy(), False
-    for _ in range(10 * len(start) + 10):
-        slope = gradient + hessian @ (target - start)
-        entering = (target == 0) & (np.abs(slope) > lasso * (1 + 1e-12)) & (lasso > 0) & at_minimum
-        if at_minimum and not entering.any():
-            break
-        signs = np.where(entering, -np.sign(slope), np.sign(target))
-        while True:
-            moving = np.flatnonzero((signs != 0) | (lasso == 0))
-            factor = Cholesky(hessian.take(moving, 0).take(moving, 1))
-            move = factor.solve(-slope[moving] - lasso[moving] * signs[moving])
-            wrong = moving[entering[moving] & (move * signs[moving] <= 0)]
-            if not len(wrong):
-                break
-            signs[wrong], entering[wrong] = 0.0, False
-        if at_minimum and not entering.any():
-            break
-        crossing = (lasso[moving] > 0) & ((target[moving] + move) * signs[moving] < 0)
-        at_minimum = not crossing.any()
-        reach = -target[moving][crossing] / move[crossing]
-        length = reach.min(initial=1.0)
-        target[moving] += length * move
-        target[moving[crossing][reach <= length]] = 0.0
-    return target
+
+    patience = 10
+
+    def __init__(self, objective: Objective, stop: Stopping) -> None:
+        self.objective, self._stop, self._damping = objective, stop, MOST_DAMPING
+        assert objective.source.in_memory is not None
+        self._block = objective.source.in_memory
+        design = self._block.design
+        self._ones = isinstance(design, Stacked) and design.dense is None
+        if isinstance(design, Stacked) and design.sparse and self._ones:
+            self._matrix = design.sparse.csr().tocsc()
+        else:
+            self._matrix = sp.csc_array(design.explicit())
+        self._columns = Explicit(self._matrix.T)
+
+    def retarget(self, objective: Objective) -> None:
+        self.objective = objective
+
+    def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
+        return None
+
+    def hessian_request(self) -> HessianRequest | None:
+        return BY_ROW
+
+    def reject_curvature(self) -> bool:
+        was_lower, self._damping = self._damping < MOST_DAMPING, MOST_DAMPING
+        return was_lower
+
+    def step(self, point: Point) -> Step:
+        objective, penalty = self.objective, _penalty(self.objective)
+        urgency = _urgency(objective, point)
+        active, needed = np.count_nonzero(urgency == np.inf), np.count_nonzero(urgency > 1)
+        floor = NEARLY_ACTIVE
+        if (most := 2 * active + FIRST_WORKING_SET) < needed:
+            floor = np.partition(urgency, -most - 1)[-most - 1]
+        places = np.flatnonzero(urgency > floor)
+        weights, probabilities = self._curvature(np.concatenate(point.hessian, axis=1))
+        variances = weights if probabilities is None else weights * (1 - probabilities + 1e-16)
+        terms = [
+            one[places] for one in (point.gradient, point.parameters, penalty.ridge, penalty.lasso)
+        ]
+        model = QuadraticModel.of_columns(
+            [*terms, self._diagonal(places, variances)],
+            self._columns.core,
+            self._ones,
+            places,
+            weights,
+            probabilities,
+        )
+        target = self._stop.target(point.value)
+        solve_by_coordinates(
+            model, min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping)), 0.0, MOST_SWEEPS
+        )
+        moved = point.parameters.copy()
+        moved[places] = model.target
+        direction = _centred(objective, moved) - point.parameters
+        gain = _gain(point, direction, penalty.lasso)
+        distance = math.sqrt(max(gain, 0.0))
+        self._damping = min(math.sqrt(max(gain, 0.0) / point.value), MOST_DAMPING)
+        if distance <= target:
+            distance = _certified(objective, point, direction, distance, self._stop)
+        return Step(direction, gain, distance)
+
+    def _curvature(self, by_row: Floats) -> tuple[Floats, Floats | None]:
+        """Add a share of each row's squared residual to its curvature, for the quadratic model.
+
+        A row far on the wrong side has a slope but no curvature, and would ask for a vast step.
+        """
+        block, share = self._block, self._damping
+        if self.objective.likelihood.scores == 1:
+            return (by_row[0] + share * by_row[1] ** 2 / block.row_weights())[None], None
+        by_row[block.response, np.arange(block.design.rows)] += share
+        return by_row * block.row_weights(), by_row / (1 + share)
+
+    def _diagonal(self, places: Integers, variances: Floats) -> Floats:
+        scores, columns = np.divmod(places, self.objective.likelihood.width)
+        distinct, at = np.unique(columns - self._ones, return_inverse=True)
+        chosen = self._matrix[:, distinct[distinct >= 0]].T
+        chosen.data **= 2
+        sums = chosen @ variances.T
+        if distinct[0] < 0:
+            sums = np.vstack([variances.sum(axis=1), sums])
+        return np.asarray(sums[at, scores])
+
+
+def _penalty(objective: Objective) -> Any:
+    assert isinstance(objective.penalty, Shrinkage)
+    return objective.penalty
+
+
+def _urgency(objective: Objective, point: Point) -> Floats:
+    """Each gradient over its penalty, above 1 where a zero should move; infinite if not zero."""
+    lasso = _penalty(objective).lasso
+    with np.errstate(divide="ignore", invalid="ignore"):
+        urgency = np.abs(point.gradient) / lasso
+    urgency[(point.parameters != 0) | (lasso == 0)] = np.inf
+    urgency[objective.is_free == 0] = 0.0
+    return np.asarray(urgency)
+
+
+def _centred(objective: Objective, parameters: Floats) -> Floats:
+    """Make zero a median of each column's coefficients over the classes, in place.
+
+    That changes no probability and gives the least lasso penalty, which sweeps find only slowly.
+    """
+    likelihood, penalty = objective.likelihood, _penalty(objective)
+    if objective.symmetric:
+        coef, middle = likelihood.coefficients(parameters), likelihood.scores // 2
+        columns = np.flatnonzero(np.count_nonzero(coef, axis=0) > middle)
+        columns = columns[(penalty.ridge[columns] == 0) & (penalty.lasso[columns] > 0)]
+        ranked = np.sort(coef[:, columns], axis=0)
+        coef[:, columns] -= np.clip(0.0, ranked[-middle - 1], ranked[middle])
+    return parameters
+
+
+def _gain(point: Point, direction: Floats, lasso: Floats) -> float:
+    moved = np.flatnonzero(direction)
+    start, step = point.parameters[moved], direction[moved]
+    return -float(point.gradient[moved] @ step) - absolute_growth(start, step, lasso[moved])
+
+
+def duality_gap(objective: Objective, point: Point, direction: Floats) -> float:
+    """Bound the objective's excess over its minimum, from the gradient ``g`` of its smooth part.
+
+    That part ``F`` is convex and positive. So if ``s |g| <= lasso`` for some ``s`` up to 1, the
+    minimum is at least ``s (F - g @ b)``. The step in `direction` stands in for the way that
+    unpenalised parameters have still to go.
+    """
+    lasso, gradient, parameters = _penalty(objective).lasso, point.gradient, point.parameters
+    is_penalised = lasso > 0
+    slopes, weights = gradient[is_penalised], lasso[is_penalised]
+    rounding = GRADIENT_ROUNDING * (np.abs(slopes).max(initial=0.0) + point.loss)
+    scale = 1 / max(((np.abs(slopes) - rounding) / weights).max(initial=0.0), 1.0)
+    smooth = point.value - lasso @ np.abs(parameters)
+    unpenalised = np.abs(gradient * direction)[~is_penalised].sum()
+    return float(point.value - scale * (smooth - slopes @ parameters[is_penalised]) + unpenalised)
+
+
+def _certified(
+    objective: Objective, point: Point, direction: Floats, distance: float, stop: Stopping
+) -> float:
+    """Accept an estimate of the distance if the duality gap is small. Otherwise use the gap's."""
+    gap = duality_gap(objective, point, direction)
+    is_small = gap <= max(CERTIFIED_GAP, stop.precision / 100) * point.value
+    return distance if is_small else max(math.sqrt(2 * gap), 2 * stop.target(point.value))

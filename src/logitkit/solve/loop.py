@@ -1,4 +1,4 @@
-"""The damped Newton loop that every fit goes through."""
+"""The damped Newton loop: take a rule's steps, with a line search, until near the optimum."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,12 @@ from logitkit.solve.objective import Objective, Point
 # A converged fit is within this many standard errors of the optimum.
 DEFAULT_TOLERANCE = 0.01
 MOST_ITERATIONS = 5_000
+# The distance allowed per root of the objective, which is then within 5e-9 (relative) of the best.
+DEFAULT_PRECISION = 1e-4
+# A step must gain this share of what its slope promises (Armijo's condition).
+SUFFICIENT_DECREASE = 1e-4
+# While steps still gain more than rounding error, a rule is given this many times its patience.
+LONGER_PATIENCE = 30
 ROUNDING = 1e-12  # relative, in a summed loss
 
 
@@ -24,7 +30,7 @@ class Step(NamedTuple):
 class Rule(Protocol):
     """Chooses steps, and decides when a pass should also compute second derivatives."""
 
-    # How many iterations without a new lowest distance mean that rounding has the last word.
+    # Give up after this many iterations without progress, once gains are lost in rounding error.
     patience: int
 
     def hessian_request(self) -> HessianRequest | None: ...
@@ -39,7 +45,7 @@ class Rule(Protocol):
 class Stopping:
     tolerance: float = DEFAULT_TOLERANCE
     # Go on towards this many standard errors per root of the objective, while rounding allows.
-    precision: float = 1e-4
+    precision: float = DEFAULT_PRECISION
     max_iter: int = MOST_ITERATIONS
     enough: Callable[[Point], bool] | None = None
     report: Callable[[str], None] | None = None
@@ -61,7 +67,7 @@ class Solution:
 
 def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stopping) -> Solution:
     point = start if isinstance(start, Point) else objective.evaluate(start, rule.hessian_request())
-    history = []
+    history = list(point.history)
     closest, since_closest = math.inf, 0
     while True:
         step = rule.step(point)
@@ -74,7 +80,7 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
             (step.distance, 0) if step.distance < 0.9 * closest else (closest, since_closest + 1)
         )
         is_lost_in_rounding = step.gain < ROUNDING * abs(point.value)
-        stalled = since_closest > rule.patience * (1 if is_lost_in_rounding else 30)
+        stalled = since_closest > rule.patience * (1 if is_lost_in_rounding else LONGER_PATIENCE)
         if stalled or len(history) > stop.max_iter or (stop.enough and stop.enough(point)):
             break
         moved = _line_search(objective, point, step, rule)
@@ -82,16 +88,13 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
             break
         point = moved or objective.evaluate(point.parameters, rule.hessian_request())
     # Tiny weights make standard errors huge, so the objective must be nearly right as well.
-    close = step.distance <= min(stop.tolerance, 1e-4 * math.sqrt(abs(point.value)))
-    return Solution(
-        point.parameters,
-        point.value,
-        point.loss,
-        close,
-        step.distance,
-        history,
-        point,
-    )
+    close = step.distance <= min(stop.tolerance, DEFAULT_PRECISION * math.sqrt(abs(point.value)))
+    return Solution(point.parameters, point.value, point.loss, close, step.distance, history, point)
+
+
+def take_step(objective: Objective, point: Point, rule: Rule) -> Point:
+    """One iteration, with no test of convergence."""
+    return _line_search(objective, point, rule.step(point), rule) or point
 
 
 def _finish(objective: Objective, point: Point, step: Step, history: list[float]) -> Solution:
@@ -116,9 +119,9 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
         promised, gained = length * step.gain, point.value - trial.value
         if promised < ROUNDING * size and abs(gained) < 100 * ROUNDING * size:
             # Values no longer tell points apart, but slopes still do.
-            bend = float((trial.gradient - point.gradient) @ step.direction)
-            gained = promised - length * bend / 2
-        if gained >= 1e-4 * promised and math.isfinite(gained):
+            curvature = float((trial.gradient - point.gradient) @ step.direction)
+            gained = promised - length * curvature / 2
+        if gained >= SUFFICIENT_DECREASE * promised and math.isfinite(gained):
             if gained < promised / 4 or attempt:
                 rule.reject_curvature()
             request = rule.hessian_request() if attempt else None

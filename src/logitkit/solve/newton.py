@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
+from logitkit.design.in_memory import CoreDesign
+from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT, HessianRequest
-from logitkit.solve.curvature import Bordered, Cholesky
-from logitkit.solve.loop import Step
+from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky
+from logitkit.solve.loop import Step, Stopping
 from logitkit.solve.objective import Objective, Point
 
 # A Hessian of no more multiplications than this is recomputed at every step.
@@ -22,9 +24,19 @@ PARTIAL_SLACK = 1e3
 
 
 # A fall of the objective by this share makes old steps a poor guide to the curvature.
-FAR = 0.1
+LARGE_FALL = 0.1
+# After a fall by this share the curvature has changed enough for a new Hessian to help.
+NOTICEABLE_FALL = 0.02
 # A step that gains this share of the objective changes the curvature by well under a hundredth.
-NEAR = 1e-5
+NEGLIGIBLE_FALL = 1e-5
+# A good Hessian cuts the Newton decrement by more than this factor at every step.
+SLOW_CONVERGENCE = 0.2
+# Enough for nearly any problem, and few enough to let Ctrl-C through.
+MOST_STEPS_IN_CORE = 30
+# In the time that a pass reads one entry, a Gram matrix does about this many multiplications.
+GRAM_SPEED = 40
+# L-BFGS keeps this many pairs, and fewer for vectors so long that they would cost more than a pass.
+MEMORY, SHORT_MEMORY, LONG_VECTOR = 30, 8, 20_000
 
 Solver = Callable[[Floats], Floats]
 
@@ -59,7 +71,7 @@ class Newton:
             if scores > 1 and len(core) == objective.likelihood.width:
                 work /= 4  # each class's sum leaves out the rows that are far from its boundary
         self._always = core is None and work <= CHEAP_HESSIAN and not source.is_remote
-        self._passes_per_hessian = 1 + work / (40 * source.entries * max(1, scores / 3))
+        self._passes_per_hessian = 1 + work / (GRAM_SPEED * source.entries * max(1, scores / 3))
         self._request = HessianRequest(core=core, rough=not (self._always or source.is_remote))
         self._is_exact = core is None and objective.has_exact_hessian
         self.patience = 8 if self._is_exact and not self._request.rough else 30
@@ -69,7 +81,7 @@ class Newton:
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
         self._builds = 0
         self._last: Point | None = None
-        memory = 8 if objective.likelihood.size > 20_000 else 30
+        memory = SHORT_MEMORY if objective.likelihood.size > LONG_VECTOR else MEMORY
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
 
     def inherit(self, factor: Cholesky, value: float, slack: float = 1.0) -> None:
@@ -100,7 +112,7 @@ class Newton:
         last, self._last = self._last, point
         self._age += 1
         if point.request is not None:
-            is_far = self._built_at - point.value > FAR * abs(point.value)
+            is_far = self._built_at - point.value > LARGE_FALL * abs(point.value)
             self._build(point)
             if self._is_exact:
                 self._pairs.clear()
@@ -109,8 +121,8 @@ class Newton:
                 self._pairs.popleft()
         if last is not None:
             moved, change = point.parameters - last.parameters, point.gradient - last.gradient
-            if (bend := float(moved @ change)) > 0:
-                self._pairs.append((moved, change, bend))
+            if (curvature := float(moved @ change)) > 0:
+                self._pairs.append((moved, change, curvature))
 
     def _build(self, point: Point) -> None:
         objective = self._objective
@@ -162,32 +174,37 @@ class Newton:
             pairs = [(moved, change, float(moved @ change)) for moved, change in parts]
             pairs = [pair for pair in pairs if pair[2] > 0]
         direction, shares = -gradient, []
-        for moved, change, bend in reversed(pairs):
-            shares.append(moved @ direction / bend)
+        for moved, change, curvature in reversed(pairs):
+            shares.append(moved @ direction / curvature)
             direction -= shares[-1] * change
         direction = solve(direction)
         if pairs and self._request.core is not None:
-            _, change, bend = pairs[-1]
-            direction *= bend / (change @ solve(change))
+            _, change, curvature = pairs[-1]
+            direction *= curvature / (change @ solve(change))
         if within is not None:
             direction *= within
-        for moved, change, bend in pairs:
-            direction += (shares.pop() - change @ direction / bend) * moved
+        for moved, change, curvature in pairs:
+            direction += (shares.pop() - change @ direction / curvature) * moved
         return direction
 
     def convergence_distance(self, point: Point, gradient: Floats, gain: float) -> float:
         """Return the distance to the optimum, and decide whether fresh curvature would pay."""
         decrement = math.sqrt(gain) if gain >= 0 else math.inf
-        slow, self._decrement = decrement > 0.2 * self._decrement, decrement
+        slow, self._decrement = decrement > SLOW_CONVERGENCE * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
         if self._request.core is not None and self._builds > 2:
             cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
-        self._due = (drift > 0.02 and age >= cost / 2 and (slow or age >= cost)) or (
-            slow and age > (cost if self._is_exact else 4 * cost + 8)
+        # Spend no more passes on Hessians than on steps. A partial Hessian is slow even when
+        # fresh, and L-BFGS needs some steps to make up for that, so it is kept much longer.
+        has_changed = drift > NOTICEABLE_FALL and age >= (cost / 2 if slow else cost)
+        self._due = has_changed or (
+            slow and age > (cost if self._is_exact else 4 * cost + SHORT_MEMORY)
         )
         if self._objective.source.is_remote:  # do without a Hessian only to confirm the answer
-            self._due = bool(self._age) or self.factor is None or gain > NEAR * abs(point.value)
+            self._due = (
+                bool(self._age) or self.factor is None or gain > NEGLIGIBLE_FALL * abs(point.value)
+            )
         if self.factor and not self.factor.damped:
             return decrement * self._slack
         # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
@@ -224,3 +241,26 @@ def _by_class(
         return result.ravel()
 
     return solve
+
+
+def newton_in_core(objective: Objective, start: Floats, stop: Stopping) -> Point | None:
+    """Take a small binary problem's Newton steps in one call, since each costs less than Python's.
+
+    The core stops at the first difficulty, and leaves that and the verdict to `minimise`.
+    """
+    block, penalty = objective.source.in_memory, objective.penalty
+    is_small = len(objective.free) <= LARGEST_IN_CORE and hessian_work(objective) <= CHEAP_HESSIAN
+    if not (block and is_small and objective.has_exact_hessian) or stop.enough:
+        return None
+    design = block.design
+    if not (isinstance(objective.likelihood, BinaryLikelihood) and isinstance(design, CoreDesign)):
+        return None
+    if design.is_divisible or not design.has_fused_gram:
+        return None
+    ridge = penalty.ridge if penalty and penalty.ridge is not None else np.zeros(len(start))
+    coef, rows = start.copy(), (block.response, block.weights, block.offset)
+    limits = min(stop.max_iter, MOST_STEPS_IN_CORE), stop.precision
+    history, found = design.core.newton(coef, rows, ridge, np.sort(objective.free), *limits)
+    point = objective.point(coef, (found.loss, found.gradient, found.hessian), EXACT)
+    point.history = history
+    return point

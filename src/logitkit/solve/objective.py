@@ -1,6 +1,7 @@
 """The function to minimise: a likelihood summed over a source, plus a penalty."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -72,6 +73,7 @@ class Point:
     hessian: Any = None  # of the loss alone, in the form that `request` asked for
     request: HessianRequest | None = None
     factor: Cholesky | None = None  # kept by `Objective.factor`
+    history: Sequence[float] = ()  # the objective at the points that led here
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,12 @@ class Objective:
 
     def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
         function = partial(_sums, self.likelihood, parameters, request, self.focus)
-        loss, gradient, hessian = self.source.reduce(function, size=self._result_size(request))
+        sums = self.source.reduce(function, size=self._result_size(request))
+        return self.point(parameters, sums, request)
+
+    def point(self, parameters: Floats, sums: Sums, request: HessianRequest | None) -> Point:
+        """Add the penalty to the likelihood's `sums` over all rows."""
+        loss, gradient, hessian = sums
         if not math.isfinite(gradient.sum()):
             raise NotFinite
         value = loss

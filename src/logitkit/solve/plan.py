@@ -6,20 +6,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
+from logitkit.design.in_memory import CoreDesign, Stacked
 from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.lasso import Lasso
-from logitkit.solve.loop import Solution, Stopping, minimise
-from logitkit.solve.newton import CHEAP_HESSIAN, ROUGH_EIGENVALUE, Newton, hessian_work
-from logitkit.solve.objective import Objective, Point
+from logitkit.solve.lasso import ColumnLasso, GramLasso, suits_columns
+from logitkit.solve.loop import Solution, Stopping, minimise, take_step
+from logitkit.solve.newton import (
+    CHEAP_HESSIAN,
+    ROUGH_EIGENVALUE,
+    Newton,
+    hessian_work,
+    newton_in_core,
+)
+from logitkit.solve.objective import Objective, Point, Shrinkage
+from logitkit.solve.ridge import inverse_ridge, solve_dual, solve_in_row_space
 
 FULL_PRECISION = 1e-11
 # An exact Newton step doubles the digits, so the last one can start from further away.
 NEWTON_PRECISION = 5e-10
-PILOT_ROWS_PER_PARAMETER = 80
+# Up to so many entries, going on to full precision takes little time: with a whole Hessian, which
+# needs a step or two more, and with any other method, which needs twice as many.
+PRECISE_WITH_HESSIAN, PRECISE = 20_000_000, 100_000
+
+# A pilot sample has this many rows for each parameter, and no fewer in all.
+PILOT_ROWS_PER_PARAMETER, FEWEST_PILOT_ROWS = 80, 4_000
 # The Hessian of a tall problem is taken from one row in this many.
 HESSIAN_SAMPLING = 7
 # Curvature of a column that is this many times its spread comes from a few rows.
@@ -29,17 +42,30 @@ MOST_INFLATION = 100
 # A pilot whose loss on all rows is this many times that of its own start has missed an outlier.
 MAX_PILOT_LOSS_RATIO = 1.2
 
+# Up to this many parameters the whole Hessian is used, and with a penalty up to this much work.
+FEW_PARAMETERS, AFFORDABLE_HESSIAN = 400, 2e9
+# Dense columns up to this many have a whole Hessian for each class.
+WIDEST_DENSE_BLOCK = 2_000
+# Up to this many parameters, a sparse lasso's Hessian is cheap beside its columns.
+WIDEST_SPARSE_GRAM = 1_000
+# A lasso is approached through penalties that each fall by this factor.
+CONTINUATION = 3.0
+# Each of those is left once a step gains less than this share of the objective.
+STAGE_GAIN = 0.05
+
 
 def core_columns(objective: Objective, layout: Layout) -> Integers | None:
     """Return the columns whose curvature is worth having in full; None for the whole Hessian."""
     likelihood = objective.likelihood
     size, dense = likelihood.size, 1 + len(layout.centre)
-    if not likelihood.is_canonical or size <= 400:
+    if not likelihood.is_canonical or size <= FEW_PARAMETERS:
         return None
-    if size <= DENSE_COEFFICIENTS and (objective.penalty is None or hessian_work(objective) < 2e9):
+    is_affordable = objective.penalty is None or hessian_work(objective) < AFFORDABLE_HESSIAN
+    if size <= DENSE_COEFFICIENTS and is_affordable:
         return None
-    if dense == layout.width <= min(2_000, 2 * objective.source.rows):
+    if dense == layout.width <= min(WIDEST_DENSE_BLOCK, 2 * objective.source.rows):
         return None if likelihood.scores == 1 else np.arange(dense)
+    # The core's rows of the Hessian may take a fortieth of the data's memory, or 6 MB.
     room = min(300, max(700_000, objective.source.entries // 40) // size)
     core = list(range(dense if dense <= room else 1))
     for factor in sorted(layout.factors, key=len)[:-1]:
@@ -58,7 +84,7 @@ def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     is_quick = core_columns(objective, layout) is None and not (
         penalty and penalty.lasso is not None
     )
-    affordable = 20_000_000 if is_quick else 1_000_000
+    affordable = PRECISE_WITH_HESSIAN if is_quick else PRECISE
     if source.is_remote or source.entries * objective.likelihood.scores > affordable:
         return stop
     is_newton = (
@@ -69,7 +95,7 @@ def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
 
 def pilot_sample(source: Source, parameters: int) -> Source:
     """Return a few rows of a tall source, enough for a first estimate; otherwise the source."""
-    rows = max(4_000, PILOT_ROWS_PER_PARAMETER * parameters)
+    rows = max(FEWEST_PILOT_ROWS, PILOT_ROWS_PER_PARAMETER * parameters)
     if source.is_remote:
         return source.sample(25 * rows)
     return source.sample(rows) if source.rows > 8 * rows and source.entries > 2_000_000 else source
@@ -99,14 +125,85 @@ def solve(
     stop: Stopping,
     pilot: Pilot | None = None,
 ) -> Solution:
-    rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
+    """Minimise `objective` by the method that costs least for its shape."""
+    stop, source, block = (
+        refined(stop, objective, layout),
+        objective.source,
+        objective.source.in_memory,
+    )
+    if isinstance(start, Point):
+        return _solve_smooth(objective, layout, start, stop, pilot)
     if objective.penalty and objective.penalty.lasso is not None:
-        if objective.source.is_remote:
-            sample = pilot_sample(objective.source, len(objective.free))
-            start = solve(
-                replace(objective, source=sample), layout, start, Stopping(1.0)
-            ).parameters
-        return minimise(objective, start, Lasso(objective, orthant_rule(objective), stop), stop)
+        rule = lasso_rule(objective, stop)
+        if not source.is_remote:
+            return minimise(objective, approach(objective, start, rule), rule, stop)
+        sample = replace(objective, source=pilot_sample(source, len(objective.free)))
+        return minimise(
+            objective, solve(sample, layout, start, Stopping(1.0)).parameters, rule, stop
+        )
+    is_wide = objective.likelihood.size > FEW_PARAMETERS and 1 + source.rows < layout.width
+    design = block.design if block else None
+    if (
+        block
+        and is_wide
+        and isinstance(design, CoreDesign)
+        and (inverse := inverse_ridge(objective)) is not None
+    ):
+        if design.sparse is None:
+            first = solve_in_row_space(objective, block, inverse, start, stop, solve)
+        elif (
+            isinstance(design, Stacked)
+            and design.dense is None
+            and stop.precision > NEWTON_PRECISION
+        ):
+            first = solve_dual(objective, block, inverse, stop)
+        else:
+            return _solve_smooth(objective, layout, start, stop, pilot)
+        return first if first.converged else resume(first, objective, layout, stop)
+    return _solve_smooth(
+        objective, layout, newton_in_core(objective, start, stop) or start, stop, pilot
+    )
+
+
+def lasso_rule(objective: Objective, stop: Stopping) -> GramLasso | ColumnLasso:
+    source, likelihood = objective.source, objective.likelihood
+    is_sparse = 4 * source.entries < source.rows * likelihood.width
+    is_wide = is_sparse and likelihood.size > WIDEST_SPARSE_GRAM
+    return (ColumnLasso if is_wide and suits_columns(objective) else GramLasso)(objective, stop)
+
+
+def approach(objective: Objective, start: Floats, rule: GramLasso | ColumnLasso) -> Point:
+    """Lower the lasso's penalty in stages from where `start` is optimal.
+
+    From a cold start, a weak penalty would let in far more columns than the answer has.
+    """
+    penalty = objective.penalty
+    assert isinstance(penalty, Shrinkage)
+    assert penalty.lasso is not None
+    point, is_penalised = objective.evaluate(start, rule.hessian_request()), penalty.lasso > 0
+    times = (np.abs(point.gradient[is_penalised]) / penalty.lasso[is_penalised]).max(initial=0.0)
+    is_all_at_once = rule.hessian_request() == EXACT and objective.source.rows > 4 * len(start)
+    while (times := times / CONTINUATION) > 1.2 and not is_all_at_once:
+        stage = replace(objective, penalty=replace(penalty, lasso=times * penalty.lasso))
+        rule.retarget(stage)
+        point = _restated(point, stage)
+        while (later := take_step(stage, point, rule)).value < (1 - STAGE_GAIN) * point.value:
+            point = later
+        point = later
+    rule.retarget(objective)
+    return _restated(point, objective)
+
+
+def _restated(point: Point, objective: Objective) -> Point:
+    """The same point, for an objective that differs only in its absolute values."""
+    assert objective.penalty is not None
+    return replace(point, value=point.loss + objective.penalty.value(point.parameters))
+
+
+def _solve_smooth(
+    objective: Objective, layout: Layout, start: Floats | Point, stop: Stopping, pilot: Pilot | None
+) -> Solution:
+    rule = smooth_rule(objective, layout)
     # Firth's penalty depends on the rows, so a sample would have another optimum.
     can_sample = type(objective) is Objective and core_columns(objective, layout) is None
     if can_sample and pilot is None and isinstance(start, np.ndarray):
@@ -158,12 +255,11 @@ def _is_ruled_by_outliers(
     return bool((factor.scale * sizes[columns] * FAR_OUTLIER * math.sqrt(abs(value)) < 1).any())
 
 
-def orthant_rule(objective: Objective) -> Newton:
-    return Newton(objective, np.zeros(1, np.intp))
-
-
 def _lend_first_hessian(pilot: Pilot, rows: int, rule: Newton) -> None:
-    """The first step is spoilt about as much by the way it has to go as by a sample's Hessian."""
+    """Let the first step on remote rows use the sample's Hessian, which saves computing theirs.
+
+    That adds about as much error as the change of curvature along the step causes anyway.
+    """
     objective = pilot.objective
     if not 1 < (inflation := rows / objective.source.rows) <= MOST_INFLATION:
         return

@@ -12,8 +12,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix, as_dense
-from logitkit.design.layout import scattered
+from logitkit.design.design import Matrix, as_dense, scattered
 from logitkit.families.likelihood import TIE, Likelihood
 from logitkit.lazy import sp
 from logitkit.solve.cone import Cone, compact, find_cone, unit_rows

@@ -1,8 +1,9 @@
 """Choose a penalty's strength by how well it predicts rows that it was not fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,10 @@ METRICS = {
     "accuracy": (accuracy, -1),
     "auc": (auc, -1),
 }
+# While its smallest alpha is the best, the default grid grows by so many, up to so many times.
+EXTRA_ALPHAS, EXTENSIONS = 25, 6
+# It stops once that many alphas changed the score by less than this.
+NEGLIGIBLE_GAIN = 1e-5
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,7 +115,8 @@ def cross_validate(
     """Cross-validate a `fit_path`, and refit at the best strength.
 
     Each fold learns its own standardising, imputation, spline knots and levels. A level that a
-    fold never saw is scored as the baseline level.
+    fold never saw is scored as the baseline level. Unless `alphas` is given, the grid is extended
+    to weaker penalties for as long as its weakest is the best.
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
@@ -151,16 +157,32 @@ def cross_validate(
         settings = replace(settings, progress=False)
         observations = gather(formula, data, settings)
         problem = build_problem(Data.of(observations, settings))
-        count, parts = make_folds(observations, problem.family, folds, groups, seed)
-        if report:
-            report("fitting all rows")
-        path, notices = fit_alphas(problem, alphas)
-        results = []
-        for number, fold in enumerate(parts, 1):
+        if isinstance(folds, Iterator):  # it is needed again if the grid is extended
+            folds = list(folds)
+        path, grid = Path(np.empty(0), []), cast(Any, alphas)
+        notices: list[Notice] = []
+        blocks: list[Floats] = []
+        found: list[list[Notice]] = []
+        while True:
+            count, parts = make_folds(observations, problem.family, folds, groups, seed)
             if report:
-                report(f"fold {number} of {count}")
-            results.append(_score_fold(fold, settings, problem.family, path.alphas, metric))
-    scores, weights, left_out, found = zip(*results, strict=True)
+                report("fitting all rows")
+            more, warned = fit_alphas(problem, grid)
+            results = []
+            for number, fold in enumerate(parts, 1):
+                if report:
+                    report(f"fold {number} of {count}")
+                results.append(_score_fold(fold, settings, problem.family, more.alphas, metric))
+            scores, weights, left_out, failures = zip(*results, strict=True)
+            blocks.append(np.array(scores))
+            found = [[*a, *b] for a, b in zip_longest(found, failures, fillvalue=())]
+            notices += [notice for notice in warned if notice[0] not in dict(notices)]
+            path = Path(np.append(path.alphas, more.alphas), path._fits + more._fits)
+            result = _choose(path, np.hstack(blocks), np.array(weights), metric, choose)
+            if alphas is not None or len(blocks) > EXTENSIONS or not _is_still_improving(result):
+                break
+            ratio = path.alphas[1] / path.alphas[0]
+            grid = path.alphas[-1] * ratio ** np.arange(1, EXTRA_ALPHAS + 1)
     # Doubts about the data are raised by the fit to all rows; a fold adds only its own failures.
     given = {DataWarning, *dict(notices)}
     for kind, text in dict(notice for fold in found for notice in fold).items():
@@ -182,9 +204,13 @@ def cross_validate(
             "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
         )
         notices.append((DataWarning, message))
-    result = _choose(path, np.array(scores), np.array(weights), metric, choose)
     emit_warnings(notices)
     return result
+
+
+def _is_still_improving(result: CrossValidation) -> bool:
+    last, earlier = result.scores["mean"].iloc[[-1, -EXTRA_ALPHAS]]
+    return bool(result.alpha_min == result.alphas[-1] and abs(last - earlier) > NEGLIGIBLE_GAIN)
 
 
 def _score_fold(

@@ -7,10 +7,9 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.design.layout import Layout
-from logitkit.solve.lasso import Lasso
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.plan import orthant_rule, refined, smooth_rule
+from logitkit.solve.plan import approach, lasso_rule, refined, smooth_rule
 
 
 def follow_path(
@@ -23,7 +22,7 @@ def follow_path(
     first = objective_at(alphas[0])
     stop, lasso = refined(stop, first, layout), None
     if first.penalty and first.penalty.lasso is not None:
-        lasso = Lasso(first, orthant_rule(first), stop)
+        lasso = lasso_rule(first, stop)
     previous = start
     points: list[Point] = []
     for index, alpha in enumerate(alphas):
@@ -31,8 +30,9 @@ def follow_path(
         penalty = objective.penalty
         assert penalty is not None
         if lasso:
-            lasso.retarget(objective, orthant_rule(objective))
-        if index >= 2 and alphas[index - 2] > alphas[index - 1]:
+            lasso.retarget(objective)
+        is_far = not index or alphas[index - 1] > 2 * alpha
+        if index >= 2 and alphas[index - 2] > alphas[index - 1] and not (lasso and is_far):
             # Coefficients are nearly linear in log(alpha), until one reaches zero.
             steps = np.diff(np.log(alphas[index - 2 : index + 1]))
             reach = min(steps[1] / steps[0], 1.0)
@@ -41,7 +41,17 @@ def follow_path(
                 guess[(guess * start <= 0) & (penalty.lasso > 0)] = 0.0
                 forecast = lasso.forecast(points[0], points[1], reach)
                 guess = guess if forecast is None else forecast
-        solution = minimise(objective, guess, lasso or smooth_rule(objective, layout), stop)
+        if lasso:
+            first_point = (
+                approach(objective, start, lasso)
+                if is_far
+                else objective.evaluate(guess, lasso.hessian_request())
+            )
+            if not is_far and not first_point.value <= 2 * points[-1].value:  # a wild guess
+                first_point = objective.evaluate(start, lasso.hessian_request())
+            solution = minimise(objective, first_point, lasso, stop)
+        else:
+            solution = minimise(objective, guess, smooth_rule(objective, layout), stop)
         last = solution.point
         assert last is not None
         of_loss = last.gradient - penalty.gradient(last.parameters)

@@ -1,0 +1,145 @@
+"""Ridge regression with more columns than rows, solved in terms of the rows.
+
+At the optimum ``coef = -X.T @ residuals / ridge``, so one unknown for each row is enough.
+"""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.core.kernels import DualAscent
+from logitkit.design.block import Block
+from logitkit.design.in_memory import Stacked
+from logitkit.design.layout import Layout
+from logitkit.design.sources import MemorySource
+from logitkit.design.storage import Dense
+from logitkit.solve.loop import DEFAULT_PRECISION, Solution, Stopping
+from logitkit.solve.objective import NotFinite, Objective, Shrinkage
+from logitkit.threads import linalg
+
+# Dual ascent hands over to Newton's method if it would need more sweeps than this.
+MOST_SWEEPS = 100
+# The intercept's inverse ridge in the augmented Lagrangian, as a share of a row's squared length.
+INTERCEPT_SHARE = 0.05
+# Added to the diagonal of X X', relative to its mean, so that repeated rows can be factorised.
+JITTER = 1e-13
+
+
+def inverse_ridge(objective: Objective) -> Floats | None:
+    """Return 1 / ridge for each column (0 if not free), if all but the intercept are penalised."""
+    likelihood, penalty = objective.likelihood, objective.penalty
+    if not (likelihood.is_canonical and isinstance(penalty, Shrinkage)):
+        return None
+    ridge, free = penalty.ridge[: likelihood.width], objective.is_free[: likelihood.width]
+    if (free[1:] > ridge[1:] * 1e300).any():
+        return None
+    return np.divide(free, ridge, out=np.zeros(len(free)), where=ridge > 0)
+
+
+def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stopping) -> Solution:
+    """Coordinate ascent on the dual, for sparse rows. It stops on the duality gap.
+
+    The intercept requires that the residuals sum to zero, which the method of multipliers
+    enforces: it has a ridge of its own, centred on its value before the sweep.
+    """
+    design, likelihood, weights = block.design, objective.likelihood, block.row_weights()
+    assert isinstance(design, Stacked)
+    assert design.sparse is not None
+    response, scores = block.response[:, None], likelihood.scores
+    response = response if scores == 1 else response == np.arange(scores)
+    offset = None if block.offset is None else block.offset.reshape(response.shape)
+    lengths = design.sparse.squared_lengths(inverse[1:])
+    if not math.isfinite(lengths.sum()):
+        raise NotFinite
+    inverse[0] = objective.is_free[0] * INTERCEPT_SHARE * lengths.mean()
+    dual = DualAscent(
+        design.core, response, inverse, weights * (lengths + inverse[0]), weights, offset
+    )
+    observed, rng = weights @ response, np.random.default_rng(0)
+    # The objective is not known between passes, so the history has only that of each check.
+    value, gaps, history = float(weights.sum()), [math.inf], []
+    intercepts = [np.zeros(scores)]
+    while True:
+        gaps.append(dual.sweep(rng.permutation(design.rows)))
+        imbalance, count = weights @ dual.probabilities - observed, len(gaps) - 1
+        intercepts.append(dual.coef[0].copy())
+        if stop.report:
+            stop.report(f"sweep {count}, {math.sqrt(gaps[-1]):.2g} standard errors to go")
+        # A sweep measures the gap as it goes, so the gap after it is smaller by its own rate.
+        rate = min(gaps[-1] / max(gaps[-2], 1e-300), 1.0) if count > 3 else 1.0
+        allowed = stop.target(value) ** 2
+        is_slow = count > 10 and gaps[-1] * (gaps[-1] / gaps[-6]) ** (MOST_SWEEPS / 5) > allowed
+        is_last = is_slow or count >= min(stop.max_iter, 2 * MOST_SWEEPS)
+        if is_last or gaps[-1] * rate <= allowed:
+            point = objective.evaluate(dual.coef.T.flatten())
+            history.append(value := point.value)
+            bound = _dual_value(dual, response, weights, offset) - (point.value - point.loss)
+            # The bound is for this intercept. Its last moves stand in for the way still to go.
+            unbalanced = np.abs(imbalance * (intercepts[-1] - intercepts[-4:][0])).sum()
+            distance = math.sqrt(2 * max(value - bound + unbalanced * objective.is_free[0], 0.0))
+            if (converged := distance <= stop.target(value)) or is_last:
+                return Solution(
+                    point.parameters, value, point.loss, converged, distance, history, point
+                )
+        dual.coef[0] -= inverse[0] * imbalance
+
+
+def _dual_value(
+    dual: DualAscent, response: Floats, weights: Floats, offset: Floats | None
+) -> float:
+    """The dual objective plus the penalty: entropy, and the residuals times the fixed scores."""
+    shares = dual.probabilities
+    fixed = dual.coef[0] if offset is None else dual.coef[0] + offset
+    total = weights @ ((shares - response) * fixed)
+    shares = np.hstack([shares, 1 - shares]) if shares.shape[1] == 1 else shares
+    return float(total.sum() - (weights @ (shares * np.log(np.maximum(shares, 1e-300)))).sum())
+
+
+def solve_in_row_space(
+    objective: Objective,
+    block: Block,
+    inverse: Floats,
+    start: Floats,
+    stop: Stopping,
+    solve: Callable[[Objective, Layout, Floats, Stopping], Solution],
+) -> Solution:
+    """With ``Z = X / sqrt(ridge)`` and ``Z Z' = L L'``, the columns ``L`` give the same model."""
+    design, likelihood, rows = block.design, objective.likelihood, block.design.rows
+    scaled = design.explicit() * np.sqrt(inverse)
+    kernel = scaled @ scaled.T
+    if not math.isfinite(size := kernel.trace()):
+        raise NotFinite
+    kernel.flat[:: rows + 1] += JITTER * size + 1e-300
+    lower = np.linalg.cholesky(kernel)
+
+    has_intercept, ones, reduced = bool(objective.is_free[0]), np.ones(rows), copy(likelihood)
+    reduced.width = 1 + rows
+    columns = np.arange(not has_intercept, reduced.width)
+    source = MemorySource(
+        replace(block, design=Stacked(rows, Dense(lower, 0 * ones, ones), None, False))
+    )
+    penalty = Shrinkage(reduced.for_every_score(np.append(0.0, ones)))
+    small = Objective(source, reduced, reduced.parameters_of(columns), penalty, objective.symmetric)
+    first = np.zeros(reduced.size)
+    reduced.coefficients(first)[:, 0] = likelihood.coefficients(start)[:, 0]
+    layout = Layout(reduced.width, columns, has_intercept, 0 * ones, ones)
+    found = solve(small, layout, first, stop)
+
+    coef = reduced.coefficients(found.parameters)
+    by_row = linalg().solve_triangular(
+        lower, coef[:, 1:].T, lower=True, trans="T", check_finite=False
+    )
+    parameters = (by_row.T @ scaled) * np.sqrt(inverse)
+    parameters[:, 0] = coef[:, 0]
+    # X X' holds only half the digits of X, so the rows themselves confirm the answer.
+    point = objective.evaluate(parameters.ravel())
+    slopes = likelihood.coefficients(point.gradient)
+    distance = math.sqrt((slopes**2 @ inverse).sum() + found.distance**2)
+    converged = distance <= replace(stop, precision=DEFAULT_PRECISION).target(point.value)
+    return Solution(
+        point.parameters, point.value, point.loss, converged, distance, found.history, point
+    )

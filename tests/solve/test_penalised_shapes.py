@@ -1,0 +1,111 @@
+"""Each penalised solver, over a seeded grid of shapes, against a bound on the true minimum."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from scipy.special import xlogy
+
+import logitkit as lk
+from logitkit.problem.data import open_data
+from logitkit.problem.options import Options
+from logitkit.problem.problem import build_problem
+
+SHAPES = {
+    "tall": (3_000, 40, 1.0),
+    "square": (200, 200, 1.0),
+    "wide": (60, 700, 1.0),
+    "mostly zeros": (2_000, 150, 0.05),
+    "words": (400, 3_000, 0.01),
+}
+
+
+def problem(shape, classes, seed):
+    """Correlated columns or skewed counts, and classes that a weak penalty lets one separate."""
+    rows, columns, density = SHAPES[shape]
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, columns)) + 2 * rng.standard_normal((rows, 1))
+    if density < 1:
+        rates = density * np.log(columns) * 20 / (20 + np.arange(columns)) * columns / 400
+        X = rng.poisson(rates * rng.lognormal(0, 0.7, (rows, 1))).astype(float)
+    scores = X[:, :10] @ rng.standard_normal((10, classes)) + rng.gumbel(size=(rows, classes))
+    y = (scores - scores.mean(axis=0)).argmax(axis=1)
+    return sp.csr_array(X) if shape == "words" else X, y
+
+
+def relative_gap(model, X, y, alpha, l1_ratio):
+    """The duality gap of the lasso or ridge, over the objective, by plain NumPy."""
+    chances, truth = model.predict_proba(X), np.eye(len(model.classes))[y]
+    coef = model.coef.to_numpy().reshape(1 + X.shape[1], -1)
+    residuals = (chances - truth)[:, -coef.shape[1] :] / len(y)
+    slopes, loss = X.T @ residuals, -np.log(chances[truth > 0]).mean()
+    assert np.abs(residuals.sum(axis=0)).max() < 1e-3 * loss
+    if not l1_ratio:
+        value = loss + alpha * (coef[1:] ** 2).sum() / 2
+        return ((slopes + alpha * coef[1:]) ** 2).sum() / (2 * alpha) / value
+    value, scale = loss + alpha * np.abs(coef[1:]).sum(), min(1, alpha / np.abs(slopes).max())
+    shares = truth + scale * (chances - truth)
+    dual = -xlogy(shares, shares).sum() / len(y) + scale * residuals.sum(axis=0) @ coef[0]
+    return (value - dual) / value
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("classes", [2, 3, 4])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("strength", [1.0, 1e-3, 1e-6])
+def test_a_cold_start_reaches_the_minimum(shape, classes, l1_ratio, strength, monkeypatch):
+    monkeypatch.setattr("logitkit.solve.plan.PRECISE", 0)  # stop as for large data
+    X, y = problem(shape, classes, seed=classes)
+    penalty = (lk.Lasso if l1_ratio else lk.Ridge)(strength / len(y), standardize=False)
+
+    model = lk.fit(X, y, penalty=penalty)
+
+    assert model.converged
+    if len(y) > 4 * X.shape[1]:
+        # The gap is of first order in the error, so it bounds a tall fit only very near its end.
+        with warnings.catch_warnings(action="ignore"):  # that rounding error stopped it
+            rough, model = model, lk.fit(X, y, penalty=penalty, tol=1e-9)
+        assert_allclose(rough.history["cost"].iloc[-1], model.history["cost"].iloc[-1], rtol=1e-7)
+    assert relative_gap(model, X, y, penalty.alpha, l1_ratio) < 1e-3
+
+
+@pytest.mark.parametrize("shape", ["square", "wide", "words"])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("count", [4, 30])
+def test_a_path_reaches_each_minimum(shape, classes, count):
+    X, y = problem(shape, classes, seed=count)
+    alphas = np.geomspace(10, 1e-3, count) / len(y)
+
+    path = lk.fit_path(X, y, alphas=alphas, standardize=False)
+
+    assert max(relative_gap(path[k], X, y, alpha, 1) for k, alpha in enumerate(alphas)) < 1e-3
+
+
+@pytest.mark.parametrize("penalty", [None, lk.Ridge(0.001), lk.Lasso(0.001), lk.Firth()])
+def test_a_dense_array_of_mostly_zeros_gives_the_same_fit_when_stored_sparsely(
+    penalty, rng, monkeypatch
+):
+    X = rng.poisson(0.03, (6_000, 120)) + rng.integers(0, 3, 120).astype(float)
+    y = rng.random(6_000) < 0.3 + 0.4 * (X[:, 0] > X[:, 0].min())
+    sparsely = lk.fit(X, y, penalty=penalty, tol=1e-6)
+    assert build_problem(open_data(X, y, Options())).source.in_memory.design.dense is None
+    monkeypatch.setattr("logitkit.design.in_memory.Stacked.compressed", lambda self: self)
+
+    assert_allclose(sparsely.coef, lk.fit(X, y, penalty=penalty, tol=1e-6).coef, atol=1e-5)
+
+
+def test_the_default_grid_is_extended_while_its_last_alpha_is_the_best(rng):
+    X = rng.standard_normal((30, 40))
+    y = np.arange(30) % 2
+    X[:, 0] += 8 * y
+
+    default, fixed = (lk.cross_validate(X, y, alphas=n, folds=2) for n in (None, 100))
+
+    assert fixed.alpha_min == fixed.alphas[-1] == default.alphas[99]
+    assert default.alpha_min < fixed.alpha_min
+    assert default.scores["mean"].min() < fixed.scores["mean"].min() / 2
+    assert_allclose(
+        default.model.coef, lk.fit(X, y, penalty=lk.Lasso(default.alpha)).coef, atol=1e-5
+    )
