@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from logitkit.version import __version__ as __version__
 
 _HOMES = {
     "api": ("fit",),

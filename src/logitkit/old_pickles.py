@@ -22,7 +22,7 @@ _DROPPED = {
     "design.build": ("Layout",),
     "design.explicit": ("Explicit",),
     "design.extended": ("Extended",),
-    "design.stacked": ("Stacked"),
+    "design.stacked": ("Stacked",),
     "design.storage": ("Dense", "Sparse"),
     "solve.loop": ("Solution",),
     "solve.objective": ("Objective",),

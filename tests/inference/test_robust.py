@@ -11,6 +11,8 @@ from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
 from logitkit.design.sources import RemoteSource
+from logitkit.estimators.covariance import COVARIANCE_TYPES
+from logitkit.problem.options import COVARIANCES
 
 ROW_FAMILIES = ["binary", "multinomial", "ordinal", "one-vs-rest"]
 
@@ -231,3 +233,7 @@ def test_weights_equal_repeated_rows_in_every_method(family, rng):
 
     for ours, theirs in zip(results(*weighted), results(*repeated), strict=True):
         assert_allclose(ours.select_dtypes("number"), theirs.select_dtypes("number"), 1e-4, 1e-7)
+
+
+def test_each_kind_of_covariance_can_be_asked_for():
+    assert set(COVARIANCES) == set(COVARIANCE_TYPES)

@@ -201,7 +201,7 @@ X4, Y4 = np.array([[0.0], [1], [2], [3]]), np.array([0, 1, 0, 1])
         ((X4, Y4), {"event": 2}, "`event` names 2"),
         ((X4, Y4), {"penalty": "l2"}, "lk.Ridge"),
         ((X4, Y4), {"family": "poisson"}, "`family` must be one of"),
-        ((X4, ["lo", "hi", "mid", "lo"]), {"family": "ordinal"}, "order="),
+        ((X4, ["lo", "hi", "mid", "lo"]), {"family": "ordinal"}, "`order`"),
         (("y ~ agee", {"y": Y4, "age": Y4}), {}, "'agee'.*'age'"),
         (("y ~ age", {"y": Y4, "age": Y4}), {"weights": "w"}, "'w'"),
         (("y ~ age", pd.DataFrame({"y": [], "age": []})), {}, "empty"),

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from logitkit import __version__
 from logitkit.cli.fit_commands import demo, fit, path
 from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
+from logitkit.version import __version__
 
 
 class _Command(TyperCommand):

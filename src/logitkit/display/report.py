@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit import __version__
 from logitkit.display import forest, formatting, performance, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
 from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
@@ -35,6 +34,7 @@ from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
 from logitkit.text import plural
+from logitkit.version import __version__
 
 NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx")
 PICTURE_SIZE = (4.7, 3.7)  # small enough that its text is legible when a phone shrinks it

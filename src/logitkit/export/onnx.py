@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from logitkit import __version__
 from logitkit.errors import UnavailableError, missing_extra, warn
 from logitkit.export.dialects import encoded
 from logitkit.export.graph import Capabilities, Lookup, Node, Value, is_text, sorted_steps
@@ -16,6 +15,7 @@ from logitkit.export.translate import Program, translate
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.tables.atomic import replacing
+from logitkit.version import __version__
 
 try:
     from onnx import TensorProto, helper, numpy_helper

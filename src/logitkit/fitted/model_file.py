@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from logitkit import __version__
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
@@ -25,6 +24,7 @@ from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_
 from logitkit.limits import MODEL_FILE_BYTES
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 from logitkit.tables.atomic import replacing
+from logitkit.version import __version__
 
 KIND = "logitkit model"
 FORMAT = 1

@@ -5,22 +5,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import pandas as pd
 
 from logitkit.arrays import Array, Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.model_file import from_content, read_model_file, to_content, write_model_file
 from logitkit.fitted.predictor import Predictor
+from logitkit.lazy import LazyModule, pd
 from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
 from logitkit.model.export import ExportMethods
 from logitkit.model.inference import InferenceMethods, keep_profile
 from logitkit.tables.deferred import is_dask
+
+if TYPE_CHECKING:
+    from logitkit.fitted import model_file
+else:
+    model_file = LazyModule("logitkit.fitted.model_file")
 
 # Pickling computes standard errors that were not yet asked for only below this much work.
 PICKLED_WORK = 1e10
@@ -60,7 +64,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         return self._fitted.like_coef(self._fitted.standard_errors())
 
     @property
-    def cov(self) -> pd.DataFrame:
+    def cov(self) -> "pd.DataFrame":
         """The covariance of the coefficients, followed by any cutpoints."""
         return self._fitted.covariance_table()
 
@@ -142,7 +146,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         return self._fitted.facts.converged
 
     @property
-    def history(self) -> pd.DataFrame:
+    def history(self) -> "pd.DataFrame":
         """The `cost` (mean loss plus penalty) at the start of each iteration."""
         return pd.DataFrame({"cost": self._fitted.facts.history}).rename_axis("iteration")
 
@@ -192,7 +196,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         with suppress(UnavailableError):
             self._fitted.covariance()
             keep_profile(self._fitted)
-        write_model_file(path, to_content(self._fitted))
+        model_file.write_model_file(path, model_file.to_content(self._fitted))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle what `save` would keep, and so no training rows."""
@@ -201,7 +205,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
             with suppress(UnavailableError, DataError):
                 fitted.covariance()
                 keep_profile(fitted)
-        return _unpickle, (to_content(fitted),)
+        return _unpickle, (model_file.to_content(fitted),)
 
     def __deepcopy__(self, memo: Any) -> "Model":
         return Model(replace(self._fitted, cache=dict(self._fitted.cache)))
@@ -224,14 +228,14 @@ def _log_odds(predictor: Predictor, finite: Floats, along: Floats | None) -> Flo
 
 
 def _unpickle(content: dict[str, Any]) -> Model:
-    return Model(from_content(content))
+    return Model(model_file.from_content(content))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model written by `Model.save`. Nothing in the file is ever run as code."""
-    content = read_model_file(path)
+    content = model_file.read_model_file(path)
     try:
-        return Model(from_content(content))
+        return Model(model_file.from_content(content))
     except DataError as error:
         raise DataError(
             f"The model file {str(path)!r} is damaged: {error} Restore it from a copy, or fit "

@@ -18,14 +18,14 @@ from logitkit.problem.data import Data
 from logitkit.problem.observations import gather
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
-from logitkit.sklearn.plain import Classifier, LogisticRegression
+from logitkit.sklearn.plain import DropIn, LogisticRegression
 from logitkit.text import preview
 from logitkit.threads import parallel
 from logitkit.tuning.path import fit_alphas
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LogisticRegressionCV(Classifier):
+class LogisticRegressionCV(DropIn):
     """As scikit-learn's: `C` and `l1_ratio` chosen by cross-validation, by default for accuracy."""
 
     Cs: Any = 10

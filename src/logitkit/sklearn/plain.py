@@ -49,7 +49,7 @@ _CERTAIN_LOG_ODDS = 40  # at which a probability rounds to 1
 _NO_GAP = 1e-9  # a row this near the separating boundary is on it, but for rounding
 
 
-class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Checks input, fits once and predicts. A subclass declares its parameters as fields."""
 
     coef_: Any
@@ -88,12 +88,12 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scores = np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
         return np.asarray(log_softmax(scores, axis=1))
 
-    def sparsify(self) -> "Classifier":
+    def sparsify(self) -> "DropIn":
         check_is_fitted(self)
         self.coef_ = sp.csr_matrix(self.coef_)
         return self
 
-    def densify(self) -> "Classifier":
+    def densify(self) -> "DropIn":
         check_is_fitted(self)
         self.coef_ = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
         return self
@@ -211,7 +211,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 @dataclass(eq=False, repr=False)
-class LogisticRegression(Classifier):
+class LogisticRegression(DropIn):
     """As scikit-learn's: ridge with ``C=1`` by default, and no penalty with ``C=np.inf``."""
 
     penalty: str | None = "deprecated"

@@ -16,6 +16,7 @@ from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.estimators.shrinkage import PenalisedProblem
 from logitkit.fitted.assemble import assemble
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.model_file import from_content, to_content
 from logitkit.model import Model
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
@@ -65,9 +66,17 @@ class Path:
         )
         return draw_path(self.coef.loc[:, is_slope], self.nonzero, ax)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle what the model files would hold, which later releases can open."""
+        return _unpickle, (self.alphas.tolist(), [*map(to_content, self._fits)])
+
     def __repr__(self) -> str:
         first, last = self.alphas[[0, -1]]
         return f"<logitkit path: {len(self)} alphas from {first:.3g} to {last:.3g}>"
+
+
+def _unpickle(alphas: list[float], contents: list[dict[str, Any]]) -> Path:
+    return Path(np.array(alphas), [*map(from_content, contents)])
 
 
 def fit_path(
