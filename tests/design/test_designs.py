@@ -221,7 +221,8 @@ def test_vectorised_exponential_keeps_relative_accuracy_in_the_tails():
 def test_blocks_keep_each_groups_rows_together(rng):
     rows = 300_000
     X, groups = rng.standard_normal((rows, 8)), rng.integers(0, 5_000, rows)
-    block = Block(Explicit(X), np.zeros(rows)).grouped_by(groups)
+    design = Stacked(rows, Dense(X, np.zeros(8), np.ones(8)), None, True)
+    block = Block(design, np.zeros(rows)).grouped_by(groups)
 
     seen = MemorySource(block).reduce(lambda part: [np.unique(part.groups)], list.__add__)
 
