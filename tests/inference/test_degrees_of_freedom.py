@@ -71,3 +71,9 @@ def test_joint_tests_use_f(model):
 def test_the_caution_for_few_clusters_names_the_distribution_in_use():
     assert "normal distribution" in Covariance(np.ones(1), None, 4).caution()
     assert "They use t," in Covariance(np.ones(1), None, 4, df=3).caution()
+
+
+def test_a_saved_model_keeps_its_degrees_of_freedom(model, tmp_path):
+    model.save(tmp_path / "model.json")
+
+    assert_allclose(lk.load(tmp_path / "model.json").conf_int()["upper"], model.coef + T * model.se)

@@ -92,6 +92,10 @@ class CovarianceType:
         """Return ``M`` for the sandwich ``root @ M @ root.T``, and the number of any clusters."""
         raise NotImplementedError
 
+    def df(self, clusters: int | None) -> float:
+        """The degrees of freedom of Wald tests; infinite for the normal distribution."""
+        return math.inf
+
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
         roots, clusters, understated = [], None, []
         problem = estimates[0].mapping.problem
@@ -109,7 +113,8 @@ class CovarianceType:
                     understated.append((roots[-1] ** 2).sum(1) < least * (plain**2).sum(1))
         root = roots[0] if len(roots) == 1 else linalg().block_diag(*roots)
         marks = np.concatenate(understated) if clusters else None
-        return Covariance(np.sqrt((root * root).sum(axis=1)), root, clusters, is_understated=marks)
+        errors = np.sqrt((root * root).sum(axis=1))
+        return Covariance(errors, root, clusters, self.df(clusters), marks)
 
 
 class HC0(CovarianceType):

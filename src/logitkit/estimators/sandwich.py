@@ -20,7 +20,7 @@ from logitkit.lazy import sp
 from logitkit.text import option
 
 
-class Sums(NamedTuple):
+class Totals(NamedTuple):
     """The summed gradients of each group of rows, one row for each of the ascending `keys`."""
 
     keys: Integers
@@ -142,22 +142,22 @@ def _runs(likelihood: Likelihood, block: Block) -> list[slice]:
     return [rows for rows, _ in design.tiles(stored)]
 
 
-def _summed(keys: Integers, gradients: Matrix) -> Sums:
+def _summed(keys: Integers, gradients: Matrix) -> Totals:
     distinct, groups = np.unique(keys, return_inverse=True)
     places = groups, np.arange(len(keys))
     membership = sp.csr_array((np.ones(len(keys)), places), (len(distinct), len(keys)))
-    return Sums(distinct, membership @ gradients)
+    return Totals(distinct, membership @ gradients)
 
 
-def _combined(parts: list[Sums]) -> Sums:
+def _combined(parts: list[Totals]) -> Totals:
     matrices = [part.gradients for part in parts]
     is_dense = all(isinstance(matrix, np.ndarray) for matrix in matrices)
     stacked = np.vstack(matrices) if is_dense else sp.vstack(list(map(sp.csr_array, matrices)))
     return _summed(np.concatenate([part.keys for part in parts]), stacked)
 
 
-# Sums still to be combined, and whether some stratum spans several clusters.
-Pending = tuple[list[Sums], bool]
+# Totals still to be combined, and whether some stratum spans several clusters.
+Pending = tuple[list[Totals], bool]
 
 
 def _merge_clusters(earlier: Pending, later: Pending) -> Pending:

@@ -42,9 +42,9 @@ class Part(NamedTuple):
 class Family(ABC):
     """A family of models, together with the classes of one response.
 
-    A row has one linear *score*, or one per class. Its *links* are linear in the scores and any
-    cutpoints, and give its probabilities. For separated data each link also has a part *along*
-    the separating direction, which is multiplied by infinity.
+    A row has one linear predictor, its *score*, or one per class. Its *links*, the log-odds
+    that give its probabilities, are linear in the scores and any cutpoints. For separated data each
+    link also has a part *along* the separating direction, which is multiplied by infinity.
     """
 
     response: str
@@ -55,7 +55,9 @@ class Family(ABC):
     name: ClassVar[str]  # in `fit`, and in model files
     title: ClassVar[str]
     is_two_class: ClassVar[bool] = False
+    # Whether the classes have an order, with a cutpoint between each and the next.
     is_ordered: ClassVar[bool] = False
+    has_cumulative_logits: ClassVar[bool] = False
     has_score_per_class: ClassVar[bool] = False
     # Whether only the differences between the classes' scores matter.
     has_relative_scores: ClassVar[bool] = False
@@ -88,7 +90,7 @@ class Family(ABC):
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether only differences between the classes' coefficients are identified."""
+        """Whether the scores are relative, and no reference class is held at zero."""
         return False
 
     @property

@@ -21,32 +21,32 @@ class HessianRequest:
     """Which second derivatives a pass should also compute.
 
     By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
-    columns of the design, in every class. With `core`, only each class's own block, and of
-    that only the `core` columns and the diagonal: a flat tuple of those two for each class.
+    columns of the design, in every class. With `border`, only each class's own block, and of
+    that only the `border` columns and the diagonal: a flat tuple of those two for each class.
     With `by_row`, a list of arrays with a column per row: its weighted curvature and residual or,
     for several classes, its probabilities. `rough` allows single precision.
     """
 
     left: Integers | None = None
     right: Integers | None = None
-    core: Integers | None = None
+    border: Integers | None = None
     rough: bool = False
     by_row: bool = False
 
     @property
     def is_whole(self) -> bool:
-        return self.left is self.right is self.core is None and not self.by_row
+        return self.left is self.right is self.border is None and not self.by_row
 
     def of(self, design: Design, weights: Floats) -> Any:
         """Compute them for one score, given each row's curvature."""
-        if self.core is None:
+        if self.border is None:
             return design.gram(weights, self.left, self.right, self.rough)
-        if len(self.core) == design.width:
+        if len(self.border) == design.width:
             cross = design.gram(weights, rough=self.rough)
             return cross, cross.diagonal().copy()
-        if len(self.core) == 1:
+        if len(self.border) == 1:
             return design.transpose_times(weights)[:, None], design.squares(weights)
-        return design.gram(weights, None, self.core, self.rough), design.squares(weights)
+        return design.gram(weights, None, self.border, self.rough), design.squares(weights)
 
 
 EXACT = HessianRequest()

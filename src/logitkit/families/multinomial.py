@@ -86,7 +86,7 @@ class MultinomialLikelihood(Likelihood):
                 return plain * float(factors[0])
             return request.of(design, _thinned(design, weights * factors, request))
 
-        if request.core is not None:
+        if request.border is not None:
             return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
         if request.left is None and self.scores > MANY_CLASSES:
             return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])

@@ -126,7 +126,7 @@ class OrdinalLikelihood(Likelihood):
 
 
 def _push(lower: Floats, upper: Floats) -> Floats:
-    """How hard a row pushes its two cutpoints apart."""
+    """The derivative of ``log(1 - exp(lower - upper))`` with respect to `upper`."""
     return 1.0 / np.expm1(np.minimum(upper - lower, FARTHEST_SCORE))
 
 
@@ -134,7 +134,7 @@ class Ordinal(Family):
     """Its links are the log-odds of being at or below each cutpoint."""
 
     name, title = "ordinal", "Ordinal (proportional odds) logistic regression"
-    is_ordered = absorbs_intercept = True
+    is_ordered = has_cumulative_logits = absorbs_intercept = True
 
     def cutpoint_names(self) -> list[str]:
         return [f"{lower}|{upper}" for lower, upper in pairwise(self.classes)]

@@ -106,7 +106,7 @@ def _softmax_curvature(
     design: DeviceDesign, weights: Any, probabilities: Any, request: HessianRequest
 ) -> Any:
     classes = probabilities.shape[1]
-    if request.core is not None:
+    if request.border is not None:
         variances = weights[:, None] * probabilities * (1.0 - probabilities + 1e-16)
         return tuple(part for k in range(classes) for part in request.of(design, variances[:, k]))
     factors = probabilities * design.xp.sqrt(weights)[:, None]

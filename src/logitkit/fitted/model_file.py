@@ -110,6 +110,7 @@ class SavedModel(Struct, kw_only=True):
     standard_errors: list[Annotated[float, Meta(ge=0, lt=1e308)]] | None = None
     covariance_root: list[list[Finite]] | None = None
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
+    df: Annotated[float, Meta(gt=0)] | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
 
     def array(self, part: str, *shape: int) -> Floats:
@@ -153,6 +154,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "standard_errors": covariance and covariance.errors,
         "covariance_root": covariance.root if covariance and is_small else None,
         "clusters": covariance and covariance.clusters,
+        "df": covariance.df if covariance and covariance.df < math.inf else None,
         "profile": profile,
     }
     return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
@@ -189,7 +191,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
     if saved.standard_errors is not None:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
-        fitted.known_covariance = Covariance(errors, root, saved.clusters)
+        fitted.known_covariance = Covariance(errors, root, saved.clusters, saved.df or math.inf)
     if saved.column_means is not None:
         fitted.column_means = saved.array("column_means", width)
     if saved.profile is not None:

@@ -98,7 +98,7 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
     A score test needs only the fitted model, so it works where the richer one would be separated.
     """
     family, what = fitted.family, "`proportional_odds_test`"
-    if not family.is_ordered or len(family.classes) < 3:
+    if not family.has_cumulative_logits or len(family.classes) < 3:
         raise UnavailableError(
             f"{what} is for family='ordinal' with 3 or more classes, but this model is "
             f"{family.name} with {len(family.classes)}."

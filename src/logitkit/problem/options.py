@@ -11,7 +11,8 @@ from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.text import closest, option
 
-COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster")
+# Each kind of covariance, and whether it needs clusters.
+COVARIANCES = {"model": False, "HC0": False, "HC1": False, "HC3": False, "cluster": True}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Options:
         for name, check in _CHECKS:
             if values[name] is not None or name == "missing":
                 check(name, values[name])
-        if (self.covariance == "cluster") != (self.cluster is not None):
+        if COVARIANCES[self.covariance] != (self.cluster is not None):
             raise DataError(
                 f"{option('cov', 'cluster')} and {option('cluster')}, the column of cluster "
                 "labels, go together."

@@ -74,25 +74,30 @@ class Cholesky:
 
 
 class Bordered:
-    """A Hessian known only on its diagonal and in a few `core` columns.
+    """A Hessian known only on its diagonal and in a few `border` columns.
 
-    The other columns are first made orthogonal to the core. A factor's levels never share a row,
+    The other columns are first made orthogonal to the border. A factor's levels never share a row,
     so its block is then a diagonal less a low-rank term and is inverted exactly. Any other
-    column keeps just its diagonal entry. With one factor outside the core, nothing is lost.
+    column keeps just its diagonal entry. With one factor outside the border, nothing is lost.
     `cross` is overwritten.
     """
 
     def __init__(
-        self, cross: Floats, diagonal: Floats, core: Integers, free: Mask, factors: Sequence[range]
+        self,
+        cross: Floats,
+        diagonal: Floats,
+        border: Integers,
+        free: Mask,
+        factors: Sequence[range],
     ) -> None:
-        # A core column that is not free keeps its place, but is cut off from all others.
-        self._core, self._is_free = core, free[core]
-        cross[:, ~self._is_free] = cross[core[~self._is_free]] = 0.0
-        inner = cross[core]
-        inner[np.diag_indices_from(inner)] = np.where(self._is_free, diagonal[core], 1.0)
+        # A border column that is not free keeps its place, but is cut off from all others.
+        self._border, self._is_free = border, free[border]
+        cross[:, ~self._is_free] = cross[border[~self._is_free]] = 0.0
+        inner = cross[border]
+        inner[np.diag_indices_from(inner)] = np.where(self._is_free, diagonal[border], 1.0)
         self._inner = Cholesky(inner.copy())
         outside = free & (diagonal > 0)
-        outside[core] = False
+        outside[border] = False
         self._cross = cross if outside.any() else None
         self._inverse = np.divide(1.0, diagonal, out=np.zeros(len(free)), where=outside)
         self._factors = []
@@ -101,7 +106,7 @@ class Bordered:
             if outside[levels].any():
                 scaled = cross[levels] * np.sqrt(self._inverse[levels])[:, None]
                 schur = inner - scaled.T @ scaled
-                # Where the core lies in the factor's span, the subtraction leaves only rounding.
+                # Where the border lies in the factor's span, the subtraction leaves only rounding.
                 schur[np.diag_indices_from(schur)] += 1e-11 * inner.diagonal()
                 self._factors.append((levels, Cholesky(schur)))
                 outside[levels] = False
@@ -111,14 +116,14 @@ class Bordered:
             self._inverse[outside] = 1.0 / np.maximum(own - explained, 1e-12 * own)
 
     def solve(self, values: Floats) -> Floats:
-        in_core = self._inner.solve(values[self._core] * self._is_free)
+        in_core = self._inner.solve(values[self._border] * self._is_free)
         if self._cross is None:
             result = np.zeros(len(values))
-            result[self._core] = in_core
+            result[self._border] = in_core
             return result
         result = (values - np.dot(self._cross, in_core)) * self._inverse
         for levels, schur in self._factors:
             cross = self._cross[levels]
             result[levels] += cross @ schur.solve(result[levels] @ cross) * self._inverse[levels]
-        result[self._core] = in_core - self._inner.solve(np.dot(result, self._cross))
+        result[self._border] = in_core - self._inner.solve(np.dot(result, self._cross))
         return np.asarray(result)

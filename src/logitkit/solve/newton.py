@@ -49,7 +49,7 @@ def hessian_work(objective: Objective) -> float:
 
 
 class Newton:
-    """With `core`, only a `Bordered` part of each class's Hessian is ever computed.
+    """With `border`, only a `Bordered` part of each class's Hessian is ever computed.
 
     With `held`, no step changes ``held @ parameters``.
     """
@@ -57,7 +57,7 @@ class Newton:
     def __init__(
         self,
         objective: Objective,
-        core: Integers | None = None,
+        border: Integers | None = None,
         factors: Sequence[range] = (),
         held: Floats | None = None,
     ) -> None:
@@ -66,14 +66,14 @@ class Newton:
         self._across: Floats = np.empty(0)
         source, scores = objective.source, objective.likelihood.scores
         work = hessian_work(objective)
-        if core is not None:
-            work = source.entries * min(len(core), source.entries / source.rows) * scores
-            if scores > 1 and len(core) == objective.likelihood.width:
+        if border is not None:
+            work = source.entries * min(len(border), source.entries / source.rows) * scores
+            if scores > 1 and len(border) == objective.likelihood.width:
                 work /= 4  # each class's sum leaves out the rows that are far from its boundary
-        self._always = core is None and work <= CHEAP_HESSIAN and not source.is_remote
+        self._always = border is None and work <= CHEAP_HESSIAN and not source.is_remote
         self._passes_per_hessian = 1 + work / (GRAM_SPEED * source.entries * max(1, scores / 3))
-        self._request = HessianRequest(core=core, rough=not (self._always or source.is_remote))
-        self._is_exact = core is None and objective.has_exact_hessian
+        self._request = HessianRequest(border=border, rough=not (self._always or source.is_remote))
+        self._is_exact = border is None and objective.has_exact_hessian
         self.patience = 8 if self._is_exact and not self._request.rough else 30
         self.factor: Cholesky | None = None
         self._solve: Solver | None = None
@@ -128,9 +128,9 @@ class Newton:
         objective = self._objective
         self._builds += 1
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
-        if self._request.core is not None:
+        if self._request.border is not None:
             self._solve = None  # frees the old factors first
-            self._solve = _by_class(objective, point, self._request.core, self._factors)
+            self._solve = _by_class(objective, point, self._request.border, self._factors)
             return
         factor = objective.factor(point)
         if point.request and point.request.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
@@ -178,7 +178,7 @@ class Newton:
             shares.append(moved @ direction / curvature)
             direction -= shares[-1] * change
         direction = solve(direction)
-        if pairs and self._request.core is not None:
+        if pairs and self._request.border is not None:
             _, change, curvature = pairs[-1]
             direction *= curvature / (change @ solve(change))
         if within is not None:
@@ -193,7 +193,7 @@ class Newton:
         slow, self._decrement = decrement > SLOW_CONVERGENCE * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
-        if self._request.core is not None and self._builds > 2:
+        if self._request.border is not None and self._builds > 2:
             cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
         # Spend no more passes on Hessians than on steps. A partial Hessian is slow even when
         # fresh, and L-BFGS needs some steps to make up for that, so it is kept much longer.
@@ -218,14 +218,14 @@ class Newton:
 
 
 def _by_class(
-    objective: Objective, point: Point, core: Integers, factors: Sequence[range]
+    objective: Objective, point: Point, border: Integers, factors: Sequence[range]
 ) -> Solver:
     shape = objective.likelihood.coefficients
     crosses, diagonals = point.hessian[::2], np.array(point.hessian[1::2])
     if objective.penalty:
         diagonals += shape(objective.penalty.diagonal(point.parameters))
     blocks = [
-        Bordered(cross, diagonal, core, free > 0, factors)
+        Bordered(cross, diagonal, border, free > 0, factors)
         for cross, diagonal, free in zip(crosses, diagonals, shape(objective.is_free), strict=True)
     ]
     centred = objective.symmetric and not (

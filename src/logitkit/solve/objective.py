@@ -121,8 +121,8 @@ class Objective:
         size, scores = self.likelihood.size, self.likelihood.scores
         if request is None or request.by_row:
             return size
-        if request.core is not None:
-            return size * (len(request.core) + 2)
+        if request.border is not None:
+            return size * (len(request.border) + 2)
         left = size if request.left is None else scores * len(request.left)
         return left * (left if request.right is None else scores * len(request.right))
 

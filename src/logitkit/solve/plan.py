@@ -54,7 +54,7 @@ CONTINUATION = 3.0
 STAGE_GAIN = 0.05
 
 
-def core_columns(objective: Objective, layout: Layout) -> Integers | None:
+def border_columns(objective: Objective, layout: Layout) -> Integers | None:
     """Return the columns whose curvature is worth having in full; None for the whole Hessian."""
     likelihood = objective.likelihood
     size, dense = likelihood.size, 1 + len(layout.centre)
@@ -65,23 +65,23 @@ def core_columns(objective: Objective, layout: Layout) -> Integers | None:
         return None
     if dense == layout.width <= min(WIDEST_DENSE_BLOCK, 2 * objective.source.rows):
         return None if likelihood.scores == 1 else np.arange(dense)
-    # The core's rows of the Hessian may take a fortieth of the data's memory, or 6 MB.
+    # The border's rows of the Hessian may take a fortieth of the data's memory, or 6 MB.
     room = min(300, max(700_000, objective.source.entries // 40) // size)
-    core = list(range(dense if dense <= room else 1))
+    border = list(range(dense if dense <= room else 1))
     for factor in sorted(layout.factors, key=len)[:-1]:
-        if len(core) + len(factor) <= room:
-            core.extend(factor)
-    return np.sort(core)
+        if len(border) + len(factor) <= room:
+            border.extend(factor)
+    return np.sort(border)
 
 
 def smooth_rule(objective: Objective, layout: Layout) -> Newton:
-    return Newton(objective, core_columns(objective, layout), layout.factors)
+    return Newton(objective, border_columns(objective, layout), layout.factors)
 
 
 def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     """Aim for full precision if the extra steps are cheap."""
     source, penalty = objective.source, objective.penalty
-    is_quick = core_columns(objective, layout) is None and not (
+    is_quick = border_columns(objective, layout) is None and not (
         penalty and penalty.lasso is not None
     )
     affordable = PRECISE_WITH_HESSIAN if is_quick else PRECISE
@@ -205,7 +205,7 @@ def _solve_smooth(
 ) -> Solution:
     rule = smooth_rule(objective, layout)
     # Firth's penalty depends on the rows, so a sample would have another optimum.
-    can_sample = type(objective) is Objective and core_columns(objective, layout) is None
+    can_sample = type(objective) is Objective and border_columns(objective, layout) is None
     if can_sample and pilot is None and isinstance(start, np.ndarray):
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
