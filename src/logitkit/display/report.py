@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.display import forest, formatting, performance, plots
+from logitkit.display import forest, formatting, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
 from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
@@ -160,7 +160,7 @@ def _performance(
         evaluation.in_sample = math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
     names = ["confusion", "roc", "calibration", "precision_recall"]
     names += ["thresholds"] * fitted.family.has_threshold
-    draws = {name: getattr(performance, f"draw_{name}") for name in names}
+    draws = {name: getattr(plots, f"draw_{name}") for name in names}
     about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
     return {
         "evaluation": evaluation,
@@ -184,17 +184,12 @@ def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:
     )
     chosen = list(dict.fromkeys(ranked))[:MOST_EFFECTS]
     training = fitted.require_training("This")
-    rows, most = (
-        rows_of(fitted, training, "This"),
-        max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS),
-    )
+    rows = rows_of(fitted, training, "This")
+    most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if rows.rows > most:
-        problem = replace(
-            training.problem, observations=(rows := rows.take(sample(rows.rows, most)))
-        )
-        fitted = replace(
-            fitted, _training=replace(training, problem=problem), cache={**fitted.cache}
-        )
+        rows = rows.take(sample(rows.rows, most))
+        training = replace(training, problem=replace(training.problem, observations=rows))
+        fitted = replace(fitted, _training=training, cache={**fitted.cache})
     levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
         drawing = plots.draw_effect, (fitted, name), plots.levels_height(len(levels.get(name, ())))

@@ -116,10 +116,8 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
         untested = [] if fitted.estimator.has_tests else ["z", "p"]
         return table.drop(columns=untested), fitted.estimator.interval_remark
     if usual_method(fitted, level) != "profile":
-        return (
-            table,
-            "Wald intervals and p-values; conf_int(method='profile') is slower but better.",
-        )
+        remark = "Wald intervals and p-values; conf_int(method='profile') is slower but better."
+        return table, remark
     table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
     table = table.drop(columns="z").assign(p=profile_p_values(fitted))
     return table, "Intervals and p-values are from the profile penalised likelihood."

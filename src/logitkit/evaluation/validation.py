@@ -72,7 +72,7 @@ def validate(
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
     if groups is not None:  # like clusters, these name rows that stay together
         rows = with_clusters(fitted, rows, "groups", groups)
-    model, family = fitted.predictor, fitted.family
+    model, family, request = fitted.predictor, fitted.family, Request(unseen="baseline")
     options = fitted.require_training("`validate`", reads_rows=False).options
     options = replace(options, family=family.name, progress=False)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
@@ -94,15 +94,15 @@ def validate(
                 failed[str(error)] += 1
                 continue
             warned.update({kind for kind, _ in refit.notices})
-            on_test = _scored(refit.predictor, test)
+            on_test = own_rows(refit.predictor, test, request)
             if method == "bootstrap":
-                on_train = _scored(refit.predictor, train)
+                on_train = own_rows(refit.predictor, train, request)
                 gaps.append(_measures(model, on_train) - _measures(model, on_test))
             else:
                 held_out.append(on_test)
         if not (gaps or held_out):
             raise DataError(f"No resample could be fitted. {failed.most_common(1)[0][0]}")
-        apparent, table = _measures(model, _scored(model, rows)), pd.DataFrame(gaps)
+        apparent, table = _measures(model, own_rows(model, rows, request)), pd.DataFrame(gaps)
         optimism = table.mean() if gaps else apparent - _measures(model, _pooled(held_out))
     scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
     undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
@@ -115,10 +115,6 @@ def _refit(rows: Observations, family: Family, options: Options) -> Fitted:
     if absent := [family.classes[k] for k in np.flatnonzero(counts == 0)]:
         raise DataError(f"There was no row of {preview(absent)} to fit to.")
     return fit_data(Data.of(rows, options))
-
-
-def _scored(predictor: Predictor, rows: Observations) -> Scored:
-    return own_rows(predictor, rows, Request(unseen="baseline"))
 
 
 def _measures(model: Predictor, rows: Scored) -> "pd.Series[float]":

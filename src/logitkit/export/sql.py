@@ -14,7 +14,7 @@ from sqlglot import exp
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.export.dialects import DUCKDB, ENGINES, POSTGRES, SQLITE, Engine, encoded
 from logitkit.export.graph import Lookup, Node, Value, is_text, sorted_steps
-from logitkit.export.translate import Program, translate
+from logitkit.export.translate import translate
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.text import option
@@ -50,7 +50,11 @@ def to_sql(
     require_one_of("dialect", dialect, list(ENGINES))
     engine, source = ENGINES[dialect], _table(table)
     program = translate(predictor, engine.target, unseen, offset, threshold)
-    added = _added_columns(predictor, program)
+    added = {"score": program.results[0]}
+    if program.chosen is not None:
+        indices = predictor.probability_table(np.arange(len(program.results), dtype=float)[None])
+        added = {str(name): program.results[int(k)] for name, k in indices.iloc[0].items()}
+        added["prediction"] = program.chosen
     names = [f"{prefix}{name}" for name in added]
     inputs = list(dict.fromkeys(x.detail for x in sorted_steps(added.values()) if x.reading))
     _check_names(inputs, names, engine)
@@ -66,14 +70,6 @@ def to_sql(
     # Older releases of SQLGlot would indent the lines of a quoted name too.
     pretty = "\n" not in "".join([*inputs, *names, *table])
     return str(query.sql(engine.dialect, pretty=pretty, copy=False))
-
-
-def _added_columns(predictor: Predictor, program: Program) -> dict[str, Value]:
-    if program.chosen is None:
-        return {"score": program.results[0]}
-    indices = predictor.probability_table(np.arange(len(program.results), dtype=float)[None])
-    added = {str(name): program.results[int(k)] for name, k in indices.iloc[0].items()}
-    return added | {"prediction": program.chosen}
 
 
 def _check_names(inputs: list[str], added: list[str], engine: Engine) -> None:

@@ -358,10 +358,8 @@ class _EncoderSteps:
                 "Combine its categories into one column, and fit again."
             )
         places = [float(prod(sizes[:axis])) for axis in range(len(sizes))]
-        digits = zip(block.categories, places, strict=True)
-        return graph.total(codes[name] * place for name, place in digits), (
-            block.cells @ places
-        ).tolist()
+        digits = (codes[name] * place for name, place in zip(block.categories, places, strict=True))
+        return graph.total(digits), (block.cells @ places).tolist()
 
 
 def _is_long_integer(level: Level) -> bool:
@@ -405,9 +403,8 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
     if reading not in ("number", "any number"):
         return keyed
     # A column of single precision holds 0.1 as 0.10000000149.
-    fractions = [key for key in keyed if key % 1]
-    for key in fractions:
-        if as_level(np.float32(key)) == key:
+    for key in list(keyed):
+        if key % 1 and as_level(np.float32(key)) == key:
             keyed.setdefault(widened(key), keyed[key])
     return keyed
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +15,7 @@ from logitkit.choices import UNSEEN
 from logitkit.design.design import Design, as_dense
 from logitkit.design.device import DeviceMatrix
 from logitkit.design.layout import Columns, Layout
-from logitkit.errors import (
-    DataError,
-    require_number,
-    require_one_of,
-    warn,
-)
+from logitkit.errors import DataError, require_number, require_one_of, warn
 from logitkit.families.family import Family
 from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
@@ -80,11 +75,8 @@ class Predictor:
         extras = self.encoder, self.direction, self.offset, self.null_direction
         is_plain = all(extra is None for extra in extras)
         slopes = self.coef[:, self.intercept :].T
-        return (
-            (1, len(slopes)) if is_plain else None,
-            slopes,
-            self.coef[:, : self.intercept].sum(axis=1),
-        )
+        intercepts = self.coef[:, : self.intercept].sum(axis=1)
+        return (1, len(slopes)) if is_plain else None, slopes, intercepts
 
     @cached_property
     def _needed_encoder(self) -> Encoder | None:
@@ -173,11 +165,10 @@ class Predictor:
         if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
             given = frame[[given] if given else list(self.offset or ())]
         if given is None:
-            message = (
+            warn(
                 "The model has an offset, but none was given, so 0 is used. Pass "
                 f"{option('offset')}."
             )
-            warn(message)
             return None
         given = (
             np.full(rows, given) if np.isscalar(given) else per_row(option("offset"), given, rows)
@@ -221,7 +212,14 @@ class Predictor:
             if unseen == "missing":
                 scores[undetermined] = np.nan
             else:
-                warn(_describe_undetermined(undetermined))
+                warn(
+                    "The training data does not determine the score of "
+                    f"{plural(int(undetermined.sum()), 'row')}, first at position "
+                    f"{undetermined.argmax()}: it had no such combination of levels or values, so "
+                    "the number depends on which aliased column was dropped. Pass "
+                    f"{option('unseen', 'missing')} to get NaN for such rows, or "
+                    f"{option('unseen', 'baseline')} to accept the number."
+                )
         finite = scores[:, : len(self.coef)]
         if offset is not None:
             finite += offset.reshape(finite.shape)
@@ -264,11 +262,8 @@ class Predictor:
 
     def links(self, finite: Floats, along: Floats | None) -> tuple[Floats, Floats | None]:
         """Turn both parts of the scores into those of the family's links."""
-        links = self.family.links
-        is_finite = along is None
-        return links(finite, self.cutpoints), None if is_finite else links(
-            along, self.cutpoint_direction
-        )
+        limits = None if along is None else self.family.links(along, self.cutpoint_direction)
+        return self.family.links(finite, self.cutpoints), limits
 
     def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
         return self.family.probabilities(*self.links(finite, along))
@@ -336,16 +331,6 @@ def _without_columns(matrix: Any, unused: Mask) -> Any:
     return matrix
 
 
-def _describe_undetermined(rows: Mask) -> str:
-    return (
-        f"The training data does not determine the score of {plural(int(rows.sum()), 'row')}, "
-        f"first at position {rows.argmax()}: it had no such combination of levels or values, so "
-        "the number depends on which aliased column was dropped. Pass "
-        f"{option('unseen', 'missing')} to get NaN for such rows, or "
-        f"{option('unseen', 'baseline')} to accept the number."
-    )
-
-
 def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = layout.to_design(coef)
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
@@ -355,9 +340,5 @@ def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
     ]
     with parallel():
-        parts = list(in_order(partial(_run_scores, design, spread), runs))
+        parts = list(in_order(lambda rows: design.take(rows).scores(spread), runs))
     return np.concatenate(parts).reshape(-1, len(coef))
-
-
-def _run_scores(design: Design, coef: Floats, rows: slice) -> Floats:
-    return design.take(rows).scores(coef)

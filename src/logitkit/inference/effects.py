@@ -95,9 +95,8 @@ class _Rows:
         if len(self.predictor.cutpoints):  # their own columns do not change with a variable
             by_column = self.matrix.T @ by_link.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
             return np.vstack([-by_column, by_link.sum(axis=0)]).T
-        flat = self.matrix.T @ by_link.reshape(count, -1) + change.T @ self.slopes.reshape(
-            count, -1
-        )
+        flat = self.matrix.T @ by_link.reshape(count, -1)
+        flat = flat + change.T @ self.slopes.reshape(count, -1)
         return np.asarray(flat.reshape(-1, links, classes).T.reshape(classes, -1))
 
 
@@ -259,9 +258,8 @@ class _Means:
                     self.gradients[place] += moved.gradient(moved.slopes, change)
             else:
                 self.means[place] = self.gradients[place] = np.nan
-                self.notes[place] = (NO_LIMIT if is_estimable else NOT_ESTIMABLE).format(
-                    repr(variable)
-                )
+                why = NO_LIMIT if is_estimable else NOT_ESTIMABLE
+                self.notes[place] = why.format(repr(variable))
 
     def effects(self) -> tuple[Floats, Floats]:
         """The change from the first of the values to each of the others, and its gradient."""

@@ -47,9 +47,8 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
     copies, weights, observed, expected, pearson = map(np.concatenate, zip(*blocks, strict=True))
     df, chi2 = _hosmer_lemeshow(fitted, weights, observed, expected, groups)
     tests: list[tuple[str, float, float]] = [("Hosmer-Lemeshow", df, chi2)] * (df > 0)
-    notes = ["The Hosmer-Lemeshow test needs at least 3 different fitted probabilities."] * (
-        df <= 0
-    )
+    too_few = "The Hosmer-Lemeshow test needs at least 3 different fitted probabilities."
+    notes = [] if tests else [too_few]
     if "trials" in facts.columns and weights.sum() >= FEWEST_TRIALS * copies.sum():
         left = copies.sum() - len(estimate.objective.free)
         deviance = max(2 * (facts.saturated_loglik - facts.loglik), 0.0)

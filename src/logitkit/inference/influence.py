@@ -17,12 +17,7 @@ from logitkit.estimators.deletion import Deletions, deletions
 from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
-from logitkit.inference.conditions import (
-    refuse,
-    require_overlap,
-    require_residuals,
-    with_notes,
-)
+from logitkit.inference.conditions import refuse, require_overlap, require_residuals, with_notes
 from logitkit.inference.recession import CANCELLED, Recession, recession
 from logitkit.inference.terms import (
     in_every_class,
@@ -122,10 +117,8 @@ def _by_row(
     with parallel():
         root = parameter_root(fitted.estimator, estimate)
         values = np.vstack(estimate.objective.source.reduce(of_block))
-    notes = (
-        WHOLE_ROWS * ("weights" in fitted.facts.columns),
-        PERFECT * bool(fitted.facts.separation),
-    )
+    facts = fitted.facts
+    notes = WHOLE_ROWS * ("weights" in facts.columns), PERFECT * bool(facts.separation)
     return with_notes(pd.DataFrame(values, row_labels(rows), columns), notes)
 
 

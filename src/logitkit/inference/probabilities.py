@@ -96,10 +96,8 @@ def probability_intervals(
             "levels or values. See `aliased_with`."
         )
     errors: Floats = np.empty((len(scores), len(shown)))
-    links, is_known = (
-        predictor.family.limit(*predictor.links(scores, along)),
-        np.ones(len(scores), bool),
-    )
+    links = predictor.family.limit(*predictor.links(scores, along))
+    is_known = np.ones(len(scores), bool)
     for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
         some = some_rows(features, rows)
         spreads = _link_roots(predictor, some, root, unseen)

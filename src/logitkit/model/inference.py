@@ -119,8 +119,8 @@ class InferenceMethods:
         """Return how far each row raises each coefficient, in model-based standard errors."""
         return frames.noted(influence.dfbetas_table(self._fitted))
 
-
-def keep_profile(fitted: Fitted) -> None:
-    """Compute any profile that the summary shows, without loading inference if there is none."""
-    if fitted.estimator.prefers_profile:
-        intervals.cache_profile(fitted)
+    def _prepare_to_save(self) -> None:
+        """Compute what a copy without rows must show, loading inference only for a profile."""
+        self._fitted.covariance()
+        if self._fitted.estimator.prefers_profile:
+            intervals.cache_profile(self._fitted)

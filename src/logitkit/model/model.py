@@ -1,7 +1,7 @@
 """`Model` itself: its estimates, its predictions and its file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +15,12 @@ from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.lazy import LazyModule, pd
-from logitkit.model.display import DisplayMethods
 from logitkit.model.evaluation import EvaluationMethods
-from logitkit.model.export import ExportMethods
-from logitkit.model.inference import InferenceMethods, keep_profile
+from logitkit.model.inference import InferenceMethods
 from logitkit.tables.deferred import is_dask
 
 if TYPE_CHECKING:
+    from logitkit.display.plots import Plots
     from logitkit.fitted import model_file
 else:
     model_file = LazyModule("logitkit.fitted.model_file")
@@ -45,7 +44,7 @@ class Separation:
     """
 
 
-class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
+class Model(InferenceMethods, EvaluationMethods):
     """A fitted logistic regression. `logitkit.fit` and `logitkit.load` make one."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -194,8 +193,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, without any training rows. `logitkit.load` reads it."""
         with suppress(UnavailableError):
-            self._fitted.covariance()
-            keep_profile(self._fitted)
+            self._prepare_to_save()
         model_file.write_model_file(path, model_file.to_content(self._fitted))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -203,8 +201,7 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         fitted = self._fitted
         if fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
             with suppress(UnavailableError, DataError):
-                fitted.covariance()
-                keep_profile(fitted)
+                self._prepare_to_save()
         return _unpickle, (model_file.to_content(fitted),)
 
     def __deepcopy__(self, memo: Any) -> "Model":
@@ -214,6 +211,68 @@ class Model(InferenceMethods, EvaluationMethods, DisplayMethods, ExportMethods):
         fitted = self._fitted
         what = fitted.facts.formula or f"{len(fitted.shown):,} coefficients"
         return f"<logitkit.Model: {self.family}, {what}, {self.nobs:,} rows>"
+
+    # Plots, the report, and scoring outside Python
+
+    @property
+    def plot(self) -> "Plots":
+        """The model's plots, such as ``model.plot.odds_ratios()`` and ``model.plot.roc(test)``."""
+        from logitkit.display.boundary import model_scene
+        from logitkit.display.plots import Plots
+
+        return Plots(self, partial(model_scene, self._fitted), self._fitted)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any = None,
+        y: Any = None,
+        *,
+        unseen: str = "error",
+    ) -> None:
+        """Write one self-contained HTML page about the model, for a reader who is no programmer.
+
+        Performance is measured on `data` and `y` (with `unseen`), given as to `evaluate`, or else
+        on the training rows. Whatever is not defined for this model is left out, with the
+        reason.
+        """
+        from logitkit.display.report import write_report
+
+        write_report(self._fitted, self.evaluate, path, data, y, unseen)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "postgres",
+        *,
+        threshold: float | None = None,
+        offset: str | None = None,
+        unseen: str = "missing",
+        prefix: str = "",
+    ) -> str:
+        """Return one SELECT that gives the columns of `table`, its probabilities and `prediction`.
+
+        `table` is a name such as ``"clinic.patients"``, or a list of its parts. `dialect` is
+        ``"postgres"``, ``"sqlite"`` or ``"duckdb"``. A row that Python cannot score gets NULL, as
+        does a level not seen at fitting; ``unseen="baseline"`` scores that as the baseline level.
+        `offset` names the offset's column, if not as at fitting. `prefix` goes before the added
+        columns' names. Terms whose coefficients are all zero are left out.
+        """
+        from logitkit.export.sql import to_sql
+
+        return to_sql(self._fitted.predictor, table, dialect, threshold, offset, unseen, prefix)
+
+    def to_onnx(
+        self, path: str | os.PathLike[str], *, offset: str | None = None, unseen: str = "missing"
+    ) -> None:
+        """Write an ONNX graph from the raw columns to the `probabilities` of `predict_proba`.
+
+        Each column is an input of doubles (NaN if missing) or strings (empty if missing). A model
+        of an array has the one input ``X``. `offset` and `unseen` are as for `to_sql`.
+        """
+        from logitkit.export.onnx import to_onnx
+
+        to_onnx(self._fitted.predictor, path, offset, unseen)
 
 
 def _labels(
