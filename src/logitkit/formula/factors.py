@@ -8,7 +8,6 @@ import ast
 import math
 import re
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -198,8 +197,8 @@ def _call(function: str, *arguments: Expression) -> Expression:
 
 def _join(function: str, parts: list[Expression]) -> Expression:
     """Join by halves, so that a long flat chain does not become a deep tree."""
-    if len(parts) <= 2:
-        return reduce(lambda left, right: _call(function, left, right), parts)
+    if len(parts) == 1:
+        return parts[0]
     half = len(parts) // 2
     return _call(function, _join(function, parts[:half]), _join(function, parts[half:]))
 

@@ -60,21 +60,6 @@ class Structure(NamedTuple):
         return cls(intercept, tuple(terms), factors, tuple(variables), tuple(transforms))
 
 
-def expand(tree: Node, dot: Sequence[str]) -> Structure:
-    """List the terms of `tree`, where ``.`` stands for the columns in `dot`."""
-    expander = _Expander(dot, has_dot="." in _added(tree))
-    expanded = expander.terms(tree)
-    terms = sorted(filter(None, expanded.values()), key=len)
-    structure = Structure.of_terms(terms, expander.factors, frozenset() in expanded)
-    if len(structure.transforms) > MAX_TRANSFORMS:
-        raise DataError(
-            f"The formula has {len(structure.transforms):,} learned transforms, and the limit is "
-            f"{MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
-        )
-    cautions = [*expander.cautions, *_dot_cautions(tree, structure, expander.removed)]
-    return structure._replace(cautions=tuple(cautions))
-
-
 def too_many_terms() -> DataError:
     return DataError(
         f"The formula expands to too many terms (the limit is {MAX_TERMS:,}, of at most "
@@ -296,11 +281,8 @@ class Formula:
 
     text: str
     variables: tuple[str, ...] = field(compare=False, repr=False)
+    has_dot: bool = field(compare=False, repr=False)
     _syntax: Syntax = field(compare=False, repr=False)
-
-    @property
-    def has_dot(self) -> bool:
-        return self._syntax.has_dot
 
     @property
     def response_name(self) -> str:
@@ -399,14 +381,25 @@ def _parse(text: str) -> Formula:
             "classes)."
         )
     mentioned = (name for factor in [response, *syntax.factors] for name in factor.variables)
-    formula = Formula(text, tuple(dict.fromkeys(mentioned)), syntax)
+    formula = Formula(text, tuple(dict.fromkeys(mentioned)), syntax.has_dot, syntax)
     formula.structure(())  # A formula that is too large is refused before any data is read.
     return formula
 
 
 @lru_cache(maxsize=32)
 def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
-    structure = expand(formula._syntax.predictors, dot_columns)
+    """List the terms of `formula`, where ``.`` stands for `dot_columns`."""
+    tree = formula._syntax.predictors
+    expander = _Expander(dot_columns, has_dot="." in _added(tree))
+    expanded = expander.terms(tree)
+    terms = sorted(filter(None, expanded.values()), key=len)
+    structure = Structure.of_terms(terms, expander.factors, frozenset() in expanded)
+    if len(structure.transforms) > MAX_TRANSFORMS:
+        raise DataError(
+            f"The formula has {len(structure.transforms):,} learned transforms, and the limit is "
+            f"{MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
+        )
+    cautions = [*expander.cautions, *_dot_cautions(tree, structure, expander.removed)]
     response = formula._syntax.response.expression
     if any(factor.expression == response for factor in structure.factors.values()):
         raise DataError(
@@ -418,8 +411,8 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
             f"The response is computed from {preview(sources)}, which the predictors also use, so "
             "the model predicts the response from itself. Remove that from the right of the ~."
         )
-        return structure._replace(cautions=(*structure.cautions, Caution(text)))
-    return structure
+        cautions.append(Caution(text))
+    return structure._replace(cautions=tuple(cautions))
 
 
 def _in_declared_order(

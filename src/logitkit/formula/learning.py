@@ -137,17 +137,14 @@ class _ColumnSummary(NamedTuple):
             if {kind, kinds[name]} == {"boolean", "number"}:
                 kinds[name] = "number"
             elif kind != kinds[name]:
-                raise _mixed_kinds(name, kind, kinds[name], levels.get(name))
+                seen = levels[name].counts if name in levels else ()
+                words = [level for level in seen if number_of_text(str(level)) is None]
+                text = f" (the text is {preview(words)})" if words else ""
+                raise DataError(
+                    f"Column {name!r} holds {CONTENTS[kind]} in one part of the data and "
+                    f"{CONTENTS[kinds[name]]} in another{text}. Give it one type throughout."
+                )
         return _ColumnSummary(kinds, self.gaps | later.gaps, levels)
-
-
-def _mixed_kinds(name: str, first: Kind, second: Kind, seen: LevelCounts | None) -> DataError:
-    words = [level for level in seen.counts if number_of_text(str(level)) is None] if seen else []
-    return DataError(
-        f"Column {name!r} holds {CONTENTS[first]} in one part of the data and {CONTENTS[second]} "
-        f"in another{f' (the text is {preview(words)})' if words else ''}. "
-        "Give it one type throughout."
-    )
 
 
 def learn_state(

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from math import inf
 
@@ -36,8 +36,6 @@ def as_level(value: object) -> Level:
         return int(value) if abs(int(value)) < 1e308 else inf
     if isinstance(value, float | np.floating | Decimal):
         return float(str(value))  # By way of text, 0.1 in single precision stays 0.1.
-    if isinstance(value, date) and not isinstance(value, datetime):
-        return value.isoformat()
     return str(value)
 
 
@@ -70,7 +68,14 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
     Text and numbers are matched by meaning, since a reader may have turned ``007`` into 7. Two
     texts are the same level only if they are equal, or name the same moment.
     """
-    _refuse_rounded(values, levels, name)
+    # Refuse a float that could be any of several long whole numbers among the levels.
+    if long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]:
+        sharing = Counter(float(n) for n in map(_meaning, levels) if isinstance(n, int))
+        if rounded := [value for value in long if sharing[value] > 1]:
+            raise DataError(
+                f"{name!r} has floating-point values, such as {rounded[0]!r}, with too few digits "
+                "to tell its levels apart. Read the column as text, or as Int64."
+            )
     exact = {level: index for index, level in enumerate(levels)}
     found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
     if not (unmatched := np.flatnonzero(found < 0)).size:
@@ -97,17 +102,6 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
             # A long whole number finds the level that was rounded from it at fitting.
             found[position] = index if isinstance(levels[index], float) else -1
     return found
-
-
-def _refuse_rounded(values: Sequence[Level], levels: Sequence[Level], name: str) -> None:
-    """Refuse a float that could be any of several long whole numbers among the levels."""
-    if long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]:
-        sharing = Counter(float(n) for n in map(_meaning, levels) if isinstance(n, int))
-        if rounded := [value for value in long if sharing[value] > 1]:
-            raise DataError(
-                f"{name!r} has floating-point values, such as {rounded[0]!r}, with too few digits "
-                "to tell its levels apart. Read the column as text, or as Int64."
-            )
 
 
 def _meaning(level: Level) -> Hashable:

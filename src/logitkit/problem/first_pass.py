@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -128,43 +127,32 @@ class Reader:
 
     def gather(self, summarise: Callable[..., Any], merge: Merge) -> Any:
         """Fold ``summarise(features, frequencies)`` of every chunk."""
-        data, of_features = self._data, partial(_of_features, summarise)
+        chunks, from_files = self._data.chunks, self._data.from_files
+        parts, is_kept = len(chunks.parts), chunks.kept is not None
+
+        # These functions go to workers, so they must not refer to `self` or `chunks`.
+        def of_features(rows: Observations) -> Any:
+            return None if summarise is _nothing else summarise(rows.features, rows.frequencies())
+
         if self._summary.rows:
-            return data.chunks.fold(of_features, merge)
-        is_kept = data.chunks.kept is not None
-        with progress_line(data.options.progress and not is_kept, "Reading") as report:
-            self._summary, result = data.chunks.fold_chunks(
-                partial(_with_summary, len(data.chunks.parts), is_kept, of_features),
-                partial(_merge_with_summary, data.from_files, merge),
+            return chunks.fold(of_features, merge)
+        with progress_line(self._data.options.progress and not is_kept, "Reading") as report:
+            self._summary, result = chunks.fold_chunks(
+                lambda chunk: (DataSummary.of(chunk, parts, is_kept), of_features(chunk.value)),
+                lambda one, then: (one[0].merge(then[0], from_files), merge(one[1], then[1])),
                 SUMMARY_SIZE,
                 report,
             ) or (self._summary, None)
         if not self._summary.rows:
-            raise _no_rows(self._summary.dropped)
+            if not (dropped := self._summary.dropped):
+                raise DataError("The data is empty: it has no rows.")
+            reasons = (f"{plural(n, 'row')} dropped for {why}" for why, n in dropped.items())
+            raise DataError(f"No rows are left to fit: {'; '.join(reasons)}.")
         return result
 
 
 def _nothing(*_: Any) -> None:
     return None
-
-
-def _of_features(summarise: Callable[..., Any], rows: Observations) -> Any:
-    return None if summarise is _nothing else summarise(rows.features, rows.frequencies())
-
-
-def _with_summary(parts: int, is_kept: bool, other: Callable[..., Any], chunk: Chunk) -> Any:
-    return DataSummary.of(chunk, parts, is_kept), other(chunk.value)
-
-
-def _merge_with_summary(from_files: bool, merge: Merge, earlier: Any, later: Any) -> Any:
-    return earlier[0].merge(later[0], from_files), merge(earlier[1], later[1])
-
-
-def _no_rows(dropped: dict[str, int]) -> DataError:
-    reasons = (f"{plural(count, 'row')} dropped for {why}" for why, count in dropped.items())
-    if not dropped:
-        return DataError("The data is empty: it has no rows.")
-    return DataError(f"No rows are left to fit: {'; '.join(reasons)}.")
 
 
 def _contents(rows: Observations) -> dict[str, Contents]:

@@ -87,9 +87,7 @@ def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask |
         incomplete_rows(matrix[positions].on_host(), positions)
         return marked
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
-    if values.dtype.kind != "f" or not values.size:
-        return None
-    if _is_in_range(values):
+    if values.dtype.kind != "f" or not values.size or _is_in_range(values):
         return None
     where = np.nonzero(~(np.abs(values) < np.float64(LARGEST_VALUE)))
     if values is matrix:
@@ -101,7 +99,12 @@ def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask |
         first = np.argmin(is_missing)
         count = int((columns[~is_missing] == columns[first]).sum())
         row = rows[first] if positions is None else positions[rows[first]]
-        raise out_of_range(f"x{columns[first]}", values[where][first], count, int(row))
+        value = values[where][first]
+        what = "infinite" if np.isinf(value) else f"too large to compute with ({value:g})"
+        raise DataError(
+            f"Column 'x{columns[first]}' is {what} in {plural(count, 'row')}, first at position "
+            f"{row}. Correct those values, or make them missing."
+        )
     mask = np.zeros(matrix.shape[0], bool)
     mask[rows] = True
     return mask
@@ -113,14 +116,6 @@ def _is_in_range(values: Floats) -> bool:
         if float(np.vdot(flat, flat)) < LARGEST_VALUE**2:
             return True
     return -LARGEST_VALUE < float(values.min()) <= float(values.max()) < LARGEST_VALUE
-
-
-def out_of_range(name: str, value: float, count: int, row: int) -> DataError:
-    what = "infinite" if np.isinf(value) else f"too large to compute with ({value:g})"
-    return DataError(
-        f"Column {name!r} is {what} in {plural(count, 'row')}, first at position {row}. "
-        "Correct those values, or make them missing."
-    )
 
 
 def per_row(name: str, given: Any, rows: int) -> Any:

@@ -140,21 +140,16 @@ def gather(
         request = column_request(formula, label, options)
         frame = as_frame(table, request, read)
         if formula:
-            y, predictors = (
-                formula.response(frame),
-                formula.predictor_variables(frame.columns, named),
-            )
-            if (
-                not formula.has_dot and frame.size > SMALL_ENTRIES
-            ):  # or dropping rows copies the rest
+            y = formula.response(frame)
+            predictors = formula.predictor_variables(frame.columns, named)
+            # Without this, dropping rows would copy the unused columns.
+            if not formula.has_dot and frame.size > SMALL_ENTRIES:
                 frame = frame.loc[:, [str(name) in request.columns for name in frame.columns]]
             # A shallow copy keeps the columns as they are now, whatever the user assigns later.
             features = frame.copy(deep=False)
         else:
-            y, features = (
-                y if label is None else frame[label],
-                frame.drop(columns=[*request.columns]),
-            )
+            y = y if label is None else frame[label]
+            features = frame.drop(columns=[*request.columns])
             predictors = list(features.columns)
     elif named or isinstance(y, str | os.PathLike):
         raise DataError(
@@ -164,8 +159,12 @@ def gather(
         features = as_matrix(table)
         features = features[:, None] if features.ndim == 1 else features
         if options.missing == "impute":
-            features = _named_frame(features)
-            predictors = list(features.columns)
+            if not isinstance(features, np.ndarray):
+                raise DataError(
+                    f"{option('missing', 'impute')} needs a NumPy array or a data frame."
+                )
+            predictors = matrix_names(features.shape[1])
+            features = pd.DataFrame(features, columns=predictors, copy=False)
 
     given, rows = options.per_row(), features.shape[0]
     inputs = {"the data": table if frame is None else frame, "y": y}
@@ -173,10 +172,16 @@ def gather(
     require_aligned(inputs)
     name = formula.response_name if formula else getattr(y, "name", None)
     name = name if isinstance(name, str) and name else "y"
+    response = per_row(f"The response {name!r}", y, rows)
+    if response.ndim != 1:
+        raise DataError(
+            f"The response must be one column of labels, but its shape is {response.shape}. For "
+            f"counts, pass the events as the response and the totals as {option('trials')}."
+        )
     observations = Observations(
         features,
         formula,
-        _response(name, y, rows),
+        response,
         name,
         **{keyword: _option_values(keyword, one, frame, rows) for keyword, one in given.items()},
         index=next((at for at in map(index_of, inputs.values()) if at is not None), None),
@@ -186,22 +191,6 @@ def gather(
     if not check and features.size > SMALL_ENTRIES and not any(_reasons(observations, options, {})):
         return replace(observations, is_checked=False)
     return drop_incomplete(observations, options)
-
-
-def _named_frame(matrix: Any) -> "pd.DataFrame":
-    if not isinstance(matrix, np.ndarray):
-        raise DataError(f"{option('missing', 'impute')} needs a NumPy array or a data frame.")
-    return pd.DataFrame(matrix, columns=matrix_names(matrix.shape[1]), copy=False)
-
-
-def _response(name: str, given: Any, rows: int) -> Any:
-    values = per_row(f"The response {name!r}", given, rows)
-    if values.ndim != 1:
-        raise DataError(
-            f"The response must be one column of labels, but its shape is {values.shape}. For "
-            f"counts, pass the events as the response and the totals as {option('trials')}."
-        )
-    return values
 
 
 def _option_values(keyword: str, given: Any, frame: "pd.DataFrame | None", rows: int) -> Any:

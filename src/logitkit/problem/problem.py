@@ -80,19 +80,19 @@ def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) ->
 
 def build_problem(data: Data) -> Problem:
     """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
-    options, chunks = data.options, data.chunks.held(_observation_bytes)
+    options = data.options
+    chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
     encoder = None if data.columns is None else _learn_encoder(data, reader)
     summary = reader.summary()
-    assert summary.tally is not None
+    tally = summary.tally
+    assert tally is not None
     if data.respell:
         from logitkit.tables.columns import one_spelling_each
 
-        if labels := one_spelling_each(
-            summary.tally.name, summary.tally.labels, summary.tally.counts
-        ):
+        if labels := one_spelling_each(tally.name, tally.labels, tally.counts):
             return build_problem(data.respell(labels))
-    family, totals = summary.tally.family(options)
+    family, totals = tally.family(options)
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 
@@ -115,7 +115,8 @@ def build_problem(data: Data) -> Problem:
     # For a stream the mean offset is the sample's, since it only sets where the solver starts.
     offset = None if block.offset is None else block.weighted(block.offset).sum(0) / totals.sum()
     if not chunks.kept:
-        source = RemoteSource(chunks.map(make_block).held(_block_bytes), summary.rows, source)
+        blocks = chunks.map(make_block).held(lambda one: 8 * (one.design.entries + one.design.rows))
+        source = RemoteSource(blocks, summary.rows, source)
     sums = 0.0, 0.0, float(source.rows if family.is_stratified else totals.sum())
     if rows.trials is not None and not family.is_stratified:
         sums = source.reduce(_binomial_sums)
@@ -279,11 +280,3 @@ def _binomial_sums(block: Block) -> tuple[float, float, float]:
     ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
     saturated = block.total(xlogy(share, share) + xlogy(1 - share, 1 - share))
     return float(frequencies @ ways), saturated, float(frequencies.sum())
-
-
-def _observation_bytes(rows: Observations) -> int:
-    return 8 * int(rows.features.size + rows.rows)
-
-
-def _block_bytes(block: Block) -> int:
-    return 8 * (block.design.entries + block.design.rows)

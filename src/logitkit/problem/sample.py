@@ -59,13 +59,11 @@ class Sample:
         }
         uniforms = np.concatenate([sample.uniforms for sample in samples])
         probabilities = np.concatenate([sample.probabilities for sample in samples])
-        return cls(replace(parts[0], positions=None, **columns), uniforms, probabilities).thinned()
-
-    def thinned(self) -> "Sample":
-        cells = _cell_probabilities(self.observations, 1 / self.probabilities, 1.0)
-        probabilities = np.minimum(self.probabilities, _row_probabilities(cells, slice(None)))
-        kept = np.flatnonzero(self.uniforms < probabilities)
-        return Sample(self.observations.take(kept), self.uniforms[kept], probabilities[kept])
+        rows = replace(parts[0], positions=None, **columns)
+        cells = _cell_probabilities(rows, 1 / probabilities, 1.0)
+        probabilities = np.minimum(probabilities, _row_probabilities(cells, slice(None)))
+        kept = np.flatnonzero(uniforms < probabilities)
+        return cls(rows.take(kept), uniforms[kept], probabilities[kept])
 
     def reweighted(self) -> Observations:
         weights = self.observations.weights
@@ -91,7 +89,11 @@ def _cell_probabilities(
     def rates(wanted: float, among: Floats) -> Floats:
         return wanted / np.maximum(among, wanted)
 
-    classes, rows = _classes(observations), sample_rows(observations)
+    if observations.trials is None:
+        classes = observations.labels[0]
+    else:
+        classes = (as_numbers(observations.response_name, observations.response) > 0).view(np.int8)
+    rows = sample_rows(observations)
     count = len(by_class := sizes(classes))
     each = max(share * rows, FEWEST_ROWS) / np.count_nonzero(by_class)
     cells = [(classes, rates(max(each, CELL_ROWS), by_class))]
@@ -125,13 +127,6 @@ def concatenate(parts: Sequence[Any]) -> Any:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
     return pd.concat([pd.Series(part) for part in parts], ignore_index=True).values
-
-
-def _classes(observations: Observations) -> Integers:
-    name, response = observations.response_name, observations.response
-    if observations.trials is not None:
-        return (as_numbers(name, response) > 0).view(np.int8)
-    return observations.labels[0]
 
 
 def _levels(features: Any, most: int) -> Iterator[Integers]:

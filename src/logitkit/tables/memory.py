@@ -170,7 +170,6 @@ def stored_column(table: pa.Table, key: int | str) -> pa.Array | pa.ChunkedArray
 
 
 def is_text(kind: pa.DataType) -> bool:
-    """Say whether `kind` is one of Arrow's string types."""
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 

@@ -39,7 +39,6 @@ class Values:
         return len(self.text)
 
     def only(self, mask: Mask) -> "Values":
-        """Keep the spellings that `mask` marks."""
         return Values(self.column, self.text.filter(mask), self.counts[mask], self.rows[mask])
 
     def first(self, mask: Mask) -> str:
@@ -154,8 +153,13 @@ class NumberReader:
         if self.has_percentages:
             return False
         if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
-            if self._mark == "," or not self._point_is_safe(text):
+            if self._mark == ",":
                 return False
+            # The text or the file must show that a point marks decimals, and not thousands.
+            if not matches(text[:_PROBED_ROWS], r"[-+]?\d*\.(\d{0,2}|\d{4,})").any():
+                marks = self._file_marks()
+                if marks != {"."} and (marks or self._delimiter != ","):
+                    return False
             self._mark = "."
         if (np.abs(numbers) > 0).any():
             self._units.setdefault("", "plain numbers")
@@ -174,12 +178,6 @@ class NumberReader:
         text = pc.replace_substring_regex(spellings.bare, f"[{_OTHER[mark]} ']", "")
         numbers = np.array(pc.replace_substring(text, mark, ".").cast(pa.float64()))
         return self._apply_units(values, numbers)
-
-    def _point_is_safe(self, text: pa.Array) -> bool:
-        """Say whether `text` or the file shows that a point marks decimals, and not thousands."""
-        if matches(text[:_PROBED_ROWS], r"[-+]?\d*\.(\d{0,2}|\d{4,})").any():
-            return True
-        return self._file_marks() == {"."} or (self._delimiter == "," and not self._file_marks())
 
     def _find_mark(self, values: Values, spellings: Spellings) -> str | None:
         proofs = {mark: values.counts[spellings.proving(mark)].sum() for mark in _PATTERNS}
