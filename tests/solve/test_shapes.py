@@ -1,5 +1,6 @@
 """Large and unusual shapes of data, threads, and limits."""
 
+import copy
 import multiprocessing
 import signal
 import subprocess
@@ -51,7 +52,8 @@ def test_tall_fit_keeps_its_promise_in_any_row_order(tall, order, ridge):
     assert distance(model, X, y, ridge) < 0.01
 
 
-def test_a_tall_fit_reads_all_rows_only_a_few_times(tall, monkeypatch):
+def whole_passes(X, y, monkeypatch):
+    """Fit, and list the Hessian that each pass over all the rows computed."""
     evaluate, passes = Objective.evaluate, []
 
     def counted(self, parameters, request=None):
@@ -59,12 +61,24 @@ def test_a_tall_fit_reads_all_rows_only_a_few_times(tall, monkeypatch):
         return evaluate(self, parameters, request)
 
     monkeypatch.setattr(Objective, "evaluate", counted)
+    assert lk.fit(X, y).converged
+    return [request for rows, request in passes if rows == len(y)]
 
-    assert lk.fit(*tall).converged
 
-    whole = [request for rows, request in passes if rows == len(tall[1])]
-    assert 1 <= len(whole) <= 5
-    assert whole == [None] * len(whole)  # no Hessian of all rows
+def test_a_tall_fit_reads_all_rows_only_a_few_times(monkeypatch, rng):
+    X, y, _ = simulate("binary", 450_000, 50, rng)
+
+    passes = whole_passes(X, y, monkeypatch)
+
+    assert 1 <= len(passes) <= 5
+    assert passes == [None] * len(passes)
+
+
+def test_a_flag_too_rare_for_the_sample_costs_two_rough_hessians_at_most(tall, monkeypatch):
+    passes = whole_passes(*tall, monkeypatch)
+
+    assert len(passes) <= 6
+    assert sum(request is not None for request in passes) <= 2
 
 
 def test_thread_count_changes_no_bit(tall):
@@ -230,3 +244,19 @@ def test_a_far_outlier_on_the_right_side_changes_nothing(tall, rows, penalty, rn
     model = lk.fit(X, y, penalty=penalty)
 
     assert np.abs((model.coef - plain.coef) / plain.se).max() < 0.02
+
+
+@pytest.mark.parametrize("penalty", [None, lk.Ridge(0.01), lk.Lasso(0.01), lk.Firth()])
+@pytest.mark.parametrize("has_duplicates", [False, True])
+@pytest.mark.usefixtures("large_path")
+def test_unsorted_and_repeated_sparse_entries_are_read_and_left_alone(penalty, has_duplicates, rng):
+    indices = np.array([rng.choice(6, 3, replace=has_duplicates) for _ in range(200)]).ravel()
+    arrays = rng.random(600, np.float32), indices, np.arange(0, 601, 3)
+    X, y = sp.csr_array(copy.deepcopy(arrays)), rng.integers(0, 2, 200)
+
+    model = lk.fit(X, y, penalty=penalty, tol=1e-8)
+    model.summary(), model.evaluate(), model.predict_proba(X), model.explain(X)
+
+    assert_array_equal(X.indices, indices)
+    assert_array_equal(X.data, arrays[0])
+    assert_allclose(model.coef, lk.fit(X.toarray(), y, penalty=penalty).coef, atol=1e-6)

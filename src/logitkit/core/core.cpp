@@ -102,6 +102,16 @@ EXPORT Size lk_squares(char* memory, Size bytes, const Design& d, const double* 
                    [&](Size i, Size n) { return x.add_squares(i, n, weights + i, out); });
 }
 
+// Whether a sparse row names a column twice. `seen` holds a zero for each sparse column.
+EXPORT Size lk_has_duplicates(const Design& d, Size* seen) {
+  Size found = 0;
+  bool is_valid = sparse_rows(d, 0, d.rows, [&](Size i, auto row) INLINED {
+    return row.each([&found, seen, i](Size j, double)
+                        INLINED { found |= seen[j] > i, seen[j] = i + 1; });
+  });
+  return is_valid ? found : BAD_SPARSE_INDEX;
+}
+
 // Calls body with a float or a double, to choose a template's type.
 static Size in_precision(Size is_single, auto body) {
   return is_single ? body(float{}) : body(double{});

@@ -100,7 +100,7 @@ struct SparseRow {
   // The loop is scalar because gather instructions are slower than loads on many processors.
   template <class Body>
   INLINE bool each(Body body) const {
-    auto visit = [&](uint64_t entry) {
+    auto visit = [&](uint64_t entry) INLINED {
       uint64_t column = indices[entry];
       if (column >= width) [[unlikely]]
         return false;
@@ -137,7 +137,7 @@ INLINE bool typed_rows(const Design& d, Size start, Size count, Body body) {
 // Calls body(i, row) for `count` sparse rows from `start`, and returns whether all were valid.
 template <class Body>
 INLINE bool sparse_rows(const Design& d, Size start, Size count, Body body) {
-  auto with_index = [&]<class Index>(Index) {
+  auto with_index = [&]<class Index>(Index) INLINED {
     if (!d.values.data) return typed_rows<Index, One>(d, start, count, body);
     if (d.values.type == F32) return typed_rows<Index, float>(d, start, count, body);
     return typed_rows<Index, double>(d, start, count, body);

@@ -197,6 +197,10 @@ class Descriptor:
         self._run(library().lk_squares, _in(weights, (self.rows,)), _out(out))
         return out
 
+    def has_duplicates(self) -> bool:
+        seen = np.zeros(self.width, np.int64)
+        return bool(_checked(library().lk_has_duplicates(self.fields, _out(seen))))
+
     def gram(
         self,
         weights: Floats,

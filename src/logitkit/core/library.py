@@ -16,6 +16,7 @@ _SIGNATURES = {
     "scores": "i pip ipp",
     "sums": "i pip ipp",
     "squares": "i pip pp",
+    "has_duplicates": "i pp",
     "gram": "i pip p pipi iip",
     "load": "i pip pip pi ip",
     "binary": "i pip pppp i ppppp",

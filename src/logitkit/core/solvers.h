@@ -120,6 +120,14 @@ void descend_gram(const QuadraticModel& m, Size sweeps, const T* hessian, Size p
       });
 }
 
+struct Ones {  // a column of ones, in the guise of a SparseRow
+  Size count;
+  INLINE bool each(auto body) const {
+    for (Size i = 0; i < count; i++) body(i, 1.0);
+    return true;
+  }
+};
+
 // The same without H. The rows of `d` are a design's columns, after `ones` columns of ones, and
 // coordinate j is parameter places[j]. The state has a line of X @ d for each class and then, for
 // several classes, their mean under `probabilities`. `weights` has a line for each class too.
@@ -130,25 +138,30 @@ bool descend_columns(const QuadraticModel& m, Size sweeps, const Design& d, Size
   const Size rows = d.sparse, width = ones + d.rows;
   double *const scores = m.state + m.size, *const mean = scores + classes * rows;
   bool is_valid = true;
-  auto each = [&](Size j, auto body) {
+  // Calls body(first, column) with the start of coordinate j's line, and its column's entries.
+  auto with_column = [&](Size j, auto body) INLINED {
     Size line = Binary ? 0 : places[j] / width, column = places[j] - line * width - ones;
-    auto visit = [&, first = line * rows](Size i, double value) { body(i, first + i, value); };
-    for (Size i = 0; column < 0 && i < rows; i++) visit(i, 1);
-    if (column >= 0)
-      is_valid &= sparse_rows(d, column, 1, [&](Size, auto x) { return x.each(visit); });
+    if (column < 0) return void(body(line * rows, Ones{rows}));
+    is_valid &=
+        sparse_rows(d, column, 1, [&](Size, auto x) INLINED { return body(line * rows, x); });
   };
-  auto product_at = [&](Size j) {
+  auto product_at = [&](Size j) INLINED {
     double older = 0, newer = 0;  // two sums, so that an addition need not wait for the last
-    each(j, [&](Size i, Size at, double value) {
-      double sum = older + value * weights[at] * (Binary ? scores[at] : scores[at] - mean[i]);
-      older = newer, newer = sum;
+    with_column(j, [&](Size first, auto x) INLINED {
+      return x.each([=, &older, &newer, w = weights + first, s = scores + first](
+                        Size i, double value) INLINED {
+        double sum = older + value * w[i] * (Binary ? s[i] : s[i] - mean[i]);
+        older = newer, newer = sum;
+      });
     });
     return older + newer;
   };
-  auto move = [&](Size j, double change) {
-    each(j, [=](Size i, Size at, double value) {
-      scores[at] += change * value;
-      if (!Binary) mean[i] += change * value * probabilities[at];
+  auto move = [&](Size j, double change) INLINED {
+    with_column(j, [&](Size first, auto x) INLINED {
+      return x.each([=, s = scores + first](Size i, double value) INLINED {
+        s[i] += change * value;
+        if (!Binary) mean[i] += change * value * probabilities[first + i];
+      });
     });
   };
   m.descend(sweeps, product_at, move, [&] {
@@ -195,6 +208,18 @@ INLINE void solve_dual_row(Size n, double reach, const double* scores, const dou
   }
 }
 
+// Rows in random order come from memory, so the next is fetched while this one is solved.
+INLINE void prefetch_row(const Design& d, Size i) {
+  if (uint64_t(i) >= uint64_t(d.rows)) return;
+  sparse_rows(d, i, 1, [](Size, auto row) INLINED {
+    for (uint64_t entry = row.begin; entry < row.end; entry += 8) {
+      __builtin_prefetch(row.indices + entry);
+      if (row.values) __builtin_prefetch(row.values + entry);
+    }
+    return true;
+  });
+}
+
 // One sweep of coordinate ascent on the dual of ridge regression, over ones and sparse columns.
 // Keeps coef = -inverse * X.T @ (weights * (probabilities - response)), where `inverse` is 1 over
 // each column's ridge and `reach` is weights * X**2 @ inverse. Returns about twice the duality gap.
@@ -204,38 +229,42 @@ double sweep_dual(const Design& d, Size classes, const Size* order, const double
                   double* probabilities, double* coef, double* work) {
   const Size n = Binary ? 1 : classes;
   double *scores = work, *before = work + n, *change = work + 2 * n, gap = 0;
+  Size step = 0;  // if all columns have one ridge, a row reads half as much memory
+  for (Size j = 1; j < d.sparse; j++) step |= inverse[1 + j] != inverse[1];
   for (Size place = 0; place < d.rows; place++) {
     const Size i = order[place];
+    if (place + 1 < d.rows) prefetch_row(d, order[place + 1]);
     double *t = logits + i * n, *p = probabilities + i * n;
-    bool is_valid =
-        uint64_t(i) < uint64_t(d.rows) &&
-        sparse_rows(
-            d, i, 1,
-            [&](Size, auto row) {
-              double older = 0, newer = 0;
-              for (Size k = 0; k < n; k++) scores[k] = coef[k] + (offset ? offset[i * n + k] : 0);
-              if (!row.each([&](Size j, double value) {
-                    if (!Binary) return add_multiple(scores, n, value, coef + (1 + j) * n);
-                    double sum = older + value * coef[1 + j];
-                    older = newer, newer = sum;
-                  }))
-                return false;
-              scores[0] += older + newer;
-              double mean = 0, square = 0;
-              for (Size k = 0; k < n; k++) {
-                double apart = scores[k] - t[k];
-                before[k] = p[k], mean += p[k] * apart, square += p[k] * apart * apart;
-              }
-              gap += weights[i] * (square - mean * mean);
-              solve_dual_row(n, reach[i], scores, before, t, p, change);
-              for (Size k = 0; k < n; k++) change[k] = weights[i] * (before[k] - p[k]);
-              add_multiple(coef, n, inverse[0], change);
-              return row.each([&, first = change[0]](Size j, double value) {
-                if (!Binary)
-                  return add_multiple(coef + (1 + j) * n, n, value * inverse[1 + j], change);
-                coef[1 + j] += value * inverse[1 + j] * first;
-              });
-            });
+    bool is_valid = uint64_t(i) < uint64_t(d.rows) &&
+                    sparse_rows(
+                        d, i, 1,
+                        [&](Size, auto row) {
+                          double older = 0, newer = 0;
+                          for (Size k = 0; k < n; k++)
+                            scores[k] = coef[k] + (offset ? offset[i * n + k] : 0);
+                          if (!row.each([=, &older, &newer](Size j, double value) INLINED {
+                                if (!Binary)
+                                  return add_multiple(scores, n, value, coef + (1 + j) * n);
+                                double sum = older + value * coef[1 + j];
+                                older = newer, newer = sum;
+                              }))
+                            return false;
+                          scores[0] += older + newer;
+                          double mean = 0, square = 0;
+                          for (Size k = 0; k < n; k++) {
+                            double apart = scores[k] - t[k];
+                            before[k] = p[k], mean += p[k] * apart, square += p[k] * apart * apart;
+                          }
+                          gap += weights[i] * (square - mean * mean);
+                          solve_dual_row(n, reach[i], scores, before, t, p, change);
+                          for (Size k = 0; k < n; k++) change[k] = weights[i] * (before[k] - p[k]);
+                          add_multiple(coef, n, inverse[0], change);
+                          return row.each([=, first = change[0]](Size j, double value) INLINED {
+                            value *= inverse[1 + j * step];
+                            if (!Binary) return add_multiple(coef + (1 + j) * n, n, value, change);
+                            coef[1 + j] += value * first;
+                          });
+                        });
     if (!is_valid) return -1;
   }
   return __builtin_fabs(gap);

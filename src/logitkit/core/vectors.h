@@ -6,6 +6,8 @@
 #include <stdint.h>
 
 #define INLINE inline __attribute__((always_inline))
+// For a lambda, so that what it captures by reference can stay in registers.
+#define INLINED __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
 
 using Size = int64_t;

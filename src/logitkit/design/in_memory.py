@@ -127,7 +127,7 @@ class Stacked(CoreDesign):
         if not self.dense:
             return self
         twin = Stacked(self.rows, self.dense, self.sparse, self.is_divisible)
-        twin._summed = np.unique(columns[(columns > 0) & (columns < self.first_sparse)]) - 1
+        twin._summed = np.flatnonzero(np.bincount(columns, minlength=1)[1 : self.first_sparse])
         return twin
 
     def compressed(self) -> Design:

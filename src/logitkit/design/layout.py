@@ -147,9 +147,9 @@ class Columns:
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:
             return stacked
-        # A small table or sparse matrix is copied, so that the user's later edits do no harm.
-        if self.sparse is None and isinstance(self.dense, np.ndarray):
-            return Stacked(self.rows, dense, None, is_divisible=False)
+        # The user's later edits must do no harm. A small matrix is a copy already; a table is not.
+        if not (isinstance(self.dense, list) or self.factors):
+            return Stacked(self.rows, dense, self.sparse, is_divisible=False)
         if self.sparse is None:
             return Explicit(stacked.explicit())
         is_narrow = min(self.rows, stacked.width) <= FEW_DUMMIES

@@ -152,7 +152,14 @@ class Sparse(NamedTuple):
         return Sparse(starts, self.indices[kept], data, self.width)
 
     def csr(self) -> Matrix:
-        """Share the arrays where SciPy can read them as they are."""
+        """Share the arrays, unless SciPy might sort them in place."""
+        matrix = self._shared_csr()
+        return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+
+    def csc(self) -> Matrix:
+        return self._shared_csr().tocsc()
+
+    def _shared_csr(self) -> Matrix:
         kept = slice(self.starts[0], self.starts[-1])
         if not (
             _are_starts(self.starts, self.stored) and _are_below(self.indices[kept], self.width)

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.design import Matrix
 from logitkit.design.device import DeviceMatrix, is_foreign, is_on_device, to_host
+from logitkit.design.in_memory import Explicit
 from logitkit.design.storage import check_sparse
 from logitkit.errors import DataError
 from logitkit.lazy import is_series, is_sparse, pd, sp
@@ -47,7 +48,8 @@ def as_matrix(data: Any) -> Matrix:
             matrix = type(matrix)(
                 (matrix.data.astype(float), matrix.indices, matrix.indptr), matrix.shape
             )
-        if not matrix.has_canonical_format:
+        # Unsorted indices do no harm, and sorting them could take as long as the fit.
+        if not matrix.has_canonical_format and Explicit(matrix).core.has_duplicates():
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return matrix
