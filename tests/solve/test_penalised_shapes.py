@@ -87,8 +87,8 @@ def test_a_path_reaches_each_minimum(shape, classes, count):
 def test_a_dense_array_of_mostly_zeros_gives_the_same_fit_when_stored_sparsely(
     penalty, rng, monkeypatch
 ):
-    X = rng.poisson(0.03, (6_000, 120)) + rng.integers(0, 3, 120).astype(float)
-    y = rng.random(6_000) < 0.3 + 0.4 * (X[:, 0] > X[:, 0].min())
+    X = rng.poisson(0.03, (9_000, 120)) + rng.integers(0, 3, 120).astype(float)
+    y = rng.random(9_000) < 0.3 + 0.4 * (X[:, 0] > X[:, 0].min())
     sparsely = lk.fit(X, y, penalty=penalty, tol=1e-6)
     assert build_problem(open_data(X, y, Options())).source.in_memory.design.dense is None
     monkeypatch.setattr("logitkit.design.in_memory.Stacked.compressed", lambda self: self)

@@ -45,7 +45,10 @@ class Cholesky:
     def solve(self, values: Floats) -> Floats:
         if self._is_small:
             return kernels.cholesky_solve(self.scale, self.upper, values)
-        scale = self.scale if values.ndim == 1 else self.scale[:, None]
+        if values.ndim == 1:  # LAPACK would first pack the matrix, which takes longer than this
+            half = linalg().blas.dtrsv(self.upper, values * self.scale, trans=1)
+            return np.asarray(linalg().blas.dtrsv(self.upper, half) * self.scale)
+        scale = self.scale[:, None]
         return np.asarray(linalg().lapack.dpotrs(self.upper, values * scale)[0] * scale)
 
     @cached_property

@@ -9,9 +9,9 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import QuadraticModel
 from logitkit.design.in_memory import Explicit, Stacked
-from logitkit.families.likelihood import HessianRequest
+from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.lazy import sp
-from logitkit.solve.loop import Step, Stopping
+from logitkit.solve.loop import DEFAULT_PRECISION, Step, Stopping
 from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
 from logitkit.solve.quadratic import absolute_growth, solve_by_active_set, solve_by_coordinates
@@ -28,13 +28,13 @@ STALENESS = 0.8
 # The model is only an approximation, so it is solved to about this share of its gain.
 LOOSE_SHARE = 0.1
 TIGHT_SHARE = 0.01
-MOST_SWEEPS = 2_000
+FEWEST_SWEEPS, MOST_SWEEPS = 100, 2_000
+# Exact steps for k parameters take about as long as sweeps over k**3 entries, divided by this.
+CHOLESKY_SPEED = 10
 MOST_DAMPING = 0.3
 # The gap is of first order in the error and the objective's excess of second, so far smaller.
-CERTIFIED_GAP = 1e-4
+CERTIFIED_GAP = 1e-3
 GRADIENT_ROUNDING = 1e-14
-# With a Hessian at hand, a larger gap than this calls for an exact solution of the model instead.
-GUARD_GAP = 1e-3
 BY_ROW = HessianRequest(by_row=True)
 
 
@@ -42,14 +42,16 @@ class GramLasso:
     """Proximal Newton steps on a working set of columns, whose Hessian is kept between steps.
 
     That Hessian stays valid along a path. When the working set outgrows it, steps come from
-    `ColumnLasso` or, for rows that are not in memory, from L-BFGS within one orthant.
+    `ColumnLasso` or, for rows that are not in memory, from L-BFGS within one orthant. With
+    `by_columns` they do so from the start, for as long as that is the cheaper way.
     """
 
     patience = 10
 
-    def __init__(self, objective: Objective, stop: Stopping) -> None:
+    def __init__(self, objective: Objective, stop: Stopping, by_columns: bool) -> None:
         self.objective, self._stop = objective, stop
-        self._fallback: ColumnLasso | OrthantLasso | None = None
+        self._columnwise = ColumnLasso(objective, stop) if by_columns else None
+        self._fallback: ColumnLasso | OrthantLasso | None = self._columnwise
         self._always = hessian_work(objective) <= CHEAP_HESSIAN or (
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
         )
@@ -61,6 +63,7 @@ class GramLasso:
 
     def retarget(self, objective: Objective) -> None:
         self.objective, self._distance, self._needs_exact = objective, math.inf, False
+        self._fallback = self._columnwise or self._fallback
         if self._fallback:
             self._fallback.retarget(objective)
 
@@ -100,6 +103,8 @@ class GramLasso:
 
     def step(self, point: Point, is_guess: bool = False) -> Step:
         objective, penalty = self.objective, _penalty(self.objective)
+        if self._fallback is self._columnwise is not None and self._columnwise.is_slow:
+            self._fallback, self._due, self._needs_exact = None, True, True
         if not (self._fallback or self._prepare(point)):
             self._fallback = (ColumnLasso if suits_columns(objective) else OrthantLasso)(
                 objective, self._stop
@@ -142,10 +147,9 @@ class GramLasso:
         direction[chosen] = target - start
         gain = _gain(point, direction, penalty.lasso)
         distance = math.sqrt(abs(gain))
-        if distance <= allowed and not is_exact:
-            gap = duality_gap(objective, point, direction)
-            if gap > GUARD_GAP * point.value:  # sweeps may have stalled far from the minimum
-                self._needs_exact, distance = True, 2 * allowed
+        is_doubtful = distance <= allowed and not is_exact  # sweeps can stall far from the minimum
+        if is_doubtful and duality_gap(objective, point) > CERTIFIED_GAP * point.value:
+            self._needs_exact, distance = True, 2 * allowed
         self._due = self._age > 1 and distance > 0.3 * self._distance
         self._distance = distance
         return Step(direction, gain, distance)
@@ -154,7 +158,7 @@ class GramLasso:
         """Make the Hessian cover every parameter that may move, if one of that size is allowed."""
         likelihood = self.objective.likelihood
         self._age += 1
-        if point.request is not None:
+        if point.request == EXACT:
             self._chosen, self._hessian = np.arange(likelihood.size), point.hessian
             self._age = 0
             return True
@@ -168,15 +172,17 @@ class GramLasso:
         if active > 0.8 * most:  # too little room would be left for columns to enter
             return False
         # Take in the likely next entrants too, since every widening costs a pass.
-        ranked = np.argsort(-urgency, kind="stable")[: np.count_nonzero(urgency)]
         required = min(needed, 2 * active + FIRST_WORKING_SET, most)
-        ranked = ranked[: min(int(1.15 * required) + 20, most)]
-        absent = ranked[~np.isin(ranked, self._columns)]
+        wanted = min(int(1.15 * required) + 20, most, np.count_nonzero(urgency))
+        ranked = np.argpartition(-urgency, wanted - 1)[:wanted]
+        is_absent = np.ones(len(urgency), bool)
+        is_absent[self._columns] = False
+        absent = ranked[is_absent[ranked]]
         if self._due or self._anchor is None or len(absent) + len(self._columns) > most:
             self._anchor, self._age, self._due = point, 0, False
             self._columns, self._chosen = self._columns[:0], self._chosen[:0]
             self._widen(np.sort(ranked))
-        elif np.isin(absent, ranked[:required]).any():
+        elif (urgency[absent] > 1).any():
             self._widen(np.sort(absent))
         return True
 
@@ -184,7 +190,7 @@ class GramLasso:
         assert self._anchor is not None
         likelihood, known = self.objective.likelihood, len(self._chosen)
         columns = np.concatenate([self._columns, new])
-        rough = len(columns) * likelihood.scores > EXACTLY_SOLVED
+        rough = len(columns) * likelihood.scores > EXACTLY_SOLVED and not self._needs_exact
         request = HessianRequest(columns, new if known else None, rough=rough)
         block = (
             replace(self.objective, focus=new[:0])
@@ -193,7 +199,7 @@ class GramLasso:
         )
         rows, added = likelihood.parameters_of(columns), likelihood.parameters_of(new)
         if known:
-            fresh = ~np.isin(added, self._chosen)
+            fresh = ~np.isin(added, self._chosen, kind="table")
             block, added = block[:, fresh], added[fresh]
         self._columns, self._chosen = columns, np.concatenate([self._chosen, added])
         size, dtype = len(self._chosen), np.float32 if rough else np.float64
@@ -254,7 +260,7 @@ class ColumnLasso:
     model roughly, so the duality gap must confirm the answer.
     """
 
-    patience = 10
+    is_slow = False  # whether the last step cost more than factorising the Hessian would
 
     def __init__(self, objective: Objective, stop: Stopping) -> None:
         self.objective, self._stop, self._damping = objective, stop, MOST_DAMPING
@@ -263,16 +269,13 @@ class ColumnLasso:
         design = self._block.design
         self._ones = isinstance(design, Stacked) and design.dense is None
         if isinstance(design, Stacked) and design.sparse and self._ones:
-            self._matrix = design.sparse.csr().tocsc()
+            self._matrix = design.sparse.csc()
         else:
             self._matrix = sp.csc_array(design.explicit())
         self._columns = Explicit(self._matrix.T)
 
     def retarget(self, objective: Objective) -> None:
-        self.objective = objective
-
-    def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
-        return None
+        self.objective, self.is_slow = objective, False
 
     def hessian_request(self) -> HessianRequest | None:
         return BY_ROW
@@ -303,18 +306,30 @@ class ColumnLasso:
             probabilities,
         )
         target = self._stop.target(point.value)
-        solve_by_coordinates(
-            model, min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping)), 0.0, MOST_SWEEPS
+        is_near = duality_gap(objective, point) <= CERTIFIED_GAP * point.value
+        share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
+        budget = self._sweeps_per_factorisation(places)
+        is_solved = solve_by_coordinates(
+            model, share, is_near * target**2 / 4, min(budget, MOST_SWEEPS)
         )
+        self.is_slow = not is_solved and budget < MOST_SWEEPS
         moved = point.parameters.copy()
         moved[places] = model.target
         direction = _centred(objective, moved) - point.parameters
         gain = _gain(point, direction, penalty.lasso)
-        distance = math.sqrt(max(gain, 0.0))
-        self._damping = min(math.sqrt(max(gain, 0.0) / point.value), MOST_DAMPING)
-        if distance <= target:
-            distance = _certified(objective, point, direction, distance, self._stop)
-        return Step(direction, gain, distance)
+        distance = math.sqrt(abs(gain))
+        self._damping = min(distance / math.sqrt(point.value), MOST_DAMPING)
+        enough = replace(self._stop, precision=DEFAULT_PRECISION).target(point.value)
+        if distance <= enough and not (is_solved or self.is_slow):
+            distance = min(distance, target)  # more digits would take too long
+        return Step(direction, gain, distance if is_near else max(distance, 2 * target))
+
+    def _sweeps_per_factorisation(self, places: Integers) -> int:
+        likelihood = self.objective.likelihood
+        columns = np.maximum(places % likelihood.width - self._ones, 0)
+        entries = np.diff(self._matrix.indptr)[columns].sum() + len(places)
+        size = np.count_nonzero(np.bincount(columns)) * likelihood.scores
+        return FEWEST_SWEEPS + int(float(size) ** 3 / CHOLESKY_SPEED / max(entries, 1))
 
     def _curvature(self, by_row: Floats) -> tuple[Floats, Floats | None]:
         """Add a share of each row's squared residual to its curvature, for the quadratic model.
@@ -374,12 +389,12 @@ def _gain(point: Point, direction: Floats, lasso: Floats) -> float:
     return -float(point.gradient[moved] @ step) - absolute_growth(start, step, lasso[moved])
 
 
-def duality_gap(objective: Objective, point: Point, direction: Floats) -> float:
+def duality_gap(objective: Objective, point: Point) -> float:
     """Bound the objective's excess over its minimum, from the gradient ``g`` of its smooth part.
 
     That part ``F`` is convex and positive. So if ``s |g| <= lasso`` for some ``s`` up to 1, the
-    minimum is at least ``s (F - g @ b)``. The step in `direction` stands in for the way that
-    unpenalised parameters have still to go.
+    minimum is at least ``s (F - g @ b)``. This holds the unpenalised parameters where
+    they are, so it is used together with the length of the Newton step.
     """
     lasso, gradient, parameters = _penalty(objective).lasso, point.gradient, point.parameters
     is_penalised = lasso > 0
@@ -387,14 +402,4 @@ def duality_gap(objective: Objective, point: Point, direction: Floats) -> float:
     rounding = GRADIENT_ROUNDING * (np.abs(slopes).max(initial=0.0) + point.loss)
     scale = 1 / max(((np.abs(slopes) - rounding) / weights).max(initial=0.0), 1.0)
     smooth = point.value - lasso @ np.abs(parameters)
-    unpenalised = np.abs(gradient * direction)[~is_penalised].sum()
-    return float(point.value - scale * (smooth - slopes @ parameters[is_penalised]) + unpenalised)
-
-
-def _certified(
-    objective: Objective, point: Point, direction: Floats, distance: float, stop: Stopping
-) -> float:
-    """Accept an estimate of the distance if the duality gap is small. Otherwise use the gap's."""
-    gap = duality_gap(objective, point, direction)
-    is_small = gap <= max(CERTIFIED_GAP, stop.precision / 100) * point.value
-    return distance if is_small else max(math.sqrt(2 * gap), 2 * stop.target(point.value))
+    return float(point.value - scale * (smooth - slopes @ parameters[is_penalised]))

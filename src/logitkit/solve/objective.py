@@ -143,7 +143,12 @@ class Objective:
 
         Unless `exact`, the penalty's part is the stand-in that keeps it positive.
         """
-        matrix: Floats = point.hessian.take(self.free, 0).take(self.free, 1)
+        is_whole = np.array_equal(self.free, np.arange(self.likelihood.size))
+        matrix: Floats = (
+            point.hessian.copy()
+            if is_whole
+            else point.hessian.take(self.free, 0).take(self.free, 1)
+        )
         if self.penalty and exact:
             self.penalty.add_hessian(point.parameters, self.free, matrix)
         elif self.penalty:

@@ -12,7 +12,7 @@ from logitkit.design.sources import Source
 from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.lasso import ColumnLasso, GramLasso, suits_columns
+from logitkit.solve.lasso import GramLasso, suits_columns
 from logitkit.solve.loop import Solution, Stopping, minimise, take_step
 from logitkit.solve.newton import (
     CHEAP_HESSIAN,
@@ -60,7 +60,9 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
     size, dense = likelihood.size, 1 + len(layout.centre)
     if not likelihood.is_canonical or size <= FEW_PARAMETERS:
         return None
-    is_affordable = objective.penalty is None or hessian_work(objective) < AFFORDABLE_HESSIAN
+    is_mostly_factorising = likelihood.scores > 1 and objective.source.rows < size
+    most = CHEAP_HESSIAN if is_mostly_factorising else AFFORDABLE_HESSIAN
+    is_affordable = objective.penalty is None or hessian_work(objective) < most
     if size <= DENSE_COEFFICIENTS and is_affordable:
         return None
     if dense == layout.width <= min(WIDEST_DENSE_BLOCK, 2 * objective.source.rows):
@@ -126,53 +128,47 @@ def solve(
     pilot: Pilot | None = None,
 ) -> Solution:
     """Minimise `objective` by the method that costs least for its shape."""
-    stop, source, block = (
-        refined(stop, objective, layout),
-        objective.source,
-        objective.source.in_memory,
-    )
+    if isinstance(start, np.ndarray) and (first := _solve_wide_ridge(objective, start, stop)):
+        is_done = first.converged and not _is_small(objective)
+        return first if is_done else resume(first, objective, layout, stop)
+    stop, source = refined(stop, objective, layout), objective.source
     if isinstance(start, Point):
         return _solve_smooth(objective, layout, start, stop, pilot)
-    if objective.penalty and objective.penalty.lasso is not None:
-        rule = lasso_rule(objective, stop)
-        if not source.is_remote:
-            return minimise(objective, approach(objective, start, rule), rule, stop)
-        sample = replace(objective, source=pilot_sample(source, len(objective.free)))
-        return minimise(
-            objective, solve(sample, layout, start, Stopping(1.0)).parameters, rule, stop
-        )
-    is_wide = objective.likelihood.size > FEW_PARAMETERS and 1 + source.rows < layout.width
-    design = block.design if block else None
-    if (
-        block
-        and is_wide
-        and isinstance(design, CoreDesign)
-        and (inverse := inverse_ridge(objective)) is not None
-    ):
-        if design.sparse is None:
-            first = solve_in_row_space(objective, block, inverse, start, stop, solve)
-        elif (
-            isinstance(design, Stacked)
-            and design.dense is None
-            and stop.precision > NEWTON_PRECISION
-        ):
-            first = solve_dual(objective, block, inverse, stop)
-        else:
-            return _solve_smooth(objective, layout, start, stop, pilot)
-        return first if first.converged else resume(first, objective, layout, stop)
-    return _solve_smooth(
-        objective, layout, newton_in_core(objective, start, stop) or start, stop, pilot
-    )
+    if not (objective.penalty and objective.penalty.lasso is not None):
+        opening = newton_in_core(objective, start, stop) or start
+        return _solve_smooth(objective, layout, opening, stop, pilot)
+    rule = lasso_rule(objective, stop)
+    if not source.is_remote:
+        return minimise(objective, approach(objective, start, rule), rule, stop)
+    sample = replace(objective, source=pilot_sample(source, len(objective.free)))
+    return minimise(objective, solve(sample, layout, start, Stopping(1.0)).parameters, rule, stop)
 
 
-def lasso_rule(objective: Objective, stop: Stopping) -> GramLasso | ColumnLasso:
+def _is_small(objective: Objective) -> bool:
+    return objective.source.entries * objective.likelihood.scores <= PRECISE
+
+
+def _solve_wide_ridge(objective: Objective, start: Floats, stop: Stopping) -> Solution | None:
+    block, likelihood = objective.source.in_memory, objective.likelihood
+    is_wide = likelihood.size > FEW_PARAMETERS and 1 + objective.source.rows < likelihood.width
+    if not (block and is_wide and isinstance(design := block.design, CoreDesign)):
+        return None
+    if (inverse := inverse_ridge(objective)) is None:
+        return None
+    if design.sparse is None:
+        return solve_in_row_space(objective, block, inverse, start, stop, solve)
+    is_plain = isinstance(design, Stacked) and design.dense is None
+    return solve_dual(objective, block, inverse, stop) if is_plain else None
+
+
+def lasso_rule(objective: Objective, stop: Stopping) -> GramLasso:
     source, likelihood = objective.source, objective.likelihood
     is_sparse = 4 * source.entries < source.rows * likelihood.width
     is_wide = is_sparse and likelihood.size > WIDEST_SPARSE_GRAM
-    return (ColumnLasso if is_wide and suits_columns(objective) else GramLasso)(objective, stop)
+    return GramLasso(objective, stop, by_columns=is_wide and suits_columns(objective))
 
 
-def approach(objective: Objective, start: Floats, rule: GramLasso | ColumnLasso) -> Point:
+def approach(objective: Objective, start: Floats, rule: GramLasso) -> Point:
     """Lower the lasso's penalty in stages from where `start` is optimal.
 
     From a cold start, a weak penalty would let in far more columns than the answer has.

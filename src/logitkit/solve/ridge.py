@@ -16,8 +16,8 @@ from logitkit.design.block import Block
 from logitkit.design.in_memory import Stacked
 from logitkit.design.layout import Layout
 from logitkit.design.sources import MemorySource
-from logitkit.design.storage import Dense
-from logitkit.solve.loop import DEFAULT_PRECISION, Solution, Stopping
+from logitkit.design.storage import Dense, Sparse
+from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import NotFinite, Objective, Shrinkage
 from logitkit.threads import linalg
 
@@ -32,10 +32,10 @@ JITTER = 1e-13
 def inverse_ridge(objective: Objective) -> Floats | None:
     """Return 1 / ridge for each column (0 if not free), if all but the intercept are penalised."""
     likelihood, penalty = objective.likelihood, objective.penalty
-    if not (likelihood.is_canonical and isinstance(penalty, Shrinkage)):
+    if not (likelihood.is_canonical and isinstance(penalty, Shrinkage) and penalty.lasso is None):
         return None
     ridge, free = penalty.ridge[: likelihood.width], objective.is_free[: likelihood.width]
-    if (free[1:] > ridge[1:] * 1e300).any():
+    if (free[1:] * 1e-300 > ridge[1:]).any():
         return None
     return np.divide(free, ridge, out=np.zeros(len(free)), where=ridge > 0)
 
@@ -124,10 +124,15 @@ def solve_in_row_space(
     )
     penalty = Shrinkage(reduced.for_every_score(np.append(0.0, ones)))
     small = Objective(source, reduced, reduced.parameters_of(columns), penalty, objective.symmetric)
-    first = np.zeros(reduced.size)
-    reduced.coefficients(first)[:, 0] = likelihood.coefficients(start)[:, 0]
-    layout = Layout(reduced.width, columns, has_intercept, 0 * ones, ones)
-    found = solve(small, layout, first, stop)
+    # Dual ascent is quickest when the rows are nearly orthogonal, and soon gives up otherwise.
+    down, along = np.tril_indices(rows)
+    triangle = Sparse(np.arange(rows + 1).cumsum(), along, lower[down, along], rows)
+    by_rows = replace(block, design=Stacked(rows, None, triangle, False))
+    if not (found := solve_dual(small, by_rows, np.append(0.0, ones), stop)).converged:
+        first = np.zeros(reduced.size)
+        reduced.coefficients(first)[:, 0] = likelihood.coefficients(start)[:, 0]
+        layout = Layout(reduced.width, columns, has_intercept, 0 * ones, ones)
+        found = solve(small, layout, first, stop)
 
     coef = reduced.coefficients(found.parameters)
     by_row = linalg().solve_triangular(
@@ -135,11 +140,11 @@ def solve_in_row_space(
     )
     parameters = (by_row.T @ scaled) * np.sqrt(inverse)
     parameters[:, 0] = coef[:, 0]
-    # X X' holds only half the digits of X, so the rows themselves confirm the answer.
+    # X X' holds only half the digits of X. With the jitter its minimum is a lower bound, which
+    # the rows themselves must confirm.
     point = objective.evaluate(parameters.ravel())
-    slopes = likelihood.coefficients(point.gradient)
-    distance = math.sqrt((slopes**2 @ inverse).sum() + found.distance**2)
-    converged = distance <= replace(stop, precision=DEFAULT_PRECISION).target(point.value)
+    distance = math.sqrt(2 * abs(point.value - found.value) + found.distance**2)
+    converged = found.converged and distance <= stop.target(point.value)
     return Solution(
         point.parameters, point.value, point.loss, converged, distance, found.history, point
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
 
@@ -27,7 +28,7 @@ from logitkit.progress import progress_line
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
 from logitkit.text import option, plural
-from logitkit.threads import parallel
+from logitkit.threads import in_order, parallel
 from logitkit.tuning.path import Path, fit_alphas, path_options
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ METRICS = {
 EXTRA_ALPHAS, EXTENSIONS = 25, 6
 # It stops once that many alphas changed the score by less than this.
 NEGLIGIBLE_GAIN = 1e-5
+# Folds with up to this many numbers in all are held at once.
+CONCURRENT_ENTRIES = 20_000_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -168,11 +171,14 @@ def cross_validate(
             if report:
                 report("fitting all rows")
             more, warned = fit_alphas(problem, grid)
+            score = partial(_score_fold, settings, problem.family, more.alphas, metric)
+            # Coordinate descent uses one thread, so folds run side by side if memory allows.
+            is_small = count * problem.source.entries <= CONCURRENT_ENTRIES
             results = []
-            for number, fold in enumerate(parts, 1):
+            for one in in_order(score, list(parts)) if is_small else map(score, parts):
+                results.append(one)
                 if report:
-                    report(f"fold {number} of {count}")
-                results.append(_score_fold(fold, settings, problem.family, more.alphas, metric))
+                    report(f"fold {len(results)} of {count}")
             scores, weights, left_out, failures = zip(*results, strict=True)
             blocks.append(np.array(scores))
             found = [[*a, *b] for a, b in zip_longest(found, failures, fillvalue=())]
@@ -214,11 +220,7 @@ def _is_still_improving(result: CrossValidation) -> bool:
 
 
 def _score_fold(
-    fold: Fold,
-    options: Options,
-    family: Family,
-    alphas: Floats,
-    metric: str,
+    options: Options, family: Family, alphas: Floats, metric: str, fold: Fold
 ) -> tuple[Floats, float, int, list[Notice]]:
     """Return the scores, their weight, how many rows could not be scored, and any warnings."""
     train, test = fold
