@@ -1,4 +1,4 @@
-"""The model file: the schema of format 1, and a fitted model to and from it. Nothing is run."""
+"""The model file: its schema, and a fitted model to and from it. Nothing is run."""
 
 import json
 import math
@@ -27,7 +27,7 @@ from logitkit.tables.atomic import replacing
 from logitkit.version import __version__
 
 KIND = "logitkit model"
-FORMAT = 1
+FORMAT = 2
 # Beyond this many numbers a file keeps the standard errors, but not the covariance.
 SAVED_COVARIANCE = 1_000
 _BLOCK_BYTES = 1 << 20
