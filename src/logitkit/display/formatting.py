@@ -73,6 +73,39 @@ def brief(value: float) -> str:
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
+def format_ratio(value: float) -> str:
+    """Round a ratio for a reader: two decimals, none from 100 up, and more close to 0 or 1."""
+    if not 0 < value < math.inf:
+        return "not estimable" if math.isnan(value) else "∞" if value else "0"
+    if not 1e-4 <= value < 1e5:
+        return f"{value:.2e}"
+    if round(value, 2) >= 100:
+        return f"{value:,.0f}"
+    # Show the distance from 0 or 1: a ratio per gram would otherwise be 1.00.
+    distance = min(value, abs(value - 1) * 10) or 1.0
+    return f"{value:.{min(max(2, 1 - math.floor(math.log10(distance))), 6)}f}"
+
+
+def format_interval(lower: float, upper: float) -> str:
+    """The interval of a ratio, or nothing if it has none."""
+    if math.isnan(lower) and math.isnan(upper):
+        return ""
+    return f"{format_ratio(lower)} to {format_ratio(upper)}"
+
+
+def format_estimate(ratio: float, lower: float, upper: float) -> str:
+    """A ratio with its interval: ``1.52 (0.98 to 2.36)``."""
+    interval = format_interval(lower, upper)
+    return format_ratio(ratio) + (f" ({interval})" if interval else "")
+
+
+def format_p_value(p: float) -> str:
+    """Round a p-value for a reader: three decimals, and four where that would hide p < 0.05."""
+    if math.isnan(p):
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.4f}" if 0.0495 <= p < 0.05 else f"{p:.3f}"
+
+
 def format_p(p: float) -> str:
     return "<0.0001" if p < 1e-4 else f"{p:.4f}"
 

@@ -1,0 +1,264 @@
+"""Tables laid out as a journal prints them, and their files: Word, Excel, Markdown, LaTeX, HTML."""
+
+import html
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from logitkit.display.formatting import render
+from logitkit.errors import DataError, missing_extra
+from logitkit.tables.atomic import replacing
+from logitkit.tables.writers import write_frame
+from logitkit.text import printable
+
+Cell = str | int | float
+
+FONT = "Times New Roman"
+# Characters of 10-point text across an A4 page. A wider table is smaller, and then turned.
+PAGE_CHARACTERS = 105
+# Word opens longer tables too slowly to use. Excel's limits are in its specification.
+WORD_ROWS = 5_000
+SHEET_ROWS, CELL_CHARACTERS, SHEET_NAME_CHARACTERS = 1_048_576, 32_767, 31
+
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "∞": r"$\infty$"}
+    | {"×": r"$\times$", "≤": r"$\leq$", "≥": r"$\geq$", "−": "$-$"}
+    # At the start of a row, these would be read as options of the line break before them.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+)
+ESCAPES: dict[str, Callable[[str], str]] = {
+    "html": str,  # the template escapes it
+    "md": lambda text: re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", html.escape(text, quote=False)),
+    "tex": lambda text: text.translate(LATEX),
+}
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    """A table for a reader. Text is never interpreted, and a number stays a number in Excel."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+    text_columns: int = 1  # the first columns, which are aligned to the left
+    indented: Collection[int] = ()  # rows that belong to the one above, as levels do
+    bold: Collection[int] = ()  # rows that head a part of the table
+    groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
+    sheet: str = ""  # its name in a workbook
+
+    def text_rows(self) -> list[list[str]]:
+        return [[_as_text(cell) for cell in row] for row in self.rows]
+
+    def spans(self) -> list[tuple[str, int, int]]:
+        """Each of the `groups`, with its first and last column."""
+        runs = groupby(enumerate(self.groups), key=lambda pair: pair[1])
+        found = [(printable(name), [column for column, _ in run]) for name, run in runs if name]
+        return [(name, columns[0], columns[-1]) for name, columns in found]
+
+    def full_headings(self) -> list[str]:
+        """The headings with their groups, for formats that have one row of them."""
+        groups = self.groups or [""] * len(self.headings)
+        return [f"{a}: {b}" if a else b for a, b in zip(groups, self.headings, strict=True)]
+
+    def widths(self) -> list[int]:
+        """Characters across each column. A heading may wrap, and so may a long text."""
+        words = [max(map(len, heading.split()), default=1) for heading in self.headings]
+        columns = zip(*self.text_rows(), strict=True) if self.rows else [[""]] * len(words)
+        longest = [max(map(len, column)) for column in columns]
+        return [min(max(pair), 40) + 3 for pair in zip(words, longest, strict=True)]
+
+
+def table_format(path: str | os.PathLike[str]) -> str:
+    """The format that the name of a file asks for."""
+    suffix = re.sub("^htm$", "html", Path(path).suffix.lower()[1:])
+    if suffix not in ("docx", "xlsx", "csv", *ESCAPES):
+        raise DataError(
+            f"Cannot tell the format of {str(path)!r}. End the name with .docx, .xlsx, .md, .tex, "
+            ".html or .csv."
+        )
+    return suffix
+
+
+def save_tables(tables: Sequence[PaperTable], path: str | os.PathLike[str]) -> None:
+    """Write `tables` one after another, or on a sheet each. A CSV file takes only the first."""
+    suffix = table_format(path)
+    if suffix == "csv":
+        first = tables[0]
+        cells = pd.DataFrame(first.text_rows(), columns=first.full_headings())
+        # In a column, since lines below the table would keep programs from reading it.
+        cells["Notes"] = [" ".join(first.notes), *[""] * len(cells)][: len(cells)]
+        return write_frame(cells, path)
+    with replacing(path) as scratch:
+        if suffix == "docx":
+            _write_word(tables, scratch)
+        elif suffix == "xlsx":
+            _write_excel(tables, scratch)
+        else:
+            text = "\n".join(as_markup(table, suffix) for table in tables)
+            # A fragment of HTML cannot declare its encoding, so it keeps to ASCII.
+            scratch.write_text(text, "ascii" if suffix == "html" else "utf-8", "xmlcharrefreplace")
+
+
+def as_markup(table: PaperTable, suffix: str) -> str:
+    """Write a table as ``"html"``, ``"md"`` or ``"tex"``."""
+    return render(
+        f"table.{suffix}",
+        lambda cell: ESCAPES[suffix](printable(cell)),
+        table=table,
+        headings=table.full_headings(),
+        rows=table.text_rows(),
+    )
+
+
+def _as_text(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return printable(cell)
+    return "" if math.isnan(cell) else f"{cell:,.12g}"
+
+
+def _write_word(tables: Sequence[PaperTable], path: Path) -> None:
+    try:
+        import docx
+        from docx.enum.section import WD_ORIENT
+        from docx.shared import Mm, Pt
+    except ImportError as error:
+        raise missing_extra("Writing a Word file", "office") from error
+    if (most := max(len(table.rows) for table in tables)) > WORD_ROWS:
+        raise DataError(
+            f"The table has {most:,} rows, and the limit for Word is {WORD_ROWS:,}. Save some of "
+            "its rows, or save it as .xlsx or .csv."
+        )
+    document = docx.Document()
+    properties = document.core_properties
+    properties.author = properties.comments = properties.last_modified_by = ""
+    characters = max(sum(table.widths()) for table in tables)
+    is_turned = characters > 1.2 * PAGE_CHARACTERS
+    page = document.sections[0]
+    page.orientation = WD_ORIENT.LANDSCAPE if is_turned else WD_ORIENT.PORTRAIT
+    page.page_width, page.page_height = (Mm(297), Mm(210)) if is_turned else (Mm(210), Mm(297))
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Mm(20)
+    normal = document.styles["Normal"]
+    normal.font.name = FONT
+    normal.font.size = Pt(9 if characters > PAGE_CHARACTERS and not is_turned else 10)
+    normal.paragraph_format.space_before = normal.paragraph_format.space_after = Pt(1.5)
+    normal.paragraph_format.line_spacing = 1
+    for number, table in enumerate(tables):
+        title = document.add_paragraph()
+        title.add_run(printable(table.title)).bold = True
+        title.paragraph_format.keep_with_next = True
+        title.paragraph_format.space_before = Pt(24 if number else 0)
+        title.paragraph_format.space_after = Pt(6)
+        _add_word_table(document, table, Mm(257 if is_turned else 170))
+        for note in table.notes:
+            document.add_paragraph().add_run(printable(note)).font.size = Pt(8.5)
+    document.save(str(path))
+
+
+def _add_word_table(document: Any, table: PaperTable, page_width: int) -> None:
+    """Rules above and below the headings and below the last row, and no others."""
+    from docx.enum.table import WD_CELL_VERTICAL_ALIGNMENT
+    from docx.enum.text import WD_ALIGN_PARAGRAPH
+    from docx.oxml import OxmlElement
+    from docx.oxml.ns import qn
+    from docx.shared import Emu, Pt
+
+    widths = table.widths()
+    grid = document.add_table(rows=0, cols=len(widths))
+    grid.autofit = False
+    for column, width in zip(grid.columns, widths, strict=True):
+        column.width = Emu(page_width * width // sum(widths))
+    above = [[""] * len(widths)] if table.groups else []
+    head = [*above, [printable(heading) for heading in table.headings]]
+    lines = [*head, *table.text_rows()]
+    for number, texts in enumerate(lines):
+        row, position = grid.add_row(), number - len(head)
+        # python-docx has no properties for rules, or for headings that repeat on each page.
+        for name in ["cantSplit", *["tblHeader"] * (position < 0)]:
+            row._tr.get_or_add_trPr().append(OxmlElement(f"w:{name}"))
+        cells = list(zip(range(len(texts)), row.cells, texts, strict=True))
+        if is_groups := number < len(above):
+            for name, first, last in reversed(table.spans()):
+                cells[first : last + 1] = [(first, cells[first][1].merge(cells[last][1]), name)]
+        for column, cell, text in cells:
+            paragraph = cell.paragraphs[0]
+            paragraph.add_run(text).bold = position < 0 or position in table.bold or None
+            if is_groups:
+                paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER
+            elif column >= table.text_columns:
+                paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
+            elif column == 0 and position in table.indented:
+                paragraph.paragraph_format.left_indent = Pt(10)
+            is_ruled = position in (-1, len(table.rows) - 1) or (is_groups and bool(text))
+            if sides := ["top"] * (number == 0) + ["bottom"] * is_ruled:
+                rules = OxmlElement("w:tcBorders")
+                for side in sides:
+                    rules.append(OxmlElement(f"w:{side}", {qn("w:val"): "single", qn("w:sz"): "6"}))
+                cell._tc.get_or_add_tcPr().append(rules)
+            if position < 0:
+                cell.vertical_alignment = WD_CELL_VERTICAL_ALIGNMENT.BOTTOM
+
+
+def _write_excel(tables: Sequence[PaperTable], path: Path) -> None:
+    try:
+        from xlsxwriter import Workbook
+    except ImportError as error:
+        raise missing_extra("Writing an Excel file", "office") from error
+    with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
+        taken: set[str] = set()
+        for number, table in enumerate(tables, 1):
+            name = re.sub(r"[\[\]:*?/\\']", " ", printable(table.sheet))[:SHEET_NAME_CHARACTERS]
+            name = name if name.strip() and name.lower() not in taken else f"Table {number}"
+            taken.add(name.lower())
+            _fill_sheet(book, book.add_worksheet(name), table)
+
+
+def _fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:
+    styles: dict[str, Any] = {}
+
+    def write(row: int, column: int, cell: Cell, **style: Any) -> Any:
+        is_number = not isinstance(cell, str) and math.isfinite(cell)
+        # The format for text keeps a cell from becoming a formula or a date when it is edited.
+        style["num_format"] = "General" if is_number else "@"
+        if (key := repr(style)) not in styles:
+            styles[key] = book.add_format(style)
+        put = sheet.write_number if is_number else sheet.write_string
+        if put(row, column, cell if is_number else _as_text(cell), styles[key]):
+            raise DataError(
+                f"A sheet holds {SHEET_ROWS:,} rows and {CELL_CHARACTERS:,} characters in a cell. "
+                "Save the table as .csv."
+            )
+
+    widths, headings = table.widths(), table.full_headings()
+    sides = ["left" if column < table.text_columns else "right" for column in range(len(widths))]
+    top = 1 if table.title else 0
+    if table.title:
+        write(0, 0, table.title, bold=True)
+    for column, (heading, side) in enumerate(zip(headings, sides, strict=True)):
+        write(top, column, heading, bold=True, top=1, bottom=1, align=side, text_wrap=True)
+        sheet.set_column(column, column, max(widths[column], len(heading) // 2 + 4))
+    for number, row in enumerate(table.rows):
+        rule, is_bold = int(number == len(table.rows) - 1), number in table.bold
+        for column, (cell, side) in enumerate(zip(row, sides, strict=True)):
+            indent = int(column == 0 and number in table.indented)
+            style = {"align": side, "indent": indent, "bold": is_bold, "bottom": rule}
+            write(top + 1 + number, column, cell, **style)
+    for row_number, note in enumerate(table.notes, top + len(table.rows) + 2):
+        if len(widths) > 1:
+            sheet.merge_range(row_number, 0, row_number, len(widths) - 1, "")
+        write(row_number, 0, note, text_wrap=True, valign="top", font_size=9)
+        # Excel does not fit the height of merged cells to their text.
+        sheet.set_row(row_number, 13 * math.ceil((len(note) + 1) / sum(widths)))
+    sheet.freeze_panes(top + 1, 0)
+    sheet.hide_gridlines(2)
+    sheet.set_landscape()
+    sheet.fit_to_pages(1, 0)
