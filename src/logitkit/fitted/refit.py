@@ -1,0 +1,49 @@
+"""Fit other terms to the rows of a model, with all its options."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from logitkit.design.design import as_dense
+from logitkit.design.device import DeviceMatrix
+from logitkit.fitted.assemble import fit_data
+from logitkit.fitted.fitted import Fitted
+from logitkit.formula import parse
+from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.text import in_formula
+
+
+def written_terms(fitted: Fitted) -> list[str]:
+    """The model's terms, in order, as they would be typed in a formula."""
+    if (encoder := fitted.predictor.encoder) is None:
+        return list(fitted.predictor.variables)
+    factors = encoder.structure.factors
+    return [":".join(factors[name].written for name in term) for term in encoder.structure.terms]
+
+
+def refit(fitted: Fitted, terms: Sequence[str], what: str) -> Fitted:
+    """Fit `terms`, written as in a formula, and an intercept. `what` needs this, for messages.
+
+    The rows are those that the model used, even if fewer terms would leave more of them complete.
+    So a spline gets the same knots, and a category the same levels. No warning is given.
+    """
+    rows = fitted.require_rows(what)
+    options = fitted.require_training(what, reads_rows=False).options
+    return fit_data(Data.of(with_terms(fitted, rows, terms), replace(options, intercept=True)))
+
+
+def with_terms(fitted: Fitted, rows: Observations, terms: Sequence[str]) -> Observations:
+    """The same `rows`, under a formula of other `terms`."""
+    response = in_formula(rows.response_name.replace("`", "'"))
+    if rows.formula is None and response in terms:  # a column of X may have the default name of y
+        response = "`the response`"
+    formula = parse(f"{response} ~ {' + '.join(terms) or '1'}")
+    if rows.is_table:
+        return replace(rows, formula=formula)
+    places = {name: place for place, name in enumerate(fitted.predictor.variables)}
+    names = [name for name in formula.variables if name in places]
+    matrix = rows.features.on_host() if isinstance(rows.features, DeviceMatrix) else rows.features
+    frame = pd.DataFrame(as_dense(matrix[:, [places[name] for name in names]]), columns=names)
+    return replace(rows, features=frame, formula=formula)
