@@ -67,6 +67,10 @@ def model_as_json(model: "Model") -> str:
     result = {"coef": model.coef, "se": errors}
     names = ["loglik", "nobs", "family", "classes", "event", "cutpoints", "aliased", "converged"]
     names += ["deviance", "null_deviance", "aic", "bic"]
-    result |= {name: getattr(model, name) for name in names}
+    for name in names:
+        try:
+            result[name] = getattr(model, name)
+        except UnavailableError:  # the model has no likelihood
+            result[name] = None
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

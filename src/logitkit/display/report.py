@@ -26,7 +26,7 @@ from logitkit.errors import DataError, LogitkitError, LogitkitWarning, Unavailab
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.anova import likelihood_ratio_tests
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import refuse, require_likelihood, require_probabilities, rows_of
 from logitkit.inference.influence import inflation_factors, influence_table
 from logitkit.inference.intervals import odds_ratio_table
@@ -206,6 +206,8 @@ def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> 
 
 
 def _term_tests(fitted: Fitted, terms: int) -> pd.DataFrame:
+    if fitted.prefers_wald:
+        return wald_tests(fitted).sort_values("p", kind="stable")
     _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
     if fitted.cov_type.is_robust:
         raise UnavailableError("It would ignore the robust standard errors that this fit uses.")

@@ -48,7 +48,7 @@ class Account:
         table = map(str.rstrip, body)
         for caption, rows in self.sections:
             lines += ["", *filter(None, [printable(caption)]), head, *islice(table, len(rows))]
-        lines += ["", "   ".join(f"{label} {text}" for label, text in self.fit)]
+        lines += ["", *filter(None, ["   ".join(f"{label} {text}" for label, text in self.fit)])]
         return "\n".join([*lines, *map(paragraph, self.remarks)])
 
 
@@ -86,7 +86,9 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
             f"The first {MOST_ROWS} of {len(table):,} coefficients are shown; `coef` has them all."
         )
     names = {"estimate": "coef", "se": "std err", "lower": f"{100 * level:g}% lower"}
-    names["z"] = "t" if "z" in table and fitted.covariance().df < math.inf else "z"
+    names["z"] = (
+        "t" if "df" in table or ("z" in table and fitted.covariance().df < math.inf) else "z"
+    )
     headings = ["", *table.rename(columns=names).columns, "odds ratio"]
     sections: dict[str, list[list[str]]] = {}
     for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
@@ -99,6 +101,8 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
         fit += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
     fit.append(("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:.4f}"))
+    if fitted.why_no_likelihood:
+        fit = []
     title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
     notes = [*facts.notes, *filter(None, [fitted.covariance_caution(level)])]
     return Account(title, _facts(fitted), notes, headings, list(sections.items()), fit, remarks)
@@ -127,7 +131,7 @@ def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -
     estimate = row["estimate"]
     if math.isnan(estimate):
         return [name, "aliased" if name in fitted.facts.aliased else "unknown", *[""] * len(row)]
-    forms = {"z": lambda z: f"{z:.2f}", "p": format_p}
+    forms = {"z": lambda z: f"{z:.2f}", "df": lambda df: f"{df:.1f}", "p": format_p}
     cells = ["" if math.isnan(x) else forms.get(str(key), _number)(x) for key, x in row.items()]
     with np.errstate(over="ignore"):
         return [name, *cells, "" if no_ratio else _number(float(np.exp(estimate)))]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,13 +23,32 @@ LEAST_VARIANCE_RATIO = 0.1
 SMALLEST_EIGENVALUE = 1e-13
 
 
+class FTest(NamedTuple):
+    """A joint test. With an infinite `df_denominator`, ``df * f`` is chi-squared."""
+
+    df: int
+    f: float
+    df_denominator: float
+    p: float
+
+    @classmethod
+    def of(cls, df: int, f: float, denominator: float) -> "FTest":
+        is_exact = math.isinf(denominator)
+        p = special.chdtrc(df, df * f) if is_exact else special.fdtrc(df, denominator, f)
+        return cls(df, float(f), float(denominator), float(p))
+
+
 @dataclass(frozen=True)
 class Covariance:
     """The covariance ``root @ root.T`` of the reported numbers, with its degrees of freedom.
 
     The root loses half as many digits as the covariance would in ``x' V x``. A file keeps it
-    only for a model of moderate size.
+    only for a model of moderate size. A *contrast* is a vector of weights on the reported numbers,
+    such as the gradient of a probability.
     """
+
+    # Whether `df_of` depends on the contrast. If not, `df` serves for all and none need be formed.
+    has_varying_df: ClassVar[bool] = False
 
     errors: Floats
     root: Floats | None
@@ -45,20 +65,21 @@ class Covariance:
             )
         return self.root
 
-    def quantile(self, level: float) -> float:
-        return quantile(level, self.df)
+    def df_of(self, contrasts: Floats) -> Floats | float:
+        """The degrees of freedom of each contrast (along the last axis), or one number for all."""
+        return self.df
 
-    def p_values(self, statistics: Floats) -> Floats:
-        """Two-sided, for estimates over their standard errors."""
-        lower = -np.abs(statistics)
-        is_normal = math.isinf(self.df)
-        return np.asarray(2 * (special.ndtr(lower) if is_normal else special.stdtr(self.df, lower)))
+    def coefficient_df(self) -> Floats:
+        """The degrees of freedom of each reported number."""
+        size = len(self.errors)
+        return np.full(size, self.df_of(np.eye(size)) if self.has_varying_df else self.df)
 
-    def joint_p_values(self, statistics: Floats, df: Floats) -> Floats:
-        """For Wald statistics of `df` contrasts: from chi-squared or, with finite `self.df`, F."""
-        if math.isinf(self.df):
-            return np.asarray(special.chdtrc(df, statistics))
-        return np.asarray(special.fdtrc(df, self.df, statistics / df))
+    def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
+        """Test that linearly independent `contrasts`, whose values are `estimates`, are all zero.
+
+        `chi2` is their Wald statistic under this covariance.
+        """
+        return FTest.of(len(contrasts), chi2 / len(contrasts), self.df)
 
     def caution(self, level: float = 0.95) -> str | None:
         """Say how far intervals are off, if there are few clusters."""
@@ -67,7 +88,7 @@ class Covariance:
         opening = f"With only {count} clusters, intervals are too narrow and p-values too small."
         if math.isfinite(self.df):
             return f"{opening} They use t, but the standard errors tend to be too small."
-        ratio = quantile(level, count - 1) / self.quantile(level)
+        ratio = quantile(level, count - 1) / quantile(level)
         return (
             f"{opening} They use the normal distribution; t with {count - 1} df would make "
             f"{100 * level:g}% intervals {ratio:.2f} times as wide, and the standard errors "
@@ -83,10 +104,24 @@ def quantile(level: float, df: float = math.inf) -> float:
     return float(special.ndtri(upper) if math.isinf(df) else special.stdtrit(df, upper))
 
 
+def quantiles(level: float, df: Floats | float) -> Floats:
+    """The `quantile` for each of `df`."""
+    normal = quantile(level)
+    return np.where(np.isinf(df), normal, special.stdtrit(df, 0.5 + level / 2))
+
+
+def p_values(statistics: Floats, df: Floats | float) -> Floats:
+    """Two-sided, for estimates over their standard errors."""
+    lower = -np.abs(statistics)
+    return 2 * np.where(np.isinf(df), special.ndtr(lower), special.stdtr(df, lower))
+
+
 class CovarianceType:
     """The model-based covariance, the inverse of the information. Subclasses give a `meat`."""
 
     name, title, is_robust = "model", "model-based", False
+    prefers_wald = False  # to likelihood-ratio tests, in `anova`
+    why_no_likelihood: str | None = None  # see `Fitted.why_no_likelihood`
 
     def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
         """Return ``M`` for the sandwich ``root @ M @ root.T``, and the number of any clusters."""

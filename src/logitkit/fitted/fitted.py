@@ -123,6 +123,22 @@ class Fitted:
             )
         return observations
 
+    @property
+    def why_no_likelihood(self) -> str | None:
+        """Sentences that say why the estimates maximise no likelihood, and what to use instead."""
+        return self.estimator.why_no_likelihood or self.cov_type.why_no_likelihood
+
+    @property
+    def prefers_wald(self) -> bool:
+        """Whether terms are tested by Wald's F, and not by the likelihood ratio."""
+        return self.cov_type.prefers_wald or self.why_no_likelihood is not None
+
+    def likelihood_facts(self, what: str) -> Facts:
+        """The facts, for a use that takes their log-likelihoods as those of the model."""
+        if self.why_no_likelihood:
+            raise UnavailableError(f"{what} needs a likelihood. {self.why_no_likelihood}")
+        return self.facts
+
     def why_no_errors(self) -> str | None:
         """Say why the model has no standard errors, if it has none."""
         if self.estimator.why_no_errors:

@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests: of each term of a model, and between nested models of the same rows."""
+"""Tests of each term of a model, and between nested models of the same rows."""
 
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -11,19 +11,22 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.sources import MemorySource
 from logitkit.errors import DataError, UnavailableError
+from logitkit.estimators.covariance import FTest
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.families.likelihood import HessianRequest
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import (
+    refuse,
     require_likelihood,
     require_single_fit,
     rows_of,
     warn_if_robust,
+    why_no_intervals,
     with_notes,
 )
-from logitkit.inference.contrasts import RobustTest, robust_test
+from logitkit.inference.contrasts import RobustTest, robust_test, wald_test
 from logitkit.inference.terms import (
     chi_squared_p,
     in_every_class,
@@ -47,6 +50,48 @@ IN_SPAN = 1e-6
 ROUNDING = 1e-9
 
 
+def term_tests(fitted: Fitted) -> pd.DataFrame:
+    return wald_tests(fitted) if fitted.prefers_wald else likelihood_ratio_tests(fitted)
+
+
+def _tested_terms(fitted: Fitted) -> list[Term]:
+    """A term within an interaction has no test that is free of how the other is coded."""
+    terms = model_terms(fitted)
+    crossed = [term.factors for term in terms if len(term.factors) > 1]
+    return [term for term in terms if not any(term.factors < other for other in crossed)]
+
+
+def _term_weights(fitted: Fitted, term: Term, scores: Integers) -> Floats:
+    """The contrasts that pick the term's estimated coefficients in these scores."""
+    places = in_every_class(fitted, term.positions[is_estimated(fitted)[term.positions]], scores)
+    return 1.0 * (places[:, None] == fitted.shown)
+
+
+def wald_tests(fitted: Fitted) -> pd.DataFrame:
+    """Test each term by Wald's F. This needs no rows, so a saved model has it too."""
+    refuse(why_no_intervals(fitted))
+    if not fitted.estimator.has_tests:
+        raise UnavailableError(
+            f"`anova` is not valid under {fitted.estimator.penalty_noun}. Refit without `penalty`."
+        )
+    terms, scores, tables, notes = _tested_terms(fitted), fitted.family.estimated_scores, [], []
+    for part in np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores)):
+        tests = []
+        for term in terms:
+            weights = _term_weights(fitted, term, part)
+            tests.append(FTest(len(weights), np.nan, np.nan, np.nan))
+            try:
+                if len(weights):
+                    tests[-1] = wald_test(fitted, weights)[1]
+            except UnavailableError as reason:
+                notes.append(f"{term.name!r} has no test. {reason}")
+        index = pd.Index([term.name for term in terms], name="term")
+        tables.append(pd.DataFrame(tests, index, list(FTest._fields)))
+    if fitted.facts.aliased:
+        notes.append("Aliased columns are left out, so each test holds them at zero.")
+    return with_notes(stack_fits(fitted, tables), [*notes, fitted.covariance_caution()])
+
+
 def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
     """Test each term by refitting without it."""
     training = require_likelihood(fitted, "`anova`", or_firth=True)
@@ -55,22 +100,17 @@ def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
             f"`anova` needs the exact number of estimable coefficients, which is not found for "
             f"more than {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
         )
-    terms = model_terms(fitted)
-    # A term within an interaction has no test of its own that is free of how the other is coded.
-    crossed = [term.factors for term in terms if len(term.factors) > 1]
-    tested = [term for term in terms if not any(term.factors < other for other in crossed)]
+    tested = _tested_terms(fitted)
     with parallel(training.options.threads):
         table = stack_fits(
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
         )
     if not fitted.cov_type.is_robust:
         return table
-    estimated = is_estimated(fitted)
     tests: list[RobustTest] = []
     for scores in np.split(fitted.family.estimated_scores, len(training.estimates)):
         for term in tested:
-            places = in_every_class(fitted, term.positions[estimated[term.positions]], scores)
-            weights = 1.0 * (places[:, None] == fitted.shown)
+            weights = _term_weights(fitted, term, scores)
             tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))
     warn_if_robust(fitted, "The `p` of `anova`", "`wald` and `wald_p`")
     return _with_robust_tests(table, tests, [fitted.covariance_caution()])

@@ -90,6 +90,7 @@ def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate
 
 def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
     """Return the training data of a model that maximises the likelihood of the observed rows."""
+    fitted.likelihood_facts(what)
     estimator = fitted.estimator
     if estimator.penalty_noun and not (or_firth and estimator.has_tests):
         raise UnavailableError(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.estimators.covariance import FTest
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.intervals import wald_frame
@@ -32,7 +33,8 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
     labels, weights = _read(fitted, contrasts)
     estimates, roots = _combine(fitted, weights, is_joint=False)
     errors = np.linalg.norm(roots, axis=1)
-    table = wald_frame(fitted, estimates, errors, level, labels)
+    df = fitted.covariance().df_of(_on_reported(fitted, weights))
+    table = wald_frame(fitted, estimates, errors, df, level, labels)
     note = None
     if (is_tied := _depends_on_aliasing(fitted, weights)).any():
         warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
@@ -47,27 +49,39 @@ def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
             "of them are not valid. Refit without `penalty`."
         )
     labels, weights = _read(fitted, contrasts)
-    df, statistic, p = _wald_test(fitted, weights)
+    chi2, test = wald_test(fitted, weights)
     is_tied = _depends_on_aliasing(fitted, weights)
-    if is_tied.any() and not _tests_whole_terms(fitted, weights, df):
+    if is_tied.any() and not _tests_whole_terms(fitted, weights, test.df):
         warn(NOT_ESTIMABLE.format(preview(pd.Index(labels)[is_tied])))
-    return pd.Series({"df": df, "chi2": statistic, "p": p})
+    if fitted.prefers_wald:
+        return pd.Series({"df": test.df, "chi2": chi2} | test._asdict())
+    return pd.Series({"df": test.df, "chi2": chi2, "p": test.p})
 
 
-def _wald_test(fitted: Fitted, weights: Floats) -> tuple[int, float, float]:
-    """Return df, the statistic and p for the test that `weights` times the shown numbers is 0."""
+def wald_test(fitted: Fitted, weights: Floats) -> tuple[float, FTest]:
+    """Return Wald's statistic and the test that `weights` times the shown numbers is 0."""
     estimates, roots = _combine(fitted, weights, is_joint=True)
-    weights = weights[:, weights.any(axis=0)]
+    contrasts, weights = _on_reported(fitted, weights), weights[:, weights.any(axis=0)]
     df = int(np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)))
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
-    if sizes[df - 1] <= (SINGULAR_SANDWICH if fitted.cov_type.is_robust else SINGULAR) * sizes[0]:
+    least = SINGULAR_SANDWICH if fitted.cov_type.is_robust else SINGULAR
+    if len(sizes) < df or sizes[df - 1] <= least * sizes[0]:
         raise UnavailableError(
             f"The covariance of these {df} contrasts is singular, as it is when there are too few "
             "clusters. Test fewer at once."
         )
-    statistic = np.square((estimates / errors) @ axes[:, :df] / sizes[:df]).sum()
-    return df, float(statistic), float(fitted.covariance().joint_p_values(statistic, np.array(df)))
+    # Restate the hypothesis as `df` uncorrelated contrasts of variance 1.
+    mixing = (axes[:, :df] / sizes[:df]).T / errors
+    chi2 = float(np.square(estimates := mixing @ estimates).sum())
+    return chi2, fitted.covariance().joint_test(mixing @ contrasts, estimates, chi2)
+
+
+def _on_reported(fitted: Fitted, weights: Floats) -> Floats:
+    """Restate weights of the shown numbers as weights of all the reported ones."""
+    contrasts = np.zeros((len(weights), len(fitted.estimates)))
+    contrasts[:, fitted.shown] = weights
+    return contrasts
 
 
 def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
@@ -131,15 +145,14 @@ def _require_finite(fitted: Fitted, weights: Floats) -> None:
     )
     is_unknown = weights[:, is_aliased].any(axis=1) & _depends_on_aliasing(fitted, weights)
     if cone := recession(fitted):
-        reported = np.zeros((len(weights), len(fitted.estimates)))
-        reported[:, fitted.shown] = weights
-        is_unknown |= cone.moves(reported)
+        is_unknown |= cone.moves(_on_reported(fitted, weights))
     if is_unknown.any():
         is_cause = weights[is_unknown].any(axis=0) & ~fitted.is_finite[fitted.shown]
         raise UnavailableError(
             f"The coefficient of {preview(fitted.shown_index()[is_cause])} is aliased or "
-            "infinite, so it has no Wald interval or test. For an infinite one, use `anova` or "
-            "conf_int(method='profile')."
+            "infinite, so it has no Wald interval or test."
+            + " For an infinite one, use `anova` or conf_int(method='profile')."
+            * (not fitted.prefers_wald)
         )
 
 
@@ -192,9 +205,10 @@ def robust_test(fitted: Fitted, weights: Floats, df: float) -> RobustTest:
     if not df or len(weights) != df:
         return RobustTest(note="A Wald test is left out where aliasing changes its df." * bool(df))
     try:
-        return RobustTest(*_wald_test(fitted, weights)[1:])
+        chi2, test = wald_test(fitted, weights)
     except UnavailableError as reason:
         return RobustTest(note=f"A Wald test is left out. {reason}")
+    return RobustTest(chi2, test.p)
 
 
 def _label(mapping: Mapping[Any, float]) -> str:

@@ -13,7 +13,7 @@ from logitkit.arrays import Floats, Integers, as_numbers
 from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.design.layout import Columns
 from logitkit.errors import DataError, UnavailableError
-from logitkit.estimators.covariance import quantile
+from logitkit.estimators.covariance import quantile, quantiles
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
@@ -349,7 +349,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     reach = np.full(curve.gradients.shape[:2], np.nan)
     if not scenarios.why_no_errors:
         errors = np.linalg.norm(curve.gradients @ fitted.covariance().require_root(), axis=-1)
-        reach = fitted.covariance().quantile(level) * errors
+        reach = quantiles(level, fitted.covariance().df_of(curve.gradients)) * errors
     columns = probability_columns(
         fitted, curve.means, *log_odds(fitted.predictor, curve.means, reach)
     )
@@ -393,14 +393,16 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
 
     effects = [effect for part in parts for effect in zip(*part.effects(), strict=True)]
     estimates = np.array([estimate for estimate, _ in effects]).T.ravel()
-    errors = np.array(
-        [np.linalg.norm(gradient @ root, axis=1) for _, gradient in effects]
-    ).T.ravel()
+    gradients = np.array([gradient for _, gradient in effects]).reshape(
+        -1, *scenarios.gradient_shape
+    )
+    gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), len(root))
+    errors, df = np.linalg.norm(gradients @ root, axis=1), fitted.covariance().df_of(gradients)
     if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
         errors[errors == 0] = np.nan
     index: pd.Index[Any] = pd.Index(names)
     if not family.is_two_class:
         index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
     notes = [note for part in parts for note in part.notes.values()]
-    table = wald_frame(fitted, estimates, errors, level, index)
+    table = wald_frame(fitted, estimates, errors, df, level, index)
     return with_notes(table, [*notes, *probability_cautions(fitted, level)])

@@ -10,7 +10,7 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError, require_one_of, warn
-from logitkit.estimators.covariance import quantile
+from logitkit.estimators.covariance import p_values, quantile, quantiles
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.formula.column_coding import Term
@@ -29,19 +29,25 @@ PROFILE_WORK = 2e9
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
     """One row per shown number: estimate, se, z, p, lower, upper."""
     estimates, errors = fitted.estimates[fitted.shown], fitted.standard_errors()[fitted.shown]
-    return wald_frame(fitted, estimates, errors, level, fitted.shown_index())
+    df = fitted.covariance().coefficient_df()[fitted.shown]
+    return wald_frame(fitted, estimates, errors, df, level, fitted.shown_index())
 
 
 def wald_frame(
-    fitted: Fitted, estimates: Floats, errors: Floats, level: float, index: Any
+    fitted: Fitted, estimates: Floats, errors: Floats, df: Floats | float, level: float, index: Any
 ) -> pd.DataFrame:
-    """Wald intervals and, unless the estimates are shrunken, tests: normal or t, as the df say."""
-    covariance = fitted.covariance()
-    reach = covariance.quantile(level) * errors
+    """Wald intervals and, unless the estimates are shrunken, tests: normal or t, as `df` say.
+
+    Those come from `Covariance.df_of`, and are a column if they vary.
+    """
+    reach = quantiles(level, df) * errors
     with np.errstate(all="ignore"):
         z = estimates / errors if fitted.estimator.has_tests else errors + np.nan
-    table = {"estimate": estimates, "se": errors, "z": z, "p": covariance.p_values(z)}
-    return pd.DataFrame(table | {"lower": estimates - reach, "upper": estimates + reach}, index)
+    table = {"estimate": estimates, "se": errors, "z": z}
+    if fitted.covariance().has_varying_df:
+        table["df"] = np.where(np.isnan(errors), np.nan, df)
+    table |= {"p": p_values(z, df), "lower": estimates - reach, "upper": estimates + reach}
+    return pd.DataFrame(table, index)
 
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:

@@ -16,6 +16,7 @@ from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
 from logitkit.design.layout import Columns
 from logitkit.errors import require_one_of, warn
+from logitkit.estimators.covariance import quantiles
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import (
@@ -79,7 +80,8 @@ def probability_intervals(
     require_one_of("unseen", unseen, UNSEEN)
     require_probabilities(fitted, "`predict_interval`")
     refuse(why_no_probability_intervals(fitted))
-    predictor, root = fitted.predictor, fitted.covariance().require_root()
+    predictor, covariance = fitted.predictor, fitted.covariance()
+    root = covariance.require_root()
     features, offset = predictor.features(data, offset)
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
@@ -98,12 +100,13 @@ def probability_intervals(
     errors: Floats = np.empty((len(scores), len(shown)))
     links = predictor.family.limit(*predictor.links(scores, along))
     is_known = np.ones(len(scores), bool)
+    df = np.full(errors.shape, covariance.df) if covariance.has_varying_df else covariance.df
     for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
         some = some_rows(features, rows)
-        spreads = _link_roots(predictor, some, root, unseen)
-        if not predictor.family.has_threshold:
-            spreads = predictor.family.slopes(links[rows]).transpose(0, 2, 1) @ spreads
-        errors[rows] = np.linalg.norm(spreads, axis=-1)
+        errors[rows] = np.linalg.norm(_chained(predictor, some, links[rows], root, unseen), axis=-1)
+        if isinstance(df, np.ndarray):
+            gradients = _chained(predictor, some, links[rows], np.eye(len(root)), unseen)
+            df[rows] = covariance.df_of(gradients)
         if cone:
             scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
             matrix = model_matrix(predictor, some, unseen)[0][scorable]
@@ -122,7 +125,7 @@ def probability_intervals(
     if not predictor.family.has_threshold:
         centre, errors = log_odds(predictor, probabilities, errors)
     errors[~np.isfinite(centre)] = np.nan
-    reach = fitted.covariance().quantile(level) * errors
+    reach = quantiles(level, df) * errors
     table = probability_columns(fitted, probabilities, centre, reach)
     table |= {"log_odds": centre.ravel(), "se": errors.ravel()}
     labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
@@ -130,10 +133,16 @@ def probability_intervals(
     return with_notes(frame, [*notes, *probability_cautions(fitted, level)])
 
 
-def _link_roots(predictor: Predictor, features: Any, root: Floats, unseen: str) -> Floats:
-    """Return, for each row, a root of the covariance of its links."""
+def _chained(
+    predictor: Predictor, features: Any, links: Floats, root: Floats, unseen: str
+) -> Floats:
+    """Return ``J @ root``, for the Jacobian of each row's log-odds or else of its probabilities."""
     scores, width = predictor.coef.shape
     coef = root[: scores * width].reshape(scores, width, root.shape[1]).transpose(0, 2, 1)
     products = predictor.products(features, coef.reshape(scores * root.shape[1], width), unseen)
     spreads = predictor.family.links(products.reshape(len(products), scores, -1), 0.0)
-    return np.asarray(spreads + root[scores * width :] if len(predictor.cutpoints) else spreads)
+    if len(predictor.cutpoints):
+        spreads = spreads + root[scores * width :]
+    if not predictor.family.has_threshold:
+        spreads = predictor.family.slopes(links).transpose(0, 2, 1) @ spreads
+    return np.asarray(spreads)

@@ -51,15 +51,19 @@ class InferenceMethods:
     # Tests
 
     def wald_test(self, contrasts: Any) -> pd.Series[float]:
-        """Test that all the `contrasts`, given as for `contrast`, are zero: df, chi2, p."""
+        """Test that all the `contrasts`, given as for `contrast`, are zero: df, chi2, p.
+
+        Where `anova` has `f` and `df_denominator`, so has this.
+        """
         return wald.joint_test(self._fitted, contrasts)
 
     def anova(self) -> pd.DataFrame:
         """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p.
 
-        With robust errors, `wald` and `wald_p` are the Wald test that uses them.
+        With robust errors, `wald` and `wald_p` are the Wald test that uses them. With CR2
+        errors, or with no likelihood, the tests are Wald's alone: df, f, df_denominator, p.
         """
-        return frames.noted(anova.likelihood_ratio_tests(self._fitted))
+        return frames.noted(anova.term_tests(self._fitted))
 
     def goodness_of_fit(self, groups: int = 10) -> pd.DataFrame:
         """Return the Hosmer-Lemeshow test and, for grouped counts, Pearson's and the deviance's."""

@@ -117,27 +117,29 @@ class Model(InferenceMethods, EvaluationMethods):
     @property
     def loglik(self) -> float:
         """The log-likelihood, without any penalty. For separated data, its supremum."""
-        return self._fitted.facts.loglik
+        return self._fitted.likelihood_facts("`loglik`").loglik
 
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from that of a model that fits every row."""
-        return 2 * (self._fitted.facts.saturated_loglik - self.loglik)
+        facts = self._fitted.likelihood_facts("`deviance`")
+        return 2 * (facts.saturated_loglik - facts.loglik)
 
     @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept and the offset."""
-        return 2 * (self._fitted.facts.saturated_loglik - self._fitted.facts.null_loglik)
+        facts = self._fitted.likelihood_facts("`null_deviance`")
+        return 2 * (facts.saturated_loglik - facts.null_loglik)
 
     @property
     def aic(self) -> float:
         """Akaike's criterion. Every estimated (for the lasso, non-zero) coefficient counts."""
-        return self._fitted.facts.aic
+        return self._fitted.likelihood_facts("`aic`").aic
 
     @property
     def bic(self) -> float:
         """The Bayesian criterion, with the sum of the weights as the sample size."""
-        return self._fitted.facts.bic
+        return self._fitted.likelihood_facts("`bic`").bic
 
     @property
     def converged(self) -> bool:
