@@ -71,7 +71,7 @@ OPTIONS = st.sampled_from(
         "include_intercept",
     ]
 )
-TRANSFORMS = st.sampled_from(["C", "C", "I", "center", "scale", "poly", "bs", "cr", "ns"])
+TRANSFORMS = st.sampled_from(["C", "C", "I", "center", "scale", "poly", "bs", "cr", "ns", "rcs"])
 expressions = st.recursive(
     COLUMNS,
     lambda inner: (

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from formula_support import dense, learn, sample_table
-from numpy.testing import assert_allclose
+from formula_support import learn, sample_table
 
 from logitkit.errors import DataError, DataWarning
 from logitkit.text import Spelling
@@ -71,21 +70,6 @@ def test_ordinary_formulas_get_none(right):
 def test_a_response_may_share_some_of_its_columns():
     assert not learn("I(x > z) ~ z", TABLE).cautions
     assert learn("I(x > 0) ~ x + z", TABLE).cautions
-
-
-def test_the_advice_for_rcs_spans_a_restricted_cubic_spline():
-    with pytest.raises(DataError, match=r"ns\(x, knots=\[b, c\], lower_bound=a, upper_bound=d\)"):
-        learn("y ~ rcs(x, 4)", TABLE)
-    a, b, c, d = TABLE.x.quantile([0.05, 0.35, 0.65, 0.95])
-    ours = dense(
-        learn(f"y ~ ns(x, knots=[{b}, {c}], lower_bound={a}, upper_bound={d})", TABLE), TABLE
-    )
-    cube = {knot: np.maximum(TABLE.x - knot, 0) ** 3 for knot in (a, b, c, d)}
-    curves = [cube[k] - (cube[c] * (d - k) - cube[d] * (c - k)) / (d - c) for k in (a, b)]
-    theirs = np.column_stack([TABLE.x, *curves])
-
-    assert ours.shape[1] == 4
-    assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-10)
 
 
 @pytest.mark.parametrize("term", ["C(id % 10)", "I(id // 10)", "I(id - 1e18)"])

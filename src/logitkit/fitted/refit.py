@@ -1,5 +1,6 @@
 """Fit other terms to the rows of a model, with all its options."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from logitkit.design.device import DeviceMatrix
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula import parse
+from logitkit.formula.expression import Factor
+from logitkit.formula.factors import QUOTED
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.text import in_formula
@@ -20,7 +23,16 @@ def written_terms(fitted: Fitted) -> list[str]:
     if (encoder := fitted.predictor.encoder) is None:
         return list(fitted.predictor.variables)
     factors = encoder.structure.factors
-    return [":".join(factors[name].written for name in term) for term in encoder.structure.terms]
+    return [":".join(_written(factors[name]) for name in term) for term in encoder.structure.terms]
+
+
+def _written(factor: Factor) -> str:
+    """The name of ``{a / b}`` has lost its braces."""
+    bare, previous = re.sub(QUOTED, "", factor.name), ""
+    while bare != previous:
+        bare, previous = re.sub(r"\([^()]*\)", "", bare), bare
+    is_call = re.fullmatch(r"[\w.]+", bare)
+    return factor.written if factor.is_column or is_call else f"{{{factor.name}}}"
 
 
 def refit(fitted: Fitted, terms: Sequence[str], what: str) -> Fitted:

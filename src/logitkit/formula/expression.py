@@ -45,7 +45,7 @@ class Transform:
     `center` and `scale` are a given number, or None where that number is to be learned.
     """
 
-    kind: Literal["scale", "poly", "raw", "bs", "cr", "ns"]
+    kind: Literal["scale", "poly", "raw", "bs", "cr", "ns", "rcs"]
     argument: "Expression"
     center: float | None = None
     scale: float | None = None
@@ -69,6 +69,7 @@ class Transform:
             "bs": self.knot_count + self.degree + self.spans_intercept,
             "cr": self.knot_count + 2 - self.centered,
             "ns": self.knot_count + 1,
+            "rcs": self.knot_count - 1,
         }[self.kind]
 
 

@@ -50,9 +50,6 @@ _ADVICE = {
     "relevel": "Choose a baseline with C(x, baseline='level').",
     "cut": "For bands, write C(floor(x / 10)), or C(where(x <= 30, 0, where(x <= 50, 1, 2))).",
     "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
-    "rcs": "rms's rcs(x, 4) has three columns, and knots a, b, c, d at the 5%, 35%, 65% and 95% "
-    "quantiles of x. For the same model, put those numbers in ns(x, knots=[b, c], lower_bound=a, "
-    "upper_bound=d). ns(x, df=3) has as many columns, on other knots.",
 }
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
@@ -72,6 +69,7 @@ TRANSFORM_PARAMETERS = {
     ),
     "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
     "ns": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
+    "rcs": ("knots",),
 }
 _TREATMENT_CODINGS = ("contr.treatment", "Treatment")
 _R_CONSTANTS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
@@ -360,7 +358,17 @@ def _transform(function: str, call: ast.Call) -> Transform:
         case "poly":
             degree = _whole("degree", options.get("degree", 1), 1, MAX_POLYNOMIAL_DEGREE)
             return Transform("raw" if _flag(options, "raw") else "poly", argument, degree=degree)
+        case "rcs":
+            return _restricted_spline(argument, options.get("knots", (5,)))
     return _spline(function, argument, options)
+
+
+def _restricted_spline(argument: Expression, given: tuple[Level, ...]) -> Transform:
+    """As in rms, one number is how many knots there are, and several are the knots."""
+    knots = None if len(given) == 1 else tuple(sorted(set(map(_number, given))))
+    count = given[0] if knots is None else len(knots)
+    count = _whole("The number of knots", count, 3, MAX_SPLINE_COLUMNS)
+    return Transform("rcs", argument, knots=knots, knot_count=count)
 
 
 def _spline(kind: Any, argument: Expression, options: dict[str, Any]) -> Transform:

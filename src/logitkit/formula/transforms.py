@@ -21,6 +21,7 @@ from logitkit.formula.chunk_statistics import (
 )
 from logitkit.formula.evaluator import Evaluator, WeightedValues
 from logitkit.formula.expression import Piecewise, Transform, variables_of
+from logitkit.formula.restricted_splines import learn_knots, restricted_cubic_splines
 from logitkit.text import plural, preview
 
 _OUT_OF_RANGE = "Its values are too large or too close to compute with. Rescale them."
@@ -36,6 +37,8 @@ def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
             basis = yield from _scale(transform)
         elif transform.kind == "poly":
             basis = yield from _poly(transform)
+        elif transform.kind == "rcs":
+            basis = yield from _restricted_spline(transform)
         else:
             basis = yield from _spline(transform)
         if not all(np.isfinite(part).all() for part in basis):
@@ -92,6 +95,16 @@ def _poly(transform: Transform) -> Learner[Piecewise]:
         )
     coefficients = recurrence.coefficients() / sqrt(rule.rows.n)
     return Piecewise.polynomials(recurrence.origin, recurrence.unit, coefficients)
+
+
+def _restricted_spline(transform: Transform) -> Learner[Piecewise]:
+    if transform.knots is not None:
+        return restricted_cubic_splines(np.array(transform.knots))
+    read = partial(_values, transform)
+    sketch = yield partial(sketch_of, read)
+    if not sketch.values.size:
+        raise DataError(_NO_VALUES)
+    return restricted_cubic_splines((yield from learn_knots(read, sketch, transform.knot_count)))
 
 
 def _spline(transform: Transform) -> Learner[Piecewise]:
