@@ -8,7 +8,7 @@ from typing import ClassVar, TypeAlias
 from logitkit.errors import require_count, require_number
 
 # What scoring may do with a level that was not seen at fitting.
-UNSEEN = ("error", "missing", "baseline")
+UNSEEN = ("error", "missing", "baseline", "average")
 # One factor per model column, or factors by the name of a column or term (1 for any other).
 Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
 

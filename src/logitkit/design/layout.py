@@ -1,5 +1,6 @@
 """From the user's columns to a design, and the map between their coefficients and its own."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, take_rows
 
 if TYPE_CHECKING:
+    from logitkit.formula.averaging import Averaged
     from logitkit.formula.encoded import Encoded
 
 # Up to this many numbers, a copy costs little, and a pass is too short to share among threads.
@@ -73,6 +75,7 @@ class Columns:
     positions: Integers
     intercept: bool
     factors: tuple[range, ...] = ()
+    averaged: Sequence["Averaged"] = ()  # for scoring only, and in no design
 
     @classmethod
     def from_matrix(cls, matrix: Matrix, intercept: bool) -> "Columns":
@@ -94,7 +97,8 @@ class Columns:
             first = factors[-1].stop
         sparse = Sparse.from_codes(encoded.coded, encoded.rows) if factors else None
         dense = encoded.numeric or None
-        return cls(encoded.rows, dense, sparse, positions, intercept, tuple(factors))
+        parts = dense, sparse, positions, intercept, tuple(factors), encoded.averaged
+        return cls(encoded.rows, *parts)
 
     def layout(self, centred: bool) -> Layout:
         """Centre each dense column on the median of a few rows, which no outlier can move."""

@@ -87,6 +87,8 @@ def _contributions(
         usual = np.bincount(owners, coef * means, len(names))
         with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
             parts[:, score] = as_dense(matrix @ by_owner) - usual
+            for part in columns.averaged:
+                part.add_to(parts[:, score], by_owner[layout.positions])
         parts[:, score, 0] = usual.sum()
 
     extras = {}

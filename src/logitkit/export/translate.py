@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
+from itertools import product
 from math import inf, nan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, Mask
+from logitkit.choices import UNSEEN
 from logitkit.errors import DataError, UnavailableError, require_number, require_one_of, warn
 from logitkit.export import graph
 from logitkit.export.functions import LARGEST, Arithmetic
@@ -29,6 +32,7 @@ from logitkit.export.graph import (
 )
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
+from logitkit.formula.averaging import averaged_cells
 from logitkit.formula.column_coding import ColumnGroup
 from logitkit.formula.expression import (
     Call,
@@ -76,7 +80,7 @@ def translate(
     threshold: Any = None,
 ) -> Program:
     """Build the steps that score one row, within the limits of `target`."""
-    require_one_of("unseen", unseen, ("missing", "baseline"))
+    require_one_of("unseen", unseen, UNSEEN[1:])
     arithmetic, encoder = Arithmetic(target.overflow_raises), predictor.encoder
     if encoder is None:
         names = predictor.names[predictor.intercept :]
@@ -96,7 +100,8 @@ def translate(
         else:
             # Positions count an intercept that cutpoints or strata have absorbed.
             weights = np.pad(weights, ((0, 0), (encoder.intercept - predictor.intercept, 0)))
-            groups = list(steps.groups(np.asarray(weights.any(axis=0)), unseen))
+            shares = predictor.level_shares if unseen == "average" else None
+            groups = list(steps.groups(np.asarray(weights.any(axis=0)), unseen, shares))
         return _weighted_sums(weights, constants, groups, arithmetic)
 
     is_matrix = predictor.positional and list(inputs) == matrix_names(len(inputs))
@@ -153,8 +158,10 @@ def _weighted_sums(
     # Up to this size, a score with its offset, and the difference of two scores, cannot overflow.
     high = LARGEST / 8 / max(float(np.abs(coef).sum(axis=1).max()), 1.0)
     plain: dict[int, Value] = {}
-    for value, positions, cell, cells in groups:
+    for value, positions, cell, cells, mixture in groups:
         weights = coef[:, positions]
+        if mixture is not None:
+            weights = np.hstack([weights, (mixture @ weights.T).T])
         if not weights.any():
             continue
         lightest = float(np.abs(weights[weights != 0]).min(initial=1.0))
@@ -215,6 +222,7 @@ class _Group(NamedTuple):
     positions: Integers
     cell: Value | None = None
     cells: Sequence[float] = ()
+    mixture: Any = None  # of those columns, for each further cell: one with an unseen level
 
 
 class _EncoderSteps:
@@ -229,7 +237,9 @@ class _EncoderSteps:
             for name in encoder.variables
         }
 
-    def groups(self, is_used: Mask, unseen: str) -> Iterator[_Group]:
+    def groups(
+        self, is_used: Mask, unseen: str, shares: dict[str, Floats] | None
+    ) -> Iterator[_Group]:
         """Yield the columns of each term that has a used one. Other terms are not evaluated."""
         require, factors = self._arithmetic.require, self._encoder.structure.factors
         terms = {term.name for term in self._encoder.terms if is_used[term.positions].any()}
@@ -241,11 +251,17 @@ class _EncoderSteps:
                 name: [*map(require, self._columns(factors[name].expression))]
                 for name in block.numeric
             }
+            mixture = None
+            if shares is not None and block.categories:
+                patterns = [*product((False, True), repeat=len(block.categories))][1:]
+                more = [averaged_cells(block, np.array(one), shares) for one in patterns]
+                block = block._replace(cells=np.vstack([block.cells, *(one[0] for one in more)]))
+                mixture = sp.vstack([one[1] for one in more])
             cell, cells = self._cells(block, codes) if block.categories else (None, [])
             for picks, positions in zip(block.products, block.positions, strict=True):
                 parts = [columns[name][i] for name, i in zip(block.numeric, picks, strict=True)]
                 value = require(reduce(self._arithmetic.times, parts)) if parts else 1.0
-                yield _Group(value, positions, cell, cells)
+                yield _Group(value, positions, cell, cells, mixture)
 
     def _reading(self, name: str, in_arithmetic: bool) -> Reading:
         kind = self._state.kinds[name]
@@ -299,11 +315,11 @@ class _EncoderSteps:
         return [reduce(lambda high, low: low if high == 0 else high * t + low, c) for c in columns]
 
     def _code(self, factor: Factor, unseen: str) -> Value:
-        """Give each row the index of its level. An unseen level gets NaN, or -1 as the baseline."""
+        """Give each row the index of its level. An unseen level gets NaN, or -1 to be scored."""
         if factor.name not in self._codes:
             category, node = self._state.categories[factor.name], factor.expression
             codes = {level: float(index) for index, level in enumerate(category.levels)}
-            if_unseen = -1.0 if unseen == "baseline" else nan
+            if_unseen = nan if unseen == "missing" else -1.0
             if isinstance(node, Column):
                 if_missing = nan if category.if_missing is None else float(category.if_missing)
                 code = self._match(node.name, codes, if_unseen, if_missing)

@@ -17,6 +17,7 @@ from logitkit.design.device import DeviceMatrix
 from logitkit.design.layout import Columns, Layout
 from logitkit.errors import DataError, require_number, require_one_of, warn
 from logitkit.families.family import Family
+from logitkit.families.likelihood import TIE
 from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
 from logitkit.problem.problem import coefficient_names
@@ -64,6 +65,16 @@ class Predictor:
     def is_needed(self) -> Mask:
         """Mark the columns that can move a score."""
         return np.asarray(self._stacked.any(axis=0))
+
+    @cached_property
+    def level_shares(self) -> dict[str, Floats]:
+        """For each category, the weight of each level in the average that an unseen one gets."""
+        if self.encoder is None or self.direction is None:
+            return self.encoder.state.shares if self.encoder else {}
+        from logitkit.formula.averaging import finite_shares
+
+        direction = np.pad(self.direction, ((0, 0), (self.encoder.intercept - self.intercept, 0)))
+        return finite_shares(self.encoder.state.shares, self.encoder.blocks, direction, TIE)
 
     @cached_property
     def _stacked(self) -> Floats:
@@ -191,7 +202,8 @@ class Predictor:
     ) -> tuple[Columns, Mask | None]:
         if encoder is None:
             return Columns.from_matrix(features, self.intercept), None
-        encoded = encoder.encode(features, unseen=unseen)
+        shares = self.level_shares if unseen == "average" else None
+        encoded = encoder.encode(features, unseen=unseen, shares=shares)
         columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
         if self.family.absorbs_intercept:
             columns = columns.without_intercept()
@@ -251,6 +263,8 @@ class Predictor:
             columns, unscorable = self._columns(encoder, features, unseen)
             layout = columns.plain_layout()
             scores = _design_scores(columns.design(layout), layout, coef)
+            for part in columns.averaged:
+                part.add_to(scores, coef.T)
         if unscorable is not None:
             scores[unscorable] = np.nan
         return scores

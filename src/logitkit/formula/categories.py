@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Integers, Mask, code_type, count_codes
+from logitkit.arrays import Floats, Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
 from logitkit.formula.evaluator import Distinct, Evaluator
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
@@ -50,15 +50,18 @@ class LevelCounts(NamedTuple):
     missing: int
     declared: list[Level] | None
     has_floats: bool
+    missing_weight: float = 0.0
 
     @classmethod
     def of(cls, factor: Factor, rows: Evaluator) -> "LevelCounts":
         codes, values = rows.distinct(factor)
         *present, missing = count_codes(codes, len(values)).tolist()
         counts = weights = _by_level(values, present)
+        missing_weight = missing
         if rows.weights is not None:
             sums = np.bincount(np.add(codes, 1, dtype=np.intp), rows.weights, len(values) + 1)
             weights = _by_level(values, sums[1:].tolist())
+            missing_weight = float(sums[0])
         declared, has_floats = None, any(isinstance(level, float) for level in counts)
         if isinstance(node := factor.expression, Column):
             declared = rows.table.declared_order(node.name)
@@ -66,18 +69,26 @@ class LevelCounts(NamedTuple):
             rows.table.series(name).dtype.kind in "iub" for name in factor.variables
         ):
             has_floats = not all(float(level).is_integer() for level in counts)
-        return cls(factor.name, counts, weights, missing, declared, has_floats)
+        return cls(factor.name, counts, weights, missing, declared, has_floats, missing_weight)
 
     def merge(self, later: "LevelCounts") -> "LevelCounts":
-        missing = self.missing + later.missing
+        missing, weight = self.missing + later.missing, self.missing_weight + later.missing_weight
         if not (self.counts and later.counts):
-            return (self if self.counts else later)._replace(missing=missing)
+            return (self if self.counts else later)._replace(missing=missing, missing_weight=weight)
         counts, weights = self.counts + later.counts, self.weights + later.weights
         if len(counts) > MAX_COLUMNS:
             raise _identifier(self.name, len(counts), counts.total())
         declared = self.declared if self.declared == later.declared else None
         has_floats = self.has_floats or later.has_floats
-        return LevelCounts(self.name, counts, weights, missing, declared, has_floats)
+        return LevelCounts(self.name, counts, weights, missing, declared, has_floats, weight)
+
+    def shares(self, category: Category) -> Floats:
+        """Each level's share of the weight."""
+        places = match_levels(list(self.weights), category.levels, self.name)
+        weights = np.bincount(places, list(self.weights.values()), len(category.levels))
+        if category.if_missing is not None:
+            weights[category.if_missing] += self.missing_weight
+        return np.asarray(weights / weights.sum())
 
 
 def _by_level(levels: list[Level], amounts: list[Any]) -> Counter[Level]:

@@ -1,8 +1,12 @@
 """What an encoder makes of a table: numeric columns and category codes."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from logitkit.arrays import Array, Floats, Integers, Mask
+
+if TYPE_CHECKING:
+    from logitkit.formula.averaging import Averaged
 
 
 class Coded(NamedTuple):
@@ -32,3 +36,4 @@ class Encoded(NamedTuple):
     numeric_positions: Integers
     coded: list[Coded]
     unscorable: Mask | None = None
+    averaged: Sequence["Averaged"] = ()  # what rows with an unseen level have besides

@@ -60,6 +60,7 @@ class SavedEncoder(Struct):
     categories: dict[str, SavedCategory]
     transforms: list[SavedTransform]  # in the order of first use, inner before outer
     cells: list[SavedCross]
+    shares: dict[str, list[Annotated[float, Meta(ge=0, le=1)]]] = {}
 
     def restored(self) -> Encoder:
         expect("columns", len(set(self.columns)) == len(self.columns) <= MAX_COLUMNS)
@@ -80,6 +81,10 @@ class SavedEncoder(Struct):
             is_imputed = is_column and self.medians is not None
             expect("categories", is_imputed == (if_missing is not None))
             state.categories[name] = category
+        for name, shares in self.shares.items():
+            expect("shares", name in self.categories and abs(sum(shares) - 1) < 1e-6)
+            expect("shares", len(shares) == len(self.categories[name].levels))
+            state.shares[name] = np.array(shares)
         if self.medians is not None:
             numeric = numeric_variables(structure, self.categories)
             expect("medians", self.medians.keys() == set(numeric))
@@ -115,6 +120,7 @@ def to_plain(encoder: Encoder) -> dict[str, Any]:
         {name: SavedCategory(*category) for name, category in state.categories.items()},
         transforms,
         [SavedCross(list(names), cells.T.tolist()) for names, cells in state.cells.items()],
+        shares={name: shares.tolist() for name, shares in state.shares.items()},
     )
     return dict(msgspec.to_builtins(saved))
 

@@ -1,10 +1,10 @@
 """The encoder: learned once from the training rows, then applied to any table."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from functools import partial, reduce
 from itertools import compress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,9 @@ from logitkit.formula.formula import Formula, Structure
 from logitkit.formula.learning import State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.text import option, plural, preview
+
+if TYPE_CHECKING:
+    from logitkit.formula.averaging import Averaged
 
 
 class Recipe(NamedTuple):
@@ -142,16 +145,26 @@ class Encoder:
         return part
 
     def encode(
-        self, frame: pd.DataFrame, *, unseen: str = "error", strict: bool = False
+        self,
+        frame: pd.DataFrame,
+        *,
+        unseen: str = "error",
+        strict: bool = False,
+        shares: Mapping[str, Floats] | None = None,
     ) -> Encoded:
         """Compute the model's columns for every row of `frame`, matching its columns by name.
 
         A level not seen at fitting is an error; with ``unseen="missing"`` its rows are unscorable,
         and with ``"baseline"`` they score as the baseline level (or, where every level has a
         column, get none of them). Rows with a missing value are unscorable. So are rows where a
-        transform is not finite, unless `strict` makes that an error.
+        transform is not finite, unless `strict` makes that an error. With ``"average"``, an unseen
+        level is a mixture of the known ones, in the given `shares` of each category.
         """
-        encoded = _Encoding(self.structure, self.state, frame, unseen, strict).run(self.blocks)
+        encoding = _Encoding(self.structure, self.state, frame, unseen, strict)
+        encoded = encoding.run(self.blocks)
+        if unseen == "average":
+            averaged = encoding.averaged(self.blocks, shares or {}, len(self.names))
+            encoded = encoded._replace(averaged=averaged)
         if self._zero_positions.size:
             codes = np.zeros(encoded.rows, dtype=np.int8)
             encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
@@ -198,6 +211,22 @@ class _Encoding:
         unscorable = any_of([self._unscorable, *self._rows.missing.values()])
         positions = np.array(numeric_positions, dtype=np.intp)
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable)
+
+    def averaged(
+        self, blocks: list[ColumnGroup], shares: Mapping[str, Floats], width: int
+    ) -> list["Averaged"]:
+        """After `run`, give the rows with an unseen level the columns of the average one."""
+        from logitkit.formula.averaging import averaged_rows  # which needs SciPy
+
+        parts: list[Averaged] = []
+        for block in blocks:
+            coded = [self._codes[name] for name in block.categories]
+            if block.positions.size and (marked := any_of(one.unseen for one in coded)) is not None:
+                rows = np.flatnonzero(marked)
+                levels = np.column_stack([one.levels[one.codes[rows]] for one in coded])
+                products = [self._product(block, picks) for picks in block.products]
+                parts += averaged_rows(block, rows, levels, products, shares, width)
+        return parts
 
     def _evaluate(self, factor: Factor) -> list[Floats]:
         if isinstance(node := factor.expression, Column):
@@ -273,6 +302,7 @@ class _Encoding:
             f"{subject} has the {'level' if len(values) == 1 else 'levels'} {preview(values)} in "
             f"{plural(int(unseen.sum()), 'row')}, but the model was fitted with only "
             f"{preview(self._categories[factor.name].levels)}. Recode those rows, or pass "
-            f"{option('unseen', 'missing')} to get NaN for them, or "
+            f"{option('unseen', 'missing')} to get NaN for them, "
+            f"{option('unseen', 'average')} to score them as the average level, or "
             f"{option('unseen', 'baseline')} to score them as the baseline level."
         )

@@ -66,6 +66,8 @@ class State:
     bases: dict[Transform, Piecewise] = field(default_factory=dict)
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)  # Not saved with the model.
+    # By category, each level's share of the weight. Files of format 1 have none.
+    shares: dict[str, Floats] = field(default_factory=dict)
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
         return Evaluator(frame, self.kinds, self.medians, self.bases, weights)
@@ -178,6 +180,7 @@ def learn_state(
             if not (trust_categoricals and seen.declared):
                 refuse_misread_text(factor.variables[0], seen.counts)
         state.categories[name] = choose_category(factor, seen, impute)
+        state.shares[name] = seen.shares(state.categories[name])
         state.cautions += baseline_cautions(factor, seen, state.categories[name])
     if impute:
         needed = numeric_variables(structure, state.categories)
@@ -198,6 +201,7 @@ def learn_state(
         results |= learn_together(learners, gather, state.open)
     for factor in (factor for factor in computed if factor.declared_category):
         state.categories[factor.name] = choose_category(factor, results[factor], impute)
+        state.shares[factor.name] = results[factor].shares(state.categories[factor.name])
         state.cautions += baseline_cautions(factor, results[factor], state.categories[factor.name])
     state.cautions += [
         f"No row has {node.level!r} in column {node.column.name!r}, so comparing with it gives the "

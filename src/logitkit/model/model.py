@@ -157,9 +157,10 @@ class Model(InferenceMethods, EvaluationMethods):
         """Return one row of probabilities per row of `data`, with a column per class.
 
         A row with a missing value gets NaN. A level not seen at fitting is an error, unless
-        `unseen` is ``"missing"`` (NaN) or ``"baseline"`` (as the baseline level). `offset` is
-        needed only if the fit's was given as an array. A Dask collection gives a Dask array,
-        not yet computed.
+        `unseen` is ``"missing"`` (NaN), ``"baseline"`` (as the baseline level) or ``"average"``
+        (the mean of the levels' log-odds, weighted as in the training rows). `offset` is needed
+        only if the fit's was given as an array. A Dask collection gives a Dask array, not yet
+        computed.
         """
         return self._score(self._fitted.predictor.probabilities, data, offset, unseen)
 
@@ -256,7 +257,7 @@ class Model(InferenceMethods, EvaluationMethods):
 
         `table` is a name such as ``"clinic.patients"``, or a list of its parts. `dialect` is
         ``"postgres"``, ``"sqlite"`` or ``"duckdb"``. A row that Python cannot score gets NULL, as
-        does a level not seen at fitting; ``unseen="baseline"`` scores that as the baseline level.
+        does a level not seen at fitting; ``unseen="baseline"`` or ``"average"`` scores that.
         `offset` names the offset's column, if not as at fitting. `prefix` goes before the added
         columns' names. Terms whose coefficients are all zero are left out.
         """

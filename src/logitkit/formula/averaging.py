@@ -1,0 +1,107 @@
+"""Score a level not seen at fitting as the average of the known ones.
+
+Each indicator of the category then holds its level's share of the training rows. A score is linear
+in the indicators, so it is the weighted mean of the scores that the row would get with each level.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.errors import UnavailableError
+from logitkit.formula.column_coding import ColumnGroup
+from logitkit.text import option, penalty_option
+
+UNKNOWN = -1  # in the place of a level's index
+
+
+class Averaged(NamedTuple):
+    """Columns that `rows` have besides their codes: ``values[i] * mixture[cells[i]]``."""
+
+    rows: Integers
+    cells: Integers
+    values: Floats | None
+    mixture: sp.csr_array  # a column for each of the encoder's names
+
+    def add_to(self, scores: Floats, coef: Floats | sp.csr_array) -> None:
+        """Add their product with `coef`, which is columns x scores, less any absorbed intercept."""
+        products = self.mixture[:, -coef.shape[0] :] @ coef
+        products = (products.toarray() if sp.issparse(products) else products)[self.cells]
+        scores[self.rows] += products if self.values is None else products * self.values[:, None]
+
+
+def averaged_cells(
+    block: ColumnGroup, unknown: Mask, shares: Mapping[str, Floats]
+) -> tuple[Integers, sp.csr_array]:
+    """Average over the categories of `block` that `unknown` marks.
+
+    Return the cells that this makes, and each one as a mixture of the block's own.
+    """
+    weights = np.ones(len(block.cells))
+    for axis in np.flatnonzero(unknown):
+        if (name := block.categories[axis]) not in shares:
+            raise UnavailableError(
+                f"{option('unseen', 'average')} needs the share of each level of {name}, which "
+                "this model's file does not have. Fit and save the model again."
+            )
+        weights *= shares[name][block.cells[:, axis]]
+    cells, owners = np.unique(np.where(unknown, UNKNOWN, block.cells), axis=0, return_inverse=True)
+    places = owners.ravel(), np.arange(len(weights))
+    return cells, sp.csr_array((weights, places), (len(cells), len(weights)))
+
+
+def averaged_rows(
+    block: ColumnGroup,
+    rows: Integers,
+    levels: Integers,
+    products: list[Floats | None],
+    shares: Mapping[str, Floats],
+    width: int,
+) -> Iterator[Averaged]:
+    """`levels` has the level of each of `rows` in each category of `block`."""
+    patterns, pattern_of = np.unique(levels == UNKNOWN, axis=0, return_inverse=True)
+    for number, unknown in enumerate(patterns):
+        cells, mixture = averaged_cells(block, unknown, shares)
+        members = np.flatnonzero(pattern_of.ravel() == number)
+        sizes = np.maximum(cells.max(axis=0), levels.max(axis=0)) + 2
+        keys, wanted = (np.ravel_multi_index(one.T + 1, sizes) for one in (cells, levels[members]))
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        has_cell = keys[found] == wanted  # a baseline of another category has none
+        own = rows[members[has_cell]]
+        for values, positions in zip(products, block.positions, strict=True):
+            entries = mixture.data, positions[mixture.indices], mixture.indptr
+            spread = sp.csr_array(entries, (len(cells), width))
+            yield Averaged(own, found[has_cell], None if values is None else values[own], spread)
+
+
+def finite_shares(
+    shares: Mapping[str, Floats], blocks: list[ColumnGroup], direction: Floats, tie: float
+) -> dict[str, Floats]:
+    """Leave out the levels whose log-odds are infinite, since they would be the whole average.
+
+    `direction` is a separated model's, as scores x the encoder's names.
+    """
+    kept = dict(shares)
+    for block in blocks:
+        if not (block.categories and (np.abs(direction[:, block.positions]) > tie).any()):
+            continue
+        name, is_usual = block.categories[0], np.array(False)
+        if name not in shares:
+            continue
+        if len(block.categories) == 1 and not block.numeric:
+            along = np.zeros((len(shares[name]), len(direction)))
+            along[block.cells[:, 0]] = direction[:, block.positions[0]].T
+            order = np.argsort(along, axis=0)
+            middle = (shares[name][order].cumsum(axis=0) >= 0.5).argmax(axis=0)
+            usual = np.take_along_axis(along, order, axis=0)[middle, np.arange(len(direction))]
+            is_usual = (np.abs(along - usual) <= tie).all(axis=1)
+        if (total := (shares[name] * is_usual).sum()) <= 0.5:
+            raise UnavailableError(
+                f"The classes are separated by {block.term}, so its levels have no finite average. "
+                f"Merge its rare levels, or refit with {penalty_option('Firth')}."
+            )
+        kept[name] = shares[name] * is_usual / total
+    return kept
