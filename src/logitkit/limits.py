@@ -3,6 +3,8 @@
 # A matrix with a row and a column per coefficient takes 200 MB at this size.
 DENSE_COEFFICIENTS = 5_000
 COEFFICIENTS = 100_000_000
+# Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
+CROSSED_EFFECTS = 5_000
 CLASSES = 1_000
 MODEL_FILE_BYTES = 2_000_000_000
 # Squares of larger or smaller numbers leave the range of float64.

@@ -2,6 +2,7 @@
 //
 // Nothing here allocates, keeps state or starts a thread. kernels.py checks the type and length of
 // every array, and an output that is summed into starts as zeros.
+#include "grouped.h"
 #include "matrices.h"
 #include "solvers.h"
 
@@ -156,13 +157,9 @@ static double binary_rows(Size count, const double* scores, const double* shares
   across(count, [&](Size i, auto lanes) {
     Doubles score = lanes.load(scores + i), weight = lanes.load(weights + i);
     if (offset) score += lanes.load(offset + i);
-    Doubles odds = exp_of_negative(-__builtin_elementwise_abs(score));  // of the less likely class
-    Doubles likelier = 1 / (1 + odds), unlikelier = odds * likelier;
-    // The predicted class less the observed share: zero where the likelier class occurred.
-    Doubles error = (score >= 0 ? Doubles(1) : Doubles(0)) - lanes.load(shares + i);
-    loss += weight * (log1p_of_fraction(odds) + error * score);
-    lanes.store(residuals + i, weight * (error - (score >= 0 ? unlikelier : -unlikelier)));
-    lanes.store(curvature + i, weight * (likelier * unlikelier));
+    BinaryTerms terms(score, lanes.load(shares + i), weight);
+    loss += terms.loss;
+    lanes.store(residuals + i, terms.residual), lanes.store(curvature + i, terms.curvature);
   });
   return total(loss);
 }
@@ -328,4 +325,41 @@ EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, co
   return (classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, classes, order, inverse, reach,
                                                                weights, offset, logits,
                                                                probabilities, coef, work);
+}
+
+// `state` has a line of modes and a line of curvatures; see integrate_intercept.
+EXPORT void lk_integrate_intercepts(Size groups, const Size* starts, const double* scores,
+                                    const double* shares, const double* weights, double sd,
+                                    Size points, const double* nodes, const double* node_weights,
+                                    double* state, double* masses, double* slopes, double* totals) {
+  for (Size g = 0; g < groups; g++) {
+    const Size at = starts[g];
+    integrate_intercept({starts[g + 1] - at, scores + at, shares + at, weights + at}, sd, points,
+                        nodes, node_weights, state[g], state[groups + g], masses[g], slopes + at,
+                        totals);
+  }
+}
+
+// These two are described by Cells in grouped.py. `lines` has the packed row of each entry's
+// column.
+EXPORT void lk_subtract_outer(Size rows, const Size* starts, const Size* columns, const Size* lines,
+                              const double* left, const double* right, double* __restrict packed) {
+  for (Size row = 0; row < rows; row++)
+    for (Size j = starts[row]; j < starts[row + 1]; j++)
+#pragma clang loop vectorize(disable) unroll_count(4)
+      for (Size k = starts[row]; k <= j; k++) packed[lines[j] + columns[k]] -= left[j] * right[k];
+}
+
+EXPORT void lk_sampled_product(Size rows, const Size* starts, const Size* columns,
+                               const Size* lines, const double* values, const double* packed,
+                               double* __restrict out) {
+  for (Size row = 0; row < rows; row++)
+    for (Size j = starts[row]; j < starts[row + 1]; j++) {
+      double older = packed[lines[j] + columns[j]] * values[j], newer = 0;
+      for (Size k = starts[row]; k < j; k++) {
+        double entry = packed[lines[j] + columns[k]], sum = older + entry * values[k];
+        out[k] += entry * values[j], older = newer, newer = sum;
+      }
+      out[j] += older + newer;
+    }
 }

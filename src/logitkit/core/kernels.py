@@ -10,6 +10,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.core.library import library
+from logitkit.core.pointers import FLOAT64, INT64, ascending, in_place, read, write
 from logitkit.errors import DataError
 
 # What the core reads in place, numbered as in design.h.
@@ -20,8 +21,6 @@ TYPES[np.dtype(bool)] = TYPES[np.dtype("B")]
 KEPT_SCRATCH_BYTES = 2**21
 
 _BAD_SPARSE_INDEX, _BAD_LABEL = -1, -2
-_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
-_Start: Any = ctypes.c_char * 0
 
 
 def malformed_sparse() -> DataError:
@@ -29,29 +28,6 @@ def malformed_sparse() -> DataError:
         "The sparse matrix is malformed: its `indices` or `indptr` point outside it. Build it "
         "again, and do not edit it while a model that was fitted to it is in use."
     )
-
-
-def _out(array: Array | None) -> Any:
-    """A pointer that keeps a C-ordered array alive. It costs a fifth of `ndarray.ctypes`."""
-    return None if array is None else _Start.from_buffer(array)
-
-
-def _in(array: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any] = _FLOAT64) -> Any:
-    """A pointer to the values of `array` in C order, copied only if they are not so already."""
-    if array is None:
-        return None
-    if array.shape != shape:
-        raise ValueError(f"Expected an array of shape {shape}, not {array.shape}.")
-    flags = array.flags
-    if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
-        return _Start.from_buffer(np.array(array, dtype, order="C"))
-    return _Start.from_buffer(array) if flags.writeable else array.ctypes.data_as(ctypes.c_void_p)
-
-
-def _in_place(array: Floats, shape: tuple[int, ...]) -> Any:
-    if array.shape != shape or array.dtype != _FLOAT64:
-        raise ValueError(f"Expected float64 values of shape {shape}.")
-    return _out(array)
 
 
 def _checked(result: float) -> float:
@@ -67,12 +43,6 @@ def _line(array: Array, axis: int = 0) -> tuple[int, int, int]:
 def _readable(array: Array) -> Array:
     """Half and extended precision, and swapped bytes, are the only things converted whole."""
     return array if array.dtype in TYPES else array.astype(np.float64)
-
-
-def _ascending(values: Integers, limit: int) -> Any:
-    if len(values) and (values[0] < 0 or values[-1] >= limit or (values[1:] <= values[:-1]).any()):
-        raise ValueError(f"Expected ascending positions below {limit}.")
-    return _in(values, (len(values),), _INT64)
 
 
 class _Scratch(threading.local):
@@ -117,7 +87,7 @@ class Descriptor:
             "25q",
             *(rows, ones, count, self.width - self.first_sparse),
             *(self._dense_fields(*dense) if dense and count else [0] * 8),
-            *((0, 0) if summed is None else (self._hold(_ascending(summed, count)), len(summed))),
+            *((0, 0) if summed is None else (self._hold(ascending(summed, count)), len(summed))),
             *(self._sparse_fields(*sparse[:3]) if sparse else [0] * 11),
         )
 
@@ -131,13 +101,13 @@ class Descriptor:
         self, values: Array | list[Array], centre: Floats, spread: Floats
     ) -> tuple[int, ...]:
         rows, count = self.rows, len(centre)
-        scales = self._hold(_in(centre, (count,))), self._hold(_in(spread, (count,)))
+        scales = self._hold(read(centre, (count,))), self._hold(read(spread, (count,)))
         if isinstance(values, list):
             if [column.shape for column in values] != [(rows,)] * count:
                 raise ValueError(f"Expected {count} columns of {rows} values.")
             self._held.append(columns := [*map(_readable, values)])
             lines = np.array([*map(_line, columns)], np.int64)
-            return 0, 0, 0, 0, 0, self._hold(_out(lines)), *scales
+            return 0, 0, 0, 0, 0, self._hold(write(lines)), *scales
         if values.shape != (rows, count):
             raise ValueError(f"Expected a matrix of shape {(rows, count)}, not {values.shape}.")
         self._held.append(values := _readable(values))
@@ -164,13 +134,13 @@ class Descriptor:
                 fields += 0, 0, 0
                 continue
             dtype = np.dtype(array.dtype.char if array.dtype.char in allowed else allowed[0])
-            fields += self._hold(_in(array, (array.size,), dtype)), dtype.itemsize, TYPES[dtype]
+            fields += self._hold(read(array, (array.size,), dtype)), dtype.itemsize, TYPES[dtype]
         return *fields, stored, entries
 
     def _run(self, kernel: Any, *arguments: Any) -> None:
         status = kernel(*_scratch.memory, self.fields, *arguments)
         if status > 0:
-            memory = _out(np.empty(status, np.uint8)), status
+            memory = write(np.empty(status, np.uint8)), status
             if status <= KEPT_SCRATCH_BYTES:
                 _scratch.memory = memory
             status = kernel(*memory, self.fields, *arguments)
@@ -181,9 +151,9 @@ class Descriptor:
 
     def _product(self, kernel: Any, values: Floats, length: int, result: int) -> Floats:
         classes = values.shape[1:2]
-        given, out = _in(values, (length, *classes)), np.zeros((result, *classes))
+        given, out = read(values, (length, *classes)), np.zeros((result, *classes))
         if out.size:
-            self._run(kernel, classes[0] if classes else 1, given, _out(out))
+            self._run(kernel, classes[0] if classes else 1, given, write(out))
         return out
 
     def scores(self, coef: Floats) -> Floats:
@@ -194,12 +164,12 @@ class Descriptor:
 
     def squares(self, weights: Floats) -> Floats:
         out = np.zeros(self.width)
-        self._run(library().lk_squares, _in(weights, (self.rows,)), _out(out))
+        self._run(library().lk_squares, read(weights, (self.rows,)), write(out))
         return out
 
     def has_duplicates(self) -> bool:
         seen = np.zeros(self.width, np.int64)
-        return bool(_checked(library().lk_has_duplicates(self.fields, _out(seen))))
+        return bool(_checked(library().lk_has_duplicates(self.fields, write(seen))))
 
     def gram(
         self,
@@ -213,9 +183,9 @@ class Descriptor:
         lefts = self.width if left is None else len(left)
         out = np.zeros((lefts, lefts if right is None else len(right)))
         if out.size:
-            first, second = (c if c is None else _ascending(c, self.width) for c in (left, right))
-            arguments = first, lefts, second, out.shape[1], rough, with_dense, _out(out)
-            self._run(library().lk_gram, _in(weights, (self.rows,)), *arguments)
+            first, second = (c if c is None else ascending(c, self.width) for c in (left, right))
+            arguments = first, lefts, second, out.shape[1], rough, with_dense, write(out)
+            self._run(library().lk_gram, read(weights, (self.rows,)), *arguments)
         return out
 
     def tile(self, rows: Integers, factors: Floats, columns: Integers, rough: bool) -> Floats:
@@ -226,9 +196,9 @@ class Descriptor:
         shape, dtype = (len(rows), len(columns)), np.float32 if rough else np.float64
         out = np.empty(shape if self.by_row else shape[::-1], dtype)
         if out.size:
-            arguments = _ascending(rows, self.rows), len(rows), _in(factors, shape[:1])
-            chosen = _ascending(columns, self.first_sparse), len(columns)
-            self._run(library().lk_load, *arguments, *chosen, rough, _out(out))
+            arguments = ascending(rows, self.rows), len(rows), read(factors, shape[:1])
+            chosen = ascending(columns, self.first_sparse), len(columns)
+            self._run(library().lk_load, *arguments, *chosen, rough, write(out))
         return out if self.by_row else out.T
 
     def binary(
@@ -251,14 +221,19 @@ class Descriptor:
         )
         self._run(
             library().lk_binary,
-            *(_in(coef, (self.width,)), _in(shares, rows), _in(weights, rows), _in(offset, rows)),
+            *(
+                read(coef, (self.width,)),
+                read(shares, rows),
+                read(weights, rows),
+                read(offset, rows),
+            ),
             *(
                 rough,
                 ctypes.byref(loss),
-                _out(gradient),
-                _out(matrix),
-                _out(slopes),
-                _out(variances),
+                write(gradient),
+                write(matrix),
+                write(slopes),
+                write(variances),
             ),
         )
         return Pass(loss.value, gradient, slopes, variances, matrix)
@@ -281,10 +256,10 @@ class Descriptor:
         work, values = np.zeros(2 * size * (size + 1)), np.full(most + 1, -1.0)
         self._run(
             library().lk_newton,
-            *(_in(one, (self.rows,)) for one in rows),
-            *(_in(ridge, (width,)), _ascending(free, width), size, most, precision, _out(work)),
-            *(_in_place(coef, (width,)), _out(values), ctypes.byref(loss)),
-            *(_out(gradient), _out(hessian)),
+            *(read(one, (self.rows,)) for one in rows),
+            *(read(ridge, (width,)), ascending(free, width), size, most, precision, write(work)),
+            *(in_place(coef, (width,)), write(values), ctypes.byref(loss)),
+            *(write(gradient), write(hessian)),
         )
         history = [value for value in values.tolist() if value >= 0]
         return history[:-1], Pass(loss.value, gradient, None, None, hessian)
@@ -307,9 +282,9 @@ class Descriptor:
         tables = [np.empty((classes, rows)) if wanted else None for wanted in (per_row, residuals)]
         self._run(
             library().lk_softmax,
-            *(classes, _in(coef, gradient.shape), struct.pack("3q", *_line(labels))),
-            *(_in(weights, (rows,)), _in(offset, (rows, classes))),
-            *(ctypes.byref(loss), _out(gradient), *map(_out, tables)),
+            *(classes, read(coef, gradient.shape), struct.pack("3q", *_line(labels))),
+            *(read(weights, (rows,)), read(offset, (rows, classes))),
+            *(ctypes.byref(loss), write(gradient), *map(write, tables)),
         )
         probabilities, slopes = (table if table is None else table.T for table in tables)
         return Pass(loss.value, gradient, slopes, probabilities)
@@ -322,21 +297,23 @@ def cholesky(matrix: Floats, damping: float) -> tuple[Floats, Floats, bool]:
     """
     size = len(matrix)
     scale, upper = np.empty(size), np.zeros((size, size))
-    done = library().lk_cholesky(size, _in(matrix, upper.shape), damping, _out(scale), _out(upper))
+    done = library().lk_cholesky(
+        size, read(matrix, upper.shape), damping, write(scale), write(upper)
+    )
     return scale, upper, bool(done)
 
 
 def cholesky_solve(scale: Floats, upper: Floats, values: Floats) -> Floats:
     """Solve with the matrix that `cholesky` was given, for a vector or for each column."""
     size, out = len(values), np.array(values, np.float64, order="C")
-    factor = _in(upper, (size, size)), _in(scale, (size,))
-    library().lk_cholesky_solve(size, *factor, out.size // max(size, 1), _out(out))
+    factor = read(upper, (size, size)), read(scale, (size,))
+    library().lk_cholesky_solve(size, *factor, out.size // max(size, 1), write(out))
     return out
 
 
 def invert_upper(upper: Floats) -> Floats:
     out = np.zeros((len(upper), len(upper)))
-    library().lk_invert_upper(len(out), _in(upper, out.shape), _out(out))
+    library().lk_invert_upper(len(out), read(upper, out.shape), write(out))
     return out
 
 
@@ -353,7 +330,7 @@ class QuadraticModel:
         self.target = self._states[0, :size]  # start + d
         arrays = self._terms, self._states, self._progress[None]
         lines = (
-            ctypes.addressof(_out(one)) + k * one.strides[0]
+            ctypes.addressof(write(one)) + k * one.strides[0]
             for one in arrays
             for k in range(len(one))
         )
@@ -364,7 +341,7 @@ class QuadraticModel:
     def of_hessian(cls, terms: Sequence[Floats], hessian: Floats) -> "QuadraticModel":
         """``H`` is the leading block of `hessian`, which may be in single precision."""
         size, room, is_single = len(terms[0]), len(hessian), hessian.dtype == np.float32
-        values = _in(hessian, (room, room), hessian.dtype if is_single else _FLOAT64)
+        values = read(hessian, (room, room), hessian.dtype if is_single else FLOAT64)
         terms = [*terms, hessian.diagonal()[:size]]
         return cls(terms, size, library().lk_descend_gram, is_single, values, room)
 
@@ -382,8 +359,8 @@ class QuadraticModel:
         classes, rows = shape = len(weights), columns.width
         if len(places) != len(terms[0]) or (probabilities is None) != (classes == 1):
             raise ValueError("Expected a place for each coordinate, and probabilities of classes.")
-        chosen = _ascending(places, classes * (ones + columns.rows))
-        by_row = _in(weights, shape), _in(probabilities, shape)
+        chosen = ascending(places, classes * (ones + columns.rows))
+        by_row = read(weights, shape), read(probabilities, shape)
         arguments = columns.fields, ones, chosen, classes, *by_row
         return cls(
             terms, (classes + (classes > 1)) * rows, library().lk_descend_columns, *arguments
@@ -418,12 +395,12 @@ class DualAscent:
         logits = 6 * self.probabilities - 3  # only a first guess
         self._first = design.fields, scores
         self._rest = (
-            *(_in(inverse, (design.width,)), _in(reach, (rows,)), _in(weights, (rows,))),
-            *(_in(offset, shape), _out(logits), _out(self.probabilities), _out(self.coef)),
-            _out(np.empty(3 * scores)),
+            *(read(inverse, (design.width,)), read(reach, (rows,)), read(weights, (rows,))),
+            *(read(offset, shape), write(logits), write(self.probabilities), write(self.coef)),
+            write(np.empty(3 * scores)),
         )
 
     def sweep(self, order: Integers) -> float:
         """Update the rows in `order`, and return about twice the duality gap before that."""
-        order = _in(order, (self._rows,), _INT64)
+        order = read(order, (self._rows,), INT64)
         return _checked(library().lk_sweep_dual(*self._first, order, *self._rest))

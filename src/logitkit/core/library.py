@@ -28,6 +28,9 @@ _SIGNATURES = {
     "descend_gram": "i pi ipi",
     "descend_columns": "i pi pipipp",
     "sweep_dual": "d pip pppp pppp",
+    "integrate_intercepts": "v ip ppp dipp pppp",
+    "subtract_outer": "v ippp ppp",
+    "sampled_product": "v ippp ppp",
 }
 _CTYPES = {"i": ctypes.c_int64, "d": ctypes.c_double, "p": ctypes.c_void_p}
 

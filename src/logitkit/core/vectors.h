@@ -154,6 +154,21 @@ INLINE Doubles log1p_of_positive(Doubles x) {
   return log1p_of_fraction(halvings > 0 ? rest : x) + halvings * LOG2;
 }
 
+// The binary loss of some rows, and its first three derivatives by their scores.
+struct BinaryTerms {
+  Doubles loss, residual, curvature, skew;
+  INLINE BinaryTerms(Doubles score, Doubles share, Doubles weight) {
+    Doubles odds = exp_of_negative(-__builtin_elementwise_abs(score));  // of the less likely class
+    Doubles likelier = 1 / (1 + odds), unlikelier = odds * likelier;
+    // The predicted class less the observed share: zero where the likelier class occurred.
+    Doubles error = (score >= 0 ? Doubles(1) : Doubles(0)) - share;
+    loss = weight * (log1p_of_fraction(odds) + error * score);
+    residual = weight * (error - (score >= 0 ? unlikelier : -unlikelier));
+    curvature = weight * (likelier * unlikelier);
+    skew = curvature * (score >= 0 ? unlikelier - likelier : likelier - unlikelier);
+  }
+};
+
 // Memory that the caller lends. A kernel takes all its arrays, and uses none before ready().
 class Scratch {
  public:

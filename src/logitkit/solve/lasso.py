@@ -173,7 +173,7 @@ class GramLasso:
             return False
         # Take in the likely next entrants too, since every widening costs a pass.
         required = min(needed, 2 * active + FIRST_WORKING_SET, most)
-        wanted = min(int(1.15 * required) + 20, most, np.count_nonzero(urgency))
+        wanted = min(int(1.15 * required) + 20, most, int(np.count_nonzero(urgency)))
         ranked = np.argpartition(-urgency, wanted - 1)[:wanted]
         is_absent = np.ones(len(urgency), bool)
         is_absent[self._columns] = False

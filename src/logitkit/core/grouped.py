@@ -1,0 +1,62 @@
+"""Calls into the core for random effects. Every type and length is checked here."""
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.core.library import library
+from logitkit.core.pointers import INT64, ascending, in_place, read, write
+
+
+def integrate_intercepts(
+    starts: Integers,
+    rows: tuple[Floats, Floats, Floats],
+    sd: float,
+    rule: tuple[Floats, Floats],
+    state: Floats,
+) -> tuple[float, Floats, float]:
+    """Return the marginal loss, and its derivatives by each score and by `sd`; see grouped.h.
+
+    `rows` are scores, shares of events and weights, and group ``g`` has those from ``starts[g]``.
+    `state` has a line of first guesses of the modes, and gets the modes and their curvatures.
+    """
+    count, groups, points = len(rows[0]), len(starts) - 1, len(rule[0])
+    slopes, masses, totals = np.empty(count), np.empty(groups), np.zeros(2)
+    library().lk_integrate_intercepts(
+        *(groups, ascending(starts, count + 1), *(read(one, (count,)) for one in rows)),
+        *(sd, points, *(read(one, (points,)) for one in rule), in_place(state, (2, groups))),
+        *(write(masses), write(slopes), write(totals)),
+    )
+    loss = totals[0] + np.log(np.sqrt(state[1]) / masses).sum()
+    return float(loss), slopes, float(totals[1])
+
+
+class Cells:
+    """The pattern of a CSR matrix, beside a symmetric matrix with a row for each of its columns.
+
+    That is packed in `entries` numbers, with entry ``(j, k)`` at ``lines[j] + k``. Only its lower
+    triangle is used.
+    """
+
+    def __init__(self, starts: Integers, columns: Integers, lines: Integers, entries: int) -> None:
+        self._cells, self._entries, lengths = len(columns), entries, np.diff(starts)
+        if starts[0] or starts[-1] != len(columns) or (lengths < 0).any():
+            raise ValueError("Expected the starts of CSR rows.")
+        first, own = columns[np.repeat(starts[:-1], lengths)], lines[columns]
+        is_ascending = np.diff(columns, prepend=-1) > 0
+        is_ascending[starts[:-1][lengths > 0]] = True
+        if not (is_ascending & (own + first >= 0) & (own + columns < entries)).all():
+            raise ValueError("Expected ascending columns within the packed matrix.")
+        arrays = (read(np.array(one), one.shape, INT64) for one in (starts, columns, own))
+        self._pattern = len(lengths), *arrays
+
+    def subtract_outer(self, left: Floats, right: Floats, packed: Floats) -> None:
+        """Subtract ``L.T @ R`` from `packed`, where `left` and `right` fill the pattern."""
+        values = (read(one, (self._cells,)) for one in (left, right))
+        library().lk_subtract_outer(*self._pattern, *values, in_place(packed, (self._entries,)))
+
+    def times(self, values: Floats, packed: Floats) -> Floats:
+        """Multiply the matrix of `values` by `packed`, at the entries of the pattern alone."""
+        out = np.zeros(self._cells)
+        given = read(values, out.shape), read(packed, (self._entries,))
+        library().lk_sampled_product(*self._pattern, *given, write(out))
+        return out

@@ -1,0 +1,258 @@
+"""Laplace's approximation for any terms: slopes, nested groups and crossed groups.
+
+With ``Z`` the matrix that turns standard normal effects ``u`` into scores, the loss is
+``h(u) + log det(H) / 2`` at the mode of ``h(u) = loss(scores + Z u) + u'u / 2``, where
+``H = I + Z'WZ``. The first term, which has the most effects, makes a block-diagonal part of ``H``
+and is eliminated. Its Schur complement has a dense block for each connected set of other groups:
+small ones for nested groups, and one large one for crossed groups.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.core.grouped import Cells
+from logitkit.core.kernels import Descriptor
+from logitkit.design.block import Block
+from logitkit.mixed.integral import Integral, Posterior
+from logitkit.threads import linalg
+
+# Differences of gradients give the Hessian, so the modes must be far finer than their step.
+MODE_TOLERANCE = 1e-10
+MOST_MODE_STEPS = 200
+# An old factorisation is kept for as long as each step is below this share of the one before.
+FAST_ENOUGH = 0.25
+LARGEST_SWEPT = 12  # larger blocks are inverted one at a time, by LAPACK
+
+
+class SortedTerm(NamedTuple):
+    codes: Integers
+    columns: Floats  # whitened, a line for each
+    components: Integers  # of each group, ascending: groups that share no chain of rows differ
+
+
+def _sweep(matrices: Floats) -> float:
+    """Invert matrices (on the first two axes) in place, and sum their log determinants."""
+    total = 0.0
+    for k in range(len(matrices)):
+        pivot, column = matrices[k, k].copy(), matrices[:, k].copy()
+        total += float(np.log(pivot).sum())
+        matrices[:, k], matrices[k, k], column[k] = 0.0, 1.0, 0.0
+        matrices[k] /= pivot
+        matrices -= column[:, None] * matrices[k]
+    return total
+
+
+def _invert_from_lower(blocks: Floats) -> float:
+    """As `_sweep`, for matrices on the last two axes, of which the lower triangles are read."""
+    if blocks.shape[1] <= LARGEST_SWEPT:
+        whole = np.tril(blocks) + np.tril(blocks, -1).transpose(0, 2, 1)
+        total = _sweep(stacked := np.ascontiguousarray(whole.T))
+        blocks[:] = stacked.T
+        return total
+    total, lapack = 0.0, linalg().lapack
+    for block in blocks:
+        upper, failed = lapack.dpotrf(block.T, overwrite_a=True)
+        total += np.nan if failed else 2 * float(np.log(upper.diagonal()).sum())
+        inverse = lapack.dpotri(upper, overwrite_c=True)[0]
+        block[:] = inverse.T + np.triu(inverse, 1)
+    return total
+
+
+class Laplace:
+    """The rows of `block` are sorted by the first term's codes, which start at 0 in every term.
+
+    A *slot* is one column of one term, so a row of ``Z`` has one entry for each slot. The vector
+    ``u`` holds the first term's effects, slot by slot, and then the `others`, block by block.
+    """
+
+    def __init__(self, block: Block, terms: Sequence[SortedTerm]) -> None:
+        self._block, self._terms = block, terms
+        self._rows = Descriptor(block.design.rows, ones=True)
+        first, rest = terms[0], terms[1:]
+        self.codes, self.groups, self.width = first.codes, len(first.components), len(first.columns)
+        self.split = self.width * self.groups
+
+        owners = [term.components for term in rest for _ in term.columns]
+        component = np.concatenate([first.components[:0], *owners])
+        sizes = np.bincount(component)[component]
+        order = np.lexsort((component, sizes))
+        places = np.split(order.argsort(), np.cumsum([len(one) for one in owners]))[:-1]
+        # The place in `u` of each group's effect and of each row's, by slot.
+        self._by_group = [*np.arange(self.split).reshape(self.width, -1)]
+        self._by_group += [self.split + one for one in places]
+        codes = [term.codes for term in terms for _ in term.columns]
+        self._by_row = [place[code] for place, code in zip(self._by_group, codes, strict=True)]
+        self.others = [place - self.split for place in self._by_row[self.width :]]
+        self.size = self.split + len(order)
+
+        # The blocks lie one after another in a vector, which has entry (j, k) at lines[j] + k.
+        sizes, component = sizes[order], component[order]
+        is_first = np.diff(component, prepend=-1) != 0
+        first_place = np.maximum.accumulate(np.arange(len(order)) * is_first)
+        self._edges = np.append(0, sizes.cumsum())
+        self.lines, self.entries = self._edges[:-1] - first_place, int(self._edges[-1])
+        distinct, starts = np.unique(sizes, return_index=True)
+        self._runs = list(zip(distinct.tolist(), pairwise([*starts, len(order)]), strict=True))
+
+        # A cell is a group of the first term and another effect that share a row.
+        keys = np.array([self.codes * len(order) + place for place in self.others], np.int64)
+        found, self.cell_of = np.unique(keys.ravel(), return_inverse=True)
+        self.cell_of = self.cell_of.reshape(len(self.others), len(self.codes))
+        self.cell_group, self.cell_place = np.divmod(found, max(len(order), 1))
+        edges = np.searchsorted(self.cell_group, np.arange(self.groups + 1))
+        self.cells = Cells(edges, self.cell_place, self.lines, self.entries)
+
+    def blocks(self, packed: Floats) -> list[tuple[slice, Floats]]:
+        """View the blocks of each size as one array, beside the places of their effects."""
+        return [
+            (slice(low, high), packed[self._edges[low] : self._edges[high]].reshape(-1, size, size))
+            for size, (low, high) in self._runs
+        ]
+
+    def per_group(self, values: Floats) -> Floats:
+        return np.bincount(self.codes, values, self.groups)
+
+    def _times(self, z: Floats, effects: Floats) -> Floats:
+        return np.asarray(sum(v * effects.take(at) for v, at in zip(z, self._by_row, strict=True)))
+
+    def _transpose_times(self, z: Floats, values: Floats) -> Floats:
+        slots = zip(z, self._by_row, strict=True)
+        return np.asarray(sum(np.bincount(at, v * values, self.size) for v, at in slots))
+
+    def _at(self, scores: Floats, z: Floats, effects: Floats) -> "_Rows":
+        block, scores = self._block, scores + self._times(z, effects)
+        found = self._rows.binary(
+            np.zeros(1), block.response, block.weights, scores, residuals=True, per_row=True
+        )
+        value = found.loss + float(effects @ effects) / 2
+        gradient = self._transpose_times(z, found.residuals) + effects
+        return _Rows(effects, scores, value, gradient, found.residuals, found.per_row)
+
+    def _mode(self, scores: Floats, z: Floats, earlier: "_State | None") -> "_Rows":
+        at = self._at(scores, z, earlier.effects if earlier else np.zeros(self.size))
+        factor, last = earlier.factor if earlier else _Factor(self, z, at.curvature), np.inf
+        for _ in range(MOST_MODE_STEPS):
+            step = factor.solve(at.gradient)
+            if (length := np.abs(step).max()) > max(FAST_ENOUGH * last, MODE_TOLERANCE):
+                step = (factor := _Factor(self, z, at.curvature)).solve(at.gradient)
+                length = np.abs(step).max()
+            if not length > MODE_TOLERANCE:
+                break
+            last = length
+            while (moved := self._at(scores, z, at.effects - step)).value > at.value * (1 + 1e-12):
+                step, last = step / 3, 0.0
+            at = moved
+        return at
+
+    def integrate(
+        self, scores: Floats, factors: Sequence[Floats], points: int, earlier: "_State | None"
+    ) -> Integral:
+        terms = self._terms
+        z = np.concatenate([f.T @ term.columns for f, term in zip(factors, terms, strict=True)])
+        at = self._mode(scores, z, earlier)
+        factor = _Factor(self, z, at.curvature)
+        solved = factor.solve_rows(z)
+        # The determinant depends on each score through that row's curvature, and so on the mode.
+        direct = -0.5 * at.curvature * np.tanh(at.scores / 2) * np.einsum("si,si->i", z, solved)
+        moves = factor.solve(self._transpose_times(z, direct) + at.gradient)
+        slopes = at.residuals + direct - at.curvature * self._times(z, moves)
+        by_z = solved * at.curvature
+        for line, place in zip(by_z, self._by_row, strict=True):
+            line += slopes * at.effects.take(place) - at.residuals * moves.take(place)
+        by_factor = [term.columns @ by_z[slots].T for term, slots in self._slots()]
+        loss = at.value + factor.log_determinant / 2
+        return Integral(loss, slopes, by_factor, _State(at.effects, factor))
+
+    def _slots(self) -> list[tuple[SortedTerm, slice]]:
+        edges = pairwise(np.cumsum([0, *(len(term.columns) for term in self._terms)]))
+        return [(term, slice(*run)) for term, run in zip(self._terms, edges, strict=True)]
+
+    def posteriors(self, state: "_State") -> list[Posterior]:
+        found = []
+        for _, slots in self._slots():
+            places = np.array(self._by_group[slots])
+            if slots.start:
+                others = places - self.split
+                covariances = state.factor.inverse[self.lines[others][:, None] + others]
+            else:
+                covariances = state.factor.first_inverse()[0]
+            found.append(Posterior(state.effects[places], covariances))
+        return found
+
+
+class _Rows(NamedTuple):
+    effects: Floats
+    scores: Floats
+    value: float
+    gradient: Floats
+    residuals: Floats
+    curvature: Floats
+
+
+class _Factor:
+    """``H = [[D, C], [C', E]]`` as ``inv(D)``, ``M = inv(D) C`` and ``inv(E - C'M)``."""
+
+    def __init__(self, shape: Laplace, z: Floats, curvature: Floats) -> None:
+        self._shape, width, cells = shape, shape.width, len(shape.cell_place)
+        first, rest = z[:width], z[width:]
+        self._own = np.empty((width, width, shape.groups))
+        cross, self.inverse = np.zeros((width, cells)), np.zeros(shape.entries)
+        for j, weighted in enumerate(first * curvature):
+            for k in range(j + 1):
+                self._own[j, k] = self._own[k, j] = shape.per_group(weighted * first[k]) + (j == k)
+            for cell, values in zip(shape.cell_of, rest, strict=True):
+                cross[j] += np.bincount(cell, weighted * values, cells)
+        self.log_determinant = _sweep(self._own)
+        self._ratio = np.einsum("jkc,kc->jc", self._own.take(shape.cell_group, 2), cross)
+
+        self.inverse[shape.lines + np.arange(len(shape.lines))] = 1.0
+        for down, weighted in zip(shape.others, rest * curvature, strict=True):
+            for along, values in zip(shape.others, rest, strict=True):
+                np.add.at(self.inverse, shape.lines.take(down) + along, weighted * values)
+        for left, right in zip(cross, self._ratio, strict=True):
+            shape.cells.subtract_outer(left, right, self.inverse)
+        self.log_determinant += sum(
+            _invert_from_lower(one) for _, one in shape.blocks(self.inverse)
+        )
+
+    def solve(self, values: Floats) -> Floats:
+        shape = self._shape
+        first, rest = values[: shape.split].reshape(shape.width, -1), values[shape.split :]
+        passed = np.einsum("jc,jc->c", self._ratio, first.take(shape.cell_group, 1))
+        rest = rest - np.bincount(shape.cell_place, passed, len(rest))
+        for places, blocks in shape.blocks(self.inverse):
+            rest[places] = (blocks @ rest[places].reshape(len(blocks), -1, 1)).ravel()
+        first = np.einsum("jkg,kg->jg", self._own, first)
+        for line, ratio in zip(first, self._ratio * rest.take(shape.cell_place), strict=True):
+            line -= np.bincount(shape.cell_group, ratio, shape.groups)
+        return np.append(first, rest)
+
+    def first_inverse(self) -> tuple[Floats, Floats]:
+        """The entries of ``inv(H)`` within each group of the first term, and at each cell."""
+        shape, within = self._shape, self._own.copy()
+        across = np.array([-shape.cells.times(ratio, self.inverse) for ratio in self._ratio])
+        for j, k in np.ndindex(within.shape[:2]):
+            within[j, k] -= np.bincount(shape.cell_group, across[j] * self._ratio[k], shape.groups)
+        return within, across
+
+    def solve_rows(self, z: Floats) -> Floats:
+        """For each row ``z`` of ``Z``, the entries of ``inv(H) z`` at that row's own effects."""
+        shape, width = self._shape, self._shape.width
+        (within, across), solved = self.first_inverse(), np.empty_like(z)
+        solved[:width] = np.einsum("jki,ki->ji", within.take(shape.codes, 2), z[:width])
+        for slot, (cell, down) in enumerate(zip(shape.cell_of, shape.others, strict=True), width):
+            shared, line = across.take(cell, 1), shape.lines.take(down)
+            solved[:width] += shared * z[slot]
+            solved[slot] = np.einsum("ji,ji->i", shared, z[:width])
+            for along, values in zip(shape.others, z[width:], strict=True):
+                solved[slot] += self.inverse.take(line + along) * values
+        return solved
+
+
+class _State(NamedTuple):
+    effects: Floats
+    factor: _Factor

@@ -1,0 +1,122 @@
+"""The marginal likelihood of all rows, as a sum over runs of rows that share no random effect."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.errors import DataError
+from logitkit.lazy import sp
+from logitkit.limits import CROSSED_EFFECTS
+from logitkit.mixed.integral import Posterior
+from logitkit.mixed.laplace import Laplace, SortedTerm
+from logitkit.mixed.quadrature import Quadrature
+from logitkit.mixed.terms import RandomTerm
+from logitkit.threads import in_order
+
+PART_ROWS = 32_768  # a part's vectors should stay in cache, yet outweigh the cost of a call
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    by_coefficient: Floats
+    by_factor: list[Floats]
+    states: list[Any]
+
+
+class MarginalLikelihood:
+    def __init__(self, block: Block, terms: Sequence[RandomTerm]) -> None:
+        self.is_one_intercept = len(terms) == 1 and terms[0].columns is None
+        self._order = sorted(range(len(terms)), key=lambda k: -terms[k].count * terms[k].size)
+        terms = [terms[k] for k in self._order]
+        components = _components(terms)
+        _check_size(terms[1:], components[1:])
+        # Groups are renumbered by component, so that a run of rows has a run of each term's groups.
+        self._ranks = [one.argsort(kind="stable").argsort() for one in components]
+        components = [np.sort(one) for one in components]
+        rows = block.design.rows
+        count = 2 ** max(0, round(math.log2(rows / PART_ROWS)))
+        # Sorting numbers is several times as quick as a stable argsort.
+        first, order = np.divmod(
+            np.sort(self._ranks[0][terms[0].codes] * rows + np.arange(rows)), rows
+        )
+        cuts = np.unique(components[0][first[np.arange(count) * rows // count]])
+        edges = [*first.searchsorted(components[0].searchsorted(cuts)), rows]
+
+        def part(run: tuple[int, int]) -> tuple[Block, Quadrature | Laplace]:
+            chosen, within = order[slice(*run)], []
+            for term, rank, component in zip(terms, self._ranks, components, strict=True):
+                codes = rank[term.codes[chosen]]
+                low, high = codes.min(), codes.max() + 1
+                columns = (
+                    np.ones((len(chosen), 1)) if term.columns is None else term.columns[chosen]
+                )
+                whitened = term.whitening.T @ columns.T
+                within.append(SortedTerm(codes - low, whitened, component[low:high]))
+            own = replace(block, trials=None, cluster=None, groups=None).take(chosen)
+            if self.is_one_intercept:
+                return own, Quadrature(own, within[0].codes)
+            return own, Laplace(own, within)
+
+        self._parts = list(in_order(part, list(pairwise(edges))))
+        self.blocks = [own for own, _ in self._parts]
+
+    def evaluate(
+        self, coef: Floats, factors: Sequence[Floats], points: int, states: list[Any] | None
+    ) -> Evaluation:
+        """`states` are those of a nearby evaluation, and are left unchanged."""
+        ordered = [factors[k] for k in self._order]
+
+        def integrate(index: int) -> tuple[float, Floats, list[Floats], Any]:
+            block, part = self._parts[index]
+            scores = block.design.scores(coef)
+            if block.offset is not None:
+                scores += block.offset
+            found = part.integrate(scores, ordered, points, states[index] if states else None)
+            return found.loss, block.design.transpose_times(found.slopes), *found[2:]
+
+        losses, slopes, by_factor, new = zip(
+            *in_order(integrate, range(len(self._parts))), strict=True
+        )
+        totals = [sum(one[k] for one in by_factor) for k in np.argsort(self._order)]
+        return Evaluation(sum(losses), sum(slopes), totals, list(new))
+
+    def posteriors(self, states: list[Any]) -> list[Posterior]:
+        """One for each term, with the terms and their groups in the order given."""
+        found = [part.posteriors(one) for (_, part), one in zip(self._parts, states, strict=True)]
+        return [
+            Posterior(
+                np.concatenate([one[k].modes for one in found], -1)[..., self._ranks[k]],
+                np.concatenate([one[k].covariances for one in found], -1)[..., self._ranks[k]],
+            )
+            for k in np.argsort(self._order)
+        ]
+
+
+def _components(terms: Sequence[RandomTerm]) -> list[Integers]:
+    """Label each term's groups, so that groups which share a row have the same label."""
+    first, edges = terms[0], np.cumsum([term.count for term in terms])
+    if len(terms) == 1:
+        return [np.arange(first.count)]
+    from scipy.sparse.csgraph import connected_components
+
+    others = np.concatenate([t.codes + at for t, at in zip(terms[1:], edges[:-1], strict=True)])
+    links = np.ones(len(others), bool), (np.tile(first.codes, len(terms) - 1), others)
+    labels = connected_components(sp.coo_array(links, (edges[-1],) * 2), directed=False)[1]
+    return np.split(labels.astype(np.int64), edges[:-1])
+
+
+def _check_size(terms: Sequence[RandomTerm], components: Sequence[Integers]) -> None:
+    sizes = sum(np.bincount(one) * term.size for term, one in zip(terms, components, strict=True))
+    # Several blocks take as much memory as one whose side is this root.
+    if (size := np.linalg.norm(sizes) if terms and np.max(sizes) > 1 else 0) > CROSSED_EFFECTS:
+        raise DataError(
+            f"These crossed groups have {size:,.0f} connected random effects besides those of the "
+            f"factor with the most, and the limit is {CROSSED_EFFECTS:,}. Merge or leave out rare "
+            "groups, or fit the smaller factors as categories with a ridge penalty."
+        )

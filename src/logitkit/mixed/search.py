@@ -1,0 +1,128 @@
+"""Minimise a smooth function that need not be convex: BFGS, with Hessians from its gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.threads import in_order
+
+# Distances are Newton decrements, and so in standard errors.
+TOLERANCE = 1e-6
+SAME_HESSIAN = 1e-4  # one computed this near to the minimum is the minimum's
+# A difference of gradients over this much log-odds keeps five digits of the Hessian.
+DIFFERENCE = 1e-5
+# Curvatures are relative to those assumed before. Below the first, a direction is flat; below
+# minus the second, the point is a saddle.
+FLAT, SADDLE = 1e-9, 1e-3
+ROUNDING = 1e-13  # of the function's value
+FEWEST_UPDATES = 12  # between two Hessians
+
+
+class Point(NamedTuple):
+    x: Floats
+    value: float
+    gradient: Floats
+    state: Any
+
+
+class Function(Protocol):
+    def __call__(self, x: Floats, near: Point | None) -> Point: ...
+
+    def reach(self, direction: Floats) -> float:
+        """How far a step changes the log-odds of the rows that it bears on."""
+
+    def is_astray(self, x: Floats) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Search:
+    """`root` @ `root`.T stands for the inverse Hessian. Steps stay in the span of `root`."""
+
+    point: Point
+    root: Floats
+    history: tuple[float, ...] = ()
+    converged: bool = False
+
+    @property
+    def distance(self) -> float:
+        return float(np.linalg.norm(self.point.gradient @ self.root))
+
+
+def minimise(function: Function, search: Search, max_iter: int, tolerance: float) -> Search:
+    """Take BFGS steps. A Hessian is computed once they have cost as much as it does."""
+    since_hessian, has_failed = 0, False
+    for _ in range(max_iter):
+        if search.distance <= tolerance or function.is_astray(search.point.x):
+            break
+        if has_failed or since_hessian >= max(search.root.shape[1], FEWEST_UPDATES):
+            search, since_hessian = _with_hessian(function, search)[0], 0
+        moved = _line_search(
+            function, search.point, -search.root @ (search.point.gradient @ search.root)
+        )
+        if has_failed and not moved:
+            break
+        has_failed, since_hessian = not moved, since_hessian + 1
+        if moved:
+            search = Search(moved, _updated(search, moved), (*search.history, moved.value))
+    return replace(search, converged=search.distance <= max(tolerance, SAME_HESSIAN))
+
+
+def confirm(function: Function, search: Search, max_iter: int) -> Search:
+    """Go on to a minimum at which `root` is that of the Hessian itself."""
+    for _ in range(max_iter):
+        search = minimise(function, search, max_iter - len(search.history), SAME_HESSIAN / 3)
+        if not search.converged:
+            return search
+        search, downhill = _with_hessian(function, search)
+        if downhill is not None and (moved := _line_search(function, search.point, downhill)):
+            is_lower = moved.value < search.point.value - SAME_HESSIAN**2
+            if is_lower:
+                search = replace(search, point=moved, history=(*search.history, moved.value))
+                continue
+        if search.distance <= SAME_HESSIAN:
+            return replace(minimise(function, search, 2, TOLERANCE), root=search.root)
+    return replace(search, converged=False)
+
+
+def _with_hessian(function: Function, search: Search) -> tuple[Search, Floats | None]:
+    """Also return a direction of negative curvature, if there is one."""
+    point, root = search.point, search.root
+
+    def column(direction: Floats) -> Floats:
+        step = DIFFERENCE / function.reach(direction)
+        return (function(point.x + step * direction, point).gradient - point.gradient) @ root / step
+
+    hessian = np.array(list(in_order(column, list(root.T))))
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    root = root @ axes / np.sqrt(np.maximum(np.abs(curvatures), FLAT))
+    return replace(search, root=root), root[:, 0] if curvatures[0] < -SADDLE else None
+
+
+def _line_search(function: Function, point: Point, step: Floats) -> Point | None:
+    slope, noise = float(point.gradient @ step), ROUNDING * abs(point.value)
+    share = min(1.0, _longest(function.reach, step, slope))
+    for _ in range(12):
+        moved = function(point.x + share * step, point)
+        if (rise := moved.value - point.value) <= 1e-4 * share * slope + noise:
+            return moved
+        parabola = -slope * share / (2 * (rise - slope * share)) if rise < np.inf else 0.0
+        share *= min(max(parabola, 0.1), 0.5)
+    return None
+
+
+def _longest(reach: Callable[[Floats], float], step: Floats, slope: float) -> float:
+    """A quadratic model is worth little beyond two units of log-odds."""
+    return 1.0 if -SAME_HESSIAN < slope < -0.0 else 2 / reach(step)
+
+
+def _updated(search: Search, moved: Point) -> Floats:
+    """The BFGS update, in product form so that the root stays one."""
+    point, root = search.point, search.root
+    step, change = moved.x - point.x, moved.gradient - point.gradient
+    if not (curvature := float(step @ change)) > 0:
+        return root * 1.5  # the function is concave here, so longer steps are due
+    along = -(point.gradient @ root) / search.distance
+    return root + np.outer(step, along / np.sqrt(curvature) - change @ root / curvature)
