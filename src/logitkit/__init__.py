@@ -29,6 +29,7 @@ _HOMES = {
         "UnavailableError",
     ),
     "evaluation.resampling": ("split",),
+    "problem.survey": ("Survey",),
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.compare": ("compare",),
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.compare import compare as compare
+    from logitkit.problem.survey import Survey as Survey
     from logitkit.tables.read import read_table as read_table
     from logitkit.tables.scan import scan as scan
     from logitkit.tuning.cross_validation import cross_validate as cross_validate

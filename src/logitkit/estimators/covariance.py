@@ -9,7 +9,8 @@ import numpy as np
 from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.estimator import Estimate, Estimator
-from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat
+from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat, weighted_row_meat
+from logitkit.estimators.survey import design_meat, residual_df
 from logitkit.lazy import special
 from logitkit.solve.curvature import Cholesky
 from logitkit.threads import linalg, parallel
@@ -56,6 +57,7 @@ class Covariance:
     df: float = math.inf  # of the t distribution for Wald tests and intervals
     # Marks the numbers whose cluster-robust error is implausibly small. Files keep only the note.
     is_understated: Mask | None = None
+    notes: tuple[str, ...] = ()  # warnings about it, which join the facts of the fit
 
     def require_root(self) -> Floats:
         if self.root is None:
@@ -140,8 +142,7 @@ class CovarianceType:
                 roots.append(plain := estimate.mapping.report(root.T).T)
                 if self.is_robust and root.size:
                     meat, clusters = self.meat(estimate, root)
-                    variances, axes = np.linalg.eigh(meat)
-                    roots[-1] = plain @ (axes * np.sqrt(np.maximum(variances, 0.0)))
+                    roots[-1] = plain @ _square_root(meat)
                 # Weights that are small on average inflate the model-based errors alone.
                 least = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
                 if self.is_robust:
@@ -181,7 +182,50 @@ class ClusterRobust(CovarianceType):
         return cluster_meat(estimate, root)
 
 
-COVARIANCE_TYPES = {kind.name: kind() for kind in (CovarianceType, HC0, HC1, HC3, ClusterRobust)}
+class DesignBased(CovarianceType):
+    name, title, is_robust = "survey", "design-based", True
+    why_no_likelihood = (
+        "A survey's rows are weighted and not independent, so its fit maximises only a "
+        "pseudo-likelihood. Use `anova` or `wald_test`, which follow the design."
+    )
+
+    def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
+        problem = estimates[0].mapping.problem
+        survey = problem.survey
+        assert survey is not None
+        if reason := survey.why_no_variance():
+            raise UnavailableError(reason)
+        # Only units of several rows can hide a variance, and a finite population rightly lowers it.
+        is_checked = survey.facts.units < problem.rows and "fpc" not in survey.facts.given
+        roots, understated, notes = [], [], []
+        with parallel(problem.options.threads):
+            for estimate in estimates:
+                root = parameter_root(estimator, estimate)
+                roots.append(plain := estimate.mapping.report(root.T).T)
+                least = np.zeros(len(plain))
+                if root.size:
+                    meat, note = design_meat(estimate, root)
+                    roots[-1] = plain @ _square_root(meat)
+                    notes.append(note)
+                if root.size and is_checked:
+                    independent = (plain @ weighted_row_meat(estimate, root) * plain).sum(axis=1)
+                    least = LEAST_VARIANCE_RATIO * independent
+                understated.append((roots[-1] ** 2).sum(axis=1) < least)
+        df, note = residual_df(estimates[0])
+        root = linalg().block_diag(*roots)
+        errors, said = np.sqrt((root * root).sum(axis=1)), dict.fromkeys([*notes, note])
+        marks = np.concatenate(understated)
+        return Covariance(errors, root, None, df, marks, notes=tuple(filter(None, said)))
+
+
+def _square_root(meat: Floats) -> Floats:
+    variances, axes = np.linalg.eigh(meat)
+    return np.asarray(axes * np.sqrt(np.maximum(variances, 0.0)))
+
+
+COVARIANCE_TYPES = {
+    kind.name: kind() for kind in (CovarianceType, HC0, HC1, HC3, ClusterRobust, DesignBased)
+}
 
 
 def parameter_root(estimator: Estimator, estimate: Estimate) -> Floats:

@@ -17,6 +17,7 @@ from logitkit.estimators.deletion import deletions
 from logitkit.estimators.estimator import Estimate
 from logitkit.families.likelihood import Likelihood
 from logitkit.lazy import sp
+from logitkit.solve.objective import Objective
 from logitkit.text import option
 
 
@@ -73,16 +74,28 @@ def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
     return meat
 
 
-def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
-    objective = estimate.objective
-    function = partial(_cluster_sums, objective.likelihood, estimate.solution.parameters)
+def weighted_row_meat(estimate: Estimate, root: Floats) -> Floats:
+    """As `unit_meat`, where each row is one unit whatever its weight."""
+    fit = estimate.objective.likelihood, estimate.solution.parameters
+    squares = estimate.objective.source.reduce(
+        partial(_row_squares, *fit, True), size=len(root) ** 2
+    )
+    return np.asarray(root.T @ squares @ root)
+
+
+def cluster_totals(objective: Objective, parameters: Floats) -> Totals:
+    function = partial(_cluster_sums, objective.likelihood, parameters)
     parts, splits_strata = objective.source.reduce(function, _merge_clusters)
-    keys, gradients = _combined(parts)
     if splits_strata:
         raise UnavailableError(
             "The rows of a stratum are not independent, so each stratum must lie within one "
             f"cluster. Pass the strata, or groups of them, as {option('cluster')}."
         )
+    return _combined(parts)
+
+
+def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
+    keys, gradients = cluster_totals(estimate.objective, estimate.solution.parameters)
     if len(keys) < 2:
         raise UnavailableError(
             "Cluster-robust errors need several clusters, but every row has the same "

@@ -19,6 +19,7 @@ from logitkit.fitted.training import Training
 from logitkit.lazy import pd
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
+from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
 from logitkit.text import option, preview
 
@@ -48,6 +49,7 @@ class Facts:
     separation: Separated | None = None
     class_weighted: bool = False
     labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
+    survey: SurveyFacts | None = None
 
     @property
     def aic(self) -> float:
@@ -143,6 +145,11 @@ class Fitted:
         """Say why the model has no standard errors, if it has none."""
         if self.estimator.why_no_errors:
             return self.estimator.why_no_errors
+        if self.facts.survey and self.estimator.penalty_noun:
+            return (
+                "Design-based errors are for unpenalised fits, and this one has "
+                f"{self.estimator.penalty_noun}. Refit without {option('penalty')}."
+            )
         if self.cov_type.is_robust and self.estimator.penalty_noun:
             return (
                 f"{option('cov', self.cov_type.name)} is for maximum-likelihood fits: with a "
@@ -177,10 +184,14 @@ class Fitted:
             self.known_covariance = self.cov_type.compute(self.estimator, training.estimates)
             if caution := self.known_covariance.caution():
                 warn(caution)
+            for note in self.known_covariance.notes:
+                self.facts.notes.append(note)
+                warn(note)
             marks = self.known_covariance.is_understated
             if marks is not None and (marks := (marks & self.is_finite)[self.shown]).any():
                 self.facts.notes.append(
-                    f"The cluster-robust errors of {preview(self.shown_index()[marks].tolist())} "
+                    f"The {self.cov_type.title} errors of "
+                    f"{preview(self.shown_index()[marks].tolist())} "
                     "are far below the model-based ones, so do not trust their intervals or tests. "
                     "That happens when a coefficient rests on one cluster or very few, as that of "
                     "a cluster's own level does."

@@ -22,6 +22,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
 from logitkit.limits import MODEL_FILE_BYTES
+from logitkit.problem.survey import LONELY_PSU, PER_ROW, SurveyFacts
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 from logitkit.tables.atomic import replacing
 from logitkit.version import __version__
@@ -58,6 +59,24 @@ class SavedSeparation(Struct):
     status: list[str]
 
 
+class SavedSurvey(Struct):
+    given: dict[str, str]
+    replicates: list[str]
+    scale: list[Annotated[float, Meta(gt=0, lt=1e308)]]
+    lonely_psu: str | None
+    strata: _Count
+    units: _Count
+    df: _Count
+    population: Finite
+
+    def restored(self) -> SurveyFacts:
+        expect(
+            "facts", self.given.keys() <= set(PER_ROW) and self.lonely_psu in (None, *LONELY_PSU)
+        )
+        expect("facts", len(self.scale) == len(self.replicates))
+        return SurveyFacts(**asdict(self))
+
+
 class SavedFacts(Struct):
     """The keys of `Facts`, in its order. They stay as they are if its fields are renamed."""
 
@@ -80,11 +99,13 @@ class SavedFacts(Struct):
     separation: SavedSeparation | None = None
     class_weighted: bool = False
     labels: dict[str, str] = {}
+    survey: SavedSurvey | None = None
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
         expect("facts", self.nobs > 0 and self.sum_weights > 0)
-        values = asdict(self)
+        expect("facts", (self.covariance == "survey") == (self.survey is not None))
+        values = asdict(self) | {"survey": self.survey and self.survey.restored()}
         if found := self.separation:
             expect("facts", set(found.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
             values["separation"] = Separated(found.kind, found.rows, found.status)

@@ -7,6 +7,7 @@ from typing import Any
 from logitkit.errors import DataWarning, Notice
 from logitkit.families.family import Label
 from logitkit.problem.problem import Problem
+from logitkit.problem.survey import survey_weights
 from logitkit.text import fold, in_formula, option, preview
 
 _NO_ANSWER = re.compile(
@@ -113,14 +114,13 @@ def _surprising_roles(problem: Problem) -> str | None:
 
 
 def _sampling_weights(problem: Problem) -> str | None:
-    if problem.options.shrinks or problem.options.cluster is not None:
+    if problem.options.shrinks or problem.options.cluster is not None or problem.survey:
         return None  # there are no tests, or they are right for either kind of weight
     return (
         f"{option('weights')} are frequencies, so these {problem.rows:,} rows count as "
         f"{problem.sum_weights:,.6g} observations, even with a robust `cov`. If they are sampling "
         "or inverse-probability weights, the estimates are right but the standard errors and "
-        f"tests are not. For design-based errors, pass {option('cluster')}: the primary sampling "
-        "unit, or a different label for each row."
+        f"tests are not. For design-based errors, pass them as {survey_weights()} instead."
     )
 
 

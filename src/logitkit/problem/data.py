@@ -46,6 +46,11 @@ def open_data(first: Any, second: Any, options: Options, *, check: bool = False)
             "A conditional model needs all the rows of a stratum together, so it cannot be "
             f"streamed or run on Dask. Read the data into memory, or leave out {option('strata')}."
         )
+    if options.survey is not None:
+        raise DataError(
+            "A survey's design is read from the whole sample at once, so it cannot be streamed or "
+            "run on Dask. Read the data into memory."
+        )
     if options.solver is not None:
         raise DataError(
             "lk.GradientDescent would read all the data at every iteration. Leave out `solver`, "

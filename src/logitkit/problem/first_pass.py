@@ -132,7 +132,10 @@ class Reader:
 
         # These functions go to workers, so they must not refer to `self` or `chunks`.
         def of_features(rows: Observations) -> Any:
-            return None if summarise is _nothing else summarise(rows.features, rows.frequencies())
+            if summarise is _nothing:
+                return None
+            # Sampling weights count no rows, so knots and scales do without them, as in R.
+            return summarise(rows.features, rows.trials if rows.survey else rows.frequencies())
 
         if self._summary.rows:
             return chunks.fold(of_features, merge)

@@ -20,6 +20,7 @@ from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
+    from logitkit.problem.survey_design import SurveyRows
     from logitkit.tables.request import ColumnRequest, ReadOptions
 
 # How the reason for dropping incomplete rows starts. The names of their columns follow.
@@ -38,6 +39,7 @@ class Observations:
     trials: Floats | None = None
     strata: Any = None
     cluster: Any = None
+    survey: "SurveyRows | None" = None  # then `weights` are its own, scaled to a mean of 1
     # Where these rows were in the user's table; None if none were left out.
     positions: Integers | None = None
     # The pandas index of the user's rows, before any were left out, for later inputs to match.
@@ -78,6 +80,7 @@ class Observations:
             name: values.take(rows) if is_frame(values) else values[rows]
             for name, values in self.arrays().items()
         }
+        taken["survey"] = self.survey and self.survey.take(rows)
         positions = rows if self.positions is None else self.positions[rows]
         return replace(self, positions=positions, is_borrowed=False, **taken)
 
@@ -103,6 +106,13 @@ def split_arguments(first: Any, second: Any) -> tuple["Formula | None", Any, str
 
 
 def column_request(
+    formula: "Formula | None", label: str | None, options: Options
+) -> "ColumnRequest":
+    request = _model_request(formula, label, options)
+    return options.survey.extend(request) if options.survey else request
+
+
+def _model_request(
     formula: "Formula | None", label: str | None, options: Options
 ) -> "ColumnRequest":
     from logitkit.tables.request import ColumnRequest
@@ -133,12 +143,14 @@ def gather(
 ) -> Observations:
     """Read the two leading arguments of `fit` into memory, and drop the rows that do not count."""
     formula, table, label = split_arguments(first, second)
-    named, frame, y = options.named_columns(), None, second
+    named, frame, whole, y = options.named_columns(), None, None, second
     if formula or (is_table(table) and not is_series(table)):
         from logitkit.tables.read import as_frame
 
         request = column_request(formula, label, options)
-        frame = as_frame(table, request, read)
+        frame = whole = as_frame(table, request, read)
+        if options.survey:  # a pattern's columns are no predictors either
+            frame = frame.drop(columns=options.survey.matches(frame.columns, request.named))
         if formula:
             y = formula.response(frame)
             predictors = formula.predictor_variables(frame.columns, named)
@@ -149,7 +161,7 @@ def gather(
             features = frame.copy(deep=False)
         else:
             y = y if label is None else frame[label]
-            features = frame.drop(columns=[*request.columns])
+            features = frame.drop(columns=[*named, *([] if label is None else [label])])
             predictors = list(features.columns)
     elif named or isinstance(y, str | os.PathLike):
         raise DataError(
@@ -186,8 +198,15 @@ def gather(
         **{keyword: _option_values(keyword, one, frame, rows) for keyword, one in given.items()},
         index=next((at for at in map(index_of, inputs.values()) if at is not None), None),
     )
+    if options.survey:
+        from logitkit.problem.survey_design import read_design
+
+        # The design is read first, since the rows that are dropped still count in it.
+        design, reasons = read_design(options.survey, whole, rows, inputs)
+        observations = replace(observations, survey=design, weights=design.weights)
+        observations, check = without(observations, reasons), True
     if is_frame(features):
-        return _drop_rows(observations, options, _gaps_in(features, predictors))
+        return _drop_rows(observations, options, _gaps_in(observations.features, predictors))
     if not check and features.size > SMALL_ENTRIES and not any(_reasons(observations, options, {})):
         return replace(observations, is_checked=False)
     return drop_incomplete(observations, options)
@@ -239,7 +258,7 @@ def _gaps(columns: dict[Any, Any]) -> dict[Any, Mask]:
 
 def drop_incomplete(observations: Observations, options: Options) -> Observations:
     """Search a matrix for NaN, and drop the rows that do not count."""
-    mask = incomplete_rows(observations.features)
+    mask = incomplete_rows(observations.features, observations.positions)
     checked = observations if observations.is_checked else replace(observations, is_checked=True)
     return _drop_rows(checked, options, {} if mask is None else {"X": mask})
 
@@ -248,6 +267,8 @@ def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mas
     if options.missing == "impute":
         observations, gaps = replace(observations, imputed=list(map(str, gaps))), {}
     kept = without(observations, _reasons(observations, options, gaps))
+    if kept.survey and kept.rows:  # so that nothing depends on the weights' scale
+        kept = replace(kept, weights=kept.survey.relative_weights())
     is_small = max(kept.features.size, kept.rows) <= SMALL_ENTRIES
     return kept.copy() if kept.is_borrowed and is_small else kept
 
@@ -263,11 +284,12 @@ def _reasons(
     if gaps := gaps | _gaps(others):
         incomplete = np.logical_or.reduce(list(gaps.values()))
         if options.missing == "error":
+            first, positions = incomplete.argmax(), observations.positions
             raise DataError(
                 f"Values are missing in {preview(list(gaps))}: "
                 f"{plural(int(incomplete.sum()), 'row')}, first at position "
-                f"{incomplete.argmax()}. Pass {option('missing', 'drop')} or "
-                f"{option('missing', 'impute')}."
+                f"{first if positions is None else positions[first]}. Pass "
+                f"{option('missing', 'drop')} or {option('missing', 'impute')}."
             )
         reasons[missing_reason(list(map(str, gaps)))] = incomplete
     if observations.weights is not None:

@@ -9,10 +9,13 @@ from logitkit.choices import AnyPenalty, GradientDescent, Shrinking
 from logitkit.errors import DataError, require_count, require_number, require_one_of
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.problem.survey import Survey, argument
 from logitkit.text import closest, option
 
 # Each kind of covariance, and whether it needs clusters.
 COVARIANCES = {"model": False, "HC0": False, "HC1": False, "HC3": False, "cluster": True}
+
+NOT_WITH_SURVEY = ("weights", "strata", "cluster", "cov", "class_weight")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,14 @@ def _check_penalty(name: str, value: Any) -> None:
         )
 
 
+def _check_survey(name: str, value: Any) -> None:
+    if not isinstance(value, Survey):
+        raise DataError(
+            f"`survey` must be an object such as lk.Survey('weight', strata='stratum', psu='psu'), "
+            f"not {type(value).__name__}."
+        )
+
+
 def _check_solver(name: str, value: Any) -> None:
     if not isinstance(value, GradientDescent):
         raise DataError(
@@ -72,6 +83,10 @@ class Options:
     trials: Any = _column("The size of each group, when the response counts its events.", "counts")
     strata: Any = _column("The matched sets of a conditional model.", "labels")
     cluster: Any = _column("Groups of related rows, for cluster-robust standard errors.", "labels")
+    survey: Survey | None = _option(
+        "A `Survey`: sampling weights and a design, which standard errors follow.",
+        check=_check_survey,
+    )
     penalty: AnyPenalty | None = _option(
         "`Ridge`, `Lasso`, `ElasticNet`, `Firth`, `NormalPrior` or `StudentTPrior`.",
         check=_check_penalty,
@@ -125,7 +140,14 @@ class Options:
         for name, check in _CHECKS:
             if values[name] is not None or name == "missing":
                 check(name, values[name])
-        if COVARIANCES[self.covariance] != (self.cluster is not None):
+        for name in NOT_WITH_SURVEY if self.survey else ():
+            if values.get(name) is not None:
+                raise DataError(
+                    f"{option(name)} cannot be used with a survey design, which sets the weights "
+                    "and the standard errors itself. Give sampling weights, strata and clusters as "
+                    f"{argument('weights')}, {argument('strata')} and {argument('psu')}."
+                )
+        if COVARIANCES.get(self.covariance, False) != (self.cluster is not None):
             raise DataError(
                 f"{option('cov', 'cluster')} and {option('cluster')}, the column of cluster "
                 "labels, go together."
@@ -138,6 +160,8 @@ class Options:
 
     @property
     def covariance(self) -> str:
+        if self.survey:
+            return "survey"
         return self.cov or ("model" if self.cluster is None else "cluster")
 
     @property
@@ -159,7 +183,8 @@ class Options:
         given = self.per_row().items()
         named = (column_names(one) for name, one in given if not kinds or PER_ROW[name] in kinds)
         reserved = self.reserved if not kinds or "labels" in kinds else ()
-        return (*(name for names in named for name in names), *reserved)
+        design = self.survey.columns(*kinds) if self.survey else ()
+        return (*(name for names in named for name in names), *reserved, *design)
 
     def for_classes(self, family: Family, present: Iterable[int]) -> "Options":
         """Adapt to a resample of the rows, in which only some of the classes are `present`."""

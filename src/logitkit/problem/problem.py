@@ -26,6 +26,7 @@ from logitkit.text import option
 
 if TYPE_CHECKING:
     from logitkit.formula import Encoder
+    from logitkit.problem.survey_design import SurveyRows
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Problem:
     @property
     def rows(self) -> int:
         return self.summary.rows
+
+    @property
+    def survey(self) -> "SurveyRows | None":
+        return self.observations.survey if self.observations else None
 
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
@@ -98,6 +103,8 @@ def build_problem(data: Data) -> Problem:
 
     # The rows in memory set the layout: all of them, or else the sample.
     rows: Observations = chunks.kept or Sample.joined(summary.samples).reweighted()
+    if rows.survey:
+        rows.survey.check()
     encode = partial(_model_columns, encoder, family, options.intercept)
     try:
         columns = encode(rows)

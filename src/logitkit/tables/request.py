@@ -1,6 +1,7 @@
 """What a caller asks of a table (which columns, how to read its file), and what it gets back."""
 
 import codecs
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -97,9 +98,10 @@ class ColumnRequest:
     """The columns that a caller needs, and what it already knows about them.
 
     `columns` must be there, and identify the header row, the delimiter and the sheet. `optional`
-    columns are returned if present, and every other column too if `others` is set. Labels in
-    `response` that differ only in case are one label. `levels` and `numeric` carry a fitted
-    model's knowledge, so that new rows are read as the old ones were.
+    columns are returned if present, as are those whose names have the `pattern`, and every other
+    column too if `others` is set. Labels in `response` that differ only in case are one label.
+    `levels` and `numeric` carry a fitted model's knowledge, so that new rows are read as the old
+    ones were.
 
     `excluded` columns must be there too, but are not read: they may come back with every value
     missing. `text` columns serve only as labels, so they are text wherever they cannot be read as
@@ -116,6 +118,7 @@ class ColumnRequest:
     excluded: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     row_names: bool = False
+    pattern: re.Pattern[str] | None = None
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -153,10 +156,12 @@ def select_columns(
             loose[fold(name)].append(position)
 
     found = {name: exact.get(name) or loose.get(fold(name), []) for name in asked}
-    if wanted.others:
+    if wanted.others or wanted.pattern:
         taken = {at for positions in found.values() for at in positions}
         for name, positions in exact.items():
-            if positions[0] not in taken and (wanted.row_names or name not in row_names):
+            is_other = wanted.others and (wanted.row_names or name not in row_names)
+            is_wanted = is_other or (wanted.pattern and wanted.pattern.search(name))
+            if is_wanted and positions[0] not in taken:
                 found[name] = positions
     for name, positions in found.items():
         if len(positions) > 1 and name not in wanted.excluded:
