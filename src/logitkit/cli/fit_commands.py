@@ -120,6 +120,7 @@ def demo(
 
 def _model_keywords(given: Given) -> Given:
     """Return the flags as keywords of `fit`. Progress is shown by default on a terminal."""
+    given = flags.with_survey(given)
     lists = [name for name in given if DECLARED[name].flag is list]
     split = {name: [word.strip() for word in given[name].split(",")] for name in lists}
     return {"progress": sys.stderr.isatty()} | given | split

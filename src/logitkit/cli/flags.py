@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -11,6 +12,7 @@ import typer
 
 from logitkit import choices
 from logitkit.errors import DataError
+from logitkit.problem import survey
 from logitkit.problem.options import DECLARED
 from logitkit.tables.request import ReadOptions
 
@@ -75,7 +77,17 @@ _MODEL = {
     for name, one in DECLARED.items()
     if one.flag
 }
-ModelFlags = Annotated[Given, _group("The model", **_MODEL)]
+_SURVEY: dict[str, tuple[Any, str]] = {
+    "survey_weights": ("COLUMN", "Sampling weights."),
+    "survey_strata": ("COLUMN", "The strata of the first stage."),
+    "psu": ("COLUMN", "The primary sampling units; by default, the rows."),
+    "fpc": ("COLUMN", "Each stratum's population count of units, or its sampling fraction."),
+    "subset": ("CONDITION", "The rows to analyse: a column, or such as 'age >= 20'."),
+    "replicates": ("A,B,C", "Replicate weights: their columns, or a pattern such as 'rep*'."),
+    "replicate_scale": ("NUMBER", "Multiplies their sum of squares: such as 0.05 or 4/80."),
+    "lonely_psu": (survey.LONELY_PSU, "For a stratum with one unit; fail by default."),
+}
+ModelFlags = Annotated[Given, _group("The model", **_MODEL) | _group("Survey design", **_SURVEY)]
 
 _PENALTIES: dict[str, Any] = {
     "ridge": choices.Ridge,
@@ -130,6 +142,24 @@ _STREAMING = _group(
     workers=(int, "Stream on this many local Dask workers."),
 )
 StreamFlags = Annotated[Given, _STREAMING]
+
+
+def with_survey(given: Given) -> Given:
+    """Replace the flags of a survey's design, if there are any, with the `Survey`."""
+    names = {flag: name for name, flag in survey.FLAG_NAMES.items()}
+    design = {names.get(flag, flag): one for flag, one in given.items() if flag in _SURVEY}
+    if "," in (replicates := design.get("replicates", "")) and "{" not in replicates:
+        design["replicates"] = [name.strip() for name in replicates.split(",")]
+    if scale := design.get("scale"):
+        try:
+            numbers = [float(Fraction(one) if "/" in one else one) for one in scale.split(",")]
+        except (ValueError, ArithmeticError):
+            raise DataError(
+                f"--replicate-scale takes such as 0.05 or 4/80, not {scale!r}."
+            ) from None
+        design["scale"] = numbers if len(numbers) > 1 else numbers[0]
+    others = {flag: one for flag, one in given.items() if flag not in _SURVEY}
+    return others | ({"survey": survey.Survey(**design)} if design else {})
 
 
 def needs_tuning(given: Mapping[str, Any]) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Array, Floats, Integers
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.rows import input_rows, kept_labels, truth_of
 from logitkit.families.family import Family
@@ -83,8 +83,12 @@ def _take(whole: Any, rows: Integers) -> Any:
 def bootstrap_samples(
     rows: Observations, family: Family, count: int, seed: int
 ) -> Iterator[Observations]:
-    """Draw clusters if there are any, else individuals if the weights count them, else rows."""
+    """Draw clusters or a survey's units, else individuals if the weights count them, else rows."""
     rng, rows = np.random.default_rng(seed), _ungrouped(rows, family)
+    if rows.survey and rows.cluster is None:
+        for _ in range(count):
+            yield _reweighted(rows, rows.weights * rows.survey.bootstrap(rng))
+        return
     frequencies = _frequencies(rows)
     units = np.arange(rows.rows) if rows.cluster is None else pd.factorize(rows.cluster)[0]
     size = units.max() + 1 if frequencies is None else frequencies.sum()
@@ -132,12 +136,12 @@ def _ungrouped(rows: Observations, family: Family) -> Observations:
 def _frequencies(rows: Observations) -> Integers | None:
     """The weights, if they count individuals that may be drawn one by one."""
     weights = rows.weights
-    if weights is None or rows.cluster is not None or (weights % 1).any():
+    if weights is None or rows.cluster is not None or rows.survey or (weights % 1).any():
         return None
     return weights.astype(np.int64) if rows.rows < weights.sum() < 2**53 else None
 
 
-def _reweighted(rows: Observations, counts: Integers) -> Observations:
+def _reweighted(rows: Observations, counts: Array) -> Observations:
     counted = np.flatnonzero(counts)
     return replace(rows.take(counted), weights=counts[counted].astype(np.float64))
 
@@ -167,7 +171,9 @@ def make_splits(rows: Observations, folds: Any, groups: Any, seed: int) -> list[
     if isinstance(folds, int | np.integer):
         rng = np.random.default_rng(seed)
         together = rows.cluster if groups is None else kept_labels("`groups`", groups, rows)
-        if together is None:
+        if together is None and rows.survey:
+            labels = rows.survey.folds(int(folds), rng)
+        elif together is None:
             labels = _stratified(rows.response, int(folds), rng)
         else:
             labels = _grouped(pd.factorize(together)[0], rows.counts(), int(folds), rng)

@@ -24,6 +24,7 @@ from logitkit.problem.inputs import is_table
 from logitkit.problem.observations import column_request, gather, split_arguments
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
+from logitkit.problem.survey import survey_weights
 from logitkit.progress import progress_line
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
@@ -201,7 +202,7 @@ def cross_validate(
         message = (
             f"{option('weights')} are frequencies, so the copies of each row were shared among "
             "the folds. If they are sampling weights, that favours too weak a penalty: pass "
-            "`groups`, with the primary sampling unit or a different label for each row."
+            f"them as {survey_weights()}."
         )
         notices.append((DataWarning, message))
     if sum(left_out):
