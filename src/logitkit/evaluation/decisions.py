@@ -38,7 +38,31 @@ def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -
     # Stating each choice as a certainty lets `labels` keep its types, and its NaN for no answer.
     certain = 0.0 * probabilities
     certain[np.arange(len(chosen)), chosen] += 1
-    return replace(predictor, threshold=0.5).labels(certain, None)
+    return replace(predictor, threshold=0.5, costs=None).labels(certain, None)
+
+
+def with_costs(predictor: Predictor, costs: Any) -> Predictor:
+    """Return a predictor that keeps `costs`, and chooses the class of least expected cost."""
+    family = predictor.family
+    if not family.has_probabilities:
+        raise UnavailableError("Expected costs need probabilities, which this model does not have.")
+    matrix = cost_matrix(costs, family).copy()
+    if family.event is None:
+        return replace(predictor, costs=matrix)
+    missed, false_alarm = _regrets(matrix, family.event)
+    if min(missed, false_alarm) < 0 or missed + false_alarm == 0:
+        raise DataError(
+            "In `costs`, a mistake must cost at least as much as the right answer, and some "
+            "mistake more. Rows are observed classes, and columns are predicted ones."
+        )
+    return replace(predictor, costs=matrix, threshold=false_alarm / (false_alarm + missed))
+
+
+def _regrets(matrix: Floats, event: int) -> tuple[float, float]:
+    """How much more than the right answer a missed event costs, and a false alarm."""
+    other = 1 - event
+    missed = matrix[event, other] - matrix[event, event]
+    return float(missed), float(matrix[other, event] - matrix[other, other])
 
 
 def cost_matrix(costs: Any, family: Family) -> Floats:
@@ -114,9 +138,7 @@ def best_threshold(
             )
         merit = np.where(is_enough, found, -np.inf)
     elif costs is not None:
-        matrix, other = cost_matrix(costs, family), 1 - event
-        per_hit = matrix[event, other] - matrix[event, event]
-        per_false_alarm = matrix[other, event] - matrix[other, other]
+        per_hit, per_false_alarm = _regrets(cost_matrix(costs, family), event)
         merit = np.append(0.0, per_hit * ranking.hits - per_false_alarm * ranking.false_alarms)
     else:
         require_one_of("by", "youden" if by is None else by, ("youden", "f1"))

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
@@ -203,6 +203,43 @@ def new_rows(
     # The offset is read already, so the predictor must not look for it again.
     scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
     return _beside_truth(predictor, rows, *scores, in_sample=False)
+
+
+def unlabelled_rows(
+    fitted: Fitted, request: Request
+) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
+    """Return the predictors, scores and any frequencies of rows that need no response."""
+    predictor, data = fitted.predictor, request.data
+    counts = {"weights": request.weights, "trials": request.trials}
+    require_aligned({"the data": data} | {f"`{name}`": one for name, one in counts.items()})
+    if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
+        named = [one for one in counts.values() if isinstance(one, str)]
+        own = {k: c for k in counts if counts[k] is None and (c := fitted.facts.columns.get(k))}
+        wanted = predictor.column_request(needed_only=False, offset=request.offset)
+        needed = predictor.column_request(request.offset).columns
+        unneeded = [name for name in wanted.columns if name not in needed]
+        wanted = replace(
+            wanted,
+            columns=tuple(dict.fromkeys((*needed, *named))),
+            optional=tuple(dict.fromkeys((*wanted.optional, *unneeded, *own.values()))),
+            numeric=(*wanted.numeric, *named, *own.values()),
+        )
+        data = as_frame(data, wanted, request.read)
+        counts |= {name: column for name, column in own.items() if column in data.columns}
+        counts = {name: data[one] if isinstance(one, str) else one for name, one in counts.items()}
+    features, offset = predictor.features(data, request.offset, needed_only=True)
+    size, weights = features.shape[0], None
+    for name, given in counts.items():
+        if given is not None:
+            values = np.full(size, given) if np.isscalar(given) else per_row(name, given, size)
+            values = as_numbers(option(name), values)
+            if values.ndim != 1 or (values < 0).any():
+                raise DataError(f"{option(name)} must be one column of numbers, none negative.")
+            weights = np.nan_to_num(values) * (1.0 if weights is None else weights)
+    if not size or (weights is not None and not weights.any()):
+        raise DataError("The data has no rows that count: it is empty, or every weight is 0.")
+    scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
+    return features, scores, weights
 
 
 def _read(

@@ -54,6 +54,8 @@ def to_onnx(
     if predictor.family.has_threshold:
         notes["event"] = json.dumps(predictor.family.classes[predictor.family.event or 0])
         notes["threshold"] = json.dumps(predictor.threshold)
+    if predictor.costs is not None:
+        notes["costs"] = json.dumps(predictor.costs.tolist())
     helper.set_model_props(model, notes)
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())

@@ -210,6 +210,11 @@ def _chosen(predictor: Predictor, results: list[Value], threshold: float | None)
         )
     if not family.has_probabilities:
         return None
+    if predictor.costs is not None:  # the largest of these has the least expected cost
+        results = [
+            graph.total(p * -cost for p, cost in zip(results, column, strict=True) if cost)
+            for column in predictor.costs.T.tolist()
+        ]
     top = graph.largest(results)
     cases = [part for k, p in enumerate(results[:-1]) for part in (graph.equal(p, top), float(k))]
     return choose(*cases, len(results) - 1.0)

@@ -73,6 +73,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         separation=separation,
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,
+        event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
         survey=problem.survey.facts if problem.survey else None,
     )
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from logitkit.problem.observations import Observations
 from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
 from logitkit.text import option, preview
+
+if TYPE_CHECKING:
+    from logitkit.fitted.distributions import Distributions
 
 # The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
 SAVED_LEVEL = 0.95
@@ -50,6 +53,7 @@ class Facts:
     class_weighted: bool = False
     labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
     survey: SurveyFacts | None = None
+    event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
 
     @property
     def aic(self) -> float:
@@ -82,6 +86,7 @@ class Fitted:
     # Results too dear to compute twice, such as profile intervals.
     cache: dict[Any, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # the warnings that its fit calls for
+    distributions: "Distributions | None" = None  # of the training rows, when first needed
 
     @property
     def family(self) -> Family:
@@ -224,6 +229,16 @@ class Fitted:
             if not isinstance(rows.features, DeviceMatrix):
                 self.column_means = self.predictor.column_means(rows.features, rows.counts())
         return self.column_means
+
+    def training_distributions(self) -> "Distributions | None":
+        """Histograms of the score and of each variable; None if the rows are not in main memory."""
+        if self.distributions is None and self.has_rows:
+            from logitkit.fitted.distributions import training_distributions
+
+            rows = self.require_rows("The distribution of the training rows")
+            if not isinstance(rows.features, DeviceMatrix):
+                self.distributions = training_distributions(self.predictor, rows)
+        return self.distributions
 
     @cached_property
     def shown(self) -> Integers:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -17,6 +18,7 @@ from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.fitted.distributions import Distributions, is_valid
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, Facts, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import encoder_json
@@ -100,6 +102,7 @@ class SavedFacts(Struct):
     class_weighted: bool = False
     labels: dict[str, str] = {}
     survey: SavedSurvey | None = None
+    event_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -127,6 +130,8 @@ class SavedModel(Struct, kw_only=True):
     positional: bool
     threshold: Annotated[float, Meta(ge=0, le=1)]
     column_means: list[Finite] | None = None
+    costs: list[list[Finite]] | None = None
+    distributions: Distributions | None = None
     facts: SavedFacts
     standard_errors: list[Annotated[float, Meta(ge=0, lt=1e308)]] | None = None
     covariance_root: list[list[Finite]] | None = None
@@ -151,8 +156,9 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
     special = family.reference if family.event is None else family.event
     try:
         fitted.training_means()
+        fitted.training_distributions()
     except DataError as error:  # the model stands even if its rows were changed
-        warn(f"This copy of the model lacks the baseline of `explain`. {error}")
+        warn(f"This copy of the model lacks the baseline of `explain` and `stability`. {error}")
     profile, cache = None, fitted.cache
     if fitted.estimator.prefers_profile and {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
         rows = np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]]).tolist()
@@ -171,6 +177,8 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "positional": predictor.positional,
         "threshold": predictor.threshold,
         "column_means": fitted.column_means,
+        "costs": predictor.costs,
+        "distributions": fitted.distributions,
         "facts": SavedFacts(*(getattr(fitted.facts, name) for name in Facts.__match_args__)),
         "standard_errors": covariance and covariance.errors,
         "covariance_root": covariance.root if covariance and is_small else None,
@@ -208,7 +216,12 @@ def from_content(content: dict[str, Any]) -> Fitted:
     )
     expect("coef", encoder is None or len(predictor.names) == width)
 
-    fitted = Fitted(predictor, facts)
+    if saved.costs is not None:
+        expect("costs", family.has_probabilities)
+        predictor = replace(predictor, costs=saved.array("costs", *[len(family.classes)] * 2))
+    expect("distributions", not saved.distributions or is_valid(saved.distributions, predictor))
+
+    fitted = Fitted(predictor, facts, distributions=saved.distributions)
     if saved.standard_errors is not None:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)

@@ -51,6 +51,8 @@ class Predictor:
     # With aliased columns: a weight per column, then a constant. The sum is near 0 in every
     # training row. Where it exceeds 1 in size, the data does not determine the row's score.
     null_direction: Floats | None = None
+    # By observed and predicted class. They decide the class, unless a threshold does.
+    costs: Floats | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -304,6 +306,8 @@ class Predictor:
             raise DataError(
                 f"{option('threshold')} is for binary models, and this one is {family.name}."
             )
+        elif self.costs is not None:
+            chosen = (probabilities @ self.costs).argmin(axis=1)
         else:
             chosen = probabilities.argmax(axis=1)
         is_text = isinstance(family.classes[0], str)

@@ -1,26 +1,31 @@
 """The methods of `Model` for judging predictions and acting on them."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from logitkit.arrays import Array
-from logitkit.errors import require_number
+from logitkit.errors import DataError, UnavailableError, require_number
 from logitkit.fitted.fitted import Fitted
 from logitkit.lazy import LazyModule, pd
 
 if TYPE_CHECKING:
     from logitkit.display import evaluation_text as text
-    from logitkit.evaluation import decisions, explanation, metrics, rows, validation
+    from logitkit.display import frames
+    from logitkit.evaluation import decisions, explanation, metrics, monitoring, rows, validation
 else:
     text = LazyModule("logitkit.display.evaluation_text")
-    decisions, explanation, rows, validation = (
+    frames = LazyModule("logitkit.display.frames")
+    decisions, explanation, monitoring, rows, validation = (
         LazyModule(f"logitkit.evaluation.{name}")
-        for name in ("decisions", "explanation", "rows", "validation")
+        for name in ("decisions", "explanation", "monitoring", "rows", "validation")
     )
 
 
 class EvaluationMethods:
     _fitted: Fitted
+    _prepare_to_save: Callable[[], None]
 
     def evaluate(
         self,
@@ -94,23 +99,93 @@ class EvaluationMethods:
 
     def with_threshold(self, threshold: float) -> Self:
         """Return a copy of this binary model that predicts with `threshold`, and saves it."""
-        fitted, other = self._fitted, object.__new__(type(self))
-        decisions.require_binary(fitted.family)
+        decisions.require_binary(self._fitted.family)
         require_number("threshold", threshold, 0, 1)
-        predictor = replace(fitted.predictor, threshold=float(threshold))
-        other._fitted = replace(fitted, predictor=predictor, cache=dict(fitted.cache))
+        return self._with(predictor=replace(self._fitted.predictor, threshold=float(threshold)))
+
+    def _with(self, fitted: Fitted | None = None, **changes: Any) -> Self:
+        fitted, other = fitted or self._fitted, object.__new__(type(self))
+        other._fitted = replace(fitted, **changes, cache=dict(fitted.cache))
         return other
 
-    def decide(self, data: Any, costs: Any, *, offset: Any = None, unseen: str = "error") -> Array:
-        """Return each row's class of least expected cost.
+    @property
+    def costs(self) -> "pd.DataFrame | None":
+        """The cost of each observed class (rows) and predicted class, from `with_costs`."""
+        matrix, classes = self._fitted.predictor.costs, self._fitted.family.classes
+        axes = (pd.Index(classes, name=name) for name in ("observed", "predicted"))
+        return None if matrix is None else pd.DataFrame(matrix.copy(), *axes)
+
+    def with_costs(self, costs: Any) -> Self:
+        """Return a copy that predicts the class of least expected cost, and saves the `costs`.
+
+        They are given as to `decide`. A binary model gets the threshold that they imply. Every
+        evaluation of the copy has a `total_cost`.
+        """
+        return self._with(predictor=decisions.with_costs(self._fitted.predictor, costs))
+
+    def decide(
+        self, data: Any, costs: Any = None, *, offset: Any = None, unseen: str = "error"
+    ) -> Array:
+        """Return each row's class of least expected cost; by default, for the model's own `costs`.
 
         `costs` has a row per observed class and a column per predicted one: a DataFrame labelled
         with the classes, or an array in the order of `classes`. For two classes it may also be
         ``{"false_positive": 1, "false_negative": 5}``.
         """
         predictor = self._fitted.predictor
+        if (costs := predictor.costs if costs is None else costs) is None:
+            raise DataError("Pass `costs`, or give the model its own with `with_costs`.")
         probabilities = predictor.probabilities(*predictor.scores(data, offset, unseen))
         return decisions.least_cost_labels(predictor, probabilities, costs)
+
+    def stability(
+        self,
+        data: Any,
+        *,
+        against: Any = None,
+        detail: bool = False,
+        weights: Any = None,
+        trials: Any = None,
+        offset: Any = None,
+        unseen: str = "missing",
+    ) -> "pd.DataFrame":
+        """Return the population stability index `psi` of the `score`, and of each variable.
+
+        That is the sum over bins of ``(actual - expected) * log(actual / expected)``, for the
+        shares of the rows of `data` and of the training rows. `data` needs no response. The other
+        columns are the `shift` in words, and the shares that are `missing` and `unseen`.
+
+        Args:
+            against: Other rows to compare with, in place of the training rows.
+            detail: Give each bin's `expected` and `actual` share and its part of `psi` instead.
+            weights: As for `evaluate`, and so are `trials` and `offset`.
+            unseen: How a row with a new level is scored. By default it gets no score.
+        """
+        request = rows.Request(data, None, weights, trials, offset, unseen)
+        return frames.noted(monitoring.stability(self._fitted, request, against, detail))
+
+    def recalibrate(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        event_rate: float | None = None,
+        weights: Any = None,
+        trials: Any = None,
+        offset: Any = None,
+        unseen: str = "error",
+    ) -> Self:
+        """Return a copy of this binary model, with its intercept moved to another event rate.
+
+        With `event_rate` alone, the change is the difference between its log-odds and those of the
+        training rate. That is right when one class was oversampled. With `data`, given as to
+        `evaluate`, the mean probability of those rows becomes `event_rate`, or else their own
+        rate. Like a loaded model, the copy has no training rows.
+        """
+        with suppress(UnavailableError, DataError):
+            self._prepare_to_save()
+        request = rows.Request(data, y, weights, trials, offset, unseen)
+        return self._with(monitoring.recalibrate(self._fitted, event_rate, request))
 
     def validate(
         self,

@@ -1,0 +1,182 @@
+"""How rows are distributed over bins of the score and of each variable, to measure drift later."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.design import as_dense
+from logitkit.fitted.predictor import Predictor
+from logitkit.formula import Encoder
+from logitkit.formula.categories import Category, code_rows
+from logitkit.formula.evaluator import Evaluator
+from logitkit.formula.expression import Column, Factor, IsLevel, Level, walk
+from logitkit.problem.observations import Observations
+
+BINS = 10
+# More variables than this, such as words or pixels, are not watched one by one.
+MOST_VARIABLES = 1_000
+# Larger tables are sampled, since saving a model counts them. That adds under 0.001 to a PSI.
+MOST_CELLS, FEWEST_ROWS = 50_000_000, 50_000
+# Sorting takes longer than counting, and edges need only be near the quantiles.
+SORTED_ROWS = 100_000
+# Equal rows can get scores that differ by rounding, and no edge may come between them.
+TIE = 1e-11
+CERTAIN = 1e3  # stands for infinite log-odds: its probability is 1 to the last digit
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """`shares` has an entry per bin, then one for gaps, and one for levels that are not known."""
+
+    edges: list[float] | None  # between the bins of a number; None for the levels of a category
+    shares: list[float]
+
+
+@dataclass(frozen=True)
+class Distributions:
+    size: float  # the number of individuals counted
+    scores: list[Histogram]  # of the score or, with one per class, of each class's probability
+    variables: dict[str, Histogram]
+
+
+def distributions(
+    predictor: Predictor,
+    features: Any,
+    scores: tuple[Floats, Floats | None],
+    weights: Floats | None,
+    like: Distributions | None = None,
+) -> Distributions:
+    """Count the rows in the bins of `like`, or else in bins of about equal weight."""
+
+    def histogram(values: Floats, old: Histogram | None) -> Histogram:
+        edges = (old.edges or []) if old else _edges(values, weights)
+        codes = np.zeros(len(values), np.int8)
+        for edge in edges:  # for so few, quicker than a binary search
+            codes += values >= edge
+        codes[np.isnan(values)] = len(edges) + 1
+        return Histogram(edges, _shares(codes, weights, len(edges) + 1))
+
+    if predictor.family.has_score_per_class:
+        columns = predictor.probabilities(*scores)
+    else:
+        columns = predictor.family.limit(*scores).clip(-CERTAIN, CERTAIN)
+    of_scores = [histogram(one, like and like.scores[k]) for k, one in enumerate(columns.T)]
+    variables = {}
+    for name, values, count in _variables(predictor, features):
+        if count is not None:
+            variables[name] = Histogram(None, _shares(values, weights, count))
+        elif like is None or name in like.variables:
+            variables[name] = histogram(values, like and like.variables[name])
+    size = float(len(columns) if weights is None else max(len(columns), weights.sum()))
+    return Distributions(size, of_scores, variables)
+
+
+def _shares(codes: Integers, weights: Floats | None, bins: int) -> list[float]:
+    totals = np.bincount(codes, weights, bins + 2)
+    return list((totals / totals.sum()).tolist())
+
+
+def _variables(predictor: Predictor, features: Any) -> Iterator[tuple[str, Any, int | None]]:
+    """Yield the name and numbers of each variable at hand, or its codes and how many levels."""
+    encoder, names = predictor.encoder, predictor.variables
+    if len(names) > MOST_VARIABLES:
+        return
+    if encoder is None:
+        matrix = features.on_host() if hasattr(features, "on_host") else features
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
+        for place, name in enumerate(names):
+            yield name, as_dense(matrix[:, place : place + 1]).astype(np.float64).ravel(), None
+        return
+    present = set(map(str, features.columns))
+    for name in filter(present.__contains__, names):
+        rows = encoder.state.open(features)  # afresh, since it keeps every column that it reads
+        if found := levels_of(encoder, name):
+            yield name, _level_codes(rows, *found), len(found[1])
+        else:
+            yield name, rows.table.numbers(name, encoder.state.kinds[name]), None
+
+
+def levels_of(encoder: Encoder, name: str) -> tuple[Factor, list[Level]] | None:
+    """The factor that puts a variable in levels or bins, and those; None for a plain number."""
+    factors, categories = encoder.structure.factors, encoder.state.categories
+    own = [factors[key] for key in categories if factors[key].variables == (name,)]
+    if own:
+        finest = max(own, key=lambda factor: len(categories[factor.name].levels))
+        return finest, categories[finest.name].levels
+    if encoder.state.kinds[name] != "category":
+        return None
+    nodes = (node for factor in factors.values() for node in walk(factor.expression))
+    tested = [one.level for one in nodes if isinstance(one, IsLevel) and one.column.name == name]
+    return (Factor(name, Column(name), (name,)), [*dict.fromkeys(tested)]) if tested else None
+
+
+def _level_codes(rows: Evaluator, factor: Factor, levels: list[Level]) -> Integers:
+    with np.errstate(all="ignore"):
+        coded = code_rows(rows.distinct(factor), Category(levels, 0), factor.name)
+    codes = np.where(coded.levels < 0, len(levels) + 1, coded.levels)[coded.codes]
+    if (gaps := rows.table.missing(factor.variables[0])) is not None:  # even if they are imputed
+        codes[gaps] = len(levels)
+    return codes
+
+
+def _edges(values: Floats, weights: Floats | None) -> list[float]:
+    """Cut between distinct values, as near to each tenth of the weight as ties allow."""
+    used = np.flatnonzero(np.isfinite(values))
+    if len(used) > SORTED_ROWS:
+        used = np.random.default_rng(0).choice(used, SORTED_ROWS)
+    if weights is None:
+        ordered, below = np.sort(values[used]), np.arange(1.0, len(used) + 1)
+    else:
+        used = used[np.argsort(values[used])]
+        ordered, below = values[used], np.cumsum(weights[used])
+    if not len(used):
+        return []
+    scale = np.maximum(np.abs(ordered[1:]), np.abs(ordered[len(ordered) // 2]))
+    gaps = np.flatnonzero(np.diff(ordered) > TIE * scale)
+    if len(gaps) >= BINS:
+        reached, targets = below[gaps], np.arange(1, BINS) / BINS * below[-1]
+        gaps = gaps[np.unique(np.searchsorted((reached[:-1] + reached[1:]) / 2, targets))]
+    return [_between(float(ordered[gap]), float(ordered[gap + 1])) for gap in gaps]
+
+
+def _between(low: float, high: float) -> float:
+    """A short number in the middle half of a gap: readable, and the value of no row."""
+    middle, width = low / 2 + high / 2, high - low
+    digits = -math.ceil(math.log10(width))
+    while abs(round(middle, digits) - middle) > width / 4:
+        digits += 1
+    return round(middle, digits) + 0.0
+
+
+def training_distributions(predictor: Predictor, rows: Observations) -> Distributions:
+    most = max(MOST_CELLS // max(len(predictor.variables), 1), FEWEST_ROWS)
+    if rows.rows > most:
+        rows = rows.take(np.sort(np.random.default_rng(0).choice(rows.rows, most, replace=False)))
+    scores = predictor.scores(rows.features, rows.offset, "baseline")
+    return distributions(predictor, rows.features, scores, rows.frequencies())
+
+
+def is_valid(found: Distributions, predictor: Predictor) -> bool:
+    """Whether distributions from a file are ones that this model could have."""
+    encoder = predictor.encoder
+
+    def fits(histogram: Histogram, name: str | None = None) -> bool:
+        edges, shares = histogram.edges, np.array(histogram.shares)
+        if levels := encoder and name is not None and levels_of(encoder, name):
+            has_bins = edges is None and len(shares) == len(levels[1]) + 2
+        else:
+            has_bins = edges is not None and len(shares) == len(edges) + 3 <= BINS + 2
+            has_bins &= bool(np.isfinite(edges or []).all() and (np.diff(edges or []) >= 0).all())
+        return has_bins and bool((shares >= 0).all()) and math.isclose(shares.sum(), 1)
+
+    return (
+        1 <= found.size < math.inf
+        and len(found.scores) == len(predictor.coef)
+        and found.variables.keys() <= set(predictor.variables)
+        and all(map(fits, found.scores))
+        and all(fits(one, name) for name, one in found.variables.items())
+    )
