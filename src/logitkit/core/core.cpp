@@ -331,12 +331,13 @@ EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, co
 EXPORT void lk_integrate_intercepts(Size groups, const Size* starts, const double* scores,
                                     const double* shares, const double* weights, double sd,
                                     Size points, const double* nodes, const double* node_weights,
-                                    double* state, double* masses, double* slopes, double* totals) {
+                                    double* state, double* masses, double* slopes, double* work,
+                                    double* totals) {
   for (Size g = 0; g < groups; g++) {
     const Size at = starts[g];
     integrate_intercept({starts[g + 1] - at, scores + at, shares + at, weights + at}, sd, points,
                         nodes, node_weights, state[g], state[groups + g], masses[g], slopes + at,
-                        totals);
+                        work, totals);
   }
 }
 

@@ -1,7 +1,7 @@
 // The inner loops of models with random effects.
 #pragma once
 
-#include "vectors.h"
+#include "solvers.h"
 
 struct Group {
   Size count;
@@ -45,7 +45,7 @@ struct Group {
 // h(mode) to totals[0], and the derivative by `sd` to totals[1].
 inline void integrate_intercept(const Group& group, double sd, Size points, const double* nodes,
                                 const double* node_weights, double& mode, double& hessian,
-                                double& mass, double* slopes, double* totals) {
+                                double& mass, double* slopes, double* work, double* totals) {
   const double u = mode = group.mode(sd, mode);
   Doubles sums[4] = {};
   group.each(sd * u, [&](Size, auto, BinaryTerms t) {
@@ -64,14 +64,12 @@ inline void integrate_intercept(const Group& group, double sd, Size points, cons
       central = weight;
     } else {
       Doubles loss = 0, residuals = 0;
-      group.each(sd * v,
-                 [&](Size, auto, BinaryTerms t) { loss += t.loss, residuals += t.residual; });
+      group.each(sd * v, [&](Size i, auto at, BinaryTerms t) {
+        loss += t.loss, residuals += t.residual, at.store(work + i, t.residual);
+      });
       weight *= exp_of_negative(Doubles(least - total(loss) - v * v / 2))[0],
           sum = total(residuals);
-      if (weight < 1e-18) continue;
-      group.each(sd * v, [&](Size i, auto at, BinaryTerms t) {
-        at.store(slopes + i, at.load(slopes + i) + weight * t.residual);
-      });
+      add_multiple(slopes, group.count, weight, work);
     }
     const double slope = weight * (v + sd * sum);
     mass += weight, by_shift += slope, by_spread += slope * nodes[k], by_sd += weight * v * sum;

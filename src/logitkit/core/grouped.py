@@ -24,7 +24,7 @@ def integrate_intercepts(
     library().lk_integrate_intercepts(
         *(groups, ascending(starts, count + 1), *(read(one, (count,)) for one in rows)),
         *(sd, points, *(read(one, (points,)) for one in rule), in_place(state, (2, groups))),
-        *(write(masses), write(slopes), write(totals)),
+        *(write(masses), write(slopes), write(np.empty(count)), write(totals)),
     )
     loss = totals[0] + np.log(np.sqrt(state[1]) / masses).sum()
     return float(loss), slopes, float(totals[1])

@@ -28,7 +28,7 @@ _SIGNATURES = {
     "descend_gram": "i pi ipi",
     "descend_columns": "i pi pipipp",
     "sweep_dual": "d pip pppp pppp",
-    "integrate_intercepts": "v ip ppp dipp pppp",
+    "integrate_intercepts": "v ip ppp dipp ppppp",
     "subtract_outer": "v ippp ppp",
     "sampled_product": "v ippp ppp",
 }

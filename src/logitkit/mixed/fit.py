@@ -54,12 +54,17 @@ class Objective:
         return Point(x, found.loss, np.concatenate(slopes), found.states)
 
     def reach(self, direction: Floats) -> float:
-        coef, squares, cubes = self.coefficients(direction), 1e-300, 0.0
-        for block, curvature in zip(self.likelihood.blocks, self.curvatures, strict=True):
-            change = np.abs(block.design.scores(coef))
-            weighted = curvature * change
-            squares, cubes = squares + weighted @ change, cubes + (weighted * change) @ change
-        return max(cubes / squares, float(np.abs(direction[len(self.columns) :]).max()), 1e-300)
+        """For the coefficients, the mean change of a score under weights ``w * change**2``."""
+        coef, blocks = self.coefficients(direction), self.likelihood.blocks
+
+        def moments(index: int) -> tuple[float, float]:
+            change = np.abs(blocks[index].design.scores(coef))
+            weighted = self.curvatures[index] * change
+            return weighted @ change, (weighted * change) @ change
+
+        squares, cubes = np.sum(list(in_order(moments, range(len(blocks)))), 0)
+        by_variance = np.abs(direction[len(self.columns) :]).max()
+        return float(max(cubes / (squares or 1.0), by_variance, 1e-300))
 
     def is_astray(self, x: Floats) -> bool:
         return bool(np.abs(x[len(self.columns) :]).max() > LARGEST_SD)

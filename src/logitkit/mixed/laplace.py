@@ -114,7 +114,7 @@ class Laplace:
         ]
 
     def per_group(self, values: Floats) -> Floats:
-        return np.bincount(self.codes, values, self.groups)
+        return np.bincount(self.codes, values, self.groups).astype(np.float64, copy=False)
 
     def _times(self, z: Floats, effects: Floats) -> Floats:
         return np.asarray(sum(v * effects.take(at) for v, at in zip(z, self._by_row, strict=True)))
@@ -163,7 +163,7 @@ class Laplace:
         by_z = solved * at.curvature
         for line, place in zip(by_z, self._by_row, strict=True):
             line += slopes * at.effects.take(place) - at.residuals * moves.take(place)
-        by_factor = [term.columns @ by_z[slots].T for term, slots in self._slots()]
+        by_factor: list[Floats] = [term.columns @ by_z[slots].T for term, slots in self._slots()]
         loss = at.value + factor.log_determinant / 2
         return Integral(loss, slopes, by_factor, _State(at.effects, factor))
 

@@ -83,8 +83,8 @@ class MarginalLikelihood:
         losses, slopes, by_factor, new = zip(
             *in_order(integrate, range(len(self._parts))), strict=True
         )
-        totals = [sum(one[k] for one in by_factor) for k in np.argsort(self._order)]
-        return Evaluation(sum(losses), sum(slopes), totals, list(new))
+        totals = [np.sum([one[k] for one in by_factor], 0) for k in np.argsort(self._order)]
+        return Evaluation(sum(losses), np.sum(slopes, 0), totals, list(new))
 
     def posteriors(self, states: list[Any]) -> list[Posterior]:
         """One for each term, with the terms and their groups in the order given."""

@@ -1,6 +1,5 @@
 """Minimise a smooth function that need not be convex: BFGS, with Hessians from its gradient."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +17,7 @@ DIFFERENCE = 1e-5
 # minus the second, the point is a saddle.
 FLAT, SADDLE = 1e-9, 1e-3
 ROUNDING = 1e-13  # of the function's value
+LONGEST_STEP = 2.0  # in log-odds; a quadratic model is worth little beyond it
 FEWEST_UPDATES = 12  # between two Hessians
 
 
@@ -77,12 +77,10 @@ def confirm(function: Function, search: Search, max_iter: int) -> Search:
         if not search.converged:
             return search
         search, downhill = _with_hessian(function, search)
-        if downhill is not None and (moved := _line_search(function, search.point, downhill)):
-            is_lower = moved.value < search.point.value - SAME_HESSIAN**2
-            if is_lower:
-                search = replace(search, point=moved, history=(*search.history, moved.value))
-                continue
-        if search.distance <= SAME_HESSIAN:
+        moved = None if downhill is None else _line_search(function, search.point, downhill)
+        if moved and moved.value < search.point.value - SAME_HESSIAN**2:
+            search = replace(search, point=moved, history=(*search.history, moved.value))
+        elif search.distance <= SAME_HESSIAN:
             return replace(minimise(function, search, 2, TOLERANCE), root=search.root)
     return replace(search, converged=False)
 
@@ -103,7 +101,7 @@ def _with_hessian(function: Function, search: Search) -> tuple[Search, Floats | 
 
 def _line_search(function: Function, point: Point, step: Floats) -> Point | None:
     slope, noise = float(point.gradient @ step), ROUNDING * abs(point.value)
-    share = min(1.0, _longest(function.reach, step, slope))
+    share = min(1.0, LONGEST_STEP / function.reach(step))
     for _ in range(12):
         moved = function(point.x + share * step, point)
         if (rise := moved.value - point.value) <= 1e-4 * share * slope + noise:
@@ -113,11 +111,6 @@ def _line_search(function: Function, point: Point, step: Floats) -> Point | None
     return None
 
 
-def _longest(reach: Callable[[Floats], float], step: Floats, slope: float) -> float:
-    """A quadratic model is worth little beyond two units of log-odds."""
-    return 1.0 if -SAME_HESSIAN < slope < -0.0 else 2 / reach(step)
-
-
 def _updated(search: Search, moved: Point) -> Floats:
     """The BFGS update, in product form so that the root stays one."""
     point, root = search.point, search.root
@@ -125,4 +118,5 @@ def _updated(search: Search, moved: Point) -> Floats:
     if not (curvature := float(step @ change)) > 0:
         return root * 1.5  # the function is concave here, so longer steps are due
     along = -(point.gradient @ root) / search.distance
-    return root + np.outer(step, along / np.sqrt(curvature) - change @ root / curvature)
+    update: Floats = np.outer(step, along / np.sqrt(curvature) - change @ root / curvature)
+    return root + update

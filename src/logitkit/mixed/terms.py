@@ -49,7 +49,7 @@ class RandomTerm:
         for first in np.unique(self.sets, return_index=True)[1]:
             members = self.members(first)
             largest = np.abs(self.columns[:, members]).max(axis=0).clip(1e-300)
-            upper = np.linalg.qr(self.columns[:, members] / largest, mode="r")
+            upper = np.array(np.linalg.qr(self.columns[:, members] / largest, mode="r"))
             if (np.abs(upper.diagonal()) <= ALIASED * np.linalg.norm(upper, axis=0)).any():
                 raise DataError(
                     "A random slope's column is constant, or a combination of the other columns "
@@ -81,7 +81,8 @@ class VarianceParameters:
         return np.concatenate([triangle[term.pattern] for triangle, term in pairs])
 
     def factors(self, parameters: Floats) -> list[Floats]:
-        factors, used = [], 0
+        factors: list[Floats] = []
+        used = 0
         for term, rotation in zip(self.terms, self.rotations, strict=True):
             triangle, count = np.zeros(term.pattern.shape), int(term.pattern.sum())
             triangle[term.pattern] = parameters[used : used + count]
