@@ -110,7 +110,7 @@ def test_a_few_grouped_counts_can_be_cross_validated(size):
 
 
 def test_sharing_out_what_look_like_sampling_weights_is_named(table):
-    with pytest.warns(lk.DataWarning, match="pass `groups`"):
+    with pytest.warns(lk.DataWarning, match="lk.Survey"):
         lk.cross_validate("y ~ x", table, weights=table.w * 500, alphas=2, folds=2)
     lk.cross_validate("y ~ x", table, weights=table.w * 500, alphas=2, folds=2, groups=table.index)
 
