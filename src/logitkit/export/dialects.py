@@ -21,7 +21,9 @@ class Engine:
     @property
     def target(self) -> Capabilities:
         lacks = tuple(reading for reading in get_args(Reading) if reading not in self.readers)
-        return Capabilities(self.title, lacks, overflow_raises=self.dialect == "postgres")
+        return Capabilities(
+            self.title, lacks, self.dialect == "postgres", is_typed=self.dialect != "sqlite"
+        )
 
     def check_names(self, names: Iterable[str], remedy: str) -> None:
         """Refuse names that the database cannot hold, or would take for one another."""

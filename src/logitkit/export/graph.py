@@ -39,6 +39,7 @@ class Capabilities(NamedTuple):
     lacks: tuple[str, ...] = ()  # operations and readings
     overflow_raises: bool = False  # whether overflow and underflow are errors
     casts: bool = True  # whether a column can be read in more than one way
+    is_typed: bool = True  # if not, a column of numbers can hold a word, which is read as infinity
 
 
 class Lookup(NamedTuple):

@@ -33,8 +33,10 @@ from logitkit.export.graph import (
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.averaging import averaged_cells
+from logitkit.formula.bins import exact_cells
 from logitkit.formula.column_coding import ColumnGroup
 from logitkit.formula.expression import (
+    Binned,
     Call,
     Column,
     Constant,
@@ -44,10 +46,11 @@ from logitkit.formula.expression import (
     Level,
     Transform,
 )
-from logitkit.formula.learning import numeric_variables
+from logitkit.formula.learning import numeric_variables, read_as_numbers
 from logitkit.formula.levels import (
     EXACT_INTEGERS,
     MISSING_LEVEL,
+    OTHER_LEVEL,
     TRUTH,
     as_level,
     days_of_text,
@@ -237,6 +240,10 @@ class _EncoderSteps:
         self._evaluated: dict[Expression, list[Value]] = {}
         self._codes: dict[str, Value] = {}
         numeric = set(numeric_variables(encoder.structure, list(self._state.categories)))
+        self._medians = self._state.medians
+        for name, bins in self._state.bins.items():
+            if not bins.is_category:
+                numeric.update(read_as_numbers(encoder.structure.binned[name].argument))
         self.inputs = {
             name: graph.column(name, self._reading(name, name in numeric))
             for name in encoder.variables
@@ -253,7 +260,7 @@ class _EncoderSteps:
                 continue
             codes = {name: require(self._code(factors[name], unseen)) for name in block.categories}
             columns = {
-                name: [*map(require, self._columns(factors[name].expression))]
+                name: [*map(require, self._factor_columns(factors[name], unseen))]
                 for name in block.numeric
             }
             mixture = None
@@ -270,7 +277,8 @@ class _EncoderSteps:
 
     def _reading(self, name: str, in_arithmetic: bool) -> Reading:
         kind = self._state.kinds[name]
-        levels = [level for level in self._encoder.levels.get(name, ()) if level != MISSING_LEVEL]
+        levels = self._encoder.levels.get(name, [])
+        levels = [level for level in levels if level not in (MISSING_LEVEL, OTHER_LEVEL)]
         if kind != "category":
             is_exact = all(_key(level, kind) is not None for level in levels)
             return kind if in_arithmetic or is_exact else "text"
@@ -281,6 +289,51 @@ class _EncoderSteps:
         )
         return "number" if in_arithmetic or (levels and are_numbers) else "text"
 
+    def _factor_columns(self, factor: Factor, unseen: str) -> list[Value]:
+        if not isinstance(factor.expression, Binned):
+            return self._columns(factor.expression)
+        woe = self._state.bins[factor.name].woe
+        assert woe is not None
+        return [self._of_bin(factor, [*woe.tolist(), nan if unseen == "missing" else 0.0])]
+
+    def _of_bin(self, factor: Factor, results: list[float]) -> Value:
+        """Give each row the result for its bin. The last is for a row that has no bin."""
+        node, bins = factor.expression, self._state.bins[factor.name]
+        assert isinstance(node, Binned)
+        *by_cell, if_missing = (results[place] for place in bins.places.tolist())
+        if bins.is_category:
+            values = dict(zip(bins.values, by_cell[1:], strict=True))
+            return self._match(factor.variables[0], values, by_cell[0], if_missing)
+        x, is_missing = self._binned_number(node.argument)
+        tests = [x <= edge if node.right else x < edge for edge in bins.edges.tolist()]  # type: ignore[misc]
+        cases: list[Value] = [is_missing, if_missing]
+        for number, cell in exact_cells(node, bins.edges).items():
+            cases += [graph.equal(x, number), by_cell[cell]]
+        cases += [part for pair in zip(tests, by_cell, strict=False) for part in pair]
+        return choose(*cases, by_cell[len(tests)])
+
+    def _binned_number(self, node: Expression) -> tuple[Value, Value]:
+        """Follow `Evaluator.binned_numbers`: return the number, and whether it is missing."""
+        arithmetic = self._arithmetic
+        if isinstance(node, Column):
+            given = self.inputs[node.name]
+            if not self._target.is_typed:
+                number = graph.column(node.name, "any number")
+                is_word = is_nan(number) if given.reading == "number" else 1.0
+                arithmetic.require(
+                    choose(abs(given) < inf, 0.0, is_nan(given), 0.0, is_word, nan, 0.0)
+                )
+            return given, is_nan(given)
+        # What the expression requires decides its bin, and not whether the row is scored.
+        outer = arithmetic.required, self._evaluated, self._medians
+        arithmetic.required, self._evaluated, self._medians = {}, {}, None
+        x = self._columns(node)[0]
+        is_defined = _all_finite([*arithmetic.required, x])
+        arithmetic.required, self._evaluated, self._medians = outer
+        for name in read_as_numbers(node):
+            arithmetic.require(choose(is_nan(self.inputs[name]), 0.0, self.inputs[name]))
+        return x, graph.equal(choose(is_defined, 1.0, 0.0), 0.0)
+
     def _columns(self, node: Expression) -> list[Value]:
         if node not in self._evaluated:
             columns = self._piecewise(node) if isinstance(node, Transform) else [self._number(node)]
@@ -288,7 +341,7 @@ class _EncoderSteps:
         return self._evaluated[node]
 
     def _number(self, node: Expression) -> Value:
-        medians, require = self._state.medians, self._arithmetic.require
+        medians, require = self._medians, self._arithmetic.require
         match node:
             case Constant():
                 return node.value
@@ -325,7 +378,11 @@ class _EncoderSteps:
             category, node = self._state.categories[factor.name], factor.expression
             codes = {level: float(index) for index, level in enumerate(category.levels)}
             if_unseen = nan if unseen == "missing" else -1.0
-            if isinstance(node, Column):
+            if category.if_other is not None:
+                if_unseen = codes.pop(OTHER_LEVEL)
+            if isinstance(node, Binned):
+                code = self._of_bin(factor, [*codes.values(), if_unseen])
+            elif isinstance(node, Column):
                 if_missing = nan if category.if_missing is None else float(category.if_missing)
                 code = self._match(node.name, codes, if_unseen, if_missing)
             else:

@@ -13,7 +13,8 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.categories import Category, code_rows
 from logitkit.formula.evaluator import Evaluator
-from logitkit.formula.expression import Column, Factor, IsLevel, Level, walk
+from logitkit.formula.expression import Binned, Column, Factor, IsLevel, Level, walk
+from logitkit.formula.levels import OTHER_LEVEL
 from logitkit.problem.observations import Observations
 
 BINS = 10
@@ -103,10 +104,15 @@ def _variables(predictor: Predictor, features: Any) -> Iterator[tuple[str, Any, 
 def levels_of(encoder: Encoder, name: str) -> tuple[Factor, list[Level]] | None:
     """The factor that puts a variable in levels or bins, and those; None for a plain number."""
     factors, categories = encoder.structure.factors, encoder.state.categories
-    own = [factors[key] for key in categories if factors[key].variables == (name,)]
-    if own:
-        finest = max(own, key=lambda factor: len(categories[factor.name].levels))
-        return finest, categories[finest.name].levels
+    levels = {key: category.levels for key, category in categories.items()}
+    levels |= {
+        key: [*bins.labels]
+        for key, bins in encoder.state.bins.items()
+        if bins.labels[1:] or bins.is_category
+    }
+    if own := [key for key in levels if factors[key].variables == (name,)]:
+        finest = max(own, key=lambda key: len(levels[key]))
+        return factors[finest], levels[finest]
     if encoder.state.kinds[name] != "category":
         return None
     nodes = (node for factor in factors.values() for node in walk(factor.expression))
@@ -115,8 +121,12 @@ def levels_of(encoder: Encoder, name: str) -> tuple[Factor, list[Level]] | None:
 
 
 def _level_codes(rows: Evaluator, factor: Factor, levels: list[Level]) -> Integers:
+    other = levels.index(OTHER_LEVEL) if factor.min_count and OTHER_LEVEL in levels else None
     with np.errstate(all="ignore"):
-        coded = code_rows(rows.distinct(factor), Category(levels, 0), factor.name)
+        if isinstance(factor.expression, Binned):
+            size = len(levels)
+            return np.r_[:size, size + 1, size][rows.bin_codes(factor)]
+        coded = code_rows(rows.distinct(factor), Category(levels, 0, None, other), factor.name)
     codes = np.where(coded.levels < 0, len(levels) + 1, coded.levels)[coded.codes]
     if (gaps := rows.table.missing(factor.variables[0])) is not None:  # even if they are imputed
         codes[gaps] = len(levels)

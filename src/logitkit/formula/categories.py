@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,14 @@ from logitkit.arrays import Floats, Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
 from logitkit.formula.evaluator import Distinct, Evaluator
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
-from logitkit.formula.levels import EXACT_INTEGERS, MISSING_LEVEL, match_levels, number_of_text
+from logitkit.formula.levels import (
+    EXACT_INTEGERS,
+    MISSING_LEVEL,
+    OTHER_LEVEL,
+    match_levels,
+    number_of_text,
+)
+from logitkit.formula.partition import ROUNDING
 from logitkit.text import in_formula, plural, preview
 
 MAX_COLUMNS = 2_000_000
@@ -34,11 +42,20 @@ _MOST_NAMED_DAYS = 12
 
 
 class Category(NamedTuple):
-    """A factor's levels. `baseline` indexes them, as does `if_missing` under imputation."""
+    """A factor's levels. `baseline` indexes them, as does `if_missing` under imputation.
+
+    `if_other` is the level into which rare levels were pooled. It takes any that is not listed.
+    """
 
     levels: list[Level]
     baseline: int
     if_missing: int | None = None
+    if_other: int | None = None
+
+    def find(self, values: list[Level], name: str) -> Integers:
+        """The index of each value's level, or -1."""
+        found = match_levels(values, self.levels, name)
+        return found if self.if_other is None else np.where(found < 0, self.if_other, found)
 
 
 class LevelCounts(NamedTuple):
@@ -84,7 +101,7 @@ class LevelCounts(NamedTuple):
 
     def shares(self, category: Category) -> Floats:
         """Each level's share of the weight."""
-        places = match_levels(list(self.weights), category.levels, self.name)
+        places = category.find(list(self.weights), self.name)
         weights = np.bincount(places, list(self.weights.values()), len(category.levels))
         if category.if_missing is not None:
             weights[category.if_missing] += self.missing_weight
@@ -104,7 +121,7 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     if not counts:
         raise DataError(f"{factor.name!r} has no value in any row. Remove it from the model.")
     rows = max(counts.total(), seen.weights.total())
-    if len(counts) >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * rows):
+    if len(counts) >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * rows) and factor.min_count < 2:
         raise _identifier(factor.name, len(counts), counts.total())
     levels = _observed_levels(seen)
     commonest = levels.index(max(levels, key=seen.weights.__getitem__))
@@ -116,6 +133,11 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
                 "Add them to levels=, or remove those rows."
             )
         commonest, levels = int(found[commonest]), list(factor.levels)
+
+    if_other = None
+    if len(kept := _common_levels(factor, seen, levels)) < len(levels):
+        commonest = kept.index(levels[commonest]) if levels[commonest] in kept else len(kept)
+        if_other, levels = len(kept), [*kept, OTHER_LEVEL]
 
     if_missing = None
     if impute and isinstance(factor.expression, Column):
@@ -129,10 +151,26 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
         baseline = int(match_levels([factor.baseline], levels, factor.name)[0])
         if baseline < 0:
             raise DataError(
-                f"The baseline {factor.baseline!r} of {factor.name} is not in the data. "
+                f"The baseline {factor.baseline!r} of {factor.name} is not in the data"
+                f"{', or has too few rows' * (if_other is not None)}. "
                 f"Choose one of {preview(levels, 12)}."
             )
-    return Category(levels, baseline, if_missing)
+    return Category(levels, baseline, if_missing, if_other)
+
+
+def _common_levels(factor: Factor, seen: LevelCounts, levels: list[Level]) -> list[Level]:
+    """The levels that `min_count` leaves unpooled."""
+    if not factor.min_count:
+        return levels
+    places = match_levels(list(seen.weights), levels, factor.name)
+    sizes = np.bincount(places, list(seen.weights.values()), len(levels))
+    is_common = sizes >= factor.min_count * (1 - ROUNDING)
+    if not is_common.any():
+        raise DataError(
+            f"No level of {factor.name} has {factor.min_count:,g} rows; the commonest has "
+            f"{sizes.max():,g}. Lower min_count."
+        )
+    return [level for level in compress(levels, is_common) if level != OTHER_LEVEL]
 
 
 def baseline_cautions(factor: Factor, seen: LevelCounts, category: Category) -> Iterator[str]:
@@ -221,7 +259,7 @@ class LevelCodes(NamedTuple):
 def code_rows(distinct: Distinct, category: Category, name: str) -> LevelCodes:
     """Match rows to a category's levels, keeping their own codes wherever that is possible."""
     codes, values = distinct
-    levels = match_levels(values, category.levels, name)
+    levels = category.find(values, name)
     unseen = None
     if (levels < 0).any():
         mask = np.append(levels < 0, False)[codes]

@@ -102,6 +102,7 @@ class _Builder:
         self._factors = structure.factors
         self._categories = state.categories
         self._cells = state.cells
+        self._bins = state.bins
         self._labels = cache(self._kept_labels)
 
     def check_size(self, codings: list[Coding]) -> None:
@@ -177,6 +178,8 @@ class _Builder:
         if category := self._categories.get(name):
             labels = [f"{name}[{'T.' * reduced}{level}]" for level in category.levels]
             dropped = category.baseline
+        elif name in self._bins and len(self._bins[name].labels) == 1:
+            labels = []  # the weight of evidence of all the rows is zero
         elif isinstance(node, Transform) and node.kind != "scale":
             first = 0 if node.kind == "raw" or node.spans_intercept else 1
             labels = [f"{name}[{first + index}]" for index in range(node.width)]

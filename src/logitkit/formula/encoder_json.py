@@ -8,12 +8,15 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from logitkit.errors import DataError
+from logitkit.formula.bins import Bins
 from logitkit.formula.categories import MAX_COLUMNS, Category
 from logitkit.formula.encoding import Encoder, Recipe
 from logitkit.formula.evaluator import Kind
-from logitkit.formula.expression import Column, Level, Piecewise, Transform
+from logitkit.formula.expression import Binned, Column, Level, Piecewise, Transform
+from logitkit.formula.factors import MAX_EDGES
 from logitkit.formula.formula import parse
 from logitkit.formula.learning import State, numeric_variables
+from logitkit.formula.levels import OTHER_LEVEL
 
 T = TypeVar("T")
 Finite: TypeAlias = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
@@ -23,10 +26,46 @@ _Index: TypeAlias = Annotated[int, Meta(ge=0)]
 SavedLevel: TypeAlias = _Text | bool | int | Finite
 
 
-class SavedCategory(Struct):
+class SavedCategory(Struct, omit_defaults=True):
     levels: list[SavedLevel]
     baseline: _Index
     if_missing: _Index | None
+    if_other: _Index | None = None
+
+
+class SavedBins(Struct):
+    is_category: bool
+    edges: list[Finite]
+    values: list[SavedLevel]
+    places: list[Annotated[int, Meta(ge=-1)]]
+    labels: list[_Text]
+    counts: list[Annotated[float, Meta(gt=0, le=float_info.max)]]
+    events: list[Annotated[float, Meta(ge=0, le=float_info.max)]] | None
+    woe: list[Finite] | None
+
+    @classmethod
+    def of(cls, bins: Bins) -> "SavedBins":
+        parts: list[Any] = [x.tolist() if isinstance(x, np.ndarray) else x for x in bins]
+        return cls(*parts)
+
+    def restored(self, node: Binned) -> Bins:
+        edges, size = np.array(self.edges, np.float64), len(self.labels)
+        expect("bins", bool(np.all(edges[:-1] < edges[1:])) and are_levels(self.values))
+        expect("bins", node.edges in (None, tuple(self.edges)) and len(edges) <= MAX_EDGES)
+        if self.is_category:
+            expect("bins", not self.edges and isinstance(node.argument, Column))
+        else:
+            expect("bins", self.values == [*node.special] and str not in map(type, self.values))
+        expect("bins", len(self.places) == len(edges) + len(self.values) + 2)
+        expect("bins", size > 0 and set(self.places) - {-1} == set(range(size)))
+        expect("bins", len(set(self.labels)) == size == len(self.counts))
+        parts = np.array(self.places), self.labels, np.array(self.counts)
+        if self.events is None or self.woe is None:
+            expect("bins", not node.reads_outcome)
+            return Bins(self.is_category, edges, self.values, *parts, None, None)
+        expect("bins", len(self.events) == len(self.woe) == size)
+        outcome = np.array(self.events), np.array(self.woe)
+        return Bins(self.is_category, edges, self.values, *parts, *outcome)
 
 
 class SavedTransform(Struct):
@@ -61,6 +100,7 @@ class SavedEncoder(Struct):
     transforms: list[SavedTransform]  # in the order of first use, inner before outer
     cells: list[SavedCross]
     shares: dict[str, list[Annotated[float, Meta(ge=0, le=1)]]] = {}
+    bins: dict[str, SavedBins] = {}
 
     def restored(self) -> Encoder:
         expect("columns", len(set(self.columns)) == len(self.columns) <= MAX_COLUMNS)
@@ -74,13 +114,20 @@ class SavedEncoder(Struct):
             is_text = is_column and self.kinds[factor.variables[0]] == "category"
             expect("categories", (factor.declared_category or is_text) == (name in self.categories))
         for name, saved in self.categories.items():
-            levels, baseline, if_missing = category = Category(*msgspec.structs.astuple(saved))
+            levels, baseline, if_missing, if_other = category = Category(
+                *msgspec.structs.astuple(saved)
+            )
             expect("categories", name in structure.factors and are_levels(levels))
+            expect("categories", if_other is None or levels[if_other:][:1] == [OTHER_LEVEL])
             expect("categories", max(baseline, if_missing or 0) < len(levels))
             is_column = isinstance(structure.factors[name].expression, Column)
             is_imputed = is_column and self.medians is not None
             expect("categories", is_imputed == (if_missing is not None))
             state.categories[name] = category
+        expect("bins", self.bins.keys() == structure.binned.keys())
+        for name, node in structure.binned.items():
+            state.bins[name] = bins = self.bins[name].restored(node)
+            expect("bins", node.is_woe or self.categories[name].levels == bins.labels)
         for name, shares in self.shares.items():
             expect("shares", name in self.categories and abs(sum(shares) - 1) < 1e-6)
             expect("shares", len(shares) == len(self.categories[name].levels))
@@ -121,6 +168,7 @@ def to_plain(encoder: Encoder) -> dict[str, Any]:
         transforms,
         [SavedCross(list(names), cells.T.tolist()) for names, cells in state.cells.items()],
         shares={name: shares.tolist() for name, shares in state.shares.items()},
+        bins={name: SavedBins.of(bins) for name, bins in state.bins.items()},
     )
     return dict(msgspec.to_builtins(saved))
 

@@ -16,9 +16,9 @@ from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.evaluator import Distinct, any_of, not_finite
-from logitkit.formula.expression import Column, Factor, Level
+from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.formula import Formula, Structure
-from logitkit.formula.learning import State, find_cautions, learn_state
+from logitkit.formula.learning import Events, State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.text import option, plural, preview
 
@@ -68,7 +68,7 @@ class Encoder:
         self.imputed: dict[str, Level] = {}
         if state.medians is not None:
             self.imputed = dict.fromkeys(self.variables, MISSING_LEVEL)
-        for name, (levels, baseline, if_missing) in state.categories.items():
+        for name, (levels, baseline, if_missing, _) in state.categories.items():
             node = self.structure.factors[name].expression
             if isinstance(node, Column) and node.name not in self.levels:
                 self.levels[node.name] = levels
@@ -76,6 +76,9 @@ class Encoder:
                 if if_missing is not None:
                     self.imputed[node.name] = levels[if_missing]
         self.imputed.update(state.medians or {})
+        for name, bins in state.bins.items():
+            if bins.is_category:
+                self.levels.setdefault(structure.factors[name].variables[0], bins.values)
 
     @classmethod
     def for_formula(
@@ -87,6 +90,7 @@ class Encoder:
         exclude: Collection[str] = (),
         intercept: bool = True,
         impute: bool = False,
+        events: Events | None = None,
     ) -> "Encoder":
         """Learn from data that is read in chunks, each with the given `columns`.
 
@@ -101,7 +105,7 @@ class Encoder:
         for variable in recipe.structure().variables:
             if variable not in names:
                 raise unknown_column(variable, names)
-        return cls._learn(recipe, gather, impute)
+        return cls._learn(recipe, gather, impute, events)
 
     @classmethod
     def for_columns(
@@ -118,9 +122,11 @@ class Encoder:
         return cls._learn(recipe, gather, impute)
 
     @classmethod
-    def _learn(cls, recipe: Recipe, gather: Gather, impute: bool) -> "Encoder":
+    def _learn(
+        cls, recipe: Recipe, gather: Gather, impute: bool, events: Events | None = None
+    ) -> "Encoder":
         trust_categoricals = recipe.formula is None  # then there is no C() to ask with
-        state = learn_state(recipe.structure(), gather, impute, trust_categoricals)
+        state = learn_state(recipe.structure(), gather, impute, trust_categoricals, events)
         encoder = cls(recipe, state, gather)
         if recipe.formula is not None:
             encoder.cautions = find_cautions(encoder.structure, encoder.state)
@@ -179,6 +185,7 @@ class _Encoding:
     ) -> None:
         self._factors = structure.factors
         self._categories = state.categories
+        self._bins = state.bins
         self._rows = state.open(frame)
         self._rows.table.require(structure.variables)
         self._unseen = unseen
@@ -193,7 +200,9 @@ class _Encoding:
         coded = []
         with np.errstate(all="ignore"):
             for name, factor in self._factors.items():
-                if name in self._categories:
+                if isinstance(factor.expression, Binned):
+                    self._bin(factor, factor.expression)
+                elif name in self._categories:
                     self._codes[name] = self._code(factor)
                 else:
                     self._columns[name] = self._evaluate(factor)
@@ -235,6 +244,27 @@ class _Encoding:
         columns = self._rows.columns(node)
         self._mark_undefined(any_of(map(not_finite, columns)), factor.name, factor.variables)
         return columns
+
+    def _bin(self, factor: Factor, node: Binned) -> None:
+        """A value that has no bin is unseen. If it is a missing one, it is no error."""
+        bins, codes = self._bins[factor.name], self._rows.bin_codes(factor)
+        size = len(bins.labels)
+        unseen = codes >= size if codes.max(initial=0) >= size else None
+        if unseen is not None and self._unseen in ("error", "missing"):
+            if self._unseen == "error" and (present := codes == size).any():
+                values = self._rows.table.series(factor.variables[0])[present].unique().tolist()
+                subject = f"Column {factor.variables[0]!r} has {preview(values)}"
+                subject = subject if isinstance(node.argument, Column) else "There is a value"
+                raise DataError(
+                    f"{subject} in {plural(int(present.sum()), 'row')}, for which {factor.name} "
+                    f"has no bin, since no training row was like that. {_unseen_remedy()}"
+                )
+            self._mark(unseen)
+        if node.is_woe:
+            assert bins.woe is not None
+            self._columns[factor.name] = [np.append(bins.woe, [0.0, 0.0]).take(codes)]
+        else:
+            self._codes[factor.name] = LevelCodes(codes, np.r_[:size, -1, -1], None, unseen)
 
     def _code(self, factor: Factor) -> LevelCodes:
         distinct = self._rows.distinct(factor)
@@ -301,8 +331,13 @@ class _Encoding:
         return DataError(
             f"{subject} has the {'level' if len(values) == 1 else 'levels'} {preview(values)} in "
             f"{plural(int(unseen.sum()), 'row')}, but the model was fitted with only "
-            f"{preview(self._categories[factor.name].levels)}. Recode those rows, or pass "
-            f"{option('unseen', 'missing')} to get NaN for them, "
-            f"{option('unseen', 'average')} to score them as the average level, or "
-            f"{option('unseen', 'baseline')} to score them as the baseline level."
+            f"{preview(self._categories[factor.name].levels)}. {_unseen_remedy()}"
         )
+
+
+def _unseen_remedy() -> str:
+    return (
+        f"Recode those rows, or pass {option('unseen', 'missing')} to get NaN for them, "
+        f"{option('unseen', 'average')} to score them as the average level, or "
+        f"{option('unseen', 'baseline')} to score them as the baseline level."
+    )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from functools import cached_property, reduce
 from math import inf, isfinite
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,8 +12,10 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError, unknown_column, warn
+from logitkit.formula.bins import Bins, exact_cells, number_cells
 from logitkit.formula.expression import (
     CALLABLE,
+    Binned,
     Call,
     Column,
     Constant,
@@ -286,7 +289,9 @@ class Evaluator:
         fills: Mapping[str, float] | None = None,
         bases: Mapping[Transform, Piecewise] | None = None,
         weights: Floats | None = None,
+        bins: Mapping[str, Bins] | None = None,
     ) -> None:
+        self._bins = bins or {}
         self.weights = weights
         self.table = FrameReader(frame)
         self.missing: dict[str, Mask] = {}
@@ -371,6 +376,29 @@ class Evaluator:
         if is_boolean(node):
             values = [bool(value) for value in values]
         return Distinct(codes, values)
+
+    def binned_numbers(self, node: Binned) -> Floats:
+        """The numbers to be binned, never imputed. An expression is NaN where it is undefined."""
+        if isinstance(column := node.argument, Column):
+            return self.table.numbers(column.name, self._kinds.get(column.name))
+        raw = copy(self)
+        raw._fills, raw._numbers, raw.missing = None, {}, {}
+        numbers = raw.evaluate(node.argument)
+        undefined = any_of([not_finite(numbers), *raw.missing.values()])
+        return numbers if undefined is None else np.where(undefined, np.nan, numbers)
+
+    def bin_codes(self, factor: Factor) -> Integers:
+        """Each row's bin. After the bins come a code for other values, and one for missing."""
+        node, bins = factor.expression, self._bins[factor.name]
+        assert isinstance(node, Binned)
+        size = len(bins.labels)
+        places = np.where(bins.places < 0, size, bins.places).astype(code_type(size + 1))
+        places[-1] += bins.places[-1] < 0
+        if not bins.is_category:
+            exact = exact_cells(node, bins.edges)
+            return places.take(number_cells(node, bins.edges, self.binned_numbers(node), exact))
+        codes, values = self.distinct(Factor.of_column(name := factor.variables[0]))
+        return places[np.append(match_levels(values, bins.values, name) + 1, -1)].take(codes)
 
     def _is_level(self, node: IsLevel) -> Floats:
         name = node.column.name

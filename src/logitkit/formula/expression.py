@@ -73,7 +73,33 @@ class Transform:
         }[self.kind]
 
 
-Expression: TypeAlias = Column | Constant | Call | IsLevel | Transform
+@dataclass(frozen=True, slots=True)
+class Binned:
+    """The bin that `argument` is in or, if `is_woe`, that bin's weight of evidence.
+
+    It is always a whole factor. Without `edges`, its bins are learned from the outcome.
+    """
+
+    argument: "Expression"
+    is_woe: bool = False
+    edges: tuple[float, ...] | None = None
+    right: bool = True  # whether an interval includes its upper end
+    labels: tuple[str, ...] | None = None
+    special: tuple[Level, ...] = ()
+    monotone: str | None = None  # "increasing", "decreasing" or "either"
+    min_share: float = 0.05
+    max_bins: int = 10
+    min_count: float = 0.0
+    smooth: float = 0.5
+    of_levels: bool = False  # whether even numbers are the levels of a category
+    joins_levels: bool = False
+
+    @property
+    def reads_outcome(self) -> bool:
+        return self.is_woe or self.edges is None
+
+
+Expression: TypeAlias = Column | Constant | Call | IsLevel | Transform | Binned
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +112,7 @@ class Factor:
     declared_category: bool = False
     baseline: Level | None = None
     levels: tuple[Level, ...] | None = None
+    min_count: float = 0.0
 
     @classmethod
     def of_column(cls, name: str) -> "Factor":
@@ -167,7 +194,7 @@ def children(node: Expression) -> tuple[Expression, ...]:
             return node.arguments
         case IsLevel():
             return (node.column,)
-        case Transform():
+        case Transform() | Binned():
             return (node.argument,)
     return ()
 

@@ -8,6 +8,8 @@ import ast
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from logitkit.errors import DataError
 from logitkit.formula.expression import (
     CALLABLE,
     FUNCTIONS,
+    Binned,
     Call,
     Column,
     Constant,
@@ -28,13 +31,14 @@ from logitkit.formula.expression import (
     variables_of,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.text import closest, option, plural, preview
+from logitkit.text import closest, in_formula, option, plural, preview
 
 MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
 MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
 MAX_POLYNOMIAL_DEGREE = 15
 MAX_SPLINE_DEGREE = 7
 MAX_SPLINE_COLUMNS = 100
+MAX_LEARNED_BINS, MAX_EDGES, MAX_SPECIAL_CODES = 100, 500, 100
 
 QUOTED = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|`[^`]*+`"""
 _WORD = re.compile(rf"{QUOTED}|(?P<number>\.?\d[\w.]*)|[\w.]+|\s+|#", re.DOTALL)
@@ -48,7 +52,7 @@ _SYNONYMS = {
 }
 _ADVICE = {
     "relevel": "Choose a baseline with C(x, baseline='level').",
-    "cut": "For bands, write C(floor(x / 10)), or C(where(x <= 30, 0, where(x <= 50, 1, 2))).",
+    **dict.fromkeys(("pd.cut", "qcut", "pd.qcut"), "For bands, write cut(x, [30, 50]) or bin(x)."),
     "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
 }
 _SYMBOLS: dict[type[ast.AST], str] = {
@@ -71,6 +75,13 @@ TRANSFORM_PARAMETERS = {
     "ns": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
     "rcs": ("knots",),
 }
+_LEARNING = ("monotone", "min_share", "max_bins", "special", "min_count")
+_BIN_PARAMETERS = {
+    "cut": ("breaks", "labels", "right", "special", "bins"),
+    "bin": _LEARNING,
+    "woe": (*_LEARNING, "smooth"),
+}
+_INFINITY = re.compile(r"-?(np\.|math\.)?[iI]nf")
 _TREATMENT_CODINGS = ("contr.treatment", "Treatment")
 _R_CONSTANTS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
 
@@ -83,12 +94,13 @@ def read_factor(text: str) -> Factor:
     """Read a call, or what stands between braces. The name has formulaic's spacing and quotes."""
     try:
         tree = _syntax_tree(text)
+        inner, coding = tree, (False, None, None, 0.0)
         if isinstance(tree, ast.Call) and _called_name(tree) in _CATEGORY_FUNCTIONS:
-            coding = (True, *_category_options(tree))
-            expression = _expression(tree.args[0])
-        else:
-            coding = (False, None, None)
-            expression = _expression(tree, whole_factor=True)
+            coding = (True, *_category_options(tree))  # type: ignore[assignment]
+            inner = tree.args[0]
+        if isinstance(inner, ast.Call) and _called_name(inner) in _BIN_PARAMETERS:
+            return _binned_factor(ast.unparse(tree), inner, *coding)
+        expression = _expression(inner, whole_factor=inner is tree)
         if transform_depth(expression) > MAX_TRANSFORM_NESTING:
             raise DataError(f"Nest at most {MAX_TRANSFORM_NESTING} learned transforms.")
         if not (variables := variables_of(expression)):
@@ -242,9 +254,9 @@ def _function_call(written: str, call: ast.Call, whole_factor: bool) -> Expressi
                 "Write it as its own term."
             )
         return transform
-    if name in _CATEGORY_FUNCTIONS:
+    if name in _CATEGORY_FUNCTIONS or name in _BIN_PARAMETERS:
         raise DataError(f"{name}() cannot be inside another function. Write it as its own term.")
-    known = ["C", "I", *TRANSFORM_PARAMETERS, *FUNCTIONS]
+    known = ["C", "I", *_BIN_PARAMETERS, *TRANSFORM_PARAMETERS, *FUNCTIONS]
     close = closest(name, known)
     hint = f"Did you mean {close}()?" if close else f"The functions are {', '.join(known)}."
     hint += " Put back-quotes around a column name that has brackets or spaces."
@@ -318,10 +330,10 @@ def _scalars(node: ast.expr) -> tuple[Level, ...]:
     return (scalar(node),)
 
 
-def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None]:
-    """Return the baseline and the levels that a call of `C` asks for."""
+def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None, float]:
+    """Return the baseline, the levels and the `min_count` that a call of `C` asks for."""
     spellings = ("baseline", "base", "reference", "ref")
-    options = bind(call, ("contrasts", "levels", *spellings))
+    options = bind(call, ("contrasts", "levels", "baseline", "min_count", *spellings[1:]))
     baselines = [options[name] for name in spellings if name in options]
     if coding := options.get("contrasts"):
         if isinstance(coding, ast.Call) and _called_name(coding) in _TREATMENT_CODINGS:
@@ -336,7 +348,120 @@ def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] |
     levels = _scalars(options["levels"]) if "levels" in options else None
     if levels is not None and (not levels or len(set(levels)) < len(levels)):
         raise DataError("levels= must list each level once.")
-    return scalar(baselines[0]) if baselines else None, levels
+    min_count = _within("min_count", options, 0.0, math.inf)
+    return scalar(baselines[0]) if baselines else None, levels, min_count
+
+
+def _binned_factor(
+    name: str,
+    call: ast.Call,
+    is_wrapped: bool,
+    baseline: Level | None,
+    levels: tuple[Level, ...] | None,
+    min_count: float,
+) -> Factor:
+    """Read `cut`, `bin` or `woe`, which `C` may wrap. For a dot, `variables` is empty."""
+    node = _binned(call)
+    if is_wrapped and (node.is_woe or levels or min_count):
+        raise DataError("C() can only choose the baseline of cut() or bin().")
+    if transform_depth(node):
+        raise DataError("Bins need no scaling or other learned transform. Give the column itself.")
+    if not (variables := variables_of(node)):
+        raise DataError("Its first argument must use a column.")
+    is_dot = node.argument == Column(".") and "`.`" not in name
+    return Factor(name, node, () if is_dot else variables, not node.is_woe, baseline)
+
+
+def for_column(factor: Factor, column: str) -> Factor:
+    """Put a column in the place of the dot in a factor such as ``woe(.)``."""
+    assert isinstance(factor.expression, Binned)
+    node = replace(factor.expression, argument=Column(column))
+    name = factor.name.replace("(.", f"({in_formula(column)}", 1)
+    return replace(factor, name=name, expression=node, variables=(column,))
+
+
+def _binned(call: ast.Call) -> Binned:
+    function = str(_called_name(call))
+    options, first = bind(call, _BIN_PARAMETERS[function]), call.args[0]
+    inner = _called_name(first) if isinstance(first, ast.Call) else None
+    if function == "woe" and isinstance(first, ast.Call) and inner in ("cut", "bin"):
+        if misplaced := [name for name in options if name != "smooth"]:
+            raise DataError(f"Give {misplaced[0]}= to {inner}(), which makes the bins.")
+        node = _binned(first)
+    elif function != "cut" and isinstance(first, ast.Call) and inner in _CATEGORY_FUNCTIONS:
+        baseline, levels, min_count = _category_options(first)
+        if (
+            baseline is not None
+            or levels
+            or type(column := _expression(first.args[0])) is not Column
+        ):
+            raise DataError(f"Inside {function}(), C() takes only a column and min_count.")
+        node = Binned(column, of_levels=True, min_count=min_count)
+    else:
+        node = Binned(_expression(first))
+    if "special" in options:
+        node = replace(node, special=tuple(dict.fromkeys(_scalars(options["special"]))))
+        if len(node.special) > MAX_SPECIAL_CODES:
+            raise DataError(f"Give at most {MAX_SPECIAL_CODES} special codes.")
+    if function == "cut":
+        return _cut(node, options)
+
+    monotone = scalar(options["monotone"]) if "monotone" in options else node.monotone
+    trends = {True: "either", False: None, "ascending": "increasing", "descending": "decreasing"}
+    if (monotone := trends.get(monotone, monotone)) not in trends.values():
+        raise DataError(
+            f"monotone can be True, False, 'increasing' or 'decreasing', not {monotone!r}."
+        )
+    most = scalar(options["max_bins"]) if "max_bins" in options else node.max_bins
+    is_joined = function == "bin" or not options.keys().isdisjoint(_LEARNING[:3])
+    return replace(
+        node,
+        is_woe=function == "woe",
+        monotone=None if monotone is None else str(monotone),
+        min_share=_within("min_share", options, node.min_share, 0.5),
+        max_bins=_whole("max_bins", most, 2, MAX_LEARNED_BINS),
+        min_count=_within("min_count", options, node.min_count, math.inf),
+        smooth=_within("smooth", options, node.smooth, math.inf),
+        joins_levels=node.joins_levels or is_joined,
+    )
+
+
+def _cut(node: Binned, options: dict[str, ast.expr]) -> Binned:
+    given = options.get("breaks", options.get("bins"))
+    parts = getattr(given, "args" if given and _called_name(given) == "c" else "elts", [])
+    # The outer bins are always open, so an infinite end only repeats that.
+    ends = [scalar(part) for part in parts if not _INFINITY.fullmatch(ast.unparse(part))]
+    edges = [days_of_text(end) if isinstance(end, str) else float(end) for end in ends]
+    if not 1 <= len(edges) <= MAX_EDGES or options.keys() >= {"breaks", "bins"}:
+        raise DataError(
+            f"Give cut() a list of 1 to {MAX_EDGES} edges, as in cut(x, [8, 12]). For edges that "
+            "are learned from the outcome, write bin(x)."
+        )
+    known = [edge for edge in edges if edge is not None]
+    if len(known) < len(edges) or any(low >= high for low, high in pairwise(known)):
+        raise DataError(
+            "The edges must be numbers, or dates such as '2024-01-31', in rising order."
+        )
+    if any(isinstance(code, str) for code in node.special):
+        raise DataError("The special codes of cut() must be numbers.")
+    labels = tuple(map(str, _scalars(options["labels"]))) if "labels" in options else None
+    if labels is not None and not len(set(labels)) == len(labels) == len(edges) + 1:
+        raise DataError(
+            f"labels= must have {len(edges) + 1} different labels: the bins below the first edge "
+            "and above the last count too."
+        )
+    right = "right" not in options or _flag({"right": scalar(options["right"])}, "right")
+    return replace(node, edges=tuple(known), right=right, labels=labels)
+
+
+def _within(name: str, options: dict[str, ast.expr], default: float, most: float) -> float:
+    value = _number(scalar(options[name])) if name in options else default
+    if not 0 <= value <= most or (name == "smooth" and value < 1e-12):
+        least = "above 0" if name == "smooth" else "at least 0"
+        raise DataError(
+            f"{name} must be {least}{f' and at most {most}' * (most < 1)}, not {value:g}."
+        )
+    return value
 
 
 def _transform(function: str, call: ast.Call) -> Transform:

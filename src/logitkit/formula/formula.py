@@ -13,7 +13,16 @@ import pandas as pd
 
 from logitkit.errors import DataError, unknown_column
 from logitkit.formula.evaluator import Evaluator
-from logitkit.formula.expression import Column, Factor, Transform, is_boolean, transform_depth, walk
+from logitkit.formula.expression import (
+    Binned,
+    Column,
+    Factor,
+    Transform,
+    is_boolean,
+    transform_depth,
+    walk,
+)
+from logitkit.formula.factors import for_column
 from logitkit.formula.levels import match_levels
 from logitkit.formula.syntax import Chain, Node, Power, Syntax, read_syntax
 from logitkit.text import Spelling, in_formula, option, preview
@@ -59,6 +68,18 @@ class Structure(NamedTuple):
         transforms = dict.fromkeys(node for node in nodes if isinstance(node, Transform))
         return cls(intercept, tuple(terms), factors, tuple(variables), tuple(transforms))
 
+    @property
+    def binned(self) -> dict[str, Binned]:
+        """The factors that are `cut`, `bin` or `woe`, by name."""
+        nodes = ((name, factor.expression) for name, factor in self.factors.items())
+        return {name: node for name, node in nodes if isinstance(node, Binned)}
+
+    @property
+    def complete_variables(self) -> list[str]:
+        """The variables that a row must have. Bins have room for a missing value."""
+        factors = (f for f in self.factors.values() if not isinstance(f.expression, Binned))
+        return list(dict.fromkeys(name for factor in factors for name in factor.variables))
+
 
 def too_many_terms() -> DataError:
     return DataError(
@@ -75,10 +96,15 @@ class _Expander:
         self.removed: list[str] = []  # The main effects that a minus sign took out.
         self._dot = dict.fromkeys(dot)
         self._has_dot = has_dot
+        self._binned_dots: list[Factor] = []  # such as woe(.)
         self._steps = 0
 
     def terms(self, node: Node) -> _Terms:
         match node:
+            case Factor(variables=()):
+                self._binned_dots.append(node)
+                self._count_steps(len(self._dot))
+                return self._main_effects(for_column(node, name) for name in self._dot)
             case Factor():
                 return self._main_effects([node])
             case Power():
@@ -98,6 +124,7 @@ class _Expander:
                 for symbol, operand in node.rest:
                     right = self.terms(operand)
                     if symbol == "-":
+                        right |= self._binned_forms(right)
                         self._check_removal(node, operand, terms, right)
                     terms = self._apply(symbol, terms, right)
                     _check_count(len(terms))
@@ -107,6 +134,14 @@ class _Expander:
                 self._count_steps(len(self._dot))
                 return self._main_effects(map(Factor.of_column, self._dot))
         return {frozenset(): ()} if node == "1" else {}
+
+    def _binned_forms(self, terms: _Terms) -> _Terms:
+        """Let ``woe(.) - id`` remove ``woe(id)``."""
+        columns = [term[0] for term in terms.values() if len(term) == 1 and term[0] in self._dot]
+        self._count_steps(len(columns) * len(self._binned_dots))
+        return self._main_effects(
+            for_column(f, name) for f in self._binned_dots for name in columns
+        )
 
     def _check_removal(self, node: Chain, operand: Node, left: _Terms, right: _Terms) -> None:
         column = isinstance(operand, Factor) and operand.is_column and operand.name
@@ -191,7 +226,7 @@ def _added(node: Node) -> Iterator[str]:
     """Yield the names of the factors, and any dot, other than those after a minus sign."""
     match node:
         case Factor():
-            yield node.name
+            yield node.name if node.variables else "."
         case Power():
             yield from _added(node.base)
         case Chain():
@@ -304,6 +339,7 @@ class Formula:
         labels, others = set[str](), set[str]()
         for factor in self._used_factors():
             is_label = factor.declared_category and isinstance(factor.expression, Column)
+            is_label |= isinstance(factor.expression, Binned) and factor.expression.of_levels
             (labels if is_label else others).update(factor.variables)
         return tuple(name for name in self.variables if name in labels and name not in others)
 
@@ -333,14 +369,14 @@ class Formula:
     def predictor_variables(
         self, columns: Iterable[object], exclude: Collection[str] = ()
     ) -> list[str]:
-        """List the columns that the terms use. ``.`` leaves out the response and `exclude`."""
+        """List the columns that a row must have. ``.`` leaves out the response and `exclude`."""
         names = dict.fromkeys(map(str, columns))
         # A misspelt name after a minus sign would otherwise leave its column in the model.
         for factor in self._syntax.factors:
             for variable in factor.variables:
                 if variable not in names:
                     raise unknown_column(variable, names)
-        return list(self.structure(self.dot_columns(names, exclude)).variables)
+        return self.structure(self.dot_columns(names, exclude)).complete_variables
 
     def dot_columns(self, columns: Iterable[object], exclude: Collection[str]) -> tuple[str, ...]:
         """List the columns that ``.`` stands for: none, if the formula has no dot."""
@@ -369,6 +405,11 @@ def parse(text: str) -> Formula:
 def _parse(text: str) -> Formula:
     syntax = read_syntax(text)
     response = syntax.response
+    if isinstance(response.expression, Binned) or response.min_count:
+        raise DataError(
+            f"The response {response.name!r} cannot be binned or pooled in the formula. For two "
+            "classes write I(x > 3), and for more compute it as a column of the table."
+        )
     if transform_depth(response.expression):
         raise DataError(
             f"The response {response.name!r} depends on the rest of the data. "
@@ -394,9 +435,9 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
     expanded = expander.terms(tree)
     terms = sorted(filter(None, expanded.values()), key=len)
     structure = Structure.of_terms(terms, expander.factors, frozenset() in expanded)
-    if len(structure.transforms) > MAX_TRANSFORMS:
+    if (learned := len(structure.transforms) + len(structure.binned)) > MAX_TRANSFORMS:
         raise DataError(
-            f"The formula has {len(structure.transforms):,} learned transforms, and the limit is "
+            f"The formula has {learned:,} learned transforms, and the limit is "
             f"{MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
         )
     cautions = [*expander.cautions, *_dot_cautions(tree, structure, expander.removed)]

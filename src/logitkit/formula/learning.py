@@ -1,16 +1,25 @@
 """Learn all that an encoder must remember, in as few reads of the data as possible."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
+from logitkit.formula.binning import (
+    Outcome,
+    bin_cautions,
+    category_of,
+    count_cut,
+    cut_bins,
+    learn_bins,
+)
+from logitkit.formula.bins import Bins
 from logitkit.formula.categories import (
     Category,
     LevelCounts,
@@ -30,6 +39,7 @@ from logitkit.formula.chunk_statistics import (
 )
 from logitkit.formula.evaluator import CONTENTS, Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import (
+    Binned,
     Call,
     Column,
     Constant,
@@ -48,16 +58,20 @@ from logitkit.formula.formula import Structure
 from logitkit.formula.levels import EXACT_INTEGERS, number_of_text
 from logitkit.formula.transforms import learn_transform
 from logitkit.text import preview
+from logitkit.threads import in_order
 
 _MOST_CAUTIONS = 10
+_ROWS_FOR_THREADS = 50_000  # with fewer, most of the work holds the GIL
+# Called after the first read, it gives the share of events in each row, or says why it cannot.
+Events: TypeAlias = Callable[[], Floats | str]
 
 
 @dataclass
 class State:
     """What was learned from the data.
 
-    `kinds` and `medians` are by variable, `categories` is by factor name, and `cells` is by the
-    factor names of a large cross. `medians` is None without imputation.
+    `kinds` and `medians` are by variable, `categories` and `bins` are by factor name, and `cells`
+    is by the factor names of a large cross. `medians` is None without imputation.
     """
 
     kinds: dict[str, Kind] = field(default_factory=dict)
@@ -69,8 +83,10 @@ class State:
     # By category, each level's share of the weight. Files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
 
+    bins: dict[str, Bins] = field(default_factory=dict)
+
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
-        return Evaluator(frame, self.kinds, self.medians, self.bases, weights)
+        return Evaluator(frame, self.kinds, self.medians, self.bases, weights, self.bins)
 
     def only(self, structure: Structure) -> "State":
         """Keep what `structure`, a subset of the terms, needs."""
@@ -81,25 +97,29 @@ class State:
             {name: found for name, found in self.categories.items() if name in structure.factors},
             {node: self.bases[node] for node in structure.transforms},
             self.cells,
+            bins={name: self.bins[name] for name in structure.binned},
         )
 
 
 def numeric_variables(structure: Structure, categories: Collection[str]) -> list[str]:
-    """List the variables that are read as numbers, given the factors that are categories."""
+    """List the variables that are read as numbers, given the factors that are categories.
+
+    Those that are only binned are left out, since they are never imputed.
+    """
     nodes = [
         factor.expression
         for name, factor in structure.factors.items()
         if name not in categories or not isinstance(factor.expression, Column)
     ]
-    return list(dict.fromkeys(name for node in nodes for name in _read_as_numbers(node)))
+    return list(dict.fromkeys(name for node in nodes for name in read_as_numbers(node)))
 
 
-def _read_as_numbers(node: Expression) -> Iterator[str]:
+def read_as_numbers(node: Expression) -> Iterator[str]:
     if isinstance(node, Column):
         yield node.name
-    elif not isinstance(node, IsLevel):
+    elif not isinstance(node, IsLevel | Binned):
         for child in children(node):
-            yield from _read_as_numbers(child)
+            yield from read_as_numbers(child)
 
 
 class _ColumnSummary(NamedTuple):
@@ -150,7 +170,11 @@ class _ColumnSummary(NamedTuple):
 
 
 def learn_state(
-    structure: Structure, gather: Gather, impute: bool, trust_categoricals: bool
+    structure: Structure,
+    gather: Gather,
+    impute: bool,
+    trust_categoricals: bool,
+    events: Events | None = None,
 ) -> State:
     """Read the data. With `trust_categoricals`, a categorical dtype counts as `C()` would."""
     state = State(medians={} if impute else None)
@@ -158,7 +182,14 @@ def learn_state(
     level_tests = [node for f in computed for node in walk(f.expression) if type(node) is IsLevel]
     declared = {name for name, factor in structure.factors.items() if factor.declared_category}
     maybe_numeric = numeric_variables(structure, declared)
-    only_coded = frozenset(structure.variables).difference(maybe_numeric)
+    binned = [
+        name
+        for node in structure.binned.values()
+        if not node.of_levels
+        for name in variables_of(node)
+    ]
+    only_coded = frozenset(structure.variables).difference(maybe_numeric, binned)
+    computed = [factor for factor in computed if not isinstance(factor.expression, Binned)]
 
     first = _learners(computed, depth=0)
     first["summary"] = _one_read(partial(_ColumnSummary.of, structure, only_coded, impute))
@@ -209,7 +240,47 @@ def learn_state(
         for node in level_tests
         if not results[node].value
     ]
+    if structure.binned:
+        _learn_bins(structure, state, gather, events() if events else "No outcome was given.")
     return state
+
+
+def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floats | str) -> None:
+    nodes = structure.binned
+    kinds = {
+        name: state.kinds[node.argument.name] if isinstance(node.argument, Column) else None
+        for name, node in nodes.items()
+    }
+    if isinstance(events, str):
+        if supervised := [name for name, node in nodes.items() if node.reads_outcome]:
+            raise DataError(f"{supervised[0]} is learned from the outcome. {events}")
+        learners = {name: _one_read(partial(count_cut, node)) for name, node in nodes.items()}
+        sizes = learn_together(learners, gather, state.open)
+        state.bins = {name: cut_bins(nodes[name], kinds[name], sizes[name].value) for name in nodes}
+    else:  # the rows are in memory, as one chunk
+
+        def learn(frame: pd.DataFrame, weights: Floats | None = None) -> dict[str, Bins]:
+            rows, outcome = state.open(frame, weights), Outcome.of(events, weights)
+            for variable in structure.variables:  # pandas is not safe to index from threads
+                rows.table.series(variable)
+
+            def of_factor(name: str) -> Bins:
+                return learn_bins(structure.factors[name], kinds[name], outcome, rows)
+
+            names = list(nodes)
+            found = (
+                in_order(of_factor, names)
+                if len(frame) > _ROWS_FOR_THREADS
+                else map(of_factor, names)
+            )
+            return dict(zip(names, found, strict=True))
+
+        state.bins = gather(learn, max)
+    for name, bins in state.bins.items():
+        if not nodes[name].is_woe:
+            state.categories[name] = category_of(structure.factors[name], bins)
+            state.shares[name] = bins.counts / bins.counts.sum()
+    state.cautions += bin_cautions(structure.factors, state.bins)
 
 
 def _learners(

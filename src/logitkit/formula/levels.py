@@ -14,7 +14,7 @@ from logitkit.errors import DataError
 from logitkit.formula.expression import Level
 from logitkit.text import preview
 
-MISSING_LEVEL = "(missing)"
+MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 EXACT_INTEGERS = 2**53  # From here on, neighbouring whole numbers can share a float.
 TRUTH = {"true": True, "false": False}
 

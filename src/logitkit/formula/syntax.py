@@ -86,7 +86,7 @@ def read_syntax(text: str) -> Syntax:
         response_text,
         _Parser(text, tokens).predictors(),
         [token.factor for token in tokens if token.factor],
-        has_dot=any(token.text == "." for token in tokens),
+        has_dot=any(t.text == "." or (t.factor and not t.factor.variables) for t in tokens),
     )
 
 

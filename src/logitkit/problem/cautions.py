@@ -52,11 +52,23 @@ def data_notes(problem: Problem) -> list[str]:
         summary.imputed
         and f"Missing values of {preview(summary.imputed)} were imputed once and then treated as "
         "observed, so intervals are too narrow and p-values too small.",
+        _learned_bins(problem),
         options.class_weight is not None
         and "Class weights were applied. Probabilities, standard errors and the log-likelihood "
         "are those of the reweighted data, not of the data as observed.",
     ]
     return [note for note in notes if isinstance(note, str)]
+
+
+def _learned_bins(problem: Problem) -> str | None:
+    binned = problem.encoder.structure.binned if problem.encoder else {}
+    if not any(node.reads_outcome for node in binned.values()):
+        return None
+    return (
+        "Bins or weights of evidence were learned from the outcome and then treated as given, so "
+        "p-values, intervals and measures of fit are optimistic. `validate` learns them again in "
+        "every resample."
+    )
 
 
 def _extra_classes(problem: Problem) -> str | None:

@@ -153,7 +153,24 @@ def _learn_encoder(data: Data, reader: Reader) -> "Encoder":
     if data.formula is None:
         return Encoder.for_columns(reader.gather, columns, all_levels=options.shrinks, **shared)
     exclude = options.named_columns()
+    shared["events"] = partial(_event_shares, data, reader)
     return Encoder.for_formula(data.formula, reader.gather, columns, exclude=exclude, **shared)
+
+
+def _event_shares(data: Data, reader: Reader) -> Floats | str:
+    """The share of events in each row, to learn bins from, or else why there is none."""
+    instead = "Give the edges yourself, as in cut(x, [8, 12])"
+    tally = reader.summary().tally
+    assert tally is not None
+    family = tally.family(data.options)[0] if data.chunks.kept else None
+    if family is None:
+        return (
+            "That needs the rows in memory, so it cannot be streamed or run on Dask. "
+            f"{instead}, or read the data or a sample of it into memory."
+        )
+    if not family.is_two_class or family.is_stratified:
+        return f"That needs a binary model, and this one is {family.name}. {instead}."
+    return _coded_response(data.chunks.kept, family)
 
 
 def _variable_labels(rows: Observations, encoder: "Encoder") -> dict[str, str]:

@@ -1,0 +1,305 @@
+"""Learn the bins of `cut`, `bin` and `woe`: count the rows in fine pre-bins, then join those."""
+
+from collections import Counter
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, Decimal
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError
+from logitkit.formula.bins import Bins, cell_labels, exact_cells, number_cells, single_twin
+from logitkit.formula.categories import Category, LevelCounts, choose_category, refuse_misread_text
+from logitkit.formula.chunk_statistics import SampleSize, Total
+from logitkit.formula.evaluator import Evaluator, Kind, WeightedValues
+from logitkit.formula.expression import Binned, Column, Factor, Level
+from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, as_level, match_levels
+from logitkit.formula.partition import ROUNDING, best_partition, weight_of_evidence
+from logitkit.text import preview
+
+# Edges are chosen among the percentiles, or among finer quantiles if bins may be small.
+PRE_BINS, MOST_PRE_BINS = 100, 250
+# Those quantiles come from so many rows at most, which places each within half a percentile.
+QUANTILE_ROWS = 50_000
+# What a further bin must add to the log-likelihood. One is Akaike's criterion. A free edge is the
+# best of many more candidates than a monotone one, so noise alone gains more.
+MONOTONE_COST, FREE_COST = 1.0, 4.0
+MOST_NAMED_LEVELS = 8  # in the label of a bin
+
+
+class Outcome(NamedTuple):
+    """The share of each row that is events, and what all the factors need of the weights.
+
+    A weight times `scale` is a number of rows. `sample` picks the rows that give quantiles.
+    """
+
+    events: Floats
+    others: Floats
+    is_event: Integers | None  # if every row is one individual
+    scale: float
+    sample: Integers | None
+
+    @classmethod
+    def of(cls, shares: Floats, weights: Floats | None) -> "Outcome":
+        size = SampleSize.of(WeightedValues(shares, weights))
+        sample = None
+        if size.n > QUANTILE_ROWS:
+            # One from each run of equal weight, as if rows were repeated. The golden ratio varies
+            # the place within a run, so that no period in the rows can bias it.
+            runs = np.arange(QUANTILE_ROWS)
+            ranks = (runs + runs * (5**0.5 - 1) / 2 % 1) * (size.total / QUANTILE_ROWS)
+            sample = ranks.astype(np.intp)
+            if weights is not None:
+                sample = np.searchsorted(weights.cumsum()[:-1], ranks, side="right")
+        if weights is None:
+            return cls(shares, 1 - shares, shares.astype(np.int8), 1.0, sample)
+        return cls(shares * weights, (1 - shares) * weights, None, size.n / size.total, sample)
+
+    def count(self, cells: Integers, size: int) -> Floats:
+        """Sum the events, and then the others, in each cell."""
+        if self.is_event is None:
+            return np.array([np.bincount(cells, part, size) for part in (self.events, self.others)])
+        both = np.add(cells, cells, dtype=np.intp)
+        both += self.is_event
+        return np.bincount(both, minlength=2 * size).reshape(size, 2).T[::-1].astype(np.float64)
+
+
+def count_cut(node: Binned, rows: Evaluator) -> Total:
+    """Weigh the cells of a `cut` in one chunk."""
+    edges = np.array(node.edges, np.float64)
+    cells = number_cells(node, edges, rows.binned_numbers(node), exact_cells(node, edges))
+    return Total(np.bincount(cells, rows.weights, len(edges) + len(node.special) + 2))
+
+
+def cut_bins(node: Binned, kind: Kind | None, sizes: Floats) -> Bins:
+    """The bins of a `cut`, where no outcome is at hand."""
+    edges = np.array(node.edges, np.float64)
+    labels = [*cell_labels(node, edges, kind), MISSING_LEVEL]
+    places = np.where(sizes > 0, np.cumsum(sizes > 0) - 1, -1)
+    kept = [label for label, size in zip(labels, sizes, strict=True) if size]
+    return Bins(False, edges, [*node.special], places, kept, 1.0 * sizes[sizes > 0], None, None)
+
+
+def learn_bins(factor: Factor, kind: Kind | None, outcome: Outcome, rows: Evaluator) -> Bins:
+    """Learn from all the rows. `kind` is what the argument holds, if it is a column."""
+    node = factor.expression
+    assert isinstance(node, Binned)
+    with np.errstate(all="ignore"):
+        if node.edges is None and (node.of_levels or kind in ("category", "boolean")):
+            return _bin_levels(factor, node, outcome, rows)
+        return _bin_numbers(factor, node, kind, outcome, rows)
+
+
+def _bin_numbers(
+    factor: Factor, node: Binned, kind: Kind | None, outcome: Outcome, rows: Evaluator
+) -> Bins:
+    if words := [code for code in node.special if isinstance(code, str)]:
+        raise DataError(f"{factor.name} bins numbers, so {preview(words)} cannot be special.")
+    numbers = rows.binned_numbers(node)
+    if node.edges is None:
+        edges, limits = _pre_bin(node, numbers, rows.weights, outcome.sample)
+        exact = exact_cells(node, edges)
+        exact = {number: cell for number, cell in exact.items() if cell > len(edges)}
+    else:
+        edges = limits = np.array(node.edges, np.float64)
+        exact = exact_cells(node, edges)
+    size = len(edges) + 1
+    counts = outcome.count(number_cells(node, limits, numbers, exact), size + len(node.special) + 1)
+    if node.edges is None:
+        ways = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (0,)}
+        starts = _join(node, counts, slice(size), ways[node.monotone], outcome.scale)
+        edges = edges[np.array(starts, np.intp) - 1]
+        counts = np.add.reduceat(counts, [0, *starts, *range(size, counts.shape[1])], axis=1)
+    labels = [*cell_labels(node, edges, kind), MISSING_LEVEL]
+    groups = [[cell] for cell in range(len(labels))]
+    parts = _fill(node, counts, groups, labels, len(edges) + 1, outcome.scale)
+    return Bins(False, edges, [*node.special], *parts)
+
+
+def _pre_bin(
+    node: Binned, numbers: Floats, weights: Floats | None, sample: Integers | None
+) -> tuple[Floats, Floats]:
+    """Return short edges near quantiles, and those as the numbers are to be compared with them."""
+    if sample is not None:
+        numbers, weights = numbers[sample], None
+    is_usual = np.isfinite(numbers) & ~np.isin(numbers, [*exact_cells(node, np.empty(0))])
+    if weights is None:
+        values, sizes = np.unique(numbers[is_usual], return_counts=True)
+    else:
+        values, where = np.unique(numbers[is_usual], return_inverse=True)
+        sizes = np.bincount(where, weights[is_usual])
+    count = min(max(PRE_BINS, ceil(2 / max(node.min_share, 1e-3))), MOST_PRE_BINS)
+    lasts = np.arange(max(len(values) - 1, 0))
+    if len(values) > count:
+        ranks = sizes.cumsum()
+        lasts = np.searchsorted(ranks, np.arange(1, count) * (ranks[-1] / count * (1 - ROUNDING)))
+        # A value that fills a pre-bin alone, as zero often does, needs an edge on both sides.
+        heavy = np.flatnonzero(sizes[1:] >= ranks[-1] / count)
+        lasts = np.union1d(lasts[lasts < len(values) - 1], heavy)
+    lows, highs = values[lasts].tolist(), values[lasts + 1].tolist()
+    if is_single := bool((values == values.astype(np.float32)).all()):
+        lows, highs = ([_as_written(value) for value in ends] for ends in (lows, highs))
+    edges = [*map(_shortest_between, lows, highs)]
+    limits = [max(edge, single_twin(edge)) for edge in edges] if is_single else edges
+    return np.array(edges, np.float64), np.array(limits, np.float64)
+
+
+def _as_written(single: float) -> float:
+    return float(as_level(np.float32(single))) if single % 1 else single
+
+
+def _shortest_between(low: float, high: float) -> float:
+    """The number of fewest digits from `low` up to, but not including, `high`."""
+    if low <= 0 < high:
+        return 0.0
+    written, gap = Decimal(repr(low)), floor(log10(high - low))
+    # An interval holds at most one multiple of a unit that is longer than itself.
+    for exponent in (gap + 1, gap):
+        edge = float(written.quantize(Decimal(1).scaleb(exponent), ROUND_CEILING))
+        if low <= edge < high:
+            return edge
+    return low
+
+
+def _join(
+    node: Binned, counts: Floats, cells: slice | Integers, ways: tuple[int, ...], scale: float
+) -> list[int]:
+    """Partition some of the cells, in the order given."""
+    counts = counts * scale
+    totals, smooth = counts.sum(axis=1), node.smooth if node.is_woe else 0.0
+    least = max(node.min_share * totals.sum(), node.min_count)
+    cost = FREE_COST if ways == (0,) else MONOTONE_COST
+    return best_partition(counts[:, cells], totals, smooth, ways, least, node.max_bins, cost)
+
+
+def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator) -> Bins:
+    assert isinstance(node.argument, Column)
+    name = node.argument.name
+    column = Factor(name, node.argument, factor.variables, declared_category=True)
+    seen = LevelCounts.of(column, rows)
+    if not node.of_levels and not seen.declared:
+        refuse_misread_text(name, seen.counts)
+    levels = choose_category(column, seen, impute=False).levels
+    codes, values = rows.distinct(column)
+    cell_of_code = np.append(match_levels(values, levels, name) + 1, len(levels) + 1)
+    by_code = outcome.count(np.add(codes, 1, dtype=np.intp), len(values) + 1)
+    counts = np.array([np.bincount(np.roll(cell_of_code, 1), row) for row in by_code])
+
+    is_special = match_levels(levels, node.special, name) >= 0
+    is_rare = counts[:, 1:-1].sum(axis=0) * outcome.scale < node.min_count * (1 - ROUNDING)
+    groups = [[int(cell)] for cell in np.flatnonzero(~is_rare & ~is_special) + 1]
+    if (is_rare & ~is_special).any():
+        groups.append([0, *(np.flatnonzero(is_rare & ~is_special) + 1).tolist()])
+    if node.joins_levels and groups:
+        is_ordered = bool(getattr(rows.table.series(name).dtype, "ordered", False))
+        groups = _join_levels(node, counts, groups, is_ordered, outcome.scale)
+    usual = len(groups)
+    groups += [[int(cell)] for cell in (*(np.flatnonzero(is_special) + 1), len(levels) + 1)]
+    names = [OTHER_LEVEL, *map(str, levels), MISSING_LEVEL]
+    is_pooled = np.r_[False, is_rare & ~is_special, False]
+    labels = [_listed([names[cell] for cell in group if not is_pooled[cell]]) for group in groups]
+    return Bins(
+        True, np.empty(0), levels, *_fill(node, counts, groups, labels, usual, outcome.scale)
+    )
+
+
+def _join_levels(
+    node: Binned, counts: Floats, groups: list[list[int]], is_ordered: bool, scale: float
+) -> list[list[int]]:
+    """Join levels of like risk or, for a trend along levels in a declared order, neighbours."""
+    sums = np.array([counts[:, group].sum(axis=1) for group in groups]).T
+    totals, order = counts.sum(axis=1), np.arange(len(groups))
+    ways: tuple[int, ...] = (1,)
+    if node.monotone in ("increasing", "decreasing"):
+        ways = (1 if node.monotone == "increasing" else -1,)
+    elif node.monotone and is_ordered:
+        ways = (1, -1)
+    else:
+        woe = weight_of_evidence(sums[0], sums[1], totals, node.smooth / scale)
+        order = np.argsort(woe.round(10), kind="stable")
+    firsts = np.arange(len(order))
+    if len(order) > MOST_PRE_BINS:
+        ranks = sums[:, order].sum(axis=0).cumsum()
+        firsts = np.unique(np.searchsorted(ranks, np.arange(PRE_BINS) * (ranks[-1] / PRE_BINS)))
+    joined = np.add.reduceat(sums[:, order], firsts, axis=1)
+    rest = (totals - joined.sum(axis=1))[:, None]
+    starts = _join(node, np.hstack([joined, rest]), slice(len(firsts)), ways, scale)
+    runs = np.split(order, firsts[starts])
+    return [[cell for index in np.sort(run) for cell in groups[index]] for run in runs]
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) <= MOST_NAMED_LEVELS:
+        return ", ".join(names)
+    shown = MOST_NAMED_LEVELS - 2
+    return f"{', '.join(names[:shown])} and {len(names) - shown:,} more"
+
+
+def _fill(
+    node: Binned,
+    counts: Floats,
+    groups: list[list[int]],
+    labels: list[str],
+    usual: int,
+    scale: float,
+) -> tuple[Integers, list[str], Floats, Floats, Floats]:
+    """Make a bin of each group of cells that has rows. The first `usual` are not special."""
+    totals = counts.sum(axis=1)
+    places = np.full(counts.shape[1], -1)
+    for index, group in enumerate(groups):
+        places[group] = index
+
+    def sums() -> Floats:
+        return np.array([np.bincount(places + 1, row, len(groups) + 1)[1:] for row in counts])
+
+    held = sums()
+    if node.edges is None and not node.is_woe and held[:, :usual].any():
+        # With one class, a bin's own coefficient would be infinite, on the word of a few rows.
+        woe = weight_of_evidence(held[0], held[1], totals, node.smooth / scale)
+        sizes = held.sum(axis=0)
+        is_weak = (held.min(axis=0) == 0) & (sizes > 0) & (sizes < node.min_share * totals.sum())
+        for index in np.flatnonzero(is_weak[usual:]) + usual:
+            nearest = int(np.abs(woe[:usual] - woe[index]).argmin())
+            places[groups[index]] = nearest
+            labels[nearest] += f" or {labels[index]}"
+        held = sums()
+    is_kept = held.any(axis=0)
+    places = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1)[places]
+    events, others = held[:, is_kept]
+    woe = weight_of_evidence(events, others, totals, node.smooth / scale)
+    kept = _distinct([label for label, keep in zip(labels, is_kept, strict=True) if keep])
+    return places, kept, events + others, events, woe
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    """A level can be spelled as another bin is, such as ``(missing)``."""
+    counts = Counter(labels)
+    return [f"{label} #{k}" if counts[label] > 1 else label for k, label in enumerate(labels, 1)]
+
+
+def category_of(factor: Factor, bins: Bins) -> Category:
+    """The bins as the levels of a category."""
+    labels: list[Level] = [*bins.labels]
+    if factor.baseline is None:
+        return Category(labels, 0)
+    if (baseline := int(match_levels([factor.baseline], labels, factor.name)[0])) < 0:
+        raise DataError(
+            f"The baseline {factor.baseline!r} of {factor.name} is not one of its bins. "
+            f"Choose one of {preview(labels, 12)}."
+        )
+    return Category(labels, baseline)
+
+
+def bin_cautions(factors: dict[str, Factor], learned: dict[str, Bins]) -> Iterator[str]:
+    single = [name for name, bins in learned.items() if len(bins.labels) == 1]
+    if given := [n for n in single if getattr(factors[n].expression, "edges", None) is not None]:
+        yield f"All rows are in one bin of {preview(given)}, so it has no effect. Check its edges."
+    if chosen := [name for name in single if name not in given]:
+        yield (
+            f"No way to split the rows was found for {preview(chosen)}, which therefore "
+            f"{'has' if len(chosen) == 1 else 'have'} no effect. Each bin needs both classes and "
+            "min_share of the rows, in the order that monotone asks for. Relax those, or remove "
+            "the term."
+        )

@@ -1,0 +1,94 @@
+"""The bins of one factor: which bin a value is in, and what each bin held at fitting."""
+
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, code_type
+from logitkit.formula.expression import Binned, Level
+from logitkit.formula.levels import as_level, widened
+
+
+class Bins(NamedTuple):
+    """What `cut`, `bin` or `woe` learned. Its last four fields have an entry for each bin.
+
+    A value falls in one *cell*: one of the ``len(edges) + 1`` intervals, one of `values` (special
+    codes, or a category's levels), or the last cell, for missing values. A category has no edges,
+    so its one interval takes the levels that are not listed. Cell ``i`` belongs to the bin
+    ``places[i]``, or to none (-1) if no training row was in it.
+    """
+
+    is_category: bool
+    edges: Floats
+    values: list[Level]
+    places: Integers
+    labels: list[str]
+    counts: Floats
+    events: Floats | None  # None unless the model is binary and its rows were in memory
+    woe: Floats | None
+
+    @property
+    def information_values(self) -> Floats:
+        """Each bin's ``(a - b) log(a / b)``, for its shares of the events and of the others.
+
+        Where a share is zero, the smoothed weight of evidence takes the logarithm's place.
+        """
+        assert self.events is not None
+        assert self.woe is not None
+        others = self.counts - self.events
+        a, b = self.events / self.events.sum(), others / others.sum()
+        with np.errstate(all="ignore"):
+            return np.asarray((a - b) * np.where((a > 0) & (b > 0), np.log(a / b), self.woe))
+
+
+def exact_cells(node: Binned, edges: Floats) -> dict[float, int]:
+    """The numbers that are placed by equality, and not by comparison with the edges.
+
+    Besides the special codes, these are the edges as single precision holds them: it stores 0.1
+    as 0.10000000149, which must still count as lying on an edge at 0.1.
+    """
+    cells = {}
+    for index, edge in enumerate(edges.tolist()):
+        if (twin := single_twin(edge)) != edge and (twin > edge) == node.right:
+            cells[twin] = index + (not node.right)
+    for index, code in enumerate(node.special, len(edges) + 1):
+        if not isinstance(code, str):
+            cells[single_twin(code)] = cells[float(code)] = index
+    return cells
+
+
+def single_twin(number: float) -> float:
+    """`number` in single precision, if it is a fraction that would still be written the same."""
+    is_kept = number % 1 and as_level(np.float32(number)) == number
+    return widened(number) if is_kept else float(number)
+
+
+def number_cells(node: Binned, edges: Floats, numbers: Floats, exact: dict[float, int]) -> Integers:
+    """Find the cell of each number. `exact` is as from `exact_cells`."""
+    missing = len(edges) + 1 + len(node.special)
+    cells = np.searchsorted(edges, numbers, "left" if node.right else "right")
+    cells = cells.astype(code_type(missing))
+    cells[np.isnan(numbers)] = missing
+    for number, cell in exact.items():
+        cells[numbers == number] = cell
+    return cells
+
+
+def cell_labels(node: Binned, edges: Floats, kind: str | None) -> list[str]:
+    """Name the intervals, as in ``<= 8``, ``(8, 12]`` and ``> 12``, and then the special codes."""
+    codes = [code if isinstance(code, str) else _written(code, kind) for code in node.special]
+    if node.labels is not None:
+        return [*node.labels, *codes]
+    if not (ends := [_written(edge, kind) for edge in edges.tolist()]):
+        return ["(any value)", *codes]
+    first, inner, last = ("<=", "({}, {}]", ">") if node.right else ("<", "[{}, {})", ">=")
+    between = (inner.format(*pair) for pair in pairwise(ends))
+    return [f"{first} {ends[0]}", *between, f"{last} {ends[-1]}", *codes]
+
+
+def _written(number: float, kind: str | None) -> str:
+    if kind == "date" and -700_000 < number < 2_900_000:  # the years that `datetime` has
+        return str(datetime(1970, 1, 1) + timedelta(days=number)).removesuffix(" 00:00:00")
+    return repr(float(number) + 0.0).removesuffix(".0") + " days" * (kind == "duration")
