@@ -182,6 +182,25 @@ def test_a_design_may_be_written_in_many_ways():
     )
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "meals > 20 & stype != 'H' | `new pupils` > 30",
+        "!(meals <= 20) && stype in ['E', 'M'] || `new pupils` > 30",
+        "(20 < meals <= 100 and stype not in ('H', 'a & b')) or not `new pupils` <= 30",
+    ],
+)
+def test_a_condition_is_read_as_r_reads_it(condition):
+    data = table("apistrat").assign(
+        **{"new pupils": lambda d: d["mobility"].where(d.index % 2 > 0)}
+    )
+    chosen = (data["meals"] > 20) & (data["stype"] != "H") | (data["new pupils"] > 30)
+
+    model = fit(SCHOOLS, data, STRATIFIED | {"subset": condition})
+
+    assert_same(model, fit(SCHOOLS, data, STRATIFIED | {"subset": chosen}))
+
+
 def test_replicates_may_be_listed_matched_or_given():
     data = table("apiclus1").drop(columns=["stype", "dnum"])
     plain, columns = fit(SCHOOLS, data, JACKKNIFE), data.filter(like="rep")
@@ -319,6 +338,7 @@ BAD = [
     ({"fpc": 100}, "too small in the sample: 100, where 183"),
     ({"strata": "stype", "fpc": np.where(SCHOOL["stype"] == "H", np.nan, 0.1)}, "stratum 'H'"),
     ({"subset": "stype"}, "must be true or false"),
+    ({"subset": "meals & ell > 2"}, "must be true or false"),
     ({"subset": "meals >"}, "Cannot read subset"),
     ({"subset": "age > 3"}, "no column 'age'"),
     ({"subset": "meals > 300"}, "No rows are left"),

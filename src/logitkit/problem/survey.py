@@ -12,14 +12,14 @@ from logitkit.errors import DataError, require_number, require_one_of
 from logitkit.text import Spelling, option, plural
 
 if TYPE_CHECKING:
-    from logitkit.formula import Formula
+    from logitkit.formula.condition import Condition
     from logitkit.tables.request import ColumnRequest
 
 PER_ROW = ("weights", "strata", "psu", "fpc", "subset")
 LONELY_PSU = ("fail", "adjust", "average", "certainty", "remove")
 # The arguments whose flags have other names, since another option has theirs.
 FLAG_NAMES = {"weights": "survey_weights", "strata": "survey_strata", "scale": "replicate_scale"}
-_CONDITION = re.compile(r"[<>=&|~!(`]|\b(and|or|not) ")
+_CONDITION = re.compile(r"[<>=&|~!(`]|\b(and|or|not) | in \[")
 _REGULAR_EXPRESSION = re.compile(r"[+\\^$(|{]|\.\*")
 
 
@@ -100,14 +100,14 @@ class Survey:
             vars(self)["replicates"] = names if all(isinstance(n, str) for n in names) else given
 
     @property
-    def condition(self) -> "Formula | None":
-        """A formula whose response is `subset`, if that is a condition and not a column."""
+    def condition(self) -> "Condition | None":
+        """`subset`, if that is a condition and not a column's name."""
         if not (isinstance(self.subset, str) and _CONDITION.search(self.subset)):
             return None
-        from logitkit.formula import parse
+        from logitkit.formula.condition import parse_condition
 
         try:
-            return parse(f"I({self.subset}) ~ 1")
+            return parse_condition(self.subset)
         except DataError as error:
             raise DataError(f"Cannot read {argument('subset', self.subset)}. {error}") from None
 

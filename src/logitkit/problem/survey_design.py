@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers, Mask, as_numbers
 from logitkit.design.design import Matrix, as_dense, scale_rows
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, UnavailableError, naming
 from logitkit.problem.inputs import per_row
 from logitkit.problem.survey import PER_ROW, Survey, SurveyFacts, argument
 from logitkit.text import plural, preview
@@ -209,7 +209,8 @@ def read_design(
         name = "subset" if survey.condition else "replicates"
         raise DataError(f"X has no column names for {argument(name, given[name])}. Pass values.")
     if (condition := survey.condition) and frame is not None:
-        given["subset"] = condition.response(frame)
+        with naming(argument("subset", survey.subset)):
+            given["subset"] = condition.response(frame)
 
     def read(name: str) -> tuple[str, Any]:
         one, label = given[name], argument(name)
