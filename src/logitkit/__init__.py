@@ -16,6 +16,7 @@ _HOMES = {
         "Firth",
         "GradientDescent",
         "Lasso",
+        "MultipleImputation",
         "NormalPrior",
         "Ridge",
         "StudentTPrior",
@@ -33,6 +34,7 @@ _HOMES = {
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.compare": ("compare",),
+    "model.pool": ("pool",),
     "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from logitkit.choices import Firth as Firth
     from logitkit.choices import GradientDescent as GradientDescent
     from logitkit.choices import Lasso as Lasso
+    from logitkit.choices import MultipleImputation as MultipleImputation
     from logitkit.choices import NormalPrior as NormalPrior
     from logitkit.choices import Ridge as Ridge
     from logitkit.choices import StudentTPrior as StudentTPrior
@@ -73,6 +76,7 @@ if TYPE_CHECKING:
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.compare import compare as compare
+    from logitkit.model.pool import pool as pool
     from logitkit.problem.survey import Survey as Survey
     from logitkit.tables.read import read_table as read_table
     from logitkit.tables.scan import scan as scan

@@ -54,7 +54,11 @@ def fit(formula: Any, data: Any = None, **keywords: Any) -> Model:
     options = Options(**keywords)
     with parallel(options.threads):
         opened = open_data(formula, data, options)
-        problem, estimates = estimate(build_problem(opened))
-        fitted = assemble(problem, estimates)
+        if options.imputation:
+            from logitkit.fitted.pooled import fit_imputed
+
+            fitted = fit_imputed(opened, options.imputation)
+        else:
+            fitted = assemble(*estimate(build_problem(opened)))
     emit_warnings(fitted.notices)
     return Model(fitted)

@@ -1,11 +1,13 @@
 """The penalties, priors and solver that can be passed to `fit`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, TypeAlias
 
-from logitkit.errors import require_count, require_number
+from logitkit.errors import DataError, require_count, require_number
+from logitkit.limits import IMPUTATIONS
+from logitkit.text import Spelling, option
 
 # What scoring may do with a level that was not seen at fitting.
 UNSEEN = ("error", "missing", "baseline", "average")
@@ -124,6 +126,42 @@ class GradientDescent:
     def __post_init__(self) -> None:
         require_number("learning_rate", self.learning_rate, 0, above=True)
         require_count("iterations", self.iterations)
+
+
+@dataclass(frozen=True)
+class MultipleImputation:
+    """Fill the predictors' gaps `m` times by chained equations, fit each table, and pool the fits.
+
+    Pass it to `fit` as `missing`. Each incomplete variable is predicted from the response and the
+    other variables: a number by predictive mean matching, and a category by logistic, multinomial
+    or ordinal regression. A row without a response is left out.
+
+    Args:
+        m: The number of imputations. About the percentage of incomplete rows is enough.
+        auxiliary: Other columns that help to predict the missing values.
+        seed: The same seed gives the same result.
+        iterations: How many times each chain goes through the variables.
+    """
+
+    m: int = 20
+    _: KW_ONLY
+    auxiliary: Sequence[str] = ()
+    seed: int = 0
+    iterations: int = 10
+
+    def __post_init__(self) -> None:
+        name = "imputations" if Spelling.as_flags else "m"
+        for one, value in ((name, self.m), ("iterations", self.iterations)):
+            require_count(one, value, 2 if one == name else 1)
+            require_number(one, value, 1, IMPUTATIONS)
+        require_count("seed", self.seed, 0)
+        given = () if self.auxiliary is None else self.auxiliary
+        names = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        if not all(isinstance(one, str) for one in names):
+            raise DataError(f"{option('auxiliary')} must list the names of columns of the data.")
+        vars(self).update(m=int(self.m), seed=int(self.seed), auxiliary=tuple(dict.fromkeys(names)))
 
 
 Shrinking: TypeAlias = Ridge | Lasso | ElasticNet

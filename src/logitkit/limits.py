@@ -6,6 +6,9 @@ COEFFICIENTS = 100_000_000
 # Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
 CROSSED_EFFECTS = 5_000
 CLASSES = 1_000
+IMPUTATIONS = 10_000  # and the iterations of each
+# Each step of imputation takes the square of its model's columns, for each level of a category.
+IMPUTATION_COLUMNS, IMPUTED_LEVELS = 2_000, 100
 MODEL_FILE_BYTES = 2_000_000_000
 # Squares of larger or smaller numbers leave the range of float64.
 LARGEST_VALUE = 1e140

@@ -1,6 +1,7 @@
 """A fitted model: its predictor, the facts of its fit and, until it is saved, its training data."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,15 @@ from logitkit.errors import Notice, UnavailableError, warn
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
 from logitkit.estimators.estimator import Estimator
+from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
+from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
 from logitkit.lazy import pd
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
 from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
 from logitkit.text import option, preview
@@ -54,6 +58,7 @@ class Facts:
     labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
     survey: SurveyFacts | None = None
     event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
+    imputation: ImputationFacts | None = None  # for a pooled model
 
     @property
     def aic(self) -> float:
@@ -87,6 +92,8 @@ class Fitted:
     cache: dict[Any, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # the warnings that its fit calls for
     distributions: "Distributions | None" = None  # of the training rows, when first needed
+    # A pooled model has these in place of training data.
+    imputations: "Imputations[Fitted] | None" = None
 
     @property
     def family(self) -> Family:
@@ -102,16 +109,22 @@ class Fitted:
 
     @property
     def has_training(self) -> bool:
-        """False for a model that was loaded."""
+        """False for a model that was loaded or pooled."""
         return self._training is not None
 
     @property
     def has_rows(self) -> bool:
         """False for a model that was loaded or streamed."""
+        if self.imputations:
+            return True
         return self._training is not None and self._training.problem.observations is not None
 
     def require_training(self, what: str, *, reads_rows: bool = True) -> Training:
         """The one way to the training data. For large data its check takes a pass."""
+        if self.imputations:
+            raise UnavailableError(
+                f"{what} needs one fit, but this model pools {self.imputations.m:,} of them."
+            )
         if self._training is None:
             raise UnavailableError(
                 f"{what} needs the training data, which a saved model does not keep. "
@@ -121,7 +134,18 @@ class Fitted:
             self._training.verify()
         return self._training
 
+    def require_options(self, what: str) -> Options:
+        """Those of the fit or, if it is pooled, of the fit to each table."""
+        return (self.imputations or self.require_training(what, reads_rows=False)).options
+
+    def members(self) -> Iterable["Fitted"]:
+        """The fit itself or, if it is pooled and not yet saved, the fit to each table."""
+        return self.imputations.fits() if self.imputations else [self]
+
     def require_rows(self, what: str) -> Observations:
+        """For a pooled model these are all its tables, each with its share of the weight."""
+        if self.imputations:
+            return self.imputations.stacked()
         observations = self.require_training(what, reads_rows=self.has_rows).problem.observations
         if observations is None:
             raise UnavailableError(
@@ -133,6 +157,8 @@ class Fitted:
     @property
     def why_no_likelihood(self) -> str | None:
         """Sentences that say why the estimates maximise no likelihood, and what to use instead."""
+        if self.facts.imputation:
+            return NO_LIKELIHOOD
         return self.estimator.why_no_likelihood or self.cov_type.why_no_likelihood
 
     @property
@@ -221,6 +247,14 @@ class Fitted:
             scores = shown // self.predictor.coef.shape[1]
             matrix[scores[:, None] != scores] = np.nan
         return pd.DataFrame(matrix, index, index)
+
+    def pooling_table(self) -> "pd.DataFrame | None":
+        if not isinstance(covariance := self.known_covariance, PooledCovariance):
+            return None
+        df, riv = covariance.coefficient_df(), covariance.riv
+        values = np.column_stack([df, riv, (riv + 2 / (df + 3)) / (riv + 1)])
+        values[~self.is_finite] = np.nan
+        return pd.DataFrame(values[self.shown], self.shown_index(), ["df", "riv", "fmi"])
 
     def training_means(self) -> Floats | None:
         """The mean of each of the model's columns; None if the rows were never in main memory."""

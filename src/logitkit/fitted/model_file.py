@@ -16,10 +16,12 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance
+from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.fitted.distributions import Distributions, is_valid
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, Facts, Fitted
+from logitkit.fitted.imputations import ImputationFacts
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
@@ -103,6 +105,7 @@ class SavedFacts(Struct):
     labels: dict[str, str] = {}
     survey: SavedSurvey | None = None
     event_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
+    imputation: ImputationFacts | None = None
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -113,6 +116,16 @@ class SavedFacts(Struct):
             expect("facts", set(found.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
             values["separation"] = Separated(found.kind, found.rows, found.status)
         return Facts(*values.values())
+
+
+class SavedPooling(Struct):
+    within: _Count  # how many columns of the covariance's root are of that within imputations
+    riv: list[Annotated[float, Meta(ge=0, lt=1e308)]]
+
+    def restored(self, plain: Covariance, m: int) -> Covariance:
+        columns = self.within if plain.root is None else plain.root.shape[1]
+        expect("pooling", m > 1 and len(self.riv) == len(plain.errors) and self.within <= columns)
+        return PooledCovariance(**vars(plain), m=m, within=self.within, riv=np.array(self.riv))
 
 
 class SavedModel(Struct, kw_only=True):
@@ -138,6 +151,7 @@ class SavedModel(Struct, kw_only=True):
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
     df: Annotated[float, Meta(gt=0)] | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
+    pooling: SavedPooling | None = None
 
     def array(self, part: str, *shape: int) -> Floats:
         """Return a part that must have `shape`, in which -1 stands for any length."""
@@ -186,6 +200,8 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "df": covariance.df if covariance and covariance.df < math.inf else None,
         "profile": profile,
     }
+    if isinstance(covariance, PooledCovariance):
+        content["pooling"] = SavedPooling(covariance.within, covariance.riv.tolist())
     return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
 
 
@@ -226,6 +242,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
         fitted.known_covariance = Covariance(errors, root, saved.clusters, saved.df or math.inf)
+    expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
+    if facts.imputation and saved.pooling:
+        fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
     if saved.column_means is not None:
         fitted.column_means = saved.array("column_means", width)
     if saved.profile is not None:

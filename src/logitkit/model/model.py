@@ -89,6 +89,15 @@ class Model(InferenceMethods, EvaluationMethods):
             found.kind, found.rows, self._fitted.like_coef(np.array(found.status, object))
         )
 
+    @property
+    def pooling(self) -> "pd.DataFrame | None":
+        """For a pooled model, what the missing values cost each coefficient. Otherwise None.
+
+        `df` is Barnard and Rubin's degrees of freedom, `riv` the relative increase in variance,
+        and `fmi` the fraction of missing information.
+        """
+        return self._fitted.pooling_table()
+
     # What was fitted
 
     @property

@@ -17,7 +17,7 @@ from logitkit.tables.deferred import Scan, is_dask, is_lazy
 from logitkit.text import option
 
 if TYPE_CHECKING:
-    from logitkit.formula import Formula
+    from logitkit.formula import Encoder, Formula
     from logitkit.tables.request import ColumnRequest
 
 
@@ -30,6 +30,7 @@ class Data:
     from_files: bool = False
     # For a response in files: opens them again, with its labels spelled as given.
     respell: Callable[[list[str]], "Data"] | None = None
+    encoder: "Encoder | None" = None  # to use in place of learning one
 
     @classmethod
     def of(cls, observations: Observations, options: Options) -> "Data":
@@ -50,6 +51,11 @@ def open_data(first: Any, second: Any, options: Options, *, check: bool = False)
         raise DataError(
             "A survey's design is read from the whole sample at once, so it cannot be streamed or "
             "run on Dask. Read the data into memory."
+        )
+    if options.imputation:
+        raise DataError(
+            "Multiple imputation goes through the rows hundreds of times, so it cannot be streamed "
+            "or run on Dask. Read the data into memory."
         )
     if options.solver is not None:
         raise DataError(

@@ -163,6 +163,8 @@ def gather(
             y = y if label is None else frame[label]
             features = frame.drop(columns=[*named, *([] if label is None else [label])])
             predictors = list(features.columns)
+            if options.auxiliary:
+                features = features.assign(**{one: frame[one] for one in options.auxiliary})
     elif named or isinstance(y, str | os.PathLike):
         raise DataError(
             f"X has no column names, so {(*named, y)[0]!r} cannot be looked up. Pass the values."
@@ -170,11 +172,9 @@ def gather(
     else:
         features = as_matrix(table)
         features = features[:, None] if features.ndim == 1 else features
-        if options.missing == "impute":
+        if options.keeps_gaps:
             if not isinstance(features, np.ndarray):
-                raise DataError(
-                    f"{option('missing', 'impute')} needs a NumPy array or a data frame."
-                )
+                raise DataError("Imputation needs a NumPy array or a data frame.")
             predictors = matrix_names(features.shape[1])
             features = pd.DataFrame(features, columns=predictors, copy=False)
 
@@ -264,7 +264,7 @@ def drop_incomplete(observations: Observations, options: Options) -> Observation
 
 
 def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mask]) -> Observations:
-    if options.missing == "impute":
+    if options.keeps_gaps:
         observations, gaps = replace(observations, imputed=list(map(str, gaps))), {}
     kept = without(observations, _reasons(observations, options, gaps))
     if kept.survey and kept.rows:  # so that nothing depends on the weights' scale

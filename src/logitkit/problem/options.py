@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Literal
 
-from logitkit.choices import AnyPenalty, GradientDescent, Shrinking
+from logitkit.choices import AnyPenalty, GradientDescent, MultipleImputation, Shrinking
 from logitkit.errors import DataError, require_count, require_number, require_one_of
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
@@ -15,6 +15,7 @@ from logitkit.text import closest, option
 # Each kind of covariance, and whether it needs clusters.
 COVARIANCES = {"model": False, "HC0": False, "HC1": False, "HC3": False, "cluster": True}
 
+MISSING_RULES = ("drop", "error", "impute")
 NOT_WITH_SURVEY = ("weights", "strata", "cluster", "cov", "class_weight")
 
 
@@ -58,6 +59,16 @@ def _check_survey(name: str, value: Any) -> None:
         )
 
 
+def _check_missing(name: str, value: Any) -> None:
+    if not (
+        value in MISSING_RULES if isinstance(value, str) else type(value) is MultipleImputation
+    ):
+        raise DataError(
+            f"`missing` must be one of {', '.join(map(repr, MISSING_RULES))}, or an object such as "
+            f"lk.MultipleImputation(20), not {value!r}."
+        )
+
+
 def _check_solver(name: str, value: Any) -> None:
     if not isinstance(value, GradientDescent):
         raise DataError(
@@ -92,10 +103,13 @@ class Options:
         check=_check_penalty,
     )
     cov: str | None = _choice("The kind of standard errors; by default model-based.", COVARIANCES)
-    missing: str = _choice(
-        "Drop incomplete rows, refuse them, or impute a predictor's median or a level of its own.",
-        ("drop", "error", "impute"),
+    missing: str | MultipleImputation = _option(
+        "Drop incomplete rows, refuse them, or impute a predictor's median or a level of its own. "
+        "For valid intervals, use multiple imputation (`MultipleImputation`).",
         "drop",
+        flag=str,
+        choices=MISSING_RULES,
+        check=_check_missing,
     )
     solver: GradientDescent | None = _option(
         "`GradientDescent`, in place of the automatic choice.", check=_check_solver
@@ -171,6 +185,19 @@ class Options:
         return FAMILIES[name] if name else None
 
     @property
+    def imputation(self) -> MultipleImputation | None:
+        return self.missing if isinstance(self.missing, MultipleImputation) else None
+
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a row that lacks a predictor is used."""
+        return self.missing == "impute" or self.imputation is not None
+
+    @property
+    def auxiliary(self) -> tuple[str, ...]:
+        return tuple(self.imputation.auxiliary) if self.imputation else ()
+
+    @property
     def shrinks(self) -> bool:
         return isinstance(self.penalty, Shrinking) and self.penalty.alpha > 0
 
@@ -184,6 +211,7 @@ class Options:
         named = (column_names(one) for name, one in given if not kinds or PER_ROW[name] in kinds)
         reserved = self.reserved if not kinds or "labels" in kinds else ()
         design = self.survey.columns(*kinds) if self.survey else ()
+        reserved += () if kinds else self.auxiliary
         return (*(name for names in named for name in names), *reserved, *design)
 
     def for_classes(self, family: Family, present: Iterable[int]) -> "Options":

@@ -86,9 +86,14 @@ def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) ->
 def build_problem(data: Data) -> Problem:
     """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
     options = data.options
+    if options.imputation:
+        raise DataError(
+            "Multiple imputation pools standard errors, so it goes with `fit`, and not with a path "
+            f"or the tuning of a penalty. For those, pass {option('missing', 'impute')}."
+        )
     chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
-    encoder = None if data.columns is None else _learn_encoder(data, reader)
+    encoder = None if data.columns is None else data.encoder or _learn_encoder(data, reader)
     summary = reader.summary()
     tally = summary.tally
     assert tally is not None
@@ -151,6 +156,7 @@ def _learn_encoder(data: Data, reader: Reader) -> "Encoder":
     intercept = options.intercept or bool(family and family.absorbs_intercept)
     shared: dict[str, Any] = {"intercept": intercept, "impute": options.missing == "impute"}
     if data.formula is None:
+        columns = [name for name in columns if name not in options.reserved]
         return Encoder.for_columns(reader.gather, columns, all_levels=options.shrinks, **shared)
     exclude = options.named_columns()
     shared["events"] = partial(_event_shares, data, reader)

@@ -1,0 +1,294 @@
+"""One model from the fits to several completed tables, which it may also impute."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from logitkit.choices import MultipleImputation
+from logitkit.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    Notice,
+    SeparationWarning,
+    naming,
+)
+from logitkit.estimators import estimator_for
+from logitkit.estimators.pooling import PooledCovariance, joined_roots
+from logitkit.fitted.assemble import fit_data
+from logitkit.fitted.fitted import Facts, Fitted
+from logitkit.fitted.imputations import ImputationFacts, Imputations
+from logitkit.fitted.predictor import Predictor
+from logitkit.formula import Encoder, encoder_json
+from logitkit.imputation.tables import Completed, impute
+from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.progress import progress_line
+from logitkit.solve.separation import EITHER, FINITE, Separated
+from logitkit.text import option, penalty_option, preview
+
+# The separate fits are kept if their designs hold no more numbers than this. Larger ones are
+# fitted again when they are needed, so that memory does not grow with the number of imputations.
+KEPT_NUMBERS = 20_000_000
+
+
+def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
+    """Impute, fit each completed table, and pool."""
+    if reason := estimator_for(data.options).why_no_errors:
+        raise DataError(f"Multiple imputation pools standard errors. {reason}")
+    completed, given = impute(data, settings), data.chunks.kept
+    imputations = Imputations(settings.m, completed.table, completed.options, completed=completed)
+    pooled = fit_tables(imputations, data.options.progress)
+    described = ImputationFacts(
+        settings.m,
+        {one.name: (completed.gaps[one.name], one.method) for one in completed.variables},
+        list(settings.auxiliary),
+        completed.complete_rows,
+        completed.means.shape[2],
+        settings.seed,
+    )
+    notices = _imputation_notices(completed, settings)
+    notes = [*pooled.facts.notes, *(message for _, message in notices)]
+    notes += filter(None, [_interaction_note(pooled, described)])
+    pooled.facts = replace(pooled.facts, nobs=given.rows, imputation=described, notes=notes)
+    pooled.notices += notices
+    return pooled
+
+
+def fit_tables(
+    imputations: Imputations[Fitted], progress: bool = False, encoder: Encoder | None = None
+) -> Fitted:
+    """Fit every table with one encoder: the first's, unless it is given. Then pool them."""
+
+    def fit_one(number: int) -> Fitted:
+        with naming(f"imputation {number + 1}"):
+            data = Data.of(imputations.table(number), imputations.options)
+            return fit_data(replace(data, encoder=encoder))
+
+    first = fit_one(0)
+    encoder = first.predictor.encoder
+    fit: Callable[[int], Fitted] = fit_one
+    if first.facts.nobs * len(first.predictor.names) * imputations.m <= KEPT_NUMBERS:
+        fit = cache(lambda number: fit_one(number) if number else first)
+
+    def fits() -> Iterable[Fitted]:
+        with progress_line(progress, "Fitting") as report:
+            for number in range(imputations.m):
+                if report:
+                    report(f"imputation {number + 1:,} of {imputations.m:,}")
+                yield fit(number) if number else first
+
+    return _pool(fits(), replace(imputations, fit=fit))
+
+
+def pool_fits(fits: Sequence[Fitted]) -> Fitted:
+    """Pool models that were fitted apart. Those with other knots get the first's, if they can."""
+    first = fits[0]
+    for number, other in enumerate(fits, 1):
+        if other.facts.imputation:
+            raise DataError(f"Model {number} is pooled already. Pass one fit for each data set.")
+        for what, describe in _MUST_AGREE.items():
+            if (ours := describe(first)) != (theirs := describe(other)):
+                raise DataError(_disagreement(number, what, ours, theirs))
+    imputations = None
+    if all(one.has_rows for one in fits):
+        options = replace(first.require_options(""), progress=False)
+        imputations = Imputations(len(fits), _table_of(fits), options, fits.__getitem__)
+    learned = [_learned(one.predictor.encoder) for one in fits]
+    if (other := next((k for k, one in enumerate(learned) if one != learned[0]), None)) is None:
+        pooled = _pool(fits, imputations)
+    elif imputations:
+        pooled = fit_tables(imputations, encoder=first.predictor.encoder)
+        pooled.facts.notes.append(
+            "The models had learned different knots, bins or scales, so all were fitted again "
+            "with those of the first."
+        )
+    else:
+        raise DataError(
+            f"Models 1 and {other + 1} learned different knots, bins or scales from their data, "
+            "so their coefficients cannot be averaged. Pool them before they are saved, which "
+            "fits them again with the first's, or write the knots in the formula."
+        )
+    if not getattr(pooled.covariance(), "riv", np.ones(1)).max(initial=0.0) > 1e-20:
+        pooled.facts.notes.append(
+            "The models all have the same estimates, so nothing is added for imputation. Each "
+            "should be fitted to a different completed data set."
+        )
+        pooled.notices.append((DataWarning, pooled.facts.notes[-1]))
+    return pooled
+
+
+def _table_of(fits: Sequence[Fitted]) -> Callable[[int], Observations]:
+    return lambda number: fits[number].require_rows("A pooled model")
+
+
+_MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
+    "families": lambda one: one.family.name,
+    "responses": lambda one: one.family.response,
+    "classes": lambda one: one.family.classes,
+    "events or reference classes": lambda one: one.family.describe_odds(),
+    "columns": lambda one: one.predictor.names,
+    "baselines": lambda one: one.predictor.encoder and one.predictor.encoder.baselines,
+    "penalties": lambda one: one.facts.penalty,
+    "class weights": lambda one: one.facts.class_weighted,
+    "kinds of standard error": lambda one: one.cov_type.title,
+    "options": lambda one: one.facts.columns,
+    "survey designs": lambda one: one.facts.survey and one.facts.survey.given,
+    "numbers of rows": lambda one: one.facts.nobs,
+}
+_REMEDIES = {
+    "columns": "Use one formula, and list a category's levels, as in C(x, levels=['a', 'b']).",
+    "numbers of rows": "Pass only completed data sets, without the original one that has gaps.",
+}
+
+
+def _disagreement(number: int, what: str, ours: Any, theirs: Any) -> str:
+    detail = f"{ours!r} and {theirs!r}"
+    if what == "columns":
+        unshared = [name for name in ours + theirs if name not in ours or name not in theirs]
+        detail = f"only one has {preview(unshared)}" if unshared else "their order differs"
+    remedy = _REMEDIES.get(what, "Fit the same model to each completed data set.")
+    return (
+        f"Models 1 and {number} cannot be pooled, since they have different {what}: "
+        f"{detail[:300]}. {remedy}"
+    )
+
+
+def _learned(encoder: Encoder | None) -> Any:
+    """What gives the columns their meaning, apart from their names."""
+    plain = encoder_json.to_plain(encoder) if encoder else {}
+    unrelated = ("formula", "columns", "kinds", "categories", "medians")
+    return {part: value for part, value in plain.items() if part not in unrelated}
+
+
+def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fitted:
+    """Apply Rubin's rules. Only what is small is kept of each fit."""
+    parts: list[Fitted] = []
+    within, notices = None, Counter[Notice]()
+    for fitted in fits:
+        if reason := fitted.why_no_errors():
+            raise DataError(
+                f"Pooling needs standard errors, and fit {len(parts) + 1} has none. {reason}"
+            )
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            own = fitted.covariance()
+        notices.update({*fitted.notices, *((one.category, str(one.message)) for one in caught)})
+        root = own.require_root()
+        within = root if within is None else joined_roots(within, root)
+        parts.append(
+            Fitted(fitted.predictor, fitted.facts, known_covariance=None if parts else own)
+        )
+    assert within is not None
+    first, facts, m = parts[0], [part.facts for part in parts], len(parts)
+    for number, other in enumerate(facts, 1):
+        if unshared := sorted(other.aliased.keys() ^ first.facts.aliased.keys()):
+            raise DataError(
+                f"Fits 1 and {number} cannot be pooled: {preview(unshared)} is aliased in only one "
+                "of them, as when no row has some combination of levels. Merge rare levels, or "
+                "drop the term."
+            )
+    predictors = [part.predictor for part in parts]
+    estimates = np.array([np.append(one.coef, one.cutpoints) for one in predictors])
+    covariance = PooledCovariance.of(estimates, within, first.covariance(), _complete_df(first))
+
+    def reworded(message: str, count: int) -> str:
+        return message if count == m else f"In {count:,} of {m:,} imputations: {message}"
+
+    # Each fit words its separation by its own rows, so one account replaces them all.
+    replaced = {message for kind, message in notices if kind is SeparationWarning}
+    notes = Counter(note for one in facts for note in dict.fromkeys(one.notes))
+    pooled = Fitted(
+        _mean_predictor(predictors),
+        replace(
+            first.facts,
+            loglik=sum(one.loglik for one in facts) / m,
+            history=[],
+            notes=[reworded(note, count) for note, count in notes.items() if note not in replaced],
+            separation=_separation(facts),
+            imputation=ImputationFacts(m),
+        ),
+        known_covariance=covariance,
+        notices=[
+            (kind, reworded(message, count))
+            for (kind, message), count in sorted(notices.items(), key=lambda item: item[0][1])
+            if message not in replaced
+        ],
+        imputations=imputations,
+    )
+    if pooled.facts.separation:
+        pooled.facts.notes.insert(0, _separation_note(pooled, facts))
+        pooled.notices.insert(0, (SeparationWarning, pooled.facts.notes[0]))
+    return pooled
+
+
+def _complete_df(fitted: Fitted) -> float:
+    """The degrees of freedom without missing values: the fit's, or else those of its residuals."""
+    facts, df = fitted.facts, fitted.covariance().df
+    if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
+        return df
+    rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.scores
+    return max(max(facts.nobs, facts.sum_weights) - rank, 1)
+
+
+def _mean_predictor(predictors: list[Predictor]) -> Predictor:
+    def mean(part: str) -> Any:
+        found = [value for one in predictors if (value := getattr(one, part)) is not None]
+        return np.mean(found, axis=0) if found else None
+
+    parts = "coef", "cutpoints", "direction", "cutpoint_direction"
+    return replace(predictors[0], **{part: mean(part) for part in parts})
+
+
+def _separation(facts: list[Facts]) -> Separated | None:
+    """A mean is infinite if any of its terms is."""
+    if not (found := [one.separation for one in facts if one.separation]):
+        return None
+    limits = [set(each) - {FINITE} for each in zip(*(one.status for one in found), strict=True)]
+    status = [EITHER if len(each) > 1 else next(iter(each), FINITE) for each in limits]
+    is_complete = any(one.kind == "complete" for one in found)
+    rows = max(one.rows for one in found)
+    return Separated("complete" if is_complete else "quasi-complete", rows, status)
+
+
+def _separation_note(pooled: Fitted, facts: list[Facts]) -> str:
+    assert pooled.facts.separation is not None
+    is_infinite = np.array(pooled.facts.separation.status)[pooled.shown] != FINITE
+    return (
+        f"The classes are separated in {sum(bool(one.separation) for one in facts):,} of "
+        f"{len(facts):,} imputations: some rows are predicted perfectly. A mean is infinite if one "
+        f"of its terms is, so {preview(pooled.shown_index()[is_infinite].tolist())} has no finite "
+        "pooled estimate, and some probabilities are 0 or 1. Merge rare levels, or pass "
+        f"{penalty_option('Firth')} for finite estimates."
+    )
+
+
+def _imputation_notices(completed: Completed, settings: MultipleImputation) -> list[Notice]:
+    if not (drifting := completed.drifting()):
+        return []
+    message = (
+        f"The imputed values of {preview(drifting)} were still drifting after "
+        f"{settings.iterations:,} iterations, so the estimates may be biased. Pass more, as in "
+        f"{option('iterations', 5 * settings.iterations)}, and look at `plot.imputations`."
+    )
+    return [(ConvergenceWarning, message)]
+
+
+def _interaction_note(pooled: Fitted, described: ImputationFacts) -> str | None:
+    terms = pooled.predictor.encoder.terms if pooled.predictor.encoder else []
+    crossed = [
+        term.name
+        for term in terms
+        if len(term.variables) > 1 and not described.variables.keys().isdisjoint(term.variables)
+    ]
+    if not crossed:
+        return None
+    return (
+        f"Values were imputed from main effects alone, which pulls {preview(crossed)} towards "
+        "zero, the more so the more is missing."
+    )

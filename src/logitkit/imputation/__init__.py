@@ -1,0 +1,1 @@
+"""Multiple imputation by chained equations: from rows with gaps to several completed tables."""

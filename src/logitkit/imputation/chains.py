@@ -1,0 +1,149 @@
+"""Run the chained equations: impute each incomplete variable from all the others, in turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.imputation.draws import Method, Target
+from logitkit.threads import in_order
+
+# Chains run together in batches of about this many numbers. The size of the data alone decides,
+# so the number of threads cannot change a draw.
+BATCH_NUMBERS = 500_000
+# With fewer groups than this for each column, the means of all columns would identify the groups.
+GROUPS_PER_MEAN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Related rows, such as a patient's visits. `codes` numbers them from 0 without a gap."""
+
+    name: str
+    codes: Integers
+    # The design's indicators of these clusters; if there are none, their means are used.
+    columns: slice = field(default_factory=lambda: slice(0, 0))
+
+    @cached_property
+    def sizes(self) -> Integers:
+        return np.bincount(self.codes)
+
+    @cached_property
+    def _order(self) -> Integers:
+        return np.argsort(self.codes, kind="stable")
+
+    def sums(self, columns: Floats) -> Floats:
+        return np.add.reduceat(columns[..., self._order], self.sizes.cumsum() - self.sizes, axis=-1)
+
+    def means_of_others(self, columns: Floats) -> Floats:
+        """For each row, the mean of the rest of its cluster, shrunk by one average row."""
+        return (self.sums(columns)[..., self.codes] - columns) / self.sizes[self.codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Incomplete:
+    """A variable with gaps. Each is filled from a *donor*, a row in which it was observed.
+
+    The *units* that are imputed are rows or, for a variable that is constant in them, `clusters`.
+    """
+
+    name: str
+    method: Method
+    columns: slice  # of the design
+    values: Floats  # by row: standardised numbers, or codes
+    shown: Floats  # by row, for the chains' plot: numbers as they were given, or codes
+    gaps: Integers  # the rows
+    sources: Integers  # by unit: a row that has its value, or -1
+    clusters: Clusters | None = None
+
+    @cached_property
+    def known(self) -> Integers:
+        return np.flatnonzero(self.sources >= 0)
+
+    @cached_property
+    def unknown(self) -> Integers:
+        return np.flatnonzero(self.sources < 0)
+
+    def donors(self, places: Integers) -> Integers:
+        """From chains x unknown units of places among the known ones, give each gap its donor."""
+        rows = self.sources[self.known[places]]
+        if self.clusters is None:
+            return rows
+        by_cluster = np.tile(self.sources, (len(places), 1))
+        by_cluster[:, self.unknown] = rows
+        return by_cluster[:, self.clusters.codes[self.gaps]]
+
+    def random_donors(self, chains: int, rng: np.random.Generator) -> Integers:
+        return self.donors(rng.integers(len(self.known), size=(chains, len(self.unknown))))
+
+
+@dataclass(frozen=True)
+class Equations:
+    design: Floats  # columns x rows, as `draws` describes them. Gaps hold anything.
+    outcome: slice  # its columns
+    variables: list[Incomplete]
+    clusters: list[Clusters]  # those that enter by their means
+    counts: Floats | None  # frequency weights
+
+    def run(
+        self, chains: int, iterations: int, seed: int, report: Callable[[str], None] | None
+    ) -> tuple[list[Integers], Floats]:
+        """Return each variable's donors (chains x gaps), and the mean of its imputed values.
+
+        The means are variables x chains x iterations.
+        """
+        size = max(BATCH_NUMBERS // self.design.size, 1)
+        batches = [(first, min(size, chains - first)) for first in range(0, chains, size)]
+
+        def run_batch(batch: tuple[int, int]) -> tuple[list[Integers], Floats]:
+            if report:
+                report(f"{batch[0] + 1:,} of {chains:,}")
+            return self._run(batch[1], iterations, np.random.default_rng([seed, batch[0]]))
+
+        donors, means = zip(*in_order(run_batch, batches), strict=True)
+        return list(map(np.vstack, zip(*donors, strict=True))), np.concatenate(means, axis=1)
+
+    def _run(
+        self, chains: int, iterations: int, rng: np.random.Generator
+    ) -> tuple[list[Integers], Floats]:
+        state = np.tile(self.design, (chains, 1, 1))
+        means = np.empty((len(self.variables), chains, iterations))
+        donors, targets = [], []
+        for variable in self.variables:
+            donors.append(variable.random_donors(chains, rng))
+            self._fill(state, variable, donors[-1])
+            counts = None if variable.clusters or self.counts is None else self.counts
+            values = variable.values[variable.sources[variable.known]]
+            targets.append(Target(values, None if counts is None else counts[variable.known], rng))
+        for iteration in range(iterations):
+            for place, variable in enumerate(self.variables):
+                if len(variable.unknown):
+                    predictors = self._predictors(state, variable)
+                    known, unknown = (
+                        predictors.take(units, axis=2)
+                        for units in (variable.known, variable.unknown)
+                    )
+                    places = targets[place].draw(variable.method, known, unknown)
+                    donors[place] = variable.donors(places)
+                    self._fill(state, variable, donors[place])
+                means[place, :, iteration] = variable.shown[donors[place]].mean(axis=1)
+        return donors, means
+
+    def _fill(self, state: Floats, variable: Incomplete, donors: Integers) -> None:
+        own = self.design[variable.columns]
+        state[:, variable.columns, variable.gaps] = own[:, donors].swapaxes(0, 1)
+
+    def _predictors(self, state: Floats, variable: Incomplete) -> Floats:
+        """Return chains x columns x units."""
+        own, everything = variable.clusters, np.arange(len(self.design))
+        if own:
+            others = np.delete(state, np.r_[variable.columns, own.columns], axis=1)
+            return own.sums(others) / own.sizes
+        parts = [np.delete(state, variable.columns, axis=1)]
+        for clusters in self.clusters:
+            has_room = len(clusters.sizes) >= GROUPS_PER_MEAN * len(everything)
+            averaged = everything[1:] if has_room else np.r_[variable.columns, self.outcome]
+            parts.append(clusters.means_of_others(state[:, averaged]))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

@@ -1,0 +1,228 @@
+"""Draw the missing values of one variable from a regression on the others, in many chains at once.
+
+Predictors are chains x columns x rows. Column 0 is all ones, and the others are centred: a number
+has standard deviation 1, and the two values of an indicator are 1 apart. Every method first draws
+its parameters from their posterior, which is what makes the imputation *proper* (Rubin 1987).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+
+Method = Literal["predictive mean matching", "logistic", "multinomial", "ordinal"]
+DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match less closely
+# A weak normal prior keeps every draw finite under collinearity, perfect prediction and unseen
+# levels. Its standard deviation is in residual standard deviations for a number, else in log-odds.
+NUMBER_PRIOR, SLOPE_PRIOR, INTERCEPT_PRIOR = 2.0, 2.5, 10.0
+# Predictions closer than this many standard deviations are ties, whatever BLAS has rounded.
+TIED = 2.0**-24
+# Newton's last step starts within this many standard errors of the mode, and so ends far nearer.
+NEAR_MODE, MOST_STEPS = 0.3, 100
+# A multinomial Hessian costs the square of this. Larger models take one level at a time.
+MOST_JOINT_PARAMETERS = 200
+
+# From parameters to the loss, gradient and Hessian, each with a leading axis of chains.
+Objective = Callable[[Floats], tuple[Floats, Floats, Floats]]
+
+
+@dataclass
+class Target:
+    """The observed values of one variable, and the draws for its missing ones."""
+
+    values: Floats  # standardised numbers, or codes from 0 of which each occurs
+    counts: Floats | None  # the individuals that each value stands for
+    rng: np.random.Generator
+    mode: Floats | None = None  # of the last fit, from which the next starts
+
+    def draw(self, method: Method, known: Floats, unknown: Floats) -> Integers:
+        """Return chains x missing: for each, the place among `values` of the one that it gets."""
+        if method == "predictive mean matching":
+            return self.by_matching(known, unknown)
+        codes = (self.by_ordinal if method == "ordinal" else self.by_multinomial)(known, unknown)
+        return self._examples[codes]
+
+    @cached_property
+    def _examples(self) -> Integers:
+        return np.unique(self.values, return_index=True)[1]
+
+    def by_matching(self, known: Floats, unknown: Floats) -> Integers:
+        """Predictive mean matching. Return chains x missing: the place of each one's donor.
+
+        Donors are predicted from the estimate and recipients from a draw (type 1 matching).
+        """
+        chains, width, rows = known.shape
+        counts, rng = self.counts, self.rng
+        weighted = known if counts is None else known * counts
+        ridge = np.append(0.0, np.full(width - 1, NUMBER_PRIOR**-2))
+        gram = weighted @ known.swapaxes(1, 2) + np.diag(ridge)
+        estimate = _solve(gram, weighted @ self.values)
+        fitted = (estimate[:, None] @ known)[:, 0]
+        squares = np.square(self.values - fitted)
+        total = (squares.sum(axis=1) if counts is None else squares @ counts) + estimate**2 @ ridge
+        df = max((rows if counts is None else counts.sum()) - width, 1)
+        sigma = np.sqrt(total / rng.chisquare(df, chains))
+        drawn = estimate + sigma[:, None] * _normal(gram, rng)
+        return _match(fitted, (drawn[:, None] @ unknown)[:, 0], counts, rng)
+
+    def by_multinomial(self, known: Floats, unknown: Floats) -> Integers:
+        """Logistic or multinomial regression. Return chains x missing codes."""
+        others, width = int(self.values.max()), known.shape[1]
+        if others > 1 and others * width > MOST_JOINT_PARAMETERS:
+            return self._by_dichotomies(known, unknown)
+        is_level = 1.0 * (self.values == np.arange(1, others + 1)[:, None])
+        prior = np.tile([INTERCEPT_PRIOR] + [SLOPE_PRIOR] * (width - 1), others)
+        objective = partial(_multinomial, known, is_level, self._weights())
+        drawn = self._draw(objective, np.zeros((len(known), len(prior))), prior)
+        scores = drawn.reshape(-1, others, width) @ unknown
+        scores = np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
+        # Adding Gumbel noise and taking the largest draws from the softmax.
+        return np.asarray((scores + self.rng.gumbel(size=scores.shape)).argmax(axis=1))
+
+    def by_ordinal(self, known: Floats, unknown: Floats) -> Integers:
+        """Proportional-odds regression. Return chains x missing codes."""
+        codes, slopes = self.values.astype(np.intp), known.shape[1] - 1
+        below = np.bincount(codes, self._weights()).cumsum()
+        cuts = len(below) - 1
+        start = np.append(np.log(below[:-1] / (below[-1] - below[:-1])), np.zeros(slopes))
+        prior = np.array([INTERCEPT_PRIOR] * cuts + [SLOPE_PRIOR] * slopes)
+        objective = partial(_ordinal, known[:, 1:], codes, self._weights())
+        drawn = self._draw(objective, np.tile(start, (len(known), 1)), prior)
+        latent = drawn[:, None, cuts:] @ unknown[:, 1:]
+        latent += self.rng.logistic(size=latent.shape)
+        return np.asarray((latent > drawn[:, :cuts, None]).sum(axis=1))
+
+    def _by_dichotomies(self, known: Floats, unknown: Floats) -> Integers:
+        """Fit each level against the rarer ones, from the commonest down."""
+        weights = self._weights()
+        *levels, rarest = np.argsort(
+            -np.bincount(self.values.astype(np.intp), weights), kind="stable"
+        )
+        codes, left = np.full(unknown.shape[::2], -1), np.arange(len(weights))
+        for level in levels:
+            is_level = self.values[left] == level
+            split = Target(1.0 * is_level, weights[left], self.rng)
+            codes[(codes < 0) & (split.by_multinomial(known[..., left], unknown) == 1)] = level
+            left = left[~is_level]
+        return np.where(codes < 0, rarest, codes)
+
+    def _weights(self) -> Floats:
+        return np.ones(len(self.values)) if self.counts is None else self.counts
+
+    def _draw(self, objective: Objective, start: Floats, prior: Floats) -> Floats:
+        """Find each chain's posterior mode, and draw from the normal approximation there."""
+        precision = prior**-2.0
+        point = start if self.mode is None else self.mode
+        best, step = np.full(len(start), np.inf), np.zeros_like(start)
+        for _ in range(MOST_STEPS):
+            loss, gradient, hessian = objective(trial := point - step)
+            loss += trial**2 @ precision / 2
+            if (is_worse := ~(loss <= best * (1 + 1e-12))).any():  # beyond rounding
+                step[is_worse] /= 2
+                continue
+            point, best, information = trial, loss, hessian + np.diag(precision)
+            step = _solve(information, gradient := gradient + point * precision)
+            if (step * gradient).sum(axis=1).max() < NEAR_MODE**2:
+                break
+        self.mode = point
+        return point - step + _normal(information, self.rng)
+
+
+def _solve(matrices: Floats, vectors: Floats) -> Floats:
+    return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], np.float64)
+
+
+def _normal(precisions: Floats, rng: np.random.Generator) -> Floats:
+    upper = np.linalg.cholesky(precisions).swapaxes(1, 2)
+    return _solve(upper, rng.standard_normal(precisions.shape[:2]))
+
+
+def _multinomial(
+    x: Floats, is_level: Floats, weights: Floats, parameters: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Level 0 is the reference, and `is_level` marks the rows of each other one."""
+    (chains, width, _), others = x.shape, len(is_level)
+    scores = parameters.reshape(chains, others, width) @ x
+    top = scores.max(axis=1, keepdims=True, initial=0.0)
+    shares = np.exp(scores - top)
+    total = shares.sum(axis=1, keepdims=True) + np.exp(-top)
+    shares /= total
+    loss = ((top + np.log(total))[:, 0] - (scores * is_level).sum(axis=1)) @ weights
+    gradient = ((shares - is_level) * weights) @ x.swapaxes(1, 2)
+    hessian = np.empty((chains, others, width, others, width))
+    for j, k in zip(*np.triu_indices(others), strict=True):
+        curvature = weights * shares[:, j] * ((j == k) - shares[:, k])
+        hessian[:, j, :, k] = hessian[:, k, :, j] = (x * curvature[:, None]) @ x.swapaxes(1, 2)
+    return loss, gradient.reshape(chains, -1), hessian.reshape(chains, others * width, -1)
+
+
+def _ordinal(
+    x: Floats, codes: Integers, weights: Floats, parameters: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The parameters are the cutpoints and then the slopes. Disordered cutpoints give NaN."""
+    cuts = parameters.shape[1] - x.shape[1]
+    edges = np.pad(parameters[:, :cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+    scores = (parameters[:, None, cuts:] @ x)[:, 0]
+    upper, lower = edges[:, codes + 1] - scores, edges[:, codes] - scores
+    # A level's probability is F(upper) F(-lower) (1 - exp(-gap)), in which nothing cancels.
+    log_below, log_above = -np.logaddexp(0, -upper), -np.logaddexp(0, lower)
+    below, above = np.exp(log_below), np.exp(log_above)
+    totals, gaps = np.bincount(codes, weights)[1:-1], np.diff(parameters[:, :cuts])
+    with np.errstate(all="ignore"):
+        loss = -(log_below + log_above) @ weights - np.log(-np.expm1(-gaps)) @ totals
+        push = 1 / np.expm1(gaps)
+    gradient, hessian = np.zeros_like(parameters), np.zeros((*parameters.shape, cuts + x.shape[1]))
+    for own, slope, share in ((codes, below - 1, below), (codes - 1, 1 - above, above)):
+        is_own = np.broadcast_to(own == np.arange(cuts)[:, None], (len(x), cuts, len(codes)))
+        design = np.concatenate([is_own, -x], axis=1)
+        gradient += (design @ (slope * weights)[..., None])[..., 0]
+        hessian += (design * (weights * share * (1 - share))[:, None]) @ design.swapaxes(1, 2)
+    widens = np.diff(np.eye(cuts), axis=0)
+    gradient[:, :cuts] -= (totals * push) @ widens
+    hessian[:, :cuts, :cuts] += (widens.T * (totals * push * (1 + push))[:, None]) @ widens
+    return loss, gradient, hessian
+
+
+def _match(
+    fitted: Floats, wanted: Floats, counts: Floats | None, rng: np.random.Generator
+) -> Integers:
+    """For each of `wanted`, choose one of the individuals nearest to it in its chain's `fitted`."""
+    chains, rows = fitted.shape
+    own, theirs = np.rint(fitted / TIED), np.rint(wanted / TIED)
+    order = np.argsort(own, axis=1, kind="stable")
+    own = np.take_along_axis(own, order, axis=1)
+    # Setting the chains apart along one axis lets one search serve them all.
+    theirs = theirs.clip(own[:, :1], own[:, -1:])
+    chain = np.arange(chains)[:, None]
+    apart = chain * (np.ptp(own) + 1)
+    keys, theirs, order = (own + apart).ravel(), theirs + apart, order.ravel()
+    place, individuals = np.searchsorted(keys, theirs), rows
+    ends = None if counts is None else counts[order].cumsum().astype(np.int64)
+    if ends is not None:
+        place, individuals = np.append(0, ends)[place], int(ends[rows - 1])
+
+    def row_of(individual: Integers) -> Integers:
+        return individual if ends is None else np.searchsorted(ends, individual, "right")
+
+    # The nearest donors are a run, which starts at most `spare` places after `first`.
+    donors = min(DONORS, individuals)
+    spare = min(donors, individuals - donors)
+    first = (place - donors).clip(chain * individuals, (chain + 1) * individuals - donors - spare)
+    chosen = first + rng.integers(donors, size=first.shape)
+    for at in (first + shift for shift in range(spare)):
+        chosen += theirs - keys[row_of(at)] > keys[row_of(at + donors)] - theirs
+    chosen = row_of(chosen)
+    if not (is_new := keys[1:] != keys[:-1]).all():
+        # Any tied row may give. Weighting them by a Bayesian bootstrap keeps the uncertainty
+        # about their distribution, which the draw of the coefficients cannot reach.
+        bounds = np.concatenate([[0], np.flatnonzero(is_new) + 1, [len(keys)]])
+        run = np.append(0, is_new.cumsum())[chosen]
+        shares = rng.standard_gamma(1.0 if counts is None else counts[order], len(keys))
+        sums, start, stop = np.append(0.0, shares.cumsum()), bounds[run], bounds[run + 1]
+        chosen = np.searchsorted(sums, rng.uniform(sums[start], sums[stop]), "right") - 1
+        chosen = chosen.clip(start, stop - 1)
+    return np.asarray(order[chosen])
