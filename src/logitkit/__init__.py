@@ -15,6 +15,7 @@ _HOMES = {
         "ElasticNet",
         "Firth",
         "GradientDescent",
+        "GroupLasso",
         "Lasso",
         "MultipleImputation",
         "NormalPrior",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from logitkit.choices import ElasticNet as ElasticNet
     from logitkit.choices import Firth as Firth
     from logitkit.choices import GradientDescent as GradientDescent
+    from logitkit.choices import GroupLasso as GroupLasso
     from logitkit.choices import Lasso as Lasso
     from logitkit.choices import MultipleImputation as MultipleImputation
     from logitkit.choices import NormalPrior as NormalPrior

@@ -37,6 +37,14 @@ def diagnose(
         notices.append((SeparationWarning, _describe_separation(problem, estimates, separation)))
     if aliased:
         notices.append((DataWarning, _describe_aliased(aliased, problem.family)))
+    if tied := estimates[0].tied:
+        names = problem.names()
+        involved = sorted({*tied, *(part for parts in tied.values() for part in parts)})
+        message = (
+            f"The columns {preview([names[at] for at in involved], 12)} depend on each other "
+            "exactly, so other coefficients within the bounds may fit just as well."
+        )
+        notices.append((DataWarning, message))
     if not all(part.is_proven for part in estimates):
         if not separation:
             message = (
@@ -121,7 +129,9 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
     remedy = penalty_option("Ridge", 0.01)
     if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
         remedy = penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)
-    elif len(names) <= min(problem.rows, DENSE_COEFFICIENTS // 5):
+    elif (
+        len(names) <= min(problem.rows, DENSE_COEFFICIENTS // 5) and problem.options.bounds is None
+    ):
         has_firth = estimates[0].mapping.likelihood.is_canonical
         remedy = f"{penalty_option('Firth' if has_firth else 'StudentTPrior')} or {remedy}"
     sentences.append(f"For finite estimates, refit with {remedy}.")

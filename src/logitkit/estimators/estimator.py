@@ -113,6 +113,9 @@ class Estimate:
     null_direction: Floats | None = None  # see `Predictor`
     uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
     shortfall: tuple[type[Warning], str] | None = None  # why it stopped short, if not as usual
+    # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
+    active: dict[int, str] = field(default_factory=dict)
+    tied: dict[int, list[int]] = field(default_factory=dict)  # like `aliased`, but kept for a bound
 
     @property
     def optimum(self) -> Solution:
@@ -159,6 +162,7 @@ class Estimator(ABC):
     # Whether p-values, AIC and likelihood ratios are valid, which they are not after shrinking.
     has_tests: ClassVar[bool] = False
     is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
+    takes_bounds: ClassVar[bool] = False
     prefers_profile: ClassVar[bool] = False  # to Wald intervals
     why_no_errors: ClassVar[str | None] = None
     why_no_likelihood: ClassVar[str | None] = None  # see `Fitted.why_no_likelihood`

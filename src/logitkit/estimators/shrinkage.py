@@ -1,7 +1,9 @@
 """Ridge, lasso and elastic net, at one strength or along a path."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,13 +11,15 @@ from logitkit.arrays import Floats, Integers
 from logitkit.choices import ElasticNet, Factors, Shrinking
 from logitkit.design.block import Block
 from logitkit.errors import DataError
+from logitkit.estimators.bounded import bounded_likelihood, box_of, holding
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.box import solve_in_box
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import NotFinite, Objective, Shrinkage
-from logitkit.solve.plan import solve
+from logitkit.solve.plan import CONTINUATION, solve
 from logitkit.solve.regularisation_path import follow_path
 from logitkit.text import preview
 
@@ -23,10 +27,13 @@ from logitkit.text import preview
 CONSTANT_COLUMN = 1e-13
 # Ridge never reaches zero, so its path starts as if this share of it were lasso, as in glmnet.
 LEAST_L1_RATIO = 1e-3
+# A stage on the way to a weak penalty only has to find roughly which coefficients are zero.
+STAGE = Stopping(math.inf, precision=0.1, max_iter=10)
 
 
 class RidgeEstimator(Estimator):
     name, penalty_noun = "ridge", "a ridge penalty"
+    takes_bounds = True
     interval_remark = (
         "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
         "errors and intervals read the penalty as a normal prior (Laplace approximation)."
@@ -43,10 +50,11 @@ class RidgeEstimator(Estimator):
         return f"{kind}, alpha {penalty.alpha:.4g}{factors}{scaling_words(penalty.standardize)}"
 
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
-        penalised = PenalisedProblem(problem, stop)
-        objective = penalised.objective(_penalty(problem.options).alpha)
-        start = penalised.mapping.start(guess) * objective.is_free
-        return penalised.estimate(objective, solve(objective, problem.layout, start, stop))
+        return self.penalised(problem, stop).fit(_penalty(problem.options).alpha, guess)
+
+    def penalised(self, problem: Problem, stop: Stopping) -> "PenalisedProblem":
+        kind = PenalisedProblem if problem.options.bounds is None else BoundedProblem
+        return kind(problem, stop)
 
 
 class LassoEstimator(RidgeEstimator):
@@ -80,10 +88,10 @@ class PenalisedProblem:
             penalty.l1_ratio,
         )
         self._sizes = np.sqrt(moments(problem)[1]) if penalty.standardize else np.ones(layout.width)
-        self._weights = np.zeros(layout.width)
-        self._weights[columns] = _column_factors(problem, penalty.factors) * problem.totals.sum()
-        self._weights[0] = 0.0
-        self._weights *= self._sizes
+        self._factors = np.zeros(layout.width)
+        self._factors[columns] = _column_factors(problem, penalty.factors) * problem.totals.sum()
+        self._factors[0] = 0.0
+        self._weights = self._factors * self._sizes
         if layout.intercept:  # a constant column has no standard deviation, and adds nothing
             columns = columns[(self._sizes[columns] > 0) | (columns == 0)]
         is_free = self._weights[columns] == 0
@@ -100,6 +108,14 @@ class PenalisedProblem:
         lasso = spread(self._l1_ratio * strength) if self._l1_ratio else None
         return self.mapping.objective(self._columns, Shrinkage(ridge, lasso))
 
+    def fit(self, alpha: float, guess: Floats | None = None) -> Estimate:
+        objective = self.objective(alpha)
+        start = self.mapping.start(guess) * objective.is_free
+        return self.estimate(objective, self._solve(objective, start, self._stop))
+
+    def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
+        return solve(objective, self.mapping.layout, start, stop)
+
     def estimate(self, objective: Objective, solution: Solution) -> Estimate:
         rank = len(objective.free) - objective.symmetric * len(self._unpenalised)
         if self._l1_ratio:
@@ -111,12 +127,18 @@ class PenalisedProblem:
 
     def null_solution(self) -> tuple[Floats, float]:
         """Return the fit with no penalised coefficients, and the least alpha that gives it."""
-        mapping, weights = self.mapping, self.mapping.likelihood.for_every_score(self._weights)
-        null = mapping.objective(self._unpenalised)
-        start = solve(null, mapping.layout, mapping.start(), self._stop).parameters
-        gradient = mapping.objective(self._columns).evaluate(start).gradient
-        largest = (np.abs(gradient[weights > 0]) / weights[weights > 0]).max(initial=0.0)
-        return start, float(largest * (1 + 1e-9) / max(self._l1_ratio, LEAST_L1_RATIO))
+        start = self._null_parameters(self.mapping.objective(self._unpenalised))
+        gradient = self.mapping.objective(self._columns).evaluate(start).gradient
+        least = self._least_alpha(start, gradient)
+        return start, least * (1 + 1e-9) / max(self._l1_ratio, LEAST_L1_RATIO)
+
+    def _null_parameters(self, null: Objective) -> Floats:
+        return solve(null, self.mapping.layout, self.mapping.start(), self._stop).parameters
+
+    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
+        """The weakest lasso under which `start`, where the loss has this `gradient`, is best."""
+        weights = self.mapping.likelihood.for_every_score(self._weights)
+        return float((np.abs(gradient[weights > 0]) / weights[weights > 0]).max(initial=0.0))
 
     def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
         """Fit at each of the decreasing `alphas`."""
@@ -124,11 +146,68 @@ class PenalisedProblem:
         return (self.estimate(*fit) for fit in fits)
 
 
+class StagedProblem(PenalisedProblem):
+    """Every strength is reached from the fit without penalised columns, through stronger ones."""
+
+    @cached_property
+    def _null(self) -> tuple[Floats, float]:
+        return super().null_solution()
+
+    def null_solution(self) -> tuple[Floats, float]:
+        return self._null
+
+    def fit(self, alpha: float, guess: Floats | None = None) -> Estimate:
+        return next(self.path(self._null[0], [alpha]))
+
+    def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
+        source, reached = self.mapping.problem.source, self._null[1]
+        # With few rows, a weak penalty would at once let in far more columns than the answer has.
+        is_staged = self._l1_ratio and source.rows <= 4 * len(start) and not source.is_remote
+        for alpha in alphas:
+            while is_staged and (reached := reached / CONTINUATION) > alpha:
+                start = self._solve(self.objective(reached), start, STAGE).parameters
+            solution = self._solve(objective := self.objective(alpha), start, self._stop)
+            start, reached = solution.parameters, min(alpha, self._null[1])
+            assert solution.point is not None
+            point = replace(solution.point, hessian=None, request=None)
+            yield self.estimate(objective, replace(solution, point=point))
+
+
+class BoundedProblem(StagedProblem):
+    def __init__(self, problem: Problem, stop: Stopping) -> None:
+        super().__init__(problem, stop)
+        aliased = self._unpenalised_fit.aliased if self._unpenalised_fit else {}
+        self._box = box_of(self.mapping, np.delete(problem.layout.positions, list(aliased)))
+
+    def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
+        return solve_in_box(objective, self._box, self.mapping.layout, start, stop)
+
+    def _null_parameters(self, null: Objective) -> Floats:
+        """Bounds that exclude zero hold a coefficient as near to it as they allow."""
+        return self._solve(null, self.mapping.start(), self._stop).parameters
+
+    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
+        return super()._least_alpha(start, self._box.face(start, gradient, 0 * start).slope)
+
+    def estimate(self, objective: Objective, solution: Solution) -> Estimate:
+        parameters, box, penalty = solution.parameters, self._box, objective.penalty
+        is_held = box.touches(parameters)
+        if penalty and penalty.lasso is not None and solution.point:
+            # A zero that the lasso would have chosen anyway owes nothing to its bound.
+            is_pushed = np.abs(solution.point.gradient) > penalty.lasso
+            is_held &= (parameters != 0) | is_pushed
+        is_counted = is_held & ((parameters != 0) | (not self._l1_ratio))
+        found = super().estimate(objective, solution)
+        found = replace(found, rank=found.rank - int(is_counted[objective.free].sum()))
+        return holding(found, box, is_held)
+
+
 def _fit_alone(problem: Problem, columns: Integers, stop: Stopping) -> Estimate:
     family = problem.family
     if family.is_symmetric:
         problem = replace(problem, family=replace(family, reference=0))
-    alone = maximum_likelihood(Parameterisation.of(problem), columns, stop)
+    fit = maximum_likelihood if problem.options.bounds is None else bounded_likelihood
+    alone = fit(Parameterisation.of(problem), columns, stop)
     if alone.limit:
         names = np.array(problem.names())[np.isin(problem.layout.positions, columns)]
         raise DataError(
@@ -160,20 +239,13 @@ def _column_factors(problem: Problem, factors: Factors) -> Floats:
         return result
     try:
         if isinstance(factors, Mapping) or hasattr(factors, "items"):
-            names = problem.names()
-            places = {name: [place] for place, name in enumerate(names)}
-            if problem.encoder:
-                skipped = len(problem.encoder.names) - len(names)
-                places |= {
-                    term.name: [p - skipped for p in term.positions]
-                    for term in problem.encoder.terms
-                }
+            names, places = problem.names(), problem.places()
             for name, factor in dict(factors.items()).items():
-                if name not in places:
+                if name not in places and not problem.options.is_refit:
                     raise DataError(
                         f"`factors` names {name!r}, but the model has {preview(names, 12)}."
                     )
-                result[places[name]] = factor
+                result[places.get(name, [])] = factor
         elif len(factors) == len(result) - first:
             result[first:] = factors
         else:

@@ -9,6 +9,7 @@ from logitkit.choices import AnyPenalty, GradientDescent, MultipleImputation, Sh
 from logitkit.errors import DataError, require_count, require_number, require_one_of
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.problem.bounds import Bounds, read_bounds
 from logitkit.problem.survey import Survey, argument
 from logitkit.text import closest, option
 
@@ -99,8 +100,12 @@ class Options:
         check=_check_survey,
     )
     penalty: AnyPenalty | None = _option(
-        "`Ridge`, `Lasso`, `ElasticNet`, `Firth`, `NormalPrior` or `StudentTPrior`.",
+        "`Ridge`, `Lasso`, `ElasticNet`, `GroupLasso`, `Firth`, `NormalPrior` or `StudentTPrior`.",
         check=_check_penalty,
+    )
+    bounds: Bounds | None = _option(
+        "Limits on coefficients by column or term, as {'x': (0, None)}; or one pair for all.",
+        check=lambda _, value: read_bounds(value),
     )
     cov: str | None = _choice("The kind of standard errors; by default model-based.", COVARIANCES)
     missing: str | MultipleImputation = _option(
@@ -134,6 +139,9 @@ class Options:
     progress: bool = _option("Whether to show progress on standard error.", False, flag=bool)
     # Not an option of `fit`: columns that serve some other purpose, and so are no predictors.
     reserved: tuple[str, ...] = ()
+    # Nor is this: whether the fit repeats one to other rows or terms, and so may lack a column
+    # that `bounds` or a penalty's `factors` name.
+    is_refit: bool = False
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -147,6 +155,8 @@ class Options:
     def __post_init__(self) -> None:
         values = vars(self)
         values["intercept"] = bool(self.intercept)
+        if isinstance(self.bounds, Mapping):  # a copy, since resampling reads it again
+            values["bounds"] = dict(self.bounds) or None
         if isinstance(self.offset, list) and column_names(tuple(self.offset)):
             values["offset"] = tuple(self.offset)
         if isinstance(self.threads, int) and self.threads == -1:  # as n_jobs=-1 in scikit-learn
@@ -218,13 +228,18 @@ class Options:
         """Adapt to a resample of the rows, in which only some of the classes are `present`."""
         labels = [family.classes[index] for index in present]
         if len(labels) == len(family.classes):
-            return replace(self, family=family.name)
+            return replace(self, family=family.name, is_refit=True)
         weights = self.class_weight
         if isinstance(weights, Mapping):
             weights = {label: weight for label, weight in weights.items() if label in labels}
         reference = self.reference if self.reference in labels else None
         return replace(
-            self, family=family.name, order=labels, class_weight=weights, reference=reference
+            self,
+            family=family.name,
+            order=labels,
+            class_weight=weights,
+            reference=reference,
+            is_refit=True,
         )
 
 

@@ -15,6 +15,7 @@ from logitkit.errors import DataError, require_number
 from logitkit.families.family import Family
 from logitkit.lazy import pd, special
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
+from logitkit.problem.bounds import column_bounds
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
 from logitkit.problem.inputs import matrix_names
@@ -59,6 +60,25 @@ class Problem:
 
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
+
+    def term_places(self) -> dict[str, list[int]]:
+        """The places of each term's columns among `names`. In a matrix each column is a term."""
+        names = self.names()
+        if self.encoder is None:
+            return {name: [at] for at, name in enumerate(names) if at >= self.layout.intercept}
+        absorbed = len(self.encoder.names) - len(names)
+        return {term.name: (term.positions - absorbed).tolist() for term in self.encoder.terms}
+
+    def places(self) -> dict[str, list[int]]:
+        """The columns that each name of a column or a term stands for."""
+        return {name: [at] for at, name in enumerate(self.names())} | self.term_places()
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The lower and the upper bound of each column's coefficient."""
+        options, layout = self.options, self.layout
+        given = {} if options.bounds is None else options.bounds
+        count, strict = len(layout.positions), not options.is_refit
+        return column_bounds(given, self.places(), count, layout.intercept, strict)
 
     def parts(self) -> Iterator["Problem"]:
         """Yield the problem itself or, if its family has several fits, a problem for each."""
@@ -226,8 +246,10 @@ def _choose_layout(
             f"This {family.name} model would have {count:,} coefficients; the limit is "
             f"{limit:,}. Use fewer columns, or merge rare levels or classes."
         )
-    # Centring needs a constant to move into, and gradient descent takes the columns as given.
-    layout = columns.layout(centred=(columns.intercept or has_cutpoints) and not options.solver)
+    # Centring needs a free constant to move into, and gradient descent takes the columns as given.
+    is_bounded = isinstance(options.bounds, Mapping) and "Intercept" in options.bounds
+    has_constant = (columns.intercept and not is_bounded) or has_cutpoints
+    layout = columns.layout(centred=has_constant and not options.solver)
     spread = layout.spread
     extreme = ((spread < SMALLEST_SPREAD) | (spread > LARGEST_VALUE)) & (spread < np.inf)
     if extreme.any():

@@ -61,7 +61,7 @@ def examine(source: Source, columns: Integers, offsets: Floats, relative: Floats
         raise NotFinite
     noise = relative[columns] * np.sqrt(gram.diagonal() + source.rows * offsets[columns] ** 2)
     floors = np.maximum(SUSPECT * gram.diagonal(), 4 * noise**2)
-    lower, kept = _cholesky_skipping(gram, floors)
+    lower, kept = cholesky_skipping(gram, floors)
     suspects = np.flatnonzero(~kept)
     combinations = np.zeros((len(suspects), len(offsets)))
     if not len(suspects):
@@ -178,7 +178,7 @@ def _extend(combinations: Floats, block: Block) -> Block:
     return replace(block, design=Extended(block.design, block.design.scores(combinations)))
 
 
-def _cholesky_skipping(gram: Floats, floors: Floats) -> tuple[Floats, Mask]:
+def cholesky_skipping(gram: Floats, floors: Floats) -> tuple[Floats, Mask]:
     """Factorise in the given order, passing over each column whose pivot is at its floor."""
     size = len(gram)
     with suppress(np.linalg.LinAlgError):

@@ -109,6 +109,7 @@ def cross_validate(
     alphas: Sequence[float] | int | None = None,
     standardize: bool = True,
     factors: Factors = None,
+    grouped: bool = False,
     folds: Any = 5,
     groups: Any = None,
     metric: str = "log_loss",
@@ -137,7 +138,7 @@ def cross_validate(
         raise DataError("There is no option `cv`. Pass `folds`.")
     require_one_of("metric", metric, list(METRICS))
     require_one_of("choose", choose, ("min", "1se"))
-    settings = path_options(l1_ratio, standardize, factors, options)
+    settings = path_options(l1_ratio, standardize, factors, grouped, options)
     if settings.strata is not None:
         raise DataError(
             "A conditional model predicts no probabilities, so it cannot be cross-validated."

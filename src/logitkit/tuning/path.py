@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import ElasticNet, Factors, Lasso, Ridge, Shrinking
+from logitkit.choices import ElasticNet, Factors, GroupLasso, Lasso, Ridge, Shrinking
 from logitkit.display.tuning_plots import draw_path
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings
+from logitkit.estimators import estimator_for
 from logitkit.estimators.estimator import stopping
 from logitkit.estimators.maximum_likelihood import null_loss
-from logitkit.estimators.shrinkage import PenalisedProblem
+from logitkit.estimators.shrinkage import RidgeEstimator
 from logitkit.fitted.assemble import assemble
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.model_file import from_content, to_content
@@ -87,6 +88,7 @@ def fit_path(
     alphas: Sequence[float] | int | None = None,
     standardize: bool = True,
     factors: Factors = None,
+    grouped: bool = False,
     **options: Any,
 ) -> Path:
     """Fit the lasso, ridge (``l1_ratio=0``) or an elastic net at many strengths, quickly.
@@ -94,9 +96,9 @@ def fit_path(
     `alphas` lists the strengths, or says how many (100). They then fall geometrically from the
     least that leaves every coefficient at zero, to 1e-4 of that (1e-2 unless there are more rows
     than columns). Ridge starts a thousand times higher, and ends at the same place.
-    Other arguments are as for `fit` and `Ridge`.
+    With `grouped`, the penalty is `GroupLasso`. Other arguments are as for `fit` and `Ridge`.
     """
-    settings = path_options(l1_ratio, standardize, factors, options)
+    settings = path_options(l1_ratio, standardize, factors, grouped, options)
     with parallel(settings.threads):
         problem = build_problem(open_data(formula, data, settings, check=True))
         path, notices = fit_alphas(problem, alphas)
@@ -105,7 +107,7 @@ def fit_path(
 
 
 def path_options(
-    l1_ratio: float, standardize: bool, factors: Factors, options: dict[str, Any]
+    l1_ratio: float, standardize: bool, factors: Factors, grouped: bool, options: dict[str, Any]
 ) -> Options:
     for name in ("penalty", "solver"):
         if options.get(name) is not None:
@@ -113,6 +115,12 @@ def path_options(
     penalty: Shrinking = ElasticNet(1.0, l1_ratio, standardize, factors=factors)
     if l1_ratio in (0, 1):
         penalty = (Lasso if l1_ratio else Ridge)(1.0, standardize, factors=factors)
+    if not isinstance(grouped, bool | np.bool_):
+        raise DataError(f"`grouped` must be True or False, not {grouped!r}. The groups are terms.")
+    if grouped and l1_ratio != 1:
+        raise DataError("The group lasso has no ridge part. Leave out `l1_ratio` or `grouped`.")
+    if grouped:
+        penalty = GroupLasso(1.0, standardize, factors=factors)
     return Options.from_keywords(options | {"penalty": penalty})
 
 
@@ -120,7 +128,10 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
     """Fit the problem with each of `alphas` in place of its penalty's own strength."""
     options, penalty = problem.options, problem.options.penalty
     assert isinstance(penalty, Shrinking)
-    parts = [PenalisedProblem(part, stopping(options)) for part in problem.parts()]
+    estimator = estimator_for(options)
+    if not isinstance(estimator, RidgeEstimator):
+        raise DataError("This kind of model takes no penalty, so it has no path.")
+    parts = [estimator.penalised(part, stopping(options)) for part in problem.parts()]
     starts, largest = zip(*(part.null_solution() for part in parts), strict=True)
     strengths = _strengths(alphas, max(largest), problem, penalty.l1_ratio)
     order = np.argsort(-strengths, kind="stable")

@@ -1,0 +1,215 @@
+"""Maximum likelihood with bounds on the coefficients."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.design.block import Block
+from logitkit.errors import DataError
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.estimators.maximum_likelihood import MaximumLikelihood, maximum_likelihood
+from logitkit.families.likelihood import EXACT, TIE, Likelihood
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.bounds import FIXED, LOWER, UPPER
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.box import BoundedComparisons, Box, solve_in_box
+from logitkit.solve.curvature import Cholesky
+from logitkit.solve.loop import Stopping
+from logitkit.solve.objective import Objective
+from logitkit.solve.rank import cholesky_skipping
+from logitkit.solve.separation import Limit, find_limit, normalised, search
+from logitkit.text import option, penalty_option
+
+# Among columns known to have exact dependencies, one with less than this share of its curvature
+# to itself is dependent; and a smaller part than the second is no part of the dependency.
+DEPENDENT, NO_PART = 1e-10, 1e-7
+
+
+class BoundedLikelihood(MaximumLikelihood):
+    name, takes_bounds = "bounded", True
+
+    def accepts(self, options: Options) -> bool:
+        return options.bounds is not None
+
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        return bounded_likelihood(Parameterisation.of(problem), problem.layout.positions, stop)
+
+
+def box_of(mapping: Parameterisation, columns: Integers) -> Box:
+    """The bounds of these design columns, as bounds on the solver's parameters.
+
+    Each is also a reported number, since a model with a bounded intercept is not centred.
+    """
+    likelihood, problem = mapping.likelihood, mapping.problem
+    if problem.family.is_symmetric:
+        raise DataError(
+            "A penalised multinomial model has no reference class, so a single coefficient has no "
+            f"meaning to be bounded. Leave out the penalty or {option('bounds')}, or pass "
+            f"{option('family', 'one-vs-rest')}."
+        )
+    limits = np.full((2, likelihood.size), [[-np.inf], [np.inf]])
+    likelihood.coefficients(limits)[..., problem.layout.positions] = np.array(problem.bounds())[
+        :, None
+    ]
+    return Box(*limits).opened(mapping.objective(columns).is_free == 0)
+
+
+def holding(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
+    """Mark parameters as being at their bounds, and hold them there in all inference."""
+    mapping, objective, solution = estimate.mapping, estimate.objective, estimate.solution
+    objective = replace(objective, free=objective.free[~is_held[objective.free]])
+    if point := solution.point:
+        point = replace(point, gradient=point.gradient * objective.is_free, factor=None)
+    sides = np.where(solution.parameters == box.lower, LOWER, UPPER)
+    sides = np.where(box.lower == box.upper, FIXED, sides)
+    reported = mapping.likelihood.parameters_of(mapping.problem.layout.positions)
+    active = {int(at): str(sides[reported[at]]) for at in np.flatnonzero(is_held[reported])}
+    solution = replace(solution, point=point)
+    return replace(estimate, objective=objective, solution=solution, active=active)
+
+
+def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:
+    """Fit these design columns within their bounds, without a penalty.
+
+    The fit without bounds comes first. It finds the aliased columns, and if its maximum exists,
+    so does that within any bounds.
+    """
+    problem, whole = mapping.problem, box_of(mapping, columns)
+    positions, (lower, upper) = problem.layout.positions, problem.bounds()
+    columns = columns[~np.isin(columns, positions[(lower == 0) & (upper == 0)])]
+    if (size := len(mapping.objective(columns).free)) > DENSE_COEFFICIENTS:
+        raise DataError(
+            f"Without a penalty, {option('bounds')} are for up to {DENSE_COEFFICIENTS:,} "
+            f"coefficients, and this model has {size:,}. Add {penalty_option('Ridge', 0.01)}."
+        )
+    is_left_out = (whole.lower == 0) & (whole.upper == 0)
+    if not size:
+        objective = mapping.objective(columns)
+        solution = solve_in_box(objective, whole, mapping.layout, 0 * mapping.start(), stop)
+        return holding(Estimate(mapping, objective, solution, 0), whole, is_left_out)
+    plain = maximum_likelihood(mapping, columns, stop)
+    reported = plain.mapping.report(plain.solution.parameters)
+    slopes = reported[: len(reported) - mapping.likelihood.extra].reshape(-1, len(positions))
+    is_met = (slopes >= lower) & (slopes <= upper) & ((lower < upper) | (lower == 0))
+    is_met = is_met[problem.family.estimated_scores] | ~np.isin(positions, columns)
+    if is_met.all() and plain.is_proven and not plain.limit:
+        padded = box_of(plain.mapping, positions)
+        return holding(plain, padded, (padded.lower == 0) & (padded.upper == 0))
+
+    # Dropping an aliased column loses nothing only if unbounded columns can do its work.
+    is_bounded = np.isfinite(lower) | np.isfinite(upper)
+    aliased = {
+        place: parts
+        for place, parts in plain.aliased.items()
+        if lower[place] <= 0 <= upper[place] and not is_bounded[parts].any()
+    }
+    columns = columns[~np.isin(columns, positions[list(aliased)])]
+    is_tied, source = len(aliased) < len(plain.aliased), problem.source
+    is_open = np.isin(columns, positions[~is_bounded])
+    if plain.mapping.layout.extras is not None and is_open.any() and not is_tied:
+        mapping, basis = mapping.conditioned(columns[is_open], source)
+        columns, source = np.append(basis.columns, columns[~is_open]), basis.source
+    objective = mapping.objective(columns, source=source)
+    box = box_of(mapping, np.delete(positions, list(aliased)))
+    rank, start = len(objective.free), box.clip(mapping.start() * objective.is_free)
+
+    limit, is_proven = None, True
+    if plain.limit or not plain.is_proven:
+        objective, box, limit, is_proven = _overlap(mapping, objective, box)
+    elif plain.mapping.layout.extras is None:
+        starts = start, box.clip(plain.solution.parameters)
+        start = min(starts, key=lambda one: objective.evaluate(one).value)
+    solution = solve_in_box(objective, box, mapping.layout, start, stop)
+    if is_tied and solution.converged:
+        start, dropped = _untie(objective, box, solution.parameters)
+        aliased |= _as_columns(mapping, dropped)
+        objective = replace(objective, free=np.setdiff1d(objective.free, list(dropped)))
+        rank -= len(dropped)
+        inside = replace(objective, free=objective.free[~box.touches(start)[objective.free]])
+        polished = solve_in_box(inside, box, mapping.layout, start, stop)
+        solution = replace(polished, history=solution.history)
+    is_held = box.touches(solution.parameters)
+    rank -= int(is_held[objective.free].sum())
+    null_direction = plain.null_direction if aliased else None
+    found = Estimate(mapping, objective, solution, rank, limit, is_proven, aliased, null_direction)
+    ties = {place: parts for place, parts in plain.aliased.items() if place not in aliased}
+    return replace(holding(found, box, is_held), tied=ties)
+
+
+def _overlap(
+    mapping: Parameterisation, objective: Objective, box: Box
+) -> tuple[Objective, Box, Limit | None, bool]:
+    """Follow the separating directions that the bounds allow, if there are any.
+
+    Return what is left to solve, the limit, and whether the search reached a verdict.
+    """
+    comparisons = BoundedComparisons.within(objective, box)
+    cone = search(comparisons)
+    if not (cone and cone.inside.any()):
+        return objective, box, None, cone is not None
+    direction = normalised(cone.basis @ cone.inside)
+    margin = partial(_largest_margin, objective.likelihood, comparisons.parameters(direction))
+    if objective.source.reduce(margin, max) <= TIE:  # it only trades aliased columns
+        return objective, box, None, True
+    settled, limit = find_limit(comparisons, cone, mapping.report)
+    # A coefficient that goes to infinity leaves its bound behind.
+    is_leaving = comparisons.parameters(1.0 * (np.abs(direction) > TIE)) != 0
+    return settled, box.opened(is_leaving), limit, True
+
+
+def _largest_margin(likelihood: Likelihood, direction: Floats, block: Block) -> float:
+    return float(likelihood.margins(block, direction).max(initial=0.0))
+
+
+def _untie(objective: Objective, box: Box, start: Floats) -> tuple[Floats, dict[int, Integers]]:
+    """Move to an equally good fit in which the parameters inside their bounds are independent.
+
+    Each dependent one goes to zero, unless a bound is met first. Also return those that got
+    there, with the parameters that they depend on.
+    """
+    inside = np.sort(objective.free[~box.touches(start)[objective.free]])
+    hessian = objective.evaluate(start, EXACT).hessian[np.ix_(inside, inside)]
+    kept = cholesky_skipping(hessian, DEPENDENT * hessian.diagonal())[1]
+    dependent, sizes = np.flatnonzero(~kept), np.sqrt(hessian.diagonal())
+    nulls = np.eye(len(inside))[dependent]
+    if kept.any() and len(dependent):
+        factor = Cholesky(hessian[np.ix_(kept, kept)])
+        nulls[:, kept] = -factor.solve(hessian[np.ix_(kept, dependent)]).T
+    values, box, dropped = start[inside], box.take(inside), {}
+    for row, own in enumerate(dependent):
+        null = nulls[row]
+        null[np.abs(null) * sizes < NO_PART * (np.abs(null) * sizes).max()] = 0.0
+        reach = box.reach(values, move := -values[own] * null)
+        if reach[stopped := reach.argmin()] <= 1:
+            values = box.clip(values + reach[stopped] * move)
+            values[stopped] = (box.upper if move[stopped] > 0 else box.lower)[stopped]
+        else:
+            values, stopped = values + move, own
+            dropped[int(inside[own])] = np.setdiff1d(inside[null != 0], inside[own])
+        nulls[row + 1 :] -= np.outer(nulls[row + 1 :, stopped] / null[stopped], null)
+        nulls[row + 1 :, stopped] = 0.0
+    parameters = start.copy()
+    parameters[inside] = values
+    return parameters, dropped
+
+
+def _as_columns(mapping: Parameterisation, dropped: dict[int, Integers]) -> dict[int, list[int]]:
+    """Restate dependencies between parameters as those between the model's columns."""
+    likelihood, positions = mapping.likelihood, mapping.problem.layout.positions
+
+    def places(parameters: Integers) -> list[int]:
+        columns = parameters[parameters < likelihood.size - likelihood.extra] % likelihood.width
+        return list(map(int, np.flatnonzero(np.isin(positions, columns))))
+
+    aliased = {
+        at: places(parts) for own, parts in dropped.items() for at in places(np.array([own]))
+    }
+    if len(aliased) * len(mapping.problem.family.estimated_scores) != len(dropped):
+        raise DataError(
+            f"Some columns with {option('bounds')} depend on each other exactly, and the classes "
+            "would need different ones dropped. Fit without bounds, and remove those in `aliased`."
+        )
+    return aliased

@@ -1,0 +1,138 @@
+"""The group lasso, which keeps or drops whole terms."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.choices import GroupLasso
+from logitkit.design.block import Block
+from logitkit.errors import DataError
+from logitkit.estimators.shrinkage import (
+    LassoEstimator,
+    PenalisedProblem,
+    StagedProblem,
+)
+from logitkit.lazy import sp
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.groups import GroupPenalty, Norms, solve_groups
+from logitkit.solve.loop import Solution, Stopping
+from logitkit.solve.objective import Objective
+from logitkit.text import option
+
+# An eigenvalue of a term's correlation matrix below this is the rounding error of a zero.
+NO_VARIANCE = 1e-12
+
+
+class GroupLassoEstimator(LassoEstimator):
+    name, penalty_noun = "group lasso", "a group-lasso penalty"
+    why_no_errors = (
+        "A group-lasso fit has no valid standard errors or p-values, since the same data chose "
+        "its terms."
+    )
+
+    def accepts(self, options: Options) -> bool:
+        return options.shrinks and isinstance(options.penalty, GroupLasso)
+
+    def penalised(self, problem: Problem, stop: Stopping) -> PenalisedProblem:
+        widest = max(map(len, problem.term_places().values()), default=1)
+        if widest * problem.family.scores <= 1:  # each group is one number, as in the lasso
+            return super().penalised(problem, stop)
+        if problem.options.bounds is not None:
+            raise DataError(
+                f"The group lasso takes {option('bounds')} only if every term has one coefficient. "
+                "Use the lasso, or woe() for each category."
+            )
+        return GroupedProblem(problem, stop)
+
+
+class GroupedProblem(StagedProblem):
+    """A term costs the root of its rank times the standard deviation of its part of the score.
+
+    That does not depend on how the term is coded. Without `standardize`, it is the root of the
+    number of columns, times the length of the coefficients.
+    """
+
+    def __init__(self, problem: Problem, stop: Stopping) -> None:
+        super().__init__(problem, stop)
+        likelihood, terms = self.mapping.likelihood, self._penalised_terms(problem)
+        roots = self._roots(problem, terms)
+        ranks = [len(whiten) for whiten, _ in roots]
+        weights = np.array([self._factors[term[0]] for term in terms]) * np.sqrt(ranks)
+
+        # Group 0 has what is not penalised. Every other has a term's coefficients in all classes.
+        unpenalised = self.mapping.objective(self._unpenalised).free
+        identity, starts = np.eye(len(unpenalised)), np.arange(likelihood.scores) * likelihood.width
+        places = np.concatenate([unpenalised, *(at + term for term in terms for at in starts)])
+        order = sp.eye_array(likelihood.size, format="csr")[places]
+        whiten, restore = (
+            sp.block_diag([identity, *(pair[side] for pair in roots for _ in starts)], "csr")
+            for side in (0, 1)
+        )
+        sizes = [len(unpenalised), *(rank * likelihood.scores for rank in ranks)]
+        norms = Norms(np.repeat(np.arange(len(sizes)), sizes), np.append(0.0, weights))
+        self._penalty = GroupPenalty(
+            norms, sp.csr_array(order.T @ whiten.T).T, sp.csc_array(order.T @ restore)
+        )
+
+    def _penalised_terms(self, problem: Problem) -> list[Integers]:
+        """The design columns of each term, less any that are constant."""
+        terms, is_penalised = [], self._weights > 0
+        for name, places in problem.term_places().items():
+            columns = np.sort(problem.layout.positions[places])
+            if (count := len(columns) * problem.family.scores) > DENSE_COEFFICIENTS:
+                raise DataError(
+                    f"The term {name!r} has {count:,} coefficients, and the group lasso's limit is "
+                    f"{DENSE_COEFFICIENTS:,}. Merge rare levels, as C(x, min_count=50) does."
+                )
+            if len(set(self._factors[columns])) > 1:
+                raise DataError(
+                    f"The group lasso needs one factor for all the columns of {name!r}. Name the "
+                    "term in `factors`, not its columns."
+                )
+            if is_penalised[columns].any():
+                terms.append(columns[is_penalised[columns]])
+        return terms
+
+    def _roots(self, problem: Problem, terms: list[Integers]) -> list[tuple[Floats, Floats]]:
+        """For each term, the map from its coefficients to whitened ones, and the map back."""
+        assert isinstance(problem.options.penalty, GroupLasso)
+        if not problem.options.penalty.standardize:
+            return [(np.eye(len(term)),) * 2 for term in terms]
+        wide = [np.append(0, term) for term in terms if len(term) > 1]
+        grams = iter(problem.source.reduce(partial(_grams, wide)) if wide else ())
+        family, roots = problem.family, []
+        total = problem.source.rows if family.is_stratified else problem.totals.sum()
+        for term in terms:
+            sizes = self._sizes[term]
+            if len(term) == 1:
+                roots.append((sizes[None], 1 / sizes[None]))
+                continue
+            products = next(grams) / total
+            # Without an intercept, a constant part of the score is the term's own doing.
+            means = products[0, 1:] * (problem.layout.intercept or family.absorbs_intercept)
+            correlation = (products[1:, 1:] - np.outer(means, means)) / np.outer(sizes, sizes)
+            variances, axes = np.linalg.eigh(correlation)
+            is_kept = variances > NO_VARIANCE * variances[-1]
+            deviations, axes = np.sqrt(variances[is_kept]), axes[:, is_kept]
+            roots.append(((axes * deviations).T * sizes, axes / deviations / sizes[:, None]))
+        return roots
+
+    def objective(self, alpha: float) -> Objective:
+        norms = replace(self._penalty.norms, weights=alpha * self._penalty.norms.weights)
+        return self.mapping.objective(self._columns, replace(self._penalty, norms=norms))
+
+    def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
+        return solve_groups(objective, self.mapping.layout, start, stop)
+
+    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
+        norms = self._penalty.norms
+        pulls = norms.lengths(gradient @ self._penalty.restore)
+        return float((pulls[1:] / norms.weights[1:]).max(initial=0.0))
+
+
+def _grams(terms: list[Integers], block: Block) -> tuple[Floats, ...]:
+    return tuple(block.design.gram(block.row_weights(), columns) for columns in terms)
