@@ -6,6 +6,7 @@ COEFFICIENTS = 100_000_000
 # Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
 CROSSED_EFFECTS = 5_000
 CLASSES = 1_000
+SEGMENTS = 5_000
 IMPUTATIONS = 10_000  # and the iterations of each
 # Each step of imputation takes the square of its model's columns, for each level of a category.
 IMPUTATION_COLUMNS, IMPUTED_LEVELS = 2_000, 100

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from logitkit.estimators.covariance import FEW_CLUSTERS
-from logitkit.evaluation.metrics import Evaluation, measures
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, intervals, measures
 from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.evaluation.validation import Validation
@@ -17,13 +17,18 @@ TITLES = {
     "precision": "Precision",
     "recall": "Recall",
     "f1": "F1",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
     "auc": "AUC",
+    "gini": "Gini",
     "average_precision": "Average precision",
     "ks": "KS",
     "log_loss": "Log-loss",
     "brier": "Brier score",
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
+    "observed_expected": "Observed / expected",
+    "total_cost": "Total cost",
 }
 MOST_CLASSES = 12  # in a printed confusion matrix
 
@@ -35,10 +40,11 @@ class PrintedEvaluation(Evaluation):
             heading += f", standing for {total:,.10g}"
         if self.dropped:
             heading += f" ({describe_dropped(self.dropped)})"
-        values = measures(self)
+        found = measures(self) | further_measures(self)
+        values = {name: found[name] for name in TITLES if name in found}
         table = aligned([(TITLES[name], _number(value)) for name, value in values.items()])
-        if interval := auc_interval(self):
-            table[list(values).index("auc")] += f"  ({interval})"
+        for name, interval in interval_texts(self).items():
+            table[list(values).index(name)] += f"  ({interval})" * bool(interval)
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
             counts = zip(labels, self._counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
@@ -75,7 +81,7 @@ def _page(headings: list[str], table: list[str], notes: list[str]) -> str:
 
 
 def _number(value: float) -> str:
-    return "undefined" if math.isnan(value) else f"{round(value, 4) + 0.0:.4f}"
+    return "undefined" if math.isnan(value) else f"{round(value, 4) + 0.0:,.4f}"
 
 
 def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
@@ -83,6 +89,15 @@ def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
     lower, upper = evaluation._interval(evaluation._error)
     kind = "95% interval" if evaluation._rows.clusters is None else "clustered 95% interval"
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
+
+
+def interval_texts(evaluation: Evaluation, digits: int = 4) -> dict[str, str]:
+    """By measure. Only the AUC's says what kind of interval they all are."""
+    texts = {
+        name: "" if math.isnan(lower) else f"{lower:.{digits}f} to {upper:.{digits}f}"
+        for name, (lower, upper) in intervals(evaluation).items()
+    }
+    return texts | {"auc": auc_interval(evaluation, digits)}
 
 
 def _rule(evaluation: Evaluation) -> str:
@@ -101,7 +116,7 @@ def notes(evaluation: Evaluation) -> list[str]:
     """What a reader must know, including why any measure is undefined or absent."""
     found, counts = [], evaluation._counts
     if evaluation.in_sample:
-        found.append("These rows were used for fitting, so new rows will tend to score worse.")
+        found.append(IN_SAMPLE)
     observed, predicted = counts.sum(axis=1) > 0, counts.sum(axis=0) > 0
     if absent := [c for c, seen in zip(evaluation.classes, observed, strict=True) if not seen]:
         effect = "leave those classes out" if observed.sum() > 1 else "are undefined"

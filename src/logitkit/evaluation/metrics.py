@@ -9,20 +9,27 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from logitkit.arrays import Floats, Integers
-from logitkit.errors import UnavailableError, warn
-from logitkit.evaluation.decisions import predicted_classes
+from logitkit.arrays import Floats, Integers, as_numbers
+from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.evaluation.decisions import cost_matrix, predicted_classes
 from logitkit.evaluation.ranking import (
+    ROUNDING,
     SMALLEST_PROBABILITY,
+    Line,
     Ranking,
     auc_standard_error,
     rank_classes,
     ratio,
 )
-from logitkit.evaluation.rows import Scored
+from logitkit.evaluation.rows import Scored, describe_dropped
+from logitkit.evaluation.smoothing import Smoother
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.conditions import with_notes
+from logitkit.limits import SEGMENTS
+from logitkit.text import option
 
+IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
 _FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
 _FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 
@@ -32,8 +39,11 @@ class Evaluation:
 
     With more than two classes, each measure of one class against the rest is averaged over the
     classes, and each table gains a `class` column. A measure that these rows leave undefined is
-    NaN, and printing the evaluation says why.
+    NaN, and printing the evaluation says why. Intervals are 95% ones, and but for the AUC's they
+    need two classes.
     """
+
+    _costs: Floats | None = None
 
     def __init__(
         self,
@@ -47,6 +57,7 @@ class Evaluation:
         family = self._family = predictor.family
         self._rows, self._truth, self._no_probabilities = rows, rows.truth, no_probabilities
         self._chosen = predicted_classes(predictor, rows.probabilities, threshold, costs)
+        self._costs = predictor.costs if costs is None else cost_matrix(costs, family)
         self._event = 1 if family.event is None and len(family.classes) == 2 else family.event
         if threshold is None and costs is None and family.has_threshold:
             threshold = predictor.threshold
@@ -99,6 +110,34 @@ class Evaluation:
         """The harmonic mean of precision and recall."""
         return self._hits_among((self._counts.sum(axis=0) + self._counts.sum(axis=1)) / 2)
 
+    @property
+    def sensitivity(self) -> float:
+        """The share of events that are predicted, which is `recall`."""
+        return self.recall
+
+    @property
+    def specificity(self) -> float:
+        """The share of non-events that are not predicted to be events."""
+        counts = self._counts
+        others = counts.sum() - counts.sum(axis=1)
+        shares = 1 - ratio(counts.sum(axis=0) - counts.diagonal(), others)
+        return float(np.nanmean(shares) if self._event is None else shares[self._event])
+
+    @property
+    def sensitivity_ci(self) -> tuple[float, float]:
+        """Wilson's interval for `sensitivity`; with clusters, for their effective sample size."""
+        return self._asked_interval("sensitivity")
+
+    @property
+    def specificity_ci(self) -> tuple[float, float]:
+        """The same for `specificity`."""
+        return self._asked_interval("specificity")
+
+    @property
+    def total_cost(self) -> float | None:
+        """The cost of all the predictions, by the `costs` given or the model's; else None."""
+        return None if self._costs is None else float((self._counts * self._costs).sum())
+
     def _hits_among(self, totals: Floats) -> float:
         shares = ratio(self._counts.diagonal(), totals)
         if self._event is not None:
@@ -132,6 +171,11 @@ class Evaluation:
     def auc(self) -> float:
         """The area under the ROC curve: the chance that an event outranks a non-event."""
         return self._mean(lambda ranking: ranking.auc)
+
+    @property
+    def gini(self) -> float:
+        """The Gini coefficient, which is Somers' D: twice `auc`, less 1."""
+        return 2 * self.auc - 1
 
     @property
     def auc_se(self) -> float:
@@ -198,6 +242,15 @@ class Evaluation:
         """For the top `share` of the rows, by tenths: its `recall`, and `lift` over chance."""
         return self._table(Ranking.lift)
 
+    @cached_property
+    def bands(self) -> pd.DataFrame:
+        """Up to ten score bands, the likeliest events first.
+
+        Each has its `lower` and `upper` probability, its `count` and `events`, and the `observed`
+        and `predicted` rates. `share`, `recall` and `false_positive_rate` are cumulative.
+        """
+        return self._table(Ranking.bands)
+
     # The probabilities
 
     def _probabilities(self, measure: str) -> Floats:
@@ -226,14 +279,173 @@ class Evaluation:
     @cached_property
     def calibration_slope(self) -> float:
         """Ideally 1. Below that, the probabilities are too extreme; above it, too moderate."""
+        return _mean_value(self._slopes)
+
+    @cached_property
+    def _slopes(self) -> list[Line]:
         self._probabilities("calibration_slope")
-        return self._mean(lambda ranking: ranking.calibration_slope(self._rows.is_separated))
+        return [one.calibration_slope(self._rows.is_separated) for one in self._informative]
 
     @cached_property
     def calibration_intercept(self) -> float:
         """Ideally 0. With the slope held at 1, how much too low the log-odds are."""
+        return _mean_value(self._intercepts)
+
+    @cached_property
+    def _intercepts(self) -> list[Line]:
         self._probabilities("calibration_intercept")
-        return self._mean(Ranking.calibration_intercept)
+        return [one.calibration_intercept() for one in self._informative]
+
+    @cached_property
+    def observed_expected(self) -> float:
+        """Ideally 1. The number of events over the sum of their probabilities."""
+        event = self._require_event("observed_expected")
+        expected = self._truth.weights @ self._probabilities("observed_expected")[:, event]
+        return float(ratio(self._counts[event].sum(), expected))
+
+    @property
+    def calibration_slope_ci(self) -> tuple[float, float]:
+        """The Wald interval for `calibration_slope`; with clusters, by the sandwich."""
+        return self._asked_interval("calibration_slope")
+
+    @property
+    def calibration_intercept_ci(self) -> tuple[float, float]:
+        """The same for `calibration_intercept`."""
+        return self._asked_interval("calibration_intercept")
+
+    @property
+    def observed_expected_ci(self) -> tuple[float, float]:
+        """The interval for `observed_expected`, made on the scale of its logarithm."""
+        return self._asked_interval("observed_expected")
+
+    @cached_property
+    def calibration_curve(self) -> pd.DataFrame:
+        """The share `observed` at each `predicted` probability by lowess, `lower` and `upper`."""
+        self._probabilities("calibration_curve")
+        labels = {ranking: label for label, ranking in self._rankings.items()}
+        return self._table(lambda ranking: Smoother(ranking).curve(self._rows, labels[ranking]))
+
+    def net_benefit(self, thresholds: Any = None) -> pd.DataFrame:
+        """The net benefit of acting on the `model`, on `all` rows and on `none`, by `threshold`.
+
+        That is true positives less false positives times the odds of the threshold, over the
+        number of rows. By default the thresholds are 0.01, 0.02, ..., 0.99.
+        """
+        event = self._require_event("net_benefit")
+        self._probabilities("net_benefit")
+        given = np.arange(1, 100) / 100 if thresholds is None else np.ravel(thresholds)
+        values = as_numbers(option("thresholds"), given)
+        if not (values.size and ((values >= 0) & (values < 1)).all()):
+            raise DataError(f"{option('thresholds')} must be probabilities below 1.")
+        return self._rankings[event].net_benefit(values)
+
+    # Intervals
+
+    def _require_event(self, measure: str) -> int:
+        if self._event is None:
+            raise UnavailableError(
+                f"`{measure}` needs two classes, and this model has {len(self.classes):,}."
+            )
+        return self._event
+
+    def _asked_interval(self, measure: str) -> tuple[float, float]:
+        interval = self._interval_of(measure)
+        if self._weight_caution:
+            warn(self._weight_caution.replace("the AUC", f"`{measure}`"))
+        return interval
+
+    def _interval_of(self, measure: str) -> tuple[float, float]:
+        event, rows = self._require_event(f"{measure}_ci"), self._rows
+        if not math.isfinite(value := getattr(self, measure)):
+            return math.nan, math.nan
+        if measure in ("sensitivity", "specificity"):
+            return self._wilson(value, event if measure == "sensitivity" else 1 - event)
+        is_event, chances = self._truth.classes == event, rows.probabilities[:, event]
+        if measure == "observed_expected":
+            if not (events := self._counts[event].sum()):
+                return math.nan, math.nan
+            variance = 1 / events - 1 / self._counts.sum()
+            if not rows.is_independent:
+                variance = rows.variance((is_event - value * chances) / events)
+            factor = math.exp(rows.quantile * math.sqrt(variance))
+            return value / factor, value * factor
+        (line,) = self._slopes if measure == "calibration_slope" else self._intercepts
+        variance = line.variance
+        if not rows.is_independent:
+            influence = line.influence(chances, is_event)
+            if rows.is_separated and measure == "calibration_slope":
+                influence[(chances == 0) | (chances == 1)] = 0
+            variance = rows.variance(influence)
+        reach = rows.quantile * math.sqrt(variance)
+        return value - reach, value + reach
+
+    def _wilson(self, share: float, label: int) -> tuple[float, float]:
+        """The interval for the `share` of the class numbered `label` that is predicted rightly."""
+        rows, size = self._rows, float(self._counts[label].sum())
+        if not rows.is_independent:
+            is_own = self._truth.classes == label
+            variance = rows.variance(is_own * ((self._chosen == label) - share) / size)
+            if variance > ROUNDING**2 or math.isnan(variance):
+                size = share * (1 - share) / variance
+            else:  # nothing shows how alike a cluster's rows are, so each cluster counts once
+                units = self._truth.rows if rows.clusters is None else rows.clusters
+                size = len(pd.unique(units[is_own]))
+        pull = rows.quantile**2 / size
+        reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+        lower, upper = np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1)
+        return float(lower), float(upper)
+
+
+def _mean_value(lines: list[Line]) -> float:
+    return sum(line.value for line in lines) / len(lines) if lines else math.nan
+
+
+def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -> pd.DataFrame:
+    """The measures of each of the `segments` of `rows`. Rows without a label are one too."""
+    assert rows.segments is not None
+    groups = rows.segments.groupby(list(rows.segments), observed=True, dropna=False)
+    if len(sizes := groups.size()) > SEGMENTS:
+        raise DataError(
+            f"{option('by')} makes {len(sizes):,} segments, and the limit is {SEGMENTS:,}. Group "
+            "its values first, such as dates into months."
+        )
+    order, records, caution = np.argsort(groups.ngroup().to_numpy(), kind="stable"), [], None
+    for entries in np.split(order, np.cumsum(sizes.to_numpy())[:-1]):
+        one = Evaluation(predictor, rows.take(entries), threshold, costs)
+        record: dict[str, float] = {"nobs": one.nobs}
+        if (event := one._event) is not None:
+            events, weights = one._counts[event].sum(), one._truth.weights
+            predicted = np.average(one._rows.probabilities[:, event], weights=weights)
+            record |= {"events": events, "observed": events / weights.sum(), "predicted": predicted}
+        lower, upper = one._interval(one._error)
+        record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
+        records.append(record | measures(one) | further_measures(one))
+        caution = caution or one._weight_caution
+    table = pd.DataFrame(records, sizes.index)
+    notes = [IN_SAMPLE * rows.in_sample, caution]
+    if rows.dropped:
+        notes.append(f"Of all the rows, {describe_dropped(rows.dropped)}.")
+    if table["auc"].isna().any():
+        notes.append("A segment with only one class has no measures of ranking or calibration.")
+    return with_notes(table, notes)
+
+
+def further_measures(evaluation: Evaluation) -> dict[str, float]:
+    """The single numbers that a validation does not correct, where this evaluation has them."""
+    names = ["gini", "sensitivity", "specificity"]
+    names += ["observed_expected"] * (
+        evaluation._event is not None and not evaluation._no_probabilities
+    )
+    names += ["total_cost"] * (evaluation._costs is not None)
+    return {name: getattr(evaluation, name) for name in names}
+
+
+def intervals(evaluation: Evaluation) -> dict[str, tuple[float, float]]:
+    """Every interval but the AUC's. On the training rows, calibration is right by construction."""
+    names = ["sensitivity", "specificity"]
+    if not (evaluation._no_probabilities or evaluation.in_sample):
+        names += ["calibration_slope", "calibration_intercept", "observed_expected"]
+    return {name: evaluation._interval_of(name) for name in names if evaluation._event is not None}
 
 
 def measures(evaluation: Evaluation) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import DataWarning
@@ -98,20 +98,47 @@ class Ranking:
         recall = ratio(found, self.all_events)
         return pd.DataFrame({"share": share, "recall": recall, "lift": recall / share})
 
-    def calibration(self) -> pd.DataFrame:
-        """Groups of about equal weight, lowest score first; tied rows stay together."""
+    def bands(self) -> pd.DataFrame:
+        """Groups of about equal weight, highest score first; tied rows stay together."""
         sizes, taken = self.events + self.others, self.hits + self.false_alarms
         edges = np.searchsorted(taken - sizes / 2, np.arange(GROUPS) / GROUPS * taken[-1])
         starts = np.unique(edges[edges < len(sizes)])
-        predicted, observed, count = (
-            np.add.reduceat(values, starts)[::-1]
-            for values in (sizes * self.scores, self.events, sizes)
+        ends = np.append(starts[1:], len(sizes)) - 1
+        predicted, events, count = (
+            np.add.reduceat(values, starts) for values in (sizes * self.scores, self.events, sizes)
         )
-        return pd.DataFrame(
-            {"predicted": predicted / count, "observed": observed / count, "count": count}
-        )
+        columns = {
+            "lower": self.scores[ends],
+            "upper": self.scores[starts],
+            "count": count,
+            "events": events,
+            "observed": events / count,
+            "predicted": predicted / count,
+            "share": taken[ends] / taken[-1],
+            "recall": ratio(self.hits[ends], self.all_events),
+            "false_positive_rate": ratio(self.false_alarms[ends], self.all_others),
+        }
+        return pd.DataFrame(columns, pd.RangeIndex(1, len(starts) + 1, name="band"))
 
-    def calibration_slope(self, is_separated: bool) -> float:
+    def calibration(self) -> pd.DataFrame:
+        return self.bands()[["predicted", "observed", "count"]][::-1].reset_index(drop=True)
+
+    def net_benefit(self, thresholds: Floats) -> pd.DataFrame:
+        """Events found, less false alarms times the odds of the threshold, for each individual."""
+        reached = len(self.scores) - np.searchsorted(self.scores[::-1], thresholds)
+        hits, false_alarms = (
+            np.where(reached > 0, sums[reached - 1], 0.0) for sums in (self.hits, self.false_alarms)
+        )
+        odds, total = thresholds / (1 - thresholds), self.all_events + self.all_others
+        columns = {
+            "threshold": thresholds,
+            "model": (hits - odds * false_alarms) / total,
+            "all": (self.all_events - odds * self.all_others) / total,
+            "none": 0.0,
+        }
+        return pd.DataFrame(columns)
+
+    def calibration_slope(self, is_separated: bool) -> "Line":
         """Regress the outcome on the log-odds of the scores. NaN if there is no finite slope.
 
         The certainties of a separated model are left out. Their log-odds are infinite, and with one
@@ -121,19 +148,16 @@ class Ranking:
         events, others = (np.flatnonzero(part * is_used) for part in (self.events, self.others))
         # Some event must be strictly above a non-event, and some strictly below one.
         if not (len(events) and len(others) and events[0] < others[-1] and others[0] < events[-1]):
-            return math.nan
-        log_odds, is_event, weights = self._banded(is_used)
-        return _last_coefficient(log_odds[:, None], is_event, weights=weights)
+            return NO_LINE
+        return _line(*self._banded(is_used), has_slope=True)
 
-    def calibration_intercept(self) -> float:
+    def calibration_intercept(self) -> "Line":
         """What, added to every log-odds, makes the mean probability the share of events."""
-        offset, is_event, weights = self._banded(True)
-        no_columns = np.empty((len(offset), 0))
-        return _last_coefficient(no_columns, is_event, weights=weights, offset=offset)
+        return _line(*self._banded(True), has_slope=False)
 
     def _banded(self, is_used: Mask | bool) -> tuple[Floats, Integers, Floats]:
         """Log-odds, outcome and weight for each distinct score or, of very many, each band."""
-        log_odds = logit(self.scores.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+        log_odds = finite_log_odds(self.scores)
         starts = np.arange(len(log_odds))
         if len(log_odds) > BANDS:
             edges = np.linspace(log_odds[0], log_odds[-1], BANDS, endpoint=False)
@@ -142,16 +166,48 @@ class Ranking:
         weights = np.concatenate([np.add.reduceat(part, starts) for part in by_outcome])
         sums = np.concatenate([np.add.reduceat(part * log_odds, starts) for part in by_outcome])
         counted = np.flatnonzero(weights)
-        # The solver's tolerance is in standard errors, which tiny weights would make huge.
-        scale = min(float(weights[counted].mean()), 1.0)
-        return sums[counted] / weights[counted], counted // len(starts), weights[counted] / scale
+        return sums[counted] / weights[counted], counted // len(starts), weights[counted]
 
 
-def _last_coefficient(columns: Floats, is_event: Integers, **options: Any) -> float:
-    fitted = fit_data(open_data(columns, is_event, Options(**options)))
+def finite_log_odds(probabilities: Floats) -> Floats:
+    return np.asarray(logit(probabilities.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)))
+
+
+class Line(NamedTuple):
+    """A logistic regression of the outcome on the predicted log-odds, for one of its numbers."""
+
+    value: float
+    variance: float  # for independent rows
+    coef: tuple[float, float]  # the intercept and the slope
+    covariances: tuple[float, float]  # of `value` with each of those
+
+    def influence(self, probabilities: Floats, is_event: Mask) -> Floats:
+        """How far one more of each row would move `value`."""
+        x = finite_log_odds(probabilities)
+        residuals = is_event - expit(self.coef[0] + self.coef[1] * x)
+        return np.asarray(residuals * (self.covariances[0] + self.covariances[1] * x))
+
+
+NO_LINE = Line(math.nan, math.nan, (math.nan, math.nan), (math.nan, math.nan))
+
+
+def _line(x: Floats, is_event: Integers, weights: Floats, has_slope: bool) -> Line:
+    """Estimate the slope or, without `has_slope`, the intercept when the slope is 1."""
+    # The solver's tolerance is in standard errors, which tiny weights would make huge.
+    options = Options(weights=weights / min(weights.mean(), 1.0), offset=None if has_slope else x)
+    fitted = fit_data(open_data(x[:, None][:, : int(has_slope)], is_event, options))
     # A warning about the data, such as its weights, is no failure of this fit.
-    has_failed = any(kind is not DataWarning for kind, _ in fitted.notices)
-    return math.nan if has_failed else float(fitted.estimates[-1])
+    if any(kind is not DataWarning for kind, _ in fitted.notices):
+        return NO_LINE
+    intercept, slope, *_ = (*fitted.estimates.tolist(), 1.0)
+    links = intercept + slope * x
+    information = weights * expit(links) * expit(-links)
+    if not has_slope:
+        variance = float(ratio(np.array(1.0), information.sum()))
+        return Line(intercept, variance, (intercept, slope), (variance, 0.0))
+    centre = float(information @ x / information.sum())
+    variance = float(ratio(np.array(1.0), information @ (x - centre) ** 2))
+    return Line(slope, variance, (intercept, slope), (-centre * variance, variance))
 
 
 def rank_classes(

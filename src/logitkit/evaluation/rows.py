@@ -1,6 +1,6 @@
 """The rows to judge a classifier by: their scores beside their known classes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,10 @@ from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
 from logitkit.text import option, plural, preview
 
+# A longer list of strings is taken for the labels of the rows.
+MOST_BY_COLUMNS = 5
+NORMAL_95 = 1.959963984540054
+
 
 @dataclass(frozen=True)
 class Request:
@@ -38,6 +42,14 @@ class Request:
     unseen: str = "error"
     read: ReadOptions | None = None
     cluster: Any = None
+    by: Any = None
+
+    @property
+    def by_columns(self) -> tuple[str, ...]:
+        """The columns that `by` names; none if it holds a label for each row."""
+        names = self.by if isinstance(self.by, list | tuple) else [self.by]
+        are_names = len(names) <= MOST_BY_COLUMNS and all(isinstance(one, str) for one in names)
+        return tuple(names) if are_names else ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,38 @@ class Scored:
     clusters: Integers | None = None  # numbered from 0
     clusters_given: bool = False  # whether the user named them, and not only the fit
     lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
+    segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
+
+    def take(self, entries: Integers) -> "Scored":
+        """Some entries of `truth`, such as those of one segment."""
+        own = self.truth
+        truth = Truth(own.rows[entries], own.classes[entries], own.weights[entries])
+        return replace(
+            self,
+            truth=truth,
+            probabilities=self.probabilities[entries],
+            nobs=len(pd.unique(truth.rows)),
+            clusters=None if self.clusters is None else pd.factorize(self.clusters[entries])[0],
+            segments=None,
+        )
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each unit of weight is an independent observation."""
+        return self.clusters is None
+
+    @property
+    def quantile(self) -> float:
+        """How many standard errors a 95% interval reaches."""
+        return NORMAL_95
+
+    def variance(self, influence: Floats) -> float:
+        """The variance of a statistic that one more of each entry would move by `influence`."""
+        weights = self.truth.weights
+        if self.clusters is None:
+            return float(weights @ influence**2)
+        totals = np.bincount(self.clusters, weights * influence)
+        return float(len(totals) * totals.var(ddof=1)) if len(totals) > 1 else np.nan
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
@@ -100,11 +144,23 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
         own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
         if cluster is not None:
             own = with_clusters(fitted, own, "cluster", cluster, complete=False)
-        rows = own_rows(predictor, own, request)
+        segments = _segments(
+            request, lambda given: with_clusters(fitted, own, "by", given, complete=False).cluster
+        )
+        rows = own_rows(predictor, own, request, segments)
     else:
         rows = new_rows(predictor, facts.formula, facts.columns, request)
     lacks_clusters = rows.clusters is None and "cluster" in facts.columns
     return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
+
+
+def _segments(request: Request, labels: Callable[[Any], Any]) -> pd.DataFrame | None:
+    """`labels` gives those of the rows in use, from a column's name or from one for every row."""
+    if request.by is None:
+        return None
+    given = {name: name for name in request.by_columns}
+    given = given or {getattr(request.by, "name", None) or "segment": request.by}
+    return pd.DataFrame({name: labels(one) for name, one in given.items()})
 
 
 def with_clusters(
@@ -145,7 +201,12 @@ def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True
     return values
 
 
-def own_rows(predictor: Predictor, observations: Observations, request: Request) -> Scored:
+def own_rows(
+    predictor: Predictor,
+    observations: Observations,
+    request: Request,
+    segments: pd.DataFrame | None = None,
+) -> Scored:
     """Score rows that were prepared for a fit."""
     for name in ("y", "weights", "trials", "offset"):
         if getattr(request, name) is not None:
@@ -154,7 +215,7 @@ def own_rows(predictor: Predictor, observations: Observations, request: Request)
                 "use the training rows as they were fitted."
             )
     scores = predictor.scores(observations.features, observations.offset, request.unseen)
-    return _beside_truth(predictor, observations, *scores, in_sample=True)
+    return _beside_truth(predictor, observations, *scores, segments, in_sample=True)
 
 
 def new_rows(
@@ -163,9 +224,9 @@ def new_rows(
     """Read and score new rows. `columns` has the fit's column for each per-row option."""
     data, y, cluster = request.data, request.y, request.cluster
     counts = {"weights": request.weights, "trials": request.trials}
-    others = counts | {"offset": request.offset, "cluster": cluster}
+    others = counts | {"offset": request.offset, "cluster": cluster, "by": request.by}
     require_aligned({"X": data, "y": y} | {f"`{name}`": given for name, given in others.items()})
-    table = None
+    table, by = None, {}
     if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
         inherited = {
             name: columns[name]
@@ -173,6 +234,7 @@ def new_rows(
             if others[name] is None and columns.get(name)
         }
         data, y, table = _read(predictor, formula, inherited, request)
+        by = {name: table[name] for name in request.by_columns}
         if isinstance(cluster, str) or inherited.get("cluster") in table.columns:
             cluster = table[inherited.get("cluster", cluster)]
         for name in filter(inherited.get, counts):
@@ -186,8 +248,9 @@ def new_rows(
         table = table[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
     elif y is None:
         raise DataError("X holds no response. Pass the labels too, as the second argument.")
-    elif isinstance(cluster, str):
-        raise DataError(f"X has no column names, so {cluster!r} cannot be looked up.")
+    elif isinstance(cluster, str) or request.by_columns:
+        name = cluster if isinstance(cluster, str) else request.by
+        raise DataError(f"X has no column names, so {name!r} cannot be looked up.")
     features, offset = predictor.features(data, request.offset, needed_only=True)
     count = features.shape[0]
     for name, given in counts.items():
@@ -197,12 +260,15 @@ def new_rows(
     rows = gather(np.empty((count, 0)) if table is None else table, y, Options(**counts))
     if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
         rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
+    segments = _segments(
+        request, lambda given: kept_labels("`by`", by[given] if by else given, rows, complete=False)
+    )
     if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
         features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
         offset = None if offset is None else offset[used]
     # The offset is read already, so the predictor must not look for it again.
     scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
-    return _beside_truth(predictor, rows, *scores, in_sample=False)
+    return _beside_truth(predictor, rows, *scores, segments, in_sample=False)
 
 
 def unlabelled_rows(
@@ -256,10 +322,11 @@ def _read(
     named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
     if isinstance(request.cluster, str):
         sources += (request.cluster,)
+    sources += tuple(name for name in request.by_columns if name not in predictor.variables)
     wanted = predictor.column_request(request.offset)
     wanted = replace(
         wanted,
-        columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named))),
+        columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named, *request.by_columns))),
         optional=tuple(dict.fromkeys(inherited.values())),
         response=label,
         levels={**wanted.levels, **({label: family.classes} if label else {})},
@@ -276,7 +343,12 @@ def _read(
 
 
 def _beside_truth(
-    predictor: Predictor, rows: Observations, finite: Floats, along: Floats | None, in_sample: bool
+    predictor: Predictor,
+    rows: Observations,
+    finite: Floats,
+    along: Floats | None,
+    segments: pd.DataFrame | None,
+    in_sample: bool,
 ) -> Scored:
     # From here on `positions` must index the scores, and the predictors need not be copied.
     rows = replace(rows, features=np.empty((rows.rows, 0)), positions=None)
@@ -299,13 +371,15 @@ def _beside_truth(
     if rows.positions is not None or rows.trials is not None:
         kept = truth.rows if rows.positions is None else rows.positions[truth.rows]
         finite, along = finite[kept], None if along is None else along[kept]
+        segments = None if segments is None else segments.take(kept)
     clusters = None
     if rows.cluster is not None:
         codes, labels = pd.factorize(rows.cluster)
         # A row without a label is a cluster of its own.
         clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
     chances, is_separated = predictor.probabilities(finite, along), along is not None
-    return Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
+    scored = Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
+    return replace(scored, segments=segments)
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -258,6 +259,7 @@ def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> N
     """Write the result of `to_content`, whole or not at all."""
     header = {"kind": KIND, "format_version": FORMAT, "written_by": f"logitkit {__version__}"}
     text = json.dumps(header | content, indent=1, allow_nan=False) + "\n"
+    text = re.sub(r"\n +(?=-?\d)|(?<=\d)\n +(?=\])", "", text)  # a list of numbers takes one line
     if len(text) > MODEL_FILE_BYTES:
         raise DataError(
             f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from logitkit.arrays import Array
 from logitkit.errors import DataError, UnavailableError, require_number
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 else:
     text = LazyModule("logitkit.display.evaluation_text")
     frames = LazyModule("logitkit.display.frames")
-    decisions, explanation, monitoring, rows, validation = (
+    decisions, explanation, metrics, monitoring, rows, validation = (
         LazyModule(f"logitkit.evaluation.{name}")
-        for name in ("decisions", "explanation", "monitoring", "rows", "validation")
+        for name in ("decisions", "explanation", "metrics", "monitoring", "rows", "validation")
     )
 
 
@@ -27,7 +27,17 @@ class EvaluationMethods:
     _fitted: Fitted
     _prepare_to_save: Callable[[], None]
 
+    @overload
     def evaluate(
+        self, data: Any = None, y: Any = None, *, by: None = None, **options: Any
+    ) -> "metrics.Evaluation": ...
+
+    @overload
+    def evaluate(
+        self, data: Any = None, y: Any = None, *, by: Any, **options: Any
+    ) -> "pd.DataFrame": ...
+
+    def evaluate(  # type: ignore[misc]
         self,
         data: Any = None,
         y: Any = None,
@@ -39,7 +49,8 @@ class EvaluationMethods:
         offset: Any = None,
         unseen: str = "error",
         cluster: Any = None,
-    ) -> "metrics.Evaluation":
+        by: Any = None,
+    ) -> "metrics.Evaluation | pd.DataFrame":
         """Measure the predictions for a table that holds the response, or for `X` and `y`.
 
         With no data, the training rows are used. Rows that cannot be scored are left out and
@@ -53,12 +64,17 @@ class EvaluationMethods:
             threshold: As for `predict`.
             costs: Predict the class of least expected cost instead, as `decide` does.
             offset: As for `predict_proba`, and so is `unseen`.
-            cluster: Groups of related rows, for the AUC's interval: a column name or an array.
+            cluster: Groups of related rows, for the intervals: a column name or an array.
                 Without it, the printed interval allows for the fit's clusters, and `auc_se` and
                 `auc_ci` do not.
+            by: A column, a list of columns, or a label for each row. The result is then a table
+                of the measures, with a row for each segment.
         """
-        request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster)
+        request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster, by=by)
         scored = rows.model_rows(self._fitted, request, "`evaluate`")
+        if by is not None:
+            table = metrics.by_segment(self._fitted.predictor, scored, threshold, costs)
+            return frames.noted(table)
         return text.PrintedEvaluation(self._fitted.predictor, scored, threshold, costs)
 
     @property
