@@ -1,6 +1,7 @@
 """The manual's code runs as written."""
 
 import re
+import shutil
 from pathlib import Path
 
 import matplotlib
@@ -18,6 +19,9 @@ CODE = {
 @pytest.mark.filterwarnings("ignore::logitkit.errors.SeparationWarning")
 def test_page_runs(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
+    shutil.copytree(
+        ROOT / "docs" / "data", tmp_path, dirs_exist_ok=True
+    )  # as a reader downloads it
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "manual"}
 
