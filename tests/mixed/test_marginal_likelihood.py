@@ -1,5 +1,7 @@
 """The likelihood of random effects, against dense algebra, integration and its own differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -181,3 +183,21 @@ def test_only_crossed_groups_count_towards_the_limit(rng, monkeypatch):
     assert np.isfinite(nested.evaluate(np.zeros(3), [np.eye(1)] * 2, 1, None).loss)
     with pytest.raises(DataError, match=r"15 connected random effects.*limit is 10"):
         MarginalLikelihood(block, crossed)
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[:0]])
+@pytest.mark.parametrize("name", ["intercept", "crossed"])
+def test_rows_and_groups_without_weight_change_nothing(name, columns, rng):
+    block, terms = problem(name, rng)
+    kept = np.flatnonzero((terms[0].codes > 1) & (rng.random(ROWS) < 0.9))
+    zeroed = replace(block, weights=block.weights * np.isin(np.arange(ROWS), kept))
+
+    fit = fit_mixed(zeroed, columns, terms, np.zeros(3), 1)
+
+    fewer = fit_mixed(
+        block.take(kept), columns, [term(t.codes[kept]) for t in terms], np.zeros(3), 1
+    )
+    assert fit.loss == pytest.approx(fewer.loss, rel=1e-10)
+    assert_allclose(fit.joint_covariance, fewer.joint_covariance, rtol=1e-3, atol=1e-6)
+    error_of_variance = 2 * fit.covariances[-1].item() ** 0.5 * fit.sd_errors[-1].item()
+    assert fit.joint_covariance[-1, -1] == pytest.approx(error_of_variance**2)

@@ -226,7 +226,7 @@ class MixedFit:
         point = self._search.point
         posteriors = self._objective.likelihood.posteriors(point.state)
         return [
-            ((one @ modes).T, np.sqrt(np.einsum("aj,jkg,ak->ga", one, spreads, one).clip(0)))
+            ((one @ modes).T, np.einsum("aj,jkg,bk->gab", one, spreads, one))
             for one, (modes, spreads) in zip(self._loadings(point.x), posteriors, strict=True)
         ]
 
@@ -235,19 +235,38 @@ class MixedFit:
         return [modes for modes, _ in self._effects]
 
     @property
+    def mode_covariances(self) -> list[Floats]:
+        """A matrix for each group, conditional on the estimated coefficients and variances."""
+        return [matrices for _, matrices in self._effects]
+
+    @property
     def mode_errors(self) -> list[Floats]:
-        """Conditional on the estimated coefficients and variances."""
-        return [errors for _, errors in self._effects]
+        return [np.sqrt(np.einsum("gjj->gj", one).clip(0)) for one in self.mode_covariances]
 
     @cached_property
+    def _covariance_roots(self) -> list[Floats]:
+        """The change in each term's covariance matrix along each column of the search's root."""
+        changes = zip(*map(self._loadings, self._search.root.T), strict=True)
+        pairs = zip(changes, self._loadings(self._search.point.x), strict=True)
+        halves = (np.array(change) @ loading.T for change, loading in pairs)
+        return [(half + half.transpose(0, 2, 1)).T for half in halves]
+
+    @property
+    def joint_covariance(self) -> Floats:
+        """Of the free coefficients and then each term's lower triangle of covariances, by rows."""
+        fixed = len(self._objective.columns)
+        triangles = (one[np.tril_indices(len(one))] for one in self._covariance_roots)
+        root = np.vstack([self._search.root[:fixed], *triangles])
+        matrix: Floats = root @ root.T
+        matrix[:fixed, :fixed] = self.covariance
+        return matrix
+
+    @property
     def sd_errors(self) -> list[Floats]:
         """By the delta method; NaN for a standard deviation of zero."""
-        found, changes = [], [self._loadings(axis) for axis in self._search.root.T]
-        for index, loading in enumerate(self._loadings(self._search.point.x)):
-            moves = [(change[index] * loading).sum(axis=1) for change in changes]
-            sds = np.linalg.norm(loading, axis=1)
-            found.append(np.linalg.norm(moves, axis=0) / np.where(sds > 0, sds, np.nan))
-        return found
+        variances = (np.where(one.diagonal(), one.diagonal(), np.nan) for one in self.covariances)
+        pairs = zip(self._covariance_roots, variances, strict=True)
+        return [np.linalg.norm(root.diagonal(), axis=0) / (2 * np.sqrt(v)) for root, v in pairs]
 
     def sd_interval(self, term: int, column: int, level: float = 0.95) -> tuple[float, float]:
         """The profile-likelihood interval of one standard deviation."""
