@@ -11,6 +11,8 @@ from logitkit.text import Spelling, option
 
 # What scoring may do with a level that was not seen at fitting.
 UNSEEN = ("error", "missing", "baseline", "average")
+# How predictions treat random effects: a known group's own, none, or their average.
+RANDOM = ("group", "zero", "average")
 # One factor per model column, or factors by the name of a column or term (1 for any other).
 Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
 

@@ -5,6 +5,10 @@ DENSE_COEFFICIENTS = 5_000
 COEFFICIENTS = 100_000_000
 # Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
 CROSSED_EFFECTS = 5_000
+# Coefficients that vary by one grouping. Their covariance has half the square as parameters.
+RANDOM_COLUMNS = 20
+GROUPINGS = 20
+QUADRATURE_POINTS = 201
 CLASSES = 1_000
 SEGMENTS = 5_000
 IMPUTATIONS = 10_000  # and the iterations of each

@@ -9,6 +9,7 @@ from logitkit.estimators.firth import FirthEstimator
 from logitkit.estimators.group_lasso import GroupLassoEstimator
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood
 from logitkit.estimators.priors import PosteriorMode
+from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.estimators.shrinkage import LassoEstimator, RidgeEstimator
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -20,6 +21,7 @@ from logitkit.text import option
 ESTIMATORS: dict[str, Estimator] = {
     kind.name: kind()
     for kind in (
+        MixedLikelihood,
         FirthEstimator,
         PosteriorMode,
         GroupLassoEstimator,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS, Solution, St
 from logitkit.solve.objective import Objective, Penalty, Point
 from logitkit.solve.rank import Basis, well_conditioned
 from logitkit.solve.separation import Limit
+
+if TYPE_CHECKING:
+    from logitkit.estimators.random_effects import RandomFit
 
 # A Hessian computed within this many standard errors of the estimate is that of the estimate.
 SAME_POINT = 1e-7
@@ -113,6 +116,8 @@ class Estimate:
     null_direction: Floats | None = None  # see `Predictor`
     uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
     shortfall: tuple[type[Warning], str] | None = None  # why it stopped short, if not as usual
+    # With random effects. Then `objective` lacks them, and only says which columns are free.
+    random: "RandomFit | None" = None
     # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
     active: dict[int, str] = field(default_factory=dict)
     tied: dict[int, list[int]] = field(default_factory=dict)  # like `aliased`, but kept for a bound

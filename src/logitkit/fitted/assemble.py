@@ -48,9 +48,15 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         along = direction[:split].reshape(shape)
         predictor = replace(predictor, direction=along, cutpoint_direction=direction[split:])
 
+    if random := estimates[0].random:
+        from logitkit.fitted.random_effects import RandomEffects
+
+        predictor = replace(predictor, random=RandomEffects.of(estimates[0]))
+
     names = problem.names() if estimates[0].aliased else []
     aliased = {names[at]: [names[k] for k in parts] for at, parts in estimates[0].aliased.items()}
     notices = diagnose(problem, estimates, aliased, separation) + data_warnings(problem)
+    notices += random.notices() if random else []
     histories = [part.solution.history for part in estimates]
     total, steps = float(problem.totals.sum()), range(max(map(len, histories)))
     facts = Facts(
@@ -69,7 +75,9 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         dropped=problem.summary.dropped,
         aliased=aliased,
         columns={name: ", ".join(column_names(one)) for name, one in options.per_row().items()},
-        notes=[message for _, message in notices] + data_notes(problem),
+        notes=[message for _, message in notices]
+        + data_notes(problem)
+        + (random.notes() if random else []),
         separation=separation,
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
 SAVED_LEVEL = 0.95
 PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
+SD_LIMITS = ("sd", SAVED_LEVEL)  # likewise, for the standard deviations of random effects
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,14 @@ from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance
 from logitkit.estimators.pooling import PooledCovariance
+from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.fitted.distributions import Distributions, is_valid
-from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, Facts, Fitted
+from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Facts, Fitted
 from logitkit.fitted.imputations import ImputationFacts
 from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.random_effects_json import SavedRandom, to_saved
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
 from logitkit.limits import MODEL_FILE_BYTES
@@ -147,6 +149,7 @@ class SavedModel(Struct, kw_only=True):
     costs: list[list[Finite]] | None = None
     distributions: Distributions | None = None
     facts: SavedFacts
+    random: SavedRandom | None = None
     standard_errors: list[Annotated[float, Meta(ge=0, lt=1e308)]] | None = None
     covariance_root: list[list[Finite]] | None = None
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
@@ -195,6 +198,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "costs": predictor.costs,
         "distributions": fitted.distributions,
         "facts": SavedFacts(*(getattr(fitted.facts, name) for name in Facts.__match_args__)),
+        "random": predictor.random and to_saved(predictor.random, cache.get(SD_LIMITS)),
         "standard_errors": covariance and covariance.errors,
         "covariance_root": covariance.root if covariance and is_small else None,
         "clusters": covariance and covariance.clusters,
@@ -218,6 +222,11 @@ def from_content(content: dict[str, Any]) -> Fitted:
     if encoder:
         expect("intercept", intercept == (encoder.intercept and not family.absorbs_intercept))
     expect("facts", not facts.separation or len(facts.separation.status) == size)
+    formula = encoder.recipe.formula if encoder else None
+    is_mixed = facts.method == MixedLikelihood.name
+    expect("random", bool(saved.random) == bool(formula and formula.random) == is_mixed)
+    expect("random", family.has_threshold or not is_mixed)
+    random, sd_limits = saved.random.restored(encoder) if saved.random else (None, None)
     predictor = Predictor(
         family,
         encoder,
@@ -230,6 +239,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
         saved.positional,
         saved.threshold,
         None if saved.null_direction is None else saved.array("null_direction", width + 1),
+        random=random,
     )
     expect("coef", encoder is None or len(predictor.names) == width)
 
@@ -246,6 +256,8 @@ def from_content(content: dict[str, Any]) -> Fitted:
     expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
     if facts.imputation and saved.pooling:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
+    if sd_limits is not None:
+        fitted.cache[SD_LIMITS] = sd_limits
     if saved.column_means is not None:
         fitted.column_means = saved.array("column_means", width)
     if saved.profile is not None:

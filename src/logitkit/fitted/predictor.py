@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from logitkit.text import option, plural
 from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
+    from logitkit.fitted.random_effects import RandomEffects
     from logitkit.formula import Encoder
     from logitkit.tables.request import ColumnRequest
 
@@ -51,6 +52,19 @@ class Predictor:
     # With aliased columns: a weight per column, then a constant. The sum is near 0 in every
     # training row. Where it exceeds 1 in size, the data does not determine the row's score.
     null_direction: Floats | None = None
+    random: RandomEffects | None = None
+
+    def using(self, random: str | None) -> Predictor:
+        """Return a predictor that treats random effects as `random` says; for None, this one."""
+        if random is None or (self.random and random == self.random.mode):
+            return self
+        if self.random is None:
+            raise DataError(
+                f"{option('random')} is for a model with random effects, such as (1 | site), and "
+                "this one has none. Leave it out."
+            )
+        return replace(self, random=self.random.using(random))
+
     # By observed and predicted class. They decide the class, unless a threshold does.
     costs: Floats | None = None
 
@@ -119,12 +133,13 @@ class Predictor:
         checked = self._null_encoder.variables if self._null_encoder else []
         levels, kinds = encoder.levels, encoder.state.kinds
         numbers = (n for n in encoder.variables if kinds[n] == "number" and n not in levels)
-        return ColumnRequest(
+        request = ColumnRequest(
             tuple(dict.fromkeys((*encoder.variables, *offsets))),
             optional=tuple(name for name in checked if name not in encoder.variables),
             levels=(self._null_encoder or encoder).levels | levels,
             numeric=(*numbers, *offsets),
         )
+        return self.random.extend(request) if self.random else request
 
     def features(
         self, data: Any, offset: Any = None, *, needed_only: bool = False
@@ -132,9 +147,7 @@ class Predictor:
         """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
         frame = None
         if is_table(data) and not (self.encoder is None and is_series(data)):
-            from logitkit.tables.read import as_frame
-
-            features = frame = as_frame(data, self.column_request(offset, needed_only=needed_only))
+            features = frame = self._read(data, offset, needed_only)
             if self.encoder is None:
                 names = self.names[self.intercept :]
                 if set(names) <= set(frame.columns):
@@ -153,6 +166,19 @@ class Predictor:
                 {"the data": data if frame is None else frame, option("offset"): offset}
             )
         return features, self._offset(frame, offset, features.shape[0])
+
+    def _read(self, data: Any, offset: Any, needed_only: bool) -> pd.DataFrame:
+        from logitkit.tables.read import as_frame
+
+        try:
+            return as_frame(data, self.column_request(offset, needed_only=needed_only))
+        except DataError as error:
+            labels = self.random.label_levels if self.random else ()
+            if not any(f"no column {name!r}" in str(error) for name in labels):
+                raise
+            raise DataError(
+                f"{error} To predict without groups, pass {option('random', 'average')}."
+            ) from None
 
     def _from_matrix(self, matrix: Any) -> Any:
         if not self.positional:
@@ -237,6 +263,8 @@ class Predictor:
         finite = scores[:, : len(self.coef)]
         if offset is not None:
             finite += offset.reshape(finite.shape)
+        if self.random:
+            finite = self.random.log_odds(finite[:, 0], features, unseen)[:, None]
         return finite, None if self.direction is None else scores[:, len(self.coef) :]
 
     def undetermined(self, features: Any) -> Mask | None:

@@ -81,6 +81,15 @@ class Structure(NamedTuple):
         return list(dict.fromkeys(name for factor in factors for name in factor.variables))
 
 
+class RandomSpec(NamedTuple):
+    """The random terms of one grouping, which is by the labels of `variables` together."""
+
+    name: str
+    variables: tuple[str, ...]
+    # Each term's columns as a formula of their own, and whether their effects are correlated.
+    parts: list[tuple["Formula", bool]]
+
+
 def too_many_terms() -> DataError:
     return DataError(
         f"The formula expands to too many terms (the limit is {MAX_TERMS:,}, of at most "
@@ -318,6 +327,22 @@ class Formula:
     variables: tuple[str, ...] = field(compare=False, repr=False)
     has_dot: bool = field(compare=False, repr=False)
     _syntax: Syntax = field(compare=False, repr=False)
+    random: tuple[RandomSpec, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def group_variables(self) -> tuple[str, ...]:
+        """The columns whose labels define the groups of random terms."""
+        return tuple(dict.fromkeys(name for spec in self.random for name in spec.variables))
+
+    @property
+    def random_terms(self) -> list[str]:
+        """The random terms, as they could be typed."""
+        return [
+            f"({slopes.text.removeprefix(self._syntax.response_text + ' ~ ')} "
+            f"{'|' if is_correlated else '||'} {':'.join(map(in_formula, spec.variables))})"
+            for spec in self.random
+            for slopes, is_correlated in spec.parts
+        ]
 
     @property
     def response_name(self) -> str:
@@ -346,7 +371,12 @@ class Formula:
     def _used_factors(self) -> list[Factor]:
         # Two unnamed columns stand for the rest of the table, so that .**3 keeps its interactions.
         dot = self.dot_columns((*self.variables, "\0", "\1"), ())
-        return [self._syntax.response, *self.structure(dot).factors.values()]
+        parts = self.structure(dot), *self._slopes()
+        groups = (Factor(name, Column(name), (name,), True) for name in self.group_variables)
+        return [self._syntax.response, *(f for one in parts for f in one.factors.values()), *groups]
+
+    def _slopes(self) -> list[Structure]:
+        return [part.structure(()) for spec in self.random for part, _ in spec.parts]
 
     def response(self, frame: pd.DataFrame) -> "pd.Series[Any]":
         """Return the response for each row of `frame`. Missing values stay missing."""
@@ -376,13 +406,15 @@ class Formula:
             for variable in factor.variables:
                 if variable not in names:
                     raise unknown_column(variable, names)
-        return self.structure(self.dot_columns(names, exclude)).complete_variables
+        parts = [self.structure(self.dot_columns(names, exclude)), *self._slopes()]
+        needed = (name for one in parts for name in one.complete_variables)
+        return list(dict.fromkeys((*needed, *self.group_variables)))
 
     def dot_columns(self, columns: Iterable[object], exclude: Collection[str]) -> tuple[str, ...]:
         """List the columns that ``.`` stands for: none, if the formula has no dot."""
         if not self.has_dot:
             return ()
-        taken = {*self.response_variables, *exclude}
+        taken = {*self.response_variables, *self.group_variables, *exclude}
         return tuple(name for name in map(str, columns) if name not in taken)
 
     def structure(self, dot_columns: tuple[str, ...]) -> Structure:
@@ -422,9 +454,31 @@ def _parse(text: str) -> Formula:
             "classes)."
         )
     mentioned = (name for factor in [response, *syntax.factors] for name in factor.variables)
-    formula = Formula(text, tuple(dict.fromkeys(mentioned)), syntax.has_dot, syntax)
+    variables = tuple(dict.fromkeys(mentioned))
+    formula = Formula(text, variables, syntax.has_dot, syntax, _random_specs(syntax))
     formula.structure(())  # A formula that is too large is refused before any data is read.
     return formula
+
+
+def _random_specs(syntax: Syntax) -> tuple[RandomSpec, ...]:
+    """Gather the random terms by grouping, so that (1 | g) + (0 + x | g) is one."""
+    specs: dict[frozenset[str], RandomSpec] = {}
+    for bar in syntax.bars:
+        slopes = _parse(f"{syntax.response_text} ~ {bar.slopes}")
+        if slopes.has_dot or not (slopes.structure(()).terms or slopes.structure(()).intercept):
+            raise DataError(
+                f"A random term cannot have {bar.slopes!r} before its |. Name what varies by "
+                "group, as in (1 | g) or (1 + x | g)."
+            )
+        for names in bar.groups:
+            if shared := [name for name in names if name in syntax.response.variables]:
+                raise DataError(f"The response {shared[0]!r} cannot also define the groups.")
+            spec = specs.setdefault(frozenset(names), RandomSpec(":".join(names), names, []))
+            if (slopes, bar.is_correlated) not in spec.parts:
+                spec.parts.append((slopes, bar.is_correlated))
+    if len({spec.name for spec in specs.values()}) < len(specs):
+        raise DataError("Two groupings would have the same name. Rename the column with a colon.")
+    return tuple(specs.values())
 
 
 @lru_cache(maxsize=32)

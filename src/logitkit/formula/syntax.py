@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from logitkit.errors import DataError
-from logitkit.formula.expression import Factor
+from logitkit.formula.expression import Column, Factor
 from logitkit.formula.factors import QUOTED, read_factor, shorten
-from logitkit.text import option
+from logitkit.limits import GROUPINGS
 
 MAX_FORMULA_LENGTH = 500_000
 MAX_NESTING = 30
@@ -36,12 +36,21 @@ class Power:
 Node: TypeAlias = Chain | Power | Factor | str
 
 
+class Bar(NamedTuple):
+    """A random term. ``(1 + x || a/b)`` has the `slopes` ``1 + x``, and the groups a and b:a."""
+
+    slopes: str
+    is_correlated: bool
+    groups: list[tuple[str, ...]]
+
+
 class Syntax(NamedTuple):
     response: Factor
     response_text: str
     predictors: Node
     factors: list[Factor]
     has_dot: bool
+    bars: list[Bar]
 
 
 class _Token(NamedTuple):
@@ -50,12 +59,17 @@ class _Token(NamedTuple):
     factor: Factor | None = None
 
 
-_TOKEN = re.compile(r"(?P<name>`[^`]+`)|(?P<opening>[\w.]+\s*\(|\{)|(?P<word>[\w.]+)|\*\*|%in%|\S")
+_TOKEN = re.compile(
+    r"(?P<name>`[^`]+`)|(?P<opening>[\w.]+\s*\(|\{)|(?P<word>[\w.]+)|\*\*|%in%|\|\||\S"
+)
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}\[\]'\"]", re.DOTALL)
 _NUMBER = re.compile(r"[0-9.]+")
 _ADVICE = {
     "~": "A formula has one ~, between the response and the predictors.",
     "#": "For Stata's a#b write a:b, and for a##b write a * b. Write i.a as C(a), and c.a as a.",
+    **dict.fromkeys(
+        ("|", "||"), "A random term is added by itself, in brackets, as in y ~ x + (1 | group)."
+    ),
     "`": "Back-quotes come in pairs, around a column's name.",
     **dict.fromkeys("'\"", "Put a column's name in back-quotes, as in `my column`."),
     **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
@@ -80,13 +94,14 @@ def read_syntax(text: str) -> Syntax:
             f"The response {shorten(response_text)} must be one column, or one expression such as "
             "I(x > 3). Put back-quotes around a name that has spaces or symbols."
         )
-    tokens = tokens[2:]
+    parser = _Parser(text, tokens := tokens[2:])
     return Syntax(
         response,
         response_text,
-        _Parser(text, tokens).predictors(),
+        parser.predictors(),
         [token.factor for token in tokens if token.factor],
         has_dot=any(t.text == "." or (t.factor and not t.factor.variables) for t in tokens),
+        bars=parser.bars,
     )
 
 
@@ -129,6 +144,7 @@ class _Parser:
         self._text = text
         self._pending = [_Token("", len(text)), *reversed(tokens)]
         self._depth = 0
+        self.bars: list[Bar] = []
 
     def predictors(self) -> Node:
         tree = self._sum(start="1")
@@ -141,15 +157,64 @@ class _Parser:
 
     def _sum(self, start: str) -> Node:
         parts: list[tuple[str, Node]] = []
-        while not parts or self._pending[-1].text in ("+", "-"):
-            adds = True
+        is_first = True
+        while is_first or self._pending[-1].text in ("+", "-"):
+            adds, is_first = True, False
             while sign := self._take("+", "-"):
                 adds ^= sign == "-"
             if self._take("0"):
                 parts.append(("-" if adds else "+", "1"))
+            elif adds and not self._depth and self._opens_bar():
+                self.bars.append(self._bar())
             else:
                 parts.append(("+" if adds else "-", self._product()))
         return Chain(start, tuple(parts))
+
+    def _opens_bar(self) -> bool:
+        """Whether a bracket opens here that has a | of its own."""
+        depth = 0
+        for token in reversed(self._pending):
+            depth += (token.text == "(") - (token.text == ")")
+            if depth <= 0 or (depth == 1 and token.text in ("|", "||")):
+                return depth == 1
+        return False
+
+    def _bar(self) -> Bar:
+        self._depth, start = 1, self._pending.pop().start + 1
+        self._sum(start="1")
+        slopes = self._text[start : self._pending[-1].start].strip()
+        if not (bar := self._take("|", "||")):
+            raise self._expected("a |")
+        groups: list[tuple[str, ...]] = []
+        while not groups or self._take("/"):
+            names = [self._group_column()]
+            while self._take(":"):
+                names.append(self._group_column())
+            groups.append(tuple(dict.fromkeys((*names, *(groups[-1] if groups else ())))))
+            if max(len(groups) + len(self.bars), len(groups[-1])) > GROUPINGS:
+                raise DataError(
+                    f"The formula has more than {GROUPINGS} random terms, or more than that many "
+                    "columns in one grouping. Use fewer."
+                )
+        if self._pending[-1].text == "+":
+            raise DataError("Give each grouping a term of its own, as in (1 | a) + (1 | b).")
+        if not self._take(")"):
+            raise self._expected("a closing bracket")
+        if self._pending[-1].text in ("*", ":", "/", "%in%", "**", "^"):
+            raise DataError(f"A random term cannot be crossed with another. {_ADVICE['|']}")
+        self._depth = 0
+        return Bar(slopes, bar == "|", groups)
+
+    def _group_column(self) -> str:
+        if (factor := self._pending[-1].factor) is None:
+            raise self._expected("the name of a column of group labels")
+        if not isinstance(node := factor.expression, Column):
+            raise DataError(
+                f"The groups of a random term must be a column, not {factor.name}. Compute that as "
+                "a column of the table."
+            )
+        self._pending.pop()
+        return node.name
 
     def _product(self) -> Node:
         return self._chain(self._interaction, "*", "/", "%in%")
@@ -200,12 +265,7 @@ class _Parser:
         before = self._text[: token.start].rstrip()[-40:]
         if not token.text:
             return DataError(f"The formula stops after {before!r}. Add {what} to finish it.")
-        groups = (
-            "Random effects and formulas in several parts are not supported. Write + C(group) for "
-            f"an effect per group, or pass {option('strata', 'group')} or "
-            f"{option('cluster', 'group')} to the fit."
-        )
-        advice = {**_ADVICE, "|": groups}.get(
+        advice = _ADVICE.get(
             token.text,
             "Put back-quotes around a name that has spaces or symbols, and arithmetic inside I().",
         )

@@ -82,6 +82,11 @@ def rows_of(fitted: Fitted, training: Training, what: str) -> Observations:
 
 def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate]:
     """Return the rows and the estimate of a model in which each row has a residual."""
+    if fitted.predictor.random:
+        raise UnavailableError(
+            f"{what} needs independent rows, but random effects tie those of a group together. "
+            "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration."
+        )
     for require in (require_probabilities, require_single_fit, require_overlap):
         require(fitted, what)
     training = require_likelihood(fitted, what)

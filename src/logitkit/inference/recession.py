@@ -95,6 +95,7 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     assert predictor.cutpoint_direction is not None
     inside = np.append(predictor.direction, predictor.cutpoint_direction)
     dimension = fitted.facts.rank - fitted.covariance().require_root().shape[1]
+    dimension -= predictor.random.parameters if predictor.random else 0
     if dimension == 1:
         return Recession(inside[:, None], np.ones((1, 1)))
     if fitted.has_training and predictor.family.has_one_likelihood:

@@ -265,7 +265,11 @@ def drop_incomplete(observations: Observations, options: Options) -> Observation
 
 def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mask]) -> Observations:
     if options.keeps_gaps:
-        observations, gaps = replace(observations, imputed=list(map(str, gaps))), {}
+        # A row without a group has none to be given.
+        labels = observations.formula.group_variables if observations.formula else ()
+        imputed = [str(name) for name in gaps if name not in labels]
+        observations = replace(observations, imputed=imputed)
+        gaps = {name: mask for name, mask in gaps.items() if name in labels}
     kept = without(observations, _reasons(observations, options, gaps))
     if kept.survey and kept.rows:  # so that nothing depends on the weights' scale
         kept = replace(kept, weights=kept.survey.relative_weights())

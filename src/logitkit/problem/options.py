@@ -9,6 +9,7 @@ from logitkit.choices import AnyPenalty, GradientDescent, MultipleImputation, Sh
 from logitkit.errors import DataError, require_count, require_number, require_one_of
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.limits import QUADRATURE_POINTS
 from logitkit.problem.bounds import Bounds, read_bounds
 from logitkit.problem.survey import Survey, argument
 from logitkit.text import closest, option
@@ -70,6 +71,11 @@ def _check_missing(name: str, value: Any) -> None:
         )
 
 
+def _check_points(name: str, value: Any) -> None:
+    require_count(name, value)
+    require_number(name, value, 1, QUADRATURE_POINTS)
+
+
 def _check_solver(name: str, value: Any) -> None:
     if not isinstance(value, GradientDescent):
         raise DataError(
@@ -116,6 +122,11 @@ class Options:
         choices=MISSING_RULES,
         check=_check_missing,
     )
+    quadrature: int | None = _option(
+        "Points for one random intercept; 1 is the Laplace approximation. By default, enough.",
+        flag=int,
+        check=_check_points,
+    )
     solver: GradientDescent | None = _option(
         "`GradientDescent`, in place of the automatic choice.", check=_check_solver
     )
@@ -139,6 +150,7 @@ class Options:
     progress: bool = _option("Whether to show progress on standard error.", False, flag=bool)
     # Not an option of `fit`: columns that serve some other purpose, and so are no predictors.
     reserved: tuple[str, ...] = ()
+    has_random_terms: bool = False  # likewise: it follows from the formula
     # Nor is this: whether the fit repeats one to other rows or terms, and so may lack a column
     # that `bounds` or a penalty's `factors` name.
     is_refit: bool = False

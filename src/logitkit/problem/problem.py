@@ -27,6 +27,7 @@ from logitkit.text import option
 
 if TYPE_CHECKING:
     from logitkit.formula import Encoder
+    from logitkit.problem.groupings import Grouping
     from logitkit.problem.survey_design import SurveyRows
 
 
@@ -47,6 +48,7 @@ class Problem:
     saturated: float
     observations: Observations | None  # None if the rows are not in memory
     variable_labels: dict[str, str]
+    groupings: "list[Grouping]" = field(default_factory=list)  # of the random effects
     # Of the observations as they were fitted; see `Training`. The models of a path share them.
     checksums: dict[bool, int] = field(default_factory=dict)
 
@@ -105,7 +107,7 @@ def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) ->
 
 def build_problem(data: Data) -> Problem:
     """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
-    options = data.options
+    options = (data := _with_random_terms(data)).options
     if options.imputation:
         raise DataError(
             "Multiple imputation pools standard errors, so it goes with `fit`, and not with a path "
@@ -166,7 +168,39 @@ def build_problem(data: Data) -> Problem:
         *sums[:2],
         chunks.kept,
         _variable_labels(rows, encoder) if encoder else {},
+        groupings=_learn_groupings(data, reader),
     )
+
+
+def _with_random_terms(data: Data) -> Data:
+    """Note in the options whether the formula has random terms, and check that they agree."""
+    options, has_random_terms = data.options, bool(data.formula and data.formula.random)
+    if has_random_terms:
+        from logitkit.problem.groupings import require_compatible
+
+        require_compatible(data)
+    elif options.quadrature is not None:
+        raise DataError(
+            f"{option('quadrature')} is for a formula with a random term, such as (1 | site). "
+            "Add one, or leave it out."
+        )
+    if has_random_terms == options.has_random_terms:
+        return data
+    return replace(data, options=replace(options, has_random_terms=has_random_terms))
+
+
+def _learn_groupings(data: Data, reader: Reader) -> "list[Grouping]":
+    if not data.options.has_random_terms:
+        return []
+    from logitkit.formula import Encoder
+    from logitkit.problem.groupings import learn_groupings
+
+    shared: dict[str, Any] = {
+        "impute": data.options.missing == "impute",
+        "events": partial(_event_shares, data, reader),
+    }
+    learn = partial(Encoder.for_formula, gather=reader.gather, columns=data.columns or [], **shared)
+    return learn_groupings(data.chunks.kept, data.options, learn)
 
 
 def _learn_encoder(data: Data, reader: Reader) -> "Encoder":

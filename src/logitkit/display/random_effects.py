@@ -1,0 +1,111 @@
+"""Random effects as a reader sees them: in the summary, and in a caterpillar plot."""
+
+from __future__ import annotations
+
+import math
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from logitkit.display.canvas import GREY, SIZE, axes, caption, colour, literal, stripe
+from logitkit.errors import UnavailableError, require_one_of
+from logitkit.estimators.covariance import quantile
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.random_effects import RandomEffects
+from logitkit.inference.conditions import require_overlap
+from logitkit.inference.random_effects import LOGISTIC_VARIANCE, WITHIN_GROUP, RandomSummary
+from logitkit.text import plural
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_NAMED_GROUPS = 40
+MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
+PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
+
+
+def random_facts(random: RandomEffects) -> list[tuple[str, str]]:
+    method = f"adaptive quadrature, {random.points} points"
+    lines = [
+        ("Groups", ", ".join(f"{one.count:,} of {one.name}" for one in random.components)),
+        ("Likelihood", method if random.points > 1 else "Laplace approximation"),
+    ]
+    return lines if random.mode == "group" else [*lines, ("Predictions", PREDICTIONS[random.mode])]
+
+
+def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """Return, by caption, each grouping's estimate, se, lower and upper; and remarks on them."""
+    random, summary, remarks = fitted.predictor.random, RandomSummary(fitted), [WITHIN_GROUP]
+    assert random is not None
+    try:
+        limits = summary.conf_int(level)
+        remarks.append(f"Standard deviations: {limits.attrs['interval']}.")
+    except UnavailableError:
+        limits = None
+    tables, correlations, iccs = {}, summary.corr, summary.icc
+    for name, sds in summary.sd.items():
+        rows = {
+            f"SD of {column}": [sd] if limits is None else limits.loc[name].loc[column].tolist()
+            for column, sd in sds.items()
+        }
+        slopes = next(one.slopes for one in random.components if one.name == name)
+        for i, j in combinations(range(len(sds)), 2):
+            if slopes.sets[i] == slopes.sets[j]:
+                pair = f"{sds.index[i]}, {sds.index[j]}"
+                rows[f"Correlation of {pair}"] = [correlations[name].to_numpy()[i, j]]
+        share = [iccs[name]]
+        if limits is not None and list(limits.index) == [(name, "Intercept")]:
+            ends = limits[["lower", "upper"]].to_numpy()[0]
+            share += [math.nan, *(1 - LOGISTIC_VARIANCE / (ends**2 + LOGISTIC_VARIANCE))]
+        rows["Intraclass correlation"] = share
+        padded = [[*row, *[math.nan] * (4 - len(row))] for row in rows.values()]
+        columns = ["estimate", "se", "lower", "upper"]
+        tables[f"Random effects of {name}"] = pd.DataFrame(padded, list(rows), columns)
+    return tables, remarks
+
+
+def caterpillar_height(count: int) -> float:
+    """The inches that the plot of so many groups needs."""
+    return 1.3 + 0.15 * count if count <= MOST_NAMED_GROUPS else 0.0
+
+
+def draw_caterpillar(
+    fitted: Fitted, group: str | None, column: str | None, level: float, ax: Axes | None
+) -> Axes:
+    """Each group's effect with its interval, from the lowest up."""
+    if fitted.predictor.random is None:
+        raise UnavailableError(
+            "This model has no random effects. Add a term such as (1 | site) to its formula."
+        )
+    require_overlap(fitted, "`plot.random_effects`")
+    summary = RandomSummary(fitted)
+    group = next(iter(summary.sd)) if group is None else group
+    require_one_of("group", group, list(summary.sd))
+    column = str(summary.sd[group].index[0]) if column is None else column
+    require_one_of("column", column, list(summary.sd[group].index))
+    effects, errors = summary.effects[group][column], summary.effect_se[group][column].to_numpy()
+    order, count = np.argsort(effects.to_numpy(), kind="stable"), len(effects)
+    ranks = np.linspace(0, count - 1, min(count, MOST_DRAWN_GROUPS)).round().astype(int)
+    centres, reach = effects.to_numpy()[order[ranks]], quantile(level) * errors[order[ranks]]
+
+    ax = axes(ax, (SIZE[0], max(SIZE[1], caterpillar_height(count))))
+    is_named, places = count <= MOST_NAMED_GROUPS, ranks + 1
+    ax.axvline(0, color=GREY, linewidth=1)
+    style = {"linewidth": 1.4} if is_named else {"linewidth": 0.7, "alpha": 0.4}
+    ax.hlines(places, centres - reach, centres + reach, color=colour(0)).set(**style)
+    ax.plot(centres, places, "o", color=colour(0), markersize=4.5 if is_named else 1.8)
+    if is_named:
+        stripe(ax, places.tolist())
+        ax.set_yticks(places, [literal(one, 20) for one in effects.index[order]], fontsize="small")
+        ax.set_ylim(0.5, count + 0.5)
+    else:
+        ax.yaxis.set_major_formatter("{x:,.0f}")
+    title = f"Effects of {literal(group, 20).lstrip()}, {100 * level:g}% intervals"
+    if len(ranks) < count:
+        title += f"\n{len(ranks)} of {plural(count, 'group')}, evenly spaced"
+    elif not summary.sd[group][column]:
+        title += "\nThe variance is estimated as zero"
+    what = "Log-odds" if column == "Intercept" else f"Slope of {literal(column, 20).lstrip()}"
+    return caption(ax, title, f"{what}, against a typical group", "" if is_named else "Rank")

@@ -1,0 +1,204 @@
+"""Maximum likelihood with random effects.
+
+The ordinary fit comes first. It drops aliased columns, finds any separation, and gives the start.
+A direction that separates the rows does so whatever their groups' effects are, so the limit is
+again the fit of the rows that overlap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import ConvergenceWarning, DataError, DataWarning, Notice
+from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.loop import Solution, Stopping
+from logitkit.text import option, preview
+
+if TYPE_CHECKING:
+    from logitkit.mixed.fit import MixedFit
+    from logitkit.problem.groupings import Grouping
+
+MOST_ITERATIONS = 200
+# A group's likelihood is far from normal if it has fewer of the rarer outcome than this, unless
+# the effects' variance is below that. The Laplace approximation is then biased by several percent.
+FEW_OUTCOMES, SMALL_VARIANCE = 3, 0.1
+
+
+class MixedLikelihood(Estimator):
+    name, has_tests = "mixed", True
+
+    def accepts(self, options: Options) -> bool:
+        return options.has_random_terms
+
+    def describe(self, options: Options) -> str:
+        return "none"
+
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        family, columns = problem.family, problem.layout.positions
+        if not family.has_threshold:
+            raise DataError(
+                f"Random effects are for two classes, but this is a {family.name} model of "
+                f"{preview(family.classes)}. Set one class against the rest, as in "
+                f"I(y == {family.classes[-1]!r}), or drop the random terms and pass "
+                f"{option('cluster')}."
+            )
+        if len(columns) > DENSE_COEFFICIENTS:
+            raise DataError(
+                f"The model has {len(columns):,} fixed coefficients, and beside random effects the "
+                f"limit is {DENSE_COEFFICIENTS:,}. Write a category with many levels as (1 | g)."
+            )
+        return fit_with_groups(problem, columns, problem.options.quadrature, stop)
+
+    def has_information(self, estimate: Estimate) -> bool:
+        return bool(estimate.random)
+
+    def information(self, estimate: Estimate) -> Floats:
+        if not (estimate.random and estimate.random.fit):
+            return super().information(estimate)
+        covariance = estimate.random.fit.covariance
+        scales = np.outer(*[np.sqrt(covariance.diagonal())] * 2)
+        return np.asarray(np.linalg.inv(covariance / scales) / scales)
+
+
+def fit_with_groups(
+    problem: Problem, columns: Integers, points: int | None, stop: Stopping
+) -> Estimate:
+    """Fit these design columns, and the problem's random effects."""
+    from logitkit.mixed.fit import fit_mixed
+    from logitkit.mixed.terms import RandomTerm
+
+    mapping, groupings = Parameterisation.of(problem), problem.groupings
+    if len(columns):
+        ordinary = maximum_likelihood(mapping, columns, Stopping(report=stop.report))
+    else:
+        nothing = Solution(np.zeros(mapping.likelihood.size), 0.0, 0.0, True, 0.0)
+        ordinary = Estimate(mapping, mapping.objective(columns), nothing, 0)
+    rank = ordinary.rank + sum(one.slopes.parameters for one in groupings)
+    if ordinary.limit and ordinary.limit.rows == problem.rows:
+        return replace(ordinary, rank=rank, random=RandomFit(problem, None))
+    block, free = ordinary.objective.source.in_memory, ordinary.objective.free
+    assert block is not None
+    if stop.report:
+        stop.report("random effects")
+    terms = [RandomTerm(one.codes, one.count, one.columns, one.slopes.sets) for one in groupings]
+    most = problem.options.max_iter or MOST_ITERATIONS
+    fit = fit_mixed(block, free, terms, ordinary.solution.parameters, points, most)
+    distance = 0.0 if fit.converged else np.inf
+    solution = Solution(fit.parameters, fit.loss, fit.loss, fit.converged, distance, fit.history)
+    random = RandomFit(problem, fit)
+    return replace(
+        ordinary, solution=solution, rank=rank, random=random, shortfall=random.shortfall
+    )
+
+
+@dataclass(frozen=True)
+class RandomFit:
+    """The random part of an estimate, and what its user must be told."""
+
+    problem: Problem
+    fit: MixedFit | None  # None if separation is complete, so that no row is left to fit
+
+    @cached_property
+    def mean_variances(self) -> list[float]:
+        """For each grouping, the variance of a row's effect, averaged over the training rows."""
+        block, groupings = self.problem.source.in_memory, self.problem.groupings
+        if not (self.fit and block):
+            return [0.0] * len(groupings)
+        variances = []
+        for grouping, covariance in zip(groupings, self.fit.covariances, strict=True):
+            columns, moments = grouping.columns, np.ones((1, 1))
+            if columns is not None:
+                moments = columns.T @ block.weighted(columns) / self.problem.totals.sum()
+            variances.append(max(float((covariance * moments).sum()), 0.0))
+        return variances
+
+    @property
+    def shortfall(self) -> Notice | None:
+        if not self.fit or self.fit.converged:
+            return None
+        if not self.fit.is_unbounded:
+            return ConvergenceWarning, (
+                f"The random effects did not converge in {len(self.fit.history) - 1} iterations. "
+                f"Raise {option('max_iter')}, or drop a slope or its correlations (with ||)."
+            )
+        name = self.problem.groupings[int(np.argmax(self.mean_variances))].name
+        return ConvergenceWarning, (
+            f"The variance between the groups of {name!r} has no finite estimate, because the "
+            "outcome is the same throughout each group, or can be predicted without error within "
+            "it. The numbers shown are where the fit stopped. Fit one row for each group, or drop "
+            f"the random terms and pass {option('cluster')}."
+        )
+
+    def notices(self) -> list[Notice]:
+        from logitkit.problem.groupings import grouping_cautions
+
+        found = list(grouping_cautions(self.problem.groupings))
+        if self.problem.options.quadrature is None:
+            found += self._inexact()
+        return [(DataWarning, text) for text in found]
+
+    def notes(self) -> list[str]:
+        """What is no cause for a warning: a variance of zero, or a user's own approximation."""
+        if self.fit is None:
+            return ["Every row is predicted perfectly, so the groups' variances are unknown."]
+        parts = zip(self.problem.groupings, self.fit.covariances, self.fit.is_singular, strict=True)
+        notes = [_describe_singular(one, matrix) for one, matrix, singular in parts if singular]
+        return notes if self.problem.options.quadrature is None else [*notes, *self._inexact()]
+
+    def _inexact(self) -> Iterator[str]:
+        from logitkit.problem.groupings import has_one_intercept
+
+        if not (self.fit and self.fit.converged):
+            return
+        if error := self.fit.quadrature_error:
+            yield (
+                f"Even with {self.fit.points} quadrature points the estimates were still moving, "
+                f"by {error:.1g} standard errors, because the groups differ so widely."
+            )
+        groupings, rarer = self.problem.groupings, float(self.problem.totals.min())
+        small = [
+            one
+            for one, variance in zip(groupings, self.mean_variances, strict=True)
+            if rarer < FEW_OUTCOMES * one.count and variance > SMALL_VARIANCE
+        ]
+        if small and self.fit.points == 1:
+            worst = max(small, key=lambda one: one.count)
+            remedy = f"Compare with a fit of (1 | {worst.name}) alone, which is exact."
+            if has_one_intercept(groupings):
+                remedy = f"Leave out {option('quadrature')} for the exact fit."
+            yield (
+                f"The groups of {worst.name!r} are too small for the Laplace approximation to be "
+                f"trusted: on average each has {rarer / worst.count:.2g} of the rarer outcome. "
+                f"The variances, and so the coefficients, may be well off. {remedy}"
+            )
+
+
+def _describe_singular(grouping: Grouping, covariance: Floats) -> str:
+    names, name = grouping.slopes.names, grouping.name
+    zero = [one for one, variance in zip(names, covariance.diagonal(), strict=True) if not variance]
+    if len(zero) == len(names):
+        return (
+            f"The variance between the groups of {name!r} is estimated as zero (a singular fit): "
+            "they differ no more than chance would make them. The coefficients are those of the "
+            "model without that term."
+        )
+    if zero:
+        return (
+            f"The variance of {preview(zero)} between the groups of {name!r} is estimated as zero "
+            "(a singular fit): it differs between them no more than chance would make it."
+        )
+    return (
+        f"The effects of {preview(names)} by {name!r} are estimated as perfectly correlated (a "
+        "singular fit). The fit is valid, but the data does not support so many variances and "
+        "correlations. Writing || for | leaves out the correlations."
+    )

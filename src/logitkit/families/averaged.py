@@ -1,0 +1,75 @@
+"""The probability of an event, averaged over normally distributed random effects.
+
+That is ``E[expit(score + sqrt(variance) * Z)]`` for a standard normal ``Z``. The logistic
+distribution is a scale mixture of normal ones, for each of which the mean has a closed form. Unlike
+quadrature, this is equally accurate at every variance.
+"""
+
+import math
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.families.binary import Binary
+from logitkit.lazy import special
+
+# Monahan and Stefanski's (1992) eight components: ``sum(SHARES * ndtr(SCALES * x))`` is within
+# 2.2e-9 of ``expit(x)``.
+SHARES = (
+    *(0.003246343272134, 0.051517477033972, 0.195077912673858, 0.315569823632818),
+    *(0.274149576158423, 0.131076880695470, 0.027912418727972, 0.001449567805354),
+)
+SCALES = (
+    *(1.365340806296348, 1.059523971016916, 0.830791313765644, 0.650732166639391),
+    *(0.508135425366489, 0.396313345166341, 0.308904252267995, 0.238212616409306),
+)
+FARTHEST = 40.0  # standard deviations, beyond which a normal density underflows
+
+
+def derivative(scores: Floats, variances: Floats, order: int) -> Floats:
+    """The mean probability's derivative of this `order` by the score; of order 0, the mean."""
+    total = np.zeros(len(scores))
+    for share, scale in zip(SHARES, SCALES, strict=True):
+        rate = 1 / np.sqrt(variances + scale**-2)
+        x = np.clip(rate * scores, -FARTHEST, FARTHEST)
+        if order:
+            density = np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+            total += share * rate**order * special.eval_hermitenorm(order - 1, -x) * density
+        else:
+            total += share * special.ndtr(x)
+    return total
+
+
+def averaged_log_odds(scores: Floats, variances: Floats) -> Floats:
+    """The log-odds of the mean probability. Where the variance is 0, the score itself."""
+    result = np.where(variances == 0, scores, np.nan)
+    rows = np.flatnonzero(variances > 0)
+    low, variance = -np.abs(scores[rows]), variances[rows]
+    # The mixture's tails are too thin. But the mean at m is exp(m + v / 2) times that at -m - v,
+    # so none need be found below -v / 2, and small probabilities keep their relative accuracy.
+    tilt = np.minimum(low + variance / 2, 0.0)
+    with np.errstate(divide="ignore", over="ignore"):
+        log_mean = tilt + np.log(derivative(low - 2 * tilt, variance, 0))
+    result[rows] = np.copysign(log_mean - np.log1p(-np.exp(log_mean)), scores[rows])
+    return result
+
+
+class Averaged(Binary):
+    """The mean probability as a function of two links: a row's score, and its effects' variance.
+
+    No model is fitted in this family. It serves the delta method, to which both are linear.
+    """
+
+    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+        log_odds = averaged_log_odds(links[:, 0], np.maximum(links[:, 1], 0.0))
+        return super().probabilities(log_odds[:, None], None if along is None else along[:, :1])
+
+    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+        # A derivative by the variance is half of the second by the score.
+        def by_link(order: int) -> Floats:
+            own, next_ = (derivative(links[:, 0], links[:, 1], k) for k in (order, order + 1))
+            return np.column_stack([own, next_ / 2])
+
+        if direction is None:
+            return by_link(1)[..., None]
+        return (by_link(2) * direction[:, :1] + by_link(3) / 2 * direction[:, 1:])[..., None]

@@ -1,0 +1,141 @@
+"""The random effects' part of the model file: its schema, and the checks between its fields."""
+
+import math
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from logitkit.arrays import Floats
+from logitkit.choices import RANDOM
+from logitkit.fitted.random_effects import Component, GroupEffects, RandomEffects
+from logitkit.formula import Encoder, encoder_json
+from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
+from logitkit.formula.formula import RandomSpec
+from logitkit.formula.groups import Groups, Slopes
+from logitkit.limits import RANDOM_COLUMNS
+
+_Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**62)]
+_Size: TypeAlias = Annotated[float, Meta(ge=0, lt=1e308)]
+# A correlation matrix with an eigenvalue below this is not one, even allowing for rounding.
+LEAST_EIGENVALUE = -1e-9
+
+
+def _array(values: list[Any], *shape: int) -> Floats:
+    """Arrays are stored flat, row by row. A null becomes NaN."""
+    expect("random", len(values) == math.prod(shape))
+    return np.array(values, np.float64).reshape(shape)
+
+
+def _nullable(values: Floats) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.ravel().tolist()]
+
+
+class SavedGroups(Struct):
+    levels: list[list[SavedLevel]]
+    cells: list[list[_Count]] | None  # for each of several columns, each group's level
+    modes: list[Finite]
+    covariances: list[Finite]
+
+    def restored(self, variables: tuple[str, ...], count: int, width: int) -> GroupEffects:
+        modes, sizes = _array(self.modes, count, width), [len(one) for one in self.levels]
+        cells = self.cells or [list(range(count))]
+        expect("random", len(self.levels) == len(cells) == len(variables))
+        expect("random", math.prod(sizes) < 2**62 and (len(sizes) > 1 or not self.cells))
+        for levels, places in zip(self.levels, cells, strict=True):
+            expect("random", are_levels(levels) and len({type(x) is str for x in levels}) == 1)
+            expect("random", len(places) == count and len(set(places)) == len(levels) > max(places))
+        expect("random", len(set(zip(*cells, strict=True))) == count)
+        groups = Groups(variables, self.levels, np.array(cells).T)
+        return GroupEffects(groups, modes, _array(self.covariances, count, width, width))
+
+
+class SavedComponent(Struct):
+    encoders: list[SavedEncoder]
+    count: Annotated[int, Meta(ge=2, lt=2**62)]
+    covariance: list[Finite]
+    sd_errors: list[_Size | None]
+    mean_variance: _Size
+    singular: bool
+    groups: SavedGroups | None
+
+    def restored(self, spec: RandomSpec) -> Component:
+        expect("random", [one.formula for one in self.encoders] == [f.text for f, _ in spec.parts])
+        slopes = Slopes([one.restored() for one in self.encoders], [on for _, on in spec.parts])
+        expect("random", (width := len(slopes.names)) <= RANDOM_COLUMNS)
+        covariance = _array(self.covariance, width, width)
+        sizes = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
+        with np.errstate(over="ignore"):
+            scaled = covariance / np.outer(sizes, sizes)
+        expect("random", bool(np.abs(scaled).max() < 2 and np.allclose(scaled, scaled.T)))
+        expect("random", covariance.diagonal().min() >= 0)
+        expect("random", np.linalg.eigvalsh(scaled)[0] > LEAST_EIGENVALUE)
+        return Component(
+            spec.name,
+            slopes,
+            self.count,
+            covariance,
+            _array(self.sd_errors, width),
+            self.mean_variance,
+            self.singular,
+            self.groups.restored(spec.variables, self.count, width) if self.groups else None,
+        )
+
+
+class SavedRandom(Struct):
+    components: list[SavedComponent]  # in the order of the formula's groupings
+    points: Annotated[int, Meta(ge=1, lt=2**31)]
+    outer: _Count
+    sensitivity: list[Finite]
+    residual_root: list[Finite]
+    mode: str
+    sd_limits: list[_Size | None] | None = None  # null stands for infinity
+
+    def restored(self, encoder: Encoder | None) -> tuple[RandomEffects, Floats | None]:
+        """Also return the profile limits of the standard deviations, if they were kept."""
+        formula = encoder.recipe.formula if encoder else None
+        specs = formula.random if formula else ()
+        expect("random", self.outer < len(self.components) == len(specs) and self.mode in RANDOM)
+        assert encoder is not None
+        parts = [one.restored(spec) for one, spec in zip(self.components, specs, strict=True)]
+        expect("random", all((one.known is None) != (self.mode == "group") for one in parts))
+        entries = sum(len(one.entries) for one in parts)
+        sensitivity = _array(self.sensitivity, entries, len(encoder.names))
+        root, limits = _array(self.residual_root, entries, entries), None
+        if self.sd_limits is not None:
+            limits = _array(self.sd_limits, sum(len(one.sd) for one in parts), 2)
+            limits[np.isnan(limits)] = np.inf
+        return RandomEffects(parts, self.points, self.outer, sensitivity, root, self.mode), limits
+
+
+def to_saved(random: RandomEffects, sd_limits: Floats | None) -> SavedRandom:
+    return SavedRandom(
+        [_saved_component(one) for one in random.components],
+        int(random.points),
+        random.outer,
+        random.sensitivity.ravel().tolist(),
+        random.residual_root.ravel().tolist(),
+        random.mode,
+        None if sd_limits is None else _nullable(sd_limits),
+    )
+
+
+def _saved_component(component: Component) -> SavedComponent:
+    groups = None
+    if known := component.known:
+        groups = SavedGroups(
+            known.groups.levels,
+            known.groups.cells.T.tolist() if len(known.groups.variables) > 1 else None,
+            known.modes.ravel().tolist(),
+            known.covariances.ravel().tolist(),
+        )
+    encoders: list[Any] = [encoder_json.to_plain(one) for one in component.slopes.encoders]
+    return SavedComponent(
+        encoders,
+        component.count,
+        component.covariance.ravel().tolist(),
+        _nullable(component.sd_errors),
+        component.mean_variance,
+        component.is_singular,
+        groups,
+    )

@@ -1,0 +1,285 @@
+"""Inference with random effects: their spread, and tests by the marginal likelihood."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, expit
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import UnavailableError
+from logitkit.estimators.covariance import quantile
+from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.random_effects import fit_with_groups
+from logitkit.families.averaged import averaged_log_odds
+from logitkit.fitted.fitted import SD_LIMITS, Facts, Fitted
+from logitkit.fitted.random_effects import NO_GROUPS, Component, GroupEffects, RandomEffects
+from logitkit.inference.conditions import refuse, require_overlap
+from logitkit.problem.problem import Problem
+from logitkit.solve.loop import Solution, Stopping
+
+if TYPE_CHECKING:
+    from logitkit.mixed.fit import MixedFit
+
+T = TypeVar("T")
+LOGISTIC_VARIANCE = math.pi**2 / 3
+MOST_DOUBLINGS = 30
+STEP = 1e-3  # of a score, for differences of its averaged log-odds, which then keep six digits
+WITHIN_GROUP = (
+    "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
+    "none; `marginal_effects` gives those."
+)
+CONSERVATIVE = (
+    "For a known group, the uncertainty of its own effect is added to that of the coefficients. "
+    "The two partly cancel, so the interval errs on the wide side, most of all for a large group."
+)
+
+
+class RandomSummary:
+    """The random effects of a model, as `Model.random` gives them. Dicts are by grouping."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        assert fitted.predictor.random is not None
+        self._fitted, self._random = fitted, fitted.predictor.random
+        separation = fitted.facts.separation
+        # What to multiply estimates by: with no row left to fit, nothing is known of the groups.
+        self._known = math.nan if separation and separation.kind == "complete" else 1.0
+
+    def _each(self, part: Callable[[Component], T]) -> dict[str, T]:
+        return {one.name: part(one) for one in self._random.components}
+
+    @property
+    def sd(self) -> "dict[str, pd.Series[float]]":
+        """The standard deviation of each column's effects, on the log-odds scale."""
+        return self._each(lambda one: pd.Series(one.sd * self._known, one.slopes.names))
+
+    @property
+    def corr(self) -> dict[str, pd.DataFrame]:
+        """The correlations of the effects. NaN beside a standard deviation of zero."""
+
+        def table(one: Component) -> pd.DataFrame:
+            with np.errstate(invalid="ignore"):
+                matrix = (one.covariance / np.outer(one.sd, one.sd)).clip(-1, 1)
+            matrix[np.not_equal.outer(one.slopes.sets, one.slopes.sets)] = 0.0
+            np.fill_diagonal(matrix, 1.0)
+            return pd.DataFrame(matrix, one.slopes.names, one.slopes.names)
+
+        return self._each(table)
+
+    @property
+    def effects(self) -> dict[str, pd.DataFrame]:
+        """Each group's likeliest departure from the coefficients: its conditional mode."""
+        return self._by_group(lambda known: known.modes)
+
+    @property
+    def effect_se(self) -> dict[str, pd.DataFrame]:
+        """The standard errors of `effects`, taking the coefficients and variances as known."""
+        return self._by_group(lambda known: known.errors)
+
+    def _by_group(self, values: Callable[[GroupEffects], Floats]) -> dict[str, pd.DataFrame]:
+        def table(one: Component) -> pd.DataFrame:
+            if one.known is None:
+                raise UnavailableError(NO_GROUPS)
+            labels = one.known.groups.labels()
+            return pd.DataFrame(values(one.known) * self._known, labels, one.slopes.names)
+
+        return self._each(table)
+
+    @property
+    def icc(self) -> dict[str, float]:
+        """Each grouping's share of the variance of the latent logistic outcome.
+
+        With slopes, a grouping's variance is that of a row's effect, averaged over the rows.
+        """
+        total = LOGISTIC_VARIANCE + sum(one.mean_variance for one in self._random.components)
+        return self._each(lambda one: one.mean_variance / total * self._known)
+
+    @property
+    def singular(self) -> bool:
+        """Whether a variance is estimated as zero, or some effects as perfectly correlated."""
+        return any(one.is_singular for one in self._random.components)
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each `sd`, by grouping and column, with its `se` and its profile interval."""
+        limits, method = sd_limits(self._fitted, level)
+        components = self._random.components
+        keys = [(one.name, name) for one in components for name in one.slopes.names]
+        values = np.vstack([np.column_stack([one.sd, one.sd_errors]) for one in components])
+        index = pd.MultiIndex.from_tuples(keys, names=["group", "column"])
+        table = pd.DataFrame(np.hstack([values, limits]), index, ["sd", "se", "lower", "upper"])
+        table.attrs["interval"] = f"{100 * level:g}% CI ({method})"
+        return table
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{name} (sd {', '.join(f'{column} {x:.4g}' for column, x in sds.items())})"
+            for name, sds in self.sd.items()
+        )
+        return f"<logitkit random effects: {'; '.join(parts)}>"
+
+
+def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
+    """Return an interval for each standard deviation, and the name of its method."""
+    reach, key, random = quantile(level), (SD_LIMITS[0], level), fitted.predictor.random
+    assert random is not None
+    require_overlap(fitted, "A variance's interval")
+    refuse(None if fitted.facts.converged else fitted.why_no_errors())
+    if key not in fitted.cache and fitted.has_training:
+        fit = _fit_of(fitted.require_training("A variance's interval").estimates[0])
+        places = [(k, j) for k, one in enumerate(random.components) for j in range(len(one.sd))]
+        fitted.cache[key] = np.array([fit.sd_interval(*place, level) for place in places])
+    if key in fitted.cache:
+        return fitted.cache[key], "profile likelihood"
+    sd = np.concatenate([one.sd for one in random.components])
+    errors = np.concatenate([one.sd_errors for one in random.components])
+    with np.errstate(all="ignore"):
+        return sd[:, None] * np.exp(
+            np.outer(errors / sd, [-reach, reach])
+        ), "Wald, on the log scale"
+
+
+def _fit_of(estimate: Estimate) -> "MixedFit":
+    if not (estimate.random and estimate.random.fit):
+        raise UnavailableError(
+            "Every row is predicted perfectly, so the random effects have no likelihood. Remove or "
+            "merge the columns that `separation.status` marks."
+        )
+    return estimate.random.fit
+
+
+def refit_without(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]:
+    """Fit again without these model columns. Return the solution, and its number of parameters."""
+    problem, fit = estimate.mapping.problem, _fit_of(estimate)
+    columns = np.delete(problem.layout.positions, dropped)
+    if estimate.aliased or estimate.limit or estimate.mapping.layout.extras is not None:
+        reduced = fit_with_groups(problem, columns, fit.points, Stopping())
+        return reduced.solution, reduced.rank
+    fit = fit.refit(np.sort(columns))
+    solution = Solution(fit.parameters, fit.loss, fit.loss, fit.converged, 0.0)
+    return solution, estimate.rank - len(dropped)
+
+
+class MarginalProfiler:
+    """The profile of a finite coefficient, over the other coefficients and the variances."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self._fit, self._free = _fit_of(estimate), estimate.objective.free
+        self._functionals = estimate.mapping.report(np.diag(estimate.objective.is_free)).T
+
+    def _deviance(self, place: int, value: float) -> float:
+        loss = self._fit.constrained_loss(self._functionals[place], value)
+        return 2 * max(loss - self._fit.loss, 0.0)
+
+    def interval(self, quantile: float, place: int) -> tuple[float, float]:
+        weights = self._functionals[place][self._free]
+        reach = quantile * math.sqrt(weights @ self._fit.covariance @ weights)
+        return self._limit(quantile, place, -reach), self._limit(quantile, place, reach)
+
+    def _limit(self, quantile: float, place: int, reach: float) -> float:
+        from scipy.optimize import brentq
+
+        centre, known = float(self._functionals[place] @ self._fit.parameters), {0.0: -quantile}
+
+        def excess(steps: float) -> float:
+            if steps not in known:
+                known[steps] = math.sqrt(self._deviance(place, centre + steps * reach)) - quantile
+            return known[steps]
+
+        near, far = 0.0, 1.0
+        for _ in range(MOST_DOUBLINGS):
+            if excess(far) > 0:
+                return centre + reach * float(brentq(excess, near, far, xtol=1e-5))
+            near, far = far, 2 * far - 0.9  # the first step past the Wald limit is short
+        return math.copysign(math.inf, reach)
+
+    def p_value(self, place: int) -> float:
+        return float(chdtrc(1, self._deviance(place, 0.0)))
+
+
+def added_variances(small: Problem, large: Problem) -> int | None:
+    """Count the variances that `large` adds to `small`; None if it lacks one of its parameters."""
+    for ours in small.groupings:
+        if not any(
+            ours.correlated_pairs <= theirs.correlated_pairs and ours.has_same_groups(theirs)
+            for theirs in large.groupings
+        ):
+            return None
+    fewer, more = (sum(len(g.slopes.names) for g in one.groupings) for one in (small, large))
+    return more - fewer
+
+
+def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
+    """The p-value where `added` variances are zero under the hypothesis, and a note on it.
+
+    For one, the statistic is an even mixture of chi-squared on ``df - 1`` and ``df`` (Stram and
+    Lee, 1994). For more, that mixture bounds the p-value from above (Kodde and Palm, 1986).
+    """
+    fewer = chdtrc(df - 1, lr) if df > 1 else float(lr == 0)
+    return float(fewer + chdtrc(df, lr)) / 2, (
+        "A variance cannot be negative, so a test that adds one takes its p from an even mixture "
+        "of chi-squared on df and on df - 1."
+        + " With several added at once, that p errs on the large side."
+        * (added > 1)
+    )
+
+
+def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Facts], list[str]]:
+    """Return facts whose log-likelihoods are approximated alike, and notes on them."""
+    facts, notes = [fitted.facts for fitted in fits], []
+    points = {
+        place: random.points
+        for place, fitted in enumerate(fits)
+        if (random := fitted.predictor.random) and random.using("average").active
+    }
+    if 1 not in points.values():
+        return facts, notes
+    for place in (place for place, count in points.items() if count > 1):
+        problem = estimates[place].mapping.problem
+        again = fit_with_groups(problem, problem.layout.positions, 1, Stopping()).solution
+        if not again.converged:
+            raise UnavailableError(
+                f"Model {place + 1} has no fit by the Laplace approximation, which another uses, "
+                "so their likelihoods cannot be compared."
+            )
+        facts[place] = replace(facts[place], loglik=problem.constant - again.loss)
+        notes.append(
+            f"Model {place + 1} is shown as refitted by the Laplace approximation, which another "
+            "uses: likelihoods can be compared only if they are approximated alike."
+        )
+    return facts, notes
+
+
+@dataclass(frozen=True)
+class RowLinks:
+    """Rows' log-odds with their random effects, and what the delta method needs of them."""
+
+    log_odds: Floats
+    by_score: Floats
+    by_entry: Floats  # rows x the entries of the covariance matrices
+    own_variance: Floats  # that of the log-odds, due to known groups' effects
+
+    @classmethod
+    def of(
+        cls, random: RandomEffects, fixed: Floats, frame: pd.DataFrame, unseen: str
+    ) -> "RowLinks":
+        with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
+            shift, variance, own, products = random.row_effects(frame, unseen, errors=True)
+            moves = (fixed + shift + move for move in (-STEP, 0.0, STEP))
+            down, centre, up = (averaged_log_odds(scores, variance) for scores in moves)
+            slope, bend = (up - down) / (2 * STEP), (up - 2 * centre + down) / STEP**2
+            # The probability's derivative by the variance is half of its second by the score.
+            by_variance = (bend + (1 - 2 * expit(centre)) * slope**2) / 2
+            return cls(centre, slope, by_variance[:, None] * products, slope**2 * own)
+
+    def errors(self, random: RandomEffects, rows: slice, spreads: Floats, root: Floats) -> Floats:
+        """`spreads` are these rows' columns times `root`, that of the coefficients' covariance."""
+        joint = self.by_entry[rows] @ random.joint_root(root)[len(root) :]
+        joint[:, : root.shape[1]] += self.by_score[rows, None] * spreads
+        return np.asarray(np.sqrt(np.square(joint).sum(axis=1) + self.own_variance[rows]))
+
+    def notes(self) -> Iterator[str]:
+        if (self.own_variance > 0).any():
+            yield CONSERVATIVE

@@ -1,0 +1,186 @@
+"""The random part of a problem: each grouping of the rows, checked to be estimable."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError
+from logitkit.formula import Encoder, Formula
+from logitkit.formula.groups import Groups, Slopes, lies_within
+from logitkit.limits import RANDOM_COLUMNS
+from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import DECLARED, Options
+from logitkit.text import in_formula, option, preview
+
+# Any other option is refused beside random effects, so that a new one cannot be ignored silently.
+COMPATIBLE = {
+    *("family", "event", "reference", "order", "weights", "offset", "trials", "missing"),
+    *("intercept", "quadrature", "tol", "max_iter", "threads", "progress"),
+}
+# Groups say nothing of a combination of variance parameters that has less than this share of the
+# information in each, which is the size of rounding error.
+UNIDENTIFIED = 1e-11
+# With fewer groups, a variance is poorly estimated and Wald intervals are too narrow.
+FEW_GROUPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """One way of dividing the training rows into groups, with the columns that vary by group."""
+
+    name: str
+    groups: Groups
+    slopes: Slopes
+    codes: Integers
+    columns: Floats | None  # None for an intercept alone
+
+    @property
+    def count(self) -> int:
+        return len(self.groups.cells)
+
+    def has_same_groups(self, other: "Grouping") -> bool:
+        return self.count == other.count and lies_within(self.codes, other.codes)
+
+    @cached_property
+    def correlated_pairs(self) -> set[frozenset[str]]:
+        """Name each variance parameter by its column, or by its two columns."""
+        named = list(zip(self.slopes.names, self.slopes.sets, strict=True))
+        return {frozenset([a, b]) for a, ours in named for b, theirs in named if ours == theirs}
+
+
+def require_compatible(data: Data) -> None:
+    """Refuse, before anything is read, what cannot go with random effects."""
+    options = data.options
+    if data.chunks.kept is None:
+        raise DataError(
+            "Random effects need all the rows of a group together, so they cannot be streamed or "
+            "run on Dask. Read the data into memory, or drop the random terms and pass "
+            f"{option('cluster')}."
+        )
+    if options.penalty is not None:
+        raise DataError(
+            "Random effects are fitted by maximum likelihood, so they cannot go with a penalty, "
+            "`fit_path` or `cross_validate`. Leave out the penalty or the random terms. To "
+            "cross-validate this model by group, fit it and call validate('cv')."
+        )
+    for one in fields(Options):
+        given = getattr(options, one.name)
+        is_usual = given is one.default or (one.name == "cov" and given == "model")
+        if one.name in DECLARED.keys() - COMPATIBLE and not is_usual:
+            why = " They already allow for the groups." * (one.name in ("cluster", "cov", "strata"))
+            raise DataError(
+                f"{option(one.name)} cannot go with random effects.{why} Leave out either it or "
+                "the terms with a |."
+            )
+
+
+def learn_groupings(
+    rows: Observations, options: Options, learn: Callable[[Formula], Encoder]
+) -> list[Grouping]:
+    assert rows.formula is not None
+    frame, groupings = rows.features, []
+    for name, variables, parts in rows.formula.random:
+        slopes = Slopes(
+            [learn(formula) for formula, _ in parts], [is_correlated for _, is_correlated in parts]
+        )
+        if len(names := slopes.names) > RANDOM_COLUMNS:
+            raise DataError(
+                f"{len(names):,} coefficients would vary by {name!r}, and the limit is "
+                f"{RANDOM_COLUMNS}. For a category with many levels, write a term such as "
+                f"(1 | {in_formula(variables[0])}:category) in place of its slopes."
+            )
+        if repeated := [one for one in dict.fromkeys(names) if names.count(one) > 1]:
+            raise DataError(
+                f"{preview(repeated)} varies by {name!r} in two terms. Each term has an intercept "
+                "unless it starts with 0, as in (1 | g) + (0 + x | g)."
+            )
+        columns = None if names == ["Intercept"] else slopes.matrix(frame, strict=True)
+        groups, codes = Groups.learn(frame, variables)
+        groupings.append(Grouping(name, groups, slopes, codes, columns))
+        _require_estimable(groupings[-1], rows.frequencies())
+    for first, second in combinations(groupings, 2):
+        if first.correlated_pairs & second.correlated_pairs and first.has_same_groups(second):
+            raise DataError(
+                f"{first.name!r} and {second.name!r} divide the rows into the same groups, so "
+                "their variances cannot be told apart. Keep one of them."
+            )
+    if (options.quadrature or 1) > 1 and not has_one_intercept(groupings):
+        raise DataError(
+            "Quadrature is for one random intercept. With slopes or several groupings, leave out "
+            f"{option('quadrature')}, and the Laplace approximation is used."
+        )
+    return groupings
+
+
+def has_one_intercept(groupings: list[Grouping]) -> bool:
+    return len(groupings) == 1 and groupings[0].columns is None
+
+
+def _require_estimable(grouping: Grouping, frequencies: Floats | None) -> None:
+    name, count = grouping.name, grouping.count
+    if count < 2:
+        raise DataError(
+            f"{name!r} has only one group in the rows that count, and a variance between groups "
+            f"needs several: {FEW_GROUPS} or more to be of use. Drop its random term."
+        )
+    if count == len(grouping.codes) and (frequencies is None or frequencies.max() <= 1):
+        raise DataError(
+            f"Each of the {count:,} groups of {name!r} has one row, so differences between groups "
+            "cannot be told from chance. Drop its random term, or name a column whose labels "
+            "repeat."
+        )
+    if grouping.columns is not None and not _is_identified(grouping, grouping.columns):
+        raise DataError(
+            f"The variances and correlations of {preview(grouping.slopes.names)} by {name!r} "
+            "cannot be told apart. That happens if a slope's column is constant within every "
+            "group, or repeats another. Keep only slopes that vary within groups."
+        )
+
+
+def _is_identified(grouping: Grouping, columns: Floats) -> bool:
+    """Whether the groups' covariance matrices ``Z S Z'`` determine every free entry of ``S``.
+
+    They do if the Gram matrix of their derivatives, ``sum(trace(E_k Z'Z E_l Z'Z))``, is regular.
+    """
+    sets, width = np.array(grouping.slopes.sets), columns.shape[1]
+    if not (sizes := np.abs(columns).max(axis=0)).all():
+        return False
+    # Correlated columns may be recombined freely, and centring them keeps the test's digits.
+    is_ones = np.array(grouping.slopes.names) == "Intercept"
+    columns = (columns - columns.mean(axis=0) * (np.isin(sets, sets[is_ones]) & ~is_ones)) / sizes
+    grams = np.empty((grouping.count, width, width))
+    for i, j in zip(*np.tril_indices(width), strict=True):
+        grams[:, i, j] = grams[:, j, i] = np.bincount(grouping.codes, columns[:, i] * columns[:, j])
+    flat = grams.reshape(len(grams), -1)
+    products = (flat.T @ flat).reshape((width,) * 4)
+    i, j = np.nonzero(np.tril(sets[:, None] == sets))
+    gram = products[i[:, None], i, j[:, None], j] + products[i[:, None], j, j[:, None], i]
+    if not (lengths := np.sqrt(gram.diagonal())).all():
+        return False
+    return bool(np.linalg.eigvalsh(gram / np.outer(lengths, lengths))[0] > UNIDENTIFIED)
+
+
+def grouping_cautions(groupings: list[Grouping]) -> Iterator[str]:
+    for grouping in groupings:
+        yield from (text for encoder in grouping.slopes.encoders for text in encoder.cautions)
+        if grouping.count < FEW_GROUPS:
+            yield (
+                f"{grouping.name!r} has only {grouping.count} groups, too few to estimate their "
+                "variance well, so intervals may be too narrow. With fewer than "
+                f"{FEW_GROUPS}, prefer a coefficient for each, as in + "
+                f"{':'.join(f'C({in_formula(one)})' for one in grouping.groups.variables)}."
+            )
+
+
+def outermost(groupings: list[Grouping]) -> int:
+    """The first grouping or, if it is nested in others, the coarsest of them."""
+    first = groupings[0]
+    around = [
+        k for k, one in enumerate(groupings) if one is first or lies_within(first.codes, one.codes)
+    ]
+    return min(around, key=lambda k: groupings[k].count)
