@@ -79,11 +79,23 @@ class Plots:
         """Each row's residual against its leverage, with the three most influential named."""
         return draw_influence(influence_table(self._model("influence")), ax)
 
+    def imputations(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The mean of a variable's imputed values at each iteration of each chain.
+
+        Chains that have settled cross each other and show no trend. Without `variable`, the
+        figure has a panel for each of the 12 with the most gaps, and the first is returned.
+        """
+        from logitkit.display.chains import draw_imputations
+
+        return draw_imputations(self._model("imputations"), variable, ax)
+
     def cost(self, *, label: str | None = None, ax: Axes | None = None) -> Axes:
         """The cost at each iteration; for a perceptron, the mistakes in each epoch.
 
         `label` names the curve in the legend, so that several fits can share one `ax`.
         """
+        if self._fitted and self._fitted.facts.imputation:
+            raise UnavailableError("A pooled model is many fits, so it has no one cost curve.")
         history = self._classifier.history
         column = "mistakes" if "mistakes" in history else "cost"
         if column not in history or not len(history):

@@ -166,6 +166,7 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
         lines.append((option.capitalize(), (column or "given") + total))
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
+    lines += facts.imputation.describe() if facts.imputation else []
     lines.append(("Penalty", facts.penalty))
     if fitted.cov_type.is_robust:
         count = fitted.known_covariance and fitted.known_covariance.clusters

@@ -246,6 +246,7 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
         predictor=replace(predictor, coef=coef),
         facts=replace(facts, event_rate=own_rate, notes=[*facts.notes, note]),
         _training=None,
+        imputations=None,
         cache=cache,
         distributions=found,
     )

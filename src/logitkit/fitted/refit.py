@@ -1,8 +1,9 @@
 """Fit other terms to the rows of a model, with all its options."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from logitkit.design.design import as_dense
 from logitkit.design.device import DeviceMatrix
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.imputations import Imputations
 from logitkit.formula import parse
 from logitkit.formula.expression import Factor
 from logitkit.formula.factors import QUOTED
@@ -41,9 +43,22 @@ def refit(fitted: Fitted, terms: Sequence[str], what: str) -> Fitted:
     The rows are those that the model used, even if fewer terms would leave more of them complete.
     So a spline gets the same knots, and a category the same levels. No warning is given.
     """
-    rows = fitted.require_rows(what)
-    options = fitted.require_training(what, reads_rows=False).options
-    return fit_data(Data.of(with_terms(fitted, rows, terms), replace(options, intercept=True)))
+    return refit_rows(fitted, lambda rows: with_terms(fitted, rows, terms), what, intercept=True)
+
+
+def refit_rows(
+    fitted: Fitted, change: Callable[[Observations], Observations], what: str, **options: Any
+) -> Fitted:
+    """Fit the model's rows after a `change`, such as of the formula, and with any other `options`.
+
+    For a pooled model, each completed table is changed and fitted, and the fits are pooled.
+    """
+    settings = replace(fitted.require_options(what), **options)
+    if (imputations := fitted.imputations) is None:
+        return fit_data(Data.of(change(fitted.require_rows(what)), settings))
+    from logitkit.fitted.pooled import fit_tables
+
+    return fit_tables(Imputations(imputations.m, lambda k: change(imputations.table(k)), settings))
 
 
 def with_terms(fitted: Fitted, rows: Observations, terms: Sequence[str]) -> Observations:

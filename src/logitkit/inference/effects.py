@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.design.layout import Columns
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import quantile, quantiles
+from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
@@ -62,6 +64,29 @@ NO_FINITE_SLOPE = (
 )
 
 
+class Estimates(NamedTuple):
+    """Functions of a fit's coefficients, with their delta-method errors."""
+
+    values: Floats
+    errors: Floats
+    df: Floats | float
+    notes: list[str | None]
+
+    @classmethod
+    def of(cls, fitted: Fitted, values: Floats, gradients: Floats, notes: list[Any]) -> "Estimates":
+        errors = np.linalg.norm(gradients @ fitted.covariance().require_root(), axis=-1)
+        return cls(values, errors, fitted.covariance().df_of(gradients), notes)
+
+
+def pooled(fitted: Fitted, each: list[Estimates]) -> Estimates:
+    """Combine the estimates of a model's `members`: by Rubin's rules, if there are several."""
+    if len(each) == 1:
+        return each[0]
+    values, errors, df, notes = zip(*each, strict=True)
+    complete = np.minimum(sum(df) / len(df), fitted.covariance().df)
+    return Estimates(*pool_scalars(np.array(values), np.array(errors), complete), [*chain(*notes)])
+
+
 @dataclass
 class _Rows:
     """A run of training rows, with the model's columns and both parts of their scores."""
@@ -107,6 +132,7 @@ class _Scenarios:
         require_probabilities(fitted, what)
         training = fitted.require_training(what)
         observations = rows_of(fitted, training, what)
+        self.fitted = fitted
         self.predictor = predictor = fitted.predictor
         self._encoder, self.variables = predictor.encoder, predictor.variables
         self._features: Any = observations.features
@@ -331,7 +357,8 @@ class _Slope:
 def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd.DataFrame:
     """The mean probability with `variable` set to each of `values` in every training row."""
     quantile(level)
-    scenarios = _Scenarios(fitted, "`effect`")
+    members = iter(fitted.members())
+    scenarios = _Scenarios(next(members), "`effect`")
     if variable not in scenarios.variables:
         close = closest(str(variable), scenarios.variables)
         hint = f"Did you mean {close!r}?" if close else f"Use {preview(scenarios.variables, 12)}."
@@ -342,20 +369,28 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
         raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
     if fitted.predictor.encoder is None:
         values = as_numbers("`values`", np.array(values)).tolist()
+    each = chain([scenarios], (_Scenarios(member, "`effect`") for member in members))
+    curves = [_curve(one, variable, values) for one in each]
+    means = np.mean([means for means, _ in curves], axis=0)
+    _, errors, df, notes = pooled(fitted, [found for _, found in curves])
+    reach = quantiles(level, df) * errors
+    columns = probability_columns(fitted, means, *log_odds(fitted.predictor, means, reach))
+    repeated = [value for value in values for _ in fitted.family.shown_classes]
+    notes += probability_cautions(fitted, level)
+    return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
+
+
+def _curve(scenarios: _Scenarios, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
+    """The mean probabilities of all the classes, and those of the shown ones with their errors."""
+    fitted = scenarios.fitted
     scenarios.average([curve := _Means(scenarios, variable, values)])
     not_estimable = NOT_ESTIMABLE.format(repr(variable))
     if list(curve.notes.values()).count(not_estimable) == len(values):
         raise UnavailableError(not_estimable)
-    reach = np.full(curve.gradients.shape[:2], np.nan)
-    if not scenarios.why_no_errors:
-        errors = np.linalg.norm(curve.gradients @ fitted.covariance().require_root(), axis=-1)
-        reach = quantiles(level, fitted.covariance().df_of(curve.gradients)) * errors
-    columns = probability_columns(
-        fitted, curve.means, *log_odds(fitted.predictor, curve.means, reach)
-    )
-    repeated = [value for value in values for _ in fitted.family.shown_classes]
-    notes = [scenarios.why_no_errors, *curve.notes.values(), *probability_cautions(fitted, level)]
-    return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
+    shown, notes = curve.means[:, fitted.family.shown_classes], [*curve.notes.values()]
+    if reason := scenarios.why_no_errors:
+        return curve.means, Estimates(shown, shown + np.nan, np.inf, [reason, *notes])
+    return curve.means, Estimates.of(fitted, shown, curve.gradients, notes)
 
 
 def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
@@ -369,9 +404,16 @@ def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
 def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
     """Average marginal effects: a slope for a number, and a change for a level or a boolean."""
     quantile(level)
+    found = [_marginal_effects(member, discrete) for member in fitted.members()]
+    estimates, errors, df, notes = pooled(fitted, [effects for _, effects in found])
+    table = wald_frame(fitted, estimates, errors, df, level, found[0][0])
+    return with_notes(table, [*notes, *probability_cautions(fitted, level)])
+
+
+def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", Estimates]:
     scenarios, family = _Scenarios(fitted, "`marginal_effects`"), fitted.family
     refuse(scenarios.why_no_errors)
-    root, plain = fitted.covariance().require_root(), _plain_columns(fitted)
+    plain = _plain_columns(fitted)
     parts: list[_Means | _Slope] = []
     names: list[str] = []
     for variable in scenarios.variables:
@@ -396,13 +438,12 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
     gradients = np.array([gradient for _, gradient in effects]).reshape(
         -1, *scenarios.gradient_shape
     )
-    gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), len(root))
-    errors, df = np.linalg.norm(gradients @ root, axis=1), fitted.covariance().df_of(gradients)
+    gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), len(fitted.estimates))
+    notes = [note for part in parts for note in part.notes.values()]
+    found = Estimates.of(fitted, estimates, gradients, notes)
     if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
-        errors[errors == 0] = np.nan
+        found.errors[found.errors == 0] = np.nan
     index: pd.Index[Any] = pd.Index(names)
     if not family.is_two_class:
         index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
-    notes = [note for part in parts for note in part.notes.values()]
-    table = wald_frame(fitted, estimates, errors, df, level, index)
-    return with_notes(table, [*notes, *probability_cautions(fitted, level)])
+    return index, found

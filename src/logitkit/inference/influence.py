@@ -130,6 +130,11 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             f"{fitted.estimator.penalty_noun}. Refit without `penalty`."
         )
     require_overlap(fitted, "`vif`")
+    if fitted.facts.imputation:  # whose covariance also holds the uncertainty of the imputed values
+        fitted.require_options("`vif` of a pooled model")
+        tables = [inflation_factors(member) for member in fitted.members()]
+        tables[0]["gvif"] = np.mean([table["gvif"] for table in tables], axis=0)
+        return with_notes(tables[0], [*tables[0].attrs["notes"], "Means over the imputations."])
     refuse(fitted.why_no_errors())
     if not fitted.cov_type.is_robust:
         root = fitted.covariance().require_root()
