@@ -66,7 +66,7 @@ def model_as_json(model: "Model") -> str:
     separation, facts = model.separation, model._fitted.facts
     result = {"coef": model.coef, "se": errors}
     names = ["loglik", "nobs", "family", "classes", "event", "cutpoints", "aliased", "converged"]
-    names += ["deviance", "null_deviance", "aic", "bic"]
+    names += ["deviance", "null_deviance", "aic", "bic"] + ["correlation"] * bool(facts.correlation)
     for name in names:
         try:
             result[name] = getattr(model, name)

@@ -160,6 +160,8 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in facts.dropped.items())
     dropped = f"dropped {reasons}" if reasons else "none dropped"
     lines.append(("Rows", f"{facts.nobs:,} used, {dropped}"))
+    if facts.correlation:
+        lines.append(("Correlation", facts.correlation.describe(facts.columns)))
     lines += facts.survey.describe() if facts.survey else []
     for option, column in facts.columns.items():
         total = f" (sum {facts.sum_weights:,.10g})" if option == "weights" else ""

@@ -6,6 +6,7 @@ from logitkit.estimators.bounded import BoundedLikelihood
 from logitkit.estimators.descent import estimate_by_descent
 from logitkit.estimators.estimator import Estimate, Estimator, stopping
 from logitkit.estimators.firth import FirthEstimator
+from logitkit.estimators.gee import EstimatingEquations
 from logitkit.estimators.group_lasso import GroupLassoEstimator
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood
 from logitkit.estimators.priors import PosteriorMode
@@ -22,6 +23,7 @@ ESTIMATORS: dict[str, Estimator] = {
     kind.name: kind()
     for kind in (
         MixedLikelihood,
+        EstimatingEquations,
         FirthEstimator,
         PosteriorMode,
         GroupLassoEstimator,

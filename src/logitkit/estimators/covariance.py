@@ -1,22 +1,32 @@
 """The covariance of the estimates, and the ways to compute one: model-based or sandwich."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
+from logitkit.estimators.bias_reduction import (
+    ClusterMoments,
+    CompactMoments,
+    bias_reduced,
+    wishart_df,
+)
 from logitkit.estimators.estimator import Estimate, Estimator
+from logitkit.estimators.gee import Solved
 from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat, weighted_row_meat
 from logitkit.estimators.survey import design_meat, residual_df
 from logitkit.lazy import special
 from logitkit.solve.curvature import Cholesky
+from logitkit.text import plural
 from logitkit.threads import linalg, parallel
 
 # With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
 FEW_CLUSTERS = 30
+# With fewer degrees of freedom, Satterthwaite's approximation may reject too often (Tipton, 2015).
+FEW_DF = 4
 # A cluster's residuals sum to zero if a coefficient is fitted to it alone, so the sandwich misses
 # its variance. Real correlation within clusters seldom lowers a variance to this share.
 LEAST_VARIANCE_RATIO = 0.1
@@ -98,6 +108,62 @@ class Covariance:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Satterthwaite(Covariance):
+    """A CR2 covariance: t with Satterthwaite's df, and Hotelling's T-squared for joint tests."""
+
+    has_varying_df: ClassVar[bool] = True
+
+    basis: Floats | None  # from the whitened parameters of `moments` to the reported numbers
+    moments: CompactMoments | ClusterMoments | None  # a file keeps them only for a small model
+    own_df: Floats  # of each reported number
+
+    def _whitened(self, contrasts: Floats) -> tuple[Floats, CompactMoments | ClusterMoments]:
+        if self.basis is None or self.moments is None:
+            raise UnavailableError(
+                "A model this large is saved with the CR2 degrees of freedom of its coefficients, "
+                "but not those of their combinations. Fit it again."
+            )
+        return contrasts @ self.basis, self.moments
+
+    def df_of(self, contrasts: Floats) -> Floats:
+        rows, moments = self._whitened(contrasts.reshape(-1, contrasts.shape[-1]))
+        with np.errstate(all="ignore"):
+            rows = rows / np.abs(rows).max(axis=1, keepdims=True)
+            expected = ((rows @ moments.expected) * rows).sum(axis=1)
+            df = wishart_df(moments, (rows / np.sqrt(expected)[:, None])[:, None])
+        # The sandwich says nothing of a contrast that one cluster determines all alone.
+        return np.where(expected > SMALLEST_EIGENVALUE, np.maximum(df, 1.0), np.nan).reshape(
+            contrasts.shape[:-1]
+        )
+
+    def coefficient_df(self) -> Floats:
+        return self.own_df
+
+    def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
+        """The test of Pustejovsky and Tipton (2018), which clubSandwich calls HTZ."""
+        (rows, moments), count = self._whitened(contrasts), len(contrasts)
+        rows = np.linalg.qr(rows.T)[0].T
+        sizes, axes = np.linalg.eigh(rows @ moments.expected @ rows.T)
+        df = 0.0
+        if sizes[0] > SMALLEST_EIGENVALUE:
+            df = float(wishart_df(moments, ((axes / np.sqrt(sizes)).T @ rows)[None])[0])
+        if df <= count - 1:
+            raise UnavailableError(
+                f"Too few clusters bear on these {count} contrasts to test them together. Test "
+                "fewer at once."
+            )
+        return FTest.of(count, chi2 / count * (df - count + 1) / df, df - count + 1)
+
+    def caution(self, level: float = 0.95) -> str | None:
+        if not (few := int((self.own_df < FEW_DF).sum())):
+            return None
+        return (
+            f"So few clusters bear on {plural(few, 'coefficient')} that there are under {FEW_DF} "
+            "degrees of freedom. Even with CR2, those intervals and p-values are only rough."
+        )
+
+
 def quantile(level: float, df: float = math.inf) -> float:
     """How many standard errors an interval at `level` reaches to each side."""
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
@@ -143,10 +209,8 @@ class CovarianceType:
                 if self.is_robust and root.size:
                     meat, clusters = self.meat(estimate, root)
                     roots[-1] = plain @ _square_root(meat)
-                # Weights that are small on average inflate the model-based errors alone.
-                least = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
                 if self.is_robust:
-                    understated.append((roots[-1] ** 2).sum(1) < least * (plain**2).sum(1))
+                    understated.append(_is_understated(estimate, roots[-1], plain))
         root = roots[0] if len(roots) == 1 else linalg().block_diag(*roots)
         marks = np.concatenate(understated) if clusters else None
         errors = np.sqrt((root * root).sum(axis=1))
@@ -179,7 +243,35 @@ class ClusterRobust(CovarianceType):
     name, title, is_robust = "cluster", "cluster-robust", True
 
     def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
+        if isinstance(estimate, Solved):
+            return estimate.sandwich_meat(root)
         return cluster_meat(estimate, root)
+
+
+class CR2(CovarianceType):
+    name, title, is_robust = "CR2", "cluster-robust CR2", True
+    prefers_wald = True
+
+    def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
+        (estimate,) = estimates
+        with parallel(estimate.mapping.problem.options.threads):
+            whitening = parameter_root(estimator, estimate)
+            plain = estimate.mapping.report(whitening.T).T
+            if not whitening.size:  # the classes are completely separated
+                return Covariance(np.zeros(len(plain)), plain)
+            meat, moments = bias_reduced(estimate, whitening)
+            root, clusters = plain @ _square_root(meat), len(moments.own)
+            covariance = Satterthwaite(
+                np.linalg.norm(root, axis=1),
+                root,
+                clusters,
+                is_understated=_is_understated(estimate, root, plain),
+                basis=plain,
+                # Summed over many clusters, they give the df of each prediction more quickly.
+                moments=(4 * clusters > len(meat) ** 2 and moments.compact()) or moments,
+                own_df=np.empty(0),
+            )
+            return replace(covariance, own_df=covariance.df_of(np.eye(len(plain))))
 
 
 class DesignBased(CovarianceType):
@@ -218,13 +310,21 @@ class DesignBased(CovarianceType):
         return Covariance(errors, root, None, df, marks, notes=tuple(filter(None, said)))
 
 
+def _is_understated(estimate: Estimate, robust: Floats, plain: Floats) -> Mask:
+    """Compare the variances from two roots: a sandwich's, and the model-based one."""
+    problem = estimate.mapping.problem
+    # Weights that are small on average inflate the model-based errors alone.
+    least = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
+    return np.asarray((robust**2).sum(axis=1) < least * (plain**2).sum(axis=1))
+
+
 def _square_root(meat: Floats) -> Floats:
     variances, axes = np.linalg.eigh(meat)
     return np.asarray(axes * np.sqrt(np.maximum(variances, 0.0)))
 
 
 COVARIANCE_TYPES = {
-    kind.name: kind() for kind in (CovarianceType, HC0, HC1, HC3, ClusterRobust, DesignBased)
+    kind.name: kind() for kind in (CovarianceType, HC0, HC1, HC3, ClusterRobust, CR2, DesignBased)
 }
 
 

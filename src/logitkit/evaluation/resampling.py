@@ -81,10 +81,13 @@ def _take(whole: Any, rows: Integers) -> Any:
 
 
 def bootstrap_samples(
-    rows: Observations, family: Family, count: int, seed: int
+    rows: Observations, family: Family, count: int, seed: int, keeps_counts: bool = False
 ) -> Iterator[Observations]:
-    """Draw clusters or a survey's units, else individuals if the weights count them, else rows."""
-    rng, rows = np.random.default_rng(seed), _ungrouped(rows, family)
+    """Draw clusters or a survey's units, else individuals if the weights count them, else rows.
+
+    With `keeps_counts`, a row of grouped counts stays one row.
+    """
+    rng, rows = np.random.default_rng(seed), rows if keeps_counts else _ungrouped(rows, family)
     if rows.survey and rows.cluster is None:
         for _ in range(count):
             yield _reweighted(rows, rows.weights * rows.survey.bootstrap(rng))
@@ -98,7 +101,12 @@ def bootstrap_samples(
             continue
         draws = np.bincount(rng.integers(size, size=size), minlength=size)
         if frequencies is None:
-            yield rows.take(np.repeat(np.arange(rows.rows), draws[units]))
+            places = np.repeat(np.arange(rows.rows), draws[units])
+            sample = rows.take(places)
+            if rows.cluster is not None:  # each draw of a cluster is a cluster of its own
+                copies = np.arange(len(places)) - np.searchsorted(places, places)
+                sample = replace(sample, cluster=units[places] + size * copies)
+            yield sample
         else:
             yield _reweighted(rows, np.add.reduceat(draws, frequencies.cumsum() - frequencies))
 

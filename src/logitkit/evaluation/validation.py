@@ -70,6 +70,13 @@ def validate(
     require_count("resamples", resamples, 2)
     require_count("seed", seed, 0)
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
+    is_gee = fitted.facts.correlation is not None
+    if (
+        is_gee
+        and groups is not None
+        and not (isinstance(groups, str) and groups == fitted.facts.columns["cluster"])
+    ):
+        raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
     if groups is not None:  # like clusters, these name rows that stay together
         rows = with_clusters(fitted, rows, "groups", groups)
     model, family, request = fitted.predictor, fitted.family, Request(unseen="baseline")
@@ -77,7 +84,9 @@ def validate(
     options = replace(options, family=family.name, progress=False)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
     if method == "bootstrap":
-        pairs = ((sample, rows) for sample in bootstrap_samples(rows, family, resamples, seed))
+        pairs = (
+            (sample, rows) for sample in bootstrap_samples(rows, family, resamples, seed, is_gee)
+        )
     else:
         pairs = make_folds(rows, family, resamples, None, seed)[1]
 

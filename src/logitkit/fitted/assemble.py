@@ -8,6 +8,7 @@ from logitkit.arrays import Floats
 from logitkit.estimators import estimate, estimator_for
 from logitkit.estimators.diagnosis import diagnose
 from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.gee import working_correlation
 from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.predictor import Predictor
@@ -82,6 +83,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
+        correlation=working_correlation(options, estimates[0]),
         survey=problem.survey.facts if problem.survey else None,
     )
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)

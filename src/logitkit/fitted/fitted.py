@@ -14,6 +14,7 @@ from logitkit.errors import Notice, UnavailableError, warn
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
 from logitkit.estimators.estimator import Estimator
+from logitkit.estimators.gee import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
 from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
@@ -58,6 +59,7 @@ class Facts:
     class_weighted: bool = False
     labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
     survey: SurveyFacts | None = None
+    correlation: WorkingCorrelation | None = None  # of a GEE
     event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
     imputation: ImputationFacts | None = None  # for a pooled model
 
@@ -214,7 +216,7 @@ class Fitted:
             ):
                 training.verify()
             self.known_covariance = self.cov_type.compute(self.estimator, training.estimates)
-            if caution := self.known_covariance.caution():
+            if caution := self.covariance_caution():
                 warn(caution)
             for note in self.known_covariance.notes:
                 self.facts.notes.append(note)
@@ -232,7 +234,11 @@ class Fitted:
         return self.known_covariance
 
     def covariance_caution(self, level: float = 0.95) -> str | None:
-        return self.known_covariance.caution(level) if self.known_covariance else None
+        caution = self.known_covariance.caution(level) if self.known_covariance else None
+        has_remedy = self.family.has_threshold and not self.facts.class_weighted
+        if caution and has_remedy and self.facts.covariance == "cluster":
+            return f"{caution} Refit with {option('cov', 'CR2')}, which corrects both."
+        return caution
 
     def standard_errors(self) -> Floats:
         """One per reported number; NaN where the estimate is not finite."""

@@ -16,7 +16,9 @@ from msgspec.structs import asdict
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
-from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance
+from logitkit.estimators.bias_reduction import CompactMoments
+from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, Satterthwaite
+from logitkit.estimators.gee import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.families import FAMILIES
@@ -29,6 +31,7 @@ from logitkit.fitted.random_effects_json import SavedRandom, to_saved
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
 from logitkit.limits import MODEL_FILE_BYTES
+from logitkit.problem.options import CORRELATIONS
 from logitkit.problem.survey import LONELY_PSU, PER_ROW, SurveyFacts
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 from logitkit.tables.atomic import replacing
@@ -84,6 +87,59 @@ class SavedSurvey(Struct):
         return SurveyFacts(**asdict(self))
 
 
+class SavedCorrelation(Struct):
+    structure: str
+    value: Annotated[float, Meta(ge=-1, le=1)] | None
+    scale: Annotated[float, Meta(gt=0, lt=1e308)] | None
+
+    def restored(self) -> WorkingCorrelation:
+        expect("facts", self.structure in CORRELATIONS)
+        expect("facts", self.value is None or self.scale is not None)
+        return WorkingCorrelation(**asdict(self))
+
+
+class SavedSatterthwaite(Struct):
+    """Sums over the clusters, which hold nothing of any one. Matrices are flat."""
+
+    df: list[Annotated[float, Meta(gt=0, lt=1e308)] | None]
+    basis: list[Finite] | None = None
+    expected: list[Finite] = []  # upper triangles, by rows
+    form: list[Finite] = []
+
+    @classmethod
+    def of(cls, covariance: Covariance | None) -> "SavedSatterthwaite | None":
+        if not isinstance(covariance, Satterthwaite):
+            return None
+        df = [value if math.isfinite(value) else None for value in covariance.own_df.tolist()]
+        moments = covariance.moments and covariance.moments.compact()
+        if moments is None or covariance.basis is None:
+            return cls(df)
+        expected, form = (
+            matrix[np.triu_indices_from(matrix)].tolist()
+            for matrix in (moments.expected, moments.form)
+        )
+        return cls(df, covariance.basis.ravel().tolist(), expected, form)
+
+    def restored(self, plain: Covariance) -> Satterthwaite:
+        size, basis, moments = len(plain.errors), None, None
+        expect("satterthwaite", len(self.df) == size > 0)
+        if self.basis is not None:
+            width, left = divmod(len(self.basis), size)
+            pairs = width * (width + 1) // 2
+            expect("satterthwaite", width > 0 and not left and len(self.expected) == pairs)
+            expect("satterthwaite", len(self.form) == pairs * (pairs + 1) // 2)
+            basis = np.reshape(self.basis, (size, width))
+            moments = CompactMoments(_symmetric(self.expected, width), _symmetric(self.form, pairs))
+        own_df = np.array(self.df, np.float64)
+        return Satterthwaite(**vars(plain), basis=basis, moments=moments, own_df=own_df)
+
+
+def _symmetric(triangle: list[float], size: int) -> Floats:
+    matrix, upper = np.empty((size, size)), np.triu_indices(size)
+    matrix[upper] = matrix.T[upper] = triangle
+    return matrix
+
+
 class SavedFacts(Struct):
     """The keys of `Facts`, in its order. They stay as they are if its fields are renamed."""
 
@@ -107,6 +163,7 @@ class SavedFacts(Struct):
     class_weighted: bool = False
     labels: dict[str, str] = {}
     survey: SavedSurvey | None = None
+    correlation: SavedCorrelation | None = None
     event_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
     imputation: ImputationFacts | None = None
 
@@ -115,6 +172,8 @@ class SavedFacts(Struct):
         expect("facts", self.nobs > 0 and self.sum_weights > 0)
         expect("facts", (self.covariance == "survey") == (self.survey is not None))
         values = asdict(self) | {"survey": self.survey and self.survey.restored()}
+        expect("facts", (self.method == "gee") == (self.correlation is not None))
+        values["correlation"] = self.correlation and self.correlation.restored()
         if found := self.separation:
             expect("facts", set(found.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
             values["separation"] = Separated(found.kind, found.rows, found.status)
@@ -154,6 +213,7 @@ class SavedModel(Struct, kw_only=True):
     covariance_root: list[list[Finite]] | None = None
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
     df: Annotated[float, Meta(gt=0)] | None = None
+    satterthwaite: SavedSatterthwaite | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
     pooling: SavedPooling | None = None
 
@@ -203,6 +263,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "covariance_root": covariance.root if covariance and is_small else None,
         "clusters": covariance and covariance.clusters,
         "df": covariance.df if covariance and covariance.df < math.inf else None,
+        "satterthwaite": SavedSatterthwaite.of(covariance),
         "profile": profile,
     }
     if isinstance(covariance, PooledCovariance):
@@ -253,6 +314,10 @@ def from_content(content: dict[str, Any]) -> Fitted:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
         fitted.known_covariance = Covariance(errors, root, saved.clusters, saved.df or math.inf)
+        is_adjusted = facts.covariance == "CR2" and saved.clusters is not None
+        expect("satterthwaite", is_adjusted == (saved.satterthwaite is not None))
+        if saved.satterthwaite:
+            fitted.known_covariance = saved.satterthwaite.restored(fitted.known_covariance)
     expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
     if facts.imputation and saved.pooling:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)

@@ -222,6 +222,8 @@ def _class_sums(family: Family, block: Block) -> Floats:
 
 def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
     cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
+    if fitted.facts.correlation:
+        cautions.append("These ratios are population-averaged (GEE), not within a cluster.")
     if any(len(term.factors) > 1 for term in terms):
         cautions.append(
             "The ratio of a term that is also in an interaction holds where the interaction's "

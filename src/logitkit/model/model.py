@@ -98,6 +98,16 @@ class Model(InferenceMethods, EvaluationMethods):
         """
         return self._fitted.pooling_table()
 
+    @property
+    def correlation(self) -> float | None:
+        """A GEE's working correlation: of any two rows of a cluster or, for AR(1), at a lag of 1.
+
+        It is None for other models, and NaN if separation leaves no rows to estimate it from.
+        """
+        if (found := self._fitted.facts.correlation) is None:
+            return None
+        return np.nan if found.value is None else found.value
+
     # What was fitted
 
     @property

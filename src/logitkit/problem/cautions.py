@@ -53,6 +53,13 @@ def data_notes(problem: Problem) -> list[str]:
         and f"Missing values of {preview(summary.imputed)} were imputed once and then treated as "
         "observed, so intervals are too narrow and p-values too small.",
         _learned_bins(problem),
+        options.correlation is not None
+        and options.weights is not None
+        and f"In a GEE, {option('weights')} divide each row's variance. They do not repeat it.",
+        options.correlation == "ar1"
+        and options.time is None
+        and f"Without {option('time')}, the rows of a cluster were taken to be equally spaced, in "
+        "the order given.",
         options.class_weight is not None
         and "Class weights were applied. Probabilities, standard errors and the log-likelihood "
         "are those of the reweighted data, not of the data as observed.",

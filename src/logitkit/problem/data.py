@@ -57,6 +57,12 @@ def open_data(first: Any, second: Any, options: Options, *, check: bool = False)
             "Multiple imputation goes through the rows hundreds of times, so it cannot be streamed "
             "or run on Dask. Read the data into memory."
         )
+    if options.correlation is not None or options.cov == "CR2":
+        given = option("correlation") if options.correlation else option("cov", "CR2")
+        raise DataError(
+            f"{given} needs all the rows of a cluster together, so the data cannot be streamed or "
+            f"on Dask. Read it into memory, or use {option('cluster')} alone."
+        )
     if options.solver is not None:
         raise DataError(
             "lk.GradientDescent would read all the data at every iteration. Leave out `solver`, "

@@ -39,6 +39,7 @@ class Observations:
     trials: Floats | None = None
     strata: Any = None
     cluster: Any = None
+    time: Floats | None = None
     survey: "SurveyRows | None" = None  # then `weights` are its own, scaled to a mean of 1
     # Where these rows were in the user's table; None if none were left out.
     positions: Integers | None = None
@@ -218,7 +219,9 @@ def _option_values(keyword: str, given: Any, frame: "pd.DataFrame | None", rows:
     values = per_row(label, frame[names] if names and frame is not None else given, rows)
     if values.ndim > 1 + (kind == "numbers"):
         raise DataError(f"{label} must have one value per row, but its shape is {values.shape}.")
-    if kind != "labels":
+    if keyword == "time":
+        values = _as_times(label, values)
+    elif kind != "labels":
         values = as_numbers(label, values)
     if kind == "counts" and (negative := np.flatnonzero(values < 0)).size:
         raise DataError(
@@ -226,6 +229,18 @@ def _option_values(keyword: str, given: Any, frame: "pd.DataFrame | None", rows:
             f"{negative[0]} ({values[negative[0]]:g}). Counts cannot be below zero."
         )
     return values
+
+
+def _as_times(label: str, values: Any) -> Floats:
+    """Dates and durations count in days, as they do in a formula."""
+    if values.dtype.kind in "Mm":
+        times = pd.Series(values)
+        times = times - times.min() if values.dtype.kind == "M" else times
+        return np.asarray((times / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan))
+    try:
+        return as_numbers(label, values)
+    except DataError as error:
+        raise DataError(f"{error} Number the occasions, as in 1, 2, 3, or give dates.") from None
 
 
 def _gaps_in(frame: "pd.DataFrame", names: list[Any]) -> dict[Any, Mask]:

@@ -15,10 +15,19 @@ from logitkit.problem.survey import Survey, argument
 from logitkit.text import closest, option
 
 # Each kind of covariance, and whether it needs clusters.
-COVARIANCES = {"model": False, "HC0": False, "HC1": False, "HC3": False, "cluster": True}
+COVARIANCES = {
+    "model": False,
+    "HC0": False,
+    "HC1": False,
+    "HC3": False,
+    "cluster": True,
+    "CR2": True,
+}
 
 MISSING_RULES = ("drop", "error", "impute")
-NOT_WITH_SURVEY = ("weights", "strata", "cluster", "cov", "class_weight")
+CORRELATIONS = ("exchangeable", "ar1")
+NOT_WITH_GEE = ("penalty", "solver", "class_weight", "strata", "bounds")
+NOT_WITH_SURVEY = ("correlation", "weights", "strata", "cluster", "cov", "class_weight")
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,10 @@ class Options:
     trials: Any = _column("The size of each group, when the response counts its events.", "counts")
     strata: Any = _column("The matched sets of a conditional model.", "labels")
     cluster: Any = _column("Groups of related rows, for cluster-robust standard errors.", "labels")
+    correlation: str | None = _choice(
+        "The working correlation within each cluster, which makes the fit a GEE.", CORRELATIONS
+    )
+    time: Any = _column("When each row was observed, for ar1; by default their order.", "numbers")
     survey: Survey | None = _option(
         "A `Survey`: sampling weights and a design, which standard errors follow.",
         check=_check_survey,
@@ -183,15 +196,40 @@ class Options:
                     "and the standard errors itself. Give sampling weights, strata and clusters as "
                     f"{argument('weights')}, {argument('strata')} and {argument('psu')}."
                 )
-        if COVARIANCES.get(self.covariance, False) != (self.cluster is not None):
-            raise DataError(
-                f"{option('cov', 'cluster')} and {option('cluster')}, the column of cluster "
-                "labels, go together."
-            )
+        self._check_clusters()
         if self.family and FAMILIES[self.family].is_stratified != (self.strata is not None):
             raise DataError(
                 f"{option('family', 'conditional')} and {option('strata')}, the column of matched "
                 "sets, go together."
+            )
+
+    def _check_clusters(self) -> None:
+        is_gee, has_clusters = self.correlation is not None, self.cluster is not None
+        if is_gee and not has_clusters:
+            raise DataError(
+                f"{option('correlation')} needs {option('cluster')}, the column that says which "
+                "rows are related."
+            )
+        if self.time is not None and self.correlation != "ar1":
+            raise DataError(
+                f"{option('time')} is used only by {option('correlation', 'ar1')}. Leave it out."
+            )
+        for name in NOT_WITH_GEE if is_gee else ():
+            if getattr(self, name, None) is not None:
+                raise DataError(
+                    f"A GEE cannot be fitted with {option(name)}. Leave out either that or "
+                    f"{option('correlation')}."
+                )
+        needs_clusters = COVARIANCES.get(self.covariance, False)
+        if needs_clusters != has_clusters and not (is_gee and self.cov == "model"):
+            raise DataError(
+                f"{option('cov', self.cov if needs_clusters else 'cluster')} and "
+                f"{option('cluster')}, the column of cluster labels, go together."
+            )
+        if self.cov == "CR2" and self.class_weight is not None:
+            raise DataError(
+                f"{option('cov', 'CR2')} needs the variances of the rows as observed, which "
+                f"{option('class_weight')} changes. Use {option('cov', 'cluster')}."
             )
 
     @property

@@ -125,6 +125,11 @@ def build_problem(data: Data) -> Problem:
         if labels := one_spelling_each(tally.name, tally.labels, tally.counts):
             return build_problem(data.respell(labels))
     family, totals = tally.family(options)
+    if options.cov == "CR2" and not family.has_threshold:
+        raise DataError(
+            f"{option('cov', 'CR2')} is for a binary response, but this model is {family.name}. "
+            f"Use {option('cov', 'cluster')}."
+        )
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 

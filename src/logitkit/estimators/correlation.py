@@ -1,0 +1,230 @@
+"""Working correlations ``R`` of the rows within clusters. No matrix of a cluster is ever formed.
+
+Rows are sorted by cluster, and every method treats all clusters at once, in time linear in rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.lazy import sp
+from logitkit.threads import linalg
+
+# A correlation is kept this far from those at which ``R`` is singular.
+NEAR_SINGULAR = 1e-8
+# The search for an AR(1) correlation starts from the best of these, since it may have local minima.
+AR1_GRID = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
+
+
+def by_cluster(block: Block, times: Floats | None = None) -> tuple[Integers, Integers]:
+    """Order the rows that have a weight by their cluster's size, their cluster and their time.
+
+    Return their places, and the size of each cluster.
+    """
+    assert block.cluster is not None
+    kept = np.flatnonzero(block.row_weights())
+    _, codes, sizes = np.unique(block.cluster[kept], return_inverse=True, return_counts=True)
+    keys = [codes, sizes[codes]] if times is None else [times[kept], codes, sizes[codes]]
+    return kept[np.lexsort(keys)], np.sort(sizes)
+
+
+@dataclass(frozen=True)
+class Independent:
+    """``R = I``. In every method `values` has a row for each row of the data."""
+
+    sizes: Integers  # of the clusters, ascending
+
+    @cached_property
+    def edges(self) -> Integers:
+        return np.append(0, np.cumsum(self.sizes))
+
+    def totals(self, values: Matrix) -> Matrix:
+        """Sum the rows of each cluster."""
+        if isinstance(values, np.ndarray):
+            return np.add.reduceat(values, self.edges[:-1])
+        rows = self.edges[-1]
+        return sp.csr_array((np.ones(rows), np.arange(rows), self.edges)) @ values
+
+    def runs(self, most_rows: int) -> Iterator[tuple[slice, Self]]:
+        """Split into runs of clusters of one size. A run of several has at most `most_rows`."""
+        first = 0
+        while first < len(self.sizes):
+            size = self.sizes[first]
+            last = min(self.sizes.searchsorted(size, "right"), first + max(most_rows // size, 1))
+            rows = slice(self.edges[first], self.edges[last])
+            yield rows, self._take(slice(first, last), rows)
+            first = int(last)
+
+    def _take(self, clusters: slice, rows: slice) -> Self:
+        return replace(self, sizes=self.sizes[clusters])
+
+    def eigenvalue_bounds(self) -> tuple[float, float]:
+        return 1.0, 1.0
+
+    def solve(self, values: Floats) -> Floats:
+        """Return ``inv(R) @ values``, for a matrix of `values`."""
+        return values
+
+    def resolvent(self, sd: Floats, shift: float, values: Floats) -> Floats:
+        """Return the real part of ``inv(V + i shift I) @ values``, where ``V = sd R sd``."""
+        return values * (sd**2 / (sd**4 + shift**2))[:, None]
+
+
+@dataclass(frozen=True)
+class Exchangeable(Independent):
+    """Every pair of rows has the correlation `value`: ``R`` is a diagonal plus one of rank 1."""
+
+    value: float = 0.0
+
+    def refitted(self, residuals: Floats, weights: Floats) -> Self:
+        """Take the weighted mean, over all pairs, of the products of standardised `residuals`."""
+        products, count = (
+            np.square(self.totals(part)).sum() - part @ part
+            for part in (weights * residuals, weights)
+        )
+        return replace(self, value=float(products / count))
+
+    def eigenvalue_bounds(self) -> tuple[float, float]:
+        both = 1 - self.value, 1 + (int(self.sizes[-1]) - 1) * self.value
+        return min(both), max(both)
+
+    @cached_property
+    def _shrinkage(self) -> Floats:
+        return np.asarray(self.value / (1 + (self.sizes - 1) * self.value))
+
+    def solve(self, values: Floats) -> Floats:
+        shared = self.totals(values) * self._shrinkage[:, None]
+        return np.asarray((values - shared.repeat(self.sizes, axis=0)) / (1 - self.value))
+
+    def cross(self, matrix: Matrix) -> Floats:
+        """Return ``matrix.T @ inv(R) @ matrix``, for a dense or a sparse `matrix`."""
+        totals = self.totals(matrix)
+        shared = as_dense(totals.T @ scale_rows(totals, self._shrinkage))
+        return (as_dense(matrix.T @ matrix) - shared) / (1 - self.value)
+
+    def resolvent(self, sd: Floats, shift: float, values: Floats) -> Floats:
+        inverse = 1 / ((1 - self.value) * sd**2 + 1j * shift)[:, None]
+        column = sd[:, None] * inverse
+        shared = self.totals(column * values) * self.value
+        shared /= 1 + self.value * self.totals(column * sd[:, None])
+        return np.asarray((inverse * values - column * shared.repeat(self.sizes, axis=0)).real)
+
+
+@dataclass(frozen=True)
+class Autoregressive(Independent):
+    """Rows ``d`` apart in time have the correlation ``value ** d``: ``inv(R)`` is tridiagonal."""
+
+    gaps: Floats  # the time since the previous row, in `unit`s; 0 for the first of a cluster
+    is_odd: Array | None  # whether each gap is an odd number; None unless all are whole, some odd
+    unit: float  # a typical gap, so that the search does not depend on how time is measured
+    typical: float | None = None  # the correlation across one `unit`; None until it is fitted
+
+    @classmethod
+    def of(cls, sizes: Integers, times: Floats) -> Self:
+        gaps = np.diff(times, prepend=times[0])
+        gaps[np.cumsum(sizes) - sizes] = 0.0
+        unit, remainders = float(np.median(gaps[gaps > 0])), gaps % 2
+        has_sign = remainders.any() and not (remainders % 1).any()
+        return cls(sizes, gaps / unit, remainders == 1 if has_sign else None, unit)
+
+    @property
+    def value(self) -> float:
+        typical = self.typical or 0.0
+        return float(np.sign(typical) * abs(typical) ** (1 / self.unit))
+
+    def _links_at(self, typical: float) -> Floats:
+        """The correlation of each row with the one before it."""
+        links = np.where(self.gaps > 0, abs(typical) ** self.gaps, 0.0)
+        return (
+            links if typical >= 0 or self.is_odd is None else np.where(self.is_odd, -links, links)
+        )
+
+    @cached_property
+    def _links(self) -> Floats:
+        return self._links_at(self.typical or 0.0)
+
+    def refitted(self, residuals: Floats, weights: Floats) -> Self:
+        """Fit ``value ** d`` to the products of `residuals` over all pairs, by least squares."""
+        from scipy.optimize import brentq
+
+        scaled = weights * residuals
+
+        def loss(typical: float) -> float:
+            links = self._links_at(typical)
+            return float(weights @ _before(links**2, weights) - 2 * scaled @ _before(links, scaled))
+
+        def descent(typical: float) -> float:
+            """Minus half the derivative of `loss`."""
+            links = self._links_at(typical := typical or NEAR_SINGULAR)
+            # A pair's distance is the sum of the gaps that it spans.
+            spanning = _before(links, scaled) * _onwards(links, scaled)
+            spanning -= _before(links**2, weights) * _onwards(links**2, weights)
+            return float(self.gaps @ spanning / typical)
+
+        highest = 1 - NEAR_SINGULAR
+        lowest = 0.0 if self.is_odd is None else -highest
+        if (at := self.typical) is None:
+            at = min((one for one in (*-AR1_GRID, *AR1_GRID) if one > lowest), key=loss)
+        step = 0.01 if descent(at) > 0 else -0.01
+        while (beyond := min(max(at + step, lowest), highest)) != at:
+            if descent(beyond) * step <= 0:
+                return replace(self, typical=float(brentq(descent, at, beyond, xtol=1e-14)))
+            at, step = beyond, 3 * step
+        return replace(self, typical=float(round(at)))
+
+    def _take(self, clusters: slice, rows: slice) -> Self:
+        is_odd = None if self.is_odd is None else self.is_odd[rows]
+        return replace(self, sizes=self.sizes[clusters], gaps=self.gaps[rows], is_odd=is_odd)
+
+    def eigenvalue_bounds(self) -> tuple[float, float]:
+        largest = float(np.abs(self._links).max())
+        least = (1 - largest) / (1 + largest)
+        return least, 1 / least if least else np.inf
+
+    @cached_property
+    def _whitening(self) -> Matrix:
+        """The bidiagonal ``L`` for which ``inv(R) = L.T @ L``."""
+        scale, rows = 1 / np.sqrt(1 - self._links**2), len(self.gaps)
+        bands = [scale, np.roll(-self._links * scale, -1)]
+        return sp.dia_array((bands, [0, -1]), (rows, rows)).tocsr()
+
+    def solve(self, values: Floats) -> Floats:
+        return np.asarray(self._whitening.T @ (self._whitening @ values))
+
+    def cross(self, matrix: Matrix) -> Floats:
+        """Return ``matrix.T @ inv(R) @ matrix``, for a dense or a sparse `matrix`."""
+        whitened = self._whitening @ matrix
+        return as_dense(whitened.T @ whitened)
+
+    def resolvent(self, sd: Floats, shift: float, values: Floats) -> Floats:
+        # inv(V + i shift I) = sd inv(sd^2 + i shift inv(R)) inv(R) inv(sd)
+        links, precisions = self._links, 1 / (1 - self._links**2)
+        beside, diagonal = -links * precisions, np.roll(links**2 * precisions, -1) + precisions
+        bands = 1j * shift * np.array([beside, diagonal, np.roll(beside, -1)])
+        bands[1] += sd**2
+        right = self.solve(values / sd[:, None]).astype(complex)
+        solved = linalg().solve_banded((1, 1), bands, right, check_finite=False)
+        return np.asarray(sd[:, None] * solved.real)
+
+
+def _recurrence(links: Floats, values: Floats, transposed: str) -> Floats:
+    bands = np.zeros((len(links), 2))
+    bands[:-1, 1] = -links[1:]
+    solved = linalg().lapack.dtbtrs(bands.T, values[:, None], "L", transposed, "U")[0]
+    return np.asarray(solved[:, 0])
+
+
+def _before(links: Floats, values: Floats) -> Floats:
+    """For each row, sum the `values` of earlier rows times their correlation with it."""
+    return links * np.roll(_recurrence(links, values, "N"), 1)
+
+
+def _onwards(links: Floats, values: Floats) -> Floats:
+    """For each row, sum the `values` of itself and later rows times their correlation with it."""
+    return _recurrence(links, values, "T")

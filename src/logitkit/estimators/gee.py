@@ -1,0 +1,292 @@
+"""Generalised estimating equations (Liang and Zeger, 1986), by the conventions of R's geepack.
+
+They are ``sum(D' inv(V) (y - p)) = 0`` over clusters, where ``D`` is the derivative of the
+probabilities ``p``, and ``V`` their variances joined by a working correlation. The fit starts from
+maximum likelihood, which also finds aliased columns and separation.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.design.block import Block
+from logitkit.design.design import TILE_ENTRIES, as_dense, scale_rows
+from logitkit.errors import ConvergenceWarning, DataError
+from logitkit.estimators.correlation import (
+    NEAR_SINGULAR,
+    Autoregressive,
+    Exchangeable,
+    by_cluster,
+)
+from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.maximum_likelihood import MaximumLikelihood
+from logitkit.families.likelihood import logistic
+from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.problem.options import Options
+from logitkit.problem.problem import Problem
+from logitkit.solve.curvature import Cholesky
+from logitkit.solve.loop import Solution, Stopping
+from logitkit.text import option, plural, preview
+
+# The iteration converges only linearly, but a step is cheap. It goes on to this many errors.
+CLOSE_ENOUGH = 1e-10
+# Rounding may set a floor, so below this distance a step that does not get closer is the last.
+NEAR_ROUNDING = 1e-6
+MOST_STEPS = 200
+# The information is kept for steps shorter than this many standard errors, which hardly change it.
+SHORT_STEP = 0.05
+# No step moves a row's log-odds further, since the equations are linear only nearby.
+LONGEST_STEP = 3.0
+# A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
+LARGEST_SCORE = 50.0
+
+
+@dataclass(frozen=True)
+class WorkingCorrelation:
+    structure: str
+    # None if separation leaves no pair of rows to estimate it from.
+    value: float | None
+    scale: float | None  # the mean squared Pearson residual
+
+    def describe(self, columns: dict[str, str]) -> str:
+        """The line of a summary. `columns` are the fit's per-row options."""
+        if self.value is None:
+            return f"{self.structure}, not estimated because of separation"
+        lag = "one unit of time" if "time" in columns else "one row"
+        within = f"AR(1), {self.value:.4g} at a lag of {lag}"
+        if self.structure == "exchangeable":
+            within = f"exchangeable, {self.value:.4g}"
+        elif 0.9995 < self.value < 1:
+            within = f"AR(1), 1 - {1 - self.value:.4g} at a lag of {lag}"
+        return f"{within} (GEE; scale {self.scale:.4g})"
+
+
+def residuals_at(block: Block, parameters: Floats) -> tuple[Floats, Floats]:
+    """Return each row's ``p (1 - p)`` and ``y - p``."""
+    scores = block.design.scores(parameters) + (0.0 if block.offset is None else block.offset)
+    event, absence = logistic(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE))
+    return event * absence, block.response * absence - (1 - block.response) * event
+
+
+class Equations(NamedTuple):
+    """The estimating equations at some parameters, with the correlation fitted there."""
+
+    block: Block  # in the order of `working`
+    working: Exchangeable | Autoregressive
+    slopes: Floats  # of each row's Pearson residual by its log-odds, as expected
+    pearson: Floats
+
+    @classmethod
+    def at(
+        cls, block: Block, working: Exchangeable | Autoregressive, parameters: Floats
+    ) -> "Equations":
+        variances, residuals = residuals_at(block, parameters)
+        roots = np.sqrt(block.row_weights())
+        pearson = residuals / np.sqrt(variances)
+        if working.sizes[-1] > 1 and (squares := block.total(pearson**2)):
+            working = working.refitted(pearson * math.sqrt(roots @ roots / squares), roots)
+        return cls(block, working, roots * np.sqrt(variances), roots * pearson)
+
+    @property
+    def scale(self) -> float:
+        return float(np.mean(self.pearson**2))
+
+    def multipliers(self) -> Floats:
+        """The equations are the columns' sums of products with these."""
+        return self.slopes * self.working.solve(self.pearson[:, None])[:, 0]
+
+    def _most_rows(self) -> int:
+        design = self.block.design
+        return max(TILE_ENTRIES * design.rows // max(design.entries, design.rows), design.width)
+
+    def information(self) -> Floats:
+        design = self.block.design
+        total = np.zeros((design.width, design.width))
+        for rows, part in self.working.runs(self._most_rows()):
+            total += part.cross(scale_rows(design.take(rows).explicit(), self.slopes[rows]))
+        return total
+
+    def meat(self) -> Floats:
+        design, multipliers = self.block.design, self.multipliers()
+        total = np.zeros((design.width, design.width))
+        for rows, part in self.working.runs(self._most_rows()):
+            sums = part.totals(scale_rows(design.take(rows).explicit(), multipliers[rows]))
+            total += as_dense(sums.T @ sums)
+        return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solved(Estimate):
+    """Only small results are kept, so that a model holds no second copy of the rows."""
+
+    order: Integers  # of the rows, for `working`
+    working: Exchangeable | Autoregressive
+    scale: float
+    information: Floats  # among the free parameters
+    meat: Floats  # among all of them
+
+    def sandwich_meat(self, root: Floats) -> tuple[Floats, int]:
+        """The scale cancels from the sandwich, and there is no correction for few clusters."""
+        return root.T @ self.meat @ root / self.scale**2, len(self.working.sizes)
+
+
+def working_correlation(options: Options, estimate: Estimate) -> WorkingCorrelation | None:
+    if options.correlation is None:
+        return None
+    if not isinstance(estimate, Solved):
+        return WorkingCorrelation(options.correlation, None, None)
+    value = estimate.working.value if estimate.working.sizes[-1] > 1 else None
+    return WorkingCorrelation(options.correlation, value, estimate.scale)
+
+
+class EstimatingEquations(MaximumLikelihood):
+    name = "gee"
+    why_no_likelihood = (
+        "A GEE solves estimating equations, and has none. Use `anova` or `wald_test`, whose tests "
+        "are Wald's."
+    )
+    interval_remark = (
+        "Wald intervals and p-values. The odds ratios are population-averaged: they compare groups "
+        "of rows across all clusters, not rows within one."
+    )
+
+    def accepts(self, options: Options) -> bool:
+        return options.correlation is not None
+
+    def has_information(self, estimate: Estimate) -> bool:
+        return True
+
+    def information(self, estimate: Estimate) -> Floats:
+        if not isinstance(estimate, Solved):
+            return super().information(estimate)
+        return estimate.information / estimate.scale
+
+    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+        times = _checked_times(problem)
+        start = super().fit(problem, stop)
+        # Rows that separation predicts perfectly have no weight here, and so are left out.
+        whole = start.objective.source.in_memory
+        assert whole is not None
+        order, sizes = by_cluster(whole, times)
+        if len(sizes) < 2 or not len(start.objective.free):
+            return start
+        working: Exchangeable | Autoregressive = Exchangeable(sizes)
+        if times is not None and sizes[-1] > 1:
+            working = Autoregressive.of(sizes, times[order])
+        return _solve(start, whole.take(order), order, working, stop)
+
+
+def _checked_times(problem: Problem) -> Floats | None:
+    """Check that the problem is one for a GEE, and return each row's time if it needs them."""
+    options, rows, block = problem.options, problem.observations, problem.source.in_memory
+    assert rows is not None
+    assert block is not None
+    if not problem.family.has_threshold:
+        raise DataError(
+            f"{option('correlation')} is for a binary response, but this model is "
+            f"{problem.family.name}. Leave it out: {option('cluster')} alone gives valid errors."
+        )
+    if len(problem.layout.positions) > DENSE_COEFFICIENTS:
+        raise DataError(
+            f"A GEE can have {DENSE_COEFFICIENTS:,} coefficients, and this one would have "
+            f"{len(problem.layout.positions):,}. Use fewer columns, or merge rare levels."
+        )
+    if rows.time is not None and rows.time.ndim > 1:
+        raise DataError(f"{option('time')} must be one column.")
+    order, sizes = by_cluster(block, rows.time)
+    if len(sizes) < 2:
+        raise DataError(
+            f"A GEE needs several clusters, but every row has the same {option('cluster')}."
+        )
+    if sizes[-1] < 2:
+        raise DataError(
+            f"Every {option('cluster')} has one row, so there is no correlation to estimate. Name "
+            f"the column that related rows share, or leave out {option('correlation')}."
+        )
+    if options.correlation != "ar1":
+        return None
+    is_later = np.ones(rows.rows, bool)
+    is_later[np.cumsum(sizes) - sizes] = False
+    if rows.time is None:
+        times = np.empty(rows.rows)
+        times[order] = np.arange(rows.rows)
+        return times
+    repeats = order[is_later & (np.diff(rows.time[order], prepend=np.nan) == 0)]
+    if len(repeats):
+        first = repeats.min()
+        raise DataError(
+            f"An AR(1) correlation needs a different {option('time')} for each row of a cluster, "
+            f"but cluster {preview([rows.cluster[first]])} has the time {rows.time[first]:.15g} "
+            f"more than once ({plural(len(repeats), 'repeat')} in all). Remove or combine those "
+            f"rows, or use {option('correlation', 'exchangeable')}."
+        )
+    return rows.time
+
+
+def _solve(
+    start: Estimate,
+    block: Block,
+    order: Integers,
+    working: Exchangeable | Autoregressive,
+    stop: Stopping,
+) -> Solved:
+    """Fisher scoring, with the correlation fitted again before each step."""
+    parameters, free = start.solution.parameters.copy(), start.objective.free
+    among_free, distance, damping = np.ix_(free, free), math.inf, 1.0
+    step = np.zeros(len(parameters))
+    for done in range(min(stop.max_iter, MOST_STEPS) + 1):
+        parameters += step
+        equations = Equations.at(block, working, parameters)
+        _require_valid(working := equations.working, start.limit is not None)
+        if distance > SHORT_STEP:
+            factor = Cholesky(equations.information()[among_free])
+        sums = block.design.transpose_times(equations.multipliers())[free]
+        direction = factor.solve(sums)
+        previous = distance
+        distance = math.sqrt(max(sums @ direction, 0.0) / (equations.scale or 1.0))
+        if stop.report:
+            stop.report(f"estimating equations, step {done}")
+        if distance < CLOSE_ENOUGH or previous <= distance < NEAR_ROUNDING:
+            break
+        if distance > previous / 2 and sums @ step[free] < 0:  # the last step overshot
+            damping /= 2
+        step[free] = damping * direction
+        if distance > SHORT_STEP:
+            step *= min(1.0, LONGEST_STEP / np.abs(block.design.scores(step)).max())
+    point = start.objective.evaluate(parameters)
+    converged, history = distance <= stop.tolerance, start.solution.history
+    shortfall = (
+        f"The estimating equations were not solved in {plural(done, 'step')}: the fit is about "
+        f"{distance:.2g} standard errors away. They may have no solution with this working "
+        f"correlation. Leave out {option('correlation')}: {option('cluster')} alone gives valid "
+        "errors."
+    )
+    fields = vars(replace(start, shortfall=None if converged else (ConvergenceWarning, shortfall)))
+    solution = Solution(parameters, point.value, point.loss, converged, distance, history, point)
+    return Solved(
+        **fields | {"solution": solution},
+        order=order,
+        working=working,
+        scale=equations.scale or 1.0,
+        information=equations.information()[among_free],
+        meat=equations.meat(),
+    )
+
+
+def _require_valid(working: Exchangeable | Autoregressive, is_separated: bool) -> None:
+    if working.eigenvalue_bounds()[0] > NEAR_SINGULAR:
+        return
+    value, size = working.value, int(working.sizes[-1])
+    why = "the rows of a cluster (nearly) always agree, so they are hardly more than one row"
+    if value < 0:
+        least = -1 / (size - 1) if isinstance(working, Exchangeable) else -1
+        why = f"in a cluster of {size:,} rows it must be above {least:.3g}"
+    raise DataError(
+        f"The working correlation was estimated as {value:.3g}, which is not valid: {why}. Leave "
+        f"out {option('correlation')}: {option('cluster')} alone gives valid errors."
+        + " The classes are also separated, and that fit will say by what."
+        * is_separated
+    )
