@@ -78,7 +78,11 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         table, remark = table[["estimate"]], ""
     remarks, is_cutpoint = [remark] if remark else [], fitted.shown >= fitted.predictor.coef.size
     zeros = table["estimate"] == 0
-    if fitted.estimator.is_sparse and zeros.any() and len(table) > MOST_WITH_ZEROS:
+    if (
+        (fitted.estimator.is_sparse or "fixed" in facts.active)
+        and zeros.any()
+        and len(table) > MOST_WITH_ZEROS
+    ):
         remarks.append(f"{plural(int(zeros.sum()), 'coefficient')} of exactly zero are not shown.")
         table, is_cutpoint = table[~zeros], is_cutpoint[~zeros]
     if len(table) > MOST_ROWS:
@@ -91,11 +95,14 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     )
     headings = ["", *table.rename(columns=names).columns, "odds ratio"]
     sections: dict[str, list[list[str]]] = {}
+    sides = dict(zip(fitted.shown_index(), fitted.active[fitted.shown].tolist(), strict=True))
     for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
         label, name = key if isinstance(key, tuple) else (None, key)
         caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
         no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
-        sections.setdefault(caption, []).append(_cells(fitted, str(name), row, no_ratio))
+        cells = _cells(fitted, str(name), row, no_ratio)
+        cells[0] += {"": "", "fixed": " (fixed)"}.get(sides[key], f" (at {sides[key]} bound)")
+        sections.setdefault(caption, []).append(cells)
     loglik = round(facts.loglik, 3) + 0.0  # never -0.000
     fit = [("Log-likelihood", f"{loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
@@ -170,6 +177,8 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
     lines += facts.imputation.describe() if facts.imputation else []
     lines.append(("Penalty", facts.penalty))
+    if facts.bounds:
+        lines.append(("Bounds", facts.bounds))
     if fitted.cov_type.is_robust:
         count = fitted.known_covariance and fitted.known_covariance.clusters
         clusters = f" ({plural(count, 'cluster')})" if count else ""

@@ -81,7 +81,7 @@ def validate(
         rows = with_clusters(fitted, rows, "groups", groups)
     model, family, request = fitted.predictor, fitted.family, Request(unseen="baseline")
     options = fitted.require_training("`validate`", reads_rows=False).options
-    options = replace(options, family=family.name, progress=False)
+    options = replace(options, family=family.name, progress=False, is_refit=True)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
     if method == "bootstrap":
         pairs = (

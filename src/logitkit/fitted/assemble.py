@@ -13,11 +13,13 @@ from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
+from logitkit.problem.bounds import FIXED, describe_bounds
 from logitkit.problem.cautions import data_notes, data_warnings
 from logitkit.problem.data import Data
 from logitkit.problem.options import column_names
 from logitkit.problem.problem import Problem, build_problem
 from logitkit.solve.separation import FINITE, Separated
+from logitkit.text import preview
 from logitkit.threads import parallel
 
 
@@ -60,6 +62,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
     notices += random.notices() if random else []
     histories = [part.solution.history for part in estimates]
     total, steps = float(problem.totals.sum()), range(max(map(len, histories)))
+    active = _active(estimates, len(reported) // len(estimates))
     facts = Facts(
         formula=problem.formula,
         method=estimator.name,
@@ -78,15 +81,40 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         columns={name: ", ".join(column_names(one)) for name, one in options.per_row().items()},
         notes=[message for _, message in notices]
         + data_notes(problem)
+        + _bound_notes(predictor, active)
         + (random.notes() if random else []),
         separation=separation,
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,
+        bounds="" if options.bounds is None else describe_bounds(options.bounds),
+        active=active,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
         correlation=working_correlation(options, estimates[0]),
         survey=problem.survey.facts if problem.survey else None,
     )
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)
+
+
+def _active(estimates: list[Estimate], size: int) -> dict[str, list[int]]:
+    """Join the active bounds of the parts, each of which has `size` reported numbers."""
+    active: dict[str, list[int]] = {}
+    for index, part in enumerate(estimates):
+        for place, side in part.active.items():
+            active.setdefault(side, []).append(index * size + place)
+    return active
+
+
+def _bound_notes(predictor: Predictor, active: dict[str, list[int]]) -> list[str]:
+    family, sentences = predictor.family, []
+    for side, places in sorted(active.items()):
+        names = [
+            predictor.names[column] + f" for {family.classes[score]}" * family.has_score_per_class
+            for score, column in (divmod(place, len(predictor.names)) for place in places)
+        ]
+        where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"
+        sentences.append(f"{where}: {preview(names, 12)}.")
+    meaning = "Such a coefficient has no interval or test, and all other results take it as known."
+    return [" ".join([*sentences, meaning])] if active else []
 
 
 def _separation(problem: Problem, estimates: list[Estimate], size: int) -> tuple[Floats, Separated]:

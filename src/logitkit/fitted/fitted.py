@@ -62,6 +62,9 @@ class Facts:
     correlation: WorkingCorrelation | None = None  # of a GEE
     event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
     imputation: ImputationFacts | None = None  # for a pooled model
+    bounds: str = ""  # in words
+    # For "lower", "upper" and "fixed": the reported numbers that are held at such a bound.
+    active: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def aic(self) -> float:
@@ -241,14 +244,12 @@ class Fitted:
         return caution
 
     def standard_errors(self) -> Floats:
-        """One per reported number; NaN where the estimate is not finite."""
-        return np.where(self.is_finite, self.covariance().errors, np.nan)
+        """One per reported number; NaN where the estimate is not finite, or is at a bound."""
+        return np.where(self.is_free, self.covariance().errors, np.nan)
 
     def covariance_table(self) -> "pd.DataFrame":
         shown, index = self.shown, self.shown_index()
-        root = np.where(
-            self.is_finite[shown, None], self.covariance().require_root()[shown], np.nan
-        )
+        root = np.where(self.is_free[shown, None], self.covariance().require_root()[shown], np.nan)
         matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
         if not self.family.has_one_likelihood:  # separate fits say nothing of each other
             scores = shown // self.predictor.coef.shape[1]
@@ -305,6 +306,19 @@ class Fitted:
     @property
     def is_finite(self) -> Mask:
         return np.isfinite(self.estimates)
+
+    @cached_property
+    def active(self) -> Array:
+        """For each reported number, which bound it is held at, or the empty string."""
+        sides = np.full(len(self.estimates), "", "U5")
+        for side, places in self.facts.active.items():
+            sides[places] = side
+        return sides
+
+    @property
+    def is_free(self) -> Mask:
+        """Mark the reported numbers that have a standard error."""
+        return np.asarray(self.is_finite & (self.active == ""))
 
     @cached_property
     def _index(self) -> "pd.Index[Any]":

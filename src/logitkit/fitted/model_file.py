@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 import numpy as np
@@ -166,6 +166,8 @@ class SavedFacts(Struct):
     correlation: SavedCorrelation | None = None
     event_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
     imputation: ImputationFacts | None = None
+    bounds: str = ""
+    active: dict[Literal["lower", "upper", "fixed"], list[_Count]] = {}
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -288,6 +290,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
     expect("random", bool(saved.random) == bool(formula and formula.random) == is_mixed)
     expect("random", family.has_threshold or not is_mixed)
     random, sd_limits = saved.random.restored(encoder) if saved.random else (None, None)
+    expect("facts", all(at < coef.size for places in facts.active.values() for at in places))
     predictor = Predictor(
         family,
         encoder,

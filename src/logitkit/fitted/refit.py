@@ -43,7 +43,9 @@ def refit(fitted: Fitted, terms: Sequence[str], what: str) -> Fitted:
     The rows are those that the model used, even if fewer terms would leave more of them complete.
     So a spline gets the same knots, and a category the same levels. No warning is given.
     """
-    return refit_rows(fitted, lambda rows: with_terms(fitted, rows, terms), what, intercept=True)
+    return refit_rows(
+        fitted, lambda rows: with_terms(fitted, rows, terms), what, intercept=True, is_refit=True
+    )
 
 
 def refit_rows(

@@ -89,11 +89,13 @@ def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate
         )
     for require in (require_probabilities, require_single_fit, require_overlap):
         require(fitted, what)
-    training = require_likelihood(fitted, what)
+    training = require_likelihood(fitted, what, or_bounded=True)
     return rows_of(fitted, training, what), training.estimates[0]
 
 
-def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> Training:
+def require_likelihood(
+    fitted: Fitted, what: str, *, or_firth: bool = False, or_bounded: bool = False
+) -> Training:
     """Return the training data of a model that maximises the likelihood of the observed rows."""
     fitted.likelihood_facts(what)
     estimator = fitted.estimator
@@ -101,6 +103,13 @@ def require_likelihood(fitted: Fitted, what: str, *, or_firth: bool = False) -> 
         raise UnavailableError(
             f"{what} needs a maximum-likelihood fit, but this one has {estimator.penalty_noun}. "
             f"Refit without {option('penalty')}."
+        )
+    is_held = fitted.facts.active or (fitted.facts.bounds and fitted.facts.separation)
+    if is_held and not or_bounded:
+        raise UnavailableError(
+            f"{what} rests on the chi-squared distribution, which does not hold where a bound "
+            f"limits the fit. Use `wald_test` for the other coefficients, or refit without "
+            f"{option('bounds')}."
         )
     if fitted.facts.class_weighted:
         raise UnavailableError(

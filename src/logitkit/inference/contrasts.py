@@ -127,6 +127,12 @@ def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, F
     if not fitted.is_finite[places].all():
         _require_finite(fitted, weights)
     weights = weights[:, used]
+    is_held = fitted.active[places] != ""
+    if is_held.any() and (is_joint or not weights[:, ~is_held].any(axis=1).all()):
+        raise UnavailableError(
+            f"The coefficient of {preview(fitted.shown_index()[used[is_held]])} is held at a "
+            "bound, so it has no interval or test."
+        )
     if not fitted.family.has_one_likelihood:
         classes = places // fitted.predictor.coef.shape[1]
         if np.ptp(classes) if is_joint else any(np.ptp(classes[row != 0]) for row in weights):

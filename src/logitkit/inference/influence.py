@@ -97,7 +97,7 @@ def dfbetas_table(fitted: Fitted) -> pd.DataFrame:
 
     def changes(estimate: Estimate, root: Floats, block: Block, deleted: Deletions) -> Floats:
         reported = estimate.mapping.report(root.T)[:, fitted.shown]
-        errors = np.where(fitted.is_finite[fitted.shown], np.linalg.norm(reported, axis=0), np.nan)
+        errors = np.where(fitted.is_free[fitted.shown], np.linalg.norm(reported, axis=0), np.nan)
         return np.asarray(deleted.steps @ (-reported / errors))
 
     return _by_row(fitted, "`dfbetas`", changes, fitted.shown_index())
@@ -160,6 +160,7 @@ def _inflation_table(
 ) -> pd.DataFrame:
     estimated, is_finite = is_estimated(fitted), fitted.is_finite
     groups = [in_every_class(fitted, t.positions[estimated[t.positions]], scores) for t in terms]
+    groups = [group[fitted.active[group] == ""] for group in groups]
     df, factors = [len(group) for group in groups], np.full(len(terms), np.nan)
     unbounded = [group for group in groups if not is_finite[group].all()]
     groups = [group if is_finite[group].all() else group[:0] for group in groups]

@@ -98,7 +98,7 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     dimension -= predictor.random.parameters if predictor.random else 0
     if dimension == 1:
         return Recession(inside[:, None], np.ones((1, 1)))
-    if fitted.has_training and predictor.family.has_one_likelihood:
+    if fitted.has_training and predictor.family.has_one_likelihood and not fitted.facts.bounds:
         training = fitted.require_training("The limit of a separated fit")
         with parallel(training.options.threads):
             return _search_again(training.estimates[0], is_infinite)

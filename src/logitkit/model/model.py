@@ -80,6 +80,16 @@ class Model(InferenceMethods, EvaluationMethods):
         return list(self._fitted.facts.aliased)
 
     @property
+    def active_bounds(self) -> dict[Any, str]:
+        """Each coefficient that `bounds` hold back: at its ``"lower"`` or ``"upper"`` bound.
+
+        It is ``"fixed"`` if the two are equal. With several classes, a key is ``(class, column)``.
+        """
+        fitted = self._fitted
+        sides = fitted.active[fitted.shown].tolist()
+        return {key: side for key, side in zip(fitted.shown_index(), sides, strict=True) if side}
+
+    @property
     def separation(self) -> Separation | None:
         """None, unless the maximum-likelihood estimate does not exist."""
         found = self._fitted.facts.separation
