@@ -228,3 +228,19 @@ def test_blocks_keep_each_groups_rows_together(rng):
 
     assert len(seen) > 1
     assert sum(map(len, seen)) == len(np.unique(groups))
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("form", ["C", "F", "columns"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
+def test_compressing_a_mostly_constant_design_changes_no_value(form, dtype, rng):
+    centre = rng.integers(-3, 4, 67).astype(float)
+    values = centre + (rng.random((2_051, 67)) < 0.05) * rng.integers(1, 9, (2_051, 67))
+    values = values.astype(dtype, order="C" if form == "C" else "F")
+    dense = Dense(list(values.T) if form == "columns" else values, centre, np.ones(67))
+
+    compressed = Stacked(len(values), dense, None).compressed()
+
+    assert compressed.dense is None
+    assert_allclose(compressed.explicit().toarray()[:, 1:], values - centre, rtol=0)
+    assert_allclose(compressed.core.squared_lengths(centre), (values - centre) ** 2 @ centre)

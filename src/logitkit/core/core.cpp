@@ -113,6 +113,35 @@ EXPORT Size lk_has_duplicates(const Design& d, Size* seen) {
   return is_valid ? found : BAD_SPARSE_INDEX;
 }
 
+// out = X**2 @ weights, over the sparse columns.
+EXPORT Size lk_squared_lengths(const Design& d, const double* weights, double* out) {
+  return sparse_scores<true>(d, 0, d.rows, weights, out) ? DONE : BAD_SPARSE_INDEX;
+}
+
+// Moves on the cursor of a row for each of its dense values that differs from its centre, and
+// writes that difference and its column there, if the cursor is below `room`.
+EXPORT Size lk_compress(char* memory, Size bytes, const Design& d, Size* cursors, Size room,
+                        int32_t* columns, double* values) {
+  Scratch scratch(memory, bytes);
+  const Size length = d.by_row ? d.dense : d.rows;
+  double* buffer = scratch.take(length);
+  if (!scratch.ready()) return scratch.needed();
+  for (Size line = 0; line < (d.by_row ? d.rows : d.dense); line++) {
+    const double* x = view<double>(d.line(line), 0, length, buffer);
+    across(length, [&](Size first, auto lanes) {
+      Doubles centre = d.by_row ? lanes.load(d.centre + first) : Doubles(d.centre[line]);
+      auto differs = __builtin_convertvector(lanes.load(x + first) != centre, Vector<bool, W>);
+      unsigned marks = __builtin_bit_cast(uint8_t, differs) & ((1u << min(W, length - first)) - 1);
+      for (; marks; marks &= marks - 1) {
+        Size k = first + __builtin_ctz(marks), j = d.by_row ? k : line;
+        if (uint64_t at = cursors[d.by_row ? line : k]++; at < uint64_t(room))
+          columns[at] = j, values[at] = x[k] - d.centre[j];
+      }
+    });
+  }
+  return DONE;
+}
+
 // Calls body with a float or a double, to choose a template's type.
 static Size in_precision(Size is_single, auto body) {
   return is_single ? body(float{}) : body(double{});

@@ -147,6 +147,20 @@ INLINE bool sparse_rows(const Design& d, Size start, Size count, Body body) {
   return d.indices.stride == 4 ? with_index(uint32_t{}) : with_index(uint64_t{});
 }
 
+// out[i] += the sparse row start + i, or its squares, times `table`.
+template <bool Squared = false>
+bool sparse_scores(const Design& d, Size start, Size count, const double* table, double* out) {
+  return sparse_rows(d, start, count, [=](Size i, auto row) {
+    double older = out[i], newer = 0;  // two sums, so that an addition need not wait for the last
+    bool is_valid = row.each([&](Size column, double value) {
+      double sum = older + (Squared ? value * value : value) * table[column];
+      older = newer, newer = sum;
+    });
+    out[i] = older + newer;
+    return is_valid;
+  });
+}
+
 // Products of tiles of rows with a vector. `coef` and `sums` have one value per design column.
 class VectorProducts {
  public:
@@ -168,7 +182,7 @@ class VectorProducts {
       is_single ? column_scores<float>(start, count, coef + d.ones, out)
                 : column_scores<double>(start, count, coef + d.ones, out);
     }
-    return sparse_scores(start, count, coef, out);
+    return sparse_scores(d, start, count, coef + d.first_sparse(), out);
   }
 
   // sums += X[start : start + count].T @ values
@@ -191,7 +205,8 @@ class VectorProducts {
       return add_sums(start, count, values, sums) && scores(next, following, coef, out);
     fill(out, count, d.ones ? coef[0] : 0);
     rows<true, true>(next, count, coef, out, start, values, sums);
-    return other_sums(start, count, values, sums) && sparse_scores(next, count, coef, out);
+    return other_sums(start, count, values, sums) &&
+           sparse_scores(d, next, count, coef + d.first_sparse(), out);
   }
 
   // sums += (X[start : start + count] ** 2).T @ weights
@@ -221,18 +236,6 @@ class VectorProducts {
   const bool is_single;
   const Size length;
   double* const buffer;  // for up to eight lines that cannot be read in place
-
-  bool sparse_scores(Size start, Size count, const double* coef, double* out) const {
-    return sparse_rows(d, start, count, [=, table = coef + d.first_sparse()](Size i, auto row) {
-      double older = out[i], newer = 0;  // two sums, so that an addition need not wait for the last
-      bool is_valid = row.each([&](Size column, double value) {
-        double sum = older + value * table[column];
-        older = newer, newer = sum;
-      });
-      out[i] = older + newer;
-      return is_valid;
-    });
-  }
 
   // Of the ones and the sparse columns.
   template <bool Squared = false>

@@ -167,6 +167,22 @@ class Descriptor:
         self._run(library().lk_squares, read(weights, (self.rows,)), write(out))
         return out
 
+    def squared_lengths(self, weights: Floats) -> Floats:
+        """Return ``X**2 @ weights``, over the sparse columns alone."""
+        given, out = read(weights, (self.width - self.first_sparse,)), np.zeros(self.rows)
+        _checked(library().lk_squared_lengths(self.fields, given, write(out)))
+        return out
+
+    def non_zeros(self) -> tuple[Integers, Integers, Floats]:
+        """The centred dense values as CSR: each row's count, their columns, and the values."""
+        counts = np.zeros(self.rows, np.int64)
+        self._run(library().lk_compress, write(counts), 0, None, None)
+        room = int(counts.sum())
+        columns, values = np.zeros(room, np.int32), np.zeros(room)
+        cursors = counts.cumsum() - counts
+        self._run(library().lk_compress, write(cursors), room, write(columns), write(values))
+        return counts, columns, values
+
     def has_duplicates(self) -> bool:
         seen = np.zeros(self.width, np.int64)
         return bool(_checked(library().lk_has_duplicates(self.fields, write(seen))))

@@ -17,6 +17,8 @@ _SIGNATURES = {
     "sums": "i pip ipp",
     "squares": "i pip pp",
     "has_duplicates": "i pp",
+    "squared_lengths": "i ppp",
+    "compress": "i pip pipp",
     "gram": "i pip p pipi iip",
     "load": "i pip pip pi ip",
     "binary": "i pip pppp i ppppp",

@@ -135,17 +135,18 @@ class Stacked(CoreDesign):
         dense = self.dense
         if not (dense and self.is_divisible and dense.width > FEWEST_COMPRESSED) or self.sparse:
             return self
-        if (
-            self.take(scattered(self.rows, min(self.rows, 64))).explicit() != 0
-        ).mean() > MOSTLY_ZERO:
+        sample = self.take(scattered(self.rows, min(self.rows, 64))).explicit()
+        if (sample != 0).mean() > MOSTLY_ZERO:
             return self
-        runs = [slice(at, at + COMPRESSED_ROWS) for at in range(0, self.rows, COMPRESSED_ROWS)]
-        counts, indices, data = map(
-            np.concatenate, zip(*in_order(dense.non_zeros, runs), strict=True)
-        )
-        return Stacked(
-            self.rows, None, Sparse(np.append(0, counts.cumsum()), indices, data, dense.width)
-        )
+
+        def non_zeros(first: int) -> tuple[Integers, Integers, Floats]:
+            rows = range(self.rows)[first : first + COMPRESSED_ROWS]
+            return Descriptor(len(rows), dense=dense.take(slice(first, rows.stop))).non_zeros()
+
+        parts = in_order(non_zeros, range(0, self.rows, COMPRESSED_ROWS))
+        counts, indices, data = map(np.concatenate, zip(*parts, strict=True))
+        sparse = Sparse(np.append(0, counts.cumsum()), indices, data, dense.width)
+        return Stacked(self.rows, None, sparse)
 
     def explicit(self) -> Matrix:
         matrix = np.empty((self.rows, self.first_sparse), order="F")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
-from logitkit.core.kernels import Descriptor, malformed_sparse
-from logitkit.design.design import TILE_ENTRIES, Matrix, Rows
+from logitkit.core.kernels import malformed_sparse
+from logitkit.design.design import Matrix, Rows
 from logitkit.lazy import sp
 
 if TYPE_CHECKING:
@@ -27,15 +27,6 @@ class Dense(NamedTuple):
 
     def take(self, rows: Rows) -> "Dense":
         return Dense(take_rows(self.values, rows), self.centre, self.spread)
-
-    def non_zeros(self, rows: slice) -> tuple[Integers, Integers, Floats]:
-        """For some rows as CSR: each one's count of centred values, their columns, the values."""
-        values = take_rows(self.values, rows)
-        values = values if isinstance(values, np.ndarray) else np.array(values).T
-        is_other = np.ascontiguousarray(values != self.centre)
-        places, columns = np.divmod(np.flatnonzero(is_other), self.width)
-        centred = values[places, columns] - self.centre[columns]
-        return np.bincount(places, minlength=len(values)), columns.astype(np.int32), centred
 
     def write_centred(self, out: Floats) -> None:
         values = self.values
@@ -125,17 +116,6 @@ class Sparse(NamedTuple):
     @property
     def stored(self) -> int:
         return len(self.indices) if self.data is None else min(len(self.indices), len(self.data))
-
-    def squared_lengths(self, weights: Floats) -> Floats:
-        """Return ``X**2 @ weights``."""
-        rows, total = len(self.starts) - 1, np.empty(len(self.starts) - 1)
-        for first in range(0, rows, step := max(1, TILE_ENTRIES * rows // max(self.entries, 1))):
-            starts = self.starts[first : first + step + 1]
-            kept = slice(starts[0], starts[-1])
-            squares = None if self.data is None else np.square(self.data[kept], dtype=np.float64)
-            part = starts - starts[0], self.indices[kept], squares, self.width
-            total[first : first + step] = Descriptor(len(starts) - 1, sparse=part).scores(weights)
-        return total
 
     def take(self, rows: Rows) -> "Sparse":
         if isinstance(rows, slice):

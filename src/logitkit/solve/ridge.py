@@ -48,11 +48,10 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
     """
     design, likelihood, weights = block.design, objective.likelihood, block.row_weights()
     assert isinstance(design, Stacked)
-    assert design.sparse is not None
     response, scores = block.response[:, None], likelihood.scores
     response = response if scores == 1 else response == np.arange(scores)
     offset = None if block.offset is None else block.offset.reshape(response.shape)
-    lengths = design.sparse.squared_lengths(inverse[1:])
+    lengths = design.core.squared_lengths(inverse[1:])
     if not math.isfinite(lengths.sum()):
         raise NotFinite
     inverse[0] = objective.is_free[0] * INTERCEPT_SHARE * lengths.mean()
