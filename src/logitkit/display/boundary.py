@@ -123,6 +123,8 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
 
 def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
     predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
+    if predictor.random and predictor.random.mode == "group":  # a point of the plane has no group
+        predictor = predictor.using("average")
     names, is_binary = _two_numbers(predictor), family.has_threshold
     if data is None and y is None:
         rows = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")

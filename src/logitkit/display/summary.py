@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.display.formatting import format_p, render
+from logitkit.display.random_effects import random_facts, random_tables
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import refuse, why_no_intervals
@@ -103,6 +104,12 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         cells = _cells(fitted, str(name), row, no_ratio)
         cells[0] += {"": "", "fixed": " (fixed)"}.get(sides[key], f" (at {sides[key]} bound)")
         sections.setdefault(caption, []).append(cells)
+    if fitted.predictor.random:
+        tables, about = random_tables(fitted, level)
+        remarks += about
+        for caption, part in tables.items():
+            rows = part.reindex(columns=table.columns).iterrows()
+            sections[caption] = [_cells(fitted, str(name), row, True) for name, row in rows]
     loglik = round(facts.loglik, 3) + 0.0  # never -0.000
     fit = [("Log-likelihood", f"{loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
@@ -170,6 +177,7 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     if facts.correlation:
         lines.append(("Correlation", facts.correlation.describe(facts.columns)))
     lines += facts.survey.describe() if facts.survey else []
+    lines += random_facts(fitted.predictor.random) if fitted.predictor.random else []
     for option, column in facts.columns.items():
         total = f" (sum {facts.sum_weights:,.10g})" if option == "weights" else ""
         lines.append((option.capitalize(), (column or "given") + total))

@@ -16,6 +16,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.text import plural, preview
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
+GROUPS = "(groups)"
 MOST_NUMBERS = 200_000_000  # in the table of contributions, which then takes 1.6 GB
 
 
@@ -73,7 +74,7 @@ def _contributions(
             f"Explaining {plural(rows, 'row')} by {plural(len(names), 'variable')} would take too "
             "much memory. Explain fewer rows at a time."
         )
-    finite, along = replace(predictor, offset=None).scores(features, None, unseen)
+    finite, along = replace(predictor, offset=None, random=None).scores(features, None, unseen)
     means = _reference(fitted, against)
     _warn_if_shared(fitted, names, owners)
 
@@ -95,6 +96,9 @@ def _contributions(
     if offset is not None:
         extras[OFFSET] = offset.reshape(rows, -1)
         finite = finite + extras[OFFSET]
+    if predictor.random:
+        fixed, finite = finite, predictor.random.log_odds(finite[:, 0], features, unseen)[:, None]
+        extras[GROUPS] = finite - fixed
     if along is not None:
         extras[SEPARATION] = predictor.family.limit(np.zeros(finite.shape), along)
     if extras:
@@ -146,7 +150,7 @@ def _reference(fitted: Fitted, against: Any) -> Floats:
             means = np.zeros(len(predictor.names))
             means[: predictor.intercept] = 1
         return means
-    features = replace(predictor, offset=None).features(against, needed_only=True)[0]
+    features = replace(predictor, offset=None, random=None).features(against, needed_only=True)[0]
     usable = np.flatnonzero(~np.isnan(predictor.products(features, predictor.coef, "error")[:, 0]))
     if not len(usable):
         raise DataError("`against` has no complete row to compare with.")

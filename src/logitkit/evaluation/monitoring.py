@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
+from scipy.optimize import brentq, newton
 from scipy.special import expit, logit
 
 from logitkit.arrays import Floats
@@ -21,7 +21,7 @@ from logitkit.fitted.distributions import (
     distributions,
     levels_of,
 )
-from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, Fitted
+from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
 from logitkit.problem.observations import MISSING
@@ -173,7 +173,14 @@ def recalibrate(fitted: Fitted, event_rate: float | None, request: Request) -> F
         if event_rate == 1:
             raise DataError(f"{option('event_rate')} is a share, and must be below 1.")
     if request.data is not None:
-        event_rate, shift = _shift_on_rows(fitted, event_rate, request)
+        given, (event_rate, shift) = event_rate, _shift_on_rows(fitted, event_rate, request)
+        if predictor.random:  # log-odds that are averaged over groups move less than the intercept
+
+            def remainder(tried: float) -> float:
+                moved = replace(fitted, predictor=_with_intercept(predictor, tried))
+                return _shift_on_rows(moved, given, request)[1]
+
+            shift = float(newton(remainder, shift, tol=1e-10))
     elif event_rate is None:
         raise DataError(f"Give {option('event_rate')}, or rows with their outcomes.")
     elif any(
@@ -220,19 +227,25 @@ def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tupl
     return rate, float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT, xtol=1e-13))
 
 
+def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
+    coef = predictor.coef.copy()
+    coef[0, 0] += shift
+    return replace(predictor, coef=coef)
+
+
 def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
     """The result is not the fit of the training rows, so it keeps only what a saved model does."""
     predictor, facts = fitted.predictor, fitted.facts
     with suppress(DataError):  # the model stands even if its rows were changed
         fitted.training_means()
         fitted.training_distributions()
-    coef, cache = predictor.coef.copy(), {}
-    coef[0, 0] += shift
+    cache: dict[Any, Any] = {key: one for key, one in fitted.cache.items() if key == SD_LIMITS}
     if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
         cache = {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
         cache[PROFILE_LIMITS][0] += shift
         cache[PROFILE_P][0] = math.nan
-    if found := fitted.distributions:
+    is_averaged = predictor.random and predictor.random.mode == "average"  # so no shift of them
+    if found := None if is_averaged else fitted.distributions:
         (score,) = found.scores
         edges = [edge + shift for edge in score.edges or []]
         found = replace(found, scores=[replace(score, edges=edges)])
@@ -243,7 +256,7 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
     own_rate = facts.event_rate and float(expit(logit(facts.event_rate) + shift))
     return replace(
         fitted,
-        predictor=replace(predictor, coef=coef),
+        predictor=_with_intercept(predictor, shift),
         facts=replace(facts, event_rate=own_rate, notes=[*facts.notes, note]),
         _training=None,
         imputations=None,

@@ -15,6 +15,7 @@ from logitkit.errors import (
     require_count,
     require_one_of,
 )
+from logitkit.evaluation.by_group import HeldOutGroups
 from logitkit.evaluation.metrics import Evaluation, measures
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import (
@@ -79,7 +80,9 @@ def validate(
         raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
     if groups is not None:  # like clusters, these name rows that stay together
         rows = with_clusters(fitted, rows, "groups", groups)
-    model, family, request = fitted.predictor, fitted.family, Request(unseen="baseline")
+    new, rows = HeldOutGroups.of(fitted, rows)
+    model = new.as_new(fitted.predictor, fitted.predictor)
+    family, request = fitted.family, Request(unseen="baseline")
     options = fitted.require_training("`validate`", reads_rows=False).options
     options = replace(options, family=family.name, progress=False, is_refit=True)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
@@ -103,9 +106,10 @@ def validate(
                 failed[str(error)] += 1
                 continue
             warned.update({kind for kind, _ in refit.notices})
-            on_test = own_rows(refit.predictor, test, request)
+            predictor = new.as_new(refit.predictor, model)
+            on_test = own_rows(predictor, test, request)
             if method == "bootstrap":
-                on_train = own_rows(refit.predictor, train, request)
+                on_train = own_rows(predictor, train, request)
                 gaps.append(_measures(model, on_train) - _measures(model, on_test))
             else:
                 held_out.append(on_test)

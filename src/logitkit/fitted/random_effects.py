@@ -41,7 +41,7 @@ class GroupEffects:
 class Component:
     """The effects of one grouping, which are normal with mean zero."""
 
-    name: str
+    variables: tuple[str, ...]  # whose labels define the groups
     slopes: Slopes
     count: int  # of groups in the training rows
     covariance: Floats
@@ -49,6 +49,10 @@ class Component:
     mean_variance: float  # of a row's effect, over the training rows
     is_singular: bool
     known: GroupEffects | None  # None if every group is to be treated as new
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.variables)
 
     @property
     def sd(self) -> Floats:
@@ -102,7 +106,7 @@ class RandomEffects:
                 fit.mode_covariances[k] if fit else np.zeros((count, width, width)),
             )
             component = Component(
-                grouping.name,
+                grouping.groups.variables,
                 grouping.slopes,
                 count,
                 fit.covariances[k] if fit else np.zeros((width, width)),
@@ -122,6 +126,11 @@ class RandomEffects:
     @property
     def entries(self) -> Floats:
         return np.concatenate([one.entries for one in self.components])
+
+    def as_clusters(self) -> dict[str, str]:
+        """The option that would make the outermost groups clusters, if one column labels them."""
+        outer = self.components[self.outer]
+        return {"cluster": outer.name} if len(outer.variables) == 1 else {}
 
     def joint_root(self, root: Floats) -> Floats:
         """Extend a root of the coefficients' covariance with a row for each of the `entries`."""

@@ -71,7 +71,7 @@ class SavedComponent(Struct):
         expect("random", covariance.diagonal().min() >= 0)
         expect("random", np.linalg.eigvalsh(scaled)[0] > LEAST_EIGENVALUE)
         return Component(
-            spec.name,
+            spec.variables,
             slopes,
             self.count,
             covariance,

@@ -27,6 +27,12 @@ from logitkit.inference.conditions import (
     with_notes,
 )
 from logitkit.inference.contrasts import RobustTest, robust_test, wald_test
+from logitkit.inference.random_effects import (
+    added_variances,
+    boundary_test,
+    on_one_scale,
+    refit_without,
+)
 from logitkit.inference.terms import (
     chi_squared_p,
     in_every_class,
@@ -126,6 +132,7 @@ def _with_robust_tests(
 
 def _drop_each(fitted: Fitted, estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
     refit = _held_at_zero if fitted.estimator.penalty_noun else _without
+    refit = refit_without if estimate.random else refit
     best = estimate.optimum.value
     df, lr = np.zeros(len(terms), int), np.zeros(len(terms))
     for place, term in enumerate(terms):
@@ -188,7 +195,7 @@ class _Candidate:
         require_single_fit(fitted, what := "`compare`")
         training = require_likelihood(fitted, what)
         self.fitted, self.facts, self.problem = fitted, fitted.facts, training.problem
-        self.rows = rows_of(fitted, training, what)
+        self.rows, self.estimate = rows_of(fitted, training, what), training.estimates[0]
         self.labels = row_labels(self.rows)
         assert isinstance(self.problem.source, MemorySource)
         self.block = self.problem.source.whole
@@ -213,20 +220,27 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
                 f"Models {i} and {j} cannot be compared: {difference}. Fit them to the same rows "
                 "in the same order, dropping beforehand any with a value missing for either."
             )
-    facts = [fitted.facts for fitted in fits]
+    facts, refitted = on_one_scale(fits, [model.estimate for model in models])
+    for model, fact in zip(models, facts, strict=True):
+        model.facts = fact
     table = pd.DataFrame(
         [(fact.formula, fact.rank, fact.loglik, fact.aic, fact.bic) for fact in facts],
         pd.RangeIndex(1, len(models) + 1, name="model"),
         ["formula", "parameters", "loglik", "aic", "bic"],
     )
     df, lr = np.full(len(models), np.nan), np.full(len(models), np.nan)
-    notes: list[str | None] = []
+    notes: list[str | None] = [*refitted]
+    on_boundary = np.full(len(models), np.nan)
     tests = [RobustTest()] * len(models)
     for place, pair in enumerate(pairwise(models), 1):
         small, large = sorted(pair, key=lambda model: model.facts.rank)
-        if _is_nested(small, large):
+        added = added_variances(small.problem, large.problem)
+        if added is not None and _is_nested(small, large):
             df[place] = large.facts.rank - small.facts.rank
             lr[place] = 2 * max(large.facts.loglik - small.facts.loglik, 0.0)
+            if added:
+                on_boundary[place], note = boundary_test(lr[place], df[place], added)
+                notes.append(note)
             if df[place] and any(model.fitted.cov_type.is_robust for model in pair):
                 tests[place] = _robust_test(small, large, df[place])
                 notes.append(large.fitted.covariance_caution())
@@ -235,7 +249,7 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
                 f"Models {place} and {place + 1} were not found to be nested, so they have no "
                 "test. Prefer the lower AIC or BIC."
             )
-    table = table.assign(df=df, lr=lr, p=chi_squared_p(lr, df))
+    table = table.assign(df=df, lr=lr, p=np.fmin(chi_squared_p(lr, df), on_boundary))
     if not (robust := [fitted for fitted in fits if fitted.cov_type.is_robust]):
         return with_notes(table, notes)
     warn_if_robust(robust[0], "The `p` of `compare`", "`wald` and `wald_p`")

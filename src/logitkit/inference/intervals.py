@@ -16,6 +16,7 @@ from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.profile import profile_intervals, profile_p_values
+from logitkit.inference.random_effects import WITHIN_GROUP
 from logitkit.inference.terms import model_terms
 from logitkit.problem.data import Data
 from logitkit.problem.problem import build_problem
@@ -224,6 +225,8 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
     cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
     if fitted.facts.correlation:
         cautions.append("These ratios are population-averaged (GEE), not within a cluster.")
+    if fitted.predictor.random:
+        cautions.append(WITHIN_GROUP)
     if any(len(term.factors) > 1 for term in terms):
         cautions.append(
             "The ratio of a term that is also in an interaction holds where the interaction's "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.linalg import norm
 from scipy.special import expit
 
 from logitkit.arrays import Floats
@@ -26,6 +27,7 @@ from logitkit.inference.conditions import (
     why_no_probability_intervals,
     with_notes,
 )
+from logitkit.inference.random_effects import RowLinks
 from logitkit.inference.recession import recession
 from logitkit.text import penalty_option, plural
 
@@ -74,19 +76,22 @@ def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tup
 
 
 def probability_intervals(
-    fitted: Fitted, data: Any, level: float, offset: Any, unseen: str
+    fitted: Fitted, data: Any, level: float, offset: Any, unseen: str, random: str | None
 ) -> pd.DataFrame:
     """Each row's probabilities, with delta-method intervals."""
     require_one_of("unseen", unseen, UNSEEN)
     require_probabilities(fitted, "`predict_interval`")
     refuse(why_no_probability_intervals(fitted))
-    predictor, covariance = fitted.predictor, fitted.covariance()
+    predictor, covariance = fitted.predictor.using(random), fitted.covariance()
     root = covariance.require_root()
     features, offset = predictor.features(data, offset)
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
         scores += offset.reshape(scores.shape)
-    along = None
+    along, grouped = None, None
+    if predictor.random:
+        grouped = RowLinks.of(predictor.random, scores[:, 0], features, unseen)
+        scores = grouped.log_odds[:, None]
     if predictor.direction is not None:
         along = predictor.products(features, predictor.direction, unseen)
     shown, cone, notes = predictor.family.shown_classes, recession(fitted), []
@@ -103,7 +108,8 @@ def probability_intervals(
     df = np.full(errors.shape, covariance.df) if covariance.has_varying_df else covariance.df
     for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
         some = some_rows(features, rows)
-        errors[rows] = np.linalg.norm(_chained(predictor, some, links[rows], root, unseen), axis=-1)
+        spreads = _chained(predictor, some, links[rows], root, unseen)
+        errors[rows] = grouped.errors(rows, spreads, root) if grouped else norm(spreads, axis=-1)
         if isinstance(df, np.ndarray):
             gradients = _chained(predictor, some, links[rows], np.eye(len(root)), unseen)
             df[rows] = covariance.df_of(gradients)
@@ -130,6 +136,7 @@ def probability_intervals(
     table |= {"log_odds": centre.ravel(), "se": errors.ravel()}
     labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
     frame = pd.DataFrame(table, labels.repeat(len(shown)))
+    notes += grouped.notes() if grouped else ()
     return with_notes(frame, [*notes, *probability_cautions(fitted, level)])
 
 

@@ -14,6 +14,7 @@ from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.fitted.fitted import PROFILE_P, Fitted
 from logitkit.inference.conditions import refuse, require_likelihood
+from logitkit.inference.random_effects import MarginalProfiler
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
 from logitkit.solve.newton import Newton
@@ -185,7 +186,7 @@ class Profiler:
 
 def _each(
     fitted: Fitted,
-    finite: Callable[[Profiler, int], object],
+    finite: Callable[[Profiler | MarginalProfiler, int], object],
     infinite: Callable[[UnboundedProfiler, float], object],
     unidentified: object,
     unknown: object,
@@ -201,7 +202,7 @@ def _each(
         fit, value = place // size, fitted.estimates[place]
         if math.isfinite(value):
             return finite(profilers[fit], place % size)
-        if math.isinf(value):
+        if math.isinf(value) and not fitted.predictor.random:
             with suppress(UnavailableError):
                 profiler = UnboundedProfiler(training.estimates[fit], place % size)
                 return infinite(profiler, math.copysign(1, value))
@@ -213,14 +214,18 @@ def _each(
         return unknown
 
     with parallel(training.options.threads):
-        profilers = [Profiler(part) for part in training.estimates]
-        is_remote = training.problem.source.is_remote
-        results = np.array(list((map if is_remote else in_order)(one, places.tolist())))
+        profilers = [
+            (MarginalProfiler if part.random else Profiler)(part) for part in training.estimates
+        ]
+        is_serial = training.problem.source.is_remote or fitted.predictor.random
+        results = np.array(list((map if is_serial else in_order)(one, places.tolist())))
     if failed:
         names = fitted.shown_index()[np.isin(fitted.shown, failed)]
         warn(
             f"The classes are separated, and the profile likelihood of {preview(names)} could not "
-            "be maximised, so the result is NaN. lk.Firth() gives finite intervals.",
+            "be maximised, so the result is NaN."
+            + " lk.Firth() gives finite intervals."
+            * (not fitted.predictor.random),
             SeparationWarning,
         )
     return results
@@ -245,7 +250,7 @@ def profile_p_values(fitted: Fitted) -> Floats:
     if PROFILE_P not in fitted.cache:
         fitted.cache[PROFILE_P] = _each(
             fitted,
-            Profiler.p_value,
+            lambda profiler, place: profiler.p_value(place),
             lambda profiler, _: chdtrc(1, profiler.deviance(0.0)),
             unidentified=1.0,
             unknown=np.nan,

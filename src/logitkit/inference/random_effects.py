@@ -256,6 +256,7 @@ def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Fa
 class RowLinks:
     """Rows' log-odds with their random effects, and what the delta method needs of them."""
 
+    random: RandomEffects
     log_odds: Floats
     by_score: Floats
     by_entry: Floats  # rows x the entries of the covariance matrices
@@ -272,13 +273,13 @@ class RowLinks:
             slope, bend = (up - down) / (2 * STEP), (up - 2 * centre + down) / STEP**2
             # The probability's derivative by the variance is half of its second by the score.
             by_variance = (bend + (1 - 2 * expit(centre)) * slope**2) / 2
-            return cls(centre, slope, by_variance[:, None] * products, slope**2 * own)
+            return cls(random, centre, slope, by_variance[:, None] * products, slope**2 * own)
 
-    def errors(self, random: RandomEffects, rows: slice, spreads: Floats, root: Floats) -> Floats:
+    def errors(self, rows: slice, spreads: Floats, root: Floats) -> Floats:
         """`spreads` are these rows' columns times `root`, that of the coefficients' covariance."""
-        joint = self.by_entry[rows] @ random.joint_root(root)[len(root) :]
-        joint[:, : root.shape[1]] += self.by_score[rows, None] * spreads
-        return np.asarray(np.sqrt(np.square(joint).sum(axis=1) + self.own_variance[rows]))
+        joint = self.by_entry[rows] @ self.random.joint_root(root)[len(root) :]
+        joint[:, : root.shape[1]] += self.by_score[rows, None] * spreads[:, 0]
+        return np.asarray(np.sqrt(np.square(joint).sum(axis=1) + self.own_variance[rows]))[:, None]
 
     def notes(self) -> Iterator[str]:
         if (self.own_variance > 0).any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.fitted import SAVED_LEVEL, Fitted
 from logitkit.lazy import LazyModule, pd
 
 if TYPE_CHECKING:
@@ -76,7 +76,13 @@ class InferenceMethods:
     # Probabilities
 
     def predict_interval(
-        self, data: Any, level: float = 0.95, *, offset: Any = None, unseen: str = "error"
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        unseen: str = "error",
+        random: str | None = None,
     ) -> pd.DataFrame:
         """Return each row's `probability` of the event, with a confidence interval for it.
 
@@ -85,7 +91,7 @@ class InferenceMethods:
         data does not determine gets NaN and a warning. See also `predict_proba`.
         """
         return frames.noted(
-            probabilities.probability_intervals(self._fitted, data, level, offset, unseen)
+            probabilities.probability_intervals(self._fitted, data, level, offset, unseen, random)
         )
 
     def marginal_effects(self, level: float = 0.95, *, discrete: bool = False) -> pd.DataFrame:
@@ -128,3 +134,7 @@ class InferenceMethods:
         self._fitted.covariance()
         if self._fitted.estimator.prefers_profile:
             intervals.cache_profile(self._fitted)
+        if self._fitted.predictor.random:
+            from logitkit.inference.random_effects import sd_limits
+
+            sd_limits(self._fitted, SAVED_LEVEL)

@@ -22,6 +22,7 @@ from logitkit.tables.deferred import is_dask
 if TYPE_CHECKING:
     from logitkit.display.plots import Plots
     from logitkit.fitted import model_file
+    from logitkit.inference.random_effects import RandomSummary
 else:
     model_file = LazyModule("logitkit.fitted.model_file")
 
@@ -118,6 +119,15 @@ class Model(InferenceMethods, EvaluationMethods):
             return None
         return np.nan if found.value is None else found.value
 
+    @property
+    def random(self) -> "RandomSummary | None":
+        """The random effects, if there are any: `sd`, `corr`, `icc`, `effects` and `singular`."""
+        if self._fitted.predictor.random is None:
+            return None
+        from logitkit.inference.random_effects import RandomSummary
+
+        return RandomSummary(self._fitted)
+
     # What was fitted
 
     @property
@@ -182,7 +192,9 @@ class Model(InferenceMethods, EvaluationMethods):
 
     # Prediction
 
-    def predict_proba(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
+    def predict_proba(
+        self, data: Any, *, offset: Any = None, unseen: str = "error", random: str | None = None
+    ) -> Floats:
         """Return one row of probabilities per row of `data`, with a column per class.
 
         A row with a missing value gets NaN. A level not seen at fitting is an error, unless
@@ -190,8 +202,12 @@ class Model(InferenceMethods, EvaluationMethods):
         (the mean of the levels' log-odds, weighted as in the training rows). `offset` is needed
         only if the fit's was given as an array. A Dask collection gives a Dask array, not yet
         computed.
+
+        With random effects, `random` is ``"group"`` by default: a known group's own effect, and for
+        a new group the probability averaged over the groups' distribution. ``"average"`` treats
+        every group as new, and ``"zero"`` gives each an effect of zero.
         """
-        return self._score(self._fitted.predictor.probabilities, data, offset, unseen)
+        return self._score(self._fitted.predictor.probabilities, data, offset, unseen, random)
 
     def predict(
         self,
@@ -200,20 +216,36 @@ class Model(InferenceMethods, EvaluationMethods):
         *,
         offset: Any = None,
         unseen: str = "error",
+        random: str | None = None,
     ) -> Array:
         """Return each row's class: the event if its probability is at least `threshold`.
 
         The default is the model's own threshold. With several classes, the likeliest is chosen.
         """
         finish = partial(_labels, self._fitted.predictor, threshold)
-        return self._score(finish, data, offset, unseen)
+        return self._score(finish, data, offset, unseen, random)
 
-    def decision_function(self, data: Any, *, offset: Any = None, unseen: str = "error") -> Floats:
+    def decision_function(
+        self, data: Any, *, offset: Any = None, unseen: str = "error", random: str | None = None
+    ) -> Floats:
         """Return each row's log-odds; with a score per class, one column per class."""
-        return self._score(partial(_log_odds, self._fitted.predictor), data, offset, unseen)
+        return self._score(partial(_log_odds, self._fitted.predictor), data, offset, unseen, random)
 
-    def _score(self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str) -> Array:
-        predictor = self._fitted.predictor
+    def with_random(self, random: str) -> "Model":
+        """Return a copy that predicts with `random`, as `predict_proba` describes it.
+
+        With ``"average"`` or ``"zero"`` the copy holds no group's label or effect, and neither do
+        its file, its SQL and its ONNX graph.
+        """
+        predictor = self._fitted.predictor.using(random)
+        if predictor is self._fitted.predictor:
+            return self._with()
+        return self._with(predictor=predictor, distributions=None)  # its scores differ
+
+    def _score(
+        self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str, random: str | None
+    ) -> Array:
+        predictor = self._fitted.predictor.using(random)
         if is_dask(data):
             from logitkit.fitted.dask_scores import predict_lazily
 
