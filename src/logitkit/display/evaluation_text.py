@@ -36,7 +36,7 @@ MOST_CLASSES = 12  # in a printed confusion matrix
 class PrintedEvaluation(Evaluation):
     def __repr__(self) -> str:
         heading = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
-        if (total := float(self._counts.sum())) != self.nobs:
+        if (total := float(self._shown_counts.sum())) != self.nobs:
             heading += f", standing for {total:,.10g}"
         if self.dropped:
             heading += f" ({describe_dropped(self.dropped)})"
@@ -46,7 +46,7 @@ class PrintedEvaluation(Evaluation):
         for name, interval in interval_texts(self).items():
             table[list(values).index(name)] += f"  ({interval})" * bool(interval)
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
-            counts = zip(labels, self._counts, strict=True)
+            counts = zip(labels, self._shown_counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
             table += ["", *aligned([["observed \\ predicted", *labels], *cells])]
         return _page([heading, _rule(self)], table, notes(self))
@@ -88,6 +88,7 @@ def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
     """Label and give the interval that allows for any clusters; empty if there is none."""
     lower, upper = evaluation._interval(evaluation._error)
     kind = "95% interval" if evaluation._rows.clusters is None else "clustered 95% interval"
+    kind = "design-based 95% interval" if evaluation._rows.survey else kind
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
@@ -145,6 +146,12 @@ def notes(evaluation: Evaluation) -> list[str]:
 def interval_notes(evaluation: Evaluation) -> list[str]:
     """What the AUC's interval assumes, or why there is none."""
     clusters = evaluation._rows.clusters
+    if survey := evaluation._rows.survey:
+        return [
+            "The measures use the sampling weights, and counts of rows do not.",
+            survey.why_no_variance()
+            or f"Intervals follow the design, with {survey.facts.df:,} degrees of freedom.",
+        ]
     if math.isnan(evaluation._error):
         needs = "a weight above 1 in" if clusters is None else "two clusters with"
         return [f"The AUC has no interval: that needs {needs} each class."]
@@ -175,7 +182,8 @@ def certainty_notes(evaluation: Evaluation) -> list[str]:
     """Which measures depend on the floor under a probability."""
     truth, rows = evaluation._truth, evaluation._rows
     own = rows.probabilities[np.arange(len(truth.classes)), truth.classes]
-    if not (wrong := float(truth.weights[own < SMALLEST_PROBABILITY].sum())):
+    counts = truth.weights if truth.counts is None else truth.counts
+    if not (wrong := float(counts[own < SMALLEST_PROBABILITY].sum())):
         return []
     slope = "leaves out all certain rows" if rows.is_separated else "uses the same limit"
     return [

@@ -327,9 +327,9 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
     table = evaluation.confusion
     counts = table.to_numpy(float)
-    totals = counts.sum(axis=1, keepdims=True)
+    totals = evaluation._counts.sum(axis=1, keepdims=True)  # a survey's shares are weighted
     # Shading by share of the row keeps a rare class visible.
-    shares = counts / np.where(totals > 0, totals, 1)
+    shares = evaluation._counts / np.where(totals > 0, totals, 1)
     size = len(counts)
     ax = axes(ax, (5.6, 4.6) if size <= 6 else (7.5, 6.5))
     shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])

@@ -64,9 +64,7 @@ def _replicate_meat(estimate: Estimate, root: Floats) -> tuple[Floats, str | Non
     assert survey is not None
     assert survey.replicates is not None
     assert block is not None
-    # Replicates may be on another scale than the weights, if only those were rescaled.
     per_weight = block.row_weights() / survey.weights
-    per_weight *= survey.weights.sum() / survey.replicates.sum(axis=0).mean()
     to_root, shifts, stepped = np.linalg.pinv(root[objective.free], rcond=0.0), [], []
     for place, weights in enumerate(survey.replicates.T):
         source = MemorySource(replace(block, weights=per_weight * weights))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from logitkit.arrays import Floats, Integers, as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
@@ -75,14 +74,25 @@ class Evaluation:
 
     @cached_property
     def _counts(self) -> Floats:
-        size, truth = len(self.classes), self._truth
-        cells = np.bincount(truth.classes * size + self._chosen, truth.weights, size * size)
+        return self._cells(self._truth.weights)
+
+    @cached_property
+    def _shown_counts(self) -> Floats:
+        """A reader of a survey's results is shown how many were observed, without weights."""
+        return self._counts if self._truth.counts is None else self._cells(self._truth.counts)
+
+    def _cells(self, weights: Floats) -> Floats:
+        size = len(self.classes)
+        cells = np.bincount(self._truth.classes * size + self._chosen, weights, size * size)
         return np.asarray(cells, np.float64).reshape(size, size)
 
     @property
     def confusion(self) -> pd.DataFrame:
-        """The weight of each observed class (rows) and predicted class (columns)."""
-        counts = self._counts
+        """The weight of each observed class (rows) and predicted class (columns).
+
+        For a survey it is the unweighted count.
+        """
+        counts = self._shown_counts
         is_whole = not (counts % 1).any() and counts.max() < 2**53
         return pd.DataFrame(
             counts.astype(np.int64 if is_whole else np.float64),
@@ -151,7 +161,9 @@ class Evaluation:
     @cached_property
     def _rankings(self) -> dict[int, Ranking]:
         truth = self._truth
-        return rank_classes(truth.classes, self._rows.probabilities, truth.weights, self._event)
+        return rank_classes(
+            truth.classes, self._rows.probabilities, truth.weights, self._event, truth.counts
+        )
 
     @property
     def _informative(self) -> list[Ranking]:
@@ -200,23 +212,26 @@ class Evaluation:
 
     @cached_property
     def _error(self) -> float:
-        """The standard error of `auc`, allowing for any clusters."""
+        """The standard error of `auc`, allowing for any clusters or design."""
+        if self._rows.survey and (rankings := self._informative):
+            influence = np.mean([ranking.influence() for ranking in rankings], axis=0)
+            return math.sqrt(self._rows.variance(influence))
         return auc_standard_error(self._informative, self._truth, self._rows.clusters)
 
     @cached_property
     def _weight_caution(self) -> str | None:
         weights = self._truth.weights
-        if self._rows.clusters is not None or not (weights % 1).any():
+        if not self._rows.is_independent or not (weights % 1).any():
             return None
         return (
             f"Weights are frequencies, so the AUC's interval counts these {self.nobs:,} rows as "
             f"{weights.sum():,.6g} observations. If they are sampling weights, the AUC is right "
             "but its interval is not. For a design-based one, pass `cluster` to `Model.evaluate`: "
-            "the primary sampling unit, or a different label for each row."
+            "the primary sampling unit, or a different label for each row. Or fit with lk.Survey."
         )
 
     def _interval(self, error: float) -> tuple[float, float]:
-        lower, upper = np.clip(self.auc + ndtri([0.025, 0.975]) * error, 0, 1)
+        lower, upper = np.clip(self.auc + np.array([-1, 1]) * self._rows.quantile * error, 0, 1)
         return float(lower), float(upper)
 
     @cached_property
@@ -389,6 +404,7 @@ class Evaluation:
                 size = share * (1 - share) / variance
             else:  # nothing shows how alike a cluster's rows are, so each cluster counts once
                 units = self._truth.rows if rows.clusters is None else rows.clusters
+                units = rows.survey.units if rows.survey else units
                 size = len(pd.unique(units[is_own]))
         pull = rows.quantile**2 / size
         reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
@@ -416,7 +432,11 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
         if (event := one._event) is not None:
             events, weights = one._counts[event].sum(), one._truth.weights
             predicted = np.average(one._rows.probabilities[:, event], weights=weights)
-            record |= {"events": events, "observed": events / weights.sum(), "predicted": predicted}
+            record |= {
+                "events": one._shown_counts[event].sum(),
+                "observed": events / weights.sum(),
+                "predicted": predicted,
+            }
         lower, upper = one._interval(one._error)
         record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
         records.append(record | measures(one) | further_measures(one))

@@ -33,8 +33,11 @@ def ratio(top: Array, bottom: Array | float) -> Floats:
 class Ranking:
     """The distinct `scores`, highest first, with the weight of `events` and `others` at each."""
 
-    def __init__(self, scores: Floats, is_event: Mask, weights: Floats) -> None:
-        self.is_event = is_event
+    def __init__(
+        self, scores: Floats, is_event: Mask, weights: Floats, counts: Floats | None = None
+    ) -> None:
+        """`counts` are what `bands` shows in place of sampling `weights`."""
+        self.is_event, self._counts = is_event, counts
         self._order = np.argsort(scores)[::-1]
         ordered = scores[self._order]
         drops = ordered[:-1] - ordered[1:] > ROUNDING * np.abs(ordered[1:])
@@ -107,11 +110,18 @@ class Ranking:
         predicted, events, count = (
             np.add.reduceat(values, starts) for values in (sizes * self.scores, self.events, sizes)
         )
+        shown = count, events
+        if self._counts is not None:
+            parts = self._counts[self._order], (self._counts * self.is_event)[self._order]
+            shown = (
+                np.add.reduceat(parts[0], self._starts[starts]),
+                np.add.reduceat(parts[1], self._starts[starts]),
+            )
         columns = {
             "lower": self.scores[ends],
             "upper": self.scores[starts],
-            "count": count,
-            "events": events,
+            "count": shown[0],
+            "events": shown[1],
             "observed": events / count,
             "predicted": predicted / count,
             "share": taken[ends] / taken[-1],
@@ -211,11 +221,15 @@ def _line(x: Floats, is_event: Integers, weights: Floats, has_slope: bool) -> Li
 
 
 def rank_classes(
-    classes: Integers, scores: Floats, weights: Floats, event: int | None
+    classes: Integers,
+    scores: Floats,
+    weights: Floats,
+    event: int | None,
+    counts: Floats | None = None,
 ) -> dict[int, Ranking]:
     """Rank the rows for each class against the rest; for the `event` alone, if there is one."""
     judged = range(scores.shape[1]) if event is None else [event]
-    return {k: Ranking(scores[:, k], classes == k, weights) for k in judged}
+    return {k: Ranking(scores[:, k], classes == k, weights, counts) for k in judged}
 
 
 def auc_standard_error(rankings: list[Ranking], truth: Truth, clusters: Integers | None) -> float:

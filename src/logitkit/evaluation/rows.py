@@ -9,8 +9,9 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, Integers, as_numbers
+from logitkit.arrays import Floats, Integers, Mask, as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.estimators.covariance import quantile
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
@@ -21,6 +22,8 @@ from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.labels import event_counts
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
+from logitkit.problem.survey import SurveyFacts
+from logitkit.problem.survey_design import SurveyRows, design_of_new_rows, read_design
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
 from logitkit.text import option, plural, preview
@@ -59,6 +62,11 @@ class Truth:
     rows: Integers  # of the observations
     classes: Integers  # -1 for a label that the model does not know
     weights: Floats
+    counts: Floats | None = None  # how many were observed, if `weights` are a survey's
+
+    def take(self, entries: Integers | Mask) -> "Truth":
+        counts = None if self.counts is None else self.counts[entries]
+        return Truth(self.rows[entries], self.classes[entries], self.weights[entries], counts)
 
 
 def truth_of(observations: Observations, family: Family) -> Truth:
@@ -66,19 +74,20 @@ def truth_of(observations: Observations, family: Family) -> Truth:
     rows = np.arange(observations.rows)
     # A copy, since measures are computed later and the weights may be the user's own array.
     weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
+    counts = np.ones(len(rows)) if observations.survey else None
     if (trials := observations.trials) is not None:
         events = event_counts(observations.response_name, observations.response, trials)
-        weights = np.concatenate([weights * (trials - events), weights * events])
-        counted = weights > 0
-        return Truth(
-            np.tile(rows, 2)[counted], np.repeat([0, 1], len(rows))[counted], weights[counted]
-        )
+        both = np.concatenate([trials - events, events])
+        weights = np.tile(weights, 2) * both
+        classes = np.repeat([0, 1], len(rows))
+        whole = Truth(np.tile(rows, 2), classes, weights, None if counts is None else both)
+        return whole.take(weights > 0)
     codes, labels = pd.factorize(observations.response)
     # A continuous column has millions of labels, and a few of them show that it is the wrong one.
     places = np.full(len(labels), -1)
     some = [as_level(label) for label in labels[: 2 * CLASSES]]
     places[: len(some)] = match_levels(some, family.classes, observations.response_name)
-    return Truth(rows, places[codes], weights)
+    return Truth(rows, places[codes], weights, counts)
 
 
 @dataclass(frozen=True)
@@ -95,11 +104,11 @@ class Scored:
     clusters_given: bool = False  # whether the user named them, and not only the fit
     lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
+    survey: SurveyRows | None = None  # likewise
 
     def take(self, entries: Integers) -> "Scored":
         """Some entries of `truth`, such as those of one segment."""
-        own = self.truth
-        truth = Truth(own.rows[entries], own.classes[entries], own.weights[entries])
+        truth = self.truth.take(entries)
         return replace(
             self,
             truth=truth,
@@ -107,21 +116,25 @@ class Scored:
             nobs=len(pd.unique(truth.rows)),
             clusters=None if self.clusters is None else pd.factorize(self.clusters[entries])[0],
             segments=None,
+            survey=self.survey and self.survey.take(entries),
         )
 
     @property
     def is_independent(self) -> bool:
         """Whether each unit of weight is an independent observation."""
-        return self.clusters is None
+        return self.clusters is None and self.survey is None
 
     @property
     def quantile(self) -> float:
         """How many standard errors a 95% interval reaches."""
-        return NORMAL_95
+        return quantile(0.95, self.survey.facts.df) if self.survey else NORMAL_95
 
     def variance(self, influence: Floats) -> float:
         """The variance of a statistic that one more of each entry would move by `influence`."""
         weights = self.truth.weights
+        if survey := self.survey:
+            totals = (weights * influence)[:, None]
+            return np.nan if survey.why_no_variance() else max(survey.variance(totals).item(), 0.0)
         if self.clusters is None:
             return float(weights @ influence**2)
         totals = np.bincount(self.clusters, weights * influence)
@@ -142,6 +155,8 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
     predictor, facts, cluster = fitted.predictor, fitted.facts, request.cluster
     if request.data is None:
         own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
+        if cluster is not None and own.survey:
+            raise DataError("The survey's design has the units of these rows. Leave out `cluster`.")
         if cluster is not None:
             own = with_clusters(fitted, own, "cluster", cluster, complete=False)
         segments = _segments(
@@ -149,7 +164,7 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
         )
         rows = own_rows(predictor, own, request, segments)
     else:
-        rows = new_rows(predictor, facts.formula, facts.columns, request)
+        rows = new_rows(predictor, facts.formula, facts.columns, request, facts.survey)
     lacks_clusters = rows.clusters is None and "cluster" in facts.columns
     return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
 
@@ -219,21 +234,26 @@ def own_rows(
 
 
 def new_rows(
-    predictor: Predictor, formula: str | None, columns: Mapping[str, str], request: Request
+    predictor: Predictor,
+    formula: str | None,
+    columns: Mapping[str, str],
+    request: Request,
+    design: SurveyFacts | None = None,
 ) -> Scored:
     """Read and score new rows. `columns` has the fit's column for each per-row option."""
     data, y, cluster = request.data, request.y, request.cluster
     counts = {"weights": request.weights, "trials": request.trials}
     others = counts | {"offset": request.offset, "cluster": cluster, "by": request.by}
     require_aligned({"X": data, "y": y} | {f"`{name}`": given for name, given in others.items()})
-    table, by = None, {}
+    table, whole, by = None, None, {}
     if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
         inherited = {
             name: columns[name]
             for name in (*counts, "cluster")
             if others[name] is None and columns.get(name)
         }
-        data, y, table = _read(predictor, formula, inherited, request)
+        data, y, whole = _read(predictor, formula, inherited, request, design)
+        table = whole
         by = {name: table[name] for name in request.by_columns}
         if isinstance(cluster, str) or inherited.get("cluster") in table.columns:
             cluster = table[inherited.get("cluster", cluster)]
@@ -256,6 +276,9 @@ def new_rows(
     for name, given in counts.items():
         if isinstance(given, int | float | np.number):
             counts[name] = np.full(count, given)
+    if design:
+        counts["survey"] = design_of_new_rows(design, whole, counts.pop("weights"), cluster)
+        cluster = None
     # With no predictors to look at, `gather` checks and filters just the labels and the counts.
     rows = gather(np.empty((count, 0)) if table is None else table, y, Options(**counts))
     if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
@@ -275,7 +298,7 @@ def unlabelled_rows(
     fitted: Fitted, request: Request
 ) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
     """Return the predictors, scores and any frequencies of rows that need no response."""
-    predictor, data = fitted.predictor, request.data
+    predictor, data, design = fitted.predictor, request.data, fitted.facts.survey
     counts = {"weights": request.weights, "trials": request.trials}
     require_aligned({"the data": data} | {f"`{name}`": one for name, one in counts.items()})
     if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
@@ -287,7 +310,11 @@ def unlabelled_rows(
         wanted = replace(
             wanted,
             columns=tuple(dict.fromkeys((*needed, *named))),
-            optional=tuple(dict.fromkeys((*wanted.optional, *unneeded, *own.values()))),
+            optional=tuple(
+                dict.fromkeys(
+                    (*wanted.optional, *unneeded, *own.values(), *_design_columns(design))
+                )
+            ),
             numeric=(*wanted.numeric, *named, *own.values()),
         )
         data = as_frame(data, wanted, request.read)
@@ -302,6 +329,16 @@ def unlabelled_rows(
             if values.ndim != 1 or (values < 0).any():
                 raise DataError(f"{option(name)} must be one column of numbers, none negative.")
             weights = np.nan_to_num(values) * (1.0 if weights is None else weights)
+    table = data if isinstance(data, pd.DataFrame) else None
+    if (
+        design
+        and request.weights is None
+        and (survey := design_of_new_rows(design, table, None, None))
+    ):
+        sample, reasons = read_design(survey, None, size, {})
+        used, shares = np.flatnonzero(~np.logical_or(*reasons.values())), np.zeros(size)
+        shares[used] = sample.take(used).relative_weights() if used.size else 0.0
+        weights = shares * (1.0 if weights is None else weights)
     if not size or (weights is not None and not weights.any()):
         raise DataError("The data has no rows that count: it is empty, or every weight is 0.")
     scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
@@ -309,7 +346,11 @@ def unlabelled_rows(
 
 
 def _read(
-    predictor: Predictor, text: str | None, inherited: Mapping[str, str], request: Request
+    predictor: Predictor,
+    text: str | None,
+    inherited: Mapping[str, str],
+    request: Request,
+    design: SurveyFacts | None,
 ) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
     family, y, formula = predictor.family, request.y, parse(text) if text else None
@@ -327,7 +368,7 @@ def _read(
     wanted = replace(
         wanted,
         columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named, *request.by_columns))),
-        optional=tuple(dict.fromkeys(inherited.values())),
+        optional=tuple(dict.fromkeys((*inherited.values(), *_design_columns(design)))),
         response=label,
         levels={**wanted.levels, **({label: family.classes} if label else {})},
         numeric=(*wanted.numeric, *named, *(v for k, v in inherited.items() if k != "cluster")),
@@ -340,6 +381,10 @@ def _read(
     if predictor.encoder is None:  # every other column is a predictor
         return frame.drop(columns=[*sources, *named]), y, frame
     return frame, y, frame
+
+
+def _design_columns(design: SurveyFacts | None) -> list[str]:
+    return [name for names in design.columns().values() for name in names if name] if design else []
 
 
 def _beside_truth(
@@ -379,7 +424,7 @@ def _beside_truth(
         clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
     chances, is_separated = predictor.probabilities(finite, along), along is not None
     scored = Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
-    return replace(scored, segments=segments)
+    return replace(scored, segments=segments, survey=rows.survey and rows.survey.take(truth.rows))
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

@@ -165,6 +165,13 @@ class SurveyFacts:
     df: int
     population: float  # the sum of their weights
 
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """For each argument that was given, the columns that it needs; "" stands for values."""
+        needed: dict[str, tuple[str, ...]] = {name: (text,) for name, text in self.given.items()}
+        if condition := Survey(subset=self.given.get("subset")).condition:
+            needed["subset"] = condition.variables
+        return needed | ({"replicates": tuple(self.replicates)} if self.replicates else {})
+
     def describe(self) -> list[tuple[str, str]]:
         """The lines of a summary."""
 
