@@ -72,8 +72,7 @@ class PooledCovariance(Covariance):
     def of(cls, estimates: Floats, within: Floats, first: Covariance, df: float) -> "Covariance":
         """`within` is a root of the sum of the covariances, and `first` is one of them."""
         m = len(estimates)
-        between = (estimates - estimates.mean(axis=0)).T * math.sqrt((1 + 1 / m) / (m - 1))
-        root = np.hstack([within / math.sqrt(m), joined_roots(between)])
+        root = np.hstack([within / math.sqrt(m), joined_roots(between_root(estimates))])
         return cls(
             np.linalg.norm(root, axis=1),
             root,
@@ -108,6 +107,12 @@ class PooledCovariance(Covariance):
         if self.complete:  # with its own correction for small samples
             _, f, df, _ = self.complete.joint_test(contrasts, estimates, statistic)
         return FTest.of(k, f, d1_denominator(self.m, k, riv, df))
+
+
+def between_root(estimates: Floats) -> Floats:
+    """A root of ``(1 + 1/m) B``, from a row of estimates for each imputation."""
+    m = len(estimates)
+    return np.asarray((estimates - estimates.mean(axis=0)).T * math.sqrt((1 + 1 / m) / (m - 1)))
 
 
 def joined_roots(*roots: Floats) -> Floats:

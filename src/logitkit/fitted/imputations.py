@@ -73,4 +73,5 @@ class Imputations(Generic[Fit]):
         joined = {name: concatenate([own[name] for own in arrays]) for name in arrays[0]}
         joined["weights"] = joined.get("weights", np.ones(first.rows * self.m)) / self.m
         copies = np.tile(np.arange(first.rows), self.m)
+        joined["repeated"] = first.repeated + first.rows * (self.m - 1)
         return replace(replace(first, features=np.empty((first.rows, 0))).take(copies), **joined)

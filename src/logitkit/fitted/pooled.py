@@ -25,7 +25,7 @@ from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.imputations import ImputationFacts, Imputations
 from logitkit.fitted.predictor import Predictor
-from logitkit.formula import Encoder, encoder_json
+from logitkit.formula import Encoder
 from logitkit.imputation.tables import Completed, impute
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
@@ -61,18 +61,17 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
     return pooled
 
 
-def fit_tables(
-    imputations: Imputations[Fitted], progress: bool = False, encoder: Encoder | None = None
-) -> Fitted:
-    """Fit every table with one encoder: the first's, unless it is given. Then pool them."""
+def fit_tables(imputations: Imputations[Fitted], progress: bool = False) -> Fitted:
+    """Fit every table with the knots, bins and levels of the first, and pool the fits."""
+    encoders: dict[str | None, Encoder] = {}
 
     def fit_one(number: int) -> Fitted:
         with naming(f"imputation {number + 1}"):
             data = Data.of(imputations.table(number), imputations.options)
-            return fit_data(replace(data, encoder=encoder))
+            return fit_data(replace(data, encoders=encoders))
 
     first = fit_one(0)
-    encoder = first.predictor.encoder
+    encoders |= _encoders(first.predictor)
     fit: Callable[[int], Fitted] = fit_one
     if first.facts.nobs * len(first.predictor.names) * imputations.m <= KEPT_NUMBERS:
         fit = cache(lambda number: fit_one(number) if number else first)
@@ -100,11 +99,11 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
     if all(one.has_rows for one in fits):
         options = replace(first.require_options(""), progress=False)
         imputations = Imputations(len(fits), _table_of(fits), options, fits.__getitem__)
-    learned = [_learned(one.predictor.encoder) for one in fits]
+    learned = [list(map(_learned, _encoders(one.predictor).values())) for one in fits]
     if (other := next((k for k, one in enumerate(learned) if one != learned[0]), None)) is None:
         pooled = _pool(fits, imputations)
     elif imputations:
-        pooled = fit_tables(imputations, encoder=first.predictor.encoder)
+        pooled = fit_tables(imputations)
         pooled.facts.notes.append(
             "The models had learned different knots, bins or scales, so all were fitted again "
             "with those of the first."
@@ -140,6 +139,7 @@ _MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
     "kinds of standard error": lambda one: one.cov_type.title,
     "options": lambda one: one.facts.columns,
     "survey designs": lambda one: one.facts.survey and one.facts.survey.given,
+    "random effects": lambda one: one.predictor.random and one.predictor.random.outline(),
     "numbers of rows": lambda one: one.facts.nobs,
 }
 _REMEDIES = {
@@ -160,11 +160,21 @@ def _disagreement(number: int, what: str, ours: Any, theirs: Any) -> str:
     )
 
 
-def _learned(encoder: Encoder | None) -> Any:
+def _encoders(predictor: Predictor) -> dict[str | None, Encoder]:
+    """As `Data.encoders` takes them."""
+    found: dict[str | None, Encoder] = {None: predictor.encoder} if predictor.encoder else {}
+    for component in predictor.random.components if predictor.random else ():
+        found |= {
+            one.recipe.formula and one.recipe.formula.text: one for one in component.slopes.encoders
+        }
+    return found
+
+
+def _learned(encoder: Encoder) -> Any:
     """What gives the columns their meaning, apart from their names."""
-    plain = encoder_json.to_plain(encoder) if encoder else {}
-    unrelated = ("formula", "columns", "kinds", "categories", "medians")
-    return {part: value for part, value in plain.items() if part not in unrelated}
+    bases = [[np.asarray(part).tolist() for part in one] for one in encoder.state.bases.values()]
+    by_evidence = [name for name, node in encoder.structure.binned.items() if node.is_woe]
+    return bases, [np.asarray(encoder.state.bins[name].woe).tolist() for name in by_evidence]
 
 
 def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fitted:
@@ -242,7 +252,11 @@ def _mean_predictor(predictors: list[Predictor]) -> Predictor:
         return np.mean(found, axis=0) if found else None
 
     parts = "coef", "cutpoints", "direction", "cutpoint_direction"
-    return replace(predictors[0], **{part: mean(part) for part in parts})
+    pooled = replace(predictors[0], **{part: mean(part) for part in parts})
+    if not (each := [one.random for one in predictors if one.random]):
+        return pooled
+    coef = np.array([one.coef.ravel() for one in predictors])
+    return replace(pooled, random=each[0].pooled(each, coef))
 
 
 def _separation(facts: list[Facts]) -> Separated | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from logitkit.arrays import Floats
 from logitkit.choices import RANDOM
 from logitkit.errors import UnavailableError, require_one_of
 from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.pooling import between_root, joined_roots, pool_scalars
 from logitkit.families.averaged import averaged_log_odds
 from logitkit.formula.groups import NEW, UNLABELLED, Groups, Slopes
 from logitkit.problem.groupings import outermost
@@ -132,6 +133,28 @@ class RandomEffects:
         outer = self.components[self.outer]
         return {"cluster": outer.name} if len(outer.variables) == 1 else {}
 
+    def outline(self) -> list[Any]:
+        """What must be the same in the fits that are pooled."""
+        return [
+            (
+                one.name,
+                one.slopes.names,
+                one.count,
+                one.known and one.known.groups.labels().tolist(),
+            )
+            for one in self.components
+        ]
+
+    def pooled(self, each: Sequence["RandomEffects"], coef: Floats) -> "RandomEffects":
+        """Apply Rubin's rules to the fits to several completed tables, whose `coef` are rows."""
+        m, by_fit = len(each), (one.components for one in each)
+        components = [_pooled(fits) for fits in zip(*by_fit, strict=True)]
+        sensitivity = np.mean([one.sensitivity for one in each], axis=0)
+        residuals = np.array([one.entries for one in each]) - coef @ sensitivity.T
+        within = (one.residual_root / np.sqrt(m) for one in each)
+        root = joined_roots(*within, between_root(residuals))
+        return replace(self, components=components, sensitivity=sensitivity, residual_root=root)
+
     def joint_root(self, root: Floats) -> Floats:
         """Extend a root of the coefficients' covariance with a row for each of the `entries`."""
         blank = np.zeros((len(root), self.residual_root.shape[1]))
@@ -205,6 +228,26 @@ class RandomEffects:
         with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
             effects = self.row_effects(frame, unseen)
             return averaged_log_odds(fixed + effects.shift, effects.variance)
+
+
+def _pooled(fits: Sequence[Component]) -> Component:
+    """Average the variances and the groups' effects, and add to their errors how they differ."""
+    m, first, known = len(fits), fits[0], None
+    if found := [one.known for one in fits if one.known]:
+        modes = np.array([one.modes for one in found])
+        apart = modes - modes.mean(axis=0)
+        between = np.einsum("kgi,kgj->gij", apart, apart) * (1 + 1 / m) / (m - 1)
+        within = np.mean([one.covariances for one in found], axis=0)
+        known = GroupEffects(found[0].groups, modes.mean(axis=0), within + between)
+    sds, errors = np.array([one.sd for one in fits]), np.array([one.sd_errors for one in fits])
+    return replace(
+        first,
+        covariance=np.mean([one.covariance for one in fits], axis=0),
+        sd_errors=pool_scalars(sds, errors, np.inf)[1],
+        mean_variance=sum(one.mean_variance for one in fits) / m,
+        is_singular=all(one.is_singular for one in fits),
+        known=known,
+    )
 
 
 def _entry_errors(estimate: Estimate, entries: int) -> tuple[Floats, Floats]:

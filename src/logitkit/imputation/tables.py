@@ -10,8 +10,9 @@ from logitkit.arrays import Floats, Integers, Mask, as_numbers
 from logitkit.choices import MultipleImputation
 from logitkit.errors import DataError
 from logitkit.formula import Encoder
-from logitkit.formula.evaluator import Evaluator, FrameReader
+from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Column, Factor
+from logitkit.formula.groups import Groups
 from logitkit.imputation.chains import Clusters, Equations, Incomplete
 from logitkit.imputation.draws import Method
 from logitkit.limits import IMPUTATION_COLUMNS, IMPUTED_LEVELS
@@ -72,7 +73,8 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
         raise DataError(f"The response {rows.response_name!r} cannot also be an auxiliary column.")
     if not rows.rows:
         build_problem(Data.of(rows, options))  # which says why none are left
-    names = [*data.chunks.kept.imputed, *settings.auxiliary]
+    own = _variables(rows, options)
+    names = list(dict.fromkeys([*own, *settings.auxiliary]))
     table = FrameReader(rows.features)
     gaps = {name: mask for name in names if (mask := table.missing(name)) is not None}
     if empty := [name for name, mask in gaps.items() if mask.all()]:
@@ -80,7 +82,7 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
             f"Column {preview(empty)} has no value in any row that counts, so there is nothing to "
             "impute it from. Leave it out."
         )
-    lacks = [gaps[name] for name in data.chunks.kept.imputed]
+    lacks = [gaps[name] for name in own if name in gaps]
     tally = {name: int(mask.sum()) for name, mask in gaps.items() if lacks}
     complete = rows.rows - int(np.logical_or.reduce(lacks).sum())
     counts = _frequencies(rows)
@@ -99,13 +101,23 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
     assert encoder is not None
     if not lacks:
         return Completed(filled, plain, [], [], np.empty((0, settings.m, 0)), tally, complete)
-    equations = _Builder(filled, encoder, gaps, counts).equations(settings.auxiliary)
+    equations = _Builder(filled, encoder, gaps, counts).equations(names)
     # With nothing else that changes, every iteration would draw from the same distribution.
     is_direct = len(gaps) == 1 and not equations.clusters
     with progress_line(options.progress, "Imputing") as report:
         iterations = 1 if is_direct else settings.iterations
         donors, means = equations.run(settings.m, iterations, settings.seed, report)
     return Completed(rows, plain, equations.variables, donors, means, tally, complete)
+
+
+def _variables(rows: Observations, options: Options) -> list[str]:
+    """The model's predictors, with those of random slopes, and those whose gaps could be a bin."""
+    columns, taken = list(map(str, rows.features.columns)), options.named_columns()
+    if (formula := rows.formula) is None:
+        return [name for name in columns if name not in taken]
+    parts = [formula.structure(formula.dot_columns(columns, taken))]
+    parts += [slopes.structure(()) for spec in formula.random for slopes, _ in spec.parts]
+    return list(dict.fromkeys(name for part in parts for name in part.variables))
 
 
 def _filled(rows: Observations, fills: dict[str, tuple[Integers, Integers]]) -> Observations:
@@ -135,7 +147,8 @@ def _individuals(
     owners = np.repeat(np.arange(rows.rows), copies)
     each, extra = np.divmod(counts[owners], copies[owners])
     place = np.arange(len(owners)) - (copies.cumsum() - copies)[owners]
-    return replace(rows.take(owners), weights=each + (place < extra)), owners
+    split = replace(rows.take(owners), weights=each + (place < extra))
+    return replace(split, repeated=len(owners) - rows.rows), owners
 
 
 class _Builder:
@@ -145,7 +158,7 @@ class _Builder:
         self, rows: Observations, encoder: Encoder, gaps: dict[str, Mask], counts: Floats | None
     ) -> None:
         self._rows, self._encoder, self._gaps, self._counts = rows, encoder, gaps, counts
-        self._reader = Evaluator(rows.features, encoder.state.kinds, None, encoder.state.bases)
+        self._reader = encoder.state.open(rows.features)
         self._columns: list[Floats] = [np.ones(rows.rows)]
         self._indicated: list[Integers] = []  # the codes of each complete category
         self._factors: dict[str, list[Factor]] = {}
@@ -153,7 +166,7 @@ class _Builder:
             if len(factor.variables) == 1:
                 self._factors.setdefault(factor.variables[0], []).append(factor)
 
-    def equations(self, auxiliary: tuple[str, ...]) -> Equations:
+    def equations(self, names: list[str]) -> Equations:
         rows, groups = self._rows, _groups(self._rows)
         if rows.trials is None:
             outcome = self._add_category(rows.labels[0])
@@ -168,7 +181,7 @@ class _Builder:
             self._add([size, *(size * column for column in self._columns[outcome])])
 
         incomplete = []
-        for name in dict.fromkeys([*self._encoder.variables, *self._gaps, *auxiliary]):
+        for name in names:
             method, values = self._read(name)
             if method != "predictive mean matching" and values.max() >= IMPUTED_LEVELS:
                 if name in self._gaps:
@@ -226,15 +239,17 @@ class _Builder:
             if name not in self._gaps:
                 self._indicated.append(values.astype(np.intp))
             return self._add_category(values), values
-        factors, categories = self._factors.get(name, []), self._encoder.state.categories
+        factors, state, reader = self._factors.get(name, []), self._encoder.state, self._reader
         start, columns = len(self._columns), list[Floats]()
         with np.errstate(all="ignore"):
             for factor in factors if values.max() > values.min() else ():
-                if factor.name in categories:
-                    codes = np.unique(self._reader.distinct(factor).codes, return_inverse=True)[1]
-                    self._add_category(codes.clip(max=IMPUTED_LEVELS))
+                if (is_binned := factor.name in state.bins) or factor.name in state.categories:
+                    codes = reader.bin_codes(factor) if is_binned else reader.distinct(factor).codes
+                    self._add_category(
+                        np.unique(codes, return_inverse=True)[1].clip(max=IMPUTED_LEVELS)
+                    )
                 elif factor.expression != Column(name) or len(factors) > 1:
-                    columns += self._reader.columns(factor.expression)
+                    columns += reader.columns(factor.expression)
         if len(columns) == 1 and _is_monotone(values, columns[0]):
             values = columns[0]
         elif not any(column is values for column in columns):
@@ -286,6 +301,8 @@ def _groups(rows: Observations) -> dict[str, Integers]:
     labels = {"cluster": rows.cluster, "matched set": rows.strata}
     if design := rows.survey:
         labels |= {"stratum": design.strata[design.units], "primary unit": design.units}
+    for spec in rows.formula.random if rows.formula else ():
+        labels[f"({spec.name})"] = Groups.learn(rows.features, spec.variables)[1]
     return {name: pd.factorize(one)[0] for name, one in labels.items() if one is not None}
 
 

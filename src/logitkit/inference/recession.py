@@ -96,6 +96,8 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     inside = np.append(predictor.direction, predictor.cutpoint_direction)
     dimension = fitted.facts.rank - fitted.covariance().require_root().shape[1]
     dimension -= predictor.random.parameters if predictor.random else 0
+    if fitted.facts.imputation:  # each imputation has its own cone, and only the status is pooled
+        dimension = 0
     if dimension == 1:
         return Recession(inside[:, None], np.ones((1, 1)))
     if fitted.has_training and predictor.family.has_one_likelihood and not fitted.facts.bounds:

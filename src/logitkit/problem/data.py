@@ -3,8 +3,8 @@
 Data in memory is one chunk, which is kept. Files and Dask collections are read at every pass.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,9 @@ class Data:
     from_files: bool = False
     # For a response in files: opens them again, with its labels spelled as given.
     respell: Callable[[list[str]], "Data"] | None = None
-    encoder: "Encoder | None" = None  # to use in place of learning one
+    # To use in place of learning them: the model's under None, and those of random slopes by
+    # the text of their formulas.
+    encoders: Mapping[str | None, "Encoder"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, observations: Observations, options: Options) -> "Data":

@@ -46,6 +46,7 @@ class Observations:
     # The pandas index of the user's rows, before any were left out, for later inputs to match.
     index: Any = None
     dropped: dict[str, int] = field(default_factory=dict)  # reason: number of rows
+    repeated: int = 0  # how many rows are further copies of one of the user's
     imputed: list[str] = field(default_factory=list)  # the predictors whose gaps are to be filled
     is_checked: bool = True  # whether a matrix has been searched for NaN
     is_borrowed: bool = True  # whether any array may still be the user's own

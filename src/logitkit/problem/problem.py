@@ -115,7 +115,9 @@ def build_problem(data: Data) -> Problem:
         )
     chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
-    encoder = None if data.columns is None else data.encoder or _learn_encoder(data, reader)
+    encoder = (
+        None if data.columns is None else data.encoders.get(None) or _learn_encoder(data, reader)
+    )
     summary = reader.summary()
     tally = summary.tally
     assert tally is not None
@@ -205,7 +207,9 @@ def _learn_groupings(data: Data, reader: Reader) -> "list[Grouping]":
         "events": partial(_event_shares, data, reader),
     }
     learn = partial(Encoder.for_formula, gather=reader.gather, columns=data.columns or [], **shared)
-    return learn_groupings(data.chunks.kept, data.options, learn)
+    return learn_groupings(
+        data.chunks.kept, data.options, lambda one: data.encoders.get(one.text) or learn(one)
+    )
 
 
 def _learn_encoder(data: Data, reader: Reader) -> "Encoder":
