@@ -2,15 +2,20 @@
 
 import math
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from logitkit.display.prediction_plots import draw_validation
 from logitkit.estimators.covariance import FEW_CLUSTERS
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, intervals, measures
 from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.text import aligned, paragraph, plural, preview
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -53,6 +58,10 @@ class PrintedEvaluation(Evaluation):
 
 
 class PrintedValidation(Validation):
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the calibration curve before and after its correction, with a band."""
+        return draw_validation(self.calibration, self.histogram, self.method, ax)
+
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]

@@ -28,7 +28,8 @@ from logitkit.display.canvas import (
 )
 from logitkit.display.forest import draw_forest
 from logitkit.display.formatting import describe_event
-from logitkit.errors import UnavailableError
+from logitkit.display.prediction_plots import draw_calibration, draw_decision_curve, in_sample_title
+from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.effects import effect_table
 from logitkit.inference.influence import influence_table
@@ -66,6 +67,12 @@ class Plots:
                 "probabilities. It has `plot.boundary`, `confusion`, `roc` and `cost`."
             )
         return self._fitted
+
+    def _evaluate(self, data: Any, y: Any, options: dict[str, Any]) -> Evaluation:
+        if options.get("by") is not None:
+            raise DataError("A plot takes no `by`. Draw each segment's rows on the same `ax`.")
+        evaluation: Evaluation = self._classifier.evaluate(data, y, **options)
+        return evaluation
 
     def odds_ratios(self, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
         """A forest of the odds ratios and their intervals; of more than 120, the strongest."""
@@ -127,33 +134,54 @@ class Plots:
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Counts by observed and predicted class, shaded by their share of the observed class."""
-        return draw_confusion(self._classifier.evaluate(data, y, **options), ax)
+        return draw_confusion(self._evaluate(data, y, options), ax)
 
     def roc(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Recall against the false positive rate; with more classes, each against the rest."""
-        return draw_roc(self._classifier.evaluate(data, y, **options), ax)
+        return draw_roc(self._evaluate(data, y, options), ax)
 
     def precision_recall(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Precision against recall; with more classes, each against the rest."""
-        return draw_precision_recall(self._classifier.evaluate(data, y, **options), ax)
+        return draw_precision_recall(self._evaluate(data, y, options), ax)
 
     def calibration(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
-        """The observed share against the predicted probability, in up to ten groups of rows."""
+        """The observed share against the predicted probability: a smooth curve with its band.
+
+        For two classes, circles are up to ten groups of rows, and below are the histograms of the
+        probabilities of events and of non-events.
+        """
         self._model("calibration")
-        return draw_calibration(self._classifier.evaluate(data, y, **options), ax)
+        return draw_calibration(self._evaluate(data, y, options), ax)
+
+    def decision_curve(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        thresholds: Sequence[float] | None = None,
+        label: str | None = None,
+        ax: Axes | None = None,
+        **options: Any,
+    ) -> Axes:
+        """The net benefit of acting on a binary model, beside treating all rows and none.
+
+        `label` names the curve in the legend, so that several models can share one `ax`.
+        """
+        self._model("decision_curve")
+        return draw_decision_curve(self._evaluate(data, y, options), ax, thresholds, label)
 
     def thresholds(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Precision, recall, F1 and accuracy at every threshold of a binary model."""
         self._model("thresholds")
-        return draw_thresholds(self._classifier.evaluate(data, y, **options), ax)
+        return draw_thresholds(self._evaluate(data, y, options), ax)
 
     def __repr__(self) -> str:
         return f"<logitkit plots: {', '.join(name for name in dir(self) if name[0] != '_')}>"
@@ -264,7 +292,7 @@ def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
         ax.plot(*thinned(x, y), color=next_colour(ax), label=name)
     legend(ax, "lower right")
     ax.set(xlim=UNIT, ylim=UNIT)
-    title = _title("ROC curve", evaluation)
+    title = in_sample_title("ROC curve", evaluation)
     return caption(ax, title, "False positive rate", "True positive rate (recall)")
 
 
@@ -281,26 +309,7 @@ def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
             ax.axhline(precision[-1], **GUIDE)
     legend(ax, "lower left" if evaluation.average_precision > 0.45 else "upper right")
     ax.set(xlim=UNIT, ylim=UNIT)
-    return caption(ax, _title("Precision and recall", evaluation), "Recall", "Precision")
-
-
-def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _usable_curves(evaluation.calibration)
-    ax = axes(ax)
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    for name, bins in curves:
-        if name is None:
-            slope = evaluation.calibration_slope
-            name = f"Slope {slope:.2f}" if np.isfinite(slope) else "Groups of rows"
-        points = bins["predicted"], bins["observed"]
-        ax.plot(*points, "o-", markersize=4.5, linewidth=1.2, color=next_colour(ax), label=name)
-    # Rare events would otherwise huddle in one corner.
-    largest = max(np.max(line.get_xydata()) for line in ax.get_lines() if line.get_marker() == "o")
-    top = min(1.0, 1.15 * float(largest)) or 1.0
-    limits = (-0.02 * top, 1.02 * top)
-    ax.set(xlim=limits, ylim=limits)
-    legend(ax, "upper left" if len(curves) == 1 else "best")
-    return caption(ax, _title("Calibration", evaluation), "Predicted probability", "Observed share")
+    return caption(ax, in_sample_title("Precision and recall", evaluation), "Recall", "Precision")
 
 
 def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
@@ -319,7 +328,7 @@ def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
     ax.axvline(evaluation.threshold, **GUIDE)
     ax.set(ylim=UNIT)
     legend_below(ax, handlelength=1.2)
-    return caption(ax, _title("Choice of threshold", evaluation), "Threshold")
+    return caption(ax, in_sample_title("Choice of threshold", evaluation), "Threshold")
 
 
 def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
@@ -357,11 +366,7 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.grid(False)
-    return caption(ax, _title("Confusion matrix", evaluation), "Predicted", "Observed")
-
-
-def _title(what: str, evaluation: Evaluation) -> str:
-    return f"{what}, in-sample" if evaluation.in_sample else what
+    return caption(ax, in_sample_title("Confusion matrix", evaluation), "Predicted", "Observed")
 
 
 def _usable_curves(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:

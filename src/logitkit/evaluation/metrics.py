@@ -21,7 +21,7 @@ from logitkit.evaluation.ranking import (
     ratio,
 )
 from logitkit.evaluation.rows import Scored, describe_dropped
-from logitkit.evaluation.smoothing import Smoother
+from logitkit.evaluation.smoothing import Smoother, histogram
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
@@ -339,6 +339,10 @@ class Evaluation:
         self._probabilities("calibration_curve")
         labels = {ranking: label for label, ranking in self._rankings.items()}
         return self._table(lambda ranking: Smoother(ranking).curve(self._rows, labels[ranking]))
+
+    @property
+    def _histogram(self) -> pd.DataFrame | None:
+        return None if self._event is None else histogram(self._rankings[self._event])
 
     def net_benefit(self, thresholds: Any = None) -> pd.DataFrame:
         """The net benefit of acting on the `model`, on `all` rows and on `none`, by `threshold`.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Floats
 from logitkit.errors import (
     ConvergenceWarning,
     DataError,
@@ -27,10 +28,10 @@ from logitkit.evaluation.rows import (
     truth_of,
     with_clusters,
 )
+from logitkit.evaluation.smoothing import Smoother
 from logitkit.families.family import Family
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.predictor import Predictor
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
@@ -59,6 +60,13 @@ class Validation:
     """How many could not be fitted and are left out, by reason."""
     undefined: dict[str, int] = field(default_factory=dict, repr=False)  # older pickles lack it
     """By measure, how many bootstrap samples left it undefined, and so are not in its mean."""
+    calibration: pd.DataFrame | None = field(default=None, repr=False)
+    """The `apparent` and `validated` calibration curves at each `predicted` probability.
+
+    `lower` and `upper` are the apparent curve's 95% band, moved by the same correction.
+    """
+    histogram: pd.DataFrame | None = field(default=None, repr=False)
+    """For two classes, the `events` and `others` with a probability from `lower` to `upper`."""
 
 
 def validate(
@@ -95,6 +103,8 @@ def validate(
 
     gaps, held_out, warned, failed = [], [], Counter[type[Warning]](), Counter[str]()
     with parallel(options.threads), progress_line(progress, "Validating") as report:
+        own = Evaluation(model, own_rows(model, rows, request))
+        curve, curve_gaps = own.calibration_curve, []
         for count, (train, test) in enumerate(pairs, 1):
             if report:
                 report(f"{count:,} of {resamples:,}")
@@ -110,17 +120,27 @@ def validate(
             on_test = own_rows(predictor, test, request)
             if method == "bootstrap":
                 on_train = own_rows(predictor, train, request)
-                gaps.append(_measures(model, on_train) - _measures(model, on_test))
+                better, worse = Evaluation(model, on_train), Evaluation(model, on_test)
+                gaps.append(_measures(better) - _measures(worse))
+                curve_gaps.append(_curve_like(curve, better) - _curve_like(curve, worse))
             else:
                 held_out.append(on_test)
         if not (gaps or held_out):
             raise DataError(f"No resample could be fitted. {failed.most_common(1)[0][0]}")
-        apparent, table = _measures(model, own_rows(model, rows, request)), pd.DataFrame(gaps)
-        optimism = table.mean() if gaps else apparent - _measures(model, _pooled(held_out))
+        apparent, table = _measures(own), pd.DataFrame(gaps)
+        if gaps:
+            optimism, curve_gap = table.mean(), pd.DataFrame(curve_gaps).mean().to_numpy()
+        else:
+            pooled = Evaluation(model, _pooled(held_out))
+            optimism = apparent - _measures(pooled)
+            curve_gap = curve["observed"].to_numpy() - _curve_like(curve, pooled)
+    moved = curve[["observed", "lower", "upper"]].sub(curve_gap, axis=0).clip(0, 1)
+    curve = curve.drop(columns=["lower", "upper"]).rename(columns={"observed": "apparent"})
+    curves = curve.join(moved.rename(columns={"observed": "validated"})), own._histogram
     scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
     undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
     counts = resamples, warned[SeparationWarning], warned[ConvergenceWarning]
-    return Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined)
+    return Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
 
 
 def _refit(rows: Observations, family: Family, options: Options) -> Fitted:
@@ -130,8 +150,17 @@ def _refit(rows: Observations, family: Family, options: Options) -> Fitted:
     return fit_data(Data.of(rows, options))
 
 
-def _measures(model: Predictor, rows: Scored) -> "pd.Series[float]":
-    return pd.Series(measures(Evaluation(model, rows)))
+def _measures(evaluation: Evaluation) -> "pd.Series[float]":
+    return pd.Series(measures(evaluation))
+
+
+def _curve_like(curve: pd.DataFrame, evaluation: Evaluation) -> Floats:
+    """The calibration curve of `evaluation`, at the classes and probabilities of `curve`."""
+    points, values = curve["predicted"].to_numpy(), np.empty(len(curve))
+    for place, ranking in evaluation._rankings.items():
+        own = curve["class"] == evaluation.classes[place] if "class" in curve else slice(None)
+        values[own] = Smoother(ranking).at(points[own])
+    return values
 
 
 def _pooled(folds: list[Scored]) -> Scored:

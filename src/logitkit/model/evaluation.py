@@ -211,7 +211,7 @@ class EvaluationMethods:
         groups: Any = None,
         seed: int = 0,
         progress: bool = False,
-    ) -> "validation.Validation":
+    ) -> "text.PrintedValidation":
         """Estimate the measures on new rows from the training rows alone, by fitting again.
 
         Each resample learns its own coefficients, standardising, imputation, knots and levels.
