@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -15,7 +16,7 @@ import logitkit as lk
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
-from logitkit.errors import DataError, missing_extra, warn
+from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
 from logitkit.text import printable
@@ -35,6 +36,7 @@ def fit(
     options: flags.ModelFlags,
     penalty: flags.PenaltyFlags,
     tuning: flags.TuningFlags,
+    imputing: flags.ImputationFlags,
     streaming: flags.StreamFlags,
     reading: flags.FileFlags,
 ) -> None:
@@ -45,6 +47,9 @@ def fit(
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
+    keywords |= flags.imputation_keywords(imputing, tuning, options)
+    if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
+        raise DataError("--pool needs a formula, the rows in memory, and --alpha with a penalty.")
     shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
     if tuning and not tunes:
         raise DataError(
@@ -58,13 +63,17 @@ def fit(
     if tuning.get("folds", "").isdecimal():
         tuning["folds"] = int(tuning["folds"])
     labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
-    settings = Options(**keywords, reserved=labels)
+    settings = Options(**keywords, reserved=(numbering,) if numbering else labels)
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with _opened(data, formula, settings, reading, streaming, targets) as (first, second):
         if tunes:
             tuned = lk.cross_validate(first, second, **shape, **tuning, **keywords)
             print(tuned, file=sys.stderr)
-        model = tuned.model if tunes else lk.fit(first, second, **shape, **keywords)
+            model = tuned.model
+        elif numbering:
+            model = lk.pool(_fit_each(first, second, numbering, shape | keywords))
+        else:
+            model = lk.fit(first, second, **shape, **keywords)
         if output:
             model.save(output)
         if odds_ratios:
@@ -97,6 +106,45 @@ def path(
     if table.columns.nlevels > 1:
         table.columns = [f"{column[1]} for {column[0]}" for column in table.columns]
     write_frame(table.reset_index(allow_duplicates=True))
+
+
+def pool(
+    models: Annotated[list[Path], typer.Argument(help="A file from `fit -o` for each data set.")],
+    *,
+    output: Annotated[File, flag("Save the pooled model here, as JSON.", "--output", "-o")] = None,
+    as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+) -> None:
+    """Pool the fits to several completed data sets by Rubin's rules, and print the summary."""
+    refuse_overwriting(output, *models)
+    model = lk.pool(map(lk.load, models))
+    if output:
+        model.save(output)
+    if as_json:
+        print(model_as_json(model))
+    else:
+        print_summary(model.summary())
+
+
+def _fit_each(formula: str, table: Any, numbering: str, keywords: Given) -> Iterator[Any]:
+    """Fit each completed data set of a long table."""
+    if table[numbering].isna().any():
+        raise DataError(f"Column {numbering!r} must say which data set every row belongs to.")
+    sets = dict(list(table.drop(columns=numbering).groupby(table[numbering], observed=True)))
+    gaps = {label: int(rows.isna().sum().sum()) for label, rows in sets.items()}
+    for label in (0, "0"):  # as mice and Stata number the original
+        if gaps.get(label, 0) > min(gaps.values()):
+            warn("Data set 0 has missing values, so it is taken for the original and left out.")
+            del sets[label]
+    if len(sets) < 2 or 2 * len(sets) > len(table):
+        raise DataError(
+            f"Column {numbering!r} must number two or more completed data sets, but it gives "
+            f"{len(sets):,} for {len(table):,} rows."
+        )
+    for label, rows in sets.items():
+        # Pooling gives each warning once.
+        with naming(f"data set {label}"), warnings.catch_warnings(action="ignore"):
+            model = lk.fit(formula, rows, **keywords)
+        yield model
 
 
 def demo(

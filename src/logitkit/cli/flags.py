@@ -131,9 +131,18 @@ _TUNING = _group(
     groups=("COLUMN", "Keep rows with one label in one fold."),
     metric=(("log_loss", "brier", "accuracy", "auc"), "log_loss by default."),
     choose=(("min", "1se"), "The best alpha, or the simplest near it."),
-    seed=(int, "For sharing out the rows (0)."),
+    seed=(int, "For sharing out the rows, or for multiple imputation (0)."),
 )
 TuningFlags = Annotated[Given, _TUNING]
+
+_IMPUTATION = _group(
+    "Multiple imputation",
+    imputations=(int, "Impute the predictors' gaps this many times, and pool the fits."),
+    auxiliary=("A,B,C", "Other columns that help to predict the missing values."),
+    iterations=(int, "Of each chain (10)."),
+    pool=("COLUMN", "For data imputed elsewhere: the column that numbers its completed sets."),
+)
+ImputationFlags = Annotated[Given, _IMPUTATION]
 
 _STREAMING = _group(
     "Large data",
@@ -160,6 +169,21 @@ def with_survey(given: Given) -> Given:
         design["scale"] = numbers if len(numbers) > 1 else numbers[0]
     others = {flag: one for flag, one in given.items() if flag not in _SURVEY}
     return others | ({"survey": survey.Survey(**design)} if design else {})
+
+
+def imputation_keywords(given: Given, tuning: Given, options: Given) -> Given:
+    """Return the `missing` that --imputations asks for, which takes the seed out of `tuning`."""
+    settings = {name: one for name, one in given.items() if name not in ("imputations", "pool")}
+    if "imputations" not in given:
+        for name in settings:
+            raise DataError(f"--{name} needs --imputations.")
+        return {}
+    for name in {"missing", "pool"} & {*options, *given}:
+        raise DataError(f"--imputations and --{name} both deal with missing values. Give only one.")
+    if "auxiliary" in settings:
+        settings["auxiliary"] = [name.strip() for name in settings["auxiliary"].split(",")]
+    seed = tuning.pop("seed", 0)
+    return {"missing": choices.MultipleImputation(given["imputations"], seed=seed, **settings)}
 
 
 def needs_tuning(given: Mapping[str, Any]) -> bool:

@@ -73,4 +73,6 @@ def model_as_json(model: "Model") -> str:
         except UnavailableError:  # the model has no likelihood
             result[name] = None
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
+    if facts.imputation:
+        result |= {"imputations": facts.imputation.m, "pooling": model.pooling}
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

@@ -95,6 +95,9 @@ class PooledCovariance(Covariance):
         complete = self.complete.coefficient_df() if self.complete else self.df
         return barnard_rubin(self.m, self.riv, complete)
 
+    def caution(self, level: float = 0.95) -> str | None:
+        return self.complete.caution(level) if self.complete else super().caution(level)
+
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         """D1, which takes ``B`` to be proportional to ``U``, since few imputations estimate it."""
         k, roots = len(contrasts), contrasts @ self.require_root()

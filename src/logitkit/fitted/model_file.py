@@ -187,9 +187,13 @@ class SavedPooling(Struct):
     riv: list[Annotated[float, Meta(ge=0, lt=1e308)]]
 
     def restored(self, plain: Covariance, m: int) -> Covariance:
+        """If the df of complete data vary by contrast, `plain` also holds those."""
         columns = self.within if plain.root is None else plain.root.shape[1]
         expect("pooling", m > 1 and len(self.riv) == len(plain.errors) and self.within <= columns)
-        return PooledCovariance(**vars(plain), m=m, within=self.within, riv=np.array(self.riv))
+        shared = plain.errors, plain.root, plain.clusters, plain.df
+        complete = plain if plain.has_varying_df else None
+        riv = np.array(self.riv)
+        return PooledCovariance(*shared, m=m, within=self.within, riv=riv, complete=complete)
 
 
 class SavedModel(Struct, kw_only=True):
@@ -269,6 +273,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "profile": profile,
     }
     if isinstance(covariance, PooledCovariance):
+        content["satterthwaite"] = SavedSatterthwaite.of(covariance.complete)
         content["pooling"] = SavedPooling(covariance.within, covariance.riv.tolist())
     return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
 

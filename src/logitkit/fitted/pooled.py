@@ -20,6 +20,7 @@ from logitkit.errors import (
     naming,
 )
 from logitkit.estimators import estimator_for
+from logitkit.estimators.gee import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance, joined_roots
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Facts, Fitted
@@ -135,6 +136,8 @@ _MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
     "columns": lambda one: one.predictor.names,
     "baselines": lambda one: one.predictor.encoder and one.predictor.encoder.baselines,
     "penalties": lambda one: one.facts.penalty,
+    "bounds": lambda one: one.facts.bounds,
+    "correlations": lambda one: one.facts.correlation and one.facts.correlation.structure,
     "class weights": lambda one: one.facts.class_weighted,
     "kinds of standard error": lambda one: one.cov_type.title,
     "options": lambda one: one.facts.columns,
@@ -222,6 +225,8 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
             notes=[reworded(note, count) for note, count in notes.items() if note not in replaced],
             separation=_separation(facts),
             imputation=ImputationFacts(m),
+            correlation=_mean_correlation(facts),
+            active=_always_active(facts),
         ),
         known_covariance=covariance,
         notices=[
@@ -257,6 +262,23 @@ def _mean_predictor(predictors: list[Predictor]) -> Predictor:
         return pooled
     coef = np.array([one.coef.ravel() for one in predictors])
     return replace(pooled, random=each[0].pooled(each, coef))
+
+
+def _mean_correlation(facts: list[Facts]) -> WorkingCorrelation | None:
+    found = [one.correlation for one in facts if one.correlation]
+    if not found or any(one.value is None for one in found):
+        return replace(found[0], value=None, scale=None) if found else None
+    value, scale = np.array([(one.value, one.scale) for one in found]).mean(axis=0).tolist()
+    return replace(found[0], value=value, scale=scale)
+
+
+def _always_active(facts: list[Facts]) -> dict[str, list[int]]:
+    """A mean is at a bound only if all its terms are."""
+    held = {
+        side: [at for at in places if all(at in one.active.get(side, ()) for one in facts)]
+        for side, places in facts[0].active.items()
+    }
+    return {side: places for side, places in held.items() if places}
 
 
 def _separation(facts: list[Facts]) -> Separated | None:
