@@ -31,6 +31,7 @@ _HOMES = {
         "UnavailableError",
     ),
     "evaluation.resampling": ("split",),
+    "evaluation.screening": ("screen",),
     "problem.survey": ("Survey",),
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from logitkit.errors import SeparationWarning as SeparationWarning
     from logitkit.errors import UnavailableError as UnavailableError
     from logitkit.evaluation.resampling import split as split
+    from logitkit.evaluation.screening import screen as screen
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.compare import compare as compare

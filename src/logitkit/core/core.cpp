@@ -347,6 +347,25 @@ EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const D
   return is_valid ? DONE : BAD_SPARSE_INDEX;
 }
 
+// out[i] = codes[k], where k counts the edges below x[i]. `size` is a power of two, and the last of
+// that many edges is infinite. A value equal to exact[j] gets codes[size + j], and NaN the next.
+EXPORT void lk_find_bins(Size rows, const double* x, Size size, const double* edges, Size count,
+                         const double* exact, const int16_t* codes, int16_t* out) {
+  constexpr Size TILE = 512;
+  Size found[TILE];
+  for (Size start = 0; start < rows; start += TILE, x += TILE) {
+    Size n = min(TILE, rows - start);
+    for (Size i = 0; i < n; i++) found[i] = 0;
+    // All rows take each step of the binary search together, so that none waits for a load.
+    for (Size step = size / 2; step; step /= 2)
+      for (Size i = 0; i < n; i++) found[i] += step * (edges[found[i] + step - 1] < x[i]);
+    for (Size j = 0; j < count; j++)
+      for (Size i = 0; i < n; i++) found[i] = x[i] == exact[j] ? size + j : found[i];
+    for (Size i = 0; i < n; i++) found[i] = x[i] != x[i] ? size + count : found[i];
+    for (Size i = 0; i < n; i++) out[start + i] = codes[found[i]];
+  }
+}
+
 // Returns a negative number if a sparse index is out of range.
 EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, const double* inverse,
                             const double* reach, const double* weights, const double* offset,

@@ -388,6 +388,21 @@ class QuadraticModel:
         return -float(self._progress[1])
 
 
+def find_bins(numbers: Floats, edges: Floats, exact: Floats, codes: Integers) -> Integers:
+    """Give each number ``codes[k]``, where k counts the `edges` below it.
+
+    After those of the intervals, `codes` has one for each of the `exact` values, and one for NaN.
+    """
+    rows, count, size = len(numbers), len(exact), 1 << len(edges).bit_length()
+    padded, spread = np.full(size, np.inf), np.zeros(size + count + 1, np.int16)
+    padded[: len(edges)] = edges
+    spread[: len(edges) + 1], spread[size:] = np.split(codes, [len(edges) + 1])
+    out = np.empty(rows, np.int16)
+    arguments = size, write(padded), count, read(exact, (count,)), write(spread), write(out)
+    library().lk_find_bins(rows, read(numbers, (rows,)), *arguments)
+    return out
+
+
 class DualAscent:
     """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
 

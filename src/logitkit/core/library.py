@@ -29,6 +29,7 @@ _SIGNATURES = {
     "newton": "i pip pppp piid pppppp",
     "descend_gram": "i pi ipi",
     "descend_columns": "i pi pipipp",
+    "find_bins": "v ip ip ip pp",
     "sweep_dual": "d pip pppp pppp",
     "integrate_intercepts": "v ip ppp dipp ppppp",
     "subtract_outer": "v ippp ppp",

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-__all__ = ["blobs", "penguins"]
+__all__ = ["blobs", "loans", "penguins"]
 
 
 def penguins() -> pd.DataFrame:
@@ -16,6 +16,16 @@ def penguins() -> pd.DataFrame:
     from Gorman, Williams and Fraser (2014); `penguins-credit.md` beside this file has the credit.
     """
     with (files(__name__) / "penguins.csv").open("rb") as file:
+        return pd.read_csv(file)
+
+
+def loans() -> pd.DataFrame:
+    """Return 4,454 consumer loans: `Status` (good or bad), and 13 facts about each application.
+
+    Six columns have gaps. This is `credit_data` of R's modeldata package, from Lluís Belanche by
+    way of Gaston Sanchez; `loans-credit.md` beside this file has the credit and the licence.
+    """
+    with (files(__name__) / "loans.csv").open("rb") as file:
         return pd.read_csv(file)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from logitkit.display.bin_plots import draw_bins
 from logitkit.display.boundary import Scene, draw_boundary
 from logitkit.display.canvas import (
     GREY,
@@ -81,6 +82,10 @@ class Plots:
     def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
         """The probability as one variable changes, with its band. Keywords are for `effect`."""
         return draw_effect(self._model("effect"), variable, ax, **options)
+
+    def bins(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The event rate, share of rows and weight of evidence of each bin of a variable."""
+        return draw_bins(self._model("bins"), variable, ax)
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""

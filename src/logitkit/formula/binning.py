@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, code_type, count_codes
 from logitkit.errors import DataError
 from logitkit.formula.bins import Bins, cell_labels, exact_cells, number_cells, single_twin
 from logitkit.formula.categories import Category, LevelCounts, choose_category, refuse_misread_text
@@ -61,9 +61,9 @@ class Outcome(NamedTuple):
         """Sum the events, and then the others, in each cell."""
         if self.is_event is None:
             return np.array([np.bincount(cells, part, size) for part in (self.events, self.others)])
-        both = np.add(cells, cells, dtype=np.intp)
+        both = np.add(cells, cells, dtype=np.result_type(cells, code_type(2 * size)))
         both += self.is_event
-        return np.bincount(both, minlength=2 * size).reshape(size, 2).T[::-1].astype(np.float64)
+        return count_codes(both, 2 * size)[:-1].reshape(size, 2).T[::-1].astype(np.float64)
 
 
 def count_cut(node: Binned, rows: Evaluator) -> Total:
@@ -73,8 +73,9 @@ def count_cut(node: Binned, rows: Evaluator) -> Total:
     return Total(np.bincount(cells, rows.weights, len(edges) + len(node.special) + 2))
 
 
-def cut_bins(node: Binned, kind: Kind | None, sizes: Floats) -> Bins:
+def cut_bins(node: Binned, kinds: dict[str, Kind], sizes: Floats) -> Bins:
     """The bins of a `cut`, where no outcome is at hand."""
+    kind = kinds[node.argument.name] if isinstance(node.argument, Column) else None
     edges = np.array(node.edges, np.float64)
     labels = [*cell_labels(node, edges, kind), MISSING_LEVEL]
     places = np.where(sizes > 0, np.cumsum(sizes > 0) - 1, -1)
@@ -82,10 +83,11 @@ def cut_bins(node: Binned, kind: Kind | None, sizes: Floats) -> Bins:
     return Bins(False, edges, [*node.special], places, kept, 1.0 * sizes[sizes > 0], None, None)
 
 
-def learn_bins(factor: Factor, kind: Kind | None, outcome: Outcome, rows: Evaluator) -> Bins:
-    """Learn from all the rows. `kind` is what the argument holds, if it is a column."""
+def learn_bins(factor: Factor, outcome: Outcome, rows: Evaluator) -> Bins:
+    """Learn the bins of one factor from all the rows."""
     node = factor.expression
     assert isinstance(node, Binned)
+    kind = rows.table.kind(node.argument.name) if isinstance(node.argument, Column) else None
     with np.errstate(all="ignore"):
         if node.edges is None and (node.of_levels or kind in ("category", "boolean")):
             return _bin_levels(factor, node, outcome, rows)
@@ -107,6 +109,8 @@ def _bin_numbers(
         exact = exact_cells(node, edges)
     size = len(edges) + 1
     counts = outcome.count(number_cells(node, limits, numbers, exact), size + len(node.special) + 1)
+    if not counts[:, :-1].any():
+        raise DataError(f"{factor.name} has no value in any row. Remove it from the model.")
     if node.edges is None:
         ways = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (0,)}
         starts = _join(node, counts, slice(size), ways[node.monotone], outcome.scale)

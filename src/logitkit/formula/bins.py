@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers, code_type
+from logitkit.arrays import Floats, Integers
+from logitkit.core.kernels import find_bins
 from logitkit.formula.expression import Binned, Level
 from logitkit.formula.levels import as_level, widened
 
@@ -65,15 +66,17 @@ def single_twin(number: float) -> float:
     return widened(number) if is_kept else float(number)
 
 
-def number_cells(node: Binned, edges: Floats, numbers: Floats, exact: dict[float, int]) -> Integers:
-    """Find the cell of each number. `exact` is as from `exact_cells`."""
-    missing = len(edges) + 1 + len(node.special)
-    cells = np.searchsorted(edges, numbers, "left" if node.right else "right")
-    cells = cells.astype(code_type(missing))
-    cells[np.isnan(numbers)] = missing
-    for number, cell in exact.items():
-        cells[numbers == number] = cell
-    return cells
+def number_cells(
+    node: Binned,
+    edges: Floats,
+    numbers: Floats,
+    exact: dict[float, int],
+    codes: Integers | None = None,
+) -> Integers:
+    """Find each number's cell, or that cell's entry in `codes`. `exact` is from `exact_cells`."""
+    cells = np.array([*range(len(edges) + 1), *exact.values(), len(edges) + 1 + len(node.special)])
+    limits = edges if node.right else np.nextafter(edges, -np.inf)
+    return find_bins(numbers, limits, np.array([*exact]), cells if codes is None else codes[cells])
 
 
 def cell_labels(node: Binned, edges: Floats, kind: str | None) -> list[str]:

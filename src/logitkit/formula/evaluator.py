@@ -396,7 +396,7 @@ class Evaluator:
         places[-1] += bins.places[-1] < 0
         if not bins.is_category:
             exact = exact_cells(node, bins.edges)
-            return places.take(number_cells(node, bins.edges, self.binned_numbers(node), exact))
+            return number_cells(node, bins.edges, self.binned_numbers(node), exact, places)
         codes, values = self.distinct(Factor.of_column(name := factor.variables[0]))
         return places[np.append(match_levels(values, bins.values, name) + 1, -1)].take(codes)
 

@@ -349,6 +349,10 @@ class Formula:
         return self._syntax.response_text.replace("`", "")
 
     @property
+    def response_written(self) -> str:
+        return self._syntax.response_text
+
+    @property
     def response_variables(self) -> tuple[str, ...]:
         return self._syntax.response.variables
 

@@ -247,16 +247,12 @@ def learn_state(
 
 def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floats | str) -> None:
     nodes = structure.binned
-    kinds = {
-        name: state.kinds[node.argument.name] if isinstance(node.argument, Column) else None
-        for name, node in nodes.items()
-    }
     if isinstance(events, str):
         if supervised := [name for name, node in nodes.items() if node.reads_outcome]:
             raise DataError(f"{supervised[0]} is learned from the outcome. {events}")
         learners = {name: _one_read(partial(count_cut, node)) for name, node in nodes.items()}
         sizes = learn_together(learners, gather, state.open)
-        state.bins = {name: cut_bins(nodes[name], kinds[name], sizes[name].value) for name in nodes}
+        state.bins = {name: cut_bins(nodes[name], state.kinds, sizes[name].value) for name in nodes}
     else:  # the rows are in memory, as one chunk
 
         def learn(frame: pd.DataFrame, weights: Floats | None = None) -> dict[str, Bins]:
@@ -265,7 +261,7 @@ def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floa
                 rows.table.series(variable)
 
             def of_factor(name: str) -> Bins:
-                return learn_bins(structure.factors[name], kinds[name], outcome, rows)
+                return learn_bins(structure.factors[name], outcome, rows)
 
             names = list(nodes)
             found = (

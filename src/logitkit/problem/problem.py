@@ -239,7 +239,7 @@ def _event_shares(data: Data, reader: Reader) -> Floats | str:
         )
     if not family.is_two_class or family.is_stratified:
         return f"That needs a binary model, and this one is {family.name}. {instead}."
-    return _coded_response(data.chunks.kept, family)
+    return coded_response(data.chunks.kept, family)
 
 
 def _variable_labels(rows: Observations, encoder: "Encoder") -> dict[str, str]:
@@ -315,7 +315,7 @@ def _make_block(
 ) -> Block | None:
     if not rows.rows:
         return None
-    response, weights = _coded_response(rows, family), rows.frequencies()
+    response, weights = coded_response(rows, family), rows.frequencies()
     if multipliers is not None:
         if family.is_two_class:
             scale = multipliers[0] * (1 - response) + multipliers[1] * response
@@ -334,7 +334,7 @@ def _make_block(
     return block if rows.strata is None else block.grouped_by(pd.factorize(rows.strata)[0])
 
 
-def _coded_response(rows: Observations, family: Family) -> Array:
+def coded_response(rows: Observations, family: Family) -> Array:
     """The response as a block holds it. These rows need not have every class."""
     values = rows.response
     if rows.trials is not None:
