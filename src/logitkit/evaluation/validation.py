@@ -95,9 +95,8 @@ def validate(
     options = replace(options, family=family.name, progress=False, is_refit=True)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
     if method == "bootstrap":
-        pairs = (
-            (sample, rows) for sample in bootstrap_samples(rows, family, resamples, seed, is_gee)
-        )
+        samples = bootstrap_samples(rows, family, resamples, seed, is_gee)
+        pairs = ((new.told_apart(sample), rows) for sample in samples)
     else:
         pairs = make_folds(rows, family, resamples, None, seed)[1]
 

@@ -299,6 +299,11 @@ class _Stages:
         return exp.Var(this=reader.replace("{x}", name.sql(self.engine.dialect)))
 
     def _look_up(self, key: Value, table: Lookup) -> Sql:
+        if is_text(key) and len(table.values) > _GROUP and all(map(str.isascii, table.values)):
+            # Text is compared by its bytes, and ASCII has the same order in every encoding.
+            found = self._search(key, sorted(table.values.items()), table.default)
+            is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
+            return case(None, [(is_missing, self._number(table.if_missing))], found)
         if is_text(key):
             pairs = [(self._text(text), self._number(x)) for text, x in table.values.items()]
             is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
@@ -308,13 +313,13 @@ class _Stages:
             return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
         return self._search(key, sorted(table.values.items()), table.default)
 
-    def _search(self, key: Value, entries: list[tuple[float, float]], default: float) -> Sql:
+    def _search(self, key: Value, entries: list[tuple[Any, float]], default: float) -> Sql:
         """Narrow a long table down by ranges, since CASE tries its branches one by one."""
         if len(entries) <= _GROUP:
-            pairs = [(self._number(known), self._number(value)) for known, value in entries]
+            pairs = [(self.label(known), self._number(value)) for known, value in entries]
             return case(self._refer(key), pairs, self._number(default))
         runs = _batched(entries, max(_GROUP, -(-len(entries) // _GROUP)))
-        tests = [_apply("<=", [self._refer(key), self._number(run[-1][0])]) for run in runs]
+        tests = [_apply("<=", [self._refer(key), self.label(run[-1][0])]) for run in runs]
         found = [self._search(key, run, default) for run in runs]
         return case(None, list(zip(tests, found, strict=True)), self._number(default))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
 from itertools import product
@@ -19,6 +19,7 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.choices import UNSEEN
 from logitkit.errors import DataError, UnavailableError, require_number, require_one_of, warn
 from logitkit.export import graph
+from logitkit.export.averaged import averaged_log_odds
 from logitkit.export.functions import LARGEST, Arithmetic
 from logitkit.export.graph import (
     Capabilities,
@@ -31,6 +32,7 @@ from logitkit.export.graph import (
     look_up,
 )
 from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.random_effects import GroupEffects, RandomEffects
 from logitkit.formula import Encoder
 from logitkit.formula.averaging import averaged_cells
 from logitkit.formula.bins import exact_cells
@@ -62,6 +64,7 @@ from logitkit.text import option
 
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
 _UNMATCHED = -2.0  # no level has this code
+_NEW_GROUP = 1e200  # in the place of an effect, none of which is near it
 _DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
 _SMALLEST_TERM = 1e-300  # of a score, where underflow is an error
 
@@ -118,6 +121,9 @@ def translate(
             raise DataError(f"The offset {name!r} must be a column of numbers.")
         shift = arithmetic.saturate(arithmetic.require(given), 0.0, LARGEST / 8)
         finite = [score + shift if on else score for score, on in zip(finite, weights, strict=True)]
+
+    if predictor.random:
+        finite = [_with_random_effects(finite[0], predictor.random, steps, arithmetic, unseen)]
 
     limits = np.array(along, object) if along else None
     links, limits = predictor.links(np.array(finite, object), limits)
@@ -180,6 +186,39 @@ def _weighted_sums(
         if row.any():
             parts.append(Node("weighted", columns, row))
     return [graph.total(parts) for parts in terms]
+
+
+def _with_random_effects(
+    score: Value, random: RandomEffects, steps: _EncoderSteps, arithmetic: Arithmetic, unseen: str
+) -> Value:
+    """Follow `RandomEffects.log_odds`."""
+    shifts, variances = [score], []
+    for component in random.active:
+        columns: list[Value] = []
+        for encoder in component.slopes.encoders:
+            picks = np.eye(len(encoder.names))
+            shares = encoder.state.shares if unseen == "average" else None
+            groups = list(steps.beside(encoder).groups(picks.any(axis=0), unseen, shares))
+            constants = (picks[0] * encoder.intercept).tolist()
+            columns += _weighted_sums(picks, constants, groups, arithmetic)
+
+        def combined(weights: Sequence[Value], values: list[Value] = columns) -> Value:
+            pairs = zip(weights, values, strict=True)
+            return graph.total(_product(w, x, arithmetic) for w, x in pairs if w != 0)
+
+        variance = combined([combined(row) for row in component.covariance.tolist()])
+        if component.known:
+            modes = steps.group_effects(component.known)
+            is_new = graph.equal(modes[0], _NEW_GROUP)
+            shifts.append(combined([choose(is_new, 0.0, mode) for mode in modes]))
+            variance = choose(is_new, variance, 0.0)
+        variances.append(variance)
+    score = graph.total(shifts)
+    return averaged_log_odds(score, graph.total(variances), arithmetic) if variances else score
+
+
+def _product(a: Value, b: Value, arithmetic: Arithmetic) -> Value:
+    return a * b if 1.0 in (a, b) else arithmetic.times(a, b)
 
 
 def _offsets(predictor: Predictor, offset: str | None) -> dict[str, Floats]:
@@ -275,6 +314,38 @@ class _EncoderSteps:
                 value = require(reduce(self._arithmetic.times, parts)) if parts else 1.0
                 yield _Group(value, positions, cell, cells, mixture)
 
+    def beside(self, encoder: Encoder) -> _EncoderSteps:
+        """Return the steps of another encoder, whose columns join these `inputs`."""
+        other = _EncoderSteps(encoder, self._arithmetic, self._target)
+        for name, own in other.inputs.items():
+            if graph.is_text(shared := self.inputs.setdefault(name, own)) == graph.is_text(own):
+                other.inputs[name] = shared
+            elif not self._target.casts:
+                raise UnavailableError(
+                    f"Column {name!r} is needed both as text and as a number. Copy it to a second "
+                    "column for the random slope, and fit again."
+                )
+        return other
+
+    def group_effects(self, known: GroupEffects) -> list[Value]:
+        """Look up each column's effect in a row's group. A new group has `_NEW_GROUP` for all."""
+        groups, require = known.groups, self._arithmetic.require
+        labelled = list(zip(groups.variables, groups.levels, strict=True))
+        for name, levels in labelled:
+            self.inputs.setdefault(name, graph.column(name, _label_reading(levels)))
+
+        def matched(axis: int, values: Iterable[float], default: float) -> Value:
+            name, levels = labelled[axis]
+            return require(self._match(name, dict(zip(levels, values, strict=True)), default, nan))
+
+        if len(labelled) == 1:
+            return [matched(0, modes, _NEW_GROUP) for modes in known.modes.T.tolist()]
+        sizes = [len(levels) for levels in groups.levels]
+        codes = [matched(axis, map(float, range(size)), -1.0) for axis, size in enumerate(sizes)]
+        key, keys = _cell_keys(codes, sizes, groups.cells, ":".join(groups.variables))
+        tables = (dict(zip(keys, modes, strict=True)) for modes in known.modes.T.tolist())
+        return [look_up(key, table, _NEW_GROUP) for table in tables]
+
     def _reading(self, name: str, in_arithmetic: bool) -> Reading:
         kind = self._state.kinds[name]
         levels = self._encoder.levels.get(name, [])
@@ -282,12 +353,8 @@ class _EncoderSteps:
         if kind != "category":
             is_exact = all(_key(level, kind) is not None for level in levels)
             return kind if in_arithmetic or is_exact else "text"
-        if levels and all(isinstance(level, bool) for level in levels):
-            return "boolean"
-        are_numbers = all(
-            not isinstance(level, str) and abs(level) < EXACT_INTEGERS for level in levels
-        )
-        return "number" if in_arithmetic or (levels and are_numbers) else "text"
+        reading = _label_reading(levels)
+        return "number" if in_arithmetic and reading == "text" else reading
 
     def _factor_columns(self, factor: Factor, unseen: str) -> list[Value]:
         if not isinstance(factor.expression, Binned):
@@ -428,16 +495,33 @@ class _EncoderSteps:
     def _cells(self, block: ColumnGroup, codes: dict[str, Value]) -> tuple[Value, list[float]]:
         if len(block.categories) == 1:
             return codes[block.categories[0]], block.cells[:, 0].astype(float).tolist()
-        # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.
-        sizes = [len(self._state.categories[name].levels) + 1 for name in block.categories]
-        if prod(sizes) > EXACT_INTEGERS:
-            raise UnavailableError(
-                f"The term {block.term} crosses too many levels to be exported. "
-                "Combine its categories into one column, and fit again."
-            )
-        places = [float(prod(sizes[:axis])) for axis in range(len(sizes))]
-        digits = (codes[name] * place for name, place in zip(block.categories, places, strict=True))
-        return graph.total(digits), (block.cells @ places).tolist()
+        sizes = [len(self._state.categories[name].levels) for name in block.categories]
+        return _cell_keys(
+            [codes[name] for name in block.categories], sizes, block.cells, block.term
+        )
+
+
+def _cell_keys(
+    codes: list[Value], sizes: list[int], cells: Integers, term: str
+) -> tuple[Value, list[float]]:
+    """Number the cell of a row's `codes`, and each of `cells`, in the same way."""
+    # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.
+    bases = [size + 1 for size in sizes]
+    if prod(bases) > EXACT_INTEGERS:
+        raise UnavailableError(
+            f"The term {term} crosses too many levels to be exported. "
+            "Combine its categories into one column, and fit again."
+        )
+    places = [float(prod(bases[:axis])) for axis in range(len(bases))]
+    digits = (code * place for code, place in zip(codes, places, strict=True))
+    return graph.total(digits), (cells @ places).tolist()
+
+
+def _label_reading(levels: Sequence[Level]) -> Reading:
+    if levels and all(isinstance(level, bool) for level in levels):
+        return "boolean"
+    are_numbers = all(not isinstance(one, str) and abs(one) < EXACT_INTEGERS for one in levels)
+    return "number" if levels and are_numbers else "text"
 
 
 def _is_long_integer(level: Level) -> bool:

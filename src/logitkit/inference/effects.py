@@ -21,6 +21,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader, Kind
 from logitkit.formula.expression import Call, Column, Level, is_boolean, variables_of, walk
+from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
@@ -50,6 +51,7 @@ NO_LIMIT = (
     "The classes are separated, and the data does not determine what changing {} does to some "
     "rows. lk.Firth() gives finite estimates."
 )
+OVER_GROUPS = "Probabilities are averaged over the distribution of the groups' effects."
 GRID = 25  # values of a numeric variable: enough for a smooth curve
 # A change that keeps an aliased relation to this share of its terms keeps it exactly.
 ESTIMABLE = 1e-5
@@ -74,7 +76,10 @@ class Estimates(NamedTuple):
 
     @classmethod
     def of(cls, fitted: Fitted, values: Floats, gradients: Floats, notes: list[Any]) -> "Estimates":
-        errors = np.linalg.norm(gradients @ fitted.covariance().require_root(), axis=-1)
+        root = fitted.covariance().require_root()
+        if averaged := AveragedModel.of(fitted):
+            root = averaged.root(root)
+        errors = np.linalg.norm(gradients @ root, axis=-1)
         return cls(values, errors, fitted.covariance().df_of(gradients), notes)
 
 
@@ -136,8 +141,10 @@ class _Scenarios:
         self.predictor = predictor = fitted.predictor
         self._encoder, self.variables = predictor.encoder, predictor.variables
         self._features: Any = observations.features
+        self.averaged = averaged = AveragedModel.of(fitted)
         if self._encoder:
-            self._features = self._features.rename(columns=str)[self.variables]
+            names = dict.fromkeys((*self.variables, *(averaged.variables if averaged else ())))
+            self._features = self._features.rename(columns=str)[list(names)]
         counts, offset = observations.counts(), observations.offset
         self._shares = counts / counts.sum()
         self._offset = None if offset is None else predictor.family.shape_offset(offset)
@@ -153,6 +160,11 @@ class _Scenarios:
                 self._columns[variable].append(term.positions)
         self._parts: dict[str, Encoder] = {}
         size = 0 if self.why_no_errors else len(fitted.estimates)
+        if averaged:
+            self.predictor, self._relations = averaged.predictor(), averaged.padded(self._relations)
+            self.cone = self.cone and averaged.cone(self.cone)
+            size = size and self.predictor.coef.size
+            self._offset = None if offset is None else np.outer(offset, [1.0, 0.0])
         self.gradient_shape = len(predictor.family.shown_classes), size
 
     def average(self, sums: Sequence["_Means | _Slope"]) -> None:
@@ -160,6 +172,7 @@ class _Scenarios:
         for places in chunks(len(self._shares), self._width):
             predictor, features = self.predictor, some_rows(self._features, places)
             matrix, shares = model_matrix(predictor, features)[0], self._shares[places]
+            matrix = self.averaged.extended(matrix, features) if self.averaged else matrix
             zeros = np.zeros((len(shares), len(predictor.coef)))
             offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
             rows = _Rows(predictor, places, features, shares, matrix, offset, zeros).changed(matrix)
@@ -201,7 +214,9 @@ class _Scenarios:
         """
         if self._encoder:
             part = self.part(variable)
-            features = rows.features[part.variables].copy(deep=False)
+            features = (rows.features if self.averaged else rows.features[part.variables]).copy(
+                deep=False
+            )
             if values is not None:
                 features[variable] = values
             encoded = part.encode(features)
@@ -210,7 +225,8 @@ class _Scenarios:
             columns = Columns.from_encoded(encoded, len(part.names), part.intercept)
             columns = replace(columns, factors=())  # so that the columns of zeros stay sparse
             absorbs = self.predictor.family.absorbs_intercept
-            return explicit(columns.without_intercept() if absorbs else columns)
+            matrix = explicit(columns.without_intercept() if absorbs else columns)
+            return self.averaged.extended(matrix, features) if self.averaged else matrix
         place = self.predictor.names.index(variable)
         if values is None:
             values = as_dense(rows.matrix[:, [place]]).ravel()
@@ -248,6 +264,7 @@ def _plain_columns(fitted: Fitted) -> dict[str, int]:
     simple = [len(t.factors) == len(t.positions) == 1 and is_column(*t.factors) for t in terms]
     places = {t.variables[0]: int(t.positions[0]) for t, s in zip(terms, simple, strict=True) if s}
     tangled = {v for t, s in zip(terms, simple, strict=True) if not s for v in t.variables}
+    tangled.update(averaged.variables if (averaged := AveragedModel.of(fitted)) else ())
     return {variable: place for variable, place in places.items() if variable not in tangled}
 
 
@@ -303,14 +320,19 @@ class _Slope:
         self.notes: dict[int, str] = {}
         if column is not None:
             return
-        encoder = scenarios.part(variable)
-        factors = [f for f in encoder.structure.factors.values() if variable in f.variables]
+        encoders = [
+            scenarios.part(variable),
+            *(scenarios.averaged.encoders if scenarios.averaged else ()),
+        ]
+        factors = [
+            f for one in encoders for f in one.structure.factors.values() if variable in f.variables
+        ]
         nodes = (node for factor in factors for node in walk(factor.expression))
         calls = [
             node for node in nodes if isinstance(node, Call) and variable in variables_of(node)
         ]
         functions = {call.function for call in calls}
-        is_binned = any(factor.name in encoder.state.categories for factor in factors)
+        is_binned = any(f.name in one.state.categories for f in factors for one in encoders)
         if is_binned or functions & JUMPING or any(map(is_boolean, calls)):
             self._give_up(NO_SLOPE)
         self._kind, self._numbers = scenarios.kind(variable), scenarios.numbers(variable)
@@ -376,7 +398,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     reach = quantiles(level, df) * errors
     columns = probability_columns(fitted, means, *log_odds(fitted.predictor, means, reach))
     repeated = [value for value in values for _ in fitted.family.shown_classes]
-    notes += probability_cautions(fitted, level)
+    notes += [*probability_cautions(fitted, level), fitted.predictor.random and OVER_GROUPS]
     return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
 
 
@@ -407,7 +429,8 @@ def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.D
     found = [_marginal_effects(member, discrete) for member in fitted.members()]
     estimates, errors, df, notes = pooled(fitted, [effects for _, effects in found])
     table = wald_frame(fitted, estimates, errors, df, level, found[0][0])
-    return with_notes(table, [*notes, *probability_cautions(fitted, level)])
+    notes += [*probability_cautions(fitted, level), fitted.predictor.random and OVER_GROUPS]
+    return with_notes(table, notes)
 
 
 def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", Estimates]:
@@ -438,7 +461,7 @@ def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", 
     gradients = np.array([gradient for _, gradient in effects]).reshape(
         -1, *scenarios.gradient_shape
     )
-    gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), len(fitted.estimates))
+    gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), scenarios.gradient_shape[1])
     notes = [note for part in parts for note in part.notes.values()]
     found = Estimates.of(fitted, estimates, gradients, notes)
     if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly

@@ -1,0 +1,45 @@
+"""Follow `averaged_log_odds` in steps that every engine has, which do not include erf."""
+
+from functools import reduce
+from math import sqrt
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
+
+from logitkit.export.functions import Arithmetic
+from logitkit.export.graph import Value, apply, choose, equal, total
+from logitkit.families.averaged import SCALES, SHARES
+
+# The normal tail beyond x is ``t * exp(-x * x / 2) * polynomial(t)``, with ``t = 1 / (1 + x / 4)``.
+# At this degree its relative error is below 1e-11.
+_UNIT, _DEGREE = 4.0, 16
+# Outside these sizes a score or a variance is as good as 0 or infinite, and no step underflows.
+_TINY, _HUGE, _LOWEST_POWER = 1e-50, 1e50, -600.0
+
+
+def _tail_coefficients() -> list[float]:
+    def factor(t: np.ndarray) -> np.ndarray:
+        return np.asarray(erfcx(_UNIT * (1 / t - 1) / sqrt(2)) / (2 * t))
+
+    series = Chebyshev.interpolate(factor, _DEGREE, domain=[0, 1])
+    return [float(x) for x in series.convert(domain=[-1, 1], kind=Polynomial).coef[::-1]]
+
+
+def averaged_log_odds(score: Value, variance: Value, arithmetic: Arithmetic) -> Value:
+    def bounded(size: Value) -> Value:
+        return choose(size < _TINY, 0.0, size > _HUGE, _HUGE, size)
+
+    size, spread = bounded(abs(score)), bounded(variance)
+    tilt = choose(size > spread * 0.5, spread * 0.5 - size, 0.0)
+    point, coefficients, parts = -size - tilt * 2.0, _tail_coefficients(), []
+    for share, scale in zip(SHARES, SCALES, strict=True):
+        x = abs(point) / apply("sqrt", spread + scale**-2)
+        t = 1.0 / (x / _UNIT + 1.0)
+        polynomial = reduce(lambda high, low: high * t + low, coefficients[1:], coefficients[0])
+        parts.append(arithmetic.exp(x * x * -0.5, _LOWEST_POWER) * t * polynomial * share)
+    tail = total(parts)
+    log_mean = tilt + arithmetic.log(choose(point < 0.0, tail, 1.0 - tail))
+    low = log_mean - arithmetic.log(1.0 - arithmetic.exp(log_mean))
+    # Adding a multiple of both passes on a NaN, which the comparisons above may have dropped.
+    return choose(equal(variance, 0.0), score, score < 0.0, low, -low) + (score + variance) * 0.0

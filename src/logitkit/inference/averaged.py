@@ -1,0 +1,73 @@
+"""A model with random effects, restated so that its effects can be averaged over the groups.
+
+A row's mean probability depends on two links: its fixed score, and the variance of its random
+effect. That variance is linear in the entries of the covariance matrices, with the products of the
+slopes' columns as multipliers. So those entries are the coefficients of some further columns.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.design.design import Matrix, beside
+from logitkit.families.averaged import Averaged
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.random_effects import RandomEffects
+from logitkit.formula import Encoder
+from logitkit.inference.recession import Recession
+
+
+@dataclass(frozen=True)
+class AveragedModel:
+    fixed: Predictor
+    random: RandomEffects  # with every group new
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "AveragedModel | None":
+        random = fitted.predictor.random and fitted.predictor.random.using("average")
+        return cls(fitted.predictor, random) if random and random.active else None
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [encoder for one in self.random.active for encoder in one.slopes.encoders]
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that the variance depends on."""
+        return [name for encoder in self.encoders for name in encoder.variables]
+
+    def predictor(self) -> Predictor:
+        """Both links, as functions of the `extended` columns."""
+        fixed, family, entries = self.fixed, self.fixed.family, self.random.entries
+
+        def links(first: Floats, second: Floats) -> Floats:
+            return np.block([[first, 0 * second], [0 * first, second]])
+
+        return replace(
+            fixed,
+            family=Averaged(family.response, family.classes, family.event),
+            coef=links(fixed.coef, entries),
+            direction=None if fixed.direction is None else links(fixed.direction, 0 * entries),
+            random=None,
+        )
+
+    def extended(self, matrix: Matrix, frame: pd.DataFrame) -> Matrix | None:
+        """Add the further columns to those of the model; None if a slope is undefined."""
+        products = self.random.row_effects(frame, "error", errors=True).products
+        return beside([matrix, products]) if np.isfinite(products).all() else None
+
+    def padded(self, by_column: Floats) -> Floats:
+        """Give each further column a row of zeros."""
+        return np.pad(by_column, ((0, len(self.random.entries)), (0, 0)))
+
+    def cone(self, cone: Recession) -> Recession:
+        directions = self.padded(cone.directions)
+        return replace(cone, directions=np.vstack([directions, 0 * directions]))
+
+    def root(self, root: Floats) -> Floats:
+        """From that of the coefficients, a root of the covariance of `predictor`'s."""
+        joint, width = self.random.joint_root(root), len(root)
+        return np.vstack([joint[:width], 0 * joint, joint[width:]])
