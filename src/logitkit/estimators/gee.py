@@ -84,10 +84,11 @@ class Equations(NamedTuple):
         cls, block: Block, working: Exchangeable | Autoregressive, parameters: Floats
     ) -> "Equations":
         variances, residuals = residuals_at(block, parameters)
-        roots = np.sqrt(block.row_weights())
-        pearson = residuals / np.sqrt(variances)
+        weights, pearson = block.row_weights(), residuals / np.sqrt(variances)
         if working.sizes[-1] > 1 and (squares := block.total(pearson**2)):
-            working = working.refitted(pearson * math.sqrt(roots @ roots / squares), roots)
+            # As in geepack, a pair of rows counts by the product of their weights.
+            working = working.refitted(pearson * math.sqrt(weights.sum() / squares), weights)
+        roots = np.sqrt(weights)
         return cls(block, working, roots * np.sqrt(variances), roots * pearson)
 
     @property

@@ -14,6 +14,8 @@ simulate <- function(sizes, seed) {
   p <- plogis(-0.5 + 0.6 * d$arm + 0.8 * d$x + d$off + rnorm(length(sizes), 0, 0.9)[id])
   d$y <- rbinom(n, 1, p)
   d$k <- rbinom(n, d$m, p)
+  d$k[id <= 2] <- 1 # so that a cluster's own level is finite
+  d$solo <- as.integer(id == 6)
   d$flip <- as.integer(xor(d$t %% 2 == 0, xor(id %% 4 < 2, runif(n) < 0.25)))
   d[sample(n), ]
 }
@@ -127,4 +129,5 @@ gee_case("visits_ar1_trials_weights", "visits", counts, "ar1", order = "t", tria
 gee_case("visits_ar1_offset", "visits", f, "ar1", order = "t", offset = "off")
 gee_case("visits_ar1_row_order", "visits", f, "ar1")
 gee_case("visits_ar1_negative", "visits", "flip ~ kind + arm + x", "ar1", order = "t")
+gee_case("sites_ar1_own_levels", "sites", paste(f, "+ solo"), "ar1", order = "t")
 gee_case("cbpp_ar1", "cbpp", "incidence ~ period", "ar1", order = "period", trials = "size", cluster = "herd")
