@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -268,3 +269,48 @@ def test_output_that_cannot_be_written_gives_no_traceback():
 
     assert (on_full.returncode, on_pipe.stderr) == (2, "")
     assert on_full.stderr.startswith("Error: Cannot write the output")
+
+
+SURVEY = CASES / "survey"
+SURVEY_FLAGS = {
+    "api_fpc": "--survey-weights pw --survey-strata stype --fpc fpc",
+    "api_jackknife": "--survey-weights pw --replicates 'rep*' --replicate-scale 14/15",
+    "nhanes_domain": "--survey-weights WTMEC2YR --survey-strata SDMVSTRA --psu SDMVPSU "
+    "--subset 'race == 3'",
+    "nhanes_lonely": "--survey-weights WTMEC2YR --survey-strata SDMVSTRA --psu psu_lonely "
+    "--lonely-psu adjust",
+}
+
+
+@pytest.mark.parametrize("name", SURVEY_FLAGS)
+def test_survey_flags_give_the_reference_fit_and_its_evaluation(name, run):
+    case = json.loads((SURVEY / "cases" / f"{name}.json").read_text())
+    data, expected = SURVEY / "data" / f"{case['data']}.csv", case["expected"]["se"]
+    model = lk.fit(case["formula"], data, survey=lk.Survey(**case["options"]["survey"]))
+
+    fitted = run(
+        "fit", data, case["formula"], *shlex.split(SURVEY_FLAGS[name]), "--json", "-o", "m.json"
+    )
+    evaluated = run("evaluate", "m.json", data, "--json")
+
+    errors = json.loads(fitted[1])["se"]
+    assert_allclose([errors[name] for name in expected], list(expected.values()), rtol=1e-7)
+    assert_allclose(json.loads(evaluated[1])["auc_ci"], model.evaluate().auc_ci)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--weights pw --psu dnum", "as --survey-weights, --survey-strata and --psu"),
+        ("--survey-weights pw --replicates rep1,rep2", "need --replicate-scale"),
+        ("--survey-weights pw --replicates rep1,rep2 --replicate-scale 1/0", "such as 0.05"),
+        ("--survey-strata dnum --psu dnum", "--lonely-psu adjust"),
+    ],
+)
+def test_survey_advice_names_the_flags(flags, message, run):
+    status, _, error = run(
+        "fit", SURVEY / "data" / "apiclus1.csv", "sch_wide ~ ell", *flags.split()
+    )
+
+    assert status == 2
+    assert message in " ".join(error.split())

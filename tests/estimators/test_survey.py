@@ -165,8 +165,10 @@ def test_a_design_may_be_written_in_many_ways():
         {"psu": data.groupby("stype").cumcount()},
         {"weights": data["pw"].where(data["poor"]), "subset": None},
         {"weights": data["pw"] * data["poor"], "subset": None},
+        {"weights": data["pw"].where(data["poor"], 5.4e-79), "subset": None},
     ):
-        assert_same(fit(SCHOOLS, data, design | change), plain)
+        assert_same(model := fit(SCHOOLS, data, design | change), plain)
+        assert model.nobs == plain.nobs
     assert_same(fit(SCHOOLS, data.sample(frac=1, random_state=0), design), plain)
     assert_same(fit(SCHOOLS, pl.from_pandas(data), design), plain)
     assert_same(

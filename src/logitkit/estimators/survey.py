@@ -11,15 +11,16 @@ from logitkit.arrays import Floats
 from logitkit.design.sources import MemorySource
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.sandwich import cluster_totals
+from logitkit.families.likelihood import EXACT
 from logitkit.solve.existence import exact_step, proves_maximum
 from logitkit.solve.loop import Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.solve.objective import NotFinite, Objective
 from logitkit.text import preview
 
-# A replicate starts a few standard errors from its optimum, which Newton's method reaches in about
-# four steps. One that takes many more is separated.
-REPLICATE_STOP = Stopping(tolerance=1e-5, max_iter=25)
+# A replicate starts near its optimum, so one that takes more steps than this is separated. The
+# exact step that then proves the optimum also doubles its digits.
+REPLICATE_STOP = Stopping(max_iter=25)
 
 
 def residual_df(estimate: Estimate) -> tuple[int, str | None]:
@@ -87,9 +88,8 @@ def _optimum(objective: Objective, start: Floats) -> Floats | None:
     """None unless the optimum is shown to exist."""
     try:
         solution = minimise(objective, start, Newton(objective), REPLICATE_STOP)
-        assert solution.point is not None
-        _, step, is_reliable = exact_step(objective, solution.point)
+        _, step, is_reliable = exact_step(objective, objective.evaluate(solution.parameters, EXACT))
     except NotFinite:
         return None
     exists = solution.converged and is_reliable and proves_maximum(objective, step)
-    return solution.point.parameters + step if exists else None
+    return solution.parameters + step if exists else None

@@ -90,7 +90,7 @@ def bootstrap_samples(
     rng, rows = np.random.default_rng(seed), rows if keeps_counts else _ungrouped(rows, family)
     if rows.survey and rows.cluster is None:
         for _ in range(count):
-            yield _reweighted(rows, rows.weights * rows.survey.bootstrap(rng))
+            yield _reweighted(rows, rows.survey.relative_weights() * rows.survey.bootstrap(rng))
         return
     frequencies = _frequencies(rows)
     units = np.arange(rows.rows) if rows.cluster is None else pd.factorize(rows.cluster)[0]

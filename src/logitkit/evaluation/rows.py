@@ -133,8 +133,8 @@ class Scored:
         """The variance of a statistic that one more of each entry would move by `influence`."""
         weights = self.truth.weights
         if survey := self.survey:
-            totals = (weights * influence)[:, None]
-            return np.nan if survey.why_no_variance() else max(survey.variance(totals).item(), 0.0)
+            column = (weights * influence)[:, None]
+            return np.nan if survey.why_no_variance() else max(survey.variance(column).item(), 0.0)
         if self.clusters is None:
             return float(weights @ influence**2)
         totals = np.bincount(self.clusters, weights * influence)
@@ -424,7 +424,8 @@ def _beside_truth(
         clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
     chances, is_separated = predictor.probabilities(finite, along), along is not None
     scored = Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
-    return replace(scored, segments=segments, survey=rows.survey and rows.survey.take(truth.rows))
+    survey = rows.survey if rows.trials is None else rows.survey and rows.survey.take(truth.rows)
+    return replace(scored, segments=segments, survey=survey)
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

@@ -19,6 +19,8 @@ from logitkit.text import option, plural, preview
 
 # A replicate adds to the rank if this share of its length is left by those before it, as in R.
 RANK_TOLERANCE = 1e-5
+# A smaller share of the largest weight is zero: pandas reads SAS's zeros, as in NHANES, as 5e-79.
+NEGLIGIBLE_WEIGHT = 1e-60
 # Values of `fpc` within a stratum may differ by the rounding of a single-precision file.
 SAME_FPC = 1e-6
 # Every replicate estimates the same population, so a total this many times off is a mistake.
@@ -187,7 +189,7 @@ def _membership(codes: Integers, size: int) -> Any:
 
 
 def _rank(replicates: Floats) -> int:
-    columns = np.linalg.qr(replicates / (np.abs(replicates).max() or 1.0), mode="r").T
+    columns = np.asarray(np.linalg.qr(replicates / (np.abs(replicates).max() or 1.0), "r")).T
     lengths, rank = np.linalg.norm(columns, axis=1), 0
     for place, column in enumerate(columns):
         if (left := np.linalg.norm(column)) > RANK_TOLERANCE * lengths[place]:
@@ -280,7 +282,7 @@ def _subset(label: str, values: Any, rows: int) -> Mask:
             f"{label} must be true or false, or 1 or 0, but it has {preview(others)}. Write a "
             'condition, such as "age >= 20" or "sex == \'F\'".'
         )
-    return np.array([*map(bool, found), False])[codes]
+    return np.asarray(np.array([*map(bool, found), False])[codes])
 
 
 def _weights(label: str, values: Any, rows: int) -> Floats:
@@ -291,7 +293,7 @@ def _weights(label: str, values: Any, rows: int) -> Floats:
             f"{negative[0]} ({weights[negative[0]]:g}). If that is a code for no weight, make it "
             "missing."
         )
-    return weights
+    return np.where(weights > NEGLIGIBLE_WEIGHT * weights.max(initial=0.0), weights, 0.0)
 
 
 def _codes(label: str, values: Any, is_used: Mask, default: Integers) -> tuple[Integers, Any]:
