@@ -173,7 +173,8 @@ class SavedFacts(Struct):
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
         expect("facts", self.nobs > 0 and self.sum_weights > 0)
         expect("facts", (self.covariance == "survey") == (self.survey is not None))
-        values = asdict(self) | {"survey": self.survey and self.survey.restored()}
+        values = asdict(self)
+        values["survey"] = self.survey and self.survey.restored()
         expect("facts", (self.method == "gee") == (self.correlation is not None))
         values["correlation"] = self.correlation and self.correlation.restored()
         if found := self.separation:
