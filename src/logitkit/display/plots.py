@@ -30,6 +30,7 @@ from logitkit.display.canvas import (
 from logitkit.display.forest import draw_forest
 from logitkit.display.formatting import describe_event
 from logitkit.display.prediction_plots import draw_calibration, draw_decision_curve, in_sample_title
+from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.effects import effect_table
@@ -86,6 +87,17 @@ class Plots:
     def bins(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
         """The event rate, share of rows and weight of evidence of each bin of a variable."""
         return draw_bins(self._model("bins"), variable, ax)
+
+    def random_effects(
+        self,
+        group: str | None = None,
+        column: str | None = None,
+        level: float = 0.95,
+        *,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each group's effect and interval, in order; by default the first grouping's first."""
+        return draw_caterpillar(self._model("random_effects"), group, column, level, ax)
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""

@@ -21,15 +21,23 @@ import pandas as pd
 from logitkit.display import forest, formatting, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
 from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
+from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import describe_dropped
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
-from logitkit.inference.conditions import refuse, require_likelihood, require_probabilities, rows_of
+from logitkit.inference.conditions import (
+    refuse,
+    require_likelihood,
+    require_overlap,
+    require_probabilities,
+    rows_of,
+)
 from logitkit.inference.influence import inflation_factors, influence_table
 from logitkit.inference.intervals import odds_ratio_table
+from logitkit.inference.random_effects import RandomSummary
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
@@ -46,6 +54,7 @@ MOST_EFFECTS = 8
 MOST_CELLS, FEWEST_ROWS = 300_000, 200
 # Rows times squared coefficients, summed over the passes: a few seconds of work.
 MOST_WORK, PASSES_PER_FIT = 2e10, 6
+PASSES_WITH_GROUPS = 20  # as many ordinary passes as one with random effects is worth
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
 ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
 
@@ -73,6 +82,7 @@ def write_report(
             account=describe(fitted),
             ratios=_ratios(fitted, odds := odds_ratio_table(fitted, 0.95, None)),
             effects=_attempt(_effects, fitted, odds),
+            groups=_attempt(_groups, fitted) if fitted.predictor.random else None,
             tests=_attempt(_term_tests, fitted, terms) if terms else None,
             factors=_attempt(_inflation, fitted) if terms > 1 else None,
             influence=_attempt(_influence, fitted),
@@ -198,9 +208,29 @@ def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:
     return {"pictures": pictures, "rows": rows.rows}
 
 
+def _groups(fitted: Fitted) -> dict[str, Any]:
+    require_overlap(fitted, "This")
+    assert fitted.predictor.random is not None
+    components = fitted.predictor.random.components
+    drawn = [
+        (one, column)
+        for one in components
+        for column, sd in zip(one.slopes.names, one.sd, strict=True)
+        if sd and one.known
+    ]
+    pictures = {
+        (one.name, column): _picture(
+            draw_caterpillar, (fitted, one.name, column, 0.95), caterpillar_height(one.count)
+        )
+        for one, column in drawn[:MOST_EFFECTS]
+    }
+    return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
+
+
 def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
     refuse(None if fitted.has_rows else NO_ROWS)
     require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
+    passes *= PASSES_WITH_GROUPS if fitted.predictor.random else 1
     if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
         raise UnavailableError("It would take too long for a model and data of this size.")
 
@@ -223,6 +253,6 @@ def _inflation(fitted: Fitted) -> pd.DataFrame:
 
 
 def _influence(fitted: Fitted) -> dict[str, Any]:
-    _require_affordable(fitted, passes=1)
+    _require_affordable(fitted, passes=0 if fitted.predictor.random else 1)
     table = influence_table(fitted)
     return {"largest": table["cooks"].max(), "picture": _picture(plots.draw_influence, (table,))}

@@ -153,19 +153,23 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
     """Score the rows that `request` names; with no data, the training rows."""
     predictor, facts, cluster = fitted.predictor, fitted.facts, request.cluster
+    # The rows of a group are related, as those of a cluster are.
+    columns = facts.columns | (predictor.random.as_clusters() if predictor.random else {})
     if request.data is None:
         own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
         if cluster is not None and own.survey:
             raise DataError("The survey's design has the units of these rows. Leave out `cluster`.")
         if cluster is not None:
             own = with_clusters(fitted, own, "cluster", cluster, complete=False)
+        elif predictor.random and "cluster" in columns:
+            own = with_clusters(fitted, own, "cluster", columns["cluster"])
         segments = _segments(
             request, lambda given: with_clusters(fitted, own, "by", given, complete=False).cluster
         )
         rows = own_rows(predictor, own, request, segments)
     else:
         rows = new_rows(predictor, facts.formula, facts.columns, request, facts.survey)
-    lacks_clusters = rows.clusters is None and "cluster" in facts.columns
+    lacks_clusters = rows.clusters is None and "cluster" in columns
     return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
 
 
