@@ -1,4 +1,4 @@
-"""The commands that fit a model: `fit`, `path` and `demo`."""
+"""The commands that fit a model: `fit`, `path`, `screen` and `demo`."""
 
 import logging
 import re
@@ -145,6 +145,27 @@ def _fit_each(formula: str, table: Any, numbering: str, keywords: Given) -> Iter
         with naming(f"data set {label}"), warnings.catch_warnings(action="ignore"):
             model = lk.fit(formula, rows, **keywords)
         yield model
+
+
+@with_groups
+def screen(
+    data: flags.Data,
+    formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "default ~ ."')],
+    *,
+    event: Annotated[str | None, flag(DECLARED["event"].help, metavar="LABEL")] = None,
+    weights: Annotated[str | None, flag(DECLARED["weights"].help, metavar="COLUMN")] = None,
+    trials: Annotated[str | None, flag(DECLARED["trials"].help, metavar="COLUMN")] = None,
+    detail: Annotated[bool, flag("Give a row for each bin.", "--detail")] = False,
+    reading: flags.FileFlags,
+) -> None:
+    """Print, as CSV, the variables in order of their information value."""
+    from logitkit.tables.writers import write_frame
+
+    keywords: Given = {"event": event, "weights": weights, "trials": trials}
+    with _opened(data, formula, Options(**keywords), reading, {}) as (first, second):
+        if not isinstance(first, str):
+            raise DataError("A LIBSVM file has no named variables to screen. Convert it to CSV.")
+        write_frame(lk.screen(first, second, detail=detail, **keywords).reset_index())
 
 
 def demo(

@@ -68,7 +68,7 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     ax.set(ylim=(count - 0.5, -0.5), xlim=(0, 1.05 * rates[shown].max()))
     ax.locator_params(axis="x", nbins=4)
     ax.xaxis.set_major_formatter(PercentFormatter(1.0))
-    rows = [(at, f"{shares[k]:.1%}", f"{bins.woe[k]:+.2f}") for at, k in enumerate(shown)]
+    rows = [(at, f"{shares[k]:.1%}", f"{bins.woe[k]:+z.2f}") for at, k in enumerate(shown)]
     for place, *texts in [(-0.5, "Rows", "WoE"), *rows]:
         for offset, text in zip((36, 72), texts, strict=True):
             ax.annotate(
@@ -84,6 +84,5 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     title = f"Bins of {literal(variable, 24).lstrip()}\n"
     title += f"Information value {bins.information_values.sum():.3f}"
     title += f"\nThe {count} largest of {len(rates):,}" * (count < len(rates))
-    return caption(
-        ax, title, literal(f"Rate of {describe_event(fitted)} (dotted: all rows)", 36, 2)
-    )
+    rate = literal(f"Rate of {describe_event(fitted)}", 30)
+    return caption(ax, title, f"{rate}\n(dotted: in all rows)")
