@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from logitkit.arrays import Integers
 from logitkit.display.prediction_plots import draw_validation
 from logitkit.estimators.covariance import FEW_CLUSTERS
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, intervals, measures
@@ -35,13 +36,17 @@ TITLES = {
     "observed_expected": "Observed / expected",
     "total_cost": "Total cost",
 }
+POOLED = (
+    "The measures are of all {:,} completed tables together, so counts are averages. Intervals "
+    "allow for the imputation, by Rubin's rules."
+)
 MOST_CLASSES = 12  # in a printed confusion matrix
 
 
 class PrintedEvaluation(Evaluation):
     def __repr__(self) -> str:
         heading = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
-        if (total := float(self._shown_counts.sum())) != self.nobs:
+        if not math.isclose(total := float(self._shown_counts.sum()), self.nobs):
             heading += f", standing for {total:,.10g}"
         if self.dropped:
             heading += f" ({describe_dropped(self.dropped)})"
@@ -67,6 +72,12 @@ class PrintedValidation(Validation):
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
         commonest = Counter(self.failed).most_common(3)
         notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
+        if self.imputations:
+            notes.append(
+                f"The rows were resampled within each of {self.imputations:,} completed tables. "
+                "Values were imputed beforehand, with the help of the outcome, so some optimism "
+                "may remain."
+            )
         if self.unconverged:
             notes.append(f"The fit did not converge in {plural(self.unconverged, noun)}.")
         if self.separated:
@@ -155,6 +166,11 @@ def notes(evaluation: Evaluation) -> list[str]:
 def interval_notes(evaluation: Evaluation) -> list[str]:
     """What the AUC's interval assumes, or why there is none."""
     clusters = evaluation._rows.clusters
+    pooled = [POOLED.format(evaluation._rows.m)] * (evaluation._rows.m > 1)
+    return pooled + _sampling_notes(evaluation, clusters)
+
+
+def _sampling_notes(evaluation: Evaluation, clusters: Integers | None) -> list[str]:
     if survey := evaluation._rows.survey:
         return [
             "The measures use the sampling weights, and counts of rows do not.",

@@ -87,6 +87,7 @@ def write_report(
             factors=_attempt(_inflation, fitted) if terms > 1 else None,
             influence=_attempt(_influence, fitted),
             missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
+            imputation=facts.imputation and _imputation(fitted),
             fitted=fitted,
             version=__version__,
             # What the template uses to write these.
@@ -193,19 +194,39 @@ def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:
         name for term in odds["term"].iloc[forest.strength_order(odds)] for name in uses[term]
     )
     chosen = list(dict.fromkeys(ranked))[:MOST_EFFECTS]
-    training = fitted.require_training("This")
-    rows = rows_of(fitted, training, "This")
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
-    if rows.rows > most:
-        rows = rows.take(sample(rows.rows, most))
-        training = replace(training, problem=replace(training.problem, observations=rows))
-        fitted = replace(fitted, _training=training, cache={**fitted.cache})
+    if fitted.facts.nobs > most:
+        fitted = _sampled(fitted, most)
     levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
         drawing = plots.draw_effect, (fitted, name), plots.levels_height(len(levels.get(name, ())))
         # A term may be undefined for some of the values, which is a `DataError`.
         pictures[name] = _attempt(_picture, *drawing, errors=LogitkitError)
-    return {"pictures": pictures, "rows": rows.rows}
+    return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}
+
+
+def _sampled(fitted: Fitted, size: int) -> Fitted:
+    """The same model, with a sample in place of its training rows."""
+    if imputations := fitted.imputations:
+        members = [_sampled(member, size) for member in fitted.members()]
+        return replace(fitted, imputations=replace(imputations, fit=members.__getitem__))
+    training = fitted.require_training("This")
+    rows = rows_of(fitted, training, "This")
+    problem = replace(training.problem, observations=rows.take(sample(rows.rows, size)))
+    return replace(fitted, _training=replace(training, problem=problem), cache={**fitted.cache})
+
+
+def _imputation(fitted: Fitted) -> dict[str, Any]:
+    """What the missing values cost, and a picture of the chains of the variables with most gaps."""
+    from logitkit.display.chains import draw_chains, most_missing
+
+    table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
+    assert table is not None
+    names = most_missing(completed, MOST_EFFECTS) if completed else []
+    return {
+        "table": table.dropna().sort_values("fmi", ascending=False, kind="stable"),
+        "pictures": {name: _picture(draw_chains, (completed, name)) for name in names},
+    }
 
 
 def _groups(fitted: Fitted) -> dict[str, Any]:

@@ -25,11 +25,15 @@ class HeldOutGroups:
         """Also return the rows, clustered by the outermost grouping unless they were already."""
         if (random := fitted.predictor.random) is None:
             return cls([], set()), rows
-        groupings = fitted.require_training("`validate`", reads_rows=False).problem.groupings
+        groupings = (
+            next(iter(fitted.members()))
+            .require_training("`validate`", reads_rows=False)
+            .problem.groupings
+        )
         if rows.cluster is None:
-            rows = replace(rows, cluster=groupings[random.outer].codes)
+            rows = replace(rows, cluster=np.resize(groupings[random.outer].codes, rows.rows))
         clusters = pd.factorize(rows.cluster)[0]
-        whole = [one for one in groupings if lies_within(one.codes, clusters)]
+        whole = [one for one in groupings if lies_within(one.codes, clusters[: len(one.codes)])]
         fixed = set(fitted.predictor.variables)
         for one in groupings:
             fixed.update(one.slopes.variables, () if one in whole else one.groups.variables)

@@ -194,7 +194,7 @@ class Evaluation:
         """DeLong's standard error of `auc`, or Obuchowski's if `evaluate` was given `cluster`."""
         if self._weight_caution:
             warn(self._weight_caution)
-        if self._rows.clusters is None or self._rows.clusters_given:
+        if self._rows.clusters is None or self._rows.clusters_given or self._rows.m > 1:
             return self._error
         lower, upper = self._interval(self._error)
         warn(
@@ -213,7 +213,7 @@ class Evaluation:
     @cached_property
     def _error(self) -> float:
         """The standard error of `auc`, allowing for any clusters or design."""
-        if self._rows.survey and (rankings := self._informative):
+        if (self._rows.survey or self._rows.m > 1) and (rankings := self._informative):
             influence = np.mean([ranking.influence() for ranking in rankings], axis=0)
             return math.sqrt(self._rows.variance(influence))
         return auc_standard_error(self._informative, self._truth, self._rows.clusters)

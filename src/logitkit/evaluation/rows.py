@@ -1,7 +1,9 @@
 """The rows to judge a classifier by: their scores beside their known classes."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,6 +107,9 @@ class Scored:
     lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
     survey: SurveyRows | None = None  # likewise
+    # For a pooled model's own rows: which of its `m` completed tables each entry is from.
+    tables: Integers | None = None
+    m: int = 1
 
     def take(self, entries: Integers) -> "Scored":
         """Some entries of `truth`, such as those of one segment."""
@@ -113,16 +118,38 @@ class Scored:
             self,
             truth=truth,
             probabilities=self.probabilities[entries],
-            nobs=len(pd.unique(truth.rows)),
+            nobs=math.ceil(len(pd.unique(truth.rows)) / self.m),
             clusters=None if self.clusters is None else pd.factorize(self.clusters[entries])[0],
             segments=None,
             survey=self.survey and self.survey.take(entries),
+            tables=None if self.tables is None else self.tables[entries],
         )
+
+    def over_tables(self, fitted: Fitted) -> "Scored":
+        """Mark the scores of all a model's own rows, if those are several completed tables."""
+        if fitted.imputations is None:
+            return self
+        m, truth = fitted.imputations.m, self.truth
+        truth = truth if truth.counts is None else replace(truth, counts=truth.counts / m)
+        tables = truth.rows // (self.nobs // m)
+        return replace(self, truth=truth, nobs=fitted.facts.nobs, tables=tables, m=m)
+
+    @cached_property
+    def _each_table(self) -> list[tuple[Integers, "Scored"]]:
+        """The entries of each completed table, and those rows with their whole weights."""
+        assert self.tables is not None
+        whole = replace(self.truth, weights=self.truth.weights * self.m)
+        single, ends = (
+            replace(self, truth=whole, tables=None, m=1),
+            np.bincount(self.tables).cumsum(),
+        )
+        parts = np.split(np.argsort(self.tables, kind="stable"), ends[:-1])
+        return [(part, single.take(part)) for part in parts if len(part)]
 
     @property
     def is_independent(self) -> bool:
         """Whether each unit of weight is an independent observation."""
-        return self.clusters is None and self.survey is None
+        return self.clusters is None and self.survey is None and self.tables is None
 
     @property
     def quantile(self) -> float:
@@ -132,6 +159,10 @@ class Scored:
     def variance(self, influence: Floats) -> float:
         """The variance of a statistic that one more of each entry would move by `influence`."""
         weights = self.truth.weights
+        if self.tables is not None:  # Rubin's rules, with each table's statistic linearised
+            within = sum(rows.variance(influence[part]) for part, rows in self._each_table) / self.m
+            each = np.bincount(self.tables, weights * influence, self.m) * self.m
+            return within + (1 + 1 / self.m) * float(each.var(ddof=1))
         if survey := self.survey:
             column = (weights * influence)[:, None]
             return np.nan if survey.why_no_variance() else max(survey.variance(column).item(), 0.0)
@@ -166,7 +197,7 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
         segments = _segments(
             request, lambda given: with_clusters(fitted, own, "by", given, complete=False).cluster
         )
-        rows = own_rows(predictor, own, request, segments)
+        rows = own_rows(predictor, own, request, segments).over_tables(fitted)
     else:
         rows = new_rows(predictor, facts.formula, facts.columns, request, facts.survey)
     lacks_clusters = rows.clusters is None and "cluster" in columns
@@ -199,13 +230,13 @@ def with_clusters(
             f"The model has not kept a column {given!r}. Pass its values, as in "
             f"{name}=data[{given!r}]."
         )
-    used = replace(rows, positions=None, dropped={}, index=None)
+    used = replace(rows, positions=None, dropped={}, index=None, repeated=0)
     return replace(rows, cluster=kept_labels(f"`{name}`", rows.features[given], used, complete))
 
 
 def input_rows(rows: Observations) -> int:
     """Count the rows that were given, including those that were dropped."""
-    return rows.rows + sum(rows.dropped.values())
+    return rows.rows - rows.repeated + sum(rows.dropped.values())
 
 
 def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True) -> Any:

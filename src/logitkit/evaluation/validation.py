@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,8 @@ class Validation:
     """
     histogram: pd.DataFrame | None = field(default=None, repr=False)
     """For two classes, the `events` and `others` with a probability from `lower` to `upper`."""
+    imputations: int = field(default=0, repr=False)
+    """For a pooled model, how many completed tables shared the samples, or were each folded."""
 
 
 def validate(
@@ -91,22 +94,30 @@ def validate(
     new, rows = HeldOutGroups.of(fitted, rows)
     model = new.as_new(fitted.predictor, fitted.predictor)
     family, request = fitted.family, Request(unseen="baseline")
-    options = fitted.require_training("`validate`", reads_rows=False).options
+    options = fitted.require_options("`validate`")
     options = replace(options, family=family.name, progress=False, is_refit=True)
+    tables = _tables(fitted, rows, resamples)
     pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
     if method == "bootstrap":
-        samples = bootstrap_samples(rows, family, resamples, seed, is_gee)
-        pairs = ((new.told_apart(sample), rows) for sample in samples)
+        total, counts_of = resamples, np.bincount(np.arange(resamples) % len(tables)).tolist()
+        pairs = (
+            (new.told_apart(sample), table)
+            for k, (table, count) in enumerate(zip(tables, counts_of, strict=True))
+            for sample in bootstrap_samples(table, family, count, seed + k, is_gee)
+        )
     else:
-        pairs = make_folds(rows, family, resamples, None, seed)[1]
+        total = resamples * len(tables)
+        pairs = (
+            pair for one in tables for pair in make_folds(one, family, resamples, None, seed)[1]
+        )
 
     gaps, held_out, warned, failed = [], [], Counter[type[Warning]](), Counter[str]()
     with parallel(options.threads), progress_line(progress, "Validating") as report:
-        own = Evaluation(model, own_rows(model, rows, request))
+        own = Evaluation(model, own_rows(model, rows, request).over_tables(fitted))
         curve, curve_gaps = own.calibration_curve, []
         for count, (train, test) in enumerate(pairs, 1):
             if report:
-                report(f"{count:,} of {resamples:,}")
+                report(f"{count:,} of {total:,}")
             if not test.rows:
                 continue
             try:
@@ -139,7 +150,17 @@ def validate(
     scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
     undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
     counts = resamples, warned[SeparationWarning], warned[ConvergenceWarning]
-    return Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
+    found = Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
+    return replace(found, imputations=len(tables) if fitted.imputations else 0)
+
+
+def _tables(fitted: Fitted, rows: Observations, most: int) -> list[Observations]:
+    """The rows or, for a pooled model, up to `most` of the completed tables that they stack."""
+    if fitted.imputations is None:
+        return [rows]
+    cluster = None if rows.cluster is None else rows.cluster[: rows.rows // fitted.imputations.m]
+    tables = islice(fitted.imputations.tables(), most)
+    return [replace(table, cluster=cluster, positions=None) for table in tables]
 
 
 def _refit(rows: Observations, family: Family, options: Options) -> Fitted:
