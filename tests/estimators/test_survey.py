@@ -318,6 +318,14 @@ def test_a_saved_model_keeps_its_design(data, design, tmp_path):
         lk.load(path)
 
 
+def test_counts_are_unweighted():
+    counts = table("nhanes").groupby("agecat")["HI_CHOL"].agg(["count", "sum"])
+
+    ratios = fit(CHOLESTEROL, "nhanes", NATIONAL).odds_ratios()
+
+    assert_allclose(ratios[ratios["term"] == "agecat"][["n", "events"]], counts)
+
+
 def test_the_summary_describes_the_design():
     summary = text(fit(CHOLESTEROL, "nhanes", NATIONAL | {"subset": "domain"}).summary())
 

@@ -199,6 +199,9 @@ def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
     training = fitted.require_training("Counting rows")
     problem, options, family = training.problem, training.options, fitted.family
     classes = len(family.classes)
+    if problem.survey:  # a reader is shown how many were observed, without the sampling weights
+        unweighted = problem.source.map(lambda block: replace(block, weights=block.trials))
+        problem = replace(problem, source=unweighted)
     if options.class_weight is not None or family.is_stratified:
         # Those fits reweight or drop rows, so count in the plain problem of the same columns.
         if problem.observations is None:
