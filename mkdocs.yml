@@ -33,6 +33,7 @@ nav:
       - separation.md
       - penalties.md
       - evaluation.md
+      - scorecards.md
       - plots.md
       - large-data.md
       - gpu.md

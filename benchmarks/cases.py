@@ -8,7 +8,7 @@ in `benchmarks/.data/`.
 
 from dataclasses import replace
 
-from benchmarks import checks, solvers
+from benchmarks import checks, scorecards, solvers
 from benchmarks.problems import Problem
 from benchmarks.race import LOGITKIT, Entry, Race
 from benchmarks.solvers import Solver
@@ -308,5 +308,7 @@ CHECKS = {
     "predict": checks.predict,
     "profile": checks.profile,
     "streamed": checks.streamed,
+    "bins-auc": scorecards.accuracy,
+    "bins": scorecards.speed,
 }
 GROUPS = {"first": FIRST_RUNS, "real": REAL, "synthetic": SYNTHETIC, "checks": CHECKS}

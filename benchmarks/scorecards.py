@@ -75,7 +75,7 @@ def held_out_aucs(fit, book: str, monotone: bool, splits: int) -> np.ndarray:
     X, y = loan_book(book)
     aucs = []
     for seed in range(splits):
-        is_test = np.random.default_rng(seed).random(len(y)) < TEST_SHARE
+        is_test = np.random.default_rng([1, seed]).random(len(y)) < TEST_SHARE
         aucs.append(_auc(y[is_test], fit(X[~is_test], y[~is_test], monotone)(X[is_test])))
     return np.array(aucs)
 

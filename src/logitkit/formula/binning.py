@@ -112,7 +112,7 @@ def _bin_numbers(
     if not counts[:, :-1].any():
         raise DataError(f"{factor.name} has no value in any row. Remove it from the model.")
     if node.edges is None:
-        ways = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (0,)}
+        ways = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (1, -1, 0)}
         starts = _join(node, counts, slice(size), ways[node.monotone], outcome.scale)
         edges = edges[np.array(starts, np.intp) - 1]
         counts = np.add.reduceat(counts, [0, *starts, *range(size, counts.shape[1])], axis=1)
@@ -174,8 +174,8 @@ def _join(
     counts = counts * scale
     totals, smooth = counts.sum(axis=1), node.smooth if node.is_woe else 0.0
     least = max(node.min_share * totals.sum(), node.min_count)
-    cost = FREE_COST if ways == (0,) else MONOTONE_COST
-    return best_partition(counts[:, cells], totals, smooth, ways, least, node.max_bins, cost)
+    costs = {way: MONOTONE_COST if way else FREE_COST for way in ways}
+    return best_partition(counts[:, cells], totals, smooth, costs, least, node.max_bins)
 
 
 def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator) -> Bins:

@@ -22,17 +22,16 @@ def best_partition(
     counts: Floats,
     totals: Floats,
     smooth: float,
-    directions: tuple[int, ...],
+    costs: dict[int, float],
     least: float,
     most: int,
-    cost: float,
 ) -> list[int]:
     """Return the pre-bins at which a new bin starts. `counts` has rows of events and of others.
 
-    The partition maximises the binomial log-likelihood, less `cost` for each bin after the
+    The partition maximises the binomial log-likelihood, less a cost for each bin after the
     second. It has at most `most` bins, each with both classes and a size of at least `least`.
-    The weight of evidence strictly rises (1), falls (-1) or is free (0), whichever of the
-    `directions` does best. This takes ``O(most * m**2)`` steps for ``m`` pre-bins.
+    The weight of evidence strictly rises (1), falls (-1) or is free (0), whichever of these
+    keys of `costs` does best. This takes ``O(most * m**2)`` steps for ``m`` pre-bins.
     """
     sums = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
     # Entry [i, j] describes the bin that starts at pre-bin i and stops before j.
@@ -46,7 +45,7 @@ def best_partition(
     # Rounding must not make equal rates look like a trend.
     woe = np.where(is_allowed, woe, 0.0).round(10)
     most = min(most, counts.shape[1])
-    found = [_search(gains, way * woe if way else None, most, cost) for way in directions]
+    found = [_search(gains, way * woe if way else None, most, cost) for way, cost in costs.items()]
     return max(found, key=lambda result: result[0])[1]
 
 
