@@ -53,7 +53,8 @@ def fit(
     shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
     if tuning and not tunes:
         raise DataError(
-            f"--{next(iter(tuning))} needs --penalty ridge, lasso or elastic-net, without --alpha."
+            f"--{next(iter(tuning))} needs --penalty ridge, lasso, elastic-net or group-lasso, "
+            "without --alpha."
         )
     if streaming and tunes:
         raise DataError(
@@ -190,6 +191,8 @@ def demo(
 def _model_keywords(given: Given) -> Given:
     """Return the flags as keywords of `fit`. Progress is shown by default on a terminal."""
     given = flags.with_survey(given)
+    if "bounds" in given:
+        given = given | {"bounds": flags.read_bounds(given["bounds"])}
     lists = [name for name in given if DECLARED[name].flag is list]
     split = {name: [word.strip() for word in given[name].split(",")] for name in lists}
     return {"progress": sys.stderr.isatty()} | given | split

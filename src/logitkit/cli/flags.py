@@ -87,12 +87,19 @@ _SURVEY: dict[str, tuple[Any, str]] = {
     "replicate_scale": ("NUMBER", "Multiplies their sum of squares: such as 0.05 or 4/80."),
     "lonely_psu": (survey.LONELY_PSU, "For a stratum with one unit; fail by default."),
 }
-ModelFlags = Annotated[Given, _group("The model", **_MODEL) | _group("Survey design", **_SURVEY)]
+_BOUNDS = (
+    list[str],
+    "NAME=LOW:HIGH limits a column or term, as in age=0: or bmi=-1:1. Repeatable.",
+)
+ModelFlags = Annotated[
+    Given, _group("The model", **_MODEL, bounds=_BOUNDS) | _group("Survey design", **_SURVEY)
+]
 
 _PENALTIES: dict[str, Any] = {
     "ridge": choices.Ridge,
     "lasso": choices.Lasso,
     "elastic-net": choices.ElasticNet,
+    "group-lasso": choices.GroupLasso,
     "firth": choices.Firth,
     "normal": choices.NormalPrior,
     "student-t": choices.StudentTPrior,
@@ -205,9 +212,27 @@ def build_penalty(penalty: str | None = None, **settings: Any) -> Any:
 def path_keywords(given: Given) -> Given:
     """Return the penalty's flags as keywords of `fit_path` and `cross_validate`."""
     if not needs_tuning(given):
-        raise DataError("A path is for --penalty ridge, lasso or elastic-net, without --alpha.")
+        raise DataError(
+            "A path is for --penalty ridge, lasso, elastic-net or group-lasso, without --alpha."
+        )
     penalty = build_penalty(alpha=1.0, **given)
-    return {name: getattr(penalty, name) for name in ("l1_ratio", "standardize", "factors")}
+    shape = {name: getattr(penalty, name) for name in ("l1_ratio", "standardize", "factors")}
+    return shape | {"grouped": isinstance(penalty, choices.GroupLasso)}
+
+
+def read_bounds(texts: list[str]) -> Any:
+    """Turn each ``NAME=LOW:HIGH`` into `bounds`. With no name it is for all slopes."""
+    bounds = {}
+    for text in texts:
+        name, _, limits = text.rpartition("=")
+        try:
+            lower, upper = (float(one) if one.strip() else None for one in limits.split(":"))
+        except ValueError:
+            raise DataError(
+                f"--bounds takes NAME=LOW:HIGH, such as age=0: or bmi=-1:1, not {text!r}."
+            ) from None
+        bounds[name.strip()] = lower, upper
+    return bounds[""] if list(bounds) == [""] else bounds
 
 
 def _factor(text: str) -> tuple[str, float]:

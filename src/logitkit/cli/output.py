@@ -72,6 +72,12 @@ def model_as_json(model: "Model") -> str:
             result[name] = getattr(model, name)
         except UnavailableError:  # the model has no likelihood
             result[name] = None
+    if facts.bounds:
+        active = model.active_bounds.items()
+        result["active_bounds"] = {
+            f"{key[1]} for {key[0]}" if isinstance(key, tuple) else key: side
+            for key, side in active
+        }
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
     if facts.imputation:
         result |= {"imputations": facts.imputation.m, "pooling": model.pooling}
