@@ -45,7 +45,7 @@ def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
 
 def _unwrapped(term: str) -> str:
     """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
-    category = r"C\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
+    category = r"(?:C|cut|bin)\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
     found = re.fullmatch(rf"{category}|I\(((?:`[^`]+`|[^():`])+)\)|`([^`]+)`", term)
     return next(filter(None, found.groups())).replace("`", "") if found else term
 

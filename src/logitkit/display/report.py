@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.display import forest, formatting, plots
+from logitkit.display import bin_plots, forest, formatting, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
 from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
@@ -49,7 +49,7 @@ PICTURE_SIZE = (4.7, 3.7)  # small enough that its text is legible when a phone 
 MOST_VECTOR_POINTS = 100  # as vectors, thousands of points would take megabytes
 # The browser sets the text, and has fonts for every script. The same model gives the same file.
 PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
-MOST_EFFECTS = 8
+MOST_EFFECTS, MOST_BINNED = 8, 16
 # Each curve averages over the rows 25 times, and a sample of this many cells gives the same one.
 MOST_CELLS, FEWEST_ROWS = 300_000, 200
 # Rows times squared coefficients, summed over the passes: a few seconds of work.
@@ -82,6 +82,7 @@ def write_report(
             account=describe(fitted),
             ratios=_ratios(fitted, odds := odds_ratio_table(fitted, 0.95, None)),
             effects=_attempt(_effects, fitted, odds),
+            bins=_bins(fitted),
             groups=_attempt(_groups, fitted) if fitted.predictor.random else None,
             tests=_attempt(_term_tests, fitted, terms) if terms else None,
             factors=_attempt(_inflation, fitted) if terms > 1 else None,
@@ -181,6 +182,21 @@ def _performance(
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
         "pictures": {name: _attempt(_picture, draws[name], (evaluation,)) for name in names},
     }
+
+
+def _bins(fitted: Fitted) -> dict[str, Any]:
+    """Draw the bins of each variable or, of too many, those of most information value."""
+    learned = fitted.predictor.encoder.state.bins if fitted.predictor.encoder else {}
+    names = bin_plots.binned_variables(fitted)
+    counted = {name: learned[key] for name, key in names.items() if learned[key].woe is not None}
+    ranked = sorted(counted, key=lambda name: -counted[name].information_values.sum())
+    pictures = {
+        name: _picture(
+            bin_plots.draw_bins, (fitted, name), bin_plots.bins_height(len(counted[name].labels))
+        )
+        for name in ranked[:MOST_BINNED]
+    }
+    return {"pictures": pictures, "total": len(counted)}
 
 
 def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:

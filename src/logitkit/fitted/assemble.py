@@ -14,7 +14,7 @@ from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
 from logitkit.problem.bounds import FIXED, describe_bounds
-from logitkit.problem.cautions import data_notes, data_warnings
+from logitkit.problem.cautions import data_notes, data_warnings, trend_notes
 from logitkit.problem.data import Data
 from logitkit.problem.options import column_names
 from logitkit.problem.problem import Problem, build_problem
@@ -81,6 +81,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         columns={name: ", ".join(column_names(one)) for name, one in options.per_row().items()},
         notes=[message for _, message in notices]
         + data_notes(problem)
+        + trend_notes(problem, predictor.coef[0])
         + _bound_notes(predictor, active)
         + (random.notes() if random else []),
         separation=separation,

@@ -20,7 +20,16 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader, Kind
-from logitkit.formula.expression import Call, Column, Level, is_boolean, variables_of, walk
+from logitkit.formula.expression import (
+    Binned,
+    Call,
+    Column,
+    Factor,
+    Level,
+    is_boolean,
+    variables_of,
+    walk,
+)
 from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
     probability_cautions,
@@ -159,6 +168,7 @@ class _Scenarios:
             for variable in term.variables:
                 self._columns[variable].append(term.positions)
         self._parts: dict[str, Encoder] = {}
+        self._complete = set(self._encoder.structure.complete_variables if self._encoder else ())
         size = 0 if self.why_no_errors else len(fitted.estimates)
         if averaged:
             self.predictor, self._relations = averaged.predictor(), averaged.padded(self._relations)
@@ -203,9 +213,43 @@ class _Scenarios:
     def numbers(self, variable: str) -> Floats:
         """A variable's values as the model reads them: gaps imputed, and time in days."""
         if self._encoder:
-            return self.part(variable).state.open(self._features[[variable]]).numbers(variable)
+            rows = self.part(variable).state.open(self._features[[variable]])
+            if variable in self._encoder.variables and variable not in self._complete:
+                return rows.binned_numbers(Binned(Column(variable)))
+            return rows.numbers(variable)
         column = self._features[:, [self.variables.index(variable)]]
         return as_dense(column).ravel().astype(np.float64)
+
+    def binned(self, variable: str) -> list[Factor]:
+        """The factors that cut a numeric variable itself into bins."""
+        if self._encoder is None or variable in self._encoder.levels:
+            return []
+        structure = self._encoder.structure
+        names = (
+            name for name, node in structure.binned.items() if node.argument == Column(variable)
+        )
+        return [structure.factors[name] for name in names]
+
+    def bin_values(self, variable: str) -> dict[str, Any] | None:
+        """A value from each bin, the baseline first, if the model knows no more of `variable`."""
+        if len(factors := self.binned(variable)) != 1:
+            return None
+        encoder, factor = self.part(variable), factors[0]
+        others = [encoder, *(self.averaged.encoders if self.averaged else ())]
+        uses = [
+            f for one in others for f in one.structure.factors.values() if variable in f.variables
+        ]
+        if uses != factors:
+            return None
+        codes = encoder.state.open(self._features[[variable]]).bin_codes(factor)
+        found, firsts = np.unique(codes, return_index=True)
+        labels, category = (
+            encoder.state.bins[factor.name].labels,
+            encoder.state.categories.get(factor.name),
+        )
+        order = np.argsort(found != (category.baseline if category else 0), kind="stable")
+        column = self._features[variable]
+        return {f"{factor.name}[T.{labels[found[k]]}]": column.iloc[firsts[k]] for k in order}
 
     def terms(self, rows: _Rows, variable: str, values: Any = None) -> Matrix | None:
         """The columns in the terms that involve `variable`, set to any `values`.
@@ -333,8 +377,10 @@ class _Slope:
         ]
         functions = {call.function for call in calls}
         is_binned = any(f.name in one.state.categories for f in factors for one in encoders)
+        is_binned |= any(isinstance(factor.expression, Binned) for factor in factors)
         if is_binned or functions & JUMPING or any(map(is_boolean, calls)):
             self._give_up(NO_SLOPE)
+            return
         self._kind, self._numbers = scenarios.kind(variable), scenarios.numbers(variable)
         spreads = [self._numbers.std(), np.ptp(np.quantile(self._numbers, [0.25, 0.75]))]
         self._spread = min(filter(None, spreads), default=1.0)
@@ -418,8 +464,18 @@ def _curve(scenarios: _Scenarios, variable: str, values: list[Any]) -> tuple[Flo
 def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
     if (kind := scenarios.kind(variable)) in ("category", "boolean"):
         return scenarios.levels(variable) if kind == "category" else [False, True]
-    numbers = np.unique(scenarios.numbers(variable))
-    grid = numbers if len(numbers) <= GRID else np.linspace(numbers[0], numbers[-1], GRID)
+    numbers, factors = np.unique(scenarios.numbers(variable)), scenarios.binned(variable)
+    learned = [scenarios.part(variable).state.bins[factor.name] for factor in factors]
+    special = [code for bins in learned for code in bins.values]
+    usual = numbers[np.isfinite(numbers) & ~np.isin(numbers, special)]
+    grid = numbers = usual if len(usual) else numbers[np.isfinite(numbers)]
+    if len(numbers) > GRID:
+        grid = np.linspace(numbers[0], numbers[-1], GRID)
+        if learned:  # the values on both sides of each edge show its step
+            beside = np.searchsorted(numbers, np.concatenate([bins.edges for bins in learned]))
+            places = np.r_[0, beside - 1, beside, beside + 1, len(numbers)]
+            steps = numbers[np.unique(places.clip(0, len(numbers) - 1))]
+            grid = steps if scenarios.bin_values(variable) else np.union1d(grid, steps)
     return list(pd.Series(_as_kind(grid, kind)))
 
 
@@ -448,6 +504,10 @@ def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", 
             others = [other for other in levels if other != baseline]
             names += [f"{factor}[T.{other}]" for other in others]
             parts.append(_Means(scenarios, variable, [baseline, *others]))
+            continue
+        if by_bin := scenarios.bin_values(variable):
+            names += [*by_bin][1:]
+            parts.append(_Means(scenarios, variable, [*by_bin.values()]))
             continue
         names.append(variable)
         if kind == "boolean" or (discrete and np.isin(scenarios.numbers(variable), (0, 1)).all()):

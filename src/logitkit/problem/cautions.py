@@ -4,6 +4,9 @@ import re
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
+from logitkit.arrays import Floats
 from logitkit.errors import DataWarning, Notice
 from logitkit.families.family import Label
 from logitkit.problem.problem import Problem
@@ -76,6 +79,32 @@ def _learned_bins(problem: Problem) -> str | None:
         "p-values, intervals and measures of fit are optimistic. `validate` learns them again in "
         "every resample."
     )
+
+
+def trend_notes(problem: Problem, coef: Floats) -> list[str]:
+    """Name the monotone terms whose coefficients go against the trend of their bins."""
+    encoder, against = problem.encoder, []
+    if encoder is None or not encoder.state.bins:
+        return []
+    nodes = encoder.structure.binned
+    for term in encoder.terms:
+        name, *crossed = term.factors
+        if crossed or name not in nodes or not nodes[name].monotone or not term.positions.size:
+            continue
+        bins = encoder.state.bins[name]
+        assert bins.woe is not None
+        if term.level_positions is None:
+            effects = coef[term.positions[0]] * bins.woe
+        else:
+            effects = np.append(coef, 0.0)[term.level_positions]
+        places = bins.places[1:-1] if bins.is_category else bins.places[: len(bins.edges) + 1]
+        if (np.diff(effects[places[np.argsort(bins.woe[places])]]) < 0).any():
+            against.append(name)
+    note = (
+        f"Beside the other terms, the effect of {preview(against)} goes against the trend of its "
+        f"bins. To keep a trend, write woe() and give it a lower bound of 0 in {option('bounds')}."
+    )
+    return [note] * bool(against)
 
 
 def _extra_classes(problem: Problem) -> str | None:
