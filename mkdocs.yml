@@ -29,6 +29,7 @@ nav:
       - formulas.md
       - files.md
       - inference.md
+      - grouped.md
       - surveys.md
       - separation.md
       - penalties.md

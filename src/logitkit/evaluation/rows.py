@@ -199,7 +199,7 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
         )
         rows = own_rows(predictor, own, request, segments).over_tables(fitted)
     else:
-        rows = new_rows(predictor, facts.formula, facts.columns, request, facts.survey)
+        rows = new_rows(predictor, facts.formula, columns, request, facts.survey)
     lacks_clusters = rows.clusters is None and "cluster" in columns
     return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
 

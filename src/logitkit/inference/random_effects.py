@@ -30,7 +30,7 @@ MOST_DOUBLINGS = 30
 STEP = 1e-3  # of a score, for differences of its averaged log-odds, which then keep six digits
 WITHIN_GROUP = (
     "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
-    "none; `marginal_effects` gives those."
+    "none. See `marginal_effects` for those."
 )
 CONSERVATIVE = (
     "For a known group, the uncertainty of its own effect is added to that of the coefficients. "
