@@ -8,7 +8,7 @@ in `benchmarks/.data/`.
 
 from dataclasses import replace
 
-from benchmarks import checks, scorecards, solvers
+from benchmarks import checks, imputation, scorecards, solvers
 from benchmarks.problems import Problem
 from benchmarks.race import LOGITKIT, Entry, Race
 from benchmarks.solvers import Solver
@@ -308,6 +308,7 @@ CHECKS = {
     "predict": checks.predict,
     "profile": checks.profile,
     "streamed": checks.streamed,
+    "imputation": imputation.speed,
     "bins-auc": scorecards.accuracy,
     "bins": scorecards.speed,
 }

@@ -248,7 +248,7 @@ def _complete_df(fitted: Fitted) -> float:
     if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
         return df
     rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.scores
-    return max(max(facts.nobs, facts.sum_weights) - rank, 1)
+    return float(max(max(facts.nobs, facts.sum_weights) - rank, 1))
 
 
 def _mean_predictor(predictors: list[Predictor]) -> Predictor:
