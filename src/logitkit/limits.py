@@ -16,6 +16,8 @@ SEGMENTS = 5_000
 IMPUTATIONS = 10_000  # and the iterations of each
 # Each step of imputation takes the square of its model's columns, for each level of a category.
 IMPUTATION_COLUMNS, IMPUTED_LEVELS = 2_000, 100
+SCORECARD_TERMS = 250
+WORKBOOK_FORMULAS = 500_000  # in the sheet that scores applicants
 MODEL_FILE_BYTES = 2_000_000_000
 # Squares of larger or smaller numbers leave the range of float64.
 LARGEST_VALUE = 1e140

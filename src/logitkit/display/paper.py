@@ -219,10 +219,10 @@ def _write_excel(tables: Sequence[PaperTable], path: Path) -> None:
             name = re.sub(r"[\[\]:*?/\\']", " ", printable(table.sheet))[:SHEET_NAME_CHARACTERS]
             name = name if name.strip() and name.lower() not in taken else f"Table {number}"
             taken.add(name.lower())
-            _fill_sheet(book, book.add_worksheet(name), table)
+            fill_sheet(book, book.add_worksheet(name), table)
 
 
-def _fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:
+def fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:
     styles: dict[str, Any] = {}
 
     def write(row: int, column: int, cell: Cell, **style: Any) -> Any:

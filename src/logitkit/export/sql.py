@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from math import isinf, isnan
 from typing import Any, TypeAlias
@@ -48,24 +48,34 @@ def to_sql(
 ) -> str:
     """See `Model.to_sql`."""
     require_one_of("dialect", dialect, list(ENGINES))
-    engine, source = ENGINES[dialect], _table(table)
+    engine = ENGINES[dialect]
     program = translate(predictor, engine.target, unseen, offset, threshold)
     added = {"score": program.results[0]}
     if program.chosen is not None:
         indices = predictor.probability_table(np.arange(len(program.results), dtype=float)[None])
         added = {str(name): program.results[int(k)] for name, k in indices.iloc[0].items()}
         added["prediction"] = program.chosen
-    names = [f"{prefix}{name}" for name in added]
+    return write_query(added, {"prediction": predictor.family.classes}, table, engine, prefix)
+
+
+def write_query(
+    added: dict[str, Value],
+    labels: Mapping[str, Sequence[Label]],
+    table: str | Sequence[str],
+    engine: Engine,
+    prefix: str,
+) -> str:
+    """Add columns to those of `table`. One that has `labels` is given as an index into them."""
+    source, names = _table(table), [f"{prefix}{name}" for name in added]
     inputs = list(dict.fromkeys(x.detail for x in sorted_steps(added.values()) if x.reading))
     _check_names(inputs, names, engine)
 
     stages = _Stages(list(added.values()), engine)
     arrange = {"postgres": _postgres_query, "sqlite": _sqlite_query, "duckdb": _duckdb_query}
     query, results = arrange[engine.dialect](stages, source)
-    if program.chosen is not None:
-        labels = map(stages.label, predictor.family.classes)
-        results[-1] = case(results[-1], [(exp.Literal.number(k), x) for k, x in enumerate(labels)])
-    for name, result in zip(names, results, strict=True):
+    for key, name, result in zip(added, names, results, strict=True):
+        if pairs := [*enumerate(map(stages.label, labels.get(key, ())))]:
+            result = case(result, [(exp.Literal.number(k), label) for k, label in pairs])
         query.append("expressions", exp.Alias(this=result, alias=_quoted(name)))
     # Older releases of SQLGlot would indent the lines of a quoted name too.
     pretty = "\n" not in "".join([*inputs, *names, *table])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import reduce
 from itertools import product
@@ -84,8 +84,12 @@ def translate(
     unseen: str,
     offset: str | None,
     threshold: Any = None,
+    finish: Callable[[list[Value]], list[Value]] | None = None,
 ) -> Program:
-    """Build the steps that score one row, within the limits of `target`."""
+    """Build the steps that score one row, within the limits of `target`.
+
+    `finish` turns the linear scores into other results than the family's.
+    """
     require_one_of("unseen", unseen, UNSEEN[1:])
     arithmetic, encoder = Arithmetic(target.overflow_raises), predictor.encoder
     if encoder is None:
@@ -125,10 +129,13 @@ def translate(
     if predictor.random:
         finite = [_with_random_effects(finite[0], predictor.random, steps, arithmetic, unseen)]
 
-    limits = np.array(along, object) if along else None
-    links, limits = predictor.links(np.array(finite, object), limits)
-    results = predictor.family.export([*links], [] if limits is None else [*limits], arithmetic)
-    chosen = _chosen(predictor, results, threshold)
+    if finish:
+        results, chosen = finish(finite), None
+    else:
+        limits = np.array(along, object) if along else None
+        links, limits = predictor.links(np.array(finite, object), limits)
+        results = predictor.family.export([*links], [] if limits is None else [*limits], arithmetic)
+        chosen = _chosen(predictor, results, threshold)
     required, checks = list(arithmetic.required), [*finite, *along]
     if unseen == "missing" and (null := predictor.null_direction) is not None:
         size = products(null[None, :-1], "baseline")[0] + float(null[-1])

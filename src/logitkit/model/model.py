@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from logitkit.arrays import Array, Floats
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, UnavailableError, emit_warnings
 from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from logitkit.display.plots import Plots
     from logitkit.fitted import model_file
     from logitkit.inference.random_effects import RandomSummary
+    from logitkit.model.scorecard import Scorecard
 else:
     model_file = LazyModule("logitkit.fitted.model_file")
 
@@ -251,6 +252,35 @@ class Model(InferenceMethods, EvaluationMethods):
 
             return cast(Array, predict_lazily(predictor, finish, data, offset, unseen))
         return finish(*predictor.scores(data, offset, unseen))
+
+    # Models made from this one
+
+    def refit(self) -> "Model":
+        """Fit the terms that a lasso, elastic net or group lasso kept, without the penalty.
+
+        A term is kept whole if any of its coefficients is not zero. The rows and the other options
+        are the same. Intervals and p-values do not allow for the selection, and the model says so.
+        """
+        from logitkit.fitted.selection import refit_chosen
+
+        fitted = refit_chosen(self._fitted)
+        emit_warnings(fitted.notices)
+        return Model(fitted)
+
+    def scorecard(
+        self, points: float = 600, odds: float = 50, pdo: float = 20, *, against: str | None = None
+    ) -> "Scorecard":
+        """Restate a binary model as points that add up. More points, less chance of the event.
+
+        Args:
+            points: The score at which the odds against the event are `odds` to 1.
+            pdo: The points that double those odds.
+            against: What reason codes compare a variable's points with: its ``"best"`` bin, or its
+                ``"average"`` in the training rows, the default if a term is a plain number.
+        """
+        from logitkit.model.scorecard import Scorecard
+
+        return Scorecard(self, points, odds, pdo, against)
 
     # Keeping it
 

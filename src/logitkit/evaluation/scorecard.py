@@ -1,0 +1,251 @@
+"""A binary model restated as points that add up: one part for each term, and a base."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import (
+    DataError,
+    UnavailableError,
+    require_count,
+    require_number,
+    require_one_of,
+)
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.formula.bins import Bins
+from logitkit.formula.column_coding import Term
+from logitkit.inference.terms import model_terms
+from logitkit.limits import SCORECARD_TERMS
+from logitkit.text import option, penalty_option, preview
+
+BASE, PER_UNIT = "(base)", "per unit"
+REFERENCES = ("best", "average")
+# A shortfall below this many points is rounding error, and no reason.
+LEAST_SHORTFALL = 1e-9
+# Beyond this, the sum of whole points would not be exact.
+LARGEST_SCALE = 1e9
+
+
+def whole(points: Any) -> Any:
+    """Round halves up, which every database and spreadsheet can do alike."""
+    return np.floor(points + 0.5)
+
+
+@dataclass(frozen=True)
+class Characteristic:
+    """One term: points for each of its bins or levels or, without `labels`, for each unit."""
+
+    term: Term
+    variable: str
+    labels: list[Any] | None
+    points: Floats
+    shares: Floats | None = None  # of the training rows
+    bins: Bins | None = None
+
+    @property
+    def factor(self) -> str:
+        return next(iter(self.term.factors))
+
+
+@dataclass(frozen=True)
+class Card:
+    fitted: Fitted
+    scale: tuple[float, float, float]  # the points at some odds, those odds, and the PDO
+    base: float
+    characteristics: list[Characteristic]
+    against: str
+
+    @classmethod
+    def of(cls, fitted: Fitted, points: float, odds: float, pdo: float, against: Any) -> "Card":
+        require_number("points", points, -LARGEST_SCALE, LARGEST_SCALE)
+        require_number("odds", odds, 0, above=True)
+        require_number("pdo", pdo, 0, LARGEST_SCALE, above=True)
+        predictor, per_logit = fitted.predictor, pdo / math.log(2)
+        terms = [term for term in model_terms(fitted) if predictor.is_needed[term.positions].any()]
+        _require_additive(fitted, terms)
+        weights = 0.0 - per_logit * predictor.coef[0]
+        parts = [_characteristic(predictor, term, weights) for term in terms]
+        numbers = [part.term.name for part in parts if part.labels is None]
+        against = REFERENCES[bool(numbers)] if against is None else against
+        require_one_of("against", against, REFERENCES)
+        if numbers and against == "best":
+            raise DataError(
+                f"A plain number has no best value, and this model has {preview(numbers)}. Pass "
+                f"{option('against', 'average')}, or use bin()."
+            )
+        base = points - per_logit * math.log(odds) + weights[: predictor.intercept].sum()
+        return cls(fitted, (float(points), float(odds), float(pdo)), float(base), parts, against)
+
+    @property
+    def per_logit(self) -> float:
+        return self.scale[2] / math.log(2)
+
+    @cached_property
+    def by_term(self) -> Predictor:
+        """A predictor with a score for each characteristic, which is its points."""
+        predictor = self.fitted.predictor
+        coef = np.zeros((max(len(self.characteristics), 1), predictor.coef.shape[1]))
+        for row, part in zip(coef, self.characteristics, strict=False):
+            row[part.term.positions] = -self.per_logit * predictor.coef[0, part.term.positions]
+        return replace(predictor, coef=coef)
+
+    @cached_property
+    def variables(self) -> dict[str, list[int]]:
+        """The characteristics of each variable. Those of one cannot change separately."""
+        places: dict[str, list[int]] = {}
+        for place, part in enumerate(self.characteristics):
+            places.setdefault(part.variable, []).append(place)
+        return places
+
+    def term_points(self, data: Any, rounded: bool, unseen: str) -> tuple[Floats, Floats]:
+        """Return each row's score, and rows x characteristics; NaN if it cannot be scored."""
+        points = self.by_term.scores(data, None, unseen)[0]
+        points[np.isnan(points).any(axis=1)] = np.nan
+        base, points = (whole(self.base), whole(points)) if rounded else (self.base, points)
+        return base + points.sum(axis=1), points[:, : len(self.characteristics)]
+
+    def scores(self, data: Any, rounded: bool, unseen: str) -> Floats:
+        if rounded:
+            return self.term_points(data, rounded, unseen)[0]
+        points, odds, _ = self.scale
+        log_odds = self.fitted.predictor.scores(data, None, unseen)[0][:, 0]
+        return np.asarray(points - self.per_logit * (log_odds + math.log(odds)))
+
+    def by_variable(self, points: Floats) -> Floats:
+        """Add up the last axis, which has the characteristics."""
+        sums = np.zeros((*points.shape[:-1], len(self.variables)))
+        for place, own in enumerate(self.variables.values()):
+            sums[..., place] = points[..., own].sum(axis=-1)
+        return sums
+
+    def references(self, rounded: bool) -> Floats:
+        """The points of each variable that a row's own are compared with."""
+        return self.by_variable(
+            np.array(
+                [self._reference(place, rounded) for place in range(len(self.characteristics))]
+            )
+        )
+
+    def _reference(self, place: int, rounded: bool) -> float:
+        part = self.characteristics[place]
+        points = whole(part.points) if rounded else part.points
+        if self.against == "best":
+            return float(points.max())
+        if part.shares is not None:
+            return float(part.shares @ points)
+        if (means := self.fitted.training_means()) is None:
+            raise UnavailableError(
+                f"Reason codes need the training mean of {part.term.name!r}, which a streamed "
+                "model does not have. Bin it with cut(), or fit the rows in memory."
+            )
+        return float(self.by_term.coef[place] @ means)
+
+    def shortfalls(self, points: Floats, rounded: bool) -> Floats:
+        return self.references(rounded) - self.by_variable(points)
+
+    def reason_count(self, name: str, top: Any, least: int) -> int:
+        require_count(name, top, least)
+        return min(int(top), len(self.variables))
+
+    def reasons(self, points: Floats, top: int, rounded: bool) -> dict[str, Any]:
+        """The variables with the largest shortfalls, as columns. Ties go to the earlier."""
+        if not top:
+            return {}
+        shortfalls = self.shortfalls(points, rounded)
+        order: Integers = np.argsort(-shortfalls, axis=1, kind="stable")[:, :top]
+        order[~(np.take_along_axis(shortfalls, order, axis=1) > LEAST_SHORTFALL)] = -1
+        names = np.array([*self.variables, None], object)
+        return {f"reason_{rank}": names[places] for rank, places in enumerate(order.T, 1)}
+
+    def largest_rounding_error(self) -> float:
+        """The most points by which a rounded score can differ, for values that have a bin."""
+        errors = [
+            np.array([-0.5, 0.5]) if part.labels is None else whole(part.points) - part.points
+            for part in self.characteristics
+        ]
+        base = whole(self.base) - self.base
+        return float(max(abs(base + sum(map(end, errors))) for end in (np.min, np.max)))
+
+    def odds_error(self, points: float) -> float:
+        """The share by which the odds are off, if the score is off by `points`."""
+        return float(np.expm1(min(points / self.per_logit, 700.0)))
+
+    def table(self) -> pd.DataFrame:
+        blocks = [{"variable": [BASE], "bin": "", "points": self.base, "rounded": whole(self.base)}]
+        for part in self.characteristics:
+            is_alone = part.labels is not None and len(self.variables[part.variable]) == 1
+            block: dict[str, Any] = {
+                "variable": part.variable if is_alone else part.term.name,
+                "bin": pd.Series([PER_UNIT] if part.labels is None else part.labels, dtype=object),
+                "points": part.points,
+                "rounded": np.nan if part.labels is None else whole(part.points),
+                "share": np.nan if part.shares is None else part.shares,
+            }
+            if part.bins and part.bins.events is not None:
+                with np.errstate(invalid="ignore"):
+                    block |= {
+                        "event_rate": part.bins.events / part.bins.counts,
+                        "woe": part.bins.woe,
+                    }
+            blocks.append(block)
+        table = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+        return table.reindex(
+            columns=["variable", "bin", "share", "event_rate", "woe", "points", "rounded"]
+        )
+
+
+def _require_additive(fitted: Fitted, terms: list[Term]) -> None:
+    predictor, family = fitted.predictor, fitted.family
+    crossed = [term.name for term in terms if len(term.factors) > 1]
+    curved = [term.name for term in terms if term.levels is None and len(term.positions) > 1]
+    if not family.has_threshold:
+        reason = f"needs a binary model, and this one is {family.name}."
+    elif predictor.random:
+        reason = "has no place for random effects. Make the groups a term, such as woe(branch)."
+    elif predictor.offset is not None:
+        reason = (
+            "has no place for an offset. Refit without it; to correct for oversampling, use "
+            "`recalibrate`."
+        )
+    elif fitted.facts.separation:
+        reason = (
+            "needs finite points, but the classes are separated. Pool rare levels with "
+            f"C(x, min_count=50) or woe(x), or refit with {penalty_option('Ridge', 0.01)}."
+        )
+    elif crossed:
+        reason = (
+            f"gives points to one variable at a time, so it cannot hold {preview(crossed)}. Join "
+            "the variables into one column, or make a scorecard for each segment."
+        )
+    elif curved:
+        reason = f"has no rows for a curve such as {preview(curved)}. Use bin() or cut() instead."
+    elif len(terms) > SCORECARD_TERMS:
+        reason = (
+            f"may have {SCORECARD_TERMS:,} terms, and this model has {len(terms):,}. Choose among "
+            "them with a lasso."
+        )
+    else:
+        return
+    raise UnavailableError(f"A scorecard {reason}")
+
+
+def _characteristic(predictor: Predictor, term: Term, weights: Floats) -> Characteristic:
+    variable, factor = ", ".join(term.variables) or term.name, next(iter(term.factors))
+    state = predictor.encoder.state if predictor.encoder else None
+    bins = state.bins.get(factor) if state else None
+    shares = (
+        bins.counts / bins.counts.sum() if bins else state.shares.get(factor) if state else None
+    )
+    if (places := term.level_positions) is not None:
+        points = np.where(places < 0, 0.0, weights[places])
+        return Characteristic(term, variable, term.levels, points, shares, bins)
+    if bins and bins.woe is not None:
+        points = weights[term.positions] * bins.woe
+        return Characteristic(term, variable, bins.labels, points, shares, bins)
+    return Characteristic(term, variable, None, weights[term.positions])
