@@ -8,7 +8,7 @@ in `benchmarks/.data/`.
 
 from dataclasses import replace
 
-from benchmarks import checks, imputation, scorecards, solvers
+from benchmarks import checks, grouped, imputation, scorecards, solvers
 from benchmarks.problems import Problem
 from benchmarks.race import LOGITKIT, Entry, Race
 from benchmarks.solvers import Solver
@@ -308,6 +308,9 @@ CHECKS = {
     "predict": checks.predict,
     "profile": checks.profile,
     "streamed": checks.streamed,
+    "mixed": grouped.against_gpboost,
+    "mixed-r": grouped.against_r,
+    "mixed-large": grouped.large,
     "imputation": imputation.speed,
     "bins-auc": scorecards.accuracy,
     "bins": scorecards.speed,

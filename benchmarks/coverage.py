@@ -86,6 +86,36 @@ def conditional(rng: Generator) -> Trial:
     yield "wald interval", covers(lk.fit(X, y, strata=strata).conf_int(), "x0", SLOPE)
 
 
+def random_intercept(rng: Generator) -> Trial:
+    X, scores = predictors(rng)
+    groups, spread = np.arange(ROWS) // 6, 1.2
+    table = pd.DataFrame(X, columns=["x0", "x1"]).assign(g=groups)
+    effects = spread * rng.standard_normal(ROWS)[groups]
+    table["y"] = scores + effects + rng.logistic(size=ROWS) > 0
+    model = lk.fit("y ~ x0 + x1 + (1 | g)", table)
+    yield from both_intervals(model)
+    yield "sd interval", covers(model.random.conf_int(), ("g", "Intercept"), spread)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    chances, weights = expit(scores[:, None] + spread * nodes), weights / weights.sum()
+    slope = SLOPE * np.mean(chances * (1 - chances) @ weights)
+    yield "marginal effect", covers(model.marginal_effects(), "x0", slope)
+    averaged = model.predict_interval(table[:1], random="average")
+    yield "averaged probability", covers(averaged, 0, chances[0] @ weights)
+    table["y"] = scores + rng.logistic(size=ROWS) > 0
+    models = (lk.fit("y ~ x0 + x1" + term, table) for term in ("", " + (1 | g)"))
+    yield "test of the variance", lk.compare(*models)["p"].iloc[1] > 0.05
+
+
+def random_slope(rng: Generator) -> Trial:
+    """Groups large enough for the Laplace approximation."""
+    groups, x = np.arange(4 * ROWS) // 30, rng.standard_normal(4 * ROWS)
+    intercepts, slopes = rng.standard_normal((2, ROWS))[:, groups]
+    y = intercepts + (SLOPE + 0.6 * slopes) * x + rng.logistic(size=len(x)) > 0
+    model = lk.fit("y ~ x0 + (1 + x0 | g)", {"y": y, "x0": x, "g": groups})
+    yield "wald interval", covers(model.conf_int(), "x0", SLOPE)
+    yield "sd interval", covers(model.random.conf_int(), ("g", "x0"), 0.6)
+
+
 def rates(design: Callable[[Generator], Trial], repeats: int) -> "pd.Series[float]":
     rng = np.random.default_rng(list(design.__name__.encode()))
     return pd.DataFrame([dict(design(rng)) for _ in range(repeats)]).mean()
@@ -98,6 +128,7 @@ def main() -> int:
     if repeats < 1:
         parser.error("--repeats must be positive")
     designs = binary, clustered, multinomial, ordinal, conditional
+    designs += random_intercept, random_slope
     table = pd.concat({design.__name__: rates(design, repeats) for design in designs})
     error = np.sqrt(0.95 * 0.05 / repeats)
     print(table.map("{:.1%}".format).to_string())

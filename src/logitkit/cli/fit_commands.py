@@ -33,6 +33,7 @@ def fit(
     report: Annotated[File, flag("Write a report on the model here, as HTML.")] = None,
     odds_ratios: Annotated[File, flag("Write odds ratios here: .md, .tex, .html or .csv.")] = None,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    random: flags.Random = None,
     options: flags.ModelFlags,
     penalty: flags.PenaltyFlags,
     tuning: flags.TuningFlags,
@@ -75,6 +76,7 @@ def fit(
             model = lk.pool(_fit_each(first, second, numbering, shape | keywords))
         else:
             model = lk.fit(first, second, **shape, **keywords)
+        model = model.with_random(random) if random else model
         if output:
             model.save(output)
         if odds_ratios:

@@ -69,6 +69,11 @@ def refuse_overwriting(output: File, *inputs: str | Path) -> None:
 _FORMATS = "A text, xlsx, Parquet, SPSS, Stata, SAS or LIBSVM file; - for standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
 
+Random = Annotated[
+    Literal["group", "zero", "average"] | None,
+    flag("With random effects: a known group's own, zero, or the average over the groups."),
+]
+
 _READING = {one.name: (one.metadata["flag"], one.metadata["help"]) for one in fields(ReadOptions)}
 FileFlags = Annotated[Given, _group("Reading the file (worked out unless given)", **_READING)]
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import Data, File, FileFlags, flag, refuse_overwriting, with_groups
+from logitkit.cli.flags import Data, File, FileFlags, Random, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import plain
 from logitkit.errors import DataError
 from logitkit.lazy import pd
@@ -22,6 +22,10 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved b
 Threshold = Annotated[float | None, flag("The probability from which the event is predicted.")]
 Dialect = Literal["postgres", "postgresql", "sqlite", "duckdb"]
 _UNSEEN = flag("What to do with a level not seen at fitting.")
+
+
+def _load(model_file: Path, random: str | None) -> "lk.Model":
+    return lk.load(model_file).with_random(random) if random else lk.load(model_file)
 
 
 def _column(what: str) -> Any:
@@ -37,6 +41,7 @@ def predict(
     threshold: Threshold = None,
     unseen: Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN] = "error",
     offset: Annotated[str | None, _column("the offset")] = None,
+    random: Random = None,
     reading: FileFlags,
 ) -> None:
     """Copy a table, adding each row's probability and predicted class.
@@ -48,7 +53,7 @@ def predict(
     from logitkit.tables.writers import write_frame, write_scored
 
     refuse_overwriting(output, model_file)
-    model = lk.load(model_file)
+    model = _load(model_file, random)
     predictor, unscored = model._fitted.predictor, 0
 
     def score(rows: Any) -> Any:
@@ -95,6 +100,7 @@ def evaluate(
     trials: Annotated[str | None, _column("group sizes")] = None,
     offset: Annotated[str | None, _column("the offset")] = None,
     cluster: Annotated[str | None, _column("clusters, for the AUC's interval")] = None,
+    random: Random = None,
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
@@ -103,7 +109,7 @@ def evaluate(
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
 
-    fitted = lk.load(model_file)._fitted
+    fitted = _load(model_file, random)._fitted
     predictor = fitted.predictor
     width = predictor.coef.shape[1] - predictor.intercept
     table, y = read_libsvm(data, width) if is_libsvm(data) else (data, response)
@@ -128,6 +134,7 @@ def export(
     dialect: Annotated[Dialect | None, flag("For SQL, the database; postgres by default.")] = None,
     threshold: Threshold = None,
     prefix: Annotated[str | None, flag("For SQL, text before the added columns' names.")] = None,
+    random: Random = None,
 ) -> None:
     """Write a model as a SQL query or an ONNX file, to score rows without Python.
 
@@ -137,7 +144,7 @@ def export(
     given: dict[str, Any] = {name: value for name, value in for_sql.items() if value is not None}
     if to == "onnx" and given:
         raise DataError(f"--{next(iter(given))} is only for --to sql. Leave it out.")
-    model = lk.load(model_file)
+    model = _load(model_file, random)
     if to == "onnx":
         refuse_overwriting(output := output or model_file.with_suffix(".onnx"), model_file)
         model.to_onnx(output, offset=offset, unseen=unseen)

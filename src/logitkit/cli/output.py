@@ -79,6 +79,10 @@ def model_as_json(model: "Model") -> str:
             for key, side in active
         }
     result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
+    if random := model.random:
+        result["random"] = {
+            name: getattr(random, name) for name in ("sd", "corr", "icc", "singular")
+        }
     if facts.imputation:
         result |= {"imputations": facts.imputation.m, "pooling": model.pooling}
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)
