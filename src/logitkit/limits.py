@@ -12,6 +12,7 @@ RANDOM_COLUMNS = 20
 GROUPINGS = 20
 QUADRATURE_POINTS = 201
 CLASSES = 1_000
+CRUDE_FITS = 1_000
 SEGMENTS = 5_000
 IMPUTATIONS = 10_000  # and the iterations of each
 # Each step of imputation takes the square of its model's columns, for each level of a category.

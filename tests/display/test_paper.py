@@ -62,7 +62,7 @@ def test_a_missing_library_names_the_extra(tmp_path, monkeypatch, name, module):
 
 def test_rounding():
     values = [0.0456, 0.5, 0.99951, 1.004, 1.04, 12.345, 2511.3, float("inf")]
-    shown = ["0.046", "0.50", "0.9995", "1.004", "1.04", "12.35", "2,511", "∞"]
+    shown = ["0.046", "0.50", "0.99951", "1.004", "1.04", "12.35", "2,511", "∞"]
     assert [format_ratio(value) for value in values] == shown
     assert format_interval(0.5, 2) == "0.50 to 2.00"
     assert [format_p_value(p) for p in (0.0004, 0.0496, 0.05)] == ["<0.001", "0.0496", "0.050"]

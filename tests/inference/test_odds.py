@@ -124,7 +124,7 @@ def test_saving_needs_a_known_suffix_and_every_column(tmp_path):
     table = lk.fit("low ~ age", BIRTHS).odds_ratios()
 
     with pytest.raises(lk.DataError, match=r"\.md, \.tex"):
-        table.save(tmp_path / "table.docx")
+        table.save(tmp_path / "table.pdf")
     with pytest.raises(lk.DataError, match="'p'"):
         table.drop(columns="p").save(tmp_path / "table.md")
 
@@ -149,5 +149,5 @@ def test_a_saved_table_shows_the_labels_of_variables(rng, tmp_path):
     table.save(tmp_path / "odds.csv")
 
     shown = set(pd.read_csv(tmp_path / "odds.csv")["Variable"])
-    assert shown == {"Age (years)", "Group", "z", "Age (years):Group[T.age]"}
+    assert shown == {"Age (years)", "Group", "z", "Age (years) × Group"}
     assert "age" in table.index

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from logitkit.display.canvas import GREY, GUIDE, SIZE, axes, caption, colour, literal
-from logitkit.display.formatting import describe_event
+from logitkit.display.names import Names
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import MISSING_LEVEL
@@ -84,5 +84,5 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     title = f"Bins of {literal(variable, 24).lstrip()}\n"
     title += f"Information value {bins.information_values.sum():.3f}"
     title += f"\nThe {count} largest of {len(rates):,}" * (count < len(rates))
-    rate = literal(f"Rate of {describe_event(fitted)}", 30)
+    rate = literal(f"Rate of {Names(fitted).event}", 30)
     return caption(ax, title, f"{rate}\n(dotted: in all rows)")

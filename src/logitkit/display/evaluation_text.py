@@ -70,29 +70,36 @@ class PrintedValidation(Validation):
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
-        commonest = Counter(self.failed).most_common(3)
-        notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
-        if self.imputations:
-            notes.append(
-                f"The rows were resampled within each of {self.imputations:,} completed tables. "
-                "Values were imputed beforehand, with the help of the outcome, so some optimism "
-                "may remain."
-            )
-        if self.unconverged:
-            notes.append(f"The fit did not converge in {plural(self.unconverged, noun)}.")
-        if self.separated:
-            notes.append(
-                f"The classes were separated in {plural(self.separated, noun)}. Such a fit is "
-                "certain about some rows. The calibration slope leaves those rows out, since their "
-                "log-odds are infinite, so it does not show that overfitting. The other measures "
-                "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
-                "A penalty, a prior or lk.Firth() avoids this."
-            )
-        if self.undefined:
-            counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in self.undefined.items())
-            notes.append(f"Samples left out of a measure that they leave undefined: {counts}.")
         table = aligned([["", *self.scores.columns], *cells])
-        return _page([f"Validation by {plural(self.resamples, noun)}"], table, notes)
+        return _page(
+            [f"Validation by {plural(self.resamples, noun)}"], table, validation_notes(self)
+        )
+
+
+def validation_notes(result: Validation) -> list[str]:
+    noun = "bootstrap sample" if result.method == "bootstrap" else "fold"
+    commonest = Counter(result.failed).most_common(3)
+    notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
+    if result.imputations:
+        notes.append(
+            f"The rows were resampled within each of {result.imputations:,} completed tables. "
+            "Values were imputed beforehand, with the help of the outcome, so some optimism "
+            "may remain."
+        )
+    if result.unconverged:
+        notes.append(f"The fit did not converge in {plural(result.unconverged, noun)}.")
+    if result.separated:
+        notes.append(
+            f"The classes were separated in {plural(result.separated, noun)}. Such a fit is "
+            "certain about some rows. The calibration slope leaves those rows out, since their "
+            "log-odds are infinite, so it does not show that overfitting. The other measures "
+            "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
+            "A penalty, a prior or lk.Firth() avoids this."
+        )
+    if result.undefined:
+        counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in result.undefined.items())
+        notes.append(f"Samples left out of a measure that they leave undefined: {counts}.")
+    return notes
 
 
 def _page(headings: list[str], table: list[str], notes: list[str]) -> str:

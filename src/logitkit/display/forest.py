@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Integers
+from logitkit.display import names
 from logitkit.display.canvas import GREY, axes, caption, colour, literal, stripe
-from logitkit.display.formatting import brief, power_of_ten, ratio_name
+from logitkit.display.formatting import format_interval, format_ratio, power_of_ten
 from logitkit.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -95,16 +96,15 @@ def in_words(row: pd.Series[Any]) -> tuple[str, str]:
     """Write a row's odds ratio, and its interval if it has one."""
     if (is_baseline := row.get("is_baseline")) or math.isnan(row["odds_ratio"]):
         return "baseline" if is_baseline else "unknown", ""
-    numbers = row[["odds_ratio", "lower", "upper"]].to_numpy(float)
-    texts = [brief(number) for number in numbers]
-    # The ratio for one gram or one dollar is close to 1, and its digits come after the zeros.
-    if 0 < (gap := np.nan_to_num(np.abs(numbers - 1)).max()) < 0.1:
-        texts = [f"{number:.{min(1 - math.floor(math.log10(gap)), 9)}f}" for number in numbers]
-    return texts[0], "" if np.isnan(numbers[1:]).all() else f"{texts[1]} to {texts[2]}"
+    return format_ratio(row["odds_ratio"]), format_interval(row["lower"], row["upper"])
+
+
+def row_name(row: pd.Series[Any]) -> str:
+    return names.row_name(row["label"], row["comparison"], pd.notna(row["level"]))
 
 
 def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
-    """`table` is from `Model.odds_ratios`."""
+    """`table` is from `readable_table`."""
     total = len(table)
     if not len(table := strongest(table, MOST_ROWS)):
         raise UnavailableError("This model has no predictor with an effect, so no odds ratios.")
@@ -159,7 +159,7 @@ def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:
         label = key[0] if isinstance(key, tuple) else None
         if label != previous:
             headings.append(len(labels))
-            labels.append(literal(previous := label, LABEL_WIDTH - 6))
+            labels.append(literal(table.attrs["classes"][str(previous := label)], LABEL_WIDTH - 6))
         places.append(len(labels))
-        labels.append(literal(ratio_name(key, row), LABEL_WIDTH, 2 if len(table) <= 30 else 1))
+        labels.append(literal(row_name(row), LABEL_WIDTH, 2 if len(table) <= 30 else 1))
     return labels, places, headings

@@ -5,49 +5,41 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import pandas as pd
-
-from logitkit.fitted.fitted import Fitted
-
-
-def describe_event(fitted: Fitted) -> str:
-    """What a two-class model gives the odds of."""
-    family = fitted.family
-    if "trials" in fitted.facts.columns:
-        return family.response if family.event else f"not {family.response}"
-    return f"{family.response} = {family.classes[family.event or 0]}"
-
-
-def ratio_name(key: Any, row: "pd.Series[Any]") -> str:
-    """A row of `Model.odds_ratios` in words: ``race: black`` for ``C(race)[T.black]``."""
-    labels = row.attrs.get("labels")
-    if not pd.isna(row["level"]):
-        return f"{term_name(row['term'], labels)}: {level_name(row['level'])}"
-    return term_name(str(key[-1] if isinstance(key, tuple) else key), labels)
+# Functions that only say how a variable is coded, which a reader need not see.
+_WRAPPERS = r"C|I|factor|as\.factor|cut|bin|rcs|ns|bs|cr|cs|poly"
+_TEXT = r"""'[^']*'|"[^"]*\""""
 
 
 def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
-    """A term or column as a reader knows it, with the `labels` of its variables if it has any."""
-    name = _unwrapped(term)
-    if not labels:
-        return name
+    """A term as a reader knows it: ``Race × log(Age)`` for ``C(race, baseline=2):log(age)``."""
+    labels = labels or {}
 
-    def labelled(found: re.Match[str]) -> str:
-        variable = _unwrapped(found[0])
-        if (label := labels.get(variable)) is None:
-            return found[0]
-        return label if list(labels.values()).count(label) == 1 else f"{label} ({variable})"
+    def labelled(name: str) -> str:
+        if (label := labels.get(name)) is None:
+            return name
+        return label if list(labels.values()).count(label) == 1 else f"{label} ({name})"
 
-    # Each factor of an interaction, but neither a level in brackets nor a function's argument.
-    factors = r"\[[^\]]*\]|`[^`]*`|[\w.]*\((?:[^()]|\([^()]*\))*\)|[^:\[(`]+"
-    return re.sub(r"(?s).+", labelled, name) if name in labels else re.sub(factors, labelled, name)
+    def factor_name(factor: str) -> str:
+        if factor in labels or not re.fullmatch(r"(?s)`.*`|[\w.]+\(.*\)|.*[-+*/<>=] .*", factor):
+            return labelled(factor)
+        if found := re.fullmatch(rf"(?s)(?:{_WRAPPERS})\((.*)\)", factor):
+            factor = _split(found[1], ",")[0]
+        names = rf"{_TEXT}|`([^`]+)`|([\w.]+)(?![\w.(=])"
+        return re.sub(names, lambda one: labelled(one[1] or one[2] or one[0]), factor)
+
+    return labelled(term) if term in labels else " × ".join(map(factor_name, _split(term, ":")))
 
 
-def _unwrapped(term: str) -> str:
-    """A term without the formula's wrapping: ``race`` for ``C(race, baseline=2)``."""
-    category = r"(?:C|cut|bin)\((?:([\w.]+)|`([^`]+)`)(?:, [^:]*)?\)"
-    found = re.fullmatch(rf"{category}|I\(((?:`[^`]+`|[^():`])+)\)|`([^`]+)`", term)
-    return next(filter(None, found.groups())).replace("`", "") if found else term
+def _split(text: str, separator: str) -> list[str]:
+    """Split outside brackets and quotes. No formula has a space after a colon, but a name may."""
+    parts, depth = [""], 0
+    for token in re.findall(rf"(?s){_TEXT}|`[^`]*`|: |.", text):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
 
 
 def level_name(level: object) -> str:
@@ -82,8 +74,9 @@ def format_ratio(value: float) -> str:
     if round(value, 2) >= 100:
         return f"{value:,.0f}"
     # Show the distance from 0 or 1: a ratio per gram would otherwise be 1.00.
-    distance = min(value, abs(value - 1) * 10) or 1.0
-    return f"{value:.{min(max(2, 1 - math.floor(math.log10(distance))), 6)}f}"
+    gap = round(abs(value - 1), 8)
+    distance = min(value, gap * 10 if gap >= 1e-3 else gap) or 1.0
+    return f"{value:.{max(2, 1 - math.floor(math.log10(distance)))}f}"
 
 
 def format_interval(lower: float, upper: float) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,15 +27,17 @@ from logitkit.display.canvas import (
     stripe,
     thinned,
 )
+from logitkit.display.curve_plot import draw_curve
 from logitkit.display.forest import draw_forest
-from logitkit.display.formatting import describe_event
+from logitkit.display.names import Labels, Names
+from logitkit.display.odds_table import readable_table
 from logitkit.display.prediction_plots import draw_calibration, draw_decision_curve, in_sample_title
 from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.effects import effect_table
 from logitkit.inference.influence import influence_table
-from logitkit.inference.intervals import odds_ratio_table
+from logitkit.inference.odds import Request
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,12 +78,44 @@ class Plots:
         evaluation: Evaluation = self._classifier.evaluate(data, y, **options)
         return evaluation
 
-    def odds_ratios(self, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
-        """A forest of the odds ratios and their intervals; of more than 120, the strongest."""
-        return draw_forest(odds_ratio_table(self._model("odds_ratios"), level, None), level, ax)
+    def odds_ratios(
+        self,
+        level: float = 0.95,
+        *,
+        labels: Labels | None = None,
+        per: Mapping[str, float | str] | None = None,
+        at: Mapping[str, Sequence[Any]] | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A forest of the odds ratios and their intervals; of more than 120, the strongest.
+
+        `labels`, `per` and `at` are as for `Model.odds_ratios`.
+        """
+        fitted, request = self._model("odds_ratios"), Request(level, per=per, at=at, tests=None)
+        return draw_forest(readable_table(fitted, request, Names(fitted, labels)), level, ax)
+
+    def curve(
+        self,
+        variable: str,
+        reference: Any = None,
+        *,
+        values: Any = None,
+        level: float = 0.95,
+        labels: Labels | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The odds ratio of a number against a `reference` value, with a band and a rug.
+
+        By default that is its median, and the `values` run from its 1st to its 99th percentile.
+        """
+        fitted = self._model("curve")
+        return draw_curve(fitted, variable, Names(fitted, labels), ax, reference, values, level)
 
     def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
-        """The probability as one variable changes, with its band. Keywords are for `effect`."""
+        """The probability as one variable changes, with its band.
+
+        Keywords are for `effect`, and `labels` is as for `odds_ratios`.
+        """
         return draw_effect(self._model("effect"), variable, ax, **options)
 
     def bins(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -205,18 +239,28 @@ class Plots:
 
 
 def draw_effect(
-    fitted: Fitted, variable: str, ax: Axes | None, values: Any = None, level: float = 0.95
+    fitted: Fitted,
+    variable: str,
+    ax: Axes | None,
+    values: Any = None,
+    level: float = 0.95,
+    labels: Labels | None = None,
 ) -> Axes:
     """Draw `effect_table`: a curve with a band for a number, and a point with a bar per level."""
     levels = fitted.predictor.encoder.levels.get(variable, []) if fitted.predictor.encoder else []
     if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
         values = levels[:MOST_LEVELS]
-    parts = split_by_class(table := effect_table(fitted, variable, values, level))
+    table, names = effect_table(fitted, variable, values, level), Names(fitted, labels)
+    if levels:
+        table["value"] = [names.level(variable, value) for value in table["value"]]
+    if "class" in table:
+        table["class"] = [names.outcome(label) for label in table["class"]]
+    parts, variable = split_by_class(table), names.term(variable)
     largest = float(np.nanmax(table[["probability", "upper"]]))
     limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
     probability = "Probability"
     if fitted.family.has_threshold:
-        probability = literal(f"Probability of {describe_event(fitted)}", 36, 2)
+        probability = literal(f"Probability of {names.event}", 36, 2)
     title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
     if levels or table["value"].dtype.kind not in "iufMm":
         count = min(len(parts[0][1]), MOST_LEVELS)

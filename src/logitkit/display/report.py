@@ -11,7 +11,8 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,25 @@ import pandas as pd
 
 from logitkit.display import bin_plots, forest, formatting, plots
 from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
-from logitkit.display.evaluation_text import auc_interval, certainty_notes, interval_notes
+from logitkit.display.curve_plot import draw_curve
+from logitkit.display.evaluation_text import (
+    TITLES,
+    auc_interval,
+    certainty_notes,
+    interval_notes,
+    validation_notes,
+)
+from logitkit.display.names import Labels, Names
+from logitkit.display.odds_table import readable_table
+from logitkit.display.prediction_plots import draw_validation
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.rows import describe_dropped
+from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import (
     refuse,
@@ -36,7 +49,7 @@ from logitkit.inference.conditions import (
     rows_of,
 )
 from logitkit.inference.influence import inflation_factors, influence_table
-from logitkit.inference.intervals import odds_ratio_table
+from logitkit.inference.odds import Request
 from logitkit.inference.random_effects import RandomSummary
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
@@ -59,8 +72,32 @@ NO_ROWS = "This needs the training rows, which a model that was loaded or stream
 ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What the user chose for the page, besides its data."""
+
+    title: str | None
+    labels: Labels | None
+    validation: Validation | None
+    ratios: Request
+
+    def __post_init__(self) -> None:
+        if self.title is not None and not isinstance(self.title, str):
+            raise DataError(f"`title` must be text, not {self.title!r}.")
+        if self.validation is not None and not isinstance(self.validation, Validation):
+            raise DataError(
+                f"`validation` takes the result of model.validate(), not {self.validation!r:.80}."
+            )
+
+
 def write_report(
-    fitted: Fitted, evaluate: Callable[..., Evaluation], path: Any, data: Any, y: Any, unseen: str
+    fitted: Fitted,
+    evaluate: Callable[..., Evaluation],
+    path: Any,
+    data: Any,
+    y: Any,
+    unseen: str,
+    contents: Contents,
 ) -> None:
     """Write the page. `evaluate` is the model's method, which is given `data`, `y` and `unseen`."""
     if not isinstance(path, str | os.PathLike):
@@ -74,14 +111,19 @@ def write_report(
             "name such as 'report.html'; a browser can print it as a PDF."
         )
     facts, terms = fitted.facts, len(model_terms(fitted))
+    names = Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
         page = formatting.render(
             "report.html",
             measured=_attempt(_performance, fitted, evaluate, data, y, unseen),
             account=describe(fitted),
-            ratios=_ratios(fitted, odds := odds_ratio_table(fitted, 0.95, None)),
-            effects=_attempt(_effects, fitted, odds),
+            ratios=_ratios(fitted, odds := readable_table(fitted, contents.ratios, names)),
+            curves=_curves(fitted, odds, names),
+            validated=contents.validation and _validated(contents.validation),
+            title=contents.title or f"A model of {names.response}",
+            reader=names,
+            effects=_attempt(_effects, fitted, odds, names),
             bins=_bins(fitted),
             groups=_attempt(_groups, fitted) if fitted.predictor.random else None,
             tests=_attempt(_term_tests, fitted, terms) if terms else None,
@@ -134,7 +176,7 @@ def _picture(draw: Callable[..., object], given: tuple[Any, ...], height: float 
 
 
 def _ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
-    meaning, *notes = (note for note in table.attrs["notes"] if note not in fitted.facts.notes)
+    meaning, *notes = table.attrs["notes"][: table.attrs["own_notes"]]
     notes, whole = list(map(_plainly, notes)), table
     if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
         is_kept = table["odds_ratio"] != 1
@@ -146,11 +188,38 @@ def _ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     uses = Counter(variable for term in terms for variable in term.variables)
     plain = [term.name for term in terms if term.variables == (term.name,) and uses[term.name] == 1]
     examples = shown[shown.index.isin(plain)] if shown.index.nlevels == 1 else shown.iloc[:0]
+    examples = examples[examples["comparison"] == ""]
     examples = examples[examples["odds_ratio"].between(0, math.inf, inclusive="neither")]
     examples = examples.iloc[forest.strength_order(examples)[:1]]
     is_infinite = whole["odds_ratio"].isin([0, math.inf]).any()
     words = {"meaning": meaning, "notes": notes, "examples": examples, "is_infinite": is_infinite}
     return {"shown": shown, "total": len(table), **words}
+
+
+def _curves(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+    """Draw the curves, or of too many those with the clearest effects."""
+    encoder = fitted.predictor.encoder
+    curved = curved_variables(encoder) if encoder else []
+    ranked = [term for term in odds["term"].iloc[forest.strength_order(odds)] if term in curved]
+    chosen = sorted([*dict.fromkeys(ranked)][:MOST_EFFECTS], key=curved.index)
+    return {
+        name: _attempt(_picture, draw_curve, (fitted, name, names), errors=LogitkitError)
+        for name in chosen
+    }
+
+
+def _validated(validation: Validation) -> dict[str, Any]:
+    drawn = validation.calibration, validation.histogram, validation.method
+    scores = validation.scores.rename(index=TITLES)
+    return {
+        "result": validation,
+        "rows": [
+            [name, *(f"{x:.3f}" if math.isfinite(x) else "–" for x in row)]
+            for name, row in scores.iterrows()
+        ],
+        "notes": validation_notes(validation),
+        "picture": _attempt(_picture, draw_validation, drawn),
+    }
 
 
 def _performance(
@@ -199,23 +268,23 @@ def _bins(fitted: Fitted) -> dict[str, Any]:
     return {"pictures": pictures, "total": len(counted)}
 
 
-def _effects(fitted: Fitted, odds: pd.DataFrame) -> dict[str, Any]:
+def _effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
     """Draw all variables that matter or, of too many, those with the clearest effects."""
     require_probabilities(fitted, "This")
     refuse(None if fitted.has_rows else NO_ROWS)
     if (classes := len(fitted.family.classes)) > LONGEST_LEGEND:
         raise UnavailableError(f"There are too many classes to tell apart: {classes:,}.")
     uses = {term.name: term.variables for term in model_terms(fitted)}
-    ranked = (
-        name for term in odds["term"].iloc[forest.strength_order(odds)] for name in uses[term]
-    )
+    sources = odds["sources"].iloc[forest.strength_order(odds)]
+    ranked = (name for terms in sources for term in terms for name in uses[term])
     chosen = list(dict.fromkeys(ranked))[:MOST_EFFECTS]
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if fitted.facts.nobs > most:
         fitted = _sampled(fitted, most)
     levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
-        drawing = plots.draw_effect, (fitted, name), plots.levels_height(len(levels.get(name, ())))
+        draw = partial(plots.draw_effect, labels=names.labels or None)
+        drawing = draw, (fitted, name), plots.levels_height(len(levels.get(name, ())))
         # A term may be undefined for some of the values, which is a `DataError`.
         pictures[name] = _attempt(_picture, *drawing, errors=LogitkitError)
     return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}

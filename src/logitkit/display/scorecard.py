@@ -10,7 +10,8 @@ import pandas as pd
 
 from logitkit.choices import UNSEEN
 from logitkit.design.design import as_dense
-from logitkit.display.formatting import describe_event, level_name, term_name
+from logitkit.display.formatting import level_name, term_name
+from logitkit.display.names import Names
 from logitkit.display.paper import CELL_CHARACTERS, PaperTable, fill_sheet
 from logitkit.errors import DataError, missing_extra, require_one_of
 from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
@@ -31,7 +32,7 @@ def notes(card: Card) -> list[str]:
     compared = "their best" if card.against == "best" else "their average in the training rows"
     lines = [
         f"A score is the base plus the points of each variable. At {points:g} points the odds "
-        f"against {describe_event(card.fitted)} are {odds:g} to 1, and they double with every "
+        f"against {Names(card.fitted).event} are {odds:g} to 1, and they double with every "
         f"{pdo:g} more.",
         f"Rounding to whole points moves a score by at most {error:.2f}, and its odds by at most "
         f"{card.odds_error(error):.1%}.",

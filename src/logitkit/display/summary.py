@@ -8,10 +8,11 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from logitkit.display.formatting import format_p, render
+from logitkit.display.formatting import format_interval, format_p, format_ratio, level_name, render
 from logitkit.display.random_effects import random_facts, random_tables
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import refuse, why_no_intervals
 from logitkit.inference.intervals import (
     confidence_intervals,
@@ -20,7 +21,8 @@ from logitkit.inference.intervals import (
     wald_table,
 )
 from logitkit.inference.profile import profile_p_values
-from logitkit.text import aligned, paragraph, plural, printable
+from logitkit.inference.terms import model_terms
+from logitkit.text import aligned, paragraph, plural, preview, printable
 
 MOST_ROWS = 250
 MOST_WITH_ZEROS = 30  # a longer table leaves out what a lasso removed
@@ -95,12 +97,25 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
         "t" if "df" in table or ("z" in table and fitted.covariance().df < math.inf) else "z"
     )
     headings = ["", *table.rename(columns=names).columns, "odds ratio"]
+    headings += [f"{100 * level:g}% interval"] * ("lower" in table)
+    encoder = fitted.predictor.encoder
+    curved = curved_variables(encoder) if encoder else []
+    terms = (term for term in model_terms(fitted) if set(curved) & set(term.variables))
+    of_curves = (
+        {fitted.predictor.names[at] for term in terms for at in term.positions} if curved else ()
+    )
+    if curved:
+        remarks.append(
+            f"The columns of {preview(curved)} form a curve, so they have no odds ratios singly."
+        )
     sections: dict[str, list[list[str]]] = {}
     sides = dict(zip(fitted.shown_index(), fitted.active[fitted.shown].tolist(), strict=True))
     for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
         label, name = key if isinstance(key, tuple) else (None, key)
         caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
-        no_ratio = cutpoint or (name == "Intercept" and fitted.predictor.intercept)
+        no_ratio = (
+            cutpoint or name in of_curves or (name == "Intercept" and fitted.predictor.intercept)
+        )
         cells = _cells(fitted, str(name), row, no_ratio)
         cells[0] += {"": "", "fixed": " (fixed)"}.get(sides[key], f" (at {sides[key]} bound)")
         sections.setdefault(caption, []).append(cells)
@@ -144,11 +159,18 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
 def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -> list[str]:
     estimate = row["estimate"]
     if math.isnan(estimate):
-        return [name, "aliased" if name in fitted.facts.aliased else "unknown", *[""] * len(row)]
+        return [
+            name,
+            "aliased" if name in fitted.facts.aliased else "unknown",
+            *[""] * (len(row) + ("lower" in row)),
+        ]
     forms = {"z": lambda z: f"{z:.2f}", "df": lambda df: f"{df:.1f}", "p": format_p}
     cells = ["" if math.isnan(x) else forms.get(str(key), _number)(x) for key, x in row.items()]
     with np.errstate(over="ignore"):
-        return [name, *cells, "" if no_ratio else _number(float(np.exp(estimate)))]
+        ratios = [format_ratio(np.exp(estimate))]
+        if "lower" in row:
+            ratios.append(format_interval(*np.exp([row["lower"], row["upper"]])))
+    return [name, *cells, *("" if no_ratio else ratio for ratio in ratios)]
 
 
 def _number(value: float) -> str:
@@ -157,6 +179,22 @@ def _number(value: float) -> str:
     if not 1e-3 <= abs(value) < 1e6:
         return f"{value:.3e}"
     return f"{value:.4f}" if abs(value) < 1000 else f"{value:.1f}"
+
+
+def _count_facts(fitted: Fitted) -> list[tuple[str, str]]:
+    facts, family, lines = fitted.facts, fitted.family, []
+    if (counts := facts.class_counts) and family.is_two_class:
+        share = f" ({counts[1] / (sum(counts) or 1):.1%}{', unweighted' * bool(facts.survey)})"
+        lines.append(("Events", f"{counts[1]:,.10g} of {sum(counts):,.10g}{share}"))
+    elif counts:
+        each = (
+            f"{level_name(one)} {n:,.10g}" for one, n in zip(family.classes, counts, strict=True)
+        )
+        lines.append(("Counts", textwrap.shorten("; ".join(each), 300)))
+    if facts.gaps:
+        gaps = sorted(facts.gaps.items(), key=lambda pair: -pair[1])
+        lines.append(("Missing", textwrap.shorten("; ".join(f"{v} {n:,}" for v, n in gaps), 600)))
+    return lines
 
 
 def _facts(fitted: Fitted) -> list[tuple[str, str]]:
@@ -174,6 +212,7 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in facts.dropped.items())
     dropped = f"dropped {reasons}" if reasons else "none dropped"
     lines.append(("Rows", f"{facts.nobs:,} used, {dropped}"))
+    lines += _count_facts(fitted)
     if facts.correlation:
         lines.append(("Correlation", facts.correlation.describe(facts.columns)))
     lines += facts.survey.describe() if facts.survey else []

@@ -16,6 +16,7 @@ from logitkit.fitted.training import Training
 from logitkit.problem.bounds import FIXED, describe_bounds
 from logitkit.problem.cautions import data_notes, data_warnings, trend_notes
 from logitkit.problem.data import Data
+from logitkit.problem.first_pass import Tally
 from logitkit.problem.options import column_names
 from logitkit.problem.problem import Problem, build_problem
 from logitkit.solve.separation import FINITE, Separated
@@ -87,6 +88,8 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         separation=separation,
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,
+        class_counts=_class_counts(problem),
+        gaps=problem.summary.gaps,
         bounds="" if options.bounds is None else describe_bounds(options.bounds),
         active=active,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
@@ -116,6 +119,16 @@ def _bound_notes(predictor: Predictor, active: dict[str, list[int]]) -> list[str
         sentences.append(f"{where}: {preview(names, 12)}.")
     meaning = "Such a coefficient has no interval or test, and all other results take it as known."
     return [" ".join([*sentences, meaning])] if active else []
+
+
+def _class_counts(problem: Problem) -> list[float]:
+    """Neither class weights nor sampling weights count individuals."""
+    tally, rows = problem.summary.tally, problem.observations
+    assert tally is not None
+    if rows and rows.survey:
+        tally = Tally.of(replace(rows, weights=None))
+    places = problem.family.codes(tally.labels).tolist()
+    return [count for _, count in sorted(zip(places, tally.totals.tolist(), strict=True))]
 
 
 def _separation(problem: Problem, estimates: list[Estimate], size: int) -> tuple[Floats, Separated]:

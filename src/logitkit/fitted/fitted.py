@@ -65,6 +65,8 @@ class Facts:
     bounds: str = ""  # in words
     # For "lower", "upper" and "fixed": the reported numbers that are held at such a bound.
     active: dict[str, list[int]] = field(default_factory=dict)
+    class_counts: list[float] | None = None  # the individuals in each coded class, as observed
+    gaps: dict[str, int] | None = None  # the missing values in each column that had any
 
     @property
     def aic(self) -> float:

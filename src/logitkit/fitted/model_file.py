@@ -26,6 +26,7 @@ from logitkit.families.family import Family
 from logitkit.fitted.distributions import Distributions, is_valid
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Facts, Fitted
 from logitkit.fitted.imputations import ImputationFacts
+from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.random_effects_json import SavedRandom, to_saved
 from logitkit.formula import encoder_json
@@ -168,6 +169,8 @@ class SavedFacts(Struct):
     imputation: ImputationFacts | None = None
     bounds: str = ""
     active: dict[Literal["lower", "upper", "fixed"], list[_Count]] = {}
+    class_counts: list[Annotated[float, Meta(ge=0, lt=1e308)]] | None = None
+    gaps: dict[str, _Count] | None = None
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -213,6 +216,7 @@ class SavedModel(Struct, kw_only=True):
     threshold: Annotated[float, Meta(ge=0, le=1)]
     column_means: list[Finite] | None = None
     costs: list[list[Finite]] | None = None
+    percentiles: dict[str, list[Finite]] | None = None
     distributions: Distributions | None = None
     facts: SavedFacts
     random: SavedRandom | None = None
@@ -239,8 +243,10 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
     """Describe a model in plain JSON values, without its training rows."""
     predictor, family, covariance = fitted.predictor, fitted.family, fitted.known_covariance
     special = family.reference if family.event is None else family.event
+    percentiles: dict[str, Floats] = {}
     try:
         fitted.training_means()
+        percentiles = percentiles_to_save(fitted)
         fitted.training_distributions()
     except DataError as error:  # the model stands even if its rows were changed
         warn(f"This copy of the model lacks the baseline of `explain` and `stability`. {error}")
@@ -263,6 +269,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "threshold": predictor.threshold,
         "column_means": fitted.column_means,
         "costs": predictor.costs,
+        "percentiles": percentiles or None,
         "distributions": fitted.distributions,
         "facts": SavedFacts(*(getattr(fitted.facts, name) for name in Facts.__match_args__)),
         "random": predictor.random and to_saved(predictor.random, cache.get(SD_LIMITS)),
@@ -332,6 +339,11 @@ def from_content(content: dict[str, Any]) -> Fitted:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
     if sd_limits is not None:
         fitted.cache[SD_LIMITS] = sd_limits
+    expect("facts", len(facts.class_counts or family.classes) == len(family.classes))
+    for name, values in (saved.percentiles or {}).items():
+        expect("percentiles", name in predictor.variables and len(values) == len(SHARES))
+        expect("percentiles", values == sorted(values))
+        fitted.cache.setdefault(PERCENTILES, {})[name] = np.array(values)
     if saved.column_means is not None:
         fitted.column_means = saved.array("column_means", width)
     if saved.profile is not None:

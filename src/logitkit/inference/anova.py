@@ -73,14 +73,19 @@ def _term_weights(fitted: Fitted, term: Term, scores: Integers) -> Floats:
     return 1.0 * (places[:, None] == fitted.shown)
 
 
-def wald_tests(fitted: Fitted) -> pd.DataFrame:
+def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
     """Test each term by Wald's F. This needs no rows, so a saved model has it too."""
     refuse(why_no_intervals(fitted))
     if not fitted.estimator.has_tests:
         raise UnavailableError(
             f"`anova` is not valid under {fitted.estimator.penalty_noun}. Refit without `penalty`."
         )
-    terms, scores, tables, notes = _tested_terms(fitted), fitted.family.estimated_scores, [], []
+    terms, scores, tables, notes = (
+        terms or _tested_terms(fitted),
+        fitted.family.estimated_scores,
+        [],
+        [],
+    )
     for part in np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores)):
         tests = []
         for term in terms:
@@ -98,7 +103,7 @@ def wald_tests(fitted: Fitted) -> pd.DataFrame:
     return with_notes(stack_fits(fitted, tables), [*notes, fitted.covariance_caution()])
 
 
-def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
+def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
     """Test each term by refitting without it."""
     training = require_likelihood(fitted, "`anova`", or_firth=True)
     if len(fitted.shown) > DENSE_COEFFICIENTS:
@@ -106,7 +111,7 @@ def likelihood_ratio_tests(fitted: Fitted) -> pd.DataFrame:
             f"`anova` needs the exact number of estimable coefficients, which is not found for "
             f"more than {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
         )
-    tested = _tested_terms(fitted)
+    tested = terms or _tested_terms(fitted)
     with parallel(training.options.threads):
         table = stack_fits(
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]

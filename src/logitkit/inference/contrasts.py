@@ -41,6 +41,19 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
     return with_notes(table, [note, fitted.covariance_caution(level)])
 
 
+def determined_contrasts(fitted: Fitted, weights: Floats, level: float) -> pd.DataFrame:
+    """As `contrast_table`, for weights on the shown numbers. NaN if the data does not say."""
+    is_known = ~_depends_on_aliasing(fitted, weights)
+    if cone := recession(fitted):
+        is_known &= ~cone.moves(_on_reported(fitted, weights))
+    estimates, errors = np.full((2, len(weights)), np.nan)
+    if weights[is_known].any():
+        estimates[is_known], roots = _combine(fitted, weights[is_known], is_joint=False)
+        errors[is_known] = np.linalg.norm(roots, axis=1)
+    df = fitted.covariance().df_of(_on_reported(fitted, weights))
+    return wald_frame(fitted, estimates, errors, df, level, None)
+
+
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
     """The Wald test that all the `contrasts` are zero."""
     if not fitted.estimator.has_tests:

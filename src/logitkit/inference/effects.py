@@ -285,7 +285,7 @@ class _Scenarios:
         return bool((broken <= ESTIMABLE * sizes).all())
 
 
-def _as_kind(numbers: Floats, kind: Kind) -> Any:
+def as_kind(numbers: Floats, kind: Kind) -> Any:
     """Undo the reading of dates and durations as days."""
     if kind not in ("date", "duration"):
         return numbers
@@ -414,7 +414,7 @@ class _Slope:
         if self._is_steep:
             scale = np.where(numbers == 0, scale, np.minimum(scale, np.abs(numbers)))
         steps = np.exp2(np.round(np.log2(STEP * scale)))  # a power of two is added exactly
-        values = (_as_kind(numbers + move, self._kind) for move in (steps, -steps))
+        values = (as_kind(numbers + move, self._kind) for move in (steps, -steps))
         up, down = (self._scenarios.terms(rows, self._variable, moved) for moved in values)
         return None if up is None or down is None else scale_rows(up - down, 0.5 / steps)
 
@@ -476,7 +476,7 @@ def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
             places = np.r_[0, beside - 1, beside, beside + 1, len(numbers)]
             steps = numbers[np.unique(places.clip(0, len(numbers) - 1))]
             grid = steps if scenarios.bin_values(variable) else np.union1d(grid, steps)
-    return list(pd.Series(_as_kind(grid, kind)))
+    return list(pd.Series(as_kind(grid, kind)))
 
 
 def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:

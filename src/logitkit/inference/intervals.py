@@ -1,6 +1,5 @@
 """Intervals and tests of single coefficients, and the table of their odds ratios."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,13 +17,17 @@ from logitkit.inference.conditions import refuse, warn_if_robust, why_no_interva
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.random_effects import WITHIN_GROUP
 from logitkit.inference.terms import model_terms
-from logitkit.problem.data import Data
-from logitkit.problem.problem import build_problem
+from logitkit.problem.observations import Observations
+from logitkit.problem.problem import coded_response
 from logitkit.threads import parallel
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
 PROFILE_WORK = 2e9
+IN_INTERACTION = (
+    "The ratio of a term that is also in an interaction holds where the interaction's other "
+    "variables are at 0 or their baseline."
+)
 
 
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
@@ -178,11 +181,9 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
 
 def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
     """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
-    if not fitted.has_training or not rows:
+    if not (fitted.has_training or fitted.has_rows) or not rows:
         return np.full((rows, len(fitted.family.classes)), np.nan)
-    if "class counts" not in fitted.cache:
-        fitted.cache["class counts"] = _counts_by_column(fitted)
-    totals, by_column = fitted.cache["class counts"]
+    totals, by_column = class_counts(fitted)
     counts = []
     for term in terms:
         if (places := term.level_positions) is None:
@@ -195,29 +196,40 @@ def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
     return np.asarray(np.abs(np.vstack(counts).round(6)))
 
 
+def class_counts(fitted: Fitted) -> tuple[Floats, Floats]:
+    """The individuals in each class, and the sum of each column over them."""
+    if "class counts" not in fitted.cache:
+        if fitted.imputations:
+            each = [_counts_in(fitted, rows) for rows in fitted.imputations.tables()]
+            fitted.cache["class counts"] = [np.mean(one, axis=0) for one in zip(*each, strict=True)]
+        else:
+            fitted.cache["class counts"] = _counts_by_column(fitted)
+    totals, by_column = fitted.cache["class counts"]
+    return totals, by_column
+
+
 def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
     training = fitted.require_training("Counting rows")
-    problem, options, family = training.problem, training.options, fitted.family
-    classes = len(family.classes)
-    if problem.survey:  # a reader is shown how many were observed, without the sampling weights
-        unweighted = problem.source.map(lambda block: replace(block, weights=block.trials))
-        problem = replace(problem, source=unweighted)
-    if options.class_weight is not None or family.is_stratified:
-        # Those fits reweight or drop rows, so count in the plain problem of the same columns.
+    problem, family, layout = training.problem, fitted.family, training.problem.layout
+    if fitted.facts.class_weighted or fitted.facts.survey or family.is_stratified:
+        # Those fits reweight or drop rows, so count the rows as they were given.
         if problem.observations is None:
-            return np.full(classes, np.nan), np.full((len(problem.names()), classes), np.nan)
-        plain = replace(
-            options,
-            class_weight=None,
-            strata=None,
-            family="binary" if family.is_two_class else family.name,
-            intercept=options.intercept or family.absorbs_intercept,
-            reserved=options.named_columns(),
-        )
-        problem = build_problem(Data.of(problem.observations, plain))
-    with parallel(options.threads):
+            unknown = np.full((len(layout.positions), len(family.classes)), np.nan)
+            return np.full(len(family.classes), np.nan), unknown
+        return _counts_in(fitted, problem.observations)
+    with parallel(training.options.threads):
         sums = problem.source.reduce(partial(_class_sums, family))
-    return sums[0], sums[problem.layout.positions[-len(fitted.predictor.names) :]]
+    sums[1 : 1 + len(layout.centre)] += np.outer(layout.centre, sums[0])
+    return sums[0], sums[layout.positions]
+
+
+def _counts_in(fitted: Fitted, rows: Observations) -> tuple[Floats, Floats]:
+    shares = fitted.family.observed_shares(coded_response(rows, fitted.family))
+    if (weights := rows.trials if rows.survey else rows.frequencies()) is not None:
+        shares = shares * weights[:, None]
+    columns = fitted.predictor.columns(rows.features, "baseline")[0]
+    layout = columns.plain_layout()
+    return shares.sum(axis=0), columns.design(layout).transpose_times(shares)[layout.positions]
 
 
 def _class_sums(family: Family, block: Block) -> Floats:
@@ -231,14 +243,20 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
     if fitted.predictor.random:
         cautions.append(WITHIN_GROUP)
     if any(len(term.factors) > 1 for term in terms):
-        cautions.append(
-            "The ratio of a term that is also in an interaction holds where the interaction's "
-            "other variables are at 0 or their baseline."
-        )
+        cautions.append(IN_INTERACTION)
     if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
         cautions.append("For a category without a baseline, compare the levels with each other.")
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         cautions.append("Any missing value was imputed: the median, or a level of its own.")
-    if not fitted.has_training:
+    if fitted.facts.survey:
+        cautions.append(
+            "Ratios, intervals and tests follow the survey's design. Counts are unweighted."
+        )
+    if imputation := fitted.facts.imputation:
+        cautions.append(
+            f"Pooled over {imputation.m:,} imputations by Rubin's rules."
+            + " Counts are their means." * fitted.has_rows
+        )
+    if not (fitted.has_training or fitted.has_rows):
         cautions.append("A saved model does not keep the counts of its training rows.")
     return cautions + fitted.facts.notes

@@ -8,7 +8,10 @@ from logitkit.fitted.fitted import SAVED_LEVEL, Fitted
 from logitkit.lazy import LazyModule, pd
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
     from logitkit.display import frames, summary
+    from logitkit.display.odds_table import OddsRatios
     from logitkit.inference import anova, effects, goodness, influence, intervals, probabilities
     from logitkit.inference import contrasts as wald
 else:
@@ -32,13 +35,34 @@ class InferenceMethods:
         """Return intervals for the coefficients: ``"wald"``, the default, or ``"profile"``."""
         return intervals.interval_table(self._fitted, level, method)
 
-    def odds_ratios(self, level: float = 0.95, method: str | None = None) -> frames.OddsRatios:
+    def odds_ratios(
+        self,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        crude: bool = False,
+        labels: Mapping[str, str] | None = None,
+        per: Mapping[str, float | str] | None = None,
+        at: Mapping[str, Sequence[Any]] | None = None,
+    ) -> OddsRatios:
         """Return the odds ratios, with baselines and counts. The table's `save` lays it out.
 
         `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`. A model that has no
         intervals, such as a lasso, then gets NaN for them, and the table's notes say why.
+
+        With no keyword there is a row for each coefficient. With any, a spline or other curve has
+        one row, between its quartiles, and the columns `term_p` and `nonlinear_p` are added.
+
+        Args:
+            crude: Whether to add the ratios of each variable alone, fitted to the same rows.
+            labels: Names for a reader, as in ``{"trt": "Treatment", "trt[2]": "Placebo"}``.
+            per: Units other than 1, as in ``{"age": 10}`` or ``{"age": "10 years"}``.
+            at: A reference value and one to compare with it, as in ``{"bili": (1, 4)}``.
         """
-        return frames.OddsRatios.of(intervals.odds_ratio_table(self._fitted, level, method))
+        from logitkit.display.odds_table import odds_ratios
+        from logitkit.inference.odds import Request
+
+        return odds_ratios(self._fitted, Request(level, method, crude, per, at), labels)
 
     def contrast(self, contrasts: Any, level: float = 0.95) -> pd.DataFrame:
         """Estimate linear combinations of the coefficients, with Wald tests and intervals.

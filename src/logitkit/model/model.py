@@ -1,7 +1,7 @@
 """`Model` itself: its estimates, its predictions and its file."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +21,7 @@ from logitkit.tables.deferred import is_dask
 
 if TYPE_CHECKING:
     from logitkit.display.plots import Plots
+    from logitkit.evaluation.validation import Validation
     from logitkit.fitted import model_file
     from logitkit.inference.random_effects import RandomSummary
     from logitkit.model.scorecard import Scorecard
@@ -323,16 +324,28 @@ class Model(InferenceMethods, EvaluationMethods):
         y: Any = None,
         *,
         unseen: str = "error",
+        title: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        validation: "Validation | None" = None,
+        crude: bool = False,
+        per: Mapping[str, float | str] | None = None,
+        at: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
         Performance is measured on `data` and `y` (with `unseen`), given as to `evaluate`, or else
         on the training rows. Whatever is not defined for this model is left out, with the
         reason.
-        """
-        from logitkit.display.report import write_report
 
-        write_report(self._fitted, self.evaluate, path, data, y, unseen)
+        `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
+        as for `odds_ratios`.
+        """
+        from logitkit.display.report import Contents, write_report
+        from logitkit.inference.odds import Request
+
+        ratios = Request(crude=crude, per=per, at=at, tests=None)
+        contents = Contents(title, labels, validation, ratios)
+        write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
 
     def to_sql(
         self,

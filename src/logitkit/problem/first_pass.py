@@ -1,5 +1,6 @@
 """What the first read finds out: the rows that count, the classes and, for a stream, a sample."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -76,6 +77,7 @@ class DataSummary:
     tally: Tally | None = None  # None while there are no rows
     has_fractional_weights: bool = False
     imputed: list[str] = field(default_factory=list)
+    gaps: dict[str, int] = field(default_factory=dict)
     # For a stream: the contents of each column that has shown a value, and samples of the rows.
     contents: dict[str, Contents] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
@@ -84,9 +86,9 @@ class DataSummary:
     def of(cls, chunk: Chunk, parts: int, is_kept: bool) -> "DataSummary":
         rows: Observations = chunk.value
         if not rows.rows:
-            return cls(0, rows.dropped)
+            return cls(0, rows.dropped, gaps=rows.gaps)
         fractions = rows.weights is not None and bool((rows.weights != np.rint(rows.weights)).any())
-        found = rows.rows, rows.dropped, Tally.of(rows), fractions, rows.imputed
+        found = rows.rows, rows.dropped, Tally.of(rows), fractions, rows.imputed, rows.gaps
         if is_kept:
             return cls(*found)
         # If the parts are alike, this chunk is at most that share of the data.
@@ -109,6 +111,7 @@ class DataSummary:
             else self.tally or later.tally,
             self.has_fractional_weights or later.has_fractional_weights,
             list(dict.fromkeys(self.imputed + later.imputed)),
+            dict(Counter(self.gaps) + Counter(later.gaps)),
             later.contents | self.contents,
             samples,
         )

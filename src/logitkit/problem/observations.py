@@ -48,6 +48,7 @@ class Observations:
     dropped: dict[str, int] = field(default_factory=dict)  # reason: number of rows
     repeated: int = 0  # how many rows are further copies of one of the user's
     imputed: list[str] = field(default_factory=list)  # the predictors whose gaps are to be filled
+    gaps: dict[str, int] = field(default_factory=dict)  # by column, before any row was dropped
     is_checked: bool = True  # whether a matrix has been searched for NaN
     is_borrowed: bool = True  # whether any array may still be the user's own
 
@@ -280,6 +281,7 @@ def drop_incomplete(observations: Observations, options: Options) -> Observation
 
 
 def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mask]) -> Observations:
+    given, found = observations, gaps
     if options.keeps_gaps:
         # A row without a group has none to be given.
         labels = observations.formula.group_variables if observations.formula else ()
@@ -287,6 +289,9 @@ def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mas
         observations = replace(observations, imputed=imputed)
         gaps = {name: mask for name, mask in gaps.items() if name in labels}
     kept = without(observations, _reasons(observations, options, gaps))
+    if found or kept.rows < given.rows:
+        found = found | _gaps({given.response_name: given.response})
+        kept = replace(kept, gaps={str(name): int(mask.sum()) for name, mask in found.items()})
     if kept.survey and kept.rows:  # so that nothing depends on the weights' scale
         kept = replace(kept, weights=kept.survey.relative_weights())
     is_small = max(kept.features.size, kept.rows) <= SMALL_ENTRIES

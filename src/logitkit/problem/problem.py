@@ -27,6 +27,7 @@ from logitkit.text import option
 
 if TYPE_CHECKING:
     from logitkit.formula import Encoder
+    from logitkit.formula.chunk_statistics import Gather
     from logitkit.problem.groupings import Grouping
     from logitkit.problem.survey_design import SurveyRows
 
@@ -49,6 +50,7 @@ class Problem:
     observations: Observations | None  # None if the rows are not in memory
     variable_labels: dict[str, str]
     groupings: "list[Grouping]" = field(default_factory=list)  # of the random effects
+    gather: "Gather | None" = None  # reads a stream's rows again, as the encoder's learning did
     # Of the observations as they were fitted; see `Training`. The models of a path share them.
     checksums: dict[bool, int] = field(default_factory=dict)
 
@@ -176,6 +178,7 @@ def build_problem(data: Data) -> Problem:
         chunks.kept,
         _variable_labels(rows, encoder) if encoder else {},
         groupings=_learn_groupings(data, reader),
+        gather=None if chunks.kept else reader.gather,
     )
 
 

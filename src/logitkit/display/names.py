@@ -1,0 +1,136 @@
+"""A model's variables, levels and columns as a reader knows them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from logitkit.display.formatting import level_name, term_name
+from logitkit.errors import DataError, warn
+from logitkit.fitted.fitted import Fitted
+from logitkit.formula.expression import is_boolean
+from logitkit.inference.odds import Note, Part, column_parts
+from logitkit.text import closest, option, preview
+
+Labels = Mapping[str, str]
+
+
+class Names:
+    """`labels` add to those of the data's file. A key is a variable, a term or ``"trt[2]"``."""
+
+    def __init__(self, fitted: Fitted, labels: Labels | None = None) -> None:
+        self._fitted, self._encoder = fitted, fitted.predictor.encoder
+        if labels is not None:
+            self._check(labels)
+        self.labels = {**fitted.facts.labels, **(labels or {})}
+
+    def _check(self, labels: Any) -> None:
+        pairs = labels.items() if isinstance(labels, Mapping) else [(None, None)]
+        if not all(isinstance(key, str) and isinstance(text, str) for key, text in pairs):
+            raise DataError(
+                "`labels` takes a dict of text, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}, "
+                f"not {labels!r:.200}."
+            )
+        # One dict may serve several models, so a key that is like no name here is no mistake.
+        family, encoder = self._fitted.family, self._encoder
+        names = [family.response, *self._fitted.predictor.variables]
+        names += [term.name for term in encoder.terms] if encoder else []
+        names += encoder.structure.factors if encoder else []
+        known = set(names)
+        if labels and not any(key in known or key.partition("[")[0] in known for key in labels):
+            raise DataError(
+                f"{option('labels')} names {preview(list(labels))}, but the model has "
+                f"{preview(list(dict.fromkeys(names)), 12)}."
+            )
+        unlabelled = [name for name in dict.fromkeys(names) if name not in labels]
+        for key in (key for key in labels if key not in known):
+            variable, _, level = key.removesuffix("]").partition("[")
+            if variable in known:
+                levels = encoder.levels.get(variable) if encoder else None
+                levels = family.classes if variable == family.response else levels
+                if levels and level not in map(level_name, levels):
+                    warn(f"The label of {key!r} is not used: the levels are {preview(levels, 12)}.")
+            elif close := closest(key, [name for name in unlabelled if _is_slip(key, name)]):
+                warn(f"The label of {key!r} is not used. Did you mean {close!r}?")
+
+    def term(self, name: str) -> str:
+        return term_name(name, self.labels)
+
+    def level(self, name: str, level: object) -> str:
+        """A level of a factor or a variable, or a class of the response."""
+        factor = self._encoder.structure.factors.get(name) if self._encoder else None
+        text = level_name(level)
+        keys = (f"{one}[{text}]" for one in (name, *(factor.variables[:1] if factor else ())))
+        return next((self.labels[key] for key in keys if key in self.labels), text)
+
+    def sides(self, name: str) -> list[str]:
+        """The names of 0 and 1, for a term that has only those values."""
+        factor = self._encoder.structure.factors.get(name) if self._encoder else None
+        kind = self._encoder.state.kinds.get(name) if self._encoder else None
+        if kind != "boolean" and not (factor and is_boolean(factor.expression)):
+            return [self.level(name, 0), self.level(name, 1)]
+        plain = {"False": "No", "True": "Yes"}
+        return [plain.get(text := self.level(name, side), text) for side in (False, True)]
+
+    def row(self, parts: Sequence[Part]) -> tuple[str, str]:
+        """What a row is about, and what it compares. That of an interaction names its parts."""
+        details = [p.words if p.level is None else self.level(p.name, p.level) for p in parts]
+        is_crossed = len(parts) > 1 and any(details)
+        name = " × ".join(self.term(part.name) for part in parts)
+        return name, self.whole(parts) if is_crossed else details[0]
+
+    def whole(self, parts: Sequence[Part]) -> str:
+        """The same in one piece: ``Sex: male × Age``."""
+        return " × ".join(": ".join(filter(None, self.row([part]))) for part in parts)
+
+    def note(self, note: Note) -> str:
+        return note.text.format(*(self.whole([p]) for p in note.parts)) if note.parts else note.text
+
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Part, ...]]:
+        return dict(zip(self._fitted.predictor.names, column_parts(self._fitted), strict=True))
+
+    def column(self, name: str) -> str:
+        return self.whole(self._columns[name]) if name in self._columns else name
+
+    def in_text(self, text: str) -> str:
+        """Rewrite the quoted names of columns in a warning."""
+        quoted = r"""'(?<!\w')((?:[^'\\]|\\.)+)'|"((?:[^"\\]|\\.)+)\""""
+        return re.sub(
+            quoted,
+            lambda found: (
+                repr(self.column(name))
+                if (name := found[1] or found[2]) in self._columns
+                else found[0]
+            ),
+            text,
+        )
+
+    @property
+    def response(self) -> str:
+        return self.term(self._fitted.family.response)
+
+    @property
+    def event(self) -> str:
+        """What a two-class model gives the odds of."""
+        family = self._fitted.family
+        if "trials" in self._fitted.facts.columns:
+            return self.response if family.event else f"not {self.response}"
+        event = self.outcome(family.classes[family.event or 0])
+        is_named = self.response != family.response and event in ("1", "True")
+        return self.response if is_named and family.event else f"{self.response} = {event}"
+
+    def outcome(self, label: object) -> str:
+        return self.level(self._fitted.family.response, label)
+
+
+def row_name(label: str, comparison: str, is_level: bool = False) -> str:
+    """Join the two results of `Names.row`: ``Race: black`` or ``Age, per 10``."""
+    if " × " in label and " × " in comparison:
+        return comparison
+    return (": " if is_level else ", ").join(filter(None, [label, comparison]))
+
+
+def _is_slip(key: str, name: str) -> bool:
+    """Whether two names differ by case or a letter or two, but not as ``x1`` and ``x2`` do."""
+    return abs(len(key) - len(name)) <= 1 and re.sub(r"\D", "", key) == re.sub(r"\D", "", name)

@@ -1,0 +1,300 @@
+"""The table of odds ratios with names for a reader, and its layouts for a paper."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from logitkit.display.formatting import (
+    format_estimate,
+    format_interval,
+    format_p_value,
+    format_ratio,
+    level_name,
+    term_name,
+)
+from logitkit.display.frames import NotedFrame
+from logitkit.display.names import Labels, Names, row_name
+from logitkit.display.paper import Cell, PaperTable, save_tables, table_format
+from logitkit.errors import DataError
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import curved_variables
+from logitkit.inference.intervals import odds_ratio_table
+from logitkit.inference.odds import Request, study_table
+from logitkit.problem.observations import MISSING
+from logitkit.text import plural, preview
+
+NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
+REFERENCE = "1 (reference)"
+
+_Record = dict[Any, Any]
+
+
+def readable_table(fitted: Fitted, request: Request, names: Names) -> pd.DataFrame:
+    """The `study_table`, with each row's `label` and `comparison` in words."""
+    table, notes = study_table(fitted, request)
+    named = [names.row(parts) for parts in table.pop("parts")]
+    table["label"], table["comparison"] = ([pair[side] for pair in named] for side in (0, 1))
+    has_sides = table["n_at_0"].notna()
+    sides = {term: names.sides(term) for term in table["term"][has_sides]}
+    table.loc[has_sides, "comparison"] = [
+        " vs ".join(sides[term][::-1]) for term in table["term"][has_sides]
+    ]
+    family = fitted.family
+    meaning, *rest = table.attrs["notes"]
+    if family.is_two_class and "trials" not in fitted.facts.columns:
+        meaning = f"Odds of {names.event}."
+    elif family.response in names.labels:
+        meaning = meaning.replace(f" {family.response}", f" {names.response}", 1)
+    own = len([note for note in rest if note not in fitted.facts.notes])
+    rest[own:own] = map(names.note, notes)
+    table.attrs |= {
+        "notes": [meaning, *map(names.in_text, rest)],
+        "own_notes": 1 + own + len(notes),  # those that are no warnings of the fit
+        "response": names.response,
+        "sample": _sample(fitted),
+        "sides": sides,
+        "classes": {str(label): names.outcome(label) for label in family.classes},
+        "has_joint_tests": family.has_score_per_class and family.has_one_likelihood,
+    }
+    return table
+
+
+def _sample(fitted: Fitted) -> str:
+    facts = fitted.facts
+    reasons = "; ".join(
+        f"{count:,} for {MISSING + 'values' if reason.startswith(MISSING) else reason}"
+        for reason, count in facts.dropped.items()
+    )
+    return (
+        f"Fitted to {plural(facts.nobs, 'row')}"
+        + f", after dropping {reasons}" * bool(reasons)
+        + "."
+    )
+
+
+def odds_ratios(fitted: Fitted, request: Request, labels: Labels | None) -> "OddsRatios":
+    """A table that asks for nothing keeps a row per coefficient, and is made readable on saving."""
+    names = Names(fitted, labels)
+    if request.crude is not False or any(
+        one is not None for one in (labels, request.per, request.at)
+    ):
+        table = readable_table(fitted, request, names)
+        del table["sources"], table["is_rebuilt"]
+        return OddsRatios.of(table)
+    plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
+    encoder = fitted.predictor.encoder
+    if curved := curved_variables(encoder) if encoder else []:
+        plain.attrs["notes"].append(
+            f"The columns of {preview(curved)} form a curve, so their ratios mean nothing singly. "
+            "Pass at={} for the ratio between the quartiles."
+        )
+    plain._readable = _Deferred(
+        lambda tests: readable_table(fitted, replace(request, tests=tests), names)
+    )
+    return plain
+
+
+class _Deferred:
+    """A table that is computed when it is first needed. A pickle of it holds no training rows."""
+
+    def __init__(self, compute: Callable[[str | None], pd.DataFrame]) -> None:
+        self.get = cache(compute)  # given the kind of tests
+
+    def __deepcopy__(self, memo: Any) -> "_Deferred":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Deferred, ({tests: self.get(tests) for tests in (None, "anova")}.__getitem__,)
+
+
+class OddsRatios(NotedFrame):
+    """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
+
+    _metadata: ClassVar[list[str]] = ["_readable"]
+    _readable: _Deferred | None = None
+
+    def save(self, path: str | os.PathLike[str], *, title: str | None = None) -> None:
+        """Write the table for a paper: `.docx`, `.xlsx`, `.md`, `.tex`, `.html` or `.csv`.
+
+        Word and Excel need the extra `office`, and have a title even if none is given.
+        """
+        suffix = table_format(path)
+        if absent := [name for name in NEEDED if name not in self]:
+            raise DataError(
+                f"The table has lost its columns {preview(absent)}. Save it with them all."
+            )
+        if title is not None and not isinstance(title, str):
+            raise DataError(f"`title` must be text, not {title!r}.")
+        records, attrs = self._records("anova" if suffix in ("docx", "xlsx") else None)
+        if is_office := suffix in ("docx", "xlsx"):
+            kind = "Crude and adjusted odds" if "crude_odds_ratio" in self else "Odds"
+            about = f" for {attrs['response']}" if "response" in attrs else ""
+            title = f"{kind} ratios{about}" if title is None else title
+        if suffix != "csv" and (is_office or "label" in self):
+            tables = _journal_tables(records, attrs)
+        else:
+            tables = [_flat_table(records, attrs, suffix == "csv", "label" in self)]
+        save_tables([replace(tables[0], title=title or ""), *tables[1:]], path)
+
+    def _records(self, tests: str | None) -> tuple[list[_Record], dict[Any, Any]]:
+        """The rows as they are now, with any curve's columns replaced by its own rows."""
+        full = self._readable.get(tests) if self._readable else None
+        known = {} if full is None else dict(zip(full.index, full.to_dict("records"), strict=True))
+        replacing: dict[tuple[Any, str], list[Any]] = {}
+        for key, row in known.items():
+            for term in row["sources"] if row["is_rebuilt"] else ():
+                replacing.setdefault((_class_of(key), term), []).append(key)
+        labels, records, done = self.attrs.get("labels"), [], set[Any]()
+        for key, row in zip(self.index, self.to_dict("records"), strict=True):
+            group = {"class": _class_of(key)}
+            if (others := replacing.get((group["class"], row["term"]))) is not None:
+                records += [known[other] | group for other in others if other not in done]
+                done.update(others)
+                continue
+            is_level, name = pd.notna(row["level"]), key[-1] if isinstance(key, tuple) else key
+            named = {
+                "label": term_name(str(row["term"] if is_level else name), labels),
+                "comparison": level_name(row["level"]) if is_level else "",
+            }
+            records.append(named | known.get(key, {}) | row | group)
+        return records, dict(self.attrs if full is None else full.attrs)
+
+
+def _class_of(key: Any) -> str | None:
+    return str(key[0]) if isinstance(key, tuple) else None
+
+
+def _count(value: float) -> str:
+    """Weights and imputations can leave a fraction."""
+    return "" if math.isnan(value) else f"{value:,.1f}".removesuffix(".0")
+
+
+def _flat_table(
+    records: list[_Record], attrs: dict[Any, Any], is_csv: bool, is_full: bool
+) -> PaperTable:
+    """One row for each of the frame's, with a cell for each number."""
+    has_crude, interval = any("crude_p" in row for row in records), attrs.get("interval", "CI")
+    headings = ["Class", "Variable", "Level", "N", "Events"]
+    headings += ["Crude odds ratio", f"Crude {interval}", "Crude p"] * has_crude
+    headings += ["Odds ratio", interval, "p"]
+    extra = {"Term p": "term_p", "Non-linearity p": "nonlinear_p"} if is_full else {}
+    rows = []
+    for row in records:
+        has_sides = not math.isnan(row.get("n_at_0", math.nan))
+        level = "" if has_sides and not is_full else row["comparison"]
+        cells = [
+            attrs.get("classes", {}).get(row["class"], row["class"] or ""),
+            row["label"],
+            level,
+        ]
+        cells += [_count(row["n"]), _count(row["events"])]
+        for prefix in ["crude_"] * has_crude + [""]:
+            ratio, lower, upper, p = _numbers(row, prefix)
+            is_absent = bool(prefix) and math.isnan(ratio)
+            cells += [REFERENCE if row["is_baseline"] else "" if is_absent else format_ratio(ratio)]
+            cells += [format_interval(lower, upper), format_p_value(p)]
+        rows.append(cells + [format_p_value(row.get(name, math.nan)) for name in extra.values()])
+    cells_frame = pd.DataFrame(rows, columns=[*headings, *extra])
+    shown = cells_frame.loc[
+        :, (cells_frame != "").any() | (cells_frame.columns == "Variable")
+    ].copy()
+    if not is_csv:
+        groups = shown[[name for name in headings[:2] if name in shown]]
+        shown[groups.columns] = groups.mask((groups == groups.shift()).cummin(axis=1), "")
+    text_columns = sum(name in shown for name in headings[:3])
+    return PaperTable(
+        "", list(shown), shown.to_numpy().tolist(), attrs.get("notes", ()), text_columns
+    )
+
+
+def _numbers(row: _Record, prefix: str) -> list[float]:
+    return [row.get(prefix + name, math.nan) for name in NEEDED[:4]]
+
+
+def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[PaperTable]:
+    """A heading for each variable, with its test, and under it a line for each comparison."""
+    prefixes = ["crude_"] * any("crude_odds_ratio" in row for row in records) + [""]
+    interval = attrs.get("interval", "CI").partition(" (")[0]
+    has_intervals = any(not math.isnan(row["lower"]) for row in records)
+    ratio = f"Odds ratio ({interval})" if has_intervals else "Odds ratio"
+    headings = ["Variable", "N", "Events (%)", *[ratio, "p"] * len(prefixes), "p, non-linear"]
+    groups = ["", "", "", "Crude", "Crude", *["Adjusted"] * 3] if len(prefixes) > 1 else []
+    rows: list[list[Cell]] = []
+    indented, bold, tests = set[int](), set[int](), dict[str, list[Cell]]()
+    is_joint = attrs.get("has_joint_tests", False)
+    for label, section in groupby(records, lambda row: row["class"]):
+        if label is not None:
+            bold.add(len(rows))
+            rows.append([attrs.get("classes", {}).get(label, label), *[""] * (len(headings) - 1)])
+        for (_, name), members in groupby(section, lambda row: (row["term"], row["label"])):
+            first, *_ = own = list(members)
+            p_values = [first.get(f"{prefix}term_p", math.nan) for prefix in prefixes]
+            bend = format_p_value(first.get("nonlinear_p", math.nan))
+            tests[name] = [name, *map(format_p_value, p_values), bend]
+            lines = list(_lines(own, prefixes, attrs.get("sides", {})))
+            # A test that is not that of the one comparison goes on a heading of its own.
+            last = [_numbers(own[-1], prefix)[3] for prefix in prefixes]
+            shown = [
+                "" if is_joint or p == q else format_p_value(p)
+                for p, q in zip(p_values, last, strict=True)
+            ]
+            bend = "" if is_joint else bend
+            if len(lines) == 1 and not any([*shown, bend]):
+                rows.append([row_name(name, str(lines[0][0])), *lines[0][1:], ""])
+                continue
+            rows.append([name, "", "", *(cell for p in shown for cell in ("", p)), bend])
+            indented.update(range(len(rows), len(rows) + len(lines)))
+            rows += [[*line, ""] for line in lines]
+    notes = [*attrs.get("notes", ())]
+    notes[1:1] = filter(None, [attrs.get("sample")])
+    table = PaperTable(
+        "", headings, rows, [" ".join(notes)], 1, indented, bold, groups, "Odds ratios"
+    )
+    tables = [_without_empty_columns(table)]
+    if is_joint and any(any(row[1:]) for row in tests.values()):
+        kinds = ["p, crude", "p, adjusted"] if len(prefixes) > 1 else ["p"]
+        title = "Tests of each term, in all classes together"
+        joint = PaperTable(
+            title, ["Variable", *kinds, headings[-1]], [*tests.values()], sheet="Tests"
+        )
+        tables.append(_without_empty_columns(joint))
+    return tables
+
+
+def _lines(
+    rows: list[_Record], prefixes: list[str], sides: dict[str, list[str]]
+) -> Iterator[list[Cell]]:
+    def counts(n: float, events: float) -> list[Cell]:
+        share = f" ({100 * events / n:.1f})" if n > 0 and not math.isnan(events) else ""
+        return ["" if math.isnan(n) else round(n, 1), _count(events) + share]
+
+    reference = [REFERENCE, ""] * len(prefixes)
+    for row in rows:
+        name, n, events = row["comparison"], row["n"], row["events"]
+        if row["term"] in sides and not math.isnan(others := row.get("n_at_0", math.nan)):
+            baseline, name = sides[row["term"]]
+            yield [baseline, *counts(others, row["events_at_0"]), *reference]
+            n, events = n - others, events - row["events_at_0"]
+        cells: list[str] = []
+        for prefix in prefixes:
+            ratio, lower, upper, p = _numbers(row, prefix)
+            is_absent = bool(prefix) and math.isnan(ratio)
+            cells += ["" if is_absent else format_estimate(ratio, lower, upper), format_p_value(p)]
+        yield [name, *counts(n, events), *(reference if row["is_baseline"] else cells)]
+
+
+def _without_empty_columns(table: PaperTable) -> PaperTable:
+    columns = range(len(table.headings))
+    kept = [j for j in columns if j == 0 or any(row[j] != "" for row in table.rows)]
+    return replace(
+        table,
+        headings=[table.headings[j] for j in kept],
+        rows=[[row[j] for j in kept] for row in table.rows],
+        groups=[table.groups[j] for j in kept] if table.groups else (),
+    )

@@ -1,0 +1,477 @@
+"""The table of a study: odds ratios between chosen values, crude ratios, and a test of each term.
+
+It starts from `odds_ratio_table`, which has a row for each coefficient.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError, LogitkitError, UnavailableError
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import PERCENTILES, curved_variables, learn_from_rows, percentiles
+from logitkit.fitted.refit import refit, written_terms
+from logitkit.formula.chunk_statistics import Learner, Total
+from logitkit.formula.column_coding import Term
+from logitkit.formula.evaluator import Evaluator
+from logitkit.formula.expression import Binned, Expression, Level, is_boolean
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.inference.conditions import with_notes
+from logitkit.inference.curves import Crossing, Step, require_variable
+from logitkit.inference.intervals import IN_INTERACTION, class_counts, odds_ratio_table
+from logitkit.inference.terms import model_terms
+from logitkit.limits import CRUDE_FITS
+from logitkit.text import option
+
+RATIOS = ["odds_ratio", "lower", "upper", "p"]
+
+
+class Part(NamedTuple):
+    """One factor of a row's name. It has a `level`, or `words` such as "per 10", or neither."""
+
+    name: str  # of a factor or a variable
+    level: Level | None = None
+    words: str = ""
+
+
+class Note(NamedTuple):
+    """A remark in which each ``{}`` stands for one of the `parts`, as a reader knows them."""
+
+    text: str
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Request:
+    level: float = 0.95
+    method: str | None = None
+    crude: bool = False
+    per: Mapping[str, Any] | None = None
+    at: Mapping[str, Any] | None = None
+    # How terms are tested: as `anova` does, by Wald's test, which needs no refit, or not at all.
+    tests: str | None = "anova"
+
+
+class Study(NamedTuple):
+    """`table` also has each row's `parts`, and the terms that it draws on, its `sources`.
+
+    A row that `is_rebuilt` stands in place of the coefficients of those terms.
+    """
+
+    table: pd.DataFrame
+    notes: list[Note]
+
+
+@dataclass
+class _Row:
+    key: str
+    term: str
+    parts: tuple[Part, ...]
+    sources: tuple[str, ...]
+    level: Level | None = None
+    is_baseline: bool = False
+    counted: int | None = None  # the row of the coefficients' table that has its counts
+    # Its ratio is that row's to a power, or else has weights over the columns of a crossing.
+    copied: tuple[int, float] | None = None
+    computed: tuple[Crossing, Floats] | None = None
+    tested: Term | None = None
+    curve: Crossing | None = None
+    is_rebuilt: bool = False
+
+
+def study_table(fitted: Fitted, request: Request) -> Study:
+    """Give each curve, and each variable in `per` or `at`, a row between two of its values."""
+    if not isinstance(request.crude, bool | np.bool_):
+        raise DataError(f"{option('crude')} must be True or False, not {request.crude!r}.")
+    steps = _named_steps(fitted, request)
+    study = _study(fitted, request, steps)
+    return _with_crude(fitted, request, steps, study) if request.crude else study
+
+
+def column_parts(fitted: Fitted) -> list[tuple[Part, ...]]:
+    """Take the name of each of the model's columns apart."""
+    predictor, encoder = fitted.predictor, fitted.predictor.encoder
+    parts: list[tuple[Part, ...]] = [(Part(name),) for name in predictor.names]
+    if encoder is None:
+        return parts
+    absorbed, categories = len(encoder.names) - len(parts), encoder.state.categories
+    orders = dict(zip((term.name for term in encoder.terms), encoder.structure.terms, strict=True))
+    for block in encoder.blocks:
+        for picks, positions in zip(block.products, block.positions, strict=True):
+            named = {
+                name: Part(name, words=f"column {pick + 1}" if _is_wide(block, axis) else "")
+                for axis, (name, pick) in enumerate(zip(block.numeric, picks, strict=True))
+            }
+            for cell, position in zip(block.cells.tolist(), positions.tolist(), strict=True):
+                for name, code in zip(block.categories, cell, strict=True):
+                    named[name] = Part(name, categories[name].levels[code])
+                parts[position - absorbed] = tuple(
+                    named[n] for n in orders[block.term] if n in named
+                )
+    return parts
+
+
+def _is_wide(block: Any, axis: int) -> bool:
+    return bool(block.products[-1][axis] != block.products[0][axis])
+
+
+def _named_steps(fitted: Fitted, request: Request) -> dict[str, list[Step]]:
+    steps: dict[str, list[Step]] = {}
+    for name, read in (("per", _per_steps), ("at", _at_steps)):
+        if (given := getattr(request, name)) is not None and not isinstance(given, Mapping):
+            example = "10" if name == "per" else "(40, 60)"
+            raise DataError(f"`{name}` takes a dict, as in {{'age': {example}}}, not {given!r}.")
+        for variable, value in (given or {}).items():
+            require_variable(fitted, variable, option(name))
+            if variable in steps:
+                raise DataError(
+                    f"{variable!r} is in both {option('per')} and {option('at')}. Keep one."
+                )
+            steps[variable] = read(Crossing(fitted, variable), variable, value)
+    return steps
+
+
+def _per_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:
+    amount, unit = given, ""
+    if isinstance(given, str):
+        number, _, unit = given.strip().partition(" ")
+        with suppress(ValueError):
+            amount = float(number)
+    is_number = isinstance(amount, Real) and not isinstance(amount, bool)
+    if not (is_number and math.isfinite(amount) and amount):
+        raise DataError(
+            f"{option('per')} takes a number other than 0 for {variable!r}, or text such as "
+            f"'10 years', not {given!r}."
+        )
+    if crossing.kind(variable) in ("category", "boolean"):
+        raise DataError(f"{variable!r} has levels and no units. Leave it out of {option('per')}.")
+    if not crossing.is_linear(variable):
+        raise DataError(
+            f"The effect of {amount:g} more of {variable!r} depends on where it starts, since it "
+            f"does not enter the model as a line. Give two values of it in {option('at')}."
+        )
+    words = f"per {amount:,.10g} {unit.strip()}".strip()
+    return [Step(variable, 0.0, float(amount), variable, words)]
+
+
+def _at_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:
+    is_list = isinstance(given, list | tuple | range | pd.Series | pd.Index)
+    is_list |= isinstance(given, np.ndarray) and given.ndim == 1
+    values = crossing.read(variable, list(given)) if is_list else []
+    if len(values) < 2 or len(set(values)) < len(values):
+        raise DataError(
+            f"{option('at')} takes different values of {variable!r}, the reference and then one or "
+            f"more to compare with it, not {given!r}."
+        )
+    start, *names = (crossing.in_words(variable, value) for value in values)
+    keys = [f"{variable}[{name}]" for name in names] if len(names) > 1 else [variable]
+    return [
+        Step(variable, values[0], end, key, f"{name} vs {start}")
+        for end, name, key in zip(values[1:], names, keys, strict=True)
+    ]
+
+
+def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> Study:
+    base = odds_ratio_table(fitted, request.level, request.method)
+    family, encoder = fitted.family, fitted.predictor.encoder
+    scores = family.estimated_scores
+    count = len(base) // len(scores)
+    rows = _coefficient_rows(fitted, base.iloc[:count])
+    curved, done = curved_variables(encoder) if encoder else [], set[str]()
+    notes: list[Note] = []
+    for variable in [*steps, *curved]:
+        if variable not in done:
+            done.update((crossing := Crossing(fitted, variable)).variables)
+            try:
+                rows = _with_crossing(crossing, rows, steps, curved)
+                notes += _crossing_notes(crossing, steps)
+            except LogitkitError as reason:
+                if steps.keys() & set(crossing.variables):
+                    raise
+                notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
+                notes.append(Note(str(reason), []))
+
+    tests, remarks = _term_p_values(fitted, rows, request.tests)
+    bends = _nonlinearity(fitted, rows) if request.tests else {}
+    sides, parts = _counts_at_zero(fitted, rows), {}
+    for index, score in enumerate(scores):
+        own = base.iloc[index * count : (index + 1) * count]
+        table = _one_class(rows, own, score, request.level)
+        fit = 0 if family.has_one_likelihood else index
+        tested = [row.tested.name if row.tested and request.tests else None for row in rows]
+        alone = {name: p for name, p in zip(tested, table["p"], strict=True) if name and p >= 0}
+        table["term_p"] = [tests.get((fit, name), alone.get(name or "", np.nan)) for name in tested]
+        table["nonlinear_p"] = [bends.get((fit, row.term), np.nan) for row in rows]
+        table["n_at_0"], table["events_at_0"] = sides.sum(axis=1), family.event_counts(sides, score)
+        parts[family.classes[score]] = table
+    if family.has_score_per_class:
+        table = pd.concat(parts, names=["class", "column"])
+    table.attrs = dict(base.attrs)
+    has_computed = any(row.computed for row in rows)
+    if has_computed and "profile" in base.attrs["interval"]:
+        remarks.append("Ratios that combine several coefficients have Wald intervals.")
+    if bends:
+        remarks.append("Non-linearity: Wald's test against a straight line.")
+    terms = model_terms(fitted)
+    is_plainly_crossed = any(len(t.factors) > 1 and t.variables[0] not in done for t in terms)
+    kept = [note for note in base.attrs["notes"] if note != IN_INTERACTION or is_plainly_crossed]
+    known = {term.factors for term in terms}
+    is_nested = all(own - {name} in known for own in known if len(own) > 1 for name in own)
+    if is_nested and any(len(row.parts) > 1 for row in rows):
+        remarks.append("A row with × is a ratio of odds ratios.")
+    return Study(with_notes(table, [*kept[:2], *remarks, *kept[2:]]), notes)
+
+
+def _coefficient_rows(fitted: Fitted, base: pd.DataFrame) -> list[_Row]:
+    terms = {term.name: term for term in model_terms(fitted)}
+    crossed = [term.factors for term in terms.values() if len(term.factors) > 1]
+    tested = {n: t for n, t in terms.items() if not any(t.factors < other for other in crossed)}
+    parts, rows = dict(zip(fitted.predictor.names, column_parts(fitted), strict=True)), []
+    columns = base.index.get_level_values(-1), base["term"], base["level"], base["is_baseline"]
+    for place, (key, term, level, is_baseline) in enumerate(zip(*columns, strict=True)):
+        named = (Part(*terms[term].factors, level),) if is_baseline else parts[key]  # type: ignore[call-arg]
+        row = _Row(key, term, named, (term,), level, is_baseline, place, (place, 1.0))
+        rows.append(replace(row, tested=tested.get(term)))
+    return rows
+
+
+def _with_crossing(
+    crossing: Crossing, rows: list[_Row], named: dict[str, list[Step]], curved: list[str]
+) -> list[_Row]:
+    """Put a row for each step, and each combination of steps, in place of the coefficients'."""
+    steps = {name: named.get(name) or crossing.usual_steps(name) for name in crossing.variables}
+    sources = tuple(term.name for term in crossing.terms)
+    old = {row.key: row for row in rows if row.term in sources}
+    by_level = {(row.term, row.level): row for row in old.values() if row.level is not None}
+    names, placed = crossing.fitted.predictor.names, dict[str, list[_Row]]()
+    for subset in crossing.subsets():
+        within = [term for term in crossing.terms if set(subset) <= set(term.variables)]
+        first = min(within, key=lambda term: len(term.variables))
+        is_own = len(subset) == len(first.variables)
+        has_levels = is_own and first.levels is not None and not steps[subset[0]][0].words
+        name = first.name if has_levels else ":".join(subset)
+        moves, new = [move[::-1] for move in product(*map(steps.get, subset[::-1]))], []  # type: ignore[arg-type]
+        for move, weights in zip(moves, crossing.differences(moves), strict=True):
+            parts = tuple(_part(crossing, step) for step in move)
+            key, drawn = ":".join(step.key for step in move), tuple(term.name for term in within)
+            row = _Row(key, name, parts, drawn, tested=crossing.term_of(subset))
+            if len(used := np.flatnonzero(weights)) == 1:
+                source = old[names[crossing.positions[used[0]]]].counted or 0
+                row.copied = source, float(weights[used[0]])
+            else:
+                row.computed = crossing, weights
+            if has_levels:
+                row.level, row.counted = parts[0].level, by_level[name, parts[0].level].counted
+            elif len(subset) == 1 and is_own and first.levels is None:
+                row.counted = old[names[first.positions[0]]].counted
+            row.curve = crossing if len(subset) == 1 and subset[0] in curved else None
+            new.append(row)
+        if has_levels:
+            level = steps[subset[0]][0].start
+            parts, counted = (Part(subset[0], level),), by_level[name, level].counted
+            baseline = _Row(f"{name}[{level}]", name, parts, drawn, level, True, counted)
+            new.insert((first.levels or []).index(level), replace(baseline, tested=row.tested))
+        placed.setdefault(first.name, []).extend(replace(one, is_rebuilt=True) for one in new)
+    return [new for row in rows for new in (placed.pop(row.term, []) if row.key in old else [row])]
+
+
+def _part(crossing: Crossing, step: Step) -> Part:
+    is_level = crossing.kind(step.variable) == "category" and not step.words
+    return Part(step.variable, step.end if is_level else None, step.words)
+
+
+def _crossing_notes(crossing: Crossing, named: dict[str, list[Step]]) -> Iterator[Note]:
+    for name in crossing.variables:
+        if crossing.kind(name) == "category" or crossing.is_plain(name):
+            continue
+        known = percentiles(crossing.fitted, [name]).get(name)
+        if name not in named and known is not None and known[1] < known[3]:
+            yield Note("The upper quartile is compared with the lower for {}.", [Part(name)])
+    if len(crossing.variables) > 1:
+        held = []
+        for name in crossing.variables:
+            value = crossing.resting(name)
+            is_level = crossing.kind(name) == "category"
+            words = "" if is_level else crossing.in_words(name, value, value)
+            held.append(Part(name, value if is_level else None, words))
+        yield Note(
+            "Where variables interact, the ratio of one holds with the others at these values: "
+            + "; ".join(["{}"] * len(held))
+            + ".",
+            held,
+        )
+
+
+def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -> pd.DataFrame:
+    known, values = base[RATIOS].to_numpy(float), np.full((len(rows), 4), np.nan)
+    pending: dict[Crossing, dict[int, Floats]] = {}
+    for place, row in enumerate(rows):
+        if row.computed:
+            pending.setdefault(row.computed[0], {})[place] = row.computed[1]
+        elif row.copied:
+            source, power = row.copied
+            values[place] = known[source, [0, 1, 2, 3] if power > 0 else [0, 2, 1, 3]]
+            with np.errstate(over="ignore", divide="ignore"):
+                values[place, :3] **= power
+        else:
+            values[place, 0] = 1.0
+    for crossing, weights in pending.items():
+        values[list(weights)] = crossing.ratios(np.array([*weights.values()]), score, level)
+    table = pd.DataFrame(values, [row.key for row in rows], RATIOS)
+    counts = np.vstack([base[["n", "events"]].to_numpy(float), [np.nan, np.nan]])
+    counts = counts[[-1 if row.counted is None else row.counted for row in rows]]
+    for name, kind in (("term", str), ("level", object), ("is_baseline", bool)):
+        table[name] = pd.Series([getattr(row, name) for row in rows], table.index, kind)
+    table["n"], table["events"] = counts.T
+    table["is_rebuilt"] = [row.is_rebuilt for row in rows]
+    for name in ("parts", "sources"):
+        table[name] = pd.Series([getattr(row, name) for row in rows], table.index, object)
+    return table
+
+
+def _term_p_values(
+    fitted: Fitted, rows: list[_Row], kind: str | None
+) -> tuple[dict[tuple[int, Any], float], list[str]]:
+    """Test the terms of several coefficients, in each fit. Any other has the test of its row."""
+    family = fitted.family
+    each = len(family.estimated_scores) if family.has_one_likelihood else 1
+    terms = {row.tested.name: row.tested for row in rows if row.tested}
+    wanted = [term for term in terms.values() if each * len(term.positions) > 1]
+    if not (wanted and kind):
+        return {}, []
+    tests, name = None, "the likelihood-ratio test"
+    if kind == "anova" and not (fitted.prefers_wald or fitted.cov_type.is_robust):
+        with suppress(UnavailableError):
+            tests = likelihood_ratio_tests(fitted, wanted)
+    p = np.full(len(wanted) * len(family.estimated_scores) // each, np.nan)
+    try:
+        if tests is None:
+            tests, name = wald_tests(fitted, wanted), "Wald's test"
+        p = tests["p"].to_numpy()
+    except UnavailableError:
+        name = ""
+    by_fit = enumerate(p.reshape(-1, len(wanted)))
+    found = {(fit, t.name): float(q) for fit, ps in by_fit for t, q in zip(wanted, ps, strict=True)}
+    return found, [f"The p-value of a whole term is from {name}."] * bool(name)
+
+
+def _nonlinearity(fitted: Fitted, rows: list[_Row]) -> dict[tuple[int, str], float]:
+    scores, found = fitted.family.estimated_scores, {}
+    fits: list[Integers] = np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
+    for variable, crossing in {row.term: row.curve for row in rows if row.curve}.items():
+        for fit, own in enumerate(fits):
+            with suppress(LogitkitError):
+                if not math.isnan(p := crossing.nonlinearity(variable, own.tolist())):
+                    found[fit, variable] = p
+    return found
+
+
+def _counts_at_zero(fitted: Fitted, rows: list[_Row]) -> Floats:
+    """Return rows x classes: for a column of zeros and ones, the individuals with 0."""
+    sides = np.full((len(rows), len(fitted.family.classes)), np.nan)
+    terms = {t.name: t for t in model_terms(fitted) if len(t.factors) == len(t.positions) == 1}
+    single = {
+        place: terms[row.term]
+        for place, row in enumerate(rows)
+        if row.term in terms and row.level is None and not row.parts[0].words
+    }
+    if not (single and (fitted.has_training or fitted.has_rows)):
+        return sides
+    totals, by_column = class_counts(fitted)
+    at_one = {place: by_column[term.positions[0]] for place, term in single.items()}
+    # Sums that no column of zeros and ones could have spare most columns a look at their values.
+    slack = 1e-6 * totals
+    possible = [
+        p for p, sums in at_one.items() if np.all((-slack <= sums) & (sums <= totals + slack))
+    ]
+    for place in _binary_columns(fitted, {place: single[place] for place in possible}):
+        sides[place] = np.abs((totals - at_one[place]).round(6))
+    return sides
+
+
+def _binary_columns(fitted: Fitted, terms: dict[int, Term]) -> list[int]:
+    if not terms:
+        return []
+    if encoder := fitted.predictor.encoder:
+        factors = encoder.structure.factors
+        nodes = {key: factors[min(term.factors)].expression for key, term in terms.items()}
+        member = next(iter(fitted.members()))
+        others = learn_from_rows(member, {key: _other_values(node) for key, node in nodes.items()})
+        return [key for key in terms if not others[key]]
+    if not fitted.has_rows:
+        return []
+    matrix: Any = fitted.require_rows("Counting rows").features
+    matrix = matrix.on_host() if hasattr(matrix, "on_host") else matrix
+    places = {key: term.positions[0] - fitted.predictor.intercept for key, term in terms.items()}
+    if isinstance(matrix, np.ndarray):
+        return [key for key, j in places.items() if np.isin(matrix[:, j], (0, 1)).all()]
+    entries = matrix.tocoo()
+    others = set(np.unique(entries.col[~np.isin(entries.data, (0, 1))]).tolist())
+    return [key for key, j in places.items() if j not in others]
+
+
+def _other_values(node: Expression) -> Learner[int]:
+    if is_boolean(node) or isinstance(node, Binned):
+        return int(not is_boolean(node))
+    return int((yield partial(_count_other_values, node)).value)
+
+
+def _count_other_values(node: Expression, rows: Evaluator) -> Total:
+    return Total(np.count_nonzero(~np.isin(rows.evaluate(node), (0, 1))))
+
+
+def _with_crude(
+    fitted: Fitted, request: Request, steps: dict[str, list[Step]], study: Study
+) -> Study:
+    """Fit each variable alone, with its terms that are no interactions, and add its ratios."""
+    what = option("crude", True)
+    if not fitted.has_rows:
+        fitted.require_rows(what)
+    table, groups = study.table, dict[frozenset[str], list[str]]()
+    for term, text in zip(model_terms(fitted), written_terms(fitted), strict=True):
+        if len(term.factors) == 1 or len(term.variables) == 1:
+            groups.setdefault(frozenset(term.variables), []).append(text)
+    if len(groups) > CRUDE_FITS:
+        raise UnavailableError(
+            f"{what} takes a fit for each of {len(groups):,} variables, and the limit is "
+            f"{CRUDE_FITS:,}. Fit a model of fewer."
+        )
+    found: dict[Any, Floats] = {}
+    columns, notes = [*RATIOS, "term_p"], list(study.notes)
+    for variables, terms in groups.items():
+        named = [Part(name) for name in sorted(variables)[:1]]
+        try:
+            alone = refit(fitted, terms, what)
+            alone.cache[PERCENTILES] = fitted.cache.setdefault(PERCENTILES, {})
+            own = {name: steps[name] for name in variables & steps.keys()}
+            crude = _study(alone, request, own).table
+        except LogitkitError as reason:
+            notes += [Note("No crude ratio for {}.", named), Note(str(reason), [])]
+            continue
+        if alone.facts.separation or not alone.facts.converged:
+            problem = "has separated classes" if alone.facts.separation else "did not converge"
+            notes.append(Note(f"The crude fit of {{}} {problem}.", named))
+        found |= dict(zip(_identities(crude), crude[columns].to_numpy(float), strict=True))
+    values = [found.get(key, np.full(len(columns), np.nan)) for key in _identities(table)]
+    table[[f"crude_{name}" for name in columns]] = np.reshape(values, (-1, len(columns)))
+    penalised = ", with the same penalty" * bool(fitted.estimator.penalty_noun)
+    remark = f"Crude: each variable alone, on the same rows{penalised}. Adjusted: all together."
+    first, *rest = table.attrs["notes"]
+    return Study(with_notes(table, [first, remark, *rest]), notes)
+
+
+def _identities(table: pd.DataFrame) -> list[Any]:
+    """Name the rows so that those of two models match, even if only one has a baseline."""
+    classes = table.index.get_level_values(0) if table.index.nlevels > 1 else [None] * len(table)
+    keys = zip(table.index.get_level_values(-1), table["term"], table["level"], strict=True)
+    names = [key if level is None else (term, level) for key, term, level in keys]
+    return list(zip(classes, names, strict=True))
