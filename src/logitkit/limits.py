@@ -5,6 +5,8 @@ DENSE_COEFFICIENTS = 5_000
 COEFFICIENTS = 100_000_000
 # CR2 errors hold two such matrices for each cluster: 800 MB at this many clusters times entries.
 CR2_NUMBERS = 50_000_000
+# Odds ratios for one variable in `subgroups`. Each is a dense column, and a line of a plot.
+SUBGROUPS = 200
 # Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
 CROSSED_EFFECTS = 5_000
 # Coefficients that vary by one grouping. Their covariance has half the square as parameters.

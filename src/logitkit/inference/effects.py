@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers, as_numbers
 from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.design.layout import Columns
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
@@ -61,6 +61,11 @@ NO_LIMIT = (
     "rows. lk.Firth() gives finite estimates."
 )
 OVER_GROUPS = "Probabilities are averaged over the distribution of the groups' effects."
+NO_STEP = "A term is undefined one unit above some values of {}, so use `effect` for it."
+RATIOS = (
+    "Ratios of mean probabilities: against the baseline for a level, 1 against 0 for a variable of "
+    "zeros and ones, and otherwise for one unit more. Intervals and tests are on the log scale."
+)
 GRID = 25  # values of a numeric variable: enough for a smooth curve
 # A change that keeps an aliased relation to this share of its terms keeps it exactly.
 ESTIMABLE = 1e-5
@@ -315,11 +320,15 @@ def _plain_columns(fitted: Fitted) -> dict[str, int]:
 class _Means:
     """The mean probabilities (values x classes) with `variable` at each of `values`.
 
-    They are NaN where `notes` say why. `gradients` are those of the shown classes.
+    With `are_steps`, the values are added to each row's own. The means are NaN where `notes` say
+    why. `gradients` are those of the shown classes.
     """
 
-    def __init__(self, scenarios: _Scenarios, variable: str, values: list[Any]) -> None:
+    def __init__(
+        self, scenarios: _Scenarios, variable: str, values: list[Any], are_steps: bool = False
+    ) -> None:
         self._scenarios, self._variable, self._values = scenarios, variable, values
+        self._own = scenarios.numbers(variable) if are_steps else None
         self.means = np.zeros((len(values), len(scenarios.predictor.family.classes)))
         self.gradients = np.zeros((len(values), *scenarios.gradient_shape))
         self.notes: dict[int, str] = {}
@@ -328,7 +337,13 @@ class _Means:
         scenarios, variable, predictor = self._scenarios, self._variable, rows.predictor
         observed, cone = scenarios.terms(rows, variable), scenarios.cone
         for place, value in enumerate(self._values):
+            if self._own is not None:
+                value = as_kind(self._own[rows.places] + value, scenarios.kind(variable))
             if (terms := scenarios.terms(rows, variable, value)) is None:
+                if self._own is not None:
+                    self.means[place] = self.gradients[place] = np.nan
+                    self.notes[place] = NO_STEP.format(repr(variable))
+                    continue
                 raise DataError(
                     f"A term of the model is undefined where {variable!r} is {preview([value])}. "
                     "Leave that out of `values`."
@@ -352,6 +367,13 @@ class _Means:
         """The change from the first of the values to each of the others, and its gradient."""
         means = self.means[:, self._scenarios.predictor.family.shown_classes]
         return means[1:] - means[0], self.gradients[1:] - self.gradients[0]
+
+    def log_ratios(self) -> tuple[Floats, Floats]:
+        """As `effects`, for the logarithms of the means. Separation can make a mean exactly 0."""
+        means = self.means[:, self._scenarios.predictor.family.shown_classes]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs, gradients = np.log(means), self.gradients / means[..., None]
+            return logs[1:] - logs[0], gradients[1:] - gradients[0]
 
 
 class _Slope:
@@ -479,17 +501,26 @@ def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
     return list(pd.Series(as_kind(grid, kind)))
 
 
-def marginal_effects_table(fitted: Fitted, level: float, discrete: bool) -> pd.DataFrame:
+def marginal_effects_table(
+    fitted: Fitted, level: float, discrete: bool, scale: str = "difference"
+) -> pd.DataFrame:
     """Average marginal effects: a slope for a number, and a change for a level or a boolean."""
     quantile(level)
-    found = [_marginal_effects(member, discrete) for member in fitted.members()]
+    require_one_of("scale", scale, ("difference", "ratio"))
+    found = [_marginal_effects(member, discrete, scale == "ratio") for member in fitted.members()]
     estimates, errors, df, notes = pooled(fitted, [effects for _, effects in found])
     table = wald_frame(fitted, estimates, errors, df, level, found[0][0])
+    if scale == "ratio":
+        table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+        table["se"] *= table["estimate"]
+        notes.insert(0, RATIOS)
     notes += [*probability_cautions(fitted, level), fitted.predictor.random and OVER_GROUPS]
     return with_notes(table, notes)
 
 
-def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", Estimates]:
+def _marginal_effects(
+    fitted: Fitted, discrete: bool, as_ratios: bool
+) -> tuple["pd.Index[Any]", Estimates]:
     scenarios, family = _Scenarios(fitted, "`marginal_effects`"), fitted.family
     refuse(scenarios.why_no_errors)
     plain = _plain_columns(fitted)
@@ -510,13 +541,21 @@ def _marginal_effects(fitted: Fitted, discrete: bool) -> tuple["pd.Index[Any]", 
             parts.append(_Means(scenarios, variable, [*by_bin.values()]))
             continue
         names.append(variable)
-        if kind == "boolean" or (discrete and np.isin(scenarios.numbers(variable), (0, 1)).all()):
+        if kind == "boolean" or (
+            (discrete or as_ratios) and np.isin(scenarios.numbers(variable), (0, 1)).all()
+        ):
             parts.append(_Means(scenarios, variable, [0, 1]))
+        elif as_ratios:
+            parts.append(_Means(scenarios, variable, [0, 1], are_steps=True))
         else:
             parts.append(_Slope(scenarios, variable, plain.get(variable)))
     scenarios.average(parts)
 
-    effects = [effect for part in parts for effect in zip(*part.effects(), strict=True)]
+    changes = (
+        part.log_ratios() if as_ratios and isinstance(part, _Means) else part.effects()
+        for part in parts
+    )
+    effects = [effect for change in changes for effect in zip(*change, strict=True)]
     estimates = np.array([estimate for estimate, _ in effects]).T.ravel()
     gradients = np.array([gradient for _, gradient in effects]).reshape(
         -1, *scenarios.gradient_shape

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from logitkit.display import frames, summary
     from logitkit.display.odds_table import OddsRatios
+    from logitkit.display.subgroups import Subgroups
     from logitkit.inference import anova, effects, goodness, influence, intervals, probabilities
     from logitkit.inference import contrasts as wald
 else:
@@ -118,13 +119,19 @@ class InferenceMethods:
             probabilities.probability_intervals(self._fitted, data, level, offset, unseen, random)
         )
 
-    def marginal_effects(self, level: float = 0.95, *, discrete: bool = False) -> pd.DataFrame:
+    def marginal_effects(
+        self, level: float = 0.95, *, discrete: bool = False, scale: str = "difference"
+    ) -> pd.DataFrame:
         """Return each variable's average effect on the probability, with delta-method errors.
 
         That is the derivative for a number, and the change from the baseline for a level or a
         boolean. With `discrete`, a column of zeros and ones gets the change from 0 to 1.
+
+        With ``scale="ratio"`` the estimates are adjusted risk ratios: the mean probability at a
+        level over that at the baseline, at 1 over that at 0, or for any other number with one unit
+        added over that as observed. Their intervals and tests are on the log scale.
         """
-        return frames.noted(effects.marginal_effects_table(self._fitted, level, discrete))
+        return frames.noted(effects.marginal_effects_table(self._fitted, level, discrete, scale))
 
     def effect(self, variable: str, values: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the mean probability if every training row had each of `values` of `variable`.
@@ -133,6 +140,21 @@ class InferenceMethods:
         intervals gets NaN for them, and the table's notes say why.
         """
         return frames.noted(effects.effect_table(self._fitted, variable, values, level))
+
+    def subgroups(
+        self, treatment: str, by: str | Sequence[str], level: float = 0.95, *, data: Any = None
+    ) -> Subgroups:
+        """Return the treatment's odds ratio overall and within the subgroups of each of `by`.
+
+        The table has each arm's events and totals and `p_interaction`, and can `save` and `plot`
+        itself. The ratios are adjusted for the model's other terms. A number with more than six
+        values is cut at its median, unless written as ``"cut(age, [50, 65])"`` or ``"C(site)"``.
+        `data` is the table that was fitted, for any of `by` that the model has not kept.
+        """
+        from logitkit.display.subgroups import Subgroups
+        from logitkit.evaluation.subgroups import subgroup_table
+
+        return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, level))
 
     # Diagnostics
 

@@ -1,0 +1,159 @@
+"""Subgroup effects as a trial reports them: a table, and a forest plot."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.display.canvas import GREY, GUIDE, axes, colour, literal, stripe
+from logitkit.display.forest import MARKERS, Scale, tick_text
+from logitkit.display.formatting import format_estimate, format_p_value, level_name, term_name
+from logitkit.display.frames import NotedFrame
+from logitkit.display.paper import PaperTable, save_tables
+from logitkit.errors import DataError
+from logitkit.evaluation.subgroups import COUNTS, OVERALL, RESULTS
+from logitkit.text import preview
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FONT = 9.0
+LETTER = 0.6 * FONT  # points across an average character
+PLOT_WIDTH = 190  # points
+LINE_HEIGHT = 0.26  # inches
+
+
+class Subgroups(NotedFrame):
+    """The result of `Model.subgroups`: a data frame that can `save` and `plot` itself."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as a paper prints it: .docx, .xlsx, .md, .tex, .html or .csv."""
+        save_tables([lay_out(self)[0]], path)
+
+    def plot(self, ax: Axes | None = None) -> Axes:  # type: ignore[override]
+        """Draw the forest plot, with the counts, the odds ratios and the interaction tests."""
+        return draw_subgroups(self, ax)
+
+
+def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
+    """Return the table for a reader, and the line that each of its rows is on."""
+    needed = ["arm", *COUNTS, *RESULTS, "p_interaction"]
+    if (
+        table.empty
+        or table.index.nlevels != 2
+        or "treatment" not in table.attrs
+        or not set(needed) <= set(table)
+    ):
+        raise DataError(
+            f"This needs rows from `subgroups`, with their index and {preview(needed, 12)}."
+        )
+    labels = table.attrs["labels"]
+    treatment, arms = term_name(table.attrs["treatment"], labels), table["arm"].unique()
+
+    def arm_name(arm: Any) -> str:
+        return level_name(arm) if isinstance(arm, str) else f"{treatment} = {level_name(arm)}"
+
+    control = arm_name(table.attrs["control"])
+    lines: list[list[str]] = []
+    places, bold, previous = [], set(), None
+    for key, row in zip(table.index, table.to_dict("records"), strict=True):
+        name = OVERALL[0] if key == OVERALL else level_name(key[1])
+        if key == OVERALL:
+            bold.add(len(lines))
+        elif key[0] != previous:
+            bold.add(len(lines))
+            test = format_p_value(row["p_interaction"]) or "–"
+            lines.append([term_name(previous := key[0], labels), "", "", "", test])
+        places.append(len(lines))
+        counts = [f"{round(row[count], 1):,.12g}" for count in COUNTS]
+        lines.append(
+            [
+                name if len(arms) == 1 else f"{name}: {arm_name(row['arm'])}",
+                "/".join(counts[:2]),
+                "/".join(counts[2:]),
+                format_estimate(row["odds_ratio"], row["lower"], row["upper"]),
+                "",
+            ]
+        )
+    treated = arm_name(arms[0]) if len(arms) == 1 else "Each arm"
+    ratio = f"Odds ratio ({100 * table.attrs['level']:g}% CI)"
+    paper = PaperTable(
+        f"Effect of {treatment} by subgroup",
+        ["Subgroup", treated, control, ratio, "p for interaction"],
+        lines,
+        table.attrs.get("notes", ()),
+        indented=set(places) - bold,
+        bold=bold,
+        groups=["", "Events/total", "Events/total", "", ""],
+        sheet="Subgroups",
+    )
+    return paper, places
+
+
+def _columns(paper: PaperTable) -> tuple[list[list[str]], list[float]]:
+    """The text of each column of the plot, its heading first, and its width in points."""
+    _, treated, control, ratio, _ = paper.headings
+    headings = ["Subgroup", *(f"{literal(arm, 20)}\nevents/total" for arm in (treated, control))]
+    headings += [ratio.replace(" (", "\n("), "p for\ninteraction"]
+    columns = [
+        [heading, *(literal(cell, 36) for cell in cells)]
+        for heading, cells in zip(headings, zip(*paper.rows, strict=True), strict=True)
+    ]
+    letters = (max(len(line) for cell in one for line in cell.split("\n")) for one in columns)
+    return columns, [LETTER * (count + 3) for count in letters]
+
+
+def plot_size(table: pd.DataFrame) -> tuple[float, float]:
+    paper = lay_out(table)[0]
+    return (sum(_columns(paper)[1]) + PLOT_WIDTH) / 72, 1.3 + LINE_HEIGHT * len(paper.rows)
+
+
+def draw_subgroups(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    paper, places = lay_out(table)
+    ax, scale = axes(ax, plot_size(table)), Scale.around(table)
+    ax.axvline(1, color=GREY, linewidth=1)
+    sizes = (table["n"] + table["control_n"]).to_numpy()
+    for place, size, (key, row) in zip(places, sizes, table.iterrows(), strict=True):
+        is_overall, ratio = key == OVERALL, row["odds_ratio"]
+        ink = colour(ratio in (0, math.inf))
+        if is_overall and table["arm"].nunique() == 1 and scale.low < ratio < scale.high:
+            ax.axvline(ratio, **GUIDE)
+        if not np.isnan([row["lower"], row["upper"]]).any():
+            ends = scale.clip(row["lower"]), scale.clip(row["upper"])
+            ax.plot(ends, (place, place), color=ink, linewidth=1.5)
+        for kind, at in scale.marks(pd.Series({**row, "is_baseline": False})):
+            # The area of a square is in proportion to the subgroup's size.
+            side = max(9 * math.sqrt(size / sizes.max()), 3) if kind == "point" else 5
+            marker = "D" if is_overall and kind == "point" else MARKERS[kind]
+            ax.plot(at, place, marker, color=ink, markersize=side, clip_on=False)
+    stripe(ax, places)
+    ax.set_xscale("log")
+    ax.set(xlim=(scale.low, scale.high), ylim=(len(paper.rows) - 0.5, -0.5), yticks=[])
+    ax.set_xticks(ticks := scale.ticks(), [tick_text(tick) for tick in ticks], fontsize=FONT)
+    ax.minorticks_off()
+    ax.spines[["left", "right", "top"]].set_visible(False)
+    ax.set_xlabel("Odds ratio (log scale)", fontsize=FONT)
+
+    columns, (name, treated, control, ratios, _) = _columns(paper)
+    # The side of the plot, the distance from it in points, and the alignment.
+    anchors = [(0, -name - treated - control, "left"), (0, -control - treated / 2, "center")]
+    anchors += [(0, -control / 2, "center"), (1, 10, "left"), (1, ratios + 30, "center")]
+    for number, (cells, (edge, away, align)) in enumerate(zip(columns, anchors, strict=True)):
+        for line, text in enumerate(cells, -1):
+            ax.annotate(
+                text,
+                (edge, max(line, -0.5)),
+                (away + 10 * (number == 0 and line in paper.indented), 4 * (line < 0)),
+                xycoords=ax.get_yaxis_transform(),
+                textcoords="offset points",
+                annotation_clip=False,
+                ha=align,
+                va="bottom" if line < 0 else "center",
+                fontsize=FONT,
+                fontweight="bold" if line < 0 or (number == 0 and line in paper.bold) else None,
+            )
+    return ax
