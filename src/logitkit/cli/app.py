@@ -8,6 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 from logitkit.cli.fit_commands import demo, fit, path, pool, screen
 from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
+from logitkit.cli.monitoring_commands import recalibrate, report, stability
 from logitkit.version import __version__
 
 
@@ -32,7 +33,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (screen, fit, path, pool, predict, evaluate, export, demo):
+for command in (
+    screen,
+    fit,
+    path,
+    pool,
+    predict,
+    evaluate,
+    stability,
+    report,
+    recalibrate,
+    export,
+    demo,
+):
     app.command(cls=_Command)(command)
 
 

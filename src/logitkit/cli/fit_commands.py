@@ -33,6 +33,7 @@ def fit(
     report: Annotated[File, flag("Write a report on the model here, as HTML.")] = None,
     odds_ratios: Annotated[File, flag("Write odds ratios here: .md, .tex, .html or .csv.")] = None,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    costs: flags.Costs = None,
     random: flags.Random = None,
     options: flags.ModelFlags,
     penalty: flags.PenaltyFlags,
@@ -47,6 +48,7 @@ def fit(
         refuse_overwriting(target, data)
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
+    matrix = flags.parse_costs(costs)
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
@@ -77,6 +79,7 @@ def fit(
         else:
             model = lk.fit(first, second, **shape, **keywords)
         model = model.with_random(random) if random else model
+        model = model if matrix is None else model.with_costs(matrix)
         if output:
             model.save(output)
         if odds_ratios:

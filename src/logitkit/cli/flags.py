@@ -246,3 +246,20 @@ def _factor(text: str) -> tuple[str, float]:
         return name.strip(), float(number)
     except ValueError:
         raise DataError(f"--factor takes NAME=NUMBER, such as age=0, not {text!r}.") from None
+
+
+_COSTS = "Such as false_positive=1,false_negative=5, or a row per observed class: '0,1;5,0'."
+Costs = Annotated[str | None, flag(f"The costs of mistakes. {_COSTS}", metavar="COSTS")]
+
+
+def parse_costs(text: str | None) -> Any:
+    """Return the value of --costs as `Model.decide` takes it."""
+    if text is None:
+        return None
+    try:
+        if "=" in text:
+            pairs = (part.split("=") for part in text.split(","))
+            return {name.strip(): float(number) for name, number in pairs}
+        return [[float(number) for number in row.split(",")] for row in text.split(";")]
+    except ValueError:
+        raise DataError(f"Cannot read --costs {text!r}. {_COSTS}") from None

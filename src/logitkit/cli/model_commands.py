@@ -4,14 +4,25 @@ import glob
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import Data, File, FileFlags, Random, flag, refuse_overwriting, with_groups
-from logitkit.cli.output import plain
+from logitkit.cli.flags import (
+    Costs,
+    Data,
+    File,
+    FileFlags,
+    Random,
+    flag,
+    parse_costs,
+    refuse_overwriting,
+    with_groups,
+)
+from logitkit.cli.output import plain, print_table
 from logitkit.errors import DataError
 from logitkit.lazy import pd
 from logitkit.tables.atomic import replacing
@@ -22,13 +33,15 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved b
 Threshold = Annotated[float | None, flag("The probability from which the event is predicted.")]
 Dialect = Literal["postgres", "postgresql", "sqlite", "duckdb"]
 _UNSEEN = flag("What to do with a level not seen at fitting.")
+Unseen = Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN]
+By = Annotated[list[str] | None, flag("A column of segments. Repeatable.", metavar="COLUMN")]
 
 
 def _load(model_file: Path, random: str | None) -> "lk.Model":
     return lk.load(model_file).with_random(random) if random else lk.load(model_file)
 
 
-def _column(what: str) -> Any:
+def column_flag(what: str) -> Any:
     return flag(f"The column of {what}, if not as at fitting.", metavar="COLUMN")
 
 
@@ -39,8 +52,8 @@ def predict(
     *,
     output: Annotated[File, flag("A CSV or Parquet file to write.", "--output", "-o")] = None,
     threshold: Threshold = None,
-    unseen: Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN] = "error",
-    offset: Annotated[str | None, _column("the offset")] = None,
+    unseen: Unseen = "error",
+    offset: Annotated[str | None, column_flag("the offset")] = None,
     random: Random = None,
     reading: FileFlags,
 ) -> None:
@@ -93,32 +106,49 @@ def evaluate(
     data: Data,
     *,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    by: By = None,
+    bands: Annotated[bool, flag("Give the score bands instead.", "--bands")] = False,
+    as_csv: Annotated[bool, flag("With --by or --bands, print CSV.", "--csv")] = False,
+    costs: Costs = None,
     threshold: Threshold = None,
-    unseen: Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN] = "error",
-    response: Annotated[str | None, _column("observed classes")] = None,
-    weights: Annotated[str | None, _column("weights")] = None,
-    trials: Annotated[str | None, _column("group sizes")] = None,
-    offset: Annotated[str | None, _column("the offset")] = None,
-    cluster: Annotated[str | None, _column("clusters, for the AUC's interval")] = None,
+    unseen: Unseen = "error",
+    response: Annotated[str | None, column_flag("observed classes")] = None,
+    weights: Annotated[str | None, column_flag("weights")] = None,
+    trials: Annotated[str | None, column_flag("group sizes")] = None,
+    offset: Annotated[str | None, column_flag("the offset")] = None,
+    cluster: Annotated[str | None, column_flag("clusters, for the intervals")] = None,
     random: Random = None,
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
     from logitkit.display.evaluation_text import PrintedEvaluation, notes
-    from logitkit.evaluation.metrics import measures
+    from logitkit.evaluation.metrics import by_segment, further_measures, intervals, measures
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
 
+    if (by and bands) or (as_csv and (as_json or not (by or bands))):
+        raise DataError("Give at most one of --by and --bands, and --csv only for their tables.")
     fitted = _load(model_file, random)._fitted
     predictor = fitted.predictor
     width = predictor.coef.shape[1] - predictor.intercept
     table, y = read_libsvm(data, width) if is_libsvm(data) else (data, response)
     request = Request(table, y, weights, trials, offset, unseen, ReadOptions(**reading), cluster)
-    result = PrintedEvaluation(predictor, model_rows(fitted, request, "Evaluating"), threshold)
+    rows, matrix = model_rows(fitted, replace(request, by=by), "Evaluating"), parse_costs(costs)
+    result = PrintedEvaluation(predictor, rows, threshold, matrix)
+    if by or bands:
+        shown = by_segment(predictor, rows, threshold, matrix) if by else result.bands
+        if as_json:
+            return print(
+                shown.reset_index().to_json(
+                    orient="records", indent=2, double_precision=15, date_format="iso"
+                )
+            )
+        return print_table(shown, as_csv)
     if not as_json:
         return print(result)
     names = ("auc_se", "auc_ci", "nobs", "dropped", "classes", "threshold")
     content = measures(result) | {name: getattr(result, name) for name in names}
+    content |= further_measures(result) | {f"{k}_ci": one for k, one in intervals(result).items()}
     content |= {"confusion": result.confusion.to_numpy().tolist(), "notes": notes(result)}
     print(json.dumps(plain(content), indent=2))
 
@@ -129,7 +159,7 @@ def export(
     to: Annotated[Literal["sql", "onnx"], flag("What to write.")],
     output: Annotated[File, flag("The file to write.", "--output", "-o")] = None,
     unseen: Annotated[Literal["missing", "baseline", "average"], _UNSEEN] = "missing",
-    offset: Annotated[str | None, _column("the offset")] = None,
+    offset: Annotated[str | None, column_flag("the offset")] = None,
     table: Annotated[str | None, flag("For SQL, the table to score; data by default.")] = None,
     dialect: Annotated[Dialect | None, flag("For SQL, the database; postgres by default.")] = None,
     threshold: Threshold = None,

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import UnavailableError
-from logitkit.text import printable
+from logitkit.text import aligned, paragraph, printable
 
 if TYPE_CHECKING:
     from logitkit.display.summary import Summary
@@ -47,6 +47,20 @@ def print_summary(summary: "Summary") -> None:
     console.print(pairs(account.fit), *(text(one, "dim") for one in account.remarks), sep="\n")
     for warning in account.warnings:
         console.print(text(f"Note: {warning}", "yellow"))
+
+
+def print_table(table: Any, as_csv: bool) -> None:
+    """Print every row and column. Beside CSV, the notes go to standard error."""
+    from logitkit.tables.writers import write_frame
+
+    flat = table.reset_index(allow_duplicates=True, drop=not any(table.index.names))
+    if as_csv:
+        write_frame(flat)
+    else:
+        cells = flat.astype(object).map(lambda x: f"{x:.6g}" if isinstance(x, float) else str(x))
+        print(*aligned([list(map(str, flat)), *cells.to_numpy().tolist()]), sep="\n")
+    for note in table.attrs.get("notes", ()):
+        print(paragraph(note), file=sys.stderr if as_csv else sys.stdout)
 
 
 def plain(value: Any) -> Any:

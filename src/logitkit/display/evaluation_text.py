@@ -119,12 +119,15 @@ def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
-def interval_texts(evaluation: Evaluation, digits: int = 4) -> dict[str, str]:
+def interval_texts(
+    evaluation: Evaluation, digits: int = 4, percent: bool = False
+) -> dict[str, str]:
     """By measure. Only the AUC's says what kind of interval they all are."""
-    texts = {
-        name: "" if math.isnan(lower) else f"{lower:.{digits}f} to {upper:.{digits}f}"
-        for name, (lower, upper) in intervals(evaluation).items()
-    }
+    texts = {}
+    for name, (lower, upper) in intervals(evaluation).items():
+        is_share = percent and name in ("sensitivity", "specificity")
+        form = f".{digits - 2}%" if is_share else f".{digits}f"
+        texts[name] = "" if math.isnan(lower) else f"{lower:{form}} to {upper:{form}}"
     return texts | {"auc": auc_interval(evaluation, digits)}
 
 

@@ -24,19 +24,25 @@ from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
 from logitkit.display.curve_plot import draw_curve
 from logitkit.display.evaluation_text import (
     TITLES,
-    auc_interval,
     certainty_notes,
     interval_notes,
+    interval_texts,
     validation_notes,
 )
 from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
-from logitkit.display.prediction_plots import draw_validation
+from logitkit.display.prediction_plots import draw_drift, draw_validation
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.rows import describe_dropped
+from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
+from logitkit.evaluation.rows import Request as RowRequest
+from logitkit.evaluation.rows import (
+    describe_dropped,
+    read_once,
+    response_columns,
+)
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
@@ -48,13 +54,14 @@ from logitkit.inference.conditions import (
     require_probabilities,
     rows_of,
 )
+from logitkit.inference.goodness import proportional_odds_table
 from logitkit.inference.influence import inflation_factors, influence_table
 from logitkit.inference.odds import Request
 from logitkit.inference.random_effects import RandomSummary
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
-from logitkit.text import plural
+from logitkit.text import plural, preview
 from logitkit.version import __version__
 
 NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx")
@@ -80,6 +87,7 @@ class Contents:
     labels: Labels | None
     validation: Validation | None
     ratios: Request
+    by: Any = None
 
     def __post_init__(self) -> None:
         if self.title is not None and not isinstance(self.title, str):
@@ -92,7 +100,7 @@ class Contents:
 
 def write_report(
     fitted: Fitted,
-    evaluate: Callable[..., Evaluation],
+    evaluate: Callable[..., Any],
     path: Any,
     data: Any,
     y: Any,
@@ -114,9 +122,15 @@ def write_report(
     names = Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
+        data = read_once(fitted, RowRequest(data, y, by=contents.by), outcomes=True)
+        measured = _attempt(_performance, fitted, evaluate, data, y, unseen, contents.by)
+        is_own = data is None or (isinstance(measured, dict) and measured["evaluation"].in_sample)
+        is_ordinal = fitted.family.has_cumulative_logits and len(fitted.family.classes) > 2
         page = formatting.render(
             "report.html",
-            measured=_attempt(_performance, fitted, evaluate, data, y, unseen),
+            measured=measured,
+            drift=None if is_own else _attempt(_drift, fitted, data, unseen, names),
+            proportional=_attempt(_proportional_odds, fitted) if is_ordinal and terms else None,
             account=describe(fitted),
             ratios=_ratios(fitted, odds := readable_table(fitted, contents.ratios, names)),
             curves=_curves(fitted, odds, names),
@@ -137,6 +151,7 @@ def write_report(
             formatting=formatting,
             forest=forest,
             plural=plural,
+            segment_name=_segment_name,
             plainly=_plainly,
             finite=math.isfinite,
             failed=lambda result: isinstance(result, LogitkitError),
@@ -223,7 +238,7 @@ def _validated(validation: Validation) -> dict[str, Any]:
 
 
 def _performance(
-    fitted: Fitted, evaluate: Callable[..., Evaluation], data: Any, y: Any, unseen: str
+    fitted: Fitted, evaluate: Callable[..., Any], data: Any, y: Any, unseen: str, by: Any
 ) -> dict[str, Any]:
     facts = fitted.facts
     if data is None and y is None and fitted.family.has_probabilities and not fitted.has_rows:
@@ -231,8 +246,14 @@ def _performance(
             "The model does not hold the rows it was fitted to, and no others were supplied to "
             "test it on."
         )
+    if data is not None and y is None and by is None:
+        names = response_columns(fitted, y)
+        if not isinstance(data, pd.DataFrame):
+            raise UnavailableError("The rows supplied came without their outcomes.")
+        if absent := [name for name in names if name not in data or data[name].isna().all()]:
+            raise UnavailableError(f"The rows supplied have no outcomes in {preview(absent)}.")
     with warnings.catch_warnings(record=True, action="always") as caught:
-        evaluation = evaluate(data, y, unseen=unseen)
+        evaluation: Evaluation = evaluate(data, y, unseen=unseen)
     for found in caught:
         warn(str(found.message), found.category)
     # The training rows must not be called held out just because they were passed again.
@@ -240,13 +261,15 @@ def _performance(
         own = evaluate().log_loss if fitted.has_rows else -facts.loglik / facts.sum_weights
         evaluation.in_sample = math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
     names = ["confusion", "roc", "calibration", "precision_recall"]
-    names += ["thresholds"] * fitted.family.has_threshold
+    names += ["thresholds", "decision_curve"] * fitted.family.has_threshold
     draws = {name: getattr(plots, f"draw_{name}") for name in names}
     about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
     return {
         "evaluation": evaluation,
         "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
-        "auc_interval": auc_interval(evaluation, 3),
+        "intervals": interval_texts(evaluation, 3, percent=True),
+        "bands": evaluation.bands if fitted.family.has_threshold else None,
+        "segments": None if by is None else evaluate(data, y, unseen=unseen, by=by),
         "notes": [*about_auc, *certainty_notes(evaluation)],
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
         "pictures": {name: _attempt(_picture, draws[name], (evaluation,)) for name in names},
@@ -266,6 +289,34 @@ def _bins(fitted: Fitted) -> dict[str, Any]:
         for name in ranked[:MOST_BINNED]
     }
     return {"pictures": pictures, "total": len(counted)}
+
+
+def _segment_name(key: Any) -> str:
+    parts = key if isinstance(key, tuple) else (key,)
+    return ", ".join("(missing)" if pd.isna(one) else formatting.level_name(one) for one in parts)
+
+
+def _drift(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
+    """The score, and then the variables that moved most."""
+    table, bins = stability(fitted, RowRequest(data, unseen=unseen), None)
+    notes = list(map(_plainly, table.attrs["notes"]))
+    table = pd.concat([table[:1], table[1:].sort_values("psi", ascending=False, kind="stable")])
+    moved = table["psi"] >= MODERATE
+    drawn = table.index[(moved | (np.arange(len(table)) < 2)) & table["psi"].notna()]
+    shown = {name: names.term(name) for name in table.index[1:]} | {SCORE: "The model's score"}
+    pictures = {
+        shown[name]: _picture(draw_drift, (shown[name], bins.loc[name]))
+        for name in drawn[:MOST_EFFECTS]
+    }
+    table = table.rename(index=shown)
+    return {"table": table, "moved": int(moved.sum()), "notes": notes, "pictures": pictures}
+
+
+def _proportional_odds(fitted: Fitted) -> pd.DataFrame:
+    _require_affordable(fitted, passes=2 * len(fitted.family.classes))
+    if fitted.cov_type.is_robust:
+        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+    return proportional_odds_table(fitted)
 
 
 def _effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:

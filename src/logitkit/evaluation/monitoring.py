@@ -36,8 +36,8 @@ SCORE, GAPS, UNSEEN = "score", "(missing)", "(unseen)"
 LARGEST_SHIFT = 1e3
 
 
-def stability(fitted: Fitted, request: Request, against: Any, detail: bool) -> pd.DataFrame:
-    """See `Model.stability`."""
+def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the table of `Model.stability`, and its detail."""
     predictor = fitted.predictor
     if against is not None:
         other = _by_name(request, against)
@@ -45,7 +45,7 @@ def stability(fitted: Fitted, request: Request, against: Any, detail: bool) -> p
     elif (found := fitted.training_distributions()) is None:
         raise UnavailableError(
             "This model does not have the distribution of its training rows, as when they were "
-            f"streamed or an earlier release saved it. Give rows to compare with in "
+            f"streamed or an earlier release saved it. Pass rows to compare with as "
             f"{option('against')}."
         )
     else:
@@ -62,16 +62,19 @@ def stability(fitted: Fitted, request: Request, against: Any, detail: bool) -> p
     psi = by_variable.sum(min_count=1).reindex(list(tables))
     chance = (by_variable.size() - 1) * (1 / old.size + 1 / new.size)
     notes = _notes(fitted, old, new, chance, against is None)
-    if detail:
-        return with_notes(bins, notes)
     histograms = [new.scores[0], *(new.variables[k] for k in old.variables if k in new.variables)]
     verdicts = pd.cut(psi, [-1, MODERATE, LARGE, np.inf], False, ["small", "moderate", "large"])
     table = psi.to_frame().assign(
         shift=verdicts.astype(object),
-        missing=[one.shares[-2] for one in histograms],
+        missing=[_gaps(*pair) for pair in zip(tables.values(), histograms, strict=True)],
         unseen=[one.shares[-1] for one in histograms],
     )
-    return with_notes(table, notes)
+    return with_notes(table, notes), with_notes(bins, notes)
+
+
+def _gaps(bins: pd.DataFrame, histogram: Histogram) -> float:
+    """The share of new rows without a value. A binned variable may have a bin for them."""
+    return histogram.shares[-2] or float(bins["actual"][bins.index == GAPS].sum())
 
 
 def _by_name(request: Request, data: Any) -> Request:
@@ -145,8 +148,8 @@ def _notes(
     gaps = sum(n for reason, n in fitted.facts.dropped.items() if reason.startswith(MISSING))
     if is_own and gaps and any(one.shares[-2] for one in new.variables.values()):
         notes.append(
-            f"The fit left out {plural(gaps, 'row')} with gaps, so gaps count as new here. To "
-            f"compare with the whole training table, give it as {option('against')}."
+            f"The fit left out {plural(gaps, 'row')} with gaps, so gaps count as new here. Pass "
+            f"the whole training table as {option('against')} to compare with that."
         )
     if noisy := chance.index[chance >= MODERATE / 2].tolist():
         notes.append(

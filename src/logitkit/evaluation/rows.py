@@ -329,6 +329,40 @@ def new_rows(
     return _beside_truth(predictor, rows, *scores, segments, in_sample=False)
 
 
+def read_once(fitted: Fitted, request: Request, outcomes: bool = False) -> Any:
+    """Read a table's variables and what else it has of the fit's columns. Pass on a matrix."""
+    predictor, data, columns = fitted.predictor, request.data, fitted.facts.columns
+    if not is_table(data) or (isinstance(data, pd.Series) and predictor.encoder is None):
+        return data
+    counts = [one for one in (request.weights, request.trials) if isinstance(one, str)]
+    own = [columns[name] for name in ("weights", "trials") if columns.get(name)]
+    wanted = predictor.column_request(request.offset, needed_only=False)
+    needed = [*predictor.column_request(request.offset).columns, *counts, *request.by_columns]
+    optional = [*wanted.columns, *wanted.optional, *own, *_design_columns(fitted.facts.survey)]
+    if outcomes:
+        sources = response_columns(fitted, request.y)
+        (needed if isinstance(request.y, str) else optional).extend(sources)
+        optional += filter(None, [columns.get("cluster")])
+        if isinstance(request.y, str) or sources == (fitted.family.response,):
+            levels = {**wanted.levels, sources[0]: fitted.family.classes}
+            wanted = replace(wanted, response=sources[0], levels=levels)
+    wanted = replace(
+        wanted,
+        columns=tuple(dict.fromkeys(needed)),
+        optional=tuple(name for name in dict.fromkeys(optional) if name not in needed),
+        numeric=(*wanted.numeric, *counts, *own),
+    )
+    return as_frame(data, wanted, request.read)
+
+
+def response_columns(fitted: Fitted, y: Any) -> tuple[str, ...]:
+    """The columns of a table that the observed classes come from; none if `y` holds them."""
+    if y is not None:
+        return (y,) if isinstance(y, str) else ()
+    formula = fitted.facts.formula
+    return parse(formula).response_variables if formula else (fitted.family.response,)
+
+
 def unlabelled_rows(
     fitted: Fitted, request: Request
 ) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
@@ -336,23 +370,8 @@ def unlabelled_rows(
     predictor, data, design = fitted.predictor, request.data, fitted.facts.survey
     counts = {"weights": request.weights, "trials": request.trials}
     require_aligned({"the data": data} | {f"`{name}`": one for name, one in counts.items()})
-    if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
-        named = [one for one in counts.values() if isinstance(one, str)]
+    if isinstance(data := read_once(fitted, request), pd.DataFrame):
         own = {k: c for k in counts if counts[k] is None and (c := fitted.facts.columns.get(k))}
-        wanted = predictor.column_request(needed_only=False, offset=request.offset)
-        needed = predictor.column_request(request.offset).columns
-        unneeded = [name for name in wanted.columns if name not in needed]
-        wanted = replace(
-            wanted,
-            columns=tuple(dict.fromkeys((*needed, *named))),
-            optional=tuple(
-                dict.fromkeys(
-                    (*wanted.optional, *unneeded, *own.values(), *_design_columns(design))
-                )
-            ),
-            numeric=(*wanted.numeric, *named, *own.values()),
-        )
-        data = as_frame(data, wanted, request.read)
         counts |= {name: column for name, column in own.items() if column in data.columns}
         counts = {name: data[one] if isinstance(one, str) else one for name, one in counts.items()}
     features, offset = predictor.features(data, request.offset, needed_only=True)

@@ -178,7 +178,8 @@ class EvaluationMethods:
             unseen: How a row with a new level is scored. By default it gets no score.
         """
         request = rows.Request(data, None, weights, trials, offset, unseen)
-        return frames.noted(monitoring.stability(self._fitted, request, against, detail))
+        table, bins = monitoring.stability(self._fitted, request, against)
+        return frames.noted(bins if detail else table)
 
     def recalibrate(
         self,

@@ -323,7 +323,8 @@ class Model(InferenceMethods, EvaluationMethods):
         data: Any = None,
         y: Any = None,
         *,
-        unseen: str = "error",
+        unseen: str = "missing",
+        by: Any = None,
         title: str | None = None,
         labels: Mapping[str, str] | None = None,
         validation: "Validation | None" = None,
@@ -334,8 +335,9 @@ class Model(InferenceMethods, EvaluationMethods):
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
         Performance is measured on `data` and `y` (with `unseen`), given as to `evaluate`, or else
-        on the training rows. Whatever is not defined for this model is left out, with the
-        reason.
+        on the training rows, and for each segment of `by`. With `data`, which may lack the
+        outcomes, the page also shows its `stability`. Whatever is not defined for this model is
+        left out, with the reason.
 
         `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
         as for `odds_ratios`.
@@ -344,7 +346,7 @@ class Model(InferenceMethods, EvaluationMethods):
         from logitkit.inference.odds import Request
 
         ratios = Request(crude=crude, per=per, at=at, tests=None)
-        contents = Contents(title, labels, validation, ratios)
+        contents = Contents(title, labels, validation, ratios, by)
         write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
 
     def to_sql(

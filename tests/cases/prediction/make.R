@@ -22,7 +22,8 @@ fit <- lrm(low ~ age + lwt + race + smoke + ht + ui + ptl + ftv, birthwt, x = TR
 curve <- calibrate(fit, B = 2000)
 
 write_json(list(
-  val_prob = as.list(val.prob(p, y, pl = FALSE)[c("Dxy", "Slope", "Brier", "Eavg")]),
+  val_prob = c(as.list(val.prob(p, y, pl = FALSE)[c("Slope", "Brier")]),
+               Dxy = somers2(p, y)[["Dxy"]]),  # that of val.prob rounds the probabilities
   lowess = lowess(p, y, iter = 0, delta = 0),
   calibration_slope_ci = unname(confint.default(slope)[2, ]),
   calibration_intercept_ci = unname(confint.default(level)[1, ]),
