@@ -109,7 +109,7 @@ class _Lookup:
         if not isinstance(self._input, Column):
             return f"value for {self._part.term.name}"
         kind = self._encoder.state.kinds[self._input.name] if self._encoder else None
-        units = {"date": " (days since 1970)", "duration": " (days)"}
+        units = {"date": " (days since 1970)", "duration": " (days)", "boolean": " (1 or 0)"}
         return self._input.name + (units.get(kind or "", "") if self._levels is None else "")
 
     @property
@@ -117,7 +117,7 @@ class _Lookup:
         """The values that are matched exactly, unless the input is a number."""
         if bins := self._part.bins:
             return bins.values if bins.is_category else None
-        return self._part.labels
+        return self._part.term.levels
 
     def inputs(self, card: Card, features: Any) -> list[Any]:
         """What a user would type for these rows."""
@@ -142,8 +142,8 @@ class _Lookup:
     def formula(self, rules: _Rules) -> str:
         """Write its rules, and return a formula in which ``{x}`` stands for the input's cell."""
         part, points, name = self._part, self._points, self._part.term.name
-        if part.labels is None:
-            product = f"{points[0][0]}*{{x}}"
+        if not (part.bins or part.term.levels):  # a number, or a truth value as 1 or 0
+            product = f"{points[-2][0]}*{{x}}"
             product = f"INT({product}+0.5)" if self._rounded else product
             is_column = isinstance(self._input, Column) and self._encoder
             median = self._encoder.imputed.get(part.factor) if self._encoder and is_column else None
@@ -156,7 +156,7 @@ class _Lookup:
         else:
             assert self._encoder is not None
             category = self._encoder.state.categories[part.factor]
-            keys, by_key = part.labels, points[:-1]
+            keys, by_key = category.levels, points[:-1]
             by_interval = [points[-1 if category.if_other is None else category.if_other]]
             is_filled = category.if_missing is not None
             if_blank = points[category.if_missing or 0] if is_filled else (BLANK, math.nan)
@@ -172,7 +172,7 @@ class _Lookup:
             first = rules.row
             known, found = rules.add(name, "equal to", keys, by_key)
             # MATCH would ignore case, and read * and ? in a level as wildcards.
-            place = f"SUMPRODUCT(EXACT({known},{{x}})*(ROW({known})-{first}))"
+            place = f'SUMPRODUCT(EXACT({known}&"",{{x}}&"")*(ROW({known})-{first}))'
             formula = f"IF({place}>0,INDEX({found},{place}),{formula})"
         if self._levels is None:
             formula = f'IF(ISNUMBER({{x}}),{formula},"")'
@@ -296,11 +296,9 @@ def _write(sheet: Any, row: int, column: int, value: Any, style: Any = None) -> 
     """Write a value by its type, so that text can never become a formula."""
     if pd.isna(value):
         sheet.write_blank(row, column, None, style)
-    elif isinstance(value, bool):
-        sheet.write_boolean(row, column, value, style)
     elif isinstance(value, float | int) and abs(value) < (
         1e15 if isinstance(value, int) else math.inf
     ):
-        sheet.write_number(row, column, value, style)
+        sheet.write_number(row, column, float(value), style)  # a truth value too, as 1 or 0
     elif sheet.write_string(row, column, str(value), style):
         raise DataError(f"A cell holds {CELL_CHARACTERS:,} characters. Shorten the longest level.")

@@ -20,6 +20,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula.bins import Bins
 from logitkit.formula.column_coding import Term
+from logitkit.formula.expression import Binned, Column, is_boolean
 from logitkit.inference.terms import model_terms
 from logitkit.limits import SCORECARD_TERMS
 from logitkit.text import option, penalty_option, preview
@@ -47,6 +48,7 @@ class Characteristic:
     points: Floats
     shares: Floats | None = None  # of the training rows
     bins: Bins | None = None
+    reads_column: bool = False  # whether its labels describe a column as it is
 
     @property
     def factor(self) -> str:
@@ -179,7 +181,8 @@ class Card:
     def table(self) -> pd.DataFrame:
         blocks = [{"variable": [BASE], "bin": "", "points": self.base, "rounded": whole(self.base)}]
         for part in self.characteristics:
-            is_alone = part.labels is not None and len(self.variables[part.variable]) == 1
+            # The bins of an expression, such as log(x), are not those of its variable.
+            is_alone = part.reads_column and len(self.variables[part.variable]) == 1
             block: dict[str, Any] = {
                 "variable": part.variable if is_alone else part.term.name,
                 "bin": pd.Series([PER_UNIT] if part.labels is None else part.labels, dtype=object),
@@ -236,16 +239,20 @@ def _require_additive(fitted: Fitted, terms: list[Term]) -> None:
 
 
 def _characteristic(predictor: Predictor, term: Term, weights: Floats) -> Characteristic:
-    variable, factor = ", ".join(term.variables) or term.name, next(iter(term.factors))
-    state = predictor.encoder.state if predictor.encoder else None
-    bins = state.bins.get(factor) if state else None
-    shares = (
-        bins.counts / bins.counts.sum() if bins else state.shares.get(factor) if state else None
-    )
+    variable, own = ", ".join(term.variables) or term.name, weights[term.positions]
+    if (encoder := predictor.encoder) is None:
+        return Characteristic(term, variable, None, own)
+    state, (factor,) = encoder.state, term.factors
+    node, bins = encoder.structure.factors[factor].expression, state.bins.get(factor)
+    shares = bins.counts / bins.counts.sum() if bins else state.shares.get(factor)
+    reads_column = isinstance(node.argument if isinstance(node, Binned) else node, Column)
     if (places := term.level_positions) is not None:
         points = np.where(places < 0, 0.0, weights[places])
-        return Characteristic(term, variable, term.levels, points, shares, bins)
+        return Characteristic(term, variable, term.levels, points, shares, bins, reads_column)
     if bins and bins.woe is not None:
-        points = weights[term.positions] * bins.woe
-        return Characteristic(term, variable, bins.labels, points, shares, bins)
-    return Characteristic(term, variable, None, weights[term.positions])
+        return Characteristic(
+            term, variable, bins.labels, own * bins.woe, shares, bins, reads_column
+        )
+    if is_boolean(node) or (isinstance(node, Column) and state.kinds[node.name] == "boolean"):
+        return Characteristic(term, variable, [False, True], np.append(0.0, own))
+    return Characteristic(term, variable, None, own)

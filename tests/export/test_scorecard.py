@@ -1,0 +1,244 @@
+"""A scorecard gives the same scores and reasons in Python, SQL and Excel."""
+
+import pickle
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from export_support import DATABASES, connect, create, fetch
+from numpy.testing import assert_allclose
+from scipy.special import expit
+from support import quiet_fit, simulate
+
+import logitkit as lk
+
+HOMES = ["own", "Own", "rent*", "=1+1", "it's {x}"]
+FORMULAS = {
+    "bins": "bad ~ woe(income, monotone=True) + bin(age, special=[-1]) + home + woe(region)"
+    " + cut(debt, [0.25, 0.5], right=False) + C(term) + C(branch, min_count=40) + insured",
+    "numbers": "bad ~ debt + I(debt**2) + log(income) + home + bin(debt / income)",
+}
+
+
+def loans(rows, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "income": rng.lognormal(3, 0.5, rows).round(1),
+            "age": np.where(rng.random(rows) < 0.1, -1, rng.integers(18, 80, rows)),
+            "debt": rng.integers(0, 21, rows) / 20,
+            "home": rng.choice(HOMES, rows),
+            "region": rng.choice(list("nesw"), rows),
+            "term": rng.choice([36, 60], rows),
+            "branch": rng.geometric(0.3, rows),
+            "insured": rng.random(rows) < 0.4,
+        }
+    )
+    risk = 3 - np.log(frame.income) - frame.age / 30 + 2 * frame.debt - frame.home.eq("own")
+    frame["bad"] = (rng.random(rows) < expit(risk - 1)).astype(int)
+    frame.loc[rng.random(rows) < 0.05, "income"] = np.nan
+    return frame
+
+
+@pytest.fixture(scope="module")
+def models():
+    train = loans(3_000, 0)
+    fitted = {name: quiet_fit(formula, train) for name, formula in FORMULAS.items()}
+    return fitted | {"imputed": quiet_fit("bad ~ income + home", train, missing="impute")}
+
+
+@pytest.fixture
+def applicants():
+    frame = loans(60, 1).drop(columns="bad")
+    frame.loc[0, "home"], frame.loc[1, "region"], frame.loc[2, "branch"] = "OWN", "moon", 999
+    frame.loc[3, "home"], frame.loc[4, "debt"], frame.loc[5, "income"] = None, np.nan, np.nan
+    return frame
+
+
+def assert_same(got, expected):
+    assert_allclose(got["score"].astype(float), expected["score"], rtol=1e-12)
+    for name in expected.columns[1:]:
+        assert got[name].fillna("").tolist() == expected[name].fillna("").tolist()
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("unseen", ["missing", "baseline", "average"])
+def test_the_score_is_the_scaled_odds_against_the_event(models, applicants, name, unseen):
+    card = models[name].scorecard(points=500, odds=20, pdo=40)
+    good, bad = models[name].predict_proba(applicants, unseen=unseen).T
+
+    scores = card.score(applicants, unseen=unseen)
+
+    assert_allclose(scores, 500 + 40 * np.log2(good / bad / 20), rtol=1e-12)
+    assert_allclose(card.points(applicants, unseen=unseen).sum(axis=1, skipna=False), scores)
+
+
+def test_the_table_scores_a_row_by_hand():
+    model = lk.fit("bad ~ cut(age, [30]) + woe(region) + debt", loans(1_000, 0))
+    card, row = model.scorecard(), {"age": [25], "region": ["w"], "debt": [0.35]}
+    table = card.table.set_index(["variable", "bin"])
+    found = table.loc[[("(base)", ""), ("age", "<= 30"), ("region", "w")]]
+    debt = 0.35 * table.loc[("debt", "per unit"), "points"]
+
+    assert_allclose(card.score(row), found["points"].sum() + debt)
+    assert card.score(row, rounded=True) == found["rounded"].sum() + round(debt)
+    assert_allclose(table.loc["region", "share"].sum(), 1)
+
+
+def test_rounding_reports_the_worst_of_all_combinations():
+    card = lk.fit("bad ~ home + woe(region) + C(term)", loans(1_000, 0)).scorecard()
+    levels = {"home": HOMES, "region": list("nesw"), "term": [36, 60]}
+    every = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    gaps = np.abs(card.score(every, rounded=True) - card.score(every))
+
+    error = card.rounding_error(every)
+
+    assert_allclose(error["points"], [gaps.max(), gaps.max(), gaps.mean()])
+    assert_allclose(error["odds"], 2 ** (error["points"] / 20) - 1)
+    assert f"at most {gaps.max():.2f}" in repr(card)
+
+
+def test_reasons_are_the_largest_shortfalls(models):
+    train, rows = loans(3_000, 0), loans(40, 2).dropna()
+    card = models["bins"].scorecard()
+    best = card.table.groupby("variable")["points"].max()
+    shortfalls = best - card.points(rows)
+
+    assert card.reasons(rows)["reason_1"].tolist() == shortfalls.idxmax(axis=1).tolist()
+    counts = card.reasons(rows, 99).drop(columns="score").count(axis=1)
+    assert counts.tolist() == (shortfalls > 1e-9).sum(axis=1).tolist()
+
+    card = models["numbers"].scorecard()
+    shortfalls = card.points(train).mean() - card.points(rows)
+    first = shortfalls.idxmax(axis=1).where(shortfalls.max(axis=1) > 1e-9)
+    assert card.reasons(rows)["reason_1"].fillna("").tolist() == first.fillna("").tolist()
+
+
+@pytest.mark.parametrize("dialect", DATABASES)
+@pytest.mark.parametrize(
+    ("name", "rounded", "unseen"),
+    [
+        ("bins", False, "missing"),
+        ("bins", True, "average"),
+        ("numbers", True, "missing"),
+        ("numbers", False, "average"),
+        ("imputed", False, "baseline"),
+    ],
+)
+def test_sql_agrees(models, applicants, dialect, name, rounded, unseen):
+    card, how = models[name].scorecard(), {"rounded": rounded, "unseen": unseen}
+    with connect(dialect) as connection:
+        create(connection, dialect, applicants)
+        got = fetch(connection, card.to_sql("rows", dialect, reasons=4, **how))
+
+    assert_same(got, card.reasons(applicants, 4, **how))
+
+
+@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice computes the formulas")
+def test_the_formulas_of_a_workbook_agree(models, applicants, tmp_path):
+    openpyxl, expected = pytest.importorskip("openpyxl"), {}
+    for name, model in models.items():
+        for rounded, unseen in ((False, "missing"), (True, "average")):
+            path, how = tmp_path / f"{name}-{unseen}.xlsx", {"rounded": rounded, "unseen": unseen}
+            model.scorecard().save(path, applicants, **how)
+            expected[path] = model.scorecard().reasons(applicants, **how)
+            assert_same(
+                pd.read_excel(path, "Applicants", header=1, engine="openpyxl"), expected[path]
+            )
+            openpyxl.load_workbook(path).save(path)  # which leaves out the stored results
+    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
+    command = ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", "computed"]
+
+    subprocess.run([*command, *expected], cwd=tmp_path, check=True, capture_output=True)
+
+    for path, reasons in expected.items():
+        got = pd.read_excel(
+            tmp_path / "computed" / path.name, "Applicants", header=1, engine="openpyxl"
+        )
+        assert_same(got, reasons)
+
+
+def test_a_level_that_looks_like_a_formula_stays_text(models, applicants, tmp_path):
+    openpyxl = pytest.importorskip("openpyxl")
+    models["bins"].scorecard().save(tmp_path / "card.xlsx", applicants)
+
+    for sheet in openpyxl.load_workbook(tmp_path / "card.xlsx"):
+        kinds = {cell.data_type for row in sheet for cell in row if cell.value == "=1+1"}
+        assert kinds == {"s"}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_loaded_model_and_a_pickle_give_the_same_card(models, applicants, name, tmp_path):
+    models[name].save(tmp_path / "model.json")
+    card = models[name].scorecard(pdo=30)
+
+    for other in (
+        lk.load(tmp_path / "model.json").scorecard(pdo=30),
+        pickle.loads(pickle.dumps(card)),
+    ):
+        pd.testing.assert_frame_equal(other.table, card.table)
+        assert_same(*(one.reasons(applicants, unseen="average") for one in (other, card)))
+
+
+def test_recalibrating_moves_only_the_base(models):
+    model = models["bins"]
+    shifted = model.recalibrate(event_rate=0.02)
+    change = shifted.scorecard().table["points"] - model.scorecard().table["points"]
+
+    assert_allclose(change[0], (model.coef - shifted.coef)["Intercept"] * 20 / np.log(2))
+    assert change[0] > 0
+    assert not change[1:].any()
+
+
+def test_a_matrix_and_dropped_terms(rng, tmp_path):
+    X, y, _ = simulate("binary", 300, 6, rng)
+    model = lk.fit(X, y, penalty=lk.Lasso(0.07))
+    card = model.scorecard()
+
+    assert card.table["variable"][1:].tolist() == list(model.coef[1:].index[model.coef[1:] != 0])
+    assert 1 < len(card.table) < 7
+    assert_allclose(card.points(X).sum(axis=1), card.score(X))
+    card.save(tmp_path / "card.xlsx", X[:5])
+    assert_allclose(
+        pd.read_excel(tmp_path / "card.xlsx", 1, header=1, engine="openpyxl")["score"],
+        card.score(X[:5]),
+    )
+
+
+def test_a_model_without_terms_gives_everyone_the_base(applicants, tmp_path):
+    card = lk.fit("bad ~ debt", loans(200, 0), penalty=lk.Lasso(10)).scorecard()
+    card.save(tmp_path / "card.xlsx")
+    with connect("duckdb") as connection:
+        create(connection, "duckdb", applicants)
+        got = fetch(connection, card.to_sql("rows", "duckdb", reasons=2))
+
+    assert_same(got, card.reasons(applicants))
+    assert_allclose(card.score(applicants), card.table["points"][0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "reason"),
+    [
+        ("region ~ debt", {}, "binary model"),
+        ("bad ~ debt * home", {}, "one variable at a time"),
+        ("bad ~ poly(debt, 2)", {}, "curve"),
+        ("bad ~ age", {"offset": "debt"}, "offset"),
+        ("bad ~ age + (1 | region)", {}, "random effects"),
+        ("bad ~ I(bad * debt)", {}, "separated"),
+    ],
+)
+def test_what_cannot_be_a_scorecard_is_refused(formula, options, reason):
+    model = quiet_fit(formula, loans(300, 0), **options)
+    with pytest.raises(lk.UnavailableError, match=reason):
+        model.scorecard()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"pdo": 0}, {"odds": -1}, {"points": np.nan}, {"against": "worst"}, {"against": "best"}],
+)
+def test_bad_settings_are_refused(models, given):
+    with pytest.raises(lk.DataError, match=next(iter(given))):
+        models["numbers"].scorecard(**given)
