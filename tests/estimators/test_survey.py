@@ -326,6 +326,30 @@ def test_counts_are_unweighted():
     assert_allclose(ratios[ratios["term"] == "agecat"][["n", "events"]], counts)
 
 
+@pytest.mark.parametrize("design", [JACKKNIFE, {"weights": "pw", "psu": "dnum"}])
+def test_crude_ratios_keep_the_design_of_the_rows_dropped(design):
+    data = table("apiclus1").assign(meals=lambda d: d["meals"].where(d["dnum"] != 637))
+
+    crude = fit(SCHOOLS, data, design).odds_ratios(crude=True).loc["ell"]
+
+    alone = fit("sch_wide ~ ell", data, design | {"subset": "dnum != 637"}).odds_ratios().loc["ell"]
+    for column in ("odds_ratio", "lower", "upper"):
+        assert_allclose(crude[f"crude_{column}"], alone[column], rtol=1e-8)
+
+
+def test_imputation_keeps_the_design_of_the_rows_outside_the_subset():
+    data, design = table("nhanes").dropna(), NATIONAL | {"subset": "domain"}
+    gap = (data["domain"] == 1).idxmax()
+    with_gap = data.assign(RIAGENDR=data["RIAGENDR"].drop(gap))
+
+    pooled = fit(CHOLESTEROL, with_gap, design, missing=lk.MultipleImputation(3, seed=0))
+
+    whole = fit(CHOLESTEROL, data, design)
+    assert pooled.nobs == whole.nobs
+    assert_allclose(pooled.se, whole.se, rtol=0.01)
+    assert_allclose(pooled.pooling["df"], 11 * 12 / 14, rtol=0.01)
+
+
 def test_the_summary_describes_the_design():
     summary = text(fit(CHOLESTEROL, "nhanes", NATIONAL | {"subset": "domain"}).summary())
 
