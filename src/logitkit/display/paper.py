@@ -75,6 +75,7 @@ class PaperTable:
         words = [max(map(len, heading.split()), default=1) for heading in self.headings]
         columns = zip(*self.text_rows(), strict=True) if self.rows else [[""]] * len(words)
         longest = [max(map(len, column)) for column in columns]
+        longest[0] += 3 * bool(self.indented)
         return [min(max(pair), 40) + 3 for pair in zip(words, longest, strict=True)]
 
 
