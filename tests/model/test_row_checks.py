@@ -61,6 +61,7 @@ CALLABLES = public_callables()
 ROW_WISE = {"formula", "data", "y", "weights", "offset", "trials", "strata", "cluster"}
 ROW_WISE |= {"groups", "folds"}
 NOT_ROW_WISE = {
+    *("at", "crude", "labels", "per", "title", "validation"),
     *("self", "against", "alphas", "ax", "by", "choose", "class_weight", "columns", "contrasts"),
     *("costs", "cov", "dialect", "direction", "discrete", "epochs", "event", "factors", "family"),
     *("intercept", "l1_ratio", "level", "max_iter", "method", "metric", "missing", "models"),

@@ -16,6 +16,7 @@ import logitkit as lk
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
+from logitkit.cli.paper_flags import Paper, PaperFlags
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
@@ -31,7 +32,9 @@ def fit(
     *,
     output: Annotated[File, flag("Save the model here, as JSON.", "--output", "-o")] = None,
     report: Annotated[File, flag("Write a report on the model here, as HTML.")] = None,
-    odds_ratios: Annotated[File, flag("Write odds ratios here: .md, .tex, .html or .csv.")] = None,
+    odds_ratios: Annotated[
+        File, flag("Write odds ratios here: .docx, .xlsx, .md, .tex, .html or .csv.")
+    ] = None,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
     costs: flags.Costs = None,
     random: flags.Random = None,
@@ -39,6 +42,7 @@ def fit(
     penalty: flags.PenaltyFlags,
     tuning: flags.TuningFlags,
     imputing: flags.ImputationFlags,
+    writing: PaperFlags,
     streaming: flags.StreamFlags,
     reading: flags.FileFlags,
 ) -> None:
@@ -49,6 +53,7 @@ def fit(
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
     matrix = flags.parse_costs(costs)
+    paper = Paper(writing, odds_ratios, report)
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
@@ -82,14 +87,12 @@ def fit(
         model = model if matrix is None else model.with_costs(matrix)
         if output:
             model.save(output)
-        if odds_ratios:
-            model.odds_ratios().save(odds_ratios)
+        paper.write_table(model)
         if as_json:
             print(model_as_json(model))
         else:
             print_summary(model.summary())
-        if report:
-            model.report(report)
+        paper.write_report(model)
 
 
 @with_groups

@@ -38,6 +38,8 @@ def draw_curve(
     values: Any = None,
     level: float = 0.95,
 ) -> Axes:
+    from matplotlib.ticker import MaxNLocator
+
     table = curve_table(fitted, variable, reference, values, level)
     crossing, ax, scale = Crossing(fitted, variable), axes(ax), Scale.around(table)
     ax.axhline(1, color=GREY, linewidth=0.8)
@@ -52,6 +54,17 @@ def draw_curve(
         ax.plot(x, part["odds_ratio"], color=ink, label=literal(", ".join(words), 30) or None)
     ax.set_yscale("log")
     ax.set_yticks(ticks := scale.ticks(8), [tick_text(tick) for tick in ticks])
+    if crossing.is_logged(variable):
+        ax.set_xscale("log")
+        digits = (1, 2, 5) if x[-1] < 500 * x[0] else (1,)
+        powers = range(math.floor(math.log10(x[0])), math.ceil(math.log10(x[-1])) + 1)
+        xticks = [d * 10.0**k for k in powers for d in digits if x[0] <= d * 10.0**k <= x[-1]]
+        xticks = (
+            xticks if len(xticks) > 2 else MaxNLocator(6).tick_values(x[0], x[-1])[1:-1].tolist()
+        )
+        ax.set_xticks(
+            xticks := xticks[:: len(xticks) // 9 + 1], [f"{tick:,.10g}" for tick in xticks]
+        )
     ax.minorticks_off()
     # Room below the curves, for the rug.
     ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))

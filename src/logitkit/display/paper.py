@@ -21,8 +21,9 @@ from logitkit.text import printable
 Cell = str | int | float
 
 FONT = "Times New Roman"
-# Characters of 10-point text across an A4 page. A wider table is smaller, and then turned.
-PAGE_CHARACTERS = 105
+# In points: an A4 page, its margins, the padding of a cell, and the width at which text wraps.
+PAGE, MARGIN, PADDING, TEXT_WIDTH = (595, 842), 57, 12, 130
+INDENT = 10
 # Word opens longer tables too slowly to use. Excel's limits are in its specification.
 WORD_ROWS = 5_000
 SHEET_ROWS, CELL_CHARACTERS, SHEET_NAME_CHARACTERS = 1_048_576, 32_767, 31
@@ -69,14 +70,6 @@ class PaperTable:
         """The headings with their groups, for formats that have one row of them."""
         groups = self.groups or [""] * len(self.headings)
         return [f"{a}: {b}" if a else b for a, b in zip(groups, self.headings, strict=True)]
-
-    def widths(self) -> list[int]:
-        """Characters across each column. A heading may wrap, and so may a long text."""
-        words = [max(map(len, heading.split()), default=1) for heading in self.headings]
-        columns = zip(*self.text_rows(), strict=True) if self.rows else [[""]] * len(words)
-        longest = [max(map(len, column)) for column in columns]
-        longest[0] += 3 * bool(self.indented)
-        return [min(max(pair), 40) + 3 for pair in zip(words, longest, strict=True)]
 
 
 def table_format(path: str | os.PathLike[str]) -> str:
@@ -131,7 +124,7 @@ def _write_word(tables: Sequence[PaperTable], path: Path) -> None:
     try:
         import docx
         from docx.enum.section import WD_ORIENT
-        from docx.shared import Mm, Pt
+        from docx.shared import Pt
     except ImportError as error:
         raise missing_extra("Writing a Word file", "office") from error
     if (most := max(len(table.rows) for table in tables)) > WORD_ROWS:
@@ -142,15 +135,18 @@ def _write_word(tables: Sequence[PaperTable], path: Path) -> None:
     document = docx.Document()
     properties = document.core_properties
     properties.author = properties.comments = properties.last_modified_by = ""
-    characters = max(sum(table.widths()) for table in tables)
-    is_turned = characters > 1.2 * PAGE_CHARACTERS
+    # The largest type in which no number is broken, on an upright page if that will do.
+    for is_turned, size in ((False, 10), (False, 9), (True, 10), (True, 9), (True, 8)):
+        room = PAGE[is_turned] - 2 * MARGIN
+        if all(sum(_word_widths(table, size, 0)) <= room for table in tables):
+            break
     page = document.sections[0]
     page.orientation = WD_ORIENT.LANDSCAPE if is_turned else WD_ORIENT.PORTRAIT
-    page.page_width, page.page_height = (Mm(297), Mm(210)) if is_turned else (Mm(210), Mm(297))
-    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Mm(20)
+    page.page_width, page.page_height = Pt(PAGE[is_turned]), Pt(PAGE[not is_turned])
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Pt(MARGIN)
     normal = document.styles["Normal"]
     normal.font.name = FONT
-    normal.font.size = Pt(9 if characters > PAGE_CHARACTERS and not is_turned else 10)
+    normal.font.size = Pt(size)
     normal.paragraph_format.space_before = normal.paragraph_format.space_after = Pt(1.5)
     normal.paragraph_format.line_spacing = 1
     for number, table in enumerate(tables):
@@ -159,25 +155,47 @@ def _write_word(tables: Sequence[PaperTable], path: Path) -> None:
         title.paragraph_format.keep_with_next = True
         title.paragraph_format.space_before = Pt(24 if number else 0)
         title.paragraph_format.space_after = Pt(6)
-        _add_word_table(document, table, Mm(257 if is_turned else 170))
+        _add_word_table(document, table, _word_widths(table, size, room))
         for note in table.notes:
             document.add_paragraph().add_run(printable(note)).font.size = Pt(8.5)
     document.save(str(path))
 
 
-def _add_word_table(document: Any, table: PaperTable, page_width: int) -> None:
+def _word_widths(table: PaperTable, size: int, room: float) -> list[float]:
+    """The least width of each column in points or, given `room`, its share of that."""
+
+    def points(text: str) -> float:
+        # Wide enough for the broader font that stands in where this one is not installed.
+        ems = (0.36 if c in " .,():ijlt" else 0.95 if c in "<=%MWmw" else 0.64 for c in text[:200])
+        return size * sum(ems) + PADDING
+
+    least, most = [], []
+    for column, cells in enumerate(zip(table.headings, *table.text_rows(), strict=True)):
+        heading, body = cells[0], max(map(points, cells[1:]), default=0.0)
+        word = 1.1 * max(map(points, heading.split()), default=PADDING)  # it is bold
+        body += INDENT * (column == 0)
+        least.append(max(word, min(body, TEXT_WIDTH) if column < table.text_columns else body))
+        most.append(max(body, 1.1 * points(heading), least[-1]))
+    if not room:
+        return least
+    wanted = sum(most) - sum(least)
+    share = min(max((room - sum(least)) / wanted, 0), 1) if wanted else 0
+    widths = [low + share * (high - low) for low, high in zip(least, most, strict=True)]
+    return [room * width / sum(widths) for width in widths]
+
+
+def _add_word_table(document: Any, table: PaperTable, widths: list[float]) -> None:
     """Rules above and below the headings and below the last row, and no others."""
     from docx.enum.table import WD_CELL_VERTICAL_ALIGNMENT
     from docx.enum.text import WD_ALIGN_PARAGRAPH
     from docx.oxml import OxmlElement
     from docx.oxml.ns import qn
-    from docx.shared import Emu, Pt
+    from docx.shared import Pt
 
-    widths = table.widths()
     grid = document.add_table(rows=0, cols=len(widths))
     grid.autofit = False
     for column, width in zip(grid.columns, widths, strict=True):
-        column.width = Emu(page_width * width // sum(widths))
+        column.width = Pt(width)
     above = [[""] * len(widths)] if table.groups else []
     head = [*above, [printable(heading) for heading in table.headings]]
     lines = [*head, *table.text_rows()]
@@ -198,7 +216,7 @@ def _add_word_table(document: Any, table: PaperTable, page_width: int) -> None:
             elif column >= table.text_columns:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
             elif column == 0 and position in table.indented:
-                paragraph.paragraph_format.left_indent = Pt(10)
+                paragraph.paragraph_format.left_indent = Pt(INDENT)
             is_ruled = position in (-1, len(table.rows) - 1) or (is_groups and bool(text))
             if sides := ["top"] * (number == 0) + ["bottom"] * is_ruled:
                 rules = OxmlElement("w:tcBorders")
@@ -233,20 +251,30 @@ def fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:
         if (key := repr(style)) not in styles:
             styles[key] = book.add_format(style)
         put = sheet.write_number if is_number else sheet.write_string
+        put = put if is_number or _as_text(cell) else sheet.write_blank
         if put(row, column, cell if is_number else _as_text(cell), styles[key]):
             raise DataError(
                 f"A sheet holds {SHEET_ROWS:,} rows and {CELL_CHARACTERS:,} characters in a cell. "
                 "Save the table as .csv."
             )
 
-    widths, headings = table.widths(), table.full_headings()
+    columns = zip(table.headings, *table.text_rows(), strict=True)
+    widths = [min(max(map(len, column)), 60) + 4 for column in columns]
     sides = ["left" if column < table.text_columns else "right" for column in range(len(widths))]
     top = 1 if table.title else 0
     if table.title:
         write(0, 0, table.title, bold=True)
-    for column, (heading, side) in enumerate(zip(headings, sides, strict=True)):
-        write(top, column, heading, bold=True, top=1, bottom=1, align=side, text_wrap=True)
-        sheet.set_column(column, column, max(widths[column], len(heading) // 2 + 4))
+    if table.groups:
+        for column in range(len(widths)):
+            write(top, column, "", top=1)
+        for name, first, last in table.spans():
+            for column in range(first, last + 1):  # centred across them, with no cells merged
+                text = name if column == first else ""
+                write(top, column, text, bold=True, top=1, bottom=1, align="center_across")
+        top += 1
+    for column, (heading, side) in enumerate(zip(table.headings, sides, strict=True)):
+        write(top, column, heading, bold=True, top=int(not table.groups), bottom=1, align=side)
+        sheet.set_column(column, column, widths[column])
     for number, row in enumerate(table.rows):
         rule, is_bold = int(number == len(table.rows) - 1), number in table.bold
         for column, (cell, side) in enumerate(zip(row, sides, strict=True)):

@@ -6,6 +6,7 @@ coefficients. For an interaction it is the difference of such differences.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
@@ -97,6 +98,12 @@ class Crossing:
         nodes = self.expressions(variable)
         return self.kind(variable) == "boolean" or all(type(node) is Column for node in nodes)
 
+    def is_logged(self, variable: str) -> bool:
+        """Whether the variable enters the model only through its logarithm."""
+        logs = [Call(name, (Column(variable),)) for name in ("log", "log2", "log10")]
+        nodes = self.expressions(variable)
+        return all((one.argument if isinstance(one, Transform) else one) in logs for one in nodes)
+
     def is_linear(self, variable: str) -> bool:
         """Whether each unit more has the same effect, wherever it starts."""
         if self.encoder is None:
@@ -164,10 +171,13 @@ class Crossing:
                     f"{variable!r} has no level {preview(unknown)}. It has {preview(levels, 12)}."
                 )
             return [known[value] for value in values]
-        numbers = FrameReader(pd.DataFrame({variable: list(values)})).numbers(variable, kind)
-        if not np.isfinite(numbers).all():
-            raise DataError(f"The values of {variable!r} must be finite, not {preview(values)}.")
-        return list(numbers.tolist())
+        with suppress(ValueError, TypeError):  # the command line gives numbers as text
+            column = list(values if kind in ("date", "duration") else map(float, values))
+            numbers = FrameReader(pd.DataFrame({variable: column})).numbers(variable, kind)
+            if np.isfinite(numbers).all():
+                return list(numbers.tolist())
+        noun = f"{kind}s" if kind in ("date", "duration") else "finite numbers"
+        raise DataError(f"The values of {variable!r} must be {noun}, not {preview(values)}.")
 
     def in_words(self, variable: str, value: Any, span: float = 0.0) -> str:
         """Write a value. One that was computed gets three digits of the `span` around it."""
@@ -356,7 +366,8 @@ def curve_table(
     crossing = Crossing(fitted, variable)
     if values is None:
         least, *_, most = crossing.percentiles(variable)
-        values = np.union1d(np.linspace(least, most, 201), crossing.percentiles(variable))
+        spaced = np.geomspace if crossing.is_logged(variable) else np.linspace
+        values = np.union1d(spaced(least, most, 201), crossing.percentiles(variable))
     elif np.ndim(values) != 1 or len(values) < 2:
         raise DataError(f"`values` must list two or more values of {variable!r}, not {values!r}.")
     else:
