@@ -38,7 +38,7 @@ def test_excel_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
     assert book.sheetnames == ["a b", "Table 2"]
     rows = list(book.active.iter_rows())
-    assert [[cell.value for cell in row] for row in rows[2:8]] == [[t, 1200, 0.25] for t in WRITTEN]
+    assert [[cell.value for cell in row] for row in rows[3:9]] == [[t, 1200, 0.25] for t in WRITTEN]
     assert not [cell for row in rows for cell in row if cell.data_type == "f" or cell.hyperlink]
 
 
