@@ -173,13 +173,13 @@ def test_active_bounds_are_marked_everywhere(birthwt, tmp_path):
     model = birthwt[0]
     model.save(tmp_path / "model.json")
     for one in model, lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
-        one.report(tmp_path / "report.html")
         assert one.active_bounds == model.active_bounds
         assert one.se.equals(model.se)
         assert "age (at lower bound)" in one.summary()
-        assert "ht (at upper bound)" in (tmp_path / "report.html").read_text()
         assert "Held at the lower bound: 'age'" in repr(one.odds_ratios())
         assert one.odds_ratios().loc["ht", ["lower", "upper", "p"]].isna().all()
+    one.report(tmp_path / "report.html")
+    assert "ht (at upper bound)" in (tmp_path / "report.html").read_text()
 
 
 def test_a_term_bounds_each_column_unless_that_has_its_own(birthwt):

@@ -157,7 +157,7 @@ def _admit(hessian: Floats, slope: Floats, z: Floats, norms: Norms) -> tuple[Flo
     if not is_entering.any():
         return z, 0.0
     shares = np.where(is_entering, 1 - norms.weights / np.where(is_entering, pull, 1.0), 0.0)
-    stiffness = norms.sums(hessian.diagonal()) / norms.sums(np.ones(len(z)))
+    stiffness = norms.sums(hessian.diagonal()) / np.maximum(norms.sums(np.ones(len(z))), 1.0)
     rates = shares / np.where(is_entering, stiffness, 1.0)
     move = -slope * rates[norms.groups]
     promised = float((rates * pull) @ (pull - norms.weights))
