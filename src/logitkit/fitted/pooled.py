@@ -246,7 +246,7 @@ def _complete_df(fitted: Fitted) -> float:
     """The degrees of freedom without missing values: the fit's, or else those of its residuals."""
     facts, df = fitted.facts, fitted.covariance().df
     if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
-        return df
+        return float(df)
     rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.scores
     return float(max(max(facts.nobs, facts.sum_weights) - rank, 1))
 

@@ -21,8 +21,8 @@ logit <- function(d) glm(f, binomial, d, control = tight)
 design <- function(d) svydesign(~site, strata = ~I(site %% 2), weights = ~I(1 + site %% 3), data = d)
 out <- list(
   multinomial = pooled(
-    function(d) nnet::multinom(factor(stage) ~ log_copper + hepato, d, Hess = TRUE, reltol = 1e-15, maxit = 1000, trace = FALSE),
-    function(one) c(t(coef(one))), vcov, 418 - 9, c(3, 6, 9)),
+    function(d) nnet::multinom(factor(pmax(stage, 2)) ~ log_copper + hepato, d, Hess = TRUE, reltol = 1e-15, maxit = 1000, trace = FALSE),
+    function(one) c(t(coef(one))), vcov, 418 - 6, c(3, 6)),
   ordinal = pooled(
     function(d) MASS::polr(factor(stage) ~ log_copper + hepato, d, Hess = TRUE, control = list(reltol = 1e-15)),
     function(one) c(coef(one), one$zeta), vcov, 418 - 5, 1:2),
