@@ -314,3 +314,29 @@ def test_survey_advice_names_the_flags(flags, message, run):
 
     assert status == 2
     assert message in " ".join(error.split())
+
+
+def test_a_trial_gets_subgroups_and_risk_ratios(run, tmp_path):
+    data = CASES.parent.parent / "docs" / "data" / "indomethacin.csv"
+    words = ["fit", data, "pancreatitis ~ C(rx, baseline='placebo')", "--risk-ratios"]
+    words += ["--treatment", "rx", "--by", "sod", "--by", "cut(age, [50])", "--label", "sod=Oddi"]
+    status, output, _ = run(*words, "--subgroups", "t.csv", "--subgroup-plot", "f.svg")
+    result = json.loads(run(*words, "--json")[1])
+
+    assert status == 0
+    assert all(
+        "23/248" in text and "Oddi" in text for text in (output, (tmp_path / "t.csv").read_text())
+    )
+    assert "<svg" in (tmp_path / "f.svg").read_text()
+    assert result["risk_ratios"][0]["estimate"] == pytest.approx(27 / 295 / (52 / 307))
+    assert result["subgroups"][-1]["level"] == "> 50"
+    assert "both --treatment and --by" in run(*words[:6])[2]
+
+
+def test_gee_and_cr2_have_flags(run):
+    data = CASES / "clustered" / "data" / "toenail.csv"
+    words = ["fit", data, "outcome ~ treatment * month", "--cluster", "ID", "--cov", "CR2"]
+    result = json.loads(run(*words, "--correlation", "ar1", "--time", "visit", "--json")[1])
+
+    assert result["correlation"] == pytest.approx(0.69044802916214)
+    assert result["loglik"] is None

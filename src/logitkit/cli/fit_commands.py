@@ -17,6 +17,7 @@ from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.paper_flags import Paper, PaperFlags
+from logitkit.cli.trials import print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
@@ -42,18 +43,20 @@ def fit(
     penalty: flags.PenaltyFlags,
     tuning: flags.TuningFlags,
     imputing: flags.ImputationFlags,
+    trial: flags.TrialFlags,
     writing: PaperFlags,
     streaming: flags.StreamFlags,
     reading: flags.FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
     targets = [target for target in (output, report, odds_ratios) if target]
+    targets += [trial[name] for name in ("subgroups", "subgroup_plot") if name in trial]
     for place, target in enumerate(targets):
         refuse_overwriting(target, data)
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
     matrix = flags.parse_costs(costs)
-    paper = Paper(writing, odds_ratios, report)
+    paper = Paper(writing, odds_ratios, report, has_subgroups="by" in trial)
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
@@ -73,6 +76,7 @@ def fit(
         tuning["folds"] = int(tuning["folds"])
     labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
     settings = Options(**keywords, reserved=(numbering,) if numbering else labels)
+    settings = replace(settings, reserved=(*settings.reserved, *trial_columns(trial)))
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with _opened(data, formula, settings, reading, streaming, targets) as (first, second):
         if tunes:
@@ -88,11 +92,14 @@ def fit(
         if output:
             model.save(output)
         paper.write_table(model)
+        tables = trial_tables(model, second, trial, paper.labels)
         if as_json:
-            print(model_as_json(model))
+            print(model_as_json(model, tables))
         else:
             print_summary(model.summary())
-        paper.write_report(model)
+            if tables:
+                print_trial_tables(tables)
+        paper.write_report(model, subgroups=tables.get("subgroups"))
 
 
 @with_groups

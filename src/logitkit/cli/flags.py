@@ -156,6 +156,16 @@ _IMPUTATION = _group(
 )
 ImputationFlags = Annotated[Given, _IMPUTATION]
 
+_TRIAL = _group(
+    "Trials",
+    risk_ratios=(bool, "Also give each variable's adjusted risk ratio.", "--risk-ratios"),
+    treatment=("COLUMN", "The variable whose effect is given by subgroup."),
+    by=(list[str], "A column that defines subgroups, or such as 'cut(age, [65])'. Repeatable."),
+    subgroups=(Path, "Write the subgroup table here: .docx, .xlsx, .md, .tex, .html or .csv."),
+    subgroup_plot=(Path, "Write its forest plot here: .png, .svg or .pdf."),
+)
+TrialFlags = Annotated[Given, _TRIAL]
+
 _STREAMING = _group(
     "Large data",
     stream=(bool, "Read in chunks. DATA may be a folder or a quoted pattern.", "--stream"),

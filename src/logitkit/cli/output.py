@@ -72,7 +72,8 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def model_as_json(model: "Model") -> str:
+def model_as_json(model: "Model", tables: dict[str, Any] | None = None) -> str:
+    """Each of any `tables` becomes a list of its rows."""
     try:
         errors = model.se
     except UnavailableError:
@@ -99,4 +100,7 @@ def model_as_json(model: "Model") -> str:
         }
     if facts.imputation:
         result |= {"imputations": facts.imputation.m, "pooling": model.pooling}
+    for name, table in (tables or {}).items():
+        named = table if table.index.nlevels > 1 else table.rename_axis("variable")
+        result[name] = tuple(named.reset_index().to_dict("records"))
     return json.dumps(plain(result | {"separation": separation and vars(separation)}), indent=2)

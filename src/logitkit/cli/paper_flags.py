@@ -25,19 +25,24 @@ PaperFlags = Annotated[Given, _PAPER]
 class Paper:
     """What the flags ask for. It is made before the fit, so that a slip is found at once."""
 
-    def __init__(self, given: Given, table: File, report: File) -> None:
+    def __init__(
+        self, given: Given, table: File, report: File, has_subgroups: bool = False
+    ) -> None:
         from logitkit.display.paper import table_format
 
         for name in given:
-            if not (report or (table and name != "validate")):
+            if not (
+                report or (table and name != "validate") or (has_subgroups and name == "labels")
+            ):
                 needed = "--report" if name == "validate" else "--odds-ratios or --report"
                 raise DataError(f"--{name.removesuffix('s')} needs {needed}, with a file to write.")
         if table:
             table_format(table)
         self._table, self._report, self._given = table, report, given
+        self.labels = _pairs(given.get("labels"), "--label", "trt=Treatment", str)
         self._keywords = {
             "crude": given.get("crude", False),
-            "labels": _pairs(given.get("labels"), "--label", "trt=Treatment", str),
+            "labels": self.labels,
             "per": _pairs(given.get("per"), "--per", "age=10", str),
             "at": _pairs(given.get("at"), "--at", "bili=1,4", _values),
         }

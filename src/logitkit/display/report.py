@@ -33,6 +33,7 @@ from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
 from logitkit.display.prediction_plots import draw_drift, draw_validation
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
+from logitkit.display.subgroups import Subgroups, draw_subgroups, lay_out, plot_size
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
@@ -53,7 +54,9 @@ from logitkit.inference.conditions import (
     require_overlap,
     require_probabilities,
     rows_of,
+    why_no_probability_intervals,
 )
+from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.goodness import proportional_odds_table
 from logitkit.inference.influence import inflation_factors, influence_table
 from logitkit.inference.odds import Request
@@ -75,6 +78,7 @@ MOST_CELLS, FEWEST_ROWS = 300_000, 200
 # Rows times squared coefficients, summed over the passes: a few seconds of work.
 MOST_WORK, PASSES_PER_FIT = 2e10, 6
 PASSES_WITH_GROUPS = 20  # as many ordinary passes as one with random effects is worth
+MOST_RISK_CELLS = 2e8  # rows times coefficients times levels: likewise
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
 ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
 
@@ -88,6 +92,7 @@ class Contents:
     validation: Validation | None
     ratios: Request
     by: Any = None
+    subgroups: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         if self.title is not None and not isinstance(self.title, str):
@@ -95,6 +100,11 @@ class Contents:
         if self.validation is not None and not isinstance(self.validation, Validation):
             raise DataError(
                 f"`validation` takes the result of model.validate(), not {self.validation!r:.80}."
+            )
+        if self.subgroups is not None and not isinstance(self.subgroups, Subgroups):
+            raise DataError(
+                "`subgroups` takes the result of model.subgroups(), not "
+                f"{type(self.subgroups).__name__}."
             )
 
 
@@ -138,6 +148,8 @@ def write_report(
             title=contents.title or f"A model of {names.response}",
             reader=names,
             effects=_attempt(_effects, fitted, odds, names),
+            risks=_attempt(_risk_ratios, fitted, names, errors=LogitkitError),
+            subgroups=None if contents.subgroups is None else _subgroups(contents.subgroups, names),
             bins=_bins(fitted),
             groups=_attempt(_groups, fitted) if fitted.predictor.random else None,
             tests=_attempt(_term_tests, fitted, terms) if terms else None,
@@ -172,7 +184,12 @@ def _plainly(reason: object) -> str:
     return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
 
 
-def _picture(draw: Callable[..., object], given: tuple[Any, ...], height: float = 0.0) -> str:
+def _picture(
+    draw: Callable[..., object],
+    given: tuple[Any, ...],
+    height: float = 0.0,
+    width: float = PICTURE_SIZE[0],
+) -> str:
     """Draw without pyplot, so that no display is needed and no figure stays open."""
     from matplotlib import rc_context, style
     from matplotlib.figure import Figure
@@ -180,7 +197,7 @@ def _picture(draw: Callable[..., object], given: tuple[Any, ...], height: float 
     image = io.BytesIO()
     with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((PICTURE_SIZE[0], max(height, PICTURE_SIZE[1])), layout="constrained")
+        figure = Figure((width, max(height, PICTURE_SIZE[1])), layout="constrained")
         draw(*given, ax := tidy(figure.add_subplot()))
         for collection in ax.collections:
             if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
@@ -382,6 +399,40 @@ def _groups(fitted: Fitted) -> dict[str, Any]:
         for one, column in drawn[:MOST_EFFECTS]
     }
     return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
+
+
+def _risk_ratios(fitted: Fitted, names: Names) -> dict[str, Any] | None:
+    predictor = fitted.predictor
+    if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
+        return None
+    if why_no_probability_intervals(fitted):  # the page has said why already
+        return None
+    levels = predictor.encoder.levels if predictor.encoder else {}
+    values = sum(len(levels.get(name, (0, 1))) for name in predictor.variables)
+    passes = values * (fitted.imputations.m if fitted.imputations else 1)
+    passes *= PASSES_WITH_GROUPS if predictor.random else 1
+    if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
+        raise UnavailableError("It would take too long for a model and data of this size.")
+    table = marginal_effects_table(fitted, 0.95, False, "ratio")
+    cells = [
+        [
+            names.column(str(key)),
+            formatting.format_estimate(*row[["estimate", "lower", "upper"]]),
+            formatting.format_p_value(row["p"]),
+        ]
+        for key, row in table.iterrows()
+    ]
+    return {"rows": cells}
+
+
+def _subgroups(table: pd.DataFrame, names: Names) -> dict[str, Any]:
+    table = table.copy()
+    table.attrs["labels"] = table.attrs.get("labels", {}) | names.labels
+    width, height = plot_size(table)
+    return {
+        "table": lay_out(table)[0],
+        "picture": _picture(draw_subgroups, (table,), height, width),
+    }
 
 
 def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:

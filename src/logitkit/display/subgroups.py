@@ -55,13 +55,15 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
     treatment, arms = term_name(table.attrs["treatment"], labels), table["arm"].unique()
 
     def arm_name(arm: Any) -> str:
-        return level_name(arm) if isinstance(arm, str) else f"{treatment} = {level_name(arm)}"
+        plain = level_name(arm) if isinstance(arm, str) else f"{treatment} = {level_name(arm)}"
+        return str(labels.get(f"{table.attrs['treatment']}[{level_name(arm)}]", plain))
 
     control = arm_name(table.attrs["control"])
     lines: list[list[str]] = []
     places, bold, previous = [], set(), None
     for key, row in zip(table.index, table.to_dict("records"), strict=True):
         name = OVERALL[0] if key == OVERALL else level_name(key[1])
+        name = labels.get(f"{key[0]}[{name}]", name)
         if key == OVERALL:
             bold.add(len(lines))
         elif key[0] != previous:

@@ -6,7 +6,7 @@ carry over, and the other terms are estimated once.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -315,11 +315,19 @@ def _uses_wald(fitted: Fitted) -> bool:
 
 
 def subgroup_table(
-    fitted: Fitted, treatment: str, by: str | Sequence[str], data: Any, level: float
+    fitted: Fitted,
+    treatment: str,
+    by: str | Sequence[str],
+    data: Any,
+    level: float,
+    labels: Mapping[str, str] | None,
 ) -> pd.DataFrame:
     """See `Model.subgroups`."""
     quantile(level)
     _require_supported(fitted)
+    if not isinstance(labels, Mapping | None):
+        raise DataError("`labels` takes a dict, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}.")
+    labels = fitted.facts.labels | {key: str(text) for key, text in (labels or {}).items()}
     if not (factors := list(map(subgroup_factor, by if pd.api.types.is_list_like(by) else [by]))):
         raise DataError("`by` must name at least one column.")
     names = [factor.variables[0] for factor in factors]
@@ -346,7 +354,9 @@ def subgroup_table(
     control = analysis.arms.levels[0]
     notes = [
         f"Each odds ratio is against the control, {treatment} = {control}.",
-        f"Adjusted for {', '.join(dict.fromkeys(adjusters))}." if adjusters else None,
+        f"Adjusted for {', '.join(labels.get(name, name) for name in dict.fromkeys(adjusters))}."
+        if adjusters
+        else None,
         f"The model's own {preview(crossed)} is left out." if crossed else None,
         f"Intervals: {analysis.interval}. Interactions have {test} tests, each made on its own.",
         *(one.note for one in groupings),
@@ -369,7 +379,7 @@ def subgroup_table(
         "treatment": treatment,
         "control": control,
         "level": level,
-        "labels": dict(fitted.facts.labels),
+        "labels": labels,
     }
     return with_notes(table, [*notes, fitted.covariance_caution(level)])
 

@@ -142,19 +142,26 @@ class InferenceMethods:
         return frames.noted(effects.effect_table(self._fitted, variable, values, level))
 
     def subgroups(
-        self, treatment: str, by: str | Sequence[str], level: float = 0.95, *, data: Any = None
+        self,
+        treatment: str,
+        by: str | Sequence[str],
+        level: float = 0.95,
+        *,
+        data: Any = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Subgroups:
         """Return the treatment's odds ratio overall and within the subgroups of each of `by`.
 
         The table has each arm's events and totals and `p_interaction`, and can `save` and `plot`
         itself. The ratios are adjusted for the model's other terms. A number with more than six
         values is cut at its median, unless written as ``"cut(age, [50, 65])"`` or ``"C(site)"``.
-        `data` is the table that was fitted, for any of `by` that the model has not kept.
+        `data` is the table that was fitted, for any of `by` that the model has not kept. `labels`
+        are as for `odds_ratios`.
         """
         from logitkit.display.subgroups import Subgroups
         from logitkit.evaluation.subgroups import subgroup_table
 
-        return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, level))
+        return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, level, labels))
 
     # Diagnostics
 

@@ -331,6 +331,7 @@ class Model(InferenceMethods, EvaluationMethods):
         crude: bool = False,
         per: Mapping[str, float | str] | None = None,
         at: Mapping[str, Sequence[Any]] | None = None,
+        subgroups: "pd.DataFrame | None" = None,
     ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
@@ -340,13 +341,13 @@ class Model(InferenceMethods, EvaluationMethods):
         left out, with the reason.
 
         `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
-        as for `odds_ratios`.
+        as for `odds_ratios`. `subgroups` is a result of the method of that name.
         """
         from logitkit.display.report import Contents, write_report
         from logitkit.inference.odds import Request
 
         ratios = Request(crude=crude, per=per, at=at, tests=None)
-        contents = Contents(title, labels, validation, ratios, by)
+        contents = Contents(title, labels, validation, ratios, by, subgroups)
         write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
 
     def to_sql(
