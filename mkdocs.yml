@@ -31,6 +31,7 @@ nav:
       - inference.md
       - grouped.md
       - surveys.md
+      - trials.md
       - separation.md
       - penalties.md
       - evaluation.md

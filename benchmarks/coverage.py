@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, logit, ndtr
 
 import logitkit as lk
 
@@ -61,6 +61,36 @@ def clustered(rng: Generator) -> Trial:
         "cluster interval",
         covers(lk.fit(X[clusters], y, cluster=clusters).conf_int(), "x0", SLOPE),
     )
+
+
+def correlated_noise(
+    rng: Generator, correlations: NDArray[np.float64], count: int
+) -> NDArray[np.float64]:
+    """Logistic noise for `count` clusters. A Gaussian copula leaves the margins logistic."""
+    normal = rng.standard_normal((count, len(correlations))) @ np.linalg.cholesky(correlations).T
+    return np.asarray(logit(ndtr(normal))).ravel()
+
+
+def gee(rng: Generator) -> Trial:
+    """150 subjects with four visits. The working correlation is right for neither structure."""
+    X, scores = predictors(rng)
+    subject, visit = np.divmod(np.arange(ROWS), 4)
+    lags = np.abs(np.subtract.outer(np.arange(4), np.arange(4)))
+    y = scores + correlated_noise(rng, 0.7**lags, ROWS // 4) > 0
+    for name, time in (("exchangeable", None), ("ar1", visit)):
+        model = lk.fit(X, y, cluster=subject, correlation=name, time=time)
+        yield f"{name} interval", covers(model.conf_int(), "x0", SLOPE)
+
+
+def few_clusters(rng: Generator) -> Trial:
+    """Twelve sites, of which five are treated. The other two columns have no effect."""
+    site = np.arange(ROWS) // 50
+    X = np.column_stack([site < 5, rng.standard_normal((ROWS, 2))])
+    y = SLOPE * X[:, 0] + correlated_noise(rng, 0.1 + 0.9 * np.eye(50), 12) > 0
+    model = lk.fit(X, y, cluster=site, cov="CR2")
+    yield "CR2 interval", covers(model.conf_int(), "x0", SLOPE)
+    yield "CR2 joint test", model.wald_test(["x1", "x2"])["p"] > 0.05
+    yield "CR2 risk ratio", covers(model.marginal_effects(scale="ratio"), "x0", 2 * expit(SLOPE))
 
 
 def multinomial(rng: Generator) -> Trial:
@@ -128,7 +158,7 @@ def main() -> int:
     if repeats < 1:
         parser.error("--repeats must be positive")
     designs = binary, clustered, multinomial, ordinal, conditional
-    designs += random_intercept, random_slope
+    designs += gee, few_clusters, random_intercept, random_slope
     table = pd.concat({design.__name__: rates(design, repeats) for design in designs})
     error = np.sqrt(0.95 * 0.05 / repeats)
     print(table.map("{:.1%}".format).to_string())
