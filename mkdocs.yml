@@ -31,6 +31,7 @@ nav:
       - inference.md
       - grouped.md
       - surveys.md
+      - missing-data.md
       - trials.md
       - separation.md
       - penalties.md

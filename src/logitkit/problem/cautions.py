@@ -54,7 +54,8 @@ def data_notes(problem: Problem) -> list[str]:
         is_large and not summary.has_fractional_weights and _sampling_weights(problem),
         summary.imputed
         and f"Missing values of {preview(summary.imputed)} were imputed once and then treated as "
-        "observed, so intervals are too narrow and p-values too small.",
+        "observed, so intervals are too narrow and p-values too small. Use "
+        " multiple imputation to allow for that.",
         _learned_bins(problem),
         options.correlation is not None
         and options.weights is not None
