@@ -9,6 +9,7 @@ from logitkit.cli.fit_commands import demo, fit, path, pool, screen
 from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
 from logitkit.cli.monitoring_commands import recalibrate, report, stability
+from logitkit.cli.scorecard_command import scorecard
 from logitkit.version import __version__
 
 
@@ -44,6 +45,7 @@ for command in (
     report,
     recalibrate,
     export,
+    scorecard,
     demo,
 ):
     app.command(cls=_Command)(command)

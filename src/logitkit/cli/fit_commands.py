@@ -37,6 +37,7 @@ def fit(
         File, flag("Write odds ratios here: .docx, .xlsx, .md, .tex, .html or .csv.")
     ] = None,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
+    refit: Annotated[bool, flag("Fit the chosen terms again, unpenalised.", "--refit")] = False,
     costs: flags.Costs = None,
     random: flags.Random = None,
     options: flags.ModelFlags,
@@ -87,6 +88,7 @@ def fit(
             model = lk.pool(_fit_each(first, second, numbering, shape | keywords))
         else:
             model = lk.fit(first, second, **shape, **keywords)
+        model = model.refit() if refit else model
         model = model.with_random(random) if random else model
         model = model if matrix is None else model.with_costs(matrix)
         if output:

@@ -166,6 +166,15 @@ _TRIAL = _group(
 )
 TrialFlags = Annotated[Given, _TRIAL]
 
+_SCALE = _group(
+    "The scorecard",
+    points=(float, "The score at --odds (600)."),
+    odds=(float, "The odds against the event at that score (50)."),
+    pdo=(float, "The points that double those odds (20)."),
+    against=(("best", "average"), "What reason codes compare a variable's points with."),
+)
+ScaleFlags = Annotated[Given, _SCALE]
+
 _STREAMING = _group(
     "Large data",
     stream=(bool, "Read in chunks. DATA may be a folder or a quoted pattern.", "--stream"),

@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ from logitkit.cli.flags import (
     Data,
     File,
     FileFlags,
+    Given,
     Random,
     flag,
     parse_costs,
@@ -61,16 +63,11 @@ def predict(
 
     DATA may also be a folder or a quoted pattern, whose files are written as one table.
     """
-    from logitkit.tables.read import is_libsvm, read_libsvm
-    from logitkit.tables.scan import folders_below
-    from logitkit.tables.writers import write_frame, write_scored
-
     refuse_overwriting(output, model_file)
     model = _load(model_file, random)
-    predictor, unscored = model._fitted.predictor, 0
+    predictor = model._fitted.predictor
 
     def score(rows: Any) -> Any:
-        nonlocal unscored
         if not model._fitted.family.has_probabilities:
             scores = model.decision_function(rows, offset=offset, unseen=unseen)
             table = pd.DataFrame({"score": scores})
@@ -81,6 +78,29 @@ def predict(
             # Looking each label up again keeps 1 from being written as 1.0 beside a missing one.
             classes = pd.Index([*model.classes, None], dtype=object)
             table["prediction"] = classes.to_numpy()[classes[:-1].get_indexer(labels)]
+        return table
+
+    score_table(model, data, output, score, offset, reading)
+
+
+def score_table(
+    model: lk.Model,
+    data: str,
+    output: File,
+    added: Callable[[Any], Any],
+    offset: str | None,
+    reading: Given,
+) -> None:
+    """Copy the rows of `data`, with the columns that `added` gives each chunk of them."""
+    from logitkit.tables.read import is_libsvm, read_libsvm
+    from logitkit.tables.scan import folders_below
+    from logitkit.tables.writers import write_frame, write_scored
+
+    predictor, unscored = model._fitted.predictor, 0
+
+    def score(rows: Any) -> Any:
+        nonlocal unscored
+        table = added(rows)
         unscored += int(table.iloc[:, 0].isna().sum())
         return table
 
@@ -182,6 +202,10 @@ def export(
 
     refuse_overwriting(output, model_file)
     query = model.to_sql(given.pop("table", "data"), offset=offset, unseen=unseen, **given)
+    write_sql(query, output)
+
+
+def write_sql(query: str, output: File) -> None:
     # As bytes, since a level must not be respelled for the terminal, nor its line breaks changed.
     content = f"{query}\n".encode()
     if output is None:

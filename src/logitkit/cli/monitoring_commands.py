@@ -7,7 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import logitkit as lk
-from logitkit.cli.flags import Data, FileFlags, Given, flag, refuse_overwriting, with_groups
+from logitkit.cli.flags import (
+    Data,
+    FileFlags,
+    Given,
+    ScaleFlags,
+    flag,
+    refuse_overwriting,
+    with_groups,
+)
 from logitkit.cli.model_commands import By, ModelFile, Unseen, column_flag
 from logitkit.cli.output import print_table
 from logitkit.tables.request import ReadOptions
@@ -19,7 +27,7 @@ Trials = Annotated[str | None, column_flag("group sizes")]
 Offset = Annotated[str | None, column_flag("the offset")]
 
 
-def _read(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
+def read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
     """Return the rows of a file, and their labels or the name of their column."""
     from logitkit.evaluation.rows import Request, read_once
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -49,7 +57,7 @@ def stability(
 ) -> None:
     """Measure how far the score and each variable have drifted from the training rows (PSI)."""
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
-    new, old = (_read(model, one, reading, **named)[0] for one in (data, against))
+    new, old = (read_rows(model, one, reading, **named)[0] for one in (data, against))
     print_table(model.stability(new, against=old, detail=detail, unseen=unseen, **named), as_csv)
 
 
@@ -62,12 +70,20 @@ def report(
     by: By = None,
     unseen: Unseen = "missing",
     response: Response = None,
+    scale: ScaleFlags,
     reading: FileFlags,
 ) -> None:
     """Write a report on a model: with DATA, also its drift and, given outcomes, its performance."""
     refuse_overwriting(output, model_file, *filter(None, [data]))
     model = lk.load(model_file)
-    model.report(output, *_read(model, data, reading, y=response, by=by), by=by, unseen=unseen)
+    card = model.scorecard(**scale) if scale else None
+    model.report(
+        output,
+        *read_rows(model, data, reading, y=response, by=by),
+        by=by,
+        unseen=unseen,
+        scorecard=card,
+    )
     print(f"Wrote {output}.", file=sys.stderr)
 
 
@@ -88,7 +104,7 @@ def recalibrate(
     """Move a binary model's intercept to another event rate."""
     refuse_overwriting(output, model_file, *filter(None, [data]))
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
-    rows, y = _read(model, data, reading, y=response, **named)
+    rows, y = read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
     moved = model.recalibrate(rows, y, event_rate=event_rate, unseen=unseen, **named)
     moved.save(output)

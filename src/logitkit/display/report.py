@@ -31,8 +31,10 @@ from logitkit.display.evaluation_text import (
 )
 from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
+from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_drift, draw_validation
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
+from logitkit.display.scorecard import paper_table
 from logitkit.display.subgroups import Subgroups, draw_subgroups, lay_out, plot_size
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS, describe
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError, warn
@@ -44,6 +46,7 @@ from logitkit.evaluation.rows import (
     read_once,
     response_columns,
 )
+from logitkit.evaluation.scorecard import Card
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
@@ -93,6 +96,7 @@ class Contents:
     ratios: Request
     by: Any = None
     subgroups: pd.DataFrame | None = None
+    scorecard: Card | None = None
 
     def __post_init__(self) -> None:
         if self.title is not None and not isinstance(self.title, str):
@@ -151,6 +155,7 @@ def write_report(
             risks=_attempt(_risk_ratios, fitted, names, errors=LogitkitError),
             subgroups=None if contents.subgroups is None else _subgroups(contents.subgroups, names),
             bins=_bins(fitted),
+            card=_attempt(_scorecard, fitted, contents.scorecard, names),
             groups=_attempt(_groups, fitted) if fitted.predictor.random else None,
             tests=_attempt(_term_tests, fitted, terms) if terms else None,
             factors=_attempt(_inflation, fitted) if terms > 1 else None,
@@ -291,6 +296,14 @@ def _performance(
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
         "pictures": {name: _attempt(_picture, draws[name], (evaluation,)) for name in names},
     }
+
+
+def _scorecard(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
+    """Unless one was given, only a binary model with bins shows one, on the usual scale."""
+    encoder = fitted.predictor.encoder
+    if card is None and fitted.family.has_threshold and encoder and encoder.state.bins:
+        card = Card.of(fitted, 600, 50, 20, None)
+    return card and paper_table(card, rounded=False, labels=names.labels)
 
 
 def _bins(fitted: Fitted) -> dict[str, Any]:

@@ -47,9 +47,11 @@ def notes(card: Card) -> list[str]:
     return lines
 
 
-def paper_table(card: Card, rounded: bool, exact: bool = False) -> PaperTable:
+def paper_table(
+    card: Card, rounded: bool, exact: bool = False, labels: dict[str, str] | None = None
+) -> PaperTable:
     """With `exact`, the points keep every digit, since formulas read them."""
-    table, labels = card.table(), card.fitted.facts.labels
+    table, labels = card.table(), labels or card.fitted.facts.labels
     points = table["points"] if exact else table["points"].map(lambda x: float(f"{x:.5g}"))
     names = table["variable"].map(lambda name: term_name(name, labels))
     columns = {
@@ -60,6 +62,8 @@ def paper_table(card: Card, rounded: bool, exact: bool = False) -> PaperTable:
         "Weight of evidence": table["woe"].round(3),
         "Points": (table["rounded"].fillna(points) if rounded else points) + 0.0,
     }
+    if not (rounded or exact):
+        columns["Rounded"] = table["rounded"] + 0.0
     cells = pd.DataFrame(columns).dropna(axis=1, how="all")
     rows = cells.to_numpy(object).tolist()
     return PaperTable("Scorecard", list(cells), rows, notes(card), 2, sheet="Scorecard")

@@ -332,6 +332,7 @@ class Model(InferenceMethods, EvaluationMethods):
         per: Mapping[str, float | str] | None = None,
         at: Mapping[str, Sequence[Any]] | None = None,
         subgroups: "pd.DataFrame | None" = None,
+        scorecard: "Scorecard | None" = None,
     ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
@@ -341,13 +342,23 @@ class Model(InferenceMethods, EvaluationMethods):
         left out, with the reason.
 
         `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
-        as for `odds_ratios`. `subgroups` is a result of the method of that name.
+        as for `odds_ratios`. `subgroups` is a result of the method of that name. A binary model
+        with bins shows its `scorecard` on the default scale, unless another is given.
         """
         from logitkit.display.report import Contents, write_report
         from logitkit.inference.odds import Request
+        from logitkit.model.scorecard import card_of
 
         ratios = Request(crude=crude, per=per, at=at, tests=None)
-        contents = Contents(title, labels, validation, ratios, by, subgroups)
+        contents = Contents(
+            title,
+            labels,
+            validation,
+            ratios,
+            by,
+            subgroups,
+            scorecard=card_of(scorecard, self._fitted),
+        )
         write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
 
     def to_sql(

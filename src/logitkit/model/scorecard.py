@@ -13,6 +13,7 @@ from logitkit.display.paper import save_tables, table_format
 from logitkit.display.scorecard import notes, paper_table, write_workbook
 from logitkit.errors import DataError
 from logitkit.evaluation.scorecard import BASE, Card, whole
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import with_notes
 
 if TYPE_CHECKING:
@@ -127,6 +128,16 @@ class Scorecard:
     def _repr_html_(self) -> str | None:
         with pd.option_context("display.max_rows", 250):
             return NotedFrame.of(self.table)._repr_html_()
+
+
+def card_of(given: Any, fitted: Fitted) -> Card | None:
+    """Check the `scorecard` of a report."""
+    if given is None:
+        return None
+    card = given._card if isinstance(given, Scorecard) else None
+    if card is None or not np.array_equal(card.fitted.predictor.coef, fitted.predictor.coef):
+        raise DataError("`scorecard` takes the result of scorecard() of this model.")
+    return card
 
 
 def _index(data: Any) -> Any:
