@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from logitkit.display.canvas import GREY, GUIDE, SIZE, axes, caption, colour, literal
+from logitkit.display.canvas import GREY, SIZE, axes, caption, colour, literal
 from logitkit.display.names import Names
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
@@ -62,7 +62,7 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     count = len(shown)
     ax = axes(ax, (SIZE[0], bins_height(count)))
     ax.barh(range(count), rates[shown], 0.7, color=[colour(0) if on else GREY for on in is_usual])
-    ax.axvline(float(rates @ shares), **GUIDE | {"color": "black"})
+    ax.axvline(float(rates @ shares), color="black", linestyle=":", linewidth=1)
     names = [literal(bins.labels[at], 22, 2 if count <= 10 else 1) for at in shown]
     ax.set_yticks(range(count), names, fontsize="small")
     ax.set(ylim=(count - 0.5, -0.5), xlim=(0, 1.05 * rates[shown].max()))

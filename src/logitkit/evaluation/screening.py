@@ -122,6 +122,7 @@ def _names(factors: list[Factor]) -> list[str]:
 
 def bin_table(bins: Bins) -> pd.DataFrame:
     assert bins.events is not None
+    assert bins.woe is not None
     columns = {"n": bins.counts, "events": bins.events, "event_rate": bins.events / bins.counts}
     columns |= {"woe": bins.woe, "information_value": bins.information_values}
     return pd.DataFrame(columns, pd.Index(bins.labels, name="bin"))

@@ -379,7 +379,7 @@ class _EncoderSteps:
             values = dict(zip(bins.values, by_cell[1:], strict=True))
             return self._match(factor.variables[0], values, by_cell[0], if_missing)
         x, is_missing = self._binned_number(node.argument)
-        tests = [x <= edge if node.right else x < edge for edge in bins.edges.tolist()]  # type: ignore[misc]
+        tests = [x <= edge if node.right else x < edge for edge in bins.edges.tolist()]
         cases: list[Value] = [is_missing, if_missing]
         for number, cell in exact_cells(node, bins.edges).items():
             cases += [graph.equal(x, number), by_cell[cell]]

@@ -125,7 +125,7 @@ def _level_codes(rows: Evaluator, factor: Factor, levels: list[Level]) -> Intege
     with np.errstate(all="ignore"):
         if isinstance(factor.expression, Binned):
             size = len(levels)
-            return np.r_[:size, size + 1, size][rows.bin_codes(factor)]
+            return np.asarray(np.r_[:size, size + 1, size][rows.bin_codes(factor)])
         coded = code_rows(rows.distinct(factor), Category(levels, 0, None, other), factor.name)
     codes = np.where(coded.levels < 0, len(levels) + 1, coded.levels)[coded.codes]
     if (gaps := rows.table.missing(factor.variables[0])) is not None:  # even if they are imputed

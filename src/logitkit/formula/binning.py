@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
             return cls(shares, 1 - shares, shares.astype(np.int8), 1.0, sample)
         return cls(shares * weights, (1 - shares) * weights, None, size.n / size.total, sample)
 
-    def count(self, cells: Integers, size: int) -> Floats:
+    def tally(self, cells: Integers, size: int) -> Floats:
         """Sum the events, and then the others, in each cell."""
         if self.is_event is None:
             return np.array([np.bincount(cells, part, size) for part in (self.events, self.others)])
@@ -108,7 +108,7 @@ def _bin_numbers(
         edges = limits = np.array(node.edges, np.float64)
         exact = exact_cells(node, edges)
     size = len(edges) + 1
-    counts = outcome.count(number_cells(node, limits, numbers, exact), size + len(node.special) + 1)
+    counts = outcome.tally(number_cells(node, limits, numbers, exact), size + len(node.special) + 1)
     if not counts[:, :-1].any():
         raise DataError(f"{factor.name} has no value in any row. Remove it from the model.")
     if node.edges is None:
@@ -188,8 +188,8 @@ def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator)
     levels = choose_category(column, seen, impute=False).levels
     codes, values = rows.distinct(column)
     cell_of_code = np.append(match_levels(values, levels, name) + 1, len(levels) + 1)
-    by_code = outcome.count(np.add(codes, 1, dtype=np.intp), len(values) + 1)
-    counts = np.array([np.bincount(np.roll(cell_of_code, 1), row) for row in by_code])
+    by_code = outcome.tally(np.add(codes, 1, dtype=np.intp), len(values) + 1)
+    counts = np.array([np.bincount(np.roll(cell_of_code, 1), row) for row in by_code], np.float64)
 
     is_special = match_levels(levels, node.special, name) >= 0
     is_rare = counts[:, 1:-1].sum(axis=0) * outcome.scale < node.min_count * (1 - ROUNDING)
@@ -264,12 +264,12 @@ def _fill(
         woe = weight_of_evidence(held[0], held[1], totals, node.smooth / scale)
         sizes = held.sum(axis=0)
         is_weak = (held.min(axis=0) == 0) & (sizes > 0) & (sizes < node.min_share * totals.sum())
-        for index in np.flatnonzero(is_weak[usual:]) + usual:
+        for index in (np.flatnonzero(is_weak[usual:]) + usual).tolist():
             nearest = int(np.abs(woe[:usual] - woe[index]).argmin())
             places[groups[index]] = nearest
             labels[nearest] += f" or {labels[index]}"
         held = sums()
-    is_kept = held.any(axis=0)
+    is_kept = held.sum(axis=0) > 0
     places = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1)[places]
     events, others = held[:, is_kept]
     woe = weight_of_evidence(events, others, totals, node.smooth / scale)

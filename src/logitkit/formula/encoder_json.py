@@ -65,6 +65,8 @@ class SavedBins(Struct):
             return Bins(self.is_category, edges, self.values, *parts, None, None)
         expect("bins", len(self.events) == len(self.woe) == size)
         outcome = np.array(self.events), np.array(self.woe)
+        others = parts[2] - outcome[0]
+        expect("bins", bool(others.min() >= 0 and others.any() and outcome[0].any()))
         return Bins(self.is_category, edges, self.values, *parts, *outcome)
 
 

@@ -398,7 +398,8 @@ class Evaluator:
             exact = exact_cells(node, bins.edges)
             return number_cells(node, bins.edges, self.binned_numbers(node), exact, places)
         codes, values = self.distinct(Factor.of_column(name := factor.variables[0]))
-        return places[np.append(match_levels(values, bins.values, name) + 1, -1)].take(codes)
+        cells = np.append(match_levels(values, bins.values, name) + 1, -1)
+        return np.asarray(places[cells].take(codes))
 
     def _is_level(self, node: IsLevel) -> Floats:
         name = node.column.name
