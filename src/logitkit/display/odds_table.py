@@ -231,7 +231,9 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
     for label, section in groupby(records, lambda row: row["class"]):
         if label is not None:
             bold.add(len(rows))
-            rows.append([attrs.get("classes", {}).get(label, label), *[""] * (len(headings) - 1)])
+            heading = attrs.get("classes", {}).get(label, label)
+            heading = f"{attrs['response']} = {heading}" if "response" in attrs else heading
+            rows.append([heading, *[""] * (len(headings) - 1)])
         for (_, name), members in groupby(section, lambda row: (row["term"], row["label"])):
             first, *_ = own = list(members)
             p_values = [first.get(f"{prefix}term_p", math.nan) for prefix in prefixes]
@@ -272,7 +274,7 @@ def _lines(
 ) -> Iterator[list[Cell]]:
     def counts(n: float, events: float) -> list[Cell]:
         share = f" ({100 * events / n:.1f})" if n > 0 and not math.isnan(events) else ""
-        return ["" if math.isnan(n) else round(n, 1), _count(events) + share]
+        return ["" if math.isnan(n) else round(n), _count(round(events, 0)) + share]
 
     reference = [REFERENCE, ""] * len(prefixes)
     for row in rows:
@@ -285,7 +287,10 @@ def _lines(
         for prefix in prefixes:
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
-            cells += ["" if is_absent else format_estimate(ratio, lower, upper), format_p_value(p)]
+            # A model without a baseline still has one in its crude ratios.
+            text = REFERENCE if prefix and ratio == 1 and pd.notna(row["level"]) else None
+            text = "" if is_absent else text or format_estimate(ratio, lower, upper)
+            cells += [text, format_p_value(p)]
         yield [name, *counts(n, events), *(reference if row["is_baseline"] else cells)]
 
 

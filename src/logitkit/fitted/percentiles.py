@@ -12,7 +12,15 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.formula import Encoder
 from logitkit.formula.chunk_statistics import Learner, learn_quantiles, learn_together, sketch_of
 from logitkit.formula.evaluator import Evaluator
-from logitkit.formula.expression import Binned, Column, Transform, is_boolean
+from logitkit.formula.expression import (
+    Binned,
+    Call,
+    Column,
+    Expression,
+    Transform,
+    is_boolean,
+    variables_of,
+)
 
 # The quartiles, the median, and the range over which a curve is drawn.
 SHARES = np.array([0.01, 0.25, 0.5, 0.75, 0.99])
@@ -25,18 +33,32 @@ def is_number(encoder: Encoder, variable: str) -> bool:
     return is_quantity and variable not in encoder.levels
 
 
+def is_linear(node: Expression, variable: str) -> bool:
+    """Whether `node` is a straight line in `variable`, whatever the other variables are."""
+    if isinstance(node, Column) or variable not in variables_of(node):
+        return True
+    if isinstance(node, Transform):
+        is_line = node.kind == "scale" or (node.kind in ("poly", "raw") and node.degree == 1)
+        return is_line and is_linear(node.argument, variable)
+    if not isinstance(node, Call) or not all(is_linear(one, variable) for one in node.arguments):
+        return False
+    uses = [variable in variables_of(argument) for argument in node.arguments]
+    is_scaling = (node.function == "*" and not all(uses)) or (node.function == "/" and not uses[1])
+    return is_scaling or node.function in ("+", "-", "negative")
+
+
 def curved_variables(encoder: Encoder) -> list[str]:
     """The variables whose effect takes several columns, none of which means anything alone."""
-    widths = dict.fromkeys(encoder.variables, 0)
+    widths, bent = dict.fromkeys(encoder.variables, 0), set[str]()
     for name, factor in encoder.structure.factors.items():
         node = factor.expression
         if name in encoder.state.categories or is_boolean(node) or isinstance(node, Binned):
             continue
         if isinstance(node, Transform) or len(factor.variables) == 1:
-            basis = encoder.state.bases.get(node) if isinstance(node, Transform) else None
+            bent.update(one for one in factor.variables if not is_linear(node, one))
             for variable in factor.variables:
-                widths[variable] += len(basis.coefficients) if basis else 1
-    return [name for name, width in widths.items() if width > 1 and is_number(encoder, name)]
+                widths[variable] += node.width if isinstance(node, Transform) else 1
+    return [one for one in widths if widths[one] > 1 and one in bent and is_number(encoder, one)]
 
 
 def transformed_variables(encoder: Encoder) -> list[str]:

@@ -43,11 +43,11 @@ def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame
 
 def determined_contrasts(fitted: Fitted, weights: Floats, level: float) -> pd.DataFrame:
     """As `contrast_table`, for weights on the shown numbers. NaN if the data does not say."""
-    is_known = ~_depends_on_aliasing(fitted, weights)
+    is_known = weights.any(axis=1) & ~_depends_on_aliasing(fitted, weights)
     if cone := recession(fitted):
         is_known &= ~cone.moves(_on_reported(fitted, weights))
     estimates, errors = np.full((2, len(weights)), np.nan)
-    if weights[is_known].any():
+    if is_known.any():
         estimates[is_known], roots = _combine(fitted, weights[is_known], is_joint=False)
         errors[is_known] = np.linalg.norm(roots, axis=1)
     df = fitted.covariance().df_of(_on_reported(fitted, weights))

@@ -19,10 +19,10 @@ from logitkit.design.design import as_dense
 from logitkit.design.layout import Columns
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.percentiles import SHARES, is_number, percentiles
+from logitkit.fitted.percentiles import SHARES, is_linear, is_number, percentiles
 from logitkit.formula.column_coding import Term
 from logitkit.formula.evaluator import FrameReader, Kind
-from logitkit.formula.expression import Call, Column, Expression, Transform, variables_of
+from logitkit.formula.expression import Call, Column, Expression, Transform
 from logitkit.inference.conditions import why_no_intervals
 from logitkit.inference.contrasts import determined_contrasts, wald_test
 from logitkit.inference.effects import as_kind
@@ -112,7 +112,7 @@ class Crossing:
         for term in self.terms:
             own = [factors[name] for name in term.factors if variable in factors[name].variables]
             if len(own) > 1 or any(
-                factor.name in categories or not _is_linear(factor.expression, variable)
+                factor.name in categories or not is_linear(factor.expression, variable)
                 for factor in own
             ):
                 return False
@@ -180,13 +180,14 @@ class Crossing:
         raise DataError(f"The values of {variable!r} must be {noun}, not {preview(values)}.")
 
     def in_words(self, variable: str, value: Any, span: float = 0.0) -> str:
-        """Write a value. One that was computed gets three digits of the `span` around it."""
+        """Write a value. One that was computed gets three digits, and two of a `span` around it."""
         if (kind := self.kind(variable)) == "category":
             return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
         if kind == "date":
             return str(as_kind(np.array([value]), kind).astype("datetime64[D]")[0])
         if span:
-            value = round(value, max(2 - math.floor(math.log10(abs(span))), 0))
+            size = min(abs(value) or math.inf, 10 * abs(span))
+            value = round(value, max(2 - math.floor(math.log10(max(size, abs(span) / 10))), 0))
         return f"{value + 0:,.10g}" if abs(value) >= 1e4 else f"{value + 0:.10g}"
 
     def frame(self, points: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -243,9 +244,14 @@ class Crossing:
                         yield subset
 
     def term_of(self, variables: Sequence[str]) -> Term | None:
-        """The terms of just these variables as one, unless they lie within an interaction."""
+        """The terms of just these variables as one, if dropping them tests what their row shows.
+
+        It does not if they lie within an interaction, or stand in for a missing main effect.
+        """
         within = [term for term in self.terms if set(variables) <= set(term.variables)]
-        if any(len(term.variables) > len(variables) for term in within):
+        known = {frozenset(term.variables) for term in self.terms} | {frozenset()}
+        is_nested = all(frozenset(variables) - {name} in known for name in variables)
+        if not is_nested or any(len(term.variables) > len(variables) for term in within):
             return None
         positions = np.concatenate([term.positions for term in within])
         return Term(":".join(variables), positions, tuple(variables), frozenset(variables))
@@ -329,19 +335,6 @@ class Crossing:
         node = inner.pop() if len(inner) == 1 else Column(variable)
         with np.errstate(all="ignore"):
             return np.asarray(self.encoder.state.open(self.frame(points)).evaluate(node), float)
-
-
-def _is_linear(node: Expression, variable: str) -> bool:
-    if isinstance(node, Column) or variable not in variables_of(node):
-        return True
-    if isinstance(node, Transform):
-        is_line = node.kind == "scale" or (node.kind in ("poly", "raw") and node.degree == 1)
-        return is_line and _is_linear(node.argument, variable)
-    if not isinstance(node, Call) or not all(_is_linear(one, variable) for one in node.arguments):
-        return False
-    uses = [variable in variables_of(argument) for argument in node.arguments]
-    is_scaling = (node.function == "*" and not all(uses)) or (node.function == "/" and not uses[1])
-    return is_scaling or node.function in ("+", "-", "negative")
 
 
 def require_variable(fitted: Fitted, variable: Any, what: str) -> None:

@@ -255,7 +255,7 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
     if imputation := fitted.facts.imputation:
         cautions.append(
             f"Pooled over {imputation.m:,} imputations by Rubin's rules."
-            + " Counts are their means." * fitted.has_rows
+            + " Counts are means over them." * fitted.has_rows
         )
     if not (fitted.has_training or fitted.has_rows):
         cautions.append("A saved model does not keep the counts of its training rows.")

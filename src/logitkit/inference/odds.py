@@ -4,7 +4,7 @@ It starts from `odds_ratio_table`, which has a row for each coefficient.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -188,17 +188,24 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
     rows = _coefficient_rows(fitted, base.iloc[:count])
     curved, done = curved_variables(encoder) if encoder else [], set[str]()
     notes: list[Note] = []
+    quartered: list[Part] = []
     for variable in [*steps, *curved]:
         if variable not in done:
             done.update((crossing := Crossing(fitted, variable)).variables)
             try:
                 rows = _with_crossing(crossing, rows, steps, curved)
-                notes += _crossing_notes(crossing, steps)
+                quartered += _by_quartiles(crossing, steps)
+                notes += [_resting_values(crossing)] if len(crossing.variables) > 1 else []
             except LogitkitError as reason:
                 if steps.keys() & set(crossing.variables):
                     raise
                 notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
                 notes.append(Note(str(reason), []))
+    if quartered:
+        listed = ", ".join(["{}"] * len(quartered))
+        notes.insert(
+            0, Note(f"The upper quartile is compared with the lower for {listed}.", quartered)
+        )
 
     tests, remarks = _term_p_values(fitted, rows, request.tests)
     bends = _nonlinearity(fitted, rows) if request.tests else {}
@@ -289,26 +296,23 @@ def _part(crossing: Crossing, step: Step) -> Part:
     return Part(step.variable, step.end if is_level else None, step.words)
 
 
-def _crossing_notes(crossing: Crossing, named: dict[str, list[Step]]) -> Iterator[Note]:
+def _by_quartiles(crossing: Crossing, named: dict[str, list[Step]]) -> list[Part]:
+    free = [name for name in crossing.variables if name not in named]
+    free = [n for n in free if crossing.kind(n) != "category" and not crossing.is_plain(n)]
+    known = percentiles(crossing.fitted, free)
+    return [Part(name) for name, values in known.items() if values[1] < values[3]]
+
+
+def _resting_values(crossing: Crossing) -> Note:
+    held = []
     for name in crossing.variables:
-        if crossing.kind(name) == "category" or crossing.is_plain(name):
-            continue
-        known = percentiles(crossing.fitted, [name]).get(name)
-        if name not in named and known is not None and known[1] < known[3]:
-            yield Note("The upper quartile is compared with the lower for {}.", [Part(name)])
-    if len(crossing.variables) > 1:
-        held = []
-        for name in crossing.variables:
-            value = crossing.resting(name)
-            is_level = crossing.kind(name) == "category"
-            words = "" if is_level else crossing.in_words(name, value, value)
-            held.append(Part(name, value if is_level else None, words))
-        yield Note(
-            "Where variables interact, the ratio of one holds with the others at these values: "
-            + "; ".join(["{}"] * len(held))
-            + ".",
-            held,
-        )
+        value, kind = crossing.resting(name), crossing.kind(name)
+        if kind in ("category", "boolean"):
+            held.append(Part(name, value if kind == "category" else False))
+        else:
+            held.append(Part(name, words=crossing.in_words(name, value, value)))
+    opening = "Where variables interact, the ratio of one holds with the others at these values: "
+    return Note(opening + "; ".join(["{}"] * len(held)) + ".", held)
 
 
 def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -> pd.DataFrame:
@@ -355,7 +359,10 @@ def _term_p_values(
     p = np.full(len(wanted) * len(family.estimated_scores) // each, np.nan)
     try:
         if tests is None:
-            tests, name = wald_tests(fitted, wanted), "Wald's test"
+            tests, name = (
+                wald_tests(fitted, wanted),
+                "Wald's test" + " (D1)" * bool(fitted.facts.imputation),
+            )
         p = tests["p"].to_numpy()
     except UnavailableError:
         name = ""
