@@ -37,6 +37,7 @@ nav:
       - penalties.md
       - evaluation.md
       - scorecards.md
+      - monitoring.md
       - plots.md
       - large-data.md
       - gpu.md

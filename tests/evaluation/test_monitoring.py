@@ -89,6 +89,22 @@ def test_gaps_and_unseen_levels_count(rng):
     assert model.stability(new, unseen="average").loc["score", "missing"] == 0
 
 
+def test_gaps_that_the_fit_dropped_are_no_drift(rng, tmp_path):
+    data = loans(rng).assign(x=lambda rows: rows["x"].mask(rows.index % 5 == 0))
+    model = saved(lk.fit("y ~ x + grade", data), tmp_path)
+
+    assert model.stability(data).loc["x", "psi"] == pytest.approx(0, abs=1e-12)
+    assert model.stability(data.dropna()).loc["x", "shift"] == "large"
+
+
+def test_binned_variables_use_their_own_bins(rng, tmp_path):
+    old, new = loans(rng), loans(rng, drift=0.5)
+    table = saved(lk.fit("y ~ cut(x, [-1, 1]) + woe(grade)", old), tmp_path).stability(new)
+
+    counts = (np.bincount(np.digitize(rows["x"], [-1, 1])) for rows in (old, new))
+    assert table.loc["x", "psi"] == pytest.approx(psi(*counts))
+
+
 def test_weights_equal_repeated_rows_and_arrays_equal_tables(rng):
     old, new = (loans(rng, 500, drift).assign(w=rng.integers(0, 4, 500)) for drift in (0, 0.5))
     repeated = [rows.loc[rows.index.repeat(rows["w"])] for rows in (old, new)]

@@ -92,11 +92,14 @@ def test_imputed_gaps_are_a_level_of_the_average(data):
     assert_allclose(model.decision_function(NEW[:1], unseen="average"), mean)
 
 
-def test_file_without_shares_says_so(data, tmp_path):
-    lk.fit("y ~ a", data).save(path := tmp_path / "model.json")
+def test_file_without_shares_uses_its_means_or_says_so(data, tmp_path):
+    (model := lk.fit("k ~ a + b", data, family="ordinal")).save(path := tmp_path / "model.json")
     content = json.loads(path.read_text())
     del content["encoder"]["shares"]
     path.write_text(json.dumps(content))
+    expected = model.predict_proba(NEW, unseen="average")
+    assert_allclose(lk.load(path).predict_proba(NEW, unseen="average"), expected)
 
+    path.write_text(json.dumps(content | {"column_means": None}))
     with pytest.raises(lk.UnavailableError, match="share of each level"):
         lk.load(path).predict(NEW, unseen="average")

@@ -57,10 +57,16 @@ def print_table(table: Any, as_csv: bool) -> None:
     if as_csv:
         write_frame(flat)
     else:
-        cells = flat.astype(object).map(lambda x: f"{x:.6g}" if isinstance(x, float) else str(x))
+        cells = flat.astype(object).map(_cell)
         print(*aligned([list(map(str, flat)), *cells.to_numpy().tolist()]), sep="\n")
     for note in table.attrs.get("notes", ()):
         print(paragraph(note), file=sys.stderr if as_csv else sys.stdout)
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if value.is_integer() else f"{value:.4f}"
 
 
 def plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ class NotedFrame(pd.DataFrame):
 
     def __repr__(self) -> str:
         notes = map(paragraph, self.attrs.get("notes", ()))
-        with pd.option_context("display.max_columns", 20, "display.expand_frame_repr", False):
+        with pd.option_context("display.max_columns", 25, "display.expand_frame_repr", False):
             return "\n".join([super().__repr__(), *notes])
 
     def _repr_html_(self) -> str | None:

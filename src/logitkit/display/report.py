@@ -269,10 +269,10 @@ def _performance(
             "test it on."
         )
     if data is not None and y is None and by is None:
-        names = response_columns(fitted, y)
+        sources = response_columns(fitted, y)
         if not isinstance(data, pd.DataFrame):
             raise UnavailableError("The rows supplied came without their outcomes.")
-        if absent := [name for name in names if name not in data or data[name].isna().all()]:
+        if absent := [name for name in sources if name not in data or data[name].isna().all()]:
             raise UnavailableError(f"The rows supplied have no outcomes in {preview(absent)}.")
     with warnings.catch_warnings(record=True, action="always") as caught:
         evaluation: Evaluation = evaluate(data, y, unseen=unseen)
@@ -339,7 +339,14 @@ def _drift(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, An
         for name in drawn[:MOST_EFFECTS]
     }
     table = table.rename(index=shown)
-    return {"table": table, "moved": int(moved.sum()), "notes": notes, "pictures": pictures}
+    large = table.index[table["shift"] == "large"].tolist()
+    return {
+        "table": table,
+        "large": large,
+        "moved": int(moved.sum()),
+        "notes": notes,
+        "pictures": pictures,
+    }
 
 
 def _proportional_odds(fitted: Fitted) -> pd.DataFrame:

@@ -435,7 +435,7 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
         record: dict[str, float] = {"nobs": one.nobs}
         if (event := one._event) is not None:
             events, weights = one._counts[event].sum(), one._truth.weights
-            predicted = np.average(one._rows.probabilities[:, event], weights=weights)
+            predicted = float(np.average(one._rows.probabilities[:, event], weights=weights))
             record |= {
                 "events": one._shown_counts[event].sum(),
                 "observed": events / weights.sum(),

@@ -25,7 +25,7 @@ from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
 from logitkit.problem.observations import MISSING
-from logitkit.text import option, plural, preview
+from logitkit.text import option, preview
 
 # The usual rule of thumb in credit scoring: the PSI from which a shift is moderate, and large.
 MODERATE, LARGE = 0.1, 0.25
@@ -49,7 +49,7 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
             f"{option('against')}."
         )
     else:
-        old = found
+        old = _with_gaps(fitted, found)
     new = distributions(predictor, *unlabelled_rows(fitted, request), like=old)
     tables = {SCORE: _score_bins(predictor, old, new)}
     for name in filter(new.variables.__contains__, old.variables):
@@ -61,7 +61,7 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
     by_variable = bins["psi"].groupby(level=0, sort=False)
     psi = by_variable.sum(min_count=1).reindex(list(tables))
     chance = (by_variable.size() - 1) * (1 / old.size + 1 / new.size)
-    notes = _notes(fitted, old, new, chance, against is None)
+    notes = _notes(fitted, old, new, chance)
     histograms = [new.scores[0], *(new.variables[k] for k in old.variables if k in new.variables)]
     verdicts = pd.cut(psi, [-1, MODERATE, LARGE, np.inf], False, ["small", "moderate", "large"])
     table = psi.to_frame().assign(
@@ -70,6 +70,21 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
         unseen=[one.shares[-1] for one in histograms],
     )
     return with_notes(table, notes), with_notes(bins, notes)
+
+
+def _with_gaps(fitted: Fitted, found: Distributions) -> Distributions:
+    """Count the gaps that the fit dropped or imputed beforehand, or they would look like drift."""
+    facts, variables = fitted.facts, dict(found.variables)
+    given = facts.nobs + sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING))
+    for name, count in (facts.gaps or {}).items():
+        if (old := variables.get(name)) is None:
+            continue
+        labels = _labels(fitted.predictor, name, old)
+        if not any(share for at, share in zip(labels, old.shares, strict=True) if at == GAPS):
+            shares = np.multiply(old.shares, 1 - (gaps := min(count / given, 1.0)))
+            shares[-2] = gaps
+            variables[name] = replace(old, shares=shares.tolist())
+    return replace(found, variables=variables)
 
 
 def _gaps(bins: pd.DataFrame, histogram: Histogram) -> float:
@@ -136,7 +151,7 @@ def _ranges(edges: list[str]) -> list[str]:
 
 
 def _notes(
-    fitted: Fitted, old: Distributions, new: Distributions, chance: "pd.Series[Any]", is_own: bool
+    fitted: Fitted, old: Distributions, new: Distributions, chance: "pd.Series[Any]"
 ) -> list[str]:
     names = fitted.predictor.variables
     notes = [f"A shift counts as moderate from a PSI of {MODERATE}, and as large from {LARGE}."]
@@ -144,12 +159,6 @@ def _notes(
         notes.append(
             f"{100 * unscored:.3g}% of the rows have no score, for a gap or an unseen level. They "
             "count in the variables' PSI, and not in the score's."
-        )
-    gaps = sum(n for reason, n in fitted.facts.dropped.items() if reason.startswith(MISSING))
-    if is_own and gaps and any(one.shares[-2] for one in new.variables.values()):
-        notes.append(
-            f"The fit left out {plural(gaps, 'row')} with gaps, so gaps count as new here. Pass "
-            f"the whole training table as {option('against')} to compare with that."
         )
     if noisy := chance.index[chance >= MODERATE / 2].tolist():
         notes.append(

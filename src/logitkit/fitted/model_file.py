@@ -345,7 +345,13 @@ def from_content(content: dict[str, Any]) -> Fitted:
         expect("percentiles", values == sorted(values))
         fitted.cache.setdefault(PERCENTILES, {})[name] = np.array(values)
     if saved.column_means is not None:
-        fitted.column_means = saved.array("column_means", width)
+        fitted.column_means = means = saved.array("column_means", width)
+        if encoder and not encoder.state.shares:  # format 1: the mean of an indicator is its share
+            means = np.pad(means, (len(encoder.names) - width, 0))
+            for term in encoder.terms:
+                if (places := term.level_positions) is not None:
+                    shares = np.where(places < 0, 1 - means[term.positions].sum(), means[places])
+                    encoder.state.shares[next(iter(term.factors))] = shares.clip(0, 1)
     if saved.profile is not None:
         expect("profile", fitted.estimator.prefers_profile and not cutpoints.size)
         profile = saved.array("profile", len(fitted.shown), 3)

@@ -128,8 +128,8 @@ class EvaluationMethods:
     def costs(self) -> "pd.DataFrame | None":
         """The cost of each observed class (rows) and predicted class, from `with_costs`."""
         matrix, classes = self._fitted.predictor.costs, self._fitted.family.classes
-        axes = (pd.Index(classes, name=name) for name in ("observed", "predicted"))
-        return None if matrix is None else pd.DataFrame(matrix.copy(), *axes)
+        observed, predicted = (pd.Index(classes, name=name) for name in ("observed", "predicted"))
+        return None if matrix is None else pd.DataFrame(matrix.copy(), observed, predicted)
 
     def with_costs(self, costs: Any) -> Self:
         """Return a copy that predicts the class of least expected cost, and saves the `costs`.
