@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sqlite3
 
 import numpy as np
 import pandas as pd
@@ -230,3 +231,18 @@ def test_evaluation_pools_the_completed_tables(model):
         scores = model.validate(method, resamples=10 if method == "bootstrap" else 3).scores
         assert scores.loc["auc", "apparent"] == own.auc
         assert 0 < scores.loc["auc", "optimism"] < 0.06
+
+
+def test_crude_ratios_are_pooled(model):
+    crude = model.odds_ratios(crude=True).loc["hepato[T.yes]"]
+    alone = pooled("dead ~ hepato").odds_ratios().loc["hepato[T.yes]"]
+    for key in ("odds_ratio", "lower", "upper"):
+        assert_allclose(crude[f"crude_{key}"], alone[key])
+    assert_allclose(crude["n"], np.mean([(rows.hepato == "yes").sum() for rows in SETS]))
+
+
+def test_exports_use_the_pooled_coefficients(model):
+    SETS[0].to_sql("patients", connection := sqlite3.connect(":memory:"))
+    scored = pd.read_sql(model.to_sql("patients", "sqlite"), connection)
+    connection.close()
+    assert_allclose(scored["probability"], model.predict_proba(SETS[0])[:, 1])

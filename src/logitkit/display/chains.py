@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def draw_chains(completed: Completed, name: str, ax: Axes, has_legend: bool = Tr
     steps, seen = np.arange(1, means.shape[1] + 1), variable.sources[variable.known]
     # A single variable needs one iteration, and a line of one point cannot be seen.
     marker = "o" if len(steps) == 1 else None
-    style = {"color": colour(0), "alpha": 0.35, "linewidth": 0.8, "marker": marker}
+    style: dict[str, Any] = {"color": colour(0), "alpha": 0.35, "linewidth": 0.8, "marker": marker}
     ax.plot(steps, means[:MOST_CHAINS].T, **style)[0].set_label("Chains")
     ax.plot(steps, means.mean(axis=0), color=colour(1), linewidth=2, marker=marker, label="Average")
     ax.axhline(np.delete(variable.shown, variable.gaps).mean(), **GUIDE, label="Observed")

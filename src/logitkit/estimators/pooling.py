@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from logitkit.arrays import Floats
+from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest
 
 
@@ -101,11 +102,14 @@ class PooledCovariance(Covariance):
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         """D1, which takes ``B`` to be proportional to ``U``, since few imputations estimate it."""
         k, roots = len(contrasts), contrasts @ self.require_root()
-        lower = np.linalg.qr(roots[:, : self.within].T, mode="r").T
-        if lower.shape[1] < k or np.linalg.matrix_rank(lower, rtol=1e-6) < k:
-            return FTest(k, math.nan, math.nan, math.nan)  # as with fewer clusters than contrasts
-        riv = float(np.square(np.linalg.solve(lower, roots[:, self.within :])).sum()) / k
-        statistic = float(np.square(np.linalg.solve(lower, estimates)).sum()) / (1 + riv)
+        own = joined_roots(roots[:, : self.within])
+        if own.shape[1] < k or np.linalg.matrix_rank(own, rtol=1e-6) < k:
+            raise UnavailableError(
+                f"The covariance of these {k} contrasts within the imputations is singular, as it "
+                "is when there are too few clusters. Test fewer at once."
+            )
+        riv = float(np.square(np.linalg.solve(own, roots[:, self.within :])).sum()) / k
+        statistic = float(np.square(np.linalg.solve(own, estimates)).sum()) / (1 + riv)
         f, df = statistic / k, self.df
         if self.complete:  # with its own correction for small samples
             _, f, df, _ = self.complete.joint_test(contrasts, estimates, statistic)
@@ -121,7 +125,7 @@ def between_root(estimates: Floats) -> Floats:
 def joined_roots(*roots: Floats) -> Floats:
     """A root of the sum of the covariances that have these, with no more columns than rows."""
     root = np.hstack(roots)
-    return root if root.shape[1] <= len(root) else np.asarray(np.linalg.qr(root.T, mode="r").T)
+    return root if root.shape[1] <= len(root) else np.asarray(np.linalg.qr(root.T, mode="r")).T
 
 
 def _riv(roots: Floats, within: int) -> Floats:

@@ -255,7 +255,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         rows = np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]]).tolist()
         profile = [[value if math.isfinite(value) else None for value in row] for row in rows]
     is_small = len(fitted.shown) <= SAVED_COVARIANCE
-    content = {
+    content: dict[str, Any] = {
         "outcome": SavedOutcome(family.response, family.name, family.classes, special),
         "encoder": predictor.encoder and encoder_json.to_plain(predictor.encoder),
         "intercept": bool(predictor.intercept),

@@ -44,7 +44,9 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
     if reason := estimator_for(data.options).why_no_errors:
         raise DataError(f"Multiple imputation pools standard errors. {reason}")
     completed, given = impute(data, settings), data.chunks.kept
-    imputations = Imputations(settings.m, completed.table, completed.options, completed=completed)
+    imputations = Imputations[Fitted](
+        settings.m, completed.table, completed.options, completed=completed
+    )
     pooled = fit_tables(imputations, data.options.progress)
     described = ImputationFacts(
         settings.m,
@@ -101,7 +103,7 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
         options = replace(first.require_options(""), progress=False)
         imputations = Imputations(len(fits), _table_of(fits), options, fits.__getitem__)
     learned = [list(map(_learned, _encoders(one.predictor).values())) for one in fits]
-    if (other := next((k for k, one in enumerate(learned) if one != learned[0]), None)) is None:
+    if not (unlike := [k for k, one in enumerate(learned, 1) if one != learned[0]]):
         pooled = _pool(fits, imputations)
     elif imputations:
         pooled = fit_tables(imputations)
@@ -111,11 +113,11 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
         )
     else:
         raise DataError(
-            f"Models 1 and {other + 1} learned different knots, bins or scales from their data, "
+            f"Models 1 and {unlike[0]} learned different knots, bins or scales from their data, "
             "so their coefficients cannot be averaged. Pool them before they are saved, which "
             "fits them again with the first's, or write the knots in the formula."
         )
-    if not getattr(pooled.covariance(), "riv", np.ones(1)).max(initial=0.0) > 1e-20:
+    if all(np.array_equal(one.predictor.coef, first.predictor.coef) for one in fits):
         pooled.facts.notes.append(
             "The models all have the same estimates, so nothing is added for imputation. Each "
             "should be fitted to a different completed data set."
@@ -168,7 +170,7 @@ def _encoders(predictor: Predictor) -> dict[str | None, Encoder]:
     found: dict[str | None, Encoder] = {None: predictor.encoder} if predictor.encoder else {}
     for component in predictor.random.components if predictor.random else ():
         found |= {
-            one.recipe.formula and one.recipe.formula.text: one for one in component.slopes.encoders
+            one.recipe.formula.text: one for one in component.slopes.encoders if one.recipe.formula
         }
     return found
 

@@ -1,5 +1,6 @@
 """Set up the imputation model for a fit's rows, and complete the rows with what it draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -120,7 +121,7 @@ def _variables(rows: Observations, options: Options) -> list[str]:
     return list(dict.fromkeys(name for part in parts for name in part.variables))
 
 
-def _filled(rows: Observations, fills: dict[str, tuple[Integers, Integers]]) -> Observations:
+def _filled(rows: Observations, fills: Mapping[str, tuple[Integers, Integers]]) -> Observations:
     """Give each column's gaps the values of their donors, which keeps its type."""
     table, frame = FrameReader(rows.features), rows.features.copy(deep=False)
     names = list(map(str, frame.columns.tolist()))
