@@ -249,6 +249,15 @@ def test_gee_is_validated_by_whole_clusters(method):
         model.validate(groups=VISITS.arm)
 
 
+def test_equations_that_lead_away_give_a_warning_and_no_wild_estimates():
+    data = pd.read_csv(FOLDER / "data" / "runaway.csv")
+    with pytest.warns(lk.ConvergenceWarning, match="may have no solution"):
+        model = lk.fit("y ~ x + arm", data, cluster="id", correlation="ar1")
+
+    assert not model.converged
+    assert model.coef.abs().max() < 10
+
+
 def test_gee_says_when_it_stops_short():
     with pytest.warns(lk.ConvergenceWarning, match="were not solved in 8 steps"):
         model = lk.fit(FORMULA, SITES, **EXCHANGEABLE, max_iter=8, tol=1e-12)

@@ -236,4 +236,4 @@ def test_weights_equal_repeated_rows_in_every_method(family, rng):
 
 
 def test_each_kind_of_covariance_can_be_asked_for():
-    assert set(COVARIANCES) == set(COVARIANCE_TYPES)
+    assert {*COVARIANCES, "survey"} == set(COVARIANCE_TYPES)  # a design asks for its own

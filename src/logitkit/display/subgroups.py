@@ -127,7 +127,7 @@ def draw_subgroups(table: pd.DataFrame, ax: Axes | None) -> Axes:
         if not np.isnan([row["lower"], row["upper"]]).any():
             ends = scale.clip(row["lower"]), scale.clip(row["upper"])
             ax.plot(ends, (place, place), color=ink, linewidth=1.5)
-        for kind, at in scale.marks(pd.Series({**row, "is_baseline": False})):
+        for kind, at in scale.marks(pd.Series(row.to_dict() | {"is_baseline": False})):
             # The area of a square is in proportion to the subgroup's size.
             side = max(9 * math.sqrt(size / sizes.max()), 3) if kind == "point" else 5
             marker = "D" if is_overall and kind == "point" else MARKERS[kind]

@@ -86,7 +86,7 @@ class ClusterMoments:
 
     @property
     def cost(self) -> int:
-        return max(self.own.shape[:2]) * len(self.expected)
+        return max(len(self.own), len(self.expected)) * len(self.expected)
 
     def compact(self) -> CompactMoments | None:
         if (width := len(self.expected)) > COMPACT_PARAMETERS:
@@ -121,7 +121,7 @@ def wishart_df(moments: CompactMoments | ClusterMoments, contrasts: Floats) -> F
     count, size, _ = contrasts.shape
     step = max(TILE_ENTRIES // (size * moments.cost), 1)
     parts = [moments.variance(contrasts[at : at + step]) for at in range(0, count, step)]
-    return size * (size + 1) / np.concatenate([np.empty(0), *parts])
+    return np.asarray(size * (size + 1) / np.concatenate([np.empty(0), *parts]))
 
 
 class Adjusted(NamedTuple):

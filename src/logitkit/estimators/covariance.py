@@ -181,7 +181,7 @@ def quantiles(level: float, df: Floats | float) -> Floats:
 def p_values(statistics: Floats, df: Floats | float) -> Floats:
     """Two-sided, for estimates over their standard errors."""
     lower = -np.abs(statistics)
-    return 2 * np.where(np.isinf(df), special.ndtr(lower), special.stdtr(df, lower))
+    return np.where(np.isinf(df), 2 * special.ndtr(lower), 2 * special.stdtr(df, lower))
 
 
 class CovarianceType:

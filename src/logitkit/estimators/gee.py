@@ -40,6 +40,8 @@ MOST_STEPS = 200
 SHORT_STEP = 0.05
 # No step moves a row's log-odds further, since the equations are linear only nearby.
 LONGEST_STEP = 3.0
+# If the mean squared residual grows by this factor, the steps are leading away from any solution.
+RUNAWAY = 1e3
 # A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
 LARGEST_SCORE = 50.0
 
@@ -235,19 +237,21 @@ def _solve(
     stop: Stopping,
 ) -> Solved:
     """Fisher scoring, with the correlation fitted again before each step."""
-    parameters, free = start.solution.parameters.copy(), start.objective.free
+    parameters, free = start.solution.parameters, start.objective.free
     among_free, distance, damping = np.ix_(free, free), math.inf, 1.0
-    step = np.zeros(len(parameters))
+    step, closest = np.zeros(len(parameters)), None
     for done in range(min(stop.max_iter, MOST_STEPS) + 1):
-        parameters += step
-        equations = Equations.at(block, working, parameters)
+        equations = Equations.at(block, working, parameters := parameters + step)
+        if closest and equations.scale > RUNAWAY * closest[2].scale:
+            break
         _require_valid(working := equations.working, start.limit is not None)
         if distance > SHORT_STEP:
             factor = Cholesky(equations.information()[among_free])
         sums = block.design.transpose_times(equations.multipliers())[free]
-        direction = factor.solve(sums)
-        previous = distance
-        distance = math.sqrt(max(sums @ direction, 0.0) / (equations.scale or 1.0))
+        direction, previous = factor.solve(sums), distance
+        distance = math.sqrt(max(float(sums @ direction), 0.0) / (equations.scale or 1.0))
+        if closest is None or distance < closest[0]:
+            closest = distance, parameters, equations
         if stop.report:
             stop.report(f"estimating equations, step {done}")
         if distance < CLOSE_ENOUGH or previous <= distance < NEAR_ROUNDING:
@@ -255,8 +259,9 @@ def _solve(
         if distance > previous / 2 and sums @ step[free] < 0:  # the last step overshot
             damping /= 2
         step[free] = damping * direction
-        if distance > SHORT_STEP:
-            step *= min(1.0, LONGEST_STEP / np.abs(block.design.scores(step)).max())
+        step /= max(1.0, np.abs(block.design.scores(step)).max() / LONGEST_STEP)
+    assert closest is not None
+    distance, parameters, equations = closest
     point = start.objective.evaluate(parameters)
     converged, history = distance <= stop.tolerance, start.solution.history
     shortfall = (
@@ -265,12 +270,12 @@ def _solve(
         f"correlation. Leave out {option('correlation')}: {option('cluster')} alone gives valid "
         "errors."
     )
-    fields = vars(replace(start, shortfall=None if converged else (ConvergenceWarning, shortfall)))
     solution = Solution(parameters, point.value, point.loss, converged, distance, history, point)
+    notice = None if converged else (ConvergenceWarning, shortfall)
     return Solved(
-        **fields | {"solution": solution},
+        **vars(replace(start, solution=solution, shortfall=notice)),
         order=order,
-        working=working,
+        working=equations.working,
         scale=equations.scale or 1.0,
         information=equations.information()[among_free],
         meat=equations.meat(),

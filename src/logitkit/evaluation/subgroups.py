@@ -328,7 +328,8 @@ def subgroup_table(
     if not isinstance(labels, Mapping | None):
         raise DataError("`labels` takes a dict, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}.")
     labels = fitted.facts.labels | {key: str(text) for key, text in (labels or {}).items()}
-    if not (factors := list(map(subgroup_factor, by if pd.api.types.is_list_like(by) else [by]))):
+    entries: Any = by if pd.api.types.is_list_like(by) else [by]
+    if not (factors := list(map(subgroup_factor, entries))):
         raise DataError("`by` must name at least one column.")
     names = [factor.variables[0] for factor in factors]
     if len(set(names)) < len(names):

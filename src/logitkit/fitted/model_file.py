@@ -112,7 +112,7 @@ class SavedSatterthwaite(Struct):
         if not isinstance(covariance, Satterthwaite):
             return None
         df = [value if math.isfinite(value) else None for value in covariance.own_df.tolist()]
-        moments = covariance.moments and covariance.moments.compact()
+        moments = covariance.moments.compact() if covariance.moments else None
         if moments is None or covariance.basis is None:
             return cls(df)
         expected, form = (

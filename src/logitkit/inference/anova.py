@@ -70,7 +70,7 @@ def _tested_terms(fitted: Fitted) -> list[Term]:
 def _term_weights(fitted: Fitted, term: Term, scores: Integers) -> Floats:
     """The contrasts that pick the term's estimated coefficients in these scores."""
     places = in_every_class(fitted, term.positions[is_estimated(fitted)[term.positions]], scores)
-    return 1.0 * (places[:, None] == fitted.shown)
+    return np.asarray(places[:, None] == fitted.shown, np.float64)
 
 
 def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:

@@ -557,7 +557,7 @@ def _marginal_effects(
     )
     effects = [effect for change in changes for effect in zip(*change, strict=True)]
     estimates = np.array([estimate for estimate, _ in effects]).T.ravel()
-    gradients = np.array([gradient for _, gradient in effects]).reshape(
+    gradients: Floats = np.array([gradient for _, gradient in effects]).reshape(
         -1, *scenarios.gradient_shape
     )
     gradients = gradients.transpose(1, 0, 2).reshape(len(estimates), scenarios.gradient_shape[1])

@@ -236,7 +236,7 @@ def _option_values(keyword: str, given: Any, frame: "pd.DataFrame | None", rows:
 def _as_times(label: str, values: Any) -> Floats:
     """Dates and durations count in days, as they do in a formula."""
     if values.dtype.kind in "Mm":
-        times = pd.Series(values)
+        times: Any = pd.Series(values)
         times = times - times.min() if values.dtype.kind == "M" else times
         return np.asarray((times / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan))
     try:
