@@ -52,6 +52,8 @@ class Classifier:
 
     def __init__(self, kind: str, formula: Any, data: Any, train: _Trainer) -> None:
         rows = gather(formula, data, Options())
+        if rows.formula and rows.formula.random:
+            raise DataError("A baseline classifier has no random effects. Drop the terms with a |.")
         problem = build_problem(Data.of(rows, Options()))
         family, width = problem.family, len(problem.layout.positions)
         if rows.rows * width > _MOST_NUMBERS:

@@ -80,6 +80,11 @@ def validation_notes(result: Validation) -> list[str]:
     noun = "bootstrap sample" if result.method == "bootstrap" else "fold"
     commonest = Counter(result.failed).most_common(3)
     notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
+    if result.new_groups:
+        notes.append(
+            f"Whole groups of {' and '.join(result.new_groups)} were resampled, and every measure "
+            "is for new ones: none uses those groups' own effects."
+        )
     if result.imputations:
         notes.append(
             f"The rows were resampled within each of {result.imputations:,} completed tables. "

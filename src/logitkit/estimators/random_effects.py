@@ -22,7 +22,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.text import option, preview
+from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
@@ -128,7 +128,7 @@ class RandomFit:
             return None
         if not self.fit.is_unbounded:
             return ConvergenceWarning, (
-                f"The random effects did not converge in {len(self.fit.history) - 1} iterations. "
+                f"The fit did not converge in {plural(len(self.fit.history) - 1, 'iteration')}. "
                 f"Raise {option('max_iter')}, or drop a slope or its correlations (with ||)."
             )
         name = self.problem.groupings[int(np.argmax(self.mean_variances))].name

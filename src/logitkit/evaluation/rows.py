@@ -103,7 +103,7 @@ class Scored:
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
     clusters: Integers | None = None  # numbered from 0
-    clusters_given: bool = False  # whether the user named them, and not only the fit
+    clusters_given: bool = False  # whether they are named here or by random terms, not by `fit`
     lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
     survey: SurveyRows | None = None  # likewise
@@ -201,7 +201,8 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
     else:
         rows = new_rows(predictor, facts.formula, columns, request, facts.survey)
     lacks_clusters = rows.clusters is None and "cluster" in columns
-    return replace(rows, clusters_given=cluster is not None, lacks_clusters=lacks_clusters)
+    is_given = cluster is not None or predictor.random is not None
+    return replace(rows, clusters_given=is_given, lacks_clusters=lacks_clusters)
 
 
 def _segments(request: Request, labels: Callable[[Any], Any]) -> pd.DataFrame | None:

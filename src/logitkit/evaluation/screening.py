@@ -46,6 +46,8 @@ def screen(
     """
     require_in_memory("`screen`", formula, data)
     options, parsed = Options(weights=weights, trials=trials, event=event), parse(formula)
+    if parsed.random:
+        raise DataError("`screen` takes each variable alone. Drop the terms with a |.")
     frame = as_frame(data, column_request(parsed, None, options))
     rows = gather(_all_binned(parsed, frame, options), frame, options)
     tally = Reader(Data.of(rows, options)).summary().tally

@@ -70,6 +70,8 @@ class Validation:
     """For two classes, the `events` and `others` with a probability from `lower` to `upper`."""
     imputations: int = field(default=0, repr=False)
     """For a pooled model, how many completed tables shared the samples, or were each folded."""
+    new_groups: tuple[str, ...] = field(default=(), repr=False)
+    """The random effects' groupings whose groups were resampled whole, and scored as new."""
 
 
 def validate(
@@ -151,7 +153,8 @@ def validate(
     undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
     counts = resamples, warned[SeparationWarning], warned[ConvergenceWarning]
     found = Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
-    return replace(found, imputations=len(tables) if fitted.imputations else 0)
+    names = tuple(one.name for one in new.groupings)
+    return replace(found, new_groups=names, imputations=len(tables) if fitted.imputations else 0)
 
 
 def _tables(fitted: Fitted, rows: Observations, most: int) -> list[Observations]:

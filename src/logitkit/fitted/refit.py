@@ -64,11 +64,14 @@ def refit_rows(
 
 
 def with_terms(fitted: Fitted, rows: Observations, terms: Sequence[str]) -> Observations:
-    """The same `rows`, under a formula of other `terms` and the same random ones."""
+    """The same `rows`, under a formula of other `terms` and the same groups."""
     response = in_formula(rows.response_name.replace("`", "'"))
     if rows.formula is None and response in terms:  # a column of X may have the default name of y
         response = "`the response`"
-    terms = [*terms, *(rows.formula.random_terms if rows.formula else ())]
+    terms = [
+        *terms,
+        *(rows.formula.random_terms_for(terms) if rows.formula and rows.formula.random else ()),
+    ]
     formula = parse(f"{response} ~ {' + '.join(terms) or '1'}")
     if rows.is_table:
         return replace(rows, formula=formula)

@@ -334,15 +334,21 @@ class Formula:
         """The columns whose labels define the groups of random terms."""
         return tuple(dict.fromkeys(name for spec in self.random for name in spec.variables))
 
-    @property
-    def random_terms(self) -> list[str]:
-        """The random terms, as they could be typed."""
-        return [
-            f"({slopes.text.removeprefix(self._syntax.response_text + ' ~ ')} "
-            f"{'|' if is_correlated else '||'} {':'.join(map(in_formula, spec.variables))})"
-            for spec in self.random
-            for slopes, is_correlated in spec.parts
-        ]
+    def random_terms_for(self, terms: Sequence[str]) -> list[str]:
+        """Write the random terms to go with other fixed `terms`.
+
+        A term keeps just its intercept if a fixed variable of its slopes is not among those.
+        """
+        start, written = f"{self._syntax.response_text} ~ ", []
+        kept = _parse(start + " + ".join(["1", *terms])).variables
+        gone = set(self.structure(self.dot_columns(self.variables, ())).variables) - set(kept)
+        for spec in self.random:
+            for part, is_correlated in spec.parts:
+                is_cut = part.structure(()).intercept and not gone.isdisjoint(part.variables)
+                slopes = "1" if is_cut else part.text.removeprefix(start)
+                groups = ":".join(map(in_formula, spec.variables))
+                written.append(f"({slopes} {'|' if is_correlated else '||'} {groups})")
+        return written
 
     @property
     def response_name(self) -> str:

@@ -102,6 +102,10 @@ def _may_be_respelled(value: Level, example: Level) -> bool:
 
 
 def _sorted_levels(rows: Evaluator, name: str) -> tuple[list[Level], Integers]:
+    series = rows.table.series(name)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":  # no label needs a look
+        codes, numbers = pd.factorize(series.to_numpy(), sort=True)
+        return numbers.tolist(), codes.astype(code_type(len(numbers)))
     codes, values = rows.distinct(Factor.of_column(name))
     counts = count_codes(codes, len(values)).tolist()
     found: list[Any] = [value for value, count in zip(values, counts, strict=False) if count]

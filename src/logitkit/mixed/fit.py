@@ -135,7 +135,9 @@ def _add_points(
     """Also return how far, in standard errors, the last increase moved the estimates."""
     for points in POINTS[1:]:
         tolerance = SETTLED / 3 if objective.points > 1 else 1.0  # Laplace only finds the region
-        coarse = minimise(objective, search, max_iter - len(search.history), tolerance)
+        coarse = minimise(objective, search, max_iter + 1 - len(search.history), tolerance)
+        if len(coarse.history) > max_iter and not coarse.converged:
+            return objective, coarse, 0.0
         objective = replace(objective, points=points)
         search = replace(coarse, point=objective(coarse.point.x, coarse.point))
         change, value = abs(search.point.value - coarse.point.value), search.point.value
@@ -238,10 +240,6 @@ class MixedFit:
     def mode_covariances(self) -> list[Floats]:
         """A matrix for each group, conditional on the estimated coefficients and variances."""
         return [matrices for _, matrices in self._effects]
-
-    @property
-    def mode_errors(self) -> list[Floats]:
-        return [np.sqrt(np.einsum("gjj->gj", one).clip(0)) for one in self.mode_covariances]
 
     @cached_property
     def _covariance_roots(self) -> list[Floats]:
