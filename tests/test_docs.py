@@ -27,3 +27,7 @@ def test_page_runs(page, tmp_path, monkeypatch):
 
     for number, block in enumerate(CODE[page], 1):
         exec(compile(block, f"{page}, block {number}", "exec"), names)
+
+
+def test_the_scorecard_example_has_at_most_twelve_lines():
+    assert len(CODE["scorecards.md"][0].splitlines()) <= 12
