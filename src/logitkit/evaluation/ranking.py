@@ -209,7 +209,7 @@ def _line(x: Floats, is_event: Integers, weights: Floats, has_slope: bool) -> Li
     # A warning about the data, such as its weights, is no failure of this fit.
     if any(kind is not DataWarning for kind, _ in fitted.notices):
         return NO_LINE
-    intercept, slope, *_ = (*fitted.estimates.tolist(), 1.0)
+    intercept, slope = float(fitted.estimates[0]), float(fitted.estimates[1]) if has_slope else 1.0
     links = intercept + slope * x
     information = weights * expit(links) * expit(-links)
     if not has_slope:

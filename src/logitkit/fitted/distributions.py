@@ -65,13 +65,15 @@ def distributions(
         columns = predictor.probabilities(*scores)
     else:
         columns = predictor.family.limit(*scores).clip(-CERTAIN, CERTAIN)
-    of_scores = [histogram(one, like and like.scores[k]) for k, one in enumerate(columns.T)]
+    of_scores = [
+        histogram(one, like.scores[k] if like else None) for k, one in enumerate(columns.T)
+    ]
     variables = {}
     for name, values, count in _variables(predictor, features):
         if count is not None:
             variables[name] = Histogram(None, _shares(values, weights, count))
         elif like is None or name in like.variables:
-            variables[name] = histogram(values, like and like.variables[name])
+            variables[name] = histogram(values, like.variables[name] if like else None)
     size = float(len(columns) if weights is None else max(len(columns), weights.sum()))
     return Distributions(size, of_scores, variables)
 

@@ -67,7 +67,8 @@ def averaged_rows(
         cells, mixture = averaged_cells(block, unknown, shares)
         members = np.flatnonzero(pattern_of.ravel() == number)
         sizes = np.maximum(cells.max(axis=0), levels.max(axis=0)) + 2
-        keys, wanted = (np.ravel_multi_index(one.T + 1, sizes) for one in (cells, levels[members]))
+        digits = np.cumprod(sizes[::-1])[::-1] // sizes  # which keeps the cells in their order
+        keys, wanted = (cells + 1) @ digits, (levels[members] + 1) @ digits
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
         has_cell = keys[found] == wanted  # a baseline of another category has none
         own = rows[members[has_cell]]
