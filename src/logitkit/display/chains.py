@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.display.canvas import GUIDE, SIZE, axes, caption, colour, legend, literal, tidy
+from logitkit.display.formatting import level_name
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level
@@ -71,8 +72,7 @@ def draw_chains(completed: Completed, name: str, ax: Axes, has_legend: bool = Tr
     measure = "Mean" if variable.method == "predictive mean matching" else "Mean level, from 0"
     if variable.method == "logistic":
         column = completed.rows.features.rename(columns=str)[name]
-        measure = (
-            f"Share of {literal(as_level(column.iloc[seen[variable.shown[seen].argmax()]]), 20)}"
-        )
+        level = as_level(column.iloc[seen[variable.shown[seen].argmax()]])
+        measure = f"Share of {literal(level_name(level), 20)}"
     title = f"{literal(name, 24)}: {completed.gaps[name]:,} imputed"
     return caption(ax, title, "Iteration", measure)

@@ -395,9 +395,11 @@ def _imputation(fitted: Fitted) -> dict[str, Any]:
 
     table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
     assert table is not None
+    owners = {fitted.predictor.names[j]: t.name for t in model_terms(fitted) for j in t.positions}
+    worst = table["fmi"].groupby(table.index.get_level_values(-1).map(owners)).max()
     names = most_missing(completed, MOST_EFFECTS) if completed else []
     return {
-        "table": table.dropna().sort_values("fmi", ascending=False, kind="stable"),
+        "table": worst.dropna().sort_values(ascending=False, kind="stable").to_frame(),
         "pictures": {name: _picture(draw_chains, (completed, name)) for name in names},
     }
 

@@ -44,8 +44,11 @@ class ImputationFacts:
             f"{self.m:,} by chained equations ({plural(self.iterations, 'iteration')}, seed "
             f"{self.seed}), pooled by Rubin's rules; {plural(self.complete_rows, 'complete row')}"
         )
-        each = (f"{name} ({gaps:,}, {method})" for name, (gaps, method) in self.variables.items())
-        lines = [("Imputations", how), ("Imputed", ", ".join(each))]
+        by_method: dict[str, list[str]] = {}
+        for name, (_, method) in self.variables.items():
+            by_method.setdefault(method, []).append(name)
+        each = (f"{', '.join(names)} ({method})" for method, names in by_method.items())
+        lines = [("Imputations", how), ("Imputed", "; ".join(each))]
         return lines + [("Auxiliary", ", ".join(self.auxiliary))] * bool(self.auxiliary)
 
 
