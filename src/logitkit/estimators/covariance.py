@@ -175,13 +175,13 @@ def quantile(level: float, df: float = math.inf) -> float:
 def quantiles(level: float, df: Floats | float) -> Floats:
     """The `quantile` for each of `df`."""
     normal = quantile(level)
-    return np.where(np.isinf(df), normal, special.stdtrit(df, 0.5 + level / 2))
+    return np.asarray(np.where(np.isinf(df), normal, special.stdtrit(df, 0.5 + level / 2)))
 
 
 def p_values(statistics: Floats, df: Floats | float) -> Floats:
     """Two-sided, for estimates over their standard errors."""
     lower = -np.abs(statistics)
-    return np.where(np.isinf(df), 2 * special.ndtr(lower), 2 * special.stdtr(df, lower))
+    return np.asarray(np.where(np.isinf(df), 2 * special.ndtr(lower), 2 * special.stdtr(df, lower)))
 
 
 class CovarianceType:
