@@ -69,22 +69,13 @@ class ElasticNet:
 
 
 @dataclass(frozen=True)
-class GroupLasso:
+class GroupLasso(Lasso):
     """Add ``alpha * sum(sqrt(df) * s)`` to the mean loss, which keeps or drops whole terms.
 
     ``df`` counts a term's independent columns, and ``s`` is the standard deviation of its part of
     the log-odds, so a category's baseline does not matter. Without `standardize`, ``s`` is the
     length of its coefficients and ``df`` their number. `factors` is by term, as for `Ridge`.
     """
-
-    alpha: float
-    standardize: bool = True
-    _: KW_ONLY
-    factors: Factors = None
-    l1_ratio: ClassVar[float] = 1.0
-
-    def __post_init__(self) -> None:
-        require_number("alpha", self.alpha, 0)
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,10 @@ def test_active_bounds_are_marked_everywhere(birthwt, tmp_path):
         assert "age (at lower bound)" in one.summary()
         assert "Held at the lower bound: 'age'" in repr(one.odds_ratios())
         assert one.odds_ratios().loc["ht", ["lower", "upper", "p"]].isna().all()
+    assert one.odds_ratios().loc[["age", "lwt"], "bound"].tolist() == ["lower", ""]
+    one.odds_ratios().save(tmp_path / "odds.md")
+    assert (tmp_path / "odds.md").read_text().count("at a bound") == 4
+    assert set(model.marginal_effects().query("se.isna()").index) == set(model.active_bounds)
     one.report(tmp_path / "report.html")
     assert "ht (at upper bound)" in (tmp_path / "report.html").read_text()
 

@@ -45,6 +45,7 @@ def readable_table(fitted: Fitted, request: Request, names: Names) -> pd.DataFra
     table.loc[has_sides, "comparison"] = [
         " vs ".join(sides[term][::-1]) for term in table["term"][has_sides]
     ]
+    _mark_bounds(fitted, table)
     family = fitted.family
     meaning, *rest = table.attrs["notes"]
     if family.is_two_class and "trials" not in fitted.facts.columns:
@@ -63,6 +64,12 @@ def readable_table(fitted: Fitted, request: Request, names: Names) -> pd.DataFra
         "has_joint_tests": family.has_score_per_class and family.has_one_likelihood,
     }
     return table
+
+
+def _mark_bounds(fitted: Fitted, table: pd.DataFrame) -> None:
+    if fitted.facts.active:
+        held = dict(zip(fitted.shown_index(), fitted.active[fitted.shown].tolist(), strict=True))
+        table["bound"] = [held.get(key, "") for key in table.index]
 
 
 def _sample(fitted: Fitted) -> str:
@@ -88,6 +95,7 @@ def odds_ratios(fitted: Fitted, request: Request, labels: Labels | None) -> "Odd
         del table["sources"], table["is_rebuilt"]
         return OddsRatios.of(table)
     plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
+    _mark_bounds(fitted, plain)
     encoder = fitted.predictor.encoder
     if curved := curved_variables(encoder) if encoder else []:
         plain.attrs["notes"].append(
@@ -198,7 +206,8 @@ def _flat_table(
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
             cells += [REFERENCE if row["is_baseline"] else "" if is_absent else format_ratio(ratio)]
-            cells += [format_interval(lower, upper), format_p_value(p)]
+            is_held = row.get("bound") and not prefix
+            cells += ["at a bound" if is_held else format_interval(lower, upper), format_p_value(p)]
         rows.append(cells + [format_p_value(row.get(name, math.nan)) for name in extra.values()])
     cells_frame = pd.DataFrame(rows, columns=[*headings, *extra])
     shown = cells_frame.loc[
@@ -290,7 +299,10 @@ def _lines(
             # A model without a baseline still has one in its crude ratios.
             text = REFERENCE if prefix and ratio == 1 and pd.notna(row["level"]) else None
             text = "" if is_absent else text or format_estimate(ratio, lower, upper)
-            cells += [text, format_p_value(p)]
+            cells += [
+                text + " (at a bound)" * bool(row.get("bound") and not prefix),
+                format_p_value(p),
+            ]
         yield [name, *counts(n, events), *(reference if row["is_baseline"] else cells)]
 
 

@@ -50,23 +50,31 @@ def notes(card: Card) -> list[str]:
 def paper_table(
     card: Card, rounded: bool, exact: bool = False, labels: dict[str, str] | None = None
 ) -> PaperTable:
-    """With `exact`, the points keep every digit, since formulas read them."""
+    """With `exact`, cells are numbers, and the points keep every digit for formulas to read."""
     table, labels = card.table(), labels or card.fitted.facts.labels
-    points = table["points"] if exact else table["points"].map(lambda x: float(f"{x:.5g}"))
-    names = table["variable"].map(lambda name: term_name(name, labels))
+    names, is_slope = (
+        table["variable"].map(lambda name: term_name(name, labels)),
+        table["rounded"].isna(),
+    )
+
+    def written(values: "pd.Series[float]", digits: int) -> "pd.Series[Any]":
+        return values.round(digits) if exact else values.map(f"{{:z.{digits}f}}".format, "ignore")
+
+    points, wholes = table["points"], written(table["rounded"], 0)
+    if not exact:
+        points = written(points, 2).mask(is_slope, points.map("{:.6g}".format))
     columns = {
         "Variable": names.mask(table["variable"] == table["variable"].shift(), ""),
         "Bin": table["bin"].map(level_name),
-        "Rows (%)": (100 * table["share"]).round(1),
-        "Event rate (%)": (100 * table["event_rate"]).round(2),
-        "Weight of evidence": table["woe"].round(3),
-        "Points": (table["rounded"].fillna(points) if rounded else points) + 0.0,
+        "Rows (%)": written(100 * table["share"], 1),
+        "Event rate (%)": written(100 * table["event_rate"], 1),
+        "WoE": written(table["woe"], 3),
+        "Points": wholes.mask(is_slope, points) if rounded else points,
     }
-    if not (rounded or exact):
-        columns["Rounded"] = table["rounded"] + 0.0
-    cells = pd.DataFrame(columns).dropna(axis=1, how="all")
+    cells = pd.DataFrame(columns if rounded or exact else columns | {"Rounded": wholes})
+    cells = cells.dropna(axis=1, how="all")
     rows = cells.to_numpy(object).tolist()
-    return PaperTable("Scorecard", list(cells), rows, notes(card), 2, sheet="Scorecard")
+    return PaperTable("Scorecard", list(cells.columns), rows, notes(card), 2, sheet="Scorecard")
 
 
 @dataclass
@@ -151,8 +159,8 @@ class _Lookup:
             product = f"INT({product}+0.5)" if self._rounded else product
             is_column = isinstance(self._input, Column) and self._encoder
             median = self._encoder.imputed.get(part.factor) if self._encoder and is_column else None
-            if_blank = BLANK if median is None else product.format(x=f"({median!r})")
-            return f'IF(ISNUMBER({{x}}),{product},IF({{x}}="",{if_blank},""))'
+            filled = BLANK if median is None else product.format(x=f"({median!r})")
+            return f'IF(ISNUMBER({{x}}),{product},IF({{x}}="",{filled},""))'
         if bins := part.bins:
             *by_cell, if_blank = (points[place] for place in bins.places.tolist())
             keys, intervals = bins.values, len(bins.edges) + 1
@@ -215,7 +223,7 @@ def write_workbook(
         _fill_applicants(book, sheet, columns)
 
 
-_HEAD = {"bold": True, "bottom": 1, "text_wrap": True}
+_HEAD = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
 # A column's group, its heading, its formula with {row} for the row's number, and its values.
 _Column = tuple[str, str, str | None, Any]
 
@@ -276,8 +284,11 @@ def _applicants(
 
 
 def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
-    head, typed = book.add_format(_HEAD), book.add_format({"bg_color": "#FFF8DC"})
-    worked = book.add_format({"num_format": "0.00"})
+    head, typed = (
+        book.add_format(_HEAD),
+        book.add_format({"bg_color": "#FFF8DC", "align": "center"}),
+    )
+    worked = book.add_format({"num_format": "0.00", "align": "center"})
     for place, (group, heading, formula, values) in enumerate(columns):
         if not place or group != columns[place - 1][0]:
             _write(sheet, 0, place, group, book.add_format({"bold": True}))

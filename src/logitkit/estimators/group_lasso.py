@@ -104,7 +104,7 @@ class GroupedProblem(StagedProblem):
             return [(np.eye(len(term)),) * 2 for term in terms]
         wide = [np.append(0, term) for term in terms if len(term) > 1]
         grams = iter(problem.source.reduce(partial(_grams, wide)) if wide else ())
-        family, roots = problem.family, []
+        family, roots = problem.family, list[tuple[Floats, Floats]]()
         total = problem.source.rows if family.is_stratified else problem.totals.sum()
         for term in terms:
             sizes = self._sizes[term]

@@ -518,6 +518,19 @@ def marginal_effects_table(
     return with_notes(table, notes)
 
 
+def _rests_on_a_bound(fitted: Fitted, names: list[str], variables: list[str]) -> list[bool]:
+    """An error that takes a variable's own coefficient as known would be far too small."""
+    coef, columns = fitted.predictor.coef, fitted.predictor.names
+    is_held = (fitted.active[: coef.size] != "").reshape(coef.shape).any(axis=0)
+    terms = [term for term in model_terms(fitted) if is_held[term.positions].any()]
+    held = {variable for term in terms for variable in term.variables}
+    # A level of a category rests on its own column alone, unless the category is in other terms.
+    crossed = {variable for term in terms if term.levels is None for variable in term.variables}
+    free = {name for name, at_bound in zip(columns, is_held, strict=True) if not at_bound}
+    pairs = zip(names, variables, strict=True)
+    return [own in crossed or (own in held and name not in free) for name, own in pairs]
+
+
 def _marginal_effects(
     fitted: Fitted, discrete: bool, as_ratios: bool
 ) -> tuple["pd.Index[Any]", Estimates]:
@@ -551,10 +564,10 @@ def _marginal_effects(
             parts.append(_Slope(scenarios, variable, plain.get(variable)))
     scenarios.average(parts)
 
-    changes = (
+    changes = [
         part.log_ratios() if as_ratios and isinstance(part, _Means) else part.effects()
         for part in parts
-    )
+    ]
     effects = [effect for change in changes for effect in zip(*change, strict=True)]
     estimates = np.array([estimate for estimate, _ in effects]).T.ravel()
     gradients: Floats = np.array([gradient for _, gradient in effects]).reshape(
@@ -565,6 +578,9 @@ def _marginal_effects(
     found = Estimates.of(fitted, estimates, gradients, notes)
     if scenarios.cone:  # a change between two probabilities of exactly 0 or 1 is not known exactly
         found.errors[found.errors == 0] = np.nan
+    if fitted.facts.active:
+        owners = np.repeat(scenarios.variables, [len(change[0]) for change in changes]).tolist()
+        found.errors[np.resize(_rests_on_a_bound(fitted, names, owners), len(estimates))] = np.nan
     index: pd.Index[Any] = pd.Index(names)
     if not family.is_two_class:
         index = pd.MultiIndex.from_product([family.classes, index], names=["class", "variable"])
