@@ -29,6 +29,7 @@ nav:
       - formulas.md
       - files.md
       - inference.md
+      - study.md
       - grouped.md
       - surveys.md
       - missing-data.md

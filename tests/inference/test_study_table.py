@@ -202,7 +202,7 @@ def test_the_summary_counts_events_and_gaps_and_keeps_them_in_a_file(model, tmp_
 
 
 def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("logitkit.display.report._picture", lambda *_: "")
     ax = model.plot.odds_ratios(labels=LABELS, per={"age": 10}, ax=Figure().add_subplot())
     names = {label.get_text() for label in ax.get_yticklabels()}
     assert {"Age, per 10", "bili, 3.42 vs 0.8", "Treatment: Placebo"} <= names
@@ -213,6 +213,15 @@ def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch
     for shown in ("<h1>&lt;PBC&gt;", "Treatment: Placebo", "Odds ratio by bili", "3 bootstrap"):
         assert shown in page
     assert not [code for code in ("[T.", "C(", "rcs(") if code in page]
+
+
+def test_a_pooled_report_names_its_columns_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("logitkit.display.report._picture", lambda *_: "")
+    formula = "dead ~ rcs(bili, 3) + C(stage)"
+    pooled = lk.fit(formula, PBC, missing=lk.MultipleImputation(2, seed=0))
+    pooled.report(tmp_path / "r.html", labels={"bili": "Bilirubin"})
+    page = (tmp_path / "r.html").read_text(encoding="utf-8").replace(formula, "")
+    assert not [code for code in ("[T.", "C(", "bili<", "rcs(") if code in page]
 
 
 def test_the_command_line_writes_the_same_table(tmp_path):
@@ -229,5 +238,10 @@ def test_the_command_line_writes_the_same_table(tmp_path):
     keywords = {"labels": {"trt[2]": "Placebo"}, "per": {"age": "10 years"}, "at": {"bili": (1, 4)}}
     lk.fit(formula, PBC).odds_ratios(crude=True, **keywords).save(theirs)
     assert ours.read_text(encoding="utf-8") == theirs.read_text(encoding="utf-8")
+    lk.fit(formula, PBC).save(saved := tmp_path / "model.json")
+    flags = ["-o", str(tmp_path / "r.html"), "--odds-ratios", str(ours), "--title", "Table 2"]
+    CliRunner().invoke(app, ["report", str(saved), *flags, "--label", "I(status == 2)=Death"])
+    assert "Odds of Death." in ours.read_text(encoding="utf-8")
+    assert "<h1>Table 2" in (tmp_path / "r.html").read_text(encoding="utf-8")
     refused = CliRunner().invoke(app, ["fit", str(PATH), formula, "--crude"])
     assert "--crude needs --odds-ratios" in str(refused.exception)

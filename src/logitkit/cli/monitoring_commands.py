@@ -18,6 +18,8 @@ from logitkit.cli.flags import (
 )
 from logitkit.cli.model_commands import By, ModelFile, Unseen, column_flag
 from logitkit.cli.output import print_table
+from logitkit.cli.paper_flags import Paper, PaperFlags
+from logitkit.errors import DataError
 from logitkit.tables.request import ReadOptions
 
 OptionalData = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A table of new rows.")]
@@ -67,18 +69,24 @@ def report(
     data: OptionalData = None,
     *,
     output: Annotated[Path, flag("The HTML file to write.", "--output", "-o")],
+    odds_ratios: Annotated[Path | None, flag("Also write odds ratios here, as `fit` does.")] = None,
     by: By = None,
     unseen: Unseen = "missing",
     response: Response = None,
+    writing: PaperFlags,
     scale: ScaleFlags,
     reading: FileFlags,
 ) -> None:
     """Write a report on a model: with DATA, also its drift and, given outcomes, its performance."""
     refuse_overwriting(output, model_file, *filter(None, [data]))
-    model = lk.load(model_file)
+    refuse_overwriting(odds_ratios, model_file, *filter(None, [data]))
+    if odds_ratios and odds_ratios.resolve() == output.resolve():
+        raise DataError(f"Two outputs both name {str(output)!r}. Give each its own file.")
+    paper, model = Paper(writing, odds_ratios, output), lk.load(model_file)
     card = model.scorecard(**scale) if scale else None
-    model.report(
-        output,
+    paper.write_table(model)
+    paper.write_report(
+        model,
         *read_rows(model, data, reading, y=response, by=by),
         by=by,
         unseen=unseen,

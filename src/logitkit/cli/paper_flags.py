@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given
+from logitkit.display.formatting import split_outside
 from logitkit.errors import DataError
 
 if TYPE_CHECKING:
@@ -51,19 +52,19 @@ class Paper:
         if self._table:
             model.odds_ratios(**self._keywords).save(self._table, title=self._given.get("title"))
 
-    def write_report(self, model: "Model", *data: Any, **options: Any) -> None:
+    def write_report(self, model: "Model", data: Any = None, y: Any = None, **options: Any) -> None:
         if self._report:
             if (resamples := self._given.get("validate")) is not None:
                 options["validation"] = model.validate(resamples=resamples)
             title = self._given.get("title")
-            model.report(self._report, *data, title=title, **self._keywords, **options)
+            model.report(self._report, data, y, title=title, **self._keywords, **options)
 
 
 def _pairs(texts: list[str] | None, name: str, example: str, read: Callable[[str], Any]) -> Any:
     pairs = {}
     for text in texts or ():
-        key, sign, value = text.partition("=")
-        if not (sign and key.strip() and value.strip()):
+        key, *rest = split_outside(text, "=")  # a name may be I(status == 2)
+        if not ((value := "=".join(rest)) and key.strip() and value.strip()):
             raise DataError(f"{name} takes NAME=VALUE, such as {example}, not {text!r}.")
         pairs[key.strip()] = read(value.strip())
     return pairs or None

@@ -59,9 +59,7 @@ def draw_curve(
         digits = (1, 2, 5) if x[-1] < 500 * x[0] else (1,)
         powers = range(math.floor(math.log10(x[0])), math.ceil(math.log10(x[-1])) + 1)
         xticks = [d * 10.0**k for k in powers for d in digits if x[0] <= d * 10.0**k <= x[-1]]
-        xticks = (
-            xticks if len(xticks) > 2 else MaxNLocator(6).tick_values(x[0], x[-1])[1:-1].tolist()
-        )
+        xticks = xticks if len(xticks) > 2 else [*MaxNLocator(6).tick_values(x[0], x[-1])[1:-1]]
         ax.set_xticks(
             xticks := xticks[:: len(xticks) // 9 + 1], [f"{tick:,.10g}" for tick in xticks]
         )

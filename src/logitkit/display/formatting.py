@@ -23,14 +23,16 @@ def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
         if factor in labels or not re.fullmatch(r"(?s)`.*`|[\w.]+\(.*\)|.*[-+*/<>=] .*", factor):
             return labelled(factor)
         if found := re.fullmatch(rf"(?s)(?:{_WRAPPERS})\((.*)\)", factor):
-            factor = _split(found[1], ",")[0]
+            factor = split_outside(found[1], ",")[0]
         names = rf"{_TEXT}|`([^`]+)`|([\w.]+)(?![\w.(=])"
         return re.sub(names, lambda one: labelled(one[1] or one[2] or one[0]), factor)
 
-    return labelled(term) if term in labels else " × ".join(map(factor_name, _split(term, ":")))
+    return (
+        labelled(term) if term in labels else " × ".join(map(factor_name, split_outside(term, ":")))
+    )
 
 
-def _split(text: str, separator: str) -> list[str]:
+def split_outside(text: str, separator: str) -> list[str]:
     """Split outside brackets and quotes. No formula has a space after a colon, but a name may."""
     parts, depth = [""], 0
     for token in re.findall(rf"(?s){_TEXT}|`[^`]*`|: |.", text):

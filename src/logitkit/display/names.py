@@ -91,7 +91,11 @@ class Names:
         return dict(zip(self._fitted.predictor.names, column_parts(self._fitted), strict=True))
 
     def column(self, name: str) -> str:
-        return self.whole(self._columns[name]) if name in self._columns else name
+        """A coefficient's name, which may end in a remark such as "(fixed)", or else a term's."""
+        bare, _, remark = (name, "", "") if name in self._columns else name.rpartition(" (")
+        if bare not in self._columns:
+            return self.term(name)
+        return self.whole(self._columns[bare]) + f" ({remark}" * bool(remark)
 
     def in_text(self, text: str) -> str:
         """Rewrite the quoted names of columns in a warning."""

@@ -218,7 +218,7 @@ def _flat_table(
         shown[groups.columns] = groups.mask((groups == groups.shift()).cummin(axis=1), "")
     text_columns = sum(name in shown for name in headings[:3])
     return PaperTable(
-        "", list(shown), shown.to_numpy().tolist(), attrs.get("notes", ()), text_columns
+        "", [*map(str, shown)], shown.to_numpy().tolist(), attrs.get("notes", ()), text_columns
     )
 
 
@@ -282,8 +282,9 @@ def _lines(
     rows: list[_Record], prefixes: list[str], sides: dict[str, list[str]]
 ) -> Iterator[list[Cell]]:
     def counts(n: float, events: float) -> list[Cell]:
+        n, events = round(n, 0), round(events, 0)  # a mean over imputations need not be whole
         share = f" ({100 * events / n:.1f})" if n > 0 and not math.isnan(events) else ""
-        return ["" if math.isnan(n) else round(n), _count(round(events, 0)) + share]
+        return ["" if math.isnan(n) else int(n), _count(events) + share]
 
     reference = [REFERENCE, ""] * len(prefixes)
     for row in rows:

@@ -244,14 +244,18 @@ def draw_effect(
     ax: Axes | None,
     values: Any = None,
     level: float = 0.95,
-    labels: Labels | None = None,
+    labels: Labels | Names | None = None,
 ) -> Axes:
     """Draw `effect_table`: a curve with a band for a number, and a point with a bar per level."""
     levels = fitted.predictor.encoder.levels.get(variable, []) if fitted.predictor.encoder else []
     if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
         values = levels[:MOST_LEVELS]
-    table, names = effect_table(fitted, variable, values, level), Names(fitted, labels)
-    if levels:
+    names = labels if isinstance(labels, Names) else Names(fitted, labels)
+    table = effect_table(fitted, variable, values, level)
+    if not levels and values is None and set(table["value"]) == {0, 1}:
+        levels = [0, 1]
+        table["value"] = [names.sides(variable)[int(value)] for value in table["value"]]
+    elif levels:
         table["value"] = [names.level(variable, value) for value in table["value"]]
     if "class" in table:
         table["class"] = [names.outcome(label) for label in table["class"]]

@@ -371,7 +371,7 @@ def _effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]
         fitted = _sampled(fitted, most)
     levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
-        draw = partial(plots.draw_effect, labels=names.labels or None)
+        draw = partial(plots.draw_effect, labels=names)
         drawing = draw, (fitted, name), plots.levels_height(len(levels.get(name, ())))
         # A term may be undefined for some of the values, which is a `DataError`.
         pictures[name] = _attempt(_picture, *drawing, errors=LogitkitError)

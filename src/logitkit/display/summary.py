@@ -191,8 +191,9 @@ def _count_facts(fitted: Fitted) -> list[tuple[str, str]]:
             f"{level_name(one)} {n:,.10g}" for one, n in zip(family.classes, counts, strict=True)
         )
         lines.append(("Counts", textwrap.shorten("; ".join(each), 300)))
-    if facts.gaps:
-        gaps = sorted(facts.gaps.items(), key=lambda pair: -pair[1])
+    imputed = facts.imputation.variables if facts.imputation else {}  # which has its own line
+    gaps = [pair for pair in (facts.gaps or {}).items() if pair[0] not in imputed]
+    if gaps := sorted(gaps, key=lambda pair: -pair[1]):
         lines.append(("Missing", textwrap.shorten("; ".join(f"{v} {n:,}" for v, n in gaps), 600)))
     return lines
 

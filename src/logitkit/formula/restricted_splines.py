@@ -77,7 +77,7 @@ def _quantile_knots(read: _Read, sketch: QuantileSketch, count: int) -> Learner[
         low, high = sketch.at(np.array([rank, sketch.rows.total - rank]))
         knots[0] = knots[0] if first else low
         knots[count - 1] = knots[count - 1] if last else high
-    return np.r_[first, knots, last]
+    return np.concatenate([first, knots, last])
 
 
 def _between(read: _Read, low: float, high: float, rows: Evaluator) -> WeightedValues:

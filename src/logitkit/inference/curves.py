@@ -126,9 +126,11 @@ class Crossing:
             rows = self.fitted.require_rows("This")
             place = self.fitted.predictor.variables.index(variable)
             values = as_dense(rows.features[:, [place]]).ravel()
-            return np.quantile(values, SHARES, method="inverted_cdf", weights=rows.counts())
+            return np.asarray(
+                np.quantile(values, SHARES, method="inverted_cdf", weights=rows.counts())
+            )
         if len(knots := self.knots(variable)) > 1:
-            return np.interp(SHARES, np.linspace(0, 1, len(knots)), knots)
+            return np.asarray(np.interp(SHARES, np.linspace(0, 1, len(knots)), knots))
         raise UnavailableError(
             f"This copy of the model does not know the range of {variable!r}. Give the values to "
             "compare, or fit the model again."
@@ -223,7 +225,7 @@ class Crossing:
 
     def differences(self, moves: Sequence[Sequence[Step]], held: Mapping[str, Any] = {}) -> Floats:
         """Return moves x `positions`. Several steps in a move give a difference of differences."""
-        points, signs, firsts = [], [], []
+        points, signs, firsts = list[dict[str, Any]](), [], []
         for steps in moves:
             firsts.append(len(points))
             for ends in product((False, True), repeat=len(steps)):
@@ -249,7 +251,7 @@ class Crossing:
         It does not if they lie within an interaction, or stand in for a missing main effect.
         """
         within = [term for term in self.terms if set(variables) <= set(term.variables)]
-        known = {frozenset(term.variables) for term in self.terms} | {frozenset()}
+        known = {frozenset(term.variables) for term in self.terms} | {frozenset[str]()}
         is_nested = all(frozenset(variables) - {name} in known for name in variables)
         if not is_nested or any(len(term.variables) > len(variables) for term in within):
             return None
@@ -391,7 +393,9 @@ def curve_table(
             part = pd.DataFrame(ratios, columns=["odds_ratio", "lower", "upper"])
             label = fitted.family.classes[score] if fitted.family.has_score_per_class else None
             value = as_kind(values, crossing.kind(variable))
-            parts.append(part.assign(value=value, held=[held] * len(part), **{"class": label}))
+            parts.append(
+                part.assign(value=value, held=pd.Series([held] * len(part)), **{"class": label})
+            )
     table = pd.concat(parts, ignore_index=True)
     span = values[-1] - values[0]
     table.attrs["reference"] = as_kind(np.array([start]), crossing.kind(variable))[0]

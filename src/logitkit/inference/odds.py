@@ -201,6 +201,9 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
                     raise
                 notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
                 notes.append(Note(str(reason), []))
+    for row in {row.term: row for row in rows if row.curve and request.tests}.values():
+        if row.curve and row.curve.is_logged(row.term):
+            notes.append(Note("Non-linearity is judged on the log scale for {}.", [Part(row.term)]))
     if quartered:
         listed = ", ".join(["{}"] * len(quartered))
         notes.insert(
@@ -258,7 +261,9 @@ def _with_crossing(
     steps = {name: named.get(name) or crossing.usual_steps(name) for name in crossing.variables}
     sources = tuple(term.name for term in crossing.terms)
     old = {row.key: row for row in rows if row.term in sources}
-    by_level = {(row.term, row.level): row for row in old.values() if row.level is not None}
+    by_level: dict[Any, _Row] = {
+        (row.term, row.level): row for row in old.values() if row.level is not None
+    }
     names, placed = crossing.fitted.predictor.names, dict[str, list[_Row]]()
     for subset in crossing.subsets():
         within = [term for term in crossing.terms if set(subset) <= set(term.variables)]
@@ -422,8 +427,8 @@ def _binary_columns(fitted: Fitted, terms: dict[int, Term]) -> list[int]:
     if isinstance(matrix, np.ndarray):
         return [key for key, j in places.items() if np.isin(matrix[:, j], (0, 1)).all()]
     entries = matrix.tocoo()
-    others = set(np.unique(entries.col[~np.isin(entries.data, (0, 1))]).tolist())
-    return [key for key, j in places.items() if j not in others]
+    mixed = set(np.unique(entries.col[~np.isin(entries.data, (0, 1))]).tolist())
+    return [key for key, j in places.items() if j not in mixed]
 
 
 def _other_values(node: Expression) -> Learner[int]:
