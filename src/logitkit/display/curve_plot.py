@@ -80,7 +80,7 @@ def draw_curve(
     about += [f"{names.term(name)} at {value}" for name, value in table.attrs["held"].items()]
     if p := format_p_value(_nonlinearity(fitted, crossing, variable)):
         about.append(f"non-linearity p {'< ' + p[1:] if p[0] == '<' else '= ' + p}")
-    title = literal(f"Odds of {names.response}", 46) + "\n" + literal("; ".join(about), 48, 2)
+    title = literal(f"Odds of {names.odds}", 46, 2) + "\n" + literal("; ".join(about), 48, 2)
     interval = f"{100 * level:g}% CI, " * bool((table["lower"] < table["upper"]).any())
     return caption(
         ax, title, literal(names.term(variable), 46, 2), f"Odds ratio ({interval}log scale)"

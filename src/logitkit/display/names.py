@@ -124,6 +124,18 @@ class Names:
         is_named = self.response != family.response and event in ("1", "True")
         return self.response if is_named and family.event else f"{self.response} = {event}"
 
+    @property
+    def odds(self) -> str:
+        """Whose odds the ratios compare, as a phrase that follows "Odds of"."""
+        family = self._fitted.family
+        if not family.is_two_class:
+            return family.describe_odds().replace(
+                f" of {family.response}", f" of {self.response}", 1
+            )
+        if "trials" in self._fitted.facts.columns:
+            return f"a trial {'' if family.event else 'not '}being counted by {self.response}"
+        return self.event
+
     def outcome(self, label: object) -> str:
         return self.level(self._fitted.family.response, label)
 

@@ -47,15 +47,11 @@ def readable_table(fitted: Fitted, request: Request, names: Names) -> pd.DataFra
     ]
     _mark_bounds(fitted, table)
     family = fitted.family
-    meaning, *rest = table.attrs["notes"]
-    if family.is_two_class and "trials" not in fitted.facts.columns:
-        meaning = f"Odds of {names.event}."
-    elif family.response in names.labels:
-        meaning = meaning.replace(f" {family.response}", f" {names.response}", 1)
+    rest = table.attrs["notes"][1:]
     own = len([note for note in rest if note not in fitted.facts.notes])
     rest[own:own] = map(names.note, notes)
     table.attrs |= {
-        "notes": [meaning, *map(names.in_text, rest)],
+        "notes": [f"Odds of {names.odds}.", *map(names.in_text, rest)],
         "own_notes": 1 + own + len(notes),  # those that are no warnings of the fit
         "response": names.response,
         "sample": _sample(fitted),
