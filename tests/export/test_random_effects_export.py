@@ -72,3 +72,18 @@ def test_an_unseen_level_of_a_slope_is_averaged(engine, tmp_path):
     assert np.isfinite(
         assert_scores_alike(model, new_rows(), engine, tmp_path, "average")[10]
     ).all()
+
+
+@pytest.mark.parametrize("prefix", [0, "g"])
+def test_thousands_of_groups(engine, prefix, tmp_path):
+    model, rows = many_groups(prefix)
+
+    assert np.isfinite(assert_scores_alike(model, rows, engine, tmp_path)).all()
+
+
+@cache
+def many_groups(prefix):
+    rng, codes = np.random.default_rng(0), np.arange(2_700).repeat(3)
+    frame = pd.DataFrame({"g": [prefix + type(prefix)(code) for code in codes.tolist()]})
+    frame["y"] = 1 * (rng.logistic(size=len(codes)) < 2 * rng.normal(size=2_700)[codes])
+    return quiet_fit("y ~ (1 | g)", frame[codes % 30 > 0]), frame[::70]

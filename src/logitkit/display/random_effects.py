@@ -47,8 +47,10 @@ def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame]
     tables, correlations, iccs = {}, summary.corr, summary.icc
     for name, sds in summary.sd.items():
         rows = {
-            f"SD of {column}": [sd] if limits is None else limits.loc[name].loc[column].tolist()
-            for column, sd in sds.items()
+            f"SD of {column}": [sd]
+            if limits is None
+            else limits.loc[[(name, column)]].to_numpy()[0].tolist()
+            for column, sd in zip(sds.index, sds, strict=True)
         }
         slopes = next(one.slopes for one in random.components if one.name == name)
         for i, j in combinations(range(len(sds)), 2):

@@ -1,6 +1,5 @@
 """Follow `averaged_log_odds` in steps that every engine has, which do not include erf."""
 
-from functools import reduce
 from math import sqrt
 
 import numpy as np
@@ -36,7 +35,9 @@ def averaged_log_odds(score: Value, variance: Value, arithmetic: Arithmetic) -> 
     for share, scale in zip(SHARES, SCALES, strict=True):
         x = abs(point) / apply("sqrt", spread + scale**-2)
         t = 1.0 / (x / _UNIT + 1.0)
-        polynomial = reduce(lambda high, low: high * t + low, coefficients[1:], coefficients[0])
+        polynomial: Value = coefficients[0]
+        for coefficient in coefficients[1:]:
+            polynomial = polynomial * t + coefficient
         parts.append(arithmetic.exp(x * x * -0.5, _LOWEST_POWER) * t * polynomial * share)
     tail = total(parts)
     log_mean = tilt + arithmetic.log(choose(point < 0.0, tail, 1.0 - tail))

@@ -26,6 +26,8 @@ _SOURCE, _SCORED = "_lk_row", "_lk_scored"
 # 1,000, and a function takes at most 127 arguments, so long lists go in groups.
 _DEEPEST = 5
 _GROUP = 50
+# SQLite compares each constant of a CASE with all the others as it compiles, but not one of VALUES.
+_MOST_SQLITE_BRANCHES = 2_500
 
 _OPERATORS = {
     **{"+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div},
@@ -323,15 +325,23 @@ class _Stages:
             return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
         return self._search(key, sorted(table.values.items()), table.default)
 
-    def _search(self, key: Value, entries: list[tuple[Any, float]], default: float) -> Sql:
+    def _search(
+        self, key: Value, entries: list[tuple[Any, float]], default: float, of_many: bool = False
+    ) -> Sql:
         """Narrow a long table down by ranges, since CASE tries its branches one by one."""
+        of_many |= self.engine is SQLITE and len(entries) > _MOST_SQLITE_BRANCHES
         if len(entries) <= _GROUP:
             pairs = [(self.label(known), self._number(value)) for known, value in entries]
-            return case(self._refer(key), pairs, self._number(default))
+            if not of_many or any(isnan(value) for _, value in entries):
+                return case(self._refer(key), pairs, self._number(default))
+            rows = exp.Values(expressions=[exp.Tuple(expressions=list(pair)) for pair in pairs])
+            found = _select([exp.column("column2")], exp.Subquery(this=rows))
+            found.where(_apply("=", [exp.column("column1"), self._refer(key)]), copy=False)
+            return call("COALESCE", exp.Subquery(this=found), self._number(default))
         runs = _batched(entries, max(_GROUP, -(-len(entries) // _GROUP)))
         tests = [_apply("<=", [self._refer(key), self.label(run[-1][0])]) for run in runs]
-        found = [self._search(key, run, default) for run in runs]
-        return case(None, list(zip(tests, found, strict=True)), self._number(default))
+        parts = [self._search(key, run, default, of_many) for run in runs]
+        return case(None, list(zip(tests, parts, strict=True)), self._number(default))
 
 
 def _double(value: Sql) -> Sql:

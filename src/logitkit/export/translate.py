@@ -205,7 +205,7 @@ def _with_random_effects(
         for encoder in component.slopes.encoders:
             picks = np.eye(len(encoder.names))
             shares = encoder.state.shares if unseen == "average" else None
-            groups = list(steps.beside(encoder).groups(picks.any(axis=0), unseen, shares))
+            groups = list(steps.beside(encoder).groups(np.ones(len(picks), bool), unseen, shares))
             constants = (picks[0] * encoder.intercept).tolist()
             columns += _weighted_sums(picks, constants, groups, arithmetic)
 

@@ -66,7 +66,8 @@ class Groups:
         return found
 
     def _key(self, places: Integers) -> "pd.Index[Any]":
-        return pd.Index(np.ravel_multi_index(tuple(places), [len(one) for one in self.levels]))
+        keys: Integers = np.ravel_multi_index(tuple(places), [len(one) for one in self.levels])
+        return pd.Index(keys)
 
     @cached_property
     def _keys(self) -> "pd.Index[Any]":
@@ -104,8 +105,8 @@ def _may_be_respelled(value: Level, example: Level) -> bool:
 def _sorted_levels(rows: Evaluator, name: str) -> tuple[list[Level], Integers]:
     series = rows.table.series(name)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":  # no label needs a look
-        codes, numbers = pd.factorize(series.to_numpy(), sort=True)
-        return numbers.tolist(), codes.astype(code_type(len(numbers)))
+        ranks, numbers = pd.factorize(series.to_numpy(), sort=True)
+        return numbers.tolist(), ranks.astype(code_type(len(numbers)))
     codes, values = rows.distinct(Factor.of_column(name))
     counts = count_codes(codes, len(values)).tolist()
     found: list[Any] = [value for value, count in zip(values, counts, strict=False) if count]
@@ -164,9 +165,9 @@ class Slopes:
             part[:, : encoder.intercept] = 1.0
             for values, position in zip(encoded.numeric, encoded.numeric_positions, strict=True):
                 part[:, position] = values
-            for codes, places, positions, values in encoded.coded:
+            for codes, places, positions, scale in encoded.coded:
                 columns = np.append(positions, -1)[places][codes]
-                part[np.arange(len(frame)), columns] = 1.0 if values is None else values
+                part[np.arange(len(frame)), columns] = 1.0 if scale is None else scale
             for mixed in encoded.averaged:
                 mixed.add_to(part[:, :-1], np.eye(len(encoder.names)))
             if encoded.unscorable is not None:

@@ -466,7 +466,10 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     reach = quantiles(level, df) * errors
     columns = probability_columns(fitted, means, *log_odds(fitted.predictor, means, reach))
     repeated = [value for value in values for _ in fitted.family.shown_classes]
-    notes += [*probability_cautions(fitted, level), fitted.predictor.random and OVER_GROUPS]
+    notes += [
+        *probability_cautions(fitted, level),
+        OVER_GROUPS if fitted.predictor.random else None,
+    ]
     return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
 
 
@@ -514,7 +517,10 @@ def marginal_effects_table(
         table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
         table["se"] *= table["estimate"]
         notes.insert(0, RATIOS)
-    notes += [*probability_cautions(fitted, level), fitted.predictor.random and OVER_GROUPS]
+    notes += [
+        *probability_cautions(fitted, level),
+        OVER_GROUPS if fitted.predictor.random else None,
+    ]
     return with_notes(table, notes)
 
 

@@ -228,7 +228,7 @@ def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
 
 def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Facts], list[str]]:
     """Return facts whose log-likelihoods are approximated alike, and notes on them."""
-    facts, notes = [fitted.facts for fitted in fits], []
+    facts, notes = [fitted.facts for fitted in fits], list[str]()
     points = {
         place: random.points
         for place, fitted in enumerate(fits)

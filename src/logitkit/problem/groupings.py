@@ -154,8 +154,8 @@ def _is_identified(grouping: Grouping, columns: Floats) -> bool:
     is_ones = np.array(grouping.slopes.names) == "Intercept"
     columns = (columns - columns.mean(axis=0) * (np.isin(sets, sets[is_ones]) & ~is_ones)) / sizes
     grams = np.empty((grouping.count, width, width))
-    for i, j in zip(*np.tril_indices(width), strict=True):
-        grams[:, i, j] = grams[:, j, i] = np.bincount(grouping.codes, columns[:, i] * columns[:, j])
+    for a, b in zip(*np.tril_indices(width), strict=True):
+        grams[:, a, b] = grams[:, b, a] = np.bincount(grouping.codes, columns[:, a] * columns[:, b])
     flat = grams.reshape(len(grams), -1)
     products = (flat.T @ flat).reshape((width,) * 4)
     i, j = np.nonzero(np.tril(sets[:, None] == sets))

@@ -26,7 +26,7 @@ from logitkit.problem.sample import Sample
 from logitkit.text import option
 
 if TYPE_CHECKING:
-    from logitkit.formula import Encoder
+    from logitkit.formula import Encoder, Formula
     from logitkit.formula.chunk_statistics import Gather
     from logitkit.problem.groupings import Grouping
     from logitkit.problem.survey_design import SurveyRows
@@ -209,10 +209,12 @@ def _learn_groupings(data: Data, reader: Reader) -> "list[Grouping]":
         "impute": data.options.missing == "impute",
         "events": partial(_event_shares, data, reader),
     }
-    learn = partial(Encoder.for_formula, gather=reader.gather, columns=data.columns or [], **shared)
-    return learn_groupings(
-        data.chunks.kept, data.options, lambda one: data.encoders.get(one.text) or learn(one)
-    )
+
+    def learn(slopes: "Formula") -> Encoder:
+        known = data.encoders.get(slopes.text)
+        return known or Encoder.for_formula(slopes, reader.gather, data.columns or [], **shared)
+
+    return learn_groupings(data.chunks.kept, data.options, learn)
 
 
 def _learn_encoder(data: Data, reader: Reader) -> "Encoder":

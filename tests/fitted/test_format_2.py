@@ -1,0 +1,37 @@
+"""Model files of format 2 open, and give the numbers that they gave when they were saved."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import logitkit as lk
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "format-2"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_files_still_open_and_predict_the_same(name):
+    model, rows = lk.load(FOLDER / f"{name}.json"), pd.read_csv(FOLDER / "rows.csv")
+    expected = dict(EXPECTED[name])
+    got = {
+        "coef": model.coef,
+        "se": model.se,
+        "scores": model.decision_function(rows),
+        "probabilities": model.predict_proba(rows),
+        "limits": model.conf_int(),
+        "intervals": model.predict_interval(rows),
+        "sd": model.random and model.random.conf_int(),
+    }
+
+    assert list(map(str, model.predict(rows))) == expected.pop("labels")
+    assert list(model.coef.index) == expected.pop("names")
+    assert model.coef.index[-1] in model.summary()
+    for part, values in expected.items():
+        # An averaged probability's error comes from differences, which lose digits.
+        tolerance = 1e-7 if part == "intervals" else 1e-11
+        assert_allclose(got[part], np.array(values, float), tolerance, 1e-14, err_msg=part)
