@@ -164,7 +164,7 @@ ARGUMENTS = {
     **dict.fromkeys(["proportional_odds_test", "summary", "vif"], ()),
     **dict.fromkeys(["decision_function", "explain", "predict", "predict_interval"], (DATA,)),
     **dict.fromkeys(["predict_proba", "reasons"], (DATA,)),
-    **dict.fromkeys(["contrast", "effect", "wald_test", "plot.effect"], ("x0",)),
+    **dict.fromkeys(["contrast", "effect", "wald_test", "plot.effect", "plot.curve"], ("x0",)),
     **dict.fromkeys(["report", "save", "to_onnx"], (FILE,)),
     **dict.fromkeys(["plot.boundary", "plot.calibration", "plot.confusion", "plot.cost"], ()),
     **dict.fromkeys(["plot.influence", "plot.odds_ratios", "plot.precision_recall"], ()),

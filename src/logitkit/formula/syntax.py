@@ -50,7 +50,7 @@ class Syntax(NamedTuple):
     predictors: Node
     factors: list[Factor]
     has_dot: bool
-    bars: list[Bar]
+    bars: tuple[Bar, ...] | list[Bar] = ()  # pickles of release 0.1 have none
 
 
 class _Token(NamedTuple):
