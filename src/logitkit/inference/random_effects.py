@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 LOGISTIC_VARIANCE = math.pi**2 / 3
 MOST_DOUBLINGS = 30
+NO_GAIN = 1e-4  # a likelihood ratio that the tolerance of two fits of one model can leave
 STEP = 1e-3  # of a score, for differences of its averaged log-odds, which then keep six digits
 WITHIN_GROUP = (
     "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
@@ -217,7 +218,7 @@ def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
     For one, the statistic is an even mixture of chi-squared on ``df - 1`` and ``df`` (Stram and
     Lee, 1994). For more, that mixture bounds the p-value from above (Kodde and Palm, 1986).
     """
-    fewer = chdtrc(df - 1, lr) if df > 1 else float(lr == 0)
+    fewer = chdtrc(df - 1, lr) if df > 1 else float(lr < NO_GAIN)
     return float(fewer + chdtrc(df, lr)) / 2, (
         "A variance cannot be negative, so a test that adds one takes its p from an even mixture "
         "of chi-squared on df and on df - 1."
