@@ -1,7 +1,6 @@
-"""From a `Problem` to estimates: maximum likelihood, and each penalty or prior in its place."""
+"""From a `Problem` to estimates: maximum likelihood, and each estimator in its place."""
 
 from logitkit.arrays import Floats
-from logitkit.errors import DataError
 from logitkit.estimators.bounded import BoundedLikelihood
 from logitkit.estimators.descent import estimate_by_descent
 from logitkit.estimators.estimator import Estimate, Estimator, stopping
@@ -16,12 +15,12 @@ from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.progress import progress_line
 from logitkit.solve.objective import NotFinite
-from logitkit.text import option
 
 # The first that accepts the options is used.
 ESTIMATORS: dict[str, Estimator] = {
     kind.name: kind()
     for kind in (
+        MaximumLikelihood,
         MixedLikelihood,
         EstimatingEquations,
         FirthEstimator,
@@ -30,20 +29,12 @@ ESTIMATORS: dict[str, Estimator] = {
         LassoEstimator,
         RidgeEstimator,
         BoundedLikelihood,
-        MaximumLikelihood,
     )
 }
 
 
 def estimator_for(options: Options) -> Estimator:
-    estimator = next(one for one in ESTIMATORS.values() if one.accepts(options))
-    if options.bounds is not None and (options.solver or not estimator.takes_bounds):
-        raise DataError(
-            f"{option('bounds')} are for maximum likelihood, ridge, lasso and elastic net with the "
-            "automatic solver. They cannot be used with Firth's penalty, priors, random effects "
-            "or a working correlation."
-        )
-    return estimator
+    return next(one for one in ESTIMATORS.values() if one.accepts(options))
 
 
 def estimate(problem: Problem, guess: Floats | None = None) -> tuple[Problem, list[Estimate]]:

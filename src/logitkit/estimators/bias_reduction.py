@@ -22,7 +22,7 @@ from logitkit.design.design import TILE_ENTRIES
 from logitkit.errors import UnavailableError
 from logitkit.estimators.correlation import Independent, by_cluster
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.gee import Solved, residuals_at
+from logitkit.estimators.gee import GeeEstimate, residuals_at
 from logitkit.limits import CR2_NUMBERS
 from logitkit.text import option
 
@@ -137,7 +137,7 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
     block, width = estimate.objective.source.in_memory, root.shape[1]
     assert block is not None
     working: Independent
-    if isinstance(estimate, Solved):
+    if isinstance(estimate, GeeEstimate):
         order, working = estimate.order, estimate.working
         precisions = block.row_weights() / estimate.scale
         repeats = np.ones(block.design.rows)

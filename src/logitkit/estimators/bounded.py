@@ -21,7 +21,7 @@ from logitkit.solve.loop import Stopping
 from logitkit.solve.objective import Objective
 from logitkit.solve.rank import cholesky_skipping
 from logitkit.solve.separation import Limit, find_limit, normalised, search
-from logitkit.text import option, penalty_option
+from logitkit.text import option, penalty_option, preview
 
 # Among columns known to have exact dependencies, one with less than this share of its curvature
 # to itself is dependent; and a smaller part than the second is no part of the dependency.
@@ -29,7 +29,7 @@ DEPENDENT, NO_PART = 1e-10, 1e-7
 
 
 class BoundedLikelihood(MaximumLikelihood):
-    name, takes_bounds = "bounded", True
+    name = "bounded"
 
     def accepts(self, options: Options) -> bool:
         return options.bounds is not None
@@ -69,6 +69,28 @@ def holding(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
     active = {int(at): str(sides[reported[at]]) for at in np.flatnonzero(is_held[reported])}
     solution = replace(solution, point=point)
     return replace(estimate, objective=objective, solution=solution, active=active)
+
+
+def active_bounds(estimates: list[Estimate], size: int) -> dict[str, list[int]]:
+    """Join the active bounds of the parts, each of which has `size` reported numbers."""
+    active: dict[str, list[int]] = {}
+    for index, part in enumerate(estimates):
+        for place, side in part.active.items():
+            active.setdefault(side, []).append(index * size + place)
+    return active
+
+
+def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
+    family, columns, sentences = problem.family, problem.names(), []
+    for side, places in sorted(active.items()):
+        names = [
+            columns[column] + f" for {family.classes[score]}" * family.has_score_per_class
+            for score, column in (divmod(place, len(columns)) for place in places)
+        ]
+        where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"
+        sentences.append(f"{where}: {preview(names, 12)}.")
+    meaning = "Such a coefficient has no interval or test, and all other results take it as known."
+    return " ".join([*sentences, meaning])
 
 
 def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:

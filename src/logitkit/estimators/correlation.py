@@ -22,6 +22,26 @@ NEAR_SINGULAR = 1e-8
 AR1_GRID = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
 
 
+@dataclass(frozen=True)
+class WorkingCorrelation:
+    structure: str
+    # None if separation leaves no pair of rows to estimate it from.
+    value: float | None
+    scale: float | None  # the mean squared Pearson residual
+
+    def describe(self, columns: dict[str, str]) -> str:
+        """The line of a summary. `columns` are the fit's per-row options."""
+        if self.value is None:
+            return f"{self.structure}, not estimated because of separation"
+        lag = "one unit of time" if "time" in columns else "one row"
+        within = f"AR(1), {self.value:.4g} at a lag of {lag}"
+        if self.structure == "exchangeable":
+            within = f"exchangeable, {self.value:.4g}"
+        elif 0.9995 < self.value < 1:
+            within = f"AR(1), 1 - {1 - self.value:.4g} at a lag of {lag}"
+        return f"{within} (GEE; scale {self.scale:.4g})"
+
+
 def by_cluster(block: Block, times: Floats | None = None) -> tuple[Integers, Integers]:
     """Order the rows that have a weight by their cluster's size, their cluster and their time.
 

@@ -15,7 +15,7 @@ from logitkit.estimators.bias_reduction import (
     wishart_df,
 )
 from logitkit.estimators.estimator import Estimate, Estimator
-from logitkit.estimators.gee import Solved
+from logitkit.estimators.gee import GeeEstimate
 from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat, weighted_row_meat
 from logitkit.estimators.survey import design_meat, residual_df
 from logitkit.lazy import special
@@ -243,7 +243,7 @@ class ClusterRobust(CovarianceType):
     name, title, is_robust = "cluster", "cluster-robust", True
 
     def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        if isinstance(estimate, Solved):
+        if isinstance(estimate, GeeEstimate):
             return estimate.sandwich_meat(root)
         return cluster_meat(estimate, root)
 

@@ -11,6 +11,8 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
+from logitkit.errors import Notice
+from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -115,7 +117,7 @@ class Estimate:
     aliased: dict[int, list[int]] = field(default_factory=dict)
     null_direction: Floats | None = None  # see `Predictor`
     uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
-    shortfall: tuple[type[Warning], str] | None = None  # why it stopped short, if not as usual
+    shortfall: Notice | None = None  # why it stopped short, if not as usual
     # With random effects. Then `objective` lacks them, and only says which columns are free.
     random: "RandomFit | None" = None
     # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
@@ -167,7 +169,6 @@ class Estimator(ABC):
     # Whether p-values, AIC and likelihood ratios are valid, which they are not after shrinking.
     has_tests: ClassVar[bool] = False
     is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
-    takes_bounds: ClassVar[bool] = False
     prefers_profile: ClassVar[bool] = False  # to Wald intervals
     why_no_errors: ClassVar[str | None] = None
     why_no_likelihood: ClassVar[str | None] = None  # see `Fitted.why_no_likelihood`
@@ -183,6 +184,17 @@ class Estimator(ABC):
     @abstractmethod
     def describe(self, options: Options) -> str:
         """Name the penalty and its settings, for the summary."""
+
+    def notices(self, estimate: Estimate) -> list[Notice]:
+        """The warnings that are peculiar to this estimator."""
+        return []
+
+    def notes(self, estimate: Estimate) -> list[str]:
+        """What a reader of its summary must know, but is no cause for a warning."""
+        return []
+
+    def working_correlation(self, estimate: Estimate) -> WorkingCorrelation | None:
+        return None
 
     def has_information(self, estimate: Estimate) -> bool:
         """Whether `information` needs no pass over the rows."""

@@ -19,6 +19,7 @@ from logitkit.estimators.correlation import (
     NEAR_SINGULAR,
     Autoregressive,
     Exchangeable,
+    WorkingCorrelation,
     by_cluster,
 )
 from logitkit.estimators.estimator import Estimate
@@ -44,26 +45,6 @@ LONGEST_STEP = 3.0
 RUNAWAY = 1e3
 # A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
 LARGEST_SCORE = 50.0
-
-
-@dataclass(frozen=True)
-class WorkingCorrelation:
-    structure: str
-    # None if separation leaves no pair of rows to estimate it from.
-    value: float | None
-    scale: float | None  # the mean squared Pearson residual
-
-    def describe(self, columns: dict[str, str]) -> str:
-        """The line of a summary. `columns` are the fit's per-row options."""
-        if self.value is None:
-            return f"{self.structure}, not estimated because of separation"
-        lag = "one unit of time" if "time" in columns else "one row"
-        within = f"AR(1), {self.value:.4g} at a lag of {lag}"
-        if self.structure == "exchangeable":
-            within = f"exchangeable, {self.value:.4g}"
-        elif 0.9995 < self.value < 1:
-            within = f"AR(1), 1 - {1 - self.value:.4g} at a lag of {lag}"
-        return f"{within} (GEE; scale {self.scale:.4g})"
 
 
 def residuals_at(block: Block, parameters: Floats) -> tuple[Floats, Floats]:
@@ -122,7 +103,7 @@ class Equations(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Solved(Estimate):
+class GeeEstimate(Estimate):
     """Only small results are kept, so that a model holds no second copy of the rows."""
 
     order: Integers  # of the rows, for `working`
@@ -134,15 +115,6 @@ class Solved(Estimate):
     def sandwich_meat(self, root: Floats) -> tuple[Floats, int]:
         """The scale cancels from the sandwich, and there is no correction for few clusters."""
         return root.T @ self.meat @ root / self.scale**2, len(self.working.sizes)
-
-
-def working_correlation(options: Options, estimate: Estimate) -> WorkingCorrelation | None:
-    if options.correlation is None:
-        return None
-    if not isinstance(estimate, Solved):
-        return WorkingCorrelation(options.correlation, None, None)
-    value = estimate.working.value if estimate.working.sizes[-1] > 1 else None
-    return WorkingCorrelation(options.correlation, value, estimate.scale)
 
 
 class EstimatingEquations(MaximumLikelihood):
@@ -159,11 +131,32 @@ class EstimatingEquations(MaximumLikelihood):
     def accepts(self, options: Options) -> bool:
         return options.correlation is not None
 
+    def notes(self, estimate: Estimate) -> list[str]:
+        options, notes = estimate.mapping.problem.options, []
+        if options.weights is not None:
+            notes.append(
+                f"In a GEE, {option('weights')} divide each row's variance. They do not repeat it."
+            )
+        if options.correlation == "ar1" and options.time is None:
+            notes.append(
+                f"Without {option('time')}, the rows of a cluster were taken to be equally spaced, "
+                "in the order given."
+            )
+        return notes
+
+    def working_correlation(self, estimate: Estimate) -> WorkingCorrelation:
+        structure = estimate.mapping.problem.options.correlation
+        assert structure is not None
+        if not isinstance(estimate, GeeEstimate):
+            return WorkingCorrelation(structure, None, None)
+        value = estimate.working.value if estimate.working.sizes[-1] > 1 else None
+        return WorkingCorrelation(structure, value, estimate.scale)
+
     def has_information(self, estimate: Estimate) -> bool:
         return True
 
     def information(self, estimate: Estimate) -> Floats:
-        if not isinstance(estimate, Solved):
+        if not isinstance(estimate, GeeEstimate):
             return super().information(estimate)
         return estimate.information / estimate.scale
 
@@ -187,11 +180,6 @@ def _checked_times(problem: Problem) -> Floats | None:
     options, rows, block = problem.options, problem.observations, problem.source.in_memory
     assert rows is not None
     assert block is not None
-    if not problem.family.has_threshold:
-        raise DataError(
-            f"{option('correlation')} is for a binary response, but this model is "
-            f"{problem.family.name}. Leave it out: {option('cluster')} alone gives valid errors."
-        )
     if len(problem.layout.positions) > DENSE_COEFFICIENTS:
         raise DataError(
             f"A GEE can have {DENSE_COEFFICIENTS:,} coefficients, and this one would have "
@@ -235,7 +223,7 @@ def _solve(
     order: Integers,
     working: Exchangeable | Autoregressive,
     stop: Stopping,
-) -> Solved:
+) -> GeeEstimate:
     """Fisher scoring, with the correlation fitted again before each step."""
     parameters, free = start.solution.parameters, start.objective.free
     among_free, distance, damping = np.ix_(free, free), math.inf, 1.0
@@ -272,7 +260,7 @@ def _solve(
     )
     solution = Solution(parameters, point.value, point.loss, converged, distance, history, point)
     notice = None if converged else (ConvergenceWarning, shortfall)
-    return Solved(
+    return GeeEstimate(
         **vars(replace(start, solution=solution, shortfall=notice)),
         order=order,
         working=equations.working,

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
+from logitkit.choices import Shrinking
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit
 from logitkit.design.sources import Source
@@ -40,7 +41,10 @@ class MaximumLikelihood(Estimator):
     name, has_tests = "likelihood", True
 
     def accepts(self, options: Options) -> bool:
-        return True
+        penalty = options.penalty
+        if options.has_random_terms or options.correlation or options.bounds is not None:
+            return False
+        return penalty is None or (isinstance(penalty, Shrinking) and not options.shrinks)
 
     def describe(self, options: Options) -> str:
         return "none"

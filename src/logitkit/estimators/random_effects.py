@@ -44,20 +44,19 @@ class MixedLikelihood(Estimator):
         return "none"
 
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
-        family, columns = problem.family, problem.layout.positions
-        if not family.has_threshold:
-            raise DataError(
-                f"Random effects are for two classes, but this is a {family.name} model of "
-                f"{preview(family.classes)}. Set one class against the rest, as in "
-                f"I(y == {family.classes[-1]!r}), or drop the random terms and pass "
-                f"{option('cluster')}."
-            )
+        columns = problem.layout.positions
         if len(columns) > DENSE_COEFFICIENTS:
             raise DataError(
                 f"The model has {len(columns):,} fixed coefficients, and beside random effects the "
                 f"limit is {DENSE_COEFFICIENTS:,}. Write a category with many levels as (1 | g)."
             )
         return fit_with_groups(problem, columns, problem.options.quadrature, stop)
+
+    def notices(self, estimate: Estimate) -> list[Notice]:
+        return estimate.random.notices() if estimate.random else []
+
+    def notes(self, estimate: Estimate) -> list[str]:
+        return estimate.random.notes() if estimate.random else []
 
     def has_information(self, estimate: Estimate) -> bool:
         return bool(estimate.random)

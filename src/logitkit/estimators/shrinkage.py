@@ -33,7 +33,6 @@ STAGE = Stopping(math.inf, precision=0.1, max_iter=10)
 
 class RidgeEstimator(Estimator):
     name, penalty_noun = "ridge", "a ridge penalty"
-    takes_bounds = True
     interval_remark = (
         "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
         "errors and intervals read the penalty as a normal prior (Laplace approximation)."

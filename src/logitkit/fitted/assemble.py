@@ -6,21 +6,20 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.estimators import estimate, estimator_for
+from logitkit.estimators.bounded import active_bounds, bounds_note
 from logitkit.estimators.diagnosis import diagnose
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.gee import working_correlation
 from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
-from logitkit.problem.bounds import FIXED, describe_bounds
-from logitkit.problem.cautions import data_notes, data_warnings, trend_notes
+from logitkit.problem.bounds import describe_bounds
+from logitkit.problem.cautions import data_notes, data_warnings
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import Tally
 from logitkit.problem.options import column_names
 from logitkit.problem.problem import Problem, build_problem
 from logitkit.solve.separation import FINITE, Separated
-from logitkit.text import preview
 from logitkit.threads import parallel
 
 
@@ -32,10 +31,10 @@ def fit_data(data: Data, guess: Floats | None = None) -> Fitted:
 
 def assemble(problem: Problem, estimates: list[Estimate], null: float | None = None) -> Fitted:
     """`null` is the `null_loss`, if that is known already."""
-    options, estimator = problem.options, estimator_for(problem.options)
+    options, estimator, first = problem.options, estimator_for(problem.options), estimates[0]
     reported = np.concatenate([part.mapping.report(part.solution.parameters) for part in estimates])
     shape = problem.family.scores, len(problem.layout.positions)
-    split = shape[0] * shape[1]
+    split, size = shape[0] * shape[1], len(reported) // len(estimates)
     predictor = Predictor(
         problem.family,
         problem.encoder,
@@ -44,26 +43,28 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         reported[split:],
         offset=None if options.offset is None else tuple(column_names(options.offset)),
         positional=problem.formula is None,
-        null_direction=estimates[0].null_direction,
+        null_direction=first.null_direction,
     )
     separation = None
     if any(part.limit for part in estimates):
-        direction, separation = _separation(problem, estimates, len(reported) // len(estimates))
+        direction, separation = _separation(problem, estimates, size)
         along = direction[:split].reshape(shape)
         predictor = replace(predictor, direction=along, cutpoint_direction=direction[split:])
 
-    if random := estimates[0].random:
+    if first.random:
         from logitkit.fitted.random_effects import RandomEffects
 
-        predictor = replace(predictor, random=RandomEffects.of(estimates[0]))
+        predictor = replace(predictor, random=RandomEffects.of(first))
 
-    names = problem.names() if estimates[0].aliased else []
-    aliased = {names[at]: [names[k] for k in parts] for at, parts in estimates[0].aliased.items()}
+    names = problem.names() if first.aliased else []
+    aliased = {names[at]: [names[k] for k in parts] for at, parts in first.aliased.items()}
     notices = diagnose(problem, estimates, aliased, separation) + data_warnings(problem)
-    notices += random.notices() if random else []
+    notices += estimator.notices(first)
+    active = active_bounds(estimates, size)
+    notes = [message for _, message in notices] + data_notes(problem, predictor.coef[0])
+    notes += estimator.notes(first) + ([bounds_note(problem, active)] if active else [])
     histories = [part.solution.history for part in estimates]
     total, steps = float(problem.totals.sum()), range(max(map(len, histories)))
-    active = _active(estimates, len(reported) // len(estimates))
     facts = Facts(
         formula=problem.formula,
         method=estimator.name,
@@ -80,11 +81,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         dropped=problem.summary.dropped,
         aliased=aliased,
         columns={name: ", ".join(column_names(one)) for name, one in options.per_row().items()},
-        notes=[message for _, message in notices]
-        + data_notes(problem)
-        + trend_notes(problem, predictor.coef[0])
-        + _bound_notes(predictor, active)
-        + (random.notes() if random else []),
+        notes=notes,
         separation=separation,
         class_weighted=options.class_weight is not None,
         labels=problem.variable_labels,
@@ -93,32 +90,10 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         bounds="" if options.bounds is None else describe_bounds(options.bounds),
         active=active,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
-        correlation=working_correlation(options, estimates[0]),
+        correlation=estimator.working_correlation(first),
         survey=problem.survey.facts if problem.survey else None,
     )
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)
-
-
-def _active(estimates: list[Estimate], size: int) -> dict[str, list[int]]:
-    """Join the active bounds of the parts, each of which has `size` reported numbers."""
-    active: dict[str, list[int]] = {}
-    for index, part in enumerate(estimates):
-        for place, side in part.active.items():
-            active.setdefault(side, []).append(index * size + place)
-    return active
-
-
-def _bound_notes(predictor: Predictor, active: dict[str, list[int]]) -> list[str]:
-    family, sentences = predictor.family, []
-    for side, places in sorted(active.items()):
-        names = [
-            predictor.names[column] + f" for {family.classes[score]}" * family.has_score_per_class
-            for score, column in (divmod(place, len(predictor.names)) for place in places)
-        ]
-        where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"
-        sentences.append(f"{where}: {preview(names, 12)}.")
-    meaning = "Such a coefficient has no interval or test, and all other results take it as known."
-    return [" ".join([*sentences, meaning])] if active else []
 
 
 def _class_counts(problem: Problem) -> list[float]:

@@ -12,9 +12,9 @@ from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.device import DeviceMatrix
 from logitkit.errors import Notice, UnavailableError, warn
 from logitkit.estimators import ESTIMATORS
+from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
 from logitkit.estimators.estimator import Estimator
-from logitkit.estimators.gee import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
 from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
@@ -320,7 +320,7 @@ class Fitted:
     @property
     def is_free(self) -> Mask:
         """Mark the reported numbers that have a standard error."""
-        return np.asarray(self.is_finite & (self.active == ""))
+        return self.is_finite & (self.active == "") if self.facts.active else self.is_finite
 
     @cached_property
     def _index(self) -> "pd.Index[Any]":

@@ -17,8 +17,8 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.bias_reduction import CompactMoments
+from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, Satterthwaite
-from logitkit.estimators.gee import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.families import FAMILIES

@@ -20,7 +20,7 @@ from logitkit.errors import (
     naming,
 )
 from logitkit.estimators import estimator_for
-from logitkit.estimators.gee import WorkingCorrelation
+from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.pooling import PooledCovariance, joined_roots
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Facts, Fitted

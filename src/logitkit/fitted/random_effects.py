@@ -35,7 +35,7 @@ class GroupEffects:
 
     @property
     def errors(self) -> Floats:
-        return np.sqrt(self.covariances.diagonal(0, 1, 2).clip(0))
+        return np.asarray(np.sqrt(self.covariances.diagonal(0, 1, 2).clip(0)))
 
 
 @dataclass(frozen=True, eq=False)

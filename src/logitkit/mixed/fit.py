@@ -60,7 +60,7 @@ class Objective:
         def moments(index: int) -> tuple[float, float]:
             change = np.abs(blocks[index].design.scores(coef))
             weighted = self.curvatures[index] * change
-            return weighted @ change, (weighted * change) @ change
+            return float(weighted @ change), float((weighted * change) @ change)
 
         squares, cubes = np.sum(list(in_order(moments, range(len(blocks)))), 0)
         by_variance = np.abs(direction[len(self.columns) :]).max()

@@ -44,7 +44,7 @@ def data_warnings(problem: Problem) -> list[Notice]:
     return [(DataWarning, message) for message in found if message]
 
 
-def data_notes(problem: Problem) -> list[str]:
+def data_notes(problem: Problem, coef: Floats) -> list[str]:
     """What a reader of the summary must know, but is no cause for a warning."""
     summary, options = problem.summary, problem.options
     is_large = options.weights is not None and problem.rows >= MANY_ROWS
@@ -55,18 +55,12 @@ def data_notes(problem: Problem) -> list[str]:
         summary.imputed
         and f"Missing values of {preview(summary.imputed)} were imputed once and then treated as "
         "observed, so intervals are too narrow and p-values too small. Use "
-        " multiple imputation to allow for that.",
+        "multiple imputation to allow for that.",
         _learned_bins(problem),
-        options.correlation is not None
-        and options.weights is not None
-        and f"In a GEE, {option('weights')} divide each row's variance. They do not repeat it.",
-        options.correlation == "ar1"
-        and options.time is None
-        and f"Without {option('time')}, the rows of a cluster were taken to be equally spaced, in "
-        "the order given.",
         options.class_weight is not None
         and "Class weights were applied. Probabilities, standard errors and the log-likelihood "
         "are those of the reweighted data, not of the data as observed.",
+        _reversed_trends(problem, coef),
     ]
     return [note for note in notes if isinstance(note, str)]
 
@@ -82,11 +76,11 @@ def _learned_bins(problem: Problem) -> str | None:
     )
 
 
-def trend_notes(problem: Problem, coef: Floats) -> list[str]:
+def _reversed_trends(problem: Problem, coef: Floats) -> str | None:
     """Name the monotone terms whose coefficients go against the trend of their bins."""
     encoder, against = problem.encoder, []
     if encoder is None or not encoder.state.bins:
-        return []
+        return None
     nodes = encoder.structure.binned
     for term in encoder.terms:
         name, *crossed = term.factors
@@ -101,11 +95,12 @@ def trend_notes(problem: Problem, coef: Floats) -> list[str]:
         places = bins.places[1:-1] if bins.is_category else bins.places[: len(bins.edges) + 1]
         if (np.diff(effects[places[np.argsort(bins.woe[places])]]) < 0).any():
             against.append(name)
-    note = (
+    if not against:
+        return None
+    return (
         f"Beside the other terms, the effect of {preview(against)} goes against the trend of its "
         f"bins. To keep a trend, write woe() and give it a lower bound of 0 in {option('bounds')}."
     )
-    return [note] * bool(against)
 
 
 def _extra_classes(problem: Problem) -> str | None:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import DataError
+from logitkit.problem.compatibility import check_streamable
 from logitkit.problem.inputs import matrix_names
 from logitkit.problem.observations import Observations, column_request, gather, split_arguments
 from logitkit.problem.options import PER_ROW, Options, column_names
@@ -44,32 +45,7 @@ def open_data(first: Any, second: Any, options: Options, *, check: bool = False)
     """Without `check`, a large matrix is not yet searched for NaN; see `Problem.without_gaps`."""
     if not (is_lazy(first) or is_lazy(second)):
         return Data.of(gather(first, second, options, check=check), options)
-    if options.strata is not None:
-        raise DataError(
-            "A conditional model needs all the rows of a stratum together, so it cannot be "
-            f"streamed or run on Dask. Read the data into memory, or leave out {option('strata')}."
-        )
-    if options.survey is not None:
-        raise DataError(
-            "A survey's design is read from the whole sample at once, so it cannot be streamed or "
-            "run on Dask. Read the data into memory."
-        )
-    if options.imputation:
-        raise DataError(
-            "Multiple imputation goes through the rows hundreds of times, so it cannot be streamed "
-            "or run on Dask. Read the data into memory."
-        )
-    if options.correlation is not None or options.cov == "CR2":
-        given = option("correlation") if options.correlation else option("cov", "CR2")
-        raise DataError(
-            f"{given} needs all the rows of a cluster together, so the data cannot be streamed or "
-            f"on Dask. Read it into memory, or use {option('cluster')} alone."
-        )
-    if options.solver is not None:
-        raise DataError(
-            "lk.GradientDescent would read all the data at every iteration. Leave out `solver`, "
-            "and the exact fit takes a few reads."
-        )
+    check_streamable(options)
     return _open_deferred(first, second, options, None)
 
 

@@ -1,7 +1,7 @@
 """The random part of a problem: each grouping of the rows, checked to be estimable."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
@@ -12,16 +12,10 @@ from logitkit.errors import DataError
 from logitkit.formula import Encoder, Formula
 from logitkit.formula.groups import Groups, Slopes, lies_within
 from logitkit.limits import RANDOM_COLUMNS
-from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
-from logitkit.problem.options import DECLARED, Options
+from logitkit.problem.options import Options
 from logitkit.text import in_formula, option, preview
 
-# Any other option is refused beside random effects, so that a new one cannot be ignored silently.
-COMPATIBLE = {
-    *("family", "event", "reference", "order", "weights", "offset", "trials", "missing"),
-    *("intercept", "quadrature", "tol", "max_iter", "threads", "progress"),
-}
 # Groups say nothing of a combination of variance parameters that has less than this share of the
 # information in each, which is the size of rounding error.
 UNIDENTIFIED = 1e-11
@@ -51,32 +45,6 @@ class Grouping:
         """Name each variance parameter by its column, or by its two columns."""
         named = list(zip(self.slopes.names, self.slopes.sets, strict=True))
         return {frozenset([a, b]) for a, ours in named for b, theirs in named if ours == theirs}
-
-
-def require_compatible(data: Data) -> None:
-    """Refuse, before anything is read, what cannot go with random effects."""
-    options = data.options
-    if data.chunks.kept is None:
-        raise DataError(
-            "Random effects need all the rows of a group together, so they cannot be streamed or "
-            "run on Dask. Read the data into memory, or drop the random terms and pass "
-            f"{option('cluster')}."
-        )
-    if options.penalty is not None:
-        raise DataError(
-            "Random effects are fitted by maximum likelihood, so they cannot go with a penalty, "
-            "`fit_path` or `cross_validate`. Leave out the penalty or the random terms. To "
-            "cross-validate this model by group, fit it and call validate('cv')."
-        )
-    for one in fields(Options):
-        given = getattr(options, one.name)
-        is_usual = given is one.default or (one.name == "cov" and given == "model")
-        if one.name in DECLARED.keys() - COMPATIBLE and not is_usual:
-            why = " They already allow for the groups." * (one.name in ("cluster", "cov", "strata"))
-            raise DataError(
-                f"{option(one.name)} cannot go with random effects.{why} Leave out either it or "
-                "the terms with a |."
-            )
 
 
 def learn_groupings(

@@ -76,7 +76,8 @@ class Observations:
 
     def arrays(self) -> dict[str, Any]:
         """Everything that has a value per row, by its field's name."""
-        return {name: values for name in ROW_WISE if (values := getattr(self, name)) is not None}
+        fields = self.__dict__
+        return {name: fields[name] for name in ROW_WISE if fields[name] is not None}
 
     def take(self, rows: Integers) -> "Observations":
         taken: dict[str, Any] = {

@@ -11,23 +11,13 @@ from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.limits import QUADRATURE_POINTS
 from logitkit.problem.bounds import Bounds, read_bounds
-from logitkit.problem.survey import Survey, argument
-from logitkit.text import closest, option
+from logitkit.problem.compatibility import check_together
+from logitkit.problem.survey import Survey
+from logitkit.text import closest
 
-# Each kind of covariance, and whether it needs clusters.
-COVARIANCES = {
-    "model": False,
-    "HC0": False,
-    "HC1": False,
-    "HC3": False,
-    "cluster": True,
-    "CR2": True,
-}
-
+COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster", "CR2")
 MISSING_RULES = ("drop", "error", "impute")
 CORRELATIONS = ("exchangeable", "ar1")
-NOT_WITH_GEE = ("penalty", "solver", "class_weight", "strata", "bounds")
-NOT_WITH_SURVEY = ("correlation", "weights", "strata", "cluster", "cov", "class_weight")
 
 
 @dataclass(frozen=True)
@@ -189,48 +179,7 @@ class Options:
         for name, check in _CHECKS:
             if values[name] is not None or name == "missing":
                 check(name, values[name])
-        for name in NOT_WITH_SURVEY if self.survey else ():
-            if values.get(name) is not None:
-                raise DataError(
-                    f"{option(name)} cannot be used with a survey design, which sets the weights "
-                    "and the standard errors itself. Give sampling weights, strata and clusters as "
-                    f"{argument('weights')}, {argument('strata')} and {argument('psu')}."
-                )
-        self._check_clusters()
-        if self.family and FAMILIES[self.family].is_stratified != (self.strata is not None):
-            raise DataError(
-                f"{option('family', 'conditional')} and {option('strata')}, the column of matched "
-                "sets, go together."
-            )
-
-    def _check_clusters(self) -> None:
-        is_gee, has_clusters = self.correlation is not None, self.cluster is not None
-        if is_gee and not has_clusters:
-            raise DataError(
-                f"{option('correlation')} needs {option('cluster')}, the column that says which "
-                "rows are related."
-            )
-        if self.time is not None and self.correlation != "ar1":
-            raise DataError(
-                f"{option('time')} is used only by {option('correlation', 'ar1')}. Leave it out."
-            )
-        for name in NOT_WITH_GEE if is_gee else ():
-            if getattr(self, name, None) is not None:
-                raise DataError(
-                    f"A GEE cannot be fitted with {option(name)}. Leave out either that or "
-                    f"{option('correlation')}."
-                )
-        needs_clusters = COVARIANCES.get(self.covariance, False)
-        if needs_clusters != has_clusters and not (is_gee and self.cov == "model"):
-            raise DataError(
-                f"{option('cov', self.cov if needs_clusters else 'cluster')} and "
-                f"{option('cluster')}, the column of cluster labels, go together."
-            )
-        if self.cov == "CR2" and self.class_weight is not None:
-            raise DataError(
-                f"{option('cov', 'CR2')} needs the variances of the rows as observed, which "
-                f"{option('class_weight')} changes. Use {option('cov', 'cluster')}."
-            )
+        check_together(self)
 
     @property
     def covariance(self) -> str:
@@ -261,9 +210,14 @@ class Options:
     def shrinks(self) -> bool:
         return isinstance(self.penalty, Shrinking) and self.penalty.alpha > 0
 
+    def given(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        return [name for name in DECLARED if getattr(self, name) is not getattr(Options, name)]
+
     def per_row(self) -> dict[str, Any]:
         """The options with a value per row that were given, as values or as columns' names."""
-        return {name: given for name in PER_ROW if (given := getattr(self, name)) is not None}
+        values = self.__dict__
+        return {name: values[name] for name in PER_ROW if values[name] is not None}
 
     def named_columns(self, *kinds: str) -> tuple[str, ...]:
         """The columns that options refer to; with `kinds`, only those of such per-row options."""

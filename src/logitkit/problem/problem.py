@@ -16,6 +16,7 @@ from logitkit.families.family import Family
 from logitkit.lazy import pd, special
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.problem.bounds import column_bounds
+from logitkit.problem.compatibility import check_family, check_problem
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
 from logitkit.problem.inputs import matrix_names
@@ -109,12 +110,11 @@ def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) ->
 
 def build_problem(data: Data) -> Problem:
     """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
-    options = (data := _with_random_terms(data)).options
-    if options.imputation:
-        raise DataError(
-            "Multiple imputation pools standard errors, so it goes with `fit`, and not with a path "
-            f"or the tuning of a penalty. For those, pass {option('missing', 'impute')}."
-        )
+    options, has_random_terms = data.options, bool(data.formula and data.formula.random)
+    if has_random_terms != options.has_random_terms:
+        options = replace(options, has_random_terms=has_random_terms)
+        data = replace(data, options=options)
+    check_problem(options, is_in_memory=data.chunks.kept is not None)
     chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
     encoder = (
@@ -129,11 +129,7 @@ def build_problem(data: Data) -> Problem:
         if labels := one_spelling_each(tally.name, tally.labels, tally.counts):
             return build_problem(data.respell(labels))
     family, totals = tally.family(options)
-    if options.cov == "CR2" and not family.has_threshold:
-        raise DataError(
-            f"{option('cov', 'CR2')} is for a binary response, but this model is {family.name}. "
-            f"Use {option('cov', 'cluster')}."
-        )
+    check_family(options, family)
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 
@@ -177,31 +173,12 @@ def build_problem(data: Data) -> Problem:
         *sums[:2],
         chunks.kept,
         _variable_labels(rows, encoder) if encoder else {},
-        groupings=_learn_groupings(data, reader),
+        groupings=_learn_groupings(data, reader) if has_random_terms else [],
         gather=None if chunks.kept else reader.gather,
     )
 
 
-def _with_random_terms(data: Data) -> Data:
-    """Note in the options whether the formula has random terms, and check that they agree."""
-    options, has_random_terms = data.options, bool(data.formula and data.formula.random)
-    if has_random_terms:
-        from logitkit.problem.groupings import require_compatible
-
-        require_compatible(data)
-    elif options.quadrature is not None:
-        raise DataError(
-            f"{option('quadrature')} is for a formula with a random term, such as (1 | site). "
-            "Add one, or leave it out."
-        )
-    if has_random_terms == options.has_random_terms:
-        return data
-    return replace(data, options=replace(options, has_random_terms=has_random_terms))
-
-
 def _learn_groupings(data: Data, reader: Reader) -> "list[Grouping]":
-    if not data.options.has_random_terms:
-        return []
     from logitkit.formula import Encoder
     from logitkit.problem.groupings import learn_groupings
 
@@ -257,8 +234,6 @@ def _variable_labels(rows: Observations, encoder: "Encoder") -> dict[str, str]:
 
 def _class_weights(options: Options, family: Family, totals: Floats) -> Floats:
     given = options.class_weight
-    if family.is_stratified:
-        raise DataError(f"{option('class_weight')} has no meaning in a conditional model.")
     if isinstance(given, str) and given == "balanced":
         return np.asarray(totals.sum() / (len(totals) * totals))
     if not isinstance(given, Mapping):
