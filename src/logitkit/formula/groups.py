@@ -12,7 +12,7 @@ import pandas as pd
 from logitkit.arrays import Floats, Integers, code_type, count_codes
 from logitkit.errors import DataError
 from logitkit.formula.encoding import Encoder
-from logitkit.formula.evaluator import Evaluator, FrameReader
+from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Factor, Level
 from logitkit.formula.levels import EXACT_INTEGERS, days_of_text, match_levels
 
@@ -57,8 +57,8 @@ class Groups:
 
     def find(self, frame: pd.DataFrame) -> Integers:
         """Number each row's group, or mark it `NEW` or `UNLABELLED`."""
-        table = FrameReader(frame)
-        places = np.array([self._places(table, axis) for axis in range(len(self.variables))])
+        rows = Evaluator(frame)
+        places = np.array([self._places(rows, axis) for axis in range(len(self.variables))])
         found: Integers = places.min(axis=0)
         if len(places) > 1:
             is_known = found >= 0
@@ -77,9 +77,9 @@ class Groups:
     def _exact(self) -> list[dict[Level, int]]:
         return [{level: place for place, level in enumerate(one)} for one in self.levels]
 
-    def _places(self, table: FrameReader, axis: int) -> Integers:
+    def _places(self, rows: Evaluator, axis: int) -> Integers:
         name, levels, exact = self.variables[axis], self.levels[axis], self._exact[axis]
-        codes, values = table.distinct(name)
+        codes, values = rows.distinct(Factor.of_column(name))
         places = np.array([*(exact.get(value, NEW) for value in values), UNLABELLED])
         # Matching by meaning reads every level, so it is kept for labels that may be respelled.
         doubtful = [
