@@ -95,7 +95,7 @@ def test_no_intercept_equals_minus_one():
         ("cbind(y, n) ~ x", "trials="),
         ("y ~ I(x^2)", r"I\(x\*\*2\)"),
         ("y ~ x + x^2", r"I\(x\*\*2\)"),
-        ("y ~ x + (1 | g)", "strata="),
+        ("y ~ x + (0 | g)", "Name what varies by group"),
         ("y ~ my col", "back-quotes"),
         ("y ~ x > 3", r"I\(x > 3\)"),
         ("y ~ I(x > 1 & z < 2)", "brackets around each"),

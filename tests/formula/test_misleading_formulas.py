@@ -88,7 +88,7 @@ def test_arithmetic_on_long_whole_numbers_warns_of_lost_digits(term):
     [
         ("y ~ x + offset(z)", "--offset column"),
         ("y ~ isna(x)", "--missing impute"),
-        ("y ~ x | g", "--strata group"),
+        ("y ~ x + strata(g)", "--strata column"),
         ("y ~ my col", "single quotes around the formula"),
     ],
 )

@@ -13,8 +13,8 @@ from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import Imputations
 from logitkit.formula import parse
+from logitkit.formula.arithmetic import QUOTED
 from logitkit.formula.expression import Factor
-from logitkit.formula.factors import QUOTED
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.text import in_formula

@@ -15,8 +15,8 @@ from logitkit.errors import DataError
 from logitkit.formula.categories import MAX_COLUMNS
 from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.expression import Column, Level, Transform
-from logitkit.formula.formula import Structure, too_many_terms
 from logitkit.formula.learning import State, learn_cells
+from logitkit.formula.operators import Structure, too_many_terms
 from logitkit.text import preview
 
 MAX_SUBSPACES = 100_000  # A term of k categories has 2**k, each compared with earlier terms.

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from logitkit.errors import DataError
-from logitkit.formula.factors import QUOTED
+from logitkit.formula.arithmetic import QUOTED
 from logitkit.formula.formula import Formula, parse
 
 _WORDS = re.compile(rf"{QUOTED}|&&?|\|\|?|~|!(?!=)")

@@ -17,9 +17,10 @@ from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.evaluator import Distinct, any_of, not_finite
 from logitkit.formula.expression import Binned, Column, Factor, Level
-from logitkit.formula.formula import Formula, Structure
+from logitkit.formula.formula import Formula
 from logitkit.formula.learning import Events, State, find_cautions, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
+from logitkit.formula.operators import Structure
 from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:

@@ -54,8 +54,8 @@ from logitkit.formula.expression import (
     variables_of,
     walk,
 )
-from logitkit.formula.formula import Structure
 from logitkit.formula.levels import EXACT_INTEGERS, number_of_text
+from logitkit.formula.operators import Structure
 from logitkit.formula.transforms import learn_transform
 from logitkit.text import preview
 from logitkit.threads import in_order

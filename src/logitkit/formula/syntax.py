@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from logitkit.errors import DataError
+from logitkit.formula.arithmetic import QUOTED, shorten
 from logitkit.formula.expression import Column, Factor
-from logitkit.formula.factors import QUOTED, read_factor, shorten
+from logitkit.formula.factors import read_factor
 from logitkit.limits import GROUPINGS
 
 MAX_FORMULA_LENGTH = 500_000
