@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import logitkit as lk
 from logitkit.core import library
-from logitkit.core.kernels import Descriptor, QuadraticModel
+from logitkit.core.iterations import QuadraticModel
+from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.design.storage import Dense, Sparse, check_sparse

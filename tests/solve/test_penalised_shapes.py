@@ -73,14 +73,32 @@ def test_a_cold_start_reaches_the_minimum(shape, classes, l1_ratio, strength, mo
 
 @pytest.mark.parametrize("shape", ["square", "wide", "words"])
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("count", [4, 30])
-def test_a_path_reaches_each_minimum(shape, classes, count):
+@pytest.mark.parametrize(("count", "l1_ratio"), [(4, 1), (30, 1), (8, 0)])
+def test_a_path_reaches_each_minimum(shape, classes, count, l1_ratio):
     X, y = problem(shape, classes, seed=count)
     alphas = np.geomspace(10, 1e-3, count) / len(y)
 
-    path = lk.fit_path(X, y, alphas=alphas, standardize=False)
+    path = lk.fit_path(X, y, alphas=alphas, l1_ratio=l1_ratio, standardize=False)
 
-    assert max(relative_gap(path[k], X, y, alpha, 1) for k, alpha in enumerate(alphas)) < 1e-3
+    gaps = [relative_gap(path[k], X, y, alpha, l1_ratio) for k, alpha in enumerate(alphas)]
+    assert max(gaps) < 1e-3
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.usefixtures("each_variant")
+def test_ridge_in_row_space_equals_ridge_in_columns(intercept, classes, store, rng, monkeypatch):
+    monkeypatch.setattr("logitkit.solve.plan.PRECISE", 0)
+    X, y = problem("wide", classes, seed=1)
+    offset = rng.normal(size=(len(y), classes) if classes > 2 else len(y))
+    options = {"weights": rng.integers(1, 4, len(y)), "offset": offset, "intercept": intercept}
+
+    by_rows = lk.fit(store(X), y, penalty=lk.Ridge(0.1), **options)
+
+    monkeypatch.setattr("logitkit.solve.plan._solve_in_rows", lambda *_: None)
+    by_columns = lk.fit(X, y, penalty=lk.Ridge(0.1), tol=1e-7, **options)
+    assert_allclose(by_rows.coef, by_columns.coef, atol=1e-4)
 
 
 @pytest.mark.parametrize("penalty", [None, lk.Ridge(0.001), lk.Lasso(0.001), lk.Firth()])

@@ -375,6 +375,11 @@ EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, co
                                                                probabilities, coef, work);
 }
 
+EXPORT Size lk_row_space_step(Size rows, Size pitch, Size classes, double* kernel,
+                              Size has_intercept, double truncation, Size most, double* work) {
+  return row_space_step(rows, classes, {kernel, pitch}, has_intercept, truncation, most, work);
+}
+
 // `state` has a line of modes and a line of curvatures; see integrate_intercept.
 EXPORT void lk_integrate_intercepts(Size groups, const Size* starts, const double* scores,
                                     const double* shares, const double* weights, double sd,

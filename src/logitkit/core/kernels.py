@@ -3,14 +3,13 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.core.library import library
-from logitkit.core.pointers import FLOAT64, INT64, ascending, in_place, read, write
+from logitkit.core.pointers import ascending, in_place, read, write
 from logitkit.errors import DataError
 
 # What the core reads in place, numbered as in design.h.
@@ -30,7 +29,7 @@ def malformed_sparse() -> DataError:
     )
 
 
-def _checked(result: float) -> float:
+def checked(result: float) -> float:
     if result < 0:
         raise malformed_sparse()
     return result
@@ -170,7 +169,7 @@ class Descriptor:
     def squared_lengths(self, weights: Floats) -> Floats:
         """Return ``X**2 @ weights``, over the sparse columns alone."""
         given, out = read(weights, (self.width - self.first_sparse,)), np.zeros(self.rows)
-        _checked(library().lk_squared_lengths(self.fields, given, write(out)))
+        checked(library().lk_squared_lengths(self.fields, given, write(out)))
         return out
 
     def non_zeros(self) -> tuple[Integers, Integers, Floats]:
@@ -185,7 +184,7 @@ class Descriptor:
 
     def has_duplicates(self) -> bool:
         seen = np.zeros(self.width, np.int64)
-        return bool(_checked(library().lk_has_duplicates(self.fields, write(seen))))
+        return bool(checked(library().lk_has_duplicates(self.fields, write(seen))))
 
     def gram(
         self,
@@ -333,61 +332,6 @@ def invert_upper(upper: Floats) -> Floats:
     return out
 
 
-class QuadraticModel:
-    """Coordinate descent on ``g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|``.
-
-    `terms` are ``g``, the start, the ridge, the lasso's weights and the diagonal of ``H``.
-    """
-
-    def __init__(self, terms: Sequence[Floats], extra: int, kernel: Any, *arguments: Any) -> None:
-        self._terms = np.array(terms, np.float64).reshape(5, size := len(terms[0]))
-        self._states, self._progress = np.zeros((2, size + extra)), np.zeros(2)
-        self._states[:, :size] = self._terms[1]
-        self.target = self._states[0, :size]  # start + d
-        arrays = self._terms, self._states, self._progress[None]
-        lines = (
-            ctypes.addressof(write(one)) + k * one.strides[0]
-            for one in arrays
-            for k in range(len(one))
-        )
-        self._fields = struct.pack("10q", size, size + extra, *lines)
-        self._kernel, self._arguments = kernel, arguments
-
-    @classmethod
-    def of_hessian(cls, terms: Sequence[Floats], hessian: Floats) -> "QuadraticModel":
-        """``H`` is the leading block of `hessian`, which may be in single precision."""
-        size, room, is_single = len(terms[0]), len(hessian), hessian.dtype == np.float32
-        values = read(hessian, (room, room), hessian.dtype if is_single else FLOAT64)
-        terms = [*terms, hessian.diagonal()[:size]]
-        return cls(terms, size, library().lk_descend_gram, is_single, values, room)
-
-    @classmethod
-    def of_columns(
-        cls,
-        terms: Sequence[Floats],
-        columns: Descriptor,
-        ones: bool,
-        places: Integers,
-        weights: Floats,
-        probabilities: Floats | None,
-    ) -> "QuadraticModel":
-        """``H`` is never formed; see `descend_columns` in solvers.h."""
-        classes, rows = shape = len(weights), columns.width
-        if len(places) != len(terms[0]) or (probabilities is None) != (classes == 1):
-            raise ValueError("Expected a place for each coordinate, and probabilities of classes.")
-        chosen = ascending(places, classes * (ones + columns.rows))
-        by_row = read(weights, shape), read(probabilities, shape)
-        arguments = columns.fields, ones, chosen, classes, *by_row
-        return cls(
-            terms, (classes + (classes > 1)) * rows, library().lk_descend_columns, *arguments
-        )
-
-    def descend(self, sweeps: int) -> float:
-        """Take that many sweeps, and return how far the value now is below its first."""
-        _checked(self._kernel(self._fields, sweeps, *self._arguments))
-        return -float(self._progress[1])
-
-
 def find_bins(numbers: Floats, edges: Floats, exact: Floats, codes: Integers) -> Integers:
     """Give each number ``codes[k]``, where k counts the `edges` below it.
 
@@ -401,37 +345,3 @@ def find_bins(numbers: Floats, edges: Floats, exact: Floats, codes: Integers) ->
     arguments = size, write(padded), count, read(exact, (count,)), write(spread), write(out)
     library().lk_find_bins(rows, read(numbers, (rows,)), *arguments)
     return out
-
-
-class DualAscent:
-    """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
-
-    `design` has ones and sparse columns. `probabilities` (rows x scores) start as the response.
-    """
-
-    def __init__(
-        self,
-        design: Descriptor,
-        response: Floats,
-        inverse: Floats,
-        reach: Floats,
-        weights: Floats,
-        offset: Floats | None,
-    ) -> None:
-        rows, scores = shape = design.rows, response.shape[1]
-        if design.first_sparse != 1 or response.shape != shape:
-            raise ValueError("Expected ones, sparse columns and a response for each row.")
-        self.probabilities = np.array(response, np.float64, order="C")
-        self.coef, self._rows = np.zeros((design.width, scores)), rows
-        logits = 6 * self.probabilities - 3  # only a first guess
-        self._first = design.fields, scores
-        self._rest = (
-            *(read(inverse, (design.width,)), read(reach, (rows,)), read(weights, (rows,))),
-            *(read(offset, shape), write(logits), write(self.probabilities), write(self.coef)),
-            write(np.empty(3 * scores)),
-        )
-
-    def sweep(self, order: Integers) -> float:
-        """Update the rows in `order`, and return about twice the duality gap before that."""
-        order = read(order, (self._rows,), INT64)
-        return _checked(library().lk_sweep_dual(*self._first, order, *self._rest))

@@ -31,6 +31,7 @@ _SIGNATURES = {
     "descend_columns": "i pi pipipp",
     "find_bins": "v ip ip ip pp",
     "sweep_dual": "d pip pppp pppp",
+    "row_space_step": "i iiip idip",
     "integrate_intercepts": "v ip ppp dipp ppppp",
     "subtract_outer": "v ippp ppp",
     "sampled_product": "v ippp ppp",

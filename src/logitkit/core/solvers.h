@@ -1,7 +1,7 @@
 // The inner loops of the solvers. Matrices are in C order.
 #pragma once
 
-#include "design.h"
+#include "matrices.h"
 
 // out[j] = (out[j] - sum over k < count of factors[k * step] * rows[k * pitch + j]) / divisor
 inline void eliminate(double* out, Size length, const double* factors, Size step,
@@ -70,7 +70,7 @@ INLINE void add_multiple(double* to, Size count, double factor, const T* from) {
 }
 
 // The lasso's quadratic model g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|.
-// QuadraticModel in kernels.py writes these fields in this order.
+// QuadraticModel in iterations.py writes these fields in this order.
 struct QuadraticModel {
   Size size, length;                                          // of d, and of `state`
   const double *gradient, *start, *ridge, *lasso, *diagonal;  // the last is that of H
@@ -268,4 +268,51 @@ double sweep_dual(const Design& d, Size classes, const Size* order, const double
     if (!is_valid) return -1;
   }
   return __builtin_fabs(gap);
+}
+
+// Conjugate gradients, in the inner product of K, for W K d + d - mean(d) = right. For a row, W is
+// diag(weights) - weights * shares'. The mean is over the rows, and only `has_intercept`.
+// `work` has eight matrices of a line per class: weights, shares, right, then zeros, the first for
+// d. Returns whether an iteration's gain, times their number, fell to `truncation` of the whole
+// gain.
+inline bool row_space_step(Size rows, Size classes, Matrix<double> kernel, bool has_intercept,
+                           double truncation, Size most, double* work) {
+  const Size pitch = kernel.pitch, size = classes * pitch;
+  double *weights = work, *shares = weights + size, *residual = shares + size, *d = residual + size;
+  double *search = d + size, *k_residual = search + size, *k_search = k_residual + size;
+  double *product = k_search + size, length = 1, gained = 0;
+  auto dot = [&](const double* a, const double* b) {
+    Doubles sum = 0;
+    across(size, [&](Size i, auto at) { sum += at.load(a + i) * at.load(b + i); });
+    return total(sum);
+  };
+  for (Size count = 1; count <= most; count++) {
+    fill(k_residual, size, 0);
+    inner(classes, rows, rows, Matrix<double>{residual, pitch}, kernel, {k_residual, pitch});
+    const double next = dot(residual, k_residual), ratio = next / length;
+    if (!((length = next) > 0)) return true;
+    across(size, [&](Size i, auto at) {
+      at.store(search + i, at.load(residual + i) + ratio * at.load(search + i));
+      at.store(k_search + i, at.load(k_residual + i) + ratio * at.load(k_search + i));
+    });
+    across(rows, [&](Size i, auto at) {
+      Doubles mean = 0;
+      for (Size j = i; j < size; j += pitch) mean += at.load(shares + j) * at.load(k_search + j);
+      for (Size j = i; j < size; j += pitch)
+        at.store(product + j,
+                 at.load(weights + j) * (at.load(k_search + j) - mean) + at.load(search + j));
+    });
+    for (Size first = 0; has_intercept && first < size; first += pitch) {
+      Doubles sum = 0;
+      across(rows, [&](Size i, auto at) { sum += at.load(search + first + i); });
+      across(rows, [&, mean = total(sum) / rows](Size i, auto at) {
+        at.store(product + first + i, at.load(product + first + i) - mean);
+      });
+    }
+    const double step = length / dot(k_search, product);
+    if (!(step > 0)) return false;
+    add_multiple(d, size, step, search), add_multiple(residual, size, -step, product);
+    if (gained += step* length; count * step * length <= truncation * gained) return true;
+  }
+  return false;
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.core.kernels import QuadraticModel
+from logitkit.core.iterations import QuadraticModel
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.lazy import sp

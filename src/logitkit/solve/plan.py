@@ -22,7 +22,8 @@ from logitkit.solve.newton import (
     newton_in_core,
 )
 from logitkit.solve.objective import Objective, Point, Shrinkage
-from logitkit.solve.ridge import inverse_ridge, solve_dual, solve_in_row_space
+from logitkit.solve.ridge import inverse_ridge, solve_dual
+from logitkit.solve.row_space import solve_in_row_space
 
 FULL_PRECISION = 1e-11
 # An exact Newton step doubles the digits, so the last one can start from further away.
@@ -44,6 +45,9 @@ MAX_PILOT_LOSS_RATIO = 1.2
 
 # Up to this many parameters the whole Hessian is used, and with a penalty up to this much work.
 FEW_PARAMETERS, AFFORDABLE_HESSIAN = 400, 2e9
+# Beyond this many parameters, a ridge fit is quicker in terms of its rows, if their Gram matrix has
+# few enough entries to stay in cache.
+NARROW, CACHED_KERNEL = 200, 2_000_000
 # Dense columns up to this many have a whole Hessian for each class.
 WIDEST_DENSE_BLOCK = 2_000
 # Up to this many parameters, a sparse lasso's Hessian is cheap beside its columns.
@@ -128,9 +132,19 @@ def solve(
     pilot: Pilot | None = None,
 ) -> Solution:
     """Minimise `objective` by the method that costs least for its shape."""
-    if isinstance(start, np.ndarray) and (first := _solve_wide_ridge(objective, start, stop)):
+    if isinstance(start, np.ndarray) and (first := _solve_in_rows(objective, start, stop)):
         is_done = first.converged and not _is_small(objective)
         return first if is_done else resume(first, objective, layout, stop)
+    return _solve_in_columns(objective, layout, start, stop, pilot)
+
+
+def _solve_in_columns(
+    objective: Objective,
+    layout: Layout,
+    start: Floats | Point,
+    stop: Stopping,
+    pilot: Pilot | None = None,
+) -> Solution:
     stop, source = refined(stop, objective, layout), objective.source
     if isinstance(start, Point):
         return _solve_smooth(objective, layout, start, stop, pilot)
@@ -148,16 +162,28 @@ def _is_small(objective: Objective) -> bool:
     return objective.source.entries * objective.likelihood.scores <= PRECISE
 
 
-def _solve_wide_ridge(objective: Objective, start: Floats, stop: Stopping) -> Solution | None:
-    block, likelihood = objective.source.in_memory, objective.likelihood
-    is_wide = likelihood.size > FEW_PARAMETERS and 1 + objective.source.rows < likelihood.width
-    if not (block and is_wide and isinstance(design := block.design, CoreDesign)):
+def suits_row_space(objective: Objective) -> bool:
+    source, likelihood = objective.source, objective.likelihood
+    is_dense = 2 * source.entries > source.rows * likelihood.width
+    has_small_kernel = source.rows**2 <= min(CACHED_KERNEL, 2 * source.entries)
+    return is_dense and likelihood.size > NARROW and (has_small_kernel or _is_wide(objective))
+
+
+def _is_wide(objective: Objective) -> bool:
+    likelihood = objective.likelihood
+    return 1 + objective.source.rows < likelihood.width and likelihood.size > FEW_PARAMETERS
+
+
+def _solve_in_rows(objective: Objective, start: Floats, stop: Stopping) -> Solution | None:
+    """Solve a ridge problem for one unknown per row, if its shape calls for that."""
+    block, is_dense = objective.source.in_memory, suits_row_space(objective)
+    if not (block and (is_dense or _is_wide(objective)) and isinstance(block.design, CoreDesign)):
         return None
     if (inverse := inverse_ridge(objective)) is None:
         return None
-    if design.sparse is None:
-        return solve_in_row_space(objective, block, inverse, start, stop, solve)
-    is_plain = isinstance(design, Stacked) and design.dense is None
+    if is_dense:
+        return solve_in_row_space(objective, block, inverse, start, stop, _solve_in_columns)
+    is_plain = isinstance(block.design, Stacked) and block.design.dense is None
     return solve_dual(objective, block, inverse, stop) if is_plain else None
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.core.kernels import QuadraticModel
+from logitkit.core.iterations import QuadraticModel
 from logitkit.solve.curvature import Cholesky
 
 # The sweeps between two tests of progress. Short calls let Ctrl-C through.

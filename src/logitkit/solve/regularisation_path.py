@@ -9,7 +9,7 @@ from logitkit.arrays import Floats
 from logitkit.design.layout import Layout
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective, Point
-from logitkit.solve.plan import approach, lasso_rule, refined, smooth_rule
+from logitkit.solve.plan import approach, lasso_rule, refined, smooth_rule, solve, suits_row_space
 
 
 def follow_path(
@@ -20,7 +20,7 @@ def follow_path(
     stop: Stopping,
 ) -> Iterator[tuple[Objective, Solution]]:
     first = objective_at(alphas[0])
-    stop, lasso = refined(stop, first, layout), None
+    asked, stop, lasso = stop, refined(stop, first, layout), None
     if first.penalty and first.penalty.lasso is not None:
         lasso = lasso_rule(first, stop)
     previous = start
@@ -50,6 +50,8 @@ def follow_path(
             if not is_far and not first_point.value <= 2 * points[-1].value:  # a wild guess
                 first_point = objective.evaluate(start, lasso.hessian_request())
             solution = minimise(objective, first_point, lasso, stop)
+        elif suits_row_space(objective):
+            solution = solve(objective, layout, guess, asked)
         else:
             solution = minimise(objective, guess, smooth_rule(objective, layout), stop)
         last = solution.point

@@ -1,32 +1,23 @@
-"""Ridge regression with more columns than rows, solved in terms of the rows.
+"""Sparse ridge regression with more columns than rows, by coordinate ascent on its dual.
 
 At the optimum ``coef = -X.T @ residuals / ridge``, so one unknown for each row is enough.
 """
 
 import math
-from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
 
 import numpy as np
 
 from logitkit.arrays import Floats
-from logitkit.core.kernels import DualAscent
+from logitkit.core.iterations import DualAscent
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Stacked
-from logitkit.design.layout import Layout
-from logitkit.design.sources import MemorySource
-from logitkit.design.storage import Dense, Sparse
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import NotFinite, Objective, Shrinkage
-from logitkit.threads import linalg
 
 # Dual ascent hands over to Newton's method if it would need more sweeps than this.
 MOST_SWEEPS = 100
 # The intercept's inverse ridge in the augmented Lagrangian, as a share of a row's squared length.
 INTERCEPT_SHARE = 0.05
-# Added to the diagonal of X X', relative to its mean, so that repeated rows can be factorised.
-JITTER = 1e-13
 
 
 def inverse_ridge(objective: Objective) -> Floats | None:
@@ -96,54 +87,3 @@ def _dual_value(
     total = weights @ ((shares - response) * fixed)
     shares = np.hstack([shares, 1 - shares]) if shares.shape[1] == 1 else shares
     return float(total.sum() - (weights @ (shares * np.log(np.maximum(shares, 1e-300)))).sum())
-
-
-def solve_in_row_space(
-    objective: Objective,
-    block: Block,
-    inverse: Floats,
-    start: Floats,
-    stop: Stopping,
-    solve: Callable[[Objective, Layout, Floats, Stopping], Solution],
-) -> Solution:
-    """With ``Z = X / sqrt(ridge)`` and ``Z Z' = L L'``, the columns ``L`` give the same model."""
-    design, likelihood, rows = block.design, objective.likelihood, block.design.rows
-    scaled = design.explicit() * np.sqrt(inverse)
-    kernel = scaled @ scaled.T
-    if not math.isfinite(size := kernel.trace()):
-        raise NotFinite
-    kernel.flat[:: rows + 1] += JITTER * size + 1e-300
-    lower = np.linalg.cholesky(kernel)
-
-    has_intercept, ones, reduced = bool(objective.is_free[0]), np.ones(rows), copy(likelihood)
-    reduced.width = 1 + rows
-    columns = np.arange(not has_intercept, reduced.width)
-    source = MemorySource(
-        replace(block, design=Stacked(rows, Dense(lower, 0 * ones, ones), None, False))
-    )
-    penalty = Shrinkage(reduced.for_every_score(np.append(0.0, ones)))
-    small = Objective(source, reduced, reduced.parameters_of(columns), penalty, objective.symmetric)
-    # Dual ascent is quickest when the rows are nearly orthogonal, and soon gives up otherwise.
-    down, along = np.tril_indices(rows)
-    triangle = Sparse(np.arange(rows + 1).cumsum(), along, lower[down, along], rows)
-    by_rows = replace(block, design=Stacked(rows, None, triangle, False))
-    if not (found := solve_dual(small, by_rows, np.append(0.0, ones), stop)).converged:
-        first = np.zeros(reduced.size)
-        reduced.coefficients(first)[:, 0] = likelihood.coefficients(start)[:, 0]
-        layout = Layout(reduced.width, columns, has_intercept, 0 * ones, ones)
-        found = solve(small, layout, first, stop)
-
-    coef = reduced.coefficients(found.parameters)
-    by_row = linalg().solve_triangular(
-        lower, coef[:, 1:].T, lower=True, trans="T", check_finite=False
-    )
-    parameters = (by_row.T @ scaled) * np.sqrt(inverse)
-    parameters[:, 0] = coef[:, 0]
-    # X X' holds only half the digits of X. With the jitter its minimum is a lower bound, which
-    # the rows themselves must confirm.
-    point = objective.evaluate(parameters.ravel())
-    distance = math.sqrt(2 * abs(point.value - found.value) + found.distance**2)
-    converged = found.converged and distance <= stop.target(point.value)
-    return Solution(
-        point.parameters, point.value, point.loss, converged, distance, found.history, point
-    )

@@ -1,0 +1,125 @@
+"""Calls into the core's iterative solvers. Every type and length is checked here."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.core.kernels import Descriptor, checked
+from logitkit.core.library import library
+from logitkit.core.pointers import FLOAT64, INT64, ascending, read, write
+
+PADDING = 8  # the doubles in the widest vector
+
+
+class QuadraticModel:
+    """Coordinate descent on ``g @ d + d @ (H + diag(ridge)) @ d / 2 + lasso @ |start + d|``.
+
+    `terms` are ``g``, the start, the ridge, the lasso's weights and the diagonal of ``H``.
+    """
+
+    def __init__(self, terms: Sequence[Floats], extra: int, kernel: Any, *arguments: Any) -> None:
+        self._terms = np.array(terms, np.float64).reshape(5, size := len(terms[0]))
+        self._states, self._progress = np.zeros((2, size + extra)), np.zeros(2)
+        self._states[:, :size] = self._terms[1]
+        self.target = self._states[0, :size]  # start + d
+        arrays = self._terms, self._states, self._progress[None]
+        lines = (
+            ctypes.addressof(write(one)) + k * one.strides[0]
+            for one in arrays
+            for k in range(len(one))
+        )
+        self._fields = struct.pack("10q", size, size + extra, *lines)
+        self._kernel, self._arguments = kernel, arguments
+
+    @classmethod
+    def of_hessian(cls, terms: Sequence[Floats], hessian: Floats) -> "QuadraticModel":
+        """``H`` is the leading block of `hessian`, which may be in single precision."""
+        size, room, is_single = len(terms[0]), len(hessian), hessian.dtype == np.float32
+        values = read(hessian, (room, room), hessian.dtype if is_single else FLOAT64)
+        terms = [*terms, hessian.diagonal()[:size]]
+        return cls(terms, size, library().lk_descend_gram, is_single, values, room)
+
+    @classmethod
+    def of_columns(
+        cls,
+        terms: Sequence[Floats],
+        columns: Descriptor,
+        ones: bool,
+        places: Integers,
+        weights: Floats,
+        probabilities: Floats | None,
+    ) -> "QuadraticModel":
+        """``H`` is never formed; see `descend_columns` in solvers.h."""
+        classes, rows = shape = len(weights), columns.width
+        if len(places) != len(terms[0]) or (probabilities is None) != (classes == 1):
+            raise ValueError("Expected a place for each coordinate, and probabilities of classes.")
+        chosen = ascending(places, classes * (ones + columns.rows))
+        by_row = read(weights, shape), read(probabilities, shape)
+        arguments = columns.fields, ones, chosen, classes, *by_row
+        return cls(
+            terms, (classes + (classes > 1)) * rows, library().lk_descend_columns, *arguments
+        )
+
+    def descend(self, sweeps: int) -> float:
+        """Take that many sweeps, and return how far the value now is below its first."""
+        checked(self._kernel(self._fields, sweeps, *self._arguments))
+        return -float(self._progress[1])
+
+
+class DualAscent:
+    """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
+
+    `design` has ones and sparse columns. `probabilities` (rows x scores) start as the response.
+    """
+
+    def __init__(
+        self,
+        design: Descriptor,
+        response: Floats,
+        inverse: Floats,
+        reach: Floats,
+        weights: Floats,
+        offset: Floats | None,
+    ) -> None:
+        rows, scores = shape = design.rows, response.shape[1]
+        if design.first_sparse != 1 or response.shape != shape:
+            raise ValueError("Expected ones, sparse columns and a response for each row.")
+        self.probabilities = np.array(response, np.float64, order="C")
+        self.coef, self._rows = np.zeros((design.width, scores)), rows
+        logits = 6 * self.probabilities - 3  # only a first guess
+        self._first = design.fields, scores
+        self._rest = (
+            *(read(inverse, (design.width,)), read(reach, (rows,)), read(weights, (rows,))),
+            *(read(offset, shape), write(logits), write(self.probabilities), write(self.coef)),
+            write(np.empty(3 * scores)),
+        )
+
+    def sweep(self, order: Integers) -> float:
+        """Update the rows in `order`, and return about twice the duality gap before that."""
+        order = read(order, (self._rows,), INT64)
+        return checked(library().lk_sweep_dual(*self._first, order, *self._rest))
+
+
+def row_space_step(
+    kernel: Floats,
+    has_intercept: bool,
+    weights: Floats,
+    shares: Floats,
+    right: Floats,
+    truncation: float,
+    most: int,
+) -> tuple[Floats, bool]:
+    """Solve Newton's equations by conjugate gradients; see `row_space_step` in solvers.h.
+
+    The rows of `kernel` are padded with zeros. Also say whether `most` iterations were enough.
+    """
+    classes, rows = right.shape
+    work = np.zeros((8, classes, pitch := -(-rows // PADDING) * PADDING))
+    work[:3, :, :rows] = weights, shares, right
+    given = rows, pitch, classes, read(kernel, (rows, pitch)), has_intercept, truncation, most
+    is_solved = library().lk_row_space_step(*given, write(work))
+    return work[3, :, :rows], bool(is_solved)
