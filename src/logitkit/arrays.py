@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitkit.errors import DataError
-from logitkit.lazy import pd
+from logitkit.lazy import pd, sp
 from logitkit.text import plural
 
 Array: TypeAlias = NDArray[Any]
@@ -46,6 +46,19 @@ def count_codes(codes: Integers, size: int) -> Integers:
         block = np.add(codes[start : start + step], 1, dtype=np.intp)
         counts += np.bincount(block, minlength=size + 1)
     return np.roll(counts, -1)
+
+
+def is_constant_within(values: Array, groups: Integers) -> bool:
+    """Whether the rows of each group, numbered from 0, all have one value."""
+    examples = np.zeros(int(groups.max()) + 1, values.dtype)
+    examples[groups] = values
+    return bool(np.array_equal(examples[groups], values))
+
+
+def group_sums(matrix: Any, groups: Integers, count: int) -> Any:
+    """Sum the rows of each of `count` groups. The result is dense or sparse as `matrix` is."""
+    rows = len(groups)
+    return sp.csr_array((np.ones(rows), (groups, np.arange(rows))), (count, rows)) @ matrix
 
 
 def code_type(count: int) -> type[np.signedinteger[Any]]:

@@ -61,8 +61,8 @@ def _encoder(old: dict[str, Any]) -> Any:
 
 
 def _predictor(old: dict[str, Any]) -> Any:
-    from logitkit.fitted.model_file import SavedOutcome
     from logitkit.fitted.predictor import Predictor
+    from logitkit.fitted.schema import SavedOutcome
 
     outcome = old["outcome"]
     family = SavedOutcome(outcome.name, outcome.family, outcome.classes, outcome.special).restored()
@@ -73,7 +73,7 @@ def _predictor(old: dict[str, Any]) -> Any:
 
 def _fitted(old: dict[str, Any]) -> Any:
     from logitkit.fitted.fitted import Fitted
-    from logitkit.fitted.model_file import SavedFacts
+    from logitkit.fitted.schema import SavedFacts
 
     facts = SavedFacts(**vars(old["facts"])).restored()
     return Fitted(old["predictor"], facts, column_means=old["column_means"])

@@ -37,7 +37,7 @@ class WorkingCorrelation:
         within = f"AR(1), {self.value:.4g} at a lag of {lag}"
         if self.structure == "exchangeable":
             within = f"exchangeable, {self.value:.4g}"
-        elif 0.9995 < self.value < 1:
+        elif 0.9995 < self.value < 1:  # four digits would hardly tell it from 1
             within = f"AR(1), 1 - {1 - self.value:.4g} at a lag of {lag}"
         return f"{within} (GEE; scale {self.scale:.4g})"
 

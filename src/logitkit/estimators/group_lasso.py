@@ -130,8 +130,8 @@ class GroupedProblem(StagedProblem):
 
     def _least_alpha(self, start: Floats, gradient: Floats) -> float:
         norms = self._penalty.norms
-        pulls = norms.lengths(gradient @ self._penalty.restore)
-        return float((pulls[1:] / norms.weights[1:]).max(initial=0.0))
+        slopes = norms.lengths(gradient @ self._penalty.restore)
+        return float((slopes[1:] / norms.weights[1:]).max(initial=0.0))
 
 
 def _grams(terms: list[Integers], block: Block) -> tuple[Floats, ...]:

@@ -10,6 +10,9 @@ from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest
 
+# A root with singular values this far apart gives a covariance that is singular but for rounding.
+SINGULAR_ROOT = 1e-6
+
 
 def barnard_rubin(m: int, riv: Floats | float, df_complete: Floats | float) -> Floats:
     """The degrees of freedom of an estimate whose relative increase in variance is `riv`."""
@@ -103,7 +106,7 @@ class PooledCovariance(Covariance):
         """D1, which takes ``B`` to be proportional to ``U``, since few imputations estimate it."""
         k, roots = len(contrasts), contrasts @ self.require_root()
         own = joined_roots(roots[:, : self.within])
-        if own.shape[1] < k or np.linalg.matrix_rank(own, rtol=1e-6) < k:
+        if own.shape[1] < k or np.linalg.matrix_rank(own, rtol=SINGULAR_ROOT) < k:
             raise UnavailableError(
                 f"The covariance of these {k} contrasts within the imputations is singular, as it "
                 "is when there are too few clusters. Test fewer at once."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, group_sums
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import UnavailableError
@@ -157,9 +157,7 @@ def _runs(likelihood: Likelihood, block: Block) -> list[slice]:
 
 def _summed(keys: Integers, gradients: Matrix) -> Totals:
     distinct, groups = np.unique(keys, return_inverse=True)
-    places = groups, np.arange(len(keys))
-    membership = sp.csr_array((np.ones(len(keys)), places), (len(distinct), len(keys)))
-    return Totals(distinct, membership @ gradients)
+    return Totals(distinct, group_sums(gradients, groups, len(distinct)))
 
 
 def _combined(parts: list[Totals]) -> Totals:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import is_constant_within
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
-from logitkit.formula.groups import lies_within
 from logitkit.problem.groupings import Grouping
 from logitkit.problem.observations import Observations
 
@@ -33,7 +33,9 @@ class HeldOutGroups:
         if rows.cluster is None:
             rows = replace(rows, cluster=np.resize(groupings[random.outer].codes, rows.rows))
         clusters = pd.factorize(rows.cluster)[0]
-        whole = [one for one in groupings if lies_within(one.codes, clusters[: len(one.codes)])]
+        whole = [
+            one for one in groupings if is_constant_within(clusters[: len(one.codes)], one.codes)
+        ]
         fixed = set(fitted.predictor.variables)
         for one in groupings:
             fixed.update(one.slopes.variables, () if one in whole else one.groups.variables)

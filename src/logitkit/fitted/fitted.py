@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.device import DeviceMatrix
-from logitkit.errors import Notice, UnavailableError, warn
+from logitkit.errors import DataWarning, Notice, UnavailableError, emit_warnings
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
@@ -213,30 +213,31 @@ class Fitted:
     def covariance(self) -> Covariance:
         """The covariance of the reported numbers, computed when it is first asked for."""
         if self.known_covariance is None:
-            if reason := self.why_no_errors():
-                raise UnavailableError(reason)
-            training = self.require_training("The covariance", reads_rows=False)
-            if self.cov_type.is_robust or not all(
-                map(self.estimator.has_information, training.estimates)
-            ):
-                training.verify()
-            self.known_covariance = self.cov_type.compute(self.estimator, training.estimates)
-            if caution := self.covariance_caution():
-                warn(caution)
-            for note in self.known_covariance.notes:
-                self.facts.notes.append(note)
-                warn(note)
-            marks = self.known_covariance.is_understated
-            if marks is not None and (marks := (marks & self.is_finite)[self.shown]).any():
-                self.facts.notes.append(
-                    f"The {self.cov_type.title} errors of "
-                    f"{preview(self.shown_index()[marks].tolist())} "
-                    "are far below the model-based ones, so do not trust their intervals or tests. "
-                    "That happens when a coefficient rests on one cluster or very few, as that of "
-                    "a cluster's own level does."
-                )
-                warn(self.facts.notes[-1])
+            emit_warnings(self.compute_covariance())
+        assert self.known_covariance is not None
         return self.known_covariance
+
+    def compute_covariance(self) -> list[Notice]:
+        """Fill in `known_covariance` if need be, and return the warnings that it calls for."""
+        if self.known_covariance is not None:
+            return []
+        if reason := self.why_no_errors():
+            raise UnavailableError(reason)
+        training = self.require_training("The covariance", reads_rows=False)
+        estimator, cov_type = self.estimator, self.cov_type
+        if cov_type.is_robust or not all(map(estimator.has_information, training.estimates)):
+            training.verify()
+        self.known_covariance = covariance = cov_type.compute(estimator, training.estimates)
+        notes, marks = list(covariance.notes), covariance.is_understated
+        if marks is not None and (marks := (marks & self.is_finite)[self.shown]).any():
+            notes.append(
+                f"The {cov_type.title} errors of {preview(self.shown_index()[marks].tolist())} "
+                "are far below the model-based ones, so do not trust their intervals or tests. "
+                "That happens when a coefficient rests on one cluster or very few, as that of "
+                "a cluster's own level does."
+            )
+        self.facts.notes.extend(notes)
+        return [(DataWarning, text) for text in (self.covariance_caution(), *notes) if text]
 
     def covariance_caution(self, level: float = 0.95) -> str | None:
         caution = self.known_covariance.caution(level) if self.known_covariance else None

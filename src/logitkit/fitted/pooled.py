@@ -1,7 +1,6 @@
 """One model from the fits to several completed tables, which it may also impute."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -191,9 +190,8 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
             raise DataError(
                 f"Pooling needs standard errors, and fit {len(parts) + 1} has none. {reason}"
             )
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            own = fitted.covariance()
-        notices.update({*fitted.notices, *((one.category, str(one.message)) for one in caught)})
+        notices.update({*fitted.notices, *fitted.compute_covariance()})
+        own = fitted.covariance()
         root = own.require_root()
         within = root if within is None else joined_roots(within, root)
         parts.append(

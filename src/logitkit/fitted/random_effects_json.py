@@ -1,7 +1,7 @@
 """The random effects' part of the model file: its schema, and the checks between its fields."""
 
 import math
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -10,13 +10,20 @@ from logitkit.arrays import Floats
 from logitkit.choices import RANDOM
 from logitkit.fitted.random_effects import Component, GroupEffects, RandomEffects
 from logitkit.formula import Encoder, encoder_json
-from logitkit.formula.encoder_json import Finite, SavedEncoder, SavedLevel, are_levels, expect
+from logitkit.formula.encoder_json import (
+    Count,
+    Finite,
+    SavedEncoder,
+    SavedLevel,
+    Size,
+    are_levels,
+    expect,
+    nullable,
+)
 from logitkit.formula.formula import RandomSpec
 from logitkit.formula.groups import Groups, Slopes
 from logitkit.limits import RANDOM_COLUMNS
 
-_Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**62)]
-_Size: TypeAlias = Annotated[float, Meta(ge=0, lt=1e308)]
 # A correlation matrix with an eigenvalue below this is not one, even allowing for rounding.
 LEAST_EIGENVALUE = -1e-9
 
@@ -27,13 +34,9 @@ def _array(values: list[Any], *shape: int) -> Floats:
     return np.array(values, np.float64).reshape(shape)
 
 
-def _nullable(values: Floats) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.ravel().tolist()]
-
-
 class SavedGroups(Struct):
     levels: list[list[SavedLevel]]
-    cells: list[list[_Count]] | None  # for each of several columns, each group's level
+    cells: list[list[Count]] | None  # for each of several columns, each group's level
     modes: list[Finite]
     covariances: list[Finite]
 
@@ -54,8 +57,8 @@ class SavedComponent(Struct):
     encoders: list[SavedEncoder]
     count: Annotated[int, Meta(ge=2, lt=2**62)]
     covariance: list[Finite]
-    sd_errors: list[_Size | None]
-    mean_variance: _Size
+    sd_errors: list[Size | None]
+    mean_variance: Size
     singular: bool
     groups: SavedGroups | None
 
@@ -85,11 +88,11 @@ class SavedComponent(Struct):
 class SavedRandom(Struct):
     components: list[SavedComponent]  # in the order of the formula's groupings
     points: Annotated[int, Meta(ge=1, lt=2**31)]
-    outer: _Count
+    outer: Count
     sensitivity: list[Finite]
     residual_root: list[Finite]
     mode: str
-    sd_limits: list[_Size | None] | None = None  # null stands for infinity
+    sd_limits: list[Size | None] | None = None  # null stands for infinity
 
     def restored(self, encoder: Encoder | None) -> tuple[RandomEffects, Floats | None]:
         """Also return the profile limits of the standard deviations, if they were kept."""
@@ -116,7 +119,7 @@ def to_saved(random: RandomEffects, sd_limits: Floats | None) -> SavedRandom:
         random.sensitivity.ravel().tolist(),
         random.residual_root.ravel().tolist(),
         random.mode,
-        None if sd_limits is None else _nullable(sd_limits),
+        None if sd_limits is None else nullable(sd_limits),
     )
 
 
@@ -134,7 +137,7 @@ def _saved_component(component: Component) -> SavedComponent:
         encoders,
         component.count,
         component.covariance.ravel().tolist(),
-        _nullable(component.sd_errors),
+        nullable(component.sd_errors),
         component.mean_variance,
         component.is_singular,
         groups,

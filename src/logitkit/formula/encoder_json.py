@@ -1,5 +1,6 @@
 """The encoder's part of the model file: its schema, and the checks between its fields."""
 
+import math
 from sys import float_info
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -7,6 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from logitkit.arrays import Floats
 from logitkit.errors import DataError
 from logitkit.formula.bins import Bins
 from logitkit.formula.categories import MAX_COLUMNS, Category
@@ -20,6 +22,9 @@ from logitkit.formula.levels import OTHER_LEVEL
 
 T = TypeVar("T")
 Finite: TypeAlias = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
+Size: TypeAlias = Annotated[float, Meta(ge=0, lt=1e308)]
+Positive: TypeAlias = Annotated[float, Meta(gt=0, lt=1e308)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**62)]
 # JSON can spell half of a character, which pandas cannot hold in an index.
 _Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*$")]
 _Index: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -187,6 +192,11 @@ def convert(plain: object, schema: type[T]) -> T:
 def expect(part: str, holds: bool) -> None:
     if not holds:
         raise DataError(f"its part {part!r} is missing or wrong.")
+
+
+def nullable(values: Floats) -> list[float | None]:
+    """Flatten an array, with null for what JSON cannot hold."""
+    return [value if math.isfinite(value) else None for value in values.ravel().tolist()]
 
 
 def are_levels(levels: list[Level]) -> bool:

@@ -174,10 +174,3 @@ class Slopes:
                 part[encoded.unscorable] = np.nan
             parts.append(part[:, :-1])
         return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-
-def lies_within(inner: Integers, outer: Integers) -> bool:
-    """Whether the rows of each `inner` group all share one `outer` group."""
-    owners = np.zeros(int(inner.max()) + 1, outer.dtype)
-    owners[inner] = outer
-    return bool(np.array_equal(owners[inner], outer))

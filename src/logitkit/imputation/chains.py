@@ -80,7 +80,7 @@ class Incomplete:
 
 
 @dataclass(frozen=True)
-class Equations:
+class ChainedEquations:
     design: Floats  # columns x rows, as `draws` describes them. Gaps hold anything.
     outcome: slice  # its columns
     variables: list[Incomplete]

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers, Mask, as_numbers
+from logitkit.arrays import Floats, Integers, Mask, as_numbers, is_constant_within
 from logitkit.choices import MultipleImputation
 from logitkit.errors import DataError
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Column, Factor
 from logitkit.formula.groups import Groups
-from logitkit.imputation.chains import Clusters, Equations, Incomplete
+from logitkit.imputation.chains import ChainedEquations, Clusters, Incomplete
 from logitkit.imputation.draws import Method
 from logitkit.limits import IMPUTATION_COLUMNS, IMPUTED_LEVELS
 from logitkit.problem.data import Data
@@ -102,7 +102,7 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
     assert encoder is not None
     if not lacks:
         return Completed(filled, plain, [], [], np.empty((0, settings.m, 0)), tally, complete)
-    equations = _Builder(filled, encoder, gaps, counts).equations(names)
+    equations = _EquationBuilder(filled, encoder, gaps, counts).equations(names)
     # With nothing else that changes, every iteration would draw from the same distribution.
     is_direct = len(gaps) == 1 and not equations.clusters
     with progress_line(options.progress, "Imputing") as report:
@@ -152,7 +152,7 @@ def _individuals(
     return replace(split, repeated=len(owners) - rows.rows), owners
 
 
-class _Builder:
+class _EquationBuilder:
     """Lays out the design of the imputation model from rows whose `gaps` hold observed values."""
 
     def __init__(
@@ -167,7 +167,7 @@ class _Builder:
             if len(factor.variables) == 1:
                 self._factors.setdefault(factor.variables[0], []).append(factor)
 
-    def equations(self, names: list[str]) -> Equations:
+    def equations(self, names: list[str]) -> ChainedEquations:
         rows, groups = self._rows, _groups(self._rows)
         if rows.trials is None:
             outcome = self._add_category(rows.labels[0])
@@ -202,7 +202,7 @@ class _Builder:
             count, columns = int(codes.max()) + 1, slice(0, 0)
             if not 1 < count < rows.rows:
                 continue
-            if not any(_is_constant(codes, own) for own in self._indicated):
+            if not any(is_constant_within(codes, own) for own in self._indicated):
                 if count <= min(MOST_INDICATED_CLUSTERS, rows.rows / LEAST_INDICATED_SIZE):
                     columns = self._add_category(codes)
                 else:
@@ -210,7 +210,7 @@ class _Builder:
                 self._indicated.append(codes)
             clusters.append(Clusters(name, codes, columns))
         variables = [self._incomplete(*one, clusters) for one in incomplete]
-        return Equations(np.array(self._columns), outcome, variables, by_means, self._counts)
+        return ChainedEquations(np.array(self._columns), outcome, variables, by_means, self._counts)
 
     def _read(self, name: str) -> tuple[Method, Floats]:
         """Say how a variable is imputed, and return its numbers or its codes."""
@@ -291,7 +291,9 @@ class _Builder:
             sources = np.full(len(one.sizes), -1)
             sources[one.codes[seen]] = seen
             expected = (len(seen) - (sources >= 0).sum()) * (1 - np.square(shares).sum())
-            if expected >= EXPECTED_DIFFERENCES and _is_constant(values[seen], one.codes[seen]):
+            if expected >= EXPECTED_DIFFERENCES and is_constant_within(
+                values[seen], one.codes[seen]
+            ):
                 return Incomplete(*described, np.flatnonzero(is_gap), sources, one)
         sources = np.where(is_gap, -1, np.arange(len(is_gap)))
         return Incomplete(*described, np.flatnonzero(is_gap), sources)
@@ -305,13 +307,6 @@ def _groups(rows: Observations) -> dict[str, Integers]:
     for spec in rows.formula.random if rows.formula else ():
         labels[f"({spec.name})"] = Groups.learn(rows.features, spec.variables)[1]
     return {name: pd.factorize(one)[0] for name, one in labels.items() if one is not None}
-
-
-def _is_constant(values: Any, codes: Integers) -> bool:
-    """Whether rows with one code have one value."""
-    examples = np.empty(codes.max() + 1, values.dtype)
-    examples[codes] = values
-    return bool((examples[codes] == values).all())
 
 
 def _is_monotone(values: Floats, result: Floats) -> bool:

@@ -12,7 +12,7 @@ from logitkit.design.block import Block
 from logitkit.families.likelihood import logistic
 from logitkit.lazy import special
 from logitkit.mixed.marginal import MarginalLikelihood
-from logitkit.mixed.search import Point, Search, confirm, minimise
+from logitkit.mixed.search import Iterate, Search, confirm, minimise
 from logitkit.mixed.terms import RandomTerm, VarianceParameters
 from logitkit.solve.curvature import Cholesky
 from logitkit.threads import in_order, linalg, parallel
@@ -26,11 +26,16 @@ LARGEST_SD = 50.0
 ZERO = 1e-3  # a parameter within this many standard errors of zero is on the boundary
 # With a relative error below this, the Wald interval of log(sd) matches the profile interval.
 PRECISE_SD = 0.05
+# A coefficient within groups is about sqrt(1 + this * variance) times that in the population
+# (Zeger, Liang and Albert, 1988).
+ATTENUATION = 0.346
+# A variance of zero is a stationary point, so a search starts at least this far from it.
+SD_FLOOR = 0.1
 PROFILE_TOLERANCE = 1e-3  # in standard errors; the loss is then right to its square
 
 
 @dataclass(frozen=True)
-class Objective:
+class MarginalObjective:
     """The loss as a function of the free coefficients and then the variance parameters."""
 
     likelihood: MarginalLikelihood
@@ -47,11 +52,11 @@ class Objective:
     def factors(self, x: Floats) -> list[Floats]:
         return self.variances.factors(x[len(self.columns) :])
 
-    def __call__(self, x: Floats, near: Point | None) -> Point:
+    def __call__(self, x: Floats, near: Iterate | None) -> Iterate:
         states = near.state if near else None
         found = self.likelihood.evaluate(self.coefficients(x), self.factors(x), self.points, states)
         slopes = found.by_coefficient[self.columns], self.variances.gradient(found.by_factor)
-        return Point(x, found.loss, np.concatenate(slopes), found.states)
+        return Iterate(x, found.loss, np.concatenate(slopes), found.states)
 
     def reach(self, direction: Floats) -> float:
         """For the coefficients, the mean change of a score under weights ``w * change**2``."""
@@ -66,7 +71,7 @@ class Objective:
         by_variance = np.abs(direction[len(self.columns) :]).max()
         return float(max(cubes / (squares or 1.0), by_variance, 1e-300))
 
-    def is_astray(self, x: Floats) -> bool:
+    def has_diverged(self, x: Floats) -> bool:
         return bool(np.abs(x[len(self.columns) :]).max() > LARGEST_SD)
 
     def ordinary_root(self, curvatures: list[Floats]) -> Floats:
@@ -112,10 +117,9 @@ def fit_mixed(
         if (points or 1) > 1 and not likelihood.is_one_intercept:
             raise ValueError("Quadrature needs a single random intercept.")
         curvatures = _curvatures(likelihood, start)
-        objective = Objective(likelihood, columns, variances, points or 1, curvatures)
+        objective = MarginalObjective(likelihood, columns, variances, points or 1, curvatures)
         factors = [np.diag([1.0] + [0.5] * (term.size - 1)) / len(terms) ** 0.5 for term in terms]
-        # Effects within a group are larger than those in the population by about this ratio.
-        inflation = math.sqrt(1 + 0.346 * sum(float((factor**2).sum()) for factor in factors))
+        inflation = math.sqrt(1 + ATTENUATION * sum(float((factor**2).sum()) for factor in factors))
         root = objective.ordinary_root(curvatures) * inflation
         if len(columns) and columns[0] == 0:  # the intercept rests on the groups, not on the rows
             root[0, 0] = math.hypot(root[0, 0], math.sqrt(sum(1 / term.count for term in terms)))
@@ -130,8 +134,8 @@ def fit_mixed(
 
 
 def _add_points(
-    objective: Objective, search: Search, max_iter: int
-) -> tuple[Objective, Search, float]:
+    objective: MarginalObjective, search: Search, max_iter: int
+) -> tuple[MarginalObjective, Search, float]:
     """Also return how far, in standard errors, the last increase moved the estimates."""
     for points in POINTS[1:]:
         tolerance = SETTLED / 3 if objective.points > 1 else 1.0  # Laplace only finds the region
@@ -159,7 +163,7 @@ def _has_only_pure_groups(block: Block, term: RandomTerm) -> bool:
 class MixedFit:
     """The maximum. Lists have an entry for each term, and arrays in them one for each column."""
 
-    _objective: Objective
+    _objective: MarginalObjective
     _search: Search
     _max_iter: int
     # If even the most points did not settle the estimates: their last move, in standard errors.
@@ -169,14 +173,19 @@ class MixedFit:
 
     @classmethod
     def of(
-        cls, objective: Objective, search: Search, max_iter: int, error: float, is_pure: bool
+        cls,
+        objective: MarginalObjective,
+        search: Search,
+        max_iter: int,
+        error: float,
+        is_pure: bool,
     ) -> "MixedFit":
         x, errors = search.point.x, np.linalg.norm(search.root, axis=1)
         is_zero = np.abs(x) < ZERO * np.minimum(errors, 1.0)
         is_zero[: len(objective.columns)] = False
         if search.converged and is_zero.any():
             search = replace(search, point=objective(np.where(is_zero, 0.0, x), search.point))
-        return cls(objective, search, max_iter, error, is_pure or objective.is_astray(x))
+        return cls(objective, search, max_iter, error, is_pure or objective.has_diverged(x))
 
     @property
     def parameters(self) -> Floats:
@@ -197,10 +206,6 @@ class MixedFit:
     @property
     def history(self) -> list[float]:
         return list(self._search.history)
-
-    @property
-    def variance_parameters(self) -> int:
-        return len(self._search.point.x) - len(self._objective.columns)
 
     @cached_property
     def covariance(self) -> Floats:
@@ -286,8 +291,7 @@ class MixedFit:
         best, fixed = self._search, len(self._objective.columns)
         variances, weights = self._objective.variances.isolating(term, column)
         objective, unit = replace(self._objective, variances=variances), float(weights.max())
-        # Starting off the boundary keeps the other variances away from a saddle at zero.
-        theta = variances.near(self._objective.factors(best.point.x), floor=0.05)
+        theta = variances.near(self._objective.factors(best.point.x), SD_FLOOR / 2)
         root = np.linalg.cholesky(self.covariance)
         search = objective.first_search(np.append(best.point.x[:fixed], theta), root)
         direction, known = np.append(np.zeros(fixed), weights), {sd: -z}
@@ -311,7 +315,7 @@ class MixedFit:
         )
 
     def _constrained(
-        self, objective: Objective, search: Search, direction: Floats, value: float
+        self, objective: MarginalObjective, search: Search, direction: Floats, value: float
     ) -> float:
         along = direction @ search.root
         shift = (value - direction @ search.point.x) / (along @ along)
@@ -324,10 +328,10 @@ class MixedFit:
     def constrained_loss(self, direction: Floats, value: float) -> float:
         """The least loss at which ``direction @ parameters`` is `value`."""
         objective, search, fixed = self._objective, self._search, len(self._objective.columns)
-        whole = np.append(direction[objective.columns], np.zeros(self.variance_parameters))
+        whole = np.append(direction[objective.columns], np.zeros(len(search.point.x) - fixed))
         with parallel():
             if any(self.is_singular):
-                theta = objective.variances.near(objective.factors(search.point.x), floor=0.1)
+                theta = objective.variances.near(objective.factors(search.point.x), SD_FLOOR)
                 x = np.append(search.point.x[:fixed], theta)
                 search = replace(search, point=objective(x, search.point))
             return self._constrained(objective, search, whole, value)
@@ -335,7 +339,7 @@ class MixedFit:
     def refit(self, columns: Integers) -> "MixedFit":
         """Fit other design columns, with the same terms and quadrature points."""
         before, objective = self._objective, replace(self._objective, columns=columns)
-        theta = before.variances.near(before.factors(self._search.point.x), floor=0.1)
+        theta = before.variances.near(before.factors(self._search.point.x), SD_FLOOR)
         with parallel():
             root = objective.ordinary_root(objective.curvatures)
             # The new columns start as the least-squares fit to the present scores.

@@ -1,8 +1,14 @@
-"""What integrating the random effects out of some rows gives."""
+"""The result of integrating out random effects, and Gauss-Hermite quadrature for one intercept."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from logitkit.arrays import Floats
+import numpy as np
+
+from logitkit.arrays import Floats, Integers
+from logitkit.core.grouped import integrate_intercepts
+from logitkit.design.block import Block
 
 
 class Integral(NamedTuple):
@@ -17,3 +23,32 @@ class Posterior(NamedTuple):
 
     modes: Floats
     covariances: Floats
+
+
+@cache
+def hermite_rule(points: int) -> tuple[Floats, Floats]:
+    """Nodes, and weights for an integrand that still holds its normal density's exponential."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    return nodes, weights / weights.sum() * np.exp(nodes**2 / 2)
+
+
+class Quadrature:
+    """Adaptive, so one point is Laplace's method. `block` is sorted by `codes`, from 0."""
+
+    def __init__(self, block: Block, codes: Integers) -> None:
+        self._shares, self._weights = block.response, block.row_weights()
+        self._starts = np.append(0, np.bincount(codes).cumsum())
+
+    def integrate(
+        self, scores: Floats, factors: Sequence[Floats], points: int, earlier: Floats | None
+    ) -> Integral:
+        """`earlier` has a line of modes and a line of curvatures, as the result's `state` does."""
+        state = np.zeros((2, len(self._starts) - 1)) if earlier is None else earlier.copy()
+        rows = scores, self._shares, self._weights
+        loss, slopes, by_sd = integrate_intercepts(
+            self._starts, rows, factors[0].item(), hermite_rule(points), state
+        )
+        return Integral(loss, slopes, [np.array([[by_sd]])], state)
+
+    def posteriors(self, state: Floats) -> list[Posterior]:
+        return [Posterior(state[:1], 1 / state[None, 1:])]

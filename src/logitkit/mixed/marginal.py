@@ -13,9 +13,8 @@ from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.lazy import sp
 from logitkit.limits import CROSSED_EFFECTS
-from logitkit.mixed.integral import Posterior
+from logitkit.mixed.integral import Posterior, Quadrature
 from logitkit.mixed.laplace import Laplace, SortedTerm
-from logitkit.mixed.quadrature import Quadrature
 from logitkit.mixed.terms import RandomTerm
 from logitkit.threads import in_order
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from logitkit.arrays import Floats
+from logitkit.solve.loop import SUFFICIENT_DECREASE
 from logitkit.threads import in_order
 
 # Distances are Newton decrements, and so in standard errors.
@@ -19,9 +20,10 @@ FLAT, SADDLE = 1e-9, 1e-3
 ROUNDING = 1e-13  # of the function's value
 LONGEST_STEP = 2.0  # in log-odds; a quadratic model is worth little beyond it
 FEWEST_UPDATES = 12  # between two Hessians
+MOST_BACKTRACKS = 12  # each at least halves the step
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     x: Floats
     value: float
     gradient: Floats
@@ -29,19 +31,19 @@ class Point(NamedTuple):
 
 
 class Function(Protocol):
-    def __call__(self, x: Floats, near: Point | None) -> Point: ...
+    def __call__(self, x: Floats, near: Iterate | None) -> Iterate: ...
 
     def reach(self, direction: Floats) -> float:
         """How far a step changes the log-odds of the rows that it bears on."""
 
-    def is_astray(self, x: Floats) -> bool: ...
+    def has_diverged(self, x: Floats) -> bool: ...
 
 
 @dataclass(frozen=True)
 class Search:
     """`root` @ `root`.T stands for the inverse Hessian. Steps stay in the span of `root`."""
 
-    point: Point
+    point: Iterate
     root: Floats
     history: tuple[float, ...] = ()
     converged: bool = False
@@ -55,7 +57,7 @@ def minimise(function: Function, search: Search, max_iter: int, tolerance: float
     """Take BFGS steps. A Hessian is computed once they have cost as much as it does."""
     since_hessian, has_failed = 0, False
     for _ in range(max_iter):
-        if search.distance <= tolerance or function.is_astray(search.point.x):
+        if search.distance <= tolerance or function.has_diverged(search.point.x):
             break
         if has_failed or since_hessian >= max(search.root.shape[1], FEWEST_UPDATES):
             search, since_hessian = _with_hessian(function, search)[0], 0
@@ -99,19 +101,19 @@ def _with_hessian(function: Function, search: Search) -> tuple[Search, Floats | 
     return replace(search, root=root), root[:, 0] if curvatures[0] < -SADDLE else None
 
 
-def _line_search(function: Function, point: Point, step: Floats) -> Point | None:
+def _line_search(function: Function, point: Iterate, step: Floats) -> Iterate | None:
     slope, noise = float(point.gradient @ step), ROUNDING * abs(point.value)
     share = min(1.0, LONGEST_STEP / function.reach(step))
-    for _ in range(12):
+    for _ in range(MOST_BACKTRACKS):
         moved = function(point.x + share * step, point)
-        if (rise := moved.value - point.value) <= 1e-4 * share * slope + noise:
+        if (rise := moved.value - point.value) <= SUFFICIENT_DECREASE * share * slope + noise:
             return moved
         parabola = -slope * share / (2 * (rise - slope * share)) if rise < np.inf else 0.0
         share *= min(max(parabola, 0.1), 0.5)
     return None
 
 
-def _updated(search: Search, moved: Point) -> Floats:
+def _updated(search: Search, moved: Iterate) -> Floats:
     """The BFGS update, in product form so that the root stays one."""
     point, root = search.point, search.root
     step, change = moved.x - point.x, moved.gradient - point.gradient

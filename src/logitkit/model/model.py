@@ -262,7 +262,7 @@ class Model(InferenceMethods, EvaluationMethods):
         A term is kept whole if any of its coefficients is not zero. The rows and the other options
         are the same. Intervals and p-values do not allow for the selection, and the model says so.
         """
-        from logitkit.fitted.selection import refit_chosen
+        from logitkit.fitted.refit import refit_chosen
 
         fitted = refit_chosen(self._fitted)
         emit_warnings(fitted.notices)

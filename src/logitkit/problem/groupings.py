@@ -7,10 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, is_constant_within
 from logitkit.errors import DataError
 from logitkit.formula import Encoder, Formula
-from logitkit.formula.groups import Groups, Slopes, lies_within
+from logitkit.formula.groups import Groups, Slopes
 from logitkit.limits import RANDOM_COLUMNS
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
@@ -38,7 +38,7 @@ class Grouping:
         return len(self.groups.cells)
 
     def has_same_groups(self, other: "Grouping") -> bool:
-        return self.count == other.count and lies_within(self.codes, other.codes)
+        return self.count == other.count and is_constant_within(other.codes, self.codes)
 
     @cached_property
     def correlated_pairs(self) -> set[frozenset[str]]:
@@ -149,6 +149,8 @@ def outermost(groupings: list[Grouping]) -> int:
     """The first grouping or, if it is nested in others, the coarsest of them."""
     first = groupings[0]
     around = [
-        k for k, one in enumerate(groupings) if one is first or lies_within(first.codes, one.codes)
+        k
+        for k, one in enumerate(groupings)
+        if one is first or is_constant_within(one.codes, first.codes)
     ]
     return min(around, key=lambda k: groupings[k].count)

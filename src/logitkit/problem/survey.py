@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from logitkit.formula.condition import Condition
     from logitkit.tables.request import ColumnRequest
 
-PER_ROW = ("weights", "strata", "psu", "fpc", "subset")
+ROW_ARGUMENTS = ("weights", "strata", "psu", "fpc", "subset")
 LONELY_PSU = ("fail", "adjust", "average", "certainty", "remove")
 # The arguments whose flags have other names, since another option has theirs.
 FLAG_NAMES = {"weights": "survey_weights", "strata": "survey_strata", "scale": "replicate_scale"}

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, Integers, Mask, as_numbers
+from logitkit.arrays import Floats, Integers, Mask, as_numbers, group_sums
 from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import DataError, UnavailableError, naming, warn
 from logitkit.problem.inputs import per_row
-from logitkit.problem.survey import PER_ROW, Survey, SurveyFacts, argument
+from logitkit.problem.survey import ROW_ARGUMENTS, Survey, SurveyFacts, argument
 from logitkit.text import option, plural, preview
 
 # A replicate adds to the rank if this share of its length is left by those before it, as in R.
@@ -75,7 +74,7 @@ class SurveyRows:
     def facts(self) -> SurveyFacts:
         survey, strata = self.survey, int(self._is_used.sum())
         units = int(np.count_nonzero(np.bincount(self.units)))
-        given = ((name, getattr(survey, name)) for name in PER_ROW)
+        given = ((name, getattr(survey, name)) for name in ROW_ARGUMENTS)
         return SurveyFacts(
             {name: one if isinstance(one, str) else "" for name, one in given if one is not None},
             self.replicate_names,
@@ -127,7 +126,7 @@ class SurveyRows:
             per_weight = scale_rows(contributions, 1 / self.weights)
             return self.replicate_variance((per_weight.T @ self.replicates).T)
         count = len(self.strata)
-        return self.unit_variance(np.arange(count), _membership(self.units, count) @ contributions)
+        return self.unit_variance(np.arange(count), group_sums(contributions, self.units, count))
 
     def unit_variance(self, units: Integers, totals: Matrix) -> Floats:
         """Sum ``(1 - f) n / (n - 1)`` times each stratum's centred squares of its units' `totals`.
@@ -141,7 +140,7 @@ class SurveyRows:
         if rule == "average":
             factors *= self._is_used.sum() / max(self._is_used.sum() - is_lonely.sum(), 1)
         # Subtracting the means from the totals themselves would fill in a sparse matrix.
-        sums = _membership(strata, len(sizes)) @ totals
+        sums = group_sums(totals, strata, len(sizes))
         squares = totals.T @ scale_rows(totals, factors[strata])
         means = sums.T @ scale_rows(sums, factors * (sizes > 1) / sizes)
         return as_dense(squares) - as_dense(means)
@@ -184,10 +183,6 @@ class SurveyRows:
             )
 
 
-def _membership(codes: Integers, size: int) -> Any:
-    return sp.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (size, len(codes)))
-
-
 def _rank(replicates: Floats) -> int:
     columns = np.asarray(np.linalg.qr(replicates / (np.abs(replicates).max() or 1.0), "r")).T
     lengths, rank = np.linalg.norm(columns, axis=1), 0
@@ -205,7 +200,7 @@ def read_design(
 
     `inputs` are the other arguments, with whose pandas indexes its own must agree.
     """
-    given = {name: getattr(survey, name) for name in (*PER_ROW, "replicates")}
+    given = {name: getattr(survey, name) for name in (*ROW_ARGUMENTS, "replicates")}
     require_aligned(inputs | {argument(name): one for name, one in given.items()})
     if frame is None and (survey.condition or survey.pattern):
         name = "subset" if survey.condition else "replicates"

@@ -20,9 +20,9 @@ from logitkit.solve.separation import Comparisons, stack
 
 # Up to this many parameters, every pass computes the whole Hessian.
 WHOLE_HESSIAN = 300
-# With more parameters on the move than this, L-BFGS costs less than factorising their Hessian.
+# With more moving parameters than this, L-BFGS costs less than factorising their Hessian.
 LARGEST_FACTORISED = 1_500
-# A working set takes in this many parameters beyond twice those that are on the move already.
+# A working set takes in this many parameters beyond twice those that move already.
 FIRST_WORKING_SET = 50
 # This share of the diagonal is added, so that rounding cannot steer along dependent columns.
 DAMPING = 1e-13
@@ -160,8 +160,8 @@ class BoxNewton:
         is_taken = face.is_inside[free] | (is_smooth & (face.slope[free] != 0))
         waiting = free[~is_taken & (face.slope[free] != 0)]
         most = int(is_taken.sum()) + FIRST_WORKING_SET
-        urgent = waiting[np.argsort(-np.abs(face.slope[waiting]) / self._lasso[waiting])[:most]]
-        return np.union1d(free[is_taken], urgent), len(waiting) <= most
+        entering = waiting[np.argsort(-np.abs(face.slope[waiting]) / self._lasso[waiting])[:most]]
+        return np.union1d(free[is_taken], entering), len(waiting) <= most
 
     def _gain(self, point: Point, start: Floats, target: Floats) -> float:
         step = target - start
@@ -236,17 +236,17 @@ def _project(
 class BoundedComparisons(Comparisons):
     """A bound is one more comparison: no separating direction may move against it."""
 
-    walls: Floats  # one row for each finite bound, over the free parameters
+    constraints: Floats  # one row for each finite bound, over the free parameters
 
     @classmethod
     def within(cls, objective: Objective, box: Box) -> "BoundedComparisons":
         box, units = box.take(objective.free), np.eye(len(objective.free))
-        walls = np.vstack([units[np.isfinite(box.lower)], -units[np.isfinite(box.upper)]])
-        return cls(objective, Comparisons.of(objective).despite_outliers().scales, walls)
+        constraints = np.vstack([units[np.isfinite(box.lower)], -units[np.isfinite(box.upper)]])
+        return cls(objective, Comparisons.of(objective).despite_outliers().scales, constraints)
 
     def sample(self, count: int) -> Matrix:
-        return stack([super().sample(count), self.walls])
+        return stack([super().sample(count), self.constraints])
 
     def against(self, direction: Floats, probe: Floats | None, most: int) -> Matrix:
-        crossed = self.walls[self.walls @ direction < -TIE]
+        crossed = self.constraints[self.constraints @ direction < -TIE]
         return stack([super().against(direction, probe, most), crossed])

@@ -21,7 +21,7 @@ from logitkit.solve.plan import refined
 FIRST_GROUPS = 10
 # The quadratic model counts as solved once a round adds only this share to the gain.
 NEGLIGIBLE_SHARE = 1e-6
-FEWEST_ROUNDS = 50
+FEWEST_ROUNDS = 50  # that are allowed, besides ten for each group
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def solve_groups(objective: Objective, layout: Layout, start: Floats, stop: Stop
 
 
 class GroupNewton:
-    """Proximal Newton steps on the groups that are not zero, and those most eager to join them."""
+    """Proximal Newton steps on the nonzero groups, and the worst violators of optimality."""
 
     patience = 10
 
@@ -105,11 +105,11 @@ class GroupNewton:
         """Return the groups to move, and whether they include all that should."""
         norms = self._penalty.norms
         is_taken = (norms.lengths(z) > 0) | (norms.weights == 0)
-        urgency = norms.lengths(gradient) / np.where(is_taken, np.inf, norms.weights)
+        violation = norms.lengths(gradient) / np.where(is_taken, np.inf, norms.weights)
         most = int(is_taken.sum()) + FIRST_GROUPS
-        waiting = np.flatnonzero(urgency > 1)
-        urgent = waiting[np.argsort(-urgency[waiting])[:most]]
-        return np.union1d(np.flatnonzero(is_taken), urgent), len(waiting) <= most
+        waiting = np.flatnonzero(violation > 1)
+        entering = waiting[np.argsort(-violation[waiting])[:most]]
+        return np.union1d(np.flatnonzero(is_taken), entering), len(waiting) <= most
 
     def _hessian(self, point: Point, restore: Matrix, norms: Norms) -> Floats:
         """The Hessian of the loss in the whitened parameters that `restore` has columns for."""
@@ -152,15 +152,17 @@ def solve_quadratic(
 
 def _admit(hessian: Floats, slope: Floats, z: Floats, norms: Norms) -> tuple[Floats, float]:
     """Move the zero groups whose slope exceeds their weight downhill. Also return the gain."""
-    pull = norms.lengths(slope)
-    is_entering = (norms.lengths(z) == 0) & (pull > norms.weights) & (norms.weights > 0)
+    slope_lengths = norms.lengths(slope)
+    is_entering = (norms.lengths(z) == 0) & (slope_lengths > norms.weights) & (norms.weights > 0)
     if not is_entering.any():
         return z, 0.0
-    shares = np.where(is_entering, 1 - norms.weights / np.where(is_entering, pull, 1.0), 0.0)
+    shares = np.where(
+        is_entering, 1 - norms.weights / np.where(is_entering, slope_lengths, 1.0), 0.0
+    )
     stiffness = norms.sums(hessian.diagonal()) / np.maximum(norms.sums(np.ones(len(z))), 1.0)
     rates = shares / np.where(is_entering, stiffness, 1.0)
     move = -slope * rates[norms.groups]
-    promised = float((rates * pull) @ (pull - norms.weights))
+    promised = float((rates * slope_lengths) @ (slope_lengths - norms.weights))
     length = promised / float(move @ hessian @ move)  # along `move` the model is a parabola
     return z + length * move, length * promised / 2
 
@@ -174,10 +176,10 @@ def _newton_round(
     if not len(moving):
         return z, 0.0, True
     lengths = np.where(lengths > 0, lengths, 1.0)
-    units, bends = z / lengths, (weights / lengths)[moving]
+    units, norm_curvature = z / lengths, (weights / lengths)[moving]
     is_same_group = norms.groups[moving, None] == norms.groups[moving]
     across = np.eye(len(moving)) - is_same_group * np.outer(units[moving], units[moving])
-    curvature = hessian.take(moving, 0).take(moving, 1) + bends[:, None] * across
+    curvature = hessian.take(moving, 0).take(moving, 1) + norm_curvature[:, None] * across
     whole_slope, move = slope + weights * units, np.zeros(len(z))
     move[moving] = Cholesky(curvature).solve(-whole_slope[moving])
     promised = -float(whole_slope @ move)
