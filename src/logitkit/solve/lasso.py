@@ -306,11 +306,11 @@ class ColumnLasso:
             probabilities,
         )
         target = self._stop.target(point.value)
-        is_near = duality_gap(objective, point) <= CERTIFIED_GAP * point.value
+        gap = duality_gap(objective, point) / (CERTIFIED_GAP * point.value)
         share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
         budget = self._sweeps_per_factorisation(places)
         is_solved = solve_by_coordinates(
-            model, share, is_near * target**2 / 4, min(budget, MOST_SWEEPS)
+            model, share, (gap <= 10) * target**2 / 4, min(budget, MOST_SWEEPS)
         )
         self.is_slow = not is_solved and budget < MOST_SWEEPS
         moved = point.parameters.copy()
@@ -322,7 +322,7 @@ class ColumnLasso:
         enough = replace(self._stop, precision=DEFAULT_PRECISION).target(point.value)
         if distance <= enough and not (is_solved or self.is_slow):
             distance = min(distance, target)  # more digits would take too long
-        return Step(direction, gain, distance if is_near else max(distance, 2 * target))
+        return Step(direction, gain, distance if gap <= 1 else max(distance, 2 * target))
 
     def _sweeps_per_factorisation(self, places: Integers) -> int:
         likelihood = self.objective.likelihood

@@ -1,5 +1,7 @@
 """Minimise the lasso's quadratic model, ``g @ d + d @ H @ d / 2 + lasso @ |start + d|``."""
 
+from bisect import bisect_right
+
 import numpy as np
 
 from logitkit.arrays import Floats
@@ -17,12 +19,12 @@ def solve_by_coordinates(model: QuadraticModel, share: float, negligible: float,
 
     Return whether that took fewer than `most` sweeps.
     """
-    done, gain = 0, 0.0
-    while done < most:
-        sweeps, earlier = max(FEWEST_SWEEPS, done // 2), gain
-        for first in range(0, sweeps, MOST_SWEEPS_PER_CALL):
-            gain = model.descend(min(sweeps - first, MOST_SWEEPS_PER_CALL))
-        done += sweeps
+    counts, gains = [0], [0.0]
+    while (done := counts[-1]) < most:
+        sweeps = min(max(FEWEST_SWEEPS, done // 8), MOST_SWEEPS_PER_CALL)
+        counts.append(done := done + sweeps)
+        gains.append(gain := model.descend(sweeps))
+        earlier = gains[bisect_right(counts, 2 * done / 3) - 1]
         if abs(gain - earlier) <= max(share * gain, min(negligible, gain / 5)):
             return True
         if gain <= 0 and done > 8 * FEWEST_SWEEPS:  # only rounding error is left
