@@ -197,6 +197,39 @@ def test_groups_with_one_outcome_each_have_no_finite_variance():
     assert "SD of Intercept" in model.summary()
 
 
+def pairs(seed, groups, sd):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(groups), 2)
+    x, effects = rng.normal(size=len(g)), sd * rng.normal(size=groups)
+    y = 0.5 * x + effects[g] + rng.logistic(size=len(g)) > 0
+    return pd.DataFrame({"g": g, "x": x, "y": y})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_variance_is_found_where_few_points_lead_astray(seed):
+    table = pairs(seed, 200, 12)
+    model = quiet_fit("y ~ x + (1 | g)", table)
+
+    assert model.converged
+    assert_same_fit(model, quiet_fit("y ~ x + (1 | g)", table, quadrature=201))
+
+
+@pytest.mark.parametrize(
+    ("term", "options"), [(" + (1 | g)", {}), ("", {"cluster": "g", "correlation": "exchangeable"})]
+)
+def test_separation_suggests_no_penalty_where_none_is_taken(term, options):
+    table = DATA.assign(s=(DATA.y == 1) & (DATA.x > 1))
+    with pytest.warns(lk.SeparationWarning, match="refit with those levels merged"):
+        lk.fit("y ~ x + s" + term, table, **options)
+
+
+def test_variances_are_not_headed_as_odds_ratios():
+    summary = lk.fit("y ~ x + (1 | g)", DATA).summary()
+    heading = summary.split("Random effects of g\n")[1].splitlines()[0]
+
+    assert heading.split() == ["coef", "std", "err", "95%", "lower", "upper"]
+    assert summary._repr_html_().count("<th>odds ratio</th>") == 1
+
+
 def test_a_fit_that_is_stopped_short_says_so():
     with pytest.warns(lk.ConvergenceWarning, match="in 1 iteration. Raise `max_iter`"):
         assert not lk.fit("y ~ x + (1 | g)", DATA, max_iter=1).converged

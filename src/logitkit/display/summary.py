@@ -40,6 +40,11 @@ class Account:
     fit: list[tuple[str, str]]
     remarks: list[str]
 
+    def headings_of(self, caption: str, rows: list[list[str]]) -> list[str]:
+        """A further table, such as of variances, does not head the columns that it leaves empty."""
+        columns = zip(self.headings, *rows, strict=False)
+        return [heading if any(cells) or not caption else "" for heading, *cells in columns]
+
     def as_text(self) -> str:
         lines = [paragraph(self.title, "  ")]
         width = max(len(label) for label, _ in self.facts) + 2
@@ -47,10 +52,10 @@ class Account:
             paragraph(f"{name + ':':<{width}}{text}", " " * width) for name, text in self.facts
         ]
         lines += ["\n" + paragraph(f"Note: {warning}") for warning in self.warnings]
-        head, *body = aligned([self.headings, *(row for _, rows in self.sections for row in rows)])
-        table = map(str.rstrip, body)
+        tables = [[self.headings_of(caption, rows), *rows] for caption, rows in self.sections]
+        table = map(str.rstrip, aligned([row for rows in tables for row in rows]))
         for caption, rows in self.sections:
-            lines += ["", *filter(None, [printable(caption)]), head, *islice(table, len(rows))]
+            lines += ["", *filter(None, [printable(caption)]), *islice(table, len(rows) + 1)]
         lines += ["", *filter(None, ["   ".join(f"{label} {text}" for label, text in self.fit)])]
         return "\n".join([*lines, *map(paragraph, self.remarks)])
 
@@ -70,7 +75,7 @@ class Summary(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return render("summary.html", **vars(self.account))
+        return render("summary.html", **vars(self.account), headings_of=self.account.headings_of)
 
 
 def describe(fitted: Fitted, level: float = 0.95) -> Account:

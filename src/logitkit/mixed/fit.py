@@ -23,6 +23,9 @@ POINTS = (1, 5, 9, 15, 25, 41, 71, 121, 201)
 SETTLED, SETTLED_SHARE = 1e-3, 1e-8
 # Groups whose log-odds spread more widely than this are all but certain of their outcomes.
 LARGEST_SD = 50.0
+# Too few points for the spread give a likelihood with false maxima, or none. So the search takes
+# more once it passes a standard deviation of the first plus the second for each point.
+LAPLACE_SD, SD_PER_POINT = 3.0, 0.15
 ZERO = 1e-3  # a parameter within this many standard errors of zero is on the boundary
 # With a relative error below this, the Wald interval of log(sd) matches the profile interval.
 PRECISE_SD = 0.05
@@ -43,6 +46,7 @@ class MarginalObjective:
     variances: VarianceParameters
     points: int
     curvatures: list[Floats]  # of each row of each block, at the start
+    largest_sd: float = LARGEST_SD
 
     def coefficients(self, x: Floats) -> Floats:
         coef = np.zeros(self.likelihood.blocks[0].design.width)
@@ -72,7 +76,7 @@ class MarginalObjective:
         return float(max(cubes / (squares or 1.0), by_variance, 1e-300))
 
     def has_diverged(self, x: Floats) -> bool:
-        return bool(np.abs(x[len(self.columns) :]).max() > LARGEST_SD)
+        return bool(np.abs(x[len(self.columns) :]).max() > self.largest_sd)
 
     def ordinary_root(self, curvatures: list[Floats]) -> Floats:
         """A root of the coefficients' covariance in a model without random effects."""
@@ -139,7 +143,8 @@ def _add_points(
     """Also return how far, in standard errors, the last increase moved the estimates."""
     for points in POINTS[1:]:
         tolerance = SETTLED / 3 if objective.points > 1 else 1.0  # Laplace only finds the region
-        coarse = minimise(objective, search, max_iter + 1 - len(search.history), tolerance)
+        limited = replace(objective, largest_sd=LAPLACE_SD + SD_PER_POINT * objective.points)
+        coarse = minimise(limited, search, max_iter + 1 - len(search.history), tolerance)
         if len(coarse.history) > max_iter and not coarse.converged:
             return objective, coarse, 0.0
         objective = replace(objective, points=points)
