@@ -11,7 +11,7 @@ from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
 from logitkit.design.sources import RemoteSource
-from logitkit.estimators.covariance import COVARIANCE_TYPES
+from logitkit.estimators.covariance_types import COVARIANCE_TYPES
 from logitkit.problem.options import COVARIANCES
 
 ROW_FAMILIES = ["binary", "multinomial", "ordinal", "one-vs-rest"]

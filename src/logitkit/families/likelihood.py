@@ -86,7 +86,7 @@ class Likelihood(ABC):
     def parameters_of(self, columns: Integers) -> Integers:
         """List the parameters of these design columns in every score, then the extra ones."""
         coefficients = np.arange(self.scores)[:, None] * self.width + columns
-        return np.append(coefficients, np.arange(self.size - self.extra, self.size))
+        return np.concatenate([coefficients, np.arange(self.size - self.extra, self.size)], None)
 
     def for_every_score(self, values: Floats) -> Floats:
         """Repeat a value per column for each score, with zeros for the extra parameters."""

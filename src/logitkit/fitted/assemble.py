@@ -98,6 +98,8 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
 
 def _class_counts(problem: Problem) -> list[float]:
     """Neither class weights nor sampling weights count individuals."""
+    if problem.options.class_weight is None and problem.options.survey is None:
+        return list(problem.totals.tolist())
     tally, rows = problem.summary.tally, problem.observations
     assert tally is not None
     if rows and rows.survey:

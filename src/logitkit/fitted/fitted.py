@@ -13,7 +13,8 @@ from logitkit.design.device import DeviceMatrix
 from logitkit.errors import DataWarning, Notice, UnavailableError, emit_warnings
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.correlation import WorkingCorrelation
-from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, CovarianceType
+from logitkit.estimators.covariance import Covariance
+from logitkit.estimators.covariance_types import COVARIANCE_TYPES, CovarianceType
 from logitkit.estimators.estimator import Estimator
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
@@ -290,13 +291,13 @@ class Fitted:
         """The places, among the reported numbers, of those coefficients and of the cutpoints."""
         coef = self.predictor.coef
         places = np.arange(coef.size).reshape(coef.shape)[self.family.estimated_scores]
-        return np.append(places, coef.size + np.arange(len(self.predictor.cutpoints)))
+        return np.concatenate([places, coef.size + np.arange(self.predictor.cutpoints.size)], None)
 
     @cached_property
     def estimates(self) -> Floats:
         """The reported numbers: NaN if aliased, and their limits if the data is separated."""
         predictor, facts = self.predictor, self.facts
-        values = np.append(predictor.coef, predictor.cutpoints)
+        values = np.concatenate([predictor.coef, predictor.cutpoints], None)
         if facts.separation:
             status = np.array(facts.separation.status)
             limits = np.select([status == RISES, status == FALLS], [np.inf, -np.inf], np.nan)

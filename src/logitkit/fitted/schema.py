@@ -10,7 +10,8 @@ from logitkit.arrays import Floats
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.bias_reduction import CompactMoments
 from logitkit.estimators.correlation import WorkingCorrelation
-from logitkit.estimators.covariance import COVARIANCE_TYPES, Covariance, Satterthwaite
+from logitkit.estimators.covariance import Covariance, Satterthwaite
+from logitkit.estimators.covariance_types import COVARIANCE_TYPES
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family

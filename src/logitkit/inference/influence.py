@@ -12,7 +12,7 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.layout import Layout
 from logitkit.errors import UnavailableError
-from logitkit.estimators.covariance import CovarianceType, parameter_root
+from logitkit.estimators.covariance_types import CovarianceType, parameter_root
 from logitkit.estimators.deletion import Deletions, deletions
 from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted

@@ -53,7 +53,7 @@ def _plain(name: str, found: Sequence[Any]) -> list[Label]:
             f"The response {name!r} must hold only numbers, only text or only booleans, but it "
             f"has {preview(labels)}."
         )
-    if any(label in (np.inf, -np.inf) for label in labels):
+    if np.inf in labels or -np.inf in labels:
         raise DataError(f"The response {name!r} has infinite values.")
     return labels
 

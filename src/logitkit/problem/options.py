@@ -170,7 +170,7 @@ class Options:
     def __post_init__(self) -> None:
         values = vars(self)
         values["intercept"] = bool(self.intercept)
-        if isinstance(self.bounds, Mapping):  # a copy, since resampling reads it again
+        if self.bounds is not None and isinstance(self.bounds, Mapping):  # resampling rereads it
             values["bounds"] = dict(self.bounds) or None
         if isinstance(self.offset, list) and column_names(tuple(self.offset)):
             values["offset"] = tuple(self.offset)
@@ -200,7 +200,7 @@ class Options:
     @property
     def keeps_gaps(self) -> bool:
         """Whether a row that lacks a predictor is used."""
-        return self.missing == "impute" or self.imputation is not None
+        return self.missing not in ("drop", "error")
 
     @property
     def auxiliary(self) -> tuple[str, ...]:

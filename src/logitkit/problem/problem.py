@@ -15,7 +15,7 @@ from logitkit.errors import DataError, require_number
 from logitkit.families.family import Family
 from logitkit.lazy import pd, special
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
-from logitkit.problem.bounds import column_bounds
+from logitkit.problem.bounds import column_bounds, read_bounds
 from logitkit.problem.compatibility import check_family, check_problem
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
@@ -270,7 +270,7 @@ def _choose_layout(
             f"{limit:,}. Use fewer columns, or merge rare levels or classes."
         )
     # Centring needs a free constant to move into, and gradient descent takes the columns as given.
-    is_bounded = isinstance(options.bounds, Mapping) and "Intercept" in options.bounds
+    is_bounded = options.bounds is not None and "Intercept" in read_bounds(options.bounds)
     has_constant = (columns.intercept and not is_bounded) or has_cutpoints
     layout = columns.layout(centred=has_constant and not options.solver)
     spread = layout.spread
