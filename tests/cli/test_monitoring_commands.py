@@ -62,7 +62,10 @@ def test_tables_are_those_of_the_methods(run):
 def test_recalibrate_saves_the_moved_model(run):
     run("recalibrate m.json --event-rate 0.1 -o a.json")
     run("recalibrate m.json train.csv --event-rate 0.1 -o b.json")
+    run("recalibrate m.json --event-rate 0.1 --oversampled -o c.json")
 
+    corrected = lk.load("m.json").recalibrate(event_rate=0.1, oversampled=True)
+    assert lk.load("c.json").coef.equals(corrected.coef)
     assert lk.load("a.json").coef.equals(lk.load("m.json").recalibrate(event_rate=0.1).coef)
     assert lk.load("b.json").predict_proba(TRAIN)[:, 1].mean() == pytest.approx(0.1)
 

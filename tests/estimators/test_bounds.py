@@ -296,3 +296,9 @@ def test_models_that_cannot_be_bounded_say_so(birthwt):
     ):
         with pytest.raises(lk.DataError, match="bound"):
             lk.fit(formula, birthwt[1], bounds=(0, None), **options)
+
+
+def test_a_term_can_be_named_as_the_formula_spells_it():
+    term = "cut(Income,[100,150])"
+    model = lk.fit(f"Status ~ {term}", lk.datasets.loans(), event="bad", bounds={term: (-0.1, 0)})
+    assert_allclose(model.coef[1:3], -0.1)

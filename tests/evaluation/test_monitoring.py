@@ -143,11 +143,36 @@ def test_recalibration_undoes_oversampling(options, rng, tmp_path):
     sampled = data.assign(w=1 + 4 * data["y"])
     rate = (data["y"] == options.get("event", 1)).mean()
     model = saved(lk.fit("y ~ grade", sampled, weights="w", **options), tmp_path)
-    moved = saved(model.recalibrate(event_rate=0.5).recalibrate(event_rate=rate), tmp_path)
+    moved = saved(
+        model.recalibrate(event_rate=0.5).recalibrate(event_rate=rate, oversampled=True), tmp_path
+    )
 
     assert_allclose(moved.predict_proba(data), lk.fit("y ~ grade", data).predict_proba(data))
     assert "Recalibrated" in moved.summary()
     assert moved.stability(sampled).loc["score", "psi"] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"event": 0}, {"class_weight": "balanced", "offset": "x"}])
+@pytest.mark.parametrize("rate", [1e-4, 0.03, 0.9])
+def test_recalibration_sets_the_mean_of_the_training_rows(options, rate, rng, tmp_path):
+    data = loans(rng, 500).assign(w=rng.integers(1, 4, 500))
+    model = lk.fit("y ~ grade + x", data, weights="w", **options)
+
+    for one in (model, saved(model.recalibrate(event_rate=0.5), tmp_path)):
+        chances = one.recalibrate(event_rate=rate).predict_proba(data)[:, options.get("event", 1)]
+        assert np.average(chances, weights=data["w"]) == pytest.approx(rate, rel=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::logitkit.errors.LogitkitWarning")
+def test_recalibration_leaves_certain_rows_certain():
+    data = pd.DataFrame({"g": [*"aaaabbbbcc"], "y": [0, 1, 0, 0, 1, 1, 0, 1, 1, 1]})
+    model = lk.fit("y ~ g", data)
+
+    assert model.recalibrate(event_rate=0.3).predict_proba(data)[:, 1].mean() == pytest.approx(0.3)
+    with pytest.raises(lk.DataError, match="No intercept"):
+        model.recalibrate(event_rate=0.1)
+    with pytest.raises(lk.DataError, match="not both"):
+        model.recalibrate(data, event_rate=0.3, oversampled=True)
 
 
 def test_recalibration_on_rows_matches_their_mean(rng):

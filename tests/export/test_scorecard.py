@@ -242,3 +242,38 @@ def test_what_cannot_be_a_scorecard_is_refused(formula, options, reason):
 def test_bad_settings_are_refused(models, given):
     with pytest.raises(lk.DataError, match=next(iter(given))):
         models["numbers"].scorecard(**given)
+
+
+def test_the_table_lists_every_level_of_a_group(rng):
+    data = pd.DataFrame({"g": [f"s{k}" for k in rng.integers(0, 40, 4000)]})
+    data["bad"] = rng.random(4000) < 0.1 + 0.3 * (data["g"] > "s25")
+    card = lk.fit("bad ~ bin(g, max_bins=2)", data).scorecard()
+
+    base, *rows = card.table.itertuples()
+    points = {level: row.points for row in rows for level in row.bin.split(", ")}
+    assert_allclose(base.points + data["g"].map(points), card.score(data))
+
+
+def test_a_card_tells_of_aliasing_and_of_a_reversed_trend(rng, tmp_path):
+    data = pd.DataFrame({"x": rng.normal(size=2000)}).assign(twin=lambda d: d.x)
+    data["z"] = data.x + rng.normal(size=2000) / 2
+    data["bad"] = rng.random(2000) < expit(3 * data.x - data.z)
+    card = quiet_fit("bad ~ x + twin + bin(z, monotone=True)", data).scorecard()
+    new = data.head(5).assign(twin=9.0)
+
+    assert "against the trend" in " ".join(card.table.attrs["notes"])
+    assert "Aliased columns" in " ".join(card.table.attrs["notes"])
+    with pytest.warns(lk.DataWarning, match="workbook scores even"):
+        card.save(tmp_path / "card.xlsx", new)
+    sheet = pd.read_excel(tmp_path / "card.xlsx", 1, header=1, engine="openpyxl")
+    assert_allclose(sheet["score"], card.score(new, unseen="baseline"))
+
+
+def test_the_report_opens_with_the_rows_that_it_could_not_score(tmp_path):
+    model = lk.fit("bad ~ woe(home)", loans(400, 0))
+    new = loans(200, 1).assign(home=["boat"] * 50 + HOMES * 30)
+    model.report(tmp_path / "report.html", new)
+    page = (tmp_path / "report.html").read_text()
+
+    assert "measured without 50 rows (25%)" in page
+    assert "<h2>Risk ratios" not in page

@@ -345,3 +345,15 @@ def test_a_saved_model_keeps_its_bins_and_checks_them(tmp_path):
 def test_misuse_is_explained(term, message):
     with pytest.raises(lk.DataError, match=message):
         lk.fit(f"y ~ {term}", book(200))
+
+
+@pytest.mark.parametrize("term", ["arrears", "bin(arrears)", "woe(arrears, monotone=True)"])
+def test_a_variable_that_gives_the_outcome_away_is_ranked_first(term):
+    data = book().assign(arrears=lambda d: d.y * d.k, rare=lambda d: 1.0 * (d.index < 9))
+    formula = f"y ~ z + rare + {term}"
+
+    ranking = lk.screen(formula, data)
+    assert ranking.index[0] == "arrears"
+    assert "No split of 'rare'" in " ".join(ranking.attrs["notes"])
+    assert lk.screen(formula, data, detail=True).loc[("arrears", "> 0"), "event_rate"] == 1
+    assert lk.screen("y ~ bin(arrears, monotone='decreasing')", data)["bins"].item() == 1

@@ -102,6 +102,7 @@ def recalibrate(
     *,
     output: Annotated[Path, flag("Save the new model here.", "--output", "-o")],
     event_rate: Annotated[float | None, flag("Such as 0.03; by default, that of DATA.")] = None,
+    oversampled: Annotated[bool, flag("The training rows were drawn by their class.")] = False,
     unseen: Unseen = "error",
     response: Response = None,
     weights: Weights = None,
@@ -114,6 +115,8 @@ def recalibrate(
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
     rows, y = read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
-    moved = model.recalibrate(rows, y, event_rate=event_rate, unseen=unseen, **named)
+    moved = model.recalibrate(
+        rows, y, event_rate=event_rate, oversampled=oversampled, unseen=unseen, **named
+    )
     moved.save(output)
     print(moved._fitted.facts.notes[-1], file=sys.stderr)

@@ -303,7 +303,7 @@ def _scorecard(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | 
     encoder = fitted.predictor.encoder
     if card is None and fitted.family.has_threshold and encoder and encoder.state.bins:
         card = Card.of(fitted, 600, 50, 20, None)
-    return card and paper_table(card, rounded=False, labels=names.labels)
+    return None if card is None else paper_table(card, rounded=False, labels=names.labels)
 
 
 def _bins(fitted: Fitted) -> dict[str, Any]:
@@ -429,6 +429,8 @@ def _risk_ratios(fitted: Fitted, names: Names) -> dict[str, Any] | None:
         return None
     if why_no_probability_intervals(fitted):  # the page has said why already
         return None
+    if predictor.encoder and any(one.is_woe for one in predictor.encoder.structure.binned.values()):
+        return None  # every level would get the p-value of its term's single coefficient
     levels = predictor.encoder.levels if predictor.encoder else {}
     values = sum(len(levels.get(name, (0, 1))) for name in predictor.variables)
     passes = values * (fitted.imputations.m if fitted.imputations else 1)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from logitkit.design.design import as_dense
 from logitkit.display.formatting import level_name, term_name
 from logitkit.display.names import Names
 from logitkit.display.paper import CELL_CHARACTERS, PaperTable, fill_sheet
-from logitkit.errors import DataError, missing_extra, require_one_of
+from logitkit.errors import DataError, missing_extra, require_one_of, warn
 from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.levels import match_levels
 from logitkit.limits import WORKBOOK_FORMULAS
+from logitkit.problem.cautions import AGAINST_TREND
 from logitkit.tables.atomic import replacing
+from logitkit.text import option
 
 BLANK_ROWS = 20
 # Equal shortfalls are told apart by this much for each place, which is less than any real gap.
@@ -42,6 +44,13 @@ def notes(card: Card) -> list[str]:
         lines.append("Points per unit are multiplied by the value. Only the product is rounded.")
     if card.fitted.facts.class_weighted:
         lines.append("Class weights were applied, so these are not the observed odds.")
+    if card.fitted.predictor.null_direction is not None:
+        lines.append(
+            "Aliased columns have no points. This table, and a workbook, take them to have no "
+            "effect even in a row where they disagree with the terms that they repeat, though the "
+            "data does not determine its score. Remove them from the model."
+        )
+    lines += [note for note in card.fitted.facts.notes if AGAINST_TREND in note]
     if not card.fitted.facts.converged:
         lines.append("The fit stopped before it found the best answer, so its points may be off.")
     return lines
@@ -201,6 +210,11 @@ def write_workbook(
     except ImportError as error:
         raise missing_extra("Writing an Excel file", "office") from error
     require_one_of("unseen", unseen, UNSEEN)
+    if card.fitted.predictor.null_direction is not None and unseen != "baseline":
+        warn(
+            "The model has aliased columns, and a workbook scores even the rows that they leave "
+            f"undetermined. Remove them, or pass {option('unseen', 'baseline')} to accept that."
+        )
     table, top = paper_table(card, rounded, exact=True), card.reason_count("reasons", reasons, 0)
     # The title and the headings take two rows, and the base a third.
     cells = (f"Scorecard!${chr(64 + len(table.headings))}${3 + k}" for k in range(len(table.rows)))
@@ -250,7 +264,9 @@ def _applicants(
                 f"A workbook of this scorecard can score {WORKBOOK_FORMULAS // each:,} rows, and "
                 f"the data has {features.shape[0]:,}. Give fewer, or use `score` or `to_sql`."
             )
-        scores, points = card.term_points(features, rounded, unseen)
+        # As the formulas will, which cannot tell that aliasing leaves a row undetermined.
+        plain = replace(card.fitted, predictor=replace(card.fitted.predictor, null_direction=None))
+        scores, points = replace(card, fitted=plain).term_points(features, rounded, unseen)
         inputs = [lookup.inputs(card, features) for lookup in lookups]
 
     def span(first: int, size: int, row: str = "{row}") -> str:

@@ -33,7 +33,7 @@ MODERATE, LARGE = 0.1, 0.25
 EMPTY_BIN = 0.5
 SCORE, GAPS, UNSEEN = "score", "(missing)", "(unseen)"
 # No change of the intercept beyond this moves a probability that is not already 0 or 1.
-LARGEST_SHIFT = 1e3
+LARGEST_SHIFT = 500.0
 
 
 def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -156,9 +156,11 @@ def _notes(
     names = fitted.predictor.variables
     notes = [f"A shift counts as moderate from a PSI of {MODERATE}, and as large from {LARGE}."]
     if unscored := new.scores[0].shares[-2]:
+        is_aliased = fitted.predictor.null_direction is not None
+        aliasing = ", or because aliased terms disagree" * is_aliased
         notes.append(
-            f"{100 * unscored:.3g}% of the rows have no score, for a gap or an unseen level. They "
-            "count in the variables' PSI, and not in the score's."
+            f"{100 * unscored:.3g}% of the rows have no score, for a gap or an unseen level"
+            f"{aliasing}. They count in the variables' PSI, and not in the score's."
         )
     if noisy := chance.index[chance >= MODERATE / 2].tolist():
         notes.append(
@@ -172,7 +174,9 @@ def _notes(
     return notes
 
 
-def recalibrate(fitted: Fitted, event_rate: float | None, request: Request) -> Fitted:
+def recalibrate(
+    fitted: Fitted, event_rate: float | None, oversampled: bool, request: Request
+) -> Fitted:
     """See `Model.recalibrate`."""
     predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
     if not (family.has_threshold and predictor.intercept):
@@ -185,6 +189,10 @@ def recalibrate(fitted: Fitted, event_rate: float | None, request: Request) -> F
         if event_rate == 1:
             raise DataError(f"{option('event_rate')} is a share, and must be below 1.")
     if request.data is not None:
+        if oversampled:
+            raise DataError(
+                f"Give either the portfolio's rows or {option('oversampled')}, not both."
+            )
         given, (event_rate, shift) = event_rate, _shift_on_rows(fitted, event_rate, request)
         if predictor.random:  # log-odds that are averaged over groups move less than the intercept
 
@@ -199,6 +207,8 @@ def recalibrate(fitted: Fitted, event_rate: float | None, request: Request) -> F
         one is not None for one in (request.y, request.weights, request.trials, request.offset)
     ):
         raise DataError("Labels, weights, trials and offsets need the data that they belong to.")
+    elif not oversampled:
+        shift = _shift_to(event_rate, *_training_log_odds(fitted))
     elif facts.event_rate is None:
         raise UnavailableError(
             "This model's file does not have the event rate of its training rows. Give rows of "
@@ -227,7 +237,26 @@ def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tupl
         weights = None if weights is None else weights[is_scored]
     with np.errstate(divide="ignore"):
         log_odds = np.log(probabilities[:, event]) - np.log(probabilities[:, 1 - event])
+    return rate, _shift_to(rate, log_odds, weights)
 
+
+def _training_log_odds(fitted: Fitted) -> Floats:
+    """Two rows: log-odds that stand for those of the training rows, and their weights."""
+    found = None if _is_averaged(fitted.predictor) else fitted.training_distributions()
+    if found is None or not found.quadrature:
+        raise UnavailableError(
+            "This model does not have the scores of its training rows, as when they were streamed "
+            f"or an earlier release saved it. Give rows with {option('event_rate')}."
+        )
+    return np.array(found.quadrature)
+
+
+def _is_averaged(predictor: Predictor) -> bool:
+    """Log-odds that are averaged over groups do not move as far as the intercept."""
+    return predictor.random is not None and predictor.random.mode == "average"
+
+
+def _shift_to(rate: float, log_odds: Floats, weights: Floats | None) -> float:
     def excess(shift: float) -> float:
         return float(np.average(expit(log_odds + shift), weights=weights)) - rate
 
@@ -236,7 +265,7 @@ def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tupl
             f"No intercept gives these rows a mean probability of {rate:.4g}. They need both "
             "classes, and probabilities other than 0 and 1."
         )
-    return rate, float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT, xtol=1e-13))
+    return float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT, xtol=1e-13))
 
 
 def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
@@ -256,11 +285,11 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
         cache = {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
         cache[PROFILE_LIMITS][0] += shift
         cache[PROFILE_P][0] = math.nan
-    is_averaged = predictor.random and predictor.random.mode == "average"  # so no shift of them
-    if found := None if is_averaged else fitted.distributions:
+    if found := None if _is_averaged(predictor) else fitted.distributions:
         (score,) = found.scores
         edges = [edge + shift for edge in score.edges or []]
-        found = replace(found, scores=[replace(score, edges=edges)])
+        grid = found.quadrature and np.add(found.quadrature, [[shift], [0.0]]).tolist()
+        found = replace(found, scores=[replace(score, edges=edges)], quadrature=grid)
     note = (
         f"Recalibrated to an event rate of {rate:.4g}, by adding {shift:.4f} to the intercept. "
         "Standard errors and measures of fit are those of the fit before that."

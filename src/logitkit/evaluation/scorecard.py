@@ -1,6 +1,7 @@
 """A binary model restated as points that add up: one part for each term, and a base."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.formula.bins import Bins
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Binned, Column, is_boolean
+from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL
 from logitkit.inference.terms import model_terms
 from logitkit.limits import SCORECARD_TERMS
 from logitkit.text import option, penalty_option, preview
@@ -31,6 +33,8 @@ REFERENCES = ("best", "average")
 LEAST_SHORTFALL = 1e-9
 # Beyond this, the sum of whole points would not be exact.
 LARGEST_SCALE = 1e9
+# A bin of more levels than this, which nobody would search by eye, keeps its short name.
+MOST_LISTED = 200
 
 
 def whole(points: Any) -> Any:
@@ -53,6 +57,17 @@ class Characteristic:
     @property
     def factor(self) -> str:
         return next(iter(self.term.factors))
+
+    def full_labels(self) -> list[Any]:
+        """A reader must find each level's points, so spell out "a, b and 7 more"."""
+        labels = [PER_UNIT] if self.labels is None else [*self.labels]
+        if (bins := self.bins) and bins.is_category:
+            names = np.array([OTHER_LEVEL, *map(str, bins.values), MISSING_LEVEL], object)
+            for place, label in enumerate(labels):
+                if re.search(r" and \d+ more", label):
+                    own = names[bins.places == place]
+                    labels[place] = ", ".join(own) if len(own) <= MOST_LISTED else label
+        return labels
 
 
 @dataclass(frozen=True)
@@ -185,7 +200,7 @@ class Card:
             is_alone = part.reads_column and len(self.variables[part.variable]) == 1
             block: dict[str, Any] = {
                 "variable": part.variable if is_alone else part.term.name,
-                "bin": pd.Series([PER_UNIT] if part.labels is None else part.labels, dtype=object),
+                "bin": pd.Series(part.full_labels(), dtype=object),
                 "points": part.points,
                 "rounded": np.nan if part.labels is None else whole(part.points),
                 "share": np.nan if part.shares is None else part.shares,
@@ -218,7 +233,8 @@ def _require_additive(fitted: Fitted, terms: list[Term]) -> None:
         )
     elif fitted.facts.separation:
         reason = (
-            "needs finite points, but the classes are separated. Pool rare levels with "
+            "needs finite points, but the classes are separated. Remove any variable that gives "
+            "the outcome away, pool rare levels with "
             f"C(x, min_count=50) or woe(x), or refit with {penalty_option('Ridge', 0.01)}."
         )
     elif crossed:

@@ -85,6 +85,11 @@ def screen(
         bins=ranking["bins"].fillna(0).astype(int), missing=[*missing.values()]
     )
     ranking = ranking.sort_values("information_value", ascending=False, kind="stable")
+    if whole := ranking.index[ranking["bins"] == 1].tolist():
+        failures.append(
+            f"No split of {preview(whole)} was found. If a rare value matters, lower min_share, as "
+            "in woe(x, min_share=0.01)."
+        )
     if detail:
         ranked = {name: tables[name] for name in ranking.index if name in tables}
         ranking = pd.concat(ranked, names=["variable", "bin"])

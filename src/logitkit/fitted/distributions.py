@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ SORTED_ROWS = 100_000
 # Equal rows can get scores that differ by rounding, and no edge may come between them.
 TIE = 1e-11
 CERTAIN = 1e3  # stands for infinite log-odds: its probability is 1 to the last digit
+# Interpolating the logistic function from these neighbours on such a grid is right to 7 digits.
+GRID_STEP, NEIGHBOURS = 0.25, np.arange(-3, 5)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Distributions:
     size: float  # the number of individuals counted
     scores: list[Histogram]  # of the score or, with one per class, of each class's probability
     variables: dict[str, Histogram]
+    # Binary: log-odds and weights that give the rows' mean probability, whatever the intercept.
+    quadrature: list[list[float]] | None = None
 
 
 def distributions(
@@ -169,12 +173,33 @@ def training_distributions(predictor: Predictor, rows: Observations) -> Distribu
     if rows.rows > most:
         rows = rows.take(np.sort(np.random.default_rng(0).choice(rows.rows, most, replace=False)))
     scores = predictor.scores(rows.features, rows.offset, "baseline")
-    return distributions(predictor, rows.features, scores, rows.frequencies())
+    found = distributions(predictor, rows.features, scores, weights := rows.frequencies())
+    if not predictor.family.has_threshold:
+        return found
+    return replace(found, quadrature=_quadrature(predictor.family.limit(*scores)[:, 0], weights))
+
+
+def _quadrature(log_odds: Floats, weights: Floats | None) -> list[list[float]] | None:
+    """Share each row among its neighbours on a grid, by the weights of polynomial interpolation."""
+    if not (is_scored := ~np.isnan(log_odds)).any():
+        return None
+    steps, fractions = np.divmod(log_odds[is_scored].clip(-CERTAIN, CERTAIN) / GRID_STEP, 1)
+    first, moments = steps.min(), []
+    cells = (steps - first).astype(np.intp)
+    powers = np.ones(len(cells)) if weights is None else weights[is_scored]
+    for _ in NEIGHBOURS:
+        moments.append(np.bincount(cells, powers))
+        powers = powers * fractions
+    parts = np.linalg.solve(np.vander(NEIGHBOURS, increasing=True).T, moments)
+    totals = np.sum([np.pad(part, (k, len(parts) - 1 - k)) for k, part in enumerate(parts)], 0)
+    used = np.flatnonzero(totals)
+    nodes = (first + NEIGHBOURS[0] + used) * GRID_STEP
+    return [nodes.tolist(), [float(f"{share:.8g}") for share in totals[used] / totals.sum()]]
 
 
 def is_valid(found: Distributions, predictor: Predictor) -> bool:
     """Whether distributions from a file are ones that this model could have."""
-    encoder = predictor.encoder
+    encoder, grid = predictor.encoder, found.quadrature or [[0.0], [1.0]]
 
     def fits(histogram: Histogram, name: str | None = None) -> bool:
         edges, shares = histogram.edges, np.array(histogram.shares)
@@ -187,6 +212,9 @@ def is_valid(found: Distributions, predictor: Predictor) -> bool:
 
     return (
         1 <= found.size < math.inf
+        and [*map(len, grid)] == [len(grid[0])] * 2
+        and bool(np.isfinite(grid).all())
+        and math.isclose(sum(grid[1]), 1, rel_tol=1e-6)
         and len(found.scores) == len(predictor.coef)
         and found.variables.keys() <= set(predictor.variables)
         and all(map(fits, found.scores))

@@ -6,6 +6,8 @@ from logitkit.arrays import Floats
 
 # Sums of weights, or log-likelihoods, that differ by less than this share are equal.
 ROUNDING = 1e-10
+# A gain in log-likelihood that chance does not give: the p-value of one split is under 1e-5.
+DECISIVE = 10.0
 
 
 def weight_of_evidence(events: Floats, others: Floats, totals: Floats, smooth: float) -> Floats:
@@ -32,21 +34,30 @@ def best_partition(
     second. It has at most `most` bins, each with both classes and a size of at least `least`.
     The weight of evidence strictly rises (1), falls (-1) or is free (0), whichever of these
     keys of `costs` does best. This takes ``O(most * m**2)`` steps for ``m`` pre-bins.
+
+    If there is no such split, a decisive one into two bins may leave one class alone. Otherwise a
+    variable that gives the outcome away would seem to say nothing.
     """
     sums = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
     # Entry [i, j] describes the bin that starts at pre-bin i and stops before j.
     events, others = sums[:, None, :] - sums[:, :, None]
     sizes = events + others
-    is_allowed = (events > 0) & (others > 0) & (sizes >= least * (1 - ROUNDING))
+    is_large = (sizes > 0) & (sizes >= least * (1 - ROUNDING))
+    is_allowed = is_large & (events > 0) & (others > 0)
     with np.errstate(all="ignore"):
-        gains = events * np.log(events / sizes) + others * np.log(others / sizes)
+        parts = [np.where(one > 0, one * np.log(one / sizes), 0.0) for one in (events, others)]
         woe = weight_of_evidence(events, others, totals, smooth)
+        rises = np.sign(events[:, -1] / sizes[:, -1] - events[0] / sizes[0])
+    gains = parts[0] + parts[1]
+    is_split = is_large[0] & is_large[:, -1] & (np.isin(rises, [*costs]) | (0 in costs))
+    halves = np.where(is_split, gains[0] + gains[:, -1] - gains[0, -1], 0.0)
     gains = np.where(is_allowed, gains, -np.inf)
     # Rounding must not make equal rates look like a trend.
     woe = np.where(is_allowed, woe, 0.0).round(10)
     most = min(most, counts.shape[1])
     found = [_search(gains, way * woe if way else None, most, cost) for way, cost in costs.items()]
-    return max(found, key=lambda result: result[0])[1]
+    starts = max(found, key=lambda result: result[0])[1]
+    return starts or [int(halves.argmax())] * bool(most > 1 and halves.max() > DECISIVE)
 
 
 def _search(gains: Floats, keys: Floats | None, most: int, cost: float) -> tuple[float, list[int]]:

@@ -187,6 +187,7 @@ class EvaluationMethods:
         y: Any = None,
         *,
         event_rate: float | None = None,
+        oversampled: bool = False,
         weights: Any = None,
         trials: Any = None,
         offset: Any = None,
@@ -194,15 +195,15 @@ class EvaluationMethods:
     ) -> Self:
         """Return a copy of this binary model, with its intercept moved to another event rate.
 
-        With `event_rate` alone, the change is the difference between its log-odds and those of the
-        training rate. That is right when one class was oversampled. With `data`, given as to
-        `evaluate`, the mean probability of those rows becomes `event_rate`, or else their own
-        rate. Like a loaded model, the copy has no training rows.
+        The mean probability of the training rows becomes `event_rate`. With `data`, given as to
+        `evaluate`, that of those rows does; the rate is by default their own. If the training rows
+        were drawn by their class, pass `oversampled`: the change is then the log-odds of
+        `event_rate` less those of the training rate. Like a loaded model, the copy has no rows.
         """
         with suppress(UnavailableError, DataError):
             self._prepare_to_save()
         request = rows.Request(data, y, weights, trials, offset, unseen)
-        return self._with(monitoring.recalibrate(self._fitted, event_rate, request))
+        return self._with(monitoring.recalibrate(self._fitted, event_rate, oversampled, request))
 
     def validate(
         self,

@@ -62,6 +62,12 @@ def column_bounds(
     if None in limits:
         lower[intercept:], upper[intercept:] = limits[None]
         return lower, upper
+    # A term's name has its own spacing, which need not be the formula's.
+    spelled = {known.replace(" ", ""): known for known in places}
+    limits = {
+        name if name in places else spelled.get(str(name).replace(" ", ""), name): pair
+        for name, pair in limits.items()
+    }
     names = [str(name) for name in limits]
     for name in sorted(names, key=lambda name: -len(places.get(name, ()))):
         if name in places:

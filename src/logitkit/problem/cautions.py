@@ -32,6 +32,7 @@ _ROW_NAME = re.compile(
 FEWEST_NUMBERED_ROWS = 50
 # A table of counts has few rows or small counts. A survey has many rows, each standing for many.
 MANY_ROWS, LARGE_MEAN_WEIGHT = 200, 50
+AGAINST_TREND = "goes against the trend of its bins"  # a scorecard repeats this note
 
 
 def data_warnings(problem: Problem) -> list[Notice]:
@@ -98,8 +99,8 @@ def _reversed_trends(problem: Problem, coef: Floats) -> str | None:
     if not against:
         return None
     return (
-        f"Beside the other terms, the effect of {preview(against)} goes against the trend of its "
-        f"bins. To keep a trend, write woe() and give it a lower bound of 0 in {option('bounds')}."
+        f"Beside the other terms, the effect of {preview(against)} {AGAINST_TREND}. "
+        f"To keep a trend, write woe() and give it a lower bound of 0 in {option('bounds')}."
     )
 
 
