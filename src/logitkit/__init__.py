@@ -35,8 +35,7 @@ _HOMES = {
     "problem.survey": ("Survey",),
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
-    "model.compare": ("compare",),
-    "model.pool": ("pool",),
+    "model.several": ("compare", "pool"),
     "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
@@ -79,8 +78,8 @@ if TYPE_CHECKING:
     from logitkit.evaluation.screening import screen as screen
     from logitkit.model import Model as Model
     from logitkit.model import load as load
-    from logitkit.model.compare import compare as compare
-    from logitkit.model.pool import pool as pool
+    from logitkit.model.several import compare as compare
+    from logitkit.model.several import pool as pool
     from logitkit.problem.survey import Survey as Survey
     from logitkit.tables.read import read_table as read_table
     from logitkit.tables.scan import scan as scan

@@ -13,7 +13,8 @@ from logitkit.design.design import as_dense
 from logitkit.display.evaluation_text import PrintedEvaluation
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.rows import Request, new_rows, own_rows, truth_of
+from logitkit.evaluation.rows import Request, new_rows, own_rows
+from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.probabilities import model_matrix

@@ -88,3 +88,8 @@ def penalty_option(kind: str, alpha: float | str | None = None, standardize: boo
         + f" --alpha {alpha}" * bool(alpha)
         + " --no-standardize" * (not standardize)
     )
+
+
+def level_name(level: object) -> str:
+    """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)

@@ -30,17 +30,14 @@ def test_imputing():
     assert result["pooling"] == model.pooling.to_dict()
 
 
-def test_pooling_a_long_file_or_model_files(tmp_path):
+def test_pooling_a_long_file(tmp_path):
     long = pd.read_csv(LONG)
     pd.concat([pd.read_csv(PBC).assign(imputation=0), long]).to_csv(tmp_path / "0.csv", index=False)
     with pytest.warns(lk.DataWarning, match="taken for the original"):
         results = [run("fit", tmp_path / "0.csv", CASE["formula"], "--pool", "imputation")]
     results.append(run("fit", LONG, CASE["formula"], "--pool", "imputation"))
-    for number, rows in long.groupby("imputation"):
-        lk.fit(CASE["formula"], rows).save(tmp_path / f"{number}.json")
-    results.append(run("pool", *sorted(tmp_path.glob("*.json")), "-o", tmp_path / "pooled"))
-    for se in [*(result["se"].values() for result in results), lk.load(tmp_path / "pooled").se]:
-        assert_allclose(list(se), list(CASE["expected"]["se"].values()), 1e-7)
+    for result in results:
+        assert_allclose(list(result["se"].values()), list(CASE["expected"]["se"].values()), 1e-7)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import logitkit as lk
 from logitkit.cli.app import app
-from logitkit.display import report as module
+from logitkit.display import report_sections as module
 
 PENGUINS = lk.datasets.penguins().dropna()
 SEX = "sex ~ bill_depth_mm + body_mass_g"

@@ -213,3 +213,11 @@ def test_saved_costs_decide_the_class(response, costs, rng, tmp_path):
     assert_array_equal(model.predict(data), expected)
     assert_array_equal(model.decide(data), expected)
     assert_array_equal(duckdb.sql(model.to_sql("data", "duckdb")).df()["prediction"], expected)
+
+
+def test_recalibrating_keeps_the_quartiles_of_a_curve():
+    model = lk.fit("Status ~ rcs(Amount, 4)", lk.datasets.loans(), event="bad")
+    moved = model.recalibrate(event_rate=0.05)
+
+    columns = ["comparison", "odds_ratio"]
+    assert moved.odds_ratios(at={})[columns].equals(model.odds_ratios(at={})[columns])

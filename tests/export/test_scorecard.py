@@ -22,6 +22,12 @@ FORMULAS = {
 }
 
 
+def points_by_variable(scorecard, data, unseen="error"):
+    card = scorecard._card
+    points = card.by_variable(card.term_points(data, False, unseen)[1])
+    return pd.DataFrame(points, columns=[*card.variables]).assign(**{"(base)": card.base})
+
+
 def loans(rows, seed):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
@@ -72,7 +78,9 @@ def test_the_score_is_the_scaled_odds_against_the_event(models, applicants, name
     scores = card.score(applicants, unseen=unseen)
 
     assert_allclose(scores, 500 + 40 * np.log2(good / bad / 20), rtol=1e-12)
-    assert_allclose(card.points(applicants, unseen=unseen).sum(axis=1, skipna=False), scores)
+    assert_allclose(
+        points_by_variable(card, applicants, unseen=unseen).sum(axis=1, skipna=False), scores
+    )
 
 
 def test_the_table_scores_a_row_by_hand():
@@ -104,14 +112,14 @@ def test_reasons_are_the_largest_shortfalls(models):
     train, rows = loans(3_000, 0), loans(40, 2).dropna()
     card = models["bins"].scorecard()
     best = card.table.groupby("variable")["points"].max()
-    shortfalls = best - card.points(rows)
+    shortfalls = best - points_by_variable(card, rows)
 
     assert card.reasons(rows)["reason_1"].tolist() == shortfalls.idxmax(axis=1).tolist()
     counts = card.reasons(rows, 99).drop(columns="score").count(axis=1)
     assert counts.tolist() == (shortfalls > 1e-9).sum(axis=1).tolist()
 
     card = models["numbers"].scorecard()
-    shortfalls = card.points(train).mean() - card.points(rows)
+    shortfalls = points_by_variable(card, train).mean() - points_by_variable(card, rows)
     first = shortfalls.idxmax(axis=1).where(shortfalls.max(axis=1) > 1e-9)
     assert card.reasons(rows)["reason_1"].fillna("").tolist() == first.fillna("").tolist()
 
@@ -199,7 +207,7 @@ def test_a_matrix_and_dropped_terms(rng, tmp_path):
 
     assert card.table["variable"][1:].tolist() == list(model.coef[1:].index[model.coef[1:] != 0])
     assert 1 < len(card.table) < 7
-    assert_allclose(card.points(X).sum(axis=1), card.score(X))
+    assert_allclose(points_by_variable(card, X).sum(axis=1), card.score(X))
     card.save(tmp_path / "card.xlsx", X[:5])
     assert_allclose(
         pd.read_excel(tmp_path / "card.xlsx", 1, header=1, engine="openpyxl")["score"],
@@ -272,7 +280,10 @@ def test_a_card_tells_of_aliasing_and_of_a_reversed_trend(rng, tmp_path):
 def test_the_report_opens_with_the_rows_that_it_could_not_score(tmp_path):
     model = lk.fit("bad ~ woe(home)", loans(400, 0))
     new = loans(200, 1).assign(home=["boat"] * 50 + HOMES * 30)
-    model.report(tmp_path / "report.html", new)
+    with pytest.raises(lk.DataError, match="unseen='missing'"):
+        model.report(tmp_path / "report.html", new)
+    model.report(tmp_path / "drift.html", new.drop(columns="bad"))
+    model.report(tmp_path / "report.html", new, unseen="missing")
     page = (tmp_path / "report.html").read_text()
 
     assert "measured without 50 rows (25%)" in page

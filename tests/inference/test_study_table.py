@@ -202,7 +202,7 @@ def test_the_summary_counts_events_and_gaps_and_keeps_them_in_a_file(model, tmp_
 
 
 def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.display.report._picture", lambda *_: "")
+    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
     ax = model.plot.odds_ratios(labels=LABELS, per={"age": 10}, ax=Figure().add_subplot())
     names = {label.get_text() for label in ax.get_yticklabels()}
     assert {"Age, per 10", "bili, 3.42 vs 0.8", "Treatment: Placebo"} <= names
@@ -216,7 +216,7 @@ def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch
 
 
 def test_a_pooled_report_names_its_columns_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.display.report._picture", lambda *_: "")
+    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
     formula = "dead ~ rcs(bili, 3) + C(stage)"
     pooled = lk.fit(formula, PBC, missing=lk.MultipleImputation(2, seed=0))
     pooled.report(tmp_path / "r.html", labels={"bili": "Bilirubin"})

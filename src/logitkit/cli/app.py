@@ -5,11 +5,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from logitkit.cli.fit_commands import demo, fit, path, pool, screen
+from logitkit.cli.fit_commands import demo, fit, path, screen
 from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
-from logitkit.cli.monitoring_commands import recalibrate, report, stability
-from logitkit.cli.scorecard_command import scorecard
+from logitkit.cli.monitoring_commands import recalibrate, report, scorecard, stability
 from logitkit.version import __version__
 
 
@@ -38,7 +37,6 @@ for command in (
     screen,
     fit,
     path,
-    pool,
     predict,
     evaluate,
     stability,

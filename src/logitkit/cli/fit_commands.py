@@ -14,10 +14,9 @@ import typer
 
 import logitkit as lk
 from logitkit.cli import flags
-from logitkit.cli.flags import File, Given, flag, refuse_overwriting, with_groups
+from logitkit.cli.flags import File, Given, PaperFlags, flag, refuse_overwriting, with_groups
 from logitkit.cli.output import model_as_json, print_summary
-from logitkit.cli.paper_flags import Paper, PaperFlags
-from logitkit.cli.trials import print_trial_tables, trial_columns, trial_tables
+from logitkit.cli.paper import Paper, print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
@@ -50,12 +49,8 @@ def fit(
     reading: flags.FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
-    targets = [target for target in (output, report, odds_ratios) if target]
-    targets += [trial[name] for name in ("subgroups", "subgroup_plot") if name in trial]
-    for place, target in enumerate(targets):
-        refuse_overwriting(target, data)
-        if target.resolve() in map(Path.resolve, targets[:place]):
-            raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
+    outputs = output, report, odds_ratios, trial.get("subgroups"), trial.get("subgroup_plot")
+    targets = flags.check_outputs(outputs, data)
     matrix = flags.parse_costs(costs)
     paper = Paper(writing, odds_ratios, report, has_subgroups="by" in trial)
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
@@ -126,23 +121,6 @@ def path(
     write_frame(table.reset_index(allow_duplicates=True))
 
 
-def pool(
-    models: Annotated[list[Path], typer.Argument(help="A file from `fit -o` for each data set.")],
-    *,
-    output: Annotated[File, flag("Save the pooled model here, as JSON.", "--output", "-o")] = None,
-    as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
-) -> None:
-    """Pool the fits to several completed data sets by Rubin's rules, and print the summary."""
-    refuse_overwriting(output, *models)
-    model = lk.pool(map(lk.load, models))
-    if output:
-        model.save(output)
-    if as_json:
-        print(model_as_json(model))
-    else:
-        print_summary(model.summary())
-
-
 def _fit_each(formula: str, table: Any, numbering: str, keywords: Given) -> Iterator[Any]:
     """Fit each completed data set of a long table."""
     if table[numbering].isna().any():
@@ -211,7 +189,7 @@ def _model_keywords(given: Given) -> Given:
     if "bounds" in given:
         given = given | {"bounds": flags.read_bounds(given["bounds"])}
     lists = [name for name in given if DECLARED[name].flag is list]
-    split = {name: [word.strip() for word in given[name].split(",")] for name in lists}
+    split = {name: flags.split_list(given[name]) for name in lists}
     return {"progress": sys.stderr.isatty()} | given | split
 
 

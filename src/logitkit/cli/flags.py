@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -15,6 +15,9 @@ from logitkit.errors import DataError
 from logitkit.problem import survey
 from logitkit.problem.options import DECLARED
 from logitkit.tables.request import ReadOptions
+
+if TYPE_CHECKING:
+    pass
 
 # The flags of a group that the user gave, by their names in Python.
 Given = dict[str, Any]
@@ -60,10 +63,24 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return collect
 
 
-def refuse_overwriting(output: File, *inputs: str | Path) -> None:
-    for path in map(Path, inputs):
+def refuse_overwriting(output: File, *inputs: str | Path | None) -> None:
+    for path in map(Path, filter(None, inputs)):
         if output and output.is_file() and path.is_file() and output.samefile(path):
             raise DataError(f"The output would replace the input {str(path)!r}. Name another file.")
+
+
+def check_outputs(outputs: Iterable[File], *inputs: str | Path | None) -> list[Path]:
+    """Return the files to write, unless one would replace an input or another of them."""
+    targets = list(filter(None, outputs))
+    for place, target in enumerate(targets):
+        refuse_overwriting(target, *inputs)
+        if target.resolve() in map(Path.resolve, targets[:place]):
+            raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
+    return targets
+
+
+def split_list(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
 
 
 _FORMATS = "A text, xlsx, Parquet, SPSS, Stata, SAS or LIBSVM file; - for standard input."
@@ -156,6 +173,17 @@ _IMPUTATION = _group(
 )
 ImputationFlags = Annotated[Given, _IMPUTATION]
 
+_PAPER = _group(
+    "The table of odds ratios, and the report",
+    crude=(bool, "Add the ratio of each variable alone.", "--crude"),
+    labels=(list[str], "A name for a reader, as 'trt=Treatment' or 'trt[2]=Placebo'.", "--label"),
+    per=(list[str], "A unit other than 1, as age=10 or 'age=10 years'."),
+    at=(list[str], "A reference value and those to compare with it, as bili=1,4."),
+    title=("TEXT", "The title of the table and of the report."),
+    validate=(int, "Correct the report for optimism, with this many bootstrap samples."),
+)
+PaperFlags = Annotated[Given, _PAPER]
+
 _TRIAL = _group(
     "Trials",
     risk_ratios=(bool, "Also give each variable's adjusted risk ratio.", "--risk-ratios"),
@@ -189,7 +217,7 @@ def with_survey(given: Given) -> Given:
     names = {flag: name for name, flag in survey.FLAG_NAMES.items()}
     design = {names.get(flag, flag): one for flag, one in given.items() if flag in _SURVEY}
     if "," in (replicates := design.get("replicates", "")) and "{" not in replicates:
-        design["replicates"] = [name.strip() for name in replicates.split(",")]
+        design["replicates"] = split_list(replicates)
     if scale := design.get("scale"):
         try:
             numbers = [float(Fraction(one) if "/" in one else one) for one in scale.split(",")]
@@ -212,7 +240,7 @@ def imputation_keywords(given: Given, tuning: Given, options: Given) -> Given:
     for name in {"missing", "pool"} & {*options, *given}:
         raise DataError(f"--imputations and --{name} both deal with missing values. Give only one.")
     if "auxiliary" in settings:
-        settings["auxiliary"] = [name.strip() for name in settings["auxiliary"].split(",")]
+        settings["auxiliary"] = split_list(settings["auxiliary"])
     seed = tuning.pop("seed", 0)
     return {"missing": choices.MultipleImputation(given["imputations"], seed=seed, **settings)}
 

@@ -39,12 +39,18 @@ Unseen = Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN]
 By = Annotated[list[str] | None, flag("A column of segments. Repeatable.", metavar="COLUMN")]
 
 
+def _column(what: str) -> Any:
+    return flag(f"The column of {what}, if not as at fitting.", metavar="COLUMN")
+
+
+Response = Annotated[str | None, _column("observed classes")]
+Weights = Annotated[str | None, _column("weights")]
+Trials = Annotated[str | None, _column("group sizes")]
+Offset = Annotated[str | None, _column("the offset")]
+
+
 def _load(model_file: Path, random: str | None) -> "lk.Model":
     return lk.load(model_file).with_random(random) if random else lk.load(model_file)
-
-
-def column_flag(what: str) -> Any:
-    return flag(f"The column of {what}, if not as at fitting.", metavar="COLUMN")
 
 
 @with_groups
@@ -55,7 +61,7 @@ def predict(
     output: Annotated[File, flag("A CSV or Parquet file to write.", "--output", "-o")] = None,
     threshold: Threshold = None,
     unseen: Unseen = "error",
-    offset: Annotated[str | None, column_flag("the offset")] = None,
+    offset: Offset = None,
     random: Random = None,
     reading: FileFlags,
 ) -> None:
@@ -132,17 +138,18 @@ def evaluate(
     costs: Costs = None,
     threshold: Threshold = None,
     unseen: Unseen = "error",
-    response: Annotated[str | None, column_flag("observed classes")] = None,
-    weights: Annotated[str | None, column_flag("weights")] = None,
-    trials: Annotated[str | None, column_flag("group sizes")] = None,
-    offset: Annotated[str | None, column_flag("the offset")] = None,
-    cluster: Annotated[str | None, column_flag("clusters, for the intervals")] = None,
+    response: Response = None,
+    weights: Weights = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    cluster: Annotated[str | None, _column("clusters, for the intervals")] = None,
     random: Random = None,
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
     from logitkit.display.evaluation_text import PrintedEvaluation, notes
-    from logitkit.evaluation.metrics import by_segment, further_measures, intervals, measures
+    from logitkit.evaluation.metrics import further_measures, intervals, measures
+    from logitkit.evaluation.monitoring import by_segment
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
 
@@ -179,7 +186,7 @@ def export(
     to: Annotated[Literal["sql", "onnx"], flag("What to write.")],
     output: Annotated[File, flag("The file to write.", "--output", "-o")] = None,
     unseen: Annotated[Literal["missing", "baseline", "average"], _UNSEEN] = "missing",
-    offset: Annotated[str | None, column_flag("the offset")] = None,
+    offset: Offset = None,
     table: Annotated[str | None, flag("For SQL, the table to score; data by default.")] = None,
     dialect: Annotated[Dialect | None, flag("For SQL, the database; postgres by default.")] = None,
     threshold: Threshold = None,

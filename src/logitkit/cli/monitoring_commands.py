@@ -1,4 +1,4 @@
-"""The commands that watch a saved model on new rows: `stability`, `report` and `recalibrate`."""
+"""Commands for a model in use on a portfolio: `stability`, `report`, `recalibrate`, `scorecard`."""
 
 import sys
 from pathlib import Path
@@ -9,27 +9,39 @@ import typer
 import logitkit as lk
 from logitkit.cli.flags import (
     Data,
+    File,
     FileFlags,
     Given,
+    PaperFlags,
     ScaleFlags,
+    check_outputs,
     flag,
     refuse_overwriting,
     with_groups,
 )
-from logitkit.cli.model_commands import By, ModelFile, Unseen, column_flag
+from logitkit.cli.model_commands import (
+    By,
+    Dialect,
+    ModelFile,
+    Offset,
+    Response,
+    Trials,
+    Unseen,
+    Weights,
+    score_table,
+    write_sql,
+)
 from logitkit.cli.output import print_table
-from logitkit.cli.paper_flags import Paper, PaperFlags
+from logitkit.cli.paper import Paper
 from logitkit.errors import DataError
+from logitkit.lazy import pd
 from logitkit.tables.request import ReadOptions
+from logitkit.text import printable
 
 OptionalData = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A table of new rows.")]
-Response = Annotated[str | None, column_flag("observed classes")]
-Weights = Annotated[str | None, column_flag("weights")]
-Trials = Annotated[str | None, column_flag("group sizes")]
-Offset = Annotated[str | None, column_flag("the offset")]
 
 
-def read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
+def _read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
     """Return the rows of a file, and their labels or the name of their column."""
     from logitkit.evaluation.rows import Request, read_once
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -59,7 +71,7 @@ def stability(
 ) -> None:
     """Measure how far the score and each variable have drifted from the training rows (PSI)."""
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
-    new, old = (read_rows(model, one, reading, **named)[0] for one in (data, against))
+    new, old = (_read_rows(model, one, reading, **named)[0] for one in (data, against))
     print_table(model.stability(new, against=old, detail=detail, unseen=unseen, **named), as_csv)
 
 
@@ -78,16 +90,13 @@ def report(
     reading: FileFlags,
 ) -> None:
     """Write a report on a model: with DATA, also its drift and, given outcomes, its performance."""
-    refuse_overwriting(output, model_file, *filter(None, [data]))
-    refuse_overwriting(odds_ratios, model_file, *filter(None, [data]))
-    if odds_ratios and odds_ratios.resolve() == output.resolve():
-        raise DataError(f"Two outputs both name {str(output)!r}. Give each its own file.")
+    check_outputs([output, odds_ratios], model_file, data)
     paper, model = Paper(writing, odds_ratios, output), lk.load(model_file)
     card = model.scorecard(**scale) if scale else None
     paper.write_table(model)
     paper.write_report(
         model,
-        *read_rows(model, data, reading, y=response, by=by),
+        *_read_rows(model, data, reading, y=response, by=by),
         by=by,
         unseen=unseen,
         scorecard=card,
@@ -111,12 +120,68 @@ def recalibrate(
     reading: FileFlags,
 ) -> None:
     """Move a binary model's intercept to another event rate."""
-    refuse_overwriting(output, model_file, *filter(None, [data]))
+    refuse_overwriting(output, model_file, data)
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
-    rows, y = read_rows(model, data, reading, y=response, **named)
+    rows, y = _read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
     moved = model.recalibrate(
         rows, y, event_rate=event_rate, oversampled=oversampled, unseen=unseen, **named
     )
     moved.save(output)
     print(moved._fitted.facts.notes[-1], file=sys.stderr)
+
+
+_OUTPUT = (
+    "The file to write. The card: .xlsx, .docx, .md, .tex, .html or .csv. Scored DATA: .csv, "
+    ".parquet or .xlsx."
+)
+
+
+@with_groups
+def scorecard(
+    model_file: ModelFile,
+    data: OptionalData = None,
+    *,
+    output: Annotated[File, flag(_OUTPUT, "--output", "-o")] = None,
+    sql: Annotated[Dialect | None, flag("Write a query for this database.")] = None,
+    table: Annotated[str | None, flag("For SQL, the table to score; data by default.")] = None,
+    prefix: Annotated[str | None, flag("For SQL, text before the added columns' names.")] = None,
+    reasons: Annotated[int, flag("How many reason codes to give.", min=0)] = 3,
+    rounded: Annotated[bool, flag("Use whole points.", "--rounded")] = False,
+    unseen: Unseen = "missing",
+    scale: ScaleFlags,
+    reading: FileFlags,
+) -> None:
+    """Print a binary model as points or, with DATA, add each row's score and reason codes."""
+    if sql and data:
+        raise DataError("A query scores a table of the database. Leave out DATA, and give --table.")
+    if not sql and (table or prefix or (output and output.suffix.lower() == ".sql")):
+        raise DataError("For a query, name the database with --sql, such as --sql duckdb.")
+    refuse_overwriting(output, model_file, data)
+    model = lk.load(model_file)
+    card, how = model.scorecard(**scale), dict[str, Any](rounded=rounded, unseen=unseen)
+
+    def score(rows: Any) -> Any:
+        if reasons:
+            return card.reasons(rows, reasons, **how).pipe(_as_text)
+        return pd.DataFrame({"score": card.score(rows, **how)})
+
+    if sql:
+        query = card.to_sql(table or "data", sql, reasons=reasons, prefix=prefix or "", **how)
+        write_sql(query, output)
+    elif data and not (output and output.suffix.lower() == ".xlsx"):
+        score_table(model, data, output, score, None, reading)
+    elif output:
+        card.save(output, data and _read_rows(model, data, reading)[0], reasons=reasons, **how)
+    else:
+        shown = card.table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+        with pd.option_context("display.max_rows", None, "display.precision", 4):
+            return print(shown)
+    if rounded:
+        print(f"Note: {card.table.attrs['notes'][1]}", file=sys.stderr)
+    return None
+
+
+def _as_text(reasons: Any) -> Any:
+    """A chunk in which a column has no reason at all must still give text."""
+    return reasons.astype(dict.fromkeys(reasons.columns[1:], "string"))

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.display.canvas import GREY, SIZE, axes, caption, colour, literal
 from logitkit.display.names import Names
 from logitkit.errors import DataError, UnavailableError
+from logitkit.evaluation.screening import binned_names
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.text import preview
@@ -21,10 +22,10 @@ MOST_BINS = 30
 
 def binned_variables(fitted: Fitted) -> dict[str, str]:
     """Name each factor that has bins: by its column, unless that is binned in several ways."""
-    binned = fitted.predictor.encoder.structure.binned if fitted.predictor.encoder else {}
-    columns = [getattr(node.argument, "name", name) for name, node in binned.items()]
-    pairs = zip(columns, binned, strict=True)
-    return {column if columns.count(column) == 1 else name: name for column, name in pairs}
+    if (encoder := fitted.predictor.encoder) is None:
+        return {}
+    factors = [encoder.structure.factors[name] for name in encoder.structure.binned]
+    return dict(zip(binned_names(factors), encoder.structure.binned, strict=True))
 
 
 def bins_height(count: int) -> float:

@@ -25,7 +25,8 @@ from logitkit.display.canvas import (
     sample,
 )
 from logitkit.errors import DataError, DataWarning, UnavailableError, require_number
-from logitkit.evaluation.rows import training_rows, truth_of
+from logitkit.evaluation.rows import training_rows
+from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor

@@ -16,6 +16,7 @@ from logitkit.text import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+
 SIZE = (5.6, 4.2)  # inches
 GREY = "#7c8591"
 # Colour-blind readers can tell these apart.
@@ -27,6 +28,8 @@ LEGEND_LETTERS_PER_INCH = 14.5
 MOST_POINTS = 4_000  # more would only cover each other
 # The style of a line that shows what chance, or a perfect model, would give.
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
+UNIT = (-0.02, 1.02)
+BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.display.canvas import GUIDE, SIZE, axes, caption, colour, legend, literal, tidy
-from logitkit.display.formatting import level_name
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level
 from logitkit.imputation.tables import Completed
-from logitkit.text import preview
+from logitkit.text import level_name, preview
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,7 @@ from logitkit.display.prediction_plots import draw_validation
 from logitkit.estimators.covariance import FEW_CLUSTERS
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, intervals, measures
 from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
-from logitkit.evaluation.rows import describe_dropped
+from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.text import aligned, paragraph, plural, preview
 
@@ -65,7 +65,7 @@ class PrintedEvaluation(Evaluation):
 class PrintedValidation(Validation):
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the calibration curve before and after its correction, with a band."""
-        return draw_validation(self.calibration, self.histogram, self.method, ax)
+        return draw_validation(self.calibration, self._histogram, self.method, ax)
 
     def __repr__(self) -> str:
         noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
@@ -80,14 +80,14 @@ def validation_notes(result: Validation) -> list[str]:
     noun = "bootstrap sample" if result.method == "bootstrap" else "fold"
     commonest = Counter(result.failed).most_common(3)
     notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
-    if result.new_groups:
+    if result._new_groups:
         notes.append(
-            f"Whole groups of {' and '.join(result.new_groups)} were resampled, and every measure "
+            f"Whole groups of {' and '.join(result._new_groups)} were resampled, and every measure "
             "is for new ones: none uses those groups' own effects."
         )
-    if result.imputations:
+    if result._imputations:
         notes.append(
-            f"The rows were resampled within each of {result.imputations:,} completed tables. "
+            f"The rows were resampled within each of {result._imputations:,} completed tables. "
             "Values were imputed beforehand, with the help of the outcome, so some optimism "
             "may remain."
         )

@@ -22,7 +22,8 @@ MOST_ROWS = 120
 # One wild interval must not squeeze all the others into a line.
 WIDEST = math.log(1e6)
 LABEL_WIDTH = 42
-MARKERS = {"baseline": "o", "point": "s", "below": "<", "above": ">"}
+MARKERS = {"baseline": "o", "below": "<", "above": ">"}
+MARK_SIZE = 5  # points
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Scale:
 
     def marks(self, row: pd.Series[Any]) -> list[tuple[str, float]]:
         """The kind and place of a row's marks: its ratio, and an arrow where it leaves the axis."""
-        if row["is_baseline"] or math.isnan(ratio := row["odds_ratio"]):
-            return [("baseline", 1.0)] * bool(row["is_baseline"])
+        if (is_baseline := row.get("is_baseline")) or math.isnan(ratio := row["odds_ratio"]):
+            return [("baseline", 1.0)] * bool(is_baseline)
         marks = [("point", ratio)] if self.low <= ratio <= self.high else []
         marks += [("below", self.low)] if ratio < self.low or row["lower"] < self.low else []
         marks += [("above", self.high)] if ratio > self.high or row["upper"] > self.high else []
@@ -70,6 +71,27 @@ class Scale:
         ladders += [[10.0 ** (step * k) for k in range(-8, 9)] for step in (1, 2, 3, 6)]
         inside = ([tick for tick in ladder if self.low <= tick <= self.high] for ladder in ladders)
         return next((ticks for ticks in inside if len(ticks) <= most), [1.0])
+
+    def draw_axis(self, ax: Axes, lines: int, **font: Any) -> None:
+        """Frame a forest of so many `lines`, the first at the top."""
+        ax.axvline(1, color=GREY, linewidth=1)
+        ax.set_xscale("log")
+        ax.set(xlim=(self.low, self.high), ylim=(lines - 0.5, -0.5))
+        ax.set_xticks(ticks := self.ticks(), [tick_text(tick) for tick in ticks], **font)
+        ax.minorticks_off()
+
+    def draw_row(
+        self, ax: Axes, row: pd.Series[Any], place: int, point: str = "s", size: float = MARK_SIZE
+    ) -> None:
+        """Draw a row's interval and its `marks`. `point` and `size` are those of its ratio."""
+        ink = GREY if row.get("is_baseline") else colour(row["odds_ratio"] in (0, math.inf))
+        if in_words(row)[1]:
+            ends = self.clip(row["lower"]), self.clip(row["upper"])
+            ax.plot(ends, (place, place), color=ink, linewidth=1.5)
+        for kind, ratio in self.marks(row):
+            marker, side = (point, size) if kind == "point" else (MARKERS[kind], MARK_SIZE)
+            face = "white" if kind == "baseline" else ink
+            ax.plot(ratio, place, marker, color=ink, mfc=face, markersize=side, clip_on=False)
 
 
 def tick_text(tick: float) -> str:
@@ -114,23 +136,13 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     longest = max(len(line) for label in labels for line in label.split("\n"))
     ax = axes(ax, (6.2 + 0.075 * longest, max(1.2 + line_height * len(labels), 2.2)))
     scale, numbers = Scale.around(table), [""] * len(labels)
-    ax.axvline(1, color=GREY, linewidth=1)
+    scale.draw_axis(ax, len(labels))
     for place, (_, row) in zip(places, table.iterrows(), strict=True):
         value, interval = in_words(row)
         numbers[place] = f"{value}  ({interval})" if interval else value
-        ink = GREY if row["is_baseline"] else colour(row["odds_ratio"] in (0, math.inf))
-        if interval:
-            ends = scale.clip(row["lower"]), scale.clip(row["upper"])
-            ax.plot(ends, (place, place), color=ink, linewidth=1.5)
-        for kind, ratio in scale.marks(row):
-            face = "white" if kind == "baseline" else ink
-            ax.plot(ratio, place, MARKERS[kind], color=ink, mfc=face, markersize=5, clip_on=False)
+        scale.draw_row(ax, row, place)
     stripe(ax, places)
 
-    ax.set_xscale("log")
-    ax.set(xlim=(scale.low, scale.high), ylim=(len(labels) - 0.5, -0.5))
-    ax.set_xticks(ticks := scale.ticks(), [tick_text(tick) for tick in ticks])
-    ax.minorticks_off()
     # The caller's axes may be too short for so many rows of ordinary text.
     points_per_row = ax.bbox.height * 72 / ax.figure.dpi / len(labels)
     font = min(9.0, max(0.85 * points_per_row, 2.0))

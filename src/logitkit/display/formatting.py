@@ -44,11 +44,6 @@ def split_outside(text: str, separator: str) -> list[str]:
     return parts
 
 
-def level_name(level: object) -> str:
-    """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
-    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
-
-
 def power_of_ten(power: int) -> str:
     return "10" + str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from logitkit.display.formatting import level_name, term_name
+from logitkit.display.formatting import term_name
 from logitkit.errors import DataError, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
-from logitkit.inference.odds import Note, Part, column_parts
-from logitkit.text import closest, option, preview
+from logitkit.inference.terms import Note, Part, column_parts
+from logitkit.text import closest, level_name, option, preview
 
 Labels = Mapping[str, str]
 

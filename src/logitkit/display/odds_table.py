@@ -15,7 +15,6 @@ from logitkit.display.formatting import (
     format_interval,
     format_p_value,
     format_ratio,
-    level_name,
     term_name,
 )
 from logitkit.display.frames import NotedFrame
@@ -25,9 +24,9 @@ from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.intervals import odds_ratio_table
-from logitkit.inference.odds import Request, study_table
+from logitkit.inference.odds import OddsRequest, study_table
 from logitkit.problem.observations import MISSING
-from logitkit.text import plural, preview
+from logitkit.text import level_name, plural, preview
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
 REFERENCE = "1 (reference)"
@@ -35,7 +34,7 @@ REFERENCE = "1 (reference)"
 _Record = dict[Any, Any]
 
 
-def readable_table(fitted: Fitted, request: Request, names: Names) -> pd.DataFrame:
+def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.DataFrame:
     """The `study_table`, with each row's `label` and `comparison` in words."""
     table, notes = study_table(fitted, request)
     named = [names.row(parts) for parts in table.pop("parts")]
@@ -81,7 +80,7 @@ def _sample(fitted: Fitted) -> str:
     )
 
 
-def odds_ratios(fitted: Fitted, request: Request, labels: Labels | None) -> "OddsRatios":
+def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> "OddsRatios":
     """A table that asks for nothing keeps a row per coefficient, and is made readable on saving."""
     names = Names(fitted, labels)
     if request.crude is not False or any(
@@ -242,8 +241,8 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
         for (_, name), members in groupby(section, lambda row: (row["term"], row["label"])):
             first, *_ = own = list(members)
             p_values = [first.get(f"{prefix}term_p", math.nan) for prefix in prefixes]
-            bend = format_p_value(first.get("nonlinear_p", math.nan))
-            tests[name] = [name, *map(format_p_value, p_values), bend]
+            nonlinear = format_p_value(first.get("nonlinear_p", math.nan))
+            tests[name] = [name, *map(format_p_value, p_values), nonlinear]
             lines = list(_lines(own, prefixes, attrs.get("sides", {})))
             # A test that is not that of the one comparison goes on a heading of its own.
             last = [_numbers(own[-1], prefix)[3] for prefix in prefixes]
@@ -251,11 +250,11 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
                 "" if is_joint or p == q else format_p_value(p)
                 for p, q in zip(p_values, last, strict=True)
             ]
-            bend = "" if is_joint else bend
-            if len(lines) == 1 and not any([*shown, bend]):
+            nonlinear = "" if is_joint else nonlinear
+            if len(lines) == 1 and not any([*shown, nonlinear]):
                 rows.append([row_name(name, str(lines[0][0])), *lines[0][1:], ""])
                 continue
-            rows.append([name, "", "", *(cell for p in shown for cell in ("", p)), bend])
+            rows.append([name, "", "", *(cell for p in shown for cell in ("", p)), nonlinear])
             indented.update(range(len(rows), len(rows) + len(lines)))
             rows += [[*line, ""] for line in lines]
     notes = [*attrs.get("notes", ())]

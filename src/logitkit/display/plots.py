@@ -12,43 +12,42 @@ from logitkit.display.bin_plots import draw_bins
 from logitkit.display.boundary import Scene, draw_boundary
 from logitkit.display.canvas import (
     GREY,
-    GUIDE,
     MOST_POINTS,
-    SIZE,
     axes,
     caption,
     colour,
     legend,
-    legend_below,
     literal,
     next_colour,
     sample,
-    split_by_class,
-    stripe,
-    thinned,
 )
-from logitkit.display.curve_plot import draw_curve
+from logitkit.display.effect_plots import (
+    draw_curve,
+    draw_effect,
+)
 from logitkit.display.forest import draw_forest
 from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
-from logitkit.display.prediction_plots import draw_calibration, draw_decision_curve, in_sample_title
+from logitkit.display.prediction_plots import (
+    draw_calibration,
+    draw_confusion,
+    draw_decision_curve,
+    draw_precision_recall,
+    draw_roc,
+    draw_thresholds,
+)
 from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.effects import effect_table
 from logitkit.inference.influence import influence_table
-from logitkit.inference.odds import Request
+from logitkit.inference.odds import OddsRequest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from logitkit.evaluation.metrics import Evaluation
 
-MOST_LEVELS = 40
 LABELLED_ROWS = 3
-MOST_NUMBERED_CLASSES = 12
-MOST_NAMED_CLASSES = 30
-UNIT = (-0.02, 1.02)
 
 
 class Plots:
@@ -91,7 +90,7 @@ class Plots:
 
         `labels`, `per` and `at` are as for `Model.odds_ratios`.
         """
-        fitted, request = self._model("odds_ratios"), Request(level, per=per, at=at, tests=None)
+        fitted, request = self._model("odds_ratios"), OddsRequest(level, per=per, at=at, tests=None)
         return draw_forest(readable_table(fitted, request, Names(fitted, labels)), level, ax)
 
     def curve(
@@ -238,78 +237,6 @@ class Plots:
         return f"<logitkit plots: {', '.join(name for name in dir(self) if name[0] != '_')}>"
 
 
-def draw_effect(
-    fitted: Fitted,
-    variable: str,
-    ax: Axes | None,
-    values: Any = None,
-    level: float = 0.95,
-    labels: Labels | Names | None = None,
-) -> Axes:
-    """Draw `effect_table`: a curve with a band for a number, and a point with a bar per level."""
-    levels = fitted.predictor.encoder.levels.get(variable, []) if fitted.predictor.encoder else []
-    if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
-        values = levels[:MOST_LEVELS]
-    names = labels if isinstance(labels, Names) else Names(fitted, labels)
-    table = effect_table(fitted, variable, values, level)
-    if not levels and values is None and set(table["value"]) == {0, 1}:
-        levels = [0, 1]
-        table["value"] = [names.sides(variable)[int(value)] for value in table["value"]]
-    elif levels:
-        table["value"] = [names.level(variable, value) for value in table["value"]]
-    if "class" in table:
-        table["class"] = [names.outcome(label) for label in table["class"]]
-    parts, variable = split_by_class(table), names.term(variable)
-    largest = float(np.nanmax(table[["probability", "upper"]]))
-    limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
-    probability = "Probability"
-    if fitted.family.has_threshold:
-        probability = literal(f"Probability of {names.event}", 36, 2)
-    title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
-    if levels or table["value"].dtype.kind not in "iufMm":
-        count = min(len(parts[0][1]), MOST_LEVELS)
-        _draw_levels(ax := axes(ax, (SIZE[0], max(SIZE[1], levels_height(count)))), parts, count)
-        title += f"\n{count} of {len(levels):,} levels" * (count < len(levels))
-        caption(ax, title, probability).set(xlim=limits)
-    else:
-        _draw_curves(ax := axes(ax), parts)
-        caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
-    legend_below(ax)
-    return ax
-
-
-def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
-    for index, (name, part) in enumerate(parts):
-        values = (part := part.sort_values("value"))["value"].to_numpy()
-        if values.dtype.kind == "m":
-            values = values / np.timedelta64(1, "D")  # the model reads a duration as days
-        ax.fill_between(values, part["lower"], part["upper"], color=colour(index), alpha=0.18, lw=0)
-        ax.plot(values, part["probability"], color=colour(index), label=name)
-    if values.dtype.kind in "iuf":
-        ax.locator_params(axis="x", nbins=6)
-    else:
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-
-
-def _draw_levels(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]], count: int) -> None:
-    for index, (name, part) in enumerate(parts):
-        part, places = part[:count], np.arange(count) + 0.6 * ((index + 0.5) / len(parts) - 0.5)
-        ax.hlines(places, part["lower"], part["upper"], color=colour(index))
-        ax.plot(part["probability"], places, "o", color=colour(index), markersize=5, label=name)
-    stripe(ax, range(count))
-    ax.locator_params(axis="x", nbins=5)
-    names = [literal(value, 20, 2 if count <= 8 else 1) for value in part["value"]]
-    ax.set_yticks(range(count), names, fontsize="small" if count > 8 else "medium")
-    ax.set_ylim(count - 0.5, -0.5)
-
-
-def levels_height(count: int) -> float:
-    """The inches that a plot of so many levels needs."""
-    return 1.3 + 0.18 * min(count, MOST_LEVELS)
-
-
 def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
     """`table` is from `Model.influence`."""
     hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
@@ -344,101 +271,3 @@ def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
     if len(shown) < len(usable):
         title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
     return caption(ax, title, "Leverage", "Deviance residual")
-
-
-def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _usable_curves(evaluation.curve)
-    ax = axes(ax)
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    for label, curve in curves:
-        x, y = curve["false_positive_rate"].to_numpy(), curve["recall"].to_numpy()
-        area = np.trapezoid(y, x)
-        name = f"AUC {evaluation.auc:.3f}" if label is None else f"{label} (AUC {area:.3f})"
-        ax.plot(*thinned(x, y), color=next_colour(ax), label=name)
-    legend(ax, "lower right")
-    ax.set(xlim=UNIT, ylim=UNIT)
-    title = in_sample_title("ROC curve", evaluation)
-    return caption(ax, title, "False positive rate", "True positive rate (recall)")
-
-
-def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _usable_curves(evaluation.curve)
-    ax = axes(ax)
-    for label, curve in curves:
-        curve = curve.dropna(subset="precision")
-        recall, precision = curve["recall"].to_numpy(), curve["precision"].to_numpy()
-        name = f"Average precision {evaluation.average_precision:.3f}" if label is None else label
-        points = thinned(np.r_[0, recall], np.r_[precision[:1], precision])
-        ax.plot(*points, drawstyle="steps-pre", color=next_colour(ax), label=name)
-        if label is None:  # flagging every row has the precision of chance
-            ax.axhline(precision[-1], **GUIDE)
-    legend(ax, "lower left" if evaluation.average_precision > 0.45 else "upper right")
-    ax.set(xlim=UNIT, ylim=UNIT)
-    return caption(ax, in_sample_title("Precision and recall", evaluation), "Recall", "Precision")
-
-
-def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    if evaluation.threshold is None:
-        raise UnavailableError(
-            "No threshold decides these predictions: only a binary model has one. Use `plot.roc` "
-            "or `plot.confusion`."
-        )
-    ((_, curve),) = _usable_curves(evaluation.curve)
-    curve = curve[curve["threshold"].between(0, 1)]
-    ax = axes(ax)
-    names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
-    for index, (column, name) in enumerate(names.items()):
-        points = thinned(curve["threshold"].to_numpy(), curve[column].to_numpy())
-        ax.plot(*points, drawstyle="steps-post", color=colour(index), label=name)
-    ax.axvline(evaluation.threshold, **GUIDE)
-    ax.set(ylim=UNIT)
-    legend_below(ax, handlelength=1.2)
-    return caption(ax, in_sample_title("Choice of threshold", evaluation), "Threshold")
-
-
-def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    table = evaluation.confusion
-    counts = table.to_numpy(float)
-    totals = evaluation._counts.sum(axis=1, keepdims=True)  # a survey's shares are weighted
-    # Shading by share of the row keeps a rare class visible.
-    shares = evaluation._counts / np.where(totals > 0, totals, 1)
-    size = len(counts)
-    ax = axes(ax, (5.6, 4.6) if size <= 6 else (7.5, 6.5))
-    shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])
-    edges = np.arange(size + 1) - 0.5
-    mesh = ax.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1, edgecolors="white")
-    mesh.set(linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES), rasterized=size > MOST_NAMED_CLASSES)
-    ax.set_ylim(size - 0.5, -0.5)
-    if size <= MOST_NUMBERED_CLASSES:
-        for (row, column), count in np.ndenumerate(counts):
-            text, share = f"{count:,.0f}" if count >= 100 else f"{count:.3g}", shares[row, column]
-            text, font = (f"{text}\n{share:.0%}", "medium") if size <= 4 else (text, "x-small")
-            ink = "white" if share > 0.6 else "black"
-            ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=font)
-    else:
-        ax.figure.colorbar(mesh, ax=ax, label="Share of the observed class")
-    places = range(0, size, -(-size // MOST_NAMED_CLASSES))
-    labels = [table.index[place] for place in places]
-    is_crowded = len(labels) > 3 and len(labels) * max(len(str(name)) for name in labels) > 36
-    width, lines = (32 // max(size, 2), 3) if size <= 3 else (16, 1)
-    names = [literal(name, width, lines) for name in labels]
-    font = "medium" if size <= 6 else "small"
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(places, names, fontsize=font, **(slant if is_crowded else {}))
-    ax.set_yticks(places, names, fontsize=font)
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
-    ax.grid(False)
-    return caption(ax, in_sample_title("Confusion matrix", evaluation), "Predicted", "Observed")
-
-
-def _usable_curves(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
-    rates = [name for name in ("recall", "false_positive_rate") if name in table]
-    usable = [
-        (name, part) for name, part in split_by_class(table) if len(part.dropna(subset=rates))
-    ]
-    if not usable:
-        raise UnavailableError("A curve needs rows of two classes, but these are all of one.")
-    return usable

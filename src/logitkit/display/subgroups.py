@@ -6,17 +6,16 @@ import math
 import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from logitkit.display.canvas import GREY, GUIDE, axes, colour, literal, stripe
-from logitkit.display.forest import MARKERS, Scale, tick_text
-from logitkit.display.formatting import format_estimate, format_p_value, level_name, term_name
+from logitkit.display.canvas import GUIDE, axes, literal, stripe
+from logitkit.display.forest import Scale
+from logitkit.display.formatting import format_estimate, format_p_value, term_name
 from logitkit.display.frames import NotedFrame
 from logitkit.display.paper import PaperTable, save_tables
 from logitkit.errors import DataError
 from logitkit.evaluation.subgroups import COUNTS, OVERALL, RESULTS
-from logitkit.text import preview
+from logitkit.text import level_name, preview
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -117,26 +116,17 @@ def plot_size(table: pd.DataFrame) -> tuple[float, float]:
 def draw_subgroups(table: pd.DataFrame, ax: Axes | None) -> Axes:
     paper, places = lay_out(table)
     ax, scale = axes(ax, plot_size(table)), Scale.around(table)
-    ax.axvline(1, color=GREY, linewidth=1)
+    scale.draw_axis(ax, len(paper.rows), fontsize=FONT)
     sizes = (table["n"] + table["control_n"]).to_numpy()
     for place, size, (key, row) in zip(places, sizes, table.iterrows(), strict=True):
         is_overall, ratio = key == OVERALL, row["odds_ratio"]
-        ink = colour(ratio in (0, math.inf))
         if is_overall and table["arm"].nunique() == 1 and scale.low < ratio < scale.high:
             ax.axvline(ratio, **GUIDE)
-        if not np.isnan([row["lower"], row["upper"]]).any():
-            ends = scale.clip(row["lower"]), scale.clip(row["upper"])
-            ax.plot(ends, (place, place), color=ink, linewidth=1.5)
-        for kind, at in scale.marks(pd.Series(row.to_dict() | {"is_baseline": False})):
-            # The area of a square is in proportion to the subgroup's size.
-            side = max(9 * math.sqrt(size / sizes.max()), 3) if kind == "point" else 5
-            marker = "D" if is_overall and kind == "point" else MARKERS[kind]
-            ax.plot(at, place, marker, color=ink, markersize=side, clip_on=False)
+        # The area of a square is in proportion to the subgroup's size.
+        side = max(9 * math.sqrt(size / sizes.max()), 3)
+        scale.draw_row(ax, row, place, "D" if is_overall else "s", side)
     stripe(ax, places)
-    ax.set_xscale("log")
-    ax.set(xlim=(scale.low, scale.high), ylim=(len(paper.rows) - 0.5, -0.5), yticks=[])
-    ax.set_xticks(ticks := scale.ticks(), [tick_text(tick) for tick in ticks], fontsize=FONT)
-    ax.minorticks_off()
+    ax.set_yticks([])
     ax.spines[["left", "right", "top"]].set_visible(False)
     ax.set_xlabel("Odds ratio (log scale)", fontsize=FONT)
 

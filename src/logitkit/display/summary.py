@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from logitkit.display.formatting import format_interval, format_p, format_ratio, level_name, render
+from logitkit.display.formatting import format_interval, format_p, format_ratio, render
 from logitkit.display.random_effects import random_facts, random_tables
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
@@ -22,7 +22,7 @@ from logitkit.inference.intervals import (
 )
 from logitkit.inference.profile import profile_p_values
 from logitkit.inference.terms import model_terms
-from logitkit.text import aligned, paragraph, plural, preview, printable
+from logitkit.text import aligned, level_name, paragraph, plural, preview, printable
 
 MOST_ROWS = 250
 MOST_WITH_ZEROS = 30  # a longer table leaves out what a lasso removed

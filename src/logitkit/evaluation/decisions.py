@@ -10,7 +10,7 @@ import pandas as pd
 from logitkit.arrays import Array, Floats, Integers, as_numbers
 from logitkit.errors import DataError, UnavailableError, require_number, require_one_of
 from logitkit.evaluation.ranking import Ranking
-from logitkit.evaluation.rows import Scored
+from logitkit.evaluation.scored import Scored
 from logitkit.families.family import Family
 from logitkit.fitted.predictor import Predictor
 from logitkit.problem.labels import find_label

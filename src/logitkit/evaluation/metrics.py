@@ -20,12 +20,10 @@ from logitkit.evaluation.ranking import (
     rank_classes,
     ratio,
 )
-from logitkit.evaluation.rows import Scored, describe_dropped
+from logitkit.evaluation.scored import Scored
 from logitkit.evaluation.smoothing import Smoother, histogram
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
-from logitkit.inference.conditions import with_notes
-from logitkit.limits import SEGMENTS
 from logitkit.text import option
 
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
@@ -379,21 +377,21 @@ class Evaluation:
             return math.nan, math.nan
         if measure in ("sensitivity", "specificity"):
             return self._wilson(value, event if measure == "sensitivity" else 1 - event)
-        is_event, chances = self._truth.classes == event, rows.probabilities[:, event]
+        is_event, predicted = self._truth.classes == event, rows.probabilities[:, event]
         if measure == "observed_expected":
             if not (events := self._counts[event].sum()):
                 return math.nan, math.nan
             variance = 1 / events - 1 / self._counts.sum()
             if not rows.is_independent:
-                variance = rows.variance((is_event - value * chances) / events)
+                variance = rows.variance((is_event - value * predicted) / events)
             factor = math.exp(rows.quantile * math.sqrt(variance))
             return value / factor, value * factor
         (line,) = self._slopes if measure == "calibration_slope" else self._intercepts
         variance = line.variance
         if not rows.is_independent:
-            influence = line.influence(chances, is_event)
+            influence = line.influence(predicted, is_event)
             if rows.is_separated and measure == "calibration_slope":
-                influence[(chances == 0) | (chances == 1)] = 0
+                influence[(predicted == 0) | (predicted == 1)] = 0
             variance = rows.variance(influence)
         reach = rows.quantile * math.sqrt(variance)
         return value - reach, value + reach
@@ -410,48 +408,19 @@ class Evaluation:
                 units = self._truth.rows if rows.clusters is None else rows.clusters
                 units = rows.survey.units if rows.survey else units
                 size = len(pd.unique(units[is_own]))
-        pull = rows.quantile**2 / size
-        reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        lower, upper = np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1)
-        return float(lower), float(upper)
+        return _wilson_interval(share, size, rows.quantile)
+
+
+def _wilson_interval(share: float, size: float, z: float) -> tuple[float, float]:
+    """The values p with ``(share - p)**2 <= z**2 * p * (1 - p) / size``."""
+    k = z**2 / size
+    reach = math.sqrt(k * share * (1 - share) + k**2 / 4)
+    lower, upper = np.clip((share + k / 2 + np.array([-reach, reach])) / (1 + k), 0, 1)
+    return float(lower), float(upper)
 
 
 def _mean_value(lines: list[Line]) -> float:
     return sum(line.value for line in lines) / len(lines) if lines else math.nan
-
-
-def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -> pd.DataFrame:
-    """The measures of each of the `segments` of `rows`. Rows without a label are one too."""
-    assert rows.segments is not None
-    groups = rows.segments.groupby(list(rows.segments), observed=True, dropna=False)
-    if len(sizes := groups.size()) > SEGMENTS:
-        raise DataError(
-            f"{option('by')} makes {len(sizes):,} segments, and the limit is {SEGMENTS:,}. Group "
-            "its values first, such as dates into months."
-        )
-    order, records, caution = np.argsort(groups.ngroup().to_numpy(), kind="stable"), [], None
-    for entries in np.split(order, np.cumsum(sizes.to_numpy())[:-1]):
-        one = Evaluation(predictor, rows.take(entries), threshold, costs)
-        record: dict[str, float] = {"nobs": one.nobs}
-        if (event := one._event) is not None:
-            events, weights = one._counts[event].sum(), one._truth.weights
-            predicted = float(np.average(one._rows.probabilities[:, event], weights=weights))
-            record |= {
-                "events": one._shown_counts[event].sum(),
-                "observed": events / weights.sum(),
-                "predicted": predicted,
-            }
-        lower, upper = one._interval(one._error)
-        record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
-        records.append(record | measures(one) | further_measures(one))
-        caution = caution or one._weight_caution
-    table = pd.DataFrame(records, sizes.index)
-    notes = [IN_SAMPLE * rows.in_sample, caution]
-    if rows.dropped:
-        notes.append(f"Of all the rows, {describe_dropped(rows.dropped)}.")
-    if table["auc"].isna().any():
-        notes.append("A segment with only one class has no measures of ranking or calibration.")
-    return with_notes(table, notes)
 
 
 def further_measures(evaluation: Evaluation) -> dict[str, float]:

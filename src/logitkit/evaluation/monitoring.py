@@ -1,4 +1,4 @@
-"""Compare new rows with those of the fit, and move a model to another event rate."""
+"""Monitor a model: drift from its training rows, measures by segment, and recalibration."""
 
 import math
 from contextlib import suppress
@@ -13,7 +13,9 @@ from scipy.special import expit, logit
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, require_number
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, measures
 from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
+from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.fitted.distributions import (
     MOST_VARIABLES,
     Distributions,
@@ -22,8 +24,10 @@ from logitkit.fitted.distributions import (
     levels_of,
 )
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Fitted
+from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
+from logitkit.limits import SEGMENTS
 from logitkit.problem.observations import MISSING
 from logitkit.text import option, preview
 
@@ -280,9 +284,10 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
     with suppress(DataError):  # the model stands even if its rows were changed
         fitted.training_means()
         fitted.training_distributions()
-    cache: dict[Any, Any] = {key: one for key, one in fitted.cache.items() if key == SD_LIMITS}
+        percentiles_to_save(fitted)
+    cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in (SD_LIMITS, PERCENTILES)}
     if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
-        cache = {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
+        cache |= {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
         cache[PROFILE_LIMITS][0] += shift
         cache[PROFILE_P][0] = math.nan
     if found := None if _is_averaged(predictor) else fitted.distributions:
@@ -304,3 +309,37 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
         cache=cache,
         distributions=found,
     )
+
+
+def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -> pd.DataFrame:
+    """The measures of each of the `segments` of `rows`. Rows without a label are one too."""
+    assert rows.segments is not None
+    groups = rows.segments.groupby(list(rows.segments), observed=True, dropna=False)
+    if len(sizes := groups.size()) > SEGMENTS:
+        raise DataError(
+            f"{option('by')} makes {len(sizes):,} segments, and the limit is {SEGMENTS:,}. Group "
+            "its values first, such as dates into months."
+        )
+    order, records, caution = np.argsort(groups.ngroup().to_numpy(), kind="stable"), [], None
+    for entries in np.split(order, np.cumsum(sizes.to_numpy())[:-1]):
+        one = Evaluation(predictor, rows.take(entries), threshold, costs)
+        record: dict[str, float] = {"nobs": one.nobs}
+        if (event := one._event) is not None:
+            events, weights = one._counts[event].sum(), one._truth.weights
+            predicted = float(np.average(one._rows.probabilities[:, event], weights=weights))
+            record |= {
+                "events": one._shown_counts[event].sum(),
+                "observed": events / weights.sum(),
+                "predicted": predicted,
+            }
+        lower, upper = one._interval(one._error)
+        record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
+        records.append(record | measures(one) | further_measures(one))
+        caution = caution or one._weight_caution
+    table = pd.DataFrame(records, sizes.index)
+    notes = [IN_SAMPLE * rows.in_sample, caution]
+    if rows.dropped:
+        notes.append(f"Of all the rows, {describe_dropped(rows.dropped)}.")
+    if table["auc"].isna().any():
+        notes.append("A segment with only one class has no measures of ranking or calibration.")
+    return with_notes(table, notes)

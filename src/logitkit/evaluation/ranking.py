@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import DataWarning
-from logitkit.evaluation.rows import Truth
+from logitkit.evaluation.scored import Truth
 from logitkit.fitted.assemble import fit_data
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.errors import DataError, require_count, require_number
-from logitkit.evaluation.rows import input_rows, kept_labels, truth_of
+from logitkit.evaluation.rows import input_rows, kept_labels
+from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Family
 from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.observations import Observations

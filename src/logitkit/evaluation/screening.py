@@ -62,13 +62,13 @@ def screen(
     counts, factors = rows.frequencies(), rows.formula.structure(()).factors.values()
     outcome = Outcome.of(coded_response(rows, family), counts)
     tables, missing, failures = {}, {}, []
-    for name, factor in zip(_names([*factors]), factors, strict=True):
+    for name, factor in zip(binned_names([*factors]), factors, strict=True):
         reader = Evaluator(rows.features, weights=counts)
         gaps = [reader.table.missing(variable) for variable in factor.variables]
         is_missing = np.any([np.zeros(rows.rows, bool), *(g for g in gaps if g is not None)], 0)
         missing[name] = np.average(is_missing, weights=counts)
         try:
-            tables[name] = bin_table(learn_bins(factor, outcome, reader))
+            tables[name] = _bin_table(learn_bins(factor, outcome, reader))
         except DataError as error:
             failures.append(str(error))
     if not tables:
@@ -117,7 +117,7 @@ def _all_binned(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
     return f"{formula.response_written} ~ {' + '.join(terms)}"
 
 
-def _names(factors: list[Factor]) -> list[str]:
+def binned_names(factors: list[Factor]) -> list[str]:
     """A column's own name, unless it is binned in several ways."""
     arguments = [getattr(factor.expression, "argument", None) for factor in factors]
     uses = Counter(arguments)
@@ -127,7 +127,7 @@ def _names(factors: list[Factor]) -> list[str]:
     ]
 
 
-def bin_table(bins: Bins) -> pd.DataFrame:
+def _bin_table(bins: Bins) -> pd.DataFrame:
     assert bins.events is not None
     assert bins.woe is not None
     columns = {"n": bins.counts, "events": bins.events, "event_rate": bins.events / bins.counts}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.evaluation.ranking import Ranking
-from logitkit.evaluation.rows import Scored
+from logitkit.evaluation.scored import Scored
 
 SPAN = 2 / 3
 POINTS = 50

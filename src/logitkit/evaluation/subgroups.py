@@ -24,7 +24,7 @@ from logitkit.formula.bins import cell_labels, exact_cells, number_cells
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.levels import as_level
-from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.intervals import (
     confidence_intervals,
@@ -33,7 +33,7 @@ from logitkit.inference.intervals import (
     wald_table,
 )
 from logitkit.inference.profile import profile_p_values
-from logitkit.inference.terms import model_terms
+from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
 from logitkit.problem.observations import MISSING, Observations, without
 from logitkit.problem.problem import coded_response
@@ -110,10 +110,8 @@ class _Analysis:
         self.external: dict[str, Any] = {}  # columns that the model lacks, for one table's rows
         self.notes: list[str | None] = []
         self.interval = ""  # its name, once the overall effect is fitted
-        if treatment not in (variables := fitted.predictor.variables):
-            close = closest(str(treatment), variables)
-            hint = f"Did you mean {close!r}?" if close else f"It has {preview(variables, 12)}."
-            raise DataError(f"The treatment {treatment!r} is not a variable of the model. {hint}")
+        problem = f"The treatment {treatment!r} is not a variable of the model."
+        require_variable(fitted, treatment, problem)
         encoder = fitted.predictor.encoder
         self.categories = encoder.levels if encoder else {}
         values = self.column(self.rows, treatment)
@@ -300,7 +298,7 @@ class _Analysis:
         fitted = self.fit(by, None)
         name = f"C({self.prefix}_group):C({self.prefix}_arm)"
         term = next(term for term in model_terms(fitted) if term.name == name)
-        test = wald_tests if _uses_wald(fitted) else likelihood_ratio_tests
+        test = wald_tests if uses_wald(fitted) else likelihood_ratio_tests
         p = float(test(fitted, [term])["p"].iloc[0])
         if np.isnan(p):
             self.notes.append(
@@ -308,10 +306,6 @@ class _Analysis:
                 "clusters bear on it."
             )
         return p
-
-
-def _uses_wald(fitted: Fitted) -> bool:
-    return fitted.prefers_wald or fitted.cov_type.is_robust
 
 
 def subgroup_table(
@@ -351,7 +345,7 @@ def subgroup_table(
     crossed = [
         term.name for term in terms if treatment in term.variables and len(term.variables) > 1
     ]
-    test = "Wald" if _uses_wald(fitted) else "likelihood-ratio"
+    test = "Wald" if uses_wald(fitted) else "likelihood-ratio"
     control = analysis.arms.levels[0]
     notes = [
         f"Each odds ratio is against the control, {treatment} = {control}.",

@@ -20,15 +20,8 @@ from logitkit.errors import (
 from logitkit.evaluation.by_group import HeldOutGroups
 from logitkit.evaluation.metrics import Evaluation, measures
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
-from logitkit.evaluation.rows import (
-    Request,
-    Scored,
-    Truth,
-    own_rows,
-    training_rows,
-    truth_of,
-    with_clusters,
-)
+from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
+from logitkit.evaluation.scored import Scored, Truth, truth_of
 from logitkit.evaluation.smoothing import Smoother
 from logitkit.families.family import Family
 from logitkit.fitted.assemble import fit_data
@@ -66,12 +59,12 @@ class Validation:
 
     `lower` and `upper` are the apparent curve's 95% band, moved by the same correction.
     """
-    histogram: pd.DataFrame | None = field(default=None, repr=False)
-    """For two classes, the `events` and `others` with a probability from `lower` to `upper`."""
-    imputations: int = field(default=0, repr=False)
-    """For a pooled model, how many completed tables shared the samples, or were each folded."""
-    new_groups: tuple[str, ...] = field(default=(), repr=False)
-    """The random effects' groupings whose groups were resampled whole, and scored as new."""
+    # For two classes, the `events` and `others` with a probability from `lower` to `upper`.
+    _histogram: pd.DataFrame | None = field(default=None, repr=False)
+    # For a pooled model, how many completed tables shared the samples, or were each folded.
+    _imputations: int = field(default=0, repr=False)
+    # The random effects' groupings whose groups were resampled whole, and scored as new.
+    _new_groups: tuple[str, ...] = field(default=(), repr=False)
 
 
 def validate(
@@ -154,7 +147,7 @@ def validate(
     counts = resamples, warned[SeparationWarning], warned[ConvergenceWarning]
     found = Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
     names = tuple(one.name for one in new.groupings)
-    return replace(found, new_groups=names, imputations=len(tables) if fitted.imputations else 0)
+    return replace(found, _new_groups=names, _imputations=len(tables) if fitted.imputations else 0)
 
 
 def _tables(fitted: Fitted, rows: Observations, most: int) -> list[Observations]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from math import inf
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -157,3 +158,15 @@ def sorted_steps(results: Iterable[Value]) -> list[Node]:
             found.add(step)
             waiting += step.arguments
     return sorted(found, key=lambda step: step.serial)
+
+
+def all_finite(*lists: list[Value]) -> Value:
+    # A list at a time, so that the columns need not be kept until the scores are known.
+    result: Value = 1.0
+    for values in lists:
+        if not all(abs(value) < inf for value in values if not isinstance(value, Node)):
+            return 0.0
+        if steps := tuple(value for value in values if isinstance(value, Node)):
+            check = Node("all_finite", steps)
+            result = Node("and", (result, check)) if isinstance(result, Node) else check
+    return result

@@ -60,7 +60,7 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
     return wald_tests(fitted) if fitted.prefers_wald else likelihood_ratio_tests(fitted)
 
 
-def _tested_terms(fitted: Fitted) -> list[Term]:
+def tested_terms(fitted: Fitted) -> list[Term]:
     """A term within an interaction has no test that is free of how the other is coded."""
     terms = model_terms(fitted)
     crossed = [term.factors for term in terms if len(term.factors) > 1]
@@ -81,7 +81,7 @@ def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
             f"`anova` is not valid under {fitted.estimator.penalty_noun}. Refit without `penalty`."
         )
     terms, scores, tables, notes = (
-        terms or _tested_terms(fitted),
+        terms or tested_terms(fitted),
         fitted.family.estimated_scores,
         [],
         [],
@@ -111,7 +111,7 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
             f"`anova` needs the exact number of estimable coefficients, which is not found for "
             f"more than {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
         )
-    tested = terms or _tested_terms(fitted)
+    tested = terms or tested_terms(fitted)
     with parallel(training.options.threads):
         table = stack_fits(
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
@@ -355,3 +355,8 @@ def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:
         coef[columns] = least_squares(gram, design.transpose_times(residual)[columns])
         residual = residual - design.scores(coef)
     return bool(np.linalg.norm(residual) <= IN_SPAN * np.linalg.norm(target))
+
+
+def uses_wald(fitted: Fitted) -> bool:
+    """Whether a table with one p-value for a term takes Wald's, and not the likelihood ratio's."""
+    return fitted.prefers_wald or fitted.cov_type.is_robust

@@ -1,6 +1,7 @@
 """What each kind of inference needs of a model, and what to say when that is lacking."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -147,3 +148,9 @@ def probability_cautions(fitted: Fitted, level: float) -> list[str | None]:
     )
     notes = separated if fitted.facts.separation else None, weighted * fitted.facts.class_weighted
     return [*notes, fitted.covariance_caution(level)]
+
+
+def training_features(fitted: Fitted, what: str) -> Any:
+    """The predictors of the training rows, copied from any device."""
+    features = fitted.require_rows(what).features
+    return features.on_host() if hasattr(type(features), "on_host") else features

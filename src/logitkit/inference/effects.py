@@ -1,31 +1,21 @@
 """Effects on the mean probability of the training rows, with delta-method errors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from logitkit.arrays import Floats, Integers, as_numbers
-from logitkit.design.design import Matrix, as_dense, scale_rows
-from logitkit.design.layout import Columns
+from logitkit.arrays import Floats, as_numbers
+from logitkit.design.design import Matrix, scale_rows
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.predictor import Predictor
-from logitkit.formula import Encoder
-from logitkit.formula.evaluator import FrameReader, Kind
 from logitkit.formula.expression import (
     Binned,
     Call,
     Column,
-    Factor,
-    Level,
     is_boolean,
     variables_of,
     walk,
@@ -34,23 +24,16 @@ from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
-    require_probabilities,
-    rows_of,
-    why_no_probability_intervals,
     with_notes,
 )
 from logitkit.inference.intervals import wald_frame
 from logitkit.inference.probabilities import (
-    chunks,
-    explicit,
     log_odds,
-    model_matrix,
     probability_columns,
-    some_rows,
 )
-from logitkit.inference.recession import recession
-from logitkit.inference.terms import alias_relations, model_terms
-from logitkit.text import closest, preview
+from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
+from logitkit.inference.terms import model_terms, require_variable
+from logitkit.text import preview
 
 NOT_ESTIMABLE = (
     "Aliased columns tie {} to other terms, so the data cannot say what changing it alone does. "
@@ -67,8 +50,6 @@ RATIOS = (
     "zeros and ones, and otherwise for one unit more. Intervals and tests are on the log scale."
 )
 GRID = 25  # values of a numeric variable: enough for a smooth curve
-# A change that keeps an aliased relation to this share of its terms keeps it exactly.
-ESTIMABLE = 1e-5
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
@@ -106,203 +87,6 @@ def pooled(fitted: Fitted, each: list[Estimates]) -> Estimates:
     return Estimates(*pool_scalars(np.array(values), np.array(errors), complete), [*chain(*notes)])
 
 
-@dataclass
-class _Rows:
-    """A run of training rows, with the model's columns and both parts of their scores."""
-
-    predictor: Predictor
-    places: slice
-    features: Any
-    shares: Floats  # of all individuals
-    matrix: Matrix
-    scores: Floats
-    along: Floats | None
-
-    def changed(self, change: Matrix) -> "_Rows":
-        """The same rows with the scores, but not the `matrix`, after a `change` of columns."""
-        coef, direction = self.predictor.coef, self.predictor.direction
-        along = None if direction is None else self.along + change @ direction.T
-        return replace(self, scores=self.scores + change @ coef.T, along=along)
-
-    @cached_property
-    def links(self) -> Floats:
-        return self.predictor.family.limit(*self.predictor.links(self.scores, self.along))
-
-    @cached_property
-    def slopes(self) -> Floats:
-        """Rows x links x shown classes: the derivatives of the mean probabilities by the links."""
-        return self.predictor.family.slopes(self.links) * self.shares[:, None, None]
-
-    def gradient(self, by_link: Floats, change: Matrix) -> Floats:
-        """Chain `by_link` through `matrix` and `slopes` through `change`: classes x numbers."""
-        count, links, classes = by_link.shape
-        if len(self.predictor.cutpoints):  # their own columns do not change with a variable
-            by_column = self.matrix.T @ by_link.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
-            return np.vstack([-by_column, by_link.sum(axis=0)]).T
-        flat = self.matrix.T @ by_link.reshape(count, -1)
-        flat = flat + change.T @ self.slopes.reshape(count, -1)
-        return np.asarray(flat.reshape(-1, links, classes).T.reshape(classes, -1))
-
-
-class _Scenarios:
-    """The training rows with one variable changed, over which effects are averaged."""
-
-    def __init__(self, fitted: Fitted, what: str) -> None:
-        require_probabilities(fitted, what)
-        training = fitted.require_training(what)
-        observations = rows_of(fitted, training, what)
-        self.fitted = fitted
-        self.predictor = predictor = fitted.predictor
-        self._encoder, self.variables = predictor.encoder, predictor.variables
-        self._features: Any = observations.features
-        self.averaged = averaged = AveragedModel.of(fitted)
-        if self._encoder:
-            names = dict.fromkeys((*self.variables, *(averaged.variables if averaged else ())))
-            self._features = self._features.rename(columns=str)[list(names)]
-        counts, offset = observations.counts(), observations.offset
-        self._shares = counts / counts.sum()
-        self._offset = None if offset is None else predictor.family.shape_offset(offset)
-        self._relations = alias_relations(fitted, training.problem)
-        self.why_no_errors = why_no_probability_intervals(fitted)
-        self.cone = None if self.why_no_errors else recession(fitted)
-        source, classes = training.problem.source, len(predictor.family.classes)
-        directions = self.cone.directions.shape[1] if self.cone else 0
-        self._width = max(source.entries // source.rows, classes * max(classes, directions))
-        self._columns: dict[str, list[Integers]] = {variable: [] for variable in self.variables}
-        for term in self._encoder.terms if self._encoder else ():
-            for variable in term.variables:
-                self._columns[variable].append(term.positions)
-        self._parts: dict[str, Encoder] = {}
-        self._complete = set(self._encoder.structure.complete_variables if self._encoder else ())
-        size = 0 if self.why_no_errors else len(fitted.estimates)
-        if averaged:
-            self.predictor, self._relations = averaged.predictor(), averaged.padded(self._relations)
-            self.cone = self.cone and averaged.cone(self.cone)
-            size = size and self.predictor.coef.size
-            self._offset = None if offset is None else np.outer(offset, [1.0, 0.0])
-        self.gradient_shape = len(predictor.family.shown_classes), size
-
-    def average(self, sums: Sequence["_Means | _Slope"]) -> None:
-        """Add every run of rows to each of the `sums`, in one pass."""
-        for places in chunks(len(self._shares), self._width):
-            predictor, features = self.predictor, some_rows(self._features, places)
-            matrix, shares = model_matrix(predictor, features)[0], self._shares[places]
-            matrix = self.averaged.extended(matrix, features) if self.averaged else matrix
-            zeros = np.zeros((len(shares), len(predictor.coef)))
-            offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
-            rows = _Rows(predictor, places, features, shares, matrix, offset, zeros).changed(matrix)
-            for total in sums:
-                total.add(rows)
-
-    def part(self, variable: str) -> Encoder:
-        """An encoder of just the terms that involve `variable`."""
-        assert self._encoder is not None
-        if variable not in self._parts:
-            columns = np.zeros(len(self._encoder.names), bool)
-            for positions in self._columns[variable]:
-                columns[positions] = True
-            self._parts[variable] = self._encoder.only(columns)
-        return self._parts[variable]
-
-    def kind(self, variable: str) -> Kind:
-        if self._encoder is None:
-            return "number"
-        if variable in self._encoder.levels:
-            return "category"
-        return FrameReader(self._features[[variable]]).kind(variable)
-
-    def levels(self, variable: str) -> list[Level]:
-        levels = self._encoder and self._encoder.levels.get(variable)
-        return levels or sorted(FrameReader(self._features[[variable]]).distinct(variable).values)
-
-    def numbers(self, variable: str) -> Floats:
-        """A variable's values as the model reads them: gaps imputed, and time in days."""
-        if self._encoder:
-            rows = self.part(variable).state.open(self._features[[variable]])
-            if variable in self._encoder.variables and variable not in self._complete:
-                return rows.binned_numbers(Binned(Column(variable)))
-            return rows.numbers(variable)
-        column = self._features[:, [self.variables.index(variable)]]
-        return as_dense(column).ravel().astype(np.float64)
-
-    def binned(self, variable: str) -> list[Factor]:
-        """The factors that cut a numeric variable itself into bins."""
-        if self._encoder is None or variable in self._encoder.levels:
-            return []
-        structure = self._encoder.structure
-        names = (
-            name for name, node in structure.binned.items() if node.argument == Column(variable)
-        )
-        return [structure.factors[name] for name in names]
-
-    def bin_values(self, variable: str) -> dict[str, Any] | None:
-        """A value from each bin, the baseline first, if the model knows no more of `variable`."""
-        if len(factors := self.binned(variable)) != 1:
-            return None
-        encoder, factor = self.part(variable), factors[0]
-        others = [encoder, *(self.averaged.encoders if self.averaged else ())]
-        uses = [
-            f for one in others for f in one.structure.factors.values() if variable in f.variables
-        ]
-        if uses != factors:
-            return None
-        codes = encoder.state.open(self._features[[variable]]).bin_codes(factor)
-        found, firsts = np.unique(codes, return_index=True)
-        labels, category = (
-            encoder.state.bins[factor.name].labels,
-            encoder.state.categories.get(factor.name),
-        )
-        order = np.argsort(found != (category.baseline if category else 0), kind="stable")
-        column = self._features[variable]
-        return {f"{factor.name}[T.{labels[found[k]]}]": column.iloc[firsts[k]] for k in order}
-
-    def terms(self, rows: _Rows, variable: str, values: Any = None) -> Matrix | None:
-        """The columns in the terms that involve `variable`, set to any `values`.
-
-        Other columns do not depend on the data. Return None if a term is undefined.
-        """
-        if self._encoder:
-            part = self.part(variable)
-            features = (rows.features if self.averaged else rows.features[part.variables]).copy(
-                deep=False
-            )
-            if values is not None:
-                features[variable] = values
-            encoded = part.encode(features)
-            if encoded.unscorable is not None and encoded.unscorable.any():
-                return None
-            columns = Columns.from_encoded(encoded, len(part.names), part.intercept)
-            columns = replace(columns, factors=())  # so that the columns of zeros stay sparse
-            absorbs = self.predictor.family.absorbs_intercept
-            matrix = explicit(columns.without_intercept() if absorbs else columns)
-            return self.averaged.extended(matrix, features) if self.averaged else matrix
-        place = self.predictor.names.index(variable)
-        if values is None:
-            values = as_dense(rows.matrix[:, [place]]).ravel()
-        return _one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.shape[1])
-
-    def is_estimable(self, change: Matrix) -> bool:
-        """Whether a `change` of columns has the same effect whichever aliased one was dropped."""
-        if not self._relations.size:
-            return True
-        broken = np.abs(change @ self._relations).max(axis=0)
-        sizes = (abs(change) @ np.abs(self._relations)).max(axis=0)
-        return bool((broken <= ESTIMABLE * sizes).all())
-
-
-def as_kind(numbers: Floats, kind: Kind) -> Any:
-    """Undo the reading of dates and durations as days."""
-    if kind not in ("date", "duration"):
-        return numbers
-    durations = np.round(numbers * 86_400e6).astype("timedelta64[us]")
-    return durations if kind == "duration" else np.datetime64(0, "us") + durations
-
-
-def _one_column(values: Floats, place: int, width: int) -> Matrix:
-    rows = len(values)
-    return sp.csr_array((values, np.full(rows, place), np.arange(rows + 1)), (rows, width))
-
-
 def _plain_columns(fitted: Fitted) -> dict[str, int]:
     """The variables that enter the model only as a column of their own, and where that is."""
     terms, encoder = model_terms(fitted), fitted.predictor.encoder
@@ -325,7 +109,7 @@ class _Means:
     """
 
     def __init__(
-        self, scenarios: _Scenarios, variable: str, values: list[Any], are_steps: bool = False
+        self, scenarios: Scenarios, variable: str, values: list[Any], are_steps: bool = False
     ) -> None:
         self._scenarios, self._variable, self._values = scenarios, variable, values
         self._own = scenarios.numbers(variable) if are_steps else None
@@ -333,7 +117,7 @@ class _Means:
         self.gradients = np.zeros((len(values), *scenarios.gradient_shape))
         self.notes: dict[int, str] = {}
 
-    def add(self, rows: _Rows) -> None:
+    def add(self, rows: Rows) -> None:
         scenarios, variable, predictor = self._scenarios, self._variable, rows.predictor
         observed, cone = scenarios.terms(rows, variable), scenarios.cone
         for place, value in enumerate(self._values):
@@ -379,7 +163,7 @@ class _Means:
 class _Slope:
     """The mean derivative of the probabilities by a numeric variable, which may be one `column`."""
 
-    def __init__(self, scenarios: _Scenarios, variable: str, column: int | None) -> None:
+    def __init__(self, scenarios: Scenarios, variable: str, column: int | None) -> None:
         self._scenarios, self._variable, self._column = scenarios, variable, column
         self._gradient = np.zeros(scenarios.gradient_shape)
         self._estimate = np.zeros(len(self._gradient))
@@ -412,7 +196,7 @@ class _Slope:
         self._estimate[:] = self._gradient[:] = np.nan
         self.notes[0] = why.format(repr(self._variable))
 
-    def add(self, rows: _Rows) -> None:
+    def add(self, rows: Rows) -> None:
         predictor, family, cone = rows.predictor, rows.predictor.family, self._scenarios.cone
         if self.notes:
             return
@@ -427,10 +211,10 @@ class _Slope:
         curvatures = family.slopes(rows.links, link_rates) * rows.shares[:, None, None]
         self._gradient += rows.gradient(curvatures, rates)
 
-    def _column_rates(self, rows: _Rows) -> Matrix | None:
+    def _column_rates(self, rows: Rows) -> Matrix | None:
         """The derivative of each of the model's columns by the variable."""
         if self._column is not None:
-            return _one_column(np.ones(len(rows.shares)), self._column, rows.matrix.shape[1])
+            return one_column(np.ones(len(rows.shares)), self._column, rows.matrix.shape[1])
         numbers = self._numbers[rows.places]
         scale = np.full(len(numbers), self._spread)
         if self._is_steep:
@@ -448,32 +232,26 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     """The mean probability with `variable` set to each of `values` in every training row."""
     quantile(level)
     members = iter(fitted.members())
-    scenarios = _Scenarios(next(members), "`effect`")
-    if variable not in scenarios.variables:
-        close = closest(str(variable), scenarios.variables)
-        hint = f"Did you mean {close!r}?" if close else f"Use {preview(scenarios.variables, 12)}."
-        raise DataError(f"The model has no variable {variable!r}. {hint}")
+    scenarios = Scenarios(next(members), "`effect`")
+    require_variable(fitted, variable, f"The model has no variable {variable!r}.")
     values = _default_values(scenarios, variable) if values is None else values
     values = list(values) if pd.api.types.is_list_like(values) else [values]
     if not values or not all(pd.api.types.is_scalar(value) and pd.notna(value) for value in values):
         raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
     if fitted.predictor.encoder is None:
         values = as_numbers("`values`", np.array(values)).tolist()
-    each = chain([scenarios], (_Scenarios(member, "`effect`") for member in members))
+    each = chain([scenarios], (Scenarios(member, "`effect`") for member in members))
     curves = [_curve(one, variable, values) for one in each]
     means = np.mean([means for means, _ in curves], axis=0)
     _, errors, df, notes = pooled(fitted, [found for _, found in curves])
     reach = quantiles(level, df) * errors
     columns = probability_columns(fitted, means, *log_odds(fitted.predictor, means, reach))
     repeated = [value for value in values for _ in fitted.family.shown_classes]
-    notes += [
-        *probability_cautions(fitted, level),
-        OVER_GROUPS if fitted.predictor.random else None,
-    ]
+    notes += _cautions(fitted, level)
     return with_notes(pd.DataFrame({"value": repeated, **columns}), notes)
 
 
-def _curve(scenarios: _Scenarios, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
+def _curve(scenarios: Scenarios, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
     """The mean probabilities of all the classes, and those of the shown ones with their errors."""
     fitted = scenarios.fitted
     scenarios.average([curve := _Means(scenarios, variable, values)])
@@ -486,7 +264,7 @@ def _curve(scenarios: _Scenarios, variable: str, values: list[Any]) -> tuple[Flo
     return curve.means, Estimates.of(fitted, shown, curve.gradients, notes)
 
 
-def _default_values(scenarios: _Scenarios, variable: str) -> list[Any]:
+def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:
     if (kind := scenarios.kind(variable)) in ("category", "boolean"):
         return scenarios.levels(variable) if kind == "category" else [False, True]
     numbers, factors = np.unique(scenarios.numbers(variable)), scenarios.binned(variable)
@@ -517,11 +295,12 @@ def marginal_effects_table(
         table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
         table["se"] *= table["estimate"]
         notes.insert(0, RATIOS)
-    notes += [
-        *probability_cautions(fitted, level),
-        OVER_GROUPS if fitted.predictor.random else None,
-    ]
+    notes += _cautions(fitted, level)
     return with_notes(table, notes)
+
+
+def _cautions(fitted: Fitted, level: float) -> list[str | None]:
+    return [*probability_cautions(fitted, level), OVER_GROUPS if fitted.predictor.random else None]
 
 
 def _rests_on_a_bound(fitted: Fitted, names: list[str], variables: list[str]) -> list[bool]:
@@ -540,7 +319,7 @@ def _rests_on_a_bound(fitted: Fitted, names: list[str], variables: list[str]) ->
 def _marginal_effects(
     fitted: Fitted, discrete: bool, as_ratios: bool
 ) -> tuple["pd.Index[Any]", Estimates]:
-    scenarios, family = _Scenarios(fitted, "`marginal_effects`"), fitted.family
+    scenarios, family = Scenarios(fitted, "`marginal_effects`"), fitted.family
     refuse(scenarios.why_no_errors)
     plain = _plain_columns(fitted)
     parts: list[_Means | _Slope] = []

@@ -1,25 +1,20 @@
 """Intervals and tests of single coefficients, and the table of their odds ratios."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.design.block import Block
 from logitkit.errors import UnavailableError, require_one_of, warn
 from logitkit.estimators.covariance import p_values, quantile, quantiles
-from logitkit.families.family import Family
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
+from logitkit.inference.counts import counts_by_level
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.random_effects import WITHIN_GROUP
 from logitkit.inference.terms import model_terms
-from logitkit.problem.observations import Observations
-from logitkit.problem.problem import coded_response
-from logitkit.threads import parallel
 
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
@@ -131,7 +126,7 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.Dat
 
     family, terms, parts = fitted.family, model_terms(fitted), {}
     rows = _rows(fitted, terms)
-    places, counts = rows.pop("place").to_numpy(), _counts(fitted, terms, len(rows))
+    places, counts = rows.pop("place").to_numpy(), counts_by_level(fitted, terms, len(rows))
     for score in family.estimated_scores:
         own = values[score * len(fitted.predictor.names) + places]
         own[places < 0] = 1.0, np.nan, np.nan, np.nan
@@ -177,63 +172,6 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
     table = pd.DataFrame(rows, index, ["term", "level", "place"], dtype=object)
     table = table.astype({"term": str, "place": int})
     return table.assign(is_baseline=table["place"] < 0)
-
-
-def _counts(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
-    """Return rows x classes: the individuals at each level, or for a numeric term all of them."""
-    if not (fitted.has_training or fitted.has_rows) or not rows:
-        return np.full((rows, len(fitted.family.classes)), np.nan)
-    totals, by_column = class_counts(fitted)
-    counts = []
-    for term in terms:
-        if (places := term.level_positions) is None:
-            overall = totals if len(term.factors) == 1 else totals + np.nan
-            counts.append(np.tile(overall, (len(term.positions), 1)))
-        else:
-            baseline = totals - by_column[term.positions].sum(axis=0)
-            counts.append(np.where(places[:, None] < 0, baseline, by_column[places]))
-    # Events are stored as shares of the trials, so their sums are whole only up to rounding.
-    return np.asarray(np.abs(np.vstack(counts).round(6)))
-
-
-def class_counts(fitted: Fitted) -> tuple[Floats, Floats]:
-    """The individuals in each class, and the sum of each column over them."""
-    if "class counts" not in fitted.cache:
-        if fitted.imputations:
-            each = [_counts_in(fitted, rows) for rows in fitted.imputations.tables()]
-            fitted.cache["class counts"] = [np.mean(one, axis=0) for one in zip(*each, strict=True)]
-        else:
-            fitted.cache["class counts"] = _counts_by_column(fitted)
-    totals, by_column = fitted.cache["class counts"]
-    return totals, by_column
-
-
-def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
-    training = fitted.require_training("Counting rows")
-    problem, family, layout = training.problem, fitted.family, training.problem.layout
-    if fitted.facts.class_weighted or fitted.facts.survey or family.is_stratified:
-        # Those fits reweight or drop rows, so count the rows as they were given.
-        if problem.observations is None:
-            unknown = np.full((len(layout.positions), len(family.classes)), np.nan)
-            return np.full(len(family.classes), np.nan), unknown
-        return _counts_in(fitted, problem.observations)
-    with parallel(training.options.threads):
-        sums = problem.source.reduce(partial(_class_sums, family))
-    sums[1 : 1 + len(layout.centre)] += np.outer(layout.centre, sums[0])
-    return sums[0], sums[layout.positions]
-
-
-def _counts_in(fitted: Fitted, rows: Observations) -> tuple[Floats, Floats]:
-    shares = fitted.family.observed_shares(coded_response(rows, fitted.family))
-    if (weights := rows.trials if rows.survey else rows.frequencies()) is not None:
-        shares = shares * weights[:, None]
-    columns = fitted.predictor.columns(rows.features, "baseline")[0]
-    layout = columns.plain_layout()
-    return shares.sum(axis=0), columns.design(layout).transpose_times(shares)[layout.positions]
-
-
-def _class_sums(family: Family, block: Block) -> Floats:
-    return block.design.transpose_times(block.weighted(family.observed_shares(block.response)))
 
 
 def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:

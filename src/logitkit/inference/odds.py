@@ -4,12 +4,10 @@ It starts from `odds_ratio_table`, which has a row for each coefficient.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,40 +16,36 @@ import pandas as pd
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, LogitkitError, UnavailableError
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.percentiles import PERCENTILES, curved_variables, learn_from_rows, percentiles
+from logitkit.fitted.percentiles import PERCENTILES, curved_variables, percentiles
 from logitkit.fitted.refit import refit, written_terms
-from logitkit.formula.chunk_statistics import Learner, Total
 from logitkit.formula.column_coding import Term
-from logitkit.formula.evaluator import Evaluator
-from logitkit.formula.expression import Binned, Expression, Level, is_boolean
-from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.formula.expression import Level
+from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, uses_wald, wald_tests
 from logitkit.inference.conditions import with_notes
-from logitkit.inference.curves import Crossing, Step, require_variable
-from logitkit.inference.intervals import IN_INTERACTION, class_counts, odds_ratio_table
-from logitkit.inference.terms import model_terms
+from logitkit.inference.counts import (
+    binary_columns,
+    class_counts,
+)
+from logitkit.inference.crossing import Crossing, Step, at_steps, per_steps
+from logitkit.inference.curves import nonlinearity
+from logitkit.inference.intervals import IN_INTERACTION, odds_ratio_table
+from logitkit.inference.terms import (
+    Note,
+    Part,
+    column_parts,
+    model_terms,
+    require_variable,
+)
 from logitkit.limits import CRUDE_FITS
 from logitkit.text import option
 
 RATIOS = ["odds_ratio", "lower", "upper", "p"]
 
 
-class Part(NamedTuple):
-    """One factor of a row's name. It has a `level`, or `words` such as "per 10", or neither."""
-
-    name: str  # of a factor or a variable
-    level: Level | None = None
-    words: str = ""
-
-
-class Note(NamedTuple):
-    """A remark in which each ``{}`` stands for one of the `parts`, as a reader knows them."""
-
-    text: str
-    parts: Sequence[Part]
-
-
 @dataclass(frozen=True)
-class Request:
+class OddsRequest:
+    """The arguments of `Model.odds_ratios`."""
+
     level: float = 0.95
     method: str | None = None
     crude: bool = False
@@ -88,7 +82,7 @@ class _Row:
     is_rebuilt: bool = False
 
 
-def study_table(fitted: Fitted, request: Request) -> Study:
+def study_table(fitted: Fitted, request: OddsRequest) -> Study:
     """Give each curve, and each variable in `per` or `at`, a row between two of its values."""
     if not isinstance(request.crude, bool | np.bool_):
         raise DataError(f"{option('crude')} must be True or False, not {request.crude!r}.")
@@ -97,41 +91,15 @@ def study_table(fitted: Fitted, request: Request) -> Study:
     return _with_crude(fitted, request, steps, study) if request.crude else study
 
 
-def column_parts(fitted: Fitted) -> list[tuple[Part, ...]]:
-    """Take the name of each of the model's columns apart."""
-    predictor, encoder = fitted.predictor, fitted.predictor.encoder
-    parts: list[tuple[Part, ...]] = [(Part(name),) for name in predictor.names]
-    if encoder is None:
-        return parts
-    absorbed, categories = len(encoder.names) - len(parts), encoder.state.categories
-    orders = dict(zip((term.name for term in encoder.terms), encoder.structure.terms, strict=True))
-    for block in encoder.blocks:
-        for picks, positions in zip(block.products, block.positions, strict=True):
-            named = {
-                name: Part(name, words=f"column {pick + 1}" if _is_wide(block, axis) else "")
-                for axis, (name, pick) in enumerate(zip(block.numeric, picks, strict=True))
-            }
-            for cell, position in zip(block.cells.tolist(), positions.tolist(), strict=True):
-                for name, code in zip(block.categories, cell, strict=True):
-                    named[name] = Part(name, categories[name].levels[code])
-                parts[position - absorbed] = tuple(
-                    named[n] for n in orders[block.term] if n in named
-                )
-    return parts
-
-
-def _is_wide(block: Any, axis: int) -> bool:
-    return bool(block.products[-1][axis] != block.products[0][axis])
-
-
-def _named_steps(fitted: Fitted, request: Request) -> dict[str, list[Step]]:
+def _named_steps(fitted: Fitted, request: OddsRequest) -> dict[str, list[Step]]:
     steps: dict[str, list[Step]] = {}
-    for name, read in (("per", _per_steps), ("at", _at_steps)):
+    for name, read in (("per", per_steps), ("at", at_steps)):
         if (given := getattr(request, name)) is not None and not isinstance(given, Mapping):
             example = "10" if name == "per" else "(40, 60)"
             raise DataError(f"`{name}` takes a dict, as in {{'age': {example}}}, not {given!r}.")
         for variable, value in (given or {}).items():
-            require_variable(fitted, variable, option(name))
+            problem = f"{option(name)} names {variable!r}, which is no variable of the model."
+            require_variable(fitted, variable, problem)
             if variable in steps:
                 raise DataError(
                     f"{variable!r} is in both {option('per')} and {option('at')}. Keep one."
@@ -140,47 +108,7 @@ def _named_steps(fitted: Fitted, request: Request) -> dict[str, list[Step]]:
     return steps
 
 
-def _per_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:
-    amount, unit = given, ""
-    if isinstance(given, str):
-        number, _, unit = given.strip().partition(" ")
-        with suppress(ValueError):
-            amount = float(number)
-    is_number = isinstance(amount, Real) and not isinstance(amount, bool)
-    if not (is_number and math.isfinite(amount) and amount):
-        raise DataError(
-            f"{option('per')} takes a number other than 0 for {variable!r}, or text such as "
-            f"'10 years', not {given!r}."
-        )
-    if crossing.kind(variable) in ("category", "boolean"):
-        raise DataError(f"{variable!r} has levels and no units. Leave it out of {option('per')}.")
-    if not crossing.is_linear(variable):
-        raise DataError(
-            f"The effect of {amount:g} more of {variable!r} depends on where it starts, since it "
-            f"does not enter the model as a line. Give two values of it in {option('at')}."
-        )
-    words = f"per {amount:,.10g} {unit.strip()}".strip()
-    return [Step(variable, 0.0, float(amount), variable, words)]
-
-
-def _at_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:
-    is_list = isinstance(given, list | tuple | range | pd.Series | pd.Index)
-    is_list |= isinstance(given, np.ndarray) and given.ndim == 1
-    values = crossing.read(variable, list(given)) if is_list else []
-    if len(values) < 2 or len(set(values)) < len(values):
-        raise DataError(
-            f"{option('at')} takes different values of {variable!r}, the reference and then one or "
-            f"more to compare with it, not {given!r}."
-        )
-    start, *names = (crossing.in_words(variable, value) for value in values)
-    keys = [f"{variable}[{name}]" for name in names] if len(names) > 1 else [variable]
-    return [
-        Step(variable, values[0], end, key, f"{name} vs {start}")
-        for end, name, key in zip(values[1:], names, keys, strict=True)
-    ]
-
-
-def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> Study:
+def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -> Study:
     base = odds_ratio_table(fitted, request.level, request.method)
     family, encoder = fitted.family, fitted.predictor.encoder
     scores = family.estimated_scores
@@ -188,14 +116,14 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
     rows = _coefficient_rows(fitted, base.iloc[:count])
     curved, done = curved_variables(encoder) if encoder else [], set[str]()
     notes: list[Note] = []
-    quartered: list[Part] = []
+    by_quartiles: list[Part] = []
     for variable in [*steps, *curved]:
         if variable not in done:
             done.update((crossing := Crossing(fitted, variable)).variables)
             try:
                 rows = _with_crossing(crossing, rows, steps, curved)
-                quartered += _by_quartiles(crossing, steps)
-                notes += [_resting_values(crossing)] if len(crossing.variables) > 1 else []
+                by_quartiles += _by_quartiles(crossing, steps)
+                notes += [_held_values(crossing)] if len(crossing.variables) > 1 else []
             except LogitkitError as reason:
                 if steps.keys() & set(crossing.variables):
                     raise
@@ -204,14 +132,14 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
     for row in {row.term: row for row in rows if row.curve and request.tests}.values():
         if row.curve and row.curve.is_logged(row.term):
             notes.append(Note("Non-linearity is judged on the log scale for {}.", [Part(row.term)]))
-    if quartered:
-        listed = ", ".join(["{}"] * len(quartered))
+    if by_quartiles:
+        listed = ", ".join(["{}"] * len(by_quartiles))
         notes.insert(
-            0, Note(f"The upper quartile is compared with the lower for {listed}.", quartered)
+            0, Note(f"The upper quartile is compared with the lower for {listed}.", by_quartiles)
         )
 
     tests, remarks = _term_p_values(fitted, rows, request.tests)
-    bends = _nonlinearity(fitted, rows) if request.tests else {}
+    nonlinear = _nonlinearity(fitted, rows) if request.tests else {}
     sides, parts = _counts_at_zero(fitted, rows), {}
     for index, score in enumerate(scores):
         own = base.iloc[index * count : (index + 1) * count]
@@ -220,7 +148,7 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
         tested = [row.tested.name if row.tested and request.tests else None for row in rows]
         alone = {name: p for name, p in zip(tested, table["p"], strict=True) if name and p >= 0}
         table["term_p"] = [tests.get((fit, name), alone.get(name or "", np.nan)) for name in tested]
-        table["nonlinear_p"] = [bends.get((fit, row.term), np.nan) for row in rows]
+        table["nonlinear_p"] = [nonlinear.get((fit, row.term), np.nan) for row in rows]
         table["n_at_0"], table["events_at_0"] = sides.sum(axis=1), family.event_counts(sides, score)
         parts[family.classes[score]] = table
     if family.has_score_per_class:
@@ -229,7 +157,7 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
     has_computed = any(row.computed for row in rows)
     if has_computed and "profile" in base.attrs["interval"]:
         remarks.append("Ratios that combine several coefficients have Wald intervals.")
-    if bends:
+    if nonlinear:
         remarks.append("Non-linearity: Wald's test against a straight line.")
     terms = model_terms(fitted)
     is_plainly_crossed = any(len(t.factors) > 1 and t.variables[0] not in done for t in terms)
@@ -243,12 +171,11 @@ def _study(fitted: Fitted, request: Request, steps: dict[str, list[Step]]) -> St
 
 def _coefficient_rows(fitted: Fitted, base: pd.DataFrame) -> list[_Row]:
     terms = {term.name: term for term in model_terms(fitted)}
-    crossed = [term.factors for term in terms.values() if len(term.factors) > 1]
-    tested = {n: t for n, t in terms.items() if not any(t.factors < other for other in crossed)}
+    tested = {term.name: term for term in tested_terms(fitted)}
     parts, rows = dict(zip(fitted.predictor.names, column_parts(fitted), strict=True)), []
     columns = base.index.get_level_values(-1), base["term"], base["level"], base["is_baseline"]
     for place, (key, term, level, is_baseline) in enumerate(zip(*columns, strict=True)):
-        named = (Part(*terms[term].factors, level),) if is_baseline else parts[key]  # type: ignore[call-arg]
+        named = (Part(min(terms[term].factors), level),) if is_baseline else parts[key]
         row = _Row(key, term, named, (term,), level, is_baseline, place, (place, 1.0))
         rows.append(replace(row, tested=tested.get(term)))
     return rows
@@ -271,7 +198,7 @@ def _with_crossing(
         is_own = len(subset) == len(first.variables)
         has_levels = is_own and first.levels is not None and not steps[subset[0]][0].words
         name = first.name if has_levels else ":".join(subset)
-        moves, new = [move[::-1] for move in product(*map(steps.get, subset[::-1]))], []  # type: ignore[arg-type]
+        moves, new = [move[::-1] for move in product(*(steps[one] for one in subset[::-1]))], []
         for move, weights in zip(moves, crossing.differences(moves), strict=True):
             parts = tuple(_part(crossing, step) for step in move)
             key, drawn = ":".join(step.key for step in move), tuple(term.name for term in within)
@@ -308,10 +235,10 @@ def _by_quartiles(crossing: Crossing, named: dict[str, list[Step]]) -> list[Part
     return [Part(name) for name, values in known.items() if values[1] < values[3]]
 
 
-def _resting_values(crossing: Crossing) -> Note:
+def _held_values(crossing: Crossing) -> Note:
     held = []
     for name in crossing.variables:
-        value, kind = crossing.resting(name), crossing.kind(name)
+        value, kind = crossing.held_value(name), crossing.kind(name)
         if kind in ("category", "boolean"):
             held.append(Part(name, value if kind == "category" else False))
         else:
@@ -358,7 +285,7 @@ def _term_p_values(
     if not (wanted and kind):
         return {}, []
     tests, name = None, "the likelihood-ratio test"
-    if kind == "anova" and not (fitted.prefers_wald or fitted.cov_type.is_robust):
+    if kind == "anova" and not uses_wald(fitted):
         with suppress(UnavailableError):
             tests = likelihood_ratio_tests(fitted, wanted)
     p = np.full(len(wanted) * len(family.estimated_scores) // each, np.nan)
@@ -382,7 +309,7 @@ def _nonlinearity(fitted: Fitted, rows: list[_Row]) -> dict[tuple[int, str], flo
     for variable, crossing in {row.term: row.curve for row in rows if row.curve}.items():
         for fit, own in enumerate(fits):
             with suppress(LogitkitError):
-                if not math.isnan(p := crossing.nonlinearity(variable, own.tolist())):
+                if not math.isnan(p := nonlinearity(crossing, variable, own.tolist())):
                     found[fit, variable] = p
     return found
 
@@ -405,44 +332,13 @@ def _counts_at_zero(fitted: Fitted, rows: list[_Row]) -> Floats:
     possible = [
         p for p, sums in at_one.items() if np.all((-slack <= sums) & (sums <= totals + slack))
     ]
-    for place in _binary_columns(fitted, {place: single[place] for place in possible}):
+    for place in binary_columns(fitted, {place: single[place] for place in possible}):
         sides[place] = np.abs((totals - at_one[place]).round(6))
     return sides
 
 
-def _binary_columns(fitted: Fitted, terms: dict[int, Term]) -> list[int]:
-    if not terms:
-        return []
-    if encoder := fitted.predictor.encoder:
-        factors = encoder.structure.factors
-        nodes = {key: factors[min(term.factors)].expression for key, term in terms.items()}
-        member = next(iter(fitted.members()))
-        others = learn_from_rows(member, {key: _other_values(node) for key, node in nodes.items()})
-        return [key for key in terms if not others[key]]
-    if not fitted.has_rows:
-        return []
-    matrix: Any = fitted.require_rows("Counting rows").features
-    matrix = matrix.on_host() if hasattr(matrix, "on_host") else matrix
-    places = {key: term.positions[0] - fitted.predictor.intercept for key, term in terms.items()}
-    if isinstance(matrix, np.ndarray):
-        return [key for key, j in places.items() if np.isin(matrix[:, j], (0, 1)).all()]
-    entries = matrix.tocoo()
-    mixed = set(np.unique(entries.col[~np.isin(entries.data, (0, 1))]).tolist())
-    return [key for key, j in places.items() if j not in mixed]
-
-
-def _other_values(node: Expression) -> Learner[int]:
-    if is_boolean(node) or isinstance(node, Binned):
-        return int(not is_boolean(node))
-    return int((yield partial(_count_other_values, node)).value)
-
-
-def _count_other_values(node: Expression, rows: Evaluator) -> Total:
-    return Total(np.count_nonzero(~np.isin(rows.evaluate(node), (0, 1))))
-
-
 def _with_crude(
-    fitted: Fitted, request: Request, steps: dict[str, list[Step]], study: Study
+    fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]], study: Study
 ) -> Study:
     """Fit each variable alone, with its terms that are no interactions, and add its ratios."""
     what = option("crude", True)

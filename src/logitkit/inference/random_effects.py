@@ -271,9 +271,9 @@ class RowLinks:
             shift, variance, own, products = random.row_effects(frame, unseen, errors=True)
             moves = (fixed + shift + move for move in (-STEP, 0.0, STEP))
             down, centre, up = (averaged_log_odds(scores, variance) for scores in moves)
-            slope, bend = (up - down) / (2 * STEP), (up - 2 * centre + down) / STEP**2
+            slope, curvature = (up - down) / (2 * STEP), (up - 2 * centre + down) / STEP**2
             # The probability's derivative by the variance is half of its second by the score.
-            by_variance = (bend + (1 - 2 * expit(centre)) * slope**2) / 2
+            by_variance = (curvature + (1 - 2 * expit(centre)) * slope**2) / 2
             return cls(random, centre, slope, by_variance[:, None] * products, slope**2 * own)
 
     def errors(self, rows: slice, spreads: Floats, root: Floats) -> Floats:

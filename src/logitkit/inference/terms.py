@@ -1,8 +1,9 @@
 """The terms of a model, which of its columns can be estimated, and what tests of terms share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,15 @@ from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
+from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
+from logitkit.formula.expression import (
+    Level,
+)
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import Problem
+from logitkit.text import closest, preview
 
 
 def model_terms(fitted: Fitted) -> list[Term]:
@@ -92,3 +98,52 @@ def row_labels(observations: Observations) -> "pd.Index[Any]":
 def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
     """NaN where there are no degrees of freedom, and so nothing was tested."""
     return np.where(df > 0, chdtrc(np.maximum(df, 1), statistics), np.nan)
+
+
+class Part(NamedTuple):
+    """One factor of a row's name. It has a `level`, or `words` such as "per 10", or neither."""
+
+    name: str  # of a factor or a variable
+    level: Level | None = None
+    words: str = ""
+
+
+class Note(NamedTuple):
+    """A remark in which each ``{}`` stands for one of the `parts`, as a reader knows them."""
+
+    text: str
+    parts: Sequence[Part]
+
+
+def column_parts(fitted: Fitted) -> list[tuple[Part, ...]]:
+    """Take the name of each of the model's columns apart."""
+    predictor, encoder = fitted.predictor, fitted.predictor.encoder
+    parts: list[tuple[Part, ...]] = [(Part(name),) for name in predictor.names]
+    if encoder is None:
+        return parts
+    absorbed, categories = len(encoder.names) - len(parts), encoder.state.categories
+    orders = dict(zip((term.name for term in encoder.terms), encoder.structure.terms, strict=True))
+    for block in encoder.blocks:
+        for picks, positions in zip(block.products, block.positions, strict=True):
+            named = {
+                name: Part(name, words=f"column {pick + 1}" if _is_wide(block, axis) else "")
+                for axis, (name, pick) in enumerate(zip(block.numeric, picks, strict=True))
+            }
+            for cell, position in zip(block.cells.tolist(), positions.tolist(), strict=True):
+                for name, code in zip(block.categories, cell, strict=True):
+                    named[name] = Part(name, categories[name].levels[code])
+                parts[position - absorbed] = tuple(
+                    named[n] for n in orders[block.term] if n in named
+                )
+    return parts
+
+
+def _is_wide(block: Any, axis: int) -> bool:
+    return bool(block.products[-1][axis] != block.products[0][axis])
+
+
+def require_variable(fitted: Fitted, variable: Any, problem: str) -> None:
+    if variable not in (variables := fitted.predictor.variables):
+        close = closest(str(variable), variables)
+        hint = f"Did you mean {close!r}?" if close else f"It has {preview(variables, 12)}."
+        raise DataError(f"{problem} {hint}")

@@ -73,7 +73,7 @@ class EvaluationMethods:
         request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster, by=by)
         scored = rows.model_rows(self._fitted, request, "`evaluate`")
         if by is not None:
-            table = metrics.by_segment(self._fitted.predictor, scored, threshold, costs)
+            table = monitoring.by_segment(self._fitted.predictor, scored, threshold, costs)
             return frames.noted(table)
         return text.PrintedEvaluation(self._fitted.predictor, scored, threshold, costs)
 

@@ -61,9 +61,9 @@ class InferenceMethods:
             at: A reference value and one to compare with it, as in ``{"bili": (1, 4)}``.
         """
         from logitkit.display.odds_table import odds_ratios
-        from logitkit.inference.odds import Request
+        from logitkit.inference.odds import OddsRequest
 
-        return odds_ratios(self._fitted, Request(level, method, crude, per, at), labels)
+        return odds_ratios(self._fitted, OddsRequest(level, method, crude, per, at), labels)
 
     def contrast(self, contrasts: Any, level: float = 0.95) -> pd.DataFrame:
         """Estimate linear combinations of the coefficients, with Wald tests and intervals.

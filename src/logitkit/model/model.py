@@ -323,7 +323,7 @@ class Model(InferenceMethods, EvaluationMethods):
         data: Any = None,
         y: Any = None,
         *,
-        unseen: str = "missing",
+        unseen: str = "error",
         by: Any = None,
         title: str | None = None,
         labels: Mapping[str, str] | None = None,
@@ -346,10 +346,10 @@ class Model(InferenceMethods, EvaluationMethods):
         with bins shows its `scorecard` on the default scale, unless another is given.
         """
         from logitkit.display.report import Contents, write_report
-        from logitkit.inference.odds import Request
+        from logitkit.inference.odds import OddsRequest
         from logitkit.model.scorecard import card_of
 
-        ratios = Request(crude=crude, per=per, at=at, tests=None)
+        ratios = OddsRequest(crude=crude, per=per, at=at, tests=None)
         contents = Contents(
             title,
             labels,

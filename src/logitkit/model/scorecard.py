@@ -10,9 +10,10 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.display.frames import NotedFrame
 from logitkit.display.paper import save_tables, table_format
-from logitkit.display.scorecard import notes, paper_table, write_workbook
+from logitkit.display.scorecard import notes, paper_table
+from logitkit.display.scorecard_workbook import write_workbook
 from logitkit.errors import DataError
-from logitkit.evaluation.scorecard import BASE, Card, whole
+from logitkit.evaluation.scorecard import Card
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import with_notes
 
@@ -45,14 +46,6 @@ class Scorecard:
         """Return each row's score; NaN if the model cannot score it."""
         return self._card.scores(data, rounded, unseen)
 
-    def points(self, data: Any, *, rounded: bool = False, unseen: str = "error") -> pd.DataFrame:
-        """Return the base and each variable's points, which add up to each row's score."""
-        card = self._card
-        scores, points = card.term_points(data, rounded, unseen)
-        base = np.where(np.isnan(scores), np.nan, whole(card.base) if rounded else card.base)
-        values = np.column_stack([base, card.by_variable(points)])
-        return pd.DataFrame(values, _index(data), [BASE, *card.variables])
-
     def reasons(
         self, data: Any, top: int = 3, *, rounded: bool = False, unseen: str = "error"
     ) -> pd.DataFrame:
@@ -62,9 +55,8 @@ class Scorecard:
         """
         top = self._card.reason_count("top", top, 1)
         scores, points = self._card.term_points(data, rounded, unseen)
-        return pd.DataFrame(
-            {"score": scores} | self._card.reasons(points, top, rounded), _index(data)
-        )
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return pd.DataFrame({"score": scores} | self._card.reasons(points, top, rounded), index)
 
     def rounding_error(self, data: Any = None, *, unseen: str = "error") -> pd.DataFrame:
         """Return how far whole points move the score, in `points` and as a share of the `odds`.
@@ -138,7 +130,3 @@ def card_of(given: Any, fitted: Fitted) -> Card | None:
     if card is None or not np.array_equal(card.fitted.predictor.coef, fitted.predictor.coef):
         raise DataError("`scorecard` takes the result of scorecard() of this model.")
     return card
-
-
-def _index(data: Any) -> Any:
-    return data.index if isinstance(data, pd.DataFrame) else None

@@ -15,7 +15,7 @@ from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.metrics import accuracy, auc, brier, log_loss
 from logitkit.evaluation.resampling import Fold, make_folds
-from logitkit.evaluation.rows import truth_of
+from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Family
 from logitkit.model import Model
 from logitkit.problem.cautions import LARGE_MEAN_WEIGHT, MANY_ROWS

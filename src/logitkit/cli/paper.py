@@ -1,9 +1,11 @@
-"""The flags of `fit` for a trial: subgroup effects and risk ratios."""
+"""What `fit` and `report` write for a paper: odds ratios, risk ratios, subgroups and the report."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from logitkit.cli.flags import Given
+from logitkit.cli.flags import File, Given, split_list
+from logitkit.display.formatting import split_outside
 from logitkit.errors import DataError
 from logitkit.lazy import pd
 from logitkit.tables.atomic import replacing
@@ -12,7 +14,55 @@ from logitkit.text import printable
 if TYPE_CHECKING:
     from logitkit.model import Model
 
+
 PICTURES = (".png", ".svg", ".pdf")
+
+
+class Paper:
+    """What the flags ask for. It is made before the fit, so that a slip is found at once."""
+
+    def __init__(
+        self, given: Given, table: File, report: File, has_subgroups: bool = False
+    ) -> None:
+        from logitkit.display.paper import table_format
+
+        for name in given:
+            if not (
+                report or (table and name != "validate") or (has_subgroups and name == "labels")
+            ):
+                needed = "--report" if name == "validate" else "--odds-ratios or --report"
+                raise DataError(f"--{name.removesuffix('s')} needs {needed}, with a file to write.")
+        if table:
+            table_format(table)
+        self._table, self._report, self._given = table, report, given
+        self.labels = _pairs(given.get("labels"), "--label", "trt=Treatment", str)
+        self._keywords = {
+            "crude": given.get("crude", False),
+            "labels": self.labels,
+            "per": _pairs(given.get("per"), "--per", "age=10", str),
+            "at": _pairs(given.get("at"), "--at", "bili=1,4", split_list),
+        }
+
+    def write_table(self, model: "Model") -> None:
+        if self._table:
+            model.odds_ratios(**self._keywords).save(self._table, title=self._given.get("title"))
+
+    def write_report(self, model: "Model", data: Any = None, y: Any = None, **options: Any) -> None:
+        if self._report:
+            if (resamples := self._given.get("validate")) is not None:
+                options["validation"] = model.validate(resamples=resamples)
+            title = self._given.get("title")
+            model.report(self._report, data, y, title=title, **self._keywords, **options)
+
+
+def _pairs(texts: list[str] | None, name: str, example: str, read: Callable[[str], Any]) -> Any:
+    pairs = {}
+    for text in texts or ():
+        key, *rest = split_outside(text, "=")  # a name may be I(status == 2)
+        if not ((value := "=".join(rest)) and key.strip() and value.strip()):
+            raise DataError(f"{name} takes NAME=VALUE, such as {example}, not {text!r}.")
+        pairs[key.strip()] = read(value.strip())
+    return pairs or None
 
 
 def trial_columns(given: Given) -> tuple[str, ...]:

@@ -1,0 +1,204 @@
+"""Plots of one variable's effect: on the odds, with a rug, and on the mean probability."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats
+from logitkit.design.design import as_dense
+from logitkit.display.canvas import (
+    BAND,
+    GREY,
+    GUIDE,
+    SIZE,
+    UNIT,
+    axes,
+    caption,
+    colour,
+    legend_below,
+    literal,
+    split_by_class,
+    stripe,
+)
+from logitkit.display.forest import Scale, tick_text
+from logitkit.display.formatting import format_p_value
+from logitkit.display.names import Labels, Names
+from logitkit.errors import LogitkitError
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import curved_variables
+from logitkit.formula.evaluator import FrameReader
+from logitkit.inference.conditions import training_features
+from logitkit.inference.crossing import Crossing
+from logitkit.inference.curves import curve_table, nonlinearity
+from logitkit.inference.effects import effect_table
+from logitkit.inference.scenarios import as_kind
+from logitkit.inference.terms import Part
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+MOST_RUG_MARKS = 600  # more would merge into a bar
+MOST_LEVELS = 40
+
+
+def draw_curve(
+    fitted: Fitted,
+    variable: str,
+    names: Names,
+    ax: Axes | None,
+    reference: Any = None,
+    values: Any = None,
+    level: float = 0.95,
+) -> Axes:
+    from matplotlib.ticker import MaxNLocator
+
+    table = curve_table(fitted, variable, reference, values, level)
+    crossing, ax, scale = Crossing(fitted, variable), axes(ax), Scale.around(table)
+    ax.axhline(1, color=GREY, linewidth=0.8)
+    ax.axvline(_plotted(table.attrs["reference"]), **GUIDE)
+    curves = table.groupby(["held", "class"], sort=False, dropna=False)
+    for index, (_, part) in enumerate(curves):
+        held, label = part["held"].iloc[0], part["class"].iloc[0]
+        words = [names.outcome(label)] * fitted.family.has_score_per_class
+        words += [names.whole([Part(name, value)]) for name, value in held]
+        x, ink = _plotted(part["value"].to_numpy()), colour(index)
+        ax.fill_between(x, part["lower"], part["upper"], color=ink, **BAND)
+        ax.plot(x, part["odds_ratio"], color=ink, label=literal(", ".join(words), 30) or None)
+    ax.set_yscale("log")
+    ax.set_yticks(ticks := scale.ticks(8), [tick_text(tick) for tick in ticks])
+    if crossing.is_logged(variable):
+        ax.set_xscale("log")
+        digits = (1, 2, 5) if x[-1] < 500 * x[0] else (1,)
+        powers = range(math.floor(math.log10(x[0])), math.ceil(math.log10(x[-1])) + 1)
+        xticks = [d * 10.0**k for k in powers for d in digits if x[0] <= d * 10.0**k <= x[-1]]
+        xticks = xticks if len(xticks) > 2 else [*MaxNLocator(6).tick_values(x[0], x[-1])[1:-1]]
+        ax.set_xticks(
+            xticks := xticks[:: len(xticks) // 9 + 1], [f"{tick:,.10g}" for tick in xticks]
+        )
+    ax.minorticks_off()
+    # Room below the curves, for the rug.
+    ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))
+    if len(rug := _rug(fitted, crossing, variable)):
+        marks = _plotted(as_kind(rug, crossing.kind(variable)))
+        marks = marks[(x[0] <= marks) & (marks <= x[-1])]
+        place = ax.get_xaxis_transform()
+        ax.vlines(marks, 0, 0.03, transform=place, color="#444444", linewidth=0.5, alpha=0.5)
+    if crossing.kind(variable) == "date":
+        _label_dates(ax)
+    legend_below(ax)
+    about = [f"Reference: {table.attrs['reference_words']}"]
+    about += [f"{names.term(name)} at {value}" for name, value in table.attrs["held"].items()]
+    if p := format_p_value(_nonlinearity(fitted, crossing, variable)):
+        about.append(f"non-linearity p {'< ' + p[1:] if p[0] == '<' else '= ' + p}")
+    title = literal(f"Odds of {names.odds}", 46, 2) + "\n" + literal("; ".join(about), 48, 2)
+    interval = f"{100 * level:g}% CI, " * bool((table["lower"] < table["upper"]).any())
+    return caption(
+        ax, title, literal(names.term(variable), 46, 2), f"Odds ratio ({interval}log scale)"
+    )
+
+
+def _plotted(values: Any) -> Any:
+    """The model reads a duration as days."""
+    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
+
+
+def _nonlinearity(fitted: Fitted, crossing: Crossing, variable: str) -> float:
+    encoder = fitted.predictor.encoder
+    if encoder and variable in curved_variables(encoder) and fitted.family.has_one_likelihood:
+        with suppress(LogitkitError):
+            return nonlinearity(crossing, variable, fitted.family.estimated_scores.tolist())
+    return math.nan
+
+
+def _rug(fitted: Fitted, crossing: Crossing, variable: str) -> Floats:
+    """The observed values, and no imputed ones. Of many, those at evenly spaced ranks."""
+    if not fitted.has_rows:
+        return np.empty(0)
+    completed = fitted.imputations and fitted.imputations.completed
+    features = completed.rows.features if completed else training_features(fitted, "The rug")
+    if isinstance(features, pd.DataFrame):
+        values = FrameReader(features).numbers(variable, crossing.kind(variable))
+    else:
+        values = as_dense(features[:, [fitted.predictor.variables.index(variable)]]).ravel()
+    values = np.sort(values[np.isfinite(values)])
+    return values[:: len(values) // MOST_RUG_MARKS + 1]
+
+
+def draw_effect(
+    fitted: Fitted,
+    variable: str,
+    ax: Axes | None,
+    values: Any = None,
+    level: float = 0.95,
+    labels: Labels | Names | None = None,
+) -> Axes:
+    """Draw `effect_table`: a curve with a band for a number, and a point with a bar per level."""
+    levels = fitted.predictor.encoder.levels.get(variable, []) if fitted.predictor.encoder else []
+    if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
+        values = levels[:MOST_LEVELS]
+    names = labels if isinstance(labels, Names) else Names(fitted, labels)
+    table = effect_table(fitted, variable, values, level)
+    if not levels and values is None and set(table["value"]) == {0, 1}:
+        levels = [0, 1]
+        table["value"] = [names.sides(variable)[int(value)] for value in table["value"]]
+    elif levels:
+        table["value"] = [names.level(variable, value) for value in table["value"]]
+    if "class" in table:
+        table["class"] = [names.outcome(label) for label in table["class"]]
+    parts, variable = split_by_class(table), names.term(variable)
+    largest = float(np.nanmax(table[["probability", "upper"]]))
+    limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
+    probability = "Probability"
+    if fitted.family.has_threshold:
+        probability = literal(f"Probability of {names.event}", 36, 2)
+    title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
+    if levels or table["value"].dtype.kind not in "iufMm":
+        count = min(len(parts[0][1]), MOST_LEVELS)
+        _draw_levels(ax := axes(ax, (SIZE[0], max(SIZE[1], levels_height(count)))), parts, count)
+        title += f"\n{count} of {len(levels):,} levels" * (count < len(levels))
+        caption(ax, title, probability).set(xlim=limits)
+    else:
+        _draw_curves(ax := axes(ax), parts)
+        caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
+    legend_below(ax)
+    return ax
+
+
+def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:
+    for index, (name, part) in enumerate(parts):
+        values = _plotted((part := part.sort_values("value"))["value"].to_numpy())
+        ax.fill_between(values, part["lower"], part["upper"], color=colour(index), **BAND)
+        ax.plot(values, part["probability"], color=colour(index), label=name)
+    if values.dtype.kind in "iuf":
+        ax.locator_params(axis="x", nbins=6)
+    else:
+        _label_dates(ax)
+
+
+def _label_dates(ax: Axes) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+
+
+def _draw_levels(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]], count: int) -> None:
+    for index, (name, part) in enumerate(parts):
+        part, places = part[:count], np.arange(count) + 0.6 * ((index + 0.5) / len(parts) - 0.5)
+        ax.hlines(places, part["lower"], part["upper"], color=colour(index))
+        ax.plot(part["probability"], places, "o", color=colour(index), markersize=5, label=name)
+    stripe(ax, range(count))
+    ax.locator_params(axis="x", nbins=5)
+    names = [literal(value, 20, 2 if count <= 8 else 1) for value in part["value"]]
+    ax.set_yticks(range(count), names, fontsize="small" if count > 8 else "medium")
+    ax.set_ylim(count - 0.5, -0.5)
+
+
+def levels_height(count: int) -> float:
+    """The inches that a plot of so many levels needs."""
+    return 1.3 + 0.18 * min(count, MOST_LEVELS)

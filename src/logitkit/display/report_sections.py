@@ -1,0 +1,381 @@
+"""What each section of the report shows. The words and layout are in ``templates/report.html``."""
+
+import base64
+import io
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.display import bin_plots, effect_plots, forest, formatting, plots, prediction_plots
+from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
+from logitkit.display.effect_plots import draw_curve
+from logitkit.display.evaluation_text import (
+    TITLES,
+    certainty_notes,
+    interval_notes,
+    interval_texts,
+    validation_notes,
+)
+from logitkit.display.names import Names
+from logitkit.display.paper import PaperTable
+from logitkit.display.prediction_plots import draw_drift, draw_validation
+from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
+from logitkit.display.scorecard import paper_table
+from logitkit.display.subgroups import draw_subgroups, lay_out, plot_size
+from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS
+from logitkit.errors import LogitkitError, LogitkitWarning, UnavailableError, warn
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
+from logitkit.evaluation.rows import Request, response_columns
+from logitkit.evaluation.scorecard import Card
+from logitkit.evaluation.scored import describe_dropped
+from logitkit.evaluation.validation import Validation
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.percentiles import curved_variables
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.inference.conditions import (
+    refuse,
+    require_likelihood,
+    require_overlap,
+    require_probabilities,
+    rows_of,
+    why_no_probability_intervals,
+)
+from logitkit.inference.effects import marginal_effects_table
+from logitkit.inference.goodness import proportional_odds_table
+from logitkit.inference.influence import inflation_factors, influence_table
+from logitkit.inference.random_effects import RandomSummary
+from logitkit.inference.terms import model_terms
+from logitkit.text import plural, preview
+
+PICTURE_SIZE = (4.7, 3.7)  # small enough that its text is legible when a phone shrinks it
+MOST_VECTOR_POINTS = 100  # as vectors, thousands of points would take megabytes
+# The browser sets the text, and has fonts for every script. The same model gives the same file.
+PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
+MOST_EFFECTS, MOST_BINNED = 8, 16
+# Each curve averages over the rows 25 times, and a sample of this many cells gives the same one.
+MOST_CELLS, FEWEST_ROWS = 300_000, 200
+# Rows times squared coefficients, summed over the passes: a few seconds of work.
+MOST_WORK, PASSES_PER_FIT = 2e10, 6
+PASSES_WITH_GROUPS = 20  # as many ordinary passes as one with random effects is worth
+MOST_RISK_CELLS = 2e8  # rows times coefficients times levels: likewise
+NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
+ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
+
+
+def attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableError) -> Any:
+    """Return a part of the page, or the error that says why this model does not have it."""
+    try:
+        return part(*given)
+    except errors as reason:
+        return reason
+
+
+def plainly(reason: object) -> str:
+    """The reader can do nothing with a method's name, or with advice on what to call instead."""
+    return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
+
+
+def _picture(
+    draw: Callable[..., object],
+    given: tuple[Any, ...],
+    height: float = 0.0,
+    width: float = PICTURE_SIZE[0],
+) -> str:
+    """Draw without pyplot, so that no display is needed and no figure stays open."""
+    from matplotlib import rc_context, style
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((width, max(height, PICTURE_SIZE[1])), layout="constrained")
+        draw(*given, ax := tidy(figure.add_subplot()))
+        for collection in ax.collections:
+            if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
+                collection.set_rasterized(True)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(image, format="svg", dpi=200, metadata=blank)
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def ratios_section(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
+    meaning, *notes = table.attrs["notes"][: table.attrs["own_notes"]]
+    notes, whole = list(map(plainly, notes)), table
+    if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
+        is_kept = table["odds_ratio"] != 1
+        if removed := int((~is_kept & ~table["is_baseline"]).sum()):
+            notes.append(f"Not listed: {plural(removed, 'ratio')} that the penalty set to 1.")
+        table = table[is_kept | (table["is_baseline"] & table["term"].isin(table["term"][is_kept]))]
+    shown, terms = forest.strongest(table, MOST_ROWS), model_terms(fitted)
+    # The example is the clearest ratio of a number that is in no other term.
+    uses = Counter(variable for term in terms for variable in term.variables)
+    plain = [term.name for term in terms if term.variables == (term.name,) and uses[term.name] == 1]
+    examples = shown[shown.index.isin(plain)] if shown.index.nlevels == 1 else shown.iloc[:0]
+    examples = examples[examples["comparison"] == ""]
+    examples = examples[examples["odds_ratio"].between(0, math.inf, inclusive="neither")]
+    examples = examples.iloc[forest.strength_order(examples)[:1]]
+    is_infinite = whole["odds_ratio"].isin([0, math.inf]).any()
+    words = {"meaning": meaning, "notes": notes, "examples": examples, "is_infinite": is_infinite}
+    return {"shown": shown, "total": len(table), **words}
+
+
+def curves_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+    """Draw the curves, or of too many those with the clearest effects."""
+    encoder = fitted.predictor.encoder
+    curved = curved_variables(encoder) if encoder else []
+    ranked = [term for term in odds["term"].iloc[forest.strength_order(odds)] if term in curved]
+    chosen = sorted([*dict.fromkeys(ranked)][:MOST_EFFECTS], key=curved.index)
+    return {
+        name: attempt(_picture, draw_curve, (fitted, name, names), errors=LogitkitError)
+        for name in chosen
+    }
+
+
+def validated_section(validation: Validation) -> dict[str, Any]:
+    drawn = validation.calibration, validation._histogram, validation.method
+    scores = validation.scores.rename(index=TITLES)
+    return {
+        "result": validation,
+        "rows": [
+            [name, *(f"{x:.3f}" if math.isfinite(x) else "–" for x in row)]
+            for name, row in scores.iterrows()
+        ],
+        "notes": validation_notes(validation),
+        "picture": attempt(_picture, draw_validation, drawn),
+    }
+
+
+def performance_section(
+    fitted: Fitted, evaluate: Callable[..., Any], data: Any, y: Any, unseen: str, by: Any
+) -> dict[str, Any]:
+    facts = fitted.facts
+    if data is None and y is None and fitted.family.has_probabilities and not fitted.has_rows:
+        raise UnavailableError(
+            "The model does not hold the rows it was fitted to, and no others were supplied to "
+            "test it on."
+        )
+    if data is not None and y is None and by is None:
+        sources = response_columns(fitted, y)
+        if not isinstance(data, pd.DataFrame):
+            raise UnavailableError("The rows supplied came without their outcomes.")
+        if absent := [name for name in sources if name not in data or data[name].isna().all()]:
+            raise UnavailableError(f"The rows supplied have no outcomes in {preview(absent)}.")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        evaluation: Evaluation = evaluate(data, y, unseen=unseen)
+    for found in caught:
+        warn(str(found.message), found.category)
+    # The training rows must not be called held out just because they were passed again.
+    if not evaluation.in_sample and evaluation.nobs == facts.nobs:
+        own = evaluate().log_loss if fitted.has_rows else -facts.loglik / facts.sum_weights
+        evaluation.in_sample = math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
+    names = ["confusion", "roc", "calibration", "precision_recall"]
+    names += ["thresholds", "decision_curve"] * fitted.family.has_threshold
+    draws = {name: getattr(prediction_plots, f"draw_{name}") for name in names}
+    about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
+    return {
+        "evaluation": evaluation,
+        "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
+        "intervals": interval_texts(evaluation, 3, percent=True),
+        "bands": evaluation.bands if fitted.family.has_threshold else None,
+        "segments": None if by is None else evaluate(data, y, unseen=unseen, by=by),
+        "notes": [*about_auc, *certainty_notes(evaluation)],
+        "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
+        "pictures": {name: attempt(_picture, draws[name], (evaluation,)) for name in names},
+    }
+
+
+def scorecard_section(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
+    """Unless one was given, only a binary model with bins shows one, on the usual scale."""
+    encoder = fitted.predictor.encoder
+    if card is None and fitted.family.has_threshold and encoder and encoder.state.bins:
+        card = Card.of(fitted, 600, 50, 20, None)
+    return None if card is None else paper_table(card, rounded=False, labels=names.labels)
+
+
+def bins_section(fitted: Fitted) -> dict[str, Any]:
+    """Draw the bins of each variable or, of too many, those of most information value."""
+    learned = fitted.predictor.encoder.state.bins if fitted.predictor.encoder else {}
+    names = bin_plots.binned_variables(fitted)
+    counted = {name: learned[key] for name, key in names.items() if learned[key].woe is not None}
+    ranked = sorted(counted, key=lambda name: -counted[name].information_values.sum())
+    pictures = {
+        name: _picture(
+            bin_plots.draw_bins, (fitted, name), bin_plots.bins_height(len(counted[name].labels))
+        )
+        for name in ranked[:MOST_BINNED]
+    }
+    return {"pictures": pictures, "total": len(counted)}
+
+
+def drift_section(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
+    """The score, and then the variables that moved most."""
+    unseen = "missing" if unseen == "error" else unseen  # new levels are part of the drift
+    table, bins = stability(fitted, Request(data, unseen=unseen), None)
+    notes = list(map(plainly, table.attrs["notes"]))
+    table = pd.concat([table[:1], table[1:].sort_values("psi", ascending=False, kind="stable")])
+    moved = table["psi"] >= MODERATE
+    drawn = table.index[(moved | (np.arange(len(table)) < 2)) & table["psi"].notna()]
+    shown = {name: names.term(name) for name in table.index[1:]} | {SCORE: "The model's score"}
+    pictures = {
+        shown[name]: _picture(draw_drift, (shown[name], bins.loc[name]))
+        for name in drawn[:MOST_EFFECTS]
+    }
+    table = table.rename(index=shown)
+    large = table.index[table["shift"] == "large"].tolist()
+    return {
+        "table": table,
+        "large": large,
+        "moved": int(moved.sum()),
+        "notes": notes,
+        "pictures": pictures,
+    }
+
+
+def proportional_odds_section(fitted: Fitted) -> pd.DataFrame:
+    _require_affordable(fitted, passes=2 * len(fitted.family.classes))
+    if fitted.cov_type.is_robust:
+        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+    return proportional_odds_table(fitted)
+
+
+def effects_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+    """Draw all variables that matter or, of too many, those with the clearest effects."""
+    require_probabilities(fitted, "This")
+    refuse(None if fitted.has_rows else NO_ROWS)
+    if (classes := len(fitted.family.classes)) > LONGEST_LEGEND:
+        raise UnavailableError(f"There are too many classes to tell apart: {classes:,}.")
+    uses = {term.name: term.variables for term in model_terms(fitted)}
+    sources = odds["sources"].iloc[forest.strength_order(odds)]
+    ranked = (name for terms in sources for term in terms for name in uses[term])
+    chosen = list(dict.fromkeys(ranked))[:MOST_EFFECTS]
+    most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
+    if fitted.facts.nobs > most:
+        fitted = _sampled(fitted, most)
+    levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
+    for name in sorted(chosen, key=fitted.predictor.variables.index):
+        draw = partial(effect_plots.draw_effect, labels=names)
+        drawing = draw, (fitted, name), effect_plots.levels_height(len(levels.get(name, ())))
+        # A term may be undefined for some of the values, which is a `DataError`.
+        pictures[name] = attempt(_picture, *drawing, errors=LogitkitError)
+    return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}
+
+
+def _sampled(fitted: Fitted, size: int) -> Fitted:
+    """The same model, with a sample in place of its training rows."""
+    if imputations := fitted.imputations:
+        members = [_sampled(member, size) for member in fitted.members()]
+        return replace(fitted, imputations=replace(imputations, fit=members.__getitem__))
+    training = fitted.require_training("This")
+    rows = rows_of(fitted, training, "This")
+    problem = replace(training.problem, observations=rows.take(sample(rows.rows, size)))
+    return replace(fitted, _training=replace(training, problem=problem), cache={**fitted.cache})
+
+
+def imputation_section(fitted: Fitted) -> dict[str, Any]:
+    """What the missing values cost, and a picture of the chains of the variables with most gaps."""
+    from logitkit.display.chains import draw_chains, most_missing
+
+    table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
+    assert table is not None
+    owners = {fitted.predictor.names[j]: t.name for t in model_terms(fitted) for j in t.positions}
+    worst = table["fmi"].groupby(table.index.get_level_values(-1).map(owners)).max()
+    names = most_missing(completed, MOST_EFFECTS) if completed else []
+    return {
+        "table": worst.dropna().sort_values(ascending=False, kind="stable").to_frame(),
+        "pictures": {name: _picture(draw_chains, (completed, name)) for name in names},
+    }
+
+
+def groups_section(fitted: Fitted) -> dict[str, Any]:
+    require_overlap(fitted, "This")
+    assert fitted.predictor.random is not None
+    components = fitted.predictor.random.components
+    drawn = [
+        (one, column)
+        for one in components
+        for column, sd in zip(one.slopes.names, one.sd, strict=True)
+        if sd and one.known
+    ]
+    pictures = {
+        (one.name, column): _picture(
+            draw_caterpillar, (fitted, one.name, column, 0.95), caterpillar_height(one.count)
+        )
+        for one, column in drawn[:MOST_EFFECTS]
+    }
+    return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
+
+
+def risk_ratios_section(fitted: Fitted, names: Names) -> dict[str, Any] | None:
+    predictor = fitted.predictor
+    if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
+        return None
+    if why_no_probability_intervals(fitted):  # the page has said why already
+        return None
+    if predictor.encoder and any(one.is_woe for one in predictor.encoder.structure.binned.values()):
+        return None  # every level would get the p-value of its term's single coefficient
+    levels = predictor.encoder.levels if predictor.encoder else {}
+    values = sum(len(levels.get(name, (0, 1))) for name in predictor.variables)
+    passes = values * (fitted.imputations.m if fitted.imputations else 1)
+    passes *= PASSES_WITH_GROUPS if predictor.random else 1
+    if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
+        raise UnavailableError("It would take too long for a model and data of this size.")
+    table = marginal_effects_table(fitted, 0.95, False, "ratio")
+    cells = [
+        [
+            names.column(str(key)),
+            formatting.format_estimate(*row[["estimate", "lower", "upper"]]),
+            formatting.format_p_value(row["p"]),
+        ]
+        for key, row in table.iterrows()
+    ]
+    return {"rows": cells}
+
+
+def subgroups_section(table: pd.DataFrame, names: Names) -> dict[str, Any]:
+    table = table.copy()
+    table.attrs["labels"] = table.attrs.get("labels", {}) | names.labels
+    width, height = plot_size(table)
+    return {
+        "table": lay_out(table)[0],
+        "picture": _picture(draw_subgroups, (table,), height, width),
+    }
+
+
+def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
+    refuse(None if fitted.has_rows else NO_ROWS)
+    require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
+    passes *= PASSES_WITH_GROUPS if fitted.predictor.random else 1
+    if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
+        raise UnavailableError("It would take too long for a model and data of this size.")
+
+
+def term_tests_section(fitted: Fitted, terms: int) -> pd.DataFrame:
+    if fitted.prefers_wald:
+        return wald_tests(fitted).sort_values("p", kind="stable")
+    _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
+    if fitted.cov_type.is_robust:
+        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+    tests = likelihood_ratio_tests(fitted)
+    return tests.sort_values(["p", "lr"], ascending=[True, False], kind="stable")
+
+
+def inflation_section(fitted: Fitted) -> pd.DataFrame:
+    factors = inflation_factors(fitted).dropna()
+    # The root puts a term of several columns on the scale of a single one.
+    factors = factors.assign(each=factors["gvif"] ** (1 / factors["df"].clip(lower=1)))
+    return factors.sort_values("each", ascending=False, kind="stable")
+
+
+def influence_section(fitted: Fitted) -> dict[str, Any]:
+    _require_affordable(fitted, passes=0 if fitted.predictor.random else 1)
+    table = influence_table(fitted)
+    return {"largest": table["cooks"].max(), "picture": _picture(plots.draw_influence, (table,))}

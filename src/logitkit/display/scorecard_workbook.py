@@ -1,0 +1,273 @@
+"""A workbook whose formulas score applicants and give their reason codes."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.choices import UNSEEN
+from logitkit.design.design import as_dense
+from logitkit.display.paper import CELL_CHARACTERS, fill_sheet
+from logitkit.display.scorecard import paper_table
+from logitkit.errors import DataError, missing_extra, require_one_of, warn
+from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
+from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.levels import match_levels
+from logitkit.limits import WORKBOOK_FORMULAS
+from logitkit.tables.atomic import replacing
+from logitkit.text import option
+
+BLANK_ROWS = 20
+# Equal shortfalls are told apart by this much for each place, which is less than any real gap.
+TIE_BREAK = 1e-12
+BLANK = '""'
+_HEAD = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
+# A column's group, its heading, its formula with {row} for the row's number, and its values.
+_Column = tuple[str, str, str | None, Any]
+
+
+@dataclass
+class _Rules:
+    """The sheet that says which row of the scorecard each value has."""
+
+    sheet: Any
+    row: int = 1
+
+    def add(self, name: str, test: str, keys: list[Any], points: list[Any]) -> tuple[str, str]:
+        """Write a rule for each key, and return the ranges of the keys and of their points."""
+        first = self.row + 1
+        for key, (formula, value) in zip(keys, points, strict=True):
+            for column, cell in enumerate((name, test, key)):
+                _write(self.sheet, self.row, column, cell)
+            self.sheet.write_formula(self.row, 3, f"={formula}", None, _shown(value))
+            self.row += 1
+        return f"Rules!$C${first}:$C${self.row}", f"Rules!$D${first}:$D${self.row}"
+
+
+class _Lookup:
+    """How one characteristic finds its points in a workbook."""
+
+    def __init__(
+        self, card: Card, part: Characteristic, cells: list[str], rounded: bool, unseen: str
+    ) -> None:
+        """`cells` refer to its points in the table."""
+        self._part, self._rounded, self._encoder = part, rounded, card.fitted.predictor.encoder
+        factors = self._encoder.structure.factors if self._encoder else {}
+        self._factor = factors.get(part.factor) or Factor.of_column(part.factor)
+        node = self._factor.expression
+        self._input = node.argument if isinstance(node, Binned) else node
+        is_average = unseen == "average" and part.term.levels is not None
+        shares = card.fitted.predictor.level_shares.get(part.factor) if is_average else None
+        values = np.append(part.points, 0.0 if shares is None else shares @ part.points)
+        values = (whole(values) if rounded else values).tolist()
+        # A formula and its value for each bin, and last for a value that has none.
+        self._points = list(zip([*cells, repr(values[-1])], values, strict=True))
+        if unseen in ("error", "missing"):
+            self._points[-1] = BLANK, math.nan
+
+    @property
+    def heading(self) -> str:
+        if not isinstance(self._input, Column):
+            return f"value for {self._part.term.name}"
+        kind = self._encoder.state.kinds[self._input.name] if self._encoder else None
+        units = {"date": " (days since 1970)", "duration": " (days)", "boolean": " (1 or 0)"}
+        return self._input.name + (units.get(kind or "", "") if self._levels is None else "")
+
+    @property
+    def _levels(self) -> list[Any] | None:
+        """The values that are matched exactly, unless the input is a number."""
+        if bins := self._part.bins:
+            return bins.values if bins.is_category else None
+        return self._part.term.levels
+
+    def inputs(self, card: Card, features: Any) -> list[Any]:
+        """What a user would type for these rows."""
+        if self._encoder is None:
+            place = card.fitted.predictor.variables.index(self._part.factor)
+            return list(as_dense(features[:, [place]])[:, 0].tolist())
+        rows, node = self._encoder.state.open(features), self._factor.expression
+        if self._levels is None:
+            with np.errstate(all="ignore"):
+                if isinstance(node, Binned):
+                    return list(rows.binned_numbers(node).tolist())
+                numbers = rows.columns(node)[0].astype(np.float64)
+            for is_missing in rows.missing.values():
+                numbers[is_missing] = np.nan
+            return list(numbers.tolist())
+        factor = Factor.of_column(self._factor.variables[0]) if self._part.bins else self._factor
+        codes, values = rows.distinct(factor)
+        places = match_levels(values, self._levels, factor.name)
+        typed = [self._levels[at] if at >= 0 else x for at, x in zip(places, values, strict=True)]
+        return [typed[code] if code >= 0 else None for code in codes.tolist()]
+
+    def formula(self, rules: _Rules) -> str:
+        """Write its rules, and return a formula in which ``{x}`` stands for the input's cell."""
+        part, points, name = self._part, self._points, self._part.term.name
+        if not (part.bins or part.term.levels):  # a number, or a truth value as 1 or 0
+            product = f"{points[-2][0]}*{{x}}"
+            product = f"INT({product}+0.5)" if self._rounded else product
+            is_column = isinstance(self._input, Column) and self._encoder
+            median = self._encoder.imputed.get(part.factor) if self._encoder and is_column else None
+            filled = BLANK if median is None else product.format(x=f"({median!r})")
+            return f'IF(ISNUMBER({{x}}),{product},IF({{x}}="",{filled},""))'
+        if bins := part.bins:
+            *by_cell, if_blank = (points[place] for place in bins.places.tolist())
+            keys, intervals = bins.values, len(bins.edges) + 1
+            by_interval, by_key = by_cell[:intervals], by_cell[intervals:]
+        else:
+            assert self._encoder is not None
+            category = self._encoder.state.categories[part.factor]
+            keys, by_key = category.levels, points[:-1]
+            by_interval = [points[-1 if category.if_other is None else category.if_other]]
+            is_filled = category.if_missing is not None
+            if_blank = points[category.if_missing or 0] if is_filled else (BLANK, math.nan)
+        if bins and not bins.is_category and len(bins.edges):
+            node = self._factor.expression
+            assert isinstance(node, Binned)
+            test, sign = ("up to", "<") if node.right else ("below", "<=")
+            edges, found = rules.add(name, test, [*bins.edges.tolist(), "any more"], by_interval)
+            formula = f"INDEX({found},1+SUMPRODUCT(ISNUMBER({edges})*({edges}{sign}{{x}})))"
+        else:
+            formula = rules.add(name, "any other", [None], by_interval)[1].partition(":")[0]
+        if keys:
+            first = rules.row
+            known, found = rules.add(name, "equal to", keys, by_key)
+            # MATCH would ignore case, and read * and ? in a level as wildcards.
+            place = f'SUMPRODUCT(EXACT({known}&"",{{x}}&"")*(ROW({known})-{first}))'
+            formula = f"IF({place}>0,INDEX({found},{place}),{formula})"
+        if self._levels is None:
+            formula = f'IF(ISNUMBER({{x}}),{formula},"")'
+        blank = rules.add(name, "blank", [None], [if_blank])[1].partition(":")[0]
+        return f'IF({{x}}="",{blank},{formula})'
+
+
+def write_workbook(
+    card: Card, path: str | os.PathLike[str], data: Any, reasons: int, rounded: bool, unseen: str
+) -> None:
+    """Write the table, and a sheet that scores the rows of `data`, or any that are typed in."""
+    try:
+        from xlsxwriter import Workbook
+    except ImportError as error:
+        raise missing_extra("Writing an Excel file", "office") from error
+    require_one_of("unseen", unseen, UNSEEN)
+    if card.fitted.predictor.null_direction is not None and unseen != "baseline":
+        warn(
+            "The model has aliased columns, and a workbook scores even the rows that they leave "
+            f"undetermined. Remove them, or pass {option('unseen', 'baseline')} to accept that."
+        )
+    table, top = paper_table(card, rounded, exact=True), card.reason_count("reasons", reasons, 0)
+    # The title and the headings take two rows, and the base a third.
+    cells = (f"Scorecard!${chr(64 + len(table.headings))}${3 + k}" for k in range(len(table.rows)))
+    base = next(cells)
+    lookups = [
+        _Lookup(card, part, [next(cells) for _ in part.points], rounded, unseen)
+        for part in card.characteristics
+    ]
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        Workbook(file, {"in_memory": True}) as book,
+    ):
+        fill_sheet(book, book.add_worksheet("Scorecard"), table)
+        sheet, rules = book.add_worksheet("Applicants"), _Rules(book.add_worksheet("Rules"))
+        rules.sheet.write_row(0, 0, ["Term", "Test", "Value", "Points"], book.add_format(_HEAD))
+        rules.sheet.set_column(0, 3, 24)
+        formulas = [lookup.formula(rules) for lookup in lookups]
+        columns = _applicants(card, lookups, formulas, base, data, top, rounded, unseen)
+        _fill_applicants(book, sheet, columns)
+
+
+def _applicants(
+    card: Card,
+    lookups: list[_Lookup],
+    formulas: list[str],
+    base: str,
+    data: Any,
+    top: int,
+    rounded: bool,
+    unseen: str,
+) -> list[_Column]:
+    """The inputs, the score, the reasons, each term's points, and each variable's shortfall."""
+    from xlsxwriter.utility import xl_col_to_name as letter
+
+    count, inputs = len(lookups), [[None] * BLANK_ROWS] * len(lookups)
+    scores, points = np.full(BLANK_ROWS, np.nan), np.full((BLANK_ROWS, count), np.nan)
+    if data is not None:
+        features = card.fitted.predictor.features(data, needed_only=True)[0]
+        if features.shape[0] * (each := 1 + 2 * count + top) > WORKBOOK_FORMULAS:
+            raise DataError(
+                f"A workbook of this scorecard can score {WORKBOOK_FORMULAS // each:,} rows, and "
+                f"the data has {features.shape[0]:,}. Give fewer, or use `score` or `to_sql`."
+            )
+        # As the formulas will, which cannot tell that aliasing leaves a row undetermined.
+        plain = replace(card.fitted, predictor=replace(card.fitted.predictor, null_direction=None))
+        scores, points = replace(card, fitted=plain).term_points(features, rounded, unseen)
+        inputs = [lookup.inputs(card, features) for lookup in lookups]
+
+    def span(first: int, size: int, row: str = "{row}") -> str:
+        return f"${letter(first)}{row}:${letter(first + size - 1)}{row}"
+
+    typed = {lookup.heading: values for lookup, values in zip(lookups, inputs, strict=True)}
+    columns: list[_Column] = [("Inputs", name, None, values) for name, values in typed.items()]
+    at_points, score = len(typed) + 1 + top, f"${letter(len(typed))}{{row}}"
+    own = span(at_points, max(count, 1))
+    has_inputs = f"COUNTA({span(0, len(typed))})>0" if typed else "TRUE"
+    total = f'IF(AND({has_inputs},COUNT({own})={count}),{base}+SUM({own}),"")'
+    columns.append(("Result", "score", total, scores))
+    gaps, names = (
+        span(at_points + count, len(card.variables) or 1, row) for row in ("{row}", "$2")
+    )
+    for rank, (name, values) in enumerate(card.reasons(points, top, rounded).items(), 1):
+        largest = f"LARGE({gaps},{rank})"
+        found = f'IF({largest}>{LEAST_SHORTFALL:.0E},INDEX({names},MATCH({largest},{gaps},0)),"")'
+        columns.append(("Result", name, f'IF({score}="","",{found})', values))
+    for place, (lookup, formula) in enumerate(zip(lookups, formulas, strict=True)):
+        cell = f"${letter(list(typed).index(lookup.heading))}{{row}}"
+        name = card.characteristics[place].term.name
+        columns.append(("Points", name, formula.replace("{x}", cell), points[:, place]))
+    if top:
+        shortfalls, references = card.shortfalls(points, rounded), card.references(rounded).tolist()
+        for place, (name, terms) in enumerate(card.variables.items()):
+            earned = "".join(f"-${letter(at_points + at)}{{row}}" for at in terms)
+            gap = f"ROUND({references[place]!r}{earned},9)-{place}*{TIE_BREAK:.0E}"
+            columns.append(("Points short", name, f'IF({score}="","",{gap})', shortfalls[:, place]))
+    return columns
+
+
+def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
+    head, typed = (
+        book.add_format(_HEAD),
+        book.add_format({"bg_color": "#FFF8DC", "align": "center"}),
+    )
+    worked = book.add_format({"num_format": "0.00", "align": "center"})
+    for place, (group, heading, formula, values) in enumerate(columns):
+        if not place or group != columns[place - 1][0]:
+            _write(sheet, 0, place, group, book.add_format({"bold": True}))
+        _write(sheet, 1, place, heading, head)
+        sheet.set_column(place, place, 16)
+        for row, value in enumerate(values, 2):
+            if formula is None:
+                _write(sheet, row, place, value, typed)
+            else:  # the value is for programs that do not recalculate
+                text = "=" + formula.replace("{row}", str(row + 1))
+                sheet.write_formula(row, place, text, worked, _shown(value))
+    sheet.freeze_panes(2, 0)
+
+
+def _shown(value: Any) -> Any:
+    return "" if pd.isna(value) else value if isinstance(value, str) else float(value)
+
+
+def _write(sheet: Any, row: int, column: int, value: Any, style: Any = None) -> None:
+    """Write a value by its type, so that text can never become a formula."""
+    if pd.isna(value):
+        sheet.write_blank(row, column, None, style)
+    elif isinstance(value, float | int) and abs(value) < (
+        1e15 if isinstance(value, int) else math.inf
+    ):
+        sheet.write_number(row, column, float(value), style)  # a truth value too, as 1 or 0
+    elif sheet.write_string(row, column, str(value), style):
+        raise DataError(f"A cell holds {CELL_CHARACTERS:,} characters. Shorten the longest level.")
