@@ -27,6 +27,8 @@ from logitkit.text import preview
 CONSTANT_COLUMN = 1e-13
 # Ridge never reaches zero, so its path starts as if this share of it were lasso, as in glmnet.
 LEAST_L1_RATIO = 1e-3
+# With fewer rows, a weak penalty would at once let in far more columns than the answer has.
+STAGED_ROWS_PER_PARAMETER = 4
 # A stage on the way to a weak penalty only has to find roughly which coefficients are zero.
 STAGE = Stopping(math.inf, precision=0.1, max_iter=10)
 
@@ -160,8 +162,8 @@ class StagedProblem(PenalisedProblem):
 
     def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
         source, reached = self.mapping.problem.source, self._null[1]
-        # With few rows, a weak penalty would at once let in far more columns than the answer has.
-        is_staged = self._l1_ratio and source.rows <= 4 * len(start) and not source.is_remote
+        has_few_rows = source.rows <= STAGED_ROWS_PER_PARAMETER * len(start)
+        is_staged = self._l1_ratio and has_few_rows and not source.is_remote
         for alpha in alphas:
             while is_staged and (reached := reached / CONTINUATION) > alpha:
                 start = self._solve(self.objective(reached), start, STAGE).parameters

@@ -16,7 +16,7 @@ from logitkit.formula.chunk_statistics import SampleSize, Total
 from logitkit.formula.evaluator import Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, as_level, match_levels
-from logitkit.formula.partition import ROUNDING, best_partition, weight_of_evidence
+from logitkit.formula.partition import ROUNDING, WOE_DECIMALS, best_partition, weight_of_evidence
 from logitkit.text import preview
 
 # Edges are chosen among the percentiles, or among finer quantiles if bins may be small.
@@ -112,13 +112,13 @@ def _bin_numbers(
     if not counts[:, :-1].any():
         raise DataError(f"{factor.name} has no value in any row. Remove it from the model.")
     if node.edges is None:
-        ways = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (1, -1, 0)}
-        starts = _join(node, counts, slice(size), ways[node.monotone], outcome.scale)
+        trends = {"increasing": (1,), "decreasing": (-1,), "either": (1, -1), None: (1, -1, 0)}
+        starts = _join(node, counts, slice(size), trends[node.monotone], outcome.scale)
         edges = edges[np.array(starts, np.intp) - 1]
         counts = np.add.reduceat(counts, [0, *starts, *range(size, counts.shape[1])], axis=1)
     labels = [*cell_labels(node, edges, kind), MISSING_LEVEL]
     groups = [[cell] for cell in range(len(labels))]
-    parts = _fill(node, counts, groups, labels, len(edges) + 1, outcome.scale)
+    parts = _bins_of_groups(node, counts, groups, labels, len(edges) + 1, outcome.scale)
     return Bins(False, edges, [*node.special], *parts)
 
 
@@ -168,13 +168,13 @@ def _shortest_between(low: float, high: float) -> float:
 
 
 def _join(
-    node: Binned, counts: Floats, cells: slice | Integers, ways: tuple[int, ...], scale: float
+    node: Binned, counts: Floats, cells: slice | Integers, trends: tuple[int, ...], scale: float
 ) -> list[int]:
     """Partition some of the cells, in the order given."""
     counts = counts * scale
     totals, smooth = counts.sum(axis=1), node.smooth if node.is_woe else 0.0
     least = max(node.min_share * totals.sum(), node.min_count)
-    costs = {way: MONOTONE_COST if way else FREE_COST for way in ways}
+    costs = {way: MONOTONE_COST if way else FREE_COST for way in trends}
     return best_partition(counts[:, cells], totals, smooth, costs, least, node.max_bins)
 
 
@@ -205,7 +205,10 @@ def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator)
     is_pooled = np.r_[False, is_rare & ~is_special, False]
     labels = [_listed([names[cell] for cell in group if not is_pooled[cell]]) for group in groups]
     return Bins(
-        True, np.empty(0), levels, *_fill(node, counts, groups, labels, usual, outcome.scale)
+        True,
+        np.empty(0),
+        levels,
+        *_bins_of_groups(node, counts, groups, labels, usual, outcome.scale),
     )
 
 
@@ -215,21 +218,21 @@ def _join_levels(
     """Join levels of like risk or, for a trend along levels in a declared order, neighbours."""
     sums = np.array([counts[:, group].sum(axis=1) for group in groups]).T
     totals, order = counts.sum(axis=1), np.arange(len(groups))
-    ways: tuple[int, ...] = (1,)
+    trends: tuple[int, ...] = (1,)
     if node.monotone in ("increasing", "decreasing"):
-        ways = (1 if node.monotone == "increasing" else -1,)
+        trends = (1 if node.monotone == "increasing" else -1,)
     elif node.monotone and is_ordered:
-        ways = (1, -1)
+        trends = (1, -1)
     else:
         woe = weight_of_evidence(sums[0], sums[1], totals, node.smooth / scale)
-        order = np.argsort(woe.round(10), kind="stable")
+        order = np.argsort(woe.round(WOE_DECIMALS), kind="stable")
     firsts = np.arange(len(order))
     if len(order) > MOST_PRE_BINS:
         ranks = sums[:, order].sum(axis=0).cumsum()
         firsts = np.unique(np.searchsorted(ranks, np.arange(PRE_BINS) * (ranks[-1] / PRE_BINS)))
     joined = np.add.reduceat(sums[:, order], firsts, axis=1)
     rest = (totals - joined.sum(axis=1))[:, None]
-    starts = _join(node, np.hstack([joined, rest]), slice(len(firsts)), ways, scale)
+    starts = _join(node, np.hstack([joined, rest]), slice(len(firsts)), trends, scale)
     runs = np.split(order, firsts[starts])
     return [[cell for index in np.sort(run) for cell in groups[index]] for run in runs]
 
@@ -241,7 +244,7 @@ def _listed(names: list[str]) -> str:
     return f"{', '.join(names[:shown])} and {len(names) - shown:,} more"
 
 
-def _fill(
+def _bins_of_groups(
     node: Binned,
     counts: Floats,
     groups: list[list[int]],

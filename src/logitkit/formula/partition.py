@@ -6,6 +6,8 @@ from logitkit.arrays import Floats
 
 # Sums of weights, or log-likelihoods, that differ by less than this share are equal.
 ROUNDING = 1e-10
+# Weights of evidence are compared to this many, so rounding cannot make equal rates a trend.
+WOE_DECIMALS = 10
 # A gain in log-likelihood that chance does not give: the p-value of one split is under 1e-5.
 DECISIVE = 10.0
 
@@ -52,8 +54,7 @@ def best_partition(
     is_split = is_large[0] & is_large[:, -1] & (np.isin(rises, [*costs]) | (0 in costs))
     halves = np.where(is_split, gains[0] + gains[:, -1] - gains[0, -1], 0.0)
     gains = np.where(is_allowed, gains, -np.inf)
-    # Rounding must not make equal rates look like a trend.
-    woe = np.where(is_allowed, woe, 0.0).round(10)
+    woe = np.where(is_allowed, woe, 0.0).round(WOE_DECIMALS)
     most = min(most, counts.shape[1])
     found = [_search(gains, way * woe if way else None, most, cost) for way, cost in costs.items()]
     starts = max(found, key=lambda result: result[0])[1]

@@ -174,16 +174,18 @@ def _ordinal(
     totals, gaps = np.bincount(codes, weights)[1:-1], np.diff(parameters[:, :cuts])
     with np.errstate(all="ignore"):
         loss = -(log_below + log_above) @ weights - np.log(-np.expm1(-gaps)) @ totals
-        push = 1 / np.expm1(gaps)
+        gap_slope = 1 / np.expm1(gaps)
     gradient, hessian = np.zeros_like(parameters), np.zeros((*parameters.shape, cuts + x.shape[1]))
     for own, slope, share in ((codes, below - 1, below), (codes - 1, 1 - above, above)):
         is_own = np.broadcast_to(own == np.arange(cuts)[:, None], (len(x), cuts, len(codes)))
         design = np.concatenate([is_own, -x], axis=1)
         gradient += (design @ (slope * weights)[..., None])[..., 0]
         hessian += (design * (weights * share * (1 - share))[:, None]) @ design.swapaxes(1, 2)
-    widens = np.diff(np.eye(cuts), axis=0)
-    gradient[:, :cuts] -= (totals * push) @ widens
-    hessian[:, :cuts, :cuts] += (widens.T * (totals * push * (1 + push))[:, None]) @ widens
+    differences = np.diff(np.eye(cuts), axis=0)
+    gradient[:, :cuts] -= (totals * gap_slope) @ differences
+    hessian[:, :cuts, :cuts] += (
+        differences.T * (totals * gap_slope * (1 + gap_slope))[:, None]
+    ) @ differences
     return loss, gradient, hessian
 
 

@@ -35,6 +35,9 @@ MOST_SPLIT_ROWS = 100_000
 # The chains are still moving if, over their second half, their average moves by this many of its
 # standard errors, and by this share of the spread between chains.
 DRIFT_ERRORS, DRIFT_SPREAD = 5.0, 0.75
+FEWEST_CHAINS, FEWEST_ITERATIONS = 5, 4  # from which drift can be told from noise
+# Donors are numbered by their cumulative weights, which must stay exact over a batch of chains.
+MOST_INDIVIDUALS = 2**40
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Completed:
     def drifting(self) -> list[str]:
         """The variables whose chains had not settled."""
         _, chains, iterations = self.means.shape
-        if chains < 5 or iterations < 4:  # too few to tell
+        if chains < FEWEST_CHAINS or iterations < FEWEST_ITERATIONS:
             return []
         moves = self.means[..., -1] - self.means[..., iterations // 2 - 1]
         least = np.maximum(
@@ -136,7 +139,7 @@ def _frequencies(rows: Observations) -> Floats | None:
     """The weights, if they count individuals. With clusters or fractions they are for sampling."""
     if (weights := rows.weights) is None or rows.survey or rows.cluster is not None:
         return None
-    return None if (weights % 1).any() or weights.sum() > 2**40 else weights
+    return None if (weights % 1).any() or weights.sum() > MOST_INDIVIDUALS else weights
 
 
 def _individuals(

@@ -95,7 +95,10 @@ class Observations:
             for name, values in self.arrays().items()
             if hasattr(values, "copy")
         }
-        return replace(self, is_borrowed="features" not in copies, **copies)
+        # Every small fit comes here, and `replace` would make a call for each field.
+        fields = {name: self.__dict__[name] for name in self.__dataclass_fields__}
+        fields["is_borrowed"] = "features" not in copies
+        return Observations(**fields | copies)
 
 
 def split_arguments(first: Any, second: Any) -> tuple["Formula | None", Any, str | None]:
