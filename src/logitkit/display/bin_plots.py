@@ -17,7 +17,7 @@ from logitkit.text import preview
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_BINS = 30
+MOST_BINS = 30  # more would not fit on a page
 
 
 def binned_variables(fitted: Fitted) -> dict[str, str]:

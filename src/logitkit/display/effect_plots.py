@@ -109,8 +109,7 @@ def _plotted(values: Any) -> Any:
 
 
 def _nonlinearity(fitted: Fitted, crossing: Crossing, variable: str) -> float:
-    encoder = fitted.predictor.encoder
-    if encoder and variable in curved_variables(encoder) and fitted.family.has_one_likelihood:
+    if variable in curved_variables(fitted.predictor.encoder) and fitted.family.has_one_likelihood:
         with suppress(LogitkitError):
             return nonlinearity(crossing, variable, fitted.family.estimated_scores.tolist())
     return math.nan

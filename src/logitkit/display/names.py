@@ -9,6 +9,7 @@ from logitkit.display.formatting import term_name
 from logitkit.errors import DataError, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
+from logitkit.inference.intervals import describe_odds
 from logitkit.inference.terms import Note, Part, column_parts
 from logitkit.text import closest, level_name, option, preview
 
@@ -127,14 +128,9 @@ class Names:
     @property
     def odds(self) -> str:
         """Whose odds the ratios compare, as a phrase that follows "Odds of"."""
-        family = self._fitted.family
-        if not family.is_two_class:
-            return family.describe_odds().replace(
-                f" of {family.response}", f" of {self.response}", 1
-            )
-        if "trials" in self._fitted.facts.columns:
-            return f"a trial {'' if family.event else 'not '}being counted by {self.response}"
-        return self.event
+        if self._fitted.family.is_two_class and "trials" not in self._fitted.facts.columns:
+            return self.event
+        return describe_odds(self._fitted, self.response)
 
     def outcome(self, label: object) -> str:
         return self.level(self._fitted.family.response, label)

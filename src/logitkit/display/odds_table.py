@@ -63,7 +63,7 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
 
 def _mark_bounds(fitted: Fitted, table: pd.DataFrame) -> None:
     if fitted.facts.active:
-        held = dict(zip(fitted.shown_index(), fitted.active[fitted.shown].tolist(), strict=True))
+        held = fitted.active_bounds()
         table["bound"] = [held.get(key, "") for key in table.index]
 
 
@@ -91,8 +91,7 @@ def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> 
         return OddsRatios.of(table)
     plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
     _mark_bounds(fitted, plain)
-    encoder = fitted.predictor.encoder
-    if curved := curved_variables(encoder) if encoder else []:
+    if curved := curved_variables(fitted.predictor.encoder):
         plain.attrs["notes"].append(
             f"The columns of {preview(curved)} form a curve, so their ratios mean nothing singly. "
             "Pass at={} for the ratio between the quartiles."

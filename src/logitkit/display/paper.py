@@ -4,7 +4,8 @@ import html
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -227,12 +228,18 @@ def _add_word_table(document: Any, table: PaperTable, widths: list[float]) -> No
                 cell.vertical_alignment = WD_CELL_VERTICAL_ALIGNMENT.BOTTOM
 
 
-def _write_excel(tables: Sequence[PaperTable], path: Path) -> None:
+@contextmanager
+def new_workbook(path: Path) -> Iterator[Any]:
     try:
         from xlsxwriter import Workbook
     except ImportError as error:
         raise missing_extra("Writing an Excel file", "office") from error
     with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
+        yield book
+
+
+def _write_excel(tables: Sequence[PaperTable], path: Path) -> None:
+    with new_workbook(path) as book:
         taken: set[str] = set()
         for number, table in enumerate(tables, 1):
             name = re.sub(r"[\[\]:*?/\\']", " ", printable(table.sheet))[:SHEET_NAME_CHARACTERS]

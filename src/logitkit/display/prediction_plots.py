@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 # Below the curve, the histogram of each outcome takes this share of the probability axis.
 HISTOGRAM_HEIGHT = 0.09
+MOST_DRIFT_BINS = 12  # the labels of more would overlap in the report's picture
 MOST_NUMBERED_CLASSES = 12
 MOST_NAMED_CLASSES = 30
 
@@ -129,7 +130,7 @@ def draw_drift(name: str, bins: pd.DataFrame, ax: Axes | None) -> Axes:
     """One variable's rows of ``stability(detail=True)``; of many, those that moved most."""
     from matplotlib.ticker import PercentFormatter
 
-    most, psi = 12, bins["psi"].sum()
+    most, psi = MOST_DRIFT_BINS, bins["psi"].sum()
     shown = bins.iloc[np.sort(np.argsort(-bins["psi"].to_numpy(), kind="stable")[:most])]
     ax, places = axes(ax), np.arange(len(shown))
     ax.barh(places - 0.2, shown["expected"], 0.4, color=GREY, label="Training rows")

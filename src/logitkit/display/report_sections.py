@@ -130,8 +130,7 @@ def ratios_section(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
 
 def curves_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
     """Draw the curves, or of too many those with the clearest effects."""
-    encoder = fitted.predictor.encoder
-    curved = curved_variables(encoder) if encoder else []
+    curved = curved_variables(fitted.predictor.encoder)
     ranked = [term for term in odds["term"].iloc[forest.strength_order(odds)] if term in curved]
     chosen = sorted([*dict.fromkeys(ranked)][:MOST_EFFECTS], key=curved.index)
     return {

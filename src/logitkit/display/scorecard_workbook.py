@@ -10,9 +10,9 @@ import pandas as pd
 
 from logitkit.choices import UNSEEN
 from logitkit.design.design import as_dense
-from logitkit.display.paper import CELL_CHARACTERS, fill_sheet
+from logitkit.display.paper import CELL_CHARACTERS, fill_sheet, new_workbook
 from logitkit.display.scorecard import paper_table
-from logitkit.errors import DataError, missing_extra, require_one_of, warn
+from logitkit.errors import DataError, require_one_of, warn
 from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.levels import match_levels
@@ -148,10 +148,6 @@ def write_workbook(
     card: Card, path: str | os.PathLike[str], data: Any, reasons: int, rounded: bool, unseen: str
 ) -> None:
     """Write the table, and a sheet that scores the rows of `data`, or any that are typed in."""
-    try:
-        from xlsxwriter import Workbook
-    except ImportError as error:
-        raise missing_extra("Writing an Excel file", "office") from error
     require_one_of("unseen", unseen, UNSEEN)
     if card.fitted.predictor.null_direction is not None and unseen != "baseline":
         warn(
@@ -166,11 +162,7 @@ def write_workbook(
         _Lookup(card, part, [next(cells) for _ in part.points], rounded, unseen)
         for part in card.characteristics
     ]
-    with (
-        replacing(path) as scratch,
-        scratch.open("wb") as file,
-        Workbook(file, {"in_memory": True}) as book,
-    ):
+    with replacing(path) as scratch, new_workbook(scratch) as book:
         fill_sheet(book, book.add_worksheet("Scorecard"), table)
         sheet, rules = book.add_worksheet("Applicants"), _Rules(book.add_worksheet("Rules"))
         rules.sheet.write_row(0, 0, ["Term", "Test", "Value", "Points"], book.add_format(_HEAD))

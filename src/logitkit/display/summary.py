@@ -15,12 +15,11 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import refuse, why_no_intervals
 from logitkit.inference.intervals import (
-    confidence_intervals,
     prefers_profile,
     usual_method,
     wald_table,
+    with_profile,
 )
-from logitkit.inference.profile import profile_p_values
 from logitkit.inference.terms import model_terms
 from logitkit.text import aligned, level_name, paragraph, plural, preview, printable
 
@@ -103,8 +102,7 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     )
     headings = ["", *table.rename(columns=names).columns, "odds ratio"]
     headings += [f"{100 * level:g}% interval"] * ("lower" in table)
-    encoder = fitted.predictor.encoder
-    curved = curved_variables(encoder) if encoder else []
+    curved = curved_variables(fitted.predictor.encoder)
     terms = (term for term in model_terms(fitted) if set(curved) & set(term.variables))
     of_curves = (
         {fitted.predictor.names[at] for term in terms for at in term.positions} if curved else ()
@@ -114,7 +112,7 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
             f"The columns of {preview(curved)} form a curve, so they have no odds ratios singly."
         )
     sections: dict[str, list[list[str]]] = {}
-    sides = dict(zip(fitted.shown_index(), fitted.active[fitted.shown].tolist(), strict=True))
+    sides = fitted.active_bounds()
     for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
         label, name = key if isinstance(key, tuple) else (None, key)
         caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
@@ -122,7 +120,8 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
             cutpoint or name in of_curves or (name == "Intercept" and fitted.predictor.intercept)
         )
         cells = _cells(fitted, str(name), row, no_ratio)
-        cells[0] += {"": "", "fixed": " (fixed)"}.get(sides[key], f" (at {sides[key]} bound)")
+        if side := sides.get(key):
+            cells[0] += " (fixed)" if side == "fixed" else f" (at {side} bound)"
         sections.setdefault(caption, []).append(cells)
     if fitted.predictor.random:
         tables, about = random_tables(fitted, level)
@@ -156,8 +155,7 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
     if usual_method(fitted, level) != "profile":
         remark = "Wald intervals and p-values; conf_int(method='profile') is slower but better."
         return table, remark
-    table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
-    table = table.drop(columns="z").assign(p=profile_p_values(fitted))
+    table = with_profile(fitted, table, level)
     return table, "Intervals and p-values are from the profile penalised likelihood."
 
 

@@ -27,12 +27,11 @@ from logitkit.formula.levels import as_level
 from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.intervals import (
-    confidence_intervals,
     interval_name,
     usual_method,
     wald_table,
+    with_profile,
 )
-from logitkit.inference.profile import profile_p_values
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
 from logitkit.problem.observations import MISSING, Observations, without
@@ -274,8 +273,7 @@ class _Analysis:
         refuse(why_no_intervals(fitted))
         method, table = usual_method(fitted, self.level), wald_table(fitted, self.level)
         if method == "profile":
-            table[["lower", "upper"]] = confidence_intervals(fitted, self.level, method)
-            table["p"] = profile_p_values(fitted)
+            table = with_profile(fitted, table, self.level)
         marks = fitted.covariance().is_understated
         table["is_doubtful"] = False if marks is None else marks & fitted.is_finite
         table = table.loc[names]

@@ -338,6 +338,11 @@ class Fitted:
         classes = [family.classes[k] for k in self.family.estimated_scores]
         return pd.DataFrame(table[self.family.estimated_scores].T, self._index.view(), classes)
 
+    def active_bounds(self) -> dict[Any, str]:
+        """The side of each shown number that a bound holds, by its label in `shown_index`."""
+        sides = zip(self.shown_index(), self.active[self.shown].tolist(), strict=True)
+        return {key: side for key, side in sides if side}
+
     def shown_index(self) -> "pd.Index[Any]":
         """Label the `shown` numbers: by name, or by class and name."""
         family = self.predictor.family

@@ -47,8 +47,10 @@ def is_linear(node: Expression, variable: str) -> bool:
     return is_scaling or node.function in ("+", "-", "negative")
 
 
-def curved_variables(encoder: Encoder) -> list[str]:
+def curved_variables(encoder: Encoder | None) -> list[str]:
     """The variables whose effect takes several columns, none of which means anything alone."""
+    if encoder is None:
+        return []
     widths, bent = dict.fromkeys(encoder.variables, 0), set[str]()
     for name, factor in encoder.structure.factors.items():
         node = factor.expression

@@ -23,7 +23,7 @@ from logitkit.inference.terms import is_estimated, require_variable
 STRAIGHT = 1e-9
 # Points between each pair of percentiles or knots. A polynomial of degree 15 needs 16 in all.
 POINTS_BETWEEN = 16
-MOST_CURVES = 12
+MOST_CURVES = 12  # the most that a legend shows
 
 
 def curve_table(

@@ -49,6 +49,12 @@ def wald_frame(
     return pd.DataFrame(table, index)
 
 
+def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Put the profile likelihood's intervals and tests in the place of a `wald_table`'s."""
+    table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
+    return table.drop(columns="z").assign(p=profile_p_values(fitted))
+
+
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
     is_preferred = fitted.estimator.prefers_profile and not fitted.family.has_relative_scores
@@ -142,11 +148,17 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.Dat
         table.attrs["labels"] = dict(fitted.facts.labels)
     if method == "profile":
         warn_if_robust(fitted, "A profile interval")
-    odds = family.describe_odds()
-    if "trials" in fitted.facts.columns:
-        odds = f"a trial {'' if family.event else 'not '}being counted by {family.response}"
+    odds = describe_odds(fitted, family.response)
     caution = None if method == "profile" else fitted.covariance_caution(level)
     return with_notes(table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms)])
+
+
+def describe_odds(fitted: Fitted, response: str) -> str:
+    """Whose odds the ratios compare, as a phrase that follows "Odds of"."""
+    family = fitted.family
+    if "trials" in fitted.facts.columns:
+        return f"a trial {'' if family.event else 'not '}being counted by {response}"
+    return family.describe_odds().replace(f" of {family.response}", f" of {response}", 1)
 
 
 def interval_name(fitted: Fitted, level: float, method: str) -> str:

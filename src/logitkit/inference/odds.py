@@ -40,6 +40,7 @@ from logitkit.limits import CRUDE_FITS
 from logitkit.text import option
 
 RATIOS = ["odds_ratio", "lower", "upper", "p"]
+COUNT_ROUNDING = 1e-6  # the relative error that a weighted sum of zeros and ones may have
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,10 @@ def _named_steps(fitted: Fitted, request: OddsRequest) -> dict[str, list[Step]]:
 
 def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -> Study:
     base = odds_ratio_table(fitted, request.level, request.method)
-    family, encoder = fitted.family, fitted.predictor.encoder
-    scores = family.estimated_scores
+    family, scores = fitted.family, fitted.family.estimated_scores
     count = len(base) // len(scores)
     rows = _coefficient_rows(fitted, base.iloc[:count])
-    curved, done = curved_variables(encoder) if encoder else [], set[str]()
+    curved, done = curved_variables(fitted.predictor.encoder), set[str]()
     notes: list[Note] = []
     by_quartiles: list[Part] = []
     for variable in [*steps, *curved]:
@@ -328,7 +328,7 @@ def _counts_at_zero(fitted: Fitted, rows: list[_Row]) -> Floats:
     totals, by_column = class_counts(fitted)
     at_one = {place: by_column[term.positions[0]] for place, term in single.items()}
     # Sums that no column of zeros and ones could have spare most columns a look at their values.
-    slack = 1e-6 * totals
+    slack = COUNT_ROUNDING * totals
     possible = [
         p for p, sums in at_one.items() if np.all((-slack <= sums) & (sums <= totals + slack))
     ]

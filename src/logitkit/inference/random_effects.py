@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LOGISTIC_VARIANCE = math.pi**2 / 3
-MOST_DOUBLINGS = 30
+MOST_DOUBLINGS = 30  # a profile limit beyond that many doublings of the Wald limit is infinite
 NO_GAIN = 1e-4  # a likelihood ratio that the tolerance of two fits of one model can leave
 STEP = 1e-3  # of a score, for differences of its averaged log-odds, which then keep six digits
 WITHIN_GROUP = (

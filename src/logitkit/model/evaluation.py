@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 from logitkit.arrays import Array
 from logitkit.errors import DataError, UnavailableError, require_number
@@ -23,21 +23,36 @@ else:
     )
 
 
+class _EvaluateOptions(TypedDict, total=False):
+    threshold: float | None
+    costs: Any
+    weights: Any
+    trials: Any
+    offset: Any
+    unseen: str
+    cluster: Any
+
+
 class EvaluationMethods:
     _fitted: Fitted
     _prepare_to_save: Callable[[], None]
 
     @overload
     def evaluate(
-        self, data: Any = None, y: Any = None, *, by: None = None, **options: Any
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        by: None = None,
+        **options: Unpack[_EvaluateOptions],
     ) -> "metrics.Evaluation": ...
 
     @overload
     def evaluate(
-        self, data: Any = None, y: Any = None, *, by: Any, **options: Any
+        self, data: Any = None, y: Any = None, *, by: Any, **options: Unpack[_EvaluateOptions]
     ) -> "pd.DataFrame": ...
 
-    def evaluate(  # type: ignore[misc]
+    def evaluate(
         self,
         data: Any = None,
         y: Any = None,

@@ -88,9 +88,7 @@ class Model(InferenceMethods, EvaluationMethods):
 
         It is ``"fixed"`` if the two are equal. With several classes, a key is ``(class, column)``.
         """
-        fitted = self._fitted
-        sides = fitted.active[fitted.shown].tolist()
-        return {key: side for key, side in zip(fitted.shown_index(), sides, strict=True) if side}
+        return self._fitted.active_bounds()
 
     @property
     def separation(self) -> Separation | None:
