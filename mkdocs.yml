@@ -52,5 +52,6 @@ nav:
       - commands.md
       - model-file.md
       - limits.md
+      - data/README.md
       - benchmarks.md
       - architecture.md

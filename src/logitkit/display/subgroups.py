@@ -70,7 +70,7 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
             test = format_p_value(row["p_interaction"]) or "–"
             lines.append([term_name(previous := key[0], labels), "", "", "", test])
         places.append(len(lines))
-        counts = [f"{round(row[count], 1):,.12g}" for count in COUNTS]
+        counts = [f"{row[count]:,.0f}" for count in COUNTS]
         lines.append(
             [
                 name if len(arms) == 1 else f"{name}: {arm_name(row['arm'])}",

@@ -14,6 +14,7 @@ from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Column, Factor
 from logitkit.formula.groups import Groups
+from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.imputation.chains import ChainedEquations, Clusters, Incomplete
 from logitkit.imputation.draws import Method
 from logitkit.limits import IMPUTATION_COLUMNS, IMPUTED_LEVELS
@@ -125,13 +126,19 @@ def _variables(rows: Observations, options: Options) -> list[str]:
 
 
 def _filled(rows: Observations, fills: Mapping[str, tuple[Integers, Integers]]) -> Observations:
-    """Give each column's gaps the values of their donors, which keeps its type."""
+    """Give each column's gaps the values of their donors."""
     table, frame = FrameReader(rows.features), rows.features.copy(deep=False)
     names = list(map(str, frame.columns.tolist()))
     for name, (gaps, donors) in fills.items():
         sources = np.arange(rows.rows)
         sources[gaps] = donors
-        frame.isetitem(names.index(name), table.series(name).array.take(sources))
+        values = table.series(name).array.take(sources)
+        # Gaps turn whole numbers into floats, whose levels would be named as in "stage[T.2.0]".
+        if values.dtype.kind == "f":
+            numbers = np.asarray(values, dtype=np.float64)
+            if (np.abs(numbers) < EXACT_INTEGERS).all() and not (numbers % 1).any():
+                values = values.astype(np.int64)
+        frame.isetitem(names.index(name), values)
     return replace(rows, features=frame)
 
 
@@ -226,7 +233,9 @@ class _EquationBuilder:
                 codes = np.argsort(sorted(range(len(levels)), key=ordering.__getitem__))[codes]
             values = 1.0 * np.unique(codes, return_inverse=True)[1]
             if values.max() > 1:
-                return "ordinal" if is_ordered else "multinomial", values
+                # A labelled file orders every category by its codes, even one such as race.
+                is_scale = is_ordered and "labels" not in self._rows.features.attrs
+                return "ordinal" if is_scale else "multinomial", values
         else:
             values = self._reader.numbers(name)
         is_high, is_low = values == values.max(), values == values.min()
