@@ -52,6 +52,7 @@ def make_table():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.standard_normal((ROWS, 2)), columns=["x0", "x1"])
     table["y"] = (table.x0 + rng.logistic(size=ROWS) > 0).astype(int)
+    table["x1"] = 1.0 * (table.x1 > 0)  # a treatment, for `subgroups`
     return table.assign(w=rng.integers(1, 3, ROWS).astype(float), ward=np.arange(ROWS) % 40)
 
 
@@ -59,9 +60,11 @@ def make_table():
 
 CALLABLES = public_callables()
 ROW_WISE = {"formula", "data", "y", "weights", "offset", "trials", "strata", "cluster"}
-ROW_WISE |= {"groups", "folds"}
+ROW_WISE |= {"groups", "folds", "time"}
 NOT_ROW_WISE = {
-    *("at", "crude", "labels", "per", "title", "validation"),
+    *("bounds", "column", "correlation", "detail", "event_rate", "group", "grouped", "odds"),
+    *("pdo", "points", "quadrature", "random", "scale", "scorecard", "subgroups", "survey"),
+    *("oversampled", "treatment", "at", "crude", "labels", "per", "title", "validation"),
     *("self", "against", "alphas", "ax", "by", "choose", "class_weight", "columns", "contrasts"),
     *("costs", "cov", "dialect", "direction", "discrete", "epochs", "event", "factors", "family"),
     *("intercept", "l1_ratio", "level", "max_iter", "method", "metric", "missing", "models"),
@@ -81,8 +84,20 @@ FORWARDED |= {"lk.read_table": None, "model.plot.effect": None, "classifier.plot
 FORWARDED |= {
     f"{owner}.plot.{plot}": f"{owner}.evaluate"
     for owner in ("model", "classifier")
-    for plot in ("calibration", "confusion", "precision_recall", "roc", "thresholds")
+    for plot in (
+        "calibration",
+        "confusion",
+        "decision_curve",
+        "precision_recall",
+        "roc",
+        "thresholds",
+    )
 }
+NEED_PROBABILITIES = [
+    f"classifier.plot.{one}" for one in ("calibration", "decision_curve", "thresholds")
+]
+# Cross-validation refuses any `strata`, and a penalised fit any `time`.
+REFUSED = {("lk.cross_validate", "strata"), ("lk.cross_validate", "time"), ("lk.fit_path", "time")}
 
 
 def parameters(name):
@@ -103,12 +118,11 @@ def pairings():
     for name in CALLABLES:
         with suppress(KeyError):  # reported by the test below
             inputs = row_wise(name)
-            if name in ("classifier.plot.calibration", "classifier.plot.thresholds"):
-                continue  # these need probabilities
+            if name in (*NEED_PROBABILITIES, "lk.screen"):
+                continue  # `screen` takes no matrix, and has its own test
             # Without data of its own, a method pairs its input with the training rows.
             if len(inputs) > 1 or (inputs and "data" not in inputs):
-                # Cross-validation refuses any `strata`.
-                known = [one for one in inputs if (name, one) != ("lk.cross_validate", "strata")]
+                known = [one for one in inputs if (name, one) not in REFUSED]
                 yield from ((name, one, "frame") for one in known)
             if len(inputs) > 2:  # beside an array, the other inputs must agree among themselves
                 matrix = "formula" if "formula" in inputs else "data"
@@ -135,6 +149,7 @@ def test_an_input_in_another_order_is_refused(name, shuffled, container, owners,
     values = {"formula": X, "data": table.y if "formula" in inputs else X, "y": table.y}
     values |= {"weights": table.w, "trials": table.w, "offset": table.x1}
     values |= dict.fromkeys(("strata", "cluster", "groups", "folds"), table.ward)
+    values["time"] = pd.Series(np.arange(ROWS))
     given = {one: values[one] for one in ("formula", "data", "y", shuffled) if one in inputs}
     given[shuffled] = given[shuffled].sample(frac=1, random_state=0)
     if container == "array":
@@ -144,6 +159,8 @@ def test_an_input_in_another_order_is_refused(name, shuffled, container, owners,
         given[other] = values[other]
     required = {"path": tmp_path / "report.html", "costs": [[0, 1], [1, 0]]}
     signature = inspect.signature(CALLABLES[name]).parameters
+    given |= {"correlation": "ar1", "cluster": table.ward.to_numpy()} if shuffled == "time" else {}
+    given |= {"costs": required["costs"]} if name == "model.decide" else {}
     given |= {
         one: value
         for one, value in required.items()
@@ -152,6 +169,13 @@ def test_an_input_in_another_order_is_refused(name, shuffled, container, owners,
     owner, method = name.split(".", 1)
     with pytest.raises(lk.DataError, match="in a different order"):
         attrgetter(method)(owners[owner])(**given)
+
+
+@pytest.mark.parametrize("option", ["weights", "trials"])
+def test_screening_refuses_an_input_in_another_order(option):
+    table = make_table()
+    with pytest.raises(lk.DataError, match="in a different order"):
+        lk.screen("y ~ x0", table, **{option: table.w.sample(frac=1, random_state=0)})
 
 
 # Data changed after the fit
@@ -170,11 +194,17 @@ ARGUMENTS = {
     **dict.fromkeys(["plot.influence", "plot.odds_ratios", "plot.precision_recall"], ()),
     **dict.fromkeys(["plot.roc", "plot.thresholds"], ()),
     "decide": (DATA, [[0, 1], [3, 0]]),
+    **dict.fromkeys(["recalibrate", "refit", "scorecard", "plot.bins", "plot.imputations"], ()),
+    **dict.fromkeys(["plot.decision_curve", "plot.random_effects"], ()),
+    "stability": (DATA,),
+    "subgroups": ("x1", "x0"),
+    "with_costs": ([[0, 1], [3, 0]],),
+    "with_random": ("zero",),
     "to_sql": ("patients",),
     "validate": ("cv",),
     "with_threshold": (0.3,),
 }
-KEYWORDS = {"validate": {"resamples": 2}}
+KEYWORDS = {"validate": {"resamples": 2}, "recalibrate": {"event_rate": 0.1}}
 NEW_ROWS = make_table()[["x0", "x1"]].head(5)
 
 

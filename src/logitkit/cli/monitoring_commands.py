@@ -111,7 +111,9 @@ def recalibrate(
     *,
     output: Annotated[Path, flag("Save the new model here.", "--output", "-o")],
     event_rate: Annotated[float | None, flag("Such as 0.03; by default, that of DATA.")] = None,
-    oversampled: Annotated[bool, flag("The training rows were drawn by their class.")] = False,
+    oversampled: Annotated[
+        bool, flag("The training rows were drawn by their class.", "--oversampled")
+    ] = False,
     unseen: Unseen = "error",
     response: Response = None,
     weights: Weights = None,

@@ -248,7 +248,8 @@ def unlabelled_rows(
     """Return the predictors, scores and any frequencies of rows that need no response."""
     predictor, data, design = fitted.predictor, request.data, fitted.facts.survey
     counts = {"weights": request.weights, "trials": request.trials}
-    require_aligned({"the data": data} | {f"`{name}`": one for name, one in counts.items()})
+    others = counts | {"offset": request.offset}
+    require_aligned({"the data": data} | {f"`{name}`": one for name, one in others.items()})
     if isinstance(data := read_once(fitted, request), pd.DataFrame):
         own = {k: c for k in counts if counts[k] is None and (c := fitted.facts.columns.get(k))}
         counts |= {name: column for name, column in own.items() if column in data.columns}

@@ -237,6 +237,10 @@ class Model(InferenceMethods, EvaluationMethods):
         With ``"average"`` or ``"zero"`` the copy holds no group's label or effect, and neither do
         its file, its SQL and its ONNX graph.
         """
+        if self._fitted.predictor.random is None:
+            raise UnavailableError(
+                "This model has no random effects, such as (1 | site), to predict with."
+            )
         predictor = self._fitted.predictor.using(random)
         if predictor is self._fitted.predictor:
             return self._with()
