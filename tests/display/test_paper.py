@@ -64,5 +64,21 @@ def test_rounding():
     values = [0.0456, 0.5, 0.99951, 1.004, 1.04, 12.345, 2511.3, float("inf")]
     shown = ["0.046", "0.50", "0.99951", "1.004", "1.04", "12.35", "2,511", "∞"]
     assert [format_ratio(value) for value in values] == shown
+    assert format_interval(0.990003, 1.0099) == "0.99 to 1.01"
     assert format_interval(0.5, 2) == "0.50 to 2.00"
     assert [format_p_value(p) for p in (0.0004, 0.0496, 0.05)] == ["<0.001", "0.0496", "0.050"]
+
+
+def test_the_notes_of_subgroups_label_the_control():
+    model = lk.fit("sex ~ C(island, baseline='Torgersen') + body_mass_g", lk.datasets.penguins())
+    labels = {"island": "Island", "island[Torgersen]": "Home"}
+    notes = model.subgroups("island", by=["body_mass_g"], labels=labels).attrs["notes"]
+    assert notes[0].endswith("the control, Island = Home.")
+
+
+def test_a_report_has_no_negative_zero(tmp_path):
+    model = lk.fit("sex ~ body_mass_g", lk.datasets.penguins())
+    validation = model.validate(resamples=3)
+    validation.scores.loc["calibration_intercept", "apparent"] = -1e-9
+    model.report(tmp_path / "r.html", validation=validation)
+    assert ">-0.000<" not in (tmp_path / "r.html").read_text()

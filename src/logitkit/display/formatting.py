@@ -72,7 +72,7 @@ def format_ratio(value: float) -> str:
         return f"{value:,.0f}"
     # Show the distance from 0 or 1: a ratio per gram would otherwise be 1.00.
     gap = round(abs(value - 1), 8)
-    distance = min(value, gap * 10 if gap >= 1e-3 else gap) or 1.0
+    distance = min(value, round(gap, 3) * 10 if gap >= 1e-3 else gap) or 1.0
     return f"{value:.{max(2, 1 - math.floor(math.log10(distance)))}f}"
 
 

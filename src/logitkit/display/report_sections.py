@@ -145,7 +145,7 @@ def validated_section(validation: Validation) -> dict[str, Any]:
     return {
         "result": validation,
         "rows": [
-            [name, *(f"{x:.3f}" if math.isfinite(x) else "–" for x in row)]
+            [name, *(f"{x:z.3f}" if math.isfinite(x) else "–" for x in row)]
             for name, row in scores.iterrows()
         ],
         "notes": validation_notes(validation),

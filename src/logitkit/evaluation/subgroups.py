@@ -38,7 +38,7 @@ from logitkit.problem.observations import MISSING, Observations, without
 from logitkit.problem.problem import coded_response
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import closest, in_formula, preview
+from logitkit.text import closest, in_formula, level_name, preview
 
 WHAT = "`subgroups`"
 OVERALL = "Overall", "all"
@@ -346,7 +346,8 @@ def subgroup_table(
     test = "Wald" if uses_wald(fitted) else "likelihood-ratio"
     control = analysis.arms.levels[0]
     notes = [
-        f"Each odds ratio is against the control, {treatment} = {control}.",
+        f"Each odds ratio is against the control, {labels.get(treatment, treatment)} = "
+        f"{labels.get(f'{treatment}[{level_name(control)}]', level_name(control))}.",
         f"Adjusted for {', '.join(labels.get(name, name) for name in dict.fromkeys(adjusters))}."
         if adjusters
         else None,
