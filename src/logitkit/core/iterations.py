@@ -33,7 +33,7 @@ class QuadraticModel:
             for k in range(len(one))
         )
         self._fields = struct.pack("10q", size, size + extra, *lines)
-        self._kernel, self._arguments = kernel, arguments
+        self._kernel, self._arguments, self.sweeps = kernel, arguments, 0
 
     @classmethod
     def of_hessian(cls, terms: Sequence[Floats], hessian: Floats) -> "QuadraticModel":
@@ -67,6 +67,11 @@ class QuadraticModel:
     def descend(self, sweeps: int) -> float:
         """Take that many sweeps, and return how far the value now is below its first."""
         checked(self._kernel(self._fields, sweeps, *self._arguments))
+        self.sweeps += sweeps
+        return self.gain
+
+    @property
+    def gain(self) -> float:
         return -float(self._progress[1])
 
 

@@ -233,7 +233,14 @@ double sweep_dual(const Design& d, Size classes, const Size* order, const double
   for (Size j = 1; j < d.sparse; j++) step |= inverse[1 + j] != inverse[1];
   for (Size place = 0; place < d.rows; place++) {
     const Size i = order[place];
-    if (place + 1 < d.rows) prefetch_row(d, order[place + 1]);
+    if (place + 2 < d.rows) {
+      const Size later = order[place + 2];
+      __builtin_prefetch(d.starts.data + later * d.starts.stride);
+      const double* per_row[] = {reach, weights, logits + later * (n - 1),
+                                 probabilities + later * (n - 1)};
+      for (const double* values : per_row) __builtin_prefetch(values + later);
+      prefetch_row(d, order[place + 1]);
+    }
     double *t = logits + i * n, *p = probabilities + i * n;
     bool is_valid = uint64_t(i) < uint64_t(d.rows) &&
                     sparse_rows(
@@ -259,6 +266,9 @@ double sweep_dual(const Design& d, Size classes, const Size* order, const double
                           solve_dual_row(n, reach[i], scores, before, t, p, change);
                           for (Size k = 0; k < n; k++) change[k] = weights[i] * (before[k] - p[k]);
                           add_multiple(coef, n, inverse[0], change);
+                          if (Binary && !step)
+                            return row.each([=, by = change[0] * inverse[1]](Size j, double value)
+                                                INLINED { coef[1 + j] += value * by; });
                           return row.each([=, first = change[0]](Size j, double value) INLINED {
                             value *= inverse[1 + j * step];
                             if (!Binary) return add_multiple(coef + (1 + j) * n, n, value, change);

@@ -16,9 +16,12 @@ from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
 from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
 from logitkit.solve.quadratic import absolute_growth, solve_by_active_set, solve_by_coordinates
 
-# Up to this many parameters, the quadratic model is solved exactly.
-EXACTLY_SOLVED = 300
+# Up to this many parameters the quadratic model is solved exactly, once it gains less than that
+# share of the objective.
+EXACTLY_SOLVED, EXACT_GAIN = 300, 1e-6
 LARGEST_WORKING_SET = 4_000
+# A sparse problem goes back to its columns at the next penalty, if its Hessian is larger than this.
+KEPT_ALONG_PATH = 1_000
 # A working set takes in this many columns beyond twice the non-zero ones.
 FIRST_WORKING_SET = 50
 # A zero whose gradient is this share of its penalty may well have to move in the next step.
@@ -28,7 +31,7 @@ STALENESS = 0.8
 # The model is only an approximation, so it is solved to about this share of its gain.
 LOOSE_SHARE = 0.1
 TIGHT_SHARE = 0.01
-FEWEST_SWEEPS, MOST_SWEEPS = 100, 2_000
+FEWEST_SWEEPS, MOST_SWEEPS = 20, 2_000
 # Exact steps for k parameters take about as long as sweeps over k**3 entries, divided by this.
 CHOLESKY_SPEED = 10
 MOST_DAMPING = 0.3
@@ -63,7 +66,8 @@ class GramLasso:
 
     def retarget(self, objective: Objective) -> None:
         self.objective, self._distance, self._needs_exact = objective, math.inf, False
-        self._fallback = self._columnwise or self._fallback
+        if self._fallback or len(self._chosen) > KEPT_ALONG_PATH:
+            self._fallback = self._columnwise or self._fallback
         if self._fallback:
             self._fallback.retarget(objective)
 
@@ -132,7 +136,8 @@ class GramLasso:
         target = point.parameters.copy()
         target[chosen] = model.target
         target = _centred(objective, target)[chosen]
-        is_exact = len(chosen) <= EXACTLY_SOLVED or self._needs_exact or not is_solved
+        is_near = model.gain < EXACT_GAIN * point.value
+        is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact or not is_solved
         if is_exact := is_exact and not is_guess:
             hessian = self._hessian[: len(chosen), : len(chosen)]
             # Rounding must not make the model concave, and so unbounded.
@@ -260,7 +265,8 @@ class ColumnLasso:
     model roughly, so the duality gap must confirm the answer.
     """
 
-    is_slow = False  # whether the last step cost more than factorising the Hessian would
+    is_slow = False  # whether the steps for this penalty cost more than the Hessian's factor would
+    _sweeps = 0
 
     def __init__(self, objective: Objective, stop: Stopping) -> None:
         self.objective, self._stop, self._damping = objective, stop, MOST_DAMPING
@@ -275,7 +281,7 @@ class ColumnLasso:
         self._columns = Explicit(self._matrix.T)
 
     def retarget(self, objective: Objective) -> None:
-        self.objective, self.is_slow = objective, False
+        self.objective, self.is_slow, self._sweeps = objective, False, 0
 
     def hessian_request(self) -> HessianRequest | None:
         return BY_ROW
@@ -308,11 +314,12 @@ class ColumnLasso:
         target = self._stop.target(point.value)
         gap = duality_gap(objective, point) / (CERTIFIED_GAP * point.value)
         share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
-        budget = self._sweeps_per_factorisation(places)
+        budget = self._sweeps_per_factorisation(places) - self._sweeps
         is_solved = solve_by_coordinates(
-            model, share, (gap <= 10) * target**2 / 4, min(budget, MOST_SWEEPS)
+            model, share, (gap <= 10) * target**2 / 4, min(max(budget, 1), MOST_SWEEPS)
         )
         self.is_slow = not is_solved and budget < MOST_SWEEPS
+        self._sweeps += model.sweeps
         moved = point.parameters.copy()
         moved[places] = model.target
         direction = _centred(objective, moved) - point.parameters
@@ -327,9 +334,10 @@ class ColumnLasso:
     def _sweeps_per_factorisation(self, places: Integers) -> int:
         likelihood = self.objective.likelihood
         columns = np.maximum(places % likelihood.width - self._ones, 0)
-        entries = np.diff(self._matrix.indptr)[columns].sum() + len(places)
+        entries = float(np.diff(self._matrix.indptr)[columns].sum() + len(places))
         size = np.count_nonzero(np.bincount(columns)) * likelihood.scores
-        return FEWEST_SWEEPS + int(float(size) ** 3 / CHOLESKY_SPEED / max(entries, 1))
+        gram = entries**2 / self._block.design.rows + self._matrix.nnz
+        return FEWEST_SWEEPS + int((gram + float(size) ** 3 / CHOLESKY_SPEED) / max(entries, 1))
 
     def _curvature(self, by_row: Floats) -> tuple[Floats, Floats | None]:
         """Add a share of each row's squared residual to its curvature, for the quadratic model.

@@ -35,6 +35,8 @@ SLOW_CONVERGENCE = 0.2
 MOST_STEPS_IN_CORE = 30
 # In the time that a pass reads one entry, a Gram matrix does about this many multiplications.
 GRAM_SPEED = 40
+# A multiplication in a sparse Gram matrix is not vectorised, and takes as long as this many.
+SPARSE_GRAM_COST = 10
 # L-BFGS keeps this many pairs, and fewer for vectors so long that they would cost more than a pass.
 MEMORY, SHORT_MEMORY, LONG_VECTOR = 30, 8, 20_000
 
@@ -45,6 +47,8 @@ def hessian_work(objective: Objective) -> float:
     """About how many multiplications it takes to compute and factorise the whole Hessian."""
     source, scores = objective.source, objective.likelihood.scores
     pairs = max(1, scores * (scores - 1) // 2)
+    is_sparse = 4 * source.entries < source.rows * objective.likelihood.width
+    pairs *= SPARSE_GRAM_COST if is_sparse else 1
     return source.entries**2 / source.rows * pairs + len(objective.free) ** 3 / 3
 
 

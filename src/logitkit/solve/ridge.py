@@ -64,6 +64,11 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
         allowed = stop.target(value) ** 2
         is_slow = count > 10 and gaps[-1] * (gaps[-1] / gaps[-6]) ** (MOST_SWEEPS / 5) > allowed
         is_last = is_slow or count >= min(stop.max_iter, 2 * MOST_SWEEPS)
+        if not history and gaps[-1] * rate <= allowed:  # the dual's value is by now nearly ours
+            assert objective.penalty is not None
+            penalty = objective.penalty.value(dual.coef.T.ravel())
+            value = min(value, abs(_dual_value(dual, response, weights, offset) - penalty))
+            allowed = stop.target(value) ** 2
         if is_last or gaps[-1] * rate <= allowed:
             point = objective.evaluate(dual.coef.T.flatten())
             history.append(value := point.value)

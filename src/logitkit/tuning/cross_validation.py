@@ -46,8 +46,8 @@ METRICS = {
 EXTRA_ALPHAS, EXTENSIONS = 25, 6
 # It stops once that many alphas changed the score by less than this.
 NEGLIGIBLE_GAIN = 1e-5
-# Folds with up to this many numbers in all are held at once.
-CONCURRENT_ENTRIES = 20_000_000
+# Folds with so many numbers in all run at once. With fewer, threads would mostly wait for the GIL.
+CONCURRENT_ENTRIES = range(2_500_000, 20_000_000)
 
 
 @dataclass(frozen=True, repr=False)
@@ -175,9 +175,9 @@ def cross_validate(
             more, warned = fit_alphas(problem, grid)
             score = partial(_score_fold, settings, problem.family, more.alphas, metric)
             # Coordinate descent uses one thread, so folds run side by side if memory allows.
-            is_small = count * problem.source.entries <= CONCURRENT_ENTRIES
+            at_once = int(count * problem.source.entries) in CONCURRENT_ENTRIES
             results = []
-            for one in in_order(score, list(parts)) if is_small else map(score, parts):
+            for one in in_order(score, list(parts)) if at_once else map(score, parts):
                 results.append(one)
                 if report:
                     report(f"fold {len(results)} of {count}")
