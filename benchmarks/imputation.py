@@ -17,7 +17,7 @@ from benchmarks.worker import ROOT
 
 SPEED = "Time of mice with glm / that of multiple imputation"
 GAP = "Largest gap to mice's pooled estimates, in standard errors"
-IMPUTATIONS, ITERATIONS, TURNS = 50, 10, 3
+IMPUTATIONS, ITERATIONS, TURNS = 50, 10, 1
 
 
 def speed(scale: float) -> Rows:

@@ -27,6 +27,8 @@ FITS = {
     "firth": "Firth, with profile intervals",
 }
 IN_README = ["dense", "raw", "categorical", "text", "multiclass", "wide", "small", "dask"]
+# Comparisons whose figures mean little without both sides' times or accuracy.
+WITH_DETAILS = {"mixed", "mixed-r", "imputation", "bins", "bins-auc"}
 
 
 def recorded() -> Results:
@@ -158,8 +160,12 @@ def _headlines(results: Results) -> list[dict[str, str]]:
 
 def checks(results: Results) -> str:
     groups = defaultdict(list)
-    for row in (row for name in CHECKS for row in results.get(name, {}).get("rows", [])):
-        groups[row["group"]].append(f"{row['title']} {_figure(row['value'])}{row['unit']}")
+    for name in CHECKS:
+        for row in results.get(name, {}).get("rows", []):
+            detail = f" ({row['detail']})" if row["detail"] and name in WITH_DETAILS else ""
+            groups[row["group"]].append(
+                f"{row['title']} {_figure(row['value'])}{row['unit']}{detail}"
+            )
     return "\n".join(f"- **{group}:** {'; '.join(items)}." for group, items in groups.items())
 
 
