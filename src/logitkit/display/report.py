@@ -117,7 +117,9 @@ def write_report(
             title=contents.title or f"A model of {names.response}",
             reader=names,
             effects=attempt(effects_section, fitted, odds, names),
-            risks=attempt(risk_ratios_section, fitted, names, errors=LogitkitError),
+            risks=attempt(
+                risk_ratios_section, fitted, contents.ratios, names, errors=LogitkitError
+            ),
             subgroups=None
             if contents.subgroups is None
             else subgroups_section(contents.subgroups, names),

@@ -24,7 +24,7 @@ from logitkit.display.evaluation_text import (
     interval_texts,
     validation_notes,
 )
-from logitkit.display.names import Names
+from logitkit.display.names import Names, row_name
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_drift, draw_validation
 from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
@@ -49,9 +49,11 @@ from logitkit.inference.conditions import (
     rows_of,
     why_no_probability_intervals,
 )
+from logitkit.inference.crossing import Crossing
 from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.goodness import proportional_odds_table
 from logitkit.inference.influence import inflation_factors, influence_table
+from logitkit.inference.odds import OddsRequest, named_steps
 from logitkit.inference.random_effects import RandomSummary
 from logitkit.inference.terms import model_terms
 from logitkit.text import plural, preview
@@ -313,7 +315,9 @@ def groups_section(fitted: Fitted) -> dict[str, Any]:
     return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
 
 
-def risk_ratios_section(fitted: Fitted, names: Names) -> dict[str, Any] | None:
+def risk_ratios_section(
+    fitted: Fitted, request: OddsRequest, names: Names
+) -> dict[str, Any] | None:
     predictor = fitted.predictor
     if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
         return None
@@ -327,10 +331,19 @@ def risk_ratios_section(fitted: Fitted, names: Names) -> dict[str, Any] | None:
     passes *= PASSES_WITH_GROUPS if predictor.random else 1
     if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
         raise UnavailableError("It would take too long for a model and data of this size.")
-    table = marginal_effects_table(fitted, 0.95, False, "ratio")
+    # The same comparisons as the odds ratios make.
+    steps = named_steps(fitted, request)
+    for name in set(curved_variables(predictor.encoder)) - steps.keys():
+        steps[name] = Crossing(fitted, name).usual_steps(name)
+    table = marginal_effects_table(fitted, 0.95, False, "ratio", steps)
+    named = {
+        step.key: row_name(names.term(name), step.words)
+        for name, own in steps.items()
+        for step in own
+    }
     cells = [
         [
-            names.column(str(key)),
+            named.get(str(key)) or names.column(str(key)),
             formatting.format_estimate(*row[["estimate", "lower", "upper"]]),
             formatting.format_p_value(row["p"]),
         ]

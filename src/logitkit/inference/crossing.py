@@ -58,6 +58,7 @@ class Step:
     end: Any
     key: str  # its row's name in the table
     words: str = ""  # for a reader; none for a level against the baseline
+    is_shift: bool = False  # whether it is a move of `end` from any value
 
 
 class Crossing:
@@ -309,7 +310,7 @@ def per_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:
             f"does not enter the model as a line. Give two values of it in {option('at')}."
         )
     words = f"per {amount:,.10g} {unit.strip()}".strip()
-    return [Step(variable, 0.0, float(amount), variable, words)]
+    return [Step(variable, 0.0, float(amount), variable, words, is_shift=True)]
 
 
 def at_steps(crossing: Crossing, variable: str, given: Any) -> list[Step]:

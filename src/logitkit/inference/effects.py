@@ -1,5 +1,6 @@
 """Effects on the mean probability of the training rows, with delta-method errors."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from logitkit.inference.conditions import (
     refuse,
     with_notes,
 )
+from logitkit.inference.crossing import Step
 from logitkit.inference.intervals import wald_frame
 from logitkit.inference.probabilities import (
     log_odds,
@@ -283,12 +285,21 @@ def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:
 
 
 def marginal_effects_table(
-    fitted: Fitted, level: float, discrete: bool, scale: str = "difference"
+    fitted: Fitted,
+    level: float,
+    discrete: bool,
+    scale: str = "difference",
+    steps: Mapping[str, list[Step]] = {},
 ) -> pd.DataFrame:
-    """Average marginal effects: a slope for a number, and a change for a level or a boolean."""
+    """Average marginal effects: a slope for a number, and a change for a level or a boolean.
+
+    A variable in `steps` has a row for each of those changes instead.
+    """
     quantile(level)
     require_one_of("scale", scale, ("difference", "ratio"))
-    found = [_marginal_effects(member, discrete, scale == "ratio") for member in fitted.members()]
+    found = [
+        _marginal_effects(member, discrete, scale == "ratio", steps) for member in fitted.members()
+    ]
     estimates, errors, df, notes = pooled(fitted, [effects for _, effects in found])
     table = wald_frame(fitted, estimates, errors, df, level, found[0][0])
     if scale == "ratio":
@@ -317,7 +328,7 @@ def _rests_on_a_bound(fitted: Fitted, names: list[str], variables: list[str]) ->
 
 
 def _marginal_effects(
-    fitted: Fitted, discrete: bool, as_ratios: bool
+    fitted: Fitted, discrete: bool, as_ratios: bool, steps: Mapping[str, list[Step]]
 ) -> tuple["pd.Index[Any]", Estimates]:
     scenarios, family = Scenarios(fitted, "`marginal_effects`"), fitted.family
     refuse(scenarios.why_no_errors)
@@ -325,7 +336,15 @@ def _marginal_effects(
     parts: list[_Means | _Slope] = []
     names: list[str] = []
     for variable in scenarios.variables:
-        if (kind := scenarios.kind(variable)) == "category":
+        kind = scenarios.kind(variable)
+        if own := steps.get(variable):
+            values = [own[0].start, *(step.end for step in own)]
+            if kind in ("date", "duration") and not own[0].is_shift:
+                values = list(pd.Series(as_kind(np.array(values), kind)))
+            names += [step.key for step in own]
+            parts.append(_Means(scenarios, variable, values, own[0].is_shift))
+            continue
+        if kind == "category":
             encoder, levels = scenarios.part(variable), scenarios.levels(variable)
             factors, categories = encoder.structure.factors, encoder.state.categories
             named = (name for name in categories if factors[name].expression == Column(variable))

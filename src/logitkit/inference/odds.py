@@ -87,12 +87,12 @@ def study_table(fitted: Fitted, request: OddsRequest) -> Study:
     """Give each curve, and each variable in `per` or `at`, a row between two of its values."""
     if not isinstance(request.crude, bool | np.bool_):
         raise DataError(f"{option('crude')} must be True or False, not {request.crude!r}.")
-    steps = _named_steps(fitted, request)
+    steps = named_steps(fitted, request)
     study = _study(fitted, request, steps)
     return _with_crude(fitted, request, steps, study) if request.crude else study
 
 
-def _named_steps(fitted: Fitted, request: OddsRequest) -> dict[str, list[Step]]:
+def named_steps(fitted: Fitted, request: OddsRequest) -> dict[str, list[Step]]:
     steps: dict[str, list[Step]] = {}
     for name, read in (("per", per_steps), ("at", at_steps)):
         if (given := getattr(request, name)) is not None and not isinstance(given, Mapping):

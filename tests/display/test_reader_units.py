@@ -1,0 +1,56 @@
+"""The report and the paper's tables say what each number compares, in the reader's names."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import logitkit as lk
+from logitkit.display.formatting import format_ratio
+
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame(
+    {
+        "age": RNG.integers(18, 60, 300),
+        "bp": RNG.normal(120, 15, 300),
+        "dose": RNG.integers(0, 9, 300),
+        "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(RNG.integers(0, 900, 300), "D"),
+        "trt": RNG.choice(["a", "b"], 300),
+    }
+)
+ROWS["y"] = RNG.logistic(size=300) < (ROWS.age - 40) / 15 + (ROWS.bp - 120) / 20 + ROWS.dose / 9
+LABELS = {"age": "Age", "bp": "Pressure"}
+
+
+@pytest.fixture
+def page(tmp_path, monkeypatch):
+    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
+
+    def write(model, **options):
+        model.report(tmp_path / "report.html", labels=LABELS, **options)
+        return (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    return write
+
+
+def test_risk_ratios_compare_the_values_that_odds_ratios_do(page):
+    model = lk.fit("y ~ age + bp + rcs(dose, 3) + day + trt", ROWS)
+    days = pd.Timestamp("2020-02-01"), pd.Timestamp("2022-02-01")
+    at = {"bp": (110, 130, 150), "day": days, "trt": ("b", "a")}
+    text = page(model, per={"age": 10}, at=at)
+    text = re.sub(r"(<[^>]*>|\s)+", " ", text.split("<h2>Risk ratios")[1].split("</section>")[0])
+    lower, upper = ROWS.dose.quantile([0.25, 0.75]).astype(int)
+    for row, name, start, end in [
+        ("Age, per 10", "age", ROWS.age, ROWS.age + 10),
+        ("Pressure, 130 vs 110", "bp", 110, 130),
+        ("Pressure, 150 vs 110", "bp", 110, 150),
+        (f"dose, {upper} vs {lower}", "dose", lower, upper),
+        ("day, 2022-02-01 vs 2020-02-01", "day", *days),
+        ("trt, a vs b", "trt", "b", "a"),
+    ]:
+        risks = [
+            np.asarray(model.predict_proba(ROWS.assign(**{name: x})))[:, 1].mean()
+            for x in (start, end)
+        ]
+        assert f"{row} {format_ratio(risks[1] / risks[0])} (" in text
