@@ -22,28 +22,32 @@ plugins:
             docstring_options:
               warn_unknown_params: false
 nav:
-  - index.md
-  - Tasks:
+  - Start:
+      - index.md
       - install.md
+      - migrating.md
+  - Fit:
       - fitting.md
       - formulas.md
       - files.md
+      - separation.md
+      - penalties.md
+  - Analyse a study:
       - inference.md
       - study.md
+      - trials.md
       - grouped.md
       - surveys.md
       - missing-data.md
-      - trials.md
-      - separation.md
-      - penalties.md
+  - Evaluate and deploy:
       - evaluation.md
+      - plots.md
       - scorecards.md
       - monitoring.md
-      - plots.md
+      - production.md
+  - Scale up:
       - large-data.md
       - gpu.md
-      - production.md
-      - migrating.md
   - Learn:
       - lessons.md
       - mathematics.md
@@ -52,6 +56,6 @@ nav:
       - commands.md
       - model-file.md
       - limits.md
-      - data/README.md
       - benchmarks.md
       - architecture.md
+      - data/README.md
