@@ -136,6 +136,13 @@ def test_a_damaged_pooling_is_refused(model, tmp_path):
             lk.load(path)
 
 
+@pytest.mark.parametrize("correlation", [None, "exchangeable"])
+def test_few_clusters_are_told_that_degrees_of_freedom_count_rows(correlation):
+    model = pooled(cluster="site", correlation=correlation)
+    assert_allclose(model.pooling["df"], barnard_rubin(5, model.pooling["riv"], 418 - 7))
+    assert "degrees of freedom count the rows" in " ".join(model.summary().split())
+
+
 def test_cr2_limits_the_degrees_of_freedom():
     options = {"cluster": "site", "cov": "CR2"}
     model, single = pooled(**options), lk.fit(FORMULA, SETS[0], **options)

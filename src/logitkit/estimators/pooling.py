@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest
+from logitkit.text import option
 
 # A root with singular values this far apart gives a covariance that is singular but for rounding.
 SINGULAR_ROOT = 1e-6
@@ -100,7 +101,15 @@ class PooledCovariance(Covariance):
         return barnard_rubin(self.m, self.riv, complete)
 
     def caution(self, level: float = 0.95) -> str | None:
-        return self.complete.caution(level) if self.complete else super().caution(level)
+        if self.complete:
+            return self.complete.caution(level)
+        if (note := super().caution(level)) and (self.clusters or 0) <= self.df < math.inf:
+            return (
+                f"With only {self.clusters} clusters, intervals are too narrow and p-values too "
+                "small: their degrees of freedom count the rows, and the standard errors tend to "
+                f"be too small. {option('cov', 'CR2')} allows for both."
+            )
+        return note
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         """D1, which takes ``B`` to be proportional to ``U``, since few imputations estimate it."""
