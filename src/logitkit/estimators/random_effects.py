@@ -91,7 +91,9 @@ def fit_with_groups(
         stop.report("random effects")
     terms = [RandomTerm(one.codes, one.count, one.columns, one.slopes.sets) for one in groupings]
     most = problem.options.max_iter or MOST_ITERATIONS
-    fit = fit_mixed(block, free, terms, ordinary.solution.parameters, points, most)
+    fit = fit_mixed(
+        block, free, terms, ordinary.solution.parameters, points, most, problem.options.tol
+    )
     distance = 0.0 if fit.converged else np.inf
     solution = Solution(fit.parameters, fit.loss, fit.loss, fit.converged, distance, fit.history)
     random = RandomFit(problem, fit)
@@ -126,9 +128,10 @@ class RandomFit:
         if not self.fit or self.fit.converged:
             return None
         if not self.fit.is_unbounded:
+            limits = option("max_iter") + f" or {option('tol')}" * bool(self.problem.options.tol)
             return ConvergenceWarning, (
                 f"The fit did not converge in {plural(len(self.fit.history) - 1, 'iteration')}. "
-                f"Raise {option('max_iter')}, or drop a slope or its correlations (with ||)."
+                f"Raise {limits}, or drop a slope or its correlations (with ||)."
             )
         name = self.problem.groupings[int(np.argmax(self.mean_variances))].name
         return ConvergenceWarning, (

@@ -111,6 +111,7 @@ def fit_mixed(
     start: Floats,
     points: int | None,
     max_iter: int = 200,
+    tolerance: float | None = None,
 ) -> "MixedFit":
     """Fit the design's `columns`, from the ordinary fit's parameters `start`.
 
@@ -133,7 +134,7 @@ def fit_mixed(
             objective, search, error = _add_points(objective, search, max_iter)
         is_pure = any(_has_only_pure_groups(block, term) for term in terms)
         return MixedFit.of(
-            objective, confirm(objective, search, max_iter), max_iter, error, is_pure
+            objective, confirm(objective, search, max_iter, tolerance), max_iter, error, is_pure
         )
 
 

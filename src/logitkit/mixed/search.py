@@ -72,8 +72,13 @@ def minimise(function: Function, search: Search, max_iter: int, tolerance: float
     return replace(search, converged=search.distance <= max(tolerance, SAME_HESSIAN))
 
 
-def confirm(function: Function, search: Search, max_iter: int) -> Search:
-    """Go on to a minimum at which `root` is that of the Hessian itself."""
+def confirm(
+    function: Function, search: Search, max_iter: int, tolerance: float | None = None
+) -> Search:
+    """Go on to a minimum at which `root` is that of the Hessian itself.
+
+    The Hessian needs a distance of `SAME_HESSIAN`, so `tolerance` can only ask for a smaller one.
+    """
     for _ in range(max_iter):
         search = minimise(function, search, max_iter - len(search.history), SAME_HESSIAN / 3)
         if not search.converged:
@@ -83,7 +88,11 @@ def confirm(function: Function, search: Search, max_iter: int) -> Search:
         if moved and moved.value < search.point.value - SAME_HESSIAN**2:
             search = replace(search, point=moved, history=(*search.history, moved.value))
         elif search.distance <= SAME_HESSIAN:
-            return replace(minimise(function, search, 2, TOLERANCE), root=search.root)
+            if tolerance is None or tolerance >= SAME_HESSIAN:
+                return replace(minimise(function, search, 2, TOLERANCE), root=search.root)
+            left = max_iter - len(search.history)
+            last = minimise(function, search, max(left, 2), min(tolerance, TOLERANCE))
+            return replace(last, root=search.root, converged=last.distance <= tolerance)
     return replace(search, converged=False)
 
 
