@@ -51,7 +51,7 @@ def fit(formula: Any, data: Any = None, **keywords: Any) -> Model:
         formula: A formula, or `X`.
         data: The table, or `y`.
     """
-    options = Options(**keywords)
+    options = Options.from_keywords(keywords)
     with parallel(options.threads):
         opened = open_data(formula, data, options)
         if options.imputation:

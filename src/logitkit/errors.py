@@ -19,6 +19,10 @@ class DataError(LogitkitError, ValueError):
     """The data, a formula, an option or a model file cannot be used as given."""
 
 
+class UnknownOptionError(DataError, TypeError):
+    """A keyword that is no option, for which Python's own functions raise `TypeError`."""
+
+
 class UnavailableError(LogitkitError):
     """The quantity asked for is not defined for this model, or cannot be had here."""
 

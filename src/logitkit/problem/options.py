@@ -6,7 +6,13 @@ from functools import partial
 from typing import Any, Literal
 
 from logitkit.choices import AnyPenalty, GradientDescent, MultipleImputation, Shrinking
-from logitkit.errors import DataError, require_count, require_number, require_one_of
+from logitkit.errors import (
+    DataError,
+    UnknownOptionError,
+    require_count,
+    require_number,
+    require_one_of,
+)
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.limits import QUADRATURE_POINTS
@@ -162,9 +168,10 @@ class Options:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
         for name in keywords.keys() - DECLARED.keys():
             close = closest(name, list(DECLARED))
-            raise DataError(
-                f"There is no option `{name}`." + (f" Did you mean `{close}`?" if close else "")
-            )
+            hint = f"Did you mean `{close}`?" if close else "`help(lk.fit)` lists them."
+            if name in ("costs", "threshold"):
+                hint = f"It does not change the fit, so call `model.with_{name}(...)` afterwards."
+            raise UnknownOptionError(f"There is no option `{name}`. {hint}")
         return cls(**keywords)
 
     def __post_init__(self) -> None:
