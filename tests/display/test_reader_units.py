@@ -54,3 +54,48 @@ def test_risk_ratios_compare_the_values_that_odds_ratios_do(page):
             for x in (start, end)
         ]
         assert f"{row} {format_ratio(risks[1] / risks[0])} (" in text
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_shown"),
+    [
+        ("cut(age, [30, 45]) * trt", False),
+        ("cut(age, [30, 45]) + trt", False),
+        ("bin(age) + bp * trt", False),
+        ("bin(age) + trt", True),
+    ],
+)
+def test_a_scorecard_is_shown_unasked_only_for_learned_bins(page, terms, is_shown):
+    assert ("scorecard" in page(lk.fit(f"y ~ {terms}", ROWS)).lower()) == is_shown
+
+
+def test_the_notes_of_subgroups_use_labels():
+    table = lk.fit("y ~ trt + age", ROWS).subgroups("trt", "age", labels=LABELS)
+    assert "Age was cut at its median." in table.attrs["notes"]
+
+
+def test_scaled_terms_are_named_by_their_units():
+    model = lk.fit("y ~ scale(log(bp)) + center(age) + scale(dose, scale=2)", ROWS)
+    assert list(model.odds_ratios(labels=LABELS)["label"]) == [
+        "log(Pressure) (per SD)",
+        "Age (centred)",
+        "dose (rescaled)",
+    ]
+
+
+@pytest.mark.parametrize("condition", ["age > 30", "age <= 20", "age == 33", "age >= 55"])
+@pytest.mark.parametrize("other", ["bp", "rcs(bp, 3)"])
+def test_a_condition_in_an_interaction_is_compared_as_true_with_false(condition, other):
+    options = {"labels": LABELS, "at": {"bp": (110, 130)}, "crude": True}
+    table = lk.fit(f"y ~ I({condition}) * {other}", ROWS, penalty=lk.Firth()).odds_ratios(**options)
+    flagged = ROWS.assign(age=ROWS.eval(condition))
+    expected = lk.fit(f"y ~ age * {other}", flagged, penalty=lk.Firth()).odds_ratios(**options)
+    numbers = ["odds_ratio", "crude_odds_ratio", "n_at_0"]
+    np.testing.assert_allclose(table[numbers], expected[numbers], rtol=1e-5)
+    assert list(table.iloc[0][["label", "comparison"]]) == [condition.capitalize(), "Yes vs No"]
+    assert "quartile" not in " ".join(table.attrs["notes"])
+
+
+def test_the_coefficients_of_each_class_are_under_the_label_of_the_response(page):
+    text = page(lk.fit("age ~ bp", ROWS.assign(age=ROWS.age // 20), family="multinomial"))
+    assert "<h4>Age = 1, against 0</h4>" in text

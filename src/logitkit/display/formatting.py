@@ -7,6 +7,8 @@ from typing import Any
 
 # Functions that only say how a variable is coded, which a reader need not see.
 _WRAPPERS = r"C|I|factor|as\.factor|cut|bin|rcs|ns|bs|cr|cs|poly"
+# Those that change a coefficient's units or origin, which a reader must be told.
+_RESCALED = {"scale": "per SD", "center": "centred"}
 _TEXT = r"""'[^']*'|"[^"]*\""""
 
 
@@ -22,6 +24,9 @@ def term_name(term: str, labels: Mapping[str, str] | None = None) -> str:
     def factor_name(factor: str) -> str:
         if factor in labels or not re.fullmatch(r"(?s)`.*`|[\w.]+\(.*\)|.*[-+*/<>=] .*", factor):
             return labelled(factor)
+        if found := re.fullmatch(rf"(?s)({'|'.join(_RESCALED)})\((.*)\)", factor):
+            inner, *settings = split_outside(found[2], ",")
+            return f"{factor_name(inner)} ({'rescaled' if settings else _RESCALED[found[1]]})"
         if found := re.fullmatch(rf"(?s)(?:{_WRAPPERS})\((.*)\)", factor):
             factor = split_outside(found[1], ",")[0]
         names = rf"{_TEXT}|`([^`]+)`|([\w.]+)(?![\w.(=])"

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -195,10 +196,11 @@ def performance_section(
 
 
 def scorecard_section(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
-    """Unless one was given, only a binary model with bins shows one, on the usual scale."""
+    """Unless one was given, only a model with `bin` or `woe` shows one, if it can have one."""
     encoder = fitted.predictor.encoder
-    if card is None and fitted.family.has_threshold and encoder and encoder.state.bins:
-        card = Card.of(fitted, 600, 50, 20, None)
+    if card is None and encoder and any(x.reads_outcome for x in encoder.structure.binned.values()):
+        with suppress(UnavailableError):
+            card = Card.of(fitted, 600, 50, 20, None)
     return None if card is None else paper_table(card, rounded=False, labels=names.labels)
 
 

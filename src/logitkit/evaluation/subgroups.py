@@ -103,8 +103,11 @@ def subgroup_factor(text: str) -> Factor:
 class _Analysis:
     """One treatment of one model."""
 
-    def __init__(self, fitted: Fitted, treatment: str, level: float) -> None:
+    def __init__(
+        self, fitted: Fitted, treatment: str, level: float, labels: Mapping[str, str]
+    ) -> None:
         self.fitted, self.treatment, self.level = fitted, treatment, level
+        self.label: Callable[[str], str] = lambda name: labels.get(name, name)
         self.rows = fitted.require_rows(WHAT)  # for a pooled model, those of all its tables
         self.external: dict[str, Any] = {}  # columns that the model lacks, for one table's rows
         self.notes: list[str | None] = []
@@ -177,7 +180,7 @@ class _Analysis:
             edge = float(min(median, numbers[numbers < numbers.max()].max()))
             found = replace(
                 _Grouping.of_intervals(values, Binned(Column(name), edges=(edge,))),
-                note=f"{name} was cut at its median.",
+                note=f"{self.label(name)} was cut at its median.",
             )
         else:
             found = _Grouping.of_levels(values, factor.levels or self.categories.get(name, ()))
@@ -238,7 +241,9 @@ class _Analysis:
         is_used, cells = groups >= 0, groups * shape[1] + arms
         if missing := round(counts[~is_used].sum()):
             lacking = by.variable if by else self.treatment
-            self.notes.append(f"{variable}: {missing:,} left out for a missing {lacking}.")
+            self.notes.append(
+                f"{self.label(variable)}: {missing:,} left out for a missing {self.label(lacking)}."
+            )
         events, totals = (
             np.bincount(cells[is_used], part[is_used], np.prod(shape)).reshape(shape).round(6)
             for part in (counts * coded_response(rows, self.fitted.family), counts)
@@ -261,7 +266,7 @@ class _Analysis:
         except LogitkitError as reason:
             if by is None:
                 raise
-            self.notes.append(f"{variable}: {reason}")
+            self.notes.append(f"{self.label(variable)}: {reason}")
         return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
 
     def ratios(
@@ -284,8 +289,8 @@ class _Analysis:
             self.interval = interval_name(fitted, self.level, method)
         if by and table["is_doubtful"].any():
             self.notes.append(
-                f"{by.variable}: a subgroup lies in too few clusters for a robust error, so it has "
-                "no interval, and there is no interaction test."
+                f"{self.label(by.variable)}: a subgroup lies in too few clusters for a robust "
+                "error, so it has no interval, and there is no interaction test."
             )
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
@@ -300,8 +305,8 @@ class _Analysis:
         p = float(test(fitted, [term])["p"].iloc[0])
         if np.isnan(p):
             self.notes.append(
-                f"{by.variable} has no interaction test: an odds ratio is not finite, or too few "
-                "clusters bear on it."
+                f"{self.label(by.variable)} has no interaction test: an odds ratio is not finite, "
+                "or too few clusters bear on it."
             )
         return p
 
@@ -326,7 +331,7 @@ def subgroup_table(
     names = [factor.variables[0] for factor in factors]
     if len(set(names)) < len(names):
         raise DataError(f"`by` names a column more than once: {preview(names)}.")
-    analysis = _Analysis(fitted, treatment, level)
+    analysis = _Analysis(fitted, treatment, level, labels)
     analysis.look_up([name for name in names if name != analysis.rows.response_name], data)
     groupings = list(map(analysis.grouping, factors))
     with warnings.catch_warnings():  # they speak of the added columns, and the notes replace them

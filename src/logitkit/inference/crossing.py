@@ -26,12 +26,15 @@ from logitkit.fitted.percentiles import (
     percentiles,
 )
 from logitkit.formula.column_coding import Term
-from logitkit.formula.evaluator import FrameReader, Kind
+from logitkit.formula.evaluator import Evaluator, FrameReader, Kind
 from logitkit.formula.expression import (
     Call,
     Column,
+    Constant,
     Expression,
     Transform,
+    is_boolean,
+    walk,
 )
 from logitkit.inference.conditions import training_features, why_no_intervals
 from logitkit.inference.contrasts import determined_contrasts
@@ -150,10 +153,28 @@ class Crossing:
         own = [basis.breaks for node, basis in bases if node.argument == Column(variable)]
         return np.unique(np.concatenate([np.empty(0), *own]))
 
+    def condition(self, variable: str) -> Step | None:
+        """The step from false to true, if a number enters only as in ``I(age > 30)``."""
+        if self.encoder is None or self.kind(variable) in ("category", "boolean"):
+            return None
+        state, factors = self.encoder.state, self.encoder.structure.factors.values()
+        factor, *others = (one for one in factors if variable in one.variables)
+        if others or len(factor.variables) > 1 or not is_boolean(node := factor.expression):
+            return None
+        limits = [one.value for one in walk(node) if isinstance(one, Constant)]
+        values = np.append(self.percentiles(variable), np.add.outer(limits, [0, -1, 1]))
+        frame = pd.DataFrame({variable: as_kind(values, self.kind(variable))})
+        with np.errstate(all="ignore"):
+            truths = Evaluator(frame, state.kinds, bases=state.bases).evaluate(node)
+        false, true = values[truths == 0], values[truths == 1]
+        return Step(variable, false[0], true[0], factor.name) if len(false) and len(true) else None
+
     def held_value(self, variable: str) -> Any:
         """Where a variable is held while another moves: as coefficients hold it, if they can."""
         if self.kind(variable) == "category":
             return self.levels(variable)[0]
+        if step := self.condition(variable):
+            return step.start
         return 0.0 if self.is_plain(variable) else float(self.percentiles(variable)[2])
 
     def usual_steps(self, variable: str) -> list[Step]:
@@ -166,6 +187,8 @@ class Crossing:
             return [Step(variable, baseline, level, f"{name}[T.{level}]") for level in others]
         if self.is_plain(variable):
             return [Step(variable, 0.0, 1.0, variable)]
+        if step := self.condition(variable):
+            return [step]
         least, lower, _, upper, most = self.percentiles(variable)
         start, end = (lower, upper) if lower < upper else (least, most)
         words = " vs ".join(self.in_words(variable, value, end - start) for value in (end, start))

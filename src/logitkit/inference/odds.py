@@ -197,7 +197,8 @@ def _with_crossing(
         first = min(within, key=lambda term: len(term.variables))
         is_own = len(subset) == len(first.variables)
         has_levels = is_own and first.levels is not None and not steps[subset[0]][0].words
-        name = first.name if has_levels else ":".join(subset)
+        named_parts = (_part(crossing, steps[one][0]).name for one in subset)
+        name = first.name if has_levels else ":".join(named_parts)
         moves, new = [move[::-1] for move in product(*(steps[one] for one in subset[::-1]))], []
         for move, weights in zip(moves, crossing.differences(moves), strict=True):
             parts = tuple(_part(crossing, step) for step in move)
@@ -224,6 +225,8 @@ def _with_crossing(
 
 
 def _part(crossing: Crossing, step: Step) -> Part:
+    if not step.words and crossing.condition(step.variable):
+        return Part(step.key)
     is_level = crossing.kind(step.variable) == "category" and not step.words
     return Part(step.variable, step.end if is_level else None, step.words)
 
@@ -231,7 +234,7 @@ def _part(crossing: Crossing, step: Step) -> Part:
 def _by_quartiles(crossing: Crossing, named: dict[str, list[Step]]) -> list[Part]:
     free = [name for name in crossing.variables if name not in named]
     free = [n for n in free if crossing.kind(n) != "category" and not crossing.is_plain(n)]
-    known = percentiles(crossing.fitted, free)
+    known = percentiles(crossing.fitted, [name for name in free if not crossing.condition(name)])
     return [Part(name) for name, values in known.items() if values[1] < values[3]]
 
 
@@ -241,6 +244,8 @@ def _held_values(crossing: Crossing) -> Note:
         value, kind = crossing.held_value(name), crossing.kind(name)
         if kind in ("category", "boolean"):
             held.append(Part(name, value if kind == "category" else False))
+        elif step := crossing.condition(name):
+            held.append(Part(step.key, words="No"))
         else:
             held.append(Part(name, words=crossing.in_words(name, value, value)))
     opening = "Where variables interact, the ratio of one holds with the others at these values: "
