@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from support import quiet_fit
 
 import logitkit as lk
-from logitkit.evaluation.metrics import measures
+from logitkit.evaluation.measures import measures
 
 
 def text(result):

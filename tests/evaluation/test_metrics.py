@@ -10,7 +10,7 @@ from sklearn import metrics
 from support import REFERENCE, assert_matches, cases_with, fit_case, quiet_fit, simulate
 
 import logitkit as lk
-from logitkit.evaluation.metrics import measures
+from logitkit.evaluation.measures import measures
 
 
 def tied_problem(family, rng):

@@ -148,7 +148,7 @@ def evaluate(
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
     from logitkit.display.evaluation_text import PrintedEvaluation, notes
-    from logitkit.evaluation.metrics import further_measures, intervals, measures
+    from logitkit.evaluation.measures import further_measures, intervals, measures
     from logitkit.evaluation.monitoring import by_segment
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm

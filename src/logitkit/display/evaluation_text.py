@@ -9,7 +9,8 @@ import numpy as np
 from logitkit.arrays import Integers
 from logitkit.display.prediction_plots import draw_validation
 from logitkit.estimators.covariance import FEW_CLUSTERS
-from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, intervals, measures
+from logitkit.evaluation.measures import further_measures, intervals, measures
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
 from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation

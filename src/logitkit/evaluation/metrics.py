@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers, as_numbers
+from logitkit.arrays import Floats, as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.decisions import cost_matrix, predicted_classes
+from logitkit.evaluation.losses import brier, log_loss
 from logitkit.evaluation.ranking import (
     ROUNDING,
-    SMALLEST_PROBABILITY,
     Line,
     Ranking,
     auc_standard_error,
@@ -27,8 +27,6 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.text import option
 
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
-_FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
-_FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 
 
 class Evaluation:
@@ -421,53 +419,3 @@ def _wilson_interval(share: float, size: float, z: float) -> tuple[float, float]
 
 def _mean_value(lines: list[Line]) -> float:
     return sum(line.value for line in lines) / len(lines) if lines else math.nan
-
-
-def further_measures(evaluation: Evaluation) -> dict[str, float]:
-    """The single numbers that a validation does not correct, where this evaluation has them."""
-    names = ["gini", "sensitivity", "specificity"]
-    names += ["observed_expected"] * (
-        evaluation._event is not None and not evaluation._no_probabilities
-    )
-    names += ["total_cost"] * (evaluation._costs is not None)
-    return {name: getattr(evaluation, name) for name in names}
-
-
-def intervals(evaluation: Evaluation) -> dict[str, tuple[float, float]]:
-    """Every interval but the AUC's. On the training rows, calibration is right by construction."""
-    names = ["sensitivity", "specificity"]
-    if not (evaluation._no_probabilities or evaluation.in_sample):
-        names += ["calibration_slope", "calibration_intercept", "observed_expected"]
-    return {name: evaluation._interval_of(name) for name in names if evaluation._event is not None}
-
-
-def measures(evaluation: Evaluation) -> dict[str, float]:
-    """Every single-number measure that this classifier has."""
-    names = _FROM_SCORES + (() if evaluation._no_probabilities else _FROM_PROBABILITIES)
-    return {name: getattr(evaluation, name) for name in names}
-
-
-def log_loss(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    own = probabilities[np.arange(len(classes)), classes]
-    return float(-np.average(np.log(np.maximum(own, SMALLEST_PROBABILITY)), weights=weights))
-
-
-def brier(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    """The mean squared error of the event's probability; for more classes, summed over them."""
-    own = probabilities[np.arange(len(classes)), classes]
-    if probabilities.shape[1] == 2:
-        return float(np.average((1 - own) ** 2, weights=weights))
-    squares = np.einsum("ik,ik->i", probabilities, probabilities) - 2 * own + 1
-    return float(np.average(squares, weights=weights))
-
-
-def accuracy(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    return float(np.average(probabilities.argmax(axis=1) == classes, weights=weights))
-
-
-def auc(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    """The area under the ROC curve; for more classes, the mean of each against the rest."""
-    event = 1 if probabilities.shape[1] == 2 else None
-    rankings = rank_classes(classes, probabilities, weights, event).values()
-    areas = [ranking.auc for ranking in rankings if ranking.has_both]
-    return float(np.mean(areas)) if areas else np.nan

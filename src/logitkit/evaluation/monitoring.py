@@ -13,7 +13,8 @@ from scipy.special import expit, logit
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, require_number
-from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, further_measures, measures
+from logitkit.evaluation.measures import further_measures, measures
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
 from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
 from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.fitted.distributions import (

@@ -18,7 +18,8 @@ from logitkit.errors import (
     require_one_of,
 )
 from logitkit.evaluation.by_group import HeldOutGroups
-from logitkit.evaluation.metrics import Evaluation, measures
+from logitkit.evaluation.measures import measures
+from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
 from logitkit.evaluation.scored import Scored, Truth, truth_of

@@ -1,0 +1,30 @@
+"""Which of an evaluation's numbers are printed, validated and monitored, by name."""
+
+from logitkit.evaluation.metrics import Evaluation
+
+_FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
+_FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
+
+
+def further_measures(evaluation: Evaluation) -> dict[str, float]:
+    """The single numbers that a validation does not correct, where this evaluation has them."""
+    names = ["gini", "sensitivity", "specificity"]
+    names += ["observed_expected"] * (
+        evaluation._event is not None and not evaluation._no_probabilities
+    )
+    names += ["total_cost"] * (evaluation._costs is not None)
+    return {name: getattr(evaluation, name) for name in names}
+
+
+def intervals(evaluation: Evaluation) -> dict[str, tuple[float, float]]:
+    """Every interval but the AUC's. On the training rows, calibration is right by construction."""
+    names = ["sensitivity", "specificity"]
+    if not (evaluation._no_probabilities or evaluation.in_sample):
+        names += ["calibration_slope", "calibration_intercept", "observed_expected"]
+    return {name: evaluation._interval_of(name) for name in names if evaluation._event is not None}
+
+
+def measures(evaluation: Evaluation) -> dict[str, float]:
+    """Every single-number measure that this classifier has."""
+    names = _FROM_SCORES + (() if evaluation._no_probabilities else _FROM_PROBABILITIES)
+    return {name: getattr(evaluation, name) for name in names}
