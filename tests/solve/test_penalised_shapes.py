@@ -127,3 +127,25 @@ def test_the_default_grid_is_extended_while_its_last_alpha_is_the_best(rng):
     assert_allclose(
         default.model.coef, lk.fit(X, y, penalty=lk.Lasso(default.alpha)).coef, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_wide_ridge_with_unpenalised_columns_reaches_the_minimum(classes, intercept, rng):
+    """Columns far from zero and of unlike scales, for which steps on the columns are too slow."""
+    X, y = problem("wide", classes, seed=classes)
+    X = (X + rng.uniform(0, 100, X.shape[1])) * rng.lognormal(0, 2, X.shape[1])
+    if not intercept:
+        X[:, 30] = 1.0
+    factors, weights = np.ones(X.shape[1]), rng.integers(0, 4, len(y))
+    factors[[30, 31, 500]] = 0.0
+    penalty = lk.Ridge(0.1, standardize=False, factors=factors)
+
+    model = lk.fit(X, y, penalty=penalty, intercept=intercept, weights=weights, max_iter=100)
+
+    assert model.converged
+    coef = model.coef.to_numpy().reshape(intercept + X.shape[1], -1)[int(intercept) :]
+    residuals = (model.predict_proba(X) - np.eye(classes)[y])[:, -coef.shape[1] :]
+    residuals *= weights[:, None] / weights.sum()
+    assert_allclose(residuals.sum(axis=0), 0, atol=1e-9)
+    assert_allclose(-X.T @ residuals, 0.1 * factors[:, None] * coef, atol=1e-6)

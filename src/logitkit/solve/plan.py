@@ -22,7 +22,7 @@ from logitkit.solve.newton import (
     newton_in_core,
 )
 from logitkit.solve.objective import Objective, Point, Shrinkage
-from logitkit.solve.ridge import inverse_ridge, solve_dual
+from logitkit.solve.ridge import exempt_columns, inverse_ridge, solve_dual
 from logitkit.solve.row_space import solve_in_row_space
 
 FULL_PRECISION = 1e-11
@@ -181,6 +181,11 @@ def _solve_in_rows(objective: Objective, start: Floats, stop: Stopping) -> Solut
         return None
     if (inverse := inverse_ridge(objective)) is None:
         return None
+    if exempt := len(exempt_columns(objective, inverse)):
+        rows = objective.source.rows
+        is_smaller = 1 + rows + exempt < objective.likelihood.width and 2 * exempt < rows
+        if not (is_dense and is_smaller and _is_wide(objective)):
+            return None
     if is_dense:
         return solve_in_row_space(objective, block, inverse, start, stop, _solve_in_columns)
     is_plain = isinstance(block.design, Stacked) and block.design.dense is None

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers
 from logitkit.core.iterations import DualAscent
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Stacked
@@ -21,14 +21,19 @@ INTERCEPT_SHARE = 0.05
 
 
 def inverse_ridge(objective: Objective) -> Floats | None:
-    """Return 1 / ridge for each column (0 if not free), if all but the intercept are penalised."""
+    """Return 1 / ridge for each column (0 if not free or not penalised), if it is a ridge fit."""
     likelihood, penalty = objective.likelihood, objective.penalty
     if not (likelihood.is_canonical and isinstance(penalty, Shrinkage) and penalty.lasso is None):
         return None
     ridge, free = penalty.ridge[: likelihood.width], objective.is_free[: likelihood.width]
-    if (free[1:] * 1e-300 > ridge[1:]).any():
+    if ((ridge > 0) & (ridge < free * 1e-300)).any():
         return None
     return np.divide(free, ridge, out=np.zeros(len(free)), where=ridge > 0)
+
+
+def exempt_columns(objective: Objective, inverse: Floats) -> Integers:
+    """Return the free columns that have no penalty, other than the intercept."""
+    return 1 + np.flatnonzero((objective.is_free[1 : len(inverse)] > 0) & (inverse[1:] == 0))
 
 
 def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stopping) -> Solution:

@@ -3,7 +3,7 @@
 With ``Z = X / sqrt(ridge)`` the optimum is ``Z.T @ a`` for some ``a``, so the scores are ``K a``
 and the penalty is ``a' K a / 2``, where ``K = Z Z'``. For an intercept, the columns of ``Z`` are
 centred and a constant is added to ``K``. The mean of ``a`` then acts as the intercept alone, and is
-left out of the penalty.
+left out of the penalty. Other unpenalised columns are projected out of ``Z`` and fitted beside it.
 """
 
 import math
@@ -26,6 +26,7 @@ from logitkit.design.storage import Dense
 from logitkit.families.likelihood import HessianRequest
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
 from logitkit.solve.objective import NotFinite, Objective, Point, Shrinkage
+from logitkit.solve.ridge import exempt_columns
 from logitkit.threads import linalg
 
 # Conjugate gradients stop once another iteration, times their number, adds this share of the gain.
@@ -114,15 +115,22 @@ def solve_in_row_space(
     if not isinstance(block.design, Stacked):  # only that makes a copy
         scaled = scaled.copy()
     scaled -= (means := scaled.mean(axis=0) * has_intercept)
+    basis = np.empty((rows, 0))
+    if len(exempt := exempt_columns(objective, inverse)):
+        basis, triangle = np.linalg.qr(scaled[:, exempt])
+        scaled -= basis @ (projections := basis.T @ scaled)
     scaled *= roots
     gram = scaled @ scaled.T
     if not math.isfinite(size := gram.trace()):
         raise NotFinite
 
-    def confirmed(found: Solution, by_row: Floats, intercepts: Floats) -> Solution:
+    def confirmed(found: Solution, by_row: Floats, unpenalised: Floats) -> Solution:
         """``K`` holds only half the digits of ``X``, so the rows must give the same value."""
         coef = (by_row @ scaled) * roots
-        coef[:, 0] = intercepts - coef @ means
+        if len(exempt):
+            along_basis = unpenalised[:, 1:] - coef @ projections.T
+            coef[:, exempt] = np.linalg.solve(triangle, along_basis.T).T
+        coef[:, 0] = unpenalised[:, 0] - coef @ means
         point = objective.evaluate(coef.ravel())
         distance = math.sqrt(2 * abs(point.value - found.value) + found.distance**2)
         converged = found.converged and distance <= stop.target(point.value)
@@ -130,6 +138,13 @@ def solve_in_row_space(
             point.parameters, point.value, point.loss, converged, distance, found.history, point
         )
 
+    def factorised() -> Solution:
+        gram.flat[:: rows + 1] += JITTER * size + 1e-300
+        return confirmed(*_solve_factorised(objective, block, gram, basis, intercepts, stop, solve))
+
+    intercepts = likelihood.coefficients(start)[:, 0]
+    if len(exempt):
+        return factorised()
     constant = has_intercept * max(size / rows, 1.0) / rows  # an eigenvalue like the others
     kernel = np.zeros((rows, -(-rows // PADDING) * PADDING))
     np.add(gram, constant, out=kernel[:, :rows])
@@ -141,38 +156,42 @@ def solve_in_row_space(
         kernel=kernel,
         has_intercept=has_intercept,
     )
-    intercepts, rule = likelihood.coefficients(start)[:, 0], _TruncatedNewton(reduced)
+    rule = _TruncatedNewton(reduced)
     first = np.repeat(intercepts / (rows * constant or np.inf), rows)
     brief = replace(stop, enough=rule.is_slow, max_iter=min(stop.max_iter, MOST_STEPS))
     found = minimise(reduced, first, rule, brief)
     a = found.parameters.reshape(-1, rows)
-    found = confirmed(found, reduced.penalised(a), constant * a.sum(axis=1))
-    if found.converged or rows + 1 >= likelihood.width:
-        return found
-    gram.flat[:: rows + 1] += JITTER * size + 1e-300
-    return confirmed(*_solve_factorised(objective, block, gram, intercepts, stop, solve))
+    found = confirmed(found, reduced.penalised(a), constant * a.sum(axis=1, keepdims=True))
+    return found if found.converged or rows + 1 >= likelihood.width else factorised()
 
 
 def _solve_factorised(
     objective: Objective,
     block: Block,
     gram: Floats,
+    basis: Floats,
     intercepts: Floats,
     stop: Stopping,
     solve: Solver,
 ) -> tuple[Solution, Floats, Floats]:
-    """With ``K = L L'``, fit the columns ``L``. Also return ``a`` and the intercepts."""
-    lower, ones = np.linalg.cholesky(gram), np.ones(len(gram))
+    """With ``K = L L'``, fit the columns ``L`` beside the unpenalised ones, `basis`.
+
+    Also return ``a``, and the coefficients of the intercept and `basis`.
+    """
+    lower, first_row = np.linalg.cholesky(gram), 1 + basis.shape[1]
+    values = np.hstack([basis, lower])
+    ones = np.ones(values.shape[1])
     likelihood = copy(objective.likelihood)
-    likelihood.width, has_intercept = 1 + len(gram), bool(objective.is_free[0])
+    likelihood.width, has_intercept = 1 + len(ones), bool(objective.is_free[0])
     columns = np.arange(not has_intercept, likelihood.width)
-    design = Stacked(len(gram), Dense(lower, 0 * ones, ones), None, False)
+    design = Stacked(len(gram), Dense(values, 0 * ones, ones), None, False)
+    ridge = np.append(np.zeros(first_row), np.ones(len(gram)))
     small = replace(
         objective,
         source=MemorySource(replace(block, design=design)),
         likelihood=likelihood,
         free=likelihood.parameters_of(columns),
-        penalty=Shrinkage(likelihood.for_every_score(np.append(0.0, ones))),
+        penalty=Shrinkage(likelihood.for_every_score(ridge)),
     )
     first = np.zeros(likelihood.size)
     likelihood.coefficients(first)[:, 0] = intercepts
@@ -180,5 +199,5 @@ def _solve_factorised(
         small, Layout(likelihood.width, columns, has_intercept, 0 * ones, ones), first, stop
     )
     coef = likelihood.coefficients(found.parameters)
-    by_row = linalg().solve_triangular(lower.T, coef[:, 1:].T, check_finite=False)
-    return found, by_row.T, coef[:, 0]
+    by_row = linalg().solve_triangular(lower.T, coef[:, first_row:].T, check_finite=False)
+    return found, by_row.T, coef[:, :first_row]
