@@ -56,7 +56,8 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
     )
     observed, rng = weights @ response, np.random.default_rng(0)
     # The objective is not known between passes, so the history has only that of each check.
-    value, gaps, history = float(weights.sum()), [math.inf], []
+    history: list[float] = []
+    value, gaps = float(weights.sum()), [math.inf]
     intercepts = [np.zeros(scores)]
     while True:
         gaps.append(dual.sweep(rng.permutation(design.rows)))
