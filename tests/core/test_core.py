@@ -24,7 +24,7 @@ from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT
 from logitkit.families.multinomial import MultinomialLikelihood
 from logitkit.solve.curvature import LARGEST_IN_CORE, Cholesky
-from logitkit.solve.quadratic import solve_by_active_set
+from logitkit.solve.quadratic import Box, solve_by_active_set
 
 in_each_variant = pytest.mark.usefixtures("each_variant")
 
@@ -241,7 +241,9 @@ def test_coordinate_descent_finds_the_active_set_solution(dtype, rng):
     model.descend(300)
 
     whole = hessian[:37, :37] + np.diag(ridge)
-    expected, is_exact = solve_by_active_set(whole, gradient, start, lasso, start)
+    expected, is_exact = solve_by_active_set(
+        whole, gradient, start, lasso, Box.unbounded(37), start
+    )
     assert is_exact
     assert 0 < np.count_nonzero(expected) < 37
     assert_allclose(model.target, expected, atol=1e-5)

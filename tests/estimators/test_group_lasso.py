@@ -72,7 +72,7 @@ def test_optimality(family, standardize):
 
 
 @pytest.mark.parametrize("alpha", [0.05, 1e-3, 1e-7])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 1, 19])
 def test_any_penalty_converges_with_more_columns_than_rows(alpha, seed):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame(rng.choice(list("abcde"), (50, 90))).add_prefix("v")

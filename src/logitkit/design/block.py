@@ -30,6 +30,9 @@ class Block:
         """Sort the rows by their group's code, which keeps each group in one block."""
         return replace(self, groups=codes).take(np.argsort(codes, kind="stable"))
 
+    def with_offset(self, scores: Floats) -> Floats:
+        return scores if self.offset is None else scores + self.offset
+
     def row_weights(self) -> Floats:
         return np.ones(self.design.rows) if self.weights is None else self.weights
 

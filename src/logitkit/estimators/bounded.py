@@ -15,10 +15,11 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.bounds import FIXED, LOWER, UPPER
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.solve.box import BoundedComparisons, Box, solve_in_box
+from logitkit.solve.box import BoundedComparisons, solve_in_box
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Stopping
 from logitkit.solve.objective import Objective
+from logitkit.solve.quadratic import Box
 from logitkit.solve.rank import cholesky_skipping
 from logitkit.solve.separation import Limit, find_limit, normalised, search
 from logitkit.text import option, penalty_option, preview
@@ -51,9 +52,8 @@ def box_of(mapping: Parameterisation, columns: Integers) -> Box:
             f"{option('family', 'one-vs-rest')}."
         )
     limits = np.full((2, likelihood.size), [[-np.inf], [np.inf]])
-    likelihood.coefficients(limits)[..., problem.layout.positions] = np.array(problem.bounds())[
-        :, None
-    ]
+    by_column = np.array(problem.bounds())[:, None]
+    likelihood.coefficients(limits)[..., problem.layout.positions] = by_column
     return Box(*limits).opened(mapping.objective(columns).is_free == 0)
 
 

@@ -24,8 +24,7 @@ class BinaryLikelihood(Likelihood):
         return passes.binary_pass(block, parameters, request)
 
     def link(self, block: Block, parameters: Floats) -> Floats:
-        scores = block.design.scores(parameters)
-        return scores if block.offset is None else scores + block.offset
+        return block.with_offset(block.design.scores(parameters))
 
     def start(self, totals: Floats) -> Floats:
         parameters = np.zeros(self.size)

@@ -45,9 +45,7 @@ class ConditionalLikelihood(Likelihood):
     def _pass(
         self, block: Block, parameters: Floats, with_hessian: bool
     ) -> tuple[float, Floats, Floats]:
-        scores = block.design.scores(parameters)
-        if block.offset is not None:
-            scores = scores + block.offset
+        scores = block.with_offset(block.design.scores(parameters))
         columns = as_dense(block.design.explicit()) if with_hessian else None
         loss, residuals = 0.0, np.zeros(len(scores))
         hessian = np.zeros((self.width, self.width) if with_hessian else 0)

@@ -64,8 +64,7 @@ class MultinomialLikelihood(Likelihood):
         return loss, gradient.T.ravel(), hessian
 
     def link(self, block: Block, parameters: Floats) -> Floats:
-        scores = block.design.scores(self.coefficients(parameters).T)
-        return scores if block.offset is None else scores + block.offset
+        return block.with_offset(block.design.scores(self.coefficients(parameters).T))
 
     def _curvature(
         self,
@@ -108,8 +107,8 @@ class MultinomialLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        rows = passes.row_pass(block, self.coefficients(parameters).T, None)
-        return by_class(block.design.explicit(), rows.residuals)
+        scores = block.design.scores(self.coefficients(parameters).T)
+        return by_class(block.design.explicit(), passes.row_pass(block, scores, None).residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         shares = softmax(self.link(block, parameters))

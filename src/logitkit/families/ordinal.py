@@ -69,9 +69,7 @@ class OrdinalLikelihood(Likelihood):
         return block.total(losses), gradient, np.block([[gram, left], [right.T, cuts]])
 
     def edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
-        scores = block.design.scores(parameters[: self.width])
-        if block.offset is not None:
-            scores = scores + block.offset
+        scores = block.with_offset(block.design.scores(parameters[: self.width]))
         cutpoints = np.concatenate([[-np.inf], parameters[self.width :], [np.inf]])
         lower, upper = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
         if block.unbounded is not None:

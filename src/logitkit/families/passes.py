@@ -12,16 +12,14 @@ from logitkit.design.in_memory import CoreDesign
 from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Sums, with_own_blocks
 
 
-def row_pass(block: Block, coef: Floats, weights: Floats | None) -> Pass:
-    """The likelihood of each row of any design. `coef` is a vector, or width x classes.
+def row_pass(block: Block, scores: Floats, weights: Floats | None) -> Pass:
+    """The likelihood of each row, from `scores` without the offset: a vector, or rows x classes.
 
     The core is given a design of no columns, with the scores as its offset.
     """
-    scores, empty = block.design.scores(coef), Descriptor(block.design.rows)
-    if block.offset is not None:
-        scores += block.offset
-    kernel = empty.binary if coef.ndim == 1 else empty.softmax
-    return kernel(coef[:0], block.response, weights, scores, residuals=True, per_row=True)
+    empty, links = Descriptor(len(scores)), block.with_offset(scores)
+    kernel = empty.binary if scores.ndim == 1 else empty.softmax
+    return kernel(scores[:0], block.response, weights, links, residuals=True, per_row=True)
 
 
 def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False) -> Pass:
@@ -30,7 +28,7 @@ def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False
         kernel = design.core.binary if coef.ndim == 1 else design.core.softmax
         given = coef, block.response, block.weights, block.offset
         return kernel(*given, per_row=per_row, residuals=residuals)
-    rows = row_pass(block, coef, block.weights)
+    rows = row_pass(block, design.scores(coef), block.weights)
     return rows._replace(gradient=design.transpose_times(rows.residuals))
 
 
@@ -54,24 +52,20 @@ def binary_pass(block: Block, coef: Floats, request: HessianRequest | None) -> S
     return found.loss, found.gradient, 0.0 if request is None else request.of(design, found.per_row)
 
 
-def _device_scores(design: DeviceDesign, block: Block, coef: Floats) -> Any:
-    scores = design.device_scores(coef)
-    return scores if block.offset is None else scores + design.keep(block.offset)
-
-
-def _device_weights(design: DeviceDesign, block: Block) -> Any:
+def _device_rows(design: DeviceDesign, block: Block, coef: Floats) -> tuple[Any, Any]:
+    """Return the rows' scores and weights, on the device."""
+    xp, scores = design.xp, design.device_scores(coef)
+    if block.offset is not None:
+        scores = scores + design.keep(block.offset)
     if block.weights is None:
-        return design.xp.ones(design.rows, dtype=design.xp.float64, device=design.matrix.device)
-    return design.keep(block.weights)
+        return scores, xp.ones(design.rows, dtype=xp.float64, device=design.matrix.device)
+    return scores, design.keep(block.weights)
 
 
 def _device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
     """Return the loss, its gradient, and (on the device) each row's curvature."""
-    xp, scores, weights = (
-        design.xp,
-        _device_scores(design, block, coef),
-        _device_weights(design, block),
-    )
+    xp = design.xp
+    scores, weights = _device_rows(design, block, coef)
     odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_SCORE))  # of the less likely class
     minority = odds / (1.0 + odds)
     error = xp.astype(scores >= 0.0, xp.float64) - design.keep(block.response)
@@ -84,11 +78,8 @@ def device_softmax(
     design: DeviceDesign, block: Block, coef: Floats, request: HessianRequest | None
 ) -> Sums:
     """Return the loss, its gradient (shaped like `coef`), and the wanted second derivatives."""
-    xp, scores, weights = (
-        design.xp,
-        _device_scores(design, block, coef),
-        _device_weights(design, block),
-    )
+    xp = design.xp
+    scores, weights = _device_rows(design, block, coef)
     scores = scores - xp.max(scores, axis=1, keepdims=True)
     is_own = design.keep(block.response)[:, None] == design.matrix.send(np.arange(coef.shape[1]))
     powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_SCORE)), xp.zeros_like(scores)

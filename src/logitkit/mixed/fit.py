@@ -98,8 +98,7 @@ class MarginalObjective:
 
 def _curvatures(likelihood: MarginalLikelihood, coef: Floats) -> list[Floats]:
     def of(block: Block) -> Floats:
-        offset = 0.0 if block.offset is None else block.offset
-        return block.weighted(np.multiply(*logistic(block.design.scores(coef) + offset)))
+        return block.weighted(np.multiply(*logistic(block.with_offset(block.design.scores(coef)))))
 
     return list(in_order(of, likelihood.blocks))
 

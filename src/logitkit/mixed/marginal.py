@@ -73,9 +73,7 @@ class MarginalLikelihood:
 
         def integrate(index: int) -> tuple[float, Floats, list[Floats], Any]:
             block, part = self._parts[index]
-            scores = block.design.scores(coef)
-            if block.offset is not None:
-                scores += block.offset
+            scores = block.with_offset(block.design.scores(coef))
             found = part.integrate(scores, ordered, points, states[index] if states else None)
             return found.loss, block.design.transpose_times(found.slopes), *found[2:]
 

@@ -11,9 +11,17 @@ from logitkit.design.layout import Layout
 from logitkit.errors import DataError
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.solve.box import DAMPING, MOST_HALVINGS, WHOLE_HESSIAN, loss_hessian
+from logitkit.solve.box import DAMPING, WHOLE_HESSIAN, loss_hessian
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.loop import SUFFICIENT_DECREASE, Solution, Step, Stopping, minimise
+from logitkit.solve.loop import (
+    MOST_HALVINGS,
+    ROUNDING,
+    SUFFICIENT_DECREASE,
+    Solution,
+    Step,
+    Stopping,
+    minimise,
+)
 from logitkit.solve.objective import Objective, Point, stiffen_symmetry
 from logitkit.solve.plan import refined
 
@@ -139,13 +147,15 @@ def solve_quadratic(
     they take Newton steps. The others are let in whenever such a step has met no zero.
     """
     z, total, is_smooth = start.copy(), 0.0, True
+    # At the optimum every gain is rounding error, which never becomes a small share of their sum.
+    noise = ROUNDING**2 * float(norms.weights @ norms.lengths(start))
     for _ in range(FEWEST_ROUNDS + 10 * len(norms.weights)):
         gain, was_smooth = 0.0, is_smooth
         if is_smooth:
             z, gain = _admit(hessian, gradient + hessian @ (z - start), z, norms)
         z, more, is_smooth = _newton_round(hessian, gradient + hessian @ (z - start), z, norms)
         total += gain + more
-        if was_smooth and is_smooth and gain + more <= NEGLIGIBLE_SHARE * total:
+        if was_smooth and is_smooth and gain + more <= NEGLIGIBLE_SHARE * total + noise:
             return z, True
     return z, False
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,15 @@ from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.lazy import sp
 from logitkit.solve.loop import DEFAULT_PRECISION, Step, Stopping
-from logitkit.solve.newton import CHEAP_HESSIAN, Newton, hessian_work
-from logitkit.solve.objective import Objective, Point, Shrinkage, stiffen_symmetry
-from logitkit.solve.quadratic import absolute_growth, solve_by_active_set, solve_by_coordinates
+from logitkit.solve.newton import CHEAP_HESSIAN, ProjectedNewton, hessian_work
+from logitkit.solve.objective import Objective, Point, stiffen_symmetry
+from logitkit.solve.quadratic import Box, linear_gain, solve_by_active_set, solve_by_coordinates
 
 # Up to this many parameters the quadratic model is solved exactly, once it gains less than that
 # share of the objective.
 EXACTLY_SOLVED, EXACT_GAIN = 300, 1e-6
+# The multiplications after which an exact solution may be left for the next step.
+MOST_EXACT_WORK = 3e8
 LARGEST_WORKING_SET = 4_000
 # A sparse problem goes back to its columns at the next penalty, if its Hessian is larger than this.
 KEPT_ALONG_PATH = 1_000
@@ -36,7 +37,9 @@ FEWEST_SWEEPS, MOST_SWEEPS = 20, 2_000
 CHOLESKY_SPEED = 10
 MOST_DAMPING = 0.3
 # The gap is of first order in the error and the objective's excess of second, so far smaller.
-CERTIFIED_GAP = 1e-3
+CERTIFIED_GAP = 1e-4
+# Within this many times that gap, a model is not solved beyond the distance allowed.
+NEARLY_CERTIFIED = 10
 GRADIENT_ROUNDING = 1e-14
 BY_ROW = HessianRequest(by_row=True)
 
@@ -54,7 +57,7 @@ class GramLasso:
     def __init__(self, objective: Objective, stop: Stopping, by_columns: bool) -> None:
         self.objective, self._stop = objective, stop
         self._columnwise = ColumnLasso(objective, stop) if by_columns else None
-        self._fallback: ColumnLasso | OrthantLasso | None = self._columnwise
+        self._fallback: ColumnLasso | ProjectedNewton | None = self._columnwise
         self._always = hessian_work(objective) <= CHEAP_HESSIAN or (
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
         )
@@ -68,8 +71,10 @@ class GramLasso:
         self.objective, self._distance, self._needs_exact = objective, math.inf, False
         if self._fallback or len(self._chosen) > KEPT_ALONG_PATH:
             self._fallback = self._columnwise or self._fallback
-        if self._fallback:
+        if isinstance(self._fallback, ColumnLasso):
             self._fallback.retarget(objective)
+        elif self._fallback:
+            self._fallback = ProjectedNewton(objective)
 
     def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
         """Guess the optimum from two points on the path, whose gradients are the loss's alone.
@@ -106,12 +111,14 @@ class GramLasso:
         return self._age > 0
 
     def step(self, point: Point, is_guess: bool = False) -> Step:
-        objective, penalty = self.objective, _penalty(self.objective)
-        if self._fallback is self._columnwise is not None and self._columnwise.is_slow:
+        objective = self.objective
+        if self._columnwise and self._columnwise.is_slow and self._fallback is self._columnwise:
             self._fallback, self._due, self._needs_exact = None, True, True
         if not (self._fallback or self._prepare(point)):
-            self._fallback = (ColumnLasso if suits_columns(objective) else OrthantLasso)(
-                objective, self._stop
+            self._fallback = (
+                ColumnLasso(objective, self._stop)
+                if suits_columns(objective)
+                else ProjectedNewton(objective)
             )
             self._hessian = np.empty((0, 0))
         if self._fallback:
@@ -122,7 +129,7 @@ class GramLasso:
             )
         chosen, free = self._chosen, self.objective.is_free[self._chosen] > 0
         start, gradient = point.parameters[chosen], point.gradient[chosen]
-        lasso, ridge = np.where(free, penalty.lasso[chosen], np.inf), penalty.ridge[chosen]
+        lasso, ridge = np.where(free, objective.lasso[chosen], np.inf), objective.ridge[chosen]
         if self._anchor and self._age:
             # As the loss falls the rows' curvatures do too, so an older Hessian is too large.
             stale = min(max(self._anchor.loss / point.loss, 1.0), 2.0) ** STALENESS
@@ -147,10 +154,12 @@ class GramLasso:
             if objective.symmetric:
                 unheld = (lasso == 0) & (ridge == 0)
                 stiffen_symmetry(hessian, np.where(unheld, chosen % objective.likelihood.width, -1))
-            target, is_exact = solve_by_active_set(hessian, gradient, start, lasso, target)
+            target, is_exact = solve_by_active_set(
+                hessian, gradient, start, lasso, Box.unbounded(len(start)), target, MOST_EXACT_WORK
+            )
         direction = np.zeros(len(point.parameters))
         direction[chosen] = target - start
-        gain = _gain(point, direction, penalty.lasso)
+        gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
         is_doubtful = distance <= allowed and not is_exact  # sweeps can stall far from the minimum
         if is_doubtful and duality_gap(objective, point) > CERTIFIED_GAP * point.value:
@@ -167,27 +176,27 @@ class GramLasso:
             self._chosen, self._hessian = np.arange(likelihood.size), point.hessian
             self._age = 0
             return True
-        urgency = likelihood.coefficients(_urgency(self.objective, point)).max(axis=0)
-        active, needed = int(np.isinf(urgency).sum()), int((urgency > 1).sum())
+        violations = likelihood.coefficients(_violations(self.objective, point)).max(axis=0)
+        active, needed = int(np.isinf(violations).sum()), int((violations > 1).sum())
         most = (
             LARGEST_WORKING_SET // likelihood.scores
             if likelihood.is_canonical
-            else 2 * len(urgency)
+            else 2 * len(violations)
         )
         if active > 0.8 * most:  # too little room would be left for columns to enter
             return False
         # Take in the likely next entrants too, since every widening costs a pass.
         required = min(needed, 2 * active + FIRST_WORKING_SET, most)
-        wanted = min(int(1.15 * required) + 20, most, int(np.count_nonzero(urgency)))
-        ranked = np.argpartition(-urgency, wanted - 1)[:wanted]
-        is_absent = np.ones(len(urgency), bool)
+        wanted = min(int(1.15 * required) + 20, most, int(np.count_nonzero(violations)))
+        ranked = np.argpartition(-violations, wanted - 1)[:wanted]
+        is_absent = np.ones(len(violations), bool)
         is_absent[self._columns] = False
         absent = ranked[is_absent[ranked]]
         if self._due or self._anchor is None or len(absent) + len(self._columns) > most:
             self._anchor, self._age, self._due = point, 0, False
             self._columns, self._chosen = self._columns[:0], self._chosen[:0]
             self._widen(np.sort(ranked))
-        elif (urgency[absent] > 1).any():
+        elif (violations[absent] > 1).any():
             self._widen(np.sort(absent))
         return True
 
@@ -220,36 +229,6 @@ class GramLasso:
             block = block[order[np.searchsorted(rows, self._chosen, sorter=order)]]
             self._hessian[known:size, :size] = block.T
         self._hessian[:size, known:size] = block
-
-
-class OrthantLasso:
-    """L-BFGS within the orthant of the current signs. It needs only gradients, but is slow."""
-
-    def __init__(self, objective: Objective, stop: Stopping) -> None:
-        self._stop = stop
-        self.retarget(objective)
-
-    def retarget(self, objective: Objective) -> None:
-        self.objective, self._rule = objective, Newton(objective, np.zeros(1, np.intp))
-        self.hessian_request = self._rule.hessian_request
-        self.reject_curvature = self._rule.reject_curvature
-
-    def step(self, point: Point) -> Step:
-        rule, parameters, lasso = self._rule, point.parameters, _penalty(self.objective).lasso
-        rule.learn(point)
-        entering = (parameters == 0) & (np.abs(point.gradient) > lasso)
-        signs = np.where(entering, -np.sign(point.gradient), np.sign(parameters))
-        moving = ((signs != 0) | (lasso == 0)) * self.objective.is_free
-        slope = (point.gradient + lasso * signs) * moving
-        whole = rule.direction(slope, moving)
-        whole[entering & (whole * signs < 0)] = 0.0
-        distance = rule.convergence_distance(point, slope, float(-slope @ whole))
-        for halvings in range(40):
-            target = parameters + whole / 2**halvings
-            direction = np.where((target * signs < 0) & (lasso > 0), 0.0, target) - parameters
-            if (gain := _gain(point, direction, lasso)) > 0:
-                break
-        return Step(direction, gain, distance)
 
 
 def suits_columns(objective: Objective) -> bool:
@@ -291,17 +270,18 @@ class ColumnLasso:
         return was_lower
 
     def step(self, point: Point) -> Step:
-        objective, penalty = self.objective, _penalty(self.objective)
-        urgency = _urgency(objective, point)
-        active, needed = np.count_nonzero(urgency == np.inf), np.count_nonzero(urgency > 1)
+        objective = self.objective
+        violations = _violations(objective, point)
+        active, needed = np.count_nonzero(violations == np.inf), np.count_nonzero(violations > 1)
         floor = NEARLY_ACTIVE
         if (most := 2 * active + FIRST_WORKING_SET) < needed:
-            floor = np.partition(urgency, -most - 1)[-most - 1]
-        places = np.flatnonzero(urgency > floor)
+            floor = np.partition(violations, -most - 1)[-most - 1]
+        places = np.flatnonzero(violations > floor)
         weights, probabilities = self._curvature(np.concatenate(point.hessian, axis=1))
         variances = weights if probabilities is None else weights * (1 - probabilities + 1e-16)
         terms = [
-            one[places] for one in (point.gradient, point.parameters, penalty.ridge, penalty.lasso)
+            one[places]
+            for one in (point.gradient, point.parameters, objective.ridge, objective.lasso)
         ]
         model = QuadraticModel.of_columns(
             [*terms, self._diagonal(places, variances)],
@@ -316,14 +296,17 @@ class ColumnLasso:
         share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
         budget = self._sweeps_per_factorisation(places) - self._sweeps
         is_solved = solve_by_coordinates(
-            model, share, (gap <= 10) * target**2 / 4, min(max(budget, 1), MOST_SWEEPS)
+            model,
+            share,
+            (gap <= NEARLY_CERTIFIED) * target**2 / 4,
+            min(max(budget, 1), MOST_SWEEPS),
         )
         self.is_slow = not is_solved and budget < MOST_SWEEPS
         self._sweeps += model.sweeps
         moved = point.parameters.copy()
         moved[places] = model.target
         direction = _centred(objective, moved) - point.parameters
-        gain = _gain(point, direction, penalty.lasso)
+        gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
         self._damping = min(distance / math.sqrt(point.value), MOST_DAMPING)
         enough = replace(self._stop, precision=DEFAULT_PRECISION).target(point.value)
@@ -361,19 +344,14 @@ class ColumnLasso:
         return np.asarray(sums[at, scores])
 
 
-def _penalty(objective: Objective) -> Any:
-    assert isinstance(objective.penalty, Shrinkage)
-    return objective.penalty
-
-
-def _urgency(objective: Objective, point: Point) -> Floats:
+def _violations(objective: Objective, point: Point) -> Floats:
     """Each gradient over its penalty, above 1 where a zero should move; infinite if not zero."""
-    lasso = _penalty(objective).lasso
+    lasso = objective.lasso
     with np.errstate(divide="ignore", invalid="ignore"):
-        urgency = np.abs(point.gradient) / lasso
-    urgency[(point.parameters != 0) | (lasso == 0)] = np.inf
-    urgency[objective.is_free == 0] = 0.0
-    return np.asarray(urgency)
+        violations = np.abs(point.gradient) / lasso
+    violations[(point.parameters != 0) | (lasso == 0)] = np.inf
+    violations[objective.is_free == 0] = 0.0
+    return np.asarray(violations)
 
 
 def _centred(objective: Objective, parameters: Floats) -> Floats:
@@ -381,20 +359,14 @@ def _centred(objective: Objective, parameters: Floats) -> Floats:
 
     That changes no probability and gives the least lasso penalty, which sweeps find only slowly.
     """
-    likelihood, penalty = objective.likelihood, _penalty(objective)
+    likelihood = objective.likelihood
     if objective.symmetric:
         coef, middle = likelihood.coefficients(parameters), likelihood.scores // 2
         columns = np.flatnonzero(np.count_nonzero(coef, axis=0) > middle)
-        columns = columns[(penalty.ridge[columns] == 0) & (penalty.lasso[columns] > 0)]
+        columns = columns[(objective.ridge[columns] == 0) & (objective.lasso[columns] > 0)]
         ranked = np.sort(coef[:, columns], axis=0)
         coef[:, columns] -= np.clip(0.0, ranked[-middle - 1], ranked[middle])
     return parameters
-
-
-def _gain(point: Point, direction: Floats, lasso: Floats) -> float:
-    moved = np.flatnonzero(direction)
-    start, step = point.parameters[moved], direction[moved]
-    return -float(point.gradient[moved] @ step) - absolute_growth(start, step, lasso[moved])
 
 
 def duality_gap(objective: Objective, point: Point) -> float:
@@ -404,7 +376,7 @@ def duality_gap(objective: Objective, point: Point) -> float:
     minimum is at least ``s (F - g @ b)``. This holds the unpenalised parameters where
     they are, so it is used together with the length of the Newton step.
     """
-    lasso, gradient, parameters = _penalty(objective).lasso, point.gradient, point.parameters
+    lasso, gradient, parameters = objective.lasso, point.gradient, point.parameters
     is_penalised = lasso > 0
     slopes, weights = gradient[is_penalised], lasso[is_penalised]
     rounding = GRADIENT_ROUNDING * (np.abs(slopes).max(initial=0.0) + point.loss)

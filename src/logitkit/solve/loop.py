@@ -18,6 +18,7 @@ DEFAULT_PRECISION = 1e-4
 SUFFICIENT_DECREASE = 1e-4
 # While steps still gain more than rounding error, a rule is given this many times its patience.
 LONGER_PATIENCE = 30
+MOST_HALVINGS = 40  # of a step that gains nothing
 ROUNDING = 1e-12  # relative, in a summed loss
 
 
@@ -113,7 +114,7 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
     # A loss cannot fall below zero, so a step that promises far more than that is too long.
     size = abs(point.value) + abs(point.loss)
     length, request = min(1.0, 4 * size / step.gain), rule.hessian_request()
-    for attempt in range(40):
+    for attempt in range(MOST_HALVINGS):
         parameters = point.parameters + length * step.direction
         trial = objective.evaluate(parameters, None if attempt else request)
         promised, gained = length * step.gain, point.value - trial.value

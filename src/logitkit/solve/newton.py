@@ -12,8 +12,9 @@ from logitkit.design.in_memory import CoreDesign
 from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky
-from logitkit.solve.loop import Step, Stopping
+from logitkit.solve.loop import MOST_HALVINGS, Step, Stopping
 from logitkit.solve.objective import Objective, Point
+from logitkit.solve.quadratic import Box, linear_gain
 
 # A Hessian of no more multiplications than this is recomputed at every step.
 CHEAP_HESSIAN = 3e7
@@ -213,12 +214,33 @@ class Newton:
             return decrement * self._slack
         # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
         bound = PARTIAL_SLACK * decrement if self.factor is None else math.inf
-        penalty = self._objective.penalty
-        if penalty and penalty.ridge is not None:
-            held = penalty.ridge > 0
-            flattest = float(gradient[held] ** 2 @ (1 / penalty.ridge[held]))
-            bound = min(bound, math.sqrt(flattest + gain) if held.any() and gain >= 0 else bound)
+        ridge = self._objective.ridge
+        if gain >= 0 and (held := ridge > 0).any():
+            bound = min(bound, math.sqrt(gradient[held] ** 2 @ (1 / ridge[held]) + gain))
         return bound
+
+
+class ProjectedNewton(Newton):
+    """L-BFGS on the face where the current signs and bounds hold: slow, but with no Hessian."""
+
+    def __init__(self, objective: Objective, box: Box | None = None) -> None:
+        super().__init__(objective, np.zeros(1, np.intp))
+        self._box = box or Box.unbounded(objective.likelihood.size)
+
+    def step(self, point: Point) -> Step:
+        self.learn(point)
+        start, lasso = self._box.clip(point.parameters), self._objective.lasso
+        face = self._box.face(start, point.gradient, lasso)
+        moving = (face.is_inside | (face.slope != 0)) * self._objective.is_free
+        slope = face.slope * moving
+        whole = self.direction(slope, moving)
+        whole[~face.is_inside & (whole * slope > 0)] = 0.0
+        distance = self.convergence_distance(point, slope, float(-slope @ whole))
+        for halvings in range(MOST_HALVINGS):
+            target = np.clip(start + whole / 2**halvings, face.lower, face.upper)
+            if (gain := linear_gain(point.gradient, start, target - start, lasso)) > 0:
+                break
+        return Step(target - point.parameters, gain, distance)
 
 
 def _by_class(
@@ -232,9 +254,7 @@ def _by_class(
         Bordered(cross, diagonal, border, free > 0, factors)
         for cross, diagonal, free in zip(crosses, diagonals, shape(objective.is_free), strict=True)
     ]
-    centred = objective.symmetric and not (
-        objective.penalty and objective.penalty.lasso is not None
-    )
+    centred = objective.symmetric and not objective.has_lasso
 
     def solve(values: Floats) -> Floats:
         result = np.array(
@@ -252,7 +272,7 @@ def newton_in_core(objective: Objective, start: Floats, stop: Stopping) -> Point
 
     The core stops at the first difficulty, and leaves that and the verdict to `minimise`.
     """
-    block, penalty = objective.source.in_memory, objective.penalty
+    block = objective.source.in_memory
     is_small = len(objective.free) <= LARGEST_IN_CORE and hessian_work(objective) <= CHEAP_HESSIAN
     if not (block and is_small and objective.has_exact_hessian) or stop.enough:
         return None
@@ -261,10 +281,11 @@ def newton_in_core(objective: Objective, start: Floats, stop: Stopping) -> Point
         return None
     if design.is_divisible or not design.has_fused_gram:
         return None
-    ridge = penalty.ridge if penalty and penalty.ridge is not None else np.zeros(len(start))
     coef, rows = start.copy(), (block.response, block.weights, block.offset)
     limits = min(stop.max_iter, MOST_STEPS_IN_CORE), stop.precision
-    history, found = design.core.newton(coef, rows, ridge, np.sort(objective.free), *limits)
+    history, found = design.core.newton(
+        coef, rows, objective.ridge, np.sort(objective.free), *limits
+    )
     point = objective.point(coef, (found.loss, found.gradient, found.hessian), EXACT)
     point.history = history
     return point

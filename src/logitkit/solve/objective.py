@@ -92,6 +92,22 @@ class Objective:
         """Whether the loss's Hessian plus the penalty's diagonal is the whole curvature."""
         return self.penalty is None or self.penalty.ridge is not None
 
+    @property
+    def has_lasso(self) -> bool:
+        return self.penalty is not None and self.penalty.lasso is not None
+
+    @property
+    def lasso(self) -> Floats:
+        """The penalty's, or zeros."""
+        weights = self.penalty.lasso if self.penalty else None
+        return np.zeros(self.likelihood.size) if weights is None else weights
+
+    @property
+    def ridge(self) -> Floats:
+        """The penalty's, or zeros."""
+        weights = self.penalty.ridge if self.penalty else None
+        return np.zeros(self.likelihood.size) if weights is None else weights
+
     @cached_property
     def is_free(self) -> Floats:
         mask = np.zeros(self.likelihood.size)
@@ -152,9 +168,8 @@ class Objective:
         if self.penalty and exact:
             self.penalty.add_hessian(point.parameters, self.free, matrix)
         elif self.penalty:
-            matrix[np.diag_indices_from(matrix)] += self.penalty.diagonal(point.parameters)[
-                self.free
-            ]
+            diagonal = self.penalty.diagonal(point.parameters)
+            matrix[np.diag_indices_from(matrix)] += diagonal[self.free]
         if self.symmetric:
             stiffen_symmetry(matrix, self.free % self.likelihood.width)
         return matrix

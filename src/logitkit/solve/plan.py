@@ -86,10 +86,8 @@ def smooth_rule(objective: Objective, layout: Layout) -> Newton:
 
 def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     """Aim for full precision if the extra steps are cheap."""
-    source, penalty = objective.source, objective.penalty
-    is_quick = border_columns(objective, layout) is None and not (
-        penalty and penalty.lasso is not None
-    )
+    source = objective.source
+    is_quick = border_columns(objective, layout) is None and not objective.has_lasso
     affordable = PRECISE_WITH_HESSIAN if is_quick else PRECISE
     if source.is_remote or source.entries * objective.likelihood.scores > affordable:
         return stop
@@ -148,7 +146,7 @@ def _solve_in_columns(
     stop, source = refined(stop, objective, layout), objective.source
     if isinstance(start, Point):
         return _solve_smooth(objective, layout, start, stop, pilot)
-    if not (objective.penalty and objective.penalty.lasso is not None):
+    if not objective.has_lasso:
         opening = newton_in_core(objective, start, stop) or start
         return _solve_smooth(objective, layout, opening, stop, pilot)
     rule = lasso_rule(objective, stop)
@@ -204,14 +202,12 @@ def approach(objective: Objective, start: Floats, rule: GramLasso) -> Point:
 
     From a cold start, a weak penalty would let in far more columns than the answer has.
     """
-    penalty = objective.penalty
-    assert isinstance(penalty, Shrinkage)
-    assert penalty.lasso is not None
-    point, is_penalised = objective.evaluate(start, rule.hessian_request()), penalty.lasso > 0
-    times = (np.abs(point.gradient[is_penalised]) / penalty.lasso[is_penalised]).max(initial=0.0)
+    lasso = objective.lasso
+    point, is_penalised = objective.evaluate(start, rule.hessian_request()), lasso > 0
+    times = (np.abs(point.gradient[is_penalised]) / lasso[is_penalised]).max(initial=0.0)
     is_all_at_once = rule.hessian_request() == EXACT and objective.source.rows > 4 * len(start)
     while (times := times / CONTINUATION) > 1.2 and not is_all_at_once:
-        stage = replace(objective, penalty=replace(penalty, lasso=times * penalty.lasso))
+        stage = replace(objective, penalty=Shrinkage(objective.ridge, times * lasso))
         rule.retarget(stage)
         point = _restated(point, stage)
         while (later := take_step(stage, point, rule)).value < (1 - STAGE_GAIN) * point.value:

@@ -1,17 +1,85 @@
-"""Minimise the lasso's quadratic model, ``g @ d + d @ H @ d / 2 + lasso @ |start + d|``."""
+"""Minimise the quadratic model ``g @ d + d @ H @ d / 2 + lasso @ |start + d|``, within bounds."""
 
+import math
 from bisect import bisect_right
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.core.iterations import QuadraticModel
 from logitkit.solve.curvature import Cholesky
 
 # The sweeps between two tests of progress. Short calls let Ctrl-C through.
 FEWEST_SWEEPS, MOST_SWEEPS_PER_CALL = 3, 64
-# The active-set method may stop after so many rounds, once it has used so many operations.
-FEWEST_ROUNDS, MOST_WORK = 10, 3e8
+# The active-set method takes this many rounds, whatever they cost.
+FEWEST_ROUNDS = 10
+
+
+class Face(NamedTuple):
+    """Where each parameter can go before it meets a bound or the lasso's corner at zero."""
+
+    slope: Floats  # of the whole objective, downhill; zero if neither way is downhill
+    is_inside: Mask  # not at a bound or a corner
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True)
+class Box:
+    lower: Floats
+    upper: Floats
+
+    @classmethod
+    def unbounded(cls, size: int) -> "Box":
+        return cls(np.full(size, -np.inf), np.full(size, np.inf))
+
+    @property
+    def is_bounded(self) -> Mask:
+        return np.isfinite(self.lower) | np.isfinite(self.upper)
+
+    def clip(self, parameters: Floats) -> Floats:
+        return np.minimum(np.maximum(parameters, self.lower), self.upper)
+
+    def touches(self, parameters: Floats) -> Mask:
+        return np.asarray((parameters == self.lower) | (parameters == self.upper))
+
+    def take(self, chosen: Integers) -> "Box":
+        return Box(self.lower[chosen], self.upper[chosen])
+
+    def opened(self, which: Mask) -> "Box":
+        """Remove the bounds of some parameters."""
+        return Box(np.where(which, -np.inf, self.lower), np.where(which, np.inf, self.upper))
+
+    def reach(self, parameters: Floats, move: Floats) -> Floats:
+        """The multiple of `move` at which each parameter meets a bound."""
+        room = np.where(move > 0, self.upper, self.lower) - parameters
+        with np.errstate(over="ignore"):
+            return np.asarray(np.divide(room, move, np.full(len(move), np.inf), where=move != 0))
+
+    def face(self, parameters: Floats, gradient: Floats, lasso: Floats) -> Face:
+        rightward = gradient + np.where(parameters >= 0, lasso, -lasso)
+        leftward = gradient + np.where(parameters > 0, lasso, -lasso)
+        rises = (rightward < 0) & (parameters < self.upper)
+        falls = (leftward > 0) & (parameters > self.lower)
+        has_corner, is_zero = lasso > 0, parameters == 0
+        is_positive = (parameters > 0) | (is_zero & rises)
+        return Face(
+            np.where(rises, rightward, np.where(falls, leftward, 0.0)),
+            ~(self.touches(parameters) | (has_corner & is_zero)),
+            np.where(has_corner & is_positive, np.maximum(self.lower, 0.0), self.lower),
+            np.where(has_corner & ~is_positive, np.minimum(self.upper, 0.0), self.upper),
+        )
+
+
+def linear_gain(gradient: Floats, start: Floats, step: Floats, lasso: Floats) -> float:
+    """The fall of ``gradient @ x + lasso @ |x|`` over a step, computed without cancellation."""
+    moved = np.flatnonzero(step)
+    start, step = start[moved], step[moved]
+    end = start + step
+    growth = np.where(start * end > 0, np.sign(start) * step, np.abs(end) - np.abs(start))
+    return -float(gradient[moved] @ step + lasso[moved] @ growth)
 
 
 def solve_by_coordinates(model: QuadraticModel, share: float, negligible: float, most: int) -> bool:
@@ -32,49 +100,61 @@ def solve_by_coordinates(model: QuadraticModel, share: float, negligible: float,
     return False
 
 
-def absolute_growth(start: Floats, step: Floats, lasso: Floats) -> float:
-    """Return ``lasso @ (|start + step| - |start|)``, without cancellation for a small step."""
-    end = start + step
-    growth = np.where(start * end > 0, np.sign(start) * step, np.abs(end) - np.abs(start))
-    return float(lasso[growth != 0] @ growth[growth != 0])
-
-
 def solve_by_active_set(
-    hessian: Floats, gradient: Floats, start: Floats, lasso: Floats, guess: Floats
+    hessian: Floats,
+    gradient: Floats,
+    start: Floats,
+    lasso: Floats,
+    box: Box,
+    guess: Floats,
+    most_work: float = math.inf,
 ) -> tuple[Floats, bool]:
     """Improve a `guess` of ``start + d``, and say whether that has reached the exact minimum.
 
-    Each round is a Newton step with the signs held, cut short where a coefficient reaches zero.
-    Unlike coordinate descent, it is not slowed by correlated columns.
+    Each round is a Newton step on one face, projected on to it. Unlike coordinate descent, it is
+    not slowed by correlated columns. `most_work` counts the multiplications of its factorisations.
     """
-    target, at_minimum, least, work = guess.copy(), False, np.inf, 0.0
+    target, is_face_solved, best, work = guess.copy(), False, -math.inf, 0.0
     for done in range(10 * len(start) + 10):
-        if done > FEWEST_ROUNDS and work > MOST_WORK:
+        if done > FEWEST_ROUNDS and work > most_work:
             break
-        slope = gradient + hessian @ (target - start)
-        entering = (target == 0) & (np.abs(slope) > lasso * (1 + 1e-12)) & (lasso > 0) & at_minimum
-        if at_minimum:
-            step = target - start
-            value = float((gradient + slope) @ step) / 2 + absolute_growth(start, step, lasso)
-            if not (entering.any() and value < least):  # rounding error can make the set cycle
+        smooth = gradient + hessian @ (target - start)
+        face = box.face(target, smooth, lasso)
+        entering = ~face.is_inside & (face.slope != 0) & (is_face_solved or not done)
+        if is_face_solved:
+            gain = linear_gain((gradient + smooth) / 2, start, target - start, lasso)
+            if not (entering.any() and gain > best):  # rounding error can make the set cycle
                 return target, True
-            least = value
-        signs = np.where(entering, -np.sign(slope), np.sign(target))
+            best = gain
         while True:
-            moving = np.flatnonzero((signs != 0) | (lasso == 0))
-            factor = Cholesky(hessian.take(moving, 0).take(moving, 1))
+            moving = np.flatnonzero(face.is_inside | entering)
+            curvature, slope = hessian.take(moving, 0).take(moving, 1), face.slope[moving]
+            move = Cholesky(curvature.copy()).solve(-slope) if len(moving) else slope
             work += len(moving) ** 3 / 3
-            move = factor.solve(-slope[moving] - lasso[moving] * signs[moving])
-            wrong = moving[entering[moving] & (move * signs[moving] <= 0)]
-            if not len(wrong):
+            if not (is_outward := entering[moving] & (move * slope >= 0)).any():
                 break
-            signs[wrong], entering[wrong] = 0.0, False
-        if at_minimum and not entering.any():
-            return target, True
-        crossing = (lasso[moving] > 0) & ((target[moving] + move) * signs[moving] < 0)
-        at_minimum = not crossing.any()
-        reach = -target[moving][crossing] / move[crossing]
-        length = reach.min(initial=1.0)
-        target[moving] += length * move
-        target[moving[crossing][reach <= length]] = 0.0
+            entering[moving[is_outward]] = False
+        limits = Box(face.lower[moving], face.upper[moving])
+        target[moving], is_face_solved = _project(target[moving], move, slope, curvature, limits)
     return target, False
+
+
+def _project(
+    start: Floats, move: Floats, slope: Floats, hessian: Floats, box: Box
+) -> tuple[Floats, bool]:
+    """Go along `move` at least as far as the first bound, and say whether none was in the way."""
+    reach = box.reach(start, move)
+    if (first := float(reach.min(initial=1.0))) >= 1:
+        return box.clip(start + move), True
+
+    def at(length: float) -> Floats:
+        ends = np.where(move > 0, box.upper, box.lower)
+        return np.where(reach <= length, ends, box.clip(start + length * move))
+
+    def value(target: Floats) -> float:
+        step = target - start
+        return float(step @ (slope + hessian @ step / 2))
+
+    # Going further can settle many bounds in one round.
+    lengths = np.unique(np.append(first ** np.linspace(0, 1, 6)[:-1], first))
+    return min(map(at, lengths), key=value), False

@@ -20,9 +20,8 @@ def follow_path(
     stop: Stopping,
 ) -> Iterator[tuple[Objective, Solution]]:
     first = objective_at(alphas[0])
-    asked, stop, lasso = stop, refined(stop, first, layout), None
-    if first.penalty and first.penalty.lasso is not None:
-        lasso = lasso_rule(first, stop)
+    asked, stop = stop, refined(stop, first, layout)
+    lasso = lasso_rule(first, stop) if first.has_lasso else None
     previous = start
     points: list[Point] = []
     for index, alpha in enumerate(alphas):
@@ -37,8 +36,8 @@ def follow_path(
             steps = np.diff(np.log(alphas[index - 2 : index + 1]))
             reach = min(steps[1] / steps[0], 1.0)
             guess = start + reach * (start - previous)
-            if lasso and penalty.lasso is not None:
-                guess[(guess * start <= 0) & (penalty.lasso > 0)] = 0.0
+            if lasso:
+                guess[(guess * start <= 0) & (objective.lasso > 0)] = 0.0
                 forecast = lasso.forecast(points[0], points[1], reach)
                 guess = guess if forecast is None else forecast
         if lasso:

@@ -10,13 +10,11 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.core.iterations import PADDING, row_space_step
-from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
 from logitkit.design.design import as_dense
 from logitkit.design.in_memory import Stacked
@@ -24,6 +22,7 @@ from logitkit.design.layout import Layout
 from logitkit.design.sources import MemorySource
 from logitkit.design.storage import Dense
 from logitkit.families.likelihood import HessianRequest
+from logitkit.families.passes import row_pass
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
 from logitkit.solve.objective import NotFinite, Objective, Point, Shrinkage
 from logitkit.solve.ridge import exempt_columns
@@ -47,10 +46,6 @@ class _InRowSpace(Objective):
     kernel: Floats
     has_intercept: bool
 
-    @cached_property
-    def no_columns(self) -> Descriptor:
-        return Descriptor(len(self.kernel))
-
     def penalised(self, values: Floats) -> Floats:
         return values - values.mean(axis=1, keepdims=True) if self.has_intercept else values
 
@@ -58,13 +53,7 @@ class _InRowSpace(Objective):
         block, a = self.block, parameters.reshape(self.likelihood.scores, -1)
         kernel = self.kernel[:, : a.shape[1]]
         scores, penalised = a @ kernel, self.penalised(a)
-        is_binary = len(a) == 1
-        links = (scores[0] if is_binary else scores.T) + (
-            0 if block.offset is None else block.offset
-        )
-        rows = (self.no_columns.binary if is_binary else self.no_columns.softmax)(
-            links[:0], block.response, block.weights, links, residuals=True, per_row=True
-        )
+        rows = row_pass(block, scores[0] if len(a) == 1 else scores.T, block.weights)
         slopes = rows.residuals.T + penalised
         value = rows.loss + float(np.vdot(penalised, scores)) / 2
         return Point(
