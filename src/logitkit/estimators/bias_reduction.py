@@ -13,7 +13,6 @@ Woodbury's identity gives the integrand from solves with ``V + i t I``, in time 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -124,14 +123,6 @@ def wishart_df(moments: CompactMoments | ClusterMoments, contrasts: Floats) -> F
     return np.asarray(size * (size + 1) / np.concatenate([np.empty(0), *parts]))
 
 
-class Adjusted(NamedTuple):
-    """For each cluster, in whitened parameters."""
-
-    scores: Floats
-    own: Floats  # see `ClusterMoments`
-    shared: Floats
-
-
 def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMoments]:
     """Return the meat of the sandwich ``root @ meat @ root.T``, and the moments of its terms."""
     block, width = estimate.objective.source.in_memory, root.shape[1]
@@ -170,8 +161,13 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
     return scores.T @ scores, ClusterMoments(own.sum(axis=0), own, shared)
 
 
-def _adjusted(working: Independent, sd: Floats, derivatives: Floats, residuals: Floats) -> Adjusted:
-    """Adjust clusters of one size. Arrays are stacks of clusters x rows x columns."""
+def _adjusted(
+    working: Independent, sd: Floats, derivatives: Floats, residuals: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """For clusters of one size, return their scores and the two parts of `ClusterMoments`.
+
+    Arrays are stacks of clusters x rows x columns.
+    """
     clusters, width = len(working.sizes), derivatives.shape[1]
     slopes, basis = derivatives.reshape(clusters, -1, width), np.eye(width)
     if slopes.shape[1] < width:  # a small cluster bears on only as many directions as it has rows
@@ -215,7 +211,7 @@ def _adjusted(working: Independent, sd: Floats, derivatives: Floats, residuals: 
         basis @ inner(left, right) @ basis.swapaxes(-1, -2)
         for left, right in ((solved, kept), (adjusted, slopes))
     )
-    return Adjusted(scores[..., 0], own, shared)
+    return scores[..., 0], own, shared
 
 
 def _quadrature(low: float, high: float) -> Iterator[tuple[float, float]]:

@@ -161,9 +161,9 @@ class Autoregressive(Independent):
     def _links_at(self, typical: float) -> Floats:
         """The correlation of each row with the one before it."""
         links = np.where(self.gaps > 0, abs(typical) ** self.gaps, 0.0)
-        return (
-            links if typical >= 0 or self.is_odd is None else np.where(self.is_odd, -links, links)
-        )
+        if typical < 0 and self.is_odd is not None:
+            links[self.is_odd] *= -1
+        return links
 
     @cached_property
     def _links(self) -> Floats:

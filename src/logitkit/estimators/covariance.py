@@ -8,11 +8,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
-from logitkit.estimators.bias_reduction import (
-    ClusterMoments,
-    CompactMoments,
-    wishart_df,
-)
+from logitkit.estimators.bias_reduction import ClusterMoments, CompactMoments, wishart_df
 from logitkit.lazy import special
 from logitkit.text import plural
 

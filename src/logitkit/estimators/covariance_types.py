@@ -1,21 +1,17 @@
 """The ways to compute a covariance: model-based, by a sandwich, or from a survey's design."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from logitkit.arrays import Floats, Mask
+from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
-from logitkit.estimators.bias_reduction import (
-    bias_reduced,
-)
+from logitkit.estimators.bias_reduction import bias_reduced
 from logitkit.estimators.covariance import SMALLEST_EIGENVALUE, Covariance, Satterthwaite
 from logitkit.estimators.estimator import Estimate, Estimator
 from logitkit.estimators.gee import GeeEstimate
-from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat, weighted_row_meat
+from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, row_meat, unit_meat
 from logitkit.estimators.survey import design_meat, residual_df
-from logitkit.solve.curvature import Cholesky
 from logitkit.threads import linalg, parallel
 
 # A cluster's residuals sum to zero if a coefficient is fitted to it alone, so the sandwich misses
@@ -36,26 +32,28 @@ class CovarianceType:
         """Return ``M`` for the sandwich ``root @ M @ root.T``, and the number of any clusters."""
         raise NotImplementedError
 
-    def df(self, clusters: int | None) -> float:
-        """The degrees of freedom of Wald tests; infinite for the normal distribution."""
-        return math.inf
+    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        """`root` and `plain` are model-based roots: of the parameters, and the reported numbers."""
+        return _sandwich(estimate, plain, *self.meat(estimate, root))
 
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
-        roots, clusters, understated = [], None, []
-        problem = estimates[0].mapping.problem
-        with parallel(problem.options.threads):
+        parts = []
+        with parallel(estimates[0].mapping.problem.options.threads):
             for estimate in estimates:
                 root = parameter_root(estimator, estimate)
-                roots.append(plain := estimate.mapping.report(root.T).T)
-                if self.is_robust and root.size:
-                    meat, clusters = self.meat(estimate, root)
-                    roots[-1] = plain @ _square_root(meat)
-                if self.is_robust:
-                    understated.append(_is_understated(estimate, roots[-1], plain))
-        root = roots[0] if len(roots) == 1 else linalg().block_diag(*roots)
-        marks = np.concatenate(understated) if clusters else None
-        errors = np.sqrt((root * root).sum(axis=1))
-        return Covariance(errors, root, clusters, self.df(clusters), marks)
+                plain = estimate.mapping.report(root.T).T
+                if self.is_robust and root.size:  # it is empty if separation is complete
+                    parts.append(self.sandwich(estimate, root, plain))
+                else:
+                    parts.append(_from_root(plain))
+        if len(parts) == 1:
+            return parts[0]
+        return replace(
+            _from_root(linalg().block_diag(*(part.root for part in parts))),
+            clusters=max(part.clusters or 0 for part in parts) or None,
+            is_understated=np.concatenate([np.asarray(part.is_understated) for part in parts]),
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
 
 
 class HC0(CovarianceType):
@@ -93,26 +91,17 @@ class CR2(CovarianceType):
     name, title, is_robust = "CR2", "cluster-robust CR2", True
     prefers_wald = True
 
-    def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
-        (estimate,) = estimates
-        with parallel(estimate.mapping.problem.options.threads):
-            whitening = parameter_root(estimator, estimate)
-            plain = estimate.mapping.report(whitening.T).T
-            if not whitening.size:  # the classes are completely separated
-                return Covariance(np.zeros(len(plain)), plain)
-            meat, moments = bias_reduced(estimate, whitening)
-            root, clusters = plain @ _square_root(meat), len(moments.own)
-            is_many = clusters > COMPACT_CLUSTER_SHARE * len(meat) ** 2
-            covariance = Satterthwaite(
-                np.linalg.norm(root, axis=1),
-                root,
-                clusters,
-                is_understated=_is_understated(estimate, root, plain),
-                basis=plain,
-                moments=(is_many and moments.compact()) or moments,
-                own_df=np.empty(0),
-            )
-            return replace(covariance, own_df=covariance.df_of(np.eye(len(plain))))
+    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        meat, moments = bias_reduced(estimate, root)
+        clusters = len(moments.own)
+        is_many = clusters > COMPACT_CLUSTER_SHARE * len(meat) ** 2
+        covariance = Satterthwaite(
+            **vars(_sandwich(estimate, plain, meat, clusters)),
+            basis=plain,
+            moments=(is_many and moments.compact()) or moments,
+            own_df=np.empty(0),
+        )
+        return replace(covariance, own_df=covariance.df_of(np.eye(len(plain))))
 
 
 class DesignBased(CovarianceType):
@@ -122,41 +111,38 @@ class DesignBased(CovarianceType):
         "pseudo-likelihood. Use `anova` or `wald_test`, which follow the design."
     )
 
+    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        problem, least = estimate.mapping.problem, 0.0
+        assert problem.survey is not None
+        meat, note = design_meat(estimate, root)
+        # Only units of several rows can hide a variance, and a finite population rightly lowers it.
+        if problem.survey.facts.units < problem.rows and "fpc" not in problem.survey.facts.given:
+            independent = row_meat(estimate, root, is_reweighted=True)
+            least = LEAST_VARIANCE_RATIO * (plain @ independent * plain).sum(axis=1)
+        return replace(_from_root(plain @ _square_root(meat), least), notes=(note,) if note else ())
+
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
-        problem = estimates[0].mapping.problem
-        survey = problem.survey
+        survey = estimates[0].mapping.problem.survey
         assert survey is not None
         if reason := survey.why_no_variance():
             raise UnavailableError(reason)
-        # Only units of several rows can hide a variance, and a finite population rightly lowers it.
-        is_checked = survey.facts.units < problem.rows and "fpc" not in survey.facts.given
-        roots, understated, notes = [], [], []
-        with parallel(problem.options.threads):
-            for estimate in estimates:
-                root = parameter_root(estimator, estimate)
-                roots.append(plain := estimate.mapping.report(root.T).T)
-                least = np.zeros(len(plain))
-                if root.size:
-                    meat, note = design_meat(estimate, root)
-                    roots[-1] = plain @ _square_root(meat)
-                    notes.append(note)
-                if root.size and is_checked:
-                    independent = (plain @ weighted_row_meat(estimate, root) * plain).sum(axis=1)
-                    least = LEAST_VARIANCE_RATIO * independent
-                understated.append((roots[-1] ** 2).sum(axis=1) < least)
-        df, note = residual_df(estimates[0])
-        root = linalg().block_diag(*roots)
-        errors, said = np.sqrt((root * root).sum(axis=1)), dict.fromkeys([*notes, note])
-        marks = np.concatenate(understated)
-        return Covariance(errors, root, None, df, marks, notes=tuple(filter(None, said)))
+        covariance = super().compute(estimator, estimates)
+        df, note = residual_df(estimates[0], survey.facts.df)
+        return replace(covariance, df=df, notes=covariance.notes + ((note,) if note else ()))
 
 
-def _is_understated(estimate: Estimate, robust: Floats, plain: Floats) -> Mask:
-    """Compare the variances from two roots: a sandwich's, and the model-based one."""
-    problem = estimate.mapping.problem
-    # Weights that are small on average inflate the model-based errors alone.
-    least = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
-    return np.asarray((robust**2).sum(axis=1) < least * (plain**2).sum(axis=1))
+def _from_root(root: Floats, least: Floats | float = 0.0) -> Covariance:
+    """Variances below `least` are marked as understated."""
+    variances = (root * root).sum(axis=1)
+    return Covariance(np.sqrt(variances), root, is_understated=variances < least)
+
+
+def _sandwich(estimate: Estimate, plain: Floats, meat: Floats, clusters: int | None) -> Covariance:
+    problem, least = estimate.mapping.problem, 0.0
+    if clusters:  # Weights that are small on average inflate the model-based errors alone.
+        ratio = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
+        least = ratio * (plain**2).sum(axis=1)
+    return replace(_from_root(plain @ _square_root(meat), least), clusters=clusters)
 
 
 def _square_root(meat: Floats) -> Floats:
@@ -171,7 +157,7 @@ COVARIANCE_TYPES = {
 
 def parameter_root(estimator: Estimator, estimate: Estimate) -> Floats:
     """Return a root of the model-based covariance of the solver's parameters."""
-    objective, factor = estimate.objective, Cholesky(estimator.information(estimate))
+    objective, factor = estimate.objective, estimator.information(estimate)
     if factor.smallest_eigenvalue < SMALLEST_EIGENVALUE:
         raise UnavailableError(
             "The columns are too nearly collinear for standard errors to be computed accurately. "

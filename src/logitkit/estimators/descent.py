@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.choices import Shrinking
-from logitkit.errors import ConvergenceWarning, DataError, SeparationWarning
+from logitkit.errors import ConvergenceWarning, DataError, Notice, SeparationWarning
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
@@ -16,11 +16,8 @@ LARGEST_COEFFICIENT = 1e150
 
 
 def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) -> Estimate:
-    mapping, options, columns = (
-        Parameterisation.of(problem),
-        problem.options,
-        problem.layout.positions,
-    )
+    mapping, options = Parameterisation.of(problem), problem.options
+    columns = problem.layout.positions
     solver, penalty, likelihood = options.solver, options.penalty, mapping.likelihood
     assert solver is not None
     is_smooth = penalty is None or (isinstance(penalty, Shrinking) and not penalty.l1_ratio)
@@ -52,7 +49,7 @@ def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) 
     converged = distance <= stop.tolerance and best.limit is None
     parameters = mapping.rebased(point.parameters)
     solution = Solution(parameters, point.value, point.loss, converged, distance, history)
-    shortfall: tuple[type[Warning], str] = (
+    shortfall: Notice = (
         ConvergenceWarning,
         f"Gradient descent stopped short of the optimum after {solver.iterations:,} iterations, "
         f"about {distance:.2g} standard errors away. Change the learning rate or the iterations, "
@@ -65,6 +62,5 @@ def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) 
             "there is no optimum and the weights grow without end. Add "
             f"{penalty_option('Ridge', 0.01)}.",
         )
-    return Estimate(
-        mapping, objective, solution, best.rank, shortfall=None if converged else shortfall
-    )
+    notice = None if converged else shortfall
+    return Estimate(mapping, objective, solution, best.rank, shortfall=notice)

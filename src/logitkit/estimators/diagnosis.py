@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from logitkit.arrays import Floats, Mask
+from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.design.sources import larger
 from logitkit.errors import ConvergenceWarning, DataWarning, Notice, SeparationWarning
@@ -56,19 +56,18 @@ def diagnose(
     elif not all(part.solution.converged for part in estimates):
         own = [part.shortfall for part in estimates if part.shortfall]
         own.sort(key=lambda notice: notice[0] is not SeparationWarning)
-        notices += own[:1] or [
-            (ConvergenceWarning, _describe_shortfall(estimates, problem.options))
-        ]
+        notices.append(own[0] if own else _shortfall(estimates, problem.options))
     return notices
 
 
-def _describe_shortfall(estimates: list[Estimate], options: Options) -> str:
+def _shortfall(estimates: list[Estimate], options: Options) -> Notice:
     distance = max(part.solution.distance for part in estimates)
     how_far = f", about {distance:.2g} standard errors away" if np.isfinite(distance) else ""
     done = plural(max(len(part.solution.history) for part in estimates) - 1, "iteration")
     remedy = f"Raise {option('tol')}, add a penalty or drop near-duplicate columns."
     remedy = f"Raise {option('max_iter')}." if options.max_iter else remedy
-    return f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
+    message = f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
+    return ConvergenceWarning, message
 
 
 def _describe_aliased(aliased: dict[str, list[str]], family: Family) -> str:
@@ -227,20 +226,13 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
         yield name, level, unit(place)
 
 
-def _members(block: Block, index: int) -> Mask:
-    response = block.response
-    return (
-        (response > 0 if index else response < 1)
-        if response.dtype.kind == "f"
-        else response == index
-    )
-
-
 def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
-    values = block.design.scores(combinations)
-    return np.array(
-        [values[_members(block, k)].max(axis=0, initial=-np.inf) for k in range(classes)]
-    )
+    values, response = block.design.scores(combinations), block.response
+    if response.dtype.kind == "f":  # the share of events, so a row may have both classes
+        members = [response < 1, response > 0]
+    else:
+        members = [response == k for k in range(classes)]
+    return np.array([values[rows].max(axis=0, initial=-np.inf) for rows in members])
 
 
 def _counts(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Floats, Integers
 from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.errors import Notice
@@ -16,6 +16,7 @@ from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS, Solution, Stopping
 from logitkit.solve.objective import Objective, Penalty, Point
 from logitkit.solve.rank import Basis, well_conditioned
@@ -155,11 +156,6 @@ class Estimate:
         direction = np.append(null[layout.positions], 0.0 if layout.intercept else null[0])
         return replace(self, aliased=aliased, null_direction=direction)
 
-    def with_unidentified(self, reported: Mask) -> "Estimate":
-        """Count as aliased each column with one of these reported numbers."""
-        by_score = reported.reshape(-1, len(self.mapping.layout.positions))
-        return replace(self, aliased={int(at): [] for at in np.flatnonzero(by_score.any(axis=0))})
-
 
 class Estimator(ABC):
     """A way to fit a problem, and what may be inferred from its estimates. It holds no state."""
@@ -181,9 +177,9 @@ class Estimator(ABC):
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
         """`guess` holds coefficients to start from, for an estimator that can use them."""
 
-    @abstractmethod
     def describe(self, options: Options) -> str:
         """Name the penalty and its settings, for the summary."""
+        return "none"
 
     def notices(self, estimate: Estimate) -> list[Notice]:
         """The warnings that are peculiar to this estimator."""
@@ -200,9 +196,12 @@ class Estimator(ABC):
         """Whether `information` needs no pass over the rows."""
         return estimate.has_hessian
 
-    def information(self, estimate: Estimate) -> Floats:
+    def information(self, estimate: Estimate) -> Cholesky:
         """The matrix over the free parameters whose inverse is their model-based covariance."""
-        return estimate.objective.hessian(estimate.exact_point(), exact=True)
+        objective, point = estimate.objective, estimate.exact_point()
+        if point.factor and not objective.penalty:  # the solver's has a stand-in for a penalty
+            return point.factor
+        return Cholesky(objective.hessian(point, exact=True))
 
     def adjust_root(self, estimate: Estimate, root: Floats) -> Floats:
         """Allow, in a root of that covariance, for anything done after the optimum was found."""

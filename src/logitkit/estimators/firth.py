@@ -14,6 +14,7 @@ from logitkit.families.binary import BinaryLikelihood, score_variances
 from logitkit.families.likelihood import EXACT, HessianRequest, logistic
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
@@ -80,7 +81,7 @@ class FirthEstimator(Estimator):
     def has_information(self, estimate: Estimate) -> bool:
         return False
 
-    def information(self, estimate: Estimate) -> Floats:
+    def information(self, estimate: Estimate) -> Cholesky:
         """For two classes ``X' W (1 + h) X``, with the leverages ``h``, as in R's logistf."""
         objective, likelihood = estimate.objective, estimate.objective.likelihood
         if not isinstance(likelihood, BinaryLikelihood):
@@ -88,7 +89,7 @@ class FirthEstimator(Estimator):
         point = estimate.exact_point()
         root = objective.root(objective.factor(point))
         gram = objective.source.reduce(partial(_augmented_gram, likelihood, point.parameters, root))
-        return np.asarray(gram[np.ix_(objective.free, objective.free)])
+        return Cholesky(gram[np.ix_(objective.free, objective.free)])
 
     def adjust_root(self, estimate: Estimate, root: Floats) -> Floats:
         """A refitted intercept has its own error, plus what the slopes pass on to it."""

@@ -6,6 +6,7 @@ maximum likelihood, which also finds aliased columns and separation.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.design import TILE_ENTRIES, as_dense, scale_rows
+from logitkit.design.design import TILE_ENTRIES, Matrix, as_dense, scale_rows
 from logitkit.errors import ConvergenceWarning, DataError
 from logitkit.estimators.correlation import (
     NEAR_SINGULAR,
@@ -46,6 +47,8 @@ RUNAWAY = 1e3
 # A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
 LARGEST_SCORE = 50.0
 
+Working = Exchangeable | Autoregressive
+
 
 def residuals_at(block: Block, parameters: Floats) -> tuple[Floats, Floats]:
     """Return each row's ``p (1 - p)`` and ``y - p``."""
@@ -58,14 +61,12 @@ class Equations(NamedTuple):
     """The estimating equations at some parameters, with the correlation fitted there."""
 
     block: Block  # in the order of `working`
-    working: Exchangeable | Autoregressive
+    working: Working
     slopes: Floats  # of each row's Pearson residual by its log-odds, as expected
     pearson: Floats
 
     @classmethod
-    def at(
-        cls, block: Block, working: Exchangeable | Autoregressive, parameters: Floats
-    ) -> "Equations":
+    def at(cls, block: Block, working: Working, parameters: Floats) -> "Equations":
         variances, residuals = residuals_at(block, parameters)
         weights, pearson = block.row_weights(), residuals / np.sqrt(variances)
         if working.sizes[-1] > 1 and (squares := block.total(pearson**2)):
@@ -82,24 +83,19 @@ class Equations(NamedTuple):
         """The equations are the columns' sums of products with these."""
         return self.slopes * self.working.solve(self.pearson[:, None])[:, 0]
 
-    def _most_rows(self) -> int:
+    def _runs(self, factors: Floats) -> Iterator[tuple[Working, Matrix]]:
+        """Yield runs of whole clusters, with their rows of the design times `factors`."""
         design = self.block.design
-        return max(TILE_ENTRIES * design.rows // max(design.entries, design.rows), design.width)
+        most = max(TILE_ENTRIES * design.rows // max(design.entries, design.rows), design.width)
+        for rows, part in self.working.runs(most):
+            yield part, scale_rows(design.take(rows).explicit(), factors[rows])
 
     def information(self) -> Floats:
-        design = self.block.design
-        total = np.zeros((design.width, design.width))
-        for rows, part in self.working.runs(self._most_rows()):
-            total += part.cross(scale_rows(design.take(rows).explicit(), self.slopes[rows]))
-        return total
+        return np.asarray(sum(part.cross(matrix) for part, matrix in self._runs(self.slopes)))
 
     def meat(self) -> Floats:
-        design, multipliers = self.block.design, self.multipliers()
-        total = np.zeros((design.width, design.width))
-        for rows, part in self.working.runs(self._most_rows()):
-            sums = part.totals(scale_rows(design.take(rows).explicit(), multipliers[rows]))
-            total += as_dense(sums.T @ sums)
-        return total
+        totals = (part.totals(matrix) for part, matrix in self._runs(self.multipliers()))
+        return np.asarray(sum(as_dense(sums.T @ sums) for sums in totals))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +103,7 @@ class GeeEstimate(Estimate):
     """Only small results are kept, so that a model holds no second copy of the rows."""
 
     order: Integers  # of the rows, for `working`
-    working: Exchangeable | Autoregressive
+    working: Working
     scale: float
     information: Floats  # among the free parameters
     meat: Floats  # among all of them
@@ -155,10 +151,10 @@ class EstimatingEquations(MaximumLikelihood):
     def has_information(self, estimate: Estimate) -> bool:
         return True
 
-    def information(self, estimate: Estimate) -> Floats:
+    def information(self, estimate: Estimate) -> Cholesky:
         if not isinstance(estimate, GeeEstimate):
             return super().information(estimate)
-        return estimate.information / estimate.scale
+        return Cholesky(estimate.information / estimate.scale)
 
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
         times = _checked_times(problem)
@@ -169,7 +165,7 @@ class EstimatingEquations(MaximumLikelihood):
         order, sizes = by_cluster(whole, times)
         if len(sizes) < 2 or not len(start.objective.free):
             return start
-        working: Exchangeable | Autoregressive = Exchangeable(sizes)
+        working: Working = Exchangeable(sizes)
         if times is not None and sizes[-1] > 1:
             working = Autoregressive.of(sizes, times[order])
         return _solve(start, whole.take(order), order, working, stop)
@@ -218,11 +214,7 @@ def _checked_times(problem: Problem) -> Floats | None:
 
 
 def _solve(
-    start: Estimate,
-    block: Block,
-    order: Integers,
-    working: Exchangeable | Autoregressive,
-    stop: Stopping,
+    start: Estimate, block: Block, order: Integers, working: Working, stop: Stopping
 ) -> GeeEstimate:
     """Fisher scoring, with the correlation fitted again before each step."""
     parameters, free = start.solution.parameters, start.objective.free
@@ -270,7 +262,7 @@ def _solve(
     )
 
 
-def _require_valid(working: Exchangeable | Autoregressive, is_separated: bool) -> None:
+def _require_valid(working: Working, is_separated: bool) -> None:
     if working.eigenvalue_bounds()[0] > NEAR_SINGULAR:
         return
     value, size = working.value, int(working.sizes[-1])

@@ -9,11 +9,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.choices import GroupLasso
 from logitkit.design.block import Block
 from logitkit.errors import DataError
-from logitkit.estimators.shrinkage import (
-    LassoEstimator,
-    PenalisedProblem,
-    StagedProblem,
-)
+from logitkit.estimators.shrinkage import LassoEstimator, PenalisedProblem, StagedProblem
 from logitkit.lazy import sp
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
@@ -126,6 +122,8 @@ class GroupedProblem(StagedProblem):
         return self.mapping.objective(self._columns, replace(self._penalty, norms=norms))
 
     def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
+        if objective.penalty is None:
+            return super()._solve(objective, start, stop)
         return solve_groups(objective, self.mapping.layout, start, stop)
 
     def _least_alpha(self, start: Floats, gradient: Floats) -> float:

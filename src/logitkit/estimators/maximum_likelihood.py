@@ -46,9 +46,6 @@ class MaximumLikelihood(Estimator):
             return False
         return penalty is None or (isinstance(penalty, Shrinking) and not options.shrinks)
 
-    def describe(self, options: Options) -> str:
-        return "none"
-
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
         mapping, columns = Parameterisation.of(problem), problem.layout.positions
         found = maximum_likelihood(mapping, columns, stop)

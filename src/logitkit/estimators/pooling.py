@@ -89,12 +89,10 @@ class PooledCovariance(Covariance):
             complete=first if first.has_varying_df else None,
         )
 
-    def complete_df(self, contrasts: Floats) -> Floats | float:
-        return self.complete.df_of(contrasts) if self.complete else self.df
-
     def df_of(self, contrasts: Floats) -> Floats:
         riv = _riv(contrasts @ self.require_root(), self.within)
-        return barnard_rubin(self.m, riv, self.complete_df(contrasts))
+        complete = self.complete.df_of(contrasts) if self.complete else self.df
+        return barnard_rubin(self.m, riv, complete)
 
     def coefficient_df(self) -> Floats:
         complete = self.complete.coefficient_df() if self.complete else self.df

@@ -21,6 +21,7 @@ from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.text import option, plural, preview
 
@@ -40,9 +41,6 @@ class MixedLikelihood(Estimator):
     def accepts(self, options: Options) -> bool:
         return options.has_random_terms
 
-    def describe(self, options: Options) -> str:
-        return "none"
-
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
         columns = problem.layout.positions
         if len(columns) > DENSE_COEFFICIENTS:
@@ -61,12 +59,12 @@ class MixedLikelihood(Estimator):
     def has_information(self, estimate: Estimate) -> bool:
         return bool(estimate.random)
 
-    def information(self, estimate: Estimate) -> Floats:
+    def information(self, estimate: Estimate) -> Cholesky:
         if not (estimate.random and estimate.random.fit):
             return super().information(estimate)
         covariance = estimate.random.fit.covariance
         scales = np.outer(*[np.sqrt(covariance.diagonal())] * 2)
-        return np.asarray(np.linalg.inv(covariance / scales) / scales)
+        return Cholesky(np.linalg.inv(covariance / scales) / scales)
 
 
 def fit_with_groups(

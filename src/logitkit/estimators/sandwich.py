@@ -38,15 +38,22 @@ def _is_reweighted(estimate: Estimate) -> bool:
     return options.class_weight is not None
 
 
+def row_meat(estimate: Estimate, root: Floats, is_reweighted: bool) -> Floats:
+    """Return ``R' (sum of g g') R`` over the units. A reweighted row is a single unit."""
+    fit = estimate.objective.likelihood, estimate.solution.parameters, is_reweighted
+    squares = estimate.objective.source.reduce(partial(_row_squares, *fit), size=len(root) ** 2)
+    return np.asarray(root.T @ squares @ root)
+
+
 def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
-    """Return ``R' (sum of g g') R`` over the units' gradients, and the number of units."""
-    source, problem = estimate.objective.source, estimate.mapping.problem
-    fit, size = (estimate.objective.likelihood, estimate.solution.parameters), len(root) ** 2
+    """As `row_meat`, for rows or strata. Also return the number of units."""
+    objective, problem = estimate.objective, estimate.mapping.problem
     if is_stratified := problem.family.is_stratified:
-        meat, units = source.reduce(partial(_stratum_squares, *fit), size=size)
+        function = partial(_stratum_squares, objective.likelihood, estimate.solution.parameters)
+        squares, units = objective.source.reduce(function, size=len(root) ** 2)
+        meat: Floats = root.T @ squares @ root
     else:
-        meat = source.reduce(partial(_row_squares, *fit, _is_reweighted(estimate)), size=size)
-        units = problem.sum_weights
+        meat, units = row_meat(estimate, root, _is_reweighted(estimate)), problem.sum_weights
     if units <= estimate.rank:
         raise UnavailableError(
             f"Robust errors need more independent {'strata' if is_stratified else 'rows'} "
@@ -54,7 +61,7 @@ def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
             f"{option('cov', 'model')}. If the weights are not counts, multiply them by a "
             "constant."
         )
-    return root.T @ meat @ root, units
+    return meat, units
 
 
 def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
@@ -74,24 +81,9 @@ def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
     return meat
 
 
-def weighted_row_meat(estimate: Estimate, root: Floats) -> Floats:
-    """As `unit_meat`, where each row is one unit whatever its weight."""
-    fit = estimate.objective.likelihood, estimate.solution.parameters
-    squares = estimate.objective.source.reduce(
-        partial(_row_squares, *fit, True), size=len(root) ** 2
-    )
-    return np.asarray(root.T @ squares @ root)
-
-
 def cluster_totals(objective: Objective, parameters: Floats) -> Totals:
     function = partial(_cluster_sums, objective.likelihood, parameters)
-    parts, splits_strata = objective.source.reduce(function, _merge_clusters)
-    if splits_strata:
-        raise UnavailableError(
-            "The rows of a stratum are not independent, so each stratum must lie within one "
-            f"cluster. Pass the strata, or groups of them, as {option('cluster')}."
-        )
-    return _combined(parts)
+    return _combined(objective.source.reduce(function, _merge_clusters))
 
 
 def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
@@ -167,25 +159,25 @@ def _combined(parts: list[Totals]) -> Totals:
     return _summed(np.concatenate([part.keys for part in parts]), stacked)
 
 
-# Totals still to be combined, and whether some stratum spans several clusters.
-Pending = tuple[list[Totals], bool]
-
-
-def _merge_clusters(earlier: Pending, later: Pending) -> Pending:
-    parts = earlier[0] + later[0]
+def _merge_clusters(earlier: list[Totals], later: list[Totals]) -> list[Totals]:
+    parts = earlier + later
     # Combining only when the new sums outnumber the old keeps the total work linear in the rows.
     if len(parts) > 1 and sum(len(part.keys) for part in parts[1:]) >= len(parts[0].keys):
-        parts = [_combined(parts)]
-    return parts, earlier[1] or later[1]
+        return [_combined(parts)]
+    return parts
 
 
-def _cluster_sums(likelihood: Likelihood, parameters: Floats, block: Block) -> Pending:
+def _cluster_sums(likelihood: Likelihood, parameters: Floats, block: Block) -> list[Totals]:
     keys, strata = block.cluster, block.groups
     assert keys is not None
-    is_split = strata is not None and ((np.diff(strata) == 0) & (np.diff(keys) != 0)).any()
-    pending: Pending = [], bool(is_split)
+    if strata is not None and ((np.diff(strata) == 0) & (np.diff(keys) != 0)).any():
+        raise UnavailableError(
+            "The rows of a stratum are not independent, so each stratum must lie within one "
+            f"cluster. Pass the strata, or groups of them, as {option('cluster')}."
+        )
+    parts: list[Totals] = []
     for rows in _runs(likelihood, block):
         tile = block.take(rows)
         gradients = scale_rows(likelihood.row_gradients(tile, parameters), tile.row_weights())
-        pending = _merge_clusters(pending, ([_summed(keys[rows], gradients)], False))
-    return pending
+        parts = _merge_clusters(parts, [_summed(keys[rows], gradients)])
+    return parts

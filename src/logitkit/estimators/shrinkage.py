@@ -1,7 +1,7 @@
 """Ridge, lasso and elastic net, at one strength or along a path."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -78,16 +78,9 @@ class PenalisedProblem:
     """A problem with the part of its elastic-net penalty that does not depend on the strength."""
 
     def __init__(self, problem: Problem, stop: Stopping) -> None:
-        penalty, layout, columns = (
-            _penalty(problem.options),
-            problem.layout,
-            problem.layout.positions,
-        )
-        self.mapping, self._stop, self._l1_ratio = (
-            Parameterisation.of(problem),
-            stop,
-            penalty.l1_ratio,
-        )
+        penalty, layout = _penalty(problem.options), problem.layout
+        self.mapping, columns = Parameterisation.of(problem), layout.positions
+        self._stop, self._l1_ratio = stop, penalty.l1_ratio
         self._sizes = np.sqrt(moments(problem)[1]) if penalty.standardize else np.ones(layout.width)
         self._factors = np.zeros(layout.width)
         self._factors[columns] = _column_factors(problem, penalty.factors) * problem.totals.sum()
@@ -126,23 +119,26 @@ class PenalisedProblem:
             return found
         return replace(found, aliased=alone.aliased, null_direction=alone.null_direction)
 
+    @cached_property
     def null_solution(self) -> tuple[Floats, float]:
-        """Return the fit with no penalised coefficients, and the least alpha that gives it."""
-        start = self._null_parameters(self.mapping.objective(self._unpenalised))
+        """The fit with no penalised coefficients, and the least alpha that gives it.
+
+        Bounds that exclude zero hold a coefficient as near to it as they allow.
+        """
+        null = self.mapping.objective(self._unpenalised)
+        start = self._solve(null, self.mapping.start(), self._stop).parameters
         gradient = self.mapping.objective(self._columns).evaluate(start).gradient
         least = self._least_alpha(start, gradient)
         return start, least * (1 + 1e-9) / max(self._l1_ratio, LEAST_L1_RATIO)
-
-    def _null_parameters(self, null: Objective) -> Floats:
-        return solve(null, self.mapping.layout, self.mapping.start(), self._stop).parameters
 
     def _least_alpha(self, start: Floats, gradient: Floats) -> float:
         """The weakest lasso under which `start`, where the loss has this `gradient`, is best."""
         weights = self.mapping.likelihood.for_every_score(self._weights)
         return float((np.abs(gradient[weights > 0]) / weights[weights > 0]).max(initial=0.0))
 
-    def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
+    def path(self, alphas: Sequence[float]) -> Iterator[Estimate]:
         """Fit at each of the decreasing `alphas`."""
+        start, _ = self.null_solution
         fits = follow_path(self.objective, alphas, self.mapping.layout, start, self._stop)
         return (self.estimate(*fit) for fit in fits)
 
@@ -150,25 +146,19 @@ class PenalisedProblem:
 class StagedProblem(PenalisedProblem):
     """Every strength is reached from the fit without penalised columns, through stronger ones."""
 
-    @cached_property
-    def _null(self) -> tuple[Floats, float]:
-        return super().null_solution()
-
-    def null_solution(self) -> tuple[Floats, float]:
-        return self._null
-
     def fit(self, alpha: float, guess: Floats | None = None) -> Estimate:
-        return next(self.path(self._null[0], [alpha]))
+        return next(self.path([alpha]))
 
-    def path(self, start: Floats, alphas: Sequence[float]) -> Iterator[Estimate]:
-        source, reached = self.mapping.problem.source, self._null[1]
+    def path(self, alphas: Sequence[float]) -> Iterator[Estimate]:
+        start, strongest = self.null_solution
+        source, reached = self.mapping.problem.source, strongest
         has_few_rows = source.rows <= STAGED_ROWS_PER_PARAMETER * len(start)
         is_staged = self._l1_ratio and has_few_rows and not source.is_remote
         for alpha in alphas:
             while is_staged and (reached := reached / CONTINUATION) > alpha:
                 start = self._solve(self.objective(reached), start, STAGE).parameters
             solution = self._solve(objective := self.objective(alpha), start, self._stop)
-            start, reached = solution.parameters, min(alpha, self._null[1])
+            start, reached = solution.parameters, min(alpha, strongest)
             assert solution.point is not None
             point = replace(solution.point, hessian=None, request=None)
             yield self.estimate(objective, replace(solution, point=point))
@@ -182,10 +172,6 @@ class BoundedProblem(StagedProblem):
 
     def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
         return solve_in_box(objective, self._box, self.mapping.layout, start, stop)
-
-    def _null_parameters(self, null: Objective) -> Floats:
-        """Bounds that exclude zero hold a coefficient as near to it as they allow."""
-        return self._solve(null, self.mapping.start(), self._stop).parameters
 
     def _least_alpha(self, start: Floats, gradient: Floats) -> float:
         return super()._least_alpha(start, self._box.face(start, gradient, 0 * start).slope)
@@ -239,9 +225,9 @@ def _column_factors(problem: Problem, factors: Factors) -> Floats:
     if factors is None:
         return result
     try:
-        if isinstance(factors, Mapping) or hasattr(factors, "items"):
+        if hasattr(factors, "items"):
             names, places = problem.names(), problem.places()
-            for name, factor in dict(factors.items()).items():
+            for name, factor in factors.items():
                 if name not in places and not problem.options.is_refit:
                     raise DataError(
                         f"`factors` names {name!r}, but the model has {preview(names, 12)}."

@@ -23,17 +23,12 @@ from logitkit.text import preview
 REPLICATE_STOP = Stopping(max_iter=25)
 
 
-def residual_df(estimate: Estimate) -> tuple[int, str | None]:
-    """The design's degrees of freedom less the coefficients beyond the first, and any caution.
+def residual_df(estimate: Estimate, df: int) -> tuple[int, str | None]:
+    """The design's `df` less the coefficients beyond the first, and any caution.
 
     As in R's svyolr, an ordinal model's cutpoints count as one.
     """
-    problem = estimate.mapping.problem
-    assert problem.survey is not None
-    df, count = (
-        problem.survey.facts.df,
-        estimate.rank - max(estimate.mapping.likelihood.extra - 1, 0),
-    )
+    count = estimate.rank - max(estimate.mapping.likelihood.extra - 1, 0)
     if count <= df:
         return df + 1 - count, None
     return df, (

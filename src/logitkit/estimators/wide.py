@@ -30,9 +30,8 @@ def maximise_wide(mapping: Parameterisation, objective: Objective, stop: Stoppin
     layout, start, reporter = mapping.layout, mapping.start(), mapping.report
     likelihood, free = objective.likelihood, objective.free
     comparisons = Comparisons.of(objective)
-    rising, falling = (
-        counts[free] > 0 for counts in objective.source.reduce(partial(_signs, likelihood))
-    )
+    raised, lowered = objective.source.reduce(partial(_signs, likelihood))
+    rising, falling = raised[free] > 0, lowered[free] > 0
     direction = comparisons.parameters(rising * 1.0 - falling)
     settled, rows = settle(objective, direction) if direction.any() else (objective, 0)
     settled = replace(settled, free=free[rising & falling])
@@ -52,10 +51,8 @@ def maximise_wide(mapping: Parameterisation, objective: Objective, stop: Stoppin
     lowest, farthest, outweigh = objective.source.reduce(
         partial(_extremes, likelihood, direction, solution.parameters), larger
     )
-    status = np.full(len(reporter(start)), UNDETERMINED, object)
-    status[reporter(comparisons.parameters(np.random.default_rng(0).random(len(free)))) == 0] = (
-        FINITE
-    )
+    is_constant = reporter(comparisons.parameters(np.random.default_rng(0).random(len(free)))) == 0
+    status = np.where(is_constant, FINITE, UNDETERMINED).astype(object)
     if lowest < 0:  # the fit puts every remaining row on the right side
         whole = (solution.parameters + (2 * outweigh + 1) * direction)[free] / comparisons.scales
         direction = comparisons.parameters(normalised(whole)) * max(1.0, outweigh)
@@ -68,22 +65,21 @@ def maximise_wide(mapping: Parameterisation, objective: Objective, stop: Stoppin
 
     # No row's leverage exceeds 1, which bounds how far the Newton step can move it.
     proven = solution.distance < math.exp(-farthest / 2) / 4
-    unidentified = None
     if proven:
         # A coefficient that the data do not pin down keeps a trace of where it started.
         noise = comparisons.parameters(np.random.default_rng(0).choice([-0.1, 0.1], len(free)))
         noise /= math.sqrt(len(free))
-        again = run(solution.parameters + noise * settled.is_free).parameters + noise * (
-            1 - settled.is_free
-        )
-        unidentified = np.abs(reporter(again - solution.parameters)) > 1e-3 * np.abs(
-            reporter(noise)
-        )
-        status[~unidentified] = FINITE
+        again = run(solution.parameters + noise * settled.is_free).parameters
+        trace = again + noise * (1 - settled.is_free) - solution.parameters
+        is_unidentified = np.abs(reporter(trace)) > 1e-3 * np.abs(reporter(noise))
+        status[~is_unidentified] = FINITE
     estimate = Estimate(mapping, settled, solution, len(free), is_proven=proven)
     if direction.any():
         return replace(estimate, limit=Limit(reporter(direction), status, rows, proven))
-    return estimate if unidentified is None else estimate.with_unidentified(unidentified)
+    if not proven:
+        return estimate
+    by_column = is_unidentified.reshape(-1, len(layout.positions)).any(axis=0)
+    return replace(estimate, aliased={int(at): [] for at in np.flatnonzero(by_column)})
 
 
 def widest_gap(objective: Objective, layout: Layout) -> Floats | None:
@@ -138,6 +134,5 @@ def _extremes(
     real = likelihood.margins(block, np.random.default_rng(0).standard_normal(likelihood.size)) != 0
     remaining = margins[real & ~won]
     outweigh = (-margins[won] / along[won]).max(initial=0.0)
-    return np.array(
-        [(-remaining).max(initial=-np.inf), np.abs(remaining).max(initial=0.0), outweigh]
-    )
+    worst, largest = (-remaining).max(initial=-np.inf), np.abs(remaining).max(initial=0.0)
+    return np.array([worst, largest, outweigh])

@@ -129,17 +129,13 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
     options, penalty = problem.options, problem.options.penalty
     assert isinstance(penalty, Shrinking)
     estimator = estimator_for(options)
-    if not isinstance(estimator, RidgeEstimator):
-        raise DataError("This kind of model takes no penalty, so it has no path.")
+    assert isinstance(estimator, RidgeEstimator)
     parts = [estimator.penalised(part, stopping(options)) for part in problem.parts()]
-    starts, largest = zip(*(part.null_solution() for part in parts), strict=True)
-    strengths = _strengths(alphas, max(largest), problem, penalty.l1_ratio)
+    largest = max(part.null_solution[1] for part in parts)
+    strengths = _strengths(alphas, largest, problem, penalty.l1_ratio)
     order = np.argsort(-strengths, kind="stable")
     null = null_loss(problem)
-    paths = [
-        part.path(start, strengths[order].tolist())
-        for part, start in zip(parts, starts, strict=True)
-    ]
+    paths = [part.path(strengths[order].tolist()) for part in parts]
     fits: dict[int, Fitted] = {}
     warned: dict[type[Warning], list[tuple[float, list[str]]]] = {}
     with progress_line(options.progress, "Path") as report:
@@ -169,10 +165,7 @@ def _strengths(alphas: Any, largest: float, problem: Problem, l1_ratio: float) -
         strengths = np.array(alphas, np.float64)
     except (TypeError, ValueError):
         strengths = np.empty(0)
-    if (
-        strengths.ndim != 1
-        or not len(strengths)
-        or not (np.isfinite(strengths) & (strengths > 0)).all()
-    ):
+    is_valid = np.isfinite(strengths) & (strengths > 0)
+    if not (strengths.ndim == 1 and strengths.size and is_valid.all()):
         raise DataError("`alphas` must be a list of numbers above 0, or how many to choose.")
     return strengths
