@@ -35,6 +35,7 @@ from logitkit.formula import Encoder
 from logitkit.formula.averaging import averaged_cells
 from logitkit.formula.bins import exact_cells
 from logitkit.formula.column_coding import ColumnGroup
+from logitkit.formula.evaluator import days_of_duration
 from logitkit.formula.expression import (
     Binned,
     Call,
@@ -52,10 +53,9 @@ from logitkit.formula.levels import (
     MISSING_LEVEL,
     OTHER_LEVEL,
     TRUTH,
-    as_level,
     days_of_text,
     number_of_text,
-    widened,
+    single_twin,
 )
 
 _POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
@@ -368,8 +368,7 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
         return keyed
     # A column of single precision holds 0.1 as 0.10000000149.
     for key in list(keyed):
-        if key % 1 and as_level(np.float32(key)) == key:
-            keyed.setdefault(widened(key), keyed[key])
+        keyed.setdefault(single_twin(key), keyed[key])
     return keyed
 
 
@@ -377,10 +376,7 @@ def _key(level: Level, reading: Reading) -> float | None:
     if reading in ("date", "any date"):
         return days_of_text(str(level))
     if reading in ("duration", "any duration"):
-        try:
-            return pd.Timedelta(str(level)) / pd.Timedelta(days=1)
-        except (ValueError, OverflowError):
-            return None
+        return days_of_duration(str(level))
     number: float | None = (
         TRUTH.get(level.strip().lower(), number_of_text(level)) if isinstance(level, str) else level
     )

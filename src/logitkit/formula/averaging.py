@@ -12,7 +12,9 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import UnavailableError
+from logitkit.formula.categories import LevelCodes
 from logitkit.formula.column_coding import ColumnGroup
+from logitkit.formula.evaluator import any_of
 from logitkit.text import option, penalty_option
 
 UNKNOWN = -1  # in the place of a level's index
@@ -55,13 +57,16 @@ def averaged_cells(
 
 def averaged_rows(
     block: ColumnGroup,
-    rows: Integers,
-    levels: Integers,
+    coded: list[LevelCodes],
     products: list[Floats | None],
     shares: Mapping[str, Floats],
     width: int,
 ) -> Iterator[Averaged]:
-    """`levels` has the level of each of `rows` in each category of `block`."""
+    """Give the rows with an unseen level in a category of `block` the average level's columns."""
+    if (marked := any_of(one.unseen for one in coded)) is None:
+        return
+    rows = np.flatnonzero(marked)
+    levels = np.column_stack([one.levels[one.codes[rows]] for one in coded])
     patterns, pattern_of = np.unique(levels == UNKNOWN, axis=0, return_inverse=True)
     for number, unknown in enumerate(patterns):
         cells, mixture = averaged_cells(block, unknown, shares)

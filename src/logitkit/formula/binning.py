@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, Decimal
+from itertools import compress
 from math import ceil, floor, log10
 from typing import NamedTuple
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers, code_type, count_codes
+from logitkit.arrays import Floats, Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
-from logitkit.formula.bins import Bins, cell_labels, exact_cells, number_cells, single_twin
+from logitkit.formula.bins import Bins, cell_labels, exact_cells, number_cells
 from logitkit.formula.categories import Category, LevelCounts, choose_category, refuse_misread_text
-from logitkit.formula.chunk_statistics import SampleSize, Total
+from logitkit.formula.chunk_statistics import QuantileSketch, SampleSize, Total
 from logitkit.formula.evaluator import Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import Binned, Column, Factor, Level
-from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, as_level, match_levels
+from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, match_levels, narrowed, single_twin
 from logitkit.formula.partition import ROUNDING, WOE_DECIMALS, best_partition, weight_of_evidence
 from logitkit.text import preview
 
@@ -78,9 +79,8 @@ def cut_bins(node: Binned, kinds: dict[str, Kind], sizes: Floats) -> Bins:
     kind = kinds[node.argument.name] if isinstance(node.argument, Column) else None
     edges = np.array(node.edges, np.float64)
     labels = [*cell_labels(node, edges, kind), MISSING_LEVEL]
-    places = np.where(sizes > 0, np.cumsum(sizes > 0) - 1, -1)
-    kept = [label for label, size in zip(labels, sizes, strict=True) if size]
-    return Bins(False, edges, [*node.special], places, kept, 1.0 * sizes[sizes > 0], None, None)
+    places, labels = _occupied(np.arange(len(labels)), labels, sizes > 0)
+    return Bins(False, edges, [*node.special], places, labels, 1.0 * sizes[sizes > 0], None, None)
 
 
 def learn_bins(factor: Factor, outcome: Outcome, rows: Evaluator) -> Bins:
@@ -129,11 +129,7 @@ def _pre_bin(
     if sample is not None:
         numbers, weights = numbers[sample], None
     is_usual = np.isfinite(numbers) & ~np.isin(numbers, [*exact_cells(node, np.empty(0))])
-    if weights is None:
-        values, sizes = np.unique(numbers[is_usual], return_counts=True)
-    else:
-        values, where = np.unique(numbers[is_usual], return_inverse=True)
-        sizes = np.bincount(where, weights[is_usual])
+    values, sizes, *_ = QuantileSketch.of(WeightedValues(numbers, weights).take(is_usual))
     count = min(max(PRE_BINS, ceil(2 / max(node.min_share, 1e-3))), MOST_PRE_BINS)
     lasts = np.arange(max(len(values) - 1, 0))
     if len(values) > count:
@@ -144,14 +140,10 @@ def _pre_bin(
         lasts = np.union1d(lasts[lasts < len(values) - 1], heavy)
     lows, highs = values[lasts].tolist(), values[lasts + 1].tolist()
     if is_single := bool((values == values.astype(np.float32)).all()):
-        lows, highs = ([_as_written(value) for value in ends] for ends in (lows, highs))
+        lows, highs = [*map(narrowed, lows)], [*map(narrowed, highs)]
     edges = [*map(_shortest_between, lows, highs)]
     limits = [max(edge, single_twin(edge)) for edge in edges] if is_single else edges
     return np.array(edges, np.float64), np.array(limits, np.float64)
-
-
-def _as_written(single: float) -> float:
-    return float(as_level(np.float32(single))) if single % 1 else single
 
 
 def _shortest_between(low: float, high: float) -> float:
@@ -194,22 +186,17 @@ def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator)
     is_special = match_levels(levels, node.special, name) >= 0
     is_rare = counts[:, 1:-1].sum(axis=0) * outcome.scale < node.min_count * (1 - ROUNDING)
     groups = [[int(cell)] for cell in np.flatnonzero(~is_rare & ~is_special) + 1]
-    if (is_rare & ~is_special).any():
-        groups.append([0, *(np.flatnonzero(is_rare & ~is_special) + 1).tolist()])
+    if (is_pooled := np.r_[False, is_rare & ~is_special, False]).any():
+        groups.append([0, *np.flatnonzero(is_pooled).tolist()])
     if node.joins_levels and groups:
         is_ordered = bool(getattr(rows.table.series(name).dtype, "ordered", False))
         groups = _join_levels(node, counts, groups, is_ordered, outcome.scale)
     usual = len(groups)
     groups += [[int(cell)] for cell in (*(np.flatnonzero(is_special) + 1), len(levels) + 1)]
     names = [OTHER_LEVEL, *map(str, levels), MISSING_LEVEL]
-    is_pooled = np.r_[False, is_rare & ~is_special, False]
     labels = [_listed([names[cell] for cell in group if not is_pooled[cell]]) for group in groups]
-    return Bins(
-        True,
-        np.empty(0),
-        levels,
-        *_bins_of_groups(node, counts, groups, labels, usual, outcome.scale),
-    )
+    parts = _bins_of_groups(node, counts, groups, labels, usual, outcome.scale)
+    return Bins(True, np.empty(0), levels, *parts)
 
 
 def _join_levels(
@@ -273,17 +260,17 @@ def _bins_of_groups(
             labels[nearest] += f" or {labels[index]}"
         held = sums()
     is_kept = held.sum(axis=0) > 0
-    places = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1)[places]
     events, others = held[:, is_kept]
     woe = weight_of_evidence(events, others, totals, node.smooth / scale)
-    kept = _distinct([label for label, keep in zip(labels, is_kept, strict=True) if keep])
-    return places, kept, events + others, events, woe
+    return *_occupied(places, labels, is_kept), events + others, events, woe
 
 
-def _distinct(labels: list[str]) -> list[str]:
-    """A level can be spelled as another bin is, such as ``(missing)``."""
-    counts = Counter(labels)
-    return [f"{label} #{k}" if counts[label] > 1 else label for k, label in enumerate(labels, 1)]
+def _occupied(places: Integers, labels: list[str], has_rows: Mask) -> tuple[Integers, list[str]]:
+    """Renumber `places` without the bins that have no rows, and list the labels of the others."""
+    places = np.append(np.where(has_rows, has_rows.cumsum() - 1, -1), -1)[places]
+    kept = list(compress(labels, has_rows))
+    uses = Counter(kept)  # A level can be spelled as another bin is, such as "(missing)".
+    return places, [f"{one} #{k}" if uses[one] > 1 else one for k, one in enumerate(kept, 1)]
 
 
 def category_of(factor: Factor, bins: Bins) -> Category:

@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import find_bins
 from logitkit.formula.expression import Binned, Level
-from logitkit.formula.levels import as_level, widened
+from logitkit.formula.levels import single_twin
 
 
 class Bins(NamedTuple):
@@ -58,12 +58,6 @@ def exact_cells(node: Binned, edges: Floats) -> dict[float, int]:
         if not isinstance(code, str):
             cells[single_twin(code)] = cells[float(code)] = index
     return cells
-
-
-def single_twin(number: float) -> float:
-    """`number` in single precision, if it is a fraction that would still be written the same."""
-    is_kept = number % 1 and as_level(np.float32(number)) == number
-    return widened(number) if is_kept else float(number)
 
 
 def number_cells(

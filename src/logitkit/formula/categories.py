@@ -64,21 +64,18 @@ class LevelCounts(NamedTuple):
     name: str
     counts: Counter[Level]
     weights: Counter[Level]
-    missing: int
+    missing: float  # the weight of the rows that have no level
     declared: list[Level] | None
     has_floats: bool
-    missing_weight: float = 0.0
 
     @classmethod
     def of(cls, factor: Factor, rows: Evaluator) -> "LevelCounts":
         codes, values = rows.distinct(factor)
         *present, missing = count_codes(codes, len(values)).tolist()
         counts = weights = _by_level(values, present)
-        missing_weight = missing
         if rows.weights is not None:
             sums = np.bincount(np.add(codes, 1, dtype=np.intp), rows.weights, len(values) + 1)
-            weights = _by_level(values, sums[1:].tolist())
-            missing_weight = float(sums[0])
+            missing, weights = float(sums[0]), _by_level(values, sums[1:].tolist())
         declared, has_floats = None, any(isinstance(level, float) for level in counts)
         if isinstance(node := factor.expression, Column):
             declared = rows.table.declared_order(node.name)
@@ -86,26 +83,26 @@ class LevelCounts(NamedTuple):
             rows.table.series(name).dtype.kind in "iub" for name in factor.variables
         ):
             has_floats = not all(float(level).is_integer() for level in counts)
-        return cls(factor.name, counts, weights, missing, declared, has_floats, missing_weight)
+        return cls(factor.name, counts, weights, missing, declared, has_floats)
 
     def merge(self, later: "LevelCounts") -> "LevelCounts":
-        missing, weight = self.missing + later.missing, self.missing_weight + later.missing_weight
+        missing = self.missing + later.missing
         if not (self.counts and later.counts):
-            return (self if self.counts else later)._replace(missing=missing, missing_weight=weight)
+            return (self if self.counts else later)._replace(missing=missing)
         counts, weights = self.counts + later.counts, self.weights + later.weights
         if len(counts) > MAX_COLUMNS:
             raise _identifier(self.name, len(counts), counts.total())
         declared = self.declared if self.declared == later.declared else None
         has_floats = self.has_floats or later.has_floats
-        return LevelCounts(self.name, counts, weights, missing, declared, has_floats, weight)
+        return LevelCounts(self.name, counts, weights, missing, declared, has_floats)
 
-    def shares(self, category: Category) -> Floats:
-        """Each level's share of the weight."""
+    def sizes(self, category: Category) -> Floats:
+        """The weight of each of a category's levels."""
         places = category.find(list(self.weights), self.name)
-        weights = np.bincount(places, list(self.weights.values()), len(category.levels))
+        sizes = np.bincount(places, list(self.weights.values()), len(category.levels))
         if category.if_missing is not None:
-            weights[category.if_missing] += self.missing_weight
-        return np.asarray(weights / weights.sum())
+            sizes[category.if_missing] += self.missing
+        return np.asarray(sizes, np.float64)
 
 
 def _by_level(levels: list[Level], amounts: list[Any]) -> Counter[Level]:
@@ -162,8 +159,7 @@ def _common_levels(factor: Factor, seen: LevelCounts, levels: list[Level]) -> li
     """The levels that `min_count` leaves unpooled."""
     if not factor.min_count:
         return levels
-    places = match_levels(list(seen.weights), levels, factor.name)
-    sizes = np.bincount(places, list(seen.weights.values()), len(levels))
+    sizes = seen.sizes(Category(levels, 0))
     is_common = sizes >= factor.min_count * (1 - ROUNDING)
     if not is_common.any():
         raise DataError(

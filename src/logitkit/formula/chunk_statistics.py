@@ -31,6 +31,7 @@ class Mergeable(Protocol):
 Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
 Summariser: TypeAlias = Callable[[Evaluator], Mergeable]
+Read: TypeAlias = Callable[[Evaluator], WeightedValues]
 Learner: TypeAlias = Generator[Summariser, Any, Result]
 Gather: TypeAlias = Callable[[Callable[..., Any], Callable[[Any, Any], Any]], Any]
 _Open: TypeAlias = Callable[[pd.DataFrame, Floats | None], Evaluator]
@@ -267,13 +268,11 @@ class _Brackets(NamedTuple):
         )
 
 
-def sketch_of(read: Callable[[Evaluator], WeightedValues], rows: Evaluator) -> QuantileSketch:
+def sketch_of(read: Read, rows: Evaluator) -> QuantileSketch:
     return QuantileSketch.of(read(rows)).thinned()
 
 
-def learn_quantiles(
-    read: Callable[[Evaluator], WeightedValues], sketch: QuantileSketch, shares: Floats
-) -> Learner[Floats]:
+def learn_quantiles(read: Read, sketch: QuantileSketch, shares: Floats) -> Learner[Floats]:
     """Find R's type-7 quantiles exactly. If `sketch` was thinned, it brackets each
     quantile, and a second read keeps only the values inside the brackets.
 
@@ -290,9 +289,7 @@ def learn_quantiles(
     return np.array([part.mean_between(start, width) for part, start in pairs])
 
 
-def _bracket(
-    read: Callable[[Evaluator], WeightedValues], lows: Floats, highs: Floats, rows: Evaluator
-) -> _Brackets:
+def _bracket(read: Read, lows: Floats, highs: Floats, rows: Evaluator) -> _Brackets:
     values, weights, *_ = QuantileSketch.of(read(rows))
     starts, stops = np.searchsorted(values, lows), np.searchsorted(values, highs, side="right")
     inside = [

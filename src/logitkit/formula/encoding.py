@@ -167,11 +167,7 @@ class Encoder:
         transform is not finite, unless `strict` makes that an error. With ``"average"``, an unseen
         level is a mixture of the known ones, in the given `shares` of each category.
         """
-        encoding = _Encoding(self.structure, self.state, frame, unseen, strict)
-        encoded = encoding.run(self.blocks)
-        if unseen == "average":
-            averaged = encoding.averaged(self.blocks, shares or {}, len(self.names))
-            encoded = encoded._replace(averaged=averaged)
+        encoded = _Encoding(self, frame, unseen, strict).run(shares or {})
         if self._zero_positions.size:
             codes = np.zeros(encoded.rows, dtype=np.int8)
             encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
@@ -181,24 +177,21 @@ class Encoder:
 class _Encoding:
     """The work of encoding one table, in which each factor is evaluated once."""
 
-    def __init__(
-        self, structure: Structure, state: State, frame: pd.DataFrame, unseen: str, strict: bool
-    ) -> None:
-        self._factors = structure.factors
-        self._categories = state.categories
-        self._bins = state.bins
-        self._rows = state.open(frame)
-        self._rows.table.require(structure.variables)
-        self._unseen = unseen
-        self._strict = strict
+    def __init__(self, encoder: Encoder, frame: pd.DataFrame, unseen: str, strict: bool) -> None:
+        self._encoder, self._unseen, self._strict = encoder, unseen, strict
+        self._factors = encoder.structure.factors
+        self._categories = encoder.state.categories
+        self._rows = encoder.state.open(frame)
+        self._rows.table.require(encoder.variables)
         self._unscorable: Mask | None = None
         self._columns: dict[str, list[Floats]] = {}
         self._codes: dict[str, LevelCodes] = {}
 
-    def run(self, blocks: list[ColumnGroup]) -> Encoded:
+    def run(self, shares: Mapping[str, Floats]) -> Encoded:
         numeric: list[Array] = []
         numeric_positions = []
         coded = []
+        averaged: list[Averaged] = []
         with np.errstate(all="ignore"):
             for name, factor in self._factors.items():
                 if isinstance(factor.expression, Binned):
@@ -207,7 +200,7 @@ class _Encoding:
                     self._codes[name] = self._code(factor)
                 else:
                     self._columns[name] = self._evaluate(factor)
-            for block in blocks:
+            for block in self._encoder.blocks:
                 if not block.positions.size:
                     continue
                 products = [self._product(block, picks) for picks in block.products]
@@ -218,25 +211,15 @@ class _Encoding:
                 codes, cells = self._cells(block)
                 for values, positions in zip(products, block.positions, strict=True):
                     coded.append(Coded(codes, cells, positions, values))
+                if self._unseen == "average":
+                    from logitkit.formula.averaging import averaged_rows  # which needs SciPy
+
+                    levels = [self._codes[name] for name in block.categories]
+                    width = len(self._encoder.names)
+                    averaged += averaged_rows(block, levels, products, shares, width)
         unscorable = any_of([self._unscorable, *self._rows.missing.values()])
         positions = np.array(numeric_positions, dtype=np.intp)
-        return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable)
-
-    def averaged(
-        self, blocks: list[ColumnGroup], shares: Mapping[str, Floats], width: int
-    ) -> list["Averaged"]:
-        """After `run`, give the rows with an unseen level the columns of the average one."""
-        from logitkit.formula.averaging import averaged_rows  # which needs SciPy
-
-        parts: list[Averaged] = []
-        for block in blocks:
-            coded = [self._codes[name] for name in block.categories]
-            if block.positions.size and (marked := any_of(one.unseen for one in coded)) is not None:
-                rows = np.flatnonzero(marked)
-                levels = np.column_stack([one.levels[one.codes[rows]] for one in coded])
-                products = [self._product(block, picks) for picks in block.products]
-                parts += averaged_rows(block, rows, levels, products, shares, width)
-        return parts
+        return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable, averaged)
 
     def _evaluate(self, factor: Factor) -> list[Floats]:
         if isinstance(node := factor.expression, Column):
@@ -248,7 +231,7 @@ class _Encoding:
 
     def _bin(self, factor: Factor, node: Binned) -> None:
         """A value that has no bin is unseen. If it is a missing one, it is no error."""
-        bins, codes = self._bins[factor.name], self._rows.bin_codes(factor)
+        bins, codes = self._encoder.state.bins[factor.name], self._rows.bin_codes(factor)
         size = len(bins.labels)
         unseen = codes >= size if codes.max(initial=0) >= size else None
         if unseen is not None and self._unseen in ("error", "missing"):

@@ -93,9 +93,7 @@ class FrameReader:
         labels = frame.columns.tolist()
         self._names = [str(label) for label in labels]
         self._labels = dict(zip(self._names, labels, strict=True))
-        self._repeated: set[str] = set()
-        if len(self._labels) < len(labels):
-            self._repeated = {name for name, count in Counter(self._names).items() if count > 1}
+        self._uses = Counter(self._names)
         self._series: dict[str, pd.Series[Any]] = {}
         self._distinct: dict[str, Distinct] = {}
 
@@ -103,7 +101,7 @@ class FrameReader:
         for name in names:
             if name not in self._labels:
                 raise unknown_column(name, self._names, names)
-            if name in self._repeated:
+            if self._uses[name] > 1:
                 raise DataError(f"The data has several columns named {name!r}. Rename all but one.")
 
     def series(self, name: str) -> "pd.Series[Any]":
@@ -227,11 +225,15 @@ def _number(value: Level, kind: Kind) -> float | None:
     if kind == "date":
         return days_of_text(value)
     if kind == "duration" and number_of_text(value) is None:
-        try:
-            return pd.Timedelta(value) / pd.Timedelta(days=1)
-        except (ValueError, OverflowError):
-            return None
+        return days_of_duration(value)
     return TRUTH.get(value.strip().lower()) if kind == "boolean" else None
+
+
+def days_of_duration(text: str) -> float | None:
+    try:
+        return pd.Timedelta(text) / pd.Timedelta(days=1)
+    except (ValueError, OverflowError):
+        return None
 
 
 def _not_numbers(name: str, values: list[Level], expected: Kind) -> DataError:
@@ -353,11 +355,16 @@ class Evaluator:
             return self._bases[node](self.evaluate(node.argument))
         return [self.evaluate(node)]
 
+    def _where_defined(self, node: Expression) -> Floats:
+        """Evaluate `node`, with NaN where it is infinite or reads a missing value."""
+        values = self.evaluate(node)
+        undefined = any_of([not_finite(values), self.missing_in(variables_of(node))])
+        return values if undefined is None else np.where(undefined, np.nan, values)
+
     def sample(self, node: Expression) -> WeightedValues:
         """Evaluate `node` on just the rows where it is defined."""
-        sample = WeightedValues(self.evaluate(node), self.weights)
-        undefined = any_of([not_finite(sample.values), self.missing_in(variables_of(node))])
-        return sample if undefined is None else sample.take(~undefined)
+        sample = WeightedValues(self._where_defined(node), self.weights)
+        return sample if (gaps := not_finite(sample.values)) is None else sample.take(~gaps)
 
     def distinct(self, factor: Factor) -> Distinct:
         """Evaluate a factor as a category. An undefined result counts as missing."""
@@ -368,11 +375,7 @@ class Evaluator:
                 is_infinite = np.array([value in (inf, -inf) for value in values] + [False])
                 _refuse_infinite(node.name, is_infinite[codes])
             return Distinct(codes, values)
-        numbers = self.evaluate(node)
-        undefined = any_of([not_finite(numbers), self.missing_in(factor.variables)])
-        codes, values = factorize(
-            numbers if undefined is None else np.where(undefined, np.nan, numbers)
-        )
+        codes, values = factorize(self._where_defined(node))
         if is_boolean(node):
             values = [bool(value) for value in values]
         return Distinct(codes, values)
@@ -383,9 +386,7 @@ class Evaluator:
             return self.table.numbers(column.name, self._kinds.get(column.name))
         raw = copy(self)
         raw._fills, raw._numbers, raw.missing = None, {}, {}
-        numbers = raw.evaluate(node.argument)
-        undefined = any_of([not_finite(numbers), *raw.missing.values()])
-        return numbers if undefined is None else np.where(undefined, np.nan, numbers)
+        return raw._where_defined(node.argument)
 
     def bin_codes(self, factor: Factor) -> Integers:
         """Each row's bin. After the bins come a code for other values, and one for missing."""

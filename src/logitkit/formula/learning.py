@@ -82,11 +82,16 @@ class State:
     cautions: list[str] = field(default_factory=list)  # Not saved with the model.
     # By category, each level's share of the weight. Files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
-
     bins: dict[str, Bins] = field(default_factory=dict)
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
         return Evaluator(frame, self.kinds, self.medians, self.bases, weights, self.bins)
+
+    def add_category(self, factor: Factor, seen: LevelCounts) -> None:
+        category = choose_category(factor, seen, impute=self.medians is not None)
+        sizes = seen.sizes(category)
+        self.categories[factor.name], self.shares[factor.name] = category, sizes / sizes.sum()
+        self.cautions += baseline_cautions(factor, seen, category)
 
     def only(self, structure: Structure) -> "State":
         """Keep what `structure`, a subset of the terms, needs."""
@@ -210,9 +215,7 @@ def learn_state(
                 continue
             if not (trust_categoricals and seen.declared):
                 refuse_misread_text(factor.variables[0], seen.counts)
-        state.categories[name] = choose_category(factor, seen, impute)
-        state.shares[name] = seen.shares(state.categories[name])
-        state.cautions += baseline_cautions(factor, seen, state.categories[name])
+        state.add_category(factor, seen)
     if impute:
         needed = numeric_variables(structure, state.categories)
         if texts := [name for name in needed if results[Column(name)] is None]:
@@ -231,9 +234,7 @@ def learn_state(
             break
         results |= learn_together(learners, gather, state.open)
     for factor in (factor for factor in computed if factor.declared_category):
-        state.categories[factor.name] = choose_category(factor, results[factor], impute)
-        state.shares[factor.name] = results[factor].shares(state.categories[factor.name])
-        state.cautions += baseline_cautions(factor, results[factor], state.categories[factor.name])
+        state.add_category(factor, results[factor])
     state.cautions += [
         f"No row has {node.level!r} in column {node.column.name!r}, so comparing with it gives the "
         "same answer in every row. Check its spelling and capitals."
@@ -254,29 +255,24 @@ def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floa
         sizes = learn_together(learners, gather, state.open)
         state.bins = {name: cut_bins(nodes[name], state.kinds, sizes[name].value) for name in nodes}
     else:  # the rows are in memory, as one chunk
-
-        def learn(frame: pd.DataFrame, weights: Floats | None = None) -> dict[str, Bins]:
-            rows, outcome = state.open(frame, weights), Outcome.of(events, weights)
-            for variable in structure.variables:  # pandas is not safe to index from threads
-                rows.table.series(variable)
-
-            def of_factor(name: str) -> Bins:
-                return learn_bins(structure.factors[name], outcome, rows)
-
-            names = list(nodes)
-            found = (
-                in_order(of_factor, names)
-                if len(frame) > _ROWS_FOR_THREADS
-                else map(of_factor, names)
-            )
-            return dict(zip(names, found, strict=True))
-
-        state.bins = gather(learn, max)
+        state.bins = gather(partial(_bins_of_rows, structure, state, events), max)
     for name, bins in state.bins.items():
         if not nodes[name].is_woe:
             state.categories[name] = category_of(structure.factors[name], bins)
             state.shares[name] = bins.counts / bins.counts.sum()
     state.cautions += bin_cautions(structure.factors, state.bins)
+
+
+def _bins_of_rows(
+    structure: Structure, state: State, events: Floats, frame: pd.DataFrame, weights: Any = None
+) -> dict[str, Bins]:
+    rows, outcome = state.open(frame, weights), Outcome.of(events, weights)
+    for variable in structure.variables:  # pandas is not safe to index from threads
+        rows.table.series(variable)
+    each = in_order if len(frame) > _ROWS_FOR_THREADS else map
+    factors = [structure.factors[name] for name in structure.binned]
+    found = each(partial(learn_bins, outcome=outcome, rows=rows), factors)
+    return dict(zip(structure.binned, found, strict=True))
 
 
 def _learners(

@@ -39,9 +39,16 @@ def as_level(value: object) -> Level:
     return str(value)
 
 
-def widened(number: float) -> float:
-    """What `number` becomes if it is stored in single precision and read in double."""
-    return float(np.float32(number)) if abs(number) < 1e38 else number
+def narrowed(number: float) -> float:
+    """A fraction that was stored in single precision, as it was written: 0.10000000149 is 0.1."""
+    is_single = number % 1 > 0 and float(np.float32(number)) == number
+    return float(str(np.float32(number))) if is_single else number
+
+
+def single_twin(number: float) -> float:
+    """`number` in single precision, if it is a fraction that would still be written the same."""
+    is_kept = number % 1 and as_level(np.float32(number)) == number
+    return float(np.float32(number)) if is_kept else float(number)
 
 
 def number_of_text(text: str) -> int | float | None:
@@ -106,8 +113,7 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
 
 def _meaning(level: Level) -> Hashable:
     if not isinstance(level, str):
-        is_widened = isinstance(level, float) and level == widened(level)
-        return as_level(np.float32(level)) if is_widened and level % 1 else level
+        return narrowed(level)
     if (number := number_of_text(level)) is not None:
         return _meaning(number)
     if (days := days_of_text(level)) is not None:

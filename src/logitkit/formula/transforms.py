@@ -5,7 +5,8 @@ outside the bounds, and so decide how a model extrapolates.
 """
 
 from functools import partial
-from math import inf, sqrt
+from math import comb, inf, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +16,22 @@ from logitkit.formula.chunk_statistics import (
     Learner,
     Quadrature,
     QuantileSketch,
+    Read,
+    Summariser,
     Total,
     learn_quantiles,
     sketch_of,
 )
 from logitkit.formula.evaluator import Evaluator, WeightedValues
 from logitkit.formula.expression import Piecewise, Transform, variables_of
-from logitkit.formula.restricted_splines import learn_knots, restricted_cubic_splines
 from logitkit.text import plural, preview
 
+# In `rcs`, an extreme value that this share of the rows have, such as a dose of 0, gets a knot
+# beside it. In a small sample, the outer knots are the fifth values from each end.
+TIED_SHARE = 0.05
+SMALL_SAMPLE, FROM_END = 100, 5
+
 _OUT_OF_RANGE = "Its values are too large or too close to compute with. Rescale them."
-_NO_VALUES = "No row gives it a finite value to learn from. Check the expression."
 
 
 def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
@@ -38,7 +44,7 @@ def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
         elif transform.kind == "poly":
             basis = yield from _poly(transform)
         elif transform.kind == "rcs":
-            basis = yield from _restricted_spline(transform)
+            basis = restricted_cubic_splines((yield from _rcs_knots(transform)))
         else:
             basis = yield from _spline(transform)
         if not all(np.isfinite(part).all() for part in basis):
@@ -58,6 +64,19 @@ def _values(transform: Transform, rows: Evaluator) -> WeightedValues:
     return sample.take((lower <= sample.values) & (sample.values <= upper))
 
 
+def _between(read: Read, low: float, high: float, rows: Evaluator) -> WeightedValues:
+    sample = read(rows)
+    return sample.take((low < sample.values) & (sample.values < high))
+
+
+def _summary(summarise: Summariser) -> Learner[Any]:
+    """Read a quadrature rule or a sketch, which must have some rows."""
+    summary = yield summarise
+    if not summary.rows.total:
+        raise DataError("No row gives it a finite value to learn from. Check the expression.")
+    return summary
+
+
 def _quadrature(transform: Transform, size: int, rows: Evaluator) -> Quadrature:
     sample = _values(transform, rows)
     if np.abs(sample.values).max(initial=0) > 1e300:
@@ -69,9 +88,7 @@ def _quadrature(transform: Transform, size: int, rows: Evaluator) -> Quadrature:
 
 
 def _scale(transform: Transform) -> Learner[Piecewise]:
-    rule = yield partial(_quadrature, transform, 2)
-    if not rule.rows.total:
-        raise DataError(_NO_VALUES)
+    rule = yield from _summary(partial(_quadrature, transform, 2))
     origin, unit, shifts, steps = rule.recurrence()
     mean = origin + unit * shifts[0]
     center = mean if transform.center is None else transform.center
@@ -84,9 +101,7 @@ def _scale(transform: Transform) -> Learner[Piecewise]:
 
 
 def _poly(transform: Transform) -> Learner[Piecewise]:
-    rule = yield partial(_quadrature, transform, transform.degree + 1)
-    if not rule.rows.total:
-        raise DataError(_NO_VALUES)
+    rule = yield from _summary(partial(_quadrature, transform, transform.degree + 1))
     recurrence = rule.recurrence()
     if (distinct := recurrence.shifts.size) <= transform.degree:
         raise DataError(
@@ -97,18 +112,8 @@ def _poly(transform: Transform) -> Learner[Piecewise]:
     return Piecewise.polynomials(recurrence.origin, recurrence.unit, coefficients)
 
 
-def _restricted_spline(transform: Transform) -> Learner[Piecewise]:
-    if transform.knots is not None:
-        return restricted_cubic_splines(np.array(transform.knots))
-    read = partial(_values, transform)
-    sketch = yield partial(sketch_of, read)
-    if not sketch.values.size:
-        raise DataError(_NO_VALUES)
-    return restricted_cubic_splines((yield from learn_knots(read, sketch, transform.knot_count)))
-
-
 def _spline(transform: Transform) -> Learner[Piecewise]:
-    sketch = yield partial(sketch_of, partial(_values, transform))
+    sketch = yield from _summary(partial(sketch_of, partial(_values, transform)))
     knots = yield from _knots(transform, sketch)
     if transform.kind == "bs":
         basis = b_splines(knots, transform.degree)
@@ -134,8 +139,6 @@ def _spline(transform: Transform) -> Learner[Piecewise]:
 
 
 def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
-    if not sketch.values.size:
-        raise DataError(_NO_VALUES)
     lower = float(sketch.values[0]) if transform.lower is None else transform.lower
     upper = float(sketch.values[-1]) if transform.upper is None else transform.upper
     if not lower < upper:
@@ -156,6 +159,49 @@ def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
     else:
         inner = yield from learn_quantiles(partial(_values, transform), sketch, shares)
     return np.concatenate([[lower], inner, [upper]])
+
+
+def _rcs_knots(transform: Transform) -> Learner[Floats]:
+    """Place knots as `rcspline.eval` does, or say why the values have no room for them."""
+    if transform.knots is not None:
+        return np.array(transform.knots)
+    read, count = partial(_values, transform), transform.knot_count
+    sketch = yield from _summary(partial(sketch_of, read))
+    knots: Floats = sketch.values[1:-1]
+    if knots.size > count:
+        knots = np.unique((yield from _quantile_knots(read, sketch, count)))
+    if knots.size == count:
+        return knots
+    listed = ", ".join(f"{knot:.10g}" for knot in knots)
+    advice = f"Ask for fewer, or give them, as in rcs(x, [{listed}])."
+    raise DataError(
+        f"Its values are so few or so tied that they give {plural(knots.size, 'knot')}, not "
+        f"{count}. " + (advice if knots.size >= 3 else "Use it as it is, or as a category.")
+    )
+
+
+def _quantile_knots(read: Read, sketch: QuantileSketch, count: int) -> Learner[Floats]:
+    outer = 0.1 if count == 3 else 0.05 if count <= 6 else 0.025
+    is_tied = sketch.weights / sketch.rows.total >= TIED_SHARE
+    first: list[float] = []
+    last: list[float] = []
+    if not is_tied[1:-1].any() and is_tied.any():
+        # A sketch of many values keeps its extremes, but not always their neighbours.
+        inner = yield partial(sketch_of, partial(_between, read, *sketch.values[[0, -1]]))
+        first, last = [inner.values[0]] * int(is_tied[0]), [inner.values[-1]] * int(is_tied[-1])
+        read = partial(_between, read, max(first, default=-inf), min(last, default=inf))
+        sketch = yield partial(sketch_of, read)
+    count -= len(first) + len(last)
+    shares = np.linspace(outer if count > 2 else 0.5, 1 - outer, count)
+    knots = yield from learn_quantiles(read, sketch, shares)
+    if count > 1 and np.unique(knots).size < min(count, 3):
+        knots = yield from learn_quantiles(read, sketch, np.linspace(outer, 1 - outer, 2 * count))
+    if count > 1 and sketch.rows.n < SMALL_SAMPLE:
+        rank = (FROM_END - 0.5) * sketch.rows.total / sketch.rows.n
+        low, high = sketch.at(np.array([rank, sketch.rows.total - rank]))
+        knots[0] = knots[0] if first else low
+        knots[count - 1] = knots[count - 1] if last else high
+    return np.concatenate([first, knots, last])
 
 
 def _column_sums(transform: Transform, basis: Piecewise, rows: Evaluator) -> Total:
@@ -204,6 +250,24 @@ def cardinal_splines(knots: Floats) -> Piecewise:
         coefficients[:, 0, end] = identity[end]
         coefficients[:, 1, end] = spline(position, 1)
     return Piecewise(breaks, origins, unit, coefficients)
+
+
+def restricted_cubic_splines(knots: Floats) -> Piecewise:
+    """Build the basis of Harrell's `rms`: x, and a cubic for each knot t but the last two, u and v.
+
+    The cubic is ``(x - t)+^3 - (x - u)+^3 (v - t) / (v - u) + (x - v)+^3 (u - t) / (v - u)``,
+    divided by the square of the knots' range. It is straight beyond the ends.
+    """
+    knots, origins, unit = _pieces(knots)
+    distances = (origins - knots[:, None]) / unit
+    is_past = np.arange(origins.size) > np.arange(knots.size)[:, None]
+    cubes = np.stack([comb(3, k) * distances ** (3 - k) * is_past for k in range(4)], axis=1)
+    share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None, None]
+    curves = unit * (cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1])
+    curves[:, 2:, -1] = 0.0  # these cancel, but for rounding
+    line = np.zeros((1, 4, origins.size))
+    line[0, 0], line[0, 1] = origins, unit
+    return Piecewise(knots, origins, unit, np.concatenate([line, curves]))
 
 
 def constrain(basis: Piecewise, constraints: Floats) -> Piecewise:
