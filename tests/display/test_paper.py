@@ -1,6 +1,7 @@
 """Tables written to Word and Excel."""
 
 import sys
+from dataclasses import replace
 
 import docx
 import openpyxl
@@ -18,7 +19,7 @@ TABLE = PaperTable(
     notes=["=note"],
     indented={1},
     groups=["", "Rows", "Rows"],
-    sheet="a/b",
+    sheet="Odds",
 )
 WRITTEN = [*AWKWARD[:-1], r"a\x00b"]
 
@@ -34,9 +35,9 @@ def test_word_keeps_text_as_it_is(tmp_path):
 
 
 def test_excel_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
-    save_tables([TABLE, TABLE], tmp_path / "t.xlsx")
+    save_tables([TABLE, replace(TABLE, sheet="")], tmp_path / "t.xlsx")
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
-    assert book.sheetnames == ["a b", "Table 2"]
+    assert book.sheetnames == ["Odds", "Table 2"]
     rows = list(book.active.iter_rows())
     assert [[cell.value for cell in row] for row in rows[3:9]] == [[t, 1200, 0.25] for t in WRITTEN]
     assert not [cell for row in rows for cell in row if cell.data_type == "f" or cell.hyperlink]

@@ -1,12 +1,10 @@
 """The plot of a decision boundary: rows of two predictors, and the region of each class."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,7 @@ from scipy.special import logit
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.display.canvas import (
     MOST_POINTS,
+    Axes,
     axes,
     caption,
     colour,
@@ -25,21 +24,13 @@ from logitkit.display.canvas import (
     sample,
 )
 from logitkit.errors import DataError, DataWarning, UnavailableError, require_number
-from logitkit.evaluation.rows import training_rows
+from logitkit.evaluation.rows import Reader, Request, training_rows
 from logitkit.evaluation.scored import truth_of
-from logitkit.families.family import Label
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
-from logitkit.formula import parse
 from logitkit.problem.inputs import is_table
-from logitkit.problem.observations import Observations, gather
-from logitkit.problem.options import Options
-from logitkit.tables.read import as_frame
-from logitkit.tables.request import ColumnRequest
+from logitkit.problem.observations import Observations
 from logitkit.text import preview
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 GRID = 400
 MARKERS = "o^sDvP"
@@ -50,33 +41,39 @@ CERTAIN = 1e6
 
 @dataclass(frozen=True)
 class Scene:
-    """What a plot of a decision boundary needs from a classifier and its rows."""
+    """A classifier of two predictors, and the rows to draw with it."""
 
-    names: Sequence[str]
-    classes: Sequence[Label]
+    predictor: Predictor
     points: Floats  # rows x 2
-    truth: Integers  # each row's place in `classes`
-    # Points to one score per class, of which the largest wins; or to the log-odds of `event`.
-    score: Callable[[Floats], Floats]
-    is_smooth: bool  # whether the scores can be interpolated between points
-    event: int | None
+    truth: Integers  # each row's place in the classes
     thresholds: Sequence[float]  # probabilities of the event, at which to draw lines
+    predict: Callable[[Any], Array] | None = None  # for a classifier without probabilities
+
+    def scores(self, points: Floats) -> Floats:
+        """One score per class, of which the largest wins; with `thresholds`, the log-odds."""
+        predictor, family = self.predictor, self.predictor.family
+        table = _as_table(predictor, points)
+        if self.predict:
+            predicted = self.predict(table)
+            return np.column_stack([predicted == label for label in family.classes]).astype(float)
+        # The picture's border lies outside the data, where a spline or a logarithm may complain.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            scores = replace(predictor, offset=None).scores(table)
+        return family.limit(*scores) if self.thresholds else predictor.probabilities(*scores)
 
 
 def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
     """A class is shaded where its *margin* over its best rival, or a threshold, is above zero."""
-    usable = np.isfinite(scene.points).all(axis=1)
-    if not usable.any():
-        raise DataError("No row has a label and a value for both predictors.")
-    points, truth = scene.points[usable], scene.truth[usable]
+    points, truth, family = scene.points, scene.truth, scene.predictor.family
+    is_smooth = scene.predict is None and scene.predictor.direction is None
     low, high = points.min(axis=0), points.max(axis=0)
     border = np.where(high > low, 0.06 * (high - low), 1.0)
     x, y = np.linspace(low - border, high + border, GRID).T
-    scores = scene.score(np.column_stack([np.tile(x, GRID), np.repeat(y, GRID)]))
+    scores = scene.scores(np.column_stack([np.tile(x, GRID), np.repeat(y, GRID)]))
     scores = np.clip(scores, -CERTAIN, CERTAIN).reshape(GRID, GRID, -1)
 
     ax, shown = axes(ax, (5.6, 4.8)), 0
-    for index, label in enumerate(scene.classes):
+    for index, label in enumerate(family.classes):
         own = points[truth == index]
         # Classes keep their proportions, but a rare one does not vanish.
         own = own[sample(len(own), max(100, MOST_POINTS * len(own) // len(points)))]
@@ -87,7 +84,7 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
 
     def grid(margin: Floats) -> tuple[Floats, Floats, Floats]:
         """A margin that jumps would give a staircase for a straight line."""
-        return x, y, margin if scene.is_smooth else gaussian_filter(np.sign(margin), 2.0)
+        return x, y, margin if is_smooth else gaussian_filter(np.sign(margin), 2.0)
 
     def shade(margin: Floats, index: int) -> None:
         if (margin > 0).any():
@@ -104,7 +101,7 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
         if label:
             ax.plot([], [], color=ink, linestyle=style, linewidth=1.2, label=label)
 
-    if scene.event is None:
+    if family.event is None or not scene.thresholds:
         second, first = np.moveaxis(np.sort(scores, axis=2)[..., -2:], 2, 0)
         for index, own in enumerate(np.moveaxis(scores, 2, 0)):
             shade(margin := own - np.where(own == first, second, first), index)
@@ -112,40 +109,29 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
                 trace(margin)
     else:  # the threshold nearest one half gets a solid line, and divides the colours
         main, dashes = min(scene.thresholds, key=lambda p: abs(p - 0.5)), cycle(DASHES)
-        shade(scores[..., 0] - logit(main), scene.event)
-        shade(logit(main) - scores[..., 0], 1 - scene.event)
+        shade(scores[..., 0] - logit(main), family.event)
+        shade(logit(main) - scores[..., 0], 1 - family.event)
         for p in sorted(set(scene.thresholds)):
             trace(scores[..., 0] - logit(p), "-" if p == main else next(dashes), f"p = {p:.3g}")
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     legend_below(ax, markerscale=1.5)
     title = "Decision boundary" + (f", {shown:,} of {len(points):,} rows" * (shown < len(points)))
-    return caption(ax, title, literal(scene.names[0], 50, 2), literal(scene.names[1], 36, 2))
+    across, up = _two_numbers(scene.predictor)
+    return caption(ax, title, literal(across, 50, 2), literal(up, 36, 2))
 
 
 def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
-    predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
+    predictor, facts = fitted.predictor, fitted.facts
     if predictor.random and predictor.random.mode == "group":  # a point of the plane has no group
         predictor = predictor.using("average")
-    names, is_binary = _two_numbers(predictor), family.has_threshold
+    _two_numbers(predictor)  # the better reason, if there are no rows either
+    own = None
     if data is None and y is None:
-        rows = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")
-        rows = replace(rows, features=_drawn(predictor, rows.features))
-    else:
-        rows = _given_rows(predictor, facts.formula, data, y, facts.columns.get("trials") or None)
-
-    def score(points: Floats) -> Floats:
-        offset = (
-            None if predictor.offset is None else np.zeros((len(points), family.scores)).squeeze()
-        )
-        # The picture's border lies outside the data, where a spline or a logarithm may complain.
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            scores = predictor.scores(_as_table(predictor, names, points), offset)
-        return family.limit(*scores) if is_binary else predictor.probabilities(*scores)
-
-    points = _labelled_points(predictor, rows)
-    event, own = (family.event, predictor.threshold) if is_binary else (None, None)
-    is_smooth = facts.separation is None
-    return Scene(names, family.classes, *points, score, is_smooth, event, _checked(thresholds, own))
+        own = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")
+    request = Request(data, y, trials=facts.columns.get("trials") or None)
+    points, truth = _labelled_points(predictor, facts.formula, own, request)
+    threshold = predictor.threshold if fitted.family.has_threshold else None
+    return Scene(predictor, points, truth, _checked(thresholds, threshold))
 
 
 def baseline_scene(
@@ -157,18 +143,9 @@ def baseline_scene(
     y: Any,
     thresholds: Any,
 ) -> Scene:
-    names, classes = _two_numbers(predictor), predictor.family.classes
-    if data is not None or y is not None:
-        rows = _given_rows(predictor, formula, data, y, None)
-    else:
-        rows = replace(rows, features=_drawn(predictor, rows.features))
-
-    def votes(points: Floats) -> Floats:
-        predicted = predict(_as_table(predictor, names, points))
-        return np.column_stack([predicted == label for label in classes]).astype(float)
-
-    points, truth = _labelled_points(predictor, rows)
-    return Scene(names, classes, points, truth, votes, False, None, _checked(thresholds, None))
+    own = rows if data is None and y is None else None
+    points, truth = _labelled_points(predictor, formula, own, Request(data, y))
+    return Scene(predictor, points, truth, _checked(thresholds, None), predict)
 
 
 def _two_numbers(predictor: Predictor) -> list[str]:
@@ -209,38 +186,35 @@ def _checked(thresholds: Any, own: float | None) -> list[float]:
     return [float(threshold) for threshold in listed]
 
 
-def _given_rows(
-    predictor: Predictor, formula: str | None, data: Any, y: Any, trials: str | None
-) -> Observations:
-    if data is None or (y is None and not is_table(data)):
+def _labelled_points(
+    predictor: Predictor, formula: str | None, rows: Observations | None, request: Request
+) -> tuple[Floats, Integers]:
+    """The points and classes of `rows`, or else of the rows that `request` names."""
+    predictor, names = replace(predictor, offset=None), _two_numbers(predictor)
+    if rows is not None:
+        points = _drawn(predictor, names, predictor.features(rows.features, needed_only=True)[0])
+    elif request.data is None or (request.y is None and not is_table(request.data)):
         raise DataError("Pass both the rows and their labels, as in plot.boundary(X, y).")
-    # Only the columns that are drawn, since a gap in another must not hide a row.
-    options, names = Options(trials=trials), _two_numbers(predictor)
-    if y is None and formula:
-        sources = parse(formula).response_variables
     else:
-        y = predictor.family.response if y is None else y
-        sources = (y,) if isinstance(y, str) else ()
-    if not is_table(data):
-        return gather(_drawn(predictor, data), y, options)
-    named = (*sources, *options.named_columns())
-    if predictor.encoder is None:  # such a model takes the columns by their order
-        frame = as_frame(data, ColumnRequest(named, others=True))
-        points = _drawn(predictor, frame.drop(columns=list(named)))
-    else:
-        frame = as_frame(data, ColumnRequest(tuple(dict.fromkeys((*names, *named)))))
-        points = _drawn(predictor, frame := frame.rename(columns=str))
-    if y is None and formula:
-        y = parse(formula).response(frame)
-    y = frame[y] if isinstance(y, str) else y
-    options = Options(trials=frame[trials] if trials else None)
-    return gather(pd.DataFrame(points, frame.index, names), y, options)
+        reader = Reader(predictor, formula, {}, request)
+        table = reader.table([*reader.sources, *(names if predictor.encoder else ())])
+        features, _, rows = reader.gather(table, reader.labels(table))
+        points = _drawn(predictor, names, features)
+        points = points if rows.positions is None else points[rows.positions]
+    truth = truth_of(rows, predictor.family)
+    if (unknown := truth.classes < 0).any():
+        raise DataError(
+            f"The labels include {preview(pd.unique(rows.response[unknown]))}, but the classes are "
+            f"{preview(predictor.family.classes, 12)}. Recode or remove those rows."
+        )
+    truth = truth.take(np.flatnonzero(np.isfinite(points[truth.rows]).all(axis=1)))
+    if not len(truth.rows):
+        raise DataError("No row has a label and a value for both predictors.")
+    return points[truth.rows], truth.classes
 
 
-def _drawn(predictor: Predictor, data: Any) -> Floats:
+def _drawn(predictor: Predictor, names: list[str], features: Any) -> Floats:
     """Return the two predictors as rows x 2."""
-    names = _two_numbers(predictor)
-    features = replace(predictor, offset=None).features(data, needed_only=True)[0]
     if not isinstance(features, pd.DataFrame):
         points = features[:, [predictor.variables.index(name) for name in names]]
         return np.asarray(points.toarray() if sp.issparse(points) else points, float)
@@ -248,21 +222,12 @@ def _drawn(predictor: Predictor, data: Any) -> Floats:
     for name, column in features.items():
         if not pd.api.types.is_numeric_dtype(column):
             raise DataError(f"A boundary needs numbers, but {name!r} holds {column.dtype}.")
-    return features.to_numpy(float, na_value=np.nan)
+    return np.asarray(features.to_numpy(float, na_value=np.nan))
 
 
-def _as_table(predictor: Predictor, names: list[str], points: Floats) -> Any:
+def _as_table(predictor: Predictor, points: Floats) -> Any:
+    names = _two_numbers(predictor)
     if predictor.encoder:
         return pd.DataFrame(points, columns=names)
     places = [predictor.variables.index(name) for name in names]
     return sp.csr_array(points) @ sp.eye_array(len(predictor.variables), format="csr")[places]
-
-
-def _labelled_points(predictor: Predictor, rows: Observations) -> tuple[Floats, Integers]:
-    truth = truth_of(rows, predictor.family)
-    if (unknown := truth.classes < 0).any():
-        raise DataError(
-            f"The labels include {preview(pd.unique(rows.response[unknown]))}, but the classes are "
-            f"{preview(predictor.family.classes, 12)}. Recode or remove those rows."
-        )
-    return np.asarray(rows.features, float)[truth.rows], truth.classes

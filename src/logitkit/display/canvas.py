@@ -1,7 +1,5 @@
 """What every plot shares: its axes, its colours, and text that stays text."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,10 +12,12 @@ from logitkit.errors import DataError
 from logitkit.text import printable
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+    from matplotlib.axes import Axes as Axes
+else:  # annotations need the name, and Matplotlib is imported only to draw
+    Axes = Any
 
 SIZE = (5.6, 4.2)  # inches
+RESIZABLE = "logitkit picture"  # the label of a figure that the report made
 GREY = "#7c8591"
 # Colour-blind readers can tell these apart.
 OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -32,19 +32,26 @@ UNIT = (-0.02, 1.02)
 BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 
 
-def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
-    """Return the caller's axes as they are, or new ones that `pyplot.show` will show."""
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE, height: float = 0.0) -> Axes:
+    """Return the caller's axes as they are, or new ones that `pyplot.show` will show.
+
+    A plot of many rows gives the `height` that they need. A new or `RESIZABLE` figure grows to it.
+    """
     from matplotlib.axes import Axes
 
     if ax is None:
         from matplotlib import pyplot
 
+        size = size[0], max(size[1], height)
         return tidy(pyplot.figure(figsize=size, layout="constrained").add_subplot())
     if not isinstance(ax, Axes):
         raise DataError(
             f"`ax` must be one Matplotlib Axes, as from `figure, ax = plt.subplots()`, not "
             f"{type(ax).__name__}."
         )
+    figure: Any = ax.figure
+    if figure.get_label() == RESIZABLE:
+        figure.set_figheight(max(figure.get_figheight(), height))
     return ax
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from logitkit.arrays import Integers
+from logitkit.display.canvas import Axes
 from logitkit.display.prediction_plots import draw_validation
 from logitkit.estimators.covariance import FEW_CLUSTERS
 from logitkit.evaluation.measures import further_measures, intervals, measures
@@ -15,9 +14,6 @@ from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.text import aligned, paragraph, plural, preview
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -41,6 +37,7 @@ POOLED = (
     "The measures are of all {:,} completed tables together, so counts are averages. Intervals "
     "allow for the imputation, by Rubin's rules."
 )
+RESAMPLE = {"bootstrap": "bootstrap sample", "cv": "fold"}
 MOST_CLASSES = 12  # in a printed confusion matrix
 
 
@@ -64,22 +61,19 @@ class PrintedEvaluation(Evaluation):
 
 
 class PrintedValidation(Validation):
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw the calibration curve before and after its correction, with a band."""
-        return draw_validation(self.calibration, self._histogram, self.method, ax)
+        return draw_validation(self, ax)
 
     def __repr__(self) -> str:
-        noun = "bootstrap sample" if self.method == "bootstrap" else "fold"
+        heading = f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
         table = aligned([["", *self.scores.columns], *cells])
-        return _page(
-            [f"Validation by {plural(self.resamples, noun)}"], table, validation_notes(self)
-        )
+        return _page([heading], table, validation_notes(self))
 
 
 def validation_notes(result: Validation) -> list[str]:
-    noun = "bootstrap sample" if result.method == "bootstrap" else "fold"
-    commonest = Counter(result.failed).most_common(3)
+    noun, commonest = RESAMPLE[result.method], Counter(result.failed).most_common(3)
     notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
     if result._new_groups:
         notes.append(
@@ -181,12 +175,12 @@ def notes(evaluation: Evaluation) -> list[str]:
 
 def interval_notes(evaluation: Evaluation) -> list[str]:
     """What the AUC's interval assumes, or why there is none."""
-    clusters = evaluation._rows.clusters
     pooled = [POOLED.format(evaluation._rows.m)] * (evaluation._rows.m > 1)
-    return pooled + _sampling_notes(evaluation, clusters)
+    return pooled + _sampling_notes(evaluation)
 
 
-def _sampling_notes(evaluation: Evaluation, clusters: Integers | None) -> list[str]:
+def _sampling_notes(evaluation: Evaluation) -> list[str]:
+    clusters = evaluation._rows.clusters
     if survey := evaluation._rows.survey:
         return [
             "The measures use the sampling weights, and counts of rows do not.",

@@ -1,22 +1,17 @@
 """The forest plot: odds ratios with their intervals, one above another on a log scale."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.display import names
-from logitkit.display.canvas import GREY, axes, caption, colour, literal, stripe
+from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
 from logitkit.display.formatting import format_interval, format_ratio, power_of_ten
 from logitkit.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_ROWS = 120
 # One wild interval must not squeeze all the others into a line.
@@ -34,7 +29,7 @@ class Scale:
     high: float
 
     @classmethod
-    def around(cls, table: pd.DataFrame) -> Scale:
+    def around(cls, table: pd.DataFrame) -> "Scale":
         with np.errstate(divide="ignore"):
             logs = np.log(table[["odds_ratio", "lower", "upper"]].to_numpy(float))
         logs = np.append(logs[np.abs(logs) <= WIDEST], 0.0)
@@ -48,7 +43,7 @@ class Scale:
         """How far along the axis `ratio` lies, from 0 to 1."""
         return math.log(self.clip(ratio) / self.low) / math.log(self.high / self.low)
 
-    def marks(self, row: pd.Series[Any]) -> list[tuple[str, float]]:
+    def marks(self, row: "pd.Series[Any]") -> list[tuple[str, float]]:
         """The kind and place of a row's marks: its ratio, and an arrow where it leaves the axis."""
         if (is_baseline := row.get("is_baseline")) or math.isnan(ratio := row["odds_ratio"]):
             return [("baseline", 1.0)] * bool(is_baseline)
@@ -81,7 +76,7 @@ class Scale:
         ax.minorticks_off()
 
     def draw_row(
-        self, ax: Axes, row: pd.Series[Any], place: int, point: str = "s", size: float = MARK_SIZE
+        self, ax: Axes, row: "pd.Series[Any]", place: int, point: str = "s", size: float = MARK_SIZE
     ) -> None:
         """Draw a row's interval and its `marks`. `point` and `size` are those of its ratio."""
         ink = GREY if row.get("is_baseline") else colour(row["odds_ratio"] in (0, math.inf))
@@ -114,14 +109,14 @@ def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
     return table if len(table) <= most else table.iloc[np.sort(strength_order(table)[:most])]
 
 
-def in_words(row: pd.Series[Any]) -> tuple[str, str]:
+def in_words(row: "pd.Series[Any]") -> tuple[str, str]:
     """Write a row's odds ratio, and its interval if it has one."""
     if (is_baseline := row.get("is_baseline")) or math.isnan(row["odds_ratio"]):
         return "baseline" if is_baseline else "unknown", ""
     return format_ratio(row["odds_ratio"]), format_interval(row["lower"], row["upper"])
 
 
-def row_name(row: pd.Series[Any]) -> str:
+def row_name(row: "pd.Series[Any]") -> str:
     return names.row_name(row["label"], row["comparison"], pd.notna(row["level"]))
 
 

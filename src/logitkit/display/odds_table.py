@@ -73,11 +73,8 @@ def _sample(fitted: Fitted) -> str:
         f"{count:,} for {MISSING + 'values' if reason.startswith(MISSING) else reason}"
         for reason, count in facts.dropped.items()
     )
-    return (
-        f"Fitted to {plural(facts.nobs, 'row')}"
-        + f", after dropping {reasons}" * bool(reasons)
-        + "."
-    )
+    dropped = f", after dropping {reasons}" if reasons else ""
+    return f"Fitted to {plural(facts.nobs, 'row')}{dropped}."
 
 
 def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> "OddsRatios":
@@ -187,15 +184,15 @@ def _flat_table(
     headings += ["Odds ratio", interval, "p"]
     extra = {"Term p": "term_p", "Non-linearity p": "nonlinear_p"} if is_full else {}
     rows = []
+    above: list[str] = []
     for row in records:
         has_sides = not math.isnan(row.get("n_at_0", math.nan))
         level = "" if has_sides and not is_full else row["comparison"]
-        cells = [
-            attrs.get("classes", {}).get(row["class"], row["class"] or ""),
-            row["label"],
-            level,
-        ]
-        cells += [_count(row["n"]), _count(row["events"])]
+        label = attrs.get("classes", {}).get(row["class"], row["class"] or "")
+        cells = [label, row["label"], level, _count(row["n"]), _count(row["events"])]
+        if not is_csv:  # a class or a variable is named only where it starts
+            repeated = 2 if above == cells[:2] else int(above[:1] == cells[:1])
+            above, cells[:repeated] = cells[:2], [""] * repeated
         for prefix in ["crude_"] * has_crude + [""]:
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
@@ -203,17 +200,8 @@ def _flat_table(
             is_held = row.get("bound") and not prefix
             cells += ["at a bound" if is_held else format_interval(lower, upper), format_p_value(p)]
         rows.append(cells + [format_p_value(row.get(name, math.nan)) for name in extra.values()])
-    cells_frame = pd.DataFrame(rows, columns=[*headings, *extra])
-    shown = cells_frame.loc[
-        :, (cells_frame != "").any() | (cells_frame.columns == "Variable")
-    ].copy()
-    if not is_csv:
-        groups = shown[[name for name in headings[:2] if name in shown]]
-        shown[groups.columns] = groups.mask((groups == groups.shift()).cummin(axis=1), "")
-    text_columns = sum(name in shown for name in headings[:3])
-    return PaperTable(
-        "", [*map(str, shown)], shown.to_numpy().tolist(), attrs.get("notes", ()), text_columns
-    )
+    table = PaperTable("", [*headings, *extra], rows, attrs.get("notes", ()), text_columns=3)
+    return _without_empty_columns(table)
 
 
 def _numbers(row: _Record, prefix: str) -> list[float]:
@@ -302,11 +290,12 @@ def _lines(
 
 
 def _without_empty_columns(table: PaperTable) -> PaperTable:
-    columns = range(len(table.headings))
-    kept = [j for j in columns if j == 0 or any(row[j] != "" for row in table.rows)]
+    is_used = [any(row[j] != "" for row in table.rows) for j in range(len(table.headings))]
+    kept = [j for j, name in enumerate(table.headings) if name == "Variable" or is_used[j]]
     return replace(
         table,
         headings=[table.headings[j] for j in kept],
         rows=[[row[j] for j in kept] for row in table.rows],
+        text_columns=sum(j < table.text_columns for j in kept),
         groups=[table.groups[j] for j in kept] if table.groups else (),
     )

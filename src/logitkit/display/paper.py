@@ -27,7 +27,7 @@ PAGE, MARGIN, PADDING, TEXT_WIDTH = (595, 842), 57, 12, 130
 INDENT = 10
 # Word opens longer tables too slowly to use. Excel's limits are in its specification.
 WORD_ROWS = 5_000
-SHEET_ROWS, CELL_CHARACTERS, SHEET_NAME_CHARACTERS = 1_048_576, 32_767, 31
+SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -56,7 +56,7 @@ class PaperTable:
     indented: Collection[int] = ()  # rows that belong to the one above, as levels do
     bold: Collection[int] = ()  # rows that head a part of the table
     groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
-    sheet: str = ""  # its name in a workbook
+    sheet: str = ""  # its name in a workbook, which is never a user's text
 
     def text_rows(self) -> list[list[str]]:
         return [[_as_text(cell) for cell in row] for row in self.rows]
@@ -97,7 +97,9 @@ def save_tables(tables: Sequence[PaperTable], path: str | os.PathLike[str]) -> N
         if suffix == "docx":
             _write_word(tables, scratch)
         elif suffix == "xlsx":
-            _write_excel(tables, scratch)
+            with new_workbook(scratch) as book:
+                for number, table in enumerate(tables, 1):
+                    fill_sheet(book, book.add_worksheet(table.sheet or f"Table {number}"), table)
         else:
             text = "\n".join(as_markup(table, suffix) for table in tables)
             # A fragment of HTML cannot declare its encoding, so it keeps to ASCII.
@@ -236,16 +238,6 @@ def new_workbook(path: Path) -> Iterator[Any]:
         raise missing_extra("Writing an Excel file", "office") from error
     with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
         yield book
-
-
-def _write_excel(tables: Sequence[PaperTable], path: Path) -> None:
-    with new_workbook(path) as book:
-        taken: set[str] = set()
-        for number, table in enumerate(tables, 1):
-            name = re.sub(r"[\[\]:*?/\\']", " ", printable(table.sheet))[:SHEET_NAME_CHARACTERS]
-            name = name if name.strip() and name.lower() not in taken else f"Table {number}"
-            taken.add(name.lower())
-            fill_sheet(book, book.add_worksheet(name), table)
 
 
 def fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:

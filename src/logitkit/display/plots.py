@@ -1,53 +1,22 @@
 """`Plots`, which `model.plot` returns. Matplotlib is imported when the first one is drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from logitkit.display.bin_plots import draw_bins
+from logitkit.display import prediction_plots
 from logitkit.display.boundary import Scene, draw_boundary
-from logitkit.display.canvas import (
-    GREY,
-    MOST_POINTS,
-    axes,
-    caption,
-    colour,
-    legend,
-    literal,
-    next_colour,
-    sample,
-)
-from logitkit.display.effect_plots import (
-    draw_curve,
-    draw_effect,
-)
+from logitkit.display.canvas import Axes, axes, caption, legend, literal, next_colour
+from logitkit.display.diagnostic_plots import draw_imputations, draw_influence
+from logitkit.display.effect_plots import draw_bins, draw_curve, draw_effect
 from logitkit.display.forest import draw_forest
 from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
-from logitkit.display.prediction_plots import (
-    draw_calibration,
-    draw_confusion,
-    draw_decision_curve,
-    draw_precision_recall,
-    draw_roc,
-    draw_thresholds,
-)
 from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
+from logitkit.evaluation.metrics import Evaluation
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.influence import influence_table
 from logitkit.inference.odds import OddsRequest
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from logitkit.evaluation.metrics import Evaluation
-
-LABELLED_ROWS = 3
 
 
 class Plots:
@@ -115,7 +84,8 @@ class Plots:
 
         Keywords are for `effect`, and `labels` is as for `odds_ratios`.
         """
-        return draw_effect(self._model("effect"), variable, ax, **options)
+        fitted, labels = self._model("effect"), options.pop("labels", None)
+        return draw_effect(fitted, variable, Names(fitted, labels), ax, **options)
 
     def bins(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
         """The event rate, share of rows and weight of evidence of each bin of a variable."""
@@ -142,8 +112,6 @@ class Plots:
         Chains that have settled cross each other and show no trend. Without `variable`, the
         figure has a panel for each of the 12 with the most gaps, and the first is returned.
         """
-        from logitkit.display.chains import draw_imputations
-
         return draw_imputations(self._model("imputations"), variable, ax)
 
     def cost(self, *, label: str | None = None, ax: Axes | None = None) -> Axes:
@@ -184,19 +152,19 @@ class Plots:
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Counts by observed and predicted class, shaded by their share of the observed class."""
-        return draw_confusion(self._evaluate(data, y, options), ax)
+        return prediction_plots.draw_confusion(self._evaluate(data, y, options), ax)
 
     def roc(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Recall against the false positive rate; with more classes, each against the rest."""
-        return draw_roc(self._evaluate(data, y, options), ax)
+        return prediction_plots.draw_roc(self._evaluate(data, y, options), ax)
 
     def precision_recall(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Precision against recall; with more classes, each against the rest."""
-        return draw_precision_recall(self._evaluate(data, y, options), ax)
+        return prediction_plots.draw_precision_recall(self._evaluate(data, y, options), ax)
 
     def calibration(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
@@ -207,7 +175,7 @@ class Plots:
         probabilities of events and of non-events.
         """
         self._model("calibration")
-        return draw_calibration(self._evaluate(data, y, options), ax)
+        return prediction_plots.draw_calibration(self._evaluate(data, y, options), ax)
 
     def decision_curve(
         self,
@@ -224,50 +192,15 @@ class Plots:
         `label` names the curve in the legend, so that several models can share one `ax`.
         """
         self._model("decision_curve")
-        return draw_decision_curve(self._evaluate(data, y, options), ax, thresholds, label)
+        evaluation = self._evaluate(data, y, options)
+        return prediction_plots.draw_decision_curve(evaluation, ax, thresholds, label)
 
     def thresholds(
         self, data: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
     ) -> Axes:
         """Precision, recall, F1 and accuracy at every threshold of a binary model."""
         self._model("thresholds")
-        return draw_thresholds(self._evaluate(data, y, options), ax)
+        return prediction_plots.draw_thresholds(self._evaluate(data, y, options), ax)
 
     def __repr__(self) -> str:
         return f"<logitkit plots: {', '.join(name for name in dir(self) if name[0] != '_')}>"
-
-
-def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    """`table` is from `Model.influence`."""
-    hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
-    usable = np.flatnonzero(np.isfinite(hat + residual + cooks))
-    if not len(usable):
-        raise UnavailableError("No row has a finite influence on this model.")
-    ranked = usable[np.argsort(-cooks[usable])]
-    leading, rest = np.split(ranked, [MOST_POINTS // 8])
-    shown = np.r_[leading, rest[sample(len(rest), MOST_POINTS - MOST_POINTS // 8)]]
-    relative = cooks / (cooks[ranked[0]] or 1.0)
-    # When many rows are about as influential, large circles would merge into a blot.
-    sizes = 5 + relative * min(220, 6_000 / max(relative[shown].sum(), 1))
-
-    ax = axes(ax)
-    ax.axhline(0, color=GREY, linewidth=0.8)
-    named, others = np.split(shown, [LABELLED_ROWS])
-    for rows, ink, alpha in ((others, colour(0), 0.35), (named, colour(1), 0.7)):
-        ax.scatter(hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0)
-    ax.margins(0.1)
-    (left, right), (bottom, top), height = ax.get_xlim(), ax.get_ylim(), np.inf
-    arrow = {"arrowstyle": "-", "color": GREY, "linewidth": 0.7}
-    box = {"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5}
-    for row in sorted(named, key=lambda row: -residual[row]):
-        x, y = hat[row], residual[row]
-        height = min(y, height - 0.055 * (top - bottom))  # labels stay a line apart
-        side, align = (1, "left") if x < (left + right) / 2 else (-1, "right")
-        name, place = literal(table.index[row], 16), (x + side * 0.06 * (right - left), height)
-        label = ax.annotate(name, (x, y), place, arrowprops=arrow, bbox=box)
-        label.set(ha=align, va="center", fontsize="small")
-    ax.locator_params(axis="x", nbins=5)
-    title = "Influence (area: Cook's distance)"
-    if len(shown) < len(usable):
-        title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
-    return caption(ax, title, "Leverage", "Deviance residual")

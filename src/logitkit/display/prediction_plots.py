@@ -1,8 +1,6 @@
 """The plots of an evaluation, of a validation and of drift."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from logitkit.display.canvas import (
     GREY,
     GUIDE,
     UNIT,
+    Axes,
     axes,
     caption,
     colour,
@@ -23,11 +22,8 @@ from logitkit.display.canvas import (
     thinned,
 )
 from logitkit.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.validation import Validation
 
 # Below the curve, the histogram of each outcome takes this share of the probability axis.
 HISTOGRAM_HEIGHT = 0.09
@@ -62,21 +58,18 @@ def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
     return caption(ax, title, "Predicted probability", "Observed share")
 
 
-def draw_validation(
-    table: pd.DataFrame | None, histogram: pd.DataFrame | None, method: str, ax: Axes | None
-) -> Axes:
-    """`table` is `Validation.calibration`."""
-    if table is None:
+def draw_validation(validation: Validation, ax: Axes | None) -> Axes:
+    if (table := validation.calibration) is None:
         raise UnavailableError("This validation has no calibration curve. Validate again.")
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
-    corrected = "Corrected for optimism" if method == "bootstrap" else "Cross-validated"
+    corrected = "Corrected for optimism" if validation.method == "bootstrap" else "Cross-validated"
     for name, curve in split_by_class(table):
         ink, x = next_colour(ax), curve["predicted"]
         ax.fill_between(x, curve["lower"], curve["upper"], color=ink, **BAND)
         ax.plot(x, curve["validated"], color=ink, label=name or corrected)
         ax.plot(x, curve["apparent"], "--", color=ink, lw=1, label=None if name else "Apparent")
-    _frame_calibration(ax, histogram)
+    _frame_calibration(ax, validation._histogram)
     legend(ax, "upper left")
     title = "Validated calibration" + " (dashed: apparent)" * ("class" in table)
     return caption(ax, title, "Predicted probability", "Observed share")
@@ -146,7 +139,7 @@ def draw_drift(name: str, bins: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _usable_curves(evaluation.curve)
+    curves = _usable_curves(evaluation)
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
     for label, curve in curves:
@@ -161,7 +154,7 @@ def draw_roc(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
 
 def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
-    curves = _usable_curves(evaluation.curve)
+    curves = _usable_curves(evaluation)
     ax = axes(ax)
     for label, curve in curves:
         curve = curve.dropna(subset="precision")
@@ -182,7 +175,7 @@ def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
             "No threshold decides these predictions: only a binary model has one. Use `plot.roc` "
             "or `plot.confusion`."
         )
-    ((_, curve),) = _usable_curves(evaluation.curve)
+    ((_, curve),) = _usable_curves(evaluation)
     curve = curve[curve["threshold"].between(0, 1)]
     ax = axes(ax)
     names = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
@@ -233,11 +226,9 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
     return caption(ax, _title("Confusion matrix", evaluation), "Predicted", "Observed")
 
 
-def _usable_curves(table: pd.DataFrame) -> list[tuple[str | None, pd.DataFrame]]:
-    rates = [name for name in ("recall", "false_positive_rate") if name in table]
-    usable = [
-        (name, part) for name, part in split_by_class(table) if len(part.dropna(subset=rates))
-    ]
+def _usable_curves(evaluation: Evaluation) -> list[tuple[str | None, pd.DataFrame]]:
+    curves, rates = split_by_class(evaluation.curve), ["recall", "false_positive_rate"]
+    usable = [(name, part) for name, part in curves if len(part.dropna(subset=rates))]
     if not usable:
         raise UnavailableError("A curve needs rows of two classes, but these are all of one.")
     return usable

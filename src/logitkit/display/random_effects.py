@@ -1,15 +1,12 @@
 """Random effects as a reader sees them: in the summary, and in a caterpillar plot."""
 
-from __future__ import annotations
-
 import math
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from logitkit.display.canvas import GREY, SIZE, axes, caption, colour, literal, stripe
+from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
 from logitkit.errors import UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
@@ -18,11 +15,9 @@ from logitkit.inference.conditions import require_overlap
 from logitkit.inference.random_effects import LOGISTIC_VARIANCE, WITHIN_GROUP, RandomSummary
 from logitkit.text import plural
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 MOST_NAMED_GROUPS = 40
 MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
+COLUMNS = "estimate", "se", "lower", "upper"
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
 
 
@@ -45,32 +40,22 @@ def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame]
     except UnavailableError:
         limits = None
     tables, correlations, iccs = {}, summary.corr, summary.icc
-    for name, sds in summary.sd.items():
-        rows = {
-            f"SD of {column}": [sd]
-            if limits is None
-            else limits.loc[[(name, column)]].to_numpy()[0].tolist()
-            for column, sd in zip(sds.index, sds, strict=True)
-        }
-        slopes = next(one.slopes for one in random.components if one.name == name)
+    for one in random.components:
+        name, sds, rows = one.name, summary.sd[one.name], {}
+        for column, sd in sds.items():
+            known = [sd] if limits is None else limits.loc[[(name, column)]].to_numpy()[0]
+            rows[f"SD of {column}"] = list(known)
         for i, j in combinations(range(len(sds)), 2):
-            if slopes.sets[i] == slopes.sets[j]:
+            if one.slopes.sets[i] == one.slopes.sets[j]:
                 pair = f"{sds.index[i]}, {sds.index[j]}"
                 rows[f"Correlation of {pair}"] = [correlations[name].to_numpy()[i, j]]
-        share = [iccs[name]]
+        share = rows["Intraclass correlation"] = [iccs[name]]
         if limits is not None and list(limits.index) == [(name, "Intercept")]:
             ends = limits[["lower", "upper"]].to_numpy()[0]
             share += [math.nan, *(1 - LOGISTIC_VARIANCE / (ends**2 + LOGISTIC_VARIANCE))]
-        rows["Intraclass correlation"] = share
-        padded = [[*row, *[math.nan] * (4 - len(row))] for row in rows.values()]
-        columns = ["estimate", "se", "lower", "upper"]
-        tables[f"Random effects of {name}"] = pd.DataFrame(padded, list(rows), columns)
+        table = pd.DataFrame.from_dict(rows, "index")  # which pads the short rows with NaN
+        tables[f"Random effects of {name}"] = table.rename(columns=dict(enumerate(COLUMNS)))
     return tables, remarks
-
-
-def caterpillar_height(count: int) -> float:
-    """The inches that the plot of so many groups needs."""
-    return 1.3 + 0.15 * count if count <= MOST_NAMED_GROUPS else 0.0
 
 
 def draw_caterpillar(
@@ -92,8 +77,8 @@ def draw_caterpillar(
     ranks = np.linspace(0, count - 1, min(count, MOST_DRAWN_GROUPS)).round().astype(int)
     centres, reach = effects.to_numpy()[order[ranks]], quantile(level) * errors[order[ranks]]
 
-    ax = axes(ax, (SIZE[0], max(SIZE[1], caterpillar_height(count))))
     is_named, places = count <= MOST_NAMED_GROUPS, ranks + 1
+    ax = axes(ax, height=1.3 + 0.15 * count if is_named else 0)
     ax.axvline(0, color=GREY, linewidth=1)
     style = {"linewidth": 1.4} if is_named else {"linewidth": 0.7, "alpha": 0.4}
     ax.hlines(places, centres - reach, centres + reach, color=colour(0)).set(**style)

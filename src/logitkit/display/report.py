@@ -10,28 +10,10 @@ from typing import Any
 import pandas as pd
 
 from logitkit.display import forest, formatting
+from logitkit.display import report_sections as sections
 from logitkit.display.names import Labels, Names
 from logitkit.display.odds_table import readable_table
-from logitkit.display.report_sections import (
-    attempt,
-    bins_section,
-    curves_section,
-    drift_section,
-    effects_section,
-    groups_section,
-    imputation_section,
-    inflation_section,
-    influence_section,
-    performance_section,
-    plainly,
-    proportional_odds_section,
-    ratios_section,
-    risk_ratios_section,
-    scorecard_section,
-    subgroups_section,
-    term_tests_section,
-    validated_section,
-)
+from logitkit.display.report_sections import attempt
 from logitkit.display.subgroups import Subgroups
 from logitkit.display.summary import describe
 from logitkit.errors import DataError, LogitkitError
@@ -95,42 +77,36 @@ def write_report(
             f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a "
             "name such as 'report.html'; a browser can print it as a PDF."
         )
-    facts, terms = fitted.facts, len(model_terms(fitted))
-    names = Names(fitted, contents.labels)
+    facts, terms, names = fitted.facts, len(model_terms(fitted)), Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
         data = read_once(fitted, Request(data, y, by=contents.by), outcomes=True)
-        measured = attempt(performance_section, fitted, evaluate, data, y, unseen, contents.by)
+        measured = attempt(sections.performance, fitted, evaluate, data, y, unseen, contents.by)
         is_own = data is None or (isinstance(measured, dict) and measured["evaluation"].in_sample)
-        is_ordinal = fitted.family.has_cumulative_logits and len(fitted.family.classes) > 2
         page = formatting.render(
             "report.html",
             measured=measured,
-            drift=None if is_own else attempt(drift_section, fitted, data, unseen, names),
-            proportional=attempt(proportional_odds_section, fitted)
-            if is_ordinal and terms
-            else None,
+            drift=None if is_own else attempt(sections.drift, fitted, data, unseen, names),
+            proportional=attempt(sections.proportional_odds, fitted) if terms else None,
             account=describe(fitted),
-            ratios=ratios_section(fitted, odds := readable_table(fitted, contents.ratios, names)),
-            curves=curves_section(fitted, odds, names),
-            validated=contents.validation and validated_section(contents.validation),
+            ratios=sections.ratios(fitted, odds := readable_table(fitted, contents.ratios, names)),
+            curves=sections.curves(fitted, odds, names),
+            validated=contents.validation and sections.validated(contents.validation),
             title=contents.title or f"A model of {names.response}",
             reader=names,
-            effects=attempt(effects_section, fitted, odds, names),
+            effects=attempt(sections.effects, fitted, odds, names),
             risks=attempt(
-                risk_ratios_section, fitted, contents.ratios, names, errors=LogitkitError
+                sections.risk_ratios, fitted, contents.ratios, names, errors=LogitkitError
             ),
-            subgroups=None
-            if contents.subgroups is None
-            else subgroups_section(contents.subgroups, names),
-            bins=bins_section(fitted),
-            card=attempt(scorecard_section, fitted, contents.scorecard, names),
-            groups=attempt(groups_section, fitted) if fitted.predictor.random else None,
-            tests=attempt(term_tests_section, fitted, terms) if terms else None,
-            factors=attempt(inflation_section, fitted) if terms > 1 else None,
-            influence=attempt(influence_section, fitted),
+            subgroups=sections.subgroups(contents.subgroups, names),
+            bins=sections.bins(fitted),
+            card=attempt(sections.scorecard, fitted, contents.scorecard, names),
+            groups=attempt(sections.groups, fitted),
+            tests=attempt(sections.term_tests, fitted, terms) if terms else None,
+            factors=attempt(sections.inflation, fitted) if terms > 1 else None,
+            influence=attempt(sections.influence, fitted),
             missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
-            imputation=facts.imputation and imputation_section(fitted),
+            imputation=facts.imputation and sections.imputation(fitted),
             fitted=fitted,
             version=__version__,
             # What the template uses to write these.
@@ -138,7 +114,7 @@ def write_report(
             forest=forest,
             plural=plural,
             segment_name=_segment_name,
-            plainly=plainly,
+            plainly=sections.plainly,
             finite=math.isfinite,
             failed=lambda result: isinstance(result, LogitkitError),
         )

@@ -9,15 +9,15 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logitkit.display import bin_plots, effect_plots, forest, formatting, plots, prediction_plots
-from logitkit.display.canvas import LONGEST_LEGEND, sample, tidy
-from logitkit.display.effect_plots import draw_curve
+from logitkit.display import forest, formatting, prediction_plots
+from logitkit.display.canvas import LONGEST_LEGEND, RESIZABLE, sample, tidy
+from logitkit.display.diagnostic_plots import draw_chains, draw_influence, most_missing
+from logitkit.display.effect_plots import binned_variables, draw_bins, draw_curve, draw_effect
 from logitkit.display.evaluation_text import (
     TITLES,
     certainty_notes,
@@ -28,14 +28,14 @@ from logitkit.display.evaluation_text import (
 from logitkit.display.names import Names, row_name
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_drift, draw_validation
-from logitkit.display.random_effects import caterpillar_height, draw_caterpillar
+from logitkit.display.random_effects import draw_caterpillar
 from logitkit.display.scorecard import paper_table
 from logitkit.display.subgroups import draw_subgroups, lay_out, plot_size
 from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS
 from logitkit.errors import LogitkitError, LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
-from logitkit.evaluation.rows import Request, response_columns
+from logitkit.evaluation.rows import Reader, Request
 from logitkit.evaluation.scorecard import Card
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation
@@ -71,6 +71,8 @@ MOST_WORK, PASSES_PER_FIT = 2e10, 6
 PASSES_WITH_GROUPS = 20  # as many ordinary passes as one with random effects is worth
 MOST_RISK_CELLS = 2e8  # rows times coefficients times levels: likewise
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
+TOO_SLOW = "It would take too long for a model and data of this size."
+NOT_ROBUST = "It would ignore the robust standard errors that this fit uses."
 ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
 
 
@@ -87,12 +89,7 @@ def plainly(reason: object) -> str:
     return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
 
 
-def _picture(
-    draw: Callable[..., object],
-    given: tuple[Any, ...],
-    height: float = 0.0,
-    width: float = PICTURE_SIZE[0],
-) -> str:
+def _picture(draw: Callable[..., object], *given: Any, size: Any = PICTURE_SIZE) -> str:
     """Draw without pyplot, so that no display is needed and no figure stays open."""
     from matplotlib import rc_context, style
     from matplotlib.figure import Figure
@@ -100,7 +97,7 @@ def _picture(
     image = io.BytesIO()
     with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((width, max(height, PICTURE_SIZE[1])), layout="constrained")
+        figure = Figure(size, layout="constrained", label=RESIZABLE)
         draw(*given, ax := tidy(figure.add_subplot()))
         for collection in ax.collections:
             if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
@@ -110,7 +107,7 @@ def _picture(
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def ratios_section(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
+def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     meaning, *notes = table.attrs["notes"][: table.attrs["own_notes"]]
     notes, whole = list(map(plainly, notes)), table
     if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
@@ -131,19 +128,18 @@ def ratios_section(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     return {"shown": shown, "total": len(table), **words}
 
 
-def curves_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+def curves(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
     """Draw the curves, or of too many those with the clearest effects."""
     curved = curved_variables(fitted.predictor.encoder)
     ranked = [term for term in odds["term"].iloc[forest.strength_order(odds)] if term in curved]
     chosen = sorted([*dict.fromkeys(ranked)][:MOST_EFFECTS], key=curved.index)
     return {
-        name: attempt(_picture, draw_curve, (fitted, name, names), errors=LogitkitError)
+        name: attempt(_picture, draw_curve, fitted, name, names, errors=LogitkitError)
         for name in chosen
     }
 
 
-def validated_section(validation: Validation) -> dict[str, Any]:
-    drawn = validation.calibration, validation._histogram, validation.method
+def validated(validation: Validation) -> dict[str, Any]:
     scores = validation.scores.rename(index=TITLES)
     return {
         "result": validation,
@@ -152,11 +148,11 @@ def validated_section(validation: Validation) -> dict[str, Any]:
             for name, row in scores.iterrows()
         ],
         "notes": validation_notes(validation),
-        "picture": attempt(_picture, draw_validation, drawn),
+        "picture": attempt(_picture, draw_validation, validation),
     }
 
 
-def performance_section(
+def performance(
     fitted: Fitted, evaluate: Callable[..., Any], data: Any, y: Any, unseen: str, by: Any
 ) -> dict[str, Any]:
     facts = fitted.facts
@@ -166,7 +162,7 @@ def performance_section(
             "test it on."
         )
     if data is not None and y is None and by is None:
-        sources = response_columns(fitted, y)
+        sources = Reader.of(fitted, Request()).sources
         if not isinstance(data, pd.DataFrame):
             raise UnavailableError("The rows supplied came without their outcomes.")
         if absent := [name for name in sources if name not in data or data[name].isna().all()]:
@@ -191,11 +187,11 @@ def performance_section(
         "segments": None if by is None else evaluate(data, y, unseen=unseen, by=by),
         "notes": [*about_auc, *certainty_notes(evaluation)],
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
-        "pictures": {name: attempt(_picture, draws[name], (evaluation,)) for name in names},
+        "pictures": {name: attempt(_picture, draws[name], evaluation) for name in names},
     }
 
 
-def scorecard_section(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
+def scorecard(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
     """Unless one was given, only a model with `bin` or `woe` shows one, if it can have one."""
     encoder = fitted.predictor.encoder
     if card is None and encoder and any(x.reads_outcome for x in encoder.structure.binned.values()):
@@ -204,53 +200,44 @@ def scorecard_section(fitted: Fitted, card: Card | None, names: Names) -> PaperT
     return None if card is None else paper_table(card, rounded=False, labels=names.labels)
 
 
-def bins_section(fitted: Fitted) -> dict[str, Any]:
+def bins(fitted: Fitted) -> dict[str, Any]:
     """Draw the bins of each variable or, of too many, those of most information value."""
     learned = fitted.predictor.encoder.state.bins if fitted.predictor.encoder else {}
-    names = bin_plots.binned_variables(fitted)
+    names = binned_variables(fitted)
     counted = {name: learned[key] for name, key in names.items() if learned[key].woe is not None}
     ranked = sorted(counted, key=lambda name: -counted[name].information_values.sum())
-    pictures = {
-        name: _picture(
-            bin_plots.draw_bins, (fitted, name), bin_plots.bins_height(len(counted[name].labels))
-        )
-        for name in ranked[:MOST_BINNED]
-    }
+    pictures = {name: _picture(draw_bins, fitted, name) for name in ranked[:MOST_BINNED]}
     return {"pictures": pictures, "total": len(counted)}
 
 
-def drift_section(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
+def drift(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
     """The score, and then the variables that moved most."""
     unseen = "missing" if unseen == "error" else unseen  # new levels are part of the drift
-    table, bins = stability(fitted, Request(data, unseen=unseen), None)
+    table, shares = stability(fitted, Request(data, unseen=unseen), None)
     notes = list(map(plainly, table.attrs["notes"]))
     table = pd.concat([table[:1], table[1:].sort_values("psi", ascending=False, kind="stable")])
     moved = table["psi"] >= MODERATE
     drawn = table.index[(moved | (np.arange(len(table)) < 2)) & table["psi"].notna()]
     shown = {name: names.term(name) for name in table.index[1:]} | {SCORE: "The model's score"}
     pictures = {
-        shown[name]: _picture(draw_drift, (shown[name], bins.loc[name]))
+        shown[name]: _picture(draw_drift, shown[name], shares.loc[name])
         for name in drawn[:MOST_EFFECTS]
     }
     table = table.rename(index=shown)
-    large = table.index[table["shift"] == "large"].tolist()
-    return {
-        "table": table,
-        "large": large,
-        "moved": int(moved.sum()),
-        "notes": notes,
-        "pictures": pictures,
-    }
+    shifts = {"moved": int(moved.sum()), "large": table.index[table["shift"] == "large"].tolist()}
+    return {"table": table, "notes": notes, "pictures": pictures, **shifts}
 
 
-def proportional_odds_section(fitted: Fitted) -> pd.DataFrame:
-    _require_affordable(fitted, passes=2 * len(fitted.family.classes))
-    if fitted.cov_type.is_robust:
-        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+def proportional_odds(fitted: Fitted) -> pd.DataFrame | None:
+    classes = len(fitted.family.classes)
+    if not (fitted.family.has_cumulative_logits and classes > 2):
+        return None
+    _require_affordable(fitted, passes=2 * classes)
+    refuse(NOT_ROBUST if fitted.cov_type.is_robust else None)
     return proportional_odds_table(fitted)
 
 
-def effects_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+def effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
     """Draw all variables that matter or, of too many, those with the clearest effects."""
     require_probabilities(fitted, "This")
     refuse(None if fitted.has_rows else NO_ROWS)
@@ -263,12 +250,10 @@ def effects_section(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[st
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if fitted.facts.nobs > most:
         fitted = _sampled(fitted, most)
-    levels, pictures = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}, {}
+    pictures = {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
-        draw = partial(effect_plots.draw_effect, labels=names)
-        drawing = draw, (fitted, name), effect_plots.levels_height(len(levels.get(name, ())))
         # A term may be undefined for some of the values, which is a `DataError`.
-        pictures[name] = attempt(_picture, *drawing, errors=LogitkitError)
+        pictures[name] = attempt(_picture, draw_effect, fitted, name, names, errors=LogitkitError)
     return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}
 
 
@@ -283,10 +268,8 @@ def _sampled(fitted: Fitted, size: int) -> Fitted:
     return replace(fitted, _training=replace(training, problem=problem), cache={**fitted.cache})
 
 
-def imputation_section(fitted: Fitted) -> dict[str, Any]:
+def imputation(fitted: Fitted) -> dict[str, Any]:
     """What the missing values cost, and a picture of the chains of the variables with most gaps."""
-    from logitkit.display.chains import draw_chains, most_missing
-
     table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
     assert table is not None
     owners = {fitted.predictor.names[j]: t.name for t in model_terms(fitted) for j in t.positions}
@@ -294,13 +277,14 @@ def imputation_section(fitted: Fitted) -> dict[str, Any]:
     names = most_missing(completed, MOST_EFFECTS) if completed else []
     return {
         "table": worst.dropna().sort_values(ascending=False, kind="stable").to_frame(),
-        "pictures": {name: _picture(draw_chains, (completed, name)) for name in names},
+        "pictures": {name: _picture(draw_chains, completed, name) for name in names},
     }
 
 
-def groups_section(fitted: Fitted) -> dict[str, Any]:
+def groups(fitted: Fitted) -> dict[str, Any] | None:
+    if fitted.predictor.random is None:
+        return None
     require_overlap(fitted, "This")
-    assert fitted.predictor.random is not None
     components = fitted.predictor.random.components
     drawn = [
         (one, column)
@@ -309,17 +293,13 @@ def groups_section(fitted: Fitted) -> dict[str, Any]:
         if sd and one.known
     ]
     pictures = {
-        (one.name, column): _picture(
-            draw_caterpillar, (fitted, one.name, column, 0.95), caterpillar_height(one.count)
-        )
+        (one.name, column): _picture(draw_caterpillar, fitted, one.name, column, 0.95)
         for one, column in drawn[:MOST_EFFECTS]
     }
     return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
 
 
-def risk_ratios_section(
-    fitted: Fitted, request: OddsRequest, names: Names
-) -> dict[str, Any] | None:
+def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> dict[str, Any] | None:
     predictor = fitted.predictor
     if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
         return None
@@ -332,7 +312,7 @@ def risk_ratios_section(
     passes = values * (fitted.imputations.m if fitted.imputations else 1)
     passes *= PASSES_WITH_GROUPS if predictor.random else 1
     if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
-        raise UnavailableError("It would take too long for a model and data of this size.")
+        raise UnavailableError(TOO_SLOW)
     # The same comparisons as the odds ratios make.
     steps = named_steps(fitted, request)
     for name in set(curved_variables(predictor.encoder)) - steps.keys():
@@ -354,14 +334,14 @@ def risk_ratios_section(
     return {"rows": cells}
 
 
-def subgroups_section(table: pd.DataFrame, names: Names) -> dict[str, Any]:
+def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None:
+    if table is None:
+        return None
     table = table.copy()
     table.attrs["labels"] = table.attrs.get("labels", {}) | names.labels
     width, height = plot_size(table)
-    return {
-        "table": lay_out(table)[0],
-        "picture": _picture(draw_subgroups, (table,), height, width),
-    }
+    picture = _picture(draw_subgroups, table, size=(width, max(height, PICTURE_SIZE[1])))
+    return {"table": lay_out(table)[0], "picture": picture}
 
 
 def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
@@ -369,27 +349,26 @@ def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> 
     require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
     passes *= PASSES_WITH_GROUPS if fitted.predictor.random else 1
     if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
-        raise UnavailableError("It would take too long for a model and data of this size.")
+        raise UnavailableError(TOO_SLOW)
 
 
-def term_tests_section(fitted: Fitted, terms: int) -> pd.DataFrame:
+def term_tests(fitted: Fitted, terms: int) -> pd.DataFrame:
     if fitted.prefers_wald:
         return wald_tests(fitted).sort_values("p", kind="stable")
     _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
-    if fitted.cov_type.is_robust:
-        raise UnavailableError("It would ignore the robust standard errors that this fit uses.")
+    refuse(NOT_ROBUST if fitted.cov_type.is_robust else None)
     tests = likelihood_ratio_tests(fitted)
     return tests.sort_values(["p", "lr"], ascending=[True, False], kind="stable")
 
 
-def inflation_section(fitted: Fitted) -> pd.DataFrame:
+def inflation(fitted: Fitted) -> pd.DataFrame:
     factors = inflation_factors(fitted).dropna()
     # The root puts a term of several columns on the scale of a single one.
     factors = factors.assign(each=factors["gvif"] ** (1 / factors["df"].clip(lower=1)))
     return factors.sort_values("each", ascending=False, kind="stable")
 
 
-def influence_section(fitted: Fitted) -> dict[str, Any]:
+def influence(fitted: Fitted) -> dict[str, Any]:
     _require_affordable(fitted, passes=0 if fitted.predictor.random else 1)
     table = influence_table(fitted)
-    return {"largest": table["cooks"].max(), "picture": _picture(plots.draw_influence, (table,))}
+    return {"largest": table["cooks"].max(), "picture": _picture(draw_influence, table)}

@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -51,9 +53,9 @@ class _Lookup:
     """How one characteristic finds its points in a workbook."""
 
     def __init__(
-        self, card: Card, part: Characteristic, cells: list[str], rounded: bool, unseen: str
+        self, card: Card, part: Characteristic, cells: Iterator[str], rounded: bool, unseen: str
     ) -> None:
-        """`cells` refer to its points in the table."""
+        """The next of the `cells` refer to its points in the table."""
         self._part, self._rounded, self._encoder = part, rounded, card.fitted.predictor.encoder
         factors = self._encoder.structure.factors if self._encoder else {}
         self._factor = factors.get(part.factor) or Factor.of_column(part.factor)
@@ -64,7 +66,8 @@ class _Lookup:
         values = np.append(part.points, 0.0 if shares is None else shares @ part.points)
         values = (whole(values) if rounded else values).tolist()
         # A formula and its value for each bin, and last for a value that has none.
-        self._points = list(zip([*cells, repr(values[-1])], values, strict=True))
+        formulas = [*islice(cells, len(part.points)), repr(values[-1])]
+        self._points = list(zip(formulas, values, strict=True))
         if unseen in ("error", "missing"):
             self._points[-1] = BLANK, math.nan
 
@@ -157,34 +160,22 @@ def write_workbook(
     table, top = paper_table(card, rounded, exact=True), card.reason_count("reasons", reasons, 0)
     # The title and the headings take two rows, and the base a third.
     cells = (f"Scorecard!${chr(64 + len(table.headings))}${3 + k}" for k in range(len(table.rows)))
-    base = next(cells)
-    lookups = [
-        _Lookup(card, part, [next(cells) for _ in part.points], rounded, unseen)
-        for part in card.characteristics
-    ]
     with replacing(path) as scratch, new_workbook(scratch) as book:
         fill_sheet(book, book.add_worksheet("Scorecard"), table)
         sheet, rules = book.add_worksheet("Applicants"), _Rules(book.add_worksheet("Rules"))
         rules.sheet.write_row(0, 0, ["Term", "Test", "Value", "Points"], book.add_format(_HEAD))
         rules.sheet.set_column(0, 3, 24)
-        formulas = [lookup.formula(rules) for lookup in lookups]
-        columns = _applicants(card, lookups, formulas, base, data, top, rounded, unseen)
-        _fill_applicants(book, sheet, columns)
+        _fill_applicants(book, sheet, _applicants(card, cells, rules, data, top, rounded, unseen))
 
 
 def _applicants(
-    card: Card,
-    lookups: list[_Lookup],
-    formulas: list[str],
-    base: str,
-    data: Any,
-    top: int,
-    rounded: bool,
-    unseen: str,
+    card: Card, cells: Iterator[str], rules: _Rules, data: Any, top: int, rounded: bool, unseen: str
 ) -> list[_Column]:
     """The inputs, the score, the reasons, each term's points, and each variable's shortfall."""
     from xlsxwriter.utility import xl_col_to_name as letter
 
+    base = next(cells)
+    lookups = [_Lookup(card, part, cells, rounded, unseen) for part in card.characteristics]
     count, inputs = len(lookups), [[None] * BLANK_ROWS] * len(lookups)
     scores, points = np.full(BLANK_ROWS, np.nan), np.full((BLANK_ROWS, count), np.nan)
     if data is not None:
@@ -216,9 +207,9 @@ def _applicants(
         largest = f"LARGE({gaps},{rank})"
         found = f'IF({largest}>{LEAST_SHORTFALL:.0E},INDEX({names},MATCH({largest},{gaps},0)),"")'
         columns.append(("Result", name, f'IF({score}="","",{found})', values))
-    for place, (lookup, formula) in enumerate(zip(lookups, formulas, strict=True)):
+    for place, lookup in enumerate(lookups):
         cell = f"${letter(list(typed).index(lookup.heading))}{{row}}"
-        name = card.characteristics[place].term.name
+        name, formula = card.characteristics[place].term.name, lookup.formula(rules)
         columns.append(("Points", name, formula.replace("{x}", cell), points[:, place]))
     if top:
         shortfalls, references = card.shortfalls(points, rounded), card.references(rounded).tolist()
@@ -230,10 +221,8 @@ def _applicants(
 
 
 def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
-    head, typed = (
-        book.add_format(_HEAD),
-        book.add_format({"bg_color": "#FFF8DC", "align": "center"}),
-    )
+    head = book.add_format(_HEAD)
+    typed = book.add_format({"bg_color": "#FFF8DC", "align": "center"})
     worked = book.add_format({"num_format": "0.00", "align": "center"})
     for place, (group, heading, formula, values) in enumerate(columns):
         if not place or group != columns[place - 1][0]:

@@ -1,14 +1,12 @@
 """Subgroup effects as a trial reports them: a table, and a forest plot."""
 
-from __future__ import annotations
-
 import math
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from logitkit.display.canvas import GUIDE, axes, literal, stripe
+from logitkit.display.canvas import GUIDE, Axes, axes, literal, stripe
 from logitkit.display.forest import Scale
 from logitkit.display.formatting import format_estimate, format_p_value, term_name
 from logitkit.display.frames import NotedFrame
@@ -16,9 +14,6 @@ from logitkit.display.paper import PaperTable, save_tables
 from logitkit.errors import DataError
 from logitkit.evaluation.subgroups import COUNTS, OVERALL, RESULTS
 from logitkit.text import level_name, preview
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 FONT = 9.0
 LETTER = 0.6 * FONT  # points across an average character

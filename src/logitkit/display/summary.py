@@ -14,12 +14,7 @@ from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import refuse, why_no_intervals
-from logitkit.inference.intervals import (
-    prefers_profile,
-    usual_method,
-    wald_table,
-    with_profile,
-)
+from logitkit.inference.intervals import prefers_profile, usual_method, wald_table, with_profile
 from logitkit.inference.terms import model_terms
 from logitkit.text import aligned, level_name, paragraph, plural, preview, printable
 

@@ -1,17 +1,11 @@
 """Plots of a penalty's strength: what it does to coefficients and to held-out scores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from logitkit.display.canvas import GREY, axes, caption, colour, legend, literal
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from logitkit.display.canvas import GREY, Axes, axes, caption, colour, legend, literal
 
 MOST_NAMED = 10
 MOST_DRAWN = 500

@@ -28,5 +28,8 @@ def auc(classes: Integers, probabilities: Floats, weights: Floats) -> float:
     """The area under the ROC curve; for more classes, the mean of each against the rest."""
     event = 1 if probabilities.shape[1] == 2 else None
     rankings = rank_classes(classes, probabilities, weights, event).values()
-    areas = [ranking.auc for ranking in rankings if ranking.has_both]
-    return float(np.mean(areas)) if areas else np.nan
+    return mean([ranking.auc for ranking in rankings if ranking.has_both])
+
+
+def mean(values: list[float]) -> float:
+    return sum(values) / len(values) if values else np.nan

@@ -11,7 +11,7 @@ import pandas as pd
 from logitkit.arrays import Floats, as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.decisions import cost_matrix, predicted_classes
-from logitkit.evaluation.losses import brier, log_loss
+from logitkit.evaluation.losses import brier, log_loss, mean
 from logitkit.evaluation.ranking import (
     ROUNDING,
     Line,
@@ -37,8 +37,6 @@ class Evaluation:
     NaN, and printing the evaluation says why. Intervals are 95% ones, and but for the AUC's they
     need two classes.
     """
-
-    _costs: Floats | None = None
 
     def __init__(
         self,
@@ -165,10 +163,6 @@ class Evaluation:
     def _informative(self) -> list[Ranking]:
         return [ranking for ranking in self._rankings.values() if ranking.has_both]
 
-    def _mean(self, measure: Callable[[Ranking], float]) -> float:
-        values = [measure(ranking) for ranking in self._informative]
-        return sum(values) / len(values) if values else math.nan
-
     def _table(self, make: Callable[[Ranking], pd.DataFrame]) -> pd.DataFrame:
         if self._event is not None:
             return make(self._rankings[self._event])
@@ -178,7 +172,7 @@ class Evaluation:
     @cached_property
     def auc(self) -> float:
         """The area under the ROC curve: the chance that an event outranks a non-event."""
-        return self._mean(lambda ranking: ranking.auc)
+        return mean([ranking.auc for ranking in self._informative])
 
     @property
     def gini(self) -> float:
@@ -233,12 +227,12 @@ class Evaluation:
     @cached_property
     def average_precision(self) -> float:
         """The mean, over the events, of the precision at a threshold that just includes each."""
-        return self._mean(Ranking.average_precision)
+        return mean([ranking.average_precision() for ranking in self._informative])
 
     @cached_property
     def ks(self) -> float:
         """The Kolmogorov-Smirnov statistic: the most that recall and false positive rate differ."""
-        return self._mean(Ranking.ks)
+        return mean([ranking.ks() for ranking in self._informative])
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -290,7 +284,7 @@ class Evaluation:
     @cached_property
     def calibration_slope(self) -> float:
         """Ideally 1. Below that, the probabilities are too extreme; above it, too moderate."""
-        return _mean_value(self._slopes)
+        return mean([line.value for line in self._slopes])
 
     @cached_property
     def _slopes(self) -> list[Line]:
@@ -300,7 +294,7 @@ class Evaluation:
     @cached_property
     def calibration_intercept(self) -> float:
         """Ideally 0. With the slope held at 1, how much too low the log-odds are."""
-        return _mean_value(self._intercepts)
+        return mean([line.value for line in self._intercepts])
 
     @cached_property
     def _intercepts(self) -> list[Line]:
@@ -406,16 +400,8 @@ class Evaluation:
                 units = self._truth.rows if rows.clusters is None else rows.clusters
                 units = rows.survey.units if rows.survey else units
                 size = len(pd.unique(units[is_own]))
-        return _wilson_interval(share, size, rows.quantile)
-
-
-def _wilson_interval(share: float, size: float, z: float) -> tuple[float, float]:
-    """The values p with ``(share - p)**2 <= z**2 * p * (1 - p) / size``."""
-    k = z**2 / size
-    reach = math.sqrt(k * share * (1 - share) + k**2 / 4)
-    lower, upper = np.clip((share + k / 2 + np.array([-reach, reach])) / (1 + k), 0, 1)
-    return float(lower), float(upper)
-
-
-def _mean_value(lines: list[Line]) -> float:
-    return sum(line.value for line in lines) / len(lines) if lines else math.nan
+        # The limits are the values p with (share - p)**2 == k * p * (1 - p).
+        k = rows.quantile**2 / size
+        reach = math.sqrt(k * share * (1 - share) + k**2 / 4)
+        lower, upper = np.clip((share + k / 2 + np.array([-reach, reach])) / (1 + k), 0, 1)
+        return float(lower), float(upper)

@@ -112,11 +112,9 @@ class Ranking:
         )
         shown = count, events
         if self._counts is not None:
-            parts = self._counts[self._order], (self._counts * self.is_event)[self._order]
-            shown = (
-                np.add.reduceat(parts[0], self._starts[starts]),
-                np.add.reduceat(parts[1], self._starts[starts]),
-            )
+            rows, first = self._counts[self._order], self._starts[starts]
+            of_events = rows * self.is_event[self._order]
+            shown = np.add.reduceat(rows, first), np.add.reduceat(of_events, first)
         columns = {
             "lower": self.scores[ends],
             "upper": self.scores[starts],

@@ -1,7 +1,8 @@
 """Read and score the rows to judge a classifier by: its own, or new ones."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Floats, as_numbers
+from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.scored import Scored, describe_dropped, truth_of
 from logitkit.fitted.fitted import Fitted
@@ -19,13 +20,14 @@ from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
 from logitkit.problem.survey import SurveyFacts
-from logitkit.problem.survey_design import design_of_new_rows, read_design
+from logitkit.problem.survey_design import design_of_new_rows
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
 from logitkit.text import option, plural, preview
 
 # A longer list of strings is taken for the labels of the rows.
 MOST_BY_COLUMNS = 5
+COUNTS = "weights", "trials"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Request:
         names = self.by if isinstance(self.by, list | tuple) else [self.by]
         are_names = len(names) <= MOST_BY_COLUMNS and all(isinstance(one, str) for one in names)
         return tuple(names) if are_names else ()
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that any argument but `offset` names."""
+        given = self.y, self.weights, self.trials, self.cluster, *self.by_columns
+        return [one for one in given if isinstance(one, str)]
 
 
 def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
@@ -100,17 +108,14 @@ def with_clusters(
         return replace(rows, cluster=kept_labels(f"`{name}`", given, rows, complete))
     if given == fitted.facts.columns.get("cluster"):
         return rows
-    if not rows.is_table:
-        raise DataError(
-            f"X has no column names, so {given!r} cannot be looked up. Pass the values."
-        )
-    if given not in rows.features.columns:
+    if rows.is_table and given not in rows.features.columns:
         raise DataError(
             f"The model has not kept a column {given!r}. Pass its values, as in "
             f"{name}=data[{given!r}]."
         )
     used = replace(rows, positions=None, dropped={}, index=None, repeated=0)
-    return replace(rows, cluster=kept_labels(f"`{name}`", rows.features[given], used, complete))
+    labels = _look_up(rows.features if rows.is_table else None, given)
+    return replace(rows, cluster=kept_labels(f"`{name}`", labels, used, complete))
 
 
 def input_rows(rows: Observations) -> int:
@@ -155,50 +160,17 @@ def new_rows(
     design: SurveyFacts | None = None,
 ) -> Scored:
     """Read and score new rows. `columns` has the fit's column for each per-row option."""
-    data, y, cluster = request.data, request.y, request.cluster
-    counts = {"weights": request.weights, "trials": request.trials}
-    others = counts | {"offset": request.offset, "cluster": cluster, "by": request.by}
-    require_aligned({"X": data, "y": y} | {f"`{name}`": given for name, given in others.items()})
-    table, whole, by = None, None, {}
-    if is_table(data) and not (isinstance(data, pd.Series) and predictor.encoder is None):
-        inherited = {
-            name: columns[name]
-            for name in (*counts, "cluster")
-            if others[name] is None and columns.get(name)
-        }
-        data, y, whole = _read(predictor, formula, inherited, request, design)
-        table = whole
-        by = {name: table[name] for name in request.by_columns}
-        if isinstance(cluster, str) or inherited.get("cluster") in table.columns:
-            cluster = table[inherited.get("cluster", cluster)]
-        for name in filter(inherited.get, counts):
-            if inherited[name] in table.columns:
-                counts[name] = inherited[name]
-            else:
-                warn(
-                    f"The model was fitted with the {name} in {columns[name]!r}, but the data has "
-                    f"no such column, so each row counts once. Pass {option(name)}; 1 means once."
-                )
-        table = table[list(dict.fromkeys(n for n in counts.values() if isinstance(n, str)))]
-    elif y is None:
-        raise DataError("X holds no response. Pass the labels too, as the second argument.")
-    elif isinstance(cluster, str) or request.by_columns:
-        name = cluster if isinstance(cluster, str) else request.by
-        raise DataError(f"X has no column names, so {name!r} cannot be looked up.")
-    features, offset = predictor.features(data, request.offset, needed_only=True)
-    count = features.shape[0]
-    for name, given in counts.items():
-        if isinstance(given, int | float | np.number):
-            counts[name] = np.full(count, given)
-    if design:
-        counts["survey"] = design_of_new_rows(design, whole, counts.pop("weights"), cluster)
-        cluster = None
-    # With no predictors to look at, `gather` checks and filters just the labels and the counts.
-    rows = gather(np.empty((count, 0)) if table is None else table, y, Options(**counts))
-    if cluster is not None:  # kept from `gather`, since a row needs no cluster to be scored
-        rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
+    reader = Reader(predictor, formula, columns, request, design)
+    table = reader.table(reader.sources)
+    for name, column in reader.inherited.items():
+        if name in COUNTS and table is not None and column not in table.columns:
+            warn(
+                f"The model was fitted with the {name} in {column!r}, but the data has no such "
+                f"column, so each row counts once. Pass {option(name)}; 1 means once."
+            )
+    features, offset, rows = reader.gather(table, reader.labels(table))
     segments = _segments(
-        request, lambda given: kept_labels("`by`", by[given] if by else given, rows, complete=False)
+        request, lambda given: kept_labels("`by`", _look_up(table, given), rows, complete=False)
     )
     if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
         features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
@@ -208,117 +180,126 @@ def new_rows(
     return _beside_truth(predictor, rows, *scores, segments, in_sample=False)
 
 
-def read_once(fitted: Fitted, request: Request, outcomes: bool = False) -> Any:
-    """Read a table's variables and what else it has of the fit's columns. Pass on a matrix."""
-    predictor, data, columns = fitted.predictor, request.data, fitted.facts.columns
-    if not is_table(data) or (isinstance(data, pd.Series) and predictor.encoder is None):
-        return data
-    counts = [one for one in (request.weights, request.trials) if isinstance(one, str)]
-    own = [columns[name] for name in ("weights", "trials") if columns.get(name)]
-    wanted = predictor.column_request(request.offset, needed_only=False)
-    needed = [*predictor.column_request(request.offset).columns, *counts, *request.by_columns]
-    optional = [*wanted.columns, *wanted.optional, *own, *_design_columns(fitted.facts.survey)]
-    if outcomes:
-        sources = response_columns(fitted, request.y)
-        (needed if isinstance(request.y, str) else optional).extend(sources)
-        optional += filter(None, [columns.get("cluster")])
-        if isinstance(request.y, str) or sources == (fitted.family.response,):
-            levels = {**wanted.levels, sources[0]: fitted.family.classes}
-            wanted = replace(wanted, response=sources[0], levels=levels)
-    wanted = replace(
-        wanted,
-        columns=tuple(dict.fromkeys(needed)),
-        optional=tuple(name for name in dict.fromkeys(optional) if name not in needed),
-        numeric=(*wanted.numeric, *counts, *own),
-    )
-    return as_frame(data, wanted, request.read)
-
-
-def response_columns(fitted: Fitted, y: Any) -> tuple[str, ...]:
-    """The columns of a table that the observed classes come from; none if `y` holds them."""
-    if y is not None:
-        return (y,) if isinstance(y, str) else ()
-    formula = fitted.facts.formula
-    return parse(formula).response_variables if formula else (fitted.family.response,)
-
-
 def unlabelled_rows(
     fitted: Fitted, request: Request
 ) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
     """Return the predictors, scores and any frequencies of rows that need no response."""
-    predictor, data, design = fitted.predictor, request.data, fitted.facts.survey
-    counts = {"weights": request.weights, "trials": request.trials}
-    others = counts | {"offset": request.offset}
-    require_aligned({"the data": data} | {f"`{name}`": one for name, one in others.items()})
-    if isinstance(data := read_once(fitted, request), pd.DataFrame):
-        own = {k: c for k in counts if counts[k] is None and (c := fitted.facts.columns.get(k))}
-        counts |= {name: column for name, column in own.items() if column in data.columns}
-        counts = {name: data[one] if isinstance(one, str) else one for name, one in counts.items()}
-    features, offset = predictor.features(data, request.offset, needed_only=True)
-    size, weights = features.shape[0], None
-    for name, given in counts.items():
-        if given is not None:
-            values = np.full(size, given) if np.isscalar(given) else per_row(name, given, size)
-            values = as_numbers(option(name), values)
-            if values.ndim != 1 or (values < 0).any():
-                raise DataError(f"{option(name)} must be one column of numbers, none negative.")
-            weights = np.nan_to_num(values) * (1.0 if weights is None else weights)
-    table = data if isinstance(data, pd.DataFrame) else None
-    if (
-        design
-        and request.weights is None
-        and (survey := design_of_new_rows(design, table, None, None))
-    ):
-        sample, reasons = read_design(survey, None, size, {})
-        used, shares = np.flatnonzero(~np.logical_or(*reasons.values())), np.zeros(size)
-        shares[used] = sample.take(used).relative_weights() if used.size else 0.0
-        weights = shares * (1.0 if weights is None else weights)
-    if not size or (weights is not None and not weights.any()):
+    reader = Reader.of(fitted, request, outcomes=False)
+    features, offset, rows = reader.gather(reader.table(needed_only=False), None)
+    if not rows.rows:
         raise DataError("The data has no rows that count: it is empty, or every weight is 0.")
-    scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
+    weights = rows.frequencies()
+    if rows.positions is not None:
+        weights = np.bincount(rows.positions, weights, features.shape[0]).astype(np.float64)
+    scores = replace(fitted.predictor, offset=None).scores(features, offset, request.unseen)
     return features, scores, weights
 
 
-def _read(
-    predictor: Predictor,
-    text: str | None,
-    inherited: Mapping[str, str],
-    request: Request,
-    design: SurveyFacts | None,
-) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
-    """Read the table once. Return what the predictor needs of it, the labels, and all of it."""
-    family, y, formula = predictor.family, request.y, parse(text) if text else None
-    label = y if isinstance(y, str) else None
-    if y is None and (formula is None or formula.response_variables == (family.response,)):
-        label = family.response
-    sources: tuple[str, ...] = (label,) if label is not None else ()
-    if formula and label is None and y is None:
-        sources = formula.response_variables
-    named = tuple(name for name in (request.weights, request.trials) if isinstance(name, str))
-    if isinstance(request.cluster, str):
-        sources += (request.cluster,)
-    sources += tuple(name for name in request.by_columns if name not in predictor.variables)
-    wanted = predictor.column_request(request.offset)
-    wanted = replace(
-        wanted,
-        columns=tuple(dict.fromkeys((*wanted.columns, *sources, *named, *request.by_columns))),
-        optional=tuple(dict.fromkeys((*inherited.values(), *_design_columns(design)))),
-        response=label,
-        levels={**wanted.levels, **({label: family.classes} if label else {})},
-        numeric=(*wanted.numeric, *named, *(v for k, v in inherited.items() if k != "cluster")),
-    )
-    frame = as_frame(request.data, wanted, request.read)
-    if label is not None:
-        y = frame[label]
-    elif y is None and formula:
-        y = formula.response(frame)
-    if predictor.encoder is None:  # every other column is a predictor
-        return frame.drop(columns=[*sources, *named]), y, frame
-    return frame, y, frame
+def read_once(fitted: Fitted, request: Request, outcomes: bool = False) -> Any:
+    """Read a table's variables and what else it has of the fit's columns. Pass on a matrix."""
+    table = Reader.of(fitted, request, outcomes).table(needed_only=False)
+    return request.data if table is None else table
 
 
-def _design_columns(design: SurveyFacts | None) -> list[str]:
-    return [name for names in design.columns().values() for name in names if name] if design else []
+@dataclass(frozen=True)
+class Reader:
+    """Reads the new rows of a `request` as a model's own were read."""
+
+    predictor: Predictor
+    formula: str | None
+    columns: Mapping[str, str]  # the fit's column for each per-row option
+    request: Request
+    design: SurveyFacts | None = None
+    outcomes: bool = True  # whether the response and the clusters are of any use
+
+    @classmethod
+    def of(cls, fitted: Fitted, request: Request, outcomes: bool = True) -> "Reader":
+        facts = fitted.facts
+        return cls(fitted.predictor, facts.formula, facts.columns, request, facts.survey, outcomes)
+
+    @property
+    def inherited(self) -> dict[str, str]:
+        """The fit's column for each argument that was left out."""
+        names = (*COUNTS, "cluster") if self.outcomes else COUNTS
+        left_out = (name for name in names if getattr(self.request, name) is None)
+        return {name: self.columns[name] for name in left_out if self.columns.get(name)}
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The columns that the observed classes come from; none if `y` holds them."""
+        if (y := self.request.y) is not None or not self.outcomes:
+            return (y,) if isinstance(y, str) else ()
+        response = self.predictor.family.response
+        return parse(self.formula).response_variables if self.formula else (response,)
+
+    def table(self, required: Sequence[str] = (), needed_only: bool = True) -> pd.DataFrame | None:
+        """Read the data, unless it is a matrix. The fit's columns and `sources` may be absent."""
+        predictor, request, family = self.predictor, self.request, self.predictor.family
+        data, sources = request.data, self.sources
+        if not is_table(data) or (isinstance(data, pd.Series) and predictor.encoder is None):
+            return None
+        wanted = predictor.column_request(request.offset, needed_only=needed_only)
+        needed = [*predictor.column_request(request.offset).columns, *required, *request.columns]
+        optional = [*wanted.named, *sources, *self.inherited.values()]
+        optional += chain(*self.design.columns().values()) if self.design else ()
+        counts = (self.inherited.get(name, getattr(request, name)) for name in COUNTS)
+        if isinstance(request.y, str) or sources == (family.response,):
+            levels = {**wanted.levels, sources[0]: family.classes}
+            wanted = replace(wanted, response=sources[0], levels=levels)
+        wanted = replace(
+            wanted,
+            columns=tuple(dict.fromkeys(needed)),
+            optional=tuple(name for name in dict.fromkeys(optional) if name and name not in needed),
+            numeric=(*wanted.numeric, *(one for one in counts if isinstance(one, str))),
+        )
+        return as_frame(data, wanted, request.read)
+
+    def labels(self, table: pd.DataFrame | None) -> Any:
+        if self.request.y is not None:
+            return _look_up(table, self.request.y)
+        if table is None:
+            raise DataError("X holds no response. Pass the labels too, as the second argument.")
+        if self.formula and self.sources != (self.predictor.family.response,):
+            return parse(self.formula).response(table)
+        return table[self.sources[0]]
+
+    def gather(self, table: pd.DataFrame | None, y: Any) -> tuple[Any, Floats | None, Observations]:
+        """Return every row's predictors and offset, and the rest for the rows that count."""
+        predictor, request, data = self.predictor, self.request, self.request.data
+        given = {name: getattr(request, name) for name in (*COUNTS, "cluster")}
+        others = given | {"offset": request.offset, "by": request.by}
+        inputs = {"the data" if request.y is None else "X": data, "y": request.y}
+        require_aligned(inputs | {f"`{name}`": one for name, one in others.items()})
+        if table is not None:
+            given |= {name: one for name, one in self.inherited.items() if one in table.columns}
+            named = {*self.sources, *request.columns}.difference(predictor.variables)
+            # For a model of a matrix, every other column is a predictor.
+            data = table if predictor.encoder else table.drop(columns=list(named))
+        features, offset = predictor.features(data, request.offset, needed_only=True)
+        size, cluster = features.shape[0], _look_up(table, given.pop("cluster"))
+        # With no predictors to look at, `gather` checks and filters just the labels and the counts.
+        names = {one for one in given.values() if isinstance(one, str)}
+        counts = np.empty((size, 0)) if table is None else table[list(names)]
+        for name, one in given.items():
+            if isinstance(one, int | float | np.number):
+                given[name] = np.full(size, one)
+        if self.design:
+            given["survey"] = design_of_new_rows(self.design, table, given.pop("weights"), cluster)
+        rows = gather(counts, np.zeros(size) if y is None else y, Options(**given))
+        if cluster is not None and not self.design:  # kept from `gather`: scoring needs no cluster
+            rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
+        return features, offset, rows
+
+
+def _look_up(table: pd.DataFrame | None, given: Any) -> Any:
+    """The values of an argument, which may be the name of a column."""
+    if not isinstance(given, str):
+        return given
+    if table is None:
+        raise DataError(
+            f"X has no column names, so {given!r} cannot be looked up. Pass the values."
+        )
+    return table[given]
 
 
 def _beside_truth(

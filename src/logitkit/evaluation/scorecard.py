@@ -143,11 +143,8 @@ class Card:
 
     def references(self, rounded: bool) -> Floats:
         """The points of each variable that a row's own are compared with."""
-        return self.by_variable(
-            np.array(
-                [self._reference(place, rounded) for place in range(len(self.characteristics))]
-            )
-        )
+        places = range(len(self.characteristics))
+        return self.by_variable(np.array([self._reference(place, rounded) for place in places]))
 
     def _reference(self, place: int, rounded: bool) -> float:
         part = self.characteristics[place]
@@ -263,12 +260,11 @@ def _characteristic(predictor: Predictor, term: Term, weights: Floats) -> Charac
     shares = bins.counts / bins.counts.sum() if bins else state.shares.get(factor)
     reads_column = isinstance(node.argument if isinstance(node, Binned) else node, Column)
     if (places := term.level_positions) is not None:
-        points = np.where(places < 0, 0.0, weights[places])
-        return Characteristic(term, variable, term.levels, points, shares, bins, reads_column)
-    if bins and bins.woe is not None:
-        return Characteristic(
-            term, variable, bins.labels, own * bins.woe, shares, bins, reads_column
-        )
-    if is_boolean(node) or (isinstance(node, Column) and state.kinds[node.name] == "boolean"):
+        labels, points = term.levels, np.where(places < 0, 0.0, weights[places])
+    elif bins and bins.woe is not None:
+        labels, points = [*bins.labels], own * bins.woe
+    elif is_boolean(node) or (isinstance(node, Column) and state.kinds[node.name] == "boolean"):
         return Characteristic(term, variable, [False, True], np.append(0.0, own))
-    return Characteristic(term, variable, None, own)
+    else:
+        return Characteristic(term, variable, None, own)
+    return Characteristic(term, variable, labels, points, shares, bins, reads_column)

@@ -26,12 +26,7 @@ from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.levels import as_level
 from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
-from logitkit.inference.intervals import (
-    interval_name,
-    usual_method,
-    wald_table,
-    with_profile,
-)
+from logitkit.inference.intervals import interval_name, usual_method, wald_table, with_profile
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
 from logitkit.problem.observations import MISSING, Observations, without

@@ -79,11 +79,8 @@ def validate(
     require_count("seed", seed, 0)
     rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
     is_gee = fitted.facts.correlation is not None
-    if (
-        is_gee
-        and groups is not None
-        and not (isinstance(groups, str) and groups == fitted.facts.columns["cluster"])
-    ):
+    is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
+    if is_gee and groups is not None and not is_own:
         raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
     if groups is not None:  # like clusters, these name rows that stay together
         rows = with_clusters(fitted, rows, "groups", groups)

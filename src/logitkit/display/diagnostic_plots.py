@@ -1,26 +1,76 @@
-"""The plot that shows whether the chains of a multiple imputation have settled."""
+"""Plots that check a fit: whether rows sway it, and whether its imputations have settled."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from logitkit.display.canvas import GUIDE, SIZE, axes, caption, colour, legend, literal, tidy
+from logitkit.display.canvas import (
+    GREY,
+    GUIDE,
+    MOST_POINTS,
+    SIZE,
+    Axes,
+    axes,
+    caption,
+    colour,
+    legend,
+    literal,
+    sample,
+    tidy,
+)
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level
 from logitkit.imputation.tables import Completed
 from logitkit.text import level_name, preview
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+LABELLED_ROWS = 3
 MOST_CHAINS = 20  # more would only cover each other
 MOST_PANELS, PANEL_SIZE = 12, (3.8, 2.9)
 
 
-def chains_of(fitted: Fitted) -> Completed:
+def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """`table` is from `Model.influence`."""
+    hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
+    usable = np.flatnonzero(np.isfinite(hat + residual + cooks))
+    if not len(usable):
+        raise UnavailableError("No row has a finite influence on this model.")
+    ranked = usable[np.argsort(-cooks[usable])]
+    leading, rest = np.split(ranked, [MOST_POINTS // 8])
+    shown = np.r_[leading, rest[sample(len(rest), MOST_POINTS - MOST_POINTS // 8)]]
+    relative = cooks / (cooks[ranked[0]] or 1.0)
+    # When many rows are about as influential, large circles would merge into a blot.
+    sizes = 5 + relative * min(220, 6_000 / max(relative[shown].sum(), 1))
+
+    ax = axes(ax)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    named, others = np.split(shown, [LABELLED_ROWS])
+    for rows, ink, alpha in ((others, colour(0), 0.35), (named, colour(1), 0.7)):
+        ax.scatter(hat[rows], residual[rows], sizes[rows], color=ink, alpha=alpha, linewidths=0)
+    ax.margins(0.1)
+    (left, right), (bottom, top), height = ax.get_xlim(), ax.get_ylim(), np.inf
+    arrow = {"arrowstyle": "-", "color": GREY, "linewidth": 0.7}
+    box = {"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+    for row in sorted(named, key=lambda row: -residual[row]):
+        x, y = hat[row], residual[row]
+        height = min(y, height - 0.055 * (top - bottom))  # labels stay a line apart
+        side, align = (1, "left") if x < (left + right) / 2 else (-1, "right")
+        name, place = literal(table.index[row], 16), (x + side * 0.06 * (right - left), height)
+        label = ax.annotate(name, (x, y), place, arrowprops=arrow, bbox=box)
+        label.set(ha=align, va="center", fontsize="small")
+    ax.locator_params(axis="x", nbins=5)
+    title = "Influence (area: Cook's distance)"
+    if len(shown) < len(usable):
+        title += f"\nThe top {len(leading)} and a sample of {len(usable):,} rows"
+    return caption(ax, title, "Leverage", "Deviance residual")
+
+
+def most_missing(completed: Completed, most: int = MOST_PANELS) -> list[str]:
+    return sorted(completed.gaps, key=lambda name: -completed.gaps[name])[:most]
+
+
+def draw_imputations(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     completed = fitted.imputations and fitted.imputations.completed
     if not completed:
         raise UnavailableError(
@@ -29,15 +79,6 @@ def chains_of(fitted: Fitted) -> Completed:
         )
     if not completed.variables:
         raise UnavailableError("No value was missing, so nothing was imputed.")
-    return completed
-
-
-def most_missing(completed: Completed, most: int = MOST_PANELS) -> list[str]:
-    return sorted(completed.gaps, key=lambda name: -completed.gaps[name])[:most]
-
-
-def draw_imputations(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
-    completed = chains_of(fitted)
     names = most_missing(completed) if variable is None else [variable]
     if names[0] not in completed.gaps or (ax is not None and len(names) > 1):
         raise DataError(f"Name one of the imputed variables: {preview(completed.gaps, 12)}.")
