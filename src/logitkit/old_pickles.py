@@ -1,8 +1,8 @@
 """Open the pickles of release 0.1, which name internal modules that are gone.
 
 Its paths, cross-validations and baseline classifiers were pickled with all their internal objects.
-Each name that is gone resolves to a `Placeholder`. The few that predictions need turn into
-today's objects as they are loaded, and the rest, such as a fit's training data, are dropped.
+A name that is gone, and has not just moved, resolves to a `Placeholder`. The few that predictions
+need turn into today's objects as they are loaded. The rest, such as training data, are dropped.
 """
 
 from importlib import import_module
@@ -14,7 +14,17 @@ from typing import Any
 _GONE = {
     *("fitting", "io", "likelihoods", "results", "separation", "sources", "streaming"),
     *("formula.encoder", "formula.expansion", "formula.layout", "formula.piecewise"),
-    *("formula.storage", "solve.penalties"),
+    *("formula.storage", "solve.penalties", "evaluation.outcomes"),
+    *("inference.account", "inference.noted", "inference.odds"),
+}
+# Classes that have only moved, and the modules that now hold them.
+_MOVED = {
+    "Account": "display.summary",
+    "NotedFrame": "display.frames",
+    "OddsRatios": "display.odds_table",
+    "Scan": "tables.deferred",
+    "Summary": "display.summary",
+    "Truth": "evaluation.scored",
 }
 # Classes of modules that may remain. They get a placeholder if they have been moved or renamed.
 _DROPPED = {
@@ -90,7 +100,30 @@ def _observations(old: dict[str, Any]) -> Any:
     return Observations(features, formula, response, name, **kept)
 
 
+def _read_options(old: dict[str, Any]) -> Any:
+    from logitkit.tables.request import ReadOptions
+
+    return ReadOptions(**old)
+
+
+def _restore_evaluation(evaluation: Any, state: dict[str, Any]) -> None:
+    """The class remains, so this is given today's pickles too."""
+    from logitkit.display.evaluation_text import PrintedEvaluation
+    from logitkit.evaluation.scored import Scored
+    from logitkit.families import FAMILIES
+
+    if "_scores" in state:
+        state.pop("_rankings", None)  # a cache of objects that have changed
+        facts = state["nobs"], state["in_sample"], state["dropped"]
+        rows = Scored(state["_truth"], state.pop("_scores"), False, *facts)
+        family = FAMILIES["multinomial"](state.pop("_name"), state["classes"])  # for its name
+        state |= {"_rows": rows, "_family": family, "_costs": None}
+        evaluation.__class__ = PrintedEvaluation
+    vars(evaluation).update(state)
+
+
 _REBUILT = {
+    "ReadOptions": _read_options,
     "Encoder": _encoder,
     "Predictor": _predictor,
     "Fitted": _fitted,
@@ -100,14 +133,19 @@ _REBUILT = {
 
 class _GoneModules(Loader):
     def exec_module(self, module: ModuleType) -> None:
-        def placeholder(name: str) -> type:
+        def find_class(name: str) -> Any:
             if name.startswith("__"):
                 raise AttributeError(name)
+            if name in _MOVED:
+                return getattr(import_module(f"logitkit.{_MOVED[name]}"), name)
             return type(name, (Placeholder,), {})
 
-        vars(module)["__getattr__"] = placeholder
+        vars(module)["__getattr__"] = find_class
         if module.__name__ == "logitkit.results.fitted":  # named before any class of `_DROPPED`
             _admit_dropped()
+        if module.__name__ == "logitkit.evaluation.outcomes":  # named by an evaluation's state
+            kind = import_module("logitkit.evaluation.metrics").Evaluation
+            kind.__setstate__ = _restore_evaluation
 
 
 def _admit_dropped() -> None:
@@ -123,5 +161,4 @@ def find_spec(name: str) -> ModuleSpec | None:
     """Supply a module of the release, given its full name, which no file has any more."""
     inner = name.removeprefix("logitkit.")
     is_gone = inner in _GONE or inner in _DROPPED or inner.split(".")[0] in _GONE
-    is_gone &= inner != "io.lazy"  # a scan pickled by itself must not open as a placeholder
     return ModuleSpec(name, _GoneModules(), is_package=True) if is_gone else None

@@ -3,12 +3,14 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import quiet_fit
 
 import logitkit as lk
 
@@ -69,6 +71,41 @@ def test_penalties_are_the_same():
         *(lk.Ridge(0.1), lk.Lasso(0.1), lk.ElasticNet(0.1), lk.Firth()),
         *(lk.NormalPrior(), lk.StudentTPrior(), lk.GradientDescent(1.0, 3)),
     ]
+
+
+def test_a_summary_keeps_its_text_and_its_table():
+    summary, text = opened("results/summary")
+    assert repr(summary) == text
+    assert "<th>std err</th>" in summary._repr_html_()
+
+
+def test_tables_show_their_notes_and_can_be_saved(tmp_path):
+    effects, text = opened("results/noted-table")
+    assert repr(effects) == text
+    ratios, saved = opened("results/odds-ratios")
+    assert "Odds of y = 1." in repr(ratios)
+    ratios.save(tmp_path / "ratios.csv")
+    assert (tmp_path / "ratios.csv").read_text().splitlines() == saved.splitlines()
+    ratios.save(tmp_path / "ratios.md")
+
+
+def test_evaluations_keep_their_measures():
+    """The first was printed before it was pickled, and so had computed them."""
+    for old, measures in opened("results/evaluations"):
+        for found in (old, pickle.loads(pickle.dumps(old))):
+            assert {name: getattr(found, name) for name in measures} == pytest.approx(measures)
+            assert repr(found).startswith("Evaluation on 30 training rows")
+            assert found.bands["count"].sum() % 30 == 0
+            assert found.total_cost is None
+
+
+def test_a_scan_keeps_its_files_and_how_to_read_them(tmp_path):
+    scan, path = opened("results/scan"), tmp_path / "rows.csv"
+    assert "rows.csv" in repr(scan)
+    path.write_text("x;y\n1;0\n2;1\n?;1\n3;0\n4;1\n")
+    moved = replace(scan, _paths=(str(path),))
+    assert moved == lk.scan(path, delimiter=";", na="?")
+    assert quiet_fit("y ~ x", moved).nobs == 4
 
 
 def test_one_opens_in_a_new_process_and_an_import_pays_nothing_for_that():

@@ -1,5 +1,6 @@
 """Separated and aliased models: what has a limit is given, and what has none is not."""
 
+import json
 import pickle
 
 import numpy as np
@@ -74,6 +75,36 @@ def test_the_rest_is_as_in_the_fit_without_the_separated_rows(family, empty, rng
     settled = model.influence()[200:]
     assert settled["hat"].isna().all()
     assert_allclose(settled.drop(columns="hat"), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("empty", EMPTY)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_loaded_model_has_the_same_limits(family, empty, rng, tmp_path):
+    _, data, options = trial(family, empty, rng)
+    model = quiet_fit("y ~ x + site", data, **options)
+    model.save(tmp_path / "model.json")
+    loaded = lk.load(tmp_path / "model.json")
+
+    expected = model.predict_interval(data)
+    assert expected["probability"].notna().all()
+    for copy in (loaded, pickle.loads(pickle.dumps(loaded))):
+        pd.testing.assert_frame_equal(copy.predict_interval(data), expected)
+        assert_allclose(copy.vif(), model.vif())
+    if family == "binary":
+        moved = loaded.recalibrate(event_rate=0.3).predict_interval(data)
+        assert_allclose(moved["se"], expected["se"])
+
+
+def test_a_loaded_model_says_which_limits_need_the_rows(rng, tmp_path):
+    _, data, _ = trial("binary", ["a", "s"], rng)
+    model = quiet_fit("y ~ x * site", data)
+    model.save(tmp_path / "model.json")
+    assert json.loads((tmp_path / "model.json").read_text())["cone_constraints"] is None
+
+    with pytest.warns(lk.DataWarning, match="This copy of the model has no training rows"):
+        table = lk.load(tmp_path / "model.json").predict_interval(data)
+    assert_allclose(table[:200], model.predict_interval(data)[:200])
+    assert table[:200].notna().all(axis=None)
 
 
 def test_two_infinite_coefficients_have_no_difference(rng):

@@ -24,7 +24,7 @@ from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.intervals import odds_ratio_table
-from logitkit.inference.odds import OddsRequest, study_table
+from logitkit.inference.study import OddsRequest, study_table
 from logitkit.problem.observations import MISSING
 from logitkit.text import level_name, plural, preview
 

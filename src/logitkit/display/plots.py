@@ -16,7 +16,7 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.influence import influence_table
-from logitkit.inference.odds import OddsRequest
+from logitkit.inference.study import OddsRequest
 
 
 class Plots:

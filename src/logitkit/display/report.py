@@ -21,7 +21,7 @@ from logitkit.evaluation.rows import Request, read_once
 from logitkit.evaluation.scorecard import Card
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.odds import OddsRequest
+from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing

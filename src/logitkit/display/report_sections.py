@@ -54,8 +54,8 @@ from logitkit.inference.crossing import Crossing
 from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.goodness import proportional_odds_table
 from logitkit.inference.influence import inflation_factors, influence_table
-from logitkit.inference.odds import OddsRequest, named_steps
 from logitkit.inference.random_effects import RandomSummary
+from logitkit.inference.study import OddsRequest, named_steps
 from logitkit.inference.terms import model_terms
 from logitkit.text import plural, preview
 

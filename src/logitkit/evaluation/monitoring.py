@@ -24,7 +24,7 @@ from logitkit.fitted.distributions import (
     distributions,
     levels_of,
 )
-from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Fitted
+from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SAVED_CONE, SD_LIMITS, Fitted
 from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
@@ -286,7 +286,8 @@ def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
         fitted.training_means()
         fitted.training_distributions()
         percentiles_to_save(fitted)
-    cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in (SD_LIMITS, PERCENTILES)}
+    kept = SD_LIMITS, PERCENTILES, SAVED_CONE
+    cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in kept}
     if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
         cache |= {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
         cache[PROFILE_LIMITS][0] += shift

@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 SAVED_LEVEL = 0.95
 PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
 SD_LIMITS = ("sd", SAVED_LEVEL)  # likewise, for the standard deviations of random effects
+SAVED_CONE = "cone"  # what a copy without rows keeps of a separated fit's `Recession`
+# Beyond this many numbers a file keeps the standard errors, but not the covariance.
+SAVED_COVARIANCE = 1_000
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,15 @@ from logitkit.estimators.covariance import Covariance
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.fitted.distributions import is_valid
-from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SD_LIMITS, Facts, Fitted
+from logitkit.fitted.fitted import (
+    PROFILE_LIMITS,
+    PROFILE_P,
+    SAVED_CONE,
+    SAVED_COVARIANCE,
+    SD_LIMITS,
+    Facts,
+    Fitted,
+)
 from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.random_effects_json import to_saved
@@ -39,8 +47,6 @@ from logitkit.version import __version__
 
 KIND = "logitkit model"
 FORMAT = 2
-# Beyond this many numbers a file keeps the standard errors, but not the covariance.
-SAVED_COVARIANCE = 1_000
 _BLOCK_BYTES = 1 << 20
 
 
@@ -84,6 +90,8 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "satterthwaite": SavedSatterthwaite.of(covariance),
         "profile": profile,
     }
+    if SAVED_CONE in cache:
+        content["cone"], content["cone_constraints"] = cache[SAVED_CONE]
     if isinstance(covariance, PooledCovariance):
         content["satterthwaite"] = SavedSatterthwaite.of(covariance.complete)
         content["pooling"] = SavedPooling(covariance.within, covariance.riv.tolist())
@@ -141,6 +149,12 @@ def from_content(content: dict[str, Any]) -> Fitted:
     expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
     if facts.imputation and saved.pooling:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
+    if saved.cone is not None:
+        cone, constraints = saved.array("cone", size, -1), None
+        expect("cone", bool(facts.separation and cone.size))
+        if saved.cone_constraints is not None:
+            constraints = saved.array("cone_constraints", -1, cone.shape[1])
+        fitted.cache[SAVED_CONE] = cone, constraints
     if sd_limits is not None:
         fitted.cache[SD_LIMITS] = sd_limits
     expect("facts", len(facts.class_counts or family.classes) == len(family.classes))

@@ -199,6 +199,8 @@ class SavedModel(Struct, kw_only=True):
     cutpoints: list[Finite]
     direction: list[list[Finite]] | None = None
     cutpoint_direction: list[Finite] | None = None
+    cone: list[list[Finite]] | None = None
+    cone_constraints: list[list[Finite]] | None = None
     null_direction: list[Finite] | None = None
     offset: tuple[str, ...] | None
     positional: bool

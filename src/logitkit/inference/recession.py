@@ -16,8 +16,10 @@ from logitkit.design.design import Matrix, as_dense
 from logitkit.errors import UnavailableError
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import TIE, Likelihood
-from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.fitted import SAVED_CONE, SAVED_COVARIANCE, Fitted
+from logitkit.fitted.percentiles import is_number
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.terms import in_every_class, model_terms
 from logitkit.solve.separation import FALLS, FINITE, RISES, Comparisons, normalised, search
 from logitkit.text import penalty_option
 from logitkit.threads import parallel
@@ -36,6 +38,8 @@ class Recession:
     constraints: Floats
     # If not, the cone is taken to be larger than it is, so fewer results are found to have a limit.
     is_exact: bool = True
+    # Whether the constraints are only the signs of the coefficients, for want of the rows.
+    by_signs: bool = False
 
     def moves(self, weights: Floats) -> Mask:
         """Mark the rows of `weights`, over the reported numbers, that have no finite limit."""
@@ -104,10 +108,30 @@ def _find(fitted: Fitted, status: Array) -> Recession:
         training = fitted.require_training("The limit of a separated fit")
         with parallel(training.options.threads):
             return _search_again(training.estimates[0], is_infinite)
-    # Without the rows, all that is known is which way each coefficient goes.
-    directions = np.column_stack([inside, np.eye(len(inside))[:, is_infinite]])
-    constraints = np.vstack([directions[status == RISES], -directions[status == FALLS]])
-    return Recession(directions, constraints, dimension == is_infinite.sum())
+    directions, constraints = fitted.cache.get(SAVED_CONE, (None, None))
+    if constraints is not None:
+        return Recession(directions, constraints)
+    is_exact = directions is not None or dimension == is_infinite.sum()
+    if directions is None:
+        directions = np.column_stack([inside, np.eye(len(inside))[:, is_infinite]])
+    signs = np.vstack([directions[status == RISES], -directions[status == FALLS]])
+    return Recession(directions, signs, is_exact, by_signs=True)
+
+
+def cache_cone(fitted: Fitted) -> None:
+    """Find what a saved model keeps of the cone. Constraints on numbers would reveal rows."""
+    separation, encoder = fitted.facts.separation, fitted.predictor.encoder
+    is_small = len(fitted.shown) <= SAVED_COVARIANCE
+    if not (separation and separation.kind != "complete" and fitted.has_rows and is_small):
+        return
+    cone = recession(fitted)
+    if not cone or cone.by_signs or cone.directions.shape[1] == 1:  # it needed no rows
+        return
+    is_moved = cone.directions.any(axis=1)
+    terms = (t for t in model_terms(fitted) if is_moved[in_every_class(fitted, t.positions)].any())
+    of_levels = encoder and not any(is_number(encoder, v) for t in terms for v in t.variables)
+    is_kept = of_levels and len(cone.constraints) <= SAVED_COVARIANCE
+    fitted.cache[SAVED_CONE] = cone.directions, cone.constraints if is_kept else None
 
 
 def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:

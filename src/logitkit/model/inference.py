@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from logitkit.errors import DataError
 from logitkit.fitted.fitted import SAVED_LEVEL, Fitted
 from logitkit.lazy import LazyModule, pd
 
@@ -61,7 +63,7 @@ class InferenceMethods:
             at: A reference value and one to compare with it, as in ``{"bili": (1, 4)}``.
         """
         from logitkit.display.odds_table import odds_ratios
-        from logitkit.inference.odds import OddsRequest
+        from logitkit.inference.study import OddsRequest
 
         return odds_ratios(self._fitted, OddsRequest(level, method, crude, per, at), labels)
 
@@ -183,7 +185,7 @@ class InferenceMethods:
         return frames.noted(influence.dfbetas_table(self._fitted))
 
     def _prepare_to_save(self) -> None:
-        """Compute what a copy without rows must show, loading inference only for a profile."""
+        """Compute what a copy without rows must show, loading inference only if need be."""
         self._fitted.covariance()
         if self._fitted.estimator.prefers_profile:
             intervals.cache_profile(self._fitted)
@@ -191,3 +193,8 @@ class InferenceMethods:
             from logitkit.inference.random_effects import sd_limits
 
             sd_limits(self._fitted, SAVED_LEVEL)
+        if self._fitted.facts.separation:
+            from logitkit.inference.recession import cache_cone
+
+            with suppress(DataError):  # the model stands even if its rows were changed
+                cache_cone(self._fitted)

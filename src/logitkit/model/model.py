@@ -348,7 +348,7 @@ class Model(InferenceMethods, EvaluationMethods):
         with bins shows its `scorecard` on the default scale, unless another is given.
         """
         from logitkit.display.report import Contents, write_report
-        from logitkit.inference.odds import OddsRequest
+        from logitkit.inference.study import OddsRequest
         from logitkit.model.scorecard import card_of
 
         ratios = OddsRequest(crude=crude, per=per, at=at, tests=None)
