@@ -127,7 +127,7 @@ def cache_cone(fitted: Fitted) -> None:
     cone = recession(fitted)
     if not cone or cone.by_signs or cone.directions.shape[1] == 1:  # it needed no rows
         return
-    is_moved = cone.directions.any(axis=1)
+    is_moved = np.asarray(cone.directions.any(axis=1))
     terms = (t for t in model_terms(fitted) if is_moved[in_every_class(fitted, t.positions)].any())
     of_levels = encoder and not any(is_number(encoder, v) for t in terms for v in t.variables)
     is_kept = of_levels and len(cone.constraints) <= SAVED_COVARIANCE
