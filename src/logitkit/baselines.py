@@ -67,7 +67,7 @@ class Classifier:
         zeros = np.zeros((1, width)), np.empty(0)  # coefficients, and no cutpoints
         blank = _Scorer(family, problem.encoder, problem.layout.intercept, *zeros)
         blank = replace(blank, positional=problem.formula is None, threshold=0.0)
-        matrix = as_dense(model_matrix(blank, rows.features)[0])
+        matrix = as_dense(model_matrix(blank, rows.features))
         coef, self.history = train(matrix, truth_of(rows, family).classes, len(family.classes))
         self._predictor = replace(blank, coef=coef)
 

@@ -37,10 +37,7 @@ from logitkit.fitted.schema import (
     SavedSatterthwaite,
 )
 from logitkit.formula import encoder_json
-from logitkit.formula.encoder_json import (
-    expect,
-    nullable,
-)
+from logitkit.formula.encoder_json import expect, nullable
 from logitkit.limits import MODEL_FILE_BYTES
 from logitkit.tables.atomic import replacing
 from logitkit.version import __version__

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from logitkit.alignment import require_aligned
-from logitkit.arrays import Array, Floats, Mask, as_numbers
+from logitkit.arrays import Array, Floats, Integers, Mask, as_numbers
 from logitkit.choices import UNSEEN
 from logitkit.design.design import Design, as_dense
 from logitkit.design.device import DeviceMatrix
@@ -27,6 +27,7 @@ from logitkit.threads import in_order, parallel
 if TYPE_CHECKING:
     from logitkit.fitted.random_effects import RandomEffects
     from logitkit.formula import Encoder
+    from logitkit.formula.evaluator import Kind
     from logitkit.tables.request import ColumnRequest
 
 ROWS_PER_TASK = 32_768
@@ -53,6 +54,8 @@ class Predictor:
     # training row. Where it exceeds 1 in size, the data does not determine the row's score.
     null_direction: Floats | None = None
     random: RandomEffects | None = None
+    # By observed and predicted class. They decide the class, unless a threshold does.
+    costs: Floats | None = None
 
     def using(self, random: str | None) -> Predictor:
         """Return a predictor that treats random effects as `random` says; for None, this one."""
@@ -65,9 +68,6 @@ class Predictor:
             )
         return replace(self, random=self.random.using(random))
 
-    # By observed and predicted class. They decide the class, unless a threshold does.
-    costs: Floats | None = None
-
     @cached_property
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, self.coef.shape[1], self.intercept)
@@ -76,6 +76,12 @@ class Predictor:
     def variables(self) -> list[str]:
         """The columns of the data that the model reads."""
         return self.names[self.intercept :] if self.encoder is None else self.encoder.variables
+
+    def kind(self, variable: str) -> Kind:
+        """How the model reads a variable. Numbers that it takes as levels are a category."""
+        if self.encoder is None:
+            return "number"
+        return "category" if variable in self.encoder.levels else self.encoder.state.kinds[variable]
 
     @cached_property
     def is_needed(self) -> Mask:
@@ -115,10 +121,15 @@ class Predictor:
         return None if null is None else self._encoder_for(null[:-1] != 0)
 
     def _encoder_for(self, columns: Mask) -> Encoder | None:
-        if self.encoder is None or columns.all():
-            return self.encoder
-        absorbed = len(self.encoder.names) - len(columns)
-        return self.encoder.only(np.append(np.ones(absorbed, bool), columns))
+        return self.encoder if columns.all() else self.part(np.flatnonzero(columns))
+
+    def part(self, places: Integers) -> Encoder | None:
+        """An encoder of just the terms that have any of these columns."""
+        if self.encoder is None:
+            return None
+        is_used = np.zeros(len(self.encoder.names), bool)
+        is_used[-len(self.names) :][places] = True  # past any absorbed intercept
+        return self.encoder.only(is_used)
 
     def column_request(self, offset: Any = None, *, needed_only: bool = True) -> ColumnRequest:
         """The columns that a table must have to be scored."""
@@ -221,11 +232,11 @@ class Predictor:
 
         With `needed_only`, the terms whose coefficients are all zero are not read.
         """
-        return self._columns(
+        return self.columns_by(
             self._needed_encoder if needed_only else self.encoder, features, unseen
         )
 
-    def _columns(
+    def columns_by(
         self, encoder: Encoder | None, features: Any, unseen: str
     ) -> tuple[Columns, Mask | None]:
         if encoder is None:
@@ -290,7 +301,7 @@ class Predictor:
         with np.errstate(invalid="ignore", over="ignore"):
             if encoder is None:
                 return _matrix_scores(features, coef, self.intercept)
-            columns, unscorable = self._columns(encoder, features, unseen)
+            columns, unscorable = self.columns_by(encoder, features, unseen)
             layout = columns.plain_layout()
             scores = _design_scores(columns.design(layout), layout, coef)
             for part in columns.averaged:

@@ -40,6 +40,7 @@ from logitkit.inference.terms import (
     least_squares,
     model_terms,
     row_labels,
+    separate_fits,
     stack_fits,
 )
 from logitkit.limits import DENSE_COEFFICIENTS
@@ -80,13 +81,8 @@ def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
         raise UnavailableError(
             f"`anova` is not valid under {fitted.estimator.penalty_noun}. Refit without `penalty`."
         )
-    terms, scores, tables, notes = (
-        terms or tested_terms(fitted),
-        fitted.family.estimated_scores,
-        [],
-        [],
-    )
-    for part in np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores)):
+    terms, tables, notes = terms or tested_terms(fitted), [], []
+    for part in separate_fits(fitted):
         tests = []
         for term in terms:
             weights = _term_weights(fitted, term, part)
@@ -119,7 +115,7 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
     if not fitted.cov_type.is_robust:
         return table
     tests: list[RobustTest] = []
-    for scores in np.split(fitted.family.estimated_scores, len(training.estimates)):
+    for scores in separate_fits(fitted):
         for term in tested:
             weights = _term_weights(fitted, term, scores)
             tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))

@@ -13,9 +13,7 @@ from logitkit.formula.chunk_statistics import Learner, Total
 from logitkit.formula.column_coding import Term
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Expression, is_boolean
-from logitkit.inference.conditions import (
-    training_features,
-)
+from logitkit.inference.conditions import training_features
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import coded_response
 from logitkit.threads import parallel

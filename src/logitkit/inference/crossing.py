@@ -7,7 +7,7 @@ coefficients. For an interaction it is the difference of such differences.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, product
 from numbers import Real
 from typing import Any
@@ -17,16 +17,11 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.design.design import as_dense
-from logitkit.design.layout import Columns
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.percentiles import (
-    SHARES,
-    is_linear,
-    percentiles,
-)
+from logitkit.fitted.percentiles import SHARES, is_linear, percentiles
 from logitkit.formula.column_coding import Term
-from logitkit.formula.evaluator import Evaluator, FrameReader, Kind
+from logitkit.formula.evaluator import Evaluator, FrameReader
 from logitkit.formula.expression import (
     Call,
     Column,
@@ -38,12 +33,9 @@ from logitkit.formula.expression import (
 )
 from logitkit.inference.conditions import training_features, why_no_intervals
 from logitkit.inference.contrasts import determined_contrasts
-from logitkit.inference.probabilities import explicit
+from logitkit.inference.probabilities import part_matrix
 from logitkit.inference.scenarios import as_kind
-from logitkit.inference.terms import (
-    in_every_class,
-    model_terms,
-)
+from logitkit.inference.terms import in_every_class, model_terms
 from logitkit.text import level_name, option, preview
 
 # A difference of columns that cancels to this share of its terms is zero.
@@ -68,7 +60,7 @@ class Crossing:
     """A variable with all those that it shares a term with, directly or through others."""
 
     def __init__(self, fitted: Fitted, variable: str) -> None:
-        self.fitted, self.encoder = fitted, fitted.predictor.encoder
+        self.fitted, self.kind = fitted, fitted.predictor.kind
         terms, linked, size = model_terms(fitted), {variable}, 0
         while size < len(linked):
             size = len(linked)
@@ -76,17 +68,7 @@ class Crossing:
             linked.update(name for term in self.terms for name in term.variables)
         self.variables = [name for name in fitted.predictor.variables if name in linked]
         self.positions = np.concatenate([term.positions for term in self.terms])
-        if self.encoder:
-            names = {term.name for term in self.terms}
-            is_used = np.zeros(len(self.encoder.names), bool)
-            for term in self.encoder.terms:
-                is_used[term.positions] = term.name in names
-            self.encoder = self.encoder.only(is_used)
-
-    def kind(self, variable: str) -> Kind:
-        if self.encoder is None:
-            return "number"
-        return "category" if variable in self.encoder.levels else self.encoder.state.kinds[variable]
+        self.encoder = fitted.predictor.part(self.positions)
 
     def levels(self, variable: str) -> list[Any]:
         """The levels of a category, its baseline first."""
@@ -246,14 +228,12 @@ class Crossing:
         frame, encoder = self.frame(points), self.encoder
         if encoder is None:
             return frame.to_numpy(float)
-        encoded = encoder.encode(frame)
-        if encoded.unscorable is not None and encoded.unscorable.any():
-            first = frame.iloc[int(encoded.unscorable.argmax())]
+        matrix, is_undefined = part_matrix(self.fitted.predictor, encoder, frame)
+        if is_undefined.any():
+            first = frame.iloc[int(is_undefined.argmax())]
             where = " and ".join(f"{name!r} is {value}" for name, value in first.items())
             raise DataError(f"A term of the model is undefined where {where}. Use other values.")
-        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
-        absorbed = len(encoder.names) - len(self.fitted.predictor.names)
-        return as_dense(explicit(replace(columns, factors=()))[:, self.positions + absorbed])
+        return as_dense(matrix[:, self.positions])
 
     def differences(self, moves: Sequence[Sequence[Step]], held: Mapping[str, Any] = {}) -> Floats:
         """Return moves x `positions`. Several steps in a move give a difference of differences."""

@@ -13,26 +13,12 @@ from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.expression import (
-    Binned,
-    Call,
-    Column,
-    is_boolean,
-    variables_of,
-    walk,
-)
+from logitkit.formula.expression import Binned, Call, Column, is_boolean, variables_of, walk
 from logitkit.inference.averaged import AveragedModel
-from logitkit.inference.conditions import (
-    probability_cautions,
-    refuse,
-    with_notes,
-)
+from logitkit.inference.conditions import probability_cautions, refuse, with_notes
 from logitkit.inference.crossing import Step
 from logitkit.inference.intervals import wald_frame
-from logitkit.inference.probabilities import (
-    log_odds,
-    probability_columns,
-)
+from logitkit.inference.probabilities import log_odds, probability_columns
 from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.text import preview

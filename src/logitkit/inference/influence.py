@@ -24,6 +24,7 @@ from logitkit.inference.terms import (
     is_estimated,
     model_terms,
     row_labels,
+    separate_fits,
     stack_fits,
 )
 from logitkit.threads import parallel
@@ -146,8 +147,7 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             "`vif` of this separated model needs the training data of a single fit. Remove or "
             "merge the columns that `separation.status` marks, and fit again."
         )
-    terms, scores = model_terms(fitted), fitted.family.estimated_scores
-    fits = np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
+    terms, fits = model_terms(fitted), separate_fits(fitted)
     table = stack_fits(fitted, [_inflation_table(fitted, terms, root, part, cone) for part in fits])
     exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."
     limit = "The classes are separated. Terms with a coefficient that is not finite have no factor."

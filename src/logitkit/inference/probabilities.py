@@ -5,6 +5,7 @@ for an ordinal model the log-odds of being at or below each cutpoint.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.linalg import norm
 from scipy.special import expit
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Mask
 from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
 from logitkit.design.layout import Columns
@@ -20,6 +21,7 @@ from logitkit.errors import require_one_of, warn
 from logitkit.estimators.covariance import quantiles
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
+from logitkit.formula import Encoder
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
@@ -48,13 +50,19 @@ def some_rows(features: Any, rows: slice) -> Any:
     return features.iloc[rows] if isinstance(features, pd.DataFrame) else features[rows]
 
 
-def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> tuple[Matrix, bool]:
-    """Return the model's columns for a few rows, and whether every row can be scored."""
-    columns, unscorable = predictor.columns(features, unseen)
-    return explicit(columns), unscorable is None or not unscorable.any()
+def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> Matrix:
+    """Return the model's columns for a few rows."""
+    return _explicit(predictor.columns(features, unseen)[0])
 
 
-def explicit(columns: Columns) -> Matrix:
+def part_matrix(predictor: Predictor, part: Encoder, frame: pd.DataFrame) -> tuple[Matrix, Mask]:
+    """As `model_matrix`, with zeros outside `part`. Also mark the rows that leave it undefined."""
+    columns, unscorable = predictor.columns_by(part, frame, "error")
+    matrix = _explicit(replace(columns, factors=()))  # so that the columns of zeros stay sparse
+    return matrix, np.zeros(len(frame), bool) if unscorable is None else unscorable
+
+
+def _explicit(columns: Columns) -> Matrix:
     with np.errstate(invalid="ignore"):
         return columns.design(columns.plain_layout()).explicit()[:, columns.positions]
 
@@ -119,7 +127,7 @@ def probability_intervals(
             df[rows] = covariance.df_of(gradients)
         if cone:
             scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
-            matrix = model_matrix(predictor, some, unseen)[0][scorable]
+            matrix = model_matrix(predictor, some, unseen)[scorable]
             is_known[rows][scorable] = cone.determines(predictor, matrix)
     if not is_known.all():
         scores[~is_known] = links[~is_known] = np.nan

@@ -10,31 +10,20 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.design import Matrix, as_dense
-from logitkit.design.layout import Columns
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import FrameReader, Kind
-from logitkit.formula.expression import (
-    Binned,
-    Column,
-    Factor,
-    Level,
-)
+from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
     require_probabilities,
     rows_of,
     why_no_probability_intervals,
 )
-from logitkit.inference.probabilities import (
-    chunks,
-    explicit,
-    model_matrix,
-    some_rows,
-)
+from logitkit.inference.probabilities import chunks, model_matrix, part_matrix, some_rows
 from logitkit.inference.recession import recession
-from logitkit.inference.terms import alias_relations
+from logitkit.inference.terms import alias_relations, model_terms
 
 # A change that keeps an aliased relation to this share of its terms keeps it exactly.
 ESTIMABLE = 1e-5
@@ -92,6 +81,7 @@ class Scenarios:
         self.fitted = fitted
         self.predictor = predictor = fitted.predictor
         self._encoder, self.variables = predictor.encoder, predictor.variables
+        self.kind = predictor.kind
         self._features: Any = observations.features
         self.averaged = averaged = AveragedModel.of(fitted)
         if self._encoder:
@@ -107,7 +97,7 @@ class Scenarios:
         directions = self.cone.directions.shape[1] if self.cone else 0
         self._width = max(source.entries // source.rows, classes * max(classes, directions))
         self._columns: dict[str, list[Integers]] = {variable: [] for variable in self.variables}
-        for term in self._encoder.terms if self._encoder else ():
+        for term in model_terms(fitted) if self._encoder else ():
             for variable in term.variables:
                 self._columns[variable].append(term.positions)
         self._parts: dict[str, Encoder] = {}
@@ -124,7 +114,7 @@ class Scenarios:
         """Add every run of rows to each of the `sums`, in one pass."""
         for places in chunks(len(self._shares), self._width):
             predictor, features = self.predictor, some_rows(self._features, places)
-            matrix, shares = model_matrix(predictor, features)[0], self._shares[places]
+            matrix, shares = model_matrix(predictor, features), self._shares[places]
             matrix = self.averaged.extended(matrix, features) if self.averaged else matrix
             zeros = np.zeros((len(shares), len(predictor.coef)))
             offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
@@ -134,20 +124,11 @@ class Scenarios:
 
     def part(self, variable: str) -> Encoder:
         """An encoder of just the terms that involve `variable`."""
-        assert self._encoder is not None
         if variable not in self._parts:
-            columns = np.zeros(len(self._encoder.names), bool)
-            for positions in self._columns[variable]:
-                columns[positions] = True
-            self._parts[variable] = self._encoder.only(columns)
+            part = self.fitted.predictor.part(np.concatenate(self._columns[variable]))
+            assert part is not None
+            self._parts[variable] = part
         return self._parts[variable]
-
-    def kind(self, variable: str) -> Kind:
-        if self._encoder is None:
-            return "number"
-        if variable in self._encoder.levels:
-            return "category"
-        return FrameReader(self._features[[variable]]).kind(variable)
 
     def levels(self, variable: str) -> list[Level]:
         levels = self._encoder and self._encoder.levels.get(variable)
@@ -206,13 +187,9 @@ class Scenarios:
             )
             if values is not None:
                 features[variable] = values
-            encoded = part.encode(features)
-            if encoded.unscorable is not None and encoded.unscorable.any():
+            matrix, is_undefined = part_matrix(self.predictor, part, features)
+            if is_undefined.any():
                 return None
-            columns = Columns.from_encoded(encoded, len(part.names), part.intercept)
-            columns = replace(columns, factors=())  # so that the columns of zeros stay sparse
-            absorbs = self.predictor.family.absorbs_intercept
-            matrix = explicit(columns.without_intercept() if absorbs else columns)
             return self.averaged.extended(matrix, features) if self.averaged else matrix
         place = self.predictor.names.index(variable)
         if values is None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats
 from logitkit.errors import DataError, LogitkitError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import PERCENTILES, curved_variables, percentiles
@@ -22,10 +22,7 @@ from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Level
 from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, uses_wald, wald_tests
 from logitkit.inference.conditions import with_notes
-from logitkit.inference.counts import (
-    binary_columns,
-    class_counts,
-)
+from logitkit.inference.counts import binary_columns, class_counts
 from logitkit.inference.crossing import Crossing, Step, at_steps, per_steps
 from logitkit.inference.curves import nonlinearity
 from logitkit.inference.intervals import IN_INTERACTION, odds_ratio_table
@@ -35,6 +32,7 @@ from logitkit.inference.terms import (
     column_parts,
     model_terms,
     require_variable,
+    separate_fits,
 )
 from logitkit.limits import CRUDE_FITS
 from logitkit.text import option
@@ -283,36 +281,29 @@ def _term_p_values(
     fitted: Fitted, rows: list[_Row], kind: str | None
 ) -> tuple[dict[tuple[int, Any], float], list[str]]:
     """Test the terms of several coefficients, in each fit. Any other has the test of its row."""
-    family = fitted.family
-    each = len(family.estimated_scores) if family.has_one_likelihood else 1
+    fits = separate_fits(fitted)
     terms = {row.tested.name: row.tested for row in rows if row.tested}
-    wanted = [term for term in terms.values() if each * len(term.positions) > 1]
+    wanted = [term for term in terms.values() if len(fits[0]) * len(term.positions) > 1]
     if not (wanted and kind):
         return {}, []
-    tests, name = None, "the likelihood-ratio test"
+    p, name = np.full(len(wanted) * len(fits), np.nan), ""
     if kind == "anova" and not uses_wald(fitted):
         with suppress(UnavailableError):
-            tests = likelihood_ratio_tests(fitted, wanted)
-    p = np.full(len(wanted) * len(family.estimated_scores) // each, np.nan)
-    try:
-        if tests is None:
-            tests, name = (
-                wald_tests(fitted, wanted),
-                "Wald's test" + " (D1)" * bool(fitted.facts.imputation),
-            )
-        p = tests["p"].to_numpy()
-    except UnavailableError:
-        name = ""
+            p = likelihood_ratio_tests(fitted, wanted)["p"].to_numpy()
+            name = "the likelihood-ratio test"
+    if not name:
+        with suppress(UnavailableError):
+            p = wald_tests(fitted, wanted)["p"].to_numpy()
+            name = "Wald's test" + " (D1)" * bool(fitted.facts.imputation)
     by_fit = enumerate(p.reshape(-1, len(wanted)))
     found = {(fit, t.name): float(q) for fit, ps in by_fit for t, q in zip(wanted, ps, strict=True)}
     return found, [f"The p-value of a whole term is from {name}."] * bool(name)
 
 
 def _nonlinearity(fitted: Fitted, rows: list[_Row]) -> dict[tuple[int, str], float]:
-    scores, found = fitted.family.estimated_scores, {}
-    fits: list[Integers] = np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
+    found = {}
     for variable, crossing in {row.term: row.curve for row in rows if row.curve}.items():
-        for fit, own in enumerate(fits):
+        for fit, own in enumerate(separate_fits(fitted)):
             with suppress(LogitkitError):
                 if not math.isnan(p := nonlinearity(crossing, variable, own.tolist())):
                     found[fit, variable] = p

@@ -14,9 +14,7 @@ from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
-from logitkit.formula.expression import (
-    Level,
-)
+from logitkit.formula.expression import Level
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import Problem
 from logitkit.text import closest, preview
@@ -50,8 +48,14 @@ def in_every_class(fitted: Fitted, columns: Integers, scores: Integers | None = 
     return np.ravel(scores[:, None] * fitted.predictor.coef.shape[1] + columns)
 
 
+def separate_fits(fitted: Fitted) -> list[Integers]:
+    """The scores of each fit, of which only a one-vs-rest model has several."""
+    scores = fitted.family.estimated_scores
+    return np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
+
+
 def stack_fits(fitted: Fitted, tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Join a table for each separate fit, of which only a one-vs-rest model has several."""
+    """Join a table for each of the `separate_fits`."""
     if len(tables) == 1:
         return tables[0]
     return pd.concat(tables, keys=fitted.family.classes, names=["class"])

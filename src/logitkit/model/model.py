@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -302,7 +302,7 @@ class Model(InferenceMethods, EvaluationMethods):
         return _unpickle, (model_file.to_content(fitted),)
 
     def __deepcopy__(self, memo: Any) -> "Model":
-        return Model(replace(self._fitted, cache=dict(self._fitted.cache)))
+        return self._with()
 
     def __repr__(self) -> str:
         fitted = self._fitted
