@@ -264,6 +264,24 @@ def test_categories_that_parquet_loses_are_named_and_the_advice_works(tmp_path):
     assert read_table(path)["k"].dtype == pd.CategoricalDtype(["3", "2", "1"], ordered=True)
 
 
+@pytest.mark.filterwarnings("error::logitkit.DataWarning")
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_parquet_category_of_integers_is_fitted_as_in_memory(has_gaps, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    codes = np.repeat([2, 0, -1 if has_gaps else 0, 1], 50)  # so that chunks differ in levels
+    frame = pd.DataFrame({"y": rng.integers(0, 2, 200), "x": rng.normal(size=200)})
+    frame["k"] = pd.Categorical.from_codes(codes, [2, 10, 30])
+    frame.to_parquet(path := tmp_path / "a.parquet")
+    monkeypatch.setattr("logitkit.tables.scan.CHUNK_ROWS", 50)
+
+    expected = lk.fit("y ~ k + x", frame)
+    for data in (path, lk.scan(path)):
+        model = lk.fit("y ~ k + x", data)
+        assert list(model.coef.index) == list(expected.coef.index)
+        assert_allclose(model.coef, expected.coef, atol=1e-4)
+        assert_allclose(model.predict_proba(path), expected.predict_proba(frame), atol=1e-4)
+
+
 @pytest.mark.parametrize("mark", [" ", ",", "\t"])
 def test_a_header_from_savetxt_loses_its_comment_mark(mark, tmp_path, save):
     np.savetxt(path := tmp_path / "a.txt", [[1, 2], [0, 3]], delimiter=mark, header=f"y{mark}x")

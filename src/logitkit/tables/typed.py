@@ -91,36 +91,49 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
         # An unnamed pandas index is not shown unless it is asked for.
         names = [n for n in schema.names if n in asked or not n.startswith("__index_level_")]
         reader = TypedReader(names, request, index_columns(schema))
-        _warn_of_lost_categories(schema, reader.chosen, request.wanted)
+        coded = _lost_categories(schema, reader.chosen, request.wanted)
         needed = names if request.originals else reader.needed
         about, size = file.metadata, request.chunk_rows(len(needed))
         done = sum(about.row_group(at).num_rows for at in range(groups.start if groups else 0))
         batches = file.iter_batches(size, groups, needed) if size and about.num_rows else None
         for table in map(pa.Table.from_batches, zip(batches)) if batches else [file.read(needed)]:
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
+            for name in coded:
+                if frame[name].dtype.kind in "iuf":  # and not text, as an option can ask
+                    frame[name] = frame[name].astype("category").cat.rename_categories(int)
             done += len(table)
             yield FileChunk(frame, table if request.originals else None)
 
 
-def _warn_of_lost_categories(
+def _lost_categories(
     schema: pa.Schema, chosen: Mapping[str, str], wanted: ColumnRequest
-) -> None:
-    """Arrow restores a pandas Categorical only if its levels are text."""
+) -> list[str]:
+    """Name the pandas Categoricals of integers to restore, and warn of what cannot be restored.
+
+    Only if its levels are text does a file keep them, with their order.
+    """
     saved = {
         one.get("field_name"): one for one in (schema.pandas_metadata or {}).get("columns", ())
     }
+    coded = []
     for name, stored in chosen.items():
-        if saved.get(stored, {}).get("pandas_type") != "categorical":
-            continue
-        is_ordered = (saved[stored].get("metadata") or {}).get("ordered")
+        kind = schema.field(stored).type
         is_settled = name in (*wanted.excluded, *wanted.numeric, *wanted.levels)
-        matters = is_ordered or name not in (wanted.response, *wanted.text)
-        if matters and not is_settled and not pa.types.is_dictionary(schema.field(stored).type):
+        was_categorical = saved.get(stored, {}).get("pandas_type") == "categorical"
+        if is_settled or not was_categorical or pa.types.is_dictionary(kind):
+            continue
+        is_predictor = name not in (wanted.response, *wanted.text)
+        if is_predictor and pa.types.is_integer(kind):
+            coded.append(name)
+        is_ordered = (saved[stored].get("metadata") or {}).get("ordered")
+        if is_ordered or (is_predictor and name not in coded):
             warn(
                 f"Column {name!r} was categorical in pandas, but Parquet gives back only its "
-                f"values, so it is read as {schema.field(stored).type} and any order of its levels "
-                "is lost. To keep both, apply .cat.rename_categories(str) before saving it."
+                f"values, so it is read as {'a category' if name in coded else kind} and any order "
+                "of its levels is lost. To keep its type and order, apply "
+                ".cat.rename_categories(str) before saving it."
             )
+    return coded
 
 
 def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[FileChunk]:
