@@ -180,3 +180,21 @@ def test_a_code_that_lost_its_zeros_is_found_unless_it_could_be_another(save):
     wanted = ColumnRequest(("code",), levels={"code": ["007", "012", "0012", "0"]})
     codes = as_frame(save("code\n7\n007\n12\n0\n07\n"), wanted)["code"]
     assert codes.tolist() == ["007", "007", "12", "0", "07"]
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+@pytest.mark.parametrize("value", ["1.5", "2024-01-31"])
+def test_a_note_in_a_row_without_a_response_is_missing(gap, value, save):
+    wanted = ColumnRequest(("x", "y"), response="y")
+    rows = f"x,y\n{value},a\n see note ,{gap}\n{value},{gap}\n{value},b\n"
+    with pytest.warns(DataWarning, match="'x' has stray text in 1 row .* at row 3"):
+        assert as_frame(save(rows), wanted)["x"].isna().tolist() == [False, True, False, False]
+    with pytest.raises(DataError, match="'see note' in row 6"):
+        as_frame(save(f"{rows}see note,a\n"), wanted)
+
+
+def test_a_note_in_a_workbook_is_missing_too(workbook):
+    path = workbook(data=[["x", "y"], [1.5, 0], [2, 1], ["Source: a survey", None]])
+    with pytest.warns(DataWarning, match="at row 4"):
+        frame = as_frame(path, ColumnRequest(("x", "y"), response="y"))
+    assert_array_equal(frame["x"], [1.5, 2, np.nan])

@@ -107,6 +107,10 @@ class ColumnReader:
             )
         return column
 
+    def gaps(self, cells: pa.ChunkedArray) -> Mask:
+        """Mark the `cells` that are missing whatever the column holds."""
+        return spelled_as(cells, self._declared_missing | (_MISSING - self._real))
+
     def _read(self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: Any) -> Any:
         if stored is None and (plain := self._read_plain(text)) is not None:
             return plain
@@ -248,6 +252,11 @@ def decimal_marks(columns: list[pa.Array]) -> set[str]:
     fits = spellings.numeric | among(pc.utf8_lower(text), MISSING_AMONG_NUMBERS)
     numeric = fits.reshape(shape).all(axis=1)
     return {mark for mark in ".," if spellings.proving(mark).reshape(shape)[numeric].any()}
+
+
+def spelled_as(cells: pa.ChunkedArray, words: Iterable[str]) -> Mask:
+    """Mark the `cells` that are one of `words`, but for outer spaces."""
+    return among(_trim(cells), words)
 
 
 def _trim(text: pa.Array) -> pa.Array:

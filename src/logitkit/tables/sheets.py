@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitkit.errors import DataError, warn
-from logitkit.tables.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks
+from logitkit.tables.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks, spelled_as
 from logitkit.tables.header import COMPARED_ROWS, NUMBER, Rows
 from logitkit.tables.request import (
     FileChunk,
@@ -23,7 +23,7 @@ from logitkit.tables.request import (
     ReadOptions,
     make_frame,
 )
-from logitkit.tables.values import NumberReader, Spellings, parse_plain
+from logitkit.tables.values import NumberReader, Spellings, StrayError, parse_plain
 from logitkit.text import option, plural, preview, tidy
 
 # A chunk of cells is an Arrow table with one text column per column of the file, named by
@@ -165,7 +165,22 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
 
     def read(name: str, at: int) -> Any:
         stored = None if sheet.delimiter else cells[STORED.format(at)]
-        columns[name] = readers[name].read(cells[str(at)], rows, last, stored)
+        try:
+            columns[name] = readers[name].read(cells[str(at)], rows, last, stored)
+        except StrayError as error:
+            if wanted.response not in chosen:
+                raise
+            # A row without a response is not fitted, so a note in it need not stop the fit.
+            is_note = readers[wanted.response].gaps(cells[str(chosen[wanted.response])])
+            is_note = is_note & spelled_as(cells[str(at)], error.words)
+            if not is_note.any():
+                raise
+            cleared = pc.if_else(is_note, "", cells[str(at)])
+            columns[name] = readers[name].read(cleared, rows, last, stored)
+            warn(
+                f"Column {name!r} has stray text in {plural(int(is_note.sum()), 'row')} without a "
+                f"response, starting at row {rows[is_note][0]}. It was read as missing."
+            )
         return columns[name]
 
     for cells, last in _data_rows(sheet, held, request):

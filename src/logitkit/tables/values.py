@@ -23,6 +23,12 @@ _PROBED_ROWS = 100
 _CURRENCY = "[$€£¥₹]"
 
 
+class StrayError(ReadOptionError):
+    """Some `words` do not belong in a column of numbers, dates or truth values."""
+
+    words: Collection[str] = ()
+
+
 @dataclass(frozen=True)
 class Values:
     """The distinct spellings in a column, so that work on text is done once for each.
@@ -53,11 +59,13 @@ class Values:
         extent = f" ({plural(count, 'such row')}: {shown})" if count > 1 else ""
         is_few = len(words) <= _MOST_ADVISED
         as_missing = f"pass {option('na', words)} if it means missing, " if is_few else ""
-        return ReadOptionError(
+        error = StrayError(
             f"Column {self.column!r} holds {kind}, but has {self.first(strays)}{extent}. Correct "
             f"or delete that row, {as_missing}or pass "
             f"{option('text', self.column)} if the column holds categories."
         )
+        error.words = words
+        return error
 
 
 def as_mask(flags: pa.Array) -> Mask:
