@@ -14,7 +14,7 @@ import typer
 
 import logitkit as lk
 from logitkit.cli import flags
-from logitkit.cli.flags import File, Given, PaperFlags, flag, refuse_overwriting, with_groups
+from logitkit.cli.flags import File, Given, PaperFlags, check_outputs, flag, with_groups
 from logitkit.cli.output import model_as_json, print_summary
 from logitkit.cli.paper import Paper, print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
@@ -50,7 +50,7 @@ def fit(
 ) -> None:
     """Fit a model and print its summary."""
     outputs = output, report, odds_ratios, trial.get("subgroups"), trial.get("subgroup_plot")
-    targets = flags.check_outputs(outputs, data)
+    check_outputs(outputs, data)
     matrix = flags.parse_costs(costs)
     paper = Paper(writing, odds_ratios, report, has_subgroups="by" in trial)
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
@@ -74,7 +74,7 @@ def fit(
     settings = Options(**keywords, reserved=(numbering,) if numbering else labels)
     settings = replace(settings, reserved=(*settings.reserved, *trial_columns(trial)))
     # Standard errors read the rows again, so a cluster stays up until all is written.
-    with _opened(data, formula, settings, reading, streaming, targets) as (first, second):
+    with _opened(data, formula, settings, reading, streaming, outputs) as (first, second):
         if tunes:
             tuned = lk.cross_validate(first, second, **shape, **tuning, **keywords)
             print(tuned, file=sys.stderr)
@@ -200,7 +200,7 @@ def _opened(
     options: Options,
     reading: Given,
     streaming: Given,
-    outputs: Sequence[Path] = (),
+    outputs: Sequence[File] = (),
 ) -> Iterator[tuple[Any, Any]]:
     """Yield the two leading arguments of `fit`, and then close any cluster."""
     from logitkit.formula import parse
@@ -226,8 +226,7 @@ def _opened(
         yield formula, as_frame(data, wanted, ReadOptions(**reading))
         return
     files = lk.scan(data, **reading)  # first, since a cluster is slow to start
-    for output in outputs:
-        refuse_overwriting(output, *files._paths)
+    check_outputs(outputs, *files._paths)
     with _dask_client(streaming.get("scheduler"), streaming.get("workers")) as client:
         yield formula, replace(files, _client=client)
 

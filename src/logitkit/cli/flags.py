@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -15,9 +15,6 @@ from logitkit.errors import DataError
 from logitkit.problem import survey
 from logitkit.problem.options import DECLARED
 from logitkit.tables.request import ReadOptions
-
-if TYPE_CHECKING:
-    pass
 
 # The flags of a group that the user gave, by their names in Python.
 Given = dict[str, Any]
@@ -63,20 +60,17 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return collect
 
 
-def refuse_overwriting(output: File, *inputs: str | Path | None) -> None:
-    for path in map(Path, filter(None, inputs)):
-        if output and output.is_file() and path.is_file() and output.samefile(path):
-            raise DataError(f"The output would replace the input {str(path)!r}. Name another file.")
-
-
-def check_outputs(outputs: Iterable[File], *inputs: str | Path | None) -> list[Path]:
-    """Return the files to write, unless one would replace an input or another of them."""
+def check_outputs(outputs: Iterable[File], *inputs: str | Path | None) -> None:
+    """Refuse an output that would replace an input or another output."""
     targets = list(filter(None, outputs))
     for place, target in enumerate(targets):
-        refuse_overwriting(target, *inputs)
+        for path in map(Path, filter(None, inputs)):
+            if target.is_file() and path.is_file() and target.samefile(path):
+                raise DataError(
+                    f"The output would replace the input {str(path)!r}. Name another file."
+                )
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
-    return targets
 
 
 def split_list(text: str) -> list[str]:

@@ -19,9 +19,9 @@ from logitkit.cli.flags import (
     FileFlags,
     Given,
     Random,
+    check_outputs,
     flag,
     parse_costs,
-    refuse_overwriting,
     with_groups,
 )
 from logitkit.cli.output import plain, print_table
@@ -69,7 +69,7 @@ def predict(
 
     DATA may also be a folder or a quoted pattern, whose files are written as one table.
     """
-    refuse_overwriting(output, model_file)
+    check_outputs([output], model_file)
     model = _load(model_file, random)
     predictor = model._fitted.predictor
 
@@ -117,7 +117,7 @@ def score_table(
         sources = [data]
         if os.path.isdir(data) or (glob.escape(data) != data and not os.path.exists(data)):
             sources = list(lk.scan(data)._paths)
-            refuse_overwriting(output, *sources)
+            check_outputs([output], *sources)
         wanted, options = predictor.column_request(offset), ReadOptions(**reading)
         constants = [] if data == "-" else folders_below(data, sources, wanted, options)
         write_scored(sources, output, wanted, score, options, constants)
@@ -203,11 +203,11 @@ def export(
         raise DataError(f"--{next(iter(given))} is only for --to sql. Leave it out.")
     model = _load(model_file, random)
     if to == "onnx":
-        refuse_overwriting(output := output or model_file.with_suffix(".onnx"), model_file)
+        check_outputs([output := output or model_file.with_suffix(".onnx")], model_file)
         model.to_onnx(output, offset=offset, unseen=unseen)
         return print(f"Wrote {output}.", file=sys.stderr)
 
-    refuse_overwriting(output, model_file)
+    check_outputs([output], model_file)
     query = model.to_sql(given.pop("table", "data"), offset=offset, unseen=unseen, **given)
     write_sql(query, output)
 

@@ -16,7 +16,6 @@ from logitkit.cli.flags import (
     ScaleFlags,
     check_outputs,
     flag,
-    refuse_overwriting,
     with_groups,
 )
 from logitkit.cli.model_commands import (
@@ -122,7 +121,7 @@ def recalibrate(
     reading: FileFlags,
 ) -> None:
     """Move a binary model's intercept to another event rate."""
-    refuse_overwriting(output, model_file, data)
+    check_outputs([output], model_file, data)
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
     rows, y = _read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
@@ -159,7 +158,7 @@ def scorecard(
         raise DataError("A query scores a table of the database. Leave out DATA, and give --table.")
     if not sql and (table or prefix or (output and output.suffix.lower() == ".sql")):
         raise DataError("For a query, name the database with --sql, such as --sql duckdb.")
-    refuse_overwriting(output, model_file, data)
+    check_outputs([output], model_file, data)
     model = lk.load(model_file)
     card, how = model.scorecard(**scale), dict[str, Any](rounded=rounded, unseen=unseen)
 
