@@ -1,18 +1,18 @@
 """Two classes: the log-odds of the event are linear."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, scale_rows
-from logitkit.errors import DataError
+from logitkit.design.device import DeviceDesign
+from logitkit.design.in_memory import CoreDesign
 from logitkit.families import passes
-from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
+from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums, logistic
-from logitkit.text import option
 
 
 class BinaryLikelihood(Likelihood):
@@ -21,7 +21,23 @@ class BinaryLikelihood(Likelihood):
     def evaluate(
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
     ) -> Sums:
-        return passes.binary_pass(block, parameters, request)
+        """A whole Hessian is summed in the same read, unless BLAS is quicker."""
+        design = block.design
+        if isinstance(design, DeviceDesign):
+            with design.matrix.current():
+                loss, gradient, curvature = passes.device_binary(design, block, parameters)
+            return loss, gradient, 0.0 if request is None else request.of(design, curvature)
+        is_whole = request is not None and request.is_whole
+        if request and is_whole and isinstance(design, CoreDesign) and design.has_fused_gram:
+            rough = design.is_rough(request.rough, design.first_sparse)
+            rows = block.response, block.weights, block.offset
+            found = design.core.binary(parameters, *rows, hessian=True, rough=rough)
+            return found.loss, found.gradient, found.hessian
+        if request and request.by_row:
+            found = passes.core_pass(block, parameters, per_row=True, residuals=True)
+            return found.loss, found.gradient, [np.array([found.per_row, found.residuals])]
+        found = passes.core_pass(block, parameters, request is not None)
+        return found.loss, found.gradient, request.of(design, found.per_row) if request else 0.0
 
     def link(self, block: Block, parameters: Floats) -> Floats:
         return block.with_offset(block.design.scores(parameters))
@@ -75,19 +91,6 @@ def _mixed(block: Block) -> Integers:
 class Binary(Family):
     name, title = "binary", "Logistic regression"
     is_two_class = True
-
-    @classmethod
-    def of(
-        cls,
-        response: str,
-        classes: list[Label],
-        event: int | None,
-        reference: int | None,
-        is_shrunk: bool,
-    ) -> Self:
-        if event is not None and event == reference:
-            raise DataError(f"{option('event')} and {option('reference')} name the same class.")
-        return cls(response, classes, 1 - (reference or 0) if event is None else event)
 
     def likelihood(self, width: int) -> Likelihood:
         return BinaryLikelihood(width)

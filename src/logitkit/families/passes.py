@@ -32,26 +32,6 @@ def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False
     return rows._replace(gradient=design.transpose_times(rows.residuals))
 
 
-def binary_pass(block: Block, coef: Floats, request: HessianRequest | None) -> Sums:
-    """A whole Hessian is summed in the same read, unless BLAS is quicker. A part takes a second."""
-    design = block.design
-    if isinstance(design, DeviceDesign):
-        with design.matrix.current():
-            loss, gradient, curvature = _device_binary(design, block, coef)
-        return loss, gradient, 0.0 if request is None else request.of(design, curvature)
-    is_whole = request is not None and request.is_whole
-    if request and is_whole and isinstance(design, CoreDesign) and design.has_fused_gram:
-        rough = design.is_rough(request.rough, design.first_sparse)
-        rows = block.response, block.weights, block.offset
-        found = design.core.binary(coef, *rows, hessian=True, rough=rough)
-        return found.loss, found.gradient, found.hessian
-    if request and request.by_row:
-        found = core_pass(block, coef, True, True)
-        return found.loss, found.gradient, [np.array([found.per_row, found.residuals])]
-    found = core_pass(block, coef, request is not None)
-    return found.loss, found.gradient, 0.0 if request is None else request.of(design, found.per_row)
-
-
 def _device_rows(design: DeviceDesign, block: Block, coef: Floats) -> tuple[Any, Any]:
     """Return the rows' scores and weights, on the device."""
     xp, scores = design.xp, design.device_scores(coef)
@@ -62,7 +42,7 @@ def _device_rows(design: DeviceDesign, block: Block, coef: Floats) -> tuple[Any,
     return scores, design.keep(block.weights)
 
 
-def _device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
+def device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
     """Return the loss, its gradient, and (on the device) each row's curvature."""
     xp = design.xp
     scores, weights = _device_rows(design, block, coef)
