@@ -205,6 +205,19 @@ def test_class_and_level_missing_from_a_fold(metric, rng):
     assert result.model.classes == [0, 1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:The scores leave out")
+def test_class_weights_named_as_text_apply_in_a_fold_that_lacks_a_class(rng):
+    X, y, _ = simulate("multinomial", 120, 2, rng)
+    y = np.append(y[:-1], 3)
+
+    typed, exact = (
+        lk.cross_validate(X, y, alphas=[0.1, 0.01], class_weight=weights).scores
+        for weights in ({"1": 5, "3": 2}, {1: 5, 3: 2})
+    )
+
+    assert_array_equal(typed, exact)
+
+
 def test_folds_are_stratified_grouped_or_as_given(rng):
     from logitkit.evaluation.resampling import make_splits
     from logitkit.problem.observations import gather

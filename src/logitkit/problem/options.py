@@ -1,7 +1,7 @@
 """The options of a fit. Each is declared here once, for `fit`, its docstring and its flag."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Literal
 
@@ -51,19 +51,15 @@ def _column(help: str, per_row: str) -> Any:
     return _option(help, flag="COLUMN", per_row=per_row)
 
 
-def _check_penalty(name: str, value: Any) -> None:
-    if not isinstance(value, AnyPenalty):
-        raise DataError(
-            f"`penalty` must be an object such as lk.Ridge(0.01) or lk.Firth(), not {value!r}."
-        )
+def _record(help: str, kind: Any, example: str, advice: str = "") -> Any:
+    """An option whose value is an object of one of our classes."""
 
+    def check(name: str, value: Any) -> None:
+        if not isinstance(value, kind):
+            given = type(value).__name__ if hasattr(value, "shape") else f"{value!r:.200}"
+            raise DataError(f"`{name}` must be an object such as {example}, not {given}.{advice}")
 
-def _check_survey(name: str, value: Any) -> None:
-    if not isinstance(value, Survey):
-        raise DataError(
-            f"`survey` must be an object such as lk.Survey('weight', strata='stratum', psu='psu'), "
-            f"not {type(value).__name__}."
-        )
+    return _option(help, check=check)
 
 
 def _check_missing(name: str, value: Any) -> None:
@@ -79,14 +75,6 @@ def _check_missing(name: str, value: Any) -> None:
 def _check_points(name: str, value: Any) -> None:
     require_count(name, value)
     require_number(name, value, 1, QUADRATURE_POINTS)
-
-
-def _check_solver(name: str, value: Any) -> None:
-    if not isinstance(value, GradientDescent):
-        raise DataError(
-            f"`solver` must be lk.GradientDescent(...), not {value!r}. Leave it out, and the best "
-            "method is chosen for you."
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,13 +98,15 @@ class Options:
         "The working correlation within each cluster, which makes the fit a GEE.", CORRELATIONS
     )
     time: Any = _column("When each row was observed, for ar1; by default their order.", "numbers")
-    survey: Survey | None = _option(
+    survey: Survey | None = _record(
         "A `Survey`: sampling weights and a design, which standard errors follow.",
-        check=_check_survey,
+        Survey,
+        "lk.Survey('weight', strata='stratum', psu='psu')",
     )
-    penalty: AnyPenalty | None = _option(
+    penalty: AnyPenalty | None = _record(
         "`Ridge`, `Lasso`, `ElasticNet`, `GroupLasso`, `Firth`, `NormalPrior` or `StudentTPrior`.",
-        check=_check_penalty,
+        AnyPenalty,
+        "lk.Ridge(0.01) or lk.Firth()",
     )
     bounds: Bounds | None = _option(
         "Limits on coefficients by column or term, as {'x': (0, None)}; or one pair for all.",
@@ -136,8 +126,11 @@ class Options:
         flag=int,
         check=_check_points,
     )
-    solver: GradientDescent | None = _option(
-        "`GradientDescent`, in place of the automatic choice.", check=_check_solver
+    solver: GradientDescent | None = _record(
+        "`GradientDescent`, in place of the automatic choice.",
+        GradientDescent,
+        "lk.GradientDescent()",
+        " Leave it out, and the best method is chosen for you.",
     )
     intercept: bool = _option("Whether the model has an intercept.", True, flag=bool)
     class_weight: Mapping[Any, float] | str | None = _option(
@@ -234,24 +227,6 @@ class Options:
         design = self.survey.columns(*kinds) if self.survey else ()
         reserved += () if kinds else self.auxiliary
         return (*(name for names in named for name in names), *reserved, *design)
-
-    def for_classes(self, family: Family, present: Iterable[int]) -> "Options":
-        """Adapt to a resample of the rows, in which only some of the classes are `present`."""
-        labels = [family.classes[index] for index in present]
-        if len(labels) == len(family.classes):
-            return replace(self, family=family.name, is_refit=True)
-        weights = self.class_weight
-        if isinstance(weights, Mapping):
-            weights = {label: weight for label, weight in weights.items() if label in labels}
-        reference = self.reference if self.reference in labels else None
-        return replace(
-            self,
-            family=family.name,
-            order=labels,
-            class_weight=weights,
-            reference=reference,
-            is_refit=True,
-        )
 
 
 DECLARED: dict[str, Declaration] = {

@@ -1,6 +1,6 @@
 """Choose a penalty's strength by how well it predicts rows that it was not fitted to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -21,6 +21,7 @@ from logitkit.model import Model
 from logitkit.problem.cautions import LARGE_MEAN_WEIGHT, MANY_ROWS
 from logitkit.problem.data import Data
 from logitkit.problem.inputs import is_table
+from logitkit.problem.labels import find_label
 from logitkit.problem.observations import column_request, gather, split_arguments
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
@@ -144,12 +145,8 @@ def cross_validate(
             "A conditional model predicts no probabilities, so it cannot be cross-validated."
         )
     labelling = tuple(name for name in (folds, groups) if isinstance(name, str))
-    if labelling:
-        if not is_table(data if isinstance(formula, str) else formula):
-            raise DataError(
-                f"X has no column names, so {labelling[0]!r} cannot be looked up. Pass the values."
-            )
-        settings = replace(settings, reserved=labelling)
+    settings = replace(settings, reserved=labelling)
+    if labelling and is_table(data if isinstance(formula, str) else formula):
         # The table is read once, so that the labels and the fit have the same rows.
         parsed, table, label = split_arguments(formula, data)
         frame = as_frame(table, column_request(parsed, label, settings))
@@ -229,7 +226,13 @@ def _score_fold(
     present = np.unique(truth_of(train, family).classes) if train.rows else np.empty(0, int)
     if len(present) < 2 or not test.rows:
         return np.zeros(len(alphas)), 0.0, test.rows, []
-    options = options.for_classes(family, present)
+    labels, weights = [family.classes[index] for index in present], options.class_weight
+    if isinstance(weights, Mapping):  # a fold may lack a class, and its weight would be refused
+        places = {find_label("class_weight", one, family.classes): weights[one] for one in weights}
+        weights = {family.classes[index]: places[index] for index in present if index in places}
+    options = replace(
+        options, family=family.name, order=labels, class_weight=weights, is_refit=True
+    )
     if train.offset is not None and train.offset.ndim == 2 and test.offset is not None:
         train, test = (replace(part, offset=part.offset[:, present]) for part in (train, test))  # type: ignore[index]
     path, notices = fit_alphas(build_problem(Data.of(train, options)), alphas)
