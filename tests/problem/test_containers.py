@@ -117,3 +117,11 @@ def test_long_ids_given_by_value_keep_their_digits(option, hold):
     by_name = lk.fit("risk ~ x", table, **{option: "site"})
     by_value = lk.fit("risk ~ x", table, **{option: hold(table["site"])})
     assert_allclose(by_value.se, by_name.se, rtol=1e-10)
+
+
+def test_a_named_index_is_no_predictor_until_it_is_reset(rng):
+    index = pd.Index(rng.standard_normal(60), name="dose")
+    table = pd.DataFrame({"x": rng.standard_normal(60), "y": rng.integers(2, size=60)}, index)
+
+    assert list(lk.fit("y ~ .", table).coef.index) == ["Intercept", "x"]
+    assert list(lk.fit("y ~ .", table.reset_index()).coef.index) == ["Intercept", "dose", "x"]
