@@ -26,8 +26,8 @@ def _takes(options: Callable[P, Options]) -> Callable[[Callable[..., Model]], Fi
     """Show the declared options as a function's own, to `help`, editors and type checkers."""
 
     def decorate(function: Any) -> Any:
-        own = inspect.signature(function)
-        declared = [inspect.signature(options).parameters[name] for name in DECLARED]
+        own, fields = inspect.signature(function), inspect.signature(options).parameters
+        declared = [fields[name] for name in DECLARED]
         function.__signature__ = own.replace(parameters=[*own.parameters.values()][:2] + declared)
         function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
             f"\n    {name}: {one.help}"

@@ -50,13 +50,8 @@ def is_on_device(value: Any) -> bool:
         return False
     try:
         np.asarray(value, copy=False)
-    except (
-        BufferError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ):  # libraries differ in how they refuse
-        return True
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return True  # libraries differ in how they refuse
     return False
 
 

@@ -152,7 +152,9 @@ class Stacked(CoreDesign):
         matrix = np.empty((self.rows, self.first_sparse), order="F")
         matrix[:, 0] = 1.0
         if self.dense:
-            self.dense.write_centred(matrix[:, 1:])
+            values = self.dense.values
+            values = values if isinstance(values, np.ndarray) else np.array(values).T
+            np.subtract(values, self.dense.centre, out=matrix[:, 1:])
         return beside([matrix, self.sparse.csr()]) if self.sparse else matrix
 
 

@@ -136,23 +136,18 @@ class _Gathered(Source):
         merge: Callable[[Result, Result], Result] = add,
         size: int = 0,
     ) -> Result:
-        def apply(run: slice) -> Result:
-            return function(
-                replace(self._whole.take(self._chosen[run]), weights=self._weights[run])
-            )
-
         step = max(GATHERED_ENTRIES, size) * self.rows // self.entries + 1
         runs = [slice(start, start + step) for start in range(0, self.rows, step)]
-        return functools.reduce(merge, in_order(apply, runs, size))
+        return functools.reduce(merge, in_order(lambda run: function(self._block(run)), runs, size))
 
     def map(self, function: Callable[[Block], Block]) -> Source:
-        return self._copied().map(function)
+        return MemorySource(function(self._block(slice(None))))
 
     def sample(self, rows: int) -> Source:
-        return self._copied().sample(rows)
+        return MemorySource(self._block(slice(None))).sample(rows)
 
-    def _copied(self) -> Source:
-        return MemorySource(replace(self._whole.take(self._chosen), weights=self._weights))
+    def _block(self, run: slice) -> Block:
+        return replace(self._whole.take(self._chosen[run]), weights=self._weights[run])
 
 
 def _block_count(rows: int, entries: int, size: int) -> int:

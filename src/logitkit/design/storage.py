@@ -28,12 +28,6 @@ class Dense(NamedTuple):
     def take(self, rows: Rows) -> "Dense":
         return Dense(take_rows(self.values, rows), self.centre, self.spread)
 
-    def write_centred(self, out: Floats) -> None:
-        values = self.values
-        np.subtract(
-            values if isinstance(values, np.ndarray) else np.array(values).T, self.centre, out=out
-        )
-
 
 def take_rows(values: Array | list[Array], rows: Rows) -> Array | list[Array]:
     if isinstance(values, np.ndarray):

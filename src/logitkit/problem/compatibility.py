@@ -151,15 +151,11 @@ def check_family(options: Options, family: Family) -> None:
     """Refuse the options that this family lacks, once the labels have decided it."""
     if family.has_threshold:
         return
-    if options.cov == "CR2":
+    if options.correlation is not None or options.cov == "CR2":
+        given = option("correlation") if options.correlation else option("cov", "CR2")
         raise DataError(
-            f"{option('cov', 'CR2')} is for a binary response, but this model is {family.name}. "
-            f"Use {option('cov', 'cluster')}."
-        )
-    if options.correlation is not None:
-        raise DataError(
-            f"{option('correlation')} is for a binary response, but this model is "
-            f"{family.name}. Leave it out: {option('cluster')} alone gives valid errors."
+            f"{given} is for a binary response, but this model is {family.name}. Leave it out: "
+            f"{option('cluster')} alone gives valid errors."
         )
     if options.has_random_terms:
         raise DataError(

@@ -135,8 +135,6 @@ class Reader:
 
         # These functions go to workers, so they must not refer to `self` or `chunks`.
         def of_features(rows: Observations) -> Any:
-            if summarise is _nothing:
-                return None
             # Sampling weights count no rows, so knots and scales do without them, as in R.
             return summarise(rows.features, rows.trials if rows.survey else rows.frequencies())
 
@@ -197,12 +195,8 @@ def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) 
 
 def _merge_dropped(earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
     """Chunks name the columns that they found missing, but incomplete rows are one count."""
-    names: dict[str, None] = {}
-    incomplete, others = 0, dict[str, int]()
-    for reason, count in (*earlier.items(), *later.items()):
-        if reason.startswith(MISSING):
-            names |= dict.fromkeys(reason.removeprefix(MISSING).split(", "))
-            incomplete += count
-        else:
-            others[reason] = others.get(reason, 0) + count
-    return ({missing_reason(list(names)): incomplete} if incomplete else {}) | others
+    total = Counter(earlier) + Counter(later)
+    lists = [reason for reason in total if reason.startswith(MISSING)]
+    names = {name: None for one in lists for name in one.removeprefix(MISSING).split(", ")}
+    incomplete = sum(map(total.pop, lists))
+    return ({missing_reason(list(names)): incomplete} if incomplete else {}) | dict(total)

@@ -21,7 +21,7 @@ from logitkit.text import option, plural, preview
 if TYPE_CHECKING:
     from logitkit.formula import Formula
     from logitkit.problem.survey_design import SurveyRows
-    from logitkit.tables.request import ColumnRequest, ReadOptions
+    from logitkit.tables.request import ColumnRequest
 
 # How the reason for dropping incomplete rows starts. The names of their columns follow.
 MISSING = "missing "
@@ -115,39 +115,27 @@ def split_arguments(first: Any, second: Any) -> tuple["Formula | None", Any, str
 def column_request(
     formula: "Formula | None", label: str | None, options: Options
 ) -> "ColumnRequest":
-    request = _model_request(formula, label, options)
-    return options.survey.extend(request) if options.survey else request
-
-
-def _model_request(
-    formula: "Formula | None", label: str | None, options: Options
-) -> "ColumnRequest":
     from logitkit.tables.request import ColumnRequest
 
     named, labels = options.named_columns(), options.named_columns("labels")
     numeric = options.named_columns("counts", "numbers")
     if formula is None:
         named += () if label is None else (label,)
-        return ColumnRequest(named, others=True, response=label, numeric=numeric, text=labels)
-    is_plain = formula.response_variables == (formula.response_name,)
-    return ColumnRequest(
-        tuple(dict.fromkeys((*formula.variables, *named))),
-        others=formula.has_dot,
-        response=formula.response_name if is_plain else None,
-        numeric=numeric,
-        excluded=tuple(name for name in formula.removed_variables if name not in named),
-        text=(*formula.label_variables, *labels),
-    )
+        request = ColumnRequest(named, others=True, response=label, numeric=numeric, text=labels)
+    else:
+        is_plain = formula.response_variables == (formula.response_name,)
+        request = ColumnRequest(
+            tuple(dict.fromkeys((*formula.variables, *named))),
+            others=formula.has_dot,
+            response=formula.response_name if is_plain else None,
+            numeric=numeric,
+            excluded=tuple(name for name in formula.removed_variables if name not in named),
+            text=(*formula.label_variables, *labels),
+        )
+    return options.survey.extend(request) if options.survey else request
 
 
-def gather(
-    first: Any,
-    second: Any,
-    options: Options,
-    *,
-    check: bool = True,
-    read: "ReadOptions | None" = None,
-) -> Observations:
+def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> Observations:
     """Read the two leading arguments of `fit` into memory, and drop the rows that do not count."""
     formula, table, label = split_arguments(first, second)
     named, frame, whole, y = options.named_columns(), None, None, second
@@ -155,17 +143,18 @@ def gather(
         from logitkit.tables.read import as_frame
 
         request = column_request(formula, label, options)
-        frame = whole = as_frame(table, request, read)
+        frame = whole = as_frame(table, request)
         if options.survey:  # a pattern's columns are no predictors either
             frame = frame.drop(columns=options.survey.matches(frame.columns, request.named))
         if formula:
             y = formula.response(frame)
             predictors = formula.predictor_variables(frame.columns, named)
-            # Without this, dropping rows would copy the unused columns.
-            if not formula.has_dot and frame.size > SMALL_ENTRIES:
-                frame = frame.loc[:, [str(name) in request.columns for name in frame.columns]]
-            # A shallow copy keeps the columns as they are now, whatever the user assigns later.
-            features = frame.copy(deep=False)
+            features = frame
+            if frame.size > SMALL_ENTRIES:  # a smaller one is copied once its rows are known
+                if not formula.has_dot:  # or dropping rows would copy the unused columns
+                    frame = frame.loc[:, [str(name) in request.columns for name in frame.columns]]
+                # A shallow copy keeps the columns as they are now, whatever the user assigns later.
+                features = frame.copy(deep=False)
         else:
             y = y if label is None else frame[label]
             features = frame.drop(columns=[*named, *([] if label is None else [label])])

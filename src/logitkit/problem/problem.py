@@ -117,9 +117,7 @@ def build_problem(data: Data) -> Problem:
     check_problem(options, is_in_memory=data.chunks.kept is not None)
     chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
-    encoder = (
-        None if data.columns is None else data.encoders.get(None) or _learn_encoder(data, reader)
-    )
+    encoder = None if data.columns is None else _encoder(data, reader)
     summary = reader.summary()
     tally = summary.tally
     assert tally is not None
@@ -159,6 +157,11 @@ def build_problem(data: Data) -> Problem:
     sums = 0.0, 0.0, float(source.rows if family.is_stratified else totals.sum())
     if rows.trials is not None and not family.is_stratified:
         sums = source.reduce(_binomial_sums)
+    groupings = []
+    if has_random_terms:
+        from logitkit.problem.groupings import learn_groupings
+
+        groupings = learn_groupings(rows, options, partial(_encoder, data, reader))
     return Problem(
         options,
         source,
@@ -173,39 +176,28 @@ def build_problem(data: Data) -> Problem:
         *sums[:2],
         chunks.kept,
         _variable_labels(rows, encoder) if encoder else {},
-        groupings=_learn_groupings(data, reader) if has_random_terms else [],
+        groupings,
         gather=None if chunks.kept else reader.gather,
     )
 
 
-def _learn_groupings(data: Data, reader: Reader) -> "list[Grouping]":
-    from logitkit.formula import Encoder
-    from logitkit.problem.groupings import learn_groupings
-
-    shared: dict[str, Any] = {
-        "impute": data.options.missing == "impute",
-        "events": partial(_event_shares, data, reader),
-    }
-
-    def learn(slopes: "Formula") -> Encoder:
-        known = data.encoders.get(slopes.text)
-        return known or Encoder.for_formula(slopes, reader.gather, data.columns or [], **shared)
-
-    return learn_groupings(data.chunks.kept, data.options, learn)
-
-
-def _learn_encoder(data: Data, reader: Reader) -> "Encoder":
+def _encoder(data: Data, reader: Reader, slopes: "Formula | None" = None) -> "Encoder":
+    """Learn the model's columns, or those of some random `slopes`, unless they are given."""
     from logitkit.formula import Encoder
 
+    if known := data.encoders.get(slopes.text if slopes else None):
+        return known
     options, family, columns = data.options, data.options.declared_family, data.columns or []
-    intercept = options.intercept or bool(family and family.absorbs_intercept)
-    shared: dict[str, Any] = {"intercept": intercept, "impute": options.missing == "impute"}
+    shared: dict[str, Any] = {"impute": options.missing == "impute"}
+    events = partial(_event_shares, data, reader)
+    if slopes:
+        return Encoder.for_formula(slopes, reader.gather, columns, events=events, **shared)
+    shared["intercept"] = options.intercept or bool(family and family.absorbs_intercept)
     if data.formula is None:
         columns = [name for name in columns if name not in options.reserved]
         return Encoder.for_columns(reader.gather, columns, all_levels=options.shrinks, **shared)
-    exclude = options.named_columns()
-    shared["events"] = partial(_event_shares, data, reader)
-    return Encoder.for_formula(data.formula, reader.gather, columns, exclude=exclude, **shared)
+    shared["exclude"] = options.named_columns()
+    return Encoder.for_formula(data.formula, reader.gather, columns, events=events, **shared)
 
 
 def _event_shares(data: Data, reader: Reader) -> Floats | str:
