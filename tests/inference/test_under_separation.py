@@ -107,6 +107,19 @@ def test_a_loaded_model_says_which_limits_need_the_rows(rng, tmp_path):
     assert table[:200].notna().all(axis=None)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [{"cone": [[1.0]]}, {"cone": [[0.0] * 3] * 6}, {"cone_constraints": [[1.0]]}],
+)
+def test_a_damaged_cone_is_refused(damage, rng, tmp_path):
+    path = tmp_path / "model.json"
+    quiet_fit("y ~ x + site", trial("binary", ["a", "s"], rng)[1]).save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | damage))
+
+    with pytest.raises(lk.DataError, match=f"part '{next(iter(damage))}'"):
+        lk.load(path)
+
+
 def test_two_infinite_coefficients_have_no_difference(rng):
     model = quiet_fit("y ~ x + site", trial("binary", ["r", "s"], rng)[1])
 

@@ -148,7 +148,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
     if saved.cone is not None:
         cone, constraints = saved.array("cone", size, -1), None
-        expect("cone", bool(facts.separation and cone.size))
+        expect("cone", bool(facts.separation and 1e-170 < np.abs(cone).max(initial=0) < 1e170))
         if saved.cone_constraints is not None:
             constraints = saved.array("cone_constraints", -1, cone.shape[1])
         fitted.cache[SAVED_CONE] = cone, constraints

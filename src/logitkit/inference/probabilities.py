@@ -34,7 +34,7 @@ from logitkit.inference.recession import recession
 from logitkit.text import penalty_option, plural
 
 CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
-SAVED_SIGNS = (
+LACKS_ROWS = (
     " This copy of the model has no training rows, and some limits can be found only from those. "
     "The fitted model may give them."
 )
@@ -135,8 +135,8 @@ def probability_intervals(
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
             f"shown as NaN. {penalty_option('Firth')} gives finite estimates."
-            + SAVED_SIGNS
-            * bool(cone and cone.by_signs and not (fitted.has_training or fitted.has_rows))
+            + LACKS_ROWS
+            * bool(cone and cone.lacks_rows)
         )
     for note in notes if unseen != "missing" else ():  # which asks for NaN
         warn(note)

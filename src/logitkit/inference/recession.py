@@ -38,8 +38,8 @@ class Recession:
     constraints: Floats
     # If not, the cone is taken to be larger than it is, so fewer results are found to have a limit.
     is_exact: bool = True
-    # Whether the constraints are only the signs of the coefficients, for want of the rows.
-    by_signs: bool = False
+    # Whether the training rows, which this copy of the model lacks, could narrow it.
+    lacks_rows: bool = False
 
     def moves(self, weights: Floats) -> Mask:
         """Mark the rows of `weights`, over the reported numbers, that have no finite limit."""
@@ -104,7 +104,7 @@ def _find(fitted: Fitted, status: Array) -> Recession:
         dimension = 0
     if dimension == 1:
         return Recession(inside[:, None], np.ones((1, 1)))
-    if fitted.has_training and predictor.family.has_one_likelihood and not fitted.facts.bounds:
+    if fitted.has_training and _can_search(fitted):
         training = fitted.require_training("The limit of a separated fit")
         with parallel(training.options.threads):
             return _search_again(training.estimates[0], is_infinite)
@@ -115,17 +115,21 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     if directions is None:
         directions = np.column_stack([inside, np.eye(len(inside))[:, is_infinite]])
     signs = np.vstack([directions[status == RISES], -directions[status == FALLS]])
-    return Recession(directions, signs, is_exact, by_signs=True)
+    return Recession(directions, signs, is_exact, _can_search(fitted))
+
+
+def _can_search(fitted: Fitted) -> bool:
+    """Whether the cone is that of one unbounded fit, and so follows from its rows."""
+    return fitted.family.has_one_likelihood and not (fitted.facts.bounds or fitted.facts.imputation)
 
 
 def cache_cone(fitted: Fitted) -> None:
     """Find what a saved model keeps of the cone. Constraints on numbers would reveal rows."""
     separation, encoder = fitted.facts.separation, fitted.predictor.encoder
-    is_small = len(fitted.shown) <= SAVED_COVARIANCE
-    if not (separation and separation.kind != "complete" and fitted.has_rows and is_small):
-        return
-    cone = recession(fitted)
-    if not cone or cone.by_signs or cone.directions.shape[1] == 1:  # it needed no rows
+    is_partial = separation and separation.kind != "complete"
+    is_cheap = fitted.has_rows and len(fitted.shown) <= SAVED_COVARIANCE
+    cone = recession(fitted) if is_partial and is_cheap and _can_search(fitted) else None
+    if not cone or cone.directions.shape[1] == 1:  # which the predictor holds already
         return
     is_moved = np.asarray(cone.directions.any(axis=1))
     terms = (t for t in model_terms(fitted) if is_moved[in_every_class(fitted, t.positions)].any())
