@@ -17,7 +17,7 @@ from logitkit.text import plural
 
 MOST_NAMED_GROUPS = 40
 MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
-COLUMNS = "estimate", "se", "lower", "upper"
+COLUMNS = ["estimate", "se", "lower", "upper"]
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
 
 
@@ -53,8 +53,8 @@ def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame]
         if limits is not None and list(limits.index) == [(name, "Intercept")]:
             ends = limits[["lower", "upper"]].to_numpy()[0]
             share += [math.nan, *(1 - LOGISTIC_VARIANCE / (ends**2 + LOGISTIC_VARIANCE))]
-        table = pd.DataFrame.from_dict(rows, "index")  # which pads the short rows with NaN
-        tables[f"Random effects of {name}"] = table.rename(columns=dict(enumerate(COLUMNS)))
+        cells = [dict(zip(COLUMNS, row, strict=False)) for row in rows.values()]
+        tables[f"Random effects of {name}"] = pd.DataFrame(cells, list(rows), COLUMNS)
     return tables, remarks
 
 
