@@ -34,7 +34,6 @@ from logitkit.fitted.random_effects import GroupEffects
 from logitkit.formula import Encoder
 from logitkit.formula.averaging import averaged_cells
 from logitkit.formula.bins import exact_cells
-from logitkit.formula.column_coding import ColumnGroup
 from logitkit.formula.evaluator import days_of_duration
 from logitkit.formula.expression import (
     Binned,
@@ -80,7 +79,7 @@ class EncoderSteps:
         self._arithmetic, self._target = arithmetic, target
         self._evaluated: dict[Expression, list[Value]] = {}
         self._codes: dict[str, Value] = {}
-        numeric = set(numeric_variables(encoder.structure, list(self._state.categories)))
+        numeric = set(numeric_variables(encoder.structure, self._state.categories))
         self._medians = self._state.medians
         for name, bins in self._state.bins.items():
             if not bins.is_category:
@@ -99,7 +98,8 @@ class EncoderSteps:
         for block in self._encoder.blocks:
             if block.term not in terms or not block.positions.size:
                 continue
-            codes = {name: require(self._code(factors[name], unseen)) for name in block.categories}
+            codes = [require(self._code(factors[name], unseen)) for name in block.categories]
+            sizes = [len(self._state.categories[name].levels) for name in block.categories]
             columns = {
                 name: [*map(require, self._factor_columns(factors[name], unseen))]
                 for name in block.numeric
@@ -110,7 +110,7 @@ class EncoderSteps:
                 more = [averaged_cells(block, np.array(one), shares) for one in patterns]
                 block = block._replace(cells=np.vstack([block.cells, *(one[0] for one in more)]))
                 mixture = sp.vstack([one[1] for one in more])
-            cell, cells = self._cells(block, codes) if block.categories else (None, [])
+            cell, cells = _cell_keys(codes, sizes, block.cells, block.term) if codes else (None, [])
             for picks, positions in zip(block.products, block.positions, strict=True):
                 parts = [columns[name][i] for name, i in zip(block.numeric, picks, strict=True)]
                 value = require(reduce(self._arithmetic.times, parts)) if parts else 1.0
@@ -293,14 +293,6 @@ class EncoderSteps:
         found = Node("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
         by_meaning = look_up(graph.column(name, typed), _by_key(values, typed), default)
         return choose(graph.equal(found, _UNMATCHED), by_meaning, found)
-
-    def _cells(self, block: ColumnGroup, codes: dict[str, Value]) -> tuple[Value, list[float]]:
-        if len(block.categories) == 1:
-            return codes[block.categories[0]], block.cells[:, 0].astype(float).tolist()
-        sizes = [len(self._state.categories[name].levels) for name in block.categories]
-        return _cell_keys(
-            [codes[name] for name in block.categories], sizes, block.cells, block.term
-        )
 
 
 def _cell_keys(

@@ -98,10 +98,6 @@ def _check_names(inputs: list[str], added: list[str], engine: Engine) -> None:
     engine.check_names([*inputs, *added], remedy)
 
 
-def _alias(name: str) -> Sql:
-    return exp.TableAlias(this=exp.to_identifier(name))
-
-
 def _table(table: str | Sequence[str]) -> Sql:
     parts = table.split(".") if isinstance(table, str) else table
     is_name = isinstance(parts, Sequence) and 1 <= len(parts) <= 3
@@ -109,8 +105,7 @@ def _table(table: str | Sequence[str]) -> Sql:
         raise DataError(
             f"`table` must be a name such as 'patients' or 'clinic.patients', not {table!r}."
         )
-    places = zip(("this", "db", "catalog"), map(_quoted, reversed(parts)), strict=False)
-    return exp.Table(**dict(places), alias=_alias(_SOURCE))
+    return exp.alias_(exp.table_(*map(_quoted, reversed(parts))), _SOURCE, table=True)
 
 
 def _select(columns: list[Sql], source: Sql = None) -> Sql:
@@ -158,6 +153,7 @@ def _row_subquery(stages: _Stages, columns: list[Sql]) -> Sql:
 
 def _cross_apply(source: Sql, scored: Sql) -> Sql:
     own = exp.Column(this=exp.Star(), table=exp.to_identifier(_SOURCE))
+    scored.set("alias", exp.TableAlias(this=exp.to_identifier(_SCORED)))
     return _select([own], source).join(exp.Join(this=scored, kind="CROSS"), copy=False)
 
 
@@ -165,7 +161,7 @@ def _postgres_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
     """The table stays outside the stages, so that a filter on the query can use its indexes."""
     results = {f"result{k}": result for k, result in enumerate(stages.results)}
     row = _row_subquery(stages, _named(results))
-    query = _cross_apply(source, exp.Lateral(this=row, alias=_alias(_SCORED)))
+    query = _cross_apply(source, exp.Lateral(this=row))
     return query, [exp.column(name, _SCORED) for name in results]
 
 
@@ -176,7 +172,7 @@ def _sqlite_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
     # Before 3.42, SQLite writes an infinity in a form that it cannot read back.
     packed = call("REPLACE", packed, *map(exp.Literal.string, ("Inf", "9e999")))
     row = _row_subquery(stages, [packed])
-    query = _cross_apply(source, exp.Table(this=call("JSON_EACH", row), alias=_alias(_SCORED)))
+    query = _cross_apply(source, exp.Table(this=call("JSON_EACH", row)))
     paths = ["$[{}][{}]".format(*divmod(k, _GROUP)) for k in range(len(stages.results))]
     value = partial(exp.column, "value", _SCORED)
     return query, [call("JSON_EXTRACT", value(), exp.Literal.string(path)) for path in paths]
@@ -311,19 +307,18 @@ class _Stages:
         return exp.Var(this=reader.replace("{x}", name.sql(self.engine.dialect)))
 
     def _look_up(self, key: Value, table: Lookup) -> Sql:
-        if is_text(key) and len(table.values) > _GROUP and all(map(str.isascii, table.values)):
+        if not is_text(key):
+            return self._search(key, sorted(table.values.items()), table.default)
+        is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
+        if_missing = [(is_missing, self._number(table.if_missing))]
+        if len(table.values) > _GROUP and all(map(str.isascii, table.values)):
             # Text is compared by its bytes, and ASCII has the same order in every encoding.
             found = self._search(key, sorted(table.values.items()), table.default)
-            is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
-            return case(None, [(is_missing, self._number(table.if_missing))], found)
-        if is_text(key):
-            pairs = [(self._text(text), self._number(x)) for text, x in table.values.items()]
-            is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
-            if_missing, default = self._number(table.if_missing), self._number(table.default)
-            is_null = isnan(table.if_missing) and isnan(table.default)
-            other = None if is_null else case(None, [(is_missing, if_missing)], default)
-            return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
-        return self._search(key, sorted(table.values.items()), table.default)
+            return case(None, if_missing, found)
+        pairs = [(self._text(text), self._number(x)) for text, x in table.values.items()]
+        is_null = isnan(table.if_missing) and isnan(table.default)
+        other = None if is_null else case(None, if_missing, self._number(table.default))
+        return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
 
     def _search(
         self, key: Value, entries: list[tuple[Any, float]], default: float, of_many: bool = False
