@@ -48,11 +48,6 @@ class SavedBins(Struct):
     events: list[Annotated[float, Meta(ge=0, le=float_info.max)]] | None
     woe: list[Finite] | None
 
-    @classmethod
-    def of(cls, bins: Bins) -> "SavedBins":
-        parts: list[Any] = [x.tolist() if isinstance(x, np.ndarray) else x for x in bins]
-        return cls(*parts)
-
     def restored(self, node: Binned) -> Bins:
         edges, size = np.array(self.edges, np.float64), len(self.labels)
         expect("bins", bool(np.all(edges[:-1] < edges[1:])) and are_levels(self.values))
@@ -158,26 +153,21 @@ class SavedEncoder(Struct):
 
 
 def to_plain(encoder: Encoder) -> dict[str, Any]:
-    """Describe an encoder in plain JSON values."""
-    (formula, columns, intercept, all_levels), state = encoder.recipe, encoder.state
-    transforms = [
-        SavedTransform(breaks.tolist(), origins.tolist(), float(unit), powers.ravel().tolist())
-        for breaks, origins, unit, powers in state.bases.values()
-    ]
-    saved = SavedEncoder(
-        formula.text if formula else None,
-        list(columns),
-        intercept,
-        all_levels,
-        state.kinds,
-        state.medians,
-        {name: SavedCategory(*category) for name, category in state.categories.items()},
-        transforms,
-        [SavedCross(list(names), cells.T.tolist()) for names, cells in state.cells.items()],
-        shares={name: shares.tolist() for name, shares in state.shares.items()},
-        bins={name: SavedBins.of(bins) for name, bins in state.bins.items()},
-    )
-    return dict(msgspec.to_builtins(saved))
+    """Describe an encoder in plain JSON values, as `SavedEncoder` reads them."""
+    recipe, state = encoder.recipe, encoder.state
+    bases = (one._replace(coefficients=one.coefficients.ravel()) for one in state.bases.values())
+    parts = recipe._asdict() | {
+        "formula": recipe.formula and recipe.formula.text,
+        "columns": list(recipe.columns),
+        "kinds": state.kinds,
+        "medians": state.medians,
+        "categories": {name: SavedCategory(*one) for name, one in state.categories.items()},
+        "transforms": [basis._asdict() for basis in bases],
+        "cells": [{"factors": [*key], "levels": cells.T} for key, cells in state.cells.items()],
+        "shares": state.shares,
+        "bins": {name: bins._asdict() for name, bins in state.bins.items()},
+    }
+    return dict(msgspec.to_builtins(parts, enc_hook=lambda array: array.tolist()))
 
 
 def convert(plain: object, schema: type[T]) -> T:

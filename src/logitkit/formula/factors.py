@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import replace
 from itertools import pairwise
+from typing import TypeAlias
 
 from logitkit.errors import DataError
 from logitkit.formula.arguments import (
@@ -36,29 +37,30 @@ MAX_LEARNED_BINS, MAX_EDGES, MAX_SPECIAL_CODES = 100, 500, 100
 
 _INFINITY = re.compile(r"-?(np\.|math\.)?[iI]nf")
 _TREATMENT_CODINGS = ("contr.treatment", "Treatment")
+_Coding: TypeAlias = tuple[Level | None, tuple[Level, ...] | None, float]
 
 
 def read_factor(text: str) -> Factor:
     """Read a call, or what stands between braces. The name has formulaic's spacing and quotes."""
     try:
         tree = syntax_tree(text)
-        inner, coding = tree, (False, None, None, 0.0)
+        inner, coding = tree, None
         if isinstance(tree, ast.Call) and called_name(tree) in CATEGORY_FUNCTIONS:
-            coding = (True, *_category_options(tree))  # type: ignore[assignment]
+            coding = _category_options(tree)
             inner = tree.args[0]
         if isinstance(inner, ast.Call) and called_name(inner) in BIN_PARAMETERS:
-            return _binned_factor(ast.unparse(tree), inner, *coding)
+            return _binned_factor(ast.unparse(tree), inner, coding)
         expression = read_expression(inner, whole_factor=inner is tree)
         if transform_depth(expression) > MAX_TRANSFORM_NESTING:
             raise DataError(f"Nest at most {MAX_TRANSFORM_NESTING} learned transforms.")
         if not (variables := variables_of(expression)):
             raise DataError("It uses no column. Remove it; the intercept is the model's constant.")
-        return Factor(ast.unparse(tree), expression, variables, *coding)
+        return Factor(ast.unparse(tree), expression, variables, bool(coding), *coding or ())
     except DataError as error:
         raise DataError(f"Cannot use {shorten(text)} in a formula. {error}") from None
 
 
-def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] | None, float]:
+def _category_options(call: ast.Call) -> _Coding:
     """Return the baseline, the levels and the `min_count` that a call of `C` asks for."""
     spellings = ("baseline", "base", "reference", "ref")
     options = bind(call, ("contrasts", "levels", "baseline", "min_count", *spellings[1:]))
@@ -80,17 +82,11 @@ def _category_options(call: ast.Call) -> tuple[Level | None, tuple[Level, ...] |
     return scalar(baselines[0]) if baselines else None, levels, min_count
 
 
-def _binned_factor(
-    name: str,
-    call: ast.Call,
-    is_wrapped: bool,
-    baseline: Level | None,
-    levels: tuple[Level, ...] | None,
-    min_count: float,
-) -> Factor:
+def _binned_factor(name: str, call: ast.Call, coding: _Coding | None) -> Factor:
     """Read `cut`, `bin` or `woe`, which `C` may wrap. For a dot, `variables` is empty."""
     node = _binned(call)
-    if is_wrapped and (node.is_woe or levels or min_count):
+    baseline, levels, min_count = coding or (None, None, 0.0)
+    if coding and (node.is_woe or levels or min_count):
         raise DataError("C() can only choose the baseline of cut() or bin().")
     if transform_depth(node):
         raise DataError("Bins need no scaling or other learned transform. Give the column itself.")
@@ -111,7 +107,7 @@ def for_column(factor: Factor, column: str) -> Factor:
 def _binned(call: ast.Call) -> Binned:
     function = str(called_name(call))
     options, first = bind(call, BIN_PARAMETERS[function]), call.args[0]
-    inner = called_name(first) if isinstance(first, ast.Call) else None
+    inner = called_name(first)
     if function == "woe" and isinstance(first, ast.Call) and inner in ("cut", "bin"):
         if misplaced := [name for name in options if name != "smooth"]:
             raise DataError(f"Give {misplaced[0]}= to {inner}(), which makes the bins.")

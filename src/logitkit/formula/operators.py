@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from math import comb
 from typing import NamedTuple, TypeAlias
 
 from logitkit.errors import DataError
@@ -114,8 +113,9 @@ class _Expander:
             case Factor():
                 return self._main_effects([node])
             case Power():
-                base = self.terms(node.base)
-                terms = self._power(base, node.exponent)
+                terms = base = self.terms(node.base)
+                for _ in range(min(node.exponent, len(base)) - 1):
+                    terms = self._cross(terms, base)
                 if len(terms) == len(base) and node.exponent > 1 and "." not in _added(node):
                     text = (
                         f"In {_written(node)} the power does nothing: in a formula it crosses "
@@ -136,7 +136,6 @@ class _Expander:
                     _check_count(len(terms))
                 return terms
             case ".":
-                _check_count(len(self._dot))
                 self._count_steps(len(self._dot))
                 return self._main_effects(map(Factor.of_column, self._dot))
         return {frozenset(): ()} if node == "1" else {}
@@ -210,17 +209,6 @@ class _Expander:
                     crossed[key] = tuple(dict.fromkeys(left_term + right_term))
             _check_count(len(crossed))
         return crossed
-
-    def _power(self, base: _Terms, exponent: int) -> _Terms:
-        exponent = min(exponent, len(base))
-        count = 0
-        for order in range(1, exponent + 1):
-            count += comb(len(base), order)
-            _check_count(count)
-        terms = base
-        for _ in range(exponent - 1):
-            terms = self._cross(terms, base)
-        return terms
 
     def _count_steps(self, steps: int) -> None:
         self._steps += steps
