@@ -28,11 +28,11 @@ def sample_table(rows=80, seed=0):
 
 
 def learn(text, frame, **options):
-    return Encoder.for_formula(parse(text), _whole(frame), frame.columns, **options)
+    return Encoder.learn(parse(text), _whole(frame), frame.columns, **options)
 
 
 def learn_frame(frame, **options):
-    return Encoder.for_columns(_whole(frame), frame.columns, **options)
+    return Encoder.learn(None, _whole(frame), frame.columns, **options)
 
 
 def from_plain(plain):
@@ -76,4 +76,4 @@ class Chunks:
         return reduce(merge, (pickle.loads(pickle.dumps(part)) for part in parts))
 
     def learn(self, text, **options):
-        return Encoder.for_formula(parse(text), self, self.frames[0].columns, **options)
+        return Encoder.learn(parse(text), self, self.frames[0].columns, **options)

@@ -20,7 +20,7 @@ from logitkit.formula.encoder_json import SavedEncoder, convert, to_plain
 
 names = [f"x{i}" for i in range(400)]
 frame = pd.DataFrame(np.random.default_rng(0).random((120, 400)), columns=names)
-learn = lambda text: Encoder.for_formula(parse(text), lambda read, _: read(frame), frame.columns)
+learn = lambda text: Encoder.learn(parse(text), lambda read, _: read(frame), frame.columns)
 saved = to_plain(learn("y ~ C(x0)"))
 with open("/proc/self/statm") as status:
     in_use = int(status.read().split()[0]) * resource.getpagesize()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
-from logitkit.errors import DataError, unknown_column
+from logitkit.errors import DataError
 from logitkit.formula.categories import LevelCodes, code_rows
 from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.column_coding import ColumnGroup, lay_out
@@ -45,9 +45,9 @@ class Recipe(NamedTuple):
 class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
-    Build one with `for_formula` or `for_columns`. `structure`, `state` and
-    `blocks` describe every column fully, for translating the encoder into another language.
-    `cautions` are warnings about the formula, found when learning; they are not saved.
+    Build one with `learn`. `structure`, `state` and `blocks` describe every column fully, for
+    translating the encoder into another language. `cautions` are warnings about the formula, found
+    when learning; they are not saved.
     """
 
     cautions: list[str] = []  # noqa: RUF012  Replaced when learning, never changed in place.
@@ -82,54 +82,36 @@ class Encoder:
                 self.levels.setdefault(structure.factors[name].variables[0], bins.values)
 
     @classmethod
-    def for_formula(
+    def learn(
         cls,
-        formula: Formula,
+        formula: Formula | None,
         gather: Gather,
         columns: Iterable[object],
         *,
         exclude: Collection[str] = (),
         intercept: bool = True,
+        all_levels: bool = False,
         impute: bool = False,
         events: Events | None = None,
     ) -> "Encoder":
         """Learn from data that is read in chunks, each with the given `columns`.
 
-        `exclude` names the columns that ``.`` leaves out, besides the response.
+        Without a `formula`, each column is used as it is. `exclude` names those that are then left
+        out, or that ``.`` leaves out. With `all_levels`, categories keep their baselines.
 
         ``gather(summarise, merge)`` reads the data once: it applies ``summarise(frame, weights)``
         to each chunk, and folds the results in order with `merge`. A row counts as often as its
         weight, which must be positive; `weights` may be None.
         """
-        names = dict.fromkeys(map(str, columns))
-        recipe = Recipe(formula, formula.dot_columns(names, exclude), bool(intercept))
-        for variable in recipe.structure().variables:
-            if variable not in names:
-                raise unknown_column(variable, names)
-        return cls._learn(recipe, gather, impute, events)
-
-    @classmethod
-    def for_columns(
-        cls,
-        gather: Gather,
-        columns: Iterable[object],
-        *,
-        all_levels: bool,
-        intercept: bool = True,
-        impute: bool = False,
-    ) -> "Encoder":
-        """Use every column as it is. With `all_levels`, categories keep their baselines."""
-        recipe = Recipe(None, tuple(map(str, columns)), bool(intercept), bool(all_levels))
-        return cls._learn(recipe, gather, impute)
-
-    @classmethod
-    def _learn(
-        cls, recipe: Recipe, gather: Gather, impute: bool, events: Events | None = None
-    ) -> "Encoder":
-        trust_categoricals = recipe.formula is None  # then there is no C() to ask with
+        if formula is None:
+            used = tuple(str(name) for name in columns if name not in exclude)
+        else:
+            used = formula.dot_columns(columns, exclude)
+        recipe = Recipe(formula, used, bool(intercept), bool(all_levels))
+        trust_categoricals = formula is None  # then there is no C() to ask with
         state = learn_state(recipe.structure(), gather, impute, trust_categoricals, events)
         encoder = cls(recipe, state, gather)
-        if recipe.formula is not None:
+        if formula is not None:
             encoder.cautions = find_cautions(encoder.structure, encoder.state)
         return encoder
 

@@ -191,13 +191,13 @@ def _encoder(data: Data, reader: Reader, slopes: "Formula | None" = None) -> "En
     shared: dict[str, Any] = {"impute": options.missing == "impute"}
     events = partial(_event_shares, data, reader)
     if slopes:
-        return Encoder.for_formula(slopes, reader.gather, columns, events=events, **shared)
+        return Encoder.learn(slopes, reader.gather, columns, events=events, **shared)
     shared["intercept"] = options.intercept or bool(family and family.absorbs_intercept)
     if data.formula is None:
-        columns = [name for name in columns if name not in options.reserved]
-        return Encoder.for_columns(reader.gather, columns, all_levels=options.shrinks, **shared)
+        shared["exclude"] = options.reserved
+        return Encoder.learn(None, reader.gather, columns, all_levels=options.shrinks, **shared)
     shared["exclude"] = options.named_columns()
-    return Encoder.for_formula(data.formula, reader.gather, columns, events=events, **shared)
+    return Encoder.learn(data.formula, reader.gather, columns, events=events, **shared)
 
 
 def _event_shares(data: Data, reader: Reader) -> Floats | str:
