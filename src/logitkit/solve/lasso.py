@@ -40,6 +40,8 @@ MOST_DAMPING = 0.3
 CERTIFIED_GAP = 1e-4
 # Within this many times that gap, a model is not solved beyond the distance allowed.
 NEARLY_CERTIFIED = 10
+# A rough step that leaves more than this share of the gap is followed by exact ones.
+STALLED_GAP = 0.7
 GRADIENT_ROUNDING = 1e-14
 BY_ROW = HessianRequest(by_row=True)
 
@@ -65,10 +67,12 @@ class GramLasso:
         self._chosen: Integers = np.empty(0, np.intp)  # parameters, in the Hessian's order
         self._hessian: Floats = np.empty((0, 0))
         self._anchor: Point | None = None  # where the Hessian was computed
-        self._due, self._age, self._distance, self._needs_exact = True, 0, math.inf, False
+        self._due, self._age, self._needs_exact = True, 0, False
+        self._distance = self._gap = math.inf  # at the last step
 
     def retarget(self, objective: Objective) -> None:
-        self.objective, self._distance, self._needs_exact = objective, math.inf, False
+        self.objective, self._needs_exact = objective, False
+        self._distance = self._gap = math.inf
         if self._fallback or len(self._chosen) > KEPT_ALONG_PATH:
             self._fallback = self._columnwise or self._fallback
         if isinstance(self._fallback, ColumnLasso):
@@ -161,11 +165,14 @@ class GramLasso:
         direction[chosen] = target - start
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
-        is_doubtful = distance <= allowed and not is_exact  # sweeps can stall far from the minimum
-        if is_doubtful and duality_gap(objective, point) > CERTIFIED_GAP * point.value:
-            self._needs_exact, distance = True, 2 * allowed
         self._due = self._age > 1 and distance > 0.3 * self._distance
         self._distance = distance
+        # Sweeps can stall far from the minimum, which the duality gap would show.
+        if distance <= allowed and not (is_exact or is_guess):
+            gap = duality_gap(objective, point)
+            if gap > CERTIFIED_GAP * point.value:
+                self._needs_exact, self._gap = gap > STALLED_GAP * self._gap, gap
+                distance = 2 * allowed
         return Step(direction, gain, distance)
 
     def _prepare(self, point: Point) -> bool:
