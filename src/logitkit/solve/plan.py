@@ -64,6 +64,8 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
     size, dense = likelihood.size, 1 + len(layout.centre)
     if not likelihood.is_canonical or size <= FEW_PARAMETERS:
         return None
+    if not (objective.free % layout.width).any():  # intercepts alone, as at the start of a path
+        return np.zeros(1, np.intp)
     is_mostly_factorising = likelihood.scores > 1 and objective.source.rows < size
     most = CHEAP_HESSIAN if is_mostly_factorising else AFFORDABLE_HESSIAN
     is_affordable = objective.penalty is None or hessian_work(objective) < most
