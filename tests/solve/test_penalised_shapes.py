@@ -84,6 +84,17 @@ def test_a_path_reaches_each_minimum(shape, classes, count, l1_ratio):
     assert max(gaps) < 1e-3
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_path_on_few_entries_in_very_many_columns(l1_ratio, rng):
+    X = sp.random_array((200, 6_000), density=0.003, random_state=rng, format="csr")
+    y, alphas = rng.integers(0, 2, 200), [1e-2, 1e-3]
+
+    path = lk.fit_path(X, y, alphas=alphas, l1_ratio=l1_ratio, standardize=False)
+
+    gaps = [relative_gap(path[k], X, y, alpha, l1_ratio) for k, alpha in enumerate(alphas)]
+    assert max(gaps) < 1e-4
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])

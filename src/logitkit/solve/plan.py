@@ -146,11 +146,13 @@ def _solve_in_columns(
     pilot: Pilot | None = None,
 ) -> Solution:
     stop, source = refined(stop, objective, layout), objective.source
-    if isinstance(start, Point):
-        return _solve_smooth(objective, layout, start, stop, pilot)
     if not objective.has_lasso:
-        opening = newton_in_core(objective, start, stop) or start
-        return _solve_smooth(objective, layout, opening, stop, pilot)
+        if border_columns(objective, layout) is not None:  # a point's whole Hessian is of no use
+            start = start.parameters if isinstance(start, Point) else start
+        elif not isinstance(start, Point):
+            start = newton_in_core(objective, start, stop) or start
+        return _solve_smooth(objective, layout, start, stop, pilot)
+    assert not isinstance(start, Point)
     rule = lasso_rule(objective, stop)
     if not source.is_remote:
         return minimise(objective, approach(objective, start, rule), rule, stop)
