@@ -84,6 +84,17 @@ def test_a_path_reaches_each_minimum(shape, classes, count, l1_ratio):
     assert max(gaps) < 1e-3
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_strong_lasso_without_an_intercept_leaves_nothing(classes):
+    X, y = problem("words", classes, seed=0)
+
+    model = lk.fit(X, y, penalty=lk.Lasso(1.0), intercept=False)
+
+    assert model.converged
+    assert not model.coef.to_numpy().any()
+    assert_allclose(model.loglik, -len(y) * np.log(classes))
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_path_on_few_entries_in_very_many_columns(l1_ratio, rng):
     X = sp.random_array((200, 6_000), density=0.003, random_state=rng, format="csr")

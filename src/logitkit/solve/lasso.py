@@ -284,6 +284,8 @@ class ColumnLasso:
         if (most := 2 * active + FIRST_WORKING_SET) < needed:
             floor = np.partition(violations, -most - 1)[-most - 1]
         places = np.flatnonzero(violations > floor)
+        if not len(places):  # there is no intercept, and the penalty holds the rest at zero
+            return Step(np.zeros(len(violations)), 0.0, 0.0)
         weights, probabilities = self._curvature(np.concatenate(point.hessian, axis=1))
         variances = weights if probabilities is None else weights * (1 - probabilities + 1e-16)
         terms = [
