@@ -84,11 +84,26 @@ def test_a_path_reaches_each_minimum(shape, classes, count, l1_ratio):
     assert max(gaps) < 1e-3
 
 
+@pytest.mark.parametrize("shape", ["square", "wide"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_lasso_that_outgrows_its_hessian_reaches_the_minimum(shape, classes, monkeypatch):
+    monkeypatch.setattr("logitkit.solve.plan.PRECISE", 0)
+    monkeypatch.setattr("logitkit.solve.lasso.CHEAP_HESSIAN", 0)
+    monkeypatch.setattr("logitkit.solve.lasso.LARGEST_WORKING_SET", 30)
+    X, y = problem(shape, classes, seed=0)
+    penalty = lk.Lasso(0.01 / len(y), standardize=False)
+
+    model = lk.fit(X, y, penalty=penalty)
+
+    assert model.converged
+    assert relative_gap(model, X, y, penalty.alpha, 1) < 1e-3
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_strong_lasso_without_an_intercept_leaves_nothing(classes):
     X, y = problem("words", classes, seed=0)
 
-    model = lk.fit(X, y, penalty=lk.Lasso(1.0), intercept=False)
+    model = lk.fit(X, y, penalty=lk.Lasso(1.0, standardize=False), intercept=False)
 
     assert model.converged
     assert not model.coef.to_numpy().any()

@@ -58,7 +58,7 @@ class GramLasso:
 
     def __init__(self, objective: Objective, stop: Stopping, by_columns: bool) -> None:
         self.objective, self._stop = objective, stop
-        self._columnwise = ColumnLasso(objective, stop) if by_columns else None
+        self._columnwise = ColumnLasso(objective, stop, may_hand_over=True) if by_columns else None
         self._fallback: ColumnLasso | ProjectedNewton | None = self._columnwise
         self._always = hessian_work(objective) <= CHEAP_HESSIAN or (
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
@@ -120,7 +120,7 @@ class GramLasso:
             self._fallback, self._due, self._needs_exact = None, True, True
         if not (self._fallback or self._prepare(point)):
             self._fallback = (
-                ColumnLasso(objective, self._stop)
+                ColumnLasso(objective, self._stop, may_hand_over=False)
                 if suits_columns(objective)
                 else ProjectedNewton(objective)
             )
@@ -254,8 +254,10 @@ class ColumnLasso:
     is_slow = False  # whether the steps for this penalty cost more than the Hessian's factor would
     _sweeps = 0
 
-    def __init__(self, objective: Objective, stop: Stopping) -> None:
+    def __init__(self, objective: Objective, stop: Stopping, may_hand_over: bool) -> None:
+        """Sweeps are rationed only if it `may_hand_over` to steps with a Hessian."""
         self.objective, self._stop, self._damping = objective, stop, MOST_DAMPING
+        self._may_hand_over = may_hand_over
         assert objective.source.in_memory is not None
         self._block = objective.source.in_memory
         design = self._block.design
@@ -303,7 +305,9 @@ class ColumnLasso:
         target = self._stop.target(point.value)
         gap = duality_gap(objective, point) / (CERTIFIED_GAP * point.value)
         share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
-        budget = self._sweeps_per_factorisation(places) - self._sweeps
+        budget = MOST_SWEEPS
+        if self._may_hand_over:
+            budget = self._sweeps_per_factorisation(places) - self._sweeps
         is_solved = solve_by_coordinates(
             model,
             share,

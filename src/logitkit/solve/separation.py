@@ -156,7 +156,9 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
     walls = cone.walls[np.argsort(cone.walls @ cone.inside)[: 4 * width + 50]]
     budget = BUDGET
     while len(waiting := np.flatnonzero(verdicts == UNDETERMINED)):
-        budget -= walls.size * width + PROGRAMME_OVERHEAD
+        # Factorising sparse rows of many entries fills them in.
+        filled = min(walls.size**2 / walls.shape[0], width**2)
+        budget -= max(walls.size, filled) * width + PROGRAMME_OVERHEAD
         if budget < 0:
             break
         first = waiting[0]
