@@ -86,7 +86,9 @@ def test_a_path_reaches_each_minimum(shape, classes, count, l1_ratio):
 
 @pytest.mark.parametrize("shape", ["square", "wide"])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_a_lasso_that_outgrows_its_hessian_reaches_the_minimum(shape, classes, monkeypatch):
+@pytest.mark.parametrize("last", [40, 8_000])
+def test_a_lasso_that_outgrows_its_hessian_reaches_the_minimum(shape, classes, last, monkeypatch):
+    monkeypatch.setattr("logitkit.solve.lasso.LAST_WORKING_SET", last)
     monkeypatch.setattr("logitkit.solve.plan.PRECISE", 0)
     monkeypatch.setattr("logitkit.solve.lasso.CHEAP_HESSIAN", 0)
     monkeypatch.setattr("logitkit.solve.lasso.LARGEST_WORKING_SET", 30)

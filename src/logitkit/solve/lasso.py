@@ -20,7 +20,8 @@ from logitkit.solve.quadratic import Box, linear_gain, solve_by_active_set, solv
 EXACTLY_SOLVED, EXACT_GAIN = 300, 1e-6
 # The multiplications after which an exact solution may be left for the next step.
 MOST_EXACT_WORK = 3e8
-LARGEST_WORKING_SET = 4_000
+# The parameters in a Hessian: the second limit applies once sweeps have proved slow without one.
+LARGEST_WORKING_SET, LAST_WORKING_SET = 4_000, 8_000
 # A sparse problem goes back to its columns at the next penalty, if its Hessian is larger than this.
 KEPT_ALONG_PATH = 1_000
 # A working set takes in this many columns beyond twice the non-zero ones.
@@ -66,6 +67,7 @@ class GramLasso:
         self._columns: Integers = np.empty(0, np.intp)
         self._chosen: Integers = np.empty(0, np.intp)  # parameters, in the Hessian's order
         self._hessian: Floats = np.empty((0, 0))
+        self._largest = LARGEST_WORKING_SET
         self._anchor: Point | None = None  # where the Hessian was computed
         self._due, self._age, self._needs_exact = True, 0, False
         self._distance = self._gap = math.inf  # at the last step
@@ -116,11 +118,13 @@ class GramLasso:
 
     def step(self, point: Point, is_guess: bool = False) -> Step:
         objective = self.objective
-        if self._columnwise and self._columnwise.is_slow and self._fallback is self._columnwise:
+        if isinstance(self._fallback, ColumnLasso) and self._fallback.is_slow:
+            if self._fallback is not self._columnwise:
+                self._largest = LAST_WORKING_SET
             self._fallback, self._due, self._needs_exact = None, True, True
         if not (self._fallback or self._prepare(point)):
             self._fallback = (
-                ColumnLasso(objective, self._stop, may_hand_over=False)
+                ColumnLasso(objective, self._stop, may_hand_over=self._largest < LAST_WORKING_SET)
                 if suits_columns(objective)
                 else ProjectedNewton(objective)
             )
@@ -186,9 +190,7 @@ class GramLasso:
         violations = likelihood.coefficients(_violations(self.objective, point)).max(axis=0)
         active, needed = int(np.isinf(violations).sum()), int((violations > 1).sum())
         most = (
-            LARGEST_WORKING_SET // likelihood.scores
-            if likelihood.is_canonical
-            else 2 * len(violations)
+            self._largest // likelihood.scores if likelihood.is_canonical else 2 * len(violations)
         )
         if active > 0.8 * most:  # too little room would be left for columns to enter
             return False
@@ -227,7 +229,7 @@ class GramLasso:
         if size > len(self._hessian) or dtype != self._hessian.dtype:
             kept, room = (
                 self._hessian[:known, :known],
-                max(size, min(2 * size, LARGEST_WORKING_SET + 1024)),
+                max(size, min(2 * size, self._largest + 1024)),
             )
             self._hessian = np.empty((room, room), dtype)
             self._hessian[:known, :known] = kept
