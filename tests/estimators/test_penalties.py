@@ -74,6 +74,26 @@ def test_unpenalised_columns_that_separate_are_refused():
         )
 
 
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("bounds", [None, (-5, 5)])
+def test_unpenalised_columns_among_very_many(store, bounds, rng):
+    X = rng.standard_normal((60, 60_000)) * (rng.random((60, 60_000)) < 0.3)
+    y, free = rng.integers(0, 2, 60), [7, 50_000]
+    penalty = lk.Lasso(5, factors={f"x{j}": 0 for j in free})
+
+    model = lk.fit(store(X), y, penalty=penalty, bounds=bounds)
+
+    assert_allclose(model.coef[model.coef != 0], lk.fit(X[:, free], y).coef, atol=1e-4)
+
+
+def test_an_aliased_unpenalised_column_is_named(rng):
+    X, y = rng.standard_normal((80, 9)), rng.integers(0, 2, 80)
+    X[:, 7] = X[:, 2] - X[:, 5]
+    with pytest.warns(lk.DataWarning, match="x7"):
+        model = lk.fit(X, y, penalty=lk.Ridge(0.1, factors={"x2": 0, "x5": 0, "x7": 0}))
+    assert model.aliased_with == {"x7": ["x2", "x5"]}
+
+
 def test_summary_of_a_shrunken_fit_has_no_p_values():
     data = reference_data("mroz")
     lasso, ridge = (lk.fit("lfp ~ age + k5", data, penalty=p(0.01)) for p in (lk.Lasso, lk.Ridge))

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, Shrinking
 from logitkit.design.block import Block
 from logitkit.errors import DataError
-from logitkit.estimators.bounded import bounded_likelihood, box_of, holding
+from logitkit.estimators.bounded import box_of, holding
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
-from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.estimators.unpenalised import check_unpenalised
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.box import solve_in_box
@@ -89,10 +89,11 @@ class PenalisedProblem:
         if layout.intercept:  # a constant column has no standard deviation, and adds nothing
             columns = columns[(self._sizes[columns] > 0) | (columns == 0)]
         is_free = self._weights[columns] == 0
-        self._unpenalised_fit: Estimate | None = None
-        if columns[is_free].any():  # the penalty is no protection for these columns
-            self._unpenalised_fit = _fit_alone(problem, columns[is_free], stop)
-            kept = ~np.isin(columns, layout.positions[list(self._unpenalised_fit.aliased)])
+        self._aliased: dict[int, list[int]] = {}
+        self._null_direction = None
+        if columns[is_free].any():
+            self._aliased, self._null_direction = check_unpenalised(problem, columns[is_free], stop)
+            kept = ~np.isin(columns, layout.positions[list(self._aliased)])
             columns, is_free = columns[kept], is_free[kept]
         self._columns, self._unpenalised = columns, columns[is_free]
 
@@ -115,9 +116,7 @@ class PenalisedProblem:
         if self._l1_ratio:
             rank -= int((solution.parameters[objective.free] == 0).sum())
         found = Estimate(self.mapping, objective, solution, max(rank, 0))
-        if (alone := self._unpenalised_fit) is None:
-            return found
-        return replace(found, aliased=alone.aliased, null_direction=alone.null_direction)
+        return replace(found, aliased=self._aliased, null_direction=self._null_direction)
 
     @cached_property
     def null_solution(self) -> tuple[Floats, float]:
@@ -167,8 +166,7 @@ class StagedProblem(PenalisedProblem):
 class BoundedProblem(StagedProblem):
     def __init__(self, problem: Problem, stop: Stopping) -> None:
         super().__init__(problem, stop)
-        aliased = self._unpenalised_fit.aliased if self._unpenalised_fit else {}
-        self._box = box_of(self.mapping, np.delete(problem.layout.positions, list(aliased)))
+        self._box = box_of(self.mapping, np.delete(problem.layout.positions, list(self._aliased)))
 
     def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
         return solve_in_box(objective, self._box, self.mapping.layout, start, stop)
@@ -187,21 +185,6 @@ class BoundedProblem(StagedProblem):
         found = super().estimate(objective, solution)
         found = replace(found, rank=found.rank - int(is_counted[objective.free].sum()))
         return holding(found, box, is_held)
-
-
-def _fit_alone(problem: Problem, columns: Integers, stop: Stopping) -> Estimate:
-    family = problem.family
-    if family.is_symmetric:
-        problem = replace(problem, family=replace(family, reference=0))
-    fit = maximum_likelihood if problem.options.bounds is None else bounded_likelihood
-    alone = fit(Parameterisation.of(problem), columns, stop)
-    if alone.limit:
-        names = np.array(problem.names())[np.isin(problem.layout.positions, columns)]
-        raise DataError(
-            f"The unpenalised columns ({preview(names)}) separate the classes, so the fit has no "
-            "optimum. Give them penalty factors above 0."
-        )
-    return alone
 
 
 def moments(problem: Problem) -> tuple[Floats, Floats]:
