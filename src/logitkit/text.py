@@ -32,7 +32,8 @@ def printable(text: str) -> str:
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """Lay out cells in columns: the first to the left, the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
+    if not (rows := [[printable(cell) for cell in row] for row in rows]):
+        return []
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
 

@@ -94,6 +94,21 @@ def test_an_aliased_unpenalised_column_is_named(rng):
     assert model.aliased_with == {"x7": ["x2", "x5"]}
 
 
+def test_a_lasso_that_leaves_nothing_is_still_described(rng, tmp_path):
+    model = lk.fit(rng.standard_normal((60, 40)), np.arange(60) % 2, penalty=lk.Lasso(1))
+    model.report(tmp_path / "report.html")
+    for text in model.summary(), model.summary()._repr_html_():
+        assert "41 coefficients of exactly zero" in text
+    assert "Logistic regression" in (tmp_path / "report.html").read_text()
+
+
+def test_a_path_needs_no_hessian_of_empty_columns(rng):
+    X, y = rng.standard_normal((40, 5)), np.arange(40) % 2
+    padded = sp.hstack([sp.csr_array(X), sp.csr_array((40, 200_000))])
+    wide, narrow = (lk.fit_path(one, y, alphas=[0.05, 0.01])[1] for one in (padded, X))
+    assert_allclose(wide.coef[:6], narrow.coef, atol=1e-4)
+
+
 def test_summary_of_a_shrunken_fit_has_no_p_values():
     data = reference_data("mroz")
     lasso, ridge = (lk.fit("lfp ~ age + k5", data, penalty=p(0.01)) for p in (lk.Lasso, lk.Ridge))

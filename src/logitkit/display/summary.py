@@ -128,7 +128,7 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     fit = [("Log-likelihood", f"{loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
         fit += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
-    fit.append(("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:.4f}"))
+    fit.append(("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:z.4f}"))
     if fitted.why_no_likelihood:
         fit = []
     title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
@@ -150,7 +150,10 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
     if usual_method(fitted, level) != "profile":
         remark = "Wald intervals and p-values; conf_int(method='profile') is slower but better."
         return table, remark
-    table = with_profile(fitted, table, level)
+    try:
+        table = with_profile(fitted, table, level)
+    except UnavailableError:
+        return table, "Wald intervals and p-values: the profile likelihood could not be maximised."
     return table, "Intervals and p-values are from the profile penalised likelihood."
 
 

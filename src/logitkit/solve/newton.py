@@ -50,7 +50,9 @@ def hessian_work(objective: Objective) -> float:
     pairs = max(1, scores * (scores - 1) // 2)
     is_sparse = 4 * source.entries < source.rows * objective.likelihood.width
     pairs *= SPARSE_GRAM_COST if is_sparse else 1
-    return source.entries**2 / source.rows * pairs + len(objective.free) ** 3 / 3
+    # The matrix has every column, however few are free, and each entry is at least written.
+    finishing = max(len(objective.free) ** 3 / 3, GRAM_SPEED * objective.likelihood.size**2)
+    return source.entries**2 / source.rows * pairs + finishing
 
 
 class Newton:
