@@ -149,7 +149,7 @@ def draw_effect(
     if "class" in table:
         table["class"] = [names.outcome(label) for label in table["class"]]
     parts, variable = split_by_class(table), names.term(variable)
-    largest = float(np.nanmax(table[["probability", "upper"]]))
+    largest = float(table[["probability", "upper"]].max().max())
     limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
     probability = "Probability"
     if fitted.family.has_threshold:

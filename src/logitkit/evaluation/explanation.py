@@ -94,7 +94,7 @@ def _contributions(
 
     extras = {}
     if offset is not None:
-        extras[OFFSET] = offset.reshape(rows, -1)
+        extras[OFFSET] = offset[:, None] if offset.ndim == 1 else offset
         finite = finite + extras[OFFSET]
     if predictor.random:
         fixed, finite = finite, predictor.random.log_odds(finite[:, 0], features, unseen)[:, None]

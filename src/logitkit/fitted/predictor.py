@@ -367,7 +367,7 @@ def _matrix_scores(matrix: Any, coef: Floats, intercept: bool) -> Floats:
         )
     else:
         scores = matrix @ slopes
-    scores = scores.reshape(-1, len(coef))
+    scores = scores.reshape(matrix.shape[0], len(coef))
     if intercept:
         scores += coef[:, 0]
     if not np.isfinite(scores).all():
@@ -392,7 +392,7 @@ def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = layout.to_design(coef)
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
     if not design.is_divisible or design.rows <= ROWS_PER_TASK:
-        return design.scores(spread).reshape(-1, len(coef))
+        return design.scores(spread).reshape(design.rows, len(coef))
     runs = [
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
     ]

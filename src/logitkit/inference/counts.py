@@ -31,7 +31,7 @@ def counts_by_level(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
             counts.append(np.tile(overall, (len(term.positions), 1)))
         else:
             baseline = totals - by_column[term.positions].sum(axis=0)
-            counts.append(np.where(places[:, None] < 0, baseline, by_column[places]))
+            counts.append(np.vstack([by_column, baseline])[places])
     # Events are stored as shares of the trials, so their sums are whole only up to rounding.
     return np.asarray(np.abs(np.vstack(counts).round(6)))
 

@@ -96,7 +96,8 @@ class Crossing:
         """Whether the variable enters the model only through its logarithm."""
         logs = [Call(name, (Column(variable),)) for name in ("log", "log2", "log10")]
         nodes = self.expressions(variable)
-        return all((one.argument if isinstance(one, Transform) else one) in logs for one in nodes)
+        inner = [one.argument if isinstance(one, Transform) else one for one in nodes]
+        return bool(inner) and all(one in logs for one in inner)
 
     def is_linear(self, variable: str) -> bool:
         """Whether each unit more has the same effect, wherever it starts."""

@@ -256,7 +256,8 @@ def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:
     if (kind := scenarios.kind(variable)) in ("category", "boolean"):
         return scenarios.levels(variable) if kind == "category" else [False, True]
     numbers, factors = np.unique(scenarios.numbers(variable)), scenarios.binned(variable)
-    learned = [scenarios.part(variable).state.bins[factor.name] for factor in factors]
+    encoder = scenarios.predictor.encoder
+    learned = [encoder.state.bins[factor.name] for factor in factors] if encoder else []
     special = [code for bins in learned for code in bins.values]
     usual = numbers[np.isfinite(numbers) & ~np.isin(numbers, special)]
     grid = numbers = usual if len(usual) else numbers[np.isfinite(numbers)]

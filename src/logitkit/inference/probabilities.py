@@ -161,7 +161,7 @@ def _chained(
     scores, width = predictor.coef.shape
     coef = root[: scores * width].reshape(scores, width, root.shape[1]).transpose(0, 2, 1)
     products = predictor.products(features, coef.reshape(scores * root.shape[1], width), unseen)
-    spreads = predictor.family.links(products.reshape(len(products), scores, -1), 0.0)
+    spreads = predictor.family.links(products.reshape(len(products), scores, root.shape[1]), 0.0)
     if len(predictor.cutpoints):
         spreads = spreads + root[scores * width :]
     if not predictor.family.has_threshold:
