@@ -1,7 +1,7 @@
 """Two classes: the log-odds of the event are linear."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from logitkit.design.block import Block
 from logitkit.design.design import Matrix, scale_rows
 from logitkit.design.device import DeviceDesign
 from logitkit.design.in_memory import CoreDesign
+from logitkit.errors import DataError
 from logitkit.families import passes
-from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
+from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums, logistic
+from logitkit.text import option
 
 
 class BinaryLikelihood(Likelihood):
@@ -91,6 +93,19 @@ def _mixed(block: Block) -> Integers:
 class Binary(Family):
     name, title = "binary", "Logistic regression"
     is_two_class = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        if event is not None and event == reference:
+            raise DataError(f"{option('event')} and {option('reference')} name the same class.")
+        return cls(response, classes, 1 - (reference or 0) if event is None else event)
 
     def likelihood(self, width: int) -> Likelihood:
         return BinaryLikelihood(width)

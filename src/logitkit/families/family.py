@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -67,6 +67,20 @@ class Family(ABC):
     absorbs_intercept: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = True
     has_one_likelihood: ClassVar[bool] = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        """Give the classes their roles. `event` and `reference` are those that the user named."""
+        if reference is not None:
+            raise DataError(f"A {cls.name} model has no reference class.")
+        return cls(response, classes)
 
     # Parameters
 

@@ -5,7 +5,7 @@ Every class has coefficients here. A reference class is one whose coefficients a
 
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from logitkit.design.block import Block
 from logitkit.design.design import Design, Matrix, as_dense, beside, scale_rows
 from logitkit.design.device import DeviceDesign
 from logitkit.design.in_memory import Stacked
+from logitkit.errors import DataError
 from logitkit.families import passes
 from logitkit.families.family import Family, Label, Symbols
 from logitkit.families.likelihood import TIE, HessianRequest, Likelihood, Sums, with_own_blocks
+from logitkit.text import option
 
 # A rough Gram matrix is summed over about this many rows per column.
 ROWS_PER_COLUMN = 20
@@ -171,6 +173,22 @@ def _thinned(design: Design, weights: Floats, request: HessianRequest) -> Floats
 class Multinomial(Family):
     name, title = "multinomial", "Multinomial logistic regression"
     has_score_per_class = has_relative_scores = True
+
+    @classmethod
+    def of(
+        cls,
+        response: str,
+        classes: list[Label],
+        event: int | None,
+        reference: int | None,
+        is_shrunk: bool,
+    ) -> Self:
+        if is_shrunk and reference is not None:
+            raise DataError(
+                "Under ridge, lasso or elastic net every class has coefficients; leave out "
+                f"{option('reference')}."
+            )
+        return cls(response, classes, reference=None if is_shrunk else reference or 0)
 
     @property
     def is_symmetric(self) -> bool:

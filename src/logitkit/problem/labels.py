@@ -149,20 +149,7 @@ def choose_family(
         None if label is None else find_label(keyword, label, labels)
         for keyword, label in (("event", options.event), ("reference", options.reference))
     )
-    if family.is_two_class:
-        if event is not None and event == reference:
-            raise DataError(f"{option('event')} and {option('reference')} name the same class.")
-        return family(name, labels, event=1 - (reference or 0) if event is None else event)
-    if family.has_relative_scores and not options.shrinks:
-        return family(name, labels, reference=reference or 0)
-    if reference is not None:
-        raise DataError(
-            "Under ridge, lasso or elastic net every class has coefficients; leave out "
-            f"{option('reference')}."
-            if family.has_relative_scores
-            else f"A {family.name} model has no reference class."
-        )
-    return family(name, labels)
+    return family.of(name, labels, event, reference, options.shrinks)
 
 
 def event_counts(name: str, values: Any, trials: Floats) -> Floats:
