@@ -41,3 +41,9 @@ def test_no_rows_are_explained_with_an_offset():
     parts = lk.fit("y ~ z", DATA, offset="x").explain(DATA[:0])
     assert parts.empty
     assert list(parts) == ["(baseline)", "z", "(offset)"]
+
+
+def test_a_summary_says_when_it_falls_back_to_wald_intervals(monkeypatch):
+    monkeypatch.setattr("logitkit.inference.profile.MOST_TRIALS", 0)
+    summary = lk.fit("y ~ z", DATA, penalty=lk.Firth()).summary()
+    assert "Wald intervals and p-values: the profile likelihood could not" in summary
