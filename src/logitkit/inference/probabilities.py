@@ -135,8 +135,7 @@ def probability_intervals(
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
             f"shown as NaN. {penalty_option('Firth')} gives finite estimates."
-            + LACKS_ROWS
-            * bool(cone and cone.lacks_rows)
+            + (LACKS_ROWS if cone and cone.lacks_rows else "")
         )
     for note in notes if unseen != "missing" else ():  # which asks for NaN
         warn(note)

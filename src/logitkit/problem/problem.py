@@ -187,17 +187,18 @@ def _encoder(data: Data, reader: Reader, slopes: "Formula | None" = None) -> "En
 
     if known := data.encoders.get(slopes.text if slopes else None):
         return known
-    options, family, columns = data.options, data.options.declared_family, data.columns or []
-    shared: dict[str, Any] = {"impute": options.missing == "impute"}
-    events = partial(_event_shares, data, reader)
-    if slopes:
-        return Encoder.learn(slopes, reader.gather, columns, events=events, **shared)
-    shared["intercept"] = options.intercept or bool(family and family.absorbs_intercept)
-    if data.formula is None:
-        shared["exclude"] = options.reserved
-        return Encoder.learn(None, reader.gather, columns, all_levels=options.shrinks, **shared)
-    shared["exclude"] = options.named_columns()
-    return Encoder.learn(data.formula, reader.gather, columns, events=events, **shared)
+    options, family, formula = data.options, data.options.declared_family, slopes or data.formula
+    exclude = options.named_columns() if formula else options.reserved
+    return Encoder.learn(
+        formula,
+        reader.gather,
+        data.columns or [],
+        exclude=() if slopes else exclude,
+        intercept=bool(slopes or options.intercept or (family and family.absorbs_intercept)),
+        all_levels=formula is None and options.shrinks,
+        impute=options.missing == "impute",
+        events=partial(_event_shares, data, reader),
+    )
 
 
 def _event_shares(data: Data, reader: Reader) -> Floats | str:

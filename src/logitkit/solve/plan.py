@@ -147,10 +147,6 @@ def _solve_in_columns(
 ) -> Solution:
     stop, source = refined(stop, objective, layout), objective.source
     if not objective.has_lasso:
-        if border_columns(objective, layout) is not None:  # a point's whole Hessian is of no use
-            start = start.parameters if isinstance(start, Point) else start
-        elif not isinstance(start, Point):
-            start = newton_in_core(objective, start, stop) or start
         return _solve_smooth(objective, layout, start, stop, pilot)
     assert not isinstance(start, Point)
     rule = lasso_rule(objective, stop)
@@ -230,9 +226,14 @@ def _restated(point: Point, objective: Objective) -> Point:
 def _solve_smooth(
     objective: Objective, layout: Layout, start: Floats | Point, stop: Stopping, pilot: Pilot | None
 ) -> Solution:
-    rule = smooth_rule(objective, layout)
+    border = border_columns(objective, layout)
+    rule = Newton(objective, border, layout.factors)
+    if border is None and isinstance(start, np.ndarray):
+        start = newton_in_core(objective, start, stop) or start
+    elif border is not None and isinstance(start, Point):  # its whole Hessian is of no use
+        start = start.parameters
     # Firth's penalty depends on the rows, so a sample would have another optimum.
-    can_sample = type(objective) is Objective and border_columns(objective, layout) is None
+    can_sample = type(objective) is Objective and border is None
     if can_sample and pilot is None and isinstance(start, np.ndarray):
         sample = pilot_sample(objective.source, len(objective.free))
         pilot = None if sample is objective.source else fit_pilot(objective, sample, start)
