@@ -171,6 +171,14 @@ class Model(InferenceMethods, EvaluationMethods):
         return 2 * (facts.saturated_loglik - facts.null_loglik)
 
     @property
+    def dispersion(self) -> float:
+        """Pearson's statistic over the rows less the coefficients.
+
+        It is about 1 if counts out of `trials` vary as much as binomial counts should.
+        """
+        return self._fitted.dispersion()
+
+    @property
     def aic(self) -> float:
         """Akaike's criterion. Every estimated (for the lasso, non-zero) coefficient counts."""
         return self._fitted.likelihood_facts("`aic`").aic
