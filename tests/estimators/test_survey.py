@@ -406,8 +406,3 @@ def test_options_that_a_design_would_override_are_refused(options):
 def test_a_stream_is_refused():
     with pytest.raises(lk.DataError, match="cannot be streamed"):
         fit(SCHOOLS, lk.scan(CASES / "data" / "apiclus1.csv"), {"weights": "pw"})
-
-
-def test_the_warning_about_sampling_weights_points_to_survey():
-    with pytest.warns(lk.DataWarning, match="lk.Survey"):
-        lk.fit(SCHOOLS, SCHOOL, weights="pw")

@@ -41,25 +41,6 @@ def test_the_order_of_an_unordered_categorical_is_noted_and_not_used(table):
     assert "For its first category, 'low'" in notes(fit(["low", "mid", "high"]))
 
 
-@pytest.mark.parametrize("cov", [None, "HC1"])
-def test_sampling_weights_are_named(table, rng, cov):
-    weights = rng.uniform(200, 3000, len(table))
-    with pytest.warns(lk.DataWarning, match="sampling or inverse-probability"):
-        lk.fit("y ~ x", table, weights=weights, cov=cov)
-    assert "sampling" in notes(lk.fit("y ~ x", table, weights=weights.round(), cov=cov))
-    assert "sampling" not in notes(lk.fit("y ~ x", table, weights=weights // 1000 + 1, cov=cov))
-
-
-def test_the_advice_on_sampling_weights_gives_design_based_errors(table, rng):
-    weights, rows = rng.uniform(200, 3000, len(table)), len(table)
-    model = lk.fit("y ~ x", table, weights=weights, cluster=np.arange(rows))
-
-    X, p = np.column_stack([np.ones(rows), table["x"]]), model.predict_proba(table)[:, 1]
-    bread = np.linalg.inv(X.T @ (X * (weights * p * (1 - p))[:, None]))
-    influence = X * (weights * (table["y"].to_numpy() - p))[:, None] @ bread
-    assert_allclose(model.se, np.sqrt((influence**2).sum(axis=0) * rows / (rows - 1)), rtol=1e-6)
-
-
 @pytest.mark.parametrize("formula", ["y ~ gappy", "y ~ ns(x, df=3)", "y ~ scale(x) + poly(z, 2)"])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_what_is_learned_from_weighted_rows_is_that_of_their_copies(

@@ -10,7 +10,6 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataWarning, Notice
 from logitkit.families.family import Label
 from logitkit.problem.problem import Problem
-from logitkit.problem.survey import survey_weights
 from logitkit.text import fold, in_formula, option, preview
 
 _NO_ANSWER = re.compile(
@@ -40,7 +39,6 @@ def data_warnings(problem: Problem) -> list[Notice]:
         *(problem.encoder.cautions if problem.encoder else ()),
         _extra_classes(problem),
         _row_numbers(problem),
-        problem.summary.has_fractional_weights and _sampling_weights(problem),
     ]
     return [(DataWarning, message) for message in found if message]
 
@@ -48,11 +46,8 @@ def data_warnings(problem: Problem) -> list[Notice]:
 def data_notes(problem: Problem, coef: Floats) -> list[str]:
     """What a reader of the summary must know, but is no cause for a warning."""
     summary, options = problem.summary, problem.options
-    is_large = options.weights is not None and problem.rows >= MANY_ROWS
-    is_large &= problem.sum_weights >= LARGE_MEAN_WEIGHT * problem.rows
     notes = [
         _surprising_roles(problem),
-        is_large and not summary.has_fractional_weights and _sampling_weights(problem),
         summary.imputed
         and f"Missing values of {preview(summary.imputed)} were imputed once and then treated as "
         "observed, so intervals are too narrow and p-values too small. Use "
@@ -156,17 +151,6 @@ def _surprising_roles(problem: Problem) -> str | None:
             f"it. To model {first!r} instead, name it as the {option('event')}."
         )
     return None
-
-
-def _sampling_weights(problem: Problem) -> str | None:
-    if problem.options.shrinks or problem.options.cluster is not None or problem.survey:
-        return None  # there are no tests, or they are right for either kind of weight
-    return (
-        f"{option('weights')} are frequencies, so these {problem.rows:,} rows count as "
-        f"{problem.sum_weights:,.6g} observations, even with a robust `cov`. If they are sampling "
-        "or inverse-probability weights, the estimates are right but the standard errors and "
-        f"tests are not. For design-based errors, pass them as {survey_weights()} instead."
-    )
 
 
 def _row_numbers(problem: Problem) -> str | None:
