@@ -38,7 +38,7 @@ def new_rows():
 
 @cache
 def fitted(random):
-    return quiet_fit(f"y ~ x + arm + {random}", table(), offset="shift")
+    return quiet_fit(f"y ~ x + arm + {random}", table(), offset="shift").with_random("group")
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,4 @@ def many_groups(prefix):
     rng, codes = np.random.default_rng(0), np.arange(2_700).repeat(3)
     frame = pd.DataFrame({"g": [prefix + type(prefix)(code) for code in codes.tolist()]})
     frame["y"] = 1 * (rng.logistic(size=len(codes)) < 2 * rng.normal(size=2_700)[codes])
-    return quiet_fit("y ~ (1 | g)", frame[codes % 30 > 0]), frame[::70]
+    return quiet_fit("y ~ (1 | g)", frame[codes % 30 > 0]).with_random("group"), frame[::70]

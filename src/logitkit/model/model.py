@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.lazy import LazyModule, pd
 from logitkit.model.evaluation import EvaluationMethods
+from logitkit.model.group_labels import CHOSEN, Permission, choice_needed
 from logitkit.model.inference import InferenceMethods
 from logitkit.tables.deferred import is_dask
 
@@ -52,6 +53,12 @@ class Model(InferenceMethods, EvaluationMethods):
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
+        self._permission = Permission.NOWHERE  # to write the labels of random effects' groups
+
+    def _with(self, fitted: Fitted | None = None, **changes: Any) -> Self:
+        other = super()._with(fitted, **changes)
+        other._permission = self._permission
+        return other
 
     # Estimates
 
@@ -243,16 +250,27 @@ class Model(InferenceMethods, EvaluationMethods):
         """Return a copy that predicts with `random`, as `predict_proba` describes it.
 
         With ``"average"`` or ``"zero"`` the copy holds no group's label or effect, and neither do
-        its file, its SQL and its ONNX graph.
+        its file, its SQL and its ONNX graph. With ``"group"`` they all do. A model with random
+        effects is saved or exported only after this choice, since a label may be a person's.
         """
         if self._fitted.predictor.random is None:
             raise UnavailableError(
                 "This model has no random effects, such as (1 | site), to predict with."
             )
         predictor = self._fitted.predictor.using(random)
-        if predictor is self._fitted.predictor:
-            return self._with()
-        return self._with(predictor=predictor, distributions=None)  # its scores differ
+        if predictor is not self._fitted.predictor:
+            return self._with(predictor=predictor, distributions=None)  # its scores differ
+        chosen = self._with()
+        chosen._permission = Permission.ANYWHERE
+        return chosen
+
+    def _labelled_groupings(self) -> list[str]:
+        random = self._fitted.predictor.random
+        return [one.name for one in random.components if one.known] if random else []
+
+    def _require_permission(self, needed: Permission) -> None:
+        if self._permission < needed and (groupings := self._labelled_groupings()):
+            raise choice_needed(groupings)
 
     def _score(
         self, finish: Callable[..., Array], data: Any, offset: Any, unseen: str, random: str | None
@@ -296,18 +314,25 @@ class Model(InferenceMethods, EvaluationMethods):
     # Keeping it
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, without any training rows. `logitkit.load` reads it."""
+        """Write the model as JSON, without any training rows. `logitkit.load` reads it.
+
+        A model with random effects first needs `with_random`, to say if the file names the groups.
+        """
+        self._require_permission(Permission.MODEL_FILE)
         with suppress(UnavailableError):
             self._prepare_to_save()
-        model_file.write_model_file(path, model_file.to_content(self._fitted))
+        content = model_file.to_content(self._fitted)
+        if self._permission is Permission.ANYWHERE and self._labelled_groupings():
+            content[CHOSEN] = True
+        model_file.write_model_file(path, content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle what `save` would keep, and so no training rows."""
+        """Pickle what `save` would keep, and so no training rows, but any groups' labels."""
         fitted = self._fitted
         if fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
             with suppress(UnavailableError, DataError):
                 self._prepare_to_save()
-        return _unpickle, (model_file.to_content(fitted),)
+        return _unpickle, (model_file.to_content(fitted), int(self._permission))
 
     def __deepcopy__(self, memo: Any) -> "Model":
         return self._with()
@@ -387,10 +412,12 @@ class Model(InferenceMethods, EvaluationMethods):
         ``"postgres"``, ``"sqlite"`` or ``"duckdb"``. A row that Python cannot score gets NULL, as
         does a level not seen at fitting; ``unseen="baseline"`` or ``"average"`` scores that.
         `offset` names the offset's column, if not as at fitting. `prefix` goes before the added
-        columns' names. Terms whose coefficients are all zero are left out.
+        columns' names. Terms whose coefficients are all zero are left out. A model with random
+        effects first needs `with_random`.
         """
         from logitkit.export.sql import to_sql
 
+        self._require_permission(Permission.ANYWHERE)
         return to_sql(self._fitted.predictor, table, dialect, threshold, offset, unseen, prefix)
 
     def to_onnx(
@@ -403,6 +430,7 @@ class Model(InferenceMethods, EvaluationMethods):
         """
         from logitkit.export.onnx import to_onnx
 
+        self._require_permission(Permission.ANYWHERE)
         to_onnx(self._fitted.predictor, path, offset, unseen)
 
 
@@ -417,15 +445,18 @@ def _log_odds(predictor: Predictor, finite: Floats, along: Floats | None) -> Flo
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-def _unpickle(content: dict[str, Any]) -> Model:
-    return Model(model_file.from_content(content))
+def _unpickle(content: dict[str, Any], permission: int = Permission.NOWHERE) -> Model:
+    model = Model(model_file.from_content(content))
+    model._permission = Permission(permission)
+    return model
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model written by `Model.save`. Nothing in the file is ever run as code."""
     content = model_file.read_model_file(path)
+    permission = Permission.ANYWHERE if content.get(CHOSEN) is True else Permission.MODEL_FILE
     try:
-        return Model(model_file.from_content(content))
+        return _unpickle(content, permission)
     except DataError as error:
         raise DataError(
             f"The model file {str(path)!r} is damaged: {error} Restore it from a copy, or fit "
