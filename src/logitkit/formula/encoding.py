@@ -93,6 +93,7 @@ class Encoder:
         all_levels: bool = False,
         impute: bool = False,
         events: Events | None = None,
+        is_refit: bool = False,
     ) -> "Encoder":
         """Learn from data that is read in chunks, each with the given `columns`.
 
