@@ -1,11 +1,16 @@
 """Help with wording messages, and with showing users' text safely."""
 
+import re
 import shlex
 import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from itertools import islice
+
+# Control codes, line separators, marks that reorder a line, and code points that XML forbids.
+# Special spaces and joiners are not among them, because many languages are written with those.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def preview(values: Collection[object], most: int = 6) -> str:
@@ -27,7 +32,7 @@ def plural(count: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

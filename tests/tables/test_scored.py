@@ -84,10 +84,11 @@ def test_the_name_picks_compression_and_delimiter(name, separator, save, tmp_pat
     assert pd.read_csv(tmp_path / name, sep=separator).to_dict("list") == {"x": [3], "p": [1]}
 
 
-def test_a_file_can_be_scored_in_place(save):
-    path = save("x\n3\n6\n12\n")
-    write_scored([path], path, WANTED, thirds)
-    assert path.read_text() == "x,p\n3,1\n6,2\n12,4\n"
+def test_a_file_is_not_scored_in_place(save):
+    path = save("A title\nx\n3\n6\n12\n")
+    with pytest.raises(DataError, match="would replace the input"):
+        write_scored([path], path, WANTED, thirds)
+    assert path.read_text() == "A title\nx\n3\n6\n12\n"
 
 
 def test_no_rows_in_gives_a_header_out(save, capsys):

@@ -1,4 +1,8 @@
-"""Write a file so that it appears whole or not at all."""
+"""Write a file so that it appears whole or not at all, and never in the place of an input.
+
+Every reader calls `protect`, and every writer goes through `replacing`. So the guard holds however
+many calls lie between the two, as in ``fit(formula, read_table(path)).save(path)``.
+"""
 
 import os
 import secrets
@@ -6,29 +10,83 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from logitkit.errors import DataError
 
+PathLike = str | os.PathLike[str]
+Content = Literal["data", "model"]
+
+# A service may read new files for ever, so only this many of the latest are remembered.
+_REMEMBERED_FILES = 100_000
+
+# The real path and the content of each file that this process has read. The key is that path in
+# lower case, because some file systems ignore case.
+_read: dict[str, tuple[str, Content]] = {}
+# The size and time of change of each file that this process has written, by its real path.
+_written: dict[str, tuple[int, int]] = {}
+
+
+def protect(path: PathLike, content: Content = "data") -> None:
+    """Record that `path` is an input. Only a model may take the place of a model."""
+    real = os.path.realpath(os.path.expanduser(path))
+    if os.path.isfile(real):
+        _read[real.lower()] = real, content
+        _forget_oldest(_read)
+
+
+def check_target(path: PathLike, content: Content | None = None) -> None:
+    """Refuse to write `content` at `path` if that would destroy an input, or cannot be done."""
+    target = os.path.realpath(os.path.expanduser(path))
+    if not os.path.isdir(os.path.dirname(target)):
+        raise DataError(f"Cannot write {str(path)!r}: its folder does not exist.")
+    if not os.path.isfile(target):
+        return
+    if not os.access(target, os.W_OK):  # renaming over a file would ignore its permissions
+        raise DataError(f"Cannot write {str(path)!r}: it is read-only.")
+    source, held = _read.get(target.lower(), ("", None))
+    if not (os.path.exists(source) and os.path.samefile(source, target)):
+        return
+    # Data that this process wrote, and that nobody has changed, is a result being written again.
+    is_own_result = held == "data" and _written.get(target) == _stamp(target)
+    if not is_own_result and not held == content == "model":
+        raise DataError(f"The output would replace the input {str(path)!r}. Name another file.")
+
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: PathLike, content: Content | None = None) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block ends without error."""
     given = Path(path).expanduser()
     try:
         if given.exists() and not given.is_file():
             yield given  # a pipe or device, such as /dev/stdout, must not be replaced
             return
+        check_target(path, content)
         target = given.resolve()
         scratch = target.with_name(f".logitkit-{secrets.token_hex(6)}{target.suffix}")
         try:
             scratch.touch(exist_ok=False)
             yield scratch
+            check_target(path, content)  # again, since the block may have read the file
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)
+            _written[str(target)] = _stamp(target)
+            _forget_oldest(_written)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise DataError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
+
+
+def _stamp(path: PathLike) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _forget_oldest(files: dict[str, tuple[str, Content]] | dict[str, tuple[int, int]]) -> None:
+    if len(files) > _REMEMBERED_FILES:
+        for name in list(files)[: _REMEMBERED_FILES // 2]:
+            files.pop(name, None)

@@ -16,6 +16,7 @@ import pyarrow as pa
 from logitkit.errors import DataError, missing_extra
 from logitkit.lazy import LazyModule
 from logitkit.limits import COEFFICIENTS
+from logitkit.tables.atomic import protect
 from logitkit.tables.formats import format_of, regular_file
 from logitkit.tables.memory import may_be_rounded, memory_to_frame
 from logitkit.tables.request import (
@@ -107,6 +108,7 @@ def read_chunks(
     wanted = replace(wanted, columns=own(wanted.columns), excluded=own(wanted.excluded))
     wanted = replace(wanted, optional=(*wanted.optional, *supplied))
     options = replace(options, text=own(options.text))
+    protect(path)
     try:
         with ExitStack() as stack:
             file = regular_file(path, stack)
@@ -152,7 +154,7 @@ def read_libsvm(path: str | os.PathLike[str], columns: int | None = None) -> tup
     except ImportError as error:
         raise missing_extra("Reading LIBSVM files", "sklearn") from error
 
-    name = os.fspath(path)
+    protect(name := os.fspath(path))
     try:
         features, labels = load_svmlight_file(os.path.expanduser(name), zero_based=True)
     except (OSError, EOFError, ValueError, OverflowError, zlib.error) as error:

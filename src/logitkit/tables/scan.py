@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from logitkit.errors import DataError
+from logitkit.tables.atomic import PathLike, protect
 from logitkit.tables.chunks import PERCENTAGES, Chunk, Chunks
 from logitkit.tables.deferred import Scan
 from logitkit.tables.memory import with_all_digits
@@ -26,8 +27,6 @@ from logitkit.tables.read import Constants, describe, read_chunks
 from logitkit.tables.request import CHUNK_ROWS, ColumnRequest, FileChunk, ReadOptions
 from logitkit.tables.values import codes_among, matches, parse_plain
 from logitkit.text import Spelling, preview
-
-PathLike = str | os.PathLike[str]
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _TABLE_ENDINGS = (".parquet", ".parq", ".pq", *_TEXT_ENDINGS)
@@ -55,6 +54,7 @@ def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_option
     if not (files := [file for entry in entries for file in _files_of(entry)]):
         raise DataError("The list of files to scan is empty.")
     for file, count in Counter(map(os.path.realpath, files)).items():
+        protect(file)  # here, because a cluster's workers may do all the reading
         if count > 1:
             raise DataError(
                 f"{file!r} is named more than once, so its rows would count twice. Name it once."
