@@ -60,11 +60,12 @@ def test_inputs_that_are_not_used_are_optional(tmp_path):
         assert_allclose(session.run(None, given)[0], model.predict_proba(DATA))
 
 
-def test_an_aliased_term_that_cannot_be_exported_only_warns(tmp_path):
+def test_an_aliased_term_that_cannot_be_exported_is_refused(tmp_path):
     with pytest.warns(lk.DataWarning, match="aliased"):
         model = lk.fit("y ~ w + arctan(x)", DATA.assign(w=np.arctan(DATA.x)))
-    with pytest.warns(lk.DataWarning, match="cannot compute the model's aliased columns"):
-        session = open_onnx(model, tmp_path)
+    with pytest.raises(lk.UnavailableError, match=r"aliased columns.*unseen='baseline'"):
+        model.to_onnx(tmp_path / "model.onnx")
+    session = open_onnx(model, tmp_path, unseen="baseline")
     assert [given.name for given in session.get_inputs()] == ["w"]
 
 

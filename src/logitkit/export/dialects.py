@@ -106,6 +106,10 @@ _DUCKDB: dict[Reading, str] = _TYPED | {
 # Any column of SQLite can hold words, which it would read as 0. Infinity leaves the row unscored.
 _SQLITE_NUMBER = (
     "CASE WHEN TYPEOF({x}) <> 'integer' AND CAST({x} AS REAL) <> {x} THEN 9e999 "
+    # Its parser can miss the nearest double, so text of up to 15 digits is read as a quotient.
+    "WHEN TYPEOF({x}) = 'text' AND LENGTH({x}) <= 16 AND {x} GLOB '*.*' "
+    "AND {x} NOT GLOB '*[^-.0-9]*' "
+    "THEN REPLACE({x}, '.', '') / POWER(10, LENGTH({x}) - INSTR({x}, '.')) "
     "ELSE CAST({x} AS REAL) END"
 )
 # JULIANDAY is exact only to the millisecond, and accepts a bare number or 30 February.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial, reduce
-from math import isinf, isnan
+from math import isfinite, isinf, isnan
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ from logitkit.export.graph import Lookup, Node, Value, is_text, sorted_steps
 from logitkit.export.translate import translate
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
+from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.text import option
 
 Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
@@ -28,6 +31,8 @@ _DEEPEST = 5
 _GROUP = 50
 # SQLite compares each constant of a CASE with all the others as it compiles, but not one of VALUES.
 _MOST_SQLITE_BRANCHES = 2_500
+# SQLite reads a power of ten exactly while it fits in a 64-bit integer.
+_MOST_SQLITE_PLACES = 18
 
 _OPERATORS = {
     **{"+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div},
@@ -230,6 +235,13 @@ class _Stages:
         return [self._names[x] for x, end in self._last_use.items() if self._stage[x] < stage < end]
 
     def _number(self, value: float) -> Sql:
+        """A constant that the database holds as exactly this double, as an edge must be."""
+        if self.engine is SQLITE and isfinite(value) and (exact := _exact_arithmetic(value)):
+            return exact
+        return self._literal(value)
+
+    def _literal(self, value: float) -> Sql:
+        """A plain decimal. SQLite may be out in the last bit, which is harmless in a weight."""
         if isnan(value):
             return exp.Null()
         if isinf(value) and self.engine is not SQLITE:
@@ -270,7 +282,7 @@ class _Stages:
             return self._as_double(self._look_up(arguments[0], step.detail))
         if operation == "weighted":
             pairs = zip(step.detail.tolist(), arguments, strict=True)
-            terms = [_apply("*", [self._number(w), self._refer(x)]) for w, x in pairs if w]
+            terms = [_apply("*", [self._literal(w), self._refer(x)]) for w, x in pairs if w]
             return _in_groups("+", terms)
         parts = [self._refer(argument) for argument in arguments]
         match operation:
@@ -315,7 +327,7 @@ class _Stages:
             # Text is compared by its bytes, and ASCII has the same order in every encoding.
             found = self._search(key, sorted(table.values.items()), table.default)
             return case(None, if_missing, found)
-        pairs = [(self._text(text), self._number(x)) for text, x in table.values.items()]
+        pairs = [(self._text(text), self._literal(x)) for text, x in table.values.items()]
         is_null = isnan(table.if_missing) and isnan(table.default)
         other = None if is_null else case(None, if_missing, self._number(table.default))
         return case(self._refer(key), pairs, other) if pairs else other or exp.Null()
@@ -326,7 +338,7 @@ class _Stages:
         """Narrow a long table down by ranges, since CASE tries its branches one by one."""
         of_many |= self.engine is SQLITE and len(entries) > _MOST_SQLITE_BRANCHES
         if len(entries) <= _GROUP:
-            pairs = [(self.label(known), self._number(value)) for known, value in entries]
+            pairs = [(self.label(known), self._literal(value)) for known, value in entries]
             if not of_many or any(isnan(value) for _, value in entries):
                 return case(self._refer(key), pairs, self._number(default))
             rows = exp.Values(expressions=[exp.Tuple(expressions=list(pair)) for pair in pairs])
@@ -337,6 +349,23 @@ class _Stages:
         tests = [_apply("<=", [self._refer(key), self.label(run[-1][0])]) for run in runs]
         parts = [self._search(key, run, default, of_many) for run in runs]
         return case(None, list(zip(tests, parts, strict=True)), self._number(default))
+
+
+def _exact_arithmetic(value: float) -> Sql:
+    """Write a number as arithmetic that SQLite does exactly, or None if a literal is safe.
+
+    SQLite's parser can round a decimal to a neighbour of the nearest double. But it reads whole
+    numbers exactly, and the quotient of two of them is correctly rounded.
+    """
+    decimal = Decimal(repr(value := float(value)))
+    places = max(-int(decimal.as_tuple().exponent), 0)
+    digits = int(Fraction(decimal) * 10**places)
+    if abs(digits) < EXACT_INTEGERS and places <= _MOST_SQLITE_PLACES:
+        return None if decimal == value else exp.Var(this=f"({digits} / 1e{places})")
+    numerator, denominator = value.as_integer_ratio()
+    twos = (numerator & -numerator).bit_length() - 1  # the factors of 2 in the numerator
+    power = twos - (denominator.bit_length() - 1)
+    return exp.Var(this=f"({numerator >> twos} * POWER(2, {power}))")
 
 
 def _double(value: Sql) -> Sql:

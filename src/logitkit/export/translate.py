@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.choices import UNSEEN
-from logitkit.errors import DataError, UnavailableError, require_number, require_one_of, warn
+from logitkit.errors import DataError, UnavailableError, require_number, require_one_of
 from logitkit.export import graph
 from logitkit.export.averaged import averaged_log_odds
 from logitkit.export.encoder_steps import (
@@ -104,18 +104,18 @@ def translate(
         results = predictor.family.export([*links], [] if limits is None else [*limits], arithmetic)
         chosen = _chosen(predictor, results, threshold)
     required, checks = list(arithmetic.required), [*finite, *along]
-    if unseen == "missing" and (null := predictor.null_direction) is not None:
+    if unseen != "baseline" and (null := predictor.null_direction) is not None:
         size = products(null[None, :-1], "baseline")[0] + float(null[-1])
         is_known = all_finite(list(arithmetic.required)[len(required) :])
         check = choose(is_known, choose(is_nan(size), 0.0, abs(size) <= 1.0, 0.0, nan), 0.0)
         needs = {step.reading or step.operation for step in graph.sorted_steps([check])}
-        if needs.isdisjoint(target.lacks):
-            checks.append(check)
-        else:
-            warn(
-                f"{target.title} cannot compute the model's aliased columns, so it will also score "
-                "rows that the data does not determine. Remove those columns, and fit again."
+        if not needs.isdisjoint(target.lacks):
+            raise UnavailableError(
+                f"{target.title} cannot compute the model's aliased columns, so it could not tell "
+                "which rows the data does not determine. Remove those columns and fit again, or "
+                f"pass {option('unseen', 'baseline')} to take them as having no effect."
             )
+        checks.append(check)
     is_scored = all_finite(required, checks)
     results = [choose(is_scored, result, nan) for result in results]
     chosen = None if chosen is None else choose(is_scored, chosen, nan)
