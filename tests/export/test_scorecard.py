@@ -1,10 +1,12 @@
 """A scorecard gives the same scores and reasons in Python, SQL and Excel."""
 
+import os
 import pickle
 import shutil
 import subprocess
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from export_support import DATABASES, connect, create, fetch
@@ -144,32 +146,99 @@ def test_sql_agrees(models, applicants, dialect, name, rounded, unseen):
     assert_same(got, card.reasons(applicants, 4, **how))
 
 
-@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice computes the formulas")
-def test_the_formulas_of_a_workbook_agree(models, applicants, tmp_path):
-    openpyxl, expected = pytest.importorskip("openpyxl"), {}
+@pytest.fixture(scope="module")
+def recalculated(tmp_path_factory):
+    """A function that has LibreOffice compute workbooks, and returns their sheets of applicants."""
+    if not shutil.which("soffice"):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("LibreOffice is needed to compute the formulas of a workbook.")
+    folder = tmp_path_factory.mktemp("office")
+    profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"
+
+    def compute(*paths):
+        for path in paths:
+            openpyxl.load_workbook(path).save(path)  # which leaves out the stored results
+        command = ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", folder]
+        subprocess.run([*command, *paths], check=True, capture_output=True)
+        return [read_applicants(folder / path.name) for path in paths]
+
+    return compute
+
+
+def read_applicants(path):
+    return pd.read_excel(path, "Applicants", header=1, engine="openpyxl")
+
+
+def test_the_formulas_of_a_workbook_agree(models, applicants, recalculated, tmp_path):
+    expected = {}
     for name, model in models.items():
         for rounded, unseen in ((False, "missing"), (True, "average")):
             path, how = tmp_path / f"{name}-{unseen}.xlsx", {"rounded": rounded, "unseen": unseen}
             model.scorecard().save(path, applicants, **how)
             expected[path] = model.scorecard().reasons(applicants, **how)
-            assert_same(
-                pd.read_excel(path, "Applicants", header=1, engine="openpyxl"), expected[path]
-            )
-            openpyxl.load_workbook(path).save(path)  # which leaves out the stored results
-    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
-    command = ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", "computed"]
+            assert_same(read_applicants(path), expected[path])
 
-    subprocess.run([*command, *expected], cwd=tmp_path, check=True, capture_output=True)
-
-    for path, reasons in expected.items():
-        got = pd.read_excel(
-            tmp_path / "computed" / path.name, "Applicants", header=1, engine="openpyxl"
-        )
+    for got, reasons in zip(recalculated(*expected), expected.values(), strict=True):
         assert_same(got, reasons)
 
 
+def test_what_is_typed_into_a_workbook_finds_its_points(recalculated, rng, tmp_path):
+    data = pd.DataFrame({"branch": rng.choice(["007", "7", "1-2"], 600)})
+    data["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 4, 600) * 31, "h")
+    data["owner"], data["insured"], data["bad"] = rng.random((3, 600)) < 0.5
+    data["bad"] |= data["day"] > "2024-01-03"
+    data.loc[::7, "bad"] = False
+    card = quiet_fit("bad ~ branch + woe(owner) + insured + bin(day)", data).scorecard()
+    card.save(path := tmp_path / "typed.xlsx")
+    rows = data[["branch", "owner", "insured", "day"]].head(20)
+
+    book = openpyxl.load_workbook(path)
+    for number, row in enumerate(rows.astype(object).to_numpy().tolist(), 3):
+        for column, value in enumerate(row, 1):  # as text, logical values and dates
+            book["Applicants"].cell(number, column, value)
+    book.save(path)
+
+    assert book["Applicants"]["A3"].number_format == "@"
+    assert book["Applicants"].column_dimensions["A"].number_format == "@"
+    card.save(filled := tmp_path / "filled.xlsx", rows)
+    for sheet in recalculated(path, filled):
+        assert_same(sheet, card.reasons(rows))
+
+
+def test_a_row_that_the_data_does_not_determine_has_no_score(recalculated, tmp_path):
+    def with_twins(frame):
+        return frame.assign(cents=100 * frame.debt + 7, north=frame.region.eq("n"))
+
+    formula = "bad ~ debt + cents + region + north"
+    card, rows = quiet_fit(formula, with_twins(loans(500, 0))).scorecard(), with_twins(loans(6, 1))
+    rows.loc[0, "cents"], rows.loc[1, "north"] = 1e3, not rows["north"][1]
+    cases = {unseen: (rows, unseen) for unseen in ("missing", "average", "baseline")}
+    cases["absent"] = rows.drop(columns="cents").tail(4), "missing"
+    for name, (frame, unseen) in cases.items():
+        card.save(tmp_path / f"{name}.xlsx", frame, unseen=unseen)
+    sheets = recalculated(*(tmp_path / f"{name}.xlsx" for name in cases))
+
+    assert [sheet["score"].count() for sheet in sheets[:3]] == [4, 4, 6]
+    for sheet, (frame, unseen) in zip(sheets, cases.values(), strict=True):
+        assert_same(sheet, card.reasons(frame, unseen=unseen))
+    for sheet, unseen in zip(sheets, ("missing", "average", "baseline"), strict=False):
+        with connect("sqlite") as connection:
+            create(connection, "sqlite", rows)
+            got = fetch(connection, card.to_sql("rows", "sqlite", unseen=unseen))
+        assert_allclose(got["score"].astype(float), sheet["score"])
+
+
+def test_a_workbook_is_refused_if_it_could_not_find_undetermined_rows(tmp_path):
+    data = loans(300, 0).assign(square=lambda frame: frame.debt**2)
+    card = quiet_fit("bad ~ debt + square + poly(debt, 2)", data).scorecard()
+
+    with pytest.raises(lk.UnavailableError, match="unseen='baseline'"):
+        card.save(tmp_path / "card.xlsx")
+    assert not [*tmp_path.iterdir()]
+    card.save(tmp_path / "card.xlsx", unseen="baseline")
+
+
 def test_a_level_that_looks_like_a_formula_stays_text(models, applicants, tmp_path):
-    openpyxl = pytest.importorskip("openpyxl")
     models["bins"].scorecard().save(tmp_path / "card.xlsx", applicants)
 
     for sheet in openpyxl.load_workbook(tmp_path / "card.xlsx"):
@@ -262,19 +331,12 @@ def test_the_table_lists_every_level_of_a_group(rng):
     assert_allclose(base.points + data["g"].map(points), card.score(data))
 
 
-def test_a_card_tells_of_aliasing_and_of_a_reversed_trend(rng, tmp_path):
+def test_a_card_names_its_aliased_columns(rng):
     data = pd.DataFrame({"x": rng.normal(size=2000)}).assign(twin=lambda d: d.x)
-    data["z"] = data.x + rng.normal(size=2000) / 2
-    data["bad"] = rng.random(2000) < expit(3 * data.x - data.z)
-    card = quiet_fit("bad ~ x + twin + bin(z, monotone=True)", data).scorecard()
-    new = data.head(5).assign(twin=9.0)
+    data["bad"] = rng.random(2000) < expit(data.x)
+    card = quiet_fit("bad ~ x + twin", data).scorecard()
 
-    assert "against the trend" in " ".join(card.table.attrs["notes"])
-    assert "Aliased columns" in " ".join(card.table.attrs["notes"])
-    with pytest.warns(lk.DataWarning, match="workbook scores even"):
-        card.save(tmp_path / "card.xlsx", new)
-    sheet = pd.read_excel(tmp_path / "card.xlsx", 1, header=1, engine="openpyxl")
-    assert_allclose(sheet["score"], card.score(new, unseen="baseline"))
+    assert "Aliased columns have no points: 'twin'" in " ".join(card.table.attrs["notes"])
 
 
 def test_the_report_opens_with_the_rows_that_it_could_not_score(tmp_path):

@@ -237,6 +237,8 @@ def new_workbook(path: Path) -> Iterator[Any]:
     except ImportError as error:
         raise missing_extra("Writing an Excel file", "office") from error
     with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
+        # This tells the reader of tables that each formula's stored result is a real one.
+        book.set_properties({"author": "logitkit"})
         yield book
 
 

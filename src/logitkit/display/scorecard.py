@@ -8,8 +8,7 @@ from logitkit.display.formatting import term_name
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
 from logitkit.evaluation.scorecard import Card
-from logitkit.problem.cautions import AGAINST_TREND
-from logitkit.text import level_name
+from logitkit.text import level_name, preview
 
 
 def notes(card: Card) -> list[str]:
@@ -30,11 +29,10 @@ def notes(card: Card) -> list[str]:
         lines.append("Class weights were applied, so these are not the observed odds.")
     if card.fitted.predictor.null_direction is not None:
         lines.append(
-            "Aliased columns have no points. This table, and a workbook, take them to have no "
-            "effect even in a row where they disagree with the terms that they repeat, though the "
-            "data does not determine its score. Remove them from the model."
+            f"Aliased columns have no points: {preview(card.fitted.facts.aliased)}. The table "
+            "holds only for rows in which they repeat the other terms as they did in the training "
+            "rows. Any other row has no score."
         )
-    lines += [note for note in card.fitted.facts.notes if AGAINST_TREND in note]
     if not card.fitted.facts.converged:
         lines.append("The fit stopped before it found the best answer, so its points may be off.")
     return lines

@@ -3,9 +3,10 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,21 +15,35 @@ from logitkit.choices import UNSEEN
 from logitkit.design.design import as_dense
 from logitkit.display.paper import CELL_CHARACTERS, fill_sheet, new_workbook
 from logitkit.display.scorecard import paper_table
-from logitkit.errors import DataError, require_one_of, warn
+from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
-from logitkit.formula.expression import Binned, Column, Factor
-from logitkit.formula.levels import match_levels
+from logitkit.formula.expression import Binned, Column, Factor, is_boolean
+from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, match_levels
 from logitkit.limits import WORKBOOK_FORMULAS
 from logitkit.tables.atomic import replacing
 from logitkit.text import option
 
-BLANK_ROWS = 20
+BLANK_ROWS = 20  # for applicants to be typed into, if no data is given
 # Equal shortfalls are told apart by this much for each place, which is less than any real gap.
 TIE_BREAK = 1e-12
 BLANK = '""'
 _HEAD = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
-# A column's group, its heading, its formula with {row} for the row's number, and its values.
-_Column = tuple[str, str, str | None, Any]
+# Excel's number for 1 January 1970, from which the model counts its days.
+EPOCH = 25_569
+# Excel keeps 15 digits, so a whole number from this size up is kept as text.
+LONGEST_INTEGER = 10**15
+# Number formats. Outside a cell of text, Excel turns 007 into 7 and 1-2 into a date as one types.
+TEXT, DATE, GENERAL = "@", "yyyy-mm-dd", "General"
+
+
+class _Column(NamedTuple):
+    """A column of the sheet of applicants."""
+
+    group: str
+    heading: str
+    formula: str | None  # with {row} for the row's number; None for an input
+    values: Any
+    number_format: str = "0.00"
 
 
 @dataclass
@@ -36,6 +51,7 @@ class _Rules:
     """The sheet that says which row of the scorecard each value has."""
 
     sheet: Any
+    text_style: Any
     row: int = 1
 
     def add(self, name: str, test: str, keys: list[Any], points: list[Any]) -> tuple[str, str]:
@@ -43,7 +59,8 @@ class _Rules:
         first = self.row + 1
         for key, (formula, value) in zip(keys, points, strict=True):
             for column, cell in enumerate((name, test, key)):
-                _write(self.sheet, self.row, column, cell)
+                style = self.text_style if _is_text(cell) else None
+                _write(self.sheet, self.row, column, cell, style)
             self.sheet.write_formula(self.row, 3, f"={formula}", None, _shown(value))
             self.row += 1
         return f"Rules!$C${first}:$C${self.row}", f"Rules!$D${first}:$D${self.row}"
@@ -57,6 +74,7 @@ class _Lookup:
     ) -> None:
         """The next of the `cells` refer to its points in the table."""
         self._part, self._rounded, self._encoder = part, rounded, card.fitted.predictor.encoder
+        self.name = part.term.name
         factors = self._encoder.structure.factors if self._encoder else {}
         self._factor = factors.get(part.factor) or Factor.of_column(part.factor)
         node = self._factor.expression
@@ -73,11 +91,25 @@ class _Lookup:
 
     @property
     def heading(self) -> str:
-        if not isinstance(self._input, Column):
-            return f"value for {self._part.term.name}"
-        kind = self._encoder.state.kinds[self._input.name] if self._encoder else None
-        units = {"date": " (days since 1970)", "duration": " (days)", "boolean": " (1 or 0)"}
-        return self._input.name + (units.get(kind or "", "") if self._levels is None else "")
+        name = self._input.name if isinstance(self._input, Column) else f"value for {self.name}"
+        units = {"date": " (date)", "duration": " (days)", "boolean": " (1 or 0)"}
+        return name + units.get(self._kind, "")
+
+    @property
+    def number_format(self) -> str:
+        return {"text": TEXT, "date": DATE}.get(self._kind, GENERAL)
+
+    @property
+    def _kind(self) -> str:
+        """What is typed: "text", or a "number", "boolean", "date" or "duration"."""
+        if self._levels is not None:
+            levels = [one for one in self._levels if one not in (MISSING_LEVEL, OTHER_LEVEL)]
+            if any(map(_is_text, levels)):
+                return "text"
+            return "boolean" if all(isinstance(one, bool) for one in levels) else "number"
+        if self._encoder and isinstance(self._input, Column):
+            return self._encoder.state.kinds[self._input.name]
+        return "boolean" if is_boolean(self._input) else "number"
 
     @property
     def _levels(self) -> list[Any] | None:
@@ -88,6 +120,10 @@ class _Lookup:
 
     def inputs(self, card: Card, features: Any) -> list[Any]:
         """What a user would type for these rows."""
+        values = self._values(card, features)
+        return [days + EPOCH for days in values] if self._kind == "date" else values
+
+    def _values(self, card: Card, features: Any) -> list[Any]:
         if self._encoder is None:
             place = card.fitted.predictor.variables.index(self._part.factor)
             return list(as_dense(features[:, [place]])[:, 0].tolist())
@@ -106,8 +142,16 @@ class _Lookup:
         typed = [self._levels[at] if at >= 0 else x for at, x in zip(places, values, strict=True)]
         return [typed[code] if code >= 0 else None for code in codes.tolist()]
 
-    def formula(self, rules: _Rules) -> str:
-        """Write its rules, and return a formula in which ``{x}`` stands for the input's cell."""
+    def formula(self, rules: _Rules, cell: str) -> str:
+        """Write its rules, and return the formula for the points of what is typed in `cell`."""
+        if self._kind == "boolean":  # Excel reads True as a logical value, which is no number
+            cell = f'IF(ISLOGICAL({cell}),1*{cell},IF({cell}="","",{cell}))'
+        elif self._kind == "date":  # in whole milliseconds, so that an edge is met exactly
+            cell = f'IF(ISNUMBER({cell}),ROUND(({cell}-{EPOCH})*86400000,0)/86400000,{cell}&"")'
+        return self._points_formula(rules).replace("{x}", cell)
+
+    def _points_formula(self, rules: _Rules) -> str:
+        """In the formula, ``{x}`` stands for the input as the model reads it."""
         part, points, name = self._part, self._points, self._part.term.name
         if not (part.bins or part.term.levels):  # a number, or a truth value as 1 or 0
             product = f"{points[-2][0]}*{{x}}"
@@ -152,20 +196,33 @@ def write_workbook(
 ) -> None:
     """Write the table, and a sheet that scores the rows of `data`, or any that are typed in."""
     require_one_of("unseen", unseen, UNSEEN)
-    if card.fitted.predictor.null_direction is not None and unseen != "baseline":
-        warn(
-            "The model has aliased columns, and a workbook scores even the rows that they leave "
-            f"undetermined. Remove them, or pass {option('unseen', 'baseline')} to accept that."
-        )
     table, top = paper_table(card, rounded, exact=True), card.reason_count("reasons", reasons, 0)
     # The title and the headings take two rows, and the base a third.
     cells = (f"Scorecard!${chr(64 + len(table.headings))}${3 + k}" for k in range(len(table.rows)))
     with replacing(path) as scratch, new_workbook(scratch) as book:
         fill_sheet(book, book.add_worksheet("Scorecard"), table)
-        sheet, rules = book.add_worksheet("Applicants"), _Rules(book.add_worksheet("Rules"))
+        sheet = book.add_worksheet("Applicants")
+        rules = _Rules(book.add_worksheet("Rules"), book.add_format({"num_format": TEXT}))
         rules.sheet.write_row(0, 0, ["Term", "Test", "Value", "Points"], book.add_format(_HEAD))
         rules.sheet.set_column(0, 3, 24)
         _fill_applicants(book, sheet, _applicants(card, cells, rules, data, top, rounded, unseen))
+
+
+def _aliasing_card(card: Card) -> Card:
+    """A card whose score is beyond 1 in size just where the data does not determine a row's."""
+    predictor = card.fitted.predictor
+    null = predictor.null_direction
+    assert null is not None
+    along = replace(predictor, coef=null[None, :-1], null_direction=None)
+    try:
+        # On this scale a point is a unit of log-odds, with its sign reversed.
+        return Card.of(replace(card.fitted, predictor=along), 0, 1, math.log(2), None)
+    except UnavailableError:
+        raise UnavailableError(
+            "A workbook cannot compute the model's aliased columns, so it could not tell which "
+            "rows the data does not determine. Remove those columns and fit again, or pass "
+            f"{option('unseen', 'baseline')} to take them as having no effect."
+        ) from None
 
 
 def _applicants(
@@ -174,68 +231,93 @@ def _applicants(
     """The inputs, the score, the reasons, each term's points, and each variable's shortfall."""
     from xlsxwriter.utility import xl_col_to_name as letter
 
-    base = next(cells)
+    base, predictor = next(cells), card.fitted.predictor
     lookups = [_Lookup(card, part, cells, rounded, unseen) for part in card.characteristics]
-    count, inputs = len(lookups), [[None] * BLANK_ROWS] * len(lookups)
+    checks, check_base = [], 0.0
+    if predictor.null_direction is not None and unseen != "baseline":
+        aliasing = _aliasing_card(card)
+        check_base = aliasing.base - float(predictor.null_direction[-1])
+        checks = [
+            _Lookup(aliasing, part, map(repr, part.points.tolist()), False, "baseline")
+            for part in aliasing.characteristics
+        ]
+    count, features = len(lookups), None
     scores, points = np.full(BLANK_ROWS, np.nan), np.full((BLANK_ROWS, count), np.nan)
     if data is not None:
-        features = card.fitted.predictor.features(data, needed_only=True)[0]
-        if features.shape[0] * (each := 1 + 2 * count + top) > WORKBOOK_FORMULAS:
+        features = predictor.features(data, needed_only=True)[0]
+        if features.shape[0] * (each := 1 + 2 * count + top + len(checks)) > WORKBOOK_FORMULAS:
             raise DataError(
                 f"A workbook of this scorecard can score {WORKBOOK_FORMULAS // each:,} rows, and "
                 f"the data has {features.shape[0]:,}. Give fewer, or use `score` or `to_sql`."
             )
-        # As the formulas will, which cannot tell that aliasing leaves a row undetermined.
-        plain = replace(card.fitted, predictor=replace(card.fitted.predictor, null_direction=None))
-        scores, points = replace(card, fitted=plain).term_points(features, rounded, unseen)
-        inputs = [lookup.inputs(card, features) for lookup in lookups]
+        scores, points = card.term_points(features, rounded, unseen)
+
+    blank, inputs = [None] * len(scores), dict[str, _Column]()
+    for lookup in [*lookups, *checks]:
+        values = blank
+        # As in Python, a column that only the check of aliasing reads may be absent.
+        with suppress(DataError) if lookup in checks else nullcontext():
+            values = blank if features is None else lookup.inputs(card, features)
+        column = _Column("Inputs", lookup.heading, None, values, lookup.number_format)
+        inputs.setdefault(lookup.heading, column)
 
     def span(first: int, size: int, row: str = "{row}") -> str:
         return f"${letter(first)}{row}:${letter(first + size - 1)}{row}"
 
-    typed = {lookup.heading: values for lookup, values in zip(lookups, inputs, strict=True)}
-    columns: list[_Column] = [("Inputs", name, None, values) for name, values in typed.items()]
-    at_points, score = len(typed) + 1 + top, f"${letter(len(typed))}{{row}}"
+    def worked_out(group: str, lookup: _Lookup, values: Any) -> _Column:
+        cell = f"${letter(list(inputs).index(lookup.heading))}{{row}}"
+        return _Column(group, lookup.name, lookup.formula(rules, cell), values)
+
+    at_points, score = len(inputs) + 1 + top, f"${letter(len(inputs))}{{row}}"
+    at_gaps = at_points + count + len(checks)
     own = span(at_points, max(count, 1))
-    has_inputs = f"COUNTA({span(0, len(typed))})>0" if typed else "TRUE"
-    total = f'IF(AND({has_inputs},COUNT({own})={count}),{base}+SUM({own}),"")'
-    columns.append(("Result", "score", total, scores))
-    gaps, names = (
-        span(at_points + count, len(card.variables) or 1, row) for row in ("{row}", "$2")
-    )
+    tests = [f"COUNTA({span(0, len(inputs))})>0" if inputs else "TRUE", f"COUNT({own})={count}"]
+    if checks:
+        along = span(at_points + count, len(checks))
+        tests.append(f"OR(COUNT({along})<{len(checks)},ABS({check_base!r}+SUM({along}))<=1)")
+    total = f'IF(AND({",".join(tests)}),{base}+SUM({own}),"")'
+    columns = [*inputs.values(), _Column("Result", "score", total, scores)]
+    gaps, names = (span(at_gaps, len(card.variables) or 1, row) for row in ("{row}", "$2"))
     for rank, (name, values) in enumerate(card.reasons(points, top, rounded).items(), 1):
         largest = f"LARGE({gaps},{rank})"
         found = f'IF({largest}>{LEAST_SHORTFALL:.0E},INDEX({names},MATCH({largest},{gaps},0)),"")'
-        columns.append(("Result", name, f'IF({score}="","",{found})', values))
-    for place, lookup in enumerate(lookups):
-        cell = f"${letter(list(typed).index(lookup.heading))}{{row}}"
-        name, formula = card.characteristics[place].term.name, lookup.formula(rules)
-        columns.append(("Points", name, formula.replace("{x}", cell), points[:, place]))
+        columns.append(_Column("Result", name, f'IF({score}="","",{found})', values))
+    columns += [worked_out("Points", one, points[:, place]) for place, one in enumerate(lookups)]
+    columns += [worked_out("Check of aliased columns", one, blank) for one in checks]
     if top:
         shortfalls, references = card.shortfalls(points, rounded), card.references(rounded).tolist()
         for place, (name, terms) in enumerate(card.variables.items()):
             earned = "".join(f"-${letter(at_points + at)}{{row}}" for at in terms)
             gap = f"ROUND({references[place]!r}{earned},9)-{place}*{TIE_BREAK:.0E}"
-            columns.append(("Points short", name, f'IF({score}="","",{gap})', shortfalls[:, place]))
+            formula = f'IF({score}="","",{gap})'
+            columns.append(_Column("Points short", name, formula, shortfalls[:, place]))
     return columns
 
 
 def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
     head = book.add_format(_HEAD)
-    typed = book.add_format({"bg_color": "#FFF8DC", "align": "center"})
-    worked = book.add_format({"num_format": "0.00", "align": "center"})
-    for place, (group, heading, formula, values) in enumerate(columns):
-        if not place or group != columns[place - 1][0]:
+    for place, (group, heading, formula, values, number_format) in enumerate(columns):
+        if not place or group != columns[place - 1].group:
             _write(sheet, 0, place, group, book.add_format({"bold": True}))
         _write(sheet, 1, place, heading, head)
-        sheet.set_column(place, place, 16)
+        plain = {"num_format": number_format, "align": "center"}
+        # The whole column has the format, for rows that are added below.
+        sheet.set_column(place, place, 16, book.add_format(plain))
+        style = book.add_format(plain if formula else plain | {"bg_color": "#FFF8DC"})
         for row, value in enumerate(values, 2):
             if formula is None:
-                _write(sheet, row, place, value, typed)
+                _write(sheet, row, place, value, style)
             else:  # the value is for programs that do not recalculate
                 text = "=" + formula.replace("{row}", str(row + 1))
-                sheet.write_formula(row, place, text, worked, _shown(value))
+                sheet.write_formula(row, place, text, style, _shown(value))
     sheet.freeze_panes(2, 0)
+
+
+def _is_text(value: Any) -> bool:
+    """Whether a cell can hold the value only as text."""
+    if isinstance(value, int):
+        return abs(value) >= LONGEST_INTEGER
+    return not (isinstance(value, float) and math.isfinite(value))
 
 
 def _shown(value: Any) -> Any:
@@ -246,9 +328,7 @@ def _write(sheet: Any, row: int, column: int, value: Any, style: Any = None) -> 
     """Write a value by its type, so that text can never become a formula."""
     if pd.isna(value):
         sheet.write_blank(row, column, None, style)
-    elif isinstance(value, float | int) and abs(value) < (
-        1e15 if isinstance(value, int) else math.inf
-    ):
+    elif not _is_text(value):
         sheet.write_number(row, column, float(value), style)  # a truth value too, as 1 or 0
     elif sheet.write_string(row, column, str(value), style):
         raise DataError(f"A cell holds {CELL_CHARACTERS:,} characters. Shorten the longest level.")
