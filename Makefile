@@ -47,9 +47,11 @@ wheel: $(VENV)/.dev
 
 # Build a wheel for every platform, into dist/.
 wheels: $(BIN)/uv
+	rm -f dist/logitkit-*.whl
 	for platform in $(PLATFORMS); do \
 	    LOGITKIT_TARGET=$$platform $(BIN)/uv build --quiet --wheel --python $(BIN)/python || exit; \
 	done
+	test $$(ls dist/logitkit-*.whl | wc -l) -eq $(words $(PLATFORMS))
 
 # Run the tests with the oldest version of each dependency that pyproject.toml allows.
 test-oldest: $(VENV)/.dev

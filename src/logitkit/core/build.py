@@ -29,17 +29,27 @@ class Target(NamedTuple):
     wheel_tag: str
     suffix: str
     variants: dict[str, str]
+    flags: tuple[str, ...] = ()
 
     def file_name(self, variant: str) -> str:
         return f"logitkit-{variant}{self.suffix}"
 
 
+def _linux(machine: str, variants: dict[str, str]) -> Target:
+    """The core links to no C library, so one wheel serves glibc and musl."""
+    tags = f"manylinux_2_17_{machine}.musllinux_1_1_{machine}"
+    return Target(f"{machine}-linux-gnu.2.17", tags, ".so", variants)
+
+
+# On Windows a stack frame of 4 KB or more must call a probe, which is in the compiler's runtime.
+STACK_PROBE = ("-rtlib=compiler-rt",)
+
 TARGETS = {
-    "linux-x86_64": Target("x86_64-linux-gnu.2.17", "manylinux_2_17_x86_64", ".so", X86),
-    "linux-arm64": Target("aarch64-linux-gnu.2.17", "manylinux_2_17_aarch64", ".so", ARM),
+    "linux-x86_64": _linux("x86_64", X86),
+    "linux-arm64": _linux("aarch64", ARM),
     "macos-x86_64": Target("x86_64-macos.11.0", "macosx_11_0_x86_64", ".dylib", X86),
     "macos-arm64": Target("aarch64-macos.11.0", "macosx_11_0_arm64", ".dylib", ARM),
-    "windows-x86_64": Target("x86_64-windows-gnu", "win_amd64", ".dll", X86),
+    "windows-x86_64": Target("x86_64-windows-gnu", "win_amd64", ".dll", X86, STACK_PROBE),
 }
 
 
@@ -67,7 +77,7 @@ def build(target: Target, folder: Path, flags: Sequence[str] = ()) -> list[Path]
         # The library is moved into place whole, since a running process may have the old one open.
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             made = Path(scratch, target.file_name(variant))
-            command = [sys.executable, "-m", "ziglang", "cc", *FLAGS.split(), *flags]
+            command = [sys.executable, "-m", "ziglang", "cc", *FLAGS.split(), *target.flags, *flags]
             command += ["-target", target.triple, f"-mcpu={target.variants[variant]}"]
             command += [f"-DCHECKSUM={checksum()}", str(SOURCES / "core.cpp"), "-o", str(made)]
             subprocess.run(command, check=True)
