@@ -9,9 +9,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -22,40 +22,57 @@ WAITING_NUMBERS = 1_000_000
 
 
 @lru_cache(maxsize=1)
-def _blas_libraries(has_scipy: bool) -> list[Any]:
+def _blas(has_scipy: bool) -> Any:
     """SciPy has a BLAS of its own, which is loaded with its linear algebra."""
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _is_per_thread(library: Any) -> bool:
+    """Whether threadpoolctl limits this BLAS for the calling thread alone."""
+    is_on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    return bool(is_on_openmp or library.internal_api == "mkl")
 
 
 class _BlasLimit:
-    """The BLAS thread count is global, so the first job lowers it and the last restores it."""
+    """Thread counts that several jobs may share: the first lowers them, the last restores them."""
 
-    def __init__(self) -> None:
-        self._lock, self._jobs = threading.Lock(), 0
-        self._counts: dict[str, tuple[Any, int]] = {}  # each library's own count, by its path
+    def __init__(self, per_thread: bool) -> None:
+        self._per_thread, self._jobs = per_thread, 0
+        self.counts: dict[str, tuple[Any, int]] = {}  # each library's own count, by its path
 
-    def acquire(self) -> int:
-        """Return the number of threads that the user, or joblib, allows."""
-        with self._lock:
-            for library in _blas_libraries("scipy.linalg" in sys.modules):
-                if library.filepath not in self._counts:
-                    self._counts[library.filepath] = library, library.num_threads
+    def acquire(self) -> None:
+        with _changing_blas() as libraries:
+            for library in libraries:
+                is_new = library.filepath not in self.counts
+                if is_new and _is_per_thread(library) == self._per_thread:
+                    self.counts[library.filepath] = library, library.num_threads
                     library.set_num_threads(1)
             self._jobs += 1
-            return min((count for _, count in self._counts.values()), default=os.cpu_count() or 1)
 
     def release(self) -> None:
-        with self._lock:
+        with _changing_blas():
             self._jobs = max(self._jobs - 1, 0)
-            while self._counts and not self._jobs:
-                library, count = self._counts.popitem()[1]
+            while self.counts and not self._jobs:
+                library, count = self.counts.popitem()[1]
                 library.set_num_threads(count)
 
-    def after_fork(self) -> None:
-        self._lock, self._jobs, _job.pool = threading.Lock(), 0, None
-        self.release()
+    def release_all(self) -> None:
+        if self._jobs:
+            self._jobs = 1
+            self.release()
+
+
+@contextmanager
+def _changing_blas() -> Iterator[list[Any]]:
+    """threadpoolctl lets only one thread set OpenBLAS's count, until that leaves a `limit` block.
+
+    A block that limits no library gives up the right at once, so that any thread can be next.
+    """
+    blas = _blas("scipy.linalg" in sys.modules)
+    with _lock, blas.select(filepath=[]).limit():
+        yield blas.lib_controllers
 
 
 @cache
@@ -63,9 +80,60 @@ def linalg() -> Any:
     """Import `scipy.linalg`, and hold its BLAS to one thread too if a job is under way."""
     import scipy.linalg
 
-    _hold.acquire()
-    _hold.release()
+    for limit in (_shared_limit, _job.own_limit):
+        limit.acquire()
+        limit.release()
     return scipy.linalg
+
+
+class _Pool:
+    """Threads that run tasks for one job.
+
+    `concurrent.futures` would refuse all work once the program's main thread has finished.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._size = 0
+
+    def _grow(self, size: int) -> None:
+        # The system may have no more threads to give. The others then do their share.
+        with suppress(RuntimeError):
+            while self._size < size:
+                threading.Thread(target=self._serve, name=f"logitkit_{self._size}").start()
+                self._size += 1
+
+    def _serve(self) -> None:
+        _job.active = True
+        _job.own_limit.acquire()  # which ends with the thread
+        while task := self._tasks.get():
+            task()
+            del task  # it refers to the data
+        self._tasks.put(None)  # for the next thread
+
+    def run(self, work: Callable[[], None], helpers: int) -> None:
+        """Call `work` here and in up to `helpers` threads, and wait for them all."""
+        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def task() -> None:
+            try:
+                work()
+            except BaseException as error:
+                outcomes.put(error)
+            else:
+                outcomes.put(None)
+
+        self._grow(helpers)
+        for _ in range(helpers := min(helpers, self._size)):
+            self._tasks.put(task)
+        work()
+        for _ in range(helpers):
+            if (error := outcomes.get()) is not None:
+                raise error
+
+    def close(self) -> None:
+        """Let each thread end after its task. Nothing waits, so that Ctrl-C returns at once."""
+        self._tasks.put(None)
 
 
 class _Job(threading.local):
@@ -74,16 +142,24 @@ class _Job(threading.local):
     active = False
     has_limited_blas = True
     threads = 1
-    pool: ThreadPoolExecutor | None = None
+    pool: _Pool | None = None
+
+    def __init__(self) -> None:
+        self.own_limit = _BlasLimit(per_thread=True)
 
 
-def _mark_worker() -> None:
-    _job.active = True
+def _after_fork() -> None:
+    """The child has none of the other threads, so their jobs will never end there."""
+    _lock.release()
+    _job.pool = None
+    _shared_limit.release_all()
 
 
-_hold, _job = _BlasLimit(), _Job()
+_lock, _shared_limit, _job = threading.Lock(), _BlasLimit(per_thread=False), _Job()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_hold.after_fork)
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
+    )
 
 
 def parallel(threads: int | None = None) -> AbstractContextManager[None]:
@@ -99,16 +175,21 @@ def _new_job(threads: int | None) -> Iterator[None]:
     finally:
         pool, _job.pool, _job.active, _job.threads = _job.pool, None, False, 1
         if pool:
-            pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C returns at once
+            pool.close()
         if _job.has_limited_blas:
-            _hold.release()
+            _shared_limit.release()
+            _job.own_limit.release()
         _job.has_limited_blas = True
 
 
 def limit_blas_threads() -> None:
     """Take over from BLAS's threads. A tiny job never does, and so never pays for it."""
     if not _job.has_limited_blas:
-        allowed = _hold.acquire()
+        _shared_limit.acquire()
+        _job.own_limit.acquire()
+        # What the user, or joblib, allowed BLAS.
+        counts = (_shared_limit.counts | _job.own_limit.counts).values()
+        allowed = min((count for _, count in counts), default=os.cpu_count() or 1)
         _job.has_limited_blas, _job.threads = True, _job.threads or allowed
 
 
@@ -144,11 +225,8 @@ def _together(function: Callable[[Item], Result], items: Sequence[Item]) -> list
 
     threads, _job.threads = _job.threads, 1
     try:
-        _job.pool = _job.pool or ThreadPoolExecutor(threads - 1, "logitkit", _mark_worker)
-        others = [_job.pool.submit(work) for _ in range(min(threads, len(items)) - 1)]
-        work()
-        for other in others:
-            other.result()
+        _job.pool = _job.pool or _Pool()
+        _job.pool.run(work, min(threads, len(items)) - 1)
     finally:
         _job.threads = threads
     return [results.pop(place) for place in range(len(items))]

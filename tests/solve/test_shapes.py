@@ -193,7 +193,7 @@ def test_fits_from_threads_and_after_a_fork_leave_no_setting_changed():
 
 
 def test_a_limit_set_with_threadpoolctl_is_respected(monkeypatch):
-    monkeypatch.setattr("logitkit.threads.ThreadPoolExecutor", None)
+    monkeypatch.setattr("logitkit.threads._Pool", None)
 
     with threadpool_limits(1):
         assert np.isfinite(medium_fit(0)).all()

@@ -1,6 +1,5 @@
 """A design in main memory: ones, dense columns, then sparse ones, read in place by the core."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import Descriptor
 from logitkit.design.design import Design, Matrix, Rows, beside, scattered, submatrix
 from logitkit.design.storage import Dense, Sparse
+from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
 # BLAS repays its packing of the operands only in a product whose result has more entries than the

@@ -12,6 +12,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.design import scattered
+from logitkit.lazy import cached_property
 from logitkit.tables.chunks import Chunks
 from logitkit.threads import in_order, limit_blas_threads
 
@@ -104,7 +105,7 @@ class MemorySource(Source):
             return MemorySource(replace(self.whole.take(chosen), weights=weights))
         return _Gathered(self.whole, chosen, weights)
 
-    @functools.cached_property
+    @cached_property
     def _class_rows(self) -> list[Integers]:
         labels = self.whole.response
         if labels.dtype.kind == "f":

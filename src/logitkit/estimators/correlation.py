@@ -5,7 +5,6 @@ Rows are sorted by cluster, and every method treats all clusters at once, in tim
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, as_dense, scale_rows
-from logitkit.lazy import sp
+from logitkit.lazy import cached_property, sp
 from logitkit.threads import linalg
 
 # A correlation is kept this far from those at which ``R`` is singular.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from logitkit.errors import DataError
 from logitkit.estimators.bounded import box_of, holding
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
 from logitkit.estimators.unpenalised import check_unpenalised
+from logitkit.lazy import cached_property
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.box import solve_in_box

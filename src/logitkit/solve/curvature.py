@@ -1,12 +1,12 @@
 """Factorised curvature: ways to solve ``H x = g`` exactly, or nearly and cheaply."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.core import kernels
+from logitkit.lazy import cached_property
 from logitkit.threads import linalg
 
 TINY = 1e-290

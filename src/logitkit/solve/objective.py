@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from logitkit.design.block import Block
 from logitkit.design.sources import Source
 from logitkit.errors import DataError
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
+from logitkit.lazy import cached_property
 from logitkit.solve.curvature import Cholesky
 
 
