@@ -3,7 +3,6 @@
 Names are imported when first used, so that ``import logitkit`` costs almost nothing.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,18 +41,6 @@ _HOMES = {
 }
 _MODULES = ("baselines", "datasets", "sklearn")
 __all__ = sorted([*(name for names in _HOMES.values() for name in names), "baselines", "datasets"])
-
-
-class _OldModules:
-    """Asked last, and so only for a module that no file supplies, as when a pickle is old."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if name.startswith("logitkit."):
-            return import_module("logitkit.old_pickles").find_spec(name)
-
-
-sys.meta_path.append(_OldModules())
 
 if TYPE_CHECKING:
     from logitkit import baselines as baselines
