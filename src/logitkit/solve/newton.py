@@ -113,6 +113,9 @@ class Newton:
         gradient = self._along(point.gradient)
         direction = self.direction(gradient)
         gain = float(-gradient @ direction)
+        if self._held is not None:
+            # The constraint makes this form only semidefinite, so rounding can take it below zero.
+            gain = abs(gain)
         return Step(direction, gain, self.convergence_distance(point, gradient, gain))
 
     def learn(self, point: Point) -> None:
