@@ -19,6 +19,15 @@ from logitkit.threads import linalg
 NEAR_SINGULAR = 1e-8
 # The search for an AR(1) correlation starts from the best of these, since it may have local minima.
 AR1_GRID = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
+# AR(1) makes rows at almost the same time almost equal, which 0/1 outcomes need not be, and one
+# such pair would then outweigh all the others. So a gap counts as at least this share of the mean.
+SHORTEST_GAP = 0.1
+# A correlation up to this gives no pair much weight, so it stands however short the gap is.
+HARMLESS_CORRELATION = 0.9
+# A gap is a whole number of steps if it is within this share of a step of being so.
+STEP_TOLERANCE = 1e-3
+# Times whose common step is below this share of the median gap are taken as continuous.
+FINEST_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,17 +36,23 @@ class WorkingCorrelation:
     # None if separation leaves no pair of rows to estimate it from.
     value: float | None
     scale: float | None  # the mean squared Pearson residual
+    # For AR(1): the correlation across the usual gap between rows, and that gap. Unlike `value`,
+    # it does not depend on the unit of time, and so cannot round to 0 or 1.
+    typical: float | None = None
+    typical_lag: float | None = None
 
     def describe(self, columns: dict[str, str]) -> str:
         """The line of a summary. `columns` are the fit's per-row options."""
         if self.value is None:
             return f"{self.structure}, not estimated because of separation"
-        lag = "one unit of time" if "time" in columns else "one row"
-        within = f"AR(1), {self.value:.4g} at a lag of {lag}"
+        value, lag = self.value, "one unit of time" if "time" in columns else "one row"
+        if self.typical is not None and self.typical_lag != 1:
+            value, lag = self.typical, f"{self.typical_lag:.4g} units of time, the usual gap"
+        within = f"AR(1), {value:.4g} at a lag of {lag}"
         if self.structure == "exchangeable":
-            within = f"exchangeable, {self.value:.4g}"
-        elif 0.9995 < self.value < 1:  # four digits would hardly tell it from 1
-            within = f"AR(1), 1 - {1 - self.value:.4g} at a lag of {lag}"
+            within = f"exchangeable, {value:.4g}"
+        elif 0.9995 < value < 1:  # four digits would hardly tell it from 1
+            within = f"AR(1), 1 - {1 - value:.4g} at a lag of {lag}"
         return f"{within} (GEE; scale {self.scale:.4g})"
 
 
@@ -109,6 +124,10 @@ class Exchangeable(Independent):
         )
         return replace(self, value=float(products / count))
 
+    def summary(self, structure: str, scale: float) -> WorkingCorrelation:
+        """It also stands in for AR(1) where separation leaves no cluster with a pair of rows."""
+        return WorkingCorrelation(structure, self.value if self.sizes[-1] > 1 else None, scale)
+
     def eigenvalue_bounds(self) -> tuple[float, float]:
         both = 1 - self.value, 1 + (int(self.sizes[-1]) - 1) * self.value
         return min(both), max(both)
@@ -140,33 +159,49 @@ class Autoregressive(Independent):
     """Rows ``d`` apart in time have the correlation ``value ** d``: ``inv(R)`` is tridiagonal."""
 
     gaps: Floats  # the time since the previous row, in `unit`s; 0 for the first of a cluster
-    is_odd: Array | None  # whether each gap is an odd number; None unless all are whole, some odd
-    unit: float  # a typical gap, so that the search does not depend on how time is measured
+    # Whether each gap is an odd number of steps. Without a common step there is no negative value.
+    is_odd: Array | None
+    unit: float  # the median gap, so that the search does not depend on how time is measured
+    step: float  # in `unit`s; 1 if there is no common step
+    shortest: float  # in `unit`s; see `SHORTEST_GAP`
     typical: float | None = None  # the correlation across one `unit`; None until it is fitted
 
     @classmethod
     def of(cls, sizes: Integers, times: Floats) -> Self:
         gaps = np.diff(times, prepend=times[0])
         gaps[np.cumsum(sizes) - sizes] = 0.0
-        unit, remainders = float(np.median(gaps[gaps > 0])), gaps % 2
-        has_sign = remainders.any() and not (remainders % 1).any()
-        return cls(sizes, gaps / unit, remainders == 1 if has_sign else None, unit)
+        unit = float(np.median(gaps[gaps > 0]))
+        gaps /= unit
+        step = _common_step(gaps[gaps > 0])
+        is_odd = None if step is None else np.rint(gaps / step) % 2 == 1
+        shortest = SHORTEST_GAP * float(gaps[gaps > 0].mean())
+        return cls(sizes, gaps, is_odd, unit, step or 1.0, shortest)
 
     @property
     def value(self) -> float:
-        typical = self.typical or 0.0
-        return float(np.sign(typical) * abs(typical) ** (1 / self.unit))
+        return self._across(1 / self.unit)
 
-    def _links_at(self, typical: float) -> Floats:
+    def _across(self, gap: float) -> float:
+        """The size of the correlation across a `gap`, with the sign that it has across one step."""
+        typical = self.typical or 0.0
+        return float(np.sign(typical) * abs(typical) ** gap)
+
+    def summary(self, structure: str, scale: float) -> WorkingCorrelation:
+        gap = self.step if (self.typical or 0.0) < 0 else 1.0
+        return WorkingCorrelation(structure, self.value, scale, self._across(gap), gap * self.unit)
+
+    def _neighbours_at(self, typical: float) -> Floats:
         """The correlation of each row with the one before it."""
-        links = np.where(self.gaps > 0, abs(typical) ** self.gaps, 0.0)
+        neighbours = np.where(self.gaps > 0, abs(typical) ** self.gaps, 0.0)
         if typical < 0 and self.is_odd is not None:
-            links[self.is_odd] *= -1
-        return links
+            neighbours[self.is_odd] *= -1
+        return neighbours
 
     @cached_property
-    def _links(self) -> Floats:
-        return self._links_at(self.typical or 0.0)
+    def _neighbours(self) -> Floats:
+        typical = self.typical or 0.0
+        largest = max(HARMLESS_CORRELATION, abs(typical) ** self.shortest)
+        return np.clip(self._neighbours_at(typical), -largest, largest)
 
     def refitted(self, residuals: Floats, weights: Floats) -> Self:
         """Fit ``value ** d`` to the products of `residuals` over all pairs, by least squares."""
@@ -175,15 +210,17 @@ class Autoregressive(Independent):
         scaled = weights * residuals
 
         def loss(typical: float) -> float:
-            links = self._links_at(typical)
-            return float(weights @ _before(links**2, weights) - 2 * scaled @ _before(links, scaled))
+            neighbours = self._neighbours_at(typical)
+            return float(
+                weights @ _before(neighbours**2, weights) - 2 * scaled @ _before(neighbours, scaled)
+            )
 
         def descent(typical: float) -> float:
             """Minus half the derivative of `loss`."""
-            links = self._links_at(typical := typical or NEAR_SINGULAR)
+            neighbours = self._neighbours_at(typical := typical or NEAR_SINGULAR)
             # A pair's distance is the sum of the gaps that it spans.
-            spanning = _before(links, scaled) * _onwards(links, scaled)
-            spanning -= _before(links**2, weights) * _onwards(links**2, weights)
+            spanning = _before(neighbours, scaled) * _onwards(neighbours, scaled)
+            spanning -= _before(neighbours**2, weights) * _onwards(neighbours**2, weights)
             return float(self.gaps @ spanning / typical)
 
         highest = 1 - NEAR_SINGULAR
@@ -202,15 +239,15 @@ class Autoregressive(Independent):
         return replace(self, sizes=self.sizes[clusters], gaps=self.gaps[rows], is_odd=is_odd)
 
     def eigenvalue_bounds(self) -> tuple[float, float]:
-        largest = float(np.abs(self._links).max())
+        largest = float(np.abs(self._neighbours).max())
         least = (1 - largest) / (1 + largest)
         return least, 1 / least if least else np.inf
 
     @cached_property
     def _whitening(self) -> Matrix:
         """The bidiagonal ``L`` for which ``inv(R) = L.T @ L``."""
-        scale, rows = 1 / np.sqrt(1 - self._links**2), len(self.gaps)
-        bands = [scale, np.roll(-self._links * scale, -1)]
+        scale, rows = 1 / np.sqrt(1 - self._neighbours**2), len(self.gaps)
+        bands = [scale, np.roll(-self._neighbours * scale, -1)]
         return sp.dia_array((bands, [0, -1]), (rows, rows)).tocsr()
 
     def solve(self, values: Floats) -> Floats:
@@ -223,8 +260,11 @@ class Autoregressive(Independent):
 
     def resolvent(self, sd: Floats, shift: float, values: Floats) -> Floats:
         # inv(V + i shift I) = sd inv(sd^2 + i shift inv(R)) inv(R) inv(sd)
-        links, precisions = self._links, 1 / (1 - self._links**2)
-        beside, diagonal = -links * precisions, np.roll(links**2 * precisions, -1) + precisions
+        neighbours, precisions = self._neighbours, 1 / (1 - self._neighbours**2)
+        beside, diagonal = (
+            -neighbours * precisions,
+            np.roll(neighbours**2 * precisions, -1) + precisions,
+        )
         bands = 1j * shift * np.array([beside, diagonal, np.roll(beside, -1)])
         bands[1] += sd**2
         right = self.solve(values / sd[:, None]).astype(complex)
@@ -232,18 +272,29 @@ class Autoregressive(Independent):
         return np.asarray(sd[:, None] * solved.real)
 
 
-def _recurrence(links: Floats, values: Floats, transposed: str) -> Floats:
-    bands = np.zeros((len(links), 2))
-    bands[:-1, 1] = -links[1:]
+def _common_step(gaps: Floats) -> float | None:
+    """The longest step of which every gap is a whole number, by Euclid's algorithm."""
+    step = float(gaps.min())
+    while step >= FINEST_STEP:
+        remainders = np.abs(gaps / step - np.rint(gaps / step))
+        if remainders.max() <= STEP_TOLERANCE:
+            return step
+        step *= float(remainders[remainders > STEP_TOLERANCE].min())
+    return None
+
+
+def _recurrence(neighbours: Floats, values: Floats, transposed: str) -> Floats:
+    bands = np.zeros((len(neighbours), 2))
+    bands[:-1, 1] = -neighbours[1:]
     solved = linalg().lapack.dtbtrs(bands.T, values[:, None], "L", transposed, "U")[0]
     return np.asarray(solved[:, 0])
 
 
-def _before(links: Floats, values: Floats) -> Floats:
+def _before(neighbours: Floats, values: Floats) -> Floats:
     """For each row, sum the `values` of earlier rows times their correlation with it."""
-    return links * np.roll(_recurrence(links, values, "N"), 1)
+    return neighbours * np.roll(_recurrence(neighbours, values, "N"), 1)
 
 
-def _onwards(links: Floats, values: Floats) -> Floats:
+def _onwards(neighbours: Floats, values: Floats) -> Floats:
     """For each row, sum the `values` of itself and later rows times their correlation with it."""
-    return _recurrence(links, values, "T")
+    return _recurrence(neighbours, values, "T")
