@@ -145,8 +145,7 @@ class EstimatingEquations(MaximumLikelihood):
         assert structure is not None
         if not isinstance(estimate, GeeEstimate):
             return WorkingCorrelation(structure, None, None)
-        value = estimate.working.value if estimate.working.sizes[-1] > 1 else None
-        return WorkingCorrelation(structure, value, estimate.scale)
+        return estimate.working.summary(structure, estimate.scale)
 
     def has_information(self, estimate: Estimate) -> bool:
         return True

@@ -89,6 +89,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         gaps=problem.summary.gaps,
         bounds="" if options.bounds is None else describe_bounds(options.bounds),
         active=active,
+        has_stated_cov=options.cov is not None,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
         correlation=estimator.working_correlation(first),
         survey=problem.survey.facts if problem.survey else None,

@@ -1,7 +1,7 @@
 """A fitted model: its predictor, the facts of its fit and, until it is saved, its training data."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -71,6 +71,8 @@ class Facts:
     active: dict[str, list[int]] = field(default_factory=dict)
     class_counts: list[float] | None = None  # the individuals in each coded class, as observed
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
+    selected: bool = False  # whether its terms were chosen on these same rows
+    has_stated_cov: bool = False  # whether the user named the covariance
 
     @property
     def aic(self) -> float:
@@ -106,6 +108,9 @@ class Fitted:
     distributions: "Distributions | None" = None  # of the training rows, when first needed
     # A pooled model has these in place of training data.
     imputations: "Imputations[Fitted] | None" = None
+    # If the penalty, the terms or the imputed values were learned from the rows before this fit,
+    # this repeats that and the fit on other rows, with the given options. It is not saved.
+    relearn: "Callable[[Observations, Options], Fitted] | None" = None
 
     @property
     def family(self) -> Family:

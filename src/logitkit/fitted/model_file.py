@@ -39,7 +39,7 @@ from logitkit.fitted.schema import (
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import expect, nullable
 from logitkit.limits import MODEL_FILE_BYTES
-from logitkit.tables.atomic import replacing
+from logitkit.tables.atomic import protect, replacing
 from logitkit.version import __version__
 
 KIND = "logitkit model"
@@ -183,7 +183,7 @@ def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> N
         raise DataError(
             f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes."
         )
-    with replacing(path) as scratch:
+    with replacing(path, "model") as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
@@ -211,6 +211,7 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{name} has format version {version}, from a newer logitkit. This one reads up to "
             f"version {FORMAT}; upgrade logitkit to open it."
         )
+    protect(path, "model")
     return content
 
 

@@ -81,10 +81,13 @@ class SavedCorrelation(Struct):
     structure: str
     value: Annotated[float, Meta(ge=-1, le=1)] | None
     scale: Positive | None
+    typical: Annotated[float, Meta(ge=-1, le=1)] | None = None
+    typical_lag: Positive | None = None
 
     def restored(self) -> WorkingCorrelation:
         expect("facts", self.structure in CORRELATIONS)
         expect("facts", self.value is None or self.scale is not None)
+        expect("facts", (self.typical is None) == (self.typical_lag is None))
         return WorkingCorrelation(**asdict(self))
 
 
@@ -160,6 +163,8 @@ class SavedFacts(Struct):
     active: dict[Literal["lower", "upper", "fixed"], list[Count]] = {}
     class_counts: list[Size] | None = None
     gaps: dict[str, Count] | None = None
+    selected: bool = False
+    has_stated_cov: bool = False
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)

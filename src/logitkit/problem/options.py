@@ -122,7 +122,8 @@ class Options:
         check=_check_missing,
     )
     quadrature: int | None = _option(
-        "Points for one random intercept; 1 is the Laplace approximation. By default, enough.",
+        "Points for each random effect; 1 is the Laplace approximation, with normal-theory tests. "
+        "By default, enough.",
         flag=int,
         check=_check_points,
     )

@@ -197,6 +197,7 @@ def _encoder(data: Data, reader: Reader, slopes: "Formula | None" = None) -> "En
         intercept=bool(slopes or options.intercept or (family and family.absorbs_intercept)),
         all_levels=formula is None and options.shrinks,
         impute=options.missing == "impute",
+        is_refit=options.is_refit,
         events=partial(_event_shares, data, reader),
     )
 
