@@ -185,7 +185,8 @@ def _number(value: float) -> str:
 def _count_facts(fitted: Fitted) -> list[tuple[str, str]]:
     facts, family, lines = fitted.facts, fitted.family, []
     if (counts := facts.class_counts) and family.is_two_class:
-        share = f" ({counts[1] / (sum(counts) or 1):.1%}{', unweighted' * bool(facts.survey)})"
+        basis = ", unweighted" if facts.weight_kind == "sampling" else ""
+        share = f" ({counts[1] / (sum(counts) or 1):.1%}{basis})"
         lines.append(("Events", f"{counts[1]:,.10g} of {sum(counts):,.10g}{share}"))
     elif counts:
         each = (
@@ -214,6 +215,9 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     reasons = "; ".join(f"{count:,} for {reason}" for reason, count in facts.dropped.items())
     dropped = f"dropped {reasons}" if reasons else "none dropped"
     lines.append(("Rows", f"{facts.nobs:,} used, {dropped}"))
+    if family.is_stratified and facts.sum_weights < sum(facts.class_counts or ()):
+        informative = f"{facts.sum_weights:,.0f} observations are in strata with both outcomes"
+        lines.append(("Informative", f"{informative}; the rest add nothing"))
     lines += _count_facts(fitted)
     if facts.correlation:
         lines.append(("Correlation", facts.correlation.describe(facts.columns)))
@@ -228,8 +232,9 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     lines.append(("Penalty", facts.penalty))
     if facts.bounds:
         lines.append(("Bounds", facts.bounds))
-    if fitted.cov_type.is_robust:
-        count = fitted.known_covariance and fitted.known_covariance.clusters
-        clusters = f" ({plural(count, 'cluster')})" if count else ""
-        lines.append(("Standard errors", fitted.cov_type.title + clusters))
+    if not fitted.why_no_errors():
+        errors = fitted.cov_type.describe(fitted.known_covariance)
+        if facts.dispersion is not None and fitted.cov_type.name == "quasi":
+            errors += f" of {facts.dispersion:.3g} (quasi-binomial)"
+        lines.append(("Standard errors", errors))
     return lines

@@ -22,7 +22,6 @@ from logitkit.errors import UnavailableError
 from logitkit.estimators.correlation import Independent, by_cluster
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.gee import GeeEstimate, residuals_at
-from logitkit.limits import CR2_NUMBERS
 from logitkit.text import option
 
 # A cluster whose leverage is within this of 1 determines some coefficient all alone. The degrees of
@@ -141,12 +140,6 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
         raise UnavailableError(
             "CR2 errors need several clusters, but every row that is not predicted perfectly has "
             f"the same {option('cluster')}."
-        )
-    if clusters * width**2 > CR2_NUMBERS:
-        raise UnavailableError(
-            f"CR2 errors are limited to {CR2_NUMBERS:,} clusters times squared coefficients, and "
-            f"there are {clusters:,} clusters and {width:,} coefficients. Use "
-            f"{option('cov', 'cluster')}, which is as good if clusters are many."
         )
     parts = []
     for rows, part in working.runs(max(TILE_ENTRIES // width, 1)):

@@ -1,8 +1,8 @@
 """The covariance of the estimates, its degrees of freedom, and the tails of t and F."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.bias_reduction import ClusterMoments, CompactMoments, wishart_df
 from logitkit.lazy import special
-from logitkit.text import plural
+from logitkit.text import option
 
 # With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
 FEW_CLUSTERS = 30
-# With fewer degrees of freedom, Satterthwaite's approximation may reject too often (Tipton, 2015).
-FEW_DF = 4
+# With more clusters than this share of the squared parameters, summed moments give each df sooner.
+COMPACT_CLUSTER_SHARE = 0.25
+# A contrast has no valid error if a sandwich cannot see this share of its model-based variance.
+MOST_UNSEEN_SHARE = 0.05
 # Inverting a scaled matrix with a smaller eigenvalue would leave under three digits.
 SMALLEST_EIGENVALUE = 1e-13
 
@@ -53,7 +55,24 @@ class Covariance:
     df: float = math.inf  # of the t distribution for Wald tests and intervals
     # Marks the numbers whose cluster-robust error is implausibly small. Files keep only the note.
     is_understated: Mask | None = None
-    notes: tuple[str, ...] = ()  # warnings about it, which join the facts of the fit
+
+    @staticmethod
+    def from_root(root: Floats, clusters: int | None = None, df: float = math.inf) -> "Covariance":
+        return Covariance(np.sqrt((root * root).sum(axis=1)), root, clusters, df)
+
+    def shared_fields(self) -> dict[str, Any]:
+        """The fields that every covariance has, from which to build another kind."""
+        return {one.name: getattr(self, one.name) for one in fields(Covariance)}
+
+    @property
+    def is_bias_reduced(self) -> bool:
+        return False
+
+    def is_withheld(self) -> Mask:
+        """Mark the reported numbers that have no valid error."""
+        if not self.has_varying_df:
+            return np.zeros(len(self.errors), bool)
+        return np.asarray(np.isnan(self.coefficient_df()))
 
     def require_root(self) -> Floats:
         if self.root is None:
@@ -64,7 +83,10 @@ class Covariance:
         return self.root
 
     def df_of(self, contrasts: Floats) -> Floats | float:
-        """The degrees of freedom of each contrast (along the last axis), or one number for all."""
+        """The degrees of freedom of each contrast (along the last axis), or one number for all.
+
+        NaN means that the contrast has no valid error, interval or test.
+        """
         return self.df
 
     def coefficient_df(self) -> Floats:
@@ -80,17 +102,12 @@ class Covariance:
         return FTest.of(len(contrasts), chi2 / len(contrasts), self.df)
 
     def caution(self, level: float = 0.95) -> str | None:
-        """Say how far intervals are off, if there are few clusters."""
+        """Say that the plain sandwich is off, if there are few clusters."""
         if (count := self.clusters) is None or count >= FEW_CLUSTERS:
             return None
-        opening = f"With only {count} clusters, intervals are too narrow and p-values too small."
-        if math.isfinite(self.df):
-            return f"{opening} They use t, but the standard errors tend to be too small."
-        ratio = quantile(level, count - 1) / quantile(level)
         return (
-            f"{opening} They use the normal distribution; t with {count - 1} df would make "
-            f"{100 * level:g}% intervals {ratio:.2f} times as wide, and the standard errors "
-            "themselves tend to be too small."
+            f"With only {count} clusters, {option('cov', 'cluster')} makes intervals too narrow "
+            f"and p-values too small. Fit without {option('cov')} to correct them."
         )
 
 
@@ -103,6 +120,19 @@ class Satterthwaite(Covariance):
     basis: Floats | None  # from the whitened parameters of `moments` to the reported numbers
     moments: CompactMoments | ClusterMoments | None  # a file keeps them only for a small model
     own_df: Floats  # of each reported number
+
+    @property
+    def is_bias_reduced(self) -> bool:
+        return True
+
+    @classmethod
+    def over(cls, sandwich: Covariance, basis: Floats, moments: ClusterMoments) -> "Satterthwaite":
+        is_many = len(moments.own) > COMPACT_CLUSTER_SHARE * len(moments.expected) ** 2
+        summed = (is_many and moments.compact()) or moments
+        covariance = cls(
+            **sandwich.shared_fields(), basis=basis, moments=summed, own_df=np.empty(0)
+        )
+        return replace(covariance, own_df=covariance.df_of(np.eye(len(basis))))
 
     def _whitened(self, contrasts: Floats) -> tuple[Floats, CompactMoments | ClusterMoments]:
         if self.basis is None or self.moments is None:
@@ -142,12 +172,82 @@ class Satterthwaite(Covariance):
         return FTest.of(count, chi2 / count * (df - count + 1) / df, df - count + 1)
 
     def caution(self, level: float = 0.95) -> str | None:
-        if not (few := int((self.own_df < FEW_DF).sum())):
-            return None
-        return (
-            f"So few clusters bear on {plural(few, 'coefficient')} that there are under {FEW_DF} "
-            "degrees of freedom. Even with CR2, those intervals and p-values are only rough."
-        )
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlindSpots(Covariance):
+    """The covariance `seen`, less the contrasts whose variance it cannot estimate.
+
+    A cluster's residuals sum to zero if a coefficient is fitted to it alone, so no sandwich can
+    tell how much that coefficient would vary from sample to sample.
+    """
+
+    has_varying_df: ClassVar[bool] = True
+
+    seen: Covariance
+    # Roots of the model-based covariance, and of its part that `seen` misses. A file keeps them
+    # only for a model of moderate size.
+    whole: Floats | None
+    unseen: Floats | None
+    is_blind: Mask  # for each reported number
+
+    @classmethod
+    def around(cls, seen: Covariance, whole: Floats, unseen: Floats) -> Covariance:
+        if not unseen.size:
+            return seen
+        marks = _is_mostly_unseen(whole, unseen)
+        return cls(**seen.shared_fields(), seen=seen, whole=whole, unseen=unseen, is_blind=marks)
+
+    @classmethod
+    def at_coefficients(cls, seen: Covariance, whole: Floats, marks: Mask) -> Covariance:
+        """Withhold the marked numbers, and the contrasts that lean on them."""
+        if not marks.any():
+            return seen
+        errors = np.diag(np.linalg.norm(whole, axis=1))
+        return cls.around(seen, errors, errors[:, marks])
+
+    @property
+    def is_bias_reduced(self) -> bool:
+        return self.seen.is_bias_reduced
+
+    def _roots(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        self.require_root()
+        assert self.whole is not None
+        assert self.unseen is not None
+        return contrasts @ self.whole, contrasts @ self.unseen
+
+    def df_of(self, contrasts: Floats) -> Floats:
+        is_blind = _is_mostly_unseen(*self._roots(contrasts))
+        return np.where(is_blind, np.nan, self.seen.df_of(contrasts))
+
+    def coefficient_df(self) -> Floats:
+        return np.where(self.is_blind, np.nan, self.seen.coefficient_df())
+
+    def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
+        whole, unseen = self._roots(contrasts)
+        # The largest share that is unseen, among all combinations of the contrasts.
+        triangle = np.linalg.qr(whole.T, mode="r")
+        if np.linalg.norm(np.linalg.lstsq(triangle.T, unseen)[0], 2) ** 2 > MOST_UNSEEN_SHARE:
+            raise UnavailableError(
+                "Some of what is tested rests on a single cluster, or on too few, so it has no "
+                "robust test."
+            )
+        return self.seen.joint_test(contrasts, estimates, chi2)
+
+    def caution(self, level: float = 0.95) -> str | None:
+        return None
+
+
+def _is_mostly_unseen(whole: Floats, unseen: Floats) -> Mask:
+    variance, missed = (np.square(root).sum(axis=-1) for root in (whole, unseen))
+    return np.asarray(missed > MOST_UNSEEN_SHARE * variance)
+
+
+def meat_root(meat: Floats) -> Floats:
+    """A root of the middle of a sandwich, which may be singular."""
+    variances, axes = np.linalg.eigh(meat)
+    return np.asarray(axes * np.sqrt(np.maximum(variances, 0.0)))
 
 
 def quantile(level: float, df: float = math.inf) -> float:

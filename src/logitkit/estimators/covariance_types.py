@@ -1,5 +1,6 @@
-"""The ways to compute a covariance: model-based, by a sandwich, or from a survey's design."""
+"""The ways to compute a covariance, and the choice among them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,34 +8,47 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.bias_reduction import bias_reduced
-from logitkit.estimators.covariance import SMALLEST_EIGENVALUE, Covariance, Satterthwaite
+from logitkit.estimators.clustered import clustered_covariance, without_lone_units
+from logitkit.estimators.covariance import (
+    SMALLEST_EIGENVALUE,
+    BlindSpots,
+    Covariance,
+    Satterthwaite,
+    meat_root,
+)
+from logitkit.estimators.dispersion import Pearson
 from logitkit.estimators.estimator import Estimate, Estimator
 from logitkit.estimators.gee import GeeEstimate
-from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, row_meat, unit_meat
-from logitkit.estimators.survey import design_meat, residual_df
+from logitkit.estimators.leverage import Leverages
+from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat
+from logitkit.estimators.survey import replicate_covariance, residual_df, unit_variance
+from logitkit.problem.problem import Problem
 from logitkit.threads import linalg, parallel
 
 # A cluster's residuals sum to zero if a coefficient is fitted to it alone, so the sandwich misses
 # its variance. Real correlation within clusters seldom lowers a variance to this share.
 LEAST_VARIANCE_RATIO = 0.1
-# With more clusters than a quarter of the squared parameters, summed moments give each df sooner.
-COMPACT_CLUSTER_SHARE = 0.25
 
 
 class CovarianceType:
-    """The model-based covariance, the inverse of the information. Subclasses give a `meat`."""
+    """The model-based covariance, the inverse of the information. Subclasses adjust it."""
 
-    name, title, is_robust = "model", "model-based", False
-    prefers_wald = False  # to likelihood-ratio tests, in `anova`
-    why_no_likelihood: str | None = None  # see `Fitted.why_no_likelihood`
+    name, title = "model", "model-based"
+    # Whether it allows for something that the likelihood does not, whose tests are then not valid.
+    is_robust = False
+    allows_penalty = True
 
-    def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        """Return ``M`` for the sandwich ``root @ M @ root.T``, and the number of any clusters."""
-        raise NotImplementedError
-
-    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
         """`root` and `plain` are model-based roots: of the parameters, and the reported numbers."""
-        return _sandwich(estimate, plain, *self.meat(estimate, root))
+        return Covariance.from_root(plain)
+
+    def describe(self, covariance: Covariance | None) -> str:
+        """The line of a summary."""
+        return self.title
+
+    def caution(self, covariance: Covariance, level: float) -> str | None:
+        """Say how far intervals are off, if the user asked for errors that do not suit the data."""
+        return None
 
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
         parts = []
@@ -42,117 +56,196 @@ class CovarianceType:
             for estimate in estimates:
                 root = parameter_root(estimator, estimate)
                 plain = estimate.mapping.report(root.T).T
-                if self.is_robust and root.size:  # it is empty if separation is complete
-                    parts.append(self.sandwich(estimate, root, plain))
-                else:
-                    parts.append(_from_root(plain))
-        if len(parts) == 1:
-            return parts[0]
-        return replace(
-            _from_root(linalg().block_diag(*(part.root for part in parts))),
-            clusters=max(part.clusters or 0 for part in parts) or None,
-            is_understated=np.concatenate([np.asarray(part.is_understated) for part in parts]),
-            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        )
+                if root.size:
+                    parts.append(self.of_part(estimate, root, plain))
+                else:  # separation is complete
+                    parts.append(Covariance.from_root(plain))
+        return parts[0] if len(parts) == 1 else _side_by_side(parts)
 
 
-class HC0(CovarianceType):
-    name, title, is_robust = "HC0", "robust HC0", True
-
-    def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        return unit_meat(estimate, root)[0], None
-
-
-class HC1(CovarianceType):
-    name, title, is_robust = "HC1", "robust HC1", True
-
-    def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        meat, units = unit_meat(estimate, root)
-        return meat * units / (units - estimate.rank), None
-
-
-class HC3(CovarianceType):
-    name, title, is_robust = "HC3", "robust HC3", True
-
-    def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        return jackknife_meat(estimate, root), None
-
-
-class ClusterRobust(CovarianceType):
-    name, title, is_robust = "cluster", "cluster-robust", True
-
-    def meat(self, estimate: Estimate, root: Floats) -> tuple[Floats, int | None]:
-        if isinstance(estimate, GeeEstimate):
-            return estimate.sandwich_meat(root)
-        return cluster_meat(estimate, root)
-
-
-class CR2(CovarianceType):
-    name, title, is_robust = "CR2", "cluster-robust CR2", True
-    prefers_wald = True
-
-    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
-        meat, moments = bias_reduced(estimate, root)
-        clusters = len(moments.own)
-        is_many = clusters > COMPACT_CLUSTER_SHARE * len(meat) ** 2
-        covariance = Satterthwaite(
-            **vars(_sandwich(estimate, plain, meat, clusters)),
-            basis=plain,
-            moments=(is_many and moments.compact()) or moments,
-            own_df=np.empty(0),
-        )
-        return replace(covariance, own_df=covariance.df_of(np.eye(len(plain))))
-
-
-class DesignBased(CovarianceType):
-    name, title, is_robust = "survey", "design-based", True
-    why_no_likelihood = (
-        "A survey's rows are weighted and not independent, so its fit maximises only a "
-        "pseudo-likelihood. Use `anova` or `wald_test`, which follow the design."
+def _side_by_side(parts: list[Covariance]) -> Covariance:
+    """The covariance of separate fits, with the fewest degrees of freedom that any of them has."""
+    root = linalg().block_diag(*(part.root for part in parts))
+    df = np.concatenate([part.coefficient_df() for part in parts])
+    marks = [part.is_understated for part in parts if part.is_understated is not None]
+    joined = replace(
+        Covariance.from_root(root, df=float(df[~np.isnan(df)].min(initial=math.inf))),
+        clusters=max(part.clusters or 0 for part in parts) or None,
+        is_understated=np.concatenate(marks) if len(marks) == len(parts) else None,
     )
+    return BlindSpots.at_coefficients(joined, np.eye(len(root)), np.isnan(df))
 
-    def sandwich(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
-        problem, least = estimate.mapping.problem, 0.0
-        assert problem.survey is not None
-        meat, note = design_meat(estimate, root)
-        # Only units of several rows can hide a variance, and a finite population rightly lowers it.
-        if problem.survey.facts.units < problem.rows and "fpc" not in problem.survey.facts.given:
-            independent = row_meat(estimate, root, is_reweighted=True)
-            least = LEAST_VARIANCE_RATIO * (plain @ independent * plain).sum(axis=1)
-        return replace(_from_root(plain @ _square_root(meat), least), notes=(note,) if note else ())
+
+class Quasi(CovarianceType):
+    """As for R's quasibinomial family: the dispersion scales the covariance, and tests use t."""
+
+    name, title, is_robust = "quasi", "scaled by the dispersion", True
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        pearson = Pearson.of(estimate)
+        return Covariance.from_root(plain * math.sqrt(pearson.dispersion()), df=pearson.df)
+
+
+class Sandwich(CovarianceType):
+    """The covariance ``root @ meat @ root.T``, whose meat is estimated from the residuals."""
+
+    is_robust, allows_penalty = True, False
+
+    def meat(self, estimate: Estimate, root: Floats) -> Floats:
+        raise NotImplementedError
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        return Covariance.from_root(plain @ meat_root(self.meat(estimate, root)))
+
+
+class HC0(Sandwich):
+    name, title = "HC0", "robust HC0"
+
+    def meat(self, estimate: Estimate, root: Floats) -> Floats:
+        return unit_meat(estimate, root)[0]
+
+
+class HC1(Sandwich):
+    name, title = "HC1", "robust HC1"
+
+    def meat(self, estimate: Estimate, root: Floats) -> Floats:
+        meat, units = unit_meat(estimate, root)
+        return meat * units / (units - estimate.rank)
+
+
+class HC3(Sandwich):
+    name, title = "HC3", "robust HC3"
+
+    def meat(self, estimate: Estimate, root: Floats) -> Floats:
+        return jackknife_meat(estimate, root)
+
+
+class SamplingWeights(Sandwich):
+    """What ``Survey(weights)`` gives, for a fit that can have no `Survey`, such as a stream's."""
+
+    name, title = "weighted", "robust, for sampling weights"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        meat, _ = unit_meat(estimate, root)
+        problem = estimate.mapping.problem
+        sampled = problem.rows + sum(problem.summary.dropped.values())
+        return Covariance.from_root(
+            plain @ meat_root(meat * sampled / (sampled - 1)),
+            df=residual_df(estimate, problem.rows - 1),
+        )
+
+
+class ClusterRobust(Sandwich):
+    """The plain sandwich, with the normal distribution."""
+
+    name, title = "cluster", "cluster-robust"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        return _marking_understated(estimate, plain, _cluster_sandwich(estimate, root, plain))
+
+    def describe(self, covariance: Covariance | None) -> str:
+        count = covariance and covariance.clusters
+        return f"{self.title} ({count:,} clusters)" if count else self.title
+
+    def caution(self, covariance: Covariance, level: float) -> str | None:
+        return covariance.caution(level)
+
+
+class CR2(ClusterRobust):
+    name, title = "CR2", "cluster-robust CR2"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        meat, moments = bias_reduced(estimate, root)
+        sandwich = Covariance.from_root(plain @ meat_root(meat), len(moments.own))
+        return Satterthwaite.over(_marking_understated(estimate, plain, sandwich), plain, moments)
+
+
+class Clustered(ClusterRobust):
+    """The plain sandwich if clusters are many and even, and otherwise a corrected one."""
+
+    name = "clustered"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        sandwich = _cluster_sandwich(estimate, root, plain)
+        return clustered_covariance(Leverages.of(estimate), root, plain, sandwich)
+
+    def describe(self, covariance: Covariance | None) -> str:
+        if covariance and covariance.is_bias_reduced:
+            return f"cluster-robust CR2 of the Pearson residuals ({covariance.clusters:,} clusters)"
+        return super().describe(covariance)
+
+    def caution(self, covariance: Covariance, level: float) -> str | None:
+        return None
+
+
+class DesignBased(Sandwich):
+    name, title = "survey", "design-based"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        problem = estimate.mapping.problem
+        survey = problem.survey
+        assert survey is not None
+        df = residual_df(estimate, survey.facts.df)
+        if survey.replicates is not None:
+            meat, unseen = replicate_covariance(estimate, root)
+            covariance = Covariance.from_root(plain @ meat_root(meat), df=df)
+            return BlindSpots.around(covariance, plain, plain @ unseen)
+        covariance = Covariance.from_root(plain @ meat_root(unit_variance(estimate, root)), df=df)
+        if survey.facts.units == problem.rows:
+            return covariance
+        units = Leverages.of(estimate).with_clusters(survey.units)
+        return without_lone_units(units, root, plain, covariance)
 
     def compute(self, estimator: Estimator, estimates: list[Estimate]) -> Covariance:
         survey = estimates[0].mapping.problem.survey
         assert survey is not None
         if reason := survey.why_no_variance():
             raise UnavailableError(reason)
-        covariance = super().compute(estimator, estimates)
-        df, note = residual_df(estimates[0], survey.facts.df)
-        return replace(covariance, df=df, notes=covariance.notes + ((note,) if note else ()))
+        return super().compute(estimator, estimates)
 
 
-def _from_root(root: Floats, least: Floats | float = 0.0) -> Covariance:
-    """Variances below `least` are marked as understated."""
-    variances = (root * root).sum(axis=1)
-    return Covariance(np.sqrt(variances), root, is_understated=variances < least)
+def _cluster_sandwich(estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+    if isinstance(estimate, GeeEstimate):
+        meat, clusters = estimate.sandwich_meat(root)
+    else:
+        meat, clusters = cluster_meat(estimate, root)
+    return Covariance.from_root(plain @ meat_root(meat), clusters)
 
 
-def _sandwich(estimate: Estimate, plain: Floats, meat: Floats, clusters: int | None) -> Covariance:
-    problem, least = estimate.mapping.problem, 0.0
-    if clusters:  # Weights that are small on average inflate the model-based errors alone.
-        ratio = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
-        least = ratio * (plain**2).sum(axis=1)
-    return replace(_from_root(plain @ _square_root(meat), least), clusters=clusters)
-
-
-def _square_root(meat: Floats) -> Floats:
-    variances, axes = np.linalg.eigh(meat)
-    return np.asarray(axes * np.sqrt(np.maximum(variances, 0.0)))
+def _marking_understated(estimate: Estimate, plain: Floats, sandwich: Covariance) -> Covariance:
+    problem = estimate.mapping.problem
+    # Weights that are small on average inflate the model-based errors alone.
+    ratio = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
+    return replace(sandwich, is_understated=sandwich.errors**2 < ratio * (plain**2).sum(axis=1))
 
 
 COVARIANCE_TYPES = {
-    kind.name: kind() for kind in (CovarianceType, HC0, HC1, HC3, ClusterRobust, CR2, DesignBased)
+    kind.name: kind()
+    for kind in (
+        *(CovarianceType, Quasi, HC0, HC1, HC3, SamplingWeights),
+        *(ClusterRobust, CR2, Clustered, DesignBased),
+    )
 }
+
+
+def choose_covariance(problem: Problem, estimator: Estimator, estimate: Estimate) -> str:
+    """Name the covariance that was asked for, or else the one that suits how the rows arose."""
+    options = problem.options
+    if options.cov:
+        return options.cov
+    if options.survey:
+        return DesignBased.name
+    if options.cluster is not None:
+        return Clustered.name
+    if problem.weight_kind == "sampling":
+        return SamplingWeights.name
+    is_binomial = options.trials is not None and problem.family.has_threshold
+    # Random effects are a model of the extra variation, and class weights distort the counts.
+    is_binomial &= not options.has_random_terms and options.class_weight is None
+    has_errors = estimate.solution.converged and not estimator.why_no_errors
+    if is_binomial and has_errors and Pearson.of(estimate).is_overdispersed():
+        return Quasi.name
+    return CovarianceType.name
 
 
 def parameter_root(estimator: Estimator, estimate: Estimate) -> Floats:

@@ -26,6 +26,7 @@ from logitkit.estimators.correlation import (
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood
 from logitkit.families.likelihood import logistic
+from logitkit.lazy import sp
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -93,6 +94,11 @@ class Equations(NamedTuple):
     def information(self) -> Floats:
         return np.asarray(sum(part.cross(matrix) for part, matrix in self._runs(self.slopes)))
 
+    def cluster_scores(self) -> Matrix:
+        """Each cluster's term in the equations, as a row."""
+        totals = [part.totals(matrix) for part, matrix in self._runs(self.multipliers())]
+        return np.vstack(totals) if isinstance(totals[0], np.ndarray) else sp.vstack(totals).tocsr()
+
     def meat(self) -> Floats:
         totals = (part.totals(matrix) for part, matrix in self._runs(self.multipliers()))
         return np.asarray(sum(as_dense(sums.T @ sums) for sums in totals))
@@ -107,6 +113,11 @@ class GeeEstimate(Estimate):
     scale: float
     information: Floats  # among the free parameters
     meat: Floats  # among all of them
+
+    def equations(self) -> Equations:
+        block = self.objective.source.in_memory
+        assert block is not None
+        return Equations.at(block.take(self.order), self.working, self.solution.parameters)
 
     def sandwich_meat(self, root: Floats) -> tuple[Floats, int]:
         """The scale cancels from the sandwich, and there is no correction for few clusters."""

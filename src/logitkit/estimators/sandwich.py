@@ -1,9 +1,11 @@
 """Robust and cluster-robust covariance, from one pass over any source.
 
 The independent *unit* is one occurrence of a row: a row of weight 3 is three units, while a row of
-grouped counts is one. In a conditional model the unit is the stratum.
+grouped counts is one. A row with a sampling weight or a class weight is one unit too. In a
+conditional model the unit is the stratum.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, group_sums
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.design.sources import Source
 from logitkit.errors import UnavailableError
 from logitkit.estimators.deletion import deletions
 from logitkit.estimators.estimator import Estimate
@@ -29,10 +32,13 @@ class Totals(NamedTuple):
 
 
 def _is_reweighted(estimate: Estimate) -> bool:
-    options = estimate.mapping.problem.options
+    problem = estimate.mapping.problem
+    options = problem.options
+    if problem.weight_kind == "sampling":
+        return True
     if options.class_weight is not None and options.weights is not None:
         raise UnavailableError(
-            f"{option('cov', options.covariance)} cannot tell {option('weights')}, which repeat "
+            f"{option('cov', options.cov)} cannot tell {option('weights')}, which repeat "
             f"rows, from {option('class_weight')}, which does not. Leave one of them out."
         )
     return options.class_weight is not None
@@ -53,13 +59,12 @@ def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
         squares, units = objective.source.reduce(function, size=len(root) ** 2)
         meat: Floats = root.T @ squares @ root
     else:
-        meat, units = row_meat(estimate, root, _is_reweighted(estimate)), problem.sum_weights
+        meat = row_meat(estimate, root, _is_reweighted(estimate))
+        units = problem.rows if problem.weight_kind == "sampling" else problem.sum_weights
     if units <= estimate.rank:
         raise UnavailableError(
             f"Robust errors need more independent {'strata' if is_stratified else 'rows'} "
-            f"({units:,.10g}) than coefficients ({estimate.rank:,}). Use "
-            f"{option('cov', 'model')}. If the weights are not counts, multiply them by a "
-            "constant."
+            f"({units:,.10g}) than coefficients ({estimate.rank:,}). Use {option('cov', 'model')}."
         )
     return meat, units
 
@@ -83,7 +88,12 @@ def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
 
 def cluster_totals(objective: Objective, parameters: Floats) -> Totals:
     function = partial(_cluster_sums, objective.likelihood, parameters)
-    return _combined(objective.source.reduce(function, _merge_clusters))
+    return over_clusters(objective.source, function)
+
+
+def over_clusters(source: Source, function: Callable[[Block], list[Totals]]) -> Totals:
+    """Add up what `function` gives for the clusters of each block."""
+    return _combined(source.reduce(function, _merge_clusters))
 
 
 def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
@@ -134,7 +144,7 @@ def _stratum_squares(
     likelihood: Likelihood, parameters: Floats, block: Block
 ) -> tuple[Floats, float]:
     assert block.groups is not None
-    keys, gradients = _summed(block.groups, likelihood.row_gradients(block, parameters))
+    keys, gradients = summed(block.groups, likelihood.row_gradients(block, parameters))
     return _squares(gradients), float(len(keys))
 
 
@@ -147,7 +157,7 @@ def _runs(likelihood: Likelihood, block: Block) -> list[slice]:
     return [rows for rows, _ in design.tiles(stored)]
 
 
-def _summed(keys: Integers, gradients: Matrix) -> Totals:
+def summed(keys: Integers, gradients: Matrix) -> Totals:
     distinct, groups = np.unique(keys, return_inverse=True)
     return Totals(distinct, group_sums(gradients, groups, len(distinct)))
 
@@ -156,7 +166,7 @@ def _combined(parts: list[Totals]) -> Totals:
     matrices = [part.gradients for part in parts]
     is_dense = all(isinstance(matrix, np.ndarray) for matrix in matrices)
     stacked = np.vstack(matrices) if is_dense else sp.vstack(list(map(sp.csr_array, matrices)))
-    return _summed(np.concatenate([part.keys for part in parts]), stacked)
+    return summed(np.concatenate([part.keys for part in parts]), stacked)
 
 
 def _merge_clusters(earlier: list[Totals], later: list[Totals]) -> list[Totals]:
@@ -179,5 +189,5 @@ def _cluster_sums(likelihood: Likelihood, parameters: Floats, block: Block) -> l
     for rows in _runs(likelihood, block):
         tile = block.take(rows)
         gradients = scale_rows(likelihood.row_gradients(tile, parameters), tile.row_weights())
-        parts = _merge_clusters(parts, [_summed(keys[rows], gradients)])
+        parts = _merge_clusters(parts, [summed(keys[rows], gradients)])
     return parts

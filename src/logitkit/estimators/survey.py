@@ -9,74 +9,69 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.design.sources import MemorySource
+from logitkit.estimators.clustered import ALONE
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.sandwich import cluster_totals
+from logitkit.estimators.sandwich import cluster_totals, row_meat
 from logitkit.families.likelihood import EXACT
 from logitkit.solve.existence import exact_step, proves_maximum
 from logitkit.solve.loop import Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.solve.objective import NotFinite, Objective
-from logitkit.text import preview
 
 # A replicate starts near its optimum, so one that takes more steps than this is separated. The
 # exact step that then proves the optimum also doubles its digits.
 REPLICATE_STOP = Stopping(max_iter=25)
 
 
-def residual_df(estimate: Estimate, df: int) -> tuple[int, str | None]:
-    """The design's `df` less the coefficients beyond the first, and any caution.
+def residual_df(estimate: Estimate, df: int) -> int:
+    """The design's `df` less the coefficients beyond the first, as in R's survey package.
 
-    As in R's svyolr, an ordinal model's cutpoints count as one.
+    As in its svyolr, an ordinal model's cutpoints count as one. If the subtraction would leave
+    none, it is not made, which is Stata's convention: each estimate's variance does have `df`.
     """
     count = estimate.rank - max(estimate.mapping.likelihood.extra - 1, 0)
-    if count <= df:
-        return df + 1 - count, None
-    return df, (
-        f"The model's {estimate.rank:,} coefficients leave none of the design's {df:,} degrees of "
-        "freedom. Intervals and tests use them all, without that subtraction, and tend to be too "
-        "confident. A smaller model is safer."
-    )
+    return df + 1 - count if count <= df else df
 
 
-def design_meat(estimate: Estimate, root: Floats) -> tuple[Floats, str | None]:
-    """Return the covariance and any caution. Without replicates it is Binder's (1983)."""
+def unit_variance(estimate: Estimate, root: Floats) -> Floats:
+    """Return Binder's (1983) linearised covariance."""
     survey, objective = estimate.mapping.problem.survey, estimate.objective
     assert survey is not None
-    if survey.replicates is not None:
-        return _replicate_meat(estimate, root)
+    if survey.is_only_weighted:  # no unit's totals need be kept, and those of all sum to zero
+        sampled = int(survey.sizes[0])
+        return row_meat(estimate, root, is_reweighted=True) * sampled / (sampled - 1)
     source = objective.source.map(lambda block: replace(block, cluster=survey.units))
     totals = cluster_totals(replace(objective, source=source), estimate.solution.parameters)
-    return root.T @ survey.unit_variance(*totals) @ root, None
+    return root.T @ survey.unit_variance(*totals) @ root
 
 
-def _replicate_meat(estimate: Estimate, root: Floats) -> tuple[Floats, str | None]:
-    """The variance of the estimates among refits with each replicate's weights, and any caution.
+def replicate_covariance(estimate: Estimate, root: Floats) -> tuple[Floats, Floats]:
+    """Return the variance among refits with each replicate's weights, and what that misses.
 
-    Leaving out a replicate that has no finite estimate would understate it. Such a replicate takes
-    one step with the full sample's Hessian instead, which agrees with a refit to first order.
+    A replicate has no finite estimate if a level, or its events, lie in the units that it leaves
+    out. It then takes one step with the full sample's Hessian, which agrees with a refit to first
+    order. The second result has a column for each direction in which some replicate has no data.
     """
     survey, objective = estimate.mapping.problem.survey, estimate.objective
     block, parameters = objective.source.in_memory, estimate.solution.parameters
     assert survey is not None
     assert survey.replicates is not None
     assert block is not None
-    per_weight = block.row_weights() / survey.weights
-    to_root, shifts, stepped = np.linalg.pinv(root[objective.free], rcond=0.0), [], []
-    for place, weights in enumerate(survey.replicates.T):
+    per_weight, free_root = block.row_weights() / survey.weights, root[objective.free]
+    to_root, shifts = np.linalg.pinv(free_root, rcond=0.0), []
+    unseen = np.zeros((root.shape[1], root.shape[1]))
+    for weights in survey.replicates.T:
         source = MemorySource(replace(block, weights=per_weight * weights))
         replicate = replace(objective, source=source)
         if (found := _optimum(replicate, parameters)) is not None:
             shifts.append(to_root @ (found - parameters)[objective.free])
-        else:
-            shifts.append(-replicate.evaluate(parameters).gradient @ root)
-            stepped.append(survey.replicate_names[place] or place)
-    caution = (
-        f"In {len(stepped):,} of the {len(shifts):,} replicates ({preview(stepped)}) some "
-        "coefficient has no finite estimate, so their estimates were linearised. That happens "
-        "when a level, or its events, lie in very few primary units, and then its standard error "
-        "is too small. Merge rare levels."
-    )
-    return survey.replicate_variance(np.array(shifts)), caution if stepped else None
+            continue
+        point = replicate.evaluate(parameters, EXACT)
+        shifts.append(-point.gradient @ root)
+        kept, axes = np.linalg.eigh(free_root.T @ replicate.hessian(point, exact=True) @ free_root)
+        unseen += axes[:, kept < ALONE] @ axes[:, kept < ALONE].T
+    counts, axes = np.linalg.eigh(unseen)
+    return survey.replicate_variance(np.array(shifts)), axes[:, counts > ALONE]
 
 
 def _optimum(objective: Objective, start: Floats) -> Floats | None:

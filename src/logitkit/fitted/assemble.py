@@ -7,7 +7,9 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.estimators import estimate, estimator_for
 from logitkit.estimators.bounded import active_bounds, bounds_note
+from logitkit.estimators.covariance_types import Quasi, choose_covariance
 from logitkit.estimators.diagnosis import diagnose
+from logitkit.estimators.dispersion import Pearson
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted
@@ -69,7 +71,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         formula=problem.formula,
         method=estimator.name,
         penalty=estimator.describe(options),
-        covariance=options.covariance,
+        covariance=choose_covariance(problem, estimator, first),
         nobs=problem.rows,
         sum_weights=problem.sum_weights,
         rank=sum(part.rank for part in estimates),
@@ -89,22 +91,29 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         gaps=problem.summary.gaps,
         bounds="" if options.bounds is None else describe_bounds(options.bounds),
         active=active,
+        weight_kind=problem.weight_kind,
         has_stated_cov=options.cov is not None,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
         correlation=estimator.working_correlation(first),
         survey=problem.survey.facts if problem.survey else None,
     )
+    if facts.covariance == Quasi.name and (pearson := Pearson.of(first)).df > 0:
+        facts = replace(facts, dispersion=pearson.dispersion())
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)
 
 
-def _class_counts(problem: Problem) -> list[float]:
+def _class_counts(problem: Problem) -> list[float] | None:
     """Neither class weights nor sampling weights count individuals."""
-    if problem.options.class_weight is None and problem.options.survey is None:
+    if problem.options.class_weight is None and problem.weight_kind != "sampling":
         return list(problem.totals.tolist())
     tally, rows = problem.summary.tally, problem.observations
     assert tally is not None
-    if rows and rows.survey:
+    if problem.weight_kind == "sampling" and rows:
         tally = Tally.of(replace(rows, weights=None))
+    elif problem.weight_kind == "sampling":
+        if problem.options.trials is not None:
+            return None
+        tally = replace(tally, totals=tally.counts.astype(np.float64))
     places = problem.family.codes(tally.labels).tolist()
     return [count for _, count in sorted(zip(places, tally.totals.tolist(), strict=True))]
 

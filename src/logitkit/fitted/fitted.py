@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import Covariance
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES, CovarianceType
+from logitkit.estimators.dispersion import Pearson
 from logitkit.estimators.estimator import Estimator
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
@@ -26,6 +27,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.survey import SurveyFacts
+from logitkit.problem.weights import WeightKind, which_kind
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
 from logitkit.text import option, preview
 
@@ -39,6 +41,10 @@ SD_LIMITS = ("sd", SAVED_LEVEL)  # likewise, for the standard deviations of rand
 SAVED_CONE = "cone"  # what a copy without rows keeps of a separated fit's `Recession`
 # Beyond this many numbers a file keeps the standard errors, but not the covariance.
 SAVED_COVARIANCE = 1_000
+PSEUDO_LIKELIHOOD = (
+    "Sampling weights count no observations, so the fit maximises only a pseudo-likelihood. Use "
+    "`anova` or `wald_test`, which follow the design."
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Facts:
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
     selected: bool = False  # whether its terms were chosen on these same rows
     has_stated_cov: bool = False  # whether the user named the covariance
+    weight_kind: WeightKind = "counts"
+    dispersion: float | None = None  # filled in when first needed
 
     @property
     def aic(self) -> float:
@@ -176,12 +184,38 @@ class Fitted:
         """Sentences that say why the estimates maximise no likelihood, and what to use instead."""
         if self.facts.imputation:
             return NO_LIKELIHOOD
-        return self.estimator.why_no_likelihood or self.cov_type.why_no_likelihood
+        if self.estimator.why_no_likelihood:
+            return self.estimator.why_no_likelihood
+        if self.facts.weight_kind == "unknown":
+            return which_kind()
+        return PSEUDO_LIKELIHOOD if self.facts.weight_kind == "sampling" else None
+
+    def require_known_weights(self, what: str) -> None:
+        """Refuse `what`, which depends on whether the weights are counts, if that is in doubt."""
+        if self.facts.weight_kind == "unknown":
+            raise UnavailableError(f"{what} depends on what the weights are. {which_kind()}")
+
+    def dispersion(self) -> float:
+        """Pearson's statistic over its degrees of freedom, which is near 1 for binomial counts."""
+        facts = self.facts
+        if facts.correlation and facts.correlation.scale:
+            return facts.correlation.scale
+        if facts.dispersion is not None:
+            return facts.dispersion
+        self.likelihood_facts("The dispersion")
+        if not self.family.has_threshold or self.predictor.random or facts.class_weighted:
+            raise UnavailableError(
+                "The dispersion is defined for a binary model without random effects or class "
+                "weights."
+            )
+        dispersion = Pearson.of(self.require_training("The dispersion").estimates[0]).dispersion()
+        self.facts = replace(facts, dispersion=dispersion)
+        return dispersion
 
     @property
     def prefers_wald(self) -> bool:
         """Whether terms are tested by Wald's F, and not by the likelihood ratio."""
-        return self.cov_type.prefers_wald or self.why_no_likelihood is not None
+        return self.cov_type.is_robust or self.why_no_likelihood is not None
 
     def likelihood_facts(self, what: str) -> Facts:
         """The facts, for a use that takes their log-likelihoods as those of the model."""
@@ -193,16 +227,17 @@ class Fitted:
         """Say why the model has no standard errors, if it has none."""
         if self.estimator.why_no_errors:
             return self.estimator.why_no_errors
-        if self.facts.survey and self.estimator.penalty_noun:
+        if self.facts.weight_kind == "unknown":
+            return which_kind()
+        if self.facts.weight_kind == "sampling" and self.estimator.penalty_noun:
             return (
-                "Design-based errors are for unpenalised fits, and this one has "
+                "With sampling weights, errors are for unpenalised fits, and this one has "
                 f"{self.estimator.penalty_noun}. Refit without {option('penalty')}."
             )
-        if self.cov_type.is_robust and self.estimator.penalty_noun:
+        if self.estimator.penalty_noun and not self.cov_type.allows_penalty:
             return (
-                f"{option('cov', self.cov_type.name)} is for maximum-likelihood fits: with a "
-                "penalty it would understate the errors. Leave out either the penalty, or `cov` "
-                f"and {option('cluster')}."
+                "Robust errors are for maximum-likelihood fits: with a penalty they would be too "
+                f"small. Leave out either the penalty, or {option('cov')} and {option('cluster')}."
             )
         if not self.facts.converged:
             return "The fit did not reach the optimum, so it has no valid standard errors."
@@ -237,31 +272,45 @@ class Fitted:
         if cov_type.is_robust or not all(map(estimator.has_information, training.estimates)):
             training.verify()
         self.known_covariance = covariance = cov_type.compute(estimator, training.estimates)
-        notes, marks = list(covariance.notes), covariance.is_understated
-        if marks is not None and (marks := (marks & self.is_finite)[self.shown]).any():
-            notes.append(
-                f"The {cov_type.title} errors of {preview(self.shown_index()[marks].tolist())} "
-                "are far below the model-based ones, so do not trust their intervals or tests. "
-                "That happens when a coefficient rests on one cluster or very few, as that of "
-                "a cluster's own level does."
-            )
+        notes = self._covariance_notes(covariance)
         self.facts.notes.extend(notes)
         return [(DataWarning, text) for text in (self.covariance_caution(), *notes) if text]
 
+    def _covariance_notes(self, covariance: Covariance) -> list[str]:
+        def named(marks: Mask | None) -> str:
+            if marks is None or not (marks := (marks & self.is_free)[self.shown]).any():
+                return ""
+            return preview(self.shown_index()[marks].tolist())
+
+        if names := named(covariance.is_understated):
+            return [
+                f"The {self.cov_type.title} errors of {names} are far below the model-based ones, "
+                "as they are when a coefficient rests on one cluster, so do not trust their "
+                f"intervals or tests. Fit without {option('cov')} to have such errors withheld."
+            ]
+        if names := named(covariance.is_withheld()):
+            return [
+                f"No standard error, interval or test is given for {names}. Each rests on one "
+                "cluster or primary unit, or on too few to show how it would vary between samples."
+            ]
+        return []
+
     def covariance_caution(self, level: float = 0.95) -> str | None:
-        caution = self.known_covariance.caution(level) if self.known_covariance else None
-        has_remedy = self.family.has_threshold and not self.facts.class_weighted
-        if caution and has_remedy and self.facts.covariance == "cluster":
-            return f"{caution} Refit with {option('cov', 'CR2')}, which corrects both."
-        return caution
+        return self.known_covariance and self.cov_type.caution(self.known_covariance, level)
+
+    @property
+    def has_error(self) -> Mask:
+        """Mark the reported numbers that have a standard error."""
+        return self.is_free & ~self.covariance().is_withheld()
 
     def standard_errors(self) -> Floats:
-        """One per reported number; NaN where the estimate is not finite, or is at a bound."""
-        return np.where(self.is_free, self.covariance().errors, np.nan)
+        """One per reported number; NaN where it is not finite, is at a bound, or is withheld."""
+        return np.where(self.has_error, self.covariance().errors, np.nan)
 
     def covariance_table(self) -> "pd.DataFrame":
         shown, index = self.shown, self.shown_index()
-        root = np.where(self.is_free[shown, None], self.covariance().require_root()[shown], np.nan)
+        root = self.covariance().require_root()[shown]
+        root = np.where(self.has_error[shown, None], root, np.nan)
         matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
         if not self.family.has_one_likelihood:  # separate fits say nothing of each other
             scores = shown // self.predictor.coef.shape[1]
@@ -329,7 +378,7 @@ class Fitted:
 
     @property
     def is_free(self) -> Mask:
-        """Mark the reported numbers that have a standard error."""
+        """Mark the reported numbers that are finite, and not held at a bound."""
         return self.is_finite & (self.active == "") if self.facts.active else self.is_finite
 
     @cached_property

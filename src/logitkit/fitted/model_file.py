@@ -14,6 +14,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators.covariance import Covariance
+from logitkit.estimators.covariance_types import CR2, Clustered
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.fitted.distributions import is_valid
@@ -30,6 +31,7 @@ from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.random_effects_json import to_saved
 from logitkit.fitted.schema import (
+    SavedBlindSpots,
     SavedFacts,
     SavedModel,
     SavedOutcome,
@@ -62,6 +64,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
     if fitted.estimator.prefers_profile and {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
         profile = list(map(nullable, np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]])))
     is_small = len(fitted.shown) <= SAVED_COVARIANCE
+    complete = covariance.complete if isinstance(covariance, PooledCovariance) else covariance
     content: dict[str, Any] = {
         "outcome": SavedOutcome(family.response, family.name, family.classes, special),
         "encoder": predictor.encoder and encoder_json.to_plain(predictor.encoder),
@@ -84,13 +87,13 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "covariance_root": covariance.root if covariance and is_small else None,
         "clusters": covariance and covariance.clusters,
         "df": covariance.df if covariance and covariance.df < math.inf else None,
-        "satterthwaite": SavedSatterthwaite.of(covariance),
+        "satterthwaite": SavedSatterthwaite.of(complete),
+        "blind_spots": SavedBlindSpots.of(complete, is_small),
         "profile": profile,
     }
     if SAVED_CONE in cache:
         content["cone"], content["cone_constraints"] = cache[SAVED_CONE]
     if isinstance(covariance, PooledCovariance):
-        content["satterthwaite"] = SavedSatterthwaite.of(covariance.complete)
         content["pooling"] = SavedPooling(covariance.within, covariance.riv.tolist())
     return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
 
@@ -139,10 +142,11 @@ def from_content(content: dict[str, Any]) -> Fitted:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
         fitted.known_covariance = Covariance(errors, root, saved.clusters, saved.df or math.inf)
-        is_adjusted = facts.covariance == "CR2" and saved.clusters is not None
-        expect("satterthwaite", is_adjusted == (saved.satterthwaite is not None))
-        if saved.satterthwaite:
-            fitted.known_covariance = saved.satterthwaite.restored(fitted.known_covariance)
+        if facts.covariance != Clustered.name:  # which is corrected only where it must be
+            is_adjusted = facts.covariance == CR2.name and saved.clusters is not None
+            expect("satterthwaite", is_adjusted == (saved.satterthwaite is not None))
+        for part in filter(None, [saved.satterthwaite, saved.blind_spots]):
+            fitted.known_covariance = part.restored(fitted.known_covariance)
     expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
     if facts.imputation and saved.pooling:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)

@@ -10,7 +10,7 @@ from logitkit.arrays import Floats
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.bias_reduction import CompactMoments
 from logitkit.estimators.correlation import WorkingCorrelation
-from logitkit.estimators.covariance import Covariance, Satterthwaite
+from logitkit.estimators.covariance import BlindSpots, Covariance, Satterthwaite
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families import FAMILIES
@@ -32,6 +32,7 @@ from logitkit.formula.encoder_json import (
 )
 from logitkit.problem.options import CORRELATIONS
 from logitkit.problem.survey import LONELY_PSU, ROW_ARGUMENTS, SurveyFacts
+from logitkit.problem.weights import WeightKind
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 
 
@@ -101,6 +102,8 @@ class SavedSatterthwaite(Struct):
 
     @classmethod
     def of(cls, covariance: Covariance | None) -> "SavedSatterthwaite | None":
+        if isinstance(covariance, BlindSpots):
+            covariance = covariance.seen
         if not isinstance(covariance, Satterthwaite):
             return None
         df = nullable(covariance.own_df)
@@ -124,7 +127,36 @@ class SavedSatterthwaite(Struct):
             basis = np.reshape(self.basis, (size, width))
             moments = CompactMoments(_symmetric(self.expected, width), _symmetric(self.form, pairs))
         own_df = np.array(self.df, np.float64)
-        return Satterthwaite(**vars(plain), basis=basis, moments=moments, own_df=own_df)
+        return Satterthwaite(**plain.shared_fields(), basis=basis, moments=moments, own_df=own_df)
+
+
+class SavedBlindSpots(Struct):
+    """Matrices are flat, with a row for each reported number."""
+
+    withheld: list[Count]
+    whole: list[Finite] | None = None
+    unseen: list[Finite] | None = None
+
+    @classmethod
+    def of(cls, covariance: Covariance | None, is_small: bool) -> "SavedBlindSpots | None":
+        if not isinstance(covariance, BlindSpots):
+            return None
+        withheld = np.flatnonzero(covariance.is_blind).tolist()
+        if not is_small or covariance.whole is None or covariance.unseen is None:
+            return cls(withheld)
+        return cls(withheld, covariance.whole.ravel().tolist(), covariance.unseen.ravel().tolist())
+
+    def restored(self, seen: Covariance) -> BlindSpots:
+        size = len(seen.errors)
+        expect("blind_spots", size > max(self.withheld, default=0))
+        expect("blind_spots", (self.whole is None) == (self.unseen is None) == (seen.root is None))
+        roots = []
+        for flat in (self.whole, self.unseen):
+            expect("blind_spots", flat is None or (len(flat) > 0 and len(flat) % size == 0))
+            roots.append(None if flat is None else np.reshape(flat, (size, -1)))
+        marks = np.isin(np.arange(size), self.withheld)
+        shared = seen.shared_fields()
+        return BlindSpots(**shared, seen=seen, whole=roots[0], unseen=roots[1], is_blind=marks)
 
 
 def _symmetric(triangle: list[float], size: int) -> Floats:
@@ -165,6 +197,8 @@ class SavedFacts(Struct):
     gaps: dict[str, Count] | None = None
     selected: bool = False
     has_stated_cov: bool = False
+    weight_kind: WeightKind = "counts"
+    dispersion: Size | None = None
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -172,6 +206,8 @@ class SavedFacts(Struct):
         expect("facts", (self.covariance == "survey") == (self.survey is not None))
         values = asdict(self)
         values["survey"] = self.survey and self.survey.restored()
+        if self.survey:  # format 2 began without `weight_kind`
+            values["weight_kind"] = "sampling"
         expect("facts", (self.method == "gee") == (self.correlation is not None))
         values["correlation"] = self.correlation and self.correlation.restored()
         if found := self.separation:
@@ -221,6 +257,7 @@ class SavedModel(Struct, kw_only=True):
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
     df: Annotated[float, Meta(gt=0)] | None = None
     satterthwaite: SavedSatterthwaite | None = None
+    blind_spots: SavedBlindSpots | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
     pooling: SavedPooling | None = None
 

@@ -8,6 +8,7 @@ from logitkit.choices import Shrinking
 from logitkit.errors import DataError
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.limits import CR2_NUMBERS
 from logitkit.problem.survey import argument
 from logitkit.text import option, preview
 
@@ -66,8 +67,8 @@ def _check_clusters(options: Options) -> None:
                 f"A GEE cannot be fitted with {option(name)}. Leave out either that or "
                 f"{option('correlation')}."
             )
-    needs_clusters = options.covariance in CLUSTERED_COVARIANCES
-    if needs_clusters != has_clusters and not (is_gee and options.cov == "model"):
+    needs_clusters = options.cov in CLUSTERED_COVARIANCES
+    if options.cov and needs_clusters != has_clusters and not (is_gee and options.cov == "model"):
         raise DataError(
             f"{option('cov', options.cov if needs_clusters else 'cluster')} and "
             f"{option('cluster')}, the column of cluster labels, go together."
@@ -75,7 +76,21 @@ def _check_clusters(options: Options) -> None:
     if options.cov == "CR2" and options.class_weight is not None:
         raise DataError(
             f"{option('cov', 'CR2')} needs the variances of the rows as observed, which "
-            f"{option('class_weight')} changes. Use {option('cov', 'cluster')}."
+            f"{option('class_weight')} changes. Leave out {option('cov')}."
+        )
+    if options.cov == "quasi" and options.class_weight is not None:
+        raise DataError(
+            f"{option('cov', 'quasi')} needs the counts as observed, which "
+            f"{option('class_weight')} changes. Use {option('cov', 'HC0')}."
+        )
+
+
+def check_cr2_size(clusters: int, coefficients: int) -> None:
+    if clusters * coefficients**2 > CR2_NUMBERS:
+        raise DataError(
+            f"{option('cov', 'CR2')} is limited to {CR2_NUMBERS:,} clusters times squared "
+            f"coefficients, and there are {clusters:,} clusters and {coefficients:,} coefficients. "
+            f"Leave out {option('cov')}: {option('cluster')} alone gives valid errors."
         )
 
 
@@ -156,6 +171,11 @@ def check_family(options: Options, family: Family) -> None:
         raise DataError(
             f"{given} is for a binary response, but this model is {family.name}. Leave it out: "
             f"{option('cluster')} alone gives valid errors."
+        )
+    if options.cov == "quasi":
+        raise DataError(
+            f"{option('cov', 'quasi')} is for binomial counts, but this model is {family.name}. "
+            f"Use {option('cov', 'HC0')}, or {option('cluster')} if rows are related."
         )
     if options.has_random_terms:
         raise DataError(

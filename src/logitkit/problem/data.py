@@ -13,6 +13,7 @@ from logitkit.problem.compatibility import check_streamable
 from logitkit.problem.inputs import matrix_names
 from logitkit.problem.observations import Observations, column_request, gather, split_arguments
 from logitkit.problem.options import PER_ROW, Options, column_names
+from logitkit.problem.weights import with_implied_survey
 from logitkit.tables.chunks import Chunk, Chunks, KeptChunk
 from logitkit.tables.deferred import Scan, is_dask, is_lazy
 from logitkit.text import option
@@ -37,6 +38,8 @@ class Data:
 
     @classmethod
     def of(cls, observations: Observations, options: Options) -> "Data":
+        if options.weights is not None:
+            observations, options = with_implied_survey(observations, options)
         columns = observations.features.columns.tolist() if observations.is_table else None
         return cls(KeptChunk([observations]), observations.formula, columns, options)
 

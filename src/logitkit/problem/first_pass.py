@@ -16,6 +16,7 @@ from logitkit.problem.labels import choose_family, distinct_labels, event_counts
 from logitkit.problem.observations import MISSING, Observations, missing_reason
 from logitkit.problem.options import Options
 from logitkit.problem.sample import Sample, concatenate, sample_rows
+from logitkit.problem.weights import are_fractional
 from logitkit.progress import progress_line
 from logitkit.tables.chunks import PERCENTAGES, Chunk, Merge
 from logitkit.text import option, plural
@@ -87,7 +88,7 @@ class DataSummary:
         rows: Observations = chunk.value
         if not rows.rows:
             return cls(0, rows.dropped, gaps=rows.gaps)
-        fractions = rows.weights is not None and bool((rows.weights != np.rint(rows.weights)).any())
+        fractions = are_fractional(rows.weights)
         found = rows.rows, rows.dropped, Tally.of(rows), fractions, rows.imputed, rows.gaps
         if is_kept:
             return cls(*found)

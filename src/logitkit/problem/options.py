@@ -21,7 +21,7 @@ from logitkit.problem.compatibility import check_together
 from logitkit.problem.survey import Survey
 from logitkit.text import closest
 
-COVARIANCES = ("model", "HC0", "HC1", "HC3", "cluster", "CR2")
+COVARIANCES = ("model", "quasi", "HC0", "HC1", "HC3", "cluster", "CR2")
 MISSING_RULES = ("drop", "error", "impute")
 CORRELATIONS = ("exchangeable", "ar1")
 
@@ -89,7 +89,9 @@ class Options:
     order: Sequence[Any] | None = _option(
         "The classes from lowest to highest, if sorting them would not give that.", flag=list
     )
-    weights: Any = _column("How many times each row occurred.", "counts")
+    weights: Any = _column(
+        "How many times each row occurred; or, if fractional, sampling weights.", "counts"
+    )
     offset: Any = _column("A known part of the log-odds.", "numbers")
     trials: Any = _column("The size of each group, when the response counts its events.", "counts")
     strata: Any = _column("The matched sets of a conditional model.", "labels")
@@ -112,7 +114,10 @@ class Options:
         "Limits on coefficients by column or term, as {'x': (0, None)}; or one pair for all.",
         check=lambda _, value: read_bounds(value),
     )
-    cov: str | None = _choice("The kind of standard errors; by default model-based.", COVARIANCES)
+    cov: str | None = _choice(
+        "The kind of standard errors; by default it follows from the weights, clusters and counts.",
+        COVARIANCES,
+    )
     missing: str | MultipleImputation = _option(
         "Drop incomplete rows, refuse them, or impute a predictor's median or a level of its own. "
         "For valid intervals, use multiple imputation (`MultipleImputation`).",
@@ -181,12 +186,6 @@ class Options:
             if values[name] is not None or name == "missing":
                 check(name, values[name])
         check_together(self)
-
-    @property
-    def covariance(self) -> str:
-        if self.survey:
-            return "survey"
-        return self.cov or ("model" if self.cluster is None else "cluster")
 
     @property
     def declared_family(self) -> type[Family] | None:

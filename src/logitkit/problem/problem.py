@@ -13,10 +13,10 @@ from logitkit.design.layout import SMALL_ENTRIES, Columns, Layout
 from logitkit.design.sources import MemorySource, RemoteSource, Source
 from logitkit.errors import DataError, require_number
 from logitkit.families.family import Family
-from logitkit.lazy import pd, special
+from logitkit.lazy import cached_property, pd, special
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.problem.bounds import column_bounds, read_bounds
-from logitkit.problem.compatibility import check_family, check_problem
+from logitkit.problem.compatibility import check_cr2_size, check_family, check_problem
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
 from logitkit.problem.inputs import matrix_names
@@ -24,6 +24,13 @@ from logitkit.problem.labels import event_counts, find_label
 from logitkit.problem.observations import Observations, drop_incomplete
 from logitkit.problem.options import Options
 from logitkit.problem.sample import Sample
+from logitkit.problem.weights import (
+    LEAST_MEAN_WEIGHT,
+    TAKES_COUNTS,
+    WeightKind,
+    check_random_terms,
+    resemble_a_survey,
+)
 from logitkit.text import option
 
 if TYPE_CHECKING:
@@ -62,6 +69,25 @@ class Problem:
     @property
     def survey(self) -> "SurveyRows | None":
         return self.observations.survey if self.observations else None
+
+    @cached_property
+    def weight_kind(self) -> WeightKind:
+        """What the rows' weights are. Telling that of large whole ones takes a pass."""
+        options, tally = self.options, self.summary.tally
+        if options.survey:
+            return "sampling"
+        if options.weights is None or options.cov in TAKES_COUNTS or self.family.is_stratified:
+            return "counts"
+        if self.summary.has_fractional_weights:
+            return "sampling"
+        if options.cluster is not None:  # errors and resamples are the same for either kind
+            return "counts"
+        assert tally is not None
+        is_large = tally.totals.sum() >= LEAST_MEAN_WEIGHT * self.rows
+        has_trials = options.trials is not None
+        if not (is_large and resemble_a_survey(self.source, self.layout, self.totals, has_trials)):
+            return "counts"
+        return "unknown" if options.cov is None else "sampling"
 
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)
@@ -128,6 +154,7 @@ def build_problem(data: Data) -> Problem:
             return build_problem(data.respell(labels))
     family, totals = tally.family(options)
     check_family(options, family)
+    check_random_terms(options, summary.has_fractional_weights)
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 
@@ -146,6 +173,9 @@ def build_problem(data: Data) -> Problem:
     make_block = partial(_make_block, encode, family, layout, multipliers)
     block = make_block(rows, columns)
     assert block is not None
+    if options.cov == "CR2":
+        assert block.cluster is not None
+        check_cr2_size(len(np.unique(block.cluster)), len(layout.positions))
     if chunks.kept and (design := block.design.compressed()) is not block.design:
         block = replace(block, design=design)
     source: Source = MemorySource(family.arrange(block))

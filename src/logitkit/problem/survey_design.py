@@ -45,6 +45,21 @@ class SurveyRows:
     fractions: Floats  # of the population's units; NaN if `fpc` is missing
     replicate_names: list[str]
 
+    @classmethod
+    def sampled_singly(cls, survey: Survey, weights: Floats, dropped: int) -> "SurveyRows":
+        """The design of `weights` alone. The rows that were `dropped` still count in it."""
+        rows, sampled = len(weights), len(weights) + dropped
+        by_row = weights.copy(), np.arange(rows), None
+        by_stratum = np.zeros(1), np.array([sampled]), np.zeros(1)
+        return cls(survey, *by_row, np.zeros(sampled, np.intp), *by_stratum, [])
+
+    @property
+    def is_only_weighted(self) -> bool:
+        """Whether each row is a unit of its own, in one stratum of an infinite population."""
+        survey = self.survey
+        is_plain = survey.strata is survey.psu is survey.fpc is survey.replicates is None
+        return is_plain and len(self.units) == self.facts.units
+
     def take(self, rows: Integers) -> "SurveyRows":
         replicates = None if self.replicates is None else self.replicates[rows]
         return replace(

@@ -1,0 +1,68 @@
+"""Whether counts out of `trials` vary more than binomial ones, and by how much."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.design.block import Block
+from logitkit.errors import UnavailableError
+from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.gee import residuals_at
+from logitkit.lazy import special
+
+# Counts are overdispersed if binomial ones would reach their Pearson statistic this seldom.
+DECISIVE = 0.01
+
+
+class Pearson(NamedTuple):
+    """Pearson's statistic. A row counts as often as its weight says."""
+
+    statistic: float
+    rows: float
+    # The same two for the rows with several trials, since a single trial cannot be overdispersed.
+    grouped_statistic: float
+    grouped_rows: float
+    grouped_variance: float  # of `grouped_statistic`, if the counts are binomial
+    rank: int
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Pearson":
+        sums = estimate.objective.source.reduce(partial(_sums, estimate.solution.parameters))
+        return cls._make([*sums.tolist(), estimate.rank])
+
+    @property
+    def df(self) -> float:
+        return self.rows - self.rank
+
+    def dispersion(self) -> float:
+        if self.df <= 0:
+            raise UnavailableError(
+                "The model has as many coefficients as rows, so nothing is left to estimate the "
+                "dispersion from."
+            )
+        return self.statistic / self.df
+
+    def is_overdispersed(self) -> bool:
+        """Test against the scaled chi-squared that has the statistic's mean and variance.
+
+        With small expected counts the variance is far above that of the usual chi-squared.
+        """
+        if self.df <= 0 or self.statistic <= self.df or self.grouped_variance <= 0:
+            return False
+        scale = self.grouped_variance / (2 * self.grouped_rows)
+        mean = self.grouped_rows * self.df / self.rows
+        return bool(special.chdtrc(mean / scale, self.grouped_statistic / scale) < DECISIVE)
+
+
+def _sums(parameters: Floats, block: Block) -> Floats:
+    variances, residuals = residuals_at(block, parameters)
+    trials = np.ones(block.design.rows) if block.trials is None else block.trials
+    repeats = block.row_weights() / trials
+    grouped = np.where(trials > 1, repeats, 0.0)
+    squares = trials * residuals**2 / variances
+    spread = 2 + (1 / variances - 6) / trials
+    return np.array(
+        [repeats @ squares, repeats.sum(), grouped @ squares, grouped.sum(), grouped @ spread]
+    )

@@ -1,0 +1,129 @@
+"""Tell counts of identical rows from sampling weights, when `weights` does not say which."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.design.block import Block
+from logitkit.design.layout import Layout
+from logitkit.design.sources import Source
+from logitkit.errors import DataError
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
+from logitkit.problem.survey import Survey, survey_weights
+from logitkit.text import option
+
+# "unknown" weights are whole numbers that do not look like counts, so the user must say.
+WeightKind: TypeAlias = Literal["counts", "sampling", "unknown"]
+
+# Asking for one of these covariances says that the weights are frequencies.
+TAKES_COUNTS = ("model", "quasi", "cluster", "CR2")
+# A weight within this share of a whole number is that number, but for rounding.
+WHOLE = 1e-9
+# Fewer rows than this cannot show whether they are a table of counts.
+FEWEST_ROWS = 50
+# Surveys whose weights are published as whole numbers have a mean weight above this.
+LEAST_MEAN_WEIGHT = 15
+# A cell of a table with a count up to this could well have been empty.
+SMALL_COUNT = 3
+# A table of counts may lack this many cells for each one that has a small count.
+EMPTY_CELLS_PER_SMALL = 5
+# It may also lack this share of its rows, as combinations that cannot occur.
+IMPOSSIBLE_SHARE = 0.03
+# About this many rows are examined, however many there are.
+EXAMINED_ROWS = 200_000
+
+
+def are_fractional(weights: Floats | None) -> bool:
+    if weights is None:
+        return False
+    return bool((np.abs(weights - np.rint(weights)) > WHOLE * weights).any())
+
+
+def with_implied_survey(rows: Observations, options: Options) -> tuple[Observations, Options]:
+    """Restate fractional `weights` as ``Survey(weights)``, if no option says otherwise.
+
+    The options that a survey cannot go with have their own errors for sampling weights.
+    """
+    if options.weights is None or rows.survey or not are_fractional(rows.weights):
+        return rows, options
+    others = options.cov, options.cluster, options.strata, options.class_weight, rows.cluster
+    if any(one is not None for one in others) or (rows.formula and rows.formula.random):
+        return rows, options
+    from logitkit.problem.survey_design import SurveyRows
+
+    assert rows.weights is not None
+    survey = Survey(options.weights)
+    design = SurveyRows.sampled_singly(survey, rows.weights, sum(rows.dropped.values()))
+    weighted = replace(rows, survey=design, weights=design.relative_weights())
+    return weighted, replace(options, weights=None, survey=survey)
+
+
+def check_random_terms(options: Options, has_fractional_weights: bool) -> None:
+    if has_fractional_weights and options.has_random_terms and options.cov is None:
+        raise DataError(
+            f"These {option('weights')} are fractional, so they are not counts, and random effects "
+            "with sampling weights are not implemented: the estimates would depend on the weights' "
+            f"scale. Drop the random terms and pass {option('cluster')}. To take the weights for "
+            f"frequencies all the same, pass {option('cov', 'model')}."
+        )
+
+
+def which_kind() -> str:
+    """The question to put when the kind of the weights is unknown."""
+    return (
+        f"The {option('weights')} are whole numbers, but look like a survey's: they are large, "
+        "and rows with the same predictors do not come with each outcome, as in a table of "
+        f"counts. Say which they are. For sampling weights, pass them as {survey_weights()} "
+        f"instead. If each counts identical observations, add {option('cov', 'model')}."
+    )
+
+
+def resemble_a_survey(source: Source, layout: Layout, totals: Floats, has_trials: bool) -> bool:
+    """Whether large whole weights, whose sum in each class is `totals`, cannot well be counts.
+
+    If a row stood for hundreds of people with the same predictors, others with those predictors
+    would have had the other outcomes, and a table would have a row for them too. The evidence is
+    the number of such rows that are absent.
+    """
+    if source.rows < FEWEST_ROWS:
+        return False
+    direction = np.random.default_rng(0).standard_normal(layout.width)
+    direction[1 : 1 + len(layout.spread)] /= layout.spread
+    share = -(-source.rows // EXAMINED_ROWS)
+    patterns, classes, weights = np.hstack(source.reduce(partial(_examined, direction, share)))
+    if not len(weights):  # a very large table with a handful of patterns
+        return True
+    if weights.mean() < LEAST_MEAN_WEIGHT and has_trials:
+        return False
+    # A row of grouped counts holds both outcomes, so it has no partner to look for.
+    absent = len(weights) if has_trials else _absent_rows(patterns, classes, weights, totals)
+    small = np.count_nonzero(weights <= SMALL_COUNT)
+    return bool(absent > EMPTY_CELLS_PER_SMALL * small + IMPOSSIBLE_SHARE * len(weights))
+
+
+def _examined(direction: Floats, share: int, block: Block) -> list[Floats]:
+    """The pattern, class and weight of the rows that have one in every `share` patterns."""
+    # Rows with equal predictors have equal projections, once the last digits are rounded off.
+    patterns = block.design.scores(direction).astype(np.float32).view(np.uint32)
+    weights = block.row_weights() if block.trials is None else block.row_weights() / block.trials
+    return [np.array([patterns, block.response, weights])[:, patterns % share == 0]]
+
+
+def _absent_rows(patterns: Floats, classes: Floats, weights: Floats, totals: Floats) -> float:
+    """How many more rows a table of counts with these patterns would be expected to have."""
+    places, codes = np.unique(patterns, return_inverse=True)[1], classes.astype(np.intp)
+    cells = places * len(totals) + codes
+    size = (places.max() + 1) * len(totals)
+    present = np.bincount(cells, minlength=size).reshape(-1, len(totals))
+    # The class with the most rows in a pattern shows how many cells that pattern has.
+    is_guide = codes == present.argmax(axis=1)[places]
+    cell_sizes = (weights * totals.sum() / totals[codes])[is_guide]
+    absent = 0.0
+    for code, class_share in enumerate(totals / totals.sum()):
+        expected = np.bincount(places[is_guide], -np.expm1(-cell_sizes * class_share))
+        absent += np.maximum(expected - present[:, code], 0.0).sum()
+    return absent
