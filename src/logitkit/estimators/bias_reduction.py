@@ -136,7 +136,7 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
         working = Independent(sizes)
         precisions = np.ones(block.design.rows) if block.trials is None else block.trials
         repeats = block.row_weights() / precisions
-    if (clusters := len(working.sizes)) < 2:
+    if len(working.sizes) < 2:
         raise UnavailableError(
             "CR2 errors need several clusters, but every row that is not predicted perfectly has "
             f"the same {option('cluster')}."

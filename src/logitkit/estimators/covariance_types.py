@@ -228,8 +228,11 @@ COVARIANCE_TYPES = {
 }
 
 
-def choose_covariance(problem: Problem, estimator: Estimator, estimate: Estimate) -> str:
-    """Name the covariance that was asked for, or else the one that suits how the rows arose."""
+def choose_covariance(problem: Problem, pearson: Pearson | None) -> str:
+    """Name the covariance that was asked for, or else the one that suits how the rows arose.
+
+    `pearson` is the statistic of any binomial counts.
+    """
     options = problem.options
     if options.cov:
         return options.cov
@@ -239,11 +242,7 @@ def choose_covariance(problem: Problem, estimator: Estimator, estimate: Estimate
         return Clustered.name
     if problem.weight_kind == "sampling":
         return SamplingWeights.name
-    is_binomial = options.trials is not None and problem.family.has_threshold
-    # Random effects are a model of the extra variation, and class weights distort the counts.
-    is_binomial &= not options.has_random_terms and options.class_weight is None
-    has_errors = estimate.solution.converged and not estimator.why_no_errors
-    if is_binomial and has_errors and Pearson.of(estimate).is_overdispersed():
+    if pearson and pearson.is_overdispersed():
         return Quasi.name
     return CovarianceType.name
 

@@ -8,7 +8,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
-from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.estimator import Estimate, Estimator
 from logitkit.estimators.gee import residuals_at
 from logitkit.lazy import special
 
@@ -49,11 +49,28 @@ class Pearson(NamedTuple):
 
         With small expected counts the variance is far above that of the usual chi-squared.
         """
-        if self.df <= 0 or self.statistic <= self.df or self.grouped_variance <= 0:
+        if self.statistic <= self.df or self.grouped_variance <= 0:
             return False
         scale = self.grouped_variance / (2 * self.grouped_rows)
         mean = self.grouped_rows * self.df / self.rows
         return bool(special.chdtrc(mean / scale, self.grouped_statistic / scale) < DECISIVE)
+
+
+def pearson_of_counts(estimator: Estimator, estimate: Estimate) -> Pearson | None:
+    """The statistic of a fit whose errors would otherwise take its counts to be binomial."""
+    problem = estimate.mapping.problem
+    options = problem.options
+    if options.trials is None and options.cov != "quasi":
+        return None
+    if estimator.why_no_errors or not (
+        problem.family.has_threshold and estimate.solution.converged
+    ):
+        return None
+    # Clusters and random effects allow for extra variation, and other weights distort the counts.
+    if options.has_random_terms or options.cluster is not None or options.class_weight is not None:
+        return None
+    pearson = Pearson.of(estimate) if problem.weight_kind == "counts" else None
+    return pearson if pearson and pearson.df > 0 else None
 
 
 def _sums(parameters: Floats, block: Block) -> Floats:

@@ -7,9 +7,9 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.estimators import estimate, estimator_for
 from logitkit.estimators.bounded import active_bounds, bounds_note
-from logitkit.estimators.covariance_types import Quasi, choose_covariance
+from logitkit.estimators.covariance_types import choose_covariance
 from logitkit.estimators.diagnosis import diagnose
-from logitkit.estimators.dispersion import Pearson
+from logitkit.estimators.dispersion import pearson_of_counts
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted
@@ -67,11 +67,12 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
     notes += estimator.notes(first) + ([bounds_note(problem, active)] if active else [])
     histories = [part.solution.history for part in estimates]
     total, steps = float(problem.totals.sum()), range(max(map(len, histories)))
+    pearson = pearson_of_counts(estimator, first)
     facts = Facts(
         formula=problem.formula,
         method=estimator.name,
         penalty=estimator.describe(options),
-        covariance=choose_covariance(problem, estimator, first),
+        covariance=choose_covariance(problem, pearson),
         nobs=problem.rows,
         sum_weights=problem.sum_weights,
         rank=sum(part.rank for part in estimates),
@@ -92,13 +93,12 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         bounds="" if options.bounds is None else describe_bounds(options.bounds),
         active=active,
         weight_kind=problem.weight_kind,
+        dispersion=pearson.dispersion() if pearson else None,
         has_stated_cov=options.cov is not None,
         event_rate=float(problem.totals[1]) / total if problem.family.has_threshold else None,
         correlation=estimator.working_correlation(first),
         survey=problem.survey.facts if problem.survey else None,
     )
-    if facts.covariance == Quasi.name and (pearson := Pearson.of(first)).df > 0:
-        facts = replace(facts, dispersion=pearson.dispersion())
     return Fitted(predictor, facts, Training.of(problem, estimates), notices=notices)
 
 
