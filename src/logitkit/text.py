@@ -1,16 +1,19 @@
 """Help with wording messages, and with showing users' text safely."""
 
+import json
 import re
 import shlex
 import textwrap
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
 # Control codes, line separators, marks that reorder a line, and code points that XML forbids.
 # Special spaces and joiners are not among them, because many languages are written with those.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# These flags take one list with commas. Any other is repeated for each of its values.
+_COMMA_LISTS = ("order", "names", "auxiliary", "replicates")
 
 
 def preview(values: Collection[object], most: int = 6) -> str:
@@ -73,6 +76,8 @@ class Spelling:
     """How messages name options: as Python's keywords or, under the command line, as flags."""
 
     as_flags = False
+    # Whether the formula on the command line has characters that only single quotes protect.
+    in_single_quotes = False
 
 
 def option(name: str, value: object = ...) -> str:
@@ -80,8 +85,29 @@ def option(name: str, value: object = ...) -> str:
     if not Spelling.as_flags:
         return f"`{name}`" if value is ... else f"{name}={value!r}"
     flag = "--" + name.replace("_", "-")
-    values = value if isinstance(value, list) else [value]
-    return flag if value is ... else " ".join(f"{flag} {shlex.quote(str(one))}" for one in values)
+    if value is ... or value is True:
+        return flag
+    if value is False:
+        return "--no-" + flag[2:]
+    if isinstance(value, Mapping):
+        value = [f"{key}={one}" for key, given in value.items() for one in _as_list(given)]
+    values = _as_list(value)
+    if name in _COMMA_LISTS:
+        values = [",".join(map(str, values))]
+    return " ".join(f"{flag} {shlex.quote(str(one))}" for one in values)
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def quoted_level(level: object) -> str:
+    """Write a level as a formula needs it, in quotes that the user's shell will leave alone."""
+    if not isinstance(level, str):
+        return repr(level)
+    if Spelling.as_flags and Spelling.in_single_quotes:
+        return json.dumps(str(level), ensure_ascii=False)
+    return repr(str(level))
 
 
 def penalty_option(kind: str, alpha: float | str | None = None, standardize: bool = True) -> str:
@@ -89,11 +115,8 @@ def penalty_option(kind: str, alpha: float | str | None = None, standardize: boo
     if not Spelling.as_flags:
         return f"penalty=lk.{kind}({alpha or ''}{'' if standardize else ', standardize=False'})"
     name = "student-t" if kind == "StudentTPrior" else kind.lower()
-    return (
-        f"--penalty {name}"
-        + f" --alpha {alpha}" * bool(alpha)
-        + " --no-standardize" * (not standardize)
-    )
+    strength = f" --alpha {alpha}" if alpha else ""
+    return f"--penalty {name}{strength}{'' if standardize else ' --no-standardize'}"
 
 
 def level_name(level: object) -> str:

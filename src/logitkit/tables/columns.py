@@ -74,7 +74,7 @@ class ColumnReader:
         short = {word: word.lstrip("0") or "0" for word in words if word.isdecimal()}
         counts = Counter(short.values())
         self._levels = {n: word for word, n in short.items() if counts[n] == 1} | self._levels
-        self._declared_missing = set(options.na) - set(words)
+        self._declared_missing = set(options.missing_in(name)) - set(words)
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
         declared_text = options.keeps_as_text(name)

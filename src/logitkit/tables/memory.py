@@ -17,11 +17,19 @@ from logitkit.alignment import require_aligned
 from logitkit.errors import DataError
 from logitkit.lazy import LazyModule
 from logitkit.tables.deferred import require_in_memory
-from logitkit.tables.request import ROW_NAMES, ColumnRequest, make_frame, select_columns
+from logitkit.tables.request import (
+    CASE_WEIGHT,
+    ROW_NAMES,
+    ColumnRequest,
+    make_frame,
+    select_columns,
+)
+from logitkit.tables.value_labels import as_requested, is_labelled
 from logitkit.tables.values import matches
 from logitkit.text import preview
 
 nw = LazyModule("narwhals")  # for polars and other libraries
+# From here on, neighbouring whole numbers can share a float.
 _EXACT_IN_FLOAT = 2.0**53
 
 
@@ -114,6 +122,7 @@ def _from_list(values: Sequence[Any]) -> Any:
 
 
 def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
+    wanted.require_weight(frame.attrs.get(CASE_WEIGHT))
     names, asked = frame.columns, wanted.named
     row_names = frame.attrs.get(ROW_NAMES, ()) if wanted.others else ()
     is_exact = all(name in names for name in asked) and names.is_unique and names.nlevels == 1
@@ -123,12 +132,18 @@ def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
         is_renamed = any(labels[at] != name for name, at in chosen.items())
         if is_renamed or (wanted.others and len(chosen) < len(labels)):
             frame = frame.iloc[:, list(chosen.values())].set_axis(list(chosen), axis=1)
-    in_arrow = [at for at, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.ArrowDtype)]
-    frame = frame.copy(deep=False) if in_arrow else frame
-    for at in in_arrow:
-        name = str(frame.columns[at])
+    special = [
+        (at, dtype)
+        for at, dtype in enumerate(frame.dtypes)
+        if isinstance(dtype, pd.ArrowDtype) or is_labelled(dtype)
+    ]
+    frame = frame.copy(deep=False) if special else frame
+    for at, dtype in special:
+        name, column = str(frame.columns[at]), frame.iloc[:, at]
         if (wanted.others or name in asked) and name not in wanted.excluded:
-            frame.isetitem(at, as_column(name, frame.iloc[:, at]))
+            is_arrow = isinstance(dtype, pd.ArrowDtype)
+            values = as_column(name, column) if is_arrow else as_requested(name, column, wanted)
+            frame.isetitem(at, values)
     return frame
 
 
@@ -152,7 +167,8 @@ def _from_columns(data: Mapping[Any, Any], wanted: ColumnRequest) -> pd.DataFram
     frame = make_frame(chosen, lambda name, _: columns[name], rows, wanted)
     if series:  # so that other inputs can be checked against it
         frame.index = next(iter(series.values())).index
-    return frame
+    has_labels = any(is_labelled(getattr(one, "dtype", None)) for one in columns.values())
+    return _from_pandas(frame, wanted) if has_labels else frame
 
 
 def index_columns(schema: pa.Schema) -> list[str]:

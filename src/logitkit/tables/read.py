@@ -28,8 +28,9 @@ from logitkit.tables.request import (
 )
 
 # Each reader, with the libraries that it needs, is loaded by the first file of its format.
-delimited, sheets, typed, workbook = (
-    LazyModule(f"logitkit.tables.{name}") for name in ("delimited", "sheets", "typed", "workbook")
+delimited, readstat, sheets, typed, workbook = (
+    LazyModule(f"logitkit.tables.{name}")
+    for name in ("delimited", "readstat", "sheets", "typed", "workbook")
 )
 # The text and the value of each column that is the same in every row of a file.
 Constants = Mapping[str, tuple[str | None, Any]]
@@ -67,9 +68,9 @@ def read_table(
     The delimiter, encoding, header row, sheet, decimal mark and date format are worked out from
     the file. Where it leaves one open, a `DataError` names the option that settles it:
     `delimiter`, `decimal`, `encoding`, `sheet`, `header_row`, `na` (more spellings of a
-    missing value), `levels` (spellings such as ``NA`` that are real values), `text` (columns to
-    keep as text), `skip_footer`, `date_format` or `names` (for a file without a header). With
-    `columns`, only those are read and checked.
+    missing value), `na_in` (the same, by column), `levels` (spellings such as ``NA`` that are real
+    values), `text` (columns to keep as text), `skip_footer`, `date_format`, `names` (for a file
+    without a header), `row_names` or `unweighted`. With `columns`, only those are read and checked.
     """
     settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):
@@ -122,7 +123,7 @@ def read_chunks(
                 sheet = stack.enter_context(delimited.open_delimited(file, wanted, options))
                 chunks = sheets.sheet_chunks(sheet, request)
             else:
-                chunks = typed.labelled_chunks(file, kind, request)
+                chunks = readstat.readstat_chunks(file, kind, request)
             for chunk in stack.enter_context(closing(chunks)):
                 for name in supplied:
                     if name not in chunk.frame:

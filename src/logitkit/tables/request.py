@@ -5,17 +5,23 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitkit.errors import DataError, unknown_column
 from logitkit.lazy import pd
-from logitkit.text import fold, option, preview
+from logitkit.text import Spelling, fold, option, preview
 
 # The key in a frame's `attrs` of the columns that held row names in its file.
 ROW_NAMES = "logitkit row names"
+# The key in a frame's `attrs` of the column by which its SPSS file weights the cases.
+CASE_WEIGHT = "logitkit case weight"
+# The key in a frame's `attrs` of the encoding that was assumed for a file that is not Unicode.
+ASSUMED_ENCODING = "logitkit assumed encoding"
 CHUNK_ROWS = 131_072
+# A chunk of a wide table has fewer rows, so that it holds no more cells than this.
 _CHUNK_CELLS = 8_000_000
 
 
@@ -40,6 +46,30 @@ def _is_count(value: object) -> bool:
     return isinstance(value, int) and value >= 0
 
 
+def _is_switch(value: object) -> bool:
+    return isinstance(value, bool)
+
+
+def _as_words(value: Any) -> tuple[str, ...]:
+    is_one = isinstance(value, str) or not isinstance(value, Iterable)
+    items = [] if value is None else [value] if is_one else value
+    return tuple(str(item).strip() for item in items)
+
+
+def _by_column(given: Any) -> dict[str, tuple[str, ...]]:
+    """Read `na_in`, which is a mapping in Python and a list of COLUMN=VALUE as flags."""
+    if isinstance(given, Mapping):
+        return {str(name): _as_words(values) for name, values in given.items()}
+    columns: dict[str, tuple[str, ...]] = {}
+    for text in _as_words(given):
+        name, _, value = text.rpartition("=")
+        if not name:
+            example = option("na_in", {"age": [999]})
+            raise DataError(f"{option('na_in')} needs a column, as in {example}, not {text!r}.")
+        columns[name] = (*columns.get(name, ()), value.strip())
+    return columns
+
+
 def _is_encoding(name: Any) -> bool:
     try:
         "".encode(codecs.lookup(name).name)  # refuses codecs such as hex, which are not for text
@@ -58,6 +88,9 @@ class ReadOptions:
     sheet: str | int | None = _option("A name or a number.", lambda v: isinstance(v, str | int))
     header_row: int | None = _option("The number of the row of names; 0 for none.", _is_count, int)
     na: Sequence[str] = _option("A spelling of a missing value. Repeatable.", flag=list[str])
+    na_in: Any = _option(
+        "COLUMN=VALUE is missing in that column alone. Repeatable.", flag=list[str]
+    )
     levels: Sequence[str] = _option("A real level such as NA. Repeatable.", flag=list[str])
     text: Sequence[str] = _option("A column to keep as text. Repeatable.", flag=list[str])
     skip_footer: int | None = _option("The number of rows to drop from the end.", _is_count, int)
@@ -65,6 +98,10 @@ class ReadOptions:
         "A pattern such as '%d/%m/%Y'.", lambda value: isinstance(value, str) and "%" in value
     )
     names: Sequence[str] = _option("The columns of a file without a header.", flag="A,B,C")
+    row_names: bool | None = _option(
+        "Each row starts with a name that has no heading.", _is_switch, bool
+    )
+    unweighted: bool | None = _option("Ignore the weight of an SPSS file.", _is_switch, bool)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
@@ -81,13 +118,19 @@ class ReadOptions:
             values["delimiter"] = "\t"
         for one in fields(self):
             value, help = values[one.name], one.metadata["help"]
-            if one.type == Sequence[str]:
-                is_one = isinstance(value, str) or not isinstance(value, Iterable)
-                items = [] if value is None else [value] if is_one else value
-                values[one.name] = tuple(str(item).strip() for item in items)
+            if one.name == "na_in":
+                values[one.name] = _by_column(value)
+            elif one.type == Sequence[str]:
+                values[one.name] = _as_words(value)
             elif value is not None and not one.metadata["is_valid"](value):
-                expected = help[0].lower() + help[1:-1]
+                is_switch = one.metadata["flag"] is bool
+                expected = "True or False" if is_switch else help[0].lower() + help[1:-1]
                 raise DataError(f"{option(one.name)} must be {expected}, not {value!r}.")
+
+    def missing_in(self, name: str) -> tuple[str, ...]:
+        """The further spellings of a missing value that hold for this column."""
+        own = (words for column, words in self.na_in.items() if fold(column) == fold(name))
+        return (*self.na, *chain(*own))
 
     def keeps_as_text(self, name: str) -> bool:
         return fold(name) in map(fold, self.text)
@@ -107,6 +150,9 @@ class ColumnRequest:
     missing. `text` columns serve only as labels, so they are text wherever they cannot be read as
     anything else. Row names, such as a stored pandas index, count among the `others` only if
     `row_names` is set.
+
+    A column with value labels gives its codes if a formula has `computed` with it. A request that
+    is `unweighted` counts each row once, which is refused if the file says to weight them.
     """
 
     columns: tuple[str, ...] = ()
@@ -119,10 +165,28 @@ class ColumnRequest:
     text: tuple[str, ...] = ()
     row_names: bool = False
     pattern: re.Pattern[str] | None = None
+    computed: tuple[str, ...] = ()
+    unweighted: bool = False
 
     @property
     def named(self) -> tuple[str, ...]:
         return (*self.columns, *self.optional, *self.excluded)
+
+    def needs_codes(self, name: str) -> bool:
+        """Say whether a column with value labels is wanted as numbers."""
+        if len(levels := self.levels.get(name, ())):
+            return not any(isinstance(level, str) for level in levels)
+        return name in self.numeric or name in self.computed
+
+    def require_weight(self, declared: str | None) -> None:
+        """Refuse to count each row once if an SPSS file has `declared` a weight variable."""
+        if declared and self.unweighted:
+            reader = "" if Spelling.as_flags else " to lk.read_table"
+            raise DataError(
+                f"The data was saved by SPSS with its cases weighted by {declared!r}. Pass "
+                f"{option('weights', declared)} to weight them too, or "
+                f"{option('unweighted', True)}{reader} to count each row once."
+            )
 
 
 def make_frame(
@@ -195,7 +259,8 @@ class FileRequest(NamedTuple):
 
     def select(self, names: Sequence[str], row_names: Collection[str]) -> dict[str, int]:
         chosen = select_columns(names, self.wanted, row_names)
-        select_columns(names, ColumnRequest(tuple(self.options.text)))  # refuses a misspelt name
+        mentioned = (*self.options.text, *self.options.na_in)
+        select_columns(names, ColumnRequest(mentioned))  # refuses a misspelt name
         return chosen
 
     def chunk_rows(self, columns: int) -> int | None:

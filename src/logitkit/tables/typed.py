@@ -1,8 +1,5 @@
-"""Read Parquet, SPSS, Stata and SAS files. Their types are trusted, so little is cleaned."""
+"""Read files whose columns have types, such as Parquet. Types are trusted, so little is cleaned."""
 
-import mmap
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,24 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from logitkit.errors import missing_extra, warn
+from logitkit.errors import warn
 from logitkit.tables.columns import ColumnReader
-from logitkit.tables.memory import as_arrow, index_columns, is_text, stored_column, to_column
+from logitkit.tables.memory import index_columns, is_text, stored_column, to_column
 from logitkit.tables.request import (
     ColumnRequest,
     FileChunk,
     FileRequest,
-    ReadOptionError,
-    ReadOptions,
     make_frame,
 )
 from logitkit.tables.values import sentinels
-from logitkit.text import Spelling, fold, in_formula, option, preview
-
-_PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
-_NO_ANSWER = re.compile(r"(?i)refus|(t |un)know|missing|(not |in)app|no answer|^(n/?a|dk)$")
-_MISSING_CODE = re.compile(r"-\d+|9*[789]")  # the convention of surveys, in any language
-_XPORT_RECORD_BYTES = 80
+from logitkit.text import fold
 
 
 class TypedReader:
@@ -47,7 +37,7 @@ class TypedReader:
         def convert(name: str, stored: str) -> Any:
             column = stored_column(table, stored)
             if not self._is_read_as_text(name, column):
-                return _without_missing(name, column, self._options.na)
+                return _without_missing(name, column, self._options.missing_in(name))
             return self._readers[name].read(column, rows_before + np.arange(len(table)) + 1, last)
 
         return make_frame(self.chosen, convert, len(table), self._wanted, self._row_names)
@@ -100,7 +90,9 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             for name in coded:
                 if frame[name].dtype.kind in "iuf":  # and not text, as an option can ask
-                    frame[name] = frame[name].astype("category").cat.rename_categories(int)
+                    frame[name] = frame[name].astype("category")
+                    if pa.types.is_integer(schema.field(reader.chosen[name]).type):
+                        frame[name] = frame[name].cat.rename_categories(int)
             done += len(table)
             yield FileChunk(frame, table if request.originals else None)
 
@@ -108,7 +100,7 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
 def _lost_categories(
     schema: pa.Schema, chosen: Mapping[str, str], wanted: ColumnRequest
 ) -> list[str]:
-    """Name the pandas Categoricals of integers to restore, and warn of what cannot be restored.
+    """Name the predictors that were pandas Categoricals of numbers, which are to be restored.
 
     Only if its levels are text does a file keep them, with their order.
     """
@@ -122,157 +114,12 @@ def _lost_categories(
         was_categorical = saved.get(stored, {}).get("pandas_type") == "categorical"
         if is_settled or not was_categorical or pa.types.is_dictionary(kind):
             continue
-        is_predictor = name not in (wanted.response, *wanted.text)
-        if is_predictor and pa.types.is_integer(kind):
+        if name not in (wanted.response, *wanted.text):
             coded.append(name)
-        is_ordered = (saved[stored].get("metadata") or {}).get("ordered")
-        if is_ordered or (is_predictor and name not in coded):
+        if (saved[stored].get("metadata") or {}).get("ordered"):
             warn(
-                f"Column {name!r} was categorical in pandas, but Parquet gives back only its "
-                f"values, so it is read as {'a category' if name in coded else kind} and any order "
-                "of its levels is lost. To keep its type and order, apply "
-                ".cat.rename_categories(str) before saving it."
+                f"Column {name!r} was an ordered categorical in pandas, but Parquet gives back "
+                "only its values, so its levels are in ascending order. To keep another order, "
+                "apply .cat.rename_categories(str) before saving it."
             )
     return coded
-
-
-def labelled_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[FileChunk]:
-    """Yield the rows of a file whose format is `kind`. The needed columns are read whole."""
-    wanted, options, size, originals = request
-    try:
-        import pyreadstat
-    except ImportError as error:
-        raise missing_extra(f"Reading {_PROGRAMS[kind]} files", "readstat") from error
-
-    def load(**keywords: Any) -> Any:
-        if options.encoding and kind != "por":
-            keywords["encoding"] = options.encoding
-        try:
-            return getattr(pyreadstat, f"read_{kind}")(str(path), **keywords)
-        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-            if not isinstance(error, UnicodeError) and not re.search("encod|charac", str(error)):
-                raise EOFError(error) from error  # reported as damaged or incomplete
-            raise ReadOptionError(
-                f"The text of this {_PROGRAMS[kind]} file cannot be read ({error}). "
-                f"Name the encoding, as in {option('encoding', 'cp1252')}."
-            ) from error
-
-    about = load(metadataonly=True)[1]
-    if kind == "xport":
-        _require_whole_xport(path, sum(about.variable_storage_width.values()))
-    reader = TypedReader(about.column_names, request, ())
-    frame = load(usecols=reader.needed, dates_as_pandas_datetime=True)[0]
-    columns = {stored: _as_stored(frame[stored]) for stored in reader.needed}
-    titles = about.column_names_to_labels
-    for name, stored in reader.chosen.items():
-        labels, levels = about.variable_value_labels.get(stored), wanted.levels.get(name, ())
-        has_words = any(isinstance(level, str) for level in levels)
-        as_codes = name in wanted.numeric or (bool(levels) and not has_words)
-        if not labels or name in wanted.excluded:
-            continue
-        column = frame[stored]
-        if absent := [code for code, label in labels.items() if label.strip() in options.na]:
-            columns[stored] = _as_stored(column := column.mask(column.isin(absent)))
-            labels = {code: label for code, label in labels.items() if code not in absent}
-        levelled = None if as_codes else _as_levels(name, column, labels, options, has_words)
-        columns[stored] = columns[stored] if levelled is None else levelled
-
-    table, copy = pa.table(columns), None
-    if originals:  # with the codes that SPSS declares missing, as they are stored
-        whole = load(**({"user_missing": True} if kind == "sav" else {}))[0]
-        copy = pa.table({name: _as_stored(whole[name]) for name in whole})
-    step = size or len(table) or 1
-    for start in range(0, len(table) or 1, step):
-        rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
-        rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
-        yield FileChunk(rows, None if copy is None else copy.slice(start, step))
-
-
-def _require_whole_xport(path: Path, row_bytes: int) -> None:
-    """The format has no count of rows, but after the last one only blanks fill up the record."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.find(b"HEADER RECORD*******OBS") + _XPORT_RECORD_BYTES
-        end = len(data) - (len(data) - start) % max(row_bytes, 1)
-        if len(data) % _XPORT_RECORD_BYTES or data[end:].strip(b" \0"):
-            raise EOFError("it ends in the middle of a record")
-
-
-def _as_stored(column: "pd.Series[Any]") -> pa.Array:
-    """SPSS and SAS store every number as a float. Whole ones become integers, as in a CSV file."""
-    values = as_arrow(column)
-    if column.isna().all():
-        return pa.nulls(len(column), pa.float64())
-    try:
-        return values.cast(pa.int64()) if pa.types.is_floating(values.type) else values
-    except pa.ArrowInvalid:
-        return values
-
-
-def _as_levels(
-    name: str,
-    column: "pd.Series[Any]",
-    labels: Mapping[Any, str],
-    options: ReadOptions,
-    always: bool,
-) -> pa.Array | None:
-    """Return the labels, ordered by their codes, or None if the column is to keep its values."""
-    missing = {"", *options.na, *sentinels(options.na)}
-    codes = sorted(set(column.dropna().tolist()) - missing)
-    bare = [code for code in codes if not labels.get(code)]
-    is_text = any(isinstance(code, str) for code in codes)
-    if codes and not always and isinstance(codes[0], int | float):
-        _warn_of_codes(name, codes, bare, labels, options.levels)
-    if bare and not always and not is_text:
-        return None
-
-    # Labels that no row uses are listed too, so that every file of a survey has the same levels.
-    codes = sorted({*codes, *(c for c in labels if isinstance(c, str) == is_text)} - missing)
-    words = [labels.get(code) or _spelled(code) for code in codes]
-    uses = Counter(words)
-    words = [w if uses[w] == 1 else f"{w} ({_spelled(codes[at])})" for at, w in enumerate(words)]
-    places = pd.Index(codes, dtype=object).get_indexer(pd.Index(column, dtype=object))
-    indices = pa.array(places.astype(np.int32), mask=places < 0)
-    return pa.DictionaryArray.from_arrays(indices, pa.array(words, pa.string()), ordered=True)
-
-
-def _warn_of_codes(
-    name: str, codes: list[Any], bare: list[Any], labels: Mapping[Any, str], real: Sequence[str]
-) -> None:
-    """Warn of labels that seem to mean missing, and of categories that are read as numbers.
-
-    `codes` are the sorted numbers in the column, and `bare` those of them that have no label.
-    """
-    # The scale spans the unlabelled values, or starts at the first code, and runs on without a gap.
-    scale = bare or [next((code for code in codes if code >= 0), codes[-1])]
-    low, high = scale[0], scale[-1]
-    while low - 1 in labels:
-        low -= 1
-    while high + 1 in labels:
-        high += 1
-
-    def is_doubtful(code: Any) -> bool:
-        may_be_missing = bare or (low < high and _MISSING_CODE.fullmatch(_spelled(code)))
-        return bool(_NO_ANSWER.search(labels[code]) or (may_be_missing and not low <= code <= high))
-
-    named = {code: labels[code].strip() for code in codes if labels.get(code)}
-    doubtful = {c: label for c, label in named.items() if label not in real and is_doubtful(c)}
-    answers = named.keys() - doubtful.keys()
-    numeric = f"Column {name!r} was read as numbers, since only some of its values have labels."
-    if doubtful:
-        shown = preview([f"{_spelled(code)} = {label}" for code, label in doubtful.items()])
-        effect = f"{numeric} So {shown} counts as a number."
-        if not bare:
-            effect = f"In column {name!r}, {shown} counts as a level, ranked by its code."
-        reader = "" if Spelling.as_flags else " to lk.read_table"
-        words = list(dict.fromkeys(doubtful.values()))
-        warn(f"{effect} Pass {option('na', words)}{reader} if it means missing.")
-    # A rating scale has labels at its ends and middle, but not on neighbouring codes.
-    if 0 < len(bare) < len(answers) and any(code + 1 in answers for code in answers):
-        warn(
-            f"{numeric} There is none for {', '.join(map(_spelled, bare))}. If it holds "
-            f"categories, add the label, or write C({in_formula(name)}) in the formula."
-        )
-
-
-def _spelled(code: object) -> str:
-    return code if isinstance(code, str) else str(code).removesuffix(".0")

@@ -1,0 +1,211 @@
+"""Read SPSS, Stata and SAS files. ReadStat gives the raw numbers, with their labels and formats."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from logitkit.errors import DataError, missing_extra
+from logitkit.tables.memory import as_arrow
+from logitkit.tables.request import CASE_WEIGHT, FileChunk, FileRequest, ReadOptionError
+from logitkit.tables.stored_times import TimeScale, time_scale
+from logitkit.tables.typed import TypedReader
+from logitkit.tables.value_labels import read_labelled
+from logitkit.tables.values import sentinels
+from logitkit.text import level_name, option
+
+_PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
+_XPORT_RECORD_BYTES = 80
+# A sas7bdat file names the release that wrote it, such as 7.00.00B, within this many bytes.
+_SAS_HEADER_BYTES = 288
+# A sav file's list of variables starts after this many bytes.
+_SAV_HEADER_BYTES = 176
+# A por file names its weight variable, if any, within this many bytes.
+_POR_HEADER_BYTES = 2_048
+
+
+def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[FileChunk]:
+    """Yield the rows of a file whose format is `kind`. The needed columns are read whole."""
+    wanted, options, size, originals = request
+    file = _File(path, kind, options.encoding)
+    reader = TypedReader(file.about.column_names, request, ())
+    weight = None if options.unweighted else file.case_weight()
+    wanted.require_weight(weight)
+
+    frame = file.load(usecols=reader.needed)[0]
+    used = {name: own for name, own in reader.chosen.items() if name not in wanted.excluded}
+    columns = {own: frame[own] for own in reader.needed}
+    columns |= {own: file.meaning(name, frame[own], request) for name, own in used.items()}
+    table, copy = pa.table({own: _as_stored(column) for own, column in columns.items()}), None
+    if originals:  # with the codes that SPSS declares missing, as they are stored
+        whole = file.load(**({"user_missing": True} if kind == "sav" else {}))[0]
+        copy = pa.table({own: file.copy(whole[own]) for own in whole})
+
+    titles, step = file.about.column_names_to_labels, size or len(table) or 1
+    for start in range(0, len(table) or 1, step):
+        rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
+        for name, own in used.items():
+            if all(
+                isinstance(one.dtype, pd.CategoricalDtype) for one in (rows[name], columns[own])
+            ):
+                rows[name] = columns[own].array[start : start + step]  # Arrow drops labels' codes
+        rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
+        if weight:
+            rows.attrs[CASE_WEIGHT] = weight
+        yield FileChunk(rows, None if copy is None else copy.slice(start, step))
+
+
+class _File:
+    """A file and its metadata, which is `about`."""
+
+    def __init__(self, path: Path, kind: str, encoding: str | None) -> None:
+        self._path, self._kind, self._program = path, kind, _PROGRAMS[kind]
+        self._encoding = {"encoding": encoding} if encoding and kind != "por" else {}
+        self.about = self.load(metadataonly=True)[1]
+        if kind == "xport":
+            _require_whole_xport(path, sum(self.about.variable_storage_width.values()))
+
+    def load(self, **keywords: Any) -> Any:
+        try:
+            import pyreadstat
+        except ImportError as error:
+            raise missing_extra(f"Reading {self._program} files", "readstat") from error
+        read = getattr(pyreadstat, f"read_{self._kind}")
+        try:
+            return read(
+                str(self._path), disable_datetime_conversion=True, **self._encoding, **keywords
+            )
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+            raise self._refusal(error) from error
+
+    def _refusal(self, error: Exception) -> Exception:
+        # pyreadstat has one type of error, so only its words tell the causes apart.
+        if isinstance(error, UnicodeError) or re.search("encod|charac", str(error)):
+            return ReadOptionError(
+                f"The text of this {self._program} file cannot be read ({error}). "
+                f"Name the encoding, as in {option('encoding', 'cp1252')}."
+            )
+        if self._kind != "sas7bdat" or "unsupported" not in str(error):
+            return EOFError(error)  # reported as damaged or incomplete
+        with self._path.open("rb") as file:
+            release = re.search(rb"\d\.[\d.]{4,5}\w", file.read(_SAS_HEADER_BYTES))
+        cause = "It uses a feature of SAS that cannot be read here, or is incomplete"
+        if release and release[0] < b"9":
+            cause = f"It was written by SAS {release[0][:1].decode()}, in a form that is not read"
+        return DataError(
+            f"{cause}. Save it as CSV with PROC EXPORT, or load it with pandas.read_sas and pass "
+            "the result."
+        )
+
+    def _time_scale(self, column: "pd.Series[Any]") -> TimeScale | None:
+        if self.about.readstat_variable_types[column.name] == "string":
+            return None
+        return time_scale(self._program, self.about.original_variable_types.get(column.name))
+
+    def meaning(
+        self, name: str, column: "pd.Series[Any]", request: FileRequest
+    ) -> "pd.Series[Any]":
+        """Return a column as its program shows it: as labels, dates, durations or plain values."""
+        own, missing = column.name, request.options.missing_in(name)
+        labels, scale = self.about.variable_value_labels.get(own, {}), self._time_scale(column)
+        if not labels and scale is None:
+            return column
+        absent = {*missing, *sentinels(missing)}
+        absent |= {code for code, label in labels.items() if label.strip() in missing}
+        column = column.infer_objects().mask(column.isin(absent))
+        if labels := {code: label for code, label in labels.items() if code not in absent}:
+            is_nominal = self.about.variable_measure.get(own) == "nominal"
+            real = request.options.levels
+            column = read_labelled(name, column, labels, request.wanted, real, is_nominal)
+        if scale is None or isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        if (beyond := np.flatnonzero(scale.out_of_range(numbers))).size:
+            value = level_name(float(numbers[beyond[0]]))
+            raise ReadOptionError(
+                f"Column {name!r} has the format {self.about.original_variable_types[own]}, under "
+                f"which {value} in row {beyond[0] + 1} is no date. Correct the format in "
+                f"{self._program}, or pass {option('na_in', {name: [value]})} if it means missing."
+            )
+        return pd.Series(scale.convert(numbers))
+
+    def copy(self, column: "pd.Series[Any]") -> pa.Array:
+        """Return a column for a scored file. What is no date stays a number, and blocks nothing."""
+        if (scale := self._time_scale(column)) is not None:
+            numbers = column.to_numpy(np.float64, na_value=np.nan)
+            if not scale.out_of_range(numbers).any():
+                times = scale.convert(numbers)
+                days = times.astype("datetime64[D]") if times.dtype.kind == "M" else times
+                is_days = np.array_equal(days, times, equal_nan=True)
+                return pa.array(days if is_days else times, from_pandas=True)
+        return _as_stored(column)
+
+    def case_weight(self) -> str | None:
+        """Name the variable by which SPSS weights the cases. pyreadstat does not report it."""
+        if self._kind == "por":
+            return _por_weight(self._path, self.about.column_names)
+        place = _sav_weight_place(self._path) if self._kind == "sav" else None
+        if place is None:
+            return None
+        types = self.about.readstat_variable_types
+        numeric: list[str] = [name for name in self.about.column_names if types[name] != "string"]
+        return numeric[place]
+
+
+def _sav_weight_place(path: Path) -> int | None:
+    """Return the weight's place among the numeric variables. PSPP's manual gives the layout."""
+    with path.open("rb") as file:
+        header = file.read(_SAV_HEADER_BYTES)
+        order = "<" if header[64] else ">"  # the layout code there is 2 or 3
+
+        def integers(count: int) -> tuple[int, ...]:
+            return struct.unpack(f"{order}{count}i", file.read(4 * count))
+
+        # This counts records from 1, and a string takes a record for each 8 bytes of its width.
+        (index,) = struct.unpack_from(f"{order}i", header, 76)
+        numeric = 0
+        for record in range(1, index + 1):
+            kind, width, has_label, missing_values, *_ = integers(8)
+            if kind != 2:  # past the last variable
+                return None
+            if record == index:
+                return numeric if width == 0 else None
+            numeric += width == 0
+            label_bytes = -(-integers(1)[0] // 4) * 4 if has_label else 0
+            file.seek(label_bytes + 8 * abs(missing_values), 1)
+    return None
+
+
+def _por_weight(path: Path, names: list[str]) -> str | None:
+    """Record 6 names the weight. It follows the count of variables (4) and the precision (5)."""
+    with path.open("rb") as file:
+        text = re.sub(r"[\r\n]", "", file.read(_POR_HEADER_BYTES).decode("latin-1"))
+    found = re.search(r"4[0-9A-T]+/(?:5[0-9A-T]+/)?6([0-9A-T]+)/", text)
+    name = text[found.end() :][: int(found[1], 30)] if found else None
+    return name if name in names else None
+
+
+def _require_whole_xport(path: Path, row_bytes: int) -> None:
+    """The format has no count of rows, but after the last one only blanks fill up the record."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(b"HEADER RECORD*******OBS") + _XPORT_RECORD_BYTES
+        end = len(data) - (len(data) - start) % max(row_bytes, 1)
+        if len(data) % _XPORT_RECORD_BYTES or data[end:].strip(b" \0"):
+            raise EOFError("it ends in the middle of a record")
+
+
+def _as_stored(column: "pd.Series[Any]") -> pa.Array:
+    """SPSS and SAS store every number as a float. Whole ones become integers, as in a CSV file."""
+    values = as_arrow(column)
+    if column.isna().all() and not pa.types.is_dictionary(values.type):
+        return pa.nulls(len(column), pa.float64())
+    try:
+        return values.cast(pa.int64()) if pa.types.is_floating(values.type) else values
+    except pa.ArrowInvalid:
+        return values
