@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 SMALL_ENTRIES = 1_000_000
 # Up to this many columns or rows, a small design is quicker with its dummy columns written out.
 FEW_DUMMIES = 64
+# A column's centre and spread are taken from about this many rows.
 CENTRING_ROWS = 256
+# A sparse column is stored densely, and so centred, if it lies this many spreads from zero.
+FAR_FROM_ZERO = 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Layout:
     precision: Floats | None = None
     # Each extra column as a combination of the first ones; see `Extended`.
     extras: Floats | None = None
+    # The columns of a sparse matrix that the design holds as its dense ones.
+    densified: Integers | None = None
 
     def original(self, coef: Floats) -> Floats:
         """Rewrite coefficients (along the last axis) without the extra columns."""
@@ -102,6 +107,8 @@ class Columns:
 
     def layout(self, centred: bool) -> Layout:
         """Centre each dense column on the median of a few rows, which no outlier can move."""
+        if centred and len(far := self._far_from_zero()):
+            return replace(self._with_dense(far).layout(centred), densified=far)
         plain, values = self.plain_layout(), self.dense
         precision = np.zeros(plain.width)
         if self.sparse and self.sparse.data is not None:
@@ -135,6 +142,29 @@ class Columns:
             plain.width, self.positions, self.intercept, centre, spread, self.factors, precision
         )
 
+    def _far_from_zero(self) -> Integers:
+        """The columns of a sparse matrix, such as times, whose size would swamp their variation."""
+        if self.sparse is None or self.dense is not None or self.factors:
+            return np.empty(0, np.intp)
+        sample = self.sparse.take(scattered(self.rows, min(self.rows, CENTRING_ROWS))).csr()
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        if not len(columns := columns[2 * counts > sample.shape[0]]):
+            return columns
+        values = np.sort(sample[:, columns].toarray(), axis=0)
+        low, centre, high = values[np.arange(1, 4) * len(values) // 4]
+        with np.errstate(invalid="ignore", over="ignore"):  # such values are reported later
+            is_far = np.abs(centre) > FAR_FROM_ZERO * (high - low) / 2
+        is_flag = ((values == 0) | (values == 1)).all(axis=0)  # exact as it is, and common
+        return np.asarray(columns[is_far & ~is_flag])
+
+    def _with_dense(self, columns: Integers) -> "Columns":
+        """Move these columns of a sparse matrix to dense storage, ahead of the others."""
+        assert self.sparse is not None
+        dense, sparse = self.sparse.split(columns)
+        order = np.concatenate([columns, np.delete(np.arange(self.sparse.width), columns)])
+        moved_to = np.append(0, 1 + np.argsort(order))
+        return replace(self, dense=dense, sparse=sparse, positions=moved_to[self.positions])
+
     def plain_layout(self) -> Layout:
         """The layout that leaves columns as they are, for scoring."""
         values = self.dense
@@ -145,6 +175,8 @@ class Columns:
         return Layout(width, self.positions, self.intercept, np.zeros(count), np.ones(count))
 
     def design(self, layout: Layout) -> Design:
+        if layout.densified is not None:
+            return self._with_dense(layout.densified).design(replace(layout, densified=None))
         if isinstance(self.dense, DeviceMatrix):
             return DeviceDesign(self.dense, layout.centre, layout.spread)
         dense = None if self.dense is None else Dense(self.dense, layout.centre, layout.spread)

@@ -125,6 +125,15 @@ class Sparse(NamedTuple):
         data = None if self.data is None else self.data[kept]
         return Sparse(starts, self.indices[kept], data, self.width)
 
+    def split(self, columns: Integers) -> tuple[Array, "Sparse | None"]:
+        """Return these columns as a dense matrix, and any others. Single precision stays so."""
+        matrix = self._shared_csr()
+        if self.data is not None and self.data.dtype == np.float32:
+            matrix.data = matrix.data.astype(np.float32)
+        others = np.delete(np.arange(self.width), columns)
+        rest = Sparse.from_csr(matrix[:, others]) if len(others) else None
+        return matrix[:, columns].toarray(), rest
+
     def csr(self) -> Matrix:
         """Share the arrays, unless SciPy might sort them in place."""
         matrix = self._shared_csr()

@@ -126,7 +126,8 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
         if len(places := np.flatnonzero(status == fate)):
             sentences.append(f"{words}: {preview([names[place] for place in places])}.")
     remedy = penalty_option("Ridge", 0.01)
-    if problem.encoder is None and not len(problem.layout.centre):  # sparse, such as word counts
+    is_sparse = 1 + len(problem.layout.centre) < problem.layout.width
+    if problem.encoder is None and is_sparse:  # such as word counts
         remedy = penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)
     elif (
         len(names) <= min(problem.rows, DENSE_COEFFICIENTS // 5) and problem.options.bounds is None

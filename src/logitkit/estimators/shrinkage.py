@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers
 from logitkit.choices import ElasticNet, Factors, Shrinking
 from logitkit.design.block import Block
+from logitkit.design.design import as_dense
 from logitkit.errors import DataError
 from logitkit.estimators.bounded import box_of, holding
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
@@ -23,7 +25,9 @@ from logitkit.solve.plan import CONTINUATION, solve
 from logitkit.solve.regularisation_path import follow_path
 from logitkit.text import preview
 
-# A variance below this share of the mean square is the rounding error of a constant column.
+# A variance below this share of the mean square has lost half its digits, and is computed again.
+CANCELLATION = 1e-8
+# A standard deviation below this share of a column's size is the rounding error of a constant.
 CONSTANT_COLUMN = 1e-13
 # Ridge never reaches zero, so its path starts as if this share of it were lasso, as in glmnet.
 LEAST_L1_RATIO = 1e-3
@@ -195,12 +199,24 @@ def moments(problem: Problem) -> tuple[Floats, Floats]:
     total = problem.source.rows if problem.family.is_stratified else problem.totals.sum()
     means, squares = sums / total, squares / total
     variances = squares - means**2
-    return means, np.where(variances > CONSTANT_COLUMN * squares, variances, 0.0)
+    variances[0] = 0.0  # of the ones
+    if len(far := 1 + np.flatnonzero(variances[1:] < CANCELLATION * squares[1:])):
+        sums, again = problem.source.reduce(partial(_centred_sums, far, means[far]))
+        variances[far] = again / total - (sums / total) ** 2
+    return means, np.where(variances > CONSTANT_COLUMN**2 * squares, variances, 0.0)
 
 
 def _power_sums(block: Block) -> tuple[Floats, Floats]:
     weights = block.row_weights()
     return block.design.transpose_times(weights), block.design.squares(weights)
+
+
+def _centred_sums(columns: Integers, centres: Floats, block: Block) -> Floats:
+    sums, weights = np.zeros((2, len(columns))), block.row_weights()
+    for rows, tile in block.design.tiles(len(columns)):
+        values = as_dense(tile.explicit()[:, columns]) - centres
+        sums += weights[rows] @ values, weights[rows] @ values**2
+    return sums
 
 
 def _column_factors(problem: Problem, factors: Factors) -> Floats:
