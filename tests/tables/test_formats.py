@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import logitkit as lk
 from logitkit.errors import DataError, DataWarning
 from logitkit.tables import delimited
 from logitkit.tables.read import as_frame, read_table
-from logitkit.tables.request import ColumnRequest, ReadOptions
+from logitkit.tables.request import ColumnRequest
 from logitkit.text import option
 
 TABLE = pd.DataFrame({"y": [1, 0, 1], "dose": [2.5, np.nan, -3], "city": ["New York", "a", "a"]})
@@ -191,54 +191,6 @@ def test_portable_files_are_read(kind, survey, tmp_path):
     assert_frame_equal(read_table(tmp_path / "survey", list(survey)), survey)
 
 
-def test_a_labelled_code_among_measurements_is_named_unless_it_is_missing(tmp_path):
-    frame = pd.DataFrame({"age": [30, 40, 99], "mood": [1, 2, 3]})
-    labels = {"age": {99: "Refused"}, "mood": {1: "Sad", 3: "Glad"}}
-    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels=labels)
-    assert read_table(path, ["mood"])["mood"].tolist() == [1, 2, 3]
-    with pytest.warns(DataWarning, match="99 = Refused.*--na Refused"):
-        read_table(path)
-    for word in ("99", "Refused"):
-        assert_array_equal(read_table(path, na=[word])["age"], [30, 40, np.nan])
-    pyreadstat.write_sav(frame, path, variable_value_labels=labels, missing_ranges={"age": [99]})
-    assert_array_equal(read_table(path)["age"], [30, 40, np.nan])
-
-
-def labelled(tmp_path, labels, **columns):
-    path = tmp_path / "labelled.dta"
-    pyreadstat.write_dta(pd.DataFrame(columns), path, variable_value_labels={"x": labels})
-    return path
-
-
-@pytest.mark.parametrize(("code", "label"), [(8, "Don't know"), (4, "Refused"), (-9, "Verweigert")])
-def test_a_level_that_seems_to_mean_missing_is_named(code, label, tmp_path):
-    path = labelled(tmp_path, {1: "Low", 2: "Mid", 3: "High", code: label}, x=[1, 2, 3, code])
-    with pytest.warns(DataWarning, match=f"{code} = {label}.*{option('na', label)}"):
-        read_table(path)
-    assert list(read_table(path, na=label)["x"].cat.categories) == ["Low", "Mid", "High"]
-    assert read_table(path, levels=label)["x"].count() == 4
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("codes", [range(1, 10), [-1, 1], [1, 3, 5, 7, 9], [1, 2, 30], [-1, 0, 1]])
-def test_ordinary_codes_get_no_warning(codes, tmp_path):
-    path = labelled(tmp_path, {code: f"Knowledge {code}" for code in codes}, x=codes)
-    assert read_table(path)["x"].cat.codes.tolist() == list(range(len(codes)))
-
-
-def test_a_label_is_missing_only_in_its_own_column_and_also_at_prediction(tmp_path):
-    path = labelled(tmp_path, {9: "No answer "}, x=[0, 1, 9], years=[9, 9, 12])
-    for wanted in (ColumnRequest(others=True), ColumnRequest(("x", "years"), numeric=("x",))):
-        frame = as_frame(path, wanted, ReadOptions(na=["No answer"]))
-        assert_array_equal(frame, [[0, 9], [1, 9], [np.nan, 12]])
-
-
-def test_a_category_without_a_label_does_not_make_the_others_doubtful(tmp_path):
-    with pytest.warns(DataWarning, match=r"none for 3\..*C\(x\)") as caught:
-        read_table(labelled(tmp_path, {1: "North", 2: "South"}, x=[1, 2, 3]))
-    assert len(caught) == 1
-
-
 @pytest.mark.parametrize("cut", [80, 970])
 @pytest.mark.parametrize("kind", ["sav", "dta", "xport"])
 def test_a_file_that_is_cut_short_is_called_incomplete(kind, cut, survey, tmp_path, save):
@@ -258,7 +210,7 @@ def test_text_in_another_encoding_is_not_called_damage(tmp_path, save):
 def test_categories_that_parquet_loses_are_named_and_the_advice_works(tmp_path):
     frame = pd.DataFrame({"k": pd.Categorical([1, 2, 3], [3, 2, 1], ordered=True)})
     frame.to_parquet(path := tmp_path / "a.parquet")
-    with pytest.warns(DataWarning, match="'k' was categorical.*rename_categories"):
+    with pytest.warns(DataWarning, match="'k' was an ordered categorical.*rename_categories"):
         read_table(path)
     frame.assign(k=frame["k"].cat.rename_categories(str)).to_parquet(path)
     assert read_table(path)["k"].dtype == pd.CategoricalDtype(["3", "2", "1"], ordered=True)

@@ -51,9 +51,7 @@ def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
     for start in range(0, len(table) or 1, step):
         rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
         for name, own in used.items():
-            if all(
-                isinstance(one.dtype, pd.CategoricalDtype) for one in (rows[name], columns[own])
-            ):
+            if rows[name].dtype.name == columns[own].dtype.name == "category":
                 rows[name] = columns[own].array[start : start + step]  # Arrow drops labels' codes
         rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
         if weight:

@@ -88,7 +88,7 @@ class ReadOptions:
     sheet: str | int | None = _option("A name or a number.", lambda v: isinstance(v, str | int))
     header_row: int | None = _option("The number of the row of names; 0 for none.", _is_count, int)
     na: Sequence[str] = _option("A spelling of a missing value. Repeatable.", flag=list[str])
-    na_in: Any = _option(
+    na_in: Mapping[str, Sequence[str]] = _option(
         "COLUMN=VALUE is missing in that column alone. Repeatable.", flag=list[str]
     )
     levels: Sequence[str] = _option("A real level such as NA. Repeatable.", flag=list[str])
@@ -180,7 +180,7 @@ class ColumnRequest:
 
     def require_weight(self, declared: str | None) -> None:
         """Refuse to count each row once if an SPSS file has `declared` a weight variable."""
-        if declared and self.unweighted:
+        if declared and self.unweighted and declared not in self.numeric:
             reader = "" if Spelling.as_flags else " to lk.read_table"
             raise DataError(
                 f"The data was saved by SPSS with its cases weighted by {declared!r}. Pass "

@@ -5,6 +5,7 @@ numbers are converted here. Stata's weeks, months, quarters and years stay count
 """
 
 import re
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,3 +88,11 @@ def time_scale(program: str, display_format: str | None) -> TimeScale | None:
     """Say what a column with this format counts, or return None if it holds plain numbers."""
     scales = _SCALES[program].items()
     return next((one for form, one in scales if re.fullmatch(form, display_format or "")), None)
+
+
+def clock_text(length: timedelta) -> str:
+    """Write a duration as 49:00:00, which both spreadsheets and pandas read."""
+    hours, rest = divmod(abs(length), timedelta(hours=1))
+    sign = "-" if length < timedelta(0) else ""
+    fraction = f".{rest.microseconds:06}".rstrip("0.")
+    return f"{sign}{hours:02}:{rest.seconds // 60:02}:{rest.seconds % 60:02}{fraction}"

@@ -29,6 +29,7 @@ from logitkit.tables.request import (
     FileChunk,
     ReadOptions,
 )
+from logitkit.tables.stored_times import clock_text
 from logitkit.text import fold, preview
 
 _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
@@ -73,6 +74,8 @@ def _write_csv(chunks: Iterator[FileChunk], file: IO[str], delimiter: str) -> No
 
 
 def _as_text(column: pa.Array | pa.ChunkedArray, guard: bool) -> Any:
+    if pa.types.is_duration(column.type):  # Arrow would write a count of microseconds
+        return ["" if one is None else clock_text(one) for one in column.to_pylist()]
     try:
         text = column.cast(pa.string()).fill_null("")
     except pa.ArrowException:  # lists, structs and raw bytes have no cast to text
