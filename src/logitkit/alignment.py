@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from logitkit.errors import DataError, warn
+from logitkit.errors import DataError
 from logitkit.lazy import pd
 
 
@@ -14,10 +14,10 @@ def index_of(value: object) -> Any:
 
 
 def require_aligned(inputs: Mapping[str, object]) -> None:
-    """Compare the indexes of row-wise `inputs`, given by name. Those without one are passed over.
+    """Refuse row-wise `inputs`, given by name, whose indexes disagree about the rows.
 
-    The same labels in another order are refused. Other labels get a warning, unless one side has
-    the default 0, 1, 2, ..., which does not say which rows these are.
+    Those without an index are passed over. The default 0, 1, 2, ... does not say which rows these
+    are, as when a pipeline has rebuilt a frame, so it clashes only with its own labels reordered.
     """
     indexed = [(name, at) for name, value in inputs.items() if (at := index_of(value)) is not None]
     for place, (name, index) in enumerate(indexed):
@@ -26,15 +26,19 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
                 continue  # the caller reports the lengths
             if index.equals(earlier):
                 break
-            remedy = "Add .loc[data.index] to match rows by label, or .to_numpy() by position."
             is_alike = index.nlevels == earlier.nlevels
             if is_alike and earlier.isin(index).all() and index.isin(earlier).all():
                 raise DataError(
-                    f"{name} has the same index as {other}, in a different order. {remedy}"
+                    f"{name} has the same index as {other}, in a different order. Add "
+                    ".loc[data.index] to match rows by label, or .to_numpy() by position."
                 )
             if not (_is_default(index) or _is_default(earlier)):
-                message = f"{name} and {other} have different indexes, and were paired by position."
-                warn(f"{message} {remedy}")
+                raise DataError(
+                    f"{name} and {other} have different indexes, so they may not hold the same "
+                    "rows. To keep the rows that two inputs share, write "
+                    "a, b = a.align(b, join='inner', axis=0). To pair them by position, add "
+                    f".to_numpy() to {name}."
+                )
 
 
 def _is_default(index: Any) -> bool:

@@ -51,10 +51,47 @@ def test_an_empty_cell_is_not_scored_as_if_it_were_known(table, tmp_path, terms,
     model = lk.load(tmp_path / "m.json")
 
     assert_array_equal(np.isnan(model.predict_proba(table, unseen="missing")[:, 0]), is_empty)
-    with pytest.warns(lk.DataWarning, match=f"does not determine the score of {is_empty.sum()}"):
-        warned = model.predict_proba(table)
-    assert_array_equal(warned, model.predict_proba(table, unseen="baseline"))
-    assert_allclose(model.predict_proba(table[~is_empty]), warned[~is_empty], rtol=1e-12)
+    accepted = model.predict_proba(table, unseen="baseline")
+    assert np.isfinite(accepted).all()
+    for unseen in ("error", "average"):
+        with pytest.warns(lk.DataWarning, match=f"NaN for {is_empty.sum()} rows"):
+            withheld = model.predict_proba(table, unseen=unseen)
+        assert_array_equal(withheld, np.where(is_empty[:, None], np.nan, accepted))
+    assert_allclose(model.predict_proba(table[~is_empty]), accepted[~is_empty], rtol=1e-12)
+
+
+@pytest.mark.parametrize("terms", ["work + z", "woe(work) + z", "work + bin(z)"])
+def test_a_level_of_rows_that_cannot_be_scored_anyway_is_no_error(table, terms):
+    is_incomplete = np.arange(len(table)) < 3
+    table = table.assign(work=np.where(is_incomplete, "never", table["g"].astype(str)))
+    gappy = table.assign(z=table["z"].mask(is_incomplete))
+    model = lk.fit(f"y ~ {terms}", table[~is_incomplete])
+
+    assert_array_equal(np.isnan(model.predict_proba(gappy)[:, 1]), is_incomplete)
+    assert model.evaluate(gappy).nobs == len(table) - 3
+    with pytest.raises(lk.DataError, match="'never' in 1 row,"):
+        model.predict_proba(gappy.fillna({"z": table["z"][:1]}))
+
+
+def test_a_level_of_rows_without_an_offset_is_no_error(table):
+    is_incomplete = np.arange(len(table)) < 3
+    table = table.assign(work=np.where(is_incomplete, "never", table["g"].astype(str)))
+    table["z"] = table["z"].mask(is_incomplete)
+    model = lk.fit("y ~ work", table, offset="z")
+    assert_array_equal(np.isnan(model.predict_proba(table)[:, 1]), is_incomplete)
+
+
+def test_an_offset_that_was_needed_at_fitting_is_needed_later(table):
+    for model, rows in (
+        (lk.fit("y ~ x", table, offset=table["z"].to_numpy()), table),
+        (lk.fit(table[["x", "z", "y"]], "y", offset="z"), table[["x"]].to_numpy()),
+    ):
+        with pytest.raises(lk.DataError, match="offset=0"):
+            model.predict_proba(rows)
+        with pytest.raises(lk.DataError, match="offset=0"):
+            model.evaluate(rows, table["y"])
+        expected = model.coef.iloc[0] + model.coef.iloc[1] * table["x"]
+        assert_allclose(model.decision_function(rows, offset=0), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -181,8 +181,7 @@ def test_weights_and_trials_equal_repeated_rows(most):
 def test_small_equal_weights_and_class_weights_change_no_bin():
     data, formula = book(), "y ~ woe(x) + woe(g)"
     plain = bins_of(lk.fit(formula, data))
-    with pytest.warns(lk.DataWarning, match="frequencies"):
-        scaled = bins_of(lk.fit(formula, data, weights=np.full(len(data), 0.001)))
+    scaled = bins_of(lk.fit(formula, data, weights=np.full(len(data), 0.001)))
     for other in (scaled, bins_of(lk.fit(formula, data, class_weight="balanced"))):
         for ours, theirs in zip(other, plain, strict=True):
             assert_allclose(ours.woe, theirs.woe)

@@ -1,11 +1,16 @@
-"""Formulas that fit, but do not mean what they appear to."""
+"""Formulas that do not mean what they appear to are refused, with advice that works."""
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from formula_support import learn, sample_table
+from formula_support import Chunks, dense, from_plain, learn, sample_table
+from numpy.testing import assert_array_equal
 
-from logitkit.errors import DataError, DataWarning
+import logitkit as lk
+from logitkit.errors import DataError
+from logitkit.formula.encoder_json import to_plain
 from logitkit.text import Spelling
 
 TABLE = sample_table().assign(day=pd.date_range("2020-09-01", periods=80), j=np.arange(80) % 3)
@@ -37,12 +42,22 @@ TABLE = sample_table().assign(day=pd.date_range("2020-09-01", periods=80), j=np.
         ("I(~x > 3)", "I(~(x > 3))"),
         ("I(day > 2020-10-15)", "in quotes"),
         ("I(n == 1234567890123456789)", "in quotes"),
-        ("C(g, levels=['none', 'a', 'b', 'C'])", "such as 'a'"),
+        ("C(g, levels=['none', 'a', 'b', 'C'])", "baseline='a'"),
+        ("I(k == (1 or 2))", "in full"),
+        ("I((day > 2020-10-15) & (g == 'a'))", "in quotes"),
+        ("I(n > '2020-10-15')", "holds numbers"),
+        ("cut(day, [2020, 2021])", "dates in quotes"),
         ("C(j, contr.treatment(base=2))", "position"),
     ],
 )
-def test_misleading_formulas_get_a_caution(right, remedy):
-    assert remedy in " ".join(learn(f"y ~ {right}", TABLE).cautions)
+def test_misleading_formulas_are_refused_but_a_saved_one_still_opens(right, remedy):
+    with pytest.raises(DataError, match=re.escape(remedy)):
+        learn(f"y ~ {right}", TABLE)
+    with pytest.raises(DataError, match=re.escape(remedy)):
+        Chunks([TABLE[:30], TABLE[30:]]).learn(f"y ~ {right}")
+
+    earlier = learn(f"y ~ {right}", TABLE, is_refit=True)
+    assert_array_equal(dense(from_plain(to_plain(earlier)), TABLE), dense(earlier, TABLE))
 
 
 @pytest.mark.parametrize(
@@ -61,26 +76,57 @@ def test_misleading_formulas_get_a_caution(right, remedy):
         ),
         *("x + I(x**2) + I(x*x*x)", "x*I(x**2)", "k + C(k)", "I(0 < x < 1)", "I(g != 'a')"),
         *("I(day > '2020-10-15')", "C(k, contr.treatment(base=2))", "C(k, levels=[3, 2, 1, 0])"),
+        *("x + x:z", "(g)**2", ". - n - n", "(. - n)**2 + n:(. - n)", "I(day > '2020-10-15' + 7)"),
+        *("C(g, levels=['none', 'a', 'b', 'C'], baseline='a')", "C(k, baseline=2)"),
     ],
 )
-def test_ordinary_formulas_get_none(right):
+def test_ordinary_formulas_pass(right):
     assert learn(f"y ~ {right}", TABLE, exclude=["j"]).cautions == []
 
 
 def test_a_response_may_share_some_of_its_columns():
-    assert not learn("I(x > z) ~ z", TABLE).cautions
-    assert learn("I(x > 0) ~ x + z", TABLE).cautions
+    assert learn("I(x > z) ~ z", TABLE).names == ["Intercept", "z"]
+    with pytest.raises(DataError, match="from itself"):
+        learn("I(x > 0) ~ x + z", TABLE)
+
+
+@pytest.mark.parametrize(
+    ("formula", "remedy"),
+    [
+        ("I((k == 1 or 2) & (x > 0)) ~ z", "in full"),
+        ("I((day > 2020-10-15) & (x > 0)) ~ z", "in quotes"),
+        ("I((g == 'a') | (g == 'B')) ~ z", "No row has 'B'"),
+        ("y ~ x + (1 + x*x | n)", "I(x**2)"),
+        ("y ~ woe(x, monotone=True) * g", "cannot be kept in the interaction"),
+    ],
+)
+def test_every_part_of_a_formula_is_checked(formula, remedy):
+    with pytest.raises(DataError, match=re.escape(remedy)):
+        lk.fit(formula, TABLE)
+
+
+def test_a_resample_may_lack_a_level_that_the_formula_names():
+    table = TABLE.assign(g=TABLE["g"].mask(TABLE.index == 0, "rare"))
+    model = lk.fit("y ~ x + I((g == 'rare') | (g == 'a'))", table)
+    assert not model.validate(resamples=10).failed
 
 
 @pytest.mark.parametrize("term", ["C(id % 10)", "I(id // 10)", "I(id - 1e18)"])
-def test_arithmetic_on_long_whole_numbers_warns_of_lost_digits(term):
+def test_arithmetic_that_would_lose_digits_is_refused(term):
     table = sample_table()
-    learn(f"y ~ {term}", table.assign(id=10**15 + table.n)).encode(
-        table.assign(id=10**15 + table.n)
-    )
-    table = table.assign(id=10**18 + table.n)
-    with pytest.warns(DataWarning, match="'id' has whole numbers too long"):
-        learn(f"y ~ {term}", table).encode(table)
+    short, long = (table.assign(id=start + table.n) for start in (10**15, 10**18))
+    learn(f"y ~ {term}", short).encode(short)
+    with pytest.raises(DataError, match=r"'id' has whole numbers too long.*\(1.0 \* id\)"):
+        learn(f"y ~ {term}", long).encode(long)
+    learn(f"y ~ {term.replace('id', '(1.0 * id)')}", long).encode(long)
+
+
+def test_the_advice_on_an_option_that_cut_lacks_works():
+    table = TABLE.assign(y=TABLE["x"] + TABLE["my col"] > 0)
+    with pytest.raises(DataError, match=r"Remove it or, .* write x in place of cut\(x, \[0\]\)"):
+        lk.fit("y ~ woe(cut(x, [0]), monotone=True)", table)
+    for advised in ("woe(cut(x, [0]))", "woe(x, monotone=True)"):
+        assert lk.fit(f"y ~ {advised}", table).coef.iloc[1] > 0
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A fit that may not be what the user meant says so, and an ordinary one says nothing."""
+"""Data that would be misread is refused, and ordinary data passes without a word."""
 
 import numpy as np
 import pandas as pd
@@ -54,19 +54,70 @@ def test_what_is_learned_from_weighted_rows_is_that_of_their_copies(
     weighted = lk.fit(formula, data, weights="w", missing="impute")
     copies = lk.fit(formula, table.loc[table.index.repeat(table["w"])], missing="impute")
     assert_allclose(weighted.coef, copies.coef, atol=1e-5)
-    assert ("too narrow" in notes(weighted)) == ("gappy" in formula)
 
 
-@pytest.mark.parametrize("name", ["PassengerId", "Unnamed: 0", "entry"])
-def test_row_numbers_among_the_predictors_are_named(table, rng, name):
-    numbers = np.arange(1, 301) if name == "entry" else rng.permutation(300)
-    table = table.assign(**{name: numbers}, z=table["z"].mask(table.index == 7))
-    with pytest.warns(lk.DataWarning, match=f"{name!r} looks like row numbers"):
-        lk.fit("y ~ .", table)
-    with pytest.warns(lk.DataWarning, match="drop it"):
-        lk.fit(table, "y")
+def identifiers(table):
+    rows, order = len(table), np.argsort(np.argsort(table["y"].to_numpy(), kind="stable"))
+    return {
+        "PassengerId": np.random.default_rng(0).permutation(rows),
+        "Unnamed: 0": np.arange(rows),
+        "X": np.arange(1, rows + 1),
+        "patient_id": 1000.0 + np.arange(rows) // 4,
+        "entry": order + 1,  # row numbers, once the table is sorted by them
+        "who": [f"Person {row}" for row in range(rows)],
+        "Last Name": [f"Family {row // 3}" for row in range(rows)],
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["PassengerId", "Unnamed: 0", "X", "patient_id", "entry", "who", "Last Name"]
+)
+def test_an_identifier_enters_only_by_name(table, name, tmp_path):
+    table = table[:150].assign(**{name: identifiers(table[:150])[name]})
+    table = table.sort_values(name) if name == "entry" else table
+    table.to_parquet(tmp_path / "table.parquet", index=False)
+
+    for first, second in (
+        ("y ~ .", table),
+        ("y ~ woe(.)", table),
+        ("y ~ .", lk.scan(tmp_path / "table.parquet")),
+        (table, "y"),
+    ):
+        with pytest.raises(lk.DataError, match=f"Column {name!r} .*To keep it"):
+            lk.fit(first, second, penalty=lk.Lasso(0.1))
     assert list(lk.fit(f"y ~ . - `{name}`", table).coef.index) == ["Intercept", "x", "z"]
-    assert len(lk.fit(f"y ~ . + `{name}`", table).coef) == 4
+    assert len(lk.fit(f"y ~ . + `{name}`", table, penalty=lk.Ridge(0.1)).coef) > 3
+
+
+@pytest.mark.parametrize("name", ["t", "year", "week_id", "timeIndex", "entry"])
+def test_a_time_index_is_a_predictor_like_any_other(table, name):
+    table = table.assign(**{name: table.index + 1})
+    assert lk.fit("y ~ .", table).coef.equals(lk.fit(f"y ~ x + z + {name}", table).coef)
+
+
+def test_a_table_of_counts_may_have_a_row_for_each_level(rng):
+    towns = pd.DataFrame({"town": list("abcdefghijklmno"), "y": rng.integers(5, 15, 15), "n": 20})
+    assert len(lk.fit("y ~ .", towns, trials="n").coef) == 15
+
+
+def test_spellings_of_one_label_are_refused_and_the_advice_works(table, rng):
+    data = table.assign(y=np.where(table["y"], rng.choice(["Yes", "yes "], len(table)), "No"))
+    with pytest.raises(lk.DataError, match="differ only in capitals or spaces"):
+        lk.fit("y ~ x", data)
+    assert len(lk.fit("y ~ x", data, family="multinomial").classes) == 3
+    data["y"] = data["y"].str.split().str.join(" ").str.lower()
+    assert_allclose(lk.fit("y ~ x", data).coef, lk.fit("y ~ x", table).coef)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes", "Unknown"], [0, 1, 9], [1, 2, -99]])
+def test_no_answer_is_no_third_class_unless_asked_for(table, labels):
+    is_stray = table.index % 10 == 0
+    data = table.assign(y=np.array(labels)[np.where(is_stray, 2, table["y"])])
+    with pytest.raises(lk.DataError, match="seems to mean no answer"):
+        lk.fit("y ~ x", data)
+    assert len(lk.fit("y ~ x", data, family="multinomial").classes) == 3
+    data["y"] = data["y"].mask(data["y"].isin(labels[2:]))
+    assert_allclose(lk.fit("y ~ x", data).coef, lk.fit("y ~ x", table[~is_stray]).coef)
 
 
 def test_a_proportion_is_named_and_the_advice_works():
@@ -85,15 +136,13 @@ def test_a_matching_variable_is_named_as_constant_within_strata(table):
         lk.fit("y ~ x + age", table, strata="matched")
 
 
-def test_indexes_that_disagree_are_refused_or_named(table):
+def test_indexes_that_disagree_are_refused(table):
     X, y = table[["x"]], table["y"]
     repeated = table.set_axis(table.index // 2)
     with pytest.raises(lk.DataError, match="different order"):
         lk.fit(repeated[["x"]], repeated["y"][::-1])
     with pytest.raises(lk.DataError, match="different order"):
         lk.fit(X.to_numpy(), y, weights=pd.Series(1.0, y.index[::-1]))
-    with pytest.warns(lk.DataWarning, match="paired by position"):
-        lk.fit(X[1:-1], y[2:])
     assert lk.fit(X[100:].reset_index(drop=True), y[100:]).coef.equals(
         lk.fit(X[100:], y[100:]).coef
     )
@@ -104,8 +153,23 @@ def test_indexes_of_different_depths_are_paired_by_position(table):
     assert lk.fit(X, table["y"]).coef.equals(lk.fit(table[["x"]], table["y"]).coef)
 
 
-def test_a_consecutive_year_is_not_taken_for_row_numbers(table):
-    assert "row numbers" not in notes(lk.fit("y ~ .", table.assign(year=1700 + table.index)))
+def test_inputs_that_lost_different_rows_are_refused_and_the_advice_works(table):
+    a, b = table.drop(index=3), table.drop(index=290)
+    model = lk.fit("y ~ x", a, offset="z")
+    for call in (
+        lambda: lk.fit(a[["x"]], b["y"]),
+        lambda: lk.fit("y ~ x", a, weights=b["y"] + 1),
+        lambda: lk.fit("y ~ x", a, offset=b["z"]),
+        lambda: lk.fit("y ~ x", a, cluster=b["z"].round(1)),
+        lambda: model.predict_proba(a, offset=b["z"]),
+        lambda: model.evaluate(a, b["y"]),
+        lambda: model.evaluate(by=b["z"] > 0),
+    ):
+        with pytest.raises(lk.DataError, match="different indexes"):
+            call()
+    X, y = a[["x"]].align(b["y"], join="inner", axis=0)
+    assert_allclose(lk.fit(X, y).coef, lk.fit("y ~ x", table.drop(index=[3, 290])).coef)
+    assert lk.fit(a[["x"]], b["y"].to_numpy()).nobs == len(a)
 
 
 def test_a_coefficient_that_rests_on_one_cluster_is_named(table, tmp_path):

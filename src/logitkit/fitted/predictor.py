@@ -21,7 +21,7 @@ from logitkit.families.likelihood import TIE
 from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
 from logitkit.problem.problem import coefficient_names
-from logitkit.text import option, plural
+from logitkit.text import Spelling, option, plural
 from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
@@ -181,15 +181,17 @@ class Predictor:
     def _read(self, data: Any, offset: Any, needed_only: bool) -> pd.DataFrame:
         from logitkit.tables.read import as_frame
 
-        try:
-            return as_frame(data, self.column_request(offset, needed_only=needed_only))
-        except DataError as error:
-            labels = self.random.label_levels if self.random else ()
-            if not any(f"no column {name!r}" in str(error) for name in labels):
-                raise
+        request = self.column_request(offset, needed_only=needed_only)
+        # Columns of groups are looked for here, since there is a way to do without them.
+        labels = tuple(self.random.label_levels) if self.random else ()
+        others = tuple(name for name in request.columns if name not in labels)
+        frame = as_frame(data, replace(request, columns=others, optional=request.optional + labels))
+        if absent := [name for name in labels if name not in map(str, frame.columns)]:
             raise DataError(
-                f"{error} To predict without groups, pass {option('random', 'average')}."
-            ) from None
+                f"The data has no column {absent[0]!r}. To predict without groups, pass "
+                f"{option('random', 'average')}."
+            )
+        return frame
 
     def _from_matrix(self, matrix: Any) -> Any:
         if not self.positional:
@@ -215,11 +217,12 @@ class Predictor:
         if frame is not None and (isinstance(given, str) or (given is None and self.offset)):
             given = frame[[given] if given else list(self.offset or ())]
         if given is None:
-            warn(
-                "The model has an offset, but none was given, so 0 is used. Pass "
-                f"{option('offset')}."
+            advice = option("offset", "COLUMN")
+            if not Spelling.as_flags:
+                advice = f"it as {option('offset')}, or {option('offset', 0)} to predict without it"
+            raise DataError(
+                f"The model was fitted with an offset, so these rows need one too. Pass {advice}."
             )
-            return None
         given = (
             np.full(rows, given) if np.isscalar(given) else per_row(option("offset"), given, rows)
         )
@@ -237,12 +240,12 @@ class Predictor:
         )
 
     def columns_by(
-        self, encoder: Encoder | None, features: Any, unseen: str
+        self, encoder: Encoder | None, features: Any, unseen: str, unscorable: Mask | None = None
     ) -> tuple[Columns, Mask | None]:
         if encoder is None:
             return Columns.from_matrix(features, self.intercept), None
         shares = self.level_shares if unseen == "average" else None
-        encoded = encoder.encode(features, unseen=unseen, shares=shares)
+        encoded = encoder.encode(features, unseen=unseen, shares=shares, unscorable=unscorable)
         columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
         if self.family.absorbs_intercept:
             columns = columns.without_intercept()
@@ -258,18 +261,17 @@ class Predictor:
         if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
             return data.dot(slopes) + intercepts, None
         features, offset = self.features(data, offset, needed_only=True)
-        scores = self._products(self._needed_encoder, features, self._stacked, unseen)
+        gaps = None if offset is None else np.isnan(offset if offset.ndim == 1 else offset.sum(1))
+        scores = self._products(self._needed_encoder, features, self._stacked, unseen, gaps)
         if unseen != "baseline" and (undetermined := self.undetermined(features)) is not None:
-            if unseen == "missing":
-                scores[undetermined] = np.nan
-            else:
+            scores[undetermined] = np.nan
+            if unseen != "missing":
                 warn(
-                    "The training data does not determine the score of "
-                    f"{plural(int(undetermined.sum()), 'row')}, first at position "
-                    f"{undetermined.argmax()}: it had no such combination of levels or values, so "
-                    "the number depends on which aliased column was dropped. Pass "
-                    f"{option('unseen', 'missing')} to get NaN for such rows, or "
-                    f"{option('unseen', 'baseline')} to accept the number."
+                    f"The prediction is NaN for {plural(int(undetermined.sum()), 'row')}, first at "
+                    f"position {undetermined.argmax()}. The training data had no such combination "
+                    "of levels or values, so it does not determine one. Remove the aliased columns "
+                    f"from the model, or pass {option('unseen', 'baseline')} to take their "
+                    "coefficients as 0."
                 )
         finite = scores[:, : len(self.coef)]
         if offset is not None:
@@ -296,12 +298,17 @@ class Predictor:
         return self._products(encoder, features, coef, unseen)
 
     def _products(
-        self, encoder: Encoder | None, features: Any, coef: Floats, unseen: str
+        self,
+        encoder: Encoder | None,
+        features: Any,
+        coef: Floats,
+        unseen: str,
+        unscorable: Mask | None = None,
     ) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
             if encoder is None:
                 return _matrix_scores(features, coef, self.intercept)
-            columns, unscorable = self.columns_by(encoder, features, unseen)
+            columns, unscorable = self.columns_by(encoder, features, unseen, unscorable)
             layout = columns.plain_layout()
             scores = _design_scores(columns.design(layout), layout, coef)
             for part in columns.averaged:

@@ -25,11 +25,12 @@ from logitkit.formula.expression import (
     Call,
     Column,
     Constant,
+    Date,
     Expression,
     IsLevel,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.text import closest, option, plural
+from logitkit.text import Spelling, closest, option, plural
 
 MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
 
@@ -59,6 +60,11 @@ def shorten(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
+def quoting(advice: str) -> str:
+    """Complete some advice about back-quotes, which a shell acts on within double quotes."""
+    return f"{advice} Put single quotes around the formula." if Spelling.as_flags else advice
+
+
 def syntax_tree(text: str) -> ast.expr:
     # Placeholders replace names during parsing, so that a name can have spaces or be `class`.
     names: dict[str, str] = {}
@@ -68,7 +74,7 @@ def syntax_tree(text: str) -> ast.expr:
         if word.isspace():
             return " "
         if word == "#":
-            raise DataError("Put back-quotes around a name that contains #.")
+            raise DataError(quoting("Put back-quotes around a name that contains #."))
         if match["number"] or word[0] in "'\"" or word in _KEYWORDS:
             return word
         placeholder = f"_{len(names)}"
@@ -80,8 +86,8 @@ def syntax_tree(text: str) -> ast.expr:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError):
         raise DataError(
-            "It is not a valid expression. Check its brackets and commas, and put back-quotes "
-            "around names that have spaces or symbols."
+            "It is not a valid expression. Check its brackets and commas. "
+            + quoting("Put back-quotes around names that have spaces or symbols.")
         ) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
@@ -119,9 +125,9 @@ def read_expression(node: ast.expr, whole_factor: bool = False) -> Expression:
             if (days := days_of_text(text)) is None:
                 raise DataError(
                     f"The text {text!r} can only be compared with a column, by == or !=. "
-                    "If it is a column's name, put it in back-quotes."
+                    + quoting("If it is a column's name, put it in back-quotes.")
                 )
-            return Constant(days)
+            return Date(days)
         case ast.UnaryOp(op=ast.UAdd()):
             return read_expression(node.operand)
         case ast.UnaryOp():
@@ -146,14 +152,16 @@ def read_expression(node: ast.expr, whole_factor: bool = False) -> Expression:
 
 def _call(function: str, *arguments: Expression) -> Expression:
     values = [np.float64(part.value) for part in arguments if isinstance(part, Constant)]
-    if len(values) < len(arguments):
+    # `1 or 2` stays as it is written, so that k == (1 or 2) can be refused.
+    if len(values) < len(arguments) or function in ("and", "or"):
         return Call(function, arguments)
     # In floating point, 9**9**9 overflows at once, where exact integers would take hours.
     with np.errstate(all="ignore"):
         value = float(CALLABLE[function].apply(*values))
     if not math.isfinite(value):
         raise DataError("Its constants give a number that is too large or undefined. Change them.")
-    return Constant(value)
+    is_date = sum(isinstance(part, Date) for part in arguments) == 1 and function in ("+", "-")
+    return Date(value) if is_date else Constant(value)
 
 
 def _join(function: str, parts: list[Expression]) -> Expression:
@@ -168,7 +176,10 @@ def _comparison(node: ast.Compare) -> Expression:
     operands = [node.left, *node.comparators]
     for operand in operands:
         if isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.BitAnd | ast.BitOr):
-            raise DataError("Put brackets around each comparison, as in I((x > 1) & (z < 2)).")
+            raise DataError(
+                "Put brackets around each comparison, and write it in full, as in "
+                "I((x == 1) | (x == 2))."
+            )
     # A middle operand is used twice, so nesting there would double the tree at every step.
     if any(isinstance(part, ast.Compare) for inner in operands[1:-1] for part in ast.walk(inner)):
         raise DataError("Write the comparisons one by one, and join them with &.")
@@ -210,7 +221,7 @@ def _function_call(written: str, call: ast.Call, whole_factor: bool) -> Expressi
     known = ["C", "I", *BIN_PARAMETERS, *TRANSFORM_PARAMETERS, *FUNCTIONS]
     close = closest(name, known)
     hint = f"Did you mean {close}()?" if close else f"The functions are {', '.join(known)}."
-    hint += " Put back-quotes around a column name that has brackets or spaces."
+    hint += quoting(" Put back-quotes around a column name that has brackets or spaces.")
     raise DataError(f"There is no function {written[:50]}(). {_advice(name) or hint}")
 
 

@@ -286,11 +286,18 @@ def category_of(factor: Factor, bins: Bins) -> Category:
     return Category(labels, baseline)
 
 
-def bin_cautions(factors: dict[str, Factor], learned: dict[str, Bins]) -> Iterator[str]:
-    single = [name for name, bins in learned.items() if len(bins.labels) == 1]
-    if given := [n for n in single if getattr(factors[n].expression, "edges", None) is not None]:
-        yield f"All rows are in one bin of {preview(given)}, so it has no effect. Check its edges."
-    if chosen := [name for name in single if name not in given]:
+def unsplit_cuts(nodes: dict[str, Binned], learned: dict[str, Bins]) -> Iterator[str]:
+    for name, node in nodes.items():
+        if node.edges is not None and len(labels := learned[name].labels) == 1:
+            yield (
+                f"All rows are in the bin {labels[0]!r} of {name}. Give edges in the units of the "
+                "column, with dates in quotes, or remove the term."
+            )
+
+
+def unsplit_variables(nodes: dict[str, Binned], learned: dict[str, Bins]) -> Iterator[str]:
+    single = (name for name, bins in learned.items() if len(bins.labels) == 1)
+    if chosen := [name for name in single if nodes[name].edges is None]:
         yield (
             f"No way to split the rows was found for {preview(chosen)}, which therefore "
             f"{'has' if len(chosen) == 1 else 'have'} no effect. Each bin needs both classes and "

@@ -169,14 +169,15 @@ def _common_levels(factor: Factor, seen: LevelCounts, levels: list[Level]) -> li
     return [level for level in compress(levels, is_common) if level != OTHER_LEVEL]
 
 
-def baseline_cautions(factor: Factor, seen: LevelCounts, category: Category) -> Iterator[str]:
+def misread_baselines(factor: Factor, seen: LevelCounts, category: Category) -> Iterator[str]:
     levels, baseline = category.levels, category.baseline
     if factor.levels is not None and baseline < len(factor.levels):
         present = match_levels(list(seen.counts), levels, factor.name)
         if baseline not in present:
             yield (
                 f"No row has the baseline {levels[baseline]!r} of {factor.name}, so nothing can be "
-                f"compared with it. Choose one that occurs, such as {levels[present.min()]!r}."
+                f"compared with it. Choose one that occurs, as in "
+                f"baseline={levels[present.min()]!r}."
             )
     if (
         "contr.treatment" in factor.name
@@ -184,8 +185,8 @@ def baseline_cautions(factor: Factor, seen: LevelCounts, category: Category) -> 
         and factor.baseline != baseline + 1
     ):
         yield (
-            f"In {factor.name}, {factor.baseline} is the baseline's value, where R would take its "
-            "position. Write baseline= with the value that you mean."
+            f"In {factor.name}, {factor.baseline} could be the baseline's value or, as in R, its "
+            "position. In place of contr.treatment(), write baseline= with the value that you mean."
         )
 
 

@@ -1,6 +1,6 @@
 """The encoder: learned once from the training rows, then applied to any table."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import partial, reduce
 from itertools import compress
@@ -11,6 +11,7 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError
+from logitkit.formula.binning import unsplit_variables
 from logitkit.formula.categories import LevelCodes, code_rows
 from logitkit.formula.chunk_statistics import Gather
 from logitkit.formula.column_coding import ColumnGroup, lay_out
@@ -18,8 +19,9 @@ from logitkit.formula.encoded import Coded, Encoded
 from logitkit.formula.evaluator import Distinct, any_of, not_finite
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.formula import Formula
-from logitkit.formula.learning import Events, State, find_cautions, learn_state
+from logitkit.formula.learning import Events, State, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
+from logitkit.formula.misreadings import misread_terms, refuse_first
 from logitkit.formula.operators import Structure
 from logitkit.text import option, plural, preview
 
@@ -46,11 +48,9 @@ class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
     Build one with `learn`. `structure`, `state` and `blocks` describe every column fully, for
-    translating the encoder into another language. `cautions` are warnings about the formula, found
-    when learning; they are not saved.
+    translating the encoder into another language.
     """
 
-    cautions: list[str] = []  # noqa: RUF012  Replaced when learning, never changed in place.
     _zero_positions: Integers = np.empty(0, dtype=np.intp)
 
     def __init__(self, recipe: Recipe, state: State, gather: Gather | None = None) -> None:
@@ -86,7 +86,7 @@ class Encoder:
         cls,
         formula: Formula | None,
         gather: Gather,
-        columns: Iterable[object],
+        columns: Collection[object],
         *,
         exclude: Collection[str] = (),
         intercept: bool = True,
@@ -103,18 +103,33 @@ class Encoder:
         ``gather(summarise, merge)`` reads the data once: it applies ``summarise(frame, weights)``
         to each chunk, and folds the results in order with `merge`. A row counts as often as its
         weight, which must be positive; `weights` may be None.
+
+        A formula that seems to be misread is refused, unless this `is_refit` of a model that
+        passed: a resample may well lack a level.
         """
+        names = [str(name) for name in columns]
         if formula is None:
             used = tuple(str(name) for name in columns if name not in exclude)
         else:
-            used = formula.dot_columns(columns, exclude)
+            used = formula.dot_columns(names, exclude)
         recipe = Recipe(formula, used, bool(intercept), bool(all_levels))
-        trust_categoricals = formula is None  # then there is no C() to ask with
-        state = learn_state(recipe.structure(), gather, impute, trust_categoricals, events)
-        encoder = cls(recipe, state, gather)
-        if formula is not None:
-            encoder.cautions = find_cautions(encoder.structure, encoder.state)
-        return encoder
+        structure, response = recipe.structure(), None
+        named = set(formula.variables if formula else ())
+        unnamed = [] if is_refit else [name for name in structure.variables if name not in named]
+        if formula and not is_refit and set(formula.response_variables) <= set(names):
+            response = formula.response_factor
+        state = learn_state(
+            structure, gather, impute, formula is not None, events, unnamed, response
+        )
+        if not is_refit:
+            refuse_first(misread_terms(structure, state.kinds, set(state.categories)))
+            refuse_first(iter(state.misreadings))
+        return cls(recipe, state, gather)
+
+    @property
+    def cautions(self) -> list[str]:
+        """Warnings about terms that have no effect."""
+        return list(unsplit_variables(self.structure.binned, self.state.bins))
 
     def only(self, columns: Mask) -> "Encoder":
         """Return an encoder that reads just the terms with a column marked in `columns`.
@@ -141,6 +156,7 @@ class Encoder:
         unseen: str = "error",
         strict: bool = False,
         shares: Mapping[str, Floats] | None = None,
+        unscorable: Mask | None = None,
     ) -> Encoded:
         """Compute the model's columns for every row of `frame`, matching its columns by name.
 
@@ -149,8 +165,10 @@ class Encoder:
         column, get none of them). Rows with a missing value are unscorable. So are rows where a
         transform is not finite, unless `strict` makes that an error. With ``"average"``, an unseen
         level is a mixture of the known ones, in the given `shares` of each category.
+
+        An unseen level is no error in a row that is unscorable anyway, or is marked as such.
         """
-        encoded = _Encoding(self, frame, unseen, strict).run(shares or {})
+        encoded = _Encoding(self, frame, unseen, strict).run(shares or {}, unscorable)
         if self._zero_positions.size:
             codes = np.zeros(encoded.rows, dtype=np.int8)
             encoded.coded.append(Coded(codes, np.array([-1]), self._zero_positions))
@@ -169,8 +187,11 @@ class _Encoding:
         self._unscorable: Mask | None = None
         self._columns: dict[str, list[Floats]] = {}
         self._codes: dict[str, LevelCodes] = {}
+        # Rows with an unseen value, and the error to raise if any of them could else be scored.
+        self._unseen_rows: list[tuple[Mask, Callable[[Mask], DataError]]] = []
 
-    def run(self, shares: Mapping[str, Floats]) -> Encoded:
+    def run(self, shares: Mapping[str, Floats], unscorable: Mask | None) -> Encoded:
+        self._mark(unscorable)
         numeric: list[Array] = []
         numeric_positions = []
         coded = []
@@ -201,6 +222,9 @@ class _Encoding:
                     width = len(self._encoder.names)
                     averaged += averaged_rows(block, levels, products, shares, width)
         unscorable = any_of([self._unscorable, *self._rows.missing.values()])
+        for rows, error in self._unseen_rows:
+            if (blocking := rows if unscorable is None else rows & ~unscorable).any():
+                raise error(blocking)
         positions = np.array(numeric_positions, dtype=np.intp)
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable, averaged)
 
@@ -217,15 +241,10 @@ class _Encoding:
         bins, codes = self._encoder.state.bins[factor.name], self._rows.bin_codes(factor)
         size = len(bins.labels)
         unseen = codes >= size if codes.max(initial=0) >= size else None
-        if unseen is not None and self._unseen in ("error", "missing"):
-            if self._unseen == "error" and (present := codes == size).any():
-                values = self._rows.table.series(factor.variables[0])[present].unique().tolist()
-                subject = f"Column {factor.variables[0]!r} has {preview(values)}"
-                subject = subject if isinstance(node.argument, Column) else "There is a value"
-                raise DataError(
-                    f"{subject} in {plural(int(present.sum()), 'row')}, for which {factor.name} "
-                    f"has no bin, since no training row was like that. {_unseen_remedy()}"
-                )
+        if unseen is not None and self._unseen == "error":
+            self._unseen_rows.append((codes == size, partial(self._no_bin_error, factor, node)))
+            self._mark(gaps if (gaps := codes > size).any() else None)
+        elif self._unseen == "missing":
             self._mark(unseen)
         if node.is_woe:
             assert bins.woe is not None
@@ -241,7 +260,7 @@ class _Encoding:
         else:
             self._mark_undefined(coded.missing, factor.name, factor.variables)
         if coded.unseen is not None and self._unseen == "error":
-            raise self._unseen_error(factor, distinct, coded.unseen)
+            self._unseen_rows.append((coded.unseen, partial(self._unseen_error, factor, distinct)))
         if self._unseen == "missing":
             self._mark(coded.unseen)
         return coded
@@ -290,6 +309,16 @@ class _Encoding:
                     "or change the term (log1p(x), for example, is defined at 0)."
                 )
         self._mark(rows)
+
+    def _no_bin_error(self, factor: Factor, node: Binned, unseen: Mask) -> DataError:
+        subject = "There is a value"
+        if isinstance(column := node.argument, Column):
+            values = self._rows.table.series(column.name)[unseen].unique().tolist()
+            subject = f"Column {column.name!r} has {preview(values)}"
+        return DataError(
+            f"{subject} in {plural(int(unseen.sum()), 'row')}, for which {factor.name} has no bin, "
+            f"since no training row was like that. {_unseen_remedy()}"
+        )
 
     def _unseen_error(self, factor: Factor, distinct: Distinct, unseen: Mask) -> DataError:
         values = [distinct.values[code] for code in np.unique(distinct.codes[unseen])]

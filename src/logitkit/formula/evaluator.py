@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
-from logitkit.errors import DataError, unknown_column, warn
+from logitkit.errors import DataError, unknown_column
 from logitkit.formula.bins import Bins, exact_cells, number_cells
 from logitkit.formula.expression import (
     CALLABLE,
@@ -36,7 +36,7 @@ from logitkit.formula.levels import (
     match_levels,
     number_of_text,
 )
-from logitkit.text import plural, preview
+from logitkit.text import in_formula, plural, preview
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "category"]
 
@@ -140,6 +140,10 @@ class FrameReader:
         if isinstance(dtype, pd.CategoricalDtype) or _is_arrow_dictionary(dtype):
             return "category"
         return "boolean" if all(isinstance(value, bool) for value in values) else "number"
+
+    def kind_if_known(self, name: str) -> Kind | None:
+        """A column that is empty, as it may be in one chunk, has the dtype of any kind."""
+        return self.kind(name) if self.series(name).notna().any() else None
 
     def distinct(self, name: str) -> Distinct:
         if name not in self._distinct:
@@ -334,19 +338,20 @@ class Evaluator:
             case Call():
                 if node.function in ("%", "//", "+", "-"):  # what picks digits out of an ID
                     for name in (part.name for part in node.arguments if type(part) is Column):
-                        self._warn_if_rounded(name)
+                        self._refuse_if_rounded(name)
                 result: Array = CALLABLE[node.function].apply(*map(self.evaluate, node.arguments))
                 return result
             case IsLevel():
                 return self._is_level(node)
         return self.columns(node)[0]
 
-    def _warn_if_rounded(self, name: str) -> None:
+    def _refuse_if_rounded(self, name: str) -> None:
         is_exact = self.table.series(name).dtype.kind != "f"
         if is_exact and (np.abs(self.numbers(name)) >= EXACT_INTEGERS).any():
-            warn(
+            raise DataError(
                 f"Column {name!r} has whole numbers too long for arithmetic in a formula, which "
-                "loses their last digits. Compute the result as a column of the table instead."
+                "would lose their last digits. Compute the result as a column of the table or, if "
+                f"those digits do not matter, write (1.0 * {in_formula(name)})."
             )
 
     def columns(self, node: Expression) -> list[Floats]:

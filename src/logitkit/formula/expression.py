@@ -23,6 +23,11 @@ class Constant:
 
 
 @dataclass(frozen=True, slots=True)
+class Date(Constant):
+    """A constant that was written as a date. Its value is in days since 1970."""
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """An entry of `FUNCTIONS` or `OPERATORS`, applied row by row."""
 

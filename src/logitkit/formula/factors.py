@@ -110,7 +110,7 @@ def _binned(call: ast.Call) -> Binned:
     inner = called_name(first)
     if function == "woe" and isinstance(first, ast.Call) and inner in ("cut", "bin"):
         if misplaced := [name for name in options if name != "smooth"]:
-            raise DataError(f"Give {misplaced[0]}= to {inner}(), which makes the bins.")
+            raise _misplaced(misplaced[0], first)
         node = _binned(first)
     elif function != "cut" and isinstance(first, ast.Call) and inner in CATEGORY_FUNCTIONS:
         baseline, levels, min_count = _category_options(first)
@@ -147,6 +147,18 @@ def _binned(call: ast.Call) -> Binned:
         min_count=within("min_count", options, node.min_count, math.inf),
         smooth=within("smooth", options, node.smooth, math.inf),
         joins_levels=node.joins_levels or is_joined,
+    )
+
+
+def _misplaced(name: str, inner: ast.Call) -> DataError:
+    """Say what to do with an option of `woe` whose bins are made by the call inside it."""
+    function = str(called_name(inner))
+    if name in BIN_PARAMETERS[function]:
+        return DataError(f"Give {name}= to {function}(), which makes the bins.")
+    column = ast.unparse(inner.args[0]) if inner.args else "x"
+    return DataError(
+        f"{name}= is for bins that are learned, and those of cut() are given. Remove it or, to "
+        f"have the edges learned, write {column} in place of {ast.unparse(inner)}."
     )
 
 

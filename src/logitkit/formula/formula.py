@@ -18,9 +18,10 @@ from logitkit.formula.expression import (
     transform_depth,
 )
 from logitkit.formula.levels import match_levels
+from logitkit.formula.misreadings import misread_comparisons, refuse_first
 from logitkit.formula.operators import Caution, Structure, expand
 from logitkit.formula.syntax import Syntax, read_syntax
-from logitkit.text import Spelling, in_formula, option, preview
+from logitkit.text import in_formula, option, preview
 
 
 class RandomSpec(NamedTuple):
@@ -75,6 +76,10 @@ class Formula:
         return self._syntax.response_text
 
     @property
+    def response_factor(self) -> Factor:
+        return self._syntax.response
+
+    @property
     def response_variables(self) -> tuple[str, ...]:
         return self._syntax.response.variables
 
@@ -111,6 +116,7 @@ class Formula:
         if isinstance(factor.expression, Column):
             labels = rows.table.series(factor.expression.name)
         else:
+            refuse_first(misread_comparisons(factor, rows.table.kind_if_known))
             with np.errstate(all="ignore"):
                 values = rows.evaluate(factor.expression)
             if (missing := rows.missing_in(factor.variables)) is not None:
@@ -151,12 +157,7 @@ def parse(text: str) -> Formula:
     """Read a formula such as ``"y ~ a + C(b)"``. Nothing in the text is ever run as code."""
     if not isinstance(text, str):
         raise DataError(f"A formula is text such as 'y ~ a + b', not {type(text).__name__}.")
-    try:
-        return _parse(text)
-    except DataError as error:
-        if Spelling.as_flags and "back-quotes" in str(error).lower():  # a shell would remove them
-            raise DataError(f"{error} Put single quotes around the formula.") from None
-        raise
+    return _parse(text)
 
 
 @lru_cache(maxsize=128)
@@ -220,9 +221,10 @@ def _structure(formula: Formula, dot_columns: tuple[str, ...]) -> Structure:
     if set(sources := formula.response_variables) <= set(structure.variables):
         text = (
             f"The response is computed from {preview(sources)}, which the predictors also use, so "
-            "the model predicts the response from itself. Remove that from the right of the ~."
+            "the model would predict the response from itself. Remove that from the right of the "
+            "~. If you do mean it, compute the response as a column of the table."
         )
-        return structure._replace(cautions=(*structure.cautions, Caution(text)))
+        return structure._replace(misreadings=(*structure.misreadings, Caution(text)))
     return structure
 
 

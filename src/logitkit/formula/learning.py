@@ -13,26 +13,25 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
 from logitkit.formula.binning import (
     Outcome,
-    bin_cautions,
     category_of,
     count_cut,
     cut_bins,
     learn_bins,
+    unsplit_cuts,
 )
 from logitkit.formula.bins import Bins
 from logitkit.formula.categories import (
     Category,
     LevelCounts,
     SeenCells,
-    baseline_cautions,
     choose_category,
+    misread_baselines,
     refuse_misread_text,
 )
 from logitkit.formula.chunk_statistics import (
     Gather,
     Learner,
     Summariser,
-    Total,
     learn_quantiles,
     learn_together,
     sketch_of,
@@ -40,27 +39,26 @@ from logitkit.formula.chunk_statistics import (
 from logitkit.formula.evaluator import CONTENTS, Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import (
     Binned,
-    Call,
     Column,
-    Constant,
     Expression,
     Factor,
     IsLevel,
+    Level,
     Piecewise,
     Transform,
     children,
-    is_boolean,
     transform_depth,
     variables_of,
     walk,
 )
-from logitkit.formula.levels import EXACT_INTEGERS, number_of_text
+from logitkit.formula.identifiers import Numbering, identifiers, named_as_numbering
+from logitkit.formula.levels import match_levels, number_of_text
 from logitkit.formula.operators import Structure
 from logitkit.formula.transforms import learn_transform
 from logitkit.text import preview
 from logitkit.threads import in_order
 
-_MOST_CAUTIONS = 10
+_EXAMPLES = 6  # how many of a column's values a message shows
 _ROWS_FOR_THREADS = 50_000  # with fewer, most of the work holds the GIL
 # Called after the first read, it gives the share of events in each row, or says why it cannot.
 Events: TypeAlias = Callable[[], Floats | str]
@@ -79,7 +77,8 @@ class State:
     categories: dict[str, Category] = field(default_factory=dict)
     bases: dict[Transform, Piecewise] = field(default_factory=dict)
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
-    cautions: list[str] = field(default_factory=list)  # Not saved with the model.
+    # Signs in these rows that the formula does not say what was meant. They are not saved.
+    misreadings: list[str] = field(default_factory=list)
     # By category, each level's share of the weight. Files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
@@ -91,7 +90,7 @@ class State:
         category = choose_category(factor, seen, impute=self.medians is not None)
         sizes = seen.sizes(category)
         self.categories[factor.name], self.shares[factor.name] = category, sizes / sizes.sum()
-        self.cautions += baseline_cautions(factor, seen, category)
+        self.misreadings += misread_baselines(factor, seen, category)
 
     def only(self, structure: Structure) -> "State":
         """Keep what `structure`, a subset of the terms, needs."""
@@ -178,13 +177,20 @@ def learn_state(
     structure: Structure,
     gather: Gather,
     impute: bool,
-    trust_categoricals: bool,
+    has_formula: bool,
     events: Events | None = None,
+    unnamed: Collection[str] = (),
+    response: Factor | None = None,
 ) -> State:
-    """Read the data. With `trust_categoricals`, a categorical dtype counts as `C()` would."""
+    """Read the data. Without a formula, a categorical dtype counts as `C()` would.
+
+    The `unnamed` variables, which came with the rest of the table, are checked for identifiers,
+    and the `response` for comparisons with text that its columns never hold.
+    """
     state = State(medians={} if impute else None)
     computed = [f for f in structure.factors.values() if not isinstance(f.expression, Column)]
-    level_tests = [node for f in computed for node in walk(f.expression) if type(node) is IsLevel]
+    compared = [*computed, response] if response else computed
+    level_tests = [node for f in compared for node in walk(f.expression) if type(node) is IsLevel]
     declared = {name for name, factor in structure.factors.items() if factor.declared_category}
     maybe_numeric = numeric_variables(structure, declared)
     binned = [
@@ -200,7 +206,9 @@ def learn_state(
     first["summary"] = _one_read(partial(_ColumnSummary.of, structure, only_coded, impute))
     if impute:
         first |= {Column(name): _median(name) for name in maybe_numeric}
-    first |= {node: _one_read(partial(_matches, node)) for node in level_tests}
+    first |= {node: _one_read(partial(_Matches.of, node)) for node in level_tests}
+    if unnamed:
+        first["numbering"] = _one_read(partial(Numbering.of, named_as_numbering(unnamed)))
     results = learn_together(first, gather, state.open)
     summary: _ColumnSummary = results["summary"]
 
@@ -213,7 +221,7 @@ def learn_state(
         if not factor.declared_category:
             if state.kinds[factor.variables[0]] != "category":
                 continue
-            if not (trust_categoricals and seen.declared):
+            if has_formula or not seen.declared:
                 refuse_misread_text(factor.variables[0], seen.counts)
         state.add_category(factor, seen)
     if impute:
@@ -235,15 +243,27 @@ def learn_state(
         results |= learn_together(learners, gather, state.open)
     for factor in (factor for factor in computed if factor.declared_category):
         state.add_category(factor, results[factor])
-    state.cautions += [
-        f"No row has {node.level!r} in column {node.column.name!r}, so comparing with it gives the "
-        "same answer in every row. Check its spelling and capitals."
+    state.misreadings += [
+        f"No row has {node.level!r} in column {node.column.name!r}, whose values include "
+        f"{preview(results[node].examples)}. Correct its spelling, or remove the comparison."
         for node in level_tests
-        if not results[node].value
+        if not results[node].is_found
     ]
     if structure.binned:
         _learn_bins(structure, state, gather, events() if events else "No outcome was given.")
+    if unnamed:
+        levels = _level_counts(structure, state, set(unnamed))
+        state.misreadings += identifiers(levels, results["numbering"], has_formula)
     return state
+
+
+def _level_counts(structure: Structure, state: State, variables: set[str]) -> dict[str, int]:
+    """Count the levels of those of `variables` that are categories, whether binned or not."""
+    levels = {name: category.levels for name, category in state.categories.items()}
+    for name, bins in state.bins.items():
+        if bins.is_category:
+            levels[structure.factors[name].variables[0]] = bins.values
+    return {name: len(found) for name, found in levels.items() if name in variables}
 
 
 def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floats | str) -> None:
@@ -260,7 +280,7 @@ def _learn_bins(structure: Structure, state: State, gather: Gather, events: Floa
         if not nodes[name].is_woe:
             state.categories[name] = category_of(structure.factors[name], bins)
             state.shares[name] = bins.counts / bins.counts.sum()
-    state.cautions += bin_cautions(structure.factors, state.bins)
+    state.misreadings += unsplit_cuts(nodes, state.bins)
 
 
 def _bins_of_rows(
@@ -314,8 +334,20 @@ def _one_read(summarise: Summariser) -> Learner[Any]:
     return (yield summarise)
 
 
-def _matches(node: IsLevel, rows: Evaluator) -> Total:
-    return Total(np.count_nonzero(rows.evaluate(node) == 1))
+class _Matches(NamedTuple):
+    """Whether a column has the text that it is compared with, and a few of its values."""
+
+    is_found: bool
+    examples: list[Level]
+
+    @classmethod
+    def of(cls, node: IsLevel, rows: Evaluator) -> "_Matches":
+        values = rows.table.distinct(node.column.name).values
+        is_found = (match_levels(values, [node.level], node.column.name) == 0).any()
+        return cls(bool(is_found), values[:_EXAMPLES])
+
+    def merge(self, later: "_Matches") -> "_Matches":
+        return _Matches(self.is_found or later.is_found, self.examples or later.examples)
 
 
 def _median(name: str) -> Learner[float | None]:
@@ -333,48 +365,3 @@ def _observed_numbers(name: str, rows: Evaluator) -> WeightedValues:
         if not values or isinstance(values[0], str):
             return WeightedValues(np.empty(0))
     return rows.sample(Column(name))
-
-
-def find_cautions(structure: Structure, state: State) -> list[str]:
-    """List the warnings that apply, given what the columns turned out to hold."""
-
-    def is_numeric(name: str) -> bool:
-        if name not in structure.factors or name in state.categories:
-            return False
-        node = structure.factors[name].expression
-        is_flag = isinstance(node, Column) and state.kinds[node.name] == "boolean"
-        return not (is_flag or is_boolean(node))
-
-    found = [text for text, factors in structure.cautions if all(map(is_numeric, factors))]
-    for factor in structure.factors.values():
-        found += _comparison_cautions(factor, state)
-    return list(dict.fromkeys([*found, *state.cautions]))[:_MOST_CAUTIONS]
-
-
-def _comparison_cautions(factor: Factor, state: State) -> Iterator[str]:
-    for node in walk(factor.expression):
-        if not (isinstance(node, Call) and is_boolean(node)):
-            continue
-        match node.function, sorted(node.arguments, key=lambda part: isinstance(part, Constant)):
-            case "and" | "or", [_, Constant()]:
-                yield (
-                    f"In {factor.name}, a bare number counts as a whole condition. Write each "
-                    "comparison in full, as in I((x == 1) | (x == 2))."
-                )
-            case _, [Call("not", [Column()]), Constant(value)] if value not in (0, 1):
-                yield (
-                    f"In {factor.name}, ~ applies to the column and not to the comparison. "
-                    "Add brackets, as in I(~(x > 3))."
-                )
-            case "==" | "!=", [Column(), Constant(value)] if abs(value) >= EXACT_INTEGERS:
-                yield (
-                    f"In {factor.name}, the number is too long to compare exactly, and its "
-                    "neighbours match too. Put it in quotes."
-                )
-            case _, [Column(name), Constant()] if (
-                state.kinds[name] == "date" and "'" not in factor.name
-            ):
-                yield (
-                    f"In {factor.name}, the number counts as days since 1970. To compare with a "
-                    "date, put it in quotes, as in '2024-01-31'."
-                )

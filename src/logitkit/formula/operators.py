@@ -27,7 +27,10 @@ _Terms: TypeAlias = dict[frozenset[str], tuple[str, ...]]
 
 
 class Caution(NamedTuple):
-    """A warning about a formula, which applies only if the factors in `if_numeric` are numbers."""
+    """A reason to refuse a formula, if the factors in `if_numeric` turn out to be numbers.
+
+    It is raised at fitting and not at parsing, so that a model which was saved with it still opens.
+    """
 
     text: str
     if_numeric: tuple[str, ...] = ()
@@ -41,7 +44,7 @@ class Structure(NamedTuple):
     factors: dict[str, Factor]
     variables: tuple[str, ...]
     transforms: tuple[Transform, ...]
-    cautions: tuple[Caution, ...] = ()
+    misreadings: tuple[Caution, ...] = ()
 
     @classmethod
     def of_columns(cls, columns: Sequence[str], intercept: bool) -> "Structure":
@@ -90,14 +93,14 @@ def expand(tree: Node, dot_columns: tuple[str, ...]) -> Structure:
             f"The formula has {learned:,} learned transforms, and the limit is "
             f"{MAX_TRANSFORMS:,}. Use fewer; columns need no scaling to be fitted."
         )
-    cautions = *expander.cautions, *_dot_cautions(tree, structure, expander.removed)
-    return structure._replace(cautions=cautions)
+    misreadings = *expander.misreadings, *_dot_misreadings(tree, structure, expander.removed)
+    return structure._replace(misreadings=misreadings)
 
 
 class _Expander:
     def __init__(self, dot: Sequence[str], has_dot: bool) -> None:
         self.factors: dict[str, Factor] = {}
-        self.cautions: list[Caution] = []
+        self.misreadings: list[Caution] = []
         self.removed: list[str] = []  # The main effects that a minus sign took out.
         self._dot = dict.fromkeys(dot)
         self._has_dot = has_dot
@@ -122,10 +125,11 @@ class _Expander:
                         "different terms, and is not arithmetic. For arithmetic, write "
                         f"I({_written(node)})."
                     )
-                    self.cautions.append(Caution(text))
+                    # It goes first, since it explains any other within the brackets.
+                    self.misreadings.insert(0, Caution(text, tuple(_added(node))))
                 return terms
             case Chain():
-                self.cautions += _arithmetic_cautions(node)
+                self.misreadings += _arithmetic_misreadings(node)
                 terms = self.terms(node.first)
                 for symbol, operand in node.rest:
                     right = self.terms(operand)
@@ -158,16 +162,18 @@ class _Expander:
                     "Inside brackets, '- 1' and '+ 0' do nothing. To drop the intercept, move them "
                     "outside. To subtract, use I(), as in I(x - 1)."
                 )
-                self.cautions.append(Caution(text))
+                self.misreadings.append(Caution(text))
+        elif column in self.removed:
+            return
         # The dot already leaves out the response and columns such as the weights.
         elif not (self._has_dot and column and column not in self._dot):
             shown = _written(operand)
             text = (
                 f"'- {shown}' does nothing: a minus sign removes a term, and there is no such term "
-                f"before it. For a difference, use I(), as in I(a - b). For a range of "
-                "columns, list them with +."
+                "before it. Delete it, or spell the term as it was added. For a difference, use "
+                "I(), as in I(a - b). For a range of columns, list each one."
             )
-            self.cautions.append(Caution(text))
+            self.misreadings.append(Caution(text))
 
     def _main_effects(self, factors: Iterable[Factor]) -> _Terms:
         terms: _Terms = {}
@@ -245,7 +251,7 @@ def _written(node: Node) -> str:
     return node
 
 
-def _arithmetic_cautions(node: Chain) -> Iterator[Caution]:
+def _arithmetic_misreadings(node: Chain) -> Iterator[Caution]:
     """Find products and quotients that look like arithmetic on numbers."""
     symbols = {symbol for symbol, _ in node.rest}
     if symbols <= {"+", "-", "%in%"}:
@@ -263,12 +269,12 @@ def _arithmetic_cautions(node: Chain) -> Iterator[Caution]:
             shown = _written(factor)
             text = (
                 f"{shown} is crossed with itself, which in a formula gives just {shown}. "
-                f"For its square, write I({shown}**2)."
+                f"For its square, write I({shown}**2); otherwise name it once in the product."
             )
             yield Caution(text, (factor.name,))
 
 
-def _dot_cautions(tree: Node, structure: Structure, removed: list[str]) -> Iterator[Caution]:
+def _dot_misreadings(tree: Node, structure: Structure, removed: list[str]) -> Iterator[Caution]:
     """Find columns that the dot keeps in the model, though the formula seems to replace them."""
     named = set(_added(tree))
     for name in removed:
@@ -276,7 +282,8 @@ def _dot_cautions(tree: Node, structure: Structure, removed: list[str]) -> Itera
             shown = _written(structure.factors[name])
             yield Caution(
                 f"'- {shown}' removes only the main effect, and {shown} is still in interactions. "
-                f"To leave it out altogether, write (. - {shown}) in place of the dot."
+                f"To leave it out altogether, write (. - {shown}) in place of the dot. To keep "
+                f"its interactions too, then add {shown}:(. - {shown})."
             )
     main_effects = [structure.factors[term[0]] for term in structure.terms if len(term) == 1]
     from_dot = {factor.name for factor in main_effects} - named
@@ -285,7 +292,7 @@ def _dot_cautions(tree: Node, structure: Structure, removed: list[str]) -> Itera
         if factor.declared_category and isinstance(node, Column) and node.name in from_dot:
             shown = in_formula(node.name)
             yield Caution(
-                f"The dot includes {shown}, so it is in the model a second time beside "
+                f"The dot includes {shown}, so it would be in the model a second time beside "
                 f"{factor.name}. Write . - {shown} + {factor.name}."
             )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from logitkit.errors import DataError
-from logitkit.formula.arithmetic import QUOTED, shorten
+from logitkit.formula.arithmetic import QUOTED, quoting, shorten
 from logitkit.formula.expression import Column, Factor
 from logitkit.formula.factors import read_factor
 from logitkit.limits import GROUPINGS
@@ -51,7 +51,7 @@ class Syntax(NamedTuple):
     predictors: Node
     factors: list[Factor]
     has_dot: bool
-    bars: tuple[Bar, ...] | list[Bar] = ()  # pickles of release 0.1 have none
+    bars: list[Bar]
 
 
 class _Token(NamedTuple):
@@ -71,9 +71,11 @@ _ADVICE = {
     **dict.fromkeys(
         ("|", "||"), "A random term is added by itself, in brackets, as in y ~ x + (1 | group)."
     ),
+    **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
+}
+_QUOTING_ADVICE = {
     "`": "Back-quotes come in pairs, around a column's name.",
     **dict.fromkeys("'\"", "Put a column's name in back-quotes, as in `my column`."),
-    **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
 }
 
 
@@ -93,7 +95,7 @@ def read_syntax(text: str) -> Syntax:
     if tilde > 1 or (response := tokens[0].factor) is None:
         raise DataError(
             f"The response {shorten(response_text)} must be one column, or one expression such as "
-            "I(x > 3). Put back-quotes around a name that has spaces or symbols."
+            + quoting("I(x > 3). Put back-quotes around a name that has spaces or symbols.")
         )
     parser = _Parser(text, tokens := tokens[2:])
     return Syntax(
@@ -266,10 +268,10 @@ class _Parser:
         before = self._text[: token.start].rstrip()[-40:]
         if not token.text:
             return DataError(f"The formula stops after {before!r}. Add {what} to finish it.")
-        advice = _ADVICE.get(
-            token.text,
-            "Put back-quotes around a name that has spaces or symbols, and arithmetic inside I().",
+        usual = (
+            "Put back-quotes around a name that has spaces or symbols, and arithmetic inside I()."
         )
+        advice = _ADVICE.get(token.text) or quoting(_QUOTING_ADVICE.get(token.text, usual))
         return DataError(
             f"The formula needs {what} after {before!r}, but has {shorten(token.text)}. {advice}"
         )

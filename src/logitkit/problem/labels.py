@@ -1,5 +1,7 @@
 """What the labels of a response mean: its classes, and the family of model that they call for."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +15,17 @@ from logitkit.families.multinomial import Multinomial
 from logitkit.lazy import pd
 from logitkit.limits import CLASSES
 from logitkit.problem.options import Options
-from logitkit.text import in_formula, option, plural, preview
+from logitkit.text import Spelling, fold, in_formula, option, plural, preview
 
 # More labels than this, some with fewer rows than that, are more likely measurements than classes.
 MANY_CLASSES, FEW_ROWS = 20, 5
+# Labels that stand for the lack of an answer.
+_NO_ANSWER = re.compile(
+    r"unknown|unk|missing|n/?a|null|nan|refused|no (answer|response)|prefer not to (say|answer)|"
+    r"(don.?t|do not) know|dk|not (known|recorded|stated|available|applicable)|[-?.]*"
+)
+# Numbers that surveys use for the same. A 9 counts only beside the usual codes of two classes.
+_NO_ANSWER_CODES = {-9999, -999, -99, -9, 99, 999, 9999}
 
 
 def distinct_labels(name: str, values: Any) -> tuple[Array, list[Label]]:
@@ -123,6 +132,8 @@ def choose_family(
             raise _not_classes(name, labels)
     if is_many and counts.sum() < 2 * len(labels) and not options.family:
         raise _not_classes(name, labels)
+    if len(labels) > 2 and not options.declared_family:
+        _refuse_stray_classes(name, labels)
 
     if options.order is not None:
         order = [find_label("order", label, labels) for label in options.order]
@@ -150,6 +161,36 @@ def choose_family(
         for keyword, label in (("event", options.event), ("reference", options.reference))
     )
     return family.of(name, labels, event, reference, options.shrinks)
+
+
+def _refuse_stray_classes(name: str, labels: list[Label]) -> None:
+    """Refuse a model that would be multinomial because of Yes beside yes, or of Unknown."""
+    to_keep = f"pass {option('family', 'multinomial')}"
+    spellings = Counter(map(fold, labels))
+    if twins := [label for label in labels if spellings[fold(label)] > 1]:
+        raise DataError(
+            f"The response {name!r} has {preview(twins)}, which differ only in capitals or spaces. "
+            f"Spell each label one way, as data[{name!r}].str.split().str.join(' ').str.lower() "
+            f"does. To keep them as different classes, {to_keep}."
+        )
+    stray = [label for label in labels if _is_no_answer(label)]
+    if labels in ([0, 1, 9], [1, 2, 9], [0, 1, 8, 9], [1, 2, 8, 9]):
+        stray = labels[2:]
+    if len(labels) - len(stray) == 2:
+        remedy = f"data[{name!r}].mask(data[{name!r}].isin({stray!r})) does"
+        if Spelling.as_flags:
+            remedy = f"{option('na', stray)} does in every column"
+        raise DataError(
+            f"The response {name!r} has {preview(stray)} beside two other labels, which seems to "
+            f"mean no answer. For a binary model make those values missing, as {remedy}. To keep "
+            f"them as a class, {to_keep}."
+        )
+
+
+def _is_no_answer(label: Label) -> bool:
+    if isinstance(label, str):
+        return bool(_NO_ANSWER.fullmatch(fold(label)))
+    return label in _NO_ANSWER_CODES
 
 
 def event_counts(name: str, values: Any, trials: Floats) -> Floats:

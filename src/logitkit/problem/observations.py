@@ -16,6 +16,7 @@ from logitkit.lazy import is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, matrix_names, per_row
 from logitkit.problem.labels import distinct_labels
 from logitkit.problem.options import PER_ROW, Options, column_names
+from logitkit.problem.row_numbers import refuse_leaking_row_numbers
 from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:
@@ -186,6 +187,9 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
             f"The response must be one column of labels, but its shape is {response.shape}. For "
             f"counts, pass the events as the response and the totals as {option('trials')}."
         )
+    if frame is not None and options.trials is None:
+        columns = formula.dot_columns(frame.columns, named) if formula else predictors
+        refuse_leaking_row_numbers(frame, columns, formula, response)
     observations = Observations(
         features,
         formula,

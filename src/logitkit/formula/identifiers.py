@@ -1,0 +1,110 @@
+"""Refuse columns that identify rows or people, unless the formula asks for them by name."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.formula.categories import IDENTIFIER_SHARE
+from logitkit.formula.evaluator import Evaluator
+from logitkit.text import in_formula, plural
+
+# With fewer distinct values than this, a column may well be a category or a measurement.
+FEWEST_VALUES = 10
+# A column that is named as an identifier is one if it has at least this many distinct values...
+FEWEST_NAMED_VALUES = 20
+# ...and at least this many for each row, which allows for several visits of each person.
+NAMED_SHARE = 0.05
+
+_PERSON = "patient|subject|participant|respondent|person|student|employee|customer|client|member"
+# These patterns match a name as `words_of` writes it.
+_TIME = re.compile(
+    r".*\b(t|time(step|stamp)?|date|(sec|second|minute|hour|day|week|month|quarter|year|period"
+    r"|wave|trend|step|trial|round|cycle|season|session|epoch|age|dose)s?)\d*\b.*"
+)
+_ID = re.compile(
+    rf"(.* )?(id|uid)|id .*|(user|case|record|row|{_PERSON}) ?(id|no|nr|num|number)"
+    r"|patient|subject|participant|respondent|pid|mrn|ssn|seqn|unnamed 0|row ?names?"
+)
+# Names that often, but not always, stand for the number of the row.
+_ROW_NUMBER = re.compile(r"x|1|column 1|level 0|index|row|obs|no|nr|record|serial|case")
+_PERSONAL = re.compile(
+    rf"((first|last|full|sur|user|{_PERSON}) ?)?name|({_PERSON})( ?(id|no|nr|num|number|code))?"
+    r"|e ?mail( address)?|(tele)?phone( number)?|address|mrn|ssn"
+)
+
+
+def words_of(name: str) -> str:
+    """Write a column's name in lower-case words: ``PassengerId`` is ``passenger id``."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def names_time(name: str) -> bool:
+    """Whether the name is that of a time or another quantity that may well count 1, 2, 3, ..."""
+    return bool(_TIME.fullmatch(words_of(name)))
+
+
+def identifier_advice(name: str, has_formula: bool) -> str:
+    if not has_formula:
+        return f"Drop it, as in X.drop(columns={name!r}). To keep it, name it in a formula."
+    written = in_formula(name)
+    return f"To leave it out, add - {written} to the formula. To keep it, add + {written}."
+
+
+class Numbering(NamedTuple):
+    """How many rows there are, and how far some columns of whole numbers tell them apart."""
+
+    rows: int
+    weight: float
+    distinct: dict[str, int]  # summed over the chunks; only for columns that number things
+
+    @classmethod
+    def of(cls, names: Collection[str], rows: Evaluator) -> "Numbering":
+        table, distinct = rows.table, {}
+        for name in names:
+            if table.kind(name) != "number":
+                continue
+            values = table.numbers(name)
+            values = values[np.isfinite(values)]
+            if not values.size or (values % 1).any():
+                continue
+            # Row numbers rise, or else are a shuffle of 1, 2, 3, ... with few of them left out.
+            is_counted = (np.diff(values) > 0).all() or np.ptp(values) < 2 * values.size
+            if is_counted or _ID.fullmatch(words_of(name)):
+                distinct[name] = len(table.distinct(name).values)
+        weight = table.rows if rows.weights is None else rows.weights.sum()
+        return cls(table.rows, float(weight), distinct)
+
+    def merge(self, later: "Numbering") -> "Numbering":
+        shared = (name for name in self.distinct if name in later.distinct)
+        distinct = {name: self.distinct[name] + later.distinct[name] for name in shared}
+        return Numbering(self.rows + later.rows, self.weight + later.weight, distinct)
+
+
+def named_as_numbering(names: Collection[str]) -> list[str]:
+    """Pick the columns whose names suggest that their numbers only identify."""
+    return [
+        name
+        for name, words in zip(names, map(words_of, names), strict=True)
+        # A lone column x is the predictor, whatever it holds.
+        if _ID.fullmatch(words) or (len(names) > 1 and _ROW_NUMBER.fullmatch(words))
+        if not _TIME.fullmatch(words)
+    ]
+
+
+def identifiers(
+    levels: Mapping[str, int], numbering: Numbering, has_formula: bool
+) -> Iterator[str]:
+    """Name the identifiers among the numbered columns, and categories of so many `levels`."""
+    individuals = max(numbering.rows, numbering.weight)
+    for counts, pattern in ((numbering.distinct, _ID), (levels, _PERSONAL)):
+        for name, count in counts.items():
+            is_unique = count >= max(FEWEST_VALUES, IDENTIFIER_SHARE * individuals)
+            is_many = count >= max(FEWEST_NAMED_VALUES, NAMED_SHARE * numbering.rows)
+            if is_unique or (is_many and pattern.fullmatch(words_of(name))):
+                yield (
+                    f"Column {name!r} has {count:,} different values in "
+                    f"{plural(numbering.rows, 'row')}, so it looks like an identifier and not a "
+                    f"predictor. {identifier_advice(name, has_formula)}"
+                )
