@@ -385,12 +385,28 @@ EXPORT void lk_integrate_intercepts(Size groups, const Size* starts, const doubl
                                     const double* shares, const double* weights, double sd,
                                     Size points, const double* nodes, const double* node_weights,
                                     double* state, double* masses, double* slopes, double* work,
-                                    double* totals) {
+                                    double* results) {
   for (Size g = 0; g < groups; g++) {
     const Size at = starts[g];
     integrate_intercept({starts[g + 1] - at, scores + at, shares + at, weights + at}, sd, points,
                         nodes, node_weights, state[g], state[groups + g], masses[g], slopes + at,
-                        work, totals);
+                        work, results + 2 * g);
+  }
+}
+
+// The arrays have a line for each row or for each group; see integrate_effects.
+EXPORT void lk_integrate_effects(Size groups, const Size* starts, const double* scores,
+                                 const double* shares, const double* weights,
+                                 const double* loadings, const double* priors, Size width,
+                                 Size count, Size points, const double* features,
+                                 const double* node_weights, double* sums, double* moments,
+                                 double* work) {
+  for (Size g = 0; g < groups; g++) {
+    const Size at = starts[g];
+    integrate_effects({starts[g + 1] - at, scores + at, shares + at, weights + at},
+                      loadings + at * width, priors + g * count,
+                      {width, count, points, features, node_weights}, sums + g * count,
+                      moments + at * (width + 1), work);
   }
 }
 

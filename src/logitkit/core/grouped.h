@@ -41,11 +41,11 @@ struct Group {
 
 // Adaptive Gauss-Hermite quadrature of exp(-h(u)) for one group. The nodes are mode + x / sqrt(H),
 // with H = h''(mode), and the integral is mass * exp(-h(mode)) / sqrt(H). Writes the derivatives of
-// minus its log by the scores, which allow for the nodes moving with the mode and with H. Adds
-// h(mode) to totals[0], and the derivative by `sd` to totals[1].
+// minus its log by the scores, which allow for the nodes moving with the mode and with H. Writes
+// h(mode) to results[0], and the derivative by `sd` to results[1].
 inline void integrate_intercept(const Group& group, double sd, Size points, const double* nodes,
                                 const double* node_weights, double& mode, double& hessian,
-                                double& mass, double* slopes, double* work, double* totals) {
+                                double& mass, double* slopes, double* work, double* results) {
   const double u = mode = group.mode(sd, mode);
   Doubles sums[4] = {};
   group.each(sd * u, [&](Size, auto, BinaryTerms t) {
@@ -81,7 +81,63 @@ inline void integrate_intercept(const Group& group, double sd, Size points, cons
     at.store(slopes + i, (at.load(slopes + i) + central * t.residual) * scale +
                              sd * (by_hessian * sd * t.skew + by_slope * t.curvature));
   });
-  totals[0] += least;
-  totals[1] += by_sd / mass + by_hessian * sd * (2 * curvature + sd * u * skew) +
+  results[0] = least;
+  results[1] = by_sd / mass + by_hessian * sd * (2 * curvature + sd * u * skew) +
                by_slope * (residual + sd * u * curvature);
+}
+
+// A rule for several effects. `features` has `count` lines of `points` values. The first line is
+// all ones, the next `width` are the nodes' coordinates, and the rest are their products.
+struct Cubature {
+  Size width, count, points;
+  const double *features, *weights;
+};
+
+// Sums exp(-h) over the nodes for one group. At a node, h is the rise in the loss when each row's
+// score moves by its `loadings` times the coordinates, plus `prior` times the features. It must be
+// least at the origin. Writes the sum of each feature to `sums`. For each row, writes to `moments`
+// the sums of its residual times 1 and times each coordinate. Each lane holds a node, as most
+// groups have fewer rows than a vector has lanes. `work` holds (width + 2) vectors for each row,
+// and two for each feature.
+inline void integrate_effects(const Group& group, const double* loadings, const double* prior,
+                              const Cubature& rule, double* sums, double* moments, double* work) {
+  const Size lines = rule.width + 1;
+  double* const by_feature = work;
+  double* const by_row = by_feature + rule.count * W;
+  double* const features = by_row + group.count * lines * W;
+  double* const residuals = features + rule.count * W;
+  fill(work, features - work, 0);
+  Doubles least = 0;
+  group.each(0, [&](Size, auto, BinaryTerms t) { least += t.loss; });
+  const double origin = total(least);
+
+  across(rule.points, [&](Size k, auto at) INLINED {
+    Doubles h = -origin;
+    for (Size f = 0; f < rule.count; f++) {
+      const Doubles feature = at.load(rule.features + f * rule.points + k);
+      put(features + f * W, feature), h += prior[f] * feature;
+    }
+    for (Size i = 0; i < group.count; i++) {
+      Doubles score = group.scores[i];
+      for (Size j = 0; j < rule.width; j++)
+        score += loadings[i * rule.width + j] * get<Doubles>(features + (j + 1) * W);
+      const BinaryTerms t(score, Doubles(group.shares[i]), Doubles(group.weights[i]));
+      h += t.loss, put(residuals + i * W, t.residual);
+    }
+    const Doubles mass = at.load(rule.weights + k) * exp_of_negative(-h);
+    for (Size f = 0; f < rule.count; f++) {
+      const Doubles weighted = mass * get<Doubles>(features + f * W);
+      put(features + f * W, weighted);
+      put(by_feature + f * W, get<Doubles>(by_feature + f * W) + weighted);
+    }
+    for (Size i = 0; i < group.count; i++) {
+      const Doubles residual = get<Doubles>(residuals + i * W);
+      for (Size j = 0; j < lines; j++) {
+        double* const sum = by_row + (i * lines + j) * W;
+        put(sum, get<Doubles>(sum) + residual * get<Doubles>(features + j * W));
+      }
+    }
+  });
+  for (Size f = 0; f < rule.count; f++) sums[f] = total(get<Doubles>(by_feature + f * W));
+  for (Size j = 0; j < group.count * lines; j++) moments[j] = total(get<Doubles>(by_row + j * W));
 }

@@ -6,6 +6,9 @@ from logitkit.arrays import Floats, Integers
 from logitkit.core.library import library
 from logitkit.core.pointers import INT64, ascending, in_place, read, write
 
+# The widest vector that the core is compiled for holds this many doubles.
+MOST_LANES = 8
+
 
 def integrate_intercepts(
     starts: Integers,
@@ -13,21 +16,46 @@ def integrate_intercepts(
     sd: float,
     rule: tuple[Floats, Floats],
     state: Floats,
-) -> tuple[float, Floats, float]:
-    """Return the marginal loss, and its derivatives by each score and by `sd`; see grouped.h.
+) -> tuple[Floats, Floats, Floats]:
+    """Return each group's marginal loss, and its derivatives by each score and by `sd`.
 
     `rows` are scores, shares of events and weights, and group ``g`` has those from ``starts[g]``.
     `state` has a line of first guesses of the modes, and gets the modes and their curvatures.
     """
     count, groups, points = len(rows[0]), len(starts) - 1, len(rule[0])
-    slopes, masses, totals = np.empty(count), np.empty(groups), np.zeros(2)
+    slopes, masses, results = np.empty(count), np.empty(groups), np.empty((groups, 2))
     library().lk_integrate_intercepts(
         *(groups, ascending(starts, count + 1), *(read(one, (count,)) for one in rows)),
         *(sd, points, *(read(one, (points,)) for one in rule), in_place(state, (2, groups))),
-        *(write(masses), write(slopes), write(np.empty(count)), write(totals)),
+        *(write(masses), write(slopes), write(np.empty(count)), write(results)),
     )
-    loss = totals[0] + np.log(np.sqrt(state[1]) / masses).sum()
-    return float(loss), slopes, float(totals[1])
+    return results[:, 0] + np.log(np.sqrt(state[1]) / masses), slopes, results[:, 1]
+
+
+def integrate_effects(
+    starts: Integers,
+    rows: tuple[Floats, Floats, Floats],
+    loadings: Floats,
+    priors: Floats,
+    rule: tuple[Floats, Floats],
+) -> tuple[Floats, Floats]:
+    """Return the `sums` of each group and the `moments` of each row; see grouped.h.
+
+    `loadings` has a line for each row, and `priors` one for each group. `rule` holds the features
+    of the nodes, and their weights.
+    """
+    (count, width), (features, points), groups = loadings.shape, rule[0].shape, len(starts) - 1
+    if features <= width:
+        raise ValueError("Expected a feature for each coordinate, after the ones.")
+    sums, moments = np.empty((groups, features)), np.empty((count, width + 1))
+    work = np.empty(((width + 2) * int(np.diff(starts).max()) + 2 * features, MOST_LANES))
+    library().lk_integrate_effects(
+        *(groups, ascending(starts, count + 1), *(read(one, (count,)) for one in rows)),
+        *(read(loadings, (count, width)), read(priors, sums.shape), width, features, points),
+        *(read(rule[0], (features, points)), read(rule[1], (points,))),
+        *(write(sums), write(moments), write(work)),
+    )
+    return sums, moments
 
 
 class Cells:

@@ -33,6 +33,7 @@ _SIGNATURES = {
     "sweep_dual": "d pip pppp pppp",
     "row_space_step": "i iiip idip",
     "integrate_intercepts": "v ip ppp dipp ppppp",
+    "integrate_effects": "v ip ppp pp iiipp ppp",
     "subtract_outer": "v ippp ppp",
     "sampled_product": "v ippp ppp",
 }

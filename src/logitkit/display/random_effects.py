@@ -59,9 +59,14 @@ def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame]
 
 
 def draw_caterpillar(
-    fitted: Fitted, group: str | None, column: str | None, level: float, ax: Axes | None
+    fitted: Fitted,
+    group: str | None,
+    column: str | None,
+    level: float,
+    ax: Axes | None,
+    identify: bool = True,
 ) -> Axes:
-    """Each group's effect with its interval, from the lowest up."""
+    """Each group's effect with its interval, from the lowest up. Labels need `identify`."""
     if fitted.predictor.random is None:
         raise UnavailableError(
             "This model has no random effects. Add a term such as (1 | site) to its formula."
@@ -77,18 +82,20 @@ def draw_caterpillar(
     ranks = np.linspace(0, count - 1, min(count, MOST_DRAWN_GROUPS)).round().astype(int)
     centres, reach = effects.to_numpy()[order[ranks]], quantile(level) * errors[order[ranks]]
 
-    is_named, places = count <= MOST_NAMED_GROUPS, ranks + 1
-    ax = axes(ax, height=1.3 + 0.15 * count if is_named else 0)
+    is_few, places = count <= MOST_NAMED_GROUPS, ranks + 1
+    is_named = is_few and identify
+    ax = axes(ax, height=1.3 + 0.15 * count if is_few else 0)
     ax.axvline(0, color=GREY, linewidth=1)
-    style = {"linewidth": 1.4} if is_named else {"linewidth": 0.7, "alpha": 0.4}
+    style = {"linewidth": 1.4} if is_few else {"linewidth": 0.7, "alpha": 0.4}
     ax.hlines(places, centres - reach, centres + reach, color=colour(0)).set(**style)
-    ax.plot(centres, places, "o", color=colour(0), markersize=4.5 if is_named else 1.8)
+    ax.plot(centres, places, "o", color=colour(0), markersize=4.5 if is_few else 1.8)
     if is_named:
         stripe(ax, places.tolist())
         ax.set_yticks(places, [literal(one, 20) for one in effects.index[order]], fontsize="small")
         ax.set_ylim(0.5, count + 0.5)
     else:
         ax.yaxis.set_major_formatter("{x:,.0f}")
+        ax.locator_params(axis="y", integer=True)
     title = f"Effects of {literal(group, 20).lstrip()}, {100 * level:g}% intervals"
     if len(ranks) < count:
         title += f"\n{len(ranks)} of {plural(count, 'group')}, evenly spaced"

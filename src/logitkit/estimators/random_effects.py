@@ -7,7 +7,6 @@ again the fit of the rows that overlap.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -23,16 +22,19 @@ from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.text import option, plural, preview
+from logitkit.text import in_formula, option, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
     from logitkit.problem.groupings import Grouping
 
 MOST_ITERATIONS = 200
-# A group's likelihood is far from normal if it has fewer of the rarer outcome than this, unless
-# the effects' variance is below that. The Laplace approximation is then biased by several percent.
-FEW_OUTCOMES, SMALL_VARIANCE = 3, 0.1
+# Quadrature that is still moving by fewer standard errors than this needs no mention.
+TRIVIAL_ERROR = 0.01
+# A group's likelihood is far from normal if it has fewer of the rarer outcome than this.
+FEW_OUTCOMES = 3
+# With a smaller variance, Laplace's approximation is accurate however small the groups are.
+SMALL_VARIANCE = 0.1
 
 
 class MixedLikelihood(Estimator):
@@ -48,7 +50,10 @@ class MixedLikelihood(Estimator):
                 f"The model has {len(columns):,} fixed coefficients, and beside random effects the "
                 f"limit is {DENSE_COEFFICIENTS:,}. Write a category with many levels as (1 | g)."
             )
-        return fit_with_groups(problem, columns, problem.options.quadrature, stop)
+        estimate = fit_with_groups(problem, columns, problem.options.quadrature, stop)
+        if estimate.random and problem.options.quadrature is None:
+            estimate.random.require_accuracy()
+        return estimate
 
     def notices(self, estimate: Estimate) -> list[Notice]:
         return estimate.random.notices() if estimate.random else []
@@ -68,11 +73,10 @@ class MixedLikelihood(Estimator):
 
 
 def fit_with_groups(
-    problem: Problem, columns: Integers, points: int | None, stop: Stopping
+    problem: Problem, columns: Integers, points: int | tuple[int, ...] | None, stop: Stopping
 ) -> Estimate:
     """Fit these design columns, and the problem's random effects."""
     from logitkit.mixed.fit import fit_mixed
-    from logitkit.mixed.terms import RandomTerm
 
     mapping, groupings = Parameterisation.of(problem), problem.groupings
     if len(columns):
@@ -87,7 +91,7 @@ def fit_with_groups(
     assert block is not None
     if stop.report:
         stop.report("random effects")
-    terms = [RandomTerm(one.codes, one.count, one.columns, one.slopes.sets) for one in groupings]
+    terms = [one.term for one in groupings]
     most = problem.options.max_iter or MOST_ITERATIONS
     fit = fit_mixed(
         block, free, terms, ordinary.solution.parameters, points, most, problem.options.tol
@@ -126,61 +130,99 @@ class RandomFit:
         if not self.fit or self.fit.converged:
             return None
         if not self.fit.is_unbounded:
-            limits = option("max_iter") + f" or {option('tol')}" * bool(self.problem.options.tol)
+            limits = option("max_iter")
+            if self.problem.options.tol:
+                limits += f" or {option('tol')}"
             return ConvergenceWarning, (
                 f"The fit did not converge in {plural(len(self.fit.history) - 1, 'iteration')}. "
                 f"Raise {limits}, or drop a slope or its correlations (with ||)."
             )
-        name = self.problem.groupings[int(np.argmax(self.mean_variances))].name
-        return ConvergenceWarning, (
-            f"The variance between the groups of {name!r} has no finite estimate, because the "
-            "outcome is the same throughout each group, or can be predicted without error within "
-            "it. The numbers shown are where the fit stopped. Fit one row for each group, or drop "
-            f"the random terms and pass {option('cluster')}."
+        return ConvergenceWarning, f"{self._why_unbounded()} The numbers are where the fit stopped."
+
+    def _why_unbounded(self) -> str:
+        grouping = self.problem.groupings[int(np.argmax(self.mean_variances))]
+        return (
+            f"The variance between the groups of {grouping.name!r} has no finite estimate, because "
+            "the outcome is the same throughout each group, or can be predicted without error "
+            "within it. Fit one row for each group, or drop the random terms and pass "
+            f"{option('cluster', grouping.groups.variables[-1])}."
+        )
+
+    def require_accuracy(self) -> None:
+        """Refuse estimates that are an artefact of how the likelihood was approximated."""
+        from logitkit.mixed.accuracy import HARMFUL_SHIFT
+
+        if (fit := self.fit) is None:
+            return
+        if fit.is_unbounded:
+            raise DataError(self._why_unbounded())
+        if fit.converged and fit.quadrature_error > HARMFUL_SHIFT:
+            raise DataError(
+                f"{self._still_moving()} The groups are too small to show so wide a spread. Drop "
+                f"a slope, or pass {option('quadrature', max(fit.points))} to accept this fit."
+            )
+        if bias := fit.laplace_bias:
+            raise DataError(
+                f"The groups of {self.problem.groupings[bias.term].name!r} are too small for the "
+                f"Laplace approximation: it puts an estimate about {bias.shift:.1f} standard "
+                f"errors off. {_exact_alternative(self.problem.groupings, bias.term)} Or pass "
+                f"{option('quadrature', 1)} to accept the approximation, as lme4 does."
+            )
+
+    def _still_moving(self) -> str:
+        assert self.fit is not None
+        return (
+            f"With {max(self.fit.points)} quadrature points, the most that are tried, the "
+            f"estimates were still moving by {self.fit.quadrature_error:.1g} standard errors."
         )
 
     def notices(self) -> list[Notice]:
         from logitkit.problem.groupings import grouping_cautions
 
-        found = list(grouping_cautions(self.problem.groupings))
-        if self.problem.options.quadrature is None:
-            found += self._inexact()
-        return [(DataWarning, text) for text in found]
+        return [(DataWarning, text) for text in grouping_cautions(self.problem.groupings)]
 
     def notes(self) -> list[str]:
         """What is no cause for a warning: a variance of zero, or a user's own approximation."""
-        if self.fit is None:
+        if (fit := self.fit) is None:
             return ["Every row is predicted perfectly, so the groups' variances are unknown."]
-        parts = zip(self.problem.groupings, self.fit.covariances, self.fit.is_singular, strict=True)
+        parts = zip(self.problem.groupings, fit.covariances, fit.is_singular, strict=True)
         notes = [_describe_singular(one, matrix) for one, matrix, singular in parts if singular]
-        return notes if self.problem.options.quadrature is None else [*notes, *self._inexact()]
-
-    def _inexact(self) -> Iterator[str]:
-        from logitkit.problem.groupings import has_one_intercept
-
-        if not (self.fit and self.fit.converged):
-            return
-        if error := self.fit.quadrature_error:
-            yield (
-                f"Even with {self.fit.points} quadrature points the estimates were still moving, "
-                f"by {error:.1g} standard errors, because the groups differ so widely."
-            )
-        groupings, rarer = self.problem.groupings, float(self.problem.totals.min())
+        if fit.converged and fit.quadrature_error > TRIVIAL_ERROR:
+            notes.append(self._still_moving())
+        rarer = float(self.problem.totals.min())
+        pairs = zip(self.problem.groupings, self.mean_variances, strict=True)
         small = [
-            one
-            for one, variance in zip(groupings, self.mean_variances, strict=True)
+            one.name
+            for one, variance in pairs
             if rarer < FEW_OUTCOMES * one.count and variance > SMALL_VARIANCE
         ]
-        if small and self.fit.points == 1:
-            worst = max(small, key=lambda one: one.count)
-            remedy = f"Compare with a fit of (1 | {worst.name}) alone, which is exact."
-            if has_one_intercept(groupings):
-                remedy = f"Leave out {option('quadrature')} for the exact fit."
-            yield (
-                f"The groups of {worst.name!r} are too small for the Laplace approximation to be "
-                f"trusted: on average each has {rarer / worst.count:.2g} of the rarer outcome. "
-                f"The variances, and so the coefficients, may be well off. {remedy}"
+        if small and self.problem.options.quadrature == 1:
+            notes.append(
+                f"The groups of {preview(small)} are too small for the Laplace approximation to "
+                f"be trusted. Leave out {option('quadrature')}, and the fit is accurate or refused."
             )
+        return notes
+
+
+def _exact_alternative(groupings: list[Grouping], kept: int) -> str:
+    """Advise a model that quadrature can integrate, and that keeps the grouping `kept`."""
+    from logitkit.mixed.terms import MOST_INTEGRATED_EFFECTS
+
+    def variables(grouping: Grouping) -> list[str]:
+        return [in_formula(one) for one in grouping.groups.variables]
+
+    ours = groupings[kept]
+    advice = (
+        f"Quadrature is accurate, but is for one grouping with up to {MOST_INTEGRATED_EFFECTS} "
+        "effects, or two nested intercepts."
+    )
+    if ours.term.size > MOST_INTEGRATED_EFFECTS:
+        advice += f" Keep fewer slopes, as in (1 | {':'.join(variables(ours))})."
+    if others := [one for one in groupings if one is not ours]:
+        smallest = variables(min(others, key=lambda one: one.count))
+        category = ":".join(f"C({name})" for name in smallest)
+        advice += f" Drop another grouping, or write it as a category, as in + {category}."
+    return advice
 
 
 def _describe_singular(grouping: Grouping, covariance: Floats) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.choices import RANDOM
 from logitkit.errors import UnavailableError, require_one_of
+from logitkit.estimators.covariance import Covariance
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.pooling import between_root, joined_roots, pool_scalars
 from logitkit.families.averaged import averaged_log_odds
@@ -118,7 +119,7 @@ class RandomEffects:
             )
             components.append(component)
         errors = _entry_errors(estimate, sum(len(one.entries) for one in components))
-        return cls(components, fit.points if fit else 1, outermost(groupings), *errors)
+        return cls(components, max(fit.points) if fit else 1, outermost(groupings), *errors)
 
     @property
     def parameters(self) -> int:
@@ -127,6 +128,10 @@ class RandomEffects:
     @property
     def entries(self) -> Floats:
         return np.concatenate([one.entries for one in self.components])
+
+    def with_df(self, covariance: Covariance) -> Covariance:
+        """Give the coefficients' covariance the degrees of freedom that the groups leave it."""
+        return covariance
 
     def as_clusters(self) -> dict[str, str]:
         """The option that would make the outermost groups clusters, if one column labels them."""

@@ -212,6 +212,15 @@ def added_variances(small: Problem, large: Problem) -> int | None:
     return more - fewer
 
 
+def has_few_groups(fitted: Fitted) -> bool:
+    return bool(fitted.predictor.random) and fitted.covariance().has_varying_df
+
+
+def likelihood_ratio_p(fitted: Fitted, weights: Floats, lr: float) -> float:
+    """The p-value of a likelihood ratio that tests these contrasts of the shown coefficients."""
+    return float(chdtrc(len(weights), lr))
+
+
 def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
     """The p-value where `added` variances are zero under the hypothesis, and a note on it.
 

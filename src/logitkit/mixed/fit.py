@@ -9,23 +9,14 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.families.likelihood import logistic
 from logitkit.lazy import special
+from logitkit.mixed.accuracy import LaplaceBias, Maximum, accurate_maximum, laplace_bias
 from logitkit.mixed.marginal import MarginalLikelihood
-from logitkit.mixed.search import Iterate, Search, confirm, minimise
+from logitkit.mixed.objective import LARGEST_SD, MarginalObjective, row_curvatures
+from logitkit.mixed.search import Search, confirm, minimise
 from logitkit.mixed.terms import RandomTerm, VarianceParameters
-from logitkit.solve.curvature import Cholesky
-from logitkit.threads import in_order, linalg, parallel
+from logitkit.threads import parallel
 
-POINTS = (1, 5, 9, 15, 25, 41, 71, 121, 201)
-# Estimates have stopped moving when more points shift them by less than this many standard errors,
-# and the log-likelihood by less than as much (or than that share of itself).
-SETTLED, SETTLED_SHARE = 1e-3, 1e-8
-# Groups whose log-odds spread more widely than this are all but certain of their outcomes.
-LARGEST_SD = 50.0
-# Too few points for the spread give a likelihood with false maxima, or none. So the search takes
-# more once it passes a standard deviation of the first plus the second for each point.
-LAPLACE_SD, SD_PER_POINT = 3.0, 0.15
 ZERO = 1e-3  # a parameter within this many standard errors of zero is on the boundary
 # With a relative error below this, the Wald interval of log(sd) matches the profile interval.
 PRECISE_SD = 0.05
@@ -37,123 +28,42 @@ SD_FLOOR = 0.1
 PROFILE_TOLERANCE = 1e-3  # in standard errors; the loss is then right to its square
 
 
-@dataclass(frozen=True)
-class MarginalObjective:
-    """The loss as a function of the free coefficients and then the variance parameters."""
-
-    likelihood: MarginalLikelihood
-    columns: Integers
-    variances: VarianceParameters
-    points: int
-    curvatures: list[Floats]  # of each row of each block, at the start
-    largest_sd: float = LARGEST_SD
-
-    def coefficients(self, x: Floats) -> Floats:
-        coef = np.zeros(self.likelihood.blocks[0].design.width)
-        coef[self.columns] = x[: len(self.columns)]
-        return coef
-
-    def factors(self, x: Floats) -> list[Floats]:
-        return self.variances.factors(x[len(self.columns) :])
-
-    def __call__(self, x: Floats, near: Iterate | None) -> Iterate:
-        states = near.state if near else None
-        found = self.likelihood.evaluate(self.coefficients(x), self.factors(x), self.points, states)
-        slopes = found.by_coefficient[self.columns], self.variances.gradient(found.by_factor)
-        return Iterate(x, found.loss, np.concatenate(slopes), found.states)
-
-    def reach(self, direction: Floats) -> float:
-        """For the coefficients, the mean change of a score under weights ``w * change**2``."""
-        coef, blocks = self.coefficients(direction), self.likelihood.blocks
-
-        def moments(index: int) -> tuple[float, float]:
-            change = np.abs(blocks[index].design.scores(coef))
-            weighted = self.curvatures[index] * change
-            return float(weighted @ change), float((weighted * change) @ change)
-
-        squares, cubes = np.sum(list(in_order(moments, range(len(blocks)))), 0)
-        by_variance = np.abs(direction[len(self.columns) :]).max()
-        return float(max(cubes / (squares or 1.0), by_variance, 1e-300))
-
-    def has_diverged(self, x: Floats) -> bool:
-        return bool(np.abs(x[len(self.columns) :]).max() > self.largest_sd)
-
-    def ordinary_root(self, curvatures: list[Floats]) -> Floats:
-        """A root of the coefficients' covariance in a model without random effects."""
-        pairs = list(zip(self.likelihood.blocks, curvatures, strict=True))
-        size = len(self.columns) ** 2
-        grams = in_order(lambda pair: pair[0].design.gram(pair[1], self.columns), pairs, size)
-        return Cholesky(np.asarray(sum(grams))).inverse_root()
-
-    def first_search(self, x: Floats, fixed_root: Floats) -> Search:
-        """Guess the errors of the variance parameters from the groups' number and size."""
-        information, errors = sum(float(one.sum()) for one in self.curvatures), []
-        for term in self.variances.terms:
-            error = (1 + term.count / information) / math.sqrt(2 * term.count)
-            errors.append(np.full(term.pattern.shape, min(error, 1.0)))
-        root = linalg().block_diag(fixed_root, np.diag(self.variances.pack(errors)))
-        point = self(x, None)
-        return Search(point, root[-len(x) :], (point.value,))
-
-
-def _curvatures(likelihood: MarginalLikelihood, coef: Floats) -> list[Floats]:
-    def of(block: Block) -> Floats:
-        return block.weighted(np.multiply(*logistic(block.with_offset(block.design.scores(coef)))))
-
-    return list(in_order(of, likelihood.blocks))
-
-
 def fit_mixed(
     block: Block,
     columns: Integers,
     terms: Sequence[RandomTerm],
     start: Floats,
-    points: int | None,
+    points: int | tuple[int, ...] | None,
     max_iter: int = 200,
     tolerance: float | None = None,
 ) -> "MixedFit":
     """Fit the design's `columns`, from the ordinary fit's parameters `start`.
 
-    Quadrature is for one random intercept. Without `points` it takes as many as are needed.
+    `points` are for all terms, or for each. Without them quadrature takes as many as are needed
+    or, where it is not possible, Laplace's method is checked.
     """
     with parallel():
         likelihood, variances = MarginalLikelihood(block, terms), VarianceParameters.of(terms)
-        if (points or 1) > 1 and not likelihood.is_one_intercept:
-            raise ValueError("Quadrature needs a single random intercept.")
-        curvatures = _curvatures(likelihood, start)
-        objective = MarginalObjective(likelihood, columns, variances, points or 1, curvatures)
+        counts = points if isinstance(points, tuple) else (points or 1,) * len(terms)
+        if max(counts) > 1 and not likelihood.has_quadrature:
+            raise ValueError("Quadrature is not possible for these terms.")
+        curvatures = row_curvatures(likelihood, start)
+        objective = MarginalObjective(likelihood, columns, variances, counts, curvatures)
         factors = [np.diag([1.0] + [0.5] * (term.size - 1)) / len(terms) ** 0.5 for term in terms]
         inflation = math.sqrt(1 + ATTENUATION * sum(float((factor**2).sum()) for factor in factors))
         root = objective.ordinary_root(curvatures) * inflation
         if len(columns) and columns[0] == 0:  # the intercept rests on the groups, not on the rows
             root[0, 0] = math.hypot(root[0, 0], math.sqrt(sum(1 / term.count for term in terms)))
         x = np.append(start[columns] * inflation, variances.pack(factors))
-        search, error = objective.first_search(x, root), 0.0
-        if points is None and likelihood.is_one_intercept:
-            objective, search, error = _add_points(objective, search, max_iter)
+        search, bias = objective.first_search(x, root), None
         is_pure = any(_has_only_pure_groups(block, term) for term in terms)
-        return MixedFit.of(
-            objective, confirm(objective, search, max_iter, tolerance), max_iter, error, is_pure
-        )
-
-
-def _add_points(
-    objective: MarginalObjective, search: Search, max_iter: int
-) -> tuple[MarginalObjective, Search, float]:
-    """Also return how far, in standard errors, the last increase moved the estimates."""
-    for points in POINTS[1:]:
-        tolerance = SETTLED / 3 if objective.points > 1 else 1.0  # Laplace only finds the region
-        limited = replace(objective, largest_sd=LAPLACE_SD + SD_PER_POINT * objective.points)
-        coarse = minimise(limited, search, max_iter + 1 - len(search.history), tolerance)
-        if len(coarse.history) > max_iter and not coarse.converged:
-            return objective, coarse, 0.0
-        objective = replace(objective, points=points)
-        search = replace(coarse, point=objective(coarse.point.x, coarse.point))
-        change, value = abs(search.point.value - coarse.point.value), search.point.value
-        is_settled = search.distance < SETTLED and change < max(SETTLED, SETTLED_SHARE * value)
-        if is_settled:
-            return objective, search, 0.0
-    return objective, search, search.distance
+        if points is None and likelihood.has_quadrature and not is_pure:
+            found = accurate_maximum(objective, search, max_iter, tolerance)
+        else:
+            found = Maximum(objective, confirm(objective, search, max_iter, tolerance))
+            if points is None and found.search.converged and not is_pure:
+                bias = laplace_bias(block, objective, found.search)
+        return replace(MixedFit.of(found, max_iter, is_pure), laplace_bias=bias)
 
 
 def _has_only_pure_groups(block: Block, term: RandomTerm) -> bool:
@@ -174,17 +84,12 @@ class MixedFit:
     # If even the most points did not settle the estimates: their last move, in standard errors.
     quadrature_error: float
     is_unbounded: bool
+    laplace_bias: LaplaceBias | None = None  # if it was looked for, and is harmful
     _intervals: dict[tuple[int, int, float], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        objective: MarginalObjective,
-        search: Search,
-        max_iter: int,
-        error: float,
-        is_pure: bool,
-    ) -> "MixedFit":
+    def of(cls, found: Maximum, max_iter: int, is_pure: bool) -> "MixedFit":
+        objective, search, error = found
         x, errors = search.point.x, np.linalg.norm(search.root, axis=1)
         is_zero = np.abs(x) < ZERO * np.minimum(errors, 1.0)
         is_zero[: len(objective.columns)] = False
@@ -201,7 +106,7 @@ class MixedFit:
         return self._search.point.value
 
     @property
-    def points(self) -> int:
+    def points(self) -> tuple[int, ...]:
         return self._objective.points
 
     @property
@@ -217,7 +122,7 @@ class MixedFit:
         """Of the free coefficients, allowing for the variances having been estimated."""
         objective, root = self._objective, self._search.root[: len(self._objective.columns)]
         if not self._search.point.x[len(root) :].any():
-            root = objective.ordinary_root(_curvatures(objective.likelihood, self.parameters))
+            root = objective.ordinary_root(row_curvatures(objective.likelihood, self.parameters))
         return np.asarray(root @ root.T)
 
     def _loadings(self, x: Floats) -> list[Floats]:
@@ -355,5 +260,5 @@ class MixedFit:
             x = np.append(root @ (np.asarray(sums)[columns] @ root), theta)
             search = confirm(objective, objective.first_search(x, root), self._max_iter)
             return self.of(
-                objective, search, self._max_iter, self.quadrature_error, self.is_unbounded
+                Maximum(objective, search, self.quadrature_error), self._max_iter, self.is_unbounded
             )

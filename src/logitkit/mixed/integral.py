@@ -40,15 +40,19 @@ class Quadrature:
         self._starts = np.append(0, np.bincount(codes).cumsum())
 
     def integrate(
-        self, scores: Floats, factors: Sequence[Floats], points: int, earlier: Floats | None
+        self,
+        scores: Floats,
+        factors: Sequence[Floats],
+        points: Sequence[int],
+        earlier: Floats | None,
     ) -> Integral:
         """`earlier` has a line of modes and a line of curvatures, as the result's `state` does."""
         state = np.zeros((2, len(self._starts) - 1)) if earlier is None else earlier.copy()
         rows = scores, self._shares, self._weights
-        loss, slopes, by_sd = integrate_intercepts(
-            self._starts, rows, factors[0].item(), hermite_rule(points), state
+        losses, slopes, by_sd = integrate_intercepts(
+            self._starts, rows, factors[0].item(), hermite_rule(points[0]), state
         )
-        return Integral(loss, slopes, [np.array([[by_sd]])], state)
+        return Integral(float(losses.sum()), slopes, [np.array([[by_sd.sum()]])], state)
 
     def posteriors(self, state: Floats) -> list[Posterior]:
         return [Posterior(state[:1], 1 / state[None, 1:])]

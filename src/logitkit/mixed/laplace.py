@@ -17,6 +17,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.core.grouped import Cells
 from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
+from logitkit.mixed.cubature import Averages, average_over_nodes
 from logitkit.mixed.integral import Integral, Posterior
 from logitkit.threads import linalg
 
@@ -148,23 +149,36 @@ class Laplace:
             at = moved
         return at
 
+    def _averages(self, at: "_Rows", z: Floats, factor: "_Factor", points: int) -> Averages:
+        if points == 1:  # the mode is the only node
+            return Averages(0.0, at.residuals, at.gradient, np.zeros_like(z), factor.solve_rows(z))
+        (posterior,) = self.posteriors(_State(at.effects, factor))
+        rows = at.scores, self._block.response, self._block.row_weights()
+        return average_over_nodes(self.codes, rows, z, posterior, points)
+
     def integrate(
-        self, scores: Floats, factors: Sequence[Floats], points: int, earlier: "_State | None"
+        self,
+        scores: Floats,
+        factors: Sequence[Floats],
+        points: Sequence[int],
+        earlier: "_State | None",
     ) -> Integral:
+        """A single term may have more `points` than one, which makes this adaptive quadrature."""
         terms = self._terms
         z = np.concatenate([f.T @ term.columns for f, term in zip(factors, terms, strict=True)])
         at = self._mode(scores, z, earlier)
         factor = _Factor(self, z, at.curvature)
-        solved = factor.solve_rows(z)
+        mean = self._averages(at, z, factor, points[0])
         # The determinant depends on each score through that row's curvature, and so on the mode.
-        direct = -0.5 * at.curvature * np.tanh(at.scores / 2) * np.einsum("si,si->i", z, solved)
-        moves = factor.solve(self._transpose_times(z, direct) + at.gradient)
-        slopes = at.residuals + direct - at.curvature * self._times(z, moves)
-        by_z = solved * at.curvature
+        leverages = np.einsum("si,si->i", z, mean.solved)
+        direct = -0.5 * at.curvature * np.tanh(at.scores / 2) * leverages
+        moves = factor.solve(self._transpose_times(z, direct) + mean.gradient)
+        slopes = mean.residuals + direct - at.curvature * self._times(z, moves)
+        by_z = mean.solved * at.curvature + mean.by_loading
         for line, place in zip(by_z, self._by_row, strict=True):
             line += slopes * at.effects.take(place) - at.residuals * moves.take(place)
         by_factor: list[Floats] = [term.columns @ by_z[slots].T for term, slots in self._slots()]
-        loss = at.value + factor.log_determinant / 2
+        loss = at.value + factor.log_determinant / 2 - mean.log_ratio
         return Integral(loss, slopes, by_factor, _State(at.effects, factor))
 
     def _slots(self) -> list[tuple[SortedTerm, slice]]:

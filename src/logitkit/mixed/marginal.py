@@ -13,9 +13,10 @@ from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.lazy import sp
 from logitkit.limits import CROSSED_EFFECTS
-from logitkit.mixed.integral import Posterior, Quadrature
+from logitkit.mixed.integral import Integral, Posterior, Quadrature
 from logitkit.mixed.laplace import Laplace, SortedTerm
-from logitkit.mixed.terms import RandomTerm
+from logitkit.mixed.nested import NestedModes, NestedQuadrature
+from logitkit.mixed.terms import RandomTerm, has_quadrature
 from logitkit.threads import in_order
 
 PART_ROWS = 32_768  # a part's vectors should stay in cache, yet outweigh the cost of a call
@@ -28,9 +29,31 @@ class Evaluation(NamedTuple):
     states: list[Any]
 
 
+class _Nested:
+    """Two nested intercepts: by Laplace's method for one point, and otherwise by quadrature."""
+
+    def __init__(self, block: Block, terms: Sequence[SortedTerm]) -> None:
+        self._laplace = Laplace(block, terms)
+        self._quadrature = NestedQuadrature(block, terms[0].codes, terms[1].codes)
+
+    def _source_of(self, state: Any) -> Laplace | NestedQuadrature:
+        return self._quadrature if isinstance(state, NestedModes) else self._laplace
+
+    def integrate(
+        self, scores: Floats, factors: Sequence[Floats], points: Sequence[int], earlier: Any
+    ) -> Integral:
+        method = self._quadrature if max(points) > 1 else self._laplace
+        start: Any = earlier if self._source_of(earlier) is method else None
+        return method.integrate(scores, factors, points, start)
+
+    def posteriors(self, state: Any) -> list[Posterior]:
+        return self._source_of(state).posteriors(state)
+
+
 class MarginalLikelihood:
     def __init__(self, block: Block, terms: Sequence[RandomTerm]) -> None:
         self.is_one_intercept = len(terms) == 1 and terms[0].columns is None
+        self.has_quadrature = has_quadrature(terms)
         self._order = sorted(range(len(terms)), key=lambda k: -terms[k].count * terms[k].size)
         terms = [terms[k] for k in self._order]
         components = _components(terms)
@@ -47,7 +70,7 @@ class MarginalLikelihood:
         cuts = np.unique(components[0][first[np.arange(count) * rows // count]])
         edges = [*first.searchsorted(components[0].searchsorted(cuts)), rows]
 
-        def part(run: tuple[int, int]) -> tuple[Block, Quadrature | Laplace]:
+        def part(run: tuple[int, int]) -> tuple[Block, Quadrature | Laplace | _Nested]:
             chosen, within = order[slice(*run)], []
             for term, rank, component in zip(terms, self._ranks, components, strict=True):
                 codes = rank[term.codes[chosen]]
@@ -60,21 +83,28 @@ class MarginalLikelihood:
             own = replace(block, trials=None, cluster=None, groups=None).take(chosen)
             if self.is_one_intercept:
                 return own, Quadrature(own, within[0].codes)
+            if self.has_quadrature and len(terms) == 2:
+                return own, _Nested(own, within)
             return own, Laplace(own, within)
 
         self._parts = list(in_order(part, list(pairwise(edges))))
         self.blocks = [own for own, _ in self._parts]
 
     def evaluate(
-        self, coef: Floats, factors: Sequence[Floats], points: int, states: list[Any] | None
+        self,
+        coef: Floats,
+        factors: Sequence[Floats],
+        points: int | Sequence[int],
+        states: list[Any] | None,
     ) -> Evaluation:
-        """`states` are those of a nearby evaluation, and are left unchanged."""
+        """`points` are for all terms or for each. `states` are those of a nearby evaluation."""
+        counts = np.broadcast_to(points, len(factors))[self._order].tolist()
         ordered = [factors[k] for k in self._order]
 
         def integrate(index: int) -> tuple[float, Floats, list[Floats], Any]:
             block, part = self._parts[index]
             scores = block.with_offset(block.design.scores(coef))
-            found = part.integrate(scores, ordered, points, states[index] if states else None)
+            found = part.integrate(scores, ordered, counts, states[index] if states else None)
             return found.loss, block.design.transpose_times(found.slopes), *found[2:]
 
         losses, slopes, by_factor, new = zip(

@@ -18,6 +18,9 @@ DIFFERENCE = 1e-5
 # minus the second, the point is a saddle.
 FLAT, SADDLE = 1e-9, 1e-3
 ROUNDING = 1e-13  # of the function's value
+# A step is short if it changes the value by less than this. The gradient of nested quadrature
+# differs from that of its value by the rule's error, which can outweigh the gain of such a step.
+SHORT_STEP = 1e-2
 LONGEST_STEP = 2.0  # in log-odds; a quadratic model is worth little beyond it
 FEWEST_UPDATES = 12  # between two Hessians
 MOST_BACKTRACKS = 12  # each at least halves the step
@@ -116,6 +119,10 @@ def _line_search(function: Function, point: Iterate, step: Floats) -> Iterate | 
     for _ in range(MOST_BACKTRACKS):
         moved = function(point.x + share * step, point)
         if (rise := moved.value - point.value) <= SUFFICIENT_DECREASE * share * slope + noise:
+            return moved
+        # Over a short step the slopes at its ends tell the change better than the values do.
+        mean_slope = (slope + float(moved.gradient @ step)) / 2
+        if max(rise, -share * slope) < SHORT_STEP and mean_slope <= SUFFICIENT_DECREASE * slope:
             return moved
         parabola = -slope * share / (2 * (rise - slope * share)) if rise < np.inf else 0.0
         share *= min(max(parabola, 0.1), 0.5)

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers, Mask
+from logitkit.arrays import Floats, Integers, Mask, is_constant_within
 from logitkit.errors import DataError
 
 # A column that differs by less than this share from a combination of others is that combination.
 ALIASED = 1e-11
+# A grid over more effects of one group has too many nodes for quadrature.
+MOST_INTEGRATED_EFFECTS = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class RandomTerm:
         """The entries of the covariance's Cholesky factor that are parameters."""
         return np.tril(np.equal.outer(self.sets, self.sets))
 
+    def row_effects(self, effects: Floats) -> Floats:
+        """What `effects`, with a line for each column, add to each row's linear predictor."""
+        own = effects[:, self.codes]
+        return np.asarray(own[0] if self.columns is None else (own * self.columns.T).sum(axis=0))
+
     def members(self, column: int) -> Integers:
         """The columns whose effects are correlated with those of `column`, itself included."""
         return np.flatnonzero(np.equal(self.sets, self.sets[column]))
@@ -58,6 +65,16 @@ class RandomTerm:
             upper *= np.sign(upper.diagonal())[:, None] / np.sqrt(len(self.codes))
             matrix[np.ix_(members, members)] = np.linalg.inv(upper) / largest[:, None]
         return matrix
+
+
+def has_quadrature(terms: Sequence[RandomTerm]) -> bool:
+    """Whether they are one term with a few effects, or two nested intercepts."""
+    if len(terms) == 1:
+        return terms[0].size <= MOST_INTEGRATED_EFFECTS
+    if len(terms) > 2 or any(term.columns is not None for term in terms):
+        return False
+    outer, inner = sorted(terms, key=lambda term: term.count)
+    return is_constant_within(outer.codes, inner.codes)
 
 
 @dataclass(frozen=True)

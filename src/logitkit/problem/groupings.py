@@ -12,6 +12,7 @@ from logitkit.errors import DataError
 from logitkit.formula import Encoder, Formula
 from logitkit.formula.groups import Groups, Slopes
 from logitkit.limits import RANDOM_COLUMNS
+from logitkit.mixed.terms import MOST_INTEGRATED_EFFECTS, RandomTerm, has_quadrature
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.text import in_formula, option, preview
@@ -21,6 +22,10 @@ from logitkit.text import in_formula, option, preview
 UNIDENTIFIED = 1e-11
 # With fewer groups, a variance is poorly estimated and Wald intervals are too narrow.
 FEW_GROUPS = 5
+# With fewer points, the outer rule's gradient is too rough for the search to follow.
+FEWEST_NESTED_POINTS = 5
+# Every row is evaluated at each node of its group, in every iteration.
+MOST_NODES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,10 @@ class Grouping:
     @property
     def count(self) -> int:
         return len(self.groups.cells)
+
+    @cached_property
+    def term(self) -> RandomTerm:
+        return RandomTerm(self.codes, self.count, self.columns, self.slopes.sets)
 
     def has_same_groups(self, other: "Grouping") -> bool:
         return self.count == other.count and is_constant_within(other.codes, self.codes)
@@ -77,16 +86,29 @@ def learn_groupings(
                 f"{first.name!r} and {second.name!r} divide the rows into the same groups, so "
                 "their variances cannot be told apart. Keep one of them."
             )
-    if (options.quadrature or 1) > 1 and not has_one_intercept(groupings):
-        raise DataError(
-            "Quadrature is for one random intercept. With slopes or several groupings, leave out "
-            f"{option('quadrature')}, and the Laplace approximation is used."
-        )
+    _require_integrable(groupings, options.quadrature or 1)
     return groupings
 
 
-def has_one_intercept(groupings: list[Grouping]) -> bool:
-    return len(groupings) == 1 and groupings[0].columns is None
+def _require_integrable(groupings: list[Grouping], points: int) -> None:
+    if points == 1:
+        return
+    if not has_quadrature([one.term for one in groupings]):
+        raise DataError(
+            f"Quadrature is for one grouping with up to {MOST_INTEGRATED_EFFECTS} effects, or for "
+            f"two nested intercepts. Leave out {option('quadrature')}, and the Laplace "
+            "approximation is used if it is accurate."
+        )
+    if len(groupings) > 1 and points < FEWEST_NESTED_POINTS:
+        raise DataError(
+            f"Nested intercepts need at least {option('quadrature', FEWEST_NESTED_POINTS)}, or "
+            f"{option('quadrature', 1)} for the Laplace approximation."
+        )
+    if points ** (width := groupings[0].term.size) > MOST_NODES:
+        raise DataError(
+            f"{points} points for each of {width} effects make {points**width:,} nodes, and the "
+            f"limit is {MOST_NODES:,}. Leave out {option('quadrature')}, and enough are taken."
+        )
 
 
 def _require_estimable(grouping: Grouping, frequencies: Floats | None) -> None:
