@@ -15,7 +15,7 @@ from support import CASES, quiet_fit, read_cases
 
 import logitkit as lk
 
-pytestmark = pytest.mark.filterwarnings("ignore:(With only|So few clusters|The cluster-robust)")
+pytestmark = pytest.mark.filterwarnings("ignore:(With only|The cluster-robust)")
 FOLDER = CASES / "clustered"
 ALL = read_cases(FOLDER / "cases")
 VISITS, SITES = (pd.read_csv(FOLDER / "data" / f"{name}.csv") for name in ("visits", "sites"))
@@ -38,7 +38,7 @@ def assert_values(got, expected, rtol=1e-7):
 
 @pytest.mark.parametrize("name", [name for name in ALL if ALL[name]["kind"] == "gee"])
 def test_gee_matches_geepack(name):
-    model, expected = fit_case(name)
+    model, expected = fit_case(name, cov="cluster")
 
     assert model.converged
     assert model.nobs == expected["nobs"]
@@ -121,15 +121,13 @@ def test_cr2_of_single_rows_is_hc2_even_with_an_outlier():
 def test_a_test_of_more_contrasts_than_the_clusters_bear_is_refused():
     model = lk.fit(FORMULA, SITES[SITES.id.isin(["c10", "c11", "c12"])], **CR2)
 
-    with pytest.warns(lk.DataWarning, match="under 4 degrees of freedom"):
-        _ = model.se
     with pytest.raises(lk.UnavailableError, match="Test fewer at once"):
         model.wald_test(["kind", "arm", "x"])
 
 
-def test_the_warning_of_few_clusters_points_to_cr2():
-    assert "cov='CR2'" in lk.fit(FORMULA, SITES, cluster="id").summary()
-    assert "CR2" not in lk.fit("kind ~ x", SITES, cluster="id").summary()
+def test_the_plain_sandwich_of_few_clusters_points_to_the_default():
+    assert "Fit without `cov`" in lk.fit(FORMULA, SITES, cluster="id", cov="cluster").summary()
+    assert "too narrow" not in lk.fit(FORMULA, SITES, cluster="id").summary()
 
 
 def test_a_large_saved_model_keeps_the_df_of_its_coefficients(monkeypatch):

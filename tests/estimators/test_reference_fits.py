@@ -100,7 +100,8 @@ def test_hard_input(name):
         for column, sign in expected["infinite"].items():
             assert model.coef[column] == sign * np.inf
     else:
-        model = quiet_fit(case["formula"], data, **case["options"])
+        # These cases take every weight for a frequency.
+        model = quiet_fit(case["formula"], data, **case["options"], cov="model")
         assert model.separation is None
         assert model.converged
         assert model.aliased == expected["aliased"]

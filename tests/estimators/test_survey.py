@@ -234,31 +234,45 @@ def test_a_stratum_sampled_whole_or_not_used_is_not_lonely():
     assert_same(unused, fit(CHOLESTEROL, data[~is_lonely], LONELY))
 
 
-def test_a_replicate_without_an_estimate_is_linearised_and_named():
+def test_a_replicate_without_an_estimate_is_linearised():
     data = table("apiclus1")
     events = data.index[data["sch_wide"] == "Yes"][::12]
     data = data.assign(rare=data.index.isin([*events, (data["sch_wide"] == "No").idxmax()]))
     formula = SCHOOLS + " + rare"
 
-    with pytest.warns(lk.DataWarning, match="In 1 of the 15 replicates .'rep"):
-        errors = (model := fit(formula, data, JACKKNIFE)).se
+    errors = fit(formula, data, JACKKNIFE).se
 
     assert_allclose(errors, fit(formula, data, {"weights": "pw", "psu": "dnum"}).se, rtol=0.3)
-    assert "were linearised" in text(pickle.loads(pickle.dumps(model)).summary())
 
 
-def test_a_level_within_one_unit_is_flagged():
+def test_a_level_within_one_unit_has_no_error():
     data = table("nhanes").assign(town=lambda d: (d["SDMVSTRA"] == 80) & (d["SDMVPSU"] == 1))
 
-    with pytest.warns(lk.DataWarning, match="design-based errors of 'town"):
-        fit("HI_CHOL ~ town", data, NATIONAL).summary()
+    model = fit("HI_CHOL ~ town + RIAGENDR", data, NATIONAL)
+
+    with pytest.warns(
+        lk.DataWarning, match="No standard error, interval or test is given for 'town"
+    ):
+        assert model.se.isna().tolist() == [False, True, False]
+    assert pickle.loads(pickle.dumps(model)).se.isna().tolist() == [False, True, False]
 
 
-def test_a_model_larger_than_the_design_says_so():
+def test_a_level_that_a_replicate_lacks_has_no_error():
+    data = table("apiclus1")
+    data = data.assign(own=data["dnum"] == data["dnum"].mode()[0])
+
+    with pytest.warns(
+        lk.DataWarning, match="No standard error, interval or test is given for 'own"
+    ):
+        assert fit("sch_wide ~ own", data, JACKKNIFE).se.isna().tolist() == [False, True]
+
+
+def test_a_model_larger_than_the_design_gets_hotellings_tests():
     model = fit("HI_CHOL ~ C(race) * agecat + RIAGENDR", "nhanes", NATIONAL)
 
-    with pytest.warns(lk.DataWarning, match="17 coefficients leave none of the design's 16"):
-        assert (model.anova()["df_denominator"] == 16).all()
+    table = model.anova()
+    assert table.loc["RIAGENDR", "df_denominator"] == 16
+    assert table.loc["C(race):agecat", "df_denominator"] == 16 - 9 + 1
     with pytest.raises(lk.UnavailableError, match="singular"):
         model.wald_test(list(model.coef.index))
 
@@ -297,7 +311,7 @@ def test_a_penalised_fit_ignores_the_scale_and_has_no_errors(penalty):
         SCHOOLS, data, weights=data["pw"] / data["pw"].mean(), cluster=data.index, penalty=penalty
     )
     assert_allclose(model.coef, plain.coef, rtol=1e-8)
-    assert "Design-based errors are for unpenalised fits" in text(model.summary())
+    assert "errors are for unpenalised fits" in text(model.summary())
     assert model.odds_ratios()["lower"].isna().all()
 
 

@@ -105,7 +105,7 @@ def behaviour(model, rows):
 def test_a_saved_or_pickled_model_is_identical(name, tmp_path):
     model, rows = fit(name), MODELS[name][0] if name == "array" else DATA
     pickled = pickle.loads(pickle.dumps(model))
-    (content,) = model.__reduce__()[1]
+    content = model.__reduce__()[1][0]
     assert content == json.loads(json.dumps(content))  # earlier releases expect lists, not tuples
     model.save(tmp_path / "first.json")
     loaded = lk.load(tmp_path / "first.json")
@@ -143,7 +143,7 @@ def test_the_threshold_is_saved(tmp_path):
 
 
 def test_no_training_rows_are_kept(tmp_path):
-    data = table(3_000).assign(ward=lambda rows: "secret" + (rows.set % 40).astype(str))
+    data = table(4_000).assign(ward=lambda rows: "secret" + (rows.set % 40).astype(str))
     model = lk.fit("y ~ x + ns(z, df=3) + g", data, cluster="ward", cov="cluster")
     model.save(tmp_path / "model.json")
     text, numbers = (tmp_path / "model.json").read_text(), set()

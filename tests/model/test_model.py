@@ -101,7 +101,7 @@ def test_summary_states_event_dropped_rows_and_penalty(model):
         "AIC",
         "odds ratio",
     ):
-        assert part in text
+        assert " ".join(part.split()) in " ".join(text.split())
 
 
 def test_names_stay_text_in_the_summary(penguins):

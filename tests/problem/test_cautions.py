@@ -170,12 +170,3 @@ def test_inputs_that_lost_different_rows_are_refused_and_the_advice_works(table)
     X, y = a[["x"]].align(b["y"], join="inner", axis=0)
     assert_allclose(lk.fit(X, y).coef, lk.fit("y ~ x", table.drop(index=[3, 290])).coef)
     assert lk.fit(a[["x"]], b["y"].to_numpy()).nobs == len(a)
-
-
-def test_a_coefficient_that_rests_on_one_cluster_is_named(table, tmp_path):
-    table = table.assign(site=table.index % 30, treated=table.index % 30 == 4)
-    model = lk.fit("y ~ x + treated", table, cluster="site")
-    with pytest.warns(lk.DataWarning, match=r"errors of 'treated[^,]*' are far below"):
-        model.save(tmp_path / "model.json")
-    assert "rests on one cluster" in notes(lk.load(tmp_path / "model.json"))
-    assert "rests on one cluster" not in notes(lk.fit("y ~ x", table, cluster="site"))

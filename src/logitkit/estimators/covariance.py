@@ -16,6 +16,10 @@ from logitkit.text import option
 FEW_CLUSTERS = 30
 # With more clusters than this share of the squared parameters, summed moments give each df sooner.
 COMPACT_CLUSTER_SHARE = 0.25
+# A joint test at this level is judged by how often it would reject a true null.
+NOMINAL_SIZE = 0.05
+# If the usual joint test would reject more often than this, Hotelling's is used in its place.
+LARGEST_SIZE = 0.075
 # A contrast has no valid error if a sandwich cannot see this share of its model-based variance.
 MOST_UNSEEN_SHARE = 0.05
 # Inverting a scaled matrix with a smaller eigenvalue would leave under three digits.
@@ -37,6 +41,27 @@ class FTest(NamedTuple):
         return cls(df, float(f), float(denominator), float(p))
 
 
+def _hotelling(count: int, chi2: float, df: float) -> FTest:
+    """Test `count` contrasts whose covariance was estimated with `df` degrees of freedom."""
+    if df <= count - 1:
+        raise UnavailableError(
+            f"Too few clusters bear on these {count} contrasts to test them together. Test fewer "
+            "at once."
+        )
+    return FTest.of(count, chi2 / count * (df - count + 1) / df, df - count + 1)
+
+
+def _size(count: int, df: float, matrix_df: float) -> float:
+    """How often an F test on `df` rejects a true null, if its statistic is really Hotelling's."""
+    if matrix_df <= count - 1:
+        return 1.0
+    if math.isinf(df):
+        critical = special.chdtri(count, NOMINAL_SIZE)
+    else:
+        critical = count * special.fdtri(count, df, 1 - NOMINAL_SIZE)
+    return _hotelling(count, critical, matrix_df).p
+
+
 @dataclass(frozen=True)
 class Covariance:
     """The covariance ``root @ root.T`` of the reported numbers, with its degrees of freedom.
@@ -55,6 +80,8 @@ class Covariance:
     df: float = math.inf  # of the t distribution for Wald tests and intervals
     # Marks the numbers whose cluster-robust error is implausibly small. Files keep only the note.
     is_understated: Mask | None = None
+    # The degrees of freedom of the matrix itself, if it was estimated from clusters or units.
+    matrix_df: float = math.inf
 
     @staticmethod
     def from_root(root: Floats, clusters: int | None = None, df: float = math.inf) -> "Covariance":
@@ -99,7 +126,10 @@ class Covariance:
 
         `chi2` is their Wald statistic under this covariance.
         """
-        return FTest.of(len(contrasts), chi2 / len(contrasts), self.df)
+        count = len(contrasts)
+        if math.isfinite(self.matrix_df) and _size(count, self.df, self.matrix_df) > LARGEST_SIZE:
+            return _hotelling(count, chi2, self.matrix_df)
+        return FTest.of(count, chi2 / count, self.df)
 
     def caution(self, level: float = 0.95) -> str | None:
         """Say that the plain sandwich is off, if there are few clusters."""
@@ -164,12 +194,7 @@ class Satterthwaite(Covariance):
         df = 0.0
         if sizes[0] > SMALLEST_EIGENVALUE:
             df = float(wishart_df(moments, ((axes / np.sqrt(sizes)).T @ rows)[None])[0])
-        if df <= count - 1:
-            raise UnavailableError(
-                f"Too few clusters bear on these {count} contrasts to test them together. Test "
-                "fewer at once."
-            )
-        return FTest.of(count, chi2 / count * (df - count + 1) / df, df - count + 1)
+        return _hotelling(count, chi2, df)
 
     def caution(self, level: float = 0.95) -> str | None:
         return None

@@ -70,6 +70,7 @@ def _side_by_side(parts: list[Covariance]) -> Covariance:
     marks = [part.is_understated for part in parts if part.is_understated is not None]
     joined = replace(
         Covariance.from_root(root, df=float(df[~np.isnan(df)].min(initial=math.inf))),
+        matrix_df=min(part.matrix_df for part in parts),
         clusters=max(part.clusters or 0 for part in parts) or None,
         is_understated=np.concatenate(marks) if len(marks) == len(parts) else None,
     )
@@ -129,10 +130,8 @@ class SamplingWeights(Sandwich):
         meat, _ = unit_meat(estimate, root)
         problem = estimate.mapping.problem
         sampled = problem.rows + sum(problem.summary.dropped.values())
-        return Covariance.from_root(
-            plain @ meat_root(meat * sampled / (sampled - 1)),
-            df=residual_df(estimate, problem.rows - 1),
-        )
+        meat *= sampled / (sampled - 1)
+        return _of_design(estimate, plain @ meat_root(meat), problem.rows - 1)
 
 
 class ClusterRobust(Sandwich):
@@ -167,6 +166,8 @@ class Clustered(ClusterRobust):
 
     def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
         sandwich = _cluster_sandwich(estimate, root, plain)
+        assert sandwich.clusters is not None
+        sandwich = replace(sandwich, matrix_df=sandwich.clusters - 1)
         return clustered_covariance(Leverages.of(estimate), root, plain, sandwich)
 
     def describe(self, covariance: Covariance | None) -> str:
@@ -185,14 +186,14 @@ class DesignBased(Sandwich):
         problem = estimate.mapping.problem
         survey = problem.survey
         assert survey is not None
-        df = residual_df(estimate, survey.facts.df)
-        if survey.replicates is not None:
+        unseen = np.empty((root.shape[1], 0))
+        if survey.replicates is None:
+            meat = unit_variance(estimate, root)
+        else:
             meat, unseen = replicate_covariance(estimate, root)
-            covariance = Covariance.from_root(plain @ meat_root(meat), df=df)
+        covariance = _of_design(estimate, plain @ meat_root(meat), survey.facts.df)
+        if survey.replicates is not None or survey.facts.units == problem.rows:
             return BlindSpots.around(covariance, plain, plain @ unseen)
-        covariance = Covariance.from_root(plain @ meat_root(unit_variance(estimate, root)), df=df)
-        if survey.facts.units == problem.rows:
-            return covariance
         units = Leverages.of(estimate).with_clusters(survey.units)
         return without_lone_units(units, root, plain, covariance)
 
@@ -202,6 +203,10 @@ class DesignBased(Sandwich):
         if reason := survey.why_no_variance():
             raise UnavailableError(reason)
         return super().compute(estimator, estimates)
+
+
+def _of_design(estimate: Estimate, root: Floats, df: int) -> Covariance:
+    return replace(Covariance.from_root(root, df=residual_df(estimate, df)), matrix_df=df)
 
 
 def _cluster_sandwich(estimate: Estimate, root: Floats, plain: Floats) -> Covariance:

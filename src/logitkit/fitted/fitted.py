@@ -271,7 +271,10 @@ class Fitted:
         estimator, cov_type = self.estimator, self.cov_type
         if cov_type.is_robust or not all(map(estimator.has_information, training.estimates)):
             training.verify()
-        self.known_covariance = covariance = cov_type.compute(estimator, training.estimates)
+        covariance = cov_type.compute(estimator, training.estimates)
+        if self.predictor.random:
+            covariance = self.predictor.random.with_df(covariance)
+        self.known_covariance = covariance
         notes = self._covariance_notes(covariance)
         self.facts.notes.extend(notes)
         return [(DataWarning, text) for text in (self.covariance_caution(), *notes) if text]

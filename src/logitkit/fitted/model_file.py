@@ -87,6 +87,9 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "covariance_root": covariance.root if covariance and is_small else None,
         "clusters": covariance and covariance.clusters,
         "df": covariance.df if covariance and covariance.df < math.inf else None,
+        "matrix_df": covariance.matrix_df
+        if covariance and covariance.matrix_df < math.inf
+        else None,
         "satterthwaite": SavedSatterthwaite.of(complete),
         "blind_spots": SavedBlindSpots.of(complete, is_small),
         "profile": profile,
@@ -141,12 +144,20 @@ def from_content(content: dict[str, Any]) -> Fitted:
     if saved.standard_errors is not None:
         errors = saved.array("standard_errors", size)
         root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
-        fitted.known_covariance = Covariance(errors, root, saved.clusters, saved.df or math.inf)
+        fitted.known_covariance = Covariance(
+            errors,
+            root,
+            saved.clusters,
+            saved.df or math.inf,
+            matrix_df=saved.matrix_df or math.inf,
+        )
         if facts.covariance != Clustered.name:  # which is corrected only where it must be
             is_adjusted = facts.covariance == CR2.name and saved.clusters is not None
             expect("satterthwaite", is_adjusted == (saved.satterthwaite is not None))
         for part in filter(None, [saved.satterthwaite, saved.blind_spots]):
             fitted.known_covariance = part.restored(fitted.known_covariance)
+        if random:
+            fitted.known_covariance = random.with_df(fitted.known_covariance)
     expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
     if facts.imputation and saved.pooling:
         fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)

@@ -256,6 +256,7 @@ class SavedModel(Struct, kw_only=True):
     covariance_root: list[list[Finite]] | None = None
     clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
     df: Annotated[float, Meta(gt=0)] | None = None
+    matrix_df: Positive | None = None
     satterthwaite: SavedSatterthwaite | None = None
     blind_spots: SavedBlindSpots | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None

@@ -286,7 +286,8 @@ def _subset(label: str, values: Any, rows: int) -> Mask:
     """A row for which the answer is missing is outside, as in R."""
     if values is None:
         return np.ones(rows, bool)
-    codes, found = pd.factorize(values)
+    codes, labels = pd.factorize(values)
+    found = [getattr(label, "code", label) for label in labels]  # SPSS labels its filter's 0 and 1
     if others := [one for one in found[:100] if isinstance(one, str) or one not in (0, 1)]:
         raise DataError(
             f"{label} must be true or false, or 1 or 0, but it has {preview(others)}. Write a "
