@@ -1,5 +1,7 @@
 """`validate`, against the same work done step by step."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +22,7 @@ def table(rng):
 
 
 def test_the_bootstrap_repeats_the_whole_fit(table):
-    result = lk.fit(FORMULA, table, **OPTIONS).validate(resamples=4, seed=5)
+    result = lk.fit(FORMULA, table, **OPTIONS).validate("bootstrap", resamples=4, seed=5)
 
     rng, gaps = np.random.default_rng(5), []
     for _ in range(4):
@@ -74,7 +76,7 @@ def test_the_seed_decides_the_result(capsys):
 
 def test_separated_and_failed_resamples_are_counted_without_warnings():
     x, y = np.arange(8.0), np.array([0, 0, 0, 0, 0, 1, 0, 1])
-    result = lk.fit(x, y).validate(resamples=15, seed=0)
+    result = lk.fit(x, y).validate("bootstrap", resamples=15, seed=0)
 
     rng = np.random.default_rng(0)
     samples = [set(rng.integers(8, size=8)) for _ in range(15)]
@@ -83,3 +85,78 @@ def test_separated_and_failed_resamples_are_counted_without_warnings():
     assert result.failed == {"There was no row of 1 to fit to.": failed}
     assert result.separated == 15 - failed - overlapping
     assert f"separated in {result.separated} bootstrap samples" in str(result)
+
+
+def noise(rng, rows, columns):
+    table = pd.DataFrame(rng.standard_normal((rows, columns))).add_prefix("x")
+    return table.assign(y=np.arange(rows) % 2)
+
+
+def validated_auc(result):
+    return result.scores.loc["auc", "validated"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "formula", "shape", "options"),
+    [
+        ("200 coefficients for 50", "y ~ .", (100, 200), {"penalty": lk.Ridge(0.5)}),
+        ("overfitting", "y ~ .", (400, 30), {}),
+        ("bins were learned", "y ~ woe(x0) + woe(x1) + woe(x2)", (400, 3), {}),
+    ],
+)
+def test_by_default_noise_is_not_flattered(reason, formula, shape, options, rng):
+    models = [lk.fit(formula, noise(rng, *shape), **options) for _ in range(5)]
+    results = [model.validate(resamples=10) for model in models]
+    assert all(one.method == "cv" and reason in one.notes[0] for one in results)
+    assert np.mean([*map(validated_auc, results)]) < 0.55
+    assert models[0].validate("bootstrap", resamples=2).method == "bootstrap"
+
+
+def test_overfitting_to_clusters_is_found_although_rows_are_many(rng):
+    wards = noise(rng, 60, 10).assign(ward=np.arange(60))
+    model = lk.fit("y ~ .", wards.loc[wards.index.repeat(20)], cluster="ward")
+    result = model.validate()
+    assert (result.method, result.resamples) == ("cv", 50)
+    assert validated_auc(result) < model.evaluate().auc - 0.1
+
+
+def test_an_ordinary_model_keeps_the_bootstrap(rng):
+    X, y, _ = simulate("binary", 400, 4, rng)
+    model = lk.fit(X, y)
+    result = model.validate(resamples=25)
+    assert (result.method, result.notes) == ("bootstrap", ())
+    assert result.scores.equals(model.validate("bootstrap", resamples=25).scores)
+
+
+@pytest.mark.parametrize("is_imputed_elsewhere", [False, True])
+def test_held_out_outcomes_do_not_fill_their_own_gaps(is_imputed_elsewhere, rng):
+    # With most of a predictor missing, filling it from the outcome makes up the held-out AUC.
+    x, y = rng.standard_normal(1000), np.arange(1000) % 2
+    is_gap = rng.random(1000) < 0.7
+    table = pd.DataFrame({"x": np.where(is_gap, np.nan, x + 1.5 * y), "y": y})
+    model = lk.fit("y ~ x", table, missing=lk.MultipleImputation(5))
+    if is_imputed_elsewhere:
+        completed = [rows.features for rows in model._fitted.imputations.tables()]
+        model = lk.pool(lk.fit("y ~ x", one) for one in completed)
+    new = model.predict_proba(table.fillna({"x": table.x.mean()}))[:, 1]
+    result = model.validate(resamples=3)
+    assert result.scores.loc["auc", "apparent"] > 0.8
+    assert validated_auc(result) == pytest.approx(roc_auc_score(y, new), abs=0.04)
+    assert validated_auc(model.validate("bootstrap", resamples=3)) < 0.73
+
+
+def test_tables_whose_gaps_cannot_be_found_are_refused(rng):
+    table = noise(rng, 100, 1)
+    shuffled = [table.assign(x0=rng.permutation(table.x0)) for _ in range(5)]
+    for tables in (shuffled, shuffled[:2]):
+        with pytest.raises(lk.UnavailableError, match="MultipleImputation"):
+            lk.pool(lk.fit("y ~ x0", one) for one in tables).validate()
+
+
+def test_a_validation_knows_its_model(table):
+    model = lk.fit("y ~ a", table)
+    result = pickle.loads(pickle.dumps(model.validate(resamples=2)))
+    for same in (model, model.with_threshold(0.3), pickle.loads(pickle.dumps(model))):
+        assert result.belongs_to(same._fitted)
+    for other in (lk.fit("y ~ a", table[1:]), model.recalibrate(event_rate=0.1)):
+        assert not result.belongs_to(other._fitted)

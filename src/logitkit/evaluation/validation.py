@@ -1,9 +1,10 @@
 """Estimate how a model will do on new rows, by repeating its whole fit on resamples."""
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,15 +25,30 @@ from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
 from logitkit.evaluation.scored import Scored, Truth, truth_of
 from logitkit.evaluation.smoothing import Smoother
-from logitkit.families.family import Family
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.reimputation import Reimputation, before_imputation
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
-from logitkit.problem.options import Options
 from logitkit.progress import progress_line
-from logitkit.text import preview
+from logitkit.text import plural, preview
 from logitkit.threads import parallel
+
+SAMPLES = 200  # of the bootstrap, by default
+FOLDS = 10  # of cross-validation, by default
+# Where cross-validation replaces the bootstrap, this many sets of folds make it about as steady.
+REPEATS = 5
+# With fewer events for each coefficient, a refit may simply remember the rows that it was given.
+EVENTS_PER_COEFFICIENT = 5
+# The bootstrap is given up if it would miss more than this of the optimism of the AUC.
+MISSED_OPTIMISM = 0.005
+PILOT_SAMPLES = 20  # from which that is judged
+AS_FITTED = Request(unseen="baseline")
+REIMPUTED = (
+    "Each resample was imputed anew. The gaps of the rows that tested it were filled from their "
+    "other predictors alone, as a new row's must be, and their probabilities were averaged."
+)
 
 
 @dataclass(frozen=True)
@@ -53,115 +69,252 @@ class Validation:
     """How many fits stopped short of the optimum. They are included too."""
     failed: dict[str, int]
     """How many could not be fitted and are left out, by reason."""
-    undefined: dict[str, int] = field(default_factory=dict, repr=False)  # older pickles lack it
+    undefined: dict[str, int]
     """By measure, how many bootstrap samples left it undefined, and so are not in its mean."""
-    calibration: pd.DataFrame | None = field(default=None, repr=False)
+    calibration: pd.DataFrame = field(repr=False)
     """The `apparent` and `validated` calibration curves at each `predicted` probability.
 
     `lower` and `upper` are the apparent curve's 95% band, moved by the same correction.
     """
+    threshold: float | None
+    """The probability from which the event was predicted; None if no threshold decides."""
+    notes: tuple[str, ...]
+    """Why this method was chosen, and what each resample repeated."""
     # For two classes, the `events` and `others` with a probability from `lower` to `upper`.
-    _histogram: pd.DataFrame | None = field(default=None, repr=False)
-    # For a pooled model, how many completed tables shared the samples, or were each folded.
-    _imputations: int = field(default=0, repr=False)
+    _histogram: pd.DataFrame | None = field(repr=False)
     # The random effects' groupings whose groups were resampled whole, and scored as new.
-    _new_groups: tuple[str, ...] = field(default=(), repr=False)
+    _new_groups: tuple[str, ...] = field(repr=False)
+    _model: str = field(repr=False)  # a digest of the fit that was validated
+    _imputations: int = field(default=0, repr=False)
+
+    def belongs_to(self, fitted: Fitted) -> bool:
+        """Whether this validates `fitted`, which may have been saved or given a new threshold."""
+        return self._model == _digest(fitted)
 
 
 def validate(
-    fitted: Fitted, method: str, resamples: int | None, groups: Any, seed: int, progress: bool
+    fitted: Fitted,
+    method: str | None,
+    resamples: int | None,
+    groups: Any,
+    seed: int,
+    progress: bool,
 ) -> Validation:
     """See `Model.validate`. What goes wrong in a refit is counted, and gives no warning."""
-    require_one_of("method", method, ("bootstrap", "cv"))
-    if resamples is None:
-        resamples = 200 if method == "bootstrap" else 10
-    require_count("resamples", resamples, 2)
+    if method is not None:
+        require_one_of("method", method, ("bootstrap", "cv"))
+    if resamples is not None:
+        require_count("resamples", resamples, 2)
     require_count("seed", seed, 0)
-    rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
-    is_gee = fitted.facts.correlation is not None
-    is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
-    if is_gee and groups is not None and not is_own:
-        raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
-    if groups is not None:  # like clusters, these name rows that stay together
-        rows = with_clusters(fitted, rows, "groups", groups)
-    new, rows = HeldOutGroups.of(fitted, rows)
-    model = new.as_new(fitted.predictor, fitted.predictor)
-    family, request = fitted.family, Request(unseen="baseline")
-    options = fitted.require_options("`validate`")
-    options = replace(options, family=family.name, progress=False, is_refit=True)
-    tables = _tables(fitted, rows, resamples)
-    pairs: Iterator[tuple[Observations, Observations]]  # to fit to, and to test on
-    if method == "bootstrap":
-        total, counts_of = resamples, np.bincount(np.arange(resamples) % len(tables)).tolist()
-        pairs = (
-            (new.told_apart(sample), table)
-            for k, (table, count) in enumerate(zip(tables, counts_of, strict=True))
-            for sample in bootstrap_samples(table, family, count, seed + k, is_gee)
-        )
-    else:
-        total = resamples * len(tables)
-        pairs = (
-            pair for one in tables for pair in make_folds(one, family, resamples, None, seed)[1]
-        )
+    threads = fitted.require_options("`validate`").threads if fitted.has_rows else None
+    with parallel(threads), progress_line(progress, "Validating") as report:
+        refits = _Refits(fitted, groups, seed, report)
+        if method == "cv":
+            return refits.cross_validate(resamples or FOLDS, 1, [])
+        reason = None if method else refits.why_not_bootstrap()
+        if reason is None:
+            if found := refits.bootstrap(resamples or SAMPLES, may_give_up=method is None):
+                return found
+            reason = "much of its apparent performance is overfitting"
+        fits = resamples or (FOLDS if refits.is_costly else REPEATS * FOLDS)
+        folds = max(min(FOLDS, fits, refits.units), 2)
+        # With one unit in each fold, every repeat would have the same folds.
+        repeats = fits // folds if folds < refits.units else 1
+        note = f"The bootstrap would flatter this model, since {reason}, so it was cross-validated"
+        note += f" in {folds} folds, {repeats:,} times over." if repeats > 1 else "."
+        return refits.cross_validate(folds, repeats, [note])
 
-    gaps, held_out, warned, failed = [], [], Counter[type[Warning]](), Counter[str]()
-    with parallel(options.threads), progress_line(progress, "Validating") as report:
-        own = Evaluation(model, own_rows(model, rows, request).over_tables(fitted))
-        curve, curve_gaps = own.calibration_curve, []
+
+class _Refits:
+    """Repeats all that a model learned on resamples of its rows, and scores the results."""
+
+    def __init__(
+        self, fitted: Fitted, groups: Any, seed: int, report: Callable[[str], None] | None
+    ) -> None:
+        rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
+        self._is_gee = fitted.facts.correlation is not None
+        is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
+        if self._is_gee and groups is not None and not is_own:
+            raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
+        if groups is not None:  # like clusters, these name rows that stay together
+            rows = with_clusters(fitted, rows, "groups", groups)
+        self._new, rows = HeldOutGroups.of(fitted, rows)
+        self._fitted, self._seed, self._report = fitted, seed, report
+        self._model = model = self._new.as_new(fitted.predictor, fitted.predictor)
+        self._own = Evaluation(model, own_rows(model, rows, AS_FITTED).over_tables(fitted))
+        options = fitted.require_options("`validate`")
+        self._options = replace(options, family=fitted.family.name, progress=False, is_refit=True)
+        self._gaps: Reimputation | None = None
+        if fitted.imputations:
+            rows, self._gaps = before_imputation(fitted, rows.cluster)
+        self._rows = rows
+        self._warned, self._failed = Counter[type[Warning]](), Counter[str]()
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether each resample takes many fits."""
+        return bool(self._gaps or self._fitted.relearn)
+
+    @property
+    def units(self) -> int:
+        """How many things there are to hold out."""
+        rows = self._rows
+        if rows.cluster is not None:
+            return len(pd.unique(rows.cluster))
+        if rows.survey:
+            return len(pd.unique(rows.survey.units))
+        return max(rows.rows, int(self._fitted.facts.sum_weights))
+
+    def why_not_bootstrap(self) -> str | None:
+        """The bootstrap tests a refit partly on its own rows, which a flexible model remembers."""
+        fitted, predictor = self._fitted, self._fitted.predictor
+        binned = predictor.encoder.structure.binned if predictor.encoder else {}
+        if self._gaps:
+            return "its gaps were filled with the help of the outcome"
+        if fitted.relearn:
+            return "its penalty or its terms were chosen from these rows"
+        if any(node.reads_outcome for node in binned.values()):
+            return "its bins were learned from the outcome"
+        columns = predictor.coef.shape[1] - predictor.intercept
+        counts = fitted.facts.class_counts
+        assert counts is not None
+        # A model with one score for ordered classes learns from all but the commonest.
+        events = sum(counts) - max(counts) if fitted.family.is_ordered else min(counts)
+        if events < EVENTS_PER_COEFFICIENT * columns:
+            return f"it has {plural(columns, 'coefficient')} for {events:,.0f} of the rarest class"
+        if self.units <= columns:
+            return f"it has {plural(columns, 'coefficient')} for {plural(self.units, 'cluster')}"
+        return None
+
+    def bootstrap(self, count: int, may_give_up: bool) -> Validation | None:
+        """With `may_give_up`, return None if the first samples show that it cannot be trusted."""
+        rows, model, curve = self._rows, self._model, self._own.calibration_curve
+        samples = bootstrap_samples(rows, self._fitted.family, count, self._seed, self._is_gee)
+        pairs = ((self._new.told_apart(sample), rows) for sample in samples)
+        gaps, curve_gaps = [], []
+        for train, predictor, on_test in self._fits(pairs, count):
+            on_train = own_rows(predictor, train, AS_FITTED)
+            better, worse = Evaluation(model, on_train), Evaluation(model, on_test)
+            gaps.append(_measures(better) - _measures(worse))
+            curve_gaps.append(_curve_like(curve, better) - _curve_like(curve, worse))
+            if may_give_up and len(gaps) == PILOT_SAMPLES and self._falls_short(gaps):
+                return None
+        if may_give_up and len(gaps) < PILOT_SAMPLES and self._falls_short(gaps):
+            return None
+        table, curve_gap = pd.DataFrame(gaps), pd.DataFrame(curve_gaps).mean().to_numpy()
+        undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
+        return self._result("bootstrap", count, table.mean(), curve_gap, undefined, [])
+
+    def _falls_short(self, gaps: "list[pd.Series[float]]") -> bool:
+        """Whether the bootstrap misses much of the AUC's optimism, judging by what it finds.
+
+        A refit has the noise of the rows and as much again of the resampling. For normal
+        predictors, that hides about ``optimism**2 / (2 * (auc - 0.5))``. Of a model of noise, the
+        bootstrap so finds only 0.7 of the optimism.
+        """
+        optimism = max(float(pd.DataFrame(gaps)["auc"].mean()), 0.0)
+        return optimism**2 > 2 * MISSED_OPTIMISM * max(self._own.auc - 0.5, optimism)
+
+    def cross_validate(self, folds: int, repeats: int, notes: list[str]) -> Validation:
+        family, seeds = self._fitted.family, range(self._seed, self._seed + repeats)
+        pairs = (
+            pair for seed in seeds for pair in make_folds(self._rows, family, folds, None, seed)[1]
+        )
+        held_out = [on_test for *_, on_test in self._fits(pairs, folds * repeats)]
+        pooled, curve = Evaluation(self._model, _pooled(held_out)), self._own.calibration_curve
+        optimism = _measures(self._own) - _measures(pooled)
+        curve_gap = curve["observed"].to_numpy() - _curve_like(curve, pooled)
+        return self._result("cv", folds * repeats, optimism, curve_gap, {}, notes)
+
+    def _fits(
+        self, pairs: Iterable[tuple[Observations, Observations]], total: int
+    ) -> Iterator[tuple[Observations, Predictor, Scored]]:
+        """Fit the first of each pair. Yield its rows as fitted, the fit, and the other's scores."""
+        self._warned.clear()
+        self._failed.clear()
+        has_any = False
         for count, (train, test) in enumerate(pairs, 1):
-            if report:
-                report(f"{count:,} of {total:,}")
+            if self._report:
+                self._report(f"{count:,} of {total:,}")
             if not test.rows:
                 continue
             try:
-                refit = _refit(train, family, options)
+                refit = self._refit(train)
             except DataError as error:
-                failed[str(error)] += 1
+                self._failed[str(error)] += 1
                 continue
-            warned.update({kind for kind, _ in refit.notices})
-            predictor = new.as_new(refit.predictor, model)
-            on_test = own_rows(predictor, test, request)
-            if method == "bootstrap":
-                on_train = own_rows(predictor, train, request)
-                better, worse = Evaluation(model, on_train), Evaluation(model, on_test)
-                gaps.append(_measures(better) - _measures(worse))
-                curve_gaps.append(_curve_like(curve, better) - _curve_like(curve, worse))
-            else:
-                held_out.append(on_test)
-        if not (gaps or held_out):
-            raise DataError(f"No resample could be fitted. {failed.most_common(1)[0][0]}")
-        apparent, table = _measures(own), pd.DataFrame(gaps)
-        if gaps:
-            optimism, curve_gap = table.mean(), pd.DataFrame(curve_gaps).mean().to_numpy()
-        else:
-            pooled = Evaluation(model, _pooled(held_out))
-            optimism = apparent - _measures(pooled)
-            curve_gap = curve["observed"].to_numpy() - _curve_like(curve, pooled)
-    moved = curve[["observed", "lower", "upper"]].sub(curve_gap, axis=0).clip(0, 1)
-    curve = curve.drop(columns=["lower", "upper"]).rename(columns={"observed": "apparent"})
-    curves = curve.join(moved.rename(columns={"observed": "validated"})), own._histogram
-    scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
-    undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
-    counts = resamples, warned[SeparationWarning], warned[ConvergenceWarning]
-    found = Validation(method, pd.DataFrame(scores), *counts, dict(failed), undefined, *curves)
-    names = tuple(one.name for one in new.groupings)
-    return replace(found, _new_groups=names, _imputations=len(tables) if fitted.imputations else 0)
+            self._warned.update({kind for kind, _ in refit.notices})
+            predictor, has_any = self._new.as_new(refit.predictor, self._model), True
+            as_fitted = refit.imputations.stacked() if refit.imputations else train
+            yield as_fitted, predictor, self._score(predictor, test)
+        if not has_any:
+            raise DataError(f"No resample could be fitted. {self._failed.most_common(1)[0][0]}")
+
+    def _refit(self, rows: Observations) -> Fitted:
+        family, relearn = self._fitted.family, self._fitted.relearn
+        counts = np.bincount(truth_of(rows, family).classes, minlength=len(family.classes))
+        if absent := [family.classes[k] for k in np.flatnonzero(counts == 0)]:
+            raise DataError(f"There was no row of {preview(absent)} to fit to.")
+        if self._gaps:
+            return self._gaps.fit(rows, self._options)
+        if relearn:
+            return relearn(self._with_copies_together(rows), self._options)
+        return fit_data(Data.of(rows, self._options))
+
+    def _with_copies_together(self, sample: Observations) -> Observations:
+        """Tuning has folds of its own, and a bootstrap's copies of a row must not straddle them."""
+        whole, places = self._rows, sample.positions
+        assert places is not None
+        if whole.positions is not None:
+            places = np.searchsorted(whole.positions, places)
+        if whole.cluster is not None:
+            return replace(sample, cluster=whole.cluster[places])
+        has_copies = sample.trials is None and len(np.unique(places)) < sample.rows
+        return replace(sample, cluster=places) if has_copies else sample
+
+    def _score(self, predictor: Predictor, test: Observations) -> Scored:
+        if self._gaps is None:
+            return own_rows(predictor, test, AS_FITTED)
+        each = [own_rows(predictor, table, AS_FITTED) for table in self._gaps.as_new_rows(test)]
+        # A pair of donors may leave a term undefined, and so a row of one table without a score.
+        each = [one for one in each if one.nobs == test.rows] or each[:1]
+        return replace(each[0], probabilities=np.mean([one.probabilities for one in each], axis=0))
+
+    def _result(
+        self,
+        method: str,
+        resamples: int,
+        optimism: "pd.Series[float]",
+        curve_gap: Floats,
+        undefined: dict[str, int],
+        notes: list[str],
+    ) -> Validation:
+        own, apparent, curve = self._own, _measures(self._own), self._own.calibration_curve
+        moved = curve[["observed", "lower", "upper"]].sub(curve_gap, axis=0).clip(0, 1)
+        curve = curve.drop(columns=["lower", "upper"]).rename(columns={"observed": "apparent"})
+        scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
+        return Validation(
+            method,
+            pd.DataFrame(scores),
+            resamples,
+            separated=self._warned[SeparationWarning],
+            unconverged=self._warned[ConvergenceWarning],
+            failed=dict(self._failed),
+            undefined=undefined,
+            calibration=curve.join(moved.rename(columns={"observed": "validated"})),
+            threshold=own.threshold,
+            notes=(*notes, REIMPUTED) if self._gaps else tuple(notes),
+            _histogram=own._histogram,
+            _new_groups=tuple(one.name for one in self._new.groupings),
+            _model=_digest(self._fitted),
+        )
 
 
-def _tables(fitted: Fitted, rows: Observations, most: int) -> list[Observations]:
-    """The rows or, for a pooled model, up to `most` of the completed tables that they stack."""
-    if fitted.imputations is None:
-        return [rows]
-    cluster = None if rows.cluster is None else rows.cluster[: rows.rows // fitted.imputations.m]
-    tables = islice(fitted.imputations.tables(), most)
-    return [replace(table, cluster=cluster, positions=None) for table in tables]
-
-
-def _refit(rows: Observations, family: Family, options: Options) -> Fitted:
-    counts = np.bincount(truth_of(rows, family).classes, minlength=len(family.classes))
-    if absent := [family.classes[k] for k in np.flatnonzero(counts == 0)]:
-        raise DataError(f"There was no row of {preview(absent)} to fit to.")
-    return fit_data(Data.of(rows, options))
+def _digest(fitted: Fitted) -> str:
+    predictor = fitted.predictor
+    described = predictor.names, list(map(str, fitted.family.classes)), fitted.facts.nobs
+    numbers = np.append(predictor.coef, predictor.cutpoints).tolist()
+    return hashlib.sha256(json.dumps([*described, numbers]).encode()).hexdigest()
 
 
 def _measures(evaluation: Evaluation) -> "pd.Series[float]":

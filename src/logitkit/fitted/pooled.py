@@ -63,8 +63,8 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
     return pooled
 
 
-def fit_tables(imputations: Imputations[Fitted], progress: bool = False) -> Fitted:
-    """Fit every table with the knots, bins and levels of the first, and pool the fits."""
+def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
+    """Return a function that fits a table with the knots, bins and levels of the first."""
     encoders: dict[str | None, Encoder] = {}
 
     def fit_one(number: int) -> Fitted:
@@ -74,16 +74,24 @@ def fit_tables(imputations: Imputations[Fitted], progress: bool = False) -> Fitt
 
     first = fit_one(0)
     encoders |= _encoders(first.predictor)
-    fit: Callable[[int], Fitted] = fit_one
-    if first.facts.nobs * len(first.predictor.names) * imputations.m <= KEPT_NUMBERS:
-        fit = cache(lambda number: fit_one(number) if number else first)
+
+    def fit(number: int) -> Fitted:
+        return fit_one(number) if number else first
+
+    is_small = first.facts.nobs * len(first.predictor.names) * imputations.m <= KEPT_NUMBERS
+    return cache(fit) if is_small else fit
+
+
+def fit_tables(imputations: Imputations[Fitted], progress: bool = False) -> Fitted:
+    """Fit every table, and pool the fits."""
+    fit = table_fitter(imputations)
 
     def fits() -> Iterable[Fitted]:
         with progress_line(progress, "Fitting") as report:
             for number in range(imputations.m):
                 if report:
                     report(f"imputation {number + 1:,} of {imputations.m:,}")
-                yield fit(number) if number else first
+                yield fit(number)
 
     return _pool(fits(), replace(imputations, fit=fit))
 
@@ -217,7 +225,7 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
     replaced = {message for kind, message in notices if kind is SeparationWarning}
     notes = Counter(note for one in facts for note in dict.fromkeys(one.notes))
     pooled = Fitted(
-        _mean_predictor(predictors),
+        mean_predictor(predictors),
         replace(
             first.facts,
             loglik=sum(one.loglik for one in facts) / m,
@@ -251,7 +259,7 @@ def _complete_df(fitted: Fitted) -> float:
     return float(max(max(facts.nobs, facts.sum_weights) - rank, 1))
 
 
-def _mean_predictor(predictors: list[Predictor]) -> Predictor:
+def mean_predictor(predictors: list[Predictor]) -> Predictor:
     def mean(part: str) -> Any:
         found = [value for one in predictors if (value := getattr(one, part)) is not None]
         return np.mean(found, axis=0) if found else None

@@ -70,7 +70,8 @@ class Completed:
         return [self.variables[k].name for k in np.flatnonzero(np.abs(moves.mean(axis=1)) > least)]
 
 
-def impute(data: Data, settings: MultipleImputation) -> Completed:
+def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> Completed:
+    """With `blind`, fill the gaps as those of new rows must be: from the predictors alone."""
     rows, given = data.chunks.kept, data.options
     options = replace(given, missing="drop", reserved=(*given.reserved, *settings.auxiliary))
     rows = replace(rows.copy() if rows.is_borrowed else rows, imputed=[], is_borrowed=False)
@@ -78,7 +79,7 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
         raise DataError(f"The response {rows.response_name!r} cannot also be an auxiliary column.")
     if not rows.rows:
         build_problem(Data.of(rows, options))  # which says why none are left
-    own = _variables(rows, options)
+    own = model_variables(rows, options)
     names = list(dict.fromkeys([*own, *settings.auxiliary]))
     table = FrameReader(rows.features)
     gaps = {name: mask for name in names if (mask := table.missing(name)) is not None}
@@ -91,7 +92,7 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
     tally = {name: int(mask.sum()) for name, mask in gaps.items() if lacks}
     complete = rows.rows - int(np.logical_or.reduce(lacks).sum())
     counts = _frequencies(rows)
-    if counts is not None and gaps:
+    if counts is not None and gaps and not blind:
         rows, owners = _individuals(rows, counts, np.logical_or.reduce(list(gaps.values())))
         counts, gaps = rows.weights, {name: mask[owners] for name, mask in gaps.items()}
 
@@ -106,7 +107,9 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
     assert encoder is not None
     if not lacks:
         return Completed(filled, plain, [], [], np.empty((0, settings.m, 0)), tally, complete)
-    equations = _EquationBuilder(filled, encoder, gaps, counts).equations(names)
+    equations = _EquationBuilder(filled, encoder, gaps, counts).equations(
+        own if blind else names, blind
+    )
     # With nothing else that changes, every iteration would draw from the same distribution.
     is_direct = len(gaps) == 1 and not equations.clusters
     with progress_line(options.progress, "Imputing") as report:
@@ -115,7 +118,7 @@ def impute(data: Data, settings: MultipleImputation) -> Completed:
     return Completed(rows, plain, equations.variables, donors, means, tally, complete)
 
 
-def _variables(rows: Observations, options: Options) -> list[str]:
+def model_variables(rows: Observations, options: Options) -> list[str]:
     """The model's predictors, with those of random slopes, and those whose gaps could be a bin."""
     columns, taken = list(map(str, rows.features.columns)), options.named_columns()
     if (formula := rows.formula) is None:
@@ -177,16 +180,18 @@ class _EquationBuilder:
             if len(factor.variables) == 1:
                 self._factors.setdefault(factor.variables[0], []).append(factor)
 
-    def equations(self, names: list[str]) -> ChainedEquations:
+    def equations(self, names: list[str], blind: bool) -> ChainedEquations:
         rows, groups = self._rows, _groups(self._rows)
-        if rows.trials is None:
+        if blind:
+            outcome = slice(0, 0)
+        elif rows.trials is None:
             outcome = self._add_category(rows.labels[0])
         else:
             outcome = self._add([as_numbers("The response", rows.response) / rows.trials])
             self._add([np.log(rows.trials)])
         if rows.offset is not None:
             self._add(list(rows.offset.reshape(rows.rows, -1).T))
-        if rows.weights is not None and self._counts is None:
+        if rows.weights is not None and self._counts is None and not blind:
             # Sampling may depend on anything, and differently among cases (Seaman et al. 2012).
             size = _standardised(np.log(rows.weights))
             self._add([size, *(size * column for column in self._columns[outcome])])

@@ -1,0 +1,108 @@
+"""Repeat a pooled model's imputation on resamples, without the outcomes of the held-out rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.choices import MultipleImputation
+from logitkit.errors import UnavailableError
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.imputations import Imputations
+from logitkit.fitted.pooled import mean_predictor, table_fitter
+from logitkit.imputation.tables import Completed, impute, model_variables
+from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
+
+# A refit needs estimates but no errors, and with this many imputations those hardly vary.
+REFIT_IMPUTATIONS = 10
+# A held-out row's probability is a mean over this many, whose noise hardly affects calibration.
+SCORING_IMPUTATIONS = 20
+# In fewer tables than this, many imputed categories agree by chance and would pass for observed.
+FEWEST_COMPARED = 5
+# If more than this share of a column differs between tables, their rows are in different orders.
+MOST_DIFFERING = 0.8
+
+
+@dataclass(frozen=True)
+class Reimputation:
+    rows: Observations  # with their gaps; the `positions` of a resample index these
+    options: Options
+    settings: MultipleImputation
+
+    def fit(self, sample: Observations, options: Options) -> Fitted:
+        """Impute a resample and average its fits. The result predicts, but has no errors."""
+        settings = replace(self.settings, m=min(self.settings.m, REFIT_IMPUTATIONS))
+        completed = impute(Data.of(sample, options), settings)
+        imputations = Imputations[Fitted](settings.m, completed.table, completed.options)
+        predictors, notices = [], []
+        for fitted in map(table_fitter(imputations), range(settings.m)):
+            predictors.append(fitted.predictor)
+            notices += fitted.notices
+        predictor = mean_predictor(predictors)
+        return Fitted(predictor, fitted.facts, notices=notices, imputations=imputations)
+
+    def as_new_rows(self, test: Observations) -> Iterator[Observations]:
+        """Complete some of the rows several times, in ways that owe nothing to any outcome."""
+        for number in range(SCORING_IMPUTATIONS):
+            features = self._blind.table(number).features
+            places = test.positions
+            yield replace(test, features=features if places is None else features.take(places))
+
+    @cached_property
+    def _blind(self) -> Completed:
+        settings = replace(self.settings, m=SCORING_IMPUTATIONS)
+        return impute(Data.of(self.rows, self.options), settings, blind=True)
+
+
+def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimputation | None]:
+    """Return a pooled model's rows with their gaps and, if there are any, the way to fill them.
+
+    `cluster` is None, or labels the rows of all the completed tables in turn.
+    """
+    imputations, facts = fitted.imputations, fitted.facts.imputation
+    assert imputations is not None
+    assert facts is not None
+    if completed := imputations.completed:
+        rows, has_gaps = completed.rows, bool(completed.variables)
+        settings = MultipleImputation(
+            facts.m,
+            auxiliary=facts.auxiliary,
+            seed=facts.seed or 0,
+            iterations=facts.iterations or 1,
+        )
+    else:
+        (rows, has_gaps), settings = _blank_where_tables_differ(imputations), MultipleImputation()
+    rows = replace(rows, cluster=None if cluster is None else cluster[: rows.rows], positions=None)
+    return rows, Reimputation(rows, imputations.options, settings) if has_gaps else None
+
+
+def _blank_where_tables_differ(imputations: Imputations[Fitted]) -> tuple[Observations, bool]:
+    """Find the gaps of data that was imputed elsewhere."""
+    first = imputations.table(0)
+    names = model_variables(first, imputations.options) if first.is_table else []
+    frame = first.features.rename(columns=str) if names else pd.DataFrame()
+    differs = {name: np.zeros(first.rows, bool) for name in names}
+    is_aligned = first.is_table
+    for table in imputations.tables():
+        is_aligned &= np.array_equal(table.response, first.response)
+        for name in names:
+            own = table.features.rename(columns=str)[name]
+            differs[name] |= own.to_numpy(object, na_value=None) != frame[name].to_numpy(
+                object, na_value=None
+            )
+    differs = {name: mask for name, mask in differs.items() if mask.any()}
+    is_aligned &= all(mask.mean() <= MOST_DIFFERING for mask in differs.values())
+    if not is_aligned or imputations.m < FEWEST_COMPARED:
+        raise UnavailableError(
+            "`validate` must impute each resample anew, since imputed values were made from their "
+            f"rows' outcomes. To find the gaps it needs {FEWEST_COMPARED} or more tables, "
+            "with named columns and the same rows and responses in the same order. Fit the data "
+            "that has the gaps with missing=lk.MultipleImputation(), and validate that model."
+        )
+    blanked = {name: frame[name].mask(mask) for name, mask in differs.items()}
+    return replace(first, features=frame.assign(**blanked)), bool(differs)
