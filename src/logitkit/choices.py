@@ -146,26 +146,31 @@ class MultipleImputation:
 
     Pass it to `fit` as `missing`. Each incomplete variable is predicted from the response and the
     other variables: a number by predictive mean matching, and a category by logistic, multinomial
-    or ordinal regression. A row without a response is left out.
+    or ordinal regression. The formula's interactions, curves and random slopes are kept, by
+    weighing each possible value with the model's own likelihood. A row without a response is left
+    out.
 
     Args:
         m: The number of imputations. About the percentage of incomplete rows is enough.
         auxiliary: Other columns that help to predict the missing values.
         seed: The same seed gives the same result.
-        iterations: How many times each chain goes through the variables.
+        iterations: How many times each chain goes through the variables. By default ten, or more
+            if the chains have not settled by then.
     """
 
     m: int = 20
     _: KW_ONLY
     auxiliary: Sequence[str] = ()
     seed: int = 0
-    iterations: int = 10
+    iterations: int | None = None
 
     def __post_init__(self) -> None:
         name = "imputations" if Spelling.as_flags else "m"
-        for one, value in ((name, self.m), ("iterations", self.iterations)):
-            require_count(one, value, 2 if one == name else 1)
-            require_number(one, value, 1, IMPUTATIONS)
+        require_count(name, self.m, 2)
+        require_number(name, self.m, 1, IMPUTATIONS)
+        if self.iterations is not None:
+            require_count("iterations", self.iterations, 1)
+            require_number("iterations", self.iterations, 1, IMPUTATIONS)
         require_count("seed", self.seed, 0)
         given = () if self.auxiliary is None else self.auxiliary
         names = (

@@ -57,7 +57,6 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
     )
     notices = _imputation_notices(completed, settings)
     notes = [*pooled.facts.notes, *(message for _, message in notices)]
-    notes += filter(None, [_interaction_note(pooled, described)])
     pooled.facts = replace(pooled.facts, nobs=given.rows, imputation=described, notes=notes)
     pooled.notices += notices
     return pooled
@@ -313,7 +312,8 @@ def _separation_note(pooled: Fitted, facts: list[Facts]) -> str:
 
 
 def _imputation_notices(completed: Completed, settings: MultipleImputation) -> list[Notice]:
-    if not (drifting := completed.drifting()):
+    """By default the chains run until they settle, so only a given number can be too few."""
+    if settings.iterations is None or not (drifting := completed.drifting()):
         return []
     message = (
         f"The imputed values of {preview(drifting)} were still drifting after "
@@ -321,18 +321,3 @@ def _imputation_notices(completed: Completed, settings: MultipleImputation) -> l
         f"{option('iterations', 5 * settings.iterations)}, and look at `plot.imputations`."
     )
     return [(ConvergenceWarning, message)]
-
-
-def _interaction_note(pooled: Fitted, described: ImputationFacts) -> str | None:
-    terms = pooled.predictor.encoder.terms if pooled.predictor.encoder else []
-    crossed = [
-        term.name
-        for term in terms
-        if len(term.variables) > 1 and not described.variables.keys().isdisjoint(term.variables)
-    ]
-    if not crossed:
-        return None
-    return (
-        f"Values were imputed from main effects alone, which pulls {preview(crossed)} towards "
-        "zero, the more so the more is missing."
-    )

@@ -1,6 +1,6 @@
 """Run the chained equations: impute each incomplete variable from all the others, in turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -66,6 +66,15 @@ class Incomplete:
     def unknown(self) -> Integers:
         return np.flatnonzero(self.sources < 0)
 
+    @cached_property
+    def known_values(self) -> Floats:
+        return self.values[self.sources[self.known]]
+
+    @cached_property
+    def distinct(self) -> tuple[Floats, Integers]:
+        """The sorted values that occur, and for each the place of a known unit that has it."""
+        return np.unique(self.known_values, return_index=True)
+
     def donors(self, places: Integers) -> Integers:
         """From chains x unknown units of places among the known ones, give each gap its donor."""
         rows = self.sources[self.known[places]]
@@ -75,8 +84,8 @@ class Incomplete:
         by_cluster[:, self.unknown] = rows
         return by_cluster[:, self.clusters.codes[self.gaps]]
 
-    def random_donors(self, chains: int, rng: np.random.Generator) -> Integers:
-        return self.donors(rng.integers(len(self.known), size=(chains, len(self.unknown))))
+    def random_places(self, chains: int, rng: np.random.Generator) -> Integers:
+        return rng.integers(len(self.known), size=(chains, len(self.unknown)))
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,11 @@ class ChainedEquations:
     clusters: list[Clusters]  # those that enter by their means
     counts: Floats | None  # frequency weights
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether nothing else changes, so that each iteration would draw as the first does."""
+        return len(self.variables) == 1 and not self.clusters
+
     def run(
         self, chains: int, iterations: int, seed: int, report: Callable[[str], None] | None
     ) -> tuple[list[Integers], Floats]:
@@ -94,7 +108,7 @@ class ChainedEquations:
 
         The means are variables x chains x iterations.
         """
-        size = max(BATCH_NUMBERS // self.design.size, 1)
+        size = self._batch_size()
         batches = [(first, min(size, chains - first)) for first in range(0, chains, size)]
 
         def run_batch(batch: tuple[int, int]) -> tuple[list[Integers], Floats]:
@@ -105,6 +119,9 @@ class ChainedEquations:
         donors, means = zip(*in_order(run_batch, batches), strict=True)
         return list(map(np.vstack, zip(*donors, strict=True))), np.concatenate(means, axis=1)
 
+    def _batch_size(self) -> int:
+        return max(BATCH_NUMBERS // self.design.size, 1)
+
     def _run(
         self, chains: int, iterations: int, rng: np.random.Generator
     ) -> tuple[list[Integers], Floats]:
@@ -112,24 +129,28 @@ class ChainedEquations:
         means = np.empty((len(self.variables), chains, iterations))
         donors, targets = [], []
         for variable in self.variables:
-            donors.append(variable.random_donors(chains, rng))
+            donors.append(variable.donors(variable.random_places(chains, rng)))
             self._fill(state, variable, donors[-1])
-            counts = None if variable.clusters or self.counts is None else self.counts
-            values = variable.values[variable.sources[variable.known]]
-            targets.append(Target(values, None if counts is None else counts[variable.known], rng))
+            targets.append(self._target(variable, rng))
         for iteration in range(iterations):
             for place, variable in enumerate(self.variables):
                 if len(variable.unknown):
-                    predictors = self._predictors(state, variable)
-                    known, unknown = (
-                        predictors.take(units, axis=2)
-                        for units in (variable.known, variable.unknown)
-                    )
-                    places = targets[place].draw(variable.method, known, unknown)
-                    donors[place] = variable.donors(places)
+                    donors[place] = variable.donors(self._draw(state, variable, targets[place]))
                     self._fill(state, variable, donors[place])
                 means[place, :, iteration] = variable.shown[donors[place]].mean(axis=1)
         return donors, means
+
+    def _target(self, variable: Incomplete, rng: np.random.Generator) -> Target:
+        counts = None if variable.clusters or self.counts is None else self.counts[variable.known]
+        return Target(variable.known_values, counts, rng)
+
+    def _draw(self, state: Floats, variable: Incomplete, target: Target) -> Integers:
+        """Return chains x unknown units of places among the known ones."""
+        predictors = self._predictors(state, variable)
+        known, unknown = (
+            predictors.take(units, axis=2) for units in (variable.known, variable.unknown)
+        )
+        return target.draw(variable.method, known, unknown)
 
     def _fill(self, state: Floats, variable: Incomplete, donors: Integers) -> None:
         own = self.design[variable.columns]
@@ -137,13 +158,15 @@ class ChainedEquations:
 
     def _predictors(self, state: Floats, variable: Incomplete) -> Floats:
         """Return chains x columns x units."""
-        own, everything = variable.clusters, np.arange(len(self.design))
-        if own:
+        if own := variable.clusters:
             others = np.delete(state, np.r_[variable.columns, own.columns], axis=1)
             return own.sums(others) / own.sizes
-        parts = [np.delete(state, variable.columns, axis=1)]
+        parts = [np.delete(state, variable.columns, axis=1), *self._group_means(state, variable)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def _group_means(self, state: Floats, variable: Incomplete) -> Iterator[Floats]:
+        everything = np.arange(len(self.design))
         for clusters in self.clusters:
             has_room = len(clusters.sizes) >= GROUPS_PER_MEAN * len(everything)
             averaged = everything[1:] if has_room else np.r_[variable.columns, self.outcome]
-            parts.append(clusters.means_of_others(state[:, averaged]))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            yield clusters.means_of_others(state[:, averaged])

@@ -12,10 +12,14 @@ from typing import Literal
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
 
 Method = Literal["predictive mean matching", "logistic", "multinomial", "ordinal"]
 DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match less closely
+# A residual comes from one of the rows with the nearest predictions: this many times the square
+# root of all the rows, so that as the data grows they become both more and closer.
+NEIGHBOURS = 4.0
+SPIKE = 0.05  # a value that this share of the rows have is no mere point on a continuous scale
 # A weak normal prior keeps every draw finite under collinearity, perfect prediction and unseen
 # levels. Its standard deviation is in residual standard deviations for a number, else in log-odds.
 NUMBER_PRIOR, SLOPE_PRIOR, INTERCEPT_PRIOR = 2.0, 2.5, 10.0
@@ -43,8 +47,11 @@ class Target:
         """Return chains x missing: for each, the place among `values` of the one that it gets."""
         if method == "predictive mean matching":
             return self.by_matching(known, unknown)
-        codes = (self.by_ordinal if method == "ordinal" else self.by_multinomial)(known, unknown)
-        return self._examples[codes]
+        return self._examples[self.codes(method, known, unknown)]
+
+    def codes(self, method: Method, known: Floats, unknown: Floats, copies: int = 1) -> Integers:
+        by_method = self.by_ordinal if method == "ordinal" else self.by_multinomial
+        return by_method(known, unknown, copies)
 
     @cached_property
     def _examples(self) -> Integers:
@@ -55,6 +62,42 @@ class Target:
 
         Donors are predicted from the estimate and recipients from a draw (type 1 matching).
         """
+        fitted, drawn = self._regression(known)
+        return _match(fitted, (drawn[:, None] @ unknown)[:, 0], self.counts, self.rng)
+
+    def by_residuals(self, known: Floats, unknown: Floats, copies: int) -> Floats:
+        """For one chain, return copies x missing numbers: a prediction plus another's residual.
+
+        The residual is that of a row with a like prediction, so skewness and unequal spread are
+        kept. Unlike five donors, those rows are enough to show the whole distribution.
+        """
+        drawn, weights = self._regression(known)[1][0], self._weights()
+        fitted, wanted = (np.rint(drawn @ part[0] / TIED) * TIED for part in (known, unknown))
+        order = np.argsort(fitted, kind="stable")
+        fitted, ends = fitted[order], np.append(0.0, weights[order].cumsum())
+        reach = min(NEIGHBOURS * np.sqrt(ends[-1]), ends[-1]) / 2
+        middle = sum(ends[np.searchsorted(fitted, wanted, side)] for side in ("left", "right")) / 2
+        middle = np.clip(middle, reach, ends[-1] - reach)
+        lowest, highest = (
+            fitted[np.searchsorted(ends[1:-1], at)] for at in (middle - reach, middle + reach)
+        )
+        # Rows that tie are all in or all out, since their order may follow the outcome.
+        start, stop = np.searchsorted(fitted, lowest), np.searchsorted(fitted, highest, "right")
+        # A Bayesian bootstrap keeps the uncertainty about the distribution of the residuals.
+        sums = np.append(0.0, self.rng.standard_gamma(weights[order]).cumsum())
+        picks = self.rng.uniform(sums[start], sums[stop], (copies, len(wanted)))
+        chosen = (np.searchsorted(sums, picks, "right") - 1).clip(start, stop - 1)
+        shifts = np.where(self._is_spike()[order][chosen], 0.0, wanted - fitted[chosen])
+        return np.asarray(self.values[order][chosen] + shifts)
+
+    def _is_spike(self) -> Mask:
+        """Mark the values, such as a dose of zero, that many share in a measure of many values."""
+        distinct, places = np.unique(self.values, return_inverse=True)
+        totals = np.bincount(places, self._weights())
+        return np.asarray((totals > SPIKE * totals.sum())[places] & (len(distinct) > 1 / SPIKE))
+
+    def _regression(self, known: Floats) -> tuple[Floats, Floats]:
+        """Return the fitted values of a linear regression, and a draw of its coefficients."""
         chains, width, rows = known.shape
         counts, rng = self.counts, self.rng
         weighted = known if counts is None else known * counts
@@ -66,25 +109,36 @@ class Target:
         total = (squares.sum(axis=1) if counts is None else squares @ counts) + estimate**2 @ ridge
         df = max((rows if counts is None else counts.sum()) - width, 1)
         sigma = np.sqrt(total / rng.chisquare(df, chains))
-        drawn = estimate + sigma[:, None] * _normal(gram, rng)
-        return _match(fitted, (drawn[:, None] @ unknown)[:, 0], counts, rng)
+        return fitted, estimate + sigma[:, None] * _normal(gram, rng)
 
-    def by_multinomial(self, known: Floats, unknown: Floats) -> Integers:
-        """Logistic or multinomial regression. Return chains x missing codes."""
+    def by_multinomial(self, known: Floats, unknown: Floats, copies: int = 1) -> Integers:
+        """Logistic or multinomial regression. Return chains x missing codes, `copies` times over."""
         others, width = int(self.values.max()), known.shape[1]
         if others > 1 and others * width > MOST_JOINT_PARAMETERS:
-            return self._by_dichotomies(known, unknown)
+            return self._by_dichotomies(known, unknown, copies)
         is_level = 1.0 * (self.values == np.arange(1, others + 1)[:, None])
-        prior = np.tile([INTERCEPT_PRIOR] + [SLOPE_PRIOR] * (width - 1), others)
-        objective = partial(_multinomial, known, is_level, self._weights())
-        drawn = self._draw(objective, np.zeros((len(known), len(prior))), prior)
-        scores = drawn.reshape(-1, others, width) @ unknown
+        scores = np.tile(self.multinomial_coefficients(known, is_level) @ unknown, copies)
         scores = np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
         # Adding Gumbel noise and taking the largest draws from the softmax.
         return np.asarray((scores + self.rng.gumbel(size=scores.shape)).argmax(axis=1))
 
-    def by_ordinal(self, known: Floats, unknown: Floats) -> Integers:
-        """Proportional-odds regression. Return chains x missing codes."""
+    def multinomial_coefficients(self, known: Floats, is_level: Floats) -> Floats:
+        """Draw chains x levels x columns. `is_level` has each row's share in all but the first."""
+        others, width = len(is_level), known.shape[1]
+        prior = np.tile([INTERCEPT_PRIOR] + [SLOPE_PRIOR] * (width - 1), others)
+        objective = partial(_multinomial, known, is_level, self._weights())
+        drawn = self._draw(objective, np.zeros((len(known), len(prior))), prior)
+        return drawn.reshape(-1, others, width)
+
+    def by_ordinal(self, known: Floats, unknown: Floats, copies: int = 1) -> Integers:
+        """Proportional-odds regression. Return chains x missing codes, `copies` times over."""
+        cutpoints, slopes = self.ordinal_coefficients(known)
+        latent = np.tile(slopes[:, None] @ unknown[:, 1:], copies)
+        latent += self.rng.logistic(size=latent.shape)
+        return np.asarray((latent > cutpoints[..., None]).sum(axis=1))
+
+    def ordinal_coefficients(self, known: Floats) -> tuple[Floats, Floats]:
+        """Draw each chain's cutpoints, and its slopes for all the columns but the first."""
         codes, slopes = self.values.astype(np.intp), known.shape[1] - 1
         below = np.bincount(codes, self._weights()).cumsum()
         cuts = len(below) - 1
@@ -92,21 +146,21 @@ class Target:
         prior = np.array([INTERCEPT_PRIOR] * cuts + [SLOPE_PRIOR] * slopes)
         objective = partial(_ordinal, known[:, 1:], codes, self._weights())
         drawn = self._draw(objective, np.tile(start, (len(known), 1)), prior)
-        latent = drawn[:, None, cuts:] @ unknown[:, 1:]
-        latent += self.rng.logistic(size=latent.shape)
-        return np.asarray((latent > drawn[:, :cuts, None]).sum(axis=1))
+        return drawn[:, :cuts], drawn[:, cuts:]
 
-    def _by_dichotomies(self, known: Floats, unknown: Floats) -> Integers:
+    def _by_dichotomies(self, known: Floats, unknown: Floats, copies: int) -> Integers:
         """Fit each level against the rarer ones, from the commonest down."""
         weights = self._weights()
         *levels, rarest = np.argsort(
             -np.bincount(self.values.astype(np.intp), weights), kind="stable"
         )
-        codes, left = np.full(unknown.shape[::2], -1), np.arange(len(weights))
+        codes = np.full((len(unknown), unknown.shape[2] * copies), -1)
+        left = np.arange(len(weights))
         for level in levels:
             is_level = self.values[left] == level
             split = Target(1.0 * is_level, weights[left], self.rng)
-            codes[(codes < 0) & (split.by_multinomial(known[..., left], unknown) == 1)] = level
+            is_drawn = split.by_multinomial(known[..., left], unknown, copies) == 1
+            codes[(codes < 0) & is_drawn] = level
             left = left[~is_level]
         return np.where(codes < 0, rarest, codes)
 
