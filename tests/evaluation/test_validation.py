@@ -112,6 +112,18 @@ def test_by_default_noise_is_not_flattered(reason, formula, shape, options, rng)
     assert models[0].validate("bootstrap", resamples=2).method == "bootstrap"
 
 
+@pytest.mark.parametrize("is_matrix", [False, True])
+def test_a_selection_of_terms_is_repeated(is_matrix, rng):
+    aucs = []
+    for table in (noise(rng, 200, 100) for _ in range(3)):
+        given = (table.drop(columns="y").to_numpy(), table.y) if is_matrix else ("y ~ .", table)
+        result = lk.fit(*given, penalty=lk.Lasso(0.05)).refit().validate(resamples=5)
+        aucs.append(result.scores.loc["auc", ["apparent", "validated"]])
+    apparent, validated = np.mean(aucs, axis=0)
+    assert apparent > 0.7
+    assert validated < 0.57
+
+
 def test_overfitting_to_clusters_is_found_although_rows_are_many(rng):
     wards = noise(rng, 60, 10).assign(ward=np.arange(60))
     model = lk.fit("y ~ .", wards.loc[wards.index.repeat(20)], cluster="ward")

@@ -89,7 +89,7 @@ class Validation:
 
     def belongs_to(self, fitted: Fitted) -> bool:
         """Whether this validates `fitted`, which may have been saved or given a new threshold."""
-        return self._model == _digest(fitted)
+        return self._model == fingerprint(fitted)
 
 
 def validate(
@@ -306,11 +306,12 @@ class _Refits:
             notes=(*notes, REIMPUTED) if self._gaps else tuple(notes),
             _histogram=own._histogram,
             _new_groups=tuple(one.name for one in self._new.groupings),
-            _model=_digest(self._fitted),
+            _model=fingerprint(self._fitted),
         )
 
 
-def _digest(fitted: Fitted) -> str:
+def fingerprint(fitted: Fitted) -> str:
+    """A digest of the fit itself, which neither saving nor a rule for decisions changes."""
     predictor = fitted.predictor
     described = predictor.names, list(map(str, fitted.family.classes)), fitted.facts.nobs
     numbers = np.append(predictor.coef, predictor.cutpoints).tolist()

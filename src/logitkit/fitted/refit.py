@@ -23,7 +23,7 @@ from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.text import in_formula, plural
+from logitkit.text import in_formula
 from logitkit.threads import parallel
 
 
@@ -111,14 +111,15 @@ def refit_chosen(fitted: Fitted) -> Fitted:
         result = fit_data(Data.of(with_terms(fitted, rows, written), options))
     else:  # a matrix keeps its width, and a stream is not opened again
         result = _fit_with_zeros(problem, options, dropped)
-    caution = (
-        f"The selection of {sum(is_chosen):,} of {plural(len(terms), 'term')} was made on these "
-        f"same rows, by {fitted.estimator.penalty_noun}. So the effects tend to be too large, the "
-        "intervals too narrow and the p-values too small, and validating this model does not "
-        "repeat the selection. Confirm it on new rows."
-    )
-    result.facts.notes.insert(0, caution)
-    return result
+
+    def select_again(sample: Observations, given: Options) -> Fitted:
+        """The `sample` and its options are those of the result, with only the chosen terms."""
+        sample = replace(sample, formula=rows.formula if rows else None)
+        own = replace(problem.options, family=given.family, progress=False, is_refit=True)
+        relearn = fitted.relearn
+        return refit_chosen(relearn(sample, own) if relearn else fit_data(Data.of(sample, own)))
+
+    return replace(result, facts=replace(result.facts, selected=True), relearn=select_again)
 
 
 def _fit_with_zeros(problem: Problem, options: Options, dropped: list[str]) -> Fitted:

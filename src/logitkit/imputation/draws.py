@@ -112,7 +112,7 @@ class Target:
         return fitted, estimate + sigma[:, None] * _normal(gram, rng)
 
     def by_multinomial(self, known: Floats, unknown: Floats, copies: int = 1) -> Integers:
-        """Logistic or multinomial regression. Return chains x missing codes, `copies` times over."""
+        """Logistic or multinomial regression. Return chains x missing codes, `copies` times."""
         others, width = int(self.values.max()), known.shape[1]
         if others > 1 and others * width > MOST_JOINT_PARAMETERS:
             return self._by_dichotomies(known, unknown, copies)

@@ -158,7 +158,6 @@ class EquationBuilder:
             if values.max() > 1:
                 # A labelled file orders every category by its codes, even one such as race.
                 is_scale = is_ordered and "labels" not in self._rows.features.attrs
-                is_scale = is_scale and self._has_steady_trend(name, values.astype(np.intp))
                 return "ordinal" if is_scale else "multinomial", values
         else:
             values = self._reader.numbers(name)
@@ -167,24 +166,25 @@ class EquationBuilder:
             return "logistic", 1.0 * is_high
         return "predictive mean matching", values
 
-    def _has_steady_trend(self, name: str, codes: Integers) -> bool:
-        """Whether the outcome changes steadily with an ordered category's mid-ranks.
+    def _has_steady_trend(self, name: str, own: slice, codes: Integers) -> bool:
+        """Whether, other things equal, the outcome changes steadily with an ordered category.
 
-        A proportional-odds model would straighten any other pattern, such as a U.
+        A proportional-odds model would straighten any other pattern, such as a U. The test is of
+        the levels against their mid-ranks, in a linear regression of the outcome.
         """
-        if name not in self._gaps or not (outcome := self._columns[self._outcome]):
+        if not self._columns[self._outcome]:
             return True
         weights = ~self._gaps[name] * (1.0 if self._counts is None else self._counts)
         sizes = np.bincount(codes, weights)
-        means = np.array([np.bincount(codes, weights * column) for column in outcome]).T
-        means /= sizes[:, None]
-        line = np.polynomial.polynomial.polyfit(
-            ranks := (sizes.cumsum() - sizes / 2) / sizes.sum(), means, 1, w=np.sqrt(sizes)
-        )
-        departures = means - line[0] - np.outer(ranks, line[1])
-        spread = np.atleast_2d(np.cov(outcome, aweights=weights))
-        chi2 = sizes @ (departures @ np.linalg.pinv(spread) * departures).sum(axis=1)
-        return bool(special.chdtrc((len(sizes) - 2) * len(outcome), chi2) > UNSTEADY_P)
+        ranks = (sizes.cumsum() - sizes / 2) / sizes.sum()
+        design = np.array([*self._columns, ranks[codes]]) * np.sqrt(weights)
+        outcome, squares = design[self._outcome].T, []
+        for left_out in (own, -1):
+            others = np.delete(design, np.r_[self._outcome, left_out], axis=0).T
+            residuals = outcome - others @ np.linalg.lstsq(others, outcome, rcond=None)[0]
+            squares.append(residuals.T @ residuals)
+        chi2 = sizes.sum() * np.trace(np.linalg.pinv(squares[0]) @ (squares[0] - squares[1]))
+        return bool(special.chdtrc((len(sizes) - 2) * outcome.shape[1], max(chi2, 0)) > UNSTEADY_P)
 
     def _add_variable(self, name: str, method: Method, values: Floats) -> tuple[slice, Floats]:
         """Return its columns, and its values on the scale on which they are imputed.
@@ -239,6 +239,10 @@ class EquationBuilder:
         shown: Floats,
         clusters: list[Clusters],
     ) -> Incomplete:
+        if method == "ordinal" and not self._has_steady_trend(
+            name, columns, values.astype(np.intp)
+        ):
+            method = "multinomial"
         is_gap = self._gaps[name]
         seen, described = np.flatnonzero(~is_gap), (name, method, columns, values, shown)
         shares = np.unique(values[seen], return_counts=True)[1] / len(seen) if clusters else 0.0
