@@ -1,0 +1,137 @@
+"""Degrees of freedom for a model with random effects and few groups.
+
+Maximum likelihood then gives variances that are both uncertain and too small. Satterthwaite's
+degrees of freedom allow for the first. They are lowered until a 5% test also allows for the second,
+so that the estimates and their standard errors stay those of maximum likelihood.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.errors import UnavailableError
+from logitkit.estimators.covariance import Covariance, FTest, p_values, quantile
+from logitkit.lazy import special
+
+# The level at which the lowered degrees of freedom give the exact test of a balanced design.
+CALIBRATED_LEVEL = 0.95
+# A contrast with fewer of Satterthwaite's degrees of freedom has no groups left to judge it by.
+FEWEST_DF = 0.5
+# More degrees of freedom than this are as good as infinitely many.
+MOST_DF = 1e6
+# Interpolating between this many degrees of freedom gives critical values to four digits.
+TABULATED_DF = np.geomspace(MOST_DF, FEWEST_DF / 5, 1000)
+
+
+@lru_cache(maxsize=32)
+def _log_critical_values(count: int) -> Floats:
+    return np.asarray(np.log(special.fdtri(count, TABULATED_DF, CALIBRATED_LEVEL)))
+
+
+def _lowered(count: int, reciprocal: Floats, bias: Floats) -> Floats:
+    """The df whose critical F is ``1 + bias`` times that on ``1 / reciprocal``."""
+    critical = _log_critical_values(count)
+    wanted = np.interp(reciprocal, 1 / TABULATED_DF, critical) + np.log1p(bias)
+    df = 1 / np.interp(wanted, critical, 1 / TABULATED_DF)
+    return np.where(reciprocal * FEWEST_DF <= 1, df, np.nan)
+
+
+@dataclass(frozen=True)
+class GroupDf:
+    """Sums over the groups, which hold nothing of any one."""
+
+    basis: Floats  # from whitened coefficients to the reported numbers
+    forms: Floats  # see `TermInformation.forms`
+
+    def of(self, contrasts: Floats) -> Floats:
+        """The degrees of freedom of each contrast, along the last axis."""
+        rows = contrasts @ self.basis
+        lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
+        rows = rows / np.where(lengths > 0, lengths, 1.0)
+        changes = np.stack([(rows @ form * rows).sum(axis=-1) for form in self.forms], axis=-1)
+        bias = changes @ self.forms.trace(axis1=1, axis2=2)
+        return _lowered(1, np.square(changes).sum(axis=-1), bias.clip(0))
+
+    def _moments(self, contrasts: Floats) -> tuple[Floats, Floats]:
+        """The reciprocal of Satterthwaite's df, and the relative bias of the covariance."""
+        span = np.linalg.qr((contrasts @ self.basis).T)[0]
+        changes = span.T @ self.forms @ span
+        bias = changes.trace(axis1=1, axis2=2) @ self.forms.trace(axis1=1, axis2=2)
+        return np.square(changes).sum() / len(contrasts), bias.clip(0) / len(contrasts)
+
+    def joint(self, contrasts: Floats) -> float:
+        """The denominator's degrees of freedom in an F test of independent `contrasts`."""
+        return float(_lowered(len(contrasts), *self._moments(contrasts)))
+
+    def _groups(self, contrasts: Floats) -> float:
+        """``G`` such that a likelihood ratio is ``G log(1 + wald / G)``, as in a linear model."""
+        reciprocal, bias = self._moments(contrasts)
+        return float((1 + bias) / max(float(reciprocal), 1 / MOST_DF))
+
+    def likelihood_ratio_p(self, contrasts: Floats, lr: float) -> float:
+        groups, count = self._groups(contrasts), len(contrasts)
+        with np.errstate(over="ignore"):
+            wald = groups * np.expm1(lr / groups)
+        return FTest.of(count, wald / count, self.joint(contrasts)).p
+
+    def profile_reach(self, contrast: Floats, normal: float) -> float:
+        """The root of the deviance at a profile limit, given the `normal` quantile of its level."""
+        level = 1 - float(p_values(np.array(normal), math.inf))
+        groups, reach = self._groups(contrast[None]), quantile(level, float(self.of(contrast)))
+        return math.sqrt(groups * math.log1p(reach**2 / groups))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FewGroups(Covariance):
+    """The model-based covariance, with t and F on degrees of freedom that count the groups."""
+
+    has_varying_df: ClassVar[bool] = True
+
+    own_df: Floats  # of each reported number
+    groups: GroupDf | None  # a file keeps it only for a model of moderate size
+
+    def _require_groups(self) -> GroupDf:
+        if self.groups is None:
+            raise UnavailableError(
+                "A model this large is saved with the degrees of freedom of its coefficients, but "
+                "not those of their combinations. Fit it again."
+            )
+        return self.groups
+
+    def df_of(self, contrasts: Floats) -> Floats:
+        return self._require_groups().of(contrasts)
+
+    def coefficient_df(self) -> Floats:
+        return self.own_df
+
+    def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
+        if math.isnan(df := self._require_groups().joint(contrasts)):
+            raise UnavailableError(
+                "The coefficients use up all the groups, so none is left to show how much groups "
+                "differ by chance. Test only what varies within groups."
+            )
+        return FTest.of(len(contrasts), chi2 / len(contrasts), df)
+
+
+def variance_ratios(df: Floats, lost: Floats, level: float) -> Floats:
+    """The limits for the true variance of the groups' means, as multiples of its estimate.
+
+    In a balanced design, the estimate times ``df + lost`` is the truth times chi-squared on `df`.
+    """
+    tails = np.array([0.5 - level / 2, 0.5 + level / 2])
+    with np.errstate(divide="ignore", over="ignore"):
+        ratios = (df + lost)[:, None] / special.chdtri(df[:, None], tails)
+    return np.where(df[:, None] < FEWEST_DF, [0.0, np.inf], ratios)
+
+
+def sd_profile_reaches(df: Floats, lost: Floats, level: float) -> Floats:
+    """The roots of the deviance at those limits, downwards and upwards."""
+    ratios = variance_ratios(df, lost, level)
+    ratios[:, 0] = np.minimum(ratios[:, 0], 1.0)  # an interval holds its own estimate
+    with np.errstate(divide="ignore", invalid="ignore"):
+        deviances = (df + lost)[:, None] * (1 / ratios - 1 + np.log(ratios))
+    return np.asarray(np.sqrt(np.where(np.isnan(deviances), np.inf, deviances.clip(0))))
