@@ -13,7 +13,7 @@ from logitkit.design.design import as_dense
 from logitkit.display.evaluation_text import PrintedEvaluation
 from logitkit.errors import DataError, require_count, require_number
 from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.rows import Request, new_rows, own_rows
+from logitkit.evaluation.rows import Reader, Request, own_rows
 from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
@@ -106,7 +106,7 @@ class Classifier:
         if data is None:
             rows = own_rows(predictor, self._rows, request)
         else:
-            rows = new_rows(predictor, self._formula, {}, request)
+            rows = Reader(predictor, self._formula, {}, request).scored()
         if threshold is not None:
             if (count := len(self.classes)) > 2:
                 raise DataError(f"`threshold` is for two classes, and there are {count}.")

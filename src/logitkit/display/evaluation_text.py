@@ -7,10 +7,9 @@ import numpy as np
 
 from logitkit.display.canvas import Axes
 from logitkit.display.prediction_plots import draw_validation
-from logitkit.estimators.covariance import FEW_CLUSTERS
 from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
-from logitkit.evaluation.ranking import ROUNDING, SMALLEST_PROBABILITY
+from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.text import aligned, paragraph, plural, preview
@@ -33,10 +32,6 @@ TITLES = {
     "observed_expected": "Observed / expected",
     "total_cost": "Total cost",
 }
-POOLED = (
-    "The measures are of all {:,} completed tables together, so counts are averages. Intervals "
-    "allow for the imputation, by Rubin's rules."
-)
 RESAMPLE = {"bootstrap": "bootstrap sample", "cv": "fold"}
 MOST_CLASSES = 12  # in a printed confusion matrix
 
@@ -112,10 +107,8 @@ def _number(value: float) -> str:
 
 
 def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
-    """Label and give the interval that allows for any clusters; empty if there is none."""
-    lower, upper = evaluation._interval(evaluation._error)
-    kind = "95% interval" if evaluation._rows.clusters is None else "clustered 95% interval"
-    kind = "design-based 95% interval" if evaluation._rows.survey else kind
+    """Name and give the AUC's interval; empty if there is none."""
+    (lower, upper), kind = evaluation._interval_of("auc"), evaluation._rows.sampling.interval_name
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
@@ -174,43 +167,21 @@ def notes(evaluation: Evaluation) -> list[str]:
 
 
 def interval_notes(evaluation: Evaluation) -> list[str]:
-    """What the AUC's interval assumes, or why there is none."""
-    pooled = [POOLED.format(evaluation._rows.m)] * (evaluation._rows.m > 1)
-    return pooled + _sampling_notes(evaluation)
-
-
-def _sampling_notes(evaluation: Evaluation) -> list[str]:
-    clusters = evaluation._rows.clusters
-    if survey := evaluation._rows.survey:
-        return [
-            "The measures use the sampling weights, and counts of rows do not.",
-            survey.why_no_variance()
-            or f"Intervals follow the design, with {survey.facts.df:,} degrees of freedom.",
-        ]
-    if math.isnan(evaluation._error):
-        needs = "a weight above 1 in" if clusters is None else "two clusters with"
-        return [f"The AUC has no interval: that needs {needs} each class."]
-    if evaluation._error < ROUNDING and abs(evaluation.auc - 0.5) > 0.5 - ROUNDING:
-        return [
-            "The classes do not overlap in these rows, so the AUC's interval has no width. That "
-            "does not make the AUC certain."
-        ]
-    if evaluation._weight_caution:
-        return [evaluation._weight_caution]
-    if evaluation._rows.lacks_clusters:
-        return [
-            "The model was fitted with clusters, but none were given for these rows, so the AUC's "
-            "interval treats them as independent. Pass `cluster` to `Model.evaluate`, or add "
-            "the fit's column of clusters to the data."
-        ]
-    if clusters is None:
-        return []
-    count = int(clusters.max()) + 1
-    caution = " With so few, it tends to be too narrow." * (count < FEW_CLUSTERS)
-    return [
-        f"The AUC's {auc_interval(evaluation)} allows for {plural(count, 'cluster')}, by "
-        f"Obuchowski's method.{caution}"
-    ]
+    """What the intervals allow for, or why there are none."""
+    sampling = evaluation._rows.sampling
+    found = sampling.notes()
+    if math.isnan(evaluation._interval_of("auc")[0]):
+        if not sampling.why_no_intervals:
+            found.append(
+                "The AUC has no interval: that needs two independent rows or clusters with each "
+                "class."
+            )
+    elif evaluation._is_perfect:
+        found.append(
+            "The classes do not overlap in these rows, so the AUC has no standard error. Its "
+            "interval is an exact bound from the size of the smaller class."
+        )
+    return found
 
 
 def certainty_notes(evaluation: Evaluation) -> list[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from logitkit.arrays import is_constant_within
 from logitkit.errors import UnavailableError
+from logitkit.evaluation.sampling_plan import for_resampling
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.problem.groupings import Grouping
@@ -22,9 +23,9 @@ class HeldOutGroups:
 
     @classmethod
     def of(cls, fitted: Fitted, rows: Observations) -> tuple["HeldOutGroups", Observations]:
-        """Also return the rows, clustered by the outermost grouping unless they were already."""
+        """Also return the rows, clustered so that related ones stay together."""
         if (random := fitted.predictor.random) is None:
-            return cls([], set()), rows
+            return cls([], set()), for_resampling(fitted, rows, "`validate`")
         groupings = (
             next(iter(fitted.members()))
             .require_training("`validate`", reads_rows=False)

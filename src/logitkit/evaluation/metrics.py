@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, as_numbers
-from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.decisions import cost_matrix, predicted_classes
 from logitkit.evaluation.losses import brier, log_loss, mean
 from logitkit.evaluation.ranking import (
     ROUNDING,
     Line,
     Ranking,
-    auc_standard_error,
+    auc_influence,
     rank_classes,
     ratio,
 )
+from logitkit.evaluation.sampling import LEVEL, NO_SPREAD, Spread
 from logitkit.evaluation.scored import Scored
 from logitkit.evaluation.smoothing import Smoother, histogram
 from logitkit.families.family import Label
@@ -34,8 +35,8 @@ class Evaluation:
 
     With more than two classes, each measure of one class against the rest is averaged over the
     classes, and each table gains a `class` column. A measure that these rows leave undefined is
-    NaN, and printing the evaluation says why. Intervals are 95% ones, and but for the AUC's they
-    need two classes.
+    NaN, and printing the evaluation says why. Intervals are 95% ones that allow for how the rows
+    were sampled, and all but the AUC's need two classes.
     """
 
     def __init__(
@@ -181,48 +182,40 @@ class Evaluation:
 
     @property
     def auc_se(self) -> float:
-        """DeLong's standard error of `auc`, or Obuchowski's if `evaluate` was given `cluster`."""
-        if self._weight_caution:
-            warn(self._weight_caution)
-        if self._rows.clusters is None or self._rows.clusters_given or self._rows.m > 1:
-            return self._error
-        lower, upper = self._interval(self._error)
-        warn(
-            "`auc_se` and `auc_ci` are DeLong's, which treat the rows as independent, but the "
-            "model was fitted with clusters. Allowing for them, the standard error is "
-            f"{self._error:.4g} and the interval {lower:.4f} to {upper:.4f}. To get those, pass "
-            "the same `cluster` to `Model.evaluate`."
-        )
-        return auc_standard_error(self._informative, self._truth, None)
+        """The standard error of `auc`: DeLong's, or with clusters Obuchowski's."""
+        self._require_intervals("auc_se")
+        return math.nan if self._is_perfect else self._auc_spread.error
 
     @property
     def auc_ci(self) -> tuple[float, float]:
         """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
-        return self._interval(self.auc_se)
+        return self._asked_interval("auc")
 
     @cached_property
-    def _error(self) -> float:
-        """The standard error of `auc`, allowing for any clusters or design."""
-        if (self._rows.survey or self._rows.m > 1) and (rankings := self._informative):
-            influence = np.mean([ranking.influence() for ranking in rankings], axis=0)
-            return math.sqrt(self._rows.variance(influence))
-        return auc_standard_error(self._informative, self._truth, self._rows.clusters)
+    def _auc_spread(self) -> Spread:
+        if not (rankings := self._informative):
+            return NO_SPREAD
+        classes, weights = self._truth.classes, self._truth.weights
+        influence = auc_influence(rankings, classes, weights)
+        return self._rows.sampling.auc_spread(influence, weights, classes)
 
-    @cached_property
-    def _weight_caution(self) -> str | None:
-        weights = self._truth.weights
-        if not self._rows.is_independent or not (weights % 1).any():
-            return None
-        return (
-            f"Weights are frequencies, so the AUC's interval counts these {self.nobs:,} rows as "
-            f"{weights.sum():,.6g} observations. If they are sampling weights, the AUC is right "
-            "but its interval is not. For a design-based one, pass `cluster` to `Model.evaluate`: "
-            "the primary sampling unit, or a different label for each row. Or fit with lk.Survey."
-        )
+    @property
+    def _is_perfect(self) -> bool:
+        """Whether the classes do not overlap, which makes the estimated variance zero."""
+        return abs(self.auc - 0.5) > 0.5 - ROUNDING
 
-    def _interval(self, error: float) -> tuple[float, float]:
-        lower, upper = np.clip(self.auc + np.array([-1, 1]) * self._rows.quantile * error, 0, 1)
-        return float(lower), float(upper)
+    def _auc_interval(self) -> tuple[float, float]:
+        if math.isnan(reach := self._auc_spread.reach):
+            return math.nan, math.nan
+        if not self._is_perfect:
+            return max(self.auc - reach, 0.0), min(self.auc + reach, 1.0)
+        # Each of n independent pairs of an event and a non-event was in the same order, which has
+        # the chance auc**n. So this limit holds whatever the scores' distribution.
+        classes, weights = self._truth.classes, self._truth.weights
+        count = self._rows.sampling.count_units
+        pairs = min(count(weights * (classes == label)) for label in np.unique(classes))
+        limit = float(((1 - LEVEL) / 2) ** (1 / pairs))
+        return (limit, 1.0) if self.auc > 0.5 else (0.0, 1 - limit)
 
     @cached_property
     def average_precision(self) -> float:
@@ -357,13 +350,18 @@ class Evaluation:
             )
         return self._event
 
+    def _require_intervals(self, name: str) -> None:
+        if question := self._rows.sampling.why_no_intervals:
+            raise UnavailableError(f"`{name}` depends on how the rows were sampled. {question}")
+
     def _asked_interval(self, measure: str) -> tuple[float, float]:
-        interval = self._interval_of(measure)
-        if self._weight_caution:
-            warn(self._weight_caution.replace("the AUC", f"`{measure}`"))
-        return interval
+        self._require_intervals(f"{measure}_ci")
+        return self._interval_of(measure)
 
     def _interval_of(self, measure: str) -> tuple[float, float]:
+        """NaN where there is none."""
+        if measure == "auc":
+            return self._auc_interval()
         event, rows = self._require_event(f"{measure}_ci"), self._rows
         if not math.isfinite(value := getattr(self, measure)):
             return math.nan, math.nan
@@ -373,35 +371,37 @@ class Evaluation:
         if measure == "observed_expected":
             if not (events := self._counts[event].sum()):
                 return math.nan, math.nan
-            variance = 1 / events - 1 / self._counts.sum()
-            if not rows.is_independent:
-                variance = rows.variance((is_event - value * predicted) / events)
-            factor = math.exp(rows.quantile * math.sqrt(variance))
-            return value / factor, value * factor
+            binomial = max(1 / events - 1 / self._counts.sum(), 0.0)
+            spread = rows.spread(lambda: (is_event - value * predicted) / events, binomial)
+            with np.errstate(over="ignore"):
+                lower, upper = value * np.exp([-spread.reach, spread.reach])
+            return float(lower), float(upper)
         (line,) = self._slopes if measure == "calibration_slope" else self._intercepts
-        variance = line.variance
-        if not rows.is_independent:
-            influence = line.influence(predicted, is_event)
+
+        def influence() -> Floats:
+            values = line.influence(predicted, is_event)
             if rows.is_separated and measure == "calibration_slope":
-                influence[(predicted == 0) | (predicted == 1)] = 0
-            variance = rows.variance(influence)
-        reach = rows.quantile * math.sqrt(variance)
+                values[(predicted == 0) | (predicted == 1)] = 0
+            return values
+
+        reach = rows.spread(influence, line.variance).reach
         return value - reach, value + reach
 
     def _wilson(self, share: float, label: int) -> tuple[float, float]:
         """The interval for the `share` of the class numbered `label` that is predicted rightly."""
-        rows, size = self._rows, float(self._counts[label].sum())
-        if not rows.is_independent:
-            is_own = self._truth.classes == label
-            variance = rows.variance(is_own * ((self._chosen == label) - share) / size)
-            if variance > ROUNDING**2 or math.isnan(variance):
-                size = share * (1 - share) / variance
-            else:  # nothing shows how alike a cluster's rows are, so each cluster counts once
-                units = self._truth.rows if rows.clusters is None else rows.clusters
-                units = rows.survey.units if rows.survey else units
-                size = len(pd.unique(units[is_own]))
+        rows, total = self._rows, float(self._counts[label].sum())
+        is_own, binomial = self._truth.classes == label, share * (1 - share)
+        spread = rows.spread(
+            lambda: is_own * ((self._chosen == label) - share) / total, binomial / total
+        )
+        if math.isnan(spread.variance):
+            return math.nan, math.nan
+        if spread.variance > ROUNDING**2:
+            size = binomial / spread.variance
+        else:  # nothing shows how alike the rows of a unit are, so each unit counts once
+            size = rows.sampling.count_units(is_own * self._truth.weights)
         # The limits are the values p with (share - p)**2 == k * p * (1 - p).
-        k = rows.quantile**2 / size
-        reach = math.sqrt(k * share * (1 - share) + k**2 / 4)
+        k = spread.quantile**2 / size
+        reach = math.sqrt(k * binomial + k**2 / 4)
         lower, upper = np.clip((share + k / 2 + np.array([-reach, reach])) / (1 + k), 0, 1)
         return float(lower), float(upper)

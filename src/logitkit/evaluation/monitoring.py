@@ -322,7 +322,7 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
             f"{option('by')} makes {len(sizes):,} segments, and the limit is {SEGMENTS:,}. Group "
             "its values first, such as dates into months."
         )
-    order, records, caution = np.argsort(groups.ngroup().to_numpy(), kind="stable"), [], None
+    order, records = np.argsort(groups.ngroup().to_numpy(), kind="stable"), []
     for entries in np.split(order, np.cumsum(sizes.to_numpy())[:-1]):
         one = Evaluation(predictor, rows.take(entries), threshold, costs)
         record: dict[str, float] = {"nobs": one.nobs}
@@ -334,12 +334,11 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
                 "observed": events / weights.sum(),
                 "predicted": predicted,
             }
-        lower, upper = one._interval(one._error)
+        lower, upper = one._interval_of("auc")
         record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
         records.append(record | measures(one) | further_measures(one))
-        caution = caution or one._weight_caution
     table = pd.DataFrame(records, sizes.index)
-    notes = [IN_SAMPLE * rows.in_sample, caution]
+    notes = [IN_SAMPLE if rows.in_sample else None, *rows.sampling.notes()]
     if rows.dropped:
         notes.append(f"Of all the rows, {describe_dropped(rows.dropped)}.")
     if table["auc"].isna().any():

@@ -10,7 +10,6 @@ from scipy.special import expit, logit
 
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import DataWarning
-from logitkit.evaluation.scored import Truth
 from logitkit.fitted.assemble import fit_data
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
@@ -202,9 +201,11 @@ NO_LINE = Line(math.nan, math.nan, (math.nan, math.nan), (math.nan, math.nan))
 def _line(x: Floats, is_event: Integers, weights: Floats, has_slope: bool) -> Line:
     """Estimate the slope or, without `has_slope`, the intercept when the slope is 1."""
     # The solver's tolerance is in standard errors, which tiny weights would make huge.
-    options = Options(weights=weights / min(weights.mean(), 1.0), offset=None if has_slope else x)
+    options = Options(
+        weights=weights / min(weights.mean(), 1.0), offset=None if has_slope else x, cov="model"
+    )
     fitted = fit_data(open_data(x[:, None][:, : int(has_slope)], is_event, options))
-    # A warning about the data, such as its weights, is no failure of this fit.
+    # A warning about the data is no failure of this fit.
     if any(kind is not DataWarning for kind, _ in fitted.notices):
         return NO_LINE
     intercept, slope = float(fitted.estimates[0]), float(fitted.estimates[1]) if has_slope else 1.0
@@ -230,29 +231,12 @@ def rank_classes(
     return {k: Ranking(scores[:, k], classes == k, weights, counts) for k in judged}
 
 
-def auc_standard_error(rankings: list[Ranking], truth: Truth, clusters: Integers | None) -> float:
-    """DeLong's standard error of the mean of the AUCs, or Obuchowski's (1997) for clusters.
+def auc_influence(rankings: list[Ranking], classes: Integers, weights: Floats) -> Floats:
+    """How far one more of each row would move the mean of the AUCs, centred within each class.
 
-    Weights count individuals. The AUCs of several classes come from the same rows, so their
-    influences are averaged before they are squared. Each class's sum of squares is multiplied by
-    n / (n - 1), where n counts its individuals, or the clusters that hold any of them.
+    The AUCs of several classes come from the same rows, so their influences are averaged before
+    they are squared.
     """
-    if not rankings:
-        return math.nan
-    classes, weights = truth.classes, truth.weights
-    totals = np.bincount(classes, weights)
     influence: Floats = np.asarray(sum(ranking.influence() for ranking in rankings)) / len(rankings)
-    influence -= ratio(np.bincount(classes, weights * influence), totals)[classes]
-    if clusters is None:
-        units, squares, between = totals, np.bincount(classes, weights * influence**2), 0.0
-    else:
-        cell_of, cells = pd.factorize(clusters * len(totals) + classes)  # a class in a cluster
-        owners = cells % len(totals)
-        sums = np.bincount(cell_of, weights * influence)
-        units, squares = np.bincount(owners).astype(float), np.bincount(owners, sums**2)
-        # The products of different classes within a cluster.
-        whole = np.bincount(clusters, weights * influence)
-        between = (whole @ whole - squares.sum()) * len(whole) / max(len(whole) - 1, 1)
-    if ((units > 0) & (units <= 1)).any():
-        return math.nan
-    return math.sqrt(max(float(squares @ (units / (units - 1))) + float(between), 0.0))
+    means = ratio(np.bincount(classes, weights * influence), np.bincount(classes, weights))
+    return influence - means[classes]

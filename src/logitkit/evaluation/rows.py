@@ -1,8 +1,8 @@
 """Read and score the rows to judge a classifier by: its own, or new ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats
-from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.errors import DataError, UnavailableError
+from logitkit.evaluation.sampling import Sampling, sampling_of
+from logitkit.evaluation.sampling_plan import SamplingPlan, Stated, lacking_column
 from logitkit.evaluation.scored import Scored, describe_dropped, truth_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
@@ -19,11 +21,9 @@ from logitkit.formula import parse
 from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
-from logitkit.problem.survey import SurveyFacts
-from logitkit.problem.survey_design import design_of_new_rows
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
-from logitkit.text import option, plural, preview
+from logitkit.text import Spelling, option, plural, preview
 
 # A longer list of strings is taken for the labels of the rows.
 MOST_BY_COLUMNS = 5
@@ -43,6 +43,12 @@ class Request:
     read: ReadOptions | None = None
     cluster: Any = None
     by: Any = None
+    independent: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in COUNTS:  # every flag's value is text, but this one means "once"
+            if Spelling.as_flags and isinstance(given := getattr(self, name), str) and given == "1":
+                vars(self)[name] = 1
 
     @property
     def by_columns(self) -> tuple[str, ...]:
@@ -69,26 +75,19 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
 
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
     """Score the rows that `request` names; with no data, the training rows."""
-    predictor, facts, cluster = fitted.predictor, fitted.facts, request.cluster
-    # The rows of a group are related, as those of a cluster are.
-    columns = facts.columns | (predictor.random.as_clusters() if predictor.random else {})
-    if request.data is None:
-        own = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
-        if cluster is not None and own.survey:
-            raise DataError("The survey's design has the units of these rows. Leave out `cluster`.")
-        if cluster is not None:
-            own = with_clusters(fitted, own, "cluster", cluster, complete=False)
-        elif predictor.random and "cluster" in columns:
-            own = with_clusters(fitted, own, "cluster", columns["cluster"])
-        segments = _segments(
-            request, lambda given: with_clusters(fitted, own, "by", given, complete=False).cluster
-        )
-        rows = own_rows(predictor, own, request, segments).over_tables(fitted)
-    else:
-        rows = new_rows(predictor, facts.formula, columns, request, facts.survey)
-    lacks_clusters = rows.clusters is None and "cluster" in columns
-    is_given = cluster is not None or predictor.random is not None
-    return replace(rows, clusters_given=is_given, lacks_clusters=lacks_clusters)
+    if request.data is not None:
+        return Reader.of(fitted, request).scored()
+    rows = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
+
+    def labels(name: str, given: Any) -> Any:
+        return None if given is None else training_labels(fitted, rows, name, given, False)
+
+    stated = Stated(labels("cluster", request.cluster), request.independent)
+    tables = fitted.imputations.m if fitted.imputations else 1
+    plan = replace(SamplingPlan.of(fitted), tables=tables)
+    counted, sampling = plan.for_own_rows(rows, partial(labels, "cluster"), stated)
+    segments = _segments(request, partial(labels, "by"))
+    return own_rows(fitted.predictor, counted, request, segments, sampling).over_tables(fitted)
 
 
 def _segments(request: Request, labels: Callable[[Any], Any]) -> pd.DataFrame | None:
@@ -100,22 +99,27 @@ def _segments(request: Request, labels: Callable[[Any], Any]) -> pd.DataFrame | 
     return pd.DataFrame({name: labels(one) for name, one in given.items()})
 
 
-def with_clusters(
-    fitted: Fitted, rows: Observations, name: str, given: Any, complete: bool = True
-) -> Observations:
+def with_clusters(fitted: Fitted, rows: Observations, name: str, given: Any) -> Observations:
     """Cluster the training rows by the argument `name`: a column, or a label per input row."""
+    return replace(rows, cluster=training_labels(fitted, rows, name, given, complete=True))
+
+
+def training_labels(
+    fitted: Fitted, rows: Observations, name: str, given: Any, complete: bool
+) -> Any:
+    """The training rows' labels, from the argument `name`: a column, or a label per input row."""
     if not isinstance(given, str):
-        return replace(rows, cluster=kept_labels(f"`{name}`", given, rows, complete))
-    if given == fitted.facts.columns.get("cluster"):
-        return rows
-    if rows.is_table and given not in rows.features.columns:
+        return kept_labels(f"`{name}`", given, rows, complete)
+    if given == fitted.facts.columns.get("cluster") and rows.cluster is not None:
+        return rows.cluster
+    features = rows.features.rename(columns=str) if rows.is_table else None
+    if features is not None and given not in features.columns:
         raise DataError(
             f"The model has not kept a column {given!r}. Pass its values, as in "
             f"{name}=data[{given!r}]."
         )
     used = replace(rows, positions=None, dropped={}, index=None, repeated=0)
-    labels = _look_up(rows.features if rows.is_table else None, given)
-    return replace(rows, cluster=kept_labels(f"`{name}`", labels, used, complete))
+    return kept_labels(f"`{name}`", _look_up(features, given), used, complete)
 
 
 def input_rows(rows: Observations) -> int:
@@ -140,6 +144,7 @@ def own_rows(
     observations: Observations,
     request: Request,
     segments: pd.DataFrame | None = None,
+    sampling: Sampling | None = None,
 ) -> Scored:
     """Score rows that were prepared for a fit."""
     for name in ("y", "weights", "trials", "offset"):
@@ -149,35 +154,8 @@ def own_rows(
                 "use the training rows as they were fitted."
             )
     scores = predictor.scores(observations.features, observations.offset, request.unseen)
-    return _beside_truth(predictor, observations, *scores, segments, in_sample=True)
-
-
-def new_rows(
-    predictor: Predictor,
-    formula: str | None,
-    columns: Mapping[str, str],
-    request: Request,
-    design: SurveyFacts | None = None,
-) -> Scored:
-    """Read and score new rows. `columns` has the fit's column for each per-row option."""
-    reader = Reader(predictor, formula, columns, request, design)
-    table = reader.table(reader.sources)
-    for name, column in reader.inherited.items():
-        if name in COUNTS and table is not None and column not in table.columns:
-            warn(
-                f"The model was fitted with the {name} in {column!r}, but the data has no such "
-                f"column, so each row counts once. Pass {option(name)}; 1 means once."
-            )
-    features, offset, rows = reader.gather(table, reader.labels(table))
-    segments = _segments(
-        request, lambda given: kept_labels("`by`", _look_up(table, given), rows, complete=False)
-    )
-    if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
-        features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
-        offset = None if offset is None else offset[used]
-    # The offset is read already, so the predictor must not look for it again.
-    scores = replace(predictor, offset=None).scores(features, offset, request.unseen)
-    return _beside_truth(predictor, rows, *scores, segments, in_sample=False)
+    sampling = sampling or sampling_of(observations)
+    return _beside_truth(predictor, observations, sampling, *scores, segments, in_sample=True)
 
 
 def unlabelled_rows(
@@ -185,7 +163,9 @@ def unlabelled_rows(
 ) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
     """Return the predictors, scores and any frequencies of rows that need no response."""
     reader = Reader.of(fitted, request, outcomes=False)
-    features, offset, rows = reader.gather(reader.table(needed_only=False), None)
+    table = reader.table(needed_only=False)
+    reader.require_counts(table)
+    features, offset, rows = reader.gather(table, None)
     if not rows.rows:
         raise DataError("The data has no rows that count: it is empty, or every weight is 0.")
     weights = rows.frequencies()
@@ -209,20 +189,19 @@ class Reader:
     formula: str | None
     columns: Mapping[str, str]  # the fit's column for each per-row option
     request: Request
-    design: SurveyFacts | None = None
-    outcomes: bool = True  # whether the response and the clusters are of any use
+    plan: SamplingPlan = field(default_factory=SamplingPlan)
+    outcomes: bool = True  # whether the response is of any use
 
     @classmethod
     def of(cls, fitted: Fitted, request: Request, outcomes: bool = True) -> "Reader":
-        facts = fitted.facts
-        return cls(fitted.predictor, facts.formula, facts.columns, request, facts.survey, outcomes)
+        facts, plan = fitted.facts, SamplingPlan.of(fitted)
+        return cls(fitted.predictor, facts.formula, facts.columns, request, plan, outcomes)
 
     @property
     def inherited(self) -> dict[str, str]:
-        """The fit's column for each argument that was left out."""
-        names = (*COUNTS, "cluster") if self.outcomes else COUNTS
-        left_out = (name for name in names if getattr(self.request, name) is None)
-        return {name: self.columns[name] for name in left_out if self.columns.get(name)}
+        """The fit's column for each of the `COUNTS` that was left out; "" if it had an array."""
+        left_out = (name for name in COUNTS if getattr(self.request, name) is None)
+        return {name: self.columns[name] for name in left_out if name in self.columns}
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -241,7 +220,7 @@ class Reader:
         wanted = predictor.column_request(request.offset, needed_only=needed_only)
         needed = [*predictor.column_request(request.offset).columns, *required, *request.columns]
         optional = [*wanted.named, *sources, *self.inherited.values()]
-        optional += chain(*self.design.columns().values()) if self.design else ()
+        optional += [*self.plan.design_columns, *self.plan.group_columns]
         counts = (self.inherited.get(name, getattr(request, name)) for name in COUNTS)
         if isinstance(request.y, str) or sources == (family.response,):
             levels = {**wanted.levels, sources[0]: family.classes}
@@ -250,9 +229,40 @@ class Reader:
             wanted,
             columns=tuple(dict.fromkeys(needed)),
             optional=tuple(name for name in dict.fromkeys(optional) if name and name not in needed),
-            numeric=(*wanted.numeric, *(one for one in counts if isinstance(one, str))),
+            numeric=(*wanted.numeric, *(one for one in counts if isinstance(one, str) and one)),
         )
         return as_frame(data, wanted, request.read)
+
+    def require_counts(self, table: pd.DataFrame | None) -> None:
+        """Refuse rows without the weights or trials that the fit's rows had."""
+        for name, column in self.inherited.items():
+            if table is None or column not in table.columns:
+                raise lacking_column(name, column, name)
+
+    def scored(self) -> Scored:
+        """Read and score rows that have their outcomes."""
+        request, table = self.request, self.table(self.sources)
+        y = self.labels(table)
+        self.require_counts(table)
+        features, offset, rows = self.gather(table, y)
+
+        def labels(name: str, given: Any) -> Any:
+            values = _look_up(table, given)
+            return None if given is None else kept_labels(f"`{name}`", values, rows, False)
+
+        def look_up(column: str) -> Any:
+            return labels(column, column) if table is not None and column in table else None
+
+        clusters = labels("cluster", request.cluster)
+        stated = Stated(clusters, request.independent, request.weights is not None)
+        counted, sampling = self.plan.for_new_rows(rows, table, look_up, stated)
+        segments = _segments(request, partial(labels, "by"))
+        if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
+            features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
+            offset = None if offset is None else offset[used]
+        # The offset is read already, so the predictor must not look for it again.
+        scores = replace(self.predictor, offset=None).scores(features, offset, request.unseen)
+        return _beside_truth(self.predictor, counted, sampling, *scores, segments, in_sample=False)
 
     def labels(self, table: pd.DataFrame | None) -> Any:
         if self.request.y is not None:
@@ -283,11 +293,8 @@ class Reader:
         for name, one in given.items():
             if isinstance(one, int | float | np.number):
                 given[name] = np.full(size, one)
-        if self.design:
-            given["survey"] = design_of_new_rows(self.design, table, given.pop("weights"), cluster)
+        given |= self.plan.weighting(table, given.pop("weights"), cluster)
         rows = gather(counts, np.zeros(size) if y is None else y, Options(**given))
-        if cluster is not None and not self.design:  # kept from `gather`: scoring needs no cluster
-            rows = replace(rows, cluster=kept_labels("`cluster`", cluster, rows, complete=False))
         return features, offset, rows
 
 
@@ -305,6 +312,7 @@ def _look_up(table: pd.DataFrame | None, given: Any) -> Any:
 def _beside_truth(
     predictor: Predictor,
     rows: Observations,
+    sampling: Sampling,
     finite: Floats,
     along: Floats | None,
     segments: pd.DataFrame | None,
@@ -332,12 +340,8 @@ def _beside_truth(
         kept = truth.rows if rows.positions is None else rows.positions[truth.rows]
         finite, along = finite[kept], None if along is None else along[kept]
         segments = None if segments is None else segments.take(kept)
-    clusters = None
-    if rows.cluster is not None:
-        codes, labels = pd.factorize(rows.cluster)
-        # A row without a label is a cluster of its own.
-        clusters = np.where(codes < 0, len(labels) - 1 + np.cumsum(codes < 0), codes)[truth.rows]
+        sampling = sampling.take(kept)
     chances, is_separated = predictor.probabilities(finite, along), along is not None
-    scored = Scored(truth, chances, is_separated, rows.rows, in_sample, rows.dropped, clusters)
-    survey = rows.survey if rows.trials is None else rows.survey and rows.survey.take(truth.rows)
-    return replace(scored, segments=segments, survey=survey)
+    return Scored(
+        truth, chances, is_separated, rows.rows, in_sample, rows.dropped, sampling, segments
+    )

@@ -1,22 +1,20 @@
-"""Predictions beside the observed classes, and the variance of a statistic of them."""
+"""Predictions beside the observed classes, and how those rows were sampled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.estimators.covariance import quantile
+from logitkit.evaluation.sampling import Imputed, Sampling, Spread, weights_count_individuals
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level, match_levels
 from logitkit.limits import CLASSES
 from logitkit.problem.labels import event_counts
 from logitkit.problem.observations import Observations
-from logitkit.problem.survey_design import SurveyRows
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Truth:
     rows: Integers  # of the observations
     classes: Integers  # -1 for a label that the model does not know
     weights: Floats
-    counts: Floats | None = None  # how many were observed, if `weights` are a survey's
+    counts: Floats | None = None  # how many were observed, if `weights` do not count individuals
 
     def take(self, entries: Integers | Mask) -> "Truth":
         counts = None if self.counts is None else self.counts[entries]
@@ -38,7 +36,7 @@ def truth_of(observations: Observations, family: Family) -> Truth:
     rows = np.arange(observations.rows)
     # A copy, since measures are computed later and the weights may be the user's own array.
     weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
-    counts = np.ones(len(rows)) if observations.survey else None
+    counts = None if weights_count_individuals(observations) else np.ones(len(rows))
     if (trials := observations.trials) is not None:
         events = event_counts(observations.response_name, observations.response, trials)
         both = np.concatenate([trials - events, events])
@@ -64,14 +62,9 @@ class Scored:
     nobs: int
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
-    clusters: Integers | None = None  # numbered from 0
-    clusters_given: bool = False  # whether they are named here or by random terms, not by `fit`
-    lacks_clusters: bool = False  # whether the fit had clusters, and these rows name none
+    sampling: Sampling = field(default_factory=Sampling)  # of the entries of `truth`
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
-    survey: SurveyRows | None = None  # likewise
-    # For a pooled model's own rows: which of its `m` completed tables each entry is from.
-    tables: Integers | None = None
-    m: int = 1
+    m: int = 1  # how many completed tables the rows of a pooled model stack
 
     def take(self, entries: Integers) -> "Scored":
         """Some entries of `truth`, such as those of one segment."""
@@ -81,10 +74,8 @@ class Scored:
             truth=truth,
             probabilities=self.probabilities[entries],
             nobs=math.ceil(len(pd.unique(truth.rows)) / self.m),
-            clusters=None if self.clusters is None else pd.factorize(self.clusters[entries])[0],
+            sampling=self.sampling.take(entries),
             segments=None,
-            survey=self.survey and self.survey.take(entries),
-            tables=None if self.tables is None else self.tables[entries],
         )
 
     def over_tables(self, fitted: Fitted) -> "Scored":
@@ -93,45 +84,14 @@ class Scored:
             return self
         m, truth = fitted.imputations.m, self.truth
         truth = truth if truth.counts is None else replace(truth, counts=truth.counts / m)
-        tables = truth.rows // (self.nobs // m)
-        return replace(self, truth=truth, nobs=fitted.facts.nobs, tables=tables, m=m)
+        sampling = Imputed(self.sampling, truth.rows // (self.nobs // m), m)
+        return replace(self, truth=truth, nobs=fitted.facts.nobs, sampling=sampling, m=m)
 
-    @cached_property
-    def _each_table(self) -> list[tuple[Integers, "Scored"]]:
-        """The entries of each completed table, and those rows with their whole weights."""
-        assert self.tables is not None
-        whole = replace(self.truth, weights=self.truth.weights * self.m)
-        single, ends = (
-            replace(self, truth=whole, tables=None, m=1),
-            np.bincount(self.tables).cumsum(),
-        )
-        parts = np.split(np.argsort(self.tables, kind="stable"), ends[:-1])
-        return [(part, single.take(part)) for part in parts if len(part)]
-
-    @property
-    def is_independent(self) -> bool:
-        """Whether each unit of weight is an independent observation."""
-        return self.clusters is None and self.survey is None and self.tables is None
-
-    @property
-    def quantile(self) -> float:
-        """How many standard errors a 95% interval reaches."""
-        return quantile(0.95, self.survey.facts.df if self.survey else math.inf)
-
-    def variance(self, influence: Floats) -> float:
-        """The variance of a statistic that one more of each entry would move by `influence`."""
-        weights = self.truth.weights
-        if self.tables is not None:  # Rubin's rules, with each table's statistic linearised
-            within = sum(rows.variance(influence[part]) for part, rows in self._each_table) / self.m
-            each = np.bincount(self.tables, weights * influence, self.m) * self.m
-            return within + (1 + 1 / self.m) * float(each.var(ddof=1))
-        if survey := self.survey:
-            column = (weights * influence)[:, None]
-            return np.nan if survey.why_no_variance() else max(survey.variance(column).item(), 0.0)
-        if self.clusters is None:
-            return float(weights @ influence**2)
-        totals = np.bincount(self.clusters, weights * influence)
-        return float(len(totals) * totals.var(ddof=1)) if len(totals) > 1 else np.nan
+    def spread(
+        self, influence: Callable[[], Floats], if_independent: float | None = None
+    ) -> Spread:
+        """The spread of a statistic that one more of each entry would move by `influence`."""
+        return self.sampling.spread(influence, self.truth.weights, if_independent)
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:

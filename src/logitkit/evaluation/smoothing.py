@@ -4,10 +4,12 @@ It has no robustness steps, as in rms. The curve at a point is the value there o
 fitted with tricube weights to the two thirds of the rows whose probabilities are nearest.
 """
 
+from functools import cache, partial
+
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Integers
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.scored import Scored
 
@@ -80,14 +82,20 @@ class Smoother:
         kernel = self._kernel(points := self.grid())
         curve = kernel @ self.events
         expected = np.interp(self.x, points, curve)
-        if rows.is_independent:
-            squares = self.events * (1 - expected) ** 2 + (self.sizes - self.events) * expected**2
-            variance = kernel**2 @ squares
-        else:
+        squares = self.events * (1 - expected) ** 2 + (self.sizes - self.events) * expected**2
+
+        @cache
+        def groups_and_residuals() -> tuple[Integers, Floats]:
             groups = np.searchsorted(self._lowest, rows.probabilities[:, label], "right") - 1
-            residuals = self._is_event - expected[groups]
-            variance = np.array([rows.variance(one[groups] * residuals) for one in kernel])
-        reach = rows.quantile * np.sqrt(variance)
+            return groups, self._is_event - expected[groups]
+
+        def influence(of_groups: Floats) -> Floats:
+            groups, residuals = groups_and_residuals()
+            return of_groups[groups] * residuals
+
+        reach = np.array(
+            [rows.spread(partial(influence, one), one**2 @ squares).reach for one in kernel]
+        )
         limits = {"observed": curve, "lower": curve - reach, "upper": curve + reach}
         return pd.DataFrame({"predicted": points, **limits}).clip(0, 1)
 

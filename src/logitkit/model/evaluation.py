@@ -31,6 +31,7 @@ class _EvaluateOptions(TypedDict, total=False):
     offset: Any
     unseen: str
     cluster: Any
+    independent: str | None
 
 
 class EvaluationMethods:
@@ -64,6 +65,7 @@ class EvaluationMethods:
         offset: Any = None,
         unseen: str = "error",
         cluster: Any = None,
+        independent: str | None = None,
         by: Any = None,
     ) -> "metrics.Evaluation | pd.DataFrame":
         """Measure the predictions for a table that holds the response, or for `X` and `y`.
@@ -74,18 +76,31 @@ class EvaluationMethods:
         Args:
             data: A table or `X`.
             y: The labels or the name of their column, if not as at fitting.
-            weights: How many times each row occurred: a column name, an array or a number. By
-                default, the column used at fitting. `trials` works in the same way.
+            weights: A column name, an array or a number; by default, the column used at fitting.
+                A model that had weights needs them here, and 1 counts each row once. `trials`
+                works in the same way.
             threshold: As for `predict`.
             costs: Predict the class of least expected cost instead, as `decide` does.
             offset: As for `predict_proba`, and so is `unseen`.
-            cluster: Groups of related rows, for the intervals: a column name or an array.
-                Without it, the printed interval allows for the fit's clusters, and `auc_se` and
-                `auc_ci` do not.
+            cluster: Groups of related rows, for the intervals: a column name or an array. By
+                default, the fit's clusters, random-effect groups or survey design.
+            independent: For the intervals, in place of those: ``"rows"`` if each row was sampled
+                on its own, whatever its weight, or ``"individuals"`` if each of those that the
+                weights and trials count was.
             by: A column, a list of columns, or a label for each row. The result is then a table
                 of the measures, with a row for each segment.
         """
-        request = rows.Request(data, y, weights, trials, offset, unseen, cluster=cluster, by=by)
+        request = rows.Request(
+            data,
+            y,
+            weights,
+            trials,
+            offset,
+            unseen,
+            cluster=cluster,
+            by=by,
+            independent=independent,
+        )
         scored = rows.model_rows(self._fitted, request, "`evaluate`")
         if by is not None:
             table = monitoring.by_segment(self._fitted.predictor, scored, threshold, costs)

@@ -14,7 +14,8 @@ from logitkit.choices import Factors
 from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.losses import accuracy, auc, brier, log_loss
-from logitkit.evaluation.resampling import Fold, make_folds
+from logitkit.evaluation.resampling import make_folds
+from logitkit.evaluation.sampling import Fold
 from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Family
 from logitkit.model import Model
