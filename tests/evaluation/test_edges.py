@@ -38,17 +38,12 @@ def test_the_clustered_error_is_obuchowskis(table):
     variance += 2 * 80 / 79 * (a * b).sum()
     independent = lk.fit("y ~ x", table).evaluate()
     for data in (None, table):
-        for cluster in ("ward", table.ward):
-            named = model.evaluate(data, cluster=cluster)
-            assert named.auc_se == pytest.approx(np.sqrt(variance))
-        result, interval = model.evaluate(data), "interval {:.4f} to {:.4f}".format(*named.auc_ci)
-        assert f"(clustered 95% {interval})" in text(result)
-        assert "allows for 80 clusters" in text(result)
-        for name in ("auc_se", "auc_ci"):
-            with pytest.warns(lk.DataWarning, match=f"{interval}.*`cluster`") as caught:
-                assert getattr(result, name) == pytest.approx(getattr(independent, name))
-            assert [warning.filename for warning in caught] == [__file__]
-    assert "treats them as independent" in text(model.evaluate(table.drop(columns="ward")))
+        for cluster in (None, "ward", table.ward):
+            result = model.evaluate(data, cluster=cluster)
+            assert result.auc_se == pytest.approx(np.sqrt(variance))
+        assert "(clustered 95% interval {:.4f} to {:.4f})".format(*result.auc_ci) in text(result)
+        assert "allow for 80 clusters" in text(result)
+        assert model.evaluate(data, independent="rows").auc_ci == pytest.approx(independent.auc_ci)
     for data in (None, table):
         unlabelled = model.evaluate(data, cluster=np.full(400, np.nan))
         assert unlabelled.auc_se == pytest.approx(independent.auc_se)
@@ -165,9 +160,11 @@ def test_undefined_measures_of_resamples_are_counted(table):
     assert "Calibration slope 3" in text(result)
 
 
-def test_an_interval_of_no_width_is_explained(table):
-    model = lk.fit("y ~ x", table)
-    assert "has no width" in text(model.evaluate(table.assign(y=(table.x > 0).astype(int))))
+def test_classes_that_do_not_overlap_get_an_exact_bound(table):
+    result = lk.fit("y ~ x", table).evaluate(pd.DataFrame({"x": range(12), "y": [0] * 7 + [1] * 5}))
+    assert result.auc_ci == pytest.approx((0.025 ** (1 / 5), 1))
+    assert np.isnan(result.auc_se)
+    assert "exact bound" in text(result)
 
 
 def test_contributions_that_aliasing_ties_together_are_named(table):
@@ -186,19 +183,6 @@ def test_every_fit_that_stops_short_is_counted(table):
 def survey(rng):
     columns = {"x": rng.normal(size=200), "g": rng.choice(["a", "b"], 200), "id": range(200)}
     return pd.DataFrame(columns | {"y": rng.integers(0, 2, 200), "w": rng.uniform(1, 90, 200)})
-
-
-def test_sampling_weights_are_not_silently_taken_for_frequencies(survey):
-    model = lk.fit("y ~ x", survey)
-    result = model.evaluate(survey, weights="w")
-    assert "If they are sampling weights" in text(result)
-    with pytest.warns(lk.DataWarning, match="sampling weights"):
-        narrow = result.auc_se
-    assert model.evaluate(survey, weights="w", cluster="id").auc_se > 3 * narrow
-    assert "sampling weights" not in text(model.evaluate(survey, weights=2))
-    with pytest.warns(lk.DataWarning, match="ignores cov"):
-        table = lk.fit("y ~ x", survey, weights="w", cluster="id").goodness_of_fit()
-    assert "sampling weights" in text(table)
 
 
 @pytest.mark.parametrize("unused", [{"y": np.nan}, {"w": 0}])

@@ -20,13 +20,13 @@ def tied_problem(family, rng):
     return lk.fit(X[:300], y[:300], **options), X[300:], y[300:]
 
 
-@pytest.mark.filterwarnings("ignore:`auc_se` and `auc_ci` are DeLong's")
 @pytest.mark.parametrize("name", cases_with("auc"))
 def test_auc_and_its_interval_match_r(name):
     model, data = fit_case(name)
     expected = REFERENCE[name]["expected"]
-    results = [model.evaluate(), model.evaluate(data)]
-    for result in results:
+    # R's interval is DeLong's, whatever the fit was told of clusters.
+    options = {"independent": "rows"} if "cluster" in REFERENCE[name]["options"] else {}
+    for result in (model.evaluate(**options), model.evaluate(data, **options)):
         assert result.nobs == expected["nobs"]
         assert_matches(name, result.auc, expected["auc"]["estimate"])
         assert_matches(name, result.auc_se, expected["auc"]["se"])
@@ -174,14 +174,6 @@ def test_every_way_of_giving_the_rows_agrees(rng, tmp_path):
     assert_allclose([result.log_loss for result in results], expected)
     with pytest.raises(lk.UnavailableError, match="Pass a table"):
         lk.load(tmp_path / "model.json").evaluate()
-
-
-def test_an_absent_weights_column_is_pointed_out():
-    model, data = fit_case("ucb_weights")
-    column = REFERENCE["ucb_weights"]["options"]["weights"]
-    with pytest.warns(lk.DataWarning, match="each row counts once"):
-        result = model.evaluate(data.drop(columns=column))
-    assert result.confusion.equals(model.evaluate(data, weights=1).confusion)
 
 
 def test_bad_requests_say_what_is_wrong(rng):

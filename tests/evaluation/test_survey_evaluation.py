@@ -72,15 +72,30 @@ def test_a_segment_is_a_subpopulation():
     assert segment["events"] == DATA["HI_CHOL"][DATA["race"] == 3].sum()
 
 
-def test_new_rows_get_the_subset_or_a_warning():
+def test_new_rows_get_the_subset_or_are_refused():
     model = national(subset="race == 3 | RIAGENDR == 2")
     bare = DATA.drop(columns=["WTMEC2YR", *UNIT, "race"])
 
     assert model.evaluate(DATA).auc_ci == pytest.approx(model.evaluate().auc_ci)
     assert model.stability(DATA.dropna())["psi"].max() < 1e-12
-    with pytest.warns(lk.DataWarning, match="its weights, strata, psu, subset cannot be read"):
-        plain = model.evaluate(bare)
-    assert plain.auc == model.evaluate(bare, weights=1).auc != model.evaluate().auc
+    for judge in (model.evaluate, model.stability):
+        with pytest.raises(lk.DataError, match=r"weights 'WTMEC2YR'.* weights=1"):
+            judge(bare)
+        with pytest.raises(lk.DataError, match="subset 'race == 3"):
+            judge(DATA.drop(columns="race"))
+    assert model.evaluate(bare, weights=1).auc != model.evaluate().auc
+
+
+def test_new_rows_without_their_units_have_measures_but_no_intervals():
+    model, rows = national(), DATA.drop(columns=UNIT)
+
+    result = model.evaluate(rows)
+
+    assert result.auc == pytest.approx(model.evaluate().auc)
+    with pytest.raises(lk.UnavailableError, match=r"'SDMVPSU'.*independent='rows'"):
+        _ = result.auc_ci
+    singly = lk.fit(FORMULA, DATA, survey=lk.Survey("WTMEC2YR")).evaluate()
+    assert_allclose(model.evaluate(rows, independent="rows").auc_se, singly.auc_se, rtol=0.02)
 
 
 def test_jackknife_replicates_give_the_linearised_interval():

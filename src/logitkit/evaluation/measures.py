@@ -1,5 +1,8 @@
 """Which of an evaluation's numbers are printed, validated and monitored, by name."""
 
+import math
+from typing import Any
+
 from logitkit.evaluation.metrics import Evaluation
 
 _FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
@@ -9,10 +12,10 @@ _FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_in
 def further_measures(evaluation: Evaluation) -> dict[str, float]:
     """The single numbers that a validation does not correct, where this evaluation has them."""
     names = ["gini", "sensitivity", "specificity"]
-    names += ["observed_expected"] * (
-        evaluation._event is not None and not evaluation._no_probabilities
-    )
-    names += ["total_cost"] * (evaluation._costs is not None)
+    if evaluation._event is not None and not evaluation._no_probabilities:
+        names.append("observed_expected")
+    if evaluation._costs is not None:
+        names.append("total_cost")
     return {name: getattr(evaluation, name) for name in names}
 
 
@@ -22,6 +25,13 @@ def intervals(evaluation: Evaluation) -> dict[str, tuple[float, float]]:
     if not (evaluation._no_probabilities or evaluation.in_sample):
         names += ["calibration_slope", "calibration_intercept", "observed_expected"]
     return {name: evaluation._interval_of(name) for name in names if evaluation._event is not None}
+
+
+def sampling_errors(evaluation: Evaluation) -> dict[str, Any]:
+    """`auc_se` and every interval, by their attributes' names; NaN where they are withheld."""
+    limits = {"auc": evaluation._interval_of("auc")} | intervals(evaluation)
+    error = math.nan if evaluation._rows.sampling.why_no_intervals else evaluation.auc_se
+    return {"auc_se": error} | {f"{name}_ci": pair for name, pair in limits.items()}
 
 
 def measures(evaluation: Evaluation) -> dict[str, float]:

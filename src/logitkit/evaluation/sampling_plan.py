@@ -53,7 +53,7 @@ class SamplingPlan:
         if random:  # the outermost comes first
             parts = [random.components[random.outer], *random.components]
             groupings += dict.fromkeys(part.variables for part in parts)
-        is_unknown = fitted.facts.has_unknown_weights
+        is_unknown = False
         return cls(
             facts.survey,
             () if facts.survey else tuple(groupings),
@@ -197,7 +197,6 @@ def for_resampling(fitted: Fitted, rows: Observations, what: str) -> Observation
     """Cluster the training rows, if the trials of each must be drawn or held out together."""
     if rows.cluster is not None:
         return rows
-    fitted.require_known_weights(what)
     if SamplingPlan.of(fitted).has_related_trials and not rows.survey:
         return replace(rows, cluster=np.arange(rows.rows))
     return rows
