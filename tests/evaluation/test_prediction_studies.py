@@ -101,7 +101,9 @@ def test_copies_of_a_row_in_one_cluster_add_nothing(study):
 
     for name in INTERVALS:
         assert_allclose(getattr(thrice, name), getattr(once, name), atol=1e-7)
-    assert_allclose(once.calibration_curve, thrice.calibration_curve, atol=5e-3)
+    plain = model.evaluate(test)  # with clusters of one row, only t and the jackknife differ
+    assert np.ptp(once.sensitivity_ci) == pytest.approx(np.ptp(plain.sensitivity_ci), rel=0.04)
+    assert_allclose(once.calibration_curve, plain.calibration_curve, atol=0.03)
 
 
 def test_band_covers_the_true_curve(rng):

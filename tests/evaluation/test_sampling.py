@@ -146,7 +146,7 @@ def test_split_keeps_groups_whole_and_gives_both_parts_the_rare_class(by_name, r
 
         assert not set(train.ward) & set(test.ward)
         assert (len(train), len(test)) == (150, 50)
-        assert train.y.any() and test.y.any()
+        assert min(train.y.sum(), test.y.sum()) > 0
     with pytest.raises(lk.DataError, match="there must be two groups"):
         lk.split(rows, "y", groups=np.zeros(200))
 

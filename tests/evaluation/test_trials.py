@@ -33,7 +33,11 @@ def model():
 
 @pytest.mark.parametrize(
     ("case", "options"),
-    [("plain", {}), ("cluster", {"cluster": "ward"}), ("weights", {"weights": "w"})],
+    [
+        ("plain", {}),
+        ("cluster", {"cluster": "ward", "cov": "cluster"}),
+        ("weights", {"weights": "w"}),
+    ],
 )
 def test_risk_ratios_match_marginaleffects(case, options):
     model = lk.fit(f"y ~ log(age) + arm + male + risk * {RX}", TRIAL, **options)
@@ -82,7 +86,7 @@ def test_subgroups_match_r(model):
 @pytest.mark.parametrize(
     ("random", "options"),
     [
-        ("", {"cluster": "ward"}),
+        ("", {"cluster": "ward", "cov": "cluster"}),
         ("", {"cluster": "ward", "cov": "CR2"}),
         ("", {"cluster": "ward", "correlation": "exchangeable"}),
         ("", {"survey": lk.Survey("w", psu="ward", subset="age > 25")}),

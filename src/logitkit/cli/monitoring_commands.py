@@ -40,7 +40,9 @@ from logitkit.text import printable
 OptionalData = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A table of new rows.")]
 
 
-def _read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
+def _read_rows(
+    model: lk.Model, data: str | None, reading: Given, *, is_counted: bool = True, **named: Any
+) -> tuple[Any, Any]:
     """Return the rows of a file, and their labels or the name of their column."""
     from logitkit.evaluation.rows import Request, read_once
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -49,7 +51,7 @@ def _read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) 
     if data is not None and is_libsvm(data):
         return read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)
     request = Request(data, read=ReadOptions(**reading), **named)
-    return read_once(model._fitted, request, outcomes="y" in named), named.get("y")
+    return read_once(model._fitted, request, "y" in named, is_counted), named.get("y")
 
 
 @with_groups
@@ -173,7 +175,8 @@ def scorecard(
     elif data and not (output and output.suffix.lower() == ".xlsx"):
         score_table(model, data, output, score, None, reading)
     elif output:
-        card.save(output, data and _read_rows(model, data, reading)[0], reasons=reasons, **how)
+        rows = data and _read_rows(model, data, reading, is_counted=False)[0]
+        card.save(output, rows, reasons=reasons, **how)
     else:
         shown = card.table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
         with pd.option_context("display.max_rows", None, "display.precision", 4):

@@ -13,7 +13,7 @@ from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.sampling import Sampling, sampling_of
-from logitkit.evaluation.sampling_plan import SamplingPlan, Stated, lacking_column
+from logitkit.evaluation.sampling_plan import SamplingPlan, Stated, kind_of_weights, lacking_column
 from logitkit.evaluation.scored import Scored, describe_dropped, truth_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
@@ -175,9 +175,12 @@ def unlabelled_rows(
     return features, scores, weights
 
 
-def read_once(fitted: Fitted, request: Request, outcomes: bool = False) -> Any:
+def read_once(
+    fitted: Fitted, request: Request, outcomes: bool = False, is_counted: bool = True
+) -> Any:
     """Read a table's variables and what else it has of the fit's columns. Pass on a matrix."""
-    table = Reader.of(fitted, request, outcomes).table(needed_only=False)
+    reader = replace(Reader.of(fitted, request, outcomes), is_counted=is_counted)
+    table = reader.table(needed_only=False)
     return request.data if table is None else table
 
 
@@ -191,6 +194,7 @@ class Reader:
     request: Request
     plan: SamplingPlan = field(default_factory=SamplingPlan)
     outcomes: bool = True  # whether the response is of any use
+    is_counted: bool = True  # whether the rows are to be added up, and not just scored
 
     @classmethod
     def of(cls, fitted: Fitted, request: Request, outcomes: bool = True) -> "Reader":
@@ -225,9 +229,11 @@ class Reader:
         if isinstance(request.y, str) or sources == (family.response,):
             levels = {**wanted.levels, sources[0]: family.classes}
             wanted = replace(wanted, response=sources[0], levels=levels)
+        has_weights = request.weights is not None or "weights" in self.columns or self.plan.design
         wanted = replace(
             wanted,
             columns=tuple(dict.fromkeys(needed)),
+            unweighted=self.is_counted and not has_weights,
             optional=tuple(name for name in dict.fromkeys(optional) if name and name not in needed),
             numeric=(*wanted.numeric, *(one for one in counts if isinstance(one, str) and one)),
         )
@@ -253,15 +259,15 @@ class Reader:
         def look_up(column: str) -> Any:
             return labels(column, column) if table is not None and column in table else None
 
-        clusters = labels("cluster", request.cluster)
-        stated = Stated(clusters, request.independent, request.weights is not None)
-        counted, sampling = self.plan.for_new_rows(rows, table, look_up, stated)
         segments = _segments(request, partial(labels, "by"))
         if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
             features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
             offset = None if offset is None else offset[used]
         # The offset is read already, so the predictor must not look for it again.
         scores = replace(self.predictor, offset=None).scores(features, offset, request.unseen)
+        kind = None if request.weights is None else kind_of_weights(rows, scores[0])
+        stated = Stated(labels("cluster", request.cluster), request.independent, kind)
+        counted, sampling = self.plan.for_new_rows(rows, table, look_up, stated)
         return _beside_truth(self.predictor, counted, sampling, *scores, segments, in_sample=False)
 
     def labels(self, table: pd.DataFrame | None) -> Any:

@@ -97,7 +97,7 @@ class Sampling:
         return []
 
     def bootstraps(self, rows: Observations, rng: np.random.Generator) -> Iterator[Observations]:
-        """Draw bootstrap samples without end: of individuals if `weights` are whole, else of rows."""
+        """Draw samples without end: of individuals if the weights are whole, else of rows."""
         frequencies = _frequencies(rows)
         size = rows.rows if frequencies is None else int(frequencies.sum())
         while True:
@@ -180,7 +180,7 @@ class Clustered(Sampling):
         return np.minimum(self._shares(np.abs(contributions)), np.nextafter(1.0, 0.0))
 
     def auc_spread(self, influence: Floats, weights: Floats, classes: Integers) -> Spread:
-        """Obuchowski's (1997) variance, raised as the jackknife would for clusters of uneven size."""
+        """Obuchowski's (1997) variance, raised as the jackknife's is if clusters are uneven."""
         contributions, copies = weights * influence, self._copies
         size = int(classes.max()) + 1
         cell_of, cells = pd.factorize(self.clusters * size + classes)  # a class within a cluster

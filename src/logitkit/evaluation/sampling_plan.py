@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import is_constant_within
+from logitkit.arrays import Floats, is_constant_within
 from logitkit.errors import DataError, require_one_of
 from logitkit.evaluation.sampling import (
     Clustered,
@@ -20,9 +20,12 @@ from logitkit.evaluation.sampling import (
     sampling_of,
 )
 from logitkit.fitted.fitted import Fitted
-from logitkit.problem.cautions import LARGE_MEAN_WEIGHT, MANY_ROWS
+from logitkit.problem.data import open_data
 from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
+from logitkit.problem.problem import build_problem
 from logitkit.problem.survey import Survey, SurveyFacts
+from logitkit.problem.weights import LEAST_MEAN_WEIGHT, WeightKind, are_fractional
 from logitkit.text import option, preview
 
 # What a user may declare to be independent, in place of what the fit was told.
@@ -42,8 +45,7 @@ class SamplingPlan:
     groupings: tuple[tuple[str, ...], ...] = ()
     # Whether the trials of a row are related, as when counts are overdispersed.
     has_related_trials: bool = False
-    has_frequencies: bool = False  # whether its weights are known to count individuals
-    has_unknown_weights: bool = False  # whether they may as well be sampling weights
+    weight_kind: WeightKind | None = None  # None if it had no weights
     tables: int = 1  # how many completed tables share the weight of the rows
 
     @classmethod
@@ -53,14 +55,17 @@ class SamplingPlan:
         if random:  # the outermost comes first
             parts = [random.components[random.outer], *random.components]
             groupings += dict.fromkeys(part.variables for part in parts)
-        is_unknown = False
         return cls(
             facts.survey,
             () if facts.survey else tuple(groupings),
             has_related_trials="trials" in facts.columns and fitted.cov_type.is_robust,
-            has_frequencies="weights" in facts.columns and not (facts.survey or is_unknown),
-            has_unknown_weights=is_unknown,
+            weight_kind=facts.weight_kind if "weights" in facts.columns else None,
         )
+
+    @property
+    def _has_units(self) -> bool:
+        """Whether a survey says more of its rows than their weights."""
+        return self.design is not None and bool(self.design.columns().keys() - {*CHANGE_MEASURES})
 
     @property
     def design_columns(self) -> list[str]:
@@ -116,7 +121,7 @@ class SamplingPlan:
             return self._as_stated(rows, stated)
         if lacking := self._lacking(table):
             return rows, Unknown(_ask_for_clusters("a survey design", lacking))
-        if self.design and self.design.replicates and stated.has_weights:
+        if self.design and self.design.replicates and stated.weight_kind:
             why = "The fit's replicate weights do not go with other weights."
             return rows, Unknown(f"{why} {_how_to_state_clusters()}")
         return rows, self._by_groups(rows, look_up, stated)
@@ -126,7 +131,7 @@ class SamplingPlan:
     ) -> tuple[Observations, Sampling]:
         """Return the training rows as they count, and their sampling."""
         if stated.independent or stated.clusters is not None:
-            if rows.survey and not stated.independent:
+            if self._has_units and not stated.independent:
                 raise DataError(
                     f"The survey's design has the units of these rows. Leave out "
                     f"{option('cluster')}."
@@ -143,7 +148,9 @@ class SamplingPlan:
             return rows, Sampling()
         if stated.independent == "rows":
             return rows, _row_by_row(rows)
-        return rows, sampling_of(rows) if rows.survey else Clustered(cluster_codes(stated.clusters))
+        if self._has_units:  # then the clusters were read as the survey's primary units
+            return rows, sampling_of(rows)
+        return rows, Clustered(cluster_codes(stated.clusters))
 
     def _by_groups(self, rows: Observations, look_up: LookUp, stated: "Stated") -> Sampling:
         if rows.survey:
@@ -160,17 +167,17 @@ class SamplingPlan:
 
     def _by_weights(self, rows: Observations, stated: "Stated") -> Sampling:
         """Decide whether the weights of unrelated rows count individuals."""
-        weights = rows.weights
-        if weights is not None and (stated.has_weights or self.has_unknown_weights):
-            if stated.has_weights and (weights % 1).any():
-                return _row_by_row(rows)
-            is_doubtful = not stated.has_weights or _look_like_a_surveys(rows)
-            if is_doubtful and not self.has_frequencies:
-                return Unknown(
-                    "The weights are whole numbers, but look like a survey's. If they are "
-                    f"sampling weights, pass {option('independent', 'rows')}. If they count "
-                    f"repeated rows, pass {option('independent', 'individuals')}."
-                )
+        weights, kind = rows.weights, stated.weight_kind or self.weight_kind
+        if kind == "unknown" and stated.weight_kind and self.weight_kind in ("counts", "sampling"):
+            kind = self.weight_kind  # the fit has answered the question
+        if kind == "sampling":
+            return _row_by_row(rows)
+        if kind == "unknown":
+            return Unknown(
+                "The weights are whole numbers, but look like a survey's. If they are sampling "
+                f"weights, pass {option('independent', 'rows')}. If each counts identical "
+                f"observations, pass {option('independent', 'individuals')}."
+            )
         if self.has_related_trials and rows.trials is not None:
             copies = None if weights is None else np.maximum(weights * self.tables, 1)
             return WholeRows(np.arange(rows.rows), copies)
@@ -183,7 +190,7 @@ class Stated:
 
     clusters: Any = None  # a label for each row in use
     independent: str | None = None
-    has_weights: bool = False
+    weight_kind: WeightKind | None = None  # of any weights that replace the fit's
 
     def __post_init__(self) -> None:
         if self.independent is None:
@@ -194,12 +201,29 @@ class Stated:
 
 
 def for_resampling(fitted: Fitted, rows: Observations, what: str) -> Observations:
-    """Cluster the training rows, if the trials of each must be drawn or held out together."""
+    """Cluster the training rows, if each must be drawn or held out whole."""
     if rows.cluster is not None:
         return rows
-    if SamplingPlan.of(fitted).has_related_trials and not rows.survey:
+    fitted.require_known_weights(what)
+    plan = SamplingPlan.of(fitted)
+    # Whole weights would otherwise be taken for individuals, whom resampling tells apart.
+    seems_counted = plan.weight_kind == "sampling" and not are_fractional(rows.weights)
+    if not rows.survey and (plan.has_related_trials or seems_counted):
         return replace(rows, cluster=np.arange(rows.rows))
     return rows
+
+
+def kind_of_weights(rows: Observations, predictions: Floats) -> WeightKind:
+    """Judge the weights of new rows as `fit` would, with their `predictions` for predictors."""
+    if rows.survey or are_fractional(rows.weights):
+        return "sampling"
+    if rows.weights is None or not rows.rows or rows.weights.mean() < LEAST_MEAN_WEIGHT:
+        return "counts"
+    options = Options(weights=rows.weights, trials=rows.trials)
+    try:
+        return build_problem(open_data(predictions, rows.response, options)).weight_kind
+    except DataError:  # rows that no model could be fitted to, such as those of one class
+        return "unknown"
 
 
 def lacking_column(name: str, column: str, keyword: str) -> DataError:
@@ -232,9 +256,3 @@ def _row_by_row(rows: Observations) -> Sampling:
     if rows.frequencies() is None or (rows.counts() == 1).all():
         return Sampling()
     return WholeRows(np.arange(rows.rows))
-
-
-def _look_like_a_surveys(rows: Observations) -> bool:
-    assert rows.weights is not None
-    is_large = rows.weights.mean() >= LARGE_MEAN_WEIGHT and np.ptp(rows.weights) > 0
-    return bool(rows.rows >= MANY_ROWS and is_large)
