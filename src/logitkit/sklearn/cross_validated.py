@@ -1,15 +1,25 @@
 """The estimator that chooses its own strength of penalty."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from inspect import signature
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
-from sklearn.utils import assert_all_finite
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.utils import _safe_indexing, assert_all_finite, check_consistent_length
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 
 from logitkit.arrays import Array
 from logitkit.choices import ElasticNet, Ridge
@@ -46,7 +56,14 @@ class LogisticRegressionCV(DropIn):
     random_state: Any = None
     use_legacy_attributes: bool | str = "warn"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    # Under metadata routing, `groups` is the splitter's to ask for.
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"groups": UNUSED}
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        if self.penalty is None:
+            raise DataError("`penalty=None` leaves no strength to choose. Use `Cs=[np.inf]`.")
         given = None if isinstance(self.l1_ratios, str) else self.l1_ratios
         ratios = [self._l1_ratio(ratio) for ratio in ([None] if given is None else given)]
         if isinstance(self.Cs, int | np.integer):
@@ -58,9 +75,11 @@ class LogisticRegressionCV(DropIn):
         assert_all_finite(X, input_name="X")
         if sample_weight is not None:
             sample_weight = np.broadcast_to(np.asarray(sample_weight, float), len(y))
-        cv = int(min(5, np.unique(y, return_counts=True)[1].max())) if self.cv is None else self.cv
-        splits = check_cv(cv, y, classifier=True).split(X, y, groups)
-        results = [self._fold(X, y, options, sample_weight, split, ratios) for split in splits]
+        for_splitter, for_scorer = self._routed(
+            "fit", sample_weight=sample_weight, groups=groups, **params
+        )
+        splits = self._splits(X, y, **for_splitter)
+        results = [self._fold(X, y, options, for_scorer, split, ratios) for split in splits]
         # Each of these has the axes: fold, l1_ratio, C.
         paths, scores, iterations, converged = map(np.array, zip(*results, strict=True))
         if not converged.all():
@@ -72,13 +91,21 @@ class LogisticRegressionCV(DropIn):
             )
             warn(message, ConvergenceWarning)
 
-        by_strength = scores.transpose(0, 2, 1)  # of equal scores, the first C wins
+        # A fold has no scores if, say, it holds one class and they are areas under the ROC curve.
+        scored = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+        if not len(scored):
+            raise DataError(
+                "No fold could be scored, so `C` cannot be chosen. Use fewer folds, or "
+                '`scoring="neg_log_loss"`.'
+            )
+        # Of equal scores, the first C wins.
+        by_strength = np.where(np.isnan(scores), -np.inf, scores)[scored].transpose(0, 2, 1)
         judged = by_strength.sum(axis=0, keepdims=True) if self.refit else by_strength
         strengths, mixes = np.divmod(judged.reshape(len(judged), -1).argmax(axis=1), len(ratios))
         C, l1_ratio = float(self.Cs_[strengths].mean()), float(np.array(ratios)[mixes].mean())
         coef = self._fit(X, y, options, C, l1_ratio, None)
         if not self.refit:
-            coef = paths[np.arange(len(paths)), mixes, strengths].mean(axis=0)
+            coef = paths[scored, mixes, strengths].mean(axis=0)
         self._set_coefficients(coef.copy())
 
         paths = np.roll(paths, -int(options.intercept), -1)  # scikit-learn puts the intercept last
@@ -99,10 +126,55 @@ class LogisticRegressionCV(DropIn):
         self.n_iter_ = legacy(iterations)[None]
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Score by `scoring`, or by accuracy if there is none."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(self._scorer()(self, X, y, **weights))
+        for_scorer = self._routed("score", sample_weight=sample_weight, **params)[1]
+        return float(self._scorer()(self, X, y, **for_scorer))
+
+    def get_metadata_routing(self) -> Any:
+        """A scorer that is given by name can make no request, and gets the weights as they are."""
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        to_score = MethodMapping().add(caller="fit", callee="score")
+        to_score.add(caller="score", callee="score")
+        scorer = self.scoring if callable(self.scoring) else None
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=to_split)
+        return router.add(scorer=scorer, method_mapping=to_score)
+
+    def _routed(self, method: str, **given: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Share out the metadata that `method` was given between the splitter and the scorer."""
+        given = {name: value for name, value in given.items() if value is not None}
+        weights = {name: value for name, value in given.items() if name == "sample_weight"}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **given)
+            for_splitter = routed.splitter.get("split", {})
+            return for_splitter, routed.scorer.score if callable(self.scoring) else weights
+        groups = {name: value for name, value in given.items() if name == "groups"}
+        if others := [name for name in given if name not in weights | groups]:
+            raise DataError(
+                f"`{method}` takes {preview(others)} only with metadata routing. Call "
+                "`sklearn.set_config(enable_metadata_routing=True)`."
+            )
+        return groups, weights
+
+    def _splits(self, X: Any, y: Array, **metadata: Any) -> Iterable[tuple[Array, Array]]:
+        """The folds. Rows of one of the `groups` are never both fitted and scored."""
+        groups, cv = metadata.get("groups"), self.cv
+        if cv is None:
+            cv = int(min(5, np.unique(y, return_counts=True)[1].max()))
+        if groups is not None and isinstance(cv, int | np.integer):
+            cv = StratifiedGroupKFold(cv)
+        cv = check_cv(cv, y, classifier=True)
+        if groups is None or not _ignores_groups(cv):
+            return list(cv.split(X, y, **metadata))
+        splits, codes = list(cv.split(X, y)), pd.factorize(np.asarray(groups))[0]
+        check_consistent_length(y, codes)
+        if any(np.isin(codes[test], codes[train]).any() for train, test in splits):
+            raise DataError(
+                "This `cv` takes no account of `groups`, and puts rows of one group on both sides "
+                f"of a split. Pass `cv={max(len(splits), 2)}`, which keeps each group whole."
+            )
+        return splits
 
     def _scorer(self) -> Any:
         return get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
@@ -119,14 +191,16 @@ class LogisticRegressionCV(DropIn):
         return scorer
 
     def _fold(
-        self, X: Any, y: Array, options: Options, sample_weight: Any, split: Any, ratios: Any
+        self, X: Any, y: Array, options: Options, for_scorer: Any, split: Any, ratios: Any
     ) -> list[Array]:
         """Return the coefficients, scores, iterations and convergence, by l1_ratio and C."""
         train, test = split
         weights = None if options.weights is None else options.weights[train]
-        rows = self._complete(X[train], y[train], replace(options, weights=weights, progress=False))
+        # A fold needs no errors, so its weights are taken as they are, and not examined.
+        options = replace(options, weights=weights, cov="model", progress=False)
+        rows = self._complete(X[train], y[train], options)
         scorer, held_out = self._fold_scorer(), (X[test], y[test])
-        keywords = {} if sample_weight is None else {"sample_weight": sample_weight[test]}
+        keywords = {name: _of_rows(value, test, len(y)) for name, value in for_scorer.items()}
         candidate = LogisticRegression(fit_intercept=self.fit_intercept)
         candidate.classes_ = self.classes_
         finite, options, results = self.Cs_[np.isfinite(self.Cs_)], rows[2], []
@@ -149,3 +223,14 @@ class LogisticRegressionCV(DropIn):
                     results.append((coef, score, np.int32(len(facts.history)), converged))
         parts = map(np.array, zip(*results, strict=True))
         return [part.reshape(len(ratios), len(self.Cs_), *part.shape[1:]) for part in parts]
+
+
+def _ignores_groups(splitter: Any) -> bool:
+    """scikit-learn's own splitters say whether they use groups. Others may, without saying so."""
+    is_known = type(splitter).__module__.startswith("sklearn.")
+    return is_known and not get_routing_for_object(splitter).consumes("split", ["groups"])
+
+
+def _of_rows(metadata: Any, chosen: Array, rows: int) -> Any:
+    """Take some rows of `metadata`, unless it is a setting that holds for them all."""
+    return _safe_indexing(metadata, chosen) if np.shape(metadata)[:1] == (rows,) else metadata

@@ -39,10 +39,12 @@ from logitkit.model.model import PICKLED_WORK
 from logitkit.problem.data import Data
 from logitkit.problem.observations import gather
 from logitkit.problem.options import Options
+from logitkit.problem.weights import are_fractional
 from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
+_LABEL_KINDS = "biufOU"  # the NumPy types that logitkit takes as labels
 # The share of the total weight given to a class that has none: too small to move the others.
 _EMPTY_CLASS_SHARE = 1e-12
 _CERTAIN_LOG_ODDS = 40  # at which a probability rounds to 1
@@ -99,7 +101,9 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _read(self, X: Any, y: Any, weights: Any) -> tuple[Any, Array, Options]:
-        """Check the input as scikit-learn does, and fold the class weights into the row weights."""
+        """Check the input as scikit-learn does, and restate the arguments as logitkit's."""
+        if self.fit_intercept not in (True, False):
+            raise DataError(f"`fit_intercept` must be True or False, not {self.fit_intercept!r}.")
         require_one_of("solver", self.solver, _SOLVERS)
         require_number("tol", self.tol, 0)
         require_count("max_iter", self.max_iter, 0)
@@ -112,12 +116,17 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             check_consistent_length(y, weights)
             if weights.ndim != 1 or not weights.any():
                 raise DataError("Sample weights must be one number per row, and not all zero.")
+        by_class = np.ones(len(self.classes_))
         if self.class_weight is not None:
             by_class = compute_class_weight(
                 self.class_weight, classes=self.classes_, y=y, sample_weight=weights
             )
-            by_row = by_class[np.searchsorted(self.classes_, y)]
-            weights = by_row if weights is None else by_row * weights
+        # logitkit's class weights are above 0, so the rows of such a class lose their own weight.
+        if (is_void := (by_class == 0) | (by_class == np.inf)).any():
+            is_kept = ~is_void[np.searchsorted(self.classes_, y)]
+            weights = is_kept * (1.0 if weights is None else weights)
+            by_class = np.where(is_void, 1.0, by_class)
+        class_weight = dict(zip(self._labels(), by_class.tolist(), strict=True))
         if len(self.classes_) < 2:
             raise DataError(
                 f"A fit needs at least 2 classes, but the data contains only one class: "
@@ -126,6 +135,7 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = Options(
             family="binary" if len(self.classes_) == 2 else "multinomial",
             weights=weights,
+            class_weight=class_weight if (by_class != 1).any() else None,
             missing="error",
             intercept=bool(self.fit_intercept),
             tol=min(DEFAULT_TOLERANCE, max(100 * self.tol, 1e-6)),
@@ -133,6 +143,11 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             progress=bool(self.verbose),
         )
         return X, y, options
+
+    def _labels(self) -> list[Any]:
+        """The classes as logitkit is given them: numbered, if they are of a type that it lacks."""
+        is_plain = self.classes_.dtype.kind in _LABEL_KINDS
+        return list(self.classes_.tolist() if is_plain else range(len(self.classes_)))
 
     def _l1_ratio(self, given: Any) -> float:
         if self.penalty != "deprecated" and self.penalty is not None:
@@ -159,13 +174,17 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             y, codes = np.append(y, self.classes_[empty]), np.append(codes, empty)
             added = np.full(empty.size, _EMPTY_CLASS_SHARE * weights.sum())
             options = replace(options, weights=np.append(weights, added))
-        return X, y if y.dtype.kind in "biufOU" else codes, options
+        return X, y if y.dtype.kind in _LABEL_KINDS else codes, options
 
     def _fit(
         self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
     ) -> Floats:
         """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
         X, y, options = self._complete(X, y, options)
+        if options.class_weight is not None or are_fractional(options.weights):
+            # These count no rows, so the errors are the sandwich's. Naming it also keeps the weights
+            # on the scale that `C` is measured against, which a survey's design would change.
+            options = replace(options, cov="HC0")
         fitted, coef = self._solve(X, y, options, C, l1_ratio, guess)
         for kind, message in fitted.notices:
             if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
@@ -186,7 +205,7 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Array, options: Options, C: float, l1_ratio: float, guess: Floats | None
     ) -> tuple[Fitted, Floats]:
         if np.isfinite(C):
-            alpha = 1 / (C * (len(y) if options.weights is None else options.weights.sum()))
+            alpha = 1 / (C * _total_weight(y, options))
             penalty = ElasticNet(alpha, l1_ratio, False) if l1_ratio else Ridge(alpha, False)
             options = replace(options, penalty=penalty)
         table, names = X, getattr(self, "feature_names_in_", None)
@@ -244,6 +263,14 @@ class LogisticRegression(DropIn):
         coef = self._fit(X, y, options, C, l1_ratio, guess)
         self._set_coefficients(coef.astype(np.float32 if X.dtype == np.float32 else np.float64))
         return self
+
+
+def _total_weight(y: Array, options: Options) -> float:
+    """`y` has every class, and the class weights are in the classes' sorted order."""
+    if options.class_weight is None:
+        return float(len(y) if options.weights is None else options.weights.sum())
+    codes = np.searchsorted(np.array(list(options.class_weight), y.dtype), y)
+    return float(np.bincount(codes, options.weights) @ list(options.class_weight.values()))
 
 
 def _far_along(predictor: Predictor, direction: Floats, X: Any) -> Floats:
