@@ -3,10 +3,16 @@
 Names are imported when first used, so that ``import logitkit`` costs almost nothing.
 """
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from logitkit.version import __version__ as __version__
+
+# pandas needs this module, which cannot be imported once the program's main thread has finished.
+# Importing it now lets a thread that runs on after that be the first to read a table.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
 
 _HOMES = {
     "api": ("fit",),

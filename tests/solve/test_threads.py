@@ -99,19 +99,19 @@ def test_work_goes_on_when_no_thread_can_be_started(monkeypatch):
         assert list(in_order(abs, [-1, -2, -3])) == [1, 2, 3]
 
 
-def test_a_thread_can_import_and_fit_after_the_main_one_ends():
+def test_a_thread_can_read_and_fit_after_the_main_one_ends():
     code = """
-import threading
+import threading, numpy as np, logitkit as lk
 def job():
     threading.main_thread().join()
-    import numpy as np, logitkit as lk
     X = np.random.default_rng(0).normal(size=(60_000, 20))
     print(lk.fit(X, np.arange(len(X)) % 3 == 0, threads=2).converged)
+    print(lk.fit("sex ~ species + body_mass_g", lk.datasets.penguins()).converged)
 threading.Thread(target=job).start()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
-    assert done.stdout.split() == ["True"], done.stderr
+    assert done.stdout.split() == ["True", "True"], done.stderr
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
