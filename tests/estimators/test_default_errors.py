@@ -72,13 +72,13 @@ def test_a_streams_fractional_weights_are_a_surveys(rng, tmp_path):
 def test_stated_covariances_of_fractional_weights_are_the_textbooks(rng):
     table = survey(rng)
     model = lk.fit("y ~ x", table, weights="w", cov="model", tol=1e-8)
-    X, p = np.column_stack([np.ones(len(table)), table.x]), model.predict_proba(table).iloc[:, 1]
+    X, p = np.column_stack([np.ones(len(table)), table.x]), model.predict_proba(table)[:, 1]
     bread = np.linalg.inv(X.T @ (X * (table.w * p * (1 - p)).to_numpy()[:, None]))
     scores = X * (table.w * (table.y - p)).to_numpy()[:, None]
 
-    assert_allclose(model.covariance, bread, rtol=1e-7)
+    assert_allclose(model.cov, bread, rtol=1e-7)
     robust = lk.fit("y ~ x", table, weights="w", cov="HC0", tol=1e-8)
-    assert_allclose(robust.covariance, bread @ scores.T @ scores @ bread, rtol=1e-6)
+    assert_allclose(robust.cov, bread @ scores.T @ scores @ bread, rtol=1e-6)
 
 
 def test_random_effects_refuse_sampling_weights(rng):
@@ -120,7 +120,7 @@ def test_few_clusters_get_cr2_of_the_pearson_residuals(rng):
     table = sites(rng, 12).sample(250, random_state=0)
     model = lk.fit("y ~ t + x", table, cluster="site", tol=1e-9)
 
-    p = model.predict_proba(table).to_numpy()[:, 1]
+    p = model.predict_proba(table)[:, 1]
     X = np.column_stack([np.ones(250), table.t, table.x]) * np.sqrt(p * (1 - p))[:, None]
     residuals, bread = (table.y.to_numpy() - p) / np.sqrt(p * (1 - p)), np.linalg.inv(X.T @ X)
     rest, terms, weights = np.eye(250) - X @ bread @ X.T, [], []
@@ -131,7 +131,7 @@ def test_few_clusters_get_cr2_of_the_pearson_residuals(rng):
     sizes = np.linalg.eigvalsh(np.array(weights) @ np.array(weights).T)
     reach = stats.t.ppf(0.975, sizes.sum() ** 2 / (sizes**2).sum()) * model.se["t"]
 
-    assert_allclose(model.covariance, np.array(terms).T @ np.array(terms), rtol=1e-6)
+    assert_allclose(model.cov, np.array(terms).T @ np.array(terms), rtol=1e-6)
     for one in (model, copy_of(model)):
         assert_allclose(one.conf_int().loc["t", "upper"], model.coef["t"] + reach, rtol=1e-6)
         assert "CR2 of the Pearson residuals (12 clusters)" in words(one)
@@ -234,7 +234,7 @@ def test_overdispersed_counts_get_scaled_errors(rng, tmp_path):
     model = lk.fit("dead ~ x", table, trials="n")
     binomial = lk.fit("dead ~ x", table, trials="n", cov="model")
 
-    p = model.predict_proba(table).iloc[:, 1]
+    p = model.predict_proba(table)[:, 1]
     dispersion = ((table.dead - 30 * p) ** 2 / (30 * p * (1 - p))).sum() / 78
     reach = stats.t.ppf(0.975, 78) * np.sqrt(dispersion) * binomial.se
     for one in (model, copy_of(model), lk.fit("dead ~ x", streamed(table, tmp_path), trials="n")):

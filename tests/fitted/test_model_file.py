@@ -143,7 +143,7 @@ def test_the_threshold_is_saved(tmp_path):
 
 
 def test_no_training_rows_are_kept(tmp_path):
-    data = table(4_000).assign(ward=lambda rows: "secret" + (rows.set % 40).astype(str))
+    data = table(4_500).assign(ward=lambda rows: "secret" + (rows.set % 40).astype(str))
     model = lk.fit("y ~ x + ns(z, df=3) + g", data, cluster="ward", cov="cluster")
     model.save(tmp_path / "model.json")
     text, numbers = (tmp_path / "model.json").read_text(), set()

@@ -168,11 +168,16 @@ class Satterthwaite(Covariance):
         if self.basis is None or self.moments is None:
             raise UnavailableError(
                 "A model this large is saved with the CR2 degrees of freedom of its coefficients, "
-                "but not those of their combinations. Fit it again."
+                "but not those of joint tests. Fit it again."
             )
         return contrasts @ self.basis, self.moments
 
     def df_of(self, contrasts: Floats) -> Floats:
+        if self.moments is None:
+            # A large model's file has only its coefficients' df, so a contrast gets their fewest.
+            counts = np.where(contrasts != 0, np.nan_to_num(self.own_df, nan=np.inf), np.inf)
+            fewest = counts.min(axis=-1)
+            return np.where(np.isinf(fewest), np.nan, fewest)
         rows, moments = self._whitened(contrasts.reshape(-1, contrasts.shape[-1]))
         with np.errstate(all="ignore"):
             rows = rows / np.abs(rows).max(axis=1, keepdims=True)
