@@ -150,7 +150,8 @@ def test_a_ratio_near_one_keeps_its_digits():
 
 def test_effect_and_influence_show_their_tables(model, ax):
     curve = model.plot.effect("body_mass_g", ax=ax).get_lines()[0]
-    assert_allclose(curve.get_xydata(), model.effect("body_mass_g")[["value", "probability"]])
+    table = model.effect("body_mass_g", curve.get_xdata())
+    assert_allclose(curve.get_xydata(), table[["value", "probability"]])
     named = {text.get_text() for text in model.plot.influence(ax=Figure().add_subplot()).texts}
     assert named == set(map(str, model.influence()["cooks"].nlargest(3).index))
 

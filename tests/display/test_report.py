@@ -81,7 +81,15 @@ class TestContent:
         assert "In-sample" in again
         assert "Held out" not in again
 
-    @pytest.mark.filterwarnings("ignore:With only 3 clusters")
+    def test_training_rows_among_others_are_not_called_held_out(self, report, rng):
+        train, _ = lk.split(PENGUINS, "sex")
+        assert "Partly in-sample" in report(lk.fit(SEX, train), PENGUINS).text
+
+        # New rows at the same values of the variables are no copies.
+        x = rng.normal(size=200)
+        old, new = (pd.DataFrame({"x": x, "y": x > rng.logistic(size=200)}) for _ in range(2))
+        assert "Held out" in report(lk.fit("y ~ x", old), new).text
+
     def test_the_interval_of_the_auc_allows_for_the_clusters_of_the_fit(self, report):
         model = lk.fit(SEX, PENGUINS, cluster="year")
         lower, upper = model.evaluate(PENGUINS, cluster="year").auc_ci
@@ -105,16 +113,38 @@ class TestContent:
             (SEX, {"penalty": lk.Lasso(5.0)}, "No variable has any effect"),
             (SEX, {"penalty": lk.Ridge(0.1)}, "pulls these ratios towards 1"),
             (SEX, {"penalty": lk.Firth()}, "profile penalised likelihood"),
-            (SEX, {"cluster": "year"}, "It would ignore the robust standard errors"),
+            (SEX, {"cluster": "year"}, "Each term has a Wald test"),
             (SEX, {"max_iter": 1}, "stopped before it found the best answer"),
             ("sex ~ 1", {}, "without any variables"),
         ],
     )
-    @pytest.mark.filterwarnings("ignore:With only 3 clusters")
     def test_every_kind_of_fit_is_explained(self, report, formula, options, expected):
         with warnings.catch_warnings(action="ignore", category=lk.ConvergenceWarning):
             model = lk.fit(formula, PENGUINS, **options)
         assert expected in report(model).text
+
+    def test_results_of_another_model_are_refused(self, tmp_path):
+        data = PENGUINS.assign(late=PENGUINS["year"] > 2008)
+        model, other = lk.fit(f"{SEX} + late", data), lk.fit("sex ~ late", data)
+        validation, path = model.validate(resamples=3), tmp_path / "report.html"
+        subgroups = model.subgroups("late", "island", data=data)
+        results = {"validation": validation, "subgroups": subgroups, "scorecard": model.scorecard()}
+
+        for name, result in results.items():
+            with pytest.raises(lk.DataError, match=name):
+                other.report(path, **{name: result})
+        assert not path.exists()
+        model.with_threshold(0.2).report(path, **results)
+        assert "validated at another threshold" in Page(path).text
+        assert f"{validation.scores.loc['auc', 'validated']:.3f}" in Page(path).text
+
+    def test_a_weight_of_evidence_has_a_ratio_for_each_bin(self, report):
+        data = pd.DataFrame({"late": ["no"] * 200 + ["yes"] * 40})
+        data["bad"] = np.r_[np.arange(200) < 20, np.arange(40) < 30]
+        text = " ".join(report(lk.fit("bad ~ woe(late)", data)).text.split())
+
+        assert "late: no (20/200) baseline" in text
+        assert "late: yes (30/40) 27.00" in text  # 30 to 10, against 20 to 180
 
     def test_a_model_without_rows_reports_what_it_has(self, report, tmp_path):
         PENGUINS.to_csv(tmp_path / "rows.csv", index=False)

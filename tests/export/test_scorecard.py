@@ -205,6 +205,7 @@ def test_what_is_typed_into_a_workbook_finds_its_points(recalculated, rng, tmp_p
         assert_same(sheet, card.reasons(rows))
 
 
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_a_row_that_the_data_does_not_determine_has_no_score(recalculated, tmp_path):
     def with_twins(frame):
         return frame.assign(cents=100 * frame.debt + 7, north=frame.region.eq("n"))
@@ -303,11 +304,11 @@ def test_a_model_without_terms_gives_everyone_the_base(applicants, tmp_path):
         ("bad ~ poly(debt, 2)", {}, "curve"),
         ("bad ~ age", {"offset": "debt"}, "offset"),
         ("bad ~ age + (1 | region)", {}, "random effects"),
-        ("bad ~ I(bad * debt)", {}, "separated"),
+        ("bad ~ arrears", {}, "separated"),
     ],
 )
 def test_what_cannot_be_a_scorecard_is_refused(formula, options, reason):
-    model = quiet_fit(formula, loans(300, 0), **options)
+    model = quiet_fit(formula, loans(300, 0).eval("arrears = bad * debt"), **options)
     with pytest.raises(lk.UnavailableError, match=reason):
         model.scorecard()
 

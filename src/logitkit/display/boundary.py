@@ -115,7 +115,9 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
             trace(scores[..., 0] - logit(p), "-" if p == main else next(dashes), f"p = {p:.3g}")
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     legend_below(ax, markerscale=1.5)
-    title = "Decision boundary" + (f", {shown:,} of {len(points):,} rows" * (shown < len(points)))
+    title = "Decision boundary"
+    if shown < len(points):
+        title += f", {shown:,} of {len(points):,} rows"
     across, up = _two_numbers(scene.predictor)
     return caption(ax, title, literal(across, 50, 2), literal(up, 36, 2))
 

@@ -1,7 +1,7 @@
 """What every plot shares: its axes, its colours, and text that stays text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +25,10 @@ COLOURS = (*OKABE_ITO, "#6a3d9a", "#8c6d31", "#a3a500", "#444444")
 # Beyond this, a legend would hide the plot, and colours repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
 LEGEND_LETTERS_PER_INCH = 14.5
+# Few enough that a note still fits when long labels have narrowed the axes.
+NOTE_LETTERS_PER_INCH = 14
+NARROWEST_NOTE = 40  # letters; narrower lines would make a note too tall
+MOST_NOTE_LINES = 10  # a longer note is cut short
 MOST_POINTS = 4_000  # more would only cover each other
 # The style of a line that shows what chance, or a perfect model, would give.
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
@@ -108,6 +112,26 @@ def legend_below(ax: Axes, **options: Any) -> None:
     under_labels = offset_copy(ax.transAxes, figure, y=-34, units="points")
     options |= {"bbox_to_anchor": (0.5, 0), "bbox_transform": under_labels, "ncols": columns}
     legend(ax, "upper center", frameon=False, columnspacing=1.2, handletextpad=0.4, **options)
+
+
+def footnote(ax: Axes, notes: Iterable[str | None]) -> Axes:
+    """Write under a finished plot what its reader must know. The report has its own text."""
+    figure: Any = ax.figure
+    if figure.get_label() != RESIZABLE and (text := " ".join(filter(None, notes))):
+        width = max(int(NOTE_LETTERS_PER_INCH * ax.bbox.width / figure.dpi), NARROWEST_NOTE)
+        lowest: Any = ax.get_legend() or ax.xaxis.label
+        ax.annotate(
+            literal(text, width, MOST_NOTE_LINES),
+            (0.5, 0),
+            (0, -6),
+            (ax.transAxes, lowest),
+            "offset points",
+            ha="center",
+            va="top",
+            fontsize="x-small",
+            annotation_clip=False,
+        )
+    return ax
 
 
 def stripe(ax: Axes, rows: Sequence[int]) -> None:

@@ -19,19 +19,20 @@ from logitkit.display.canvas import (
     sample,
     tidy,
 )
+from logitkit.display.names import Names
 from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level
 from logitkit.imputation.tables import Completed
-from logitkit.text import level_name, preview
+from logitkit.text import preview
 
 LABELLED_ROWS = 3
 MOST_CHAINS = 20  # more would only cover each other
 MOST_PANELS, PANEL_SIZE = 12, (3.8, 2.9)
 
 
-def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    """`table` is from `Model.influence`."""
+def draw_influence(table: pd.DataFrame, ax: Axes | None, *, identify: bool) -> Axes:
+    """`table` is from `Model.influence`. With `identify`, the leading rows show their index."""
     hat, residual, cooks = (table[name].to_numpy(float) for name in ("hat", "deviance", "cooks"))
     usable = np.flatnonzero(np.isfinite(hat + residual + cooks))
     if not len(usable):
@@ -52,7 +53,7 @@ def draw_influence(table: pd.DataFrame, ax: Axes | None) -> Axes:
     (left, right), (bottom, top), height = ax.get_xlim(), ax.get_ylim(), np.inf
     arrow = {"arrowstyle": "-", "color": GREY, "linewidth": 0.7}
     box = {"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5}
-    for row in sorted(named, key=lambda row: -residual[row]):
+    for row in sorted(named if identify else (), key=lambda row: -residual[row]):
         x, y = hat[row], residual[row]
         height = min(y, height - 0.055 * (top - bottom))  # labels stay a line apart
         side, align = (1, "left") if x < (left + right) / 2 else (-1, "right")
@@ -79,11 +80,11 @@ def draw_imputations(fitted: Fitted, variable: str | None, ax: Axes | None) -> A
         )
     if not completed.variables:
         raise UnavailableError("No value was missing, so nothing was imputed.")
-    names = most_missing(completed) if variable is None else [variable]
+    reader, names = Names(fitted), most_missing(completed) if variable is None else [variable]
     if names[0] not in completed.gaps or (ax is not None and len(names) > 1):
         raise DataError(f"Name one of the imputed variables: {preview(completed.gaps, 12)}.")
     if len(names) == 1:
-        return draw_chains(completed, names[0], axes(ax))
+        return draw_chains(completed, names[0], reader, axes(ax))
     from matplotlib import pyplot
 
     columns = 2 if len(names) in (2, 4) else 3
@@ -91,11 +92,14 @@ def draw_imputations(fitted: Fitted, variable: str | None, ax: Axes | None) -> A
     size = max(columns * PANEL_SIZE[0], SIZE[0]), rows * PANEL_SIZE[1]
     figure = pyplot.figure(figsize=size, layout="constrained")
     for place, name in enumerate(names, 1):
-        draw_chains(completed, name, tidy(figure.add_subplot(rows, columns, place)), place == 1)
+        panel = tidy(figure.add_subplot(rows, columns, place))
+        draw_chains(completed, name, reader, panel, has_legend=place == 1)
     return figure.axes[0]
 
 
-def draw_chains(completed: Completed, name: str, ax: Axes, has_legend: bool = True) -> Axes:
+def draw_chains(
+    completed: Completed, name: str, names: Names, ax: Axes, has_legend: bool = True
+) -> Axes:
     place = [one.name for one in completed.variables].index(name)
     variable, means = completed.variables[place], completed.means[place]
     steps, seen = np.arange(1, means.shape[1] + 1), variable.sources[variable.known]
@@ -113,6 +117,6 @@ def draw_chains(completed: Completed, name: str, ax: Axes, has_legend: bool = Tr
     if variable.method == "logistic":
         column = completed.rows.features.rename(columns=str)[name]
         level = as_level(column.iloc[seen[variable.shown[seen].argmax()]])
-        measure = f"Share of {literal(level_name(level), 20)}"
-    title = f"{literal(name, 24)}: {completed.gaps[name]:,} imputed"
+        measure = f"Share of {literal(names.level(name, level), 20)}"
+    title = f"{literal(names.term(name), 24)}: {completed.gaps[name]:,} imputed"
     return caption(ax, title, "Iteration", measure)

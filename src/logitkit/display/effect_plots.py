@@ -19,12 +19,14 @@ from logitkit.display.canvas import (
     axes,
     caption,
     colour,
+    footnote,
     legend_below,
     literal,
     split_by_class,
     stripe,
 )
-from logitkit.display.forest import Scale, tick_text
+from logitkit.display.effect_grid import filled_in
+from logitkit.display.forest import Scale, tick_text, why_limits_lack
 from logitkit.display.formatting import format_p_value
 from logitkit.display.names import Names
 from logitkit.errors import DataError, LogitkitError, UnavailableError
@@ -55,8 +57,6 @@ def draw_curve(
     values: Any = None,
     level: float = 0.95,
 ) -> Axes:
-    from matplotlib.ticker import MaxNLocator
-
     table = curve_table(fitted, variable, reference, values, level)
     crossing, ax, scale = Crossing(fitted, variable), axes(ax), Scale.around(table)
     ax.axhline(1, color=GREY, linewidth=0.8)
@@ -64,7 +64,7 @@ def draw_curve(
     curves = table.groupby(["held", "class"], sort=False, dropna=False)
     for index, (_, part) in enumerate(curves):
         held, label = part["held"].iloc[0], part["class"].iloc[0]
-        words = [names.outcome(label)] * fitted.family.has_score_per_class
+        words = [names.outcome(label)] if fitted.family.has_score_per_class else []
         words += [names.whole([Part(name, value)]) for name, value in held]
         x, ink = _plotted(part["value"].to_numpy()), colour(index)
         ax.fill_between(x, part["lower"], part["upper"], color=ink, **BAND)
@@ -72,14 +72,7 @@ def draw_curve(
     ax.set_yscale("log")
     ax.set_yticks(ticks := scale.ticks(8), [tick_text(tick) for tick in ticks])
     if crossing.is_logged(variable):
-        ax.set_xscale("log")
-        digits = (1, 2, 5) if x[-1] < 500 * x[0] else (1,)
-        powers = range(math.floor(math.log10(x[0])), math.ceil(math.log10(x[-1])) + 1)
-        xticks = [d * 10.0**k for k in powers for d in digits if x[0] <= d * 10.0**k <= x[-1]]
-        xticks = xticks if len(xticks) > 2 else [*MaxNLocator(6).tick_values(x[0], x[-1])[1:-1]]
-        ax.set_xticks(
-            xticks := xticks[:: len(xticks) // 9 + 1], [f"{tick:,.10g}" for tick in xticks]
-        )
+        _log_axis(ax, x[0], x[-1])
     ax.minorticks_off()
     # Room below the curves, for the rug.
     ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))
@@ -96,10 +89,22 @@ def draw_curve(
     if p := format_p_value(_nonlinearity(fitted, crossing, variable)):
         about.append(f"non-linearity p {'< ' + p[1:] if p[0] == '<' else '= ' + p}")
     title = literal(f"Odds of {names.odds}", 46, 2) + "\n" + literal("; ".join(about), 48, 2)
-    interval = f"{100 * level:g}% CI, " * bool((table["lower"] < table["upper"]).any())
-    return caption(
-        ax, title, literal(names.term(variable), 46, 2), f"Odds ratio ({interval}log scale)"
-    )
+    interval = f"{100 * level:g}% CI, " if (table["lower"] < table["upper"]).any() else ""
+    caption(ax, title, literal(names.term(variable), 46, 2), f"Odds ratio ({interval}log scale)")
+    return footnote(ax, [why_limits_lack(fitted, table)])
+
+
+def _log_axis(ax: Axes, low: float, high: float) -> None:
+    """Make the x axis logarithmic, with round numbers written in full."""
+    from matplotlib.ticker import MaxNLocator
+
+    ax.set_xscale("log")
+    digits = (1, 2, 5) if high < 500 * low else (1,)
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    ticks = [d * 10.0**k for k in powers for d in digits if low <= d * 10.0**k <= high]
+    ticks = ticks if len(ticks) > 2 else [*MaxNLocator(6).tick_values(low, high)[1:-1]]
+    ax.set_xticks(ticks := ticks[:: len(ticks) // 9 + 1], [f"{tick:,.10g}" for tick in ticks])
+    ax.minorticks_off()
 
 
 def _plotted(values: Any) -> Any:
@@ -141,11 +146,18 @@ def draw_effect(
     if values is None and len(levels) > MOST_LEVELS:  # each level takes a pass over the rows
         values = levels[:MOST_LEVELS]
     table = effect_table(fitted, variable, values, level)
+    notes = table.attrs["notes"] if table["lower"].isna().any() else []
+    is_curve = is_logged = False
     if not levels and values is None and set(table["value"]) == {0, 1}:
         levels = [0, 1]
         table["value"] = [names.sides(variable)[int(value)] for value in table["value"]]
     elif levels:
         table["value"] = [names.level(variable, value) for value in table["value"]]
+    elif table["value"].dtype.kind in "iufMm":
+        is_logged = Crossing(fitted, variable).is_logged(variable)
+        # If a term is undefined between the values, as 1 / x is at 0, they are not joined.
+        with suppress(LogitkitError):
+            table, is_curve = filled_in(fitted, variable, table, level, is_logged), True
     if "class" in table:
         table["class"] = [names.outcome(label) for label in table["class"]]
     parts, variable = split_by_class(table), names.term(variable)
@@ -155,16 +167,20 @@ def draw_effect(
     if fitted.family.has_threshold:
         probability = literal(f"Probability of {names.event}", 36, 2)
     title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
-    if levels or table["value"].dtype.kind not in "iufMm":
+    if not is_curve:
         count = min(len(parts[0][1]), MOST_LEVELS)
         _draw_levels(ax := axes(ax, height=1.3 + 0.18 * count), parts, count)
-        title += f"\n{count} of {len(levels):,} levels" * (count < len(levels))
+        if count < len(levels):
+            title += f"\n{count} of {len(levels):,} levels"
         caption(ax, title, probability).set(xlim=limits)
     else:
         _draw_curves(ax := axes(ax), parts)
+        if is_logged:
+            _log_axis(ax, table["value"].min(), table["value"].max())
+            variable += " (log scale)"
         caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
     legend_below(ax)
-    return ax
+    return footnote(ax, notes)
 
 
 def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:
@@ -204,7 +220,7 @@ def binned_variables(fitted: Fitted) -> dict[str, str]:
     return dict(zip(binned_names(factors), encoder.structure.binned, strict=True))
 
 
-def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
+def draw_bins(fitted: Fitted, variable: str | None, names: Names, ax: Axes | None) -> Axes:
     """A bar for the event rate of each bin, beside its share of the rows and its evidence."""
     from matplotlib.ticker import PercentFormatter
 
@@ -235,8 +251,9 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
     ax = axes(ax, (SIZE[0], 0), 1.3 + (0.38 if count <= 10 else 0.2) * count)
     ax.barh(range(count), rates[shown], 0.7, color=[colour(0) if on else GREY for on in is_usual])
     ax.axvline(float(rates @ shares), color="black", linestyle=":", linewidth=1)
-    names = [literal(bins.labels[at], 22, 2 if count <= 10 else 1) for at in shown]
-    ax.set_yticks(range(count), names, fontsize="small")
+    labels = [names.level(str(variable), bins.labels[at]) for at in shown]
+    labels = [literal(label, 22, 2 if count <= 10 else 1) for label in labels]
+    ax.set_yticks(range(count), labels, fontsize="small")
     ax.set(ylim=(count - 0.5, -0.5), xlim=(0, 1.05 * rates[shown].max()))
     ax.locator_params(axis="x", nbins=4)
     ax.xaxis.set_major_formatter(PercentFormatter(1.0))
@@ -253,8 +270,9 @@ def draw_bins(fitted: Fitted, variable: str | None, ax: Axes | None) -> Axes:
                 va="bottom" if place < 0 else "center",
                 fontsize="small",
             )
-    title = f"Bins of {literal(variable, 24).lstrip()}\n"
+    title = f"Bins of {literal(names.term(str(variable)), 24).lstrip()}\n"
     title += f"Information value {bins.information_values.sum():.3f}"
-    title += f"\nThe {count} largest of {len(rates):,}" * (count < len(rates))
-    rate = literal(f"Rate of {Names(fitted).event}", 30)
+    if count < len(rates):
+        title += f"\nThe {count} largest of {len(rates):,}"
+    rate = literal(f"Rate of {names.event}", 30)
     return caption(ax, title, f"{rate}\n(dotted: in all rows)")

@@ -9,9 +9,11 @@ import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.display import names
-from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
+from logitkit.display.canvas import GREY, Axes, axes, caption, colour, footnote, literal, stripe
 from logitkit.display.formatting import format_interval, format_ratio, power_of_ten
 from logitkit.errors import UnavailableError
+from logitkit.fitted.fitted import Fitted
+from logitkit.inference.conditions import why_no_intervals
 
 MOST_ROWS = 120
 # One wild interval must not squeeze all the others into a line.
@@ -19,6 +21,8 @@ WIDEST = math.log(1e6)
 LABEL_WIDTH = 42
 MARKERS = {"baseline": "o", "below": "<", "above": ">"}
 MARK_SIZE = 5  # points
+# A note of this many letters adds an inch to the height of a new figure.
+NOTE_LETTERS_PER_INCH_DOWN = 600
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Scale:
     def marks(self, row: "pd.Series[Any]") -> list[tuple[str, float]]:
         """The kind and place of a row's marks: its ratio, and an arrow where it leaves the axis."""
         if (is_baseline := row.get("is_baseline")) or math.isnan(ratio := row["odds_ratio"]):
-            return [("baseline", 1.0)] * bool(is_baseline)
+            return [("baseline", 1.0)] if is_baseline else []
         marks = [("point", ratio)] if self.low <= ratio <= self.high else []
         marks += [("below", self.low)] if ratio < self.low or row["lower"] < self.low else []
         marks += [("above", self.high)] if ratio > self.high or row["upper"] > self.high else []
@@ -117,19 +121,33 @@ def in_words(row: "pd.Series[Any]") -> tuple[str, str]:
 
 
 def row_name(row: "pd.Series[Any]") -> str:
-    return names.row_name(row["label"], row["comparison"], pd.notna(row["level"]))
+    name = names.row_name(row["label"], row["comparison"], pd.notna(row["level"]))
+    return f"{name} (at {row['held']})" if row["held"] and not row["is_baseline"] else name
 
 
-def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
-    """`table` is from `readable_table`."""
+def why_limits_lack(fitted: Fitted, ratios: pd.DataFrame) -> str | None:
+    """Say why some finite odds ratio other than 1 has no interval, if one has none."""
+    is_finite = ratios["odds_ratio"].between(0, math.inf, inclusive="neither")
+    if not (is_finite & (ratios["odds_ratio"] != 1) & ratios["lower"].isna()).any():
+        return None
+    return why_no_intervals(fitted) or " ".join(
+        ["Some ratios have no valid interval.", *fitted.facts.notes]
+    )
+
+
+def draw_forest(fitted: Fitted, table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
+    """`table` is from `forest_table`."""
     total = len(table)
     if not len(table := strongest(table, MOST_ROWS)):
         raise UnavailableError("This model has no predictor with an effect, so no odds ratios.")
     labels, places, headings = _lay_out(table)
     line_height = 0.2 if len(labels) > 30 else 0.3
-    line_height = max(line_height, 0.34 * any("\n" in label for label in labels))
+    line_height = 0.34 if any("\n" in label for label in labels) else line_height
     longest = max(len(line) for label in labels for line in label.split("\n"))
-    ax = axes(ax, (6.2 + 0.075 * longest, max(1.2 + line_height * len(labels), 2.2)))
+    notes = [*table.attrs["comparison_notes"], why_limits_lack(fitted, table) or ""]
+    note_height = min(len("".join(notes)) / NOTE_LETTERS_PER_INCH_DOWN, 1.3)
+    height = max(1.2 + line_height * len(labels), 2.2) + note_height
+    ax = axes(ax, (6.2 + 0.075 * longest, height))
     scale, numbers = Scale.around(table), [""] * len(labels)
     scale.draw_axis(ax, len(labels))
     for place, (_, row) in zip(places, table.iterrows(), strict=True):
@@ -152,10 +170,11 @@ def draw_forest(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     if len(labels) > 40:
         ax.tick_params(axis="x", labeltop=True)
         ax.grid(axis="x", color=GREY, alpha=0.2)
-    title = "Odds ratios" + f", {100 * level:g}% intervals" * bool(table["lower"].count())
+    title = f"Odds ratios, {100 * level:g}% intervals" if table["lower"].count() else "Odds ratios"
     if len(table) < total:
         title += f"\nThe {len(table):,} strongest of {total:,}"
-    return caption(ax, title, "Odds ratio (log scale)")
+    caption(ax, title, "Odds ratio (log scale)")
+    return footnote(ax, notes)
 
 
 def _lay_out(table: pd.DataFrame) -> tuple[list[str], list[int], list[int]]:

@@ -96,7 +96,7 @@ class Names:
         bare, _, remark = (name, "", "") if name in self._columns else name.rpartition(" (")
         if bare not in self._columns:
             return self.term(name)
-        return self.whole(self._columns[bare]) + f" ({remark}" * bool(remark)
+        return self.whole(self._columns[bare]) + (f" ({remark}" if remark else "")
 
     def in_text(self, text: str) -> str:
         """Rewrite the quoted names of columns in a warning."""

@@ -23,6 +23,7 @@ from logitkit.display.paper import Cell, PaperTable, save_tables, table_format
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
+from logitkit.formula.bins import Bins
 from logitkit.inference.intervals import odds_ratio_table
 from logitkit.inference.study import OddsRequest, study_table
 from logitkit.problem.observations import MISSING
@@ -30,6 +31,7 @@ from logitkit.text import level_name, plural, preview
 
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
 REFERENCE = "1 (reference)"
+PER_WOE = "per unit of weight of evidence"
 
 _Record = dict[Any, Any]
 
@@ -44,14 +46,18 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
     table.loc[has_sides, "comparison"] = [
         " vs ".join(sides[term][::-1]) for term in table["term"][has_sides]
     ]
+    is_per_unit = table["term"].isin(list(woe_terms(fitted))) & ~table["is_rebuilt"]
+    table.loc[is_per_unit, "comparison"] = PER_WOE
     _mark_bounds(fitted, table)
     family = fitted.family
     rest = table.attrs["notes"][1:]
     own = len([note for note in rest if note not in fitted.facts.notes])
-    rest[own:own] = map(names.note, notes)
+    comparison_notes = [names.note(note) for note in notes]
+    rest[own:own] = added = [*comparison_notes, *_about_weights(fitted, table)]
     table.attrs |= {
         "notes": [f"Odds of {names.odds}.", *map(names.in_text, rest)],
-        "own_notes": 1 + own + len(notes),  # those that are no warnings of the fit
+        "own_notes": 1 + own + len(added),  # those that are no warnings of the fit
+        "comparison_notes": comparison_notes,  # those that say which values are compared
         "response": names.response,
         "sample": _sample(fitted),
         "sides": sides,
@@ -59,6 +65,21 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
         "has_joint_tests": family.has_score_per_class and family.has_one_likelihood,
     }
     return table
+
+
+def woe_terms(fitted: Fitted) -> dict[str, Bins]:
+    """The bins of each term that is one variable's weight of evidence."""
+    if (encoder := fitted.predictor.encoder) is None:
+        return {}
+    binned = encoder.structure.binned
+    return {name: encoder.state.bins[name] for name, node in binned.items() if node.is_woe}
+
+
+def _about_weights(fitted: Fitted, table: pd.DataFrame) -> list[str]:
+    """A survey's table has its own note, since its counts are not weighted."""
+    if "weights" not in fitted.facts.columns or fitted.facts.survey or not table["n"].count():
+        return []
+    return ["Counts are weighted: each row counts as many times as its weight."]
 
 
 def _mark_bounds(fitted: Fitted, table: pd.DataFrame) -> None:
@@ -88,6 +109,11 @@ def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> 
         return OddsRatios.of(table)
     plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
     _mark_bounds(fitted, plain)
+    plain.attrs["notes"] += _about_weights(fitted, plain)
+    if weighed := list(woe_terms(fitted)):
+        plain.attrs["notes"].append(
+            f"The ratio of {preview(weighed)} is {PER_WOE}. `plot.odds_ratios` compares the bins."
+        )
     if curved := curved_variables(fitted.predictor.encoder):
         plain.attrs["notes"].append(
             f"The columns of {preview(curved)} form a curve, so their ratios mean nothing singly. "
@@ -180,7 +206,7 @@ def _flat_table(
     """One row for each of the frame's, with a cell for each number."""
     has_crude, interval = any("crude_p" in row for row in records), attrs.get("interval", "CI")
     headings = ["Class", "Variable", "Level", "N", "Events"]
-    headings += ["Crude odds ratio", f"Crude {interval}", "Crude p"] * has_crude
+    headings += ["Crude odds ratio", f"Crude {interval}", "Crude p"] if has_crude else []
     headings += ["Odds ratio", interval, "p"]
     extra = {"Term p": "term_p", "Non-linearity p": "nonlinear_p"} if is_full else {}
     rows = []
@@ -193,7 +219,7 @@ def _flat_table(
         if not is_csv:  # a class or a variable is named only where it starts
             repeated = 2 if above == cells[:2] else int(above[:1] == cells[:1])
             above, cells[:repeated] = cells[:2], [""] * repeated
-        for prefix in ["crude_"] * has_crude + [""]:
+        for prefix in _prefixes(records):
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
             cells += [REFERENCE if row["is_baseline"] else "" if is_absent else format_ratio(ratio)]
@@ -204,13 +230,18 @@ def _flat_table(
     return _without_empty_columns(table)
 
 
+def _prefixes(records: list[_Record]) -> list[str]:
+    """What starts the names of the columns of each kind of ratio: any crude, and the adjusted."""
+    return ["crude_", ""] if any("crude_odds_ratio" in row for row in records) else [""]
+
+
 def _numbers(row: _Record, prefix: str) -> list[float]:
     return [row.get(prefix + name, math.nan) for name in NEEDED[:4]]
 
 
 def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[PaperTable]:
     """A heading for each variable, with its test, and under it a line for each comparison."""
-    prefixes = ["crude_"] * any("crude_odds_ratio" in row for row in records) + [""]
+    prefixes = _prefixes(records)
     interval = attrs.get("interval", "CI").partition(" (")[0]
     has_intervals = any(not math.isnan(row["lower"]) for row in records)
     ratio = f"Odds ratio ({interval})" if has_intervals else "Odds ratio"
@@ -282,10 +313,8 @@ def _lines(
             # A model without a baseline still has one in its crude ratios.
             text = REFERENCE if prefix and ratio == 1 and pd.notna(row["level"]) else None
             text = "" if is_absent else text or format_estimate(ratio, lower, upper)
-            cells += [
-                text + " (at a bound)" * bool(row.get("bound") and not prefix),
-                format_p_value(p),
-            ]
+            is_held = row.get("bound") and not prefix
+            cells += [f"{text} (at a bound)" if is_held else text, format_p_value(p)]
         yield [name, *counts(n, events), *(reference if row["is_baseline"] else cells)]
 
 

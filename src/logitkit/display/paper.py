@@ -205,7 +205,7 @@ def _add_word_table(document: Any, table: PaperTable, widths: list[float]) -> No
     for number, texts in enumerate(lines):
         row, position = grid.add_row(), number - len(head)
         # python-docx has no properties for rules, or for headings that repeat on each page.
-        for name in ["cantSplit", *["tblHeader"] * (position < 0)]:
+        for name in ["cantSplit", "tblHeader"] if position < 0 else ["cantSplit"]:
             row._tr.get_or_add_trPr().append(OxmlElement(f"w:{name}"))
         cells = list(zip(range(len(texts)), row.cells, texts, strict=True))
         if is_groups := number < len(above):
@@ -221,7 +221,7 @@ def _add_word_table(document: Any, table: PaperTable, widths: list[float]) -> No
             elif column == 0 and position in table.indented:
                 paragraph.paragraph_format.left_indent = Pt(INDENT)
             is_ruled = position in (-1, len(table.rows) - 1) or (is_groups and bool(text))
-            if sides := ["top"] * (number == 0) + ["bottom"] * is_ruled:
+            if sides := [side for side, on in (("top", number == 0), ("bottom", is_ruled)) if on]:
                 rules = OxmlElement("w:tcBorders")
                 for side in sides:
                     rules.append(OxmlElement(f"w:{side}", {qn("w:val"): "single", qn("w:sz"): "6"}))

@@ -9,8 +9,8 @@ from logitkit.display.canvas import Axes, axes, caption, legend, literal, next_c
 from logitkit.display.diagnostic_plots import draw_imputations, draw_influence
 from logitkit.display.effect_plots import draw_bins, draw_curve, draw_effect
 from logitkit.display.forest import draw_forest
+from logitkit.display.forest_rows import forest_table
 from logitkit.display.names import Labels, Names
-from logitkit.display.odds_table import readable_table
 from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
@@ -60,7 +60,7 @@ class Plots:
         `labels`, `per` and `at` are as for `Model.odds_ratios`.
         """
         fitted, request = self._model("odds_ratios"), OddsRequest(level, per=per, at=at, tests=None)
-        return draw_forest(readable_table(fitted, request, Names(fitted, labels)), level, ax)
+        return draw_forest(fitted, forest_table(fitted, request, Names(fitted, labels)), level, ax)
 
     def curve(
         self,
@@ -87,9 +87,12 @@ class Plots:
         fitted, labels = self._model("effect"), options.pop("labels", None)
         return draw_effect(fitted, variable, Names(fitted, labels), ax, **options)
 
-    def bins(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
+    def bins(
+        self, variable: str | None = None, *, labels: Labels | None = None, ax: Axes | None = None
+    ) -> Axes:
         """The event rate, share of rows and weight of evidence of each bin of a variable."""
-        return draw_bins(self._model("bins"), variable, ax)
+        fitted = self._model("bins")
+        return draw_bins(fitted, variable, Names(fitted, labels), ax)
 
     def random_effects(
         self,
@@ -104,7 +107,7 @@ class Plots:
 
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""
-        return draw_influence(influence_table(self._model("influence")), ax)
+        return draw_influence(influence_table(self._model("influence")), ax, identify=True)
 
     def imputations(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
         """The mean of a variable's imputed values at each iteration of each chain.

@@ -59,9 +59,7 @@ def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
 
 def draw_validation(validation: Validation, ax: Axes | None) -> Axes:
-    if (table := validation.calibration) is None:
-        raise UnavailableError("This validation has no calibration curve. Validate again.")
-    ax = axes(ax)
+    ax, table = axes(ax), validation.calibration
     ax.plot([0, 1], [0, 1], **GUIDE)
     corrected = "Corrected for optimism" if validation.method == "bootstrap" else "Cross-validated"
     for name, curve in split_by_class(table):
@@ -71,7 +69,7 @@ def draw_validation(validation: Validation, ax: Axes | None) -> Axes:
         ax.plot(x, curve["apparent"], "--", color=ink, lw=1, label=None if name else "Apparent")
     _frame_calibration(ax, validation._histogram)
     legend(ax, "upper left")
-    title = "Validated calibration" + " (dashed: apparent)" * ("class" in table)
+    title = "Validated calibration" + (" (dashed: apparent)" if "class" in table else "")
     return caption(ax, title, "Predicted probability", "Observed share")
 
 
@@ -134,7 +132,8 @@ def draw_drift(name: str, bins: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.locator_params(axis="x", nbins=5)
     legend_below(ax)
     title = f"{literal(name, 22)}: PSI {psi:.3f}"
-    title += f"\n{most} of {len(bins):,} bins" * (len(bins) > most)
+    if len(bins) > most:
+        title += f"\n{most} of {len(bins):,} bins"
     return caption(ax, title, "Share of the rows")
 
 

@@ -11,15 +11,15 @@ import pandas as pd
 
 from logitkit.display import forest, formatting
 from logitkit.display import report_sections as sections
+from logitkit.display.forest_rows import forest_table
 from logitkit.display.names import Labels, Names
-from logitkit.display.odds_table import readable_table
 from logitkit.display.report_sections import attempt
 from logitkit.display.subgroups import Subgroups
 from logitkit.display.summary import describe
 from logitkit.errors import DataError, LogitkitError
 from logitkit.evaluation.rows import Request, read_once
 from logitkit.evaluation.scorecard import Card
-from logitkit.evaluation.validation import Validation
+from logitkit.evaluation.validation import Validation, fingerprint
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
@@ -42,6 +42,7 @@ class Contents:
     by: Any = None
     subgroups: pd.DataFrame | None = None
     scorecard: Card | None = None
+    identify: bool = False  # whether pictures may name groups and rows
 
     def __post_init__(self) -> None:
         if self.title is not None and not isinstance(self.title, str):
@@ -54,6 +55,22 @@ class Contents:
             raise DataError(
                 "`subgroups` takes the result of model.subgroups(), not "
                 f"{type(self.subgroups).__name__}."
+            )
+        if not isinstance(self.identify, bool):
+            raise DataError(f"`identify` must be True or False, not {self.identify!r}.")
+
+    def require_own(self, fitted: Fitted) -> None:
+        """Refuse results of another model, which the page would present as this one's."""
+        if self.validation is not None and not self.validation.belongs_to(fitted):
+            raise DataError(
+                "This validation is of another model. Pass validation=model.validate(), of the "
+                "model that is reported."
+            )
+        made_by = None if self.subgroups is None else self.subgroups.attrs.get("model")
+        if made_by and made_by != fingerprint(fitted):
+            raise DataError(
+                "This table of subgroups is of another model. Pass the result of subgroups() of "
+                "the model that is reported, or save the table by itself."
             )
 
 
@@ -77,6 +94,7 @@ def write_report(
             f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a "
             "name such as 'report.html'; a browser can print it as a PDF."
         )
+    contents.require_own(fitted)
     facts, terms, names = fitted.facts, len(model_terms(fitted)), Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
@@ -89,9 +107,9 @@ def write_report(
             drift=None if is_own else attempt(sections.drift, fitted, data, unseen, names),
             proportional=attempt(sections.proportional_odds, fitted) if terms else None,
             account=describe(fitted),
-            ratios=sections.ratios(fitted, odds := readable_table(fitted, contents.ratios, names)),
-            curves=sections.curves(fitted, odds, names),
-            validated=contents.validation and sections.validated(contents.validation),
+            ratios=sections.ratios(fitted, odds := forest_table(fitted, contents.ratios, names)),
+            curves=sections.curves(fitted, odds, contents.ratios, names),
+            validated=contents.validation and sections.validated(fitted, contents.validation),
             title=contents.title or f"A model of {names.response}",
             reader=names,
             effects=attempt(sections.effects, fitted, odds, names),
@@ -99,14 +117,15 @@ def write_report(
                 sections.risk_ratios, fitted, contents.ratios, names, errors=LogitkitError
             ),
             subgroups=sections.subgroups(contents.subgroups, names),
-            bins=sections.bins(fitted),
+            bins=sections.bins(fitted, names),
             card=attempt(sections.scorecard, fitted, contents.scorecard, names),
-            groups=attempt(sections.groups, fitted),
+            groups=attempt(sections.groups, fitted, contents.identify),
             tests=attempt(sections.term_tests, fitted, terms) if terms else None,
             factors=attempt(sections.inflation, fitted) if terms > 1 else None,
-            influence=attempt(sections.influence, fitted),
+            influence=attempt(sections.influence, fitted, contents.identify),
+            identify=contents.identify,
             missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
-            imputation=facts.imputation and sections.imputation(fitted),
+            imputation=facts.imputation and sections.imputation(fitted, names),
             fitted=fitted,
             version=__version__,
             # What the template uses to write these.

@@ -9,10 +9,12 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import pdtr
 
 from logitkit.display import forest, formatting, prediction_plots
 from logitkit.display.canvas import LONGEST_LEGEND, RESIZABLE, sample, tidy
@@ -37,17 +39,18 @@ from logitkit.evaluation.metrics import Evaluation
 from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
 from logitkit.evaluation.rows import Reader, Request
 from logitkit.evaluation.scorecard import Card
-from logitkit.evaluation.scored import describe_dropped
+from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
-from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
 from logitkit.inference.conditions import (
     refuse,
     require_likelihood,
     require_overlap,
     require_probabilities,
     rows_of,
+    why_no_intervals,
     why_no_probability_intervals,
 )
 from logitkit.inference.crossing import Crossing
@@ -72,7 +75,10 @@ PASSES_WITH_GROUPS = 20  # as many ordinary passes as one with random effects is
 MOST_RISK_CELLS = 2e8  # rows times coefficients times levels: likewise
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
 TOO_SLOW = "It would take too long for a model and data of this size."
-NOT_ROBUST = "It would ignore the robust standard errors that this fit uses."
+# Copies of training rows are declared if new rows would agree so well with less chance than this.
+BY_CHANCE = 1e-4
+# The measures of a validation that depend on the threshold.
+BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
 
 
@@ -128,26 +134,36 @@ def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     return {"shown": shown, "total": len(table), **words}
 
 
-def curves(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
+def curves(
+    fitted: Fitted, odds: pd.DataFrame, request: OddsRequest, names: Names
+) -> dict[str, Any]:
     """Draw the curves, or of too many those with the clearest effects."""
     curved = curved_variables(fitted.predictor.encoder)
     ranked = [term for term in odds["term"].iloc[forest.strength_order(odds)] if term in curved]
     chosen = sorted([*dict.fromkeys(ranked)][:MOST_EFFECTS], key=curved.index)
+    references = {name: next(iter(values)) for name, values in (request.at or {}).items()}
+    draws = {name: partial(draw_curve, reference=references.get(name)) for name in chosen}
     return {
-        name: attempt(_picture, draw_curve, fitted, name, names, errors=LogitkitError)
-        for name in chosen
+        name: attempt(_picture, draw, fitted, name, names, errors=LogitkitError)
+        for name, draw in draws.items()
     }
 
 
-def validated(validation: Validation) -> dict[str, Any]:
-    scores = validation.scores.rename(index=TITLES)
+def validated(fitted: Fitted, validation: Validation) -> dict[str, Any]:
+    scores, notes = validation.scores, [*validation_notes(validation)]
+    if validation.threshold not in (None, fitted.predictor.threshold):
+        scores = scores.drop(BY_THRESHOLD, errors="ignore")
+        notes.append(
+            "Measures of its decisions are left out: it was validated at another threshold."
+        )
+    scores = scores.rename(index=TITLES)
     return {
         "result": validation,
         "rows": [
             [name, *(f"{x:z.3f}" if math.isfinite(x) else "–" for x in row)]
             for name, row in scores.iterrows()
         ],
-        "notes": validation_notes(validation),
+        "notes": notes,
         "picture": attempt(_picture, draw_validation, validation),
     }
 
@@ -172,15 +188,19 @@ def performance(
     for found in caught:
         warn(str(found.message), found.category)
     # The training rows must not be called held out just because they were passed again.
+    own = evaluate() if fitted.has_rows and not evaluation.in_sample else None
     if not evaluation.in_sample and evaluation.nobs == facts.nobs:
-        own = evaluate().log_loss if fitted.has_rows else -facts.loglik / facts.sum_weights
-        evaluation.in_sample = math.isclose(evaluation.log_loss, own, rel_tol=1e-6, abs_tol=1e-12)
+        loss = own.log_loss if own else -facts.loglik / facts.sum_weights
+        evaluation.in_sample = math.isclose(evaluation.log_loss, loss, rel_tol=1e-6, abs_tol=1e-12)
     names = ["confusion", "roc", "calibration", "precision_recall"]
-    names += ["thresholds", "decision_curve"] * fitted.family.has_threshold
+    names += ["thresholds", "decision_curve"] if fitted.family.has_threshold else []
     draws = {name: getattr(prediction_plots, f"draw_{name}") for name in names}
     about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
     return {
         "evaluation": evaluation,
+        "reused": _reused_rows(own._rows, evaluation._rows)
+        if own and not evaluation.in_sample
+        else 0,
         "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
         "intervals": interval_texts(evaluation, 3, percent=True),
         "bands": evaluation.bands if fitted.family.has_threshold else None,
@@ -191,22 +211,38 @@ def performance(
     }
 
 
+def _reused_rows(training: Scored, supplied: Scored) -> int:
+    """How many of the supplied rows are evidently copies of training rows.
+
+    A copy has a probability that just one training row has. New rows can too, if the variables take
+    few values, but then many of their outcomes differ from that row's.
+    """
+    own, keys = (rows.probabilities[:, 0].round(12) for rows in (training, supplied))
+    is_single = ~pd.Index(own).duplicated(keep=False)
+    places = pd.Index(own[is_single]).get_indexer(pd.Index(keys))
+    matched = np.flatnonzero(places >= 0)
+    classes = training.truth.classes[is_single][places[matched]]
+    differing = int((supplied.truth.classes[matched] != classes).sum())
+    expected = (1 - supplied.probabilities[matched, classes]).sum()  # to differ, if all were new
+    return len(matched) - differing if pdtr(differing, expected) < BY_CHANCE else 0
+
+
 def scorecard(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
     """Unless one was given, only a model with `bin` or `woe` shows one, if it can have one."""
     encoder = fitted.predictor.encoder
     if card is None and encoder and any(x.reads_outcome for x in encoder.structure.binned.values()):
         with suppress(UnavailableError):
             card = Card.of(fitted, 600, 50, 20, None)
-    return None if card is None else paper_table(card, rounded=False, labels=names.labels)
+    return None if card is None else paper_table(card, rounded=False, reader=names)
 
 
-def bins(fitted: Fitted) -> dict[str, Any]:
+def bins(fitted: Fitted, names: Names) -> dict[str, Any]:
     """Draw the bins of each variable or, of too many, those of most information value."""
     learned = fitted.predictor.encoder.state.bins if fitted.predictor.encoder else {}
-    names = binned_variables(fitted)
-    counted = {name: learned[key] for name, key in names.items() if learned[key].woe is not None}
+    binned = binned_variables(fitted)
+    counted = {name: learned[key] for name, key in binned.items() if learned[key].woe is not None}
     ranked = sorted(counted, key=lambda name: -counted[name].information_values.sum())
-    pictures = {name: _picture(draw_bins, fitted, name) for name in ranked[:MOST_BINNED]}
+    pictures = {name: _picture(draw_bins, fitted, name, names) for name in ranked[:MOST_BINNED]}
     return {"pictures": pictures, "total": len(counted)}
 
 
@@ -233,7 +269,6 @@ def proportional_odds(fitted: Fitted) -> pd.DataFrame | None:
     if not (fitted.family.has_cumulative_logits and classes > 2):
         return None
     _require_affordable(fitted, passes=2 * classes)
-    refuse(NOT_ROBUST if fitted.cov_type.is_robust else None)
     return proportional_odds_table(fitted)
 
 
@@ -268,20 +303,20 @@ def _sampled(fitted: Fitted, size: int) -> Fitted:
     return replace(fitted, _training=replace(training, problem=problem), cache={**fitted.cache})
 
 
-def imputation(fitted: Fitted) -> dict[str, Any]:
+def imputation(fitted: Fitted, names: Names) -> dict[str, Any]:
     """What the missing values cost, and a picture of the chains of the variables with most gaps."""
     table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
     assert table is not None
     owners = {fitted.predictor.names[j]: t.name for t in model_terms(fitted) for j in t.positions}
     worst = table["fmi"].groupby(table.index.get_level_values(-1).map(owners)).max()
-    names = most_missing(completed, MOST_EFFECTS) if completed else []
+    drawn = most_missing(completed, MOST_EFFECTS) if completed else []
     return {
         "table": worst.dropna().sort_values(ascending=False, kind="stable").to_frame(),
-        "pictures": {name: _picture(draw_chains, completed, name) for name in names},
+        "pictures": {name: _picture(draw_chains, completed, name, names) for name in drawn},
     }
 
 
-def groups(fitted: Fitted) -> dict[str, Any] | None:
+def groups(fitted: Fitted, identify: bool) -> dict[str, Any] | None:
     if fitted.predictor.random is None:
         return None
     require_overlap(fitted, "This")
@@ -292,8 +327,9 @@ def groups(fitted: Fitted) -> dict[str, Any] | None:
         for column, sd in zip(one.slopes.names, one.sd, strict=True)
         if sd and one.known
     ]
+    draw = partial(draw_caterpillar, identify=identify)
     pictures = {
-        (one.name, column): _picture(draw_caterpillar, fitted, one.name, column, 0.95)
+        (one.name, column): _picture(draw, fitted, one.name, column, 0.95)
         for one, column in drawn[:MOST_EFFECTS]
     }
     return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
@@ -303,8 +339,7 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> dict[str,
     predictor = fitted.predictor
     if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
         return None
-    if why_no_probability_intervals(fitted):  # the page has said why already
-        return None
+    refuse(why_no_probability_intervals(fitted))
     if predictor.encoder and any(one.is_woe for one in predictor.encoder.structure.binned.values()):
         return None  # every level would get the p-value of its term's single coefficient
     levels = predictor.encoder.levels if predictor.encoder else {}
@@ -331,7 +366,8 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> dict[str,
         ]
         for key, row in table.iterrows()
     ]
-    return {"rows": cells}
+    # The first note defines a risk ratio, as the page does.
+    return {"rows": cells, "notes": table.attrs["notes"][1:] if table["p"].isna().any() else []}
 
 
 def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None:
@@ -353,10 +389,10 @@ def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> 
 
 
 def term_tests(fitted: Fitted, terms: int) -> pd.DataFrame:
-    if fitted.prefers_wald:
+    refuse(why_no_intervals(fitted))
+    if uses_wald(fitted):
         return wald_tests(fitted).sort_values("p", kind="stable")
     _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
-    refuse(NOT_ROBUST if fitted.cov_type.is_robust else None)
     tests = likelihood_ratio_tests(fitted)
     return tests.sort_values(["p", "lr"], ascending=[True, False], kind="stable")
 
@@ -368,7 +404,8 @@ def inflation(fitted: Fitted) -> pd.DataFrame:
     return factors.sort_values("each", ascending=False, kind="stable")
 
 
-def influence(fitted: Fitted) -> dict[str, Any]:
+def influence(fitted: Fitted, identify: bool) -> dict[str, Any]:
     _require_affordable(fitted, passes=0 if fitted.predictor.random else 1)
     table = influence_table(fitted)
-    return {"largest": table["cooks"].max(), "picture": _picture(draw_influence, table)}
+    picture = _picture(partial(draw_influence, identify=identify), table)
+    return {"largest": table["cooks"].max(), "picture": picture}

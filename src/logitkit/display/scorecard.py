@@ -4,20 +4,20 @@ from typing import Any
 
 import pandas as pd
 
-from logitkit.display.formatting import term_name
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
 from logitkit.evaluation.scorecard import Card
-from logitkit.text import level_name, preview
+from logitkit.text import preview
 
 
-def notes(card: Card) -> list[str]:
+def notes(card: Card, reader: Names | None = None) -> list[str]:
     """What a reader must know of the table."""
     (points, odds, pdo), error = card.scale, card.largest_rounding_error()
     compared = "their best" if card.against == "best" else "their average in the training rows"
+    event = (reader or Names(card.fitted)).event
     lines = [
         f"A score is the base plus the points of each variable. At {points:g} points the odds "
-        f"against {Names(card.fitted).event} are {odds:g} to 1, and they double with every "
+        f"against {event} are {odds:g} to 1, and they double with every "
         f"{pdo:g} more.",
         f"Rounding to whole points moves a score by at most {error:.2f}, and its odds by at most "
         f"{card.odds_error(error):.1%}.",
@@ -25,6 +25,8 @@ def notes(card: Card) -> list[str]:
     ]
     if any(part.labels is None for part in card.characteristics):
         lines.append("Points per unit are multiplied by the value. Only the product is rounded.")
+    if "weights" in card.fitted.facts.columns or card.fitted.facts.survey:
+        lines.append("Shares of the rows and event rates are weighted.")
     if card.fitted.facts.class_weighted:
         lines.append("Class weights were applied, so these are not the observed odds.")
     if card.fitted.predictor.null_direction is not None:
@@ -39,14 +41,11 @@ def notes(card: Card) -> list[str]:
 
 
 def paper_table(
-    card: Card, rounded: bool, exact: bool = False, labels: dict[str, str] | None = None
+    card: Card, rounded: bool, exact: bool = False, reader: Names | None = None
 ) -> PaperTable:
     """With `exact`, cells are numbers, and the points keep every digit for formulas to read."""
-    table, labels = card.table(), labels or card.fitted.facts.labels
-    names, is_slope = (
-        table["variable"].map(lambda name: term_name(name, labels)),
-        table["rounded"].isna(),
-    )
+    table, reader = card.table(), reader or Names(card.fitted)
+    names, is_slope = table["variable"].map(reader.term), table["rounded"].isna()
 
     def written(values: "pd.Series[float]", digits: int) -> "pd.Series[Any]":
         return values.round(digits) if exact else values.map(f"{{:z.{digits}f}}".format, "ignore")
@@ -56,7 +55,7 @@ def paper_table(
         points = written(points, 2).mask(is_slope, points.map("{:.6g}".format))
     columns = {
         "Variable": names.mask(table["variable"] == table["variable"].shift(), ""),
-        "Bin": table["bin"].map(level_name),
+        "Bin": pd.Series(map(reader.level, table["variable"], table["bin"]), table.index),
         "Rows (%)": written(100 * table["share"], 1),
         "Event rate (%)": written(100 * table["event_rate"], 1),
         "WoE": written(table["woe"], 3),
@@ -65,4 +64,6 @@ def paper_table(
     cells = pd.DataFrame(columns if rounded or exact else columns | {"Rounded": wholes})
     cells = cells.dropna(axis=1, how="all")
     rows = cells.to_numpy(object).tolist()
-    return PaperTable("Scorecard", list(cells.columns), rows, notes(card), 2, sheet="Scorecard")
+    return PaperTable(
+        "Scorecard", list(cells.columns), rows, notes(card, reader), 2, sheet="Scorecard"
+    )

@@ -368,6 +368,7 @@ class Model(InferenceMethods, EvaluationMethods):
         at: Mapping[str, Sequence[Any]] | None = None,
         subgroups: "pd.DataFrame | None" = None,
         scorecard: "Scorecard | None" = None,
+        identify: bool = False,
     ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
@@ -378,7 +379,10 @@ class Model(InferenceMethods, EvaluationMethods):
 
         `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
         as for `odds_ratios`. `subgroups` is a result of the method of that name. A binary model
-        with bins shows its `scorecard` on the default scale, unless another is given.
+        with bins shows its `scorecard` on the default scale, unless another is given. Each of
+        these results must be this model's own.
+
+        The page names no group of a random effect and no row, unless `identify` is True.
         """
         from logitkit.display.report import Contents, write_report
         from logitkit.inference.study import OddsRequest
@@ -393,6 +397,7 @@ class Model(InferenceMethods, EvaluationMethods):
             by,
             subgroups,
             scorecard=card_of(scorecard, self._fitted),
+            identify=identify,
         )
         write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
 
