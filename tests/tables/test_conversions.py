@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from logitkit.errors import DataError, DataWarning
+from logitkit.errors import DataError
 from logitkit.tables.memory import as_column
 from logitkit.tables.read import as_frame, read_table
 from logitkit.tables.request import ColumnRequest, ReadOptions
@@ -59,9 +59,11 @@ def test_a_missing_code_leaves_long_ids_exact(save, tmp_path):
         assert plain(as_frame(path, ID, ReadOptions(na=[-9]))["id"]) == [ids[0], None]
 
 
-def test_labels_that_a_spreadsheet_rounded_get_a_warning(workbook):
-    with pytest.warns(DataWarning, match="saved rounded"):
-        as_frame(workbook(Data=[["id"], [2**60 + 1]]), ColumnRequest(("id",), text=("id",)))
+def test_labels_that_a_spreadsheet_rounded_are_refused(workbook):
+    path, wanted = workbook(Data=[["id"], [2**60 + 1]]), ColumnRequest(("id",), text=("id",))
+    with pytest.raises(DataError, match=r"saved rounded.*--text id"):
+        as_frame(path, wanted)
+    assert len(as_frame(path, wanted, ReadOptions(text="id"))) == 1
 
 
 def test_ordered_levels_keep_their_order(tmp_path):

@@ -1,8 +1,8 @@
 """Files from other programs are read as those mean them, or their format is named."""
 
-import bz2
 import gzip
 import io
+import lzma
 import pickle
 import re
 import shlex
@@ -11,8 +11,10 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyreadstat
 import pytest
+import xlsxwriter
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -52,8 +54,11 @@ def test_what_other_programs_write_gives_the_table(form, save):
 
 
 def test_unquoted_row_names_are_taken_only_where_no_comma_could_be_a_decimal_mark(save):
-    with pytest.warns(DataWarning, match="one name fewer"):
-        assert as_frame(save("y\tx\np\t1\t5\nq\t0\t6\n"), DOT)["x"].tolist() == [5, 6]
+    assert as_frame(save("y\tx\n1\t1\t5\n2\t0\t6\n"), DOT)["x"].tolist() == [5, 6]
+    for text in ("y\tx\np\t1\t5\nq\t0\t6\n", "id\tx\n1\t1\t5\n2\t0\t6\n"):
+        with pytest.raises(DataError, match=r"one name fewer.*--row-names\."):
+            read_table(save(text))
+        assert read_table(save(text), row_names=True)["x"].tolist() == [5, 6]
     with pytest.raises(DataError, match="Row 2 has 3 fields"):
         read_table(save("id,x\n1,2,5\n2,3,5\n"))
 
@@ -135,28 +140,97 @@ def written(write):
     return content.getvalue()
 
 
+OTHER_FORMATS = {
+    "rds": gzip.compress(b"X\n\0\0\0\3"),
+    "arff": b"% notes\n\n@RELATION r\n@attribute y real\n@data\n1\n",
+    "json": TABLE.to_json().encode(),
+    "json records": TABLE.to_json(orient="records").encode(),
+    "json lines": TABLE.to_json(orient="records", lines=True).encode(),
+    "html": TABLE.to_html().encode(),
+    "feather": written(TABLE.to_feather),
+    "npy": written(lambda file: np.save(file, [1])),
+    "pickle": pickle.dumps(TABLE),
+    "xz": lzma.compress(b"y\n1\n"),
+    "sqlite": b"SQLite format 3\0\x10",
+    "pdf": b"%PDF-1.7",
+}
+
+
+@pytest.mark.parametrize("form", OTHER_FORMATS)
+def test_another_format_is_refused(form, save):
+    with pytest.raises(DataError, match="not a table in a format that logitkit reads"):
+        read_table(save(OTHER_FORMATS[form]))
+
+
+def test_an_archive_of_several_files_is_refused(save):
+    with pytest.raises(DataError, match="zip archive of 'train', 'test'"):
+        read_table(save(zipped(train="y\n1\n", test="y\n0\n")))
+
+
+@pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd"])
+def test_compressed_text_is_read_unless_it_is_cut_short(codec, tmp_path, save):
+    with pa.output_stream(path := tmp_path / "table", compression=codec) as file:
+        file.write(TABLE.to_csv(index=False).encode())
+    assert_frame_equal(read_table(path), TABLE)
+    with pytest.raises(DataError, match="damaged or incomplete"):
+        read_table(save(path.read_bytes()[:-9]))
+
+
 @pytest.mark.parametrize(
-    ("content", "name"),
+    ("encoding", "words"),
     [
-        (gzip.compress(b"X\n\0\0\0\3"), "R data file"),
-        (b"% notes\n\n@RELATION r\n@attribute y real\n@data\n1\n", "ARFF"),
-        (TABLE.to_json().encode(), "JSON"),
-        (TABLE.to_json(orient="records").encode(), "JSON"),
-        (TABLE.to_json(orient="records", lines=True).encode(), "lines=True"),
-        (TABLE.to_html().encode(), "HTML"),
-        (written(TABLE.to_feather), "Feather"),
-        (written(lambda file: np.save(file, [1])), "NumPy"),
-        (pickle.dumps(TABLE), "pickle"),
-        (bz2.compress(b"y\n1\n"), "bzip2"),
-        (b"SQLite format 3\0", "SQLite"),
-        (b"%PDF-1.7", "PDF"),
-        (zipped(train="y\n1\n", test="y\n0\n"), "zip archive of 'train', 'test'"),
+        ("gbk", ["是", "否"]),
+        ("big5", ["男", "女"]),
+        ("euc-kr", ["남자", "여자"]),
+        ("cp1251", ["да", "нет"]),
+        ("cp1253", ["ναι", "όχι"]),
+        ("cp1250", ["mały", "duży"]),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_format_that_is_not_read_is_named(content, name, save):
-    with pytest.raises(DataError, match=name):
-        as_frame(save(content), DOT)
+def test_garbled_text_is_refused_where_it_is_used(encoding, words, save):
+    path = save(f"y,x\n1,{words[0]}\n0,{words[1]}\n", encoding=encoding)
+    with pytest.raises(DataError, match=r"looks garbled.*--encoding"):
+        read_table(path)
+    with pytest.raises(DataError, match=r"no column.*read as windows-1252.*--encoding"):
+        read_table(path, words[0])
+    assert read_table(path, "y")["y"].tolist() == [1, 0]
+    assert read_table(path, encoding=encoding)["x"].tolist() == words
+
+
+def test_western_text_goes_through(save):
+    words = ["Größe", "à", "päätös", "ação", "€€€€", "5 µg/m³", "«À»", "N°", "¿Sí?", "±½", "créée"]
+    assert read_table(save("\n".join(["x", *words]), encoding="cp1252"))["x"].tolist() == words
+
+
+def test_a_placeholder_for_a_formula_is_not_zero(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["lazy", "known"])
+        sheet.write_column(1, 0, [24, "=80/1.8^2"])
+        sheet.write_formula(1, 1, "=1-1", value=0)
+        sheet.write_formula(2, 1, "=1+1", value=2)
+    with pytest.raises(DataError, match="'lazy' has a formula in row 3 that was never calculated"):
+        read_table(path)
+    assert read_table(path, "known")["known"].tolist() == [0, 2]
+
+
+def test_merged_cells_and_durations_mean_what_they_show(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["ward", "beds", "stay"])
+        sheet.merge_range(1, 0, 2, 0, "East")
+        sheet.merge_range(1, 1, 2, 1, 12)
+        sheet.write_column(1, 2, [1 / 24, 49 / 24], book.add_format({"num_format": "[h]:mm"}))
+    stays = [pd.Timedelta(hours=1), pd.Timedelta(hours=49)]
+    expected = {"ward": ["East"] * 2, "beds": [12] * 2, "stay": stays}
+    assert read_table(path).to_dict("list") == expected
+
+
+def test_the_scores_in_a_saved_scorecard_can_be_read(tmp_path):
+    loans = lk.datasets.loans()
+    card = lk.fit("Status ~ woe(Seniority) + woe(Records)", loans, event="bad").scorecard()
+    card.save(path := tmp_path / "card.xlsx", loans.head(20))
+    assert_allclose(read_table(path, sheet="Applicants")["score"], card.score(loans.head(20)))
 
 
 @pytest.fixture

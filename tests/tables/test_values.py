@@ -131,15 +131,19 @@ def test_na_is_missing_among_words_unless_it_is_a_level(read):
     assert read(["red", "NA"]).isna().tolist() == [False, True]
     assert read(["EU", "NA"], levels=["NA"]).tolist() == ["EU", "NA"]
     assert read(["EU", "NA"], na=["NA"]).isna().tolist() == [False, True]
-    with pytest.warns(DataWarning, match="'NA' in row 3.*--levels NA"):
-        read(["EU", "NA"])
 
 
-@pytest.mark.parametrize("twin", ["NORTH", "north."])
-def test_levels_that_nearly_match_are_kept_apart_with_a_warning(twin, read):
-    with pytest.warns(DataWarning, match=f"row 3, '{twin}'.*--text x"):
-        assert read(["north", twin]).nunique() == 2
-    assert read(["north", twin], text=["x"]).nunique() == 2
+@pytest.mark.parametrize("others", [["EU"], ["EMEA", "APAC"], ["Europe", "Asia"], ["ZA", "BW"]])
+def test_na_among_places_is_refused(others, read):
+    with pytest.raises(DataError, match=r"'NA' in row 2.*--levels NA.*--na NA"):
+        read(["NA", *others])
+
+
+@pytest.mark.parametrize(
+    "others", [["CA", "NY"], ["AA", "AG"], ["A", "AB"], ["YES", "NO"], ["Europe", "Americas"]]
+)
+def test_na_among_other_codes_is_missing(others, read):
+    assert read(["NA", *others]).count() == 2
 
 
 @pytest.mark.parametrize(

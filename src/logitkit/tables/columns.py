@@ -1,6 +1,5 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitkit.arrays import Array, Mask
-from logitkit.errors import DataError, warn
+from logitkit.errors import DataError
 from logitkit.tables.memory import may_be_rounded, with_all_digits
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.values import (
@@ -32,20 +31,32 @@ from logitkit.text import fold, option, tidy
 
 Kind = Literal["numbers", "dates", "true or false", "text"]
 
+# These are missing in any column of a text file or a workbook.
 _MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT", "NULL", "null"}
     | {"<NA>", "(null)", "\\N", "?", ".", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
     | {"#NAME?", "#NULL!"}
 )
-# In lower case. Among words these are likely to be levels, as in None, Mild, Severe.
+# These, in any case, are missing among numbers. Among words, None may be a level.
 MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
+# A number with a unit, such as 70 kg.
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
-# So many distinct numbers or dates are not levels, however rare they are in their column.
+# More distinct numbers or dates than this are no levels, however rare they are in their column.
 _MANY_LEVELS = 20
-# A column with more levels is likely free text or names, where near twins are normal.
-_MOST_LEVELS = 1_000
+# Beside one of these regions, NA is likely North America.
+_REGIONS = "EU|EMEA|APAC|LATAM|(?i:europe|asia|asia.pacific|oceania)"
+# But not if the column has another name for it.
+_NORTH_AMERICA = "(?i:(north )?americas?|n\\.? ?america|noram|amer)"
+# Sets of codes in capitals that have no member NA: answers, genotypes, blood groups and US states.
+_NO_PLACES = (
+    "YES|NO|DK|OK|UNKNOWN",
+    "[ACGT]{2}",
+    "A|B|AB|O|AA|BB",
+    "A[KLRZ]|C[AOT]|D[CE]|FL|GA|HI|I[ADLN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|P[AR]|RI|S[CD]"
+    "|T[NX]|UT|V[AT]|W[AIVY]",
+)
 
 
 class ColumnReader:
@@ -78,7 +89,7 @@ class ColumnReader:
         self._real = set(options.levels) | set(self._levels)
         self._sentinels = sentinels(self._declared_missing)
         declared_text = options.keeps_as_text(name)
-        self._watch = None if levels or self._typed or declared_text else LevelWatch()
+        self._na_is_open = not (levels or self._typed)
 
         are_numbers = all(isinstance(one, Real) and not isinstance(one, bool) for one in levels)
         self._known_numeric = name in wanted.numeric or (bool(levels) and are_numbers)
@@ -91,6 +102,10 @@ class ColumnReader:
         self, cells: pa.ChunkedArray, rows: NDArray[np.int64], last: bool, stored: Any = None
     ) -> Any:
         """Convert the `cells` in `rows`. `stored` has the numbers that a workbook holds there."""
+        if stored is not None and pa.types.is_duration(stored.type):
+            if self._kind is None:
+                return stored.to_numpy()
+            stored = None
         text = cells.cast(pa.large_string()).combine_chunks()
         may_be_text = self._is_label and self._kind is None
         try:
@@ -101,9 +116,10 @@ class ColumnReader:
             self._kind = "text"
             return self._read(text, rows, last, stored)
         if self._is_label and column.dtype.kind == "f" and may_be_rounded(column):
-            warn(
+            raise ReadOptionError(
                 f"Column {self._name!r} has numbers of over 15 digits that were saved rounded, as "
-                "a spreadsheet does, so different labels may have merged. Save them as text."
+                "a spreadsheet does, so different labels may have merged. Save them as text, or "
+                f"pass {option('text', self._name)} if they still tell the rows apart."
             )
         return column
 
@@ -130,8 +146,8 @@ class ColumnReader:
             self._settle(values, filled, is_word, last)
 
         if self._kind == "text":
-            if self._watch:
-                self._watch.check_na(values, is_word, ~is_word & ~declared)
+            if self._na_is_open:
+                _refuse_na_among_regions(values, is_word, ~is_word & ~declared)
             return self._read_words(values, is_word, codes)
         if self._kind == "dates":
             dates = self._dates.read(values.only(filled))
@@ -234,8 +250,6 @@ class ColumnReader:
             text = pa.array([tidy(word) for word in text.to_pylist()], text.type)
         if self._labels is not None:
             text = pa.array(self._labels.respell(replace(words, text=text)), text.type)
-        if self._watch is not None:
-            self._watch.check_twins(replace(words, text=text))
         positions = _spread(np.arange(len(words)), is_word, -1)[codes]
         if self._levels:
             known = [self._levels.get(word, word) for word in text.to_pylist()]
@@ -333,39 +347,17 @@ def one_spelling_each(name: str, labels: list[Any], counts: Array) -> list[str] 
     return sorted(set(LabelSpellings().respell(Values(name, pa.array(labels), counts, counts))))
 
 
-class LevelWatch:
-    """Warns, once for a column, of levels that may not mean what they were read as."""
-
-    def __init__(self) -> None:
-        self._spellings: dict[str, str] = {}
-        self._warned_of_twins = self._warned_of_na = False
-
-    def check_twins(self, words: Values) -> None:
-        """Warn of levels such as ``north`` and ``North.``, which are kept apart."""
-        if self._warned_of_twins or max(len(words), len(self._spellings)) > _MOST_LEVELS:
-            return
-        for word, row in zip(words.text.to_pylist(), words.rows, strict=True):
-            key = fold(unicodedata.normalize("NFKC", word)).rstrip(".")
-            if (twin := self._spellings.setdefault(key, word)) != word:
-                self._warned_of_twins = True
-                warn(
-                    f"Column {words.column!r} has both {twin!r} and, in row {row}, {word!r}, which "
-                    "were read as different levels. Spell them alike, or pass "
-                    f"{option('text', words.column)} to confirm."
-                )
-                return
-
-    def check_na(self, values: Values, is_word: Mask, assumed_missing: Mask) -> None:
-        """Warn of NA among codes such as EU and US, where it may be North America or Namibia."""
-        dropped = assumed_missing & among(values.text, {"NA"})
-        if self._warned_of_na or not dropped.any():
-            return
-        words = values.text.filter(is_word)
-        has_regions = (matches(words, "[A-Z]{2}|EMEA|APAC") & ~among(words, {"NO"})).any()
-        if has_regions and matches(words, "[A-Z]+").all():
-            self._warned_of_na = True
-            warn(
-                f"Column {values.column!r} has {values.first(dropped)}, which was read as missing. "
-                f"Pass {option('levels', 'NA')} if it is a real level, or "
-                f"{option('na', 'NA')} to confirm."
-            )
+def _refuse_na_among_regions(values: Values, is_word: Mask, assumed_missing: Mask) -> None:
+    """Refuse NA among codes such as EU and ZA, where it may be North America or Namibia."""
+    dropped = assumed_missing & among(values.text, {"NA"})
+    if not dropped.any():
+        return
+    words = values.text.filter(is_word)
+    has_regions = matches(words, _REGIONS).any() and not matches(words, _NORTH_AMERICA).any()
+    has_countries = matches(words, "[A-Z]+").all() and matches(words, "[A-Z]{2}").any()
+    if has_regions or (has_countries and not any(matches(words, one).all() for one in _NO_PLACES)):
+        raise ReadOptionError(
+            f"Column {values.column!r} has {values.first(dropped)}, among values such as "
+            f"{words[0].as_py()!r}. Pass {option('levels', 'NA')} if it is a real level, such as "
+            f"North America or Namibia, or {option('na', 'NA')} if it means missing."
+        )

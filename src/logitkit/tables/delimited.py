@@ -1,7 +1,8 @@
-"""Split a text table, gzipped or not, into cells."""
+"""Split a text table, compressed or not, into cells."""
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +12,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
-from bs4.dammit import UnicodeDammit
 
-from logitkit.errors import DataError, warn
+from logitkit.errors import DataError
+from logitkit.tables.decoding import WESTERN, find_encoding
 from logitkit.tables.formats import open_bytes
 from logitkit.tables.header import (
     COMPARED_ROWS,
@@ -28,10 +29,14 @@ from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.text import fold, option
 
+# A longer line is refused, since it is more likely a file of another kind.
 LINE_CHARACTERS = 16_000_000
+# Text is split into cells this much at a time.
 _BLOCK_CHARACTERS = 4_000_000
+# The delimiter and the header are found from at least this much text.
 _SAMPLE_CHARACTERS = 250_000
-_ENCODING_SAMPLE_BYTES = 16_000_000
+# A first name like this belongs above the rows' numbers, so the name that is lacking is another.
+_IDENTIFIER = re.compile(r"(?i)(.*[_. ])?(id|no|nr|n|row|index|case|subject|patient|obs)\.?")
 _ALIGNED = "  "  # stands for any run of spaces and tabs
 _DELIMITERS = (",", "\t", ";", "|", _ALIGNED)
 
@@ -39,10 +44,11 @@ _DELIMITERS = (",", "\t", ";", "|", _ALIGNED)
 @contextmanager
 def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Iterator[Sheet]:
     """Open a text table, having found its encoding, delimiter and header."""
-    encoding = options.encoding or _encoding(path)
+    encoding = options.encoding or find_encoding(path)
+    is_assumed = options.encoding is None and encoding == WESTERN
     with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
         try:
-            yield _read_sheet(stream, wanted, options)
+            yield _read_sheet(stream, wanted, options)._replace(is_encoding_assumed=is_assumed)
         except UnicodeError as error:
             raise ReadOptionError(
                 f"It is not {encoding} text throughout. Name its encoding, as in "
@@ -50,26 +56,8 @@ def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> I
             ) from error
 
 
-def _encoding(path: Path) -> str:
-    with open_bytes(path) as file:
-        sample = file.read(_ENCODING_SAMPLE_BYTES) + file.readline(LINE_CHARACTERS)
-    sample += bytes(4 - len(sample) % 4)  # completes a line's end in UTF-16 or UTF-32
-    encoding = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding
-    if not encoding or not encoding.startswith(("utf-", "windows-1252")):  # any other is a guess
-        raise ReadOptionError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252, nor in any format that logitkit "
-            f"knows. If it is text, name its encoding, as in {option('encoding', 'cp1251')}."
-        )
-    return encoding
-
-
 def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) -> Sheet:
     lines = [_read_line(stream).removeprefix("\ufeff")]
-    if lines[0].count("\0") > len(lines[0]) / 4:
-        raise ReadOptionError(
-            "It is not plain text. If it is UTF-16 without a byte-order mark, pass "
-            f"{option('encoding', 'utf-16-le')}."
-        )
     least = (options.header_row or 0) + HEADER_SEARCH_ROWS
     size = 0
     while (len(lines) < least or size < _SAMPLE_CHARACTERS) and (line := _read_line(stream)):
@@ -90,7 +78,7 @@ def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) ->
         header = header[1:]
     elif header[0] not in wanted.named and header[0].removeprefix("# ") in wanted.named:
         header[0] = header[0].removeprefix("# ")
-    if _has_row_names(header, below, rest, delimiter):
+    if options.row_names or _has_row_names(header, below, rest, delimiter):
         header = ["", *header]
     chunks = _chunks(rest, stream, delimiter, len(header), first + 1)
     return Sheet(header, rows[first:], chunks, delimiter[0])
@@ -145,12 +133,16 @@ def _has_row_names(header: list[str], rows: Rows, text: str, delimiter: str) -> 
         return False
     if text.startswith(f'"{rows[0][0]}"'):
         return True
-    if delimiter.isspace():  # between commas, one too many is as likely a decimal comma
-        warn(
-            "The header has one name fewer than the rows have values, so the first value of each "
-            f"row, such as {rows[0][0][:40]!r}, was taken as its name. If not, add a name."
-        )
-    return delimiter.isspace()
+    if not delimiter.isspace():  # between commas, one too many is as likely a decimal comma
+        return False
+    is_counted = [row[0] for row in rows[:-1]] == [str(number) for number in range(1, len(rows))]
+    if is_counted and not _IDENTIFIER.fullmatch(header[0].strip()):
+        return True
+    raise ReadOptionError(
+        "The header has one name fewer than the rows have values. If the first value of each row, "
+        f"such as {rows[0][0][:40]!r}, is its name, pass {option('row_names', True)}. If not, add "
+        "the name that is lacking."
+    )
 
 
 def _read_line(stream: IO[str]) -> str:

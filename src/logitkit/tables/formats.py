@@ -1,6 +1,6 @@
-"""Unpack a file, tell its format from its first bytes, and name formats that are not read."""
+"""Unpack a file, and tell its format from its first bytes."""
 
-import gzip
+import io
 import os
 import re
 import shutil
@@ -9,14 +9,21 @@ import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, cast
+from typing import IO
+
+import pyarrow as pa
 
 from logitkit.errors import DataError
-from logitkit.text import preview
+from logitkit.tables.request import ReadOptionError
+from logitkit.text import option, preview
 
+# A zip archive is refused if it would unpack to more than this.
 UNPACKED_BYTES = 2_000_000_000
-_HEAD_BYTES = 65_536  # an ARFF file can start with pages of comments
-_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+# The format is told from this much of a file. An ARFF file can start with pages of comments.
+_HEAD_BYTES = 65_536
+_ZIP = b"PK\x03\x04"
+# Compression is told from the first bytes, since a pipe has no name. The keys are Arrow's names.
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY", "zstd": rb"\x28\xb5\x2f\xfd"}
 
 # Names do not tell the format: .dta and .dat are used for text too, and a pipe has no name.
 _READ = {
@@ -28,58 +35,33 @@ _READ = {
     "sas7bdat": rb"\x00{12}\xc2\xea\x81\x60",
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
-_SAVE = "Save the table as CSV"
-_COPY = f"Copy its table to a spreadsheet. {_SAVE}"
-_FETCH = "If it was downloaded, fetch the raw file instead. Otherwise use pandas.read_html"
-_UNPACK = "Unpack it first"
-_LOAD = "Load it in Python with {}, and pass the result or save it as CSV".format
+# JSON, XML, HTML, ARFF, PDF, RTF and Git LFS pointers are text, but would be misread as tables.
+_OTHER_TEXT = re.compile(
+    rb'\s*+(\{\s*"[^"\n]*"\s*:|\[\s*[{\[]|<[?!]|(?i:<html|<table)|%PDF-|\{\\rtf|version https:)'
+    rb"|(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s"
+)
 
 
-_R_DATA = "an R data file (rds or RData)", 'In R, load it and run write.csv(table, "table.csv")'
-_NOT_READ = {
-    rb"(RD[ABX][23]\n|[XB]\n\x00)|A\n[23]\n\d{6}\n": _R_DATA,
-    rb"(?i)(?:\s*+%[^\n]*+)*+\s*+@relation\s": ("a Weka ARFF file", _LOAD("scipy.io.arff")),
-    rb"\s*+\{[^\n]*\}\s*\n\s*+\{": ("JSON Lines", _LOAD("pandas.read_json(path, lines=True)")),
-    rb'\s*(\{\s*"[^"\n]*"\s*:|\[\s*[{\[])': ("JSON", _LOAD("pandas.read_json")),
-    rb"(?i)\s*<(!doctype html|html|table)[\s>]": ("an HTML page", _FETCH),
-    rb"\s*<\?xml\s": ("XML", _LOAD("pandas.read_xml")),
-    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _LOAD("scipy.io.loadmat")),
-    rb"\x89HDF": ("an HDF5 file", _LOAD("pandas.read_hdf or h5py")),
-    rb"CDF[\x01\x02\x05]": ("a NetCDF file", _LOAD("xarray.open_dataset")),
-    rb"ARROW1|FEA1": ("a Feather (Arrow IPC) file", _LOAD("pandas.read_feather")),
-    rb"\xff{4}": ("an Arrow IPC stream", _LOAD("pyarrow.ipc.open_stream(path).read_all()")),
-    rb"ORC[\x00-\x1f]": ("an ORC file", _LOAD("pandas.read_orc")),
-    rb"Obj\x01": ("an Avro file", _LOAD("polars.read_avro")),
-    rb"SQLite format 3": ("a SQLite database", _LOAD("pandas.read_sql")),
-    rb"(?s).{8}DUCK.\x00": ("a DuckDB database", _LOAD("duckdb.connect")),
-    rb"(?s).{4}Standard (Jet|ACE) DB": ("an Access database", _SAVE),
-    rb"\x80[\x02-\x05]": ("a Python pickle", _LOAD("pandas.read_pickle, if you trust it")),
-    rb"\x93NUMPY": ("a NumPy array (npy)", _LOAD("numpy.load")),
-    rb"%PDF-": ("a PDF document", _COPY),
-    rb"\{\\rtf": ("an RTF document", _COPY),
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": ("a picture", _SAVE),
-    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with: git lfs pull"),
-    rb"7z\xbc\xaf": ("a 7z archive", _UNPACK),
-    rb"Rar!\x1a": ("a RAR archive", _UNPACK),
-    rb"(?s).{257}ustar[\x00 ]": ("a tar archive", _UNPACK),
-    rb"BZh\d1AY": ("compressed with bzip2", _UNPACK),
-    rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
-    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
-}
-# These share their first bytes with workbooks or compressed text, so only the name tells them.
-_BY_SUFFIX = {
-    (".rds", ".rda", ".rdata"): _R_DATA,
-    (".doc", ".docx"): ("a Word document", _COPY),
-    (".odt", ".ppt", ".pptx"): ("a document", _COPY),
-    (".numbers",): ("an Apple Numbers file", _SAVE),
-    (".npz",): ("a NumPy archive (npz)", _LOAD("numpy.load")),
-    (".omv", ".jasp"): ("a jamovi or JASP file", _SAVE),
-}
+def not_a_table() -> ReadOptionError:
+    """Build the one refusal for every format that is not read."""
+    return ReadOptionError(
+        "It is not a table in a format that logitkit reads: text such as CSV, a workbook, Parquet, "
+        "SPSS, Stata or SAS. Save it as one of those, or load it in Python and pass the result. If "
+        f"it is text in another encoding, name that, as in {option('encoding', 'cp1251')}."
+    )
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """Open a file, gzipped or not."""
-    return cast(IO[bytes], gzip.open(path)) if _starts_with(path, _GZIP) else path.open("rb")
+    """Open a file, compressed or not."""
+    if (compression := _compression(path)) is None:
+        return path.open("rb")
+    return io.BufferedReader(pa.input_stream(str(path), compression))
+
+
+def _compression(path: Path) -> str | None:
+    with path.open("rb") as file:
+        head = file.read(8)
+    return next((name for name, start in _COMPRESSIONS.items() if re.match(start, head)), None)
 
 
 def format_of(path: Path, is_text: bool) -> str:
@@ -87,13 +69,10 @@ def format_of(path: Path, is_text: bool) -> str:
     with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
     kind = next((kind for kind, start in _READ.items() if re.match(start, head)), "text")
-    found = [named for ends, named in _BY_SUFFIX.items() if path.suffix.lower() in ends]
-    if kind == "text" and not is_text:
-        found += [named for start, named in _NOT_READ.items() if re.match(start, head)]
-    elif kind != "text" and _starts_with(path, _GZIP):
-        found.append(("compressed with gzip, but is not text", _UNPACK))
-    if found:
-        raise DataError("It is {}, which logitkit does not read. {}.".format(*found[0]))
+    if kind == "text" and not is_text and _OTHER_TEXT.match(head):
+        raise not_a_table()
+    if kind != "text" and (compression := _compression(path)):
+        raise DataError(f"It is compressed with {compression}, but is not text. Unpack it first.")
     return "parquet" if kind == "text" and path.suffix.lower() == ".parquet" else kind
 
 
@@ -105,8 +84,9 @@ def regular_file(path: str | os.PathLike[str], stack: ExitStack) -> Path:
         file = Path(stack.enter_context(TemporaryDirectory()), "table")
         with file.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
-    if not _starts_with(file, _ZIP) or any(file.suffix.lower() in ends for ends in _BY_SUFFIX):
-        return file
+    with file.open("rb") as start:
+        if start.read(len(_ZIP)) != _ZIP:
+            return file
     archive = stack.enter_context(zipfile.ZipFile(file))
     if sum(part.file_size for part in archive.infolist()) > UNPACKED_BYTES:
         raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. Unpack it, or save as CSV.")
@@ -124,8 +104,3 @@ def regular_file(path: str | os.PathLike[str], stack: ExitStack) -> Path:
         return Path(archive.extract(names[0], stack.enter_context(TemporaryDirectory())))
     except RuntimeError as error:  # a password, or a rare kind of compression
         raise DataError(f"This zip archive must be unpacked first: {error}.") from error
-
-
-def _starts_with(path: Path, signature: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(signature)) == signature

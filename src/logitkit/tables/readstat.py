@@ -24,6 +24,7 @@ _PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "x
 _XPORT_RECORD_BYTES = 80
 # A sas7bdat file names the release that wrote it, such as 7.00.00B, within this many bytes.
 _SAS_HEADER_BYTES = 288
+_OLD_SAS = re.compile(rb"([78])\.\d\d[\d.]\d")
 # A sav file's list of variables starts after this many bytes.
 _SAV_HEADER_BYTES = 176
 # A por file names its weight variable, if any, within this many bytes.
@@ -89,17 +90,16 @@ class _File:
                 f"The text of this {self._program} file cannot be read ({error}). "
                 f"Name the encoding, as in {option('encoding', 'cp1252')}."
             )
-        if self._kind != "sas7bdat" or "unsupported" not in str(error):
-            return EOFError(error)  # reported as damaged or incomplete
         with self._path.open("rb") as file:
-            release = re.search(rb"\d\.[\d.]{4,5}\w", file.read(_SAS_HEADER_BYTES))
-        cause = "It uses a feature of SAS that cannot be read here, or is incomplete"
-        if release and release[0] < b"9":
-            cause = f"It was written by SAS {release[0][:1].decode()}, in a form that is not read"
-        return DataError(
-            f"{cause}. Save it as CSV with PROC EXPORT, or load it with pandas.read_sas and pass "
-            "the result."
-        )
+            old = _OLD_SAS.search(file.read(_SAS_HEADER_BYTES))
+        if self._kind == "sas7bdat" and (old or "unsupported" in str(error)):
+            program = f"SAS {old[1].decode()}" if old else "SAS"
+            return DataError(
+                f"It was written by {program} in a form that cannot be read here, unless it is "
+                f"incomplete ({error}). Save it as CSV with PROC EXPORT, or load it with "
+                "pandas.read_sas and pass the result."
+            )
+        return EOFError(error)  # reported as damaged or incomplete
 
     def _time_scale(self, column: "pd.Series[Any]") -> TimeScale | None:
         if self.about.readstat_variable_types[column.name] == "string":

@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 
 from logitkit.errors import DataError, warn
 from logitkit.tables.columns import MISSING_AMONG_NUMBERS, ColumnReader, decimal_marks, spelled_as
+from logitkit.tables.decoding import WESTERN, encoding_advice, refuse_garbled
 from logitkit.tables.header import COMPARED_ROWS, NUMBER, Rows
 from logitkit.tables.request import (
+    ASSUMED_ENCODING,
     FileChunk,
     FileRequest,
     ReadOptionError,
@@ -26,17 +28,22 @@ from logitkit.tables.request import (
 from logitkit.tables.values import NumberReader, Spellings, StrayError, parse_plain
 from logitkit.text import option, plural, preview, tidy
 
-# A chunk of cells is an Arrow table with one text column per column of the file, named by
-# position, and after them these two. Rows count from 1, as a spreadsheet shows them.
+# A chunk of cells is an Arrow table with one text column per column of the file, named by position.
+# Its column with this name has each row's number, from 1, as a spreadsheet shows it.
 ROW = "row"
+# Its column with this name has the number of fields in each row.
 FIELDS = "fields"
+# For a workbook, these have each position's cells that are stored as numbers or durations.
 STORED = "number {}"
+# The decimal mark of a file is judged from this many rows.
 SAMPLE_ROWS = 1_000
+# This many rows at the end are searched for a label such as Total.
 FOOTER_ROWS = 3
 _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
     r"\s*(\(.*\))?\s*:?"
 )
+# This many rows at the start are searched for a labelled subtotal.
 SUBTOTAL_ROWS = 10_000
 _SUM_TOLERANCE = 1e-6  # relative, for the rounding of printed numbers
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
@@ -47,8 +54,9 @@ _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 class Sheet(NamedTuple):
     """A header, a sample of the rows below it, and all those rows in chunks.
 
-    `delimiter` is None for a workbook, whose chunks also have its own numbers, in columns named by
-    `STORED`. `uncomputed` has the position and row of each formula whose value is not stored.
+    `delimiter` is None for a workbook, whose chunks also have its own numbers or durations, in
+    columns named by `STORED`. `uncomputed` has the position and row of each formula that was never
+    calculated.
     """
 
     header: Sequence[str]
@@ -56,6 +64,7 @@ class Sheet(NamedTuple):
     chunks: Iterator[pa.Table]
     delimiter: str | None
     uncomputed: Sequence[tuple[int, int]] = ()
+    is_encoding_assumed: bool = False
 
 
 def make_chunk(columns: Sequence[Any], first_row: int, fields: Sequence[int] | None) -> pa.Table:
@@ -152,7 +161,12 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
     names = [tidy(name) or f"column_{at}" for at, name in enumerate(sheet.header, 1)]
     # R and pandas write row names first, in columns that they leave unnamed.
     row_names = names[: len(list(takewhile(lambda name: not name.strip(), sheet.header)))]
-    chosen = request.select(names, row_names)
+    try:
+        chosen = request.select(names, row_names)
+    except DataError as error:
+        if sheet.is_encoding_assumed:
+            raise ReadOptionError(f"{error} {encoding_advice()}") from None
+        raise
     marks = cache(lambda: decimal_marks(transpose(sheet.sample, width)))
     numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
     readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
@@ -195,11 +209,17 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
         for at, row in sheet.uncomputed:
             if at in used and len(rows) and rows[0] <= row <= rows[-1]:
                 raise DataError(
-                    f"Column {used[at]!r} has a formula in row {row} whose value is not stored. "
-                    "Open the workbook in a spreadsheet and save it, so that it is calculated."
+                    f"Column {used[at]!r} has a formula in row {row} that was never calculated. "
+                    "Open the workbook in a spreadsheet, recalculate it (Ctrl+Alt+F9 in Excel, "
+                    "Ctrl+Shift+F9 in LibreOffice) and save it."
                 )
+        if sheet.is_encoding_assumed:
+            for at in held if originals else used:
+                refuse_garbled(pa.chunked_array([[sheet.header[at]], *cells[str(at)].chunks]))
         present = {name: at for name, at in chosen.items() if at not in unused}
         frame = make_frame(present, read, len(cells), wanted, row_names)
+        if sheet.is_encoding_assumed:
+            frame.attrs[ASSUMED_ENCODING] = WESTERN
         if totals and len(rows):
             totals.check(columns, rows, last)
         shown = [at for at in held if originals and at not in unused]

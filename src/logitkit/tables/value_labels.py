@@ -12,8 +12,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from logitkit.errors import warn
-from logitkit.tables.request import ColumnRequest, ReadOptionError
+from logitkit.errors import DataError, warn
+from logitkit.tables.request import ColumnRequest
 from logitkit.text import Spelling, level_name, option, preview
 
 # A code is "doubtful" if there is some sign that it stands for no answer, but no proof.
@@ -101,7 +101,7 @@ def _settle(name: str, counts: Mapping[ValueLabel, int]) -> None:
     reader = "" if Spelling.as_flags else " to lk.read_table"
     if doubtful := [label for label in counts if label.meaning == "doubtful"]:
         codes = [level_name(label.code) for label in doubtful]
-        raise ReadOptionError(
+        raise DataError(
             f"Column {name!r} has {shown(doubtful)}, which may stand for a missing value or a "
             f"slip. Pass {option('na_in', {name: codes})}{reader} if so, or "
             f"{option('levels', list(map(str, doubtful)))} if it is a real value."

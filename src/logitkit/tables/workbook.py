@@ -2,7 +2,9 @@
 
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,55 +16,78 @@ from logitkit.errors import DataError
 from logitkit.tables.header import count_filled, find_header, settle_header
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.sheets import SAMPLE_ROWS, STORED, Sheet, make_chunk, transpose
+from logitkit.tables.stored_times import clock_text
 from logitkit.text import fold, option, preview
 
+# A sheet whose declared range has more cells than this is refused.
 SHEET_CELLS = 100_000_000
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
-# A formula that yields empty text has t="str". Any other without a value was never calculated.
-_UNCOMPUTED = re.compile(
-    rb'<c (?![^>]*t="str")[^>]*?\br="([A-Z]+)(\d+)"[^>]*>'
-    rb"<f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"
+# An xlsx cell with a formula: its attributes, and the result that is stored with it.
+_FORMULA = re.compile(
+    rb"<c ([^>]*[^/>])><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v[^>]*>([^<]*)</v>)?</c>"
 )
+_REFERENCE = re.compile(rb'\br="([A-Z]+)(\d+)"')
+# logitkit stores the true result of each formula that it writes, be that 0 or empty text.
+_OWN_WORKBOOK = b"<dc:creator>logitkit</dc:creator>"
 
 
 def read_workbook(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Sheet:
     """Read the sheet named in `options`, or else the one sheet that has the wanted columns."""
     try:
+        is_ods = False
         if is_archive := zipfile.is_zipfile(path):
-            _check_size(path)
+            with zipfile.ZipFile(path) as archive:
+                _check_size(archive)
+                is_ods = "content.xml" in archive.namelist()
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         name = _choose_sheet(book, wanted, options)
-        values: list[list[Any]] = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+        values: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile, RuntimeError) as error:
-        raise DataError(f"It is damaged, protected, or not a workbook ({error}).") from error
+        raise DataError(f"It is not a workbook, or is damaged or protected ({error}).") from error
 
     rows = _as_text(values)
     head = rows[: (options.header_row or 0) + SAMPLE_ROWS]
     header, first = settle_header(head, wanted, options)
     width = len(header)
+    for table in () if is_ods else (rows, values):
+        _fill_merged(table, sheet.merged_cell_ranges, first)
     chunk = make_chunk(transpose(rows[first:], width), first + 1, None)
     # A cell stored as a number is exact, whatever decimal mark the typed ones use.
     data = values[first:]
-    cells = ([float(r[at]) if _is_number(r[at]) else None for r in data] for at in range(width))
-    numbers = [pa.array(column, pa.float64()) for column in cells]
+    numbers = [_stored([row[at] for row in data]) for at in range(width)]
     names = [*chunk.column_names, *map(STORED.format, range(width))]
     chunk = pa.table([*chunk.columns, *numbers], names)
     typed = [[cell if isinstance(cell, str) else "" for cell in row] for row in data[:SAMPLE_ROWS]]
     return Sheet(header, typed, iter([chunk]), None, _uncomputed(path, name) if is_archive else ())
 
 
-def _check_size(path: Path) -> None:
+def _fill_merged(rows: list[list[Any]], ranges: Sequence[Any], first: int) -> None:
+    """Repeat a value that is merged down a column, from row `first` on. Only its top is stored."""
+    for (top, left), (bottom, right) in ranges:
+        if top >= first and left == right and top < len(rows) and left < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+
+
+def _stored(cells: list[Any]) -> pa.Array:
+    """Return the cells that are stored as numbers or, if all that are filled are, as durations."""
+    if {type(cell) for cell in cells if cell != ""} == {timedelta}:
+        return pa.array([None if cell == "" else cell for cell in cells], pa.duration("us"))
+    return pa.array([float(cell) if _is_number(cell) else None for cell in cells], pa.float64())
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
     """Refuse a small file that would fill the memory: a sheet is loaded as a full rectangle."""
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as part:
-                corner = _LAST_CELL.search(part.read(4096))
-            if corner and _column_number(corner[1]) * int(corner[2]) > SHEET_CELLS:
-                raise DataError(
-                    f"A sheet reaches cell {(corner[1] + corner[2]).decode()}, past the limit of "
-                    f"{SHEET_CELLS:,} cells. Delete unused rows and columns, or save it as CSV."
-                )
+    for name in archive.namelist():
+        with archive.open(name) as part:
+            corner = _LAST_CELL.search(part.read(4096))
+        if corner and _column_number(corner[1]) * int(corner[2]) > SHEET_CELLS:
+            raise DataError(
+                f"A sheet reaches cell {(corner[1] + corner[2]).decode()}, past the limit of "
+                f"{SHEET_CELLS:,} cells. Delete unused rows and columns, or save it as CSV."
+            )
 
 
 def _column_number(letters: bytes) -> int:
@@ -70,19 +95,35 @@ def _column_number(letters: bytes) -> int:
 
 
 def _uncomputed(path: Path, sheet: str) -> list[tuple[int, int]]:
-    """List the position and row of each xlsx formula without a value: it would read as empty."""
+    """List the position and row of each xlsx formula that was never calculated.
+
+    openpyxl stores no result. XlsxWriter stores 0, and asks for all to be calculated on opening.
+    """
     with zipfile.ZipFile(path) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
+
+        def read(part: str) -> bytes:
+            return archive.read(part) if part in archive.namelist() else b""
+
+        if not (book := read("xl/workbook.xml")) or _OWN_WORKBOOK in read("docProps/core.xml"):
             return []
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
         own = next(one.attrib for one in sheets if one.get("name") == sheet)
         key = next(value for name, value in own.items() if name.endswith("}id"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        part = "xl/" + target.removeprefix("/").removeprefix("xl/")
-        cells = archive.read(part) if part in archive.namelist() else b""
-    found = _UNCOMPUTED.findall(cells) if b"</f>" in cells else []
-    return [(_column_number(letters) - 1, int(row)) for letters, row in found]
+        cells = read("xl/" + target.removeprefix("/").removeprefix("xl/"))
+    results: dict[int, dict[int, bytes]] = defaultdict(dict)
+    for attributes, result in _FORMULA.findall(cells) if b"</f>" in cells else ():
+        if place := _REFERENCE.search(attributes):
+            # Text is a real result even if it is empty.
+            stored = b"text" if b't="str"' in attributes else result
+            results[_column_number(place[1]) - 1][int(place[2])] = stored
+    awaits_calculation = re.search(rb'fullCalcOnLoad="(1|true)"', book)
+    found = []
+    for position, column in results.items():
+        has_placeholders = awaits_calculation and set(column.values()) == {b"0"}
+        found += [(position, row) for row, one in column.items() if has_placeholders or not one]
+    return found
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: ColumnRequest, options: ReadOptions) -> str:
@@ -103,7 +144,8 @@ def _choose_sheet(book: CalamineWorkbook, wanted: ColumnRequest, options: ReadOp
     merits: dict[str, tuple[int, bool, bool]] = {}
     for name in names:
         most = (options.header_row or 0) + SAMPLE_ROWS
-        rows = _as_text(book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=most))
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        rows = _as_text(sheet.to_python(skip_empty_area=False, nrows=most))
         if header := find_header(rows, wanted, options.header_row):
             has_data = any(map(count_filled, rows[header.position + 1 :]))
             merits[name] = (header.matches, has_data, count_filled(rows[header.position]) > 1)
@@ -121,4 +163,10 @@ def _is_number(value: object) -> bool:
 
 
 def _as_text(values: Sequence[Sequence[Any]]) -> list[list[str]]:
-    return [[str(v).removesuffix(".0") if _is_number(v) else str(v) for v in row] for row in values]
+    return [[_cell_text(value) for value in row] for row in values]
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return clock_text(value) if isinstance(value, timedelta) else str(value)

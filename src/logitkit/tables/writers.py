@@ -32,8 +32,16 @@ from logitkit.tables.request import (
 from logitkit.tables.stored_times import clock_text
 from logitkit.text import fold, preview
 
+# CSV text under one of these names would pass for a damaged file of that format.
+_NOT_WRITTEN = (
+    *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".dta", ".sav", ".zsav", ".por", ".sas7bdat"),
+    *(".xpt", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst"),
+)
+# A spreadsheet runs a cell that starts like this.
 _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
+# A spreadsheet may split a cell at these, even if the file's delimiter is a comma.
 _SPLITS_IN_SPREADSHEET = re.compile("[;\t\r]")
+# These start like formulas, but are harmless.
 _SIGNED_NUMBER = r"^[-+](?:(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)?$"
 
 
@@ -52,8 +60,8 @@ def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | No
             held.seek(0)
             return shutil.copyfileobj(held.buffer, sys.stdout.buffer)  # type: ignore[type-var]
     name = Path(destination).name.lower()
-    if name.endswith((".xlsx", ".xls")):
-        raise DataError(f"Cannot write the workbook {name!r}. Use a .csv or .parquet name.")
+    if name.endswith(_NOT_WRITTEN):
+        raise DataError(f"Cannot write {name!r} in its format. Use a .csv or .parquet name.")
     with replacing(destination) as scratch:
         if name.endswith(".parquet"):
             return _write_parquet((chunk.original for chunk in chunks), scratch)

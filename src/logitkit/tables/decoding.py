@@ -1,0 +1,65 @@
+"""Choose the encoding of a text file, and refuse text that the choice has garbled."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from bs4.dammit import UnicodeDammit
+
+from logitkit.tables.formats import not_a_table, open_bytes
+from logitkit.tables.request import ReadOptionError
+from logitkit.text import option
+
+# What a file that is not Unicode is taken to be. Nearly any bytes pass for it.
+WESTERN = "windows-1252"
+# The encoding is chosen from this much of a file, and the rest of the line that it ends in.
+_SAMPLE_BYTES = 16_000_000
+# A binary file has a zero among this many of its first characters.
+_START_CHARACTERS = 24
+# Only so many of the distinct cells of a column that are not ASCII are examined.
+_EXAMINED_CELLS = 1_000
+# Symbols of Windows-1252 that no Western word holds, such as the currency sign and lone accents.
+_RARE = r"[\xa4\xa6\xa8\xac\xaf\xb6\xb8\u0192\u02c6\u02dc]"
+# Other code pages, read as Windows-1252, give what Western languages do not.
+_GARBLED = re.compile(
+    # A word of two or more characters, which has an accented letter and no plain one.
+    r"(?<![A-Za-z\x80-\uffff])(?=[\x80-\uffff]*[À-ÖØ-öø-ÿ])[^\0-\x7f\xa0«»“”„]{2,}(?![A-Za-z])"
+    # Four characters in a row that are not ASCII.
+    r"|[^\0-\x7f\xa0€£]{4}"
+    # A rare symbol against a letter, or another symbol inside a word.
+    rf"|{_RARE}[^\W\d]|[^\W\d]{_RARE}|[a-z][³¹¼¾±¿][a-z]"
+)
+
+
+def find_encoding(path: Path) -> str:
+    with open_bytes(path) as file:
+        sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
+    sample += bytes(4 - len(sample) % 4)  # completes a line's end in UTF-16 or UTF-32
+    found = UnicodeDammit(sample, user_encodings=["utf-8", WESTERN])
+    encoding, start = (
+        found.original_encoding or "",
+        (found.unicode_markup or "")[:_START_CHARACTERS],
+    )
+    # Any other answer is a guess, and a zero near the start marks a binary file.
+    if not encoding.startswith(("utf-", WESTERN)) or "\0" in start.rstrip("\0"):
+        raise not_a_table()
+    return encoding
+
+
+def encoding_advice() -> str:
+    return (
+        f"The file is not Unicode, so it was read as {WESTERN}. If it has another encoding, name "
+        f"it, as in {option('encoding', 'gbk')} for Chinese or {option('encoding', 'cp1251')} for "
+        "Russian."
+    )
+
+
+def refuse_garbled(cells: pa.Array | pa.ChunkedArray) -> None:
+    """Refuse `cells`, which were read as `WESTERN` for want of a better guess, if they are not."""
+    others = pc.unique(cells.filter(pc.invert(pc.string_is_ascii(cells))))
+    for cell in filter(_GARBLED.search, others[:_EXAMINED_CELLS].to_pylist()):
+        raise ReadOptionError(
+            f"The text {cell[:40]!r} looks garbled. {encoding_advice()} If the text is right, pass "
+            f"{option('encoding', 'cp1252')}."
+        )
