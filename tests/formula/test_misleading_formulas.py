@@ -142,3 +142,21 @@ def test_advice_on_the_command_line_names_flags(text, advice, monkeypatch):
     monkeypatch.setattr(Spelling, "as_flags", True)
     with pytest.raises(DataError, match=advice):
         learn(text, sample_table())
+
+
+@pytest.mark.parametrize("twin", ["A", "a ", "a.", "\uff41"])
+@pytest.mark.parametrize("term", ["g", "woe(g)"])
+def test_one_level_in_two_spellings_is_refused_unless_declared(twin, term):
+    table = TABLE.assign(g=TABLE["g"].mask(TABLE.index < 10, twin))
+    with pytest.raises(DataError, match=r"look like one level.*C\(g\)"):
+        lk.fit(f"y ~ {term}", table)
+    assert lk.fit(f"y ~ {term.replace('g', 'C(g)')}", table).nobs == len(table)
+
+
+def test_the_capitals_of_a_genotype_tell_its_levels_apart():
+    assert len(learn("y ~ g", TABLE.assign(g=np.resize(["AA", "Aa", "aa"], 80))).names) == 3
+
+
+def test_a_level_needs_no_quotes():
+    bare = learn("y ~ C(g, levels=[a, b, C], baseline=b)", TABLE)
+    assert (bare.levels["g"], bare.baselines["g"]) == (["a", "b", "C"], "b")

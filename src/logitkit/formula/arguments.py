@@ -84,21 +84,27 @@ def scalar(node: ast.expr) -> Level:
     )
 
 
-def scalars(node: ast.expr) -> tuple[Level, ...]:
+def level(node: ast.expr) -> Level:
+    """Read a scalar, where a word needs no quotes: a shell may have removed them."""
+    if isinstance(node, ast.Name) and node.id not in _R_CONSTANTS:
+        return node.id.strip("`")
+    return scalar(node)
+
+
+def scalars(node: ast.expr, read: Callable[[ast.expr], Level] = scalar) -> tuple[Level, ...]:
     if isinstance(node, ast.List | ast.Tuple):
-        return tuple(map(scalar, node.elts))
+        return tuple(map(read, node.elts))
     if isinstance(node, ast.Call) and called_name(node) == "c":
-        return tuple(map(scalar, node.args))
-    return (scalar(node),)
+        return tuple(map(read, node.args))
+    return (read(node),)
 
 
 def within(name: str, options: dict[str, ast.expr], default: float, most: float) -> float:
     value = as_number(scalar(options[name])) if name in options else default
     if not 0 <= value <= most or (name == "smooth" and value < 1e-12):
         least = "above 0" if name == "smooth" else "at least 0"
-        raise DataError(
-            f"{name} must be {least}{f' and at most {most}' * (most < 1)}, not {value:g}."
-        )
+        limits = f"{least} and at most {most}" if most < math.inf else least
+        raise DataError(f"{name} must be {limits}, not {value:g}.")
     return value
 
 

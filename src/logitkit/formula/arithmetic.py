@@ -30,7 +30,7 @@ from logitkit.formula.expression import (
     IsLevel,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.text import Spelling, closest, option, plural
+from logitkit.text import Spelling, closest, option, plural, quoted_level
 
 MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
 
@@ -44,7 +44,6 @@ _SYNONYMS = {
     **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "cs": "cr"},
 }
 _ADVICE = {
-    "relevel": "Choose a baseline with C(x, baseline='level').",
     **dict.fromkeys(("pd.cut", "qcut", "pd.qcut"), "For bands, write cut(x, [30, 50]) or bin(x)."),
     "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
 }
@@ -237,5 +236,6 @@ def _advice(function: str) -> str | None:
         "cbind": f"For grouped counts, write successes ~ ... and pass {given}, where that column "
         "holds successes plus failures.",
         "strata": f"For a conditional model, as in clogit, pass {given} to the fit instead.",
+        "relevel": f"Choose a baseline with C(x, baseline={quoted_level('level')}).",
         "cluster": f"Pass the clusters as an option of the fit instead: {given}.",
     }.get(function, _ADVICE.get(function))

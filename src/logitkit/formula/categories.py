@@ -1,6 +1,7 @@
 """Count the levels of categories and of their crosses, order them, and code new rows."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import compress
@@ -20,7 +21,7 @@ from logitkit.formula.levels import (
     number_of_text,
 )
 from logitkit.formula.partition import ROUNDING
-from logitkit.text import in_formula, plural, preview
+from logitkit.text import fold, in_formula, plural, preview, quoted_level
 
 MAX_COLUMNS = 2_000_000
 # A category with at least this many levels, and this many levels per row, identifies rows.
@@ -39,6 +40,10 @@ _DATE_WITHOUT_YEAR = re.compile(
 _MOST_NUMBERED_ANSWERS = 12
 # Up to this many labels such as 01-Mar are taken for a category, as of monthly visits.
 _MOST_NAMED_DAYS = 12
+# More levels than this are taken for codes, in which capitals may well matter.
+_MOST_SPELLED_LEVELS = 1_000
+# In a genotype such as Aa, the capitals are the meaning.
+_GENOTYPE = re.compile(r"(?i)([a-z])\1")
 
 
 class Category(NamedTuple):
@@ -177,7 +182,7 @@ def misread_baselines(factor: Factor, seen: LevelCounts, category: Category) -> 
             yield (
                 f"No row has the baseline {levels[baseline]!r} of {factor.name}, so nothing can be "
                 f"compared with it. Choose one that occurs, as in "
-                f"baseline={levels[present.min()]!r}."
+                f"baseline={quoted_level(levels[present.min()])}."
             )
     if (
         "contr.treatment" in factor.name
@@ -210,7 +215,10 @@ def _observed_levels(seen: LevelCounts) -> list[Level]:
 
 
 def refuse_misread_text(name: str, counts: Counter[Level]) -> None:
-    """Refuse text that is really numbers or dates, which would get a column for each value."""
+    """Refuse numbers or dates held as text, and one level in several spellings.
+
+    Either would get a column for each value.
+    """
     texts = [level for level in counts if isinstance(level, str)]
     remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
@@ -234,6 +242,20 @@ def refuse_misread_text(name: str, counts: Counter[Level]) -> None:
             f"Column {name!r} is mostly numbers, but has the text {preview(words)} in "
             f"{plural(word_rows, 'row')}. Correct those values, or leave them empty. {remedy}"
         )
+    if len(texts) <= _MOST_SPELLED_LEVELS and not all(map(_GENOTYPE.fullmatch, texts)):
+        _refuse_twins(name, texts)
+
+
+def _refuse_twins(name: str, levels: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for level in sorted(levels):
+        key = fold(unicodedata.normalize("NFKC", level)).rstrip(".")
+        if key and (twin := spellings.setdefault(key, level)) != level:
+            raise DataError(
+                f"Column {name!r} has both {twin!r} and {level!r}, which look like one level. "
+                "Spell them alike in the data. If they do differ, write "
+                f"C({in_formula(name)}) in a formula."
+            )
 
 
 def _identifier(name: str, levels: int, rows: int) -> DataError:

@@ -36,6 +36,7 @@ from logitkit.formula.levels import (
     match_levels,
     number_of_text,
 )
+from logitkit.tables.value_labels import as_codes, is_labelled, label_for
 from logitkit.text import in_formula, plural, preview
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "category"]
@@ -184,6 +185,8 @@ class FrameReader:
         `expected` is what the column held at fitting, if that is known.
         """
         series = self.series(name)
+        if is_labelled(series.dtype):
+            series = as_codes(name, series)
         if series.dtype.kind in "fiub" and expected not in ("date", "duration"):
             return _floats(series)
         if series.isna().all():
@@ -414,7 +417,8 @@ class Evaluator:
         if_missing = np.nan if self._fills is None else 0.0
         if self._fills is None and (gaps := codes < 0).any():
             self.missing[name] = gaps
-        matches = match_levels(values, [node.level], name) == 0
+        level = label_for(node.level, self.table.series(name).dtype)
+        matches = match_levels(values, [level], name) == 0
         result: Floats = np.append(matches, if_missing)[codes]
         return result
 

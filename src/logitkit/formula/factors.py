@@ -15,6 +15,7 @@ from logitkit.formula.arguments import (
     bind,
     called_name,
     flag,
+    level,
     scalar,
     scalars,
     whole_number,
@@ -30,7 +31,7 @@ from logitkit.formula.expression import (
     variables_of,
 )
 from logitkit.formula.levels import days_of_text
-from logitkit.text import in_formula
+from logitkit.text import in_formula, quoted_level
 
 MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
 MAX_LEARNED_BINS, MAX_EDGES, MAX_SPECIAL_CODES = 100, 500, 100
@@ -71,15 +72,16 @@ def _category_options(call: ast.Call) -> _Coding:
         elif not (isinstance(coding, ast.Name) and coding.id in _TREATMENT_CODINGS):
             raise DataError(
                 "Categories are always coded against a baseline level. Choose it with "
-                "C(x, baseline='level'), or order the levels with C(x, levels=['a', 'b'])."
+                f"C(x, baseline={quoted_level('a')}), or order the levels with "
+                f"C(x, levels=[{quoted_level('a')}, {quoted_level('b')}])."
             )
     if len(baselines) > 1:
         raise DataError("The baseline is given twice. Remove one.")
-    levels = scalars(options["levels"]) if "levels" in options else None
+    levels = scalars(options["levels"], level) if "levels" in options else None
     if levels is not None and (not levels or len(set(levels)) < len(levels)):
         raise DataError("levels= must list each level once.")
     min_count = within("min_count", options, 0.0, math.inf)
-    return scalar(baselines[0]) if baselines else None, levels, min_count
+    return level(baselines[0]) if baselines else None, levels, min_count
 
 
 def _binned_factor(name: str, call: ast.Call, coding: _Coding | None) -> Factor:
@@ -130,7 +132,7 @@ def _binned(call: ast.Call) -> Binned:
     if function == "cut":
         return _cut(node, options)
 
-    monotone = scalar(options["monotone"]) if "monotone" in options else node.monotone
+    monotone = level(options["monotone"]) if "monotone" in options else node.monotone
     trends = {True: "either", False: None, "ascending": "increasing", "descending": "decreasing"}
     if (monotone := trends.get(monotone, monotone)) not in trends.values():
         raise DataError(
@@ -176,7 +178,8 @@ def _cut(node: Binned, options: dict[str, ast.expr]) -> Binned:
     known = [edge for edge in edges if edge is not None]
     if len(known) < len(edges) or any(low >= high for low, high in pairwise(known)):
         raise DataError(
-            "The edges must be numbers, or dates such as '2024-01-31', in rising order."
+            f"The edges must be numbers, or dates such as {quoted_level('2024-01-31')}, in rising "
+            "order."
         )
     if any(isinstance(code, str) for code in node.special):
         raise DataError("The special codes of cut() must be numbers.")

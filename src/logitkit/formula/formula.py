@@ -17,6 +17,7 @@ from logitkit.formula.expression import (
     is_boolean,
     transform_depth,
 )
+from logitkit.formula.learning import read_as_numbers
 from logitkit.formula.levels import match_levels
 from logitkit.formula.misreadings import misread_comparisons, refuse_first
 from logitkit.formula.operators import Caution, Structure, expand
@@ -98,6 +99,23 @@ class Formula:
             is_label |= isinstance(factor.expression, Binned) and factor.expression.of_levels
             (labels if is_label else others).update(factor.variables)
         return tuple(name for name in self.variables if name in labels and name not in others)
+
+    @property
+    def computed_variables(self) -> tuple[str, ...]:
+        """The predictors that are used as numbers, or whose levels are named by number."""
+        names: list[str] = []
+        for factor in self._used_factors()[1:]:
+            node = factor.expression
+            if isinstance(node, Binned):
+                is_numeric = node.edges is not None or not isinstance(node.argument, Column)
+                is_numeric |= any(not isinstance(code, str) for code in node.special)
+                names += read_as_numbers(node.argument) if is_numeric else ()
+            elif factor.declared_category and isinstance(node, Column):
+                levels = (factor.baseline, *(factor.levels or ()))
+                names += [node.name] if any(isinstance(one, int | float) for one in levels) else ()
+            elif not factor.is_column:
+                names += read_as_numbers(node)
+        return tuple(dict.fromkeys(names))
 
     def _used_factors(self) -> list[Factor]:
         # Two unnamed columns stand for the rest of the table, so that .**3 keeps its interactions.

@@ -55,6 +55,7 @@ from logitkit.formula.identifiers import Numbering, identifiers, named_as_number
 from logitkit.formula.levels import match_levels, number_of_text
 from logitkit.formula.operators import Structure
 from logitkit.formula.transforms import learn_transform
+from logitkit.tables.value_labels import label_for
 from logitkit.text import preview
 from logitkit.threads import in_order
 
@@ -342,8 +343,10 @@ class _Matches(NamedTuple):
 
     @classmethod
     def of(cls, node: IsLevel, rows: Evaluator) -> "_Matches":
-        values = rows.table.distinct(node.column.name).values
-        is_found = (match_levels(values, [node.level], node.column.name) == 0).any()
+        name = node.column.name
+        values = rows.table.distinct(name).values
+        level = label_for(node.level, rows.table.series(name).dtype)
+        is_found = (match_levels(values, [level], name) == 0).any()
         return cls(bool(is_found), values[:_EXAMPLES])
 
     def merge(self, later: "_Matches") -> "_Matches":

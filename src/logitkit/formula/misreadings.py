@@ -16,6 +16,7 @@ from logitkit.formula.expression import (
 )
 from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.formula.operators import Structure
+from logitkit.text import quoted_level
 
 
 def refuse_first(messages: Iterator[str]) -> None:
@@ -78,5 +79,5 @@ def misread_comparisons(factor: Factor, kind_of: Callable[[str], Kind | None]) -
             case _, [Column(name), Constant()] if kind_of(name) == "date":
                 yield (
                     f"In {factor.name}, the number would count as days since 1970. To compare with "
-                    "a date, write it in quotes, as in '2024-01-31'."
+                    f"a date, write it in quotes, as in {quoted_level('2024-01-31')}."
                 )

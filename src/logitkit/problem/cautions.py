@@ -3,12 +3,10 @@
 import re
 from typing import Any
 
-import numpy as np
-
 from logitkit.arrays import Floats
 from logitkit.errors import DataWarning, Notice
 from logitkit.problem.problem import Problem
-from logitkit.text import option, preview
+from logitkit.text import option
 
 # Labels for the class that a study is usually not about.
 _ABSENCE = re.compile(
@@ -19,7 +17,6 @@ _ABSENCE = re.compile(
 )
 # A table of counts has few rows or small counts. A survey has many rows, each standing for many.
 MANY_ROWS, LARGE_MEAN_WEIGHT = 200, 50
-AGAINST_TREND = "goes against the trend of its bins"  # a scorecard repeats this note
 
 
 def data_warnings(problem: Problem) -> list[Notice]:
@@ -34,7 +31,7 @@ def data_notes(problem: Problem, coef: Floats) -> list[str]:
         problem.options.class_weight is not None
         and "Class weights were applied. Probabilities and the log-likelihood are those of the "
         "reweighted data, not of the data as observed.",
-        _reversed_trends(problem, coef),
+        _assumed_encoding(problem),
     ]
     return [note for note in notes if isinstance(note, str)]
 
@@ -49,30 +46,17 @@ def _learned_bins(problem: Problem) -> str | None:
     )
 
 
-def _reversed_trends(problem: Problem, coef: Floats) -> str | None:
-    """Name the monotone terms whose coefficients go against the trend of their bins."""
-    encoder, against = problem.encoder, []
-    if encoder is None or not encoder.state.bins:
+def _assumed_encoding(problem: Problem) -> str | None:
+    rows = problem.observations
+    if not (rows and rows.is_table):
         return None
-    nodes = encoder.structure.binned
-    for term in encoder.terms:
-        name, *crossed = term.factors
-        if crossed or name not in nodes or not nodes[name].monotone or not term.positions.size:
-            continue
-        bins = encoder.state.bins[name]
-        assert bins.woe is not None
-        if term.level_positions is None:
-            effects = coef[term.positions[0]] * bins.woe
-        else:
-            effects = np.append(coef, 0.0)[term.level_positions]
-        places = bins.places[1:-1] if bins.is_category else bins.places[: len(bins.edges) + 1]
-        if (np.diff(effects[places[np.argsort(bins.woe[places])]]) < 0).any():
-            against.append(name)
-    if not against:
+    from logitkit.tables.request import ASSUMED_ENCODING
+
+    if not (encoding := rows.features.attrs.get(ASSUMED_ENCODING)):
         return None
     return (
-        f"Beside the other terms, the effect of {preview(against)} {AGAINST_TREND}. "
-        f"To keep a trend, write woe() and give it a lower bound of 0 in {option('bounds')}."
+        f"The file is not Unicode, so its text was read as {encoding}. If a name or level looks "
+        f"wrong, read it with {option('encoding')}."
     )
 
 

@@ -15,7 +15,16 @@ from logitkit.families.multinomial import Multinomial
 from logitkit.lazy import pd
 from logitkit.limits import CLASSES
 from logitkit.problem.options import Options
-from logitkit.text import Spelling, fold, in_formula, option, plural, preview
+from logitkit.text import (
+    Spelling,
+    fold,
+    in_formula,
+    level_name,
+    option,
+    plural,
+    preview,
+    quoted_level,
+)
 
 # More labels than this, some with fewer rows than that, are more likely measurements than classes.
 MANY_CLASSES, FEW_ROWS = 20, 5
@@ -102,7 +111,12 @@ def find_label(keyword: str, wanted: Any, classes: Sequence[Label]) -> int:
         spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
         if str(wanted).casefold() in spellings - {""}:
             return index
-    hint = f" For a predictor, write C(x, baseline={wanted!r})." * (keyword == "reference")
+    for index, label in enumerate(classes):  # a Stata or SPSS label also answers to its code
+        if level_name(getattr(label, "code", None)) == level_name(wanted) != "None":
+            return index
+    hint = ""
+    if keyword == "reference":
+        hint = f" For a predictor, write C(x, baseline={quoted_level(wanted)})."
     raise DataError(
         f"{option(keyword)} names {wanted!r}, but the classes are {preview(classes, 12)}.{hint}"
     )
@@ -154,7 +168,7 @@ def choose_family(
         raise DataError(
             f"{option('event')} is for two classes, but this is a {family.name} model of "
             f"{preview(labels)}. To set one class against the rest, write the response as "
-            f"I({in_formula(name)} == {options.event!r})."
+            f"I({in_formula(name)} == {quoted_level(options.event)})."
         )
     event, reference = (
         None if label is None else find_label(keyword, label, labels)

@@ -132,7 +132,13 @@ def column_request(
             numeric=numeric,
             excluded=tuple(name for name in formula.removed_variables if name not in named),
             text=(*formula.label_variables, *labels),
+            computed=formula.computed_variables,
         )
+    if request.response and (options.family == "multinomial" or options.order is not None):
+        # Where the classes are stated, a Stata or SPSS label such as Refused is one of them.
+        request = replace(request, text=(*request.text, request.response))
+    if options.weights is None and (options.survey is None or options.survey.weights is None):
+        request = replace(request, unweighted=True)
     return options.survey.extend(request) if options.survey else request
 
 
