@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import logitkit as lk
-from logitkit.estimators.covariance import Covariance
 
 pytestmark = pytest.mark.filterwarnings("ignore:The `p` of")
 PENGUINS = lk.datasets.penguins().dropna()
@@ -66,11 +65,6 @@ def test_joint_tests_use_f(model):
     assert_allclose(test["p"], expected)
     assert_allclose(model.anova().loc["island", "wald_p"], expected)
     assert_allclose(lk.compare(smaller, model).loc[2, "wald_p"], expected)
-
-
-def test_the_caution_for_few_clusters_names_the_distribution_in_use():
-    assert "normal distribution" in Covariance(np.ones(1), None, 4).caution()
-    assert "They use t," in Covariance(np.ones(1), None, 4, df=3).caution()
 
 
 def test_a_saved_model_keeps_its_degrees_of_freedom(model, tmp_path):

@@ -67,7 +67,7 @@ def test_bad_contrasts(contrast):
 
 @pytest.mark.filterwarnings("ignore:With only .* clusters", "ignore:The cluster-robust errors")
 def test_a_joint_test_needs_more_clusters_than_contrasts():
-    with pytest.raises(lk.UnavailableError, match="too few"):
+    with pytest.raises(lk.UnavailableError, match="[Tt]oo few"):
         lk.fit("low ~ age + lwt + smoke", BIRTHS, cluster="race").wald_test(["age", "lwt", "smoke"])
 
 

@@ -49,7 +49,9 @@ def test_a_row_of_grouped_counts_is_one_unit(cov, expected):
 @pytest.mark.filterwarnings("ignore:With only .* clusters")
 def test_ordinal_clusters_match_r():
     wine = reference_data("wine")
-    model = lk.fit("rating ~ temp + contact", wine, family="ordinal", cluster="judge")
+    model = lk.fit(
+        "rating ~ temp + contact", wine, family="ordinal", cluster="judge", cov="cluster"
+    )
 
     expected = [0.353901484, 0.434397761, 0.688379061, 0.550487567, 0.629790502, 0.749408909]
     assert_allclose(np.sqrt(np.diag(model.cov)), expected, rtol=1e-5)  # polr's Hessian is numerical
@@ -62,7 +64,9 @@ def test_the_unit_of_a_conditional_model_is_the_stratum():
 
     expected = np.array([0.401971461, 0.384615055])
     assert_allclose(fit(cov="HC0").se, expected, rtol=1e-6)
-    assert_allclose(fit(cluster="stratum").se, expected * np.sqrt(83 / 82), rtol=1e-6)
+    assert_allclose(
+        fit(cluster="stratum", cov="cluster").se, expected * np.sqrt(83 / 82), rtol=1e-6
+    )
     with pytest.raises(lk.UnavailableError, match="within one cluster"):
         fit(cluster="induced").conf_int()
     with pytest.raises(lk.UnavailableError, match="leverage"):
@@ -136,7 +140,6 @@ def test_robust_errors_survive_saving_and_reach_the_odds_ratios(tmp_path):
         lambda model: model.anova(),
         lambda model: model.conf_int(method="profile"),
         lambda model: model.odds_ratios(method="profile"),
-        lambda model: model.goodness_of_fit(),
         lambda model: lk.compare(model, model),
     ],
 )
@@ -154,7 +157,6 @@ def test_likelihood_methods_say_that_they_ignore_robust_errors(ask, rng):
         ({"cluster": np.zeros(60)}, "several clusters"),
         ({"cov": "HC0", "penalty": lk.Firth()}, "with a penalty"),
         ({"cov": "HC0", "weights": np.ones(60), "class_weight": "balanced"}, "class_weight"),
-        ({"cov": "HC1", "weights": np.full(60, 1 / 60)}, "not counts"),
     ],
 )
 def test_undefined_robust_errors_are_refused(options, reason, rng):
@@ -177,14 +179,14 @@ def test_few_clusters_are_counted_and_named(rng, tmp_path):
     data.to_parquet(tmp_path / "rows.parquet")
 
     for rows in (data, lk.scan(tmp_path / "rows.parquet")):
-        model = lk.fit("y ~ x", rows, cluster="site")
+        model = lk.fit("y ~ x", rows, cluster="site", cov="cluster")
         with pytest.warns(lk.DataWarning, match="only 4 clusters") as caught:
             model.conf_int()
         assert [warning.filename for warning in caught] == [__file__]
         loaded = pickle.loads(pickle.dumps(model))
         assert "cluster-robust (4 clusters)" in loaded.summary()
         for shown in (loaded.summary(), loaded.odds_ratios(), loaded.contrast("x")):
-            assert "1.62 times as wide" in " ".join(repr(shown).split())  # 3.182 / 1.960
+            assert "only 4 clusters" in " ".join(repr(shown).split())
 
 
 @pytest.mark.filterwarnings("ignore:.*rests on the likelihood")
@@ -193,7 +195,7 @@ def test_anova_and_compare_add_robust_wald_tests(family, rng):
     X, y, options = simulate(family, 300, 2, rng)
     data = pd.DataFrame({"x": X[:, 0] + 5, "z": X[:, 1], "y": y, "g": rng.choice(list("abc"), 300)})
     line, square, large = (
-        lk.fit(f"y ~ z + {terms}", data, cluster=np.arange(300) // 5, **options)
+        lk.fit(f"y ~ z + {terms}", data, cluster=np.arange(300) // 5, cov="cluster", **options)
         for terms in ("x + g", "x + I(x**2) + g", "poly(x, 2) + g")
     )
 
@@ -236,4 +238,5 @@ def test_weights_equal_repeated_rows_in_every_method(family, rng):
 
 
 def test_each_kind_of_covariance_can_be_asked_for():
-    assert {*COVARIANCES, "survey"} == set(COVARIANCE_TYPES)  # a design asks for its own
+    defaults = {"survey", "clustered", "weighted"}  # which follow from the other options
+    assert {*COVARIANCES, *defaults} == set(COVARIANCE_TYPES)

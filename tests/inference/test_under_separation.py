@@ -32,14 +32,21 @@ def test_effects_are_the_limit_of_large_finite_coefficients(family, empty, rng):
     formula = "y ~ arm + x + I(x**2) + z + site"
     # Traces of the other classes keep the coefficients finite. Errors converge as their root.
     traces = [small.assign(y=label, w=1e-11) for label in set(rest.y) - {0}]
-    near = quiet_fit(formula, pd.concat([data, *traces]), weights="w", tol=1e-9, **options)
+    near = quiet_fit(
+        formula, pd.concat([data, *traces]), weights="w", cov="model", tol=1e-9, **options
+    )
     model = quiet_fit(formula, data, **options)
     assert model.separation
     assert not near.separation
 
     effects, expected = model.marginal_effects(), near.marginal_effects()
     assert_allclose(effects["estimate"], expected["estimate"], atol=1e-5)
-    assert_allclose(effects["se"].fillna(0), expected["se"], atol=1e-3)
+    names = effects.index.get_level_values(-1)
+    rests_on_certainty = names.str.startswith("site") if "a" in empty else names == "site[T.s]"
+    assert list(effects["se"].isna()) == list(rests_on_certainty)
+    assert_allclose(
+        effects["se"][~rests_on_certainty], expected["se"][~rests_on_certainty], 0, 1e-3
+    )
     assert "separated" in repr(effects)
     # Far from the small sites' own values of z, the finite fit is still far from its limit.
     for asked in (("arm",), ("z", [-0.5, 0.5])):
@@ -170,7 +177,7 @@ def test_an_empty_cell_has_no_interval(family, crossed):
     assert numbers.loc[[1]].notna().all(axis=None)
 
 
-def test_a_contrast_is_given_if_it_is_estimable_and_flagged_if_not(crossed):
+def test_a_contrast_is_given_if_it_is_estimable_and_refused_if_not(crossed):
     data = crossed.assign(y=crossed.y > 0)
     model, within = quiet_fit("y ~ g * h", data), lk.fit("y ~ h", data[data.g == "c"])
 
@@ -179,8 +186,11 @@ def test_a_contrast_is_given_if_it_is_estimable_and_flagged_if_not(crossed):
     assert model.wald_test("g:h")["df"] == 1
     for ask in (model.contrast, model.wald_test):
         ask("g")
-        with pytest.warns(lk.DataWarning, match="apart from the aliased"):
+        with pytest.raises(lk.UnavailableError, match="apart from the aliased"):
             ask("h")
+    both = model.contrast(["g", "h"])
+    assert list(both["estimate"].isna()) == [False, False, True]
+    assert "apart from the aliased" in both.attrs["notes"][0]
     with pytest.raises(lk.UnavailableError, match="aliased"):
         model.contrast("g[T.c]:h[T.v]")
 

@@ -1,5 +1,6 @@
 """Tests of each term of a model, and between nested models of the same rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Any
@@ -18,18 +19,23 @@ from logitkit.families.likelihood import HessianRequest
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import (
+    has_likelihood_ratios,
     refuse,
     require_likelihood,
+    require_likelihood_ratios,
     require_single_fit,
     rows_of,
     warn_if_robust,
     why_no_intervals,
+    why_taken_as_given,
     with_notes,
 )
-from logitkit.inference.contrasts import RobustTest, robust_test, wald_test
+from logitkit.inference.contrasts import wald_test
 from logitkit.inference.random_effects import (
     added_variances,
     boundary_test,
+    has_few_groups,
+    likelihood_ratio_p,
     on_one_scale,
     refit_without,
 )
@@ -47,6 +53,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
+from logitkit.text import option
 from logitkit.threads import parallel
 
 # A likelihood ratio's error is the square of the refit's distance from its optimum.
@@ -55,10 +62,27 @@ REFIT = Stopping(1e-3)
 IN_SPAN = 1e-6
 # An entry of a unit vector below this is rounding, and must not involve an infinite coefficient.
 ROUNDING = 1e-9
+ROBUST_COMPARISON = (
+    "The tests are Wald's, with the larger model's robust errors. AIC and BIC take the rows for "
+    "independent and binomial, so they favour the larger model too much."
+)
 
 
 def term_tests(fitted: Fitted) -> pd.DataFrame:
-    return wald_tests(fitted) if fitted.prefers_wald else likelihood_ratio_tests(fitted)
+    if not has_likelihood_ratios(fitted):
+        return wald_tests(fitted)
+    table = likelihood_ratio_tests(fitted)
+    if not fitted.prefers_wald:
+        return table
+    warn_if_robust(fitted, "The `p` of `anova`", "`wald` and `wald_p`")
+    return table if why_no_intervals(fitted) else _beside(table, wald_tests(fitted))
+
+
+def _beside(ratios: pd.DataFrame, wald: pd.DataFrame) -> pd.DataFrame:
+    """Add robust Wald tests to a table of likelihood ratios."""
+    table = ratios.assign(wald=wald["df"] * wald["f"], wald_p=wald["p"])
+    which = "`lr` and `p` ignore the robust covariance. `wald` and `wald_p` use it."
+    return with_notes(table, [which, *ratios.attrs.get("notes", ()), *wald.attrs["notes"]])
 
 
 def tested_terms(fitted: Fitted) -> list[Term]:
@@ -94,14 +118,12 @@ def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
                 notes.append(f"{term.name!r} has no test. {reason}")
         index = pd.Index([term.name for term in terms], name="term")
         tables.append(pd.DataFrame(tests, index, list(FTest._fields)))
-    if fitted.facts.aliased:
-        notes.append("Aliased columns are left out, so each test holds them at zero.")
     return with_notes(stack_fits(fitted, tables), [*notes, fitted.covariance_caution()])
 
 
 def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
     """Test each term by refitting without it."""
-    training = require_likelihood(fitted, "`anova`", or_firth=True)
+    training = require_likelihood_ratios(fitted, "`anova`")
     if len(fitted.shown) > DENSE_COEFFICIENTS:
         raise UnavailableError(
             f"`anova` needs the exact number of estimable coefficients, which is not found for "
@@ -112,23 +134,13 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
         table = stack_fits(
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
         )
-    if not fitted.cov_type.is_robust:
-        return table
-    tests: list[RobustTest] = []
-    for scores in separate_fits(fitted):
-        for term in tested:
-            weights = _term_weights(fitted, term, scores)
-            tests.append(robust_test(fitted, weights, table["df"].iloc[len(tests)]))
-    warn_if_robust(fitted, "The `p` of `anova`", "`wald` and `wald_p`")
-    return _with_robust_tests(table, tests, [fitted.covariance_caution()])
-
-
-def _with_robust_tests(
-    table: pd.DataFrame, tests: list[RobustTest], notes: list[str | None]
-) -> pd.DataFrame:
-    table = table.assign(wald=[test.wald for test in tests], wald_p=[test.wald_p for test in tests])
-    which = "`lr` and `p` ignore the robust covariance. `wald` and `wald_p` use it."
-    return with_notes(table, [which, *(test.note for test in tests), *notes])
+    if has_few_groups(fitted):
+        scores = fitted.family.estimated_scores
+        table["p"] = [
+            likelihood_ratio_p(fitted, _term_weights(fitted, term, scores), lr) if df else np.nan
+            for term, df, lr in zip(tested, table["df"], table["lr"], strict=True)
+        ]
+    return table
 
 
 def _drop_each(fitted: Fitted, estimate: Estimate, terms: list[Term]) -> pd.DataFrame:
@@ -229,40 +241,80 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
         pd.RangeIndex(1, len(models) + 1, name="model"),
         ["formula", "parameters", "loglik", "aic", "bic"],
     )
-    df, lr = np.full(len(models), np.nan), np.full(len(models), np.nan)
-    notes: list[str | None] = [*refitted]
-    on_boundary = np.full(len(models), np.nan)
-    tests = [RobustTest()] * len(models)
+    if not all(map(has_likelihood_ratios, fits)):
+        wald = _pair_tests(models, _robust_test, FTest._fields)
+        return with_notes(table.join(wald), [ROBUST_COMPARISON, *wald.attrs["notes"]])
+    ratios = _pair_tests(models, _likelihood_ratio_test, ("df", "lr", "p"))
+    table = with_notes(table.join(ratios), [*refitted, *ratios.attrs["notes"]])
+    if not (robust := [fitted for fitted in fits if fitted.prefers_wald]):
+        return table
+    warn_if_robust(robust[0], "The `p` of `compare`", "`wald` and `wald_p`")
+    return _beside(table, _pair_tests(models, _robust_test, FTest._fields))
+
+
+# From nested models and the number of variances that the larger adds: a row, and any note.
+PairTest = Callable[[_Candidate, _Candidate, int], tuple[Sequence[float], str | None]]
+
+
+def _pair_tests(models: list[_Candidate], test: PairTest, columns: Sequence[str]) -> pd.DataFrame:
+    """Test each model against the one before it. The first of the `columns` is df."""
+    rows, notes = np.full((len(models), len(columns)), np.nan), list[str | None]()
     for place, pair in enumerate(pairwise(models), 1):
         small, large = sorted(pair, key=lambda model: model.facts.rank)
-        added = added_variances(small.problem, large.problem)
-        if added is not None and _is_nested(small, large):
-            df[place] = large.facts.rank - small.facts.rank
-            lr[place] = 2 * max(large.facts.loglik - small.facts.loglik, 0.0)
-            if added:
-                on_boundary[place], note = boundary_test(lr[place], df[place], added)
-                notes.append(note)
-            if df[place] and any(model.fitted.cov_type.is_robust for model in pair):
-                tests[place] = _robust_test(small, large, df[place])
-                notes.append(large.fitted.covariance_caution())
-        else:
+        variances = added_variances(small.problem, large.problem)
+        if variances is None or not _is_nested(small, large):
+            advice = "" if large.fitted.prefers_wald else " Prefer the lower AIC or BIC."
             notes.append(
                 f"Models {place} and {place + 1} were not found to be nested, so they have no "
-                "test. Prefer the lower AIC or BIC."
+                f"test.{advice}"
             )
-    table = table.assign(df=df, lr=lr, p=np.fmin(chi_squared_p(lr, df), on_boundary))
-    if not (robust := [fitted for fitted in fits if fitted.cov_type.is_robust]):
-        return with_notes(table, notes)
-    warn_if_robust(robust[0], "The `p` of `compare`", "`wald` and `wald_p`")
-    return _with_robust_tests(table, tests, notes)
+            continue
+        rows[place, 0] = large.facts.rank - small.facts.rank
+        try:
+            refuse(why_taken_as_given(small.fitted) or why_taken_as_given(large.fitted))
+            rows[place], note = test(small, large, variances)
+        except UnavailableError as reason:
+            note = f"Models {place} and {place + 1} have no test. {reason}"
+        notes.append(note)
+    return with_notes(pd.DataFrame(rows, pd.RangeIndex(1, len(models) + 1), columns), notes)
 
 
-def _robust_test(small: _Candidate, large: _Candidate, df: float) -> RobustTest:
-    """Test that the coefficients of `large` give scores that `small` can give too."""
+def _likelihood_ratio_test(
+    small: _Candidate, large: _Candidate, variances: int
+) -> tuple[Sequence[float], str | None]:
+    df = large.facts.rank - small.facts.rank
+    lr = 2 * max(large.facts.loglik - small.facts.loglik, 0.0)
+    p, note = float(chi_squared_p(np.array(lr), np.array(df))), None
+    if variances:
+        p, note = boundary_test(lr, df, variances)
+    if has_few_groups(large.fitted) and len(weights := _added_contrasts(small, large)):
+        corrected = likelihood_ratio_p(large.fitted, weights, lr)
+        p = float(np.maximum(p, corrected)) if variances else corrected
+    return (df, lr, p), note
+
+
+def _robust_test(
+    small: _Candidate, large: _Candidate, variances: int
+) -> tuple[Sequence[float], str | None]:
+    """Wald's test, in the `large` model, of what it adds to the `small` one."""
+    if not (df := large.facts.rank - small.facts.rank):
+        return FTest(0, np.nan, np.nan, np.nan), None
+    if not large.fitted.prefers_wald or (
+        "cluster" in small.facts.columns and "cluster" not in large.facts.columns
+    ):
+        raise UnavailableError(
+            "A robust test uses the errors of the larger model, so fit both with the same "
+            f"{option('cluster')} and {option('cov')}."
+        )
+    weights = _added_contrasts(small, large)
+    if np.any(_offset_gap(small.block, large.block)) or len(weights) != df:
+        raise UnavailableError("A robust test needs models that differ only in their columns.")
+    return wald_test(large.fitted, weights)[1], large.fitted.covariance_caution()
+
+
+def _added_contrasts(small: _Candidate, large: _Candidate) -> Floats:
+    """Contrasts of the `large` model's shown numbers that are all zero in the `small` model."""
     inner, outer, fitted = small.block, large.block, large.fitted
-    if not fitted.cov_type.is_robust or np.any(_offset_gap(inner, outer)):
-        note = "A Wald test needs the same offset, and robust errors in the larger model."
-        return RobustTest(note=note)
     ours, theirs = small.columns(estimated_only=True), large.columns(estimated_only=True)
     cross, picks = np.zeros((outer.design.width, len(ours))), np.eye(inner.design.width)[:, ours]
     for rows, tile in inner.design.tiles(len(ours)):
@@ -276,7 +328,7 @@ def _robust_test(small: _Candidate, large: _Candidate, df: float) -> RobustTest:
     layout = large.problem.layout
     to_design = layout.to_design(np.diag(1.0 * is_estimated(fitted)))[:, theirs]
     weights = np.kron(np.eye(len(fitted.family.estimated_scores)), (beyond.T * sizes) @ to_design.T)
-    return robust_test(fitted, np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints)))), df)
+    return np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints))))
 
 
 def _difference(first: _Candidate, second: _Candidate) -> str | None:
@@ -284,10 +336,10 @@ def _difference(first: _Candidate, second: _Candidate) -> str | None:
     ours, theirs = first.rows, second.rows
     if ours.rows != theirs.rows:
         return f"one used {ours.rows:,} rows and the other {theirs.rows:,}"
-    for option in ("weights", "trials"):
-        one, other = getattr(ours, option), getattr(theirs, option)
+    for name in ("weights", "trials"):
+        one, other = getattr(ours, name), getattr(theirs, name)
         if np.any((1.0 if one is None else one) != (1.0 if other is None else other)):
-            return f"their `{option}` differ"
+            return f"their `{name}` differ"
     if not _same_grouping(ours.strata, theirs.strata):
         return "their `strata` differ"
     is_same = _same_grouping if ours.trials is None else np.array_equal
@@ -355,4 +407,4 @@ def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:
 
 def uses_wald(fitted: Fitted) -> bool:
     """Whether a table with one p-value for a term takes Wald's, and not the likelihood ratio's."""
-    return fitted.prefers_wald or fitted.cov_type.is_robust
+    return fitted.prefers_wald

@@ -1,5 +1,6 @@
 """What each kind of inference needs of a model, and what to say when that is lacking."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,13 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
-from logitkit.text import option, penalty_option
+from logitkit.text import Spelling, option, penalty_option, preview
+
+# The bias from filling gaps grows with their share, and errors shrink as the root of the rows. So
+# up to this many gaps per root of the rows, the bias is small beside the errors.
+HARMLESS_GAPS = 0.25
+# In R these sandwiches change the standard errors alone, and so they do here when asked for.
+TEXTBOOK_SANDWICHES = ("HC0", "HC1", "HC3", "cluster")
 
 
 def with_notes(table: pd.DataFrame, notes: Iterable[str | None]) -> pd.DataFrame:
@@ -20,8 +27,14 @@ def with_notes(table: pd.DataFrame, notes: Iterable[str | None]) -> pd.DataFrame
 
 
 def why_no_intervals(fitted: Fitted) -> str | None:
-    """Say why the covariance, if there is one, does not describe the data as observed."""
-    if fitted.facts.class_weighted and not fitted.cov_type.is_robust:
+    """Say why the model has no valid standard errors, intervals or tests, if it has none."""
+    return why_no_covariance(fitted) or why_taken_as_given(fitted)
+
+
+def why_no_covariance(fitted: Fitted) -> str | None:
+    """Say why there is no covariance that describes the rows as they were observed."""
+    facts = fitted.facts
+    if facts.class_weighted and not (fitted.cov_type.is_robust or facts.has_stated_cov):
         return fitted.why_no_errors() or (
             "Class weights count rows that were never observed, so intervals and tests would be "
             f"wrong. Refit with {option('cov', 'HC0')}, or without {option('class_weight')}."
@@ -29,7 +42,43 @@ def why_no_intervals(fitted: Fitted) -> str | None:
     return fitted.why_no_errors()
 
 
-def why_no_probability_intervals(fitted: Fitted) -> str | None:
+def why_taken_as_given(fitted: Fitted) -> str | None:
+    """Say what the fit chose or made up from its own rows, which a test would take as given.
+
+    The other terms are adjusted for that, so their errors are not valid either.
+    """
+    facts, encoder = fitted.facts, fitted.predictor.encoder
+    if facts.has_stated_cov:
+        return None
+    if facts.selected:
+        return (
+            "The terms were selected on these same rows, so intervals would be too narrow and "
+            "p-values too small, and none are given. To test the terms, fit them to other rows."
+        )
+    if encoder is None:
+        return None
+    if learned := [name for name, node in encoder.structure.binned.items() if node.reads_outcome]:
+        return (
+            f"The bins or weights of evidence of {preview(learned)} were learned from the outcome "
+            "of these same rows, so intervals would be too narrow and p-values too small, and none "
+            "are given. To test a variable, use it as it is, in a spline, or in cut() with edges "
+            "chosen beforehand."
+        )
+    # Gaps in a variable that is only binned have a bin of their own, and are not filled.
+    fillable = set(encoder.structure.complete_variables) & encoder.imputed.keys()
+    filled = {name: count for name, count in (facts.gaps or {}).items() if name in fillable}
+    if sum(filled.values()) > HARMLESS_GAPS * math.sqrt(facts.nobs):
+        remedy = "--imputations 20" if Spelling.as_flags else "missing=lk.MultipleImputation()"
+        return (
+            f"Missing values of {preview(filled)} were filled in once, which biases the "
+            "coefficients, so no intervals or p-values are given. "
+            f"Use {remedy} in place of {option('missing', 'impute')}."
+        )
+    return None
+
+
+def why_no_probability_errors(fitted: Fitted) -> str | None:
+    """Say why the delta method cannot be applied to the model's probabilities at all."""
     if not fitted.family.has_one_likelihood:
         return (
             "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
@@ -40,7 +89,11 @@ def why_no_probability_intervals(fitted: Fitted) -> str | None:
             "The classes are completely separated, so every fitted probability is 0 or 1 and has "
             f"no standard error. Refit with a penalty, as in {penalty_option('Firth')}."
         )
-    return why_no_intervals(fitted)
+    return why_no_covariance(fitted)
+
+
+def why_no_probability_intervals(fitted: Fitted) -> str | None:
+    return why_no_probability_errors(fitted) or why_taken_as_given(fitted)
 
 
 def refuse(reason: str | None) -> None:
@@ -124,9 +177,14 @@ def require_likelihood(
     return fitted.require_training(what)
 
 
-def warn_if_robust(
-    fitted: Fitted, what: str, instead: str = "Wald intervals, `contrast` and `wald_test`"
-) -> None:
+def has_likelihood_ratios(fitted: Fitted) -> bool:
+    """Whether likelihood ratios are valid, or the user named errors that leave them as in R."""
+    is_textbook = fitted.facts.has_stated_cov and fitted.facts.covariance in TEXTBOOK_SANDWICHES
+    return not fitted.prefers_wald or (is_textbook and not fitted.why_no_likelihood)
+
+
+def warn_if_robust(fitted: Fitted, what: str, instead: str) -> None:
+    """For a likelihood ratio that is given beside a covariance which the user named."""
     if fitted.cov_type.is_robust:
         warn(
             f"{what} rests on the likelihood, so it ignores "
@@ -134,19 +192,35 @@ def warn_if_robust(
         )
 
 
+def require_likelihood_ratios(fitted: Fitted, what: str) -> Training:
+    """Return the training data of a model whose likelihood ratios are chi-squared."""
+    training = require_likelihood(fitted, what, or_firth=True)
+    refuse(why_taken_as_given(fitted))
+    if not has_likelihood_ratios(fitted):
+        raise UnavailableError(
+            f"{what} rests on the likelihood, which takes the rows for independent and binomial, "
+            f"but this model's errors are {fitted.cov_type.title}. Use "
+            f"{option('method', 'wald')}, whose intervals use those errors."
+        )
+    return training
+
+
 def probability_cautions(fitted: Fitted, level: float) -> list[str | None]:
     """What a reader must know of any probability and its interval."""
-    separated = (
-        "Between the separated classes, other probabilities would fit the data just as well."
-        if why_no_probability_intervals(fitted)
-        else "The classes are separated, so these are limits in which some probabilities are "
-        "exactly 0 or 1. Those have no Wald interval, and add nothing to a standard error although "
-        "they are uncertain too. lk.Firth() allows for that."
-    )
-    weighted = (
-        "Class weights were applied, so these probabilities are not those of the observed data."
-    )
-    notes = separated if fitted.facts.separation else None, weighted * fitted.facts.class_weighted
+    notes: list[str | None] = []
+    if fitted.facts.separation and why_no_probability_errors(fitted):
+        notes.append(
+            "Between the separated classes, other probabilities would fit the data just as well."
+        )
+    elif fitted.facts.separation:
+        notes.append(
+            "The classes are separated, so these are limits in which some probabilities are "
+            "exactly 0 or 1."
+        )
+    if fitted.facts.class_weighted:
+        notes.append(
+            "Class weights were applied, so these probabilities are not those of the observed data."
+        )
     return [*notes, fitted.covariance_caution(level)]
 
 

@@ -1,7 +1,7 @@
 """Wald intervals and tests for linear combinations of the coefficients."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,49 +9,61 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.errors import DataError, UnavailableError, warn
+from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import FTest
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
-from logitkit.inference.intervals import wald_frame
+from logitkit.inference.aliasing import drops_whole_terms, is_estimable
+from logitkit.inference.conditions import (
+    has_likelihood_ratios,
+    refuse,
+    why_no_covariance,
+    why_no_intervals,
+    with_notes,
+)
+from logitkit.inference.estimands import Estimand, Estimates, infer
 from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.text import preview
 
-# A weighted sum of the null direction that cancels to this share of its terms is zero.
-ESTIMABLE = 1e-6
-# Relative singular values below these are rounding. A sandwich's root has the root of that error.
-SINGULAR, SINGULAR_SANDWICH = 1e-12, 1e-6
-NOT_ESTIMABLE = (
-    "The data does not determine {} apart from the aliased columns, so the result holds only if "
-    "their coefficients are zero. See `aliased_with`."
-)
+# A root's singular value below this share of its largest is rounding.
+SINGULAR = 1e-12
+# A sandwich is formed before its root is taken, which leaves the root half as many digits.
+SINGULAR_SANDWICH = 1e-6
+
+
+class _Obstacle(NamedTuple):
+    """Why some contrasts have no interval or test."""
+
+    marked: Mask
+    reason: str
+    is_undetermined: bool  # whether they have no value either
 
 
 def contrast_table(fitted: Fitted, contrasts: Any, level: float) -> pd.DataFrame:
     """A Wald interval and test for each of the `contrasts`, given as to `Model.contrast`."""
     labels, weights = _read(fitted, contrasts)
-    estimates, roots = _combine(fitted, weights, is_joint=False)
-    errors = np.linalg.norm(roots, axis=1)
-    df = fitted.covariance().df_of(_on_reported(fitted, weights))
-    table = wald_frame(fitted, estimates, errors, df, level, labels)
-    note = None
-    if (is_tied := _depends_on_aliasing(fitted, weights)).any():
-        warn(note := NOT_ESTIMABLE.format(preview(table.index[is_tied])))
-    return with_notes(table, [note, fitted.covariance_caution(level)])
+    refuse(why_no_covariance(fitted))
+    obstacles = list(_obstacles(fitted, _on_reported(fitted, weights)))
+    if obstacles and np.any([one.marked for one in obstacles], axis=0).all():
+        raise UnavailableError(obstacles[0].reason)
+    found = linear_estimates(fitted, weights)
+    return with_notes(found.table(level, labels), [*found.notes, fitted.covariance_caution(level)])
 
 
-def determined_contrasts(fitted: Fitted, weights: Floats, level: float) -> pd.DataFrame:
-    """As `contrast_table`, for weights on the shown numbers. NaN if the data does not say."""
-    is_known = weights.any(axis=1) & ~_depends_on_aliasing(fitted, weights)
-    if cone := recession(fitted):
-        is_known &= ~cone.moves(_on_reported(fitted, weights))
-    estimates, errors = np.full((2, len(weights)), np.nan)
-    if is_known.any():
-        estimates[is_known], roots = _combine(fitted, weights[is_known], is_joint=False)
-        errors[is_known] = np.linalg.norm(roots, axis=1)
-    df = fitted.covariance().df_of(_on_reported(fitted, weights))
-    return wald_frame(fitted, estimates, errors, df, level, None)
+def linear_estimates(fitted: Fitted, weights: Floats) -> Estimates:
+    """Estimate each row of `weights` times the shown numbers. NaN where the data does not say."""
+    weights = _on_reported(fitted, weights)
+    if why_no_covariance(fitted) or fitted.covariance().root is None:
+        with np.errstate(invalid="ignore"):  # for infinite coefficients
+            values = np.where(weights != 0, weights * fitted.estimates, 0.0).sum(axis=1)
+        values[~is_estimable(fitted, weights)] = np.nan
+        return infer(fitted, Estimand(values, None))
+    values, jacobian = weights @ _finite_part(fitted), weights.copy()
+    obstacles = list(_obstacles(fitted, weights))
+    for marked, _, is_undetermined in obstacles:
+        jacobian[marked] = np.nan
+        values[marked & is_undetermined] = np.nan
+    return infer(fitted, Estimand(values, jacobian, tuple(one.reason for one in obstacles)))
 
 
 def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
@@ -61,21 +73,21 @@ def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
             f"Estimates under {fitted.estimator.penalty_noun} are biased towards zero, so tests "
             "of them are not valid. Refit without `penalty`."
         )
-    labels, weights = _read(fitted, contrasts)
-    chi2, test = wald_test(fitted, weights)
-    is_tied = _depends_on_aliasing(fitted, weights)
-    if is_tied.any() and not _tests_whole_terms(fitted, weights, test.df):
-        warn(NOT_ESTIMABLE.format(preview(pd.Index(labels)[is_tied])))
-    if fitted.prefers_wald:
+    chi2, test = wald_test(fitted, _read(fitted, contrasts)[1])
+    if math.isfinite(test.df_denominator) or not has_likelihood_ratios(fitted):
         return pd.Series({"df": test.df, "chi2": chi2} | test._asdict())
     return pd.Series({"df": test.df, "chi2": chi2, "p": test.p})
 
 
 def wald_test(fitted: Fitted, weights: Floats) -> tuple[float, FTest]:
     """Return Wald's statistic and the test that `weights` times the shown numbers is 0."""
-    estimates, roots = _combine(fitted, weights, is_joint=True)
-    contrasts, weights = _on_reported(fitted, weights), weights[:, weights.any(axis=0)]
-    df = int(np.linalg.matrix_rank(weights / np.linalg.norm(weights, axis=1, keepdims=True)))
+    refuse(why_no_intervals(fitted))
+    contrasts, used = _on_reported(fitted, weights), weights[:, weights.any(axis=0)]
+    df = int(np.linalg.matrix_rank(used / np.linalg.norm(used, axis=1, keepdims=True)))
+    for obstacle in _obstacles(fitted, contrasts, joint_df=df):
+        raise UnavailableError(obstacle.reason)
+    estimates = contrasts @ _finite_part(fitted)
+    roots = contrasts @ fitted.covariance().require_root()
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
     least = SINGULAR_SANDWICH if fitted.cov_type.is_robust else SINGULAR
@@ -97,82 +109,61 @@ def _on_reported(fitted: Fitted, weights: Floats) -> Floats:
     return contrasts
 
 
-def _depends_on_aliasing(fitted: Fitted, weights: Floats) -> Mask:
-    """Mark the contrasts that are not estimable: dropping other columns would change them."""
-    predictor, aliased = fitted.predictor, fitted.facts.aliased
-    if not aliased:
-        return np.zeros(len(weights), bool)
-    involved = {name for own, parts in aliased.items() for name in (own, *parts)}
-    is_involved = np.array([name in involved for name in predictor.names])
-    count = len(fitted.family.estimated_scores) * len(is_involved)
-    by_class = weights[:, :count].reshape(len(weights), -1, len(is_involved))
-    if (null := predictor.null_direction) is None:
-        return np.asarray(by_class[..., is_involved].any(axis=(1, 2)))
-    # The intercept or the cutpoints take up any constant in the relation between the columns.
-    least = ESTIMABLE * np.abs(null).max()
-    is_involved[: predictor.intercept] |= abs(null[0]) > least
-    cutpoints, constant = weights[:, count:, None], -null[-1] * (abs(null[-1]) > least)
-    slopes = null[:-1] * is_involved
-    sums = by_class @ slopes + cutpoints.sum(axis=1) * constant
-    sizes = np.abs(by_class) @ np.abs(slopes) + np.abs(cutpoints * constant).sum(axis=1)
-    return np.asarray((np.abs(sums) > ESTIMABLE * sizes).any(axis=1))
+def _finite_part(fitted: Fitted) -> Floats:
+    """The reported numbers, with zero for an aliased one and without any infinite part."""
+    return np.append(fitted.predictor.coef, fitted.predictor.cutpoints)
 
 
-def _tests_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
-    """Whether the test is of leaving out columns along with every aliased one that needs them."""
-    names, is_used = fitted.predictor.names, np.asarray(weights.any(axis=0))
-    count = len(fitted.family.estimated_scores) * len(names)
-    used = set(np.array(names)[is_used[:count].reshape(-1, len(names)).any(axis=0)])
-    aliased = fitted.facts.aliased
-    terms = ({names[place] for place in term.positions} for term in model_terms(fitted))
-    covered = {
-        name for term in terms if term & used and term - used <= aliased.keys() for name in term
-    }
-    needing = {own for own, parts in aliased.items() if used.intersection(parts)}
-    return df == is_used.sum() and needing <= covered
+def _obstacles(fitted: Fitted, weights: Floats, joint_df: int | None = None) -> Iterator[_Obstacle]:
+    """Examine contrasts of the reported numbers: singly or, given their rank, as one hypothesis."""
+    is_used = weights != 0
 
+    def naming(marked: Mask, among: Mask) -> str:
+        return preview(fitted.shown_index()[(is_used[marked].any(axis=0) & among)[fitted.shown]])
 
-def _combine(fitted: Fitted, weights: Floats, is_joint: bool) -> tuple[Floats, Floats]:
-    """Return the value of each contrast, and a root of their covariance."""
-    refuse(why_no_intervals(fitted))
-    used = np.flatnonzero(weights.any(axis=0))
-    places = fitted.shown[used]
-    if not fitted.is_finite[places].all():
-        _require_finite(fitted, weights)
-    weights = weights[:, used]
-    is_held = fitted.active[places] != ""
-    if is_held.any() and (is_joint or not weights[:, ~is_held].any(axis=1).all()):
-        raise UnavailableError(
-            f"The coefficient of {preview(fitted.shown_index()[used[is_held]])} is held at a "
-            "bound, so it has no interval or test."
+    is_unknown = ~is_estimable(fitted, weights)
+    if joint_df and is_unknown.any() and not (is_used & ~fitted.is_finite).any():
+        is_unknown &= not drops_whole_terms(fitted, weights, joint_df)
+    is_lost = is_unknown & (is_used & ~fitted.is_finite).any(axis=1)
+    if cone := recession(fitted):
+        is_lost |= cone.moves(weights)
+    if is_lost.any():
+        reason = (
+            f"The coefficient of {naming(is_lost, ~fitted.is_finite)} is aliased or infinite, so "
+            "it has no Wald interval or test."
         )
+        if cone and not fitted.prefers_wald:
+            reason += " For an infinite one, use `anova` or conf_int(method='profile')."
+        yield _Obstacle(is_lost, reason, True)
+    if (is_unknown := is_unknown & ~is_lost).any():
+        reason = (
+            f"The data does not determine {naming(is_unknown, fitted.is_finite)} apart from the "
+            "aliased columns: the result would depend on which of them was dropped. See "
+            "`aliased_with`."
+        )
+        yield _Obstacle(is_unknown, reason, True)
+
+    # A fixed coefficient is known by assumption, but one that only met its bound is not.
+    is_held, is_fixed = fitted.active != "", fitted.active == "fixed"
+    marked = (is_used & (is_held if joint_df else is_held & ~is_fixed)).any(axis=1)
+    marked |= (is_used & is_held).any(axis=1) & ~(is_used & ~is_held).any(axis=1)
+    if marked.any():
+        reason = (
+            f"The coefficient of {naming(marked, is_held)} is held at a bound, so it has no "
+            "interval or test."
+        )
+        yield _Obstacle(marked, reason, False)
+
     if not fitted.family.has_one_likelihood:
-        classes = places // fitted.predictor.coef.shape[1]
-        if np.ptp(classes) if is_joint else any(np.ptp(classes[row != 0]) for row in weights):
-            raise UnavailableError(
+        in_class = is_used.reshape(len(weights), *fitted.predictor.coef.shape).any(axis=2)
+        if joint_df:
+            in_class = np.broadcast_to(in_class.any(axis=0), in_class.shape)
+        if (marked := in_class.sum(axis=1) > 1).any():
+            reason = (
                 "The classes of a one-vs-rest model are fitted separately, so their coefficients "
                 "cannot be combined. Keep to one class, or refit with family='multinomial'."
             )
-    finite_part = np.append(fitted.predictor.coef, fitted.predictor.cutpoints)
-    return weights @ finite_part[places], weights @ fitted.covariance().require_root()[places]
-
-
-def _require_finite(fitted: Fitted, weights: Floats) -> None:
-    """Coefficients that are aliased or infinite may still have a combination that is neither."""
-    is_aliased = np.isin(
-        fitted.shown, in_every_class(fitted, np.flatnonzero(~is_estimated(fitted)))
-    )
-    is_unknown = weights[:, is_aliased].any(axis=1) & _depends_on_aliasing(fitted, weights)
-    if cone := recession(fitted):
-        is_unknown |= cone.moves(_on_reported(fitted, weights))
-    if is_unknown.any():
-        is_cause = weights[is_unknown].any(axis=0) & ~fitted.is_finite[fitted.shown]
-        raise UnavailableError(
-            f"The coefficient of {preview(fitted.shown_index()[is_cause])} is aliased or "
-            "infinite, so it has no Wald interval or test."
-            + " For an infinite one, use `anova` or conf_int(method='profile')."
-            * (not fitted.prefers_wald)
-        )
+            yield _Obstacle(marked, reason, False)
 
 
 def _read(fitted: Fitted, contrasts: Any) -> tuple[list[str], Floats]:
@@ -211,23 +202,6 @@ def _term_places(fitted: Fitted, name: object) -> list[int]:
         if term.name == name:
             columns = term.positions[is_estimated(fitted)[term.positions]]
     return list(np.searchsorted(fitted.shown, in_every_class(fitted, columns)))
-
-
-class RobustTest(NamedTuple):
-    wald: float = np.nan
-    wald_p: float = np.nan
-    note: str | None = None
-
-
-def robust_test(fitted: Fitted, weights: Floats, df: float) -> RobustTest:
-    """The Wald test to set beside a likelihood ratio with `df`, or the reason why there is none."""
-    if not df or len(weights) != df:
-        return RobustTest(note="A Wald test is left out where aliasing changes its df." * bool(df))
-    try:
-        chi2, test = wald_test(fitted, weights)
-    except UnavailableError as reason:
-        return RobustTest(note=f"A Wald test is left out. {reason}")
-    return RobustTest(chi2, test.p)
 
 
 def _label(mapping: Mapping[Any, float]) -> str:

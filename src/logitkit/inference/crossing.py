@@ -31,8 +31,8 @@ from logitkit.formula.expression import (
     is_boolean,
     walk,
 )
-from logitkit.inference.conditions import training_features, why_no_intervals
-from logitkit.inference.contrasts import determined_contrasts
+from logitkit.inference.conditions import training_features
+from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.probabilities import part_matrix
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import in_every_class, model_terms
@@ -280,17 +280,10 @@ class Crossing:
 
     def ratios(self, weights: Floats, score: int, level: float) -> Floats:
         """Return a row of the odds ratio, its Wald limits and its p-value for each of `weights`."""
-        result = np.full((len(weights), 4), np.nan)
-        if why_no_intervals(self.fitted) or self.fitted.covariance().root is None:
-            coef = self.fitted.estimates[in_every_class(self.fitted, self.positions, np.r_[score])]
-            with np.errstate(invalid="ignore"):
-                result[:, 0] = np.where(weights != 0, weights * coef, 0.0).sum(axis=1)
-        else:
-            table = determined_contrasts(self.fitted, self.on_shown(weights, score), level)
-            result[:] = table[["estimate", "lower", "upper", "p"]]
-        result[~weights.any(axis=1)] = 0.0, 0.0, 0.0, np.nan
-        with np.errstate(over="ignore"):
-            result[:, :3] = np.exp(result[:, :3])
+        found = linear_estimates(self.fitted, self.on_shown(weights, score))
+        table = found.exponentiated_table(level)[["estimate", "lower", "upper", "p"]]
+        result = table.to_numpy(copy=True)
+        result[~weights.any(axis=1)] = 1.0, 1.0, 1.0, np.nan
         return result
 
 

@@ -1,5 +1,6 @@
 """Tests of whether the fitted probabilities agree with the outcomes."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,19 +8,24 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
+from logitkit.design.design import Matrix, beside, scale_rows
 from logitkit.errors import UnavailableError, require_count
+from logitkit.estimators.covariance_types import parameter_root
+from logitkit.estimators.estimator import Estimate
 from logitkit.families.binary import logistic_density
 from logitkit.families.family import Family
 from logitkit.families.ordinal import class_probabilities
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import (
+    refuse,
     require_likelihood,
     require_overlap,
     require_residuals,
-    warn_if_robust,
+    why_taken_as_given,
     with_notes,
 )
-from logitkit.inference.influence import BlockModel
+from logitkit.inference.influence import BlockModel, RowFit
+from logitkit.inference.score_tests import RobustScores, needs_robust_scores, robust_notes
 from logitkit.inference.terms import chi_squared_p, is_estimated, least_squares, model_terms
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.threads import parallel
@@ -35,6 +41,7 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
     what = "`goodness_of_fit`"
     require_count("groups", groups, 3)
     estimate, facts = require_residuals(fitted, what)[1], fitted.facts
+    refuse(why_taken_as_given(fitted))
     model = BlockModel(fitted, estimate, estimate.mapping.layout)
 
     def overlapping(block: Block) -> list[tuple[Floats, ...]]:
@@ -45,50 +52,113 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
 
     blocks = estimate.objective.source.reduce(overlapping)
     copies, weights, observed, expected, pearson = map(np.concatenate, zip(*blocks, strict=True))
-    df, chi2 = _hosmer_lemeshow(fitted, weights, observed, expected, groups)
-    tests: list[tuple[str, float, float]] = [("Hosmer-Lemeshow", df, chi2)] * (df > 0)
-    too_few = "The Hosmer-Lemeshow test needs at least 3 different fitted probabilities."
-    notes = [] if tests else [too_few]
-    if "trials" in facts.columns and weights.sum() >= FEWEST_TRIALS * copies.sum():
-        left = copies.sum() - len(estimate.objective.free)
-        deviance = max(2 * (facts.saturated_loglik - facts.loglik), 0.0)
-        tests += [("Pearson", left, weights @ pearson), ("deviance", left, deviance)]
-    elif "trials" in facts.columns:
-        notes.append(f"The Pearson and deviance tests need {FEWEST_TRIALS} or more trials a row.")
+    risk = _log_risk(fitted.family, expected)
+    edges = _group_edges(risk, weights, groups)
+    tests: dict[str, tuple[float, float, float]] = {}
+    notes: list[str] = []
+    if len(edges) < 2:
+        notes.append("The Hosmer-Lemeshow test needs at least 3 different fitted probabilities.")
+    elif needs_robust_scores(fitted):
+        tests["Hosmer-Lemeshow"] = test = _robust_hosmer_lemeshow(fitted, estimate, model, edges)
+        notes += robust_notes(fitted, "The Hosmer-Lemeshow test", np.array(test[2]))
+    else:
+        members = np.searchsorted(edges, risk, "right")
+        tests["Hosmer-Lemeshow"] = _hosmer_lemeshow(fitted, members, weights, observed, expected)
+
+    if "trials" in facts.columns:
+        if "cluster" in facts.columns and fitted.prefers_wald:
+            notes.append("The Pearson and deviance tests need independent rows, not clusters.")
+        elif weights.sum() < FEWEST_TRIALS * copies.sum():
+            notes.append(
+                f"The Pearson and deviance tests need {FEWEST_TRIALS} or more trials a row."
+            )
+        else:
+            left = copies.sum() - len(estimate.objective.free)
+            deviance = max(2 * (facts.saturated_loglik - facts.loglik), 0.0)
+            tests["Pearson"] = _chi_squared_test(left, weights @ pearson)
+            tests["deviance"] = _chi_squared_test(left, deviance)
+            if fitted.prefers_wald:
+                notes.append(
+                    "The Pearson and deviance tests also reject for overdispersion alone, which "
+                    "this model's errors already allow for."
+                )
     if not tests:
         raise UnavailableError(f"{' '.join(notes)} Use `lk.compare` with a richer model instead.")
     if facts.separation:
         notes.append("The classes are separated. Rows that are predicted perfectly are left out.")
-    is_sampled = (
-        "cluster" in facts.columns or estimate.mapping.problem.summary.has_fractional_weights
-    )
-    if "weights" in facts.columns and is_sampled:
-        notes.append(
-            f"The weights are read as frequencies, so the test counts {facts.sum_weights:,.6g} "
-            "independent observations. If they are sampling weights, its p-value is not valid."
-        )
-    table = pd.DataFrame(tests, columns=["test", "df", "chi2"]).set_index("test")
-    table["p"] = chi_squared_p(table["chi2"].to_numpy(), table["df"].to_numpy())
-    warn_if_robust(fitted, what)
-    return with_notes(table, notes)
+    index = pd.Index(list(tests), name="test")
+    return with_notes(pd.DataFrame(list(tests.values()), index, ["df", "chi2", "p"]), notes)
+
+
+def _chi_squared_test(df: float, chi2: float) -> tuple[float, float, float]:
+    return df, chi2, float(chi_squared_p(np.array(chi2), np.array(df)))
+
+
+def _log_risk(family: Family, expected: Floats) -> Floats:
+    """Rounded, since equal rows must share a group even if their risks differ in the last digit."""
+    return np.log(np.maximum(family.risk(expected), 1e-300)).round(10)
+
+
+def _group_edges(risk: Floats, weights: Floats, groups: int) -> Floats:
+    """The lowest risk in each group but the first.
+
+    These are the groups between R's default quantiles, had the rows been repeated.
+    """
+    distinct, ties = np.unique(risk, return_inverse=True)
+    sizes = np.bincount(ties, weights)
+    ranks = (np.cumsum(sizes) - sizes) * groups / max(sizes.sum() - 1, sizes.sum() / 2)
+    firsts = np.unique(np.ceil(ranks).clip(1, groups), return_index=True)[1]
+    return np.asarray(distinct[firsts[1:]])
 
 
 def _hosmer_lemeshow(
-    fitted: Fitted, weights: Floats, observed: Floats, expected: Floats, groups: int
-) -> tuple[int, float]:
-    """Return df and chi-squared; with several classes, in Fagerland and Hosmer's forms."""
-    family, classes = fitted.family, expected.shape[1]
-    risk = family.risk(expected)
-    # Equal rows must share a group, even if rounding gave them slightly different risks.
-    ties = np.unique(np.log(np.maximum(risk, 1e-300)).round(10), return_inverse=True)[1]
-    sizes = np.bincount(ties, weights)
-    # These are the groups between R's default quantiles, had the rows been repeated.
-    ranks = (np.cumsum(sizes) - sizes) * groups / max(sizes.sum() - 1, sizes.sum() / 2)
-    found, members = np.unique(np.ceil(ranks).clip(1, groups)[ties], return_inverse=True)
+    fitted: Fitted, members: Integers, weights: Floats, observed: Floats, expected: Floats
+) -> tuple[float, float, float]:
+    """Return df, chi-squared and p; with several classes, in Fagerland and Hosmer's forms."""
     sums = [np.bincount(members, weights * column) for column in (*observed.T, *expected.T)]
     seen, due = np.split(np.array(sums), 2)
-    df = (len(found) - 2) * (classes - 1) + (classes - 2) * (family.is_ordered)
-    return df * (len(found) > 2), float(((seen - due) ** 2 / due).sum())
+    classes, groups = seen.shape
+    df = (groups - 2) * (classes - 1) + (classes - 2 if fitted.family.is_ordered else 0)
+    return _chi_squared_test(df, float(((seen - due) ** 2 / due).sum()))
+
+
+def _robust_hosmer_lemeshow(
+    fitted: Fitted, estimate: Estimate, model: BlockModel, edges: Floats
+) -> tuple[float, float, float]:
+    """The robust score test that each group's residuals sum to zero in every class."""
+    likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
+    root = parameter_root(fitted.estimator, estimate)
+    groups, classes = len(edges) + 1, len(fitted.family.classes)
+
+    def model_scores(block: Block) -> Floats:
+        """In coordinates in which the information is the identity."""
+        return np.asarray(-(likelihood.row_gradients(block, parameters) @ root))
+
+    def in_groups(fit: RowFit) -> Floats:
+        members = np.searchsorted(edges, _log_risk(fitted.family, fit.expected), "right")
+        return np.asarray(np.eye(groups)[members] * ~fit.is_perfect[:, None])
+
+    def scores(block: Block) -> Floats:
+        fit = model.fit(block)
+        marks, residuals = in_groups(fit), (fit.observed - fit.expected).T[1:]
+        return np.hstack([*(marks * one[:, None] for one in residuals), model_scores(block)])
+
+    def sensitivity(block: Block) -> Floats:
+        """The derivative of each group's expected counts by the parameters."""
+        total = np.zeros((classes - 1, groups, root.shape[1]))
+        for rows, _ in block.design.tiles(root.shape[1] + groups):
+            fit = model.fit(tile := block.take(rows))
+            marks = tile.weighted(in_groups(fit))
+            for code in range(1, classes):
+                # A probability's derivative is itself times the score of a row in that class.
+                supposed = replace(tile, response=np.full_like(tile.response, code))
+                total[code - 1] += (marks * fit.expected[:, [code]]).T @ model_scores(supposed)
+        return total.reshape(-1, root.shape[1])
+
+    source = estimate.objective.source
+    fitting = source.reduce(sensitivity)
+    weights = np.hstack([np.eye(len(fitting)), -fitting])
+    return RobustScores.of(source, scores, weights.shape[1]).test(weights)
 
 
 def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
@@ -104,6 +174,7 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
         )
     require_overlap(fitted, what)
     training = require_likelihood(fitted, what)
+    refuse(why_taken_as_given(fitted))
     estimate, cuts = training.estimates[0], len(family.classes) - 1
     kept = np.flatnonzero(is_estimated(fitted))
     columns = np.append(0, training.problem.layout.positions[kept])  # 0 stands for the cutpoint
@@ -116,40 +187,73 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
         model = BlockModel(fitted, estimate, training.problem.layout)
         function = partial(_score_and_information, family, model, columns)
         score, information = training.problem.source.reduce(function, size=size**2)
+        robust = None
+        if needs_robust_scores(fitted):
+            scores = partial(_row_scores, family, model, columns)
+            robust = RobustScores.of(training.problem.source, scores, size)
 
-    def test(places: Integers) -> tuple[int, float]:
-        """The rank and score statistic of the model in which these columns' slopes differ."""
+    def basis_of(places: Integers) -> Floats:
+        """The directions that are open to a model in which these columns' slopes differ."""
         identity, own = np.eye(len(columns)), np.append(0, 1 + places)
         shared = np.tile(np.delete(identity, own, axis=1), (cuts, 1))
-        basis = np.hstack([shared, np.kron(np.eye(cuts), identity[:, own])])
-        gram, gradient, rank = basis.T @ information @ basis, score.ravel() @ basis, basis.shape[1]
-        if fitted.facts.separation:  # rows that are predicted perfectly say nothing of their slopes
-            scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-            rank = np.linalg.matrix_rank(gram / np.outer(scale, scale), SINGULAR, hermitian=True)
-        return rank, float(gradient @ least_squares(gram, gradient))
+        return np.hstack([shared, np.kron(np.eye(cuts), identity[:, own])])
+
+    def rank_of(basis: Floats) -> int:
+        if not fitted.facts.separation:
+            return int(basis.shape[1])
+        # Rows that are predicted perfectly say nothing of their slopes.
+        gram = basis.T @ information @ basis
+        scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        return int(np.linalg.matrix_rank(gram / np.outer(scale, scale), SINGULAR, hermitian=True))
+
+    null = basis_of(kept[:0])
+    null_rank = rank_of(null)
+
+    def test(places: Integers) -> tuple[float, float, float]:
+        basis = basis_of(places)
+        df = rank_of(basis) - null_rank
+        if robust is None:
+            gram, gradient = basis.T @ information @ basis, score.ravel() @ basis
+            return _chi_squared_test(df, float(gradient @ least_squares(gram, gradient)))
+        # The scores of the added slopes, less what fitting the model takes from them.
+        added = np.kron(np.eye(cuts)[:, 1:], np.eye(len(columns))[:, 1 + places])
+        taken = least_squares(null.T @ information @ null, null.T @ information @ added)
+        return df, *robust.test((added - null @ taken).T)[1:]
 
     freed = {"(all terms)": np.arange(len(kept))}
     freed |= {
         term.name: np.flatnonzero(np.isin(kept, term.positions)) for term in model_terms(fitted)
     }
-    ranks, chi2 = map(np.array, zip(*map(test, freed.values()), strict=True))
-    df = ranks - test(kept[:0])[0]
-    warn_if_robust(fitted, what)
     index = pd.Index(list(freed), name="term")
-    return pd.DataFrame({"df": df, "chi2": chi2, "p": chi_squared_p(chi2, 1.0 * df)}, index)
+    table = pd.DataFrame(list(map(test, freed.values())), index, ["df", "chi2", "p"])
+    if robust is None:
+        return table
+    p = table.loc[table["df"] > 0, "p"].to_numpy()
+    return with_notes(table, robust_notes(fitted, "Each test", p))
+
+
+def _by_cutpoint(family: Family, model: BlockModel, block: Block) -> tuple[Floats, ...]:
+    """Rows x cutpoints: the density there, it over the classes below and above, and the score."""
+    edges = np.maximum.accumulate(family.limit(*model.links(block)), axis=1)
+    shares = np.maximum(class_probabilities(edges), 1e-200)
+    density = logistic_density(edges, None)
+    below, above = density / shares[:, :-1], density / shares[:, 1:]
+    own = block.response[:, None] - np.arange(edges.shape[1])
+    return density, below, above, below * (own == 0) - above * (own == 1)
+
+
+def _row_scores(family: Family, model: BlockModel, columns: Integers, block: Block) -> Matrix:
+    matrix, scores = block.design.explicit()[:, columns], _by_cutpoint(family, model, block)[-1]
+    return beside([scale_rows(matrix, one) for one in scores.T])
 
 
 def _score_and_information(
     family: Family, model: BlockModel, columns: Integers, block: Block
 ) -> tuple[Floats, Floats]:
     """For a coefficient per cutpoint and column. The information is the expected one."""
-    design, width = block.design, len(columns)
-    edges = np.maximum.accumulate(family.limit(*model.links(block)), axis=1)
-    cuts, shares = edges.shape[1], np.maximum(class_probabilities(edges), 1e-200)
-    density = logistic_density(edges, None)
-    below, above = density / shares[:, :-1], density / shares[:, 1:]
-    own = block.response[:, None] - np.arange(cuts)
-    score = design.transpose_times(block.weighted(below * (own == 0) - above * (own == 1)))
+    density, below, above, scores = _by_cutpoint(family, model, block)
+    design, width, cuts = block.design, len(columns), scores.shape[1]
+    score = design.transpose_times(block.weighted(scores))
 
     def gram(weights: Floats) -> Floats:
         return design.gram(block.weighted(weights), columns)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError, require_one_of, warn
-from logitkit.estimators.covariance import p_values, quantile, quantiles
+from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.counts import counts_by_level
+from logitkit.inference.estimands import Estimates
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.random_effects import WITHIN_GROUP
 from logitkit.inference.terms import model_terms
@@ -27,26 +27,7 @@ IN_INTERACTION = (
 
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
     """One row per shown number: estimate, se, z, p, lower, upper."""
-    estimates, errors = fitted.estimates[fitted.shown], fitted.standard_errors()[fitted.shown]
-    df = fitted.covariance().coefficient_df()[fitted.shown]
-    return wald_frame(fitted, estimates, errors, df, level, fitted.shown_index())
-
-
-def wald_frame(
-    fitted: Fitted, estimates: Floats, errors: Floats, df: Floats | float, level: float, index: Any
-) -> pd.DataFrame:
-    """Wald intervals and, unless the estimates are shrunken, tests: normal or t, as `df` say.
-
-    Those come from `Covariance.df_of`, and are a column if they vary.
-    """
-    reach = quantiles(level, df) * errors
-    with np.errstate(all="ignore"):
-        z = estimates / errors if fitted.estimator.has_tests else errors + np.nan
-    table = {"estimate": estimates, "se": errors, "z": z}
-    if fitted.covariance().has_varying_df:
-        table["df"] = np.where(np.isnan(errors), np.nan, df)
-    table |= {"p": p_values(z, df), "lower": estimates - reach, "upper": estimates + reach}
-    return pd.DataFrame(table, index)
+    return Estimates.of_coefficients(fitted).table(level, fitted.shown_index())
 
 
 def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -67,6 +48,7 @@ def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     is_quick = fitted.facts.nobs * len(fitted.shown) ** 3 <= PROFILE_WORK
     is_quick &= fitted.has_rows or not fitted.has_training
     is_valid = prefers_profile(fitted, level) and not fitted.facts.class_weighted
+    is_valid &= not (fitted.prefers_wald or why_no_intervals(fitted))
     return "profile" if is_valid and is_quick else "wald"
 
 
@@ -99,7 +81,7 @@ def interval_table(fitted: Fitted, level: float, method: str | None) -> pd.DataF
     chosen = "wald" if method is None else method
     table = confidence_intervals(fitted, level, chosen)
     if method == "profile":
-        warn_if_robust(fitted, "A profile interval")
+        warn_if_robust(fitted, "A profile interval", "Wald intervals")
     elif method is None and usual_method(fitted) == "profile":
         warn(
             "These are Wald intervals, while the summary of this Firth fit shows profile "
@@ -147,7 +129,7 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.Dat
     if fitted.facts.labels:
         table.attrs["labels"] = dict(fitted.facts.labels)
     if method == "profile":
-        warn_if_robust(fitted, "A profile interval")
+        warn_if_robust(fitted, "A profile interval", "Wald intervals")
     odds = describe_odds(fitted, family.response)
     caution = None if method == "profile" else fitted.covariance_caution(level)
     return with_notes(table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms)])
@@ -203,10 +185,8 @@ def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
             "Ratios, intervals and tests follow the survey's design. Counts are unweighted."
         )
     if imputation := fitted.facts.imputation:
-        cautions.append(
-            f"Pooled over {imputation.m:,} imputations by Rubin's rules."
-            + " Counts are means over them." * fitted.has_rows
-        )
+        counts = " Counts are means over them." if fitted.has_rows else ""
+        cautions.append(f"Pooled over {imputation.m:,} imputations by Rubin's rules.{counts}")
     if not (fitted.has_training or fitted.has_rows):
         cautions.append("A saved model does not keep the counts of its training rows.")
     return cautions + fitted.facts.notes

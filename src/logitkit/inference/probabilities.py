@@ -5,12 +5,11 @@ for an ordinal model the log-odds of being at or below each cutpoint.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.linalg import norm
 from scipy.special import expit
 
 from logitkit.arrays import Floats, Mask
@@ -18,7 +17,7 @@ from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
 from logitkit.design.layout import Columns
 from logitkit.errors import require_one_of, warn
-from logitkit.estimators.covariance import quantiles
+from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
@@ -26,9 +25,10 @@ from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
     require_probabilities,
-    why_no_probability_intervals,
+    why_no_probability_errors,
     with_notes,
 )
+from logitkit.inference.estimands import Estimand, Estimates, infer
 from logitkit.inference.random_effects import RowLinks
 from logitkit.inference.recession import recession
 from logitkit.text import penalty_option, plural
@@ -67,35 +67,75 @@ def _explicit(columns: Columns) -> Matrix:
         return columns.design(columns.plain_layout()).explicit()[:, columns.positions]
 
 
-def probability_columns(
-    fitted: Fitted, values: Floats, centre: Floats, reach: Floats
-) -> dict[str, Any]:
-    """Tabulate the shown classes' probabilities, with limits made on the scale of log-odds."""
-    family = fitted.family
-    table = {} if family.is_two_class else {"class": family.classes * len(values)}
-    with np.errstate(invalid="ignore"):
-        limits = {"lower": expit(centre - reach).ravel(), "upper": expit(centre + reach).ravel()}
-    return {**table, "probability": values[:, family.shown_classes].ravel(), **limits}
+def probability_columns(log_odds: Estimates, probabilities: Floats, level: float) -> dict[str, Any]:
+    """Tabulate the shown classes' `probabilities`, with the limits of their `log_odds`."""
+    family = log_odds.fitted.family
+    table = {} if family.is_two_class else {"class": family.classes * len(probabilities)}
+    lower, upper = expit(log_odds.limits(level))
+    shown = probabilities[:, family.shown_classes].ravel()
+    return {**table, "probability": shown, "lower": lower, "upper": upper}
 
 
-def log_odds(predictor: Predictor, probabilities: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Move the shown classes' probabilities and their `errors` to the scale of log-odds."""
+def as_log_odds(shown: Estimates, probabilities: Floats) -> Estimates:
+    """Move estimates of the `shown` classes' probabilities, given all classes', to log-odds."""
     # Adding up the other classes keeps the digits that subtracting from 1 would lose.
     rest = probabilities @ (1 - np.eye(probabilities.shape[1]))
-    own, others = (part[:, predictor.family.shown_classes] for part in (probabilities, rest))
+    classes = shown.fitted.family.shown_classes
+    own, others = (part[:, classes].ravel() for part in (probabilities, rest))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(own) - np.log(others), errors / np.where(own * others, own * others, np.nan)
+        errors = shown.errors / np.where(own * others, own * others, np.nan)
+        return replace(shown, values=np.log(own) - np.log(others), errors=errors)
+
+
+@dataclass(frozen=True)
+class _RowJacobian:
+    """That of some rows' log-odds or, with several classes, of their probabilities.
+
+    It is never formed, since a category of many levels would make it large and nearly all zeros.
+    """
+
+    predictor: Predictor
+    features: Any
+    links: Floats
+    unseen: str
+    # With random effects: the log-odds' derivatives by the linear predictor and by the variances.
+    by_predictor: Floats | None = None
+    by_variances: Floats | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        predictor = self.predictor
+        variances = 0 if self.by_variances is None else self.by_variances.shape[1]
+        rows = len(self.links) * len(predictor.family.shown_classes)
+        return rows, predictor.coef.size + len(predictor.cutpoints) + variances
+
+    def __matmul__(self, matrix: Floats) -> Floats:
+        predictor, family, columns = self.predictor, self.predictor.family, matrix.shape[1]
+        (scores, width), size = predictor.coef.shape, predictor.coef.size
+        coef = matrix[:size].reshape(scores, width, columns).transpose(0, 2, 1)
+        products = predictor.products(
+            self.features, coef.reshape(scores * columns, width), self.unseen
+        )
+        changes = family.links(products.reshape(len(products), scores, columns), 0.0)
+        if len(predictor.cutpoints):
+            changes = changes + matrix[size:]
+        if not family.has_threshold:
+            changes = family.slopes(self.links).transpose(0, 2, 1) @ changes
+        changes = changes.reshape(self.shape[0], columns)
+        if self.by_predictor is not None and self.by_variances is not None:
+            changes = self.by_predictor[:, None] * changes + self.by_variances @ matrix[size:]
+        return np.asarray(changes)
 
 
 def probability_intervals(
     fitted: Fitted, data: Any, level: float, offset: Any, unseen: str, random: str | None
 ) -> pd.DataFrame:
     """Each row's probabilities, with delta-method intervals."""
+    quantile(level)
     require_one_of("unseen", unseen, UNSEEN)
     require_probabilities(fitted, "`predict_interval`")
-    refuse(why_no_probability_intervals(fitted))
-    predictor, covariance = fitted.predictor.using(random), fitted.covariance()
-    root = covariance.require_root()
+    refuse(why_no_probability_errors(fitted))
+    predictor, family = fitted.predictor.using(random), fitted.family
     features, offset = predictor.features(data, offset)
     scores = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
@@ -103,10 +143,46 @@ def probability_intervals(
     along, grouped = None, None
     if predictor.random:
         grouped = RowLinks.of(predictor.random, scores[:, 0], features, unseen)
-        scores = grouped.log_odds[:, None]
+        scores = grouped.log_odds[:, None].copy()
     if predictor.direction is not None:
         along = predictor.products(features, predictor.direction, unseen)
-    shown, cone, notes = predictor.family.shown_classes, recession(fitted), []
+    notes = _blank_undetermined(fitted, predictor, features, scores, unseen)
+    for note in notes if unseen != "missing" else ():  # which asks for NaN
+        warn(note)
+    links = family.limit(*predictor.links(scores, along))
+    probabilities = predictor.probabilities(scores, along)
+    probabilities[np.isnan(scores[:, 0])] = np.nan
+
+    shown, parts = family.shown_classes, []
+    values = links if family.has_threshold else probabilities[:, shown]
+    for rows in chunks(len(scores), len(shown) * max(len(fitted.estimates), len(shown))):
+        jacobian = _RowJacobian(predictor, some_rows(features, rows), links[rows], unseen)
+        estimand = Estimand(values[rows].ravel(), jacobian)
+        if grouped:
+            jacobian = replace(
+                jacobian, by_predictor=grouped.by_score[rows], by_variances=grouped.by_entry[rows]
+            )
+            estimand = replace(
+                estimand, jacobian=jacobian, other_variance=grouped.own_variance[rows]
+            )
+        parts.append(infer(fitted, estimand))
+    found = Estimates.stacked(fitted, parts)
+    if not family.has_threshold:
+        found = as_log_odds(found, probabilities)
+    table = probability_columns(found, probabilities, level)
+    labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
+    frame = pd.DataFrame(
+        table | {"log_odds": found.values, "se": found.errors}, labels.repeat(len(shown))
+    )
+    notes += grouped.notes() if grouped else ()
+    return with_notes(frame, [*notes, *found.notes, *probability_cautions(fitted, level)])
+
+
+def _blank_undetermined(
+    fitted: Fitted, predictor: Predictor, features: Any, scores: Floats, unseen: str
+) -> list[str]:
+    """Put NaN in `scores` for the rows that the training data does not determine, and say why."""
+    notes = []
     if (is_unseen := predictor.undetermined(features)) is not None:
         scores[is_unseen] = np.nan
         notes.append(
@@ -114,55 +190,19 @@ def probability_intervals(
             f"{plural(int(is_unseen.sum()), 'row')}, shown as NaN: it had no such combination of "
             "levels or values. See `aliased_with`."
         )
-    errors: Floats = np.empty((len(scores), len(shown)))
-    links = predictor.family.limit(*predictor.links(scores, along))
+    if not (cone := recession(fitted)):
+        return notes
     is_known = np.ones(len(scores), bool)
-    df = np.full(errors.shape, covariance.df) if covariance.has_varying_df else covariance.df
-    for rows in chunks(len(scores), len(shown) * max(*root.shape, len(shown))):
-        some = some_rows(features, rows)
-        spreads = _chained(predictor, some, links[rows], root, unseen)
-        errors[rows] = grouped.errors(rows, spreads, root) if grouped else norm(spreads, axis=-1)
-        if isinstance(df, np.ndarray):
-            gradients = _chained(predictor, some, links[rows], np.eye(len(root)), unseen)
-            df[rows] = covariance.df_of(gradients)
-        if cone:
-            scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
-            matrix = model_matrix(predictor, some, unseen)[scorable]
-            is_known[rows][scorable] = cone.determines(predictor, matrix)
+    for rows in chunks(len(scores), len(fitted.family.classes) * len(fitted.estimates)):
+        scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
+        matrix = model_matrix(predictor, some_rows(features, rows), unseen)[scorable]
+        is_known[rows][scorable] = cone.determines(predictor, matrix)
     if not is_known.all():
-        scores[~is_known] = links[~is_known] = np.nan
+        scores[~is_known] = np.nan
         notes.append(
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
             f"shown as NaN. {penalty_option('Firth')} gives finite estimates."
-            + (LACKS_ROWS if cone and cone.lacks_rows else "")
+            + (LACKS_ROWS if cone.lacks_rows else "")
         )
-    for note in notes if unseen != "missing" else ():  # which asks for NaN
-        warn(note)
-    probabilities, centre = predictor.probabilities(scores, along), links
-    probabilities[np.isnan(scores[:, 0])] = np.nan
-    if not predictor.family.has_threshold:
-        centre, errors = log_odds(predictor, probabilities, errors)
-    errors[~np.isfinite(centre)] = np.nan
-    reach = quantiles(level, df) * errors
-    table = probability_columns(fitted, probabilities, centre, reach)
-    table |= {"log_odds": centre.ravel(), "se": errors.ravel()}
-    labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
-    frame = pd.DataFrame(table, labels.repeat(len(shown)))
-    notes += grouped.notes() if grouped else ()
-    return with_notes(frame, [*notes, *probability_cautions(fitted, level)])
-
-
-def _chained(
-    predictor: Predictor, features: Any, links: Floats, root: Floats, unseen: str
-) -> Floats:
-    """Return ``J @ root``, for the Jacobian of each row's log-odds or else of its probabilities."""
-    scores, width = predictor.coef.shape
-    coef = root[: scores * width].reshape(scores, width, root.shape[1]).transpose(0, 2, 1)
-    products = predictor.products(features, coef.reshape(scores * root.shape[1], width), unseen)
-    spreads = predictor.family.links(products.reshape(len(products), scores, root.shape[1]), 0.0)
-    if len(predictor.cutpoints):
-        spreads = spreads + root[scores * width :]
-    if not predictor.family.has_threshold:
-        spreads = predictor.family.slopes(links).transpose(0, 2, 1) @ spreads
-    return np.asarray(spreads)
+    return notes

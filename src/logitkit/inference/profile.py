@@ -13,7 +13,7 @@ from logitkit.estimators import covariance
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.fitted.fitted import PROFILE_P, Fitted
-from logitkit.inference.conditions import refuse, require_likelihood
+from logitkit.inference.conditions import refuse, require_likelihood_ratios, why_taken_as_given
 from logitkit.inference.random_effects import MarginalProfiler
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
@@ -192,7 +192,7 @@ def _each(
     unknown: object,
 ) -> Floats:
     """Find a result for every shown coefficient, across threads, as its status requires."""
-    training = require_likelihood(fitted, "A profile likelihood", or_firth=True)
+    training = require_likelihood_ratios(fitted, "A profile likelihood")
     refuse(fitted.why_no_errors())
     size, separation = len(fitted.estimates) // len(training.estimates), fitted.facts.separation
     places = fitted.shown[fitted.shown < fitted.predictor.coef.size]
@@ -221,11 +221,10 @@ def _each(
         results = np.array(list((map if is_serial else in_order)(one, places.tolist())))
     if failed:
         names = fitted.shown_index()[np.isin(fitted.shown, failed)]
+        remedy = "" if fitted.predictor.random else " lk.Firth() gives finite intervals."
         warn(
             f"The classes are separated, and the profile likelihood of {preview(names)} could not "
-            "be maximised, so the result is NaN."
-            + " lk.Firth() gives finite intervals."
-            * (not fitted.predictor.random),
+            f"be maximised, so the result is NaN.{remedy}",
             SeparationWarning,
         )
     return results
@@ -234,6 +233,7 @@ def _each(
 def profile_intervals(fitted: Fitted, level: float) -> Floats:
     """Return the lower and upper limit of each shown coefficient."""
     quantile, key = covariance.quantile(level), ("profile", level)
+    refuse(why_taken_as_given(fitted))  # a model file may hold limits from before that was checked
     if key not in fitted.cache:
         fitted.cache[key] = _each(
             fitted,

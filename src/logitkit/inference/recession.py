@@ -68,6 +68,10 @@ class Recession:
         """Whether the finite `links` change at a finite rate as the columns change at `rates`."""
         return not self._link_changes(predictor, rates, links)[np.isfinite(links)].any()
 
+    def moves_rows(self, predictor: Predictor, change: Matrix, links: Floats) -> Mask:
+        """Mark the rows, whose links are `links`, that a `change` of columns moves on the cone."""
+        return np.asarray(self._link_changes(predictor, change, links).any(axis=(1, 2)))
+
     def _link_changes(self, predictor: Predictor, matrix: Matrix, links: Floats | None) -> Floats:
         """Return rows x links x directions. Given the rows' `links`, `matrix` is a derivative."""
         size = predictor.coef.size

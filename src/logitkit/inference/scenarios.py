@@ -19,14 +19,13 @@ from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
     require_probabilities,
     rows_of,
+    why_no_probability_errors,
     why_no_probability_intervals,
 )
 from logitkit.inference.probabilities import chunks, model_matrix, part_matrix, some_rows
 from logitkit.inference.recession import recession
-from logitkit.inference.terms import alias_relations, model_terms
-
-# A change that keeps an aliased relation to this share of its terms keeps it exactly.
-ESTIMABLE = 1e-5
+from logitkit.inference.sampling import Units
+from logitkit.inference.terms import model_terms
 
 
 @dataclass
@@ -88,11 +87,11 @@ class Scenarios:
             names = dict.fromkeys((*self.variables, *(averaged.variables if averaged else ())))
             self._features = self._features.rename(columns=str)[list(names)]
         counts, offset = observations.counts(), observations.offset
-        self._shares = counts / counts.sum()
+        self.shares = counts / counts.sum()
         self._offset = None if offset is None else predictor.family.shape_offset(offset)
-        self._relations = alias_relations(fitted, training.problem)
         self.why_no_errors = why_no_probability_intervals(fitted)
-        self.cone = None if self.why_no_errors else recession(fitted)
+        self.cone = None if why_no_probability_errors(fitted) else recession(fitted)
+        self.units = None if self.why_no_errors else Units.of(fitted, observations)
         source, classes = training.problem.source, len(predictor.family.classes)
         directions = self.cone.directions.shape[1] if self.cone else 0
         self._width = max(source.entries // source.rows, classes * max(classes, directions))
@@ -104,7 +103,7 @@ class Scenarios:
         self._complete = set(self._encoder.structure.complete_variables if self._encoder else ())
         size = 0 if self.why_no_errors else len(fitted.estimates)
         if averaged:
-            self.predictor, self._relations = averaged.predictor(), averaged.padded(self._relations)
+            self.predictor = averaged.predictor()
             self.cone = self.cone and averaged.cone(self.cone)
             size = size and self.predictor.coef.size
             self._offset = None if offset is None else np.outer(offset, [1.0, 0.0])
@@ -112,9 +111,9 @@ class Scenarios:
 
     def average(self, sums: Sequence[Sum]) -> None:
         """Add every run of rows to each of the `sums`, in one pass."""
-        for places in chunks(len(self._shares), self._width):
+        for places in chunks(len(self.shares), self._width):
             predictor, features = self.predictor, some_rows(self._features, places)
-            matrix, shares = model_matrix(predictor, features), self._shares[places]
+            matrix, shares = model_matrix(predictor, features), self.shares[places]
             matrix = self.averaged.extended(matrix, features) if self.averaged else matrix
             zeros = np.zeros((len(shares), len(predictor.coef)))
             offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
@@ -196,13 +195,14 @@ class Scenarios:
             values = as_dense(rows.matrix[:, [place]]).ravel()
         return one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.shape[1])
 
-    def is_estimable(self, change: Matrix) -> bool:
-        """Whether a `change` of columns has the same effect whichever aliased one was dropped."""
-        if not self._relations.size:
-            return True
-        broken = np.abs(change @ self._relations).max(axis=0)
-        sizes = (abs(change) @ np.abs(self._relations)).max(axis=0)
-        return bool((broken <= ESTIMABLE * sizes).all())
+    def by_parameter(self, gradients: Floats) -> Floats:
+        """Restate `gradients` as a Jacobian by the reported numbers and then by any variances."""
+        if not self.averaged:
+            return gradients
+        # The first link depends on the model's own columns, and the second on the variances'.
+        by_link = gradients.reshape(len(gradients), *self.predictor.coef.shape)
+        own = self.fitted.predictor.coef.size
+        return np.hstack([by_link[:, 0, :own], by_link[:, 1, own:]])
 
 
 def as_kind(numbers: Floats, kind: Kind) -> Any:

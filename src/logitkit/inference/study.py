@@ -20,7 +20,7 @@ from logitkit.fitted.percentiles import PERCENTILES, curved_variables, percentil
 from logitkit.fitted.refit import refit, written_terms
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Level
-from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, uses_wald, wald_tests
+from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, wald_tests
 from logitkit.inference.conditions import with_notes
 from logitkit.inference.counts import binary_columns, class_counts
 from logitkit.inference.crossing import Crossing, Step, at_steps, per_steps
@@ -287,7 +287,7 @@ def _term_p_values(
     if not (wanted and kind):
         return {}, []
     p, name = np.full(len(wanted) * len(fits), np.nan), ""
-    if kind == "anova" and not uses_wald(fitted):
+    if kind == "anova" and not fitted.prefers_wald:
         with suppress(UnavailableError):
             p = likelihood_ratio_tests(fitted, wanted)["p"].to_numpy()
             name = "the likelihood-ratio test"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,11 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Level
 from logitkit.problem.observations import Observations
-from logitkit.problem.problem import Problem
 from logitkit.text import closest, preview
 
 
@@ -64,31 +61,9 @@ def stack_fits(fitted: Fitted, tables: list[pd.DataFrame]) -> pd.DataFrame:
 def least_squares(gram: Floats, products: Floats) -> Floats:
     """Solve normal equations whose columns may be dependent and in any units."""
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    solution = np.linalg.lstsq(gram / np.outer(scale, scale), products / scale, rcond=1e-14)[0]
-    return np.asarray(solution / scale)
-
-
-def alias_relations(fitted: Fitted, problem: Problem) -> Floats:
-    """Return columns x aliased: combinations of columns that are constant in the training rows."""
-    names, aliased = fitted.predictor.names, fitted.facts.aliased
-    relations = np.zeros((len(names), len(aliased)))
-    if not aliased:
-        return relations
-    place = {name: index for index, name in enumerate(names)}
-    involved = sorted({place[name] for own, parts in aliased.items() for name in (own, *parts)})
-    gram = problem.source.reduce(partial(_gram, np.append(problem.layout.positions[involved], 0)))
-    for relation, (own, parts) in zip(relations.T, aliased.items(), strict=True):
-        places = [place[name] for name in parts]
-        rows = np.append(np.searchsorted(involved, places), len(involved))  # the ones come last
-        products = gram[rows, involved.index(place[own])]
-        relation[places] = -least_squares(gram[np.ix_(rows, rows)], products)[:-1]
-        relation[place[own]] = 1.0
-    return relations
-
-
-def _gram(columns: Integers, block: Block) -> Floats:
-    distinct, places = np.unique(columns, return_inverse=True)
-    return block.design.gram(block.row_weights(), distinct)[np.ix_(places, places)]
+    scaled = (products.T / scale).T
+    solution = np.linalg.lstsq(gram / np.outer(scale, scale), scaled, rcond=1e-14)[0]
+    return np.asarray((solution.T / scale).T)
 
 
 def row_labels(observations: Observations) -> "pd.Index[Any]":

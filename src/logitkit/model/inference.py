@@ -15,10 +15,19 @@ if TYPE_CHECKING:
     from logitkit.display import frames, summary
     from logitkit.display.odds_table import OddsRatios
     from logitkit.display.subgroups import Subgroups
-    from logitkit.inference import anova, effects, goodness, influence, intervals, probabilities
+    from logitkit.inference import (
+        anova,
+        conditions,
+        effects,
+        goodness,
+        influence,
+        intervals,
+        probabilities,
+    )
     from logitkit.inference import contrasts as wald
 else:
     frames, summary = (LazyModule(f"logitkit.display.{name}") for name in ("frames", "summary"))
+    conditions = LazyModule("logitkit.inference.conditions")
     anova, wald, effects, goodness, influence, intervals, probabilities = (
         LazyModule(f"logitkit.inference.{name}")
         for name in "anova contrasts effects goodness influence intervals probabilities".split()  # noqa: SIM905
@@ -29,6 +38,18 @@ class InferenceMethods:
     _fitted: Fitted
 
     # Coefficients
+
+    @property
+    def se(self) -> Any:
+        """Standard errors, shaped like `coef`. NaN for a coefficient that has no valid one."""
+        conditions.refuse(conditions.why_no_intervals(self._fitted))
+        return self._fitted.like_coef(self._fitted.standard_errors())
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the coefficients, followed by any cutpoints."""
+        conditions.refuse(conditions.why_no_intervals(self._fitted))
+        return self._fitted.covariance_table()
 
     def summary(self, level: float = 0.95) -> summary.Summary:
         """Return the coefficient table and the facts of the fit, as text."""
@@ -87,8 +108,8 @@ class InferenceMethods:
     def anova(self) -> pd.DataFrame:
         """Test each term that is not within an interaction, by the likelihood ratio: df, lr, p.
 
-        With robust errors, `wald` and `wald_p` are the Wald test that uses them. With CR2
-        errors, or with no likelihood, the tests are Wald's alone: df, f, df_denominator, p.
+        With clusters, overdispersion or no likelihood, they are Wald's: df, f, df_denominator, p.
+        A plain sandwich named in `cov` leaves `p` as in R, and adds its own test as `wald_p`.
         """
         return frames.noted(anova.term_tests(self._fitted))
 

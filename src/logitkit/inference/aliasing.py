@@ -1,0 +1,68 @@
+"""Which combinations of coefficients are estimable: the same whichever aliased column is dropped.
+
+Aliased columns obey a relation that holds in every training row. Adding a multiple of it to the
+coefficients changes no fitted value, so a combination is estimable if that leaves it alone too.
+"""
+
+import numpy as np
+
+from logitkit.arrays import Floats, Mask
+from logitkit.design.design import Matrix
+from logitkit.fitted.fitted import Fitted
+from logitkit.inference.terms import model_terms
+
+# A sum that cancels to this share of its terms is zero. Differenced columns have only 8 digits.
+CANCELLED = 1e-5
+
+
+def _relation(fitted: Fitted) -> tuple[Floats, float]:
+    """A random mixture of the relations: a weight for each column, and a constant."""
+    predictor, aliased = fitted.predictor, fitted.facts.aliased
+    involved = {name for own, parts in aliased.items() for name in (own, *parts)}
+    is_involved = np.array([name in involved for name in predictor.names])
+    if (null := predictor.null_direction) is None:
+        # The relations are not known, so use weights that nothing will cancel.
+        return is_involved * np.random.default_rng(0).uniform(1, 2, len(is_involved)), 0.0
+    # The intercept or the cutpoints take up any constant in the relation between the columns.
+    is_large = np.abs(null) > CANCELLED * np.abs(null).max()
+    is_involved[: predictor.intercept] |= is_large[0]
+    return null[:-1] * is_involved, float(null[-1] * is_large[-1])
+
+
+def is_estimable(fitted: Fitted, weights: Floats) -> Mask:
+    """Mark the estimable rows of `weights`, which are over the reported numbers."""
+    if not fitted.facts.aliased:
+        return np.ones(len(weights), bool)
+    relation, constant = _relation(fitted)
+    coef = fitted.predictor.coef
+    by_class = weights[:, : coef.size].reshape(len(weights), *coef.shape)
+    cutpoints = weights[:, coef.size :, None] * constant
+    sums = by_class @ relation - cutpoints.sum(axis=1)
+    sizes = np.abs(by_class) @ np.abs(relation) + np.abs(cutpoints).sum(axis=1)
+    return np.asarray((np.abs(sums) <= CANCELLED * sizes).all(axis=1))
+
+
+def is_estimable_change(fitted: Fitted, change: Matrix) -> bool:
+    """Whether the data determines the effect of a `change` of columns, in every one of its rows."""
+    if not fitted.facts.aliased:
+        return True
+    relation = _relation(fitted)[0]
+    relation = np.pad(relation, (0, change.shape[1] - len(relation)))  # for any variances' columns
+    return bool(np.abs(change @ relation).max() <= CANCELLED * (abs(change) @ abs(relation)).max())
+
+
+def drops_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
+    """Whether `df` contrasts amount to leaving out columns, with each aliased one that needs them.
+
+    Such a hypothesis can be tested even if no single one of its contrasts is estimable.
+    """
+    predictor, aliased = fitted.predictor, fitted.facts.aliased
+    names, is_used = predictor.names, np.asarray(weights.any(axis=0))
+    by_class = is_used[: predictor.coef.size].reshape(predictor.coef.shape)
+    used = set(np.array(names)[by_class.any(axis=0)])
+    terms = ({names[place] for place in term.positions} for term in model_terms(fitted))
+    covered = {
+        name for term in terms if term & used and term - used <= aliased.keys() for name in term
+    }
+    needing = {own for own, parts in aliased.items() if used.intersection(parts)}
+    return df == is_used.sum() and needing <= covered
