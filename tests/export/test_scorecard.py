@@ -239,6 +239,14 @@ def test_a_workbook_is_refused_if_it_could_not_find_undetermined_rows(tmp_path):
     card.save(tmp_path / "card.xlsx", unseen="baseline")
 
 
+def test_the_applicants_of_a_workbook_can_be_read_back(models, applicants, tmp_path):
+    card = models["imputed"].scorecard()
+    card.save(tmp_path / "card.xlsx", applicants)
+
+    rows = lk.read_table(tmp_path / "card.xlsx", sheet="Applicants")
+    assert_allclose(card.score(rows, unseen="missing"), card.score(applicants, unseen="missing"))
+
+
 def test_a_level_that_looks_like_a_formula_stays_text(models, applicants, tmp_path):
     models["bins"].scorecard().save(tmp_path / "card.xlsx", applicants)
 

@@ -79,7 +79,7 @@ TOO_SLOW = "It would take too long for a model and data of this size."
 BY_CHANCE = 1e-4
 # The measures of a validation that depend on the threshold.
 BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
-ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|See|Remove) |`)")
+ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|Say|See|Remove) |`)")
 
 
 def attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableError) -> Any:

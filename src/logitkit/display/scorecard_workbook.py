@@ -65,6 +65,12 @@ class _Rules:
             self.row += 1
         return f"Rules!$C${first}:$C${self.row}", f"Rules!$D${first}:$D${self.row}"
 
+    def list_reasons(self, names: list[str]) -> str:
+        """Write the variables that can be reasons beside the rules, and return their range."""
+        for row, name in enumerate(names, 1):
+            _write(self.sheet, row, 5, name, self.text_style)
+        return f"Rules!$F$2:$F${len(names) + 1}"
+
 
 class _Lookup:
     """How one characteristic finds its points in a workbook."""
@@ -92,7 +98,7 @@ class _Lookup:
     @property
     def heading(self) -> str:
         name = self._input.name if isinstance(self._input, Column) else f"value for {self.name}"
-        units = {"date": " (date)", "duration": " (days)", "boolean": " (1 or 0)"}
+        units = {"duration": " (days)", "boolean": " (1 or 0)"}
         return name + units.get(self._kind, "")
 
     @property
@@ -203,8 +209,9 @@ def write_workbook(
         fill_sheet(book, book.add_worksheet("Scorecard"), table)
         sheet = book.add_worksheet("Applicants")
         rules = _Rules(book.add_worksheet("Rules"), book.add_format({"num_format": TEXT}))
-        rules.sheet.write_row(0, 0, ["Term", "Test", "Value", "Points"], book.add_format(_HEAD))
-        rules.sheet.set_column(0, 3, 24)
+        headings = ["Term", "Test", "Value", "Points", "", "Reason"]
+        rules.sheet.write_row(0, 0, headings, book.add_format(_HEAD))
+        rules.sheet.set_column(0, 5, 24)
         _fill_applicants(book, sheet, _applicants(card, cells, rules, data, top, rounded, unseen))
 
 
@@ -261,12 +268,12 @@ def _applicants(
         column = _Column("Inputs", lookup.heading, None, values, lookup.number_format)
         inputs.setdefault(lookup.heading, column)
 
-    def span(first: int, size: int, row: str = "{row}") -> str:
-        return f"${letter(first)}{row}:${letter(first + size - 1)}{row}"
+    def span(first: int, size: int) -> str:
+        return f"${letter(first)}{{row}}:${letter(first + size - 1)}{{row}}"
 
-    def worked_out(group: str, lookup: _Lookup, values: Any) -> _Column:
+    def worked_out(group: str, noun: str, lookup: _Lookup, values: Any) -> _Column:
         cell = f"${letter(list(inputs).index(lookup.heading))}{{row}}"
-        return _Column(group, lookup.name, lookup.formula(rules, cell), values)
+        return _Column(group, f"{lookup.name} {noun}", lookup.formula(rules, cell), values)
 
     at_points, score = len(inputs) + 1 + top, f"${letter(len(inputs))}{{row}}"
     at_gaps = at_points + count + len(checks)
@@ -277,20 +284,24 @@ def _applicants(
         tests.append(f"OR(COUNT({along})<{len(checks)},ABS({check_base!r}+SUM({along}))<=1)")
     total = f'IF(AND({",".join(tests)}),{base}+SUM({own}),"")'
     columns = [*inputs.values(), _Column("Result", "score", total, scores)]
-    gaps, names = (span(at_gaps, len(card.variables) or 1, row) for row in ("{row}", "$2"))
+    gaps, names = span(at_gaps, len(card.variables) or 1), rules.list_reasons([*card.variables])
     for rank, (name, values) in enumerate(card.reasons(points, top, rounded).items(), 1):
         largest = f"LARGE({gaps},{rank})"
         found = f'IF({largest}>{LEAST_SHORTFALL:.0E},INDEX({names},MATCH({largest},{gaps},0)),"")'
         columns.append(_Column("Result", name, f'IF({score}="","",{found})', values))
-    columns += [worked_out("Points", one, points[:, place]) for place, one in enumerate(lookups)]
-    columns += [worked_out("Check of aliased columns", one, blank) for one in checks]
+    columns += [
+        worked_out("Points", "points", one, points[:, place]) for place, one in enumerate(lookups)
+    ]
+    columns += [worked_out("Check of aliased columns", "check", one, blank) for one in checks]
     if top:
         shortfalls, references = card.shortfalls(points, rounded), card.references(rounded).tolist()
         for place, (name, terms) in enumerate(card.variables.items()):
             earned = "".join(f"-${letter(at_points + at)}{{row}}" for at in terms)
             gap = f"ROUND({references[place]!r}{earned},9)-{place}*{TIE_BREAK:.0E}"
             formula = f'IF({score}="","",{gap})'
-            columns.append(_Column("Points short", name, formula, shortfalls[:, place]))
+            columns.append(
+                _Column("Points short", f"{name} shortfall", formula, shortfalls[:, place])
+            )
     return columns
 
 
