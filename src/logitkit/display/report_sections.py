@@ -43,7 +43,7 @@ from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
-from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import (
     refuse,
     require_likelihood,
@@ -390,7 +390,7 @@ def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> 
 
 def term_tests(fitted: Fitted, terms: int) -> pd.DataFrame:
     refuse(why_no_intervals(fitted))
-    if uses_wald(fitted):
+    if fitted.prefers_wald:
         return wald_tests(fitted).sort_values("p", kind="stable")
     _require_affordable(fitted, PASSES_PER_FIT * terms, or_firth=True)
     tests = likelihood_ratio_tests(fitted)

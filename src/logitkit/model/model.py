@@ -68,18 +68,8 @@ class Model(InferenceMethods, EvaluationMethods):
         return self._fitted.like_coef(self._fitted.estimates)
 
     @property
-    def se(self) -> Any:
-        """Standard errors, shaped like `coef`. NaN for a coefficient that is not finite."""
-        return self._fitted.like_coef(self._fitted.standard_errors())
-
-    @property
-    def cov(self) -> "pd.DataFrame":
-        """The covariance of the coefficients, followed by any cutpoints."""
-        return self._fitted.covariance_table()
-
-    @property
     def cutpoints(self) -> "pd.Series[float] | None":
-        """For an ordinal model, the log-odds of each class or a lower one when the score is 0."""
+        """For an ordinal model, the log-odds of each class or a lower one at a linear predictor of 0."""
         fitted = self._fitted
         names = fitted.family.cutpoint_names()
         return pd.Series(fitted.estimates[-len(names) :], names, copy=True) if names else None
@@ -243,7 +233,7 @@ class Model(InferenceMethods, EvaluationMethods):
     def decision_function(
         self, data: Any, *, offset: Any = None, unseen: str = "error", random: str | None = None
     ) -> Floats:
-        """Return each row's log-odds; with a score per class, one column per class."""
+        """Return each row's log-odds; a multinomial model has a column for each class."""
         return self._score(partial(_log_odds, self._fitted.predictor), data, offset, unseen, random)
 
     def with_random(self, random: str) -> "Model":
