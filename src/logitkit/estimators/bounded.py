@@ -24,9 +24,10 @@ from logitkit.solve.rank import cholesky_skipping
 from logitkit.solve.separation import Limit, find_limit, normalised, search
 from logitkit.text import option, penalty_option, preview
 
-# Among columns known to have exact dependencies, one with less than this share of its curvature
-# to itself is dependent; and a smaller part than the second is no part of the dependency.
-DEPENDENT, NO_PART = 1e-10, 1e-7
+# A column depends on earlier ones if they explain all but this share of its curvature.
+DEPENDENT = 1e-10
+# A column takes no part in a dependency if its term is below this share of the largest.
+NO_PART = 1e-7
 
 
 class BoundedLikelihood(MaximumLikelihood):
@@ -84,7 +85,9 @@ def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
     family, columns, sentences = problem.family, problem.names(), []
     for side, places in sorted(active.items()):
         names = [
-            columns[column] + f" for {family.classes[score]}" * family.has_score_per_class
+            f"{columns[column]} for {family.classes[score]}"
+            if family.has_score_per_class
+            else columns[column]
             for score, column in (divmod(place, len(columns)) for place in places)
         ]
         where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"

@@ -9,15 +9,19 @@ from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.design.sources import larger
 from logitkit.errors import ConvergenceWarning, DataWarning, Notice, SeparationWarning
-from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.estimator import Estimate, stopping
 from logitkit.families.family import Family
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.loop import DEFAULT_TOLERANCE
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
 from logitkit.text import option, penalty_option, plural, preview
 
-MOST_FINDINGS, MOST_SUSPECTS = 3, 12
+# A warning of separation states at most this many rules, such as "no row with a = b has y = 1".
+MOST_FINDINGS = 3
+# At most this many columns or levels are examined for such a rule.
+MOST_SUSPECTS = 12
 FATES = {
     RISES: "Going to +inf",
     FALLS: "Going to -inf",
@@ -63,9 +67,13 @@ def diagnose(
 def _shortfall(estimates: list[Estimate], options: Options) -> Notice:
     distance = max(part.solution.distance for part in estimates)
     how_far = f", about {distance:.2g} standard errors away" if np.isfinite(distance) else ""
-    done = plural(max(len(part.solution.history) for part in estimates) - 1, "iteration")
-    remedy = f"Raise {option('tol')}, add a penalty or drop near-duplicate columns."
-    remedy = f"Raise {option('max_iter')}." if options.max_iter else remedy
+    iterations = max(len(part.solution.history) for part in estimates) - 1
+    remedy = "Centre any column that is far from zero, or drop near-duplicate ones."
+    if iterations >= stopping(options).max_iter:
+        remedy = f"Raise {option('max_iter')}."
+    elif distance <= DEFAULT_TOLERANCE and options.tol:  # more was asked than rounding allows
+        remedy = f"Raise {option('tol')}."
+    done = plural(iterations, "iteration")
     message = f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"
     return ConvergenceWarning, message
 
@@ -82,12 +90,16 @@ def _describe_aliased(aliased: dict[str, list[str]], family: Family) -> str:
         )
     examples = [f"{name!r} follows from {preview(parts, 4)}" for name, parts in others.items()]
     tied = dict.fromkeys(part for parts in others.values() for part in parts)
-    return (
+    finding = (
         f"No coefficient can be estimated for {preview(list(aliased), 12)}: aliased columns add "
         "nothing that the others do not hold"
-        + (f" ({'; '.join(examples[:3])})." if examples else ".")
-        + f" So the data does not determine the coefficients or odds ratios of {preview(tied, 12)} "
-        "either: those shown hold only if the aliased ones have no effect." * bool(tied)
+    )
+    if not others:
+        return f"{finding}."
+    return (
+        f"{finding} ({'; '.join(examples[:3])}). So the data does not determine the coefficients "
+        f"or odds ratios of {preview(tied, 12)} either: those shown hold only if the aliased ones "
+        "have no effect."
     )
 
 
@@ -113,9 +125,10 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
         is_exact = all(part.limit.is_exhaustive for part in estimates if part.limit)
         count = f"{'' if is_exact else 'At least '}{separation.rows:,}"
         certainty = f"{count} of {plural(problem.rows, 'row')} can be predicted perfectly"
-    sentences = [
-        f"{separation.kind.capitalize()} separation: {plainly}."
-        + " Predictions still work." * family.has_probabilities,
+    sentences = [f"{separation.kind.capitalize()} separation: {plainly}."]
+    if family.has_probabilities:
+        sentences.append("Predictions still work.")
+    sentences += [
         f"In this data, {cause}.",
         f"{certainty}, so the likelihood has no finite maximum.",
     ]

@@ -108,7 +108,7 @@ class GroupedProblem(StagedProblem):
                 roots.append((sizes[None], 1 / sizes[None]))
                 continue
             products = next(grams) / total
-            # Without an intercept, a constant part of the score is the term's own doing.
+            # With no intercept to absorb a term's mean, that is penalised too.
             means = products[0, 1:] * (problem.layout.intercept or family.absorbs_intercept)
             correlation = (products[1:, 1:] - np.outer(means, means)) / np.outer(sizes, sizes)
             variances, axes = np.linalg.eigh(correlation)

@@ -32,9 +32,10 @@ from logitkit.solve.plan import (
 from logitkit.solve.rank import clearly_independent
 from logitkit.solve.separation import EITHER, FINITE, Comparisons, Limit, find_limit, search
 
-# Separated data would go on for dozens of iterations, so the proof is tried after this many:
-# fewer with exact Newton steps than with cheaper ones.
-PAUSE_WITH_NEWTON, PAUSE = 12, 20
+# Separated data would take dozens of iterations, so after this many we check that a maximum exists.
+PAUSE = 20
+# The same, where the steps are exact Newton steps, which converge sooner.
+PAUSE_WITH_NEWTON = 12
 
 
 class MaximumLikelihood(Estimator):

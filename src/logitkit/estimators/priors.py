@@ -9,11 +9,13 @@ from logitkit.choices import AnyPrior
 from logitkit.design.block import Block
 from logitkit.design.design import as_dense
 from logitkit.design.sources import larger
+from logitkit.estimators.bounded import box_of, holding
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
 from logitkit.estimators.shrinkage import moments
 from logitkit.families.likelihood import Likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.solve.box import solve_in_box
 from logitkit.solve.loop import Stopping
 from logitkit.solve.plan import solve
 
@@ -37,8 +39,14 @@ class PosteriorMode(Estimator):
         assert isinstance(prior, AnyPrior)
         penalty = _prior_penalty(problem, mapping.likelihood, prior)
         objective = mapping.objective(problem.layout.positions, penalty)
-        solution = solve(objective, problem.layout, mapping.start(), stop)
-        return Estimate(mapping, objective, solution, len(objective.free))
+        if problem.options.bounds is None:
+            solution = solve(objective, problem.layout, mapping.start(), stop)
+            return Estimate(mapping, objective, solution, len(objective.free))
+        box = box_of(mapping, problem.layout.positions)
+        solution = solve_in_box(objective, box, problem.layout, mapping.start(), stop)
+        is_held = box.touches(solution.parameters)
+        rank = int(np.count_nonzero(~is_held[objective.free]))
+        return holding(Estimate(mapping, objective, solution, rank), box, is_held)
 
 
 @dataclass(frozen=True)

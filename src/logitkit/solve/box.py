@@ -1,4 +1,4 @@
-"""Steps for parameters that must stay within bounds, with or without ridge and lasso penalties."""
+"""Steps for parameters that must stay within bounds, with or without a penalty or a prior."""
 
 import math
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ class BoxNewton:
 
     def __init__(self, objective: Objective, box: Box) -> None:
         self._objective, self._box = objective, box
-        self._lasso, self._ridge = objective.lasso, objective.ridge
+        self._lasso = objective.lasso
         self._is_small = objective.likelihood.size <= WHOLE_HESSIAN
         self._fallback: ProjectedNewton | None = None
 
@@ -82,7 +82,8 @@ class BoxNewton:
         if self._fallback:
             return self._fallback.step(point)
         hessian = loss_hessian(objective, point, chosen)
-        hessian[np.diag_indices_from(hessian)] += self._ridge[chosen] + DAMPING * hessian.diagonal()
+        added = objective.penalty.diagonal(start)[chosen] if objective.penalty else 0.0
+        hessian[np.diag_indices_from(hessian)] += added + DAMPING * hessian.diagonal()
         target = start.copy()
         model = hessian, point.gradient[chosen], start[chosen], self._lasso[chosen]
         target[chosen], _ = solve_by_active_set(*model, self._box.take(chosen), start[chosen])
