@@ -13,6 +13,7 @@ from logitkit.lazy import sp
 Matrix: TypeAlias = Any
 Rows: TypeAlias = slice | Integers
 
+# A tile of rows holds about this many numbers, so that a copy of it is small.
 TILE_ENTRIES = 250_000
 
 

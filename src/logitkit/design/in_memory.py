@@ -11,16 +11,19 @@ from logitkit.design.storage import Dense, Sparse
 from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
-# BLAS repays its packing of the operands only in a product whose result has more entries than the
-# square of this, and whose shorter side is more than half of it.
+# BLAS first packs its operands, so it beats the core only on a product whose result is larger than
+# a square with this side, and at least half as wide.
 BLAS_WIDTH = 256
 # Rows whose weight is below this share of the largest would make single precision denormal.
 NEGLIGIBLE_WEIGHT = 1e-14
 # Up to this many dense columns, a Gram matrix is no quicker in single precision.
 FEW_COLUMNS = 24
-# A sparse Gram matrix repays the copy if there are more columns than this, and no more than that
-# share of their values is non-zero. So many rows are copied at a time.
-FEWEST_COMPRESSED, MOSTLY_ZERO, COMPRESSED_ROWS = 64, 0.1, 2_048
+# A dense design is copied to sparse storage only if it has more columns than this.
+FEWEST_COMPRESSED = 64
+# At most this share of its centred values may be non-zero, too.
+MOSTLY_ZERO = 0.1
+# The copy is made this many rows at a time.
+COMPRESSED_ROWS = 2_048
 
 
 def _suits_blas(rows: int, columns: int) -> bool:

@@ -62,9 +62,13 @@ class Source(ABC):
         """Return about `rows` rows, reweighted so that sums over them estimate the full sums."""
 
 
+# A pass over fewer numbers than this takes less time than limiting BLAS's threads would.
 TINY = 20_000
+# Large data is cut into blocks of about this many numbers, which threads share out.
 BLOCK_ENTRIES = 4_000_000
-FEWEST_ROWS = 2_000  # shorter runs of a column are slow to read
+# A block has about this many rows or more, since shorter runs of a column are slow to read.
+FEWEST_ROWS = 2_000
+# A sample too large to copy is gathered about this many numbers at a time.
 GATHERED_ENTRIES = 500_000
 
 

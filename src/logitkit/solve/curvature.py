@@ -9,6 +9,7 @@ from logitkit.core import kernels
 from logitkit.lazy import cached_property
 from logitkit.threads import linalg
 
+# A diagonal entry is taken to be at least this, so that scaling never divides by zero.
 TINY = 1e-290
 # Above this size LAPACK's blocked routines are quicker than the core's, and worth importing.
 LARGEST_IN_CORE = 200

@@ -15,8 +15,9 @@ from logitkit.design.block import Block
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.solve.objective import Objective, Point
 
-# Half of what the lemma allows, and a Hessian well clear of singular, leave room for rounding.
+# A maximum exists if a Newton step moves no log-odds by 1. We ask for half, to allow for rounding.
 LARGEST_MOVE = 0.5
+# A step from a Hessian with a smaller eigenvalue is too inaccurate to prove anything.
 SMALLEST_EIGENVALUE = 1e-11
 
 

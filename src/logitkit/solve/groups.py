@@ -29,7 +29,8 @@ from logitkit.solve.plan import refined
 FIRST_GROUPS = 10
 # The quadratic model counts as solved once a round adds only this share to the gain.
 NEGLIGIBLE_SHARE = 1e-6
-FEWEST_ROUNDS = 50  # that are allowed, besides ten for each group
+# Solving one quadratic model may take this many rounds, and ten more for each group.
+FEWEST_ROUNDS = 50
 
 
 @dataclass(frozen=True)

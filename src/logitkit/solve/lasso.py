@@ -15,34 +15,45 @@ from logitkit.solve.newton import CHEAP_HESSIAN, ProjectedNewton, hessian_work
 from logitkit.solve.objective import Objective, Point, stiffen_symmetry
 from logitkit.solve.quadratic import Box, linear_gain, solve_by_active_set, solve_by_coordinates
 
-# Up to this many parameters the quadratic model is solved exactly, once it gains less than that
-# share of the objective.
-EXACTLY_SOLVED, EXACT_GAIN = 300, 1e-6
+# With up to this many parameters, the last steps solve their quadratic model exactly.
+EXACTLY_SOLVED = 300
+# A step counts as one of the last if it gains less than this share of the objective.
+EXACT_GAIN = 1e-6
 # The multiplications after which an exact solution may be left for the next step.
 MOST_EXACT_WORK = 3e8
-# The parameters in a Hessian: the second limit applies once sweeps have proved slow without one.
-LARGEST_WORKING_SET, LAST_WORKING_SET = 4_000, 8_000
+# With more parameters than this in the working set, coordinate descent replaces the Hessian.
+LARGEST_WORKING_SET = 4_000
+# The limit is raised to this once coordinate descent has proved slow.
+LAST_WORKING_SET = 8_000
 # A sparse problem goes back to its columns at the next penalty, if its Hessian is larger than this.
 KEPT_ALONG_PATH = 1_000
 # A working set takes in this many columns beyond twice the non-zero ones.
 FIRST_WORKING_SET = 50
 # A zero whose gradient is this share of its penalty may well have to move in the next step.
 NEARLY_ACTIVE = 0.9
-# An old Hessian is scaled by this power of the loss's fall; a little under 1 did best in trials.
+# Curvature falls with the loss, so an old Hessian is multiplied by the ratio of the new loss to the
+# old, raised to this power. A little under 1 did best in trials.
 STALENESS = 0.8
-# The model is only an approximation, so it is solved to about this share of its gain.
+# Far from the optimum, sweeps stop once they add less than this share of a step's gain.
 LOOSE_SHARE = 0.1
+# Near the optimum, where the quadratic model is accurate, they go on down to this share.
 TIGHT_SHARE = 0.01
-FEWEST_SWEEPS, MOST_SWEEPS = 20, 2_000
+# Coordinate descent is allowed at least this many sweeps before a Hessian takes over.
+FEWEST_SWEEPS = 20
+# No single step takes more sweeps than this.
+MOST_SWEEPS = 2_000
 # Exact steps for k parameters take about as long as sweeps over k**3 entries, divided by this.
 CHOLESKY_SPEED = 10
+# Coordinate descent starts with this damping, and returns to it after a step that fails.
 MOST_DAMPING = 0.3
-# The gap is of first order in the error and the objective's excess of second, so far smaller.
+# A fit has converged once the duality gap is below this share of the objective. The gap shrinks
+# with the coefficients' error, but the objective's excess with its square, so that is far smaller.
 CERTIFIED_GAP = 1e-4
-# Within this many times that gap, a model is not solved beyond the distance allowed.
+# Once the gap is within this factor of its target, sweeps may stop at a negligible gain.
 NEARLY_CERTIFIED = 10
 # A rough step that leaves more than this share of the gap is followed by exact ones.
 STALLED_GAP = 0.7
+# The relative rounding error of a gradient, which the duality gap must allow for.
 GRADIENT_ROUNDING = 1e-14
 BY_ROW = HessianRequest(by_row=True)
 

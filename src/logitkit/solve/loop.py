@@ -11,15 +11,19 @@ from logitkit.solve.objective import Objective, Point
 
 # A converged fit is within this many standard errors of the optimum.
 DEFAULT_TOLERANCE = 0.01
+# The default of `max_iter`.
 MOST_ITERATIONS = 5_000
-# The distance allowed per root of the objective, which is then within 5e-9 (relative) of the best.
+# A fit also goes on until its distance, in standard errors, is below this times the square root of
+# the objective. The objective is then within 5e-9 (relative) of its minimum.
 DEFAULT_PRECISION = 1e-4
 # A step must gain this share of what its slope promises (Armijo's condition).
 SUFFICIENT_DECREASE = 1e-4
 # While steps still gain more than rounding error, a rule is given this many times its patience.
 LONGER_PATIENCE = 30
-MOST_HALVINGS = 40  # of a step that gains nothing
-ROUNDING = 1e-12  # relative, in a summed loss
+# A step that gains nothing is shortened at most this many times.
+MOST_HALVINGS = 40
+# The relative rounding error of a loss that is summed over the rows.
+ROUNDING = 1e-12
 
 
 class Step(NamedTuple):
@@ -45,7 +49,7 @@ class Rule(Protocol):
 @dataclass(frozen=True)
 class Stopping:
     tolerance: float = DEFAULT_TOLERANCE
-    # Go on towards this many standard errors per root of the objective, while rounding allows.
+    # The aim, as `DEFAULT_PRECISION` describes. Missing it through rounding is no failure.
     precision: float = DEFAULT_PRECISION
     max_iter: int = MOST_ITERATIONS
     enough: Callable[[Point], bool] | None = None

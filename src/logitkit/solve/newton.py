@@ -32,14 +32,19 @@ NOTICEABLE_FALL = 0.02
 NEGLIGIBLE_FALL = 1e-5
 # A good Hessian cuts the Newton decrement by more than this factor at every step.
 SLOW_CONVERGENCE = 0.2
-# Enough for nearly any problem, and few enough to let Ctrl-C through.
+# One call of the core takes at most this many steps: enough for nearly any problem, and few enough
+# to let Ctrl-C through.
 MOST_STEPS_IN_CORE = 30
 # In the time that a pass reads one entry, a Gram matrix does about this many multiplications.
 GRAM_SPEED = 40
 # A multiplication in a sparse Gram matrix is not vectorised, and takes as long as this many.
 SPARSE_GRAM_COST = 10
-# L-BFGS keeps this many pairs, and fewer for vectors so long that they would cost more than a pass.
-MEMORY, SHORT_MEMORY, LONG_VECTOR = 30, 8, 20_000
+# L-BFGS keeps this many pairs of steps and changes in the gradient.
+MEMORY = 30
+# It keeps only this many of long vectors, which would otherwise cost more than a pass.
+SHORT_MEMORY = 8
+# A vector with more parameters than this is long.
+LONG_VECTOR = 20_000
 
 Solver = Callable[[Floats], Floats]
 

@@ -25,36 +25,47 @@ from logitkit.solve.objective import Objective, Point, Shrinkage
 from logitkit.solve.ridge import exempt_columns, inverse_ridge, solve_dual
 from logitkit.solve.row_space import solve_in_row_space
 
+# The `Stopping.precision` at which the coefficients are as exact as rounding allows.
 FULL_PRECISION = 1e-11
 # An exact Newton step doubles the digits, so the last one can start from further away.
 NEWTON_PRECISION = 5e-10
-# Up to so many entries, going on to full precision takes little time: with a whole Hessian, which
-# needs a step or two more, and with any other method, which needs twice as many.
-PRECISE_WITH_HESSIAN, PRECISE = 20_000_000, 100_000
+# A design of up to this many entries is fitted to full precision if it has a whole Hessian, since
+# that takes only a step or two more.
+PRECISE_WITH_HESSIAN = 20_000_000
+# The same limit for the other methods, which need twice as many steps for full precision.
+PRECISE = 100_000
 
-# A pilot sample has this many rows for each parameter, and no fewer in all.
-PILOT_ROWS_PER_PARAMETER, FEWEST_PILOT_ROWS = 80, 4_000
+# A pilot sample has this many rows for each parameter.
+PILOT_ROWS_PER_PARAMETER = 80
+# It never has fewer rows than this.
+FEWEST_PILOT_ROWS = 4_000
 # The Hessian of a tall problem is taken from one row in this many.
 HESSIAN_SAMPLING = 7
-# Curvature of a column that is this many times its spread comes from a few rows.
+# A column is taken to have far outliers if its size in the Hessian is this many times its spread.
 FAR_OUTLIER = 20
-# With more rows than this for each in the sample, a rough first step would cost another pass.
+# A sample's Hessian guides a stream's first step only if the stream has at most this many times the
+# sample's rows. Otherwise the step is so rough that it costs an extra pass.
 MOST_INFLATION = 100
-# A pilot whose loss on all rows is this many times that of its own start has missed an outlier.
+# A pilot's estimate is discarded if its loss on all rows is more than this many times the loss that
+# the pilot started from, since the sample must have missed an outlier.
 MAX_PILOT_LOSS_RATIO = 1.2
 
-# Up to this many parameters the whole Hessian is used, and with a penalty up to this much work.
-FEW_PARAMETERS, AFFORDABLE_HESSIAN = 400, 2e9
-# Beyond this many parameters, a ridge fit is quicker in terms of its rows, if their Gram matrix has
-# few enough entries to stay in cache.
-NARROW, CACHED_KERNEL = 200, 2_000_000
+# Up to this many parameters, the whole Hessian is always used.
+FEW_PARAMETERS = 400
+# A larger penalised fit uses it only if it takes fewer multiplications than this.
+AFFORDABLE_HESSIAN = 2e9
+# A ridge fit with more parameters than this may be quicker with one unknown for each row.
+NARROW = 200
+# That needs X @ X.T, which stays in cache if it has at most this many entries.
+CACHED_KERNEL = 2_000_000
 # Dense columns up to this many have a whole Hessian for each class.
 WIDEST_DENSE_BLOCK = 2_000
 # Up to this many parameters, a sparse lasso's Hessian is cheap beside its columns.
 WIDEST_SPARSE_GRAM = 1_000
 # A lasso is approached through penalties that each fall by this factor.
 CONTINUATION = 3.0
-# Each of those is left once a step gains less than this share of the objective.
+# Each of those penalties gives way to the next once a step gains less than this share of the
+# objective.
 STAGE_GAIN = 0.05
 
 

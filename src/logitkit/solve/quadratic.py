@@ -11,8 +11,10 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.core.iterations import QuadraticModel
 from logitkit.solve.curvature import Cholesky
 
-# The sweeps between two tests of progress. Short calls let Ctrl-C through.
-FEWEST_SWEEPS, MOST_SWEEPS_PER_CALL = 3, 64
+# Progress is tested after no fewer sweeps than this.
+FEWEST_SWEEPS = 3
+# One call of the core takes at most this many sweeps, so that Ctrl-C gets through.
+MOST_SWEEPS_PER_CALL = 64
 # The active-set method takes this many rounds, whatever they cost.
 FEWEST_ROUNDS = 10
 

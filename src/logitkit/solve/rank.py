@@ -21,13 +21,14 @@ from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import NotFinite
 from logitkit.threads import linalg
 
-# A column is suspect if less than this share of its squared length is new.
+# A column may be aliased if earlier ones explain all but this share of its sum of squares.
 SUSPECT = 1e-5
 # Values read from 15-digit text, or made by a few operations, are off by this much.
 NOISE = 1e-13
 # A new row keeps to a dependency if it is off by less than this share of the columns' size,
 # which allows for values in single precision.
 NULL_TOLERANCE = 1e-5
+# The Cholesky factor is built this many columns at a time, so that BLAS does most of the work.
 PANEL = 128
 
 

@@ -28,10 +28,13 @@ from logitkit.solve.objective import NotFinite, Objective, Point, Shrinkage
 from logitkit.solve.ridge import exempt_columns
 from logitkit.threads import linalg
 
-# Conjugate gradients stop once another iteration, times their number, adds this share of the gain.
+# Conjugate gradients stop when the last iteration's gain, times the number of iterations, is below
+# this share of their whole gain.
 TRUNCATION = 0.2
-# More Newton steps or iterations for one than these mean that K is too ill-conditioned for them.
-MOST_STEPS, MOST_ITERATIONS = 18, 150
+# If Newton's method needs more steps than this, K is too ill-conditioned for this solver.
+MOST_STEPS = 18
+# So it is if one step needs more iterations of conjugate gradients than this.
+MOST_ITERATIONS = 150
 # Added to the diagonal of K, relative to its trace, so that repeated rows can be factorised.
 JITTER = 1e-13
 

@@ -19,6 +19,7 @@ from logitkit.solve.cone import Cone, compact, find_cone, unit_rows
 from logitkit.solve.objective import Objective
 from logitkit.solve.rank import sum_of_squares
 
+# The search gives up, with no verdict, after this many passes over the data.
 MOST_ROUNDS = 40
 
 
@@ -89,7 +90,9 @@ def search(comparisons: Comparisons) -> Cone | None:
         cone = find_cone(rows)
         if not len(cone.pivots):
             return cone
-        # A comparison that a random direction of the cone's span leaves at zero overlaps.
+        # Look for comparisons that the sample lacks and that would change the cone: those that
+        # `direction` lowers, and those that it leaves at zero although a random direction in the
+        # cone's span moves them.
         mix = np.random.default_rng(0).uniform(0.5, 1.5, len(cone.pivots))
         direction, probe = normalised(cone.basis @ cone.inside), normalised(cone.basis @ mix)
         contrary = comparisons.against(direction, probe, batch)
@@ -112,7 +115,8 @@ def _worst(
     if probe is not None:
         contrary |= (margins <= TIE) & (np.abs(likelihood.margins(block, probe)) > TIE)
     chosen = np.flatnonzero(contrary)
-    # A draw that favours the worst. The very worst alone would often all say the same thing.
+    # Draw at random, favouring the most negative margins. Taking only the very worst would often
+    # give many copies of one comparison.
     keys = np.random.default_rng(len(chosen)).random(len(chosen)) / (0.01 - margins[chosen])
     worst = np.argsort(keys)[:most]
     return keys[worst], likelihood.comparisons(block, chosen[worst])
@@ -133,7 +137,9 @@ FINITE, RISES, FALLS, EITHER, UNDETERMINED = "finite", "+inf", "-inf", "either",
 # Linear programmes may use this much work in all: a few seconds. Work is counted, not timed,
 # so that the same data always gets the same answer.
 BUDGET = 4e8
+# The work that is counted for setting up one linear programme.
 PROGRAMME_OVERHEAD = 3e5
+# The work that is counted for one read of streamed or distributed rows.
 REMOTE_PASS = BUDGET / 4
 
 
@@ -144,8 +150,9 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
     status = np.full(len(slopes), FINITE, object)
     slopes, moving = unit_rows(slopes)
     along = slopes @ normalised(cone.inside)
-    # The inside direction has room all round it, so a coefficient that it leaves at zero can go
-    # either way. Any other goes its way for certain unless some direction takes it the other.
+    # `cone.inside` can be perturbed in any way and still separate. So a coefficient that is zero
+    # along it can take either sign. Any other keeps its sign, unless a linear programme finds a
+    # separating direction with the opposite one.
     verdicts = np.where(np.abs(along) > TIE, UNDETERMINED, EITHER).astype(object)
     slopes *= np.sign(along)[:, None]
     certain = np.where(along > 0, RISES, FALLS)
@@ -222,7 +229,7 @@ def find_limit(comparisons: Comparisons, cone: Cone, reporter: Reporter) -> tupl
     """Return the objective of the comparisons that still overlap, and where the rest tend."""
     objective = comparisons.objective
     slopes = reporter(comparisons.parameters(as_dense(cone.basis).T))
-    # A slope counts as zero beside that of a typical direction.
+    # A reported number stays finite if the cone moves it far less than a random direction does.
     typical = np.random.default_rng(0).standard_normal((8, len(objective.free)))
     sizes = np.abs(reporter(comparisons.parameters(typical))).mean(axis=0)
     status = statuses(comparisons, cone, np.where(np.abs(slopes) > TIE * sizes, slopes, 0.0).T)
