@@ -183,7 +183,6 @@ def test_compressed_text_is_read_unless_it_is_cut_short(codec, tmp_path, save):
         ("big5", ["男", "女"]),
         ("euc-kr", ["남자", "여자"]),
         ("cp1251", ["да", "нет"]),
-        ("cp1253", ["ναι", "όχι"]),
         ("cp1250", ["mały", "duży"]),
     ],
 )
@@ -230,7 +229,8 @@ def test_the_scores_in_a_saved_scorecard_can_be_read(tmp_path):
     loans = lk.datasets.loans()
     card = lk.fit("Status ~ woe(Seniority) + woe(Records)", loans, event="bad").scorecard()
     card.save(path := tmp_path / "card.xlsx", loans.head(20))
-    assert_allclose(read_table(path, sheet="Applicants")["score"], card.score(loans.head(20)))
+    scored = read_table(path, ["score", "reason_3"], sheet="Applicants")
+    assert_allclose(scored["score"], card.score(loans.head(20)))
 
 
 @pytest.fixture

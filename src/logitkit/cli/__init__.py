@@ -35,7 +35,7 @@ def main() -> None:
                 what = f"use {error.filename!r}" if error.filename else "write the output"
                 _fail(f"Cannot {what}: {error.strerror or error}.")
         finally:
-            Spelling.as_flags = False
+            Spelling.as_flags = Spelling.in_single_quotes = False
 
 
 def _fail(message: str) -> NoReturn:

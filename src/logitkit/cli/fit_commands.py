@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,7 +20,10 @@ from logitkit.cli.paper import Paper, print_trial_tables, trial_columns, trial_t
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
-from logitkit.text import printable
+from logitkit.text import Spelling, printable
+
+if TYPE_CHECKING:
+    from logitkit.formula import Formula
 
 _FORMULA = typer.Argument(metavar="FORMULA", help='Such as "y ~ a + b". A LIBSVM file takes none.')
 
@@ -52,12 +55,16 @@ def fit(
     outputs = output, report, odds_ratios, trial.get("subgroups"), trial.get("subgroup_plot")
     check_outputs(outputs, data)
     matrix = flags.parse_costs(costs)
-    paper = Paper(writing, odds_ratios, report, has_subgroups="by" in trial)
+    if output and formula and not random:
+        _refuse_unchosen_labels(formula)
+    paper = Paper(writing, odds_ratios, report, trial, tuning.get("seed", 0))
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
         raise DataError("--pool needs a formula, the rows in memory, and --alpha with a penalty.")
     shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
+    if "validate" in writing and not tunes:
+        tuning.pop("seed", None)
     if tuning and not tunes:
         raise DataError(
             f"--{next(iter(tuning))} needs --penalty ridge, lasso, elastic-net or group-lasso, "
@@ -89,14 +96,37 @@ def fit(
         if output:
             model.save(output)
         paper.write_table(model)
-        tables = trial_tables(model, second, trial, paper.labels)
+        tables = trial_tables(model, second, trial, paper)
         if as_json:
             print(model_as_json(model, tables))
         else:
             print_summary(model.summary())
             if tables:
-                print_trial_tables(tables)
+                print_trial_tables(model, tables, paper.labels)
         paper.write_report(model, subgroups=tables.get("subgroups"))
+
+
+def _refuse_unchosen_labels(formula: str) -> None:
+    """Saving would be refused after the fit, which may take long, so say so before it."""
+    from logitkit.model.group_labels import choice_needed
+
+    if "|" in formula and (groupings := _parse(formula).random):
+        raise choice_needed([one.name for one in groupings])
+
+
+def _parse(formula: str) -> "Formula":
+    """Parse a formula that has been through a shell."""
+    from logitkit.formula import parse
+
+    # Double quotes would not have let these through, and advice must fit the quotes in use.
+    Spelling.in_single_quotes = bool(re.search(r'[`"$]', formula))
+    if re.search(r"[~+] +\+|[~+]  +- ", formula):
+        raise DataError(
+            f"The formula {formula!r} lacks a term between two signs. Inside double quotes, a "
+            "shell runs and removes a `quoted name`: put single quotes around the formula. If "
+            "nothing is missing, delete the spare sign or space."
+        )
+    return parse(formula)
 
 
 @with_groups
@@ -203,7 +233,6 @@ def _opened(
     outputs: Sequence[File] = (),
 ) -> Iterator[tuple[Any, Any]]:
     """Yield the two leading arguments of `fit`, and then close any cluster."""
-    from logitkit.formula import parse
     from logitkit.problem.observations import column_request
     from logitkit.tables.read import as_frame, is_libsvm, read_libsvm
 
@@ -216,13 +245,9 @@ def _opened(
         return
     if formula is None:
         raise DataError('Give the file and then a formula, as in: logitkit fit data.csv "y ~ a"')
-    if re.search(r"[~+] +\+", formula):
-        warn(
-            "The formula has a + with no term before it. Inside double quotes, a shell runs and "
-            "removes a `quoted name`: put single quotes around the formula."
-        )
+    parsed = _parse(formula)
     if not streaming:
-        wanted = column_request(parse(formula), None, options)
+        wanted = column_request(parsed, None, options)
         yield formula, as_frame(data, wanted, ReadOptions(**reading))
         return
     files = lk.scan(data, **reading)  # first, since a cluster is slow to start

@@ -2,6 +2,9 @@
 
 import functools
 import inspect
+import os
+import stat
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields
 from fractions import Fraction
@@ -14,6 +17,7 @@ from logitkit import choices
 from logitkit.errors import DataError
 from logitkit.problem import survey
 from logitkit.problem.options import DECLARED
+from logitkit.tables.atomic import check_folder, replaces_input
 from logitkit.tables.request import ReadOptions
 
 # The flags of a group that the user gave, by their names in Python.
@@ -61,16 +65,24 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_outputs(outputs: Iterable[File], *inputs: str | Path | None) -> None:
-    """Refuse an output that would replace an input or another output."""
+    """Refuse, before any work, an output that would replace an input or another output."""
     targets = list(filter(None, outputs))
     for place, target in enumerate(targets):
-        for path in map(Path, filter(None, inputs)):
-            if target.is_file() and path.is_file() and target.samefile(path):
-                raise DataError(
-                    f"The output would replace the input {str(path)!r}. Name another file."
-                )
+        for path in filter(None, inputs):
+            if _is_same_file(target, path):
+                raise replaces_input(target)
         if target.resolve() in map(Path.resolve, targets[:place]):
             raise DataError(f"Two outputs both name {str(target)!r}. Give each its own file.")
+        check_folder(target)
+
+
+def _is_same_file(target: Path, source: str | Path) -> bool:
+    try:
+        # A shell may have opened the file as standard input.
+        read = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).expanduser().stat()
+        return stat.S_ISREG(read.st_mode) and os.path.samestat(read, target.expanduser().stat())
+    except (OSError, ValueError):  # one of the two is absent
+        return False
 
 
 def split_list(text: str) -> list[str]:
@@ -82,10 +94,16 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
 
 Random = Annotated[
     Literal["group", "zero", "average"] | None,
-    flag("With random effects: a known group's own, zero, or the average over the groups."),
+    flag(
+        "With random effects, what to predict by: a known group's own effect, zero, or the average "
+        "over the groups. Saving needs it, since only group keeps the groups' labels."
+    ),
 ]
 
-_READING = {one.name: (one.metadata["flag"], one.metadata["help"]) for one in fields(ReadOptions)}
+_READING = {
+    one.name: (one.metadata["flag"], one.metadata["help"], "--" + one.name.replace("_", "-"))
+    for one in fields(ReadOptions)
+}
 FileFlags = Annotated[Given, _group("Reading the file (worked out unless given)", **_READING)]
 
 _MODEL = {
@@ -129,7 +147,8 @@ def _penalties_with(name: str) -> dict[str, Any]:
 
 def _setting(name: str, help: str) -> tuple[type, str]:
     declared = next(iter(_penalties_with(name).values()))
-    return declared.type, help + f" By default {declared.default}." * (declared.default != MISSING)
+    default = "" if declared.default is MISSING else f" By default {declared.default}."
+    return declared.type, help + default
 
 
 _SETTINGS = {
@@ -154,7 +173,7 @@ _TUNING = _group(
     groups=("COLUMN", "Keep rows with one label in one fold."),
     metric=(("log_loss", "brier", "accuracy", "auc"), "log_loss by default."),
     choose=(("min", "1se"), "The best alpha, or the simplest near it."),
-    seed=(int, "For sharing out the rows, or for multiple imputation (0)."),
+    seed=(int, "For folds, multiple imputation and --validate (0)."),
 )
 TuningFlags = Annotated[Given, _TUNING]
 
@@ -174,6 +193,7 @@ _PAPER = _group(
     per=(list[str], "A unit other than 1, as age=10 or 'age=10 years'."),
     at=(list[str], "A reference value and those to compare with it, as bili=1,4."),
     title=("TEXT", "The title of the table and of the report."),
+    identify=(bool, "Name groups and influential rows in the report.", "--identify"),
     validate=(int, "Correct the report for optimism, with this many bootstrap samples."),
 )
 PaperFlags = Annotated[Given, _PAPER]

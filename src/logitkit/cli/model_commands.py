@@ -69,7 +69,7 @@ def predict(
 
     DATA may also be a folder or a quoted pattern, whose files are written as one table.
     """
-    check_outputs([output], model_file)
+    check_outputs([output], model_file, data)
     model = _load(model_file, random)
     predictor = model._fitted.predictor
 
@@ -143,12 +143,16 @@ def evaluate(
     trials: Trials = None,
     offset: Offset = None,
     cluster: Annotated[str | None, _column("clusters, for the intervals")] = None,
+    independent: Annotated[
+        Literal["rows", "individuals"] | None,
+        flag("For the intervals: what was sampled independently, if not as at fitting."),
+    ] = None,
     random: Random = None,
     reading: FileFlags,
 ) -> None:
     """Measure a model's predictions on a table that holds the observed classes."""
     from logitkit.display.evaluation_text import PrintedEvaluation, notes
-    from logitkit.evaluation.measures import further_measures, intervals, measures
+    from logitkit.evaluation.measures import further_measures, measures, sampling_errors
     from logitkit.evaluation.monitoring import by_segment
     from logitkit.evaluation.rows import Request, model_rows
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -160,7 +164,8 @@ def evaluate(
     width = predictor.coef.shape[1] - predictor.intercept
     table, y = read_libsvm(data, width) if is_libsvm(data) else (data, response)
     request = Request(table, y, weights, trials, offset, unseen, ReadOptions(**reading), cluster)
-    rows, matrix = model_rows(fitted, replace(request, by=by), "Evaluating"), parse_costs(costs)
+    request = replace(request, by=by, independent=independent)
+    rows, matrix = model_rows(fitted, request, "Evaluating"), parse_costs(costs)
     result = PrintedEvaluation(predictor, rows, threshold, matrix)
     if by or bands:
         shown = by_segment(predictor, rows, threshold, matrix) if by else result.bands
@@ -173,9 +178,8 @@ def evaluate(
         return print_table(shown, as_csv)
     if not as_json:
         return print(result)
-    names = ("auc_se", "auc_ci", "nobs", "dropped", "classes", "threshold")
-    content = measures(result) | {name: getattr(result, name) for name in names}
-    content |= further_measures(result) | {f"{k}_ci": one for k, one in intervals(result).items()}
+    content = measures(result) | further_measures(result) | sampling_errors(result)
+    content |= {name: getattr(result, name) for name in ("nobs", "dropped", "classes", "threshold")}
     content |= {"confusion": result.confusion.to_numpy().tolist(), "notes": notes(result)}
     print(json.dumps(plain(content), indent=2))
 

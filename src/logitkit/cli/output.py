@@ -87,7 +87,13 @@ def model_as_json(model: "Model", tables: dict[str, Any] | None = None) -> str:
     separation, facts = model.separation, model._fitted.facts
     result = {"coef": model.coef, "se": errors}
     names = ["loglik", "nobs", "family", "classes", "event", "cutpoints", "aliased", "converged"]
-    names += ["deviance", "null_deviance", "aic", "bic"] + ["correlation"] * bool(facts.correlation)
+    names += [
+        "deviance",
+        "null_deviance",
+        "aic",
+        "bic",
+        *(["correlation"] if facts.correlation else []),
+    ]
     for name in names:
         try:
             result[name] = getattr(model, name)

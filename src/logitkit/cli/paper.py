@@ -1,6 +1,6 @@
 """What `fit` and `report` write for a paper: odds ratios, risk ratios, subgroups and the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,22 +16,32 @@ if TYPE_CHECKING:
 
 
 PICTURES = (".png", ".svg", ".pdf")
+# The outputs that each flag affects. A flag that would affect none is refused.
+_SHOWN_IN = {
+    "crude": ("--odds-ratios", "--report"),
+    "labels": ("--odds-ratios", "--report", "--risk-ratios", "--by"),
+    "per": ("--odds-ratios", "--report", "--risk-ratios"),
+    "at": ("--odds-ratios", "--report", "--risk-ratios"),
+    "title": ("--odds-ratios", "--report"),
+    "identify": ("--report",),
+    "validate": ("--report",),
+}
 
 
 class Paper:
     """What the flags ask for. It is made before the fit, so that a slip is found at once."""
 
     def __init__(
-        self, given: Given, table: File, report: File, has_subgroups: bool = False
+        self, given: Given, table: File, report: File, trial: Collection[str] = (), seed: int = 0
     ) -> None:
         from logitkit.display.paper import table_format
 
+        outputs: dict[str, object] = {"--odds-ratios": table, "--report": report}
+        outputs |= {"--risk-ratios": "risk_ratios" in trial, "--by": "by" in trial}
         for name in given:
-            if not (
-                report or (table and name != "validate") or (has_subgroups and name == "labels")
-            ):
-                needed = "--report" if name == "validate" else "--odds-ratios or --report"
-                raise DataError(f"--{name.removesuffix('s')} needs {needed}, with a file to write.")
+            if not any(outputs[one] for one in _SHOWN_IN[name]):
+                raise DataError(f"--{name.removesuffix('s')} needs {' or '.join(_SHOWN_IN[name])}.")
+        self._seed = seed
         if table:
             table_format(table)
         self._table, self._report, self._given = table, report, given
@@ -50,9 +60,23 @@ class Paper:
     def write_report(self, model: "Model", data: Any = None, y: Any = None, **options: Any) -> None:
         if self._report:
             if (resamples := self._given.get("validate")) is not None:
-                options["validation"] = model.validate(resamples=resamples)
-            title = self._given.get("title")
-            model.report(self._report, data, y, title=title, **self._keywords, **options)
+                options["validation"] = model.validate(resamples=resamples, seed=self._seed)
+            options |= {
+                name: self._given[name] for name in ("title", "identify") if name in self._given
+            }
+            model.report(self._report, data, y, **self._keywords, **options)
+
+    def risk_ratios(self, model: "Model") -> "pd.DataFrame":
+        """Compare the same values as the odds ratios do."""
+        from logitkit.inference.effects import marginal_effects_table
+        from logitkit.inference.study import OddsRequest, named_steps
+
+        request = OddsRequest(per=self._keywords["per"], at=self._keywords["at"])
+        steps = named_steps(model._fitted, request)
+        table = marginal_effects_table(model._fitted, request.level, False, "ratio", steps)
+        if words := {step.key: step.words for own in steps.values() for step in own}:
+            table["comparison"] = [words.get(key, "") for key in table.index.get_level_values(-1)]
+        return table
 
 
 def _pairs(texts: list[str] | None, name: str, example: str, read: Callable[[str], Any]) -> Any:
@@ -81,14 +105,16 @@ def trial_columns(given: Given) -> tuple[str, ...]:
     return tuple(subgroup_factor(text).variables[0] for text in given["by"])
 
 
-def trial_tables(model: "Model", data: Any, given: Given, labels: Any) -> dict[str, "pd.DataFrame"]:
+def trial_tables(
+    model: "Model", data: Any, given: Given, paper: Paper
+) -> dict[str, "pd.DataFrame"]:
     """Compute the tables that the flags ask for, and write their files."""
     tables: dict[str, pd.DataFrame] = {}
     if given.get("risk_ratios"):
-        tables["risk_ratios"] = model.marginal_effects(scale="ratio")
+        tables["risk_ratios"] = paper.risk_ratios(model)
     if "by" in given:
         tables["subgroups"] = found = model.subgroups(
-            given["treatment"], given["by"], data=data, labels=labels
+            given["treatment"], given["by"], data=data, labels=paper.labels
         )
         if path := given.get("subgroups"):
             found.save(path)
@@ -108,18 +134,20 @@ def _save_plot(table: "pd.DataFrame", path: Path) -> None:
         figure.savefig(scratch, format=path.suffix.lower()[1:], dpi=300)
 
 
-def print_trial_tables(tables: dict[str, "pd.DataFrame"]) -> None:
+def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels: Any) -> None:
+    from logitkit.display.names import Names
     from logitkit.display.subgroups import lay_out
     from logitkit.text import aligned, paragraph
 
     if (ratios := tables.get("risk_ratios")) is not None:
-        text = ratios.to_string(float_format="{:.4g}".format)
+        named = ratios.rename(index=Names(model._fitted, labels).column) if labels else ratios
+        text = named.to_string(float_format="{:.4g}".format)
         print("", "Adjusted risk ratios", *map(printable, text.splitlines()), sep="\n")
         print(*map(paragraph, ratios.attrs["notes"]), sep="\n")
     if (subgroups := tables.get("subgroups")) is not None:
         paper = lay_out(subgroups)[0]
         rows = [
-            ["  " * (line in paper.indented) + name, *cells]
+            [f"  {name}" if line in paper.indented else name, *cells]
             for line, (name, *cells) in enumerate(paper.text_rows())
         ]
         lines = map(str.rstrip, aligned([list(paper.headings), *rows]))

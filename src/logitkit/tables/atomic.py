@@ -35,11 +35,19 @@ def protect(path: PathLike, content: Content = "data") -> None:
         _forget_oldest(_read)
 
 
+def replaces_input(path: PathLike) -> DataError:
+    return DataError(f"The output would replace the input {str(path)!r}. Name another file.")
+
+
+def check_folder(path: PathLike) -> None:
+    if not os.path.isdir(os.path.dirname(os.path.realpath(os.path.expanduser(path)))):
+        raise DataError(f"Cannot write {str(path)!r}: its folder does not exist.")
+
+
 def check_target(path: PathLike, content: Content | None = None) -> None:
     """Refuse to write `content` at `path` if that would destroy an input, or cannot be done."""
+    check_folder(path)
     target = os.path.realpath(os.path.expanduser(path))
-    if not os.path.isdir(os.path.dirname(target)):
-        raise DataError(f"Cannot write {str(path)!r}: its folder does not exist.")
     if not os.path.isfile(target):
         return
     if not os.access(target, os.W_OK):  # renaming over a file would ignore its permissions
@@ -50,7 +58,7 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
     # Data that this process wrote, and that nobody has changed, is a result being written again.
     is_own_result = held == "data" and _written.get(target) == _stamp(target)
     if not is_own_result and not held == content == "model":
-        raise DataError(f"The output would replace the input {str(path)!r}. Name another file.")
+        raise replaces_input(path)
 
 
 @contextmanager

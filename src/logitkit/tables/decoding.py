@@ -37,10 +37,8 @@ def find_encoding(path: Path) -> str:
         sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
     sample += bytes(4 - len(sample) % 4)  # completes a line's end in UTF-16 or UTF-32
     found = UnicodeDammit(sample, user_encodings=["utf-8", WESTERN])
-    encoding, start = (
-        found.original_encoding or "",
-        (found.unicode_markup or "")[:_START_CHARACTERS],
-    )
+    encoding = found.original_encoding or ""
+    start = (found.unicode_markup or "")[:_START_CHARACTERS]
     # Any other answer is a guess, and a zero near the start marks a binary file.
     if not encoding.startswith(("utf-", WESTERN)) or "\0" in start.rstrip("\0"):
         raise not_a_table()
