@@ -13,7 +13,7 @@ from scipy.special import expit, logit, xlogy
 import logitkit as lk
 from logitkit.core.kernels import find_bins
 from logitkit.formula import binning
-from logitkit.formula.partition import best_partition
+from logitkit.formula.partition import SizeLimits, best_partition
 
 EVERY_KIND = (
     "bin(x, monotone=True, special=[-999]) + woe(z) + woe(g) + bin(h) + cut(k, [2, 4])"
@@ -64,7 +64,9 @@ def test_partition_is_the_best_of_all(direction, seed):
         return loglik.sum() - 0.7 * max(len(starts) - 1, 0)
 
     best = max(value(starts) for k in range(4) for starts in combinations(range(1, 9), k))
-    found = best_partition(counts, counts.sum(axis=1), 0.0, {direction: 0.7}, 35, 4)
+    found = best_partition(
+        counts, counts.sum(axis=1), 0.0, {direction: 0.7}, SizeLimits(35, 35, 1), 4
+    )
     assert value(found) == pytest.approx(best, rel=1e-12)
 
 
@@ -271,17 +273,6 @@ def test_bins_are_learned_again_in_every_resample():
     assert scores["validated"] < 0.58
     assert tuned.scores["mean"].iloc[0] < 0.58
     assert model.validate(resamples=10).scores.loc["auc", "optimism"] > 0.12
-
-
-def test_summary_names_a_term_that_goes_against_its_trend():
-    data = book().dropna().query("x > -999")
-    data = data.assign(twice=2 * data.x + np.random.default_rng(0).normal(size=len(data)))
-    data = data.assign(y=1 * (3 * data.x - data.twice + np.resize([-1.5, 1.5], len(data)) > 0))
-    formula = "y ~ x + woe(twice, monotone=True)"
-
-    assert "against the trend" in " ".join(str(lk.fit(formula, data).summary()).split())
-    bounded = lk.fit(formula, data, bounds={"woe(twice, monotone=True)": (0, None)})
-    assert "against the trend" not in " ".join(str(bounded.summary()).split())
 
 
 def test_marginal_effects_are_changes_between_bins():

@@ -13,6 +13,7 @@ from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.estimators.shrinkage import LassoEstimator, RidgeEstimator
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
+from logitkit.problem.trends import keeping_trends
 from logitkit.progress import progress_line
 from logitkit.solve.objective import NotFinite
 
@@ -38,7 +39,23 @@ def estimator_for(options: Options) -> Estimator:
 
 
 def estimate(problem: Problem, guess: Floats | None = None) -> tuple[Problem, list[Estimate]]:
-    """Return the problem, less any rows found to be incomplete, and an estimate of each part."""
+    """Return the problem as it was fitted, and an estimate of each part.
+
+    It has lost any rows that were found to be incomplete, and may have gained constraints that
+    keep the trends of monotone bins.
+    """
+    problem, estimates = _estimate(problem, guess)
+    while stricter := keeping_trends(problem, map(_coefficients, estimates)):
+        problem, estimates = _estimate(stricter, None)
+    return problem, estimates
+
+
+def _coefficients(found: Estimate) -> tuple[Floats, Floats | None]:
+    direction = found.limit.direction if found.limit else None
+    return found.mapping.report(found.solution.parameters), direction
+
+
+def _estimate(problem: Problem, guess: Floats | None) -> tuple[Problem, list[Estimate]]:
     options, estimator = problem.options, estimator_for(problem.options)
     try:
         with progress_line(options.progress, "Fitting") as report:
@@ -49,4 +66,4 @@ def estimate(problem: Problem, guess: Floats | None = None) -> tuple[Problem, li
     except NotFinite:
         if (complete := problem.without_gaps()) is problem:
             raise
-    return estimate(complete, guess)
+    return _estimate(complete, guess)

@@ -17,7 +17,15 @@ from logitkit.formula.chunk_statistics import QuantileSketch, SampleSize, Total
 from logitkit.formula.evaluator import Evaluator, Kind, WeightedValues
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, match_levels, narrowed, single_twin
-from logitkit.formula.partition import ROUNDING, WOE_DECIMALS, best_partition, weight_of_evidence
+from logitkit.formula.partition import (
+    DECISIVE,
+    ROUNDING,
+    WOE_DECIMALS,
+    SizeLimits,
+    best_partition,
+    log_likelihood,
+    weight_of_evidence,
+)
 from logitkit.text import preview
 
 # Edges are chosen among the percentiles, or among finer quantiles if bins may be small.
@@ -27,6 +35,14 @@ QUANTILE_ROWS = 50_000
 # What a further bin must add to the log-likelihood. One is Akaike's criterion. A free edge is the
 # best of many more candidates than a monotone one, so noise alone gains more.
 MONOTONE_COST, FREE_COST = 1.0, 4.0
+# The share of the rows that a bin has at least, unless smaller ones are needed.
+DEFAULT_SHARE = 0.05
+# Smaller bins are needed if the others keep less than this part of the gain in log-likelihood.
+KEPT_BY_DEFAULT = 0.9
+# A `min_share` that the user gave yields only where it would all but hide the variable.
+KEPT_IF_GIVEN = 0.1
+# The least or greatest value gets a pre-bin of its own if so many rows have it: it may be a code.
+REPEATED_END = 10
 MOST_NAMED_LEVELS = 8  # in the label of a bin
 
 
@@ -130,14 +146,15 @@ def _pre_bin(
         numbers, weights = numbers[sample], None
     is_usual = np.isfinite(numbers) & ~np.isin(numbers, [*exact_cells(node, np.empty(0))])
     values, sizes, *_ = QuantileSketch.of(WeightedValues(numbers, weights).take(is_usual))
-    count = min(max(PRE_BINS, ceil(2 / max(node.min_share, 1e-3))), MOST_PRE_BINS)
+    count = min(max(PRE_BINS, ceil(2 / max(_least_share(node), 1e-3))), MOST_PRE_BINS)
     lasts = np.arange(max(len(values) - 1, 0))
     if len(values) > count:
         ranks = sizes.cumsum()
         lasts = np.searchsorted(ranks, np.arange(1, count) * (ranks[-1] / count * (1 - ROUNDING)))
         # A value that fills a pre-bin alone, as zero often does, needs an edge on both sides.
         heavy = np.flatnonzero(sizes[1:] >= ranks[-1] / count)
-        lasts = np.union1d(lasts[lasts < len(values) - 1], heavy)
+        ends = np.array([0, len(values) - 2])[sizes[[0, -1]] >= REPEATED_END]
+        lasts = np.union1d(lasts[lasts < len(values) - 1], np.append(heavy, ends))
     lows, highs = values[lasts].tolist(), values[lasts + 1].tolist()
     if is_single := bool((values == values.astype(np.float32)).all()):
         lows, highs = [*map(narrowed, lows)], [*map(narrowed, highs)]
@@ -165,9 +182,15 @@ def _join(
     """Partition some of the cells, in the order given."""
     counts = counts * scale
     totals, smooth = counts.sum(axis=1), node.smooth if node.is_woe else 0.0
-    least = max(node.min_share * totals.sum(), node.min_count)
+    usual = max(_least_share(node) * totals.sum(), node.min_count)
+    kept = KEPT_BY_DEFAULT if node.min_share is None else KEPT_IF_GIVEN
+    limits = SizeLimits(usual, node.min_count, kept)
     costs = {way: MONOTONE_COST if way else FREE_COST for way in trends}
-    return best_partition(counts[:, cells], totals, smooth, costs, least, node.max_bins)
+    return best_partition(counts[:, cells], totals, smooth, costs, limits, node.max_bins)
+
+
+def _least_share(node: Binned) -> float:
+    return DEFAULT_SHARE if node.min_share is None else node.min_share
 
 
 def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator) -> Bins:
@@ -253,16 +276,24 @@ def _bins_of_groups(
         # With one class, a bin's own coefficient would be infinite, on the word of a few rows.
         woe = weight_of_evidence(held[0], held[1], totals, node.smooth / scale)
         sizes = held.sum(axis=0)
-        is_weak = (held.min(axis=0) == 0) & (sizes > 0) & (sizes < node.min_share * totals.sum())
-        for index in (np.flatnonzero(is_weak[usual:]) + usual).tolist():
+        is_small = (sizes > 0) & (sizes < _least_share(node) * totals.sum())
+        for index in (
+            np.flatnonzero((is_small & (held.min(axis=0) == 0))[usual:]) + usual
+        ).tolist():
             nearest = int(np.abs(woe[:usual] - woe[index]).argmin())
-            places[groups[index]] = nearest
-            labels[nearest] += f" or {labels[index]}"
+            if _gain_of_split(held[:, [index, nearest]] * scale) <= DECISIVE:
+                places[groups[index]] = nearest
+                labels[nearest] += f" or {labels[index]}"
         held = sums()
     is_kept = held.sum(axis=0) > 0
     events, others = held[:, is_kept]
     woe = weight_of_evidence(events, others, totals, node.smooth / scale)
     return *_occupied(places, labels, is_kept), events + others, events, woe
+
+
+def _gain_of_split(counts: Floats) -> float:
+    """What keeping these bins apart adds to the log-likelihood."""
+    return float(log_likelihood(*counts).sum() - log_likelihood(*counts.sum(axis=1)))
 
 
 def _occupied(places: Integers, labels: list[str], has_rows: Mask) -> tuple[Integers, list[str]]:
@@ -301,6 +332,6 @@ def unsplit_variables(nodes: dict[str, Binned], learned: dict[str, Bins]) -> Ite
         yield (
             f"No way to split the rows was found for {preview(chosen)}, which therefore "
             f"{'has' if len(chosen) == 1 else 'have'} no effect. Each bin needs both classes and "
-            "min_share of the rows, in the order that monotone asks for. Relax those, or remove "
-            "the term."
+            "enough rows, in the order that monotone asks for, even beside the other terms. Relax "
+            "min_share, min_count or monotone, or remove the term."
         )

@@ -92,7 +92,7 @@ class Binned:
     labels: tuple[str, ...] | None = None
     special: tuple[Level, ...] = ()
     monotone: str | None = None  # "increasing", "decreasing" or "either"
-    min_share: float = 0.05
+    min_share: float | None = None  # None if it is left to the default
     max_bins: int = 10
     min_count: float = 0.0
     smooth: float = 0.5

@@ -144,7 +144,9 @@ def _binned(call: ast.Call) -> Binned:
         node,
         is_woe=function == "woe",
         monotone=None if monotone is None else str(monotone),
-        min_share=within("min_share", options, node.min_share, 0.5),
+        min_share=within("min_share", options, 0.0, 0.5)
+        if "min_share" in options
+        else node.min_share,
         max_bins=whole_number("max_bins", most, 2, MAX_LEARNED_BINS),
         min_count=within("min_count", options, node.min_count, math.inf),
         smooth=within("smooth", options, node.smooth, math.inf),

@@ -1,15 +1,21 @@
 """Join neighbouring pre-bins into the bins of greatest likelihood, by dynamic programming."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Mask
 
 # Sums of weights, or log-likelihoods, that differ by less than this share are equal.
 ROUNDING = 1e-10
-# Weights of evidence are compared to this many, so rounding cannot make equal rates a trend.
+# Weights of evidence are compared to this many decimals, so that equal rates make no trend.
 WOE_DECIMALS = 10
 # A gain in log-likelihood that chance does not give: the p-value of one split is under 1e-5.
 DECISIVE = 10.0
+# What a bin below the usual size must add to the log-likelihood, if there is one way to split.
+SMALL_BIN_COST = 2.0
+# Chance gains more from more ways, so the cost grows by this much times the log of their number.
+COST_OF_CHOICE = 1.5
 
 
 def weight_of_evidence(events: Floats, others: Floats, totals: Floats, smooth: float) -> Floats:
@@ -22,43 +28,89 @@ def weight_of_evidence(events: Floats, others: Floats, totals: Floats, smooth: f
     return np.asarray(np.log((events / totals[0] + prior) / (others / totals[1] + prior)))
 
 
+def log_likelihood(events: Floats, others: Floats) -> Floats:
+    """The binomial log-likelihood of each bin, at its own event rate."""
+    sizes = events + others
+    with np.errstate(all="ignore"):
+        parts = [np.where(one > 0, one * np.log(one / sizes), 0.0) for one in (events, others)]
+    return np.asarray(parts[0] + parts[1])
+
+
+class SizeLimits(NamedTuple):
+    """How small a bin may be, and when it may be smaller than is usual."""
+
+    usual: float
+    least: float  # which always holds
+    # Smaller bins are used if those of the usual size gain less than this share of what they do.
+    kept: float
+
+
 def best_partition(
     counts: Floats,
     totals: Floats,
     smooth: float,
     costs: dict[int, float],
-    least: float,
+    limits: SizeLimits,
     most: int,
 ) -> list[int]:
     """Return the pre-bins at which a new bin starts. `counts` has rows of events and of others.
 
     The partition maximises the binomial log-likelihood, less a cost for each bin after the
-    second. It has at most `most` bins, each with both classes and a size of at least `least`.
-    The weight of evidence strictly rises (1), falls (-1) or is free (0), whichever of these
-    keys of `costs` does best. This takes ``O(most * m**2)`` steps for ``m`` pre-bins.
+    second. It has at most `most` bins, each with both classes and of the usual size. The weight
+    of evidence strictly rises (1), falls (-1) or is free (0), whichever of these keys of `costs`
+    does best. This takes ``O(most * m**2)`` steps for ``m`` pre-bins.
 
-    If there is no such split, a decisive one into two bins may leave one class alone. Otherwise a
-    variable that gives the outcome away would seem to say nothing.
+    Two exceptions keep a strong variable from seeming to say nothing. Small bins are allowed, each
+    at a cost that chance rarely pays, if much of the gain would be lost without them. And if there
+    is no other split, a decisive one into two bins may leave one class alone.
     """
     sums = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
     # Entry [i, j] describes the bin that starts at pre-bin i and stops before j.
     events, others = sums[:, None, :] - sums[:, :, None]
     sizes = events + others
-    is_large = (sizes > 0) & (sizes >= least * (1 - ROUNDING))
-    is_allowed = is_large & (events > 0) & (others > 0)
+    is_large = (sizes > 0) & (sizes >= limits.usual * (1 - ROUNDING))
+    is_small = (sizes > 0) & (sizes >= limits.least * (1 - ROUNDING)) & ~is_large
+    is_mixed = (events > 0) & (others > 0)
     with np.errstate(all="ignore"):
-        parts = [np.where(one > 0, one * np.log(one / sizes), 0.0) for one in (events, others)]
         woe = weight_of_evidence(events, others, totals, smooth)
         rises = np.sign(events[:, -1] / sizes[:, -1] - events[0] / sizes[0])
-    gains = parts[0] + parts[1]
+    loglik, pre_bins = log_likelihood(events, others), counts.shape[1]
+    most = min(most, pre_bins)
+
+    def best(gains: Floats) -> list[int]:
+        keys = np.where(np.isfinite(gains), woe, 0.0).round(WOE_DECIMALS)
+        found = (_search(gains, way * keys if way else None, most, costs[way]) for way in costs)
+        return max(found, key=lambda result: result[0])[1]
+
+    def gain(starts: list[int]) -> float:
+        return float(loglik[[0, *starts], [*starts, pre_bins]].sum() - loglik[0, -1])
+
+    gains = np.where(is_large & is_mixed, loglik, -np.inf)
+    starts = best(gains)
     is_split = is_large[0] & is_large[:, -1] & (np.isin(rises, [*costs]) | (0 in costs))
-    halves = np.where(is_split, gains[0] + gains[:, -1] - gains[0, -1], 0.0)
-    gains = np.where(is_allowed, gains, -np.inf)
-    woe = np.where(is_allowed, woe, 0.0).round(WOE_DECIMALS)
-    most = min(most, counts.shape[1])
-    found = [_search(gains, way * woe if way else None, most, cost) for way, cost in costs.items()]
-    starts = max(found, key=lambda result: result[0])[1]
-    return starts or [int(halves.argmax())] * bool(most > 1 and halves.max() > DECISIVE)
+    halves = np.where(is_split, loglik[0] + loglik[:, -1] - loglik[0, -1], 0.0)
+    if not starts and halves.max() > DECISIVE:
+        starts = [int(halves.argmax())]
+
+    cost = SMALL_BIN_COST + COST_OF_CHOICE * np.log(max(pre_bins - 1, 1))
+    # Without smoothing, a bin of one class causes separation, so it needs more evidence.
+    cost = np.where(is_mixed | (smooth > 0), cost, max(cost, DECISIVE))
+    relaxed = np.where(is_small, loglik - cost, gains)
+    if not _has_small_bin(relaxed, is_small):
+        return starts
+    finer = best(relaxed)
+    has_small = is_small[[0, *finer], [*finer, pre_bins]].any()
+    return finer if has_small and gain(starts) < limits.kept * gain(finer) else starts
+
+
+def _has_small_bin(gains: Floats, is_small: Mask) -> bool:
+    """Whether a small bin pays for itself even when all else is free, which is quick to find."""
+    best, uses_small = np.zeros(len(gains)), np.zeros(len(gains), bool)
+    for stop in range(1, len(gains)):
+        values = best[:stop] + gains[:stop, stop]
+        start = values.argmax()
+        best[stop], uses_small[stop] = values[start], uses_small[start] | is_small[start, stop]
+    return bool(uses_small[-1])
 
 
 def _search(gains: Floats, keys: Floats | None, most: int, cost: float) -> tuple[float, list[int]]:

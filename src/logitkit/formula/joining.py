@@ -1,0 +1,67 @@
+"""Join bins that were learned, where their trend does not hold beside the other terms."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.arrays import Integers
+from logitkit.formula.binning import category_of
+from logitkit.formula.bins import Bins, cell_labels
+from logitkit.formula.encoding import Encoder
+from logitkit.formula.expression import Binned, Column
+from logitkit.formula.levels import MISSING_LEVEL, match_levels
+from logitkit.formula.partition import weight_of_evidence
+
+
+def trend_bins(node: Binned, bins: Bins) -> Integers:
+    """The bins that the trend runs through, from the lowest risk to the highest.
+
+    Special codes and missing values are outside it.
+    """
+    places = bins.places[: len(bins.edges) + 1]
+    if bins.is_category:
+        is_usual = match_levels(bins.values, node.special, "") < 0
+        places = np.append(places, bins.places[1:-1][is_usual])
+    order = np.unique(places[places >= 0])
+    assert bins.events is not None
+    rates = (bins.events / bins.counts)[order]
+    is_falling = node.monotone == "either" and order.size > 1 and rates[0] > rates[-1]
+    return order[::-1] if is_falling or node.monotone == "decreasing" else order
+
+
+def with_joined_bins(encoder: Encoder, runs: dict[str, Integers], scale: float) -> Encoder:
+    """Make one bin of each factor's run of neighbours. A weight times `scale` counts rows."""
+    state, structure = encoder.state, encoder.structure
+    bins, categories, shares = dict(state.bins), dict(state.categories), dict(state.shares)
+    for name, run in runs.items():
+        factor, node = structure.factors[name], structure.binned[name]
+        joined = bins[name] = _joined(
+            node, bins[name], run, state.kinds[factor.variables[0]], scale
+        )
+        if not node.is_woe:
+            categories[name] = category_of(factor, joined)
+            shares[name] = joined.counts / joined.counts.sum()
+    return Encoder(encoder.recipe, replace(state, bins=bins, categories=categories, shares=shares))
+
+
+def _joined(node: Binned, bins: Bins, run: Integers, kind: str, scale: float) -> Bins:
+    assert bins.events is not None
+    old = np.arange(len(bins.labels))
+    new = np.unique(np.where(np.isin(old, run), run.min(), old), return_inverse=True)[1]
+    counts, events = np.bincount(new, bins.counts), np.bincount(new, bins.events)
+    others = counts - events
+    totals = np.array([events.sum(), others.sum()])
+    woe = weight_of_evidence(events, others, totals, node.smooth / scale)
+    places, edges = np.append(new, -1)[bins.places], bins.edges
+    if bins.is_category:
+        parts, owners, separator = bins.labels, new, ", "
+    else:
+        inner = np.flatnonzero(places[: len(edges)] == places[1 : len(edges) + 1])
+        places, edges = np.delete(places, inner), np.delete(edges, inner)
+        unit = kind if isinstance(node.argument, Column) else None
+        parts, owners, separator = [*cell_labels(node, edges, unit), MISSING_LEVEL], places, " or "
+    labels = [
+        separator.join(parts[at] for at in np.flatnonzero(owners == index))
+        for index in range(len(counts))
+    ]
+    return Bins(bins.is_category, edges, bins.values, places, labels, counts, events, woe)
