@@ -9,7 +9,6 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest
-from logitkit.text import option
 
 # A root with singular values this far apart gives a covariance that is singular but for rounding.
 SINGULAR_ROOT = 1e-6
@@ -75,7 +74,7 @@ class PooledCovariance(Covariance):
 
     @classmethod
     def of(cls, estimates: Floats, within: Floats, first: Covariance, df: float) -> "Covariance":
-        """`within` is a root of the sum of the covariances, and `first` is one of them."""
+        """`within` is a root of the sum of the covariances, and `first` gives their df."""
         m = len(estimates)
         root = np.hstack([within / math.sqrt(m), joined_roots(between_root(estimates))])
         return cls(
@@ -83,6 +82,7 @@ class PooledCovariance(Covariance):
             root,
             first.clusters,
             df,
+            matrix_df=first.matrix_df,
             m=m,
             within=within.shape[1],
             riv=np.nan_to_num(_riv(root, within.shape[1]), posinf=0.0),
@@ -98,16 +98,12 @@ class PooledCovariance(Covariance):
         complete = self.complete.coefficient_df() if self.complete else self.df
         return barnard_rubin(self.m, self.riv, complete)
 
+    @property
+    def is_bias_reduced(self) -> bool:
+        return bool(self.complete and self.complete.is_bias_reduced)
+
     def caution(self, level: float = 0.95) -> str | None:
-        if self.complete:
-            return self.complete.caution(level)
-        if (note := super().caution(level)) and (self.clusters or 0) <= self.df < math.inf:
-            return (
-                f"With only {self.clusters} clusters, intervals are too narrow and p-values too "
-                "small: their degrees of freedom count the rows, and the standard errors tend to "
-                f"be too small. {option('cov', 'CR2')} allows for both."
-            )
-        return note
+        return self.complete.caution(level) if self.complete else super().caution(level)
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         """D1, which takes ``B`` to be proportional to ``U``, since few imputations estimate it."""
@@ -120,9 +116,9 @@ class PooledCovariance(Covariance):
             )
         riv = float(np.square(np.linalg.solve(own, roots[:, self.within :])).sum()) / k
         statistic = float(np.square(np.linalg.solve(own, estimates)).sum()) / (1 + riv)
-        f, df = statistic / k, self.df
-        if self.complete:  # with its own correction for small samples
-            _, f, df, _ = self.complete.joint_test(contrasts, estimates, statistic)
+        # The test of complete data brings its own correction for few clusters or groups.
+        unpooled = self.complete.joint_test if self.complete else super().joint_test
+        _, f, df, _ = unpooled(contrasts, estimates, statistic)
         return FTest.of(k, f, d1_denominator(self.m, k, riv, df))
 
 

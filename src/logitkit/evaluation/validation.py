@@ -176,8 +176,9 @@ class _Refits:
         if any(node.reads_outcome for node in binned.values()):
             return "its bins were learned from the outcome"
         columns = predictor.coef.shape[1] - predictor.intercept
-        counts = fitted.facts.class_counts
-        assert counts is not None
+        truth = truth_of(self._rows, fitted.family)
+        # Sampling weights count no individuals, so their rows are counted.
+        counts = fitted.facts.class_counts or np.bincount(truth.classes).tolist()
         # A model with one score for ordered classes learns from all but the commonest.
         events = sum(counts) - max(counts) if fitted.family.is_ordered else min(counts)
         if events < EVENTS_PER_COEFFICIENT * columns:

@@ -20,6 +20,8 @@ from logitkit.errors import (
 )
 from logitkit.estimators import estimator_for
 from logitkit.estimators.correlation import WorkingCorrelation
+from logitkit.estimators.covariance import Covariance
+from logitkit.estimators.covariance_types import CovarianceType, Quasi
 from logitkit.estimators.pooling import PooledCovariance, joined_roots
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Facts, Fitted
@@ -136,6 +138,12 @@ def _table_of(fits: Sequence[Fitted]) -> Callable[[int], Observations]:
     return lambda number: fits[number].require_rows("A pooled model")
 
 
+def _kind_of_errors(fitted: Fitted) -> CovarianceType:
+    """By default errors are scaled for overdispersion only in the tables that show it."""
+    is_chosen = isinstance(fitted.cov_type, Quasi) and not fitted.facts.has_stated_cov
+    return CovarianceType() if is_chosen else fitted.cov_type
+
+
 _MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
     "families": lambda one: one.family.name,
     "responses": lambda one: one.family.response,
@@ -147,7 +155,7 @@ _MUST_AGREE: dict[str, Callable[[Fitted], Any]] = {
     "bounds": lambda one: one.facts.bounds,
     "correlations": lambda one: one.facts.correlation and one.facts.correlation.structure,
     "class weights": lambda one: one.facts.class_weighted,
-    "kinds of standard error": lambda one: one.cov_type.title,
+    "kinds of standard error": lambda one: _kind_of_errors(one).title,
     "options": lambda one: one.facts.columns,
     "survey designs": lambda one: one.facts.survey and one.facts.survey.given,
     "random effects": lambda one: one.predictor.random and one.predictor.random.outline(),
@@ -192,6 +200,7 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
     """Apply Rubin's rules. Only what is small is kept of each fit."""
     parts: list[Fitted] = []
     within, notices = None, Counter[Notice]()
+    leader, most_doubt = 0, (0, 0.0)
     for fitted in fits:
         if reason := fitted.why_no_errors():
             raise DataError(
@@ -201,19 +210,22 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
         own = fitted.covariance()
         root = own.require_root()
         within = root if within is None else joined_roots(within, root)
-        parts.append(
-            Fitted(fitted.predictor, fitted.facts, known_covariance=None if parts else own)
-        )
+        parts.append(Fitted(fitted.predictor, fitted.facts))
+        # One fit gives the df of complete data: the first as in R, or by default the most cautious.
+        if len(parts) == 1 or (not fitted.facts.has_stated_cov and _doubt(own) > most_doubt):
+            parts[leader].known_covariance = None
+            parts[-1].known_covariance, leader, most_doubt = own, len(parts) - 1, _doubt(own)
     assert within is not None
-    first, facts, m = parts[0], [part.facts for part in parts], len(parts)
+    facts, m = [part.facts for part in parts], len(parts)
     for number, other in enumerate(facts, 1):
-        if unshared := sorted(other.aliased.keys() ^ first.facts.aliased.keys()):
+        if unshared := sorted(other.aliased.keys() ^ facts[0].aliased.keys()):
             raise DataError(
                 f"Fits 1 and {number} cannot be pooled: {preview(unshared)} is aliased in only one "
                 "of them, as when no row has some combination of levels. Merge rare levels, or "
                 "drop the term."
             )
-    predictors = [part.predictor for part in parts]
+    first = parts.pop(leader)
+    predictors = [part.predictor for part in (first, *parts)]
     estimates = np.array([np.append(one.coef, one.cutpoints) for one in predictors])
     covariance = PooledCovariance.of(estimates, within, first.covariance(), _complete_df(first))
 
@@ -229,6 +241,7 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
             first.facts,
             loglik=sum(one.loglik for one in facts) / m,
             history=[],
+            dispersion=_mean_dispersion(facts),
             notes=[reworded(note, count) for note, count in notes.items() if note not in replaced],
             separation=_separation(facts),
             imputation=ImputationFacts(m),
@@ -249,9 +262,16 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
     return pooled
 
 
+def _doubt(covariance: Covariance) -> tuple[int, float]:
+    """Rank fits by how many errors they withhold, and then by how few their df are."""
+    df = covariance.coefficient_df()
+    return int(np.isnan(df).sum()), float(np.nansum(1 / df))
+
+
 def _complete_df(fitted: Fitted) -> float:
     """The degrees of freedom without missing values: the fit's, or else those of its residuals."""
-    facts, df = fitted.facts, fitted.covariance().df
+    facts, covariance = fitted.facts, fitted.covariance()
+    df = min(covariance.df, covariance.matrix_df)
     if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
         return float(df)
     rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.scores
@@ -269,6 +289,11 @@ def mean_predictor(predictors: list[Predictor]) -> Predictor:
         return pooled
     coef = np.array([one.coef.ravel() for one in predictors])
     return replace(pooled, random=each[0].pooled(each, coef))
+
+
+def _mean_dispersion(facts: list[Facts]) -> float | None:
+    found = [one.dispersion for one in facts if one.dispersion is not None]
+    return sum(found) / len(facts) if len(found) == len(facts) else None
 
 
 def _mean_correlation(facts: list[Facts]) -> WorkingCorrelation | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.imputation.draws import Method, Target
 from logitkit.threads import in_order
 
@@ -15,6 +15,7 @@ from logitkit.threads import in_order
 BATCH_NUMBERS = 500_000
 # With fewer groups than this for each column, the means of all columns would identify the groups.
 GROUPS_PER_MEAN = 5
+SMALL_GROUP = 4  # in a larger one, no single row has much weight in the mean of the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class ChainedEquations:
     design: Floats  # columns x rows, as `draws` describes them. Gaps hold anything.
     outcome: slice  # its columns
     variables: list[Incomplete]
-    clusters: list[Clusters]  # those that enter by their means
+    clusters: list[Clusters]  # those that enter by their means, from the coarsest
     counts: Floats | None  # frequency weights
 
     @property
@@ -127,18 +128,36 @@ class ChainedEquations:
     ) -> tuple[list[Integers], Floats]:
         state = np.tile(self.design, (chains, 1, 1))
         means = np.empty((len(self.variables), chains, iterations))
-        donors, targets = [], []
+        places, donors, targets = [], [], []
         for variable in self.variables:
-            donors.append(variable.donors(variable.random_places(chains, rng)))
+            places.append(variable.random_places(chains, rng))
+            donors.append(variable.donors(places[-1]))
             self._fill(state, variable, donors[-1])
             targets.append(self._target(variable, rng))
         for iteration in range(iterations):
             for place, variable in enumerate(self.variables):
                 if len(variable.unknown):
-                    donors[place] = variable.donors(self._draw(state, variable, targets[place]))
+                    drawn = self._draw(state, variable, targets[place])
+                    places[place] = np.where(self._waits(variable, iteration), places[place], drawn)
+                    donors[place] = variable.donors(places[place])
                     self._fill(state, variable, donors[place])
                 means[place, :, iteration] = variable.shown[donors[place]].mean(axis=1)
         return donors, means
+
+    def _waits(self, variable: Incomplete, iteration: int) -> Mask:
+        """Mark the unknown units that keep their values in this iteration.
+
+        If both gaps of a pair were drawn at once, each from the other's old value, they would lose
+        their likeness. So those of a small group take turns.
+        """
+        waits = np.zeros(len(variable.unknown), bool)
+        if self.clusters and iteration and not variable.clusters:
+            finest = self.clusters[-1]
+            codes = finest.codes[variable.gaps]
+            order = np.argsort(codes, kind="stable")
+            waits[order] = np.arange(len(order)) % 2 == iteration % 2
+            waits &= (np.bincount(codes)[codes] > 1) & (finest.sizes[codes] <= SMALL_GROUP)
+        return waits
 
     def _target(self, variable: Incomplete, rng: np.random.Generator) -> Target:
         counts = None if variable.clusters or self.counts is None else self.counts[variable.known]

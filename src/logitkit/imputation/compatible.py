@@ -38,7 +38,7 @@ class CompatibleEquations(ChainedEquations):
         chain = _Chain(self, rng)
         means = np.empty((len(self.variables), chains, iterations))
         for iteration in range(iterations):
-            chain.advance()
+            chain.advance(iteration)
             means[:, 0, iteration] = [one.shown[chain.donors(one)].mean() for one in self.variables]
         return [chain.donors(one) for one in self.variables], means
 
@@ -58,9 +58,9 @@ class _Chain:
     def donors(self, variable: Incomplete) -> Integers:
         return self._sources[variable.name][None, variable.gaps]
 
-    def advance(self) -> None:
+    def advance(self, iteration: int) -> None:
         """Draw the model's parameters, and then the gaps of each variable in turn."""
-        is_first = self._drawn is None
+        is_first = iteration == 0
         self._drawn = drawn = self._model.draw(self._sources, self._outcome_target, self._drawn)
         given = np.vstack([drawn.columns, self._state[0, self._equations.outcome]])
         weighted = given * self._model.weights(is_first)
@@ -70,14 +70,14 @@ class _Chain:
         for variable in self._equations.variables:
             if not len(variable.unknown):
                 continue
+            waits, present = self._equations._waits(variable, iteration), self._places[variable.name]
             if variable.name in self._model.names:
-                predictors = self._predictors(variable, on_outcome)
-                places = self._choose(
-                    variable, self._propose(variable, predictors, is_first), drawn
-                )
+                proposed = self._propose(variable, self._predictors(variable, on_outcome), is_first)
+                places = self._choose(variable, np.where(waits, present, proposed), drawn)
             else:
                 target = self._targets[variable.name]
-                places = self._equations._draw(self._state, variable, target)[0]
+                fresh = self._equations._draw(self._state, variable, target)[0]
+                places = np.where(waits, present, fresh)
             self._set(variable, places)
 
     def _set(self, variable: Incomplete, places: Integers) -> None:

@@ -15,7 +15,8 @@ from logitkit.imputation.equations import EquationBuilder
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
-from logitkit.problem.problem import build_problem
+from logitkit.problem.problem import Problem, build_problem
+from logitkit.problem.weights import which_kind
 from logitkit.progress import progress_line
 from logitkit.text import option, preview
 
@@ -73,20 +74,18 @@ def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> 
     lacks = [gaps[name] for name in own if name in gaps]
     tally = {name: int(mask.sum()) for name, mask in gaps.items() if lacks}
     complete = rows.rows - int(np.logical_or.reduce(lacks).sum())
-    counts = _frequencies(rows)
+    plain = replace(options, progress=False)
+    problem = _trial_problem(rows, gaps, plain)
+    if problem.weight_kind == "unknown":
+        raise DataError(f"Multiple imputation depends on what the weights are. {which_kind()}")
+    counts = _frequencies(rows) if problem.weight_kind == "counts" else None
     if counts is not None and gaps and not blind:
         rows, owners = _individuals(rows, counts, np.logical_or.reduce(list(gaps.values())))
         counts, gaps = rows.weights, {name: mask[owners] for name, mask in gaps.items()}
-
-    # Any observed values will do to check the model, and to learn what its terms make of a value.
-    everywhere = {
-        name: (np.flatnonzero(mask), np.resize(np.flatnonzero(~mask), mask.sum()))
-        for name, mask in gaps.items()
-    }
-    filled = _filled(rows, everywhere)
-    plain = replace(options, progress=False)
-    problem = build_problem(Data.of(filled, plain))
+        problem = _trial_problem(rows, gaps, plain)
     if not lacks:
+        filled = problem.observations
+        assert filled is not None
         return Completed(filled, plain, [], [], np.empty((0, settings.m, 0)), tally, complete)
     builder = EquationBuilder(problem, gaps, counts)
     equations = builder.blind(own) if blind else builder.equations(own, names[len(own) :])
@@ -97,6 +96,15 @@ def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> 
         else:
             donors, means = _run_until_settled(equations, settings, report)
     return Completed(rows, plain, equations.variables, donors, means, tally, complete)
+
+
+def _trial_problem(rows: Observations, gaps: dict[str, Mask], options: Options) -> Problem:
+    """Any observed values will do to check the model, and to learn what its terms make of one."""
+    fills = {
+        name: (np.flatnonzero(mask), np.resize(np.flatnonzero(~mask), mask.sum()))
+        for name, mask in gaps.items()
+    }
+    return build_problem(Data.of(_filled(rows, fills), options))
 
 
 def _run_until_settled(
