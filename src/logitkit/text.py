@@ -12,6 +12,8 @@ from itertools import islice
 # Control codes, line separators, marks that reorder a line, and code points that XML forbids.
 # Special spaces and joiners are not among them, because many languages are written with those.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# These keywords take a dict, whose flag is given once for each item.
+_SINGULAR = {"labels": "label", "factors": "factor"}
 # These flags take one list with commas. Any other is repeated for each of its values.
 _COMMA_LISTS = ("order", "names", "auxiliary", "replicates")
 
@@ -84,7 +86,7 @@ def option(name: str, value: object = ...) -> str:
     """Name an option in a message, with a `value` if given, in a form that works when pasted."""
     if not Spelling.as_flags:
         return f"`{name}`" if value is ... else f"{name}={value!r}"
-    flag = "--" + name.replace("_", "-")
+    flag = "--" + _SINGULAR.get(name, name).replace("_", "-")
     if value is ... or value is True:
         return flag
     if value is False:

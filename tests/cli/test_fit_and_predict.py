@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def run(monkeypatch, capsys, tmp_path):
     [
         ("birthwt_plain", ""),
         ("esoph_grouped", "--trials n"),
-        ("bacteria_cluster", "--cluster ID"),
+        ("bacteria_cluster", "--cluster ID --cov cluster"),
         ("womenlf_multinomial", "--reference not.work"),
         ("housing_ordinal_weights", "--family ordinal --weights Freq --order 1,2,3"),
         ("infert_conditional", "--strata stratum"),
@@ -340,3 +341,53 @@ def test_gee_and_cr2_have_flags(run):
 
     assert result["correlation"] == pytest.approx(0.69044802916214)
     assert result["loglik"] is None
+
+
+@pytest.fixture
+def births(run):
+    """A table in the scratch folder, with a name that needs back-quotes."""
+    frame = reference_data("birthwt").rename(columns={"low": "Low weight"})
+    frame["race"] = frame["race"].astype(str).map("Group {}".format)
+    frame.to_csv("births.csv", index=False)
+    return frame
+
+
+def test_predict_keeps_its_input(run, births, tmp_path, monkeypatch):
+    run("fit", "births.csv", "smoke ~ age", "-o", "m.json")
+    before = (tmp_path / "births.csv").read_bytes()
+    with (tmp_path / "births.csv").open() as redirected:
+        monkeypatch.setattr(sys, "stdin", redirected)
+        for data in ("births.csv", "-", "*.csv"):
+            status, _, error = run("predict", "m.json", data, "-o", "./births.csv")
+            assert (status, "would replace the input" in error) == (2, True)
+    assert (tmp_path / "births.csv").read_bytes() == before
+    assert "Use a .csv or .parquet" in run("predict", "m.json", "births.csv", "-o", "new.dta")[2]
+
+
+def test_a_slip_in_an_output_is_found_before_anything_is_written(run, births, tmp_path):
+    assert "folder" in run("fit", "births.csv", "smoke ~ age", "-o", "m", "--report", "no/r")[2]
+    assert "--random average" in run("fit", "absent.csv", "smoke ~ (1 | race)", "-o", "m")[2]
+    assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("typed", ["'`Low weight` ~ race'", '"smoke ~ race"'])
+def test_advice_for_a_formula_survives_the_shell(typed, run, births):
+    level = births["race"].max()
+    error = run("fit", "births.csv", *shlex.split(typed), "--reference", level)[2]
+    advice = re.search(r"C\(x, baseline=.*?\)", error)[0].replace("(x", "(race")
+    assert run("fit", "births.csv", *shlex.split(typed.replace("race", advice)))[0] == 0
+
+
+def test_a_term_that_the_shell_removed_is_an_error(run, births):
+    status, _, error = run("fit", "births.csv", "smoke ~ age +  + lwt")
+    assert (status, "single quotes" in error) == (2, True)
+
+
+def test_risk_ratios_follow_the_units_and_labels(run, births):
+    words = ["fit", "births.csv", "smoke ~ age", "--risk-ratios", "--per", "age=10"]
+    (row,) = json.loads(run(*words, "--json")[1])["risk_ratios"]
+    model = lk.fit("smoke ~ age", births)
+    risks = [model.predict_proba({"age": births["age"] + step})[:, 1].mean() for step in (0, 10)]
+
+    assert (row["estimate"], row["comparison"]) == (pytest.approx(risks[1] / risks[0]), "per 10")
+    assert re.search("Years .* per 10", run(*words, "--label", "age=Years")[1])

@@ -49,8 +49,9 @@ def test_the_group_lasso_is_tuned_and_refitted(data):
     )
     model = lk.cross_validate(FORMULA, data, grouped=True).model.refit()
 
-    assert_allclose(list(got["se"].values()), model.se)
-    assert "selection" in got["notes"][0]
+    assert_allclose(list(got["coef"].values()), model.coef)
+    assert set(got["se"].values()) == {None}
+    assert "selected on these same rows" in got["notes"][-1]
 
 
 def test_the_scorecard_is_the_same_printed_scored_and_in_sql(data):

@@ -80,11 +80,13 @@ def plain(value: Any) -> Any:
 
 def model_as_json(model: "Model", tables: dict[str, Any] | None = None) -> str:
     """Each of any `tables` becomes a list of its rows."""
+    separation, facts = model.separation, model._fitted.facts
+    notes = list(facts.notes)
     try:
         errors = model.se
-    except UnavailableError:
+    except UnavailableError as reason:
         errors = model.coef * math.nan
-    separation, facts = model.separation, model._fitted.facts
+        notes = list(dict.fromkeys([*notes, str(reason)]))
     result = {"coef": model.coef, "se": errors}
     names = ["loglik", "nobs", "family", "classes", "event", "cutpoints", "aliased", "converged"]
     names += [
@@ -105,7 +107,7 @@ def model_as_json(model: "Model", tables: dict[str, Any] | None = None) -> str:
             f"{key[1]} for {key[0]}" if isinstance(key, tuple) else key: side
             for key, side in active
         }
-    result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": facts.notes}
+    result |= {"penalty": facts.penalty, "dropped": facts.dropped, "notes": notes}
     if random := model.random:
         result["random"] = {
             name: getattr(random, name) for name in ("sd", "corr", "icc", "singular")

@@ -140,7 +140,9 @@ def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels
     from logitkit.text import aligned, paragraph
 
     if (ratios := tables.get("risk_ratios")) is not None:
-        named = ratios.rename(index=Names(model._fitted, labels).column) if labels else ratios
+        names = Names(model._fitted)
+        names.labels |= labels or {}  # unchecked, since some may be meant for the subgroups
+        named = ratios.rename(index=names.column) if labels else ratios
         text = named.to_string(float_format="{:.4g}".format)
         print("", "Adjusted risk ratios", *map(printable, text.splitlines()), sep="\n")
         print(*map(paragraph, ratios.attrs["notes"]), sep="\n")
