@@ -25,7 +25,7 @@ LABELS = {"age": "Age", "bp": "Pressure"}
 
 @pytest.fixture
 def page(tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
     def write(model, **options):
         model.report(tmp_path / "report.html", labels=LABELS, **options)

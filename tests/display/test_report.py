@@ -158,7 +158,7 @@ class TestContent:
         assert "ROC curve" in report(model, PENGUINS[::2]).pictures
 
     def test_a_large_model_shows_its_clearest_effects_on_a_sample(self, report, rng, monkeypatch):
-        monkeypatch.setattr(module, "MOST_EFFECTS", 1)
+        monkeypatch.setattr(module, "MOST_PICTURES", 1)
         monkeypatch.setattr(module, "MOST_CELLS", 1)
         X = rng.normal(size=(600, 40))
         page = report(lk.fit(X, X[:, 33] > rng.logistic(size=600), penalty=lk.Lasso(0.05)))

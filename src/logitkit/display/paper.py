@@ -17,17 +17,20 @@ from logitkit.display.formatting import render
 from logitkit.errors import DataError, missing_extra
 from logitkit.tables.atomic import replacing
 from logitkit.tables.writers import write_frame
-from logitkit.text import printable
+from logitkit.text import aligned, paragraph, printable
 
 Cell = str | int | float
 
 FONT = "Times New Roman"
-# In points: an A4 page, its margins, the padding of a cell, and the width at which text wraps.
-PAGE, MARGIN, PADDING, TEXT_WIDTH = (595, 842), 57, 12, 130
-INDENT = 10
-# Word opens longer tables too slowly to use. Excel's limits are in its specification.
-WORD_ROWS = 5_000
-SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
+# Lengths in Word are in points.
+PAGE = (595, 842)  # A4, upright
+MARGIN = 57  # 2 cm
+PADDING = 12  # of a cell, on both sides together
+TEXT_WIDTH = 130  # a name that is wider than this may wrap
+INDENT = 10  # of a level under its variable
+WORD_ROWS = 5_000  # Word opens longer tables too slowly to use
+SHEET_ROWS = 1_048_576  # Excel's limit for a sheet
+CELL_CHARACTERS = 32_767  # Excel's limit for a cell
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -60,6 +63,16 @@ class PaperTable:
 
     def text_rows(self) -> list[list[str]]:
         return [[_as_text(cell) for cell in row] for row in self.rows]
+
+    def as_text(self) -> str:
+        """The table for a terminal."""
+        rows = [
+            [f"  {name}" if number in self.indented else name, *cells]
+            for number, (name, *cells) in enumerate(self.text_rows())
+        ]
+        lines = map(str.rstrip, aligned([self.full_headings(), *rows]))
+        title = [printable(self.title)] if self.title else []
+        return "\n".join([*title, *lines, *map(paragraph, self.notes)])
 
     def spans(self) -> list[tuple[str, int, int]]:
         """Each of the `groups`, with its first and last column."""

@@ -10,10 +10,12 @@ from typing import Any
 import pandas as pd
 
 from logitkit.display import forest, formatting
+from logitkit.display import report_checks as checks
 from logitkit.display import report_sections as sections
 from logitkit.display.forest_rows import forest_table
 from logitkit.display.names import Labels, Names
-from logitkit.display.report_sections import attempt
+from logitkit.display.report_parts import attempt, plainly
+from logitkit.display.report_performance import drift, performance, validated
 from logitkit.display.subgroups import Subgroups
 from logitkit.display.summary import describe
 from logitkit.errors import DataError, LogitkitError
@@ -25,9 +27,10 @@ from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
-from logitkit.text import level_name, plural
+from logitkit.text import plural
 from logitkit.version import __version__
 
+# A path with one of these endings is likely to be the data, given first by mistake.
 NOT_PAGES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet", ".json", ".pdf", ".docx")
 
 
@@ -89,7 +92,7 @@ def write_report(
             f"`report` takes the file to write first, as in report('report.html', data), but was "
             f"given a {type(path).__name__}."
         )
-    if Path(path).suffix.lower() in NOT_PAGES:  # it may well be the data, given first by mistake
+    if Path(path).suffix.lower() in NOT_PAGES:
         raise DataError(
             f"The report is an HTML page, so it will not be written to {str(path)!r}. Choose a "
             "name such as 'report.html'; a browser can print it as a PDF."
@@ -99,17 +102,17 @@ def write_report(
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
         data = read_once(fitted, Request(data, y, by=contents.by), outcomes=True)
-        measured = attempt(sections.performance, fitted, evaluate, data, y, unseen, contents.by)
+        measured = attempt(performance, fitted, evaluate, data, y, unseen, contents.by, names)
         is_own = data is None or (isinstance(measured, dict) and measured["evaluation"].in_sample)
         page = formatting.render(
             "report.html",
             measured=measured,
-            drift=None if is_own else attempt(sections.drift, fitted, data, unseen, names),
-            proportional=attempt(sections.proportional_odds, fitted) if terms else None,
+            drift=None if is_own else attempt(drift, fitted, data, unseen, names),
+            proportional=attempt(checks.proportional_odds, fitted, names) if terms else None,
             account=describe(fitted),
             ratios=sections.ratios(fitted, odds := forest_table(fitted, contents.ratios, names)),
             curves=sections.curves(fitted, odds, contents.ratios, names),
-            validated=contents.validation and sections.validated(fitted, contents.validation),
+            validated=contents.validation and validated(fitted, contents.validation),
             title=contents.title or f"A model of {names.response}",
             reader=names,
             effects=attempt(sections.effects, fitted, odds, names),
@@ -120,9 +123,9 @@ def write_report(
             bins=sections.bins(fitted, names),
             card=attempt(sections.scorecard, fitted, contents.scorecard, names),
             groups=attempt(sections.groups, fitted, contents.identify),
-            tests=attempt(sections.term_tests, fitted, terms) if terms else None,
-            factors=attempt(sections.inflation, fitted) if terms > 1 else None,
-            influence=attempt(sections.influence, fitted, contents.identify),
+            tests=attempt(checks.term_tests, fitted, terms, names) if terms else None,
+            factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
+            influence=attempt(checks.influence, fitted, contents.identify),
             identify=contents.identify,
             missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
             imputation=facts.imputation and sections.imputation(fitted, names),
@@ -132,14 +135,8 @@ def write_report(
             formatting=formatting,
             forest=forest,
             plural=plural,
-            segment_name=_segment_name,
-            plainly=sections.plainly,
+            plainly=plainly,
             finite=math.isfinite,
             failed=lambda result: isinstance(result, LogitkitError),
         )
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _segment_name(key: Any) -> str:
-    parts = key if isinstance(key, tuple) else (key,)
-    return ", ".join("(missing)" if pd.isna(one) else level_name(one) for one in parts)

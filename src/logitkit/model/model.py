@@ -69,7 +69,7 @@ class Model(InferenceMethods, EvaluationMethods):
 
     @property
     def cutpoints(self) -> "pd.Series[float] | None":
-        """For an ordinal model, the log-odds of each class or a lower one at a linear predictor of 0."""
+        """An ordinal model's log-odds of each class or a lower one, where every column is 0."""
         fitted = self._fitted
         names = fitted.family.cutpoint_names()
         return pd.Series(fitted.estimates[-len(names) :], names, copy=True) if names else None

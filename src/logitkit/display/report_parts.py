@@ -1,0 +1,92 @@
+"""What the sections of the report share: pictures, tables, and reasons for leaving one out."""
+
+import base64
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.display.canvas import RESIZABLE, tidy
+from logitkit.display.paper import PaperTable
+from logitkit.errors import UnavailableError
+
+# In inches; small enough that its text is legible when a phone shrinks it.
+PICTURE_SIZE = (4.7, 3.7)
+# More points than this are drawn as a bitmap, since thousands of vectors would take megabytes.
+MOST_VECTOR_POINTS = 100
+# The browser sets the text, and has fonts for every script. The same model gives the same file.
+PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
+# A section draws no more variables than this.
+MOST_PICTURES = 8
+# A table of segments or variables stops after this many rows.
+FIRST_ROWS = 60
+# One pass over the rows of a model with random effects costs about this many ordinary ones.
+PASSES_WITH_GROUPS = 20
+UNDEFINED = "–"
+NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
+TOO_SLOW = "It would take too long for a model and data of this size."
+# Where a message turns from its reason to advice for a programmer.
+ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|Say|See|Remove) |`)")
+
+
+def attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableError) -> Any:
+    """Return a part of the page, or the error that says why this model does not have it."""
+    try:
+        return part(*given)
+    except errors as reason:
+        return reason
+
+
+def plainly(reason: object) -> str:
+    """The reader can do nothing with a method's name, or with advice on what to call instead."""
+    return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
+
+
+def picture(draw: Callable[..., object], *given: Any, size: Any = PICTURE_SIZE) -> str:
+    """Draw without pyplot, so that no display is needed and no figure stays open."""
+    from matplotlib import rc_context, style
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    with style.context("default"), rc_context(PICTURE_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(size, layout="constrained", label=RESIZABLE)
+        draw(*given, ax := tidy(figure.add_subplot()))
+        for collection in ax.collections:
+            if len(np.asarray(collection.get_offsets())) > MOST_VECTOR_POINTS:
+                collection.set_rasterized(True)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(image, format="svg", dpi=200, metadata=blank)
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def fixed(form: str) -> Callable[[Any], str]:
+    """Return a function that writes a number in a format such as ``".3f"``."""
+    return lambda value: format(value + 0.0, form) if math.isfinite(value) else UNDEFINED
+
+
+def frame_table(
+    frame: pd.DataFrame,
+    heading: str,
+    name: Callable[[Any], str],
+    columns: Mapping[str, tuple[str, Callable[[Any], str]]],
+    most: int = FIRST_ROWS,
+    notes: Iterable[str] = (),
+) -> PaperTable:
+    """Lay out the first `most` rows of `frame`. `name` writes an entry of its index.
+
+    `columns` has a heading and a writer for each column to show, if the frame has it.
+    """
+    shown = {key: column for key, column in columns.items() if key in frame}
+    rows = [
+        [name(key), *(write(row[column]) or UNDEFINED for column, (_, write) in shown.items())]
+        for key, row in frame.head(most).iterrows()
+    ]
+    cut = [f"These are the first {most} of {len(frame):,}."] if len(frame) > most else []
+    headings = [heading, *(title for title, _ in shown.values())]
+    return PaperTable("", headings, rows, [*cut, *map(plainly, notes)])

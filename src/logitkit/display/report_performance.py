@@ -1,0 +1,178 @@
+"""The report's sections on how well the model predicts, and on whether new rows have drifted."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import pdtr
+
+from logitkit.display import prediction_plots
+from logitkit.display.evaluation_text import (
+    TITLES,
+    certainty_notes,
+    interval_notes,
+    interval_texts,
+    validation_notes,
+)
+from logitkit.display.formatting import brief
+from logitkit.display.names import Names
+from logitkit.display.paper import PaperTable
+from logitkit.display.prediction_plots import draw_drift, draw_validation
+from logitkit.display.report_parts import MOST_PICTURES, attempt, fixed, frame_table, picture
+from logitkit.errors import LogitkitWarning, UnavailableError, warn
+from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
+from logitkit.evaluation.rows import Reader, Request
+from logitkit.evaluation.scored import Scored, describe_dropped
+from logitkit.evaluation.validation import Validation
+from logitkit.fitted.fitted import Fitted
+from logitkit.text import preview
+
+# Copies of training rows are declared if new rows would agree so well with less chance than this.
+BY_CHANCE = 1e-4
+# The measures of a validation that depend on the threshold.
+BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
+
+RATES = {
+    "events": ("events", fixed(",.0f")),
+    "observed": ("observed", fixed(".1%")),
+    "predicted": ("predicted", fixed(".1%")),
+}
+SEGMENT_COLUMNS = {
+    "nobs": ("rows", fixed(",.0f")),
+    **RATES,
+    "auc": ("AUC", fixed(".3f")),
+    "gini": ("Gini", fixed(".3f")),
+    "brier": ("Brier score", fixed(".3f")),
+    "calibration_slope": ("slope", fixed(".2f")),
+    "total_cost": ("total cost", fixed(",.6g")),
+}
+DRIFT_COLUMNS = {
+    "psi": ("PSI", fixed(".3f")),
+    "shift": ("shift", lambda size: size if pd.notna(size) else ""),
+    "missing": ("missing", fixed(".1%")),
+    "unseen": ("new levels", fixed(".1%")),
+}
+
+
+def performance(
+    fitted: Fitted,
+    evaluate: Callable[..., Any],
+    data: Any,
+    y: Any,
+    unseen: str,
+    by: Any,
+    names: Names,
+) -> dict[str, Any]:
+    facts = fitted.facts
+    if data is None and y is None and fitted.family.has_probabilities and not fitted.has_rows:
+        raise UnavailableError(
+            "The model does not hold the rows it was fitted to, and no others were supplied to "
+            "test it on."
+        )
+    if data is not None and y is None and by is None:
+        sources = Reader.of(fitted, Request()).sources
+        if not isinstance(data, pd.DataFrame):
+            raise UnavailableError("The rows supplied came without their outcomes.")
+        if absent := [name for name in sources if name not in data or data[name].isna().all()]:
+            raise UnavailableError(f"The rows supplied have no outcomes in {preview(absent)}.")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        evaluation: Evaluation = evaluate(data, y, unseen=unseen)
+    for found in caught:
+        warn(str(found.message), found.category)
+    # The training rows must not be called held out just because they were passed again.
+    own = evaluate() if fitted.has_rows and not evaluation.in_sample else None
+    if not evaluation.in_sample and evaluation.nobs == facts.nobs:
+        loss = own.log_loss if own else -facts.loglik / facts.sum_weights
+        evaluation.in_sample = math.isclose(evaluation.log_loss, loss, rel_tol=1e-6, abs_tol=1e-12)
+    reused = _reused_rows(own._rows, evaluation._rows) if own and not evaluation.in_sample else 0
+    plots = ["confusion", "roc", "calibration", "precision_recall"]
+    plots += ["thresholds", "decision_curve"] if fitted.family.has_threshold else []
+    draws = {name: getattr(prediction_plots, f"draw_{name}") for name in plots}
+    about_auc = [] if math.isnan(evaluation.auc) else interval_notes(evaluation)
+    return {
+        "evaluation": evaluation,
+        "reused": reused,
+        "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
+        "intervals": interval_texts(evaluation, 3, percent=True),
+        "bands": _bands(evaluation.bands) if fitted.family.has_threshold else None,
+        "segments": None
+        if by is None
+        else _segments(evaluate(data, y, unseen=unseen, by=by), names),
+        "notes": [*about_auc, *certainty_notes(evaluation)],
+        "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
+        "pictures": {name: attempt(picture, draws[name], evaluation) for name in plots},
+    }
+
+
+def _reused_rows(training: Scored, supplied: Scored) -> int:
+    """How many of the supplied rows are evidently copies of training rows.
+
+    A copy has a probability that just one training row has. New rows can too, if the variables take
+    few values, but then many of their outcomes differ from that row's.
+    """
+    own, keys = (rows.probabilities[:, 0].round(12) for rows in (training, supplied))
+    is_single = ~pd.Index(own).duplicated(keep=False)
+    places = pd.Index(own[is_single]).get_indexer(pd.Index(keys))
+    matched = np.flatnonzero(places >= 0)
+    classes = training.truth.classes[is_single][places[matched]]
+    differing = int((supplied.truth.classes[matched] != classes).sum())
+    expected = (1 - supplied.probabilities[matched, classes]).sum()  # to differ, if all were new
+    return len(matched) - differing if pdtr(differing, expected) < BY_CHANCE else 0
+
+
+def _bands(bands: pd.DataFrame) -> PaperTable:
+    def span(limits: tuple[float, float]) -> str:
+        return " to ".join(f"{brief(100 * limit)}%" for limit in limits)
+
+    columns = {"count": ("rows", fixed(",.0f")), **RATES, "recall": ("events so far", fixed(".0%"))}
+    return frame_table(bands.set_index(["lower", "upper"]), "predicted chance", span, columns)
+
+
+def _segments(segments: pd.DataFrame, names: Names) -> PaperTable:
+    variables = list(map(str, segments.index.names))
+
+    def name(key: Any) -> str:
+        pairs = zip(variables, key if isinstance(key, tuple) else (key,), strict=True)
+        return ", ".join("(missing)" if pd.isna(x) else names.level(by, x) for by, x in pairs)
+
+    table = frame_table(segments, "segment", name, SEGMENT_COLUMNS)
+    return replace(table, title=f"By {' and '.join(map(names.term, variables))}")
+
+
+def validated(fitted: Fitted, validation: Validation) -> dict[str, Any]:
+    scores, notes = validation.scores, [*validation_notes(validation)]
+    if validation.threshold not in (None, fitted.predictor.threshold):
+        scores = scores.drop(BY_THRESHOLD, errors="ignore")
+        notes.append(
+            "Measures of its decisions are left out: it was validated at another threshold."
+        )
+    columns = {name: (name, fixed("z.3f")) for name in scores.columns}
+    return {
+        "result": validation,
+        "table": frame_table(scores.rename(index=TITLES), "measure", str, columns, notes=notes),
+        "picture": attempt(picture, draw_validation, validation),
+    }
+
+
+def drift(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
+    """The drift of the score, and then of the variables that moved most."""
+    unseen = "missing" if unseen == "error" else unseen  # new levels are part of the drift
+    table, shares = stability(fitted, Request(data, unseen=unseen), None)
+    notes = table.attrs["notes"]
+    table = pd.concat([table[:1], table[1:].sort_values("psi", ascending=False, kind="stable")])
+    moved = table["psi"] >= MODERATE
+    drawn = table.index[(moved | (np.arange(len(table)) < 2)) & table["psi"].notna()]
+    shown = {name: names.term(name) for name in table.index[1:]} | {SCORE: "The model's score"}
+    pictures = {
+        shown[name]: picture(draw_drift, shown[name], shares.loc[name])
+        for name in drawn[:MOST_PICTURES]
+    }
+    table = table.rename(index=shown)
+    shifts = {"moved": int(moved.sum()), "large": table.index[table["shift"] == "large"].tolist()}
+    laid_out = frame_table(table, "", str, DRIFT_COLUMNS, notes=notes)
+    return {"table": laid_out, "compared": len(table), "pictures": pictures, **shifts}
