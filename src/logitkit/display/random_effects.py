@@ -8,7 +8,6 @@ import pandas as pd
 
 from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
 from logitkit.errors import UnavailableError, require_one_of
-from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.random_effects import RandomEffects
 from logitkit.inference.conditions import require_overlap
@@ -77,10 +76,14 @@ def draw_caterpillar(
     require_one_of("group", group, list(summary.sd))
     column = str(summary.sd[group].index[0]) if column is None else column
     require_one_of("column", column, list(summary.sd[group].index))
-    effects, errors = summary.effects[group][column], summary.effect_se[group][column].to_numpy()
+    effects = summary.effects[group][column]
+    component = next(one for one in fitted.predictor.random.components if one.name == group)
+    assert component.known is not None
+    margins = component.effect_margins(component.known, level)
+    margins = margins[:, component.slopes.names.index(column)]
     order, count = np.argsort(effects.to_numpy(), kind="stable"), len(effects)
     ranks = np.linspace(0, count - 1, min(count, MOST_DRAWN_GROUPS)).round().astype(int)
-    centres, reach = effects.to_numpy()[order[ranks]], quantile(level) * errors[order[ranks]]
+    centres, reach = effects.to_numpy()[order[ranks]], margins[order[ranks]]
 
     is_few, places = count <= MOST_NAMED_GROUPS, ranks + 1
     is_named = is_few and identify

@@ -46,6 +46,9 @@ class GroupDf:
 
     basis: Floats  # from whitened coefficients to the reported numbers
     forms: Floats  # see `TermInformation.forms`
+    # Those of the least certain variance. A contrast is given no fewer: with uneven groups and a
+    # variance near zero, Satterthwaite's linear approximation would leave it almost none.
+    least_df: float
 
     def of(self, contrasts: Floats) -> Floats:
         """The degrees of freedom of each contrast, along the last axis."""
@@ -54,14 +57,17 @@ class GroupDf:
         rows = rows / np.where(lengths > 0, lengths, 1.0)
         changes = np.stack([(rows @ form * rows).sum(axis=-1) for form in self.forms], axis=-1)
         bias = changes @ self.forms.trace(axis1=1, axis2=2)
-        return _lowered(1, np.square(changes).sum(axis=-1), bias.clip(0))
+        reciprocal = np.minimum(np.square(changes).sum(axis=-1), 1 / self.least_df)
+        return _lowered(1, reciprocal, bias.clip(0))
 
     def _moments(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """The reciprocal of Satterthwaite's df, and the relative bias of the covariance."""
         span = np.linalg.qr((contrasts @ self.basis).T)[0]
         changes = span.T @ self.forms @ span
-        bias = changes.trace(axis1=1, axis2=2) @ self.forms.trace(axis1=1, axis2=2)
-        return np.square(changes).sum() / len(contrasts), bias.clip(0) / len(contrasts)
+        means = changes.trace(axis1=1, axis2=2) / len(contrasts)
+        bias = means @ self.forms.trace(axis1=1, axis2=2)
+        excess = max(float(means @ means) * self.least_df, 1.0)
+        return np.square(changes).sum() / len(contrasts) / excess, bias.clip(0)
 
     def joint(self, contrasts: Floats) -> float:
         """The denominator's degrees of freedom in an F test of independent `contrasts`."""

@@ -26,6 +26,7 @@ from logitkit.text import in_formula, option, plural, preview
 
 if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
+    from logitkit.mixed.information import Information
     from logitkit.problem.groupings import Grouping
 
 MOST_ITERATIONS = 200
@@ -118,12 +119,21 @@ class RandomFit:
         if not (self.fit and block):
             return [0.0] * len(groupings)
         variances = []
-        for grouping, covariance in zip(groupings, self.fit.covariances, strict=True):
-            columns, moments = grouping.columns, np.ones((1, 1))
-            if columns is not None:
+        for grouping, covariance in zip(groupings, self.fit.whitened_covariances, strict=True):
+            moments = np.ones((1, 1))
+            if grouping.columns is not None:
+                columns = grouping.columns @ grouping.term.whitening
                 moments = columns.T @ block.weighted(columns) / self.problem.totals.sum()
             variances.append(max(float((covariance * moments).sum()), 0.0))
         return variances
+
+    @property
+    def information(self) -> Information | None:
+        """None if the user asked for the textbook's normal theory, or there are no errors."""
+        options = self.problem.options
+        if options.cov == "model" or options.quadrature == 1:
+            return None
+        return self.fit.information if self.fit and self.fit.converged else None
 
     @property
     def shortfall(self) -> Notice | None:

@@ -11,14 +11,16 @@ import pandas as pd
 from logitkit.arrays import Floats
 from logitkit.choices import RANDOM
 from logitkit.errors import UnavailableError, require_one_of
-from logitkit.estimators.covariance import Covariance
+from logitkit.estimators.covariance import Covariance, quantile, quantiles
 from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.few_groups import FewGroups, GroupDf
 from logitkit.estimators.pooling import between_root, joined_roots, pool_scalars
 from logitkit.families.averaged import averaged_log_odds
 from logitkit.formula.groups import NEW, UNLABELLED, Groups, Slopes
 from logitkit.problem.groupings import outermost
 from logitkit.tables.request import ColumnRequest
 from logitkit.text import option
+from logitkit.threads import linalg
 
 NO_GROUPS = (
     "This copy of the model was made by `with_random`, and so does not hold the groups' own "
@@ -28,20 +30,20 @@ NO_GROUPS = (
 
 @dataclass(frozen=True, eq=False)
 class GroupEffects:
-    """Each training group's conditional mode and covariance, given the estimates."""
+    """Each training group's conditional mode, and its error if the coefficients were known."""
 
     groups: Groups
     modes: Floats  # groups x columns
-    covariances: Floats  # groups x columns x columns
-
-    @property
-    def errors(self) -> Floats:
-        return np.asarray(np.sqrt(self.covariances.diagonal(0, 1, 2).clip(0)))
+    covariances: Floats  # groups x columns x columns, for the whitened columns
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """The effects of one grouping, which are normal with mean zero."""
+    """The effects of one grouping, which are normal with mean zero.
+
+    A row's variance is found from its columns times `whitening`. For a slope on a column far from
+    zero, such as a date, the terms of the plain quadratic form would cancel to rounding error.
+    """
 
     variables: tuple[str, ...]  # whose labels define the groups
     slopes: Slopes
@@ -51,6 +53,11 @@ class Component:
     mean_variance: float  # of a row's effect, over the training rows
     is_singular: bool
     known: GroupEffects | None  # None if every group is to be treated as new
+    whitening: Floats
+    whitened: Floats  # the covariance of the effects of the whitened columns
+    # For each column, the df of its variance and how many more the coefficients took. None stands
+    # for the textbook's normal theory.
+    sd_df: Floats | None = None
 
     @property
     def name(self) -> str:
@@ -67,12 +74,50 @@ class Component:
 
     @property
     def entries(self) -> Floats:
-        """The covariance's lower triangle, row by row."""
-        return np.asarray(self.covariance[np.tril_indices(len(self.covariance))])
+        """The lower triangle of `whitened`, row by row."""
+        return np.asarray(self.whitened[np.tril_indices(len(self.whitened))])
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """A row's variance is the sum of the squares of its columns times these."""
+        sizes, axes = np.linalg.eigh(self.whitened)
+        return np.asarray(self.whitening @ axes * np.sqrt(sizes.clip(0)))
+
+    def _effect_variances(self, known: GroupEffects) -> tuple[Floats, Floats]:
+        """The part of each effect's squared error that is its own, and the coefficients' part.
+
+        A group's rows show its level, but its effect is that less the mean of similar groups.
+        """
+        own = np.einsum("aj,gjk,ak->ga", self.whitening, known.covariances, self.whitening).clip(0)
+        if self.sd_df is None:
+            return own, np.zeros_like(own)
+        (df, lost), explained = self.sd_df.T, (self.covariance.diagonal() - own).clip(0)
+        shares = explained / explained.sum(axis=0).clip(np.finfo(float).tiny)
+        return own, lost * shares * explained * (1 + lost / df.clip(1))
+
+    def effect_errors(self, known: GroupEffects) -> Floats:
+        return np.asarray(np.sqrt(np.add(*self._effect_variances(known))))
+
+    def effect_margins(self, known: GroupEffects, level: float) -> Floats:
+        """How far each effect's interval reaches. The coefficients' part rests on the groups."""
+        own, shared = self._effect_variances(known)
+        df = np.inf if self.sd_df is None else self.sd_df[:, 0].clip(1)
+        return np.asarray(np.sqrt(quantile(level) ** 2 * own + quantiles(level, df) ** 2 * shared))
+
+    def rewhitened(self, whitening: Floats) -> tuple["Component", Floats]:
+        """Restate it with another `whitening`. Also return the linear map of its `entries`."""
+        change, known = np.linalg.solve(whitening, self.whitening), self.known
+        if known:
+            known = replace(known, covariances=change @ known.covariances @ change.T)
+        i, j = np.tril_indices(len(change))
+        both = change[i][:, i] * change[j][:, j] + change[i][:, j] * change[j][:, i]
+        whitened = change @ self.whitened @ change.T
+        restated = replace(self, whitening=whitening, whitened=whitened, known=known)
+        return restated, both / np.where(i == j, 2.0, 1.0)
 
     @staticmethod
     def products(columns: Floats) -> Floats:
-        """Return rows x `entries`: what each is multiplied by in the variance of a row's effect."""
+        """From whitened columns, what multiplies each of the `entries` in a row's variance."""
         i, j = np.tril_indices(columns.shape[1])
         return np.asarray(columns[:, i] * columns[:, j] * np.where(i == j, 1.0, 2.0))
 
@@ -95,17 +140,23 @@ class RandomEffects:
     sensitivity: Floats
     residual_root: Floats
     mode: str = "group"  # one of `RANDOM`
+    # If the groups are few: the df of the coefficients, and what gives those of contrasts.
+    own_df: Floats | None = None
+    group_df: GroupDf | None = None
 
     @classmethod
     def of(cls, estimate: Estimate) -> "RandomEffects":
         assert estimate.random is not None
         fit, groupings, components = estimate.random.fit, estimate.mapping.problem.groupings, []
+        information = estimate.random.information
         for k, grouping in enumerate(groupings):
             count, width = grouping.count, len(grouping.slopes.names)
+            own = information.terms[k] if information else None
+            spreads = fit.mode_covariances[k] if fit else np.zeros((count, width, width))
             known = GroupEffects(
                 grouping.groups,
                 fit.modes[k] if fit else np.zeros((count, width)),
-                fit.mode_covariances[k] if fit else np.zeros((count, width, width)),
+                own.squared_errors() if own else spreads,
             )
             component = Component(
                 grouping.groups.variables,
@@ -116,10 +167,16 @@ class RandomEffects:
                 estimate.random.mean_variances[k],
                 bool(fit and fit.is_singular[k]),
                 known,
+                grouping.term.whitening if fit else np.eye(width),
+                fit.whitened_covariances[k] if fit else np.zeros((width, width)),
+                own.sd_df if own else None,
             )
             components.append(component)
         errors = _entry_errors(estimate, sum(len(one.entries) for one in components))
-        return cls(components, max(fit.points) if fit else 1, outermost(groupings), *errors)
+        random = cls(components, max(fit.points) if fit else 1, outermost(groupings), *errors)
+        if (group_df := group_df_of(estimate)) is None:
+            return random
+        return replace(random, own_df=group_df.of(np.eye(len(group_df.basis))), group_df=group_df)
 
     @property
     def parameters(self) -> int:
@@ -131,7 +188,9 @@ class RandomEffects:
 
     def with_df(self, covariance: Covariance) -> Covariance:
         """Give the coefficients' covariance the degrees of freedom that the groups leave it."""
-        return covariance
+        if self.own_df is None:
+            return covariance
+        return FewGroups(**covariance.shared_fields(), own_df=self.own_df, groups=self.group_df)
 
     def as_clusters(self) -> dict[str, str]:
         """The option that would make the outermost groups clusters, if one column labels them."""
@@ -152,6 +211,7 @@ class RandomEffects:
 
     def pooled(self, each: Sequence["RandomEffects"], coef: Floats) -> "RandomEffects":
         """Apply Rubin's rules to the fits to several completed tables, whose `coef` are rows."""
+        each = [one._whitened_as(self) for one in each]
         m, by_fit = len(each), (one.components for one in each)
         components = [_pooled(fits) for fits in zip(*by_fit, strict=True)]
         sensitivity = np.mean([one.sensitivity for one in each], axis=0)
@@ -159,6 +219,19 @@ class RandomEffects:
         within = (one.residual_root / np.sqrt(m) for one in each)
         root = joined_roots(*within, between_root(residuals))
         return replace(self, components=components, sensitivity=sensitivity, residual_root=root)
+
+    def _whitened_as(self, other: "RandomEffects") -> "RandomEffects":
+        pairs = zip(self.components, other.components, strict=True)
+        components, maps = zip(
+            *(one.rewhitened(like.whitening) for one, like in pairs), strict=True
+        )
+        change = linalg().block_diag(*maps)
+        return replace(
+            self,
+            components=components,
+            sensitivity=change @ self.sensitivity,
+            residual_root=change @ self.residual_root,
+        )
 
     def joint_root(self, root: Floats) -> Floats:
         """Extend a root of the coefficients' covariance with a row for each of the `entries`."""
@@ -210,20 +283,24 @@ class RandomEffects:
         products = np.zeros((len(frame), len(self.sensitivity) * errors))
         ends = np.cumsum([len(one.entries) for one in self.components])
         for component, end in zip(self.components, ends, strict=True):
+            known = component.known
             if component not in self.active:
+                if known and errors:  # the columns are not read, so take those of an average row
+                    shift_variance += known.covariances.mean(axis=0).trace()
                 continue
-            columns, known = component.slopes.matrix(frame, unseen), component.known
+            columns = component.slopes.matrix(frame, unseen)
             codes = known.groups.find(frame) if known else np.full(len(frame), NEW)
             columns[codes == UNLABELLED] = np.nan
             new, old = np.flatnonzero(codes < 0), np.flatnonzero(codes >= 0)
-            variance[new] += (columns[new] @ component.covariance * columns[new]).sum(axis=1)
+            variance[new] += np.square(columns[new] @ component.loadings).sum(axis=1)
             if errors:
-                products[new, end - len(component.entries) : end] = component.products(columns[new])
+                own = component.products(columns[new] @ component.whitening)
+                products[new, end - len(component.entries) : end] = own
             if known:
                 columns, codes = columns[old], codes[old]
                 shift[old] += (columns * known.modes[codes]).sum(axis=1)
             if known and errors:
-                spreads = known.covariances[codes]
+                columns, spreads = columns @ component.whitening, known.covariances[codes]
                 shift_variance[old] += np.einsum("ij,ijk,ik->i", columns, spreads, columns)
         shift[~np.isfinite(variance)] = np.nan
         return RowEffects(shift, variance.clip(0), shift_variance.clip(0), products)
@@ -240,7 +317,7 @@ def _pooled(fits: Sequence[Component]) -> Component:
     m, first, known = len(fits), fits[0], None
     if found := [one.known for one in fits if one.known]:
         modes = np.array([one.modes for one in found])
-        apart = modes - modes.mean(axis=0)
+        apart = (modes - modes.mean(axis=0)) @ np.linalg.inv(first.whitening).T
         between = np.einsum("kgi,kgj->gij", apart, apart) * (1 + 1 / m) / (m - 1)
         within = np.mean([one.covariances for one in found], axis=0)
         known = GroupEffects(found[0].groups, modes.mean(axis=0), within + between)
@@ -248,11 +325,27 @@ def _pooled(fits: Sequence[Component]) -> Component:
     return replace(
         first,
         covariance=np.mean([one.covariance for one in fits], axis=0),
+        whitened=np.mean([one.whitened for one in fits], axis=0),
         sd_errors=pool_scalars(sds, errors, np.inf)[1],
         mean_variance=sum(one.mean_variance for one in fits) / m,
         is_singular=all(one.is_singular for one in fits),
         known=known,
     )
+
+
+def _reported_by_free(estimate: Estimate) -> Floats:
+    """The reported numbers' derivatives, with a line for each free parameter."""
+    mapping = estimate.mapping
+    return mapping.report(np.eye(mapping.likelihood.size)[estimate.objective.free])
+
+
+def group_df_of(estimate: Estimate) -> GroupDf | None:
+    """None if the groups are many, or normal theory was asked for."""
+    information = estimate.random.information if estimate.random else None
+    if information is None or information.root is None:
+        return None
+    basis = _reported_by_free(estimate).T @ information.root
+    return GroupDf(basis, information.forms(), information.least_df)
 
 
 def _entry_errors(estimate: Estimate, entries: int) -> tuple[Floats, Floats]:
@@ -269,7 +362,7 @@ def _entry_errors(estimate: Estimate, entries: int) -> tuple[Floats, Floats]:
     sizes = np.sqrt(joint.diagonal()[size:]).clip(1e-150)
     variances, axes = np.linalg.eigh(residual / np.outer(sizes, sizes))
     # The coefficients are a linear function of the free parameters, and determine them.
-    reported = mapping.report(np.eye(mapping.likelihood.size)[free]) * scales[:, None]
+    reported = _reported_by_free(estimate) * scales[:, None]
     lengths = np.linalg.norm(reported, axis=0)
     lengths[lengths == 0] = 1.0
     sensitivity = np.linalg.lstsq(reported / lengths, by_error, rcond=None)[0].T / lengths

@@ -8,11 +8,13 @@ from msgspec import Meta, Struct
 
 from logitkit.arrays import Floats
 from logitkit.choices import RANDOM
+from logitkit.estimators.few_groups import GroupDf
 from logitkit.fitted.random_effects import Component, GroupEffects, RandomEffects
 from logitkit.formula import Encoder, encoder_json
 from logitkit.formula.encoder_json import (
     Count,
     Finite,
+    Positive,
     SavedEncoder,
     SavedLevel,
     Size,
@@ -26,12 +28,37 @@ from logitkit.limits import RANDOM_COLUMNS
 
 # A correlation matrix with an eigenvalue below this is not one, even allowing for rounding.
 LEAST_EIGENVALUE = -1e-9
+# Beyond this many numbers a file keeps the coefficients' df, but not what gives those of contrasts.
+SAVED_FORMS = 1_000_000
 
 
 def _array(values: list[Any], *shape: int) -> Floats:
     """Arrays are stored flat, row by row. A null becomes NaN."""
     expect("random", len(values) == math.prod(shape))
     return np.array(values, np.float64).reshape(shape)
+
+
+def _covariance(values: list[float], width: int) -> Floats:
+    covariance = _array(values, width, width)
+    sizes = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
+    with np.errstate(over="ignore"):
+        scaled = covariance / np.outer(sizes, sizes)
+    expect("random", bool(np.abs(scaled).max() < 2 and np.allclose(scaled, scaled.T)))
+    expect("random", covariance.diagonal().min() >= 0)
+    expect("random", np.linalg.eigvalsh(scaled)[0] > LEAST_EIGENVALUE)
+    return covariance
+
+
+class SavedGroupDf(Struct):
+    basis: list[Finite]
+    forms: list[Finite]
+    least_df: Positive
+
+    def restored(self, size: int) -> GroupDf:
+        width = len(self.basis) // max(size, 1)
+        expect("random", 0 < width**2 <= len(self.forms))
+        forms = _array(self.forms, len(self.forms) // width**2, width, width)
+        return GroupDf(_array(self.basis, size, width), forms, self.least_df)
 
 
 class SavedGroups(Struct):
@@ -61,18 +88,22 @@ class SavedComponent(Struct):
     mean_variance: Size
     singular: bool
     groups: SavedGroups | None
+    whitening: list[Finite] | None = None  # without these two, the columns are taken as they are
+    whitened: list[Finite] | None = None
+    sd_df: list[Size] | None = None
 
     def restored(self, spec: RandomSpec) -> Component:
         expect("random", [one.formula for one in self.encoders] == [f.text for f, _ in spec.parts])
         slopes = Slopes([one.restored() for one in self.encoders], [on for _, on in spec.parts])
         expect("random", (width := len(slopes.names)) <= RANDOM_COLUMNS)
-        covariance = _array(self.covariance, width, width)
-        sizes = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
-        with np.errstate(over="ignore"):
-            scaled = covariance / np.outer(sizes, sizes)
-        expect("random", bool(np.abs(scaled).max() < 2 and np.allclose(scaled, scaled.T)))
-        expect("random", covariance.diagonal().min() >= 0)
-        expect("random", np.linalg.eigvalsh(scaled)[0] > LEAST_EIGENVALUE)
+        covariance = whitened = _covariance(self.covariance, width)
+        whitening, sd_df = np.eye(width), None
+        if self.whitening is not None:
+            whitening = _array(self.whitening, width, width)
+            whitened = _covariance(self.whitened or [], width)
+            expect("random", whitening.diagonal().all() and not np.tril(whitening, -1).any())
+        if self.sd_df is not None:
+            sd_df = _array(self.sd_df, width, 2)
         return Component(
             spec.variables,
             slopes,
@@ -82,6 +113,9 @@ class SavedComponent(Struct):
             self.mean_variance,
             self.singular,
             self.groups.restored(spec.variables, self.count, width) if self.groups else None,
+            whitening,
+            whitened,
+            sd_df,
         )
 
 
@@ -93,6 +127,8 @@ class SavedRandom(Struct):
     residual_root: list[Finite]
     mode: str
     sd_limits: list[Size | None] | None = None  # null stands for infinity
+    df: list[Positive | None] | None = None  # null where a coefficient has no valid error
+    group_df: SavedGroupDf | None = None
 
     def restored(self, encoder: Encoder | None) -> tuple[RandomEffects, Floats | None]:
         """Also return the profile limits of the standard deviations, if they were kept."""
@@ -108,10 +144,17 @@ class SavedRandom(Struct):
         if self.sd_limits is not None:
             limits = _array(self.sd_limits, sum(len(one.sd) for one in parts), 2)
             limits[np.isnan(limits)] = np.inf
-        return RandomEffects(parts, self.points, self.outer, sensitivity, root, self.mode), limits
+        df = None if self.df is None else _array(self.df, len(encoder.names))
+        group_df = self.group_df.restored(len(encoder.names)) if self.group_df else None
+        fields = parts, self.points, self.outer, sensitivity, root, self.mode, df, group_df
+        return RandomEffects(*fields), limits
 
 
 def to_saved(random: RandomEffects, sd_limits: Floats | None) -> SavedRandom:
+    group_df = None
+    if (groups := random.group_df) and groups.forms.size <= SAVED_FORMS:
+        basis, forms = groups.basis.ravel().tolist(), groups.forms.ravel().tolist()
+        group_df = SavedGroupDf(basis, forms, groups.least_df)
     return SavedRandom(
         [_saved_component(one) for one in random.components],
         int(random.points),
@@ -120,6 +163,8 @@ def to_saved(random: RandomEffects, sd_limits: Floats | None) -> SavedRandom:
         random.residual_root.ravel().tolist(),
         random.mode,
         None if sd_limits is None else nullable(sd_limits),
+        None if random.own_df is None else nullable(random.own_df),
+        group_df,
     )
 
 
@@ -141,4 +186,7 @@ def _saved_component(component: Component) -> SavedComponent:
         component.mean_variance,
         component.is_singular,
         groups,
+        component.whitening.ravel().tolist(),
+        component.whitened.ravel().tolist(),
+        None if component.sd_df is None else component.sd_df.ravel().tolist(),
     )

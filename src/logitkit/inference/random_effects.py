@@ -13,10 +13,17 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.estimators.estimator import Estimate
+from logitkit.estimators.few_groups import sd_profile_reaches, variance_ratios
 from logitkit.estimators.random_effects import fit_with_groups
 from logitkit.families.averaged import averaged_log_odds
 from logitkit.fitted.fitted import SD_LIMITS, Facts, Fitted
-from logitkit.fitted.random_effects import NO_GROUPS, Component, GroupEffects, RandomEffects
+from logitkit.fitted.random_effects import (
+    NO_GROUPS,
+    Component,
+    GroupEffects,
+    RandomEffects,
+    group_df_of,
+)
 from logitkit.inference.conditions import refuse, require_overlap
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
@@ -73,19 +80,21 @@ class RandomSummary:
     @property
     def effects(self) -> dict[str, pd.DataFrame]:
         """Each group's likeliest departure from the coefficients: its conditional mode."""
-        return self._by_group(lambda known: known.modes)
+        return self._by_group(lambda _, known: known.modes)
 
     @property
     def effect_se(self) -> dict[str, pd.DataFrame]:
-        """The standard errors of `effects`, taking the coefficients and variances as known."""
-        return self._by_group(lambda known: known.errors)
+        """The standard errors of `effects`, which allow for the other estimates' own errors."""
+        return self._by_group(Component.effect_errors)
 
-    def _by_group(self, values: Callable[[GroupEffects], Floats]) -> dict[str, pd.DataFrame]:
+    def _by_group(
+        self, values: Callable[[Component, GroupEffects], Floats]
+    ) -> dict[str, pd.DataFrame]:
         def table(one: Component) -> pd.DataFrame:
             if one.known is None:
                 raise UnavailableError(NO_GROUPS)
             labels = one.known.groups.labels()
-            return pd.DataFrame(values(one.known) * self._known, labels, one.slopes.names)
+            return pd.DataFrame(values(one, one.known) * self._known, labels, one.slopes.names)
 
         return self._each(table)
 
@@ -130,16 +139,39 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
     refuse(None if fitted.facts.converged else fitted.why_no_errors())
     if key not in fitted.cache and fitted.has_training:
         fit = _fit_of(fitted.require_training("A variance's interval").estimates[0])
-        places = [(k, j) for k, one in enumerate(random.components) for j in range(len(one.sd))]
-        fitted.cache[key] = np.array([fit.sd_interval(*place, level) for place in places])
+        limits = []
+        for k, one in enumerate(random.components):
+            reaches = np.full((len(one.sd), 2), reach)
+            if (counts := _few_df(one)) is not None:
+                reaches = sd_profile_reaches(*counts.T, level)
+            limits += [fit.sd_interval(k, j, *ends) for j, ends in enumerate(reaches.tolist())]
+        fitted.cache[key] = np.array(limits)
     if key in fitted.cache:
         return fitted.cache[key], "profile likelihood"
-    sd = np.concatenate([one.sd for one in random.components])
-    errors = np.concatenate([one.sd_errors for one in random.components])
+    return np.vstack([_wald_sd_limits(one, level) for one in random.components]), "Wald"
+
+
+def _few_df(component: Component) -> Floats | None:
+    """Its `sd_df`, unless normal theory is accurate or was asked for."""
+    from logitkit.mixed.information import MANY_GROUPS
+
+    counts = component.sd_df
+    return counts if counts is not None and counts[:, 0].min() < MANY_GROUPS else None
+
+
+def _wald_sd_limits(component: Component, level: float) -> Floats:
+    """On the log scale: of the standard deviation or, with few groups, of their means' variance."""
+    sd, errors, reach = component.sd[:, None], component.sd_errors[:, None], quantile(level)
     with np.errstate(all="ignore"):
-        return sd[:, None] * np.exp(
-            np.outer(errors / sd, [-reach, reach])
-        ), "Wald, on the log scale"
+        if (counts := _few_df(component)) is not None:
+            # A variance of G means has the standard error sqrt(2 / G) times itself.
+            total = sd * errors * np.sqrt(2 * counts.sum(axis=1, keepdims=True))
+            variances = sd**2 + np.maximum(total, sd**2) * (variance_ratios(*counts.T, level) - 1)
+            return np.asarray(np.sqrt(variances.clip(0)))
+        limits: Floats = sd * np.exp(errors / sd * [-reach, reach])
+    # A logarithm never reaches zero, even where the variance is within its own error of it.
+    limits[(sd < 2 * reach * errors)[:, 0], 0] = 0.0
+    return limits
 
 
 def _fit_of(estimate: Estimate) -> "MixedFit":
@@ -169,12 +201,21 @@ class MarginalProfiler:
     def __init__(self, estimate: Estimate) -> None:
         self._fit, self._free = _fit_of(estimate), estimate.objective.free
         self._functionals = estimate.mapping.report(np.diag(estimate.objective.is_free)).T
+        self._groups = group_df_of(estimate)
+
+    def _picking(self, place: int) -> Floats:
+        return np.asarray(np.arange(len(self._functionals)) == place, np.float64)
 
     def _deviance(self, place: int, value: float) -> float:
         loss = self._fit.constrained_loss(self._functionals[place], value)
         return 2 * max(loss - self._fit.loss, 0.0)
 
     def interval(self, quantile: float, place: int) -> tuple[float, float]:
+        """`quantile` is the normal distribution's. Few groups widen it."""
+        if self._groups:
+            quantile = self._groups.profile_reach(self._picking(place), quantile)
+        if math.isnan(quantile):
+            return math.nan, math.nan
         weights = self._functionals[place][self._free]
         reach = quantile * math.sqrt(weights @ self._fit.covariance @ weights)
         return self._limit(quantile, place, -reach), self._limit(quantile, place, reach)
@@ -197,7 +238,10 @@ class MarginalProfiler:
         return math.copysign(math.inf, reach)
 
     def p_value(self, place: int) -> float:
-        return float(chdtrc(1, self._deviance(place, 0.0)))
+        lr = self._deviance(place, 0.0)
+        if self._groups:
+            return self._groups.likelihood_ratio_p(self._picking(place)[None], lr)
+        return float(chdtrc(1, lr))
 
 
 def added_variances(small: Problem, large: Problem) -> int | None:
@@ -213,11 +257,13 @@ def added_variances(small: Problem, large: Problem) -> int | None:
 
 
 def has_few_groups(fitted: Fitted) -> bool:
-    return bool(fitted.predictor.random) and fitted.covariance().has_varying_df
+    return bool(fitted.predictor.random and fitted.predictor.random.group_df)
 
 
 def likelihood_ratio_p(fitted: Fitted, weights: Floats, lr: float) -> float:
     """The p-value of a likelihood ratio that tests these contrasts of the shown coefficients."""
+    if (random := fitted.predictor.random) and random.group_df:
+        return random.group_df.likelihood_ratio_p(weights, lr)
     return float(chdtrc(len(weights), lr))
 
 

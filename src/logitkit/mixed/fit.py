@@ -1,16 +1,16 @@
 """Maximise the marginal likelihood, and profile it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.lazy import special
 from logitkit.mixed.accuracy import LaplaceBias, Maximum, accurate_maximum, laplace_bias
+from logitkit.mixed.information import Information
 from logitkit.mixed.marginal import MarginalLikelihood
 from logitkit.mixed.objective import LARGEST_SD, MarginalObjective, row_curvatures
 from logitkit.mixed.search import Search, confirm, minimise
@@ -74,6 +74,31 @@ def _has_only_pure_groups(block: Block, term: RandomTerm) -> bool:
     return has_intercept and not ((events > 0) & (others > 0)).any()
 
 
+def _crossing(
+    profile: Callable[[float], float], start: float, target: float, error: float, end: float
+) -> float:
+    """Where `profile`, which rises from 0 at `start`, reaches `target` on the way to `end`.
+
+    `error` is about the distance in which it rises by 1. Past the end lie only 0 and infinity.
+    """
+    from scipy.optimize import brentq
+
+    known = {start: -target}
+
+    def excess(value: float) -> float:
+        if value not in known:
+            miss = profile(value) - target
+            known[value] = miss if abs(miss) > PROFILE_TOLERANCE / 2 else 0.0
+        return known[value]
+
+    near, step = start, 1.1 * target * error
+    while excess(far := min(start + step, end) if error > 0 else max(start + step, end)) < 0:
+        if far == end:
+            return math.inf if error > 0 else 0.0
+        near, step = far, 2 * step
+    return float(brentq(excess, near, far, xtol=1e-4 * abs(error)))
+
+
 @dataclass(frozen=True)
 class MixedFit:
     """The maximum. Lists have an entry for each term, and arrays in them one for each column."""
@@ -85,7 +110,6 @@ class MixedFit:
     quadrature_error: float
     is_unbounded: bool
     laplace_bias: LaplaceBias | None = None  # if it was looked for, and is harmful
-    _intervals: dict[tuple[int, int, float], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, found: Maximum, max_iter: int, is_pure: bool) -> "MixedFit":
@@ -139,12 +163,18 @@ class MixedFit:
         return [not one.diagonal().all() for one in self._objective.factors(self._search.point.x)]
 
     @cached_property
+    def whitened_covariances(self) -> list[Floats]:
+        """Those of the whitened columns' effects, which keep their digits whatever the origin."""
+        return [one @ one.T for one in self._objective.factors(self._search.point.x)]
+
+    @cached_property
     def _effects(self) -> list[tuple[Floats, Floats]]:
         point = self._search.point
         posteriors = self._objective.likelihood.posteriors(point.state)
+        parts = self._loadings(point.x), self._objective.factors(point.x), posteriors
         return [
-            ((one @ modes).T, np.einsum("aj,jkg,bk->gab", one, spreads, one))
-            for one, (modes, spreads) in zip(self._loadings(point.x), posteriors, strict=True)
+            ((loading @ modes).T, np.einsum("aj,jkg,bk->gab", factor, spreads, factor))
+            for loading, factor, (modes, spreads) in zip(*parts, strict=True)
         ]
 
     @property
@@ -153,76 +183,75 @@ class MixedFit:
 
     @property
     def mode_covariances(self) -> list[Floats]:
-        """A matrix for each group, conditional on the estimated coefficients and variances."""
+        """A matrix for each group's whitened columns, conditional on all the estimates."""
         return [matrices for _, matrices in self._effects]
 
     @cached_property
-    def _covariance_roots(self) -> list[Floats]:
+    def information(self) -> Information:
+        with parallel():
+            root = np.linalg.cholesky(self.covariance)
+            return Information.at(self._objective, self._search.point, root)
+
+    def _covariance_roots(self, roots_at: Callable[[Floats], list[Floats]]) -> list[Floats]:
         """The change in each term's covariance matrix along each column of the search's root."""
-        changes = zip(*map(self._loadings, self._search.root.T), strict=True)
-        pairs = zip(changes, self._loadings(self._search.point.x), strict=True)
-        halves = (np.array(change) @ loading.T for change, loading in pairs)
+        changes = zip(*map(roots_at, self._search.root.T), strict=True)
+        pairs = zip(changes, roots_at(self._search.point.x), strict=True)
+        halves = (np.array(change) @ root.T for change, root in pairs)
         return [(half + half.transpose(0, 2, 1)).T for half in halves]
 
     @property
     def joint_covariance(self) -> Floats:
-        """Of the free coefficients and then each term's lower triangle of covariances, by rows."""
-        fixed = len(self._objective.columns)
-        triangles = (one[np.tril_indices(len(one))] for one in self._covariance_roots)
+        """Of the free coefficients, and then the lower triangles of `whitened_covariances`."""
+        fixed, changes = (
+            len(self._objective.columns),
+            self._covariance_roots(self._objective.factors),
+        )
+        triangles = (one[np.tril_indices(len(one))] for one in changes)
         root = np.vstack([self._search.root[:fixed], *triangles])
         matrix: Floats = root @ root.T
         matrix[:fixed, :fixed] = self.covariance
         return matrix
 
-    @property
+    @cached_property
     def sd_errors(self) -> list[Floats]:
         """By the delta method; NaN for a standard deviation of zero."""
         variances = (np.where(one.diagonal(), one.diagonal(), np.nan) for one in self.covariances)
-        pairs = zip(self._covariance_roots, variances, strict=True)
+        pairs = zip(self._covariance_roots(self._loadings), variances, strict=True)
         return [np.linalg.norm(root.diagonal(), axis=0) / (2 * np.sqrt(v)) for root, v in pairs]
 
-    def sd_interval(self, term: int, column: int, level: float = 0.95) -> tuple[float, float]:
-        """The profile-likelihood interval of one standard deviation."""
-        if (key := (term, column, level)) not in self._intervals:
-            sd = math.sqrt(self.covariances[term][column, column])
-            error, z = float(self.sd_errors[term][column]), float(special.ndtri(0.5 + level / 2))
-            if error < PRECISE_SD * sd:
-                self._intervals[key] = sd * math.exp(-z * error / sd), sd * math.exp(z * error / sd)
-            else:
-                with parallel():
-                    self._intervals[key] = self._profile_sd(term, column, sd, error, z)
-        return self._intervals[key]
+    def sd_interval(self, term: int, column: int, down: float, up: float) -> tuple[float, float]:
+        """Where the root of one standard deviation's profile deviance reaches `down` and `up`."""
+        sd = math.sqrt(self.covariances[term][column, column])
+        error = float(self.sd_errors[term][column])
+        if math.isinf(up):
+            return 0.0, math.inf
+        if error < PRECISE_SD * sd:
+            return sd * math.exp(-down * error / sd), sd * math.exp(up * error / sd)
+        with parallel():
+            variances, weights = self._objective.variances.isolating(term, column)
+            deviance_root, unit = self._sd_profile(variances, weights, sd), float(weights.max())
+            step = error if error < unit else unit / 4
+            return (
+                _crossing(deviance_root, sd, down, -step, 0.0),
+                _crossing(deviance_root, sd, up, step, LARGEST_SD * unit),
+            )
 
-    def _profile_sd(
-        self, term: int, column: int, sd: float, error: float, z: float
-    ) -> tuple[float, float]:
-        from scipy.optimize import brentq
-
+    def _sd_profile(
+        self, variances: VarianceParameters, weights: Floats, sd: float
+    ) -> Callable[[float], float]:
+        """The root of the deviance, as a function of ``weights @ parameters``, which is `sd`."""
         best, fixed = self._search, len(self._objective.columns)
-        variances, weights = self._objective.variances.isolating(term, column)
-        objective, unit = replace(self._objective, variances=variances), float(weights.max())
+        objective = replace(self._objective, variances=variances)
         theta = variances.near(self._objective.factors(best.point.x), SD_FLOOR / 2)
-        root = np.linalg.cholesky(self.covariance)
-        search = objective.first_search(np.append(best.point.x[:fixed], theta), root)
-        direction, known = np.append(np.zeros(fixed), weights), {sd: -z}
+        x = np.append(best.point.x[:fixed], theta)
+        search = objective.first_search(x, np.linalg.cholesky(self.covariance))
+        direction = np.append(np.zeros(fixed), weights)
 
-        def excess(value: float) -> float:
-            if value not in known:
-                loss = self._constrained(objective, search, direction, value)
-                known[value] = math.sqrt(2 * max(loss - self.loss, 0.0)) - z
-            return known[value]
+        def deviance_root(value: float) -> float:
+            loss = self._constrained(objective, search, direction, value)
+            return math.sqrt(2 * max(loss - self.loss, 0.0))
 
-        step = 1.2 * z * error if error < unit else unit / 2
-        low, high = max(sd - step, 0.0), sd + step
-        while low > 0 and excess(low) < 0:
-            low = max(2 * low - sd, 0.0)
-        while excess(high) < 0 and 2 * high - sd < LARGEST_SD * unit:
-            high = 2 * high - sd
-        precision = {"xtol": 1e-4 * step}
-        return (
-            brentq(excess, low, sd, **precision) if excess(low) > 0 else 0.0,
-            brentq(excess, sd, high, **precision) if excess(high) > 0 else math.inf,
-        )
+        return deviance_root
 
     def _constrained(
         self, objective: MarginalObjective, search: Search, direction: Floats, value: float

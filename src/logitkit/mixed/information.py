@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from logitkit.arrays import Floats, Mask
+from logitkit.lazy import special
 from logitkit.mixed.objective import MarginalObjective
 from logitkit.mixed.search import Iterate
 from logitkit.threads import linalg
@@ -74,7 +75,11 @@ class TermInformation:
         def traces(left: Floats, right: Floats) -> Floats:
             """Sum ``trace(left E right F)`` over the groups, for each two parameters' changes."""
             sums = np.tensordot(left, right, (0, 0))
-            pairs = [(a[:, None], c, b[:, None], d) for a, b in [(i, j), (j, i)] for c, d in [(i, j), (j, i)]]
+            pairs = [
+                (a[:, None], c, b[:, None], d)
+                for a, b in [(i, j), (j, i)]
+                for c, d in [(i, j), (j, i)]
+            ]
             return np.asarray(sum(sums[places] for places in pairs))
 
         flat, whole = forms.reshape(len(forms), -1), traces(own, own)
@@ -91,7 +96,8 @@ class TermInformation:
         """
         df, lost = max(self.sd_df[:, 0].min(), 1.0), self.sd_df[:, 1].max()
         identity = np.eye(len(self.factor))
-        wider = identity + (lost / df + np.sqrt(2 / df)) * self._unit @ self._unit.T
+        ratio = (df + lost) / special.chdtri(df, special.ndtr(1.0))
+        wider = identity + (ratio - 1) * self._unit @ self._unit.T
         precision = np.linalg.inv(identity - self.own)
         errors = np.linalg.inv(precision - identity + np.linalg.inv(wider))
         moves = (errors @ precision - identity) @ self.modes[:, :, None]
@@ -111,7 +117,9 @@ class Information:
         x = np.append(fit.x[:fixed], variances.near(objective.factors(fit.x), ADDED_SD))
         point, terms = objective(x, fit), []
         posteriors = objective.likelihood.posteriors(point.state)
-        for term, factor, one in zip(variances.terms, objective.factors(x), posteriors, strict=True):
+        for term, factor, one in zip(
+            variances.terms, objective.factors(x), posteriors, strict=True
+        ):
             own = np.eye(term.size) - one.covariances.T
             terms.append(TermInformation(factor, term.whitening, term.pattern, one.modes.T, own))
         few = [k for k, one in enumerate(terms) if one.sd_df[:, 0].min() - fixed < MANY_GROUPS]
@@ -130,9 +138,12 @@ class Information:
         axes /= np.sqrt(np.abs(sizes))
         for k in few:
             terms[k] = replace(terms[k], taken=np.transpose(slopes[k]) @ axes)
-        if min(terms[k].sd_df[:, 0].min() for k in few) >= MANY_GROUPS:
-            return cls(terms, None)
-        return cls(terms, root @ axes)
+        found = cls(terms, root @ axes)
+        return found if found.least_df < MANY_GROUPS else cls(terms, None)
+
+    @property
+    def least_df(self) -> float:
+        return float(min(one.sd_df[:, 0].min() for one in self.terms))
 
     def forms(self) -> Floats:
         return np.concatenate([one.forms() for one in self.terms if one.taken is not None])

@@ -20,7 +20,7 @@ from logitkit.text import in_formula, option, preview
 # Groups say nothing of a combination of variance parameters that has less than this share of the
 # information in each, which is the size of rounding error.
 UNIDENTIFIED = 1e-11
-# With fewer groups, a variance is poorly estimated and Wald intervals are too narrow.
+# With fewer groups, the interval of their variance is too wide to be of use.
 FEW_GROUPS = 5
 # With fewer points, the outer rule's gradient is too rough for the search to follow.
 FEWEST_NESTED_POINTS = 5
@@ -158,13 +158,6 @@ def _is_identified(grouping: Grouping, columns: Floats) -> bool:
 def grouping_cautions(groupings: list[Grouping]) -> Iterator[str]:
     for grouping in groupings:
         yield from (text for encoder in grouping.slopes.encoders for text in encoder.cautions)
-        if grouping.count < FEW_GROUPS:
-            yield (
-                f"{grouping.name!r} has only {grouping.count} groups, too few to estimate their "
-                "variance well, so intervals may be too narrow. With fewer than "
-                f"{FEW_GROUPS}, prefer a coefficient for each, as in + "
-                f"{':'.join(f'C({in_formula(one)})' for one in grouping.groups.variables)}."
-            )
 
 
 def outermost(groupings: list[Grouping]) -> int:
