@@ -8,9 +8,8 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.design.design import Matrix, beside, scale_rows
+from logitkit.design.design import Matrix, as_dense, beside, scale_rows
 from logitkit.errors import UnavailableError, require_count
-from logitkit.estimators.covariance_types import parameter_root
 from logitkit.estimators.estimator import Estimate
 from logitkit.families.binary import logistic_density
 from logitkit.families.family import Family
@@ -24,7 +23,7 @@ from logitkit.inference.conditions import (
     why_taken_as_given,
     with_notes,
 )
-from logitkit.inference.influence import BlockModel, RowFit
+from logitkit.inference.influence import BlockModel
 from logitkit.inference.score_tests import RobustScores, needs_robust_scores, robust_notes
 from logitkit.inference.terms import chi_squared_p, is_estimated, least_squares, model_terms
 from logitkit.limits import DENSE_COEFFICIENTS
@@ -58,6 +57,8 @@ def goodness_of_fit_table(fitted: Fitted, groups: int) -> pd.DataFrame:
     notes: list[str] = []
     if len(edges) < 2:
         notes.append("The Hosmer-Lemeshow test needs at least 3 different fitted probabilities.")
+    elif needs_robust_scores(fitted) and facts.separation and fitted.family.is_ordered:
+        notes.append("A separated ordinal model has no robust Hosmer-Lemeshow test.")
     elif needs_robust_scores(fitted):
         tests["Hosmer-Lemeshow"] = test = _robust_hosmer_lemeshow(fitted, estimate, model, edges)
         notes += robust_notes(fitted, "The Hosmer-Lemeshow test", np.array(test[2]))
@@ -127,38 +128,34 @@ def _robust_hosmer_lemeshow(
 ) -> tuple[float, float, float]:
     """The robust score test that each group's residuals sum to zero in every class."""
     likelihood, parameters = estimate.objective.likelihood, estimate.solution.parameters
-    root = parameter_root(fitted.estimator, estimate)
     groups, classes = len(edges) + 1, len(fitted.family.classes)
-
-    def model_scores(block: Block) -> Floats:
-        """In coordinates in which the information is the identity."""
-        return np.asarray(-(likelihood.row_gradients(block, parameters) @ root))
-
-    def in_groups(fit: RowFit) -> Floats:
-        members = np.searchsorted(edges, _log_risk(fitted.family, fit.expected), "right")
-        return np.asarray(np.eye(groups)[members] * ~fit.is_perfect[:, None])
+    tested, free = groups * (classes - 1), estimate.objective.free
+    width = tested + len(free)
 
     def scores(block: Block) -> Floats:
+        """Each row's residuals, in the columns of its group, and then the model's own scores."""
         fit = model.fit(block)
-        marks, residuals = in_groups(fit), (fit.observed - fit.expected).T[1:]
-        return np.hstack([*(marks * one[:, None] for one in residuals), model_scores(block)])
+        members = np.searchsorted(edges, _log_risk(fitted.family, fit.expected), "right")
+        marks = np.eye(groups)[members] * ~fit.is_perfect[:, None]
+        residuals = (marks * one[:, None] for one in (fit.observed - fit.expected).T[1:])
+        own = -as_dense(likelihood.row_gradients(block, parameters))[:, free]
+        return np.hstack([*residuals, own])
 
-    def sensitivity(block: Block) -> Floats:
-        """The derivative of each group's expected counts by the parameters."""
-        total = np.zeros((classes - 1, groups, root.shape[1]))
-        for rows, _ in block.design.tiles(root.shape[1] + groups):
-            fit = model.fit(tile := block.take(rows))
-            marks = tile.weighted(in_groups(fit))
-            for code in range(1, classes):
-                # A probability's derivative is itself times the score of a row in that class.
-                supposed = replace(tile, response=np.full_like(tile.response, code))
-                total[code - 1] += (marks * fit.expected[:, [code]]).T @ model_scores(supposed)
-        return total.reshape(-1, root.shape[1])
+    def expected_squares(block: Block) -> Floats:
+        total = np.zeros((width, width))
+        for rows, _ in block.design.tiles(width):
+            tile = block.take(rows)
+            for code, chances in enumerate(model.fit(tile).expected.T):
+                supposed = scores(replace(tile, response=np.full_like(tile.response, code)))
+                total += supposed.T @ (supposed * tile.weighted(chances)[:, None])
+        return total
 
     source = estimate.objective.source
-    fitting = source.reduce(sensitivity)
-    weights = np.hstack([np.eye(len(fitting)), -fitting])
-    return RobustScores.of(source, scores, weights.shape[1]).test(weights)
+    information = source.reduce(expected_squares, size=width**2)
+    # Fitting the model takes from the residuals whatever its own scores explain.
+    taken = least_squares(information[tested:, tested:], information[tested:, :tested])
+    weights = np.hstack([np.eye(tested), -taken.T])
+    return RobustScores.of(source, scores, width).test(weights, information)
 
 
 def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
@@ -218,7 +215,7 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
         # The scores of the added slopes, less what fitting the model takes from them.
         added = np.kron(np.eye(cuts)[:, 1:], np.eye(len(columns))[:, 1 + places])
         taken = least_squares(null.T @ information @ null, null.T @ information @ added)
-        return df, *robust.test((added - null @ taken).T)[1:]
+        return df, *robust.test((added - null @ taken).T, information)[1:]
 
     freed = {"(all terms)": np.arange(len(kept))}
     freed |= {

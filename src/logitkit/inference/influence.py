@@ -119,7 +119,10 @@ def _by_row(
         root = parameter_root(fitted.estimator, estimate)
         values = np.vstack(estimate.objective.source.reduce(of_block))
     facts = fitted.facts
-    notes = WHOLE_ROWS * ("weights" in facts.columns), PERFECT * bool(facts.separation)
+    notes = [
+        WHOLE_ROWS if "weights" in facts.columns else None,
+        PERFECT if facts.separation else None,
+    ]
     return with_notes(pd.DataFrame(values, row_labels(rows), columns), notes)
 
 

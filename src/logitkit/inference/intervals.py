@@ -40,7 +40,8 @@ def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
     is_preferred = fitted.estimator.prefers_profile and not fitted.family.has_relative_scores
     is_saved = level == SAVED_LEVEL and PROFILE_LIMITS in fitted.cache
-    return is_preferred and (is_saved or fitted.has_training)
+    is_valid = not (fitted.prefers_wald or why_no_intervals(fitted))
+    return is_preferred and is_valid and (is_saved or fitted.has_training)
 
 
 def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
@@ -48,7 +49,6 @@ def usual_method(fitted: Fitted, level: float = SAVED_LEVEL) -> str:
     is_quick = fitted.facts.nobs * len(fitted.shown) ** 3 <= PROFILE_WORK
     is_quick &= fitted.has_rows or not fitted.has_training
     is_valid = prefers_profile(fitted, level) and not fitted.facts.class_weighted
-    is_valid &= not (fitted.prefers_wald or why_no_intervals(fitted))
     return "profile" if is_valid and is_quick else "wald"
 
 

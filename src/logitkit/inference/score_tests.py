@@ -22,6 +22,9 @@ from logitkit.inference.terms import chi_squared_p
 UNITS_PER_DF = 2
 # A combination of scores with less than this share of their variance is zero but for rounding.
 SINGULAR = 1e-9
+# Where a class is rare and happens not to occur, the squares are far too small. So a variance is
+# taken to be at least this share of that of independent rows.
+LEAST_INFLATION = 0.5
 
 
 class RobustScores(NamedTuple):
@@ -41,17 +44,23 @@ class RobustScores(NamedTuple):
             squares, units = by_cluster.T @ by_cluster, len(keys)
         return cls(totals, squares, units)
 
-    def test(self, weights: Floats) -> tuple[int, float, float]:
-        """Return df, chi-squared and p for `weights` times the scores, whose mean should be 0."""
+    def test(self, weights: Floats, information: Floats) -> tuple[int, float, float]:
+        """Return df, chi-squared and p for `weights` times the scores, whose mean should be 0.
+
+        `information` is the variance that the scores would have if the rows were independent.
+        """
         # The scale of each combination, had none of its terms cancelled.
-        scale = np.abs(weights) @ np.sqrt(self.squares.diagonal())
+        scale = np.abs(weights) @ np.sqrt(information.diagonal())
         weights = weights[scale > 0] / scale[scale > 0, None]
-        variances, axes = np.linalg.eigh(weights @ self.squares @ weights.T)
+        variances, axes = np.linalg.eigh(weights @ information @ weights.T)
         is_kept = variances > SINGULAR
-        df = int(is_kept.sum())
+        whitened = (axes[:, is_kept] / np.sqrt(variances[is_kept])).T @ weights
+        df = len(whitened)
         if not df or self.units < UNITS_PER_DF * df:
             return df, np.nan, np.nan
-        chi2 = np.square(self.totals @ weights.T @ axes[:, is_kept]) @ (1 / variances[is_kept])
+        inflations, axes = np.linalg.eigh(whitened @ self.squares @ whitened.T)
+        squares = np.square(self.totals @ whitened.T @ axes)
+        chi2 = (squares / np.maximum(inflations, LEAST_INFLATION)).sum()
         return df, float(chi2), float(chi_squared_p(chi2, np.array(df)))
 
 

@@ -21,7 +21,7 @@ from logitkit.fitted.refit import refit, written_terms
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Level
 from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, wald_tests
-from logitkit.inference.conditions import with_notes
+from logitkit.inference.conditions import why_taken_as_given, with_notes
 from logitkit.inference.counts import binary_columns, class_counts
 from logitkit.inference.crossing import Crossing, Step, at_steps, per_steps
 from logitkit.inference.curves import nonlinearity
@@ -294,10 +294,10 @@ def _term_p_values(
     if not name:
         with suppress(UnavailableError):
             p = wald_tests(fitted, wanted)["p"].to_numpy()
-            name = "Wald's test" + " (D1)" * bool(fitted.facts.imputation)
+            name = "Wald's test (D1)" if fitted.facts.imputation else "Wald's test"
     by_fit = enumerate(p.reshape(-1, len(wanted)))
     found = {(fit, t.name): float(q) for fit, ps in by_fit for t, q in zip(wanted, ps, strict=True)}
-    return found, [f"The p-value of a whole term is from {name}."] * bool(name)
+    return found, [f"The p-value of a whole term is from {name}."] if name else []
 
 
 def _nonlinearity(fitted: Fitted, rows: list[_Row]) -> dict[tuple[int, str], float]:
@@ -366,8 +366,11 @@ def _with_crude(
             notes.append(Note(f"The crude fit of {{}} {problem}.", named))
         found |= dict(zip(_identities(crude), crude[columns].to_numpy(float), strict=True))
     values = [found.get(key, np.full(len(columns), np.nan)) for key in _identities(table)]
-    table[[f"crude_{name}" for name in columns]] = np.reshape(values, (-1, len(columns)))
-    penalised = ", with the same penalty" * bool(fitted.estimator.penalty_noun)
+    crude_columns = [f"crude_{name}" for name in columns]
+    table[crude_columns] = np.reshape(values, (-1, len(columns)))
+    if why_taken_as_given(fitted):  # a variable that was selected is no less so alone
+        table[crude_columns[1:]] = np.nan
+    penalised = ", with the same penalty" if fitted.estimator.penalty_noun else ""
     remark = f"Crude: each variable alone, on the same rows{penalised}. Adjusted: all together."
     first, *rest = table.attrs["notes"]
     return Study(with_notes(table, [first, remark, *rest]), notes)
