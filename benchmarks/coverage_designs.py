@@ -144,11 +144,11 @@ def treatment_weights(rng: Generator) -> Checks:
 
 def counts(rng: Generator, correlation: float, sizes: tuple[int, int]) -> Checks:
     """80 beta-binomial counts, whose trials have this `correlation`."""
-    data = normals(rng, 80).assign(n=rng.integers(*sizes, 80, endpoint=True))
+    data = normals(rng, 80).assign(n=np.geomspace(*sizes, 80).round())
     risks, strength = expit(SLOPE * data.x), 1 / correlation - 1
-    data["y"] = rng.binomial(data.n, rng.beta(strength * risks, strength * (1 - risks)))
+    data["y"] = rng.binomial(data.n.astype(int), rng.beta(strength * risks, strength * (1 - risks)))
     model = lk.fit("y ~ x + noise", data, trials="n")
-    first = covers(partial(model.predict_interval, data[:1]), 0, risks[0])
+    first = covers(partial(model.predict_interval, data[40:41]), 40, risks[40])
     return usual_checks(model) | {"probability": first}
 
 
@@ -262,7 +262,8 @@ DESIGNS: dict[str, Callable[[Generator], Checks]] = {
     "Sampling weights, rounded": partial(sampling_weights, whole=True),
     "Inverse-probability weights": treatment_weights,
     "Counts of 30, overdispersed": partial(counts, correlation=0.2, sizes=(30, 30)),
-    "Counts of 5 to 40, overdispersed": partial(counts, correlation=0.2, sizes=(5, 40)),
+    "Counts of 8 to 30, overdispersed": partial(counts, correlation=0.2, sizes=(8, 30)),
+    "Counts of 5 to 1,000, overdispersed": partial(counts, correlation=0.1, sizes=(5, 1000)),
     "Counts of 30, slightly overdispersed": partial(counts, correlation=0.01, sizes=(30, 30)),
     "150 clusters of 4": partial(clusters, sizes=[4] * 150, treated=75),
     "8 clusters of 40": partial(clusters, sizes=[40] * 8, treated=4),

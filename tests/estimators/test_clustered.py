@@ -136,8 +136,11 @@ def test_a_large_saved_model_keeps_the_df_of_its_coefficients(monkeypatch):
     copy = pickle.loads(pickle.dumps(model))
 
     assert_allclose(copy.conf_int(), model.conf_int())
-    with pytest.raises(lk.UnavailableError, match="not those of their combinations"):
-        copy.predict_interval(SITES)
+    assert (
+        copy.predict_interval(SITES)["upper"] >= model.predict_interval(SITES)["upper"]
+    ).mean() > 0.9
+    with pytest.raises(lk.UnavailableError, match="not those of joint tests"):
+        copy.wald_test(["kind", "x"])
 
 
 @pytest.mark.parametrize(

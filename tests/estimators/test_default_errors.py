@@ -243,6 +243,15 @@ def test_overdispersed_counts_get_scaled_errors(rng, tmp_path):
         assert f"scaled by the dispersion of {dispersion:.3g}" in words(one)
 
 
+def test_overdispersed_counts_of_very_uneven_size_get_robust_errors(rng):
+    table = litters(rng, 0.5).assign(n=np.geomspace(5, 2000, 80).astype(int))
+    table["dead"] = rng.binomial(table.n, rng.beta(4, 4, 80))
+    model = lk.fit("dead ~ x", table, trials="n")
+
+    assert_allclose(copy_of(model).se, lk.fit("dead ~ x", table, trials="n", cov="HC3").se)
+    assert (model.se > 1.2 * lk.fit("dead ~ x", table, trials="n", cov="quasi").se).all()
+
+
 def test_binomial_counts_are_seldom_taken_for_overdispersed(rng):
     # A rare event makes Pearson's statistic vary far more than a chi-squared does.
     fits = [lk.fit("dead ~ x", litters(rng, 0.008), trials="n") for _ in range(150)]

@@ -39,6 +39,7 @@ def table(rows=150):
         gappy=frame.z.mask(frame.index % 7 == 0),
         kind=frame.g.mask(frame.index % 11 == 0),
         quasi=frame.y & (g != "a"),
+        positive=x > 0,
         band=np.digitize(x, [-0.5, 0.5]),
     )
 
@@ -59,7 +60,7 @@ MODELS = {
     "normal prior": ("y ~ x + g", {"penalty": lk.NormalPrior()}),
     "student prior": ("y ~ x + g", {"penalty": lk.StudentTPrior()}),
     "descent": ("y ~ x", {"solver": lk.GradientDescent(1.0, 300)}),
-    "separated": ("I(x > 0) ~ x + z", {}),
+    "separated": ("positive ~ x + z", {}),
     "quasi-separated": ("quasi ~ x + g", {}),
     "separated multinomial": ("band ~ x + z", {}),
     "separated ordinal": ("band ~ x + z", {"family": "ordinal"}),

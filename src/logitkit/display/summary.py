@@ -233,8 +233,6 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
     if facts.bounds:
         lines.append(("Bounds", facts.bounds))
     if not fitted.why_no_errors():
-        errors = fitted.cov_type.describe(fitted.known_covariance)
-        if facts.dispersion is not None and fitted.cov_type.name == "quasi":
-            errors += f" of {facts.dispersion:.3g} (quasi-binomial)"
+        errors = fitted.cov_type.describe(fitted.known_covariance, facts.dispersion)
         lines.append(("Standard errors", errors))
     return lines

@@ -42,7 +42,7 @@ class CovarianceType:
         """`root` and `plain` are model-based roots: of the parameters, and the reported numbers."""
         return Covariance.from_root(plain)
 
-    def describe(self, covariance: Covariance | None) -> str:
+    def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
         """The line of a summary."""
         return self.title
 
@@ -86,6 +86,9 @@ class Quasi(CovarianceType):
         pearson = Pearson.of(estimate)
         return Covariance.from_root(plain * math.sqrt(pearson.dispersion()), df=pearson.df)
 
+    def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
+        return f"{self.title} of {dispersion:.3g} (quasi-binomial)" if dispersion else self.title
+
 
 class Sandwich(CovarianceType):
     """The covariance ``root @ meat @ root.T``, whose meat is estimated from the residuals."""
@@ -121,6 +124,17 @@ class HC3(Sandwich):
         return jackknife_meat(estimate, root)
 
 
+class UnevenCounts(HC3):
+    """For overdispersed counts out of very different numbers of trials."""
+
+    name, title = "uneven counts", "robust HC3, for overdispersed counts of uneven size"
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        pearson = Pearson.of(estimate)
+        df = max(min(pearson.effective_rows - 1, pearson.df), 1.0)
+        return replace(super().of_part(estimate, root, plain), df=df, matrix_df=pearson.df)
+
+
 class SamplingWeights(Sandwich):
     """What ``Survey(weights)`` gives, for a fit that can have no `Survey`, such as a stream's."""
 
@@ -142,7 +156,7 @@ class ClusterRobust(Sandwich):
     def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
         return _marking_understated(estimate, plain, _cluster_sandwich(estimate, root, plain))
 
-    def describe(self, covariance: Covariance | None) -> str:
+    def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
         count = covariance and covariance.clusters
         return f"{self.title} ({count:,} clusters)" if count else self.title
 
@@ -170,10 +184,10 @@ class Clustered(ClusterRobust):
         sandwich = replace(sandwich, matrix_df=sandwich.clusters - 1)
         return clustered_covariance(Leverages.of(estimate), root, plain, sandwich)
 
-    def describe(self, covariance: Covariance | None) -> str:
+    def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
         if covariance and covariance.is_bias_reduced:
             return f"cluster-robust CR2 of the Pearson residuals ({covariance.clusters:,} clusters)"
-        return super().describe(covariance)
+        return super().describe(covariance, dispersion)
 
     def caution(self, covariance: Covariance, level: float) -> str | None:
         return None
@@ -227,7 +241,7 @@ def _marking_understated(estimate: Estimate, plain: Floats, sandwich: Covariance
 COVARIANCE_TYPES = {
     kind.name: kind()
     for kind in (
-        *(CovarianceType, Quasi, HC0, HC1, HC3, SamplingWeights),
+        *(CovarianceType, Quasi, HC0, HC1, HC3, UnevenCounts, SamplingWeights),
         *(ClusterRobust, CR2, Clustered, DesignBased),
     )
 }
@@ -248,7 +262,7 @@ def choose_covariance(problem: Problem, pearson: Pearson | None) -> str:
     if problem.weight_kind == "sampling":
         return SamplingWeights.name
     if pearson and pearson.is_overdispersed():
-        return Quasi.name
+        return UnevenCounts.name if pearson.is_uneven() else Quasi.name
     return CovarianceType.name
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
-from logitkit.estimators.estimator import Estimate, Estimator
+from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.gee import residuals_at
 from logitkit.lazy import special
 
 # Counts are overdispersed if binomial ones would reach their Pearson statistic this seldom.
 DECISIVE = 0.01
+# If scaled errors could understate a variance by this factor, 95% intervals cover under 92%.
+MOST_UNDERSTATEMENT = 1.25
 
 
 class Pearson(NamedTuple):
@@ -25,6 +27,8 @@ class Pearson(NamedTuple):
     grouped_statistic: float
     grouped_rows: float
     grouped_variance: float  # of `grouped_statistic`, if the counts are binomial
+    trials: float
+    squared_trials: float
     rank: int
 
     @classmethod
@@ -44,27 +48,40 @@ class Pearson(NamedTuple):
             )
         return self.statistic / self.df
 
+    @property
+    def effective_rows(self) -> float:
+        """The number of equal rows that would share the trials as evenly."""
+        return self.trials**2 / self.squared_trials
+
+    def is_uneven(self) -> bool:
+        """Whether the rows differ too much in size for one dispersion to serve them all.
+
+        If the trials of a row are correlated, its dispersion grows with their number. The
+        estimates lean on the large rows, whereas Pearson's statistic counts all rows alike.
+        """
+        mean, leaned_on = self.trials / self.rows, self.squared_trials / self.trials
+        correlation = (self.dispersion() - 1) / (mean - 1)
+        return 1 + correlation * (leaned_on - 1) > MOST_UNDERSTATEMENT * self.dispersion()
+
     def is_overdispersed(self) -> bool:
         """Test against the scaled chi-squared that has the statistic's mean and variance.
 
         With small expected counts the variance is far above that of the usual chi-squared.
         """
-        if self.statistic <= self.df or self.grouped_variance <= 0:
+        if self.statistic <= self.df or self.grouped_variance <= 0 or self.trials <= self.rows:
             return False
         scale = self.grouped_variance / (2 * self.grouped_rows)
         mean = self.grouped_rows * self.df / self.rows
         return bool(special.chdtrc(mean / scale, self.grouped_statistic / scale) < DECISIVE)
 
 
-def pearson_of_counts(estimator: Estimator, estimate: Estimate) -> Pearson | None:
+def pearson_of_counts(estimate: Estimate) -> Pearson | None:
     """The statistic of a fit whose errors would otherwise take its counts to be binomial."""
     problem = estimate.mapping.problem
     options = problem.options
     if options.trials is None and options.cov != "quasi":
         return None
-    if estimator.why_no_errors or not (
-        problem.family.has_threshold and estimate.solution.converged
-    ):
+    if not (problem.family.has_threshold and estimate.solution.converged):
         return None
     # Clusters and random effects allow for extra variation, and other weights distort the counts.
     if options.has_random_terms or options.cluster is not None or options.class_weight is not None:
@@ -80,6 +97,6 @@ def _sums(parameters: Floats, block: Block) -> Floats:
     grouped = np.where(trials > 1, repeats, 0.0)
     squares = trials * residuals**2 / variances
     spread = 2 + (1 / variances - 6) / trials
-    return np.array(
-        [repeats @ squares, repeats.sum(), grouped @ squares, grouped.sum(), grouped @ spread]
-    )
+    of_all = repeats @ squares, repeats.sum()
+    of_grouped = grouped @ squares, grouped.sum(), grouped @ spread
+    return np.array([*of_all, *of_grouped, repeats @ trials, repeats @ trials**2])

@@ -70,7 +70,10 @@ class _Chain:
         for variable in self._equations.variables:
             if not len(variable.unknown):
                 continue
-            waits, present = self._equations._waits(variable, iteration), self._places[variable.name]
+            waits, present = (
+                self._equations._waits(variable, iteration),
+                self._places[variable.name],
+            )
             if variable.name in self._model.names:
                 proposed = self._propose(variable, self._predictors(variable, on_outcome), is_first)
                 places = self._choose(variable, np.where(waits, present, proposed), drawn)

@@ -11,10 +11,10 @@ import pandas as pd
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers, Mask, as_numbers, group_sums
 from logitkit.design.design import Matrix, as_dense, scale_rows
-from logitkit.errors import DataError, UnavailableError, naming, warn
+from logitkit.errors import DataError, UnavailableError, naming
 from logitkit.problem.inputs import per_row
 from logitkit.problem.survey import ROW_ARGUMENTS, Survey, SurveyFacts, argument
-from logitkit.text import option, plural, preview
+from logitkit.text import plural, preview
 
 # A replicate adds to the rank if this share of its length is left by those before it, as in R.
 RANK_TOLERANCE = 1e-5
@@ -255,31 +255,6 @@ def read_design(
     if survey.fpc is not None:
         design = replace(design, fractions=_fractions(*read("fpc"), strata, design))
     return design, {"being outside the subset": ~inside, "zero or missing weight": ~is_used}
-
-
-def design_of_new_rows(
-    facts: SurveyFacts, table: pd.DataFrame | None, weights: Any, psu: Any
-) -> Survey | None:
-    """As much of a fit's design as `table` has columns for, with any other `weights` and `psu`."""
-    found: dict[str, Any] = {}
-    for name, columns in facts.columns().items():
-        if table is not None and all(column and column in table.columns for column in columns):
-            condition = name == "subset" and Survey(subset=facts.given[name]).condition
-            found[name] = condition.response(table) if condition else table[list(columns)]
-    if weights is not None or psu is not None or "weights" not in found:
-        found.pop("replicates", None)
-    if psu is not None or any((one in facts.given) != (one in found) for one in ("psu", "strata")):
-        found.pop("fpc", None)
-    found |= {name: one for name, one in (("weights", weights), ("psu", psu)) if one is not None}
-    if weights is None and (lacking := [name for name in facts.columns() if name not in found]):
-        warn(
-            f"The model was fitted with a survey design, but its {', '.join(lacking)} cannot be "
-            "read from the data, so the results do without. Add the design's columns, or pass "
-            f"{option('weights')}; 1 counts each row once."
-        )
-    if "replicates" in found:
-        return Survey(**found, scale=facts.scale)
-    return Survey(**found, lonely_psu=facts.lonely_psu) if found else None
 
 
 def _subset(label: str, values: Any, rows: int) -> Mask:
