@@ -16,7 +16,7 @@ from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import refuse, why_no_intervals
 from logitkit.inference.intervals import prefers_profile, usual_method, wald_table, with_profile
 from logitkit.inference.terms import model_terms
-from logitkit.text import aligned, level_name, paragraph, plural, preview, printable
+from logitkit.text import Spelling, aligned, level_name, paragraph, plural, preview, printable
 
 MOST_ROWS = 250
 MOST_WITH_ZEROS = 30  # a longer table leaves out what a lasso removed
@@ -148,8 +148,8 @@ def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
         untested = [] if fitted.estimator.has_tests else ["z", "p"]
         return table.drop(columns=untested), fitted.estimator.interval_remark
     if usual_method(fitted, level) != "profile":
-        remark = "Wald intervals and p-values; conf_int(method='profile') is slower but better."
-        return table, remark
+        advice = "" if Spelling.as_flags else "; conf_int(method='profile') is slower but better"
+        return table, f"Wald intervals and p-values{advice}."
     try:
         table = with_profile(fitted, table, level)
     except UnavailableError:
@@ -234,5 +234,7 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
         lines.append(("Bounds", facts.bounds))
     if not fitted.why_no_errors():
         errors = fitted.cov_type.describe(fitted.known_covariance, facts.dispersion)
+        if (random := fitted.predictor.random) and random.own_df is not None:
+            errors += ", with t on degrees of freedom that count the groups"
         lines.append(("Standard errors", errors))
     return lines

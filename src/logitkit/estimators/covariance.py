@@ -73,6 +73,11 @@ class Covariance:
 
     # Whether `df_of` depends on the contrast. If not, `df` serves for all and none need be formed.
     has_varying_df: ClassVar[bool] = False
+    # What to say of the coefficients whose degrees of freedom are NaN.
+    why_withheld: ClassVar[str] = (
+        "Each rests on one cluster or primary unit, or on too few to show how it would vary between "
+        "samples."
+    )
 
     errors: Floats
     root: Floats | None

@@ -116,8 +116,8 @@ class Fitted:
     distributions: "Distributions | None" = None  # of the training rows, when first needed
     # A pooled model has these in place of training data.
     imputations: "Imputations[Fitted] | None" = None
-    # If the penalty, the terms or the imputed values were learned from the rows before this fit,
-    # this repeats that and the fit on other rows, with the given options. It is not saved.
+    # If the penalty or the terms were chosen on the rows before this fit, this repeats that choice
+    # and the fit on other rows, with the given options. It is not saved.
     relearn: "Callable[[Observations, Options], Fitted] | None" = None
 
     @property
@@ -293,8 +293,8 @@ class Fitted:
             ]
         if names := named(covariance.is_withheld()):
             return [
-                f"No standard error, interval or test is given for {names}. Each rests on one "
-                "cluster or primary unit, or on too few to show how it would vary between samples."
+                f"No standard error, interval or test is given for {names}. "
+                + covariance.why_withheld
             ]
         return []
 

@@ -224,10 +224,10 @@ class SavedPooling(Struct):
         """If the df of complete data vary by contrast, `plain` also holds those."""
         columns = self.within if plain.root is None else plain.root.shape[1]
         expect("pooling", m > 1 and len(self.riv) == len(plain.errors) and self.within <= columns)
-        shared = plain.errors, plain.root, plain.clusters, plain.df
+        shared = plain.shared_fields()
         complete = plain if plain.has_varying_df else None
         riv = np.array(self.riv)
-        return PooledCovariance(*shared, m=m, within=self.within, riv=riv, complete=complete)
+        return PooledCovariance(**shared, m=m, within=self.within, riv=riv, complete=complete)
 
 
 class SavedModel(Struct, kw_only=True):

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from logitkit.arrays import Floats
 from logitkit.errors import DataWarning, Notice
 from logitkit.problem.problem import Problem
 from logitkit.text import option
@@ -23,7 +22,7 @@ def data_warnings(problem: Problem) -> list[Notice]:
     return [(DataWarning, text) for text in (problem.encoder.cautions if problem.encoder else ())]
 
 
-def data_notes(problem: Problem, coef: Floats) -> list[str]:
+def data_notes(problem: Problem) -> list[str]:
     """What a reader of the summary must know, but is no cause for a warning."""
     notes = [
         _surprising_roles(problem),
