@@ -31,6 +31,7 @@ from logitkit.formula import Encoder
 from logitkit.imputation.tables import Completed, impute
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
+from logitkit.problem.trends import monotone_terms
 from logitkit.progress import progress_line
 from logitkit.solve.separation import EITHER, FINITE, Separated
 from logitkit.text import option, penalty_option, preview
@@ -75,6 +76,14 @@ def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
 
     first = fit_one(0)
     encoders |= _encoders(first.predictor)
+    # If a table has to join bins to keep their trend, all must, so each is tried first.
+    number = 1
+    while number < imputations.m and monotone_terms(encoders.get(None)):
+        if (joined := fit_one(number).predictor.encoder) and joined is not encoders[None]:
+            encoders[None] = joined
+            first, number = fit_one(0), 0
+            encoders |= _encoders(first.predictor)
+        number += 1
 
     def fit(number: int) -> Fitted:
         return fit_one(number) if number else first
