@@ -1,8 +1,7 @@
-"""Repeat a pooled model's imputation on resamples, without the outcomes of the held-out rows."""
+"""Repeat a pooled model's imputation: on resamples, or for terms that its formula lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,14 @@ from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import Imputations
 from logitkit.fitted.pooled import mean_predictor, table_fitter
-from logitkit.imputation.tables import Completed, impute, model_variables
+from logitkit.fitted.refit import with_terms, written_terms
+from logitkit.formula.expression import Factor
+from logitkit.imputation.tables import ITERATIONS, Completed, impute, model_variables
+from logitkit.lazy import cached_property
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
+from logitkit.text import in_formula
 
 # A refit needs estimates but no errors, and with this many imputations those hardly vary.
 REFIT_IMPUTATIONS = 10
@@ -56,7 +59,8 @@ class Reimputation:
     @cached_property
     def _blind(self) -> Completed:
         settings = replace(self.settings, m=SCORING_IMPUTATIONS)
-        return impute(Data.of(self.rows, self.options), settings, blind=True)
+        data = Data.of(self.rows, replace(self.options, is_refit=True))
+        return impute(data, settings, blind=True, splits_rows=False)
 
 
 def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimputation | None]:
@@ -64,21 +68,43 @@ def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimp
 
     `cluster` is None, or labels the rows of all the completed tables in turn.
     """
-    imputations, facts = fitted.imputations, fitted.facts.imputation
+    imputations = fitted.imputations
     assert imputations is not None
-    assert facts is not None
     if completed := imputations.completed:
-        rows, has_gaps = completed.rows, bool(completed.variables)
-        settings = MultipleImputation(
-            facts.m,
-            auxiliary=facts.auxiliary,
-            seed=facts.seed or 0,
-            iterations=facts.iterations or 1,
-        )
+        rows, has_gaps, settings = completed.rows, bool(completed.variables), completed.settings
+        # Resamples need not each find out how long their chains take to settle.
+        iterations = settings.iterations or max(completed.means.shape[2], ITERATIONS[0])
+        settings = replace(settings, iterations=iterations)
     else:
         (rows, has_gaps), settings = _blank_where_tables_differ(imputations), MultipleImputation()
     rows = replace(rows, cluster=None if cluster is None else cluster[: rows.rows], positions=None)
     return rows, Reimputation(rows, imputations.options, settings) if has_gaps else None
+
+
+def imputed_for_subgroups(
+    fitted: Fitted, treatment: str, by: Sequence[Factor], columns: Mapping[str, Any]
+) -> Fitted:
+    """Return the model with tables that keep the treatment's interactions with the subgroups.
+
+    Imputing for a formula without them pulls the subgroups' effects together. `columns` holds the
+    variables that the model's rows lack. A model that needs no new tables is returned as it is.
+    """
+    imputations = fitted.imputations
+    if not (imputations and (completed := imputations.completed)):
+        return fitted
+    if completed.gaps.keys().isdisjoint([treatment, *(one.variables[0] for one in by)]):
+        return fitted
+    rows, crossed = completed.rows, [f"{in_formula(treatment)} * {one.written}" for one in by]
+    wider = replace(rows, features=rows.features.assign(**columns))
+    wider = with_terms(fitted, wider, [*written_terms(fitted), *crossed])
+    data = Data.of(wider, replace(imputations.options, is_refit=True))
+    again = impute(data, completed.settings, splits_rows=False)
+
+    def table(number: int) -> Observations:
+        return replace(rows, features=again.table(number).features.drop(columns=list(columns)))
+
+    tables = Imputations[Fitted](imputations.m, table, imputations.options)
+    return replace(fitted, imputations=replace(tables, fit=table_fitter(tables)))
 
 
 def _blank_where_tables_differ(imputations: Imputations[Fitted]) -> tuple[Observations, bool]:

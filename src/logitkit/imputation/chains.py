@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.imputation.draws import Method, Target
+from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
 # Chains run together in batches of about this many numbers. The size of the data alone decides,

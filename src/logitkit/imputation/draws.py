@@ -7,12 +7,13 @@ its parameters from their posterior, which is what makes the imputation *proper*
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
+from logitkit.lazy import cached_property
 
 Method = Literal["predictive mean matching", "logistic", "multinomial", "ordinal"]
 DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match less closely

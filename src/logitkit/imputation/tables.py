@@ -38,6 +38,7 @@ class Completed:
 
     rows: Observations  # with their gaps
     options: Options  # for the fit of one table
+    settings: MultipleImputation
     variables: list[Incomplete]
     donors: list[Integers]  # for each variable, imputations x gaps
     means: Floats  # of the imputed values: variables x imputations x iterations
@@ -53,8 +54,13 @@ class Completed:
         return [self.variables[k].name for k in np.flatnonzero(_is_drifting(self.means))]
 
 
-def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> Completed:
-    """With `blind`, fill the gaps as those of new rows must be: from the predictors alone."""
+def impute(
+    data: Data, settings: MultipleImputation, *, blind: bool = False, splits_rows: bool = True
+) -> Completed:
+    """With `blind`, fill the gaps as those of new rows must be: from the predictors alone.
+
+    With `splits_rows`, an incomplete row that counts several individuals becomes one for each.
+    """
     rows, given = data.chunks.kept, data.options
     options = replace(given, missing="drop", reserved=(*given.reserved, *settings.auxiliary))
     rows = replace(rows.copy() if rows.is_borrowed else rows, imputed=[], is_borrowed=False)
@@ -79,14 +85,16 @@ def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> 
     if problem.weight_kind == "unknown":
         raise DataError(f"Multiple imputation depends on what the weights are. {which_kind()}")
     counts = _frequencies(rows) if problem.weight_kind == "counts" else None
-    if counts is not None and gaps and not blind:
+    if counts is not None and gaps and splits_rows:
         rows, owners = _individuals(rows, counts, np.logical_or.reduce(list(gaps.values())))
         counts, gaps = rows.weights, {name: mask[owners] for name, mask in gaps.items()}
         problem = _trial_problem(rows, gaps, plain)
     if not lacks:
         filled = problem.observations
         assert filled is not None
-        return Completed(filled, plain, [], [], np.empty((0, settings.m, 0)), tally, complete)
+        return Completed(
+            filled, plain, settings, [], [], np.empty((0, settings.m, 0)), tally, complete
+        )
     builder = EquationBuilder(problem, gaps, counts)
     equations = builder.blind(own) if blind else builder.equations(own, names[len(own) :])
     with progress_line(options.progress, "Imputing") as report:
@@ -95,7 +103,7 @@ def impute(data: Data, settings: MultipleImputation, *, blind: bool = False) -> 
             donors, means = equations.run(settings.m, iterations, settings.seed, report)
         else:
             donors, means = _run_until_settled(equations, settings, report)
-    return Completed(rows, plain, equations.variables, donors, means, tally, complete)
+    return Completed(rows, plain, settings, equations.variables, donors, means, tally, complete)
 
 
 def _trial_problem(rows: Observations, gaps: dict[str, Mask], options: Options) -> Problem:
