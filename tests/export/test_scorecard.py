@@ -18,9 +18,9 @@ import logitkit as lk
 
 HOMES = ["own", "Own", "rent*", "=1+1", "it's {x}"]
 FORMULAS = {
-    "bins": "bad ~ woe(income, monotone=True) + bin(age, special=[-1]) + home + woe(region)"
+    "bins": "bad ~ woe(income, monotone=True) + bin(age, special=[-1]) + C(home) + woe(region)"
     " + cut(debt, [0.25, 0.5], right=False) + C(term) + C(branch, min_count=40) + insured",
-    "numbers": "bad ~ debt + I(debt**2) + log(income) + home + bin(debt / income)",
+    "numbers": "bad ~ debt + I(debt**2) + log(income) + C(home) + bin(debt / income)",
 }
 
 
@@ -54,7 +54,7 @@ def loans(rows, seed):
 def models():
     train = loans(3_000, 0)
     fitted = {name: quiet_fit(formula, train) for name, formula in FORMULAS.items()}
-    return fitted | {"imputed": quiet_fit("bad ~ income + home", train, missing="impute")}
+    return fitted | {"imputed": quiet_fit("bad ~ income + C(home)", train, missing="impute")}
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_the_table_scores_a_row_by_hand():
 
 
 def test_rounding_reports_the_worst_of_all_combinations():
-    card = lk.fit("bad ~ home + woe(region) + C(term)", loans(1_000, 0)).scorecard()
+    card = lk.fit("bad ~ C(home) + woe(region) + C(term)", loans(1_000, 0)).scorecard()
     levels = {"home": HOMES, "region": list("nesw"), "term": [36, 60]}
     every = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
     gaps = np.abs(card.score(every, rounded=True) - card.score(every))
@@ -308,7 +308,7 @@ def test_a_model_without_terms_gives_everyone_the_base(applicants, tmp_path):
     ("formula", "options", "reason"),
     [
         ("region ~ debt", {}, "binary model"),
-        ("bad ~ debt * home", {}, "one variable at a time"),
+        ("bad ~ debt * C(home)", {}, "one variable at a time"),
         ("bad ~ poly(debt, 2)", {}, "curve"),
         ("bad ~ age", {"offset": "debt"}, "offset"),
         ("bad ~ age + (1 | region)", {}, "random effects"),
@@ -349,7 +349,7 @@ def test_a_card_names_its_aliased_columns(rng):
 
 
 def test_the_report_opens_with_the_rows_that_it_could_not_score(tmp_path):
-    model = lk.fit("bad ~ woe(home)", loans(400, 0))
+    model = lk.fit("bad ~ woe(C(home))", loans(400, 0))
     new = loans(200, 1).assign(home=["boat"] * 50 + HOMES * 30)
     with pytest.raises(lk.DataError, match="unseen='missing'"):
         model.report(tmp_path / "report.html", new)
