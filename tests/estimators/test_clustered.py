@@ -136,9 +136,8 @@ def test_a_large_saved_model_keeps_the_df_of_its_coefficients(monkeypatch):
     copy = pickle.loads(pickle.dumps(model))
 
     assert_allclose(copy.conf_int(), model.conf_int())
-    assert (
-        copy.predict_interval(SITES)["upper"] >= model.predict_interval(SITES)["upper"]
-    ).mean() > 0.9
+    fewest = min(model.contrast({name: 1})["df"].item() for name in ("Intercept", "x"))
+    assert copy.contrast({"Intercept": 1, "x": 1})["df"].item() == pytest.approx(fewest)
     with pytest.raises(lk.UnavailableError, match="not those of joint tests"):
         copy.wald_test(["kind", "x"])
 

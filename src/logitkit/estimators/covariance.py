@@ -75,8 +75,8 @@ class Covariance:
     has_varying_df: ClassVar[bool] = False
     # What to say of the coefficients whose degrees of freedom are NaN.
     why_withheld: ClassVar[str] = (
-        "Each rests on one cluster or primary unit, or on too few to show how it would vary between "
-        "samples."
+        "Each rests on one cluster or primary unit, or on too few to show how it would vary "
+        "between samples."
     )
 
     errors: Floats
@@ -262,7 +262,7 @@ class BlindSpots(Covariance):
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         whole, unseen = self._roots(contrasts)
         # The largest share that is unseen, among all combinations of the contrasts.
-        triangle = np.linalg.qr(whole.T, mode="r")
+        triangle: Floats = np.asarray(np.linalg.qr(whole.T, mode="r"))
         if np.linalg.norm(np.linalg.lstsq(triangle.T, unseen)[0], 2) ** 2 > MOST_UNSEEN_SHARE:
             raise UnavailableError(
                 "Some of what is tested rests on a single cluster, or on too few, so it has no "

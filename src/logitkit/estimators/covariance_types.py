@@ -200,7 +200,7 @@ class DesignBased(Sandwich):
         problem = estimate.mapping.problem
         survey = problem.survey
         assert survey is not None
-        unseen = np.empty((root.shape[1], 0))
+        unseen: Floats = np.empty((root.shape[1], 0))
         if survey.replicates is None:
             meat = unit_variance(estimate, root)
         else:

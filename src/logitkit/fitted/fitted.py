@@ -299,7 +299,8 @@ class Fitted:
         return []
 
     def covariance_caution(self, level: float = 0.95) -> str | None:
-        return self.known_covariance and self.cov_type.caution(self.known_covariance, level)
+        known = self.known_covariance
+        return self.cov_type.caution(known, level) if known else None
 
     @property
     def has_error(self) -> Mask:

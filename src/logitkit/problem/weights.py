@@ -110,7 +110,7 @@ def _examined(direction: Floats, share: int, block: Block) -> list[Floats]:
     # Rows with equal predictors have equal projections, once the last digits are rounded off.
     patterns = block.design.scores(direction).astype(np.float32).view(np.uint32)
     weights = block.row_weights() if block.trials is None else block.row_weights() / block.trials
-    return [np.array([patterns, block.response, weights])[:, patterns % share == 0]]
+    return [np.array([patterns, block.response, weights], np.float64)[:, patterns % share == 0]]
 
 
 def _absent_rows(patterns: Floats, classes: Floats, weights: Floats, totals: Floats) -> float:
