@@ -78,7 +78,8 @@ class Facts:
     class_counts: list[float] | None = None  # the individuals in each coded class, as observed
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
     selected: bool = False  # whether its terms were chosen on these same rows
-    has_stated_cov: bool = False  # whether the user named the covariance
+    # Whether the user named the covariance. It is None in a file from before release 0.2.
+    has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
     dispersion: float | None = None  # filled in when first needed
 

@@ -196,7 +196,7 @@ class SavedFacts(Struct):
     class_counts: list[Size] | None = None
     gaps: dict[str, Count] | None = None
     selected: bool = False
-    has_stated_cov: bool = False
+    has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
     dispersion: Size | None = None
 
