@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import quiet_fit
 
 import logitkit as lk
+from logitkit.formula import levels
 
 
 @pytest.fixture
@@ -106,3 +107,35 @@ def test_a_row_that_breaks_a_dependency_of_numbers_is_undetermined(table, dtype)
 
     undetermined = np.isnan(model.decision_function(X, unseen="missing"))
     assert np.flatnonzero(undetermined).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("term", ["g", "woe(g)"])
+def test_scoring_does_not_go_through_the_levels_again(table, term, monkeypatch):
+    model = lk.fit(f"y ~ {term}", table)
+    expected = model.predict_proba({"g": "stranger"}, unseen="baseline")
+    read, meaning = [], levels._meaning
+    monkeypatch.setattr(levels, "_meaning", lambda one: read.append(one) or meaning(one))
+    monkeypatch.setattr(levels.LevelIndex, "__init__", None)
+
+    assert_array_equal(model.predict_proba({"g": "stranger"}, unseen="baseline"), expected)
+    assert read == ["stranger"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + many * z + h", {}),
+        ("y ~ 0 + many", {}),
+        ("grade ~ x + many", {"family": "ordinal"}),
+    ],
+)
+def test_one_row_of_many_levels_scores_as_it_does_among_others(table, formula, options):
+    table = pd.concat([table] * (3_300 // len(table) + 1), ignore_index=True)
+    table["many"] = (table.index % 1_100).astype(str) + "th"
+    model = lk.fit(formula, table, penalty=lk.Ridge(0.01), **options)
+    new = table[:5].assign(many=["0th", "1th", "999th", "stranger", None])
+
+    among = model.predict_proba(pd.concat([new, table]), unseen="baseline")
+    for row in range(5):
+        alone = model.predict_proba(new[row : row + 1], unseen="baseline")
+        assert_allclose(alone[0], among[row], rtol=1e-12)

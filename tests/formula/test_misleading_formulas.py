@@ -76,7 +76,14 @@ def test_misleading_formulas_are_refused_but_a_saved_one_still_opens(right, reme
         ),
         *("x + I(x**2) + I(x*x*x)", "x*I(x**2)", "k + C(k)", "I(0 < x < 1)", "I(g != 'a')"),
         *("I(day > '2020-10-15')", "C(k, contr.treatment(base=2))", "C(k, levels=[3, 2, 1, 0])"),
-        *("x + x:z", "(g)**2", ". - n - n", "(. - n)**2 + n:(. - n)", "I(day > '2020-10-15' + 7)"),
+        *(
+            "x + x:z",
+            "(g)**2",
+            ". + k + C(k)",
+            ". - n - n",
+            "(. - n)**2 + n:(. - n)",
+            "I(day > '2020-10-15' + 7)",
+        ),
         *("C(g, levels=['none', 'a', 'b', 'C'], baseline='a')", "C(k, baseline=2)"),
     ],
 )

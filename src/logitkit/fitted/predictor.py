@@ -26,11 +26,13 @@ from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
     from logitkit.fitted.random_effects import RandomEffects
-    from logitkit.formula import Encoder
+    from logitkit.formula import Encoded, Encoder
     from logitkit.formula.evaluator import Kind
     from logitkit.tables.request import ColumnRequest
 
 ROWS_PER_TASK = 32_768
+# With more columns than this for each row, it pays to pick out the levels that the rows have.
+COLUMNS_PER_ROW = 1_000
 
 
 @dataclass(frozen=True)
@@ -240,16 +242,22 @@ class Predictor:
         )
 
     def columns_by(
-        self, encoder: Encoder | None, features: Any, unseen: str, unscorable: Mask | None = None
+        self, encoder: Encoder | None, features: Any, unseen: str
     ) -> tuple[Columns, Mask | None]:
         if encoder is None:
             return Columns.from_matrix(features, self.intercept), None
+        encoded = self._encode(encoder, features, unseen)
+        return self._columns(encoded, len(encoder.names), encoder.intercept), encoded.unscorable
+
+    def _encode(
+        self, encoder: Encoder, features: Any, unseen: str, unscorable: Mask | None = None
+    ) -> Encoded:
         shares = self.level_shares if unseen == "average" else None
-        encoded = encoder.encode(features, unseen=unseen, shares=shares, unscorable=unscorable)
-        columns = Columns.from_encoded(encoded, len(encoder.names), encoder.intercept)
-        if self.family.absorbs_intercept:
-            columns = columns.without_intercept()
-        return columns, encoded.unscorable
+        return encoder.encode(features, unseen=unseen, shares=shares, unscorable=unscorable)
+
+    def _columns(self, encoded: Encoded, width: int, intercept: bool) -> Columns:
+        columns = Columns.from_encoded(encoded, width, intercept)
+        return columns.without_intercept() if self.family.absorbs_intercept else columns
 
     def scores(
         self, data: Any, offset: Any = None, unseen: str = "error"
@@ -308,13 +316,18 @@ class Predictor:
         with np.errstate(invalid="ignore", over="ignore"):
             if encoder is None:
                 return _matrix_scores(features, coef, self.intercept)
-            columns, unscorable = self.columns_by(encoder, features, unseen, unscorable)
+            encoded, width = self._encode(encoder, features, unseen, unscorable), len(encoder.names)
+            if width > COLUMNS_PER_ROW * encoded.rows and encoded.coded and not encoded.averaged:
+                encoded, kept = encoded.narrowed(encoder.intercept)
+                absorbed = width - coef.shape[1]
+                width, coef = len(kept), coef[:, kept[absorbed:] - absorbed]
+            columns = self._columns(encoded, width, encoder.intercept)
             layout = columns.plain_layout()
             scores = _design_scores(columns.design(layout), layout, coef)
             for part in columns.averaged:
                 part.add_to(scores, coef.T)
-        if unscorable is not None:
-            scores[unscorable] = np.nan
+        if encoded.unscorable is not None:
+            scores[encoded.unscorable] = np.nan
         return scores
 
     def column_means(self, features: Any, weights: Floats, *, needed_only: bool = False) -> Floats:

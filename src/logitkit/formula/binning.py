@@ -28,13 +28,16 @@ from logitkit.formula.partition import (
 )
 from logitkit.text import preview
 
-# Edges are chosen among the percentiles, or among finer quantiles if bins may be small.
-PRE_BINS, MOST_PRE_BINS = 100, 250
-# Those quantiles come from so many rows at most, which places each within half a percentile.
+# Edges are chosen among the percentiles.
+PRE_BINS = 100
+# Where bins may be small, they are chosen among finer quantiles, but no more than this many.
+MOST_PRE_BINS = 250
+# The quantiles come from at most this many rows, which places each within half a percentile.
 QUANTILE_ROWS = 50_000
-# What a further bin must add to the log-likelihood. One is Akaike's criterion. A free edge is the
-# best of many more candidates than a monotone one, so noise alone gains more.
-MONOTONE_COST, FREE_COST = 1.0, 4.0
+# What a further monotone bin must add to the log-likelihood, by Akaike's criterion.
+MONOTONE_COST = 1.0
+# Without a trend there are many more partitions, so noise gains more and a bin must add more.
+FREE_COST = 4.0
 # The share of the rows that a bin has at least, unless smaller ones are needed.
 DEFAULT_SHARE = 0.05
 # Smaller bins are needed if the others keep less than this part of the gain in log-likelihood.

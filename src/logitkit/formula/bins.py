@@ -88,4 +88,5 @@ def cell_labels(node: Binned, edges: Floats, kind: str | None) -> list[str]:
 def _written(number: float, kind: str | None) -> str:
     if kind == "date" and -700_000 < number < 2_900_000:  # the years that `datetime` has
         return str(datetime(1970, 1, 1) + timedelta(days=number)).removesuffix(" 00:00:00")
-    return repr(float(number) + 0.0).removesuffix(".0") + " days" * (kind == "duration")
+    digits = repr(float(number) + 0.0).removesuffix(".0")
+    return f"{digits} days" if kind == "duration" else digits

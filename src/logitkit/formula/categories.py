@@ -17,6 +17,7 @@ from logitkit.formula.levels import (
     EXACT_INTEGERS,
     MISSING_LEVEL,
     OTHER_LEVEL,
+    LevelIndex,
     match_levels,
     number_of_text,
 )
@@ -57,9 +58,9 @@ class Category(NamedTuple):
     if_missing: int | None = None
     if_other: int | None = None
 
-    def find(self, values: list[Level], name: str) -> Integers:
-        """The index of each value's level, or -1."""
-        found = match_levels(values, self.levels, name)
+    def find(self, values: list[Level], name: str, index: LevelIndex | None = None) -> Integers:
+        """The place of each value's level, or -1. `index` saves building one of the levels."""
+        found = (index or LevelIndex(self.levels)).find(values, name)
         return found if self.if_other is None else np.where(found < 0, self.if_other, found)
 
 
@@ -152,9 +153,9 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     if factor.baseline is not None:
         baseline = int(match_levels([factor.baseline], levels, factor.name)[0])
         if baseline < 0:
+            why = "is not in the data" if if_other is None else "has too few rows, or none"
             raise DataError(
-                f"The baseline {factor.baseline!r} of {factor.name} is not in the data"
-                f"{', or has too few rows' * (if_other is not None)}. "
+                f"The baseline {factor.baseline!r} of {factor.name} {why}. "
                 f"Choose one of {preview(levels, 12)}."
             )
     return Category(levels, baseline, if_missing, if_other)
@@ -223,7 +224,8 @@ def refuse_misread_text(name: str, counts: Counter[Level]) -> None:
     remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
     yearless = [text for text in texts if _DATE_WITHOUT_YEAR.fullmatch(text)]
-    dates += yearless * (len(yearless) > _MOST_NAMED_DAYS)
+    if len(yearless) > _MOST_NAMED_DAYS:
+        dates += yearless
     if 2 * sum(counts[text] for text in dates) > counts.total():
         unread = [text for text in texts if not re.match(r"\d{4}-\d\d-\d\d", text)] or dates
         raise DataError(
@@ -275,10 +277,12 @@ class LevelCodes(NamedTuple):
     unseen: Mask | None
 
 
-def code_rows(distinct: Distinct, category: Category, name: str) -> LevelCodes:
+def code_rows(
+    distinct: Distinct, category: Category, name: str, index: LevelIndex | None = None
+) -> LevelCodes:
     """Match rows to a category's levels, keeping their own codes wherever that is possible."""
     codes, values = distinct
-    levels = category.find(values, name)
+    levels = category.find(values, name, index)
     unseen = None
     if (levels < 0).any():
         mask = np.append(levels < 0, False)[codes]

@@ -176,7 +176,8 @@ class _Builder:
         """Name the columns of a factor that are kept, by their index."""
         node, labels, dropped = self._factors[name].expression, [name], 0
         if category := self._categories.get(name):
-            labels = [f"{name}[{'T.' * reduced}{level}]" for level in category.levels]
+            prefix = "T." if reduced else ""
+            labels = [f"{name}[{prefix}{level}]" for level in category.levels]
             dropped = category.baseline
         elif name in self._bins and len(self._bins[name].labels) == 1:
             labels = []  # the weight of evidence of all the rows is zero

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from logitkit.arrays import Array, Floats, Integers, Mask
 
 if TYPE_CHECKING:
@@ -37,3 +39,19 @@ class Encoded(NamedTuple):
     coded: list[Coded]
     unscorable: Mask | None = None
     averaged: Sequence["Averaged"] = ()  # what rows with an unseen level have besides
+
+    def narrowed(self, intercept: bool) -> tuple["Encoded", Integers]:
+        """Leave out the coded columns that are zero in every row. Also return which are kept."""
+        reached = [np.unique(one.places[one.places >= 0]) for one in self.coded]
+        used = [one.positions[places] for one, places in zip(self.coded, reached, strict=True)]
+        first = np.arange(int(intercept))
+        kept = np.sort(np.concatenate([first, self.numeric_positions, *used]))
+        coded = [
+            one._replace(
+                places=np.where(one.places < 0, -1, places.searchsorted(one.places)),
+                positions=kept.searchsorted(positions),
+            )
+            for one, places, positions in zip(self.coded, reached, used, strict=True)
+        ]
+        numeric_positions = kept.searchsorted(self.numeric_positions)
+        return self._replace(numeric_positions=numeric_positions, coded=coded), kept

@@ -20,9 +20,10 @@ from logitkit.formula.evaluator import Distinct, any_of, not_finite
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.formula import Formula
 from logitkit.formula.learning import Events, State, learn_state
-from logitkit.formula.levels import MISSING_LEVEL
+from logitkit.formula.levels import MISSING_LEVEL, LevelIndex
 from logitkit.formula.misreadings import misread_terms, refuse_first
 from logitkit.formula.operators import Structure
+from logitkit.lazy import cached_property
 from logitkit.text import option, plural, preview
 
 if TYPE_CHECKING:
@@ -131,6 +132,13 @@ class Encoder:
         """Warnings about terms that have no effect."""
         return list(unsplit_variables(self.structure.binned, self.state.bins))
 
+    @cached_property
+    def _level_indexes(self) -> dict[str, LevelIndex]:
+        """By factor. They are kept, so that scoring one row costs the same with any levels."""
+        levels = {name: category.levels for name, category in self.state.categories.items()}
+        levels |= {name: bins.values for name, bins in self.state.bins.items()}
+        return {name: LevelIndex(found) for name, found in levels.items()}
+
     def only(self, columns: Mask) -> "Encoder":
         """Return an encoder that reads just the terms with a column marked in `columns`.
 
@@ -182,6 +190,7 @@ class _Encoding:
         self._encoder, self._unseen, self._strict = encoder, unseen, strict
         self._factors = encoder.structure.factors
         self._categories = encoder.state.categories
+        self._indexes = encoder._level_indexes
         self._rows = encoder.state.open(frame)
         self._rows.table.require(encoder.variables)
         self._unscorable: Mask | None = None
@@ -238,7 +247,8 @@ class _Encoding:
 
     def _bin(self, factor: Factor, node: Binned) -> None:
         """A value that has no bin is unseen. If it is a missing one, it is no error."""
-        bins, codes = self._encoder.state.bins[factor.name], self._rows.bin_codes(factor)
+        bins = self._encoder.state.bins[factor.name]
+        codes = self._rows.bin_codes(factor, self._indexes[factor.name])
         size = len(bins.labels)
         unseen = codes >= size if codes.max(initial=0) >= size else None
         if unseen is not None and self._unseen == "error":
@@ -254,7 +264,8 @@ class _Encoding:
 
     def _code(self, factor: Factor) -> LevelCodes:
         distinct = self._rows.distinct(factor)
-        coded = code_rows(distinct, self._categories[factor.name], factor.name)
+        category, index = self._categories[factor.name], self._indexes[factor.name]
+        coded = code_rows(distinct, category, factor.name, index)
         if isinstance(factor.expression, Column):
             self._mark(coded.missing)
         else:
@@ -281,9 +292,9 @@ class _Encoding:
         count = len(block.cells)
         if len(sizes) == 1:
             coded = self._codes[block.categories[0]]
-            cell_of_level = np.full(sizes[0] + 1, -1)
-            cell_of_level[block.cells[:, 0]] = np.arange(count)
-            return coded.codes, cell_of_level[coded.levels]
+            levels = block.cells[:, 0]  # which are in order
+            cells = levels.searchsorted(coded.levels).clip(max=count - 1)
+            return coded.codes, np.where(levels[cells] == coded.levels, cells, -1)
 
         # Levels are digits counted from 1, so a row with an unknown level matches no cell.
         row_keys = np.zeros(self._rows.table.rows, dtype=np.int64)

@@ -31,6 +31,7 @@ from logitkit.formula.expression import (
 from logitkit.formula.levels import (
     EXACT_INTEGERS,
     TRUTH,
+    LevelIndex,
     as_level,
     days_of_text,
     match_levels,
@@ -396,8 +397,11 @@ class Evaluator:
         raw._fills, raw._numbers, raw.missing = None, {}, {}
         return raw._where_defined(node.argument)
 
-    def bin_codes(self, factor: Factor) -> Integers:
-        """Each row's bin. After the bins come a code for other values, and one for missing."""
+    def bin_codes(self, factor: Factor, index: LevelIndex | None = None) -> Integers:
+        """Each row's bin. After the bins come a code for other values, and one for missing.
+
+        `index` saves building one of a category's levels.
+        """
         node, bins = factor.expression, self._bins[factor.name]
         assert isinstance(node, Binned)
         size = len(bins.labels)
@@ -407,7 +411,7 @@ class Evaluator:
             exact = exact_cells(node, bins.edges)
             return number_cells(node, bins.edges, self.binned_numbers(node), exact, places)
         codes, values = self.distinct(Factor.of_column(name := factor.variables[0]))
-        cells = np.append(match_levels(values, bins.values, name) + 1, -1)
+        cells = np.append((index or LevelIndex(bins.values)).find(values, name) + 1, -1)
         return np.asarray(places[cells].take(codes))
 
     def _is_level(self, node: IsLevel) -> Floats:

@@ -34,7 +34,9 @@ from logitkit.formula.levels import days_of_text
 from logitkit.text import in_formula, quoted_level
 
 MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
-MAX_LEARNED_BINS, MAX_EDGES, MAX_SPECIAL_CODES = 100, 500, 100
+MAX_LEARNED_BINS = 100
+MAX_EDGES = 500  # of one cut()
+MAX_SPECIAL_CODES = 100
 
 _INFINITY = re.compile(r"-?(np\.|math\.)?[iI]nf")
 _TREATMENT_CODINGS = ("contr.treatment", "Treatment")

@@ -16,8 +16,8 @@ from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Factor, Level
 from logitkit.formula.levels import EXACT_INTEGERS, days_of_text, match_levels
 
-# In place of a group's number: a label not seen at fitting, and no label.
-NEW, UNLABELLED = -1, -2
+NEW = -1  # in place of a group's number, for a label not seen at fitting
+UNLABELLED = -2  # likewise, for a row without a label
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ class State:
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
     # Signs in these rows that the formula does not say what was meant. They are not saved.
     misreadings: list[str] = field(default_factory=list)
-    # By category, each level's share of the weight. Files of format 1 have none.
+    # By category, each level's share of the weight. Model files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
 

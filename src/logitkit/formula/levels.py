@@ -12,6 +12,7 @@ import numpy as np
 from logitkit.arrays import Integers
 from logitkit.errors import DataError
 from logitkit.formula.expression import Level
+from logitkit.lazy import cached_property
 from logitkit.text import preview
 
 MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
@@ -70,31 +71,42 @@ def days_of_text(text: str) -> float | None:
 
 
 def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) -> Integers:
-    """Find each of `values` among `levels`, giving its index or -1.
+    """Find each of `values` among `levels`, giving its index or -1. `name` is for messages."""
+    return LevelIndex(levels).find(values, name)
+
+
+class LevelIndex:
+    """Finds values among levels. Once it is built, a search does not depend on their number.
 
     Text and numbers are matched by meaning, since a reader may have turned ``007`` into 7. Two
     texts are the same level only if they are equal, or name the same moment.
     """
-    # Refuse a float that could be any of several long whole numbers among the levels.
-    if long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]:
-        sharing = Counter(float(n) for n in map(_meaning, levels) if isinstance(n, int))
-        if rounded := [value for value in long if sharing[value] > 1]:
-            raise DataError(
-                f"{name!r} has floating-point values, such as {rounded[0]!r}, with too few digits "
-                "to tell its levels apart. Read the column as text, or as Int64."
-            )
-    exact = {level: index for index, level in enumerate(levels)}
-    found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
-    if not (unmatched := np.flatnonzero(found < 0)).size:
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self._levels = levels
+        self._exact = {level: index for index, level in enumerate(levels)}
+
+    @cached_property
+    def _by_meaning(self) -> dict[Hashable, list[int]]:
+        """The levels that mean something besides their own text."""
+        places = defaultdict(list)
+        for index, level in enumerate(self._levels):
+            if not isinstance(meaning := _meaning(level), str):
+                places[meaning].append(index)
+        return dict(places)
+
+    def find(self, values: Sequence[Level], name: str) -> Integers:
+        self._refuse_rounded(values, name)
+        exact = self._exact
+        found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
+        for position in np.flatnonzero(found < 0).tolist():
+            found[position] = self._find_by_meaning(values[position], name)
         return found
 
-    by_meaning = defaultdict(list)
-    for index, level in enumerate(levels):
-        by_meaning[_meaning(level)].append(index)
-    for position in unmatched.tolist():
-        value = values[position]
-        meaning = _meaning(value)
-        candidates = by_meaning.get(meaning, [])
+    def _find_by_meaning(self, value: Level, name: str) -> int:
+        if isinstance(meaning := _meaning(value), str):
+            return -1
+        levels, candidates = self._levels, self._by_meaning.get(meaning, [])
         if isinstance(value, str) and not isinstance(meaning, tuple):
             candidates = [index for index in candidates if not isinstance(levels[index], str)]
         if len(candidates) > 1:
@@ -104,11 +116,21 @@ def match_levels(values: Sequence[Level], levels: Sequence[Level], name: str) ->
                 "Give it as text, spelled as the level is."
             )
         if candidates:
-            found[position] = candidates[0]
-        elif isinstance(meaning, int) and (index := exact.get(float(meaning), -1)) >= 0:
-            # A long whole number finds the level that was rounded from it at fitting.
-            found[position] = index if isinstance(levels[index], float) else -1
-    return found
+            return candidates[0]
+        # A long whole number finds the level that was rounded from it at fitting.
+        index = self._exact.get(float(meaning), -1) if isinstance(meaning, int) else -1
+        return index if index >= 0 and isinstance(levels[index], float) else -1
+
+    def _refuse_rounded(self, values: Sequence[Level], name: str) -> None:
+        """Refuse a float that could be any of several long whole numbers among the levels."""
+        if not (long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]):
+            return
+        sharing = Counter(float(n) for n in map(_meaning, self._levels) if isinstance(n, int))
+        if rounded := [value for value in long if sharing[value] > 1]:
+            raise DataError(
+                f"{name!r} has floating-point values, such as {rounded[0]!r}, with too few digits "
+                "to tell its levels apart. Read the column as text, or as Int64."
+            )
 
 
 def _meaning(level: Level) -> Hashable:

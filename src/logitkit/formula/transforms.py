@@ -5,7 +5,7 @@ outside the bounds, and so decide how a model extrapolates.
 """
 
 from functools import partial
-from math import comb, inf, sqrt
+from math import comb, factorial, inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,12 @@ from logitkit.formula.expression import Piecewise, Transform, variables_of
 from logitkit.text import plural, preview
 
 # In `rcs`, an extreme value that this share of the rows have, such as a dose of 0, gets a knot
-# beside it. In a small sample, the outer knots are the fifth values from each end.
+# beside it.
 TIED_SHARE = 0.05
-SMALL_SAMPLE, FROM_END = 100, 5
+# A sample of fewer rows than this is small.
+SMALL_SAMPLE = 100
+# In a small sample, the outer knots are this many values in from each end.
+FROM_END = 5
 
 _OUT_OF_RANGE = "Its values are too large or too close to compute with. Rescale them."
 
@@ -188,7 +191,8 @@ def _quantile_knots(read: Read, sketch: QuantileSketch, count: int) -> Learner[F
     if not is_tied[1:-1].any() and is_tied.any():
         # A sketch of many values keeps its extremes, but not always their neighbours.
         inner = yield partial(sketch_of, partial(_between, read, *sketch.values[[0, -1]]))
-        first, last = [inner.values[0]] * int(is_tied[0]), [inner.values[-1]] * int(is_tied[-1])
+        first = [inner.values[0]] if is_tied[0] else []
+        last = [inner.values[-1]] if is_tied[-1] else []
         read = partial(_between, read, max(first, default=-inf), min(last, default=inf))
         sketch = yield partial(sketch_of, read)
     count -= len(first) + len(last)
@@ -211,22 +215,15 @@ def _column_sums(transform: Transform, basis: Piecewise, rows: Evaluator) -> Tot
 
 def b_splines(knots: Floats, degree: int) -> Piecewise:
     """Build every B-spline on the knots. Beyond the bounds, the end polynomials continue."""
-    breaks, origins, unit = _pieces(knots)
-    padded = np.pad(knots, degree, mode="edge")
-    left_edges = np.concatenate([breaks[:1], breaks[:-1], breaks[-2:-1]])
-    intervals = np.searchsorted(padded, left_edges, side="right") - 1
+    from scipy.interpolate import BSpline
 
-    # The Cox-de Boor recursion, on polynomial coefficients where it is usually on values.
-    basis = np.zeros((padded.size - 1, degree + 1, origins.size))
-    basis[intervals, 0, np.arange(origins.size)] = 1.0
-    for order in range(1, degree + 1):
-        starts, ends = padded[:-order, None, None], padded[order:, None, None]
-        widths = np.where(ends > starts, ends - starts, np.inf)
-        times_t = np.roll(basis, 1, axis=1) * (unit / widths)
-        rising = basis * ((origins - starts) / widths) + times_t
-        falling = basis * ((ends - origins) / widths) - times_t
-        basis = rising[:-1] + falling[1:]
-    return Piecewise(breaks, origins, unit, basis)
+    breaks, origins, unit = _pieces(knots)
+    padded = (np.pad(knots, degree, mode="edge") - breaks[0]) / unit
+    splines = BSpline(padded, np.eye(padded.size - degree - 1), degree)
+    # The last piece continues the one before, so it is expanded just inside the upper bound.
+    points = np.minimum((origins - breaks[0]) / unit, np.nextafter(1, 0))
+    taylor = [splines(points, order).T / factorial(order) for order in range(degree + 1)]
+    return Piecewise(breaks, origins, unit, np.stack(taylor, axis=1))
 
 
 def natural_b_splines(knots: Floats) -> Piecewise:

@@ -88,8 +88,10 @@ def describe_bounds(given: Bounds) -> str:
         if lower == upper:
             parts.append(f"{name} = {lower:g}")
         elif upper < math.inf:
-            parts.append(f"{lower:g} <= " * (lower > -math.inf) + f"{name} <= {upper:g}")
+            start = f"{lower:g} <= " if lower > -math.inf else ""
+            parts.append(f"{start}{name} <= {upper:g}")
         elif lower > -math.inf:
             parts.append(f"{name} >= {lower:g}")
-    more = f"; and {len(parts) - MOST_DESCRIBED:,} more" * (len(parts) > MOST_DESCRIBED)
-    return "; ".join(parts[:MOST_DESCRIBED]) + more
+    if len(parts) > MOST_DESCRIBED:
+        parts[MOST_DESCRIBED:] = [f"and {len(parts) - MOST_DESCRIBED:,} more"]
+    return "; ".join(parts)

@@ -26,8 +26,10 @@ from logitkit.text import (
     quoted_level,
 )
 
-# More labels than this, some with fewer rows than that, are more likely measurements than classes.
-MANY_CLASSES, FEW_ROWS = 20, 5
+# A response with more labels than this may be a measurement, and not a set of classes.
+MANY_CLASSES = 20
+# It is taken for one if its labels are numbers, and some have fewer rows than this.
+FEW_ROWS = 5
 # Labels that stand for the lack of an answer.
 _NO_ANSWER = re.compile(
     r"unknown|unk|missing|n/?a|null|nan|refused|no (answer|response)|prefer not to (say|answer)|"

@@ -330,7 +330,7 @@ def _reasons(
 
 def missing_reason(names: list[str]) -> str:
     listed = [name for name in names if name != "..."][:8]
-    return MISSING + ", ".join(listed + ["..."] * (len(listed) < len(names)))
+    return MISSING + ", ".join(listed if len(listed) == len(names) else [*listed, "..."])
 
 
 def without(observations: Observations, reasons: dict[str, Mask]) -> Observations:
