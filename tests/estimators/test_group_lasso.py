@@ -124,9 +124,8 @@ def test_cross_validation_then_a_refit_is_the_plain_fit_of_the_chosen_terms():
 
     model, plain = tuned.model.refit(), lk.fit("y ~ a + x", data.dropna())
 
-    assert_allclose([model.coef, model.se], [plain.coef, plain.se])
-    assert_allclose(model.anova(), plain.anova())
-    assert "selection of 2 of 5 terms" in pickle.loads(pickle.dumps(model)).summary()
+    assert_allclose(model.coef, plain.coef)
+    assert "selected on these same rows" in pickle.loads(pickle.dumps(model)).summary()
 
 
 @pytest.mark.parametrize("family", ["binary", "multinomial", "ordinal", "conditional"])

@@ -12,6 +12,7 @@ from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
 from logitkit.formula import Encoder
+from logitkit.inference.scenarios import Rows
 
 FAMILIES = ["binary", "multinomial", "ordinal"]
 
@@ -203,3 +204,19 @@ def test_the_columns_encoded_for_marginal_effects_grow_with_the_terms(term, rng,
             patch.setattr(Encoder, "encode", counted)
             model.marginal_effects()
     assert counts[1] == 10 * counts[0] > 0
+
+
+def test_the_effects_of_many_levels_of_evidence_are_exact_and_take_few_passes(rng, monkeypatch):
+    data, _ = example("binary", rng, rows=6000)
+    data["code"] = rng.integers(0, 150, len(data)).astype(str)
+    model = lk.fit("y ~ woe(code) + x", data, cov="model")
+    changed, passes = Rows.changed, []
+    monkeypatch.setattr(Rows, "changed", lambda *given: passes.append(1) or changed(*given))
+
+    table = model.effect("code")
+    effects = model.marginal_effects()
+
+    assert len(passes) < 100
+    one_by_one = pd.concat([model.effect("code", level) for level in table["value"][:3]])
+    assert_allclose(table.iloc[:3, 1:], one_by_one.iloc[:, 1:], rtol=1e-12)
+    assert_allclose(effects["estimate"][:-1], table["probability"][1:] - table["probability"][0])

@@ -1,5 +1,7 @@
 """Hypothesis tests, comparisons and profile limits. Literal numbers are from R."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +69,7 @@ def test_bad_contrasts(contrast):
 
 @pytest.mark.filterwarnings("ignore:With only .* clusters", "ignore:The cluster-robust errors")
 def test_a_joint_test_needs_more_clusters_than_contrasts():
-    with pytest.raises(lk.UnavailableError, match="[Tt]oo few"):
+    with pytest.raises(lk.UnavailableError, match=r"[Tt]oo few"):
         lk.fit("low ~ age + lwt + smoke", BIRTHS, cluster="race").wald_test(["age", "lwt", "smoke"])
 
 
@@ -192,3 +194,14 @@ def test_limits_are_found_when_several_classes_are_separated_in_different_ways()
     offset = np.outer(penguins.island == "Dream", [0, lower, -40])
     held = quiet_fit("species ~ I(island == 'Torgersen') + bill_depth_mm", penguins, offset=offset)
     assert_allclose(2 * (model.loglik - held.loglik), chi2.ppf(0.95, 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [None, lk.Firth()])
+def test_every_small_table_without_an_empty_cell_has_a_profile_interval(penalty):
+    arms = np.repeat([[0.0], [1.0]], 10, axis=0)
+    for events in product(range(1, 10), repeat=2):
+        model = lk.fit(arms, np.ravel(np.arange(10) < np.c_[list(events)]), penalty=penalty)
+        limits = model.conf_int(method="profile")
+
+        assert (limits["lower"] < model.coef).all()
+        assert (model.coef < limits["upper"]).all()

@@ -202,12 +202,12 @@ def test_the_summary_counts_events_and_gaps_and_keeps_them_in_a_file(model, tmp_
 
 
 def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     ax = model.plot.odds_ratios(labels=LABELS, per={"age": 10}, ax=Figure().add_subplot())
     names = {label.get_text() for label in ax.get_yticklabels()}
     assert {"Age, per 10", "bili, 3.42 vs 0.8", "Treatment: Placebo"} <= names
 
-    validation = lk.fit("dead ~ age", PBC).validate(resamples=3)
+    validation = model.validate(resamples=3)
     model.report(path := tmp_path / "r.html", title="<PBC>", labels=LABELS, validation=validation)
     page = path.read_text(encoding="utf-8").replace(FORMULA, "")
     for shown in ("<h1>&lt;PBC&gt;", "Treatment: Placebo", "Odds ratio by bili", "3 bootstrap"):
@@ -216,7 +216,7 @@ def test_no_coded_name_reaches_a_plot_or_the_report(model, tmp_path, monkeypatch
 
 
 def test_a_pooled_report_names_its_columns_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("logitkit.display.report_sections._picture", lambda *_: "")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     formula = "dead ~ rcs(bili, 3) + C(stage)"
     pooled = lk.fit(formula, PBC, missing=lk.MultipleImputation(2, seed=0))
     pooled.report(tmp_path / "r.html", labels={"bili": "Bilirubin"})

@@ -11,7 +11,8 @@ from logitkit.design.design import Matrix
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.terms import model_terms
 
-# A sum that cancels to this share of its terms is zero. Differenced columns have only 8 digits.
+# A sum below this share of its terms' sizes counts as zero. It allows for slopes that were found
+# by differencing, and for relations that hold only to single precision.
 CANCELLED = 1e-5
 
 

@@ -1,20 +1,27 @@
 """Means over the training rows of probabilities, or of their slopes, built as estimands."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from logitkit.arrays import Floats
-from logitkit.design.design import Matrix, scale_rows
+from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import DataError
 from logitkit.formula.expression import Binned, Call, is_boolean, variables_of, walk
 from logitkit.inference.aliasing import is_estimable_change
+from logitkit.inference.conditions import firth_advice
 from logitkit.inference.estimands import Estimand
 from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
 from logitkit.text import preview
 
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
+# Interpolated means are right to about this share of the largest of them.
+INTERPOLATED = 1e-14
+# Interpolation takes this many nodes beyond those that its rate of convergence asks for.
+FEWEST_NODES = 4
 # These functions have jumps, so a variable inside one has no slope.
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
 # These bend sharply near zero, so there the step must be small beside the value itself.
@@ -25,8 +32,7 @@ NOT_ESTIMABLE = (
     "See `aliased_with`."
 )
 NO_LIMIT = (
-    "The classes are separated, and the data does not determine what changing {} does to some "
-    "rows. lk.Firth() gives finite estimates."
+    "The classes are separated, and the data does not determine what changing {} does to some rows."
 )
 NO_STEP = "A term is undefined one unit above some values of {}, so use `effect` for it."
 NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
@@ -55,6 +61,9 @@ class Average:
 
     def add(self, rows: Rows) -> None:
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """Do whatever must wait until every row is added."""
 
     def _add_values(self, place: int, rows: Rows, weighted: Floats, change: Matrix) -> None:
         """Add rows x shown classes, already times the rows' shares, that a `change` gave."""
@@ -100,6 +109,7 @@ class Means(Average):
     ) -> None:
         super().__init__(scenarios, variable, len(values))
         self._values = values
+        self.is_aliased = np.zeros(len(values), bool)  # marks the means that are not estimable
         self._own = scenarios.numbers(variable) if are_steps else None
 
     def add(self, rows: Rows) -> None:
@@ -121,9 +131,10 @@ class Means(Average):
     def _add_change(self, place: int, rows: Rows, change: Matrix) -> None:
         predictor, cone = rows.predictor, self._scenarios.cone
         if not is_estimable_change(self._scenarios.fitted, change):
+            self.is_aliased[place] = True
             return self._give_up(place, NOT_ESTIMABLE)
         if cone and not cone.determines(predictor, rows.matrix + change).all():
-            return self._give_up(place, NO_LIMIT)
+            return self._give_up(place, NO_LIMIT + firth_advice(self._scenarios.fitted))
         moved = rows.changed(change)
         probabilities = predictor.probabilities(moved.scores, moved.along)
         self.means[place] += rows.shares @ probabilities
@@ -138,6 +149,50 @@ class Means(Average):
             is_moved = cone.moves_rows(predictor, change, moved.links)
             self._largest_bias[place] += (rows.shares * is_moved) @ ((shown == 0) | (shown == 1))
         return None
+
+
+class InterpolatedMeans(Means):
+    """`Means` of a variable that is one `column` of the model, at many `numbers` of that column.
+
+    A mean is a smooth function of that number, so it is found at `count` Chebyshev nodes and
+    interpolated. The cost then does not grow as rows times levels.
+    """
+
+    def __init__(
+        self, scenarios: Scenarios, variable: str, column: int, numbers: Floats, count: int
+    ) -> None:
+        centre, reach = (numbers.max() + numbers.min()) / 2, np.ptp(numbers) / 2
+        nodes = chebpts2(count)
+        super().__init__(scenarios, variable, list(centre + reach * nodes))
+        self._column = column
+        wanted, known = (chebvander(one, count - 1) for one in ((numbers - centre) / reach, nodes))
+        self._interpolation = wanted @ np.linalg.inv(known)
+
+    def add(self, rows: Rows) -> None:
+        observed = as_dense(rows.matrix[:, [self._column]]).ravel()
+        for place, node in enumerate(self._values):
+            change = one_column(node - observed, self._column, rows.matrix.shape[1])
+            self._add_change(place, rows, change)
+
+    def finish(self) -> None:
+        sums = self.means, self._gradients, self._by_unit, self._largest_bias, self._on_bounds
+        self.means, self._gradients, self._by_unit, self._largest_bias, self._on_bounds = (
+            np.tensordot(self._interpolation, one, 1) for one in sums
+        )
+
+
+def means_at(scenarios: Scenarios, variable: str, values: list[Any]) -> Means:
+    """The mean probabilities with `variable` at each of `values`, by the cheaper method."""
+    if len(values) > FEWEST_NODES and (found := scenarios.evidence(variable, values)):
+        column, numbers = found
+        # The logistic function has poles at a distance of pi from the real line. Each further node
+        # cuts the error by a factor that follows from that and the reach (Bernstein's ellipse).
+        reach = np.ptp(numbers) / 2 * np.abs(scenarios.predictor.coef[:, column]).max()
+        rate = math.asinh(math.pi / (reach + 1))
+        count = FEWEST_NODES + math.ceil(-math.log(INTERPOLATED) / rate)
+        if reach > 0 and count < len(values):
+            return InterpolatedMeans(scenarios, variable, column, numbers, count)
+    return Means(scenarios, variable, values)
 
 
 class Slope(Average):

@@ -96,9 +96,24 @@ def why_no_probability_intervals(fitted: Fitted) -> str | None:
     return why_no_probability_errors(fitted) or why_taken_as_given(fitted)
 
 
+def firth_advice(fitted: Fitted) -> str:
+    """A further sentence on separation, if Firth's method would give this model intervals."""
+    family = fitted.family
+    is_possible = not (family.absorbs_intercept or fitted.predictor.random or fitted.facts.bounds)
+    if not is_possible or fitted.prefers_wald:
+        return ""
+    return f" {penalty_option('Firth')} gives finite estimates, with intervals."
+
+
 def refuse(reason: str | None) -> None:
     if reason:
         raise UnavailableError(reason)
+
+
+def require_errors(fitted: Fitted) -> None:
+    """Refuse invalid standard errors, but let a file from before 0.2 show those that it stores."""
+    if fitted.facts.has_stated_cov is not None:
+        refuse(why_no_intervals(fitted))
 
 
 def require_probabilities(fitted: Fitted, what: str) -> None:
@@ -192,6 +207,13 @@ def warn_if_robust(fitted: Fitted, what: str, instead: str) -> None:
         )
 
 
+def with_wald_tests(ratios: pd.DataFrame, wald: pd.DataFrame) -> pd.DataFrame:
+    """Add robust Wald tests to a table of likelihood ratios."""
+    table = ratios.assign(wald=wald["df"] * wald["f"], wald_p=wald["p"])
+    which = "`lr` and `p` ignore the robust covariance. `wald` and `wald_p` use it."
+    return with_notes(table, [which, *ratios.attrs.get("notes", ()), *wald.attrs["notes"]])
+
+
 def require_likelihood_ratios(fitted: Fitted, what: str) -> Training:
     """Return the training data of a model whose likelihood ratios are chi-squared."""
     training = require_likelihood(fitted, what, or_firth=True)
@@ -200,7 +222,7 @@ def require_likelihood_ratios(fitted: Fitted, what: str) -> Training:
         raise UnavailableError(
             f"{what} rests on the likelihood, which takes the rows for independent and binomial, "
             f"but this model's errors are {fitted.cov_type.title}. Use "
-            f"{option('method', 'wald')}, whose intervals use those errors."
+            "method='wald', whose intervals use those errors."
         )
     return training
 

@@ -15,11 +15,11 @@ from logitkit.fitted.percentiles import is_number
 from logitkit.formula.expression import Column, Transform
 from logitkit.inference.conditions import why_no_intervals
 from logitkit.inference.contrasts import wald_test
-from logitkit.inference.crossing import MOST_ENTRIES, Crossing, Step
+from logitkit.inference.reference_grid import MOST_ENTRIES, ReferenceGrid, Step
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import is_estimated, require_variable
 
-# A curve's departure from a line is rounding below this share of its length.
+# Columns that depart from a line by less than this share of their length are straight.
 STRAIGHT = 1e-9
 # Points between each pair of percentiles or knots. A polynomial of degree 15 needs 16 in all.
 POINTS_BETWEEN = 16
@@ -38,26 +38,25 @@ def curve_table(
     encoder = fitted.predictor.encoder
     if encoder and not is_number(encoder, variable):
         raise DataError(f"{variable!r} is no quantity, so it has no curve. Use `plot.odds_ratios`.")
-    crossing = Crossing(fitted, variable)
+    grid = ReferenceGrid(fitted, variable)
     if values is None:
-        least, *_, most = crossing.percentiles(variable)
-        spaced = np.geomspace if crossing.is_logged(variable) else np.linspace
-        values = np.union1d(spaced(least, most, 201), crossing.percentiles(variable))
+        least, *_, most = grid.percentiles(variable)
+        spaced = np.geomspace if grid.is_logged(variable) else np.linspace
+        values = np.union1d(spaced(least, most, 201), grid.percentiles(variable))
     elif np.ndim(values) != 1 or len(values) < 2:
         raise DataError(f"`values` must list two or more values of {variable!r}, not {values!r}.")
     else:
-        values = np.unique(crossing.read(variable, list(values)))
+        values = np.unique(grid.read(variable, list(values)))
     if reference is None:
-        start = float(crossing.percentiles(variable)[2])
+        start = float(grid.percentiles(variable)[2])
     else:
-        (start,) = crossing.read(variable, [reference])
+        (start,) = grid.read(variable, [reference])
     values = np.union1d(values, [start]) if values[0] < start < values[-1] else values
-    own = (term for term in crossing.terms if variable in term.variables)
+    own = (term for term in grid.terms if variable in term.variables)
     others = [*dict.fromkeys(name for term in own for name in term.variables if name != variable)]
-    categories = [name for name in others if crossing.kind(name) in ("category", "boolean")]
+    categories = [name for name in others if grid.kind(name) in ("category", "boolean")]
     choices = [
-        crossing.levels(name) if crossing.kind(name) == "category" else [False, True]
-        for name in categories
+        grid.levels(name) if grid.kind(name) == "category" else [False, True] for name in categories
     ]
     if math.prod(map(len, choices)) * len(fitted.family.estimated_scores) > MOST_CURVES:
         raise UnavailableError(
@@ -67,42 +66,42 @@ def curve_table(
     moves, parts = [[Step(variable, start, value, variable)] for value in values], []
     for levels in product(*choices):
         held = tuple(zip(categories, levels, strict=True))
-        weights = crossing.differences(moves, dict(held))
+        weights = grid.differences(moves, dict(held))
         for score in fitted.family.estimated_scores:
-            ratios = crossing.ratios(weights, score, level)[:, :3]
+            ratios = grid.ratios(weights, score, level)[:, :3]
             part = pd.DataFrame(ratios, columns=["odds_ratio", "lower", "upper"])
             label = fitted.family.classes[score] if fitted.family.has_score_per_class else None
-            value = as_kind(values, crossing.kind(variable))
+            value = as_kind(values, grid.kind(variable))
             parts.append(
                 part.assign(value=value, held=pd.Series([held] * len(part)), **{"class": label})
             )
     table = pd.concat(parts, ignore_index=True)
     span = values[-1] - values[0]
-    table.attrs["reference"] = as_kind(np.array([start]), crossing.kind(variable))[0]
-    table.attrs["reference_words"] = crossing.in_words(variable, start, span * (reference is None))
+    table.attrs["reference"] = as_kind(np.array([start]), grid.kind(variable))[0]
+    table.attrs["reference_words"] = grid.in_words(variable, start, span * (reference is None))
     table.attrs["held"] = {
-        name: crossing.in_words(name, value := crossing.held_value(name), value)
+        name: grid.in_words(name, value := grid.held_value(name), value)
         for name in others
         if name not in categories
     }
     return table
 
 
-def nonlinearity(crossing: Crossing, variable: str, scores: Sequence[int]) -> float:
+def nonlinearity(grid: ReferenceGrid, variable: str, scores: Sequence[int]) -> float:
     """The p-value of Wald's test that the variable's effect is a line, in any interaction too.
 
     For ``rcs(log(x), 4)`` that is a line in log(x). The contrasts span what is left of the
     columns, on a grid of values, after the best line is taken from them.
     """
-    fitted, is_free = crossing.fitted, is_estimated(crossing.fitted)[crossing.positions]
+    fitted, is_free = grid.fitted, is_estimated(grid.fitted)[grid.positions]
     if why_no_intervals(fitted) or not fitted.estimator.has_tests:
         return math.nan
-    grid = _grid(crossing, variable)
-    others = [name for name in crossing.variables if name != variable]
-    residuals, sizes = [], np.zeros(len(crossing.positions))
-    for held in _settings(crossing, others, len(grid)):
-        points = [{**held, variable: value} for value in grid]
-        columns, line = crossing.columns(points), _argument(crossing, variable, points)
+    spread = _spread_values(grid, variable)
+    others = [name for name in grid.variables if name != variable]
+    residuals, sizes = [], np.zeros(len(grid.positions))
+    for held in _settings(grid, others, len(spread)):
+        points = [{**held, variable: value} for value in spread]
+        columns, line = grid.columns(points), _argument(grid, variable, points)
         columns, line = columns - columns[0], line - line.mean()
         columns -= columns.mean(axis=0)
         sizes += np.square(columns).sum(axis=0)
@@ -115,37 +114,37 @@ def nonlinearity(crossing: Crossing, variable: str, scores: Sequence[int]) -> fl
     if not len(weights):
         return math.nan
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    return wald_test(fitted, np.vstack([crossing.on_shown(weights, k) for k in scores]))[1].p
+    return wald_test(fitted, np.vstack([grid.on_shown(weights, k) for k in scores]))[1].p
 
 
-def _grid(crossing: Crossing, variable: str) -> Floats:
-    marks = np.union1d(crossing.percentiles(variable), crossing.knots(variable))
+def _spread_values(grid: ReferenceGrid, variable: str) -> Floats:
+    marks = np.union1d(grid.percentiles(variable), grid.knots(variable))
     places = np.linspace(0, len(marks) - 1, POINTS_BETWEEN * (len(marks) - 1) + 1)
     return np.asarray(np.interp(places, np.arange(len(marks)), marks))
 
 
-def _settings(crossing: Crossing, others: list[str], rows_each: int) -> list[dict[str, Any]]:
+def _settings(grid: ReferenceGrid, others: list[str], rows_each: int) -> list[dict[str, Any]]:
     """Values of the `others` at which their columns take every direction that they can."""
     settings: list[dict[str, Any]] = []
-    for term in crossing.terms:
+    for term in grid.terms:
         names = [name for name in others if name in term.variables]
-        values = [_spanning_values(crossing, name) for name in names]
+        values = [_spanning_values(grid, name) for name in names]
         count = len(settings) + math.prod(map(len, values))
-        if count * rows_each * len(crossing.positions) > MOST_ENTRIES:
+        if count * rows_each * len(grid.positions) > MOST_ENTRIES:
             raise UnavailableError("Its interactions have too many combinations.")
         settings += [dict(zip(names, one, strict=True)) for one in product(*values)]
     return [dict(one) for one in dict.fromkeys(tuple(one.items()) for one in settings)]
 
 
-def _spanning_values(crossing: Crossing, variable: str) -> list[Any]:
-    if crossing.kind(variable) == "category":
-        return crossing.levels(variable)
-    return [0.0, 1.0] if crossing.is_plain(variable) else list(_grid(crossing, variable)[::4])
+def _spanning_values(grid: ReferenceGrid, variable: str) -> list[Any]:
+    if grid.kind(variable) == "category":
+        return grid.levels(variable)
+    return [0.0, 1.0] if grid.is_plain(variable) else list(_spread_values(grid, variable)[::4])
 
 
-def _argument(crossing: Crossing, variable: str, points: list[dict[str, Any]]) -> Floats:
-    assert crossing.encoder is not None
-    inner = {n.argument if isinstance(n, Transform) else n for n in crossing.expressions(variable)}
+def _argument(grid: ReferenceGrid, variable: str, points: list[dict[str, Any]]) -> Floats:
+    assert grid.encoder is not None
+    inner = {n.argument if isinstance(n, Transform) else n for n in grid.expressions(variable)}
     node = inner.pop() if len(inner) == 1 else Column(variable)
     with np.errstate(all="ignore"):
-        return np.asarray(crossing.encoder.state.open(crossing.frame(points)).evaluate(node), float)
+        return np.asarray(grid.encoder.state.open(grid.frame(points)).evaluate(node), float)

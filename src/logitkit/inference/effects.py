@@ -13,16 +13,16 @@ from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import Column
 from logitkit.inference.averaged import AveragedModel
-from logitkit.inference.averages import NOT_ESTIMABLE, Average, Means, Slope
+from logitkit.inference.averages import NOT_ESTIMABLE, Average, Means, Slope, means_at
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
     why_no_probability_errors,
     with_notes,
 )
-from logitkit.inference.crossing import Step
 from logitkit.inference.estimands import Estimand, Estimates, infer, pool
 from logitkit.inference.probabilities import as_log_odds, probability_columns
+from logitkit.inference.reference_grid import Step
 from logitkit.inference.scenarios import Scenarios, as_kind
 from logitkit.inference.terms import model_terms, require_variable
 
@@ -71,10 +71,9 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
 
 def _curve(scenarios: Scenarios, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
     """The mean probabilities of all the classes, and those of the shown ones with their errors."""
-    scenarios.average([curve := Means(scenarios, variable, values)])
-    not_estimable = NOT_ESTIMABLE.format(repr(variable))
-    if list(curve.reasons.values()).count(not_estimable) == len(values):
-        raise UnavailableError(not_estimable)
+    scenarios.average([curve := means_at(scenarios, variable, values)])
+    if curve.is_aliased.all():
+        raise UnavailableError(NOT_ESTIMABLE.format(repr(variable)))
     return curve.means, infer(scenarios.fitted, curve.estimand())
 
 
@@ -183,7 +182,7 @@ def _changes(
         factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
         others = [other for other in levels if other != baseline]
         names = [f"{factor}[T.{other}]" for other in others]
-        return names, Means(scenarios, variable, [baseline, *others])
+        return names, means_at(scenarios, variable, [baseline, *others])
     if by_bin := scenarios.bin_values(variable):
         return [*by_bin][1:], Means(scenarios, variable, [*by_bin.values()])
     return None

@@ -17,15 +17,14 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.estimators.covariance import p_values, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.conditions import refuse, why_no_intervals
+from logitkit.inference.conditions import firth_advice, refuse, why_no_intervals
 from logitkit.inference.sampling import population_errors
-from logitkit.text import penalty_option
 
 # An estimate that is off by this many standard errors still has a 95% interval that covers 94%.
 HARMLESS_BIAS = 0.25
 SEPARATED = (
-    "The classes are separated. A result that takes a probability of exactly 0 or 1 for known has "
-    "no standard error, interval or test."
+    "A result that would take a probability of exactly 0 or 1 for known has no standard error, "
+    "interval or test."
 )
 AT_BOUND = (
     "A result that rests on a coefficient held at a bound has no standard error, interval or test."
@@ -119,7 +118,7 @@ class Estimates:
         shown = fitted.shown
         df = fitted.covariance().coefficient_df()[shown]
         found = cls(fitted, fitted.estimates[shown], fitted.standard_errors()[shown], df)
-        return found.withholding(np.isnan(df), NO_DF)
+        return found.withholding(np.isnan(df) & fitted.is_free[shown], NO_DF)
 
     @classmethod
     def stacked(cls, fitted: Fitted, parts: Sequence["Estimates"]) -> "Estimates":
@@ -131,8 +130,8 @@ class Estimates:
         return cls(fitted, values, errors, df, tuple(notes))
 
     def withholding(self, marked: Mask, reason: str) -> "Estimates":
-        """Remove the `marked` errors, and give the `reason` if that changes anything."""
-        if not (marked & ~np.isnan(self.errors)).any():
+        """Remove the `marked` errors, and give the `reason` if any of them has a value."""
+        if not (marked & ~np.isnan(self.values)).any():
             return self
         errors = np.where(marked, np.nan, self.errors)
         return replace(self, errors=errors, notes=(*self.notes, reason))
@@ -193,9 +192,8 @@ def infer(fitted: Fitted, estimand: Estimand) -> Estimates:
 
     found = Estimates(fitted, values, errors, df, notes)
     if estimand.largest_bias is not None:
-        remedy = "" if fitted.predictor.random else f" {penalty_option('Firth')} gives them."
-        is_biased = ~(estimand.largest_bias <= HARMLESS_BIAS * errors)
-        found = found.withholding(is_biased, SEPARATED + remedy)
+        is_biased = estimand.largest_bias > HARMLESS_BIAS * np.nan_to_num(errors)
+        found = found.withholding(is_biased, SEPARATED + firth_advice(fitted))
     if estimand.on_bounds is not None:
         found = found.withholding(np.asarray(estimand.on_bounds.any(axis=1)), AT_BOUND)
     return found.withholding(np.isnan(df), NO_DF)

@@ -1,5 +1,6 @@
 """Intervals and tests of single coefficients, and the table of their odds ratios."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -91,8 +92,13 @@ def interval_table(fitted: Fitted, level: float, method: str | None) -> pd.DataF
     return table
 
 
-def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.DataFrame:
-    """A row for each coefficient and each baseline level, with its interval and its counts."""
+def odds_ratio_table(
+    fitted: Fitted, level: float, method: str | None, explained: Collection[str] = ()
+) -> pd.DataFrame:
+    """A row for each coefficient and each baseline level, with its interval and its counts.
+
+    The notes leave it to the caller to say where the interactions of `explained` variables hold.
+    """
     quantile(level)
     chosen = usual_method(fitted, level) if method is None else method
     require_one_of("method", chosen, METHODS)
@@ -132,7 +138,9 @@ def odds_ratio_table(fitted: Fitted, level: float, method: str | None) -> pd.Dat
         warn_if_robust(fitted, "A profile interval", "Wald intervals")
     odds = describe_odds(fitted, family.response)
     caution = None if method == "profile" else fitted.covariance_caution(level)
-    return with_notes(table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms)])
+    return with_notes(
+        table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms, explained)]
+    )
 
 
 def describe_odds(fitted: Fitted, response: str) -> str:
@@ -168,13 +176,13 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
     return table.assign(is_baseline=table["place"] < 0)
 
 
-def _cautions(fitted: Fitted, terms: list[Term]) -> list[str]:
+def _cautions(fitted: Fitted, terms: list[Term], explained: Collection[str]) -> list[str]:
     cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
     if fitted.facts.correlation:
         cautions.append("These ratios are population-averaged (GEE), not within a cluster.")
     if fitted.predictor.random:
         cautions.append(WITHIN_GROUP)
-    if any(len(term.factors) > 1 for term in terms):
+    if any(len(term.factors) > 1 and term.variables[0] not in explained for term in terms):
         cautions.append(IN_INTERACTION)
     if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
         cautions.append("For a category without a baseline, compare the levels with each other.")

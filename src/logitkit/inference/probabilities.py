@@ -22,6 +22,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.inference.conditions import (
+    firth_advice,
     probability_cautions,
     refuse,
     require_probabilities,
@@ -31,7 +32,7 @@ from logitkit.inference.conditions import (
 from logitkit.inference.estimands import Estimand, Estimates, infer
 from logitkit.inference.random_effects import RowLinks
 from logitkit.inference.recession import recession
-from logitkit.text import penalty_option, plural
+from logitkit.text import plural
 
 CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
 LACKS_ROWS = (
@@ -154,10 +155,13 @@ def probability_intervals(
     probabilities[np.isnan(scores[:, 0])] = np.nan
 
     shown, parts = family.shown_classes, []
+    is_at_bound = bool(fitted.facts.active.keys() - {"fixed"})
     values = links if family.has_threshold else probabilities[:, shown]
     for rows in chunks(len(scores), len(shown) * max(len(fitted.estimates), len(shown))):
         jacobian = _RowJacobian(predictor, some_rows(features, rows), links[rows], unseen)
-        estimand = Estimand(values[rows].ravel(), jacobian)
+        # Any row's log-odds would move if a coefficient left its bound and the rest adjusted.
+        on_bounds = np.full((jacobian.shape[0], 1), float(is_at_bound))
+        estimand = Estimand(values[rows].ravel(), jacobian, on_bounds=on_bounds)
         if grouped:
             jacobian = replace(
                 jacobian, by_predictor=grouped.by_score[rows], by_variances=grouped.by_entry[rows]
@@ -202,7 +206,6 @@ def _blank_undetermined(
         notes.append(
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
-            f"shown as NaN. {penalty_option('Firth')} gives finite estimates."
-            + (LACKS_ROWS if cone.lacks_rows else "")
+            f"shown as NaN.{firth_advice(fitted)}" + (LACKS_ROWS if cone.lacks_rows else "")
         )
     return notes

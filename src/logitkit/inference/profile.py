@@ -13,7 +13,12 @@ from logitkit.estimators import covariance
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.fitted.fitted import PROFILE_P, Fitted
-from logitkit.inference.conditions import refuse, require_likelihood_ratios, why_taken_as_given
+from logitkit.inference.conditions import (
+    firth_advice,
+    refuse,
+    require_likelihood_ratios,
+    why_taken_as_given,
+)
 from logitkit.inference.random_effects import MarginalProfiler
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
@@ -23,16 +28,17 @@ from logitkit.solve.separation import EITHER, FINITE
 from logitkit.text import preview
 from logitkit.threads import in_order, parallel
 
-# The gap left in the log-likelihood is about the square of this.
+# Fits along a separating direction stop here, about its square short of the highest likelihood.
 UNBOUNDED_TOLERANCE = 2e-5
 # The curvature along a separating direction vanishes, so this share of the null model's is added.
 DAMPING = 1e-13
-FAILURE = "The profile likelihood could not be maximised. Use method='wald'."
-# The error of a profile is the square of its fit's distance from the optimum.
+FAILURE = "The profile likelihood could not be maximised. Use Wald intervals."
+# Other fits stop this many standard errors from their optimum. The deviance errs by its square.
 TOLERANCE = 2e-4
 FIRST_TOLERANCE = 0.05  # a first trial only shows where the limit lies
 LARGEST_GROWTH = 4  # a Newton step that multiplies the shift by more is not trusted
-MOST_TRIALS, MOST_DOUBLINGS = 60, 30
+MOST_TRIALS = 60  # enough to find a limit by bisection alone
+MOST_DOUBLINGS = 30  # of the distance from zero, in the search for a finite limit
 
 
 def _tangent(objective: Objective, hessian: Cholesky, functional: Floats) -> tuple[Floats, float]:
@@ -173,7 +179,7 @@ class Profiler:
             if not abs(inner) <= abs(shift) <= farthest or shift * outer < 0:
                 shift = 2 * inner if math.isinf(outer) else (inner + outer) / 2
                 bend = 0 * bend
-        raise UnavailableError("A profile limit could not be found. Use method='wald'.")
+        raise UnavailableError("A profile limit could not be found. Use Wald intervals.")
 
     def p_value(self, place: int) -> float:
         """The likelihood-ratio test that the coefficient is zero."""
@@ -221,10 +227,9 @@ def _each(
         results = np.array(list((map if is_serial else in_order)(one, places.tolist())))
     if failed:
         names = fitted.shown_index()[np.isin(fitted.shown, failed)]
-        remedy = "" if fitted.predictor.random else " lk.Firth() gives finite intervals."
         warn(
             f"The classes are separated, and the profile likelihood of {preview(names)} could not "
-            f"be maximised, so the result is NaN.{remedy}",
+            f"be maximised, so the result is NaN.{firth_advice(fitted)}",
             SeparationWarning,
         )
     return results

@@ -24,7 +24,8 @@ from logitkit.solve.separation import FALLS, FINITE, RISES, Comparisons, normali
 from logitkit.text import penalty_option
 from logitkit.threads import parallel
 
-# A sum that cancels to this share of its terms is zero. Differenced columns have 8 digits.
+# A sum below this share of its terms' sizes counts as zero. Slopes found by differencing have
+# only 8 digits, so it cannot be smaller.
 CANCELLED = 1e-7
 # A unit vector this close to a cone lies in it.
 ON_CONE = 1e-6
@@ -34,9 +35,9 @@ ON_CONE = 1e-6
 class Recession:
     # Reported numbers x directions that span the cone. The first lies inside it.
     directions: Floats
-    # How each direction moves some functions that no direction in the cone lowers, one per row.
+    # The cone's inequalities, one per row: `directions @ t` is in it if `constraints @ t >= 0`.
     constraints: Floats
-    # If not, the cone is taken to be larger than it is, so fewer results are found to have a limit.
+    # False if `directions` span more than the cone. Fewer results are then found to have a limit.
     is_exact: bool = True
     # Whether the training rows, which this copy of the model lacks, could narrow it.
     lacks_rows: bool = False
@@ -162,7 +163,7 @@ def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
 
 
 def _constraints(likelihood: Likelihood, directions: Floats, block: Block) -> list[Floats]:
-    """The distinct margins, along each direction, of the comparisons that separation settles."""
+    """How each direction moves the log-odds of the perfectly predicted rows, without repeats."""
     won = likelihood.margins(block, directions[0]) > TIE
     constraints = np.column_stack([likelihood.margins(block, part)[won] for part in directions])
     constraints /= np.linalg.norm(constraints, axis=1, keepdims=True)
@@ -170,7 +171,7 @@ def _constraints(likelihood: Likelihood, directions: Floats, block: Block) -> li
 
 
 def _keys(rows: Floats) -> Floats:
-    """Equal for unit vectors that are equal but for rounding."""
+    """A number for each unit vector, which is the same for those that differ only by rounding."""
     return np.round(rows @ np.random.default_rng(0).standard_normal(rows.shape[1]), 12)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
@@ -69,6 +70,8 @@ class Rows:
 class Sum(Protocol):
     def add(self, rows: Rows) -> None: ...
 
+    def finish(self) -> None: ...
+
 
 class Scenarios:
     """The training rows with one variable changed, over which effects are averaged."""
@@ -120,6 +123,8 @@ class Scenarios:
             rows = Rows(predictor, places, features, shares, matrix, offset, zeros).changed(matrix)
             for total in sums:
                 total.add(rows)
+        for total in sums:
+            total.finish()
 
     def part(self, variable: str) -> Encoder:
         """An encoder of just the terms that involve `variable`."""
@@ -173,6 +178,19 @@ class Scenarios:
         order = np.argsort(found != (category.baseline if category else 0), kind="stable")
         column = self._features[variable]
         return {f"{factor.name}[T.{labels[found[k]]}]": column.iloc[firsts[k]] for k in order}
+
+    def evidence(self, variable: str, values: list[Any]) -> tuple[int, Floats] | None:
+        """If `variable` enters only as one weight of evidence: its column, and that at `values`."""
+        facts = self.fitted.facts
+        if self._encoder is None or self.averaged or facts.separation or facts.aliased:
+            return None
+        part, columns = self.part(variable), np.concatenate(self._columns[variable])
+        is_evidence = any(node.is_woe for node in part.structure.binned.values())
+        if not is_evidence or len(columns) > 1 or part.variables != [variable]:
+            return None
+        matrix, is_undefined = part_matrix(self.predictor, part, pd.DataFrame({variable: values}))
+        numbers = as_dense(matrix[:, columns]).ravel()
+        return None if is_undefined.any() else (int(columns[0]), numbers)
 
     def terms(self, rows: Rows, variable: str, values: Any = None) -> Matrix | None:
         """The columns in the terms that involve `variable`, set to any `values`.

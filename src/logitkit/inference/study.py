@@ -23,9 +23,9 @@ from logitkit.formula.expression import Level
 from logitkit.inference.anova import likelihood_ratio_tests, tested_terms, wald_tests
 from logitkit.inference.conditions import why_taken_as_given, with_notes
 from logitkit.inference.counts import binary_columns, class_counts
-from logitkit.inference.crossing import Crossing, Step, at_steps, per_steps
 from logitkit.inference.curves import nonlinearity
-from logitkit.inference.intervals import IN_INTERACTION, odds_ratio_table
+from logitkit.inference.intervals import odds_ratio_table, usual_method
+from logitkit.inference.reference_grid import ReferenceGrid, Step, at_steps, per_steps
 from logitkit.inference.terms import (
     Note,
     Part,
@@ -73,11 +73,12 @@ class _Row:
     level: Level | None = None
     is_baseline: bool = False
     counted: int | None = None  # the row of the coefficients' table that has its counts
-    # Its ratio is that row's to a power, or else has weights over the columns of a crossing.
+    # A ratio that rests on one coefficient: that one's row in the table, and the power to take.
     copied: tuple[int, float] | None = None
-    computed: tuple[Crossing, Floats] | None = None
-    tested: Term | None = None
-    curve: Crossing | None = None
+    # A ratio that rests on several: a reference grid, and a weight for each of its columns.
+    computed: tuple[ReferenceGrid, Floats] | None = None
+    tested: Term | None = None  # the term whose test is shown beside it
+    curve: ReferenceGrid | None = None  # the grid on which to test that a curve is a line
     is_rebuilt: bool = False
 
 
@@ -103,30 +104,32 @@ def named_steps(fitted: Fitted, request: OddsRequest) -> dict[str, list[Step]]:
                 raise DataError(
                     f"{variable!r} is in both {option('per')} and {option('at')}. Keep one."
                 )
-            steps[variable] = read(Crossing(fitted, variable), variable, value)
+            steps[variable] = read(ReferenceGrid(fitted, variable), variable, value)
     return steps
 
 
 def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -> Study:
-    base = odds_ratio_table(fitted, request.level, request.method)
+    curved, grids, gridded = curved_variables(fitted.predictor.encoder), {}, set[str]()
+    for variable in [*steps, *curved]:
+        if variable not in gridded:
+            grids[variable] = ReferenceGrid(fitted, variable)
+            gridded.update(grids[variable].variables)
+    base = odds_ratio_table(fitted, request.level, request.method, gridded)
     family, scores = fitted.family, fitted.family.estimated_scores
     count = len(base) // len(scores)
     rows = _coefficient_rows(fitted, base.iloc[:count])
-    curved, done = curved_variables(fitted.predictor.encoder), set[str]()
     notes: list[Note] = []
     by_quartiles: list[Part] = []
-    for variable in [*steps, *curved]:
-        if variable not in done:
-            done.update((crossing := Crossing(fitted, variable)).variables)
-            try:
-                rows = _with_crossing(crossing, rows, steps, curved)
-                by_quartiles += _by_quartiles(crossing, steps)
-                notes += [_held_values(crossing)] if len(crossing.variables) > 1 else []
-            except LogitkitError as reason:
-                if steps.keys() & set(crossing.variables):
-                    raise
-                notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
-                notes.append(Note(str(reason), []))
+    for variable, grid in grids.items():
+        try:
+            rows = _with_steps(grid, rows, steps, curved)
+            by_quartiles += _by_quartiles(grid, steps)
+            notes += [_held_values(grid)] if len(grid.variables) > 1 else []
+        except LogitkitError as reason:
+            if steps.keys() & set(grid.variables):
+                raise
+            notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
+            notes.append(Note(str(reason), []))
     for row in {row.term: row for row in rows if row.curve and request.tests}.values():
         if row.curve and row.curve.is_logged(row.term):
             notes.append(Note("Non-linearity is judged on the log scale for {}.", [Part(row.term)]))
@@ -153,18 +156,16 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
         table = pd.concat(parts, names=["class", "column"])
     table.attrs = dict(base.attrs)
     has_computed = any(row.computed for row in rows)
-    if has_computed and "profile" in base.attrs["interval"]:
+    if has_computed and (request.method or usual_method(fitted, request.level)) == "profile":
         remarks.append("Ratios that combine several coefficients have Wald intervals.")
     if nonlinear:
         remarks.append("Non-linearity: Wald's test against a straight line.")
-    terms = model_terms(fitted)
-    is_plainly_crossed = any(len(t.factors) > 1 and t.variables[0] not in done for t in terms)
-    kept = [note for note in base.attrs["notes"] if note != IN_INTERACTION or is_plainly_crossed]
-    known = {term.factors for term in terms}
+    known = {term.factors for term in model_terms(fitted)}
     is_nested = all(own - {name} in known for own in known if len(own) > 1 for name in own)
     if is_nested and any(len(row.parts) > 1 for row in rows):
         remarks.append("A row with × is a ratio of odds ratios.")
-    return Study(with_notes(table, [*kept[:2], *remarks, *kept[2:]]), notes)
+    meaning, about_intervals, *cautions = base.attrs["notes"]
+    return Study(with_notes(table, [meaning, about_intervals, *remarks, *cautions]), notes)
 
 
 def _coefficient_rows(fitted: Fitted, base: pd.DataFrame) -> list[_Row]:
@@ -179,39 +180,39 @@ def _coefficient_rows(fitted: Fitted, base: pd.DataFrame) -> list[_Row]:
     return rows
 
 
-def _with_crossing(
-    crossing: Crossing, rows: list[_Row], named: dict[str, list[Step]], curved: list[str]
+def _with_steps(
+    grid: ReferenceGrid, rows: list[_Row], named: dict[str, list[Step]], curved: list[str]
 ) -> list[_Row]:
     """Put a row for each step, and each combination of steps, in place of the coefficients'."""
-    steps = {name: named.get(name) or crossing.usual_steps(name) for name in crossing.variables}
-    sources = tuple(term.name for term in crossing.terms)
+    steps = {name: named.get(name) or grid.usual_steps(name) for name in grid.variables}
+    sources = tuple(term.name for term in grid.terms)
     old = {row.key: row for row in rows if row.term in sources}
     by_level: dict[Any, _Row] = {
         (row.term, row.level): row for row in old.values() if row.level is not None
     }
-    names, placed = crossing.fitted.predictor.names, dict[str, list[_Row]]()
-    for subset in crossing.subsets():
-        within = [term for term in crossing.terms if set(subset) <= set(term.variables)]
+    names, placed = grid.fitted.predictor.names, dict[str, list[_Row]]()
+    for subset in grid.subsets():
+        within = [term for term in grid.terms if set(subset) <= set(term.variables)]
         first = min(within, key=lambda term: len(term.variables))
         is_own = len(subset) == len(first.variables)
         has_levels = is_own and first.levels is not None and not steps[subset[0]][0].words
-        named_parts = (_part(crossing, steps[one][0]).name for one in subset)
+        named_parts = (_part(grid, steps[one][0]).name for one in subset)
         name = first.name if has_levels else ":".join(named_parts)
         moves, new = [move[::-1] for move in product(*(steps[one] for one in subset[::-1]))], []
-        for move, weights in zip(moves, crossing.differences(moves), strict=True):
-            parts = tuple(_part(crossing, step) for step in move)
+        for move, weights in zip(moves, grid.differences(moves), strict=True):
+            parts = tuple(_part(grid, step) for step in move)
             key, drawn = ":".join(step.key for step in move), tuple(term.name for term in within)
-            row = _Row(key, name, parts, drawn, tested=crossing.term_of(subset))
+            row = _Row(key, name, parts, drawn, tested=grid.term_of(subset))
             if len(used := np.flatnonzero(weights)) == 1:
-                source = old[names[crossing.positions[used[0]]]].counted or 0
+                source = old[names[grid.positions[used[0]]]].counted or 0
                 row.copied = source, float(weights[used[0]])
             else:
-                row.computed = crossing, weights
+                row.computed = grid, weights
             if has_levels:
                 row.level, row.counted = parts[0].level, by_level[name, parts[0].level].counted
             elif len(subset) == 1 and is_own and first.levels is None:
                 row.counted = old[names[first.positions[0]]].counted
-            row.curve = crossing if len(subset) == 1 and subset[0] in curved else None
+            row.curve = grid if len(subset) == 1 and subset[0] in curved else None
             new.append(row)
         if has_levels:
             level = steps[subset[0]][0].start
@@ -222,37 +223,37 @@ def _with_crossing(
     return [new for row in rows for new in (placed.pop(row.term, []) if row.key in old else [row])]
 
 
-def _part(crossing: Crossing, step: Step) -> Part:
-    if not step.words and crossing.condition(step.variable):
+def _part(grid: ReferenceGrid, step: Step) -> Part:
+    if not step.words and grid.condition(step.variable):
         return Part(step.key)
-    is_level = crossing.kind(step.variable) == "category" and not step.words
+    is_level = grid.kind(step.variable) == "category" and not step.words
     return Part(step.variable, step.end if is_level else None, step.words)
 
 
-def _by_quartiles(crossing: Crossing, named: dict[str, list[Step]]) -> list[Part]:
-    free = [name for name in crossing.variables if name not in named]
-    free = [n for n in free if crossing.kind(n) != "category" and not crossing.is_plain(n)]
-    known = percentiles(crossing.fitted, [name for name in free if not crossing.condition(name)])
+def _by_quartiles(grid: ReferenceGrid, named: dict[str, list[Step]]) -> list[Part]:
+    free = [name for name in grid.variables if name not in named]
+    free = [n for n in free if grid.kind(n) != "category" and not grid.is_plain(n)]
+    known = percentiles(grid.fitted, [name for name in free if not grid.condition(name)])
     return [Part(name) for name, values in known.items() if values[1] < values[3]]
 
 
-def _held_values(crossing: Crossing) -> Note:
+def _held_values(grid: ReferenceGrid) -> Note:
     held = []
-    for name in crossing.variables:
-        value, kind = crossing.held_value(name), crossing.kind(name)
+    for name in grid.variables:
+        value, kind = grid.held_value(name), grid.kind(name)
         if kind in ("category", "boolean"):
             held.append(Part(name, value if kind == "category" else False))
-        elif step := crossing.condition(name):
+        elif step := grid.condition(name):
             held.append(Part(step.key, words="No"))
         else:
-            held.append(Part(name, words=crossing.in_words(name, value, value)))
+            held.append(Part(name, words=grid.in_words(name, value, value)))
     opening = "Where variables interact, the ratio of one holds with the others at these values: "
     return Note(opening + "; ".join(["{}"] * len(held)) + ".", held)
 
 
 def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -> pd.DataFrame:
     known, values = base[RATIOS].to_numpy(float), np.full((len(rows), 4), np.nan)
-    pending: dict[Crossing, dict[int, Floats]] = {}
+    pending: dict[ReferenceGrid, dict[int, Floats]] = {}
     for place, row in enumerate(rows):
         if row.computed:
             pending.setdefault(row.computed[0], {})[place] = row.computed[1]
@@ -263,8 +264,8 @@ def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -
                 values[place, :3] **= power
         else:
             values[place, 0] = 1.0
-    for crossing, weights in pending.items():
-        values[list(weights)] = crossing.ratios(np.array([*weights.values()]), score, level)
+    for grid, weights in pending.items():
+        values[list(weights)] = grid.ratios(np.array([*weights.values()]), score, level)
     table = pd.DataFrame(values, [row.key for row in rows], RATIOS)
     counts = np.vstack([base[["n", "events"]].to_numpy(float), [np.nan, np.nan]])
     counts = counts[[-1 if row.counted is None else row.counted for row in rows]]
@@ -302,10 +303,10 @@ def _term_p_values(
 
 def _nonlinearity(fitted: Fitted, rows: list[_Row]) -> dict[tuple[int, str], float]:
     found = {}
-    for variable, crossing in {row.term: row.curve for row in rows if row.curve}.items():
+    for variable, grid in {row.term: row.curve for row in rows if row.curve}.items():
         for fit, own in enumerate(separate_fits(fitted)):
             with suppress(LogitkitError):
-                if not math.isnan(p := nonlinearity(crossing, variable, own.tolist())):
+                if not math.isnan(p := nonlinearity(grid, variable, own.tolist())):
                     found[fit, variable] = p
     return found
 

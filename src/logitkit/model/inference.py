@@ -42,13 +42,13 @@ class InferenceMethods:
     @property
     def se(self) -> Any:
         """Standard errors, shaped like `coef`. NaN for a coefficient that has no valid one."""
-        conditions.refuse(conditions.why_no_intervals(self._fitted))
+        conditions.require_errors(self._fitted)
         return self._fitted.like_coef(self._fitted.standard_errors())
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the coefficients, followed by any cutpoints."""
-        conditions.refuse(conditions.why_no_intervals(self._fitted))
+        conditions.require_errors(self._fitted)
         return self._fitted.covariance_table()
 
     def summary(self, level: float = 0.95) -> summary.Summary:
