@@ -225,7 +225,8 @@ def test_a_level_without_events_stops_at_its_bound():
 
     assert model.coef[1:].tolist() == [-2, np.inf]
     assert model.active_bounds == {"g[T.b]": "lower"}
-    assert model.predict_interval({"g": ["a"]})["se"].notna().all()
+    assert np.isfinite(model.se["Intercept"])
+    assert model.predict_interval({"g": ["a"]})["probability"].between(0, 1, "neither").all()
 
 
 @pytest.mark.parametrize("seed", range(40))

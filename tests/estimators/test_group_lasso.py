@@ -132,7 +132,7 @@ def test_cross_validation_then_a_refit_is_the_plain_fit_of_the_chosen_terms():
 def test_the_refit_of_a_matrix_keeps_its_width(family, rng):
     X, y, options = simulate(family, 300, 3, rng)
     X = np.column_stack([X, rng.standard_normal((300, 4))])
-    lasso = lk.fit(X, y, penalty=lk.Lasso(0.05), **options)
+    lasso = lk.fit(X, y, penalty=lk.Lasso(0.05), cov="model", **options)
     chosen = pd.DataFrame(lasso.coef).filter(like="x", axis=0).any(axis=1).to_numpy()
 
     model, plain = lasso.refit(), lk.fit(X[:, chosen], y, **options)
