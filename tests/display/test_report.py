@@ -95,6 +95,16 @@ class TestContent:
         lower, upper = model.evaluate(PENGUINS, cluster="year").auc_ci
         assert f"{lower:.3f} to {upper:.3f}" in report(model).text
 
+    def test_the_options_for_new_rows_reach_performance_and_drift(self, tmp_path):
+        train, test = lk.split(PENGUINS.assign(shift=PENGUINS["year"] - 2008.0), "sex")
+        model, path = lk.fit(SEX, train, offset=train["shift"].to_numpy()), tmp_path / "report.html"
+        given = {"offset": "shift", "weights": np.arange(len(test)) % 3 + 1}
+
+        model.report(path, test, cluster="island", by="species", **given)
+
+        assert f"{model.evaluate(test, **given).auc:.3f}" in Page(path).text
+        assert f"{model.stability(test, **given)['psi'].iloc[0]:.3f}" in Page(path).text
+
     def test_warnings_come_before_results(self, report):
         gappy = PENGUINS.assign(year=PENGUINS["year"].where(np.arange(len(PENGUINS)) % 4 > 0))
         with pytest.warns(lk.SeparationWarning) as caught:

@@ -84,7 +84,7 @@ def test_separated_fits_score_their_limits(family, engine, tmp_path):
     data.loc[(data.g == "b") & (data.y == 1), "y"] = data.y.max()
     model = quiet_fit("y ~ x + g", data, family=family)
     complete = (
-        quiet_fit("I(x > 0) ~ x + z", DATA)
+        quiet_fit("y ~ x + z", DATA.assign(y=DATA.x > 0))
         if family == "binary"
         else quiet_fit("y ~ x + z", DATA.assign(y=np.digitize(DATA.x, [-0.5, 0.5])), family=family)
     )

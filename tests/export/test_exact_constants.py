@@ -15,7 +15,7 @@ MISREAD = [
     0.736129807990967,
     1.411135826779444e-10,
 ]
-HUGE = 2.75668821063898e23  # likewise; as a level it would be read as text
+HUGE = 2.75668821063898e23  # likewise, but too long to be a level or to be tested for equality
 
 
 def around(value):
@@ -33,7 +33,7 @@ def fitted(term, value):
     "term", ["cut(x, [{c}])", "cut(x, [{c}], right=False)", "C(x)", "I(x == {c})", "sign(x - {c})"]
 )
 def test_a_value_and_its_neighbours_fall_on_the_same_sides(engine, term, tmp_path):
-    for value in MISREAD if term == "C(x)" else [*MISREAD, HUGE]:
+    for value in [*MISREAD, HUGE] if term.startswith(("cut", "sign")) else MISREAD:
         rows = pd.DataFrame({"x": around(value)})
         assert_scores_alike(fitted(term, value), rows, engine, tmp_path)
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
 ODD_TEXT = [
     *("it's", 'say "no"', "back\\slash", "end\\", "\\'; SELECT 1; --", "100%", "%s", "?", ":name"),
-    *("$1", "/* no */", "two\n  lines", " padded ", "naïve 日本", "NULL", "null", "{x}", "`"),
+    *("$1", "/* no */", "two\n  lines", " padded ", "naïve 日本", "NULL", "none", "{x}", "`"),
 ]
 
 

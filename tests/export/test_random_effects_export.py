@@ -66,6 +66,13 @@ def test_a_copy_without_groups_needs_no_labels(engine, mode, tmp_path):
     assert "s''1" not in model.to_sql("rows")
 
 
+def test_a_slope_on_a_column_far_from_zero(engine, tmp_path):
+    data, rows = (frame.assign(far=frame.x + 1e6) for frame in (table(), new_rows().head(12)))
+    model = quiet_fit("y ~ x + (far | site)", data, quadrature=1).with_random("average")
+
+    assert_scores_alike(model, rows, engine, tmp_path)
+
+
 def test_an_unseen_level_of_a_slope_is_averaged(engine, tmp_path):
     model = fitted("(0 + arm | site)")
 

@@ -135,7 +135,7 @@ def test_times_as_levels(kind, levels, dialect):
 
 @pytest.mark.parametrize("dialect", DATABASES)
 def test_a_collation_that_ignores_case_is_not_used(dialect):
-    model = lk.fit("y ~ g", DATA.replace({"b": "A", "c": ""}))
+    model = lk.fit("y ~ C(g)", DATA.replace({"b": "A", "c": ""}))
     create_collation = (
         "CREATE COLLATION pg_temp.nocase "
         "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,6 @@ class Contents:
     labels: Labels | None
     validation: Validation | None
     ratios: OddsRequest
-    by: Any = None
     subgroups: pd.DataFrame | None = None
     scorecard: Card | None = None
     identify: bool = False  # whether pictures may name groups and rows
@@ -81,12 +80,10 @@ def write_report(
     fitted: Fitted,
     evaluate: Callable[..., Any],
     path: Any,
-    data: Any,
-    y: Any,
-    unseen: str,
+    rows: Request,
     contents: Contents,
 ) -> None:
-    """Write the page. `evaluate` is the model's method, which is given `data`, `y` and `unseen`."""
+    """Write the page. `evaluate` is the model's method, which is to measure the `rows`."""
     if not isinstance(path, str | os.PathLike):
         raise DataError(
             f"`report` takes the file to write first, as in report('report.html', data), but was "
@@ -101,13 +98,15 @@ def write_report(
     facts, terms, names = fitted.facts, len(model_terms(fitted)), Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
     with replacing(path) as scratch:
-        data = read_once(fitted, Request(data, y, by=contents.by), outcomes=True)
-        measured = attempt(performance, fitted, evaluate, data, y, unseen, contents.by, names)
-        is_own = data is None or (isinstance(measured, dict) and measured["evaluation"].in_sample)
+        rows = replace(rows, data=read_once(fitted, rows, outcomes=True))
+        measured = attempt(performance, fitted, evaluate, rows, names)
+        is_own = rows.data is None or (
+            isinstance(measured, dict) and measured["evaluation"].in_sample
+        )
         page = formatting.render(
             "report.html",
             measured=measured,
-            drift=None if is_own else attempt(drift, fitted, data, unseen, names),
+            drift=None if is_own else attempt(drift, fitted, rows, names),
             proportional=attempt(checks.proportional_odds, fitted, names) if terms else None,
             account=describe(fitted),
             ratios=sections.ratios(fitted, odds := forest_table(fitted, contents.ratios, names)),

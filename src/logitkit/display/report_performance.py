@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ from logitkit.text import preview
 BY_CHANCE = 1e-4
 # The measures of a validation that depend on the threshold.
 BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
+# The keywords of `evaluate` that a report hands on.
+ROW_OPTIONS = ("weights", "trials", "offset", "unseen", "cluster", "independent")
 
 RATES = {
     "events": ("events", fixed(",.0f")),
@@ -60,15 +63,10 @@ DRIFT_COLUMNS = {
 
 
 def performance(
-    fitted: Fitted,
-    evaluate: Callable[..., Any],
-    data: Any,
-    y: Any,
-    unseen: str,
-    by: Any,
-    names: Names,
+    fitted: Fitted, evaluate: Callable[..., Any], rows: Request, names: Names
 ) -> dict[str, Any]:
-    facts = fitted.facts
+    facts, data, y, by = fitted.facts, rows.data, rows.y, rows.by
+    measure = partial(evaluate, data, y, **{name: getattr(rows, name) for name in ROW_OPTIONS})
     if data is None and y is None and fitted.family.has_probabilities and not fitted.has_rows:
         raise UnavailableError(
             "The model does not hold the rows it was fitted to, and no others were supplied to "
@@ -81,7 +79,7 @@ def performance(
         if absent := [name for name in sources if name not in data or data[name].isna().all()]:
             raise UnavailableError(f"The rows supplied have no outcomes in {preview(absent)}.")
     with warnings.catch_warnings(record=True, action="always") as caught:
-        evaluation: Evaluation = evaluate(data, y, unseen=unseen)
+        evaluation: Evaluation = measure()
     for found in caught:
         warn(str(found.message), found.category)
     # The training rows must not be called held out just because they were passed again.
@@ -100,9 +98,7 @@ def performance(
         "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
         "intervals": interval_texts(evaluation, 3, percent=True),
         "bands": _bands(evaluation.bands) if fitted.family.has_threshold else None,
-        "segments": None
-        if by is None
-        else _segments(evaluate(data, y, unseen=unseen, by=by), names),
+        "segments": None if by is None else _segments(measure(by=by), names),
         "notes": [*about_auc, *certainty_notes(evaluation)],
         "dropped": evaluation.dropped and describe_dropped(evaluation.dropped),
         "pictures": {name: attempt(picture, draws[name], evaluation) for name in plots},
@@ -159,10 +155,11 @@ def validated(fitted: Fitted, validation: Validation) -> dict[str, Any]:
     }
 
 
-def drift(fitted: Fitted, data: Any, unseen: str, names: Names) -> dict[str, Any]:
+def drift(fitted: Fitted, rows: Request, names: Names) -> dict[str, Any]:
     """The drift of the score, and then of the variables that moved most."""
-    unseen = "missing" if unseen == "error" else unseen  # new levels are part of the drift
-    table, shares = stability(fitted, Request(data, unseen=unseen), None)
+    unseen = "missing" if rows.unseen == "error" else rows.unseen  # new levels are part of drift
+    request = Request(rows.data, None, rows.weights, rows.trials, rows.offset, unseen)
+    table, shares = stability(fitted, request, None)
     notes = table.attrs["notes"]
     table = pd.concat([table[:1], table[1:].sort_values("psi", ascending=False, kind="stable")])
     moved = table["psi"] >= MODERATE

@@ -168,7 +168,9 @@ def _with_random_effects(
             pairs = zip(weights, values, strict=True)
             return graph.total(_product(w, x, arithmetic) for w, x in pairs if w != 0)
 
-        variance = combined([combined(row) for row in component.covariance.tolist()])
+        # A sum of squares, since the quadratic form cancels for a column that is far from zero.
+        spreads = [combined(line) for line in component.loadings.T.tolist() if any(line)]
+        variance = graph.total(_product(one, one, arithmetic) for one in spreads)
         if component.known:
             modes = steps.group_effects(component.known)
             is_new = graph.equal(modes[0], NEW_GROUP)

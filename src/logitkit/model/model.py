@@ -348,7 +348,12 @@ class Model(InferenceMethods, EvaluationMethods):
         data: Any = None,
         y: Any = None,
         *,
+        weights: Any = None,
+        trials: Any = None,
+        offset: Any = None,
         unseen: str = "error",
+        cluster: Any = None,
+        independent: str | None = None,
         by: Any = None,
         title: str | None = None,
         labels: Mapping[str, str] | None = None,
@@ -362,10 +367,10 @@ class Model(InferenceMethods, EvaluationMethods):
     ) -> None:
         """Write one self-contained HTML page about the model, for a reader who is no programmer.
 
-        Performance is measured on `data` and `y` (with `unseen`), given as to `evaluate`, or else
-        on the training rows, and for each segment of `by`. With `data`, which may lack the
-        outcomes, the page also shows its `stability`. Whatever is not defined for this model is
-        left out, with the reason.
+        Performance is measured on `data` and `y`, or else on the training rows. They and the
+        keywords up to `by` are as for `evaluate`. With `data`, which may lack the outcomes, the
+        page also shows its `stability`. Whatever is not defined for this model is left out, with
+        the reason.
 
         `validation` is a result of `validate`, to show too. `labels`, `crude`, `per` and `at` are
         as for `odds_ratios`. `subgroups` is a result of the method of that name. A binary model
@@ -375,6 +380,7 @@ class Model(InferenceMethods, EvaluationMethods):
         The page names no group of a random effect and no row, unless `identify` is True.
         """
         from logitkit.display.report import Contents, write_report
+        from logitkit.evaluation.rows import Request
         from logitkit.inference.study import OddsRequest
         from logitkit.model.scorecard import card_of
 
@@ -384,12 +390,22 @@ class Model(InferenceMethods, EvaluationMethods):
             labels,
             validation,
             ratios,
-            by,
             subgroups,
             scorecard=card_of(scorecard, self._fitted),
             identify=identify,
         )
-        write_report(self._fitted, self.evaluate, path, data, y, unseen, contents)
+        rows = Request(
+            data,
+            y,
+            weights,
+            trials,
+            offset,
+            unseen,
+            cluster=cluster,
+            by=by,
+            independent=independent,
+        )
+        write_report(self._fitted, self.evaluate, path, rows, contents)
 
     def to_sql(
         self,
