@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit
@@ -33,6 +33,8 @@ def structures(rng, X):
         "slopes": [term(b, X, (0, 0, 0))],
         "independent": [term(b, X, (0, 1, 0))],
         "nested": [term(a // 10), term(a), term(a // 3 + 20 * (a // 10))],
+        "two levels": [term(a // 5), term(a)],
+        "many slopes": [term(c, np.column_stack([X, X[:, 1:] ** 2]), (0,) * 5)],
         "crossed": [term(b), term(a)],
         "crossed slopes": [term(c, X[:, :2], (0, 0)), term(a, X[:, ::2], (0, 1)), term(b)],
         "crossed in two sets": [term(a), term(b + 15 * (a % 2))],
@@ -40,6 +42,10 @@ def structures(rng, X):
 
 
 NAMES = list(structures(np.random.default_rng(0), np.ones((9, 3))))
+QUADRATURES = [
+    *(("intercept", 2), ("intercept", 7), ("slope alone", 3), ("slopes", 2), ("slopes", 5)),
+    *(("independent", 3), ("many slopes", 2), ("two levels", (15, 2))),
+]
 
 
 def problem(name, rng, sd=1.0):
@@ -97,9 +103,7 @@ def test_laplace_equals_dense_algebra(name, part_rows, rng, monkeypatch):
     assert_allclose(np.concatenate(diagonals), variances, rtol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("name", "points"), [*((name, 1) for name in NAMES), ("intercept", 2), ("intercept", 7)]
-)
+@pytest.mark.parametrize(("name", "points"), [*((name, 1) for name in NAMES), *QUADRATURES])
 @pytest.mark.usefixtures("each_variant")
 def test_the_gradient_is_that_of_the_approximation(name, points, rng):
     block, terms = problem(name, rng)
@@ -112,6 +116,35 @@ def test_the_gradient_is_that_of_the_approximation(name, points, rng):
     slopes = [(at(x + step).loss - at(x - step).loss) / 2e-4 for step in 1e-4 * np.eye(len(x))]
     exact = np.append(at(x).by_coefficient, variances.gradient(at(x).by_factor))
     assert_allclose(exact, slopes, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("part_rows", [40, 10_000])
+@pytest.mark.parametrize("name", ["two levels", "two slopes"])
+@pytest.mark.usefixtures("each_variant")
+def test_quadrature_equals_a_sum_over_a_fine_grid(name, part_rows, rng, monkeypatch):
+    monkeypatch.setattr(marginal, "PART_ROWS", part_rows)
+    block, terms = problem("two levels", rng)
+    coef, grid = np.array([-0.5, 1, 0]), np.linspace(-6, 6, 61)
+    log_weights = -(grid**2) / 2 - logsumexp(-(grid**2) / 2)
+    first, second = np.meshgrid(grid, grid, indexing="ij")
+    inner, X = terms[1].codes, block.design.matrix
+    if name == "two levels":
+        factors = [np.array([[0.6]]), np.array([[1.2]])]
+        effects = (0.6 * first + 1.2 * second)[..., None]
+    else:
+        terms, factors = [term(inner, X[:, :2], (0, 0))], [np.array([[1.2, 0], [0.3, 0.6]])]
+        effects = np.dstack([first, second]) @ (X[:, :2] @ terms[0].whitening @ factors[0]).T
+    by_group = (
+        -row_losses(block, X @ coef + block.offset + effects) @ np.eye(inner.max() + 1)[inner]
+    )
+    by_group = logsumexp(by_group + log_weights[:, None], axis=1)
+    if name == "two levels":
+        by_group = by_group @ np.eye(terms[0].count)[np.arange(terms[1].count) // 5]
+    exact = -logsumexp(by_group + log_weights[:, None], axis=0).sum()
+
+    found = MarginalLikelihood(block, terms).evaluate(coef, factors, 21, None)
+
+    assert found.loss == pytest.approx(exact, abs=1e-5)
 
 
 @pytest.mark.parametrize("sd", [0.3, 4.0])
@@ -148,7 +181,7 @@ def test_a_profile_interval_ends_where_the_deviance_has_risen_enough(name, rng):
         return likelihood.evaluate(x[:3], [first, *others], 1, None).loss
 
     start = np.append(fit.parameters, variances.pack([np.eye(one.size) for one in terms]))
-    for end in fit.sd_interval(0, column):
+    for end in fit.sd_interval(0, column, *[stats.norm.ppf(0.975)] * 2):
         least = optimize.minimize(loss, start, (end,), "L-BFGS-B", options={"eps": 1e-6}).fun
         assert 2 * (least - fit.loss) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=5e-3)
 

@@ -47,6 +47,25 @@ def test_the_default_is_the_exact_integral():
     assert_allclose(model.random.sd["ID"], 4.0066, atol=1e-3)
 
 
+def test_nested_intercepts_get_the_exact_integral():
+    """Against a separate quadrature in R, with 11 adaptive outer points and 80 inner ones."""
+    model = lk.fit("immun ~ kid2p + rural + pcInd81 + (1 | comm/mom)", data("guimmun"))
+
+    assert_allclose(model.loglik, -1335.0494914, atol=5e-3)
+    assert_allclose(model.coef, [-0.2131917, 1.6775307, -1.0649303, -1.6588532], atol=1e-3)
+    assert_allclose(model.se, [0.3058169, 0.2129182, 0.2838583, 0.3564407], atol=1e-3)
+    assert_allclose(np.concatenate([*model.random.sd.values()]), [1.016858, 2.274140], atol=7e-4)
+
+
+def test_sound_crossed_groups_keep_the_laplace_fit():
+    case = CASES["verbagg_crossed"]
+    model = lk.fit(case["formula"], data("verbagg"))
+
+    assert_allclose(
+        model.coef, list(case["expected"]["coef"].values()), **case["tolerance"]["coef"]
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "formula"),
     [
@@ -61,7 +80,7 @@ def test_other_terms(name, formula):
         table = data("contraception")
         model = lk.fit(formula, table, offset=table.age / 50, quadrature=1)
     else:
-        model = quiet_fit(formula, data("verbagg").query("id <= 100"))
+        model = quiet_fit(formula, data("verbagg").query("id <= 100"), quadrature=1)
     expected = MORE["fits"][name]
 
     assert model.random.singular == (name == "three_columns")

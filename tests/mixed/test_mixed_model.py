@@ -101,14 +101,16 @@ def test_errors_of_averages_allow_for_the_variances():
     """The delta method by differences, in the coefficients and the covariance's three entries."""
     model = fitted()
     fit = model._fitted.require_training("").estimates[0].random.fit
-    block, (matrix,) = model._fitted.require_training("").problem.source.in_memory, fit.covariances
+    block = model._fitted.require_training("").problem.source.in_memory
+    (matrix,), (component,) = fit.whitened_covariances, model._fitted.predictor.random.components
     free = model._fitted.require_training("").estimates[0].objective.free
     X, x = block.design.explicit()[:, free], DATA.x.to_numpy()
     nodes, weights = np.polynomial.hermite_e.hermegauss(120)
 
     def quantities(point):
         def chances(move):
-            variances = point[3] + 2 * point[4] * (x + move) + point[5] * (x + move) ** 2
+            a, b = component.whitening.T @ [np.ones(len(x)), x + move]
+            variances = point[3] * a**2 + 2 * point[4] * a * b + point[5] * b**2
             scores = X @ point[:3] + point[1] * move
             return (
                 expit(scores[:, None] + np.sqrt(variances)[:, None] * nodes)
@@ -130,14 +132,14 @@ def test_errors_of_averages_allow_for_the_variances():
 
 
 def test_a_known_group_adds_the_error_of_its_effect():
-    model = fitted("(1 | g)")
+    model = fitted("(1 | g)", cov="model")
     own, fixed = (model.predict_interval(NEW[:3], random=mode).se for mode in ("group", "zero"))
 
     assert_allclose(own**2 - fixed**2, model.random.effect_se["g"]["Intercept"][:3] ** 2, 1e-6)
 
 
 def test_anova_refits_the_variances():
-    model, without = fitted(), lk.fit("y ~ x + (x | g)", DATA)
+    model, without = fitted(quadrature=1), lk.fit("y ~ x + (x | g)", DATA, quadrature=1)
     lr = 2 * (model.loglik - without.loglik)
 
     assert_allclose(model.anova().loc["arm"], [1, lr, chdtrc(1, lr)], rtol=1e-5)
@@ -159,11 +161,16 @@ def test_anova_refits_the_variances():
 )
 def test_compare_allows_for_the_boundary(small, large, mixture):
     row = lk.compare(fitted(large), fitted(small)).iloc[1]
-    like = fitted(small, quadrature=1) if small == "(1 | g)" else fitted(small)
-    lr = 2 * (fitted(large).loglik - like.loglik)
+    lr = 2 * (fitted(large).loglik - fitted(small).loglik)
     p = np.mean([chdtrc(df, lr) if df else 0 for df in mixture])
 
     assert_allclose([row.df, row.lr, row.p], [mixture[1], lr, p], rtol=1e-5)
+
+
+def test_compare_approximates_every_likelihood_alike():
+    rough = [fitted(term, quadrature=1) for term in ("(1 | g)", "(x | g)")]
+
+    assert_allclose(lk.compare(fitted("(1 | g)"), rough[1]).loglik, [one.loglik for one in rough])
 
 
 def test_crude_ratios_keep_the_groups_and_a_variable_its_own_slope():
@@ -235,7 +242,7 @@ def test_the_summary_the_plot_and_the_report(tmp_path):
 @pytest.mark.parametrize("random", ["(1 | g)", "(x || g) + (1 | arm:g)"])
 def test_a_saved_model_is_the_same(random, tmp_path):
     model = fitted(random)
-    model.save(tmp_path / "model.json")
+    model.with_random("group").save(tmp_path / "model.json")
 
     for copy in (lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
         assert copy.summary() == model.summary()
@@ -269,7 +276,7 @@ def damaged(value):
 
 
 def test_a_damaged_file_is_refused_or_still_scores(tmp_path):
-    fitted("(x | arm:g)").save(path := tmp_path / "model.json")
+    fitted("(x | arm:g)").with_random("group").save(path := tmp_path / "model.json")
     content, refused = json.loads(path.read_text()), 0
     for part in damaged(content["random"]):
         path.write_text(json.dumps(content | {"random": part}))
@@ -287,7 +294,7 @@ def test_the_command_line(tmp_path):
 
     DATA.to_csv(rows := tmp_path / "rows.csv", index=False)
     path, model = tmp_path / "model.json", fitted("(1 | g)", quadrature=1)
-    flags = "--quadrature", "1", "--json", "-o", path
+    flags = "--quadrature", "1", "--json", "--random", "group", "-o", path
     printed = json.loads(run("fit", rows, "y ~ x + arm + (1 | g)", *flags))
     assert_allclose(printed["random"]["sd"]["g"]["Intercept"], model.random.sd["g"], rtol=1e-6)
 

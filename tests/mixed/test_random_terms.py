@@ -50,7 +50,7 @@ LABELS = {
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_of_any_type_survive_a_file(kind, tmp_path):
     table, plain = DATA.assign(g=LABELS[kind](DATA.g)), lk.fit("y ~ x + (1 | g)", DATA)
-    lk.fit("y ~ x + (1 | g)", table).save(tmp_path / "model.json")
+    lk.fit("y ~ x + (1 | g)", table).with_random("group").save(tmp_path / "model.json")
     table.to_csv(tmp_path / "rows.csv", index=False)
     model = lk.load(tmp_path / "model.json")
 
@@ -143,7 +143,6 @@ def test_formulas_that_cannot_be_fitted(formula, message):
         ({"bounds": {"x": (0, None)}}, "`bounds` cannot go with"),
         ({"solver": lk.GradientDescent()}, "`solver` cannot go with"),
         ({"family": "ordinal"}, "for two classes"),
-        ({"quadrature": 9}, "Quadrature is for one random intercept"),
         ({"quadrature": 0}, "whole number of at least 1"),
         ({"quadrature": 1000}, "at most 201"),
     ],
@@ -169,11 +168,7 @@ def test_paths_streams_and_options_without_random_terms_are_refused(tmp_path):
         lk.fit("y ~ x", DATA).predict_proba(DATA, random="zero")
 
 
-def test_few_groups_and_small_groups_get_a_warning():
-    with pytest.warns(lk.DataWarning, match="only 2 groups"):
-        lk.fit("y ~ x + (1 | arm)", DATA)
-    with pytest.warns(lk.DataWarning, match="'mom:comm' are too small for the Laplace"):
-        lk.fit("immun ~ kid2p + (1 | comm/mom)", data("guimmun"))
+def test_a_laplace_fit_that_was_asked_for_says_if_its_groups_are_small():
     asked = lk.fit("outcome ~ month + (1 | ID)", data("toenail"), quadrature=1)
     assert "too small for the Laplace" in " ".join(asked.summary().split())
 
@@ -190,8 +185,11 @@ def test_a_variance_of_zero_is_the_ordinary_fit():
 
 
 def test_groups_with_one_outcome_each_have_no_finite_variance():
+    table = DATA.assign(y=DATA.g % 2)
+    with pytest.raises(lk.DataError, match=r"'g' has no finite estimate.*cluster='g'"):
+        lk.fit("y ~ x + (1 | g)", table)
     with pytest.warns(lk.ConvergenceWarning, match="'g' has no finite estimate"):
-        model = lk.fit("y ~ x + (1 | g)", DATA.assign(y=DATA.g % 2))
+        model = lk.fit("y ~ x + (1 | g)", table, quadrature=1)
 
     assert not model.converged
     assert "SD of Intercept" in model.summary()
@@ -255,7 +253,7 @@ def test_separation_is_named_and_the_rest_is_fitted():
 def test_complete_separation_leaves_the_variance_unknown(tmp_path):
     with pytest.warns(lk.SeparationWarning, match="Complete separation"):
         model = lk.fit("y ~ x + (1 | g)", DATA.assign(y=DATA.x > 0))
-    model.save(tmp_path / "model.json")
+    model.with_random("group").save(tmp_path / "model.json")
     model.report(tmp_path / "report.html")
 
     assert lk.load(tmp_path / "model.json").random.sd["g"].isna().all()

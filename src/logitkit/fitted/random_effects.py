@@ -91,9 +91,9 @@ class Component:
         own = np.einsum("aj,gjk,ak->ga", self.whitening, known.covariances, self.whitening).clip(0)
         if self.sd_df is None:
             return own, np.zeros_like(own)
-        (df, lost), explained = self.sd_df.T, (self.covariance.diagonal() - own).clip(0)
-        shares = explained / explained.sum(axis=0).clip(np.finfo(float).tiny)
-        return own, lost * shares * explained * (1 + lost / df.clip(1))
+        df, lost = self.sd_df.T
+        shared = (self.covariance.diagonal() + own.mean(axis=0)) * lost / df.clip(1)
+        return own, np.broadcast_to(shared, own.shape)
 
     def effect_errors(self, known: GroupEffects) -> Floats:
         return np.asarray(np.sqrt(np.add(*self._effect_variances(known))))

@@ -66,8 +66,3 @@ class AveragedModel:
     def cone(self, cone: Recession) -> Recession:
         directions = self.padded(cone.directions)
         return replace(cone, directions=np.vstack([directions, 0 * directions]))
-
-    def root(self, root: Floats) -> Floats:
-        """From that of the coefficients, a root of the covariance of `predictor`'s."""
-        joint, width = self.random.joint_root(root), len(root)
-        return np.vstack([joint[:width], 0 * joint, joint[width:]])

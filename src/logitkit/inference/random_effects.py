@@ -331,12 +331,6 @@ class RowLinks:
             by_variance = (curvature + (1 - 2 * expit(centre)) * slope**2) / 2
             return cls(random, centre, slope, by_variance[:, None] * products, slope**2 * own)
 
-    def errors(self, rows: slice, spreads: Floats, root: Floats) -> Floats:
-        """`spreads` are these rows' columns times `root`, that of the coefficients' covariance."""
-        joint = self.by_entry[rows] @ self.random.joint_root(root)[len(root) :]
-        joint[:, : root.shape[1]] += self.by_score[rows, None] * spreads[:, 0]
-        return np.asarray(np.sqrt(np.square(joint).sum(axis=1) + self.own_variance[rows]))[:, None]
-
     def notes(self) -> Iterator[str]:
         if (self.own_variance > 0).any():
             yield CONSERVATIVE
