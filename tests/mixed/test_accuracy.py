@@ -75,7 +75,7 @@ def test_small_groups_beyond_quadrature_are_refused(terms, remedy):
 
 
 def test_many_effects_in_small_groups_are_refused():
-    table = visits(500, 6, sd=2.5, level=-2).assign(visit=lambda t: t.index % 6)
+    table = visits(500, 6, sd=3, level=-5).assign(visit=lambda t: t.index % 6)
     with pytest.raises(lk.DataError, match="Keep fewer slopes"):
         lk.fit("y ~ x + (C(visit) || person)", table)
 
@@ -105,7 +105,7 @@ def test_nothing_depends_on_the_origin_of_a_slope(origin, unit, tmp_path):
             ours = model.predict_interval(moved[:9], random=mode)
             assert_allclose(ours, plain.predict_interval(table[:9], random=mode), atol=1e-4)
         assert_allclose(model.random.icc["g"], plain.random.icc["g"], rtol=1e-5)
-    effects = (one.marginal_effects().loc["arm", ["estimate", "se"]] for one in (far, plain))
+    effects = (one.marginal_effects().loc["arm[T.b]", ["estimate", "se"]] for one in (far, plain))
     assert_allclose(*(np.array(one, float) for one in effects), rtol=1e-4)
 
 

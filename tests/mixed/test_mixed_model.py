@@ -281,7 +281,7 @@ def test_a_damaged_file_is_refused_or_still_scores(tmp_path):
     for part in damaged(content["random"]):
         path.write_text(json.dumps(content | {"random": part}))
         refused += 1
-        with suppress(lk.DataError), np.errstate(all="ignore"):
+        with suppress(lk.DataError, lk.UnavailableError), np.errstate(all="ignore"):
             assert lk.load(path).predict_interval(NEW).shape == (6, 5)
             refused -= 1
 

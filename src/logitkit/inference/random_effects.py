@@ -148,7 +148,8 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
         fitted.cache[key] = np.array(limits)
     if key in fitted.cache:
         return fitted.cache[key], "profile likelihood"
-    return np.vstack([_wald_sd_limits(one, level) for one in random.components]), "Wald"
+    each = [_wald_sd_limits(one, level) for one in random.components]
+    return np.vstack(each), "Wald, on the log scale"
 
 
 def _few_df(component: Component) -> Floats | None:
