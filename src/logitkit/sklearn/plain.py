@@ -23,6 +23,7 @@ from logitkit.errors import (
     ConvergenceWarning,
     DataError,
     DataWarning,
+    SeparationWarning,
     UnavailableError,
     require_count,
     require_number,
@@ -181,13 +182,15 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Floats:
         """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
         X, y, options = self._complete(X, y, options)
-        if options.class_weight is not None or are_fractional(options.weights):
-            # These count no rows, so the errors are the sandwich's. Naming it also keeps the weights
-            # on the scale that `C` is measured against, which a survey's design would change.
+        if are_fractional(options.weights) or (options.class_weight and np.isinf(C)):
+            # Such weights count no rows, so the errors are the sandwich's. Naming it also keeps
+            # them on the scale that `C` is measured against, which a survey design would change.
             options = replace(options, cov="HC0")
         fitted, coef = self._solve(X, y, options, C, l1_ratio, guess)
         for kind, message in fitted.notices:
-            if kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
+            if kind is SeparationWarning:
+                warn(f"{message} With this estimator, use a finite `C`.", kind)
+            elif kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
                 kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
                 warn(message, kind)
         # Small data was copied. Large data is released, once the summary has what it needs.
