@@ -133,6 +133,10 @@ def test_na_is_missing_among_words_unless_it_is_a_level(read):
     assert read(["EU", "NA"], na=["NA"]).isna().tolist() == [False, True]
 
 
+def test_a_no_break_space_makes_no_second_level(read):
+    assert read(["New York", "New\xa0York"]).tolist() == ["New York"] * 2
+
+
 @pytest.mark.parametrize("others", [["EU"], ["EMEA", "APAC"], ["Europe", "Asia"], ["ZA", "BW"]])
 def test_na_among_places_is_refused(others, read):
     with pytest.raises(DataError, match=r"'NA' in row 2.*--levels NA.*--na NA"):

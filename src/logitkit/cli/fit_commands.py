@@ -181,13 +181,14 @@ def screen(
     event: Annotated[str | None, flag(DECLARED["event"].help, metavar="LABEL")] = None,
     weights: Annotated[str | None, flag(DECLARED["weights"].help, metavar="COLUMN")] = None,
     trials: Annotated[str | None, flag(DECLARED["trials"].help, metavar="COLUMN")] = None,
+    cluster: Annotated[str | None, flag(DECLARED["cluster"].help, metavar="COLUMN")] = None,
     detail: Annotated[bool, flag("Give a row for each bin.", "--detail")] = False,
     reading: flags.FileFlags,
 ) -> None:
     """Print, as CSV, the variables in order of their information value."""
     from logitkit.tables.writers import write_frame
 
-    keywords: Given = {"event": event, "weights": weights, "trials": trials}
+    keywords: Given = {"event": event, "weights": weights, "trials": trials, "cluster": cluster}
     with _opened(data, formula, Options(**keywords), reading, {}) as (first, second):
         if not isinstance(first, str):
             raise DataError("A LIBSVM file has no named variables to screen. Convert it to CSV.")

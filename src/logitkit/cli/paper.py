@@ -137,7 +137,7 @@ def _save_plot(table: "pd.DataFrame", path: Path) -> None:
 def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels: Any) -> None:
     from logitkit.display.names import Names
     from logitkit.display.subgroups import lay_out
-    from logitkit.text import aligned, paragraph
+    from logitkit.text import paragraph
 
     if (ratios := tables.get("risk_ratios")) is not None:
         names = Names(model._fitted)
@@ -147,10 +147,4 @@ def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels
         print("", "Adjusted risk ratios", *map(printable, text.splitlines()), sep="\n")
         print(*map(paragraph, ratios.attrs["notes"]), sep="\n")
     if (subgroups := tables.get("subgroups")) is not None:
-        paper = lay_out(subgroups)[0]
-        rows = [
-            [f"  {name}" if line in paper.indented else name, *cells]
-            for line, (name, *cells) in enumerate(paper.text_rows())
-        ]
-        lines = map(str.rstrip, aligned([list(paper.headings), *rows]))
-        print("", printable(paper.title), *lines, *map(paragraph, paper.notes), sep="\n")
+        print("", lay_out(subgroups)[0].as_text(), sep="\n")

@@ -247,7 +247,7 @@ class ColumnReader:
         words = values.only(is_word)
         text = words.text
         if not self._typed and not pc.all(pc.string_is_ascii(text)).as_py():
-            text = pa.array([tidy(word) for word in text.to_pylist()], text.type)
+            text = pa.array(self._tidied(text.to_pylist()), text.type)
         if self._labels is not None:
             text = pa.array(self._labels.respell(replace(words, text=text)), text.type)
         positions = _spread(np.arange(len(words)), is_word, -1)[codes]
@@ -257,6 +257,13 @@ class ColumnReader:
                 return np.array([*known, None], dtype=object)[positions]
             text = pa.array(known, text.type)
         return text.take(pa.array(positions, mask=positions < 0)).to_pandas()
+
+    def _tidied(self, words: list[str]) -> list[str]:
+        """A word with a no-break space is the same level as its twin with a plain one."""
+        words = [tidy(word) for word in words]
+        present = {*words, *self._levels}
+        twins = ((word, word.replace("\xa0", " ")) for word in words)
+        return [new if new in present and old not in self._levels else old for old, new in twins]
 
 
 def decimal_marks(columns: list[pa.Array]) -> set[str]:
