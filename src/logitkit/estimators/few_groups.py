@@ -25,10 +25,6 @@ FEWEST_DF = 0.5
 MOST_DF = 1e6
 # Interpolating between this many degrees of freedom gives critical values to four digits.
 TABULATED_DF = np.geomspace(MOST_DF, FEWEST_DF / 5, 1000)
-NO_GROUPS_LEFT = (
-    "The coefficients use up all the groups, so none is left to show how much groups differ by "
-    "chance."
-)
 
 
 @lru_cache(maxsize=32)
@@ -100,6 +96,10 @@ class FewGroups(Covariance):
     """The model-based covariance, with t and F on degrees of freedom that count the groups."""
 
     has_varying_df: ClassVar[bool] = True
+    why_withheld: ClassVar[str] = (
+        "The coefficients use up all the groups, so none is left to show how much groups differ by "
+        "chance."
+    )
 
     own_df: Floats  # of each reported number
     groups: GroupDf | None  # a file keeps it only for a model of moderate size
@@ -120,7 +120,7 @@ class FewGroups(Covariance):
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         if math.isnan(df := self._require_groups().joint(contrasts)):
-            raise UnavailableError(f"{NO_GROUPS_LEFT} Test only what varies within groups.")
+            raise UnavailableError(f"{self.why_withheld} Test only what varies within groups.")
         return FTest.of(len(contrasts), chi2 / len(contrasts), df)
 
 

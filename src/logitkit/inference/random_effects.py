@@ -170,8 +170,9 @@ def _wald_sd_limits(component: Component, level: float) -> Floats:
             variances = sd**2 + np.maximum(total, sd**2) * (variance_ratios(*counts.T, level) - 1)
             return np.asarray(np.sqrt(variances.clip(0)))
         limits: Floats = sd * np.exp(errors / sd * [-reach, reach])
-    # A logarithm never reaches zero, even where the variance is within its own error of it.
-    limits[(sd < 2 * reach * errors)[:, 0], 0] = 0.0
+    if component.sd_df is not None:
+        # A logarithm never reaches zero, even where the variance is within its own error of it.
+        limits[(sd < 2 * reach * errors)[:, 0], 0] = 0.0
     return limits
 
 
