@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -120,11 +120,18 @@ def recalibrate(
     weights: Weights = None,
     trials: Trials = None,
     offset: Offset = None,
+    cluster: Annotated[
+        str | None, flag("The column of clusters, if not as at fitting.", metavar="COLUMN")
+    ] = None,
+    independent: Annotated[
+        Literal["rows", "individuals"] | None, flag("What was sampled independently, instead.")
+    ] = None,
     reading: FileFlags,
 ) -> None:
     """Move a binary model's intercept to another event rate."""
     check_outputs([output], model_file, data)
     model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
+    named |= {"cluster": cluster, "independent": independent}
     rows, y = _read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
     moved = model.recalibrate(

@@ -75,12 +75,7 @@ def validation_notes(result: Validation) -> list[str]:
             f"Whole groups of {' and '.join(result._new_groups)} were resampled, and every measure "
             "is for new ones: none uses those groups' own effects."
         )
-    if result._imputations:
-        notes.append(
-            f"The rows were resampled within each of {result._imputations:,} completed tables. "
-            "Values were imputed beforehand, with the help of the outcome, so some optimism "
-            "may remain."
-        )
+    notes += result.notes
     if result.unconverged:
         notes.append(f"The fit did not converge in {plural(result.unconverged, noun)}.")
     if result.separated:

@@ -1,31 +1,29 @@
-"""Monitor a model: drift from its training rows, measures by segment, and recalibration."""
+"""Monitor a model: drift from its training rows, and measures by segment."""
 
-import math
-from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq, newton
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from logitkit.arrays import Floats
-from logitkit.errors import DataError, UnavailableError, require_number
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.measures import further_measures, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
-from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
+from logitkit.evaluation.rows import Request, Unlabelled, unlabelled_rows
 from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.fitted.distributions import (
     MOST_VARIABLES,
     Distributions,
     Histogram,
+    binned,
     distributions,
     levels_of,
 )
-from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SAVED_CONE, SD_LIMITS, Fitted
-from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
+from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
 from logitkit.limits import SEGMENTS
@@ -37,8 +35,6 @@ MODERATE, LARGE = 0.1, 0.25
 # An empty bin would make the PSI infinite, so it counts as holding this much of a row.
 EMPTY_BIN = 0.5
 SCORE, GAPS, UNSEEN = "score", "(missing)", "(unseen)"
-# No change of the intercept beyond this moves a probability that is not already 0 or 1.
-LARGEST_SHIFT = 500.0
 
 
 def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -46,7 +42,7 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
     predictor = fitted.predictor
     if against is not None:
         other = _by_name(request, against)
-        old = distributions(predictor, *unlabelled_rows(fitted, other))
+        old = distributions(predictor, *unlabelled_rows(fitted, other)[:3])
     elif (found := fitted.training_distributions()) is None:
         raise UnavailableError(
             "This model does not have the distribution of its training rows, as when they were "
@@ -55,18 +51,20 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
         )
     else:
         old = _with_gaps(fitted, found)
-    new = distributions(predictor, *unlabelled_rows(fitted, request), like=old)
+    rows = unlabelled_rows(fitted, request)
+    new = distributions(predictor, *rows[:3], like=old)
     tables = {SCORE: _score_bins(predictor, old, new)}
     for name in filter(new.variables.__contains__, old.variables):
         before, after = old.variables[name], new.variables[name]
-        key = f"{name} (variable)" if name == SCORE else name
+        key = _row_name(name)
         labels = _labels(predictor, name, before)
         tables[key] = _bins(labels, np.array(before.shares), np.array(after.shares), old, new)
     bins = pd.concat(tables, names=["variable", "bin"])
     by_variable = bins["psi"].groupby(level=0, sort=False)
     psi = by_variable.sum(min_count=1).reindex(list(tables))
     chance = (by_variable.size() - 1) * (1 / old.size + 1 / new.size)
-    notes = _notes(fitted, old, new, chance)
+    chance = chance[psi >= MODERATE / 2] * _design_effects(predictor, rows, old, new, psi)
+    notes = _notes(fitted, old, new, chance.dropna())
     histograms = [new.scores[0], *(new.variables[k] for k in old.variables if k in new.variables)]
     verdicts = pd.cut(psi, [-1, MODERATE, LARGE, np.inf], False, ["small", "moderate", "large"])
     table = psi.to_frame().assign(
@@ -75,6 +73,48 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
         unseen=[one.shares[-1] for one in histograms],
     )
     return with_notes(table, notes), with_notes(bins, notes)
+
+
+def _design_effects(
+    predictor: Predictor,
+    rows: Unlabelled,
+    old: Distributions,
+    new: Distributions,
+    psi: "pd.Series[float]",
+) -> "pd.Series[float]":
+    """How many times more the bins' shares vary than those of independent rows (Rao and Scott)."""
+    weights = np.ones(len(rows.scores[0])) if rows.weights is None else rows.weights
+    used = np.flatnonzero(weights)
+    weights, effects = weights[used], {}
+
+    @cache
+    def codes() -> dict[str | int, Integers]:
+        found = binned(predictor, rows.features, rows.scores, rows.weights, old)
+        return {name: own[used] for name, _, own in found}
+
+    def influence(name: str | int, place: int, share: float) -> Floats:
+        return np.asarray(((codes()[name] == place) - share) / weights.sum())
+
+    watched: dict[str | int, Histogram] = {0: new.scores[0], **new.variables}
+    for name, histogram in watched.items():
+        if not psi.get(key := _row_name(name), 0.0) >= MODERATE / 2:
+            continue
+        bins = [(place, share) for place, share in enumerate(histogram.shares) if 0 < share < 1]
+        plain = [share * (1 - share) / new.size for _, share in bins]
+        ratios = [
+            rows.sampling.spread(partial(influence, name, *one), weights, variance).variance
+            / variance
+            for one, variance in zip(bins, plain, strict=True)
+        ]
+        effects[key] = np.nan_to_num(np.mean(ratios or 1.0), nan=1.0)
+    return pd.Series(effects, dtype=float)
+
+
+def _row_name(name: str | int) -> str:
+    """The label in the table of a variable or, given its number, of a score."""
+    if isinstance(name, int):
+        return SCORE
+    return f"{name} (variable)" if name == SCORE else name
 
 
 def _with_gaps(fitted: Fitted, found: Distributions) -> Distributions:
@@ -162,14 +202,14 @@ def _notes(
     notes = [f"A shift counts as moderate from a PSI of {MODERATE}, and as large from {LARGE}."]
     if unscored := new.scores[0].shares[-2]:
         is_aliased = fitted.predictor.null_direction is not None
-        aliasing = ", or because aliased terms disagree" * is_aliased
+        aliasing = ", or because aliased terms disagree" if is_aliased else ""
         notes.append(
             f"{100 * unscored:.3g}% of the rows have no score, for a gap or an unseen level"
             f"{aliasing}. They count in the variables' PSI, and not in the score's."
         )
     if noisy := chance.index[chance >= MODERATE / 2].tolist():
         notes.append(
-            f"There are few rows for the bins of {preview(noisy)}: chance alone gives a PSI of up "
+            f"There are few independent rows for the bins of {preview(noisy)}: chance alone gives a PSI of up "
             f"to {chance.max():.2f} on average."
         )
     if len(names) > MOST_VARIABLES:
@@ -177,140 +217,6 @@ def _notes(
     elif absent := [name for name in names if name not in new.variables.keys() & old.variables]:
         notes.append(f"The data lacks {preview(absent)}, which the score does not need.")
     return notes
-
-
-def recalibrate(
-    fitted: Fitted, event_rate: float | None, oversampled: bool, request: Request
-) -> Fitted:
-    """See `Model.recalibrate`."""
-    predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
-    if not (family.has_threshold and predictor.intercept):
-        kind = "has none" if family.has_threshold else f"is {family.name}"
-        raise UnavailableError(
-            f"`recalibrate` moves the intercept of a binary model, and this one {kind}."
-        )
-    if event_rate is not None:
-        require_number("event_rate", event_rate, 0, 1, above=True)
-        if event_rate == 1:
-            raise DataError(f"{option('event_rate')} is a share, and must be below 1.")
-    if request.data is not None:
-        if oversampled:
-            raise DataError(
-                f"Give either the portfolio's rows or {option('oversampled')}, not both."
-            )
-        given, (event_rate, shift) = event_rate, _shift_on_rows(fitted, event_rate, request)
-        if predictor.random:  # log-odds that are averaged over groups move less than the intercept
-
-            def remainder(tried: float) -> float:
-                moved = replace(fitted, predictor=_with_intercept(predictor, tried))
-                return _shift_on_rows(moved, given, request)[1]
-
-            shift = float(newton(remainder, shift, tol=1e-10))
-    elif event_rate is None:
-        raise DataError(f"Give {option('event_rate')}, or rows with their outcomes.")
-    elif any(
-        one is not None for one in (request.y, request.weights, request.trials, request.offset)
-    ):
-        raise DataError("Labels, weights, trials and offsets need the data that they belong to.")
-    elif not oversampled:
-        shift = _shift_to(event_rate, *_training_log_odds(fitted))
-    elif facts.event_rate is None:
-        raise UnavailableError(
-            "This model's file does not have the event rate of its training rows. Give rows of "
-            f"the portfolio as well as {option('event_rate')}."
-        )
-    else:
-        shift = float(logit(event_rate) - logit(facts.event_rate))
-    return _shifted(fitted, shift, event_rate)
-
-
-def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tuple[float, float]:
-    """Return the rate, and what to add to the log-odds for it to be the rows' mean probability."""
-    event, weights = fitted.family.event or 0, None
-    if rate is None:
-        rows = model_rows(fitted, request, "`recalibrate`")
-        probabilities, weights = rows.probabilities, rows.truth.weights
-        rate = float(np.average(rows.truth.classes == event, weights=weights))
-    elif request.y is not None:
-        raise DataError(f"Give either the outcomes or {option('event_rate')}, not both.")
-    else:
-        _, scores, weights = unlabelled_rows(fitted, request)
-        is_scored = ~np.isnan(scores[0][:, 0])
-        if not is_scored.any():
-            raise DataError("No row can be scored, since each has a gap or an unseen level.")
-        probabilities = fitted.predictor.probabilities(*scores)[is_scored]
-        weights = None if weights is None else weights[is_scored]
-    with np.errstate(divide="ignore"):
-        log_odds = np.log(probabilities[:, event]) - np.log(probabilities[:, 1 - event])
-    return rate, _shift_to(rate, log_odds, weights)
-
-
-def _training_log_odds(fitted: Fitted) -> Floats:
-    """Two rows: log-odds that stand for those of the training rows, and their weights."""
-    found = None if _is_averaged(fitted.predictor) else fitted.training_distributions()
-    if found is None or not found.quadrature:
-        raise UnavailableError(
-            "This model does not have the scores of its training rows, as when they were streamed "
-            f"or an earlier release saved it. Give rows with {option('event_rate')}."
-        )
-    return np.array(found.quadrature)
-
-
-def _is_averaged(predictor: Predictor) -> bool:
-    """Log-odds that are averaged over groups do not move as far as the intercept."""
-    return predictor.random is not None and predictor.random.mode == "average"
-
-
-def _shift_to(rate: float, log_odds: Floats, weights: Floats | None) -> float:
-    def excess(shift: float) -> float:
-        return float(np.average(expit(log_odds + shift), weights=weights)) - rate
-
-    if not excess(-LARGEST_SHIFT) < 0 < excess(LARGEST_SHIFT):
-        raise DataError(
-            f"No intercept gives these rows a mean probability of {rate:.4g}. They need both "
-            "classes, and probabilities other than 0 and 1."
-        )
-    return float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT, xtol=1e-13))
-
-
-def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
-    coef = predictor.coef.copy()
-    coef[0, 0] += shift
-    return replace(predictor, coef=coef)
-
-
-def _shifted(fitted: Fitted, shift: float, rate: float) -> Fitted:
-    """The result is not the fit of the training rows, so it keeps only what a saved model does."""
-    predictor, facts = fitted.predictor, fitted.facts
-    with suppress(DataError):  # the model stands even if its rows were changed
-        fitted.training_means()
-        fitted.training_distributions()
-        percentiles_to_save(fitted)
-    kept = SD_LIMITS, PERCENTILES, SAVED_CONE
-    cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in kept}
-    if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
-        cache |= {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
-        cache[PROFILE_LIMITS][0] += shift
-        cache[PROFILE_P][0] = math.nan
-    if found := None if _is_averaged(predictor) else fitted.distributions:
-        (score,) = found.scores
-        edges = [edge + shift for edge in score.edges or []]
-        grid = found.quadrature and np.add(found.quadrature, [[shift], [0.0]]).tolist()
-        found = replace(found, scores=[replace(score, edges=edges)], quadrature=grid)
-    note = (
-        f"Recalibrated to an event rate of {rate:.4g}, by adding {shift:.4f} to the intercept. "
-        "Standard errors and measures of fit are those of the fit before that."
-    )
-    own_rate = facts.event_rate and float(expit(logit(facts.event_rate) + shift))
-    return replace(
-        fitted,
-        predictor=_with_intercept(predictor, shift),
-        facts=replace(facts, event_rate=own_rate, notes=[*facts.notes, note]),
-        _training=None,
-        imputations=None,
-        cache=cache,
-        distributions=found,
-    )
 
 
 def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -> pd.DataFrame:

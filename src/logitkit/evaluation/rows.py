@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -158,10 +158,16 @@ def own_rows(
     return _beside_truth(predictor, observations, sampling, *scores, segments, in_sample=True)
 
 
-def unlabelled_rows(
-    fitted: Fitted, request: Request
-) -> tuple[Any, tuple[Floats, Floats | None], Floats | None]:
-    """Return the predictors, scores and any frequencies of rows that need no response."""
+class Unlabelled(NamedTuple):
+    """Rows that need no response."""
+
+    features: Any
+    scores: tuple[Floats, Floats | None]
+    weights: Floats | None  # how many individuals each row stands for; 0 if it is not used
+    sampling: Sampling  # of the rows that are used
+
+
+def unlabelled_rows(fitted: Fitted, request: Request) -> Unlabelled:
     reader = Reader.of(fitted, request, outcomes=False)
     table = reader.table(needed_only=False)
     reader.require_counts(table)
@@ -172,7 +178,7 @@ def unlabelled_rows(
     if rows.positions is not None:
         weights = np.bincount(rows.positions, weights, features.shape[0]).astype(np.float64)
     scores = replace(fitted.predictor, offset=None).scores(features, offset, request.unseen)
-    return features, scores, weights
+    return Unlabelled(features, scores, weights, reader.sampling(rows, table, None)[1])
 
 
 def read_once(
@@ -251,24 +257,27 @@ class Reader:
         y = self.labels(table)
         self.require_counts(table)
         features, offset, rows = self.gather(table, y)
-
-        def labels(name: str, given: Any) -> Any:
-            values = _look_up(table, given)
-            return None if given is None else kept_labels(f"`{name}`", values, rows, False)
-
-        def look_up(column: str) -> Any:
-            return labels(column, column) if table is not None and column in table else None
-
-        segments = _segments(request, partial(labels, "by"))
+        segments = _segments(request, partial(_new_labels, table, rows, "by"))
         if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
             features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
             offset = None if offset is None else offset[used]
         # The offset is read already, so the predictor must not look for it again.
         scores = replace(self.predictor, offset=None).scores(features, offset, request.unseen)
-        kind = None if request.weights is None else kind_of_weights(rows, scores[0])
-        stated = Stated(labels("cluster", request.cluster), request.independent, kind)
-        counted, sampling = self.plan.for_new_rows(rows, table, look_up, stated)
+        counted, sampling = self.sampling(rows, table, scores[0])
         return _beside_truth(self.predictor, counted, sampling, *scores, segments, in_sample=False)
+
+    def sampling(
+        self, rows: Observations, table: pd.DataFrame | None, predictions: Floats | None
+    ) -> tuple[Observations, Sampling]:
+        """Return the rows as they count, and how they were sampled."""
+        request, labels = self.request, partial(_new_labels, table, rows)
+
+        def look_up(column: str) -> Any:
+            return labels(column, column) if table is not None and column in table else None
+
+        kind = None if request.weights is None else kind_of_weights(rows, predictions)
+        stated = Stated(labels("cluster", request.cluster), request.independent, kind)
+        return self.plan.for_new_rows(rows, table, look_up, stated)
 
     def labels(self, table: pd.DataFrame | None) -> Any:
         if self.request.y is not None:
@@ -302,6 +311,13 @@ class Reader:
         given |= self.plan.weighting(table, given.pop("weights"), cluster)
         rows = gather(counts, np.zeros(size) if y is None else y, Options(**given))
         return features, offset, rows
+
+
+def _new_labels(table: pd.DataFrame | None, rows: Observations, name: str, given: Any) -> Any:
+    """The labels of the new rows in use, from the argument `name`; None if it was left out."""
+    if given is None:
+        return None
+    return kept_labels(f"`{name}`", _look_up(table, given), rows, complete=False)
 
 
 def _look_up(table: pd.DataFrame | None, given: Any) -> Any:

@@ -213,12 +213,14 @@ def for_resampling(fitted: Fitted, rows: Observations, what: str) -> Observation
     return rows
 
 
-def kind_of_weights(rows: Observations, predictions: Floats) -> WeightKind:
+def kind_of_weights(rows: Observations, predictions: Floats | None) -> WeightKind:
     """Judge the weights of new rows as `fit` would, with their `predictions` for predictors."""
     if rows.survey or are_fractional(rows.weights):
         return "sampling"
     if rows.weights is None or not rows.rows or rows.weights.mean() < LEAST_MEAN_WEIGHT:
         return "counts"
+    if predictions is None:  # without outcomes, nothing tells the two kinds apart
+        return "unknown"
     options = Options(weights=rows.weights, trials=rows.trials)
     try:
         return build_problem(open_data(predictions, rows.response, options)).weight_kind

@@ -17,6 +17,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.evaluation.rows import kept_labels
+from logitkit.evaluation.validation import fingerprint
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.refit import refit_rows, with_terms, written_terms
 from logitkit.formula import parse
@@ -187,8 +188,8 @@ class _Analysis:
         return found
 
     def individuals(self, rows: Observations) -> Floats:
-        """How many each row stands for. The weights of a survey or a GEE count nobody."""
-        if not (rows.survey or self.fitted.facts.correlation):
+        """How many each row stands for. Sampling weights, and a GEE's, count nobody."""
+        if _weights_are_counts(self.fitted):
             return rows.counts()
         tables = self.fitted.imputations.m if self.fitted.imputations else 1
         return (np.ones(rows.rows) if rows.trials is None else rows.trials) / tables
@@ -213,11 +214,12 @@ class _Analysis:
         def change(rows: Observations) -> Observations:
             groups, arms = self.codes(rows, by)
             added: dict[str, Any] = {group: groups, arm: arms}
-            terms = [f"C({group})"] * bool(by)
+            terms = [f"C({group})"] if by else []
             for cell in effects or ():
                 added[name := self.name(cell)] = 1.0 * ((groups == cell[0]) & (arms == cell[1]))
                 terms.append(name)
-            terms += [f"C({arm})", f"C({group}):C({arm})"] * (effects is None)
+            if effects is None:
+                terms += [f"C({arm})", f"C({group}):C({arm})"]
             rows = self.table(rows)
             rows = replace(rows, features=rows.features.assign(**added))
             rows = without(rows, {MISSING + (by.variable if by else self.treatment): groups < 0})
@@ -353,6 +355,7 @@ def subgroup_table(
         else None,
         f"The model's own {preview(crossed)} is left out." if crossed else None,
         f"Intervals: {analysis.interval}. Interactions have {test} tests, each made on its own.",
+        _weights_note(fitted),
         *(one.note for one in groupings),
         *analysis.notes,
     ]
@@ -374,8 +377,21 @@ def subgroup_table(
         "control": control,
         "level": level,
         "labels": labels,
+        "model": fingerprint(fitted),
     }
     return with_notes(table, [*notes, fitted.covariance_caution(level)])
+
+
+def _weights_are_counts(fitted: Fitted) -> bool:
+    return fitted.facts.weight_kind == "counts" and not fitted.facts.correlation
+
+
+def _weights_note(fitted: Fitted) -> str | None:
+    if fitted.facts.weight_kind == "counts" and "weights" not in fitted.facts.columns:
+        return None
+    if _weights_are_counts(fitted):
+        return "Counts and odds ratios are weighted."
+    return "Counts are unweighted, and odds ratios are weighted."
 
 
 def _require_supported(fitted: Fitted) -> None:

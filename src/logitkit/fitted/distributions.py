@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.design import as_dense
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
@@ -15,28 +15,44 @@ from logitkit.formula.categories import Category, code_rows
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Column, Factor, IsLevel, Level, walk
 from logitkit.formula.levels import OTHER_LEVEL
+from logitkit.lazy import pd
 from logitkit.problem.observations import Observations
 
 BINS = 10
 # More variables than this, such as words or pixels, are not watched one by one.
 MOST_VARIABLES = 1_000
-# Larger tables are sampled, since saving a model counts them. That adds under 0.001 to a PSI.
-MOST_CELLS, FEWEST_ROWS = 50_000_000, 50_000
+# A table of more values is sampled, since saving a model counts them.
+MOST_CELLS = 50_000_000
+# A sample of at least this many rows adds under 0.001 to a PSI.
+FEWEST_ROWS = 50_000
 # Sorting takes longer than counting, and edges need only be near the quantiles.
 SORTED_ROWS = 100_000
 # Equal rows can get scores that differ by rounding, and no edge may come between them.
 TIE = 1e-11
 CERTAIN = 1e3  # stands for infinite log-odds: its probability is 1 to the last digit
-# Interpolating the logistic function from these neighbours on such a grid is right to 7 digits.
-GRID_STEP, NEIGHBOURS = 0.25, np.arange(-3, 5)
+# The spacing of the grid of log-odds that stands for the training rows.
+GRID_STEP = 0.25
+# Interpolating the logistic function from these neighbours on that grid is right to 7 digits.
+NEIGHBOURS = np.arange(-3, 5)
+# A number with few values is a code or a count, if it has this many rows for each value.
+ROWS_PER_VALUE = 5
+# Values closer than this share of their range are the same, but for single-precision storage.
+SAME_VALUE = 1e-6
+# A value outside the training range is a new code, and no tail, if this share of the rows has it.
+PILED_SHARE = 0.01
+# A pile must also have this many rows, since a few may be equal by chance.
+FEWEST_PILED = 5
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """`shares` has an entry per bin, then one for gaps, and one for levels that are not known."""
+    """`shares` has an entry per bin, then one for gaps, and one for values that are not known."""
 
     edges: list[float] | None  # between the bins of a number; None for the levels of a category
     shares: list[float]
+    # Of a number: all its values if they are few, or else its range, rounded outwards.
+    values: list[float] | None = None
+    span: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,39 +72,95 @@ def distributions(
     like: Distributions | None = None,
 ) -> Distributions:
     """Count the rows in the bins of `like`, or else in bins of about equal weight."""
+    of_scores, variables = [], {}
+    for name, bins, codes in binned(predictor, features, scores, weights, like):
+        totals = np.bincount(codes, weights, len(bins.shares))
+        histogram = replace(bins, shares=(totals / totals.sum()).tolist())
+        if isinstance(name, int):
+            of_scores.append(histogram)
+        else:
+            variables[name] = histogram
+    rows = len(scores[0])
+    size = float(rows if weights is None else max(rows, weights.sum()))
+    return Distributions(size, of_scores, variables)
 
-    def histogram(values: Floats, old: Histogram | None) -> Histogram:
+
+def binned(
+    predictor: Predictor,
+    features: Any,
+    scores: tuple[Floats, Floats | None],
+    weights: Floats | None,
+    like: Distributions | None,
+) -> Iterator[tuple[str | int, Histogram, Integers]]:
+    """Yield each score's number or variable's name, its empty histogram, and each row's bin."""
+
+    def in_ranges(values: Floats, old: Histogram | None) -> tuple[Histogram, Integers]:
         edges = (old.edges or []) if old else _edges(values, weights)
         codes = np.zeros(len(values), np.int8)
         for edge in edges:  # for so few, quicker than a binary search
             codes += values >= edge
         codes[np.isnan(values)] = len(edges) + 1
-        return Histogram(edges, _shares(codes, weights, len(edges) + 1))
+        return Histogram(edges, [0.0] * (len(edges) + 3)), codes
 
     if predictor.family.has_score_per_class:
         columns = predictor.probabilities(*scores)
     else:
         columns = predictor.family.limit(*scores).clip(-CERTAIN, CERTAIN)
-    of_scores = [
-        histogram(one, like.scores[k] if like else None) for k, one in enumerate(columns.T)
-    ]
-    variables = {}
-    for name, values, count in _variables(predictor, features):
-        if count is not None:
-            variables[name] = Histogram(None, _shares(values, weights, count))
-        elif like is None or name in like.variables:
-            variables[name] = histogram(values, like.variables[name] if like else None)
-    size = float(len(columns) if weights is None else max(len(columns), weights.sum()))
-    return Distributions(size, of_scores, variables)
+    for place, column in enumerate(columns.T):
+        yield place, *in_ranges(column, like.scores[place] if like else None)
+    for name, numbers, levels in _variables(predictor, features):
+        old = like.variables.get(name) if like else None
+        if like and old is None:
+            continue
+        if levels is None:
+            assert numbers is not None
+            bins, codes = in_ranges(numbers, old)
+        else:
+            bins, codes = Histogram(None, [0.0] * (levels[1] + 2)), levels[0]
+        if numbers is not None and old:  # the outer bins are open, so they would hide new values
+            codes[_is_new(numbers, old)] = len(bins.shares) - 1
+        elif numbers is not None:
+            bins = _with_known_values(bins, numbers if weights is None else numbers[weights > 0])
+        yield name, bins, codes
 
 
-def _shares(codes: Integers, weights: Floats | None, bins: int) -> list[float]:
-    totals = np.bincount(codes, weights, bins + 2)
-    return list((totals / totals.sum()).tolist())
+def _with_known_values(histogram: Histogram, numbers: Floats) -> Histogram:
+    if not len(numbers := numbers[np.isfinite(numbers)]):
+        return histogram
+    # A glance at the first rows saves hashing all those of a measurement.
+    if len(pd.unique(numbers[: SORTED_ROWS // 100])) <= BINS:
+        values = pd.unique(numbers)
+        if len(values) <= min(BINS, len(numbers) / ROWS_PER_VALUE):
+            return replace(histogram, values=sorted(values.tolist()))
+    low, high = float(numbers.min()), float(numbers.max())
+    if not 0 < high - low < math.inf:
+        return histogram
+    # Rounding outwards keeps the most extreme rows' own values out of the model file.
+    step = 10.0 ** (math.floor(math.log10(high - low)) - 1)
+    ends = [min(math.floor(low / step) * step, low), max(math.ceil(high / step) * step, high)]
+    return replace(histogram, span=ends)
 
 
-def _variables(predictor: Predictor, features: Any) -> Iterator[tuple[str, Any, int | None]]:
-    """Yield the name and numbers of each variable at hand, or its codes and how many levels."""
+def _is_new(numbers: Floats, old: Histogram) -> Mask:
+    """Mark the values that the rows of `old` did not have, and that no mere tail would give."""
+    if old.values:
+        is_new = ~np.isnan(numbers)
+        for value in old.values:
+            is_new &= np.abs(numbers - value) > SAME_VALUE * (old.values[-1] - old.values[0])
+        return is_new
+    if not old.span:
+        return np.zeros(len(numbers), bool)
+    low, high = old.span
+    values, counts = np.unique(numbers[(numbers < low) | (numbers > high)], return_counts=True)
+    is_far = (values < 2 * low - high) | (values > 2 * high - low)
+    is_piled = counts >= max(FEWEST_PILED, PILED_SHARE * len(numbers))
+    return np.isin(numbers, values[is_far | is_piled])
+
+
+def _variables(
+    predictor: Predictor, features: Any
+) -> Iterator[tuple[str, Floats | None, tuple[Integers, int] | None]]:
+    """Yield each variable's name, any numbers, and any codes with their count of levels."""
     encoder, names = predictor.encoder, predictor.variables
     if len(names) > MOST_VARIABLES:
         return
@@ -101,10 +173,15 @@ def _variables(predictor: Predictor, features: Any) -> Iterator[tuple[str, Any, 
     present = set(map(str, features.columns))
     for name in filter(present.__contains__, names):
         rows = encoder.state.open(features)  # afresh, since it keeps every column that it reads
-        if found := levels_of(encoder, name):
-            yield name, _level_codes(rows, *found), len(found[1])
-        else:
-            yield name, rows.table.numbers(name, encoder.state.kinds[name]), None
+        found, kind = levels_of(encoder, name), encoder.state.kinds[name]
+        levels = (_level_codes(rows, *found), len(found[1])) if found else None
+        has_ranges = found is None or (kind == "number" and _is_in_ranges(encoder, found[0]))
+        yield name, rows.table.numbers(name, kind) if has_ranges else None, levels
+
+
+def _is_in_ranges(encoder: Encoder, factor: Factor) -> bool:
+    bins = encoder.state.bins.get(factor.name)
+    return bins is not None and not bins.is_category
 
 
 def levels_of(encoder: Encoder, name: str) -> tuple[Factor, list[Level]] | None:
@@ -208,6 +285,7 @@ def is_valid(found: Distributions, predictor: Predictor) -> bool:
         else:
             has_bins = edges is not None and len(shares) == len(edges) + 3 <= BINS + 2
             has_bins &= bool(np.isfinite(edges or []).all() and (np.diff(edges or []) >= 0).all())
+        has_bins &= len(histogram.values or ()) <= BINS and len(histogram.span or (0, 0)) == 2
         return has_bins and bool((shares >= 0).all()) and math.isclose(shares.sum(), 1)
 
     return (

@@ -13,10 +13,19 @@ from logitkit.lazy import LazyModule, pd
 if TYPE_CHECKING:
     from logitkit.display import evaluation_text as text
     from logitkit.display import frames
-    from logitkit.evaluation import decisions, explanation, metrics, monitoring, rows, validation
+    from logitkit.evaluation import (
+        decisions,
+        explanation,
+        metrics,
+        monitoring,
+        recalibration,
+        rows,
+        validation,
+    )
 else:
     text = LazyModule("logitkit.display.evaluation_text")
     frames = LazyModule("logitkit.display.frames")
+    recalibration = LazyModule("logitkit.evaluation.recalibration")
     decisions, explanation, metrics, monitoring, rows, validation = (
         LazyModule(f"logitkit.evaluation.{name}")
         for name in ("decisions", "explanation", "metrics", "monitoring", "rows", "validation")
@@ -222,6 +231,8 @@ class EvaluationMethods:
         trials: Any = None,
         offset: Any = None,
         unseen: str = "error",
+        cluster: Any = None,
+        independent: str | None = None,
     ) -> Self:
         """Return a copy of this binary model, with its intercept moved to another event rate.
 
@@ -229,15 +240,19 @@ class EvaluationMethods:
         `evaluate`, that of those rows does; the rate is by default their own. If the training rows
         were drawn by their class, pass `oversampled`: the change is then the log-odds of
         `event_rate` less those of the training rate. Like a loaded model, the copy has no rows.
+        An intercept that is estimated from outcomes gets their sampling error, for which `cluster`
+        and `independent` are as in `evaluate`.
         """
         with suppress(UnavailableError, DataError):
             self._prepare_to_save()
-        request = rows.Request(data, y, weights, trials, offset, unseen)
-        return self._with(monitoring.recalibrate(self._fitted, event_rate, oversampled, request))
+        request = rows.Request(
+            data, y, weights, trials, offset, unseen, cluster=cluster, independent=independent
+        )
+        return self._with(recalibration.recalibrate(self._fitted, event_rate, oversampled, request))
 
     def validate(
         self,
-        method: str = "bootstrap",
+        method: str | None = None,
         *,
         resamples: int | None = None,
         groups: Any = None,
@@ -246,12 +261,14 @@ class EvaluationMethods:
     ) -> "text.PrintedValidation":
         """Estimate the measures on new rows from the training rows alone, by fitting again.
 
-        Each resample learns its own coefficients, standardising, imputation, knots and levels.
-        Choices made before the fit, such as the formula, `alpha` and the threshold, stay fixed.
+        Each resample repeats all that was learned from the rows: coefficients, standardising,
+        imputation, knots, bins, levels, a cross-validated penalty and a lasso's selection.
 
         Args:
-            method: ``"bootstrap"`` to correct for optimism, or ``"cv"`` to cross-validate.
-            resamples: How many bootstrap samples (200) or folds (10).
+            method: ``"bootstrap"`` to correct for optimism, or ``"cv"`` to cross-validate. By
+                default the bootstrap, unless the model is flexible enough to fool it.
+            resamples: How many bootstrap samples (200) or folds (10). If cross-validation is
+                chosen for you, ten folds are drawn as often as this many fits allow.
             groups: A label per row, or a column name; by default the fit's `cluster`. Rows with
                 one label are drawn, or held out, together.
             seed: The same seed gives the same result.

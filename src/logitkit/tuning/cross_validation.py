@@ -1,10 +1,9 @@
 """Choose a penalty's strength by how well it predicts rows that it was not fitted to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,43 +12,38 @@ from logitkit.arrays import Floats
 from logitkit.choices import Factors
 from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
-from logitkit.evaluation.losses import accuracy, auc, brier, log_loss
 from logitkit.evaluation.resampling import make_folds
-from logitkit.evaluation.sampling import Fold
-from logitkit.evaluation.scored import truth_of
-from logitkit.families.family import Family
+from logitkit.evaluation.rows import kept_labels
+from logitkit.evaluation.sampling_plan import for_resampling
+from logitkit.fitted.fitted import Fitted
 from logitkit.model import Model
-from logitkit.problem.cautions import LARGE_MEAN_WEIGHT, MANY_ROWS
 from logitkit.problem.data import Data
 from logitkit.problem.inputs import is_table
-from logitkit.problem.labels import find_label
-from logitkit.problem.observations import column_request, gather, split_arguments
+from logitkit.problem.observations import Observations, column_request, gather, split_arguments
 from logitkit.problem.options import Options
-from logitkit.problem.problem import build_problem
-from logitkit.problem.survey import survey_weights
+from logitkit.problem.problem import Problem, build_problem
+from logitkit.problem.weights import which_kind
 from logitkit.progress import progress_line
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
 from logitkit.text import option, plural
 from logitkit.threads import in_order, parallel
+from logitkit.tuning.fold_scores import METRICS, FoldScorer
 from logitkit.tuning.path import Path, fit_alphas, path_options
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Each metric, and its sign as a loss.
-METRICS = {
-    "log_loss": (log_loss, 1),
-    "brier": (brier, 1),
-    "accuracy": (accuracy, -1),
-    "auc": (auc, -1),
-}
-# While its smallest alpha is the best, the default grid grows by so many, up to so many times.
-EXTRA_ALPHAS, EXTENSIONS = 25, 6
-# It stops once that many alphas changed the score by less than this.
+# While its smallest alpha is the best, the default grid grows by this many alphas.
+EXTRA_ALPHAS = 25
+# It grows at most this many times.
+EXTENSIONS = 6
+# It stops growing once the last extension has changed the score by less than this.
 NEGLIGIBLE_GAIN = 1e-5
 # Folds with so many numbers in all run at once. With fewer, threads would mostly wait for the GIL.
 CONCURRENT_ENTRIES = range(2_500_000, 20_000_000)
+# Validation tunes again in each resample, with at most this many folds.
+MOST_INNER_FOLDS = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +76,7 @@ class CrossValidation:
 
         def __getattr__(self, name: str) -> Any:
             is_models = hasattr(Model, name) and not name.startswith("_")
-            hint = f" The chosen model has: use .model.{name}." * is_models
+            hint = f" The chosen model has: use .model.{name}." if is_models else ""
             raise AttributeError(f"A cross-validation has no {name!r}.{hint}")
 
     def __repr__(self) -> str:
@@ -127,10 +121,12 @@ def cross_validate(
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
-            or pairs of training and test positions. Given a number, the individuals that
-            whole-number `weights` or `trials` count are shared out, as repeated rows would be.
+            or pairs of training and test positions. Given a number, clusters, strata, a survey's
+            units and rows of overdispersed counts stay whole, and the individuals that other
+            `weights` or `trials` count are shared out, as repeated rows would be.
         groups: A label per row, or a column name. Rows with one label share a fold.
-        metric: ``"log_loss"``, ``"brier"``, ``"accuracy"`` or ``"auc"``.
+        metric: ``"log_loss"``, ``"brier"``, ``"accuracy"`` or ``"auc"``. Held-out rows count
+            by any `class_weight`. A conditional model's log-loss is its conditional one.
         choose: ``"min"`` for the best score, or ``"1se"`` for the simplest model that is within
             one standard error of it.
         seed: For sharing out the rows.
@@ -141,9 +137,10 @@ def cross_validate(
     require_one_of("metric", metric, list(METRICS))
     require_one_of("choose", choose, ("min", "1se"))
     settings = path_options(l1_ratio, standardize, factors, grouped, options)
-    if settings.strata is not None:
+    if settings.strata is not None and metric != "log_loss":
         raise DataError(
-            "A conditional model predicts no probabilities, so it cannot be cross-validated."
+            "A conditional model predicts no probabilities, so it is scored by its conditional "
+            f"likelihood. Leave out {option('metric')}."
         )
     labelling = tuple(name for name in (folds, groups) if isinstance(name, str))
     settings = replace(settings, reserved=labelling)
@@ -158,24 +155,76 @@ def cross_validate(
 
     with parallel(settings.threads), progress_line(settings.progress, "Cross-validating") as report:
         settings = replace(settings, progress=False)
-        observations = gather(formula, data, settings)
-        problem = build_problem(Data.of(observations, settings))
-        if isinstance(folds, Iterator):  # it is needed again if the grid is extended
-            folds = list(folds)
-        path, grid = Path(np.empty(0), []), cast(Any, alphas)
+        rows = gather(formula, data, settings)
+        if groups is not None and rows.cluster is None and isinstance(folds, int | np.integer):
+            # As clusters, the groups also reach the chosen model's evaluation and validation.
+            rows, groups = replace(rows, cluster=kept_labels("`groups`", groups, rows)), None
+        # An iterator of folds would be spent if the grid is extended.
+        folds = list(folds) if isinstance(folds, Iterator) else folds
+        result, notices = _Tuning(alphas, folds, groups, metric, choose, seed).run(
+            rows, settings, report
+        )
+    emit_warnings(notices)
+    return result
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    """The arguments of `cross_validate` that say how a strength is chosen."""
+
+    alphas: Any
+    folds: Any
+    groups: Any
+    metric: str
+    choose: str
+    seed: int
+
+    def run(
+        self, rows: Observations, options: Options, report: Callable[[str], None] | None = None
+    ) -> tuple[CrossValidation, list[Notice]]:
+        """Choose a strength, and give the chosen model the means to choose again."""
+        problem = build_problem(Data.of(rows, options))
+        may_share_rows = isinstance(self.folds, int | np.integer) and rows.cluster is None
+        if may_share_rows and problem.weight_kind == "unknown":
+            raise DataError(f"The folds depend on what the weights are. {which_kind()}")
+        result, notices, count = self._search(rows, options, problem, report)
+        if may_share_rows:
+            # Only a fit can show that counts are overdispersed, so that a row must stay whole.
+            whole = for_resampling(result.model._fitted, rows, "Cross-validation")
+            if whole.cluster is not None:
+                rows, count = whole, min(count, whole.rows)
+                problem = build_problem(Data.of(rows, options))
+                result, notices, _ = replace(self, folds=count)._search(
+                    rows, options, problem, report
+                )
+        again = replace(self, folds=min(max(count, 2), MOST_INNER_FOLDS), groups=None)
+        return replace(result, model=result.model._with(relearn=again.chosen_fit)), notices
+
+    def chosen_fit(self, rows: Observations, options: Options) -> Fitted:
+        return self.run(rows, options)[0].model._fitted
+
+    def _search(
+        self,
+        rows: Observations,
+        options: Options,
+        problem: Problem,
+        report: Callable[[str], None] | None,
+    ) -> tuple[CrossValidation, list[Notice], int]:
+        """Score the grid, extending it if need be. Also return how many folds there are."""
+        path, grid = Path(np.empty(0), []), self.alphas
         notices: list[Notice] = []
         blocks: list[Floats] = []
         found: list[list[Notice]] = []
         while True:
-            count, parts = make_folds(observations, problem.family, folds, groups, seed)
+            count, parts = make_folds(rows, problem.family, self.folds, self.groups, self.seed)
             if report:
                 report("fitting all rows")
             more, warned = fit_alphas(problem, grid)
-            score = partial(_score_fold, settings, problem.family, more.alphas, metric)
+            scorer = FoldScorer.of(rows, options, problem.family, more.alphas, self.metric)
             # Coordinate descent uses one thread, so folds run side by side if memory allows.
             at_once = int(count * problem.source.entries) in CONCURRENT_ENTRIES
             results = []
-            for one in in_order(score, list(parts)) if at_once else map(score, parts):
+            for one in in_order(scorer.score, list(parts)) if at_once else map(scorer.score, parts):
                 results.append(one)
                 if report:
                     report(f"fold {len(results)} of {count}")
@@ -184,82 +233,33 @@ def cross_validate(
             found = [[*a, *b] for a, b in zip_longest(found, failures, fillvalue=())]
             notices += [notice for notice in warned if notice[0] not in dict(notices)]
             path = Path(np.append(path.alphas, more.alphas), path._fits + more._fits)
-            result = _choose(path, np.hstack(blocks), np.array(weights), metric, choose)
-            if alphas is not None or len(blocks) > EXTENSIONS or not _is_still_improving(result):
-                break
+            result = _choose(path, np.hstack(blocks), np.array(weights), self.metric, self.choose)
+            is_final = self.alphas is not None or len(blocks) > EXTENSIONS
+            if is_final or not _is_still_improving(result):
+                return result, notices + _fold_notices(notices, found, sum(left_out)), count
             ratio = path.alphas[1] / path.alphas[0]
             grid = path.alphas[-1] * ratio ** np.arange(1, EXTRA_ALPHAS + 1)
-    # Doubts about the data are raised by the fit to all rows; a fold adds only its own failures.
-    given = {DataWarning, *dict(notices)}
-    for kind, text in dict(notice for fold in found for notice in fold).items():
-        if kind not in given:
-            share = f"{sum(kind in dict(fold) for fold in found):,} of {plural(count, 'fold')}"
+
+
+def _fold_notices(given: list[Notice], folds: list[list[Notice]], left_out: int) -> list[Notice]:
+    """Doubts about the data are `given` by the fit to all rows, so a fold adds only failures."""
+    notices: list[Notice] = []
+    for kind, text in dict(notice for fold in folds for notice in fold).items():
+        if kind not in {DataWarning, *dict(given)}:
+            share = f"{sum(kind in dict(fold) for fold in folds):,} of {plural(len(folds), 'fold')}"
             notices.append((kind, f"The scores include failed fits, in {share}. {text}"))
-    is_shared_out = isinstance(folds, int | np.integer) and groups is settings.cluster is None
-    is_survey = problem.sum_weights / LARGE_MEAN_WEIGHT >= problem.rows >= MANY_ROWS
-    if is_shared_out and is_survey and not problem.summary.has_fractional_weights:
+    if left_out:
         message = (
-            f"{option('weights')} are frequencies, so the copies of each row were shared among "
-            "the folds. If they are sampling weights, that favours too weak a penalty: pass "
-            f"them as {survey_weights()}."
-        )
-        notices.append((DataWarning, message))
-    if sum(left_out):
-        message = (
-            f"The scores leave out {plural(sum(left_out), 'held-out row')}, for lack of their "
+            f"The scores leave out {plural(left_out, 'held-out row')}, for lack of their "
             "class (or of a second class) in a fold. Use fewer folds, or merge rare classes."
         )
         notices.append((DataWarning, message))
-    emit_warnings(notices)
-    return result
+    return notices
 
 
 def _is_still_improving(result: CrossValidation) -> bool:
     last, earlier = result.scores["mean"].iloc[[-1, -EXTRA_ALPHAS]]
     return bool(result.alpha_min == result.alphas[-1] and abs(last - earlier) > NEGLIGIBLE_GAIN)
-
-
-def _score_fold(
-    options: Options, family: Family, alphas: Floats, metric: str, fold: Fold
-) -> tuple[Floats, float, int, list[Notice]]:
-    """Return the scores, their weight, how many rows could not be scored, and any warnings."""
-    train, test = fold
-    present = np.unique(truth_of(train, family).classes) if train.rows else np.empty(0, int)
-    if len(present) < 2 or not test.rows:
-        return np.zeros(len(alphas)), 0.0, test.rows, []
-    labels, weights = [family.classes[index] for index in present], options.class_weight
-    if isinstance(weights, Mapping):  # a fold may lack a class, and its weight would be refused
-        places = {find_label("class_weight", one, family.classes): weights[one] for one in weights}
-        weights = {family.classes[index]: places[index] for index in present if index in places}
-    options = replace(
-        options, family=family.name, order=labels, class_weight=weights, is_refit=True
-    )
-    if train.offset is not None and train.offset.ndim == 2 and test.offset is not None:
-        train, test = (replace(part, offset=part.offset[:, present]) for part in (train, test))  # type: ignore[index]
-    path, notices = fit_alphas(build_problem(Data.of(train, options)), alphas)
-    predictors = [path[index]._fitted.predictor for index in range(len(path))]
-    truth = truth_of(test, predictors[0].family)
-    known = truth.classes >= 0
-    if not known.any():
-        return np.zeros(len(alphas)), 0.0, test.rows, notices
-
-    # Stacking the coefficients of many alphas scores them with one encoding of the rows.
-    scores: list[float] = []
-    batch = max(
-        1, 20_000_000 // (len(predictors[0].coef) * max(test.rows, predictors[0].coef.shape[1]))
-    )
-    for first in range(0, len(predictors), batch):
-        some = predictors[first : first + batch]
-        stacked = some[0].products(test.features, np.vstack([one.coef for one in some]), "baseline")
-        for predictor, links in zip(some, np.hsplit(stacked, len(some)), strict=True):
-            links = links if test.offset is None else links + test.offset.reshape(test.rows, -1)
-            probabilities = predictor.probabilities(links, None)[truth.rows[known]]
-            scores.append(
-                METRICS[metric][0](truth.classes[known], probabilities, truth.weights[known])
-            )
-    if np.isnan(scores).any():
-        return np.zeros(len(alphas)), 0.0, test.rows, notices
-    return np.array(scores), float(truth.weights[known].sum()), int((~known).sum()), notices
 
 
 def _choose(

@@ -150,7 +150,7 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
     # The first warning of each kind speaks for the rest.
     notices: list[Notice] = []
     for kind, ((alpha, texts), *rest) in warned.items():
-        where = f"At alpha {alpha:.3g}" + f" and {len(rest):,} more" * bool(rest)
+        where = f"At alpha {alpha:.3g}" + (f" and {len(rest):,} more" if rest else "")
         notices += [(kind, text if kind is DataWarning else f"{where}: {text}") for text in texts]
     return Path(strengths, [fits[index] for index in range(len(order))]), notices
 

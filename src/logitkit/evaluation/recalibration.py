@@ -1,0 +1,216 @@
+"""Move a binary model's intercept to another event rate."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.optimize import brentq, newton
+from scipy.special import expit, logit
+
+from logitkit.arrays import Floats
+from logitkit.errors import DataError, UnavailableError, require_number
+from logitkit.estimators.covariance import Covariance, quantile
+from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
+from logitkit.evaluation.sampling import LEVEL
+from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SAVED_CONE, SD_LIMITS, Fitted
+from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
+from logitkit.fitted.predictor import Predictor
+from logitkit.text import option
+
+# No change of the intercept beyond this moves a probability that is not already 0 or 1.
+LARGEST_SHIFT = 500.0
+# The change of the intercept from which the slope of each row's probability is found.
+STEP = 1e-5
+GIVEN = "Intervals move by that given amount, and measures of fit are those of the original."
+ESTIMATED = "Its error is now that of the new rows, and measures of fit are those of the original."
+
+
+def recalibrate(
+    fitted: Fitted, event_rate: float | None, oversampled: bool, request: Request
+) -> Fitted:
+    """See `Model.recalibrate`."""
+    predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
+    if not (family.has_threshold and predictor.intercept):
+        kind = "has none" if family.has_threshold else f"is {family.name}"
+        raise UnavailableError(
+            f"`recalibrate` moves the intercept of a binary model, and this one {kind}."
+        )
+    if event_rate is not None:
+        require_number("event_rate", event_rate, 0, 1, above=True)
+        if event_rate == 1:
+            raise DataError(f"{option('event_rate')} is a share, and must be below 1.")
+    if request.data is not None:
+        if oversampled:
+            raise DataError(
+                f"Give either the portfolio's rows or {option('oversampled')}, not both."
+            )
+        given, (event_rate, shift) = event_rate, _shift_on_rows(fitted, event_rate, request)
+        if predictor.random:  # log-odds that are averaged over groups move less than the intercept
+
+            def remainder(tried: float) -> float:
+                moved = replace(fitted, predictor=_with_intercept(predictor, tried))
+                return _shift_on_rows(moved, given, request)[1]
+
+            shift = float(newton(remainder, shift, tol=1e-10))
+        if given is None and fitted.known_covariance:
+            return _with_new_intercept_error(
+                _shifted(fitted, shift, event_rate, ESTIMATED), request
+            )
+    elif event_rate is None:
+        raise DataError(f"Give {option('event_rate')}, or rows with their outcomes.")
+    elif any(
+        one is not None for one in (request.y, request.weights, request.trials, request.offset)
+    ):
+        raise DataError("Labels, weights, trials and offsets need the data that they belong to.")
+    elif not oversampled:
+        shift = _shift_to(event_rate, *_training_log_odds(fitted))
+    elif facts.event_rate is None:
+        raise UnavailableError(
+            "This model's file does not have the event rate of its training rows. Give rows of "
+            f"the portfolio as well as {option('event_rate')}."
+        )
+    else:
+        shift = float(logit(event_rate) - logit(facts.event_rate))
+    return _shifted(fitted, shift, event_rate, GIVEN)
+
+
+def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tuple[float, float]:
+    """Return the rate, and what to add to the log-odds for it to be the rows' mean probability."""
+    event, weights = fitted.family.event or 0, None
+    if rate is None:
+        rows = model_rows(fitted, request, "`recalibrate`")
+        probabilities, weights = rows.probabilities, rows.truth.weights
+        rate = float(np.average(rows.truth.classes == event, weights=weights))
+    elif request.y is not None:
+        raise DataError(f"Give either the outcomes or {option('event_rate')}, not both.")
+    else:
+        _, scores, weights, _ = unlabelled_rows(fitted, request)
+        is_scored = ~np.isnan(scores[0][:, 0])
+        if not is_scored.any():
+            raise DataError("No row can be scored, since each has a gap or an unseen level.")
+        probabilities = fitted.predictor.probabilities(*scores)[is_scored]
+        weights = None if weights is None else weights[is_scored]
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(probabilities[:, event]) - np.log(probabilities[:, 1 - event])
+    return rate, _shift_to(rate, log_odds, weights)
+
+
+def _with_new_intercept_error(moved: Fitted, request: Request) -> Fitted:
+    """Linearise the equation that gave the intercept: the rows' mean probability is their rate.
+
+    Its error is that of the slopes at the rows' centre, and an independent part from their rate.
+    """
+    predictor, event = moved.predictor, moved.family.event or 0
+    rows = model_rows(moved, request, "`recalibrate`")
+    if question := rows.sampling.why_no_intervals:
+        raise DataError(f"The new intercept's error depends on how rows were sampled. {question}")
+    nudged = replace(moved, predictor=_with_intercept(predictor, STEP))
+    slopes = (model_rows(nudged, request, "").probabilities - rows.probabilities)[:, event] / STEP
+    residuals = (rows.truth.classes == event) - rows.probabilities[:, event]
+    spread = rows.spread(lambda: residuals / (rows.truth.weights @ slopes))
+    if math.isnan(spread.variance):
+        raise DataError(
+            "These rows are all in one cluster, so they cannot show how the intercept varies "
+            f"between clusters. To recalibrate for that one, pass {option('independent', 'rows')}."
+        )
+    features, scores, weights, _ = unlabelled_rows(moved, request)
+    variances = np.nan_to_num(predictor.probabilities(*scores).prod(axis=1))
+    variances *= 1.0 if weights is None else weights
+    used = np.flatnonzero(variances)
+    features = features.take(used) if hasattr(features, "columns") else features[used]
+    means = predictor.column_means(features, variances[used], needed_only=True)
+    # The covariance keeps its degrees of freedom, so the new rows' fewer ones widen the error.
+    own_error = spread.reach / quantile(LEVEL)
+    centre = np.where(predictor.is_needed, means, 0.0)[1:]
+    covariance = _with_intercept_at(moved.covariance(), centre, own_error)
+    if PROFILE_LIMITS in moved.cache:
+        reach = quantile(LEVEL) * covariance.errors[0]
+        moved.cache[PROFILE_LIMITS][0] = predictor.coef[0, 0] + np.array([-reach, reach])
+    return replace(moved, known_covariance=covariance)
+
+
+def _with_intercept_at(covariance: Covariance, centre: Floats, error: float) -> Covariance:
+    """Make the log-odds at `centre` independent of the slopes, with this standard `error`."""
+    errors = covariance.errors.copy()
+    if covariance.root is None:  # a very large model was saved without it
+        errors[0] = math.nan
+        return replace(covariance, errors=errors)
+    root = covariance.root
+    if not (free := null_space(root[1:])).size:
+        root = np.pad(root, ((0, 0), (0, 1)))
+        free = null_space(root[1:])
+    root = np.vstack([error * free[:, 0] - centre @ root[1:], root[1:]])
+    errors[0] = np.linalg.norm(root[0])
+    return replace(covariance, errors=errors, root=root)
+
+
+def _training_log_odds(fitted: Fitted) -> Floats:
+    """Two rows: log-odds that stand for those of the training rows, and their weights."""
+    found = None if _is_averaged(fitted.predictor) else fitted.training_distributions()
+    if found is None or not found.quadrature:
+        raise UnavailableError(
+            "This model does not have the scores of its training rows, as when they were streamed "
+            f"or an earlier release saved it. Give rows with {option('event_rate')}."
+        )
+    return np.array(found.quadrature)
+
+
+def _is_averaged(predictor: Predictor) -> bool:
+    """Log-odds that are averaged over groups do not move as far as the intercept."""
+    return predictor.random is not None and predictor.random.mode == "average"
+
+
+def _shift_to(rate: float, log_odds: Floats, weights: Floats | None) -> float:
+    def excess(shift: float) -> float:
+        return float(np.average(expit(log_odds + shift), weights=weights)) - rate
+
+    if not excess(-LARGEST_SHIFT) < 0 < excess(LARGEST_SHIFT):
+        raise DataError(
+            f"No intercept gives these rows a mean probability of {rate:.4g}. They need both "
+            "classes, and probabilities other than 0 and 1."
+        )
+    return float(brentq(excess, -LARGEST_SHIFT, LARGEST_SHIFT, xtol=1e-13))
+
+
+def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
+    coef = predictor.coef.copy()
+    coef[0, 0] += shift
+    return replace(predictor, coef=coef)
+
+
+def _shifted(fitted: Fitted, shift: float, rate: float, remark: str) -> Fitted:
+    """The result is not the fit of the training rows, so it keeps only what a saved model does."""
+    predictor, facts = fitted.predictor, fitted.facts
+    with suppress(DataError):  # the model stands even if its rows were changed
+        fitted.training_means()
+        fitted.training_distributions()
+        percentiles_to_save(fitted)
+    kept = SD_LIMITS, PERCENTILES, SAVED_CONE
+    cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in kept}
+    if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
+        cache |= {key: fitted.cache[key].copy() for key in (PROFILE_LIMITS, PROFILE_P)}
+        cache[PROFILE_LIMITS][0] += shift
+        cache[PROFILE_P][0] = math.nan
+    if found := None if _is_averaged(predictor) else fitted.distributions:
+        (score,) = found.scores
+        edges = [edge + shift for edge in score.edges or []]
+        grid = found.quadrature and np.add(found.quadrature, [[shift], [0.0]]).tolist()
+        found = replace(found, scores=[replace(score, edges=edges)], quadrature=grid)
+    note = (
+        f"Recalibrated to an event rate of {rate:.4g}, by adding {shift:.4f} to the intercept. "
+        + remark
+    )
+    own_rate = facts.event_rate and float(expit(logit(facts.event_rate) + shift))
+    return replace(
+        fitted,
+        predictor=_with_intercept(predictor, shift),
+        facts=replace(facts, event_rate=own_rate, notes=[*facts.notes, note]),
+        _training=None,
+        imputations=None,
+        relearn=None,
+        cache=cache,
+        distributions=found,
+    )
