@@ -104,12 +104,6 @@ def test_a_few_grouped_counts_can_be_cross_validated(size):
     assert result.scores["mean"].min() == pytest.approx(result.model.evaluate().log_loss, abs=0.02)
 
 
-def test_sharing_out_what_look_like_sampling_weights_is_named(table):
-    with pytest.warns(lk.DataWarning, match="lk.Survey"):
-        lk.cross_validate("y ~ x", table, weights=table.w * 500, alphas=2, folds=2)
-    lk.cross_validate("y ~ x", table, weights=table.w * 500, alphas=2, folds=2, groups=table.index)
-
-
 def test_named_groups_come_from_the_one_reading_of_a_file(table, monkeypatch):
     expected = lk.cross_validate("y ~ x", table, groups="ward", alphas=2, folds=2).scores
     for arguments in (("y ~ x", "-"), ("y ~ .", "-")):

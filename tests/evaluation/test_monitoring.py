@@ -221,3 +221,22 @@ def test_recalibrating_keeps_the_quartiles_of_a_curve():
 
     columns = ["comparison", "odds_ratio"]
     assert moved.odds_ratios(at={})[columns].equals(model.odds_ratios(at={})[columns])
+
+
+@pytest.mark.parametrize("terms", ["flag + age", "woe(flag) + bin(age)", None])
+def test_values_that_training_never_had_are_unseen(terms, rng, tmp_path):
+    def draw():
+        rows = pd.DataFrame({"flag": rng.integers(0, 2, 2000) / 10, "age": rng.normal(50, 9, 2000)})
+        return rows.assign(y=10 * rows.flag + rows.age / 9 + rng.logistic(size=2000) > 6)
+
+    old, new = draw(), draw().astype({"flag": np.float32})
+    (lk.fit(f"y ~ {terms}", old) if terms else lk.fit(old, "y")).save(tmp_path / "m.json")
+    model = lk.load(tmp_path / "m.json")
+    is_oldest = new.age > new.age.quantile(0.9)
+    coded = new.assign(flag=(new.flag > 0) * 99, age=new.age.mask(is_oldest, 99))
+
+    for against in (None, old):
+        assert not model.stability(new, against=against)["unseen"].any()
+        table = model.stability(coded, against=against).loc[["flag", "age"]]
+        assert_allclose(table["unseen"], [(new.flag > 0).mean(), 0.1])
+        assert table["shift"].eq("large").all()

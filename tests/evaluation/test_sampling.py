@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import logsumexp
 
 import logitkit as lk
 from logitkit.evaluation.sampling import Clustered
@@ -158,3 +159,148 @@ def test_split_takes_a_query(rng):
 
     for ours, theirs in zip(parts, lk.split(rows, "y"), strict=True):
         assert_allclose(ours, theirs)
+
+
+def test_overdispersed_counts_are_judged_and_resampled_by_the_row(rng):
+    model = lk.fit("dead ~ x", litters(20_000, rng), trials="n")
+
+    covered = coverage(model, model.evaluate(), lambda: litters(40, rng))
+
+    assert 0.92 < covered.mean() < 0.98
+    rows = litters(40, rng).assign(litter=range(40), w=2)
+    quasi, clustered = (lk.fit("dead ~ x", rows, trials="n", cluster=g) for g in (None, "litter"))
+    assert_allclose(quasi.validate("cv").scores, clustered.validate("cv").scores, atol=1e-9)
+    twice = quasi.evaluate(pd.concat([rows, rows], ignore_index=True))
+    for name in MEASURES:
+        assert_allclose(
+            getattr(quasi.evaluate(rows, weights="w"), f"{name}_ci"), getattr(twice, f"{name}_ci")
+        )
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_tuning_does_not_share_out_overdispersed_counts(l1_ratio, rng):
+    X, dead = rng.normal(size=(60, 25)), rng.binomial(30, rng.beta(2, 2, 60))
+    options = {"trials": np.full(60, 30), "l1_ratio": l1_ratio, "alphas": [3, 0.3, 0.03, 0.003]}
+
+    tuned, shared = (lk.cross_validate(X, dead, cov=cov, **options) for cov in (None, "model"))
+
+    assert_allclose(tuned.scores, lk.cross_validate(X, dead, groups=range(60), **options).scores)
+    assert tuned.scores["mean"].min() > 0.68 > shared.scores["mean"].min()
+
+
+def test_whole_weights_like_a_surveys_are_asked_about(rng):
+    rows = wards([1] * 300, rng).assign(w=rng.lognormal(7, 0.6, 300).round())
+    unweighted, weighted = (lk.fit("y ~ x", rows, weights=w) for w in (None, "w"))
+    design = lk.fit("y ~ x", rows, survey=lk.Survey("w")).evaluate()
+
+    for model in (unweighted, weighted):
+        with pytest.raises(lk.UnavailableError, match="independent='individuals'"):
+            _ = model.evaluate(rows, weights="w").auc_ci
+        stated = model.evaluate(rows, weights="w", independent="rows")
+        assert stated.auc_se == pytest.approx(design.auc_se, rel=0.02)
+    assert "There are no intervals" in text(weighted.evaluate())
+    with pytest.raises(lk.UnavailableError, match="Say which"):
+        weighted.validate("cv")
+    with pytest.raises(lk.DataError, match="Say which"):
+        lk.cross_validate("y ~ x", rows, weights="w", alphas=2)
+    for options in ({"cov": "model"}, {"groups": "ward"}):
+        lk.cross_validate("y ~ x", rows, weights="w", alphas=2, **options)
+
+
+def test_a_large_table_of_counts_is_not_asked_about(rng):
+    cells = pd.DataFrame({"x": np.repeat(np.arange(40), 2), "y": np.tile([0, 1], 40)})
+    cells["n"] = rng.integers(50, 200, 80) + 3 * cells.x * cells.y
+    people = cells.loc[cells.index.repeat(cells.n)]
+    model = lk.fit("y ~ x", people)
+
+    assert_allclose(model.evaluate(cells, weights="n").auc_ci, model.evaluate().auc_ci)
+
+
+def test_class_weights_reach_the_held_out_rows(rng):
+    X, y = rng.normal(size=(300, 60)), np.arange(300) < 30
+
+    balanced, listed = (
+        lk.cross_validate(X, y, class_weight=one, alphas=[1, 0.03, 0.003])
+        for one in ("balanced", {True: 9})
+    )
+
+    assert balanced.alpha == 1  # the columns are noise
+    assert balanced.scores["mean"].iloc[0] == pytest.approx(np.log(2))
+    assert_allclose(balanced.scores, listed.scores, rtol=1e-5)
+
+
+def test_a_conditional_model_is_tuned_by_the_likelihood_of_held_out_sets(rng):
+    rows = pd.DataFrame(rng.normal(size=(240, 2)), columns=["x", "z"])
+    rows["set"] = np.repeat(np.arange(80), 3)
+    latent = (rows.x + rng.gumbel(size=240)).groupby(rows.set)
+    rows["y"] = np.where(latent.rank() == 3, "case", "control")
+    options = {"strata": "set", "event": "case", "alphas": [0.1, 0.01]}
+
+    tuned = lk.cross_validate("y ~ x + z", rows, folds=rows.set % 2, **options)
+
+    losses = np.zeros(2)
+    for half in (0, 1):
+        train, test = rows[rows.set % 2 != half], rows[rows.set % 2 == half]
+        links = (
+            test[["x", "z"]].to_numpy() @ lk.fit_path("y ~ x + z", train, **options).coef.T.values
+        )
+        losses += logsumexp(links.reshape(40, 3, 2), axis=1).sum(0) - links[test.y == "case"].sum(0)
+    assert_allclose(tuned.scores["mean"], losses / 240, rtol=1e-5)
+    by_set = lk.cross_validate("y ~ x + z", rows, groups="set", **options)
+    assert_allclose(lk.cross_validate("y ~ x + z", rows, **options).scores, by_set.scores)
+
+
+def test_validation_of_a_tuned_model_tunes_again(rng):
+    X, y = rng.normal(size=(60, 8)), rng.random(60) < 0.5
+    tuned = lk.cross_validate(X, y, alphas=[1, 0.05, 0.005], folds=3)
+    fitted = tuned.model._fitted
+
+    again = fitted.relearn(fitted.require_rows(""), fitted.require_options(""))
+
+    assert_allclose(again.estimates, fitted.estimates)
+    assert "chosen from these rows" in text(tuned.model.validate(resamples=3))
+
+
+@pytest.mark.parametrize("cluster", [None, "ward"])
+def test_a_recalibrated_intercept_has_the_error_of_the_new_rows(cluster, rng):
+    sizes = [20] * 12 if cluster else [1] * 100
+    truth = lk.fit("y ~ x", wards([1] * 200_000, rng)).coef.iloc[0]
+    model, covered = lk.fit("y ~ x", wards([4] * 2000, rng), cluster=cluster), []
+
+    for _ in range(150):
+        lower, upper = model.recalibrate(wards(sizes, rng)).conf_int().iloc[0][["lower", "upper"]]
+        covered.append(lower < truth < upper)
+
+    assert 0.9 < np.mean(covered) < 0.995
+    moved = pickle.loads(pickle.dumps(model.recalibrate(wards(sizes, rng))))
+    assert moved.se.iloc[1] == pytest.approx(model.se.iloc[1])
+
+
+def test_recalibrating_on_the_training_rows_keeps_the_covariance(rng):
+    rows = wards([1] * 3000, rng).assign(x=lambda table: table.x + 5)
+    model = lk.fit("y ~ x", rows)
+
+    assert_allclose(model.recalibrate(rows).covariance, model.covariance, rtol=0.01)
+
+
+def test_recalibration_needs_the_clusters_for_its_error(rng):
+    model = lk.fit("y ~ x", rows := wards([10] * 30, rng), cluster="ward")
+
+    for new in (rows.drop(columns="ward"), rows.assign(ward=0)):
+        with pytest.raises(lk.DataError, match="independent='rows'"):
+            model.recalibrate(new)
+        assert model.recalibrate(new, independent="rows").se.notna().all()
+
+
+def test_the_drift_that_chance_gives_allows_for_clusters(rng):
+    def draw():
+        return wards([100] * 15, rng).assign(
+            x=lambda table: table.groupby("ward").x.transform("mean")
+        )
+
+    old, new = draw(), draw()
+
+    plain, clustered = (lk.fit("y ~ x", old, cluster=g).stability(new) for g in (None, "ward"))
+
+    assert "chance alone" in text(clustered)
+    assert "chance alone" not in text(plain)

@@ -39,6 +39,41 @@ def test_weights_count_as_rows_and_detail_adds_up():
     assert (sums.n == counts.sum()).all()
 
 
+def test_the_held_out_value_of_noise_is_near_zero_and_that_of_a_real_variable_is_not(rng):
+    rows = pd.DataFrame({"x": rng.normal(size=3000), "zip": rng.integers(150, size=3000)})
+    rows["y"] = 0.45 * rows.x + rng.logistic(size=3000) > 1
+
+    table = lk.screen("y ~ x + C(zip)", rows)
+
+    assert table.information_value.min() > 0.12
+    assert table.held_out["x"] == pytest.approx(0.45**2, abs=0.08)
+    assert abs(table.held_out.drop("x").item()) < 0.06
+
+
+def test_a_variable_of_clusters_is_judged_on_other_clusters(rng):
+    ward = np.repeat(np.arange(40), 50)
+    rows = pd.DataFrame({"ward": ward, "x": rng.normal(size=40)[ward]})
+    rows["y"] = rng.normal(0, 1.5, 40)[ward] + rng.logistic(size=2000) > 0
+
+    singly, together = (
+        lk.screen("y ~ x", rows, cluster=one).held_out["x"] for one in (None, "ward")
+    )
+
+    assert together < singly / 2
+
+
+@pytest.mark.parametrize("digits", [0, 3])
+def test_the_scale_of_sampling_weights_buys_no_bins(digits, rng):
+    rows = pd.DataFrame({"x": rng.normal(size=500), "y": rng.random(500) < 0.4})
+    weights = rng.lognormal(7, 0.3, 500).round(digits)
+
+    large, small = (
+        lk.screen("y ~ x", rows, weights=w) for w in (weights, weights / weights.mean())
+    )
+
+    assert_allclose(large, small, atol=1e-6)
+
+
 def test_what_cannot_be_screened_is_named():
     with pytest.warns(lk.DataWarning, match=r"Not ranked: 'id', 'empty'.*identifier"):
         table = lk.screen(

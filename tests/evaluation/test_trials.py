@@ -227,3 +227,32 @@ def test_the_table_plot_and_report_show_the_same_numbers(model, tmp_path):
     assert "Dummy" in saved
     assert "<b>$Oddi" not in page
     assert f"{model.marginal_effects(scale='ratio')['estimate'].iloc[0]:.2f} (" in page
+
+
+@pytest.mark.parametrize(
+    ("options", "note", "total"),
+    [
+        ({"weights": "w"}, "Counts and odds ratios are weighted", TRIAL.w.sum()),
+        ({"survey": lk.Survey("w")}, "Counts are unweighted", 602),
+        ({"weights": TRIAL.w / 7, "cluster": "ward"}, "Counts are unweighted", 602),
+    ],
+)
+def test_subgroups_say_whether_their_counts_are_weighted(options, note, total, tmp_path):
+    table = lk.fit("y ~ treated + male", TRIAL, **options).subgroups("treated", "male")
+    table.save(tmp_path / "table.md")
+
+    assert note in (tmp_path / "table.md").read_text()
+    assert table[["n", "control_n"]].iloc[0].sum() == total
+
+
+def test_subgroups_of_a_variable_imputed_without_the_interaction_are_withheld():
+    data = TRIAL.assign(male=TRIAL.male.mask(TRIAL.index % 4 == 0))
+
+    plain, crossed = (
+        lk.fit(formula, data, missing=lk.MultipleImputation(3)).subgroups("treated", "male")
+        for formula in ("y ~ treated + male", "y ~ treated * male")
+    )
+
+    assert plain.loc["male", [*RESULTS, "p_interaction"]].isna().all(axis=None)
+    assert "Put treated * male in the formula" in " ".join(plain.attrs["notes"])
+    assert crossed.loc["male", [*RESULTS, "p_interaction"]].notna().all(axis=None)

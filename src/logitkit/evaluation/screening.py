@@ -1,12 +1,18 @@
 """Rank variables by how well each, in bins, tells the two classes apart."""
 
+import math
 from collections import Counter
+from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logitkit.errors import DataError, warn
+from logitkit.evaluation.resampling import make_folds
+from logitkit.evaluation.sampling_plan import kind_of_weights
+from logitkit.families.family import Family
 from logitkit.formula import Formula, parse
 from logitkit.formula.binning import Outcome, learn_bins
 from logitkit.formula.bins import Bins
@@ -15,7 +21,7 @@ from logitkit.formula.expression import Binned, Column, Factor, Transform
 from logitkit.inference.conditions import with_notes
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import Reader
-from logitkit.problem.observations import column_request, gather
+from logitkit.problem.observations import Observations, column_request, gather
 from logitkit.problem.options import Options
 from logitkit.problem.problem import coded_response
 from logitkit.tables.deferred import require_in_memory
@@ -30,22 +36,29 @@ def screen(
     weights: Any = None,
     trials: Any = None,
     event: Any = None,
+    cluster: Any = None,
     detail: bool = False,
 ) -> pd.DataFrame:
     """Rank the variables of a formula, each on its own, by their information value.
 
     A plain variable is binned as `woe` would bin it, and a `cut`, `bin` or `woe` as it is written.
-    The columns are `information_value`, `gini`, the number of `bins` and the `missing` share.
+    The columns are `information_value`, `gini`, the number of `bins`, the `missing` share, and
+    `held_out`: the information value on rows that did not choose the bins, which is near 0 for
+    noise.
     A variable that cannot be binned, such as an identifier, comes last, with a warning.
 
     Args:
         formula: Such as ``"default ~ ."`` or ``"default ~ bin(., monotone=True)"``.
-        data: A table or a file, as for `fit`, and so are `weights`, `trials` and `event`.
+        data: A table or a file, as for `fit`, and so are `weights`, `trials`, `event` and
+            `cluster`, whose rows are held out together.
         detail: Give a row for each bin instead, with its `n`, `events`, `event_rate`, `woe` and
             part of the `information_value`.
     """
     require_in_memory("`screen`", formula, data)
-    options, parsed = Options(weights=weights, trials=trials, event=event), parse(formula)
+    options, parsed = (
+        Options(weights=weights, trials=trials, event=event, cluster=cluster),
+        parse(formula),
+    )
     if parsed.random:
         raise DataError("`screen` takes each variable alone. Drop the terms with a |.")
     frame = as_frame(data, column_request(parsed, None, options))
@@ -60,8 +73,12 @@ def screen(
             f"I({parsed.response_written} == {family.classes[-1]!r})."
         )
     counts, factors = rows.frequencies(), rows.formula.structure(()).factors.values()
+    counted = _as_counted(rows)
     outcome = Outcome.of(coded_response(rows, family), counts)
-    tables, missing, failures = {}, {}, []
+    if counted is not rows:
+        outcome = outcome._replace(scale=counted.counts().sum() / rows.counts().sum())
+    halves = _Halves(counted, family)
+    tables, held_out, missing, failures = {}, {}, {}, []
     for name, factor in zip(binned_names([*factors]), factors, strict=True):
         reader = Evaluator(rows.features, weights=counts)
         gaps = [reader.table.missing(variable) for variable in factor.variables]
@@ -71,6 +88,8 @@ def screen(
             tables[name] = _bin_table(learn_bins(factor, outcome, reader))
         except DataError as error:
             failures.append(str(error))
+        else:
+            held_out[name] = halves.information_value(factor)
     if not tables:
         raise DataError(failures[0])
     if failures:
@@ -82,19 +101,79 @@ def screen(
         ["information_value", "gini", "bins"],
     ).reindex(pd.Index([*missing], name="variable"))
     ranking = ranking.assign(
-        bins=ranking["bins"].fillna(0).astype(int), missing=[*missing.values()]
+        bins=ranking["bins"].fillna(0).astype(int),
+        missing=[*missing.values()],
+        held_out=pd.Series(held_out),
     )
     ranking = ranking.sort_values("information_value", ascending=False, kind="stable")
     if whole := ranking.index[ranking["bins"] == 1].tolist():
-        failures.append(
-            f"No split of {preview(whole)} was found. If a rare value matters, lower min_share, as "
-            "in woe(x, min_share=0.01)."
-        )
+        failures.append(f"No split of {preview(whole)} tells the classes apart.")
     if detail:
         ranked = {name: tables[name] for name in ranking.index if name in tables}
         ranking = pd.concat(ranked, names=["variable", "bin"])
-    optimism = "Bins are judged on the rows that chose them, which favours variables with many."
-    return with_notes(ranking, [f"The event is {family.describe_odds()}.", optimism, *failures])
+    optimism = (
+        "`information_value` and `gini` describe the rows that chose the bins. Judge a variable "
+        "by `held_out`, which is near 0 for noise."
+    )
+    weighted = None if rows.weights is None else "Counts, shares and rates are weighted."
+    return with_notes(
+        ranking, [f"The event is {family.describe_odds()}.", optimism, weighted, *failures]
+    )
+
+
+def _as_counted(rows: Observations) -> Observations:
+    """Scale sampling weights to a mean of 1, as a fit does. Large ones would buy many bins."""
+    if rows.weights is None:
+        return rows
+    patterns = pd.util.hash_pandas_object(rows.features[_variables(rows)], index=False)
+    if kind_of_weights(rows, pd.factorize(patterns)[0][:, None] / rows.rows) == "counts":
+        return rows
+    return replace(rows, weights=rows.weights / rows.weights.mean())
+
+
+def _variables(rows: Observations) -> list[Any]:
+    assert rows.formula is not None
+    used = set(rows.formula.variables)
+    return [name for name in rows.features.columns if str(name) in used]
+
+
+class _Halves:
+    """Two halves of the rows, each to judge the bins that the other chooses."""
+
+    def __init__(self, rows: Observations, family: Family) -> None:
+        try:
+            halves = [test for _, test in make_folds(rows, family, 2, None, 0)[1]]
+        except DataError:  # there is one cluster
+            halves = []
+        self._halves = [
+            (half, Outcome.of(coded_response(half, family), half.frequencies()))
+            for half in halves
+            if half.rows
+        ]
+
+    def information_value(self, factor: Factor) -> float:
+        """Sum one half's differences in shares times the other's weights of evidence.
+
+        NaN if a half lacks a class, or cannot be binned.
+        """
+        if sum(bool(one.events.any() and one.others.any()) for _, one in self._halves) < 2:
+            return math.nan
+        values = []
+        for (train, outcome), (test, truth) in permutations(self._halves):
+            try:
+                bins = learn_bins(
+                    factor, outcome, Evaluator(train.features, weights=train.frequencies())
+                )
+            except DataError:
+                return math.nan
+            assert bins.woe is not None
+            with np.errstate(all="ignore"):
+                codes = Evaluator(test.features, bins={factor.name: bins}).bin_codes(factor)
+            # A value that the first half never saw is no evidence either way.
+            evidence = np.append(bins.woe, [0.0, 0.0])[codes]
+            means = (np.average(evidence, weights=part) for part in (truth.events, truth.others))
+            values.append(float(np.subtract(*means)))
+        return sum(values) / 2
 
 
 def _all_binned(formula: Formula, frame: pd.DataFrame, options: Options) -> str:

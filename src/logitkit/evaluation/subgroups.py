@@ -25,7 +25,7 @@ from logitkit.formula.bins import cell_labels, exact_cells, number_cells
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.levels import as_level
-from logitkit.inference.anova import likelihood_ratio_tests, uses_wald, wald_tests
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.intervals import interval_name, usual_method, wald_table, with_profile
 from logitkit.inference.terms import model_terms, require_variable
@@ -255,6 +255,7 @@ class _Analysis:
         effects = [(k, a) for k, a in shown if totals[k, a] and totals[k, 0]]
         results, p = np.full((len(shown), len(RESULTS)), np.nan), np.nan
         try:
+            self.require_imputed_with(by)
             results[[shown.index(cell) for cell in effects]], is_trusted = self.ratios(
                 by, effects, shown
             )
@@ -266,6 +267,20 @@ class _Analysis:
             self.notes.append(f"{self.label(variable)}: {reason}")
         return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
 
+    def require_imputed_with(self, by: _Grouping | None) -> None:
+        """Values imputed without an interaction make the subgroups look alike."""
+        imputation = self.fitted.facts.imputation
+        if by is None or imputation is None:
+            return
+        pair = {self.treatment, by.variable}
+        imputed = sorted(pair & imputation.variables.keys())
+        if imputed and not any(pair <= set(term.variables) for _, term in self.terms):
+            term = f"{in_formula(self.treatment)} * {in_formula(by.variable)}"
+            raise UnavailableError(
+                f"There are no odds ratios, since {preview(imputed)} was imputed as if the "
+                f"subgroups were alike. Put {term} in the formula."
+            )
+
     def ratios(
         self, by: _Grouping | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
     ) -> tuple[Floats, bool]:
@@ -276,8 +291,11 @@ class _Analysis:
         method, table = usual_method(fitted, self.level), wald_table(fitted, self.level)
         if method == "profile":
             table = with_profile(fitted, table, self.level)
-        marks = fitted.covariance().is_understated
-        table["is_doubtful"] = False if marks is None else marks & fitted.is_finite
+        covariance = fitted.covariance()
+        marks = covariance.is_withheld()
+        if covariance.is_understated is not None:
+            marks = marks | covariance.is_understated
+        table["is_doubtful"] = marks & fitted.is_finite
         table = table.loc[names]
         tied = {part for parts in fitted.facts.aliased.values() for part in parts}
         table.loc[table.index.isin(tied), ["estimate", "lower", "upper", "p"]] = np.nan
@@ -298,7 +316,7 @@ class _Analysis:
         fitted = self.fit(by, None)
         name = f"C({self.prefix}_group):C({self.prefix}_arm)"
         term = next(term for term in model_terms(fitted) if term.name == name)
-        test = wald_tests if uses_wald(fitted) else likelihood_ratio_tests
+        test = wald_tests if fitted.prefers_wald else likelihood_ratio_tests
         p = float(test(fitted, [term])["p"].iloc[0])
         if np.isnan(p):
             self.notes.append(
@@ -345,7 +363,7 @@ def subgroup_table(
     crossed = [
         term.name for term in terms if treatment in term.variables and len(term.variables) > 1
     ]
-    test = "Wald" if uses_wald(fitted) else "likelihood-ratio"
+    test = "Wald" if fitted.prefers_wald else "likelihood-ratio"
     control = analysis.arms.levels[0]
     notes = [
         f"Each odds ratio is against the control, {labels.get(treatment, treatment)} = "
@@ -364,11 +382,10 @@ def subgroup_table(
             "A ratio is 0, infinite or not estimable where an arm is empty, has no events or only "
             "events, or is confounded with another term."
         )
-    if fitted.facts.imputation:
-        notes.append(
-            "Counts are means over the imputations. Unless those allowed for the interactions, "
-            "they make subgroups look more alike than they are."
-        )
+    if imputation := fitted.facts.imputation:
+        notes.append("Counts are means over the imputations.")
+        if imputation.seed is None:  # they were made elsewhere
+            notes.append("The odds ratios hold only if those allowed for the interactions.")
     if fitted.facts.correlation or fitted.predictor.random:
         kind = "population-averaged" if fitted.facts.correlation else "within a group"
         notes.append(f"The odds ratios are {kind}.")

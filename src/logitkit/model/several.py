@@ -11,8 +11,9 @@ def compare(*models: Model) -> "pd.DataFrame":
     """Set models of the same rows side by side: one row each, with `aic` and `bic`.
 
     Where a model and the one before it are nested, in either order, `df`, `lr` and `p` are the
-    likelihood-ratio test between them. With robust errors, `wald` and `wald_p` are the Wald test
-    that uses the larger model's. Models of different rows are refused.
+    likelihood-ratio test between them. With clusters or overdispersion the test is Wald's F in
+    the larger model: `df`, `f`, `df_denominator` and `p`. A plain sandwich named in `cov` leaves
+    `p` as in R, and adds its own test as `wald_p`. Models of different rows are refused.
     """
     from logitkit.display.frames import noted
     from logitkit.inference.anova import comparison_table
