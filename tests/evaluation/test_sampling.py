@@ -280,7 +280,7 @@ def test_recalibrating_on_the_training_rows_keeps_the_covariance(rng):
     rows = wards([1] * 3000, rng).assign(x=lambda table: table.x + 5)
     model = lk.fit("y ~ x", rows)
 
-    assert_allclose(model.recalibrate(rows).covariance, model.covariance, rtol=0.01)
+    assert_allclose(model.recalibrate(rows).cov, model.cov, rtol=0.01)
 
 
 def test_recalibration_needs_the_clusters_for_its_error(rng):

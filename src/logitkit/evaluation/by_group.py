@@ -63,7 +63,8 @@ class HeldOutGroups:
             if not (free := [name for name in grouping.groups.variables if name not in self.fixed]):
                 raise UnavailableError(
                     f"The bootstrap must relabel the groups of {grouping.name!r}, but other terms "
-                    "use those labels too. Use method='cv'."
+                    "use those labels too. Cross-validate instead, with model.validate('cv') in "
+                    "Python."
                 )
             features[free[0]] = pd.factorize(features[free[0]])[0] * sample.rows + copies
         return replace(sample, features=features)

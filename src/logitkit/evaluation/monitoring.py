@@ -209,8 +209,8 @@ def _notes(
         )
     if noisy := chance.index[chance >= MODERATE / 2].tolist():
         notes.append(
-            f"There are few independent rows for the bins of {preview(noisy)}: chance alone gives a PSI of up "
-            f"to {chance.max():.2f} on average."
+            f"There are few independent rows for the bins of {preview(noisy)}: chance alone "
+            f"gives a PSI of up to {chance.max():.2f} on average."
         )
     if len(names) > MOST_VARIABLES:
         notes.append(f"With over {MOST_VARIABLES:,} variables, only the score is compared.")

@@ -62,7 +62,7 @@ def screen(
     if parsed.random:
         raise DataError("`screen` takes each variable alone. Drop the terms with a |.")
     frame = as_frame(data, column_request(parsed, None, options))
-    rows = gather(_all_binned(parsed, frame, options), frame, options)
+    rows = _as_counted(gather(_all_binned(parsed, frame, options), frame, options))
     tally = Reader(Data.of(rows, options)).summary().tally
     assert tally is not None
     assert rows.formula is not None
@@ -73,11 +73,8 @@ def screen(
             f"I({parsed.response_written} == {family.classes[-1]!r})."
         )
     counts, factors = rows.frequencies(), rows.formula.structure(()).factors.values()
-    counted = _as_counted(rows)
     outcome = Outcome.of(coded_response(rows, family), counts)
-    if counted is not rows:
-        outcome = outcome._replace(scale=counted.counts().sum() / rows.counts().sum())
-    halves = _Halves(counted, family)
+    halves = _Halves(rows, family)
     tables, held_out, missing, failures = {}, {}, {}, []
     for name, factor in zip(binned_names([*factors]), factors, strict=True):
         reader = Evaluator(rows.features, weights=counts)
@@ -107,7 +104,7 @@ def screen(
     )
     ranking = ranking.sort_values("information_value", ascending=False, kind="stable")
     if whole := ranking.index[ranking["bins"] == 1].tolist():
-        failures.append(f"No split of {preview(whole)} tells the classes apart.")
+        failures.append(f"No split of {preview(whole)} was found.")
     if detail:
         ranked = {name: tables[name] for name in ranking.index if name in tables}
         ranking = pd.concat(ranked, names=["variable", "bin"])
@@ -123,7 +120,7 @@ def screen(
 
 def _as_counted(rows: Observations) -> Observations:
     """Scale sampling weights to a mean of 1, as a fit does. Large ones would buy many bins."""
-    if rows.weights is None:
+    if rows.weights is None or not rows.rows:
         return rows
     patterns = pd.util.hash_pandas_object(rows.features[_variables(rows)], index=False)
     if kind_of_weights(rows, pd.factorize(patterns)[0][:, None] / rows.rows) == "counts":

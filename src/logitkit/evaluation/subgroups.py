@@ -34,7 +34,7 @@ from logitkit.problem.observations import MISSING, Observations, without
 from logitkit.problem.problem import coded_response
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import closest, in_formula, level_name, preview
+from logitkit.text import closest, in_formula, level_name, option, penalty_option, preview
 
 WHAT = "`subgroups`"
 OVERALL = "Overall", "all"
@@ -420,6 +420,7 @@ def _require_supported(fitted: Fitted) -> None:
     if not fitted.estimator.has_tests or fitted.require_options(WHAT).bounds:
         raise UnavailableError(
             f"{WHAT} needs estimates that are neither shrunken nor bounded, since it tests them. "
-            "Refit without `penalty` and `bounds`, or with lk.Firth()."
+            f"Refit without {option('penalty')} and {option('bounds')}, or with "
+            f"{penalty_option('Firth')}."
         )
     refuse(why_no_intervals(fitted))

@@ -220,6 +220,8 @@ class _Tuning:
             if report:
                 report("fitting all rows")
             more, warned = fit_alphas(problem, grid)
+            if len(path) and more._fits[0].predictor.names != path._fits[0].predictor.names:
+                break  # weaker penalties would need other bins to keep a trend
             scorer = FoldScorer.of(rows, options, problem.family, more.alphas, self.metric)
             # Coordinate descent uses one thread, so folds run side by side if memory allows.
             at_once = int(count * problem.source.entries) in CONCURRENT_ENTRIES
@@ -236,9 +238,10 @@ class _Tuning:
             result = _choose(path, np.hstack(blocks), np.array(weights), self.metric, self.choose)
             is_final = self.alphas is not None or len(blocks) > EXTENSIONS
             if is_final or not _is_still_improving(result):
-                return result, notices + _fold_notices(notices, found, sum(left_out)), count
+                break
             ratio = path.alphas[1] / path.alphas[0]
             grid = path.alphas[-1] * ratio ** np.arange(1, EXTRA_ALPHAS + 1)
+        return result, notices + _fold_notices(notices, found, sum(left_out)), count
 
 
 def _fold_notices(given: list[Notice], folds: list[list[Notice]], left_out: int) -> list[Notice]:

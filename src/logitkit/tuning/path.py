@@ -22,6 +22,7 @@ from logitkit.model import Model
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem, build_problem
+from logitkit.problem.trends import keeping_trends
 from logitkit.progress import progress_line
 from logitkit.threads import parallel
 
@@ -147,6 +148,9 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
                 warned.setdefault(kind, []).append((strengths[index], texts))
             if report:
                 report(f"alpha {len(fits)} of {len(order)}")
+    predictors = (fit.predictor for fit in fits.values())
+    if stricter := keeping_trends(problem, ((one.coef[0], None) for one in predictors)):
+        return fit_alphas(stricter, alphas)
     # The first warning of each kind speaks for the rest.
     notices: list[Notice] = []
     for kind, ((alpha, texts), *rest) in warned.items():
