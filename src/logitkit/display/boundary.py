@@ -32,8 +32,11 @@ from logitkit.problem.inputs import is_table
 from logitkit.problem.observations import Observations
 from logitkit.text import preview
 
+# The model is evaluated at this many points along each axis.
 GRID = 400
+# The classes take these shapes in turn.
 MARKERS = "o^sDvP"
+# The lines of thresholds other than the main one take these styles in turn.
 DASHES = ("--", ":", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
 # Stands in for the infinite log-odds of a separated model, which contours cannot take.
 CERTAIN = 1e6

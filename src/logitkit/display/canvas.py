@@ -18,12 +18,14 @@ else:  # annotations need the name, and Matplotlib is imported only to draw
 
 SIZE = (5.6, 4.2)  # inches
 RESIZABLE = "logitkit picture"  # the label of a figure that the report made
+# For guides, baselines and whatever else should not draw the eye.
 GREY = "#7c8591"
 # Colour-blind readers can tell these apart.
 OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 COLOURS = (*OKABE_ITO, "#6a3d9a", "#8c6d31", "#a3a500", "#444444")
 # Beyond this, a legend would hide the plot, and colours repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
+# For judging how many columns of a legend fit under the axes.
 LEGEND_LETTERS_PER_INCH = 14.5
 # Few enough that a note still fits when long labels have narrowed the axes.
 NOTE_LETTERS_PER_INCH = 14
@@ -32,7 +34,9 @@ MOST_NOTE_LINES = 10  # a longer note is cut short
 MOST_POINTS = 4_000  # more would only cover each other
 # The style of a line that shows what chance, or a perfect model, would give.
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
+# The limits of an axis of probabilities, with room for a line at either end.
 UNIT = (-0.02, 1.02)
+# The style of a confidence band.
 BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 
 

@@ -26,9 +26,10 @@ from logitkit.formula.levels import as_level
 from logitkit.imputation.tables import Completed
 from logitkit.text import preview
 
-LABELLED_ROWS = 3
+LABELLED_ROWS = 3  # this many of the most influential rows are marked
 MOST_CHAINS = 20  # more would only cover each other
-MOST_PANELS, PANEL_SIZE = 12, (3.8, 2.9)
+MOST_PANELS = 12  # a figure of imputations shows no more variables
+PANEL_SIZE = (3.8, 2.9)  # inches
 
 
 def draw_influence(table: pd.DataFrame, ax: Axes | None, *, identify: bool) -> Axes:

@@ -36,14 +36,15 @@ from logitkit.fitted.percentiles import curved_variables
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.inference.conditions import training_features
-from logitkit.inference.crossing import Crossing
 from logitkit.inference.curves import curve_table, nonlinearity
 from logitkit.inference.effects import effect_table
+from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import Part
 from logitkit.text import preview
 
 MOST_RUG_MARKS = 600  # more would merge into a bar
+# An effect is drawn for no more levels, since each takes a pass over the rows.
 MOST_LEVELS = 40
 MOST_BINS = 30  # more would not fit on a page
 
@@ -58,7 +59,7 @@ def draw_curve(
     level: float = 0.95,
 ) -> Axes:
     table = curve_table(fitted, variable, reference, values, level)
-    crossing, ax, scale = Crossing(fitted, variable), axes(ax), Scale.around(table)
+    grid, ax, scale = ReferenceGrid(fitted, variable), axes(ax), Scale.around(table)
     ax.axhline(1, color=GREY, linewidth=0.8)
     ax.axvline(_plotted(table.attrs["reference"]), **GUIDE)
     curves = table.groupby(["held", "class"], sort=False, dropna=False)
@@ -71,22 +72,22 @@ def draw_curve(
         ax.plot(x, part["odds_ratio"], color=ink, label=literal(", ".join(words), 30) or None)
     ax.set_yscale("log")
     ax.set_yticks(ticks := scale.ticks(8), [tick_text(tick) for tick in ticks])
-    if crossing.is_logged(variable):
+    if grid.is_logged(variable):
         _log_axis(ax, x[0], x[-1])
     ax.minorticks_off()
     # Room below the curves, for the rug.
     ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))
-    if len(rug := _rug(fitted, crossing, variable)):
-        marks = _plotted(as_kind(rug, crossing.kind(variable)))
+    if len(rug := _rug(fitted, grid, variable)):
+        marks = _plotted(as_kind(rug, grid.kind(variable)))
         marks = marks[(x[0] <= marks) & (marks <= x[-1])]
         place = ax.get_xaxis_transform()
         ax.vlines(marks, 0, 0.03, transform=place, color="#444444", linewidth=0.5, alpha=0.5)
-    if crossing.kind(variable) == "date":
+    if grid.kind(variable) == "date":
         _label_dates(ax)
     legend_below(ax)
     about = [f"Reference: {table.attrs['reference_words']}"]
     about += [f"{names.term(name)} at {value}" for name, value in table.attrs["held"].items()]
-    if p := format_p_value(_nonlinearity(fitted, crossing, variable)):
+    if p := format_p_value(_nonlinearity(fitted, grid, variable)):
         about.append(f"non-linearity p {'< ' + p[1:] if p[0] == '<' else '= ' + p}")
     title = literal(f"Odds of {names.odds}", 46, 2) + "\n" + literal("; ".join(about), 48, 2)
     interval = f"{100 * level:g}% CI, " if (table["lower"] < table["upper"]).any() else ""
@@ -112,21 +113,21 @@ def _plotted(values: Any) -> Any:
     return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
 
 
-def _nonlinearity(fitted: Fitted, crossing: Crossing, variable: str) -> float:
+def _nonlinearity(fitted: Fitted, grid: ReferenceGrid, variable: str) -> float:
     if variable in curved_variables(fitted.predictor.encoder) and fitted.family.has_one_likelihood:
         with suppress(LogitkitError):
-            return nonlinearity(crossing, variable, fitted.family.estimated_scores.tolist())
+            return nonlinearity(grid, variable, fitted.family.estimated_scores.tolist())
     return math.nan
 
 
-def _rug(fitted: Fitted, crossing: Crossing, variable: str) -> Floats:
+def _rug(fitted: Fitted, grid: ReferenceGrid, variable: str) -> Floats:
     """The observed values, and no imputed ones. Of many, those at evenly spaced ranks."""
     if not fitted.has_rows:
         return np.empty(0)
     completed = fitted.imputations and fitted.imputations.completed
     features = completed.rows.features if completed else training_features(fitted, "The rug")
     if isinstance(features, pd.DataFrame):
-        values = FrameReader(features).numbers(variable, crossing.kind(variable))
+        values = FrameReader(features).numbers(variable, grid.kind(variable))
     else:
         values = as_dense(features[:, [fitted.predictor.variables.index(variable)]]).ravel()
     values = np.sort(values[np.isfinite(values)])
@@ -154,7 +155,7 @@ def draw_effect(
     elif levels:
         table["value"] = [names.level(variable, value) for value in table["value"]]
     elif table["value"].dtype.kind in "iufMm":
-        is_logged = Crossing(fitted, variable).is_logged(variable)
+        is_logged = ReferenceGrid(fitted, variable).is_logged(variable)
         # If a term is undefined between the values, as 1 / x is at 0, they are not joined.
         with suppress(LogitkitError):
             table, is_curve = filled_in(fitted, variable, table, level, is_logged), True

@@ -15,10 +15,13 @@ from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import why_no_intervals
 
+# Of more ratios than this, only the strongest are drawn.
 MOST_ROWS = 120
 # One wild interval must not squeeze all the others into a line.
 WIDEST = math.log(1e6)
+# A row's name is wrapped or shortened at this many letters.
 LABEL_WIDTH = 42
+# The marks of a baseline, and of a ratio or an interval that leaves the axis.
 MARKERS = {"baseline": "o", "below": "<", "above": ">"}
 MARK_SIZE = 5  # points
 # A note of this many letters adds an inch to the height of a new figure.

@@ -9,6 +9,7 @@ from typing import Any
 _WRAPPERS = r"C|I|factor|as\.factor|cut|bin|rcs|ns|bs|cr|cs|poly"
 # Those that change a coefficient's units or origin, which a reader must be told.
 _RESCALED = {"scale": "per SD", "center": "centred"}
+# Quoted text in a formula, within which nothing is a name or a separator.
 _TEXT = r"""'[^']*'|"[^"]*\""""
 
 

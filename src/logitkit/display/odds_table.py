@@ -29,6 +29,7 @@ from logitkit.inference.study import OddsRequest, study_table
 from logitkit.problem.observations import MISSING
 from logitkit.text import level_name, plural, preview
 
+# The columns without which a table cannot be saved.
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
 REFERENCE = "1 (reference)"
 PER_WOE = "per unit of weight of evidence"

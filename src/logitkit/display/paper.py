@@ -32,6 +32,7 @@ WORD_ROWS = 5_000  # Word opens longer tables too slowly to use
 SHEET_ROWS = 1_048_576  # Excel's limit for a sheet
 CELL_CHARACTERS = 32_767  # Excel's limit for a cell
 
+# How to write each character that LaTeX would interpret, or that its default fonts lack.
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -40,6 +41,7 @@ LATEX = str.maketrans(
     # At the start of a row, these would be read as options of the line break before them.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
+# How each text format keeps a cell from being read as markup.
 ESCAPES: dict[str, Callable[[str], str]] = {
     "html": str,  # the template escapes it
     "md": lambda text: re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", html.escape(text, quote=False)),

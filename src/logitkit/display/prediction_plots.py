@@ -28,7 +28,9 @@ from logitkit.evaluation.validation import Validation
 # Below the curve, the histogram of each outcome takes this share of the probability axis.
 HISTOGRAM_HEIGHT = 0.09
 MOST_DRIFT_BINS = 12  # the labels of more would overlap in the report's picture
+# A confusion matrix of more classes has no room for a number in each cell.
 MOST_NUMBERED_CLASSES = 12
+# Of more classes than this, only some are named on the axes.
 MOST_NAMED_CLASSES = 30
 
 

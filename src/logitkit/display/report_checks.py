@@ -37,6 +37,7 @@ PASSES_PER_FIT = 6
 # A table of terms stops after this many rows.
 MOST_TERMS = 20
 
+# The heading and the writer of each column that a table of tests may have.
 TEST_COLUMNS = {
     "lr": ("loss of fit", brief),
     "f": ("F", brief),

@@ -40,6 +40,7 @@ BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 # The keywords of `evaluate` that a report hands on.
 ROW_OPTIONS = ("weights", "trials", "offset", "unseen", "cluster", "independent")
 
+# The heading and the writer of each column that bands and segments share.
 RATES = {
     "events": ("events", fixed(",.0f")),
     "observed": ("observed", fixed(".1%")),

@@ -42,9 +42,9 @@ from logitkit.inference.conditions import (
     rows_of,
     why_no_probability_intervals,
 )
-from logitkit.inference.crossing import Crossing
 from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.random_effects import RandomSummary
+from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.study import OddsRequest, named_steps
 from logitkit.inference.terms import model_terms
 from logitkit.text import plural
@@ -113,7 +113,7 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
     # The same comparisons as the odds ratios make.
     steps = named_steps(fitted, request)
     for name in set(curved_variables(predictor.encoder)) - steps.keys():
-        steps[name] = Crossing(fitted, name).usual_steps(name)
+        steps[name] = ReferenceGrid(fitted, name).usual_steps(name)
     table = marginal_effects_table(fitted, 0.95, False, "ratio", steps)
     named = {
         step.key: row_name(names.term(name), step.words)

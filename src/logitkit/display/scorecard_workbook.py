@@ -26,14 +26,14 @@ from logitkit.text import option
 BLANK_ROWS = 20  # for applicants to be typed into, if no data is given
 # Equal shortfalls are told apart by this much for each place, which is less than any real gap.
 TIE_BREAK = 1e-12
-BLANK = '""'
+BLANK = '""'  # the formula of a result that is to look empty
 _HEAD = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
 # Excel's number for 1 January 1970, from which the model counts its days.
 EPOCH = 25_569
 # Excel keeps 15 digits, so a whole number from this size up is kept as text.
 LONGEST_INTEGER = 10**15
-# Number formats. Outside a cell of text, Excel turns 007 into 7 and 1-2 into a date as one types.
-TEXT, DATE, GENERAL = "@", "yyyy-mm-dd", "General"
+# The format of text. In any other cell, Excel turns 007 into 7 and 1-2 into a date as one types.
+TEXT = "@"
 
 
 class _Column(NamedTuple):
@@ -103,7 +103,7 @@ class _Lookup:
 
     @property
     def number_format(self) -> str:
-        return {"text": TEXT, "date": DATE}.get(self._kind, GENERAL)
+        return {"text": TEXT, "date": "yyyy-mm-dd"}.get(self._kind, "General")
 
     @property
     def _kind(self) -> str:

@@ -7,7 +7,9 @@ import pandas as pd
 
 from logitkit.display.canvas import GREY, Axes, axes, caption, colour, legend, literal
 
+# This many coefficients of a path get a colour and a name.
 MOST_NAMED = 10
+# More lines than this would merge into a block.
 MOST_DRAWN = 500
 STRENGTH = "Penalty strength, alpha (log scale)"
 METRICS = {"log_loss": "Log-loss", "brier": "Brier score", "accuracy": "Accuracy", "auc": "AUC"}

@@ -10,11 +10,17 @@ from logitkit.export.functions import Arithmetic
 from logitkit.export.graph import Value, apply, choose, equal, total
 from logitkit.families.averaged import SCALES, SHARES
 
-# The normal tail beyond x is ``t * exp(-x * x / 2) * polynomial(t)``, with ``t = 1 / (1 + x / 4)``.
-# At this degree its relative error is below 1e-11.
-_UNIT, _DEGREE = 4.0, 16
-# Outside these sizes a score or a variance is as good as 0 or infinite, and no step underflows.
-_TINY, _HUGE, _LOWEST_POWER = 1e-50, 1e50, -600.0
+# The normal tail beyond x is ``t * exp(-x * x / 2) * polynomial(t)``, with
+# ``t = 1 / (1 + x / _UNIT)``.
+_UNIT = 4.0
+# With a polynomial of this degree, the tail's relative error is below 1e-11.
+_DEGREE = 16
+# A smaller linear predictor or variance is taken as 0, so that no step underflows.
+_TINY = 1e-50
+# A larger one is as good as infinite, and is held at this size so that no step overflows.
+_HUGE = 1e50
+# The exponential of anything lower is taken as 0, so that its products do not underflow.
+_LOWEST_POWER = -600.0
 
 
 def _tail_coefficients() -> list[float]:

@@ -66,6 +66,7 @@ def _days(value: str) -> str:
 
 # A cast keeps the column's collation, which may ignore case or accents.
 _TEXT = 'CAST({x} AS TEXT) COLLATE "C"'
+# The readers that PostgreSQL and DuckDB share, for a column whose type is known.
 _TYPED: dict[Reading, str] = {
     "number": "CAST({x} AS DOUBLE PRECISION)",
     "boolean": "CAST(CAST({x} AS INT) AS DOUBLE PRECISION)",
@@ -78,7 +79,9 @@ _DATE = (
     "((?!0000)[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)"
     "|(0[13578]|1[02])-31)|([0-9]{2}(0[48]|[2468][048]|[13579][26])|2000)-02-29)"
 )
+# The time of day that may follow an ISO date.
 _TIME = "[T ]([01][0-9]|2[0-3])(:[0-5][0-9]){1,2}((?<=:..:..)[.][0-9]{1,9})?"
+# The time zone that may follow that time.
 _ZONE = "(Z|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?(:[0-5][0-9])?)"
 _JSON = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""  # ISO dates, whatever the DateStyle
 _POSTGRES: dict[Reading, str] = _TYPED | {

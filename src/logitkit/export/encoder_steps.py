@@ -57,9 +57,10 @@ from logitkit.formula.levels import (
     single_twin,
 )
 
-_POLYNOMIAL_DIGITS = 250  # of a power, which leaves room for its coefficient
+# A spline's power may have this many digits, which leaves room for its coefficient in a double.
+_POLYNOMIAL_DIGITS = 250
 _UNMATCHED = -2.0  # no level has this code
-NEW_GROUP = 1e200  # in the place of an effect, none of which is near it
+NEW_GROUP = 1e200  # what a lookup of effects gives for a new group; no real effect is near it
 _DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
 
 

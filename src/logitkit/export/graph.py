@@ -25,6 +25,7 @@ Reading: TypeAlias = Literal[
     "padded text", "any number", "any date", "any duration",
 ]  # fmt: skip
 
+# How each operation is computed when all its arguments are constants.
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "power": np.power},
     **{"<": np.less, "<=": np.less_equal, "=": np.equal, "is_nan": np.isnan},

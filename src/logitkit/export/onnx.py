@@ -29,6 +29,7 @@ _ML = "ai.onnx.ml"
 _OPSETS = {"": 19, _ML: 4}
 
 _TARGET = Capabilities("ONNX Runtime", lacks=("arcsin", "arccos", "arctan"), casts=False)
+# The name of the one input of a model that was fitted to an array.
 _MATRIX = "X"
 _OPERATORS = {
     **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "power": "Pow", "sum": "Sum", "max": "Max"},

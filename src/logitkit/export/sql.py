@@ -24,10 +24,12 @@ from logitkit.text import option
 
 Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
 
-_SOURCE, _SCORED = "_lk_row", "_lk_scored"
-# SQLite's parser overflows on deeper nesting. It also counts each + of a sum towards a depth of
-# 1,000, and a function takes at most 127 arguments, so long lists go in groups.
+_SOURCE = "_lk_row"  # the alias of the user's table
+_SCORED = "_lk_scored"  # the alias of the subquery that holds a row's results
+# A step that is nested this deeply gets a column of its own, or SQLite's parser would overflow.
 _DEEPEST = 5
+# Long lists are combined this many at a time. SQLite counts each + of a sum towards a depth of
+# 1,000, and its functions take at most 127 arguments.
 _GROUP = 50
 # SQLite compares each constant of a CASE with all the others as it compiles, but not one of VALUES.
 _MOST_SQLITE_BRANCHES = 2_500
@@ -38,7 +40,9 @@ _OPERATORS = {
     **{"+": exp.Add, "-": exp.Sub, "*": exp.Mul, "/": exp.Div},
     **{"<": exp.LT, "<=": exp.LTE, "=": exp.EQ, "and": exp.And},
 }
+# The operations whose SQL function is not just their name in capitals.
 _FUNCTIONS = {"log": "LN", "arcsin": "ASIN", "arccos": "ACOS", "arctan": "ATAN"}
+# Steps of these kinds are long, so each gets a column even if it is used once.
 _ALWAYS_NAMED = ("input", "weighted", "all_finite")
 
 _quoted: Callable[[str], Sql] = partial(exp.to_identifier, quoted=True)

@@ -33,7 +33,7 @@ from logitkit.fitted.random_effects import RandomEffects
 from logitkit.problem.inputs import matrix_names
 from logitkit.text import option
 
-_SMALLEST_TERM = 1e-300  # of a score, where underflow is an error
+_SMALLEST_TERM = 1e-300  # where underflow is an error, a smaller term of a sum is taken as 0
 
 
 class Program(NamedTuple):
@@ -82,7 +82,7 @@ def translate(
         return _weighted_sums(weights, constants, groups, arithmetic)
 
     is_matrix = predictor.positional and list(inputs) == matrix_names(len(inputs))
-    matrix_width = len(inputs) * (is_matrix and all(x.reading == "number" for x in variables))
+    matrix_width = len(inputs) if is_matrix and all(x.reading == "number" for x in variables) else 0
     rows = [predictor.coef, *([] if predictor.direction is None else [predictor.direction])]
     scores = products(np.vstack(rows), unseen)
     finite, along = scores[: len(predictor.coef)], scores[len(predictor.coef) :]

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 else:
     model_file = LazyModule("logitkit.fitted.model_file")
 
-# Pickling computes standard errors that were not yet asked for only below this much work.
+# A pickle gets standard errors that were not yet computed only if rows times squared coefficients
+# is below this, so that pickling stays quick.
 PICKLED_WORK = 1e10
 
 
