@@ -1,5 +1,6 @@
 """No output takes the place of an input."""
 
+import pandas as pd
 import pytest
 
 import logitkit as lk
@@ -43,3 +44,9 @@ def test_a_result_that_was_read_back_can_be_written_again_unless_it_was_edited(s
     path.write_text(path.read_text() + "a note\n")
     with pytest.raises(DataError, match="would replace the input"):
         table.save(path)
+
+
+def test_a_model_does_not_replace_a_table_that_another_library_read(save):
+    path = save(TEXT)
+    with pytest.raises(DataError, match="would replace the table"):
+        lk.fit("y ~ x", pd.read_csv(path, header=1)).save(path)

@@ -189,6 +189,7 @@ def screen(
     from logitkit.tables.writers import write_frame
 
     keywords: Given = {"event": event, "weights": weights, "trials": trials, "cluster": cluster}
+    keywords = {name: one for name, one in keywords.items() if one is not None}
     with _opened(data, formula, Options(**keywords), reading, {}) as (first, second):
         if not isinstance(first, str):
             raise DataError("A LIBSVM file has no named variables to screen. Convert it to CSV.")

@@ -30,9 +30,9 @@ def flag(help: str, *spellings: str, **details: Any) -> Any:
 
 
 def _group(panel: str, **flags: tuple[Any, ...]) -> dict[str, Any]:
-    """Annotate a parameter for each of `flags`, given as what it takes, its help and any spelling.
+    """Build Typer's annotation for each of `flags`, which is (value, help, *spellings).
 
-    A flag takes a type, a tuple of choices, or text, for which the help shows the string given.
+    The value is a type, a tuple of choices, or the placeholder that the help shows for text.
     """
     annotations = {}
     for name, (takes, *words) in flags.items():

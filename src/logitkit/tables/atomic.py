@@ -20,6 +20,11 @@ Content = Literal["data", "model"]
 # A service may read new files for ever, so only this many of the latest are remembered.
 _REMEMBERED_FILES = 100_000
 
+_TABLE_ENDINGS = (
+    *(".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods"),
+    *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
+)
+
 # The real path and the content of each file that this process has read. The key is that path in
 # lower case, because some file systems ignore case.
 _read: dict[str, tuple[str, Content]] = {}
@@ -53,12 +58,14 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
     if not os.access(target, os.W_OK):  # renaming over a file would ignore its permissions
         raise DataError(f"Cannot write {str(path)!r}: it is read-only.")
     source, held = _read.get(target.lower(), ("", None))
-    if not (os.path.exists(source) and os.path.samefile(source, target)):
-        return
+    is_input = os.path.exists(source) and os.path.samefile(source, target)
     # Data that this process wrote, and that nobody has changed, is a result being written again.
     is_own_result = held == "data" and _written.get(target) == _stamp(target)
-    if not is_own_result and not held == content == "model":
+    if is_input and not is_own_result and not held == content == "model":
         raise replaces_input(path)
+    # Another library, or an earlier process, may have read the table that the model came from.
+    if content == "model" and target.lower().endswith(_TABLE_ENDINGS) and os.path.getsize(target):
+        raise DataError(f"The model would replace the table {str(path)!r}. Name a .json file.")
 
 
 @contextmanager

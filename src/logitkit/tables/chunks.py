@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from logitkit.errors import naming
 from logitkit.threads import in_order
 
-# Each part that is being read has a chunk in memory, however many cores there are.
+# No more parts than this are read at once, because each holds a chunk in memory.
 PARTS_AT_ONCE = 4
 
 # The key in a frame's `attrs` of the columns that its file gives as percentages.

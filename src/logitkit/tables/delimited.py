@@ -87,7 +87,7 @@ def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) ->
 def _find_delimiter(
     lines: list[str], least: int, wanted: ColumnRequest, options: ReadOptions
 ) -> str:
-    """Take the first that shows every wanted name, or else the one that shows most or fits best."""
+    """Choose the delimiter that reveals most of the wanted names, or else splits most evenly."""
     asked = 0 if options.header_row == 0 or options.names else len(set(map(fold, wanted.columns)))
     text = "".join(lines)
     merits: dict[str, tuple[int, int, int]] = {}
@@ -100,7 +100,7 @@ def _find_delimiter(
         if asked > 1 and matches == asked:
             return mark
         merit = (matches, *_regularity(rows))
-        # Values hold spaces too, so spaces must show more than any true delimiter does.
+        # Values hold spaces too, so spaces win only if they reveal more of the wanted names.
         if mark != _ALIGNED or matches > max(merits.values())[0]:
             merits[mark] = merit
         elif max(merits.values())[0] < 1 and _is_aligned(rows, merit, merits, options):

@@ -8,10 +8,12 @@ from logitkit.errors import DataError
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.text import fold, option, plural, preview
 
+# The header is looked for among this many rows.
 HEADER_SEARCH_ROWS = 100
 # How many rows below the first are compared with it, to tell names or units from data.
 COMPARED_ROWS = 200
-_MOST_NAMED = 30  # in the example of a message
+# A message's example of the `names` option lists no more columns than this.
+_MOST_NAMED = 30
 NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 Rows = Sequence[Sequence[str]]

@@ -20,6 +20,7 @@ ROW_NAMES = "logitkit row names"
 CASE_WEIGHT = "logitkit case weight"
 # The key in a frame's `attrs` of the encoding that was assumed for a file that is not Unicode.
 ASSUMED_ENCODING = "logitkit assumed encoding"
+# A file is streamed this many rows at a time.
 CHUNK_ROWS = 131_072
 # A chunk of a wide table has fewer rows, so that it holds no more cells than this.
 _CHUNK_CELLS = 8_000_000

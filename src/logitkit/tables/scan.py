@@ -30,9 +30,11 @@ from logitkit.text import Spelling, preview
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _TABLE_ENDINGS = (".parquet", ".parq", ".pq", *_TEXT_ENDINGS)
-# A larger Parquet file is shared out among threads or workers, in sections of this many rows.
+# A Parquet file larger than this is cut into sections, to be shared among threads or workers.
 WHOLE_FILE_BYTES = 100_000_000
+# A section is a run of row groups with at least this many rows.
 SECTION_ROWS = 1_000_000
+# The columns of a scan are learned from this many rows of its first file.
 _HEAD_ROWS = 1_000
 
 

@@ -45,9 +45,10 @@ _TOTAL = re.compile(
 )
 # This many rows at the start are searched for a labelled subtotal.
 SUBTOTAL_ROWS = 10_000
-_SUM_TOLERANCE = 1e-6  # relative, for the rounding of printed numbers
+# A total may differ from the sum by this share of it, because printed numbers are rounded.
+_SUM_TOLERANCE = 1e-6
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
-# These are common levels too, so they count only in a row that has gaps.
+# These words are common levels too, so they mark a footer only in a row that has gaps.
 _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 
 
@@ -296,7 +297,7 @@ class _Totals:
             self._sums[name] += values.sum(where=np.isfinite(values))
             self._terms[name] += int(np.count_nonzero(np.abs(values) > 0))
         for at in np.flatnonzero(rows == self._labelled):
-            # It is to be mostly the sum of the rows above it or, if it is first, of those below.
+            # In most columns, a total is the sum of the rows above it, or below if it is first.
             others = {n: v[:at] if at else v[1:] for n, v in numbers.items() if abs(v[at]) > 0}
             sums = {n: np.nansum(v) for n, v in others.items() if (np.abs(v) > 0).sum() > 1}
             names = [n for n in sums if abs(sums[n] / numbers[n][at] - 1) < _SUM_TOLERANCE]

@@ -16,7 +16,7 @@ from logitkit.errors import DataError
 from logitkit.tables.request import ReadOptionError
 from logitkit.text import option, plural, preview
 
-# More spellings than this are not ways of writing a missing value.
+# With more stray spellings than this in a column, an error does not offer to make them missing.
 _MOST_ADVISED = 10
 # A look at this many cells usually spares work on the whole column.
 _PROBED_ROWS = 100
@@ -243,7 +243,7 @@ _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _STAMP = rf"(?i){_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +|:)(?P<time>{_TIME}))?"
 _ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
-# Parsed apart, since pandas 2 gives a time without a zone the zone of the one before it.
+# Times with and without a zone are parsed apart, since pandas 2 carries a zone to the next time.
 _ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y")
