@@ -144,7 +144,9 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
             reaches = np.full((len(one.sd), 2), reach)
             if (counts := _few_df(one)) is not None:
                 reaches = sd_profile_reaches(*counts.T, level)
-            limits += [fit.sd_interval(k, j, *ends) for j, ends in enumerate(reaches.tolist())]
+            for j, (down, up) in enumerate(reaches.tolist()):
+                others = one.slopes.sets.count(one.slopes.sets[j]) - 1
+                limits.append(fit.sd_interval(k, j, down, up, 0 if one.sd_df is None else others))
         fitted.cache[key] = np.array(limits)
     if key in fitted.cache:
         return fitted.cache[key], "profile likelihood"

@@ -12,7 +12,8 @@ from logitkit.design.block import Block
 from logitkit.mixed.accuracy import LaplaceBias, Maximum, accurate_maximum, laplace_bias
 from logitkit.mixed.information import Information
 from logitkit.mixed.marginal import MarginalLikelihood
-from logitkit.mixed.objective import LARGEST_SD, MarginalObjective, row_curvatures
+from logitkit.mixed.objective import MarginalObjective, row_curvatures
+from logitkit.mixed.profile import PROFILE_TOLERANCE, SD_FLOOR, SdProfile, constrained_start
 from logitkit.mixed.search import Search, confirm, minimise
 from logitkit.mixed.terms import RandomTerm, VarianceParameters
 from logitkit.threads import parallel
@@ -23,9 +24,6 @@ PRECISE_SD = 0.05
 # A coefficient within groups is about sqrt(1 + this * variance) times that in the population
 # (Zeger, Liang and Albert, 1988).
 ATTENUATION = 0.346
-# A variance of zero is a stationary point, so a search starts at least this far from it.
-SD_FLOOR = 0.1
-PROFILE_TOLERANCE = 1e-3  # in standard errors; the loss is then right to its square
 
 
 def fit_mixed(
@@ -72,31 +70,6 @@ def _has_only_pure_groups(block: Block, term: RandomTerm) -> bool:
     others = np.bincount(term.codes, block.weighted(1 - block.response), term.count)
     has_intercept = term.columns is None or bool((term.columns == 1).all(axis=0).any())
     return has_intercept and not ((events > 0) & (others > 0)).any()
-
-
-def _crossing(
-    profile: Callable[[float], float], start: float, target: float, error: float, end: float
-) -> float:
-    """Where `profile`, which rises from 0 at `start`, reaches `target` on the way to `end`.
-
-    `error` is about the distance in which it rises by 1. Past the end lie only 0 and infinity.
-    """
-    from scipy.optimize import brentq
-
-    known = {start: -target}
-
-    def excess(value: float) -> float:
-        if value not in known:
-            miss = profile(value) - target
-            known[value] = miss if abs(miss) > PROFILE_TOLERANCE / 2 else 0.0
-        return known[value]
-
-    near, step = start, 1.1 * target * error
-    while excess(far := min(start + step, end) if error > 0 else max(start + step, end)) < 0:
-        if far == end:
-            return math.inf if error > 0 else 0.0
-        near, step = far, 2 * step
-    return float(brentq(excess, near, far, xtol=1e-4 * abs(error)))
 
 
 @dataclass(frozen=True)
@@ -219,8 +192,13 @@ class MixedFit:
         pairs = zip(self._covariance_roots(self._loadings), variances, strict=True)
         return [np.linalg.norm(root.diagonal(), axis=0) / (2 * np.sqrt(v)) for root, v in pairs]
 
-    def sd_interval(self, term: int, column: int, down: float, up: float) -> tuple[float, float]:
-        """Where the root of one standard deviation's profile deviance reaches `down` and `up`."""
+    def sd_interval(
+        self, term: int, column: int, down: float, up: float, correlations: int = 0
+    ) -> tuple[float, float]:
+        """Where the root of one standard deviation's profile deviance reaches `down` and `up`.
+
+        For `correlations`, see `SdProfile.lower_limit`.
+        """
         sd = math.sqrt(self.covariances[term][column, column])
         error = float(self.sd_errors[term][column])
         if math.isinf(up):
@@ -228,41 +206,9 @@ class MixedFit:
         if error < PRECISE_SD * sd:
             return sd * math.exp(-down * error / sd), sd * math.exp(up * error / sd)
         with parallel():
-            variances, weights = self._objective.variances.isolating(term, column)
-            deviance_root, unit = self._sd_profile(variances, weights, sd), float(weights.max())
-            step = error if error < unit else unit / 4
-            return (
-                _crossing(deviance_root, sd, down, -step, 0.0),
-                _crossing(deviance_root, sd, up, step, LARGEST_SD * unit),
-            )
-
-    def _sd_profile(
-        self, variances: VarianceParameters, weights: Floats, sd: float
-    ) -> Callable[[float], float]:
-        """The root of the deviance, as a function of ``weights @ parameters``, which is `sd`."""
-        best, fixed = self._search, len(self._objective.columns)
-        objective = replace(self._objective, variances=variances)
-        theta = variances.near(self._objective.factors(best.point.x), SD_FLOOR / 2)
-        x = np.append(best.point.x[:fixed], theta)
-        search = objective.first_search(x, np.linalg.cholesky(self.covariance))
-        direction = np.append(np.zeros(fixed), weights)
-
-        def deviance_root(value: float) -> float:
-            loss = self._constrained(objective, search, direction, value)
-            return math.sqrt(2 * max(loss - self.loss, 0.0))
-
-        return deviance_root
-
-    def _constrained(
-        self, objective: MarginalObjective, search: Search, direction: Floats, value: float
-    ) -> float:
-        along = direction @ search.root
-        shift = (value - direction @ search.point.x) / (along @ along)
-        point = objective(search.point.x + search.root @ along * shift, search.point)
-        root = search.root @ np.linalg.qr(along[:, None], mode="complete")[0][:, 1:]
-        return minimise(
-            objective, Search(point, root), self._max_iter, PROFILE_TOLERANCE
-        ).point.value
+            root, best = np.linalg.cholesky(self.covariance), self._search.point
+            profile = SdProfile(self._objective, best, root, (term, column), self._max_iter)
+            return profile.lower_limit(sd, error, down, correlations), profile.limit(sd, error, up)
 
     def constrained_loss(self, direction: Floats, value: float) -> float:
         """The least loss at which ``direction @ parameters`` is `value`."""
@@ -273,7 +219,8 @@ class MixedFit:
                 theta = objective.variances.near(objective.factors(search.point.x), SD_FLOOR)
                 x = np.append(search.point.x[:fixed], theta)
                 search = replace(search, point=objective(x, search.point))
-            return self._constrained(objective, search, whole, value)
+            start = constrained_start(objective, search, whole, value)
+            return minimise(objective, start, self._max_iter, PROFILE_TOLERANCE).point.value
 
     def refit(self, columns: Integers) -> "MixedFit":
         """Fit other design columns, with the same terms and quadrature points."""
