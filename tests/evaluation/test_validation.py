@@ -172,3 +172,32 @@ def test_a_validation_knows_its_model(table):
         assert result.belongs_to(same._fitted)
     for other in (lk.fit("y ~ a", table[1:]), model.recalibrate(event_rate=0.1)):
         assert not result.belongs_to(other._fitted)
+
+
+@pytest.mark.parametrize("method", ["bootstrap", "cv"])
+def test_a_log_loss_that_rests_on_its_floor_is_withheld(method, rng):
+    # Of the rare level's six rows one is an event, so a refit without it is sure that none is.
+    table = noise(rng, 200, 1).assign(rare=np.isin(np.arange(200), [0, 1, 2, 4, 6, 8]))
+    result = lk.fit("y ~ x0 + rare", table).validate(method, resamples=10)
+    assert result.scores["validated"].isna().tolist() == (result.scores.index == "log_loss").tolist()
+    assert "No validated log-loss" in result.notes[-1]
+    firth = lk.fit("y ~ x0 + rare", table, penalty=lk.Firth()).validate(method, resamples=10)
+    assert firth.scores["validated"].notna().all()
+
+
+def test_the_tuning_of_a_penalty_is_repeated(rng):
+    table, alphas = noise(rng, 90, 30), [0.3, 0.1, 0.03]
+    table["y"] = 1 * (table.x0 + rng.logistic(size=90) > 0)
+    tuned = lk.cross_validate("y ~ .", table, alphas=alphas).model
+    held_out = np.empty(90)
+    fitted, chosen = tuned._fitted, []
+
+    def relearn(rows, options):
+        chosen.append(refit := fitted.relearn(rows, options))
+        others = np.setdiff1d(np.arange(90), rows.positions)
+        held_out[others] = lk.Model(refit).predict_proba(table.iloc[others])[:, 1]
+        return refit
+
+    result = tuned._with(relearn=relearn).validate(resamples=3)
+    assert (result.method, len(chosen)) == ("cv", 3)
+    assert result.scores.loc["log_loss", "validated"] == pytest.approx(log_loss(table.y, held_out))

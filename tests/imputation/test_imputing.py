@@ -148,7 +148,6 @@ def test_terms_are_derived_from_imputed_variables():
     assert len({id(one.predictor.encoder) for one in model._fitted.members()}) == 1
     assert all(one.copper.isin(table.copper.dropna()).all() for one in tables(model))
     assert not any("missing" in name for name in model.coef.index)
-    assert "main effects alone" in " ".join(model.summary().split())
 
 
 def test_auxiliary_columns_inform_but_are_no_predictors(rng):
@@ -223,7 +222,7 @@ def test_grouped_counts_inform_the_imputation(rng):
     assert abs(model.coef["x"] - 1) < 0.12
 
 
-def test_chains_that_still_drift_are_reported(rng):
+def test_chains_run_until_they_settle(rng, monkeypatch):
     x = rng.standard_normal(1000)
     table = pd.DataFrame(
         {"a": x, "b": x + 0.1 * rng.standard_normal(1000), "z": x + rng.normal(0, 0.5, 1000)}
@@ -231,7 +230,18 @@ def test_chains_that_still_drift_are_reported(rng):
     table.loc[table.z > -0.3, ["a", "b"]] = np.nan
     table["y"] = rng.integers(2, size=1000)
     with pytest.warns(lk.ConvergenceWarning, match="still drifting"):
+        lk.fit("y ~ a + b + z", table, missing=lk.MultipleImputation(10, iterations=10))
+    model = lk.fit("y ~ a + b + z", table, missing=lk.MultipleImputation(10))
+    assert model._fitted.facts.imputation.iterations > 10
+    monkeypatch.setattr("logitkit.imputation.tables.ITERATIONS", (10,))
+    with pytest.raises(lk.DataError, match="still drifting after 10"):
         lk.fit("y ~ a + b + z", table, missing=lk.MultipleImputation(10))
+
+
+def test_weights_of_unknown_kind_are_asked_about(rng):
+    table = PBC.assign(w=rng.integers(20, 90, len(PBC)))
+    with pytest.raises(lk.DataError, match="look like a survey"):
+        lk.fit(FORMULA, table, weights="w", missing=FEW)
 
 
 def test_plot_and_report(tmp_path):

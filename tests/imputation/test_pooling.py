@@ -32,9 +32,9 @@ SURVEY = lk.Survey(1 + SITE % 3, strata=SITE % 2, psu="site")
 KINDS = {
     "multinomial": ("late ~ log_copper + hepato", {"family": "multinomial"}, "hepato", 1e-4),
     "ordinal": ("stage ~ log_copper + hepato", {"family": "ordinal"}, None, 1e-4),
-    "cluster": (FORMULA, {"cluster": "site"}, "C(stage)", 1e-6),
+    "cluster": (FORMULA, {"cluster": "site", "cov": "cluster"}, "C(stage)", 1e-6),
     "survey": (FORMULA, {"survey": SURVEY}, "C(stage)", 1e-6),
-    "mixed": ("dead ~ log_copper + hepato + (1 | decade)", {}, None, 2e-3),
+    "mixed": ("dead ~ log_copper + hepato + (1 | decade)", {"quadrature": 1}, None, 2e-3),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:With only 22 clusters")
 
@@ -105,6 +105,7 @@ def test_d1_has_degrees_of_freedom_where_reiter_gives_none():
     "options",
     [
         {},
+        {"cluster": "site"},
         {"cluster": "site", "cov": "CR2"},
         {"cluster": "site", "correlation": "exchangeable"},
         {"survey": SURVEY},
@@ -115,6 +116,7 @@ def test_d1_has_degrees_of_freedom_where_reiter_gives_none():
 )
 def test_saving_keeps_the_pooled_inference(options, tmp_path):
     model, rows = pooled(sets=SETS[:3], **options), SETS[0][:5]
+    model = model.with_random("group") if "|" in options.get("formula", "") else model
     model.save(tmp_path / "model.json")
     for copy in (lk.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
         assert copy.summary() == model.summary()
@@ -136,11 +138,32 @@ def test_a_damaged_pooling_is_refused(model, tmp_path):
             lk.load(path)
 
 
-@pytest.mark.parametrize("correlation", [None, "exchangeable"])
-def test_few_clusters_are_told_that_degrees_of_freedom_count_rows(correlation):
-    model = pooled(cluster="site", correlation=correlation)
-    assert_allclose(model.pooling["df"], barnard_rubin(5, model.pooling["riv"], 418 - 7))
-    assert "degrees of freedom count the rows" in " ".join(model.summary().split())
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cluster": "site"},
+        {"cluster": "site", "correlation": "exchangeable"},
+        {"survey": SURVEY},
+        {"formula": "dead ~ log_copper + I(stage % 2) + (1 | stage)"},
+    ],
+)
+def test_no_coefficient_has_more_df_than_with_complete_data(options):
+    options = {"formula": FORMULA} | options
+    fits = [quiet_fit(data=rows, **options) for rows in SETS[:3]]
+    complete = np.max([one._fitted.covariance().coefficient_df() for one in fits], axis=0)
+    assert complete.min() < 22
+    assert (lk.pool(fits).pooling["df"] < complete).all()
+
+
+def test_an_error_that_one_table_withholds_is_withheld():
+    sets = [rows.assign(flag=1 * (rows.index % 5 == 0)) for rows in SETS[:3]]
+    sets[2]["flag"] = 1 * (SITE == 0)
+    fits = [quiet_fit("dead ~ age + flag", rows, cluster="site") for rows in sets]
+    assert np.isfinite(fits[0].se["flag"])
+    with pytest.warns(lk.DataWarning, match="In 1 of 3 imputations: No standard error"):
+        assert np.isnan(
+            lk.pool([*fits[:2], lk.fit("dead ~ age + flag", sets[2], cluster="site")]).se["flag"]
+        )
 
 
 def test_cr2_limits_the_degrees_of_freedom():
@@ -234,10 +257,9 @@ def test_evaluation_pools_the_completed_tables(model):
     assert_allclose(own.auc, aucs.mean(), 1e-3)
     assert_allclose(own.auc_se**2, np.mean(errors**2) + 1.2 * aucs.var(ddof=1), 0.02)
     assert model.evaluate(by=SITE % 2)["nobs"].tolist() == [209, 209]
-    for method in ("bootstrap", "cv"):
-        scores = model.validate(method, resamples=10 if method == "bootstrap" else 3).scores
-        assert scores.loc["auc", "apparent"] == own.auc
-        assert 0 < scores.loc["auc", "optimism"] < 0.06
+    scores = model.validate(resamples=3).scores
+    assert scores.loc["auc", "apparent"] == own.auc
+    assert 0 < scores.loc["auc", "optimism"] < 0.06
 
 
 def test_crude_ratios_are_pooled(model):

@@ -62,7 +62,7 @@ class PooledCovariance(Covariance):
     """``U + (1 + 1/m) B``, from the covariances within and between `m` imputations.
 
     The first `within` columns of the root are a root of ``U``, and the rest are one of the
-    remainder. `df` is that of complete data, unless that varies by contrast, as `complete` says.
+    remainder. `df` is that of complete data, unless `complete` gives a contrast fewer.
     """
 
     has_varying_df: ClassVar[bool] = True
@@ -92,11 +92,11 @@ class PooledCovariance(Covariance):
     def df_of(self, contrasts: Floats) -> Floats:
         riv = _riv(contrasts @ self.require_root(), self.within)
         complete = self.complete.df_of(contrasts) if self.complete else self.df
-        return barnard_rubin(self.m, riv, complete)
+        return barnard_rubin(self.m, riv, np.minimum(complete, self.df))
 
     def coefficient_df(self) -> Floats:
         complete = self.complete.coefficient_df() if self.complete else self.df
-        return barnard_rubin(self.m, self.riv, complete)
+        return barnard_rubin(self.m, self.riv, np.minimum(complete, self.df))
 
     @property
     def is_bias_reduced(self) -> bool:
@@ -119,7 +119,7 @@ class PooledCovariance(Covariance):
         # The test of complete data brings its own correction for few clusters or groups.
         unpooled = self.complete.joint_test if self.complete else super().joint_test
         _, f, df, _ = unpooled(contrasts, estimates, statistic)
-        return FTest.of(k, f, d1_denominator(self.m, k, riv, df))
+        return FTest.of(k, f, d1_denominator(self.m, k, riv, min(df, self.df)))
 
 
 def between_root(estimates: Floats) -> Floats:

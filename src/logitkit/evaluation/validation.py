@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from logitkit.errors import (
 from logitkit.evaluation.by_group import HeldOutGroups
 from logitkit.evaluation.measures import measures
 from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
 from logitkit.evaluation.scored import Scored, Truth, truth_of
@@ -44,6 +46,12 @@ EVENTS_PER_COEFFICIENT = 5
 # The bootstrap is given up if it would miss more than this of the optimism of the AUC.
 MISSED_OPTIMISM = 0.005
 PILOT_SAMPLES = 20  # from which that is judged
+# The log-loss is withheld if its floor on a probability makes up more than this share of it.
+MOST_ARBITRARY = 0.01
+NO_LOG_LOSS = (
+    "No validated log-loss is given, since separated refits gave some rows' classes a probability "
+    "of 0, which makes it infinite. Use the Brier score, or fit with a penalty such as Firth's."
+)
 AS_FITTED = Request(unseen="baseline")
 REIMPUTED = (
     "Each resample was imputed anew. The gaps of the rows that tested it were filled from their "
@@ -149,6 +157,8 @@ class _Refits:
             rows, self._gaps = before_imputation(fitted, rows.cluster)
         self._rows = rows
         self._warned, self._failed = Counter[type[Warning]](), Counter[str]()
+        # For each test, the share of its individuals whose class was given a probability of 0.
+        self._impossible: list[float] = []
 
     @property
     def is_costly(self) -> bool:
@@ -233,6 +243,7 @@ class _Refits:
         """Fit the first of each pair. Yield its rows as fitted, the fit, and the other's scores."""
         self._warned.clear()
         self._failed.clear()
+        self._impossible = []
         has_any = False
         for count, (train, test) in enumerate(pairs, 1):
             if self._report:
@@ -247,7 +258,9 @@ class _Refits:
             self._warned.update({kind for kind, _ in refit.notices})
             predictor, has_any = self._new.as_new(refit.predictor, self._model), True
             as_fitted = refit.imputations.stacked() if refit.imputations else train
-            yield as_fitted, predictor, self._score(predictor, test)
+            on_test = self._score(predictor, test)
+            self._impossible.append(_impossible_share(on_test))
+            yield as_fitted, predictor, on_test
         if not has_any:
             raise DataError(f"No resample could be fitted. {self._failed.most_common(1)[0][0]}")
 
@@ -293,6 +306,9 @@ class _Refits:
         own, apparent, curve = self._own, _measures(self._own), self._own.calibration_curve
         moved = curve[["observed", "lower", "upper"]].sub(curve_gap, axis=0).clip(0, 1)
         curve = curve.drop(columns=["lower", "upper"]).rename(columns={"observed": "apparent"})
+        arbitrary = -math.log(SMALLEST_PROBABILITY) * np.mean(self._impossible)
+        if arbitrary > MOST_ARBITRARY * apparent["log_loss"]:
+            optimism, notes = optimism.mask(optimism.index == "log_loss"), [*notes, NO_LOG_LOSS]
         scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
         return Validation(
             method,
@@ -309,6 +325,13 @@ class _Refits:
             _new_groups=tuple(one.name for one in self._new.groupings),
             _model=fingerprint(self._fitted),
         )
+
+
+def _impossible_share(rows: Scored) -> float:
+    if not rows.is_separated:
+        return 0.0
+    own = rows.probabilities[np.arange(len(rows.truth.classes)), rows.truth.classes]
+    return float(np.average(own == 0, weights=rows.truth.weights))
 
 
 def fingerprint(fitted: Fitted) -> str:
