@@ -179,7 +179,9 @@ def test_a_log_loss_that_rests_on_its_floor_is_withheld(method, rng):
     # Of the rare level's six rows one is an event, so a refit without it is sure that none is.
     table = noise(rng, 200, 1).assign(rare=np.isin(np.arange(200), [0, 1, 2, 4, 6, 8]))
     result = lk.fit("y ~ x0 + rare", table).validate(method, resamples=10)
-    assert result.scores["validated"].isna().tolist() == (result.scores.index == "log_loss").tolist()
+    assert (
+        result.scores["validated"].isna().tolist() == (result.scores.index == "log_loss").tolist()
+    )
     assert "No validated log-loss" in result.notes[-1]
     firth = lk.fit("y ~ x0 + rare", table, penalty=lk.Firth()).validate(method, resamples=10)
     assert firth.scores["validated"].notna().all()

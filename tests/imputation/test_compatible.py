@@ -1,4 +1,4 @@
-"""Imputation keeps what the formula asks about. The yardstick is the fit before values were lost."""
+"""Imputation keeps what the formula asks about, as judged by the fit before values were lost."""
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,6 @@ def assert_kept(formula, full, gappy, missing=FEW, **options):
     [
         ("x * t + z", "x * t", ["x"]),
         ("x * z", "x * z", ["x", "z"]),
-        ("level * C(t)", "(level == 'a') * (3 * t - 1.5)", ["level"]),
         ("I(x * z)", "x * z", ["x"]),
         ("x + I(x ** 2) + z", "x ** 2 - 1", ["x"]),
         ("ns(x, knots=[0], lower_bound=-2, upper_bound=2)", "x ** 2 - 1", ["x"]),
@@ -48,6 +47,14 @@ def assert_kept(formula, full, gappy, missing=FEW, **options):
 def test_interactions_and_curves_are_kept(terms, log_odds, gaps, people, rng):
     full = people.assign(y=1 * (rng.random(6000) < expit(people.eval(log_odds))))
     assert_kept(f"y ~ {terms}", full, lose(full, rng, *gaps))
+
+
+def test_categories_keep_their_interaction(people, rng):
+    # The model is saturated, so but for the intercept the complete rows give the exact estimates.
+    log_odds = (people.level == "a") * (3 * people.t - 1.5)
+    gappy = lose(people.assign(y=1 * (rng.random(6000) < expit(log_odds))), rng, "level")
+    exact, model = (lk.fit("y ~ level * C(t)", gappy, missing=how) for how in ("drop", FEW))
+    assert_allclose(model.coef.iloc[-2:], exact.coef.iloc[-2:], rtol=0.07)
 
 
 @pytest.mark.parametrize("family", ["multinomial", "ordinal"])

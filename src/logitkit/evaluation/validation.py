@@ -93,7 +93,6 @@ class Validation:
     # The random effects' groupings whose groups were resampled whole, and scored as new.
     _new_groups: tuple[str, ...] = field(repr=False)
     _model: str = field(repr=False)  # a digest of the fit that was validated
-    _imputations: int = field(default=0, repr=False)
 
     def belongs_to(self, fitted: Fitted) -> bool:
         """Whether this validates `fitted`, which may have been saved or given a new threshold."""
