@@ -160,6 +160,14 @@ def test_one_level_in_two_spellings_is_refused_unless_declared(twin, term):
     assert lk.fit(f"y ~ {term.replace('g', 'C(g)')}", table).nobs == len(table)
 
 
+@pytest.mark.parametrize("dot", [".", "woe(.)"])
+def test_the_advice_on_declaring_a_category_works_after_a_dot(dot):
+    table = TABLE[["y", "g"]].assign(g=TABLE["g"].mask(TABLE.index < 10, "A"))
+    with pytest.raises(DataError, match=re.escape("- g + C(g)")):
+        lk.fit(f"y ~ {dot}", table)
+    assert len(lk.fit(f"y ~ {dot} - g + C(g)", table).coef) == 4
+
+
 def test_the_capitals_of_a_genotype_tell_its_levels_apart():
     assert len(learn("y ~ g", TABLE.assign(g=np.resize(["AA", "Aa", "aa"], 80))).names) == 3
 

@@ -139,3 +139,20 @@ def test_noise_and_smooth_effects_seldom_get_a_small_bin():
     data["y"] = rng.random(3000) < expit(data["x0"] + 0.5 * data["x1"] - 2)
     sizes = lk.screen("y ~ .", data, detail=True)["n"]
     assert (sizes < 150).sum() <= 1
+
+
+@pytest.mark.parametrize("kind", ["bin", "woe"])
+def test_a_trend_holds_at_every_strength_of_a_penalty(confounded, kind):
+    formula = f"y ~ a + {kind}(b, monotone=True)"
+    tuned = quietly(lk.cross_validate, formula, confounded, alphas=8, folds=2)
+    assert len(tuned.path.coef) == 8
+    assert min(steps(tuned.path[index]).min() for index in range(8)) >= 0
+
+
+@pytest.mark.parametrize("kind", ["bin", "woe"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_trend_holds_after_multiple_imputation(confounded, kind, seed):
+    data = confounded[:800].assign(a=confounded["a"].mask(confounded.index % 2 == 0))
+    missing = lk.MultipleImputation(m=5, seed=seed)
+    model = quietly(lk.fit, f"y ~ a + {kind}(b, monotone=True)", data, missing=missing)
+    assert steps(model).min() >= 0

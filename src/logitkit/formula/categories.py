@@ -221,7 +221,7 @@ def refuse_misread_text(name: str, counts: Counter[Level]) -> None:
     Either would get a column for each value.
     """
     texts = [level for level in counts if isinstance(level, str)]
-    remedy = f"If it really is a category, write C({in_formula(name)}) in a formula."
+    remedy = f"If it really is a category, {_declare(name)}"
     dates = [text for text in texts if _ANY_DATE.fullmatch(text)]
     yearless = [text for text in texts if _DATE_WITHOUT_YEAR.fullmatch(text)]
     if len(yearless) > _MOST_NAMED_DAYS:
@@ -255,9 +255,13 @@ def _refuse_twins(name: str, levels: list[str]) -> None:
         if key and (twin := spellings.setdefault(key, level)) != level:
             raise DataError(
                 f"Column {name!r} has both {twin!r} and {level!r}, which look like one level. "
-                "Spell them alike in the data. If they do differ, write "
-                f"C({in_formula(name)}) in a formula."
+                f"Spell them alike in the data. If they do differ, {_declare(name)}"
             )
+
+
+def _declare(name: str) -> str:
+    written = in_formula(name)
+    return f"write C({written}) in a formula or, after a dot, - {written} + C({written})."
 
 
 def _identifier(name: str, levels: int, rows: int) -> DataError:

@@ -48,7 +48,8 @@ def _joined(node: Binned, bins: Bins, run: Integers, kind: str, scale: float) ->
     assert bins.events is not None
     old = np.arange(len(bins.labels))
     new = np.unique(np.where(np.isin(old, run), run.min(), old), return_inverse=True)[1]
-    counts, events = np.bincount(new, bins.counts), np.bincount(new, bins.events)
+    counts = np.asarray(np.bincount(new, bins.counts), np.float64)
+    events = np.asarray(np.bincount(new, bins.events), np.float64)
     others = counts - events
     totals = np.array([events.sum(), others.sum()])
     woe = weight_of_evidence(events, others, totals, node.smooth / scale)

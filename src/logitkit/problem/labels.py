@@ -93,7 +93,9 @@ def _not_classes(name: str, labels: Any) -> DataError:
     elif numbers.notna().all() and (numbers % 1).any():
         cause = "some of them fractions"
     else:
-        cause = "some in very few rows (pass `family` if they are classes)"
+        cause = (
+            f"some in very few rows (pass {option('family', 'multinomial')} if they are classes)"
+        )
     return DataError(
         f"{start}, {cause}, so it looks continuous (or like an ID). Cut it at a threshold, as in "
         f"I({column} > 0), or pass {option('trials')} if it counts events."

@@ -80,7 +80,7 @@ def _out_of_order(
         if term.level_positions is not None:
             return np.diff(np.append(coef, 0.0)[term.level_positions[order]])
         assert bins.woe is not None
-        return np.diff(coef[term.positions[0]] * bins.woe[order])
+        return np.diff(bins.woe[order]) * float(coef[term.positions[0]])
 
     least = np.zeros(max(len(order) - 1, 0))
     for coef, direction in fits:
