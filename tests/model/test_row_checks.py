@@ -71,6 +71,7 @@ NOT_ROW_WISE = {
     *("order", "path", "paths", "penalty", "precision", "prefix", "progress", "recall", "label"),
     *("reference", "resamples", "seed", "solver", "standardize", "table", "test_size", "threads"),
     *("threshold", "thresholds", "tol", "top", "unseen", "values", "variable", "client"),
+    *("identify", "independent"),
 }
 # The same names with other meanings: a number of groups, and a column's name.
 EXCEPTIONS = {
@@ -155,7 +156,9 @@ def test_an_input_in_another_order_is_refused(name, shuffled, container, owners,
     if container == "array":
         given = {one: X.to_numpy() if value is X else value for one, value in given.items()}
     if "data" in inputs and sum(index_of(value) is not None for value in given.values()) < 2:
-        other = next(one for one in ("weights", "offset") if one in inputs and one not in given)
+        other = next(
+            one for one in ("weights", "offset", "groups") if one in inputs and one not in given
+        )
         given[other] = values[other]
     required = {"path": tmp_path / "report.html", "costs": [[0, 1], [1, 0]]}
     signature = inspect.signature(CALLABLES[name]).parameters

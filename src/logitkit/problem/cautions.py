@@ -14,8 +14,6 @@ _ABSENCE = re.compile(
     r"rejected|declined|denied|"
     r"(no|not|non)[-_ ].*|(no|non|un)(event|case|default|affected|exposed|infected)"
 )
-# A table of counts has few rows or small counts. A survey has many rows, each standing for many.
-MANY_ROWS, LARGE_MEAN_WEIGHT = 200, 50
 
 
 def data_warnings(problem: Problem) -> list[Notice]:

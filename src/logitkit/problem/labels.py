@@ -178,6 +178,8 @@ def choose_family(
         None if label is None else find_label(keyword, label, labels)
         for keyword, label in (("event", options.event), ("reference", options.reference))
     )
+    # A Stata or SPSS label is a subclass of str, but a model holds only plain values.
+    labels = [str(label) if isinstance(label, str) else label for label in labels]
     return family.of(name, labels, event, reference, options.shrinks)
 
 

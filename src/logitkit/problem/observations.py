@@ -187,6 +187,12 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
     require_aligned(inputs)
     name = formula.response_name if formula else getattr(y, "name", None)
     name = name if isinstance(name, str) and name else "y"
+    if not formula and label is None and is_series(y) and y.dtype == "category":
+        from logitkit.tables.read import as_frame
+
+        # As for a named column, a Stata or SPSS label such as Refused is no class.
+        wanted = column_request(None, name, Options(family=options.family, order=options.order))
+        y = as_frame(pd.DataFrame({name: y}), wanted)[name]
     response = per_row(f"The response {name!r}", y, rows)
     if response.ndim != 1:
         raise DataError(
