@@ -149,7 +149,7 @@ class Columns:
         sample = self.sparse.take(scattered(self.rows, min(self.rows, CENTRING_ROWS))).csr()
         columns, counts = np.unique(sample.indices, return_counts=True)
         if not len(columns := columns[2 * counts > sample.shape[0]]):
-            return columns
+            return np.empty(0, np.intp)
         values = np.sort(sample[:, columns].toarray(), axis=0)
         low, centre, high = values[np.arange(1, 4) * len(values) // 4]
         with np.errstate(invalid="ignore", over="ignore"):  # such values are reported later

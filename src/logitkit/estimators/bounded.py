@@ -92,7 +92,7 @@ def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
         ]
         where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"
         sentences.append(f"{where}: {preview(names, 12)}.")
-    meaning = "Such a coefficient has no interval or test, and all other results take it as known."
+    meaning = "Such a coefficient has no interval or test, nor has a result that rests on it."
     return " ".join([*sentences, meaning])
 
 

@@ -270,10 +270,10 @@ class LogisticRegression(DropIn):
 
 def _total_weight(y: Array, options: Options) -> float:
     """`y` has every class, and the class weights are in the classes' sorted order."""
-    if options.class_weight is None:
+    if not isinstance(by_class := options.class_weight, dict):
         return float(len(y) if options.weights is None else options.weights.sum())
-    codes = np.searchsorted(np.array(list(options.class_weight), y.dtype), y)
-    return float(np.bincount(codes, options.weights) @ list(options.class_weight.values()))
+    codes = np.searchsorted(np.array(list(by_class), y.dtype), y)
+    return float(np.bincount(codes, options.weights) @ np.array(list(by_class.values())))
 
 
 def _far_along(predictor: Predictor, direction: Floats, X: Any) -> Floats:
