@@ -87,7 +87,8 @@ class Average:
         if units := scenarios.units:
             # More weight for one unit leaves a smaller share for all the others.
             unit_shares = np.bincount(units.codes, scenarios.shares, units.count)
-            by_unit = self._by_unit.reshape(len(values), -1) - np.outer(values, unit_shares)
+            by_unit = np.outer(-values, unit_shares)
+            by_unit += self._by_unit.reshape(by_unit.shape)
         return Estimand(
             values,
             scenarios.by_parameter(self._gradients.reshape(len(values), -1)),

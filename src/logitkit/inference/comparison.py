@@ -126,7 +126,7 @@ def _pair_tests(models: list[_Candidate], test: PairTest, columns: Sequence[str]
         except UnavailableError as reason:
             note = f"Models {place} and {place + 1} have no test. {reason}"
         notes.append(note)
-    return with_notes(pd.DataFrame(rows, pd.RangeIndex(1, len(models) + 1), columns), notes)
+    return with_notes(pd.DataFrame(rows, pd.RangeIndex(1, len(models) + 1), list(columns)), notes)
 
 
 def _likelihood_ratio_test(

@@ -194,7 +194,8 @@ def require_likelihood(
 
 def has_likelihood_ratios(fitted: Fitted) -> bool:
     """Whether likelihood ratios are valid, or the user named errors that leave them as in R."""
-    is_textbook = fitted.facts.has_stated_cov and fitted.facts.covariance in TEXTBOOK_SANDWICHES
+    facts = fitted.facts
+    is_textbook = bool(facts.has_stated_cov) and facts.covariance in TEXTBOOK_SANDWICHES
     return not fitted.prefers_wald or (is_textbook and not fitted.why_no_likelihood)
 
 

@@ -82,12 +82,14 @@ def joint_test(fitted: Fitted, contrasts: Any) -> "pd.Series[float]":
 def wald_test(fitted: Fitted, weights: Floats) -> tuple[float, FTest]:
     """Return Wald's statistic and the test that `weights` times the shown numbers is 0."""
     refuse(why_no_intervals(fitted))
-    contrasts, used = _on_reported(fitted, weights), weights[:, weights.any(axis=0)]
+    contrasts = _on_reported(fitted, weights)
+    places = np.flatnonzero(contrasts.any(axis=0))
+    used = contrasts[:, places]
     df = int(np.linalg.matrix_rank(used / np.linalg.norm(used, axis=1, keepdims=True)))
     for obstacle in _obstacles(fitted, contrasts, joint_df=df):
         raise UnavailableError(obstacle.reason)
-    estimates = contrasts @ _finite_part(fitted)
-    roots = contrasts @ fitted.covariance().require_root()
+    estimates = used @ _finite_part(fitted)[places]
+    roots = used @ fitted.covariance().require_root()[places]
     errors = np.maximum(np.linalg.norm(roots, axis=1), np.finfo(float).tiny)
     axes, sizes, _ = np.linalg.svd(roots / errors[:, None], full_matrices=False)
     least = SINGULAR_SANDWICH if fitted.cov_type.is_robust else SINGULAR

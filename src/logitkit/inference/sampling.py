@@ -40,7 +40,7 @@ class Units:
         else:
             codes, labels = pd.factorize(rows.cluster)
             units = cls(codes, len(labels))
-        if some is None or some.rows == rows.rows:
+        if some is None or some.positions is None or some.rows == rows.rows:
             return units
         positions = pd.RangeIndex(rows.rows) if rows.positions is None else pd.Index(rows.positions)
         return replace(units, codes=units.codes[positions.get_indexer(pd.Index(some.positions))])
