@@ -20,13 +20,12 @@ def tied_problem(family, rng):
     return lk.fit(X[:300], y[:300], **options), X[300:], y[300:]
 
 
+@pytest.mark.filterwarnings("ignore:`auc_se` and `auc_ci` are DeLong's")
 @pytest.mark.parametrize("name", cases_with("auc"))
 def test_auc_and_its_interval_match_r(name):
     model, data = fit_case(name)
     expected = REFERENCE[name]["expected"]
-    # R's interval is DeLong's, whatever the fit was told of clusters.
-    options = {"independent": "rows"} if "cluster" in REFERENCE[name]["options"] else {}
-    for result in (model.evaluate(**options), model.evaluate(data, **options)):
+    for result in (model.evaluate(), model.evaluate(data)):
         assert result.nobs == expected["nobs"]
         assert_matches(name, result.auc, expected["auc"]["estimate"])
         assert_matches(name, result.auc_se, expected["auc"]["se"])

@@ -93,6 +93,16 @@ def test_rows_without_the_fits_groups_have_measures_but_no_intervals(formula, op
     assert model.evaluate(bare, independent="rows").auc_se < model.evaluate(rows).auc_se
 
 
+def test_naming_the_plain_sandwich_gives_delongs_error_with_a_warning(rng):
+    rows = wards([20] * 30, rng)
+    default, stated = (lk.fit("y ~ x", rows, cluster="ward", cov=cov) for cov in (None, "cluster"))
+
+    with pytest.warns(lk.DataWarning, match="DeLong's"):
+        assert stated.evaluate().auc_se == default.evaluate(independent="rows").auc_se
+    assert stated.evaluate(cluster="ward").auc_ci == default.evaluate().auc_ci
+    assert text(stated.evaluate()) == text(default.evaluate())
+
+
 def test_a_crossed_grouping_widens_the_intervals(rng):
     rows = wards([40] * 30, rng).assign(rater=np.tile(np.arange(40), 30))
     rows["y"] = rows.x + rng.normal(0, 2, 40)[rows.rater] + rng.logistic(size=1200) > 0
@@ -264,7 +274,7 @@ def test_validation_of_a_tuned_model_tunes_again(rng):
 @pytest.mark.parametrize("cluster", [None, "ward"])
 def test_a_recalibrated_intercept_has_the_error_of_the_new_rows(cluster, rng):
     sizes = [20] * 12 if cluster else [1] * 100
-    truth = lk.fit("y ~ x", wards([1] * 200_000, rng)).coef.iloc[0]
+    truth = lk.fit("y ~ x", wards([1] * 100_000, rng)).coef.iloc[0]
     model, covered = lk.fit("y ~ x", wards([4] * 2000, rng), cluster=cluster), []
 
     for _ in range(150):

@@ -245,14 +245,12 @@ def test_subgroups_say_whether_their_counts_are_weighted(options, note, total, t
     assert table[["n", "control_n"]].iloc[0].sum() == total
 
 
-def test_subgroups_of_a_variable_imputed_without_the_interaction_are_withheld():
-    data = TRIAL.assign(male=TRIAL.male.mask(TRIAL.index % 4 == 0))
+def test_subgroups_of_an_imputed_variable_keep_an_interaction_that_the_formula_lacks(rng):
+    data = pd.DataFrame(rng.integers(2, size=(4000, 2)), columns=["treated", "male"])
+    data["y"] = 2 * data.treated * (data.male - 0.5) + rng.logistic(size=4000) > 0
+    data["male"] = data.male.mask(data.index % 2 == 0)
+    model = lk.fit("y ~ treated + male", data, missing=lk.MultipleImputation(5))
 
-    plain, crossed = (
-        lk.fit(formula, data, missing=lk.MultipleImputation(3)).subgroups("treated", "male")
-        for formula in ("y ~ treated + male", "y ~ treated * male")
-    )
+    ratios = model.subgroups("treated", "male").loc["male", "odds_ratio"]
 
-    assert plain.loc["male", [*RESULTS, "p_interaction"]].isna().all(axis=None)
-    assert "Put treated * male in the formula" in " ".join(plain.attrs["notes"])
-    assert crossed.loc["male", [*RESULTS, "p_interaction"]].notna().all(axis=None)
+    assert np.diff(np.log(ratios)).item() == pytest.approx(2, abs=0.5)

@@ -38,6 +38,13 @@ from logitkit.tables.request import ReadOptions
 from logitkit.text import printable
 
 OptionalData = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A table of new rows.")]
+Cluster = Annotated[
+    str | None, flag("The column of clusters, if not as at fitting.", metavar="COLUMN")
+]
+Independent = Annotated[
+    Literal["rows", "individuals"] | None,
+    flag("For the intervals: what was sampled independently, if not as at fitting."),
+]
 
 
 def _read_rows(
@@ -86,6 +93,11 @@ def report(
     by: By = None,
     unseen: Unseen = "missing",
     response: Response = None,
+    weights: Weights = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    cluster: Cluster = None,
+    independent: Independent = None,
     writing: PaperFlags,
     scale: ScaleFlags,
     reading: FileFlags,
@@ -95,10 +107,12 @@ def report(
     paper, model = Paper(writing, odds_ratios, output), lk.load(model_file)
     card = model.scorecard(**scale) if scale else None
     paper.write_table(model)
+    named = {"weights": weights, "trials": trials, "offset": offset, "by": by}
+    named |= {"cluster": cluster, "independent": independent}
     paper.write_report(
         model,
-        *_read_rows(model, data, reading, y=response, by=by),
-        by=by,
+        *_read_rows(model, data, reading, y=response, **named),
+        **named,
         unseen=unseen,
         scorecard=card,
     )
@@ -120,12 +134,8 @@ def recalibrate(
     weights: Weights = None,
     trials: Trials = None,
     offset: Offset = None,
-    cluster: Annotated[
-        str | None, flag("The column of clusters, if not as at fitting.", metavar="COLUMN")
-    ] = None,
-    independent: Annotated[
-        Literal["rows", "individuals"] | None, flag("What was sampled independently, instead.")
-    ] = None,
+    cluster: Cluster = None,
+    independent: Independent = None,
     reading: FileFlags,
 ) -> None:
     """Move a binary model's intercept to another event rate."""

@@ -12,7 +12,7 @@ from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
 from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation
-from logitkit.text import aligned, paragraph, plural, preview
+from logitkit.text import aligned, paragraph, penalty_option, plural, preview
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -84,7 +84,7 @@ def validation_notes(result: Validation) -> list[str]:
             "certain about some rows. The calibration slope leaves those rows out, since their "
             "log-odds are infinite, so it does not show that overfitting. The other measures "
             "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
-            "A penalty, a prior or lk.Firth() avoids this."
+            f"A penalty such as {penalty_option('Firth')} avoids this."
         )
     if result.undefined:
         counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in result.undefined.items())

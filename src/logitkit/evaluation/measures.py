@@ -29,8 +29,10 @@ def intervals(evaluation: Evaluation) -> dict[str, tuple[float, float]]:
 
 def sampling_errors(evaluation: Evaluation) -> dict[str, Any]:
     """`auc_se` and every interval, by their attributes' names; NaN where they are withheld."""
-    limits = {"auc": evaluation._interval_of("auc")} | intervals(evaluation)
-    error = math.nan if evaluation._rows.sampling.why_no_intervals else evaluation.auc_se
+    limits = {"auc": (math.nan, math.nan)} | intervals(evaluation)
+    error = math.nan
+    if not evaluation._rows.sampling.why_no_intervals:
+        error, limits["auc"] = evaluation.auc_se, evaluation.auc_ci
     return {"auc_se": error} | {f"{name}_ci": pair for name, pair in limits.items()}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, as_numbers
-from logitkit.errors import DataError, UnavailableError
+from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.decisions import cost_matrix, predicted_classes
 from logitkit.evaluation.losses import brier, log_loss, mean
 from logitkit.evaluation.ranking import (
@@ -20,7 +20,7 @@ from logitkit.evaluation.ranking import (
     rank_classes,
     ratio,
 )
-from logitkit.evaluation.sampling import LEVEL, NO_SPREAD, Spread
+from logitkit.evaluation.sampling import LEVEL, NO_SPREAD, Sampling, Spread
 from logitkit.evaluation.scored import Scored
 from logitkit.evaluation.smoothing import Smoother, histogram
 from logitkit.families.family import Label
@@ -183,36 +183,48 @@ class Evaluation:
     @property
     def auc_se(self) -> float:
         """The standard error of `auc`: DeLong's, or with clusters Obuchowski's."""
-        self._require_intervals("auc_se")
-        return math.nan if self._is_perfect else self._auc_spread.error
+        sampling = self._asked_auc_sampling("auc_se")
+        return math.nan if self._is_perfect else self._auc_spread(sampling).error
 
     @property
     def auc_ci(self) -> tuple[float, float]:
         """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
-        return self._asked_interval("auc")
+        return self._auc_interval(self._asked_auc_sampling("auc_ci"))
+
+    def _asked_auc_sampling(self, name: str) -> Sampling:
+        if not self._rows.wants_delong:
+            self._require_intervals(name)
+            return self._rows.sampling
+        warn(
+            "`auc_se` and `auc_ci` are DeLong's, as in R, since the fit named "
+            f"{option('cov', 'cluster')}. They treat the rows as independent. To allow for the "
+            f"clusters, fit without {option('cov')}, or evaluate with {option('cluster')}."
+        )
+        return Sampling()
 
     @cached_property
-    def _auc_spread(self) -> Spread:
-        if not (rankings := self._informative):
+    def _auc_influence(self) -> Floats:
+        return auc_influence(self._informative, self._truth.classes, self._truth.weights)
+
+    def _auc_spread(self, sampling: Sampling) -> Spread:
+        if not self._informative:
             return NO_SPREAD
-        classes, weights = self._truth.classes, self._truth.weights
-        influence = auc_influence(rankings, classes, weights)
-        return self._rows.sampling.auc_spread(influence, weights, classes)
+        return sampling.auc_spread(self._auc_influence, self._truth.weights, self._truth.classes)
 
     @property
     def _is_perfect(self) -> bool:
         """Whether the classes do not overlap, which makes the estimated variance zero."""
         return abs(self.auc - 0.5) > 0.5 - ROUNDING
 
-    def _auc_interval(self) -> tuple[float, float]:
-        if math.isnan(reach := self._auc_spread.reach):
+    def _auc_interval(self, sampling: Sampling) -> tuple[float, float]:
+        if math.isnan(reach := self._auc_spread(sampling).reach):
             return math.nan, math.nan
         if not self._is_perfect:
             return max(self.auc - reach, 0.0), min(self.auc + reach, 1.0)
         # Each of n independent pairs of an event and a non-event was in the same order, which has
         # the chance auc**n. So this limit holds whatever the scores' distribution.
         classes, weights = self._truth.classes, self._truth.weights
-        count = self._rows.sampling.count_units
+        count = sampling.count_units
         pairs = min(count(weights * (classes == label)) for label in np.unique(classes))
         limit = float(((1 - LEVEL) / 2) ** (1 / pairs))
         return (limit, 1.0) if self.auc > 0.5 else (0.0, 1 - limit)
@@ -361,7 +373,7 @@ class Evaluation:
     def _interval_of(self, measure: str) -> tuple[float, float]:
         """NaN where there is none."""
         if measure == "auc":
-            return self._auc_interval()
+            return self._auc_interval(self._rows.sampling)
         event, rows = self._require_event(f"{measure}_ci"), self._rows
         if not math.isfinite(value := getattr(self, measure)):
             return math.nan, math.nan

@@ -75,8 +75,18 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
 
 def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
     """Score the rows that `request` names; with no data, the training rows."""
-    if request.data is not None:
-        return Reader.of(fitted, request).scored()
+    plan = SamplingPlan.of(fitted)
+    if request.data is None:
+        rows = _scored_training_rows(fitted, plan, request, what)
+    else:
+        rows = Reader.of(fitted, request).scored()
+    is_as_fitted = request.cluster is None and request.independent is None
+    return replace(rows, wants_delong=plan.wants_delong and is_as_fitted and rows.m == 1)
+
+
+def _scored_training_rows(
+    fitted: Fitted, plan: SamplingPlan, request: Request, what: str
+) -> Scored:
     rows = training_rows(fitted, what, "Pass a table that holds the response, or X and y.")
 
     def labels(name: str, given: Any) -> Any:
@@ -84,7 +94,7 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
 
     stated = Stated(labels("cluster", request.cluster), request.independent)
     tables = fitted.imputations.m if fitted.imputations else 1
-    plan = replace(SamplingPlan.of(fitted), tables=tables)
+    plan = replace(plan, tables=tables)
     counted, sampling = plan.for_own_rows(rows, partial(labels, "cluster"), stated)
     segments = _segments(request, partial(labels, "by"))
     return own_rows(fitted.predictor, counted, request, segments, sampling).over_tables(fitted)

@@ -46,6 +46,8 @@ class SamplingPlan:
     # Whether the trials of a row are related, as when counts are overdispersed.
     has_related_trials: bool = False
     weight_kind: WeightKind | None = None  # None if it had no weights
+    # Whether `cov` named the plain clustered sandwich, which asks for R's numbers.
+    wants_delong: bool = False
     tables: int = 1  # how many completed tables share the weight of the rows
 
     @classmethod
@@ -59,6 +61,7 @@ class SamplingPlan:
             facts.survey,
             () if facts.survey else tuple(groupings),
             has_related_trials="trials" in facts.columns and fitted.cov_type.is_robust,
+            wants_delong=bool(facts.has_stated_cov and facts.covariance == "cluster"),
             weight_kind=facts.weight_kind if "weights" in facts.columns else None,
         )
 

@@ -65,6 +65,8 @@ class Scored:
     sampling: Sampling = field(default_factory=Sampling)  # of the entries of `truth`
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
     m: int = 1  # how many completed tables the rows of a pooled model stack
+    # Whether the fit asked for textbook computations, of which DeLong's error of the AUC is one.
+    wants_delong: bool = False
 
     def take(self, entries: Integers) -> "Scored":
         """Some entries of `truth`, such as those of one segment."""

@@ -20,6 +20,7 @@ from logitkit.evaluation.rows import kept_labels
 from logitkit.evaluation.validation import fingerprint
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.refit import refit_rows, with_terms, written_terms
+from logitkit.fitted.reimputation import imputed_for_subgroups
 from logitkit.formula import parse
 from logitkit.formula.bins import cell_labels, exact_cells, number_cells
 from logitkit.formula.evaluator import FrameReader
@@ -255,7 +256,6 @@ class _Analysis:
         effects = [(k, a) for k, a in shown if totals[k, a] and totals[k, 0]]
         results, p = np.full((len(shown), len(RESULTS)), np.nan), np.nan
         try:
-            self.require_imputed_with(by)
             results[[shown.index(cell) for cell in effects]], is_trusted = self.ratios(
                 by, effects, shown
             )
@@ -266,20 +266,6 @@ class _Analysis:
                 raise
             self.notes.append(f"{self.label(variable)}: {reason}")
         return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
-
-    def require_imputed_with(self, by: _Grouping | None) -> None:
-        """Values imputed without an interaction make the subgroups look alike."""
-        imputation = self.fitted.facts.imputation
-        if by is None or imputation is None:
-            return
-        pair = {self.treatment, by.variable}
-        imputed = sorted(pair & imputation.variables.keys())
-        if imputed and not any(pair <= set(term.variables) for _, term in self.terms):
-            term = f"{in_formula(self.treatment)} * {in_formula(by.variable)}"
-            raise UnavailableError(
-                f"There are no odds ratios, since {preview(imputed)} was imputed as if the "
-                f"subgroups were alike. Put {term} in the formula."
-            )
 
     def ratios(
         self, by: _Grouping | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
@@ -349,6 +335,10 @@ def subgroup_table(
     analysis = _Analysis(fitted, treatment, level, labels)
     analysis.look_up([name for name in names if name != analysis.rows.response_name], data)
     groupings = list(map(analysis.grouping, factors))
+    analysis.fitted = imputed_for_subgroups(fitted, treatment, factors, analysis.external)
+    if analysis.fitted is not fitted:
+        analysis.rows = analysis.fitted.require_rows(WHAT)
+        analysis.notes.append("The gaps were imputed again, with these interactions in the model.")
     with warnings.catch_warnings():  # they speak of the added columns, and the notes replace them
         warnings.simplefilter("ignore", LogitkitWarning)
         table = pd.concat([analysis.part(one) for one in (None, *groupings)])

@@ -16,7 +16,7 @@ def compare(*models: Model) -> "pd.DataFrame":
     `p` as in R, and adds its own test as `wald_p`. Models of different rows are refused.
     """
     from logitkit.display.frames import noted
-    from logitkit.inference.anova import comparison_table
+    from logitkit.inference.comparison import comparison_table
 
     if len(models) < 2 or not all(isinstance(model, Model) for model in models):
         raise DataError("Pass two or more fitted models, as in compare(small, large).")
