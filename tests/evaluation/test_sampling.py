@@ -195,7 +195,7 @@ def test_tuning_does_not_share_out_overdispersed_counts(l1_ratio, rng):
     tuned, shared = (lk.cross_validate(X, dead, cov=cov, **options) for cov in (None, "model"))
 
     assert_allclose(tuned.scores, lk.cross_validate(X, dead, groups=range(60), **options).scores)
-    assert tuned.scores["mean"].min() > 0.68 > shared.scores["mean"].min()
+    assert tuned.alpha > shared.alpha  # shared-out litters reward a fit that remembers them
 
 
 def test_whole_weights_like_a_surveys_are_asked_about(rng):
