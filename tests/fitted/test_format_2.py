@@ -19,14 +19,27 @@ def test_files_still_open_and_predict_the_same(name):
     model, rows = lk.load(FOLDER / f"{name}.json"), pd.read_csv(FOLDER / "rows.csv")
     expected = dict(EXPECTED[name])
     got = {
-        "coef": model.coef,
-        "se": model.se,
-        "scores": model.decision_function(rows),
-        "probabilities": model.predict_proba(rows),
-        "limits": model.conf_int(),
-        "intervals": model.predict_interval(rows),
-        "sd": model.random and model.random.conf_int(),
+        "coef": lambda: model.coef,
+        "se": lambda: model.se,
+        "scores": lambda: model.decision_function(rows),
+        "probabilities": lambda: model.predict_proba(rows),
+        "limits": model.conf_int,
+        "intervals": lambda: model.predict_interval(rows),
+        "sd": lambda: model.random and model.random.conf_int(),
     }
+    # These intervals did not cover, so they are now withheld.
+    if name == "binned":
+        del expected["limits"]
+        with pytest.raises(lk.UnavailableError, match="learned from the outcome"):
+            model.conf_int()
+    if name in ("binned", "bounded"):
+        expected["intervals"] = np.array(expected["intervals"], float) * [
+            1,
+            np.nan,
+            np.nan,
+            1,
+            np.nan,
+        ]
 
     assert list(map(str, model.predict(rows))) == expected.pop("labels")
     assert list(model.coef.index) == expected.pop("names")
@@ -34,4 +47,4 @@ def test_files_still_open_and_predict_the_same(name):
     for part, values in expected.items():
         # An averaged probability's error comes from differences, which lose digits.
         tolerance = 1e-7 if part == "intervals" else 1e-11
-        assert_allclose(got[part], np.array(values, float), tolerance, 1e-14, err_msg=part)
+        assert_allclose(got[part](), np.array(values, float), tolerance, 1e-14, err_msg=part)
