@@ -68,8 +68,7 @@ class Contents:
                 "This validation is of another model. Pass validation=model.validate(), of the "
                 "model that is reported."
             )
-        made_by = None if self.subgroups is None else self.subgroups.attrs.get("model")
-        if made_by and made_by != fingerprint(fitted):
+        if self.subgroups is not None and self.subgroups.attrs.get("model") != fingerprint(fitted):
             raise DataError(
                 "This table of subgroups is of another model. Pass the result of subgroups() of "
                 "the model that is reported, or save the table by itself."
