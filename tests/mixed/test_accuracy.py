@@ -117,3 +117,12 @@ def test_pooling_does_not_depend_on_how_each_fit_was_whitened():
     for mode in ("group", "average"):
         found = (one.predict_interval(tables[0][:9], random=mode) for one in (forward, backward))
         assert_allclose(*found, rtol=1e-6)
+
+
+def test_small_groups_are_not_refitted_roughly_to_be_compared_with_other_groups():
+    table = visits(600, 2)
+    formulas = "y ~ x + (1 | person)", "y ~ x + (1 | site) + (1 | rater)"
+    models = [lk.fit(formula, table) for formula in formulas]
+
+    assert points(models[1]) == 1
+    assert_allclose(lk.compare(*models).loglik, [one.loglik for one in models])

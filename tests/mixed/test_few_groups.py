@@ -88,3 +88,13 @@ def test_the_degrees_of_freedom_survive_a_file(tmp_path):
     assert_allclose(loaded.wald_test(["arm", "x"]), model.wald_test(["arm", "x"]))
     assert_allclose(loaded.predict_interval(table), model.predict_interval(table, random="average"))
     assert_allclose(loaded.random.conf_int(0.9), model.random.conf_int(0.9), rtol=5e-3)
+
+
+def test_chance_in_its_correlations_does_not_show_a_slope_to_vary():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": rng.integers(0, 40, 1500), "c": rng.choice(list("abcdef"), 1500)})
+    table["y"] = 0.7 * rng.normal(size=40)[table.g] + rng.logistic(size=1500) > 0
+    default, plain = (lk.fit("y ~ c + (c | g)", table, cov=cov) for cov in (None, "model"))
+
+    assert plain.random.conf_int().lower.iloc[1:].any()
+    assert not default.random.conf_int().lower.iloc[1:].any()

@@ -286,6 +286,15 @@ def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
     )
 
 
+def _must_share_laplace(exact: Problem, rough: Problem) -> bool:
+    """By default Laplace's method was found accurate, but only for the groups that it was used on.
+
+    Its small error cancels between models of the same groups, and may be large for other groups.
+    """
+    pairs = (exact, rough), (rough, exact)
+    return rough.options.quadrature == 1 or any(added_variances(*one) is not None for one in pairs)
+
+
 def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Facts], list[str]]:
     """Return facts whose log-likelihoods are approximated alike, and notes on them."""
     facts, notes = [fitted.facts for fitted in fits], list[str]()
@@ -294,10 +303,11 @@ def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Fa
         for place, fitted in enumerate(fits)
         if (random := fitted.predictor.random) and random.using("average").active
     }
-    if 1 not in points.values():
-        return facts, notes
+    rough = [estimates[place].mapping.problem for place, count in points.items() if count == 1]
     for place in (place for place, count in points.items() if count > 1):
         problem = estimates[place].mapping.problem
+        if not any(_must_share_laplace(problem, other) for other in rough):
+            continue
         again = fit_with_groups(problem, problem.layout.positions, 1, Stopping()).solution
         if not again.converged:
             raise UnavailableError(
