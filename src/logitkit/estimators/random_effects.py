@@ -17,6 +17,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import ConvergenceWarning, DataError, DataWarning, Notice
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.estimators.priors import PosteriorMode
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -42,7 +43,7 @@ class MixedLikelihood(Estimator):
     name, has_tests = "mixed", True
 
     def accepts(self, options: Options) -> bool:
-        return options.has_random_terms
+        return options.has_random_terms and options.penalty is None
 
     def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
         columns = problem.layout.positions
@@ -51,10 +52,14 @@ class MixedLikelihood(Estimator):
                 f"The model has {len(columns):,} fixed coefficients, and beside random effects the "
                 f"limit is {DENSE_COEFFICIENTS:,}. Write a category with many levels as (1 | g)."
             )
-        estimate = fit_with_groups(problem, columns, problem.options.quadrature, stop)
+        ordinary = self._ordinary(problem, Stopping(report=stop.report))
+        estimate = _add_groups(ordinary, problem.options.quadrature, stop)
         if estimate.random and problem.options.quadrature is None:
             estimate.random.require_accuracy()
         return estimate
+
+    def _ordinary(self, problem: Problem, stop: Stopping) -> Estimate:
+        return _without_groups(problem, problem.layout.positions, stop)
 
     def notices(self, estimate: Estimate) -> list[Notice]:
         return estimate.random.notices() if estimate.random else []
@@ -73,18 +78,44 @@ class MixedLikelihood(Estimator):
         return Cholesky(np.linalg.inv(covariance / scales) / scales)
 
 
+class MixedPosteriorMode(MixedLikelihood):
+    """A prior on the coefficients keeps them finite under separation. The variances have none."""
+
+    name, has_tests = "mixed prior", False
+    penalty_noun, interval_remark = PosteriorMode.penalty_noun, PosteriorMode.interval_remark
+
+    def accepts(self, options: Options) -> bool:
+        return options.has_random_terms and PosteriorMode().accepts(options)
+
+    def describe(self, options: Options) -> str:
+        return PosteriorMode().describe(options)
+
+    def _ordinary(self, problem: Problem, stop: Stopping) -> Estimate:
+        return PosteriorMode().fit(problem, stop)
+
+
 def fit_with_groups(
     problem: Problem, columns: Integers, points: int | tuple[int, ...] | None, stop: Stopping
 ) -> Estimate:
-    """Fit these design columns, and the problem's random effects."""
+    """Fit these design columns, and the problem's random effects, by maximum likelihood."""
+    return _add_groups(_without_groups(problem, columns, stop), points, stop)
+
+
+def _without_groups(problem: Problem, columns: Integers, stop: Stopping) -> Estimate:
+    mapping = Parameterisation.of(problem)
+    if len(columns):
+        return maximum_likelihood(mapping, columns, stop)
+    nothing = Solution(np.zeros(mapping.likelihood.size), 0.0, 0.0, True, 0.0)
+    return Estimate(mapping, mapping.objective(columns), nothing, 0)
+
+
+def _add_groups(
+    ordinary: Estimate, points: int | tuple[int, ...] | None, stop: Stopping
+) -> Estimate:
     from logitkit.mixed.fit import fit_mixed
 
-    mapping, groupings = Parameterisation.of(problem), problem.groupings
-    if len(columns):
-        ordinary = maximum_likelihood(mapping, columns, Stopping(report=stop.report))
-    else:
-        nothing = Solution(np.zeros(mapping.likelihood.size), 0.0, 0.0, True, 0.0)
-        ordinary = Estimate(mapping, mapping.objective(columns), nothing, 0)
+    problem, prior = ordinary.mapping.problem, ordinary.objective.penalty
+    groupings = problem.groupings
     rank = ordinary.rank + sum(one.slopes.parameters for one in groupings)
     if ordinary.limit and ordinary.limit.rows == problem.rows:
         return replace(ordinary, rank=rank, random=RandomFit(problem, None))
@@ -95,10 +126,10 @@ def fit_with_groups(
     terms = [one.term for one in groupings]
     most = problem.options.max_iter or MOST_ITERATIONS
     fit = fit_mixed(
-        block, free, terms, ordinary.solution.parameters, points, most, problem.options.tol
+        block, free, terms, ordinary.solution.parameters, points, most, problem.options.tol, prior
     )
     distance = 0.0 if fit.converged else np.inf
-    solution = Solution(fit.parameters, fit.loss, fit.loss, fit.converged, distance, fit.history)
+    solution = Solution(fit.parameters, fit.value, fit.loss, fit.converged, distance, fit.history)
     random = RandomFit(problem, fit)
     return replace(
         ordinary, solution=solution, rank=rank, random=random, shortfall=random.shortfall

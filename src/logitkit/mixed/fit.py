@@ -16,6 +16,7 @@ from logitkit.mixed.objective import MarginalObjective, row_curvatures
 from logitkit.mixed.profile import PROFILE_TOLERANCE, SD_FLOOR, SdProfile, constrained_start
 from logitkit.mixed.search import Search, confirm, minimise
 from logitkit.mixed.terms import RandomTerm, VarianceParameters
+from logitkit.solve.objective import Penalty
 from logitkit.threads import parallel
 
 ZERO = 1e-3  # a parameter within this many standard errors of zero is on the boundary
@@ -34,6 +35,7 @@ def fit_mixed(
     points: int | tuple[int, ...] | None,
     max_iter: int = 200,
     tolerance: float | None = None,
+    prior: Penalty | None = None,
 ) -> "MixedFit":
     """Fit the design's `columns`, from the ordinary fit's parameters `start`.
 
@@ -46,7 +48,7 @@ def fit_mixed(
         if max(counts) > 1 and not likelihood.has_quadrature:
             raise ValueError("Quadrature is not possible for these terms.")
         curvatures = row_curvatures(likelihood, start)
-        objective = MarginalObjective(likelihood, columns, variances, counts, curvatures)
+        objective = MarginalObjective(likelihood, columns, variances, counts, curvatures, prior)
         factors = [np.diag([1.0] + [0.5] * (term.size - 1)) / len(terms) ** 0.5 for term in terms]
         inflation = math.sqrt(1 + ATTENUATION * sum(float((factor**2).sum()) for factor in factors))
         root = objective.ordinary_root(curvatures) * inflation
@@ -99,8 +101,14 @@ class MixedFit:
         return self._objective.coefficients(self._search.point.x)
 
     @property
-    def loss(self) -> float:
+    def value(self) -> float:
+        """The loss, with any prior."""
         return self._search.point.value
+
+    @property
+    def loss(self) -> float:
+        prior = self._objective.prior
+        return self.value - prior.value(self.parameters) if prior else self.value
 
     @property
     def points(self) -> tuple[int, ...]:
@@ -118,7 +126,7 @@ class MixedFit:
     def covariance(self) -> Floats:
         """Of the free coefficients, allowing for the variances having been estimated."""
         objective, root = self._objective, self._search.root[: len(self._objective.columns)]
-        if not self._search.point.x[len(root) :].any():
+        if not (self._search.point.x[len(root) :].any() or objective.prior):
             root = objective.ordinary_root(row_curvatures(objective.likelihood, self.parameters))
         return np.asarray(root @ root.T)
 

@@ -12,6 +12,7 @@ from logitkit.mixed.marginal import MarginalLikelihood
 from logitkit.mixed.search import Iterate, Search
 from logitkit.mixed.terms import VarianceParameters
 from logitkit.solve.curvature import Cholesky
+from logitkit.solve.objective import Penalty
 from logitkit.threads import in_order, linalg
 
 # Groups whose log-odds spread more widely than this are all but certain of their outcomes.
@@ -27,6 +28,7 @@ class MarginalObjective:
     variances: VarianceParameters
     points: tuple[int, ...]  # of quadrature, for each effect of each term
     curvatures: list[Floats]  # of each row of each block, at the start
+    prior: Penalty | None = None  # on the coefficients
     largest_sd: float = LARGEST_SD
 
     def coefficients(self, x: Floats) -> Floats:
@@ -39,9 +41,14 @@ class MarginalObjective:
 
     def __call__(self, x: Floats, near: Iterate | None) -> Iterate:
         states = near.state if near else None
-        found = self.likelihood.evaluate(self.coefficients(x), self.factors(x), self.points, states)
-        slopes = found.by_coefficient[self.columns], self.variances.gradient(found.by_factor)
-        return Iterate(x, found.loss, np.concatenate(slopes), found.states)
+        coef = self.coefficients(x)
+        found = self.likelihood.evaluate(coef, self.factors(x), self.points, states)
+        value, by_coefficient = found.loss, found.by_coefficient
+        if self.prior:
+            value += self.prior.value(coef)
+            by_coefficient = by_coefficient + self.prior.gradient(coef)
+        slopes = by_coefficient[self.columns], self.variances.gradient(found.by_factor)
+        return Iterate(x, value, np.concatenate(slopes), found.states)
 
     def reach(self, direction: Floats) -> float:
         """For the coefficients, the mean change of a score under weights ``w * change**2``."""
@@ -64,7 +71,12 @@ class MarginalObjective:
         pairs = list(zip(self.likelihood.blocks, curvatures, strict=True))
         size = len(self.columns) ** 2
         grams = in_order(lambda pair: pair[0].design.gram(pair[1], self.columns), pairs, size)
-        return Cholesky(np.asarray(sum(grams))).inverse_root()
+        information = np.asarray(sum(grams))
+        if self.prior:  # at its centre, where its curvature is positive
+            self.prior.add_hessian(
+                self.coefficients(np.zeros(len(information))), self.columns, information
+            )
+        return Cholesky(information).inverse_root()
 
     def first_search(self, x: Floats, fixed_root: Floats) -> Search:
         """Guess the errors of the variance parameters from the groups' number and size."""
