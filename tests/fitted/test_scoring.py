@@ -74,11 +74,12 @@ def test_a_level_of_rows_that_cannot_be_scored_anyway_is_no_error(table, terms):
         model.predict_proba(gappy.fillna({"z": table["z"][:1]}))
 
 
-def test_a_level_of_rows_without_an_offset_is_no_error(table):
+@pytest.mark.parametrize(("terms", "offset"), [("work", "z"), ("work + (1 | z)", None)])
+def test_a_level_of_rows_without_an_offset_or_a_group_is_no_error(table, terms, offset):
     is_incomplete = np.arange(len(table)) < 3
     table = table.assign(work=np.where(is_incomplete, "never", table["g"].astype(str)))
-    table["z"] = table["z"].mask(is_incomplete)
-    model = lk.fit("y ~ work", table, offset="z")
+    table["z"] = table["x"].round(1).mask(is_incomplete)
+    model = quiet_fit(f"y ~ {terms}", table, offset=offset)
     assert_array_equal(np.isnan(model.predict_proba(table)[:, 1]), is_incomplete)
 
 

@@ -269,7 +269,7 @@ class Predictor:
         if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
             return data.dot(slopes) + intercepts, None
         features, offset = self.features(data, offset, needed_only=True)
-        gaps = None if offset is None else np.isnan(offset if offset.ndim == 1 else offset.sum(1))
+        gaps = self._other_gaps(features, offset)
         scores = self._products(self._needed_encoder, features, self._stacked, unseen, gaps)
         if unseen != "baseline" and (undetermined := self.undetermined(features)) is not None:
             scores[undetermined] = np.nan
@@ -287,6 +287,19 @@ class Predictor:
         if self.random:
             finite = self.random.log_odds(finite[:, 0], features, unseen)[:, None]
         return finite, None if self.direction is None else scores[:, len(self.coef) :]
+
+    def _other_gaps(self, features: Any, offset: Floats | None) -> Mask | None:
+        """Mark the rows that lack an offset or a group, which the encoder does not read."""
+        if self.encoder is None:
+            return None
+        from logitkit.formula.evaluator import FrameReader, any_of
+
+        gaps: list[Mask | None] = []
+        if offset is not None:
+            gaps.append(np.isnan(offset if offset.ndim == 1 else offset.sum(axis=1)))
+        if self.random:
+            gaps += map(FrameReader(features).missing, self.random.label_levels)
+        return any_of(gaps)
 
     def undetermined(self, features: Any) -> Mask | None:
         """Mark the rows whose score depends on which aliased column was dropped, if any do."""
