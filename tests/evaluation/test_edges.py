@@ -161,11 +161,36 @@ def test_classes_that_do_not_overlap_get_an_exact_bound(table):
     assert "exact bound" in text(result)
 
 
-def test_contributions_that_aliasing_ties_together_are_named(table):
+def test_variables_that_aliasing_ties_together_share_a_contribution(table):
     table = table.assign(twice=2 * table.x, one=1.0)
-    with pytest.warns(lk.DataWarning, match="tie 'x', 'twice' together|tie 'x' and 'twice'"):
-        quiet_fit("y ~ x + z + twice", table).explain(table)
-    quiet_fit("y ~ x + one", table).explain(table)
+    plain = lk.fit("y ~ x + z", table).explain(table)
+
+    tied = quiet_fit("y ~ x + z + twice + one", table).explain(table)
+
+    assert tied.columns.tolist() == ["(baseline)", "x + twice", "z", "one"]
+    assert_allclose(tied.iloc[:, :3], plain, atol=1e-6)
+
+
+def test_contributions_under_separation_do_not_depend_on_the_baseline(table):
+    table["g"] = np.where((table.y == 1) & (table.index < 20), "a", "b")
+    models = [quiet_fit(f"y ~ x + C(g, baseline={level!r})", table) for level in "ab"]
+
+    parts = [model.explain(table) for model in models]
+
+    assert_allclose(parts[0]["x"], parts[1]["x"], atol=1e-6)
+    for model, part in zip(models, parts, strict=True):
+        assert not part["g"].any()
+        assert_allclose(part.sum(axis=1), model.decision_function(table))
+
+
+def test_reasons_of_a_streamed_model_need_rows_to_compare_with(table, tmp_path):
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    streamed = lk.fit("y ~ x + z", lk.scan(tmp_path / "rows.csv"))
+
+    with pytest.raises(lk.UnavailableError, match="`against`"):
+        streamed.reasons(table)
+    expected = lk.fit("y ~ x + z", table).reasons(table)
+    assert_frame_equal(streamed.reasons(table, against=table), expected, atol=1e-5)
 
 
 def test_every_fit_that_stops_short_is_counted(table):

@@ -78,7 +78,8 @@ def stability(
     reading: FileFlags,
 ) -> None:
     """Measure how far the score and each variable have drifted from the training rows (PSI)."""
-    model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
+    model = lk.load(model_file)
+    named: Given = {"weights": weights, "trials": trials, "offset": offset}
     new, old = (_read_rows(model, one, reading, **named)[0] for one in (data, against))
     print_table(model.stability(new, against=old, detail=detail, unseen=unseen, **named), as_csv)
 
@@ -107,7 +108,7 @@ def report(
     paper, model = Paper(writing, odds_ratios, output), lk.load(model_file)
     card = model.scorecard(**scale) if scale else None
     paper.write_table(model)
-    named = {"weights": weights, "trials": trials, "offset": offset, "by": by}
+    named: Given = {"weights": weights, "trials": trials, "offset": offset, "by": by}
     named |= {"cluster": cluster, "independent": independent}
     paper.write_report(
         model,
@@ -140,7 +141,8 @@ def recalibrate(
 ) -> None:
     """Move a binary model's intercept to another event rate."""
     check_outputs([output], model_file, data)
-    model, named = lk.load(model_file), {"weights": weights, "trials": trials, "offset": offset}
+    model = lk.load(model_file)
+    named: Given = {"weights": weights, "trials": trials, "offset": offset}
     named |= {"cluster": cluster, "independent": independent}
     rows, y = _read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels

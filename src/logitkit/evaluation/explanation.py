@@ -1,19 +1,21 @@
 """Take each row's score apart into the shares of its variables."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from logitkit.arrays import Floats, Integers
 from logitkit.choices import UNSEEN
 from logitkit.design.design import as_dense
-from logitkit.errors import DataError, require_count, require_one_of, warn
+from logitkit.errors import DataError, UnavailableError, require_count, require_one_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
-from logitkit.text import plural, preview
+from logitkit.text import plural
 
 BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
 GROUPS = "(groups)"
@@ -36,6 +38,11 @@ def reasons(
     """See `Model.reasons`."""
     require_count("top", top)
     require_one_of("direction", direction, ("both", "up", "down"))
+    if against is None and fitted.training_means() is None:
+        raise UnavailableError(
+            "Reasons compare a row with the average training row, which this model lacks, as when "
+            "its rows were streamed. Pass some typical rows as `against`."
+        )
     parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
     family, rows = fitted.family, np.flatnonzero(~np.isnan(scores[:, 0]))
     parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
@@ -68,7 +75,7 @@ def _contributions(
     require_one_of("unseen", unseen, UNSEEN)
     predictor = fitted.predictor
     features, offset = predictor.features(data, offset, needed_only=True)
-    rows, (names, owners) = features.shape[0], _variables(predictor)
+    rows, (names, owners) = features.shape[0], _joined_if_aliased(fitted, *_variables(predictor))
     if rows * len(predictor.coef) * len(names) > MOST_NUMBERS:
         raise DataError(
             f"Explaining {plural(rows, 'row')} by {plural(len(names), 'variable')} would take too "
@@ -76,13 +83,15 @@ def _contributions(
         )
     finite, along = replace(predictor, offset=None, random=None).scores(features, None, unseen)
     means = _reference(fitted, against)
-    _warn_if_shared(fitted, names, owners)
 
     columns = predictor.columns(features, unseen, needed_only=True)[0]
     layout = columns.plain_layout()
     matrix = columns.design(layout).explicit()
     parts = np.empty((rows, len(predictor.coef), len(names)))
-    for score, coef in enumerate(predictor.coef):
+    # The data does not determine each of the coefficients that separation leaves infinite.
+    is_finite = fitted.is_finite[: predictor.coef.size].reshape(predictor.coef.shape)
+    determined = predictor.coef if along is None else np.where(is_finite, predictor.coef, 0.0)
+    for score, coef in enumerate(determined):
         by_owner = sp.csr_array((coef, (layout.positions, owners)), (layout.width, len(names)))
         by_owner.eliminate_zeros()  # zero times a missing value would be missing
         usual = np.bincount(owners, coef * means, len(names))
@@ -92,15 +101,15 @@ def _contributions(
                 part.add_to(parts[:, score], by_owner[layout.positions])
         parts[:, score, 0] = usual.sum()
 
-    extras = {}
+    extras, remainder = {}, None if along is None else finite - parts.sum(axis=2)
     if offset is not None:
         extras[OFFSET] = offset[:, None] if offset.ndim == 1 else offset
         finite = finite + extras[OFFSET]
     if predictor.random:
         fixed, finite = finite, predictor.random.log_odds(finite[:, 0], features, unseen)[:, None]
         extras[GROUPS] = finite - fixed
-    if along is not None:
-        extras[SEPARATION] = predictor.family.limit(np.zeros(finite.shape), along)
+    if remainder is not None:
+        extras[SEPARATION] = predictor.family.limit(remainder, along)
     if extras:
         parts = np.dstack([parts, *extras.values()])
     parts[np.isnan(finite).any(axis=1)] = np.nan
@@ -127,19 +136,21 @@ def _variables(predictor: Predictor) -> tuple[list[str], Integers]:
     return names, owners[len(owners) - count :]
 
 
-def _warn_if_shared(fitted: Fitted, names: list[str], owners: Integers) -> None:
-    """Aliasing between variables determines the sum of their contributions, but not each one."""
+def _joined_if_aliased(
+    fitted: Fitted, names: list[str], owners: Integers
+) -> tuple[list[str], Integers]:
+    """Give one part to variables that aliasing ties together, since only their sum is known."""
     owner = dict(zip(fitted.predictor.names, owners.tolist(), strict=True))
-    shared: set[int] = set()
-    for column, others in fitted.facts.aliased.items():
-        parts = {owner.get(name, 0) for name in (column, *others)} - {0}
-        shared |= parts if len(parts) > 1 else set()
-    if shared:
-        warn(
-            f"Aliased columns tie {preview([names[part] for part in sorted(shared)])} together, so "
-            "the data does not determine how their contributions are divided. The columns that "
-            "were dropped get none. See `aliased_with`."
-        )
+    ties = [
+        pair
+        for column, others in fitted.facts.aliased.items()
+        for pair in pairwise(sorted({owner.get(name, 0) for name in (column, *others)} - {0}))
+    ]
+    if not ties:
+        return names, owners
+    graph = sp.coo_array((np.ones(len(ties)), np.transpose(ties)), (len(names), len(names)))
+    parts = pd.factorize(connected_components(graph, directed=False)[1])[0]
+    return pd.Series(names).groupby(parts).agg(" + ".join).tolist(), parts[owners]
 
 
 def _reference(fitted: Fitted, against: Any) -> Floats:

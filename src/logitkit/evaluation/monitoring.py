@@ -95,8 +95,8 @@ def _design_effects(
     def influence(name: str | int, place: int, share: float) -> Floats:
         return np.asarray(((codes()[name] == place) - share) / weights.sum())
 
-    watched: dict[str | int, Histogram] = {0: new.scores[0], **new.variables}
-    for name, histogram in watched.items():
+    watched: list[tuple[str | int, Histogram]] = [(0, new.scores[0]), *new.variables.items()]
+    for name, histogram in watched:
         if not psi.get(key := _row_name(name), 0.0) >= MODERATE / 2:
             continue
         bins = [(place, share) for place, share in enumerate(histogram.shares) if 0 < share < 1]

@@ -418,7 +418,7 @@ def cluster_codes(*labels: Any) -> Integers:
     return joint
 
 
-def _corrected_sum(squares: Floats, units: Floats) -> float:
+def _corrected_sum(squares: Array, units: Array) -> float:
     """Add up each class's squares times n / (n - 1), for its n units. NaN if one has no two."""
     squares, units = squares[units > 0], units[units > 0]
     return math.nan if (units <= 1).any() else float(squares @ (units / (units - 1)))

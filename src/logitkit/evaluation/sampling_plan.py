@@ -53,7 +53,9 @@ class SamplingPlan:
     @classmethod
     def of(cls, fitted: Fitted) -> "SamplingPlan":
         facts, random = fitted.facts, fitted.predictor.random
-        groupings = [(facts.columns["cluster"],)] if "cluster" in facts.columns else []
+        groupings: list[tuple[str, ...]] = []
+        if "cluster" in facts.columns:
+            groupings.append((facts.columns["cluster"],))
         if random:  # the outermost comes first
             parts = [random.components[random.outer], *random.components]
             groupings += dict.fromkeys(part.variables for part in parts)
