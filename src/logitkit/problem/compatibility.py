@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from logitkit.choices import Shrinking
+from logitkit.choices import AnyPrior, Shrinking
 from logitkit.errors import DataError
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
@@ -41,12 +41,12 @@ def check_together(options: Options) -> None:
             "sets, go together."
         )
     if options.bounds is not None and (
-        options.solver or not isinstance(options.penalty, Shrinking | None)
+        options.solver or not isinstance(options.penalty, Shrinking | AnyPrior | None)
     ):
         raise DataError(
-            f"{option('bounds')} are for maximum likelihood, ridge, lasso and elastic net with the "
-            "automatic solver. They cannot be used with Firth's penalty, priors, random effects "
-            "or a working correlation."
+            f"{option('bounds')} are for maximum likelihood, ridge, lasso, elastic net and priors, "
+            "with the automatic solver. They are not implemented for Firth's penalty, random "
+            "effects or a working correlation."
         )
 
 
