@@ -237,6 +237,5 @@ def test_weights_equal_repeated_rows_in_every_method(family, rng):
         assert_allclose(ours.select_dtypes("number"), theirs.select_dtypes("number"), 1e-4, 1e-7)
 
 
-def test_each_kind_of_covariance_can_be_asked_for():
-    defaults = {"survey", "clustered", "weighted"}  # which follow from the other options
-    assert {*COVARIANCES, *defaults} == set(COVARIANCE_TYPES)
+def test_each_covariance_that_can_be_asked_for_exists():
+    assert set(COVARIANCES) <= set(COVARIANCE_TYPES)  # the others follow from how the rows arose

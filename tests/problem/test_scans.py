@@ -92,8 +92,8 @@ def test_missing_values_are_handled_across_files(missing, tmp_path):
     table.loc[:399, "a"] = np.nan  # the whole of the first file
     table.loc[900:950, "g"] = None
     table.loc[1_150:, "y"] = np.nan
-    streamed = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path)), missing=missing)
-    in_memory = lk.fit(FORMULA, table, missing=missing)
+    streamed = lk.fit(FORMULA, lk.scan(write_parts(table, tmp_path)), missing=missing, cov="model")
+    in_memory = lk.fit(FORMULA, table, missing=missing, cov="model")
     assert_same_fit(streamed, in_memory)
     assert streamed._fitted.facts.dropped == in_memory._fitted.facts.dropped
 

@@ -13,7 +13,6 @@ from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.families.likelihood import HessianRequest
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
-from logitkit.inference.comparison import comparison_table as comparison_table
 from logitkit.inference.conditions import (
     has_likelihood_ratios,
     refuse,
@@ -171,8 +170,3 @@ def _held_at_zero(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]
     free = mapping.objective(np.delete(mapping.layout.positions, dropped)).free
     objective = _Restricted(whole.source, whole.likelihood, free, whole=whole)
     return solve(objective, mapping.layout, mapping.start(), REFIT), len(free)
-
-
-def uses_wald(fitted: Fitted) -> bool:
-    """Whether a table with one p-value for a term takes Wald's, and not the likelihood ratio's."""
-    return fitted.prefers_wald

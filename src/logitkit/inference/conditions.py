@@ -69,6 +69,8 @@ def why_taken_as_given(fitted: Fitted) -> str | None:
     filled = {name: count for name, count in (facts.gaps or {}).items() if name in fillable}
     if sum(filled.values()) > HARMLESS_GAPS * math.sqrt(facts.nobs):
         remedy = "--imputations 20" if Spelling.as_flags else "missing=lk.MultipleImputation()"
+        if fitted.has_training and not fitted.has_rows:  # a stream cannot be imputed in that way
+            remedy = option("missing", "drop")
         return (
             f"Missing values of {preview(filled)} were filled in once, which biases the "
             "coefficients, so no intervals or p-values are given. "

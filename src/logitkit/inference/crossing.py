@@ -1,3 +1,0 @@
-from logitkit.inference.reference_grid import ReferenceGrid as Crossing
-
-__all__ = ["Crossing"]
