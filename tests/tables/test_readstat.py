@@ -78,6 +78,22 @@ def test_a_condition_on_codes_leaves_the_predictor_a_category(poll, write):
     assert_allclose(model.coef, lk.fit("voted ~ C(days)", poll, survey=design).coef)
 
 
+def test_a_model_of_labels_is_saved(poll, write, tmp_path):
+    path = write(poll, variable_value_labels=LABELS)
+    (model := lk.fit("voted ~ sex + scale(days)", path, event=1)).save(tmp_path / "model.json")
+    loaded = lk.load(tmp_path / "model.json")
+    assert loaded.event == "Yes"
+    assert_allclose(loaded.predict_proba(path), model.predict_proba(path))
+
+
+def test_no_answer_is_no_class_of_a_response_given_by_value(poll, write):
+    poll.loc[:9, "days"] = 9
+    labels = {"days": LABELS["days"] | {9: "Refused"}}
+    frame = read_table(write(poll, variable_value_labels=labels))
+    with pytest.warns(DataWarning, match="read as missing"):
+        assert lk.fit(frame[["age"]], frame["days"], family="ordinal").nobs == 290
+
+
 def test_a_text_code_can_be_compared(poll, write):
     coded = poll.assign(sex=poll["sex"].map({1: "M", 2: "F"}))
     path = write(coded, "sav", variable_value_labels={"sex": {"M": "Male", "F": "Female"}})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -142,8 +143,8 @@ def _from_pandas(frame: pd.DataFrame, wanted: ColumnRequest) -> pd.DataFrame:
         name, column = str(frame.columns[at]), frame.iloc[:, at]
         if (wanted.others or name in asked) and name not in wanted.excluded:
             is_arrow = isinstance(dtype, pd.ArrowDtype)
-            values = as_column(name, column) if is_arrow else as_requested(name, column, wanted)
-            frame.isetitem(at, values)
+            convert: Any = as_column if is_arrow else partial(as_requested, wanted=wanted)
+            frame.isetitem(at, convert(name, column))
     return frame
 
 

@@ -47,7 +47,7 @@ class TimeScale(NamedTuple):
         # Whole units are multiplied as integers, since a float cannot hold so many microseconds.
         fraction, whole = np.modf(np.nan_to_num(numbers))
         count = whole.astype(np.int64) * self.unit + np.rint(fraction * self.unit).astype(np.int64)
-        lengths = count.astype("timedelta64[us]")
+        lengths: NDArray[Any] = count.astype("timedelta64[us]")
         lengths[np.isnan(numbers)] = np.timedelta64("NaT")
         if self.origin is None:
             return lengths
