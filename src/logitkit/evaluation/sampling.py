@@ -291,7 +291,7 @@ class Surveyed(Linearised):
     design: SurveyRows
 
     def take(self, rows: Integers) -> "Surveyed":
-        return Surveyed(self.design.take(rows))
+        return replace(self, design=self.design.take(rows))
 
     def spread(
         self, influence: Callable[[], Floats], weights: Floats, if_independent: float | None = None
@@ -324,6 +324,27 @@ class Surveyed(Linearised):
 
     def shared_folds(self, rows: Observations, count: int, rng: np.random.Generator) -> None:
         return None
+
+
+@dataclass(frozen=True)
+class Weighted(Surveyed):
+    """Sampling weights and no other design.
+
+    A few heavy rows may carry much of a statistic, so the variance is the jackknife's, with the
+    degrees of freedom that those rows leave.
+    """
+
+    @cached_property
+    def _rows(self) -> Clustered:
+        return Clustered(cluster_codes(self.design.units))
+
+    def spread(
+        self, influence: Callable[[], Floats], weights: Floats, if_independent: float | None = None
+    ) -> Spread:
+        return self._rows.spread(influence, weights)
+
+    def notes(self) -> list[str]:
+        return ["The measures and intervals use the sampling weights, and counts of rows do not."]
 
 
 @dataclass(frozen=True)
@@ -400,7 +421,11 @@ def sampling_of(rows: Observations) -> Sampling:
         return Clustered(cluster_codes(rows.cluster))
     if rows.strata is not None:  # the rows of a matched set mean nothing apart
         return Clustered(cluster_codes(rows.strata))
-    return Surveyed(rows.survey) if rows.survey else Sampling()
+    if rows.survey is None:
+        return Sampling()
+    given = rows.survey.survey
+    is_single = all(one is None for one in (given.psu, given.strata, given.fpc, given.replicates))
+    return Weighted(rows.survey) if is_single else Surveyed(rows.survey)
 
 
 def weights_count_individuals(rows: Observations) -> bool:
