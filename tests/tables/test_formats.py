@@ -227,9 +227,10 @@ def test_merged_cells_and_durations_mean_what_they_show(tmp_path):
 
 def test_the_scores_in_a_saved_scorecard_can_be_read(tmp_path):
     loans = lk.datasets.loans()
-    card = lk.fit("Status ~ woe(Seniority) + woe(Records)", loans, event="bad").scorecard()
+    formula = "Status ~ woe(Seniority) + woe(Records) + woe(Job)"
+    card = lk.fit(formula, loans, event="bad").scorecard()
     card.save(path := tmp_path / "card.xlsx", loans.head(20))
-    scored = read_table(path, ["score", "reason_3"], sheet="Applicants")
+    scored = read_table(path, sheet="Applicants")
     assert_allclose(scored["score"], card.score(loans.head(20)))
 
 
