@@ -47,7 +47,8 @@ class PrintedEvaluation(Evaluation):
         values = {name: found[name] for name in TITLES if name in found}
         table = aligned([(TITLES[name], _number(value)) for name, value in values.items()])
         for name, interval in interval_texts(self).items():
-            table[list(values).index(name)] += f"  ({interval})" * bool(interval)
+            if interval:
+                table[list(values).index(name)] += f"  ({interval})"
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
             counts = zip(labels, self._shown_counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]

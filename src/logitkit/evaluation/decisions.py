@@ -93,7 +93,7 @@ def cost_matrix(costs: Any, family: Family) -> Floats:
 
 
 def _not_costs(family: Family) -> DataError:
-    shorthand = "{'false_positive': ..., 'false_negative': ...}, or " * family.is_two_class
+    shorthand = "{'false_positive': ..., 'false_negative': ...}, or " if family.is_two_class else ""
     return DataError(
         f"`costs` must be {shorthand}a matrix with a row for each observed class and a column "
         f"for each predicted one: {preview(family.classes, 12)}."
