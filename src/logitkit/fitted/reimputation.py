@@ -13,6 +13,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import Imputations
 from logitkit.fitted.pooled import mean_predictor, table_fitter
 from logitkit.fitted.refit import with_terms, written_terms
+from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Factor
 from logitkit.imputation.tables import ITERATIONS, Completed, impute, model_variables
 from logitkit.lazy import cached_property
@@ -117,10 +118,9 @@ def _blank_where_tables_differ(imputations: Imputations[Fitted]) -> tuple[Observ
     for table in imputations.tables():
         is_aligned &= np.array_equal(table.response, first.response)
         for name in names:
-            own = table.features.rename(columns=str)[name]
-            differs[name] |= own.to_numpy(object, na_value=None) != frame[name].to_numpy(
-                object, na_value=None
-            )
+            both = pd.concat([frame[name], FrameReader(table.features).series(name)])
+            ours, theirs = pd.factorize(both)[0].reshape(2, -1)
+            differs[name] |= ours != theirs
     differs = {name: mask for name, mask in differs.items() if mask.any()}
     is_aligned &= all(mask.mean() <= MOST_DIFFERING for mask in differs.values())
     if not is_aligned or imputations.m < FEWEST_COMPARED:

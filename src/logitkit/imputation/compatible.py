@@ -128,7 +128,7 @@ class _Chain:
         wanted = target.by_residuals(known, unknown, CANDIDATES)
         between = np.interp(wanted, distinct, np.arange(len(distinct)))
         rounded = (between + self._rng.random(between.shape)).astype(np.intp)
-        return examples[rounded.clip(max=len(distinct) - 1)]
+        return np.asarray(examples[rounded.clip(max=len(distinct) - 1)])
 
     def _choose(self, variable: Incomplete, proposed: Integers, drawn: Drawn) -> Integers:
         """Choose each unit's place by the likelihood, and bring `drawn` up to date with it."""

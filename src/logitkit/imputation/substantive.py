@@ -259,4 +259,5 @@ def _whitening(centred: Floats) -> Floats:
 
 def _orthonormal(columns: Floats) -> Floats:
     """From rows x columns, return the matrix that makes each orthogonal to the earlier ones."""
-    return np.asarray(np.linalg.pinv(np.linalg.qr(columns, mode="r").T) * np.sqrt(len(columns)))
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
+    return np.asarray(np.linalg.pinv(triangle.T) * np.sqrt(len(columns)))
