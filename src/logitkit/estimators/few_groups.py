@@ -97,8 +97,8 @@ class FewGroups(Covariance):
 
     has_varying_df: ClassVar[bool] = True
     why_withheld: ClassVar[str] = (
-        "The coefficients use up all the groups, so none is left to show how much groups differ by "
-        "chance."
+        "The groups cannot show how much groups differ by chance: the coefficients use them all "
+        "up, or they hold too few of each outcome."
     )
 
     own_df: Floats  # of each reported number
