@@ -124,21 +124,23 @@ class FewGroups(Covariance):
         return FTest.of(len(contrasts), chi2 / len(contrasts), df)
 
 
-def variance_ratios(df: Floats, lost: Floats, level: float) -> Floats:
+def variance_ratios(sd_df: Floats, level: float) -> Floats:
     """The limits for the true variance of the groups' means, as multiples of its estimate.
 
-    In a balanced design, the estimate times ``df + lost`` is the truth times chi-squared on `df`.
+    Each line of `sd_df` has a variance's ``df`` and the ``lost`` ones. In a balanced design, the
+    estimate times ``df + lost`` is the truth times chi-squared on ``df``.
     """
+    df, lost = sd_df.T
     tails = np.array([0.5 - level / 2, 0.5 + level / 2])
     with np.errstate(divide="ignore", over="ignore"):
         ratios = (df + lost)[:, None] / special.chdtri(df[:, None], tails)
     return np.where(df[:, None] < FEWEST_DF, [0.0, np.inf], ratios)
 
 
-def sd_profile_reaches(df: Floats, lost: Floats, level: float) -> Floats:
+def sd_profile_reaches(sd_df: Floats, level: float) -> Floats:
     """The roots of the deviance at those limits, downwards and upwards."""
-    ratios = variance_ratios(df, lost, level)
+    ratios = variance_ratios(sd_df, level)
     ratios[:, 0] = np.minimum(ratios[:, 0], 1.0)  # an interval holds its own estimate
     with np.errstate(divide="ignore", invalid="ignore"):
-        deviances = (df + lost)[:, None] * (1 / ratios - 1 + np.log(ratios))
+        deviances = sd_df.sum(axis=1, keepdims=True) * (1 / ratios - 1 + np.log(ratios))
     return np.asarray(np.sqrt(np.where(np.isnan(deviances), np.inf, deviances.clip(0))))

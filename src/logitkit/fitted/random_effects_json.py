@@ -97,11 +97,12 @@ class SavedComponent(Struct):
         slopes = Slopes([one.restored() for one in self.encoders], [on for _, on in spec.parts])
         expect("random", (width := len(slopes.names)) <= RANDOM_COLUMNS)
         covariance = whitened = _covariance(self.covariance, width)
-        whitening, sd_df = np.eye(width), None
+        whitening: Floats = np.eye(width)
+        sd_df = None
         if self.whitening is not None:
             whitening = _array(self.whitening, width, width)
             whitened = _covariance(self.whitened or [], width)
-            expect("random", whitening.diagonal().all() and not np.tril(whitening, -1).any())
+            expect("random", bool(whitening.diagonal().all()) and not np.tril(whitening, -1).any())
         if self.sd_df is not None:
             sd_df = _array(self.sd_df, width, 2)
         return Component(

@@ -143,7 +143,7 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
         for k, one in enumerate(random.components):
             reaches = np.full((len(one.sd), 2), reach)
             if (counts := _few_df(one)) is not None:
-                reaches = sd_profile_reaches(*counts.T, level)
+                reaches = sd_profile_reaches(counts, level)
             for j, (down, up) in enumerate(reaches.tolist()):
                 others = one.slopes.sets.count(one.slopes.sets[j]) - 1
                 limits.append(fit.sd_interval(k, j, down, up, 0 if one.sd_df is None else others))
@@ -169,7 +169,7 @@ def _wald_sd_limits(component: Component, level: float) -> Floats:
         if (counts := _few_df(component)) is not None:
             # A variance of G means has the standard error sqrt(2 / G) times itself.
             total = sd * errors * np.sqrt(2 * counts.sum(axis=1, keepdims=True))
-            variances = sd**2 + np.maximum(total, sd**2) * (variance_ratios(*counts.T, level) - 1)
+            variances = sd**2 + np.maximum(total, sd**2) * (variance_ratios(counts, level) - 1)
             return np.asarray(np.sqrt(variances.clip(0)))
         limits: Floats = sd * np.exp(errors / sd * [-reach, reach])
     if component.sd_df is not None:
