@@ -125,7 +125,8 @@ class _Chain:
             codes = target.codes(variable.method, known, unknown, CANDIDATES)
             return examples[codes.reshape(CANDIDATES, -1)]
         # Rounding at random to an observed value on either side keeps the mean.
-        wanted = target.by_residuals(known, unknown, CANDIDATES)
+        observed = len(variable.known) if counts is None else counts[: len(variable.known)].sum()
+        wanted = target.by_residuals(known, unknown, CANDIDATES, observed)
         between = np.interp(wanted, distinct, np.arange(len(distinct)))
         rounded = (between + self._rng.random(between.shape)).astype(np.intp)
         return np.asarray(examples[rounded.clip(max=len(distinct) - 1)])

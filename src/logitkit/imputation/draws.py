@@ -18,8 +18,8 @@ from logitkit.lazy import cached_property
 Method = Literal["predictive mean matching", "logistic", "multinomial", "ordinal"]
 DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match less closely
 # A residual comes from one of the rows with the nearest predictions: this many times the square
-# root of all the rows, so that as the data grows they become both more and closer.
-NEIGHBOURS = 4.0
+# root of the observed rows, so that as the data grows they become both more and closer.
+NEIGHBOURS = 8.0
 SPIKE = 0.05  # a value that this share of the rows have is no mere point on a continuous scale
 # A weak normal prior keeps every draw finite under collinearity, perfect prediction and unseen
 # levels. Its standard deviation is in residual standard deviations for a number, else in log-odds.
@@ -66,17 +66,18 @@ class Target:
         fitted, drawn = self._regression(known)
         return _match(fitted, (drawn[:, None] @ unknown)[:, 0], self.counts, self.rng)
 
-    def by_residuals(self, known: Floats, unknown: Floats, copies: int) -> Floats:
+    def by_residuals(self, known: Floats, unknown: Floats, copies: int, observed: float) -> Floats:
         """For one chain, return copies x missing numbers: a prediction plus another's residual.
 
         The residual is that of a row with a like prediction, so skewness and unequal spread are
-        kept. Unlike five donors, those rows are enough to show the whole distribution.
+        kept. Unlike five donors, those rows are enough to show the whole distribution. Imputed
+        values only repeat the `observed` ones, so the number of those decides how many are enough.
         """
         drawn, weights = self._regression(known)[1][0], self._weights()
         fitted, wanted = (np.rint(drawn @ part[0] / TIED) * TIED for part in (known, unknown))
         order = np.argsort(fitted, kind="stable")
         fitted, ends = fitted[order], np.append(0.0, weights[order].cumsum())
-        reach = min(NEIGHBOURS * np.sqrt(ends[-1]), ends[-1]) / 2
+        reach = min(NEIGHBOURS / np.sqrt(observed), 1.0) * ends[-1] / 2
         middle = sum(ends[np.searchsorted(fitted, wanted, side)] for side in ("left", "right")) / 2
         middle = np.clip(middle, reach, ends[-1] - reach)
         lowest, highest = (
