@@ -111,6 +111,16 @@ def learned_bins(rng: Generator) -> Checks:
     return {"test `anova`": accepts(model.anova, 0)}
 
 
+def bounded(rng: Generator, correlation: float) -> Checks:
+    """`noise` has a small effect that its bound often removes, and is correlated with `x`."""
+    data = normals(rng)
+    data["noise"] = correlation * data.x + math.sqrt(1 - correlation**2) * data.noise
+    effect = 0.1 / math.sqrt(1 - correlation**2)
+    data["y"] = SLOPE * data.x + effect * data.noise + rng.logistic(size=ROWS) > 0
+    model = lk.fit("y ~ x + noise", data, bounds={"noise": (0, None)})
+    return {"coefficient": covers(model.conf_int, "x", SLOPE)}
+
+
 # Weights and counts
 
 
@@ -258,6 +268,8 @@ DESIGNS: dict[str, Callable[[Generator], Checks]] = {
     "Ordinal": ordinal,
     "Conditional": conditional,
     "Bins learned from the outcome": learned_bins,
+    "A bound on a column of correlation 0.7": partial(bounded, correlation=0.7),
+    "A bound on a column of correlation 0.9": partial(bounded, correlation=0.9),
     "Sampling weights": sampling_weights,
     "Sampling weights, rounded": partial(sampling_weights, whole=True),
     "Inverse-probability weights": treatment_weights,

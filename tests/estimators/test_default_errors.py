@@ -225,6 +225,20 @@ def test_cr2_past_its_limit_is_refused_before_the_fit(rng, monkeypatch):
         lk.fit("y ~ t + x", sites(rng, 12), cluster="site", cov="CR2")
 
 
+def test_an_active_bound_withholds_the_intervals_that_lean_on_it(rng):
+    X = rng.normal(size=(500, 3))
+    X[:, 1] = 0.9 * X[:, 0] + np.sqrt(1 - 0.9**2) * X[:, 1]
+    y = X @ [-1.0, 1.0, 1.0] + rng.logistic(size=500) > 0
+    model = lk.fit(X, y, bounds={"x0": (0, None)})
+    stated = lk.fit(X, y, bounds={"x0": (0, None)}, cov="model")
+
+    assert "strongly correlated with one at a bound" in words(model)
+    for one in (model, copy_of(model)):
+        assert one.conf_int()["lower"].isna().tolist() == [False, True, True, False]
+        assert_array_equal(one.se, stated.se)
+    assert stated.conf_int()["lower"].isna().tolist() == [False, True, False, False]
+
+
 def litters(rng, chances):
     return pd.DataFrame({"x": rng.normal(size=80), "n": 30, "dead": rng.binomial(30, chances, 80)})
 

@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.errors import DataError
+from logitkit.estimators.covariance import BlindSpots, Covariance
 from logitkit.estimators.estimator import Estimate, Parameterisation
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood, maximum_likelihood
 from logitkit.families.likelihood import EXACT, TIE, Likelihood
@@ -61,6 +62,7 @@ def box_of(mapping: Parameterisation, columns: Integers) -> Box:
 def holding(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
     """Mark parameters as being at their bounds, and hold them there in all inference."""
     mapping, objective, solution = estimate.mapping, estimate.objective, estimate.solution
+    stopped = objective.free[(is_held & (box.lower < box.upper))[objective.free]]
     objective = replace(objective, free=objective.free[~is_held[objective.free]])
     if point := solution.point:
         point = replace(point, gradient=point.gradient * objective.is_free, factor=None)
@@ -69,7 +71,33 @@ def holding(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
     reported = mapping.likelihood.parameters_of(mapping.problem.layout.positions)
     active = {int(at): str(sides[reported[at]]) for at in np.flatnonzero(is_held[reported])}
     solution = replace(solution, point=point)
-    return replace(estimate, objective=objective, solution=solution, active=active)
+    return replace(
+        estimate,
+        objective=objective,
+        solution=solution,
+        active=active,
+        stopped=tuple(stopped.tolist()),
+    )
+
+
+def without_bound_dependent(estimate: Estimate, root: Floats, covariance: Covariance) -> Covariance:
+    """Withhold the intervals that would be far wider if the active bounds had been left open.
+
+    Errors take those bounds as known, but another sample would have put other estimates at theirs.
+    `root` is a root of the model-based covariance of the parameters.
+    """
+    stopped, objective = np.array(estimate.stopped), estimate.objective
+    opened = replace(objective, free=np.append(objective.free, stopped))
+    hessian = opened.hessian(opened.evaluate(estimate.solution.parameters, EXACT), exact=True)
+    count, scales = len(objective.free), np.sqrt(hessian.diagonal()[len(objective.free) :])
+    scales[scales == 0] = 1.0
+    shared = root[objective.free].T @ hessian[:count, count:] / scales
+    own = hessian[count:, count:] / np.outer(scales, scales)
+    # What the free parameters leave of the information on the stopped ones.
+    left, axes = np.linalg.eigh(own - shared.T @ shared)
+    plain = estimate.mapping.report(root.T).T
+    added = plain @ shared @ axes / np.sqrt(np.maximum(left, DEPENDENT))
+    return BlindSpots.beside_bounds(covariance, plain, added)
 
 
 def active_bounds(estimates: list[Estimate], size: int) -> dict[str, list[int]]:

@@ -22,6 +22,8 @@ NOMINAL_SIZE = 0.05
 LARGEST_SIZE = 0.075
 # A contrast has no valid error if a sandwich cannot see this share of its model-based variance.
 MOST_UNSEEN_SHARE = 0.05
+# An interval covers under 92% if opening the active bounds would add this share to its variance.
+MOST_ADDED_BY_BOUNDS = 1.0
 # Inverting a scaled matrix with a smaller eigenvalue would leave under three digits.
 SMALLEST_EIGENVALUE = 1e-13
 
@@ -226,6 +228,8 @@ class BlindSpots(Covariance):
     whole: Floats | None
     unseen: Floats | None
     is_blind: Mask  # for each reported number
+    # Whether the cause is an active bound. The errors are then right, given that bound.
+    is_of_bounds: bool = False
 
     @classmethod
     def around(cls, seen: Covariance, whole: Floats, unseen: Floats) -> Covariance:
@@ -233,6 +237,20 @@ class BlindSpots(Covariance):
             return seen
         marks = _is_mostly_unseen(whole, unseen)
         return cls(**seen.shared_fields(), seen=seen, whole=whole, unseen=unseen, is_blind=marks)
+
+    @classmethod
+    def beside_bounds(cls, seen: Covariance, plain: Floats, added: Floats) -> Covariance:
+        """`added` is a root of the variance that opening the active bounds would add to `plain`."""
+        # It is scaled so that the share of unseen variance passes its limit just when it should.
+        unseen = added * math.sqrt(MOST_UNSEEN_SHARE / MOST_ADDED_BY_BOUNDS)
+        if not _is_mostly_unseen(plain, unseen).any():
+            return seen
+        if isinstance(seen, BlindSpots):
+            assert seen.unseen is not None
+            return cls.around(seen.seen, plain, np.hstack([seen.unseen, unseen]))
+        spots = cls.around(seen, plain, unseen)
+        assert isinstance(spots, BlindSpots)
+        return replace(spots, is_of_bounds=True)
 
     @classmethod
     def at_coefficients(cls, seen: Covariance, whole: Floats, marks: Mask) -> Covariance:
@@ -245,6 +263,9 @@ class BlindSpots(Covariance):
     @property
     def is_bias_reduced(self) -> bool:
         return self.seen.is_bias_reduced
+
+    def is_withheld(self) -> Mask:
+        return self.seen.is_withheld() if self.is_of_bounds else super().is_withheld()
 
     def _roots(self, contrasts: Floats) -> tuple[Floats, Floats]:
         self.require_root()
@@ -265,8 +286,10 @@ class BlindSpots(Covariance):
         triangle: Floats = np.asarray(np.linalg.qr(whole.T, mode="r"))
         if np.linalg.norm(np.linalg.lstsq(triangle.T, unseen)[0], 2) ** 2 > MOST_UNSEEN_SHARE:
             raise UnavailableError(
-                "Some of what is tested rests on a single cluster, or on too few, so it has no "
-                "robust test."
+                "Some of what is tested leans on a coefficient at a bound, so it has no test."
+                if self.is_of_bounds
+                else "Some of what is tested rests on a single cluster, or on too few, so it has "
+                "no robust test."
             )
         return self.seen.joint_test(contrasts, estimates, chi2)
 

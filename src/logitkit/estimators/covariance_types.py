@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.bias_reduction import bias_reduced
+from logitkit.estimators.bounded import without_bound_dependent
 from logitkit.estimators.clustered import clustered_covariance, without_lone_units
 from logitkit.estimators.covariance import (
     SMALLEST_EIGENVALUE,
@@ -56,10 +57,13 @@ class CovarianceType:
             for estimate in estimates:
                 root = parameter_root(estimator, estimate)
                 plain = estimate.mapping.report(root.T).T
-                if root.size:
-                    parts.append(self.of_part(estimate, root, plain))
-                else:  # separation is complete
+                if not root.size:  # separation is complete
                     parts.append(Covariance.from_root(plain))
+                    continue
+                part = self.of_part(estimate, root, plain)
+                if estimate.stopped and estimate.mapping.problem.options.cov is None:
+                    part = without_bound_dependent(estimate, root, part)
+                parts.append(part)
         return parts[0] if len(parts) == 1 else _side_by_side(parts)
 
 

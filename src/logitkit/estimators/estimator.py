@@ -123,6 +123,7 @@ class Estimate:
     random: "RandomFit | None" = None
     # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
     active: dict[int, str] = field(default_factory=dict)
+    stopped: tuple[int, ...] = ()  # the parameters that the data, and not the user, put at a bound
     tied: dict[int, list[int]] = field(default_factory=dict)  # like `aliased`, but kept for a bound
 
     @property

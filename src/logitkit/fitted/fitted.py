@@ -13,7 +13,7 @@ from logitkit.design.device import DeviceMatrix
 from logitkit.errors import DataWarning, Notice, UnavailableError, emit_warnings
 from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.correlation import WorkingCorrelation
-from logitkit.estimators.covariance import Covariance
+from logitkit.estimators.covariance import BlindSpots, Covariance
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES, CovarianceType
 from logitkit.estimators.dispersion import Pearson
 from logitkit.estimators.estimator import Estimator
@@ -278,6 +278,11 @@ class Fitted:
         self.known_covariance = covariance
         notes = self._covariance_notes(covariance)
         self.facts.notes.extend(notes)
+        if isinstance(covariance, BlindSpots) and covariance.is_of_bounds:
+            self.facts.notes.append(
+                "Estimates that are strongly correlated with one at a bound have no interval or "
+                "test either, since another sample might have left that bound."
+            )
         return [(DataWarning, text) for text in (self.covariance_caution(), *notes) if text]
 
     def _covariance_notes(self, covariance: Covariance) -> list[str]:

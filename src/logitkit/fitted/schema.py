@@ -136,6 +136,7 @@ class SavedBlindSpots(Struct):
     withheld: list[Count]
     whole: list[Finite] | None = None
     unseen: list[Finite] | None = None
+    of_bounds: bool = False
 
     @classmethod
     def of(cls, covariance: Covariance | None, is_small: bool) -> "SavedBlindSpots | None":
@@ -143,8 +144,13 @@ class SavedBlindSpots(Struct):
             return None
         withheld = np.flatnonzero(covariance.is_blind).tolist()
         if not is_small or covariance.whole is None or covariance.unseen is None:
-            return cls(withheld)
-        return cls(withheld, covariance.whole.ravel().tolist(), covariance.unseen.ravel().tolist())
+            return cls(withheld, of_bounds=covariance.is_of_bounds)
+        return cls(
+            withheld,
+            covariance.whole.ravel().tolist(),
+            covariance.unseen.ravel().tolist(),
+            covariance.is_of_bounds,
+        )
 
     def restored(self, seen: Covariance) -> BlindSpots:
         size = len(seen.errors)
@@ -156,7 +162,14 @@ class SavedBlindSpots(Struct):
             roots.append(None if flat is None else np.reshape(flat, (size, -1)))
         marks = np.isin(np.arange(size), self.withheld)
         shared = seen.shared_fields()
-        return BlindSpots(**shared, seen=seen, whole=roots[0], unseen=roots[1], is_blind=marks)
+        return BlindSpots(
+            **shared,
+            seen=seen,
+            whole=roots[0],
+            unseen=roots[1],
+            is_blind=marks,
+            is_of_bounds=self.of_bounds,
+        )
 
 
 def _symmetric(triangle: list[float], size: int) -> Floats:
