@@ -211,13 +211,10 @@ def test_a_large_variance_is_found_where_few_points_lead_astray(seed):
     assert_same_fit(model, quiet_fit("y ~ x + (1 | g)", table, quadrature=201))
 
 
-@pytest.mark.parametrize(
-    ("term", "options"), [(" + (1 | g)", {}), ("", {"cluster": "g", "correlation": "exchangeable"})]
-)
-def test_separation_suggests_no_penalty_where_none_is_taken(term, options):
+def test_separation_suggests_no_penalty_where_none_is_taken():
     table = DATA.assign(s=(DATA.y == 1) & (DATA.x > 1))
     with pytest.warns(lk.SeparationWarning, match="refit with those levels merged"):
-        lk.fit("y ~ x + s" + term, table, **options)
+        lk.fit("y ~ x + s", table, cluster="g", correlation="exchangeable")
 
 
 def test_variances_are_not_headed_as_odds_ratios():

@@ -9,7 +9,7 @@ from logitkit.estimators.gee import EstimatingEquations
 from logitkit.estimators.group_lasso import GroupLassoEstimator
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood
 from logitkit.estimators.priors import PosteriorMode
-from logitkit.estimators.random_effects import MixedLikelihood
+from logitkit.estimators.random_effects import MixedLikelihood, MixedPosteriorMode
 from logitkit.estimators.shrinkage import LassoEstimator, RidgeEstimator
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -23,6 +23,7 @@ ESTIMATORS: dict[str, Estimator] = {
     for kind in (
         MaximumLikelihood,
         MixedLikelihood,
+        MixedPosteriorMode,
         EstimatingEquations,
         FirthEstimator,
         PosteriorMode,

@@ -147,7 +147,9 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
     ):
         has_firth = estimates[0].mapping.likelihood.is_canonical
         remedy = f"{penalty_option('Firth' if has_firth else 'StudentTPrior')} or {remedy}"
-    if problem.options.has_random_terms or problem.options.correlation:  # which take no penalty
+    if problem.options.has_random_terms:  # which take no other penalty
+        remedy = penalty_option("StudentTPrior")
+    if problem.options.correlation:  # which takes no penalty
         remedy = "those levels merged with others, or those columns left out"
     sentences.append(f"For finite estimates, refit with {remedy}.")
     return " ".join(sentences)

@@ -10,7 +10,7 @@ from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.limits import CR2_NUMBERS
 from logitkit.problem.survey import argument
-from logitkit.text import option, preview
+from logitkit.text import option, penalty_option, preview
 
 if TYPE_CHECKING:
     from logitkit.problem.options import Options
@@ -21,7 +21,7 @@ NOT_WITH_SURVEY = ("correlation", "weights", "strata", "cluster", "cov", "class_
 # Any other option is refused beside random effects, so that a new one cannot be ignored silently.
 WITH_RANDOM_TERMS = {
     *("family", "event", "reference", "order", "weights", "offset", "trials", "missing"),
-    *("intercept", "quadrature", "tol", "max_iter", "threads", "progress"),
+    *("intercept", "quadrature", "penalty", "tol", "max_iter", "threads", "progress"),
 }
 
 
@@ -147,11 +147,12 @@ def _check_random_terms(options: Options, is_in_memory: bool) -> None:
             "run on Dask. Read the data into memory, or drop the random terms and pass "
             f"{option('cluster')}."
         )
-    if options.penalty is not None:
+    if not isinstance(options.penalty, AnyPrior | None):
         raise DataError(
-            "Random effects are fitted by maximum likelihood, so they cannot go with a penalty, "
-            "`fit_path` or `cross_validate`. Leave out the penalty or the random terms. To "
-            "cross-validate this model by group, fit it and call validate('cv')."
+            "Random effects cannot go with a penalty other than a prior, nor with `fit_path` or "
+            "`cross_validate`. Leave out the penalty or the random terms, or use "
+            f"{penalty_option('StudentTPrior')}. To cross-validate this model by group, fit it and "
+            "call validate('cv')."
         )
     for name in options.given():
         if name not in WITH_RANDOM_TERMS and not (name == "cov" and options.cov == "model"):
