@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from logitkit.display.formatting import term_name
@@ -11,6 +10,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.intervals import describe_odds
 from logitkit.inference.terms import Note, Part, column_parts
+from logitkit.lazy import cached_property
 from logitkit.text import closest, level_name, option, preview
 
 Labels = Mapping[str, str]

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from logitkit.design.sources import Source
 from logitkit.errors import Notice
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.families.likelihood import EXACT, Likelihood
+from logitkit.lazy import cached_property
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.curvature import Cholesky

@@ -8,7 +8,6 @@ again the fit of the rows that overlap.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +17,7 @@ from logitkit.errors import ConvergenceWarning, DataError, DataWarning, Notice
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
 from logitkit.estimators.maximum_likelihood import maximum_likelihood
 from logitkit.estimators.priors import PosteriorMode
+from logitkit.lazy import cached_property
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem

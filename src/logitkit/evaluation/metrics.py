@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from logitkit.evaluation.scored import Scored
 from logitkit.evaluation.smoothing import Smoother, histogram
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
+from logitkit.lazy import cached_property
 from logitkit.text import option
 
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."

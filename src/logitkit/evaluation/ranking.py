@@ -1,7 +1,6 @@
 """Rows in order of their score for one class: all that depends on a threshold, from one sort."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.special import expit, logit
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.errors import DataWarning
 from logitkit.fitted.assemble import fit_data
+from logitkit.lazy import cached_property
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
 

@@ -7,7 +7,6 @@ described by its *influence*: how far one more unit of each row's weight would m
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import pandas as pd
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.errors import DataError
 from logitkit.estimators.covariance import quantile
+from logitkit.lazy import cached_property
 from logitkit.problem.observations import Observations
 from logitkit.problem.survey_design import SurveyRows
 from logitkit.text import plural

@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Binned, Column, is_boolean
 from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL
 from logitkit.inference.terms import model_terms
+from logitkit.lazy import cached_property
 from logitkit.limits import SCORECARD_TERMS
 from logitkit.text import option, penalty_option, preview
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from logitkit.families.family import Family
 from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
-from logitkit.lazy import pd
+from logitkit.lazy import cached_property, pd
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options

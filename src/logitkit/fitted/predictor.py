@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from logitkit.design.layout import Columns, Layout
 from logitkit.errors import DataError, require_number, require_one_of, warn
 from logitkit.families.family import Family
 from logitkit.families.likelihood import TIE
-from logitkit.lazy import is_frame, is_series, pd
+from logitkit.lazy import cached_property, is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
 from logitkit.problem.problem import coefficient_names
 from logitkit.text import Spelling, option, plural

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from logitkit.estimators.few_groups import FewGroups, GroupDf
 from logitkit.estimators.pooling import between_root, joined_roots, pool_scalars
 from logitkit.families.averaged import averaged_log_odds
 from logitkit.formula.groups import NEW, UNLABELLED, Groups, Slopes
+from logitkit.lazy import cached_property
 from logitkit.problem.groupings import outermost
 from logitkit.tables.request import ColumnRequest
 from logitkit.text import option

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
-from functools import cached_property, reduce
+from functools import reduce
 from math import inf, isfinite
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -37,6 +37,7 @@ from logitkit.formula.levels import (
     match_levels,
     number_of_text,
 )
+from logitkit.lazy import cached_property
 from logitkit.tables.value_labels import as_codes, is_labelled, label_for
 from logitkit.text import in_formula, plural, preview
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -15,6 +14,7 @@ from logitkit.formula.encoding import Encoder
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Factor, Level
 from logitkit.formula.levels import EXACT_INTEGERS, days_of_text, match_levels
+from logitkit.lazy import cached_property
 
 NEW = -1  # in place of a group's number, for a label not seen at fitting
 UNLABELLED = -2  # likewise, for a row without a label

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +26,7 @@ from logitkit.inference.probabilities import chunks, model_matrix, part_matrix, 
 from logitkit.inference.recession import recession
 from logitkit.inference.sampling import Units
 from logitkit.inference.terms import model_terms
+from logitkit.lazy import cached_property
 
 
 @dataclass

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
+from logitkit.lazy import cached_property
 from logitkit.mixed.accuracy import LaplaceBias, Maximum, accurate_maximum, laplace_bias
 from logitkit.mixed.information import Information
 from logitkit.mixed.marginal import MarginalLikelihood

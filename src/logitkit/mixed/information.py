@@ -8,12 +8,11 @@ treated apart from the others.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Mask
-from logitkit.lazy import special
+from logitkit.lazy import cached_property, special
 from logitkit.mixed.objective import MarginalObjective
 from logitkit.mixed.search import Iterate
 from logitkit.threads import linalg

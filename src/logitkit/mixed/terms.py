@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask, is_constant_within
 from logitkit.errors import DataError
+from logitkit.lazy import cached_property
 
 # A column that differs by less than this share from a combination of others is that combination.
 ALIASED = 1e-11

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +10,7 @@ from logitkit.arrays import Floats, Integers, is_constant_within
 from logitkit.errors import DataError
 from logitkit.formula import Encoder, Formula
 from logitkit.formula.groups import Groups, Slopes
+from logitkit.lazy import cached_property
 from logitkit.limits import RANDOM_COLUMNS
 from logitkit.mixed.terms import MOST_INTEGRATED_EFFECTS, RandomTerm, has_quadrature
 from logitkit.problem.observations import Observations

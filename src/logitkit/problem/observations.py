@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from logitkit.arrays import Array, Floats, Integers, Mask, as_numbers
 from logitkit.design.layout import SMALL_ENTRIES
 from logitkit.errors import DataError
 from logitkit.families.family import Label
-from logitkit.lazy import is_frame, is_series, pd
+from logitkit.lazy import cached_property, is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, matrix_names, per_row
 from logitkit.problem.labels import distinct_labels
 from logitkit.problem.options import PER_ROW, Options, column_names

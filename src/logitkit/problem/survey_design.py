@@ -1,7 +1,6 @@
 """A survey's design, read from the whole sample: its units, its variance and its resamples."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -12,6 +11,7 @@ from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers, Mask, as_numbers, group_sums
 from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import DataError, UnavailableError, naming
+from logitkit.lazy import cached_property
 from logitkit.problem.inputs import per_row
 from logitkit.problem.survey import ROW_ARGUMENTS, Survey, SurveyFacts, argument
 from logitkit.text import plural, preview
