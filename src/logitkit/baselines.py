@@ -90,13 +90,13 @@ class Classifier:
 
     def decision_function(self, data: Any) -> Floats:
         """Return each row's score, or scores. With two classes, 0 is the boundary."""
-        scores = self._predictor.scores(data)[0]
+        scores = self._predictor.linear_predictors(data)[0]
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, data: Any) -> Array:
         """Return each row's class; NaN for a row with a missing value."""
         predictor = self._predictor
-        return predictor.labels(predictor.probabilities(*predictor.scores(data)), None)
+        return predictor.labels(predictor.probabilities(*predictor.linear_predictors(data)), None)
 
     def evaluate(
         self, data: Any = None, y: Any = None, *, weights: Any = None, threshold: Any = None

@@ -85,19 +85,19 @@ def test_small_data_edited_after_the_fit_does_no_harm(kind, rng):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_of_a_design_reads_its_own_memory(duplicate):
     design = Explicit(np.ones((4, 3)))
-    design.scores(np.ones(3))
+    design.times(np.ones(3))
     twin = duplicate(design)
     design.matrix[:] = 0
 
-    assert_array_equal(twin.scores(np.ones(3)), 3)
+    assert_array_equal(twin.times(np.ones(3)), 3)
 
 
 def every_use(design):
     ones, coef = np.ones(design.rows), np.ones((design.width, 3))
     labels, first = np.zeros(design.rows, int), np.arange(2)
     return [
-        lambda: design.scores(coef[:, 0]),
-        lambda: design.scores(coef),
+        lambda: design.times(coef[:, 0]),
+        lambda: design.times(coef),
         lambda: design.transpose_times(ones),
         lambda: design.transpose_times(np.ones((design.rows, 3))),
         lambda: design.squares(ones),
@@ -160,7 +160,7 @@ def test_a_label_that_is_no_class_is_refused(label):
 def test_wrong_lengths_never_reach_the_core():
     design, ones = Explicit(np.ones((5, 3))), np.ones(5)
     for use in (
-        lambda: design.scores(np.ones(2)),
+        lambda: design.times(np.ones(2)),
         lambda: design.transpose_times(np.ones((4, 2))),
         lambda: design.gram(ones[:4]),
         lambda: design.gram(ones, np.array([0, 3])),
@@ -181,7 +181,7 @@ def test_empty_and_broadcast_matrices(shape):
     X = np.broadcast_to(2.0, shape)
 
     assert_allclose(Explicit(X).gram(np.ones(len(X))), X.T @ X)
-    assert_allclose(Explicit(X).scores(np.ones((shape[1], 2))), X @ np.ones((shape[1], 2)))
+    assert_allclose(Explicit(X).times(np.ones((shape[1], 2))), X @ np.ones((shape[1], 2)))
 
 
 @in_each_variant
@@ -196,8 +196,8 @@ def test_positions_beyond_32_bits():
     dense = Stacked(2, Dense(matrix, np.zeros(3), np.ones(3)), None)
     coef = np.array([0.0, 1, 10, 100])
 
-    assert_array_equal(sparse.scores(coef), [100, 11])
-    assert_array_equal(dense.scores(coef), [0, 102])
+    assert_array_equal(sparse.times(coef), [100, 11])
+    assert_array_equal(dense.times(coef), [0, 102])
     assert_array_equal(Explicit(matrix.T).transpose_times(coef[1:]), [0, 102])
 
 

@@ -96,7 +96,7 @@ def test_products_equal_numpy(storage, rows, columns, seed):
 
     for shape in ((), (1 + seed % 27,)):
         coef, values = rng.standard_normal((design.width, *shape)), rng.random((rows, *shape))
-        assert_allclose(design.scores(coef), X @ coef, atol=1e-10)
+        assert_allclose(design.times(coef), X @ coef, atol=1e-10)
         assert_allclose(design.transpose_times(values), X.T @ values, atol=1e-9)
     assert_allclose(design.gram(weights), gram, atol=1e-8)
     assert_allclose(design.gram(weights, left), gram[np.ix_(left, left)], atol=1e-8)
@@ -120,7 +120,7 @@ def test_products_by_blas_equal_numpy(storage, rng, monkeypatch):
     gram, right = X.T @ (X * weights[:, None]), rng.permutation(design.width)[:20]
     coef, values = rng.random((design.width, 5)), rng.random((2500, 5))
 
-    assert_allclose(design.scores(coef), X @ coef, atol=1e-10)
+    assert_allclose(design.times(coef), X @ coef, atol=1e-10)
     assert_allclose(design.transpose_times(values), X.T @ values, atol=1e-9)
     assert_allclose(design.gram(weights), gram, atol=1e-8)
     assert_allclose(design.gram(weights, None, right, True), gram[:, right], atol=1e-5 * gram.max())
@@ -132,11 +132,11 @@ def test_whole_numbers_of_every_width_are_read_in_place(dtype, order, rng):
     X = rng.integers(0, 256, (37, 5 * np.dtype(dtype).itemsize), np.uint8)
     X = np.array(X > 127 if dtype == "?" else X.view(dtype), order=order)
     design = Stacked(37, Dense(X, np.zeros(5), np.ones(5)), None)
-    design.scores(np.ones(6))
+    design.times(np.ones(6))
     X[0] = 1
 
-    assert_array_equal(design.scores(np.eye(6))[:, 1:], X.astype(float))
-    assert_array_equal(design.scores(np.eye(6)[3]), X[:, 2].astype(float))
+    assert_array_equal(design.times(np.eye(6))[:, 1:], X.astype(float))
+    assert_array_equal(design.times(np.eye(6)[3]), X[:, 2].astype(float))
 
 
 def plain_binary(X, coef, shares, weights, offset):

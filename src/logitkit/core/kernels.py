@@ -155,7 +155,7 @@ class Descriptor:
             self._run(kernel, classes[0] if classes else 1, given, write(out))
         return out
 
-    def scores(self, coef: Floats) -> Floats:
+    def times(self, coef: Floats) -> Floats:
         return self._product(library().lk_scores, coef, self.width, self.rows)
 
     def sums(self, values: Floats) -> Floats:

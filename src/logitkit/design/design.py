@@ -43,7 +43,7 @@ class Design(ABC):
     is_divisible = True  # whether it pays to share its rows among threads
 
     @abstractmethod
-    def scores(self, coef: Floats) -> Floats:
+    def times(self, coef: Floats) -> Floats:
         """Return ``X @ coef``, for a vector or a matrix with one column per class."""
 
     @abstractmethod

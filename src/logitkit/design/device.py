@@ -167,15 +167,15 @@ class DeviceDesign(Design):
     def _centred(self, copies: int = 1) -> Iterator[tuple[slice, Any]]:
         return ((rows, tile - self._sent_centre) for rows, tile in self.matrix.tiles(copies))
 
-    def device_scores(self, coef: Floats) -> Any:
+    def device_times(self, coef: Floats) -> Any:
         constant = coef[0] - self._centre @ coef[1:] if self._is_mild else coef[0]
         slopes, send = self.matrix.send(coef[1:]), self.matrix.send
         tiles = self.matrix.tiles() if self._is_mild else self._centred()
         return self.xp.concat([tile @ slopes for _, tile in tiles]) + send(np.asarray(constant))
 
     @_on_its_device
-    def scores(self, coef: Floats) -> Floats:
-        return to_host(self.device_scores(coef))
+    def times(self, coef: Floats) -> Floats:
+        return to_host(self.device_times(coef))
 
     @_on_its_device
     def transpose_times(self, values: Floats) -> Floats:

@@ -52,10 +52,10 @@ class CoreDesign(Design):
         # Addresses mean nothing in a copy.
         return {name: value for name, value in vars(self).items() if name != "core"}
 
-    def scores(self, coef: Floats) -> Floats:
+    def times(self, coef: Floats) -> Floats:
         if self.rows and coef.ndim == 2 and self._is_for_blas(coef.shape[1]):
             return np.concatenate([tile.explicit() @ coef for _, tile in self.tiles()])
-        return self.core.scores(coef)
+        return self.core.times(coef)
 
     def transpose_times(self, values: Floats) -> Floats:
         if values.ndim == 2 and self._is_for_blas(values.shape[1]):
@@ -198,9 +198,9 @@ class Extended(Design):
         self.entries = base.entries + extra.size
         self.is_divisible = base.is_divisible
 
-    def scores(self, coef: Floats) -> Floats:
+    def times(self, coef: Floats) -> Floats:
         split = self.base.width
-        return self.base.scores(coef[:split]) + self.extra @ coef[split:]
+        return self.base.times(coef[:split]) + self.extra @ coef[split:]
 
     def transpose_times(self, values: Floats) -> Floats:
         return np.concatenate([self.base.transpose_times(values), self.extra.T @ values])

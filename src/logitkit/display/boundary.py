@@ -61,7 +61,7 @@ class Scene:
             return np.column_stack([predicted == label for label in family.classes]).astype(float)
         # The picture's border lies outside the data, where a spline or a logarithm may complain.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            scores = replace(predictor, offset=None).scores(table)
+            scores = replace(predictor, offset=None).linear_predictors(table)
         return family.limit(*scores) if self.thresholds else predictor.probabilities(*scores)
 
 

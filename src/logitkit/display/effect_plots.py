@@ -65,7 +65,7 @@ def draw_curve(
     curves = table.groupby(["held", "class"], sort=False, dropna=False)
     for index, (_, part) in enumerate(curves):
         held, label = part["held"].iloc[0], part["class"].iloc[0]
-        words = [names.outcome(label)] if fitted.family.has_score_per_class else []
+        words = [names.outcome(label)] if fitted.family.has_equation_per_class else []
         words += [names.whole([Part(name, value)]) for name, value in held]
         x, ink = _plotted(part["value"].to_numpy()), colour(index)
         ax.fill_between(x, part["lower"], part["upper"], color=ink, **BAND)
@@ -116,7 +116,7 @@ def _plotted(values: Any) -> Any:
 def _nonlinearity(fitted: Fitted, grid: ReferenceGrid, variable: str) -> float:
     if variable in curved_variables(fitted.predictor.encoder) and fitted.family.has_one_likelihood:
         with suppress(LogitkitError):
-            return nonlinearity(grid, variable, fitted.family.estimated_scores.tolist())
+            return nonlinearity(grid, variable, fitted.family.estimated_equations.tolist())
     return math.nan
 
 

@@ -63,7 +63,7 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
         "sample": _sample(fitted),
         "sides": sides,
         "classes": {str(label): names.outcome(label) for label in family.classes},
-        "has_joint_tests": family.has_score_per_class and family.has_one_likelihood,
+        "has_joint_tests": family.has_equation_per_class and family.has_one_likelihood,
     }
     return table
 

@@ -110,7 +110,9 @@ def describe(fitted: Fitted, level: float = 0.95) -> Account:
     sides = fitted.active_bounds()
     for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
         label, name = key if isinstance(key, tuple) else (None, key)
-        caption = "Cutpoints" if cutpoint else "" if label is None else family.describe_score(label)
+        caption = (
+            "Cutpoints" if cutpoint else "" if label is None else family.describe_equation(label)
+        )
         no_ratio = (
             cutpoint or name in of_curves or (name == "Intercept" and fitted.predictor.intercept)
         )

@@ -147,7 +147,7 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
         variances, residuals = residuals_at(tile, estimate.solution.parameters)
         # A row that occurs k times acts as one whose residual and derivative are sqrt(k) times.
         roots = np.sqrt(repeats[places])
-        derivatives = tile.design.scores(root) * (variances * roots)[:, None]
+        derivatives = tile.design.times(root) * (variances * roots)[:, None]
         sd = np.sqrt(variances / precisions[places])
         parts.append(_adjusted(part, sd, derivatives, residuals * roots))
     scores, own, shared = map(np.concatenate, zip(*parts, strict=True))

@@ -114,7 +114,7 @@ def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
     for side, places in sorted(active.items()):
         names = [
             f"{columns[column]} for {family.classes[score]}"
-            if family.has_score_per_class
+            if family.has_equation_per_class
             else columns[column]
             for score, column in (divmod(place, len(columns)) for place in places)
         ]
@@ -147,7 +147,7 @@ def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
     reported = plain.mapping.report(plain.solution.parameters)
     slopes = reported[: len(reported) - mapping.likelihood.extra].reshape(-1, len(positions))
     is_met = (slopes >= lower) & (slopes <= upper) & ((lower < upper) | (lower == 0))
-    is_met = is_met[problem.family.estimated_scores] | ~np.isin(positions, columns)
+    is_met = is_met[problem.family.estimated_equations] | ~np.isin(positions, columns)
     if is_met.all() and plain.is_proven and not plain.limit:
         padded = box_of(plain.mapping, positions)
         return holding(plain, padded, (padded.lower == 0) & (padded.upper == 0))
@@ -260,7 +260,7 @@ def _as_columns(mapping: Parameterisation, dropped: dict[int, Integers]) -> dict
     aliased = {
         at: places(parts) for own, parts in dropped.items() for at in places(np.array([own]))
     }
-    if len(aliased) * len(mapping.problem.family.estimated_scores) != len(dropped):
+    if len(aliased) * len(mapping.problem.family.estimated_equations) != len(dropped):
         raise DataError(
             f"Some columns with {option('bounds')} depend on each other exactly, and the classes "
             "would need different ones dropped. Fit without bounds, and remove those in `aliased`."

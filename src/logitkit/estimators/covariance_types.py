@@ -280,6 +280,6 @@ def parameter_root(estimator: Estimator, estimate: Estimate) -> Floats:
         )
     root = objective.root(factor)
     if objective.symmetric:  # coefficients are defined up to their sum over classes, which is zero
-        by_class = root.reshape(objective.likelihood.scores, objective.likelihood.width, -1)
+        by_class = root.reshape(objective.likelihood.equations, objective.likelihood.width, -1)
         by_class -= by_class.mean(axis=0)
     return estimator.adjust_root(estimate, root)

@@ -27,7 +27,7 @@ def deletions(
     likelihood: Likelihood, parameters: Floats, root: Floats, block: Block, weights: Floats
 ) -> Iterator[Deletions]:
     """Remove `weights` from each row in turn, a few rows at a time."""
-    depth = likelihood.scores + 2 * bool(likelihood.extra)
+    depth = likelihood.equations + 2 * bool(likelihood.extra)
     for rows, _ in block.design.tiles(depth * max(depth, root.shape[1])):
         tile, removed = block.take(rows), weights[rows, None]
         gradients = (likelihood.row_gradients(tile, parameters) @ root) * removed

@@ -132,7 +132,7 @@ def _describe_separation(problem: Problem, estimates: list[Estimate], separation
         f"In this data, {cause}.",
         f"{certainty}, so the likelihood has no finite maximum.",
     ]
-    if family.has_score_per_class:
+    if family.has_equation_per_class:
         names = [f"{name} for {label}" for label in family.classes for name in names]
     names = names + [f"cutpoint {k + 1}" for k in range(len(status) - len(names))]
     for fate, words in FATES.items():
@@ -243,7 +243,7 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
 
 
 def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
-    values, response = block.design.scores(combinations), block.response
+    values, response = block.design.times(combinations), block.response
     if response.dtype.kind == "f":  # the share of events, so a row may have both classes
         members = [response < 1, response > 0]
     else:
@@ -254,5 +254,5 @@ def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
 def _counts(
     combinations: Floats, second: Floats, top: Floats, block: Block
 ) -> tuple[Floats, Floats]:
-    values = block.design.scores(combinations)
+    values = block.design.times(combinations)
     return (values > second).sum(axis=0), (values >= top).sum(axis=0)

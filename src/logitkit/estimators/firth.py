@@ -10,7 +10,7 @@ from logitkit.choices import Firth
 from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
-from logitkit.families.binary import BinaryLikelihood, score_variances
+from logitkit.families.binary import BinaryLikelihood, linear_predictor_variances
 from logitkit.families.likelihood import EXACT, HessianRequest, logistic
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -108,5 +108,5 @@ def _augmented_gram(
     likelihood: BinaryLikelihood, parameters: Floats, root: Floats, block: Block
 ) -> Floats:
     variance = np.multiply(*logistic(likelihood.link(block, parameters)))
-    leverage = variance * score_variances(block, root)
+    leverage = variance * linear_predictor_variances(block, root)
     return block.design.gram(block.weighted(variance * (1 + leverage)))

@@ -46,15 +46,15 @@ LONGEST_STEP = 3.0
 # If the mean squared residual grows by this factor, the steps are leading away from any solution.
 RUNAWAY = 1e3
 # A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
-LARGEST_SCORE = 50.0
+LARGEST_LOG_ODDS = 50.0
 
 Working = Exchangeable | Autoregressive
 
 
 def residuals_at(block: Block, parameters: Floats) -> tuple[Floats, Floats]:
     """Return each row's ``p (1 - p)`` and ``y - p``."""
-    scores = block.design.scores(parameters) + (0.0 if block.offset is None else block.offset)
-    event, absence = logistic(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE))
+    scores = block.design.times(parameters) + (0.0 if block.offset is None else block.offset)
+    event, absence = logistic(np.clip(scores, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS))
     return event * absence, block.response * absence - (1 - block.response) * event
 
 
@@ -249,7 +249,7 @@ def _solve(
         if distance > previous / 2 and sums @ step[free] < 0:  # the last step overshot
             damping /= 2
         step[free] = damping * direction
-        step /= max(1.0, np.abs(block.design.scores(step)).max() / LONGEST_STEP)
+        step /= max(1.0, np.abs(block.design.times(step)).max() / LONGEST_STEP)
     assert closest is not None
     distance, parameters, equations = closest
     point = start.objective.evaluate(parameters)

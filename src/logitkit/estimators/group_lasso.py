@@ -35,7 +35,7 @@ class GroupLassoEstimator(LassoEstimator):
 
     def penalised(self, problem: Problem, stop: Stopping) -> PenalisedProblem:
         widest = max(map(len, problem.term_places().values()), default=1)
-        if widest * problem.family.scores <= 1:  # each group is one number, as in the lasso
+        if widest * problem.family.equations <= 1:  # each group is one number, as in the lasso
             return super().penalised(problem, stop)
         if problem.options.bounds is not None:
             raise DataError(
@@ -61,14 +61,17 @@ class GroupedProblem(StagedProblem):
 
         # Group 0 has what is not penalised. Every other has a term's coefficients in all classes.
         unpenalised = self.mapping.objective(self._unpenalised).free
-        identity, starts = np.eye(len(unpenalised)), np.arange(likelihood.scores) * likelihood.width
+        identity, starts = (
+            np.eye(len(unpenalised)),
+            np.arange(likelihood.equations) * likelihood.width,
+        )
         places = np.concatenate([unpenalised, *(at + term for term in terms for at in starts)])
         order = sp.eye_array(likelihood.size, format="csr")[places]
         whiten, restore = (
             sp.block_diag([identity, *(pair[side] for pair in roots for _ in starts)], "csr")
             for side in (0, 1)
         )
-        sizes = [len(unpenalised), *(rank * likelihood.scores for rank in ranks)]
+        sizes = [len(unpenalised), *(rank * likelihood.equations for rank in ranks)]
         norms = Norms(np.repeat(np.arange(len(sizes)), sizes), np.append(0.0, weights))
         self._penalty = GroupPenalty(
             norms, sp.csr_array(order.T @ whiten.T).T, sp.csc_array(order.T @ restore)
@@ -79,7 +82,7 @@ class GroupedProblem(StagedProblem):
         terms, is_penalised = [], self._weights > 0
         for name, places in problem.term_places().items():
             columns = np.sort(problem.layout.positions[places])
-            if (count := len(columns) * problem.family.scores) > DENSE_COEFFICIENTS:
+            if (count := len(columns) * problem.family.equations) > DENSE_COEFFICIENTS:
                 raise DataError(
                     f"The term {name!r} has {count:,} coefficients, and the group lasso's limit is "
                     f"{DENSE_COEFFICIENTS:,}. Merge rare levels, as C(x, min_count=50) does."

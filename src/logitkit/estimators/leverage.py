@@ -97,7 +97,7 @@ def _factors(likelihood: Likelihood, parameters: Floats, directions: Floats, til
 
 
 def _tiles(likelihood: Likelihood, directions: Floats, block: Block) -> list[slice]:
-    depth = likelihood.scores + 2 * bool(likelihood.extra)
+    depth = likelihood.equations + 2 * bool(likelihood.extra)
     return [rows for rows, _ in block.design.tiles(depth * directions.shape[1])]
 
 
@@ -176,5 +176,5 @@ class _GeeLeverages(Leverages):
 
     def _slopes(self, directions: Floats) -> tuple[Floats, Floats]:
         equations = self.estimate.equations()
-        slopes = equations.block.design.scores(directions) * equations.slopes[:, None]
+        slopes = equations.block.design.times(directions) * equations.slopes[:, None]
         return slopes, equations.working.solve(slopes) / self.estimate.scale

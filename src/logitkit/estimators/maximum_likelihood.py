@@ -134,7 +134,7 @@ def _wider_than_tall(found: Estimate, limit: Limit, mapping: Parameterisation) -
     layout, likelihood = mapping.layout, mapping.likelihood
     status, direction = limit.status.copy(), limit.direction
     involved = [*found.aliased, *(part for parts in found.aliased.values() for part in parts)]
-    by_score = status[: len(status) - likelihood.extra].reshape(likelihood.scores, -1)
+    by_score = status[: len(status) - likelihood.extra].reshape(likelihood.equations, -1)
     by_score[:, involved] = EITHER
     if (reference := mapping.problem.family.reference) is not None:
         by_score[reference] = FINITE

@@ -60,18 +60,18 @@ class Prior:
     df: float
     rates: Floats  # one over each prior's scale; 0 for a flat prior
     means: Floats
-    scores: int
+    equations: int
     lasso = None
     ridge = None
 
     @property
     def _intercepts(self) -> Integers:
-        return np.arange(self.scores) * len(self.means)
+        return np.arange(self.equations) * len(self.means)
 
     def _variables(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Return the standardised variables, and the weight that the tails give to each."""
         values = parameters.copy()
-        coef = parameters[: self.scores * len(self.means)].reshape(self.scores, -1)
+        coef = parameters[: self.equations * len(self.means)].reshape(self.equations, -1)
         values[self._intercepts] = coef @ self.means
         values *= self.rates
         return values, (1 + 1 / self.df) / (1 + values**2 / self.df)
@@ -119,7 +119,7 @@ def _prior_penalty(problem: Problem, likelihood: Likelihood, prior: AnyPrior) ->
     rates = sizes / prior.scale
     rates[0] = problem.layout.intercept / prior.intercept_scale
     means[0] = 1.0
-    return Prior(prior.df, likelihood.for_every_score(rates), means, likelihood.scores)
+    return Prior(prior.df, likelihood.for_every_equation(rates), means, likelihood.equations)
 
 
 def _extremes(block: Block) -> Floats:

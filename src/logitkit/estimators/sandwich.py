@@ -153,7 +153,7 @@ def _runs(likelihood: Likelihood, block: Block) -> list[slice]:
     design = block.design
     if block.groups is not None:
         return [slice(0, design.rows)]
-    stored = likelihood.scores * design.entries // max(design.rows, 1) + likelihood.extra
+    stored = likelihood.equations * design.entries // max(design.rows, 1) + likelihood.extra
     return [rows for rows, _ in design.tiles(stored)]
 
 

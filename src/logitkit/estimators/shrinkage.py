@@ -102,7 +102,7 @@ class PenalisedProblem:
         self._columns, self._unpenalised = columns, columns[is_free]
 
     def objective(self, alpha: float) -> Objective:
-        spread, strength = self.mapping.likelihood.for_every_score, alpha * self._weights
+        spread, strength = self.mapping.likelihood.for_every_equation, alpha * self._weights
         ridge = spread((1 - self._l1_ratio) * strength * self._sizes)
         lasso = spread(self._l1_ratio * strength) if self._l1_ratio else None
         return self.mapping.objective(self._columns, Shrinkage(ridge, lasso))
@@ -136,7 +136,7 @@ class PenalisedProblem:
 
     def _least_alpha(self, start: Floats, gradient: Floats) -> float:
         """The weakest lasso under which `start`, where the loss has this `gradient`, is best."""
-        weights = self.mapping.likelihood.for_every_score(self._weights)
+        weights = self.mapping.likelihood.for_every_equation(self._weights)
         return float((np.abs(gradient[weights > 0]) / weights[weights > 0]).max(initial=0.0))
 
     def path(self, alphas: Sequence[float]) -> Iterator[Estimate]:

@@ -94,7 +94,7 @@ def widest_gap(objective: Objective, layout: Layout) -> Floats | None:
     ridge = np.full(likelihood.size, FAINT_RIDGE * size)
     likelihood.coefficients(ridge)[:, 0] = 0.0
     free = likelihood.parameters_of(columns)
-    ridged = Objective(source, likelihood, free, Shrinkage(ridge), likelihood.scores > 1)
+    ridged = Objective(source, likelihood, free, Shrinkage(ridge), likelihood.equations > 1)
     stop, zero = Stopping(precision=0.01, max_iter=MOST_ITERATIONS), np.zeros(likelihood.size)
     found = minimise(ridged, zero, smooth_rule(ridged, layout), stop).parameters
     lowest = source.reduce(partial(_extremes, likelihood, zero, found), larger)[0]
@@ -104,10 +104,10 @@ def widest_gap(objective: Objective, layout: Layout) -> Floats | None:
 def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:
     """Say, for each parameter, whether it raises any comparison and whether it lowers any."""
     response = block.response
-    if likelihood.scores == 1:
+    if likelihood.equations == 1:
         members = np.column_stack([response < 1, response > 0]) * 1.0
     else:
-        members = np.eye(likelihood.scores)[response]
+        members = np.eye(likelihood.equations)[response]
     positive, negative = np.zeros((2, likelihood.width, members.shape[1]))
     for rows, tile in block.design.tiles():
         matrix = tile.explicit()
@@ -116,7 +116,7 @@ def _signs(likelihood: Likelihood, block: Block) -> tuple[Floats, Floats]:
 
     def favouring(own: Floats, rivals: Floats) -> Floats:
         counts: Floats = own + rivals.sum(axis=1, keepdims=True) - rivals
-        return counts.T[-likelihood.scores :].ravel()
+        return counts.T[-likelihood.equations :].ravel()
 
     return favouring(positive, negative), favouring(negative, positive)
 

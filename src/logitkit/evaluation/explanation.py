@@ -47,7 +47,7 @@ def reasons(
     family, rows = fitted.family, np.flatnonzero(~np.isnan(scores[:, 0]))
     parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
     own = parts[np.arange(len(rows)), chosen]
-    if family.has_relative_scores:
+    if family.has_relative_equations:
         # Only differences between classes count, and a reference class has no shares of its own.
         own = own - np.where(np.isinf(parts), 0.0, parts).mean(axis=1)
     strength = {"both": np.abs, "up": np.positive, "down": np.negative}[direction](own)
@@ -81,7 +81,9 @@ def _contributions(
             f"Explaining {plural(rows, 'row')} by {plural(len(names), 'variable')} would take too "
             "much memory. Explain fewer rows at a time."
         )
-    finite, along = replace(predictor, offset=None, random=None).scores(features, None, unseen)
+    finite, along = replace(predictor, offset=None, random=None).linear_predictors(
+        features, None, unseen
+    )
     means = _reference(fitted, against)
 
     columns = predictor.columns(features, unseen, needed_only=True)[0]

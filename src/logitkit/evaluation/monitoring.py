@@ -164,7 +164,7 @@ def _score_bins(predictor: Predictor, old: Distributions, new: Distributions) ->
     for label, before, after in zip(family.classes, old.scores, new.scores, strict=False):
         edges = before.edges or []
         names = _ranges(_short(expit(edges).tolist() if family.has_threshold else edges))
-        if family.has_score_per_class:
+        if family.has_equation_per_class:
             names = [f"{label}: {name}" for name in names]
         with np.errstate(invalid="ignore"):
             shares = [np.divide(one.shares[:-2], sum(one.shares[:-2])) for one in (before, after)]

@@ -163,7 +163,7 @@ def own_rows(
                 f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
                 "use the training rows as they were fitted."
             )
-    scores = predictor.scores(observations.features, observations.offset, request.unseen)
+    scores = predictor.linear_predictors(observations.features, observations.offset, request.unseen)
     sampling = sampling or sampling_of(observations)
     return _beside_truth(predictor, observations, sampling, *scores, segments, in_sample=True)
 
@@ -187,7 +187,9 @@ def unlabelled_rows(fitted: Fitted, request: Request) -> Unlabelled:
     weights = rows.frequencies()
     if rows.positions is not None:
         weights = np.bincount(rows.positions, weights, features.shape[0]).astype(np.float64)
-    scores = replace(fitted.predictor, offset=None).scores(features, offset, request.unseen)
+    scores = replace(fitted.predictor, offset=None).linear_predictors(
+        features, offset, request.unseen
+    )
     return Unlabelled(features, scores, weights, reader.sampling(rows, table, None)[1])
 
 
@@ -272,7 +274,9 @@ class Reader:
             features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
             offset = None if offset is None else offset[used]
         # The offset is read already, so the predictor must not look for it again.
-        scores = replace(self.predictor, offset=None).scores(features, offset, request.unseen)
+        scores = replace(self.predictor, offset=None).linear_predictors(
+            features, offset, request.unseen
+        )
         counted, sampling = self.sampling(rows, table, scores[0])
         return _beside_truth(self.predictor, counted, sampling, *scores, segments, in_sample=False)
 

@@ -122,7 +122,7 @@ class Card:
 
     def term_points(self, data: Any, rounded: bool, unseen: str) -> tuple[Floats, Floats]:
         """Return each row's score, and rows x characteristics; NaN if it cannot be scored."""
-        points = self.by_term.scores(data, None, unseen)[0]
+        points = self.by_term.linear_predictors(data, None, unseen)[0]
         points[np.isnan(points).any(axis=1)] = np.nan
         base, points = (whole(self.base), whole(points)) if rounded else (self.base, points)
         return base + points.sum(axis=1), points[:, : len(self.characteristics)]
@@ -131,7 +131,7 @@ class Card:
         if rounded:
             return self.term_points(data, rounded, unseen)[0]
         points, odds, _ = self.scale
-        log_odds = self.fitted.predictor.scores(data, None, unseen)[0][:, 0]
+        log_odds = self.fitted.predictor.linear_predictors(data, None, unseen)[0][:, 0]
         return np.asarray(points - self.per_logit * (log_odds + math.log(odds)))
 
     def by_variable(self, points: Floats) -> Floats:

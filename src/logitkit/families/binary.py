@@ -42,7 +42,7 @@ class BinaryLikelihood(Likelihood):
         return found.loss, found.gradient, request.of(design, found.per_row) if request else 0.0
 
     def link(self, block: Block, parameters: Floats) -> Floats:
-        return block.with_offset(block.design.scores(parameters))
+        return block.with_offset(block.design.times(parameters))
 
     def start(self, totals: Floats) -> Floats:
         parameters = np.zeros(self.size)
@@ -56,15 +56,15 @@ class BinaryLikelihood(Likelihood):
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         variance = np.multiply(*logistic(self.link(block, parameters)))
-        return np.asarray(block.design.scores(root) * np.sqrt(variance)[:, None])[:, None]
+        return np.asarray(block.design.times(root) * np.sqrt(variance)[:, None])[:, None]
 
     def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
         event, absence = logistic(self.link(block, parameters))
-        slopes = event * absence * (absence - event) * score_variances(block, root)
+        slopes = event * absence * (absence - event) * linear_predictor_variances(block, root)
         return block.design.transpose_times(block.weighted(slopes))
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        scores, share = block.design.scores(direction), block.response
+        scores, share = block.design.times(direction), block.response
         # A row of grouped counts with both outcomes makes a second, opposite comparison.
         return np.concatenate([np.where(share > 0, scores, -scores), -scores[_mixed(block)]])
 
@@ -78,9 +78,9 @@ class BinaryLikelihood(Likelihood):
         return replace(block, weights=block.row_weights() * ~perfect), perfect
 
 
-def score_variances(block: Block, root: Floats) -> Floats:
+def linear_predictor_variances(block: Block, root: Floats) -> Floats:
     """Return ``x' V x`` for each row, where ``V = root @ root.T``."""
-    tiles = (tile.scores(root) for _, tile in block.design.tiles(root.shape[1]))
+    tiles = (tile.times(root) for _, tile in block.design.tiles(root.shape[1]))
     return np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in tiles])
 
 

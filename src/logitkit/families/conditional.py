@@ -45,7 +45,7 @@ class ConditionalLikelihood(Likelihood):
     def _pass(
         self, block: Block, parameters: Floats, with_hessian: bool
     ) -> tuple[float, Floats, Floats]:
-        scores = block.with_offset(block.design.scores(parameters))
+        scores = block.with_offset(block.design.times(parameters))
         columns = as_dense(block.design.explicit()) if with_hessian else None
         loss, residuals = 0.0, np.zeros(len(scores))
         hessian = np.zeros((self.width, self.width) if with_hessian else 0)
@@ -69,7 +69,7 @@ class ConditionalLikelihood(Likelihood):
         return scale_rows(block.design.explicit(), self._pass(block, parameters, False)[1])
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        scores, (events, others) = block.design.scores(direction), _pairs(block)
+        scores, (events, others) = block.design.times(direction), _pairs(block)
         return scores[events] - scores[others]
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:

@@ -58,9 +58,9 @@ class Family(ABC):
     # Whether the classes have an order, with a cutpoint between each and the next.
     is_ordered: ClassVar[bool] = False
     has_cumulative_logits: ClassVar[bool] = False
-    has_score_per_class: ClassVar[bool] = False
+    has_equation_per_class: ClassVar[bool] = False
     # Whether only the differences between the classes' scores matter.
-    has_relative_scores: ClassVar[bool] = False
+    has_relative_equations: ClassVar[bool] = False
     # Whether the rows are grouped by `strata`, and only compared within them.
     is_stratified: ClassVar[bool] = False
     # Whether cutpoints or strata take the place of an intercept.
@@ -85,8 +85,8 @@ class Family(ABC):
     # Parameters
 
     @property
-    def scores(self) -> int:
-        return len(self.classes) if self.has_score_per_class else 1
+    def equations(self) -> int:
+        return len(self.classes) if self.has_equation_per_class else 1
 
     @property
     def is_symmetric(self) -> bool:
@@ -131,15 +131,17 @@ class Family(ABC):
 
     def shape_offset(self, offset: Floats) -> Floats:
         """Return one offset per row, or per row and class where each class has a score."""
-        if offset.ndim == 1 and self.has_score_per_class:
+        if offset.ndim == 1 and self.has_equation_per_class:
             if self.is_symmetric:
                 raise DataError(
                     "This model has no reference class, so one offset for all classes would "
-                    f"cancel. Give an offset with a column for each of the {self.scores} classes."
+                    f"cancel. Give one with a column for each of the {self.equations} classes."
                 )
-            return np.outer(offset, np.arange(self.scores) != self.reference)
-        if offset.ndim == 2 and offset.shape[1] != self.scores:
-            also = f", or one for each of the {self.scores} classes" * self.has_score_per_class
+            return np.outer(offset, np.arange(self.equations) != self.reference)
+        if offset.ndim == 2 and offset.shape[1] != self.equations:
+            also = (
+                f", or one for each of the {self.equations} classes" * self.has_equation_per_class
+            )
             raise DataError(
                 f"{option('offset')} has {offset.shape[1]} columns, but must have one column{also}."
             )
@@ -178,13 +180,13 @@ class Family(ABC):
     def describe_odds(self) -> str:
         """Say whose odds the odds ratios compare, as a phrase that follows "Odds of"."""
 
-    def describe_score(self, label: object) -> str:
+    def describe_equation(self, label: object) -> str:
         """Head the coefficients of one class, where each has its own."""
         raise NotImplementedError
 
     def event_counts(self, counts: Floats, score: int) -> Floats:
         """From rows x coded classes, count the individuals that `score` is about."""
-        return counts[:, score if self.has_score_per_class else 1]
+        return counts[:, score if self.has_equation_per_class else 1]
 
     def observed_shares(self, response: Array) -> Floats:
         """From a block's response, return rows x coded classes: each row's share in each."""
@@ -199,9 +201,9 @@ class Family(ABC):
         return probabilities @ np.arange(len(self.classes))
 
     @property
-    def estimated_scores(self) -> Integers:
+    def estimated_equations(self) -> Integers:
         """The scores whose coefficients are estimates: all but the reference class's."""
-        return np.array([score for score in range(self.scores) if score != self.reference])
+        return np.array([score for score in range(self.equations) if score != self.reference])
 
 
 def symbolic_limit(finite: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:

@@ -11,7 +11,7 @@ from logitkit.design.block import Block
 from logitkit.design.design import Design, Matrix
 
 # Beyond this a probability is 1e-100. Stopping there keeps every curvature positive.
-FARTHEST_SCORE = 230.0
+FARTHEST_LOG_ODDS = 230.0
 # With columns and directions of size 1, a margin below this is a tie.
 TIE = 1e-9
 
@@ -66,7 +66,7 @@ class Likelihood(ABC):
     direction raises a comparison and lowers none.
     """
 
-    scores = 1
+    equations = 1
     extra = 0
     # Whether the scores are the natural parameters, so that the Hessian is free of the response.
     is_canonical = False
@@ -76,21 +76,21 @@ class Likelihood(ABC):
 
     @property
     def size(self) -> int:
-        return self.scores * self.width + self.extra
+        return self.equations * self.width + self.extra
 
     def coefficients(self, parameters: Floats) -> Floats:
         """View the coefficients as scores x width, keeping any leading axes."""
-        shape = (*parameters.shape[:-1], self.scores, self.width)
-        return parameters[..., : self.scores * self.width].reshape(shape)
+        shape = (*parameters.shape[:-1], self.equations, self.width)
+        return parameters[..., : self.equations * self.width].reshape(shape)
 
     def parameters_of(self, columns: Integers) -> Integers:
         """List the parameters of these design columns in every score, then the extra ones."""
-        coefficients = np.arange(self.scores)[:, None] * self.width + columns
+        coefficients = np.arange(self.equations)[:, None] * self.width + columns
         return np.concatenate([coefficients, np.arange(self.size - self.extra, self.size)], None)
 
-    def for_every_score(self, values: Floats) -> Floats:
+    def for_every_equation(self, values: Floats) -> Floats:
         """Repeat a value per column for each score, with zeros for the extra parameters."""
-        return np.concatenate([values] * self.scores + [np.zeros(self.extra)])
+        return np.concatenate([values] * self.equations + [np.zeros(self.extra)])
 
     def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
         """Return the extra parameters that give the same model if `shift` is added to the score."""
@@ -150,6 +150,6 @@ def with_own_blocks(hessian: Floats, classes: int) -> Floats:
 
 def logistic(scores: Floats) -> tuple[Floats, Floats]:
     """Return the probability of the event and of its absence, each to full relative accuracy."""
-    odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_SCORE), FARTHEST_SCORE))
+    odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_LOG_ODDS), FARTHEST_LOG_ODDS))
     against = 1.0 / (1.0 + odds)
     return odds * against, against

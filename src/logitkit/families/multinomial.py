@@ -44,7 +44,7 @@ class MultinomialLikelihood(Likelihood):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__(width)
-        self.scores = classes
+        self.equations = classes
 
     def evaluate(
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
@@ -64,7 +64,7 @@ class MultinomialLikelihood(Likelihood):
         return loss, gradient.T.ravel(), hessian
 
     def link(self, block: Block, parameters: Floats) -> Floats:
-        return block.with_offset(block.design.scores(self.coefficients(parameters).T))
+        return block.with_offset(block.design.times(self.coefficients(parameters).T))
 
     def _curvature(
         self,
@@ -87,19 +87,19 @@ class MultinomialLikelihood(Likelihood):
 
         if request.border is not None:
             return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
-        if request.left is None and self.scores > MANY_CLASSES:
+        if request.left is None and self.equations > MANY_CLASSES:
             return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])
         # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
         hessian = None
-        for first, second in combinations(range(self.scores), 2):
+        for first, second in combinations(range(self.equations), 2):
             gram = product(columns[first] * columns[second])
             if hessian is None:
-                hessian = np.zeros((self.scores, len(gram), self.scores, gram.shape[1]))
+                hessian = np.zeros((self.equations, len(gram), self.equations, gram.shape[1]))
             hessian[first, :, first] += gram
             hessian[second, :, second] += gram
             hessian[first, :, second] = hessian[second, :, first] = -gram
         assert hessian is not None
-        return hessian.reshape(self.scores * hessian.shape[1], -1)
+        return hessian.reshape(self.equations * hessian.shape[1], -1)
 
     def start(self, totals: Floats) -> Floats:
         parameters = np.zeros(self.size)
@@ -107,7 +107,7 @@ class MultinomialLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        scores = block.design.scores(self.coefficients(parameters).T)
+        scores = block.design.times(self.coefficients(parameters).T)
         return by_class(block.design.explicit(), passes.row_pass(block, scores, None).residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
@@ -116,7 +116,7 @@ class MultinomialLikelihood(Likelihood):
 
     def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
         slopes = softmax(self.link(block, parameters))
-        for rows, tile in block.design.tiles(self.scores * root.shape[1]):
+        for rows, tile in block.design.tiles(self.equations * root.shape[1]):
             shares = slopes[rows]
             variances = np.square(self._deviations(tile, shares, root)).sum(axis=2)
             shares *= variances - (shares * variances).sum(axis=1, keepdims=True)
@@ -124,24 +124,24 @@ class MultinomialLikelihood(Likelihood):
 
     def _deviations(self, design: Design, shares: Floats, root: Floats) -> Floats:
         """Rows x classes x columns of `root`: the classes' scores less their mean over `shares`."""
-        scores = np.stack([design.scores(one) for one in np.split(root, self.scores)], axis=1)
+        scores = np.stack([design.times(one) for one in np.split(root, self.equations)], axis=1)
         return np.asarray(scores - np.einsum("ik,ikr->ir", shares, scores)[:, None])
 
     def margins(self, block: Block, direction: Floats) -> Floats:
         # A row's comparison with its own class is always zero, which harms nothing.
-        scores = block.design.scores(self.coefficients(direction).T)
+        scores = block.design.times(self.coefficients(direction).T)
         return (np.take_along_axis(scores, block.response[:, None], axis=1) - scores).ravel()
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
-        rows, rivals = np.divmod(chosen, self.scores)
-        identity = np.eye(self.scores)
+        rows, rivals = np.divmod(chosen, self.equations)
+        identity = np.eye(self.equations)
         signs = identity[block.response[rows]] - identity[rivals]
         return by_class(block.design.take(rows).explicit(), signs)
 
     def settle(self, block: Block, won: Mask) -> tuple[Block, Mask]:
-        beaten = won.reshape(-1, self.scores)
+        beaten = won.reshape(-1, self.equations)
         offset = np.where(beaten, -np.inf, 0.0 if block.offset is None else block.offset)
-        return replace(block, offset=offset), beaten.sum(axis=1) == self.scores - 1
+        return replace(block, offset=offset), beaten.sum(axis=1) == self.equations - 1
 
 
 def _all_pairs_at_once(design: Design, factors: Floats) -> Floats:
@@ -172,7 +172,7 @@ def _thinned(design: Design, weights: Floats, request: HessianRequest) -> Floats
 
 class Multinomial(Family):
     name, title = "multinomial", "Multinomial logistic regression"
-    has_score_per_class = has_relative_scores = True
+    has_equation_per_class = has_relative_equations = True
 
     @classmethod
     def of(
@@ -208,7 +208,7 @@ class Multinomial(Family):
 
     def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
         shares = np.where(np.isinf(links), 0.0, softmax(links))
-        apart = np.eye(self.scores) - shares[:, :, None]
+        apart = np.eye(self.equations) - shares[:, :, None]
         if direction is None:
             return np.asarray(apart * shares[:, None])
         rates = shares * (direction - (shares * direction).sum(axis=1, keepdims=True))
@@ -225,7 +225,7 @@ class Multinomial(Family):
     def describe_odds(self) -> str:
         return f"each class of {self.response} against {self._rival}"
 
-    def describe_score(self, label: object) -> str:
+    def describe_equation(self, label: object) -> str:
         return f"{self.response} = {label}, against {self._rival}"
 
     @property

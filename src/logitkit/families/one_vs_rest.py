@@ -19,7 +19,7 @@ SHARPNESS = 1e9
 
 class OneVsRest(Family):
     name, title = "one-vs-rest", "One-vs-rest logistic regression"
-    has_score_per_class, has_one_likelihood = True, False
+    has_equation_per_class, has_one_likelihood = True, False
 
     def likelihood(self, width: int) -> Likelihood:
         raise NotImplementedError("Each of the parts has its own.")
@@ -55,7 +55,7 @@ class OneVsRest(Family):
     def describe_odds(self) -> str:
         return f"each class of {self.response} against all the others"
 
-    def describe_score(self, label: object) -> str:
+    def describe_equation(self, label: object) -> str:
         return f"{self.response} = {label}, against the rest"
 
 

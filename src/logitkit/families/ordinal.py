@@ -15,7 +15,13 @@ from logitkit.design.block import Block
 from logitkit.design.design import Matrix, beside, scale_rows
 from logitkit.families.binary import logistic_density
 from logitkit.families.family import Family, Symbols, symbolic_limit, symbolic_logistic
-from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Likelihood, Sums, logistic
+from logitkit.families.likelihood import (
+    FARTHEST_LOG_ODDS,
+    HessianRequest,
+    Likelihood,
+    Sums,
+    logistic,
+)
 
 
 def class_probabilities(below: Floats) -> Floats:
@@ -69,7 +75,7 @@ class OrdinalLikelihood(Likelihood):
         return block.total(losses), gradient, np.block([[gram, left], [right.T, cuts]])
 
     def edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
-        scores = block.with_offset(block.design.scores(parameters[: self.width]))
+        scores = block.with_offset(block.design.times(parameters[: self.width]))
         cutpoints = np.concatenate([[-np.inf], parameters[self.width :], [np.inf]])
         lower, upper = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
         if block.unbounded is not None:
@@ -99,11 +105,11 @@ class OrdinalLikelihood(Likelihood):
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         lower, upper = self.edges(block, parameters)
         cutpoints = np.pad(root[self.width :], ((1, 1), (0, 0)))
-        scores = block.design.scores(root[: self.width])
+        scores = block.design.times(root[: self.width])
         below, above = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
         # The loss is a sum of functions of the lower edge, the upper edge and the gap between them.
         curvatures = [np.multiply(*logistic(edge)) for edge in (lower, upper)]
-        curvatures.append(0.25 / np.sinh(np.minimum(upper - lower, FARTHEST_SCORE) / 2) ** 2)
+        curvatures.append(0.25 / np.sinh(np.minimum(upper - lower, FARTHEST_LOG_ODDS) / 2) ** 2)
         sizes = np.sqrt(np.column_stack(curvatures))
         return np.asarray(np.stack([below, above, above - below], axis=1) * sizes[..., None])
 
@@ -125,7 +131,7 @@ class OrdinalLikelihood(Likelihood):
 
 def _push(lower: Floats, upper: Floats) -> Floats:
     """The derivative of ``log(1 - exp(lower - upper))`` with respect to `upper`."""
-    return 1.0 / np.expm1(np.minimum(upper - lower, FARTHEST_SCORE))
+    return 1.0 / np.expm1(np.minimum(upper - lower, FARTHEST_LOG_ODDS))
 
 
 class Ordinal(Family):

@@ -9,7 +9,7 @@ from logitkit.core.kernels import Descriptor, Pass
 from logitkit.design.block import Block
 from logitkit.design.device import DeviceDesign
 from logitkit.design.in_memory import CoreDesign
-from logitkit.families.likelihood import FARTHEST_SCORE, HessianRequest, Sums, with_own_blocks
+from logitkit.families.likelihood import FARTHEST_LOG_ODDS, HessianRequest, Sums, with_own_blocks
 
 
 def row_pass(block: Block, scores: Floats, weights: Floats | None) -> Pass:
@@ -28,13 +28,13 @@ def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False
         kernel = design.core.binary if coef.ndim == 1 else design.core.softmax
         given = coef, block.response, block.weights, block.offset
         return kernel(*given, per_row=per_row, residuals=residuals)
-    rows = row_pass(block, design.scores(coef), block.weights)
+    rows = row_pass(block, design.times(coef), block.weights)
     return rows._replace(gradient=design.transpose_times(rows.residuals))
 
 
 def _device_rows(design: DeviceDesign, block: Block, coef: Floats) -> tuple[Any, Any]:
     """Return the rows' scores and weights, on the device."""
-    xp, scores = design.xp, design.device_scores(coef)
+    xp, scores = design.xp, design.device_times(coef)
     if block.offset is not None:
         scores = scores + design.keep(block.offset)
     if block.weights is None:
@@ -46,7 +46,7 @@ def device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[flo
     """Return the loss, its gradient, and (on the device) each row's curvature."""
     xp = design.xp
     scores, weights = _device_rows(design, block, coef)
-    odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_SCORE))  # of the less likely class
+    odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_LOG_ODDS))  # of the less likely class
     minority = odds / (1.0 + odds)
     error = xp.astype(scores >= 0.0, xp.float64) - design.keep(block.response)
     residuals = error - xp.where(scores >= 0.0, minority, -minority)
@@ -62,7 +62,7 @@ def device_softmax(
     scores, weights = _device_rows(design, block, coef)
     scores = scores - xp.max(scores, axis=1, keepdims=True)
     is_own = design.keep(block.response)[:, None] == design.matrix.send(np.arange(coef.shape[1]))
-    powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_SCORE)), xp.zeros_like(scores)
+    powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_LOG_ODDS)), xp.zeros_like(scores)
     total = xp.sum(powers, axis=1, keepdims=True)
     rivals = xp.sum(xp.where(is_own, zeros, powers), axis=1, keepdims=True)
     losses = xp.log(total[:, 0]) - xp.sum(xp.where(is_own, scores, zeros), axis=1)

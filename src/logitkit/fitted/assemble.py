@@ -35,7 +35,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
     """`null` is the `null_loss`, if that is known already."""
     options, estimator, first = problem.options, estimator_for(problem.options), estimates[0]
     reported = np.concatenate([part.mapping.report(part.solution.parameters) for part in estimates])
-    shape = problem.family.scores, len(problem.layout.positions)
+    shape = problem.family.equations, len(problem.layout.positions)
     split, size = shape[0] * shape[1], len(reported) // len(estimates)
     predictor = Predictor(
         problem.family,

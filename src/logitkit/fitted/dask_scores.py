@@ -13,7 +13,7 @@ from logitkit.errors import require_one_of
 from logitkit.fitted.predictor import Predictor
 from logitkit.tables.on_dask import has_columns, narrowed, partitions, row_counts, task
 
-# From what `Predictor.scores` returns to what was asked for.
+# From what `Predictor.linear_predictors` returns to what was asked for.
 Finish = Callable[[Floats, Floats | None], Array]
 
 
@@ -47,4 +47,6 @@ def _score(
         return nothing
     if rows.ndim == 1:  # in memory this could be one row, but here it is part of a column
         rows = rows[:, None]
-    return finish(*predictor.scores(rows, offset, unseen)).astype(nothing.dtype, copy=False)
+    return finish(*predictor.linear_predictors(rows, offset, unseen)).astype(
+        nothing.dtype, copy=False
+    )

@@ -102,7 +102,7 @@ def binned(
         codes[np.isnan(values)] = len(edges) + 1
         return Histogram(edges, [0.0] * (len(edges) + 3)), codes
 
-    if predictor.family.has_score_per_class:
+    if predictor.family.has_equation_per_class:
         columns = predictor.probabilities(*scores)
     else:
         columns = predictor.family.limit(*scores).clip(-CERTAIN, CERTAIN)
@@ -249,7 +249,7 @@ def training_distributions(predictor: Predictor, rows: Observations) -> Distribu
     most = max(MOST_CELLS // max(len(predictor.variables), 1), FEWEST_ROWS)
     if rows.rows > most:
         rows = rows.take(np.sort(np.random.default_rng(0).choice(rows.rows, most, replace=False)))
-    scores = predictor.scores(rows.features, rows.offset, "baseline")
+    scores = predictor.linear_predictors(rows.features, rows.offset, "baseline")
     found = distributions(predictor, rows.features, scores, weights := rows.frequencies())
     if not predictor.family.has_threshold:
         return found

@@ -357,7 +357,7 @@ class Fitted:
     def shown(self) -> Integers:
         """The places, among the reported numbers, of those coefficients and of the cutpoints."""
         coef = self.predictor.coef
-        places = np.arange(coef.size).reshape(coef.shape)[self.family.estimated_scores]
+        places = np.arange(coef.size).reshape(coef.shape)[self.family.estimated_equations]
         return np.concatenate([places, coef.size + np.arange(self.predictor.cutpoints.size)], None)
 
     @cached_property
@@ -400,10 +400,10 @@ class Fitted:
         """Shape a value per reported number as a Series, or a frame with a column per class."""
         family, coef = self.predictor.family, self.predictor.coef
         table = reported[: coef.size].reshape(coef.shape)
-        if not family.has_score_per_class:
+        if not family.has_equation_per_class:
             return pd.Series(table[0].copy(), self._index.view(), copy=False)
-        classes = [family.classes[k] for k in self.family.estimated_scores]
-        return pd.DataFrame(table[self.family.estimated_scores].T, self._index.view(), classes)
+        classes = [family.classes[k] for k in self.family.estimated_equations]
+        return pd.DataFrame(table[self.family.estimated_equations].T, self._index.view(), classes)
 
     def active_bounds(self) -> dict[Any, str]:
         """The side of each shown number that a bound holds, by its label in `shown_index`."""
@@ -413,7 +413,7 @@ class Fitted:
     def shown_index(self) -> "pd.Index[Any]":
         """Label the `shown` numbers: by name, or by class and name."""
         family = self.predictor.family
-        if not family.has_score_per_class:
+        if not family.has_equation_per_class:
             return pd.Index(self.predictor.names + family.cutpoint_names())
-        classes = [family.classes[k] for k in self.family.estimated_scores]
+        classes = [family.classes[k] for k in self.family.estimated_equations]
         return pd.MultiIndex.from_product([classes, self._index], names=["class", "column"])

@@ -107,7 +107,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
     saved = encoder_json.convert(content, SavedModel)
     family, facts, intercept = saved.outcome.restored(), saved.facts.restored(), saved.intercept
     encoder = saved.encoder.restored() if saved.encoder else None
-    coef = saved.array("coef", family.scores, -1)
+    coef = saved.array("coef", family.equations, -1)
     cutpoints = saved.array("cutpoints", len(family.cutpoint_names()))
     size, width = coef.size + cutpoints.size, coef.shape[1]
     expect("coef", width >= intercept and not (intercept and family.absorbs_intercept))

@@ -283,7 +283,7 @@ def _complete_df(fitted: Fitted) -> float:
     df = min(covariance.df, covariance.matrix_df)
     if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
         return float(df)
-    rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.scores
+    rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.equations
     return float(max(max(facts.nobs, facts.sum_weights) - rank, 1))
 
 

@@ -258,7 +258,7 @@ class Predictor:
         columns = Columns.from_encoded(encoded, width, intercept)
         return columns.without_intercept() if self.family.absorbs_intercept else columns
 
-    def scores(
+    def linear_predictors(
         self, data: Any, offset: Any = None, unseen: str = "error"
     ) -> tuple[Floats, Floats | None]:
         """Return rows x scores: the finite part with the offset, and the part along `direction`."""
@@ -424,10 +424,10 @@ def _design_scores(design: Design, layout: Layout, coef: Floats) -> Floats:
     spread = layout.to_design(coef)
     spread = spread[0] if len(coef) == 1 else np.ascontiguousarray(spread.T)
     if not design.is_divisible or design.rows <= ROWS_PER_TASK:
-        return design.scores(spread).reshape(design.rows, len(coef))
+        return design.times(spread).reshape(design.rows, len(coef))
     runs = [
         slice(i, min(i + ROWS_PER_TASK, design.rows)) for i in range(0, design.rows, ROWS_PER_TASK)
     ]
     with parallel():
-        parts = list(in_order(lambda rows: design.take(rows).scores(spread), runs))
+        parts = list(in_order(lambda rows: design.take(rows).times(spread), runs))
     return np.concatenate(parts).reshape(-1, len(coef))

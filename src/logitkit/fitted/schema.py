@@ -50,7 +50,7 @@ class SavedOutcome(Struct):
         if (kind := FAMILIES[self.family]).is_two_class:
             expect("outcome", len(classes) == 2 and special is not None)
             return kind(self.name, classes, event=special)
-        return kind(self.name, classes, reference=special if kind.has_relative_scores else None)
+        return kind(self.name, classes, reference=special if kind.has_relative_equations else None)
 
 
 class SavedSeparation(Struct):

@@ -106,7 +106,7 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
         )
     if has_few_groups(fitted):
-        scores = fitted.family.estimated_scores
+        scores = fitted.family.estimated_equations
         table["p"] = [
             likelihood_ratio_p(fitted, _term_weights(fitted, term, scores), lr) if df else np.nan
             for term, df, lr in zip(tested, table["df"], table["lr"], strict=True)

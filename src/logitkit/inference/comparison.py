@@ -168,7 +168,7 @@ def _added_contrasts(small: _Candidate, large: _Candidate) -> Floats:
     ours, theirs = small.columns(estimated_only=True), large.columns(estimated_only=True)
     cross, picks = np.zeros((outer.design.width, len(ours))), np.eye(inner.design.width)[:, ours]
     for rows, tile in inner.design.tiles(len(ours)):
-        cross += outer.design.take(rows).transpose_times(tile.scores(picks))
+        cross += outer.design.take(rows).transpose_times(tile.times(picks))
     gram = outer.design.gram(np.ones(outer.design.rows), theirs)
     sizes = np.sqrt(gram.diagonal())
     # Each column of the small model as a combination of the large one's, scaled to length 1.
@@ -177,7 +177,9 @@ def _added_contrasts(small: _Candidate, large: _Candidate) -> Floats:
     beyond[np.abs(beyond) < ROUNDING] = 0.0
     layout = large.problem.layout
     to_design = layout.to_design(np.diag(1.0 * is_estimated(fitted)))[:, theirs]
-    weights = np.kron(np.eye(len(fitted.family.estimated_scores)), (beyond.T * sizes) @ to_design.T)
+    weights = np.kron(
+        np.eye(len(fitted.family.estimated_equations)), (beyond.T * sizes) @ to_design.T
+    )
     return np.pad(weights, ((0, 0), (0, len(fitted.predictor.cutpoints))))
 
 
@@ -235,7 +237,7 @@ def _is_nested(small: _Candidate, large: _Candidate) -> bool:
     design, columns = inner.design, small.columns()
     sizes, mix = np.sqrt(design.squares(np.ones(design.rows)))[columns], np.zeros(design.width)
     mix[columns] = np.random.default_rng(0).uniform(1, 2, len(columns)) / np.where(sizes, sizes, 1)
-    targets = [design.scores(mix)]
+    targets = [design.times(mix)]
     if np.any(offsets := _offset_gap(inner, outer)):
         targets += list(offsets.reshape(design.rows, -1).T)
     return all(_lies_within(target, outer, large.columns()) for target in targets)
@@ -251,5 +253,5 @@ def _lies_within(target: Floats, block: Block, columns: Integers) -> bool:
     gram, coef = design.gram(np.ones(design.rows))[np.ix_(columns, columns)], np.zeros(design.width)
     for _ in range(2):  # the second round recovers the digits that the Gram matrix loses
         coef[columns] = least_squares(gram, design.transpose_times(residual)[columns])
-        residual = residual - design.scores(coef)
+        residual = residual - design.times(coef)
     return bool(np.linalg.norm(residual) <= IN_SPAN * np.linalg.norm(target))

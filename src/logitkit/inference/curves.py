@@ -58,7 +58,7 @@ def curve_table(
     choices = [
         grid.levels(name) if grid.kind(name) == "category" else [False, True] for name in categories
     ]
-    if math.prod(map(len, choices)) * len(fitted.family.estimated_scores) > MOST_CURVES:
+    if math.prod(map(len, choices)) * len(fitted.family.estimated_equations) > MOST_CURVES:
         raise UnavailableError(
             f"{variable!r} has more than {MOST_CURVES} curves, one for each class and for each "
             "level that it interacts with. Use `plot.effect`."
@@ -67,10 +67,10 @@ def curve_table(
     for levels in product(*choices):
         held = tuple(zip(categories, levels, strict=True))
         weights = grid.differences(moves, dict(held))
-        for score in fitted.family.estimated_scores:
+        for score in fitted.family.estimated_equations:
             ratios = grid.ratios(weights, score, level)[:, :3]
             part = pd.DataFrame(ratios, columns=["odds_ratio", "lower", "upper"])
-            label = fitted.family.classes[score] if fitted.family.has_score_per_class else None
+            label = fitted.family.classes[score] if fitted.family.has_equation_per_class else None
             value = as_kind(values, grid.kind(variable))
             parts.append(
                 part.assign(value=value, held=pd.Series([held] * len(part)), **{"class": label})

@@ -58,14 +58,14 @@ class BlockModel:
 
     def links(self, block: Block) -> tuple[Floats, Floats | None]:
         """The finite part of the links, and any part along the direction of separation."""
-        scores = block.design.scores(self._coef.T)
+        scores = block.design.times(self._coef.T)
         scores = scores if block.offset is None else scores + block.offset.reshape(scores.shape)
         links = self._family.links(scores, self._cutpoints)
         # A separated fit's blocks are at the limit already, but for the other classes' cutpoints.
         if self._direction is None or not len(self._cutpoints):
             return links, None
         coef, cutpoints = self._direction
-        return links, self._family.links(block.design.scores(coef.T), cutpoints)
+        return links, self._family.links(block.design.times(coef.T), cutpoints)
 
     def fit(self, block: Block) -> RowFit:
         family, tiny = self._family, np.finfo(float).tiny

@@ -39,7 +39,7 @@ def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFr
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
     """Wald intervals are poor for the small or separated samples that Firth's method is for."""
-    is_preferred = fitted.estimator.prefers_profile and not fitted.family.has_relative_scores
+    is_preferred = fitted.estimator.prefers_profile and not fitted.family.has_relative_equations
     is_saved = level == SAVED_LEVEL and PROFILE_LIMITS in fitted.cache
     is_valid = not (fitted.prefers_wald or why_no_intervals(fitted))
     return is_preferred and is_valid and (is_saved or fitted.has_training)
@@ -121,7 +121,7 @@ def odds_ratio_table(
     family, terms, parts = fitted.family, model_terms(fitted), {}
     rows = _rows(fitted, terms)
     places, counts = rows.pop("place").to_numpy(), counts_by_level(fitted, terms, len(rows))
-    for score in family.estimated_scores:
+    for score in family.estimated_equations:
         own = values[score * len(fitted.predictor.names) + places]
         own[places < 0] = 1.0, np.nan, np.nan, np.nan
         table = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
@@ -129,7 +129,7 @@ def odds_ratio_table(
             **rows, n=counts.sum(axis=1), events=family.event_counts(counts, score)
         )
         parts[family.classes[score]] = table
-    if family.has_score_per_class:
+    if family.has_equation_per_class:
         table = pd.concat(parts, names=["class", "column"])
     table.attrs["interval"] = interval
     if fitted.facts.labels:

@@ -79,7 +79,7 @@ class Recession:
         by_score = self.directions[:size].reshape(*predictor.coef.shape, -1)
         changes = np.stack([matrix @ part for part in by_score], axis=1)
         sizes = abs(matrix) @ np.abs(by_score).sum(axis=2).T
-        if predictor.family.has_relative_scores:  # only the gaps to the likeliest class count
+        if predictor.family.has_relative_equations:  # only the gaps to the likeliest class count
             top = np.arange(len(changes)), (changes[..., 0] if links is None else links).argmax(1)
             changes, sizes = changes[top][:, None] - changes, sizes[top][:, None] + sizes
         elif len(predictor.cutpoints):

@@ -115,7 +115,7 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
             grids[variable] = ReferenceGrid(fitted, variable)
             gridded.update(grids[variable].variables)
     base = odds_ratio_table(fitted, request.level, request.method, gridded)
-    family, scores = fitted.family, fitted.family.estimated_scores
+    family, scores = fitted.family, fitted.family.estimated_equations
     count = len(base) // len(scores)
     rows = _coefficient_rows(fitted, base.iloc[:count])
     notes: list[Note] = []
@@ -152,7 +152,7 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
         table["nonlinear_p"] = [nonlinear.get((fit, row.term), np.nan) for row in rows]
         table["n_at_0"], table["events_at_0"] = sides.sum(axis=1), family.event_counts(sides, score)
         parts[family.classes[score]] = table
-    if family.has_score_per_class:
+    if family.has_equation_per_class:
         table = pd.concat(parts, names=["class", "column"])
     table.attrs = dict(base.attrs)
     has_computed = any(row.computed for row in rows)

@@ -41,13 +41,13 @@ def is_estimated(fitted: Fitted) -> Mask:
 
 def in_every_class(fitted: Fitted, columns: Integers, scores: Integers | None = None) -> Integers:
     """The places, among the reported numbers, of these columns' coefficients."""
-    scores = fitted.family.estimated_scores if scores is None else scores
+    scores = fitted.family.estimated_equations if scores is None else scores
     return np.ravel(scores[:, None] * fitted.predictor.coef.shape[1] + columns)
 
 
 def separate_fits(fitted: Fitted) -> list[Integers]:
     """The scores of each fit, of which only a one-vs-rest model has several."""
-    scores = fitted.family.estimated_scores
+    scores = fitted.family.estimated_equations
     return np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
 
 

@@ -239,7 +239,7 @@ class MixedFit:
             # The new columns start as the least-squares fit to the present scores.
             pairs = zip(before.likelihood.blocks, before.curvatures, strict=True)
             sums = sum(
-                b.design.transpose_times(w * b.design.scores(self.parameters)) for b, w in pairs
+                b.design.transpose_times(w * b.design.times(self.parameters)) for b, w in pairs
             )
             x = np.append(root @ (np.asarray(sums)[columns] @ root), theta)
             search = confirm(objective, objective.first_search(x, root), self._max_iter)

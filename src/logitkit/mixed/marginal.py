@@ -103,7 +103,7 @@ class MarginalLikelihood:
 
         def integrate(index: int) -> tuple[float, Floats, list[Floats], Any]:
             block, part = self._parts[index]
-            scores = block.with_offset(block.design.scores(coef))
+            scores = block.with_offset(block.design.times(coef))
             found = part.integrate(scores, ordered, counts, states[index] if states else None)
             return found.loss, block.design.transpose_times(found.slopes), *found[2:]
 

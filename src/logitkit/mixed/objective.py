@@ -55,7 +55,7 @@ class MarginalObjective:
         coef, blocks = self.coefficients(direction), self.likelihood.blocks
 
         def moments(index: int) -> tuple[float, float]:
-            change = np.abs(blocks[index].design.scores(coef))
+            change = np.abs(blocks[index].design.times(coef))
             weighted = self.curvatures[index] * change
             return float(weighted @ change), float((weighted * change) @ change)
 
@@ -91,6 +91,6 @@ class MarginalObjective:
 
 def row_curvatures(likelihood: MarginalLikelihood, coef: Floats) -> list[Floats]:
     def of(block: Block) -> Floats:
-        return block.weighted(np.multiply(*logistic(block.with_offset(block.design.scores(coef)))))
+        return block.weighted(np.multiply(*logistic(block.with_offset(block.design.times(coef)))))
 
     return list(in_order(of, likelihood.blocks))

@@ -190,7 +190,7 @@ class EvaluationMethods:
         predictor = self._fitted.predictor
         if (costs := predictor.costs if costs is None else costs) is None:
             raise DataError("Pass `costs`, or give the model its own with `with_costs`.")
-        probabilities = predictor.probabilities(*predictor.scores(data, offset, unseen))
+        probabilities = predictor.probabilities(*predictor.linear_predictors(data, offset, unseen))
         return decisions.least_cost_labels(predictor, probabilities, costs)
 
     def stability(

@@ -271,7 +271,7 @@ class Model(InferenceMethods, EvaluationMethods):
             from logitkit.fitted.dask_scores import predict_lazily
 
             return cast(Array, predict_lazily(predictor, finish, data, offset, unseen))
-        return finish(*predictor.scores(data, offset, unseen))
+        return finish(*predictor.linear_predictors(data, offset, unseen))
 
     # Models made from this one
 

@@ -285,7 +285,7 @@ def _model_columns(
 def _choose_layout(
     columns: Columns, encoder: "Encoder | None", family: Family, options: Options
 ) -> Layout:
-    has_cutpoints, count = family.is_ordered, family.scores * len(columns.positions)
+    has_cutpoints, count = family.is_ordered, family.equations * len(columns.positions)
     if not count and not has_cutpoints:
         raise DataError("The model has no columns to fit: no predictors, and no intercept.")
     if count > (limit := DENSE_COEFFICIENTS if family.absorbs_intercept else COEFFICIENTS):

@@ -108,7 +108,7 @@ def resemble_a_survey(source: Source, layout: Layout, totals: Floats, has_trials
 def _examined(direction: Floats, share: int, block: Block) -> list[Floats]:
     """The pattern, class and weight of the rows that have one in every `share` patterns."""
     # Rows with equal predictors have equal projections, once the last digits are rounded off.
-    patterns = block.design.scores(direction).astype(np.float32).view(np.uint32)
+    patterns = block.design.times(direction).astype(np.float32).view(np.uint32)
     weights = block.row_weights() if block.trials is None else block.row_weights() / block.trials
     return [np.array([patterns, block.response, weights], np.float64)[:, patterns % share == 0]]
 

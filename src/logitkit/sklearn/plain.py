@@ -278,7 +278,7 @@ def _total_weight(y: Array, options: Options) -> float:
 
 def _far_along(predictor: Predictor, direction: Floats, X: Any) -> Floats:
     """Finite coefficients for separated data, with the limit's predictions on the training rows."""
-    finite, along = predictor.scores(X, unseen="baseline")
+    finite, along = predictor.linear_predictors(X, unseen="baseline")
     assert along is not None
     gaps = np.abs(along) if along.shape[1] == 1 else along.max(axis=1, keepdims=True) - along
     distance = (_CERTAIN_LOG_ODDS + 2 * np.abs(finite).max()) / gaps[gaps > _NO_GAP].min()

@@ -201,7 +201,9 @@ class GramLasso:
         violations = likelihood.coefficients(_violations(self.objective, point)).max(axis=0)
         active, needed = int(np.isinf(violations).sum()), int((violations > 1).sum())
         most = (
-            self._largest // likelihood.scores if likelihood.is_canonical else 2 * len(violations)
+            self._largest // likelihood.equations
+            if likelihood.is_canonical
+            else 2 * len(violations)
         )
         if active > 0.8 * most:  # too little room would be left for columns to enter
             return False
@@ -224,7 +226,7 @@ class GramLasso:
         assert self._anchor is not None
         likelihood, known = self.objective.likelihood, len(self._chosen)
         columns = np.concatenate([self._columns, new])
-        rough = len(columns) * likelihood.scores > EXACTLY_SOLVED and not self._needs_exact
+        rough = len(columns) * likelihood.equations > EXACTLY_SOLVED and not self._needs_exact
         request = HessianRequest(columns, new if known else None, rough=rough)
         block = (
             replace(self.objective, focus=new[:0])
@@ -344,7 +346,7 @@ class ColumnLasso:
         likelihood = self.objective.likelihood
         columns = np.maximum(places % likelihood.width - self._ones, 0)
         entries = float(np.diff(self._matrix.indptr)[columns].sum() + len(places))
-        size = np.count_nonzero(np.bincount(columns)) * likelihood.scores
+        size = np.count_nonzero(np.bincount(columns)) * likelihood.equations
         gram = entries**2 / self._block.design.rows + self._matrix.nnz
         return FEWEST_SWEEPS + int((gram + float(size) ** 3 / CHOLESKY_SPEED) / max(entries, 1))
 
@@ -354,7 +356,7 @@ class ColumnLasso:
         A row far on the wrong side has a slope but no curvature, and would ask for a vast step.
         """
         block, share = self._block, self._damping
-        if self.objective.likelihood.scores == 1:
+        if self.objective.likelihood.equations == 1:
             return (by_row[0] + share * by_row[1] ** 2 / block.row_weights())[None], None
         by_row[block.response, np.arange(block.design.rows)] += share
         return by_row * block.row_weights(), by_row / (1 + share)
@@ -387,7 +389,7 @@ def _centred(objective: Objective, parameters: Floats) -> Floats:
     """
     likelihood = objective.likelihood
     if objective.symmetric:
-        coef, middle = likelihood.coefficients(parameters), likelihood.scores // 2
+        coef, middle = likelihood.coefficients(parameters), likelihood.equations // 2
         columns = np.flatnonzero(np.count_nonzero(coef, axis=0) > middle)
         columns = columns[(objective.ridge[columns] == 0) & (objective.lasso[columns] > 0)]
         ranked = np.sort(coef[:, columns], axis=0)

@@ -51,7 +51,7 @@ Solver = Callable[[Floats], Floats]
 
 def hessian_work(objective: Objective) -> float:
     """About how many multiplications it takes to compute and factorise the whole Hessian."""
-    source, scores = objective.source, objective.likelihood.scores
+    source, scores = objective.source, objective.likelihood.equations
     pairs = max(1, scores * (scores - 1) // 2)
     is_sparse = 4 * source.entries < source.rows * objective.likelihood.width
     pairs *= SPARSE_GRAM_COST if is_sparse else 1
@@ -76,7 +76,7 @@ class Newton:
         self._objective, self._factors, self._held = objective, factors, held
         # The cheapest way to raise ``held @ parameters`` by 1.
         self._across: Floats = np.empty(0)
-        source, scores = objective.source, objective.likelihood.scores
+        source, scores = objective.source, objective.likelihood.equations
         work = hessian_work(objective)
         if border is not None:
             work = source.entries * min(len(border), source.entries / source.rows) * scores

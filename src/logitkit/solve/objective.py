@@ -135,7 +135,7 @@ class Objective:
         )
 
     def _result_size(self, request: HessianRequest | None) -> int:
-        size, scores = self.likelihood.size, self.likelihood.scores
+        size, scores = self.likelihood.size, self.likelihood.equations
         if request is None or request.by_row:
             return size
         if request.border is not None:

@@ -77,13 +77,13 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
         return None
     if not (objective.free % layout.width).any():  # intercepts alone, as at the start of a path
         return np.zeros(1, np.intp)
-    is_mostly_factorising = likelihood.scores > 1 and objective.source.rows < size
+    is_mostly_factorising = likelihood.equations > 1 and objective.source.rows < size
     most = CHEAP_HESSIAN if is_mostly_factorising else AFFORDABLE_HESSIAN
     is_affordable = objective.penalty is None or hessian_work(objective) < most
     if size <= DENSE_COEFFICIENTS and is_affordable:
         return None
     if dense == layout.width <= min(WIDEST_DENSE_BLOCK, 2 * objective.source.rows):
-        return None if likelihood.scores == 1 else np.arange(dense)
+        return None if likelihood.equations == 1 else np.arange(dense)
     # The border's rows of the Hessian may take a fortieth of the data's memory, or 6 MB.
     room = min(300, max(700_000, objective.source.entries // 40) // size)
     border = list(range(dense if dense <= room else 1))
@@ -102,7 +102,7 @@ def refined(stop: Stopping, objective: Objective, layout: Layout) -> Stopping:
     source = objective.source
     is_quick = border_columns(objective, layout) is None and not objective.has_lasso
     affordable = PRECISE_WITH_HESSIAN if is_quick else PRECISE
-    if source.is_remote or source.entries * objective.likelihood.scores > affordable:
+    if source.is_remote or source.entries * objective.likelihood.equations > affordable:
         return stop
     is_newton = (
         is_quick and objective.has_exact_hessian and hessian_work(objective) <= CHEAP_HESSIAN
@@ -168,7 +168,7 @@ def _solve_in_columns(
 
 
 def _is_small(objective: Objective) -> bool:
-    return objective.source.entries * objective.likelihood.scores <= PRECISE
+    return objective.source.entries * objective.likelihood.equations <= PRECISE
 
 
 def suits_row_space(objective: Objective) -> bool:
@@ -304,7 +304,9 @@ def _lend_first_hessian(pilot: Pilot, rows: int, rule: Newton) -> None:
         return
     factor = objective.factor(objective.evaluate(pilot.solution.parameters, EXACT))
     if factor.smallest_eigenvalue > ROUGH_EIGENVALUE:
-        rule.inherit(factor, math.nan, math.sqrt(inflation * max(2, objective.likelihood.scores)))
+        rule.inherit(
+            factor, math.nan, math.sqrt(inflation * max(2, objective.likelihood.equations))
+        )
 
 
 def _borrow_curvature(
@@ -326,7 +328,7 @@ def _borrow_curvature(
         return parameters
     # No row counts for more than twice the sampling rate, so no curvature is overstated by more.
     rule.inherit(
-        factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.scores))
+        factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.equations))
     )
     if step @ better.gradient[free] < 0.01 * better.value:
         parameters[free] -= step

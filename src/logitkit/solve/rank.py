@@ -169,14 +169,14 @@ def _residual_sums(combinations: Floats, block: Block) -> tuple[Floats, Floats]:
         _counted(block),
     )
     for rows, tile in block.design.tiles(combinations.shape[1]):
-        residuals = tile.scores(combinations) * counted[rows, None]
+        residuals = tile.times(combinations) * counted[rows, None]
         squares += np.einsum("ij,ij->j", residuals, residuals)
         sums += tile.transpose_times(residuals)
     return squares, sums
 
 
 def _extend(combinations: Floats, block: Block) -> Block:
-    return replace(block, design=Extended(block.design, block.design.scores(combinations)))
+    return replace(block, design=Extended(block.design, block.design.times(combinations)))
 
 
 def cholesky_skipping(gram: Floats, floors: Floats) -> tuple[Floats, Mask]:

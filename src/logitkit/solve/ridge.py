@@ -44,7 +44,7 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
     """
     design, likelihood, weights = block.design, objective.likelihood, block.row_weights()
     assert isinstance(design, Stacked)
-    response, scores = block.response[:, None], likelihood.scores
+    response, scores = block.response[:, None], likelihood.equations
     response = response if scores == 1 else response == np.arange(scores)
     offset = None if block.offset is None else block.offset.reshape(response.shape)
     lengths = design.core.squared_lengths(inverse[1:])

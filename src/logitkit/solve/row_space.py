@@ -53,7 +53,7 @@ class _InRowSpace(Objective):
         return values - values.mean(axis=1, keepdims=True) if self.has_intercept else values
 
     def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
-        block, a = self.block, parameters.reshape(self.likelihood.scores, -1)
+        block, a = self.block, parameters.reshape(self.likelihood.equations, -1)
         kernel = self.kernel[:, : a.shape[1]]
         scores, penalised = a @ kernel, self.penalised(a)
         rows = row_pass(block, scores[0] if len(a) == 1 else scores.T, block.weights)
@@ -183,7 +183,7 @@ def _solve_factorised(
         source=MemorySource(replace(block, design=design)),
         likelihood=likelihood,
         free=likelihood.parameters_of(columns),
-        penalty=Shrinkage(likelihood.for_every_score(ridge)),
+        penalty=Shrinkage(likelihood.for_every_equation(ridge)),
     )
     first = np.zeros(likelihood.size)
     likelihood.coefficients(first)[:, 0] = intercepts

@@ -40,7 +40,7 @@ class Comparisons:
     def of(cls, objective: Objective) -> "Comparisons":
         likelihood, source = objective.likelihood, objective.source
         sizes = np.sqrt(source.reduce(sum_of_squares) / source.rows)
-        sizes = np.append(np.tile(sizes, likelihood.scores), np.ones(likelihood.extra))
+        sizes = np.append(np.tile(sizes, likelihood.equations), np.ones(likelihood.extra))
         return cls(objective, 1 / np.where(sizes > 0, sizes, 1.0)[objective.free])
 
     def despite_outliers(self) -> "Comparisons":
@@ -59,7 +59,7 @@ class Comparisons:
 
     def sample(self, count: int) -> Matrix:
         likelihood = self.objective.likelihood
-        source = self.objective.source.sample(count // max(1, likelihood.scores - 1))
+        source = self.objective.source.sample(count // max(1, likelihood.equations - 1))
         return self._scaled(stack(source.reduce(partial(_some, likelihood, 3 * count))))
 
     def against(self, direction: Floats, probe: Floats | None, most: int) -> Matrix:
@@ -159,7 +159,7 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
     verdicts = np.where(_is_wall(slopes, cone) & (verdicts == UNDETERMINED), certain, verdicts)
 
     source, width = comparisons.objective.source, len(cone.pivots)
-    pass_work = source.entries * comparisons.objective.likelihood.scores / 20
+    pass_work = source.entries * comparisons.objective.likelihood.equations / 20
     walls = cone.walls[np.argsort(cone.walls @ cone.inside)[: 4 * width + 50]]
     budget = BUDGET
     while len(waiting := np.flatnonzero(verdicts == UNDETERMINED)):
