@@ -7,7 +7,7 @@ import inspect
 import pickle
 import warnings
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -21,6 +21,7 @@ import logitkit as lk
 from logitkit.alignment import index_of
 from logitkit.display.plots import Plots
 from logitkit.evaluation.metrics import Evaluation
+from logitkit.lazy import cached_property
 
 ROWS = 600  # more than the few rows of a matrix that its checksum covers
 
