@@ -124,3 +124,25 @@ def penalty_option(kind: str, alpha: float | str | None = None, standardize: boo
 def level_name(level: object) -> str:
     """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+class Message(str):
+    """A message that has a second wording for the reader of a report, who cannot call anything."""
+
+    for_reader: str
+
+
+def advised(reason: str, advice: str = "", *, subject: str = "") -> Message:
+    """Join a `reason` and `advice` on what to do about it. A report gives only the reason.
+
+    `subject` starts the sentence with a method's name, which a report replaces with "This".
+    """
+    message = Message(" ".join(filter(None, [subject, reason, advice])))
+    message.for_reader = f"This {for_reader(reason)}" if subject else for_reader(reason)
+    return message
+
+
+def for_reader(message: str | Exception) -> str:
+    """The wording of a note, or of an error's message, for the reader of a report."""
+    text = message.args[0] if isinstance(message, Exception) and message.args else message
+    return text.for_reader if isinstance(text, Message) else str(text)
