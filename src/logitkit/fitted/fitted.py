@@ -20,6 +20,7 @@ from logitkit.estimators.estimator import Estimator
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
 from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
+from logitkit.fitted.parameters import ParameterBlock, Parameters
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
 from logitkit.lazy import cached_property, pd
@@ -33,6 +34,7 @@ from logitkit.text import option, preview
 
 if TYPE_CHECKING:
     from logitkit.fitted.distributions import Distributions
+    from logitkit.imputation.tables import Completed
 
 # The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
 SAVED_LEVEL = 0.95
@@ -104,7 +106,7 @@ def _small_index(names: tuple[str, ...]) -> "pd.Index[Any]":
 
 @dataclass
 class Fitted:
-    """*Reported numbers* are the predictor's coefficients, flattened, and then its cutpoints."""
+    """A fitted model. `parameters` says where each kind lies among its *reported numbers*."""
 
     predictor: Predictor
     facts: Facts
@@ -132,6 +134,15 @@ class Fitted:
     @property
     def cov_type(self) -> CovarianceType:
         return COVARIANCE_TYPES[self.facts.covariance]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters.of(self.predictor, self.facts.rank)
+
+    @property
+    def is_wholly_separated(self) -> bool:
+        """Whether every training row is predicted perfectly."""
+        return self.facts.separation is not None and self.facts.separation.kind == "complete"
 
     @property
     def has_training(self) -> bool:
@@ -167,6 +178,20 @@ class Fitted:
     def members(self) -> Iterable["Fitted"]:
         """The fit itself or, if it is pooled and not yet saved, the fit to each table."""
         return self.imputations.fits() if self.imputations else [self]
+
+    @property
+    def member_count(self) -> int:
+        """How many `members` there are, and so how many tables `require_rows` stacks."""
+        return self.imputations.m if self.imputations else 1
+
+    def member_rows(self, what: str) -> Iterable[Observations]:
+        """The rows of each of the `members`, which need not be fitted again for this."""
+        return self.imputations.tables() if self.imputations else [self.require_rows(what)]
+
+    @property
+    def completed(self) -> "Completed | None":
+        """The imputed values, if this fit imputed them itself and has not been saved since."""
+        return self.imputations.completed if self.imputations else None
 
     def require_rows(self, what: str) -> Observations:
         """For a pooled model these are all its tables, each with its share of the weight."""
@@ -262,6 +287,15 @@ class Fitted:
         assert self.known_covariance is not None
         return self.known_covariance
 
+    def covariance_root(self, *blocks: ParameterBlock) -> Floats:
+        """A root of the joint covariance of `blocks`, or of all: a row for each parameter."""
+        root, variances = self.covariance().require_root(), self.parameters.variances
+        blocks = blocks or tuple(self.parameters)
+        if self.predictor.random and variances in blocks:
+            root = self.predictor.random.joint_root(root)
+        pieces = [root[block.span] for block in blocks if block.size] or [root[:0]]
+        return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
+
     def compute_covariance(self) -> list[Notice]:
         """Fill in `known_covariance` if need be, and return the warnings that it calls for."""
         if self.known_covariance is not None:
@@ -323,8 +357,8 @@ class Fitted:
         root = np.where(self.has_error[shown, None], root, np.nan)
         matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
         if not self.family.has_one_likelihood:  # separate fits say nothing of each other
-            scores = shown // self.predictor.coef.shape[1]
-            matrix[scores[:, None] != scores] = np.nan
+            equations = shown // self.parameters.coefficients.shape[1]
+            matrix[equations[:, None] != equations] = np.nan
         return pd.DataFrame(matrix, index, index)
 
     def pooling_table(self) -> "pd.DataFrame | None":
@@ -355,10 +389,9 @@ class Fitted:
 
     @cached_property
     def shown(self) -> Integers:
-        """The places, among the reported numbers, of those coefficients and of the cutpoints."""
-        coef = self.predictor.coef
-        places = np.arange(coef.size).reshape(coef.shape)[self.family.estimated_equations]
-        return np.concatenate([places, coef.size + np.arange(self.predictor.cutpoints.size)], None)
+        """The places, among the reported numbers, of all but a reference class's zeros."""
+        estimated = self.parameters.coefficients.places[self.family.estimated_equations]
+        return np.concatenate([estimated, self.parameters.cutpoints.places], None)
 
     @cached_property
     def estimates(self) -> Floats:
@@ -371,7 +404,7 @@ class Fitted:
             values = np.where(status == FINITE, values, limits)
         if facts.aliased:
             dropped = [name in facts.aliased for name in predictor.names]
-            values[: predictor.coef.size][np.tile(dropped, len(predictor.coef))] = np.nan
+            values[self.parameters.coefficients.places[:, dropped]] = np.nan
         return values
 
     @property
@@ -398,8 +431,7 @@ class Fitted:
 
     def like_coef(self, reported: Array) -> Any:
         """Shape a value per reported number as a Series, or a frame with a column per class."""
-        family, coef = self.predictor.family, self.predictor.coef
-        table = reported[: coef.size].reshape(coef.shape)
+        family, table = self.family, self.parameters.coefficients.of(reported)
         if not family.has_equation_per_class:
             return pd.Series(table[0].copy(), self._index.view(), copy=False)
         classes = [family.classes[k] for k in self.family.estimated_equations]

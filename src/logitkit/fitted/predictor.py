@@ -78,6 +78,12 @@ class Predictor:
         """The columns of the data that the model reads."""
         return self.names[self.intercept :] if self.encoder is None else self.encoder.variables
 
+    @property
+    def learned_bins(self) -> list[str]:
+        """The factors whose bins or weights of evidence were learned from the outcome."""
+        binned = self.encoder.structure.binned if self.encoder else {}
+        return [name for name, node in binned.items() if node.reads_outcome]
+
     def kind(self, variable: str) -> Kind:
         """How the model reads a variable. Numbers that it takes as levels are a category."""
         if self.encoder is None:

@@ -1,5 +1,6 @@
 """The random effects of a fitted model: their distribution, each group's own, and scoring."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from logitkit.tables.request import ColumnRequest
 from logitkit.text import option
 from logitkit.threads import linalg
 
+# The variance of the standard logistic distribution, which is that of a row's latent outcome.
+LOGISTIC_VARIANCE = math.pi**2 / 3
 NO_GROUPS = (
     "This copy of the model was made by `with_random`, and so does not hold the groups' own "
     "effects. Use the model that it was made from."
@@ -66,6 +69,15 @@ class Component:
     @property
     def sd(self) -> Floats:
         return np.sqrt(self.covariance.diagonal())
+
+    @property
+    def correlations(self) -> Floats:
+        """NaN beside a standard deviation of zero."""
+        with np.errstate(invalid="ignore"):
+            matrix: Floats = (self.covariance / np.outer(self.sd, self.sd)).clip(-1, 1)
+        matrix[np.not_equal.outer(self.slopes.sets, self.slopes.sets)] = 0.0
+        np.fill_diagonal(matrix, 1.0)
+        return matrix
 
     @property
     def is_zero(self) -> bool:
@@ -185,6 +197,25 @@ class RandomEffects:
     @property
     def entries(self) -> Floats:
         return np.concatenate([one.entries for one in self.components])
+
+    def entry_labels(self) -> list[tuple[str, str, str]]:
+        """For each of the `entries`: its grouping, and its two columns before whitening."""
+        return [
+            (one.name, one.slopes.names[i], one.slopes.names[j])
+            for one in self.components
+            for i in range(len(one.whitened))
+            for j in range(i + 1)
+        ]
+
+    @property
+    def variance_shares(self) -> dict[str, float]:
+        """Each grouping's share of the latent outcome's variance: its intraclass correlation."""
+        total = LOGISTIC_VARIANCE + sum(one.mean_variance for one in self.components)
+        return {one.name: one.mean_variance / total for one in self.components}
+
+    @property
+    def is_singular(self) -> bool:
+        return any(one.is_singular for one in self.components)
 
     def with_df(self, covariance: Covariance) -> Covariance:
         """Give the coefficients' covariance the degrees of freedom that the groups leave it."""
