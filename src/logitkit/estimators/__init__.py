@@ -10,7 +10,7 @@ from logitkit.estimators.group_lasso import GroupLassoEstimator
 from logitkit.estimators.maximum_likelihood import MaximumLikelihood
 from logitkit.estimators.priors import PosteriorMode
 from logitkit.estimators.random_effects import MixedLikelihood, MixedPosteriorMode
-from logitkit.estimators.shrinkage import LassoEstimator, RidgeEstimator
+from logitkit.estimators.shrinkage import LassoEstimator, PenalisedProblem, RidgeEstimator
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.problem.trends import keeping_trends
@@ -37,6 +37,13 @@ ESTIMATORS: dict[str, Estimator] = {
 
 def estimator_for(options: Options) -> Estimator:
     return next(one for one in ESTIMATORS.values() if one.accepts(options))
+
+
+def penalised_problem(problem: Problem) -> PenalisedProblem:
+    """Prepare a problem whose penalty shrinks, to be fitted at any strength."""
+    estimator = estimator_for(problem.options)
+    assert isinstance(estimator, RidgeEstimator)
+    return estimator.penalised(problem, stopping(problem.options))
 
 
 def estimate(problem: Problem, guess: Floats | None = None) -> tuple[Problem, list[Estimate]]:

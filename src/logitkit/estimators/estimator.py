@@ -167,6 +167,7 @@ class Estimator(ABC):
     has_tests: ClassVar[bool] = False
     is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
     prefers_profile: ClassVar[bool] = False  # to Wald intervals
+    has_random_effects: ClassVar[bool] = False
     why_no_errors: ClassVar[str | None] = None
     why_no_likelihood: ClassVar[str | None] = None  # see `Fitted.why_no_likelihood`
     interval_remark: ClassVar[str] = "Wald intervals and p-values."

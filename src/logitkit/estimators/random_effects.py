@@ -40,7 +40,7 @@ SMALL_VARIANCE = 0.1
 
 
 class MixedLikelihood(Estimator):
-    name, has_tests = "mixed", True
+    name, has_tests, has_random_effects = "mixed", True, True
 
     def accepts(self, options: Options) -> bool:
         return options.has_random_terms and options.penalty is None

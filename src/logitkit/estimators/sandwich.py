@@ -93,7 +93,7 @@ def cluster_totals(objective: Objective, parameters: Floats) -> Totals:
 
 def over_clusters(source: Source, function: Callable[[Block], list[Totals]]) -> Totals:
     """Add up what `function` gives for the clusters of each block."""
-    return _combined(source.reduce(function, _merge_clusters))
+    return combined_totals(source.reduce(function, merge_totals))
 
 
 def cluster_meat(estimate: Estimate, root: Floats) -> tuple[Floats, int]:
@@ -162,18 +162,18 @@ def summed(keys: Integers, gradients: Matrix) -> Totals:
     return Totals(distinct, group_sums(gradients, groups, len(distinct)))
 
 
-def _combined(parts: list[Totals]) -> Totals:
+def combined_totals(parts: list[Totals]) -> Totals:
     matrices = [part.gradients for part in parts]
     is_dense = all(isinstance(matrix, np.ndarray) for matrix in matrices)
     stacked = np.vstack(matrices) if is_dense else sp.vstack(list(map(sp.csr_array, matrices)))
     return summed(np.concatenate([part.keys for part in parts]), stacked)
 
 
-def _merge_clusters(earlier: list[Totals], later: list[Totals]) -> list[Totals]:
+def merge_totals(earlier: list[Totals], later: list[Totals]) -> list[Totals]:
     parts = earlier + later
     # Combining only when the new sums outnumber the old keeps the total work linear in the rows.
     if len(parts) > 1 and sum(len(part.keys) for part in parts[1:]) >= len(parts[0].keys):
-        return [_combined(parts)]
+        return [combined_totals(parts)]
     return parts
 
 
@@ -189,5 +189,5 @@ def _cluster_sums(likelihood: Likelihood, parameters: Floats, block: Block) -> l
     for rows in _runs(likelihood, block):
         tile = block.take(rows)
         gradients = scale_rows(likelihood.row_gradients(tile, parameters), tile.row_weights())
-        parts = _merge_clusters(parts, [summed(keys[rows], gradients)])
+        parts = merge_totals(parts, [summed(keys[rows], gradients)])
     return parts

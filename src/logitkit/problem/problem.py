@@ -31,6 +31,7 @@ from logitkit.problem.weights import (
     check_random_terms,
     resemble_a_survey,
 )
+from logitkit.tables.chunks import Chunks
 from logitkit.text import option
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Problem:
     saturated: float
     observations: Observations | None  # None if the rows are not in memory
     variable_labels: dict[str, str]
+    chunks: Chunks  # the same rows as they were read, in chunks of `Observations`
     groupings: "list[Grouping]" = field(default_factory=list)  # of the random effects
     gather: "Gather | None" = None  # reads a stream's rows again, as the encoder's learning did
     # Of the observations as they were fitted; see `Training`. The models of a path share them.
@@ -206,6 +208,7 @@ def build_problem(data: Data) -> Problem:
         *sums[:2],
         chunks.kept,
         _variable_labels(rows, encoder) if encoder else {},
+        chunks,
         groupings,
         gather=None if chunks.kept else reader.gather,
     )
@@ -333,7 +336,7 @@ def _make_block(
         weights,
         None if rows.offset is None else family.shape_offset(rows.offset),
         rows.trials,
-        None if rows.cluster is None else _cluster_keys(rows.cluster),
+        None if rows.cluster is None else cluster_keys(rows.cluster),
     )
     return block if rows.strata is None else block.grouped_by(pd.factorize(rows.strata)[0])
 
@@ -354,7 +357,7 @@ def coded_response(rows: Observations, family: Family) -> Array:
     return np.asarray(places == 0 if codes[0] else places != 0, np.float64)
 
 
-def _cluster_keys(labels: Any) -> Integers:
+def cluster_keys(labels: Any) -> Integers:
     """Give each label a number that depends on nothing else, so that all blocks agree on it."""
     codes, found = pd.factorize(labels)
     distinct = pd.Series(np.asarray(found)).infer_objects()
