@@ -146,3 +146,11 @@ def for_reader(message: str | Exception) -> str:
     """The wording of a note, or of an error's message, for the reader of a report."""
     text = message.args[0] if isinstance(message, Exception) and message.args else message
     return text.for_reader if isinstance(text, Message) else str(text)
+
+
+def prefaced(opening: str, message: str, *, subject: str = "") -> Message:
+    """Put `opening` before a `message`, whose advice a report still leaves out."""
+    start = advised(opening, subject=subject)
+    whole = Message(f"{start} {message}")
+    whole.for_reader = f"{start.for_reader} {for_reader(message)}"
+    return whole
