@@ -14,8 +14,9 @@ from logitkit.errors import DataError
 from logitkit.formula.bins import Bins, cell_labels, exact_cells, number_cells
 from logitkit.formula.categories import Category, LevelCounts, choose_category, refuse_misread_text
 from logitkit.formula.chunk_statistics import QuantileSketch, SampleSize, Total
-from logitkit.formula.evaluator import Evaluator, Kind, WeightedValues
+from logitkit.formula.evaluator import Evaluator, WeightedValues
 from logitkit.formula.expression import Binned, Column, Factor, Level
+from logitkit.formula.frame_reader import Kind
 from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, match_levels, narrowed, single_twin
 from logitkit.formula.partition import (
     DECISIVE,

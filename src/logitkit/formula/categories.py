@@ -11,8 +11,9 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask, code_type, count_codes
 from logitkit.errors import DataError
-from logitkit.formula.evaluator import Distinct, Evaluator
+from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Column, Factor, Level, keeps_integers
+from logitkit.formula.frame_reader import Distinct
 from logitkit.formula.levels import (
     EXACT_INTEGERS,
     MISSING_LEVEL,

@@ -102,8 +102,9 @@ class _Builder:
         self._factors = structure.factors
         self._categories = state.categories
         self._cells = state.cells
-        self._bins = state.bins
-        self._labels = cache(self._kept_labels)
+        self._labels = cache(
+            lambda name, reduced: state.coder(structure.factors[name]).labels(reduced)
+        )
 
     def check_size(self, codings: list[Coding]) -> None:
         """Refuse a model that is too large, before any of it is built."""
@@ -171,20 +172,6 @@ class _Builder:
                 f"{':'.join(categories)} crosses too many levels. Drop a factor from it."
             )
         return len(sizes) > 1 and prod(sizes) > MAX_FULL_CROSS
-
-    def _kept_labels(self, name: str, reduced: bool) -> dict[int, str]:
-        """Name the columns of a factor that are kept, by their index."""
-        node, labels, dropped = self._factors[name].expression, [name], 0
-        if category := self._categories.get(name):
-            prefix = "T." if reduced else ""
-            labels = [f"{name}[{prefix}{level}]" for level in category.levels]
-            dropped = category.baseline
-        elif name in self._bins and len(self._bins[name].labels) == 1:
-            labels = []  # the weight of evidence of all the rows is zero
-        elif isinstance(node, Transform) and node.kind != "scale":
-            first = 0 if node.kind == "raw" or node.spans_intercept else 1
-            labels = [f"{name}[{first + index}]" for index in range(node.width)]
-        return {at: label for at, label in enumerate(labels) if not (reduced and at == dropped)}
 
     def _add_block(self, term: str, coding: Coding) -> ColumnGroup:
         start = len(self.names)

@@ -13,10 +13,10 @@ from logitkit.errors import DataError
 from logitkit.formula.bins import Bins
 from logitkit.formula.categories import MAX_COLUMNS, Category
 from logitkit.formula.encoding import Encoder, Recipe
-from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import Binned, Column, Level, Piecewise, Transform
 from logitkit.formula.factors import MAX_EDGES
 from logitkit.formula.formula import parse
+from logitkit.formula.frame_reader import Kind
 from logitkit.formula.learning import State, numeric_variables
 from logitkit.formula.levels import OTHER_LEVEL
 

@@ -1,6 +1,6 @@
 """The encoder: learned once from the training rows, then applied to any table."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from functools import partial, reduce
 from itertools import compress
@@ -11,20 +11,19 @@ import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask, code_type
 from logitkit.errors import DataError
-from logitkit.formula.binning import unsplit_variables
-from logitkit.formula.categories import LevelCodes, code_rows
+from logitkit.formula.categories import LevelCodes
 from logitkit.formula.chunk_statistics import Gather
+from logitkit.formula.coders import Coder, Unseen
 from logitkit.formula.column_coding import ColumnGroup, lay_out
 from logitkit.formula.encoded import Coded, Encoded
-from logitkit.formula.evaluator import Distinct, any_of, not_finite
-from logitkit.formula.expression import Binned, Column, Factor, Level
+from logitkit.formula.evaluator import any_of, not_finite
+from logitkit.formula.expression import Column, Level
 from logitkit.formula.formula import Formula
 from logitkit.formula.learning import Events, State, learn_state
-from logitkit.formula.levels import MISSING_LEVEL, LevelIndex
+from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.formula.misreadings import misread_terms, refuse_first
 from logitkit.formula.operators import Structure
-from logitkit.lazy import cached_property
-from logitkit.text import option, plural, preview
+from logitkit.text import plural, preview
 
 if TYPE_CHECKING:
     from logitkit.formula.averaging import Averaged
@@ -49,7 +48,7 @@ class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
     Build one with `learn`. `structure`, `state` and `blocks` describe every column fully, for
-    translating the encoder into another language.
+    translating the encoder into another language. `coders` has each factor's `Coder`, by name.
     """
 
     _zero_positions: Integers = np.empty(0, dtype=np.intp)
@@ -59,6 +58,7 @@ class Encoder:
         structure = recipe.structure()
         self.intercept = structure.intercept
         self.names, self.terms, self.blocks = lay_out(structure, state, recipe.all_levels, gather)
+        self.coders = {name: state.coder(factor) for name, factor in structure.factors.items()}
         self._describe(structure, state)
 
     def _describe(self, structure: Structure, state: State) -> None:
@@ -78,9 +78,9 @@ class Encoder:
                 if if_missing is not None:
                     self.imputed[node.name] = levels[if_missing]
         self.imputed.update(state.medians or {})
-        for name, bins in state.bins.items():
-            if bins.is_category:
-                self.levels.setdefault(structure.factors[name].variables[0], bins.values)
+        for coder in self.coders.values():
+            for variable, found in coder.column_levels.items():
+                self.levels.setdefault(variable, found)
 
     @classmethod
     def learn(
@@ -130,14 +130,21 @@ class Encoder:
     @property
     def cautions(self) -> list[str]:
         """Warnings about terms that have no effect."""
-        return list(unsplit_variables(self.structure.binned, self.state.bins))
+        return self.state.cautions(self.structure)
 
-    @cached_property
-    def _level_indexes(self) -> dict[str, LevelIndex]:
-        """By factor. They are kept, so that scoring one row costs the same with any levels."""
-        levels = {name: category.levels for name, category in self.state.categories.items()}
-        levels |= {name: bins.values for name, bins in self.state.bins.items()}
-        return {name: LevelIndex(found) for name, found in levels.items()}
+    @property
+    def learned_from_outcome(self) -> list[str]:
+        """The factors whose columns the outcome helped to choose, which flatters the fit."""
+        return [name for name, coder in self.coders.items() if coder.is_learned_from_outcome]
+
+    def jumps(self, variable: str) -> tuple[list[float], list[Level]]:
+        """The edges of a numeric `variable` at which the model jumps, and its special values.
+
+        Both lists are empty if the model is a smooth function of it.
+        """
+        found = [coder.jumps(variable) for coder in self.coders.values()]
+        edges = [edge for own, _ in found for edge in own]
+        return edges, [value for _, own in found for value in own]
 
     def only(self, columns: Mask) -> "Encoder":
         """Return an encoder that reads just the terms with a column marked in `columns`.
@@ -154,6 +161,7 @@ class Encoder:
         part._zero_positions = np.concatenate([self._zero_positions, *dropped])
         terms = list(compress(self.structure.terms, is_kept))
         structure = Structure.of_terms(terms, self.structure.factors, self.intercept)
+        part.coders = {name: self.coders[name] for name in structure.factors}
         part._describe(structure, self.state.only(structure))
         return part
 
@@ -190,14 +198,13 @@ class _Encoding:
         self._encoder, self._unseen, self._strict = encoder, unseen, strict
         self._factors = encoder.structure.factors
         self._categories = encoder.state.categories
-        self._indexes = encoder._level_indexes
         self._rows = encoder.state.open(frame)
         self._rows.table.require(encoder.variables)
         self._unscorable: Mask | None = None
-        self._columns: dict[str, list[Floats]] = {}
+        self._columns: dict[str, Sequence[Floats]] = {}
         self._codes: dict[str, LevelCodes] = {}
-        # Rows with an unseen value, and the error to raise if any of them could else be scored.
-        self._unseen_rows: list[tuple[Mask, Callable[[Mask], DataError]]] = []
+        # These rows are an error, unless they turn out to be unscorable for another reason.
+        self._unseen_rows: list[Unseen] = []
 
     def run(self, shares: Mapping[str, Floats], unscorable: Mask | None) -> Encoded:
         self._mark(unscorable)
@@ -206,13 +213,8 @@ class _Encoding:
         coded = []
         averaged: list[Averaged] = []
         with np.errstate(all="ignore"):
-            for name, factor in self._factors.items():
-                if isinstance(factor.expression, Binned):
-                    self._bin(factor, factor.expression)
-                elif name in self._categories:
-                    self._codes[name] = self._code(factor)
-                else:
-                    self._columns[name] = self._evaluate(factor)
+            for name, coder in self._encoder.coders.items():
+                self._read(name, coder)
             for block in self._encoder.blocks:
                 if not block.positions.size:
                     continue
@@ -237,44 +239,18 @@ class _Encoding:
         positions = np.array(numeric_positions, dtype=np.intp)
         return Encoded(self._rows.table.rows, numeric, positions, coded, unscorable, averaged)
 
-    def _evaluate(self, factor: Factor) -> list[Floats]:
-        if isinstance(node := factor.expression, Column):
-            single = self._rows.as_float32(node.name)
-            return [self._rows.numbers(node.name) if single is None else single]
-        columns = self._rows.columns(node)
-        self._mark_undefined(any_of(map(not_finite, columns)), factor.name, factor.variables)
-        return columns
-
-    def _bin(self, factor: Factor, node: Binned) -> None:
-        """A value that has no bin is unseen. If it is a missing one, it is no error."""
-        bins = self._encoder.state.bins[factor.name]
-        codes = self._rows.bin_codes(factor, self._indexes[factor.name])
-        size = len(bins.labels)
-        unseen = codes >= size if codes.max(initial=0) >= size else None
-        if unseen is not None and self._unseen == "error":
-            self._unseen_rows.append((codes == size, partial(self._no_bin_error, factor, node)))
-            self._mark(gaps if (gaps := codes > size).any() else None)
-        elif self._unseen == "missing":
-            self._mark(unseen)
-        if node.is_woe:
-            assert bins.woe is not None
-            self._columns[factor.name] = [np.append(bins.woe, [0.0, 0.0]).take(codes)]
+    def _read(self, name: str, coder: Coder) -> None:
+        columns, codes, unscorable, undefined, refused = coder.read(self._rows, self._unseen)
+        if codes is None:
+            self._columns[name] = columns
         else:
-            self._codes[factor.name] = LevelCodes(codes, np.r_[:size, -1, -1], None, unseen)
-
-    def _code(self, factor: Factor) -> LevelCodes:
-        distinct = self._rows.distinct(factor)
-        category, index = self._categories[factor.name], self._indexes[factor.name]
-        coded = code_rows(distinct, category, factor.name, index)
-        if isinstance(factor.expression, Column):
-            self._mark(coded.missing)
-        else:
-            self._mark_undefined(coded.missing, factor.name, factor.variables)
-        if coded.unseen is not None and self._unseen == "error":
-            self._unseen_rows.append((coded.unseen, partial(self._unseen_error, factor, distinct)))
-        if self._unseen == "missing":
-            self._mark(coded.unseen)
-        return coded
+            self._codes[name] = codes
+        if undefined is not None:
+            self._mark_undefined(undefined, name, coder.factor.variables)
+        if unscorable is not None:
+            self._mark(unscorable)
+        if refused is not None:
+            self._unseen_rows.append(refused)
 
     def _product(self, block: ColumnGroup, picks: tuple[int, ...]) -> Floats | None:
         parts = [self._columns[name][pick] for name, pick in zip(block.numeric, picks, strict=True)]
@@ -310,8 +286,8 @@ class _Encoding:
     def _mark(self, rows: Mask | None) -> None:
         self._unscorable = any_of([self._unscorable, rows])
 
-    def _mark_undefined(self, rows: Mask | None, term: str, variables: tuple[str, ...]) -> None:
-        if rows is not None and self._strict:
+    def _mark_undefined(self, rows: Mask, term: str, variables: tuple[str, ...]) -> None:
+        if self._strict:
             missing = self._rows.missing_in(variables)
             if count := int(np.count_nonzero(rows if missing is None else rows & ~missing)):
                 raise DataError(
@@ -320,31 +296,3 @@ class _Encoding:
                     "or change the term (log1p(x), for example, is defined at 0)."
                 )
         self._mark(rows)
-
-    def _no_bin_error(self, factor: Factor, node: Binned, unseen: Mask) -> DataError:
-        subject = "There is a value"
-        if isinstance(column := node.argument, Column):
-            values = self._rows.table.series(column.name)[unseen].unique().tolist()
-            subject = f"Column {column.name!r} has {preview(values)}"
-        return DataError(
-            f"{subject} in {plural(int(unseen.sum()), 'row')}, for which {factor.name} has no bin, "
-            f"since no training row was like that. {_unseen_remedy()}"
-        )
-
-    def _unseen_error(self, factor: Factor, distinct: Distinct, unseen: Mask) -> DataError:
-        values = [distinct.values[code] for code in np.unique(distinct.codes[unseen])]
-        node = factor.expression
-        subject = f"Column {node.name!r}" if isinstance(node, Column) else factor.name
-        return DataError(
-            f"{subject} has the {'level' if len(values) == 1 else 'levels'} {preview(values)} in "
-            f"{plural(int(unseen.sum()), 'row')}, but the model was fitted with only "
-            f"{preview(self._categories[factor.name].levels)}. {_unseen_remedy()}"
-        )
-
-
-def _unseen_remedy() -> str:
-    return (
-        f"Recode those rows, or pass {option('unseen', 'missing')} to get NaN for them, "
-        f"{option('unseen', 'average')} to score them as the average level, or "
-        f"{option('unseen', 'baseline')} to score them as the baseline level."
-    )

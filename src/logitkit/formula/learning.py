@@ -11,6 +11,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError
+from logitkit.formula.bin_coder import BinCoder
 from logitkit.formula.binning import (
     Outcome,
     category_of,
@@ -18,6 +19,7 @@ from logitkit.formula.binning import (
     cut_bins,
     learn_bins,
     unsplit_cuts,
+    unsplit_variables,
 )
 from logitkit.formula.bins import Bins
 from logitkit.formula.categories import (
@@ -36,7 +38,8 @@ from logitkit.formula.chunk_statistics import (
     learn_together,
     sketch_of,
 )
-from logitkit.formula.evaluator import CONTENTS, Evaluator, Kind, WeightedValues
+from logitkit.formula.coders import CategoryCoder, Coder
+from logitkit.formula.evaluator import Evaluator, WeightedValues
 from logitkit.formula.expression import (
     Binned,
     Column,
@@ -51,6 +54,7 @@ from logitkit.formula.expression import (
     variables_of,
     walk,
 )
+from logitkit.formula.frame_reader import CONTENTS, Kind
 from logitkit.formula.identifiers import Numbering, identifiers, named_as_numbering
 from logitkit.formula.levels import match_levels, number_of_text
 from logitkit.formula.operators import Structure
@@ -86,6 +90,16 @@ class State:
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
         return Evaluator(frame, self.kinds, self.medians, self.bases, weights, self.bins)
+
+    def coder(self, factor: Factor) -> Coder:
+        category = self.categories.get(factor.name)
+        if factor.name in self.bins:
+            return BinCoder(factor, self.bins[factor.name], category)
+        return Coder(factor) if category is None else CategoryCoder(factor, category)
+
+    def cautions(self, structure: Structure) -> list[str]:
+        """Warnings about terms for which what was learned has no effect."""
+        return list(unsplit_variables(structure.binned, self.bins))
 
     def add_category(self, factor: Factor, seen: LevelCounts) -> None:
         category = choose_category(factor, seen, impute=self.medians is not None)
@@ -261,9 +275,8 @@ def learn_state(
 def _level_counts(structure: Structure, state: State, variables: set[str]) -> dict[str, int]:
     """Count the levels of those of `variables` that are categories, whether binned or not."""
     levels = {name: category.levels for name, category in state.categories.items()}
-    for name, bins in state.bins.items():
-        if bins.is_category:
-            levels[structure.factors[name].variables[0]] = bins.values
+    for factor in structure.factors.values():
+        levels |= state.coder(factor).column_levels
     return {name: len(found) for name, found in levels.items() if name in variables}
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 from logitkit.errors import DataError
-from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import (
     Binned,
     Call,
@@ -14,6 +13,7 @@ from logitkit.formula.expression import (
     is_boolean,
     walk,
 )
+from logitkit.formula.frame_reader import Kind
 from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.formula.operators import Structure
 from logitkit.text import quoted_level
