@@ -17,7 +17,6 @@ from logitkit.estimators import ESTIMATORS
 from logitkit.estimators.covariance import Covariance
 from logitkit.estimators.covariance_types import CR2, Clustered
 from logitkit.estimators.pooling import PooledCovariance
-from logitkit.estimators.random_effects import MixedLikelihood
 from logitkit.fitted.distributions import is_valid
 from logitkit.fitted.fitted import (
     PROFILE_LIMITS,
@@ -115,7 +114,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
         expect("intercept", intercept == (encoder.intercept and not family.absorbs_intercept))
     expect("facts", not facts.separation or len(facts.separation.status) == size)
     formula = encoder.recipe.formula if encoder else None
-    is_mixed = isinstance(ESTIMATORS[facts.method], MixedLikelihood)
+    is_mixed = ESTIMATORS[facts.method].has_random_effects
     expect("random", bool(saved.random) == bool(formula and formula.random) == is_mixed)
     expect("random", family.has_threshold or not is_mixed)
     random, sd_limits = saved.random.restored(encoder) if saved.random else (None, None)
