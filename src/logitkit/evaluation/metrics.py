@@ -7,21 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats, as_numbers
+from logitkit.arrays import as_numbers
 from logitkit.errors import DataError, UnavailableError, warn
 from logitkit.evaluation.decisions import cost_matrix, predicted_classes
 from logitkit.evaluation.losses import brier, log_loss, mean
 from logitkit.evaluation.ranking import (
-    ROUNDING,
-    Line,
     Ranking,
-    auc_influence,
-    rank_classes,
-    ratio,
 )
-from logitkit.evaluation.sampling import LEVEL, NO_SPREAD, Sampling, Spread
+from logitkit.evaluation.sampling import Sampling
 from logitkit.evaluation.scored import Scored
-from logitkit.evaluation.smoothing import Smoother, histogram
+from logitkit.evaluation.smoothing import Smoother
+from logitkit.evaluation.workings import Workings
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.lazy import cached_property
@@ -47,12 +43,15 @@ class Evaluation:
         costs: Any = None,
         no_probabilities: str | None = None,
     ) -> None:
-        """`no_probabilities` says why, if `rows` holds scores in the place of probabilities."""
-        family = self._family = predictor.family
-        self._rows, self._truth, self._no_probabilities = rows, rows.truth, no_probabilities
-        self._chosen = predicted_classes(predictor, rows.probabilities, threshold, costs)
-        self._costs = predictor.costs if costs is None else cost_matrix(costs, family)
-        self._event = 1 if family.event is None and len(family.classes) == 2 else family.event
+        """`no_probabilities` says why `rows` holds linear predictors instead, if it does."""
+        family = predictor.family
+        self._workings = Workings(
+            family,
+            rows,
+            predicted_classes(predictor, rows.probabilities, threshold, costs),
+            predictor.costs if costs is None else cost_matrix(costs, family),
+            no_probabilities,
+        )
         if threshold is None and costs is None and family.has_threshold:
             threshold = predictor.threshold
         self.classes: list[Label] = list(family.classes)
@@ -67,27 +66,13 @@ class Evaluation:
 
     # The decisions
 
-    @cached_property
-    def _counts(self) -> Floats:
-        return self._cells(self._truth.weights)
-
-    @cached_property
-    def _shown_counts(self) -> Floats:
-        """A reader of a survey's results is shown how many were observed, without weights."""
-        return self._counts if self._truth.counts is None else self._cells(self._truth.counts)
-
-    def _cells(self, weights: Floats) -> Floats:
-        size = len(self.classes)
-        cells = np.bincount(self._truth.classes * size + self._chosen, weights, size * size)
-        return np.asarray(cells, np.float64).reshape(size, size)
-
     @property
     def confusion(self) -> pd.DataFrame:
         """The weight of each observed class (rows) and predicted class (columns).
 
         For a survey it is the unweighted count.
         """
-        counts = self._shown_counts
+        counts = self._workings.shown_counts
         is_whole = not (counts % 1).any() and counts.max() < 2**53
         return pd.DataFrame(
             counts.astype(np.int64 if is_whole else np.float64),
@@ -98,22 +83,23 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         """The share of rows whose class is predicted correctly."""
-        return float(self._counts.trace() / self._counts.sum())
+        return float(self._workings.counts.trace() / self._workings.counts.sum())
 
     @property
     def precision(self) -> float:
         """The share of predicted events that are events."""
-        return self._hits_among(self._counts.sum(axis=0))
+        return self._workings.hits_among(self._workings.counts.sum(axis=0))
 
     @property
     def recall(self) -> float:
         """The share of events that are predicted."""
-        return self._hits_among(self._counts.sum(axis=1))
+        return self._workings.sensitivity
 
     @property
     def f1(self) -> float:
         """The harmonic mean of precision and recall."""
-        return self._hits_among((self._counts.sum(axis=0) + self._counts.sum(axis=1)) / 2)
+        counts = self._workings.counts
+        return self._workings.hits_among((counts.sum(axis=0) + counts.sum(axis=1)) / 2)
 
     @property
     def sensitivity(self) -> float:
@@ -123,10 +109,7 @@ class Evaluation:
     @property
     def specificity(self) -> float:
         """The share of non-events that are not predicted to be events."""
-        counts = self._counts
-        others = counts.sum() - counts.sum(axis=1)
-        shares = 1 - ratio(counts.sum(axis=0) - counts.diagonal(), others)
-        return float(np.nanmean(shares) if self._event is None else shares[self._event])
+        return self._workings.specificity
 
     @property
     def sensitivity_ci(self) -> tuple[float, float]:
@@ -141,39 +124,21 @@ class Evaluation:
     @property
     def total_cost(self) -> float | None:
         """The cost of all the predictions, by the `costs` given or the model's; else None."""
-        return None if self._costs is None else float((self._counts * self._costs).sum())
-
-    def _hits_among(self, totals: Floats) -> float:
-        shares = ratio(self._counts.diagonal(), totals)
-        if self._event is not None:
-            return float(shares[self._event])
-        # Leaving out a class that is never predicted would reward the model for ignoring it.
-        occurs = self._counts.any(axis=0) | self._counts.any(axis=1)
-        return float(np.nan_to_num(shares[occurs]).mean())
+        costs = self._workings.costs
+        return None if costs is None else float((self._workings.counts * costs).sum())
 
     # The ranking
 
-    @cached_property
-    def _rankings(self) -> dict[int, Ranking]:
-        truth = self._truth
-        return rank_classes(
-            truth.classes, self._rows.probabilities, truth.weights, self._event, truth.counts
-        )
-
-    @property
-    def _informative(self) -> list[Ranking]:
-        return [ranking for ranking in self._rankings.values() if ranking.has_both]
-
     def _table(self, make: Callable[[Ranking], pd.DataFrame]) -> pd.DataFrame:
-        if self._event is not None:
-            return make(self._rankings[self._event])
-        tables = {self.classes[index]: make(one) for index, one in self._rankings.items()}
+        if self._workings.event is not None:
+            return make(self._workings.rankings[self._workings.event])
+        tables = {self.classes[index]: make(one) for index, one in self._workings.rankings.items()}
         return pd.concat(tables, names=["class"]).reset_index("class").reset_index(drop=True)
 
-    @cached_property
+    @property
     def auc(self) -> float:
         """The area under the ROC curve: the chance that an event outranks a non-event."""
-        return mean([ranking.auc for ranking in self._informative])
+        return self._workings.auc
 
     @property
     def gini(self) -> float:
@@ -184,17 +149,17 @@ class Evaluation:
     def auc_se(self) -> float:
         """The standard error of `auc`: DeLong's, or with clusters Obuchowski's."""
         sampling = self._asked_auc_sampling("auc_se")
-        return math.nan if self._is_perfect else self._auc_spread(sampling).error
+        return math.nan if self._workings.is_perfect else self._workings.auc_spread(sampling).error
 
     @property
     def auc_ci(self) -> tuple[float, float]:
         """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
-        return self._auc_interval(self._asked_auc_sampling("auc_ci"))
+        return self._workings.auc_interval(self._asked_auc_sampling("auc_ci"))
 
     def _asked_auc_sampling(self, name: str) -> Sampling:
-        if not self._rows.wants_delong:
+        if not self._workings.rows.wants_delong:
             self._require_intervals(name)
-            return self._rows.sampling
+            return self._workings.rows.sampling
         warn(
             "`auc_se` and `auc_ci` are DeLong's, as in R, since the fit named "
             f"{option('cov', 'cluster')}. They treat the rows as independent. To allow for the "
@@ -203,41 +168,14 @@ class Evaluation:
         return Sampling()
 
     @cached_property
-    def _auc_influence(self) -> Floats:
-        return auc_influence(self._informative, self._truth.classes, self._truth.weights)
-
-    def _auc_spread(self, sampling: Sampling) -> Spread:
-        if not self._informative:
-            return NO_SPREAD
-        return sampling.auc_spread(self._auc_influence, self._truth.weights, self._truth.classes)
-
-    @property
-    def _is_perfect(self) -> bool:
-        """Whether the classes do not overlap, which makes the estimated variance zero."""
-        return abs(self.auc - 0.5) > 0.5 - ROUNDING
-
-    def _auc_interval(self, sampling: Sampling) -> tuple[float, float]:
-        if math.isnan(reach := self._auc_spread(sampling).reach):
-            return math.nan, math.nan
-        if not self._is_perfect:
-            return max(self.auc - reach, 0.0), min(self.auc + reach, 1.0)
-        # Each of n independent pairs of an event and a non-event was in the same order, which has
-        # the chance auc**n. So this limit holds whatever the scores' distribution.
-        classes, weights = self._truth.classes, self._truth.weights
-        count = sampling.count_units
-        pairs = min(count(weights * (classes == label)) for label in np.unique(classes))
-        limit = float(((1 - LEVEL) / 2) ** (1 / pairs))
-        return (limit, 1.0) if self.auc > 0.5 else (0.0, 1 - limit)
-
-    @cached_property
     def average_precision(self) -> float:
         """The mean, over the events, of the precision at a threshold that just includes each."""
-        return mean([ranking.average_precision() for ranking in self._informative])
+        return mean([ranking.average_precision() for ranking in self._workings.informative])
 
     @cached_property
     def ks(self) -> float:
         """The Kolmogorov-Smirnov statistic: the most that recall and false positive rate differ."""
-        return mean([ranking.ks() for ranking in self._informative])
+        return mean([ranking.ks() for ranking in self._workings.informative])
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -263,55 +201,38 @@ class Evaluation:
 
     # The probabilities
 
-    def _probabilities(self, measure: str) -> Floats:
-        if self._no_probabilities:
-            raise UnavailableError(f"`{measure}` needs probabilities. {self._no_probabilities}")
-        return self._rows.probabilities
-
     @cached_property
     def log_loss(self) -> float:
         """The mean of minus the log of the observed class's probability."""
-        truth = self._truth
-        return log_loss(truth.classes, self._probabilities("log_loss"), truth.weights)
+        truth = self._workings.truth
+        return log_loss(truth.classes, self._workings.probabilities("log_loss"), truth.weights)
 
     @cached_property
     def brier(self) -> float:
         """The mean squared error of the event's probability; for more classes, summed over them."""
-        truth = self._truth
-        return brier(truth.classes, self._probabilities("brier"), truth.weights)
+        truth = self._workings.truth
+        return brier(truth.classes, self._workings.probabilities("brier"), truth.weights)
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
         """Up to ten groups by probability: the mean `predicted`, the share `observed`, `count`."""
-        self._probabilities("calibration")
+        self._workings.probabilities("calibration")
         return self._table(Ranking.calibration)
 
     @cached_property
     def calibration_slope(self) -> float:
         """Ideally 1. Below that, the probabilities are too extreme; above it, too moderate."""
-        return mean([line.value for line in self._slopes])
-
-    @cached_property
-    def _slopes(self) -> list[Line]:
-        self._probabilities("calibration_slope")
-        return [one.calibration_slope(self._rows.is_separated) for one in self._informative]
+        return mean([line.value for line in self._workings.slopes])
 
     @cached_property
     def calibration_intercept(self) -> float:
         """Ideally 0. With the slope held at 1, how much too low the log-odds are."""
-        return mean([line.value for line in self._intercepts])
-
-    @cached_property
-    def _intercepts(self) -> list[Line]:
-        self._probabilities("calibration_intercept")
-        return [one.calibration_intercept() for one in self._informative]
+        return mean([line.value for line in self._workings.intercepts])
 
     @cached_property
     def observed_expected(self) -> float:
         """Ideally 1. The number of events over the sum of their probabilities."""
-        event = self._require_event("observed_expected")
-        expected = self._truth.weights @ self._probabilities("observed_expected")[:, event]
-        return float(ratio(self._counts[event].sum(), expected))
+        return self._workings.observed_expected
 
     @property
     def calibration_slope_ci(self) -> tuple[float, float]:
@@ -331,13 +252,11 @@ class Evaluation:
     @cached_property
     def calibration_curve(self) -> pd.DataFrame:
         """The share `observed` at each `predicted` probability by lowess, `lower` and `upper`."""
-        self._probabilities("calibration_curve")
-        labels = {ranking: label for label, ranking in self._rankings.items()}
-        return self._table(lambda ranking: Smoother(ranking).curve(self._rows, labels[ranking]))
-
-    @property
-    def _histogram(self) -> pd.DataFrame | None:
-        return None if self._event is None else histogram(self._rankings[self._event])
+        self._workings.probabilities("calibration_curve")
+        labels = {ranking: label for label, ranking in self._workings.rankings.items()}
+        return self._table(
+            lambda ranking: Smoother(ranking).curve(self._workings.rows, labels[ranking])
+        )
 
     def net_benefit(self, thresholds: Any = None) -> pd.DataFrame:
         """The net benefit of acting on the `model`, on `all` rows and on `none`, by `threshold`.
@@ -345,75 +264,30 @@ class Evaluation:
         That is true positives less false positives times the odds of the threshold, over the
         number of rows. By default the thresholds are 0.01, 0.02, ..., 0.99.
         """
-        event = self._require_event("net_benefit")
-        self._probabilities("net_benefit")
+        event = self._workings.require_event("net_benefit")
+        self._workings.probabilities("net_benefit")
         given = np.arange(1, 100) / 100 if thresholds is None else np.ravel(thresholds)
         values = as_numbers(option("thresholds"), given)
         if not (values.size and ((values >= 0) & (values < 1)).all()):
             raise DataError(f"{option('thresholds')} must be probabilities below 1.")
-        return self._rankings[event].net_benefit(values)
+        return self._workings.rankings[event].net_benefit(values)
 
     # Intervals
 
-    def _require_event(self, measure: str) -> int:
-        if self._event is None:
-            raise UnavailableError(
-                f"`{measure}` needs two classes, and this model has {len(self.classes):,}."
-            )
-        return self._event
-
     def _require_intervals(self, name: str) -> None:
-        if question := self._rows.sampling.why_no_intervals:
+        if question := self._workings.rows.sampling.why_no_intervals:
             raise UnavailableError(f"`{name}` depends on how the rows were sampled. {question}")
 
     def _asked_interval(self, measure: str) -> tuple[float, float]:
         self._require_intervals(f"{measure}_ci")
-        return self._interval_of(measure)
+        return self._workings.interval(measure)
 
-    def _interval_of(self, measure: str) -> tuple[float, float]:
-        """NaN where there is none."""
-        if measure == "auc":
-            return self._auc_interval(self._rows.sampling)
-        event, rows = self._require_event(f"{measure}_ci"), self._rows
-        if not math.isfinite(value := getattr(self, measure)):
-            return math.nan, math.nan
-        if measure in ("sensitivity", "specificity"):
-            return self._wilson(value, event if measure == "sensitivity" else 1 - event)
-        is_event, predicted = self._truth.classes == event, rows.probabilities[:, event]
-        if measure == "observed_expected":
-            if not (events := self._counts[event].sum()):
-                return math.nan, math.nan
-            binomial = max(1 / events - 1 / self._counts.sum(), 0.0)
-            spread = rows.spread(lambda: (is_event - value * predicted) / events, binomial)
-            with np.errstate(over="ignore"):
-                lower, upper = value * np.exp([-spread.reach, spread.reach])
-            return float(lower), float(upper)
-        (line,) = self._slopes if measure == "calibration_slope" else self._intercepts
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY
+        if name.startswith("__") or name == "_workings" or not name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._workings, "interval" if name == "_interval_of" else name[1:])
 
-        def influence() -> Floats:
-            values = line.influence(predicted, is_event)
-            if rows.is_separated and measure == "calibration_slope":
-                values[(predicted == 0) | (predicted == 1)] = 0
-            return values
 
-        reach = rows.spread(influence, line.variance).reach
-        return value - reach, value + reach
-
-    def _wilson(self, share: float, label: int) -> tuple[float, float]:
-        """The interval for the `share` of the class numbered `label` that is predicted rightly."""
-        rows, total = self._rows, float(self._counts[label].sum())
-        is_own, binomial = self._truth.classes == label, share * (1 - share)
-        spread = rows.spread(
-            lambda: is_own * ((self._chosen == label) - share) / total, binomial / total
-        )
-        if math.isnan(spread.variance):
-            return math.nan, math.nan
-        if spread.variance > ROUNDING**2:
-            size = binomial / spread.variance
-        else:  # nothing shows how alike the rows of a unit are, so each unit counts once
-            size = rows.sampling.count_units(is_own * self._truth.weights)
-        # The limits are the values p with (share - p)**2 == k * p * (1 - p).
-        k = spread.quantile**2 / size
-        reach = math.sqrt(k * binomial + k**2 / 4)
-        lower, upper = np.clip((share + k / 2 + np.array([-reach, reach])) / (1 + k), 0, 1)
-        return float(lower), float(upper)
+def workings(evaluation: Evaluation) -> Workings:
+    """For the code that prints, plots or compares evaluations. Users are not shown it."""
+    return evaluation._workings

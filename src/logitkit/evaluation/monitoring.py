@@ -12,7 +12,7 @@ from scipy.special import expit
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.measures import further_measures, measures
-from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.rows import Request, Unlabelled, unlabelled_rows
 from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.fitted.distributions import (
@@ -231,16 +231,17 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
     order, records = np.argsort(groups.ngroup().to_numpy(), kind="stable"), []
     for entries in np.split(order, np.cumsum(sizes.to_numpy())[:-1]):
         one = Evaluation(predictor, rows.take(entries), threshold, costs)
+        worked = workings(one)
         record: dict[str, float] = {"nobs": one.nobs}
-        if (event := one._event) is not None:
-            events, weights = one._counts[event].sum(), one._truth.weights
-            predicted = float(np.average(one._rows.probabilities[:, event], weights=weights))
+        if (event := worked.event) is not None:
+            events, weights = worked.counts[event].sum(), worked.truth.weights
+            predicted = float(np.average(worked.rows.probabilities[:, event], weights=weights))
             record |= {
-                "events": one._shown_counts[event].sum(),
+                "events": worked.shown_counts[event].sum(),
                 "observed": events / weights.sum(),
                 "predicted": predicted,
             }
-        lower, upper = one._interval_of("auc")
+        lower, upper = worked.interval("auc")
         record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
         records.append(record | measures(one) | further_measures(one))
     table = pd.DataFrame(records, sizes.index)

@@ -18,7 +18,8 @@ from logitkit.evaluation.scored import Scored, describe_dropped, truth_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse
-from logitkit.problem.inputs import is_table, per_row
+from logitkit.inference.row_labels import kept_labels
+from logitkit.problem.inputs import is_table
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
 from logitkit.tables.read import as_frame
@@ -130,23 +131,6 @@ def training_labels(
         )
     used = replace(rows, positions=None, dropped={}, index=None, repeated=0)
     return kept_labels(f"`{name}`", _look_up(features, given), used, complete)
-
-
-def input_rows(rows: Observations) -> int:
-    """Count the rows that were given, including those that were dropped."""
-    return rows.rows - rows.repeated + sum(rows.dropped.values())
-
-
-def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True) -> Any:
-    """From a label per input row, take those of the rows kept. If `complete`, each needs one."""
-    require_aligned({"the data": rows, name: given})
-    values = per_row(name, given, input_rows(rows))
-    if values.ndim != 1:
-        raise DataError(f"{name} must be one column, but its shape is {values.shape}.")
-    values = values if rows.positions is None else values[rows.positions]
-    if complete and pd.isna(values).any():
-        raise DataError(f"{name} must have one label for every row, and none may be missing.")
-    return values
 
 
 def own_rows(

@@ -1,7 +1,5 @@
 """Estimate how a model will do on new rows, by repeating its whole fit on resamples."""
 
-import hashlib
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +19,7 @@ from logitkit.errors import (
 )
 from logitkit.evaluation.by_group import HeldOutGroups
 from logitkit.evaluation.measures import measures
-from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.metrics import Evaluation, workings
 from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
@@ -31,6 +29,7 @@ from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.reimputation import Reimputation, before_imputation
+from logitkit.inference.fingerprint import fingerprint
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.progress import progress_line
@@ -57,6 +56,16 @@ REIMPUTED = (
     "Each resample was imputed anew. The gaps of the rows that tested it were filled from their "
     "other predictors alone, as a new row's must be, and their probabilities were averaged."
 )
+
+
+@dataclass(frozen=True)
+class Details:
+    """The internal side of a `Validation`."""
+
+    histogram: pd.DataFrame | None  # of the training rows; see `Workings.histogram`
+    # The random effects' groupings whose groups were resampled whole, and scored as new.
+    new_groups: tuple[str, ...]
+    model: str  # the `fingerprint` of the fit that was validated
 
 
 @dataclass(frozen=True)
@@ -88,15 +97,24 @@ class Validation:
     """The probability from which the event was predicted; None if no threshold decides."""
     notes: tuple[str, ...]
     """Why this method was chosen, and what each resample repeated."""
-    # For two classes, the `events` and `others` with a probability from `lower` to `upper`.
-    _histogram: pd.DataFrame | None = field(repr=False)
-    # The random effects' groupings whose groups were resampled whole, and scored as new.
-    _new_groups: tuple[str, ...] = field(repr=False)
-    _model: str = field(repr=False)  # a digest of the fit that was validated
+    _details: Details = field(repr=False)
+
+    @property
+    def _histogram(self) -> Any:  # TEMPORARY
+        return self._details.histogram
+
+    @property
+    def _new_groups(self) -> Any:  # TEMPORARY
+        return self._details.new_groups
 
     def belongs_to(self, fitted: Fitted) -> bool:
         """Whether this validates `fitted`, which may have been saved or given a new threshold."""
-        return self._model == fingerprint(fitted)
+        return self._details.model == fingerprint(fitted)
+
+
+def details(validation: Validation) -> Details:
+    """For the code that prints or plots validations. Users are not shown them."""
+    return validation._details
 
 
 def validate(
@@ -320,9 +338,11 @@ class _Refits:
             calibration=curve.join(moved.rename(columns={"observed": "validated"})),
             threshold=own.threshold,
             notes=(*notes, REIMPUTED) if self._gaps else tuple(notes),
-            _histogram=own._histogram,
-            _new_groups=tuple(one.name for one in self._new.groupings),
-            _model=fingerprint(self._fitted),
+            _details=Details(
+                workings(own).histogram,
+                tuple(one.name for one in self._new.groupings),
+                fingerprint(self._fitted),
+            ),
         )
 
 
@@ -333,14 +353,6 @@ def _impossible_share(rows: Scored) -> float:
     return float(np.average(own == 0, weights=rows.truth.weights))
 
 
-def fingerprint(fitted: Fitted) -> str:
-    """A digest of the fit itself, which neither saving nor a rule for decisions changes."""
-    predictor = fitted.predictor
-    described = predictor.names, list(map(str, fitted.family.classes)), fitted.facts.nobs
-    numbers = np.append(predictor.coef, predictor.cutpoints).tolist()
-    return hashlib.sha256(json.dumps([*described, numbers]).encode()).hexdigest()
-
-
 def _measures(evaluation: Evaluation) -> "pd.Series[float]":
     return pd.Series(measures(evaluation))
 
@@ -348,7 +360,7 @@ def _measures(evaluation: Evaluation) -> "pd.Series[float]":
 def _curve_like(curve: pd.DataFrame, evaluation: Evaluation) -> Floats:
     """The calibration curve of `evaluation`, at the classes and probabilities of `curve`."""
     points, values = curve["predicted"].to_numpy(), np.empty(len(curve))
-    for place, ranking in evaluation._rankings.items():
+    for place, ranking in workings(evaluation).rankings.items():
         own = curve["class"] == evaluation.classes[place] if "class" in curve else slice(None)
         values[own] = Smoother(ranking).at(points[own])
     return values

@@ -11,10 +11,8 @@ from logitkit.arrays import Floats
 from logitkit.choices import ElasticNet, Factors, GroupLasso, Lasso, Ridge, Shrinking
 from logitkit.display.tuning_plots import draw_path
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings
-from logitkit.estimators import estimator_for
-from logitkit.estimators.estimator import stopping
+from logitkit.estimators import penalised_problem
 from logitkit.estimators.maximum_likelihood import null_loss
-from logitkit.estimators.shrinkage import RidgeEstimator
 from logitkit.fitted.assemble import assemble
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.model_file import from_content, to_content
@@ -129,9 +127,7 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
     """Fit the problem with each of `alphas` in place of its penalty's own strength."""
     options, penalty = problem.options, problem.options.penalty
     assert isinstance(penalty, Shrinking)
-    estimator = estimator_for(options)
-    assert isinstance(estimator, RidgeEstimator)
-    parts = [estimator.penalised(part, stopping(options)) for part in problem.parts()]
+    parts = [penalised_problem(part) for part in problem.parts()]
     largest = max(part.null_solution[1] for part in parts)
     strengths = _strengths(alphas, largest, problem, penalty.l1_ratio)
     order = np.argsort(-strengths, kind="stable")

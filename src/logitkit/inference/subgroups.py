@@ -1,0 +1,416 @@
+"""A treatment's odds ratio within subgroups, and tests of whether it differs between them.
+
+Each subgrouping variable gets one model of all the rows: the original's other terms, the subgroups,
+and a treatment effect for each. So the fit's covariance, design, imputations and random effects all
+carry over, and the other terms are estimated once.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Floats, Integers
+from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError
+from logitkit.estimators.covariance import quantile
+from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.refit import refit_rows, with_terms, written_terms
+from logitkit.fitted.reimputation import imputed_for_subgroups
+from logitkit.formula import parse
+from logitkit.formula.bins import cell_labels, exact_cells, number_cells
+from logitkit.formula.evaluator import FrameReader
+from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.levels import as_level
+from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
+from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
+from logitkit.inference.fingerprint import fingerprint
+from logitkit.inference.intervals import interval_name, usual_method, wald_table, with_profile
+from logitkit.inference.row_labels import kept_labels
+from logitkit.inference.terms import model_terms, require_variable
+from logitkit.limits import SUBGROUPS
+from logitkit.problem.observations import MISSING, Observations, without
+from logitkit.problem.problem import coded_response
+from logitkit.tables.read import as_frame
+from logitkit.tables.request import ColumnRequest
+from logitkit.text import closest, in_formula, level_name, option, penalty_option, preview
+
+WHAT = "`subgroups`"
+OVERALL = "Overall", "all"
+# A number with no more values than this is taken for a code or a grade. Others are cut in two.
+MOST_CODES = 6
+COUNTS = ["events", "n", "control_events", "control_n"]
+RESULTS = ["odds_ratio", "lower", "upper", "p"]
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """A way to divide rows."""
+
+    variable: str
+    levels: list[Any]
+    # Each value's place among the `levels`, or -1 if it is missing.
+    locate: Callable[["pd.Series[Any]"], Integers]
+    is_cut: bool = False
+    note: str | None = None
+
+    @classmethod
+    def of_levels(cls, values: "pd.Series[Any]", order: Sequence[Any] = ()) -> "_Grouping":
+        """The levels that occur: in any `order`, or a categorical's, or else sorted."""
+        present = {as_level(value) for value in values.dropna().unique()}
+        order = order or FrameReader(values.to_frame()).declared_order(str(values.name)) or ()
+        levels = [level for level in order if level in present]
+        levels += sorted(present.difference(levels), key=lambda one: (isinstance(one, str), one))
+        places = {level: place for place, level in enumerate(levels)}
+
+        def locate(column: "pd.Series[Any]") -> Integers:
+            codes, found = pd.factorize(column)
+            return np.array([*(places.get(as_level(one), -1) for one in found), -1])[codes]
+
+        return cls(str(values.name), levels, locate)
+
+    @classmethod
+    def of_intervals(cls, values: "pd.Series[Any]", node: Binned) -> "_Grouping":
+        name, edges = str(values.name), np.array(node.edges)
+
+        def locate(column: "pd.Series[Any]") -> Integers:
+            numbers = FrameReader(column.to_frame()).numbers(name)
+            cells = number_cells(node, edges, numbers, exact_cells(node, edges))
+            return np.where(np.isnan(numbers), -1, cells)
+
+        kind = FrameReader(values.to_frame()).kind(name)
+        return cls(name, cell_labels(node, edges, kind), locate, is_cut=True)
+
+
+def subgroup_factor(text: str) -> Factor:
+    """Read an entry of `by`: a column's name, ``C(name)`` or ``cut(name, [...])``."""
+    if not isinstance(text, str):
+        raise DataError(f"`by` takes the names of columns, not {type(text).__name__}.")
+    if not text.startswith(("C(", "cut(")):
+        return Factor.of_column(text)
+    factors = list(parse(f"`the response` ~ {text}").structure(()).factors.values())
+    node = factors[0].expression
+    if len(factors) > 1 or not isinstance(getattr(node, "argument", node), Column):
+        raise DataError(f"Write one column in {text!r}, as in C(site) or cut(age, [50, 65]).")
+    return factors[0]
+
+
+class _Analysis:
+    """One treatment of one model."""
+
+    def __init__(
+        self, fitted: Fitted, treatment: str, level: float, labels: Mapping[str, str]
+    ) -> None:
+        self.fitted, self.treatment, self.level = fitted, treatment, level
+        self.label: Callable[[str], str] = lambda name: labels.get(name, name)
+        self.rows = fitted.require_rows(WHAT)  # for a pooled model, those of all its tables
+        self.external: dict[str, Any] = {}  # columns that the model lacks, for one table's rows
+        self.notes: list[str | None] = []
+        self.interval = ""  # its name, once the overall effect is fitted
+        problem = f"The treatment {treatment!r} is not a variable of the model."
+        require_variable(fitted, treatment, problem)
+        encoder = fitted.predictor.encoder
+        self.categories = encoder.levels if encoder else {}
+        values = self.column(self.rows, treatment)
+        if treatment not in self.categories and values.nunique() > 2:
+            raise DataError(
+                f"The treatment must be a category or have two values, but {treatment!r} is a "
+                f"number with {values.nunique():,}. Write C({in_formula(treatment)}) in the "
+                "formula if they are arms."
+            )
+        first = [encoder.baselines[treatment]] if encoder and treatment in encoder.baselines else []
+        order = dict.fromkeys([*first, *self.categories.get(treatment, ())])
+        self.arms = _Grouping.of_levels(values, list(order))
+        if len(self.arms.levels) < 2:
+            raise DataError(f"Every row has the same {treatment!r}, so there is no comparison.")
+        self.terms = list(zip(written_terms(fitted), model_terms(fitted), strict=True))
+        self.prefix = "subgroup"  # of the columns that are added
+        while any(str(name).startswith(self.prefix) for name in self.table(self.rows).features):
+            self.prefix += "_"
+
+    def table(self, rows: Observations) -> Observations:
+        """The rows with their predictors as a frame, even if they were a matrix."""
+        return rows if rows.is_table else with_terms(self.fitted, rows, written_terms(self.fitted))
+
+    def column(self, rows: Observations, name: str) -> "pd.Series[Any]":
+        if (values := self.external.get(name)) is not None:
+            return pd.Series(values[np.arange(rows.rows) % len(values)], name=name)
+        return FrameReader(self.table(rows).features).series(name).rename(name)
+
+    def look_up(self, names: list[str], data: Any) -> None:
+        """Take from `data` those of the columns that the model has not kept."""
+        kept = list(map(str, self.table(self.rows).features.columns))
+        if not (absent := [name for name in dict.fromkeys(names) if name not in kept]):
+            return
+        if data is None:
+            close = closest(absent[0], kept)
+            raise DataError(
+                f"The model has not kept a column {absent[0]!r}. "
+                + (f"Did you mean {close!r}? If not, pass" if close else "Pass")
+                + " the table that it was fitted to as `data`."
+            )
+        frame, pooled = as_frame(data, ColumnRequest(tuple(absent))), self.fitted.imputations
+        rows = pooled.table(0) if pooled else self.rows
+        for name in absent:
+            self.external[name] = kept_labels(f"{name!r} of `data`", frame[name], rows, False)
+
+    def grouping(self, factor: Factor) -> _Grouping:
+        (name,) = factor.variables
+        if name in (self.treatment, self.rows.response_name):
+            role = "treatment" if name == self.treatment else "response"
+            raise DataError(f"{name!r} is the {role}, so it cannot also define subgroups.")
+        values = self.column(self.rows, name)
+        reader, distinct = FrameReader(values.to_frame()), values.nunique()
+        if distinct < 2:
+            raise DataError(f"Subgroups need two values of {name!r}, but it has {distinct}.")
+        is_number = reader.kind(name) in ("number", "date", "duration")
+        is_number &= not (factor.declared_category or name in self.categories)
+        if isinstance(factor.expression, Binned):
+            found = _Grouping.of_intervals(values, factor.expression)
+        elif is_number and distinct > MOST_CODES:
+            numbers = reader.numbers(name)
+            is_known = ~np.isnan(numbers)
+            numbers, counts = numbers[is_known], self.individuals(self.rows)[is_known]
+            median = np.quantile(numbers, 0.5, weights=counts, method="inverted_cdf")
+            edge = float(min(median, numbers[numbers < numbers.max()].max()))
+            found = replace(
+                _Grouping.of_intervals(values, Binned(Column(name), edges=(edge,))),
+                note=f"{self.label(name)} was cut at its median.",
+            )
+        else:
+            found = _Grouping.of_levels(values, factor.levels or self.categories.get(name, ()))
+        if len(found.levels) * (len(self.arms.levels) - 1) > SUBGROUPS:
+            raise DataError(
+                f"{name!r} has {len(found.levels):,} levels, and the limit is {SUBGROUPS} odds "
+                "ratios for one variable. Merge its levels, or cut() it if it is a number."
+            )
+        return found
+
+    def individuals(self, rows: Observations) -> Floats:
+        """How many each row stands for. Sampling weights, and a GEE's, count nobody."""
+        if _weights_are_counts(self.fitted):
+            return rows.counts()
+        tables = self.fitted.imputations.m if self.fitted.imputations else 1
+        return (np.ones(rows.rows) if rows.trials is None else rows.trials) / tables
+
+    def codes(self, rows: Observations, by: _Grouping | None) -> tuple[Integers, Integers]:
+        """Each row's subgroup and arm. The subgroup is -1 if either is missing."""
+        arms = self.arms.locate(self.column(rows, self.treatment))
+        groups = by.locate(self.column(rows, by.variable)) if by else np.zeros_like(arms)
+        return np.where(arms < 0, -1, groups), arms
+
+    def fit(self, by: _Grouping | None, effects: list[tuple[int, int]] | None) -> Fitted:
+        """Fit a column for each subgroup and arm of `effects` or, with None, an interaction."""
+        group, arm = f"{self.prefix}_group", f"{self.prefix}_arm"
+        # The subgroups stand for their variable, unless they are a coarser form of it.
+        replaced = (by.variable,) if by and not by.is_cut else None
+        others = [
+            written
+            for written, term in self.terms
+            if self.treatment not in term.variables and term.variables != replaced
+        ]
+
+        def change(rows: Observations) -> Observations:
+            groups, arms = self.codes(rows, by)
+            added: dict[str, Any] = {group: groups, arm: arms}
+            terms = [f"C({group})"] if by else []
+            for cell in effects or ():
+                added[name := self.name(cell)] = 1.0 * ((groups == cell[0]) & (arms == cell[1]))
+                terms.append(name)
+            if effects is None:
+                terms += [f"C({arm})", f"C({group}):C({arm})"]
+            rows = self.table(rows)
+            rows = replace(rows, features=rows.features.assign(**added))
+            rows = without(rows, {MISSING + (by.variable if by else self.treatment): groups < 0})
+            return with_terms(self.fitted, rows, terms + others)
+
+        return refit_rows(self.fitted, change, WHAT, intercept=True, is_refit=True, progress=False)
+
+    def name(self, cell: tuple[int, int]) -> str:
+        return f"{self.prefix}_{cell[0]}_arm_{cell[1]}"
+
+    def part(self, by: _Grouping | None) -> pd.DataFrame:
+        """The table's rows for one variable or, with None, for all the rows together."""
+        variable, levels = (by.variable, by.levels) if by else (OVERALL[0], [OVERALL[1]])
+        rows, shape = self.rows, (len(levels), len(self.arms.levels))
+        (groups, arms), counts = self.codes(rows, by), self.individuals(rows)
+        is_used, cells = groups >= 0, groups * shape[1] + arms
+        if missing := round(counts[~is_used].sum()):
+            lacking = by.variable if by else self.treatment
+            self.notes.append(
+                f"{self.label(variable)}: {missing:,} left out for a missing {self.label(lacking)}."
+            )
+        events, totals = (
+            np.bincount(cells[is_used], part[is_used], np.prod(shape)).reshape(shape).round(6)
+            for part in (counts * coded_response(rows, self.fitted.family), counts)
+        )
+        shown = [(k, a) for k in range(shape[0]) if totals[k].any() for a in range(1, shape[1])]
+        table = pd.DataFrame(
+            [(events[k, a], totals[k, a], events[k, 0], totals[k, 0]) for k, a in shown],
+            pd.MultiIndex.from_tuples([(variable, levels[k]) for k, _ in shown]),
+            COUNTS,
+        )
+        table.insert(0, "arm", [self.arms.levels[a] for _, a in shown])
+        effects = [(k, a) for k, a in shown if totals[k, a] and totals[k, 0]]
+        results, p = np.full((len(shown), len(RESULTS)), np.nan), np.nan
+        try:
+            results[[shown.index(cell) for cell in effects]], is_trusted = self.ratios(
+                by, effects, shown
+            )
+            if by and is_trusted and len({k for k, _ in effects}) > 1:
+                p = self.interaction(by)
+        except LogitkitError as reason:
+            if by is None:
+                raise
+            self.notes.append(f"{self.label(variable)}: {reason}")
+        return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
+
+    def ratios(
+        self, by: _Grouping | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
+    ) -> tuple[Floats, bool]:
+        """The `RESULTS` of the `effects`, and whether every standard error can be trusted."""
+        # Arms without a control in their subgroup get columns too, so as not to be taken for one.
+        fitted, names = self.fit(by, shown), list(map(self.name, effects))
+        refuse(why_no_intervals(fitted))
+        method, table = usual_method(fitted, self.level), wald_table(fitted, self.level)
+        if method == "profile":
+            table = with_profile(fitted, table, self.level)
+        covariance = fitted.covariance()
+        marks = covariance.is_withheld()
+        if covariance.is_understated is not None:
+            marks = marks | covariance.is_understated
+        table["is_doubtful"] = marks & fitted.is_finite
+        table = table.loc[names]
+        tied = {part for parts in fitted.facts.aliased.values() for part in parts}
+        table.loc[table.index.isin(tied), ["estimate", "lower", "upper", "p"]] = np.nan
+        table.loc[table["is_doubtful"], ["lower", "upper", "p"]] = np.nan
+        if by is None:
+            self.interval = interval_name(fitted, self.level, method)
+        if by and table["is_doubtful"].any():
+            self.notes.append(
+                f"{self.label(by.variable)}: a subgroup lies in too few clusters for a robust "
+                "error, so it has no interval, and there is no interaction test."
+            )
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
+        return np.column_stack([ratios, table["p"]]), not table["is_doubtful"].any()
+
+    def interaction(self, by: _Grouping) -> float:
+        """Test as `anova` would, but by Wald's test alone if the errors are robust."""
+        fitted = self.fit(by, None)
+        name = f"C({self.prefix}_group):C({self.prefix}_arm)"
+        term = next(term for term in model_terms(fitted) if term.name == name)
+        test = wald_tests if fitted.prefers_wald else likelihood_ratio_tests
+        p = float(test(fitted, [term])["p"].iloc[0])
+        if np.isnan(p):
+            self.notes.append(
+                f"{self.label(by.variable)} has no interaction test: an odds ratio is not finite, "
+                "or too few clusters bear on it."
+            )
+        return p
+
+
+def subgroup_table(
+    fitted: Fitted,
+    treatment: str,
+    by: str | Sequence[str],
+    data: Any,
+    level: float,
+    labels: Mapping[str, str] | None,
+) -> pd.DataFrame:
+    """See `Model.subgroups`."""
+    quantile(level)
+    _require_supported(fitted)
+    if not isinstance(labels, Mapping | None):
+        raise DataError("`labels` takes a dict, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}.")
+    labels = fitted.facts.labels | {key: str(text) for key, text in (labels or {}).items()}
+    entries: Any = by if pd.api.types.is_list_like(by) else [by]
+    if not (factors := list(map(subgroup_factor, entries))):
+        raise DataError("`by` must name at least one column.")
+    names = [factor.variables[0] for factor in factors]
+    if len(set(names)) < len(names):
+        raise DataError(f"`by` names a column more than once: {preview(names)}.")
+    analysis = _Analysis(fitted, treatment, level, labels)
+    analysis.look_up([name for name in names if name != analysis.rows.response_name], data)
+    groupings = list(map(analysis.grouping, factors))
+    analysis.fitted = imputed_for_subgroups(fitted, treatment, factors, analysis.external)
+    if analysis.fitted is not fitted:
+        analysis.rows = analysis.fitted.require_rows(WHAT)
+        analysis.notes.append("The gaps were imputed again, with these interactions in the model.")
+    with warnings.catch_warnings():  # they speak of the added columns, and the notes replace them
+        warnings.simplefilter("ignore", LogitkitWarning)
+        table = pd.concat([analysis.part(one) for one in (None, *groupings)])
+    table.index.names = ["variable", "level"]
+    if not (table[COUNTS] % 1).any(axis=None):
+        table[COUNTS] = table[COUNTS].astype(int)
+
+    terms = [term for _, term in analysis.terms]
+    adjusters = [
+        name for term in terms if treatment not in term.variables for name in term.variables
+    ]
+    crossed = [
+        term.name for term in terms if treatment in term.variables and len(term.variables) > 1
+    ]
+    test = "Wald" if fitted.prefers_wald else "likelihood-ratio"
+    control = analysis.arms.levels[0]
+    notes = [
+        f"Each odds ratio is against the control, {labels.get(treatment, treatment)} = "
+        f"{labels.get(f'{treatment}[{level_name(control)}]', level_name(control))}.",
+        f"Adjusted for {', '.join(labels.get(name, name) for name in dict.fromkeys(adjusters))}."
+        if adjusters
+        else None,
+        f"The model's own {preview(crossed)} is left out." if crossed else None,
+        f"Intervals: {analysis.interval}. Interactions have {test} tests, each made on its own.",
+        _weights_note(fitted),
+        *(one.note for one in groupings),
+        *analysis.notes,
+    ]
+    if not table["odds_ratio"].between(0, np.inf, "neither").all():
+        notes.append(
+            "A ratio is 0, infinite or not estimable where an arm is empty, has no events or only "
+            "events, or is confounded with another term."
+        )
+    if imputation := fitted.facts.imputation:
+        notes.append("Counts are means over the imputations.")
+        if imputation.seed is None:  # they were made elsewhere
+            notes.append("The odds ratios hold only if those allowed for the interactions.")
+    if fitted.facts.correlation or fitted.predictor.random:
+        kind = "population-averaged" if fitted.facts.correlation else "within a group"
+        notes.append(f"The odds ratios are {kind}.")
+    table.attrs = {
+        "treatment": treatment,
+        "control": control,
+        "level": level,
+        "labels": labels,
+        "model": fingerprint(fitted),
+    }
+    return with_notes(table, [*notes, fitted.covariance_caution(level)])
+
+
+def _weights_are_counts(fitted: Fitted) -> bool:
+    return fitted.facts.weight_kind == "counts" and not fitted.facts.correlation
+
+
+def _weights_note(fitted: Fitted) -> str | None:
+    if fitted.facts.weight_kind == "counts" and "weights" not in fitted.facts.columns:
+        return None
+    if _weights_are_counts(fitted):
+        return "Counts and odds ratios are weighted."
+    return "Counts are unweighted, and odds ratios are weighted."
+
+
+def _require_supported(fitted: Fitted) -> None:
+    if not fitted.family.is_two_class:
+        raise UnavailableError(
+            f"{WHAT} compares the events of two classes, but this model is {fitted.family.name}. "
+            "Put the interaction in the formula, and use `anova` and `contrast`."
+        )
+    if not fitted.estimator.has_tests or fitted.require_options(WHAT).bounds:
+        raise UnavailableError(
+            f"{WHAT} needs estimates that are neither shrunken nor bounded, since it tests them. "
+            f"Refit without {option('penalty')} and {option('bounds')}, or with "
+            f"{penalty_option('Firth')}."
+        )
+    refuse(why_no_intervals(fitted))
