@@ -169,6 +169,20 @@ def test_inputs_are_not_modified(penguins):
     pd.testing.assert_frame_equal(data, before)
 
 
+@pytest.mark.parametrize("name", ["aic", "bic", "dispersion"])
+@pytest.mark.parametrize("how", [{"max_iter": 1}, {"solver": lk.GradientDescent(0.01, 3)}])
+def test_what_is_defined_at_the_optimum_is_withheld_short_of_it(name, how, rng, tmp_path):
+    X, y = simulate("binary", rows=200, columns=3, rng=rng)
+    stopped, optimum = quiet_fit(X, y, **how), lk.fit(X, y)
+    stopped.save(tmp_path / "model.json")
+
+    for model in stopped, lk.load(tmp_path / "model.json"):
+        assert model.loglik < optimum.loglik
+        with pytest.raises(lk.UnavailableError, match="did not reach the optimum"):
+            getattr(model, name)
+    assert getattr(optimum, name) > 0
+
+
 def test_stopping_early_is_reported(penguins):
     with pytest.warns(lk.ConvergenceWarning, match="after 1 iteration"):
         model = lk.fit(FORMULA, penguins, max_iter=1)

@@ -30,22 +30,27 @@ from logitkit.problem.options import Options
 from logitkit.problem.survey import SurveyFacts
 from logitkit.problem.weights import WeightKind, which_kind
 from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
-from logitkit.text import option, preview
+from logitkit.text import advised, option, prefaced, preview
 
 if TYPE_CHECKING:
     from logitkit.fitted.distributions import Distributions
     from logitkit.imputation.tables import Completed
 
-# The keys in `Fitted.cache` of the profile limits and p-values that a Firth summary shows.
+# The level of the profile intervals that a model file keeps.
 SAVED_LEVEL = 0.95
-PROFILE_LIMITS, PROFILE_P = ("profile", SAVED_LEVEL), "profile p"
-SD_LIMITS = ("sd", SAVED_LEVEL)  # likewise, for the standard deviations of random effects
-SAVED_CONE = "cone"  # what a copy without rows keeps of a separated fit's `Recession`
+# The key in `Fitted.cache` of the profile limits that a Firth summary shows.
+PROFILE_LIMITS = ("profile", SAVED_LEVEL)
+# The key of that summary's p-values.
+PROFILE_P = "profile p"
+# The key of the profile limits of random effects' standard deviations.
+SD_LIMITS = ("sd", SAVED_LEVEL)
+# The key of a separated fit's separating directions, which a copy without rows cannot find again.
+SAVED_CONE = "cone"
 # Beyond this many numbers a file keeps the standard errors, but not the covariance.
 SAVED_COVARIANCE = 1_000
-PSEUDO_LIKELIHOOD = (
-    "Sampling weights count no observations, so the fit maximises only a pseudo-likelihood. Use "
-    "`anova` or `wald_test`, which follow the design."
+PSEUDO_LIKELIHOOD = advised(
+    "Sampling weights count no observations, so the fit maximises only a pseudo-likelihood.",
+    "Use `anova` or `wald_test`, which follow the design.",
 )
 
 
@@ -159,14 +164,11 @@ class Fitted:
     def require_training(self, what: str, *, reads_rows: bool = True) -> Training:
         """The one way to the training data. For large data its check takes a pass."""
         if self.imputations:
-            raise UnavailableError(
-                f"{what} needs one fit, but this model pools {self.imputations.m:,} of them."
-            )
+            reason = f"needs one fit, but this model pools {self.imputations.m:,} of them."
+            raise UnavailableError(advised(reason, subject=what))
         if self._training is None:
-            raise UnavailableError(
-                f"{what} needs the training data, which a saved model does not keep. "
-                "Fit the model again."
-            )
+            reason = "needs the training data, which a saved model does not keep."
+            raise UnavailableError(advised(reason, "Fit the model again.", subject=what))
         if reads_rows:
             self._training.verify()
         return self._training
@@ -199,10 +201,8 @@ class Fitted:
             return self.imputations.stacked()
         observations = self.require_training(what, reads_rows=self.has_rows).problem.observations
         if observations is None:
-            raise UnavailableError(
-                f"{what} needs the training rows in memory, but these were streamed or "
-                "distributed. Fit a sample of them in memory."
-            )
+            reason = "needs the training rows in memory, but these were streamed or distributed."
+            raise UnavailableError(advised(reason, "Fit a sample of them in memory.", subject=what))
         return observations
 
     @property
@@ -219,10 +219,13 @@ class Fitted:
     def require_known_weights(self, what: str) -> None:
         """Refuse `what`, which depends on whether the weights are counts, if that is in doubt."""
         if self.facts.weight_kind == "unknown":
-            raise UnavailableError(f"{what} depends on what the weights are. {which_kind()}")
+            raise UnavailableError(
+                prefaced("depends on what the weights are.", which_kind(), subject=what)
+            )
 
     def dispersion(self) -> float:
         """Pearson's statistic over its degrees of freedom, which is near 1 for binomial counts."""
+        self._require_optimum("The dispersion")
         facts = self.facts
         if facts.correlation and facts.correlation.scale:
             return facts.correlation.scale
@@ -245,9 +248,29 @@ class Fitted:
 
     def likelihood_facts(self, what: str) -> Facts:
         """The facts, for a use that takes their log-likelihoods as those of the model."""
-        if self.why_no_likelihood:
-            raise UnavailableError(f"{what} needs a likelihood. {self.why_no_likelihood}")
+        if reason := self.why_no_likelihood:
+            raise UnavailableError(prefaced("needs a likelihood.", reason, subject=what))
         return self.facts
+
+    @property
+    def why_no_criteria(self) -> str | None:
+        """Say why AIC, BIC and the dispersion are withheld although there is a log-likelihood."""
+        if self.facts.converged:
+            return None
+        return advised(
+            "The fit did not reach the optimum, where AIC, BIC and the dispersion are defined.",
+            "`summary` says why.",
+        )
+
+    def optimum_facts(self, what: str) -> Facts:
+        """The facts, for a use that takes their log-likelihood as the greatest there is."""
+        facts = self.likelihood_facts(what)
+        self._require_optimum(what)
+        return facts
+
+    def _require_optimum(self, what: str) -> None:
+        if reason := self.why_no_criteria:
+            raise UnavailableError(prefaced("is withheld.", reason, subject=what))
 
     def why_no_errors(self) -> str | None:
         """Say why the model has no standard errors, if it has none."""
@@ -256,27 +279,29 @@ class Fitted:
         if self.facts.weight_kind == "unknown":
             return which_kind()
         if self.facts.weight_kind == "sampling" and self.estimator.penalty_noun:
-            return (
+            return advised(
                 "With sampling weights, errors are for unpenalised fits, and this one has "
-                f"{self.estimator.penalty_noun}. Refit without {option('penalty')}."
+                f"{self.estimator.penalty_noun}.",
+                f"Refit without {option('penalty')}.",
             )
         if self.estimator.penalty_noun and not self.cov_type.allows_penalty:
-            return (
+            return advised(
                 "Robust errors are for maximum-likelihood fits: with a penalty they would be too "
-                f"small. Leave out either the penalty, or {option('cov')} and {option('cluster')}."
+                "small.",
+                f"Leave out either the penalty, or {option('cov')} and {option('cluster')}.",
             )
         if not self.facts.converged:
             return "The fit did not reach the optimum, so it has no valid standard errors."
         if len(self.shown) > DENSE_COEFFICIENTS:
-            return (
+            return advised(
                 f"Standard errors need the covariance of all {len(self.shown):,} coefficients, and "
-                f"the limit is {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare "
-                "levels."
+                f"the limit is {DENSE_COEFFICIENTS:,}.",
+                "Refit with fewer columns, or merge rare levels.",
             )
         if self.known_covariance is None and not self.has_training:
-            return (
-                "This copy of the model has neither standard errors nor its training data. "
-                "Fit it again."
+            return advised(
+                "This copy of the model has neither standard errors nor its training data.",
+                "Fit it again.",
             )
         return None
 

@@ -11,15 +11,15 @@ import numpy as np
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.sample import concatenate
-from logitkit.text import plural
+from logitkit.text import advised, plural
 
 if TYPE_CHECKING:
     from logitkit.imputation.tables import Completed
 
 Fit = TypeVar("Fit")
-NO_LIKELIHOOD = (
-    "A pooled model averages the fits to several completed tables, and so has none. Use `anova` or "
-    "`wald_test`, which give D1 tests."
+NO_LIKELIHOOD = advised(
+    "A pooled model averages the fits to several completed tables, and so has none.",
+    "Use `anova` or `wald_test`, which give D1 tests.",
 )
 
 
@@ -49,7 +49,9 @@ class ImputationFacts:
             by_method.setdefault(method, []).append(name)
         each = (f"{', '.join(names)} ({method})" for method, names in by_method.items())
         lines = [("Imputations", how), ("Imputed", "; ".join(each))]
-        return lines + [("Auxiliary", ", ".join(self.auxiliary))] * bool(self.auxiliary)
+        if self.auxiliary:
+            lines.append(("Auxiliary", ", ".join(self.auxiliary)))
+        return lines
 
 
 @dataclass(frozen=True)

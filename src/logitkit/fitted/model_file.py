@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,6 @@ from logitkit.fitted.fitted import (
     SAVED_CONE,
     SAVED_COVARIANCE,
     SD_LIMITS,
-    Facts,
     Fitted,
 )
 from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
@@ -45,7 +43,9 @@ from logitkit.tables.atomic import protect, replacing
 from logitkit.version import __version__
 
 KIND = "logitkit model"
+# The newest format. It is raised only if an older release would predict differently from a file.
 FORMAT = 2
+# A file is read in pieces of this size, so that one past the limit is never held whole.
 _BLOCK_BYTES = 1 << 20
 
 
@@ -81,7 +81,7 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "costs": predictor.costs,
         "percentiles": percentiles or None,
         "distributions": fitted.distributions,
-        "facts": SavedFacts(*(getattr(fitted.facts, name) for name in Facts.__match_args__)),
+        "facts": SavedFacts.of(fitted.facts),
         "random": predictor.random and to_saved(predictor.random, cache.get(SD_LIMITS)),
         "standard_errors": covariance and covariance.errors,
         "covariance_root": covariance.root if covariance and is_small else None,
@@ -192,14 +192,21 @@ def from_content(content: dict[str, Any]) -> Fitted:
 def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     """Write the result of `to_content`, whole or not at all."""
     header = {"kind": KIND, "format_version": FORMAT, "written_by": f"logitkit {__version__}"}
-    text = json.dumps(header | content, indent=1, allow_nan=False) + "\n"
-    text = re.sub(r"\n +(?=-?\d)|(?<=\d)\n +(?=\])", "", text)  # a list of numbers takes one line
+    parts = (_as_json(name, part) for name, part in (header | content).items())
+    text = "{\n" + ",\n".join(parts) + "\n}\n"
     if len(text) > MODEL_FILE_BYTES:
         raise DataError(
             f"The model file would be larger than the limit of {MODEL_FILE_BYTES:,} bytes."
         )
     with replacing(path, "model") as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def _as_json(name: str, part: Any) -> str:
+    """An object is indented for a reader. An array, which may be huge, takes one line."""
+    if isinstance(part, dict):
+        return f'"{name}": {json.dumps(part, indent=1, allow_nan=False)}'
+    return f'"{name}": {json.dumps(part, separators=(",", ":"), allow_nan=False)}'
 
 
 def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from logitkit.fitted.random_effects import RandomEffects
 from logitkit.lazy import pd
 from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import Separated
-from logitkit.text import penalty_option, preview
+from logitkit.text import advised, penalty_option, preview
 
 # A label and its text.
 Line = tuple[str, str]
@@ -142,11 +142,13 @@ class RandomPart(ModelPart):
 
     def obstacles(self) -> dict[Need, str]:
         return {
-            "residuals": "needs independent rows, but random effects tie those of a group "
-            "together. Use `plot.random_effects` to find unusual groups, and `evaluate` for "
-            "calibration.",
-            "points": "has no place for random effects. Make the groups a term, such as "
-            "woe(branch).",
+            "residuals": advised(
+                "needs independent rows, but random effects tie those of a group together.",
+                "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration.",
+            ),
+            "points": advised(
+                "has no place for random effects.", "Make the groups a term, such as woe(branch)."
+            ),
         }
 
     def json(self) -> dict[str, Any]:
@@ -215,9 +217,11 @@ class SeparationPart(ModelPart):
 
     def obstacles(self) -> dict[Need, str]:
         return {
-            "points": "needs finite points, but the classes are separated. Remove any variable "
-            "that gives the outcome away, pool rare levels with C(x, min_count=50) or woe(x), or "
-            f"refit with {penalty_option('Ridge', 0.01)}."
+            "points": advised(
+                "needs finite points, but the classes are separated.",
+                "Remove any variable that gives the outcome away, pool rare levels with "
+                f"C(x, min_count=50) or woe(x), or refit with {penalty_option('Ridge', 0.01)}.",
+            )
         }
 
     def json(self) -> dict[str, Any]:

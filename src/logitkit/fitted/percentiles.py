@@ -21,6 +21,7 @@ from logitkit.formula.expression import (
     is_boolean,
     variables_of,
 )
+from logitkit.text import advised
 
 # The quartiles, the median, and the range over which a curve is drawn.
 SHARES = np.array([0.01, 0.25, 0.5, 0.75, 0.99])
@@ -105,7 +106,9 @@ def learn_from_rows(fitted: Fitted, learners: Mapping[Any, Learner[Any]]) -> dic
         return rows and summarise(rows.features, rows.trials if rows.survey else rows.frequencies())
 
     if (gather := in_memory if rows else problem.gather) is None:
-        raise UnavailableError("The training rows cannot be read again. Fit the model again.")
+        raise UnavailableError(
+            advised("The training rows cannot be read again.", "Fit the model again.")
+        )
     return learn_together(learners, gather, encoder.state.open)
 
 

@@ -20,7 +20,7 @@ from logitkit.families.likelihood import TIE
 from logitkit.lazy import cached_property, is_frame, is_series, pd
 from logitkit.problem.inputs import as_matrix, incomplete_rows, is_table, per_row
 from logitkit.problem.problem import coefficient_names
-from logitkit.text import Spelling, option, plural
+from logitkit.text import Spelling, advised, option, plural
 from logitkit.threads import in_order, parallel
 
 if TYPE_CHECKING:
@@ -81,8 +81,7 @@ class Predictor:
     @property
     def learned_bins(self) -> list[str]:
         """The factors whose bins or weights of evidence were learned from the outcome."""
-        binned = self.encoder.structure.binned if self.encoder else {}
-        return [name for name, node in binned.items() if node.reads_outcome]
+        return list(self.encoder.learned_from_outcome) if self.encoder else []
 
     def kind(self, variable: str) -> Kind:
         """How the model reads a variable. Numbers that it takes as levels are a category."""
@@ -227,9 +226,8 @@ class Predictor:
             advice = option("offset", "COLUMN")
             if not Spelling.as_flags:
                 advice = f"it as {option('offset')}, or {option('offset', 0)} to predict without it"
-            raise DataError(
-                f"The model was fitted with an offset, so these rows need one too. Pass {advice}."
-            )
+            reason = "The model was fitted with an offset, so these rows need one too."
+            raise DataError(advised(reason, f"Pass {advice}."))
         given = (
             np.full(rows, given) if np.isscalar(given) else per_row(option("offset"), given, rows)
         )

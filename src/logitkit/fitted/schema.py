@@ -58,6 +58,10 @@ class SavedSeparation(Struct):
     rows: Count
     status: list[str]
 
+    def restored(self) -> Separated:
+        expect("facts", set(self.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
+        return Separated(**asdict(self))
+
 
 class SavedSurvey(Struct):
     given: dict[str, str]
@@ -179,7 +183,7 @@ def _symmetric(triangle: list[float], size: int) -> Floats:
 
 
 class SavedFacts(Struct):
-    """The keys of `Facts`, in its order. They stay as they are if its fields are renamed."""
+    """The fields of `Facts`, under the same names, with the types that a file must have."""
 
     formula: str | None
     method: str
@@ -213,20 +217,21 @@ class SavedFacts(Struct):
     weight_kind: WeightKind = "counts"
     dispersion: Size | None = None
 
+    @classmethod
+    def of(cls, facts: Facts) -> "SavedFacts":
+        return cls(**vars(facts))
+
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
         expect("facts", self.nobs > 0 and self.sum_weights > 0)
         expect("facts", (self.covariance == "survey") == (self.survey is not None))
+        expect("facts", (self.method == "gee") == (self.correlation is not None))
         values = asdict(self)
-        values["survey"] = self.survey and self.survey.restored()
+        for name in ("separation", "survey", "correlation"):
+            values[name] = values[name] and values[name].restored()
         if self.survey:  # format 2 began without `weight_kind`
             values["weight_kind"] = "sampling"
-        expect("facts", (self.method == "gee") == (self.correlation is not None))
-        values["correlation"] = self.correlation and self.correlation.restored()
-        if found := self.separation:
-            expect("facts", set(found.status) <= {FINITE, RISES, FALLS, EITHER, UNDETERMINED})
-            values["separation"] = Separated(found.kind, found.rows, found.status)
-        return Facts(*values.values())
+        return Facts(**values)
 
 
 class SavedPooling(Struct):

@@ -153,7 +153,10 @@ class Model(InferenceMethods, EvaluationMethods):
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood, without any penalty. For separated data, its supremum."""
+        """The log-likelihood, without any penalty, where the fit stopped.
+
+        For separated data it is the supremum.
+        """
         return self._fitted.likelihood_facts("`loglik`").loglik
 
     @property
@@ -179,12 +182,12 @@ class Model(InferenceMethods, EvaluationMethods):
     @property
     def aic(self) -> float:
         """Akaike's criterion. Every estimated (for the lasso, non-zero) coefficient counts."""
-        return self._fitted.likelihood_facts("`aic`").aic
+        return self._fitted.optimum_facts("`aic`").aic
 
     @property
     def bic(self) -> float:
         """The Bayesian criterion, with the sum of the weights as the sample size."""
-        return self._fitted.likelihood_facts("`bic`").bic
+        return self._fitted.optimum_facts("`bic`").bic
 
     @property
     def converged(self) -> bool:
