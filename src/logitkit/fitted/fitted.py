@@ -195,6 +195,16 @@ class Fitted:
         """The imputed values, if this fit imputed them itself and has not been saved since."""
         return self.imputations.completed if self.imputations else None
 
+    def sampled(self, choose: Callable[[int], Integers]) -> "Fitted":
+        """The same model with only the training rows that `choose` picks, given their count."""
+        if imputations := self.imputations:
+            members = [member.sampled(choose) for member in self.members()]
+            return replace(self, imputations=replace(imputations, fit=members.__getitem__))
+        training = self.require_training("A sample")
+        rows = training.problem.observations or self.require_rows("A sample")
+        problem = replace(training.problem, observations=rows.take(choose(rows.rows)))
+        return replace(self, _training=replace(training, problem=problem), cache={**self.cache})
+
     def require_rows(self, what: str) -> Observations:
         """For a pooled model these are all its tables, each with its share of the weight."""
         if self.imputations:

@@ -27,12 +27,13 @@ Section = Literal["design", "missing", "constraints"]
 # The table that a note goes under. "averages" are probabilities averaged over the training rows.
 Topic = Literal["odds ratios", "subgroups", "averages"]
 # What a part can rule out. The reason for "residuals" or "points" continues a sentence whose
-# subject is the method that was called; that for "tests" is whole sentences.
-Need = Literal["residuals", "points", "tests"]
+# subject is the method that was called; the others are whole sentences.
+Need = Literal["residuals", "points", "tests", "history"]
 
-WITHIN_GROUP = (
+WITHIN_GROUP = advised(
     "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
-    "none. See `marginal_effects` for those."
+    "none.",
+    "See `marginal_effects` for those.",
 )
 # The line of a summary for each way to predict that leaves out the groups' own effects.
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
@@ -53,6 +54,10 @@ class ModelPart:
 
     def lines(self) -> list[Line]:
         """Its lines in that `section` of a summary."""
+        return []
+
+    def explained_gaps(self) -> list[str]:
+        """The variables whose missing values those lines report."""
         return []
 
     def about_errors(self) -> str | None:
@@ -175,6 +180,12 @@ class ImputationPart(ModelPart):
     def lines(self) -> list[Line]:
         return self.imputation.describe()
 
+    def explained_gaps(self) -> list[str]:
+        return list(self.imputation.variables)
+
+    def obstacles(self) -> dict[Need, str]:
+        return {"history": "A pooled model is many fits, so it has no one cost curve."}
+
     def notes(self) -> dict[Topic, list[str]]:
         pooled = f"Pooled over {self.imputation.m:,} imputations by Rubin's rules."
         if self.fitted.has_rows:
@@ -268,6 +279,9 @@ class Parts:
 
     def lines(self, section: Section) -> list[Line]:
         return [line for part in self.each if part.section == section for line in part.lines()]
+
+    def explained_gaps(self) -> set[str]:
+        return {name for part in self.each for name in part.explained_gaps()}
 
     def about_errors(self) -> list[str]:
         return [clause for part in self.each if (clause := part.about_errors())]

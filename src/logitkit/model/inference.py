@@ -182,7 +182,7 @@ class InferenceMethods:
         are as for `odds_ratios`.
         """
         from logitkit.display.subgroups import Subgroups
-        from logitkit.evaluation.subgroups import subgroup_table
+        from logitkit.inference.subgroups import subgroup_table
 
         return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, level, labels))
 
