@@ -118,8 +118,7 @@ def test_effects_and_predictions_match_r():
     predicted = fit(CHOLESTEROL, "nhanes", NATIONAL).predict_interval(rows)
 
     assert_allclose(effects["estimate"], R["effects"]["estimate"], rtol=1e-7)
-    # R holds the predictors fixed. The exact errors are tested with those of dependent rows.
-    assert_allclose(effects["se"], R["effects"]["se"], rtol=0.05)
+    # R's errors hold the predictors fixed, so ours are tested in test_dependent_rows.py instead.
     assert_allclose(effects["upper"] - effects["estimate"], stats.t.ppf(0.975, 10) * effects["se"])
     assert_allclose(model.effect("race")["probability"], R["effects"]["means"], rtol=1e-7)
     link, error, df = (np.ravel(R["prediction"][key]) for key in ("estimate", "se", "df"))

@@ -102,6 +102,7 @@ VARIANTS = {
     "pooled": (" + gappy", {"missing": lk.MultipleImputation(3)}),
     "pooled and clustered": (" + gappy", {"missing": lk.MultipleImputation(3), "cluster": "site"}),
     "random intercept": (" + (1 | site)", {}),
+    "random intercept and a prior": (" + (1 | site)", {"penalty": lk.NormalPrior()}),
     "streamed": ("", {}),
     **{kind.__name__: ("", {"penalty": penalty(kind)}) for kind in typing.get_args(AnyPenalty)},
     **{name: ("", {"cluster": "site", "correlation": name}) for name in CORRELATIONS},

@@ -154,7 +154,7 @@ def test_offset_given_as_an_array_is_not_silently_forgotten(rng):
     model = lk.fit(X, y, offset=X[:, 0])
 
     assert_allclose(model.predict_proba(X, offset=X[:, 0]), lk.fit(X, y).predict_proba(X))
-    with pytest.warns(lk.DataWarning, match="offset"):
+    with pytest.raises(lk.DataError, match="offset"):
         model.predict(X)
 
 
@@ -305,13 +305,13 @@ def test_a_raw_quartic_in_the_year_fits_as_the_centred_one(rng):
 @pytest.mark.parametrize("labels", [["Yes", "No", "Unknown"], [0, 1, -99], ["a", "b", "N/A"]])
 def test_a_class_that_means_no_answer_is_pointed_out(labels, rng):
     X, y = rng.normal(size=(90, 1)), np.resize(labels, 90)
-    with pytest.warns(lk.DataWarning, match="beside two other labels.*family='multinomial'"):
-        doubted = lk.fit(X, y)
-    assert doubted.coef.equals(lk.fit(X, y, family="multinomial").coef)
+    with pytest.raises(lk.DataError, match="family='multinomial'"):
+        lk.fit(X, y)
+    assert len(lk.fit(X, y, family="multinomial").classes) == 3
 
 
 def test_labels_that_differ_only_in_case_are_pointed_out(rng):
-    with pytest.warns(lk.DataWarning, match="'Yes', 'yes', which were taken for different"):
+    with pytest.raises(lk.DataError, match="'Yes', 'yes'"):
         lk.fit(rng.normal(size=(90, 1)), np.resize(["Yes", "no", "yes"], 90))
 
 

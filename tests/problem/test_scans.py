@@ -26,7 +26,10 @@ MODELS = {
     "weights": (FORMULA, {"weights": "w"}),
     "offset": (FORMULA, {"offset": "o", "weights": "w"}),
     "trials": ("events ~ a + g", {"trials": "n", "weights": "w", "event": 0}),
-    "class weights": ("grade ~ a + g", {"class_weight": "balanced", "weights": "w"}),
+    "class weights": (
+        "grade ~ a + g",
+        {"class_weight": "balanced", "weights": "w", "cov": "model"},
+    ),
     "ridge": (FORMULA, {"penalty": lk.Ridge(0.05)}),
     "lasso": (FORMULA, {"penalty": lk.Lasso(0.02)}),
     "firth": (FORMULA, {"penalty": lk.Firth()}),
