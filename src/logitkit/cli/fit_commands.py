@@ -15,7 +15,7 @@ import typer
 import logitkit as lk
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, PaperFlags, check_outputs, flag, with_groups
-from logitkit.cli.output import model_as_json, print_summary
+from logitkit.cli.output import model_as_json
 from logitkit.cli.paper import Paper, print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
@@ -100,7 +100,7 @@ def fit(
         if as_json:
             print(model_as_json(model, tables))
         else:
-            print_summary(model.summary())
+            model.summary().account.show()
             if tables:
                 print_trial_tables(model, tables, paper.labels)
         paper.write_report(model, subgroups=tables.get("subgroups"))
@@ -205,7 +205,7 @@ def demo(
     print(f"Data: Palmer penguins ({credit}), CC0.\n")
     train, test = lk.split(lk.datasets.penguins().dropna(), "sex")
     model = lk.fit("sex ~ species + bill_length_mm + bill_depth_mm + I(body_mass_g / 100)", train)
-    print_summary(model.summary())
+    model.summary().account.show()
     held_out = model.evaluate(test)
     print(
         f"\nOn {held_out.nobs} penguins held out from the fit: accuracy {held_out.accuracy:.1%}, "

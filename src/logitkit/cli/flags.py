@@ -181,7 +181,7 @@ _IMPUTATION = _group(
     "Multiple imputation",
     imputations=(int, "Impute the predictors' gaps this many times, and pool the fits."),
     auxiliary=("A,B,C", "Other columns that help to predict the missing values."),
-    iterations=(int, "Of each chain (10)."),
+    iterations=(int, "Of each chain; by default 10, or more until they settle."),
     pool=("COLUMN", "For data imputed elsewhere: the column that numbers its completed sets."),
 )
 ImputationFlags = Annotated[Given, _IMPUTATION]

@@ -1,6 +1,8 @@
 """What `fit` and `report` write for a paper: odds ratios, risk ratios, subgroups and the report."""
 
+import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +11,9 @@ from logitkit.display.formatting import split_outside
 from logitkit.errors import DataError
 from logitkit.lazy import pd
 from logitkit.tables.atomic import replacing
-from logitkit.text import printable
 
 if TYPE_CHECKING:
+    from logitkit.display.paper import PaperTable
     from logitkit.model import Model
 
 
@@ -137,14 +139,26 @@ def _save_plot(table: "pd.DataFrame", path: Path) -> None:
 def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels: Any) -> None:
     from logitkit.display.names import Names
     from logitkit.display.subgroups import lay_out
-    from logitkit.text import paragraph
 
     if (ratios := tables.get("risk_ratios")) is not None:
         names = Names(model._fitted)
         names.labels |= labels or {}  # unchecked, since some may be meant for the subgroups
         named = ratios.rename(index=names.column) if labels else ratios
-        text = named.to_string(float_format="{:.4g}".format)
-        print("", "Adjusted risk ratios", *map(printable, text.splitlines()), sep="\n")
-        print(*map(paragraph, ratios.attrs["notes"]), sep="\n")
+        print("", _ratio_table(named).as_text(), sep="\n")
     if (subgroups := tables.get("subgroups")) is not None:
         print("", lay_out(subgroups)[0].as_text(), sep="\n")
+
+
+def _ratio_table(ratios: "pd.DataFrame") -> "PaperTable":
+    from logitkit.display.paper import PaperTable
+
+    def write(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return "NaN" if math.isnan(value) else f"{value:.4g}"
+
+    flat = ratios.reset_index(names=[name or "" for name in ratios.index.names])
+    if "class" in flat:  # a class is named only where it starts
+        flat["class"] = flat["class"].astype(object).mask(flat["class"].duplicated(), "")
+    table = PaperTable.of_frame(flat, write)
+    return replace(table, title="Adjusted risk ratios", text_columns=ratios.index.nlevels)

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from logitkit.display.canvas import Axes
+from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_validation
 from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
@@ -52,7 +53,7 @@ class PrintedEvaluation(Evaluation):
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
             counts = zip(labels, self._shown_counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
-            table += ["", *aligned([["observed \\ predicted", *labels], *cells])]
+            table += ["", PaperTable("", ["observed \\ predicted", *labels], cells).as_text()]
         return _page([heading, _rule(self)], table, notes(self))
 
 
@@ -64,8 +65,8 @@ class PrintedValidation(Validation):
     def __repr__(self) -> str:
         heading = f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
-        table = aligned([["", *self.scores.columns], *cells])
-        return _page([heading], table, validation_notes(self))
+        table = PaperTable("", ["", *self.scores.columns], cells)
+        return _page([heading], [table.as_text()], validation_notes(self))
 
 
 def validation_notes(result: Validation) -> list[str]:

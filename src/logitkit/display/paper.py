@@ -1,4 +1,4 @@
-"""Tables laid out as a journal prints them, and their files: Word, Excel, Markdown, LaTeX, HTML."""
+"""`PaperTable`, the one kind of table that is shown, and its writers for screens and for files."""
 
 import html
 import math
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,7 +17,10 @@ from logitkit.display.formatting import render
 from logitkit.errors import DataError, missing_extra
 from logitkit.tables.atomic import replacing
 from logitkit.tables.writers import write_frame
-from logitkit.text import aligned, paragraph, printable
+from logitkit.text import paragraph, printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 Cell = str | int | float
 
@@ -63,18 +66,43 @@ class PaperTable:
     groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
     sheet: str = ""  # its name in a workbook, which is never a user's text
 
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, write: Callable[[Any], str]) -> "PaperTable":
+        """Every column of `frame`, without its index, and its notes. `write` makes each cell."""
+        rows = [list(map(write, row)) for row in frame.astype(object).itertuples(index=False)]
+        return cls("", list(map(str, frame)), rows, frame.attrs.get("notes", ()))
+
     def text_rows(self) -> list[list[str]]:
         return [[_as_text(cell) for cell in row] for row in self.rows]
 
     def as_text(self) -> str:
         """The table for a terminal."""
+        return as_text([self])
+
+    def as_rich(self) -> "Table":
+        """The table, without its notes, for Rich to draw."""
+        from rich import box
+        from rich.table import Table
+        from rich.text import Text  # which, unlike a string, is never parsed as markup
+
+        title = Text(printable(self.title)) if self.title else None
+        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+        headings, *rows = self.terminal_rows()
+        for column, heading in enumerate(headings):
+            table.add_column(
+                Text(heading), justify="left" if column < self.text_columns else "right"
+            )
+        for row in rows:
+            table.add_row(*map(Text, row))
+        return table
+
+    def terminal_rows(self) -> list[list[str]]:
+        """The headings and then the rows, with spaces for any indent."""
         rows = [
             [f"  {name}" if number in self.indented else name, *cells]
             for number, (name, *cells) in enumerate(self.text_rows())
         ]
-        lines = map(str.rstrip, aligned([self.full_headings(), *rows]))
-        title = [printable(self.title)] if self.title else []
-        return "\n".join([*title, *lines, *map(paragraph, self.notes)])
+        return [list(map(printable, self.full_headings())), *rows]
 
     def spans(self) -> list[tuple[str, int, int]]:
         """Each of the `groups`, with its first and last column."""
@@ -86,6 +114,24 @@ class PaperTable:
         """The headings with their groups, for formats that have one row of them."""
         groups = self.groups or [""] * len(self.headings)
         return [f"{a}: {b}" if a else b for a, b in zip(groups, self.headings, strict=True)]
+
+
+def as_text(tables: Sequence[PaperTable]) -> str:
+    """Write tables that have the same columns one under another, with the columns in line."""
+    grids = [table.terminal_rows() for table in tables]
+    columns = zip(*(row for grid in grids for row in grid), strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    blocks = []
+    for table, grid in zip(tables, grids, strict=True):
+        lines = [printable(table.title)] if table.title else []
+        for row in grid:
+            cells = (
+                cell.ljust(width) if column < table.text_columns else cell.rjust(width)
+                for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+            )
+            lines.append("  ".join(cells).rstrip())
+        blocks.append("\n".join([*lines, *map(paragraph, table.notes)]))
+    return "\n\n".join(blocks)
 
 
 def table_format(path: str | os.PathLike[str]) -> str:

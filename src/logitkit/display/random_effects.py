@@ -9,30 +9,23 @@ import pandas as pd
 from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
 from logitkit.errors import UnavailableError, require_one_of
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.random_effects import RandomEffects
+from logitkit.fitted.parts import WITHIN_GROUP
+from logitkit.fitted.random_effects import LOGISTIC_VARIANCE
 from logitkit.inference.conditions import require_overlap
-from logitkit.inference.random_effects import LOGISTIC_VARIANCE, WITHIN_GROUP, RandomSummary
+from logitkit.inference.random_effects import RandomSummary
 from logitkit.text import plural
 
+# Of more groups than this, a caterpillar plot shows ranks in place of names.
 MOST_NAMED_GROUPS = 40
 MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
 COLUMNS = ["estimate", "se", "lower", "upper"]
-PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
-
-
-def random_facts(random: RandomEffects) -> list[tuple[str, str]]:
-    method = f"adaptive quadrature, {random.points} points"
-    lines = [
-        ("Groups", ", ".join(f"{one.count:,} of {one.name}" for one in random.components)),
-        ("Likelihood", method if random.points > 1 else "Laplace approximation"),
-    ]
-    return lines if random.mode == "group" else [*lines, ("Predictions", PREDICTIONS[random.mode])]
 
 
 def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """Return, by caption, each grouping's estimate, se, lower and upper; and remarks on them."""
-    random, summary, remarks = fitted.predictor.random, RandomSummary(fitted), [WITHIN_GROUP]
-    assert random is not None
+    if (random := fitted.predictor.random) is None:
+        return {}, []
+    summary, remarks = RandomSummary(fitted), list[str]([WITHIN_GROUP])
     try:
         limits = summary.conf_int(level)
         remarks.append(f"Standard deviations: {limits.attrs['interval']}.")

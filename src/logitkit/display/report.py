@@ -107,7 +107,7 @@ def write_report(
             measured=measured,
             drift=None if is_own else attempt(drift, fitted, rows, names),
             proportional=attempt(checks.proportional_odds, fitted, names) if terms else None,
-            account=describe(fitted),
+            account=describe(fitted, reader=names),
             ratios=sections.ratios(fitted, odds := forest_table(fitted, contents.ratios, names)),
             curves=sections.curves(fitted, odds, contents.ratios, names),
             validated=contents.validation and validated(fitted, contents.validation),

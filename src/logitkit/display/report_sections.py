@@ -11,6 +11,7 @@ import pandas as pd
 
 from logitkit.display import forest, formatting
 from logitkit.display.canvas import LONGEST_LEGEND, sample
+from logitkit.display.coefficients import MOST_ROWS, MOST_WITH_ZEROS
 from logitkit.display.diagnostic_plots import draw_chains, most_missing
 from logitkit.display.effect_plots import binned_variables, draw_bins, draw_curve, draw_effect
 from logitkit.display.names import Names, row_name
@@ -30,7 +31,6 @@ from logitkit.display.report_parts import (
 )
 from logitkit.display.scorecard import paper_table
 from logitkit.display.subgroups import draw_subgroups, lay_out, plot_size
-from logitkit.display.summary import MOST_ROWS, MOST_WITH_ZEROS
 from logitkit.errors import LogitkitError, UnavailableError
 from logitkit.evaluation.scorecard import Card
 from logitkit.fitted.fitted import Fitted
@@ -61,7 +61,8 @@ MOST_RISK_CELLS = 2e8
 
 
 def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
-    meaning, *notes = table.attrs["notes"][: table.attrs["own_notes"]]
+    # The first note says whose odds these are, as the page does.
+    notes = table.attrs["notes"][1 : table.attrs["own_notes"]]
     notes, whole = list(map(plainly, notes)), table
     if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
         is_kept = table["odds_ratio"] != 1
@@ -77,7 +78,7 @@ def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     examples = examples[examples["odds_ratio"].between(0, math.inf, inclusive="neither")]
     examples = examples.iloc[forest.strength_order(examples)[:1]]
     is_infinite = whole["odds_ratio"].isin([0, math.inf]).any()
-    words = {"meaning": meaning, "notes": notes, "examples": examples, "is_infinite": is_infinite}
+    words = {"notes": notes, "examples": examples, "is_infinite": is_infinite}
     return {"shown": shown, "total": len(table), **words}
 
 
@@ -106,7 +107,7 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
         return None  # every level would get the p-value of its term's single coefficient
     levels = predictor.encoder.levels if predictor.encoder else {}
     values = sum(len(levels.get(name, (0, 1))) for name in predictor.variables)
-    passes = values * (fitted.imputations.m if fitted.imputations else 1)
+    passes = values * fitted.member_count
     passes *= PASSES_WITH_GROUPS if predictor.random else 1
     if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
         raise UnavailableError(TOO_SLOW)
@@ -185,19 +186,18 @@ def bins(fitted: Fitted, names: Names) -> dict[str, Any]:
     return {"pictures": pictures, "total": len(counted)}
 
 
-def scorecard(fitted: Fitted, card: Card | None, names: Names) -> PaperTable | None:
+def scorecard(fitted: Fitted, card: Card | None, names: Names) -> dict[str, Any] | None:
     """Unless one was given, only a model with `bin` or `woe` shows one, if it can have one."""
-    encoder = fitted.predictor.encoder
-    if card is None and encoder and any(x.reads_outcome for x in encoder.structure.binned.values()):
+    if card is None and fitted.predictor.learned_bins:
         with suppress(UnavailableError):
             card = Card.of(fitted, 600, 50, 20, None)
     if card is None:
         return None
     table = paper_table(card, rounded=False, reader=names)
-    if len(table.rows) <= MOST_ROWS:
-        return table
-    cut = f"These are the first {MOST_ROWS} of {len(table.rows):,} rows."
-    return replace(table, rows=table.rows[:MOST_ROWS], notes=[*table.notes, cut])
+    scale, *notes = table.notes
+    if len(table.rows) > MOST_ROWS:
+        notes.append(f"These are the first {MOST_ROWS} of {len(table.rows):,} rows.")
+    return {"scale": scale, "table": replace(table, rows=table.rows[:MOST_ROWS], notes=notes)}
 
 
 def groups(fitted: Fitted, identify: bool) -> dict[str, Any] | None:

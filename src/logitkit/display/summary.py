@@ -1,25 +1,19 @@
-"""The summary of a fit, as text and as HTML: its facts, its coefficients and its warnings."""
+"""The summary of a fit: its facts, its tables and its warnings, for a terminal or a notebook."""
 
-import math
+import sys
 import textwrap
 from dataclasses import dataclass
-from itertools import islice
 
-import numpy as np
-import pandas as pd
-
-from logitkit.display.formatting import format_interval, format_p, format_ratio, render
-from logitkit.display.random_effects import random_facts, random_tables
-from logitkit.errors import UnavailableError
+from logitkit.display.coefficients import coefficient_tables
+from logitkit.display.formatting import render
+from logitkit.display.names import Names
+from logitkit.display.paper import PaperTable, as_text
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.percentiles import curved_variables
-from logitkit.inference.conditions import refuse, why_no_intervals
-from logitkit.inference.intervals import prefers_profile, usual_method, wald_table, with_profile
-from logitkit.inference.terms import model_terms
-from logitkit.text import Spelling, aligned, level_name, paragraph, plural, preview, printable
+from logitkit.fitted.parts import Line, parts_of
+from logitkit.text import level_name, paragraph, printable
 
-MOST_ROWS = 250
-MOST_WITH_ZEROS = 30  # a longer table leaves out what a lasso removed
+# Rich draws the tables only if the terminal has this many columns to spare beside the widest row.
+SPARE_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -27,35 +21,65 @@ class Account:
     """What a summary says, before it is laid out."""
 
     title: str
-    facts: list[tuple[str, str]]
+    facts: list[Line]
     warnings: list[str]
-    headings: list[str]
-    sections: list[tuple[str, list[list[str]]]]  # a caption, and rows of cells
-    fit: list[tuple[str, str]]
+    tables: list[PaperTable]
+    fit: list[Line]
     remarks: list[str]
 
-    def headings_of(self, caption: str, rows: list[list[str]]) -> list[str]:
-        """A further table, such as of variances, does not head the columns that it leaves empty."""
-        columns = zip(self.headings, *rows, strict=False)
-        return [heading if any(cells) or not caption else "" for heading, *cells in columns]
+    @property
+    def headings(self) -> list[str]:
+        return list(self.tables[0].headings)
+
+    @property
+    def sections(self) -> list[tuple[str, list[list[str]]]]:
+        return [(table.title, table.text_rows()) for table in self.tables]
+
+    def fit_table(self) -> PaperTable:
+        return PaperTable("", ["measure of fit", "value"], self.fit)
 
     def as_text(self) -> str:
-        lines = [paragraph(self.title, "  ")]
         width = max(len(label) for label, _ in self.facts) + 2
-        lines += [
+        facts = [
             paragraph(f"{name + ':':<{width}}{text}", " " * width) for name, text in self.facts
         ]
+        lines = [paragraph(self.title, "  "), *facts]
         lines += ["\n" + paragraph(f"Note: {warning}") for warning in self.warnings]
-        tables = [[self.headings_of(caption, rows), *rows] for caption, rows in self.sections]
-        table = map(str.rstrip, aligned([row for rows in tables for row in rows]))
-        for caption, rows in self.sections:
-            lines += ["", *filter(None, [printable(caption)]), *islice(table, len(rows) + 1)]
+        lines += ["", as_text(self.tables)] if self.tables else []
         lines += ["", *filter(None, ["   ".join(f"{label} {text}" for label, text in self.fit)])]
         return "\n".join([*lines, *map(paragraph, self.remarks)])
 
+    def show(self) -> None:
+        """Draw tables on a terminal that is wide enough for them; otherwise print plain text."""
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        console = Console()
+        rows = (row for table in self.tables for row in table.terminal_rows())
+        widest = max((sum(len(cell) + 2 for cell in row) for row in rows), default=0)
+        if not sys.stdout.isatty() or widest + SPARE_COLUMNS > console.width:
+            return print(self.as_text())
+
+        def text(words: str, style: str = "") -> Text:
+            return Text(printable(words), style)  # never parsed as markup
+
+        def pairs(lines: list[Line]) -> Table:
+            grid = Table.grid(padding=(0, 2))
+            for label, value in lines:
+                grid.add_row(text(label, "dim"), text(value))
+            return grid
+
+        console.print(text(self.title, "bold"), pairs(self.facts))
+        for table in self.tables:
+            console.print(table.as_rich())
+        console.print(pairs(self.fit), *(text(one, "dim") for one in self.remarks), sep="\n")
+        for warning in self.warnings:
+            console.print(text(f"Note: {warning}", "yellow"))
+
 
 class Summary(str):
-    """Text that also shows itself well at a prompt, in a notebook and through Rich."""
+    """Text that also shows itself well at a prompt and in a notebook."""
 
     account: Account
 
@@ -69,122 +93,30 @@ class Summary(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return render("summary.html", **vars(self.account), headings_of=self.account.headings_of)
+        return render("summary.html", **vars(self.account))
 
 
-def describe(fitted: Fitted, level: float = 0.95) -> Account:
-    """Gather the facts of a fit, and write its coefficients as cells."""
+def describe(fitted: Fitted, level: float = 0.95, reader: Names | None = None) -> Account:
+    """Gather what there is to say of a fit. With a `reader`, the tables are the report's."""
     facts, family = fitted.facts, fitted.family
-    table, remark = _coefficients(fitted, level)
-    if facts.separation and not fitted.is_finite[fitted.shown].any():
-        table, remark = table[["estimate"]], ""
-    remarks, is_cutpoint = [remark] if remark else [], fitted.shown >= fitted.predictor.coef.size
-    zeros = table["estimate"] == 0
-    if (
-        (fitted.estimator.is_sparse or "fixed" in facts.active)
-        and zeros.any()
-        and len(table) > MOST_WITH_ZEROS
-    ):
-        remarks.append(f"{plural(int(zeros.sum()), 'coefficient')} of exactly zero are not shown.")
-        table, is_cutpoint = table[~zeros], is_cutpoint[~zeros]
-    if len(table) > MOST_ROWS:
-        remarks.append(
-            f"The first {MOST_ROWS} of {len(table):,} coefficients are shown; `coef` has them all."
-        )
-    names = {"estimate": "coef", "se": "std err", "lower": f"{100 * level:g}% lower"}
-    names["z"] = (
-        "t" if "df" in table or ("z" in table and fitted.covariance().df < math.inf) else "z"
-    )
-    headings = ["", *table.rename(columns=names).columns, "odds ratio"]
-    headings += [f"{100 * level:g}% interval"] * ("lower" in table)
-    curved = curved_variables(fitted.predictor.encoder)
-    terms = (term for term in model_terms(fitted) if set(curved) & set(term.variables))
-    of_curves = (
-        {fitted.predictor.names[at] for term in terms for at in term.positions} if curved else ()
-    )
-    if curved:
-        remarks.append(
-            f"The columns of {preview(curved)} form a curve, so they have no odds ratios singly."
-        )
-    sections: dict[str, list[list[str]]] = {}
-    sides = fitted.active_bounds()
-    for (key, row), cutpoint in zip(table[:MOST_ROWS].iterrows(), is_cutpoint, strict=False):
-        label, name = key if isinstance(key, tuple) else (None, key)
-        caption = (
-            "Cutpoints" if cutpoint else "" if label is None else family.describe_equation(label)
-        )
-        no_ratio = (
-            cutpoint or name in of_curves or (name == "Intercept" and fitted.predictor.intercept)
-        )
-        cells = _cells(fitted, str(name), row, no_ratio)
-        if side := sides.get(key):
-            cells[0] += " (fixed)" if side == "fixed" else f" (at {side} bound)"
-        sections.setdefault(caption, []).append(cells)
-    if fitted.predictor.random:
-        tables, about = random_tables(fitted, level)
-        remarks += about
-        for caption, part in tables.items():
-            rows = part.reindex(columns=table.columns).iterrows()
-            sections[caption] = [_cells(fitted, str(name), row, True) for name, row in rows]
-    loglik = round(facts.loglik, 3) + 0.0  # never -0.000
-    fit = [("Log-likelihood", f"{loglik:,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
-    if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
-        fit += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
-    fit.append(("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:z.4f}"))
-    if fitted.why_no_likelihood:
-        fit = []
+    tables, remarks = coefficient_tables(fitted, level, reader)
     title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
-    notes = [*facts.notes, *filter(None, [fitted.covariance_caution(level)])]
-    return Account(title, _facts(fitted), notes, headings, list(sections.items()), fit, remarks)
+    # Read after the tables are made, since computing the covariance can add notes.
+    notes = [*fitted.facts.notes, *filter(None, [fitted.covariance_caution(level)])]
+    return Account(title, _facts(fitted), notes, tables, _measures_of_fit(fitted), remarks)
 
 
-def _coefficients(fitted: Fitted, level: float) -> tuple[pd.DataFrame, str]:
-    """The table, and a remark on its intervals."""
-    try:
-        refuse(why_no_intervals(fitted))
-        table = wald_table(fitted, level)
-    except UnavailableError as error:
-        estimates = {"estimate": fitted.estimates[fitted.shown]}
-        return pd.DataFrame(estimates, fitted.shown_index()), str(error)
-    if not prefers_profile(fitted, level):
-        untested = [] if fitted.estimator.has_tests else ["z", "p"]
-        return table.drop(columns=untested), fitted.estimator.interval_remark
-    if usual_method(fitted, level) != "profile":
-        advice = "" if Spelling.as_flags else "; conf_int(method='profile') is slower but better"
-        return table, f"Wald intervals and p-values{advice}."
-    try:
-        table = with_profile(fitted, table, level)
-    except UnavailableError:
-        return table, "Wald intervals and p-values: the profile likelihood could not be maximised."
-    return table, "Intervals and p-values are from the profile penalised likelihood."
+def _measures_of_fit(fitted: Fitted) -> list[Line]:
+    if fitted.why_no_likelihood:
+        return []
+    facts = fitted.facts
+    lines = [("Log-likelihood", f"{facts.loglik:z,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
+    if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
+        lines += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
+    return [*lines, ("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:z.4f}")]
 
 
-def _cells(fitted: Fitted, name: str, row: "pd.Series[float]", no_ratio: bool) -> list[str]:
-    estimate = row["estimate"]
-    if math.isnan(estimate):
-        return [
-            name,
-            "aliased" if name in fitted.facts.aliased else "unknown",
-            *[""] * (len(row) + ("lower" in row)),
-        ]
-    forms = {"z": lambda z: f"{z:.2f}", "df": lambda df: f"{df:.1f}", "p": format_p}
-    cells = ["" if math.isnan(x) else forms.get(str(key), _number)(x) for key, x in row.items()]
-    with np.errstate(over="ignore"):
-        ratios = [format_ratio(np.exp(estimate))]
-        if "lower" in row:
-            ratios.append(format_interval(*np.exp([row["lower"], row["upper"]])))
-    return [name, *cells, *("" if no_ratio else ratio for ratio in ratios)]
-
-
-def _number(value: float) -> str:
-    if value == 0 or math.isinf(value):
-        return f"{value + 0:g}"
-    if not 1e-3 <= abs(value) < 1e6:
-        return f"{value:.3e}"
-    return f"{value:.4f}" if abs(value) < 1000 else f"{value:.1f}"
-
-
-def _count_facts(fitted: Fitted) -> list[tuple[str, str]]:
+def _count_facts(fitted: Fitted) -> list[Line]:
     facts, family, lines = fitted.facts, fitted.family, []
     if (counts := facts.class_counts) and family.is_two_class:
         basis = ", unweighted" if facts.weight_kind == "sampling" else ""
@@ -202,8 +134,8 @@ def _count_facts(fitted: Fitted) -> list[tuple[str, str]]:
     return lines
 
 
-def _facts(fitted: Fitted) -> list[tuple[str, str]]:
-    facts, family = fitted.facts, fitted.family
+def _facts(fitted: Fitted) -> list[Line]:
+    facts, family, parts = fitted.facts, fitted.family, parts_of(fitted)
     classes = [str(label) for label in family.classes]
     if "trials" in facts.columns:
         lines = [("Event", f"{'' if family.event else 'not '}counted by {family.response}")]
@@ -221,22 +153,14 @@ def _facts(fitted: Fitted) -> list[tuple[str, str]]:
         informative = f"{facts.sum_weights:,.0f} observations are in strata with both outcomes"
         lines.append(("Informative", f"{informative}; the rest add nothing"))
     lines += _count_facts(fitted)
-    if facts.correlation:
-        lines.append(("Correlation", facts.correlation.describe(facts.columns)))
-    lines += facts.survey.describe() if facts.survey else []
-    lines += random_facts(fitted.predictor.random) if fitted.predictor.random else []
+    lines += parts.lines("design")
     for option, column in facts.columns.items():
         total = f" (sum {facts.sum_weights:,.10g})" if option == "weights" else ""
         lines.append((option.capitalize(), (column or "given") + total))
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         lines.append(("Missing values", "imputed: the median, or a level of their own"))
-    lines += facts.imputation.describe() if facts.imputation else []
-    lines.append(("Penalty", facts.penalty))
-    if facts.bounds:
-        lines.append(("Bounds", facts.bounds))
+    lines += [*parts.lines("missing"), ("Penalty", facts.penalty), *parts.lines("constraints")]
     if not fitted.why_no_errors():
         errors = fitted.cov_type.describe(fitted.known_covariance, facts.dispersion)
-        if (random := fitted.predictor.random) and random.own_df is not None:
-            errors += ", with t on degrees of freedom that count the groups"
-        lines.append(("Standard errors", errors))
+        lines.append(("Standard errors", ", ".join([errors, *parts.about_errors()])))
     return lines
