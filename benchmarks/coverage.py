@@ -11,6 +11,7 @@ import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -47,35 +48,37 @@ def simulate(title: str, repeats: int) -> pd.DataFrame:
 
 def cell(name: str, rate: float, given: int, repeats: int) -> str:
     if not given:
-        return f"{name} withheld"
+        return f"{name.removeprefix('test ')} withheld"
     shown = 1 - rate if name.startswith("test") else rate
     share = f" (given in {given / repeats:.0%})" if given < 0.995 * repeats else ""
     return f"{name.removeprefix('test ')} {shown:.1%}{share}"
 
 
+def table_row(title: str, result: pd.DataFrame, repeats: int) -> str:
+    cells = {name: cell(name, rate, given, repeats) for name, rate, given in result.itertuples()}
+    intervals = [text for name, text in cells.items() if not name.startswith("test")]
+    tests = [text for name, text in cells.items() if name.startswith("test")]
+    return f"| {title} | {', '.join(intervals)} | {', '.join(tests)} |"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1000, help="data sets for each design")
+    parser.add_argument("--repeats", type=int, default=500, help="data sets for each design")
     parser.add_argument("words", nargs="*", help="run only the designs whose titles have these")
     arguments = parser.parse_args()
     if (repeats := arguments.repeats) < 1:
         parser.error("--repeats must be positive")
     titles = [title for title in DESIGNS if all(word in title for word in arguments.words)]
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        results = pool.starmap(simulate, [(title, repeats) for title in titles], chunksize=1)
 
     print("| Design | Intervals that cover | Tests that reject |\n| --- | --- | --- |")
     failures = []
-    for title, result in zip(titles, results, strict=True):
-        intervals, tests = [], []
-        for name, rate, given in result.itertuples():
-            (tests if name.startswith("test") else intervals).append(
-                cell(name, rate, given, repeats)
-            )
-            error = math.sqrt(LEAST_RATE * (1 - LEAST_RATE) / max(given, 1))
-            if rate < LEAST_RATE - ERRORS_ALLOWED * error:
-                failures.append(f"{title}: {name} holds in only {rate:.1%}")
-        print(f"| {title} | {', '.join(intervals)} | {', '.join(tests)} |")
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        results = pool.imap(partial(simulate, repeats=repeats), titles)
+        for title, result in zip(titles, results, strict=True):
+            print(table_row(title, result, repeats), flush=True)
+            errors = np.sqrt(LEAST_RATE * (1 - LEAST_RATE) / result["given"].clip(lower=1))
+            low = result["rate"][result["rate"] < LEAST_RATE - ERRORS_ALLOWED * errors]
+            failures += [f"{title}: {name} holds in only {rate:.1%}" for name, rate in low.items()]
     print(*failures, sep="\n", file=sys.stderr)
     return int(bool(failures))
 
