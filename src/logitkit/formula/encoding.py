@@ -23,6 +23,7 @@ from logitkit.formula.learning import Events, State, learn_state
 from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.formula.misreadings import misread_terms, refuse_first
 from logitkit.formula.operators import Structure
+from logitkit.lazy import cached_property
 from logitkit.text import plural, preview
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Encoder:
     """Turns tables into model columns, the same way at prediction as at fitting.
 
     Build one with `learn`. `structure`, `state` and `blocks` describe every column fully, for
-    translating the encoder into another language. `coders` has each factor's `Coder`, by name.
+    translating the encoder into another language.
     """
 
     _zero_positions: Integers = np.empty(0, dtype=np.intp)
@@ -58,8 +59,12 @@ class Encoder:
         structure = recipe.structure()
         self.intercept = structure.intercept
         self.names, self.terms, self.blocks = lay_out(structure, state, recipe.all_levels, gather)
-        self.coders = {name: state.coder(factor) for name, factor in structure.factors.items()}
         self._describe(structure, state)
+
+    @cached_property
+    def coders(self) -> dict[str, Coder]:
+        """Each factor's coder, by name."""
+        return {name: self.state.coder(factor) for name, factor in self.structure.factors.items()}
 
     def _describe(self, structure: Structure, state: State) -> None:
         self.structure = structure
@@ -105,8 +110,8 @@ class Encoder:
         to each chunk, and folds the results in order with `merge`. A row counts as often as its
         weight, which must be positive; `weights` may be None.
 
-        A formula that seems to be misread is refused, unless this `is_refit` of a model that
-        passed: a resample may well lack a level.
+        A formula that probably does not say what the user meant is refused. `is_refit` skips those
+        checks, since the first fit passed them and a resample may well lack a level.
         """
         names = [str(name) for name in columns]
         if formula is None:
@@ -182,7 +187,7 @@ class Encoder:
         transform is not finite, unless `strict` makes that an error. With ``"average"``, an unseen
         level is a mixture of the known ones, in the given `shares` of each category.
 
-        An unseen level is no error in a row that is unscorable anyway, or is marked as such.
+        An unseen level is no error in a row that cannot be scored anyway, or is in `unscorable`.
         """
         encoded = _Encoding(self, frame, unseen, strict).run(shares or {}, unscorable)
         if self._zero_positions.size:
@@ -227,7 +232,7 @@ class _Encoding:
                 for values, positions in zip(products, block.positions, strict=True):
                     coded.append(Coded(codes, cells, positions, values))
                 if self._unseen == "average":
-                    from logitkit.formula.averaging import averaged_rows  # which needs SciPy
+                    from logitkit.formula.averaging import averaged_rows  # slow: imports SciPy
 
                     levels = [self._codes[name] for name in block.categories]
                     width = len(self._encoder.names)
@@ -268,11 +273,12 @@ class _Encoding:
         count = len(block.cells)
         if len(sizes) == 1:
             coded = self._codes[block.categories[0]]
-            levels = block.cells[:, 0]  # which are in order
+            levels = block.cells[:, 0]  # ascending, so they can be searched
             cells = levels.searchsorted(coded.levels).clip(max=count - 1)
             return coded.codes, np.where(levels[cells] == coded.levels, cells, -1)
 
-        # Levels are digits counted from 1, so a row with an unknown level matches no cell.
+        # A key has one digit for each category: its level plus 1. An unknown level gives the digit
+        # 0, which no cell's key has.
         row_keys = np.zeros(self._rows.table.rows, dtype=np.int64)
         cell_keys = np.zeros(count, dtype=np.int64)
         for name, size, levels in zip(block.categories, sizes, block.cells.T, strict=True):
