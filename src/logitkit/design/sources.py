@@ -13,7 +13,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.design import scattered
 from logitkit.lazy import cached_property
-from logitkit.tables.chunks import Chunks
+from logitkit.tables.chunks import Chunks, Step
 from logitkit.threads import in_order, limit_blas_threads
 
 Result = TypeVar("Result")
@@ -36,9 +36,11 @@ class Source(ABC):
     entries: int
     # Whether fetching the rows costs more than any arithmetic on them, so passes must be few.
     is_remote = False
-    # Whether rows that are not in memory could differ from one pass to the next, unnoticed.
+    # Whether the rows are recomputed for each pass, and so could change without any sign.
     may_change = False
     in_memory: Block | None = None  # all the rows, if they are one block that this process holds
+    # For rows that are not in memory: the functions that turn a chunk, as read, into its block.
+    steps: tuple[Step, ...] = ()
 
     @abstractmethod
     def reduce(
@@ -62,7 +64,7 @@ class Source(ABC):
         """Return about `rows` rows, reweighted so that sums over them estimate the full sums."""
 
 
-# A pass over fewer numbers than this takes less time than limiting BLAS's threads would.
+# A pass over fewer numbers than this is quicker than limiting BLAS's threads, so it leaves them.
 TINY = 20_000
 # Large data is cut into blocks of about this many numbers, which threads share out.
 BLOCK_ENTRIES = 4_000_000
@@ -156,14 +158,17 @@ class _Gathered(Source):
 
 
 def _block_count(rows: int, entries: int, size: int) -> int:
-    """A power of two, which shares out evenly among the usual numbers of cores."""
+    """Choose how many blocks to cut: a power of two, which divides evenly among most cores."""
     wanted = max(entries / BLOCK_ENTRIES, min(8, entries / 500_000))
     affordable = min(entries / (16 * max(size, 1)), rows / FEWEST_ROWS)
     return int(2 ** max(1, round(np.log2(max(1, min(wanted, affordable))))))
 
 
 def _balanced_sample(class_rows: list[Integers], rows: int) -> tuple[Integers, Floats]:
-    """Take equally many rows of each class, as far as they go: rare ones carry the information."""
+    """Sample about `rows` rows, and say how many rows of the data each one stands for.
+
+    Each class gets an equal share, or all its rows, since a rare class's are the most informative.
+    """
     chosen, inflation = [], []
     present = sorted(filter(len, class_rows), key=len)
     for done, members in enumerate(present):
@@ -178,8 +183,10 @@ def _balanced_sample(class_rows: list[Integers], rows: int) -> tuple[Integers, F
 class RemoteSource(Source):
     is_remote = True
 
-    def __init__(self, blocks: Chunks, rows: int, sample: Source) -> None:
-        self._blocks, self._sample = blocks, sample
+    def __init__(
+        self, blocks: Chunks, rows: int, sample: Source, steps: tuple[Step, ...] = ()
+    ) -> None:
+        self._blocks, self._sample, self.steps = blocks, sample, steps
         self.rows, self.may_change = rows, blocks.may_change
         self.entries = sample.entries * rows // sample.rows
 
@@ -192,8 +199,10 @@ class RemoteSource(Source):
         return cast(Result, self._blocks.fold(function, merge, size))
 
     def map(self, function: Callable[[Block], Block]) -> Source:
-        return RemoteSource(self._blocks.map(function), self.rows, self._sample.map(function))
+        blocks, sample = self._blocks.map(function), self._sample.map(function)
+        return RemoteSource(blocks, self.rows, sample, (*self.steps, function))
 
     def sample(self, rows: int) -> Source:
-        # Sampling again would lose the rare levels, which is not worth a small saving.
+        # The kept sample includes the rare levels. A sample of it would lose them, so one is drawn
+        # only if it is less than a third of the size.
         return self._sample if 3 * rows >= self._sample.rows else self._sample.sample(rows)
