@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from logitkit.version import __version__ as __version__
 
-# pandas needs this module, which cannot be imported once the program's main thread has finished.
-# Importing it now lets a thread that runs on after that be the first to read a table.
+# pandas imports this module, and Python refuses to once the main thread has finished. Importing it
+# now means that a background thread can still load pandas after that point.
 with suppress(RuntimeError):
     import_module("concurrent.futures.thread")
 
+# The public names, by the module that defines them.
 _HOMES = {
     "api": ("fit",),
     "choices": (
@@ -45,6 +46,7 @@ _HOMES = {
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
 }
+# These modules are imported when they are first used as attributes of the package.
 _MODULES = ("baselines", "datasets", "sklearn")
 __all__ = sorted([*(name for names in _HOMES.values() for name in names), "baselines", "datasets"])
 

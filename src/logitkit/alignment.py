@@ -1,4 +1,4 @@
-"""Check that inputs which are paired by position do not say otherwise by their pandas indexes."""
+"""Rows are paired by position, so refuse inputs whose pandas indexes would pair them otherwise."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from logitkit.lazy import pd
 
 
 def index_of(value: object) -> Any:
-    """Return the pandas index of `value`, or None. A list's `index` is a method."""
+    """Return the pandas index of `value`, or None, as for a list, whose `index` is a method."""
     index = getattr(value, "index", None)
     return index if hasattr(type(index), "get_indexer") else None
 
@@ -16,8 +16,8 @@ def index_of(value: object) -> Any:
 def require_aligned(inputs: Mapping[str, object]) -> None:
     """Refuse row-wise `inputs`, given by name, whose indexes disagree about the rows.
 
-    Those without an index are passed over. The default 0, 1, 2, ... does not say which rows these
-    are, as when a pipeline has rebuilt a frame, so it clashes only with its own labels reordered.
+    Inputs without an index are skipped. The default index 0, 1, 2, ... identifies nothing, since a
+    pipeline may have rebuilt the frame. It conflicts only with the same numbers in another order.
     """
     indexed = [(name, at) for name, value in inputs.items() if (at := index_of(value)) is not None]
     for place, (name, index) in enumerate(indexed):

@@ -14,6 +14,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
+# `count_codes` works on at least this many codes at a time, which fit in the cache.
 _COUNTING_BLOCK = 8_192
 
 
@@ -36,11 +37,11 @@ def as_numbers(name: str, values: Array) -> Floats:
 
 
 def count_codes(codes: Integers, size: int) -> Integers:
-    """Count the codes from 0 to ``size - 1``, and then -1."""
+    """Count each code from 0 to ``size - 1``. A last entry counts the missing code, -1."""
     if size <= 2:
         return np.array([np.count_nonzero(codes == code) for code in (*range(size), -1)])
     counts = np.zeros(size + 1, dtype=np.int64)
-    # In blocks, since bincount widens the codes to 64 bits.
+    # bincount copies its input as 64-bit integers, so counting in blocks saves memory.
     step = max(_COUNTING_BLOCK, 8 * size)
     for start in range(0, codes.size, step):
         block = np.add(codes[start : start + step], 1, dtype=np.intp)

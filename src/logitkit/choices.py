@@ -9,11 +9,12 @@ from logitkit.errors import DataError, require_count, require_number
 from logitkit.limits import IMPUTATIONS
 from logitkit.text import Spelling, option
 
-# What scoring may do with a level that was not seen at fitting.
+# What prediction may do with a level that was not seen at fitting.
 UNSEEN = ("error", "missing", "baseline", "average")
-# How predictions treat random effects: a known group's own, none, or their average.
+# Which random effect a prediction uses: its group's own, zero, or an average over all groups.
 RANDOM = ("group", "zero", "average")
-# One factor per model column, or factors by the name of a column or term (1 for any other).
+# Multipliers of the penalty: one for each model column, or a mapping from the names of columns or
+# terms, in which those not named get 1.
 Factors: TypeAlias = Mapping[str, float] | Sequence[float] | None
 
 

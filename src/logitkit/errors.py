@@ -61,7 +61,7 @@ def missing_extra(what: str, extra: str) -> MissingExtraError:
 def unknown_column(
     name: str, columns: Collection[object], taken: Collection[str] = ()
 ) -> DataError:
-    """Build the error for an absent column, suggesting a name that is not otherwise `taken`."""
+    """Build the error for an absent column. It suggests a similar name that is not in `taken`."""
     names = [str(column) for column in columns]
     close = closest(name, [other for other in names if other not in taken])
     hint = f"Did you mean {close!r}?" if close else f"Its columns are {preview(names, 12)}."

@@ -1,4 +1,4 @@
-"""What is made when it is first used: slow imports, and the values of cached properties.
+"""Modules that are imported, and properties that are computed, only when first used.
 
 A fit of NumPy arrays needs neither pandas nor SciPy. Modules on that path import them from here,
 and test for a frame or a sparse matrix with the functions below, which load nothing.
@@ -34,7 +34,7 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property:
-        """That of `functools`, without the lock that Python 3.11 shares among all instances.
+        """`functools.cached_property`, without the lock that Python 3.11 shares among instances.
 
         The lock makes separate fits wait for each other, and a forked child can inherit it held.
         """

@@ -1,27 +1,44 @@
 """Sizes past which a request is refused, or handled another way. The manual lists them."""
 
-# A matrix with a row and a column per coefficient takes 200 MB at this size.
+# The most coefficients for which a full covariance or Hessian is formed. It then takes 200 MB.
 DENSE_COEFFICIENTS = 5_000
+# The most coefficients that any model may have.
 COEFFICIENTS = 100_000_000
-# CR2 errors hold two such matrices for each cluster: 800 MB at this many clusters times entries.
+# CR2 errors hold two square matrices of the coefficients for each cluster. The clusters times the
+# entries of one matrix may be this many, which takes 800 MB.
 CR2_NUMBERS = 50_000_000
-# Odds ratios for one variable in `subgroups`. Each is a dense column, and a line of a plot.
+# The most odds ratios for one variable in `subgroups`. Each needs a dense column in the design and
+# a line in the plot.
 SUBGROUPS = 200
-# Crossed random effects, besides those of the largest factor, are factorised as one such matrix.
+# The most crossed random effects, not counting those of the largest grouping. They are factorised
+# together as one dense matrix.
 CROSSED_EFFECTS = 5_000
-# Coefficients that vary by one grouping. Their covariance has half the square as parameters.
+# The most coefficients that may vary by one grouping. With k of them, their covariance has k (k +
+# 1) / 2 parameters.
 RANDOM_COLUMNS = 20
+# The most random terms in a formula, and the most columns that may define one grouping.
 GROUPINGS = 20
+# The most quadrature points that may be asked for to integrate out a random effect.
 QUADRATURE_POINTS = 201
+# The most classes that a response may have.
 CLASSES = 1_000
+# The most variables in a table of crude odds ratios, which needs a separate fit for each.
 CRUDE_FITS = 1_000
+# The most segments into which monitoring may split the rows.
 SEGMENTS = 5_000
-IMPUTATIONS = 10_000  # and the iterations of each
-# Each step of imputation takes the square of its model's columns, for each level of a category.
-IMPUTATION_COLUMNS, IMPUTED_LEVELS = 2_000, 100
+# The most imputations, and also the most iterations of each one's chain.
+IMPUTATIONS = 10_000
+# The most columns in an imputation model. The work of each step grows with their square.
+IMPUTATION_COLUMNS = 2_000
+# The most levels of a category that is imputed. Each level adds an equation to its model.
+IMPUTED_LEVELS = 100
+# The most terms that a scorecard may have.
 SCORECARD_TERMS = 250
-WORKBOOK_FORMULAS = 500_000  # in the sheet that scores applicants
+# The most formulas in the sheet of a scorecard's workbook that scores applicants.
+WORKBOOK_FORMULAS = 500_000
+# The size of the largest model file that is written or read.
 MODEL_FILE_BYTES = 2_000_000_000
-# Squares of larger or smaller numbers leave the range of float64.
+# Predictors must be smaller than this, or sums of their squares could overflow float64.
 LARGEST_VALUE = 1e140
+# A predictor that varies must vary by at least this, or its variance could underflow float64.
 SMALLEST_SPREAD = 1e-140

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+# A terminal shows no spinner until the job has run for this many seconds.
 QUIET_SECONDS = 1.0
+# When standard error is not a terminal, lines are written at least this many seconds apart.
 LOG_SECONDS = 5.0
 
 

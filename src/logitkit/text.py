@@ -12,7 +12,7 @@ from itertools import islice
 # Control codes, line separators, marks that reorder a line, and code points that XML forbids.
 # Special spaces and joiners are not among them, because many languages are written with those.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-# These keywords take a dict, whose flag is given once for each item.
+# These keywords take a dict. Their flags take one item at a time, so have singular names.
 _SINGULAR = {"labels": "label", "factors": "factor"}
 # These flags take one list with commas. Any other is repeated for each of its values.
 _COMMA_LISTS = ("order", "names", "auxiliary", "replicates")
@@ -83,7 +83,7 @@ class Spelling:
 
 
 def option(name: str, value: object = ...) -> str:
-    """Name an option in a message, with a `value` if given, in a form that works when pasted."""
+    """Name an option, with a `value` if given, as a keyword or a flag that the user can paste."""
     if not Spelling.as_flags:
         return f"`{name}`" if value is ... else f"{name}={value!r}"
     flag = "--" + _SINGULAR.get(name, name).replace("_", "-")
@@ -122,7 +122,7 @@ def penalty_option(kind: str, alpha: float | str | None = None, standardize: boo
 
 
 def level_name(level: object) -> str:
-    """One gap turns a column of whole numbers into floats, but a reader still expects 2."""
+    """Write the level 2.0 as 2: one missing value turns a column of whole numbers into floats."""
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 

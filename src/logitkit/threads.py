@@ -17,13 +17,13 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Results that wait to be added up hold about this many numbers in all.
+# To bound memory, tasks run in batches whose results hold about this many numbers in all.
 WAITING_NUMBERS = 1_000_000
 
 
 @lru_cache(maxsize=1)
 def _blas(has_scipy: bool) -> Any:
-    """SciPy has a BLAS of its own, which is loaded with its linear algebra."""
+    """Find the loaded BLAS libraries. `has_scipy` renews the cache once SciPy loads its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -36,11 +36,13 @@ def _is_per_thread(library: Any) -> bool:
 
 
 class _BlasLimit:
-    """Thread counts that several jobs may share: the first lowers them, the last restores them."""
+    """Holds BLAS to one thread from the start of the first job until the end of the last."""
 
     def __init__(self, per_thread: bool) -> None:
         self._per_thread, self._jobs = per_thread, 0
-        self.counts: dict[str, tuple[Any, int]] = {}  # each library's own count, by its path
+        self.counts: dict[
+            str, tuple[Any, int]
+        ] = {}  # the thread counts to restore, by library path
 
     def acquire(self) -> None:
         with _changing_blas() as libraries:
@@ -66,9 +68,10 @@ class _BlasLimit:
 
 @contextmanager
 def _changing_blas() -> Iterator[list[Any]]:
-    """threadpoolctl lets only one thread set OpenBLAS's count, until that leaves a `limit` block.
+    """Yield the BLAS libraries, whose thread counts the calling thread may then set.
 
-    A block that limits no library gives up the right at once, so that any thread can be next.
+    threadpoolctl reserves OpenBLAS's count for the thread that last set it, until that thread
+    leaves a `limit` block. Leaving this block, which limits nothing, ends the reservation.
     """
     blas = _blas("scipy.linalg" in sys.modules)
     with _lock, blas.select(filepath=[]).limit():
@@ -97,7 +100,7 @@ class _Pool:
         self._size = 0
 
     def _grow(self, size: int) -> None:
-        # The system may have no more threads to give. The others then do their share.
+        # If the system refuses to start a thread, those already running take over its work.
         with suppress(RuntimeError):
             while self._size < size:
                 threading.Thread(target=self._serve, name=f"logitkit_{self._size}").start()
@@ -105,11 +108,11 @@ class _Pool:
 
     def _serve(self) -> None:
         _job.active = True
-        _job.own_limit.acquire()  # which ends with the thread
+        _job.own_limit.acquire()  # never released, since this limit ends with the thread
         while task := self._tasks.get():
             task()
-            del task  # it refers to the data
-        self._tasks.put(None)  # for the next thread
+            del task  # or an idle thread would keep the task's data alive
+        self._tasks.put(None)  # passes the signal to stop on to the next thread
 
     def run(self, work: Callable[[], None], helpers: int) -> None:
         """Call `work` here and in up to `helpers` threads, and wait for them all."""
@@ -137,7 +140,10 @@ class _Pool:
 
 
 class _Job(threading.local):
-    """A pool's own threads see no pool, so nested work runs in line and cannot deadlock."""
+    """The job that the current thread is running.
+
+    A pool's threads have no pool of their own, so nested work runs serially and cannot deadlock.
+    """
 
     active = False
     has_limited_blas = True
@@ -149,7 +155,7 @@ class _Job(threading.local):
 
 
 def _after_fork() -> None:
-    """The child has none of the other threads, so their jobs will never end there."""
+    """Undo other threads' limits in a forked child, where those threads no longer exist."""
     _lock.release()
     _job.pool = None
     _shared_limit.release_all()
@@ -183,11 +189,11 @@ def _new_job(threads: int | None) -> Iterator[None]:
 
 
 def limit_blas_threads() -> None:
-    """Take over from BLAS's threads. A tiny job never does, and so never pays for it."""
+    """Hold BLAS to one thread for the rest of this job. Tiny jobs skip this, as it takes time."""
     if not _job.has_limited_blas:
         _shared_limit.acquire()
         _job.own_limit.acquire()
-        # What the user, or joblib, allowed BLAS.
+        # By default the job gets as many threads as the user, or joblib, had allowed BLAS.
         counts = (_shared_limit.counts | _job.own_limit.counts).values()
         allowed = min((count for _, count in counts), default=os.cpu_count() or 1)
         _job.has_limited_blas, _job.threads = True, _job.threads or allowed
@@ -196,7 +202,7 @@ def limit_blas_threads() -> None:
 def in_order(
     function: Callable[[Item], Result], items: Sequence[Item], size: int = 0
 ) -> Iterator[Result]:
-    """Yield `function` of each item. Results of `size` numbers are made a few at a time."""
+    """Yield `function` of each item, in order. `size` is about how many numbers a result holds."""
     limit_blas_threads()
     if _job.threads == 1 or len(items) < 2:
         yield from map(function, items)
@@ -209,7 +215,10 @@ def in_order(
 
 
 def _together(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The caller works too, and each thread takes its own next item: waking a thread is slow."""
+    """Share `items` among the pool and the calling thread.
+
+    Waking a thread is slow, so each is woken once and then takes items until none is left.
+    """
     waiting, results = deque(enumerate(items)), {}
 
     def work() -> None:

@@ -10,13 +10,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+# The folder of the C++ files.
 SOURCES = Path(__file__).parent
+# The folder of the compiled libraries.
 LIBRARIES = SOURCES / "lib"
 
-# Each variant's name and processor, from the least demanding to the most.
+# The name and target processor of each x86 variant, from the least demanding to the most.
 X86 = {"baseline": "x86_64", "avx2": "x86_64_v3", "avx512": "x86_64_v4-prefer_256_bit"}
+# Every 64-bit ARM processor has NEON, so one variant is enough.
 ARM = {"neon": "baseline"}
 
+# The core is freestanding C++, so it depends on no system library.
 FLAGS = """
     -x c++ -std=c++20 -O2 -s -shared -fPIC -fvisibility=hidden -ffp-contract=fast -fno-math-errno
     -nostdlib -ffreestanding -fno-exceptions -fno-rtti -fno-stack-protector -fno-sanitize=undefined
@@ -54,7 +58,7 @@ TARGETS = {
 
 
 def host() -> Target:
-    """The target of this Python. One that has no wheel of its own has an empty `wheel_tag`."""
+    """The target that this Python runs on. If no wheel is made for it, `wheel_tag` is empty."""
     system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
     # On Windows, `platform.machine` names the processor even when Python is emulated.
     machine = "x86_64" if "AMD64" in sys.version else platform.machine().lower()

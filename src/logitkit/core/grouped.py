@@ -17,10 +17,11 @@ def integrate_intercepts(
     rule: tuple[Floats, Floats],
     state: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    """Return each group's marginal loss, and its derivatives by each score and by `sd`.
+    """Return each group's marginal loss, and its derivatives by each row's log-odds and by `sd`.
 
-    `rows` are scores, shares of events and weights, and group ``g`` has those from ``starts[g]``.
-    `state` has a line of first guesses of the modes, and gets the modes and their curvatures.
+    `rows` holds the log-odds, the shares of events and the weights. The rows of group ``g`` begin
+    at ``starts[g]``. On entry ``state[0]`` has a guess of each group's mode. On return it has the
+    modes, and ``state[1]`` has the curvatures there.
     """
     count, groups, points = len(rows[0]), len(starts) - 1, len(rule[0])
     slopes, masses, results = np.empty(count), np.empty(groups), np.empty((groups, 2))
@@ -41,8 +42,8 @@ def integrate_effects(
 ) -> tuple[Floats, Floats]:
     """Return the `sums` of each group and the `moments` of each row; see grouped.h.
 
-    `loadings` has a line for each row, and `priors` one for each group. `rule` holds the features
-    of the nodes, and their weights.
+    `loadings` is rows x effects, and `priors` is groups x features. `rule` holds the quadrature
+    nodes' features (features x nodes, starting with 1 and the coordinates) and their weights.
     """
     (count, width), (features, points), groups = loadings.shape, rule[0].shape, len(starts) - 1
     if features <= width:
@@ -59,10 +60,10 @@ def integrate_effects(
 
 
 class Cells:
-    """The pattern of a CSR matrix, beside a symmetric matrix with a row for each of its columns.
+    """Products of CSR matrices that share one pattern of non-zeros, with a symmetric matrix.
 
-    That is packed in `entries` numbers, with entry ``(j, k)`` at ``lines[j] + k``. Only its lower
-    triangle is used.
+    The symmetric matrix has a row for each CSR column. Its lower triangle is packed in `entries`
+    numbers, with entry ``(j, k)`` at ``lines[j] + k``.
     """
 
     def __init__(self, starts: Integers, columns: Integers, lines: Integers, entries: int) -> None:

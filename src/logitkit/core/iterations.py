@@ -12,7 +12,8 @@ from logitkit.core.kernels import Descriptor, checked
 from logitkit.core.library import library
 from logitkit.core.pointers import FLOAT64, INT64, ascending, read, write
 
-PADDING = 8  # the doubles in the widest vector
+# Rows are padded to a multiple of this many doubles, which fill the widest SIMD vector.
+PADDING = 8
 
 
 class QuadraticModel:
@@ -65,7 +66,7 @@ class QuadraticModel:
         )
 
     def descend(self, sweeps: int) -> float:
-        """Take that many sweeps, and return how far the value now is below its first."""
+        """Sweep the coordinates `sweeps` times. Return how far the value has fallen in all."""
         checked(self._kernel(self._fields, sweeps, *self._arguments))
         self.sweeps += sweeps
         return self.gain
@@ -78,7 +79,8 @@ class QuadraticModel:
 class DualAscent:
     """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
 
-    `design` has ones and sparse columns. `probabilities` (rows x scores) start as the response.
+    `design` has ones and sparse columns. `probabilities` (rows x equations) start as the response.
+    `inverse` is 1 over each column's ridge, and `reach` is ``weights * (X**2 @ inverse)``.
     """
 
     def __init__(
@@ -90,21 +92,21 @@ class DualAscent:
         weights: Floats,
         offset: Floats | None,
     ) -> None:
-        rows, scores = shape = design.rows, response.shape[1]
+        rows, equations = shape = design.rows, response.shape[1]
         if design.first_sparse != 1 or response.shape != shape:
             raise ValueError("Expected ones, sparse columns and a response for each row.")
         self.probabilities = np.array(response, np.float64, order="C")
-        self.coef, self._rows = np.zeros((design.width, scores)), rows
-        logits = 6 * self.probabilities - 3  # only a first guess
-        self._first = design.fields, scores
+        self.coef, self._rows = np.zeros((design.width, equations)), rows
+        logits = 6 * self.probabilities - 3  # a first guess: -3 or 3, as the response is 0 or 1
+        self._first = design.fields, equations
         self._rest = (
             *(read(inverse, (design.width,)), read(reach, (rows,)), read(weights, (rows,))),
             *(read(offset, shape), write(logits), write(self.probabilities), write(self.coef)),
-            write(np.empty(3 * scores)),
+            write(np.empty(3 * equations)),
         )
 
     def sweep(self, order: Integers) -> float:
-        """Update the rows in `order`, and return about twice the duality gap before that."""
+        """Update the rows in `order`, and return about twice the duality gap at the start."""
         order = read(order, (self._rows,), INT64)
         return checked(library().lk_sweep_dual(*self._first, order, *self._rest))
 

@@ -12,14 +12,17 @@ from logitkit.core.library import library
 from logitkit.core.pointers import ascending, in_place, read, write
 from logitkit.errors import DataError
 
-# What the core reads in place, numbered as in design.h.
+# The dtypes that the core reads without a copy, with the numbers that design.h gives them.
 TYPES = {np.dtype(letter): code for code, letter in enumerate("dfbhiqBHIQ")}
 TYPES[np.dtype(bool)] = TYPES[np.dtype("B")]
 
 # Each thread keeps scratch memory up to this size, which spares small calls an allocation.
 KEPT_SCRATCH_BYTES = 2**21
 
-_BAD_SPARSE_INDEX, _BAD_LABEL = -1, -2
+# The status that a kernel returns if an index of a sparse matrix points outside it.
+_BAD_SPARSE_INDEX = -1
+# The status that a kernel returns if a label is not the index of a class.
+_BAD_LABEL = -2
 
 
 def malformed_sparse() -> DataError:
@@ -40,7 +43,7 @@ def _line(array: Array, axis: int = 0) -> tuple[int, int, int]:
 
 
 def _readable(array: Array) -> Array:
-    """Half and extended precision, and swapped bytes, are the only things converted whole."""
+    """Copy to float64 what the core cannot read: half or extended precision, or swapped bytes."""
     return array if array.dtype in TYPES else array.astype(np.float64)
 
 
@@ -52,11 +55,11 @@ _scratch = _Scratch()
 
 
 class Pass(NamedTuple):
-    """What a pass of a likelihood gives. The last three are None unless they were asked for."""
+    """The result of one pass over the rows. The last three fields are None unless asked for."""
 
     loss: float
     gradient: Floats
-    residuals: Any  # the weighted derivatives of the loss by each score
+    residuals: Any  # the weighted derivatives of the loss by each linear predictor
     per_row: Any  # for two classes the weighted curvatures, and for more the probabilities
     hessian: Any = None
 
@@ -77,7 +80,7 @@ class Descriptor:
         sparse: tuple[Integers, Integers, Floats | None, int] | None = None,
         summed: Integers | None = None,
     ) -> None:
-        self._held: list[Any] = []  # whatever the addresses point into
+        self._held: list[Any] = []  # keeps alive the arrays whose addresses are in `fields`
         count = len(dense[1]) if dense else 0
         self.rows, self.first_sparse = rows, ones + count
         self.width = self.first_sparse + (sparse[3] if sparse else 0)
@@ -110,7 +113,7 @@ class Descriptor:
         if values.shape != (rows, count):
             raise ValueError(f"Expected a matrix of shape {(rows, count)}, not {values.shape}.")
         self._held.append(values := _readable(values))
-        # A row of one or two values would leave most of a vector empty.
+        # Rows of one or two values would waste most of a SIMD vector, so are read by column.
         self.by_row = count > 2 and abs(values.strides[1]) < abs(values.strides[0])
         along = int(self.by_row)
         return along, *_line(values, along), values.strides[1 - along], 0, *scales
@@ -118,7 +121,7 @@ class Descriptor:
     def _sparse_fields(
         self, starts: Integers, indices: Integers, data: Floats | None
     ) -> tuple[int, ...]:
-        """The core checks each start and index as it reads it."""
+        """Only sizes are checked here, since the core checks each start and index as it reads."""
         if starts.shape != (self.rows + 1,) or not {starts.dtype.kind, indices.dtype.kind} <= {
             *"iu"
         }:
@@ -194,7 +197,10 @@ class Descriptor:
         rough: bool,
         with_dense: bool = True,
     ) -> Floats:
-        """As `Design.gram`, for ascending columns. Without `with_dense`, that block stays zero."""
+        """As `Design.gram`, for ascending columns.
+
+        Unless `with_dense` is set, the products of dense columns with each other are left at zero.
+        """
         lefts = self.width if left is None else len(left)
         out = np.zeros((lefts, lefts if right is None else len(right)))
         if out.size:
@@ -335,7 +341,7 @@ def invert_upper(upper: Floats) -> Floats:
 def find_bins(numbers: Floats, edges: Floats, exact: Floats, codes: Integers) -> Integers:
     """Give each number ``codes[k]``, where k counts the `edges` below it.
 
-    After those of the intervals, `codes` has one for each of the `exact` values, and one for NaN.
+    `codes` has an entry for each interval, then one for each `exact` value, then one for NaN.
     """
     rows, count, size = len(numbers), len(exact), 1 << len(edges).bit_length()
     padded, spread = np.full(size, np.inf), np.zeros(size + count + 1, np.int16)

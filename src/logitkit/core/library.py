@@ -7,9 +7,11 @@ from functools import cache
 from logitkit.core.build import LIBRARIES, checksum, host
 from logitkit.errors import UnavailableError
 
+# The environment variable that names the variant to load, in place of the fastest one.
 OVERRIDE = "LOGITKIT_CORE"
 
-# The result and then the arguments of each function in core.cpp: integer, double, pointer or void.
+# The signature of each function in core.cpp: its result, then its arguments. The letters are i for
+# an integer, d for a double, p for a pointer and v for void; spaces are only for reading.
 _SIGNATURES = {
     "checksum": "i",
     "level": "i",
@@ -75,5 +77,5 @@ def variant() -> str:
 
 
 def library() -> ctypes.CDLL:
-    """Calls to it release the GIL."""
+    """The loaded core. Calls to it release the GIL."""
     return _open(variant())

@@ -8,11 +8,12 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers
 
 FLOAT64, INT64 = np.dtype(np.float64), np.dtype(np.int64)
+# An empty ctypes array. Laid over a NumPy array, it passes that array's address to the core.
 _Start: Any = ctypes.c_char * 0
 
 
 def write(array: Array | None) -> Any:
-    """A pointer that keeps a C-ordered array alive. It costs a fifth of `ndarray.ctypes`."""
+    """A pointer that keeps a C-ordered array alive, made in a fifth of `ndarray.ctypes`' time."""
     return None if array is None else _Start.from_buffer(array)
 
 

@@ -11,7 +11,7 @@ from logitkit.design.design import Design, Rows
 @dataclass(frozen=True)
 class Block:
     design: Design
-    # Two classes: the share of events, as a float. More: the index of the class.
+    # With two classes, each row's share of events, as a float. With more, the index of its class.
     response: Array
     weights: Floats | None = None  # frequency times trials
     offset: Floats | None = None  # one per row, or for a multinomial one per row and class
@@ -30,8 +30,8 @@ class Block:
         """Sort the rows by their group's code, which keeps each group in one block."""
         return replace(self, groups=codes).take(np.argsort(codes, kind="stable"))
 
-    def with_offset(self, scores: Floats) -> Floats:
-        return scores if self.offset is None else scores + self.offset
+    def with_offset(self, linear_predictor: Floats) -> Floats:
+        return linear_predictor if self.offset is None else linear_predictor + self.offset
 
     def row_weights(self) -> Floats:
         return np.ones(self.design.rows) if self.weights is None else self.weights

@@ -18,7 +18,7 @@ TILE_ENTRIES = 250_000
 
 
 def submatrix(gram: Floats, left: Integers | None, right: Integers | None) -> Floats:
-    """Pick from a whole Gram matrix as `Design.gram` describes."""
+    """Take the rows `left` and columns `right` of `gram`, with the defaults of `Design.gram`."""
     rows = gram if left is None else gram.take(left, 0)
     columns = left if right is None else right
     return rows if columns is None else rows.take(columns, 1)
@@ -85,7 +85,7 @@ class Design(ABC):
         return self
 
     def tiles(self, width: int = 1) -> Iterator[tuple[slice, "Design"]]:
-        """Split into runs of rows, each small enough to make explicit or to give `width` scores."""
+        """Split into runs of rows, small enough to copy or to hold `width` results for each row."""
         step = max(64, TILE_ENTRIES // max(width, self.entries // max(self.rows, 1), 1))
         for start in range(0, self.rows, step):
             rows = slice(start, min(start + step, self.rows))
@@ -103,7 +103,7 @@ def as_dense(matrix: Matrix) -> Floats:
 
 
 def scattered(rows: int, count: int) -> Integers:
-    """Pick one of every ``rows / count`` rows, in order.
+    """Pick `count` of the `rows`, in ascending order and the same on every call.
 
     Each is drawn from its own run of rows, so neither sorted nor periodic data skews the sample.
     """

@@ -16,9 +16,10 @@ from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.design import Design, Matrix, Rows, submatrix
 from logitkit.errors import DataError
 
-# Centred float64 copies of this many entries at a time bound the extra device memory.
+# The matrix is copied to float64 this many entries at a time, which bounds the device memory used.
 TILE_ENTRIES = 16_000_000
-# Centring after a product loses as many digits as a column's centre exceeds its spread.
+# Centring the product in place of the columns saves a copy, but loses digits. It is done only if no
+# column's centre is more than this many spreads from zero.
 MILD_OFFSET = 100.0
 
 
@@ -26,7 +27,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
-    """A library that has not been imported has made no arrays."""
+    """`isinstance` without importing `module`: if it is not loaded, `value` cannot be from it."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -43,7 +44,7 @@ def is_foreign(value: Any) -> bool:
 
 
 def is_on_device(value: Any) -> bool:
-    """An array in main memory is not, if NumPy can share it: the core is then faster."""
+    """Whether `value` must stay on its device. If NumPy can share it, the core is faster."""
     if _is_instance(value, "torch", "Tensor"):
         return bool(value.device.type != "cpu")
     if not is_foreign(value):
@@ -56,7 +57,7 @@ def is_on_device(value: Any) -> bool:
 
 
 def _dense(tensor: Any) -> Any:
-    """The values of a PyTorch tensor, without their history."""
+    """The values of a PyTorch tensor, detached from automatic differentiation."""
     torch = sys.modules["torch"]
     if tensor.layout != torch.strided:
         raise DataError(
@@ -105,7 +106,7 @@ class DeviceMatrix:
         self.size = self.shape[0] * self.shape[1]
 
     def current(self) -> AbstractContextManager[Any]:
-        """CuPy computes on its current device, wherever the operands are."""
+        """Select the array's device, since CuPy computes on whichever one is selected."""
         return self.device if _is_instance(self.values, "cupy", "ndarray") else nullcontext()
 
     @_on_its_device
@@ -134,7 +135,7 @@ class DeviceMatrix:
 
     @_on_its_device
     def on_host(self) -> Array:
-        """A copy in main memory, single precision if the original is no better."""
+        """A copy in main memory: float32 for floats of that size or less, and else float64."""
         xp, dtype = self.xp, self.values.dtype
         is_short = xp.isdtype(dtype, "real floating") and dtype != xp.float64
         return to_host(xp.astype(self.values, xp.float32 if is_short else xp.float64))
@@ -203,7 +204,10 @@ class DeviceDesign(Design):
         return submatrix(gram, left, right)
 
     def class_gram(self, factors: Any, left: Integers | None, right: Integers | None) -> Floats:
-        """As `gram`, of the design side by side once per class, its rows times those `factors`."""
+        """Return ``L.T @ R``, where ``L`` joins ``diag(factors[:, k]) @ X[:, left]`` for each k.
+
+        `factors` is rows x classes. ``R`` is built likewise from `right`, which defaults to `left`.
+        """
         xp, classes = self.xp, factors.shape[1]
 
         def by_class(tile: Any, rows: slice, columns: Integers | None) -> Any:

@@ -11,18 +11,20 @@ from logitkit.design.storage import Dense, Sparse
 from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
-# BLAS first packs its operands, so it beats the core only on a product whose result is larger than
-# a square with this side, and at least half as wide.
+# BLAS spends time packing its operands, so it beats the core only on large products. It is used if
+# the result has more entries than a square of this side, and both sides exceed half of it.
 BLAS_WIDTH = 256
-# Rows whose weight is below this share of the largest would make single precision denormal.
+# A single-precision Gram matrix skips rows whose weight is below this share of the largest, because
+# their products would be denormal numbers, which are slow.
 NEGLIGIBLE_WEIGHT = 1e-14
 # Up to this many dense columns, a Gram matrix is no quicker in single precision.
 FEW_COLUMNS = 24
 # A dense design is copied to sparse storage only if it has more columns than this.
 FEWEST_COMPRESSED = 64
-# At most this share of its centred values may be non-zero, too.
+# A dense design is copied to sparse storage only if at most this share of its centred values are
+# non-zero.
 MOSTLY_ZERO = 0.1
-# The copy is made this many rows at a time.
+# A dense design is copied to sparse storage this many rows at a time.
 COMPRESSED_ROWS = 2_048
 
 
@@ -49,7 +51,7 @@ class CoreDesign(Design):
         return Descriptor(self.rows, self.ones, self.dense, self.sparse, self._summed)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Addresses mean nothing in a copy.
+        # `core` holds memory addresses, which would be wrong in a copy.
         return {name: value for name, value in vars(self).items() if name != "core"}
 
     def times(self, coef: Floats) -> Floats:
@@ -70,7 +72,7 @@ class CoreDesign(Design):
         return self.core.squares(weights)
 
     def is_rough(self, rough: bool, dense_columns: int) -> bool:
-        """Whether to use single precision, where that is allowed."""
+        """Whether to use single precision, which `rough` allows but does not require."""
         return rough and dense_columns > FEW_COLUMNS
 
     @property
@@ -85,7 +87,7 @@ class CoreDesign(Design):
         right: Integers | None = None,
         rough: bool = False,
     ) -> Floats:
-        (left, down), (right, along) = _sorted(left), _sorted(right)
+        (left, row_order), (right, column_order) = _sorted(left), _sorted(right)
         first = np.arange(self.first_sparse) if left is None else left[left < self.first_sparse]
         second = first if right is None else right[right < self.first_sparse]
         rough = self.is_rough(rough, len(first))
@@ -96,15 +98,16 @@ class CoreDesign(Design):
         else:
             gram = self.core.gram(weights, left, right, rough, with_dense=False)
             gram[: len(first), : len(second)] = self._blas_gram(weights, first, second, rough)
-        along = down if right is None else along
-        gram = gram if down is None else gram.take(down, 0)
-        return gram if along is None else gram.take(along, 1)
+        column_order = row_order if right is None else column_order
+        gram = gram if row_order is None else gram.take(row_order, 0)
+        return gram if column_order is None else gram.take(column_order, 1)
 
     def _blas_gram(self, weights: Floats, left: Integers, right: Integers, rough: bool) -> Floats:
         assert self.dense is not None
         largest = float(weights.max(initial=0.0))
         counted = np.flatnonzero(weights > (largest * NEGLIGIBLE_WEIGHT if rough else 0.0))
-        # A tile should fit in cache, yet outweigh the product that it adds to.
+        # A tile should fit in the cache, but have enough rows that multiplying it takes longer than
+        # adding the result to `gram`.
         step = min(4096, max(1024, 2 * len(right)))
         gram = np.zeros((len(left), len(right)))
         for start in range(0, len(counted), step):
@@ -112,13 +115,17 @@ class CoreDesign(Design):
             roots = np.sqrt(weights[rows] / largest)
             tile = self.core.tile(rows, roots, left, rough)
             gram += tile.T @ (tile if right is left else self.core.tile(rows, roots, right, rough))
-        units = np.append([1.0] * self.ones, self.dense.spread) if rough else np.ones(self.width)
+        units = np.ones(self.width)
+        if rough:  # the tiles' columns were divided by their spreads
+            units[int(self.ones) : self.first_sparse] = self.dense.spread
         gram *= units[left][:, None]
         gram *= units[right] * largest
         return gram
 
 
 class Stacked(CoreDesign):
+    """A column of ones, then dense columns that are centred as they are read, then sparse ones."""
+
     ones = True
 
     def take(self, rows: Rows) -> Design:
@@ -134,7 +141,7 @@ class Stacked(CoreDesign):
         return twin
 
     def compressed(self) -> Design:
-        """Dummies and counts are mostly their median, which centring turns into zero."""
+        """Most values of a dummy or a count equal its median, so are zero once it is centred."""
         dense = self.dense
         if not (dense and self.is_divisible and dense.width > FEWEST_COMPRESSED) or self.sparse:
             return self
@@ -169,6 +176,8 @@ def _sorted(columns: Integers | None) -> tuple[Integers | None, Integers | None]
 
 
 class Explicit(CoreDesign):
+    """A matrix that is used exactly as it is given: no ones are added, and nothing is centred."""
+
     ones = False
 
     def __init__(self, matrix: Matrix) -> None:
@@ -190,6 +199,8 @@ class Explicit(CoreDesign):
 
 
 class Extended(Design):
+    """A design with `extra` dense columns after its own."""
+
     def __init__(self, base: Design, extra: Floats) -> None:
         self.base = base
         self.extra = extra

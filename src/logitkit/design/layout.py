@@ -1,4 +1,4 @@
-"""From the user's columns to a design, and the map between their coefficients and its own."""
+"""Build a design from the model's columns, and convert coefficients between the two."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from logitkit.formula.averaging import Averaged
     from logitkit.formula.encoded import Encoded
 
-# Up to this many numbers, a copy costs little, and a pass is too short to share among threads.
+# A design of up to this many numbers is small: it is cheap to copy, and not worth sharing among
+# threads.
 SMALL_ENTRIES = 1_000_000
-# Up to this many columns or rows, a small design is quicker with its dummy columns written out.
+# A small design with at most this many columns, or rows, is faster with its categories written out
+# as dense dummy columns.
 FEW_DUMMIES = 64
 # A column's centre and spread are taken from about this many rows.
 CENTRING_ROWS = 256
@@ -32,14 +34,14 @@ class Layout:
     """Where each of the model's columns is in a design, and how the design differs from them."""
 
     width: int
-    positions: Integers  # of each model column; the intercept's is 0
+    positions: Integers  # the design column of each model column; the intercept's is 0
     intercept: bool
-    centre: Floats  # of the dense columns, which follow the ones
-    spread: Floats  # their rough size once centred
+    centre: Floats  # subtracted from each dense column; these follow the column of ones
+    spread: Floats  # the typical size of each dense column once it is centred
     factors: tuple[range, ...] = ()  # runs of columns with at most one non-zero per row
     # Relative rounding of each column, where it is stored with less than double precision.
     precision: Floats | None = None
-    # Each extra column as a combination of the first ones; see `Extended`.
+    # A row for each extra column of an `Extended` design: its weights on the original columns.
     extras: Floats | None = None
     # The columns of a sparse matrix that the design holds as its dense ones.
     densified: Integers | None = None
@@ -80,7 +82,7 @@ class Columns:
     positions: Integers
     intercept: bool
     factors: tuple[range, ...] = ()
-    averaged: Sequence["Averaged"] = ()  # for scoring only, and in no design
+    averaged: Sequence["Averaged"] = ()  # added to predictions, and never part of a design
 
     @classmethod
     def from_matrix(cls, matrix: Matrix, intercept: bool) -> "Columns":
@@ -154,7 +156,7 @@ class Columns:
         low, centre, high = values[np.arange(1, 4) * len(values) // 4]
         with np.errstate(invalid="ignore", over="ignore"):  # such values are reported later
             is_far = np.abs(centre) > FAR_FROM_ZERO * (high - low) / 2
-        is_flag = ((values == 0) | (values == 1)).all(axis=0)  # exact as it is, and common
+        is_flag = ((values == 0) | (values == 1)).all(axis=0)  # dummies need no centring
         return np.asarray(columns[is_far & ~is_flag])
 
     def _with_dense(self, columns: Integers) -> "Columns":
@@ -183,7 +185,8 @@ class Columns:
         stacked = Stacked(self.rows, dense, self.sparse)
         if stacked.entries > SMALL_ENTRIES:
             return stacked
-        # The user's later edits must do no harm. A small matrix is a copy already; a table is not.
+        # A small design owns its memory, so that the user's later edits cannot change it. A small
+        # matrix was copied on the way in, but a table's columns are copied here.
         if not (isinstance(self.dense, list) or self.factors):
             return Stacked(self.rows, dense, self.sparse, is_divisible=False)
         if self.sparse is None:

@@ -13,6 +13,9 @@ from logitkit.lazy import sp
 if TYPE_CHECKING:
     from logitkit.formula.encoded import Coded
 
+# Indexing copies codes as 64-bit integers, so they are converted this many rows at a time.
+_CODED_ROWS = 65_536
+
 
 class Dense(NamedTuple):
     """Dense columns, as a matrix or a list of vectors, with a centre and a typical spread."""
@@ -60,7 +63,10 @@ def _are_starts(starts: Integers, stored: int) -> bool:
 
 
 def _are_below(indices: Integers, limit: int) -> bool:
-    """Whether all are whole numbers in ``range(limit)``. Unsigned, a negative one is huge."""
+    """Whether all are whole numbers in ``range(limit)``.
+
+    Viewed as unsigned, a negative index is huge, so one maximum checks both ends.
+    """
     if indices.dtype.kind not in "iu" or indices.ndim != 1:
         return False
     if indices.dtype.kind == "i":
@@ -86,15 +92,19 @@ class Sparse(NamedTuple):
 
     @classmethod
     def from_codes(cls, factors: Sequence["Coded"], rows: int) -> "Sparse":
-        """Give each factor one more column, first, for its baseline. All rows are then alike."""
+        """Store category codes as CSR indices.
+
+        Each factor gets an extra first column for its baseline, so every row has exactly one entry
+        for each factor.
+        """
         width = sum(len(factor.positions) + 1 for factor in factors)
         indices = np.empty((rows, len(factors)), np.uint16 if width <= 2**16 else np.uint32)
         data = None if all(f.values is None for f in factors) else np.ones(indices.shape)
         first = 0
         for slot, factor in enumerate(factors):
             column_of = (first + 1 + factor.places).astype(indices.dtype)
-            for start in range(0, rows, 65_536):  # indexing widens the codes, so do few at a time
-                run = slice(start, start + 65_536)
+            for start in range(0, rows, _CODED_ROWS):
+                run = slice(start, start + _CODED_ROWS)
                 indices[run, slot] = column_of.take(factor.codes[run])
             if data is not None and factor.values is not None:
                 data[:, slot] = factor.values
@@ -126,7 +136,7 @@ class Sparse(NamedTuple):
         return Sparse(starts, self.indices[kept], data, self.width)
 
     def split(self, columns: Integers) -> tuple[Array, "Sparse | None"]:
-        """Return these columns as a dense matrix, and any others. Single precision stays so."""
+        """Return `columns` as a dense matrix and the rest as sparse, in the same precision."""
         matrix = self._shared_csr()
         if self.data is not None and self.data.dtype == np.float32:
             matrix.data = matrix.data.astype(np.float32)
@@ -135,7 +145,7 @@ class Sparse(NamedTuple):
         return matrix[:, columns].toarray(), rest
 
     def csr(self) -> Matrix:
-        """Share the arrays, unless SciPy might sort them in place."""
+        """Return a SciPy matrix. Unsorted indices are copied, or SciPy might sort them in place."""
         matrix = self._shared_csr()
         return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
 

@@ -14,12 +14,16 @@ from logitkit.formula.expression import (
 )
 from logitkit.text import preview
 
+# The highest degree that `poly` accepts.
 MAX_POLYNOMIAL_DEGREE = 15
+# The highest degree that `bs` accepts.
 MAX_SPLINE_DEGREE = 7
+# The most columns that one spline may have.
 MAX_SPLINE_COLUMNS = 100
 
+# The functions that declare a category. The last two are R's names for `C`.
 CATEGORY_FUNCTIONS = ("C", "factor", "as.factor")
-# The parameters after the data, in the order in which they can be given by position.
+# Each transform's parameters after the data, in the order in which they can be given by position.
 TRANSFORM_PARAMETERS = {
     "center": (),
     "scale": ("center", "scale", "ddof"),
@@ -32,12 +36,15 @@ TRANSFORM_PARAMETERS = {
     "ns": ("df", "knots", "lower_bound", "upper_bound", "extrapolation"),
     "rcs": ("knots",),
 }
+# The parameters that say how `bin` and `woe` learn their bins.
 LEARNING_PARAMETERS = ("monotone", "min_share", "max_bins", "special", "min_count")
+# Each binning function's parameters after the data, in positional order.
 BIN_PARAMETERS = {
     "cut": ("breaks", "labels", "right", "special", "bins"),
     "bin": LEARNING_PARAMETERS,
     "woe": (*LEARNING_PARAMETERS, "smooth"),
 }
+# R's spellings of True and False.
 _R_CONSTANTS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
 
 
@@ -135,7 +142,7 @@ def read_transform(
 
 
 def _restricted_spline(argument: Expression, given: tuple[Level, ...]) -> Transform:
-    """As in rms, one number is how many knots there are, and several are the knots."""
+    """As in R's rms package, one number is the count of knots, and several are their positions."""
     knots = None if len(given) == 1 else tuple(sorted(set(map(as_number, given))))
     count = given[0] if knots is None else len(knots)
     count = whole_number("The number of knots", count, 3, MAX_SPLINE_COLUMNS)

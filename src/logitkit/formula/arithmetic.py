@@ -32,21 +32,29 @@ from logitkit.formula.expression import (
 from logitkit.formula.levels import days_of_text
 from logitkit.text import Spelling, closest, option, plural, quoted_level
 
-MAX_EXPRESSION_DEPTH = 100  # A sum inside I() is one deeper for each of its parts.
+# The deepest that an expression's tree may be. A sum inside I() adds a level for each of its parts.
+MAX_EXPRESSION_DEPTH = 100
 
+# Text in double quotes, single quotes or back-quotes.
 QUOTED = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|`[^`]*+`"""
+# The pieces of an expression that need a look before Python parses it: quoted text, numbers, names,
+# spaces and #.
 _WORD = re.compile(rf"{QUOTED}|(?P<number>\.?\d[\w.]*)|[\w.]+|\s+|#", re.DOTALL)
+# These words keep their meaning in Python. Any other word is a name.
 _KEYWORDS = {"True", "False", "None", "and", "or", "not", "in", "is", "if", "else"}
 
+# Names of functions in R and NumPy, with their names here.
 _SYNONYMS = {
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{"absolute": "abs", "ceiling": "ceil", "rint": "round", "pow": "power"},
     **{"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "cs": "cr"},
 }
+# What to write in place of some functions that formulas lack.
 _ADVICE = {
     **dict.fromkeys(("pd.cut", "qcut", "pd.qcut"), "For bands, write cut(x, [30, 50]) or bin(x)."),
     "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
 }
+# The key in `CALLABLE` of each Python operator that is allowed.
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
@@ -60,7 +68,7 @@ def shorten(text: str) -> str:
 
 
 def quoting(advice: str) -> str:
-    """Complete some advice about back-quotes, which a shell acts on within double quotes."""
+    """Add to advice about back-quotes that a shell needs single quotes around the formula."""
     return f"{advice} Put single quotes around the formula." if Spelling.as_flags else advice
 
 

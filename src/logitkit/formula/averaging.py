@@ -1,7 +1,7 @@
-"""Score a level not seen at fitting as the average of the known ones.
+"""Predict for a level not seen at fitting as the average of the known ones.
 
-Each indicator of the category then holds its level's share of the training rows. A score is linear
-in the indicators, so it is the weighted mean of the scores that the row would get with each level.
+Each indicator of the category then holds its level's share of the training rows. The row's linear
+predictor is therefore the weighted mean of those that it would have with each known level.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,22 +17,25 @@ from logitkit.formula.column_coding import ColumnGroup
 from logitkit.formula.evaluator import any_of
 from logitkit.text import option, penalty_option
 
-UNKNOWN = -1  # in the place of a level's index
+# Stands in place of a level's index, for a level that was not seen at fitting.
+UNKNOWN = -1
 
 
 class Averaged(NamedTuple):
-    """Columns that `rows` have besides their codes: ``values[i] * mixture[cells[i]]``."""
+    """Row ``rows[i]`` has ``values[i] * mixture[cells[i]]`` added to its model columns."""
 
     rows: Integers
     cells: Integers
     values: Floats | None
     mixture: sp.csr_array  # a column for each of the encoder's names
 
-    def add_to(self, scores: Floats, coef: Floats | sp.csr_array) -> None:
-        """Add their product with `coef`, which is columns x scores, less any absorbed intercept."""
+    def add_to(self, linear_predictor: Floats, coef: Floats | sp.csr_array) -> None:
+        """Add these columns times `coef` (columns x equations), which may lack the intercept."""
         products = self.mixture[:, -coef.shape[0] :] @ coef
         products = (products.toarray() if sp.issparse(products) else products)[self.cells]
-        scores[self.rows] += products if self.values is None else products * self.values[:, None]
+        if self.values is not None:
+            products = products * self.values[:, None]
+        linear_predictor[self.rows] += products
 
 
 def averaged_cells(
@@ -40,7 +43,8 @@ def averaged_cells(
 ) -> tuple[Integers, sp.csr_array]:
     """Average over the categories of `block` that `unknown` marks.
 
-    Return the cells that this makes, and each one as a mixture of the block's own.
+    Return the cells that result, with `UNKNOWN` as those categories' level, and a matrix that
+    gives each of them as a weighted mean of the block's own cells.
     """
     weights = np.ones(len(block.cells))
     for axis in np.flatnonzero(unknown):
@@ -72,10 +76,10 @@ def averaged_rows(
         cells, mixture = averaged_cells(block, unknown, shares)
         members = np.flatnonzero(pattern_of.ravel() == number)
         sizes = np.maximum(cells.max(axis=0), levels.max(axis=0)) + 2
-        digits = np.cumprod(sizes[::-1])[::-1] // sizes  # which keeps the cells in their order
+        digits = np.cumprod(sizes[::-1])[::-1] // sizes  # place values, so keys sort as cells do
         keys, wanted = (cells + 1) @ digits, (levels[members] + 1) @ digits
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        has_cell = keys[found] == wanted  # a baseline of another category has none
+        has_cell = keys[found] == wanted  # false at another category's baseline, which has no cell
         own = rows[members[has_cell]]
         for values, positions in zip(products, block.positions, strict=True):
             entries = mixture.data, positions[mixture.indices], mixture.indptr
@@ -86,9 +90,10 @@ def averaged_rows(
 def finite_shares(
     shares: Mapping[str, Floats], blocks: list[ColumnGroup], direction: Floats, tie: float
 ) -> dict[str, Floats]:
-    """Leave out the levels whose log-odds are infinite, since they would be the whole average.
+    """Give no share to levels whose log-odds are infinite, which would make the average infinite.
 
-    `direction` is a separated model's, as scores x the encoder's names.
+    `direction` is the one in which a separated model's coefficients diverge, as equations x the
+    encoder's names. Entries that differ by at most `tie` count as equal.
     """
     kept = dict(shares)
     for block in blocks:

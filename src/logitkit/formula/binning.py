@@ -29,36 +29,43 @@ from logitkit.formula.partition import (
 )
 from logitkit.text import preview
 
-# Edges are chosen among the percentiles.
+# A numeric variable is first cut at this many quantiles. The bins' edges are chosen among them.
 PRE_BINS = 100
-# Where bins may be small, they are chosen among finer quantiles, but no more than this many.
+# If `min_share` allows small bins, more quantiles are used, up to this many.
 MOST_PRE_BINS = 250
 # The quantiles come from at most this many rows, which places each within half a percentile.
 QUANTILE_ROWS = 50_000
-# What a further monotone bin must add to the log-likelihood, by Akaike's criterion.
+# Each further bin of a monotone trend must add this much to the log-likelihood, as under Akaike's
+# criterion.
 MONOTONE_COST = 1.0
-# Without a trend there are many more partitions, so noise gains more and a bin must add more.
+# Without a trend, each further bin must add this much. It is more because there are many more
+# partitions to choose from, so noise gains more.
 FREE_COST = 4.0
-# The share of the rows that a bin has at least, unless smaller ones are needed.
+# The default `min_share`: the least share of the rows in a bin.
 DEFAULT_SHARE = 0.05
-# Smaller bins are needed if the others keep less than this part of the gain in log-likelihood.
+# Bins below the default `min_share` are allowed if, without them, the gain in log-likelihood would
+# be less than this share of the gain with them.
 KEPT_BY_DEFAULT = 0.9
-# A `min_share` that the user gave yields only where it would all but hide the variable.
+# Bins below a `min_share` that the user gave are allowed only if, without them, the gain in
+# log-likelihood would be less than this share of the gain with them.
 KEPT_IF_GIVEN = 0.1
-# The least or greatest value gets a pre-bin of its own if so many rows have it: it may be a code.
+# The least or greatest value gets a pre-bin of its own if this many rows have it, since it may be a
+# special code such as -1 or 999.
 REPEATED_END = 10
-MOST_NAMED_LEVELS = 8  # in the label of a bin
+# The label of a bin lists at most this many of its levels.
+MOST_NAMED_LEVELS = 8
 
 
 class Outcome(NamedTuple):
-    """The share of each row that is events, and what all the factors need of the weights.
+    """The outcome and weights of the training rows, prepared once for all the binned factors.
 
-    A weight times `scale` is a number of rows. `sample` picks the rows that give quantiles.
+    `events` and `others` split each row's weight between the two classes. A weight times `scale`
+    is a number of rows. `sample` picks the rows from which quantiles are taken, if not all.
     """
 
     events: Floats
     others: Floats
-    is_event: Integers | None  # if every row is one individual
+    is_event: Integers | None  # 0 or 1 for each row, or None if the rows have weights
     scale: float
     sample: Integers | None
 
@@ -67,8 +74,8 @@ class Outcome(NamedTuple):
         size = SampleSize.of(WeightedValues(shares, weights))
         sample = None
         if size.n > QUANTILE_ROWS:
-            # One from each run of equal weight, as if rows were repeated. The golden ratio varies
-            # the place within a run, so that no period in the rows can bias it.
+            # Cut the rows into runs of equal total weight, and take one row from each. Multiples of
+            # the golden ratio vary its place in the run, so periodic data cannot bias the sample.
             runs = np.arange(QUANTILE_ROWS)
             ranks = (runs + runs * (5**0.5 - 1) / 2 % 1) * (size.total / QUANTILE_ROWS)
             sample = ranks.astype(np.intp)
@@ -88,7 +95,7 @@ class Outcome(NamedTuple):
 
 
 def count_cut(node: Binned, rows: Evaluator) -> Total:
-    """Weigh the cells of a `cut` in one chunk."""
+    """Sum the weights of one chunk's rows in each cell of a `cut`."""
     edges = np.array(node.edges, np.float64)
     cells = number_cells(node, edges, rows.binned_numbers(node), exact_cells(node, edges))
     return Total(np.bincount(cells, rows.weights, len(edges) + len(node.special) + 2))
@@ -145,7 +152,10 @@ def _bin_numbers(
 def _pre_bin(
     node: Binned, numbers: Floats, weights: Floats | None, sample: Integers | None
 ) -> tuple[Floats, Floats]:
-    """Return short edges near quantiles, and those as the numbers are to be compared with them."""
+    """Return edges of few digits near the quantiles, and the limits to compare `numbers` with.
+
+    The two differ only for single-precision data, in which 0.1 is a little more than the edge 0.1.
+    """
     if sample is not None:
         numbers, weights = numbers[sample], None
     is_usual = np.isfinite(numbers) & ~np.isin(numbers, [*exact_cells(node, np.empty(0))])
@@ -172,7 +182,8 @@ def _shortest_between(low: float, high: float) -> float:
     if low <= 0 < high:
         return 0.0
     written, gap = Decimal(repr(low)), floor(log10(high - low))
-    # An interval holds at most one multiple of a unit that is longer than itself.
+    # The interval holds at most one multiple of any power of ten that exceeds its length, so
+    # rounding up to the first such power also finds any rounder number in it.
     for exponent in (gap + 1, gap):
         edge = float(written.quantize(Decimal(1).scaleb(exponent), ROUND_CEILING))
         if low <= edge < high:
@@ -183,7 +194,7 @@ def _shortest_between(low: float, high: float) -> float:
 def _join(
     node: Binned, counts: Floats, cells: slice | Integers, trends: tuple[int, ...], scale: float
 ) -> list[int]:
-    """Partition some of the cells, in the order given."""
+    """Join neighbours among the `cells` into bins. Return where each bin after the first starts."""
     counts = counts * scale
     totals, smooth = counts.sum(axis=1), node.smooth if node.is_woe else 0.0
     usual = max(_least_share(node) * totals.sum(), node.min_count)
@@ -277,7 +288,8 @@ def _bins_of_groups(
 
     held = sums()
     if node.edges is None and not node.is_woe and held[:, :usual].any():
-        # With one class, a bin's own coefficient would be infinite, on the word of a few rows.
+        # A small bin of special or missing values that has only one class would get an infinite
+        # coefficient from a few rows. It joins the bin nearest in risk, unless they clearly differ.
         woe = weight_of_evidence(held[0], held[1], totals, node.smooth / scale)
         sizes = held.sum(axis=0)
         is_small = (sizes > 0) & (sizes < _least_share(node) * totals.sum())
@@ -304,7 +316,7 @@ def _occupied(places: Integers, labels: list[str], has_rows: Mask) -> tuple[Inte
     """Renumber `places` without the bins that have no rows, and list the labels of the others."""
     places = np.append(np.where(has_rows, has_rows.cumsum() - 1, -1), -1)[places]
     kept = list(compress(labels, has_rows))
-    uses = Counter(kept)  # A level can be spelled as another bin is, such as "(missing)".
+    uses = Counter(kept)  # Labels can clash, as when a level is itself named "(missing)".
     return places, [f"{one} #{k}" if uses[one] > 1 else one for k, one in enumerate(kept, 1)]
 
 

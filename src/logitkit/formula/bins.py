@@ -32,7 +32,7 @@ class Bins(NamedTuple):
 
     @property
     def information_values(self) -> Floats:
-        """Each bin's ``(a - b) log(a / b)``, for its shares of the events and of the others.
+        """Each bin's ``(a - b) log(a / b)``: a is its share of the events, b of the non-events.
 
         Where a share is zero, the smoothed weight of evidence takes the logarithm's place.
         """
@@ -45,10 +45,10 @@ class Bins(NamedTuple):
 
 
 def exact_cells(node: Binned, edges: Floats) -> dict[float, int]:
-    """The numbers that are placed by equality, and not by comparison with the edges.
+    """Give the cell of each number that is matched exactly, and not compared with the edges.
 
-    Besides the special codes, these are the edges as single precision holds them: it stores 0.1
-    as 0.10000000149, which must still count as lying on an edge at 0.1.
+    These are the special codes, and the edges rounded to single precision. In single precision
+    0.1 is 0.10000000149, which must still count as lying on an edge at 0.1.
     """
     cells = {}
     for index, edge in enumerate(edges.tolist()):

@@ -25,16 +25,21 @@ from logitkit.formula.levels import (
 from logitkit.formula.partition import ROUNDING
 from logitkit.text import fold, in_formula, plural, preview, quoted_level
 
+# The most columns that a formula may make, and so the most levels of a category or a cross.
 MAX_COLUMNS = 2_000_000
-# A category with at least this many levels, and this many levels per row, identifies rows.
+# A category is refused as an identifier only if it has at least this many levels.
 IDENTIFIER_LEVELS = 200
+# A column looks like an identifier if its distinct values number at least this share of the rows.
 IDENTIFIER_SHARE = 0.9
 
+# Text that is shaped like a date with a year, in any common order.
 _ANY_DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{4}|\d\d?/\d\d?/\d\d)\.?([T ].*)?"
     r"|(?i:(mon|tue|wed|thu|fri|sat|sun) \w{3} +\d\d? [\d:]+ (\w+ )?\d{4})"
 )
+# The English name of a month, whole or shortened.
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# Text such as 01-Mar, Mar 1, 03/01 or 1.3.
 _DATE_WITHOUT_YEAR = re.compile(
     rf"(?i)\d\d?[- ]{_MONTH}|{_MONTH}[- ]\d\d?|[0-3]\d/[0-3]\d|\d\d?\.\d\d?\."
 )
@@ -42,16 +47,18 @@ _DATE_WITHOUT_YEAR = re.compile(
 _MOST_NUMBERED_ANSWERS = 12
 # Up to this many labels such as 01-Mar are taken for a category, as of monthly visits.
 _MOST_NAMED_DAYS = 12
-# More levels than this are taken for codes, in which capitals may well matter.
+# Only a category with at most this many levels is checked for one level spelled in two ways. Larger
+# ones usually hold codes, in which case matters.
 _MOST_SPELLED_LEVELS = 1_000
-# In a genotype such as Aa, the capitals are the meaning.
+# A genotype such as Aa, whose levels rightly differ only in case.
 _GENOTYPE = re.compile(r"(?i)([a-z])\1")
 
 
 class Category(NamedTuple):
-    """A factor's levels. `baseline` indexes them, as does `if_missing` under imputation.
+    """A factor's levels. The other fields are indices into them.
 
-    `if_other` is the level into which rare levels were pooled. It takes any that is not listed.
+    `if_missing` is the level that missing values get under imputation. `if_other` is the level
+    into which rare levels were pooled, and which any unlisted value gets too.
     """
 
     levels: list[Level]
@@ -66,7 +73,7 @@ class Category(NamedTuple):
 
 
 class LevelCounts(NamedTuple):
-    """The rows and the weight of each level, and the order that every chunk declared, if one."""
+    """The rows and weight of each level. `declared` is their order, if all chunks give the same."""
 
     name: str
     counts: Counter[Level]
@@ -147,7 +154,8 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
     if impute and isinstance(factor.expression, Column):
         if seen.missing and MISSING_LEVEL not in levels:
             levels.append(MISSING_LEVEL)
-        # Without gaps at fitting, a level for them would have no coefficient to score with.
+        # If no value was missing at fitting, a level for missing values would have no coefficient,
+        # so new rows with one get the commonest level.
         if_missing = levels.index(MISSING_LEVEL) if seen.missing else commonest
 
     baseline = 0

@@ -21,6 +21,7 @@ _LANCZOS_BREAKDOWN = 1e-11
 # Sums of weights that differ by less than this share are equal but for rounding.
 _ROUNDING = 1e-12
 
+# A quantile sketch keeps at most about this many distinct values.
 SKETCH_SIZE = 100_000
 
 
@@ -92,7 +93,7 @@ def _summarise(
 
 
 def _merge(earlier: list[_Run] | None, later: list[_Run] | None) -> list[_Run]:
-    """Merge only runs of like length, as merge sort does.
+    """Join two lists of runs, merging only runs of similar length, as merge sort does.
 
     A summary is then copied, and a sketch thinned, about log(chunks) times and not once per chunk.
     """
@@ -192,7 +193,7 @@ class Quadrature(NamedTuple):
             shifts.append(following @ vectors[-1])
             if len(vectors) == self.size:
                 break
-            for vector in vectors * 2:  # The second sweep removes what rounding left of the first.
+            for vector in vectors * 2:  # A second sweep removes the first's rounding error.
                 following -= (following @ vector) * vector
             if not (step := float(np.linalg.norm(following))) > _LANCZOS_BREAKDOWN:
                 break
@@ -235,7 +236,7 @@ class QuantileSketch(NamedTuple):
         return self.joined(later).thinned()
 
     def thinned(self) -> "QuantileSketch":
-        """Keep the extremes and evenly spaced ranks; the rest count towards the next one kept."""
+        """Keep the extremes and evenly spaced ranks. A dropped value's weight goes to the next."""
         if self.values.size <= SKETCH_SIZE:
             return self
         ranks = np.cumsum(self.weights)

@@ -19,8 +19,12 @@ from logitkit.formula.learning import State, learn_cells
 from logitkit.formula.operators import Structure, too_many_terms
 from logitkit.text import preview
 
-MAX_SUBSPACES = 100_000  # A term of k categories has 2**k, each compared with earlier terms.
-MAX_COMPUTED_COLUMNS = 50_000  # Unlike a level, each of these takes a number for every row.
+# The most subspaces that `_code_terms` will compare. A term with k categories has 2**k of them.
+MAX_SUBSPACES = 100_000
+# The most columns that may be computed from numbers. Each stores a value for every row, whereas all
+# the levels of a category share one code per row.
+MAX_COMPUTED_COLUMNS = 50_000
+# The most characters in the names of all the model's columns together.
 MAX_NAME_CHARACTERS = 500_000_000
 # A cross of categories with more cells than this gets columns only for the cells that occur.
 MAX_FULL_CROSS = 10_000

@@ -1,7 +1,7 @@
 """A condition on the rows of a table, such as ``age >= 20 & sex == 'F'``. Nothing is run.
 
-Comparisons are those of a formula. They are joined as in R and SQL: ``&`` and ``|`` bind less
-tightly than they do, and "true or missing" is true.
+Comparisons are written as in a formula. They are joined as in R and SQL: ``&`` and ``|`` bind less
+tightly than a comparison, and "true or missing" is true.
 """
 
 import ast
@@ -17,14 +17,16 @@ from logitkit.errors import DataError
 from logitkit.formula.arithmetic import QUOTED
 from logitkit.formula.formula import Formula, parse
 
+# Quoted text, which is kept whole, and the symbols for and, or and not.
 _WORDS = re.compile(rf"{QUOTED}|&&?|\|\|?|~|!(?!=)")
+# Python's word for each logical symbol, by its first character.
 _LOGIC = {"&": " and ", "|": " or ", "~": " not ", "!": " not "}
 
 
 @dataclass(frozen=True)
 class Condition:
     join: Any  # `operator.and_` or `operator.or_`
-    parts: tuple["Condition | Formula", ...]  # a formula's response is the comparison
+    parts: tuple["Condition | Formula", ...]  # a single comparison is a formula's response
     is_negated: bool = False
 
     @property

@@ -38,7 +38,7 @@ class Encoded(NamedTuple):
     numeric_positions: Integers
     coded: list[Coded]
     unscorable: Mask | None = None
-    averaged: Sequence["Averaged"] = ()  # what rows with an unseen level have besides
+    averaged: Sequence["Averaged"] = ()  # added columns of rows that have an unseen level
 
     def narrowed(self, intercept: bool) -> tuple["Encoded", Integers]:
         """Leave out the coded columns that are zero in every row. Also return which are kept."""

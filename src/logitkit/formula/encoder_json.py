@@ -25,7 +25,7 @@ Finite: TypeAlias = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)
 Size: TypeAlias = Annotated[float, Meta(ge=0, lt=1e308)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, lt=1e308)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**62)]
-# JSON can spell half of a character, which pandas cannot hold in an index.
+# JSON can hold a lone surrogate (half of a UTF-16 pair), which a pandas index cannot.
 _Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*$")]
 _Index: TypeAlias = Annotated[int, Meta(ge=0)]
 SavedLevel: TypeAlias = _Text | bool | int | Finite

@@ -63,7 +63,7 @@ def not_finite(values: Floats) -> Mask | None:
 class Evaluator:
     """Evaluates expressions on a table. Use it with NumPy's warnings turned off.
 
-    `missing` gains an entry for each variable read as numbers that has gaps and no fill.
+    As variables are read as numbers, `missing` records the rows of each that stay missing.
     """
 
     def __init__(
@@ -88,7 +88,10 @@ class Evaluator:
         return any_of(map(self.missing.get, variables))
 
     def as_float32(self, name: str) -> Floats | None:
-        """Return a complete float32 column as it is, so that its precision stays known."""
+        """Return a float32 column that has no gaps, unconverted, or else None.
+
+        The test for aliased columns must know that its values have only single precision.
+        """
         series = self.table.series(name)
         if series.dtype != np.float32 or self._kinds.get(name, "number") != "number":
             return None
@@ -114,7 +117,8 @@ class Evaluator:
             case Constant():
                 return np.array(node.value)
             case Call():
-                if node.function in ("%", "//", "+", "-"):  # what picks digits out of an ID
+                # These operators can pick out the last digits of a long number, such as an ID.
+                if node.function in ("%", "//", "+", "-"):
                     for name in (part.name for part in node.arguments if type(part) is Column):
                         self._refuse_if_rounded(name)
                 result: Array = CALLABLE[node.function].apply(*map(self.evaluate, node.arguments))
@@ -174,7 +178,7 @@ class Evaluator:
     def bin_codes(self, factor: Factor, index: LevelIndex | None = None) -> Integers:
         """Each row's bin. After the bins come a code for other values, and one for missing.
 
-        `index` saves building one of a category's levels.
+        `index` is that of a binned category's levels, if the caller keeps one.
         """
         node, bins = factor.expression, self._bins[factor.name]
         assert isinstance(node, Binned)
@@ -191,7 +195,7 @@ class Evaluator:
     def _is_level(self, node: IsLevel) -> Floats:
         name = node.column.name
         codes, values = self.table.distinct(name)
-        # Under imputation a missing value is a level of its own, and so is not this one.
+        # Under imputation a missing value is a level of its own, so the comparison is false.
         if_missing = np.nan if self._fills is None else 0.0
         if self._fills is None and (gaps := codes < 0).any():
             self.missing[name] = gaps

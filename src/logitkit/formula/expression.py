@@ -96,8 +96,8 @@ class Binned:
     max_bins: int = 10
     min_count: float = 0.0
     smooth: float = 0.5
-    of_levels: bool = False  # whether even numbers are the levels of a category
-    joins_levels: bool = False
+    of_levels: bool = False  # whether the column is a category even if it holds numbers
+    joins_levels: bool = False  # whether several levels of a category may share a bin
 
     @property
     def reads_outcome(self) -> bool:
@@ -141,7 +141,7 @@ class Function(NamedTuple):
 
 
 def _predicate(test: Callable[..., Any], arity: int = 2) -> Function:
-    """Make a test give 1 or 0, and NaN for NaN, which NumPy would take for an answer."""
+    """Make a test give 1 or 0, or NaN if an argument is NaN, where NumPy gives true or false."""
 
     def apply(*arguments: Array) -> Array:
         return np.where(np.isnan(arguments[0]) | np.isnan(arguments[-1]), np.nan, test(*arguments))
@@ -153,9 +153,11 @@ def _where(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(np.isnan(condition), np.nan, np.where(condition, if_true, if_false))
 
 
+# NumPy's functions of one argument that a formula may call by the same name.
 _UNARY = """abs sign sqrt cbrt square exp exp2 expm1 log log2 log10 log1p floor ceil trunc
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
 
+# The functions that a formula may call by name.
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(np, name)) for name in _UNARY.split()},
     "round": Function(np.rint),
@@ -166,6 +168,7 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(_where, 3),
 }
 
+# The operators that an expression may use.
 OPERATORS: dict[str, Function] = {
     "+": Function(np.add, 2),
     "-": Function(np.subtract, 2),
@@ -185,8 +188,10 @@ OPERATORS: dict[str, Function] = {
     "not": _predicate(np.logical_not, arity=1),
 }
 
+# Everything that a `Call` can apply.
 CALLABLE = FUNCTIONS | OPERATORS
 
+# These give integers when their arguments are integers.
 _KEEPS_INTEGERS = {
     *("+", "-", "*", "//", "%", "negative", "power", "square", "abs", "sign"),
     *("floor", "ceil", "trunc", "round", "minimum", "maximum", "clip", "where"),

@@ -33,12 +33,18 @@ from logitkit.formula.expression import (
 from logitkit.formula.levels import days_of_text
 from logitkit.text import in_formula, quoted_level
 
-MAX_TRANSFORM_NESTING = 4  # Each one costs further reads of the data.
+# The most learned transforms that may lie one inside another. Each costs further reads of the data.
+MAX_TRANSFORM_NESTING = 4
+# The largest `max_bins` that is accepted.
 MAX_LEARNED_BINS = 100
-MAX_EDGES = 500  # of one cut()
+# The most edges that one `cut` may have.
+MAX_EDGES = 500
+# The most special codes that one binned factor may have.
 MAX_SPECIAL_CODES = 100
 
+# Infinity as it is written in Python, NumPy or R.
 _INFINITY = re.compile(r"-?(np\.|math\.)?[iI]nf")
+# The names in R and patsy for coding a category against a baseline level.
 _TREATMENT_CODINGS = ("contr.treatment", "Treatment")
 _Coding: TypeAlias = tuple[Level | None, tuple[Level, ...] | None, float]
 
@@ -171,7 +177,7 @@ def _misplaced(name: str, inner: ast.Call) -> DataError:
 def _cut(node: Binned, options: dict[str, ast.expr]) -> Binned:
     given = options.get("breaks", options.get("bins"))
     parts = getattr(given, "args" if given and called_name(given) == "c" else "elts", [])
-    # The outer bins are always open, so an infinite end only repeats that.
+    # The first and last bins always reach to infinity, so infinite edges are dropped.
     ends = [scalar(part) for part in parts if not _INFINITY.fullmatch(ast.unparse(part))]
     edges = [days_of_text(end) if isinstance(end, str) else float(end) for end in ends]
     if not 1 <= len(edges) <= MAX_EDGES or options.keys() >= {"breaks", "bins"}:

@@ -55,7 +55,7 @@ class Formula:
     def random_terms_for(self, terms: Sequence[str]) -> list[str]:
         """Write the random terms to go with other fixed `terms`.
 
-        A term keeps just its intercept if a fixed variable of its slopes is not among those.
+        A random term loses its slopes if they use a variable that the fixed part no longer has.
         """
         start, written = f"{self._syntax.response_text} ~ ", []
         kept = _parse(start + " + ".join(["1", *terms])).variables
@@ -118,7 +118,8 @@ class Formula:
         return tuple(dict.fromkeys(names))
 
     def _used_factors(self) -> list[Factor]:
-        # Two unnamed columns stand for the rest of the table, so that .**3 keeps its interactions.
+        # The table is not known here, so two made-up columns stand for those that the formula does
+        # not name. With them, a formula such as .**3 still has interactions.
         dot = self.dot_columns((*self.variables, "\0", "\1"), ())
         parts = self.structure(dot), *self._slopes()
         groups = (Factor(name, Column(name), (name,), True) for name in self.group_variables)

@@ -17,6 +17,7 @@ from logitkit.text import preview
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "category"]
 
+# How a message describes what a column of each kind holds.
 CONTENTS: dict[Kind, str] = {
     "number": "numbers",
     "boolean": "True and False",
@@ -24,10 +25,12 @@ CONTENTS: dict[Kind, str] = {
     "duration": "durations",
     "category": "text",
 }
+# The kinds that follow from NumPy's letter for a dtype, without a look at the values.
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **{"f": "number", "i": "number", "u": "number"},
     **{"b": "boolean", "M": "date", "m": "duration"},
 }
+# Dates and durations become numbers of days.
 _DAY = np.timedelta64(1, "D")
 
 
@@ -89,7 +92,7 @@ class FrameReader:
                 isinstance(series.dtype, pd.ArrowDtype)
                 and series.dtype.name == "string_view[pyarrow]"
             ):
-                text = series.array.__arrow_array__().cast("large_string")  # pandas lacks views.
+                text = series.array.__arrow_array__().cast("large_string")  # pandas needs this.
                 series = pd.Series(pd.arrays.ArrowExtensionArray(text), series.index, name=name)
             self._series[name] = series
         return self._series[name]
@@ -119,7 +122,7 @@ class FrameReader:
         return "boolean" if all(isinstance(value, bool) for value in values) else "number"
 
     def kind_if_known(self, name: str) -> Kind | None:
-        """A column that is empty, as it may be in one chunk, has the dtype of any kind."""
+        """As `kind`, but None for a column with no values, whose dtype says nothing."""
         return self.kind(name) if self.series(name).notna().any() else None
 
     def distinct(self, name: str) -> Distinct:

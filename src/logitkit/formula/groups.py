@@ -16,8 +16,10 @@ from logitkit.formula.expression import Factor, Level
 from logitkit.formula.levels import EXACT_INTEGERS, days_of_text, match_levels
 from logitkit.lazy import cached_property
 
-NEW = -1  # in place of a group's number, for a label not seen at fitting
-UNLABELLED = -2  # likewise, for a row without a label
+# Stands in place of a group's number, for a label that was not seen at fitting.
+NEW = -1
+# Stands in place of a group's number, for a row whose label is missing.
+UNLABELLED = -2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Groups:
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, variables: tuple[str, ...]) -> tuple["Groups", Integers]:
-        """Find the groups of rows that all have labels, in order, and number each row's."""
+        """Find the groups, sorted, and each row's group number. No label may be missing."""
         rows = Evaluator(frame)
         coded = [_sorted_levels(rows, name) for name in variables]
         levels, codes = [found for found, _ in coded], coded[0][1]
@@ -81,7 +83,8 @@ class Groups:
         name, levels, exact = self.variables[axis], self.levels[axis], self._exact[axis]
         codes, values = rows.distinct(Factor.of_column(name))
         places = np.array([*(exact.get(value, NEW) for value in values), UNLABELLED])
-        # Matching by meaning reads every level, so it is kept for labels that may be respelled.
+        # Matching 7 with "7" takes a pass over all the levels, so it is tried only for labels that
+        # a file reader may have changed.
         doubtful = [
             at
             for at, value in enumerate(values)
@@ -104,7 +107,7 @@ def _may_be_respelled(value: Level, example: Level) -> bool:
 
 def _sorted_levels(rows: Evaluator, name: str) -> tuple[list[Level], Integers]:
     series = rows.table.series(name)
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":  # no label needs a look
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":  # integers need no checks
         ranks, numbers = pd.factorize(series.to_numpy(), sort=True)
         return numbers.tolist(), ranks.astype(code_type(len(numbers)))
     codes, values = rows.distinct(Factor.of_column(name))
@@ -117,7 +120,7 @@ def _sorted_levels(rows: Evaluator, name: str) -> tuple[list[Level], Integers]:
         )
     levels = list(dict.fromkeys(found))
     levels = levels if rows.table.declared_order(name) else sorted(levels)
-    # One gap turns a column of whole numbers into floats.
+    # One missing value turns a column of whole numbers into floats, so turn them back.
     if all(isinstance(level, float) and level.is_integer() for level in levels):
         levels = [int(level) for level in levels]
     place = {level: index for index, level in enumerate(levels)}
@@ -129,7 +132,7 @@ class Slopes:
     """The columns whose coefficients vary by group, from each term that has those groups."""
 
     encoders: Sequence[Encoder]
-    are_correlated: Sequence[bool]  # for each encoder, whether its columns' effects are
+    are_correlated: Sequence[bool]  # for each encoder, whether its effects are correlated
 
     @cached_property
     def names(self) -> list[str]:
@@ -160,7 +163,7 @@ class Slopes:
             encoded = encoder.encode(
                 frame, unseen=unseen, strict=strict, shares=encoder.state.shares
             )
-            # A spare last column takes the rows that have none, such as a baseline level's.
+            # Rows at a baseline level have no column, and write to a spare last one.
             part = np.zeros((len(frame), len(encoder.names) + 1), order="F")
             part[:, : encoder.intercept] = 1.0
             for values, position in zip(encoded.numeric, encoded.numeric_positions, strict=True):

@@ -12,23 +12,27 @@ from logitkit.text import in_formula, plural
 
 # With fewer distinct values than this, a column may well be a category or a measurement.
 FEWEST_VALUES = 10
-# A column that is named as an identifier is one if it has at least this many distinct values...
+# A column with an identifier's name is refused only if it has at least this many distinct values.
 FEWEST_NAMED_VALUES = 20
-# ...and at least this many for each row, which allows for several visits of each person.
+# A column with an identifier's name is refused only if its distinct values number at least this
+# share of the rows. The share is small because each person may have many visits.
 NAMED_SHARE = 0.05
 
+# Words for the people whom rows describe. The patterns below match names as `words_of` writes them.
 _PERSON = "patient|subject|participant|respondent|person|student|employee|customer|client|member"
-# These patterns match a name as `words_of` writes it.
+# Names of times and other quantities that may count 1, 2, 3, ... and still be predictors.
 _TIME = re.compile(
     r".*\b(t|time(step|stamp)?|date|(sec|second|minute|hour|day|week|month|quarter|year|period"
     r"|wave|trend|step|trial|round|cycle|season|session|epoch|age|dose)s?)\d*\b.*"
 )
+# Names of columns whose numbers identify a person or a row.
 _ID = re.compile(
     rf"(.* )?(id|uid)|id .*|(user|case|record|row|{_PERSON}) ?(id|no|nr|num|number)"
     r"|patient|subject|participant|respondent|pid|mrn|ssn|seqn|unnamed 0|row ?names?"
 )
 # Names that often, but not always, stand for the number of the row.
 _ROW_NUMBER = re.compile(r"x|1|column 1|level 0|index|row|obs|no|nr|record|serial|case")
+# Names of columns whose text identifies a person.
 _PERSONAL = re.compile(
     rf"((first|last|full|sur|user|{_PERSON}) ?)?name|({_PERSON})( ?(id|no|nr|num|number|code))?"
     r"|e ?mail( address)?|(tele)?phone( number)?|address|mrn|ssn"
@@ -57,7 +61,7 @@ class Numbering(NamedTuple):
 
     rows: int
     weight: float
-    distinct: dict[str, int]  # summed over the chunks; only for columns that number things
+    distinct: dict[str, int]  # values in each column that may be an ID, summed over chunks
 
     @classmethod
     def of(cls, names: Collection[str], rows: Evaluator) -> "Numbering":
@@ -96,7 +100,7 @@ def named_as_numbering(names: Collection[str]) -> list[str]:
 def identifiers(
     levels: Mapping[str, int], numbering: Numbering, has_formula: bool
 ) -> Iterator[str]:
-    """Name the identifiers among the numbered columns, and categories of so many `levels`."""
+    """Yield a refusal for each identifier. `levels` counts the levels of each category."""
     individuals = max(numbering.rows, numbering.weight)
     for counts, pattern in ((numbering.distinct, _ID), (levels, _PERSONAL)):
         for name, count in counts.items():

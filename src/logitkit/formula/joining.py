@@ -30,7 +30,10 @@ def trend_bins(node: Binned, bins: Bins) -> Integers:
 
 
 def with_joined_bins(encoder: Encoder, runs: dict[str, Integers], scale: float) -> Encoder:
-    """Make one bin of each factor's run of neighbours. A weight times `scale` counts rows."""
+    """Join the neighbouring bins that `runs` lists for each factor, in a new encoder.
+
+    A weight times `scale` is a number of rows.
+    """
     state, structure = encoder.state, encoder.structure
     bins, categories, shares = dict(state.bins), dict(state.categories), dict(state.shares)
     for name, run in runs.items():

@@ -63,9 +63,12 @@ from logitkit.tables.value_labels import label_for
 from logitkit.text import preview
 from logitkit.threads import in_order
 
-_EXAMPLES = 6  # how many of a column's values a message shows
-_ROWS_FOR_THREADS = 50_000  # with fewer, most of the work holds the GIL
-# Called after the first read, it gives the share of events in each row, or says why it cannot.
+# A message shows this many of a column's values.
+_EXAMPLES = 6
+# Bins are learned in threads only above this many rows. With fewer, most of the work holds the GIL.
+_ROWS_FOR_THREADS = 50_000
+# A function that returns the share of events in each row, or a sentence on why there is none. It is
+# called only after the data has been read once.
 Events: TypeAlias = Callable[[], Floats | str]
 
 
@@ -84,7 +87,7 @@ class State:
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
     # Signs in these rows that the formula does not say what was meant. They are not saved.
     misreadings: list[str] = field(default_factory=list)
-    # By category, each level's share of the weight. Model files of format 1 have none.
+    # For each category, each level's share of the weight. Model files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
 
@@ -142,7 +145,7 @@ def read_as_numbers(node: Expression) -> Iterator[str]:
 
 
 class _ColumnSummary(NamedTuple):
-    """Each variable's kind (once it has shown a value), which have gaps, and factors' levels."""
+    """What the first read finds: variables' kinds, which have gaps, and categories' levels."""
 
     kinds: dict[str, Kind]
     gaps: frozenset[str]

@@ -15,13 +15,22 @@ from logitkit.formula.expression import Level
 from logitkit.lazy import cached_property
 from logitkit.text import preview
 
-MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
-EXACT_INTEGERS = 2**53  # From here on, neighbouring whole numbers can share a float.
+# The name of the level or bin for missing values.
+MISSING_LEVEL = "(missing)"
+# The name of the level into which rare levels are pooled.
+OTHER_LEVEL = "(other)"
+# From this size on, neighbouring whole numbers can round to the same float.
+EXACT_INTEGERS = 2**53
+# The truth value of text, once it is in lower case.
 TRUTH = {"true": True, "false": False}
 
+# A whole number, short enough to convert to a float.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
+# A number with a decimal point or an exponent, or neither.
 _DECIMAL = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]++)?")
+# A date such as 2024-01-31, with or without a time.
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ].+)?")
+# Dates are counted in days from this moment.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -41,13 +50,13 @@ def as_level(value: object) -> Level:
 
 
 def narrowed(number: float) -> float:
-    """A fraction that was stored in single precision, as it was written: 0.10000000149 is 0.1."""
+    """Undo the rounding of a fraction to single precision, so that 0.10000000149 becomes 0.1."""
     is_single = number % 1 > 0 and float(np.float32(number)) == number
     return float(str(np.float32(number))) if is_single else number
 
 
 def single_twin(number: float) -> float:
-    """`number` in single precision, if it is a fraction that would still be written the same."""
+    """Round a fraction such as 0.1 to single precision, unless that changes how it is written."""
     is_kept = number % 1 and as_level(np.float32(number)) == number
     return float(np.float32(number)) if is_kept else float(number)
 
@@ -117,7 +126,7 @@ class LevelIndex:
             )
         if candidates:
             return candidates[0]
-        # A long whole number finds the level that was rounded from it at fitting.
+        # If the training column held floats, a long whole number is found under its rounded value.
         index = self._exact.get(float(meaning), -1) if isinstance(meaning, int) else -1
         return index if index >= 0 and isinstance(levels[index], float) else -1
 

@@ -17,9 +17,13 @@ from logitkit.formula.factors import for_column
 from logitkit.formula.syntax import Chain, Node, Power
 from logitkit.text import in_formula
 
+# The most learned transforms and binned factors that a formula may have.
 MAX_TRANSFORMS = 5_000
+# The most terms that a formula may expand to.
 MAX_TERMS = 50_000
+# The most factors in one interaction.
 MAX_INTERACTION_ORDER = 20
+# The most terms that may be built on the way, so that a huge formula is refused quickly.
 MAX_EXPANSION_STEPS = 500_000
 
 # a:b and b:a are one term, spelled as it first appears. The intercept is the term of no factors.
@@ -69,7 +73,7 @@ class Structure(NamedTuple):
 
     @property
     def complete_variables(self) -> list[str]:
-        """The variables that a row must have. Bins have room for a missing value."""
+        """The variables that a row must have. One that is only binned may be missing."""
         factors = (f for f in self.factors.values() if not isinstance(f.expression, Binned))
         return list(dict.fromkeys(name for factor in factors for name in factor.variables))
 
@@ -125,7 +129,7 @@ class _Expander:
                         "different terms, and is not arithmetic. For arithmetic, write "
                         f"I({_written(node)})."
                     )
-                    # It goes first, since it explains any other within the brackets.
+                    # Only the first caution is shown, and this one explains any in the brackets.
                     self.misreadings.insert(0, Caution(text, tuple(_added(node))))
                 return terms
             case Chain():

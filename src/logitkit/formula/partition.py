@@ -10,11 +10,12 @@ from logitkit.arrays import Floats, Mask
 ROUNDING = 1e-10
 # Weights of evidence are compared to this many decimals, so that equal rates make no trend.
 WOE_DECIMALS = 10
-# A gain in log-likelihood that chance does not give: the p-value of one split is under 1e-5.
+# A split that adds this much to the log-likelihood is not chance: its p-value is under 1e-5.
 DECISIVE = 10.0
-# What a bin below the usual size must add to the log-likelihood, if there is one way to split.
+# A bin below the usual size must add at least this much to the log-likelihood.
 SMALL_BIN_COST = 2.0
-# Chance gains more from more ways, so the cost grows by this much times the log of their number.
+# The cost of a small bin grows by this much times the log of the number of possible edges, because
+# the best of many splits gains more by chance.
 COST_OF_CHOICE = 1.5
 
 
@@ -39,9 +40,10 @@ def log_likelihood(events: Floats, others: Floats) -> Floats:
 class SizeLimits(NamedTuple):
     """How small a bin may be, and when it may be smaller than is usual."""
 
-    usual: float
-    least: float  # which always holds
-    # Smaller bins are used if those of the usual size gain less than this share of what they do.
+    usual: float  # the fewest rows in a bin, unless smaller bins fit much better
+    least: float  # the fewest rows in any bin, without exception
+    # Smaller bins are used if the gain in log-likelihood without them is less than this share of
+    # the gain with them.
     kept: float
 
 
@@ -104,7 +106,10 @@ def best_partition(
 
 
 def _has_small_bin(gains: Floats, is_small: Mask) -> bool:
-    """Whether a small bin pays for itself even when all else is free, which is quick to find."""
+    """Whether the best partition has a small bin, with no limit on the bins' trend or number.
+
+    This is quick to find, and the full search with small bins is skipped if it has none.
+    """
     best, uses_small = np.zeros(len(gains)), np.zeros(len(gains), bool)
     for stop in range(1, len(gains)):
         values = best[:stop] + gains[:stop, stop]
@@ -116,7 +121,8 @@ def _has_small_bin(gains: Floats, is_small: Mask) -> bool:
 def _search(gains: Floats, keys: Floats | None, most: int, cost: float) -> tuple[float, list[int]]:
     """The best partition whose bins have strictly rising `keys`, with its value."""
     size = len(gains) - 1
-    # best[j, k, i]: of k + 1 bins that stop before pre-bin j, the last of which starts at i.
+    # best[j, k, i] is the most that k + 1 bins over the first j pre-bins gain, if the last starts
+    # at i.
     best = np.full((size + 1, most, size + 1), -np.inf)
     best[:, 0, 0] = gains[0]
     running = np.full((most - 1, size + 1), -np.inf)

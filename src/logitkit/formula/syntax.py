@@ -15,7 +15,9 @@ from logitkit.formula.expression import Column, Factor
 from logitkit.formula.factors import read_factor
 from logitkit.limits import GROUPINGS
 
+# The most characters in a formula.
 MAX_FORMULA_LENGTH = 500_000
+# The most brackets that may be open at once, which bounds the parser's recursion.
 MAX_NESTING = 30
 
 
@@ -60,11 +62,15 @@ class _Token(NamedTuple):
     factor: Factor | None = None
 
 
+# A name in back-quotes, the opening of a call or of braces, a word, or an operator.
 _TOKEN = re.compile(
     r"(?P<name>`[^`]+`)|(?P<opening>[\w.]+\s*\(|\{)|(?P<word>[\w.]+)|\*\*|%in%|\|\||\S"
 )
+# A bracket, some quoted text to skip, or a quote that is never closed.
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}\[\]'\"]", re.DOTALL)
+# A word that is a number, and so is not a column's name.
 _NUMBER = re.compile(r"[0-9.]+")
+# What to tell the user about each symbol when it is out of place.
 _ADVICE = {
     "~": "A formula has one ~, between the response and the predictors.",
     "#": "For Stata's a#b write a:b, and for a##b write a * b. Write i.a as C(a), and c.a as a.",
@@ -73,6 +79,7 @@ _ADVICE = {
     ),
     **dict.fromkeys("<>=!&", "Put a comparison inside I(), as in I(x > 3)."),
 }
+# Advice about misplaced quotes, which `quoting` extends on the command line.
 _QUOTING_ADVICE = {
     "`": "Back-quotes come in pairs, around a column's name.",
     **dict.fromkeys("'\"", "Put a column's name in back-quotes, as in `my column`."),
@@ -174,7 +181,7 @@ class _Parser:
         return Chain(start, tuple(parts))
 
     def _opens_bar(self) -> bool:
-        """Whether a bracket opens here that has a | of its own."""
+        """Whether a random term starts here: a bracket with a | directly inside it."""
         depth = 0
         for token in reversed(self._pending):
             depth += (token.text == "(") - (token.text == ")")

@@ -29,11 +29,12 @@ from logitkit.text import plural, preview
 # In `rcs`, an extreme value that this share of the rows have, such as a dose of 0, gets a knot
 # beside it.
 TIED_SHARE = 0.05
-# A sample of fewer rows than this is small.
+# With fewer rows than this, `rcs` places its outer knots by rank and not by quantile.
 SMALL_SAMPLE = 100
-# In a small sample, the outer knots are this many values in from each end.
+# In a small sample, the outer knots of `rcs` are this many values in from each end.
 FROM_END = 5
 
+# The reason given when a basis overflows.
 _OUT_OF_RANGE = "Its values are too large or too close to compute with. Rescale them."
 
 
@@ -165,7 +166,7 @@ def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
 
 
 def _rcs_knots(transform: Transform) -> Learner[Floats]:
-    """Place knots as `rcspline.eval` does, or say why the values have no room for them."""
+    """Place knots as R's `Hmisc::rcspline.eval` does, or say that the values are too few."""
     if transform.knots is not None:
         return np.array(transform.knots)
     read, count = partial(_values, transform), transform.knot_count
@@ -261,7 +262,7 @@ def restricted_cubic_splines(knots: Floats) -> Piecewise:
     cubes = np.stack([comb(3, k) * distances ** (3 - k) * is_past for k in range(4)], axis=1)
     share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None, None]
     curves = unit * (cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1])
-    curves[:, 2:, -1] = 0.0  # these cancel, but for rounding
+    curves[:, 2:, -1] = 0.0  # past the last knot, squares and cubes cancel but for rounding
     line = np.zeros((1, 4, origins.size))
     line[0, 0], line[0, 1] = origins, unit
     return Piecewise(knots, origins, unit, np.concatenate([line, curves]))
