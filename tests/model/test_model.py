@@ -172,8 +172,10 @@ def test_inputs_are_not_modified(penguins):
 @pytest.mark.parametrize("name", ["aic", "bic", "dispersion"])
 @pytest.mark.parametrize("how", [{"max_iter": 1}, {"solver": lk.GradientDescent(0.01, 3)}])
 def test_what_is_defined_at_the_optimum_is_withheld_short_of_it(name, how, rng, tmp_path):
-    X, y = simulate("binary", rows=200, columns=3, rng=rng)
-    stopped, optimum = quiet_fit(X, y, **how), lk.fit(X, y)
+    X, y, _ = simulate("binary", rows=200, columns=3, rng=rng)
+    optimum = lk.fit(X, y)
+    with pytest.warns(lk.ConvergenceWarning):
+        stopped = lk.fit(X, y, **how)
     stopped.save(tmp_path / "model.json")
 
     for model in stopped, lk.load(tmp_path / "model.json"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import nan
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from logitkit.export.graph import (
 )
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.random_effects import RandomEffects
+from logitkit.formula import Encoder
 from logitkit.problem.inputs import matrix_names
 from logitkit.text import option
 
@@ -116,10 +117,20 @@ def translate(
                 f"pass {option('unseen', 'baseline')} to take them as having no effect."
             )
         checks.append(check)
+    if unseen != "baseline" and predictor.seen_cells is not None:
+        checks += _seen_cell_checks(predictor.seen_cells, steps)
     is_scored = all_finite(required, checks)
     results = [choose(is_scored, result, nan) for result in results]
     chosen = None if chosen is None else choose(is_scored, chosen, nan)
     return Program(list(inputs.values()), matrix_width, results, chosen)
+
+
+def _seen_cell_checks(cells: Encoder, steps: EncoderSteps) -> Iterator[Value]:
+    """Follow `in_unseen_cell`: each step is NaN for a row that it would mark, and otherwise 0."""
+    for group in steps.beside(cells).groups(np.ones(len(cells.names), bool), "baseline", None):
+        assert group.cell is not None
+        is_seen = look_up(group.cell, dict.fromkeys(group.cells, 1.0))
+        yield choose(graph.equal(is_seen, 1.0), 0.0, graph.equal(group.value, 0.0), 0.0, nan)
 
 
 def _weighted_sums(

@@ -12,7 +12,7 @@ from logitkit.estimators.diagnosis import diagnose
 from logitkit.estimators.dispersion import pearson_of_counts
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import null_loss
-from logitkit.fitted.fitted import Facts, Fitted
+from logitkit.fitted.fitted import Facts, Fitted, shrinks
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
 from logitkit.problem.bounds import describe_bounds
@@ -46,6 +46,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
         offset=None if options.offset is None else tuple(column_names(options.offset)),
         positional=problem.formula is None,
         null_direction=first.null_direction,
+        is_shrunk=shrinks(estimator),
     )
     separation = None
     if any(part.limit for part in estimates):

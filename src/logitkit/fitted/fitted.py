@@ -11,12 +11,11 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.device import DeviceMatrix
 from logitkit.errors import DataWarning, Notice, UnavailableError, emit_warnings
-from logitkit.estimators import ESTIMATORS
+from logitkit.estimators import ESTIMATORS, Estimator
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import BlindSpots, Covariance
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES, CovarianceType
 from logitkit.estimators.dispersion import Pearson
-from logitkit.estimators.estimator import Estimator
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
 from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
@@ -101,6 +100,11 @@ class Facts:
     @property
     def pseudo_r2(self) -> float:
         return 1 - self.loglik / self.null_loglik if self.null_loglik else math.nan
+
+
+def shrinks(estimator: Estimator) -> bool:
+    """Firth's penalty does not count: it leaves a column of zeros without an estimate."""
+    return estimator.penalty_noun is not None and not estimator.has_tests
 
 
 @lru_cache(maxsize=16)

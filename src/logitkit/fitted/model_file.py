@@ -24,6 +24,7 @@ from logitkit.fitted.fitted import (
     SAVED_COVARIANCE,
     SD_LIMITS,
     Fitted,
+    shrinks,
 )
 from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
@@ -132,6 +133,7 @@ def from_content(content: dict[str, Any]) -> Fitted:
         saved.threshold,
         None if saved.null_direction is None else saved.array("null_direction", width + 1),
         random=random,
+        is_shrunk=shrinks(ESTIMATORS[facts.method]),
     )
     expect("coef", encoder is None or len(predictor.names) == width)
 
