@@ -17,9 +17,10 @@ from logitkit.errors import DataError
 PathLike = str | os.PathLike[str]
 Content = Literal["data", "model"]
 
-# A service may read new files for ever, so only this many of the latest are remembered.
+# Only this many of the latest files are remembered, since a service may read new ones for ever.
 _REMEMBERED_FILES = 100_000
 
+# A model is never saved over an existing file with one of these endings.
 _TABLE_ENDINGS = (
     *(".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods"),
     *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
@@ -59,7 +60,7 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
         raise DataError(f"Cannot write {str(path)!r}: it is read-only.")
     source, held = _read.get(target.lower(), ("", None))
     is_input = os.path.exists(source) and os.path.samefile(source, target)
-    # Data that this process wrote, and that nobody has changed, is a result being written again.
+    # An input may be replaced if this process wrote it and nobody has changed it since.
     is_own_result = held == "data" and _written.get(target) == _stamp(target)
     if is_input and not is_own_result and not held == content == "model":
         raise replaces_input(path)

@@ -49,7 +49,7 @@ class Chunks:
 
     @property
     def may_change(self) -> bool:
-        """A file of a scan checks its own size and time at every read."""
+        """Whether the rows could change unnoticed. A scan checks its files at every read."""
         return False
 
     def map(self, step: Step) -> Self:
@@ -57,11 +57,14 @@ class Chunks:
         return replace(self, steps=(*self.steps, step))
 
     def held(self, count_bytes: Callable[[Any], int]) -> Self:
-        """Keep the chunks as they now are, if there is somewhere to keep them."""
+        """Keep the chunks, after the steps so far, in a cluster's memory if there is a cluster."""
         return self
 
     def fold(self, function: Step, merge: Merge, size: int = 0) -> Any:
-        """Fold `function` of every chunk, whose result has about `size` numbers; None if none."""
+        """Apply `function` to each chunk and merge the results. With no chunks, return None.
+
+        `size` is about how many numbers one result holds.
+        """
         return self.fold_chunks(lambda chunk: function(chunk.value), merge, size)
 
     def fold_chunks(

@@ -37,19 +37,22 @@ _MISSING = frozenset(
     | {"<NA>", "(null)", "\\N", "?", ".", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
     | {"#NAME?", "#NULL!"}
 )
-# These, in any case, are missing among numbers. Among words, None may be a level.
+# In a column of numbers these are missing too, in upper or lower case. In a column of text, a word
+# such as None may be a level.
 MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
 # A number with a unit, such as 70 kg.
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
-# More distinct numbers or dates than this are no levels, however rare they are in their column.
+# A column with more distinct numbers or dates than this is unlikely to be a category, even if most
+# of its rows hold words.
 _MANY_LEVELS = 20
-# Beside one of these regions, NA is likely North America.
+# In a column that has one of these regions, NA probably means North America.
 _REGIONS = "EU|EMEA|APAC|LATAM|(?i:europe|asia|asia.pacific|oceania)"
-# But not if the column has another name for it.
+# If a column of regions has one of these names for North America, its NA means missing.
 _NORTH_AMERICA = "(?i:(north )?americas?|n\\.? ?america|noram|amer)"
-# Sets of codes in capitals that have no member NA: answers, genotypes, blood groups and US states.
+# Codes in capitals that are not countries, so that NA among them means missing: answers, genotypes,
+# blood groups and US states.
 _NO_PLACES = (
     "YES|NO|DK|OK|UNKNOWN",
     "[ACGT]{2}",
@@ -62,8 +65,8 @@ _NO_PLACES = (
 class ColumnReader:
     """Converts one column, chunk by chunk. The first filled chunk settles what it holds.
 
-    Without a reader of `numbers`, the file itself declares the column to be text, as Parquet does.
-    Then its values are taken literally, and are numbers only if the caller knows them to be.
+    `numbers` is None if the file itself declares the column to be text, as Parquet does. Its
+    values are then taken literally, and are numbers only if the caller knows them to be.
     """
 
     def __init__(
@@ -81,7 +84,7 @@ class ColumnReader:
         self._has_date_format = options.date_format is not None
         self._labels = LabelSpellings(words) if name == wanted.response else None
         self._levels = {tidy(str(level)): level for level in levels} | {w: w for w in words}
-        # Spreadsheets drop leading zeros, so 7 is the level 007 if it can be no other.
+        # Spreadsheets drop leading zeros, so 7 is read as the level 007, unless 07 is a level too.
         short = {word: word.lstrip("0") or "0" for word in words if word.isdecimal()}
         counts = Counter(short.values())
         self._levels = {n: word for word, n in short.items() if counts[n] == 1} | self._levels
@@ -158,7 +161,7 @@ class ColumnReader:
         return self._read_numbers(values, filled, codes, stored)
 
     def _read_plain(self, text: pa.Array) -> Any:
-        """Take the short way for numbers that a program wrote, which is most of most files."""
+        """Parse plain numbers quickly, as most columns hold. Return None if that is not enough."""
         may_be_numbers = self._known_numeric or not self._typed
         undecided = self._kind is None and may_be_numbers and not self._has_date_format
         if self._kind != "numbers" and not undecided:

@@ -11,17 +11,17 @@ from logitkit.tables.formats import not_a_table, open_bytes
 from logitkit.tables.request import ReadOptionError
 from logitkit.text import option
 
-# What a file that is not Unicode is taken to be. Nearly any bytes pass for it.
+# The encoding that is assumed for a file that is not Unicode. Nearly any bytes are valid in it.
 WESTERN = "windows-1252"
 # The encoding is chosen from this much of a file, and the rest of the line that it ends in.
 _SAMPLE_BYTES = 16_000_000
-# A binary file has a zero among this many of its first characters.
+# A file is taken to be binary if it has a NUL among this many of its first characters.
 _START_CHARACTERS = 24
-# Only so many of the distinct cells of a column that are not ASCII are examined.
+# In each column, at most this many distinct cells that are not ASCII are checked for garbling.
 _EXAMINED_CELLS = 1_000
 # Symbols of Windows-1252 that no Western word holds, such as the currency sign and lone accents.
 _RARE = r"[\xa4\xa6\xa8\xac\xaf\xb6\xb8\u0192\u02c6\u02dc]"
-# Other code pages, read as Windows-1252, give what Western languages do not.
+# Patterns that appear when another code page is read as Windows-1252, but not in Western text.
 _GARBLED = re.compile(
     # A word of two or more characters, which has an accented letter and no plain one.
     r"(?<![A-Za-z\x80-\uffff])(?=[\x80-\uffff]*[À-ÖØ-öø-ÿ])[^\0-\x7f\xa0«»“”„]{2,}(?![A-Za-z])"
@@ -35,11 +35,12 @@ _GARBLED = re.compile(
 def find_encoding(path: Path) -> str:
     with open_bytes(path) as file:
         sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
-    sample += bytes(4 - len(sample) % 4)  # completes a line's end in UTF-16 or UTF-32
+    # `readline` stops within a newline of UTF-16 or UTF-32, whose remaining bytes are zeros.
+    sample += bytes(4 - len(sample) % 4)
     found = UnicodeDammit(sample, user_encodings=["utf-8", WESTERN])
     encoding = found.original_encoding or ""
     start = (found.unicode_markup or "")[:_START_CHARACTERS]
-    # Any other answer is a guess, and a zero near the start marks a binary file.
+    # UnicodeDammit reaches any other encoding only by guessing, so that is refused too.
     if not encoding.startswith(("utf-", WESTERN)) or "\0" in start.rstrip("\0"):
         raise not_a_table()
     return encoding
@@ -54,7 +55,7 @@ def encoding_advice() -> str:
 
 
 def refuse_garbled(cells: pa.Array | pa.ChunkedArray) -> None:
-    """Refuse `cells`, which were read as `WESTERN` for want of a better guess, if they are not."""
+    """Refuse `cells` that were decoded as `WESTERN` by default, if the result looks garbled."""
     others = pc.unique(cells.filter(pc.invert(pc.string_is_ascii(cells))))
     for cell in filter(_GARBLED.search, others[:_EXAMINED_CELLS].to_pylist()):
         raise ReadOptionError(

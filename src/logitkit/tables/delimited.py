@@ -35,9 +35,12 @@ LINE_CHARACTERS = 16_000_000
 _BLOCK_CHARACTERS = 4_000_000
 # The delimiter and the header are found from at least this much text.
 _SAMPLE_CHARACTERS = 250_000
-# A first name like this belongs above the rows' numbers, so the name that is lacking is another.
+# Names of a column that numbers the rows. If the header is one name short but starts with one of
+# these, the name that it lacks is not the first.
 _IDENTIFIER = re.compile(r"(?i)(.*[_. ])?(id|no|nr|n|row|index|case|subject|patient|obs)\.?")
-_ALIGNED = "  "  # stands for any run of spaces and tabs
+# The delimiter of aligned columns, which stands for any run of spaces and tabs.
+_ALIGNED = "  "
+# The delimiters that are tried. In a tie the earlier one wins.
 _DELIMITERS = (",", "\t", ";", "|", _ALIGNED)
 
 
@@ -133,7 +136,7 @@ def _has_row_names(header: list[str], rows: Rows, text: str, delimiter: str) -> 
         return False
     if text.startswith(f'"{rows[0][0]}"'):
         return True
-    if not delimiter.isspace():  # between commas, one too many is as likely a decimal comma
+    if not delimiter.isspace():  # the extra field may come from a decimal comma
         return False
     is_counted = [row[0] for row in rows[:-1]] == [str(number) for number in range(1, len(rows))]
     if is_counted and not _IDENTIFIER.fullmatch(header[0].strip()):
@@ -192,7 +195,8 @@ def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table
     """Split `block` at Arrow's speed, if each of its lines is one whole row."""
     if _is_padded(block, delimiter):
         return None
-    # The added empty line is swallowed if the block ends inside quotes, so the count then differs.
+    # An empty line is added to detect a block that ends inside quotes. Arrow then reads that line
+    # as part of the value, and finds fewer rows than there are lines.
     data = block.encode() + (b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n")
     names = [str(position) for position in range(width)]
     reading = arrow_csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False)
@@ -210,7 +214,10 @@ def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table
 
 
 def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, row: int) -> pa.Table:
-    """Split what Arrow cannot (uneven rows, padded quotes), reading on if the last row does."""
+    """Split a block that Arrow cannot, such as one with uneven rows or spaces before quotes.
+
+    If the last row has a quoted value that runs past the block, the rest is read from `stream`.
+    """
     lines = list(io.StringIO(block, newline=""))
     line_count = len(lines)
 

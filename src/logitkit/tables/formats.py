@@ -21,11 +21,13 @@ from logitkit.text import option, preview
 UNPACKED_BYTES = 2_000_000_000
 # The format is told from this much of a file. An ARFF file can start with pages of comments.
 _HEAD_BYTES = 65_536
+# The first bytes of a zip archive, and so of an xlsx or ods workbook.
 _ZIP = b"PK\x03\x04"
 # Compression is told from the first bytes, since a pipe has no name. The keys are Arrow's names.
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY", "zstd": rb"\x28\xb5\x2f\xfd"}
 
-# Names do not tell the format: .dta and .dat are used for text too, and a pipe has no name.
+# The first bytes of each binary format that is read. A file's name does not tell its format: .dta
+# and .dat are used for text too, and a pipe has no name.
 _READ = {
     "parquet": rb"PAR1",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",

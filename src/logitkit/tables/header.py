@@ -14,6 +14,7 @@ HEADER_SEARCH_ROWS = 100
 COMPARED_ROWS = 200
 # A message's example of the `names` option lists no more columns than this.
 _MOST_NAMED = 30
+# Text that looks like a number, with either decimal mark.
 NUMBER = re.compile(r"[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?")
 
 Rows = Sequence[Sequence[str]]
@@ -43,7 +44,8 @@ def find_header(rows: Rows, wanted: ColumnRequest, header_row: int | None) -> He
     counts = sorted(count for count in filled if count)
     width = counts[len(counts) * 3 // 4]
 
-    # A title may repeat a column's name, so among equals the first full row wins.
+    # A title may repeat a column's name. So of rows with equally many wanted names, the first that
+    # fills the table's width is chosen.
     def merit(at: int) -> tuple[int, bool]:
         return matches(at), filled[at] >= width - 1 and filled[at] > 1
 

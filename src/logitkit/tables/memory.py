@@ -30,7 +30,7 @@ from logitkit.tables.values import matches
 from logitkit.text import preview
 
 nw = LazyModule("narwhals")  # for polars and other libraries
-# From here on, neighbouring whole numbers can share a float.
+# From this size on, neighbouring whole numbers can round to the same float.
 _EXACT_IN_FLOAT = 2.0**53
 
 
@@ -90,7 +90,7 @@ def as_column(name: str, values: Any) -> Any:
     if isinstance(values, list | tuple):
         return _from_list(values)
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
-        if values.dtype.kind in "iu" and values.isna().any():  # whole numbers, as they were given
+        if values.dtype.kind in "iu" and values.isna().any():  # keeps them integers
             return pd.array(values, values.dtype.numpy_dtype.name.title().replace("Ui", "UI"))
         values = values.__arrow_array__()
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -166,7 +166,7 @@ def _from_columns(data: Mapping[Any, Any], wanted: ColumnRequest) -> pd.DataFram
     require_aligned({f"column {name!r}": values for name, values in series.items()})
     rows = max(lengths.values(), default=1)
     frame = make_frame(chosen, lambda name, _: columns[name], rows, wanted)
-    if series:  # so that other inputs can be checked against it
+    if series:  # keep the index, so that other inputs' indexes can be checked against it
         frame.index = next(iter(series.values())).index
     has_labels = any(is_labelled(getattr(one, "dtype", None)) for one in columns.values())
     return _from_pandas(frame, wanted) if has_labels else frame
@@ -199,7 +199,7 @@ def to_column(name: str, values: pa.Array | pa.ChunkedArray) -> Any:
         if pa.types.is_integer(kind):
             return from_integers(values)
         if pa.types.is_decimal(kind):
-            # Through text, because the direct cast can miss the nearest float.
+            # Decimals are converted through text, because a direct cast can miss the nearest float.
             text = values.cast(pa.string())
             return with_all_digits(np.array(text.cast(pa.float64())), text)
         if pa.types.is_dictionary(kind):

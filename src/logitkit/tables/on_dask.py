@@ -18,9 +18,12 @@ from logitkit.text import plural
 
 dask = LazyModule("dask")  # installed if there is a collection or a client
 
-# The results of one round of tasks are in this process together, before they are added up.
+# Tasks run in rounds, whose results are all in this process at once. A round's results hold about
+# this many numbers.
 WAITING_NUMBERS = 30_000_000
+# A round has at least this many tasks, however large their results, so that workers stay busy.
 FEWEST_TASKS = 16
+# The advice given when two inputs may not have the same rows in each partition.
 _ONE_FRAME = "Pass both as parts of one Dask data frame"
 
 
@@ -50,9 +53,9 @@ class DaskChunks(Chunks):
         return self.client is None
 
     def held(self, count_bytes: Callable[[Any], int]) -> Self:
-        if self.client is None or self.client.status != "running":  # `_run` reports the second
+        if self.client is None or self.client.status != "running":  # `_run` raises if it closed
             return self
-        # Computed rather than scattered, so that what a lost worker held can be made again.
+        # Persisting tasks, unlike scattering data, lets Dask recompute what a lost worker held.
         hold = partial(_Held, self.steps, count_bytes)
         parts = self.client.persist([task(hold, part) for part in self.parts])
         return replace(self, parts=parts, steps=())
@@ -73,7 +76,7 @@ class DaskChunks(Chunks):
 
 
 class _Held:
-    """A part in a worker's memory. Dask goes by its size to spill it, and to leave it in place."""
+    """A part in a worker's memory. Dask reads its size to decide whether to spill or move it."""
 
     def __init__(self, steps: Iterable[Step], count_bytes: Step, part: Part) -> None:
         self._chunks = list(after_steps(steps, part))
@@ -110,7 +113,7 @@ def partitions(rows: Any, others: Mapping[str, Any]) -> list[Any]:
     if others and all(is_dask(one) and not _is_array(one) for one in (rows, *others.values())):
         for name, values in others.items():
             _require_equal(name, values.npartitions, rows.npartitions, "partition")
-        # In one graph they share any shuffle, whose order of rows differs from run to run.
+        # A shuffle orders rows differently in each run. In one graph, the inputs share one run.
         as_given = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
         together = dask.dataframe.map_partitions(_pack, rows, *others.values(), **as_given)
         return list(together.to_delayed())
@@ -135,7 +138,7 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
                 f"{name} must be the name of a column, or a Dask collection with the same "
                 "partitions as the data."
             )
-        _require_equal(name, len(values) if np.ndim(values) else 1, sum(counts), "value")
+        _require_equal(name, len(values) if np.ndim(values) else 1, sum(counts), "value", "row")
         whole = values.iloc if isinstance(values, pd.Series | pd.DataFrame) else values
         edges = np.cumsum([0, *counts]).tolist()
         return [literal(whole[start:stop]) for start, stop in pairwise(edges)]
@@ -145,16 +148,18 @@ def _matched(name: str, values: Any, rows: Any, count: int) -> list[Any]:
             f"their rows differently. {_ONE_FRAME}, not as arrays."
         )
     if counts is not None and (own := row_counts(values)) is not None:
-        _require_equal(name, sum(own), sum(counts), "value")
+        _require_equal(name, sum(own), sum(counts), "value", "row")
         values = values.rechunk({0: counts})
     parts = _delayed(values)
     _require_equal(name, len(parts), count, "partition")
     return parts
 
 
-def _require_equal(name: str, found: float, expected: float, unit: str) -> None:
+def _require_equal(
+    name: str, found: float, expected: float, unit: str, data_unit: str = ""
+) -> None:
     if found != expected:
-        own, other = plural(int(found), unit), plural(int(expected), unit.replace("value", "row"))
+        own, other = plural(int(found), unit), plural(int(expected), data_unit or unit)
         raise DataError(f"{name} has {own}, but the data has {other}. {_ONE_FRAME}.")
 
 

@@ -35,6 +35,7 @@ delimited, readstat, sheets, typed, workbook = (
 # The text and the value of each column that is the same in every row of a file.
 Constants = Mapping[str, tuple[str | None, Any]]
 
+# The errors that libraries raise for a damaged or unreadable file.
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 
 

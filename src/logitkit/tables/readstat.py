@@ -4,6 +4,8 @@ import mmap
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,13 @@ from logitkit.tables.value_labels import read_labelled
 from logitkit.tables.values import sentinels
 from logitkit.text import level_name, option
 
+# The program that writes each format.
 _PROGRAMS = {"sav": "SPSS", "por": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS"}
+# A SAS transport file is made of records of this many bytes.
 _XPORT_RECORD_BYTES = 80
 # A sas7bdat file names the release that wrote it, such as 7.00.00B, within this many bytes.
 _SAS_HEADER_BYTES = 288
+# The release number of SAS 7 or 8, some of whose files ReadStat cannot read.
 _OLD_SAS = re.compile(rb"([78])\.\d\d[\d.]\d")
 # A sav file's list of variables starts after this many bytes.
 _SAV_HEADER_BYTES = 176
@@ -44,7 +49,7 @@ def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
     columns = {own: frame[own] for own in reader.needed}
     columns |= {own: file.meaning(name, frame[own], request) for name, own in used.items()}
     table, copy = pa.table({own: _as_stored(column) for own, column in columns.items()}), None
-    if originals:  # with the codes that SPSS declares missing, as they are stored
+    if originals:  # the copy keeps the codes that SPSS declares to be missing
         whole = file.load(**({"user_missing": True} if kind == "sav" else {}))[0]
         copy = pa.table({own: file.copy(whole[own]) for own in whole})
 
@@ -75,31 +80,36 @@ class _File:
             import pyreadstat
         except ImportError as error:
             raise missing_extra(f"Reading {self._program} files", "readstat") from error
-        read = getattr(pyreadstat, f"read_{self._kind}")
+        reader = getattr(pyreadstat, f"read_{self._kind}")
+        read = partial(reader, str(self._path), disable_datetime_conversion=True)
         try:
-            return read(
-                str(self._path), disable_datetime_conversion=True, **self._encoding, **keywords
-            )
+            return read(**self._encoding, **keywords)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-            raise self._refusal(error) from error
+            is_encoding = isinstance(error, UnicodeError)
+            # ReadStat has one type of error for every cause. Any bytes are valid Latin-1, so if the
+            # file can be read as that, the cause was its encoding.
+            if not is_encoding and self._kind != "por":
+                with suppress(pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
+                    read(encoding="latin1", **keywords)
+                    is_encoding = True
+            raise self._refusal(error, is_encoding) from error
 
-    def _refusal(self, error: Exception) -> Exception:
-        # pyreadstat has one type of error, so only its words tell the causes apart.
-        if isinstance(error, UnicodeError) or re.search("encod|charac", str(error)):
+    def _refusal(self, error: Exception, is_encoding: bool) -> Exception:
+        if is_encoding:
             return ReadOptionError(
                 f"The text of this {self._program} file cannot be read ({error}). "
                 f"Name the encoding, as in {option('encoding', 'cp1252')}."
             )
+        if self._kind != "sas7bdat":
+            return EOFError(error)  # reported as damaged or incomplete
         with self._path.open("rb") as file:
             old = _OLD_SAS.search(file.read(_SAS_HEADER_BYTES))
-        if self._kind == "sas7bdat" and (old or "unsupported" in str(error)):
-            program = f"SAS {old[1].decode()}" if old else "SAS"
-            return DataError(
-                f"It was written by {program} in a form that cannot be read here, unless it is "
-                f"incomplete ({error}). Save it as CSV with PROC EXPORT, or load it with "
-                "pandas.read_sas and pass the result."
-            )
-        return EOFError(error)  # reported as damaged or incomplete
+        program = f"SAS {old[1].decode()}" if old else "SAS"
+        return DataError(
+            f"It was written by {program} in a form that cannot be read here, unless it is "
+            f"damaged or incomplete ({error}). Save it as CSV with PROC EXPORT, or load it with "
+            "pandas.read_sas and pass the result."
+        )
 
     def _time_scale(self, column: "pd.Series[Any]") -> TimeScale | None:
         if self.about.readstat_variable_types[column.name] == "string":
@@ -134,7 +144,7 @@ class _File:
         return pd.Series(scale.convert(numbers))
 
     def copy(self, column: "pd.Series[Any]") -> pa.Array:
-        """Return a column for a scored file. What is no date stays a number, and blocks nothing."""
+        """Return a column to copy to the output. If any date is impossible, all stay numbers."""
         if (scale := self._time_scale(column)) is not None:
             numbers = column.to_numpy(np.float64, na_value=np.nan)
             if not scale.out_of_range(numbers).any():
@@ -160,12 +170,13 @@ def _sav_weight_place(path: Path) -> int | None:
     """Return the weight's place among the numeric variables. PSPP's manual gives the layout."""
     with path.open("rb") as file:
         header = file.read(_SAV_HEADER_BYTES)
-        order = "<" if header[64] else ">"  # the layout code there is 2 or 3
+        order = "<" if header[64] else ">"  # a 4-byte code, 2 or 3, shows the byte order
 
         def integers(count: int) -> tuple[int, ...]:
             return struct.unpack(f"{order}{count}i", file.read(4 * count))
 
-        # This counts records from 1, and a string takes a record for each 8 bytes of its width.
+        # The weight's index counts records from 1. A string takes one for each 8 bytes of its
+        # width.
         (index,) = struct.unpack_from(f"{order}i", header, 76)
         numeric = 0
         for record in range(1, index + 1):
@@ -181,7 +192,7 @@ def _sav_weight_place(path: Path) -> int | None:
 
 
 def _por_weight(path: Path, names: list[str]) -> str | None:
-    """Record 6 names the weight. It follows the count of variables (4) and the precision (5)."""
+    """Read the weight's name from record 6, after the variable count (4) and precision (5)."""
     with path.open("rb") as file:
         text = re.sub(r"[\r\n]", "", file.read(_POR_HEADER_BYTES).decode("latin-1"))
     found = re.search(r"4[0-9A-T]+/(?:5[0-9A-T]+/)?6([0-9A-T]+)/", text)
@@ -190,7 +201,7 @@ def _por_weight(path: Path, names: list[str]) -> str | None:
 
 
 def _require_whole_xport(path: Path, row_bytes: int) -> None:
-    """The format has no count of rows, but after the last one only blanks fill up the record."""
+    """Refuse a truncated file. It has no row count, but only blanks may follow the last row."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = data.find(b"HEADER RECORD*******OBS") + _XPORT_RECORD_BYTES
         end = len(data) - (len(data) - start) % max(row_bytes, 1)

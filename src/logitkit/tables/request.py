@@ -27,16 +27,26 @@ _CHUNK_CELLS = 8_000_000
 
 
 class ReadOptionError(DataError):
-    """A file leaves something open, and the message advises an option of the reader."""
+    """A file is ambiguous, and the message names the reading option that would settle it."""
 
     def __init__(self, message: str, option: str = "") -> None:
         super().__init__(message)
         self.option = option
 
 
-def _option(help: str, is_valid: Callable[[Any], bool] | None = None, flag: Any = str) -> Any:
+def _option(help: str, flag: Any, **check: Any) -> Any:
     """Declare an option. `flag` is what its flag takes: a type, or the name of a text value."""
-    return field(default=None, metadata={"help": help, "is_valid": is_valid, "flag": flag})
+    return field(default=None, metadata={"help": help, "flag": flag, **check})
+
+
+def _checked(expected: str, is_valid: Callable[[Any], bool], flag: Any = str) -> Any:
+    """Declare an option of one value. `expected` describes it, in both the help and the error."""
+    help = f"{expected[0].upper()}{expected[1:]}."
+    return _option(help, flag, expected=expected, is_valid=is_valid)
+
+
+def _switch(help: str) -> Any:
+    return _option(help, bool, expected="True or False", is_valid=_is_switch)
 
 
 def _is_delimiter(value: object) -> bool:
@@ -81,28 +91,26 @@ def _is_encoding(name: Any) -> bool:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settle what a file leaves open. Each is declared here once, for Python and for its flag."""
+    """Options that settle an ambiguous file. Each is declared once, for Python and its flag."""
 
-    delimiter: str | None = _option("One character, or 'tab'.", _is_delimiter)
-    decimal: str | None = _option("The decimal mark, '.' or ','.", (".", ",").__contains__)
-    encoding: str | None = _option("An encoding such as 'cp1252'.", _is_encoding)
-    sheet: str | int | None = _option("A name or a number.", lambda v: isinstance(v, str | int))
-    header_row: int | None = _option("The number of the row of names; 0 for none.", _is_count, int)
+    delimiter: str | None = _checked("one character, or 'tab'", _is_delimiter)
+    decimal: str | None = _checked("the decimal mark, '.' or ','", (".", ",").__contains__)
+    encoding: str | None = _checked("an encoding such as 'cp1252'", _is_encoding)
+    sheet: str | int | None = _checked("a name or a number", lambda v: isinstance(v, str | int))
+    header_row: int | None = _checked("the number of the row of names; 0 for none", _is_count, int)
     na: Sequence[str] = _option("A spelling of a missing value. Repeatable.", flag=list[str])
     na_in: Mapping[str, Sequence[str]] = _option(
         "COLUMN=VALUE is missing in that column alone. Repeatable.", flag=list[str]
     )
     levels: Sequence[str] = _option("A real level such as NA. Repeatable.", flag=list[str])
     text: Sequence[str] = _option("A column to keep as text. Repeatable.", flag=list[str])
-    skip_footer: int | None = _option("The number of rows to drop from the end.", _is_count, int)
-    date_format: str | None = _option(
-        "A pattern such as '%d/%m/%Y'.", lambda value: isinstance(value, str) and "%" in value
+    skip_footer: int | None = _checked("the number of rows to drop from the end", _is_count, int)
+    date_format: str | None = _checked(
+        "a pattern such as '%d/%m/%Y'", lambda value: isinstance(value, str) and "%" in value
     )
     names: Sequence[str] = _option("The columns of a file without a header.", flag="A,B,C")
-    row_names: bool | None = _option(
-        "Each row starts with a name that has no heading.", _is_switch, bool
-    )
-    unweighted: bool | None = _option("Ignore the weight of an SPSS file.", _is_switch, bool)
+    row_names: bool | None = _switch("Each row starts with a name that has no heading.")
+    unweighted: bool | None = _switch("Ignore the weight of an SPSS file.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
@@ -118,14 +126,13 @@ class ReadOptions:
         if self.delimiter in ("tab", "\\t"):  # a real tab is hard to type in a shell
             values["delimiter"] = "\t"
         for one in fields(self):
-            value, help = values[one.name], one.metadata["help"]
+            value = values[one.name]
             if one.name == "na_in":
                 values[one.name] = _by_column(value)
             elif one.type == Sequence[str]:
                 values[one.name] = _as_words(value)
             elif value is not None and not one.metadata["is_valid"](value):
-                is_switch = one.metadata["flag"] is bool
-                expected = "True or False" if is_switch else help[0].lower() + help[1:-1]
+                expected = one.metadata["expected"]
                 raise DataError(f"{option(one.name)} must be {expected}, not {value!r}.")
 
     def missing_in(self, name: str) -> tuple[str, ...]:

@@ -28,7 +28,9 @@ from logitkit.tables.request import CHUNK_ROWS, ColumnRequest, FileChunk, ReadOp
 from logitkit.tables.values import codes_among, matches, parse_plain
 from logitkit.text import Spelling, preview
 
+# The endings of the text tables that are found in a folder.
 _TEXT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+# The endings of all the tables that are found in a folder.
 _TABLE_ENDINGS = (".parquet", ".parq", ".pq", *_TEXT_ENDINGS)
 # A Parquet file larger than this is cut into sections, to be shared among threads or workers.
 WHOLE_FILE_BYTES = 100_000_000
@@ -138,7 +140,7 @@ class _FilePart:
     as_flags: bool = field(default_factory=lambda: Spelling.as_flags)
 
     def __iter__(self) -> Iterator[Chunk]:
-        Spelling.as_flags = self.as_flags  # a worker words its messages as its client does
+        Spelling.as_flags = self.as_flags  # a Dask worker must spell options as its client does
         _stamp(self.path, self.stamp)
         done, name = self.rows_before, describe(self.path)
         for number, (frame, _, _, percentages) in enumerate(self.read()):
@@ -210,7 +212,7 @@ def _folder_text(path: str) -> dict[str, str | None]:
 
 
 def _folder_columns(paths: Sequence[str], names: list[str], text: Sequence[str]) -> list[Constants]:
-    """For each path, give each of `names` that every path has a folder for.
+    """Read each path's values of `names` from its folders, skipping a name that any path lacks.
 
     A column holds truth values or numbers if all its folders do. Codes such as 007 are text.
     """

@@ -28,17 +28,19 @@ from logitkit.tables.request import (
 from logitkit.tables.values import NumberReader, Spellings, StrayError, parse_plain
 from logitkit.text import option, plural, preview, tidy
 
-# A chunk of cells is an Arrow table with one text column per column of the file, named by position.
-# Its column with this name has each row's number, from 1, as a spreadsheet shows it.
+# A chunk of cells is an Arrow table with a text column for each column of the file, named by its
+# position. Its column of this name has each row's number, from 1, as a spreadsheet shows it.
 ROW = "row"
-# Its column with this name has the number of fields in each row.
+# The column of a chunk of cells that has the number of fields in each row.
 FIELDS = "fields"
-# For a workbook, these have each position's cells that are stored as numbers or durations.
+# For a workbook, a chunk also has columns named like this, by position. They hold the cells that
+# are stored as numbers or durations.
 STORED = "number {}"
 # The decimal mark of a file is judged from this many rows.
 SAMPLE_ROWS = 1_000
 # This many rows at the end are searched for a label such as Total.
 FOOTER_ROWS = 3
+# A cell that says only Total or the like, in several languages.
 _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計)"
     r"\s*(\(.*\))?\s*:?"
@@ -47,6 +49,7 @@ _TOTAL = re.compile(
 SUBTOTAL_ROWS = 10_000
 # A total may differ from the sum by this share of it, because printed numbers are rounded.
 _SUM_TOLERANCE = 1e-6
+# A word such as total or subtotal, anywhere in a cell.
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
 # These words are common levels too, so they mark a footer only in a row that has gaps.
 _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
@@ -251,7 +254,8 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
             return chunk
         else:
             units.add(cell)
-    # A lone word in a row that has other values may be a stray, which is reported as one.
+    # One word in a row that also has other values may be a typing error and not a unit. The row is
+    # kept, so that reading the column reports it.
     if len(units) < 1 + (others or len(first) < 2) and not any(unit[0] in "([" for unit in units):
         return chunk
     warn(

@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 
 from logitkit.arrays import Floats, Mask
 
-# Each of these units is a number of microseconds.
-_MILLISECOND, _SECOND, _DAY = 1_000, 1_000_000, 86_400_000_000
+# The microseconds in a millisecond, which is Stata's unit of time.
+_MILLISECOND = 1_000
+# The microseconds in a second, which is the unit of time in SPSS and SAS.
+_SECOND = 1_000_000
+# The microseconds in a day, which is the unit of dates in Stata and SAS.
+_DAY = 86_400_000_000
 # Stata and SAS count from this day.
 _FROM_1960 = np.datetime64("1960-01-01", "us")
 # SPSS counts from the eve of the Gregorian calendar.
@@ -59,7 +63,8 @@ class TimeScale(NamedTuple):
         return np.asarray(moments)
 
 
-# The first pattern that matches the whole of a format decides. Only Stata's depend on case.
+# What a number counts, by program and display format. The first pattern that matches the whole
+# format decides. Only Stata's formats depend on case.
 _SCALES = {
     "Stata": {
         r"%-?t[cC](?:[Hh]{2}|MM|mm|SS|ss|\.s+|[aApP]\.?[mM]\.?|[:._ ])+": TimeScale(_MILLISECOND),

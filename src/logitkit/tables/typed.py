@@ -89,7 +89,7 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
         for table in map(pa.Table.from_batches, zip(batches)) if batches else [file.read(needed)]:
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             for name in coded:
-                if frame[name].dtype.kind in "iuf":  # and not text, as an option can ask
+                if frame[name].dtype.kind in "iuf":  # unless an option had it read as text
                     frame[name] = frame[name].astype("category")
                     if pa.types.is_integer(schema.field(reader.chosen[name]).type):
                         frame[name] = frame[name].cat.rename_categories(int)
@@ -102,7 +102,7 @@ def _lost_categories(
 ) -> list[str]:
     """Name the predictors that were pandas Categoricals of numbers, which are to be restored.
 
-    Only if its levels are text does a file keep them, with their order.
+    Parquet gives back a Categorical, with its order, only if its levels are text.
     """
     saved = {
         one.get("field_name"): one for one in (schema.pandas_metadata or {}).get("columns", ())

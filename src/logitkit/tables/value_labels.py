@@ -19,15 +19,17 @@ from logitkit.text import Spelling, level_name, option, preview
 # A code is "doubtful" if there is some sign that it stands for no answer, but no proof.
 Meaning = Literal["answer", "no answer", "doubtful"]
 
+# Labels such as Refused, Don't know and Not applicable.
 _NO_ANSWER = re.compile(
     r"(?i)refus|(t |un)know|missing|(not |in)applic|no answer|prefer not"
     r"|not (answered|stated|ascertained)|^(n/?a|dk|inap\.?)$"
 )
-# Surveys in any language give such codes to the ways of not answering.
+# Codes such as -1, 8, 99 and 777, which surveys in any language give to non-answers.
 _MISSING_CODE = re.compile(r"-\d+|9*[789]|9+\d|77+|88+")
 # A rating scale that is labelled only at its ends goes no higher than this.
 _HIGHEST_RATING = 10
-# Values without a label that fill less than this share of the rows are slips in a category.
+# If the values without a label fill less than this share of the rows, they are taken for errors of
+# entry, and the column is still a category.
 _STRAY_SHARE = 0.05
 
 
@@ -79,7 +81,7 @@ def as_requested(name: str, column: "pd.Series[Any]", wanted: ColumnRequest) -> 
         return as_codes(name, column, column.cat.categories if is_category else known)
     if name == wanted.response and name not in wanted.text:
         return _answers_only(name, column, known)
-    return column  # in a predictor, Refused is a level like any other and moves no other level
+    return column  # in a predictor, Refused is just another level, with its own coefficient
 
 
 def _answers_only(name: str, column: "pd.Series[Any]", known: Collection[Any]) -> "pd.Series[Any]":
@@ -93,7 +95,7 @@ def _answers_only(name: str, column: "pd.Series[Any]", known: Collection[Any]) -
 
 
 def _settle(name: str, counts: Mapping[ValueLabel, int]) -> None:
-    """Refuse if any of these labels is doubtful. Otherwise say that they are read as missing."""
+    """Raise if any label in `counts` is doubtful. Otherwise warn that all are read as missing."""
 
     def shown(labels: Collection[ValueLabel]) -> str:
         return preview([_with_code(label) for label in labels])
@@ -194,7 +196,7 @@ def _category_meanings(labels: Mapping[Any, str], bare: Sequence[Any]) -> dict[A
             if is_apart or len(answers) == 2:
                 meanings[code] = "doubtful"
         elif _NO_ANSWER.search(labels[code]):
-            if len(answers) > 1:  # Refused beside Accepted is the second of two answers
+            if len(answers) > 1:  # if the only other label is Accepted, Refused is an answer
                 meanings[code] = "no answer" if is_usual else "doubtful"
         elif is_usual and low < high:
             meanings[code] = "doubtful"

@@ -18,8 +18,9 @@ from logitkit.text import option, plural, preview
 
 # With more stray spellings than this in a column, an error does not offer to make them missing.
 _MOST_ADVISED = 10
-# A look at this many cells usually spares work on the whole column.
+# This many cells at the top of a column are tested first, which usually saves testing them all.
 _PROBED_ROWS = 100
+# The currency signs that a number may carry.
 _CURRENCY = "[$€£¥₹]"
 
 
@@ -90,8 +91,12 @@ def _pattern(decimal: str, thousands: str) -> str:
     return rf"[-+]?(?:(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
 
 
+# The pattern of a number under each decimal mark.
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+# The thousands separator that goes with each decimal mark.
 _OTHER = {".": ",", ",": "."}
+# Replacements that make a number plain. They straighten minus signs and apostrophes, drop currency
+# and percent signs, and turn the accountant's (5) and 5- into -5.
 _REWRITES = (
     ("[−–]", "-"),
     ("\u2019", "'"),
@@ -104,7 +109,7 @@ _REWRITES = (
 def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
     """Parse a column that a program wrote, or return None if it needs a closer look."""
     try:
-        text[:_PROBED_ROWS].cast(pa.float64())  # a cast that fails goes on to the end, slowly
+        text[:_PROBED_ROWS].cast(pa.float64())  # fail early: a failing cast still reads every cell
         return np.array(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
@@ -194,7 +199,8 @@ class NumberReader:
         commas, points = (as_mask(pc.match_substring(spellings.bare, mark)) for mark in ",.")
         if not (commas | points).any():
             return None
-        # Between commas, a quoted "1,2" in another column is as likely a list as a number.
+        # In a comma-separated file, a quoted "1,2" in another column may be a list, so it does not
+        # prove a decimal comma.
         if (marks := self._file_marks()) == {"."} or (marks == {","} and self._delimiter != ","):
             return next(iter(marks))
         always_three_places = points.all() and self._delimiter != ";"
@@ -226,11 +232,14 @@ class NumberReader:
 
 Dates = NDArray[np.datetime64]
 
+# The name of a month in English, German, French or Spanish.
 _MONTH = (
     r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|f[ée]v|avr|juin|juil|août"
     r"|déc|ene|abr|ago|dic)\pL*\.?"
 )
+# A day of the month, such as 3, 3rd or 3.
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+# A date in any of the layouts that are read.
 _DATE = (
     r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
     r"|\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{4}"
@@ -239,13 +248,21 @@ _DATE = (
     rf"|{_MONTH}[-/ ]{_DAY}[-/, ]+(?:\d{{4}}|\d\d)"
     r"|\d{4}年\d{1,2}月\d{1,2}日"
 )
+# A time of day, which may have am or pm and a time zone.
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
+# The day of the week that may come before a date.
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+# A whole cell that holds a date, and perhaps a time.
 _STAMP = rf"(?i){_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +|:)(?P<time>{_TIME}))?"
-_ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
+# An ISO 8601 date, such as 2024-01-31.
+_ISO_DAY = r"\d{4}-\d\d-\d\d"
+# The time that may follow an ISO 8601 date.
+_ISO_TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 # Times with and without a zone are parsed apart, since pandas 2 carries a zone to the next time.
 _ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
+# The two ways to read a date such as 01/02/2024, once `_as_words` has made it plain.
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
+# Layouts in which the day and the month cannot be confused.
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y")
 
 

@@ -21,13 +21,16 @@ from logitkit.text import fold, option, preview
 
 # A sheet whose declared range has more cells than this is refused.
 SHEET_CELLS = 100_000_000
+# The column letters and row number of the last cell in the range that an xlsx sheet declares.
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 # An xlsx cell with a formula: its attributes, and the result that is stored with it.
 _FORMULA = re.compile(
     rb"<c ([^>]*[^/>])><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v[^>]*>([^<]*)</v>)?</c>"
 )
+# The column letters and row number among an xlsx cell's attributes.
 _REFERENCE = re.compile(rb'\br="([A-Z]+)(\d+)"')
-# logitkit stores the true result of each formula that it writes, be that 0 or empty text.
+# Marks a workbook that logitkit wrote. It stores the true result of every formula, so a 0 there is
+# not a placeholder.
 _OWN_WORKBOOK = b"<dc:creator>logitkit</dc:creator>"
 
 

@@ -32,7 +32,8 @@ from logitkit.tables.request import (
 from logitkit.tables.stored_times import clock_text
 from logitkit.text import fold, preview
 
-# CSV text under one of these names would pass for a damaged file of that format.
+# These endings are refused for output, since CSV text under such a name would look like a damaged
+# file of that format.
 _NOT_WRITTEN = (
     *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".dta", ".sav", ".zsav", ".por", ".sas7bdat"),
     *(".xpt", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst"),
@@ -41,7 +42,7 @@ _NOT_WRITTEN = (
 _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
 # A spreadsheet may split a cell at these, even if the file's delimiter is a comma.
 _SPLITS_IN_SPREADSHEET = re.compile("[;\t\r]")
-# These start like formulas, but are harmless.
+# A signed number, or a lone sign, starts like a formula but is harmless.
 _SIGNED_NUMBER = r"^[-+](?:(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)?$"
 
 
