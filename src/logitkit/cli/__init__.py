@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from logitkit.errors import LogitkitError, LogitkitWarning
 from logitkit.text import Spelling, printable
 
+# The exit status for any error, which is also Typer's for a wrong flag.
 BAD_INPUT = 2
 
 

@@ -75,8 +75,8 @@ def predict(
 
     def score(rows: Any) -> Any:
         if not model._fitted.family.has_probabilities:
-            scores = model.decision_function(rows, offset=offset, unseen=unseen)
-            table = pd.DataFrame({"score": scores})
+            log_odds = model.decision_function(rows, offset=offset, unseen=unseen)
+            table = pd.DataFrame({"score": log_odds})
         else:
             probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
             table = predictor.probability_table(probabilities)

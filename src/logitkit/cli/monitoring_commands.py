@@ -175,6 +175,8 @@ def scorecard(
     reading: FileFlags,
 ) -> None:
     """Print a binary model as points or, with DATA, add each row's score and reason codes."""
+    from logitkit.display.scorecard import about_rounding
+
     if sql and data:
         raise DataError("A query scores a table of the database. Leave out DATA, and give --table.")
     if not sql and (table or prefix or (output and output.suffix.lower() == ".sql")):
@@ -201,7 +203,7 @@ def scorecard(
         with pd.option_context("display.max_rows", None, "display.precision", 4):
             return print(shown)
     if rounded:
-        print(f"Note: {card.table.attrs['notes'][1]}", file=sys.stderr)
+        print(f"Note: {about_rounding(card._card)}", file=sys.stderr)
     return None
 
 

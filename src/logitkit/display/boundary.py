@@ -52,8 +52,8 @@ class Scene:
     thresholds: Sequence[float]  # probabilities of the event, at which to draw lines
     predict: Callable[[Any], Array] | None = None  # for a classifier without probabilities
 
-    def scores(self, points: Floats) -> Floats:
-        """One score per class, of which the largest wins; with `thresholds`, the log-odds."""
+    def strengths(self, points: Floats) -> Floats:
+        """A number per class, of which the largest wins; with `thresholds`, the log-odds."""
         predictor, family = self.predictor, self.predictor.family
         table = _as_table(predictor, points)
         if self.predict:
@@ -61,8 +61,8 @@ class Scene:
             return np.column_stack([predicted == label for label in family.classes]).astype(float)
         # The picture's border lies outside the data, where a spline or a logarithm may complain.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            scores = replace(predictor, offset=None).linear_predictors(table)
-        return family.limit(*scores) if self.thresholds else predictor.probabilities(*scores)
+            linear = replace(predictor, offset=None).linear_predictors(table)
+        return family.limit(*linear) if self.thresholds else predictor.probabilities(*linear)
 
 
 def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
@@ -72,8 +72,8 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
     low, high = points.min(axis=0), points.max(axis=0)
     border = np.where(high > low, 0.06 * (high - low), 1.0)
     x, y = np.linspace(low - border, high + border, GRID).T
-    scores = scene.scores(np.column_stack([np.tile(x, GRID), np.repeat(y, GRID)]))
-    scores = np.clip(scores, -CERTAIN, CERTAIN).reshape(GRID, GRID, -1)
+    strengths = scene.strengths(np.column_stack([np.tile(x, GRID), np.repeat(y, GRID)]))
+    strengths = np.clip(strengths, -CERTAIN, CERTAIN).reshape(GRID, GRID, -1)
 
     ax, shown = axes(ax, (5.6, 4.8)), 0
     for index, label in enumerate(family.classes):
@@ -105,17 +105,17 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
             ax.plot([], [], color=ink, linestyle=style, linewidth=1.2, label=label)
 
     if family.event is None or not scene.thresholds:
-        second, first = np.moveaxis(np.sort(scores, axis=2)[..., -2:], 2, 0)
-        for index, own in enumerate(np.moveaxis(scores, 2, 0)):
+        second, first = np.moveaxis(np.sort(strengths, axis=2)[..., -2:], 2, 0)
+        for index, own in enumerate(np.moveaxis(strengths, 2, 0)):
             shade(margin := own - np.where(own == first, second, first), index)
             if index:  # each edge of the first class is another's too
                 trace(margin)
     else:  # the threshold nearest one half gets a solid line, and divides the colours
         main, dashes = min(scene.thresholds, key=lambda p: abs(p - 0.5)), cycle(DASHES)
-        shade(scores[..., 0] - logit(main), family.event)
-        shade(logit(main) - scores[..., 0], 1 - family.event)
+        shade(strengths[..., 0] - logit(main), family.event)
+        shade(logit(main) - strengths[..., 0], 1 - family.event)
         for p in sorted(set(scene.thresholds)):
-            trace(scores[..., 0] - logit(p), "-" if p == main else next(dashes), f"p = {p:.3g}")
+            trace(strengths[..., 0] - logit(p), "-" if p == main else next(dashes), f"p = {p:.3g}")
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     legend_below(ax, markerscale=1.5)
     title = "Decision boundary"

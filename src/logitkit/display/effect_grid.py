@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
+from logitkit.display.bins import within_bins
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.bins import Bins
-from logitkit.formula.evaluator import FrameReader
-from logitkit.formula.expression import Column
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.effects import effect_table
 from logitkit.inference.scenarios import as_kind
 
@@ -49,13 +48,13 @@ def filled_in(
         wanted = np.linspace(low, high, EVEN_VALUES)[1:-1]
     else:
         wanted = np.empty(0)
-    if bins := _bins_of(fitted, variable):
-        edges = np.concatenate([one.edges for one in bins])
-        edges = edges[(low <= edges) & (edges <= high)]
+    encoder = fitted.predictor.encoder
+    jumps, special_codes = encoder.jumps(variable) if encoder else ([], [])
+    if jumps or special_codes:
+        edges = np.array([edge for edge in jumps if low <= edge <= high])
         beside = np.add.outer(edges, np.array([-1, 1]) * BESIDE_EDGE * (high - low))
-        wanted = np.union1d(wanted, beside.clip(low, high))
-        # A special code is outside the trend, and a bin without training rows has no effect.
-        return with_places(table, new) if len(new := _in_bins(wanted, bins)) else table
+        new = within_bins(fitted, variable, np.union1d(wanted, beside.clip(low, high)))
+        return with_places(table, new) if len(new) else table
     if len(new := np.setdiff1d(wanted, known)):
         table = with_places(table, new)
     for _ in range(MOST_HALVINGS):
@@ -78,19 +77,3 @@ def _beside_bends(places: Floats, heights: Floats) -> Floats:
     is_bent = (bends > LARGEST_BEND * np.nan_to_num(heights).max()).any(axis=1)
     is_halved = np.append(is_bent, False) | np.append(False, is_bent)
     return np.asarray((places[:-1] + places[1:])[is_halved] / 2)
-
-
-def _bins_of(fitted: Fitted, variable: str) -> list[Bins]:
-    """The bins of the variable as it is."""
-    if (encoder := fitted.predictor.encoder) is None:
-        return []
-    binned = encoder.structure.binned.items()
-    return [encoder.state.bins[name] for name, node in binned if node.argument == Column(variable)]
-
-
-def _in_bins(values: Floats, bins: list[Bins]) -> Floats:
-    for one in bins:
-        # An edge itself may belong to either side, and has a point on each.
-        values = np.setdiff1d(values, np.append(one.edges, one.values))
-        values = values[one.places[np.searchsorted(one.edges, values)] >= 0]
-    return values

@@ -1,4 +1,4 @@
-"""Plots of one variable's effect: on the odds, on the mean probability, and in its bins."""
+"""Plots of one variable's effect: on the odds, and on the mean probability."""
 
 import math
 from contextlib import suppress
@@ -13,7 +13,6 @@ from logitkit.display.canvas import (
     BAND,
     GREY,
     GUIDE,
-    SIZE,
     UNIT,
     Axes,
     axes,
@@ -29,24 +28,20 @@ from logitkit.display.effect_grid import filled_in
 from logitkit.display.forest import Scale, tick_text, why_limits_lack
 from logitkit.display.formatting import format_p_value
 from logitkit.display.names import Names
-from logitkit.errors import DataError, LogitkitError, UnavailableError
-from logitkit.evaluation.screening import binned_names
+from logitkit.errors import LogitkitError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
-from logitkit.formula.evaluator import FrameReader
-from logitkit.formula.levels import MISSING_LEVEL
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.conditions import training_features
 from logitkit.inference.curves import curve_table, nonlinearity
 from logitkit.inference.effects import effect_table
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import Part
-from logitkit.text import preview
 
 MOST_RUG_MARKS = 600  # more would merge into a bar
 # An effect is drawn for no more levels, since each takes a pass over the rows.
 MOST_LEVELS = 40
-MOST_BINS = 30  # more would not fit on a page
 
 
 def draw_curve(
@@ -124,7 +119,7 @@ def _rug(fitted: Fitted, grid: ReferenceGrid, variable: str) -> Floats:
     """The observed values, and no imputed ones. Of many, those at evenly spaced ranks."""
     if not fitted.has_rows:
         return np.empty(0)
-    completed = fitted.imputations and fitted.imputations.completed
+    completed = fitted.completed
     features = completed.rows.features if completed else training_features(fitted, "The rug")
     if isinstance(features, pd.DataFrame):
         values = FrameReader(features).numbers(variable, grid.kind(variable))
@@ -211,69 +206,3 @@ def _draw_levels(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]], count: 
     names = [literal(value, 20, 2 if count <= 8 else 1) for value in part["value"]]
     ax.set_yticks(range(count), names, fontsize="small" if count > 8 else "medium")
     ax.set_ylim(count - 0.5, -0.5)
-
-
-def binned_variables(fitted: Fitted) -> dict[str, str]:
-    """Name each factor that has bins: by its column, unless that is binned in several ways."""
-    if (encoder := fitted.predictor.encoder) is None:
-        return {}
-    factors = [encoder.structure.factors[name] for name in encoder.structure.binned]
-    return dict(zip(binned_names(factors), encoder.structure.binned, strict=True))
-
-
-def draw_bins(fitted: Fitted, variable: str | None, names: Names, ax: Axes | None) -> Axes:
-    """A bar for the event rate of each bin, beside its share of the rows and its evidence."""
-    from matplotlib.ticker import PercentFormatter
-
-    encoder, known = fitted.predictor.encoder, binned_variables(fitted)
-    if not (encoder and known):
-        raise UnavailableError(
-            "This model has no bins. Write cut(), bin() or woe() in its formula."
-        )
-    variable = next(iter(known)) if variable is None and len(known) == 1 else variable
-    if (bins := encoder.state.bins.get(known.get(str(variable), str(variable)))) is None:
-        problem = "Say which bins to draw" if variable is None else f"{variable!r} has no bins"
-        raise DataError(f"{problem}. Choose one of {preview(known, 12)}.")
-    if bins.events is None or bins.woe is None:
-        raise UnavailableError(
-            "The event rate of each bin is counted only for a binary model of rows in memory. "
-            "Use `plot.effect` or `odds_ratios`."
-        )
-    shown = np.sort(np.argsort(-bins.counts, kind="stable")[:MOST_BINS])
-    if bins.is_category and len(shown) > 10:
-        shown = shown[np.argsort(bins.woe[shown], kind="stable")]
-    rates, shares = bins.events / bins.counts, bins.counts / bins.counts.sum()
-    # Special codes and missing values are outside any trend.
-    intervals = bins.places[: len(bins.edges) + 1]
-    is_usual = [
-        bins.labels[at] != MISSING_LEVEL if bins.is_category else at in intervals for at in shown
-    ]
-    count = len(shown)
-    ax = axes(ax, (SIZE[0], 0), 1.3 + (0.38 if count <= 10 else 0.2) * count)
-    ax.barh(range(count), rates[shown], 0.7, color=[colour(0) if on else GREY for on in is_usual])
-    ax.axvline(float(rates @ shares), color="black", linestyle=":", linewidth=1)
-    labels = [names.level(str(variable), bins.labels[at]) for at in shown]
-    labels = [literal(label, 22, 2 if count <= 10 else 1) for label in labels]
-    ax.set_yticks(range(count), labels, fontsize="small")
-    ax.set(ylim=(count - 0.5, -0.5), xlim=(0, 1.05 * rates[shown].max()))
-    ax.locator_params(axis="x", nbins=4)
-    ax.xaxis.set_major_formatter(PercentFormatter(1.0))
-    rows = [(at, f"{shares[k]:.1%}", f"{bins.woe[k]:+z.2f}") for at, k in enumerate(shown)]
-    for place, *texts in [(-0.5, "Rows", "WoE"), *rows]:
-        for offset, text in zip((36, 72), texts, strict=True):
-            ax.annotate(
-                text,
-                (1, place),
-                (offset, 0),
-                ax.get_yaxis_transform(),
-                "offset points",
-                ha="right",
-                va="bottom" if place < 0 else "center",
-                fontsize="small",
-            )
-    title = f"Bins of {literal(names.term(str(variable)), 24).lstrip()}\n"
-    title += f"Information value {bins.information_values.sum():.3f}"
-    if count < len(rates):
-        title += f"\nThe {count} largest of {len(rates):,}"
-    rate = literal(f"Rate of {names.event}", 30)
-    return caption(ax, title, f"{rate}\n(dotted: in all rows)")

@@ -9,10 +9,10 @@ from logitkit.display.canvas import Axes
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_validation
 from logitkit.evaluation.measures import further_measures, intervals, measures
-from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation
+from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
-from logitkit.evaluation.validation import Validation
+from logitkit.evaluation.validation import Validation, details
 from logitkit.text import aligned, paragraph, penalty_option, plural, preview
 
 TITLES = {
@@ -40,7 +40,7 @@ MOST_CLASSES = 12  # in a printed confusion matrix
 class PrintedEvaluation(Evaluation):
     def __repr__(self) -> str:
         heading = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
-        if not math.isclose(total := float(self._shown_counts.sum()), self.nobs):
+        if not math.isclose(total := float(workings(self).shown_counts.sum()), self.nobs):
             heading += f", standing for {total:,.10g}"
         if self.dropped:
             heading += f" ({describe_dropped(self.dropped)})"
@@ -51,7 +51,7 @@ class PrintedEvaluation(Evaluation):
             if interval:
                 table[list(values).index(name)] += f"  ({interval})"
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
-            counts = zip(labels, self._shown_counts, strict=True)
+            counts = zip(labels, workings(self).shown_counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
             table += ["", PaperTable("", ["observed \\ predicted", *labels], cells).as_text()]
         return _page([heading, _rule(self)], table, notes(self))
@@ -72,9 +72,9 @@ class PrintedValidation(Validation):
 def validation_notes(result: Validation) -> list[str]:
     noun, commonest = RESAMPLE[result.method], Counter(result.failed).most_common(3)
     notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
-    if result._new_groups:
+    if new_groups := details(result).new_groups:
         notes.append(
-            f"Whole groups of {' and '.join(result._new_groups)} were resampled, and every measure "
+            f"Whole groups of {' and '.join(new_groups)} were resampled, and every measure "
             "is for new ones: none uses those groups' own effects."
         )
     notes += result.notes
@@ -105,7 +105,8 @@ def _number(value: float) -> str:
 
 def auc_interval(evaluation: Evaluation, digits: int = 4) -> str:
     """Name and give the AUC's interval; empty if there is none."""
-    (lower, upper), kind = evaluation._interval_of("auc"), evaluation._rows.sampling.interval_name
+    inner = workings(evaluation)
+    (lower, upper), kind = inner.interval("auc"), inner.rows.sampling.interval_name
     return "" if math.isnan(lower) else f"{kind} {lower:.{digits}f} to {upper:.{digits}f}"
 
 
@@ -122,38 +123,38 @@ def interval_texts(
 
 
 def _rule(evaluation: Evaluation) -> str:
-    name = evaluation._family.response
-    if evaluation._event is None:
+    inner = workings(evaluation)
+    name = inner.family.response
+    if inner.event is None:
         count = f"{len(evaluation.classes):,} classes of {name}"
         return f"{count}; measures of one class against the rest are averaged"
-    rule = f"Event: {name} = {evaluation.classes[evaluation._event]}"
+    rule = f"Event: {name} = {evaluation.classes[inner.event]}"
     if evaluation.threshold is None:
         return f"{rule}, predicted where that has the least expected cost"
-    scale = "score" if evaluation._no_probabilities else "probability"
+    scale = "score" if inner.no_probabilities else "probability"
     return f"{rule}, predicted from a {scale} of {evaluation.threshold:.4g}"
 
 
 def notes(evaluation: Evaluation) -> list[str]:
     """What a reader must know, including why any measure is undefined or absent."""
-    found, counts = [], evaluation._counts
+    inner = workings(evaluation)
+    found, counts = [], inner.counts
     if evaluation.in_sample:
         found.append(IN_SAMPLE)
     observed, predicted = counts.sum(axis=1) > 0, counts.sum(axis=0) > 0
     if absent := [c for c, seen in zip(evaluation.classes, observed, strict=True) if not seen]:
         effect = "leave those classes out" if observed.sum() > 1 else "are undefined"
         found.append(f"No row is {preview(absent)}, so measures of ranking {effect}.")
-        if evaluation._event is None and predicted[~observed].any():
+        if inner.event is None and predicted[~observed].any():
             found.append("A class that is predicted but never observed counts with a recall of 0.")
     if observed.sum() > 1:
         found += interval_notes(evaluation)
-    ignored = [evaluation.classes[k] for k in evaluation._rankings if not predicted[k]]
+    ignored = [evaluation.classes[k] for k in inner.rankings if not predicted[k]]
     if ignored:
-        effect = "counts as 0 there" if evaluation._event is None else "is undefined"
+        effect = "counts as 0 there" if inner.event is None else "is undefined"
         found.append(f"The model never predicts {preview(ignored)}, so precision {effect}.")
-    if evaluation._no_probabilities:
-        found.append(
-            f"Log-loss, Brier score and calibration are absent. {evaluation._no_probabilities}"
-        )
+    if inner.no_probabilities:
+        found.append(f"Log-loss, Brier score and calibration are absent. {inner.no_probabilities}")
         return found
     if observed.sum() > 1 and math.isnan(evaluation.calibration_slope):
         found.append(
@@ -165,15 +166,16 @@ def notes(evaluation: Evaluation) -> list[str]:
 
 def interval_notes(evaluation: Evaluation) -> list[str]:
     """What the intervals allow for, or why there are none."""
-    sampling = evaluation._rows.sampling
+    inner = workings(evaluation)
+    sampling = inner.rows.sampling
     found = sampling.notes()
-    if math.isnan(evaluation._interval_of("auc")[0]):
+    if math.isnan(inner.interval("auc")[0]):
         if not sampling.why_no_intervals:
             found.append(
                 "The AUC has no interval: that needs two independent rows or clusters with each "
                 "class."
             )
-    elif evaluation._is_perfect:
+    elif inner.is_perfect:
         found.append(
             "The classes do not overlap in these rows, so the AUC has no standard error. Its "
             "interval is an exact bound from the size of the smaller class."
@@ -183,7 +185,8 @@ def interval_notes(evaluation: Evaluation) -> list[str]:
 
 def certainty_notes(evaluation: Evaluation) -> list[str]:
     """Which measures depend on the floor under a probability."""
-    truth, rows = evaluation._truth, evaluation._rows
+    inner = workings(evaluation)
+    truth, rows = inner.truth, inner.rows
     own = rows.probabilities[np.arange(len(truth.classes)), truth.classes]
     counts = truth.weights if truth.counts is None else truth.counts
     if not (wrong := float(counts[own < SMALLEST_PROBABILITY].sum())):

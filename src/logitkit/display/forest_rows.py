@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from logitkit.display.formatting import split_outside
+from logitkit.display.bins import ratios_by_bin, woe_terms
 from logitkit.display.names import Names
-from logitkit.display.odds_table import readable_table, woe_terms
+from logitkit.display.odds_table import readable_table
 from logitkit.fitted.fitted import Fitted
-from logitkit.formula.bins import Bins
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
@@ -21,48 +20,16 @@ def forest_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.DataF
     table = readable_table(fitted, request, names)
     held = _held_in_words(fitted, names)
     table["held"] = table["term"].map(lambda term: held.get(term, "")).mask(table["is_rebuilt"], "")
-    bins = woe_terms(fitted)
-    is_per_unit = table["term"].isin(list(bins)) & ~table["is_rebuilt"]
+    is_per_unit = table["term"].isin(list(woe_terms(fitted))) & ~table["is_rebuilt"]
     if not is_per_unit.any():
         return table
-    # A bin's counts are sums of the fit's weights, which a table shows only if they count rows.
-    has_counts = not (fitted.facts.survey or fitted.facts.class_weighted or fitted.facts.imputation)
     parts, start = [], 0
     for place in np.flatnonzero(is_per_unit).tolist():
-        row = table.iloc[[place]]
-        parts += [
-            table.iloc[start:place],
-            _by_bin(row, bins[row["term"].iloc[0]], names, has_counts),
-        ]
+        parts += [table.iloc[start:place], ratios_by_bin(fitted, table.iloc[[place]], names)]
         start = place + 1
     expanded = pd.concat([part for part in (*parts, table.iloc[start:]) if len(part)])
     expanded.attrs = table.attrs
     return expanded
-
-
-def _by_bin(per_unit: pd.DataFrame, bins: Bins, names: Names, has_counts: bool) -> pd.DataFrame:
-    """Compare each bin with the first, given the row for one unit of the weight of evidence."""
-    assert bins.woe is not None
-    term, units = per_unit["term"].iloc[0], bins.woe - bins.woe[0]
-    rows = per_unit.iloc[[0] * len(units)].set_axis([f"{term}[{one}]" for one in bins.labels])
-    for prefix in ("", "crude_") if "crude_p" in rows else ("",):
-        columns = [prefix + name for name in ("odds_ratio", "lower", "upper")]
-        known = rows[columns].to_numpy(float)
-        with np.errstate(over="ignore", divide="ignore"):
-            ratios = np.where(np.isnan(known), np.nan, known ** units[:, None])
-        ratios[:, 1:] = np.sort(ratios[:, 1:])
-        ratios[0] = 1.0, np.nan, np.nan
-        rows[columns] = ratios
-        rows[f"{prefix}p"] = np.nan  # the bins share one coefficient, and so have no test singly
-    variable = split_outside(term.removeprefix("woe(").removesuffix(")"), ",")[0]
-    return rows.assign(
-        label=names.labels.get(term) or names.term(variable),
-        level=bins.labels,
-        comparison=[names.level(term, label) for label in bins.labels],
-        is_baseline=np.arange(len(units)) == 0,
-        n=bins.counts if has_counts else np.nan,
-        events=bins.events if has_counts and bins.events is not None else np.nan,
-    )
 
 
 def _held_in_words(fitted: Fitted, names: Names) -> dict[str, str]:
@@ -76,7 +43,7 @@ def _held_in_words(fitted: Fitted, names: Names) -> dict[str, str]:
             value = names.level(factor, category.levels[category.baseline])
         elif is_boolean(node) or encoder.state.kinds.get(factor) == "boolean":
             value = names.sides(factor)[0]
-        elif factor in encoder.structure.binned:
+        elif factor in woe_terms(fitted):
             value = "weight of evidence 0"
         else:
             value = (

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from logitkit.display.bins import woe_terms
 from logitkit.display.formatting import (
     format_estimate,
     format_interval,
@@ -23,7 +24,6 @@ from logitkit.display.paper import Cell, PaperTable, save_tables, table_format
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
-from logitkit.formula.bins import Bins
 from logitkit.inference.intervals import odds_ratio_table
 from logitkit.inference.study import OddsRequest, study_table
 from logitkit.problem.observations import MISSING
@@ -66,14 +66,6 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
         "has_joint_tests": family.has_equation_per_class and family.has_one_likelihood,
     }
     return table
-
-
-def woe_terms(fitted: Fitted) -> dict[str, Bins]:
-    """The bins of each term that is one variable's weight of evidence."""
-    if (encoder := fitted.predictor.encoder) is None:
-        return {}
-    binned = encoder.structure.binned
-    return {name: encoder.state.bins[name] for name, node in binned.items() if node.is_woe}
 
 
 def _about_weights(fitted: Fitted, table: pd.DataFrame) -> list[str]:

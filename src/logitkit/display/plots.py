@@ -4,17 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from logitkit.display import prediction_plots
+from logitkit.display.bins import draw_bins
 from logitkit.display.boundary import Scene, draw_boundary
 from logitkit.display.canvas import Axes, axes, caption, legend, literal, next_colour
-from logitkit.display.diagnostic_plots import draw_imputations, draw_influence
-from logitkit.display.effect_plots import draw_bins, draw_curve, draw_effect
+from logitkit.display.diagnostic_plots import draw_influence
+from logitkit.display.effect_plots import draw_curve, draw_effect
 from logitkit.display.forest import draw_forest
 from logitkit.display.forest_rows import forest_table
+from logitkit.display.imputations import draw_imputations
 from logitkit.display.names import Labels, Names
 from logitkit.display.random_effects import draw_caterpillar
 from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
+from logitkit.inference.conditions import refuse
 from logitkit.inference.influence import influence_table
 from logitkit.inference.study import OddsRequest
 
@@ -122,8 +126,8 @@ class Plots:
 
         `label` names the curve in the legend, so that several fits can share one `ax`.
         """
-        if self._fitted and self._fitted.facts.imputation:
-            raise UnavailableError("A pooled model is many fits, so it has no one cost curve.")
+        if self._fitted:
+            refuse(parts_of(self._fitted).why_no("history"))
         history = self._classifier.history
         column = "mistakes" if "mistakes" in history else "cost"
         if column not in history or not len(history):

@@ -22,8 +22,8 @@ from logitkit.display.canvas import (
     thinned,
 )
 from logitkit.errors import UnavailableError
-from logitkit.evaluation.metrics import Evaluation
-from logitkit.evaluation.validation import Validation
+from logitkit.evaluation.metrics import Evaluation, workings
+from logitkit.evaluation.validation import Validation, details
 
 # Below the curve, the histogram of each outcome takes this share of the probability axis.
 HISTOGRAM_HEIGHT = 0.09
@@ -54,7 +54,7 @@ def draw_calibration(evaluation: Evaluation, ax: Axes | None) -> Axes:
         ax.fill_between(curve["predicted"], curve["lower"], curve["upper"], color=ink, **BAND)
         ax.plot(curve["predicted"], curve["observed"], color=ink, label=name)
     # The histograms of models that share the axes would cover each other.
-    _frame_calibration(ax, evaluation._histogram if is_first else None)
+    _frame_calibration(ax, workings(evaluation).histogram if is_first else None)
     legend(ax, "upper left" if len(curves) == 1 else "best")
     title = _title("Calibration", evaluation)
     return caption(ax, title, "Predicted probability", "Observed share")
@@ -69,7 +69,7 @@ def draw_validation(validation: Validation, ax: Axes | None) -> Axes:
         ax.fill_between(x, curve["lower"], curve["upper"], color=ink, **BAND)
         ax.plot(x, curve["validated"], color=ink, label=name or corrected)
         ax.plot(x, curve["apparent"], "--", color=ink, lw=1, label=None if name else "Apparent")
-    _frame_calibration(ax, validation._histogram)
+    _frame_calibration(ax, details(validation).histogram)
     legend(ax, "upper left")
     title = "Validated calibration" + (" (dashed: apparent)" if "class" in table else "")
     return caption(ax, title, "Predicted probability", "Observed share")
@@ -99,7 +99,7 @@ def draw_decision_curve(
 ) -> Axes:
     if thresholds is None:  # up to where the model flags hardly any row
         evaluation.net_benefit(0.5)  # says why not, for several classes
-        (ranking,) = evaluation._rankings.values()
+        (ranking,) = workings(evaluation).rankings.values()
         flagged = ranking.hits + ranking.false_alarms
         high = float(ranking.scores[np.searchsorted(flagged, flagged[-1] / 100)])
         thresholds = np.linspace(0, min(1.2 * high, 0.95), 120)
@@ -194,15 +194,17 @@ def draw_confusion(evaluation: Evaluation, ax: Axes | None) -> Axes:
 
     table = evaluation.confusion
     counts = table.to_numpy(float)
-    totals = evaluation._counts.sum(axis=1, keepdims=True)  # a survey's shares are weighted
+    weighted = workings(evaluation).counts  # a survey's shares are weighted, unlike its counts
+    totals = weighted.sum(axis=1, keepdims=True)
     # Shading by share of the row keeps a rare class visible.
-    shares = evaluation._counts / np.where(totals > 0, totals, 1)
+    shares = weighted / np.where(totals > 0, totals, 1)
     size = len(counts)
     ax = axes(ax, (5.6, 4.6) if size <= 6 else (7.5, 6.5))
     shades = LinearSegmentedColormap.from_list("share", ["#f3f7fb", "#00507f"])
     edges = np.arange(size + 1) - 0.5
     mesh = ax.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1, edgecolors="white")
-    mesh.set(linewidth=1.5 * (size <= MOST_NUMBERED_CLASSES), rasterized=size > MOST_NAMED_CLASSES)
+    gap = 1.5 if size <= MOST_NUMBERED_CLASSES else 0
+    mesh.set(linewidth=gap, rasterized=size > MOST_NAMED_CLASSES)
     ax.set_ylim(size - 0.5, -0.5)
     if size <= MOST_NUMBERED_CLASSES:
         for (row, column), count in np.ndenumerate(counts):

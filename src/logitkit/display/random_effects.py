@@ -1,12 +1,15 @@
-"""Random effects as a reader sees them: in the summary, and in a caterpillar plot."""
+"""Random effects as a reader sees them: in the summary, a caterpillar plot and the report."""
 
 import math
+from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, stripe
+from logitkit.display.report_parts import MOST_PICTURES, picture
 from logitkit.errors import UnavailableError, require_one_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import WITHIN_GROUP
@@ -18,6 +21,8 @@ from logitkit.text import plural
 # Of more groups than this, a caterpillar plot shows ranks in place of names.
 MOST_NAMED_GROUPS = 40
 MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
+# One pass over the rows of a model with random effects costs about this many ordinary ones.
+PASSES_WITH_GROUPS = 20
 COLUMNS = ["estimate", "se", "lower", "upper"]
 
 
@@ -99,3 +104,28 @@ def draw_caterpillar(
         title += "\nThe variance is estimated as zero"
     what = "Log-odds" if column == "Intercept" else f"Slope of {literal(column, 20).lstrip()}"
     return caption(ax, title, f"{what}, against a typical group", "" if is_named else "Rank")
+
+
+def groups_section(fitted: Fitted, identify: bool) -> dict[str, Any] | None:
+    """The report's section, if the model has random effects."""
+    if fitted.predictor.random is None:
+        return None
+    require_overlap(fitted, "This")
+    components = fitted.predictor.random.components
+    drawn = [
+        (one, column)
+        for one in components
+        for column, sd in zip(one.slopes.names, one.sd, strict=True)
+        if sd and one.known
+    ]
+    draw = partial(draw_caterpillar, identify=identify)
+    pictures = {
+        (one.name, column): picture(draw, fitted, one.name, column, 0.95)
+        for one, column in drawn[:MOST_PICTURES]
+    }
+    return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
+
+
+def cost_of_a_pass(fitted: Fitted) -> int:
+    """How many ordinary passes over the rows one pass of this model is worth."""
+    return PASSES_WITH_GROUPS if fitted.predictor.random else 1

@@ -12,8 +12,11 @@ import pandas as pd
 from logitkit.display import forest, formatting
 from logitkit.display import report_checks as checks
 from logitkit.display import report_sections as sections
+from logitkit.display.bins import bins_section
 from logitkit.display.forest_rows import forest_table
+from logitkit.display.imputations import imputation_section
 from logitkit.display.names import Labels, Names
+from logitkit.display.random_effects import groups_section
 from logitkit.display.report_parts import attempt, plainly
 from logitkit.display.report_performance import drift, performance, validated
 from logitkit.display.subgroups import Subgroups
@@ -21,8 +24,9 @@ from logitkit.display.summary import describe
 from logitkit.errors import DataError, LogitkitError
 from logitkit.evaluation.rows import Request, read_once
 from logitkit.evaluation.scorecard import Card
-from logitkit.evaluation.validation import Validation, fingerprint
+from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
+from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
@@ -118,15 +122,15 @@ def write_report(
                 sections.risk_ratios, fitted, contents.ratios, names, errors=LogitkitError
             ),
             subgroups=sections.subgroups(contents.subgroups, names),
-            bins=sections.bins(fitted, names),
+            bins=bins_section(fitted, names),
             card=attempt(sections.scorecard, fitted, contents.scorecard, names),
-            groups=attempt(sections.groups, fitted, contents.identify),
+            groups=attempt(groups_section, fitted, contents.identify),
             tests=attempt(checks.term_tests, fitted, terms, names) if terms else None,
             factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
             influence=attempt(checks.influence, fitted, contents.identify),
             identify=contents.identify,
             missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
-            imputation=facts.imputation and sections.imputation(fitted, names),
+            imputation=imputation_section(fitted, names),
             fitted=fitted,
             version=__version__,
             # What the template uses to write these.

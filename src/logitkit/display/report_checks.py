@@ -10,9 +10,9 @@ from logitkit.display.diagnostic_plots import draw_influence
 from logitkit.display.formatting import brief, format_p_value
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
+from logitkit.display.random_effects import cost_of_a_pass
 from logitkit.display.report_parts import (
     NO_ROWS,
-    PASSES_WITH_GROUPS,
     TOO_SLOW,
     fixed,
     frame_table,
@@ -20,6 +20,7 @@ from logitkit.display.report_parts import (
 )
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import (
     refuse,
@@ -92,7 +93,8 @@ def inflation(fitted: Fitted, names: Names) -> dict[str, Any]:
 
 
 def influence(fitted: Fitted, identify: bool) -> dict[str, Any]:
-    _require_affordable(fitted, passes=0 if fitted.predictor.random else 1)
+    # A model without residuals is refused for that reason, and not for its size.
+    _require_affordable(fitted, passes=0 if parts_of(fitted).why_no("residuals") else 1)
     table = influence_table(fitted)
     drawing = picture(partial(draw_influence, identify=identify), table)
     return {"largest": table["cooks"].max(), "picture": drawing}
@@ -101,6 +103,6 @@ def influence(fitted: Fitted, identify: bool) -> dict[str, Any]:
 def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
     refuse(None if fitted.has_rows else NO_ROWS)
     require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
-    passes *= PASSES_WITH_GROUPS if fitted.predictor.random else 1
+    passes *= cost_of_a_pass(fitted)
     if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
         raise UnavailableError(TOO_SLOW)

@@ -25,8 +25,6 @@ PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitk
 MOST_PICTURES = 8
 # A table of segments or variables stops after this many rows.
 FIRST_ROWS = 60
-# One pass over the rows of a model with random effects costs about this many ordinary ones.
-PASSES_WITH_GROUPS = 20
 UNDEFINED = "–"
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
 TOO_SLOW = "It would take too long for a model and data of this size."

@@ -25,7 +25,7 @@ from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_drift, draw_validation
 from logitkit.display.report_parts import MOST_PICTURES, attempt, fixed, frame_table, picture
 from logitkit.errors import LogitkitWarning, UnavailableError, warn
-from logitkit.evaluation.metrics import Evaluation
+from logitkit.evaluation.metrics import Evaluation, workings
 from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
 from logitkit.evaluation.rows import Reader, Request
 from logitkit.evaluation.scored import Scored, describe_dropped
@@ -88,7 +88,10 @@ def performance(
     if not evaluation.in_sample and evaluation.nobs == facts.nobs:
         loss = own.log_loss if own else -facts.loglik / facts.sum_weights
         evaluation.in_sample = math.isclose(evaluation.log_loss, loss, rel_tol=1e-6, abs_tol=1e-12)
-    reused = _reused_rows(own._rows, evaluation._rows) if own and not evaluation.in_sample else 0
+    reused = 0
+    if own and not evaluation.in_sample:
+        reused = _reused_rows(workings(own).rows, workings(evaluation).rows)
+    observed = workings(evaluation).counts.sum(axis=1)
     plots = ["confusion", "roc", "calibration", "precision_recall"]
     plots += ["thresholds", "decision_curve"] if fitted.family.has_threshold else []
     draws = {name: getattr(prediction_plots, f"draw_{name}") for name in plots}
@@ -96,6 +99,7 @@ def performance(
     return {
         "evaluation": evaluation,
         "reused": reused,
+        "commonest_share": observed.max() / observed.sum(),
         "warnings": [one.message for one in caught if issubclass(one.category, LogitkitWarning)],
         "intervals": interval_texts(evaluation, 3, percent=True),
         "bands": _bands(evaluation.bands) if fitted.family.has_threshold else None,

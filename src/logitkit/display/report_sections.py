@@ -10,22 +10,19 @@ from typing import Any
 import pandas as pd
 
 from logitkit.display import forest, formatting
+from logitkit.display.bins import woe_terms
 from logitkit.display.canvas import LONGEST_LEGEND, sample
 from logitkit.display.coefficients import MOST_ROWS, MOST_WITH_ZEROS
-from logitkit.display.diagnostic_plots import draw_chains, most_missing
-from logitkit.display.effect_plots import binned_variables, draw_bins, draw_curve, draw_effect
+from logitkit.display.effect_plots import draw_curve, draw_effect
 from logitkit.display.names import Names, row_name
 from logitkit.display.paper import PaperTable
-from logitkit.display.random_effects import draw_caterpillar
-from logitkit.display.report_checks import terms_table
+from logitkit.display.random_effects import cost_of_a_pass
 from logitkit.display.report_parts import (
     MOST_PICTURES,
     NO_ROWS,
-    PASSES_WITH_GROUPS,
     PICTURE_SIZE,
     TOO_SLOW,
     attempt,
-    fixed,
     picture,
     plainly,
 )
@@ -37,20 +34,15 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import (
     refuse,
-    require_overlap,
     require_probabilities,
-    rows_of,
     why_no_probability_intervals,
 )
 from logitkit.inference.effects import marginal_effects_table
-from logitkit.inference.random_effects import RandomSummary
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.study import OddsRequest, named_steps
 from logitkit.inference.terms import model_terms
 from logitkit.text import plural
 
-# The bins of no more variables than this are drawn.
-MOST_BINNED = 16
 # An effect is averaged over a sample of this many rows times coefficients, which gives the same
 # curve as all of them.
 MOST_CELLS = 300_000
@@ -103,12 +95,11 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
         return None
     if why_no_probability_intervals(fitted):  # the page has said why already
         return None
-    if predictor.encoder and any(one.is_woe for one in predictor.encoder.structure.binned.values()):
+    if woe_terms(fitted):
         return None  # every level would get the p-value of its term's single coefficient
     levels = predictor.encoder.levels if predictor.encoder else {}
     values = sum(len(levels.get(name, (0, 1))) for name in predictor.variables)
-    passes = values * fitted.member_count
-    passes *= PASSES_WITH_GROUPS if predictor.random else 1
+    passes = values * fitted.member_count * cost_of_a_pass(fitted)
     if values > MOST_ROWS or passes * fitted.facts.nobs * len(fitted.shown) > MOST_RISK_CELLS:
         raise UnavailableError(TOO_SLOW)
     # The same comparisons as the odds ratios make.
@@ -157,33 +148,12 @@ def effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
     chosen = list(dict.fromkeys(ranked))[:MOST_PICTURES]
     most = max(MOST_CELLS // len(fitted.shown), FEWEST_ROWS)
     if fitted.facts.nobs > most:
-        fitted = _sampled(fitted, most)
+        fitted = fitted.sampled(lambda count: sample(count, most))
     pictures = {}
     for name in sorted(chosen, key=fitted.predictor.variables.index):
         # A term may be undefined for some of the values, which is a `DataError`.
         pictures[name] = attempt(picture, draw_effect, fitted, name, names, errors=LogitkitError)
     return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}
-
-
-def _sampled(fitted: Fitted, size: int) -> Fitted:
-    """The same model, with a sample in place of its training rows."""
-    if imputations := fitted.imputations:
-        members = [_sampled(member, size) for member in fitted.members()]
-        return replace(fitted, imputations=replace(imputations, fit=members.__getitem__))
-    training = fitted.require_training("This")
-    rows = rows_of(fitted, training, "This")
-    problem = replace(training.problem, observations=rows.take(sample(rows.rows, size)))
-    return replace(fitted, _training=replace(training, problem=problem), cache={**fitted.cache})
-
-
-def bins(fitted: Fitted, names: Names) -> dict[str, Any]:
-    """Draw the bins of each variable or, of too many, those of most information value."""
-    learned = fitted.predictor.encoder.state.bins if fitted.predictor.encoder else {}
-    binned = binned_variables(fitted)
-    counted = {name: learned[key] for name, key in binned.items() if learned[key].woe is not None}
-    ranked = sorted(counted, key=lambda name: -counted[name].information_values.sum())
-    pictures = {name: picture(draw_bins, fitted, name, names) for name in ranked[:MOST_BINNED]}
-    return {"pictures": pictures, "total": len(counted)}
 
 
 def scorecard(fitted: Fitted, card: Card | None, names: Names) -> dict[str, Any] | None:
@@ -198,36 +168,3 @@ def scorecard(fitted: Fitted, card: Card | None, names: Names) -> dict[str, Any]
     if len(table.rows) > MOST_ROWS:
         notes.append(f"These are the first {MOST_ROWS} of {len(table.rows):,} rows.")
     return {"scale": scale, "table": replace(table, rows=table.rows[:MOST_ROWS], notes=notes)}
-
-
-def groups(fitted: Fitted, identify: bool) -> dict[str, Any] | None:
-    if fitted.predictor.random is None:
-        return None
-    require_overlap(fitted, "This")
-    components = fitted.predictor.random.components
-    drawn = [
-        (one, column)
-        for one in components
-        for column, sd in zip(one.slopes.names, one.sd, strict=True)
-        if sd and one.known
-    ]
-    draw = partial(draw_caterpillar, identify=identify)
-    pictures = {
-        (one.name, column): picture(draw, fitted, one.name, column, 0.95)
-        for one, column in drawn[:MOST_PICTURES]
-    }
-    return {"components": components, "icc": RandomSummary(fitted).icc, "pictures": pictures}
-
-
-def imputation(fitted: Fitted, names: Names) -> dict[str, Any]:
-    """What the missing values cost, and a picture of the chains of the variables with most gaps."""
-    table, completed = fitted.pooling_table(), fitted.imputations and fitted.imputations.completed
-    assert table is not None
-    owners = {fitted.predictor.names[j]: t.name for t in model_terms(fitted) for j in t.positions}
-    worst = table["fmi"].groupby(table.index.get_level_values(-1).map(owners)).max()
-    drawn = most_missing(completed, MOST_PICTURES) if completed else []
-    lost = worst.dropna().sort_values(ascending=False, kind="stable").to_frame()
-    return {
-        "table": terms_table(lost, names, {"fmi": ("information missing", fixed(".0%"))}),
-        "pictures": {name: picture(draw_chains, completed, name, names) for name in drawn},
-    }

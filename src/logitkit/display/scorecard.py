@@ -12,20 +12,19 @@ from logitkit.text import preview
 
 def notes(card: Card, reader: Names | None = None) -> list[str]:
     """What a reader must know of the table."""
-    (points, odds, pdo), error = card.scale, card.largest_rounding_error()
+    points, odds, pdo = card.scale
     compared = "their best" if card.against == "best" else "their average in the training rows"
     event = (reader or Names(card.fitted)).event
     lines = [
         f"A score is the base plus the points of each variable. At {points:g} points the odds "
         f"against {event} are {odds:g} to 1, and they double with every "
         f"{pdo:g} more.",
-        f"Rounding to whole points moves a score by at most {error:.2f}, and its odds by at most "
-        f"{card.odds_error(error):.1%}.",
+        about_rounding(card),
         f"Reason codes name the variables whose points are furthest below {compared}.",
     ]
     if any(part.labels is None for part in card.characteristics):
         lines.append("Points per unit are multiplied by the value. Only the product is rounded.")
-    if "weights" in card.fitted.facts.columns or card.fitted.facts.survey:
+    if "weights" in card.fitted.facts.columns or card.fitted.facts.weight_kind == "sampling":
         lines.append("Shares of the rows and event rates are weighted.")
     if card.fitted.facts.class_weighted:
         lines.append("Class weights were applied, so these are not the observed odds.")
@@ -38,6 +37,14 @@ def notes(card: Card, reader: Names | None = None) -> list[str]:
     if not card.fitted.facts.converged:
         lines.append("The fit stopped before it found the best answer, so its points may be off.")
     return lines
+
+
+def about_rounding(card: Card) -> str:
+    error = card.largest_rounding_error()
+    return (
+        f"Rounding to whole points moves a score by at most {error:.2f}, and its odds by at most "
+        f"{card.odds_error(error):.1%}."
+    )
 
 
 def paper_table(

@@ -12,10 +12,10 @@ from logitkit.display.formatting import format_estimate, format_p_value, term_na
 from logitkit.display.frames import NotedFrame
 from logitkit.display.paper import PaperTable, save_tables
 from logitkit.errors import DataError
-from logitkit.evaluation.subgroups import COUNTS, OVERALL, RESULTS
+from logitkit.inference.subgroups import COUNTS, OVERALL, RESULTS
 from logitkit.text import level_name, preview
 
-FONT = 9.0
+FONT = 9.0  # points
 LETTER = 0.6 * FONT  # points across an average character
 PLOT_WIDTH = 190  # points
 LINE_HEIGHT = 0.26  # inches

@@ -10,7 +10,7 @@ from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable, as_text
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import Line, parts_of
-from logitkit.text import level_name, paragraph, printable
+from logitkit.text import for_reader, level_name, paragraph, printable
 
 # Rich draws the tables only if the terminal has this many columns to spare beside the widest row.
 SPARE_COLUMNS = 8
@@ -100,20 +100,25 @@ def describe(fitted: Fitted, level: float = 0.95, reader: Names | None = None) -
     """Gather what there is to say of a fit. With a `reader`, the tables are the report's."""
     facts, family = fitted.facts, fitted.family
     tables, remarks = coefficient_tables(fitted, level, reader)
+    measures, about_measures = _measures_of_fit(fitted)
     title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
     # Read after the tables are made, since computing the covariance can add notes.
     notes = [*fitted.facts.notes, *filter(None, [fitted.covariance_caution(level)])]
-    return Account(title, _facts(fitted), notes, tables, _measures_of_fit(fitted), remarks)
+    return Account(title, _facts(fitted), notes, tables, measures, remarks + about_measures)
 
 
-def _measures_of_fit(fitted: Fitted) -> list[Line]:
+def _measures_of_fit(fitted: Fitted) -> tuple[list[Line], list[str]]:
+    """The measures, and a remark if some that a reader expects are withheld."""
     if fitted.why_no_likelihood:
-        return []
-    facts = fitted.facts
+        return [], []
+    facts, remarks = fitted.facts, []
     lines = [("Log-likelihood", f"{facts.loglik:z,.3f}"), ("Null", f"{facts.null_loglik:,.3f}")]
     if fitted.estimator.has_tests:  # a shrunken coefficient is not a whole parameter
-        lines += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
-    return [*lines, ("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:z.4f}")]
+        if reason := fitted.why_no_criteria:
+            remarks.append(for_reader(reason))
+        else:
+            lines += [("AIC", f"{facts.aic:,.2f}"), ("BIC", f"{facts.bic:,.2f}")]
+    return [*lines, ("Pseudo-R² (McFadden)", f"{facts.pseudo_r2:z.4f}")], remarks
 
 
 def _count_facts(fitted: Fitted) -> list[Line]:
@@ -127,8 +132,8 @@ def _count_facts(fitted: Fitted) -> list[Line]:
             f"{level_name(one)} {n:,.10g}" for one, n in zip(family.classes, counts, strict=True)
         )
         lines.append(("Counts", textwrap.shorten("; ".join(each), 300)))
-    imputed = facts.imputation.variables if facts.imputation else {}  # which has its own line
-    gaps = [pair for pair in (facts.gaps or {}).items() if pair[0] not in imputed]
+    explained = parts_of(fitted).explained_gaps()
+    gaps = [pair for pair in (facts.gaps or {}).items() if pair[0] not in explained]
     if gaps := sorted(gaps, key=lambda pair: -pair[1]):
         lines.append(("Missing", textwrap.shorten("; ".join(f"{v} {n:,}" for v, n in gaps), 600)))
     return lines
