@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol
 
 from logitkit.errors import emit_warnings
-from logitkit.estimators import estimate
+from logitkit.estimators import estimate, estimator_for
 from logitkit.fitted.assemble import assemble
 from logitkit.model import Model
 from logitkit.problem.data import open_data
-from logitkit.problem.options import DECLARED, Options
+from logitkit.problem.options import DECLARED, Declaration, Options
 from logitkit.problem.problem import build_problem
 from logitkit.threads import parallel
 
@@ -30,13 +30,17 @@ def _takes(options: Callable[P, Options]) -> Callable[[Callable[..., Model]], Fi
         declared = [fields[name] for name in DECLARED]
         function.__signature__ = own.replace(parameters=[*own.parameters.values()][:2] + declared)
         function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
-            f"\n    {name}: {one.help}"
-            + f" One of {', '.join(one.choices)}." * (len(one.choices) > 1)
-            for name, one in DECLARED.items()
+            f"\n    {name}: {_documented(one)}" for name, one in DECLARED.items()
         )
         return function
 
     return decorate
+
+
+def _documented(declared: Declaration) -> str:
+    if len(declared.choices) < 2:
+        return declared.help
+    return f"{declared.help} One of {', '.join(declared.choices)}."
 
 
 @_takes(Options)
@@ -54,6 +58,7 @@ def fit(formula: Any, data: Any = None, **keywords: Any) -> Model:
     options = Options.from_keywords(keywords)
     with parallel(options.threads):
         opened = open_data(formula, data, options)
+        estimator_for(opened.options)  # refuses before a stream is read or a gap is imputed
         if options.imputation:
             from logitkit.fitted.pooled import fit_imputed
 

@@ -11,6 +11,7 @@ from scipy.special import expit, logsumexp
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit
 from logitkit.errors import DataError
+from logitkit.families.logit import LOGIT
 from logitkit.mixed import marginal
 from logitkit.mixed.fit import fit_mixed
 from logitkit.mixed.marginal import MarginalLikelihood
@@ -91,7 +92,7 @@ def test_laplace_equals_dense_algebra(name, part_rows, rng, monkeypatch):
     monkeypatch.setattr(marginal, "PART_ROWS", part_rows)
     block, terms = problem(name, rng)
     coef, factors = rng.normal(size=3), [rng.normal(size=t.pattern.shape) for t in terms]
-    likelihood = MarginalLikelihood(block, terms)
+    likelihood = MarginalLikelihood(LOGIT, block, terms)
 
     found = likelihood.evaluate(coef, factors, 1, None)
 
@@ -107,7 +108,7 @@ def test_laplace_equals_dense_algebra(name, part_rows, rng, monkeypatch):
 @pytest.mark.usefixtures("each_variant")
 def test_the_gradient_is_that_of_the_approximation(name, points, rng):
     block, terms = problem(name, rng)
-    likelihood, variances = MarginalLikelihood(block, terms), VarianceParameters.of(terms)
+    likelihood, variances = MarginalLikelihood(LOGIT, block, terms), VarianceParameters.of(terms)
     x = rng.normal(size=3 + sum(one.pattern.sum() for one in terms))
 
     def at(x):
@@ -142,7 +143,7 @@ def test_quadrature_equals_a_sum_over_a_fine_grid(name, part_rows, rng, monkeypa
         by_group = by_group @ np.eye(terms[0].count)[np.arange(terms[1].count) // 5]
     exact = -logsumexp(by_group + log_weights[:, None], axis=0).sum()
 
-    found = MarginalLikelihood(block, terms).evaluate(coef, factors, 21, None)
+    found = MarginalLikelihood(LOGIT, block, terms).evaluate(coef, factors, 21, None)
 
     assert found.loss == pytest.approx(exact, abs=1e-5)
 
@@ -151,7 +152,7 @@ def test_quadrature_equals_a_sum_over_a_fine_grid(name, part_rows, rng, monkeypa
 def test_default_quadrature_reaches_the_integral(sd, rng):
     block, terms = problem("intercept", rng, sd)
 
-    fit = fit_mixed(block, COLUMNS, terms, np.zeros(3), None)
+    fit = fit_mixed(LOGIT, block, COLUMNS, terms, np.zeros(3), None)
 
     scores, found = block.design.matrix @ fit.parameters + block.offset, fit.covariances[0].item()
 
@@ -169,8 +170,8 @@ def test_default_quadrature_reaches_the_integral(sd, rng):
 @pytest.mark.parametrize("name", ["intercept", "slopes", "crossed"])
 def test_a_profile_interval_ends_where_the_deviance_has_risen_enough(name, rng):
     block, terms = problem(name, rng)
-    fit = fit_mixed(block, COLUMNS, terms, np.zeros(3), 1)
-    likelihood, column = MarginalLikelihood(block, terms), terms[0].size - 1
+    fit = fit_mixed(LOGIT, block, COLUMNS, terms, np.zeros(3), 1)
+    likelihood, column = MarginalLikelihood(LOGIT, block, terms), terms[0].size - 1
     variances = VarianceParameters.of(terms)
 
     def loss(x, sd):
@@ -188,9 +189,9 @@ def test_a_profile_interval_ends_where_the_deviance_has_risen_enough(name, rng):
 
 def test_holding_a_coefficient_at_zero_equals_leaving_its_column_out(rng):
     block, terms = problem("crossed", rng)
-    fit = fit_mixed(block, COLUMNS, terms, np.zeros(3), 1)
+    fit = fit_mixed(LOGIT, block, COLUMNS, terms, np.zeros(3), 1)
 
-    without = fit_mixed(block, COLUMNS[::2], terms, np.zeros(3), 1)
+    without = fit_mixed(LOGIT, block, COLUMNS[::2], terms, np.zeros(3), 1)
 
     assert fit.constrained_loss(np.eye(3)[1], 0.0) == pytest.approx(without.loss, abs=1e-5)
     assert_allclose(fit.refit(COLUMNS[::2]).parameters, without.parameters, atol=1e-5)
@@ -200,7 +201,7 @@ def test_groups_with_one_outcome_each_have_no_finite_variance(rng):
     block, terms = problem("intercept", rng)
     pure = Block(block.design, (terms[0].codes % 2).astype(float))
 
-    fit = fit_mixed(pure, COLUMNS, terms, np.zeros(3), None)
+    fit = fit_mixed(LOGIT, pure, COLUMNS, terms, np.zeros(3), None)
 
     assert fit.is_unbounded
     assert not fit.converged
@@ -211,11 +212,11 @@ def test_only_crossed_groups_count_towards_the_limit(rng, monkeypatch):
     block, crossed = problem("crossed", rng)
     codes = crossed[1].codes
 
-    nested = MarginalLikelihood(block, [term(codes), term(codes // 2)])
+    nested = MarginalLikelihood(LOGIT, block, [term(codes), term(codes // 2)])
 
     assert np.isfinite(nested.evaluate(np.zeros(3), [np.eye(1)] * 2, 1, None).loss)
     with pytest.raises(DataError, match=r"15 connected random effects.*limit is 10"):
-        MarginalLikelihood(block, crossed)
+        MarginalLikelihood(LOGIT, block, crossed)
 
 
 @pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[:0]])
@@ -225,10 +226,10 @@ def test_rows_and_groups_without_weight_change_nothing(name, columns, rng):
     kept = np.flatnonzero((terms[0].codes > 1) & (rng.random(ROWS) < 0.9))
     zeroed = replace(block, weights=block.weights * np.isin(np.arange(ROWS), kept))
 
-    fit = fit_mixed(zeroed, columns, terms, np.zeros(3), 1)
+    fit = fit_mixed(LOGIT, zeroed, columns, terms, np.zeros(3), 1)
 
     fewer = fit_mixed(
-        block.take(kept), columns, [term(t.codes[kept]) for t in terms], np.zeros(3), 1
+        LOGIT, block.take(kept), columns, [term(t.codes[kept]) for t in terms], np.zeros(3), 1
     )
     assert fit.loss == pytest.approx(fewer.loss, rel=1e-10)
     assert_allclose(fit.joint_covariance, fewer.joint_covariance, rtol=1e-3, atol=1e-6)

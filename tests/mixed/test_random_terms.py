@@ -222,7 +222,7 @@ def test_variances_are_not_headed_as_odds_ratios():
     heading = summary.split("Random effects of g\n")[1].splitlines()[0]
 
     assert heading.split() == ["coef", "std", "err", "95%", "lower", "upper"]
-    assert summary._repr_html_().count("<th>odds ratio</th>") == 1
+    assert summary._repr_html_().count(">odds ratio</th>") == 1
 
 
 def test_a_fit_that_is_stopped_short_says_so():

@@ -21,15 +21,16 @@ from logitkit.design.design import TILE_ENTRIES
 from logitkit.errors import UnavailableError
 from logitkit.estimators.correlation import Independent, by_cluster
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.gee import GeeEstimate, residuals_at
+from logitkit.estimators.gee import GeeEstimate
 from logitkit.text import option
 
 # A cluster whose leverage is within this of 1 determines some coefficient all alone. The degrees of
 # freedom lose the square of the reciprocal to cancellation.
 ALONE = 1e-6
-# The trapezoidal rule in log t has an error of about 4 exp(-pi^2 / step), which is 1e-9. So have
-# its tails, which start this factor beyond the spectrum.
-STEP, MARGIN = 0.45, 60.0
+# With this step in log t, the trapezoidal rule's error of about 4 exp(-pi^2 / step) is 1e-9.
+STEP = 0.45
+# The rule runs this factor beyond each end of the spectrum, so that its tails are as accurate.
+MARGIN = 60.0
 # Up to this many parameters the moments can be reduced to a matrix of at most 820 rows.
 COMPACT_PARAMETERS = 40
 
@@ -141,13 +142,13 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
             "CR2 errors need several clusters, but every row that is not predicted perfectly has "
             f"the same {option('cluster')}."
         )
-    parts = []
+    likelihood, parts = estimate.objective.likelihood, []
     for rows, part in working.runs(max(TILE_ENTRIES // width, 1)):
         tile = block.take(places := order[rows])
-        variances, residuals = residuals_at(tile, estimate.solution.parameters)
+        residuals, variances, mean_slopes = likelihood.moments(tile, estimate.solution.parameters)
         # A row that occurs k times acts as one whose residual and derivative are sqrt(k) times.
         roots = np.sqrt(repeats[places])
-        derivatives = tile.design.times(root) * (variances * roots)[:, None]
+        derivatives = tile.design.times(root) * (mean_slopes * roots)[:, None]
         sd = np.sqrt(variances / precisions[places])
         parts.append(_adjusted(part, sd, derivatives, residuals * roots))
     scores, own, shared = map(np.concatenate, zip(*parts, strict=True))

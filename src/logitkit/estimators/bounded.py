@@ -1,24 +1,25 @@
-"""Maximum likelihood with bounds on the coefficients."""
+"""Bounds on the coefficients, with a penalty or without."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
+from logitkit.design.layout import Layout
 from logitkit.errors import DataError
 from logitkit.estimators.covariance import BlindSpots, Covariance
 from logitkit.estimators.estimator import Estimate, Parameterisation
-from logitkit.estimators.maximum_likelihood import MaximumLikelihood, maximum_likelihood
+from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.estimators.parts import Constraints, Region
 from logitkit.families.likelihood import EXACT, TIE, Likelihood
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.bounds import FIXED, LOWER, UPPER
-from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.box import BoundedComparisons, solve_in_box
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.loop import Stopping
+from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import Objective
 from logitkit.solve.quadratic import Box
 from logitkit.solve.rank import cholesky_skipping
@@ -31,17 +32,43 @@ DEPENDENT = 1e-10
 NO_PART = 1e-7
 
 
-class BoundedLikelihood(MaximumLikelihood):
-    name = "bounded"
+class Bounded(Constraints):
+    name, is_bounded = "bounded", True
 
-    def accepts(self, options: Options) -> bool:
-        return options.bounds is not None
+    def maximise(self, problem: Problem, stop: Stopping) -> Estimate:
+        return _bounded_likelihood(Parameterisation.of(problem), problem.layout.positions, stop)
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
-        return bounded_likelihood(Parameterisation.of(problem), problem.layout.positions, stop)
+    def region(self, mapping: Parameterisation, columns: Integers) -> Region:
+        return _WithinBox(_box_of(mapping, columns))
 
 
-def box_of(mapping: Parameterisation, columns: Integers) -> Box:
+@dataclass(frozen=True)
+class _WithinBox(Region):
+    box: Box
+
+    def solve(
+        self, objective: Objective, layout: Layout, start: Floats, stop: Stopping
+    ) -> Solution:
+        return solve_in_box(objective, self.box, layout, start, stop)
+
+    def usable_gradient(self, parameters: Floats, gradient: Floats) -> Floats:
+        return self.box.face(parameters, gradient, np.zeros_like(parameters)).slope
+
+    def holding(self, estimate: Estimate) -> Estimate:
+        objective, solution = estimate.objective, estimate.solution
+        is_held = is_counted = self.box.touches(solution.parameters)
+        if objective.penalty and objective.penalty.lasso is not None:
+            # The rank of a lasso already leaves out its zeros.
+            is_counted = is_held & (solution.parameters != 0)
+            if solution.point:
+                # A zero that the lasso would have chosen anyway owes nothing to its bound.
+                is_pushed = np.abs(solution.point.gradient) > objective.penalty.lasso
+                is_held = is_counted | (is_held & is_pushed)
+        rank = estimate.rank - int(is_counted[objective.free].sum())
+        return _held_at_bounds(replace(estimate, rank=rank), self.box, is_held)
+
+
+def _box_of(mapping: Parameterisation, columns: Integers) -> Box:
     """The bounds of these design columns, as bounds on the solver's parameters.
 
     Each is also a reported number, since a model with a bounded intercept is not centred.
@@ -50,8 +77,8 @@ def box_of(mapping: Parameterisation, columns: Integers) -> Box:
     if problem.family.is_symmetric:
         raise DataError(
             "A penalised multinomial model has no reference class, so a single coefficient has no "
-            f"meaning to be bounded. Leave out the penalty or {option('bounds')}, or pass "
-            f"{option('family', 'one-vs-rest')}."
+            f"meaning and a bound on it is undefined. Leave out the penalty or "
+            f"{option('bounds')}, or pass {option('family', 'one-vs-rest')}."
         )
     limits = np.full((2, likelihood.size), [[-np.inf], [np.inf]])
     by_column = np.array(problem.bounds())[:, None]
@@ -59,7 +86,7 @@ def box_of(mapping: Parameterisation, columns: Integers) -> Box:
     return Box(*limits).opened(mapping.objective(columns).is_free == 0)
 
 
-def holding(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
+def _held_at_bounds(estimate: Estimate, box: Box, is_held: Mask) -> Estimate:
     """Mark parameters as being at their bounds, and hold them there in all inference."""
     mapping, objective, solution = estimate.mapping, estimate.objective, estimate.solution
     stopped = objective.free[(is_held & (box.lower < box.upper))[objective.free]]
@@ -113,10 +140,10 @@ def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
     family, columns, sentences = problem.family, problem.names(), []
     for side, places in sorted(active.items()):
         names = [
-            f"{columns[column]} for {family.classes[score]}"
+            f"{columns[column]} for {family.classes[equation]}"
             if family.has_equation_per_class
             else columns[column]
-            for score, column in (divmod(place, len(columns)) for place in places)
+            for equation, column in (divmod(place, len(columns)) for place in places)
         ]
         where = "Fixed in advance" if side == FIXED else f"Held at the {side} bound"
         sentences.append(f"{where}: {preview(names, 12)}.")
@@ -124,13 +151,13 @@ def bounds_note(problem: Problem, active: dict[str, list[int]]) -> str:
     return " ".join([*sentences, meaning])
 
 
-def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:
+def _bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopping) -> Estimate:
     """Fit these design columns within their bounds, without a penalty.
 
     The fit without bounds comes first. It finds the aliased columns, and if its maximum exists,
     so does that within any bounds.
     """
-    problem, whole = mapping.problem, box_of(mapping, columns)
+    problem, whole = mapping.problem, _box_of(mapping, columns)
     positions, (lower, upper) = problem.layout.positions, problem.bounds()
     columns = columns[~np.isin(columns, positions[(lower == 0) & (upper == 0)])]
     if (size := len(mapping.objective(columns).free)) > DENSE_COEFFICIENTS:
@@ -142,15 +169,15 @@ def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
     if not size:
         objective = mapping.objective(columns)
         solution = solve_in_box(objective, whole, mapping.layout, 0 * mapping.start(), stop)
-        return holding(Estimate(mapping, objective, solution, 0), whole, is_left_out)
+        return _held_at_bounds(Estimate(mapping, objective, solution, 0), whole, is_left_out)
     plain = maximum_likelihood(mapping, columns, stop)
     reported = plain.mapping.report(plain.solution.parameters)
     slopes = reported[: len(reported) - mapping.likelihood.extra].reshape(-1, len(positions))
     is_met = (slopes >= lower) & (slopes <= upper) & ((lower < upper) | (lower == 0))
     is_met = is_met[problem.family.estimated_equations] | ~np.isin(positions, columns)
     if is_met.all() and plain.is_proven and not plain.limit:
-        padded = box_of(plain.mapping, positions)
-        return holding(plain, padded, (padded.lower == 0) & (padded.upper == 0))
+        padded = _box_of(plain.mapping, positions)
+        return _held_at_bounds(plain, padded, (padded.lower == 0) & (padded.upper == 0))
 
     # Dropping an aliased column loses nothing only if unbounded columns can do its work.
     is_bounded = np.isfinite(lower) | np.isfinite(upper)
@@ -166,7 +193,7 @@ def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
         mapping, basis = mapping.conditioned(columns[is_open], source)
         columns, source = np.append(basis.columns, columns[~is_open]), basis.source
     objective = mapping.objective(columns, source=source)
-    box = box_of(mapping, np.delete(positions, list(aliased)))
+    box = _box_of(mapping, np.delete(positions, list(aliased)))
     rank, start = len(objective.free), box.clip(mapping.start() * objective.is_free)
 
     limit, is_proven = None, True
@@ -189,7 +216,7 @@ def bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
     null_direction = plain.null_direction if aliased else None
     found = Estimate(mapping, objective, solution, rank, limit, is_proven, aliased, null_direction)
     ties = {place: parts for place, parts in plain.aliased.items() if place not in aliased}
-    return replace(holding(found, box, is_held), tied=ties)
+    return replace(_held_at_bounds(found, box, is_held), tied=ties)
 
 
 def _overlap(

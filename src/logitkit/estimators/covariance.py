@@ -10,7 +10,7 @@ from logitkit.arrays import Floats, Mask
 from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.bias_reduction import ClusterMoments, CompactMoments, wishart_df
 from logitkit.lazy import special
-from logitkit.text import option
+from logitkit.text import advised, option
 
 # With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
 FEW_CLUSTERS = 30
@@ -111,8 +111,10 @@ class Covariance:
     def require_root(self) -> Floats:
         if self.root is None:
             raise UnavailableError(
-                "A model this large is saved with its standard errors but not its covariance. "
-                "Fit it again."
+                advised(
+                    "A model this large is saved with its standard errors but not its covariance.",
+                    "Fit it again.",
+                )
             )
         return self.root
 
@@ -142,9 +144,10 @@ class Covariance:
         """Say that the plain sandwich is off, if there are few clusters."""
         if (count := self.clusters) is None or count >= FEW_CLUSTERS:
             return None
-        return (
+        return advised(
             f"With only {count} clusters, {option('cov', 'cluster')} makes intervals too narrow "
-            f"and p-values too small. Fit without {option('cov')} to correct them."
+            "and p-values too small.",
+            f"Fit without {option('cov')} to correct them.",
         )
 
 
@@ -174,8 +177,11 @@ class Satterthwaite(Covariance):
     def _whitened(self, contrasts: Floats) -> tuple[Floats, CompactMoments | ClusterMoments]:
         if self.basis is None or self.moments is None:
             raise UnavailableError(
-                "A model this large is saved with the CR2 degrees of freedom of its coefficients, "
-                "but not those of joint tests. Fit it again."
+                advised(
+                    "A model this large is saved with the CR2 degrees of freedom of its "
+                    "coefficients, but not those of joint tests.",
+                    "Fit it again.",
+                )
             )
         return contrasts @ self.basis, self.moments
 

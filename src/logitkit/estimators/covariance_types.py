@@ -18,9 +18,10 @@ from logitkit.estimators.covariance import (
     meat_root,
 )
 from logitkit.estimators.dispersion import Pearson
-from logitkit.estimators.estimator import Estimate, Estimator
+from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.gee import GeeEstimate
 from logitkit.estimators.leverage import Leverages
+from logitkit.estimators.parts import Estimator
 from logitkit.estimators.sandwich import cluster_meat, jackknife_meat, unit_meat
 from logitkit.estimators.survey import replicate_covariance, residual_df, unit_variance
 from logitkit.problem.problem import Problem

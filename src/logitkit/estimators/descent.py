@@ -4,27 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.choices import Shrinking
 from logitkit.errors import ConvergenceWarning, DataError, Notice, SeparationWarning
-from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.estimators.parts import Estimator
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.text import penalty_option
+from logitkit.text import option, penalty_option
 
-# Scores stay far from overflow below this, whatever the columns hold.
+# With coefficients below this, linear predictors stay far from overflow, whatever the columns hold.
 LARGEST_COEFFICIENT = 1e150
 
 
 def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) -> Estimate:
     mapping, options = Parameterisation.of(problem), problem.options
     columns = problem.layout.positions
-    solver, penalty, likelihood = options.solver, options.penalty, mapping.likelihood
+    solver, likelihood = options.solver, mapping.likelihood
     assert solver is not None
-    is_smooth = penalty is None or (isinstance(penalty, Shrinking) and not penalty.l1_ratio)
-    if not (likelihood.is_canonical and is_smooth):
+    if not (likelihood.is_canonical and all(part.allows_descent for part in estimator.parts)):
         raise DataError(
             "lk.GradientDescent fits binary, multinomial and one-vs-rest models, plain or with "
-            "lk.Ridge. Leave out `solver` for anything else."
+            f"lk.Ridge. It is not implemented for anything else, such as {option('bounds')}. Leave "
+            "out `solver`, and the automatic solver is used."
         )
     best = estimator.fit(problem, Stopping())
     objective = best.objective if options.shrinks else mapping.objective(columns)
@@ -63,4 +63,13 @@ def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) 
             f"{penalty_option('Ridge', 0.01)}.",
         )
     notice = None if converged else shortfall
-    return Estimate(mapping, objective, solution, best.rank, shortfall=notice)
+    # The steps share an effect among aliased columns, so none is dropped. But a new row that breaks
+    # their dependency is as undetermined as under any other solver.
+    return Estimate(
+        mapping,
+        objective,
+        solution,
+        best.rank,
+        null_direction=best.null_direction,
+        shortfall=notice,
+    )

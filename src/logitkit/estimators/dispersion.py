@@ -9,7 +9,7 @@ from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.errors import UnavailableError
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.gee import residuals_at
+from logitkit.families.likelihood import Likelihood
 from logitkit.lazy import special
 
 # Counts are overdispersed if binomial ones would reach their Pearson statistic this seldom.
@@ -33,7 +33,8 @@ class Pearson(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Pearson":
-        sums = estimate.objective.source.reduce(partial(_sums, estimate.solution.parameters))
+        objective, parameters = estimate.objective, estimate.solution.parameters
+        sums = objective.source.reduce(partial(_sums, objective.likelihood, parameters))
         return cls._make([*sums.tolist(), estimate.rank])
 
     @property
@@ -81,7 +82,7 @@ def pearson_of_counts(estimate: Estimate) -> Pearson | None:
     options = problem.options
     if options.trials is None and options.cov != "quasi":
         return None
-    if not (problem.family.has_threshold and estimate.solution.converged):
+    if not (problem.family.row_likelihood and estimate.solution.converged):
         return None
     # Clusters and random effects allow for extra variation, and other weights distort the counts.
     if options.has_random_terms or options.cluster is not None or options.class_weight is not None:
@@ -90,8 +91,8 @@ def pearson_of_counts(estimate: Estimate) -> Pearson | None:
     return pearson if pearson and pearson.df > 0 else None
 
 
-def _sums(parameters: Floats, block: Block) -> Floats:
-    variances, residuals = residuals_at(block, parameters)
+def _sums(likelihood: Likelihood, parameters: Floats, block: Block) -> Floats:
+    residuals, variances, _ = likelihood.moments(block, parameters)
     trials = np.ones(block.design.rows) if block.trials is None else block.trials
     repeats = block.row_weights() / trials
     grouped = np.where(trials > 1, repeats, 0.0)

@@ -1,9 +1,7 @@
-"""What every estimator offers, and what it returns."""
+"""What every estimator works with, and what it returns."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -11,19 +9,15 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.errors import Notice
-from logitkit.estimators.correlation import WorkingCorrelation
+from logitkit.estimators.random_effects_fit import RandomFit
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.lazy import cached_property
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS, Solution, Stopping
 from logitkit.solve.objective import Objective, Penalty, Point
 from logitkit.solve.rank import Basis, well_conditioned
 from logitkit.solve.separation import Limit
-
-if TYPE_CHECKING:
-    from logitkit.estimators.random_effects import RandomFit
 
 # A Hessian computed within this many standard errors of the estimate is that of the estimate.
 SAME_POINT = 1e-7
@@ -120,7 +114,7 @@ class Estimate:
     uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
     shortfall: Notice | None = None  # why it stopped short, if not as usual
     # With random effects. Then `objective` lacks them, and only says which columns are free.
-    random: "RandomFit | None" = None
+    random: RandomFit | None = None
     # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
     active: dict[int, str] = field(default_factory=dict)
     stopped: tuple[int, ...] = ()  # the parameters that the data, and not the user, put at a bound
@@ -156,58 +150,6 @@ class Estimate:
             return replace(self, aliased=aliased)
         direction = np.append(null[layout.positions], 0.0 if layout.intercept else null[0])
         return replace(self, aliased=aliased, null_direction=direction)
-
-
-class Estimator(ABC):
-    """A way to fit a problem, and what may be inferred from its estimates. It holds no state."""
-
-    name: ClassVar[str]  # in model files
-    penalty_noun: ClassVar[str | None] = None  # such as "a ridge penalty"
-    # Whether p-values, AIC and likelihood ratios are valid, which they are not after shrinking.
-    has_tests: ClassVar[bool] = False
-    is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
-    prefers_profile: ClassVar[bool] = False  # to Wald intervals
-    has_random_effects: ClassVar[bool] = False
-    why_no_errors: ClassVar[str | None] = None
-    why_no_likelihood: ClassVar[str | None] = None  # see `Fitted.why_no_likelihood`
-    interval_remark: ClassVar[str] = "Wald intervals and p-values."
-
-    @abstractmethod
-    def accepts(self, options: Options) -> bool: ...
-
-    @abstractmethod
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
-        """`guess` holds coefficients to start from, for an estimator that can use them."""
-
-    def describe(self, options: Options) -> str:
-        """Name the penalty and its settings, for the summary."""
-        return "none"
-
-    def notices(self, estimate: Estimate) -> list[Notice]:
-        """The warnings that are peculiar to this estimator."""
-        return []
-
-    def notes(self, estimate: Estimate) -> list[str]:
-        """What a reader of its summary must know, but is no cause for a warning."""
-        return []
-
-    def working_correlation(self, estimate: Estimate) -> WorkingCorrelation | None:
-        return None
-
-    def has_information(self, estimate: Estimate) -> bool:
-        """Whether `information` needs no pass over the rows."""
-        return estimate.has_hessian
-
-    def information(self, estimate: Estimate) -> Cholesky:
-        """The matrix over the free parameters whose inverse is their model-based covariance."""
-        objective, point = estimate.objective, estimate.exact_point()
-        if point.factor and not objective.penalty:  # the solver's has a stand-in for a penalty
-            return point.factor
-        return Cholesky(objective.hessian(point, exact=True))
-
-    def adjust_root(self, estimate: Estimate, root: Floats) -> Floats:
-        """Allow, in a root of that covariance, for anything done after the optimum was found."""
-        return root
 
 
 def stopping(options: Options, report: Callable[[str], None] | None = None) -> Stopping:

@@ -16,6 +16,7 @@ from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest, p_values, quantile
 from logitkit.lazy import special
+from logitkit.text import advised
 
 # The level at which the lowered degrees of freedom give the exact test of a balanced design.
 CALIBRATED_LEVEL = 0.95
@@ -107,8 +108,11 @@ class FewGroups(Covariance):
     def _require_groups(self) -> GroupDf:
         if self.groups is None:
             raise UnavailableError(
-                "A model this large is saved with the degrees of freedom of its coefficients, but "
-                "not those of their combinations. Fit it again."
+                advised(
+                    "A model this large is saved with the degrees of freedom of its coefficients, "
+                    "but not those of their combinations.",
+                    "Fit it again.",
+                )
             )
         return self.groups
 

@@ -9,16 +9,17 @@ from logitkit.arrays import Floats
 from logitkit.choices import Firth
 from logitkit.design.block import Block
 from logitkit.errors import DataError
-from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
-from logitkit.families.binary import BinaryLikelihood, linear_predictor_variances
-from logitkit.families.likelihood import EXACT, HessianRequest, logistic
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.estimators.parts import Constraints, Estimator, PenaltyPart
+from logitkit.families.binary import linear_predictor_variances
+from logitkit.families.likelihood import EXACT, HessianRequest, Likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
-from logitkit.text import penalty_option
+from logitkit.text import option, penalty_option
 
 # Each step computes the whole Hessian and every row's leverage.
 MOST_COEFFICIENTS = 2_000
@@ -40,27 +41,41 @@ class FirthObjective(Objective):
         return replace(point, value=point.loss - factor.log_determinant() / 2, gradient=gradient)
 
 
-class FirthEstimator(Estimator):
-    name, penalty_noun = "firth", "Firth's penalty"
-    has_tests = prefers_profile = True
+class FirthPenalty(PenaltyPart):
+    name, noun, prefers_profile = "firth", "Firth's penalty", True
 
-    def accepts(self, options: Options) -> bool:
-        return isinstance(options.penalty, Firth)
+    def refusal(self, estimator: Estimator) -> str | None:
+        if not estimator.constraints.is_bounded:
+            return None
+        return (
+            f"{option('bounds')} are for maximum likelihood, ridge, lasso, elastic net and priors. "
+            "They are not implemented for Firth's penalty."
+        )
 
     def describe(self, options: Options) -> str:
-        return "Firth" + ", with the intercept corrected (FLIC)" * _corrects_intercept(options)
+        return (
+            "Firth, with the intercept corrected (FLIC)"
+            if _corrects_intercept(options)
+            else "Firth"
+        )
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+    def fit(
+        self, problem: Problem, constraints: Constraints, stop: Stopping, guess: Floats | None
+    ) -> Estimate:
         mapping, columns = Parameterisation.of(problem), problem.layout.positions
+        # Otherwise the Hessian is not the expected information, which the penalty is made of.
         if not mapping.likelihood.is_canonical:
             raise DataError(
-                f"{penalty_option('Firth')} is not available for a {problem.family.name} model. "
+                f"{penalty_option('Firth')} is not implemented for a {problem.family.name} model. "
                 f"{penalty_option('StudentTPrior')} and {penalty_option('Ridge', 0.01)} also give "
                 "finite estimates."
             )
         corrects = _corrects_intercept(problem.options)
         if corrects and not (problem.family.is_two_class and problem.layout.intercept):
-            raise DataError("`correct_intercept` needs two classes and a model with an intercept.")
+            raise DataError(
+                "`correct_intercept` needs two classes and a model with an intercept. It is "
+                "undefined without an intercept, and not implemented for more classes."
+            )
         if (count := len(mapping.objective(columns).free)) > MOST_COEFFICIENTS:
             raise DataError(
                 f"{penalty_option('Firth')} is limited to {MOST_COEFFICIENTS:,} coefficients, and "
@@ -81,11 +96,11 @@ class FirthEstimator(Estimator):
     def has_information(self, estimate: Estimate) -> bool:
         return False
 
-    def information(self, estimate: Estimate) -> Cholesky:
+    def information(self, estimate: Estimate) -> Cholesky | None:
         """For two classes ``X' W (1 + h) X``, with the leverages ``h``, as in R's logistf."""
         objective, likelihood = estimate.objective, estimate.objective.likelihood
-        if not isinstance(likelihood, BinaryLikelihood):
-            return super().information(estimate)
+        if likelihood.rows is None:
+            return None
         point = estimate.exact_point()
         root = objective.root(objective.factor(point))
         gram = objective.source.reduce(partial(_augmented_gram, likelihood, point.parameters, root))
@@ -105,8 +120,8 @@ def _corrects_intercept(options: Options) -> bool:
 
 
 def _augmented_gram(
-    likelihood: BinaryLikelihood, parameters: Floats, root: Floats, block: Block
+    likelihood: Likelihood, parameters: Floats, root: Floats, block: Block
 ) -> Floats:
-    variance = np.multiply(*logistic(likelihood.link(block, parameters)))
+    variance = likelihood.moments(block, parameters).variances
     leverage = variance * linear_predictor_variances(block, root)
     return block.design.gram(block.weighted(variance * (1 + leverage)))

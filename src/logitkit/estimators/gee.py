@@ -24,20 +24,20 @@ from logitkit.estimators.correlation import (
     by_cluster,
 )
 from logitkit.estimators.estimator import Estimate
-from logitkit.estimators.maximum_likelihood import MaximumLikelihood
-from logitkit.families.likelihood import logistic
+from logitkit.estimators.parts import Criterion, Estimator, InnerFit
+from logitkit.families.likelihood import Likelihood
 from logitkit.lazy import sp
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.text import option, plural, preview
+from logitkit.text import advised, option, plural, preview
 
 # The iteration converges only linearly, but a step is cheap. It goes on to this many errors.
 CLOSE_ENOUGH = 1e-10
 # Rounding may set a floor, so below this distance a step that does not get closer is the last.
 NEAR_ROUNDING = 1e-6
+# Equations that are not solved in this many steps probably have no solution.
 MOST_STEPS = 200
 # The information is kept for steps shorter than this many standard errors, which hardly change it.
 SHORT_STEP = 0.05
@@ -45,17 +45,8 @@ SHORT_STEP = 0.05
 LONGEST_STEP = 3.0
 # If the mean squared residual grows by this factor, the steps are leading away from any solution.
 RUNAWAY = 1e3
-# A probability within exp(-this) of 0 or 1 is taken to be that far, so no variance is zero.
-LARGEST_LOG_ODDS = 50.0
 
 Working = Exchangeable | Autoregressive
-
-
-def residuals_at(block: Block, parameters: Floats) -> tuple[Floats, Floats]:
-    """Return each row's ``p (1 - p)`` and ``y - p``."""
-    scores = block.design.times(parameters) + (0.0 if block.offset is None else block.offset)
-    event, absence = logistic(np.clip(scores, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS))
-    return event * absence, block.response * absence - (1 - block.response) * event
 
 
 class Equations(NamedTuple):
@@ -63,18 +54,21 @@ class Equations(NamedTuple):
 
     block: Block  # in the order of `working`
     working: Working
-    slopes: Floats  # of each row's Pearson residual by its log-odds, as expected
+    slopes: Floats  # of each row's Pearson residual by its linear predictor, as expected
     pearson: Floats
 
     @classmethod
-    def at(cls, block: Block, working: Working, parameters: Floats) -> "Equations":
-        variances, residuals = residuals_at(block, parameters)
-        weights, pearson = block.row_weights(), residuals / np.sqrt(variances)
+    def at(
+        cls, likelihood: Likelihood, block: Block, working: Working, parameters: Floats
+    ) -> "Equations":
+        errors, variances, mean_slopes = likelihood.moments(block, parameters)
+        deviations = np.sqrt(variances)
+        weights, pearson = block.row_weights(), errors / deviations
         if working.sizes[-1] > 1 and (squares := block.total(pearson**2)):
             # As in geepack, a pair of rows counts by the product of their weights.
             working = working.refitted(pearson * math.sqrt(weights.sum() / squares), weights)
         roots = np.sqrt(weights)
-        return cls(block, working, roots * np.sqrt(variances), roots * pearson)
+        return cls(block, working, roots * (mean_slopes / deviations), roots * pearson)
 
     @property
     def scale(self) -> float:
@@ -117,26 +111,33 @@ class GeeEstimate(Estimate):
     def equations(self) -> Equations:
         block = self.objective.source.in_memory
         assert block is not None
-        return Equations.at(block.take(self.order), self.working, self.solution.parameters)
+        likelihood, parameters = self.objective.likelihood, self.solution.parameters
+        return Equations.at(likelihood, block.take(self.order), self.working, parameters)
 
     def sandwich_meat(self, root: Floats) -> tuple[Floats, int]:
         """The scale cancels from the sandwich, and there is no correction for few clusters."""
         return root.T @ self.meat @ root / self.scale**2, len(self.working.sizes)
 
 
-class EstimatingEquations(MaximumLikelihood):
-    name = "gee"
-    why_no_likelihood = (
-        "A GEE solves estimating equations, and has none. Use `anova` or `wald_test`, whose tests "
-        "are Wald's."
+class EstimatingEquations(Criterion):
+    name, keeps_information, allows_descent = "gee", True, False
+    why_no_likelihood = advised(
+        "A GEE solves estimating equations, and has none.",
+        "Use `anova` or `wald_test`, whose tests are Wald's.",
     )
     interval_remark = (
         "Wald intervals and p-values. The odds ratios are population-averaged: they compare groups "
         "of rows across all clusters, not rows within one."
     )
 
-    def accepts(self, options: Options) -> bool:
-        return options.correlation is not None
+    def refusal(self, estimator: Estimator) -> str | None:
+        if not (estimator.penalty.noun or estimator.constraints.is_bounded):
+            return None
+        given = option("penalty" if estimator.penalty.noun else "bounds")
+        return (
+            f"A GEE cannot be fitted with {given}: that is not implemented. Leave out either that "
+            f"or {option('correlation')}."
+        )
 
     def notes(self, estimate: Estimate) -> list[str]:
         options, notes = estimate.mapping.problem.options, []
@@ -158,17 +159,14 @@ class EstimatingEquations(MaximumLikelihood):
             return WorkingCorrelation(structure, None, None)
         return estimate.working.summary(structure, estimate.scale)
 
-    def has_information(self, estimate: Estimate) -> bool:
-        return True
-
-    def information(self, estimate: Estimate) -> Cholesky:
+    def information(self, estimate: Estimate) -> Cholesky | None:
         if not isinstance(estimate, GeeEstimate):
-            return super().information(estimate)
+            return None
         return Cholesky(estimate.information / estimate.scale)
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+    def fit(self, problem: Problem, stop: Stopping, inner: InnerFit) -> Estimate:
         times = _checked_times(problem)
-        start = super().fit(problem, stop)
+        start = inner(stop)
         # Rows that separation predicts perfectly have no weight here, and so are left out.
         whole = start.objective.source.in_memory
         assert whole is not None
@@ -231,7 +229,8 @@ def _solve(
     among_free, distance, damping = np.ix_(free, free), math.inf, 1.0
     step, closest = np.zeros(len(parameters)), None
     for done in range(min(stop.max_iter, MOST_STEPS) + 1):
-        equations = Equations.at(block, working, parameters := parameters + step)
+        parameters = parameters + step
+        equations = Equations.at(start.objective.likelihood, block, working, parameters)
         if closest and equations.scale > RUNAWAY * closest[2].scale:
             break
         _require_valid(working := equations.working, start.limit is not None)
@@ -280,9 +279,8 @@ def _require_valid(working: Working, is_separated: bool) -> None:
     if value < 0:
         least = -1 / (size - 1) if isinstance(working, Exchangeable) else -1
         why = f"in a cluster of {size:,} rows it must be above {least:.3g}"
+    also = " The classes are also separated, and that fit will say by what." if is_separated else ""
     raise DataError(
         f"The working correlation was estimated as {value:.3g}, which is not valid: {why}. Leave "
-        f"out {option('correlation')}: {option('cluster')} alone gives valid errors."
-        + " The classes are also separated, and that fit will say by what."
-        * is_separated
+        f"out {option('correlation')}: {option('cluster')} alone gives valid errors.{also}"
     )

@@ -9,10 +9,10 @@ from logitkit.arrays import Floats, Integers
 from logitkit.choices import GroupLasso
 from logitkit.design.block import Block
 from logitkit.errors import DataError
-from logitkit.estimators.shrinkage import LassoEstimator, PenalisedProblem, StagedProblem
+from logitkit.estimators.parts import Constraints
+from logitkit.estimators.shrinkage import LassoPenalty, PenalisedProblem, StagedProblem
 from logitkit.lazy import sp
 from logitkit.limits import DENSE_COEFFICIENTS
-from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
 from logitkit.solve.groups import GroupPenalty, Norms, solve_groups
 from logitkit.solve.loop import Solution, Stopping
@@ -23,37 +23,36 @@ from logitkit.text import option
 NO_VARIANCE = 1e-12
 
 
-class GroupLassoEstimator(LassoEstimator):
-    name, penalty_noun = "group lasso", "a group-lasso penalty"
+class GroupLassoPenalty(LassoPenalty):
+    name, noun = "group lasso", "a group-lasso penalty"
     why_no_errors = (
         "A group-lasso fit has no valid standard errors or p-values, since the same data chose "
         "its terms."
     )
 
-    def accepts(self, options: Options) -> bool:
-        return options.shrinks and isinstance(options.penalty, GroupLasso)
-
-    def penalised(self, problem: Problem, stop: Stopping) -> PenalisedProblem:
+    def penalised(
+        self, problem: Problem, constraints: Constraints, stop: Stopping
+    ) -> PenalisedProblem:
         widest = max(map(len, problem.term_places().values()), default=1)
         if widest * problem.family.equations <= 1:  # each group is one number, as in the lasso
-            return super().penalised(problem, stop)
-        if problem.options.bounds is not None:
+            return super().penalised(problem, constraints, stop)
+        if constraints.is_bounded:
             raise DataError(
-                f"The group lasso takes {option('bounds')} only if every term has one coefficient. "
-                "Use the lasso, or woe() for each category."
+                f"The group lasso takes {option('bounds')} only if every term has one coefficient; "
+                "more is not implemented. Use the lasso, or woe() for each category."
             )
-        return GroupedProblem(problem, stop)
+        return GroupedProblem(problem, constraints, stop)
 
 
 class GroupedProblem(StagedProblem):
-    """A term costs the root of its rank times the standard deviation of its part of the score.
+    """A term costs the root of its rank times the standard deviation of its log-odds.
 
     That does not depend on how the term is coded. Without `standardize`, it is the root of the
     number of columns, times the length of the coefficients.
     """
 
-    def __init__(self, problem: Problem, stop: Stopping) -> None:
-        super().__init__(problem, stop)
+    def __init__(self, problem: Problem, constraints: Constraints, stop: Stopping) -> None:
+        super().__init__(problem, constraints, stop)
         likelihood, terms = self.mapping.likelihood, self._penalised_terms(problem)
         roots = self._roots(problem, terms)
         ranks = [len(whiten) for whiten, _ in roots]
@@ -129,7 +128,7 @@ class GroupedProblem(StagedProblem):
             return super()._solve(objective, start, stop)
         return solve_groups(objective, self.mapping.layout, start, stop)
 
-    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
+    def _least_alpha(self, gradient: Floats) -> float:
         norms = self._penalty.norms
         slopes = norms.lengths(gradient @ self._penalty.restore)
         return float((slopes[1:] / norms.weights[1:]).max(initial=0.0))

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.choices import Shrinking
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit
 from logitkit.design.sources import Source
-from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation
+from logitkit.estimators.estimator import Estimate, Parameterisation
+from logitkit.estimators.parts import Constraints, PenaltyPart, Region
 from logitkit.estimators.wide import maximise_wide, widest_gap
 from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS
@@ -38,16 +38,25 @@ PAUSE = 20
 PAUSE_WITH_NEWTON = 12
 
 
-class MaximumLikelihood(Estimator):
-    name, has_tests = "likelihood", True
+class NoPenalty(PenaltyPart):
+    allows_descent = True
 
-    def accepts(self, options: Options) -> bool:
-        penalty = options.penalty
-        if options.has_random_terms or options.correlation or options.bounds is not None:
-            return False
-        return penalty is None or (isinstance(penalty, Shrinking) and not options.shrinks)
+    def fit(
+        self, problem: Problem, constraints: Constraints, stop: Stopping, guess: Floats | None
+    ) -> Estimate:
+        return constraints.maximise(problem, stop)
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+    def describe(self, options: Options) -> str:
+        return "none"
+
+
+class Unconstrained(Constraints):
+    name, allows_descent = "likelihood", True
+
+    def region(self, mapping: Parameterisation, columns: Integers) -> Region:
+        return Region()
+
+    def maximise(self, problem: Problem, stop: Stopping) -> Estimate:
         mapping, columns = Parameterisation.of(problem), problem.layout.positions
         found = maximum_likelihood(mapping, columns, stop)
         if found.limit and found.limit.rows == problem.source.rows < len(columns):
@@ -134,10 +143,10 @@ def _wider_than_tall(found: Estimate, limit: Limit, mapping: Parameterisation) -
     layout, likelihood = mapping.layout, mapping.likelihood
     status, direction = limit.status.copy(), limit.direction
     involved = [*found.aliased, *(part for parts in found.aliased.values() for part in parts)]
-    by_score = status[: len(status) - likelihood.extra].reshape(likelihood.equations, -1)
-    by_score[:, involved] = EITHER
+    by_equation = status[: len(status) - likelihood.extra].reshape(likelihood.equations, -1)
+    by_equation[:, involved] = EITHER
     if (reference := mapping.problem.family.reference) is not None:
-        by_score[reference] = FINITE
+        by_equation[reference] = FINITE
     if likelihood.is_canonical:
         widest = widest_gap(mapping.objective(layout.positions), layout)
         direction = direction if widest is None else mapping.report(mapping.rebased(widest))

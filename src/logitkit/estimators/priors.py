@@ -9,23 +9,19 @@ from logitkit.choices import AnyPrior
 from logitkit.design.block import Block
 from logitkit.design.design import as_dense
 from logitkit.design.sources import larger
-from logitkit.estimators.bounded import box_of, holding
-from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
+from logitkit.estimators.estimator import Estimate, Parameterisation, scaling_words
+from logitkit.estimators.parts import Constraints, PenaltyPart
 from logitkit.estimators.shrinkage import moments
 from logitkit.families.likelihood import Likelihood
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.solve.box import solve_in_box
 from logitkit.solve.loop import Stopping
-from logitkit.solve.plan import solve
 
 
-class PosteriorMode(Estimator):
-    name, penalty_noun = "prior", "a prior"
+class PriorPenalty(PenaltyPart):
+    name, noun = "prior", "a prior"
+    has_tests, is_prior = False, True
     interval_remark = "Posterior modes, with Laplace standard errors and credible intervals."
-
-    def accepts(self, options: Options) -> bool:
-        return isinstance(options.penalty, AnyPrior)
 
     def describe(self, options: Options) -> str:
         prior = options.penalty
@@ -34,19 +30,16 @@ class PosteriorMode(Estimator):
         words = f"{shape} prior, scale {prior.scale:g} (intercept {prior.intercept_scale:g})"
         return words + scaling_words(prior.standardize)
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
+    def fit(
+        self, problem: Problem, constraints: Constraints, stop: Stopping, guess: Floats | None
+    ) -> Estimate:
         mapping, prior = Parameterisation.of(problem), problem.options.penalty
         assert isinstance(prior, AnyPrior)
         penalty = _prior_penalty(problem, mapping.likelihood, prior)
         objective = mapping.objective(problem.layout.positions, penalty)
-        if problem.options.bounds is None:
-            solution = solve(objective, problem.layout, mapping.start(), stop)
-            return Estimate(mapping, objective, solution, len(objective.free))
-        box = box_of(mapping, problem.layout.positions)
-        solution = solve_in_box(objective, box, problem.layout, mapping.start(), stop)
-        is_held = box.touches(solution.parameters)
-        rank = int(np.count_nonzero(~is_held[objective.free]))
-        return holding(Estimate(mapping, objective, solution, rank), box, is_held)
+        region = constraints.region(mapping, problem.layout.positions)
+        solution = region.solve(objective, problem.layout, mapping.start(), stop)
+        return region.holding(Estimate(mapping, objective, solution, len(objective.free)))
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,15 @@ from logitkit.choices import ElasticNet, Factors, Shrinking
 from logitkit.design.block import Block
 from logitkit.design.design import as_dense
 from logitkit.errors import DataError
-from logitkit.estimators.bounded import box_of, holding
-from logitkit.estimators.estimator import Estimate, Estimator, Parameterisation, scaling_words
+from logitkit.estimators.estimator import Estimate, Parameterisation, scaling_words
+from logitkit.estimators.parts import Constraints, PenaltyPart
 from logitkit.estimators.unpenalised import check_unpenalised
 from logitkit.lazy import cached_property
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.solve.box import solve_in_box
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import NotFinite, Objective, Shrinkage
-from logitkit.solve.plan import CONTINUATION, solve
+from logitkit.solve.plan import CONTINUATION
 from logitkit.solve.regularisation_path import follow_path
 from logitkit.text import preview
 
@@ -37,15 +36,10 @@ STAGED_ROWS_PER_PARAMETER = 4
 STAGE = Stopping(math.inf, precision=0.1, max_iter=10)
 
 
-class RidgeEstimator(Estimator):
-    name, penalty_noun = "ridge", "a ridge penalty"
-    interval_remark = (
-        "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
-        "errors and intervals read the penalty as a normal prior (Laplace approximation)."
-    )
+class ShrinkingPenalty(PenaltyPart):
+    """A penalty with a strength, which can be fitted along a path."""
 
-    def accepts(self, options: Options) -> bool:
-        return options.shrinks
+    has_tests = False
 
     def describe(self, options: Options) -> str:
         penalty, kind = _penalty(options), self.name
@@ -54,23 +48,34 @@ class RidgeEstimator(Estimator):
         factors = "" if penalty.factors is None else " with factors"
         return f"{kind}, alpha {penalty.alpha:.4g}{factors}{scaling_words(penalty.standardize)}"
 
-    def fit(self, problem: Problem, stop: Stopping, guess: Floats | None = None) -> Estimate:
-        return self.penalised(problem, stop).fit(_penalty(problem.options).alpha, guess)
+    def fit(
+        self, problem: Problem, constraints: Constraints, stop: Stopping, guess: Floats | None
+    ) -> Estimate:
+        alpha = _penalty(problem.options).alpha
+        return self.penalised(problem, constraints, stop).fit(alpha, guess)
 
-    def penalised(self, problem: Problem, stop: Stopping) -> "PenalisedProblem":
-        kind = PenalisedProblem if problem.options.bounds is None else BoundedProblem
-        return kind(problem, stop)
+    def penalised(
+        self, problem: Problem, constraints: Constraints, stop: Stopping
+    ) -> "PenalisedProblem":
+        # The solver for bounds has no continuation of its own.
+        kind = StagedProblem if constraints.is_bounded else PenalisedProblem
+        return kind(problem, constraints, stop)
 
 
-class LassoEstimator(RidgeEstimator):
-    name, penalty_noun, is_sparse = "lasso", "a lasso or elastic-net penalty", True
+class RidgePenalty(ShrinkingPenalty):
+    name, noun, allows_descent = "ridge", "a ridge penalty", True
+    interval_remark = (
+        "Ridge estimates are biased towards zero, so tests of them are not valid. Standard "
+        "errors and intervals read the penalty as a normal prior (Laplace approximation)."
+    )
+
+
+class LassoPenalty(ShrinkingPenalty):
+    name, noun, is_sparse = "lasso", "a lasso or elastic-net penalty", True
     why_no_errors = (
         "A lasso or elastic-net fit has no valid standard errors or p-values, since the same "
         "data chose its columns."
     )
-
-    def accepts(self, options: Options) -> bool:
-        return options.shrinks and _penalty(options).l1_ratio > 0
 
 
 def _penalty(options: Options) -> Shrinking:
@@ -81,7 +86,7 @@ def _penalty(options: Options) -> Shrinking:
 class PenalisedProblem:
     """A problem with the part of its elastic-net penalty that does not depend on the strength."""
 
-    def __init__(self, problem: Problem, stop: Stopping) -> None:
+    def __init__(self, problem: Problem, constraints: Constraints, stop: Stopping) -> None:
         penalty, layout = _penalty(problem.options), problem.layout
         self.mapping, columns = Parameterisation.of(problem), layout.positions
         self._stop, self._l1_ratio = stop, penalty.l1_ratio
@@ -96,10 +101,14 @@ class PenalisedProblem:
         self._aliased: dict[int, list[int]] = {}
         self._null_direction = None
         if columns[is_free].any():
-            self._aliased, self._null_direction = check_unpenalised(problem, columns[is_free], stop)
+            self._aliased, self._null_direction = check_unpenalised(
+                problem, constraints, columns[is_free], stop
+            )
             kept = ~np.isin(columns, layout.positions[list(self._aliased)])
             columns, is_free = columns[kept], is_free[kept]
         self._columns, self._unpenalised = columns, columns[is_free]
+        estimated = np.delete(layout.positions, list(self._aliased))
+        self._region = constraints.region(self.mapping, estimated)
 
     def objective(self, alpha: float) -> Objective:
         spread, strength = self.mapping.likelihood.for_every_equation, alpha * self._weights
@@ -113,14 +122,15 @@ class PenalisedProblem:
         return self.estimate(objective, self._solve(objective, start, self._stop))
 
     def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
-        return solve(objective, self.mapping.layout, start, stop)
+        return self._region.solve(objective, self.mapping.layout, start, stop)
 
     def estimate(self, objective: Objective, solution: Solution) -> Estimate:
         rank = len(objective.free) - objective.symmetric * len(self._unpenalised)
         if self._l1_ratio:
             rank -= int((solution.parameters[objective.free] == 0).sum())
         found = Estimate(self.mapping, objective, solution, max(rank, 0))
-        return replace(found, aliased=self._aliased, null_direction=self._null_direction)
+        found = replace(found, aliased=self._aliased, null_direction=self._null_direction)
+        return self._region.holding(found)
 
     @cached_property
     def null_solution(self) -> tuple[Floats, float]:
@@ -131,11 +141,11 @@ class PenalisedProblem:
         null = self.mapping.objective(self._unpenalised)
         start = self._solve(null, self.mapping.start(), self._stop).parameters
         gradient = self.mapping.objective(self._columns).evaluate(start).gradient
-        least = self._least_alpha(start, gradient)
+        least = self._least_alpha(self._region.usable_gradient(start, gradient))
         return start, least * (1 + 1e-9) / max(self._l1_ratio, LEAST_L1_RATIO)
 
-    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
-        """The weakest lasso under which `start`, where the loss has this `gradient`, is best."""
+    def _least_alpha(self, gradient: Floats) -> float:
+        """The weakest lasso that holds at zero the coefficients whose loss has this `gradient`."""
         weights = self.mapping.likelihood.for_every_equation(self._weights)
         return float((np.abs(gradient[weights > 0]) / weights[weights > 0]).max(initial=0.0))
 
@@ -165,30 +175,6 @@ class StagedProblem(PenalisedProblem):
             assert solution.point is not None
             point = replace(solution.point, hessian=None, request=None)
             yield self.estimate(objective, replace(solution, point=point))
-
-
-class BoundedProblem(StagedProblem):
-    def __init__(self, problem: Problem, stop: Stopping) -> None:
-        super().__init__(problem, stop)
-        self._box = box_of(self.mapping, np.delete(problem.layout.positions, list(self._aliased)))
-
-    def _solve(self, objective: Objective, start: Floats, stop: Stopping) -> Solution:
-        return solve_in_box(objective, self._box, self.mapping.layout, start, stop)
-
-    def _least_alpha(self, start: Floats, gradient: Floats) -> float:
-        return super()._least_alpha(start, self._box.face(start, gradient, 0 * start).slope)
-
-    def estimate(self, objective: Objective, solution: Solution) -> Estimate:
-        parameters, box, penalty = solution.parameters, self._box, objective.penalty
-        is_held = box.touches(parameters)
-        if penalty and penalty.lasso is not None and solution.point:
-            # A zero that the lasso would have chosen anyway owes nothing to its bound.
-            is_pushed = np.abs(solution.point.gradient) > penalty.lasso
-            is_held &= (parameters != 0) | is_pushed
-        is_counted = is_held & ((parameters != 0) | (not self._l1_ratio))
-        found = super().estimate(objective, solution)
-        found = replace(found, rank=found.rank - int(is_counted[objective.free].sum()))
-        return holding(found, box, is_held)
 
 
 def moments(problem: Problem) -> tuple[Floats, Floats]:

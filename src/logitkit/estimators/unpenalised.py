@@ -9,9 +9,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit
 from logitkit.errors import DataError
-from logitkit.estimators.bounded import bounded_likelihood
-from logitkit.estimators.estimator import Parameterisation
-from logitkit.estimators.maximum_likelihood import maximum_likelihood
+from logitkit.estimators.parts import Constraints
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Stopping
 from logitkit.solve.separation import stack
@@ -19,14 +17,12 @@ from logitkit.text import preview
 
 
 def check_unpenalised(
-    problem: Problem, columns: Integers, stop: Stopping
+    problem: Problem, constraints: Constraints, columns: Integers, stop: Stopping
 ) -> tuple[dict[int, list[int]], Floats | None]:
     """Fit these design columns alone, and return the `aliased` and `null_direction` they give."""
     count = len(problem.layout.positions)
     places = np.flatnonzero(np.isin(problem.layout.positions, columns))
-    narrow = _narrowed(problem, places)
-    fit = maximum_likelihood if problem.options.bounds is None else bounded_likelihood
-    alone = fit(Parameterisation.of(narrow), narrow.layout.positions, stop)
+    alone = constraints.maximise(_narrowed(problem, places), stop)
     if alone.limit:
         raise DataError(
             f"The unpenalised columns ({preview(np.array(problem.names())[places])}) separate the "

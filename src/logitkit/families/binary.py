@@ -8,41 +8,31 @@ import numpy as np
 from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.design import Matrix, scale_rows
-from logitkit.design.device import DeviceDesign
-from logitkit.design.in_memory import CoreDesign
 from logitkit.errors import DataError
-from logitkit.families import passes
 from logitkit.families.family import Family, Label, Symbols, symbolic_limit, symbolic_logistic
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums, logistic
+from logitkit.families.logit import LOGIT, fused_sums
+from logitkit.families.row_likelihood import RowLikelihood, RowTerms
 from logitkit.text import option
 
 
 class BinaryLikelihood(Likelihood):
-    is_canonical = True
+    """The sum of a row likelihood over the rows."""
+
+    rows: RowLikelihood | None = LOGIT
 
     def evaluate(
         self, block: Block, parameters: Floats, request: HessianRequest | None = None
     ) -> Sums:
-        """A whole Hessian is summed in the same read, unless BLAS is quicker."""
-        design = block.design
-        if isinstance(design, DeviceDesign):
-            with design.matrix.current():
-                loss, gradient, curvature = passes.device_binary(design, block, parameters)
-            return loss, gradient, 0.0 if request is None else request.of(design, curvature)
-        is_whole = request is not None and request.is_whole
-        if request and is_whole and isinstance(design, CoreDesign) and design.has_fused_gram:
-            rough = design.is_rough(request.rough, design.first_sparse)
-            rows = block.response, block.weights, block.offset
-            found = design.core.binary(parameters, *rows, hessian=True, rough=rough)
-            return found.loss, found.gradient, found.hessian
-        if request and request.by_row:
-            found = passes.core_pass(block, parameters, per_row=True, residuals=True)
-            return found.loss, found.gradient, [np.array([found.per_row, found.residuals])]
-        found = passes.core_pass(block, parameters, request is not None)
-        return found.loss, found.gradient, request.of(design, found.per_row) if request else 0.0
+        if self.rows is LOGIT:
+            return fused_sums(block, parameters, request)
+        loss, residuals, curvatures = self._terms(block, parameters, block.weights)
+        hessian = request.of(block.design, curvatures) if request else 0.0
+        return loss, block.design.transpose_times(residuals), hessian
 
-    def link(self, block: Block, parameters: Floats) -> Floats:
-        return block.with_offset(block.design.times(parameters))
+    def _terms(self, block: Block, parameters: Floats, weights: Floats | None) -> RowTerms:
+        linear_predictors = self.linear_predictors(block, parameters)
+        return self.require_rows().terms(linear_predictors, block.response, weights)
 
     def start(self, totals: Floats) -> Floats:
         parameters = np.zeros(self.size)
@@ -50,18 +40,16 @@ class BinaryLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        event, absence = logistic(self.link(block, parameters))
-        share = block.response
-        return scale_rows(block.design.explicit(), (1 - share) * event - share * absence)
+        return scale_rows(block.design.explicit(), self._terms(block, parameters, None).residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
-        variance = np.multiply(*logistic(self.link(block, parameters)))
-        return np.asarray(block.design.times(root) * np.sqrt(variance)[:, None])[:, None]
+        curvatures = self._terms(block, parameters, None).curvatures
+        return np.asarray(block.design.times(root) * np.sqrt(curvatures)[:, None])[:, None]
 
     def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
-        event, absence = logistic(self.link(block, parameters))
-        slopes = event * absence * (absence - event) * linear_predictor_variances(block, root)
-        return block.design.transpose_times(block.weighted(slopes))
+        rows = self.linear_predictors(block, parameters), block.response, block.weights
+        third = self.require_rows().third_derivatives(*rows)
+        return block.design.transpose_times(third * linear_predictor_variances(block, root))
 
     def margins(self, block: Block, direction: Floats) -> Floats:
         scores, share = block.design.times(direction), block.response

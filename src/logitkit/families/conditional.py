@@ -19,7 +19,7 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.families.binary import Binary
 from logitkit.families.family import Symbols, symbolic_limit
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
-from logitkit.text import option
+from logitkit.text import advised, option
 
 BATCH_NUMBERS = 4_000_000
 # Rows times events of one stratum: the recursion stores a number for each.
@@ -193,8 +193,11 @@ class Conditional(Binary):
 
     def probabilities(self, links: Floats, along: Floats | None) -> Floats:
         raise UnavailableError(
-            "A conditional model does not estimate each stratum's baseline risk, so it has no "
-            "probabilities. `decision_function` ranks the rows of a stratum by their log-odds."
+            advised(
+                "A conditional model does not estimate each stratum's baseline risk, so it has no "
+                "probabilities.",
+                "`decision_function` ranks the rows of a stratum by their log-odds.",
+            )
         )
 
     def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:

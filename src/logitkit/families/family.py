@@ -11,6 +11,7 @@ from logitkit.arrays import Array, Floats, Integers
 from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.families.likelihood import TIE, Likelihood
+from logitkit.families.row_likelihood import RowLikelihood
 from logitkit.text import option
 
 Label = str | int | float | bool
@@ -111,6 +112,11 @@ class Family(ABC):
     @abstractmethod
     def likelihood(self, width: int) -> Likelihood:
         """Return the likelihood for a design of `width` columns."""
+
+    @property
+    def row_likelihood(self) -> RowLikelihood | None:
+        """None unless the likelihood is a sum over rows that have one linear predictor each."""
+        return self.likelihood(1).rows if self.has_one_likelihood else None
 
     def parts(self, totals: Floats) -> list[Part]:
         """List the separate fits, if the model is not one, given each class's total weight."""

@@ -9,6 +9,8 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.design.block import Block
 from logitkit.design.design import Design, Matrix
+from logitkit.errors import UnavailableError
+from logitkit.families.row_likelihood import Moments, RowLikelihood
 
 # Beyond this a probability is 1e-100. Stopping there keeps every curvature positive.
 FARTHEST_LOG_ODDS = 230.0
@@ -68,8 +70,18 @@ class Likelihood(ABC):
 
     equations = 1
     extra = 0
-    # Whether the scores are the natural parameters, so that the Hessian is free of the response.
+    # The likelihood of one row, if this one is a sum of such terms with one linear predictor each.
+    rows: RowLikelihood | None = None
+    # Whether the linear predictors are the log-odds of the classes, so that the Hessian is free of
+    # the response. Solvers then take the loss for that of the core's kernels.
     is_canonical = False
+
+    def __init_subclass__(cls) -> None:
+        """Keep a class with a loss of its own from inheriting what was true of its parent's."""
+        own = vars(cls)
+        if "evaluate" in own or "rows" in own:
+            cls.rows = own.get("rows")
+            cls.is_canonical = own.get("is_canonical", bool(cls.rows and cls.rows.is_canonical))
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -119,6 +131,22 @@ class Likelihood(ABC):
 
         Also say which of its rows are then predicted perfectly.
         """
+
+    def linear_predictors(self, block: Block, parameters: Floats) -> Floats:
+        """Return one for each row, with the offset; or rows x equations, if there are several."""
+        coef = self.coefficients(parameters)
+        return block.with_offset(block.design.times(coef[0] if self.equations == 1 else coef.T))
+
+    def require_rows(self) -> RowLikelihood:
+        if self.rows is None:
+            raise UnavailableError(
+                "This is not implemented for a family that gives no likelihood of a single row."
+            )
+        return self.rows
+
+    def moments(self, block: Block, parameters: Floats) -> Moments:
+        linear_predictors = self.linear_predictors(block, parameters)
+        return self.require_rows().moments(linear_predictors, block.response)
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
         """Return each row's gradient, for one unit of weight, as a row of a matrix."""

@@ -63,9 +63,6 @@ class MultinomialLikelihood(Likelihood):
         hessian = self._curvature(design, block.row_weights(), probabilities, request, is_uniform)
         return loss, gradient.T.ravel(), hessian
 
-    def link(self, block: Block, parameters: Floats) -> Floats:
-        return block.with_offset(block.design.times(self.coefficients(parameters).T))
-
     def _curvature(
         self,
         design: Design,
@@ -111,11 +108,11 @@ class MultinomialLikelihood(Likelihood):
         return by_class(block.design.explicit(), passes.row_pass(block, scores, None).residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
-        shares = softmax(self.link(block, parameters))
+        shares = softmax(self.linear_predictors(block, parameters))
         return self._deviations(block.design, shares, root) * np.sqrt(shares)[..., None]
 
     def log_determinant_gradient(self, parameters: Floats, root: Floats, block: Block) -> Floats:
-        slopes = softmax(self.link(block, parameters))
+        slopes = softmax(self.linear_predictors(block, parameters))
         for rows, tile in block.design.tiles(self.equations * root.shape[1]):
             shares = slopes[rows]
             variances = np.square(self._deviations(tile, shares, root)).sum(axis=2)

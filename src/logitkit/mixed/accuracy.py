@@ -30,9 +30,11 @@ SETTLED_SHARE = 1e-5
 NEGLIGIBLE_SHIFT = 0.1
 # A 95% interval whose centre is off by more standard errors than this covers under 92%.
 HARMFUL_SHIFT = 0.5
-# Very many rows make any bias many standard errors, so a harmful one is also above this share of a
-# standard deviation, or above this much log-odds for the coefficients.
-HARMFUL_SHARE, HARMFUL_LOG_ODDS = 0.05, 0.1
+# With very many rows any bias is many standard errors. So the bias of a standard deviation counts
+# only if it is also above this share of the estimate.
+HARMFUL_SHARE = 0.05
+# Likewise, the bias of the coefficients counts only if it moves the rows' log-odds by this much.
+HARMFUL_LOG_ODDS = 0.1
 # Laplace's approximation has false maxima once the groups' standard deviation passes this.
 LAPLACE_LARGEST_SD = 3.0
 # Each quadrature point raises the standard deviation that can be integrated safely by this much.
@@ -127,7 +129,8 @@ def laplace_bias(block: Block, objective: MarginalObjective, search: Search) -> 
     ]
     changes, offset = [], block.with_offset(np.sum(effects, axis=0))
     for k, term in enumerate(terms):
-        alone = MarginalLikelihood(replace(block, offset=offset - effects[k]), [term])
+        with_others = replace(block, offset=offset - effects[k])
+        alone = MarginalLikelihood(objective.likelihood.row_likelihood, with_others, [term])
         rough = alone.evaluate(coef, [factors[k]], 1, None)
         points = POINTS[term.size][1 if term.size == 1 else 0] if term.size in POINTS else 2
         fine = alone.evaluate(coef, [factors[k]], points, rough.states)

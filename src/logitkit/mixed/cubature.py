@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.core.grouped import integrate_effects
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.mixed.integral import Posterior, hermite_rule
 from logitkit.mixed.terms import MOST_INTEGRATED_EFFECTS
 
@@ -49,6 +49,7 @@ def _rule(points: int, width: int) -> tuple[Floats, Floats]:
 
 
 def average_over_nodes(
+    likelihood: IntegrableRows,
     codes: Integers,
     rows: tuple[Floats, Floats, Floats],
     loadings: Floats,
@@ -68,7 +69,9 @@ def average_over_nodes(
     linear, quadratic = np.einsum("gab,ga->gb", roots, modes), roots.transpose(0, 2, 1) @ roots
     halved = quadratic[:, i, j] * np.where(i == j, 0.5, 1.0)
     priors = np.column_stack([np.zeros(len(modes)), linear, halved])
-    sums, moments = integrate_effects(starts, rows, by_node, priors, _rule(points, width))
+    sums, moments = likelihood.integrate_effects(
+        starts, rows, by_node, priors, _rule(points, width)
+    )
 
     masses = sums[:, :1]
     means, moments = sums / masses, moments / masses[codes]

@@ -8,6 +8,7 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.lazy import cached_property
 from logitkit.mixed.accuracy import LaplaceBias, Maximum, accurate_maximum, laplace_bias
 from logitkit.mixed.information import Information
@@ -28,6 +29,7 @@ ATTENUATION = 0.346
 
 
 def fit_mixed(
+    row_likelihood: IntegrableRows,
     block: Block,
     columns: Integers,
     terms: Sequence[RandomTerm],
@@ -43,7 +45,8 @@ def fit_mixed(
     or, where it is not possible, Laplace's method is checked.
     """
     with parallel():
-        likelihood, variances = MarginalLikelihood(block, terms), VarianceParameters.of(terms)
+        likelihood = MarginalLikelihood(row_likelihood, block, terms)
+        variances = VarianceParameters.of(terms)
         counts = points if isinstance(points, tuple) else (points or 1,) * len(terms)
         if max(counts) > 1 and not likelihood.has_quadrature:
             raise ValueError("Quadrature is not possible for these terms.")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.core.grouped import integrate_intercepts
 from logitkit.design.block import Block
+from logitkit.families.row_likelihood import IntegrableRows
 
 
 class Integral(NamedTuple):
@@ -35,7 +35,8 @@ def hermite_rule(points: int) -> tuple[Floats, Floats]:
 class Quadrature:
     """Adaptive, so one point is Laplace's method. `block` is sorted by `codes`, from 0."""
 
-    def __init__(self, block: Block, codes: Integers) -> None:
+    def __init__(self, likelihood: IntegrableRows, block: Block, codes: Integers) -> None:
+        self._likelihood = likelihood
         self._shares, self._weights = block.response, block.row_weights()
         self._starts = np.append(0, np.bincount(codes).cumsum())
 
@@ -49,7 +50,7 @@ class Quadrature:
         """`earlier` has a line of modes and a line of curvatures, as the result's `state` does."""
         state = np.zeros((2, len(self._starts) - 1)) if earlier is None else earlier.copy()
         rows = scores, self._shares, self._weights
-        losses, slopes, by_sd = integrate_intercepts(
+        losses, slopes, by_sd = self._likelihood.integrate_intercepts(
             self._starts, rows, factors[0].item(), hermite_rule(points[0]), state
         )
         return Integral(float(losses.sum()), slopes, [np.array([[by_sd.sum()]])], state)

@@ -15,14 +15,15 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.core.grouped import Cells
-from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.mixed.cubature import Averages, average_over_nodes
 from logitkit.mixed.integral import Integral, Posterior
 from logitkit.threads import linalg
 
 # Differences of gradients give the Hessian, so the modes must be far finer than their step.
 MODE_TOLERANCE = 1e-10
+# The search for the modes converges in far fewer steps than this, unless rounding stalls it.
 MOST_MODE_STEPS = 200
 # An old factorisation is kept for as long as each step is below this share of the one before.
 FAST_ENOUGH = 0.25
@@ -70,9 +71,10 @@ class Laplace:
     ``u`` holds the first term's effects, slot by slot, and then the `others`, block by block.
     """
 
-    def __init__(self, block: Block, terms: Sequence[SortedTerm]) -> None:
-        self._block, self._terms = block, terms
-        self._rows = Descriptor(block.design.rows, ones=True)
+    def __init__(
+        self, likelihood: IntegrableRows, block: Block, terms: Sequence[SortedTerm]
+    ) -> None:
+        self._likelihood, self._block, self._terms = likelihood, block, terms
         first, rest = terms[0], terms[1:]
         self.codes, self.groups, self.width = first.codes, len(first.components), len(first.columns)
         self.split = self.width * self.groups
@@ -126,12 +128,10 @@ class Laplace:
 
     def _at(self, scores: Floats, z: Floats, effects: Floats) -> "_Rows":
         block, scores = self._block, scores + self._times(z, effects)
-        found = self._rows.binary(
-            np.zeros(1), block.response, block.weights, scores, residuals=True, per_row=True
-        )
+        found = self._likelihood.terms(scores, block.response, block.weights)
         value = found.loss + float(effects @ effects) / 2
         gradient = self._transpose_times(z, found.residuals) + effects
-        return _Rows(effects, scores, value, gradient, found.residuals, found.per_row)
+        return _Rows(effects, scores, value, gradient, found.residuals, found.curvatures)
 
     def _mode(self, scores: Floats, z: Floats, earlier: "_State | None") -> "_Rows":
         at = self._at(scores, z, earlier.effects if earlier else np.zeros(self.size))
@@ -154,7 +154,7 @@ class Laplace:
             return Averages(0.0, at.residuals, at.gradient, np.zeros_like(z), factor.solve_rows(z))
         (posterior,) = self.posteriors(_State(at.effects, factor))
         rows = at.scores, self._block.response, self._block.row_weights()
-        return average_over_nodes(self.codes, rows, z, posterior, points)
+        return average_over_nodes(self._likelihood, self.codes, rows, z, posterior, points)
 
     def integrate(
         self,
@@ -171,7 +171,8 @@ class Laplace:
         mean = self._averages(at, z, factor, points[0])
         # The determinant depends on each score through that row's curvature, and so on the mode.
         leverages = np.einsum("si,si->i", z, mean.solved)
-        direct = -0.5 * at.curvature * np.tanh(at.scores / 2) * leverages
+        rows = at.scores, self._block.response, self._block.weights
+        direct = 0.5 * self._likelihood.third_derivatives(*rows) * leverages
         moves = factor.solve(self._transpose_times(z, direct) + mean.gradient)
         slopes = mean.residuals + direct - at.curvature * self._times(z, moves)
         by_z = mean.solved * at.curvature + mean.by_loading

@@ -11,6 +11,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
 from logitkit.errors import DataError
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.lazy import sp
 from logitkit.limits import CROSSED_EFFECTS
 from logitkit.mixed.integral import Integral, Posterior, Quadrature
@@ -32,9 +33,11 @@ class Evaluation(NamedTuple):
 class _Nested:
     """Two nested intercepts: by Laplace's method for one point, and otherwise by quadrature."""
 
-    def __init__(self, block: Block, terms: Sequence[SortedTerm]) -> None:
-        self._laplace = Laplace(block, terms)
-        self._quadrature = NestedQuadrature(block, terms[0].codes, terms[1].codes)
+    def __init__(
+        self, likelihood: IntegrableRows, block: Block, terms: Sequence[SortedTerm]
+    ) -> None:
+        self._laplace = Laplace(likelihood, block, terms)
+        self._quadrature = NestedQuadrature(likelihood, block, terms[0].codes, terms[1].codes)
 
     def _source_of(self, state: Any) -> Laplace | NestedQuadrature:
         return self._quadrature if isinstance(state, NestedModes) else self._laplace
@@ -51,7 +54,10 @@ class _Nested:
 
 
 class MarginalLikelihood:
-    def __init__(self, block: Block, terms: Sequence[RandomTerm]) -> None:
+    def __init__(
+        self, row_likelihood: IntegrableRows, block: Block, terms: Sequence[RandomTerm]
+    ) -> None:
+        self.row_likelihood = row_likelihood
         self.is_one_intercept = len(terms) == 1 and terms[0].columns is None
         self.has_quadrature = has_quadrature(terms)
         self._order = sorted(range(len(terms)), key=lambda k: -terms[k].count * terms[k].size)
@@ -82,10 +88,10 @@ class MarginalLikelihood:
                 within.append(SortedTerm(codes - low, whitened, component[low:high]))
             own = replace(block, trials=None, cluster=None, groups=None).take(chosen)
             if self.is_one_intercept:
-                return own, Quadrature(own, within[0].codes)
+                return own, Quadrature(row_likelihood, own, within[0].codes)
             if self.has_quadrature and len(terms) == 2:
-                return own, _Nested(own, within)
-            return own, Laplace(own, within)
+                return own, _Nested(row_likelihood, own, within)
+            return own, Laplace(row_likelihood, own, within)
 
         self._parts = list(in_order(part, list(pairwise(edges))))
         self.blocks = [own for own, _ in self._parts]
@@ -133,8 +139,8 @@ def _components(terms: Sequence[RandomTerm]) -> list[Integers]:
     from scipy.sparse.csgraph import connected_components
 
     others = np.concatenate([t.codes + at for t, at in zip(terms[1:], edges[:-1], strict=True)])
-    links = np.ones(len(others), bool), (np.tile(first.codes, len(terms) - 1), others)
-    labels = connected_components(sp.coo_array(links, (edges[-1],) * 2), directed=False)[1]
+    shared = np.ones(len(others), bool), (np.tile(first.codes, len(terms) - 1), others)
+    labels = connected_components(sp.coo_array(shared, (edges[-1],) * 2), directed=False)[1]
     return np.split(labels.astype(np.int64), edges[:-1])
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.core.grouped import integrate_intercepts
 from logitkit.design.block import Block
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.mixed.integral import Integral, Posterior, hermite_rule
 
 # A difference of slopes over this much log-odds gives an outer group's curvature.
@@ -34,7 +34,10 @@ class NestedModes(NamedTuple):
 class NestedQuadrature:
     """`block` is sorted by the `inner` codes, and so by the `outer`. Both start from 0."""
 
-    def __init__(self, block: Block, inner: Integers, outer: Integers) -> None:
+    def __init__(
+        self, likelihood: IntegrableRows, block: Block, inner: Integers, outer: Integers
+    ) -> None:
+        self._likelihood = likelihood
         self._shares, self._weights = block.response, block.row_weights()
         self._starts = np.append(0, np.bincount(inner).cumsum())
         self._outer_of_row, self._outer_of_inner = outer, outer[self._starts[:-1]]
@@ -45,7 +48,9 @@ class NestedQuadrature:
     ) -> tuple[Floats, Floats, Floats]:
         """Integrate the inner groups, with `shifts` added to the outer groups' rows."""
         rows = scores + shifts[self._outer_of_row], self._shares, self._weights
-        return integrate_intercepts(self._starts, rows, sd, hermite_rule(points), state)
+        return self._likelihood.integrate_intercepts(
+            self._starts, rows, sd, hermite_rule(points), state
+        )
 
     def _modes(self, scores: Floats, start: NestedModes, points: int) -> NestedModes:
         """Newton's method for each outer group, with bisection where that is slow."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.block import Block
-from logitkit.families.likelihood import logistic
 from logitkit.mixed.marginal import MarginalLikelihood
 from logitkit.mixed.search import Iterate, Search
 from logitkit.mixed.terms import VarianceParameters
@@ -91,6 +90,7 @@ class MarginalObjective:
 
 def row_curvatures(likelihood: MarginalLikelihood, coef: Floats) -> list[Floats]:
     def of(block: Block) -> Floats:
-        return block.weighted(np.multiply(*logistic(block.with_offset(block.design.times(coef)))))
+        rows = block.with_offset(block.design.times(coef)), block.response, block.weights
+        return likelihood.row_likelihood.terms(*rows).curvatures
 
     return list(in_order(of, likelihood.blocks))

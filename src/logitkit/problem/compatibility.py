@@ -1,88 +1,23 @@
-"""Which options cannot go together, or with a stream, random terms or a family."""
+"""Which options cannot go with a stream, random terms or a family.
 
-from __future__ import annotations
+Options that contradict each other are refused by `Options`, and the parts of an estimator say
+which other parts they cannot go with.
+"""
 
-from typing import TYPE_CHECKING
-
-from logitkit.choices import AnyPrior, Shrinking
 from logitkit.errors import DataError
-from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.limits import CR2_NUMBERS
-from logitkit.problem.survey import argument
-from logitkit.text import option, penalty_option, preview
+from logitkit.problem.options import CLUSTERED_COVARIANCES as CLUSTERED_COVARIANCES
+from logitkit.problem.options import Options
+from logitkit.text import option, preview
 
-if TYPE_CHECKING:
-    from logitkit.problem.options import Options
-
-CLUSTERED_COVARIANCES = ("cluster", "CR2")
-NOT_WITH_GEE = ("penalty", "solver", "class_weight", "strata", "bounds")
-NOT_WITH_SURVEY = ("correlation", "weights", "strata", "cluster", "cov", "class_weight")
 # Any other option is refused beside random effects, so that a new one cannot be ignored silently.
+# Which penalties they take is for the estimator to say.
 WITH_RANDOM_TERMS = {
     *("family", "event", "reference", "order", "weights", "offset", "trials", "missing"),
     *("intercept", "quadrature", "penalty", "tol", "max_iter", "threads", "progress"),
 }
-
-
-def check_together(options: Options) -> None:
-    """Refuse options that contradict each other, whatever the data is."""
-    for name in NOT_WITH_SURVEY if options.survey else ():
-        if getattr(options, name) is not None:
-            raise DataError(
-                f"{option(name)} cannot be used with a survey design, which sets the weights "
-                "and the standard errors itself. Give sampling weights, strata and clusters as "
-                f"{argument('weights')}, {argument('strata')} and {argument('psu')}."
-            )
-    _check_clusters(options)
-    if options.family and FAMILIES[options.family].is_stratified != (options.strata is not None):
-        raise DataError(
-            f"{option('family', 'conditional')} and {option('strata')}, the column of matched "
-            "sets, go together."
-        )
-    if options.bounds is not None and (
-        options.solver or not isinstance(options.penalty, Shrinking | AnyPrior | None)
-    ):
-        raise DataError(
-            f"{option('bounds')} are for maximum likelihood, ridge, lasso, elastic net and priors, "
-            "with the automatic solver. They are not implemented for Firth's penalty, random "
-            "effects or a working correlation."
-        )
-
-
-def _check_clusters(options: Options) -> None:
-    is_gee, has_clusters = options.correlation is not None, options.cluster is not None
-    if is_gee and not has_clusters:
-        raise DataError(
-            f"{option('correlation')} needs {option('cluster')}, the column that says which "
-            "rows are related."
-        )
-    if options.time is not None and options.correlation != "ar1":
-        raise DataError(
-            f"{option('time')} is used only by {option('correlation', 'ar1')}. Leave it out."
-        )
-    for name in NOT_WITH_GEE if is_gee else ():
-        if getattr(options, name) is not None:
-            raise DataError(
-                f"A GEE cannot be fitted with {option(name)}. Leave out either that or "
-                f"{option('correlation')}."
-            )
-    needs_clusters = options.cov in CLUSTERED_COVARIANCES
-    if options.cov and needs_clusters != has_clusters and not (is_gee and options.cov == "model"):
-        raise DataError(
-            f"{option('cov', options.cov if needs_clusters else 'cluster')} and "
-            f"{option('cluster')}, the column of cluster labels, go together."
-        )
-    if options.cov == "CR2" and options.class_weight is not None:
-        raise DataError(
-            f"{option('cov', 'CR2')} needs the variances of the rows as observed, which "
-            f"{option('class_weight')} changes. Leave out {option('cov')}."
-        )
-    if options.cov == "quasi" and options.class_weight is not None:
-        raise DataError(
-            f"{option('cov', 'quasi')} needs the counts as observed, which "
-            f"{option('class_weight')} changes. Use {option('cov', 'HC0')}."
-        )
 
 
 def check_cr2_size(clusters: int, coefficients: int) -> None:
@@ -96,31 +31,32 @@ def check_cr2_size(clusters: int, coefficients: int) -> None:
 
 def check_streamable(options: Options) -> None:
     """Refuse the options that need the rows in memory."""
+    only_in_memory = "cannot be streamed or run on Dask: that is not implemented"
     if options.strata is not None:
         raise DataError(
-            "A conditional model needs all the rows of a stratum together, so it cannot be "
-            f"streamed or run on Dask. Read the data into memory, or leave out {option('strata')}."
+            f"A conditional model {only_in_memory}, as it needs all the rows of a stratum "
+            f"together. Read the data into memory, or leave out {option('strata')}."
         )
     if options.survey is not None:
         raise DataError(
-            "A survey's design is read from the whole sample at once, so it cannot be streamed or "
-            "run on Dask. Read the data into memory."
+            f"A survey {only_in_memory}, as its design is read from the whole sample at once. "
+            "Read the data into memory."
         )
     if options.imputation:
         raise DataError(
-            "Multiple imputation goes through the rows hundreds of times, so it cannot be streamed "
-            "or run on Dask. Read the data into memory."
+            f"Multiple imputation {only_in_memory}, as it goes through the rows hundreds of "
+            "times. Read the data into memory."
         )
     if options.correlation is not None or options.cov == "CR2":
         given = option("correlation") if options.correlation else option("cov", "CR2")
         raise DataError(
-            f"{given} needs all the rows of a cluster together, so the data cannot be streamed or "
-            f"on Dask. Read it into memory, or use {option('cluster')} alone."
+            f"A fit with {given} {only_in_memory}, as it needs all the rows of a cluster "
+            f"together. Read the data into memory, or use {option('cluster')} alone."
         )
     if options.solver is not None:
         raise DataError(
-            "lk.GradientDescent would read all the data at every iteration. Leave out `solver`, "
-            "and the exact fit takes a few reads."
+            f"lk.GradientDescent {only_in_memory}, as it would read all the data at every "
+            "iteration. Leave out `solver`, and the exact fit takes a few reads."
         )
 
 
@@ -135,55 +71,57 @@ def check_problem(options: Options, is_in_memory: bool) -> None:
         )
     if options.imputation:
         raise DataError(
-            "Multiple imputation pools standard errors, so it goes with `fit`, and not with a path "
-            f"or the tuning of a penalty. For those, pass {option('missing', 'impute')}."
+            "Multiple imputation pools standard errors, so it goes with `fit`. It is not "
+            "implemented for a path or the tuning of a penalty. "
+            f"For those, pass {option('missing', 'impute')}."
         )
 
 
 def _check_random_terms(options: Options, is_in_memory: bool) -> None:
     if not is_in_memory:
         raise DataError(
-            "Random effects need all the rows of a group together, so they cannot be streamed or "
-            "run on Dask. Read the data into memory, or drop the random terms and pass "
-            f"{option('cluster')}."
-        )
-    if not isinstance(options.penalty, AnyPrior | None):
-        raise DataError(
-            "Random effects cannot go with a penalty other than a prior, nor with `fit_path` or "
-            "`cross_validate`. Leave out the penalty or the random terms, or use "
-            f"{penalty_option('StudentTPrior')}. To cross-validate this model by group, fit it and "
-            "call validate('cv')."
+            "Random effects cannot be streamed or run on Dask: that is not implemented, as they "
+            "need all the rows of a group together. Read the data into memory, or drop the random "
+            f"terms and pass {option('cluster')}."
         )
     for name in options.given():
         if name not in WITH_RANDOM_TERMS and not (name == "cov" and options.cov == "model"):
-            why = " They already allow for the groups." * (name in ("cluster", "cov", "strata"))
+            why = "That is not implemented."
+            if name in ("cluster", "cov", "strata"):
+                why = "That is not implemented, and they already allow for the groups."
             raise DataError(
-                f"{option(name)} cannot go with random effects.{why} Leave out either it or "
+                f"{option(name)} cannot go with random effects. {why} Leave out either it or "
                 "the terms with a |."
             )
 
 
 def check_family(options: Options, family: Family) -> None:
     """Refuse the options that this family lacks, once the labels have decided it."""
-    if family.has_threshold:
-        return
-    if options.correlation is not None or options.cov == "CR2":
-        given = option("correlation") if options.correlation else option("cov", "CR2")
+    if options.class_weight is not None and family.is_stratified:
         raise DataError(
-            f"{given} is for a binary response, but this model is {family.name}. Leave it out: "
-            f"{option('cluster')} alone gives valid errors."
+            f"{option('class_weight')} is undefined in a conditional model, which takes the "
+            "number of events in each stratum as given."
         )
-    if options.cov == "quasi":
+    rows = family.row_likelihood
+    lacks_gee = options.correlation is not None and rows is None
+    # CR2 takes the Hessian to be the expected information, as it is for the logit.
+    lacks_cr2 = options.cov == "CR2" and not (rows and rows.is_canonical)
+    if lacks_gee or lacks_cr2:
+        given = option("correlation") if lacks_gee else option("cov", "CR2")
         raise DataError(
-            f"{option('cov', 'quasi')} is for binomial counts, but this model is {family.name}. "
-            f"Use {option('cov', 'HC0')}, or {option('cluster')} if rows are related."
+            f"{given} is for a binary response, and is not implemented for this {family.name} "
+            f"model. Leave it out: {option('cluster')} alone gives valid errors."
         )
-    if options.has_random_terms:
+    if options.cov == "quasi" and rows is None:
         raise DataError(
-            f"Random effects are for two classes, but this is a {family.name} model of "
-            f"{preview(family.classes)}. Set one class against the rest, as in "
-            f"I(y == {family.classes[-1]!r}), or drop the random terms and pass "
+            f"{option('cov', 'quasi')} is for binomial counts, and is not implemented for this "
+            f"{family.name} model. Use {option('cov', 'HC0')}, or {option('cluster')} if rows are "
+            "related."
+        )
+    if options.has_random_terms and not isinstance(rows, IntegrableRows):
+        raise DataError(
+            "Random effects are only implemented in the logistic model for two classes, but this "
+            f"is a {family.name} model of {preview(family.classes)}. Set one class against the "
+            f"rest, as in I(y == {family.classes[-1]!r}), or drop the random terms and pass "
             f"{option('cluster')}."
         )
-    if options.class_weight is not None and family.is_stratified:
-        raise DataError(f"{option('class_weight')} has no meaning in a conditional model.")

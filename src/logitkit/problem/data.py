@@ -36,6 +36,11 @@ class Data:
     # the text of their formulas.
     encoders: Mapping[str | None, "Encoder"] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        has_random_terms = bool(self.formula and self.formula.random)
+        if has_random_terms != self.options.has_random_terms:
+            vars(self)["options"] = replace(self.options, has_random_terms=has_random_terms)
+
     @classmethod
     def of(cls, observations: Observations, options: Options) -> "Data":
         if options.weights is not None:

@@ -17,11 +17,11 @@ from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.limits import QUADRATURE_POINTS
 from logitkit.problem.bounds import Bounds, read_bounds
-from logitkit.problem.compatibility import check_together
-from logitkit.problem.survey import Survey
-from logitkit.text import closest
+from logitkit.problem.survey import Survey, argument
+from logitkit.text import closest, option
 
 COVARIANCES = ("model", "quasi", "HC0", "HC1", "HC3", "cluster", "CR2")
+CLUSTERED_COVARIANCES = ("cluster", "CR2")
 MISSING_RULES = ("drop", "error", "impute")
 CORRELATIONS = ("exchangeable", "ar1")
 
@@ -185,7 +185,9 @@ class Options:
         for name, check in _CHECKS:
             if values[name] is not None or name == "missing":
                 check(name, values[name])
-        check_together(self)
+        _check_survey(self)
+        _check_clusters(self)
+        _check_strata(self)
 
     @property
     def declared_family(self) -> type[Family] | None:
@@ -242,3 +244,66 @@ def column_names(given: Any) -> list[str]:
         return [given]
     is_names = isinstance(given, tuple) and all(isinstance(name, str) for name in given)
     return list(given) if is_names else []
+
+
+def _check_survey(options: Options) -> None:
+    if not options.survey:
+        return
+    if options.correlation is not None:
+        raise DataError(
+            f"{option('correlation')} cannot be used with a survey design: a design-based GEE is "
+            f"not implemented. Give the clusters as {argument('psu')}."
+        )
+    for name in ("weights", "strata", "cluster", "cov", "class_weight"):
+        if getattr(options, name) is not None:
+            why = "that is undefined, as the design sets the weights and the standard errors itself"
+            if name == "strata":
+                why = "a design-based conditional model is not implemented"
+            raise DataError(
+                f"{option(name)} cannot be used with a survey design: {why}. Give sampling "
+                f"weights, strata and clusters as {argument('weights')}, {argument('strata')} and "
+                f"{argument('psu')}."
+            )
+
+
+def _check_strata(options: Options) -> None:
+    if options.family and FAMILIES[options.family].is_stratified != (options.strata is not None):
+        raise DataError(
+            f"{option('family', 'conditional')} and {option('strata')}, the column of matched "
+            "sets, go together."
+        )
+
+
+def _check_clusters(options: Options) -> None:
+    is_gee, has_clusters = options.correlation is not None, options.cluster is not None
+    if is_gee and not has_clusters:
+        raise DataError(
+            f"{option('correlation')} needs {option('cluster')}, the column that says which "
+            "rows are related."
+        )
+    if options.time is not None and options.correlation != "ar1":
+        raise DataError(
+            f"{option('time')} is used only by {option('correlation', 'ar1')}. Leave it out."
+        )
+    for name in ("class_weight", "strata") if is_gee else ():
+        if getattr(options, name) is not None:
+            raise DataError(
+                f"A GEE cannot be fitted with {option(name)}: that is not implemented. Leave out "
+                f"either that or {option('correlation')}."
+            )
+    needs_clusters = options.cov in CLUSTERED_COVARIANCES
+    if options.cov and needs_clusters != has_clusters and not (is_gee and options.cov == "model"):
+        raise DataError(
+            f"{option('cov', options.cov if needs_clusters else 'cluster')} and "
+            f"{option('cluster')}, the column of cluster labels, go together."
+        )
+    if options.cov == "CR2" and options.class_weight is not None:
+        raise DataError(
+            f"{option('cov', 'CR2')} is undefined with {option('class_weight')}, since it needs "
+            f"the variances of the rows as observed. Leave out {option('cov')}."
+        )
+    if options.cov == "quasi" and options.class_weight is not None:
+        raise DataError(
+            f"{option('cov', 'quasi')} is undefined with {option('class_weight')}, since it needs "
+            f"the counts as observed. Use {option('cov', 'HC0')}."
+        )

@@ -138,10 +138,7 @@ def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) ->
 
 def build_problem(data: Data) -> Problem:
     """Learn the classes and the columns, in one read if the formula allows, and lay out blocks."""
-    options, has_random_terms = data.options, bool(data.formula and data.formula.random)
-    if has_random_terms != options.has_random_terms:
-        options = replace(options, has_random_terms=has_random_terms)
-        data = replace(data, options=options)
+    options = data.options
     check_problem(options, is_in_memory=data.chunks.kept is not None)
     chunks = data.chunks.held(lambda rows: 8 * int(rows.features.size + rows.rows))
     reader = Reader(data if chunks is data.chunks else replace(data, chunks=chunks))
@@ -185,12 +182,12 @@ def build_problem(data: Data) -> Problem:
     offset = None if block.offset is None else block.weighted(block.offset).sum(0) / totals.sum()
     if not chunks.kept:
         blocks = chunks.map(make_block).held(lambda one: 8 * (one.design.entries + one.design.rows))
-        source = RemoteSource(blocks, summary.rows, source)
+        source = RemoteSource(blocks, summary.rows, source, (make_block,))
     sums = 0.0, 0.0, float(source.rows if family.is_stratified else totals.sum())
     if rows.trials is not None and not family.is_stratified:
         sums = source.reduce(_binomial_sums)
     groupings = []
-    if has_random_terms:
+    if options.has_random_terms:
         from logitkit.problem.groupings import learn_groupings
 
         groupings = learn_groupings(rows, options, partial(_encoder, data, reader))

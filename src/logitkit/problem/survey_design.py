@@ -143,17 +143,23 @@ class SurveyRows:
         count = len(self.strata)
         return self.unit_variance(np.arange(count), group_sums(contributions, self.units, count))
 
+    @cached_property
+    def stratum_factors(self) -> Floats:
+        """Each stratum's ``(1 - f) n / (n - 1)``, after the rule for lonely units."""
+        sizes, rule = self.sizes, self.survey.lonely_psu
+        is_lonely, is_adjusted = self._is_lonely, rule not in ("average", "certainty", "remove")
+        factors: Floats = np.where(self._is_used, 1 - self.fractions, 0.0)
+        factors *= np.where(sizes > 1, sizes / np.maximum(sizes - 1, 1), is_adjusted)
+        if rule == "average":
+            factors *= self._is_used.sum() / max(self._is_used.sum() - is_lonely.sum(), 1)
+        return factors
+
     def unit_variance(self, units: Integers, totals: Matrix) -> Floats:
         """Sum ``(1 - f) n / (n - 1)`` times each stratum's centred squares of its units' `totals`.
 
         Units that are not listed have totals of zero, and still count in ``n``.
         """
-        sizes, strata, rule = self.sizes, self.strata[units], self.survey.lonely_psu
-        is_lonely, is_adjusted = self._is_lonely, rule not in ("average", "certainty", "remove")
-        factors = np.where(self._is_used, 1 - self.fractions, 0.0)
-        factors *= np.where(sizes > 1, sizes / np.maximum(sizes - 1, 1), is_adjusted)
-        if rule == "average":
-            factors *= self._is_used.sum() / max(self._is_used.sum() - is_lonely.sum(), 1)
+        sizes, strata, factors = self.sizes, self.strata[units], self.stratum_factors
         # Subtracting the means from the totals themselves would fill in a sparse matrix.
         sums = group_sums(totals, strata, len(sizes))
         squares = totals.T @ scale_rows(totals, factors[strata])

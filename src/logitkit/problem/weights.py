@@ -14,7 +14,7 @@ from logitkit.errors import DataError
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.survey import Survey, survey_weights
-from logitkit.text import option
+from logitkit.text import advised, option
 
 # "unknown" weights are whole numbers that do not look like counts, so the user must say.
 WeightKind: TypeAlias = Literal["counts", "sampling", "unknown"]
@@ -74,11 +74,11 @@ def check_random_terms(options: Options, has_fractional_weights: bool) -> None:
 
 def which_kind() -> str:
     """The question to put when the kind of the weights is unknown."""
-    return (
+    return advised(
         f"The {option('weights')} are whole numbers, but look like a survey's: they are large, "
-        "and rows with the same predictors do not come with each outcome, as in a table of "
-        f"counts. Say which they are. For sampling weights, pass them as {survey_weights()} "
-        f"instead. If each counts identical observations, add {option('cov', 'model')}."
+        "and rows with the same predictors do not come with each outcome, as in a table of counts.",
+        f"Say which they are. For sampling weights, pass them as {survey_weights()} instead. If "
+        f"each counts identical observations, add {option('cov', 'model')}.",
     )
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.in_memory import CoreDesign
-from logitkit.families.binary import BinaryLikelihood
 from logitkit.families.likelihood import EXACT, HessianRequest
+from logitkit.families.logit import LOGIT
 from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky
 from logitkit.solve.loop import MOST_HALVINGS, Step, Stopping
 from logitkit.solve.objective import Objective, Point
@@ -287,7 +287,7 @@ def newton_in_core(objective: Objective, start: Floats, stop: Stopping) -> Point
     if not (block and is_small and objective.has_exact_hessian) or stop.enough:
         return None
     design = block.design
-    if not (isinstance(objective.likelihood, BinaryLikelihood) and isinstance(design, CoreDesign)):
+    if not (objective.likelihood.rows is LOGIT and isinstance(design, CoreDesign)):
         return None
     if design.is_divisible or not design.has_fused_gram:
         return None
