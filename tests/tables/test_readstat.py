@@ -262,3 +262,19 @@ def test_a_file_of_sas_8_is_not_called_damaged(save):
     header[216:230] = b"8.00.00BWIN_95"
     with pytest.raises(DataError, match=r"written by SAS 8.*PROC EXPORT"):
         read_table(save(bytes(header)))
+
+
+@pytest.mark.parametrize("kind", ["sav", "dta", "xport"])
+def test_a_wrong_encoding_is_told_from_damage(kind, tmp_path):
+    path = tmp_path / "drinks"
+    getattr(pyreadstat, f"write_{kind}")(pd.DataFrame({"drink": ["cafX noir", "tea"]}), str(path))
+    content = path.read_bytes().replace(b"cafX", b"caf\xe9")
+
+    path.write_bytes(content)
+    with pytest.raises(DataError, match="Name the encoding"):
+        read_table(path, encoding="ascii")
+    assert read_table(path, encoding="cp1252")["drink"][0] == "café noir"
+
+    path.write_bytes(content[: len(content) // 2])
+    with pytest.raises(DataError, match="damaged or incomplete"):
+        read_table(path, encoding="ascii")

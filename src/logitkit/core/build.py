@@ -48,6 +48,7 @@ def _linux(machine: str, variants: dict[str, str]) -> Target:
 # On Windows a stack frame of 4 KB or more must call a probe, which is in the compiler's runtime.
 STACK_PROBE = ("-rtlib=compiler-rt",)
 
+# The platforms for which wheels are built.
 TARGETS = {
     "linux-x86_64": _linux("x86_64", X86),
     "linux-arm64": _linux("aarch64", ARM),

@@ -39,6 +39,7 @@ _SIGNATURES = {
     "subtract_outer": "v ippp ppp",
     "sampled_product": "v ippp ppp",
 }
+# The C type of each letter in a signature.
 _CTYPES = {"i": ctypes.c_int64, "d": ctypes.c_double, "p": ctypes.c_void_p}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 
+# The types of the core's numbers and of its indices.
 FLOAT64, INT64 = np.dtype(np.float64), np.dtype(np.int64)
 # An empty ctypes array. Laid over a NumPy array, it passes that array's address to the core.
 _Start: Any = ctypes.c_char * 0

@@ -52,7 +52,7 @@ _SYNONYMS = {
 # What to write in place of some functions that formulas lack.
 _ADVICE = {
     **dict.fromkeys(("pd.cut", "qcut", "pd.qcut"), "For bands, write cut(x, [30, 50]) or bin(x)."),
-    "s": "Penalised smooths are not supported. For an unpenalised curve, write ns(x, df=4).",
+    "s": "Penalised smooths are not implemented. For an unpenalised curve, write ns(x, df=4).",
 }
 # The key in `CALLABLE` of each Python operator that is allowed.
 _SYMBOLS: dict[type[ast.AST], str] = {

@@ -64,6 +64,7 @@ class ColumnGroup(NamedTuple):
     positions: Integers
 
 
+# The `cells` of a group of columns without categories: one cell, which has no levels.
 _NO_CATEGORIES = np.empty((1, 0), dtype=np.intp)
 
 
