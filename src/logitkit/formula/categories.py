@@ -45,7 +45,8 @@ _DATE_WITHOUT_YEAR = re.compile(
 )
 # Up to this many whole numbers beside some words are taken for answers such as 1, 2, "3 or more".
 _MOST_NUMBERED_ANSWERS = 12
-# Up to this many labels such as 01-Mar are taken for a category, as of monthly visits.
+# A column with up to this many dates without a year, such as 01-Mar, is accepted as a category:
+# they may name monthly visits.
 _MOST_NAMED_DAYS = 12
 # Only a category with at most this many levels is checked for one level spelled in two ways. Larger
 # ones usually hold codes, in which case matters.

@@ -160,7 +160,7 @@ class _FilePart:
 
 
 def _stamp(path: str, before: tuple[int, int] | None = None) -> tuple[int, int]:
-    """Return a file's size and time of change, which must be as `before`."""
+    """Return a file's size and time of change. Raise if they differ from those in `before`."""
     try:
         status = os.stat(path)
     except OSError as error:

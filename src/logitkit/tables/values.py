@@ -75,7 +75,7 @@ def as_mask(flags: pa.Array) -> Mask:
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:
-    """Mark the entries of `text` that are `pattern` from end to end."""
+    """Mark the entries of `text` that match `pattern` from start to end."""
     return as_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
