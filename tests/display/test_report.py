@@ -1,6 +1,7 @@
 """The report is one safe page that says what it shows, and why anything is missing."""
 
 import base64
+import re
 import warnings
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -195,3 +196,31 @@ def test_a_failure_harms_no_file(tmp_path):
     with pytest.raises(lk.DataError, match="the file to write first"):
         model.report(PENGUINS)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept", "kept"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "reason"),
+    [
+        ("", {"penalty": lk.Ridge(0.01)}, "This describes unpenalised estimates"),
+        ("", {"class_weight": "balanced"}, "which class weights change."),
+        ("", {"cluster": "island", "correlation": "exchangeable"}, "and has none."),
+        (" + (1 | island)", {}, "This needs independent rows"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::logitkit.errors.LogitkitWarning")
+def test_a_part_is_left_out_with_its_reason_and_no_advice(
+    tmp_path, unrendered, terms, options, reason
+):
+    lk.fit(SEX + terms, PENGUINS, **options).report(tmp_path / "report.html")
+    lines = Page(tmp_path / "report.html").text.splitlines()
+    left_out = " ".join(line for line in lines if "Left out:" in line)
+
+    assert reason in left_out
+    assert not re.search("`|Refit|Use ", left_out)
+
+
+def test_a_saved_pooled_model_says_how_often_it_was_imputed(report, unrendered, tmp_path):
+    gappy = PENGUINS.assign(body_mass_g=PENGUINS["body_mass_g"].mask(PENGUINS.index % 9 == 0))
+    lk.fit(SEX, gappy, missing=lk.MultipleImputation(3)).save(tmp_path / "model.json")
+
+    assert "filled in 3 times" in report(lk.load(tmp_path / "model.json")).text
