@@ -31,11 +31,11 @@ def _tail_coefficients() -> list[float]:
     return [float(x) for x in series.convert(domain=[-1, 1], kind=Polynomial).coef[::-1]]
 
 
-def averaged_log_odds(score: Value, variance: Value, arithmetic: Arithmetic) -> Value:
+def averaged_log_odds(log_odds: Value, variance: Value, arithmetic: Arithmetic) -> Value:
     def bounded(size: Value) -> Value:
         return choose(size < _TINY, 0.0, size > _HUGE, _HUGE, size)
 
-    size, spread = bounded(abs(score)), bounded(variance)
+    size, spread = bounded(abs(log_odds)), bounded(variance)
     tilt = choose(size > spread * 0.5, spread * 0.5 - size, 0.0)
     point, coefficients, parts = -size - tilt * 2.0, _tail_coefficients(), []
     for share, scale in zip(SHARES, SCALES, strict=True):
@@ -49,4 +49,7 @@ def averaged_log_odds(score: Value, variance: Value, arithmetic: Arithmetic) -> 
     log_mean = tilt + arithmetic.log(choose(point < 0.0, tail, 1.0 - tail))
     low = log_mean - arithmetic.log(1.0 - arithmetic.exp(log_mean))
     # Adding a multiple of both passes on a NaN, which the comparisons above may have dropped.
-    return choose(equal(variance, 0.0), score, score < 0.0, low, -low) + (score + variance) * 0.0
+    return (
+        choose(equal(variance, 0.0), log_odds, log_odds < 0.0, low, -low)
+        + (log_odds + variance) * 0.0
+    )

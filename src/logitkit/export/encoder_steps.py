@@ -34,7 +34,6 @@ from logitkit.fitted.random_effects import GroupEffects
 from logitkit.formula import Encoder
 from logitkit.formula.averaging import averaged_cells
 from logitkit.formula.bins import exact_cells
-from logitkit.formula.evaluator import days_of_duration
 from logitkit.formula.expression import (
     Binned,
     Call,
@@ -46,6 +45,7 @@ from logitkit.formula.expression import (
     Level,
     Transform,
 )
+from logitkit.formula.frame_reader import days_of_duration
 from logitkit.formula.learning import numeric_variables, read_as_numbers
 from logitkit.formula.levels import (
     EXACT_INTEGERS,

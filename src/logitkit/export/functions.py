@@ -75,9 +75,9 @@ class Arithmetic:
     def log(self, x: Value) -> Value:
         return choose(equal(x, 0.0), -inf, apply("log", choose(x <= 0.0, nan, x)))
 
-    def softmax(self, scores: Sequence[Value]) -> list[Value]:
-        top = largest(scores)
-        powers = [self.exp(score - top) for score in scores]
+    def softmax(self, linear_predictors: Sequence[Value]) -> list[Value]:
+        top = largest(linear_predictors)
+        powers = [self.exp(one - top) for one in linear_predictors]
         # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
         whole = total(powers)
         return [apply("/", power, whole) for power in powers]

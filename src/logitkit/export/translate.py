@@ -34,7 +34,8 @@ from logitkit.formula import Encoder
 from logitkit.problem.inputs import matrix_names
 from logitkit.text import option
 
-_SMALLEST_TERM = 1e-300  # where underflow is an error, a smaller term of a sum is taken as 0
+# Where underflow is an error, a term of a sum that is smaller than this is taken as 0.
+_SMALLEST_TERM = 1e-300
 
 
 class Program(NamedTuple):
@@ -56,7 +57,7 @@ def translate(
 ) -> Program:
     """Build the steps that score one row, within the limits of `target`.
 
-    `finish` turns the linear scores into other results than the family's.
+    `finish` turns the linear predictors into other results than the family's.
     """
     require_one_of("unseen", unseen, UNSEEN[1:])
     arithmetic, encoder = Arithmetic(target.overflow_raises), predictor.encoder
@@ -85,14 +86,14 @@ def translate(
     is_matrix = predictor.positional and list(inputs) == matrix_names(len(inputs))
     matrix_width = len(inputs) if is_matrix and all(x.reading == "number" for x in variables) else 0
     rows = [predictor.coef, *([] if predictor.direction is None else [predictor.direction])]
-    scores = products(np.vstack(rows), unseen)
-    finite, along = scores[: len(predictor.coef)], scores[len(predictor.coef) :]
+    sums = products(np.vstack(rows), unseen)
+    finite, along = sums[: len(predictor.coef)], sums[len(predictor.coef) :]
     for name, weights in _offsets(predictor, offset).items():
         given = inputs.setdefault(name, graph.column(name, "number"))
         if given.reading not in ("number", "boolean"):
             raise DataError(f"The offset {name!r} must be a column of numbers.")
         shift = arithmetic.saturate(arithmetic.require(given), 0.0, LARGEST / 8)
-        finite = [score + shift if on else score for score, on in zip(finite, weights, strict=True)]
+        finite = [one + shift if on else one for one, on in zip(finite, weights, strict=True)]
 
     if predictor.random:
         finite = [_with_random_effects(finite[0], predictor.random, steps, arithmetic, unseen)]
@@ -101,8 +102,10 @@ def translate(
         results, chosen = finish(finite), None
     else:
         limits = np.array(along, object) if along else None
-        links, limits = predictor.links(np.array(finite, object), limits)
-        results = predictor.family.export([*links], [] if limits is None else [*limits], arithmetic)
+        log_odds, limits = predictor.links(np.array(finite, object), limits)
+        results = predictor.family.export(
+            [*log_odds], [] if limits is None else [*limits], arithmetic
+        )
         chosen = _chosen(predictor, results, threshold)
     required, checks = list(arithmetic.required), [*finite, *along]
     if unseen != "baseline" and (null := predictor.null_direction) is not None:
@@ -137,7 +140,7 @@ def _weighted_sums(
     coef: Floats, constants: list[float], groups: list[Group], arithmetic: Arithmetic
 ) -> list[Value]:
     terms: list[list[Value]] = [[constant] for constant in constants]
-    # Up to this size, a score with its offset, and the difference of two scores, cannot overflow.
+    # Up to this size, neither log-odds with an offset nor a difference of two can overflow.
     high = LARGEST / 8 / max(float(np.abs(coef).sum(axis=1).max()), 1.0)
     plain: dict[int, Value] = {}
     for value, positions, cell, cells, mixture in groups:
@@ -162,10 +165,10 @@ def _weighted_sums(
 
 
 def _with_random_effects(
-    score: Value, random: RandomEffects, steps: EncoderSteps, arithmetic: Arithmetic, unseen: str
+    fixed: Value, random: RandomEffects, steps: EncoderSteps, arithmetic: Arithmetic, unseen: str
 ) -> Value:
     """Follow `RandomEffects.log_odds`."""
-    shifts, variances = [score], []
+    shifts, variances = [fixed], []
     for component in random.active:
         columns: list[Value] = []
         for encoder in component.slopes.encoders:
@@ -188,8 +191,8 @@ def _with_random_effects(
             shifts.append(combined([choose(is_new, 0.0, mode) for mode in modes]))
             variance = choose(is_new, variance, 0.0)
         variances.append(variance)
-    score = graph.total(shifts)
-    return averaged_log_odds(score, graph.total(variances), arithmetic) if variances else score
+    shifted = graph.total(shifts)
+    return averaged_log_odds(shifted, graph.total(variances), arithmetic) if variances else shifted
 
 
 def _product(a: Value, b: Value, arithmetic: Arithmetic) -> Value:
@@ -197,7 +200,7 @@ def _product(a: Value, b: Value, arithmetic: Arithmetic) -> Value:
 
 
 def _offsets(predictor: Predictor, offset: str | None) -> dict[str, Floats]:
-    """For each column of the offset, mark the scores that it is added to."""
+    """For each column of the offset, mark the equations that it is added to."""
     if offset is not None and not isinstance(offset, str):
         raise DataError("`offset` must be the name of the column that will hold the offset.")
     names = predictor.offset if offset is None else (offset,)

@@ -14,6 +14,7 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import null_loss
 from logitkit.fitted.fitted import Facts, Fitted, shrinks
 from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.separation import at_limit
 from logitkit.fitted.training import Training
 from logitkit.problem.bounds import describe_bounds
 from logitkit.problem.cautions import data_notes, data_warnings
@@ -21,7 +22,6 @@ from logitkit.problem.data import Data
 from logitkit.problem.first_pass import Tally
 from logitkit.problem.options import column_names
 from logitkit.problem.problem import Problem, build_problem
-from logitkit.solve.separation import FINITE, Separated
 from logitkit.threads import parallel
 
 
@@ -36,23 +36,19 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
     options, estimator, first = problem.options, estimator_for(problem.options), estimates[0]
     reported = np.concatenate([part.mapping.report(part.solution.parameters) for part in estimates])
     shape = problem.family.equations, len(problem.layout.positions)
-    split, size = shape[0] * shape[1], len(reported) // len(estimates)
+    coef, cutpoints = np.split(reported, [shape[0] * shape[1]])
     predictor = Predictor(
         problem.family,
         problem.encoder,
         problem.layout.intercept,
-        reported[:split].reshape(shape),
-        reported[split:],
+        coef.reshape(shape),
+        cutpoints,
         offset=None if options.offset is None else tuple(column_names(options.offset)),
         positional=problem.formula is None,
         null_direction=first.null_direction,
         is_shrunk=shrinks(estimator),
     )
-    separation = None
-    if any(part.limit for part in estimates):
-        direction, separation = _separation(problem, estimates, size)
-        along = direction[:split].reshape(shape)
-        predictor = replace(predictor, direction=along, cutpoint_direction=direction[split:])
+    predictor, separation = at_limit(predictor, problem, estimates)
 
     if first.random:
         from logitkit.fitted.random_effects import RandomEffects
@@ -63,7 +59,7 @@ def assemble(problem: Problem, estimates: list[Estimate], null: float | None = N
     aliased = {names[at]: [names[k] for k in parts] for at, parts in first.aliased.items()}
     notices = diagnose(problem, estimates, aliased, separation) + data_warnings(problem)
     notices += estimator.notices(first)
-    active = active_bounds(estimates, size)
+    active = active_bounds(estimates, len(reported) // len(estimates))
     notes = [message for _, message in notices] + data_notes(problem)
     notes += estimator.notes(first) + ([bounds_note(problem, active)] if active else [])
     histories = [part.solution.history for part in estimates]
@@ -117,13 +113,3 @@ def _class_counts(problem: Problem) -> list[float] | None:
         tally = replace(tally, totals=tally.counts.astype(np.float64))
     places = problem.family.codes(tally.labels).tolist()
     return [count for _, count in sorted(zip(places, tally.totals.tolist(), strict=True))]
-
-
-def _separation(problem: Problem, estimates: list[Estimate], size: int) -> tuple[Floats, Separated]:
-    """Join the limits of the parts, each of which has `size` reported numbers."""
-    limits = [part.limit for part in estimates]
-    direction = np.concatenate([limit.direction if limit else np.zeros(size) for limit in limits])
-    status = [str(one) for limit in limits for one in (limit.status if limit else [FINITE] * size)]
-    is_complete = all(limit and limit.rows == problem.source.rows for limit in limits)
-    rows = max(limit.rows for limit in limits if limit)
-    return direction, Separated("complete" if is_complete else "quasi-complete", rows, status)

@@ -1,4 +1,4 @@
-"""How rows are distributed over bins of the score and of each variable, to measure drift later."""
+"""Histograms of the predictions and of each variable, against which to measure drift later."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from logitkit.formula.levels import OTHER_LEVEL
 from logitkit.lazy import pd
 from logitkit.problem.observations import Observations
 
+# The population stability index is customarily computed over deciles.
 BINS = 10
 # More variables than this, such as words or pixels, are not watched one by one.
 MOST_VARIABLES = 1_000
@@ -27,9 +28,10 @@ MOST_CELLS = 50_000_000
 FEWEST_ROWS = 50_000
 # Sorting takes longer than counting, and edges need only be near the quantiles.
 SORTED_ROWS = 100_000
-# Equal rows can get scores that differ by rounding, and no edge may come between them.
+# Equal rows can get log-odds that differ by rounding, and no edge may come between them.
 TIE = 1e-11
-CERTAIN = 1e3  # stands for infinite log-odds: its probability is 1 to the last digit
+# These log-odds stand for infinite ones, since their probability is 1 to the last digit.
+CERTAIN = 1e3
 # The spacing of the grid of log-odds that stands for the training rows.
 GRID_STEP = 0.25
 # Interpolating the logistic function from these neighbours on that grid is right to 7 digits.
@@ -58,7 +60,7 @@ class Histogram:
 @dataclass(frozen=True)
 class Distributions:
     size: float  # the number of individuals counted
-    scores: list[Histogram]  # of the score or, with one per class, of each class's probability
+    scores: list[Histogram]  # of the log-odds or, with one per class, of each class's probability
     variables: dict[str, Histogram]
     # Binary: log-odds and weights that give the rows' mean probability, whatever the intercept.
     quadrature: list[list[float]] | None = None
@@ -67,20 +69,20 @@ class Distributions:
 def distributions(
     predictor: Predictor,
     features: Any,
-    scores: tuple[Floats, Floats | None],
+    linear_predictors: tuple[Floats, Floats | None],
     weights: Floats | None,
     like: Distributions | None = None,
 ) -> Distributions:
     """Count the rows in the bins of `like`, or else in bins of about equal weight."""
     of_scores, variables = [], {}
-    for name, bins, codes in binned(predictor, features, scores, weights, like):
+    for name, bins, codes in binned(predictor, features, linear_predictors, weights, like):
         totals = np.bincount(codes, weights, len(bins.shares))
         histogram = replace(bins, shares=(totals / totals.sum()).tolist())
         if isinstance(name, int):
             of_scores.append(histogram)
         else:
             variables[name] = histogram
-    rows = len(scores[0])
+    rows = len(linear_predictors[0])
     size = float(rows if weights is None else max(rows, weights.sum()))
     return Distributions(size, of_scores, variables)
 
@@ -88,7 +90,7 @@ def distributions(
 def binned(
     predictor: Predictor,
     features: Any,
-    scores: tuple[Floats, Floats | None],
+    linear_predictors: tuple[Floats, Floats | None],
     weights: Floats | None,
     like: Distributions | None,
 ) -> Iterator[tuple[str | int, Histogram, Integers]]:
@@ -103,9 +105,9 @@ def binned(
         return Histogram(edges, [0.0] * (len(edges) + 3)), codes
 
     if predictor.family.has_equation_per_class:
-        columns = predictor.probabilities(*scores)
+        columns = predictor.probabilities(*linear_predictors)
     else:
-        columns = predictor.family.limit(*scores).clip(-CERTAIN, CERTAIN)
+        columns = predictor.family.limit(*linear_predictors).clip(-CERTAIN, CERTAIN)
     for place, column in enumerate(columns.T):
         yield place, *in_ranges(column, like.scores[place] if like else None)
     for name, numbers, levels in _variables(predictor, features):
@@ -249,11 +251,15 @@ def training_distributions(predictor: Predictor, rows: Observations) -> Distribu
     most = max(MOST_CELLS // max(len(predictor.variables), 1), FEWEST_ROWS)
     if rows.rows > most:
         rows = rows.take(np.sort(np.random.default_rng(0).choice(rows.rows, most, replace=False)))
-    scores = predictor.linear_predictors(rows.features, rows.offset, "baseline")
-    found = distributions(predictor, rows.features, scores, weights := rows.frequencies())
+    linear_predictors = predictor.linear_predictors(rows.features, rows.offset, "baseline")
+    found = distributions(
+        predictor, rows.features, linear_predictors, weights := rows.frequencies()
+    )
     if not predictor.family.has_threshold:
         return found
-    return replace(found, quadrature=_quadrature(predictor.family.limit(*scores)[:, 0], weights))
+    return replace(
+        found, quadrature=_quadrature(predictor.family.limit(*linear_predictors)[:, 0], weights)
+    )
 
 
 def _quadrature(log_odds: Floats, weights: Floats | None) -> list[list[float]] | None:

@@ -345,9 +345,7 @@ class Fitted:
         estimator, cov_type = self.estimator, self.cov_type
         if cov_type.is_robust or not all(map(estimator.has_information, training.estimates)):
             training.verify()
-        covariance = cov_type.compute(estimator, training.estimates)
-        if self.predictor.random:
-            covariance = self.predictor.random.with_df(covariance)
+        covariance = self.with_group_df(cov_type.compute(estimator, training.estimates))
         self.known_covariance = covariance
         notes = self._covariance_notes(covariance)
         self.facts.notes.extend(notes)
@@ -357,6 +355,10 @@ class Fitted:
                 "test either, since another sample might have left that bound."
             )
         return [(DataWarning, text) for text in (self.covariance_caution(), *notes) if text]
+
+    def with_group_df(self, covariance: Covariance) -> Covariance:
+        """Give `covariance` the degrees of freedom that the groups of any random effects leave."""
+        return self.predictor.random.with_df(covariance) if self.predictor.random else covariance
 
     def _covariance_notes(self, covariance: Covariance) -> list[str]:
         def named(marks: Mask | None) -> str:
@@ -417,7 +419,7 @@ class Fitted:
         return self.column_means
 
     def training_distributions(self) -> "Distributions | None":
-        """Histograms of the score and of each variable; None if the rows are not in main memory."""
+        """Histograms of the predictions and variables; None if the rows are not in main memory."""
         if self.distributions is None and self.has_rows:
             from logitkit.fitted.distributions import training_distributions
 

@@ -1,7 +1,6 @@
 """A fitted model to and from its file, with the checks between parts. Nothing is run."""
 
 import json
-import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,7 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, warn
 from logitkit.estimators import ESTIMATORS
-from logitkit.estimators.covariance import Covariance
-from logitkit.estimators.covariance_types import CR2, Clustered
-from logitkit.estimators.pooling import PooledCovariance
+from logitkit.fitted.covariance_json import covariance_parts
 from logitkit.fitted.distributions import is_valid
 from logitkit.fitted.fitted import (
     PROFILE_LIMITS,
@@ -30,12 +27,9 @@ from logitkit.fitted.percentiles import PERCENTILES, SHARES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.random_effects_json import to_saved
 from logitkit.fitted.schema import (
-    SavedBlindSpots,
     SavedFacts,
     SavedModel,
     SavedOutcome,
-    SavedPooling,
-    SavedSatterthwaite,
 )
 from logitkit.formula import encoder_json
 from logitkit.formula.encoder_json import expect, nullable
@@ -64,8 +58,6 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
     profile, cache = None, fitted.cache
     if fitted.estimator.prefers_profile and {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
         profile = list(map(nullable, np.column_stack([cache[PROFILE_LIMITS], cache[PROFILE_P]])))
-    is_small = len(fitted.shown) <= SAVED_COVARIANCE
-    complete = covariance.complete if isinstance(covariance, PooledCovariance) else covariance
     content: dict[str, Any] = {
         "outcome": SavedOutcome(family.response, family.name, family.classes, special),
         "encoder": predictor.encoder and encoder_json.to_plain(predictor.encoder),
@@ -84,21 +76,11 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         "distributions": fitted.distributions,
         "facts": SavedFacts.of(fitted.facts),
         "random": predictor.random and to_saved(predictor.random, cache.get(SD_LIMITS)),
-        "standard_errors": covariance and covariance.errors,
-        "covariance_root": covariance.root if covariance and is_small else None,
-        "clusters": covariance and covariance.clusters,
-        "df": covariance.df if covariance and covariance.df < math.inf else None,
-        "matrix_df": covariance.matrix_df
-        if covariance and covariance.matrix_df < math.inf
-        else None,
-        "satterthwaite": SavedSatterthwaite.of(complete),
-        "blind_spots": SavedBlindSpots.of(complete, is_small),
+        **covariance_parts(covariance, len(fitted.shown) <= SAVED_COVARIANCE),
         "profile": profile,
     }
     if SAVED_CONE in cache:
         content["cone"], content["cone_constraints"] = cache[SAVED_CONE]
-    if isinstance(covariance, PooledCovariance):
-        content["pooling"] = SavedPooling(covariance.within, covariance.riv.tolist())
     return dict(msgspec.to_builtins(content, enc_hook=lambda array: array.tolist()))
 
 
@@ -109,11 +91,10 @@ def from_content(content: dict[str, Any]) -> Fitted:
     encoder = saved.encoder.restored() if saved.encoder else None
     coef = saved.array("coef", family.equations, -1)
     cutpoints = saved.array("cutpoints", len(family.cutpoint_names()))
-    size, width = coef.size + cutpoints.size, coef.shape[1]
+    width = coef.shape[1]
     expect("coef", width >= intercept and not (intercept and family.absorbs_intercept))
     if encoder:
         expect("intercept", intercept == (encoder.intercept and not family.absorbs_intercept))
-    expect("facts", not facts.separation or len(facts.separation.status) == size)
     formula = encoder.recipe.formula if encoder else None
     is_mixed = ESTIMATORS[facts.method].has_random_effects
     expect("random", bool(saved.random) == bool(formula and formula.random) == is_mixed)
@@ -143,26 +124,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
     expect("distributions", not saved.distributions or is_valid(saved.distributions, predictor))
 
     fitted = Fitted(predictor, facts, distributions=saved.distributions)
-    if saved.standard_errors is not None:
-        errors = saved.array("standard_errors", size)
-        root = None if saved.covariance_root is None else saved.array("covariance_root", size, -1)
-        fitted.known_covariance = Covariance(
-            errors,
-            root,
-            saved.clusters,
-            saved.df or math.inf,
-            matrix_df=saved.matrix_df or math.inf,
-        )
-        if facts.covariance != Clustered.name:  # which is corrected only where it must be
-            is_adjusted = facts.covariance == CR2.name and saved.clusters is not None
-            expect("satterthwaite", is_adjusted == (saved.satterthwaite is not None))
-        for part in filter(None, [saved.satterthwaite, saved.blind_spots]):
-            fitted.known_covariance = part.restored(fitted.known_covariance)
-        if random:
-            fitted.known_covariance = random.with_df(fitted.known_covariance)
-    expect("pooling", bool(facts.imputation) == bool(saved.pooling and fitted.known_covariance))
-    if facts.imputation and saved.pooling:
-        fitted.known_covariance = saved.pooling.restored(fitted.covariance(), facts.imputation.m)
+    size = fitted.parameters.reported
+    expect("facts", not facts.separation or len(facts.separation.status) == size)
+    fitted.known_covariance = saved.covariance(fitted)
     if saved.cone is not None:
         cone, constraints = saved.array("cone", size, -1), None
         expect("cone", bool(facts.separation and 1e-170 < np.abs(cone).max(initial=0) < 1e170))

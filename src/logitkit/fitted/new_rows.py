@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,12 @@ from logitkit.problem.inputs import as_matrix, is_table, matrix_names, per_row
 from logitkit.text import Spelling, advised, option, plural
 
 if TYPE_CHECKING:
-    from logitkit.fitted.random_effects import RandomEffects
     from logitkit.formula import Encoder
     from logitkit.tables.request import ColumnRequest
+
+
+def _as_it_is(request: ColumnRequest) -> ColumnRequest:
+    return request
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class RowReader:
     is_needed: Mask  # for each of the model's columns after the intercept
     offset: tuple[str, ...] | None  # as in `Predictor`
     positional: bool
-    random: RandomEffects | None
+    labels: tuple[str, ...] = ()  # the columns that say which group a row is in
+    # Adds those columns, and any of random slopes, to a request for the columns of the terms.
+    extend: Callable[[ColumnRequest], ColumnRequest] = _as_it_is
 
     def column_request(self, offset: Any, needed_only: bool) -> ColumnRequest:
         from logitkit.tables.request import ColumnRequest
@@ -54,7 +60,7 @@ class RowReader:
             levels=(self.checked or encoder).levels | levels,
             numeric=(*numbers, *offsets),
         )
-        return self.random.extend(request) if self.random else request
+        return self.extend(request)
 
     def read(self, data: Any, offset: Any, needed_only: bool) -> tuple[Any, Floats | None]:
         """Return the predictors as a frame (if there is an encoder) or a matrix, and the offset."""
@@ -83,7 +89,7 @@ class RowReader:
 
         request = self.column_request(offset, needed_only)
         # Columns of groups are looked for here, since there is a way to do without them.
-        labels = tuple(self.random.label_levels) if self.random else ()
+        labels = self.labels
         others = tuple(name for name in request.columns if name not in labels)
         frame = as_frame(data, replace(request, columns=others, optional=request.optional + labels))
         if absent := [name for name in labels if name not in map(str, frame.columns)]:
@@ -137,6 +143,6 @@ class RowReader:
         gaps: list[Mask | None] = []
         if offset is not None:
             gaps.append(np.isnan(offset if offset.ndim == 1 else offset.sum(axis=1)))
-        if self.random:
-            gaps += map(FrameReader(features).missing, self.random.label_levels)
+        if self.labels:
+            gaps += map(FrameReader(features).missing, self.labels)
         return any_of(gaps)

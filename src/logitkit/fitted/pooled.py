@@ -27,14 +27,14 @@ from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Facts, Fitted
 from logitkit.fitted.imputations import ImputationFacts, Imputations
 from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.separation import add_pooled_separation
 from logitkit.formula import Encoder
 from logitkit.imputation.tables import Completed, impute
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.trends import monotone_terms
 from logitkit.progress import progress_line
-from logitkit.solve.separation import EITHER, FINITE, Separated
-from logitkit.text import option, penalty_option, preview
+from logitkit.text import option, preview
 
 # The separate fits are kept if their designs hold no more numbers than this. Larger ones are
 # fitted again when they are needed, so that memory does not grow with the number of imputations.
@@ -201,8 +201,7 @@ def _encoders(predictor: Predictor) -> dict[str | None, Encoder]:
 def _learned(encoder: Encoder) -> Any:
     """What gives the columns their meaning, apart from their names."""
     bases = [[np.asarray(part).tolist() for part in one] for one in encoder.state.bases.values()]
-    by_evidence = [name for name, node in encoder.structure.binned.items() if node.is_woe]
-    return bases, [np.asarray(encoder.state.bins[name].woe).tolist() for name in by_evidence]
+    return bases, [coder.learned_values for coder in encoder.coders.values()]
 
 
 def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fitted:
@@ -252,7 +251,6 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
             history=[],
             dispersion=_mean_dispersion(facts),
             notes=[reworded(note, count) for note, count in notes.items() if note not in replaced],
-            separation=_separation(facts),
             imputation=ImputationFacts(m),
             correlation=_mean_correlation(facts),
             active=_always_active(facts),
@@ -265,9 +263,7 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
         ],
         imputations=imputations,
     )
-    if pooled.facts.separation:
-        pooled.facts.notes.insert(0, _separation_note(pooled, facts))
-        pooled.notices.insert(0, (SeparationWarning, pooled.facts.notes[0]))
+    add_pooled_separation(pooled, facts)
     return pooled
 
 
@@ -320,29 +316,6 @@ def _always_active(facts: list[Facts]) -> dict[str, list[int]]:
         for side, places in facts[0].active.items()
     }
     return {side: places for side, places in held.items() if places}
-
-
-def _separation(facts: list[Facts]) -> Separated | None:
-    """A mean is infinite if any of its terms is."""
-    if not (found := [one.separation for one in facts if one.separation]):
-        return None
-    limits = [set(each) - {FINITE} for each in zip(*(one.status for one in found), strict=True)]
-    status = [EITHER if len(each) > 1 else next(iter(each), FINITE) for each in limits]
-    is_complete = any(one.kind == "complete" for one in found)
-    rows = max(one.rows for one in found)
-    return Separated("complete" if is_complete else "quasi-complete", rows, status)
-
-
-def _separation_note(pooled: Fitted, facts: list[Facts]) -> str:
-    assert pooled.facts.separation is not None
-    is_infinite = np.array(pooled.facts.separation.status)[pooled.shown] != FINITE
-    return (
-        f"The classes are separated in {sum(bool(one.separation) for one in facts):,} of "
-        f"{len(facts):,} imputations: some rows are predicted perfectly. A mean is infinite if one "
-        f"of its terms is, so {preview(pooled.shown_index()[is_infinite].tolist())} has no finite "
-        "pooled estimate, and some probabilities are 0 or 1. Merge rare levels, or pass "
-        f"{penalty_option('Firth')} for finite estimates."
-    )
 
 
 def _imputation_notices(completed: Completed, settings: MultipleImputation) -> list[Notice]:

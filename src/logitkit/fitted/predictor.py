@@ -146,7 +146,7 @@ class Predictor:
 
     @cached_property
     def _reader(self) -> RowReader:
-        return RowReader(
+        reader = RowReader(
             self.family,
             self.encoder,
             self._needed_encoder,
@@ -154,8 +154,10 @@ class Predictor:
             self.is_needed[self.intercept :],
             self.offset,
             self.positional,
-            self.random,
         )
+        if self.random is None:
+            return reader
+        return replace(reader, labels=tuple(self.random.label_levels), extend=self.random.extend)
 
     def column_request(self, offset: Any = None, *, needed_only: bool = True) -> ColumnRequest:
         """The columns that a table must have to be scored."""

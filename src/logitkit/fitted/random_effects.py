@@ -81,7 +81,7 @@ class Component:
 
     @property
     def is_zero(self) -> bool:
-        """Whether it leaves every score as it is, so that scoring need not read its columns."""
+        """Whether it moves no prediction, so that scoring need not read its columns."""
         return not self.covariance.any()
 
     @property
@@ -284,7 +284,7 @@ class RandomEffects:
 
     @cached_property
     def active(self) -> list[Component]:
-        """The components that can move a score."""
+        """The components that can move a prediction."""
         return [] if self.mode == "zero" else [one for one in self.components if not one.is_zero]
 
     @cached_property
@@ -337,7 +337,7 @@ class RandomEffects:
         return RowEffects(shift, variance.clip(0), shift_variance.clip(0), products)
 
     def log_odds(self, fixed: Floats, frame: pd.DataFrame, unseen: str) -> Floats:
-        """Add known groups' effects to the `fixed` scores, and average over those of new groups."""
+        """Add known groups' effects to the `fixed` log-odds, and average for new groups."""
         with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
             effects = self.row_effects(frame, unseen)
             return averaged_log_odds(fixed + effects.shift, effects.variance)

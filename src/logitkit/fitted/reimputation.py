@@ -13,8 +13,8 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import Imputations
 from logitkit.fitted.pooled import mean_predictor, table_fitter
 from logitkit.fitted.refit import with_terms, written_terms
-from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Factor
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.imputation.tables import ITERATIONS, Completed, impute, model_variables
 from logitkit.lazy import cached_property
 from logitkit.problem.data import Data

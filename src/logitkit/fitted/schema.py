@@ -2,19 +2,15 @@
 
 from typing import Annotated, Literal
 
-import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from logitkit.arrays import Floats
 from logitkit.estimators import ESTIMATORS
-from logitkit.estimators.bias_reduction import CompactMoments
 from logitkit.estimators.correlation import WorkingCorrelation
-from logitkit.estimators.covariance import BlindSpots, Covariance, Satterthwaite
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES
-from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families import FAMILIES
 from logitkit.families.family import Family
+from logitkit.fitted.covariance_json import SavedCovariance
 from logitkit.fitted.distributions import Distributions
 from logitkit.fitted.fitted import Facts
 from logitkit.fitted.imputations import ImputationFacts
@@ -28,7 +24,6 @@ from logitkit.formula.encoder_json import (
     Size,
     are_levels,
     expect,
-    nullable,
 )
 from logitkit.problem.options import CORRELATIONS
 from logitkit.problem.survey import LONELY_PSU, ROW_ARGUMENTS, SurveyFacts
@@ -96,92 +91,6 @@ class SavedCorrelation(Struct):
         return WorkingCorrelation(**asdict(self))
 
 
-class SavedSatterthwaite(Struct):
-    """Sums over the clusters, which hold nothing of any one. Matrices are flat."""
-
-    df: list[Positive | None]
-    basis: list[Finite] | None = None
-    expected: list[Finite] = []  # upper triangles, by rows
-    form: list[Finite] = []
-
-    @classmethod
-    def of(cls, covariance: Covariance | None) -> "SavedSatterthwaite | None":
-        if isinstance(covariance, BlindSpots):
-            covariance = covariance.seen
-        if not isinstance(covariance, Satterthwaite):
-            return None
-        df = nullable(covariance.own_df)
-        moments = covariance.moments.compact() if covariance.moments else None
-        if moments is None or covariance.basis is None:
-            return cls(df)
-        expected, form = (
-            matrix[np.triu_indices_from(matrix)].tolist()
-            for matrix in (moments.expected, moments.form)
-        )
-        return cls(df, covariance.basis.ravel().tolist(), expected, form)
-
-    def restored(self, plain: Covariance) -> Satterthwaite:
-        size, basis, moments = len(plain.errors), None, None
-        expect("satterthwaite", len(self.df) == size > 0)
-        if self.basis is not None:
-            width, left = divmod(len(self.basis), size)
-            pairs = width * (width + 1) // 2
-            expect("satterthwaite", width > 0 and not left and len(self.expected) == pairs)
-            expect("satterthwaite", len(self.form) == pairs * (pairs + 1) // 2)
-            basis = np.reshape(self.basis, (size, width))
-            moments = CompactMoments(_symmetric(self.expected, width), _symmetric(self.form, pairs))
-        own_df = np.array(self.df, np.float64)
-        return Satterthwaite(**plain.shared_fields(), basis=basis, moments=moments, own_df=own_df)
-
-
-class SavedBlindSpots(Struct):
-    """Matrices are flat, with a row for each reported number."""
-
-    withheld: list[Count]
-    whole: list[Finite] | None = None
-    unseen: list[Finite] | None = None
-    of_bounds: bool = False
-
-    @classmethod
-    def of(cls, covariance: Covariance | None, is_small: bool) -> "SavedBlindSpots | None":
-        if not isinstance(covariance, BlindSpots):
-            return None
-        withheld = np.flatnonzero(covariance.is_blind).tolist()
-        if not is_small or covariance.whole is None or covariance.unseen is None:
-            return cls(withheld, of_bounds=covariance.is_of_bounds)
-        return cls(
-            withheld,
-            covariance.whole.ravel().tolist(),
-            covariance.unseen.ravel().tolist(),
-            covariance.is_of_bounds,
-        )
-
-    def restored(self, seen: Covariance) -> BlindSpots:
-        size = len(seen.errors)
-        expect("blind_spots", size > max(self.withheld, default=0))
-        expect("blind_spots", (self.whole is None) == (self.unseen is None) == (seen.root is None))
-        roots = []
-        for flat in (self.whole, self.unseen):
-            expect("blind_spots", flat is None or (len(flat) > 0 and len(flat) % size == 0))
-            roots.append(None if flat is None else np.reshape(flat, (size, -1)))
-        marks = np.isin(np.arange(size), self.withheld)
-        shared = seen.shared_fields()
-        return BlindSpots(
-            **shared,
-            seen=seen,
-            whole=roots[0],
-            unseen=roots[1],
-            is_blind=marks,
-            is_of_bounds=self.of_bounds,
-        )
-
-
-def _symmetric(triangle: list[float], size: int) -> Floats:
-    matrix, upper = np.empty((size, size)), np.triu_indices(size)
-    matrix[upper] = matrix.T[upper] = triangle
-    return matrix
-
-
 class SavedFacts(Struct):
     """The fields of `Facts`, under the same names, with the types that a file must have."""
 
@@ -234,21 +143,7 @@ class SavedFacts(Struct):
         return Facts(**values)
 
 
-class SavedPooling(Struct):
-    within: Count  # how many columns of the covariance's root are of that within imputations
-    riv: list[Size]
-
-    def restored(self, plain: Covariance, m: int) -> Covariance:
-        """If the df of complete data vary by contrast, `plain` also holds those."""
-        columns = self.within if plain.root is None else plain.root.shape[1]
-        expect("pooling", m > 1 and len(self.riv) == len(plain.errors) and self.within <= columns)
-        shared = plain.shared_fields()
-        complete = plain if plain.has_varying_df else None
-        riv = np.array(self.riv)
-        return PooledCovariance(**shared, m=m, within=self.within, riv=riv, complete=complete)
-
-
-class SavedModel(Struct, kw_only=True):
+class SavedModel(SavedCovariance, kw_only=True):
     """The parts that docs/model-file.md describes."""
 
     outcome: SavedOutcome
@@ -270,22 +165,4 @@ class SavedModel(Struct, kw_only=True):
     distributions: Distributions | None = None
     facts: SavedFacts
     random: SavedRandom | None = None
-    standard_errors: list[Size] | None = None
-    covariance_root: list[list[Finite]] | None = None
-    clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
-    df: Annotated[float, Meta(gt=0)] | None = None
-    matrix_df: Positive | None = None
-    satterthwaite: SavedSatterthwaite | None = None
-    blind_spots: SavedBlindSpots | None = None
     profile: list[tuple[Finite | None, Finite | None, Finite | None]] | None = None
-    pooling: SavedPooling | None = None
-
-    def array(self, part: str, *shape: int) -> Floats:
-        """Return a part that must have `shape`, in which -1 stands for any length."""
-        try:
-            values = np.array(getattr(self, part), np.float64)
-        except ValueError:  # rows of unequal length
-            values = np.array(0.0)
-        expect(part, values.ndim == len(shape))
-        expect(part, all(size in (-1, values.shape[axis]) for axis, size in enumerate(shape)))
-        return values

@@ -22,12 +22,18 @@ DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match 
 NEIGHBOURS = 8.0
 SPIKE = 0.05  # a value that this share of the rows have is no mere point on a continuous scale
 # A weak normal prior keeps every draw finite under collinearity, perfect prediction and unseen
-# levels. Its standard deviation is in residual standard deviations for a number, else in log-odds.
-NUMBER_PRIOR, SLOPE_PRIOR, INTERCEPT_PRIOR = 2.0, 2.5, 10.0
+# levels. For imputing a number, its standard deviation is this many residual standard deviations.
+NUMBER_PRIOR = 2.0
+# For imputing a category, the standard deviation of that prior on each slope, in log-odds.
+SLOPE_PRIOR = 2.5
+# The prior on an intercept or a cutpoint is wider, since a level may be rare.
+INTERCEPT_PRIOR = 10.0
 # Predictions closer than this many standard deviations are ties, whatever BLAS has rounded.
 TIED = 2.0**-24
 # Newton's last step starts within this many standard errors of the mode, and so ends far nearer.
-NEAR_MODE, MOST_STEPS = 0.3, 100
+NEAR_MODE = 0.3
+# The search for the mode gives up after this many of Newton's steps.
+MOST_STEPS = 100
 # A multinomial Hessian costs the square of this. Larger models take one level at a time.
 MOST_JOINT_PARAMETERS = 200
 
@@ -119,10 +125,10 @@ class Target:
         if others > 1 and others * width > MOST_JOINT_PARAMETERS:
             return self._by_dichotomies(known, unknown, copies)
         is_level = 1.0 * (self.values == np.arange(1, others + 1)[:, None])
-        scores = np.tile(self.multinomial_coefficients(known, is_level) @ unknown, copies)
-        scores = np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
+        linear = np.tile(self.multinomial_coefficients(known, is_level) @ unknown, copies)
+        linear = np.concatenate([np.zeros_like(linear[:, :1]), linear], axis=1)
         # Adding Gumbel noise and taking the largest draws from the softmax.
-        return np.asarray((scores + self.rng.gumbel(size=scores.shape)).argmax(axis=1))
+        return np.asarray((linear + self.rng.gumbel(size=linear.shape)).argmax(axis=1))
 
     def multinomial_coefficients(self, known: Floats, is_level: Floats) -> Floats:
         """Draw chains x levels x columns. `is_level` has each row's share in all but the first."""
@@ -202,12 +208,12 @@ def _multinomial(
 ) -> tuple[Floats, Floats, Floats]:
     """Level 0 is the reference, and `is_level` marks the rows of each other one."""
     (chains, width, _), others = x.shape, len(is_level)
-    scores = parameters.reshape(chains, others, width) @ x
-    top = scores.max(axis=1, keepdims=True, initial=0.0)
-    shares = np.exp(scores - top)
+    linear = parameters.reshape(chains, others, width) @ x
+    top = linear.max(axis=1, keepdims=True, initial=0.0)
+    shares = np.exp(linear - top)
     total = shares.sum(axis=1, keepdims=True) + np.exp(-top)
     shares /= total
-    loss = ((top + np.log(total))[:, 0] - (scores * is_level).sum(axis=1)) @ weights
+    loss = ((top + np.log(total))[:, 0] - (linear * is_level).sum(axis=1)) @ weights
     gradient = ((shares - is_level) * weights) @ x.swapaxes(1, 2)
     hessian = np.empty((chains, others, width, others, width))
     for j, k in zip(*np.triu_indices(others), strict=True):
@@ -222,8 +228,8 @@ def _ordinal(
     """The parameters are the cutpoints and then the slopes. Disordered cutpoints give NaN."""
     cuts = parameters.shape[1] - x.shape[1]
     edges = np.pad(parameters[:, :cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
-    scores = (parameters[:, None, cuts:] @ x)[:, 0]
-    upper, lower = edges[:, codes + 1] - scores, edges[:, codes] - scores
+    linear = (parameters[:, None, cuts:] @ x)[:, 0]
+    upper, lower = edges[:, codes + 1] - linear, edges[:, codes] - linear
     # A level's probability is F(upper) F(-lower) (1 - exp(-gap)), in which nothing cancels.
     log_below, log_above = -np.logaddexp(0, -upper), -np.logaddexp(0, lower)
     below, above = np.exp(log_below), np.exp(log_above)

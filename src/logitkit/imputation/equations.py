@@ -7,7 +7,7 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask, as_numbers, is_constant_within
 from logitkit.errors import DataError
-from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.expression import Column, Factor
 from logitkit.formula.groups import Groups
 from logitkit.imputation.chains import ChainedEquations, Clusters, Incomplete
 from logitkit.imputation.compatible import CompatibleEquations
@@ -18,9 +18,10 @@ from logitkit.limits import IMPUTATION_COLUMNS, IMPUTED_LEVELS
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import Problem
 
-# Up to this many clusters, of at least this mean size, get an indicator each. Indicators of small
-# clusters would exaggerate the differences between them.
-MOST_INDICATED_CLUSTERS, LEAST_INDICATED_SIZE = 30, 10
+# More clusters than this enter the imputation model by their means, and not by an indicator each.
+MOST_INDICATED_CLUSTERS = 30
+# Indicators of clusters with fewer rows than this on average would exaggerate their differences.
+LEAST_INDICATED_SIZE = 10
 # A variable belongs to its clusters if it never differs within one, where chance alone would have
 # made this many differences.
 EXPECTED_DIFFERENCES = 5.0
@@ -77,8 +78,9 @@ class EquationBuilder:
 
     def blind(self, own: list[str]) -> ChainedEquations:
         """Impute from nothing that could reveal the outcome, as weights, strata or its bins can."""
+        learned = self._encoder.learned_from_outcome
         for factors in self._factors.values():
-            factors[:] = [one for one in factors if not _reads_outcome(one)]
+            factors[:] = [one for one in factors if one.name not in learned]
         if self._rows.survey:
             self._groups = {}
         self._add_offset()
@@ -195,12 +197,11 @@ class EquationBuilder:
             if name not in self._gaps:
                 self._indicated.append(values.astype(np.intp))
             return self._add_category(values), values
-        factors, state, reader = self._factors.get(name, []), self._encoder.state, self._reader
+        factors, coders, reader = self._factors.get(name, []), self._encoder.coders, self._reader
         start, columns = len(self._columns), list[Floats]()
         with np.errstate(all="ignore"):
             for factor in factors if values.max() > values.min() else ():
-                if (is_binned := factor.name in state.bins) or factor.name in state.categories:
-                    codes = reader.bin_codes(factor) if is_binned else reader.distinct(factor).codes
+                if (codes := coders[factor.name].row_groups(reader)) is not None:
                     self._add_category(
                         np.unique(codes, return_inverse=True)[1].clip(max=IMPUTED_LEVELS)
                     )
@@ -266,10 +267,6 @@ def _groups(rows: Observations) -> dict[str, Integers]:
     for spec in rows.formula.random if rows.formula else ():
         labels[f"({spec.name})"] = Groups.learn(rows.features, spec.variables)[1]
     return {name: pd.factorize(one)[0] for name, one in labels.items() if one is not None}
-
-
-def _reads_outcome(factor: Factor) -> bool:
-    return isinstance(factor.expression, Binned) and factor.expression.reads_outcome
 
 
 def _is_monotone(values: Floats, result: Floats) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.choices import MultipleImputation
 from logitkit.errors import DataError
-from logitkit.formula.evaluator import FrameReader
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.imputation.chains import ChainedEquations, Incomplete
 from logitkit.imputation.equations import EquationBuilder
@@ -22,10 +22,14 @@ from logitkit.text import option, preview
 
 # Incomplete rows are split into the individuals that their weights count, up to this many in all.
 MOST_SPLIT_ROWS = 100_000
-# The chains are still moving if, over their second half, their average moves by this many of its
-# standard errors, and by this share of the spread between chains.
-DRIFT_ERRORS, DRIFT_SPREAD = 5.0, 0.75
-FEWEST_CHAINS, FEWEST_ITERATIONS = 5, 4  # from which drift can be told from noise
+# Over the second half of the chains, their average may move by this many standard errors by chance.
+DRIFT_ERRORS = 5.0
+# A move below this share of the standard deviation between chains is too small to count as drift.
+DRIFT_SPREAD = 0.75
+# With fewer chains than this, the standard error of their average move is too rough to show drift.
+FEWEST_CHAINS = 5
+# With fewer iterations than this, the second half of a chain is too short to show drift.
+FEWEST_ITERATIONS = 4
 # By default the chains run for the first of these that lets them settle.
 ITERATIONS = (10, 50, 250)
 # Donors are numbered by their cumulative weights, which must stay exact over a batch of chains.
@@ -176,7 +180,7 @@ def _filled(rows: Observations, fills: Mapping[str, tuple[Integers, Integers]]) 
 
 def _frequencies(rows: Observations) -> Floats | None:
     """The weights, if they count individuals. With clusters or fractions they are for sampling."""
-    if (weights := rows.weights) is None or rows.survey or rows.cluster is not None:
+    if (weights := rows.weights) is None or rows.cluster is not None:
         return None
     return None if (weights % 1).any() or weights.sum() > MOST_INDIVIDUALS else weights
 

@@ -1,14 +1,13 @@
 """The methods of `Model` for judging predictions and acting on them."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 from logitkit.arrays import Array
 from logitkit.errors import DataError, UnavailableError, require_number
-from logitkit.fitted.fitted import Fitted
 from logitkit.lazy import LazyModule, pd
+from logitkit.model.base import ModelBase
 
 if TYPE_CHECKING:
     from logitkit.display import evaluation_text as text
@@ -43,10 +42,7 @@ class _EvaluateOptions(TypedDict, total=False):
     independent: str | None
 
 
-class EvaluationMethods:
-    _fitted: Fitted
-    _prepare_to_save: Callable[[], None]
-
+class EvaluationMethods(ModelBase):
     @overload
     def evaluate(
         self,
@@ -157,11 +153,6 @@ class EvaluationMethods:
         decisions.require_binary(self._fitted.family)
         require_number("threshold", threshold, 0, 1)
         return self._with(predictor=replace(self._fitted.predictor, threshold=float(threshold)))
-
-    def _with(self, fitted: Fitted | None = None, **changes: Any) -> Self:
-        fitted, other = fitted or self._fitted, object.__new__(type(self))
-        other._fitted = replace(fitted, **changes, cache=dict(fitted.cache))
-        return other
 
     @property
     def costs(self) -> "pd.DataFrame | None":
@@ -280,11 +271,11 @@ class EvaluationMethods:
     def explain(
         self, data: Any, *, against: Any = None, offset: Any = None, unseen: str = "error"
     ) -> "pd.DataFrame":
-        """Return each variable's contribution to each row's score, which is their sum.
+        """Return each variable's contribution to each row's log-odds, which are their sum.
 
-        The first column, ``(baseline)``, is the score of the average training row, or of the
+        The first column, ``(baseline)``, is the log-odds of the average training row, or of the
         average row of the table `against`. The others say how far each variable moves a row from
-        there. With a score per class, the columns are labelled by class and then by variable.
+        there. With an equation per class, the columns are labelled by class and then by variable.
         """
         return explanation.explain(self._fitted, data, against, offset, unseen)
 
@@ -300,8 +291,8 @@ class EvaluationMethods:
     ) -> "pd.DataFrame":
         """List each row's `top` largest contributions from `explain`.
 
-        With `direction` ``"up"`` or ``"down"``, only those that raise or lower the score count.
-        The columns are `rank`, `variable` and `contribution`, indexed by row. With a score per
-        class, the reasons are those for the predicted `class`.
+        With `direction` ``"up"`` or ``"down"``, only those that raise or lower the log-odds count.
+        The columns are `rank`, `variable` and `contribution`, indexed by row. With an equation
+        per class, the reasons are those for the predicted `class`.
         """
         return explanation.reasons(self._fitted, data, top, direction, against, offset, unseen)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import DataError
-from logitkit.fitted.fitted import SAVED_LEVEL, Fitted
 from logitkit.lazy import LazyModule, pd
+from logitkit.model.base import ModelBase
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -34,9 +32,7 @@ else:
     )
 
 
-class InferenceMethods:
-    _fitted: Fitted
-
+class InferenceMethods(ModelBase):
     # Coefficients
 
     @property
@@ -204,18 +200,3 @@ class InferenceMethods:
     def dfbetas(self) -> pd.DataFrame:
         """Return how far each row raises each coefficient, in model-based standard errors."""
         return frames.noted(influence.dfbetas_table(self._fitted))
-
-    def _prepare_to_save(self) -> None:
-        """Compute what a copy without rows must show, loading inference only if need be."""
-        self._fitted.covariance()
-        if self._fitted.estimator.prefers_profile:
-            intervals.cache_profile(self._fitted)
-        if self._fitted.predictor.random:
-            from logitkit.inference.random_effects import sd_limits
-
-            sd_limits(self._fitted, SAVED_LEVEL)
-        if self._fitted.facts.separation:
-            from logitkit.inference.recession import cache_cone
-
-            with suppress(DataError):  # the model stands even if its rows were changed
-                cache_cone(self._fitted)

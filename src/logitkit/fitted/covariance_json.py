@@ -1,0 +1,181 @@
+"""The parts of a model file that hold the covariance, each kind with its own checks."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from logitkit.arrays import Floats
+from logitkit.estimators.bias_reduction import CompactMoments
+from logitkit.estimators.covariance import BlindSpots, Covariance, Satterthwaite
+from logitkit.estimators.covariance_types import CR2, Clustered
+from logitkit.estimators.pooling import PooledCovariance
+from logitkit.fitted.fitted import Fitted
+from logitkit.formula.encoder_json import Count, Finite, Positive, Size, expect, nullable
+
+
+class SavedSatterthwaite(Struct):
+    """Sums over the clusters, which hold nothing of any one. Matrices are flat."""
+
+    df: list[Positive | None]
+    basis: list[Finite] | None = None
+    expected: list[Finite] = []  # upper triangles, by rows
+    form: list[Finite] = []
+
+    @classmethod
+    def of(cls, covariance: Covariance | None) -> "SavedSatterthwaite | None":
+        if isinstance(covariance, BlindSpots):
+            covariance = covariance.seen
+        if not isinstance(covariance, Satterthwaite):
+            return None
+        df = nullable(covariance.own_df)
+        moments = covariance.moments.compact() if covariance.moments else None
+        if moments is None or covariance.basis is None:
+            return cls(df)
+        expected, form = (
+            matrix[np.triu_indices_from(matrix)].tolist()
+            for matrix in (moments.expected, moments.form)
+        )
+        return cls(df, covariance.basis.ravel().tolist(), expected, form)
+
+    def restored(self, plain: Covariance) -> Satterthwaite:
+        size, basis, moments = len(plain.errors), None, None
+        expect("satterthwaite", len(self.df) == size > 0)
+        if self.basis is not None:
+            width, left = divmod(len(self.basis), size)
+            pairs = width * (width + 1) // 2
+            expect("satterthwaite", width > 0 and not left and len(self.expected) == pairs)
+            expect("satterthwaite", len(self.form) == pairs * (pairs + 1) // 2)
+            basis = np.reshape(self.basis, (size, width))
+            moments = CompactMoments(_symmetric(self.expected, width), _symmetric(self.form, pairs))
+        own_df = np.array(self.df, np.float64)
+        return Satterthwaite(**plain.shared_fields(), basis=basis, moments=moments, own_df=own_df)
+
+
+class SavedBlindSpots(Struct):
+    """Matrices are flat, with a row for each reported number."""
+
+    withheld: list[Count]
+    whole: list[Finite] | None = None
+    unseen: list[Finite] | None = None
+    of_bounds: bool = False
+
+    @classmethod
+    def of(cls, covariance: Covariance | None, is_small: bool) -> "SavedBlindSpots | None":
+        if not isinstance(covariance, BlindSpots):
+            return None
+        withheld = np.flatnonzero(covariance.is_blind).tolist()
+        if not is_small or covariance.whole is None or covariance.unseen is None:
+            return cls(withheld, of_bounds=covariance.is_of_bounds)
+        return cls(
+            withheld,
+            covariance.whole.ravel().tolist(),
+            covariance.unseen.ravel().tolist(),
+            covariance.is_of_bounds,
+        )
+
+    def restored(self, seen: Covariance) -> BlindSpots:
+        size = len(seen.errors)
+        expect("blind_spots", size > max(self.withheld, default=0))
+        expect("blind_spots", (self.whole is None) == (self.unseen is None) == (seen.root is None))
+        roots = []
+        for flat in (self.whole, self.unseen):
+            expect("blind_spots", flat is None or (len(flat) > 0 and len(flat) % size == 0))
+            roots.append(None if flat is None else np.reshape(flat, (size, -1)))
+        marks = np.isin(np.arange(size), self.withheld)
+        shared = seen.shared_fields()
+        return BlindSpots(
+            **shared,
+            seen=seen,
+            whole=roots[0],
+            unseen=roots[1],
+            is_blind=marks,
+            is_of_bounds=self.of_bounds,
+        )
+
+
+def _symmetric(triangle: list[float], size: int) -> Floats:
+    matrix, upper = np.empty((size, size)), np.triu_indices(size)
+    matrix[upper] = matrix.T[upper] = triangle
+    return matrix
+
+
+class SavedPooling(Struct):
+    within: Count  # how many columns of the covariance's root are of that within imputations
+    riv: list[Size]
+
+    def restored(self, plain: Covariance, m: int) -> Covariance:
+        """If the df of complete data vary by contrast, `plain` also holds those."""
+        columns = self.within if plain.root is None else plain.root.shape[1]
+        expect("pooling", m > 1 and len(self.riv) == len(plain.errors) and self.within <= columns)
+        shared = plain.shared_fields()
+        complete = plain if plain.has_varying_df else None
+        riv = np.array(self.riv)
+        return PooledCovariance(**shared, m=m, within=self.within, riv=riv, complete=complete)
+
+
+class SavedCovariance(Struct, kw_only=True):
+    """These lie at the top level of the file, among the other parts of a `SavedModel`."""
+
+    standard_errors: list[Size] | None = None
+    covariance_root: list[list[Finite]] | None = None
+    clusters: Annotated[int, Meta(gt=1, lt=2**62)] | None = None
+    df: Annotated[float, Meta(gt=0)] | None = None
+    matrix_df: Positive | None = None
+    satterthwaite: SavedSatterthwaite | None = None
+    blind_spots: SavedBlindSpots | None = None
+    pooling: SavedPooling | None = None
+
+    def covariance(self, fitted: Fitted) -> Covariance | None:
+        """`fitted` is the rest of the model, with which these parts must agree."""
+        facts, size, covariance = fitted.facts, fitted.parameters.reported, None
+        if self.standard_errors is not None:
+            covariance = Covariance(
+                self.array("standard_errors", size),
+                None if self.covariance_root is None else self.array("covariance_root", size, -1),
+                self.clusters,
+                self.df or math.inf,
+                matrix_df=self.matrix_df or math.inf,
+            )
+            if facts.covariance != Clustered.name:  # which is corrected only where it must be
+                is_adjusted = facts.covariance == CR2.name and self.clusters is not None
+                expect("satterthwaite", is_adjusted == (self.satterthwaite is not None))
+            for part in filter(None, [self.satterthwaite, self.blind_spots]):
+                covariance = part.restored(covariance)
+            covariance = fitted.with_group_df(covariance)
+        expect("pooling", bool(facts.imputation) == bool(self.pooling and covariance))
+        if facts.imputation and self.pooling and covariance:
+            return self.pooling.restored(covariance, facts.imputation.m)
+        return covariance
+
+    def array(self, part: str, *shape: int) -> Floats:
+        """Return a part that must have `shape`, in which -1 stands for any length."""
+        try:
+            values = np.array(getattr(self, part), np.float64)
+        except ValueError:  # rows of unequal length
+            values = np.array(0.0)
+        expect(part, values.ndim == len(shape))
+        expect(part, all(size in (-1, values.shape[axis]) for axis, size in enumerate(shape)))
+        return values
+
+
+def covariance_parts(covariance: Covariance | None, is_small: bool) -> dict[str, Any]:
+    """The fields of a `SavedCovariance`. Only a model that `is_small` keeps its matrices."""
+    if covariance is None:
+        return dict.fromkeys(SavedCovariance.__struct_fields__)
+    complete: Covariance | None = covariance
+    pooling = None
+    if isinstance(covariance, PooledCovariance):
+        complete = covariance.complete
+        pooling = SavedPooling(covariance.within, covariance.riv.tolist())
+    return {
+        "standard_errors": covariance.errors,
+        "covariance_root": covariance.root if is_small else None,
+        "clusters": covariance.clusters,
+        "df": covariance.df if covariance.df < math.inf else None,
+        "matrix_df": covariance.matrix_df if covariance.matrix_df < math.inf else None,
+        "satterthwaite": SavedSatterthwaite.of(complete),
+        "blind_spots": SavedBlindSpots.of(complete, is_small),
+        "pooling": pooling,
+    }
