@@ -18,14 +18,14 @@ from logitkit.fitted.random_effects import RandomEffects
 from logitkit.lazy import pd
 from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import Separated
-from logitkit.text import advised, penalty_option, preview
+from logitkit.text import Spelling, advised, penalty_option, preview
 
 # A label and its text.
 Line = tuple[str, str]
 # Where in a summary: after the counts of rows, after the per-row options, or after the penalty.
 Section = Literal["design", "missing", "constraints"]
 # The table that a note goes under. "averages" are probabilities averaged over the training rows.
-Topic = Literal["odds ratios", "subgroups", "averages"]
+Topic = Literal["odds ratios", "subgroups", "averages", "variances"]
 # What a part can rule out. The reason for "residuals" or "points" continues a sentence whose
 # subject is the method that was called; the others are whole sentences.
 Need = Literal["residuals", "points", "tests", "history"]
@@ -37,6 +37,15 @@ WITHIN_GROUP = advised(
 )
 # The line of a summary for each way to predict that leaves out the groups' own effects.
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
+
+
+def within_group() -> str:
+    averaged = "--risk-ratios" if Spelling.as_flags else "`marginal_effects`"
+    return advised(
+        "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer "
+        "to none.",
+        f"See {averaged} for those.",
+    )
 
 
 @dataclass(frozen=True)
@@ -137,8 +146,10 @@ class RandomPart(ModelPart):
         return "with t on degrees of freedom that count the groups"
 
     def notes(self) -> dict[Topic, list[str]]:
+        within = within_group()
         return {
-            "odds ratios": [WITHIN_GROUP],
+            "odds ratios": [within],
+            "variances": [within],
             "subgroups": ["The odds ratios are within a group."],
             "averages": [
                 "Probabilities are averaged over the distribution of the groups' effects."

@@ -23,7 +23,7 @@ from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
-from logitkit.text import in_formula
+from logitkit.text import in_formula, option
 from logitkit.threads import parallel
 
 
@@ -93,8 +93,8 @@ def refit_chosen(fitted: Fitted) -> Fitted:
     """Fit the terms that a lasso chose, without its penalty."""
     if not fitted.estimator.is_sparse:
         raise UnavailableError(
-            "`refit` is for a lasso, an elastic net or a group lasso, which choose terms. This "
-            f"model has {fitted.estimator.penalty_noun or 'no penalty'}."
+            f"{option('refit')} is for a lasso, an elastic net or a group lasso, which choose "
+            f"terms. This model has {fitted.estimator.penalty_noun or 'no penalty'}."
         )
     problem = fitted.require_training("`refit`").problem
     terms, rows = problem.term_places(), problem.observations
