@@ -203,7 +203,7 @@ def test_a_failure_harms_no_file(tmp_path):
     [
         ("", {"penalty": lk.Ridge(0.01)}, "This describes unpenalised estimates"),
         ("", {"class_weight": "balanced"}, "which class weights change."),
-        ("", {"cluster": "island", "correlation": "exchangeable"}, "and has none."),
+        ("", {"cluster": PENGUINS.index // 3, "correlation": "exchangeable"}, "and has none."),
         (" + (1 | island)", {}, "This needs independent rows"),
     ],
 )
