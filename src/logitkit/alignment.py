@@ -24,13 +24,16 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
         for other, earlier in indexed[:place]:
             if len(index) != len(earlier):
                 continue  # the caller reports the lengths
-            if index.equals(earlier):
+            # `equals` takes the same instants in two time zones for different ones.
+            if index.equals(earlier) or (_has_zones(index, earlier) and (index == earlier).all()):
                 break
             is_alike = index.nlevels == earlier.nlevels
             if is_alike and earlier.isin(index).all() and index.isin(earlier).all():
                 raise DataError(
-                    f"{name} has the same index as {other}, in a different order. Add "
-                    ".loc[data.index] to match rows by label, or .to_numpy() by position."
+                    f"{name} has the same index as {other}, in a different order. If the rows are "
+                    "already in step, as after a scaler rebuilt one index, add .to_numpy() to "
+                    f"{name}. If the labels say which rows go together, write "
+                    "a, b = a.align(b, join='left', axis=0)."
                 )
             if not (_is_default(index) or _is_default(earlier)):
                 raise DataError(
@@ -39,6 +42,10 @@ def require_aligned(inputs: Mapping[str, object]) -> None:
                     "a, b = a.align(b, join='inner', axis=0). To pair them by position, add "
                     f".to_numpy() to {name}."
                 )
+
+
+def _has_zones(*indexes: Any) -> bool:
+    return all(getattr(index, "tz", None) is not None for index in indexes)
 
 
 def _is_default(index: Any) -> bool:

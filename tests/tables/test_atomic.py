@@ -50,3 +50,13 @@ def test_a_model_does_not_replace_a_table_that_another_library_read(save):
     path = save(TEXT)
     with pytest.raises(DataError, match="would replace the table"):
         lk.fit("y ~ x", pd.read_csv(path, header=1)).save(path)
+
+
+@pytest.mark.parametrize("write", ["report", "to_onnx"])
+def test_no_document_replaces_a_table_that_another_program_read(write, tmp_path):
+    (path := tmp_path / "survey.dta").write_bytes(b"rows")
+    model = lk.fit("sex ~ body_mass_g", lk.datasets.penguins())
+
+    with pytest.raises(lk.DataError, match="would replace the table"):
+        getattr(model, write)(path)
+    assert path.read_bytes() == b"rows"

@@ -223,5 +223,5 @@ def write_sql(query: str, output: File) -> None:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
     else:
-        with replacing(output) as scratch:
+        with replacing(output, "export") as scratch:
             scratch.write_bytes(content)

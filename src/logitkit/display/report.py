@@ -100,7 +100,7 @@ def write_report(
     contents.require_own(fitted)
     facts, terms, names = fitted.facts, len(model_terms(fitted)), Names(fitted, contents.labels)
     # Entered first, so that a path that cannot be written fails before the work is done.
-    with replacing(path) as scratch:
+    with replacing(path, "report") as scratch:
         rows = replace(rows, data=read_once(fitted, rows, outcomes=True))
         measured = attempt(performance, fitted, evaluate, rows, names)
         is_own = rows.data is None or (

@@ -18,6 +18,7 @@ from logitkit.formula.binning import Outcome, learn_bins
 from logitkit.formula.bins import Bins
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Column, Factor, Transform
+from logitkit.formula.identifiers import Numbering, identifiers, named_as_numbering
 from logitkit.inference.conditions import with_notes
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import Reader
@@ -81,6 +82,10 @@ def screen(
         gaps = [reader.table.missing(variable) for variable in factor.variables]
         is_missing = np.any([np.zeros(rows.rows, bool), *(g for g in gaps if g is not None)], 0)
         missing[name] = np.average(is_missing, weights=counts)
+        unasked = [] if name in parsed.variables else named_as_numbering([name])
+        if refusal := next(identifiers({}, Numbering.of(unasked, reader), has_formula=True), None):
+            failures.append(refusal)
+            continue
         try:
             tables[name] = _bin_table(learn_bins(factor, outcome, reader))
         except DataError as error:

@@ -58,7 +58,7 @@ def to_onnx(
     if predictor.costs is not None:
         notes["costs"] = json.dumps(predictor.costs.tolist())
     helper.set_model_props(model, notes)
-    with replacing(path) as scratch:
+    with replacing(path, "export") as scratch:
         scratch.write_bytes(model.SerializeToString())
 
 

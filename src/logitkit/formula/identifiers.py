@@ -30,6 +30,13 @@ _ID = re.compile(
     rf"(.* )?(id|uid)|id .*|(user|case|record|row|{_PERSON}) ?(id|no|nr|num|number)"
     r"|patient|subject|participant|respondent|pid|mrn|ssn|seqn|unnamed 0|row ?names?"
 )
+# Names that are an identifier's only if nearly every row has its own number, as in `hhid`.
+_UNIQUE_ID = re.compile(r".* id .*|.* (no|nr|num|number)|\w+(id|nr)|id\w+|pidp")
+# Names of quantities, though they have such a word or ending, as `amount_paid` and `n_user_id` do.
+_QUANTITY = re.compile(
+    r"(.* )?(n|num|count|total|distinct|unique|avg|mean|sum) .*|.* count"
+    r"|(.* )?(\w*(paid|oid|valid)|bid|acid|aid|lipid|fluid|liquid|solid|idle|ideal|idea)"
+)
 # Names that often, but not always, stand for the number of the row.
 _ROW_NUMBER = re.compile(r"x|1|column 1|level 0|index|row|obs|no|nr|record|serial|case")
 # Names of columns whose text identifies a person.
@@ -75,7 +82,7 @@ class Numbering(NamedTuple):
                 continue
             # Row numbers rise, or else are a shuffle of 1, 2, 3, ... with few of them left out.
             is_counted = (np.diff(values) > 0).all() or np.ptp(values) < 2 * values.size
-            if is_counted or _ID.fullmatch(words_of(name)):
+            if is_counted or any(one.fullmatch(words_of(name)) for one in (_ID, _UNIQUE_ID)):
                 distinct[name] = len(table.distinct(name).values)
         weight = table.rows if rows.weights is None else rows.weights.sum()
         return cls(table.rows, float(weight), distinct)
@@ -92,8 +99,10 @@ def named_as_numbering(names: Collection[str]) -> list[str]:
         name
         for name, words in zip(names, map(words_of, names), strict=True)
         # A lone column x is the predictor, whatever it holds.
-        if _ID.fullmatch(words) or (len(names) > 1 and _ROW_NUMBER.fullmatch(words))
-        if not _TIME.fullmatch(words)
+        if _ID.fullmatch(words)
+        or _UNIQUE_ID.fullmatch(words)
+        or (len(names) > 1 and _ROW_NUMBER.fullmatch(words))
+        if not (_TIME.fullmatch(words) or _QUANTITY.fullmatch(words))
     ]
 
 

@@ -151,6 +151,12 @@ def build_problem(data: Data) -> Problem:
 
         if labels := one_spelling_each(tally.name, tally.labels, tally.counts):
             return build_problem(data.respell(labels))
+    if len(tally.labels) < 2 and summary.dropped:
+        reasons = "; ".join(f"{count:,} for {why}" for why, count in summary.dropped.items())
+        raise DataError(
+            f"The response {tally.name!r} has only one class, {tally.labels[0]!r}, in the rows "
+            f"that count. Logistic regression needs at least two. Rows were dropped: {reasons}."
+        )
     family, totals = tally.family(options)
     check_family(options, family)
     check_random_terms(options, summary.has_fractional_weights)

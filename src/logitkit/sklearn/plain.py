@@ -138,6 +138,8 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             weights=weights,
             class_weight=class_weight if (by_class != 1).any() else None,
             missing="error",
+            # As in scikit-learn, every column of X is a predictor, even one like an identifier.
+            is_refit=True,
             intercept=bool(self.fit_intercept),
             tol=min(DEFAULT_TOLERANCE, max(100 * self.tol, 1e-6)),
             max_iter=max(self.max_iter, MOST_ITERATIONS),

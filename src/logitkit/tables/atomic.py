@@ -15,12 +15,12 @@ from typing import Literal
 from logitkit.errors import DataError
 
 PathLike = str | os.PathLike[str]
-Content = Literal["data", "model"]
+Content = Literal["data", "model", "report", "export"]
 
 # Only this many of the latest files are remembered, since a service may read new ones for ever.
 _REMEMBERED_FILES = 100_000
 
-# A model is never saved over an existing file with one of these endings.
+# Only a table may take the place of an existing file with one of these endings.
 _TABLE_ENDINGS = (
     *(".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods"),
     *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
@@ -65,8 +65,9 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
     if is_input and not is_own_result and not held == content == "model":
         raise replaces_input(path)
     # Another library, or an earlier process, may have read the table that the model came from.
-    if content == "model" and target.lower().endswith(_TABLE_ENDINGS) and os.path.getsize(target):
-        raise DataError(f"The model would replace the table {str(path)!r}. Name a .json file.")
+    is_table = target.lower().endswith(_TABLE_ENDINGS) and os.path.getsize(target)
+    if is_table and content not in (None, "data"):
+        raise DataError(f"The {content} would replace the table {str(path)!r}. Name another file.")
 
 
 @contextmanager
