@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import logitkit as lk
-from logitkit.evaluation.sampling import Clustered
+from logitkit.inference.sampling.clustered import Clustered
 
 MEASURES = "auc", "sensitivity", "calibration_slope", "calibration_intercept", "observed_expected"
 

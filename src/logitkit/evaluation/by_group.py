@@ -7,9 +7,9 @@ import pandas as pd
 
 from logitkit.arrays import is_constant_within
 from logitkit.errors import UnavailableError
-from logitkit.evaluation.sampling_plan import for_resampling
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.sampling.plan import for_resampling
 from logitkit.problem.groupings import Grouping
 from logitkit.problem.observations import Observations
 

@@ -14,12 +14,12 @@ from logitkit.evaluation.losses import brier, log_loss, mean
 from logitkit.evaluation.ranking import (
     Ranking,
 )
-from logitkit.evaluation.sampling import Sampling
 from logitkit.evaluation.scored import Scored
 from logitkit.evaluation.smoothing import Smoother
 from logitkit.evaluation.workings import Workings
 from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.sampling.independent import Sampling
 from logitkit.lazy import cached_property
 from logitkit.text import option
 

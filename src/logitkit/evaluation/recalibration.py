@@ -14,10 +14,10 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, require_number
 from logitkit.estimators.covariance import Covariance, quantile
 from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
-from logitkit.evaluation.sampling import LEVEL
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SAVED_CONE, SD_LIMITS, Fitted
 from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.sampling.spread import LEVEL
 from logitkit.text import option
 
 # No change of the intercept beyond this moves a probability that is not already 0 or 1.

@@ -12,10 +12,12 @@ import scipy.sparse as sp
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError, require_count, require_number
-from logitkit.evaluation.sampling import Fold, cluster_codes, sampling_of
 from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Family
 from logitkit.inference.row_labels import input_rows, kept_labels
+from logitkit.inference.sampling.clustered import cluster_codes
+from logitkit.inference.sampling.independent import Fold
+from logitkit.inference.sampling.plan import sampling_of
 from logitkit.problem.inputs import is_table, per_row
 from logitkit.problem.observations import Observations
 from logitkit.tables.deferred import require_in_memory

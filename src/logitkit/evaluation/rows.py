@@ -12,13 +12,19 @@ from pandas.api.types import is_numeric_dtype
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError
-from logitkit.evaluation.sampling import Sampling, sampling_of
-from logitkit.evaluation.sampling_plan import SamplingPlan, Stated, kind_of_weights, lacking_column
 from logitkit.evaluation.scored import Scored, describe_dropped, truth_of
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import parse
 from logitkit.inference.row_labels import kept_labels
+from logitkit.inference.sampling.independent import Sampling
+from logitkit.inference.sampling.plan import (
+    SamplingPlan,
+    Stated,
+    kind_of_weights,
+    lacking_column,
+    sampling_of,
+)
 from logitkit.problem.inputs import is_table
 from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options

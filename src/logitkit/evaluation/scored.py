@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.evaluation.sampling import Imputed, Sampling, Spread, weights_count_individuals
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level, match_levels
+from logitkit.inference.sampling.imputed import Imputed
+from logitkit.inference.sampling.independent import Sampling
+from logitkit.inference.sampling.plan import weights_count_individuals
+from logitkit.inference.sampling.spread import Spread
 from logitkit.limits import CLASSES
 from logitkit.problem.labels import event_counts
 from logitkit.problem.observations import Observations

@@ -11,7 +11,6 @@ import pandas as pd
 
 from logitkit.errors import DataError, warn
 from logitkit.evaluation.resampling import make_folds
-from logitkit.evaluation.sampling_plan import kind_of_weights
 from logitkit.families.family import Family
 from logitkit.formula import Formula, parse
 from logitkit.formula.binning import Outcome, learn_bins
@@ -20,6 +19,7 @@ from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Column, Factor, Transform
 from logitkit.formula.identifiers import Numbering, identifiers, named_as_numbering
 from logitkit.inference.conditions import with_notes
+from logitkit.inference.sampling.plan import kind_of_weights
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import Reader
 from logitkit.problem.observations import Observations, column_request, gather

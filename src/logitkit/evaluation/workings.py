@@ -10,10 +10,11 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
 from logitkit.evaluation.losses import mean
 from logitkit.evaluation.ranking import ROUNDING, Line, Ranking, auc_influence, rank_classes, ratio
-from logitkit.evaluation.sampling import LEVEL, NO_SPREAD, Sampling, Spread
 from logitkit.evaluation.scored import Scored, Truth
 from logitkit.evaluation.smoothing import histogram
 from logitkit.families.family import Family
+from logitkit.inference.sampling.independent import Sampling
+from logitkit.inference.sampling.spread import LEVEL, NO_SPREAD, Spread
 from logitkit.lazy import cached_property
 
 

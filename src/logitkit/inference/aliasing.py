@@ -35,19 +35,22 @@ def is_estimable(fitted: Fitted, weights: Floats) -> Mask:
     if not fitted.facts.aliased:
         return np.ones(len(weights), bool)
     relation, constant = _relation(fitted)
-    coef = fitted.predictor.coef
-    by_class = weights[:, : coef.size].reshape(len(weights), *coef.shape)
-    cutpoints = weights[:, coef.size :, None] * constant
+    by_class = fitted.parameters.coefficients.of(weights)
+    cutpoints = fitted.parameters.cutpoints.of(weights)[..., None] * constant
     sums = by_class @ relation - cutpoints.sum(axis=1)
     sizes = np.abs(by_class) @ np.abs(relation) + np.abs(cutpoints).sum(axis=1)
     return np.asarray((np.abs(sums) <= CANCELLED * sizes).all(axis=1))
 
 
-def is_estimable_change(fitted: Fitted, change: Matrix) -> bool:
+def column_relation(fitted: Fitted) -> Floats | None:
+    """What `is_estimable_change` needs of a model; None if no column is aliased."""
+    return _relation(fitted)[0] if fitted.facts.aliased else None
+
+
+def is_estimable_change(relation: Floats | None, change: Matrix) -> bool:
     """Whether the data determines the effect of a `change` of columns, in every one of its rows."""
-    if not fitted.facts.aliased:
+    if relation is None:
         return True
-    relation = _relation(fitted)[0]
     relation = np.pad(relation, (0, change.shape[1] - len(relation)))  # for any variances' columns
     return bool(np.abs(change @ relation).max() <= CANCELLED * (abs(change) @ abs(relation)).max())
 
@@ -59,7 +62,7 @@ def drops_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
     """
     predictor, aliased = fitted.predictor, fitted.facts.aliased
     names, is_used = predictor.names, np.asarray(weights.any(axis=0))
-    by_class = is_used[: predictor.coef.size].reshape(predictor.coef.shape)
+    by_class = fitted.parameters.coefficients.of(is_used)
     used = set(np.array(names)[by_class.any(axis=0)])
     terms = ({names[place] for place in term.positions} for term in model_terms(fitted))
     covered = {

@@ -1,7 +1,9 @@
 """Means over the training rows of probabilities, or of their slopes, built as estimands."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
@@ -11,10 +13,9 @@ from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.errors import DataError
 from logitkit.formula.expression import Binned, Call, is_boolean, variables_of, walk
 from logitkit.inference.aliasing import is_estimable_change
-from logitkit.inference.conditions import firth_advice
 from logitkit.inference.estimands import Estimand
 from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
-from logitkit.text import preview
+from logitkit.text import advised, preview
 
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
@@ -27,75 +28,116 @@ JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
 # These bend sharply near zero, so there the step must be small beside the value itself.
 STEEP_NEAR_ZERO = {"log", "log2", "log10", "sqrt", "cbrt", "power", "/"}
 
-NOT_ESTIMABLE = (
-    "Aliased columns tie {} to other terms, so the data cannot say what changing it alone does. "
-    "See `aliased_with`."
-)
 NO_LIMIT = (
     "The classes are separated, and the data does not determine what changing {} does to some rows."
 )
 NO_STEP = "A term is undefined one unit above some values of {}, so use `effect` for it."
 NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
-NO_FINITE_SLOPE = (
-    "The classes are separated, and the slope in {} has no finite limit. Use `effect` for it or, "
-    "if it is 0 or 1, discrete=True."
-)
+NO_FINITE_SLOPE = "The classes are separated, and the slope in {} has no finite limit."
+
+
+def not_estimable(variable: str) -> str:
+    return advised(
+        f"Aliased columns tie {variable!r} to other terms, so the data cannot say what changing it "
+        "alone does.",
+        "See `aliased_with`.",
+    )
+
+
+@dataclass
+class Sums:
+    """What some rows add to the means of one `Average`. Each array has a row for each mean."""
+
+    probabilities: Floats  # of all the classes; the other arrays are for the shown classes alone
+    gradients: Floats
+    largest_bias: Floats
+    on_bounds: Floats
+    reasons: dict[int, str] = field(default_factory=dict)  # why a mean is NaN, by its place
+    aliased: set[int] = field(default_factory=set)  # the places of those that are not estimable
+
+    def merge(self, later: "Sums") -> "Sums":
+        return Sums(
+            self.probabilities + later.probabilities,
+            self.gradients + later.gradients,
+            self.largest_bias + later.largest_bias,
+            self.on_bounds + later.on_bounds,
+            later.reasons | self.reasons,
+            self.aliased | later.aliased,
+        )
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Sums":
+        arrays = "probabilities", "gradients", "largest_bias", "on_bounds"
+        changed: dict[str, Any] = {name: function(getattr(self, name)) for name in arrays}
+        return replace(self, **changed)
+
+
+class Added(NamedTuple):
+    """What a run of rows added to one mean."""
+
+    place: int
+    change: Matrix  # of the model's columns
+    weighted: Floats  # rows x shown classes, already times the rows' shares
 
 
 class Average:
-    """Several means over the rows, each with a number for every class, summed a run at a time."""
+    """Several means over the rows, each with a number for every class.
+
+    It only says what a run of rows adds to them, so the runs can be summed anywhere.
+    """
 
     def __init__(self, scenarios: Scenarios, variable: str, count: int) -> None:
-        self._scenarios, self._variable = scenarios, variable
-        fitted, units = scenarios.fitted, scenarios.units
-        self._shown, coef = fitted.family.shown_classes, fitted.predictor.coef
-        # Means x all the classes. The other arrays are for the shown classes alone.
-        self.means = np.zeros((count, len(fitted.family.classes)))
-        self._gradients = np.zeros((count, *scenarios.gradient_shape))
-        self._by_unit = np.zeros((count, len(self._shown), units.count if units else 0))
-        self._largest_bias = np.zeros((count, len(self._shown)))
-        is_held = (fitted.active[: coef.size] != "").reshape(coef.shape)
-        self._held_columns = np.flatnonzero(is_held.any(axis=0))
-        self._on_bounds = np.zeros((count, len(self._held_columns)))
-        self.reasons: dict[int, str] = {}  # why a mean is NaN, by its place
+        self._scenarios, self._variable, self._count = scenarios, variable, count
+        self._shown = scenarios.own_predictor.family.shown_classes
+        self.totals = count * len(self._shown)  # how many numbers each row contributes to
 
-    def add(self, rows: Rows) -> None:
+    def sums(self, rows: Rows, by_row: Floats | None) -> Sums:
+        """Sum over the `rows`, and put each one's part in any `by_row`: `totals` x rows."""
+        scenarios, count = self._scenarios, self._count
+        sums = Sums(
+            np.zeros((count, len(scenarios.own_predictor.family.classes))),
+            np.zeros((count, *scenarios.gradient_shape)),
+            np.zeros((count, len(self._shown))),
+            np.zeros((count, len(scenarios.held_columns))),
+        )
+        for place, change, weighted in self._add(sums, rows):
+            if by_row is not None:
+                by_row.reshape(count, len(self._shown), -1)[place] = weighted.T
+            if len(scenarios.held_columns):
+                sums.on_bounds[place] = rows.shares @ change[:, scenarios.held_columns]
+        return sums
+
+    def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
+        """Fill in the `sums`. Also yield what was added to each mean that has an error."""
         raise NotImplementedError
 
-    def finish(self) -> None:
-        """Do whatever must wait until every row is added."""
+    def _give_up(self, sums: Sums, place: int, reason: str) -> None:
+        sums.probabilities[place] = sums.gradients[place] = np.nan
+        sums.reasons[place] = reason
 
-    def _add_values(self, place: int, rows: Rows, weighted: Floats, change: Matrix) -> None:
-        """Add rows x shown classes, already times the rows' shares, that a `change` gave."""
-        if units := self._scenarios.units:
-            for totals, column in zip(self._by_unit[place], weighted.T, strict=True):
-                np.add.at(totals, units.codes[rows.places], column)
-        if len(self._held_columns):
-            self._on_bounds[place] += rows.shares @ change[:, self._held_columns]
+    def finished(self, array: Floats) -> Floats:
+        """From a row for each mean that was summed, a row for each that is wanted."""
+        return array
 
-    def _give_up(self, place: int, reason: str) -> None:
-        self.means[place] = self._gradients[place] = np.nan
-        self.reasons[place] = reason.format(repr(self._variable))
-
-    def estimand(self) -> Estimand:
-        """The shown classes of one mean after another."""
-        scenarios, values = self._scenarios, self.means[:, self._shown].ravel()
-        notes = tuple(self.reasons.values())
+    def estimand(self, means: Sums, by_total: Floats | None) -> Estimand:
+        """The shown classes of one mean after another, from `Sums` of weights that add up to 1."""
+        scenarios, classes = self._scenarios, len(self._shown)
+        means = means.mapped(self.finished)
+        values = means.probabilities[:, self._shown].ravel()
+        notes = tuple(reason for _, reason in sorted(means.reasons.items()))
         if scenarios.why_no_errors:
             return Estimand(values, None, (scenarios.why_no_errors, *notes))
-        by_unit = None
-        if units := scenarios.units:
-            # More weight for one unit leaves a smaller share for all the others.
-            unit_shares = np.bincount(units.codes, scenarios.shares, units.count)
-            by_unit = np.outer(-values, unit_shares)
-            by_unit += self._by_unit.reshape(by_unit.shape)
+        if by_total is not None:
+            by_mean = by_total.reshape(self._count, classes, -1)
+            by_total = self.finished(by_mean).reshape(len(values), -1)
+            # The first total is that of the weights. More of it leaves each row a smaller share.
+            by_total[:, 0] = -values
         return Estimand(
             values,
-            scenarios.by_parameter(self._gradients.reshape(len(values), -1)),
+            scenarios.by_parameter(means.gradients.reshape(len(values), -1)),
             notes,
-            by_unit,
-            on_bounds=self._on_bounds.repeat(len(self._shown), axis=0),
-            largest_bias=self._largest_bias.ravel() if scenarios.cone else None,
+            by_total,
+            on_bounds=means.on_bounds.repeat(classes, axis=0),
+            largest_bias=means.largest_bias.ravel() if scenarios.cone else None,
         )
 
 
@@ -109,47 +151,52 @@ class Means(Average):
         self, scenarios: Scenarios, variable: str, values: list[Any], are_steps: bool = False
     ) -> None:
         super().__init__(scenarios, variable, len(values))
-        self._values = values
-        self.is_aliased = np.zeros(len(values), bool)  # marks the means that are not estimable
-        self._own = scenarios.numbers(variable) if are_steps else None
+        self._values, self._are_steps = values, are_steps
 
-    def add(self, rows: Rows) -> None:
+    def _changes(self, rows: Rows) -> Iterator[Matrix | None]:
+        """The change of the model's columns for each mean; None if a step leaves one undefined."""
         scenarios, variable = self._scenarios, self._variable
         observed = scenarios.terms(rows, variable)
-        for place, value in enumerate(self._values):
-            if self._own is not None:
-                value = as_kind(self._own[rows.places] + value, scenarios.kind(variable))
-            if (terms := scenarios.terms(rows, variable, value)) is not None:
-                self._add_change(place, rows, terms - observed)
-            elif self._own is not None:
-                self._give_up(place, NO_STEP)
-            else:
+        own = scenarios.numbers(rows.features, variable) if self._are_steps else None
+        for value in self._values:
+            moved = value if own is None else as_kind(own + value, scenarios.kind(variable))
+            terms = scenarios.terms(rows, variable, moved)
+            if terms is None and own is None:
                 raise DataError(
                     f"A term of the model is undefined where {variable!r} is {preview([value])}. "
                     "Leave that out of `values`."
                 )
+            yield None if terms is None else terms - observed
 
-    def _add_change(self, place: int, rows: Rows, change: Matrix) -> None:
-        predictor, cone = rows.predictor, self._scenarios.cone
-        if not is_estimable_change(self._scenarios.fitted, change):
-            self.is_aliased[place] = True
-            return self._give_up(place, NOT_ESTIMABLE)
-        if cone and not cone.determines(predictor, rows.matrix + change).all():
-            return self._give_up(place, NO_LIMIT + firth_advice(self._scenarios.fitted))
-        moved = rows.changed(change)
-        probabilities = predictor.probabilities(moved.scores, moved.along)
-        self.means[place] += rows.shares @ probabilities
-        if not self._gradients.size:
-            return None
+    def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
+        scenarios, predictor, name = self._scenarios, rows.predictor, repr(self._variable)
+        for place, change in enumerate(self._changes(rows)):
+            if change is None:
+                self._give_up(sums, place, NO_STEP.format(name))
+            elif not is_estimable_change(scenarios.relation, change):
+                sums.aliased.add(place)
+                self._give_up(sums, place, not_estimable(self._variable))
+            elif (cone := scenarios.cone) and not (
+                cone.determines(predictor, rows.matrix + change).all()
+            ):
+                self._give_up(sums, place, advised(NO_LIMIT.format(name), scenarios.firth_advice))
+            else:
+                yield from self._add_change(sums, place, rows, change)
+
+    def _add_change(self, sums: Sums, place: int, rows: Rows, change: Matrix) -> Iterator[Added]:
+        predictor, cone, moved = rows.predictor, self._scenarios.cone, rows.changed(change)
+        probabilities = predictor.probabilities(moved.finite, moved.along)
+        sums.probabilities[place] = rows.shares @ probabilities
+        if not sums.gradients.size:
+            return
         shown = probabilities[:, self._shown]
-        self._gradients[place] += moved.gradient(moved.slopes, change)
-        self._add_values(place, rows, rows.shares[:, None] * shown, change)
+        sums.gradients[place] = moved.gradient(moved.slopes, change)
         if cone:
             # A row that stays where it was is certain only as far as its own outcome was. One that
             # is moved along the cone takes its certainty from other rows, perhaps very few.
-            is_moved = cone.moves_rows(predictor, change, moved.links)
-            self._largest_bias[place] += (rows.shares * is_moved) @ ((shown == 0) | (shown == 1))
-        return None
+            is_moved = cone.moves_rows(predictor, change, moved.log_odds)
+            sums.largest_bias[place] = (rows.shares * is_moved) @ ((shown == 0) | (shown == 1))
+        yield Added(place, change, rows.shares[:, None] * shown)
 
 
 class InterpolatedMeans(Means):
@@ -169,17 +216,13 @@ class InterpolatedMeans(Means):
         wanted, known = (chebvander(one, count - 1) for one in ((numbers - centre) / reach, nodes))
         self._interpolation = wanted @ np.linalg.inv(known)
 
-    def add(self, rows: Rows) -> None:
+    def _changes(self, rows: Rows) -> Iterator[Matrix]:
         observed = as_dense(rows.matrix[:, [self._column]]).ravel()
-        for place, node in enumerate(self._values):
-            change = one_column(node - observed, self._column, rows.matrix.shape[1])
-            self._add_change(place, rows, change)
+        for node in self._values:
+            yield one_column(node - observed, self._column, rows.matrix.shape[1])
 
-    def finish(self) -> None:
-        sums = self.means, self._gradients, self._by_unit, self._largest_bias, self._on_bounds
-        self.means, self._gradients, self._by_unit, self._largest_bias, self._on_bounds = (
-            np.tensordot(self._interpolation, one, 1) for one in sums
-        )
+    def finished(self, array: Floats) -> Floats:
+        return np.tensordot(self._interpolation, array, 1)
 
 
 def means_at(scenarios: Scenarios, variable: str, values: list[Any]) -> Means:
@@ -197,20 +240,20 @@ def means_at(scenarios: Scenarios, variable: str, values: list[Any]) -> Means:
 
 
 class Slope(Average):
-    """The mean derivative of the probabilities by a numeric variable, which may be one `column`."""
+    """The mean derivative of the probabilities by a numeric variable, which may be one `column`.
 
-    def __init__(self, scenarios: Scenarios, variable: str, column: int | None) -> None:
+    `spread` is that of the variable. A column of a model without separation needs none.
+    """
+
+    def __init__(
+        self, scenarios: Scenarios, variable: str, column: int | None, spread: float
+    ) -> None:
         super().__init__(scenarios, variable, 1)
-        self._column = column
+        self._column, self._spread = column, spread
+        self._jumps = self._is_steep = False
         if column is not None:
             return
-        encoders = [
-            scenarios.part(variable),
-            *(scenarios.averaged.encoders if scenarios.averaged else ()),
-        ]
-        factors = [
-            f for one in encoders for f in one.structure.factors.values() if variable in f.variables
-        ]
+        encoders, factors = scenarios.encoders(variable), scenarios.factors(variable)
         nodes = (node for factor in factors for node in walk(factor.expression))
         calls = [
             node for node in nodes if isinstance(node, Call) and variable in variables_of(node)
@@ -218,53 +261,49 @@ class Slope(Average):
         functions = {call.function for call in calls}
         is_binned = any(f.name in one.state.categories for f in factors for one in encoders)
         is_binned |= any(isinstance(factor.expression, Binned) for factor in factors)
-        if is_binned or functions & JUMPING or any(map(is_boolean, calls)):
-            self._give_up(0, NO_SLOPE)
-            return
-        self._kind, self._numbers = scenarios.kind(variable), scenarios.numbers(variable)
-        self._spread = _spread(self._numbers)
+        self._jumps = is_binned or bool(functions & JUMPING) or any(map(is_boolean, calls))
         self._is_steep = bool(functions & STEEP_NEAR_ZERO)
 
-    def add(self, rows: Rows) -> None:
+    def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
+        scenarios, name = self._scenarios, repr(self._variable)
+        if self._jumps or (rates := self._column_rates(rows)) is None:
+            self._give_up(sums, 0, NO_SLOPE.format(name))
+        elif not is_estimable_change(scenarios.relation, rates):
+            self._give_up(sums, 0, not_estimable(self._variable))
+        elif (cone := scenarios.cone) and not (
+            cone.has_finite_slopes(rows.predictor, rates, rows.log_odds)
+        ):
+            advice = "Use `effect` for it or, if it is 0 or 1, discrete=True."
+            self._give_up(sums, 0, advised(NO_FINITE_SLOPE.format(name), advice))
+        else:
+            yield from self._add_rates(sums, rows, rates)
+
+    def _add_rates(self, sums: Sums, rows: Rows, rates: Matrix) -> Iterator[Added]:
         predictor, family, cone = rows.predictor, rows.predictor.family, self._scenarios.cone
-        if self.reasons:
-            return None
-        if (rates := self._column_rates(rows)) is None:
-            return self._give_up(0, NO_SLOPE)
-        if not is_estimable_change(self._scenarios.fitted, rates):
-            return self._give_up(0, NOT_ESTIMABLE)
-        if cone and not cone.has_finite_slopes(predictor, rates, rows.links):
-            return self._give_up(0, NO_FINITE_SLOPE)
-        link_rates = family.links(rates @ predictor.coef.T, 0.0)
-        weighted = (link_rates[..., None] * rows.slopes).sum(axis=1)
-        self.means[0, self._shown] += weighted.sum(axis=0)
-        if not self._gradients.size:
-            return None
-        curvatures = family.slopes(rows.links, link_rates) * rows.shares[:, None, None]
-        self._gradients[0] += rows.gradient(curvatures, rates)
-        self._add_values(0, rows, weighted, rates)
-        if cone and (is_moved := cone.moves_rows(predictor, rates, rows.links)).any():
-            # These rows get a slope of 0, but their probability could change by up to 1 over the
-            # variable's spread.
-            spread = _spread(self._scenarios.numbers(self._variable))
-            self._largest_bias[0] += rows.shares @ is_moved / spread
-        return None
+        log_odds_rates = family.links(rates @ predictor.coef.T, 0.0)
+        weighted = (log_odds_rates[..., None] * rows.slopes).sum(axis=1)
+        sums.probabilities[0, self._shown] = weighted.sum(axis=0)
+        if not sums.gradients.size:
+            return
+        curvatures = family.slopes(rows.log_odds, log_odds_rates) * rows.shares[:, None, None]
+        sums.gradients[0] = rows.gradient(curvatures, rates)
+        if cone:
+            # Rows that the cone moves get a slope of 0, but their probability could change by up
+            # to 1 over the variable's spread.
+            is_moved = cone.moves_rows(predictor, rates, rows.log_odds)
+            sums.largest_bias[0] = rows.shares @ is_moved / self._spread
+        yield Added(0, rates, weighted)
 
     def _column_rates(self, rows: Rows) -> Matrix | None:
         """The derivative of each of the model's columns by the variable."""
         if self._column is not None:
             return one_column(np.ones(len(rows.shares)), self._column, rows.matrix.shape[1])
-        numbers = self._numbers[rows.places]
+        scenarios, variable = self._scenarios, self._variable
+        numbers = scenarios.numbers(rows.features, variable)
         scale = np.full(len(numbers), self._spread)
         if self._is_steep:
             scale = np.where(numbers == 0, scale, np.minimum(scale, np.abs(numbers)))
         steps = np.exp2(np.round(np.log2(STEP * scale)))  # a power of two is added exactly
-        values = (as_kind(numbers + move, self._kind) for move in (steps, -steps))
-        up, down = (self._scenarios.terms(rows, self._variable, moved) for moved in values)
+        values = (as_kind(numbers + move, scenarios.kind(variable)) for move in (steps, -steps))
+        up, down = (scenarios.terms(rows, variable, moved) for moved in values)
         return None if up is None or down is None else scale_rows(up - down, 0.5 / steps)
-
-
-def _spread(numbers: Floats) -> float:
-    """The smaller of the standard deviation and the interquartile range, but not zero."""
-    spreads = [numbers.std(), np.ptp(np.quantile(numbers, [0.25, 0.75]))]
-    return float(min(filter(None, spreads), default=1.0))

@@ -104,7 +104,7 @@ def firth_advice(fitted: Fitted) -> str:
     is_possible = not (family.absorbs_intercept or fitted.predictor.random or fitted.facts.bounds)
     if not is_possible or fitted.prefers_wald:
         return ""
-    return f" {penalty_option('Firth')} gives finite estimates, with intervals."
+    return f"{penalty_option('Firth')} gives finite estimates, with intervals."
 
 
 def refuse(reason: str | None) -> None:

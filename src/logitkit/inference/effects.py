@@ -1,6 +1,7 @@
 """Effects on the mean probability of the training rows, with delta-method errors."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,9 +12,10 @@ from logitkit.arrays import Floats, as_numbers
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.formula.expression import Column
 from logitkit.inference.averaged import AveragedModel
-from logitkit.inference.averages import NOT_ESTIMABLE, Average, Means, Slope, means_at
+from logitkit.inference.averages import Average, Means, Slope, means_at, not_estimable
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
@@ -23,11 +25,13 @@ from logitkit.inference.conditions import (
 from logitkit.inference.estimands import Estimand, Estimates, infer, pool
 from logitkit.inference.probabilities import as_log_odds, probability_columns
 from logitkit.inference.reference_grid import Step
-from logitkit.inference.scenarios import Scenarios, as_kind
+from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import model_terms, require_variable
+from logitkit.inference.training_rows import TrainingRows
 
 GRID = 25  # values of a numeric variable: enough for a smooth curve
-OVER_GROUPS = "Probabilities are averaged over the distribution of the groups' effects."
+# A curve is averaged at this many values in one pass, since a survey keeps the square of that.
+VALUES_PER_PASS = 1_000
 RATIOS = (
     "Ratios of mean probabilities: against the baseline for a level, 1 against 0 for a variable of "
     "zeros and ones, and otherwise for one unit more. Intervals and tests are on the log scale."
@@ -52,15 +56,15 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     """The mean probability with `variable` set to each of `values` in every training row."""
     quantile(level)
     members = iter(fitted.members())
-    scenarios = Scenarios(next(members), "`effect`")
+    first = TrainingRows(next(members), "`effect`")
     require_variable(fitted, variable, f"The model has no variable {variable!r}.")
-    values = _default_values(scenarios, variable) if values is None else values
+    values = _default_values(first, variable) if values is None else values
     values = list(values) if pd.api.types.is_list_like(values) else [values]
     if not values or not all(pd.api.types.is_scalar(value) and pd.notna(value) for value in values):
         raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
     if fitted.predictor.encoder is None:
         values = as_numbers("`values`", np.array(values)).tolist()
-    each = chain([scenarios], (Scenarios(member, "`effect`") for member in members))
+    each = chain([first], (TrainingRows(member, "`effect`") for member in members))
     curves = [_curve(one, variable, values) for one in each]
     means = np.mean([means for means, _ in curves], axis=0)
     found = as_log_odds(pool(fitted, [found for _, found in curves]), means)
@@ -69,31 +73,57 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     return with_notes(table, [*found.notes, *_cautions(fitted, level)])
 
 
-def _curve(scenarios: Scenarios, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
+def _curve(rows: TrainingRows, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
     """The mean probabilities of all the classes, and those of the shown ones with their errors."""
-    scenarios.average([curve := means_at(scenarios, variable, values)])
-    if curve.is_aliased.all():
-        raise UnavailableError(NOT_ESTIMABLE.format(repr(variable)))
-    return curve.means, infer(scenarios.fitted, curve.estimand())
+    means, estimates, is_aliased = [], [], True
+    for start in range(0, len(values), VALUES_PER_PASS):
+        some = values[start : start + VALUES_PER_PASS]
+        (curve,) = rows.average([means_at(rows.scenarios, variable, some)])
+        means.append(curve.probabilities)
+        estimates.append(infer(rows.fitted, curve.estimand))
+        is_aliased &= curve.is_aliased
+    if is_aliased:
+        raise UnavailableError(not_estimable(variable))
+    return np.concatenate(means), Estimates.stacked(rows.fitted, estimates)
 
 
-def _default_values(scenarios: Scenarios, variable: str) -> list[Any]:
+def _default_values(rows: TrainingRows, variable: str) -> list[Any]:
+    scenarios, encoder = rows.scenarios, rows.fitted.predictor.encoder
     if (kind := scenarios.kind(variable)) in ("category", "boolean"):
-        return scenarios.levels(variable) if kind == "category" else [False, True]
-    numbers, factors = np.unique(scenarios.numbers(variable)), scenarios.binned(variable)
-    encoder = scenarios.predictor.encoder
-    learned = [encoder.state.bins[factor.name] for factor in factors] if encoder else []
-    special = [code for bins in learned for code in bins.values]
-    usual = numbers[np.isfinite(numbers) & ~np.isin(numbers, special)]
-    grid = numbers = usual if len(usual) else numbers[np.isfinite(numbers)]
+        return rows.levels([variable])[variable] if kind == "category" else [False, True]
+    edges, special = encoder.jumps(variable) if encoder else ([], [])
+    keep = partial(_landmarks, edges, special)
+    numbers = rows.summaries(
+        [variable],
+        lambda scenarios, features, name: keep(scenarios.numbers(features, name)),
+        lambda earlier, later: keep(np.append(earlier, later)),
+    )[variable]
+    grid = numbers
     if len(numbers) > GRID:
         grid = np.linspace(numbers[0], numbers[-1], GRID)
-        if learned:  # the values on both sides of each edge show its step
-            beside = np.searchsorted(numbers, np.concatenate([bins.edges for bins in learned]))
-            places = np.r_[0, beside - 1, beside, beside + 1, len(numbers)]
-            steps = numbers[np.unique(places.clip(0, len(numbers) - 1))]
-            grid = steps if scenarios.bin_values(variable) else np.union1d(grid, steps)
+        if scenarios.binned(variable):
+            steps = _beside_edges(numbers, edges)
+            grid = steps if scenarios.is_only_binned(variable) else np.union1d(grid, steps)
     return list(pd.Series(as_kind(grid, kind)))
+
+
+def _landmarks(edges: list[float], special: list[Any], numbers: Floats) -> Floats:
+    """The few distinct values that a curve's grid depends on, in order.
+
+    They are all of them if they are no more than `GRID`. Special codes count only if nothing else
+    does. The landmarks of several chunks' landmarks are those of the whole.
+    """
+    numbers = np.unique(numbers[np.isfinite(numbers)])
+    usual = numbers[~np.isin(numbers, special)]
+    numbers = usual if len(usual) else numbers
+    return np.union1d(numbers[: GRID + 1], _beside_edges(numbers, edges))
+
+
+def _beside_edges(numbers: Floats, edges: list[float]) -> Floats:
+    """Of sorted `numbers`, the extremes and those on both sides of each edge, to show its step."""
+    beside = np.searchsorted(numbers, edges)
+    places = np.r_[0, beside - 1, beside, beside + 1, len(numbers) - 1]
+    return np.asarray(numbers[np.unique(places[(places >= 0) & (places < len(numbers))])])
 
 
 def marginal_effects_table(
@@ -124,65 +154,80 @@ def marginal_effects_table(
 
 
 def _cautions(fitted: Fitted, level: float) -> list[str | None]:
-    return [*probability_cautions(fitted, level), OVER_GROUPS if fitted.predictor.random else None]
+    return [*probability_cautions(fitted, level), *parts_of(fitted).notes("averages")]
 
 
 def _marginal_effects(
     fitted: Fitted, discrete: bool, as_ratios: bool, steps: Mapping[str, list[Step]]
 ) -> tuple[list[str], Estimates]:
     """The names of the effects, and their estimates for the shown classes of one after another."""
-    scenarios = Scenarios(fitted, "`marginal_effects`")
+    rows = TrainingRows(fitted, "`marginal_effects`")
     refuse(why_no_probability_errors(fitted))
-    plain = _plain_columns(fitted)
-    names: list[str] = []
-    averages: list[Average] = []
-    for variable in scenarios.variables:
-        if changes := _changes(scenarios, variable, steps.get(variable)):
-            names += changes[0]
-            averages.append(changes[1])
-            continue
-        names.append(variable)
-        if scenarios.kind(variable) == "boolean" or (
-            (discrete or as_ratios) and np.isin(scenarios.numbers(variable), (0, 1)).all()
-        ):
-            averages.append(Means(scenarios, variable, [0, 1]))
-        elif as_ratios:
-            averages.append(Means(scenarios, variable, [0, 1], are_steps=True))
-        else:
-            averages.append(Slope(scenarios, variable, plain.get(variable)))
+    planned = _changes(rows, steps)
+    others = [variable for variable in rows.scenarios.variables if variable not in planned]
+    planned |= {
+        variable: ([variable], average)
+        for variable, average in _single_effects(rows, others, discrete, as_ratios).items()
+    }
+    names = [name for variable in rows.scenarios.variables for name in planned[variable][0]]
+    averages = [planned[variable][1] for variable in rows.scenarios.variables]
     if not averages:
         return names, infer(fitted, Estimand(np.empty(0), None))
-    scenarios.average(averages)
 
-    def effects(average: Average) -> Estimand:
-        estimand, classes = average.estimand(), len(fitted.family.shown_classes)
+    def effects(average: Average, estimand: Estimand) -> Estimand:
         if isinstance(average, Slope):
             return estimand
+        classes = len(fitted.family.shown_classes)
         later = np.arange(classes, len(estimand.values))
         scaled = estimand.logarithms() if as_ratios else estimand
         return scaled.differences(later, later % classes)
 
-    return names, infer(fitted, Estimand.stacked([effects(one) for one in averages]))
+    estimands = (found.estimand for found in rows.average(averages))
+    return names, infer(fitted, Estimand.stacked(list(map(effects, averages, estimands))))
 
 
 def _changes(
-    scenarios: Scenarios, variable: str, steps: list[Step] | None
-) -> tuple[list[str], Means] | None:
-    """For a variable with `steps`, levels or bins: a name for each change from the first mean."""
-    kind = scenarios.kind(variable)
-    if steps:
-        values = [steps[0].start, *(step.end for step in steps)]
-        if kind in ("date", "duration") and not steps[0].is_shift:
+    rows: TrainingRows, steps: Mapping[str, list[Step]]
+) -> dict[str, tuple[list[str], Average]]:
+    """For each variable with `steps`, levels or bins: its means, and a name for each change."""
+    scenarios, found = rows.scenarios, dict[str, tuple[list[str], Average]]()
+    for variable in filter(steps.get, scenarios.variables):
+        own, kind = steps[variable], scenarios.kind(variable)
+        values = [own[0].start, *(step.end for step in own)]
+        if kind in ("date", "duration") and not own[0].is_shift:
             values = list(pd.Series(as_kind(np.array(values), kind)))
-        return [step.key for step in steps], Means(scenarios, variable, values, steps[0].is_shift)
-    if kind == "category":
-        encoder, levels = scenarios.part(variable), scenarios.levels(variable)
-        factors, categories = encoder.structure.factors, encoder.state.categories
-        named = (name for name in categories if factors[name].expression == Column(variable))
+        means = Means(scenarios, variable, values, own[0].is_shift)
+        found[variable] = [step.key for step in own], means
+    others = [variable for variable in scenarios.variables if variable not in found]
+    categories = [variable for variable in others if scenarios.kind(variable) == "category"]
+    for variable, levels in rows.levels(categories).items():
+        encoder = scenarios.part(variable)
+        factors, coded = encoder.structure.factors, encoder.state.categories
+        named = (name for name in coded if factors[name].expression == Column(variable))
         factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
-        others = [other for other in levels if other != baseline]
-        names = [f"{factor}[T.{other}]" for other in others]
-        return names, means_at(scenarios, variable, [baseline, *others])
-    if by_bin := scenarios.bin_values(variable):
-        return [*by_bin][1:], Means(scenarios, variable, [*by_bin.values()])
-    return None
+        rest = [level for level in levels if level != baseline]
+        names = [f"{factor}[T.{level}]" for level in rest]
+        found[variable] = names, means_at(scenarios, variable, [baseline, *rest])
+    for variable, by_bin in rows.bin_values(one for one in others if one not in found).items():
+        found[variable] = [*by_bin][1:], Means(scenarios, variable, [*by_bin.values()])
+    return found
+
+
+def _single_effects(
+    rows: TrainingRows, variables: list[str], discrete: bool, as_ratios: bool
+) -> dict[str, Average]:
+    """For each of the `variables`: the change from 0 to 1, that of one unit more, or the slope."""
+    scenarios, plain = rows.scenarios, _plain_columns(rows.fitted)
+    flags = {variable for variable in variables if scenarios.kind(variable) == "boolean"}
+    if discrete or as_ratios:
+        flags |= rows.flags([variable for variable in variables if variable not in flags])
+    sloped = [] if as_ratios else [variable for variable in variables if variable not in flags]
+    spreads = rows.spreads(one for one in sloped if scenarios.cone or one not in plain)
+    found: dict[str, Average] = {
+        variable: Slope(scenarios, variable, plain.get(variable), spreads.get(variable, 1.0))
+        for variable in sloped
+    }
+    for variable in variables:
+        if variable not in found:
+            found[variable] = Means(scenarios, variable, [0, 1], are_steps=variable not in flags)
+    return found

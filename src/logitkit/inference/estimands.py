@@ -18,7 +18,8 @@ from logitkit.estimators.covariance import p_values, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import firth_advice, refuse, why_no_intervals
-from logitkit.inference.sampling import population_errors
+from logitkit.inference.sampling.totals import Population
+from logitkit.text import advised
 
 # An estimate that is off by this many standard errors still has a 95% interval that covers 94%.
 HARMLESS_BIAS = 0.25
@@ -52,14 +53,15 @@ class Estimand:
     # By the reported numbers, and then by any random effects' variances. None if it has no errors.
     jacobian: Jacobian | None
     notes: tuple[str, ...] = ()
-    # For an average over a survey's rows: the derivative by the log of each primary unit's weight.
-    by_unit: Floats | None = None
+    # For an average over a `population`: the derivatives by the totals over its sampled rows.
+    by_total: Floats | None = None
     # How far the value moves the column of each coefficient that a bound holds.
     on_bounds: Floats | None = None
     # The most that the value can be off because separation puts probabilities at exactly 0 or 1.
     largest_bias: Floats | None = None
     # Variance that does not come from the parameters, such as that of a known group's effect.
     other_variance: Floats | None = None
+    population: Population | None = None  # one for all the values
 
     @classmethod
     def stacked(cls, parts: Sequence["Estimand"]) -> "Estimand":
@@ -67,9 +69,10 @@ class Estimand:
             arrays = [getattr(part, name) for part in parts]
             return None if arrays[0] is None else np.concatenate(arrays)
 
-        arrays = ("values", "jacobian", "by_unit", "on_bounds", "largest_bias", "other_variance")
+        arrays = ("values", "jacobian", "by_total", "on_bounds", "largest_bias", "other_variance")
         notes = tuple(chain.from_iterable(part.notes for part in parts))
-        return cls(**{name: joined(name) for name in arrays}, notes=notes)
+        fields = {name: joined(name) for name in arrays}
+        return cls(**fields, notes=notes, population=parts[0].population)
 
     def transformed(self, values: Floats, derivative: Any) -> "Estimand":
         """The chain rule: other `values`, whose `derivative` by these is a matrix.
@@ -85,9 +88,10 @@ class Estimand:
             values,
             chained(self.jacobian),
             self.notes,
-            chained(self.by_unit),
+            chained(self.by_total),
             chained(self.on_bounds),
             chained(self.largest_bias, abs(derivative)),
+            population=self.population,
         )
 
     def differences(self, later: Integers, earlier: Integers) -> "Estimand":
@@ -171,15 +175,13 @@ def infer(fitted: Fitted, estimand: Estimand) -> Estimates:
         return Estimates(fitted, values, unknown, unknown, (reason, *notes) if reason else notes)
 
     covariance = fitted.covariance()
-    root = covariance.require_root()
-    count, width = len(root), jacobian.shape[1]
-    if fitted.predictor.random and width > count:
-        root = fitted.predictor.random.joint_root(root)
+    count, width = fitted.parameters.reported, jacobian.shape[1]
+    root = fitted.covariance_root(*(block for block in fitted.parameters if block.stop <= width))
     errors = np.linalg.norm(jacobian @ root, axis=1)
     if estimand.other_variance is not None:
         errors = np.sqrt(errors**2 + estimand.other_variance)
-    if estimand.by_unit is not None:
-        errors = population_errors(fitted, np.asarray(jacobian), estimand.by_unit, errors)
+    if estimand.population and estimand.by_total is not None:
+        errors = estimand.population.errors(np.asarray(jacobian), estimand.by_total, errors)
     errors[~np.isfinite(values)] = np.nan
 
     df = np.full(len(values), covariance.df)
@@ -193,7 +195,7 @@ def infer(fitted: Fitted, estimand: Estimand) -> Estimates:
     found = Estimates(fitted, values, errors, df, notes)
     if estimand.largest_bias is not None:
         is_biased = estimand.largest_bias > HARMLESS_BIAS * np.nan_to_num(errors)
-        found = found.withholding(is_biased, SEPARATED + firth_advice(fitted))
+        found = found.withholding(is_biased, advised(SEPARATED, firth_advice(fitted)))
     if estimand.on_bounds is not None:
         found = found.withholding(np.asarray(estimand.on_bounds.any(axis=1)), AT_BOUND)
     return found.withholding(np.isnan(df), NO_DF)

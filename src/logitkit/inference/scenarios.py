@@ -1,8 +1,7 @@
 """The training rows with one variable changed, over which effects are averaged."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,139 +12,135 @@ from logitkit.design.design import Matrix, as_dense
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
-from logitkit.formula.evaluator import FrameReader, Kind
-from logitkit.formula.expression import Binned, Column, Factor, Level
+from logitkit.formula.evaluator import Kind
+from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.inference.aliasing import column_relation
 from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
-    require_probabilities,
-    rows_of,
+    firth_advice,
     why_no_probability_errors,
     why_no_probability_intervals,
 )
-from logitkit.inference.probabilities import chunks, model_matrix, part_matrix, some_rows
+from logitkit.inference.probabilities import model_matrix, part_matrix
 from logitkit.inference.recession import recession
-from logitkit.inference.sampling import Units
 from logitkit.inference.terms import model_terms
 from logitkit.lazy import cached_property
+from logitkit.problem.observations import Observations
 
 
 @dataclass
 class Rows:
-    """A run of training rows, with the model's columns and both parts of their scores."""
+    """A run of training rows, with the model's columns and both parts of its linear predictors."""
 
     predictor: Predictor
-    places: slice
     features: Any
-    shares: Floats  # of all individuals
+    shares: Floats  # each row's weight, on one scale for all the runs
     matrix: Matrix
-    scores: Floats
-    along: Floats | None
+    finite: Floats
+    along: Floats | None  # the direction of any separation
 
     def changed(self, change: Matrix) -> "Rows":
-        """The same rows with the scores, but not the `matrix`, after a `change` of columns."""
+        """The same rows after a `change` of columns, which is not made to the `matrix` itself."""
         coef, direction = self.predictor.coef, self.predictor.direction
         along = None if direction is None else self.along + change @ direction.T
-        return replace(self, scores=self.scores + change @ coef.T, along=along)
+        return replace(self, finite=self.finite + change @ coef.T, along=along)
 
     @cached_property
-    def links(self) -> Floats:
-        return self.predictor.family.limit(*self.predictor.links(self.scores, self.along))
+    def log_odds(self) -> Floats:
+        return self.predictor.family.limit(*self.predictor.links(self.finite, self.along))
 
     @cached_property
     def slopes(self) -> Floats:
-        """Rows x links x shown classes: the derivatives of the mean probabilities by the links."""
-        return self.predictor.family.slopes(self.links) * self.shares[:, None, None]
+        """Rows x log-odds x shown classes: the derivatives of the weighted probabilities."""
+        return self.predictor.family.slopes(self.log_odds) * self.shares[:, None, None]
 
-    def gradient(self, by_link: Floats, change: Matrix) -> Floats:
-        """Chain `by_link` through `matrix` and `slopes` through `change`: classes x numbers."""
-        count, links, classes = by_link.shape
+    def gradient(self, by_log_odds: Floats, change: Matrix) -> Floats:
+        """Chain `by_log_odds` through `matrix`, and `slopes` through `change`, for each class."""
+        count, width, classes = by_log_odds.shape
         if len(self.predictor.cutpoints):  # their own columns do not change with a variable
-            by_column = self.matrix.T @ by_link.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
-            return np.vstack([-by_column, by_link.sum(axis=0)]).T
-        flat = self.matrix.T @ by_link.reshape(count, -1)
+            by_column = self.matrix.T @ by_log_odds.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
+            return np.vstack([-by_column, by_log_odds.sum(axis=0)]).T
+        flat = self.matrix.T @ by_log_odds.reshape(count, -1)
         flat = flat + change.T @ self.slopes.reshape(count, -1)
-        return np.asarray(flat.reshape(-1, links, classes).T.reshape(classes, -1))
-
-
-class Sum(Protocol):
-    def add(self, rows: Rows) -> None: ...
-
-    def finish(self) -> None: ...
+        return np.asarray(flat.reshape(-1, width, classes).T.reshape(classes, -1))
 
 
 class Scenarios:
-    """The training rows with one variable changed, over which effects are averaged."""
+    """How a model's columns follow a change of one variable, in any of its training rows.
 
-    def __init__(self, fitted: Fitted, what: str) -> None:
-        require_probabilities(fitted, what)
-        training = fitted.require_training(what)
-        observations = rows_of(fitted, training, what)
-        self.fitted = fitted
-        self.predictor = predictor = fitted.predictor
+    It is sent to wherever the rows are, so it keeps neither them nor the `Fitted`.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.own_predictor = self.predictor = predictor = fitted.predictor
         self._encoder, self.variables = predictor.encoder, predictor.variables
         self.kind = predictor.kind
-        self._features: Any = observations.features
         self.averaged = averaged = AveragedModel.of(fitted)
-        if self._encoder:
-            names = dict.fromkeys((*self.variables, *(averaged.variables if averaged else ())))
-            self._features = self._features.rename(columns=str)[list(names)]
-        counts, offset = observations.counts(), observations.offset
-        self.shares = counts / counts.sum()
-        self._offset = None if offset is None else predictor.family.shape_offset(offset)
         self.why_no_errors = why_no_probability_intervals(fitted)
         self.cone = None if why_no_probability_errors(fitted) else recession(fitted)
-        self.units = None if self.why_no_errors else Units.of(fitted, observations)
-        source, classes = training.problem.source, len(predictor.family.classes)
-        directions = self.cone.directions.shape[1] if self.cone else 0
-        self._width = max(source.entries // source.rows, classes * max(classes, directions))
+        self.relation, self.firth_advice = column_relation(fitted), firth_advice(fitted)
+        # With an aliased or an infinite coefficient, an average is not smooth in the columns.
+        self._is_smooth = not (averaged or fitted.facts.separation or fitted.facts.aliased)
+        is_held = fitted.parameters.coefficients.of(fitted.active != "")
+        self.held_columns = np.flatnonzero(is_held.any(axis=0))  # by a bound
         self._columns: dict[str, list[Integers]] = {variable: [] for variable in self.variables}
         for term in model_terms(fitted) if self._encoder else ():
             for variable in term.variables:
                 self._columns[variable].append(term.positions)
         self._parts: dict[str, Encoder] = {}
         self._complete = set(self._encoder.structure.complete_variables if self._encoder else ())
-        size = 0 if self.why_no_errors else len(fitted.estimates)
+        size = 0 if self.why_no_errors else fitted.parameters.reported
         if averaged:
             self.predictor = averaged.predictor()
             self.cone = self.cone and averaged.cone(self.cone)
             size = size and self.predictor.coef.size
-            self._offset = None if offset is None else np.outer(offset, [1.0, 0.0])
         self.gradient_shape = len(predictor.family.shown_classes), size
 
-    def average(self, sums: Sequence[Sum]) -> None:
-        """Add every run of rows to each of the `sums`, in one pass."""
-        for places in chunks(len(self.shares), self._width):
-            predictor, features = self.predictor, some_rows(self._features, places)
-            matrix, shares = model_matrix(predictor, features), self.shares[places]
-            matrix = self.averaged.extended(matrix, features) if self.averaged else matrix
-            zeros = np.zeros((len(shares), len(predictor.coef)))
-            offset = zeros if self._offset is None else self._offset[places].reshape(zeros.shape)
-            rows = Rows(predictor, places, features, shares, matrix, offset, zeros).changed(matrix)
-            for total in sums:
-                total.add(rows)
-        for total in sums:
-            total.finish()
+    def features(self, chunk: Observations) -> Any:
+        """The predictors of a `chunk` that the model reads, under the model's names for them."""
+        if self._encoder is None:
+            return chunk.features
+        names = dict.fromkeys(
+            (*self.variables, *(self.averaged.variables if self.averaged else ()))
+        )
+        return chunk.features.rename(columns=str)[list(names)]
+
+    def rows(self, features: Any, shares: Floats, offset: Floats | None) -> Rows:
+        predictor, matrix = self.predictor, model_matrix(self.predictor, features)
+        start = zeros = np.zeros((len(shares), len(predictor.coef)))
+        if offset is not None and self.averaged:
+            start = np.outer(offset, [1.0, 0.0])
+        elif offset is not None:
+            start = predictor.family.shape_offset(offset).reshape(zeros.shape)
+        if self.averaged:
+            matrix = self.averaged.extended(matrix, features)
+        return Rows(predictor, features, shares, matrix, start, zeros).changed(matrix)
 
     def part(self, variable: str) -> Encoder:
         """An encoder of just the terms that involve `variable`."""
         if variable not in self._parts:
-            part = self.fitted.predictor.part(np.concatenate(self._columns[variable]))
+            part = self.own_predictor.part(np.concatenate(self._columns[variable]))
             assert part is not None
             self._parts[variable] = part
         return self._parts[variable]
 
-    def levels(self, variable: str) -> list[Level]:
-        levels = self._encoder and self._encoder.levels.get(variable)
-        return levels or sorted(FrameReader(self._features[[variable]]).distinct(variable).values)
+    def encoders(self, variable: str) -> list[Encoder]:
+        """All that may read `variable`: its `part`, and those of any random slopes."""
+        return [self.part(variable), *(self.averaged.encoders if self.averaged else ())]
 
-    def numbers(self, variable: str) -> Floats:
+    def factors(self, variable: str) -> list[Factor]:
+        """The factors of those `encoders` that involve `variable`."""
+        factors = (f for one in self.encoders(variable) for f in one.structure.factors.values())
+        return [factor for factor in factors if variable in factor.variables]
+
+    def numbers(self, features: Any, variable: str) -> Floats:
         """A variable's values as the model reads them: gaps imputed, and time in days."""
         if self._encoder:
-            rows = self.part(variable).state.open(self._features[[variable]])
+            rows = self.part(variable).state.open(features[[variable]])
             if variable in self._encoder.variables and variable not in self._complete:
                 return rows.binned_numbers(Binned(Column(variable)))
             return rows.numbers(variable)
-        column = self._features[:, [self.variables.index(variable)]]
+        column = features[:, [self.variables.index(variable)]]
         return as_dense(column).ravel().astype(np.float64)
 
     def binned(self, variable: str) -> list[Factor]:
@@ -158,34 +153,29 @@ class Scenarios:
         )
         return [structure.factors[name] for name in names]
 
-    def bin_values(self, variable: str) -> dict[str, Any] | None:
-        """A value from each bin, the baseline first, if the model knows no more of `variable`."""
-        if len(factors := self.binned(variable)) != 1:
-            return None
-        encoder, factor = self.part(variable), factors[0]
-        others = [encoder, *(self.averaged.encoders if self.averaged else ())]
-        uses = [
-            f for one in others for f in one.structure.factors.values() if variable in f.variables
-        ]
-        if uses != factors:
-            return None
-        codes = encoder.state.open(self._features[[variable]]).bin_codes(factor)
-        found, firsts = np.unique(codes, return_index=True)
-        labels, category = (
-            encoder.state.bins[factor.name].labels,
-            encoder.state.categories.get(factor.name),
-        )
-        order = np.argsort(found != (category.baseline if category else 0), kind="stable")
-        column = self._features[variable]
-        return {f"{factor.name}[T.{labels[found[k]]}]": column.iloc[firsts[k]] for k in order}
+    def is_only_binned(self, variable: str) -> bool:
+        """Whether the model knows no more of `variable` than which of one set of bins it is in."""
+        return len(binned := self.binned(variable)) == 1 and self.factors(variable) == binned
+
+    def first_in_each_bin(self, features: Any, variable: str) -> dict[int, Any]:
+        """By the bin's code, for a variable that `is_only_binned`."""
+        rows = self.part(variable).state.open(features[[variable]])
+        codes, firsts = np.unique(rows.bin_codes(*self.binned(variable)), return_index=True)
+        return dict(zip(codes.tolist(), features[variable].iloc[firsts], strict=True))
+
+    def by_bin_name(self, variable: str, by_code: dict[int, Any]) -> dict[str, Any]:
+        """Name the bins as coefficients are named, and put the baseline first."""
+        state, name = self.part(variable).state, self.binned(variable)[0].name
+        baseline = state.categories[name].baseline if name in state.categories else 0
+        codes = sorted(by_code, key=lambda code: (code != baseline, code))
+        return {f"{name}[T.{state.bins[name].labels[code]}]": by_code[code] for code in codes}
 
     def evidence(self, variable: str, values: list[Any]) -> tuple[int, Floats] | None:
         """If `variable` enters only as one weight of evidence: its column, and that at `values`."""
-        facts = self.fitted.facts
-        if self._encoder is None or self.averaged or facts.separation or facts.aliased:
+        if self._encoder is None or not self._is_smooth:
             return None
         part, columns = self.part(variable), np.concatenate(self._columns[variable])
-        is_evidence = any(node.is_woe for node in part.structure.binned.values())
+        is_evidence = any(coder.learned_values for coder in part.coders.values())
         if not is_evidence or len(columns) > 1 or part.variables != [variable]:
             return None
         matrix, is_undefined = part_matrix(self.predictor, part, pd.DataFrame({variable: values}))
@@ -217,10 +207,10 @@ class Scenarios:
         """Restate `gradients` as a Jacobian by the reported numbers and then by any variances."""
         if not self.averaged:
             return gradients
-        # The first link depends on the model's own columns, and the second on the variances'.
-        by_link = gradients.reshape(len(gradients), *self.predictor.coef.shape)
-        own = self.fitted.predictor.coef.size
-        return np.hstack([by_link[:, 0, :own], by_link[:, 1, own:]])
+        # The first equation has the model's own columns, and the second has the variances'.
+        by_equation = gradients.reshape(len(gradients), *self.predictor.coef.shape)
+        own = self.own_predictor.coef.size
+        return np.hstack([by_equation[:, 0, :own], by_equation[:, 1, own:]])
 
 
 def as_kind(numbers: Floats, kind: Kind) -> Any:

@@ -13,9 +13,9 @@ from logitkit.choices import Factors
 from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.resampling import make_folds
-from logitkit.evaluation.sampling_plan import for_resampling
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.row_labels import kept_labels
+from logitkit.inference.sampling.plan import for_resampling
 from logitkit.model import Model
 from logitkit.problem.data import Data
 from logitkit.problem.inputs import is_table

@@ -10,10 +10,10 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, Notice
 from logitkit.estimators.estimator import Parameterisation
 from logitkit.evaluation.losses import accuracy, auc, brier, log_loss
-from logitkit.evaluation.sampling import Fold
 from logitkit.evaluation.scored import truth_of
 from logitkit.families.family import Family
 from logitkit.fitted.predictor import Predictor
+from logitkit.inference.sampling.independent import Fold
 from logitkit.problem.data import Data
 from logitkit.problem.labels import find_label
 from logitkit.problem.observations import Observations

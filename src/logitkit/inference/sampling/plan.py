@@ -1,4 +1,4 @@
-"""Carry what a fit was told of its rows over to the rows that it is judged by."""
+"""Choose the `Sampling` of a fit's own rows or of new ones, from what the fit was told."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,20 +10,14 @@ import pandas as pd
 
 from logitkit.arrays import Floats, is_constant_within
 from logitkit.errors import DataError, require_one_of
-from logitkit.evaluation.sampling import (
-    Clustered,
-    Crossed,
-    Sampling,
-    Unknown,
-    WholeRows,
-    cluster_codes,
-    sampling_of,
-)
 from logitkit.fitted.fitted import Fitted
+from logitkit.inference.sampling.clustered import Clustered, Crossed, WholeRows, cluster_codes
+from logitkit.inference.sampling.independent import Sampling, Unknown
+from logitkit.inference.sampling.surveyed import Surveyed, Weighted
 from logitkit.problem.data import open_data
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
-from logitkit.problem.problem import build_problem
+from logitkit.problem.problem import build_problem, cluster_keys
 from logitkit.problem.survey import Survey, SurveyFacts
 from logitkit.problem.weights import LEAST_MEAN_WEIGHT, WeightKind, are_fractional
 from logitkit.text import option, preview
@@ -48,6 +42,8 @@ class SamplingPlan:
     weight_kind: WeightKind | None = None  # None if it had no weights
     # Whether `cov` named the plain clustered sandwich, which asks for R's numbers.
     wants_delong: bool = False
+    # Whether an average over the rows estimates that over a population, and so varies with them.
+    is_of_population: bool = False
     tables: int = 1  # how many completed tables share the weight of the rows
 
     @classmethod
@@ -65,6 +61,8 @@ class SamplingPlan:
             has_related_trials="trials" in facts.columns and fitted.cov_type.is_robust,
             wants_delong=bool(facts.has_stated_cov and facts.covariance == "cluster"),
             weight_kind=facts.weight_kind if "weights" in facts.columns else None,
+            is_of_population=bool(facts.survey)
+            or (facts.weight_kind == "sampling" and not facts.has_stated_cov),
         )
 
     @property
@@ -203,6 +201,32 @@ class Stated:
         require_one_of("independent", self.independent, INDEPENDENT)
         if self.clusters is not None:
             raise DataError(f"Give either {option('cluster')} or {option('independent')}.")
+
+
+def sampling_of(rows: Observations) -> Sampling:
+    """The sampling that the rows themselves declare. Clusters overrule a survey's units."""
+    if rows.cluster is not None:
+        return Clustered(cluster_codes(rows.cluster))
+    if rows.strata is not None:  # the rows of a matched set mean nothing apart
+        return Clustered(cluster_codes(rows.strata))
+    if rows.survey is None:
+        return Sampling()
+    given = rows.survey.survey
+    is_single = all(one is None for one in (given.psu, given.strata, given.fpc, given.replicates))
+    return Weighted(rows.survey) if is_single else Surveyed(rows.survey)
+
+
+def weights_count_individuals(rows: Observations) -> bool:
+    """False for sampling weights, in whose place a reader is shown how many were observed."""
+    return rows.survey is None
+
+
+def sampling_of_population(chunk: Observations) -> Sampling:
+    """The sampling of a chunk of training rows that stand for a population, for its `tally`."""
+    if chunk.survey:
+        return Surveyed(chunk.survey)
+    # Keys, unlike codes, are the same for one cluster in every chunk.
+    return Sampling() if chunk.cluster is None else Clustered(cluster_keys(chunk.cluster))
 
 
 def for_resampling(fitted: Fitted, rows: Observations, what: str) -> Observations:
