@@ -29,12 +29,13 @@ def two_sided(statistics):
 def test_coefficients_and_odds_ratios_use_t(model):
     upper, p = model.coef + T * model.se, two_sided(model.coef / model.se)
     odds, account = model.odds_ratios().query("not is_baseline"), model.summary().account
-    ((_, rows),) = account.sections
+    (table,) = account.tables
+    rows = table.rows
 
     assert_allclose(model.conf_int()["upper"], upper)
     assert_allclose(odds["upper"], np.exp(upper)[1:])
     assert_allclose(odds["p"], p[1:])
-    assert account.headings[3:7] == ["t", "p", "95% lower", "upper"]
+    assert table.headings[3:7] == ["t", "p", "95% lower", "upper"]
     assert_allclose([float(row[4]) for row in rows], p, atol=5e-5)
     assert_allclose([float(row[6]) for row in rows], upper, atol=5e-5)
 

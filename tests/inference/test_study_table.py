@@ -193,7 +193,7 @@ def test_the_summary_counts_events_and_gaps_and_keeps_them_in_a_file(model, tmp_
     model.save(tmp_path / "model.json")
     for one in (model, lk.load(tmp_path / "model.json")):
         account = one.summary().account
-        facts, rows = dict(account.facts), {row[0]: row for row in account.sections[0][1]}
+        facts, rows = dict(account.facts), {row[0]: row for row in account.tables[0].rows}
         assert facts["Events"] == "125 of 312 (40.1%)"
         assert facts["Missing"] == "hepato 106; trt 106"
         lower, upper = model.odds_ratios().loc["C(trt)[T.2.0]", ["lower", "upper"]]

@@ -21,7 +21,7 @@ from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.sampling.independent import Sampling
 from logitkit.lazy import cached_property
-from logitkit.text import option
+from logitkit.text import advised, option
 
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
 
@@ -276,7 +276,9 @@ class Evaluation:
 
     def _require_intervals(self, name: str) -> None:
         if question := self._workings.rows.sampling.why_no_intervals:
-            raise UnavailableError(f"`{name}` depends on how the rows were sampled. {question}")
+            raise UnavailableError(
+                advised(f"depends on how the rows were sampled. {question}", subject=f"`{name}`")
+            )
 
     def _asked_interval(self, measure: str) -> tuple[float, float]:
         self._require_intervals(f"{measure}_ci")

@@ -28,7 +28,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
 from logitkit.limits import SEGMENTS
 from logitkit.problem.observations import MISSING
-from logitkit.text import option, preview
+from logitkit.text import advised, option, preview
 
 # The usual rule of thumb in credit scoring: the PSI from which a shift is moderate, and large.
 MODERATE, LARGE = 0.1, 0.25
@@ -45,9 +45,11 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
         old = distributions(predictor, *unlabelled_rows(fitted, other)[:3])
     elif (found := fitted.training_distributions()) is None:
         raise UnavailableError(
-            "This model does not have the distribution of its training rows, as when they were "
-            f"streamed or an earlier release saved it. Pass rows to compare with as "
-            f"{option('against')}."
+            advised(
+                "This model does not have the distribution of its training rows, as when they "
+                "were streamed or an earlier release saved it.",
+                f"Pass rows to compare with as {option('against')}.",
+            )
         )
     else:
         old = _with_gaps(fitted, found)

@@ -30,7 +30,7 @@ from logitkit.problem.observations import Observations, gather, without
 from logitkit.problem.options import Options
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
-from logitkit.text import Spelling, option, plural, preview
+from logitkit.text import Spelling, advised, option, plural, preview
 
 # A longer list of strings is taken for the labels of the rows.
 MOST_BY_COLUMNS = 5
@@ -75,7 +75,11 @@ def training_rows(fitted: Fitted, what: str, remedy: str) -> Observations:
     """Return the rows of the fit, or say that `what` needs them and give the `remedy`."""
     if not fitted.has_rows:
         raise UnavailableError(
-            f"{what} needs rows, and a model that was loaded or streamed keeps none. {remedy}"
+            advised(
+                "needs rows, and a model that was loaded or streamed keeps none.",
+                remedy,
+                subject=what,
+            )
         )
     return fitted.require_rows(what)
 

@@ -33,7 +33,7 @@ from logitkit.inference.fingerprint import fingerprint
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.progress import progress_line
-from logitkit.text import plural, preview
+from logitkit.text import advised, plural, preview
 from logitkit.threads import parallel
 
 SAMPLES = 200  # of the bootstrap, by default
@@ -47,9 +47,10 @@ MISSED_OPTIMISM = 0.005
 PILOT_SAMPLES = 20  # from which that is judged
 # The log-loss is withheld if its floor on a probability makes up more than this share of it.
 MOST_ARBITRARY = 0.01
-NO_LOG_LOSS = (
-    "No validated log-loss is given, since separated refits gave some rows' classes a probability "
-    "of 0, which makes it infinite. Use the Brier score, or fit with a penalty such as Firth's."
+NO_LOG_LOSS = advised(
+    "No validated log-loss is given, since separated refits gave some rows' classes a "
+    "probability of 0, which makes it infinite.",
+    "Use the Brier score, or fit with a penalty such as Firth's.",
 )
 AS_FITTED = Request(unseen="baseline")
 REIMPUTED = (

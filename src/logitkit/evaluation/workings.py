@@ -16,6 +16,7 @@ from logitkit.families.family import Family
 from logitkit.inference.sampling.independent import Sampling
 from logitkit.inference.sampling.spread import LEVEL, NO_SPREAD, Spread
 from logitkit.lazy import cached_property
+from logitkit.text import advised
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +125,9 @@ class Workings:
 
     def probabilities(self, measure: str) -> Floats:
         if self.no_probabilities:
-            raise UnavailableError(f"`{measure}` needs probabilities. {self.no_probabilities}")
+            raise UnavailableError(
+                advised(f"needs probabilities. {self.no_probabilities}", subject=f"`{measure}`")
+            )
         return self.rows.probabilities
 
     @cached_property
@@ -153,7 +156,10 @@ class Workings:
     def require_event(self, measure: str) -> int:
         if self.event is None:
             raise UnavailableError(
-                f"`{measure}` needs two classes, and this model has {len(self.family.classes):,}."
+                advised(
+                    f"needs two classes, and this model has {len(self.family.classes):,}.",
+                    subject=f"`{measure}`",
+                )
             )
         return self.event
 

@@ -40,6 +40,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
+from logitkit.text import advised, prefaced
 from logitkit.threads import parallel
 
 # A refit this many standard errors from its optimum changes a likelihood ratio by only 1e-6.
@@ -74,7 +75,11 @@ def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
     refuse(why_no_intervals(fitted))
     if not fitted.estimator.has_tests:
         raise UnavailableError(
-            f"`anova` is not valid under {fitted.estimator.penalty_noun}. Refit without `penalty`."
+            advised(
+                f"is not valid under {fitted.estimator.penalty_noun}.",
+                "Refit without `penalty`.",
+                subject="`anova`",
+            )
         )
     terms, tables, notes = terms or tested_terms(fitted), [], []
     for part in separate_fits(fitted):
@@ -86,7 +91,7 @@ def wald_tests(fitted: Fitted, terms: list[Term] | None = None) -> pd.DataFrame:
                 if len(weights):
                     tests[-1] = wald_test(fitted, weights)[1]
             except UnavailableError as reason:
-                notes.append(f"{term.name!r} has no test. {reason}")
+                notes.append(prefaced(f"{term.name!r} has no test.", reason.args[0]))
         index = pd.Index([term.name for term in terms], name="term")
         tables.append(pd.DataFrame(tests, index, list(FTest._fields)))
     return with_notes(stack_fits(fitted, tables), [*notes, fitted.covariance_caution()])
@@ -97,8 +102,12 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
     training = require_likelihood_ratios(fitted, "`anova`")
     if len(fitted.shown) > DENSE_COEFFICIENTS:
         raise UnavailableError(
-            f"`anova` needs the exact number of estimable coefficients, which is not found for "
-            f"more than {DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge rare levels."
+            advised(
+                "needs the exact number of estimable coefficients, which is not found for more "
+                f"than {DENSE_COEFFICIENTS:,}.",
+                "Refit with fewer columns, or merge rare levels.",
+                subject="`anova`",
+            )
         )
     tested = terms or tested_terms(fitted)
     with parallel(training.options.threads):
@@ -123,7 +132,7 @@ def _drop_each(fitted: Fitted, estimate: Estimate, terms: list[Term]) -> pd.Data
         solution, rank = refit(estimate, term.positions)
         if not solution.converged:
             raise UnavailableError(
-                f"The model without {term.name!r} could not be fitted. Use `wald_test`."
+                advised(f"The model without {term.name!r} could not be fitted.", "Use `wald_test`.")
             )
         df[place] = estimate.rank - rank
         lr[place] = 2 * max(solution.value - best, 0.0) if df[place] else 0.0
@@ -164,8 +173,11 @@ def _held_at_zero(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]
     mapping, whole = estimate.mapping, estimate.objective
     if estimate.aliased or mapping.layout.extras is not None:
         raise UnavailableError(
-            "`anova` of a Firth fit needs columns that are far from collinear. Remove the aliased "
-            "ones, centre the others, and use poly() for powers."
+            advised(
+                "of a Firth fit needs columns that are far from collinear.",
+                "Remove the aliased ones, centre the others, and use poly() for powers.",
+                subject="`anova`",
+            )
         )
     free = mapping.objective(np.delete(mapping.layout.positions, dropped)).free
     objective = _Restricted(whole.source, whole.likelihood, free, whole=whole)

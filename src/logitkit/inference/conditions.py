@@ -11,7 +11,7 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
-from logitkit.text import Spelling, option, penalty_option, preview
+from logitkit.text import Spelling, advised, option, penalty_option, preview
 
 # The bias from filling gaps grows with their share, and errors shrink as the root of the rows. So
 # up to this many gaps per root of the rows, the bias is small beside the errors.
@@ -36,8 +36,11 @@ def why_no_covariance(fitted: Fitted) -> str | None:
     facts = fitted.facts
     if facts.class_weighted and not (fitted.cov_type.is_robust or facts.has_stated_cov):
         return fitted.why_no_errors() or (
-            "Class weights count rows that were never observed, so intervals and tests would be "
-            f"wrong. Refit with {option('cov', 'HC0')}, or without {option('class_weight')}."
+            advised(
+                "Class weights count rows that were never observed, so intervals and tests would be "
+                "wrong.",
+                f"Refit with {option('cov', 'HC0')}, or without {option('class_weight')}.",
+            )
         )
     return fitted.why_no_errors()
 
@@ -71,10 +74,10 @@ def why_taken_as_given(fitted: Fitted) -> str | None:
         remedy = "--imputations 20" if Spelling.as_flags else "missing=lk.MultipleImputation()"
         if fitted.has_training and not fitted.has_rows:  # a stream cannot be imputed in that way
             remedy = option("missing", "drop")
-        return (
+        return advised(
             f"Missing values of {preview(filled)} were filled in once, which biases the "
-            "coefficients, so no intervals or p-values are given. "
-            f"Use {remedy} in place of {option('missing', 'impute')}."
+            "coefficients, so no intervals or p-values are given.",
+            f"Use {remedy} in place of {option('missing', 'impute')}.",
         )
     return None
 
@@ -82,14 +85,16 @@ def why_taken_as_given(fitted: Fitted) -> str | None:
 def why_no_probability_errors(fitted: Fitted) -> str | None:
     """Say why the delta method cannot be applied to the model's probabilities at all."""
     if not fitted.family.has_one_likelihood:
-        return (
+        return advised(
             "One-vs-rest probabilities mix separate fits whose joint covariance is unknown, so "
-            f"they have no standard errors. Refit with {option('family', 'multinomial')}."
+            "they have no standard errors.",
+            f"Refit with {option('family', 'multinomial')}.",
         )
     if _is_wholly_separated(fitted):
-        return (
+        return advised(
             "The classes are completely separated, so every fitted probability is 0 or 1 and has "
-            f"no standard error. Refit with a penalty, as in {penalty_option('Firth')}."
+            "no standard error.",
+            f"Refit with a penalty, as in {penalty_option('Firth')}.",
         )
     return why_no_covariance(fitted)
 
@@ -121,16 +126,22 @@ def require_errors(fitted: Fitted) -> None:
 def require_probabilities(fitted: Fitted, what: str) -> None:
     if not fitted.family.has_probabilities:
         raise UnavailableError(
-            f"{what} needs each row's probability, which a conditional model does not estimate. "
-            "Use `odds_ratios` or `contrast`."
+            advised(
+                "needs each row's probability, which a conditional model does not estimate.",
+                "Use `odds_ratios` or `contrast`.",
+                subject=what,
+            )
         )
 
 
 def require_single_fit(fitted: Fitted, what: str) -> None:
     if not fitted.family.has_one_likelihood:
         raise UnavailableError(
-            f"{what} needs one likelihood, but a one-vs-rest model is a separate fit for each "
-            f"class. Refit with {option('family', 'multinomial')}."
+            advised(
+                "needs one likelihood, but a one-vs-rest model is a separate fit for each class.",
+                f"Refit with {option('family', 'multinomial')}.",
+                subject=what,
+            )
         )
 
 
@@ -141,8 +152,12 @@ def _is_wholly_separated(fitted: Fitted) -> bool:
 def require_overlap(fitted: Fitted, what: str) -> None:
     if _is_wholly_separated(fitted):
         raise UnavailableError(
-            f"{what} needs rows that are not predicted perfectly, but the classes are completely "
-            "separated. Remove or merge the columns that `separation.status` marks."
+            advised(
+                "needs rows that are not predicted perfectly, but the classes are completely "
+                "separated.",
+                "Remove or merge the columns that `separation.status` marks.",
+                subject=what,
+            )
         )
 
 
@@ -155,8 +170,11 @@ def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate
     """Return the rows and the estimate of a model in which each row has a residual."""
     if fitted.predictor.random:
         raise UnavailableError(
-            f"{what} needs independent rows, but random effects tie those of a group together. "
-            "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration."
+            advised(
+                "needs independent rows, but random effects tie those of a group together.",
+                "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration.",
+                subject=what,
+            )
         )
     for require in (require_probabilities, require_single_fit, require_overlap):
         require(fitted, what)
@@ -172,24 +190,37 @@ def require_likelihood(
     estimator = fitted.estimator
     if estimator.penalty_noun and not (or_firth and estimator.has_tests):
         raise UnavailableError(
-            f"{what} needs a maximum-likelihood fit, but this one has {estimator.penalty_noun}. "
-            f"Refit without {option('penalty')}."
+            advised(
+                f"needs a maximum-likelihood fit, but this one has {estimator.penalty_noun}.",
+                f"Refit without {option('penalty')}.",
+                subject=what,
+            )
         )
     is_held = fitted.facts.active or (fitted.facts.bounds and fitted.facts.separation)
     if is_held and not or_bounded:
         raise UnavailableError(
-            f"{what} rests on the chi-squared distribution, which does not hold where a bound "
-            f"limits the fit. Use `wald_test` for the other coefficients, or refit without "
-            f"{option('bounds')}."
+            advised(
+                "rests on the chi-squared distribution, which does not hold where a bound limits "
+                "the fit.",
+                f"Use `wald_test` for the other coefficients, or refit without {option('bounds')}.",
+                subject=what,
+            )
         )
     if fitted.facts.class_weighted:
         raise UnavailableError(
-            f"{what} needs the likelihood of the rows as observed, which class weights change. "
-            f"Refit without {option('class_weight')}."
+            advised(
+                "needs the likelihood of the rows as observed, which class weights change.",
+                f"Refit without {option('class_weight')}.",
+                subject=what,
+            )
         )
     if not fitted.facts.converged:
         raise UnavailableError(
-            f"{what} needs a fit that reached its optimum; this one did not. `summary` says why."
+            advised(
+                "needs a fit that reached its optimum; this one did not.",
+                "`summary` says why.",
+                subject=what,
+            )
         )
     return fitted.require_training(what)
 
@@ -223,9 +254,12 @@ def require_likelihood_ratios(fitted: Fitted, what: str) -> Training:
     refuse(why_taken_as_given(fitted))
     if not has_likelihood_ratios(fitted):
         raise UnavailableError(
-            f"{what} rests on the likelihood, which takes the rows for independent and binomial, "
-            f"but this model's errors are {fitted.cov_type.title}. Use "
-            "method='wald', whose intervals use those errors."
+            advised(
+                "rests on the likelihood, which takes the rows for independent and binomial, but "
+                f"this model's errors are {fitted.cov_type.title}.",
+                "Use method='wald', whose intervals use those errors.",
+                subject=what,
+            )
         )
     return training
 

@@ -18,6 +18,7 @@ from logitkit.inference.contrasts import wald_test
 from logitkit.inference.reference_grid import MOST_ENTRIES, ReferenceGrid, Step
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import is_estimated, require_variable
+from logitkit.text import advised
 
 # Columns that depart from a line by less than this share of their length are straight.
 STRAIGHT = 1e-9
@@ -60,8 +61,11 @@ def curve_table(
     ]
     if math.prod(map(len, choices)) * len(fitted.family.estimated_equations) > MOST_CURVES:
         raise UnavailableError(
-            f"{variable!r} has more than {MOST_CURVES} curves, one for each class and for each "
-            "level that it interacts with. Use `plot.effect`."
+            advised(
+                f"{variable!r} has more than {MOST_CURVES} curves, one for each class and for "
+                "each level that it interacts with.",
+                "Use `plot.effect`.",
+            )
         )
     moves, parts = [[Step(variable, start, value, variable)] for value in values], []
     for levels in product(*choices):

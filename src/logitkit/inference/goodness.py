@@ -27,6 +27,7 @@ from logitkit.inference.influence import BlockModel
 from logitkit.inference.score_tests import RobustScores, needs_robust_scores, robust_notes
 from logitkit.inference.terms import chi_squared_p, is_estimated, least_squares, model_terms
 from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.text import advised
 from logitkit.threads import parallel
 
 # With fewer trials than this in the average row, residual sums are far from chi-squared.
@@ -166,8 +167,11 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
     family, what = fitted.family, "`proportional_odds_test`"
     if not family.has_cumulative_logits or len(family.classes) < 3:
         raise UnavailableError(
-            f"{what} is for family='ordinal' with 3 or more classes, but this model is "
-            f"{family.name} with {len(family.classes)}."
+            advised(
+                f"is for family='ordinal' with 3 or more classes, but this model is {family.name} "
+                f"with {len(family.classes)}.",
+                subject=what,
+            )
         )
     require_overlap(fitted, what)
     training = require_likelihood(fitted, what)
@@ -177,8 +181,12 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
     columns = np.append(0, training.problem.layout.positions[kept])  # 0 stands for the cutpoint
     if (size := cuts * len(columns)) > DENSE_COEFFICIENTS:
         raise UnavailableError(
-            f"{what} would need a model of {size:,} coefficients, and the limit is "
-            f"{DENSE_COEFFICIENTS:,}. Refit with fewer columns, or merge classes."
+            advised(
+                f"would need a model of {size:,} coefficients, and the limit is "
+                f"{DENSE_COEFFICIENTS:,}.",
+                "Refit with fewer columns, or merge classes.",
+                subject=what,
+            )
         )
     with parallel(training.options.threads):
         model = BlockModel(fitted, estimate, training.problem.layout)

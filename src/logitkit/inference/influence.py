@@ -27,6 +27,7 @@ from logitkit.inference.terms import (
     separate_fits,
     stack_fits,
 )
+from logitkit.text import advised
 from logitkit.threads import parallel
 
 WHOLE_ROWS = "Each row is left out with all its weight, so it stands for all its copies together."
@@ -130,8 +131,12 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
     """Generalised variance inflation factors (Fox and Monette), as in R's car package."""
     if not fitted.estimator.has_tests:
         raise UnavailableError(
-            f"`vif` describes unpenalised estimates, but this fit has "
-            f"{fitted.estimator.penalty_noun}. Refit without `penalty`."
+            advised(
+                "describes unpenalised estimates, but this fit has "
+                f"{fitted.estimator.penalty_noun}.",
+                "Refit without `penalty`.",
+                subject="`vif`",
+            )
         )
     require_overlap(fitted, "`vif`")
     if fitted.facts.imputation:  # whose covariance also holds the uncertainty of the imputed values
@@ -147,8 +152,11 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
         root = CovarianceType().compute(fitted.estimator, training.estimates).require_root()
     if (cone := recession(fitted)) and not cone.is_exact:
         raise UnavailableError(
-            "`vif` of this separated model needs the training data of a single fit. Remove or "
-            "merge the columns that `separation.status` marks, and fit again."
+            advised(
+                "of this separated model needs the training data of a single fit.",
+                "Remove or merge the columns that `separation.status` marks, and fit again.",
+                subject="`vif`",
+            )
         )
     terms, fits = model_terms(fitted), separate_fits(fitted)
     table = stack_fits(fitted, [_inflation_table(fitted, terms, root, part, cone) for part in fits])

@@ -32,11 +32,11 @@ from logitkit.inference.conditions import (
 from logitkit.inference.estimands import Estimand, Estimates, infer
 from logitkit.inference.random_effects import RowLinks
 from logitkit.inference.recession import recession
-from logitkit.text import plural
+from logitkit.text import advised, plural
 
 CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
 LACKS_ROWS = (
-    " This copy of the model has no training rows, and some limits can be found only from those. "
+    "This copy of the model has no training rows, and some limits can be found only from those. "
     "The fitted model may give them."
 )
 
@@ -203,9 +203,11 @@ def _blank_undetermined(
         is_known[rows][scorable] = cone.determines(predictor, matrix)
     if not is_known.all():
         scores[~is_known] = np.nan
-        notes.append(
+        reason = (
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "
-            f"shown as NaN.{firth_advice(fitted)}" + (LACKS_ROWS if cone.lacks_rows else "")
+            "shown as NaN."
         )
+        advice = firth_advice(fitted), LACKS_ROWS if cone.lacks_rows else ""
+        notes.append(advised(reason, " ".join(filter(None, advice))))
     return notes

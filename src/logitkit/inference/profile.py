@@ -25,14 +25,14 @@ from logitkit.solve.loop import Solution, Step, Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.separation import EITHER, FINITE
-from logitkit.text import preview
+from logitkit.text import advised, preview
 from logitkit.threads import in_order, parallel
 
 # Fits along a separating direction stop here, about its square short of the highest likelihood.
 UNBOUNDED_TOLERANCE = 2e-5
 # The curvature along a separating direction vanishes, so this share of the null model's is added.
 DAMPING = 1e-13
-FAILURE = "The profile likelihood could not be maximised. Use Wald intervals."
+FAILURE = advised("The profile likelihood could not be maximised.", "Use Wald intervals.")
 # Other fits stop this many standard errors from their optimum. The deviance errs by its square.
 TOLERANCE = 2e-4
 FIRST_TOLERANCE = 0.05  # a first trial only shows where the limit lies
@@ -179,7 +179,9 @@ class Profiler:
             if not abs(inner) <= abs(shift) <= farthest or shift * outer < 0:
                 shift = 2 * inner if math.isinf(outer) else (inner + outer) / 2
                 bend = 0 * bend
-        raise UnavailableError("A profile limit could not be found. Use Wald intervals.")
+        raise UnavailableError(
+            advised("A profile limit could not be found.", "Use Wald intervals.")
+        )
 
     def p_value(self, place: int) -> float:
         """The likelihood-ratio test that the coefficient is zero."""
@@ -228,8 +230,11 @@ def _each(
     if failed:
         names = fitted.shown_index()[np.isin(fitted.shown, failed)]
         warn(
-            f"The classes are separated, and the profile likelihood of {preview(names)} could not "
-            f"be maximised, so the result is NaN.{firth_advice(fitted)}",
+            advised(
+                f"The classes are separated, and the profile likelihood of {preview(names)} could "
+                "not be maximised, so the result is NaN.",
+                firth_advice(fitted),
+            ),
             SeparationWarning,
         )
     return results

@@ -27,6 +27,7 @@ from logitkit.fitted.random_effects import (
 from logitkit.inference.conditions import refuse, require_overlap
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
+from logitkit.text import advised
 
 if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
@@ -181,8 +182,10 @@ def _wald_sd_limits(component: Component, level: float) -> Floats:
 def _fit_of(estimate: Estimate) -> "MixedFit":
     if not (estimate.random and estimate.random.fit):
         raise UnavailableError(
-            "Every row is predicted perfectly, so the random effects have no likelihood. Remove or "
-            "merge the columns that `separation.status` marks."
+            advised(
+                "Every row is predicted perfectly, so the random effects have no likelihood.",
+                "Remove or merge the columns that `separation.status` marks.",
+            )
         )
     return estimate.random.fit
 

@@ -21,7 +21,7 @@ from logitkit.fitted.percentiles import is_number
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.terms import in_every_class, model_terms
 from logitkit.solve.separation import FALLS, FINITE, RISES, Comparisons, normalised, search
-from logitkit.text import penalty_option
+from logitkit.text import advised, penalty_option
 from logitkit.threads import parallel
 
 # A sum below this share of its terms' sizes counts as zero. Slopes found by differencing have
@@ -151,8 +151,11 @@ def _search_again(estimate: Estimate, is_infinite: Mask) -> Recession:
     cone = search(comparisons)
     if not (cone and cone.inside.any()):
         raise UnavailableError(
-            "The classes are separated, and the columns are too nearly collinear to tell which "
-            f"results have a limit. Refit with a penalty, as in {penalty_option('Firth')}."
+            advised(
+                "The classes are separated, and the columns are too nearly collinear to tell "
+                "which results have a limit.",
+                f"Refit with a penalty, as in {penalty_option('Firth')}.",
+            )
         )
     spanning = np.vstack([normalised(cone.basis @ cone.inside), as_dense(cone.basis).T])
     parameters = comparisons.parameters(spanning)

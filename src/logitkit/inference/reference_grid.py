@@ -36,7 +36,7 @@ from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.probabilities import part_matrix
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import in_every_class, model_terms
-from logitkit.text import level_name, option, preview
+from logitkit.text import advised, level_name, option, preview
 
 # A difference of columns below this share of their sizes is rounding error, and is set to zero.
 CANCELLED = 1e-13
@@ -77,9 +77,12 @@ class ReferenceGrid:
         """The levels of a category, its baseline first."""
         if self.encoder is None or variable not in self.encoder.baselines:
             raise UnavailableError(
-                f"The text of {variable!r} enters the model only through a function, so there are "
-                f"no values to hold it at. Use it as a category, or compute that function of it "
-                "as a column of the table."
+                advised(
+                    f"The text of {variable!r} enters the model only through a function, so there "
+                    "are no values to hold it at.",
+                    "Use it as a category, or compute that function of it as a column of the "
+                    "table.",
+                )
             )
         baseline = self.encoder.baselines[variable]
         return [baseline, *(level for level in self.encoder.levels[variable] if level != baseline)]

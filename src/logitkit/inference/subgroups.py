@@ -35,7 +35,7 @@ from logitkit.problem.observations import MISSING, Observations, without
 from logitkit.problem.problem import coded_response
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import closest, in_formula, level_name, option, penalty_option, preview
+from logitkit.text import advised, closest, in_formula, level_name, option, penalty_option, preview
 
 WHAT = "`subgroups`"
 OVERALL = "Overall", "all"
@@ -404,13 +404,19 @@ def _weights_note(fitted: Fitted) -> str | None:
 def _require_supported(fitted: Fitted) -> None:
     if not fitted.family.is_two_class:
         raise UnavailableError(
-            f"{WHAT} compares the events of two classes, but this model is {fitted.family.name}. "
-            "Put the interaction in the formula, and use `anova` and `contrast`."
+            advised(
+                f"compares the events of two classes, but this model is {fitted.family.name}. Put "
+                "the interaction in the formula, and use `anova` and `contrast`.",
+                subject=WHAT,
+            )
         )
     if not fitted.estimator.has_tests or fitted.require_options(WHAT).bounds:
         raise UnavailableError(
-            f"{WHAT} needs estimates that are neither shrunken nor bounded, since it tests them. "
-            f"Refit without {option('penalty')} and {option('bounds')}, or with "
-            f"{penalty_option('Firth')}."
+            advised(
+                "needs estimates that are neither shrunken nor bounded, since it tests them.",
+                f"Refit without {option('penalty')} and {option('bounds')}, or with "
+                f"{penalty_option('Firth')}.",
+                subject=WHAT,
+            )
         )
     refuse(why_no_intervals(fitted))

@@ -13,7 +13,7 @@ from logitkit.errors import DataError
 from logitkit.inference.sampling.spread import NO_SPREAD, Spread
 from logitkit.inference.sampling.totals import Contributions, Moments, Tally, as_one_stratum
 from logitkit.problem.observations import Observations
-from logitkit.text import plural
+from logitkit.text import plural, prefaced
 
 # The rows to fit to, and the rows to judge by.
 Fold = tuple[Observations, Observations]
@@ -121,7 +121,7 @@ class Unknown(Linearised):
         return self.question
 
     def notes(self) -> list[str]:
-        return [f"There are no intervals. {self.question}"]
+        return [prefaced("There are no intervals.", self.question)]
 
 
 def _of_rows(tally: Tally) -> Moments:

@@ -20,7 +20,7 @@ from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem, cluster_keys
 from logitkit.problem.survey import Survey, SurveyFacts
 from logitkit.problem.weights import LEAST_MEAN_WEIGHT, WeightKind, are_fractional
-from logitkit.text import option, preview
+from logitkit.text import advised, option, preview
 
 # What a user may declare to be independent, in place of what the fit was told.
 INDEPENDENT = "rows", "individuals"
@@ -126,7 +126,7 @@ class SamplingPlan:
             return rows, Unknown(_ask_for_clusters("a survey design", lacking))
         if self.design and self.design.replicates and stated.weight_kind:
             why = "The fit's replicate weights do not go with other weights."
-            return rows, Unknown(f"{why} {_how_to_state_clusters()}")
+            return rows, Unknown(advised(why, _how_to_state_clusters()))
         return rows, self._by_groups(rows, look_up, stated)
 
     def for_own_rows(
@@ -272,7 +272,7 @@ def lacking_column(name: str, column: str, keyword: str) -> DataError:
 def _ask_for_clusters(what: str, columns: list[str]) -> str:
     named = [column for column in columns if column]
     lack = f"the data has no column {preview(named)}" if named else "none were given for these rows"
-    return f"The model was fitted with {what}, but {lack}. {_how_to_state_clusters()}"
+    return advised(f"The model was fitted with {what}, but {lack}.", _how_to_state_clusters())
 
 
 def _how_to_state_clusters() -> str:
