@@ -21,7 +21,7 @@ from logitkit.families.family import Label
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.sampling.independent import Sampling
 from logitkit.lazy import cached_property
-from logitkit.text import advised, option
+from logitkit.text import option, prefaced
 
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
 
@@ -277,17 +277,12 @@ class Evaluation:
     def _require_intervals(self, name: str) -> None:
         if question := self._workings.rows.sampling.why_no_intervals:
             raise UnavailableError(
-                advised(f"depends on how the rows were sampled. {question}", subject=f"`{name}`")
+                prefaced("depends on how the rows were sampled.", question, subject=f"`{name}`")
             )
 
     def _asked_interval(self, measure: str) -> tuple[float, float]:
         self._require_intervals(f"{measure}_ci")
         return self._workings.interval(measure)
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        if name.startswith("__") or name == "_workings" or not name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._workings, "interval" if name == "_interval_of" else name[1:])
 
 
 def workings(evaluation: Evaluation) -> Workings:

@@ -104,7 +104,7 @@ def _scored_training_rows(
         return None if given is None else training_labels(fitted, rows, name, given, False)
 
     stated = Stated(labels("cluster", request.cluster), request.independent)
-    tables = fitted.imputations.m if fitted.imputations else 1
+    tables = fitted.member_count
     plan = replace(plan, tables=tables)
     counted, sampling = plan.for_own_rows(rows, partial(labels, "cluster"), stated)
     segments = _segments(request, partial(labels, "by"))

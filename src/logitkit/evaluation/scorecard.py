@@ -17,6 +17,7 @@ from logitkit.errors import (
     require_one_of,
 )
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula.bins import Bins
 from logitkit.formula.column_coding import Term
@@ -25,7 +26,7 @@ from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL
 from logitkit.inference.terms import model_terms
 from logitkit.lazy import cached_property
 from logitkit.limits import SCORECARD_TERMS
-from logitkit.text import option, penalty_option, preview
+from logitkit.text import option, preview
 
 BASE, PER_UNIT = "(base)", "per unit"
 REFERENCES = ("best", "average")
@@ -221,18 +222,12 @@ def _require_additive(fitted: Fitted, terms: list[Term]) -> None:
     curved = [term.name for term in terms if term.levels is None and len(term.positions) > 1]
     if not family.has_threshold:
         reason = f"needs a binary model, and this one is {family.name}."
-    elif predictor.random:
-        reason = "has no place for random effects. Make the groups a term, such as woe(branch)."
+    elif obstacle := parts_of(fitted).why_no("points"):
+        reason = obstacle
     elif predictor.offset is not None:
         reason = (
             "has no place for an offset. Refit without it; to correct for oversampling, use "
             "`recalibrate`."
-        )
-    elif fitted.facts.separation:
-        reason = (
-            "needs finite points, but the classes are separated. Remove any variable that gives "
-            "the outcome away, pool rare levels with "
-            f"C(x, min_count=50) or woe(x), or refit with {penalty_option('Ridge', 0.01)}."
         )
     elif crossed:
         reason = (

@@ -84,10 +84,10 @@ class Scored:
         )
 
     def over_tables(self, fitted: Fitted) -> "Scored":
-        """Mark the scores of all a model's own rows, if those are several completed tables."""
-        if fitted.imputations is None:
+        """Mark the predictions for a model's own rows, if those are several completed tables."""
+        m, truth = fitted.member_count, self.truth
+        if m == 1:
             return self
-        m, truth = fitted.imputations.m, self.truth
         truth = truth if truth.counts is None else replace(truth, counts=truth.counts / m)
         sampling = Imputed(self.sampling, truth.rows // (self.nobs // m), m)
         return replace(self, truth=truth, nobs=fitted.facts.nobs, sampling=sampling, m=m)

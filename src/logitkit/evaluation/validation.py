@@ -30,6 +30,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.reimputation import Reimputation, before_imputation
 from logitkit.inference.fingerprint import fingerprint
+from logitkit.inference.sampling.plan import sampling_of
 from logitkit.problem.data import Data
 from logitkit.problem.observations import Observations
 from logitkit.progress import progress_line
@@ -99,14 +100,6 @@ class Validation:
     notes: tuple[str, ...]
     """Why this method was chosen, and what each resample repeated."""
     _details: Details = field(repr=False)
-
-    @property
-    def _histogram(self) -> Any:  # TEMPORARY
-        return self._details.histogram
-
-    @property
-    def _new_groups(self) -> Any:  # TEMPORARY
-        return self._details.new_groups
 
     def belongs_to(self, fitted: Fitted) -> bool:
         """Whether this validates `fitted`, which may have been saved or given a new threshold."""
@@ -187,27 +180,23 @@ class _Refits:
     def units(self) -> int:
         """How many things there are to hold out."""
         rows = self._rows
-        if rows.cluster is not None:
-            return len(pd.unique(rows.cluster))
-        if rows.survey:
-            return len(pd.unique(rows.survey.units))
-        return max(rows.rows, int(self._fitted.facts.sum_weights))
+        each = max(self._fitted.facts.sum_weights / rows.rows, 1.0)  # individuals, if weights count
+        return round(sampling_of(rows).count_units(np.full(rows.rows, each)))
 
     def why_not_bootstrap(self) -> str | None:
         """The bootstrap tests a refit partly on its own rows, which a flexible model remembers."""
         fitted, predictor = self._fitted, self._fitted.predictor
-        binned = predictor.encoder.structure.binned if predictor.encoder else {}
         if self._gaps:
             return "its gaps were filled with the help of the outcome"
         if fitted.relearn:
             return "its penalty or its terms were chosen from these rows"
-        if any(node.reads_outcome for node in binned.values()):
+        if predictor.learned_bins:
             return "its bins were learned from the outcome"
         columns = predictor.coef.shape[1] - predictor.intercept
         truth = truth_of(self._rows, fitted.family)
         # Sampling weights count no individuals, so their rows are counted.
         counts = fitted.facts.class_counts or np.bincount(truth.classes).tolist()
-        # A model with one score for ordered classes learns from all but the commonest.
+        # A model with one equation for ordered classes learns from all but the commonest.
         events = sum(counts) - max(counts) if fitted.family.is_ordered else min(counts)
         if events < EVENTS_PER_COEFFICIENT * columns:
             return f"it has {plural(columns, 'coefficient')} for {events:,.0f} of the rarest class"
@@ -258,7 +247,7 @@ class _Refits:
     def _fits(
         self, pairs: Iterable[tuple[Observations, Observations]], total: int
     ) -> Iterator[tuple[Observations, Predictor, Scored]]:
-        """Fit the first of each pair. Yield its rows as fitted, the fit, and the other's scores."""
+        """Fit the first of each pair. Yield its rows as fitted, the fit, and its test."""
         self._warned.clear()
         self._failed.clear()
         self._impossible = []

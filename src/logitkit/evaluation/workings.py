@@ -16,7 +16,7 @@ from logitkit.families.family import Family
 from logitkit.inference.sampling.independent import Sampling
 from logitkit.inference.sampling.spread import LEVEL, NO_SPREAD, Spread
 from logitkit.lazy import cached_property
-from logitkit.text import advised
+from logitkit.text import advised, prefaced
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ class Workings:
     def probabilities(self, measure: str) -> Floats:
         if self.no_probabilities:
             raise UnavailableError(
-                advised(f"needs probabilities. {self.no_probabilities}", subject=f"`{measure}`")
+                prefaced("needs probabilities.", self.no_probabilities, subject=f"`{measure}`")
             )
         return self.rows.probabilities
 

@@ -42,6 +42,16 @@ def is_estimable(fitted: Fitted, weights: Floats) -> Mask:
     return np.asarray((np.abs(sums) <= CANCELLED * sizes).all(axis=1))
 
 
+def are_estimable_alone(fitted: Fitted) -> Mask:
+    """`is_estimable` of each reported number by itself, without forming an identity matrix."""
+    parameters = fitted.parameters
+    if not fitted.facts.aliased:
+        return np.ones(parameters.reported, bool)
+    relation, constant = _relation(fitted)
+    coefficients = np.broadcast_to(relation == 0, parameters.coefficients.shape)
+    return np.append(coefficients, np.full(parameters.cutpoints.size, constant == 0))
+
+
 def column_relation(fitted: Fitted) -> Floats | None:
     """What `is_estimable_change` needs of a model; None if no column is aliased."""
     return _relation(fitted)[0] if fitted.facts.aliased else None

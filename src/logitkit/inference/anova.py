@@ -64,9 +64,9 @@ def tested_terms(fitted: Fitted) -> list[Term]:
     return [term for term in terms if not any(term.factors < other for other in crossed)]
 
 
-def _term_weights(fitted: Fitted, term: Term, scores: Integers) -> Floats:
-    """The contrasts that pick the term's estimated coefficients in these scores."""
-    places = in_every_class(fitted, term.positions[is_estimated(fitted)[term.positions]], scores)
+def _term_weights(fitted: Fitted, term: Term, equations: Integers) -> Floats:
+    """The contrasts that pick the term's estimated coefficients in these equations."""
+    places = in_every_class(fitted, term.positions[is_estimated(fitted)[term.positions]], equations)
     return np.asarray(places[:, None] == fitted.shown, np.float64)
 
 
@@ -115,9 +115,9 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
             fitted, [_drop_each(fitted, part, tested) for part in training.estimates]
         )
     if has_few_groups(fitted):
-        scores = fitted.family.estimated_equations
+        equations = fitted.family.estimated_equations
         table["p"] = [
-            likelihood_ratio_p(fitted, _term_weights(fitted, term, scores), lr) if df else np.nan
+            likelihood_ratio_p(fitted, _term_weights(fitted, term, equations), lr) if df else np.nan
             for term, df, lr in zip(tested, table["df"], table["lr"], strict=True)
         ]
     return table

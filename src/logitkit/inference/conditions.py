@@ -9,6 +9,7 @@ import pandas as pd
 from logitkit.errors import UnavailableError, warn
 from logitkit.estimators.estimator import Estimate
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
 from logitkit.text import Spelling, advised, option, penalty_option, preview
@@ -37,8 +38,8 @@ def why_no_covariance(fitted: Fitted) -> str | None:
     if facts.class_weighted and not (fitted.cov_type.is_robust or facts.has_stated_cov):
         return fitted.why_no_errors() or (
             advised(
-                "Class weights count rows that were never observed, so intervals and tests would be "
-                "wrong.",
+                "Class weights count rows that were never observed, so intervals and tests would "
+                "be wrong.",
                 f"Refit with {option('cov', 'HC0')}, or without {option('class_weight')}.",
             )
         )
@@ -58,15 +59,10 @@ def why_taken_as_given(fitted: Fitted) -> str | None:
             "The terms were selected on these same rows, so intervals would be too narrow and "
             "p-values too small, and none are given. To test the terms, fit them to other rows."
         )
+    if reason := parts_of(fitted).why_no("tests"):
+        return reason
     if encoder is None:
         return None
-    if learned := [name for name, node in encoder.structure.binned.items() if node.reads_outcome]:
-        return (
-            f"The bins or weights of evidence of {preview(learned)} were learned from the outcome "
-            "of these same rows, so intervals would be too narrow and p-values too small, and none "
-            "are given. To test a variable, use it as it is, in a spline, or in cut() with edges "
-            "chosen beforehand."
-        )
     # Gaps in a variable that is only binned have a bin of their own, and are not filled.
     fillable = set(encoder.structure.complete_variables) & encoder.imputed.keys()
     filled = {name: count for name, count in (facts.gaps or {}).items() if name in fillable}
@@ -90,7 +86,7 @@ def why_no_probability_errors(fitted: Fitted) -> str | None:
             "they have no standard errors.",
             f"Refit with {option('family', 'multinomial')}.",
         )
-    if _is_wholly_separated(fitted):
+    if fitted.is_wholly_separated:
         return advised(
             "The classes are completely separated, so every fitted probability is 0 or 1 and has "
             "no standard error.",
@@ -145,12 +141,8 @@ def require_single_fit(fitted: Fitted, what: str) -> None:
         )
 
 
-def _is_wholly_separated(fitted: Fitted) -> bool:
-    return fitted.facts.separation is not None and fitted.facts.separation.kind == "complete"
-
-
 def require_overlap(fitted: Fitted, what: str) -> None:
-    if _is_wholly_separated(fitted):
+    if fitted.is_wholly_separated:
         raise UnavailableError(
             advised(
                 "needs rows that are not predicted perfectly, but the classes are completely "
@@ -168,14 +160,8 @@ def rows_of(fitted: Fitted, training: Training, what: str) -> Observations:
 
 def require_residuals(fitted: Fitted, what: str) -> tuple[Observations, Estimate]:
     """Return the rows and the estimate of a model in which each row has a residual."""
-    if fitted.predictor.random:
-        raise UnavailableError(
-            advised(
-                "needs independent rows, but random effects tie those of a group together.",
-                "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration.",
-                subject=what,
-            )
-        )
+    if reason := parts_of(fitted).why_no("residuals"):
+        raise UnavailableError(advised(reason, subject=what))
     for require in (require_probabilities, require_single_fit, require_overlap):
         require(fitted, what)
     training = require_likelihood(fitted, what, or_bounded=True)

@@ -157,7 +157,7 @@ def _obstacles(fitted: Fitted, weights: Floats, joint_df: int | None = None) -> 
         yield _Obstacle(marked, reason, False)
 
     if not fitted.family.has_one_likelihood:
-        in_class = is_used.reshape(len(weights), *fitted.predictor.coef.shape).any(axis=2)
+        in_class = fitted.parameters.coefficients.of(is_used).any(axis=2)
         if joint_df:
             in_class = np.broadcast_to(in_class.any(axis=0), in_class.shape)
         if (marked := in_class.sum(axis=1) > 1).any():

@@ -14,6 +14,7 @@ from logitkit.formula.column_coding import Term
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Expression, is_boolean
 from logitkit.inference.conditions import training_features
+from logitkit.inference.sampling.plan import weights_count_individuals
 from logitkit.problem.observations import Observations
 from logitkit.problem.problem import coded_response
 from logitkit.threads import parallel
@@ -39,19 +40,18 @@ def counts_by_level(fitted: Fitted, terms: list[Term], rows: int) -> Floats:
 def class_counts(fitted: Fitted) -> tuple[Floats, Floats]:
     """The individuals in each class, and the sum of each column over them."""
     if "class counts" not in fitted.cache:
-        if fitted.imputations:
-            each = [_counts_in(fitted, rows) for rows in fitted.imputations.tables()]
-            fitted.cache["class counts"] = [np.mean(one, axis=0) for one in zip(*each, strict=True)]
-        else:
-            fitted.cache["class counts"] = _counts_by_column(fitted)
+        fitted.cache["class counts"] = _counts_by_column(fitted)
     totals, by_column = fitted.cache["class counts"]
     return totals, by_column
 
 
 def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
+    if not fitted.has_training:  # it is pooled, and has the rows of each table
+        return _counts_in_members(fitted)
     training = fitted.require_training("Counting rows")
     problem, family, layout = training.problem, fitted.family, training.problem.layout
-    if fitted.facts.class_weighted or fitted.facts.survey or family.is_stratified:
+    is_reweighted = problem.observations and not weights_count_individuals(problem.observations)
+    if fitted.facts.class_weighted or is_reweighted or family.is_stratified:
         # Those fits reweight or drop rows, so count the rows as they were given.
         if problem.observations is None:
             unknown = np.full((len(layout.positions), len(family.classes)), np.nan)
@@ -63,9 +63,16 @@ def _counts_by_column(fitted: Fitted) -> tuple[Floats, Floats]:
     return sums[0], sums[layout.positions]
 
 
+def _counts_in_members(fitted: Fitted) -> tuple[Floats, Floats]:
+    each = [_counts_in(fitted, rows) for rows in fitted.member_rows("Counting rows")]
+    totals, by_column = (np.mean(one, axis=0) for one in zip(*each, strict=True))
+    return totals, by_column
+
+
 def _counts_in(fitted: Fitted, rows: Observations) -> tuple[Floats, Floats]:
     shares = fitted.family.observed_shares(coded_response(rows, fitted.family))
-    if (weights := rows.trials if rows.survey else rows.frequencies()) is not None:
+    weights = rows.frequencies() if weights_count_individuals(rows) else rows.trials
+    if weights is not None:
         shares = shares * weights[:, None]
     columns = fitted.predictor.columns(rows.features, "baseline")[0]
     layout = columns.plain_layout()

@@ -71,10 +71,12 @@ def curve_table(
     for levels in product(*choices):
         held = tuple(zip(categories, levels, strict=True))
         weights = grid.differences(moves, dict(held))
-        for score in fitted.family.estimated_equations:
-            ratios = grid.ratios(weights, score, level)[:, :3]
+        for equation in fitted.family.estimated_equations:
+            ratios = grid.ratios(weights, equation, level)[:, :3]
             part = pd.DataFrame(ratios, columns=["odds_ratio", "lower", "upper"])
-            label = fitted.family.classes[score] if fitted.family.has_equation_per_class else None
+            label = (
+                fitted.family.classes[equation] if fitted.family.has_equation_per_class else None
+            )
             value = as_kind(values, grid.kind(variable))
             parts.append(
                 part.assign(value=value, held=pd.Series([held] * len(part)), **{"class": label})
@@ -91,7 +93,7 @@ def curve_table(
     return table
 
 
-def nonlinearity(grid: ReferenceGrid, variable: str, scores: Sequence[int]) -> float:
+def nonlinearity(grid: ReferenceGrid, variable: str, equations: Sequence[int]) -> float:
     """The p-value of Wald's test that the variable's effect is a line, in any interaction too.
 
     For ``rcs(log(x), 4)`` that is a line in log(x). The contrasts span what is left of the
@@ -118,7 +120,7 @@ def nonlinearity(grid: ReferenceGrid, variable: str, scores: Sequence[int]) -> f
     if not len(weights):
         return math.nan
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    return wald_test(fitted, np.vstack([grid.on_shown(weights, k) for k in scores]))[1].p
+    return wald_test(fitted, np.vstack([grid.on_shown(weights, k) for k in equations]))[1].p
 
 
 def _spread_values(grid: ReferenceGrid, variable: str) -> Floats:

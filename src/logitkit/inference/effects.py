@@ -101,9 +101,8 @@ def _default_values(rows: TrainingRows, variable: str) -> list[Any]:
     grid = numbers
     if len(numbers) > GRID:
         grid = np.linspace(numbers[0], numbers[-1], GRID)
-        if scenarios.binned(variable):
-            steps = _beside_edges(numbers, edges)
-            grid = steps if scenarios.is_only_binned(variable) else np.union1d(grid, steps)
+        steps = _beside_edges(numbers, edges)
+        grid = steps if scenarios.is_only_binned(variable) else np.union1d(grid, steps)
     return list(pd.Series(as_kind(grid, kind)))
 
 

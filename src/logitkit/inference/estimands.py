@@ -17,6 +17,7 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.estimators.covariance import p_values, quantiles
 from logitkit.estimators.pooling import pool_scalars
 from logitkit.fitted.fitted import Fitted
+from logitkit.inference.aliasing import are_estimable_alone
 from logitkit.inference.conditions import firth_advice, refuse, why_no_intervals
 from logitkit.inference.sampling.totals import Population
 from logitkit.text import advised
@@ -123,6 +124,24 @@ class Estimates:
         df = fitted.covariance().coefficient_df()[shown]
         found = cls(fitted, fitted.estimates[shown], fitted.standard_errors()[shown], df)
         return found.withholding(np.isnan(df) & fitted.is_free[shown], NO_DF)
+
+    @classmethod
+    def of_determined_coefficients(cls, fitted: Fitted) -> "Estimates":
+        """As `of_coefficients`, for a table that shows some apart from the model's own notes.
+
+        One that depends on which aliased column was dropped has no value, and one whose sandwich
+        error is far too small has no error.
+        """
+        found, understated = cls.of_coefficients(fitted), fitted.covariance().is_understated
+        is_tied = ~are_estimable_alone(fitted)[fitted.shown]
+        values, errors = (np.where(is_tied, np.nan, one) for one in (found.values, found.errors))
+        found = replace(found, values=values, errors=errors)
+        return found if understated is None else found.withholding(understated[fitted.shown], NO_DF)
+
+    @property
+    def is_withheld(self) -> Mask:
+        """Mark the finite values that have no error."""
+        return np.asarray(np.isfinite(self.values) & np.isnan(self.errors))
 
     @classmethod
     def stacked(cls, fitted: Fitted, parts: Sequence["Estimates"]) -> "Estimates":

@@ -9,12 +9,12 @@ import pandas as pd
 from logitkit.errors import UnavailableError, require_one_of, warn
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.formula.column_coding import Term
 from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.counts import counts_by_level
 from logitkit.inference.estimands import Estimates
 from logitkit.inference.profile import profile_intervals, profile_p_values
-from logitkit.inference.random_effects import WITHIN_GROUP
 from logitkit.inference.terms import model_terms
 
 METHODS = ("wald", "profile")
@@ -35,6 +35,20 @@ def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFr
     """Put the profile likelihood's intervals and tests in the place of a `wald_table`'s."""
     table[["lower", "upper"]] = confidence_intervals(fitted, level, "profile")
     return table.drop(columns="z").assign(p=profile_p_values(fitted))
+
+
+def determined_table(fitted: Fitted, names: list[str], level: float, method: str) -> pd.DataFrame:
+    """The estimates, limits and p of some coefficients, each of which is to be read on its own.
+
+    `is_withheld` marks those that are finite, but whose error cannot be trusted.
+    """
+    found = Estimates.of_determined_coefficients(fitted)
+    table = found.table(level, fitted.shown_index())
+    if method == "profile":
+        table = with_profile(fitted, table, level)
+    is_determined = ~np.isnan(found.values)
+    table.loc[found.is_withheld | ~is_determined, ["lower", "upper", "p"]] = np.nan
+    return table.assign(is_withheld=found.is_withheld).loc[names]
 
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
@@ -64,7 +78,7 @@ def cache_profile(fitted: Fitted) -> None:
 def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFrame:
     """One row per coefficient, with columns lower and upper."""
     require_one_of("method", method, METHODS)
-    count = len(fitted.shown) - len(fitted.predictor.cutpoints)
+    count = len(fitted.shown) - fitted.parameters.cutpoints.size
     if method == "wald":
         return wald_table(fitted, level)[["lower", "upper"]].iloc[:count]
     limits = profile_intervals(fitted, level)
@@ -121,14 +135,14 @@ def odds_ratio_table(
     family, terms, parts = fitted.family, model_terms(fitted), {}
     rows = _rows(fitted, terms)
     places, counts = rows.pop("place").to_numpy(), counts_by_level(fitted, terms, len(rows))
-    for score in family.estimated_equations:
-        own = values[score * len(fitted.predictor.names) + places]
+    for equation in family.estimated_equations:
+        own = values[equation * len(fitted.predictor.names) + places]
         own[places < 0] = 1.0, np.nan, np.nan, np.nan
         table = pd.DataFrame(own, rows.index, ["odds_ratio", "lower", "upper", "p"])
         table = table.assign(
-            **rows, n=counts.sum(axis=1), events=family.event_counts(counts, score)
+            **rows, n=counts.sum(axis=1), events=family.event_counts(counts, equation)
         )
-        parts[family.classes[score]] = table
+        parts[family.classes[equation]] = table
     if family.has_equation_per_class:
         table = pd.concat(parts, names=["class", "column"])
     table.attrs["interval"] = interval
@@ -178,23 +192,13 @@ def _rows(fitted: Fitted, terms: list[Term]) -> pd.DataFrame:
 
 def _cautions(fitted: Fitted, terms: list[Term], explained: Collection[str]) -> list[str]:
     cautions = [f"Penalty: {fitted.facts.penalty}."] if fitted.estimator.penalty_noun else []
-    if fitted.facts.correlation:
-        cautions.append("These ratios are population-averaged (GEE), not within a cluster.")
-    if fitted.predictor.random:
-        cautions.append(WITHIN_GROUP)
+    cautions += parts_of(fitted).notes("odds ratios")
     if any(len(term.factors) > 1 and term.variables[0] not in explained for term in terms):
         cautions.append(IN_INTERACTION)
     if any(t.level_positions is not None and t.level_positions.min() >= 0 for t in terms):
         cautions.append("For a category without a baseline, compare the levels with each other.")
     if (encoder := fitted.predictor.encoder) and encoder.imputed:
         cautions.append("Any missing value was imputed: the median, or a level of its own.")
-    if fitted.facts.survey:
-        cautions.append(
-            "Ratios, intervals and tests follow the survey's design. Counts are unweighted."
-        )
-    if imputation := fitted.facts.imputation:
-        counts = " Counts are means over them." if fitted.has_rows else ""
-        cautions.append(f"Pooled over {imputation.m:,} imputations by Rubin's rules.{counts}")
     if not (fitted.has_training or fitted.has_rows):
         cautions.append("A saved model does not keep the counts of its training rows.")
     return cautions + fitted.facts.notes

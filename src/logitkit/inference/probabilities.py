@@ -1,7 +1,7 @@
 """How a model's probabilities depend on its reported numbers, for the delta method.
 
-A row has a few *links*, which are linear in those numbers: its log-odds, each class's score, or
-for an ordinal model the log-odds of being at or below each cutpoint.
+A row has a few log-odds, which are linear in those numbers: that of the event, one for each class,
+or for an ordinal model that of being at or below each cutpoint.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ from logitkit.inference.conditions import (
     with_notes,
 )
 from logitkit.inference.estimands import Estimand, Estimates, infer
-from logitkit.inference.random_effects import RowLinks
+from logitkit.inference.random_effects_rows import FixedRows, with_random_effects
 from logitkit.inference.recession import recession
 from logitkit.text import advised, plural
 
@@ -97,35 +97,30 @@ class _RowJacobian:
 
     predictor: Predictor
     features: Any
-    links: Floats
+    log_odds: Floats
     unseen: str
-    # With random effects: the log-odds' derivatives by the linear predictor and by the variances.
-    by_predictor: Floats | None = None
-    by_variances: Floats | None = None
+    grouped: FixedRows  # all the rows, of which these are the `rows`
+    rows: slice
 
     @property
     def shape(self) -> tuple[int, int]:
         predictor = self.predictor
-        variances = 0 if self.by_variances is None else self.by_variances.shape[1]
-        rows = len(self.links) * len(predictor.family.shown_classes)
-        return rows, predictor.coef.size + len(predictor.cutpoints) + variances
+        rows = len(self.log_odds) * len(predictor.family.shown_classes)
+        return rows, predictor.coef.size + len(predictor.cutpoints) + self.grouped.variances
 
     def __matmul__(self, matrix: Floats) -> Floats:
         predictor, family, columns = self.predictor, self.predictor.family, matrix.shape[1]
-        (scores, width), size = predictor.coef.shape, predictor.coef.size
-        coef = matrix[:size].reshape(scores, width, columns).transpose(0, 2, 1)
+        (equations, width), size = predictor.coef.shape, predictor.coef.size
+        coef = matrix[:size].reshape(equations, width, columns).transpose(0, 2, 1)
         products = predictor.products(
-            self.features, coef.reshape(scores * columns, width), self.unseen
+            self.features, coef.reshape(equations * columns, width), self.unseen
         )
-        changes = family.links(products.reshape(len(products), scores, columns), 0.0)
+        changes = family.links(products.reshape(len(products), equations, columns), 0.0)
         if len(predictor.cutpoints):
             changes = changes + matrix[size:]
         if not family.has_threshold:
-            changes = family.slopes(self.links).transpose(0, 2, 1) @ changes
-        changes = changes.reshape(self.shape[0], columns)
-        if self.by_predictor is not None and self.by_variances is not None:
-            changes = self.by_predictor[:, None] * changes + self.by_variances @ matrix[size:]
-        return np.asarray(changes)
+            changes = family.slopes(self.log_odds).transpose(0, 2, 1) @ changes
+        return self.grouped.chain(self.rows, changes.reshape(self.shape[0], columns), matrix[size:])
 
 
 def probability_intervals(
@@ -138,57 +133,54 @@ def probability_intervals(
     refuse(why_no_probability_errors(fitted))
     predictor, family = fitted.predictor.using(random), fitted.family
     features, offset = predictor.features(data, offset)
-    scores = predictor.products(features, predictor.coef, unseen)
+    finite = predictor.products(features, predictor.coef, unseen)
     if offset is not None:
-        scores += offset.reshape(scores.shape)
-    along, grouped = None, None
-    if predictor.random:
-        grouped = RowLinks.of(predictor.random, scores[:, 0], features, unseen)
-        scores = grouped.log_odds[:, None].copy()
+        finite += offset.reshape(finite.shape)
+    grouped = with_random_effects(predictor, finite, features, unseen)
+    finite, along = grouped.linear_predictors, None
     if predictor.direction is not None:
         along = predictor.products(features, predictor.direction, unseen)
-    notes = _blank_undetermined(fitted, predictor, features, scores, unseen)
+    notes = _blank_undetermined(fitted, predictor, features, finite, unseen)
     for note in notes if unseen != "missing" else ():  # which asks for NaN
         warn(note)
-    links = family.limit(*predictor.links(scores, along))
-    probabilities = predictor.probabilities(scores, along)
-    probabilities[np.isnan(scores[:, 0])] = np.nan
+    log_odds = family.limit(*predictor.links(finite, along))
+    probabilities = predictor.probabilities(finite, along)
+    probabilities[np.isnan(finite[:, 0])] = np.nan
 
     shown, parts = family.shown_classes, []
     is_at_bound = bool(fitted.facts.active.keys() - {"fixed"})
-    values = links if family.has_threshold else probabilities[:, shown]
-    for rows in chunks(len(scores), len(shown) * max(len(fitted.estimates), len(shown))):
-        jacobian = _RowJacobian(predictor, some_rows(features, rows), links[rows], unseen)
+    values = log_odds if family.has_threshold else probabilities[:, shown]
+    for rows in chunks(len(finite), len(shown) * max(len(fitted.estimates), len(shown))):
+        some = some_rows(features, rows)
+        jacobian = _RowJacobian(predictor, some, log_odds[rows], unseen, grouped, rows)
         # Any row's log-odds would move if a coefficient left its bound and the rest adjusted.
         on_bounds = np.full((jacobian.shape[0], 1), float(is_at_bound))
-        estimand = Estimand(values[rows].ravel(), jacobian, on_bounds=on_bounds)
-        if grouped:
-            jacobian = replace(
-                jacobian, by_predictor=grouped.by_score[rows], by_variances=grouped.by_entry[rows]
-            )
-            estimand = replace(
-                estimand, jacobian=jacobian, other_variance=grouped.own_variance[rows]
-            )
+        estimand = Estimand(
+            values[rows].ravel(),
+            jacobian,
+            on_bounds=on_bounds,
+            other_variance=grouped.own_variance(rows),
+        )
         parts.append(infer(fitted, estimand))
     found = Estimates.stacked(fitted, parts)
     if not family.has_threshold:
         found = as_log_odds(found, probabilities)
     table = probability_columns(found, probabilities, level)
-    labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(scores))
+    labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(finite))
     frame = pd.DataFrame(
         table | {"log_odds": found.values, "se": found.errors}, labels.repeat(len(shown))
     )
-    notes += grouped.notes() if grouped else ()
+    notes += grouped.notes()
     return with_notes(frame, [*notes, *found.notes, *probability_cautions(fitted, level)])
 
 
 def _blank_undetermined(
-    fitted: Fitted, predictor: Predictor, features: Any, scores: Floats, unseen: str
+    fitted: Fitted, predictor: Predictor, features: Any, finite: Floats, unseen: str
 ) -> list[str]:
-    """Put NaN in `scores` for the rows that the training data does not determine, and say why."""
+    """Give NaN for linear predictors to the rows that the data does not determine; say why."""
     notes = []
     if (is_unseen := predictor.undetermined(features)) is not None:
-        scores[is_unseen] = np.nan
+        finite[is_unseen] = np.nan
         notes.append(
             "The training data does not determine the probability of "
             f"{plural(int(is_unseen.sum()), 'row')}, shown as NaN: it had no such combination of "
@@ -196,13 +188,13 @@ def _blank_undetermined(
         )
     if not (cone := recession(fitted)):
         return notes
-    is_known = np.ones(len(scores), bool)
-    for rows in chunks(len(scores), len(fitted.family.classes) * len(fitted.estimates)):
-        scorable = np.flatnonzero(~np.isnan(scores[rows, 0]))
+    is_known = np.ones(len(finite), bool)
+    for rows in chunks(len(finite), len(fitted.family.classes) * len(fitted.estimates)):
+        scorable = np.flatnonzero(~np.isnan(finite[rows, 0]))
         matrix = model_matrix(predictor, some_rows(features, rows), unseen)[scorable]
         is_known[rows][scorable] = cone.determines(predictor, matrix)
     if not is_known.all():
-        scores[~is_known] = np.nan
+        finite[~is_known] = np.nan
         reason = (
             "The classes are separated, and the probability of "
             f"{plural(int((~is_known).sum()), 'row')} was not found to have a limit, so it is "

@@ -203,7 +203,7 @@ def _each(
     training = require_likelihood_ratios(fitted, "A profile likelihood")
     refuse(fitted.why_no_errors())
     size, separation = len(fitted.estimates) // len(training.estimates), fitted.facts.separation
-    places = fitted.shown[fitted.shown < fitted.predictor.coef.size]
+    places = fitted.shown[fitted.parameters.coefficients.holds(fitted.shown)]
     failed: list[int] = []
 
     def one(place: int) -> object:

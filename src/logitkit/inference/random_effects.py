@@ -1,13 +1,13 @@
 """Inference with random effects: their spread, and tests by the marginal likelihood."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, expit
+from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
@@ -15,13 +15,11 @@ from logitkit.estimators.covariance import quantile
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.few_groups import sd_profile_reaches, variance_ratios
 from logitkit.estimators.random_effects import fit_with_groups
-from logitkit.families.averaged import averaged_log_odds
 from logitkit.fitted.fitted import SD_LIMITS, Facts, Fitted
 from logitkit.fitted.random_effects import (
     NO_GROUPS,
     Component,
     GroupEffects,
-    RandomEffects,
     group_df_of,
 )
 from logitkit.inference.conditions import refuse, require_overlap
@@ -33,18 +31,8 @@ if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
 
 T = TypeVar("T")
-LOGISTIC_VARIANCE = math.pi**2 / 3
 MOST_DOUBLINGS = 30  # a profile limit beyond that many doublings of the Wald limit is infinite
 NO_GAIN = 1e-4  # a likelihood ratio that the tolerance of two fits of one model can leave
-STEP = 1e-3  # of a score, for differences of its averaged log-odds, which then keep six digits
-WITHIN_GROUP = (
-    "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
-    "none. See `marginal_effects` for those."
-)
-CONSERVATIVE = (
-    "For a known group, the uncertainty of its own effect is added to that of the coefficients. "
-    "The two partly cancel, so the interval errs on the wide side, most of all for a large group."
-)
 
 
 class RandomSummary:
@@ -53,9 +41,8 @@ class RandomSummary:
     def __init__(self, fitted: Fitted) -> None:
         assert fitted.predictor.random is not None
         self._fitted, self._random = fitted, fitted.predictor.random
-        separation = fitted.facts.separation
         # What to multiply estimates by: with no row left to fit, nothing is known of the groups.
-        self._known = math.nan if separation and separation.kind == "complete" else 1.0
+        self._known = math.nan if fitted.is_wholly_separated else 1.0
 
     def _each(self, part: Callable[[Component], T]) -> dict[str, T]:
         return {one.name: part(one) for one in self._random.components}
@@ -68,15 +55,9 @@ class RandomSummary:
     @property
     def corr(self) -> dict[str, pd.DataFrame]:
         """The correlations of the effects. NaN beside a standard deviation of zero."""
-
-        def table(one: Component) -> pd.DataFrame:
-            with np.errstate(invalid="ignore"):
-                matrix = (one.covariance / np.outer(one.sd, one.sd)).clip(-1, 1)
-            matrix[np.not_equal.outer(one.slopes.sets, one.slopes.sets)] = 0.0
-            np.fill_diagonal(matrix, 1.0)
-            return pd.DataFrame(matrix, one.slopes.names, one.slopes.names)
-
-        return self._each(table)
+        return self._each(
+            lambda one: pd.DataFrame(one.correlations, one.slopes.names, one.slopes.names)
+        )
 
     @property
     def effects(self) -> dict[str, pd.DataFrame]:
@@ -105,13 +86,12 @@ class RandomSummary:
 
         With slopes, a grouping's variance is that of a row's effect, averaged over the rows.
         """
-        total = LOGISTIC_VARIANCE + sum(one.mean_variance for one in self._random.components)
-        return self._each(lambda one: one.mean_variance / total * self._known)
+        return {name: share * self._known for name, share in self._random.variance_shares.items()}
 
     @property
     def singular(self) -> bool:
         """Whether a variance is estimated as zero, or some effects as perfectly correlated."""
-        return any(one.is_singular for one in self._random.components)
+        return self._random.is_singular
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         """Return each `sd`, by grouping and column, with its `se` and its profile interval."""
@@ -281,12 +261,13 @@ def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
     Lee, 1994). For more, that mixture bounds the p-value from above (Kodde and Palm, 1986).
     """
     fewer = chdtrc(df - 1, lr) if df > 1 else float(lr < NO_GAIN)
-    return float(fewer + chdtrc(df, lr)) / 2, (
+    note = (
         "A variance cannot be negative, so a test that adds one takes its p from an even mixture "
         "of chi-squared on df and on df - 1."
-        + " With several added at once, that p errs on the large side."
-        * (added > 1)
     )
+    if added > 1:
+        note += " With several added at once, that p errs on the large side."
+    return float(fewer + chdtrc(df, lr)) / 2, note
 
 
 def _must_share_laplace(exact: Problem, rough: Problem) -> bool:
@@ -323,31 +304,3 @@ def on_one_scale(fits: list[Fitted], estimates: list[Estimate]) -> tuple[list[Fa
             "uses: likelihoods can be compared only if they are approximated alike."
         )
     return facts, notes
-
-
-@dataclass(frozen=True)
-class RowLinks:
-    """Rows' log-odds with their random effects, and what the delta method needs of them."""
-
-    random: RandomEffects
-    log_odds: Floats
-    by_score: Floats
-    by_entry: Floats  # rows x the entries of the covariance matrices
-    own_variance: Floats  # that of the log-odds, due to known groups' effects
-
-    @classmethod
-    def of(
-        cls, random: RandomEffects, fixed: Floats, frame: pd.DataFrame, unseen: str
-    ) -> "RowLinks":
-        with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
-            shift, variance, own, products = random.row_effects(frame, unseen, errors=True)
-            moves = (fixed + shift + move for move in (-STEP, 0.0, STEP))
-            down, centre, up = (averaged_log_odds(scores, variance) for scores in moves)
-            slope, curvature = (up - down) / (2 * STEP), (up - 2 * centre + down) / STEP**2
-            # The probability's derivative by the variance is half of its second by the score.
-            by_variance = (curvature + (1 - 2 * expit(centre)) * slope**2) / 2
-            return cls(random, centre, slope, by_variance[:, None] * products, slope**2 * own)
-
-    def notes(self) -> Iterator[str]:
-        if (self.own_variance > 0).any():
-            yield CONSERVATIVE

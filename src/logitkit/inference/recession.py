@@ -51,7 +51,7 @@ class Recession:
         """Mark the rows of the model's columns whose probabilities have a limit."""
         from scipy.optimize import nnls
 
-        changes = self._link_changes(predictor, matrix, None)
+        changes = self._log_odds_changes(predictor, matrix, None)
         is_moved = np.asarray(changes.any(axis=-1))
         moved = changes[is_moved]
         moved *= np.copysign(1 / np.linalg.norm(moved, axis=1), moved[:, 0])[:, None]
@@ -65,25 +65,30 @@ class Recession:
         is_known[is_moved] = np.array(rises, bool)[copies]
         return np.asarray(is_known.all(axis=1))
 
-    def has_finite_slopes(self, predictor: Predictor, rates: Matrix, links: Floats) -> bool:
-        """Whether the finite `links` change at a finite rate as the columns change at `rates`."""
-        return not self._link_changes(predictor, rates, links)[np.isfinite(links)].any()
+    def has_finite_slopes(self, predictor: Predictor, rates: Matrix, log_odds: Floats) -> bool:
+        """Whether the finite `log_odds` change at a finite rate as columns change at `rates`."""
+        return not self._log_odds_changes(predictor, rates, log_odds)[np.isfinite(log_odds)].any()
 
-    def moves_rows(self, predictor: Predictor, change: Matrix, links: Floats) -> Mask:
-        """Mark the rows, whose links are `links`, that a `change` of columns moves on the cone."""
-        return np.asarray(self._link_changes(predictor, change, links).any(axis=(1, 2)))
+    def moves_rows(self, predictor: Predictor, change: Matrix, log_odds: Floats) -> Mask:
+        """Mark the rows, with these `log_odds`, that a `change` of columns moves on the cone."""
+        return np.asarray(self._log_odds_changes(predictor, change, log_odds).any(axis=(1, 2)))
 
-    def _link_changes(self, predictor: Predictor, matrix: Matrix, links: Floats | None) -> Floats:
-        """Return rows x links x directions. Given the rows' `links`, `matrix` is a derivative."""
+    def _log_odds_changes(
+        self, predictor: Predictor, matrix: Matrix, log_odds: Floats | None
+    ) -> Floats:
+        """Return rows x log-odds x directions. With `log_odds`, `matrix` is a derivative."""
         size = predictor.coef.size
-        by_score = self.directions[:size].reshape(*predictor.coef.shape, -1)
-        changes = np.stack([matrix @ part for part in by_score], axis=1)
-        sizes = abs(matrix) @ np.abs(by_score).sum(axis=2).T
+        by_equation = self.directions[:size].reshape(*predictor.coef.shape, -1)
+        changes = np.stack([matrix @ part for part in by_equation], axis=1)
+        sizes = abs(matrix) @ np.abs(by_equation).sum(axis=2).T
         if predictor.family.has_relative_equations:  # only the gaps to the likeliest class count
-            top = np.arange(len(changes)), (changes[..., 0] if links is None else links).argmax(1)
+            top = (
+                np.arange(len(changes)),
+                (changes[..., 0] if log_odds is None else log_odds).argmax(1),
+            )
             changes, sizes = changes[top][:, None] - changes, sizes[top][:, None] + sizes
         elif len(predictor.cutpoints):
-            cutpoints = self.directions[size:] * (links is None)
+            cutpoints = self.directions[size:] * (log_odds is None)
             changes, sizes = cutpoints - changes, np.abs(cutpoints).sum(axis=1) + sizes
         return _cleaned(changes, sizes)
 
@@ -104,7 +109,7 @@ def _find(fitted: Fitted, status: Array) -> Recession:
     assert predictor.cutpoint_direction is not None
     inside = np.append(predictor.direction, predictor.cutpoint_direction)
     dimension = fitted.facts.rank - fitted.covariance().require_root().shape[1]
-    dimension -= predictor.random.parameters if predictor.random else 0
+    dimension -= fitted.parameters.variances.df
     if fitted.facts.imputation:  # each imputation has its own cone, and only the status is pooled
         dimension = 0
     if dimension == 1:
@@ -130,8 +135,8 @@ def _can_search(fitted: Fitted) -> bool:
 
 def cache_cone(fitted: Fitted) -> None:
     """Find what a saved model keeps of the cone. Constraints on numbers would reveal rows."""
-    separation, encoder = fitted.facts.separation, fitted.predictor.encoder
-    is_partial = separation and separation.kind != "complete"
+    encoder = fitted.predictor.encoder
+    is_partial = fitted.facts.separation and not fitted.is_wholly_separated
     is_cheap = fitted.has_rows and len(fitted.shown) <= SAVED_COVARIANCE
     cone = recession(fitted) if is_partial and is_cheap and _can_search(fitted) else None
     if not cone or cone.directions.shape[1] == 1:  # which the predictor holds already

@@ -277,16 +277,16 @@ class ReferenceGrid:
         positions = np.concatenate([term.positions for term in within])
         return Term(":".join(variables), positions, tuple(variables), frozenset(variables))
 
-    def on_shown(self, weights: Floats, score: int) -> Floats:
+    def on_shown(self, weights: Floats, equation: int) -> Floats:
         """Restate weights of the `positions` as weights of the shown numbers, in one class."""
-        places = in_every_class(self.fitted, self.positions, np.array([score]))
+        places = in_every_class(self.fitted, self.positions, np.array([equation]))
         spread = np.zeros((len(weights), len(self.fitted.shown)))
         spread[:, np.searchsorted(self.fitted.shown, places)] = weights
         return spread
 
-    def ratios(self, weights: Floats, score: int, level: float) -> Floats:
+    def ratios(self, weights: Floats, equation: int, level: float) -> Floats:
         """Return a row of the odds ratio, its Wald limits and its p-value for each of `weights`."""
-        found = linear_estimates(self.fitted, self.on_shown(weights, score))
+        found = linear_estimates(self.fitted, self.on_shown(weights, equation))
         table = found.exponentiated_table(level)[["estimate", "lower", "upper", "p"]]
         result = table.to_numpy(copy=True)
         result[~weights.any(axis=1)] = 1.0, 1.0, 1.0, np.nan

@@ -115,8 +115,8 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
             grids[variable] = ReferenceGrid(fitted, variable)
             gridded.update(grids[variable].variables)
     base = odds_ratio_table(fitted, request.level, request.method, gridded)
-    family, scores = fitted.family, fitted.family.estimated_equations
-    count = len(base) // len(scores)
+    family, equations = fitted.family, fitted.family.estimated_equations
+    count = len(base) // len(equations)
     rows = _coefficient_rows(fitted, base.iloc[:count])
     notes: list[Note] = []
     by_quartiles: list[Part] = []
@@ -142,16 +142,19 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
     tests, remarks = _term_p_values(fitted, rows, request.tests)
     nonlinear = _nonlinearity(fitted, rows) if request.tests else {}
     sides, parts = _counts_at_zero(fitted, rows), {}
-    for index, score in enumerate(scores):
+    for index, equation in enumerate(equations):
         own = base.iloc[index * count : (index + 1) * count]
-        table = _one_class(rows, own, score, request.level)
+        table = _one_class(rows, own, equation, request.level)
         fit = 0 if family.has_one_likelihood else index
         tested = [row.tested.name if row.tested and request.tests else None for row in rows]
         alone = {name: p for name, p in zip(tested, table["p"], strict=True) if name and p >= 0}
         table["term_p"] = [tests.get((fit, name), alone.get(name or "", np.nan)) for name in tested]
         table["nonlinear_p"] = [nonlinear.get((fit, row.term), np.nan) for row in rows]
-        table["n_at_0"], table["events_at_0"] = sides.sum(axis=1), family.event_counts(sides, score)
-        parts[family.classes[score]] = table
+        table["n_at_0"], table["events_at_0"] = (
+            sides.sum(axis=1),
+            family.event_counts(sides, equation),
+        )
+        parts[family.classes[equation]] = table
     if family.has_equation_per_class:
         table = pd.concat(parts, names=["class", "column"])
     table.attrs = dict(base.attrs)
@@ -251,7 +254,7 @@ def _held_values(grid: ReferenceGrid) -> Note:
     return Note(opening + "; ".join(["{}"] * len(held)) + ".", held)
 
 
-def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -> pd.DataFrame:
+def _one_class(rows: list[_Row], base: pd.DataFrame, equation: int, level: float) -> pd.DataFrame:
     known, values = base[RATIOS].to_numpy(float), np.full((len(rows), 4), np.nan)
     pending: dict[ReferenceGrid, dict[int, Floats]] = {}
     for place, row in enumerate(rows):
@@ -265,7 +268,7 @@ def _one_class(rows: list[_Row], base: pd.DataFrame, score: int, level: float) -
         else:
             values[place, 0] = 1.0
     for grid, weights in pending.items():
-        values[list(weights)] = grid.ratios(np.array([*weights.values()]), score, level)
+        values[list(weights)] = grid.ratios(np.array([*weights.values()]), equation, level)
     table = pd.DataFrame(values, [row.key for row in rows], RATIOS)
     counts = np.vstack([base[["n", "events"]].to_numpy(float), [np.nan, np.nan]])
     counts = counts[[-1 if row.counted is None else row.counted for row in rows]]

@@ -7,7 +7,7 @@ carry over, and the other terms are estimated once.
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,21 @@ from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, LogitkitError, LogitkitWarning, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.fitted.refit import refit_rows, with_terms, written_terms
 from logitkit.fitted.reimputation import imputed_for_subgroups
-from logitkit.formula import parse
-from logitkit.formula.bins import cell_labels, exact_cells, number_cells
 from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Binned, Column, Factor
-from logitkit.formula.levels import as_level
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.fingerprint import fingerprint
-from logitkit.inference.intervals import interval_name, usual_method, wald_table, with_profile
+from logitkit.inference.intervals import (
+    determined_table,
+    interval_name,
+    usual_method,
+)
 from logitkit.inference.row_labels import kept_labels
+from logitkit.inference.subgroup_levels import Division, subgroup_factor
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
 from logitkit.problem.observations import MISSING, Observations, without
@@ -43,58 +46,6 @@ OVERALL = "Overall", "all"
 MOST_CODES = 6
 COUNTS = ["events", "n", "control_events", "control_n"]
 RESULTS = ["odds_ratio", "lower", "upper", "p"]
-
-
-@dataclass(frozen=True)
-class _Grouping:
-    """A way to divide rows."""
-
-    variable: str
-    levels: list[Any]
-    # Each value's place among the `levels`, or -1 if it is missing.
-    locate: Callable[["pd.Series[Any]"], Integers]
-    is_cut: bool = False
-    note: str | None = None
-
-    @classmethod
-    def of_levels(cls, values: "pd.Series[Any]", order: Sequence[Any] = ()) -> "_Grouping":
-        """The levels that occur: in any `order`, or a categorical's, or else sorted."""
-        present = {as_level(value) for value in values.dropna().unique()}
-        order = order or FrameReader(values.to_frame()).declared_order(str(values.name)) or ()
-        levels = [level for level in order if level in present]
-        levels += sorted(present.difference(levels), key=lambda one: (isinstance(one, str), one))
-        places = {level: place for place, level in enumerate(levels)}
-
-        def locate(column: "pd.Series[Any]") -> Integers:
-            codes, found = pd.factorize(column)
-            return np.array([*(places.get(as_level(one), -1) for one in found), -1])[codes]
-
-        return cls(str(values.name), levels, locate)
-
-    @classmethod
-    def of_intervals(cls, values: "pd.Series[Any]", node: Binned) -> "_Grouping":
-        name, edges = str(values.name), np.array(node.edges)
-
-        def locate(column: "pd.Series[Any]") -> Integers:
-            numbers = FrameReader(column.to_frame()).numbers(name)
-            cells = number_cells(node, edges, numbers, exact_cells(node, edges))
-            return np.where(np.isnan(numbers), -1, cells)
-
-        kind = FrameReader(values.to_frame()).kind(name)
-        return cls(name, cell_labels(node, edges, kind), locate, is_cut=True)
-
-
-def subgroup_factor(text: str) -> Factor:
-    """Read an entry of `by`: a column's name, ``C(name)`` or ``cut(name, [...])``."""
-    if not isinstance(text, str):
-        raise DataError(f"`by` takes the names of columns, not {type(text).__name__}.")
-    if not text.startswith(("C(", "cut(")):
-        return Factor.of_column(text)
-    factors = list(parse(f"`the response` ~ {text}").structure(()).factors.values())
-    node = factors[0].expression
-    if len(factors) > 1 or not isinstance(getattr(node, "argument", node), Column):
-        raise DataError(f"Write one column in {text!r}, as in C(site) or cut(age, [50, 65]).")
-    return factors[0]
 
 
 class _Analysis:
@@ -122,7 +73,7 @@ class _Analysis:
             )
         first = [encoder.baselines[treatment]] if encoder and treatment in encoder.baselines else []
         order = dict.fromkeys([*first, *self.categories.get(treatment, ())])
-        self.arms = _Grouping.of_levels(values, list(order))
+        self.arms = Division.of_levels(values, list(order))
         if len(self.arms.levels) < 2:
             raise DataError(f"Every row has the same {treatment!r}, so there is no comparison.")
         self.terms = list(zip(written_terms(fitted), model_terms(fitted), strict=True))
@@ -151,12 +102,12 @@ class _Analysis:
                 + (f"Did you mean {close!r}? If not, pass" if close else "Pass")
                 + " the table that it was fitted to as `data`."
             )
-        frame, pooled = as_frame(data, ColumnRequest(tuple(absent))), self.fitted.imputations
-        rows = pooled.table(0) if pooled else self.rows
+        frame = as_frame(data, ColumnRequest(tuple(absent)))
+        rows = next(iter(self.fitted.member_rows(WHAT)))
         for name in absent:
             self.external[name] = kept_labels(f"{name!r} of `data`", frame[name], rows, False)
 
-    def grouping(self, factor: Factor) -> _Grouping:
+    def grouping(self, factor: Factor) -> Division:
         (name,) = factor.variables
         if name in (self.treatment, self.rows.response_name):
             role = "treatment" if name == self.treatment else "response"
@@ -168,7 +119,7 @@ class _Analysis:
         is_number = reader.kind(name) in ("number", "date", "duration")
         is_number &= not (factor.declared_category or name in self.categories)
         if isinstance(factor.expression, Binned):
-            found = _Grouping.of_intervals(values, factor.expression)
+            found = Division.of_intervals(values, factor.expression)
         elif is_number and distinct > MOST_CODES:
             numbers = reader.numbers(name)
             is_known = ~np.isnan(numbers)
@@ -176,11 +127,11 @@ class _Analysis:
             median = np.quantile(numbers, 0.5, weights=counts, method="inverted_cdf")
             edge = float(min(median, numbers[numbers < numbers.max()].max()))
             found = replace(
-                _Grouping.of_intervals(values, Binned(Column(name), edges=(edge,))),
+                Division.of_intervals(values, Binned(Column(name), edges=(edge,))),
                 note=f"{self.label(name)} was cut at its median.",
             )
         else:
-            found = _Grouping.of_levels(values, factor.levels or self.categories.get(name, ()))
+            found = Division.of_levels(values, factor.levels or self.categories.get(name, ()))
         if len(found.levels) * (len(self.arms.levels) - 1) > SUBGROUPS:
             raise DataError(
                 f"{name!r} has {len(found.levels):,} levels, and the limit is {SUBGROUPS} odds "
@@ -192,16 +143,16 @@ class _Analysis:
         """How many each row stands for. Sampling weights, and a GEE's, count nobody."""
         if _weights_are_counts(self.fitted):
             return rows.counts()
-        tables = self.fitted.imputations.m if self.fitted.imputations else 1
+        tables = self.fitted.member_count
         return (np.ones(rows.rows) if rows.trials is None else rows.trials) / tables
 
-    def codes(self, rows: Observations, by: _Grouping | None) -> tuple[Integers, Integers]:
+    def codes(self, rows: Observations, by: Division | None) -> tuple[Integers, Integers]:
         """Each row's subgroup and arm. The subgroup is -1 if either is missing."""
         arms = self.arms.locate(self.column(rows, self.treatment))
         groups = by.locate(self.column(rows, by.variable)) if by else np.zeros_like(arms)
         return np.where(arms < 0, -1, groups), arms
 
-    def fit(self, by: _Grouping | None, effects: list[tuple[int, int]] | None) -> Fitted:
+    def fit(self, by: Division | None, effects: list[tuple[int, int]] | None) -> Fitted:
         """Fit a column for each subgroup and arm of `effects` or, with None, an interaction."""
         group, arm = f"{self.prefix}_group", f"{self.prefix}_arm"
         # The subgroups stand for their variable, unless they are a coarser form of it.
@@ -231,7 +182,7 @@ class _Analysis:
     def name(self, cell: tuple[int, int]) -> str:
         return f"{self.prefix}_{cell[0]}_arm_{cell[1]}"
 
-    def part(self, by: _Grouping | None) -> pd.DataFrame:
+    def part(self, by: Division | None) -> pd.DataFrame:
         """The table's rows for one variable or, with None, for all the rows together."""
         variable, levels = (by.variable, by.levels) if by else (OVERALL[0], [OVERALL[1]])
         rows, shape = self.rows, (len(levels), len(self.arms.levels))
@@ -268,36 +219,25 @@ class _Analysis:
         return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
 
     def ratios(
-        self, by: _Grouping | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
+        self, by: Division | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
     ) -> tuple[Floats, bool]:
         """The `RESULTS` of the `effects`, and whether every standard error can be trusted."""
         # Arms without a control in their subgroup get columns too, so as not to be taken for one.
         fitted, names = self.fit(by, shown), list(map(self.name, effects))
-        refuse(why_no_intervals(fitted))
-        method, table = usual_method(fitted, self.level), wald_table(fitted, self.level)
-        if method == "profile":
-            table = with_profile(fitted, table, self.level)
-        covariance = fitted.covariance()
-        marks = covariance.is_withheld()
-        if covariance.is_understated is not None:
-            marks = marks | covariance.is_understated
-        table["is_doubtful"] = marks & fitted.is_finite
-        table = table.loc[names]
-        tied = {part for parts in fitted.facts.aliased.values() for part in parts}
-        table.loc[table.index.isin(tied), ["estimate", "lower", "upper", "p"]] = np.nan
-        table.loc[table["is_doubtful"], ["lower", "upper", "p"]] = np.nan
+        method = usual_method(fitted, self.level)
+        table = determined_table(fitted, names, self.level, method)
         if by is None:
             self.interval = interval_name(fitted, self.level, method)
-        if by and table["is_doubtful"].any():
+        if by and table["is_withheld"].any():
             self.notes.append(
                 f"{self.label(by.variable)}: a subgroup lies in too few clusters for a robust "
                 "error, so it has no interval, and there is no interaction test."
             )
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
-        return np.column_stack([ratios, table["p"]]), not table["is_doubtful"].any()
+        return np.column_stack([ratios, table["p"]]), not table["is_withheld"].any()
 
-    def interaction(self, by: _Grouping) -> float:
+    def interaction(self, by: Division) -> float:
         """Test as `anova` would, but by Wald's test alone if the errors are robust."""
         fitted = self.fit(by, None)
         name = f"C({self.prefix}_group):C({self.prefix}_arm)"
@@ -372,13 +312,7 @@ def subgroup_table(
             "A ratio is 0, infinite or not estimable where an arm is empty, has no events or only "
             "events, or is confounded with another term."
         )
-    if imputation := fitted.facts.imputation:
-        notes.append("Counts are means over the imputations.")
-        if imputation.seed is None:  # they were made elsewhere
-            notes.append("The odds ratios hold only if those allowed for the interactions.")
-    if fitted.facts.correlation or fitted.predictor.random:
-        kind = "population-averaged" if fitted.facts.correlation else "within a group"
-        notes.append(f"The odds ratios are {kind}.")
+    notes += parts_of(fitted).notes("subgroups")
     table.attrs = {
         "treatment": treatment,
         "control": control,

@@ -39,16 +39,18 @@ def is_estimated(fitted: Fitted) -> Mask:
     return np.array([name not in fitted.facts.aliased for name in fitted.predictor.names], bool)
 
 
-def in_every_class(fitted: Fitted, columns: Integers, scores: Integers | None = None) -> Integers:
+def in_every_class(
+    fitted: Fitted, columns: Integers, equations: Integers | None = None
+) -> Integers:
     """The places, among the reported numbers, of these columns' coefficients."""
-    scores = fitted.family.estimated_equations if scores is None else scores
-    return np.ravel(scores[:, None] * fitted.predictor.coef.shape[1] + columns)
+    equations = fitted.family.estimated_equations if equations is None else equations
+    return np.ravel(equations[:, None] * fitted.parameters.coefficients.shape[1] + columns)
 
 
 def separate_fits(fitted: Fitted) -> list[Integers]:
-    """The scores of each fit, of which only a one-vs-rest model has several."""
-    scores = fitted.family.estimated_equations
-    return np.split(scores, 1 if fitted.family.has_one_likelihood else len(scores))
+    """The equations of each fit, of which only a one-vs-rest model has several."""
+    equations = fitted.family.estimated_equations
+    return np.split(equations, 1 if fitted.family.has_one_likelihood else len(equations))
 
 
 def stack_fits(fitted: Fitted, tables: list[pd.DataFrame]) -> pd.DataFrame:
