@@ -11,7 +11,7 @@ from scipy.special import expit, logit, ndtri
 from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
-from logitkit.formula import Encoder
+from logitkit.formula import Encoder, column_coding
 from logitkit.inference.scenarios import Rows
 
 FAMILIES = ["binary", "multinomial", "ordinal"]
@@ -220,3 +220,16 @@ def test_the_effects_of_many_levels_of_evidence_are_exact_and_take_few_passes(rn
     one_by_one = pd.concat([model.effect("code", level) for level in table["value"][:3]])
     assert_allclose(table.iloc[:3, 1:], one_by_one.iloc[:, 1:], rtol=1e-12)
     assert_allclose(effects["estimate"][:-1], table["probability"][1:] - table["probability"][0])
+
+
+@pytest.mark.parametrize("largest_full_cross", [10_000, 4])
+def test_an_effect_that_needs_an_unseen_cell_is_withheld(largest_full_cross, rng, monkeypatch):
+    data, _ = example("binary", rng, rows=600)
+    data["h"] = rng.choice(list("uvw"), len(data))
+    monkeypatch.setattr(column_coding, "MAX_FULL_CROSS", largest_full_cross)
+    model = quiet_fit("y ~ x + g * h", data.query("g != 'b' or h != 'v'"))
+
+    effects = model.marginal_effects()["estimate"]
+
+    assert list(effects.index[effects.isna()]) == ["g[T.b]", "h[T.v]"]
+    assert list(model.effect("g")["probability"].isna()) == [False, True, False]

@@ -15,7 +15,7 @@ from logitkit.formula.expression import Binned, Call, is_boolean, variables_of, 
 from logitkit.inference.aliasing import is_estimable_change
 from logitkit.inference.estimands import Estimand
 from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
-from logitkit.text import advised, preview
+from logitkit.text import Spelling, advised, preview
 
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
@@ -31,6 +31,10 @@ STEEP_NEAR_ZERO = {"log", "log2", "log10", "sqrt", "cbrt", "power", "/"}
 NO_LIMIT = (
     "The classes are separated, and the data does not determine what changing {} does to some rows."
 )
+UNSEEN_CELL = (
+    "Changing {} gives some rows a combination of levels that no training row had, so the data "
+    "does not determine what it does."
+)
 NO_STEP = "A term is undefined one unit above some values of {}, so use `effect` for it."
 NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
 NO_FINITE_SLOPE = "The classes are separated, and the slope in {} has no finite limit."
@@ -40,7 +44,7 @@ def not_estimable(variable: str) -> str:
     return advised(
         f"Aliased columns tie {variable!r} to other terms, so the data cannot say what changing it "
         "alone does.",
-        "See `aliased_with`.",
+        "" if Spelling.as_flags else "See `aliased_with`.",
     )
 
 
@@ -153,8 +157,8 @@ class Means(Average):
         super().__init__(scenarios, variable, len(values))
         self._values, self._are_steps = values, are_steps
 
-    def _changes(self, rows: Rows) -> Iterator[Matrix | None]:
-        """The change of the model's columns for each mean; None if a step leaves one undefined."""
+    def _changes(self, rows: Rows) -> Iterator[Matrix | str]:
+        """The change of the model's columns for each mean, or else why there is none."""
         scenarios, variable = self._scenarios, self._variable
         observed = scenarios.terms(rows, variable)
         own = scenarios.numbers(rows.features, variable) if self._are_steps else None
@@ -166,13 +170,18 @@ class Means(Average):
                     f"A term of the model is undefined where {variable!r} is {preview([value])}. "
                     "Leave that out of `values`."
                 )
-            yield None if terms is None else terms - observed
+            if terms is None:
+                yield NO_STEP.format(repr(variable))
+            elif scenarios.reaches_unseen_cell(rows, variable, moved):
+                yield UNSEEN_CELL.format(repr(variable))
+            else:
+                yield terms - observed
 
     def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
         scenarios, predictor, name = self._scenarios, rows.predictor, repr(self._variable)
         for place, change in enumerate(self._changes(rows)):
-            if change is None:
-                self._give_up(sums, place, NO_STEP.format(name))
+            if isinstance(change, str):
+                self._give_up(sums, place, change)
             elif not is_estimable_change(scenarios.relation, change):
                 sums.aliased.add(place)
                 self._give_up(sums, place, not_estimable(self._variable))
@@ -274,7 +283,8 @@ class Slope(Average):
             cone.has_finite_slopes(rows.predictor, rates, rows.log_odds)
         ):
             advice = "Use `effect` for it or, if it is 0 or 1, discrete=True."
-            self._give_up(sums, 0, advised(NO_FINITE_SLOPE.format(name), advice))
+            reason = advised(NO_FINITE_SLOPE.format(name), "" if Spelling.as_flags else advice)
+            self._give_up(sums, 0, reason)
         else:
             yield from self._add_rates(sums, rows, rates)
 

@@ -124,7 +124,7 @@ def require_probabilities(fitted: Fitted, what: str) -> None:
         raise UnavailableError(
             advised(
                 "needs each row's probability, which a conditional model does not estimate.",
-                "Use `odds_ratios` or `contrast`.",
+                "Use --odds-ratios." if Spelling.as_flags else "Use `odds_ratios` or `contrast`.",
                 subject=what,
             )
         )

@@ -28,6 +28,7 @@ from logitkit.inference.reference_grid import Step
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.inference.training_rows import TrainingRows
+from logitkit.text import Spelling
 
 GRID = 25  # values of a numeric variable: enough for a smooth curve
 # A curve is averaged at this many values in one pass, since a survey keeps the square of that.
@@ -160,7 +161,7 @@ def _marginal_effects(
     fitted: Fitted, discrete: bool, as_ratios: bool, steps: Mapping[str, list[Step]]
 ) -> tuple[list[str], Estimates]:
     """The names of the effects, and their estimates for the shown classes of one after another."""
-    rows = TrainingRows(fitted, "`marginal_effects`")
+    rows = TrainingRows(fitted, "--risk-ratios" if Spelling.as_flags else "`marginal_effects`")
     refuse(why_no_probability_errors(fitted))
     planned = _changes(rows, steps)
     others = [variable for variable in rows.scenarios.variables if variable not in planned]

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers
 from logitkit.design.design import Matrix, as_dense
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.large_crosses import in_unseen_cell
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
 from logitkit.formula.evaluator import Kind
@@ -202,6 +203,13 @@ class Scenarios:
         if values is None:
             values = as_dense(rows.matrix[:, [place]]).ravel()
         return one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.shape[1])
+
+    def reaches_unseen_cell(self, rows: Rows, variable: str, values: Any) -> bool:
+        """Whether setting `variable` puts a row in a cell of a large cross that has no column."""
+        cells = self.own_predictor.seen_cells
+        if cells is None or variable not in cells.variables:
+            return False
+        return bool(in_unseen_cell(cells, rows.features.assign(**{variable: values})).any())
 
     def by_parameter(self, gradients: Floats) -> Floats:
         """Restate `gradients` as a Jacobian by the reported numbers and then by any variances."""

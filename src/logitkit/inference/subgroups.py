@@ -38,9 +38,17 @@ from logitkit.problem.observations import MISSING, Observations, without
 from logitkit.problem.problem import coded_response
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import advised, closest, in_formula, level_name, option, penalty_option, preview
+from logitkit.text import (
+    Spelling,
+    advised,
+    closest,
+    in_formula,
+    level_name,
+    option,
+    penalty_option,
+    preview,
+)
 
-WHAT = "`subgroups`"
 OVERALL = "Overall", "all"
 # A number with no more values than this is taken for a code or a grade. Others are cut in two.
 MOST_CODES = 6
@@ -56,7 +64,7 @@ class _Analysis:
     ) -> None:
         self.fitted, self.treatment, self.level = fitted, treatment, level
         self.label: Callable[[str], str] = lambda name: labels.get(name, name)
-        self.rows = fitted.require_rows(WHAT)  # for a pooled model, those of all its tables
+        self.rows = fitted.require_rows(_what())  # for a pooled model, those of all its tables
         self.external: dict[str, Any] = {}  # columns that the model lacks, for one table's rows
         self.notes: list[str | None] = []
         self.interval = ""  # its name, once the overall effect is fitted
@@ -103,7 +111,7 @@ class _Analysis:
                 + " the table that it was fitted to as `data`."
             )
         frame = as_frame(data, ColumnRequest(tuple(absent)))
-        rows = next(iter(self.fitted.member_rows(WHAT)))
+        rows = next(iter(self.fitted.member_rows(_what())))
         for name in absent:
             self.external[name] = kept_labels(f"{name!r} of `data`", frame[name], rows, False)
 
@@ -177,7 +185,9 @@ class _Analysis:
             rows = without(rows, {MISSING + (by.variable if by else self.treatment): groups < 0})
             return with_terms(self.fitted, rows, terms + others)
 
-        return refit_rows(self.fitted, change, WHAT, intercept=True, is_refit=True, progress=False)
+        return refit_rows(
+            self.fitted, change, _what(), intercept=True, is_refit=True, progress=False
+        )
 
     def name(self, cell: tuple[int, int]) -> str:
         return f"{self.prefix}_{cell[0]}_arm_{cell[1]}"
@@ -277,7 +287,7 @@ def subgroup_table(
     groupings = list(map(analysis.grouping, factors))
     analysis.fitted = imputed_for_subgroups(fitted, treatment, factors, analysis.external)
     if analysis.fitted is not fitted:
-        analysis.rows = analysis.fitted.require_rows(WHAT)
+        analysis.rows = analysis.fitted.require_rows(_what())
         analysis.notes.append("The gaps were imputed again, with these interactions in the model.")
     with warnings.catch_warnings():  # they speak of the added columns, and the notes replace them
         warnings.simplefilter("ignore", LogitkitWarning)
@@ -323,6 +333,10 @@ def subgroup_table(
     return with_notes(table, [*notes, fitted.covariance_caution(level)])
 
 
+def _what() -> str:
+    return "--by" if Spelling.as_flags else "`subgroups`"
+
+
 def _weights_are_counts(fitted: Fitted) -> bool:
     return fitted.facts.weight_kind == "counts" and not fitted.facts.correlation
 
@@ -337,20 +351,21 @@ def _weights_note(fitted: Fitted) -> str | None:
 
 def _require_supported(fitted: Fitted) -> None:
     if not fitted.family.is_two_class:
+        tests = "" if Spelling.as_flags else ", and use `anova` and `contrast`"
         raise UnavailableError(
             advised(
-                f"compares the events of two classes, but this model is {fitted.family.name}. Put "
-                "the interaction in the formula, and use `anova` and `contrast`.",
-                subject=WHAT,
+                f"compares the events of two classes, but this model is {fitted.family.name}.",
+                f"Put the interaction in the formula{tests}.",
+                subject=_what(),
             )
         )
-    if not fitted.estimator.has_tests or fitted.require_options(WHAT).bounds:
+    if not fitted.estimator.has_tests or fitted.require_options(_what()).bounds:
         raise UnavailableError(
             advised(
                 "needs estimates that are neither shrunken nor bounded, since it tests them.",
                 f"Refit without {option('penalty')} and {option('bounds')}, or with "
                 f"{penalty_option('Firth')}.",
-                subject=WHAT,
+                subject=_what(),
             )
         )
     refuse(why_no_intervals(fitted))
