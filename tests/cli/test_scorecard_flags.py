@@ -5,6 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -70,6 +71,22 @@ def test_the_scorecard_is_the_same_printed_scored_and_in_sql(data):
     for got in scored, sheet, queried:
         assert got[expected.columns].fillna("").values.tolist() == expected.values.tolist()
     assert f"{card.table['points'][0]:.4f}" in run("scorecard", "model.json", *flags)
+
+
+def test_a_workbook_keeps_the_columns_that_the_model_does_not_read(data):
+    lk.fit(FORMULA, data).save("model.json")
+    others = {"loan": ["007", "1" * 18], "note": ["=1+1", None], "low": [1, 0]}
+    data.head(2)[["age", "lwt", "race", "smoke"]].assign(**others).to_csv("new.csv", index=False)
+
+    run("scorecard", "model.json", "new.csv", "-o", "card.xlsx")
+    sheet = openpyxl.load_workbook("card.xlsx")["Applicants"]
+    columns = {heading.value: cells for _, heading, *cells in sheet.columns}
+
+    assert {name: [cell.value for cell in columns[name]] for name in others} == others
+    assert columns["note"][0].data_type == "s"
+    assert len(columns) == sheet.max_column  # no input is there twice
+    summed = columns["lwt points"][0].column_letter, columns["smoke points"][0].column_letter
+    assert f":${max(summed)}3)" in columns["score"][0].value
 
 
 def test_the_report_shows_the_scorecard(data, tmp_path):

@@ -47,9 +47,7 @@ Independent = Annotated[
 ]
 
 
-def _read_rows(
-    model: lk.Model, data: str | None, reading: Given, *, is_counted: bool = True, **named: Any
-) -> tuple[Any, Any]:
+def _read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
     """Return the rows of a file, and their labels or the name of their column."""
     from logitkit.evaluation.rows import Request, read_once
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -58,7 +56,7 @@ def _read_rows(
     if data is not None and is_libsvm(data):
         return read_libsvm(data, predictor.coef.shape[1] - predictor.intercept)
     request = Request(data, read=ReadOptions(**reading), **named)
-    return read_once(model._fitted, request, "y" in named, is_counted), named.get("y")
+    return read_once(model._fitted, request, "y" in named), named.get("y")
 
 
 @with_groups
@@ -176,6 +174,7 @@ def scorecard(
 ) -> None:
     """Print a binary model as points or, with DATA, add each row's score and reason codes."""
     from logitkit.display.scorecard import about_rounding
+    from logitkit.display.scorecard_workbook import write_workbook
 
     if sql and data:
         raise DataError("A query scores a table of the database. Leave out DATA, and give --table.")
@@ -195,9 +194,11 @@ def scorecard(
         write_sql(query, output)
     elif data and not (output and output.suffix.lower() == ".xlsx"):
         score_table(model, data, output, score, None, reading)
+    elif output and data:
+        rows, original = _rows_to_score(model, data, reading)
+        write_workbook(card._card, output, rows, reasons, rounded, unseen, original)
     elif output:
-        rows = data and _read_rows(model, data, reading, is_counted=False)[0]
-        card.save(output, rows, reasons=reasons, **how)
+        card.save(output, reasons=reasons, **how)
     else:
         shown = card.table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
         with pd.option_context("display.max_rows", None, "display.precision", 4):
@@ -205,6 +206,17 @@ def scorecard(
     if rounded:
         print(f"Note: {about_rounding(card._card)}", file=sys.stderr)
     return None
+
+
+def _rows_to_score(model: lk.Model, data: str, reading: Given) -> tuple[Any, Any]:
+    """Return the model's variables and, unless the file is LIBSVM, every column as written."""
+    from logitkit.tables.read import is_libsvm, read_chunks
+
+    if is_libsvm(data):
+        return _read_rows(model, data, reading)[0], None
+    wanted = model._fitted.predictor.column_request()
+    (chunk,) = read_chunks(data, wanted, ReadOptions(**reading), None, originals=True)
+    return chunk.frame, chunk.original
 
 
 def _as_text(reasons: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -21,8 +22,9 @@ from logitkit.formula.expression import Binned, Column, Factor, is_boolean
 from logitkit.formula.levels import MISSING_LEVEL, OTHER_LEVEL, match_levels
 from logitkit.limits import WORKBOOK_FORMULAS
 from logitkit.tables.atomic import replacing
-from logitkit.text import option
+from logitkit.text import Spelling, fold, option
 
+SHEET_COLUMNS = 16_384  # Excel's limit
 BLANK_ROWS = 20  # for applicants to be typed into, if no data is given
 # Equal shortfalls are told apart by this much for each place, which is less than any real gap.
 TIE_BREAK = 1e-12
@@ -198,9 +200,18 @@ class _Lookup:
 
 
 def write_workbook(
-    card: Card, path: str | os.PathLike[str], data: Any, reasons: int, rounded: bool, unseen: str
+    card: Card,
+    path: str | os.PathLike[str],
+    data: Any,
+    reasons: int,
+    rounded: bool,
+    unseen: str,
+    original: Any = None,
 ) -> None:
-    """Write the table, and a sheet that scores the rows of `data`, or any that are typed in."""
+    """Write the table, and a sheet that scores the rows of `data`, or any that are typed in.
+
+    `original` is an Arrow table of the same rows. Its columns that are no inputs are copied too.
+    """
     require_one_of("unseen", unseen, UNSEEN)
     table, top = paper_table(card, rounded, exact=True), card.reason_count("reasons", reasons, 0)
     # The title and the headings take two rows, and the base a third.
@@ -212,7 +223,8 @@ def write_workbook(
         headings = ["Term", "Test", "Value", "Points", "", "Reason"]
         rules.sheet.write_row(0, 0, headings, book.add_format(_HEAD))
         rules.sheet.set_column(0, 5, 24)
-        _fill_applicants(book, sheet, _applicants(card, cells, rules, data, top, rounded, unseen))
+        columns = _applicants(card, cells, rules, data, original, top, rounded, unseen)
+        _fill_applicants(book, sheet, columns)
 
 
 def _aliasing_card(card: Card) -> Card:
@@ -233,9 +245,16 @@ def _aliasing_card(card: Card) -> Card:
 
 
 def _applicants(
-    card: Card, cells: Iterator[str], rules: _Rules, data: Any, top: int, rounded: bool, unseen: str
+    card: Card,
+    cells: Iterator[str],
+    rules: _Rules,
+    data: Any,
+    original: Any,
+    top: int,
+    rounded: bool,
+    unseen: str,
 ) -> list[_Column]:
-    """The inputs, the score, the reasons, each term's points, and each variable's shortfall."""
+    """Inputs, the score, reasons, copied columns, terms' points and variables' shortfalls."""
     from xlsxwriter.utility import xl_col_to_name as letter
 
     base, predictor = next(cells), card.fitted.predictor
@@ -253,9 +272,10 @@ def _applicants(
     if data is not None:
         features = predictor.features(data, needed_only=True)[0]
         if features.shape[0] * (each := 1 + 2 * count + top + len(checks)) > WORKBOOK_FORMULAS:
+            remedy = "write .csv or .parquet" if Spelling.as_flags else "use `score` or `to_sql`"
             raise DataError(
                 f"A workbook of this scorecard can score {WORKBOOK_FORMULAS // each:,} rows, and "
-                f"the data has {features.shape[0]:,}. Give fewer, or use `score` or `to_sql`."
+                f"the data has {features.shape[0]:,}. Give fewer, or {remedy}."
             )
         scores, points = card.term_points(features, rounded, unseen)
 
@@ -275,7 +295,8 @@ def _applicants(
         cell = f"${letter(list(inputs).index(lookup.heading))}{{row}}"
         return _Column(group, f"{lookup.name} {noun}", lookup.formula(rules, cell), values)
 
-    at_points, score = len(inputs) + 1 + top, f"${letter(len(inputs))}{{row}}"
+    copied = [] if original is None else _copied(original, inputs)
+    at_points, score = len(inputs) + 1 + top + len(copied), f"${letter(len(inputs))}{{row}}"
     at_gaps = at_points + count + len(checks)
     own = span(at_points, max(count, 1))
     tests = [f"COUNTA({span(0, len(inputs))})>0" if inputs else "TRUE", f"COUNT({own})={count}"]
@@ -289,6 +310,7 @@ def _applicants(
         largest = f"LARGE({gaps},{rank})"
         found = f'IF({largest}>{LEAST_SHORTFALL:.0E},INDEX({names},MATCH({largest},{gaps},0)),"")'
         columns.append(_Column("Result", name, f'IF({score}="","",{found})', values))
+    columns += copied
     columns += [
         worked_out("Points", "points", one, points[:, place]) for place, one in enumerate(lookups)
     ]
@@ -305,7 +327,33 @@ def _applicants(
     return columns
 
 
+def _copied(original: Any, inputs: Collection[str]) -> list[_Column]:
+    """The columns that the scorecard does not read, such as a loan's number."""
+    read, columns = set(map(fold, inputs)), []
+    for name, column in zip(original.column_names, original.columns, strict=True):
+        if fold(name) in read:
+            continue
+        texts = [None if value in (None, "") else str(value) for value in column.to_pylist()]
+        if all(text is None or _is_plain_number(text) for text in texts):
+            numbers = [None if text is None else float(text) for text in texts]
+            columns.append(_Column("Other columns", name, None, numbers, "General"))
+        else:
+            columns.append(_Column("Other columns", name, None, texts, TEXT))
+    return columns
+
+
+def _is_plain_number(text: str) -> bool:
+    """Whether a cell can hold it as a number and lose nothing, as 007 or 16 digits would."""
+    found = re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text)
+    return found is not None and len(found[1]) < len(str(LONGEST_INTEGER))
+
+
 def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
+    if len(columns) > SHEET_COLUMNS:
+        raise DataError(
+            f"A sheet holds {SHEET_COLUMNS:,} columns, and this one needs {len(columns):,}. Write "
+            "the scores as .csv or .parquet."
+        )
     head = book.add_format(_HEAD)
     for place, (group, heading, formula, values, number_format) in enumerate(columns):
         if not place or group != columns[place - 1].group:
@@ -342,4 +390,4 @@ def _write(sheet: Any, row: int, column: int, value: Any, style: Any = None) -> 
     elif not _is_text(value):
         sheet.write_number(row, column, float(value), style)  # a truth value too, as 1 or 0
     elif sheet.write_string(row, column, str(value), style):
-        raise DataError(f"A cell holds {CELL_CHARACTERS:,} characters. Shorten the longest level.")
+        raise DataError(f"A cell holds {CELL_CHARACTERS:,} characters. Shorten the longest text.")
