@@ -81,7 +81,7 @@ def test_every_interval_has_the_df_of_its_own_contrast():
     assert_allclose(model.odds_ratios().loc["arm", "upper"], np.exp(upper["arm"]))
     assert_allclose(model.predict_interval(row)["upper"], expit(same["upper"]))
     assert_allclose(model.wald_test("arm")["df_denominator"], table.loc["arm", "df"])
-    assert model.summary().account.headings[3:5] == ["t", "df"]
+    assert model.summary().account.tables[0].headings[3:5] == ["t", "df"]
 
 
 def test_effects_have_the_df_of_their_gradient():

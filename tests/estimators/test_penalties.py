@@ -113,7 +113,11 @@ def test_summary_of_a_shrunken_fit_has_no_p_values():
     data = reference_data("mroz")
     lasso, ridge = (lk.fit("lfp ~ age + k5", data, penalty=p(0.01)) for p in (lk.Lasso, lk.Ridge))
 
-    assert "p" not in lasso.summary().account.headings + ridge.summary().account.headings
+    assert (
+        "p"
+        not in lasso.summary().account.tables[0].headings
+        + ridge.summary().account.tables[0].headings
+    )
     assert "lasso, alpha 0.01" in lasso.summary()
     with pytest.raises(lk.UnavailableError, match="lasso"):
         _ = lasso.se
@@ -151,7 +155,7 @@ def test_prior_gives_the_posterior_mode_and_its_curvature(prior, df):
 
 @pytest.mark.parametrize("name", ["endometrial_firth", "sex2_firth"])
 def test_firth_summary_shows_profile_p_values(name):
-    rows = fit_case(name)[0].summary().account.sections[0][1]
+    rows = fit_case(name)[0].summary().account.tables[0].rows
     expected = REFERENCE[name]["expected"]["p"].values()
 
     assert [row[3] for row in rows] == [f"{p:.4f}" if p >= 1e-4 else "<0.0001" for p in expected]

@@ -27,7 +27,7 @@ SAME_POINT = 1e-7
 class Parameterisation:
     """The map from the solver's parameters to the *reported numbers*, which the user sees.
 
-    Those are each score's coefficients in the order of the model's columns, then any cutpoints.
+    Those are each equation's coefficients in the order of the model's columns, then any cutpoints.
     """
 
     problem: Problem

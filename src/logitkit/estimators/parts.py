@@ -48,6 +48,10 @@ class Part:
         """Say why this part cannot go with the estimator's others, if it cannot."""
         return None
 
+    def separation_remedy(self) -> str | None:
+        """What to refit separated data with, if this part refuses the usual penalties."""
+        return None
+
     def notices(self, estimate: Estimate) -> list[Notice]:
         """The warnings that are peculiar to this part."""
         return []
@@ -213,6 +217,9 @@ class Estimator:
 
     def notes(self, estimate: Estimate) -> list[str]:
         return [note for part in self.parts for note in part.notes(estimate)]
+
+    def separation_remedy(self) -> str | None:
+        return _first(part.separation_remedy() for part in self.parts)
 
     def working_correlation(self, estimate: Estimate) -> WorkingCorrelation | None:
         return self.criterion.working_correlation(estimate)

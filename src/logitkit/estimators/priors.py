@@ -46,8 +46,8 @@ class PriorPenalty(PenaltyPart):
 class Prior:
     """Minus the log density of independent Student t variables; normal if `df` is infinite.
 
-    The variables are the parameters times `rates`, except that each score's intercept is
-    replaced by that score at the column `means`.
+    The variables are the parameters times `rates`, except that each equation's intercept is
+    replaced by its linear predictor at the column `means`.
     """
 
     df: float

@@ -57,6 +57,9 @@ class RandomEffectsIntegrator(Integrator):
             estimate.random.require_accuracy()
         return estimate
 
+    def separation_remedy(self) -> str:
+        return penalty_option("StudentTPrior")
+
     def notices(self, estimate: Estimate) -> list[Notice]:
         return estimate.random.notices() if estimate.random else []
 

@@ -22,6 +22,7 @@ from logitkit.solve.plan import smooth_rule
 from logitkit.solve.rank import sum_of_squares
 from logitkit.solve.separation import FINITE, UNDETERMINED, Comparisons, Limit, normalised, settle
 
+# No search here takes more steps than this, since on separated data it would never converge.
 MOST_ITERATIONS = 300
 FAINT_RIDGE = 1e-4  # times the mean squared length of a row
 

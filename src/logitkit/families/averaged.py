@@ -1,6 +1,6 @@
 """The probability of an event, averaged over normally distributed random effects.
 
-That is ``E[expit(score + sqrt(variance) * Z)]`` for a standard normal ``Z``. The logistic
+That is ``E[expit(log_odds + sqrt(variance) * Z)]`` for a standard normal ``Z``. The logistic
 distribution is a scale mixture of normal ones, for each of which the mean has a closed form. Unlike
 quadrature, this is equally accurate at every variance.
 """
@@ -26,12 +26,12 @@ SCALES = (
 FARTHEST = 40.0  # standard deviations, beyond which a normal density underflows
 
 
-def derivative(scores: Floats, variances: Floats, order: int) -> Floats:
-    """The mean probability's derivative of this `order` by the score; of order 0, the mean."""
-    total = np.zeros(len(scores))
+def derivative(log_odds: Floats, variances: Floats, order: int) -> Floats:
+    """The mean probability's derivative of this `order` by the log-odds; of order 0, the mean."""
+    total = np.zeros(len(log_odds))
     for share, scale in zip(SHARES, SCALES, strict=True):
         rate = 1 / np.sqrt(variances + scale**-2)
-        x = np.clip(rate * scores, -FARTHEST, FARTHEST)
+        x = np.clip(rate * log_odds, -FARTHEST, FARTHEST)
         if order:
             density = np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
             total += share * rate**order * special.eval_hermitenorm(order - 1, -x) * density
@@ -40,36 +40,36 @@ def derivative(scores: Floats, variances: Floats, order: int) -> Floats:
     return total
 
 
-def averaged_log_odds(scores: Floats, variances: Floats) -> Floats:
-    """The log-odds of the mean probability. Where the variance is 0, the score itself."""
-    result = np.where(variances == 0, scores, np.nan)
+def averaged_log_odds(log_odds: Floats, variances: Floats) -> Floats:
+    """The log-odds of the mean probability. Where the variance is 0, they are `log_odds`."""
+    result = np.where(variances == 0, log_odds, np.nan)
     rows = np.flatnonzero(variances > 0)
-    low, variance = -np.abs(scores[rows]), variances[rows]
+    low, variance = -np.abs(log_odds[rows]), variances[rows]
     # The mixture's tails are too thin. But the mean at m is exp(m + v / 2) times that at -m - v,
     # so none need be found below -v / 2, and small probabilities keep their relative accuracy.
     tilt = np.minimum(low + variance / 2, 0.0)
     with np.errstate(divide="ignore", over="ignore"):
         log_mean = tilt + np.log(derivative(low - 2 * tilt, variance, 0))
-    result[rows] = np.copysign(log_mean - np.log1p(-np.exp(log_mean)), scores[rows])
+    result[rows] = np.copysign(log_mean - np.log1p(-np.exp(log_mean)), log_odds[rows])
     return result
 
 
 class Averaged(Binary):
-    """The mean probability as a function of two links: a row's score, and its effects' variance.
+    """The mean probability as a function of a row's fixed log-odds and its effects' variance.
 
     No model is fitted in this family. It serves the delta method, to which both are linear.
     """
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
-        log_odds = averaged_log_odds(links[:, 0], np.maximum(links[:, 1], 0.0))
+    def probabilities(self, inputs: Floats, along: Floats | None) -> Floats:
+        log_odds = averaged_log_odds(inputs[:, 0], np.maximum(inputs[:, 1], 0.0))
         return super().probabilities(log_odds[:, None], None if along is None else along[:, :1])
 
-    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
-        # A derivative by the variance is half of the second by the score.
-        def by_link(order: int) -> Floats:
-            own, next_ = (derivative(links[:, 0], links[:, 1], k) for k in (order, order + 1))
+    def slopes(self, inputs: Floats, direction: Floats | None = None) -> Floats:
+        # A derivative by the variance is half of the second by the log-odds.
+        def by_input(order: int) -> Floats:
+            own, next_ = (derivative(inputs[:, 0], inputs[:, 1], k) for k in (order, order + 1))
             return np.column_stack([own, next_ / 2])
 
         if direction is None:
-            return by_link(1)[..., None]
-        return (by_link(2) * direction[:, :1] + by_link(3) / 2 * direction[:, 1:])[..., None]
+            return by_input(1)[..., None]
+        return (by_input(2) * direction[:, :1] + by_input(3) / 2 * direction[:, 1:])[..., None]

@@ -52,9 +52,9 @@ class BinaryLikelihood(Likelihood):
         return block.design.transpose_times(third * linear_predictor_variances(block, root))
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        scores, share = block.design.times(direction), block.response
+        moves, share = block.design.times(direction), block.response
         # A row of grouped counts with both outcomes makes a second, opposite comparison.
-        return np.concatenate([np.where(share > 0, scores, -scores), -scores[_mixed(block)]])
+        return np.concatenate([np.where(share > 0, moves, -moves), -moves[_mixed(block)]])
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
         rows = np.concatenate([np.arange(block.design.rows), _mixed(block)])[chosen]
@@ -98,17 +98,17 @@ class Binary(Family):
     def likelihood(self, width: int) -> Likelihood:
         return BinaryLikelihood(width)
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
-        scores = self.limit(links, along)
-        both = two_class_probabilities(scores[:, 0], self.event or 0)
-        return both if along is None else np.where(np.isinf(scores), both.round(), both)
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
+        limits = self.limit(log_odds, along)
+        both = two_class_probabilities(limits[:, 0], self.event or 0)
+        return both if along is None else np.where(np.isinf(limits), both.round(), both)
 
-    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
-        return logistic_density(links, direction)[..., None]
+    def slopes(self, log_odds: Floats, direction: Floats | None = None) -> Floats:
+        return logistic_density(log_odds, direction)[..., None]
 
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
-        (score,) = symbolic_limit(links, along, symbols)
-        pair = [symbolic_logistic(-score, symbols), symbolic_logistic(score, symbols)]
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+        (limit,) = symbolic_limit(log_odds, along, symbols)
+        pair = [symbolic_logistic(-limit, symbols), symbolic_logistic(limit, symbols)]
         return pair if self.event else pair[::-1]
 
     def observed_shares(self, response: Array) -> Floats:
@@ -121,16 +121,16 @@ class Binary(Family):
         return f"{self.response} = {self.classes[self.event or 0]}"
 
 
-def two_class_probabilities(scores: Floats, event: int) -> Floats:
-    """Return two columns, each to full relative accuracy; column `event` rises with the score."""
-    odds = np.exp(np.minimum(scores, 700.0), dtype=np.float64)
+def two_class_probabilities(log_odds: Floats, event: int) -> Floats:
+    """Return two columns, each to full relative accuracy; column `event` is the event's."""
+    odds = np.exp(np.minimum(log_odds, 700.0), dtype=np.float64)
     both = np.empty((len(odds), 2))
     np.multiply(odds, np.divide(1.0, odds + 1.0, out=both[:, 1 - event]), out=both[:, event])
     return both
 
 
-def logistic_density(links: Floats, direction: Floats | None) -> Floats:
+def logistic_density(log_odds: Floats, direction: Floats | None) -> Floats:
     """The derivative of the logistic function or, with `direction`, that derivative's own."""
-    below, above = logistic(links)
-    density = np.where(np.isinf(links), 0.0, below * above)
+    below, above = logistic(log_odds)
+    density = np.where(np.isinf(log_odds), 0.0, below * above)
     return density if direction is None else density * (above - below) * direction

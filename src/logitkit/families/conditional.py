@@ -21,6 +21,7 @@ from logitkit.families.family import Symbols, symbolic_limit
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
 from logitkit.text import advised, option
 
+# Strata are taken in batches whose working arrays hold about this many numbers.
 BATCH_NUMBERS = 4_000_000
 # Rows times events of one stratum: the recursion stores a number for each.
 LARGEST_STRATUM = 20_000_000
@@ -45,13 +46,13 @@ class ConditionalLikelihood(Likelihood):
     def _pass(
         self, block: Block, parameters: Floats, with_hessian: bool
     ) -> tuple[float, Floats, Floats]:
-        scores = block.with_offset(block.design.times(parameters))
+        log_odds = self.linear_predictors(block, parameters)
         columns = as_dense(block.design.explicit()) if with_hessian else None
-        loss, residuals = 0.0, np.zeros(len(scores))
+        loss, residuals = 0.0, np.zeros(len(log_odds))
         hessian = np.zeros((self.width, self.width) if with_hessian else 0)
         for rows, present, signs in _batches(block, self.width):
             chosen = present & ((block.response[rows] > 0) == (signs > 0))
-            counts, signed = chosen.sum(axis=0), scores[rows] * signs
+            counts, signed = chosen.sum(axis=0), log_odds[rows] * signs
             signed -= np.where(present, signed, -np.inf).max(axis=0)
             log_sums, takes = _build_up(np.where(present, signed, IMPOSSIBLE), counts)
             visits = _visits(takes, counts)
@@ -69,8 +70,8 @@ class ConditionalLikelihood(Likelihood):
         return scale_rows(block.design.explicit(), self._pass(block, parameters, False)[1])
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        scores, (events, others) = block.design.times(direction), _pairs(block)
-        return scores[events] - scores[others]
+        log_odds, (events, others) = block.design.times(direction), _pairs(block)
+        return log_odds[events] - log_odds[others]
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
         events, others = (block.design.take(rows[chosen]).explicit() for rows in _pairs(block))
@@ -103,16 +104,16 @@ def _batches(block: Block, width: int) -> Iterator[tuple[Integers, Mask, Floats]
             yield rows, places < sizes[strata], np.where(events == drawn, 1.0, -1.0)[strata]
 
 
-def _build_up(scores: Floats, counts: Integers) -> tuple[Floats, Floats]:
+def _build_up(log_odds: Floats, counts: Integers) -> tuple[Floats, Floats]:
     """Return the log of each stratum's sum over sets, and the chance of taking each row.
 
     ``takes[i, s, k]`` is that chance when ``k + 1`` of the rows up to ``i`` are to be taken.
     """
     log_sums = np.full((len(counts), counts.max() + 1), IMPOSSIBLE)
     log_sums[:, 0] = 0.0
-    takes = np.empty((*scores.shape, counts.max()))
-    for row, row_scores in enumerate(scores):
-        with_row = log_sums[:, :-1] + row_scores[:, None]
+    takes = np.empty((*log_odds.shape, counts.max()))
+    for row, row_log_odds in enumerate(log_odds):
+        with_row = log_sums[:, :-1] + row_log_odds[:, None]
         log_sums[:, 1:] = np.logaddexp(log_sums[:, 1:], with_row)
         takes[row] = np.exp(with_row - log_sums[:, 1:])
     return log_sums[np.arange(len(counts)), counts], takes
@@ -191,7 +192,7 @@ class Conditional(Binary):
         response = is_event.astype(np.float64)
         return replace(block, design=Explicit(matrix), response=response, weights=None, trials=None)
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
         raise UnavailableError(
             advised(
                 "A conditional model does not estimate each stratum's baseline risk, so it has no "
@@ -200,6 +201,6 @@ class Conditional(Binary):
             )
         )
 
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         """Return the log-odds, since there are no probabilities."""
-        return symbolic_limit(links, along, symbols)
+        return symbolic_limit(log_odds, along, symbols)

@@ -1,4 +1,4 @@
-"""`Family`: how a model's linear scores relate to the classes of its response."""
+"""`Family`: how a model's linear predictors relate to the classes of its response."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ class Symbols(Protocol):
     def times(self, x: Any, y: Any, /) -> Any: ...
     def equal(self, x: Any, y: Any, /) -> Any: ...
     def largest(self, values: Sequence[Any], /) -> Any: ...
-    def softmax(self, scores: Sequence[Any]) -> list[Any]: ...
+    def softmax(self, linear_predictors: Sequence[Any]) -> list[Any]: ...
 
     def choose(self, *cases: Any) -> Any:
         """Take conditions and their values in turn, then the value if none holds."""
@@ -43,15 +43,15 @@ class Part(NamedTuple):
 class Family(ABC):
     """A family of models, together with the classes of one response.
 
-    A row has one linear predictor, its *score*, or one per class. Its *links*, the log-odds
-    that give its probabilities, are linear in the scores and any cutpoints. For separated data each
-    link also has a part *along* the separating direction, which is multiplied by infinity.
+    A model has one *equation* or one per class, and each gives a row a linear predictor. The row's
+    log-odds, which give its probabilities, are linear in those and in any cutpoints. For separated
+    data they also have a part *along* the separating direction, which is multiplied by infinity.
     """
 
     response: str
     classes: list[Label]
-    event: int | None = None  # of two classes, the one whose log-odds the score is
-    reference: int | None = None  # the class whose score is held at zero
+    event: int | None = None  # of two classes, the one whose log-odds are modelled
+    reference: int | None = None  # the class whose coefficients are held at zero
 
     name: ClassVar[str]  # in `fit`, and in model files
     title: ClassVar[str]
@@ -60,7 +60,7 @@ class Family(ABC):
     is_ordered: ClassVar[bool] = False
     has_cumulative_logits: ClassVar[bool] = False
     has_equation_per_class: ClassVar[bool] = False
-    # Whether only the differences between the classes' scores matter.
+    # Whether only the differences between the classes' linear predictors matter.
     has_relative_equations: ClassVar[bool] = False
     # Whether the rows are grouped by `strata`, and only compared within them.
     is_stratified: ClassVar[bool] = False
@@ -91,7 +91,7 @@ class Family(ABC):
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether the scores are relative, and no reference class is held at zero."""
+        """Whether the equations are relative, and no reference class is held at zero."""
         return False
 
     @property
@@ -136,7 +136,7 @@ class Family(ABC):
         return block
 
     def shape_offset(self, offset: Floats) -> Floats:
-        """Return one offset per row, or per row and class where each class has a score."""
+        """Return one offset per row, or per row and class where each class has an equation."""
         if offset.ndim == 1 and self.has_equation_per_class:
             if self.is_symmetric:
                 raise DataError(
@@ -145,9 +145,9 @@ class Family(ABC):
                 )
             return np.outer(offset, np.arange(self.equations) != self.reference)
         if offset.ndim == 2 and offset.shape[1] != self.equations:
-            also = (
-                f", or one for each of the {self.equations} classes" * self.has_equation_per_class
-            )
+            also = ""
+            if self.has_equation_per_class:
+                also = f", or one for each of the {self.equations} classes"
             raise DataError(
                 f"{option('offset')} has {offset.shape[1]} columns, but must have one column{also}."
             )
@@ -155,29 +155,32 @@ class Family(ABC):
 
     # Predicting
 
-    def links(self, scores: Any, cutpoints: Any) -> Any:
-        """Return rows x links from rows x scores. The map is linear."""
-        return scores
+    def log_odds(self, linear_predictors: Any, cutpoints: Any) -> Any:
+        """Return rows x log-odds from rows x equations. The map is linear."""
+        return linear_predictors
+
+    def links(self, linear_predictors: Any, cutpoints: Any) -> Any:
+        return self.log_odds(linear_predictors, cutpoints)
 
     def limit(self, finite: Floats, along: Floats | None) -> Floats:
-        """Return ``finite + infinity * along``, for scores or links."""
+        """Return ``finite + infinity * along``, for linear predictors or log-odds."""
         if along is None:
             return finite
         return finite + np.where(np.abs(along) > TIE, np.copysign(np.inf, along), 0.0)
 
     @abstractmethod
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
         """Return rows x classes."""
 
-    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
-        """Return rows x links x shown classes: the derivatives of the probabilities by the links.
+    def slopes(self, log_odds: Floats, direction: Floats | None = None) -> Floats:
+        """Return rows x log-odds x shown classes: the probabilities' derivatives by the log-odds.
 
-        With `direction`, return how fast those derivatives change as the links move along it.
+        With `direction`, return how fast those derivatives change as the log-odds move along it.
         """
         raise NotImplementedError
 
     @abstractmethod
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         """Follow `probabilities` for one row of symbolic values. `along` may be empty."""
 
     # Describing
@@ -190,9 +193,9 @@ class Family(ABC):
         """Head the coefficients of one class, where each has its own."""
         raise NotImplementedError
 
-    def event_counts(self, counts: Floats, score: int) -> Floats:
-        """From rows x coded classes, count the individuals that `score` is about."""
-        return counts[:, score if self.has_equation_per_class else 1]
+    def event_counts(self, counts: Floats, equation: int) -> Floats:
+        """From rows x coded classes, count the individuals that `equation` is about."""
+        return counts[:, equation if self.has_equation_per_class else 1]
 
     def observed_shares(self, response: Array) -> Floats:
         """From a block's response, return rows x coded classes: each row's share in each."""
@@ -208,8 +211,10 @@ class Family(ABC):
 
     @property
     def estimated_equations(self) -> Integers:
-        """The scores whose coefficients are estimates: all but the reference class's."""
-        return np.array([score for score in range(self.equations) if score != self.reference])
+        """The equations whose coefficients are estimates: all but the reference class's."""
+        return np.array(
+            [equation for equation in range(self.equations) if equation != self.reference]
+        )
 
 
 def symbolic_limit(finite: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:

@@ -40,7 +40,7 @@ class HessianRequest:
         return self.left is self.right is self.border is None and not self.by_row
 
     def of(self, design: Design, weights: Floats) -> Any:
-        """Compute them for one score, given each row's curvature."""
+        """Compute them for one equation, given each row's curvature."""
         if self.border is None:
             return design.gram(weights, self.left, self.right, self.rough)
         if len(self.border) == design.width:
@@ -60,7 +60,7 @@ Sums = tuple[float, Floats, Any]
 class Likelihood(ABC):
     """Minus the log-likelihood, as a function of a flat vector of parameters.
 
-    The vector holds `width` coefficients for each of `scores` linear scores in turn, then
+    The vector holds `width` coefficients for each of the `equations` in turn, then
     `extra` parameters that belong to no column.
 
     A *comparison* is a linear function of the parameters that the data would like to be large,
@@ -91,21 +91,21 @@ class Likelihood(ABC):
         return self.equations * self.width + self.extra
 
     def coefficients(self, parameters: Floats) -> Floats:
-        """View the coefficients as scores x width, keeping any leading axes."""
+        """View the coefficients as equations x width, keeping any leading axes."""
         shape = (*parameters.shape[:-1], self.equations, self.width)
         return parameters[..., : self.equations * self.width].reshape(shape)
 
     def parameters_of(self, columns: Integers) -> Integers:
-        """List the parameters of these design columns in every score, then the extra ones."""
+        """List the parameters of these design columns in every equation, then the extra ones."""
         coefficients = np.arange(self.equations)[:, None] * self.width + columns
         return np.concatenate([coefficients, np.arange(self.size - self.extra, self.size)], None)
 
     def for_every_equation(self, values: Floats) -> Floats:
-        """Repeat a value per column for each score, with zeros for the extra parameters."""
+        """Repeat a value per column for each equation, with zeros for the extra parameters."""
         return np.concatenate([values] * self.equations + [np.zeros(self.extra)])
 
     def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
-        """Return the extra parameters that give the same model if `shift` is added to the score."""
+        """The extra parameters that keep the model if `shift` is added to the linear predictor."""
         return extra
 
     @abstractmethod
@@ -176,8 +176,8 @@ def with_own_blocks(hessian: Floats, classes: int) -> Floats:
     return blocks.reshape(hessian.shape)
 
 
-def logistic(scores: Floats) -> tuple[Floats, Floats]:
+def logistic(log_odds: Floats) -> tuple[Floats, Floats]:
     """Return the probability of the event and of its absence, each to full relative accuracy."""
-    odds = np.exp(np.minimum(np.maximum(scores, -FARTHEST_LOG_ODDS), FARTHEST_LOG_ODDS))
+    odds = np.exp(np.minimum(np.maximum(log_odds, -FARTHEST_LOG_ODDS), FARTHEST_LOG_ODDS))
     against = 1.0 / (1.0 + odds)
     return odds * against, against

@@ -1,4 +1,4 @@
-"""Several classes: each has a linear score, and the probabilities are their softmax.
+"""Several classes: each has a linear predictor, and the probabilities are their softmax.
 
 Every class has coefficients here. A reference class is one whose coefficients are held at zero.
 """
@@ -26,8 +26,8 @@ ROWS_PER_COLUMN = 20
 MANY_CLASSES = 12
 
 
-def softmax(scores: Floats) -> Floats:
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+def softmax(linear_predictors: Floats) -> Floats:
+    powers = np.exp(linear_predictors - linear_predictors.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
@@ -104,8 +104,9 @@ class MultinomialLikelihood(Likelihood):
         return parameters
 
     def row_gradients(self, block: Block, parameters: Floats) -> Matrix:
-        scores = block.design.times(self.coefficients(parameters).T)
-        return by_class(block.design.explicit(), passes.row_pass(block, scores, None).residuals)
+        linear_predictors = block.design.times(self.coefficients(parameters).T)
+        residuals = passes.row_pass(block, linear_predictors, None).residuals
+        return by_class(block.design.explicit(), residuals)
 
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         shares = softmax(self.linear_predictors(block, parameters))
@@ -120,14 +121,14 @@ class MultinomialLikelihood(Likelihood):
         return block.design.transpose_times(block.weighted(slopes)).T.ravel()
 
     def _deviations(self, design: Design, shares: Floats, root: Floats) -> Floats:
-        """Rows x classes x columns of `root`: the classes' scores less their mean over `shares`."""
-        scores = np.stack([design.times(one) for one in np.split(root, self.equations)], axis=1)
-        return np.asarray(scores - np.einsum("ik,ikr->ir", shares, scores)[:, None])
+        """Rows x classes x columns of `root`: linear predictors less their mean over `shares`."""
+        moves = np.stack([design.times(one) for one in np.split(root, self.equations)], axis=1)
+        return np.asarray(moves - np.einsum("ik,ikr->ir", shares, moves)[:, None])
 
     def margins(self, block: Block, direction: Floats) -> Floats:
         # A row's comparison with its own class is always zero, which harms nothing.
-        scores = block.design.times(self.coefficients(direction).T)
-        return (np.take_along_axis(scores, block.response[:, None], axis=1) - scores).ravel()
+        moves = block.design.times(self.coefficients(direction).T)
+        return (np.take_along_axis(moves, block.response[:, None], axis=1) - moves).ravel()
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
         rows, rivals = np.divmod(chosen, self.equations)
@@ -200,24 +201,24 @@ class Multinomial(Family):
             return finite
         return np.where(along < along.max(axis=1, keepdims=True) - TIE, finite - np.inf, finite)
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
-        return softmax(self.limit(links, along))
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
+        return softmax(self.limit(log_odds, along))
 
-    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
-        shares = np.where(np.isinf(links), 0.0, softmax(links))
+    def slopes(self, log_odds: Floats, direction: Floats | None = None) -> Floats:
+        shares = np.where(np.isinf(log_odds), 0.0, softmax(log_odds))
         apart = np.eye(self.equations) - shares[:, :, None]
         if direction is None:
             return np.asarray(apart * shares[:, None])
         rates = shares * (direction - (shares * direction).sum(axis=1, keepdims=True))
         return np.asarray(apart * rates[:, None] - rates[:, :, None] * shares[:, None])
 
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         if along:
             tied = symbols.largest(along) - TIE
-            links = [
-                symbols.choose(a < tied, -np.inf, x) for x, a in zip(links, along, strict=True)
+            log_odds = [
+                symbols.choose(a < tied, -np.inf, x) for x, a in zip(log_odds, along, strict=True)
             ]
-        return symbols.softmax(links)
+        return symbols.softmax(log_odds)
 
     def describe_odds(self) -> str:
         return f"each class of {self.response} against {self._rival}"

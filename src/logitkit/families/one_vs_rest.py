@@ -34,17 +34,17 @@ class OneVsRest(Family):
             for index, label in enumerate(self.classes)
         ]
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
         with np.errstate(invalid="ignore"):
-            logs = -np.logaddexp(0.0, -self.limit(links, along))
+            logs = -np.logaddexp(0.0, -self.limit(log_odds, along))
         if along is not None:
             logs = np.where(np.isneginf(logs).all(axis=1, keepdims=True), SHARPNESS * along, logs)
         return softmax(logs)
 
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         logs = [
             symbols.choose(x < 0.0, x, 0.0) - symbols.log(symbols.exp(-abs(x)) + 1.0)
-            for x in symbolic_limit(links, along, symbols)
+            for x in symbolic_limit(log_odds, along, symbols)
         ]
         if along:
             none_left, top = symbols.equal(symbols.largest(logs), -np.inf), symbols.largest(along)

@@ -1,4 +1,4 @@
-"""Ordered classes with proportional odds: ``logit P(y <= k) = cutpoint[k] - score``.
+"""Ordered classes with proportional odds: ``logit P(y <= k) = cutpoint[k] - x'b``.
 
 With ``u`` and ``l`` the log-odds at the cutpoints above and below a row's class, its probability
 is ``sigmoid(u) * sigmoid(-l) * (1 - exp(l - u))``. No two probabilities are ever subtracted.
@@ -75,9 +75,10 @@ class OrdinalLikelihood(Likelihood):
         return block.total(losses), gradient, np.block([[gram, left], [right.T, cuts]])
 
     def edges(self, block: Block, parameters: Floats) -> tuple[Floats, Floats]:
-        scores = block.with_offset(block.design.times(parameters[: self.width]))
+        linear_predictors = self.linear_predictors(block, parameters)
         cutpoints = np.concatenate([[-np.inf], parameters[self.width :], [np.inf]])
-        lower, upper = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
+        lower = cutpoints[block.response] - linear_predictors
+        upper = cutpoints[block.response + 1] - linear_predictors
         if block.unbounded is not None:
             lower[block.unbounded[:, 0]], upper[block.unbounded[:, 1]] = -np.inf, np.inf
         return lower, upper
@@ -105,8 +106,9 @@ class OrdinalLikelihood(Likelihood):
     def hessian_factors(self, block: Block, parameters: Floats, root: Floats) -> Floats:
         lower, upper = self.edges(block, parameters)
         cutpoints = np.pad(root[self.width :], ((1, 1), (0, 0)))
-        scores = block.design.times(root[: self.width])
-        below, above = cutpoints[block.response] - scores, cutpoints[block.response + 1] - scores
+        linear_predictors = block.design.times(root[: self.width])
+        below = cutpoints[block.response] - linear_predictors
+        above = cutpoints[block.response + 1] - linear_predictors
         # The loss is a sum of functions of the lower edge, the upper edge and the gap between them.
         curvatures = [np.multiply(*logistic(edge)) for edge in (lower, upper)]
         curvatures.append(0.25 / np.sinh(np.minimum(upper - lower, FARTHEST_LOG_ODDS) / 2) ** 2)
@@ -135,7 +137,7 @@ def _push(lower: Floats, upper: Floats) -> Floats:
 
 
 class Ordinal(Family):
-    """Its links are the log-odds of being at or below each cutpoint."""
+    """Its log-odds are those of being at or below each cutpoint."""
 
     name, title = "ordinal", "Ordinal (proportional odds) logistic regression"
     is_ordered = has_cumulative_logits = absorbs_intercept = True
@@ -146,32 +148,32 @@ class Ordinal(Family):
     def likelihood(self, width: int) -> Likelihood:
         return OrdinalLikelihood(width, len(self.classes))
 
-    def links(self, scores: Any, cutpoints: Any) -> Any:
-        return cutpoints - scores
+    def log_odds(self, linear_predictors: Any, cutpoints: Any) -> Any:
+        return cutpoints - linear_predictors
 
-    def probabilities(self, links: Floats, along: Floats | None) -> Floats:
-        return class_probabilities(np.maximum.accumulate(self.limit(links, along), axis=1))
+    def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
+        return class_probabilities(np.maximum.accumulate(self.limit(log_odds, along), axis=1))
 
-    def slopes(self, links: Floats, direction: Floats | None = None) -> Floats:
+    def slopes(self, log_odds: Floats, direction: Floats | None = None) -> Floats:
         shape = len(self.classes) - 1, len(self.classes)
         signs = np.eye(*shape) - np.eye(*shape, 1)
-        return np.asarray(logistic_density(links, direction)[..., None] * signs)
+        return np.asarray(logistic_density(log_odds, direction)[..., None] * signs)
 
-    def export(self, links: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
+    def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         if along:
-            limits = symbolic_limit(links, along, symbols)
-            links = list(accumulate(limits, lambda *pair: symbols.largest(pair)))
-        under = [symbolic_logistic(x, symbols) for x in links]
-        over = [symbolic_logistic(-x, symbols) for x in links]
+            limits = symbolic_limit(log_odds, along, symbols)
+            log_odds = list(accumulate(limits, lambda *pair: symbols.largest(pair)))
+        under = [symbolic_logistic(x, symbols) for x in log_odds]
+        over = [symbolic_logistic(-x, symbols) for x in log_odds]
         # This is under[k + 1] - under[k], in a form that keeps its digits in both tails.
         inner = [
             symbols.times(under[k + 1], over[k]) - symbols.times(under[k], over[k + 1])
-            for k in range(len(links) - 1)
+            for k in range(len(log_odds) - 1)
         ]
         return [under[0], *inner, over[-1]]
 
     def describe_odds(self) -> str:
         return f"a higher class of {self.response}, at any cutpoint"
 
-    def event_counts(self, counts: Floats, score: int) -> Floats:
+    def event_counts(self, counts: Floats, equation: int) -> Floats:
         return np.full(len(counts), np.nan)

@@ -12,14 +12,16 @@ from logitkit.design.in_memory import CoreDesign
 from logitkit.families.likelihood import FARTHEST_LOG_ODDS, HessianRequest, Sums, with_own_blocks
 
 
-def row_pass(block: Block, scores: Floats, weights: Floats | None) -> Pass:
-    """The likelihood of each row, from `scores` without the offset: a vector, or rows x classes.
+def row_pass(block: Block, linear_predictors: Floats, weights: Floats | None) -> Pass:
+    """The likelihood of each row. `linear_predictors` is a vector, or rows x classes.
 
-    The core is given a design of no columns, with the scores as its offset.
+    They lack the block's offset. The core is given a design of no columns, and the sum as its own.
     """
-    empty, links = Descriptor(len(scores)), block.with_offset(scores)
-    kernel = empty.binary if scores.ndim == 1 else empty.softmax
-    return kernel(scores[:0], block.response, weights, links, residuals=True, per_row=True)
+    empty, shifted = Descriptor(len(linear_predictors)), block.with_offset(linear_predictors)
+    kernel = empty.binary if linear_predictors.ndim == 1 else empty.softmax
+    return kernel(
+        linear_predictors[:0], block.response, weights, shifted, residuals=True, per_row=True
+    )
 
 
 def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False) -> Pass:
@@ -33,24 +35,28 @@ def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False
 
 
 def _device_rows(design: DeviceDesign, block: Block, coef: Floats) -> tuple[Any, Any]:
-    """Return the rows' scores and weights, on the device."""
-    xp, scores = design.xp, design.device_times(coef)
+    """Return the rows' linear predictors and weights, on the device."""
+    xp, linear_predictors = design.xp, design.device_times(coef)
     if block.offset is not None:
-        scores = scores + design.keep(block.offset)
+        linear_predictors = linear_predictors + design.keep(block.offset)
     if block.weights is None:
-        return scores, xp.ones(design.rows, dtype=xp.float64, device=design.matrix.device)
-    return scores, design.keep(block.weights)
+        return linear_predictors, xp.ones(
+            design.rows, dtype=xp.float64, device=design.matrix.device
+        )
+    return linear_predictors, design.keep(block.weights)
 
 
 def device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[float, Floats, Any]:
     """Return the loss, its gradient, and (on the device) each row's curvature."""
     xp = design.xp
-    scores, weights = _device_rows(design, block, coef)
-    odds = xp.exp(-xp.clip(xp.abs(scores), max=FARTHEST_LOG_ODDS))  # of the less likely class
+    linear_predictors, weights = _device_rows(design, block, coef)
+    odds = xp.exp(
+        -xp.clip(xp.abs(linear_predictors), max=FARTHEST_LOG_ODDS)
+    )  # of the less likely class
     minority = odds / (1.0 + odds)
-    error = xp.astype(scores >= 0.0, xp.float64) - design.keep(block.response)
-    residuals = error - xp.where(scores >= 0.0, minority, -minority)
-    loss = float(xp.sum(weights * (xp.log1p(odds) + error * scores)))
+    error = xp.astype(linear_predictors >= 0.0, xp.float64) - design.keep(block.response)
+    residuals = error - xp.where(linear_predictors >= 0.0, minority, -minority)
+    loss = float(xp.sum(weights * (xp.log1p(odds) + error * linear_predictors)))
     return loss, design.transpose_times(weights * residuals), weights * minority / (1.0 + odds)
 
 
@@ -59,13 +65,16 @@ def device_softmax(
 ) -> Sums:
     """Return the loss, its gradient (shaped like `coef`), and the wanted second derivatives."""
     xp = design.xp
-    scores, weights = _device_rows(design, block, coef)
-    scores = scores - xp.max(scores, axis=1, keepdims=True)
+    linear_predictors, weights = _device_rows(design, block, coef)
+    linear_predictors = linear_predictors - xp.max(linear_predictors, axis=1, keepdims=True)
     is_own = design.keep(block.response)[:, None] == design.matrix.send(np.arange(coef.shape[1]))
-    powers, zeros = xp.exp(xp.clip(scores, min=-FARTHEST_LOG_ODDS)), xp.zeros_like(scores)
+    powers, zeros = (
+        xp.exp(xp.clip(linear_predictors, min=-FARTHEST_LOG_ODDS)),
+        xp.zeros_like(linear_predictors),
+    )
     total = xp.sum(powers, axis=1, keepdims=True)
     rivals = xp.sum(xp.where(is_own, zeros, powers), axis=1, keepdims=True)
-    losses = xp.log(total[:, 0]) - xp.sum(xp.where(is_own, scores, zeros), axis=1)
+    losses = xp.log(total[:, 0]) - xp.sum(xp.where(is_own, linear_predictors, zeros), axis=1)
     residuals = xp.where(is_own, -rivals, powers) * (weights[:, None] / total)
     hessian = (
         0.0 if request is None else _softmax_curvature(design, weights, powers / total, request)

@@ -239,7 +239,7 @@ class MixedFit:
         theta = before.variances.near(before.factors(self._search.point.x), SD_FLOOR)
         with parallel():
             root = objective.ordinary_root(objective.curvatures)
-            # The new columns start as the least-squares fit to the present scores.
+            # The new columns start as the least-squares fit to the present log-odds.
             pairs = zip(before.likelihood.blocks, before.curvatures, strict=True)
             sums = sum(
                 b.design.transpose_times(w * b.design.times(self.parameters)) for b, w in pairs

@@ -13,7 +13,7 @@ from logitkit.families.row_likelihood import IntegrableRows
 
 class Integral(NamedTuple):
     loss: float  # the negative log of the marginal likelihood
-    slopes: Floats  # its derivative by each row's fixed score
+    slopes: Floats  # its derivative by each row's fixed log-odds
     by_factor: list[Floats]  # and by each entry of each term's covariance factor
     state: Any  # the modes, from which a nearby evaluation starts
 
@@ -42,14 +42,14 @@ class Quadrature:
 
     def integrate(
         self,
-        scores: Floats,
+        log_odds: Floats,
         factors: Sequence[Floats],
         points: Sequence[int],
         earlier: Floats | None,
     ) -> Integral:
         """`earlier` has a line of modes and a line of curvatures, as the result's `state` does."""
         state = np.zeros((2, len(self._starts) - 1)) if earlier is None else earlier.copy()
-        rows = scores, self._shares, self._weights
+        rows = log_odds, self._shares, self._weights
         losses, slopes, by_sd = self._likelihood.integrate_intercepts(
             self._starts, rows, factors[0].item(), hermite_rule(points[0]), state
         )

@@ -1,7 +1,7 @@
 """Laplace's approximation for any terms: slopes, nested groups and crossed groups.
 
-With ``Z`` the matrix that turns standard normal effects ``u`` into scores, the loss is
-``h(u) + log det(H) / 2`` at the mode of ``h(u) = loss(scores + Z u) + u'u / 2``, where
+With ``Z`` the matrix that turns standard normal effects ``u`` into log-odds, the loss is
+``h(u) + log det(H) / 2`` at the mode of ``h(u) = loss(log_odds + Z u) + u'u / 2``, where
 ``H = I + Z'WZ``. The first term, which has the most effects, makes a block-diagonal part of ``H``
 and is eliminated. Its Schur complement has a dense block for each connected set of other groups:
 small ones for nested groups, and one large one for crossed groups.
@@ -126,15 +126,15 @@ class Laplace:
         slots = zip(z, self._by_row, strict=True)
         return np.asarray(sum(np.bincount(at, v * values, self.size) for v, at in slots))
 
-    def _at(self, scores: Floats, z: Floats, effects: Floats) -> "_Rows":
-        block, scores = self._block, scores + self._times(z, effects)
-        found = self._likelihood.terms(scores, block.response, block.weights)
+    def _at(self, log_odds: Floats, z: Floats, effects: Floats) -> "_Rows":
+        block, log_odds = self._block, log_odds + self._times(z, effects)
+        found = self._likelihood.terms(log_odds, block.response, block.weights)
         value = found.loss + float(effects @ effects) / 2
         gradient = self._transpose_times(z, found.residuals) + effects
-        return _Rows(effects, scores, value, gradient, found.residuals, found.curvatures)
+        return _Rows(effects, log_odds, value, gradient, found.residuals, found.curvatures)
 
-    def _mode(self, scores: Floats, z: Floats, earlier: "_State | None") -> "_Rows":
-        at = self._at(scores, z, earlier.effects if earlier else np.zeros(self.size))
+    def _mode(self, log_odds: Floats, z: Floats, earlier: "_State | None") -> "_Rows":
+        at = self._at(log_odds, z, earlier.effects if earlier else np.zeros(self.size))
         factor, last = earlier.factor if earlier else _Factor(self, z, at.curvature), np.inf
         for _ in range(MOST_MODE_STEPS):
             step = factor.solve(at.gradient)
@@ -144,7 +144,9 @@ class Laplace:
             if not length > MODE_TOLERANCE:
                 break
             last = length
-            while (moved := self._at(scores, z, at.effects - step)).value > at.value * (1 + 1e-12):
+            while (moved := self._at(log_odds, z, at.effects - step)).value > at.value * (
+                1 + 1e-12
+            ):
                 step, last = step / 3, 0.0
             at = moved
         return at
@@ -153,12 +155,12 @@ class Laplace:
         if points == 1:  # the mode is the only node
             return Averages(0.0, at.residuals, at.gradient, np.zeros_like(z), factor.solve_rows(z))
         (posterior,) = self.posteriors(_State(at.effects, factor))
-        rows = at.scores, self._block.response, self._block.row_weights()
+        rows = at.log_odds, self._block.response, self._block.row_weights()
         return average_over_nodes(self._likelihood, self.codes, rows, z, posterior, points)
 
     def integrate(
         self,
-        scores: Floats,
+        log_odds: Floats,
         factors: Sequence[Floats],
         points: Sequence[int],
         earlier: "_State | None",
@@ -166,12 +168,12 @@ class Laplace:
         """A single term may have more `points` than one, which makes this adaptive quadrature."""
         terms = self._terms
         z = np.concatenate([f.T @ term.columns for f, term in zip(factors, terms, strict=True)])
-        at = self._mode(scores, z, earlier)
+        at = self._mode(log_odds, z, earlier)
         factor = _Factor(self, z, at.curvature)
         mean = self._averages(at, z, factor, points[0])
-        # The determinant depends on each score through that row's curvature, and so on the mode.
+        # The determinant depends on each row's log-odds through its curvature, and so on the mode.
         leverages = np.einsum("si,si->i", z, mean.solved)
-        rows = at.scores, self._block.response, self._block.weights
+        rows = at.log_odds, self._block.response, self._block.weights
         direct = 0.5 * self._likelihood.third_derivatives(*rows) * leverages
         moves = factor.solve(self._transpose_times(z, direct) + mean.gradient)
         slopes = mean.residuals + direct - at.curvature * self._times(z, moves)
@@ -201,7 +203,7 @@ class Laplace:
 
 class _Rows(NamedTuple):
     effects: Floats
-    scores: Floats
+    log_odds: Floats
     value: float
     gradient: Floats
     residuals: Floats

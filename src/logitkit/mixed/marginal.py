@@ -43,11 +43,11 @@ class _Nested:
         return self._quadrature if isinstance(state, NestedModes) else self._laplace
 
     def integrate(
-        self, scores: Floats, factors: Sequence[Floats], points: Sequence[int], earlier: Any
+        self, log_odds: Floats, factors: Sequence[Floats], points: Sequence[int], earlier: Any
     ) -> Integral:
         method = self._quadrature if max(points) > 1 else self._laplace
         start: Any = earlier if self._source_of(earlier) is method else None
-        return method.integrate(scores, factors, points, start)
+        return method.integrate(log_odds, factors, points, start)
 
     def posteriors(self, state: Any) -> list[Posterior]:
         return self._source_of(state).posteriors(state)
@@ -109,8 +109,8 @@ class MarginalLikelihood:
 
         def integrate(index: int) -> tuple[float, Floats, list[Floats], Any]:
             block, part = self._parts[index]
-            scores = block.with_offset(block.design.times(coef))
-            found = part.integrate(scores, ordered, counts, states[index] if states else None)
+            log_odds = block.with_offset(block.design.times(coef))
+            found = part.integrate(log_odds, ordered, counts, states[index] if states else None)
             return found.loss, block.design.transpose_times(found.slopes), *found[2:]
 
         losses, slopes, by_factor, new = zip(

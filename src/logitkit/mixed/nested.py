@@ -44,20 +44,20 @@ class NestedQuadrature:
         self._count = int(outer[-1]) + 1
 
     def _inner(
-        self, scores: Floats, shifts: Floats, sd: float, points: int, state: Floats
+        self, log_odds: Floats, shifts: Floats, sd: float, points: int, state: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Integrate the inner groups, with `shifts` added to the outer groups' rows."""
-        rows = scores + shifts[self._outer_of_row], self._shares, self._weights
+        rows = log_odds + shifts[self._outer_of_row], self._shares, self._weights
         return self._likelihood.integrate_intercepts(
             self._starts, rows, sd, hermite_rule(points), state
         )
 
-    def _modes(self, scores: Floats, start: NestedModes, points: int) -> NestedModes:
+    def _modes(self, log_odds: Floats, start: NestedModes, points: int) -> NestedModes:
         """Newton's method for each outer group, with bisection where that is slow."""
         (inner_sd, sd), modes, inner = start.sds, start.outer[0], start.inner.copy()
 
         def residuals(shifts: Floats) -> Floats:
-            slopes = self._inner(scores, shifts, inner_sd, points, inner)[1]
+            slopes = self._inner(log_odds, shifts, inner_sd, points, inner)[1]
             return np.bincount(self._outer_of_row, slopes).astype(np.float64, copy=False)
 
         high = last = np.full(self._count, np.inf)
@@ -81,7 +81,7 @@ class NestedQuadrature:
 
     def integrate(
         self,
-        scores: Floats,
+        log_odds: Floats,
         factors: Sequence[Floats],
         points: Sequence[int],
         earlier: NestedModes | None,
@@ -91,16 +91,16 @@ class NestedQuadrature:
         if earlier is None:
             blank = (np.zeros((2, size)) for size in (self._count, len(self._outer_of_inner)))
             earlier = NestedModes(next(blank), next(blank), sds)
-        found = self._modes(scores, earlier._replace(sds=sds), points[0])
+        found = self._modes(log_odds, earlier._replace(sds=sds), points[0])
         (modes, curvatures), inner = found.outer, found.inner.copy()
 
         # The sums are kept relative to the largest term so far, so that none overflows.
         least, mass = np.full(self._count, np.inf), np.zeros(self._count)
-        slopes, by_sds = np.zeros(len(scores)), np.zeros((2, self._count))
+        slopes, by_sds = np.zeros(len(log_odds)), np.zeros((2, self._count))
         for node, weight in zip(*hermite_rule(points[1]), strict=True):
             effects = modes + node / np.sqrt(curvatures)
             losses, own, by_inner = self._inner(
-                scores, outer_sd * effects, inner_sd, points[0], inner
+                log_odds, outer_sd * effects, inner_sd, points[0], inner
             )
             loss = np.bincount(self._outer_of_inner, losses) + effects**2 / 2 - np.log(weight)
             lower = np.minimum(least, loss)

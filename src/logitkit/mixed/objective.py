@@ -50,7 +50,10 @@ class MarginalObjective:
         return Iterate(x, value, np.concatenate(slopes), found.states)
 
     def reach(self, direction: Floats) -> float:
-        """For the coefficients, the mean change of a score under weights ``w * change**2``."""
+        """How far a unit step along `direction` goes, in log-odds or in a variance parameter.
+
+        The rows' changes of log-odds are averaged with the weights ``curvature * change**2``.
+        """
         coef, blocks = self.coefficients(direction), self.likelihood.blocks
 
         def moments(index: int) -> tuple[float, float]:

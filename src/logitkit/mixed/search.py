@@ -14,9 +14,10 @@ TOLERANCE = 1e-6
 SAME_HESSIAN = 1e-4  # one computed this near to the minimum is the minimum's
 # A difference of gradients over this much log-odds keeps five digits of the Hessian.
 DIFFERENCE = 1e-5
-# Curvatures are relative to those assumed before. Below the first, a direction is flat; below
-# minus the second, the point is a saddle.
-FLAT, SADDLE = 1e-9, 1e-3
+# A direction is flat if its curvature is below this share of the one that was assumed before.
+FLAT = 1e-9
+# The point is a saddle if a curvature is negative by more than this share of the one assumed.
+SADDLE = 1e-3
 ROUNDING = 1e-13  # of the function's value
 # A step is short if it changes the value by less than this. The gradient of nested quadrature
 # differs from that of its value by the rule's error, which can outweigh the gain of such a step.

@@ -34,8 +34,7 @@ def data_notes(problem: Problem) -> list[str]:
 
 
 def _learned_bins(problem: Problem) -> str | None:
-    binned = problem.encoder.structure.binned if problem.encoder else {}
-    if not any(node.reads_outcome for node in binned.values()):
+    if not (problem.encoder and problem.encoder.learned_from_outcome):
         return None
     return (
         "Bins or weights of evidence were learned from the outcome, so measures of fit on these "

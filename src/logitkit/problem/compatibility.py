@@ -125,3 +125,13 @@ def check_family(options: Options, family: Family) -> None:
             f"rest, as in I(y == {family.classes[-1]!r}), or drop the random terms and pass "
             f"{option('cluster')}."
         )
+
+
+def check_weights(options: Options, has_fractional_weights: bool) -> None:
+    if has_fractional_weights and options.has_random_terms and options.cov is None:
+        raise DataError(
+            f"These {option('weights')} are fractional, so they are not counts, and random effects "
+            "with sampling weights are not implemented: the estimates would depend on the weights' "
+            f"scale. Drop the random terms and pass {option('cluster')}. To take the weights for "
+            f"frequencies all the same, pass {option('cov', 'model')}."
+        )

@@ -136,8 +136,7 @@ class Reader:
 
         # These functions go to workers, so they must not refer to `self` or `chunks`.
         def of_features(rows: Observations) -> Any:
-            # Sampling weights count no rows, so knots and scales do without them, as in R.
-            return summarise(rows.features, rows.trials if rows.survey else rows.frequencies())
+            return summarise(rows.features, rows.individuals())
 
         if self._summary.rows:
             return chunks.fold(of_features, merge)

@@ -71,6 +71,10 @@ class Observations:
             return self.trials if self.weights is None else self.weights
         return self.weights * self.trials
 
+    def individuals(self) -> Floats | None:
+        """How many individuals each row holds, if not one. Sampling weights count none, as in R."""
+        return self.trials if self.survey else self.frequencies()
+
     def counts(self) -> Floats:
         return np.ones(self.rows) if (counts := self.frequencies()) is None else counts
 

@@ -16,7 +16,12 @@ from logitkit.families.family import Family
 from logitkit.lazy import cached_property, pd, special
 from logitkit.limits import COEFFICIENTS, DENSE_COEFFICIENTS, LARGEST_VALUE, SMALLEST_SPREAD
 from logitkit.problem.bounds import column_bounds, read_bounds
-from logitkit.problem.compatibility import check_cr2_size, check_family, check_problem
+from logitkit.problem.compatibility import (
+    check_cr2_size,
+    check_family,
+    check_problem,
+    check_weights,
+)
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
 from logitkit.problem.inputs import matrix_names
@@ -28,7 +33,6 @@ from logitkit.problem.weights import (
     LEAST_MEAN_WEIGHT,
     TAKES_COUNTS,
     WeightKind,
-    check_random_terms,
     resemble_a_survey,
 )
 from logitkit.tables.chunks import Chunks
@@ -132,7 +136,7 @@ class Problem:
 
 def coefficient_names(encoder: "Encoder | None", count: int, intercept: bool) -> list[str]:
     if encoder is None:
-        return ["Intercept"] * intercept + matrix_names(count - intercept)
+        return ["Intercept", *matrix_names(count - 1)] if intercept else matrix_names(count)
     return encoder.names[encoder.intercept and not intercept :]
 
 
@@ -159,7 +163,7 @@ def build_problem(data: Data) -> Problem:
         )
     family, totals = tally.family(options)
     check_family(options, family)
-    check_random_terms(options, summary.has_fractional_weights)
+    check_weights(options, summary.has_fractional_weights)
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 

@@ -17,12 +17,15 @@ from logitkit.design.design import scattered
 from logitkit.lazy import pd, sp
 from logitkit.problem.observations import Observations
 
+# The most rows that are kept as a sample of a stream.
 SAMPLE_ROWS = 100_000
+# Wide rows are sampled more thinly, so that the sample holds at most this many values.
 SAMPLE_ENTRIES = 16_000_000
 FEWEST_ROWS = 100  # from any one chunk, whose share of the data is only a guess
 # Of each class within each level. Without both outcomes there, a sample looks separated.
 CELL_ROWS = 20
 FAR_ROWS = 200  # of each class, at each order of magnitude of a column's far values
+# Rows are drawn from runs of this many, so that their chances take little memory.
 RUN_ROWS = 8_192
 
 # Ways to sort rows into cells: the cell of each row, and the chance that each cell calls for.
@@ -146,10 +149,12 @@ def _levels(features: Any, most: int) -> Iterator[Integers]:
                 yield codes
 
 
+# A column's usual range is judged from this many rows.
 PROBED_ROWS = 400
 # Far means beyond the middle 95% of the values by this many times its width: ten normal spreads.
 FENCE = 2.0
 RUN_ENTRIES = 65_536  # so that a run is still in cache for the second of two reads
+# This many rows are read as one long row, since NumPy is slow along short ones.
 FOLD = 32
 
 
@@ -196,7 +201,6 @@ def _extremes(matrix: Array) -> tuple[Array, Array]:
     """Each column's least and greatest value, ignoring NaN."""
     rows, width = matrix.shape
     step = FOLD * max(1, RUN_ENTRIES // (FOLD * width))
-    # NumPy is slow along short rows, so several are read as one.
     whole = rows // step * step if matrix.flags.c_contiguous and width > 1 else 0
     lows, highs = [], []
     for run in (*matrix[:whole].reshape(-1, step // FOLD, FOLD * width), matrix[whole:]):

@@ -27,7 +27,7 @@ def argument(name: str, value: object = ...) -> str:
     """Name an argument of `Survey` in a message, as `text.option` names an option."""
     if name in FLAG_NAMES and Spelling.as_flags:
         return option(FLAG_NAMES[name], value)
-    return option(name, value) + " of lk.Survey" * (name in FLAG_NAMES)
+    return f"{option(name, value)} of lk.Survey" if name in FLAG_NAMES else option(name, value)
 
 
 def survey_weights() -> str:
@@ -181,17 +181,18 @@ class SurveyFacts:
         if names := self.replicates:
             low, high = min(self.scale), max(self.scale)
             parts = [
-                plural(len(names), "replicate") + f" ({names[0]} to {names[-1]})" * bool(names[0]),
-                f"scale {low:.6g}" + f" to {high:.6g}" * (high > low),
+                plural(len(names), "replicate")
+                + (f" ({names[0]} to {names[-1]})" if names[0] else ""),
+                f"scale {low:.6g} to {high:.6g}" if high > low else f"scale {low:.6g}",
             ]
         else:
             units = plural(self.units, "primary unit") + named("psu")
             strata = f" in {self.strata:,} strat{'um' if self.strata == 1 else 'a'}"
             parts = [
                 (units if "psu" in self.given else "rows sampled singly")
-                + (strata + named("strata")) * ("strata" in self.given),
-                ("finite population" + named("fpc")) * ("fpc" in self.given),
-                f"lonely units: {self.lonely_psu}" * bool(self.lonely_psu),
+                + (strata + named("strata") if "strata" in self.given else ""),
+                "finite population" + named("fpc") if "fpc" in self.given else "",
+                f"lonely units: {self.lonely_psu}" if self.lonely_psu else "",
             ]
         weights = "equal"
         if "weights" in self.given:

@@ -60,8 +60,7 @@ def keeping_trends(
     if _takes_bounds(problem) and any(not term.factors.isdisjoint(runs) for term in unbounded):
         return _with_bounds(problem, unbounded)
     rows = problem.observations
-    weights = rows.trials if rows.survey else rows.frequencies()
-    size = SampleSize.of(WeightedValues(np.zeros(rows.rows), weights))
+    size = SampleSize.of(WeightedValues(np.zeros(rows.rows), rows.individuals()))
     joined = with_joined_bins(encoder, runs, size.n / size.total)
     return build_problem(replace(Data.of(rows, problem.options), encoders={None: joined}))
 

@@ -10,7 +10,6 @@ from logitkit.arrays import Floats
 from logitkit.design.block import Block
 from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
-from logitkit.errors import DataError
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.survey import Survey, survey_weights
@@ -60,16 +59,6 @@ def with_implied_survey(rows: Observations, options: Options) -> tuple[Observati
     design = SurveyRows.sampled_singly(survey, rows.weights, sum(rows.dropped.values()))
     weighted = replace(rows, survey=design, weights=design.relative_weights())
     return weighted, replace(options, weights=None, survey=survey)
-
-
-def check_random_terms(options: Options, has_fractional_weights: bool) -> None:
-    if has_fractional_weights and options.has_random_terms and options.cov is None:
-        raise DataError(
-            f"These {option('weights')} are fractional, so they are not counts, and random effects "
-            "with sampling weights are not implemented: the estimates would depend on the weights' "
-            f"scale. Drop the random terms and pass {option('cluster')}. To take the weights for "
-            f"frequencies all the same, pass {option('cov', 'model')}."
-        )
 
 
 def which_kind() -> str:

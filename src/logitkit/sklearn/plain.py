@@ -70,26 +70,30 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_INPUT)
-        scores = X @ self.coef_.T
-        scores = (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
-        if not np.isfinite(scores).all():
+        log_odds = X @ self.coef_.T
+        log_odds = (log_odds.toarray() if sp.issparse(log_odds) else log_odds) + self.intercept_
+        if not np.isfinite(log_odds).all():
             assert_all_finite(X, input_name="X")
-        return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
+        return np.asarray(log_odds[:, 0] if log_odds.shape[1] == 1 else log_odds)
 
     def predict(self, X: Any) -> Array:
-        scores = self.decision_function(X)
-        chosen = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        log_odds = self.decision_function(X)
+        chosen = (log_odds > 0).astype(int) if log_odds.ndim == 1 else log_odds.argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
     def predict_proba(self, X: Any) -> Floats:
-        scores = self.decision_function(X)
-        probabilities = two_class_probabilities(scores, 1) if scores.ndim == 1 else softmax(scores)
-        return np.asarray(probabilities, scores.dtype)
+        log_odds = self.decision_function(X)
+        probabilities = (
+            two_class_probabilities(log_odds, 1) if log_odds.ndim == 1 else softmax(log_odds)
+        )
+        return np.asarray(probabilities, log_odds.dtype)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        scores = self.decision_function(X)
-        scores = np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
-        return np.asarray(log_softmax(scores, axis=1))
+        log_odds = self.decision_function(X)
+        log_odds = (
+            np.column_stack([np.zeros_like(log_odds), log_odds]) if log_odds.ndim == 1 else log_odds
+        )
+        return np.asarray(log_softmax(log_odds, axis=1))
 
     def sparsify(self) -> "DropIn":
         check_is_fitted(self)

@@ -362,14 +362,14 @@ class ColumnLasso:
         return by_row * block.row_weights(), by_row / (1 + share)
 
     def _diagonal(self, places: Integers, variances: Floats) -> Floats:
-        scores, columns = np.divmod(places, self.objective.likelihood.width)
+        equations, columns = np.divmod(places, self.objective.likelihood.width)
         distinct, at = np.unique(columns - self._ones, return_inverse=True)
         chosen = self._matrix[:, distinct[distinct >= 0]].T
         chosen.data **= 2
         sums = chosen @ variances.T
         if distinct[0] < 0:
             sums = np.vstack([variances.sum(axis=1), sums])
-        return np.asarray(sums[at, scores])
+        return np.asarray(sums[at, equations])
 
 
 def _violations(objective: Objective, point: Point) -> Floats:

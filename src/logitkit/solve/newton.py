@@ -51,8 +51,8 @@ Solver = Callable[[Floats], Floats]
 
 def hessian_work(objective: Objective) -> float:
     """About how many multiplications it takes to compute and factorise the whole Hessian."""
-    source, scores = objective.source, objective.likelihood.equations
-    pairs = max(1, scores * (scores - 1) // 2)
+    source, equations = objective.source, objective.likelihood.equations
+    pairs = max(1, equations * (equations - 1) // 2)
     is_sparse = 4 * source.entries < source.rows * objective.likelihood.width
     pairs *= SPARSE_GRAM_COST if is_sparse else 1
     # The matrix has every column, however few are free, and each entry is at least written.
@@ -76,14 +76,14 @@ class Newton:
         self._objective, self._factors, self._held = objective, factors, held
         # The cheapest way to raise ``held @ parameters`` by 1.
         self._across: Floats = np.empty(0)
-        source, scores = objective.source, objective.likelihood.equations
+        source, equations = objective.source, objective.likelihood.equations
         work = hessian_work(objective)
         if border is not None:
-            work = source.entries * min(len(border), source.entries / source.rows) * scores
-            if scores > 1 and len(border) == objective.likelihood.width:
+            work = source.entries * min(len(border), source.entries / source.rows) * equations
+            if equations > 1 and len(border) == objective.likelihood.width:
                 work /= 4  # each class's sum leaves out the rows that are far from its boundary
         self._always = border is None and work <= CHEAP_HESSIAN and not source.is_remote
-        self._passes_per_hessian = 1 + work / (GRAM_SPEED * source.entries * max(1, scores / 3))
+        self._passes_per_hessian = 1 + work / (GRAM_SPEED * source.entries * max(1, equations / 3))
         self._request = HessianRequest(border=border, rough=not (self._always or source.is_remote))
         self._is_exact = border is None and objective.has_exact_hessian
         self.patience = 8 if self._is_exact and not self._request.rough else 30

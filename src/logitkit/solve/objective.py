@@ -135,13 +135,13 @@ class Objective:
         )
 
     def _result_size(self, request: HessianRequest | None) -> int:
-        size, scores = self.likelihood.size, self.likelihood.equations
+        size, equations = self.likelihood.size, self.likelihood.equations
         if request is None or request.by_row:
             return size
         if request.border is not None:
             return size * (len(request.border) + 2)
-        left = size if request.left is None else scores * len(request.left)
-        return left * (left if request.right is None else scores * len(request.right))
+        left = size if request.left is None else equations * len(request.left)
+        return left * (left if request.right is None else equations * len(request.right))
 
     def factor(self, point: Point) -> Cholesky:
         """Factorise `hessian`, once for each point."""

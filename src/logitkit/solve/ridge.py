@@ -44,8 +44,8 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
     """
     design, likelihood, weights = block.design, objective.likelihood, block.row_weights()
     assert isinstance(design, Stacked)
-    response, scores = block.response[:, None], likelihood.equations
-    response = response if scores == 1 else response == np.arange(scores)
+    response, equations = block.response[:, None], likelihood.equations
+    response = response if equations == 1 else response == np.arange(equations)
     offset = None if block.offset is None else block.offset.reshape(response.shape)
     lengths = design.core.squared_lengths(inverse[1:])
     if not math.isfinite(lengths.sum()):
@@ -58,7 +58,7 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
     # The objective is not known between passes, so the history has only that of each check.
     history: list[float] = []
     value, gaps = float(weights.sum()), [math.inf]
-    intercepts = [np.zeros(scores)]
+    intercepts = [np.zeros(equations)]
     while True:
         gaps.append(dual.sweep(rng.permutation(design.rows)))
         imbalance, count = weights @ dual.probabilities - observed, len(gaps) - 1
@@ -92,7 +92,7 @@ def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stoppi
 def _dual_value(
     dual: DualAscent, response: Floats, weights: Floats, offset: Floats | None
 ) -> float:
-    """The dual objective plus the penalty: entropy, and the residuals times the fixed scores."""
+    """The dual objective plus the penalty: entropy, and the residuals times the fixed log-odds."""
     shares = dual.probabilities
     fixed = dual.coef[0] if offset is None else dual.coef[0] + offset
     total = weights @ ((shares - response) * fixed)

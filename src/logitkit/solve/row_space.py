@@ -1,6 +1,6 @@
 """Dense ridge regression with few rows, by Newton's method on one unknown for each row.
 
-With ``Z = X / sqrt(ridge)`` the optimum is ``Z.T @ a`` for some ``a``, so the scores are ``K a``
+With ``Z = X / sqrt(ridge)`` the optimum is ``Z.T @ a`` for some ``a``, so the log-odds are ``K a``
 and the penalty is ``a' K a / 2``, where ``K = Z Z'``. For an intercept, the columns of ``Z`` are
 centred and a constant is added to ``K``. The mean of ``a`` then acts as the intercept alone, and is
 left out of the penalty. Other unpenalised columns are projected out of ``Z`` and fitted beside it.
@@ -43,7 +43,7 @@ Solver = Callable[[Objective, Layout, Floats, Stopping], Solution]
 
 @dataclass(frozen=True, kw_only=True)
 class _InRowSpace(Objective):
-    """The parameters are a line of ``a`` for each score. `kernel` is padded for the core."""
+    """The parameters are a line of ``a`` for each equation. `kernel` is padded for the core."""
 
     block: Block
     kernel: Floats
@@ -55,10 +55,10 @@ class _InRowSpace(Objective):
     def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
         block, a = self.block, parameters.reshape(self.likelihood.equations, -1)
         kernel = self.kernel[:, : a.shape[1]]
-        scores, penalised = a @ kernel, self.penalised(a)
-        rows = row_pass(block, scores[0] if len(a) == 1 else scores.T, block.weights)
+        log_odds, penalised = a @ kernel, self.penalised(a)
+        rows = row_pass(block, log_odds[0] if len(a) == 1 else log_odds.T, block.weights)
         slopes = rows.residuals.T + penalised
-        value = rows.loss + float(np.vdot(penalised, scores)) / 2
+        value = rows.loss + float(np.vdot(penalised, log_odds)) / 2
         return Point(
             parameters, value, rows.loss, (slopes @ kernel).ravel(), (slopes, rows.per_row.T)
         )

@@ -210,7 +210,7 @@ Reporter = Callable[[Floats], Floats]
 class Limit:
     """The fit is its finite part plus an infinite multiple of `direction`."""
 
-    direction: Floats  # as reported; scaled so that a score within `TIE` of zero is a tie
+    direction: Floats  # as reported; scaled so that log-odds within `TIE` of zero are a tie
     status: Array  # of each reported number
     rows: int  # predicted perfectly
     is_exhaustive: bool = True  # whether these are known to be all such rows

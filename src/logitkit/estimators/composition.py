@@ -1,0 +1,58 @@
+"""Choose the parts of the estimator that the options ask for."""
+
+from itertools import product
+
+from logitkit.choices import AnyPrior, Firth, GroupLasso, Shrinking
+from logitkit.errors import DataError
+from logitkit.estimators.bounded import Bounded
+from logitkit.estimators.firth import FirthPenalty
+from logitkit.estimators.gee import EstimatingEquations
+from logitkit.estimators.group_lasso import GroupLassoPenalty
+from logitkit.estimators.maximum_likelihood import NoPenalty, Unconstrained
+from logitkit.estimators.parts import Criterion, Estimator, Integrator, PenaltyPart
+from logitkit.estimators.priors import PriorPenalty
+from logitkit.estimators.random_effects import RandomEffectsIntegrator
+from logitkit.estimators.shrinkage import (
+    LassoPenalty,
+    RidgePenalty,
+)
+from logitkit.problem.options import Options
+
+# Every way to choose one class of each kind of part, whether or not they go together.
+_COMPOSED = {
+    (criterion, penalty, constraints, integrator): Estimator(
+        criterion(), penalty(), constraints(), integrator()
+    )
+    for criterion, penalty, constraints, integrator in product(
+        (Criterion, EstimatingEquations),
+        (NoPenalty, RidgePenalty, LassoPenalty, GroupLassoPenalty, FirthPenalty, PriorPenalty),
+        (Bounded, Unconstrained),
+        (Integrator, RandomEffectsIntegrator),
+    )
+}
+# By their names in model files. Where a name does not say whether there were bounds, it has none.
+ESTIMATORS = {one.name: one for one in _COMPOSED.values() if not one.refusal()}
+
+
+def estimator_for(options: Options) -> Estimator:
+    """Compose the estimator that the options ask for, unless its parts cannot go together."""
+    estimator = _COMPOSED[
+        Criterion if options.correlation is None else EstimatingEquations,
+        _penalty_part(options),
+        Unconstrained if options.bounds is None else Bounded,
+        RandomEffectsIntegrator if options.has_random_terms else Integrator,
+    ]
+    if reason := estimator.refusal():
+        raise DataError(reason)
+    return estimator
+
+
+def _penalty_part(options: Options) -> type[PenaltyPart]:
+    penalty = options.penalty
+    if isinstance(penalty, Shrinking) and options.shrinks:
+        if isinstance(penalty, GroupLasso):
+            return GroupLassoPenalty
+        return LassoPenalty if penalty.l1_ratio > 0 else RidgePenalty
+    if isinstance(penalty, AnyPrior):
+        return PriorPenalty
+    return FirthPenalty if isinstance(penalty, Firth) else NoPenalty
