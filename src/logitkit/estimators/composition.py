@@ -18,6 +18,14 @@ from logitkit.estimators.shrinkage import (
 )
 from logitkit.problem.options import Options
 
+_PENALTIES: tuple[type[PenaltyPart], ...] = (
+    NoPenalty,
+    RidgePenalty,
+    LassoPenalty,
+    GroupLassoPenalty,
+    FirthPenalty,
+    PriorPenalty,
+)
 # Every way to choose one class of each kind of part, whether or not they go together.
 _COMPOSED = {
     (criterion, penalty, constraints, integrator): Estimator(
@@ -25,12 +33,13 @@ _COMPOSED = {
     )
     for criterion, penalty, constraints, integrator in product(
         (Criterion, EstimatingEquations),
-        (NoPenalty, RidgePenalty, LassoPenalty, GroupLassoPenalty, FirthPenalty, PriorPenalty),
+        _PENALTIES,
         (Bounded, Unconstrained),
         (Integrator, RandomEffectsIntegrator),
     )
 }
-# By their names in model files. Where a name does not say whether there were bounds, it has none.
+# By their names in model files. A penalty's name is the same with bounds and without, and so is
+# the inference that it allows. The later of the two, which has no bounds, is kept.
 ESTIMATORS = {one.name: one for one in _COMPOSED.values() if not one.refusal()}
 
 

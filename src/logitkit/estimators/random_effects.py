@@ -20,7 +20,7 @@ from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.problem import Problem
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.text import option, penalty_option
+from logitkit.text import Spelling, option, penalty_option
 
 # The most iterations of the search for the marginal likelihood's maximum, unless the user says.
 MOST_ITERATIONS = 200
@@ -34,11 +34,13 @@ class RandomEffectsIntegrator(Integrator):
 
     def refusal(self, estimator: Estimator) -> str | None:
         if estimator.penalty.noun and not estimator.penalty.is_prior:
+            validate = "To cross-validate this model by group, fit it and call validate('cv')."
+            if Spelling.as_flags:
+                validate = f"To check this model by resampling, pass {option('validate')}."
             return (
-                "Random effects cannot go with a penalty other than a prior, nor with `fit_path` "
-                "or `cross_validate`: that is not implemented. Leave out the penalty or the random "
-                f"terms, or use {penalty_option('StudentTPrior')}. To cross-validate this model by "
-                "group, fit it and call validate('cv')."
+                "Random effects cannot go with a penalty other than a prior, nor with a path or "
+                "the tuning of a penalty: that is not implemented. Leave out the penalty or the "
+                f"random terms, or use {penalty_option('StudentTPrior')}. {validate}"
             )
         if estimator.constraints.is_bounded:
             return _not_with_random_effects("bounds")

@@ -39,7 +39,8 @@ def _is_reweighted(estimate: Estimate) -> bool:
     if options.class_weight is not None and options.weights is not None:
         raise UnavailableError(
             f"{option('cov', options.cov)} cannot tell {option('weights')}, which repeat "
-            f"rows, from {option('class_weight')}, which does not. Leave one of them out."
+            f"rows, from {option('class_weight')}, which does not, so using both is not "
+            "implemented. Leave one of them out."
         )
     return options.class_weight is not None
 
@@ -73,8 +74,8 @@ def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
     """Sum the squares of the Newton steps that leaving out each unit would cause."""
     if estimate.mapping.problem.family.is_stratified:
         raise UnavailableError(
-            f"{option('cov', 'HC3')} needs each row's leverage, which a conditional model lacks. "
-            "Use 'HC1'."
+            f"{option('cov', 'HC3')} needs each row's leverage, which is undefined in a "
+            f"conditional model. Use {option('cov', 'HC1')}."
         )
     fit = estimate.objective.likelihood, estimate.solution.parameters, root
     squares = partial(_step_squares, *fit, _is_reweighted(estimate))

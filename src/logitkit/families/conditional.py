@@ -19,7 +19,7 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.families.binary import Binary
 from logitkit.families.family import Symbols, symbolic_limit
 from logitkit.families.likelihood import HessianRequest, Likelihood, Sums
-from logitkit.text import advised, option
+from logitkit.text import Spelling, advised, option
 
 # Strata are taken in batches whose working arrays hold about this many numbers.
 BATCH_NUMBERS = 4_000_000
@@ -193,11 +193,12 @@ class Conditional(Binary):
         return replace(block, design=Explicit(matrix), response=response, weights=None, trials=None)
 
     def probabilities(self, log_odds: Floats, along: Floats | None) -> Floats:
+        ranker = "`logitkit predict`" if Spelling.as_flags else "`decision_function`"
         raise UnavailableError(
             advised(
                 "A conditional model does not estimate each stratum's baseline risk, so it has no "
                 "probabilities.",
-                "`decision_function` ranks the rows of a stratum by their log-odds.",
+                f"{ranker} ranks the rows of a stratum by their log-odds.",
             )
         )
 

@@ -38,7 +38,7 @@ def _learned_bins(problem: Problem) -> str | None:
         return None
     return (
         "Bins or weights of evidence were learned from the outcome, so measures of fit on these "
-        "rows are optimistic. `validate` learns them again in every resample."
+        f"rows are optimistic. {option('validate')} learns them again in every resample."
     )
 
 

@@ -96,8 +96,8 @@ def _require_integrable(groupings: list[Grouping], points: int) -> None:
     if not has_quadrature([one.term for one in groupings]):
         raise DataError(
             f"Quadrature is for one grouping with up to {MOST_INTEGRATED_EFFECTS} effects, or for "
-            f"two nested intercepts. Leave out {option('quadrature')}, and the Laplace "
-            "approximation is used if it is accurate."
+            f"two nested intercepts, and is not implemented for other terms. Leave out "
+            f"{option('quadrature')}, and the Laplace approximation is used if it is accurate."
         )
     if len(groupings) > 1 and points < FEWEST_NESTED_POINTS:
         raise DataError(

@@ -133,8 +133,8 @@ def choose_family(
     family = options.declared_family or (Binary if len(labels) == 2 else Multinomial)
     if options.trials is not None and options.family and not family.is_two_class:
         raise DataError(
-            f"{option('trials')} is for two classes. For a {family.name} model, give each class "
-            f"its own row and pass the counts as {option('weights')}."
+            f"{option('trials')} is for two classes, and is undefined in a {family.name} model. "
+            f"Give each class its own row, and pass the counts as {option('weights')}."
         )
     if len(labels) < 2:
         raise DataError(
@@ -170,8 +170,8 @@ def choose_family(
         )
     if options.event is not None and not family.is_two_class:
         raise DataError(
-            f"{option('event')} is for two classes, but this is a {family.name} model of "
-            f"{preview(labels)}. To set one class against the rest, write the response as "
+            f"{option('event')} is for two classes, and is undefined in this {family.name} "
+            f"model of {preview(labels)}. To set one class against the rest, write the response as "
             f"I({in_formula(name)} == {quoted_level(options.event)})."
         )
     event, reference = (

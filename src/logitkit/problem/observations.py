@@ -180,7 +180,7 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
         features = features[:, None] if features.ndim == 1 else features
         if options.keeps_gaps:
             if not isinstance(features, np.ndarray):
-                raise DataError("Imputation needs a NumPy array or a data frame.")
+                raise DataError("Imputation is only implemented for a NumPy array or a data frame.")
             predictors = matrix_names(features.shape[1])
             features = pd.DataFrame(features, columns=predictors, copy=False)
 

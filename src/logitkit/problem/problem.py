@@ -250,11 +250,14 @@ def _event_shares(data: Data, reader: Reader) -> Floats | str:
     family = tally.family(data.options)[0] if data.chunks.kept else None
     if family is None:
         return (
-            "That needs the rows in memory, so it cannot be streamed or run on Dask. "
-            f"{instead}, or read the data or a sample of it into memory."
+            "That needs the rows in memory, so it cannot be streamed or run on Dask: that is not "
+            f"implemented. {instead}, or read the data or a sample of it into memory."
         )
     if not family.is_two_class or family.is_stratified:
-        return f"That needs a binary model, and this one is {family.name}. {instead}."
+        return (
+            f"That needs a binary model, and this one is {family.name}, for which it is not "
+            f"implemented. {instead}."
+        )
     return coded_response(data.chunks.kept, family)
 
 
