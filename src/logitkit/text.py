@@ -126,6 +126,18 @@ def level_name(level: object) -> str:
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
 
 
+def at_level(name: str, level: object) -> str:
+    """Write ``sex = male``, or ``age > 65`` for a bin whose label is already a comparison."""
+    is_comparison = str(level).startswith(("< ", "<= ", "> ", ">= "))
+    return f"{name} {level}" if is_comparison else f"{name} = {level}"
+
+
+def quoting_note(name: str) -> str:
+    """End advice that writes `name` in a formula, if a shell would act on its back-quotes."""
+    is_at_risk = Spelling.as_flags and not Spelling.in_single_quotes and in_formula(name) != name
+    return " Put single quotes around the formula." if is_at_risk else ""
+
+
 class Message(str):
     """A message that has a second wording for the reader of a report, who cannot call anything."""
 

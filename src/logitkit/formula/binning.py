@@ -27,6 +27,7 @@ from logitkit.formula.partition import (
     log_likelihood,
     weight_of_evidence,
 )
+from logitkit.tables.value_labels import value_labels
 from logitkit.text import preview
 
 # A numeric variable is first cut at this many quantiles. The bins' edges are chosen among them.
@@ -221,7 +222,9 @@ def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator)
     by_code = outcome.tally(np.add(codes, 1, dtype=np.intp), len(values) + 1)
     counts = np.array([np.bincount(np.roll(cell_of_code, 1), row) for row in by_code], np.float64)
 
-    is_special = match_levels(levels, node.special, name) >= 0
+    labelled = value_labels(rows.table.series(name).dtype)
+    no_answers = tuple(str(level) for level in labelled if level.meaning != "answer")
+    is_special = match_levels(levels, (*node.special, *no_answers), name) >= 0
     is_rare = counts[:, 1:-1].sum(axis=0) * outcome.scale < node.min_count * (1 - ROUNDING)
     groups = [[int(cell)] for cell in np.flatnonzero(~is_rare & ~is_special) + 1]
     if (is_pooled := np.r_[False, is_rare & ~is_special, False]).any():
@@ -234,7 +237,7 @@ def _bin_levels(factor: Factor, node: Binned, outcome: Outcome, rows: Evaluator)
     names = [OTHER_LEVEL, *map(str, levels), MISSING_LEVEL]
     labels = [_listed([names[cell] for cell in group if not is_pooled[cell]]) for group in groups]
     parts = _bins_of_groups(node, counts, groups, labels, usual, outcome.scale)
-    return Bins(True, np.empty(0), levels, *parts)
+    return Bins(True, np.empty(0), levels, *parts, no_answers)
 
 
 def _join_levels(

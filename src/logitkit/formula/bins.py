@@ -13,7 +13,7 @@ from logitkit.formula.levels import single_twin
 
 
 class Bins(NamedTuple):
-    """What `cut`, `bin` or `woe` learned. Its last four fields have an entry for each bin.
+    """What `cut`, `bin` or `woe` learned. `labels` to `woe` have an entry for each bin.
 
     A value falls in one *cell*: one of the ``len(edges) + 1`` intervals, one of `values` (special
     codes, or a category's levels), or the last cell, for missing values. A category has no edges,
@@ -29,6 +29,8 @@ class Bins(NamedTuple):
     counts: Floats
     events: Floats | None  # None unless the model is binary and its rows were in memory
     woe: Floats | None
+    # Levels such as Refused, which are kept out of the trend as special codes are. Not saved.
+    no_answers: tuple[Level, ...] = ()
 
     @property
     def information_values(self) -> Floats:

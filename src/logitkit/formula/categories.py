@@ -23,7 +23,7 @@ from logitkit.formula.levels import (
     number_of_text,
 )
 from logitkit.formula.partition import ROUNDING
-from logitkit.text import fold, in_formula, plural, preview, quoted_level
+from logitkit.text import fold, in_formula, plural, preview, quoted_level, quoting_note
 
 # The most columns that a formula may make, and so the most levels of a category or a cross.
 MAX_COLUMNS = 2_000_000
@@ -271,7 +271,8 @@ def _refuse_twins(name: str, levels: list[str]) -> None:
 
 def _declare(name: str) -> str:
     written = in_formula(name)
-    return f"write C({written}) in a formula or, after a dot, - {written} + C({written})."
+    advice = f"write C({written}) in a formula or, after a dot, - {written} + C({written})."
+    return advice + quoting_note(name)
 
 
 def _identifier(name: str, levels: int, rows: int) -> DataError:
@@ -279,6 +280,7 @@ def _identifier(name: str, levels: int, rows: int) -> DataError:
         f"{name!r} has {levels:,} different values in {plural(rows, 'row')}, so it looks like an "
         f"identifier rather than a category. Leave it out (as in y ~ . - {in_formula(name)}), "
         "group its rare values, or convert it to numbers if it is a measurement."
+        + quoting_note(name)
     )
 
 

@@ -19,6 +19,7 @@ from logitkit.formula.formula import parse
 from logitkit.formula.frame_reader import Kind
 from logitkit.formula.learning import State, numeric_variables
 from logitkit.formula.levels import OTHER_LEVEL
+from logitkit.tables.codebooks import Codebook, MissingCode
 
 T = TypeVar("T")
 Finite: TypeAlias = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
@@ -91,6 +92,14 @@ class SavedCross(Struct):
     levels: list[list[_Index]]
 
 
+class SavedCodebook(Struct):
+    labels: list[tuple[_Text | Finite, _Text]]
+    missing: list[tuple[Finite, Finite, _Text]]
+
+    def restored(self) -> Codebook:
+        return Codebook(dict(self.labels), tuple(MissingCode(*one) for one in self.missing))
+
+
 class SavedEncoder(Struct):
     formula: _Text | None
     columns: list[_Text]
@@ -103,6 +112,7 @@ class SavedEncoder(Struct):
     cells: list[SavedCross]
     shares: dict[str, list[Annotated[float, Meta(ge=0, le=1)]]] = {}
     bins: dict[str, SavedBins] = {}
+    codebooks: dict[_Text, SavedCodebook] = {}
 
     def restored(self) -> Encoder:
         expect("columns", len(set(self.columns)) == len(self.columns) <= MAX_COLUMNS)
@@ -149,6 +159,7 @@ class SavedEncoder(Struct):
                 size = len(self.categories[name].levels)
                 expect("cells", len(column) == distinct and max(column, default=0) < size)
             state.cells[names] = np.array(columns, dtype=np.intp).T
+        state.codebooks = {name: one.restored() for name, one in self.codebooks.items()} or None
         return Encoder(recipe, state)
 
 
@@ -165,8 +176,16 @@ def to_plain(encoder: Encoder) -> dict[str, Any]:
         "transforms": [basis._asdict() for basis in bases],
         "cells": [{"factors": [*key], "levels": cells.T} for key, cells in state.cells.items()],
         "shares": state.shares,
-        "bins": {name: bins._asdict() for name, bins in state.bins.items()},
+        "bins": {
+            name: {field: getattr(bins, field) for field in SavedBins.__struct_fields__}
+            for name, bins in state.bins.items()
+        },
     }
+    if encoder.codebooks:
+        parts["codebooks"] = {
+            name: {"labels": [*map(list, labels.items())], "missing": [*map(list, missing)]}
+            for name, (labels, missing) in encoder.codebooks.items()
+        }
     return dict(msgspec.to_builtins(parts, enc_hook=lambda array: array.tolist()))
 
 

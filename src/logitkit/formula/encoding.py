@@ -24,6 +24,7 @@ from logitkit.formula.levels import MISSING_LEVEL
 from logitkit.formula.misreadings import misread_terms, refuse_first
 from logitkit.formula.operators import Structure
 from logitkit.lazy import cached_property
+from logitkit.tables.codebooks import Codebook
 from logitkit.text import plural, preview
 
 if TYPE_CHECKING:
@@ -124,8 +125,9 @@ class Encoder:
         unnamed = [] if is_refit else [name for name in structure.variables if name not in named]
         if formula and not is_refit and set(formula.response_variables) <= set(names):
             response = formula.response_factor
+        coded = (*formula.response_variables, *formula.group_variables) if formula else ()
         state = learn_state(
-            structure, gather, impute, formula is not None, events, unnamed, response
+            structure, gather, impute, formula is not None, events, unnamed, response, coded
         )
         if not is_refit:
             refuse_first(misread_terms(structure, state.kinds, set(state.categories)))
@@ -136,6 +138,11 @@ class Encoder:
     def cautions(self) -> list[str]:
         """Warnings about terms that have no effect."""
         return self.state.cautions(self.structure)
+
+    @property
+    def codebooks(self) -> Mapping[str, Codebook]:
+        """The codes of each column that came from a Stata or SPSS file, by its name."""
+        return self.state.codebooks or {}
 
     @property
     def learned_from_outcome(self) -> list[str]:

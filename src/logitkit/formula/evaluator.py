@@ -32,7 +32,7 @@ from logitkit.formula.frame_reader import Kind as Kind
 from logitkit.formula.frame_reader import days_of_duration as days_of_duration
 from logitkit.formula.levels import EXACT_INTEGERS, LevelIndex, match_levels
 from logitkit.tables.value_labels import label_for
-from logitkit.text import in_formula, plural
+from logitkit.text import in_formula, plural, quoting_note
 
 
 class WeightedValues(NamedTuple):
@@ -133,7 +133,7 @@ class Evaluator:
             raise DataError(
                 f"Column {name!r} has whole numbers too long for arithmetic in a formula, which "
                 "would lose their last digits. Compute the result as a column of the table or, if "
-                f"those digits do not matter, write (1.0 * {in_formula(name)})."
+                f"those digits do not matter, write (1.0 * {in_formula(name)}).{quoting_note(name)}"
             )
 
     def columns(self, node: Expression) -> list[Floats]:

@@ -14,14 +14,17 @@ from logitkit.formula.expression import (
     Binned,
     Column,
     Factor,
+    IsLevel,
     is_boolean,
     transform_depth,
+    walk,
 )
 from logitkit.formula.learning import read_as_numbers
 from logitkit.formula.levels import match_levels
 from logitkit.formula.misreadings import misread_comparisons, refuse_first
 from logitkit.formula.operators import Caution, Structure, expand
 from logitkit.formula.syntax import Syntax, read_syntax
+from logitkit.tables.value_labels import answers_only, is_labelled
 from logitkit.text import in_formula, option, preview
 
 
@@ -117,6 +120,14 @@ class Formula:
                 names += read_as_numbers(node)
         return tuple(dict.fromkeys(names))
 
+    @property
+    def compared_labels(self) -> dict[str, list[str]]:
+        """The text that each predictor is compared with, unless it is also a category itself."""
+        factors = self._used_factors()[1:]
+        whole = (f for f in factors if isinstance(f.expression, Column | Binned))
+        categories = {name for factor in whole for name in factor.variables}
+        return {name: text for name, text in _compared(factors).items() if name not in categories}
+
     def _used_factors(self) -> list[Factor]:
         # The table is not known here, so two made-up columns stand for those that the formula does
         # not name. With them, a formula such as .**3 still has interactions.
@@ -135,6 +146,13 @@ class Formula:
         if isinstance(factor.expression, Column):
             labels = rows.table.series(factor.expression.name)
         else:
+            # A label such as Refused is missing here, as it is when the codes are compared.
+            answers = {
+                name: answers_only(name, column, text)
+                for name, text in _compared([factor]).items()
+                if is_labelled((column := rows.table.series(name)).dtype)
+            }
+            rows = Evaluator(frame.assign(**answers)) if answers else rows
             refuse_first(misread_comparisons(factor, rows.table.kind_if_known))
             with np.errstate(all="ignore"):
                 values = rows.evaluate(factor.expression)
@@ -170,6 +188,15 @@ class Formula:
 
     def structure(self, dot_columns: tuple[str, ...]) -> Structure:
         return _structure(self, dot_columns)
+
+
+def _compared(factors: Iterable[Factor]) -> dict[str, list[str]]:
+    """List, by column, the text that `factors` compare it with."""
+    compared: dict[str, list[str]] = {}
+    for node in (node for factor in factors for node in walk(factor.expression)):
+        if isinstance(node, IsLevel):
+            compared.setdefault(node.column.name, []).append(node.level)
+    return compared
 
 
 def parse(text: str) -> Formula:

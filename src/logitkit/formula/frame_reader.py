@@ -12,6 +12,7 @@ from logitkit.errors import DataError, unknown_column
 from logitkit.formula.expression import Level
 from logitkit.formula.levels import TRUTH, as_level, days_of_text, number_of_text
 from logitkit.lazy import cached_property
+from logitkit.tables.codebooks import MISSING_CODES
 from logitkit.tables.value_labels import as_codes, is_labelled
 from logitkit.text import preview
 
@@ -98,13 +99,18 @@ class FrameReader:
         return self._series[name]
 
     @cached_property
-    def _dtypes(self) -> dict[str, Any]:
+    def dtypes(self) -> dict[str, Any]:
         return dict(zip(self._names, self._frame.dtypes.tolist(), strict=True))
+
+    @property
+    def missing_codes(self) -> dict[str, Any]:
+        """By column, the codes that the frame's Stata or SPSS file marked as no answer."""
+        return dict(self._frame.attrs.get(MISSING_CODES, ()))
 
     def kind(self, name: str) -> Kind:
         """Say what a column holds, from its dtype where that is enough."""
         self.require([name])
-        dtype = self._series[name].dtype if name in self._series else self._dtypes[name]
+        dtype = self._series[name].dtype if name in self._series else self.dtypes[name]
         if isinstance(dtype, pd.ArrowDtype):
             dtype = self.series(name).dtype
         if kind := _KIND_OF_DTYPE.get(dtype.kind):

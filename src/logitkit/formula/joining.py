@@ -20,7 +20,7 @@ def trend_bins(node: Binned, bins: Bins) -> Integers:
     """
     places = bins.places[: len(bins.edges) + 1]
     if bins.is_category:
-        is_usual = match_levels(bins.values, node.special, "") < 0
+        is_usual = match_levels(bins.values, (*node.special, *bins.no_answers), "") < 0
         places = np.append(places, bins.places[1:-1][is_usual])
     order = np.unique(places[places >= 0])
     assert bins.events is not None
@@ -68,4 +68,6 @@ def _joined(node: Binned, bins: Bins, run: Integers, kind: str, scale: float) ->
         separator.join(parts[at] for at in np.flatnonzero(owners == index))
         for index in range(len(counts))
     ]
-    return Bins(bins.is_category, edges, bins.values, places, labels, counts, events, woe)
+    return bins._replace(
+        edges=edges, places=places, labels=labels, counts=counts, events=events, woe=woe
+    )

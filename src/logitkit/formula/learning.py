@@ -58,7 +58,9 @@ from logitkit.formula.frame_reader import CONTENTS, Kind
 from logitkit.formula.identifiers import Numbering, identifiers, named_as_numbering
 from logitkit.formula.levels import match_levels, number_of_text
 from logitkit.formula.operators import Structure
+from logitkit.formula.seen_codes import SeenCodes
 from logitkit.formula.transforms import learn_transform
+from logitkit.tables.codebooks import Codebook
 from logitkit.tables.value_labels import label_for
 from logitkit.text import preview
 from logitkit.threads import in_order
@@ -90,6 +92,9 @@ class State:
     # For each category, each level's share of the weight. Model files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
+    # The codes of each column from a Stata or SPSS file, the response included. None if no column
+    # is from one.
+    codebooks: dict[str, Codebook] | None = None
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
         return Evaluator(frame, self.kinds, self.medians, self.bases, weights, self.bins)
@@ -120,6 +125,7 @@ class State:
             {node: self.bases[node] for node in structure.transforms},
             self.cells,
             bins={name: self.bins[name] for name in structure.binned},
+            codebooks=self.codebooks,
         )
 
 
@@ -199,11 +205,13 @@ def learn_state(
     events: Events | None = None,
     unnamed: Collection[str] = (),
     response: Factor | None = None,
+    coded: Collection[str] = (),
 ) -> State:
     """Read the data. Without a formula, a categorical dtype counts as `C()` would.
 
     The `unnamed` variables, which came with the rest of the table, are checked for identifiers,
-    and the `response` for comparisons with text that its columns never hold.
+    and the `response` for comparisons with text that its columns never hold. Codebooks are
+    learned for the model's variables, and for any others in `coded`.
     """
     state = State(medians={} if impute else None)
     computed = [f for f in structure.factors.values() if not isinstance(f.expression, Column)]
@@ -227,7 +235,9 @@ def learn_state(
     first |= {node: _one_read(partial(_Matches.of, node)) for node in level_tests}
     if unnamed:
         first["numbering"] = _one_read(partial(Numbering.of, named_as_numbering(unnamed)))
+    first["codes"] = _one_read(partial(SeenCodes.of, {*structure.variables, *coded}))
     results = learn_together(first, gather, state.open)
+    state.codebooks = results["codes"].codebooks() or None
     summary: _ColumnSummary = results["summary"]
 
     for name in structure.variables:

@@ -42,6 +42,13 @@ _MISSING = frozenset(
 MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
+# An answer that stands for several counts, such as 3+, >3, 3-5 or 3 or more.
+_RANGE_OF_COUNTS = (
+    r"(?i:\d+ ?\+|(?:[<>]=?|[≤≥]|(?:more|less|fewer) than|over|under) ?\d+|\d+ ?(?:[-–]|to) ?\d+"
+    r"|\d+ (?:or|and) (?:more|less|fewer|over|under|above|below))"
+)
+# A column of small counts and ranges of counts is a category if it has at most this many values.
+_MOST_NUMBERED_ANSWERS = 13
 # A number with a unit, such as 70 kg.
 _MEASUREMENT = r"-?\d+(?:[.,]\d+)? [\pL°/²³]{1,6}|-?\d+[.,]\d+[\pL°/]{1,6}"
 # A column with more distinct numbers or dates than this is unlikely to be a category, even if most
@@ -212,7 +219,7 @@ class ColumnReader:
         numeric = Spellings(values.text).numeric
         if codes_among(values.text).any() and matches(values.text.filter(numeric), r"\d+").all():
             return "text"
-        if mostly(numeric):
+        if mostly(numeric) and not _are_numbered_answers(values.text, numeric):
             return "numbers"
         with_units = matches(values.text, _MEASUREMENT)
         if with_units.sum() > _MANY_LEVELS and mostly(with_units):
@@ -267,6 +274,13 @@ class ColumnReader:
         present = {*words, *self._levels}
         twins = ((word, word.replace("\xa0", " ")) for word in words)
         return [new if new in present and old not in self._levels else old for old, new in twins]
+
+
+def _are_numbered_answers(text: pa.Array, numeric: Mask) -> bool:
+    """Whether a column's distinct values are the levels of a count, such as 0, 1, 2 and 3+."""
+    if numeric.all() or len(text) > _MOST_NUMBERED_ANSWERS:
+        return False
+    return bool(matches(text, rf"\d{{1,2}}|{_RANGE_OF_COUNTS}").all())
 
 
 def decimal_marks(columns: list[pa.Array]) -> set[str]:

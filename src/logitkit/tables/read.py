@@ -17,6 +17,7 @@ from logitkit.errors import DataError, missing_extra
 from logitkit.lazy import LazyModule
 from logitkit.limits import COEFFICIENTS
 from logitkit.tables.atomic import protect
+from logitkit.tables.codebooks import decode_columns
 from logitkit.tables.formats import format_of, regular_file
 from logitkit.tables.memory import may_be_rounded, memory_to_frame
 from logitkit.tables.request import (
@@ -46,7 +47,8 @@ def as_frame(data: Any, wanted: ColumnRequest, options: ReadOptions | None = Non
     that gives no `options` has no such keywords, so advice about them points to `read_table`.
     """
     if not isinstance(data, str | os.PathLike):
-        return memory_to_frame(data, wanted)
+        frame = memory_to_frame(data, wanted)
+        return decode_columns(frame, wanted.used_codebooks) if wanted.codebooks else frame
     try:
         (chunk,) = read_chunks(data, wanted, options or ReadOptions(), size=None)
     except ReadOptionError as error:
@@ -110,6 +112,8 @@ def read_chunks(
     wanted = replace(wanted, columns=own(wanted.columns), excluded=own(wanted.excluded))
     wanted = replace(wanted, optional=(*wanted.optional, *supplied))
     options = replace(options, text=own(options.text))
+    codebooks = wanted.used_codebooks
+    untyped = [name for name in codebooks if not options.keeps_as_text(name)]
     protect(path)
     try:
         with ExitStack() as stack:
@@ -129,7 +133,7 @@ def read_chunks(
                 for name in supplied:
                     if name not in chunk.frame:
                         chunk.frame[name] = constants[name][1]
-                yield chunk
+                yield chunk._replace(frame=decode_columns(chunk.frame, codebooks, untyped))
     except DataError as error:
         error.args = (f"In {describe(path)}: {error}",)
         raise

@@ -3,9 +3,11 @@
 import mmap
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from logitkit.errors import DataError, missing_extra
+from logitkit.tables.codebooks import MISSING_CODES, MissingCode
 from logitkit.tables.memory import as_arrow
 from logitkit.tables.request import CASE_WEIGHT, FileChunk, FileRequest, ReadOptionError
 from logitkit.tables.stored_times import TimeScale, time_scale
@@ -50,7 +53,7 @@ def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
     columns |= {own: file.meaning(name, frame[own], request) for name, own in used.items()}
     table, copy = pa.table({own: _as_stored(column) for own, column in columns.items()}), None
     if originals:  # the copy keeps the codes that SPSS declares to be missing
-        whole = file.load(**({"user_missing": True} if kind == "sav" else {}))[0]
+        whole = file.load(**file.keeping_missing)[0]
         copy = pa.table({own: file.copy(whole[own]) for own in whole})
 
     titles, step = file.about.column_names_to_labels, size or len(table) or 1
@@ -60,18 +63,23 @@ def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
             if rows[name].dtype.name == columns[own].dtype.name == "category":
                 rows[name] = columns[own].array[start : start + step]  # Arrow drops labels' codes
         rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
+        if missing := {name: codes for name, codes in file.missing_codes.items() if codes}:
+            rows.attrs[MISSING_CODES] = missing
         if weight:
             rows.attrs[CASE_WEIGHT] = weight
         yield FileChunk(rows, None if copy is None else copy.slice(start, step))
 
 
 class _File:
-    """A file and its metadata, which is `about`."""
+    """A file and its metadata, which is `about`. `meaning` fills in `missing_codes`."""
 
     def __init__(self, path: Path, kind: str, encoding: str | None) -> None:
         self._path, self._kind, self._program = path, kind, _PROGRAMS[kind]
         self._encoding = {"encoding": encoding} if encoding and kind != "por" else {}
-        self.about = self.load(metadataonly=True)[1]
+        # SPSS's declared missing values are reported only if the reader is asked to keep them.
+        self.keeping_missing = {"user_missing": True} if kind == "sav" else {}
+        self.about = self.load(metadataonly=True, **self.keeping_missing)[1]
+        self.missing_codes: dict[str, list[MissingCode]] = {}
         if kind == "xport":
             _require_whole_xport(path, sum(self.about.variable_storage_width.values()))
 
@@ -116,21 +124,37 @@ class _File:
             return None
         return time_scale(self._program, self.about.original_variable_types.get(column.name))
 
+    def _declared_missing(self, column: "pd.Series[Any]") -> list[MissingCode]:
+        """The ranges that SPSS declares missing. An open end is the largest float, as in JSON."""
+        most = sys.float_info.max
+        return [
+            MissingCode(max(one["lo"], -most), min(one["hi"], most))
+            for one in self.about.missing_ranges.get(column.name, ())
+            if not isinstance(one["lo"], str)
+        ]
+
     def meaning(
         self, name: str, column: "pd.Series[Any]", request: FileRequest
     ) -> "pd.Series[Any]":
         """Return a column as its program shows it: as labels, dates, durations or plain values."""
         own, missing = column.name, request.options.missing_in(name)
         labels, scale = self.about.variable_value_labels.get(own, {}), self._time_scale(column)
+        codes = self.missing_codes[name] = self._declared_missing(column) if scale is None else []
         if not labels and scale is None:
             return column
         absent = {*missing, *sentinels(missing)}
         absent |= {code for code, label in labels.items() if label.strip() in missing}
         column = column.infer_objects().mask(column.isin(absent))
+        if scale is None:
+            numeric = sorted(float(code) for code in absent if not isinstance(code, str))
+            codes += [MissingCode(n, n, labels.get(n, "").strip()) for n in numeric if abs(n) < inf]
         if labels := {code: label for code, label in labels.items() if code not in absent}:
             is_nominal = self.about.variable_measure.get(own) == "nominal"
             real = request.options.levels
-            column = read_labelled(name, column, labels, request.wanted, real, is_nominal)
+            column, no_answers = read_labelled(
+                name, column, labels, request.wanted, real, is_nominal
+            )
+            codes += no_answers if scale is None else []
         if scale is None or isinstance(column.dtype, pd.CategoricalDtype):
             return column
         numbers = column.to_numpy(np.float64, na_value=np.nan)

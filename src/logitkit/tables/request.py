@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from logitkit.errors import DataError, unknown_column
 from logitkit.lazy import pd
 from logitkit.text import Spelling, fold, option, preview
+
+if TYPE_CHECKING:
+    from logitkit.tables.codebooks import Codebook
 
 # The key in a frame's `attrs` of the columns that held row names in its file.
 ROW_NAMES = "logitkit row names"
@@ -159,8 +162,10 @@ class ColumnRequest:
     anything else. Row names, such as a stored pandas index, count among the `others` only if
     `row_names` is set.
 
-    A column with value labels gives its codes if a formula has `computed` with it. A request that
-    is `unweighted` counts each row once, which is refused if the file says to weight them.
+    A column with value labels gives its codes if a formula has `computed` with it. If it is only
+    `compared` with some labels, any other that stands for no answer is missing, as its code would
+    be. A fitted model's `codebooks` turn codes into labels. A request that is `unweighted` counts
+    each row once, which is refused if the file says to weight them.
     """
 
     columns: tuple[str, ...] = ()
@@ -174,11 +179,18 @@ class ColumnRequest:
     row_names: bool = False
     pattern: re.Pattern[str] | None = None
     computed: tuple[str, ...] = ()
+    compared: Mapping[str, Collection[str]] = field(default_factory=dict)
+    codebooks: Mapping[str, "Codebook"] = field(default_factory=dict)
     unweighted: bool = False
 
     @property
     def named(self) -> tuple[str, ...]:
         return (*self.columns, *self.optional, *self.excluded)
+
+    @property
+    def used_codebooks(self) -> dict[str, "Codebook"]:
+        used = {*self.columns, *self.optional} if self.codebooks else ()
+        return {name: book for name, book in self.codebooks.items() if name in used}
 
     def needs_codes(self, name: str) -> bool:
         """Say whether a column with value labels is wanted as numbers."""

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.errors import DataError, warn
+from logitkit.tables.codebooks import MissingCode
 from logitkit.tables.request import ColumnRequest
 from logitkit.text import Spelling, level_name, option, preview
 
@@ -56,6 +57,14 @@ def is_labelled(dtype: object) -> bool:
     )
 
 
+def value_labels(dtype: object) -> list[ValueLabel]:
+    """Return the levels of a category if all of them remember their codes, or else none."""
+    if not isinstance(dtype, pd.CategoricalDtype) or dtype.categories.dtype != object:
+        return []
+    are_labels = all(isinstance(level, ValueLabel) for level in dtype.categories)
+    return list(dtype.categories) if are_labels else []
+
+
 def label_for(code: str, dtype: object) -> str:
     """Return the level that has the text `code` as its code, or else `code` itself."""
     levels = dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ()
@@ -66,7 +75,7 @@ def label_for(code: str, dtype: object) -> str:
 
 def as_codes(name: str, column: "pd.Series[Any]", known: Collection[Any] = ()) -> "pd.Series[Any]":
     """Return the codes of a column that `is_labelled`. Those among `known` are real values."""
-    column = _answers_only(name, column, known)
+    column = answers_only(name, column, known)
     codes = np.array([*(level.code for level in column.cat.categories), np.nan], np.float64)
     values = codes[column.cat.codes.to_numpy()]
     is_whole = (values == np.rint(values)).all()
@@ -80,38 +89,47 @@ def as_requested(name: str, column: "pd.Series[Any]", wanted: ColumnRequest) -> 
         is_category = name in wanted.text or (len(known) > 0 and name != wanted.response)
         return as_codes(name, column, column.cat.categories if is_category else known)
     if name == wanted.response and name not in wanted.text:
-        return _answers_only(name, column, known)
+        return answers_only(name, column, known, is_response=True)
+    if name in wanted.compared:
+        return answers_only(name, column, wanted.compared[name])
     return column  # in a predictor, Refused is just another level, with its own coefficient
 
 
-def _answers_only(name: str, column: "pd.Series[Any]", known: Collection[Any]) -> "pd.Series[Any]":
+def answers_only(
+    name: str, column: "pd.Series[Any]", known: Collection[Any], is_response: bool = False
+) -> "pd.Series[Any]":
+    """Make the labels that stand for no answer missing, other than those that are `known`."""
     levels = column.cat.categories
     odd = [one for one in levels if one.meaning != "answer"]
     if not (odd := [one for one in odd if one not in known and one.code not in known]):
         return column
     counts = column.value_counts()
-    _settle(name, {level: int(counts[level]) for level in odd if counts[level]})
+    _settle(name, {level: int(counts[level]) for level in odd if counts[level]}, is_response)
     return column.cat.remove_categories(odd)
 
 
-def _settle(name: str, counts: Mapping[ValueLabel, int]) -> None:
+def _settle(name: str, counts: Mapping[ValueLabel, int], is_response: bool = False) -> None:
     """Raise if any label in `counts` is doubtful. Otherwise warn that all are read as missing."""
 
     def shown(labels: Collection[ValueLabel]) -> str:
         return preview([_with_code(label) for label in labels])
 
     reader = "" if Spelling.as_flags else " to lk.read_table"
+    ending = "."
+    if is_response:
+        ending = f"; if the response then has over two classes, choose a {option('family')} too."
     if doubtful := [label for label in counts if label.meaning == "doubtful"]:
         codes = [level_name(label.code) for label in doubtful]
         raise DataError(
             f"Column {name!r} has {shown(doubtful)}, which may stand for a missing value or a "
             f"slip. Pass {option('na_in', {name: codes})}{reader} if so, or "
-            f"{option('levels', list(map(str, doubtful)))} if it is a real value."
+            f"{option('levels', list(map(str, doubtful)))} if it is a real value{ending}"
         )
     if counts:
         warn(
             f"In column {name!r}, {shown(counts)} was read as missing ({sum(counts.values()):,} in "
-            f"all). Pass {option('levels', list(map(str, counts)))}{reader} if it is a real value."
+            f"all). Pass {option('levels', list(map(str, counts)))}{reader} if it is a real "
+            f"value{ending}"
         )
 
 
@@ -127,10 +145,11 @@ def read_labelled(
     wanted: ColumnRequest,
     real: Collection[str],
     is_nominal: bool,
-) -> "pd.Series[Any]":
+) -> tuple["pd.Series[Any]", list[MissingCode]]:
     """Turn a file's codes into a category, or leave them as numbers if they are measurements.
 
     `real` has the labels that the user has confirmed, and `is_nominal` is what SPSS declares.
+    Also return the codes that stand for no answer.
     """
     is_text = column.dtype.kind not in "iuf" and any(isinstance(one, str) for one in column)
     # Stata also labels its missing values, by letter.
@@ -139,9 +158,9 @@ def read_labelled(
     counts = column.value_counts().drop("", errors="ignore")
     bare = sorted(code for code in counts.index.tolist() if code not in labels)
     if is_text:
-        return _as_category(column, labels, bare, {})
+        return _as_category(column, labels, bare, {}), []
     if not labels:
-        return column
+        return column, []
 
     known = wanted.levels.get(name, ())
     answers = sorted(code for code, label in labels.items() if not _NO_ANSWER.search(label))
@@ -151,13 +170,18 @@ def read_labelled(
     for code in list(meanings):
         if labels.get(code) in real or level_name(code) in real:
             del meanings[code]
+    no_answers = [
+        MissingCode(float(code), float(code), labels[code])
+        for code, meaning in meanings.items()
+        if meaning == "no answer"
+    ]
     if is_category or any(isinstance(level, str) for level in known):
-        return as_requested(name, _as_category(column, labels, bare, meanings), wanted)
-    if name in wanted.text or (known and name != wanted.response):
-        return column  # each code is a level of its own
+        return as_requested(name, _as_category(column, labels, bare, meanings), wanted), no_answers
+    if name == wanted.response and name in wanted.text:
+        return column, no_answers  # each code is a class of its own
     odd = [code for code in meanings if code in counts.index and code not in known]
     _settle(name, {ValueLabel.of(labels[c], c, meanings[c]): int(counts.loc[c]) for c in odd})
-    return column.mask(column.isin(odd))
+    return column.mask(column.isin(odd)), no_answers
 
 
 def _are_categories(

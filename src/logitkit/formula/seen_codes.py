@@ -1,0 +1,58 @@
+"""Learn the codebooks of the training columns that came from a Stata or SPSS file."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from logitkit.formula.evaluator import Evaluator
+from logitkit.tables.codebooks import Codebook, MissingCode, as_code
+from logitkit.tables.value_labels import value_labels
+
+
+class SeenCodes(NamedTuple):
+    """By column: its labels, and whether each of its missing codes was indeed read as missing."""
+
+    labels: dict[str, dict[float | str, str]]
+    missing: dict[str, dict[MissingCode, bool]]
+
+    @classmethod
+    def of(cls, names: Collection[str], rows: Evaluator) -> "SeenCodes":
+        table, seen = rows.table, cls({}, {})
+        for name, dtype in table.dtypes.items():
+            if name in names and (levels := value_labels(dtype)):
+                seen.labels[name] = {as_code(level.code): str(level) for level in levels}
+        for name, listed in table.missing_codes.items():
+            if name in names and name in table.dtypes:
+                codes = (MissingCode(*one) for one in listed)
+                seen.missing[name] = {one: not _is_kept(one, table.series(name)) for one in codes}
+        return seen
+
+    def merge(self, later: "SeenCodes") -> "SeenCodes":
+        labels, missing = dict(self.labels), dict(self.missing)
+        for name, found in later.labels.items():
+            labels[name] = found | labels.get(name, {})
+        for name, codes in later.missing.items():
+            earlier = missing.get(name, {})
+            missing[name] = earlier | {
+                c: holds and earlier.get(c, True) for c, holds in codes.items()
+            }
+        return SeenCodes(labels, missing)
+
+    def codebooks(self) -> dict[str, Codebook]:
+        books = {}
+        for name in self.labels | self.missing:
+            missing = tuple(code for code, holds in self.missing.get(name, {}).items() if holds)
+            if missing or name in self.labels:
+                books[name] = Codebook(self.labels.get(name, {}), missing)
+        return books
+
+
+def _is_kept(code: MissingCode, column: "pd.Series[Any]") -> bool:
+    """Whether the column has `code` as a real value: as a level, or after the user recoded it."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return code.label in column.dtype.categories
+    if column.dtype.kind not in "iuf":
+        return True
+    return bool(code.covers(column.to_numpy(np.float64, na_value=np.nan)).any())
