@@ -226,3 +226,16 @@ def test_importing_logitkit_loads_neither_library():
         "import sys, logitkit.model, logitkit.cli.app; print({'sqlglot', 'onnx'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
+def test_dates_may_be_held_as_iso_text(dialect):
+    model = lk.fit("y ~ x + day", DATA, missing="impute")
+    days = ["2024-03-01", "2024-03-01 10:30:00", "2024-03-01T10:30:00+02:00", None, "soon"]
+    rows = pd.DataFrame({"x": 0.5, "day": days})
+    times = pd.to_datetime(rows.day[:4], format="ISO8601", utc=True)
+
+    got = run_sql(model, rows, dialect).probability.astype(float)
+
+    expected = model.predict_proba(rows[:4].assign(day=times))[:, 1]
+    assert_allclose(got, [*expected, np.nan], rtol=1e-9)

@@ -95,14 +95,23 @@ _POSTGRES: dict[Reading, str] = _TYPED | {
     "any duration": "CASE WHEN PG_TYPEOF({x}) = CAST('interval' AS REGTYPE) "
     f"THEN {_days('CAST(CAST({x} AS TEXT) AS INTERVAL)')} END",
 }
+# Without a zone of its own, a TIMESTAMPTZ would be read in the session's.
+_DUCKDB_DATE_TEXT = (
+    f"CASE WHEN REGEXP_MATCHES({_TEXT}, ':[0-9.]+{_ZONE}$') "
+    f"THEN {_days(f'TRY_CAST({_TEXT} AS TIMESTAMPTZ)')} "
+    f"ELSE {_days(f'TRY_CAST({_TEXT} AS TIMESTAMP)')} END"
+)
 _DUCKDB: dict[Reading, str] = _TYPED | {
+    # Each branch must compile whatever the column's type. Infinity leaves other text unscored.
+    "date": "CASE WHEN TYPEOF({x}) = 'TIMESTAMP WITH TIME ZONE' "
+    f"THEN {_days('TRY_CAST({x} AS TIMESTAMPTZ)')} "
+    "WHEN TYPEOF({x}) = 'DATE' OR STARTS_WITH(TYPEOF({x}), 'TIMESTAMP') "
+    f"THEN {_days('TRY_CAST({x} AS TIMESTAMP)')} "
+    f"WHEN {{x}} IS NOT NULL THEN COALESCE({_DUCKDB_DATE_TEXT}, CAST('Infinity' AS DOUBLE)) END",
     "padded text": _TEXT,
     "any number": "CASE WHEN NOT REGEXP_MATCHES(TYPEOF({x}), '^(VARCHAR|ENUM)') "
     "THEN TRY_CAST({x} AS DOUBLE) END",
-    # Without a zone of its own, a TIMESTAMPTZ would be read in the session's.
-    "any date": f"CASE WHEN REGEXP_MATCHES({_TEXT}, ':[0-9.]+{_ZONE}$') "
-    f"THEN {_days(f'TRY_CAST({_TEXT} AS TIMESTAMPTZ)')} "
-    f"ELSE {_days(f'TRY_CAST({_TEXT} AS TIMESTAMP)')} END",
+    "any date": _DUCKDB_DATE_TEXT,
     "any duration": "CASE WHEN TYPEOF({x}) = 'INTERVAL' "
     f"THEN {_days(f'TRY_CAST({_TEXT} AS INTERVAL)')} END",
 }
