@@ -286,8 +286,8 @@ class Predictor:
 
     def links(self, finite: Floats, along: Floats | None) -> tuple[Floats, Floats | None]:
         """Turn both parts of the linear predictors into those of the family's log-odds."""
-        limits = None if along is None else self.family.links(along, self.cutpoint_direction)
-        return self.family.links(finite, self.cutpoints), limits
+        limits = None if along is None else self.family.log_odds(along, self.cutpoint_direction)
+        return self.family.log_odds(finite, self.cutpoints), limits
 
     def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
         return self.family.probabilities(*self.links(finite, along))
