@@ -159,7 +159,7 @@ def test_a_fold_that_lacks_a_class(family, rng):
 def test_folds_that_do_not_converge_are_reported(rng, monkeypatch):
     X, y, _ = simulate("binary", 150, 3, rng)
     monkeypatch.setattr(
-        "logitkit.tuning.path.stopping",
+        "logitkit.estimators.stopping",
         lambda options, *report: stopping(replace(options, max_iter=1), *report),
     )
     with pytest.warns(ConvergenceWarning, match="fits to the folds did not converge"):

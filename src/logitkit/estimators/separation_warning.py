@@ -13,7 +13,7 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.problem import Problem
 from logitkit.solve.separation import EITHER, FALLS, FINITE, RISES, UNDETERMINED, Separated
-from logitkit.text import penalty_option, plural, preview
+from logitkit.text import at_level, penalty_option, plural, preview
 
 # A warning of separation states at most this many rules, such as "no row with a = b has y = 1".
 MOST_FINDINGS = 3
@@ -119,7 +119,7 @@ def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
                 rows = f"{name} {'>' if sign > 0 else '<'} "
                 rows += f"{sign * (ranked[-2, side] if cut is None else cut) + 0:.10g}"
                 if level is not None:
-                    rows = f"{name} = {level}"
+                    rows = at_level(name, level)
                 elif is_flag:
                     rows = f"{name} = {sign * ranked[-1, side] + 0:.10g}"
                 rule = f"all {above[side]:,} rows with {rows} have"
@@ -131,7 +131,7 @@ def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
                 yield rule, None if cut is None else classes[top]
             elif level is not None and (lacking := tops[:, side] < 0.5).any():
                 absent = classes[lacking.argmax()]
-                yield f"no row with {name} = {level} has {family.response} = {absent}", None
+                yield f"no row with {at_level(name, level)} has {family.response} = {absent}", None
 
 
 def _round_between(low: float, high: float) -> float | None:

@@ -136,6 +136,7 @@ def column_request(
             excluded=tuple(name for name in formula.removed_variables if name not in named),
             text=(*formula.label_variables, *labels),
             computed=formula.computed_variables,
+            compared=formula.compared_labels,
         )
     if request.response and (options.family == "multinomial" or options.order is not None):
         # Where the classes are stated, a Stata or SPSS label such as Refused is one of them.
