@@ -125,9 +125,9 @@ class Encoder:
         unnamed = [] if is_refit else [name for name in structure.variables if name not in named]
         if formula and not is_refit and set(formula.response_variables) <= set(names):
             response = formula.response_factor
-        coded = (*formula.response_variables, *formula.group_variables) if formula else ()
+        others = (formula.group_variables, formula.response_sources) if formula else ((), {})
         state = learn_state(
-            structure, gather, impute, formula is not None, events, unnamed, response, coded
+            structure, gather, impute, formula is not None, events, unnamed, response, *others
         )
         if not is_refit:
             refuse_first(misread_terms(structure, state.kinds, set(state.categories)))

@@ -88,6 +88,15 @@ class Formula:
         return self._syntax.response.variables
 
     @property
+    def response_sources(self) -> dict[str, list[str] | None]:
+        """The response's columns, each with the text it is compared with; None if used whole."""
+        response = self._syntax.response
+        if isinstance(response.expression, Column):
+            return {response.expression.name: None}
+        compared = _compared([response])
+        return {name: compared.get(name, []) for name in response.variables}
+
+    @property
     def removed_variables(self) -> tuple[str, ...]:
         """The columns that are named only to be taken out, as in ``y ~ . - ticket``."""
         used = {name for factor in self._used_factors() for name in factor.variables}

@@ -1,6 +1,6 @@
 """Learn all that an encoder must remember, in as few reads of the data as possible."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -205,13 +205,15 @@ def learn_state(
     events: Events | None = None,
     unnamed: Collection[str] = (),
     response: Factor | None = None,
-    coded: Collection[str] = (),
+    groups: Collection[str] = (),
+    sources: Mapping[str, list[str] | None] | None = None,
 ) -> State:
     """Read the data. Without a formula, a categorical dtype counts as `C()` would.
 
     The `unnamed` variables, which came with the rest of the table, are checked for identifiers,
     and the `response` for comparisons with text that its columns never hold. Codebooks are
-    learned for the model's variables, and for any others in `coded`.
+    learned for the model's variables, for the columns of `groups`, and for the response's
+    `sources`, which are as `Formula.response_sources` gives them.
     """
     state = State(medians={} if impute else None)
     computed = [f for f in structure.factors.values() if not isinstance(f.expression, Column)]
@@ -235,7 +237,9 @@ def learn_state(
     first |= {node: _one_read(partial(_Matches.of, node)) for node in level_tests}
     if unnamed:
         first["numbering"] = _one_read(partial(Numbering.of, named_as_numbering(unnamed)))
-    first["codes"] = _one_read(partial(SeenCodes.of, {*structure.variables, *coded}))
+    sources = {n: use for n, use in (sources or {}).items() if n not in structure.variables}
+    coded = {*structure.variables, *groups, *sources}
+    first["codes"] = _one_read(partial(SeenCodes.of, coded, sources))
     results = learn_together(first, gather, state.open)
     state.codebooks = results["codes"].codebooks() or None
     summary: _ColumnSummary = results["summary"]

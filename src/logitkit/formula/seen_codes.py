@@ -1,6 +1,6 @@
 """Learn the codebooks of the training columns that came from a Stata or SPSS file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +18,23 @@ class SeenCodes(NamedTuple):
     missing: dict[str, dict[MissingCode, bool]]
 
     @classmethod
-    def of(cls, names: Collection[str], rows: Evaluator) -> "SeenCodes":
+    def of(
+        cls, names: Collection[str], sources: Mapping[str, list[str] | None], rows: Evaluator
+    ) -> "SeenCodes":
+        """Summarise a chunk's columns in `names`.
+
+        `sources` lists the labels that a computed response compares each of its columns with. The
+        other no-answer labels of such a column are missing. With an empty list, its codes are used.
+        """
         table, seen = rows.table, cls({}, {})
         for name, dtype in table.dtypes.items():
-            if name in names and (levels := value_labels(dtype)):
+            if name in names and (levels := value_labels(dtype)) and sources.get(name) != []:
                 seen.labels[name] = {as_code(level.code): str(level) for level in levels}
         for name, listed in table.missing_codes.items():
             if name in names and name in table.dtypes:
                 codes = (MissingCode(*one) for one in listed)
-                seen.missing[name] = {one: not _is_kept(one, table.series(name)) for one in codes}
+                column, compared = table.series(name), sources.get(name)
+                seen.missing[name] = {one: not _is_kept(one, column, compared) for one in codes}
         return seen
 
     def merge(self, later: "SeenCodes") -> "SeenCodes":
@@ -35,9 +43,8 @@ class SeenCodes(NamedTuple):
             labels[name] = found | labels.get(name, {})
         for name, codes in later.missing.items():
             earlier = missing.get(name, {})
-            missing[name] = earlier | {
-                c: holds and earlier.get(c, True) for c, holds in codes.items()
-            }
+            both = {code: holds and earlier.get(code, True) for code, holds in codes.items()}
+            missing[name] = earlier | both
         return SeenCodes(labels, missing)
 
     def codebooks(self) -> dict[str, Codebook]:
@@ -49,10 +56,10 @@ class SeenCodes(NamedTuple):
         return books
 
 
-def _is_kept(code: MissingCode, column: "pd.Series[Any]") -> bool:
+def _is_kept(code: MissingCode, column: "pd.Series[Any]", compared: list[str] | None) -> bool:
     """Whether the column has `code` as a real value: as a level, or after the user recoded it."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return code.label in column.dtype.categories
+        return code.label in (column.dtype.categories if compared is None else compared)
     if column.dtype.kind not in "iuf":
         return True
     return bool(code.covers(column.to_numpy(np.float64, na_value=np.nan)).any())
