@@ -35,7 +35,8 @@ def predicted_classes(
 def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -> Array:
     """Return each row's label of least expected cost."""
     chosen = (probabilities @ cost_matrix(costs, predictor.family)).argmin(axis=1)
-    # Stating each choice as a certainty lets `labels` keep its types, and its NaN for no answer.
+    # `labels` takes probabilities, so give the chosen class all of it. It then picks the labels'
+    # type, and gives NaN to a row that has no prediction.
     certain = 0.0 * probabilities
     certain[np.arange(len(chosen)), chosen] += 1
     return replace(predictor, threshold=0.5, costs=None).labels(certain, None)

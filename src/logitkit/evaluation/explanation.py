@@ -1,4 +1,4 @@
-"""Take each row's score apart into the shares of its variables."""
+"""Take each row's linear predictor apart into the shares of its variables."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -43,12 +43,12 @@ def reasons(
             "Reasons compare a row with the average training row, which this model lacks, as when "
             "its rows were streamed. Pass some typical rows as `against`."
         )
-    parts, names, index, scores = _contributions(fitted, data, against, offset, unseen)
-    family, rows = fitted.family, np.flatnonzero(~np.isnan(scores[:, 0]))
-    parts, chosen = parts[rows, :, 1:], scores[rows].argmax(axis=1)
+    parts, names, index, linear = _contributions(fitted, data, against, offset, unseen)
+    family, rows = fitted.family, np.flatnonzero(~np.isnan(linear[:, 0]))
+    parts, chosen = parts[rows, :, 1:], linear[rows].argmax(axis=1)
     own = parts[np.arange(len(rows)), chosen]
     if family.has_relative_equations:
-        # Only differences between classes count, and a reference class has no shares of its own.
+        # Only differences between classes matter, and a reference class's parts are all zero.
         own = own - np.where(np.isinf(parts), 0.0, parts).mean(axis=1)
     strength = {"both": np.abs, "up": np.positive, "down": np.negative}[direction](own)
     order = np.argsort(-strength, axis=1, kind="stable")[:, :top]
@@ -71,7 +71,7 @@ def reasons(
 def _contributions(
     fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str
 ) -> tuple[Floats, list[str], "pd.Index[Any]", Floats]:
-    """Return rows x scores x parts, the parts' names, the rows' index, and the scores."""
+    """Return rows x equations x parts, their names, the rows' index, and the linear predictors."""
     require_one_of("unseen", unseen, UNSEEN)
     predictor = fitted.predictor
     features, offset = predictor.features(data, offset, needed_only=True)
@@ -93,15 +93,15 @@ def _contributions(
     # The data does not determine each of the coefficients that separation leaves infinite.
     is_finite = fitted.is_finite[: predictor.coef.size].reshape(predictor.coef.shape)
     determined = predictor.coef if along is None else np.where(is_finite, predictor.coef, 0.0)
-    for score, coef in enumerate(determined):
+    for equation, coef in enumerate(determined):
         by_owner = sp.csr_array((coef, (layout.positions, owners)), (layout.width, len(names)))
         by_owner.eliminate_zeros()  # zero times a missing value would be missing
         usual = np.bincount(owners, coef * means, len(names))
         with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
-            parts[:, score] = as_dense(matrix @ by_owner) - usual
+            parts[:, equation] = as_dense(matrix @ by_owner) - usual
             for part in columns.averaged:
-                part.add_to(parts[:, score], by_owner[layout.positions])
-        parts[:, score, 0] = usual.sum()
+                part.add_to(parts[:, equation], by_owner[layout.positions])
+        parts[:, equation, 0] = usual.sum()
 
     extras, remainder = {}, None if along is None else finite - parts.sum(axis=2)
     if offset is not None:
@@ -120,7 +120,7 @@ def _contributions(
 
 
 def _variables(predictor: Predictor) -> tuple[list[str], Integers]:
-    """Name the parts of a score, and say which part each model column belongs to.
+    """Name the parts of the log-odds, and say which part each model column belongs to.
 
     Terms of the same variables share a part: `age` and ``I(age**2)`` cannot change separately.
     """

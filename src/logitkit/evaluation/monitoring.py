@@ -30,8 +30,10 @@ from logitkit.limits import SEGMENTS
 from logitkit.problem.observations import MISSING
 from logitkit.text import advised, option, preview
 
-# The usual rule of thumb in credit scoring: the PSI from which a shift is moderate, and large.
-MODERATE, LARGE = 0.1, 0.25
+# By the usual rule of thumb in credit scoring, a shift is moderate from this PSI.
+MODERATE = 0.1
+# By the same rule, it is large from this one.
+LARGE = 0.25
 # An empty bin would make the PSI infinite, so it counts as holding this much of a row.
 EMPTY_BIN = 0.5
 SCORE, GAPS, UNSEEN = "score", "(missing)", "(unseen)"
@@ -85,13 +87,13 @@ def _design_effects(
     psi: "pd.Series[float]",
 ) -> "pd.Series[float]":
     """How many times more the bins' shares vary than those of independent rows (Rao and Scott)."""
-    weights = np.ones(len(rows.scores[0])) if rows.weights is None else rows.weights
+    weights = np.ones(len(rows.linear_predictors[0])) if rows.weights is None else rows.weights
     used = np.flatnonzero(weights)
     weights, effects = weights[used], {}
 
     @cache
     def codes() -> dict[str | int, Integers]:
-        found = binned(predictor, rows.features, rows.scores, rows.weights, old)
+        found = binned(predictor, rows.features, rows.linear_predictors, rows.weights, old)
         return {name: own[used] for name, _, own in found}
 
     def influence(name: str | int, place: int, share: float) -> Floats:

@@ -17,9 +17,10 @@ from logitkit.problem.options import Options
 GROUPS = 10  # of the lift and calibration tables
 # BLAS rounds identical rows differently, by their place in the table. They must still tie.
 ROUNDING = 1e-13
-# A certain prediction that turns out wrong costs this much at most, as in scikit-learn.
+# The log-loss takes a smaller probability to be this one, as scikit-learn does, to stay finite.
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
-# Calibration puts the rows of a band at their mean, which errs by its width squared: under 1e-7.
+# With more distinct probabilities, the calibration line is fitted to the means of this many bands.
+# Its error is then about the square of a band's width, which is under 1e-7.
 BANDS = 200_000
 
 
@@ -209,8 +210,8 @@ def _line(x: Floats, is_event: Integers, weights: Floats, has_slope: bool) -> Li
     if any(kind is not DataWarning for kind, _ in fitted.notices):
         return NO_LINE
     intercept, slope = float(fitted.estimates[0]), float(fitted.estimates[1]) if has_slope else 1.0
-    links = intercept + slope * x
-    information = weights * expit(links) * expit(-links)
+    log_odds = intercept + slope * x
+    information = weights * expit(log_odds) * expit(-log_odds)
     if not has_slope:
         variance = float(ratio(np.array(1.0), information.sum()))
         return Line(intercept, variance, (intercept, slope), (variance, 0.0))

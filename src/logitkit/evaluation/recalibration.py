@@ -87,11 +87,11 @@ def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tupl
     elif request.y is not None:
         raise DataError(f"Give either the outcomes or {option('event_rate')}, not both.")
     else:
-        _, scores, weights, _ = unlabelled_rows(fitted, request)
-        is_scored = ~np.isnan(scores[0][:, 0])
+        _, linear, weights, _ = unlabelled_rows(fitted, request)
+        is_scored = ~np.isnan(linear[0][:, 0])
         if not is_scored.any():
             raise DataError("No row can be scored, since each has a gap or an unseen level.")
-        probabilities = fitted.predictor.probabilities(*scores)[is_scored]
+        probabilities = fitted.predictor.probabilities(*linear)[is_scored]
         weights = None if weights is None else weights[is_scored]
     with np.errstate(divide="ignore"):
         log_odds = np.log(probabilities[:, event]) - np.log(probabilities[:, 1 - event])
@@ -116,8 +116,8 @@ def _with_new_intercept_error(moved: Fitted, request: Request) -> Fitted:
             "These rows are all in one cluster, so they cannot show how the intercept varies "
             f"between clusters. To recalibrate for that one, pass {option('independent', 'rows')}."
         )
-    features, scores, weights, _ = unlabelled_rows(moved, request)
-    variances = np.nan_to_num(predictor.probabilities(*scores).prod(axis=1))
+    features, linear, weights, _ = unlabelled_rows(moved, request)
+    variances = np.nan_to_num(predictor.probabilities(*linear).prod(axis=1))
     variances *= 1.0 if weights is None else weights
     used = np.flatnonzero(variances)
     features = features.take(used) if hasattr(features, "columns") else features[used]

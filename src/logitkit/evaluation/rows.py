@@ -157,16 +157,16 @@ def own_rows(
                 f"`{name}` needs the data that it belongs to. Pass that too, or leave out both to "
                 "use the training rows as they were fitted."
             )
-    scores = predictor.linear_predictors(observations.features, observations.offset, request.unseen)
+    linear = predictor.linear_predictors(observations.features, observations.offset, request.unseen)
     sampling = sampling or sampling_of(observations)
-    return _beside_truth(predictor, observations, sampling, *scores, segments, in_sample=True)
+    return _beside_truth(predictor, observations, sampling, *linear, segments, in_sample=True)
 
 
 class Unlabelled(NamedTuple):
     """Rows that need no response."""
 
     features: Any
-    scores: tuple[Floats, Floats | None]
+    linear_predictors: tuple[Floats, Floats | None]  # the finite part, and any along a separation
     weights: Floats | None  # how many individuals each row stands for; 0 if it is not used
     sampling: Sampling  # of the rows that are used
 
@@ -181,10 +181,10 @@ def unlabelled_rows(fitted: Fitted, request: Request) -> Unlabelled:
     weights = rows.frequencies()
     if rows.positions is not None:
         weights = np.bincount(rows.positions, weights, features.shape[0]).astype(np.float64)
-    scores = replace(fitted.predictor, offset=None).linear_predictors(
+    linear = replace(fitted.predictor, offset=None).linear_predictors(
         features, offset, request.unseen
     )
-    return Unlabelled(features, scores, weights, reader.sampling(rows, table, None)[1])
+    return Unlabelled(features, linear, weights, reader.sampling(rows, table, None)[1])
 
 
 def read_once(
@@ -268,11 +268,11 @@ class Reader:
             features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
             offset = None if offset is None else offset[used]
         # The offset is read already, so the predictor must not look for it again.
-        scores = replace(self.predictor, offset=None).linear_predictors(
+        linear = replace(self.predictor, offset=None).linear_predictors(
             features, offset, request.unseen
         )
-        counted, sampling = self.sampling(rows, table, scores[0])
-        return _beside_truth(self.predictor, counted, sampling, *scores, segments, in_sample=False)
+        counted, sampling = self.sampling(rows, table, linear[0])
+        return _beside_truth(self.predictor, counted, sampling, *linear, segments, in_sample=False)
 
     def sampling(
         self, rows: Observations, table: pd.DataFrame | None, predictions: Floats | None
@@ -348,7 +348,7 @@ def _beside_truth(
     segments: pd.DataFrame | None,
     in_sample: bool,
 ) -> Scored:
-    # From here on `positions` must index the scores, and the predictors need not be copied.
+    # From here on `positions` must index the predictions, and the features need not be copied.
     rows = replace(rows, features=np.empty((rows.rows, 0)), positions=None)
     family, unscorable = predictor.family, np.isnan(finite.sum(axis=1))
     rows = without(rows, {"a missing or unusable predictor": unscorable})

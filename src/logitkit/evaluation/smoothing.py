@@ -13,7 +13,9 @@ from logitkit.arrays import Floats, Integers
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.scored import Scored
 
+# Each point of the curve is fitted to this share of the rows, as by default in R's lowess.
 SPAN = 2 / 3
+# The curve has at most this many points.
 POINTS = 50
 # Beyond this many distinct probabilities, neighbours are put together at their mean.
 MOST_GROUPS = 1_000
@@ -21,6 +23,7 @@ MOST_GROUPS = 1_000
 END_ROWS = 5
 # Where the nearby probabilities spread over less than this share of the range, the line is level.
 LEAST_SPREAD = 1e-3
+# The histogram under a calibration plot has this many bars.
 HISTOGRAM_BINS = 50
 
 

@@ -297,7 +297,7 @@ class _Refits:
         if self._gaps is None:
             return own_rows(predictor, test, AS_FITTED)
         each = [own_rows(predictor, table, AS_FITTED) for table in self._gaps.as_new_rows(test)]
-        # A pair of donors may leave a term undefined, and so a row of one table without a score.
+        # A pair of donors may leave a term undefined, and so a row of one table unscored.
         each = [one for one in each if one.nobs == test.rows] or each[:1]
         return replace(each[0], probabilities=np.mean([one.probabilities for one in each], axis=0))
 

@@ -1,8 +1,9 @@
 """A model with random effects, restated so that its effects can be averaged over the groups.
 
-A row's mean probability depends on two links: its fixed score, and the variance of its random
-effect. That variance is linear in the entries of the covariance matrices, with the products of the
-slopes' columns as multipliers. So those entries are the coefficients of some further columns.
+A row's mean probability depends on two numbers: its fixed linear predictor, and the variance of its
+random effect. That variance is linear in the entries of the covariance matrices, with the products
+of the slopes' columns as multipliers. So it is a second equation, in which those entries are the
+coefficients of some further columns.
 """
 
 from dataclasses import dataclass, replace
@@ -40,17 +41,17 @@ class AveragedModel:
         return [name for encoder in self.encoders for name in encoder.variables]
 
     def predictor(self) -> Predictor:
-        """Both links, as functions of the `extended` columns."""
+        """Both equations, as functions of the `extended` columns."""
         fixed, family, entries = self.fixed, self.fixed.family, self.random.entries
 
-        def links(first: Floats, second: Floats) -> Floats:
+        def diagonal(first: Floats, second: Floats) -> Floats:
             return np.block([[first, 0 * second], [0 * first, second]])
 
         return replace(
             fixed,
             family=Averaged(family.response, family.classes, family.event),
-            coef=links(fixed.coef, entries),
-            direction=None if fixed.direction is None else links(fixed.direction, 0 * entries),
+            coef=diagonal(fixed.coef, entries),
+            direction=None if fixed.direction is None else diagonal(fixed.direction, 0 * entries),
             random=None,
         )
 

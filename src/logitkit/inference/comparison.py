@@ -226,7 +226,7 @@ def _different_rows(first: _Candidate, second: _Candidate) -> str | None:
 
 
 def _is_nested(small: _Candidate, large: _Candidate) -> bool:
-    """Whether `large` can give every score that `small` can, however their columns are named."""
+    """Whether `large` can give every linear predictor that `small` can, whatever their names."""
     inner, outer, family = small.block, large.block, small.fitted.family
     if type(family) is not type(large.fitted.family) or outer.design.width > DENSE_COEFFICIENTS:
         return False

@@ -58,7 +58,8 @@ class Estimand:
     by_total: Floats | None = None
     # How far the value moves the column of each coefficient that a bound holds.
     on_bounds: Floats | None = None
-    # The most that the value can be off because separation puts probabilities at exactly 0 or 1.
+    # Separation puts some probabilities at exactly 0 or 1. This is the most that the value would
+    # change if they were anything else.
     largest_bias: Floats | None = None
     # Variance that does not come from the parameters, such as that of a known group's effect.
     other_variance: Floats | None = None

@@ -153,7 +153,7 @@ def _robust_hosmer_lemeshow(
 
     source = estimate.objective.source
     information = source.reduce(expected_squares, size=width**2)
-    # Fitting the model takes from the residuals whatever its own scores explain.
+    # The fit sets its own scores to zero, so project those out of the groups' residuals.
     taken = least_squares(information[tested:, tested:], information[tested:, :tested])
     weights = np.hstack([np.eye(tested), -taken.T])
     return RobustScores.of(source, scores, width).test(weights, information)
@@ -220,7 +220,7 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
         if robust is None:
             gram, gradient = basis.T @ information @ basis, score.ravel() @ basis
             return _chi_squared_test(df, float(gradient @ least_squares(gram, gradient)))
-        # The scores of the added slopes, less what fitting the model takes from them.
+        # The scores of the added slopes, with those of the fitted parameters projected out.
         added = np.kron(np.eye(cuts)[:, 1:], np.eye(len(columns))[:, 1 + places])
         taken = least_squares(null.T @ information @ null, null.T @ information @ added)
         return df, *robust.test((added - null @ taken).T, information)[1:]
@@ -238,8 +238,12 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
 
 
 def _by_cutpoint(family: Family, model: BlockModel, block: Block) -> tuple[Floats, ...]:
-    """Rows x cutpoints: the density there, it over the classes below and above, and the score."""
-    edges = np.maximum.accumulate(family.limit(*model.links(block)), axis=1)
+    """Return four arrays of rows x cutpoints.
+
+    They are the logistic density at the cutpoint, that density over the probability of the class
+    below it and over that of the class above it, and the derivative of the row's log-likelihood.
+    """
+    edges = np.maximum.accumulate(family.limit(*model.log_odds(block)), axis=1)
     shares = np.maximum(class_probabilities(edges), 1e-200)
     density = logistic_density(edges, None)
     below, above = density / shares[:, :-1], density / shares[:, 1:]

@@ -57,21 +57,24 @@ class BlockModel:
         if predictor.direction is not None:
             self._direction = layout.to_design(predictor.direction), predictor.cutpoint_direction
 
-    def links(self, block: Block) -> tuple[Floats, Floats | None]:
-        """The finite part of the links, and any part along the direction of separation."""
-        scores = block.design.times(self._coef.T)
-        scores = scores if block.offset is None else scores + block.offset.reshape(scores.shape)
-        links = self._family.links(scores, self._cutpoints)
-        # A separated fit's blocks are at the limit already, but for the other classes' cutpoints.
+    def log_odds(self, block: Block) -> tuple[Floats, Floats | None]:
+        """Their finite part, and any part along the direction of separation."""
+        linear = block.design.times(self._coef.T)
+        linear = linear if block.offset is None else linear + block.offset.reshape(linear.shape)
+        finite = self._family.links(linear, self._cutpoints)
+        # A separated fit's blocks already leave out the classes that a row cannot have. Only an
+        # ordinal model's cutpoints away from the row's own class still need the direction.
         if self._direction is None or not len(self._cutpoints):
-            return links, None
+            return finite, None
         coef, cutpoints = self._direction
-        return links, self._family.links(block.design.times(coef.T), cutpoints)
+        return finite, self._family.links(block.design.times(coef.T), cutpoints)
 
     def fit(self, block: Block) -> RowFit:
         family, tiny = self._family, np.finfo(float).tiny
         observed, order = family.observed_shares(block.response), family.codes(family.classes)
-        expected = np.maximum(family.probabilities(*self.links(block))[:, np.argsort(order)], tiny)
+        expected = np.maximum(
+            family.probabilities(*self.log_odds(block))[:, np.argsort(order)], tiny
+        )
         pearson = (np.square(observed - expected) / expected).sum(axis=1)
         is_certain = (block.row_weights() == 0) | ((expected > tiny).sum(axis=1) == 1)
         return RowFit(observed, expected, pearson, is_certain & (self._direction is not None))
@@ -139,7 +142,7 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             )
         )
     require_overlap(fitted, "`vif`")
-    if fitted.facts.imputation:  # whose covariance also holds the uncertainty of the imputed values
+    if fitted.facts.imputation:  # a pooled covariance also holds the imputation's uncertainty
         fitted.require_options("`vif` of a pooled model")
         tables = [inflation_factors(member) for member in fitted.members()]
         tables[0]["gvif"] = np.mean([table["gvif"] for table in tables], axis=0)
@@ -167,10 +170,10 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
 
 
 def _inflation_table(
-    fitted: Fitted, terms: list[Term], root: Floats, scores: Integers, cone: Recession | None
+    fitted: Fitted, terms: list[Term], root: Floats, equations: Integers, cone: Recession | None
 ) -> pd.DataFrame:
     estimated, is_finite = is_estimated(fitted), fitted.is_finite
-    groups = [in_every_class(fitted, t.positions[estimated[t.positions]], scores) for t in terms]
+    groups = [in_every_class(fitted, t.positions[estimated[t.positions]], equations) for t in terms]
     groups = [group[fitted.active[group] == ""] for group in groups]
     df, factors = [len(group) for group in groups], np.full(len(terms), np.nan)
     unbounded = [group for group in groups if not is_finite[group].all()]

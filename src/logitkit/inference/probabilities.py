@@ -141,7 +141,7 @@ def probability_intervals(
     if predictor.direction is not None:
         along = predictor.products(features, predictor.direction, unseen)
     notes = _blank_undetermined(fitted, predictor, features, finite, unseen)
-    for note in notes if unseen != "missing" else ():  # which asks for NaN
+    for note in notes if unseen != "missing" else ():  # with that, NaN was asked for
         warn(note)
     log_odds = family.limit(*predictor.links(finite, along))
     probabilities = predictor.probabilities(finite, along)

@@ -37,7 +37,8 @@ class Recession:
     directions: Floats
     # The cone's inequalities, one per row: `directions @ t` is in it if `constraints @ t >= 0`.
     constraints: Floats
-    # False if `directions` span more than the cone. Fewer results are then found to have a limit.
+    # False if the true cone is not known, and this is a wider one that contains it. Some results
+    # that have a limit are then withheld.
     is_exact: bool = True
     # Whether the training rows, which this copy of the model lacks, could narrow it.
     lacks_rows: bool = False
@@ -56,7 +57,8 @@ class Recession:
         moved = changes[is_moved]
         moved *= np.copysign(1 / np.linalg.norm(moved, axis=1), moved[:, 0])[:, None]
         _, firsts, copies = np.unique(_keys(moved), return_index=True, return_inverse=True)
-        # Farkas' lemma: it rises along the whole cone if it is a non-negative sum of constraints.
+        # By Farkas' lemma, a log-odds rises along every direction of the cone if and only if it is
+        # a sum of the constraints with weights that are not negative.
         rises = [
             len(self.constraints) and nnls(self.constraints.T, row)[1] < ON_CONE
             for row in moved[firsts]
@@ -139,7 +141,7 @@ def cache_cone(fitted: Fitted) -> None:
     is_partial = fitted.facts.separation and not fitted.is_wholly_separated
     is_cheap = fitted.has_rows and len(fitted.shown) <= SAVED_COVARIANCE
     cone = recession(fitted) if is_partial and is_cheap and _can_search(fitted) else None
-    if not cone or cone.directions.shape[1] == 1:  # which the predictor holds already
+    if not cone or cone.directions.shape[1] == 1:  # the predictor saves a single direction
         return
     is_moved = np.asarray(cone.directions.any(axis=1))
     terms = (t for t in model_terms(fitted) if is_moved[in_every_class(fitted, t.positions)].any())

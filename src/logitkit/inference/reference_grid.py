@@ -21,7 +21,7 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import SHARES, is_linear, percentiles
 from logitkit.formula.column_coding import Term
-from logitkit.formula.evaluator import Evaluator, FrameReader
+from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import (
     Call,
     Column,
@@ -31,6 +31,7 @@ from logitkit.formula.expression import (
     is_boolean,
     walk,
 )
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.conditions import training_features
 from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.probabilities import part_matrix

@@ -13,8 +13,8 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.large_crosses import in_unseen_cell
 from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
-from logitkit.formula.evaluator import Kind
 from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.frame_reader import Kind
 from logitkit.inference.aliasing import column_relation
 from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
@@ -108,7 +108,8 @@ class Scenarios:
 
     def rows(self, features: Any, shares: Floats, offset: Floats | None) -> Rows:
         predictor, matrix = self.predictor, model_matrix(self.predictor, features)
-        start = zeros = np.zeros((len(shares), len(predictor.coef)))
+        zeros: Floats = np.zeros((len(shares), len(predictor.coef)))
+        start = zeros
         if offset is not None and self.averaged:
             start = np.outer(offset, [1.0, 0.0])
         elif offset is not None:
@@ -161,7 +162,7 @@ class Scenarios:
     def first_in_each_bin(self, features: Any, variable: str) -> dict[int, Any]:
         """By the bin's code, for a variable that `is_only_binned`."""
         rows = self.part(variable).state.open(features[[variable]])
-        codes, firsts = np.unique(rows.bin_codes(*self.binned(variable)), return_index=True)
+        codes, firsts = np.unique(rows.bin_codes(self.binned(variable)[0]), return_index=True)
         return dict(zip(codes.tolist(), features[variable].iloc[firsts], strict=True))
 
     def by_bin_name(self, variable: str, by_code: dict[int, Any]) -> dict[str, Any]:

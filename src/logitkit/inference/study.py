@@ -327,7 +327,7 @@ def _counts_at_zero(fitted: Fitted, rows: list[_Row]) -> Floats:
         return sides
     totals, by_column = class_counts(fitted)
     at_one = {place: by_column[term.positions[0]] for place, term in single.items()}
-    # Sums that no column of zeros and ones could have spare most columns a look at their values.
+    # A 0/1 column has sums between zero and the class totals, so only such columns are read.
     slack = COUNT_ROUNDING * totals
     possible = [
         p for p, sums in at_one.items() if np.all((-slack <= sums) & (sums <= totals + slack))
@@ -372,7 +372,7 @@ def _with_crude(
     values = [found.get(key, np.full(len(columns), np.nan)) for key in _identities(table)]
     crude_columns = [f"crude_{name}" for name in columns]
     table[crude_columns] = np.reshape(values, (-1, len(columns)))
-    if why_taken_as_given(fitted):  # a variable that was selected is no less so alone
+    if why_taken_as_given(fitted):  # fitting a selected variable alone does not undo its selection
         table[crude_columns[1:]] = np.nan
     penalised = ", with the same penalty" if fitted.estimator.penalty_noun else ""
     remark = f"Crude: each variable alone, on the same rows{penalised}. Adjusted: all together."

@@ -11,8 +11,8 @@ from logitkit.arrays import Integers
 from logitkit.errors import DataError
 from logitkit.formula import parse
 from logitkit.formula.bins import cell_labels, exact_cells, number_cells
-from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.formula.levels import as_level
 
 

@@ -20,8 +20,8 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
 from logitkit.fitted.refit import refit_rows, with_terms, written_terms
 from logitkit.fitted.reimputation import imputed_for_subgroups
-from logitkit.formula.evaluator import FrameReader
 from logitkit.formula.expression import Binned, Column, Factor
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
 from logitkit.inference.fingerprint import fingerprint

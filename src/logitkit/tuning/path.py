@@ -27,6 +27,7 @@ from logitkit.threads import parallel
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# A path has this many strengths of the penalty, unless they are given.
 DEFAULT_ALPHAS = 100
 
 
