@@ -187,11 +187,9 @@ def unlabelled_rows(fitted: Fitted, request: Request) -> Unlabelled:
     return Unlabelled(features, linear, weights, reader.sampling(rows, table, None)[1])
 
 
-def read_once(
-    fitted: Fitted, request: Request, outcomes: bool = False, is_counted: bool = True
-) -> Any:
+def read_once(fitted: Fitted, request: Request, outcomes: bool = False) -> Any:
     """Read a table's variables and what else it has of the fit's columns. Pass on a matrix."""
-    reader = replace(Reader.of(fitted, request, outcomes), is_counted=is_counted)
+    reader = Reader.of(fitted, request, outcomes)
     table = reader.table(needed_only=False)
     return request.data if table is None else table
 
@@ -206,7 +204,6 @@ class Reader:
     request: Request
     plan: SamplingPlan = field(default_factory=SamplingPlan)
     outcomes: bool = True  # whether the response is of any use
-    is_counted: bool = True  # whether the rows are to be added up, and not just scored
 
     @classmethod
     def of(cls, fitted: Fitted, request: Request, outcomes: bool = True) -> "Reader":
@@ -245,7 +242,7 @@ class Reader:
         wanted = replace(
             wanted,
             columns=tuple(dict.fromkeys(needed)),
-            unweighted=self.is_counted and not has_weights,
+            unweighted=not has_weights,
             optional=tuple(name for name in dict.fromkeys(optional) if name and name not in needed),
             numeric=(*wanted.numeric, *(one for one in counts if isinstance(one, str) and one)),
         )

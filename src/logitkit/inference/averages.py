@@ -290,7 +290,7 @@ class Slope(Average):
 
     def _add_rates(self, sums: Sums, rows: Rows, rates: Matrix) -> Iterator[Added]:
         predictor, family, cone = rows.predictor, rows.predictor.family, self._scenarios.cone
-        log_odds_rates = family.links(rates @ predictor.coef.T, 0.0)
+        log_odds_rates = family.log_odds(rates @ predictor.coef.T, 0.0)
         weighted = (log_odds_rates[..., None] * rows.slopes).sum(axis=1)
         sums.probabilities[0, self._shown] = weighted.sum(axis=0)
         if not sums.gradients.size:

@@ -61,13 +61,13 @@ class BlockModel:
         """Their finite part, and any part along the direction of separation."""
         linear = block.design.times(self._coef.T)
         linear = linear if block.offset is None else linear + block.offset.reshape(linear.shape)
-        finite = self._family.links(linear, self._cutpoints)
+        finite = self._family.log_odds(linear, self._cutpoints)
         # A separated fit's blocks already leave out the classes that a row cannot have. Only an
         # ordinal model's cutpoints away from the row's own class still need the direction.
         if self._direction is None or not len(self._cutpoints):
             return finite, None
         coef, cutpoints = self._direction
-        return finite, self._family.links(block.design.times(coef.T), cutpoints)
+        return finite, self._family.log_odds(block.design.times(coef.T), cutpoints)
 
     def fit(self, block: Block) -> RowFit:
         family, tiny = self._family, np.finfo(float).tiny

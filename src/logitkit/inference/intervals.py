@@ -1,6 +1,7 @@
 """Intervals and tests of single coefficients, and the table of their odds ratios."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -162,7 +163,7 @@ def describe_odds(fitted: Fitted, response: str) -> str:
     family = fitted.family
     if "trials" in fitted.facts.columns:
         return f"a trial {'' if family.event else 'not '}being counted by {response}"
-    return family.describe_odds().replace(f" of {family.response}", f" of {response}", 1)
+    return replace(family, response=response).describe_odds()
 
 
 def interval_name(fitted: Fitted, level: float, method: str) -> str:

@@ -115,7 +115,7 @@ class _RowJacobian:
         products = predictor.products(
             self.features, coef.reshape(equations * columns, width), self.unseen
         )
-        changes = family.links(products.reshape(len(products), equations, columns), 0.0)
+        changes = family.log_odds(products.reshape(len(products), equations, columns), 0.0)
         if len(predictor.cutpoints):
             changes = changes + matrix[size:]
         if not family.has_threshold:
