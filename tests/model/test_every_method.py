@@ -21,8 +21,7 @@ from logitkit.choices import AnyPenalty
 from logitkit.display.plots import Plots
 from logitkit.estimators import ESTIMATORS
 from logitkit.families import FAMILIES
-from logitkit.problem.compatibility import CLUSTERED_COVARIANCES
-from logitkit.problem.options import CORRELATIONS, COVARIANCES
+from logitkit.problem.options import CLUSTERED_COVARIANCES, CORRELATIONS, COVARIANCES
 
 pytestmark = pytest.mark.filterwarnings("ignore::logitkit.errors.LogitkitWarning")
 ROWS = 360

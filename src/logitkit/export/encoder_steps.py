@@ -18,6 +18,12 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import UnavailableError, warn
 from logitkit.export import graph
+from logitkit.export.codebooks import (
+    UNMATCHED,
+    match_labelled,
+    missing_texts,
+    without_missing_codes,
+)
 from logitkit.export.functions import Arithmetic
 from logitkit.export.graph import (
     Capabilities,
@@ -59,7 +65,6 @@ from logitkit.formula.levels import (
 
 # A spline's power may have this many digits, which leaves room for its coefficient in a double.
 _POLYNOMIAL_DIGITS = 250
-_UNMATCHED = -2.0  # no level has this code
 NEW_GROUP = 1e200  # what a lookup of effects gives for a new group; no real effect is near it
 _DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
 
@@ -80,6 +85,7 @@ class EncoderSteps:
         self._arithmetic, self._target = arithmetic, target
         self._evaluated: dict[Expression, list[Value]] = {}
         self._codes: dict[str, Value] = {}
+        self._decoded: dict[str, Value] = {}
         numeric = set(numeric_variables(encoder.structure, self._state.categories))
         self._medians = self._state.medians
         for name, bins in self._state.bins.items():
@@ -159,6 +165,13 @@ class EncoderSteps:
         reading = _label_reading(levels)
         return "number" if in_arithmetic and reading == "text" else reading
 
+    def _given_number(self, name: str) -> Value:
+        """A column that is not read as text, with NaN for any code that means a missing value."""
+        book = self._encoder.codebooks.get(name)
+        if book and name not in self._decoded:
+            self._decoded[name] = without_missing_codes(self.inputs[name], book)
+        return self._decoded.get(name, self.inputs[name])
+
     def _factor_columns(self, factor: Factor, unseen: str) -> list[Value]:
         if not isinstance(factor.expression, Binned):
             return self._columns(factor.expression)
@@ -193,7 +206,8 @@ class EncoderSteps:
                 arithmetic.require(
                     choose(abs(given) < inf, 0.0, is_nan(given), 0.0, is_word, nan, 0.0)
                 )
-            return given, is_nan(given)
+            given_number = self._given_number(node.name)
+            return given_number, is_nan(given_number)
         # What the expression requires decides its bin, and not whether the row is scored.
         outer = arithmetic.required, self._evaluated, self._medians
         arithmetic.required, self._evaluated, self._medians = {}, {}, None
@@ -216,7 +230,7 @@ class EncoderSteps:
             case Constant():
                 return node.value
             case Column():
-                given = self.inputs[node.name]
+                given = self._given_number(node.name)
                 filled = choose(is_nan(given), medians[node.name], given) if medians else given
                 return require(filled)
             case IsLevel():
@@ -266,6 +280,9 @@ class EncoderSteps:
     ) -> Value:
         """Follow `match_levels`: find a level by its spelling, or else by its meaning."""
         given, target = self.inputs[name], self._target
+        book = self._encoder.codebooks.get(name)
+        if book and book.labels and graph.is_text(given):
+            return match_labelled(given, book, values, default, if_missing, target)
         if given.reading == "number" and any(map(_is_long_integer, values)):
             if not target.casts:
                 raise UnavailableError(
@@ -274,10 +291,12 @@ class EncoderSteps:
                     "fit again."
                 )
         elif not graph.is_text(given):
-            found = look_up(given, _by_key(values, given.reading or "number"), default)
-            return choose(is_nan(given), if_missing, abs(given) < np.inf, found, nan)
+            number = self._given_number(name)
+            found = look_up(number, _by_key(values, given.reading or "number"), default)
+            return choose(is_nan(number), if_missing, abs(number) < np.inf, found, nan)
 
         spelled = {str(level): value for level, value in values.items()}
+        spelled |= dict.fromkeys(missing_texts(book) if book else (), if_missing)
         if not target.casts:
             spelled = _other_spellings(values) | spelled
             return Node("lookup", (given,), Lookup(spelled, default, if_missing))
@@ -291,9 +310,9 @@ class EncoderSteps:
             )
         if typed is None or typed in target.lacks:
             return Node("lookup", (given,), Lookup(spelled, default, if_missing))
-        found = Node("lookup", (given,), Lookup(spelled, _UNMATCHED, if_missing))
+        found = Node("lookup", (given,), Lookup(spelled, UNMATCHED, if_missing))
         by_meaning = look_up(graph.column(name, typed), _by_key(values, typed), default)
-        return choose(graph.equal(found, _UNMATCHED), by_meaning, found)
+        return choose(graph.equal(found, UNMATCHED), by_meaning, found)
 
 
 def _cell_keys(

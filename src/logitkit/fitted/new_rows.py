@@ -59,7 +59,7 @@ class RowReader:
             optional=tuple(name for name in checked if name not in encoder.variables),
             levels=(self.checked or encoder).levels | levels,
             numeric=(*numbers, *offsets),
-            codebooks=(self.encoder or encoder).codebooks,
+            codebooks=encoder.codebooks,
         )
         return self.extend(request)
 
@@ -114,10 +114,12 @@ class RowReader:
             )
         if self.encoder is None:
             return matrix
+        from logitkit.tables.codebooks import decode_columns
+
         # A model of a frame reads every column as dense, as it did at fitting.
         values = matrix.on_host() if isinstance(matrix, DeviceMatrix) else as_dense(matrix)
         frame = pd.DataFrame(values, columns=self.encoder.variables, copy=False)
-        return self._frame(frame, None, needed_only=False) if self.encoder.codebooks else frame
+        return decode_columns(frame, self.encoder.codebooks)
 
     def _offset(self, frame: pd.DataFrame | None, given: Any, rows: int) -> Floats | None:
         if given is None and self.offset is None:

@@ -299,6 +299,7 @@ class RandomEffects:
         levels = {name: found for one in encoders for name, found in one.levels.items()}
         kinds = {name: kind for one in encoders for name, kind in one.state.kinds.items()}
         numbers = (name for name in kinds if kinds[name] == "number" and name not in levels)
+        codebooks = {name: book for one in encoders for name, book in one.codebooks.items()}
         columns = tuple(dict.fromkeys((*request.columns, *kinds, *self.label_levels)))
         return replace(
             request,
@@ -306,6 +307,7 @@ class RandomEffects:
             optional=tuple(name for name in request.optional if name not in columns),
             levels={**self.label_levels, **levels, **request.levels},
             numeric=tuple(dict.fromkeys((*request.numeric, *numbers))),
+            codebooks={**codebooks, **request.codebooks},
         )
 
     def row_effects(self, frame: pd.DataFrame, unseen: str, errors: bool = False) -> RowEffects:
