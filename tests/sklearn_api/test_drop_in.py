@@ -156,6 +156,7 @@ def test_a_fold_that_lacks_a_class(family, rng):
     assert_allclose(ours.scores_, theirs.scores_, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The fit did not converge")  # the last fit is cut short too
 def test_folds_that_do_not_converge_are_reported(rng, monkeypatch):
     X, y, _ = simulate("binary", 150, 3, rng)
     monkeypatch.setattr(
