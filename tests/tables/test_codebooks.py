@@ -137,3 +137,18 @@ def test_counts_with_an_open_end_are_a_category(last, tmp_path):
     file.write_text("\n".join(["kids", "0", "1", "2", "1", "3x"]))
     with pytest.raises(DataError, match="holds numbers"):
         lk.read_table(file)
+
+
+def test_no_answer_that_is_a_class_is_evaluated(path):
+    model = lk.fit("vote ~ sex", path, family="multinomial")
+    assert_allclose(model.evaluate(path).log_loss, model.evaluate().log_loss)
+
+
+def test_the_label_of_a_declared_code_is_missing_too(codes, tmp_path):
+    details = {"variable_value_labels": LABELS, "missing_ranges": {"school": [9]}}
+    pyreadstat.write_sav(codes, path := tmp_path / "declared.sav", **details)
+    model = lk.fit("vote ~ woe(school)", path)
+    expected = model.predict_proba({"school": [np.nan]})
+    for value in (9, "No answer"):
+        assert_allclose(model.predict_proba({"school": [value]}), expected)
+    assert np.isfinite(expected).all()

@@ -51,6 +51,13 @@ class SeenCodes(NamedTuple):
         books = {}
         for name in self.labels | self.missing:
             missing = tuple(code for code, holds in self.missing.get(name, {}).items() if holds)
+            # The label of a code that SPSS declares missing is still listed as a level, unused.
+            missing += tuple(
+                MissingCode(code, code, label)
+                for code, label in self.labels.get(name, {}).items()
+                if not isinstance(code, str)
+                and any(not one.label and one.low <= code <= one.high for one in missing)
+            )
             if missing or name in self.labels:
                 books[name] = Codebook(self.labels.get(name, {}), missing)
         return books
@@ -59,7 +66,14 @@ class SeenCodes(NamedTuple):
 def _is_kept(code: MissingCode, column: "pd.Series[Any]", compared: list[str] | None) -> bool:
     """Whether the column has `code` as a real value: as a level, or after the user recoded it."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return code.label in (column.dtype.categories if compared is None else compared)
+        levels = column.dtype.categories
+        if not code.label:  # declared missing, so the reader never gave it as a value
+            return False
+        # By its code too, since a label that several codes share has the code added to it.
+        found = (
+            one for one in levels if one == code.label or getattr(one, "code", None) == code.low
+        )
+        return any(compared is None or one in compared for one in found)
     if column.dtype.kind not in "iuf":
         return True
     return bool(code.covers(column.to_numpy(np.float64, na_value=np.nan)).any())

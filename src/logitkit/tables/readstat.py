@@ -142,7 +142,7 @@ class _File:
         codes = self.missing_codes[name] = self._declared_missing(column) if scale is None else []
         if not labels and scale is None:
             return column
-        absent = {*missing, *sentinels(missing)}
+        absent: set[Any] = {*missing, *sentinels(missing)}
         absent |= {code for code, label in labels.items() if label.strip() in missing}
         column = column.infer_objects().mask(column.isin(absent))
         if scale is None:

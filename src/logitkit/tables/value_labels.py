@@ -7,7 +7,7 @@ A category's levels are `ValueLabel`s, which are text but remember their codes. 
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,12 @@ def as_requested(name: str, column: "pd.Series[Any]", wanted: ColumnRequest) -> 
         is_category = name in wanted.text or (len(known) > 0 and name != wanted.response)
         return as_codes(name, column, column.cat.categories if is_category else known)
     if name == wanted.response and name not in wanted.text:
-        return answers_only(name, column, known, is_response=True)
+        column = answers_only(name, column, known, is_response=True)
+        if not len(known):
+            return column
+        # What is left are a fitted model's classes, so no later step may take one for no answer.
+        classes = [ValueLabel.of(one, one.code, "answer") for one in column.cat.categories]
+        return column.cat.rename_categories(cast(Any, pd.Index(classes, dtype=object)))
     if name in wanted.compared:
         return answers_only(name, column, wanted.compared[name])
     return column  # in a predictor, Refused is just another level, with its own coefficient
