@@ -260,7 +260,7 @@ class _Refits:
             try:
                 refit = self._refit(train)
             except DataError as error:
-                self._failed[str(error)] += 1
+                self._failed[error.args[0]] += 1
                 continue
             self._warned.update({kind for kind, _ in refit.notices})
             predictor, has_any = self._new.as_new(refit.predictor, self._model), True

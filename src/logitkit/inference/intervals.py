@@ -129,7 +129,7 @@ def odds_ratio_table(
     except UnavailableError as reason:
         if method is not None:
             raise
-        interval, note = "CI (none)", str(reason)
+        interval, note = "CI (none)", reason.args[0]
     with np.errstate(over="ignore"):
         values[:, :3] = np.exp(values[:, :3])
 

@@ -129,7 +129,7 @@ def _study(fitted: Fitted, request: OddsRequest, steps: dict[str, list[Step]]) -
             if steps.keys() & set(grid.variables):
                 raise
             notes.append(Note("The columns of {} mean nothing singly.", [Part(variable)]))
-            notes.append(Note(str(reason), []))
+            notes.append(Note(reason.args[0], []))
     for row in {row.term: row for row in rows if row.curve and request.tests}.values():
         if row.curve and row.curve.is_logged(row.term):
             notes.append(Note("Non-linearity is judged on the log scale for {}.", [Part(row.term)]))
@@ -363,7 +363,7 @@ def _with_crude(
             own = {name: steps[name] for name in variables & steps.keys()}
             crude = _study(alone, request, own).table
         except LogitkitError as reason:
-            notes += [Note("No crude ratio for {}.", named), Note(str(reason), [])]
+            notes += [Note("No crude ratio for {}.", named), Note(reason.args[0], [])]
             continue
         if alone.facts.separation or not alone.facts.converged:
             problem = "has separated classes" if alone.facts.separation else "did not converge"

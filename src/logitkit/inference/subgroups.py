@@ -46,6 +46,7 @@ from logitkit.text import (
     level_name,
     option,
     penalty_option,
+    prefaced,
     preview,
 )
 
@@ -225,7 +226,7 @@ class _Analysis:
         except LogitkitError as reason:
             if by is None:
                 raise
-            self.notes.append(f"{self.label(variable)}: {reason}")
+            self.notes.append(prefaced(f"{self.label(variable)}:", reason.args[0]))
         return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
 
     def ratios(
