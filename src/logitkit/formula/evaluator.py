@@ -26,10 +26,7 @@ from logitkit.formula.expression import (
     is_boolean,
     variables_of,
 )
-from logitkit.formula.frame_reader import Distinct, factorize
-from logitkit.formula.frame_reader import FrameReader as FrameReader
-from logitkit.formula.frame_reader import Kind as Kind
-from logitkit.formula.frame_reader import days_of_duration as days_of_duration
+from logitkit.formula.frame_reader import Distinct, FrameReader, Kind, factorize
 from logitkit.formula.levels import EXACT_INTEGERS, LevelIndex, match_levels
 from logitkit.tables.value_labels import label_for
 from logitkit.text import in_formula, plural, quoting_note
