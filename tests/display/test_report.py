@@ -219,6 +219,14 @@ def test_a_part_is_left_out_with_its_reason_and_no_advice(
     assert not re.search("`|Refit|Use ", left_out)
 
 
+def test_notes_under_the_odds_ratios_give_no_advice(report, unrendered):
+    text = report(lk.fit(SEX, PENGUINS, class_weight="balanced")).text
+    section = text[text.index("Each ratio multiplies") : text.index("How well it predicts")]
+
+    assert "intervals and tests would be wrong." in section
+    assert "Refit" not in section
+
+
 def test_a_saved_pooled_model_says_how_often_it_was_imputed(report, unrendered, tmp_path):
     gappy = PENGUINS.assign(body_mass_g=PENGUINS["body_mass_g"].mask(PENGUINS.index % 9 == 0))
     lk.fit(SEX, gappy, missing=lk.MultipleImputation(3)).save(tmp_path / "model.json")

@@ -96,7 +96,7 @@ def trial_columns(given: Given) -> tuple[str, ...]:
     if not given.keys() - {"risk_ratios"}:
         return ()
     from logitkit.display.paper import table_format
-    from logitkit.inference.subgroups import subgroup_factor
+    from logitkit.inference.subgroup_levels import subgroup_factor
 
     if not {"treatment", "by"} <= given.keys():
         raise DataError("Subgroup effects need both --treatment and --by.")

@@ -13,7 +13,7 @@ from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation, details
-from logitkit.text import aligned, paragraph, penalty_option, plural, preview
+from logitkit.text import advised, aligned, paragraph, penalty_option, plural, prefaced, preview
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -71,7 +71,9 @@ class PrintedValidation(Validation):
 
 def validation_notes(result: Validation) -> list[str]:
     noun, commonest = RESAMPLE[result.method], Counter(result.failed).most_common(3)
-    notes = [f"Left out {plural(count, noun)}: {why}" for why, count in commonest]
+    notes: list[str] = [
+        prefaced(f"Left out {plural(count, noun)}:", why) for why, count in commonest
+    ]
     if new_groups := details(result).new_groups:
         notes.append(
             f"Whole groups of {' and '.join(new_groups)} were resampled, and every measure "
@@ -81,13 +83,13 @@ def validation_notes(result: Validation) -> list[str]:
     if result.unconverged:
         notes.append(f"The fit did not converge in {plural(result.unconverged, noun)}.")
     if result.separated:
-        notes.append(
+        caution = (
             f"The classes were separated in {plural(result.separated, noun)}. Such a fit is "
             "certain about some rows. The calibration slope leaves those rows out, since their "
             "log-odds are infinite, so it does not show that overfitting. The other measures "
-            "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit. "
-            f"A penalty such as {penalty_option('Firth')} avoids this."
+            "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit."
         )
+        notes.append(advised(caution, f"A penalty such as {penalty_option('Firth')} avoids this."))
     if result.undefined:
         counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in result.undefined.items())
         notes.append(f"Samples left out of a measure that they leave undefined: {counts}.")

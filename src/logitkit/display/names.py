@@ -11,7 +11,7 @@ from logitkit.formula.expression import is_boolean
 from logitkit.inference.intervals import describe_odds
 from logitkit.inference.terms import Note, Part, column_parts
 from logitkit.lazy import cached_property
-from logitkit.text import closest, level_name, option, preview
+from logitkit.text import Message, closest, for_reader, level_name, option, preview
 
 Labels = Mapping[str, str]
 
@@ -101,15 +101,14 @@ class Names:
     def in_text(self, text: str) -> str:
         """Rewrite the quoted names of columns in a warning."""
         quoted = r"""'(?<!\w')((?:[^'\\]|\\.)+)'|"((?:[^"\\]|\\.)+)\""""
-        return re.sub(
-            quoted,
-            lambda found: (
-                repr(self.column(name))
-                if (name := found[1] or found[2]) in self._columns
-                else found[0]
-            ),
-            text,
-        )
+
+        def renamed(found: re.Match[str]) -> str:
+            name = found[1] or found[2]
+            return repr(self.column(name)) if name in self._columns else found[0]
+
+        message = Message(re.sub(quoted, renamed, text))
+        message.for_reader = re.sub(quoted, renamed, for_reader(text))
+        return message
 
     @property
     def response(self) -> str:

@@ -24,6 +24,7 @@ from logitkit.display.canvas import (
 from logitkit.errors import UnavailableError
 from logitkit.evaluation.metrics import Evaluation, workings
 from logitkit.evaluation.validation import Validation, details
+from logitkit.text import advised
 
 # Below the curve, the histogram of each outcome takes this share of the probability axis.
 HISTOGRAM_HEIGHT = 0.09
@@ -173,8 +174,10 @@ def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
 def draw_thresholds(evaluation: Evaluation, ax: Axes | None) -> Axes:
     if evaluation.threshold is None:
         raise UnavailableError(
-            "No threshold decides these predictions: only a binary model has one. Use `plot.roc` "
-            "or `plot.confusion`."
+            advised(
+                "No threshold decides these predictions: only a binary model has one.",
+                "Use `plot.roc` or `plot.confusion`.",
+            )
         )
     ((_, curve),) = _usable_curves(evaluation)
     curve = curve[curve["threshold"].between(0, 1)]

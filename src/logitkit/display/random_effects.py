@@ -12,7 +12,7 @@ from logitkit.display.canvas import GREY, Axes, axes, caption, colour, literal, 
 from logitkit.display.report_parts import MOST_PICTURES, picture
 from logitkit.errors import UnavailableError, require_one_of
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.parts import WITHIN_GROUP
+from logitkit.fitted.parts import parts_of
 from logitkit.fitted.random_effects import LOGISTIC_VARIANCE
 from logitkit.inference.conditions import require_overlap
 from logitkit.inference.random_effects import RandomSummary
@@ -30,7 +30,7 @@ def random_tables(fitted: Fitted, level: float) -> tuple[dict[str, pd.DataFrame]
     """Return, by caption, each grouping's estimate, se, lower and upper; and remarks on them."""
     if (random := fitted.predictor.random) is None:
         return {}, []
-    summary, remarks = RandomSummary(fitted), list[str]([WITHIN_GROUP])
+    summary, remarks = RandomSummary(fitted), parts_of(fitted).notes("variances")
     try:
         limits = summary.conf_int(level)
         remarks.append(f"Standard deviations: {limits.attrs['interval']}.")

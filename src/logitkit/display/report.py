@@ -17,7 +17,7 @@ from logitkit.display.forest_rows import forest_table
 from logitkit.display.imputations import imputation_section
 from logitkit.display.names import Labels, Names
 from logitkit.display.random_effects import groups_section
-from logitkit.display.report_parts import attempt, plainly
+from logitkit.display.report_parts import attempt
 from logitkit.display.report_performance import drift, performance, validated
 from logitkit.display.subgroups import Subgroups
 from logitkit.display.summary import describe
@@ -31,7 +31,7 @@ from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
 from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
-from logitkit.text import plural
+from logitkit.text import for_reader, plural
 from logitkit.version import __version__
 
 # A path with one of these endings is likely to be the data, given first by mistake.
@@ -137,7 +137,7 @@ def write_report(
             formatting=formatting,
             forest=forest,
             plural=plural,
-            plainly=plainly,
+            for_reader=for_reader,
             finite=math.isfinite,
             failed=lambda result: isinstance(result, LogitkitError),
         )

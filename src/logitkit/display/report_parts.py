@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,6 +13,7 @@ import pandas as pd
 from logitkit.display.canvas import RESIZABLE, tidy
 from logitkit.display.paper import PaperTable
 from logitkit.errors import UnavailableError
+from logitkit.text import for_reader
 
 # In inches; small enough that its text is legible when a phone shrinks it.
 PICTURE_SIZE = (4.7, 3.7)
@@ -28,8 +28,6 @@ FIRST_ROWS = 60
 UNDEFINED = "–"
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
 TOO_SLOW = "It would take too long for a model and data of this size."
-# Where a message turns from its reason to advice for a programmer.
-ADVICE = re.compile(r"(?<=\.) (?=(?:Refit|Fit|Use|Pass|Say|See|Remove) |`)")
 
 
 def attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableError) -> Any:
@@ -38,11 +36,6 @@ def attempt(part: Callable[..., Any], *given: Any, errors: Any = UnavailableErro
         return part(*given)
     except errors as reason:
         return reason
-
-
-def plainly(reason: object) -> str:
-    """The reader can do nothing with a method's name, or with advice on what to call instead."""
-    return re.sub(r"^`\w+`", "This", ADVICE.split(str(reason))[0])
 
 
 def picture(draw: Callable[..., object], *given: Any, size: Any = PICTURE_SIZE) -> str:
@@ -87,4 +80,4 @@ def frame_table(
     ]
     cut = [f"These are the first {most} of {len(frame):,}."] if len(frame) > most else []
     headings = [heading, *(title for title, _ in shown.values())]
-    return PaperTable("", headings, rows, [*cut, *map(plainly, notes)])
+    return PaperTable("", headings, rows, [*cut, *map(for_reader, notes)])

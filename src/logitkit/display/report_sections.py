@@ -24,7 +24,6 @@ from logitkit.display.report_parts import (
     TOO_SLOW,
     attempt,
     picture,
-    plainly,
 )
 from logitkit.display.scorecard import paper_table
 from logitkit.display.subgroups import draw_subgroups, lay_out, plot_size
@@ -41,7 +40,7 @@ from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.study import OddsRequest, named_steps
 from logitkit.inference.terms import model_terms
-from logitkit.text import plural
+from logitkit.text import for_reader, plural
 
 # An effect is averaged over a sample of this many rows times coefficients, which gives the same
 # curve as all of them.
@@ -55,7 +54,7 @@ MOST_RISK_CELLS = 2e8
 def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
     # The first note says whose odds these are, as the page does.
     notes = table.attrs["notes"][1 : table.attrs["own_notes"]]
-    notes, whole = list(map(plainly, notes)), table
+    notes, whole = list(map(for_reader, notes)), table
     if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
         is_kept = table["odds_ratio"] != 1
         if removed := int((~is_kept & ~table["is_baseline"]).sum()):
@@ -123,7 +122,7 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
     # The first note defines a risk ratio, as the page does.
     notes = table.attrs["notes"][1:] if table["p"].isna().any() else []
     headings = ["variable", "risk ratio (95% interval)", "p-value"]
-    return PaperTable("", headings, cells, list(map(plainly, notes)))
+    return PaperTable("", headings, cells, list(map(for_reader, notes)))
 
 
 def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None:

@@ -27,14 +27,6 @@ class Account:
     fit: list[Line]
     remarks: list[str]
 
-    @property
-    def headings(self) -> list[str]:
-        return list(self.tables[0].headings)
-
-    @property
-    def sections(self) -> list[tuple[str, list[list[str]]]]:
-        return [(table.title, table.text_rows()) for table in self.tables]
-
     def fit_table(self) -> PaperTable:
         return PaperTable("", ["measure of fit", "value"], self.fit)
 
