@@ -10,6 +10,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
+from logitkit.text import at_level
 
 
 def forest_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.DataFrame:
@@ -51,7 +52,7 @@ def _held_in_words(fitted: Fitted, names: Names) -> dict[str, str]:
                 if encoder.state.kinds.get(factor) == "date"
                 else names.level(factor, 0)
             )
-        return f"{names.term(factor)} = {value}"
+        return at_level(names.term(factor), value)
 
     terms = model_terms(fitted)
     crossed = [term.factors for term in terms if len(term.factors) > 1]

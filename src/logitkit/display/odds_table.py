@@ -59,6 +59,7 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
         "notes": [f"Odds of {names.odds}.", *map(names.in_text, rest)],
         "own_notes": 1 + own + len(added),  # those that are no warnings of the fit
         "comparison_notes": comparison_notes,  # those that say which values are compared
+        "level": request.level,
         "response": names.response,
         "sample": _sample(fitted),
         "sides": sides,
@@ -101,6 +102,7 @@ def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> 
         del table["sources"], table["is_rebuilt"]
         return OddsRatios.of(table)
     plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
+    plain.attrs["level"] = request.level
     _mark_bounds(fitted, plain)
     plain.attrs["notes"] += _about_weights(fitted, plain)
     if weighed := list(woe_terms(fitted)):
@@ -235,7 +237,7 @@ def _numbers(row: _Record, prefix: str) -> list[float]:
 def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[PaperTable]:
     """A heading for each variable, with its test, and under it a line for each comparison."""
     prefixes = _prefixes(records)
-    interval = attrs.get("interval", "CI").partition(" (")[0]
+    interval = f"{100 * attrs['level']:g}% CI" if "level" in attrs else "CI"
     has_intervals = any(not math.isnan(row["lower"]) for row in records)
     ratio = f"Odds ratio ({interval})" if has_intervals else "Odds ratio"
     headings = ["Variable", "N", "Events (%)", *[ratio, "p"] * len(prefixes), "p, non-linear"]
