@@ -159,9 +159,6 @@ class Family(ABC):
         """Return rows x log-odds from rows x equations. The map is linear."""
         return linear_predictors
 
-    def links(self, linear_predictors: Any, cutpoints: Any) -> Any:
-        return self.log_odds(linear_predictors, cutpoints)
-
     def limit(self, finite: Floats, along: Floats | None) -> Floats:
         """Return ``finite + infinity * along``, for linear predictors or log-odds."""
         if along is None:

@@ -8,7 +8,6 @@ from logitkit.errors import DataError
 from logitkit.families.family import Family
 from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.limits import CR2_NUMBERS
-from logitkit.problem.options import CLUSTERED_COVARIANCES as CLUSTERED_COVARIANCES
 from logitkit.problem.options import Options
 from logitkit.text import option, preview
 
