@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import logitkit as lk
-from logitkit.fitted.fitted import Facts
+from logitkit.fitted.facts import Facts
 from logitkit.fitted.schema import SavedFacts
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "format-2"

@@ -12,7 +12,8 @@ from logitkit.estimators.diagnosis import diagnose
 from logitkit.estimators.dispersion import pearson_of_counts
 from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.maximum_likelihood import null_loss
-from logitkit.fitted.fitted import Facts, Fitted, shrinks
+from logitkit.fitted.facts import Facts
+from logitkit.fitted.fitted import Fitted, shrinks
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.separation import at_limit
 from logitkit.fitted.training import Training

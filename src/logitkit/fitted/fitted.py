@@ -1,6 +1,5 @@
 """A fitted model: its predictor, the facts of its fit and, until it is saved, its training data."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -12,13 +11,13 @@ from logitkit.arrays import Array, Floats, Integers, Mask
 from logitkit.design.device import DeviceMatrix
 from logitkit.errors import DataWarning, Notice, UnavailableError, emit_warnings
 from logitkit.estimators import ESTIMATORS, Estimator
-from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.estimators.covariance import BlindSpots, Covariance
 from logitkit.estimators.covariance_types import COVARIANCE_TYPES, CovarianceType
 from logitkit.estimators.dispersion import Pearson
 from logitkit.estimators.pooling import PooledCovariance
 from logitkit.families.family import Family
-from logitkit.fitted.imputations import NO_LIKELIHOOD, ImputationFacts, Imputations
+from logitkit.fitted.facts import Facts as Facts
+from logitkit.fitted.imputations import NO_LIKELIHOOD, Imputations
 from logitkit.fitted.parameters import ParameterBlock, Parameters
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.training import Training
@@ -26,9 +25,8 @@ from logitkit.lazy import cached_property, pd
 from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
-from logitkit.problem.survey import SurveyFacts
-from logitkit.problem.weights import WeightKind, which_kind
-from logitkit.solve.separation import FALLS, FINITE, RISES, Separated
+from logitkit.problem.weights import which_kind
+from logitkit.solve.separation import FALLS, FINITE, RISES
 from logitkit.text import advised, option, prefaced, preview
 
 if TYPE_CHECKING:
@@ -51,55 +49,6 @@ PSEUDO_LIKELIHOOD = advised(
     "Sampling weights count no observations, so the fit maximises only a pseudo-likelihood.",
     "Use `anova` or `wald_test`, which follow the design.",
 )
-
-
-@dataclass(frozen=True)
-class Facts:
-    formula: str | None
-    method: str  # the estimator's name
-    penalty: str  # in words
-    covariance: str
-    nobs: int
-    sum_weights: float
-    rank: int  # the number of parameters estimated
-    loglik: float
-    null_loglik: float
-    saturated_loglik: float
-    converged: bool
-    history: list[float]
-    dropped: dict[str, int]
-    aliased: dict[str, list[str]]  # each aliased column, and those it is a combination of
-    columns: dict[str, str]  # for each per-row option used, its column ("" for an array)
-    notes: list[str]  # every warning given at the fit, and other things a reader must know
-    separation: Separated | None = None
-    class_weighted: bool = False
-    labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
-    survey: SurveyFacts | None = None
-    correlation: WorkingCorrelation | None = None  # of a GEE
-    event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
-    imputation: ImputationFacts | None = None  # for a pooled model
-    bounds: str = ""  # in words
-    # For "lower", "upper" and "fixed": the reported numbers that are held at such a bound.
-    active: dict[str, list[int]] = field(default_factory=dict)
-    class_counts: list[float] | None = None  # the individuals in each coded class, as observed
-    gaps: dict[str, int] | None = None  # the missing values in each column that had any
-    selected: bool = False  # whether its terms were chosen on these same rows
-    # Whether the user named the covariance. It is None in a file from before release 0.2.
-    has_stated_cov: bool | None = None
-    weight_kind: WeightKind = "counts"
-    dispersion: float | None = None  # filled in when first needed
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.rank - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return self.rank * math.log(self.sum_weights) - 2 * self.loglik
-
-    @property
-    def pseudo_r2(self) -> float:
-        return 1 - self.loglik / self.null_loglik if self.null_loglik else math.nan
 
 
 def shrinks(estimator: Estimator) -> bool:
@@ -246,10 +195,14 @@ class Fitted:
         if facts.dispersion is not None:
             return facts.dispersion
         self.likelihood_facts("The dispersion")
-        if not self.family.has_threshold or self.predictor.random or facts.class_weighted:
+        if facts.class_weighted:
             raise UnavailableError(
-                "The dispersion is defined for a binary model without random effects or class "
-                "weights."
+                "The dispersion is undefined with class weights, which count rows that were never "
+                "observed."
+            )
+        if not self.family.row_likelihood or self.estimator.has_random_effects:
+            raise UnavailableError(
+                "The dispersion is implemented only for a binary model without random effects."
             )
         dispersion = Pearson.of(self.require_training("The dispersion").estimates[0]).dispersion()
         self.facts = replace(facts, dispersion=dispersion)

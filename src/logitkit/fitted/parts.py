@@ -28,7 +28,7 @@ Section = Literal["design", "missing", "constraints"]
 Topic = Literal["odds ratios", "subgroups", "averages", "variances"]
 # What a part can rule out. The reason for "residuals" or "points" continues a sentence whose
 # subject is the method that was called; the others are whole sentences.
-Need = Literal["residuals", "points", "tests", "history"]
+Need = Literal["residuals", "points", "tests", "history", "firth"]
 
 WITHIN_GROUP = advised(
     "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
@@ -158,6 +158,7 @@ class RandomPart(ModelPart):
 
     def obstacles(self) -> dict[Need, str]:
         return {
+            "firth": "Firth's penalty is not implemented beside random effects.",
             "residuals": advised(
                 "needs independent rows, but random effects tie those of a group together.",
                 "Use `plot.random_effects` to find unusual groups, and `evaluate` for calibration.",
@@ -220,6 +221,9 @@ class BoundsPart(ModelPart):
 
     def lines(self) -> list[Line]:
         return [("Bounds", self.fitted.facts.bounds)]
+
+    def obstacles(self) -> dict[Need, str]:
+        return {"firth": "Firth's penalty is not implemented with bounds."}
 
     def json(self) -> dict[str, Any]:
         sides = {

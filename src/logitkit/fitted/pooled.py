@@ -24,7 +24,8 @@ from logitkit.estimators.covariance import Covariance
 from logitkit.estimators.covariance_types import CovarianceType, Quasi
 from logitkit.estimators.pooling import PooledCovariance, joined_roots
 from logitkit.fitted.assemble import fit_data
-from logitkit.fitted.fitted import Facts, Fitted
+from logitkit.fitted.facts import Facts
+from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import ImputationFacts, Imputations
 from logitkit.fitted.predictor import Predictor
 from logitkit.fitted.separation import add_pooled_separation

@@ -12,7 +12,7 @@ from logitkit.families import FAMILIES
 from logitkit.families.family import Family
 from logitkit.fitted.covariance_json import SavedCovariance
 from logitkit.fitted.distributions import Distributions
-from logitkit.fitted.fitted import Facts
+from logitkit.fitted.facts import Facts
 from logitkit.fitted.imputations import ImputationFacts
 from logitkit.fitted.random_effects_json import SavedRandom
 from logitkit.formula.encoder_json import (

@@ -6,7 +6,8 @@ import numpy as np
 
 from logitkit.errors import SeparationWarning
 from logitkit.estimators.estimator import Estimate
-from logitkit.fitted.fitted import Facts, Fitted
+from logitkit.fitted.facts import Facts
+from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.problem.problem import Problem
 from logitkit.solve.separation import EITHER, FINITE, Separated
