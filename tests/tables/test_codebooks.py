@@ -134,9 +134,6 @@ def test_no_answer_is_outside_a_trend(tmp_path):
 def test_counts_with_an_open_end_are_a_category(last, tmp_path):
     (file := tmp_path / "kids.csv").write_text("\n".join(["kids", "0", "1", "2", "1", last]))
     assert lk.read_table(file)["kids"].tolist() == ["0", "1", "2", "1", last]
-    file.write_text("\n".join(["kids", "0", "1", "2", "1", "3x"]))
-    with pytest.raises(DataError, match="holds numbers"):
-        lk.read_table(file)
 
 
 def test_no_answer_that_is_a_class_is_evaluated(path):
@@ -152,3 +149,10 @@ def test_the_label_of_a_declared_code_is_missing_too(codes, tmp_path):
     for value in (9, "No answer"):
         assert_allclose(model.predict_proba({"school": [value]}), expected)
     assert np.isfinite(expected).all()
+
+
+@pytest.mark.parametrize("values", ["0 1 2 3x", "5 6 7 <5", "0 1 2 <1", "0 1 2 >100", "1 4 9 >9"])
+def test_measurements_with_a_limit_are_still_refused(values, tmp_path):
+    (file := tmp_path / "lab.csv").write_text("\n".join(["crp", *values.split()]))
+    with pytest.raises(DataError, match="holds numbers"):
+        lk.read_table(file)

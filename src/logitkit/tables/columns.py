@@ -1,5 +1,6 @@
 """Decide whether a column of text holds numbers, dates, truth values or categories."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -42,10 +43,11 @@ _MISSING = frozenset(
 MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
-# An answer that stands for several counts, such as 3+, >3, 3-5 or 3 or more.
+# An answer that stands for several counts, such as 3+, >2, 3-5 or 3 or more. One such as <5 is not
+# among them, since it usually marks a measurement below a limit of detection.
 _RANGE_OF_COUNTS = (
-    r"(?i:\d+ ?\+|(?:[<>]=?|[≤≥]|(?:more|less|fewer) than|over|under) ?\d+|\d+ ?(?:[-–]|to) ?\d+"
-    r"|\d+ (?:or|and) (?:more|less|fewer|over|under|above|below))"
+    r"(?i:(?:>=?|≥|more than|over) ?\d{1,3}"
+    r"|\d{1,3} ?(?:\+|(?:[-–]|to) ?\d{1,3}|(?:or|and) (?:more|over|above)))"
 )
 # A column of small counts and ranges of counts is a category if it has at most this many values.
 _MOST_NUMBERED_ANSWERS = 13
@@ -280,7 +282,13 @@ def _are_numbered_answers(text: pa.Array, numeric: Mask) -> bool:
     """Whether a column's distinct values are the levels of a count, such as 0, 1, 2 and 3+."""
     if numeric.all() or len(text) > _MOST_NUMBERED_ANSWERS:
         return False
-    return bool(matches(text, rf"\d{{1,2}}|{_RANGE_OF_COUNTS}").all())
+    counts, ranges = text.filter(numeric), text.filter(~numeric)
+    if not (matches(counts, "[0-9]{1,2}").all() and matches(ranges, _RANGE_OF_COUNTS).all()):
+        return False
+    # The counts run from 0 or 1 without a gap, and the ranges carry on from the last of them.
+    found = sorted(map(int, counts.to_pylist()))
+    start = min(int(re.findall("[0-9]+", one)[0]) for one in ranges.to_pylist())
+    return found[0] <= 1 and found[-1] - found[0] < len(found) and start - found[-1] in (0, 1)
 
 
 def decimal_marks(columns: list[pa.Array]) -> set[str]:
