@@ -152,12 +152,14 @@ def treatment_weights(rng: Generator) -> Checks:
     }
 
 
-def counts(rng: Generator, correlation: float, sizes: tuple[int, int]) -> Checks:
-    """80 beta-binomial counts, whose trials have this `correlation`."""
+def counts(rng: Generator, correlation: float, sizes: tuple[int, int], random: str = "") -> Checks:
+    """80 beta-binomial counts, whose trials have this `correlation`. Blocks have no effect."""
     data = normals(rng, 80).assign(n=np.geomspace(*sizes, 80).round())
     risks, strength = expit(SLOPE * data.x), 1 / correlation - 1
     data["y"] = rng.binomial(data.n.astype(int), rng.beta(strength * risks, strength * (1 - risks)))
-    model = lk.fit("y ~ x + noise", data, trials="n")
+    model = lk.fit(f"y ~ x + noise{random}", data.assign(block=data.index % 10), trials="n")
+    if random:
+        return usual_checks(model)
     first = covers(partial(model.predict_interval, data[40:41]), 40, risks[40])
     return usual_checks(model) | {"probability": first}
 
@@ -277,6 +279,9 @@ DESIGNS: dict[str, Callable[[Generator], Checks]] = {
     "Counts of 8 to 30, overdispersed": partial(counts, correlation=0.2, sizes=(8, 30)),
     "Counts of 5 to 1,000, overdispersed": partial(counts, correlation=0.1, sizes=(5, 1000)),
     "Counts of 30, slightly overdispersed": partial(counts, correlation=0.01, sizes=(30, 30)),
+    "Counts of 30, overdispersed within 10 random blocks": partial(
+        counts, correlation=0.2, sizes=(30, 30), random=" + (1 | block)"
+    ),
     "150 clusters of 4": partial(clusters, sizes=[4] * 150, treated=75),
     "8 clusters of 40": partial(clusters, sizes=[40] * 8, treated=4),
     "20 clusters of 5 to 300": partial(clusters, sizes=UNEVEN, treated=10),

@@ -82,9 +82,28 @@ def test_stated_covariances_of_fractional_weights_are_the_textbooks(rng):
 
 
 def test_random_effects_refuse_sampling_weights(rng):
-    table = sites(rng, 20).assign(w=lambda d: rng.lognormal(size=len(d)))
-    with pytest.raises(lk.DataError, match="sampling weights are not implemented"):
-        lk.fit("y ~ x + (1 | site)", table, weights="w")
+    table, weights = sites(rng, 20), rng.lognormal(6, size=600)
+    for given in (weights, weights.round()):
+        with pytest.raises(lk.DataError, match="sampling weights are not implemented"):
+            lk.fit("y ~ x + (1 | site)", table, weights=given)
+
+
+def test_a_random_slope_on_learned_bins_is_refused(rng):
+    with pytest.raises(lk.DataError, match=r"random slope on 'woe\(x\)'"):
+        lk.fit("y ~ t + (woe(x) | site)", sites(rng, 20))
+
+
+def test_separate_fits_share_the_degrees_of_freedom_of_sampling_weights(rng):
+    table = survey(rng)
+    model = lk.fit("g ~ x", table, weights="w", family="one-vs-rest")
+
+    alone = lk.fit("I(g == 'b') ~ x", table, weights="w")
+    assert_allclose(model.conf_int().loc["b"], alone.conf_int(), rtol=1e-6)
+
+
+def test_a_small_sample_with_large_whole_weights_is_no_table_of_counts(rng):
+    model = lk.fit("y ~ x", survey(rng, 40).assign(w=lambda d: d.w.round()), weights="w")
+    assert "Say which they are" in words(model)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ g", "g ~ x"])
@@ -264,6 +283,19 @@ def test_overdispersed_counts_of_very_uneven_size_get_robust_errors(rng):
 
     assert_allclose(copy_of(model).se, lk.fit("dead ~ x", table, trials="n", cov="HC3").se)
     assert (model.se > 1.2 * lk.fit("dead ~ x", table, trials="n", cov="quasi").se).all()
+
+
+@pytest.mark.parametrize("most", [30, 2000])
+def test_a_random_effect_does_not_hide_overdispersion_within_its_groups(most, rng):
+    table = litters(rng, 0.5).assign(n=np.geomspace(30, most, 80).astype(int), g=np.arange(80) % 10)
+    table = table.assign(dead=rng.binomial(table.n, rng.beta(4, 4, 80)), litter=range(80))
+
+    model = lk.fit("dead ~ x + (1 | g)", table, trials="n")
+    by_litter = lk.fit("dead ~ x + (1 | litter)", table, trials="n")
+
+    assert 0.7 < copy_of(model).se["x"] / by_litter.se["x"] < 2
+    assert "scaled by the dispersion" in words(model)
+    assert "dispersion" not in words(by_litter)
 
 
 def test_binomial_counts_are_seldom_taken_for_overdispersed(rng):

@@ -71,7 +71,7 @@ class CovarianceType:
 def _side_by_side(parts: list[Covariance]) -> Covariance:
     """The covariance of separate fits, with the fewest degrees of freedom that any of them has."""
     root = linalg().block_diag(*(part.root for part in parts))
-    df = np.concatenate([part.coefficient_df() for part in parts])
+    df = np.concatenate([part.coefficient_df() for part in parts], dtype=np.float64)
     marks = [part.is_understated for part in parts if part.is_understated is not None]
     joined = replace(
         Covariance.from_root(root, df=float(df[~np.isnan(df)].min(initial=math.inf))),
@@ -93,6 +93,17 @@ class Quasi(CovarianceType):
 
     def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
         return f"{self.title} of {dispersion:.3g} (quasi-binomial)" if dispersion else self.title
+
+
+class UnevenQuasi(CovarianceType):
+    """For overdispersed counts of very different sizes, in a fit that can have no sandwich."""
+
+    name, title, is_robust = "uneven quasi", "scaled by the dispersion of the large rows", True
+
+    def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
+        pearson = Pearson.of(estimate)
+        scale = math.sqrt(pearson.large_rows_dispersion())
+        return Covariance.from_root(plain * scale, df=pearson.df)
 
 
 class Sandwich(CovarianceType):
@@ -246,7 +257,7 @@ def _marking_understated(estimate: Estimate, plain: Floats, sandwich: Covariance
 COVARIANCE_TYPES = {
     kind.name: kind()
     for kind in (
-        *(CovarianceType, Quasi, HC0, HC1, HC3, UnevenCounts, SamplingWeights),
+        *(CovarianceType, Quasi, UnevenQuasi, HC0, HC1, HC3, UnevenCounts, SamplingWeights),
         *(ClusterRobust, CR2, Clustered, DesignBased),
     )
 }
@@ -267,7 +278,11 @@ def choose_covariance(problem: Problem, pearson: Pearson | None) -> str:
     if problem.weight_kind == "sampling":
         return SamplingWeights.name
     if pearson and pearson.is_overdispersed():
-        return UnevenCounts.name if pearson.is_uneven() else Quasi.name
+        if not pearson.is_uneven():
+            return Quasi.name
+        # A sandwich would take the rows to be independent, or understate a penalised fit's errors.
+        has_sandwich = not options.has_random_terms and options.penalty is None
+        return UnevenCounts.name if has_sandwich else UnevenQuasi.name
     return CovarianceType.name
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.design.block import Block
+from logitkit.design.sources import MemorySource
 from logitkit.errors import UnavailableError
 from logitkit.estimators.estimator import Estimate
 from logitkit.families.likelihood import Likelihood
@@ -29,13 +30,17 @@ class Pearson(NamedTuple):
     grouped_variance: float  # of `grouped_statistic`, if the counts are binomial
     trials: float
     squared_trials: float
-    rank: int
+    rank: float
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Pearson":
         objective, parameters = estimate.objective, estimate.solution.parameters
-        sums = objective.source.reduce(partial(_sums, objective.likelihood, parameters))
-        return cls._make([*sums.tolist(), estimate.rank])
+        source, rank = objective.source, float(estimate.rank)
+        if estimate.random and source.in_memory:  # the variation that is left within the groups
+            block, effects = estimate.random.given_effects(source.in_memory)
+            source, rank = MemorySource(block), len(objective.free) + effects
+        sums = source.reduce(partial(_sums, objective.likelihood, parameters))
+        return cls._make([*sums.tolist(), rank])
 
     @property
     def df(self) -> float:
@@ -54,15 +59,18 @@ class Pearson(NamedTuple):
         """The number of equal rows that would share the trials as evenly."""
         return self.trials**2 / self.squared_trials
 
-    def is_uneven(self) -> bool:
-        """Whether the rows differ too much in size for one dispersion to serve them all.
+    def large_rows_dispersion(self) -> float:
+        """The dispersion of the rows that the estimates lean on.
 
-        If the trials of a row are correlated, its dispersion grows with their number. The
-        estimates lean on the large rows, whereas Pearson's statistic counts all rows alike.
+        If the trials of a row are correlated, its dispersion grows with their number. Pearson's
+        statistic counts all rows alike, and so understates that of the large ones.
         """
         mean, leaned_on = self.trials / self.rows, self.squared_trials / self.trials
-        correlation = (self.dispersion() - 1) / (mean - 1)
-        return 1 + correlation * (leaned_on - 1) > MOST_UNDERSTATEMENT * self.dispersion()
+        return 1 + (self.dispersion() - 1) * (leaned_on - 1) / (mean - 1)
+
+    def is_uneven(self) -> bool:
+        """Whether the rows differ too much in size for one dispersion to serve them all."""
+        return self.large_rows_dispersion() > MOST_UNDERSTATEMENT * self.dispersion()
 
     def is_overdispersed(self) -> bool:
         """Test against the scaled chi-squared that has the statistic's mean and variance.
@@ -84,8 +92,11 @@ def pearson_of_counts(estimate: Estimate) -> Pearson | None:
         return None
     if not (problem.family.row_likelihood and estimate.solution.converged):
         return None
-    # Clusters and random effects allow for extra variation, and other weights distort the counts.
-    if options.has_random_terms or options.cluster is not None or options.class_weight is not None:
+    # Clusters allow for extra variation already, and class weights distort the counts.
+    if options.cluster is not None or options.class_weight is not None:
+        return None
+    # A stated quadrature asks for the textbook's errors.
+    if estimate.random and (options.quadrature or not estimate.random.fit):
         return None
     pearson = Pearson.of(estimate) if problem.weight_kind == "counts" else None
     return pearson if pearson and pearson.df > 0 else None

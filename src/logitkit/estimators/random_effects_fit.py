@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from logitkit.arrays import Floats
+from logitkit.design.block import Block
 from logitkit.errors import ConvergenceWarning, DataError, DataWarning, Notice
 from logitkit.lazy import cached_property
 from logitkit.problem.problem import Problem
@@ -30,6 +31,20 @@ SMALL_VARIANCE = 0.1
 class RandomFit:
     problem: Problem
     fit: MixedFit | None  # None if separation is complete, so that no row is left to fit
+
+    def given_effects(self, block: Block) -> tuple[Block, float]:
+        """Put the groups' effects in the offset, and count the parameters that they amount to."""
+        assert self.fit is not None
+        offset, count = block.with_offset(np.zeros(block.design.rows)), 0.0
+        fit, groupings = self.fit, self.problem.groupings
+        for grouping, modes in zip(groupings, fit.modes, strict=True):
+            columns = 1.0 if grouping.columns is None else grouping.columns
+            offset = offset + (modes[grouping.codes] * columns).sum(axis=1)
+        # An effect counts by the share of its prior variance that the group's rows remove.
+        for prior, spreads in zip(fit.whitened_covariances, fit.mode_covariances, strict=True):
+            removed = np.linalg.pinv(prior, hermitian=True) @ (prior - spreads).sum(axis=0)
+            count += float(np.trace(removed))
+        return replace(block, offset=offset), count
 
     @cached_property
     def mean_variances(self) -> list[float]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from logitkit.evaluation.metrics import Evaluation, workings
 
-_FROM_SCORES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
+# These lie between 0 and 1, and need only a ranking or a decision.
+SHARES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
 _FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 
 
@@ -38,5 +39,5 @@ def sampling_errors(evaluation: Evaluation) -> dict[str, Any]:
 
 def measures(evaluation: Evaluation) -> dict[str, float]:
     """Every single-number measure that this classifier has."""
-    names = _FROM_SCORES + (() if workings(evaluation).no_probabilities else _FROM_PROBABILITIES)
+    names = SHARES + (() if workings(evaluation).no_probabilities else _FROM_PROBABILITIES)
     return {name: getattr(evaluation, name) for name in names}

@@ -18,7 +18,7 @@ from logitkit.errors import (
     require_one_of,
 )
 from logitkit.evaluation.by_group import HeldOutGroups
-from logitkit.evaluation.measures import measures
+from logitkit.evaluation.measures import SHARES, measures
 from logitkit.evaluation.metrics import Evaluation, workings
 from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
@@ -43,6 +43,8 @@ FOLDS = 10  # of cross-validation, by default
 REPEATS = 5
 # With fewer events for each coefficient, a refit may simply remember the rows that it was given.
 EVENTS_PER_COEFFICIENT = 5
+# Bootstrap samples of fewer clusters than this are too erratic to correct a measure by.
+FEWEST_UNITS = 10
 # The bootstrap is given up if it would miss more than this of the optimism of the AUC.
 MISSED_OPTIMISM = 0.005
 PILOT_SAMPLES = 20  # from which that is judged
@@ -200,7 +202,7 @@ class _Refits:
         events = sum(counts) - max(counts) if fitted.family.is_ordered else min(counts)
         if events < EVENTS_PER_COEFFICIENT * columns:
             return f"it has {plural(columns, 'coefficient')} for {events:,.0f} of the rarest class"
-        if self.units <= columns:
+        if self.units <= columns or self.units < FEWEST_UNITS:
             return f"it has {plural(columns, 'coefficient')} for {plural(self.units, 'cluster')}"
         return None
 
@@ -316,6 +318,9 @@ class _Refits:
         arbitrary = -math.log(SMALLEST_PROBABILITY) * np.mean(self._impossible)
         if arbitrary > MOST_ARBITRARY * apparent["log_loss"]:
             optimism, notes = optimism.mask(optimism.index == "log_loss"), [*notes, NO_LOG_LOSS]
+        # A correction can overshoot, but a share cannot leave the range from 0 to 1.
+        shares = apparent.index.isin(SHARES)
+        optimism = optimism.mask(shares, optimism.clip(apparent - 1, apparent))
         scores = {"apparent": apparent, "optimism": optimism, "validated": apparent - optimism}
         return Validation(
             method,

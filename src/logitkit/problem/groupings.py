@@ -65,6 +65,11 @@ def learn_groupings(
         slopes = Slopes(
             [learn(formula) for formula, _ in parts], [is_correlated for _, is_correlated in parts]
         )
+        if learned := [one for encoder in slopes.encoders for one in encoder.learned_from_outcome]:
+            raise DataError(
+                f"A random slope on {preview(learned)} is not implemented: bins that were learned "
+                "from the outcome would seem to vary between groups. Use the variable as it is."
+            )
         if len(names := slopes.names) > RANDOM_COLUMNS:
             raise DataError(
                 f"{len(names):,} coefficients would vary by {name!r}, and the limit is "

@@ -163,7 +163,6 @@ def build_problem(data: Data) -> Problem:
         )
     family, totals = tally.family(options)
     check_family(options, family)
-    check_weights(options, summary.has_fractional_weights)
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 
@@ -201,7 +200,7 @@ def build_problem(data: Data) -> Problem:
         from logitkit.problem.groupings import learn_groupings
 
         groupings = learn_groupings(rows, options, partial(_encoder, data, reader))
-    return Problem(
+    problem = Problem(
         options,
         source,
         layout,
@@ -219,6 +218,9 @@ def build_problem(data: Data) -> Problem:
         groupings,
         gather=None if chunks.kept else reader.gather,
     )
+    if groupings and problem.weight_kind != "counts":
+        raise weights_beside_random_terms()
+    return problem
 
 
 def _encoder(data: Data, reader: Reader, slopes: "Formula | None" = None) -> "Encoder":

@@ -22,8 +22,10 @@ WeightKind: TypeAlias = Literal["counts", "sampling", "unknown"]
 TAKES_COUNTS = ("model", "quasi", "cluster", "CR2")
 # A weight within this share of a whole number is that number, but for rounding.
 WHOLE = 1e-9
-# Fewer rows than this cannot show whether they are a table of counts.
-FEWEST_ROWS = 50
+# Any table of counts may lack this many rows, as a small one with a few pure cells does.
+ALWAYS_ALLOWED = 12
+# Fewer rows of grouped counts than this may well be a table of how often each count occurred.
+FEWEST_GROUPED_ROWS = 50
 # Surveys whose weights are published as whole numbers have a mean weight above this.
 LEAST_MEAN_WEIGHT = 15
 # A cell of a table with a count up to this could well have been empty.
@@ -78,7 +80,7 @@ def resemble_a_survey(source: Source, layout: Layout, totals: Floats, has_trials
     would have had the other outcomes, and a table would have a row for them too. The evidence is
     the number of such rows that are absent.
     """
-    if source.rows < FEWEST_ROWS:
+    if has_trials and source.rows < FEWEST_GROUPED_ROWS:
         return False
     direction = np.random.default_rng(0).standard_normal(layout.width)
     direction[1 : 1 + len(layout.spread)] /= layout.spread
@@ -91,7 +93,8 @@ def resemble_a_survey(source: Source, layout: Layout, totals: Floats, has_trials
     # A row of grouped counts holds both outcomes, so it has no partner to look for.
     absent = len(weights) if has_trials else _absent_rows(patterns, classes, weights, totals)
     small = np.count_nonzero(weights <= SMALL_COUNT)
-    return bool(absent > EMPTY_CELLS_PER_SMALL * small + IMPOSSIBLE_SHARE * len(weights))
+    allowed = EMPTY_CELLS_PER_SMALL * small + IMPOSSIBLE_SHARE * len(weights)
+    return bool(absent > max(allowed, ALWAYS_ALLOWED))
 
 
 def _examined(direction: Floats, share: int, block: Block) -> list[Floats]:
