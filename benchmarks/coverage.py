@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 import logitkit as lk
 from benchmarks.coverage_designs import DESIGNS, Check
+from logitkit.errors import LogitkitWarning
 
 # The least share of intervals that must cover, and of tests that must accept a true null.
 LEAST_RATE = 0.92
@@ -38,11 +39,15 @@ def simulate(title: str, repeats: int) -> pd.DataFrame:
     """For each check of a design: how often it held, and in how many data sets it was given."""
     design, rng = DESIGNS[title], np.random.default_rng(list(title.encode()))
     trials = []
-    with warnings.catch_warnings(action="ignore", category=lk.DataWarning), threadpool_limits(1):
+    with warnings.catch_warnings(action="ignore", category=LogitkitWarning), threadpool_limits(1):
         for _ in range(repeats):
-            checks: dict[str, Check] = design(rng)
+            try:
+                checks: dict[str, Check] = design(rng)
+            except lk.DataError:  # the fit was refused, so no number was given
+                checks = {}
             trials.append({name: outcome(check) for name, check in checks.items()})
-    table = pd.DataFrame(trials)
+    if (table := pd.DataFrame(trials)).empty:
+        raise RuntimeError(f"Every fit of the design {title!r} was refused.")
     return pd.DataFrame({"rate": table.mean(), "given": table.count()})
 
 

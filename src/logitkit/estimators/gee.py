@@ -139,9 +139,6 @@ class EstimatingEquations(Criterion):
             f"or {option('correlation')}."
         )
 
-    def separation_remedy(self) -> str:
-        return "those levels merged with others, or those columns left out"
-
     def notes(self, estimate: Estimate) -> list[str]:
         options, notes = estimate.mapping.problem.options, []
         if options.weights is not None:

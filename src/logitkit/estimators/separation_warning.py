@@ -70,7 +70,10 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
 
 
 def _penalties(problem: Problem, estimate: Estimate, size: int) -> str:
-    """Name the penalties that suit a model with `size` reported numbers."""
+    """Name the penalties that suit a model with `size` reported numbers, or what to do instead."""
+    # With clusters or sampling weights a penalised fit has no errors, and a GEE takes no penalty.
+    if problem.options.cluster is not None or problem.weight_kind == "sampling":
+        return "those levels merged with others, or those columns left out"
     is_sparse = 1 + len(problem.layout.centre) < problem.layout.width
     if problem.encoder is None and is_sparse:  # such as word counts
         return penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)

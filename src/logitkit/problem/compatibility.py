@@ -9,6 +9,7 @@ from logitkit.families.family import Family
 from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.limits import CR2_NUMBERS
 from logitkit.problem.options import Options
+from logitkit.problem.weights import WeightKind
 from logitkit.text import option, preview
 
 # Any other option is refused beside random effects, so that a new one cannot be ignored silently.
@@ -126,10 +127,10 @@ def check_family(options: Options, family: Family) -> None:
         )
 
 
-def check_weights(options: Options, has_fractional_weights: bool) -> None:
-    if has_fractional_weights and options.has_random_terms and options.cov is None:
+def check_weights_of_groups(kind: WeightKind) -> None:
+    if kind != "counts":
         raise DataError(
-            f"These {option('weights')} are fractional, so they are not counts, and random effects "
+            f"These {option('weights')} do not look like counts, and random effects "
             "with sampling weights are not implemented: the estimates would depend on the weights' "
             f"scale. Drop the random terms and pass {option('cluster')}. To take the weights for "
             f"frequencies all the same, pass {option('cov', 'model')}."

@@ -20,7 +20,7 @@ from logitkit.problem.compatibility import (
     check_cr2_size,
     check_family,
     check_problem,
-    check_weights,
+    check_weights_of_groups,
 )
 from logitkit.problem.data import Data
 from logitkit.problem.first_pass import DataSummary, Reader
@@ -218,8 +218,8 @@ def build_problem(data: Data) -> Problem:
         groupings,
         gather=None if chunks.kept else reader.gather,
     )
-    if groupings and problem.weight_kind != "counts":
-        raise weights_beside_random_terms()
+    if groupings:
+        check_weights_of_groups(problem.weight_kind)
     return problem
 
 
