@@ -280,7 +280,7 @@ def test_refusals():
         "150 levels": lambda: fit("dead ~ C(name)", many),
         "cannot be streamed": lambda: fit(table=lk.scan(FOLDER / "data" / "pbc.csv")),
         "pools standard errors": lambda: lk.fit(FORMULA, PBC, missing=FEW, penalty=lk.Lasso(0.1)),
-        "not with a path": lambda: lk.fit_path(FORMULA, PBC, missing=FEW),
+        "not implemented for a path": lambda: lk.fit_path(FORMULA, PBC, missing=FEW),
         "tuning of a penalty": lambda: lk.cross_validate(FORMULA, PBC, missing=FEW),
         "MultipleImputation": lambda: lk.fit(FORMULA, PBC, missing="mice"),
     }.items():

@@ -30,11 +30,6 @@ Topic = Literal["odds ratios", "subgroups", "averages", "variances"]
 # subject is the method that was called; the others are whole sentences.
 Need = Literal["residuals", "points", "tests", "history", "firth"]
 
-WITHIN_GROUP = advised(
-    "The odds ratios compare rows within a group. Averaged over the groups, effects are nearer to "
-    "none.",
-    "See `marginal_effects` for those.",
-)
 # The line of a summary for each way to predict that leaves out the groups' own effects.
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
 
