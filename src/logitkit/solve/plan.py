@@ -11,8 +11,9 @@ from logitkit.design.layout import Layout
 from logitkit.design.sources import Source
 from logitkit.families.likelihood import EXACT
 from logitkit.limits import DENSE_COEFFICIENTS
+from logitkit.solve.column_lasso import suits_columns
 from logitkit.solve.curvature import Cholesky
-from logitkit.solve.lasso import GramLasso, suits_columns
+from logitkit.solve.lasso import GramLasso
 from logitkit.solve.loop import Solution, Stopping, minimise, take_step
 from logitkit.solve.newton import (
     CHEAP_HESSIAN,
