@@ -20,7 +20,13 @@ from logitkit.solve.optimality import (
     median_centred,
     violations_of,
 )
-from logitkit.solve.quadratic import Box, linear_gain, solve_by_active_set, solve_by_coordinates
+from logitkit.solve.quadratic import (
+    FEWEST_SWEEPS,
+    Box,
+    linear_gain,
+    solve_by_active_set,
+    solve_by_coordinates,
+)
 
 # With up to this many parameters, the last steps solve their quadratic model exactly.
 EXACTLY_SOLVED = 300
@@ -39,6 +45,15 @@ KEPT_ALONG_PATH = 1_000
 STALENESS = 0.8
 # A rough step that leaves more than this share of the gap is followed by exact ones.
 STALLED_GAP = 0.7
+# A pass over the working set alone is worth having if that has at most this share of the columns.
+FOCUSED_SHARE = 0.5
+# A step from a guess has no line search, so it is taken only if it gains less than this share of
+# the loss.
+TRUSTED_GAIN = 0.01
+# The Hessian is computed again if a step leaves more than this share of the distance.
+SLOW_PROGRESS = 0.3
+# In the time that a pass reads one entry, a factorisation does about this many multiplications.
+FACTORISING_SPEED = 6
 
 
 class GramLasso:
@@ -76,28 +91,26 @@ class GramLasso:
         elif self._fallback:
             self._fallback = ProjectedNewton(objective)
 
-    def forecast(self, earlier: Point, later: Point, reach: float) -> Floats | None:
-        """Guess the optimum from two points on the path, whose gradients are the loss's alone.
+    def forecast(self, extrapolated: Point) -> Floats | None:
+        """Guess the optimum from a point that extends the path, with the gradient of its loss.
 
-        Extending the line through them predicts a gradient as well as a point, which gives one
-        step for free. A second costs a pass over the working set only.
+        That gradient is extrapolated too, which gives one step for free. A second step costs a
+        pass over the working set only, so it is taken if that is a small part of the columns.
         """
-        objective = self.objective
+        objective, guess = self.objective, extrapolated.parameters
         if self._always or self._fallback or objective.source.is_remote:
             return None
         assert objective.penalty is not None
-        guess = later.parameters + reach * (later.parameters - earlier.parameters)
-        gradient = later.gradient + reach * (later.gradient - earlier.gradient)
-        point = replace(
-            later, parameters=guess, gradient=gradient + objective.penalty.gradient(guess)
-        )
-        guess = guess + self.step(point, is_guess=True).direction
+        gradient = extrapolated.gradient + objective.penalty.gradient(guess)
+        guess = guess + self.step(replace(extrapolated, gradient=gradient), is_guess=True).direction
         if self._fallback:
             return None
         self._due, self._distance = False, math.inf
+        if len(self._columns) > FOCUSED_SHARE * objective.likelihood.width:
+            return guess
         point = replace(objective, focus=np.sort(self._columns)).evaluate(guess)
         step = self.step(point, is_guess=True)
-        return guess + step.direction if step.gain < 0.01 * later.loss else guess
+        return guess + step.direction if step.gain < TRUSTED_GAIN * point.loss else guess
 
     def hessian_request(self) -> HessianRequest | None:
         if self._fallback:
@@ -139,15 +152,15 @@ class GramLasso:
         model = QuadraticModel.of_hessian((gradient, start, ridge, lasso), self._hessian)
         allowed = self._stop.target(point.value)
         # Sweeps find the signs. By this many, they have cost as much as a few factorisations.
-        is_solved = solve_by_coordinates(
-            model, LOOSE_SHARE, (allowed / 5) ** 2, 20 + len(chosen) // 4
-        )
+        is_tall = self._is_tall(len(self._columns))
+        most = FEWEST_SWEEPS if is_tall else 20 + len(chosen) // 4
+        is_solved = solve_by_coordinates(model, LOOSE_SHARE, (allowed / 5) ** 2, most)
         target = point.parameters.copy()
         target[chosen] = model.target
         target = median_centred(objective, target)[chosen]
         is_near = model.gain < EXACT_GAIN * point.value
         is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact or not is_solved
-        if is_exact := is_exact and not is_guess:
+        if is_exact := is_tall or (is_exact and not is_guess):
             hessian = self._hessian[: len(chosen), : len(chosen)]
             # Rounding must not make the model concave, and so unbounded.
             hessian = hessian + np.diag(
@@ -163,7 +176,7 @@ class GramLasso:
         direction[chosen] = target - start
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
-        self._due = self._age > 1 and distance > 0.3 * self._distance
+        self._due = self._age > 1 and distance > max(SLOW_PROGRESS * self._distance, allowed)
         self._distance = distance
         # Sweeps can stall far from the minimum, which the duality gap would show.
         if distance <= allowed and not (is_exact or is_guess):
@@ -172,6 +185,16 @@ class GramLasso:
                 self._needs_exact, self._gap = gap > STALLED_GAP * self._gap, gap
                 distance = 2 * allowed
         return Step(direction, gain, distance)
+
+    def _is_tall(self, columns: int) -> bool:
+        """Whether factorising the Hessian of so many columns costs less than a pass over them.
+
+        Every step then solves its model exactly, since a rough solution would cost further passes.
+        """
+        source, likelihood = self.objective.source, self.objective.likelihood
+        size = columns * likelihood.equations
+        entries = source.entries * size / likelihood.width
+        return not self._always and size**3 / 3 < FACTORISING_SPEED * entries
 
     def _prepare(self, point: Point) -> bool:
         """Make the Hessian cover every parameter that may move, if one of that size is allowed."""
@@ -209,7 +232,8 @@ class GramLasso:
         assert self._anchor is not None
         likelihood, known = self.objective.likelihood, len(self._chosen)
         columns = np.concatenate([self._columns, new])
-        rough = len(columns) * likelihood.equations > EXACTLY_SOLVED and not self._needs_exact
+        is_large = len(columns) * likelihood.equations > EXACTLY_SOLVED
+        rough = is_large and not (self._needs_exact or self._is_tall(len(columns)))
         request = HessianRequest(columns, new if known else None, rough=rough)
         block = (
             replace(self.objective, focus=new[:0])

@@ -1,5 +1,6 @@
 """Solve at a sequence of falling penalties, each from a guess made of those before."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,10 @@ from logitkit.design.layout import Layout
 from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import approach, lasso_rule, refined, smooth_rule, solve, suits_row_space
+
+# A parabola is extended only if its first step is at least this share of its second, since it
+# would otherwise magnify the errors of its points.
+EVEN_STEPS = 0.5
 
 
 def follow_path(
@@ -38,7 +43,7 @@ def follow_path(
             guess = start + reach * (start - previous)
             if lasso:
                 guess[(guess * start <= 0) & (objective.lasso > 0)] = 0.0
-                forecast = lasso.forecast(points[0], points[1], reach)
+                forecast = lasso.forecast(_extrapolated(points, alphas[:index], reach))
                 guess = guess if forecast is None else forecast
         if lasso:
             first_point = (
@@ -56,9 +61,27 @@ def follow_path(
         last = solution.point
         assert last is not None
         of_loss = last.gradient - penalty.gradient(last.parameters)
-        points = [*points[-1:], Point(last.parameters, last.value, last.loss, of_loss)]
+        points = [*points[-2:], Point(last.parameters, last.value, last.loss, of_loss)]
         previous, start = start, solution.parameters
         yield (
             objective,
             replace(solution, point=replace(last, hessian=None, request=None, factor=None)),
         )
+
+
+def _extrapolated(points: list[Point], alphas: Sequence[float], reach: float) -> Point:
+    """Extend a polynomial in log(alpha) through `points`, by `reach` times their last step.
+
+    The points are at the last two or three of `alphas`.
+    """
+    logs = np.log(alphas[-len(points) :])
+    # Measured in last steps, the latest point is at 0 and the one before it at -1.
+    places = ((logs - logs[-1]) / (logs[-1] - logs[-2])).tolist()
+    if places[0] > -1 - EVEN_STEPS:
+        points, places = points[-2:], places[-2:]
+    lagrange = [math.prod((reach - b) / (a - b) for b in places if b != a) for a in places]
+    return replace(
+        points[-1],
+        parameters=np.dot(lagrange, [point.parameters for point in points]),
+        gradient=np.dot(lagrange, [point.gradient for point in points]),
+    )
