@@ -102,7 +102,7 @@ def translate(
         results, chosen = finish(finite), None
     else:
         limits = np.array(along, object) if along else None
-        log_odds, limits = predictor.links(np.array(finite, object), limits)
+        log_odds, limits = predictor.log_odds_parts(np.array(finite, object), limits)
         results = predictor.family.export(
             [*log_odds], [] if limits is None else [*limits], arithmetic
         )

@@ -284,13 +284,13 @@ class Predictor:
         layout = columns.plain_layout()
         return columns.design(layout).transpose_times(weights / weights.sum())[layout.positions]
 
-    def links(self, finite: Floats, along: Floats | None) -> tuple[Floats, Floats | None]:
+    def log_odds_parts(self, finite: Floats, along: Floats | None) -> tuple[Floats, Floats | None]:
         """Turn both parts of the linear predictors into those of the family's log-odds."""
         limits = None if along is None else self.family.log_odds(along, self.cutpoint_direction)
         return self.family.log_odds(finite, self.cutpoints), limits
 
     def probabilities(self, finite: Floats, along: Floats | None) -> Floats:
-        return self.family.probabilities(*self.links(finite, along))
+        return self.family.probabilities(*self.log_odds_parts(finite, along))
 
     def probability_table(self, probabilities: Floats) -> pd.DataFrame:
         """Name the probabilities as scored tables do: the event's alone, or one per class."""

@@ -1,28 +1,23 @@
 """Means over the training rows of probabilities, or of their slopes, built as estimands."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from logitkit.arrays import Floats
-from logitkit.design.design import Matrix, as_dense, scale_rows
+from logitkit.design.design import Matrix, scale_rows
 from logitkit.errors import DataError
 from logitkit.formula.expression import Binned, Call, is_boolean, variables_of, walk
 from logitkit.inference.aliasing import is_estimable_change
 from logitkit.inference.estimands import Estimand
-from logitkit.inference.scenarios import Rows, Scenarios, as_kind, one_column
+from logitkit.inference.rows import Rows
+from logitkit.inference.scenarios import Scenarios, as_kind, one_column
 from logitkit.text import Spelling, advised, preview
 
 # Columns are differenced over this share of the variable's spread, which leaves 8 digits.
 STEP = 1e-4
-# Interpolated means are right to about this share of the largest of them.
-INTERPOLATED = 1e-14
-# Interpolation takes this many nodes beyond those that its rate of convergence asks for.
-FEWEST_NODES = 4
 # These functions have jumps, so a variable inside one has no slope.
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
 # These bend sharply near zero, so there the step must be small beside the value itself.
@@ -79,7 +74,7 @@ class Added(NamedTuple):
     """What a run of rows added to one mean."""
 
     place: int
-    change: Matrix  # of the model's columns
+    change: Matrix | None  # of the model's columns; None if no bound holds any that changed
     weighted: Floats  # rows x shown classes, already times the rows' shares
 
 
@@ -88,6 +83,8 @@ class Average:
 
     It only says what a run of rows adds to them, so the runs can be summed anywhere.
     """
+
+    is_slope = False  # whether its one mean is an effect already, and not a probability
 
     def __init__(self, scenarios: Scenarios, variable: str, count: int) -> None:
         self._scenarios, self._variable, self._count = scenarios, variable, count
@@ -106,7 +103,7 @@ class Average:
         for place, change, weighted in self._add(sums, rows):
             if by_row is not None:
                 by_row.reshape(count, len(self._shown), -1)[place] = weighted.T
-            if len(scenarios.held_columns):
+            if change is not None and len(scenarios.held_columns):
                 sums.on_bounds[place] = rows.shares @ change[:, scenarios.held_columns]
         return sums
 
@@ -186,7 +183,7 @@ class Means(Average):
                 sums.aliased.add(place)
                 self._give_up(sums, place, not_estimable(self._variable))
             elif (cone := scenarios.cone) and not (
-                cone.determines(predictor, rows.matrix + change).all()
+                cone.determines(predictor, rows.matrix.explicit + change).all()
             ):
                 self._give_up(sums, place, advised(NO_LIMIT.format(name), scenarios.firth_advice))
             else:
@@ -208,51 +205,13 @@ class Means(Average):
         yield Added(place, change, rows.shares[:, None] * shown)
 
 
-class InterpolatedMeans(Means):
-    """`Means` of a variable that is one `column` of the model, at many `numbers` of that column.
-
-    A mean is a smooth function of that number, so it is found at `count` Chebyshev nodes and
-    interpolated. The cost then does not grow as rows times levels.
-    """
-
-    def __init__(
-        self, scenarios: Scenarios, variable: str, column: int, numbers: Floats, count: int
-    ) -> None:
-        centre, reach = (numbers.max() + numbers.min()) / 2, np.ptp(numbers) / 2
-        nodes = chebpts2(count)
-        super().__init__(scenarios, variable, list(centre + reach * nodes))
-        self._column = column
-        wanted, known = (chebvander(one, count - 1) for one in ((numbers - centre) / reach, nodes))
-        self._interpolation = wanted @ np.linalg.inv(known)
-
-    def _changes(self, rows: Rows) -> Iterator[Matrix]:
-        observed = as_dense(rows.matrix[:, [self._column]]).ravel()
-        for node in self._values:
-            yield one_column(node - observed, self._column, rows.matrix.shape[1])
-
-    def finished(self, array: Floats) -> Floats:
-        return np.tensordot(self._interpolation, array, 1)
-
-
-def means_at(scenarios: Scenarios, variable: str, values: list[Any]) -> Means:
-    """The mean probabilities with `variable` at each of `values`, by the cheaper method."""
-    if len(values) > FEWEST_NODES and (found := scenarios.evidence(variable, values)):
-        column, numbers = found
-        # The logistic function has poles at a distance of pi from the real line. Each further node
-        # cuts the error by a factor that follows from that and the reach (Bernstein's ellipse).
-        reach = np.ptp(numbers) / 2 * np.abs(scenarios.predictor.coef[:, column]).max()
-        rate = math.asinh(math.pi / (reach + 1))
-        count = FEWEST_NODES + math.ceil(-math.log(INTERPOLATED) / rate)
-        if reach > 0 and count < len(values):
-            return InterpolatedMeans(scenarios, variable, column, numbers, count)
-    return Means(scenarios, variable, values)
-
-
 class Slope(Average):
     """The mean derivative of the probabilities by a numeric variable, which may be one `column`.
 
     `spread` is that of the variable. A column of a model without separation needs none.
     """
+
+    is_slope = True
 
     def __init__(
         self, scenarios: Scenarios, variable: str, column: int | None, spread: float
@@ -295,8 +254,7 @@ class Slope(Average):
         sums.probabilities[0, self._shown] = weighted.sum(axis=0)
         if not sums.gradients.size:
             return
-        curvatures = family.slopes(rows.log_odds, log_odds_rates) * rows.shares[:, None, None]
-        sums.gradients[0] = rows.gradient(curvatures, rates)
+        sums.gradients[0] = rows.gradient(rows.curvatures(log_odds_rates), rates)
         if cone:
             # Rows that the cone moves get a slope of 0, but their probability could change by up
             # to 1 over the variable's spread.
@@ -307,7 +265,7 @@ class Slope(Average):
     def _column_rates(self, rows: Rows) -> Matrix | None:
         """The derivative of each of the model's columns by the variable."""
         if self._column is not None:
-            return one_column(np.ones(len(rows.shares)), self._column, rows.matrix.shape[1])
+            return one_column(np.ones(len(rows.shares)), self._column, rows.matrix.width)
         scenarios, variable = self._scenarios, self._variable
         numbers = scenarios.numbers(rows.features, variable)
         scale = np.full(len(numbers), self._spread)

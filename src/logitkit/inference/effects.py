@@ -14,8 +14,8 @@ from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
 from logitkit.formula.expression import Column
-from logitkit.inference.averaged import AveragedModel
-from logitkit.inference.averages import Average, Means, Slope, means_at, not_estimable
+from logitkit.inference.additive import mean_slope, means_after, means_at
+from logitkit.inference.averages import Average, not_estimable
 from logitkit.inference.conditions import (
     probability_cautions,
     refuse,
@@ -26,7 +26,7 @@ from logitkit.inference.estimands import Estimand, Estimates, infer, pool
 from logitkit.inference.probabilities import as_log_odds, probability_columns
 from logitkit.inference.reference_grid import Step
 from logitkit.inference.scenarios import as_kind
-from logitkit.inference.terms import model_terms, require_variable
+from logitkit.inference.terms import require_variable
 from logitkit.inference.training_rows import TrainingRows
 from logitkit.text import Spelling
 
@@ -37,20 +37,6 @@ RATIOS = (
     "Ratios of mean probabilities: against the baseline for a level, 1 against 0 for a variable of "
     "zeros and ones, and otherwise for one unit more. Intervals and tests are on the log scale."
 )
-
-
-def _plain_columns(fitted: Fitted) -> dict[str, int]:
-    """The variables that enter the model only as a column of their own, and where that is."""
-    terms, encoder = model_terms(fitted), fitted.predictor.encoder
-
-    def is_column(name: str) -> bool:
-        return encoder is None or isinstance(encoder.structure.factors[name].expression, Column)
-
-    simple = [len(t.factors) == len(t.positions) == 1 and is_column(*t.factors) for t in terms]
-    places = {t.variables[0]: int(t.positions[0]) for t, s in zip(terms, simple, strict=True) if s}
-    tangled = {v for t, s in zip(terms, simple, strict=True) if not s for v in t.variables}
-    tangled.update(averaged.variables if (averaged := AveragedModel.of(fitted)) else ())
-    return {variable: place for variable, place in places.items() if variable not in tangled}
 
 
 def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd.DataFrame:
@@ -175,7 +161,7 @@ def _marginal_effects(
         return names, infer(fitted, Estimand(np.empty(0), None))
 
     def effects(average: Average, estimand: Estimand) -> Estimand:
-        if isinstance(average, Slope):
+        if average.is_slope:
             return estimand
         classes = len(fitted.family.shown_classes)
         later = np.arange(classes, len(estimand.values))
@@ -196,7 +182,7 @@ def _changes(
         values = [own[0].start, *(step.end for step in own)]
         if kind in ("date", "duration") and not own[0].is_shift:
             values = list(pd.Series(as_kind(np.array(values), kind)))
-        means = Means(scenarios, variable, values, own[0].is_shift)
+        means = (means_after if own[0].is_shift else means_at)(scenarios, variable, values)
         found[variable] = [step.key for step in own], means
     others = [variable for variable in scenarios.variables if variable not in found]
     categories = [variable for variable in others if scenarios.kind(variable) == "category"]
@@ -209,7 +195,7 @@ def _changes(
         names = [f"{factor}[T.{level}]" for level in rest]
         found[variable] = names, means_at(scenarios, variable, [baseline, *rest])
     for variable, by_bin in rows.bin_values(one for one in others if one not in found).items():
-        found[variable] = [*by_bin][1:], Means(scenarios, variable, [*by_bin.values()])
+        found[variable] = [*by_bin][1:], means_at(scenarios, variable, [*by_bin.values()])
     return found
 
 
@@ -217,17 +203,19 @@ def _single_effects(
     rows: TrainingRows, variables: list[str], discrete: bool, as_ratios: bool
 ) -> dict[str, Average]:
     """For each of the `variables`: the change from 0 to 1, that of one unit more, or the slope."""
-    scenarios, plain = rows.scenarios, _plain_columns(rows.fitted)
+    scenarios = rows.scenarios
     flags = {variable for variable in variables if scenarios.kind(variable) == "boolean"}
     if discrete or as_ratios:
         flags |= rows.flags([variable for variable in variables if variable not in flags])
     sloped = [] if as_ratios else [variable for variable in variables if variable not in flags]
-    spreads = rows.spreads(one for one in sloped if scenarios.cone or one not in plain)
+    spreads = rows.spreads(
+        one for one in sloped if scenarios.cone or scenarios.plain_column(one) is None
+    )
     found: dict[str, Average] = {
-        variable: Slope(scenarios, variable, plain.get(variable), spreads.get(variable, 1.0))
-        for variable in sloped
+        variable: mean_slope(scenarios, variable, spreads.get(variable, 1.0)) for variable in sloped
     }
     for variable in variables:
         if variable not in found:
-            found[variable] = Means(scenarios, variable, [0, 1], are_steps=variable not in flags)
+            means = means_at if variable in flags else means_after
+            found[variable] = means(scenarios, variable, [0, 1])
     return found

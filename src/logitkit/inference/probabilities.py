@@ -15,7 +15,6 @@ from scipy.special import expit
 from logitkit.arrays import Floats, Mask
 from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
-from logitkit.design.layout import Columns
 from logitkit.errors import require_one_of, warn
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
@@ -32,6 +31,7 @@ from logitkit.inference.conditions import (
 from logitkit.inference.estimands import Estimand, Estimates, infer
 from logitkit.inference.random_effects_rows import FixedRows, with_random_effects
 from logitkit.inference.recession import recession
+from logitkit.inference.rows import ModelMatrix
 from logitkit.text import advised, plural
 
 CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
@@ -53,19 +53,15 @@ def some_rows(features: Any, rows: slice) -> Any:
 
 def model_matrix(predictor: Predictor, features: Any, unseen: str = "error") -> Matrix:
     """Return the model's columns for a few rows."""
-    return _explicit(predictor.columns(features, unseen)[0])
+    return ModelMatrix(predictor.columns(features, unseen)[0]).explicit
 
 
 def part_matrix(predictor: Predictor, part: Encoder, frame: pd.DataFrame) -> tuple[Matrix, Mask]:
     """As `model_matrix`, with zeros outside `part`. Also mark the rows that leave it undefined."""
     columns, unscorable = predictor.columns_by(part, frame, "error")
-    matrix = _explicit(replace(columns, factors=()))  # so that the columns of zeros stay sparse
+    # Without `factors`, the columns of zeros stay sparse.
+    matrix = ModelMatrix(replace(columns, factors=())).explicit
     return matrix, np.zeros(len(frame), bool) if unscorable is None else unscorable
-
-
-def _explicit(columns: Columns) -> Matrix:
-    with np.errstate(invalid="ignore"):
-        return columns.design(columns.plain_layout()).explicit()[:, columns.positions]
 
 
 def probability_columns(log_odds: Estimates, probabilities: Floats, level: float) -> dict[str, Any]:
@@ -143,7 +139,7 @@ def probability_intervals(
     notes = _blank_undetermined(fitted, predictor, features, finite, unseen)
     for note in notes if unseen != "missing" else ():  # with that, NaN was asked for
         warn(note)
-    log_odds = family.limit(*predictor.links(finite, along))
+    log_odds = family.limit(*predictor.log_odds_parts(finite, along))
     probabilities = predictor.probabilities(finite, along)
     probabilities[np.isnan(finite[:, 0])] = np.nan
 

@@ -1,6 +1,5 @@
 """The training rows with one variable changed, over which effects are averaged."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers
 from logitkit.design.design import Matrix, as_dense
+from logitkit.design.layout import Columns
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.large_crosses import in_unseen_cell
-from logitkit.fitted.predictor import Predictor
 from logitkit.formula import Encoder
+from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.frame_reader import Kind
 from logitkit.inference.aliasing import column_relation
@@ -22,48 +22,11 @@ from logitkit.inference.conditions import (
     why_no_probability_errors,
     why_no_probability_intervals,
 )
-from logitkit.inference.probabilities import model_matrix, part_matrix
+from logitkit.inference.probabilities import part_matrix
 from logitkit.inference.recession import recession
+from logitkit.inference.rows import ModelMatrix, Rows
 from logitkit.inference.terms import model_terms
-from logitkit.lazy import cached_property
 from logitkit.problem.observations import Observations
-
-
-@dataclass
-class Rows:
-    """A run of training rows, with the model's columns and both parts of its linear predictors."""
-
-    predictor: Predictor
-    features: Any
-    shares: Floats  # each row's weight, on one scale for all the runs
-    matrix: Matrix
-    finite: Floats
-    along: Floats | None  # the direction of any separation
-
-    def changed(self, change: Matrix) -> "Rows":
-        """The same rows after a `change` of columns, which is not made to the `matrix` itself."""
-        coef, direction = self.predictor.coef, self.predictor.direction
-        along = None if direction is None else self.along + change @ direction.T
-        return replace(self, finite=self.finite + change @ coef.T, along=along)
-
-    @cached_property
-    def log_odds(self) -> Floats:
-        return self.predictor.family.limit(*self.predictor.links(self.finite, self.along))
-
-    @cached_property
-    def slopes(self) -> Floats:
-        """Rows x log-odds x shown classes: the derivatives of the weighted probabilities."""
-        return self.predictor.family.slopes(self.log_odds) * self.shares[:, None, None]
-
-    def gradient(self, by_log_odds: Floats, change: Matrix) -> Floats:
-        """Chain `by_log_odds` through `matrix`, and `slopes` through `change`, for each class."""
-        count, width, classes = by_log_odds.shape
-        if len(self.predictor.cutpoints):  # their own columns do not change with a variable
-            by_column = self.matrix.T @ by_log_odds.sum(axis=1) + change.T @ self.slopes.sum(axis=1)
-            return np.vstack([-by_column, by_log_odds.sum(axis=0)]).T
-        flat = self.matrix.T @ by_log_odds.reshape(count, -1)
-        flat = flat + change.T @ self.slopes.reshape(count, -1)
-        return np.asarray(flat.reshape(-1, width, classes).T.reshape(classes, -1))
 
 
 class Scenarios:
@@ -80,14 +43,22 @@ class Scenarios:
         self.why_no_errors = why_no_probability_intervals(fitted)
         self.cone = None if why_no_probability_errors(fitted) else recession(fitted)
         self.relation, self.firth_advice = column_relation(fitted), firth_advice(fitted)
-        # With an aliased or an infinite coefficient, an average is not smooth in the columns.
-        self._is_smooth = not (averaged or fitted.facts.separation or fitted.facts.aliased)
         is_held = fitted.parameters.coefficients.of(fitted.active != "")
         self.held_columns = np.flatnonzero(is_held.any(axis=0))  # by a bound
         self._columns: dict[str, list[Integers]] = {variable: [] for variable in self.variables}
-        for term in model_terms(fitted) if self._encoder else ():
+        self._interacting = set(averaged.variables if averaged else ())
+        self._bare = set[str]()  # the variables that are a term as they are, in one column
+        for term in model_terms(fitted):
             for variable in term.variables:
                 self._columns[variable].append(term.positions)
+            if len(term.variables) > 1:
+                self._interacting.update(term.variables)
+            elif self._is_bare(term):
+                self._bare.update(term.variables)
+        # Whether changing one of these columns gives a valid result must be judged row by row.
+        self._is_checked = is_held.any(axis=0) | (predictor.direction is not None)
+        if self.relation is not None:
+            self._is_checked |= self.relation != 0
         self._parts: dict[str, Encoder] = {}
         self._complete = set(self._encoder.structure.complete_variables if self._encoder else ())
         size = 0 if self.why_no_errors else fitted.parameters.reported
@@ -96,6 +67,12 @@ class Scenarios:
             self.cone = self.cone and averaged.cone(self.cone)
             size = size and self.predictor.coef.size
         self.gradient_shape = len(predictor.family.shown_classes), size
+
+    def _is_bare(self, term: Term) -> bool:
+        if self._encoder is None:
+            return True
+        nodes = [self._encoder.structure.factors[name].expression for name in term.factors]
+        return nodes == [Column(term.variables[0])] and term.levels is None
 
     def features(self, chunk: Observations) -> Any:
         """The predictors of a `chunk` that the model reads, under the model's names for them."""
@@ -107,7 +84,7 @@ class Scenarios:
         return chunk.features.rename(columns=str)[list(names)]
 
     def rows(self, features: Any, shares: Floats, offset: Floats | None) -> Rows:
-        predictor, matrix = self.predictor, model_matrix(self.predictor, features)
+        predictor, matrix = self.predictor, ModelMatrix(self.predictor.columns(features)[0])
         zeros: Floats = np.zeros((len(shares), len(predictor.coef)))
         start = zeros
         if offset is not None and self.averaged:
@@ -115,7 +92,8 @@ class Scenarios:
         elif offset is not None:
             start = predictor.family.shape_offset(offset).reshape(zeros.shape)
         if self.averaged:
-            matrix = self.averaged.extended(matrix, features)
+            extended = self.averaged.extended(matrix.explicit, features)
+            matrix = ModelMatrix(Columns.from_matrix(extended, False))
         return Rows(predictor, features, shares, matrix, start, zeros).changed(matrix)
 
     def part(self, variable: str) -> Encoder:
@@ -172,17 +150,28 @@ class Scenarios:
         codes = sorted(by_code, key=lambda code: (code != baseline, code))
         return {f"{name}[T.{state.bins[name].labels[code]}]": by_code[code] for code in codes}
 
-    def evidence(self, variable: str, values: list[Any]) -> tuple[int, Floats] | None:
-        """If `variable` enters only as one weight of evidence: its column, and that at `values`."""
-        if self._encoder is None or not self._is_smooth:
+    def additive_columns(self, variable: str) -> Integers | None:
+        """The columns of a variable that shares no term with another, or else None.
+
+        It is None too if separation, aliasing or a bound bears on those columns.
+        """
+        columns = np.concatenate(self._columns[variable])
+        return None if variable in self._interacting or self._is_checked[columns].any() else columns
+
+    def plain_column(self, variable: str) -> int | None:
+        """The place of a variable that enters the model only as a column of its own."""
+        if variable in self._interacting or len(self._columns[variable]) > 1:
             return None
-        part, columns = self.part(variable), np.concatenate(self._columns[variable])
-        is_evidence = any(coder.learned_values for coder in part.coders.values())
-        if not is_evidence or len(columns) > 1 or part.variables != [variable]:
-            return None
-        matrix, is_undefined = part_matrix(self.predictor, part, pd.DataFrame({variable: values}))
-        numbers = as_dense(matrix[:, columns]).ravel()
-        return None if is_undefined.any() else (int(columns[0]), numbers)
+        (columns,) = self._columns[variable]
+        return int(columns[0]) if variable in self._bare else None
+
+    def columns_at(self, variable: str, values: list[Any]) -> Matrix | None:
+        """A row of the `additive_columns` for each of `values`; None if a term is undefined."""
+        if self._encoder is None:
+            return np.array(values, np.float64)[:, None]
+        frame = pd.DataFrame({variable: values})
+        matrix, is_undefined = part_matrix(self.predictor, self.part(variable), frame)
+        return None if is_undefined.any() else matrix[:, np.concatenate(self._columns[variable])]
 
     def terms(self, rows: Rows, variable: str, values: Any = None) -> Matrix | None:
         """The columns in the terms that involve `variable`, set to any `values`.
@@ -202,8 +191,8 @@ class Scenarios:
             return self.averaged.extended(matrix, features) if self.averaged else matrix
         place = self.predictor.names.index(variable)
         if values is None:
-            values = as_dense(rows.matrix[:, [place]]).ravel()
-        return one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.shape[1])
+            values = self.numbers(rows.features, variable)
+        return one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.width)
 
     def reaches_unseen_cell(self, rows: Rows, variable: str, values: Any) -> bool:
         """Whether setting `variable` puts a row in a cell of a large cross that has no column."""

@@ -1,0 +1,99 @@
+"""A run of training rows, and the chain rule from their log-odds to the reported numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logitkit.arrays import Floats
+from logitkit.design.design import Matrix
+from logitkit.design.layout import Columns
+from logitkit.fitted.predictor import Predictor
+from logitkit.lazy import cached_property
+
+
+class ModelMatrix:
+    """The model's columns for some rows. Products with it do not need it written out."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._layout = columns.plain_layout()
+        with np.errstate(invalid="ignore"):
+            self._design = columns.design(self._layout)
+        self.width = len(self._layout.positions)
+
+    def __matmul__(self, matrix: Floats) -> Floats:
+        return self._design.times(np.ascontiguousarray(self._layout.to_design(matrix.T).T))
+
+    def transpose_times(self, values: Floats) -> Floats:
+        return self._design.transpose_times(np.ascontiguousarray(values))[self._layout.positions]
+
+    @cached_property
+    def explicit(self) -> Matrix:
+        with np.errstate(invalid="ignore"):
+            return self._design.explicit()[:, self._layout.positions]
+
+
+@dataclass
+class Rows:
+    """A run of training rows, with the model's columns and both parts of its linear predictors."""
+
+    predictor: Predictor
+    features: Any
+    shares: Floats  # each row's weight, on one scale for all the runs
+    matrix: ModelMatrix
+    finite: Floats
+    along: Floats | None  # the part that any separation multiplies by infinity
+
+    def changed(self, change: Matrix | ModelMatrix) -> "Rows":
+        """The same rows after a `change` of columns, which is not made to the `matrix` itself."""
+        coef, direction = self.predictor.coef, self.predictor.direction
+        along = None if direction is None else self.along + change @ direction.T
+        return replace(self, finite=self.finite + change @ coef.T, along=along)
+
+    @cached_property
+    def log_odds(self) -> Floats:
+        return self.predictor.family.limit(*self.predictor.log_odds_parts(self.finite, self.along))
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Rows x log-odds x shown classes: the derivatives of the weighted probabilities."""
+        return self.predictor.family.slopes(self.log_odds) * self.shares[:, None, None]
+
+    def curvatures(self, rates: Floats) -> Floats:
+        """How fast the `slopes` change as the log-odds move at `rates`."""
+        return self.predictor.family.slopes(self.log_odds, rates) * self.shares[:, None, None]
+
+    @cached_property
+    def total_slopes(self) -> Floats:
+        """Shown classes x equations: the weighted sums' derivatives by the linear predictors."""
+        return np.asarray(self._by_equation(self.slopes).sum(axis=0).T)
+
+    @cached_property
+    def unit_curvature_gradient(self) -> Floats:
+        """For a model of one equation: the `gradient` of the sums in `total_slopes`."""
+        return self.gradient(self.curvatures(self.predictor.family.log_odds(np.ones((1, 1)), 0.0)))
+
+    def gradient(self, by_log_odds: Floats, change: Matrix | None = None) -> Floats:
+        """Return shown classes x reported numbers: the gradient of a sum over the rows.
+
+        `by_log_odds` is shaped like `slopes`, and is chained through the model's columns. With a
+        `change` of columns, the `slopes` chained through that are added.
+        """
+        count, _, classes = by_log_odds.shape
+        flat = self.matrix.transpose_times(self._by_equation(by_log_odds).reshape(count, -1))
+        if change is not None:
+            flat = flat + change.T @ self._by_equation(self.slopes).reshape(count, -1)
+        by_coefficient = flat.reshape(len(flat), -1, classes).T.reshape(classes, -1)
+        if not len(self.predictor.cutpoints):
+            return np.ascontiguousarray(by_coefficient)
+        return np.hstack([by_coefficient, by_log_odds.sum(axis=0).T])
+
+    def coefficients_of(self, gradient: Floats) -> Floats:
+        """A view of a `gradient`, as shown classes x equations x columns."""
+        coef = self.predictor.coef
+        return gradient[:, : coef.size].reshape(len(gradient), *coef.shape)
+
+    def _by_equation(self, by_log_odds: Floats) -> Floats:
+        # Each log-odds of an ordinal model is a cutpoint less the one linear predictor.
+        is_ordinal = len(self.predictor.cutpoints) > 0
+        return -by_log_odds.sum(axis=1, keepdims=True) if is_ordinal else by_log_odds
