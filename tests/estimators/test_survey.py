@@ -311,7 +311,7 @@ def test_a_penalised_fit_ignores_the_scale_and_has_no_errors(penalty):
         SCHOOLS, data, weights=data["pw"] / data["pw"].mean(), cluster=data.index, penalty=penalty
     )
     assert_allclose(model.coef, plain.coef, rtol=1e-8)
-    assert "errors are for unpenalised fits" in text(model.summary())
+    assert "errors are implemented only for unpenalised fits" in text(model.summary())
     assert model.odds_ratios()["lower"].isna().all()
 
 

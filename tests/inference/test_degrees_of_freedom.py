@@ -43,7 +43,7 @@ def test_coefficients_and_odds_ratios_use_t(model):
 def test_contrasts_and_marginal_effects_use_t(model):
     for table in (model.contrast("island"), model.marginal_effects()):
         assert_allclose(table["upper"], table["estimate"] + T * table["se"])
-        assert_allclose(table["p"], two_sided(table["z"]))
+        assert_allclose(table["p"], two_sided(table["t"]))
 
 
 def test_intervals_of_probabilities_use_t(model):

@@ -12,7 +12,8 @@ from support import quiet_fit, reference_data, simulate
 
 import logitkit as lk
 from logitkit.formula import Encoder, column_coding
-from logitkit.inference.scenarios import Rows
+from logitkit.inference.rows import Rows
+from logitkit.inference.scenarios import Scenarios
 
 FAMILIES = ["binary", "multinomial", "ordinal"]
 
@@ -68,6 +69,34 @@ def test_effects_and_their_errors_through_interactions_and_splines(family, rng, 
     curve = model.effect("x", [0.5], level=0.9)
     assert_allclose(curve["probability"], expit(values[2]))
     assert_allclose(curve["upper"], expit(values[2] + ndtri(0.95) * errors[2]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "more", "options"),
+    [
+        *((family, "", {"weights": "w", "offset": "o"}) for family in FAMILIES),
+        ("binary", "", {"survey": lk.Survey("w", psu="site")}),
+        ("binary", " + (1 | site)", {}),
+    ],
+)
+def test_additive_variables_have_the_general_effects_without_new_matrices(
+    family, more, options, rng, monkeypatch
+):
+    data, of_family = example(family, rng)
+    data = data.assign(site=data.y.factorize()[0] // 2 + np.arange(200) % 9, b=data.z > 1)
+    model = lk.fit("y ~ x + g + b + cut(o, [0])" + more, data, **options, **of_family)
+
+    def tables():
+        ratios, curve = model.marginal_effects(scale="ratio"), model.effect("x", [-1, 2])
+        return [t.select_dtypes("number") for t in (model.marginal_effects(), ratios, curve)]
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Scenarios, "terms")
+        quick = tables()
+    monkeypatch.setattr(Scenarios, "additive_columns", lambda *given: None)
+    for found, general in zip(quick, tables(), strict=True):
+        assert np.isfinite(found).all(axis=None)
+        assert_allclose(found, general, rtol=1e-8)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -210,13 +239,13 @@ def test_the_effects_of_many_levels_of_evidence_are_exact_and_take_few_passes(rn
     data, _ = example("binary", rng, rows=6000)
     data["code"] = rng.integers(0, 150, len(data)).astype(str)
     model = lk.fit("y ~ woe(code) + x", data, cov="model")
-    changed, passes = Rows.changed, []
-    monkeypatch.setattr(Rows, "changed", lambda *given: passes.append(1) or changed(*given))
+    gradient, passes = Rows.gradient, []
+    monkeypatch.setattr(Rows, "gradient", lambda *given: passes.append(1) or gradient(*given))
 
     table = model.effect("code")
     effects = model.marginal_effects()
 
-    assert len(passes) < 100
+    assert 0 < len(passes) < 100
     one_by_one = pd.concat([model.effect("code", level) for level in table["value"][:3]])
     assert_allclose(table.iloc[:3, 1:], one_by_one.iloc[:, 1:], rtol=1e-12)
     assert_allclose(effects["estimate"][:-1], table["probability"][1:] - table["probability"][0])

@@ -154,3 +154,28 @@ def test_a_robust_test_does_not_hold_an_aliased_column_at_zero(data):
     table = quiet_fit("y ~ x + twice + z", data, cluster="site").anova()
 
     assert list(table["p"].isna()) == [True, True, False]
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": lk.Firth()}])
+def test_an_odds_ratio_that_aliasing_ties_to_other_terms_has_no_test(options, rng):
+    data = pd.DataFrame(rng.normal(size=(200, 3)), columns=["a", "b", "free"])
+    data = data.assign(total=data.a + data.b, y=rng.random(200) < expit(data.a))
+    with pytest.warns(lk.DataWarning, match="aliased"):
+        model = lk.fit("y ~ a + b + total + free", data, **options)
+
+    for table in model.odds_ratios(), model.odds_ratios(per={"a": 2}):
+        assert table["odds_ratio"].notna().tolist() == [True, True, False, True]
+        for column in ("lower", "upper", "p"):
+            assert table[column].notna().tolist() == [False, False, False, True]
+        assert "which aliased column was dropped" in " ".join(table.attrs["notes"])
+
+
+def test_whole_weights_of_a_survey_have_no_criteria_beside_clusters(rng):
+    data = pd.DataFrame({"x": rng.normal(size=300), "y": rng.random(300) < 0.4})
+    data = data.assign(w=rng.integers(200, 9000, 300), site=np.arange(300) % 20)
+
+    model = lk.fit("y ~ x", data, weights="w", cluster="site")
+
+    assert "AIC" not in str(model.summary())
+    assert_allclose(model.se, lk.fit("y ~ x", data, weights=data.w / 7, cluster="site").se)
+    assert "AIC" in str(lk.fit("y ~ x", data, weights="w", cluster="site", cov="CR2").summary())

@@ -26,7 +26,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.intervals import odds_ratio_table
 from logitkit.inference.study import OddsRequest, study_table
-from logitkit.problem.observations import MISSING
+from logitkit.problem.observations import Incomplete
 from logitkit.text import level_name, plural, preview
 
 # The columns without which a table cannot be saved.
@@ -85,7 +85,7 @@ def _mark_bounds(fitted: Fitted, table: pd.DataFrame) -> None:
 def _sample(fitted: Fitted) -> str:
     facts = fitted.facts
     reasons = "; ".join(
-        f"{count:,} for {MISSING + 'values' if reason.startswith(MISSING) else reason}"
+        f"{count:,} for {'missing values' if isinstance(reason, Incomplete) else reason}"
         for reason, count in facts.dropped.items()
     )
     dropped = f", after dropping {reasons}" if reasons else ""

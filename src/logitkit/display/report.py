@@ -29,7 +29,6 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
-from logitkit.problem.observations import MISSING
 from logitkit.tables.atomic import replacing
 from logitkit.text import for_reader, plural
 from logitkit.version import __version__
@@ -129,7 +128,7 @@ def write_report(
             factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
             influence=attempt(checks.influence, fitted, contents.identify),
             identify=contents.identify,
-            missing=sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING)),
+            missing=facts.incomplete_rows,
             imputation=imputation_section(fitted, names),
             fitted=fitted,
             version=__version__,

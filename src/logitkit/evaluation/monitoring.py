@@ -27,7 +27,6 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.inference.conditions import with_notes
 from logitkit.limits import SEGMENTS
-from logitkit.problem.observations import MISSING
 from logitkit.text import advised, option, preview
 
 # By the usual rule of thumb in credit scoring, a shift is moderate from this PSI.
@@ -124,7 +123,7 @@ def _row_name(name: str | int) -> str:
 def _with_gaps(fitted: Fitted, found: Distributions) -> Distributions:
     """Count the gaps that the fit dropped or imputed beforehand, or they would look like drift."""
     facts, variables = fitted.facts, dict(found.variables)
-    given = facts.nobs + sum(n for reason, n in facts.dropped.items() if reason.startswith(MISSING))
+    given = facts.nobs + facts.incomplete_rows
     for name, count in (facts.gaps or {}).items():
         if (old := variables.get(name)) is None:
             continue

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.fitted.imputations import ImputationFacts
+from logitkit.problem.observations import Incomplete
 from logitkit.problem.survey import SurveyFacts
 from logitkit.problem.weights import WeightKind
 from logitkit.solve.separation import Separated
@@ -47,6 +48,11 @@ class Facts:
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
     dispersion: float | None = None  # filled in when first needed
+
+    @property
+    def incomplete_rows(self) -> int:
+        """How many rows were dropped for missing values."""
+        return sum(n for reason, n in self.dropped.items() if isinstance(reason, Incomplete))
 
     @property
     def aic(self) -> float:

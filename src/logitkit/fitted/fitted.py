@@ -117,7 +117,7 @@ class Fitted:
     def require_training(self, what: str, *, reads_rows: bool = True) -> Training:
         """The one way to the training data. For large data its check takes a pass."""
         if self.imputations:
-            reason = f"needs one fit, but this model pools {self.imputations.m:,} of them."
+            reason = f"needs one fit, and is not implemented for a pool of {self.imputations.m:,}."
             raise UnavailableError(advised(reason, subject=what))
         if self._training is None:
             reason = "needs the training data, which a saved model does not keep."
@@ -164,7 +164,7 @@ class Fitted:
             return self.imputations.stacked()
         observations = self.require_training(what, reads_rows=self.has_rows).problem.observations
         if observations is None:
-            reason = "needs the training rows in memory, but these were streamed or distributed."
+            reason = "needs the training rows in memory, and is not implemented for streamed ones."
             raise UnavailableError(advised(reason, "Fit a sample of them in memory.", subject=what))
         return observations
 
@@ -247,7 +247,8 @@ class Fitted:
             return which_kind()
         if self.facts.weight_kind == "sampling" and self.estimator.penalty_noun:
             return advised(
-                "With sampling weights, errors are for unpenalised fits, and this one has "
+                "With sampling weights, errors are implemented only for unpenalised fits, and this "
+                "one has "
                 f"{self.estimator.penalty_noun}.",
                 f"Refit without {option('penalty')}.",
             )

@@ -25,6 +25,7 @@ from logitkit.formula.encoder_json import (
     are_levels,
     expect,
 )
+from logitkit.problem.observations import Incomplete
 from logitkit.problem.options import CORRELATIONS
 from logitkit.problem.survey import LONELY_PSU, ROW_ARGUMENTS, SurveyFacts
 from logitkit.problem.weights import WeightKind
@@ -128,7 +129,7 @@ class SavedFacts(Struct):
 
     @classmethod
     def of(cls, facts: Facts) -> "SavedFacts":
-        return cls(**vars(facts))
+        return cls(**vars(facts) | {"dropped": {str(why): n for why, n in facts.dropped.items()}})
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)
@@ -140,6 +141,11 @@ class SavedFacts(Struct):
             values[name] = values[name] and values[name].restored()
         if self.survey:  # format 2 began without `weight_kind`
             values["weight_kind"] = "sampling"
+        # JSON keeps the reasons as plain text, so their type is restored here.
+        values["dropped"] = {
+            Incomplete(reason) if reason.startswith(Incomplete.OPENING) else reason: count
+            for reason, count in self.dropped.items()
+        }
         return Facts(**values)
 
 

@@ -66,7 +66,7 @@ def is_estimable_change(relation: Floats | None, change: Matrix) -> bool:
 
 
 def drops_whole_terms(fitted: Fitted, weights: Floats, df: int) -> bool:
-    """Whether `df` contrasts amount to leaving out columns, with each aliased one that needs them.
+    """Whether `df` contrasts just leave out some columns, and the aliased ones that they explain.
 
     Such a hypothesis can be tested even if no single one of its contrasts is estimable.
     """

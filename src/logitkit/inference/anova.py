@@ -58,7 +58,7 @@ def term_tests(fitted: Fitted) -> pd.DataFrame:
 
 
 def tested_terms(fitted: Fitted) -> list[Term]:
-    """A term within an interaction has no test that is free of how the other is coded."""
+    """Leave out any term within an interaction: its test would depend on the others' coding."""
     terms = model_terms(fitted)
     crossed = [term.factors for term in terms if len(term.factors) > 1]
     return [term for term in terms if not any(term.factors < other for other in crossed)]
@@ -103,8 +103,8 @@ def likelihood_ratio_tests(fitted: Fitted, terms: list[Term] | None = None) -> p
     if len(fitted.shown) > DENSE_COEFFICIENTS:
         raise UnavailableError(
             advised(
-                "needs the exact number of estimable coefficients, which is not found for more "
-                f"than {DENSE_COEFFICIENTS:,}.",
+                f"is not implemented for more than {DENSE_COEFFICIENTS:,} coefficients, since it "
+                "needs the exact number of estimable ones.",
                 "Refit with fewer columns, or merge rare levels.",
                 subject="`anova`",
             )
@@ -174,7 +174,7 @@ def _held_at_zero(estimate: Estimate, dropped: Integers) -> tuple[Solution, int]
     if estimate.aliased or mapping.layout.extras is not None:
         raise UnavailableError(
             advised(
-                "of a Firth fit needs columns that are far from collinear.",
+                "of a Firth fit is implemented only for columns that are far from collinear.",
                 "Remove the aliased ones, centre the others, and use poly() for powers.",
                 subject="`anova`",
             )

@@ -16,11 +16,11 @@ from logitkit.inference.rows import Rows
 from logitkit.inference.scenarios import Scenarios, as_kind, one_column
 from logitkit.text import Spelling, advised, preview
 
-# Columns are differenced over this share of the variable's spread, which leaves 8 digits.
+# The step of a finite difference, as a share of the variable's spread. It gives 8 right digits.
 STEP = 1e-4
 # These functions have jumps, so a variable inside one has no slope.
 JUMPING = {"sign", "floor", "ceil", "trunc", "round", "//", "%"}
-# These bend sharply near zero, so there the step must be small beside the value itself.
+# These functions bend sharply near zero, so there the step must be small beside the value itself.
 STEEP_NEAR_ZERO = {"log", "log2", "log10", "sqrt", "cbrt", "power", "/"}
 
 NO_LIMIT = (
@@ -116,11 +116,11 @@ class Average:
         sums.reasons[place] = reason
 
     def finished(self, array: Floats) -> Floats:
-        """From a row for each mean that was summed, a row for each that is wanted."""
+        """Turn a row for each mean that was summed into a row for each that was asked for."""
         return array
 
     def estimand(self, means: Sums, by_total: Floats | None) -> Estimand:
-        """The shown classes of one mean after another, from `Sums` of weights that add up to 1."""
+        """The means, each with its shown classes in turn. The weights of `means` add up to 1."""
         scenarios, classes = self._scenarios, len(self._shown)
         means = means.mapped(self.finished)
         values = means.probabilities[:, self._shown].ravel()
@@ -130,7 +130,7 @@ class Average:
         if by_total is not None:
             by_mean = by_total.reshape(self._count, classes, -1)
             by_total = self.finished(by_mean).reshape(len(values), -1)
-            # The first total is that of the weights. More of it leaves each row a smaller share.
+            # The first total is that of the weights, by which a mean is divided.
             by_total[:, 0] = -values
         return Estimand(
             values,
@@ -198,8 +198,9 @@ class Means(Average):
         shown = probabilities[:, self._shown]
         sums.gradients[place] = moved.gradient(moved.slopes, change)
         if cone:
-            # A row that stays where it was is certain only as far as its own outcome was. One that
-            # is moved along the cone takes its certainty from other rows, perhaps very few.
+            # A probability of 0 or 1 is harmless in a row that the change does not move along a
+            # separating direction, since it is that row's own outcome. In a row that is moved, it
+            # is borrowed from other rows, perhaps very few, and so could be wrong.
             is_moved = cone.moves_rows(predictor, change, moved.log_odds)
             sums.largest_bias[place] = (rows.shares * is_moved) @ ((shown == 0) | (shown == 1))
         yield Added(place, change, rows.shares[:, None] * shown)

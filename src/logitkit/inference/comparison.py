@@ -158,7 +158,9 @@ def _robust_test(
         )
     weights = _added_contrasts(small, large)
     if np.any(_offset_gap(small.block, large.block)) or len(weights) != df:
-        raise UnavailableError("A robust test needs models that differ only in their columns.")
+        raise UnavailableError(
+            "A robust test is not implemented for models that differ in more than their columns."
+        )
     return wald_test(large.fitted, weights)[1], large.fitted.covariance_caution()
 
 
@@ -219,7 +221,7 @@ def _different_rows(first: _Candidate, second: _Candidate) -> str | None:
             codes_and_values = (pd.factorize(rows.features[name]) for rows in (ours, theirs))
             if not all(map(np.array_equal, *codes_and_values)):
                 return f"with different values of {name!r}"
-        # If one model's data is all in the other's table, labels such as a reset index are moot.
+        # If one table holds all of the other's data, the rows are the same whatever their labels.
         if any(set(encoder.variables) <= set(map(str, shared)) for encoder in (one, other)):
             return None
     return None if first.labels.equals(second.labels) else "not the same ones"

@@ -14,10 +14,10 @@ from logitkit.fitted.training import Training
 from logitkit.problem.observations import Observations
 from logitkit.text import Spelling, advised, option, penalty_option, preview
 
-# The bias from filling gaps grows with their share, and errors shrink as the root of the rows. So
-# up to this many gaps per root of the rows, the bias is small beside the errors.
+# Filling each gap with one value is harmless while the gaps number at most this times the square
+# root of the rows. The bias grows with their share, and standard errors shrink as that root.
 HARMLESS_GAPS = 0.25
-# In R these sandwiches change the standard errors alone, and so they do here when asked for.
+# A user who names one of these covariances still gets likelihood-ratio tests, as in R.
 TEXTBOOK_SANDWICHES = ("HC0", "HC1", "HC3", "cluster")
 
 
@@ -101,9 +101,7 @@ def why_no_probability_intervals(fitted: Fitted) -> str | None:
 
 def firth_advice(fitted: Fitted) -> str:
     """A further sentence on separation, if Firth's method would give this model intervals."""
-    family = fitted.family
-    is_possible = not (family.absorbs_intercept or fitted.predictor.random or fitted.facts.bounds)
-    if not is_possible or fitted.prefers_wald:
+    if fitted.family.absorbs_intercept or fitted.prefers_wald or parts_of(fitted).why_no("firth"):
         return ""
     return f"{penalty_option('Firth')} gives finite estimates, with intervals."
 

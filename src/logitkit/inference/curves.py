@@ -24,7 +24,8 @@ from logitkit.text import advised
 STRAIGHT = 1e-9
 # Points between each pair of percentiles or knots. A polynomial of degree 15 needs 16 in all.
 POINTS_BETWEEN = 16
-MOST_CURVES = 12  # the most that a legend shows
+# A plot has at most this many curves, which is all that a legend can show.
+MOST_CURVES = 12
 
 
 def curve_table(
@@ -130,7 +131,7 @@ def _spread_values(grid: ReferenceGrid, variable: str) -> Floats:
 
 
 def _settings(grid: ReferenceGrid, others: list[str], rows_each: int) -> list[dict[str, Any]]:
-    """Values of the `others` at which their columns take every direction that they can."""
+    """Enough values of the `others` for their model columns there to span all possible ones."""
     settings: list[dict[str, Any]] = []
     for term in grid.terms:
         names = [name for name in others if name in term.variables]

@@ -30,8 +30,9 @@ from logitkit.inference.terms import require_variable
 from logitkit.inference.training_rows import TrainingRows
 from logitkit.text import Spelling
 
-GRID = 25  # values of a numeric variable: enough for a smooth curve
-# A curve is averaged at this many values in one pass, since a survey keeps the square of that.
+# By default a curve has this many values of a numeric variable, which is enough to look smooth.
+GRID = 25
+# One pass averages at most this many values, since for a survey it keeps their covariance matrix.
 VALUES_PER_PASS = 1_000
 RATIOS = (
     "Ratios of mean probabilities: against the baseline for a level, 1 against 0 for a variable of "
@@ -97,7 +98,7 @@ def _landmarks(edges: list[float], special: list[Any], numbers: Floats) -> Float
     """The few distinct values that a curve's grid depends on, in order.
 
     They are all of them if they are no more than `GRID`. Special codes count only if nothing else
-    does. The landmarks of several chunks' landmarks are those of the whole.
+    does. Applied to the joined results of several chunks, it gives the result for all their rows.
     """
     numbers = np.unique(numbers[np.isfinite(numbers)])
     usual = numbers[~np.isin(numbers, special)]

@@ -31,6 +31,7 @@ SEPARATED = (
 AT_BOUND = (
     "A result that rests on a coefficient held at a bound has no standard error, interval or test."
 )
+TIED = "A ratio that depends on which aliased column was dropped has no interval or test."
 NO_DF = (
     "A result that rests on too few clusters or groups to judge its variance has no standard "
     "error, interval or test."
@@ -51,12 +52,13 @@ class Estimand:
     """Functions of a model's reported numbers. Every array has a row for each of the `values`."""
 
     values: Floats  # NaN where the data does not determine them
-    # By the reported numbers, and then by any random effects' variances. None if it has no errors.
+    # The derivatives by the reported numbers, and then by any random effects' variances. It is None
+    # if the values can have no errors.
     jacobian: Jacobian | None
     notes: tuple[str, ...] = ()
     # For an average over a `population`: the derivatives by the totals over its sampled rows.
     by_total: Floats | None = None
-    # How far the value moves the column of each coefficient that a bound holds.
+    # How much the value depends on each coefficient that is held at a bound; 0 if not at all.
     on_bounds: Floats | None = None
     # Separation puts some probabilities at exactly 0 or 1. This is the most that the value would
     # change if they were anything else.
@@ -119,7 +121,7 @@ class Estimates:
 
     @classmethod
     def of_coefficients(cls, fitted: Fitted) -> "Estimates":
-        """The shown numbers. These need no covariances, which a large model's file lacks."""
+        """The coefficients themselves. Their errors suffice, so a large saved model has these."""
         refuse(why_no_intervals(fitted))
         shown = fitted.shown
         df = fitted.covariance().coefficient_df()[shown]
@@ -127,16 +129,25 @@ class Estimates:
         return found.withholding(np.isnan(df) & fitted.is_free[shown], NO_DF)
 
     @classmethod
-    def of_determined_coefficients(cls, fitted: Fitted) -> "Estimates":
-        """As `of_coefficients`, for a table that shows some apart from the model's own notes.
+    def of_estimable_coefficients(cls, fitted: Fitted) -> "Estimates":
+        """As `of_coefficients`, for a table in which each is read as an effect of its own.
 
-        One that depends on which aliased column was dropped has no value, and one whose sandwich
-        error is far too small has no error.
+        One that depends on which aliased column was dropped has no error.
         """
-        found, understated = cls.of_coefficients(fitted), fitted.covariance().is_understated
         is_tied = ~are_estimable_alone(fitted)[fitted.shown]
-        values, errors = (np.where(is_tied, np.nan, one) for one in (found.values, found.errors))
-        found = replace(found, values=values, errors=errors)
+        return cls.of_coefficients(fitted).withholding(is_tied, TIED)
+
+    @classmethod
+    def of_determined_coefficients(cls, fitted: Fitted) -> "Estimates":
+        """As `of_estimable_coefficients`, for a refit whose own warnings the reader never sees.
+
+        One that depends on which aliased column was dropped has no value either, and one whose
+        sandwich error is far too small has no error.
+        """
+        found = cls.of_estimable_coefficients(fitted)
+        is_estimable = are_estimable_alone(fitted)[fitted.shown]
+        found = replace(found, values=np.where(is_estimable, found.values, np.nan))
+        understated = fitted.covariance().is_understated
         return found if understated is None else found.withholding(understated[fitted.shown], NO_DF)
 
     @property
@@ -164,12 +175,18 @@ class Estimates:
         reach = quantiles(level, self.df) * self.errors
         return self.values - reach, self.values + reach
 
+    @property
+    def statistic(self) -> str:
+        """The name of an estimate over its error, which is that of its reference distribution."""
+        covariance = self.fitted.known_covariance
+        return "t" if covariance and (covariance.has_varying_df or covariance.df < np.inf) else "z"
+
     def table(self, level: float, index: Any = None) -> pd.DataFrame:
         """Wald intervals and, unless the estimates are shrunken, tests that each value is zero."""
         has_tests, covariance = self.fitted.estimator.has_tests, self.fitted.known_covariance
         with np.errstate(all="ignore"):
             z = self.values / self.errors if has_tests else np.full(len(self.values), np.nan)
-        table = {"estimate": self.values, "se": self.errors, "z": z}
+        table = {"estimate": self.values, "se": self.errors, self.statistic: z}
         if covariance and covariance.has_varying_df:
             table["df"] = np.where(np.isnan(self.errors), np.nan, self.df)
         lower, upper = self.limits(level)

@@ -47,7 +47,7 @@ class RowFit(NamedTuple):
 
 
 class BlockModel:
-    """An estimate, as a function of blocks in `layout`: its own, or that of the problem."""
+    """Applies an estimate to blocks of rows whose columns are arranged as in `layout`."""
 
     def __init__(self, fitted: Fitted, estimate: Estimate, layout: Layout) -> None:
         own, parameters = estimate.mapping.layout, estimate.solution.parameters
@@ -142,7 +142,7 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
             )
         )
     require_overlap(fitted, "`vif`")
-    if fitted.facts.imputation:  # a pooled covariance also holds the imputation's uncertainty
+    if fitted.facts.imputation:  # the pooled covariance would mix in the imputations' variance
         fitted.require_options("`vif` of a pooled model")
         tables = [inflation_factors(member) for member in fitted.members()]
         tables[0]["gvif"] = np.mean([table["gvif"] for table in tables], axis=0)
@@ -156,7 +156,8 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
     if (cone := recession(fitted)) and not cone.is_exact:
         raise UnavailableError(
             advised(
-                "of this separated model needs the training data of a single fit.",
+                "of this separated model is not implemented without the training data of a single "
+                "fit.",
                 "Remove or merge the columns that `separation.status` marks, and fit again.",
                 subject="`vif`",
             )
@@ -180,7 +181,7 @@ def _inflation_table(
     groups = [group if is_finite[group].all() else group[:0] for group in groups]
     if sum(sizes := [len(group) for group in groups]):
         rows = root[np.concatenate(groups)]
-        if cone and unbounded:  # the other terms are adjusted for what is finite in these
+        if cone and unbounded:  # the other terms are adjusted for these terms' finite contrasts
             places = np.concatenate(unbounded)
             finite = null_space(cone.directions[places].T, CANCELLED)
             rows = np.vstack([rows, finite.T @ root[places]])

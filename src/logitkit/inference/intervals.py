@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError, require_one_of, warn
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.fitted.parts import parts_of
 from logitkit.formula.column_coding import Term
-from logitkit.inference.conditions import refuse, warn_if_robust, why_no_intervals, with_notes
+from logitkit.inference.conditions import warn_if_robust, why_no_intervals, with_notes
 from logitkit.inference.counts import counts_by_level
 from logitkit.inference.estimands import Estimates
 from logitkit.inference.profile import profile_intervals, profile_p_values
 from logitkit.inference.terms import model_terms
 
+# The ways to find a coefficient's interval.
 METHODS = ("wald", "profile")
 # Above this many multiplications, profile intervals take too long to give without being asked.
 PROFILE_WORK = 2e9
@@ -28,8 +30,9 @@ IN_INTERACTION = (
 
 
 def wald_table(fitted: Fitted, level: float = 0.95) -> pd.DataFrame:
-    """One row per shown number: estimate, se, z, p, lower, upper."""
-    return Estimates.of_coefficients(fitted).table(level, fitted.shown_index())
+    """One row per shown number: estimate, se, z, p, lower, upper. The z may follow a t."""
+    table = Estimates.of_coefficients(fitted).table(level, fitted.shown_index())
+    return table.rename(columns={"t": "z"}) if "t" in table else table
 
 
 def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -38,18 +41,20 @@ def with_profile(fitted: Fitted, table: pd.DataFrame, level: float) -> pd.DataFr
     return table.drop(columns="z").assign(p=profile_p_values(fitted))
 
 
-def determined_table(fitted: Fitted, names: list[str], level: float, method: str) -> pd.DataFrame:
-    """The estimates, limits and p of some coefficients, each of which is to be read on its own.
-
-    `is_withheld` marks those that are finite, but whose error cannot be trusted.
-    """
-    found = Estimates.of_determined_coefficients(fitted)
-    table = found.table(level, fitted.shown_index())
+def odds_ratio_rows(found: Estimates, level: float, method: str) -> Floats:
+    """For each shown coefficient in `found`: its odds ratio, both limits and its p-value."""
+    fitted = found.fitted
+    rows = found.table(level)[["estimate", "lower", "upper", "p"]].to_numpy(copy=True)
+    count = len(rows) - fitted.parameters.cutpoints.size
+    rows = rows[:count]
     if method == "profile":
-        table = with_profile(fitted, table, level)
-    is_determined = ~np.isnan(found.values)
-    table.loc[found.is_withheld | ~is_determined, ["lower", "upper", "p"]] = np.nan
-    return table.assign(is_withheld=found.is_withheld).loc[names]
+        rows[:, 1:3] = confidence_intervals(fitted, level, "profile")
+        rows[:, 3] = profile_p_values(fitted)
+        is_undetermined = np.isnan(found.values) & fitted.is_finite[fitted.shown]
+        rows[(found.is_withheld | is_undetermined)[:count], 1:] = np.nan
+    with np.errstate(over="ignore"):
+        rows[:, :3] = np.exp(rows[:, :3])
+    return rows
 
 
 def prefers_profile(fitted: Fitted, level: float = SAVED_LEVEL) -> bool:
@@ -117,21 +122,19 @@ def odds_ratio_table(
     quantile(level)
     chosen = usual_method(fitted, level) if method is None else method
     require_one_of("method", chosen, METHODS)
-    values = np.column_stack([fitted.estimates, np.full((len(fitted.estimates), 3), np.nan)])
+    values = np.full((len(fitted.estimates), 4), np.nan)
     try:
-        refuse(why_no_intervals(fitted))
-        limits = confidence_intervals(fitted, level, chosen).to_numpy()
-        values[shown := fitted.shown[: len(limits)], 1:3] = limits
-        p = wald_table(fitted)["p"].to_numpy() if chosen == "wald" else profile_p_values(fitted)
-        values[shown, 3] = p[: len(shown)]
+        found = Estimates.of_estimable_coefficients(fitted)
+        ratios = odds_ratio_rows(found, level, chosen)
+        values[fitted.shown[: len(ratios)]] = ratios
         interval = interval_name(fitted, level, chosen)
-        note = f"Intervals: {interval}."
+        notes = [f"Intervals: {interval}.", *found.notes]
     except UnavailableError as reason:
         if method is not None:
             raise
-        interval, note = "CI (none)", reason.args[0]
-    with np.errstate(over="ignore"):
-        values[:, :3] = np.exp(values[:, :3])
+        with np.errstate(over="ignore"):
+            values[:, 0] = np.exp(fitted.estimates)
+        interval, notes = "CI (none)", [reason.args[0]]
 
     family, terms, parts = fitted.family, model_terms(fitted), {}
     rows = _rows(fitted, terms)
@@ -154,7 +157,7 @@ def odds_ratio_table(
     odds = describe_odds(fitted, family.response)
     caution = None if method == "profile" else fitted.covariance_caution(level)
     return with_notes(
-        table, [f"Odds of {odds}.", note, caution, *_cautions(fitted, terms, explained)]
+        table, [f"Odds of {odds}.", *notes, caution, *_cautions(fitted, terms, explained)]
     )
 
 

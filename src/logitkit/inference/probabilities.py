@@ -34,7 +34,8 @@ from logitkit.inference.recession import recession
 from logitkit.inference.rows import ModelMatrix
 from logitkit.text import advised, plural
 
-CHUNK_ENTRIES = 2_000_000  # keeps each temporary array to 16 MB
+# Rows are taken in runs of about this many numbers, which keeps each temporary array to 16 MB.
+CHUNK_ENTRIES = 2_000_000
 LACKS_ROWS = (
     "This copy of the model has no training rows, and some limits can be found only from those. "
     "The fitted model may give them."
@@ -86,7 +87,7 @@ def as_log_odds(shown: Estimates, probabilities: Floats) -> Estimates:
 
 @dataclass(frozen=True)
 class _RowJacobian:
-    """That of some rows' log-odds or, with several classes, of their probabilities.
+    """The Jacobian of some rows' log-odds or, with several classes, of their probabilities.
 
     It is never formed, since a category of many levels would make it large and nearly all zeros.
     """

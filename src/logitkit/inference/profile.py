@@ -28,17 +28,23 @@ from logitkit.solve.separation import EITHER, FINITE
 from logitkit.text import advised, preview
 from logitkit.threads import in_order, parallel
 
-# Fits along a separating direction stop here, about its square short of the highest likelihood.
+# The tolerance of a fit that runs along a separating direction. It stops about the square of this
+# short of the highest log-likelihood.
 UNBOUNDED_TOLERANCE = 2e-5
 # The curvature along a separating direction vanishes, so this share of the null model's is added.
 DAMPING = 1e-13
 FAILURE = advised("The profile likelihood could not be maximised.", "Use Wald intervals.")
-# Other fits stop this many standard errors from their optimum. The deviance errs by its square.
+# Any other fit stops this many standard errors from its optimum, which leaves an error of the
+# square of this in the deviance.
 TOLERANCE = 2e-4
-FIRST_TOLERANCE = 0.05  # a first trial only shows where the limit lies
-LARGEST_GROWTH = 4  # a Newton step that multiplies the shift by more is not trusted
-MOST_TRIALS = 60  # enough to find a limit by bisection alone
-MOST_DOUBLINGS = 30  # of the distance from zero, in the search for a finite limit
+# The first fit in the search for a limit only shows roughly where that lies, so it stops here.
+FIRST_TOLERANCE = 0.05
+# A Newton step may multiply the distance from the estimate by at most this.
+LARGEST_GROWTH = 4
+# This many fits are enough to find a limit by bisection alone.
+MOST_TRIALS = 60
+# The search for the finite limit of an infinite estimate doubles its distance this often at most.
+MOST_DOUBLINGS = 30
 
 
 def _tangent(objective: Objective, hessian: Cholesky, functional: Floats) -> tuple[Floats, float]:

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from logitkit.mixed.fit import MixedFit
 
 T = TypeVar("T")
-MOST_DOUBLINGS = 30  # a profile limit beyond that many doublings of the Wald limit is infinite
-NO_GAIN = 1e-4  # a likelihood ratio that the tolerance of two fits of one model can leave
+# A profile limit is taken as infinite if doubling the Wald limit this often does not pass it.
+MOST_DOUBLINGS = 30
+# Two fits of one model can differ by this likelihood ratio, so one below it counts as zero.
+NO_GAIN = 1e-4
 
 
 class RandomSummary:
@@ -136,7 +138,7 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
 
 
 def _few_df(component: Component) -> Floats | None:
-    """Its `sd_df`, unless normal theory is accurate or was asked for."""
+    """The degrees of freedom of a grouping's standard deviation, if they are few enough to matter."""
     from logitkit.mixed.information import MANY_GROUPS
 
     counts = component.sd_df

@@ -37,8 +37,10 @@ from logitkit.inference.terms import (
 from logitkit.limits import CRUDE_FITS
 from logitkit.text import option
 
+# The numeric columns of a row of the table.
 RATIOS = ["odds_ratio", "lower", "upper", "p"]
-COUNT_ROUNDING = 1e-6  # the relative error that a weighted sum of zeros and ones may have
+# A weighted sum of zeros and ones may be off by this share of itself.
+COUNT_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -284,7 +286,7 @@ def _one_class(rows: list[_Row], base: pd.DataFrame, equation: int, level: float
 def _term_p_values(
     fitted: Fitted, rows: list[_Row], kind: str | None
 ) -> tuple[dict[tuple[int, Any], float], list[str]]:
-    """Test the terms of several coefficients, in each fit. Any other has the test of its row."""
+    """Test each term that has several coefficients. One with a single one keeps its row's p."""
     fits = separate_fits(fitted)
     terms = {row.tested.name: row.tested for row in rows if row.tested}
     wanted = [term for term in terms.values() if len(fits[0]) * len(term.positions) > 1]

@@ -24,17 +24,18 @@ from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
 from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
+from logitkit.inference.estimands import Estimates
 from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.intervals import (
-    determined_table,
     interval_name,
+    odds_ratio_rows,
     usual_method,
 )
 from logitkit.inference.row_labels import kept_labels
 from logitkit.inference.subgroup_levels import Division, subgroup_factor
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
-from logitkit.problem.observations import MISSING, Observations, without
+from logitkit.problem.observations import Incomplete, Observations, without
 from logitkit.problem.problem import coded_response
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
@@ -50,10 +51,13 @@ from logitkit.text import (
     preview,
 )
 
+# The variable and the level that label the row for all the subgroups together.
 OVERALL = "Overall", "all"
 # A number with no more values than this is taken for a code or a grade. Others are cut in two.
 MOST_CODES = 6
+# The table's columns of counts.
 COUNTS = ["events", "n", "control_events", "control_n"]
+# The table's columns of estimates.
 RESULTS = ["odds_ratio", "lower", "upper", "p"]
 
 
@@ -149,7 +153,7 @@ class _Analysis:
         return found
 
     def individuals(self, rows: Observations) -> Floats:
-        """How many each row stands for. Sampling weights, and a GEE's, count nobody."""
+        """How many individuals each row holds. Sampling weights, and a GEE's, are ignored."""
         if _weights_are_counts(self.fitted):
             return rows.counts()
         tables = self.fitted.member_count
@@ -164,7 +168,8 @@ class _Analysis:
     def fit(self, by: Division | None, effects: list[tuple[int, int]] | None) -> Fitted:
         """Fit a column for each subgroup and arm of `effects` or, with None, an interaction."""
         group, arm = f"{self.prefix}_group", f"{self.prefix}_arm"
-        # The subgroups stand for their variable, unless they are a coarser form of it.
+        # The subgroups replace their variable's own term, unless they were cut from a number: that
+        # number still adjusts for differences within each subgroup.
         replaced = (by.variable,) if by and not by.is_cut else None
         others = [
             written
@@ -183,7 +188,8 @@ class _Analysis:
                 terms += [f"C({arm})", f"C({group}):C({arm})"]
             rows = self.table(rows)
             rows = replace(rows, features=rows.features.assign(**added))
-            rows = without(rows, {MISSING + (by.variable if by else self.treatment): groups < 0})
+            reason = Incomplete.of([by.variable if by else self.treatment])
+            rows = without(rows, {reason: groups < 0})
             return with_terms(self.fitted, rows, terms + others)
 
         return refit_rows(
@@ -233,20 +239,21 @@ class _Analysis:
         self, by: Division | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
     ) -> tuple[Floats, bool]:
         """The `RESULTS` of the `effects`, and whether every standard error can be trusted."""
-        # Arms without a control in their subgroup get columns too, so as not to be taken for one.
+        # An arm with no controls in its subgroup gets a column too. Otherwise the fit would treat
+        # its rows as controls.
         fitted, names = self.fit(by, shown), list(map(self.name, effects))
         method = usual_method(fitted, self.level)
-        table = determined_table(fitted, names, self.level, method)
+        found = Estimates.of_determined_coefficients(fitted)
+        places = fitted.shown_index().get_indexer(pd.Index(names))
+        is_trusted = not found.is_withheld[places].any()
         if by is None:
             self.interval = interval_name(fitted, self.level, method)
-        if by and table["is_withheld"].any():
+        if by and not is_trusted:
             self.notes.append(
                 f"{self.label(by.variable)}: a subgroup lies in too few clusters for a robust "
                 "error, so it has no interval, and there is no interaction test."
             )
-        with np.errstate(over="ignore"):
-            ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
-        return np.column_stack([ratios, table["p"]]), not table["is_withheld"].any()
+        return odds_ratio_rows(found, self.level, method)[places], is_trusted
 
     def interaction(self, by: Division) -> float:
         """Test as `anova` would, but by Wald's test alone if the errors are robust."""
@@ -290,7 +297,8 @@ def subgroup_table(
     if analysis.fitted is not fitted:
         analysis.rows = analysis.fitted.require_rows(_what())
         analysis.notes.append("The gaps were imputed again, with these interactions in the model.")
-    with warnings.catch_warnings():  # they speak of the added columns, and the notes replace them
+    # The refits' warnings would name columns that the user never made, so notes replace them.
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", LogitkitWarning)
         table = pd.concat([analysis.part(one) for one in (None, *groupings)])
     table.index.names = ["variable", "level"]
@@ -355,7 +363,7 @@ def _require_supported(fitted: Fitted) -> None:
         tests = "" if Spelling.as_flags else ", and use `anova` and `contrast`"
         raise UnavailableError(
             advised(
-                f"compares the events of two classes, but this model is {fitted.family.name}.",
+                f"is implemented only for two classes, and this model is {fitted.family.name}.",
                 f"Put the interaction in the formula{tests}.",
                 subject=_what(),
             )
@@ -363,7 +371,8 @@ def _require_supported(fitted: Fitted) -> None:
     if not fitted.estimator.has_tests or fitted.require_options(_what()).bounds:
         raise UnavailableError(
             advised(
-                "needs estimates that are neither shrunken nor bounded, since it tests them.",
+                "needs estimates that are neither shrunken nor bounded, since tests of those are "
+                "not valid.",
                 f"Refit without {option('penalty')} and {option('bounds')}, or with "
                 f"{penalty_option('Firth')}.",
                 subject=_what(),

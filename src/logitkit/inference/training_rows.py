@@ -37,8 +37,8 @@ from logitkit.tables.chunks import Chunks, KeptChunk, Step
 from logitkit.threads import parallel
 
 Summary = TypeVar("Summary")
-# A run's contributions to the averages may be this many times the size of its other arrays. Each
-# average has a fixed cost for each run, so shorter runs would be slow.
+# For a survey, a run of rows keeps what each row adds to each average. That array may be this many
+# times the usual size, since every run has a fixed cost and shorter ones would be slow.
 ROOM_FOR_CONTRIBUTIONS = 4
 
 
@@ -58,7 +58,7 @@ class TrainingRows:
         self.fitted, self._training = fitted, fitted.require_training(what)
         self.scenarios = Scenarios(fitted)
         problem = self._training.problem
-        # A report puts a sample in the place of a problem's observations.
+        # These may be only a sample of the fitted rows, which a report takes to save time.
         rows = problem.observations
         self._chunks: Chunks = KeptChunk([rows]) if rows else problem.chunks.map(_unless_empty)
 

@@ -13,7 +13,7 @@ from logitkit.families.family import Family, Label
 from logitkit.lazy import pd
 from logitkit.problem.data import Data
 from logitkit.problem.labels import choose_family, distinct_labels, event_counts
-from logitkit.problem.observations import MISSING, Observations, missing_reason
+from logitkit.problem.observations import Incomplete, Observations
 from logitkit.problem.options import Options
 from logitkit.problem.sample import Sample, concatenate, sample_rows
 from logitkit.problem.weights import are_fractional
@@ -196,7 +196,7 @@ def _mixed_types(name: str, before: Contents, here: Contents, from_files: bool) 
 def _merge_dropped(earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
     """Chunks name the columns that they found missing, but incomplete rows are one count."""
     total = Counter(earlier) + Counter(later)
-    lists = [reason for reason in total if reason.startswith(MISSING)]
-    names = {name: None for one in lists for name in one.removeprefix(MISSING).split(", ")}
+    lists = [reason for reason in total if isinstance(reason, Incomplete)]
+    names = {name: None for one in lists for name in one.columns}
     incomplete = sum(map(total.pop, lists))
-    return ({missing_reason(list(names)): incomplete} if incomplete else {}) | dict(total)
+    return ({Incomplete.of(list(names)): incomplete} if incomplete else {}) | dict(total)

@@ -23,9 +23,23 @@ if TYPE_CHECKING:
     from logitkit.problem.survey_design import SurveyRows
     from logitkit.tables.request import ColumnRequest
 
-# How the reason for dropping incomplete rows starts. The names of their columns follow.
-MISSING = "missing "
+# The reason for dropping incomplete rows names at most this many columns.
+MOST_NAMED = 8
 ROW_WISE = ("features", "response", *PER_ROW)
+
+
+class Incomplete(str):
+    """The reason for dropping rows that lack values. Its text names the `columns` with gaps."""
+
+    OPENING = "missing "
+    columns: tuple[str, ...] = ()  # a model file keeps only the text
+
+    @classmethod
+    def of(cls, columns: list[str]) -> "Incomplete":
+        named = columns if len(columns) <= MOST_NAMED else [*columns[:MOST_NAMED], "..."]
+        reason = cls(cls.OPENING + ", ".join(named))
+        reason.columns = tuple(columns)
+        return reason
 
 
 @dataclass(frozen=True)
@@ -329,18 +343,13 @@ def _reasons(
                 f"{first if positions is None else positions[first]}. Pass "
                 f"{option('missing', 'drop')} or {option('missing', 'impute')}."
             )
-        reasons[missing_reason(list(map(str, gaps)))] = incomplete
+        reasons[Incomplete.of(list(map(str, gaps)))] = incomplete
     if observations.weights is not None:
         reasons["zero weight"] = observations.weights == 0
     if observations.trials is not None:
         no_events = as_numbers("The response", observations.response) == 0
         reasons["no trials"] = (observations.trials == 0) & no_events
     return {reason: mask for reason, mask in reasons.items() if mask.any()}
-
-
-def missing_reason(names: list[str]) -> str:
-    listed = [name for name in names if name != "..."][:8]
-    return MISSING + ", ".join(listed if len(listed) == len(names) else [*listed, "..."])
 
 
 def without(observations: Observations, reasons: dict[str, Mask]) -> Observations:

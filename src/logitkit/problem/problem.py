@@ -86,14 +86,13 @@ class Problem:
             return "counts"
         if self.summary.has_fractional_weights:
             return "sampling"
-        if options.cluster is not None:  # errors and resamples are the same for either kind
-            return "counts"
         assert tally is not None
         is_large = tally.totals.sum() >= LEAST_MEAN_WEIGHT * self.rows
         has_trials = options.trials is not None
         if not (is_large and resemble_a_survey(self.source, self.layout, self.totals, has_trials)):
             return "counts"
-        return "unknown" if options.cov is None else "sampling"
+        # With clusters there is no need to ask: errors and resamples are the same for either kind.
+        return "unknown" if options.cov is None and options.cluster is None else "sampling"
 
     def names(self) -> list[str]:
         return coefficient_names(self.encoder, len(self.layout.positions), self.layout.intercept)

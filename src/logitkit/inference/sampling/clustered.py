@@ -41,7 +41,7 @@ class Clustered(Sampling):
 
     @cached_property
     def _copies(self) -> Floats:
-        """By cluster."""
+        """How many identical clusters each one stands for."""
         copies = np.ones(int(self.clusters.max()) + 1)
         if self.copies is not None:
             copies[self.clusters] = self.copies

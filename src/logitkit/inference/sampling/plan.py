@@ -235,7 +235,7 @@ def for_resampling(fitted: Fitted, rows: Observations, what: str) -> Observation
         return rows
     fitted.require_known_weights(what)
     plan = SamplingPlan.of(fitted)
-    # Whole weights would otherwise be taken for individuals, whom resampling tells apart.
+    # Resampling would take whole weights for counts, and split a row among its samples.
     seems_counted = plan.weight_kind == "sampling" and not are_fractional(rows.weights)
     if not rows.survey and (plan.has_related_trials or seems_counted):
         return replace(rows, cluster=np.arange(rows.rows))
