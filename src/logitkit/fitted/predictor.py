@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from logitkit.fitted.random_effects import RandomEffects
     from logitkit.formula import Encoded, Encoder
     from logitkit.formula.frame_reader import Kind
+    from logitkit.formula.record_encoder import RecordEncoder
     from logitkit.tables.request import ColumnRequest
 
 # With more columns than this for each row, it pays to pick out the levels that the rows have.
@@ -114,6 +115,38 @@ class Predictor:
         slopes = self.coef[:, self.intercept :].T
         intercepts = self.coef[:, : self.intercept].sum(axis=1)
         return (1, len(slopes)) if is_plain else None, slopes, intercepts
+
+    @cached_property
+    def _one_record(self) -> tuple[RecordEncoder, Floats] | None:
+        """What scores a dict: an encoder, and its columns x `_stacked` and any `null_direction`."""
+        if self.random or self.offset is not None or self.seen_cells is not None:
+            return None
+        weights = self._stacked
+        if self.null_direction is not None:
+            weights = np.vstack([weights, self.null_direction[:-1]])
+        encoder = self._encoder_for(np.asarray(weights.any(axis=0)))
+        if not (encoder and encoder.variables) or encoder.codebooks.keys() & encoder.variables:
+            return None
+        from logitkit.formula.record_encoder import RecordEncoder
+
+        absorbed = len(encoder.names) - weights.shape[1]
+        return RecordEncoder(encoder), np.pad(weights.T, ((absorbed, 0), (0, 0))).copy("C")
+
+    def _record_products(self, row: dict[str, Any]) -> Floats | None:
+        """One row of products with `_stacked`, or None if `row` needs the general path."""
+        if self._one_record is None or (encoded := self._one_record[0].encode(row)) is None:
+            return None
+        positions, values = encoded
+        products: Floats = np.dot(values, self._one_record[1].take(positions, axis=0))[None]
+        if self.null_direction is None:
+            return products
+        return products[:, :-1] if abs(products[0, -1] + self.null_direction[-1]) <= 1 else None
+
+    def _split(self, products: Floats) -> tuple[Floats, Floats | None]:
+        """From products with `_stacked`, those with `coef` and those with any `direction`."""
+        if self.direction is None:
+            return products, None
+        return products[:, : len(self.coef)], products[:, len(self.coef) :]
 
     @cached_property
     def _needed_encoder(self) -> Encoder | None:
@@ -207,6 +240,9 @@ class Predictor:
         is_one_row = type(data) is np.ndarray and data.shape == shape and data.dtype.char in "df"
         if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
             return data.dot(slopes) + intercepts, None
+        is_record = type(data) is dict and offset is None
+        if is_record and (found := self._record_products(data)) is not None:
+            return self._split(found)
         features, offset = self.features(data, offset, needed_only=True)
         gaps = self._reader.other_gaps(features, offset)
         products = self._products(self._needed_encoder, features, self._stacked, unseen, gaps)
@@ -214,12 +250,12 @@ class Predictor:
             products[undetermined] = np.nan
             if unseen != "missing":
                 self._warn_of(undetermined)
-        finite = products[:, : len(self.coef)]
+        finite, along = self._split(products)
         if offset is not None:
             finite += offset.reshape(finite.shape)
         if self.random:
             finite = self.random.log_odds(finite[:, 0], features, unseen)[:, None]
-        return finite, None if self.direction is None else products[:, len(self.coef) :]
+        return finite, along
 
     def undetermined(self, features: Any) -> Mask | None:
         """Mark the rows whose linear predictor the training data does not determine, if any."""

@@ -1,17 +1,19 @@
 """The coder of `cut`, `bin` and `woe`, which turns rows into bins or their weights of evidence."""
 
+from bisect import bisect_left, bisect_right
 from functools import partial
 
 import numpy as np
 
 from logitkit.arrays import Integers, Mask
 from logitkit.errors import DataError
-from logitkit.formula.bins import Bins
+from logitkit.formula.bins import Bins, exact_cells
 from logitkit.formula.categories import Category, LevelCodes
 from logitkit.formula.coders import Coder, FactorValues, Unseen, level_labels, unseen_remedy
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.levels import LevelIndex
+from logitkit.formula.record import Record, Unusual
 from logitkit.lazy import cached_property
 from logitkit.text import plural, preview
 
@@ -29,6 +31,10 @@ class BinCoder(Coder):
     def _index(self) -> LevelIndex:
         """It is kept, so that the cost of scoring one row does not grow with the levels."""
         return LevelIndex(self._bins.values)
+
+    @cached_property
+    def _exact_cells(self) -> dict[float, int]:
+        return exact_cells(self._node, self._bins.edges)
 
     @property
     def column_levels(self) -> dict[str, list[Level]]:
@@ -68,6 +74,22 @@ class BinCoder(Coder):
             return FactorValues([column], unscorable=unscorable, refused=refused)
         coded = LevelCodes(codes, np.r_[:size, -1, -1], None, without_bin)
         return FactorValues(codes=coded, unscorable=unscorable, refused=refused)
+
+    def columns_of(self, record: Record) -> list[float]:
+        assert self._bins.woe is not None
+        return [self._bins.woe.item(self.level_of(record))]
+
+    def level_of(self, record: Record) -> int:
+        if self._bins.is_category:
+            name = self.factor.variables[0]
+            cell = self._index.find_one(record.level(name), name) + 1
+        else:
+            number = record.number(self._node.argument)
+            search = bisect_left if self._node.right else bisect_right
+            cell = self._exact_cells.get(number, search(self._bins.edges, number))
+        if (place := int(self._bins.places[cell])) < 0:
+            raise Unusual
+        return place
 
     def _no_bin_error(self, rows: Evaluator, unseen: Mask) -> DataError:
         subject = "There is a value"

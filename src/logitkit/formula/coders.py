@@ -17,6 +17,7 @@ from logitkit.formula.evaluator import Evaluator, any_of, not_finite
 from logitkit.formula.expression import Column, Factor, Level, Transform
 from logitkit.formula.frame_reader import Distinct
 from logitkit.formula.levels import LevelIndex
+from logitkit.formula.record import Record, Unusual
 from logitkit.lazy import cached_property
 from logitkit.text import option, plural, preview
 
@@ -82,6 +83,14 @@ class Coder:
         columns = rows.columns(node)
         return FactorValues(columns, undefined=any_of(map(not_finite, columns)))
 
+    def columns_of(self, record: Record) -> list[float]:
+        """As `read`, for one row and a numeric factor. It may raise `Unusual`."""
+        return record.columns(self.factor.expression)
+
+    def level_of(self, record: Record) -> int:
+        """As `read`, for one row and a factor that has levels. It may raise `Unusual`."""
+        raise NotImplementedError
+
 
 class CategoryCoder(Coder):
     """Codes a factor that has levels."""
@@ -117,6 +126,15 @@ class CategoryCoder(Coder):
         if unseen == "missing":
             missing = any_of([missing, coded.unseen])
         return FactorValues((), coded, missing, undefined, refused)
+
+    def level_of(self, record: Record) -> int:
+        node = self.factor.expression
+        value = record.level(node.name) if isinstance(node, Column) else record.number(node)
+        if (level := self._index.find_one(value, self.factor.name)) >= 0:
+            return level
+        if self._category.if_other is None:
+            raise Unusual
+        return self._category.if_other
 
     def _unseen_error(self, distinct: Distinct, unseen: Mask) -> DataError:
         values = [distinct.values[code] for code in np.unique(distinct.codes[unseen])]

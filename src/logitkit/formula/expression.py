@@ -1,5 +1,6 @@
 """The tree that a factor's text becomes, and the only functions that it can call."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -264,5 +265,17 @@ class Piecewise(NamedTuple):
             for coefficient in powers[::-1]:
                 column *= t
                 column += coefficient[piece]
+            columns.append(column)
+        return columns
+
+    def at(self, x: float) -> list[float]:
+        """The columns at one number, without the fixed cost of arrays."""
+        piece = bisect_right(self.breaks, x)
+        t = (x - self.origins.item(piece)) / self.unit
+        columns = []
+        for powers in self.coefficients[:, ::-1, piece].tolist():
+            column = 0.0
+            for coefficient in powers:
+                column = column * t + coefficient
             columns.append(column)
         return columns

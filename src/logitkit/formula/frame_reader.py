@@ -184,7 +184,7 @@ class FrameReader:
             return _days(series.dt.to_timestamp())
 
         codes, values = self.distinct(name)
-        numbers = [_number(value, expected) for value in values]
+        numbers = [as_number(value, expected) for value in values]
         unread = np.array([number is None for number in numbers] + [False])[codes]
         if unread.any():
             raise _not_numbers(name, [values[code] for code in np.unique(codes[unread])], expected)
@@ -211,7 +211,8 @@ def _days(series: "pd.Series[Any]") -> Floats:
     return days
 
 
-def _number(value: Level, kind: Kind) -> float | None:
+def as_number(value: Level, kind: Kind) -> float | None:
+    """Read one value of a column that held this `kind` at fitting; None if it cannot be."""
     if not isinstance(value, str):
         return None if kind in ("date", "duration") else value
     if kind == "date":

@@ -112,6 +112,11 @@ class LevelIndex:
             found[position] = self._find_by_meaning(values[position], name)
         return found
 
+    def find_one(self, value: Level, name: str) -> int:
+        """As `find`, for a value that is not a long number."""
+        index = self._exact.get(value)
+        return self._find_by_meaning(value, name) if index is None else index
+
     def _find_by_meaning(self, value: Level, name: str) -> int:
         if isinstance(meaning := _meaning(value), str):
             return -1

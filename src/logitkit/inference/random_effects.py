@@ -138,7 +138,7 @@ def sd_limits(fitted: Fitted, level: float) -> tuple[Floats, str]:
 
 
 def _few_df(component: Component) -> Floats | None:
-    """The degrees of freedom of a grouping's standard deviation, if they are few enough to matter."""
+    """The degrees of freedom of each standard deviation, if they are few enough to matter."""
     from logitkit.mixed.information import MANY_GROUPS
 
     counts = component.sd_df

@@ -1,0 +1,59 @@
+"""Evaluate the expressions of a formula on one row, given as a dict, without building a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from logitkit.formula.evaluator import Evaluator
+from logitkit.formula.expression import Expression, IsLevel, Level, Piecewise, Transform
+from logitkit.formula.frame_reader import Kind, as_number
+from logitkit.formula.levels import EXACT_INTEGERS, match_levels
+
+# The types of number that are read as they are. Others, such as float32, need the table's rules.
+NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.int64})
+
+
+class Unusual(Exception):
+    """A row needs the general encoder, which knows every conversion and words every error."""
+
+
+class Record(Evaluator):
+    """One row, whose values must be text or finite numbers. Expressions give single numbers."""
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        kinds: Mapping[str, Kind],
+        bases: Mapping[Transform, Piecewise],
+    ) -> None:
+        self._values, self._kinds, self._bases = values, kinds, bases
+
+    def level(self, name: str) -> Level:
+        value: Any = self._values.get(name)
+        if type(value) is str or (type(value) in NUMBER_TYPES and abs(value) < EXACT_INTEGERS):
+            return value
+        raise Unusual
+
+    def numbers(self, name: str) -> Any:
+        if (number := as_number(self.level(name), self._kinds[name])) is None:
+            raise Unusual
+        return float(number)
+
+    def number(self, node: Expression) -> float:
+        """Evaluate an expression that must have a finite value."""
+        if not abs(value := float(self.evaluate(node))) < EXACT_INTEGERS:
+            raise Unusual
+        return value
+
+    def columns(self, node: Expression) -> list[Any]:
+        if isinstance(node, Transform):
+            return self._bases[node].at(self.number(node.argument))
+        return [self.number(node)]
+
+    def _refuse_if_rounded(self, name: str) -> None:
+        """`level` has turned away any number that is too long."""
+
+    def _is_level(self, node: IsLevel) -> Any:
+        name = node.column.name
+        return float(match_levels([self.level(name)], [node.level], name)[0] == 0)
