@@ -64,10 +64,21 @@ def test_a_random_slope_counts_the_groups_too():
 @pytest.mark.parametrize("options", [{"cov": "model"}, {"quadrature": 1}])
 def test_normal_theory_can_be_asked_for(options):
     table, _ = counts(8, 2)
-    default, model = (lk.fit("y ~ arm + (1 | g)", table, trials="n", **o) for o in ({}, options))
+    default, model = (
+        lk.fit("y ~ arm + x + (1 | g)", table, trials="n", **o) for o in ({}, options)
+    )
 
     assert_allclose(model.se, default.se, rtol=1e-4)
     assert_allclose(model.conf_int().T, stats.norm.interval(0.95, model.coef, model.se))
+
+
+def test_overdispersion_within_groups_does_not_widen_a_contrast_between_them():
+    table, (first, second) = counts(8, 2)
+    model = lk.fit("y ~ arm + (1 | g)", table, trials="n")  # without x, the rows differ greatly
+    exact = stats.ttest_ind(second, first).confidence_interval()
+
+    assert model.dispersion > 1000
+    assert 1 < np.ptp(model.conf_int().loc["arm"]) / np.ptp(exact) < 1.3
 
 
 def test_what_uses_up_the_groups_has_no_error():

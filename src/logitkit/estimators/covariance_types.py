@@ -89,7 +89,7 @@ class Quasi(CovarianceType):
 
     def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
         pearson = Pearson.of(estimate)
-        return Covariance.from_root(plain * math.sqrt(pearson.dispersion()), df=pearson.df)
+        return Covariance.from_root(_scaled(estimate, plain, pearson.dispersion()), df=pearson.df)
 
     def describe(self, covariance: Covariance | None, dispersion: float | None) -> str:
         return f"{self.title} of {dispersion:.3g} (quasi-binomial)" if dispersion else self.title
@@ -102,8 +102,18 @@ class UnevenQuasi(CovarianceType):
 
     def of_part(self, estimate: Estimate, root: Floats, plain: Floats) -> Covariance:
         pearson = Pearson.of(estimate)
-        scale = math.sqrt(pearson.large_rows_dispersion())
-        return Covariance.from_root(plain * scale, df=pearson.df)
+        scaled = _scaled(estimate, plain, pearson.large_rows_dispersion())
+        return Covariance.from_root(scaled, df=pearson.df)
+
+
+def _scaled(estimate: Estimate, plain: Floats, dispersion: float) -> Floats:
+    """Multiply the variance that the rows cause by `dispersion`, but not that which groups cause."""
+    if not (estimate.random and estimate.random.fit and dispersion > 1):
+        return plain * math.sqrt(dispersion)
+    within = np.zeros((estimate.mapping.likelihood.size, len(estimate.objective.free)))
+    within[estimate.objective.free] = estimate.random.fit.within_root()
+    added = estimate.mapping.report(within.T) * math.sqrt(dispersion - 1)
+    return np.asarray(np.linalg.qr(np.vstack([plain.T, added]), mode="r").T)
 
 
 class Sandwich(CovarianceType):

@@ -117,15 +117,15 @@ class FewGroups(Covariance):
         return self.groups
 
     def df_of(self, contrasts: Floats) -> Floats:
-        return self._require_groups().of(contrasts)
+        return np.minimum(self._require_groups().of(contrasts), self.df)
 
     def coefficient_df(self) -> Floats:
-        return self.own_df
+        return np.minimum(self.own_df, self.df)  # an estimated dispersion has its own
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         if math.isnan(df := self._require_groups().joint(contrasts)):
             raise UnavailableError(f"{self.why_withheld} Test only what varies within groups.")
-        return FTest.of(len(contrasts), chi2 / len(contrasts), df)
+        return FTest.of(len(contrasts), chi2 / len(contrasts), min(df, self.df))
 
 
 def variance_ratios(sd_df: Floats, level: float) -> Floats:

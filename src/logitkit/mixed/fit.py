@@ -176,6 +176,11 @@ class MixedFit:
             root = np.linalg.cholesky(self.covariance)
             return Information.at(self._objective, self._search.point, root)
 
+    def within_root(self) -> Floats:
+        """See `Information.within_root`."""
+        root = np.linalg.cholesky(self.covariance)
+        return Information.at(self._objective, self._search.point, root, whole=True).within_root()
+
     def _covariance_roots(self, roots_at: Callable[[Floats], list[Floats]]) -> list[Floats]:
         """The change in each term's covariance matrix along each column of the search's root."""
         changes = zip(*map(roots_at, self._search.root.T), strict=True)

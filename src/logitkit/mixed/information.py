@@ -109,8 +109,13 @@ class Information:
     root: Floats | None  # of the covariance of the free coefficients, if some groups are few
 
     @classmethod
-    def at(cls, objective: MarginalObjective, fit: Iterate, root: Floats) -> "Information":
-        """`root` is roughly that of the coefficients' covariance."""
+    def at(
+        cls, objective: MarginalObjective, fit: Iterate, root: Floats, whole: bool = False
+    ) -> "Information":
+        """`root` is roughly that of the coefficients' covariance.
+
+        With `whole`, every term is treated as if its groups were few.
+        """
         variances, fixed = objective.variances, len(objective.columns)
         objective = replace(objective, points=(1,) * len(variances.terms))
         x = np.append(fit.x[:fixed], variances.near(objective.factors(fit.x), ADDED_SD))
@@ -121,7 +126,8 @@ class Information:
         ):
             own = np.eye(term.size) - one.covariances.T
             terms.append(TermInformation(factor, term.whitening, term.pattern, one.modes.T, own))
-        few = [k for k, one in enumerate(terms) if one.sd_df[:, 0].min() - fixed < MANY_GROUPS]
+        many = np.inf if whole else MANY_GROUPS
+        few = [k for k, one in enumerate(terms) if one.sd_df[:, 0].min() - fixed < many]
         if not (few and fixed):
             return cls(terms, None)
 
@@ -138,11 +144,22 @@ class Information:
         for k in few:
             terms[k] = replace(terms[k], taken=np.transpose(slopes[k]) @ axes)
         found = cls(terms, root @ axes)
-        return found if found.least_df < MANY_GROUPS else cls(terms, None)
+        return found if found.least_df < many else cls(terms, None)
 
     @property
     def least_df(self) -> float:
         return float(min(one.sd_df[:, 0].min() for one in self.terms))
+
+    def within_root(self) -> Floats:
+        """A root of the part of the coefficients' covariance that the rows' own noise causes.
+
+        The rest, ``L' L`` for whitened coefficients, is caused by the groups' effects.
+        """
+        assert self.root is not None
+        size = len(self.root)
+        taken = [one.taken.reshape(-1, size) for one in self.terms if one.taken is not None]
+        shares, axes = np.linalg.eigh(np.eye(size) - sum(one.T @ one for one in taken))
+        return np.asarray(self.root @ axes * np.sqrt(shares.clip(0)))
 
     def forms(self) -> Floats:
         return np.concatenate([one.forms() for one in self.terms if one.taken is not None])
