@@ -26,6 +26,7 @@ nav:
       - index.md
       - install.md
       - migrating.md
+      - changelog.md
   - Fit:
       - fitting.md
       - formulas.md
