@@ -8,9 +8,9 @@ import numpy as np
 from logitkit.display.canvas import Axes
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_validation
+from logitkit.evaluation.calibration_line import SMALLEST_PROBABILITY
 from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
-from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation, details
 from logitkit.text import advised, aligned, paragraph, penalty_option, plural, prefaced, preview

@@ -102,7 +102,7 @@ def draw_decision_curve(
         evaluation.net_benefit(0.5)  # says why not, for several classes
         (ranking,) = workings(evaluation).rankings.values()
         flagged = ranking.hits + ranking.false_alarms
-        high = float(ranking.scores[np.searchsorted(flagged, flagged[-1] / 100)])
+        high = float(ranking.probabilities[np.searchsorted(flagged, flagged[-1] / 100)])
         thresholds = np.linspace(0, min(1.2 * high, 0.95), 120)
     table = evaluation.net_benefit(thresholds).sort_values("threshold")
     ax, x = axes(ax), table["threshold"]

@@ -144,9 +144,9 @@ def best_threshold(
     else:
         require_one_of("by", "youden" if by is None else by, ("youden", "f1"))
         merit = curve["f1"].to_numpy() if by == "f1" else found - false_rate
-    first = int(ranking.scores[0] == 1)  # no threshold can turn away a certain event
+    first = int(ranking.probabilities[0] == 1)  # no threshold can turn away a certain event
     best = first + int(merit[first:].argmax())
     # Halfway to the next row down, rounding elsewhere (as in SQL) cannot change a decision.
-    upper, lower = np.concatenate([[1.0], ranking.scores, [0.0]])[best : best + 2]
+    upper, lower = np.concatenate([[1.0], ranking.probabilities, [0.0]])[best : best + 2]
     middle = (upper + lower) / 2
     return float(middle if middle > lower else upper)

@@ -1,27 +1,37 @@
-"""Scores of probabilities against classes, from arrays alone, as tuning needs for each fold."""
+"""Measures of probabilities against observed classes, from arrays alone."""
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
-from logitkit.evaluation.ranking import SMALLEST_PROBABILITY, rank_classes
+from logitkit.arrays import Array, Floats, Integers
+from logitkit.evaluation.calibration_line import SMALLEST_PROBABILITY
+from logitkit.evaluation.ranking import rank_classes
+
+
+def of_own_class(classes: Integers, probabilities: Floats) -> Floats:
+    """The probability that each row was given of its observed class."""
+    return probabilities.take(np.arange(0, probabilities.size, probabilities.shape[1]) + classes)
+
+
+def _weighted_mean(values: Array, weights: Floats) -> float:
+    return float((values * weights).sum() / weights.sum())
 
 
 def log_loss(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    own = probabilities[np.arange(len(classes)), classes]
-    return float(-np.average(np.log(np.maximum(own, SMALLEST_PROBABILITY)), weights=weights))
+    own = np.maximum(of_own_class(classes, probabilities), SMALLEST_PROBABILITY)
+    return -_weighted_mean(np.log(own, out=own), weights)
 
 
 def brier(classes: Integers, probabilities: Floats, weights: Floats) -> float:
     """The mean squared error of the event's probability; for more classes, summed over them."""
-    own = probabilities[np.arange(len(classes)), classes]
+    own = of_own_class(classes, probabilities)
     if probabilities.shape[1] == 2:
-        return float(np.average((1 - own) ** 2, weights=weights))
+        return _weighted_mean((1 - own) ** 2, weights)
     squares = np.einsum("ik,ik->i", probabilities, probabilities) - 2 * own + 1
-    return float(np.average(squares, weights=weights))
+    return _weighted_mean(squares, weights)
 
 
 def accuracy(classes: Integers, probabilities: Floats, weights: Floats) -> float:
-    return float(np.average(probabilities.argmax(axis=1) == classes, weights=weights))
+    return _weighted_mean(probabilities.argmax(axis=1) == classes, weights)
 
 
 def auc(classes: Integers, probabilities: Floats, weights: Floats) -> float:

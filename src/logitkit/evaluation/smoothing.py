@@ -31,15 +31,20 @@ class Smoother:
     """One class's rows in groups, by rising probability `x`."""
 
     def __init__(self, ranking: Ranking) -> None:
-        scores, events = ranking.scores[::-1], ranking.events[::-1]
+        rising, events = ranking.probabilities[::-1], ranking.events[::-1]
         sizes, self._is_event = events + ranking.others[::-1], ranking.is_event
-        starts = np.arange(len(scores))
-        if len(scores) > MOST_GROUPS:  # narrow both where rows are dense and where they are sparse
-            by_value = np.searchsorted(scores, np.linspace(scores[0], scores[-1], MOST_GROUPS // 2))
-            starts = np.union1d(by_value, starts[:: 2 * len(scores) // MOST_GROUPS])
-        self._lowest = scores[starts]
+        starts = np.arange(len(rising))
+        if len(rising) > MOST_GROUPS:  # narrow both where rows are dense and where they are sparse
+            by_value = np.searchsorted(rising, np.linspace(rising[0], rising[-1], MOST_GROUPS // 2))
+            is_start = np.zeros(len(rising), bool)
+            is_start[by_value] = is_start[:: 2 * len(rising) // MOST_GROUPS] = True
+            starts = np.flatnonzero(is_start)
+        self._lowest = rising[starts]
         self.sizes, self.events = (np.add.reduceat(one, starts) for one in (sizes, events))
-        self.x = np.add.reduceat(sizes * scores, starts) / self.sizes
+        self.x = np.add.reduceat(sizes * rising, starts) / self.sizes
+        # Moments are taken about the middle of the range, so that they keep their digits.
+        self._middle = (self.x[0] + self.x[-1]) / 2
+        self._centred = self.x - self._middle
 
     def grid(self) -> Floats:
         """Up to `POINTS` of the probabilities, about evenly spaced."""
@@ -51,24 +56,43 @@ class Smoother:
     def _nearest(self, points: Floats) -> Floats:
         return self.x[np.unique(np.searchsorted((self.x[:-1] + self.x[1:]) / 2, points))]
 
-    def _kernel(self, points: Floats) -> Floats:
-        """Points x groups: the curve is the sum over the rows of this times the outcome."""
-        away = self.x - points[:, None]
-        distance, total = np.abs(away), float(self.sizes.sum())
+    def _reach(self, points: Floats) -> Floats:
+        """How far from each point one must go, both ways, to take in `SPAN` of the rows."""
+        below = np.append(0.0, np.cumsum(self.sizes))
+        total = float(self.sizes.sum())
         wanted = SPAN * total if total % 1 else max(np.floor(SPAN * total + 1e-7), 2)
-        order = np.argsort(distance, axis=1, kind="stable")
-        last = (np.cumsum(self.sizes[order], axis=1) < wanted).sum(axis=1).clip(max=len(self.x) - 1)
-        rows = np.arange(len(points))
-        reach = distance[rows, order[rows, last]][:, None]
-        near = np.minimum(distance / np.maximum(reach, 1e-300), 1)
-        near = 1 - near * near * near
-        kernel = near * near * near
-        kernel /= (kernel @ self.sizes)[:, None]
-        centre = ((kernel * away) @ self.sizes)[:, None]
-        variance = ((kernel * (away - centre) ** 2) @ self.sizes)[:, None]
+        # From each group, find the shortest run of groups that holds so many, if there is one.
+        lasts = np.searchsorted(below[1:], below[:-1] + min(wanted, below[-1]))
+        highs = self.x[lasts[lasts < len(self.x)]]
+        lows = self.x[: len(highs)]
+        # The best run for a point is one of the two whose middles are next to it.
+        after = np.searchsorted(lows + highs, 2 * points)
+        runs = np.minimum(np.maximum([after - 1, after], 0), len(highs) - 1)
+        return np.asarray(np.maximum(points - lows[runs], highs[runs] - points).min(axis=0))
+
+    def _local_lines(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the tricube weights (points x groups), and two factors for each point.
+
+        The curve at a point is its first factor times the weighted sum of the outcomes, plus its
+        second times the weighted sum of the outcomes multiplied by `_centred`.
+        """
+        near = np.subtract.outer(points, self.x)
+        np.abs(near, out=near)
+        near /= np.maximum(self._reach(points), 1e-300)[:, None]
+        np.minimum(near, 1.0, out=near)
+        tricube = np.square(near)
+        near *= tricube
+        np.subtract(1.0, near, out=near)
+        np.square(near, out=tricube)
+        tricube *= near
+        x = self._centred
+        total, first, second = np.array([self.sizes, self.sizes * x, self.sizes * x**2]) @ tricube.T
+        mean = first / total
+        variance = second / total - mean**2
         is_sloped = variance > (LEAST_SPREAD * (self.x[-1] - self.x[0])) ** 2
-        tilt = np.divide(centre, variance, out=np.zeros_like(centre), where=is_sloped)
-        return np.asarray(kernel * (1 - tilt * (away - centre)))
+        away = points - self._middle - mean
+        tilt = np.divide(away, variance, out=np.zeros(len(points)), where=is_sloped)
+        return tricube, np.array([1 - tilt * mean, tilt]) / total
 
     def at(self, points: Floats) -> Floats:
         """The curve, joined by straight lines; NaN beyond the range of the probabilities."""
@@ -76,13 +100,17 @@ class Smoother:
         if len(own) > 1:  # a point may lie just past its nearest probability
             first, last = np.searchsorted(self.x, own[[0, -1]])
             own = np.union1d(own, self.x[[max(first - 1, 0), min(last + 1, len(self.x) - 1)]])
-        values = np.interp(points, own, self._kernel(own) @ self.events)
+        tricube, factors = self._local_lines(own)
+        sums = np.array([self.events, self.events * self._centred]) @ tricube.T
+        values = np.interp(points, own, (factors * sums).sum(axis=0))
         is_inside = (points >= self.x[0] * (1 - 1e-9)) & (points <= self.x[-1] * (1 + 1e-9))
         return np.where(is_inside, values, np.nan)
 
     def curve(self, rows: Scored, label: int) -> pd.DataFrame:
         """The curve of the class numbered `label`, with pointwise 95% limits by the sandwich."""
-        kernel = self._kernel(points := self.grid())
+        tricube, (level, tilt) = self._local_lines(points := self.grid())
+        # Points x groups: the curve is the sum over the rows of this times the outcome.
+        kernel = tricube * (level[:, None] + np.outer(tilt, self._centred))
         curve = kernel @ self.events
         expected = np.interp(self.x, points, curve)
         squares = self.events * (1 - expected) ** 2 + (self.sizes - self.events) * expected**2
@@ -105,9 +133,9 @@ class Smoother:
 
 def histogram(ranking: Ranking) -> pd.DataFrame:
     """The weight of the `events` and `others` with a probability from `lower` to `upper`."""
-    edges = np.linspace(0, float(ranking.scores[0]) or 1.0, HISTOGRAM_BINS + 1)
+    edges = np.linspace(0, float(ranking.probabilities[0]) or 1.0, HISTOGRAM_BINS + 1)
     events, others = (
-        np.histogram(ranking.scores, HISTOGRAM_BINS, (0, edges[-1]), weights=weights)[0]
+        np.histogram(ranking.probabilities, HISTOGRAM_BINS, (0, edges[-1]), weights=weights)[0]
         for weights in (ranking.events, ranking.others)
     )
     columns = {"lower": edges[:-1], "upper": edges[1:], "events": events, "others": others}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logitkit.arrays import Floats
+from logitkit.arrays import Floats, Mask
 from logitkit.errors import (
     ConvergenceWarning,
     DataError,
@@ -18,9 +18,11 @@ from logitkit.errors import (
     require_one_of,
 )
 from logitkit.evaluation.by_group import HeldOutGroups
+from logitkit.evaluation.calibration_line import SMALLEST_PROBABILITY
+from logitkit.evaluation.encoded_rows import EncodedRows
+from logitkit.evaluation.losses import of_own_class
 from logitkit.evaluation.measures import SHARES, measures
 from logitkit.evaluation.metrics import Evaluation, workings
-from logitkit.evaluation.ranking import SMALLEST_PROBABILITY
 from logitkit.evaluation.resampling import bootstrap_samples, make_folds
 from logitkit.evaluation.rows import Request, own_rows, training_rows, with_clusters
 from logitkit.evaluation.scored import Scored, Truth, truth_of
@@ -37,24 +39,30 @@ from logitkit.progress import progress_line
 from logitkit.text import advised, plural, preview
 from logitkit.threads import parallel
 
-SAMPLES = 200  # of the bootstrap, by default
-FOLDS = 10  # of cross-validation, by default
+# The bootstrap draws this many samples by default.
+SAMPLES = 200
+# Cross-validation has this many folds by default.
+FOLDS = 10
 # Where cross-validation replaces the bootstrap, this many sets of folds make it about as steady.
 REPEATS = 5
-# With fewer events for each coefficient, a refit may simply remember the rows that it was given.
+# With fewer events than this for each coefficient, a refit may memorise its rows, and so the
+# bootstrap is replaced by cross-validation.
 EVENTS_PER_COEFFICIENT = 5
 # Bootstrap samples of fewer clusters than this are too erratic to correct a measure by.
 FEWEST_UNITS = 10
 # The bootstrap is given up if it would miss more than this of the optimism of the AUC.
 MISSED_OPTIMISM = 0.005
-PILOT_SAMPLES = 20  # from which that is judged
-# The log-loss is withheld if its floor on a probability makes up more than this share of it.
+# Whether to give up the bootstrap is decided after this many samples.
+PILOT_SAMPLES = 20
+# A probability of 0 enters the log-loss as `SMALLEST_PROBABILITY`, which is arbitrary. The log-loss
+# is withheld if such rows make up more than this share of it.
 MOST_ARBITRARY = 0.01
 NO_LOG_LOSS = advised(
     "No validated log-loss is given, since separated refits gave some rows' classes a "
     "probability of 0, which makes it infinite.",
     "Use the Brier score, or fit with a penalty such as Firth's.",
 )
+# How test rows are read: a level that a resample lacked counts as the baseline level.
 AS_FITTED = Request(unseen="baseline")
 REIMPUTED = (
     "Each resample was imputed anew. The gaps of the rows that tested it were filled from their "
@@ -168,7 +176,10 @@ class _Refits:
         self._gaps: Reimputation | None = None
         if fitted.imputations:
             rows, self._gaps = before_imputation(fitted, rows.cluster)
-        self._rows = rows
+        self._encoded = EncodedRows.of(fitted, rows, self._options)
+        self._rows = self._encoded.matrix if self._encoded else rows
+        if self._encoded:
+            self._options = replace(self._options, intercept=self._encoded.intercept)
         self._warned, self._failed = Counter[type[Warning]](), Counter[str]()
         # For each test, the share of its individuals whose class was given a probability of 0.
         self._impossible: list[float] = []
@@ -211,12 +222,13 @@ class _Refits:
         rows, model, curve = self._rows, self._model, self._own.calibration_curve
         samples = bootstrap_samples(rows, self._fitted.family, count, self._seed, self._is_gee)
         pairs = ((self._new.told_apart(sample), rows) for sample in samples)
-        gaps, curve_gaps = [], []
+        gaps, curve_gaps, points = [], [], _Points.of(curve, self._own)
         for train, predictor, on_test in self._fits(pairs, count):
             on_train = own_rows(predictor, train, AS_FITTED)
             better, worse = Evaluation(model, on_train), Evaluation(model, on_test)
-            gaps.append(_measures(better) - _measures(worse))
-            curve_gaps.append(_curve_like(curve, better) - _curve_like(curve, worse))
+            tested = measures(worse)
+            gaps.append({name: one - tested[name] for name, one in measures(better).items()})
+            curve_gaps.append(points.curve(better) - points.curve(worse))
             if may_give_up and len(gaps) == PILOT_SAMPLES and self._falls_short(gaps):
                 return None
         if may_give_up and len(gaps) < PILOT_SAMPLES and self._falls_short(gaps):
@@ -225,7 +237,7 @@ class _Refits:
         undefined = {str(name): int(n) for name, n in table.isna().sum().items() if n}
         return self._result("bootstrap", count, table.mean(), curve_gap, undefined, [])
 
-    def _falls_short(self, gaps: "list[pd.Series[float]]") -> bool:
+    def _falls_short(self, gaps: list[dict[str, float]]) -> bool:
         """Whether the bootstrap misses much of the AUC's optimism, judging by what it finds.
 
         A refit has the noise of the rows and as much again of the resampling. For normal
@@ -243,7 +255,7 @@ class _Refits:
         held_out = [on_test for *_, on_test in self._fits(pairs, folds * repeats)]
         pooled, curve = Evaluation(self._model, _pooled(held_out)), self._own.calibration_curve
         optimism = _measures(self._own) - _measures(pooled)
-        curve_gap = curve["observed"].to_numpy() - _curve_like(curve, pooled)
+        curve_gap = curve["observed"].to_numpy() - _Points.of(curve, self._own).curve(pooled)
         return self._result("cv", folds * repeats, optimism, curve_gap, {}, notes)
 
     def _fits(
@@ -259,6 +271,8 @@ class _Refits:
                 self._report(f"{count:,} of {total:,}")
             if not test.rows:
                 continue
+            if self._encoded and not self._encoded.has_every_level(train):
+                train, test = map(self._encoded.as_table, (train, test))
             try:
                 refit = self._refit(train)
             except DataError as error:
@@ -344,7 +358,7 @@ class _Refits:
 def _impossible_share(rows: Scored) -> float:
     if not rows.is_separated:
         return 0.0
-    own = rows.probabilities[np.arange(len(rows.truth.classes)), rows.truth.classes]
+    own = of_own_class(rows.truth.classes, rows.probabilities)
     return float(np.average(own == 0, weights=rows.truth.weights))
 
 
@@ -352,13 +366,29 @@ def _measures(evaluation: Evaluation) -> "pd.Series[float]":
     return pd.Series(measures(evaluation))
 
 
-def _curve_like(curve: pd.DataFrame, evaluation: Evaluation) -> Floats:
-    """The calibration curve of `evaluation`, at the classes and probabilities of `curve`."""
-    points, values = curve["predicted"].to_numpy(), np.empty(len(curve))
-    for place, ranking in workings(evaluation).rankings.items():
-        own = curve["class"] == evaluation.classes[place] if "class" in curve else slice(None)
-        values[own] = Smoother(ranking).at(points[own])
-    return values
+@dataclass(frozen=True)
+class _Points:
+    """Where a calibration curve is drawn, so that others can be compared with it there."""
+
+    predicted: Floats
+    of_class: dict[int, Mask]  # which points belong to the class of each number
+
+    @classmethod
+    def of(cls, curve: pd.DataFrame, evaluation: Evaluation) -> "_Points":
+        of_class = {
+            place: (curve["class"] == label).to_numpy()
+            if "class" in curve
+            else np.ones(len(curve), bool)
+            for place, label in enumerate(evaluation.classes)
+        }
+        return cls(curve["predicted"].to_numpy(), of_class)
+
+    def curve(self, evaluation: Evaluation) -> Floats:
+        values = np.empty(len(self.predicted))
+        for place, ranking in workings(evaluation).rankings.items():
+            own = self.of_class[place]
+            values[own] = Smoother(ranking).at(self.predicted[own])
+        return values
 
 
 def _pooled(folds: list[Scored]) -> Scored:

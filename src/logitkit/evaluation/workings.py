@@ -8,8 +8,9 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
+from logitkit.evaluation.calibration_line import Line
 from logitkit.evaluation.losses import mean
-from logitkit.evaluation.ranking import ROUNDING, Line, Ranking, auc_influence, rank_classes, ratio
+from logitkit.evaluation.ranking import ROUNDING, Ranking, auc_influence, rank_classes, ratio
 from logitkit.evaluation.scored import Scored, Truth
 from logitkit.evaluation.smoothing import histogram
 from logitkit.families.family import Family
@@ -114,7 +115,7 @@ class Workings:
         if not self.is_perfect:
             return max(self.auc - reach, 0.0), min(self.auc + reach, 1.0)
         # Each of n independent pairs of an event and a non-event was in the same order, which has
-        # the chance auc**n. So this limit holds whatever the scores' distribution.
+        # the chance auc**n. So this limit holds whatever the probabilities' distribution.
         classes, weights = self.truth.classes, self.truth.weights
         count = sampling.count_units
         pairs = min(count(weights * (classes == label)) for label in np.unique(classes))
