@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from logitkit.arrays import Floats, Integers, Mask
-from logitkit.design.design import as_dense
+from logitkit.design.design import as_dense, scattered
 from logitkit.fitted.predictor import Predictor
+from logitkit.fitted.training import Training
 from logitkit.formula import Encoder
 from logitkit.formula.categories import Category, code_rows
 from logitkit.formula.evaluator import Evaluator
@@ -22,10 +23,10 @@ from logitkit.problem.observations import Observations
 BINS = 10
 # More variables than this, such as words or pixels, are not watched one by one.
 MOST_VARIABLES = 1_000
-# A table of more values is sampled, since saving a model counts them.
-MOST_CELLS = 50_000_000
-# A sample of at least this many rows adds under 0.001 to a PSI.
-FEWEST_ROWS = 50_000
+# More training rows than this are sampled, which adds about 0.0001 to the PSI of ten bins.
+COUNTED_ROWS = 100_000
+# The sample also has this many rows for each level of a category, which adds 0.001 to its PSI.
+ROWS_PER_LEVEL = 1_000
 # Sorting takes longer than counting, and edges need only be near the quantiles.
 SORTED_ROWS = 100_000
 # Equal rows can get log-odds that differ by rounding, and no edge may come between them.
@@ -36,6 +37,8 @@ CERTAIN = 1e3
 GRID_STEP = 0.25
 # Interpolating the logistic function from these neighbours on that grid is right to 7 digits.
 NEIGHBOURS = np.arange(-3, 5)
+# Rows are put on that grid this many at a time, which keeps the arrays in the processor's cache.
+ROWS_IN_CACHE = 32_768
 # A number with few values is a code or a count, if it has this many rows for each value.
 ROWS_PER_VALUE = 5
 # Values closer than this share of their range are the same, but for single-precision storage.
@@ -74,17 +77,17 @@ def distributions(
     like: Distributions | None = None,
 ) -> Distributions:
     """Count the rows in the bins of `like`, or else in bins of about equal weight."""
-    of_scores, variables = [], {}
+    predicted, variables = [], {}
     for name, bins, codes in binned(predictor, features, linear_predictors, weights, like):
         totals = np.bincount(codes, weights, len(bins.shares))
         histogram = replace(bins, shares=(totals / totals.sum()).tolist())
         if isinstance(name, int):
-            of_scores.append(histogram)
+            predicted.append(histogram)
         else:
             variables[name] = histogram
     rows = len(linear_predictors[0])
     size = float(rows if weights is None else max(rows, weights.sum()))
-    return Distributions(size, of_scores, variables)
+    return Distributions(size, predicted, variables)
 
 
 def binned(
@@ -94,7 +97,7 @@ def binned(
     weights: Floats | None,
     like: Distributions | None,
 ) -> Iterator[tuple[str | int, Histogram, Integers]]:
-    """Yield each score's number or variable's name, its empty histogram, and each row's bin."""
+    """Yield each equation's place or variable's name, its empty histogram, and the rows' bins."""
 
     def in_ranges(values: Floats, old: Histogram | None) -> tuple[Histogram, Integers]:
         edges = (old.edges or []) if old else _edges(values, weights)
@@ -247,32 +250,63 @@ def _between(low: float, high: float) -> float:
     return round(middle, digits) + 0.0
 
 
-def training_distributions(predictor: Predictor, rows: Observations) -> Distributions:
-    most = max(MOST_CELLS // max(len(predictor.variables), 1), FEWEST_ROWS)
-    if rows.rows > most:
-        rows = rows.take(np.sort(np.random.default_rng(0).choice(rows.rows, most, replace=False)))
-    linear_predictors = predictor.linear_predictors(rows.features, rows.offset, "baseline")
-    found = distributions(
-        predictor, rows.features, linear_predictors, weights := rows.frequencies()
-    )
+def training_distributions(
+    predictor: Predictor, rows: Observations, training: Training | None
+) -> Distributions:
+    """The histograms may be of a sample. The quadrature sets an intercept, so it has every row."""
+    sample, size = rows, _sample_size(predictor, rows.frequencies())
+    if size < rows.rows:
+        sample = rows.take(scattered(rows.rows, size))
+    linear_predictors = predictor.linear_predictors(sample.features, sample.offset, "baseline")
+    found = distributions(predictor, sample.features, linear_predictors, sample.frequencies())
     if not predictor.family.has_threshold:
         return found
-    return replace(
-        found, quadrature=_quadrature(predictor.family.limit(*linear_predictors)[:, 0], weights)
-    )
+    if sample is not rows:
+        linear_predictors = _of_all_rows(predictor, rows, training)
+    log_odds = predictor.family.limit(*linear_predictors)[:, 0]
+    return replace(found, quadrature=_quadrature(log_odds, rows.frequencies()))
+
+
+def _sample_size(predictor: Predictor, weights: Floats | None) -> int:
+    levels = predictor.encoder.levels.values() if predictor.encoder else ()
+    size = max(COUNTED_ROWS, ROWS_PER_LEVEL * max(map(len, levels), default=0))
+    if weights is None:
+        return size
+    # Unequal weights make a sample less precise by Kish's design effect.
+    return math.ceil(size * np.mean(np.square(weights / weights.mean())))
+
+
+def _of_all_rows(
+    predictor: Predictor, rows: Observations, training: Training | None
+) -> tuple[Floats, Floats | None]:
+    """Both parts of a binary model's linear predictors, if possible without encoding again."""
+    if training is None or (block := training.block) is None or predictor.random:
+        return predictor.linear_predictors(rows.features, rows.offset, "baseline")
+
+    def times(coef: Floats) -> Floats:
+        return block.design.times(training.problem.layout.to_design(coef[0]))
+
+    along = None if predictor.direction is None else times(predictor.direction)[:, None]
+    return block.with_offset(times(predictor.coef))[:, None], along
 
 
 def _quadrature(log_odds: Floats, weights: Floats | None) -> list[list[float]] | None:
     """Share each row among its neighbours on a grid, by the weights of polynomial interpolation."""
-    if not (is_scored := ~np.isnan(log_odds)).any():
+    first = -round(CERTAIN / GRID_STEP)
+    moments = np.zeros((len(NEIGHBOURS), 1 - 2 * first))
+    for start in range(0, len(log_odds), ROWS_IN_CACHE):
+        run = slice(start, start + ROWS_IN_CACHE)
+        is_known = ~np.isnan(log_odds[run])
+        fractions = log_odds[run][is_known].clip(-CERTAIN, CERTAIN) / GRID_STEP
+        steps = np.floor(fractions)
+        fractions -= steps
+        cells = (steps - first).astype(np.intp)
+        powers = np.ones(len(cells)) if weights is None else weights[run][is_known]
+        for moment in moments:
+            moment += np.bincount(cells, powers, len(moment))
+            powers *= fractions
+    if not moments.any():
         return None
-    steps, fractions = np.divmod(log_odds[is_scored].clip(-CERTAIN, CERTAIN) / GRID_STEP, 1)
-    first, moments = steps.min(), []
-    cells = (steps - first).astype(np.intp)
-    powers = np.ones(len(cells)) if weights is None else weights[is_scored]
-    for _ in NEIGHBOURS:
-        moments.append(np.bincount(cells, powers))
-        powers = powers * fractions
     parts = np.linalg.solve(np.vander(NEIGHBOURS, increasing=True).T, moments)
     totals = np.sum([np.pad(part, (k, len(parts) - 1 - k)) for k, part in enumerate(parts)], 0)
     used = np.flatnonzero(totals)

@@ -364,12 +364,19 @@ class Fitted:
         values[~self.is_finite] = np.nan
         return pd.DataFrame(values[self.shown], self.shown_index(), ["df", "riv", "fmi"])
 
+    def verified_once(self) -> "Fitted":
+        """A copy for several uses in a row, of which only the first checks the training rows."""
+        return replace(self, _training=self._training and self._training.verified_once())
+
     def training_means(self) -> Floats | None:
         """The mean of each of the model's columns; None if the rows were never in main memory."""
         if self.column_means is None and self.has_rows:
             rows = self.require_rows("The average training row")
             if not isinstance(rows.features, DeviceMatrix):
-                self.column_means = self.predictor.column_means(rows.features, rows.counts())
+                means = self._training.column_means(rows.counts()) if self._training else None
+                if means is None:
+                    means = self.predictor.column_means(rows.features, rows.counts())
+                self.column_means = means
         return self.column_means
 
     def training_distributions(self) -> "Distributions | None":
@@ -379,7 +386,7 @@ class Fitted:
 
             rows = self.require_rows("The distribution of the training rows")
             if not isinstance(rows.features, DeviceMatrix):
-                self.distributions = training_distributions(self.predictor, rows)
+                self.distributions = training_distributions(self.predictor, rows, self._training)
         return self.distributions
 
     @cached_property

@@ -50,9 +50,10 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
     special = family.reference if family.event is None else family.event
     percentiles: dict[str, Floats] = {}
     try:
-        fitted.training_means()
-        percentiles = percentiles_to_save(fitted)
-        fitted.training_distributions()
+        once = fitted.verified_once()
+        fitted.column_means = once.training_means()
+        percentiles = percentiles_to_save(once)
+        fitted.distributions = once.training_distributions()
     except DataError as error:  # the model stands even if its rows were changed
         warn(f"This copy of the model lacks the baseline of `explain` and `stability`. {error}")
     profile, cache = None, fitted.cache

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from logitkit.arrays import Floats
 from logitkit.core.kernels import TYPES
+from logitkit.design.block import Block
 from logitkit.errors import DataError
 from logitkit.estimators.estimator import Estimate
-from logitkit.lazy import is_sparse, pd
+from logitkit.lazy import cached_property, is_sparse, pd
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem
@@ -49,6 +51,25 @@ class Training:
     def options(self) -> Options:
         return self.problem.options
 
+    @property
+    def block(self) -> Block | None:
+        """The rows as they were encoded for the fit, if it kept all of them in their order."""
+        block, rows = self.problem.source.in_memory, self.problem.observations
+        is_whole = block and rows and block.groups is None and block.design.rows == rows.rows
+        return block if is_whole else None
+
+    def column_means(self, weights: Floats) -> Floats | None:
+        """The weighted mean of each of the model's columns, if there is a `block` to read."""
+        if (block := self.block) is None:
+            return None
+        layout, means = self.problem.layout, block.design.transpose_times(weights / weights.sum())
+        means[1 : 1 + len(layout.centre)] += layout.centre
+        return means[layout.positions]
+
+    def verified_once(self) -> "Training":
+        """A copy for several uses in a row, of which only the first checks the rows."""
+        return _VerifiedOnce(self.problem, self.estimates, self.whole_matrix)
+
     def verify(self) -> None:
         """Raise a `DataError` if the rows are no longer those that were fitted."""
         problem, rows, whole = self.problem, self.problem.observations, self.whole_matrix
@@ -61,6 +82,16 @@ class Training:
                     "The training data has been changed since the fit. Large data is read in "
                     "place, not copied, so keep it as it is while you use the model, or fit again."
                 )
+
+
+class _VerifiedOnce(Training):
+    @cached_property
+    def _is_unchanged(self) -> bool:
+        super().verify()
+        return True
+
+    def verify(self) -> None:
+        _ = self._is_unchanged
 
 
 def _checksum(rows: Observations, whole_matrix: bool) -> int:
