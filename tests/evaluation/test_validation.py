@@ -1,6 +1,7 @@
 """`validate`, against the same work done step by step."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,30 @@ def test_the_bootstrap_repeats_the_whole_fit(table):
         )
         gaps.append(own - whole)
     assert result.scores.loc["auc", "optimism"] == pytest.approx(np.mean(gaps))
+
+
+@pytest.mark.parametrize("penalty", [None, lk.Ridge(0.05)])
+def test_encoding_once_equals_learning_the_levels_in_each_resample(table, penalty):
+    """Some resamples lack the baseline level, and so must choose another."""
+    table = table.dropna().reset_index(drop=True)
+    table["site"] = np.where(table.index < 2, "a", np.where(table.ward == 0, "b", "c"))
+    table.loc[:1, "y"] = [0, 1]
+    formula, size = "y ~ a + b + site + C(ward):a", len(table)
+    result = lk.fit(formula, table, penalty=penalty).validate("bootstrap", resamples=12, seed=1)
+
+    rng, gaps, lacking = np.random.default_rng(1), [], 0
+    for _ in range(12):
+        sample = table.iloc[rng.integers(size, size=size)]
+        lacking += "a" not in set(sample.site)
+        with warnings.catch_warnings(action="ignore", category=lk.SeparationWarning):
+            refit = lk.fit(formula, sample, penalty=penalty)
+        own, whole = (
+            np.mean((refit.predict_proba(rows, unseen="baseline")[:, 1] - rows.y) ** 2)
+            for rows in (sample, table)
+        )
+        gaps.append(own - whole)
+    assert 0 < lacking < 12
+    assert result.scores.loc["brier", "optimism"] == pytest.approx(np.mean(gaps))
 
 
 def test_cross_validation_holds_out_whole_groups(table):

@@ -45,18 +45,22 @@ NO_LINE = Line(math.nan, math.nan, (math.nan, math.nan), (math.nan, math.nan))
 
 
 class Outcomes(NamedTuple):
-    """Rows to fit a line to. The caller makes sure that its likelihood has a maximum."""
+    """Rows of positive weight, to fit a line to."""
 
     log_odds: Floats  # as predicted
     shares: Floats  # of each row's weight that is events
     weights: Floats
 
     def slope(self) -> Line:
+        events, others = self.log_odds[self.shares > 0], self.log_odds[self.shares < 1]
+        if not (len(events) and len(others)):
+            return NO_LINE
+        # The slope is finite only if some event is strictly above a non-event, and some below one.
+        if events.max() <= others.min() or others.max() <= events.min():
+            return NO_LINE
         columns = np.ones((len(self.weights), 2), order="F")
         centre = float(self.weights @ self.log_odds / self.weights.sum())
         np.subtract(self.log_odds, centre, out=columns[:, 1])
-        if not (columns[:, 1].min() < columns[:, 1].max()):
-            return NO_LINE
         # Predictions are usually nearly calibrated, which makes that the best start.
         if (found := self._fit(columns, None, np.array([centre, 1.0]))) is None:
             return NO_LINE
@@ -65,7 +69,7 @@ class Outcomes(NamedTuple):
         return Line(slope, variance, (height - centre * slope, slope), covariances)
 
     def intercept(self) -> Line:
-        """Fit the line whose slope is held at 1."""
+        """Fit the line whose slope is held at 1. There must be both events and non-events."""
         ones = np.ones((len(self.weights), 1))
         if (found := self._fit(ones, self.log_odds, np.zeros(1))) is None:
             return NO_LINE

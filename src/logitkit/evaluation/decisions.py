@@ -16,6 +16,7 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.problem.labels import find_label
 from logitkit.text import preview
 
+# The keys of a binary model's `costs`.
 MISTAKES = ("false_positive", "false_negative")
 
 

@@ -17,9 +17,16 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.predictor import Predictor
 from logitkit.text import plural
 
-BASELINE, OFFSET, SEPARATION = "(baseline)", "(offset)", "(separation)"
+# Names the log-odds of the row that others are compared with.
+BASELINE = "(baseline)"
+# Names the contribution of the offset.
+OFFSET = "(offset)"
+# Names the contribution of the coefficients that separation has made infinite.
+SEPARATION = "(separation)"
+# Names the contribution of the random effects.
 GROUPS = "(groups)"
-MOST_NUMBERS = 200_000_000  # in the table of contributions, which then takes 1.6 GB
+# A table of contributions may have at most this many numbers, which take 1.6 GB.
+MOST_NUMBERS = 200_000_000
 
 
 def explain(fitted: Fitted, data: Any, against: Any, offset: Any, unseen: str) -> pd.DataFrame:

@@ -13,7 +13,7 @@ def of_own_class(classes: Integers, probabilities: Floats) -> Floats:
 
 
 def _weighted_mean(values: Array, weights: Floats) -> float:
-    return float((values * weights).sum() / weights.sum())
+    return float(weights @ values / weights.sum())
 
 
 def log_loss(classes: Integers, probabilities: Floats, weights: Floats) -> float:

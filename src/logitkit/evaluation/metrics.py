@@ -23,6 +23,7 @@ from logitkit.inference.sampling.independent import Sampling
 from logitkit.lazy import cached_property
 from logitkit.text import option, prefaced
 
+# The caution under measures of the training rows.
 IN_SAMPLE = "These rows were used for fitting, so new rows will tend to score worse."
 
 
@@ -181,7 +182,7 @@ class Evaluation:
     def curve(self) -> pd.DataFrame:
         """`recall`, `false_positive_rate`, `precision`, `f1` and `accuracy` by `threshold`.
 
-        Thresholds fall from infinity, where nothing is called an event, through every score.
+        Thresholds fall from infinity, where nothing is called an event, through every value.
         """
         return self._table(Ranking.curve)
 
@@ -192,7 +193,7 @@ class Evaluation:
 
     @cached_property
     def bands(self) -> pd.DataFrame:
-        """Up to ten score bands, the likeliest events first.
+        """Up to ten bands of probability, the likeliest events first.
 
         Each has its `lower` and `upper` probability, its `count` and `events`, and the `observed`
         and `predicted` rates. `share`, `recall` and `false_positive_rate` are cumulative.

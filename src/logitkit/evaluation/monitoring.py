@@ -31,11 +31,16 @@ from logitkit.text import advised, option, preview
 
 # By the usual rule of thumb in credit scoring, a shift is moderate from this PSI.
 MODERATE = 0.1
-# By the same rule, it is large from this one.
+# By the usual rule of thumb in credit scoring, a shift is large from this PSI.
 LARGE = 0.25
 # An empty bin would make the PSI infinite, so it counts as holding this much of a row.
 EMPTY_BIN = 0.5
-SCORE, GAPS, UNSEEN = "score", "(missing)", "(unseen)"
+# Names the row for the model's output, as credit scoring does.
+SCORE = "score"
+# Names the bin of the rows that have no value.
+GAPS = "(missing)"
+# Names the bin of the levels that the training rows did not have.
+UNSEEN = "(unseen)"
 
 
 def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -56,7 +61,7 @@ def stability(fitted: Fitted, request: Request, against: Any) -> tuple[pd.DataFr
         old = _with_gaps(fitted, found)
     rows = unlabelled_rows(fitted, request)
     new = distributions(predictor, *rows[:3], like=old)
-    tables = {SCORE: _score_bins(predictor, old, new)}
+    tables = {SCORE: _prediction_bins(predictor, old, new)}
     for name in filter(new.variables.__contains__, old.variables):
         before, after = old.variables[name], new.variables[name]
         key = _row_name(name)
@@ -114,7 +119,7 @@ def _design_effects(
 
 
 def _row_name(name: str | int) -> str:
-    """The label in the table of a variable or, given its number, of a score."""
+    """The table's label for a variable or, given an equation's number, for the model's output."""
     if isinstance(name, int):
         return SCORE
     return f"{name} (variable)" if name == SCORE else name
@@ -161,8 +166,8 @@ def _bins(
     return pd.DataFrame(columns, pd.Index(labels, dtype=object)[is_used])
 
 
-def _score_bins(predictor: Predictor, old: Distributions, new: Distributions) -> pd.DataFrame:
-    """Of the rows that have a score. With a score per class, the index is their mean."""
+def _prediction_bins(predictor: Predictor, old: Distributions, new: Distributions) -> pd.DataFrame:
+    """Bin the rows that have a linear predictor. With one for each class, average their PSIs."""
     family, tables = predictor.family, []
     for label, before, after in zip(family.classes, old.scores, new.scores, strict=False):
         edges = before.edges or []

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Array, Floats, Integers, Mask
-from logitkit.evaluation.calibration_line import NO_LINE, Line, Outcomes, finite_log_odds
+from logitkit.evaluation.calibration_line import Line, Outcomes, finite_log_odds
 from logitkit.lazy import cached_property
 
 # The lift and calibration tables divide the rows into this many groups.
@@ -155,15 +155,10 @@ class Ranking:
         The certainties of a separated model are left out. Their log-odds are infinite, and with one
         wrong certainty the slope would depend on whatever finite number stood in for them.
         """
-        used = slice(None)
-        if is_separated:
-            highest, lowest = self.probabilities[[0, -1]]
-            used = slice(1 if highest == 1 else 0, -1 if lowest == 0 else None)
-        events, others = (np.flatnonzero(part[used] > 0) for part in (self.events, self.others))
-        # Some event must be strictly above a non-event, and some strictly below one.
-        if not (len(events) and len(others) and events[0] < others[-1] and others[0] < events[-1]):
-            return NO_LINE
-        return (self._banded(used) if is_separated else self._outcomes).slope()
+        if not is_separated:
+            return self._outcomes.slope()
+        highest, lowest = self.probabilities[[0, -1]]
+        return self._banded(slice(1 if highest == 1 else 0, -1 if lowest == 0 else None)).slope()
 
     def calibration_intercept(self) -> Line:
         """What, added to every log-odds, makes the mean probability the share of events."""
@@ -179,7 +174,8 @@ class Ranking:
         others, events = self.others[used], self.events[used]
         if len(log_odds) <= BANDS:
             sizes = others + events
-            return Outcomes(log_odds, np.divide(events, sizes, 0 * sizes, where=sizes > 0), sizes)
+            counted = slice(None) if sizes.all() else sizes > 0
+            return Outcomes(log_odds[counted], events[counted] / sizes[counted], sizes[counted])
         edges = np.linspace(log_odds[0], log_odds[-1], BANDS, endpoint=False)
         starts = np.searchsorted(-log_odds, -edges)
         starts = starts[np.diff(starts, prepend=-1) > 0]

@@ -20,11 +20,13 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.inference.sampling.spread import LEVEL
 from logitkit.text import option
 
-# No change of the intercept beyond this moves a probability that is not already 0 or 1.
+# The search for the intercept's shift goes this far each way. That takes probabilities to 0 or 1.
 LARGEST_SHIFT = 500.0
-# The change of the intercept from which the slope of each row's probability is found.
+# The step of the finite difference that gives each probability's derivative by the intercept.
 STEP = 1e-5
+# Ends the model's note if the event rate was given.
 GIVEN = "Intervals move by that given amount, and measures of fit are those of the original."
+# Ends the model's note if the event rate was estimated from new outcomes.
 ESTIMATED = "Its error is now that of the new rows, and measures of fit are those of the original."
 
 
@@ -99,9 +101,10 @@ def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tupl
 
 
 def _with_new_intercept_error(moved: Fitted, request: Request) -> Fitted:
-    """Linearise the equation that gave the intercept: the rows' mean probability is their rate.
+    """Give the new intercept its standard error, by the delta method.
 
-    Its error is that of the slopes at the rows' centre, and an independent part from their rate.
+    The intercept was chosen to make the new rows' mean probability equal their event rate. So its
+    error has two independent parts: that of the slopes at the rows' centre, and that of the rate.
     """
     predictor, event = moved.predictor, moved.family.event or 0
     rows = model_rows(moved, request, "`recalibrate`")
@@ -195,10 +198,10 @@ def _shifted(fitted: Fitted, shift: float, rate: float, remark: str) -> Fitted:
         cache[PROFILE_LIMITS][0] += shift
         cache[PROFILE_P][0] = math.nan
     if found := None if _is_averaged(predictor) else fitted.distributions:
-        (score,) = found.scores
-        edges = [edge + shift for edge in score.edges or []]
+        (log_odds,) = found.scores
+        edges = [edge + shift for edge in log_odds.edges or []]
         grid = found.quadrature and np.add(found.quadrature, [[shift], [0.0]]).tolist()
-        found = replace(found, scores=[replace(score, edges=edges)], quadrature=grid)
+        found = replace(found, scores=[replace(log_odds, edges=edges)], quadrature=grid)
     note = (
         f"Recalibrated to an event rate of {rate:.4g}, by adding {shift:.4f} to the intercept. "
         + remark

@@ -32,8 +32,9 @@ from logitkit.tables.read import as_frame
 from logitkit.tables.request import ReadOptions
 from logitkit.text import Spelling, advised, option, plural, preview
 
-# A longer list of strings is taken for the labels of the rows.
+# `by` may name up to this many columns. A longer list of strings is read as a label for each row.
 MOST_BY_COLUMNS = 5
+# The options that say how many individuals a row stands for.
 COUNTS = "weights", "trials"
 
 

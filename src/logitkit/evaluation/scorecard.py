@@ -1,7 +1,6 @@
 """A binary model restated as points that add up: one part for each term, and a base."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from logitkit.errors import (
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
 from logitkit.fitted.predictor import Predictor
+from logitkit.formula.binning import MOST_NAMED_LEVELS
 from logitkit.formula.bins import Bins
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Binned, Column, is_boolean
@@ -28,11 +28,15 @@ from logitkit.lazy import cached_property
 from logitkit.limits import SCORECARD_TERMS
 from logitkit.text import option, preview
 
-BASE, PER_UNIT = "(base)", "per unit"
+# Names the row of the points that every score starts from.
+BASE = "(base)"
+# Stands in place of a bin for a number that is not binned.
+PER_UNIT = "per unit"
+# What reason codes can compare a row with: the bins of most points, or the training mean.
 REFERENCES = ("best", "average")
-# A shortfall below this many points is rounding error, and no reason.
+# A shortfall below this many points is rounding error, so it is not given as a reason code.
 LEAST_SHORTFALL = 1e-9
-# Beyond this, the sum of whole points would not be exact.
+# `points` and `pdo` may be at most this large, so that sums of whole points stay exact.
 LARGEST_SCALE = 1e9
 # A bin of more levels than this, which nobody would search by eye, keeps its short name.
 MOST_LISTED = 200
@@ -65,9 +69,10 @@ class Characteristic:
         if (bins := self.bins) and bins.is_category:
             names = np.array([OTHER_LEVEL, *map(str, bins.values), MISSING_LEVEL], object)
             for place, label in enumerate(labels):
-                if re.search(r" and \d+ more", label):
-                    own = names[bins.places == place]
-                    labels[place] = ", ".join(own) if len(own) <= MOST_LISTED else label
+                own = names[bins.places == place]
+                # Rare levels are pooled under one name, which a shortened label would have hidden.
+                if MOST_NAMED_LEVELS < len(own) <= MOST_LISTED and OTHER_LEVEL not in label:
+                    labels[place] = ", ".join(own)
         return labels
 
 
@@ -106,7 +111,7 @@ class Card:
 
     @cached_property
     def by_term(self) -> Predictor:
-        """A predictor with a score for each characteristic, which is its points."""
+        """A predictor with one equation for each characteristic, which gives its points."""
         predictor = self.fitted.predictor
         coef = np.zeros((max(len(self.characteristics), 1), predictor.coef.shape[1]))
         for row, part in zip(coef, self.characteristics, strict=False):
@@ -115,7 +120,7 @@ class Card:
 
     @cached_property
     def variables(self) -> dict[str, list[int]]:
-        """The characteristics of each variable. Those of one cannot change separately."""
+        """The places of each variable's characteristics, which can only change together."""
         places: dict[str, list[int]] = {}
         for place, part in enumerate(self.characteristics):
             places.setdefault(part.variable, []).append(place)
@@ -136,7 +141,7 @@ class Card:
         return np.asarray(points - self.per_logit * (log_odds + math.log(odds)))
 
     def by_variable(self, points: Floats) -> Floats:
-        """Add up the last axis, which has the characteristics."""
+        """Add up the points of each variable's characteristics, which run along the last axis."""
         sums = np.zeros((*points.shape[:-1], len(self.variables)))
         for place, own in enumerate(self.variables.values()):
             sums[..., place] = points[..., own].sum(axis=-1)

@@ -217,7 +217,7 @@ def _bin_table(bins: Bins) -> pd.DataFrame:
 
 
 def _gini(table: pd.DataFrame) -> float:
-    """Twice the AUC, less one, of a score that is the event rate of each row's bin."""
+    """Twice the AUC, less one, when rows are ranked by the event rate of their bin."""
     ordered = table.sort_values("event_rate")
     events, others = ordered["events"].to_numpy(), (ordered["n"] - ordered["events"]).to_numpy()
     return float(events @ (2 * others.cumsum() - others) / (events.sum() * others.sum()) - 1)

@@ -57,6 +57,7 @@ PILOT_SAMPLES = 20
 # A probability of 0 enters the log-loss as `SMALLEST_PROBABILITY`, which is arbitrary. The log-loss
 # is withheld if such rows make up more than this share of it.
 MOST_ARBITRARY = 0.01
+# The note that explains a withheld log-loss.
 NO_LOG_LOSS = advised(
     "No validated log-loss is given, since separated refits gave some rows' classes a "
     "probability of 0, which makes it infinite.",
@@ -64,6 +65,7 @@ NO_LOG_LOSS = advised(
 )
 # How test rows are read: a level that a resample lacked counts as the baseline level.
 AS_FITTED = Request(unseen="baseline")
+# The note on a model that was fitted by multiple imputation.
 REIMPUTED = (
     "Each resample was imputed anew. The gaps of the rows that tested it were filled from their "
     "other predictors alone, as a new row's must be, and their probabilities were averaged."

@@ -36,11 +36,12 @@ if TYPE_CHECKING:
 
 # While its smallest alpha is the best, the default grid grows by this many alphas.
 EXTRA_ALPHAS = 25
-# It grows at most this many times.
+# The default grid is extended at most this many times.
 EXTENSIONS = 6
-# It stops growing once the last extension has changed the score by less than this.
+# The grid is not extended again if the last extension changed the metric by less than this.
 NEGLIGIBLE_GAIN = 1e-5
-# Folds with so many numbers in all run at once. With fewer, threads would mostly wait for the GIL.
+# Folds are fitted side by side if their designs hold a number of entries in this range between
+# them. With fewer, threads would mostly wait for the GIL. With more, the copies take much memory.
 CONCURRENT_ENTRIES = range(2_500_000, 20_000_000)
 # Validation tunes again in each resample, with at most this many folds.
 MOST_INNER_FOLDS = 10
@@ -245,7 +246,10 @@ class _Tuning:
 
 
 def _fold_notices(given: list[Notice], folds: list[list[Notice]], left_out: int) -> list[Notice]:
-    """Doubts about the data are `given` by the fit to all rows, so a fold adds only failures."""
+    """Warn of the folds' failed fits, and of held-out rows that could not be scored.
+
+    The fit to all rows has `given` its own warnings, and those about the data are not repeated.
+    """
     notices: list[Notice] = []
     for kind, text in dict(notice for fold in folds for notice in fold).items():
         if kind not in {DataWarning, *dict(given)}:

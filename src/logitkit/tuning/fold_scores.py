@@ -21,7 +21,7 @@ from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
 from logitkit.tuning.path import fit_alphas
 
-# Each metric, and its sign as a loss.
+# Each metric's function, and 1 if lower is better or -1 if higher is.
 METRICS = {
     "log_loss": (log_loss, 1),
     "brier": (brier, 1),
@@ -34,7 +34,7 @@ MOST_NUMBERS = 20_000_000
 
 class FoldScores(NamedTuple):
     scores: Floats  # one for each alpha
-    weight: float  # of the rows that they rest on
+    weight: float  # the total weight of the rows that were scored
     left_out: int  # how many held-out rows could not be scored
     notices: list[Notice]
 
@@ -98,8 +98,10 @@ class FoldScorer:
             return None
         measure, weights = METRICS[self.metric][0], known.weights * class_weights[known.classes]
         scores = [
-            measure(known.classes, predictor.probabilities(links, None)[known.rows], weights)
-            for predictor, links in zip(predictors, _links(predictors, test), strict=True)
+            measure(known.classes, predictor.probabilities(linear, None)[known.rows], weights)
+            for predictor, linear in zip(
+                predictors, _linear_predictors(predictors, test), strict=True
+            )
         ]
         if np.isnan(scores).any():
             return None
@@ -114,15 +116,15 @@ def _with_offsets_of(classes: Integers, rows: Observations) -> Observations:
     return replace(rows, offset=rows.offset[:, classes])
 
 
-def _links(predictors: list[Predictor], rows: Observations) -> Iterator[Floats]:
-    """Each one's linear predictors. Stacking their coefficients saves encoding the rows again."""
+def _linear_predictors(predictors: list[Predictor], rows: Observations) -> Iterator[Floats]:
+    """Yield those of each predictor in turn. Stacking them saves encoding the rows for each."""
     count, width = predictors[0].coef.shape
     batch = max(1, MOST_NUMBERS // (count * max(rows.rows, width)))
     for first in range(0, len(predictors), batch):
         some = predictors[first : first + batch]
         stacked = some[0].products(rows.features, np.vstack([one.coef for one in some]), "baseline")
-        for links in np.hsplit(stacked, len(some)):
-            yield links if rows.offset is None else links + rows.offset.reshape(rows.rows, -1)
+        for linear in np.hsplit(stacked, len(some)):
+            yield linear if rows.offset is None else linear + rows.offset.reshape(rows.rows, -1)
 
 
 def _conditional_scores(predictors: list[Predictor], test: Observations) -> FoldScores | None:
@@ -132,8 +134,8 @@ def _conditional_scores(predictors: list[Predictor], test: Observations) -> Fold
     coefficient of 1 on that column alone.
     """
     family = predictors[0].family
-    links = np.hstack(list(_links(predictors, test)))
-    rows = replace(test, features=links, formula=None, offset=None, cluster=None, imputed=[])
+    linear = np.hstack(list(_linear_predictors(predictors, test)))
+    rows = replace(test, features=linear, formula=None, offset=None, cluster=None, imputed=[])
     options = Options(strata=test.strata, trials=test.trials, order=family.classes, is_refit=True)
     if test.trials is None:
         options = replace(options, order=None, event=family.classes[family.event or 0])
