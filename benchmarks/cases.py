@@ -6,9 +6,11 @@ time while it works on accuracy that it does not need. After changing a workload
 in `benchmarks/.data/`.
 """
 
+import os
 from dataclasses import replace
 
-from benchmarks import checks, grouped, imputation, scorecards, solvers
+from benchmarks import checks, grouped, imputation, methods, scorecards, solvers, streaming
+from benchmarks.features import FEATURES
 from benchmarks.problems import Problem
 from benchmarks.race import LOGITKIT, Entry, Race
 from benchmarks.solvers import Solver
@@ -21,7 +23,7 @@ def sklearn(solver: str) -> Solver:
 
 def sklearn_liblinear(intercept_scaling: float, dual: bool = False) -> Solver:
     """It penalises the intercept. Scaling weakens that but slows it, so use no more than needed."""
-    name = "scikit-learn liblinear" + " dual" * dual + " scaled" * (dual and intercept_scaling > 1)
+    name = "scikit-learn liblinear" + " dual" * dual
     options = {"solver": "liblinear", "dual": dual, "intercept_scaling": intercept_scaling}
     return Solver(name, "scikit-learn", solvers.scikit_learn, options)
 
@@ -32,10 +34,17 @@ def intelex(solver: str) -> Solver:
     return Solver(f"{package} {solver}", package, solvers.scikit_learn, options)
 
 
-def liblinear(dual: bool = False) -> Solver:
-    """`-R` frees the intercept from the penalty, but only the primal solver has it."""
-    name, flags = ("LIBLINEAR dual", "-s 7") if dual else ("LIBLINEAR", "-s 0 -R")
-    return Solver(name, "liblinear-official", solvers.liblinear, {"flags": flags})
+def liblinear(lasso: bool = False, parallel: bool = True) -> Solver:
+    """The primal solvers of multi-core LIBLINEAR. `-R` frees the intercept from the penalty."""
+    name = "multi-core LIBLINEAR" if parallel else "LIBLINEAR, one thread"
+    flags = f"-s {6 if lasso else 0} -R -m {os.cpu_count() if parallel else 1}"
+    return Solver(name, "liblinear-multicore", solvers.liblinear, {"flags": flags, "bias": 1})
+
+
+def liblinear_dual(bias: float = 1) -> Solver:
+    """It has neither threads nor `-R`. A larger `bias` weakens the intercept's penalty."""
+    name = "LIBLINEAR dual" + " scaled" * (bias > 1)
+    return Solver(name, "liblinear-multicore", solvers.liblinear, {"flags": "-s 7", "bias": bias})
 
 
 def sklearn_cv(solver: str) -> Solver:
@@ -93,6 +102,17 @@ RAW = Race(
     ],
 )
 
+
+def reordered(workload: str, order: str) -> Race:
+    return replace(
+        RAW,
+        workload=workload,
+        about=f"The same rows, sorted {order}",
+        entries=[Entry(glum(), 4), Entry(sklearn("newton-cholesky"), 2)],
+        long_shots=[*RAW.entries[2:], *RAW.long_shots],
+    )
+
+
 SYNTHETIC = {
     "dense": Race(
         "dense",
@@ -112,13 +132,8 @@ SYNTHETIC = {
         long_shots=[Entry(liblinear(), 4)],
     ),
     "raw": RAW,
-    "raw-sorted": replace(
-        RAW,
-        workload="raw-sorted",
-        about="The same rows, sorted by label",
-        entries=[Entry(glum(), 4), Entry(sklearn("newton-cholesky"), 2)],
-        long_shots=[*RAW.entries[2:], *RAW.long_shots],
-    ),
+    "raw-sorted": reordered("raw-sorted", "by label"),
+    "raw-sorted-twice": reordered("raw-sorted-twice", "by label and then by a column"),
     "categorical": Race(
         "categorical",
         "1,000,000 rows: 10 numbers, 11,110 levels",
@@ -138,7 +153,7 @@ SYNTHETIC = {
         Problem("ridge", C=10),
         entries=[
             Entry(sklearn_liblinear(1, dual=True), 3),
-            Entry(liblinear(dual=True), 2),
+            Entry(liblinear_dual(), 2),
             Entry(sklearn("newton-cg"), 7),
             Entry(liblinear(), 5),
             Entry(sklearn("lbfgs"), 7),
@@ -201,24 +216,36 @@ FIRST_RUNS = {
         long_shots=[],
         entries=[
             Entry(sklearn_liblinear(1, dual=True), 3),
-            Entry(liblinear(dual=True), 2),
+            Entry(liblinear_dual(), 2),
             Entry(sklearn("newton-cg"), 7),
+            Entry(liblinear(), 5),
         ],
     ),
 }
 
-# scikit-learn's solvers, for the real problems.
+# The peers of the real problems.
 CHOLESKY, CG = Entry(sklearn("newton-cholesky"), 3), Entry(sklearn("newton-cg"), 4)
 LBFGS, SAGA = Entry(sklearn("lbfgs"), 5), Entry(sklearn("saga"), 3)
-PRIMAL, DUAL = Entry(sklearn_liblinear(100), 4), Entry(sklearn_liblinear(1, dual=True), 2)
-SCALED_DUAL = Entry(sklearn_liblinear(10, dual=True), 2)
-SPARSE = [CG, DUAL, SCALED_DUAL, LBFGS, Entry(sklearn_liblinear(10), 4), SAGA]
-TALL, WIDE = [CHOLESKY, CG, LBFGS, PRIMAL], [CG, LBFGS]
+PRIMAL, MULTICORE = Entry(sklearn_liblinear(100), 4), Entry(liblinear(), 3)
+TALL, WIDE = [CHOLESKY, CG, LBFGS, MULTICORE], [CG, LBFGS]
+SPARSE = [MULTICORE, Entry(liblinear_dual(), 1), CG]
+SPARSE_LONG_SHOTS = [
+    Entry(liblinear(parallel=False), 3),
+    Entry(liblinear_dual(10), 1),
+    Entry(sklearn_liblinear(1, dual=True), 2),
+    Entry(sklearn_liblinear(10), 4),
+    LBFGS,
+]
 
 ABOUT = {
     "foods": "4,000 × 35,060 words of reviews",
     "strikes": "16,516 × 29,381 character n-grams",
     "tweets": "2,343 × 45,418 words of a day's tweets",
+    "reviews": "33,530 × 45,744 words of long reviews",
+    "review-counts": "11,177 × 28,843 raw counts in long reviews",
+    "review-flags": "8,383 × 148,753 0/1 phrases of long reviews",
+    "food-counts": "4,000 × 35,060 raw counts in reviews",
+    "tweet-flags": "20,761 × 45,721 0/1 phrases of tweets",
     "ratings": "100,004 × 9,737 sparse dummies",
     "tumours": "57 × 6,830 genes, 8 classes",
     "speech": "252 × 751, standardised",
@@ -232,12 +259,14 @@ ABOUT = {
 
 
 def ridge(name: str, C: float, entries: list[Entry]) -> Race:
-    long_shots = [entry for entry in STOCHASTIC if entry not in entries]
+    long_shots = [*(SPARSE_LONG_SHOTS if entries is SPARSE else []), *STOCHASTIC]
     return Race(name, ABOUT[name], Problem("ridge", C, LOOSE_GAP), entries, long_shots)
 
 
-def lasso(name: str, C: float) -> Race:
-    return Race(name, ABOUT[name], Problem("lasso", C, LOOSE_GAP), [PRIMAL, SAGA])
+def lasso(name: str, C: float, start: int) -> Race:
+    entries = [Entry(liblinear(lasso=True), start), PRIMAL]
+    long_shots = [Entry(liblinear(lasso=True, parallel=False), start), SAGA]
+    return Race(name, ABOUT[name], Problem("lasso", C, LOOSE_GAP), entries, long_shots)
 
 
 def cross_validated(name: str) -> Race:
@@ -247,16 +276,27 @@ def cross_validated(name: str) -> Race:
 
 REAL = {
     "foods": ridge("foods", 10, SPARSE),
-    "foods-lasso": lasso("foods", 10),
+    "foods-lasso": lasso("foods", 10, start=4),
     "strikes": ridge("strikes", 10, SPARSE),
-    "strikes-lasso": lasso("strikes", 1),
-    "strikes-weak-lasso": lasso("strikes", 100),
+    "strikes-lasso": lasso("strikes", 1, start=6),
+    "strikes-weak-lasso": lasso("strikes", 100, start=6),
     "tweets": ridge("tweets", 10, SPARSE),
-    "tweets-weak-lasso": lasso("tweets", 100),
+    "tweets-weak-lasso": lasso("tweets", 100, start=7),
+    "reviews": ridge("reviews", 10, SPARSE),
+    "reviews-lasso": lasso("reviews", 1, start=3),
+    "reviews-weak-lasso": lasso("reviews", 100, start=4),
+    "review-counts": ridge("review-counts", 1, SPARSE),
+    "review-counts-lasso": lasso("review-counts", 1, start=4),
+    "review-flags": ridge("review-flags", 1, SPARSE),
+    "review-flags-lasso": lasso("review-flags", 1, start=5),
+    "food-counts": ridge("food-counts", 1, SPARSE),
+    "food-counts-lasso": lasso("food-counts", 1, start=4),
+    "tweet-flags": ridge("tweet-flags", 1, SPARSE),
+    "tweet-flags-lasso": lasso("tweet-flags", 1, start=5),
     "ratings": ridge("ratings", 1, SPARSE),
     "tumours": ridge("tumours", 1, WIDE),
-    "speech": ridge("speech", 1, [*WIDE, PRIMAL, CHOLESKY]),
-    "speech-lasso": lasso("speech", 1),
+    "speech": ridge("speech", 1, [*WIDE, MULTICORE, CHOLESKY]),
+    "speech-lasso": lasso("speech", 1, start=5),
     "liver": ridge("liver", 1, [*WIDE, CHOLESKY]),
     "cells": ridge("cells", 1, TALL),
     "fertility": ridge("fertility", 1, TALL),
@@ -265,7 +305,7 @@ REAL = {
     "diamonds": ridge("diamonds", 1, [CHOLESKY, CG, LBFGS]),
 }
 
-# Real too, but with other peers, and so not part of the mean against scikit-learn.
+# Real too, but with other peers, and so not part of the mean.
 OTHER_REAL = {
     "strikes-cv": cross_validated("strikes"),
     "speech-cv": cross_validated("speech"),
@@ -307,7 +347,10 @@ CHECKS = {
     "scaling": checks.scaling,
     "predict": checks.predict,
     "profile": checks.profile,
-    "streamed": checks.streamed,
+    "one-row": checks.one_row,
+    "many-classes": checks.many_classes,
+    "streamed": streaming.many_rows,
+    "streamed-ridge": streaming.many_coefficients,
     "mixed": grouped.against_gpboost,
     "mixed-r": grouped.against_r,
     "mixed-large": grouped.large,
@@ -315,4 +358,12 @@ CHECKS = {
     "bins-auc": scorecards.accuracy,
     "bins": scorecards.speed,
 }
-GROUPS = {"first": FIRST_RUNS, "real": REAL, "synthetic": SYNTHETIC, "checks": CHECKS}
+METHODS = {"methods": methods.timings}
+CASES = RACES | FEATURES | METHODS | CHECKS
+GROUPS = {
+    "first": FIRST_RUNS,
+    "real": REAL,
+    "synthetic": SYNTHETIC,
+    "features": FEATURES,
+    "checks": CHECKS,
+}

@@ -17,12 +17,14 @@ from benchmarks.worker import Worker
 FOLDER = Path(__file__).parent / ".data"
 
 Table: TypeAlias = Any  # An array, a CSR matrix, or a data frame with categorical columns.
+Workload: TypeAlias = tuple[Table, Any]  # X, and a label for each row.
 
 # Of the synthetic workloads. Any other name is a function of `real_data`.
 FULL_ROWS = {
     "dense": 1_000_000,
     "raw": 1_000_000,
     "raw-sorted": 1_000_000,
+    "raw-sorted-twice": 1_000_000,
     "categorical": 1_000_000,
     "text": 200_000,
     "multiclass": 200_000,
@@ -69,6 +71,7 @@ class Data:
 
         variants = {
             "raw-sorted": workloads.raw_sorted,
+            "raw-sorted-twice": partial(workloads.raw_sorted, by_column=True),
             "small": partial(workloads.dense, p=10),
             "firth": partial(workloads.dense, p=50),
             "profile": partial(workloads.dense, p=20),
@@ -76,18 +79,19 @@ class Data:
         }
         if self.name in FULL_ROWS:
             make = variants.get(self.name) or getattr(workloads, self.name)
-            X, y = make(self._scaled(FULL_ROWS[self.name]))
+            X, y = make(scaled(FULL_ROWS[self.name], self.scale))
         else:
             X, labels = getattr(real_data, self.name.replace("-", "_"))()
             classes, y = np.unique(np.asarray(labels), return_inverse=True)
             y = y.astype(np.float64) if len(classes) == 2 else y
-            if self._scaled(len(y)) < len(y):
-                rows = np.linspace(0, len(y) - 1, self._scaled(len(y))).astype(int)
+            if (kept := scaled(len(y), self.scale)) < len(y):
+                rows = np.linspace(0, len(y) - 1, kept).astype(int)
                 X, y = _take(X, rows), y[rows]
         _store(self.folder, X, y)
 
-    def _scaled(self, rows: int) -> int:
-        return max(round(rows * self.scale), FEWEST_ROWS)
+
+def scaled(rows: int, scale: float) -> int:
+    return max(round(rows * scale), FEWEST_ROWS)
 
 
 def _store(folder: Path, X: Table, y: np.ndarray) -> None:

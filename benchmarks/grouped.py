@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.checks import GROWTH, MEMORY, TIME, Rows, _row, _time_ratio
-from benchmarks.data import size_in_bytes
-from benchmarks.trials import measure, timed
-from benchmarks.worker import Worker
+from benchmarks.data import scaled, size_in_bytes
+from benchmarks.rows import GROWTH, MEMORY, TIME, Row, Rows, row, time_ratio
+from benchmarks.trials import Measurement, best_run, measure
+from benchmarks.worker import RSCRIPT, Worker
 
 FASTER = "Random effects by Laplace, with standard errors: a peer's time / logitkit's"
 # Each workload's rows, groups, and whether it has a random slope.
@@ -32,7 +32,7 @@ def _workload(rows: int, groups: tuple[int, ...], slope: bool, scale: float) -> 
     from benchmarks.workloads import grouped
 
     counts = tuple(max(round(count * scale), 10) for count in groups)
-    return grouped(max(round(rows * scale), 500), counts, slope=slope)
+    return grouped(scaled(rows, scale), counts, slope=slope)
 
 
 def _fit(formula: str, table: Any, quadrature: int | None) -> Any:
@@ -66,18 +66,17 @@ def against_r(scale: float) -> Rows:
             table.to_csv(path := Path(folder) / "rows.csv", index=False)
             for peer in R_PEERS:
                 try:
-                    answer = subprocess.check_output(["Rscript", script, path, formula, peer])
+                    answer = subprocess.check_output([RSCRIPT, script, path, formula, peer])
                 except (FileNotFoundError, subprocess.CalledProcessError):
                     print(f"  {peer} is not installed, or failed", file=sys.stderr)
                     continue
                 yield _race_row(f"{title}, R {peer}", *map(float, answer.split()), ours)
 
 
-def _race_row(title: str, seconds: float, loglik: float, ours: Any) -> dict[str, Any]:
-    detail = f"{seconds:.3g} s / {ours.seconds:.3g} s"
-    if abs(gap := loglik - ours.result.loglik) > SAME_LOGLIK:
-        detail += f"; the peer's log-likelihood differs by {gap:+.2f}"
-    return _row(FASTER, title, seconds / ours.seconds, "×", detail)
+def _race_row(title: str, seconds: float, loglik: float, ours: Measurement) -> Row:
+    gap = loglik - ours.result.loglik
+    note = f"the peer's log-likelihood differs by {gap:+.2f}" if abs(gap) > SAME_LOGLIK else ""
+    return time_ratio(FASTER, title, seconds, ours.seconds, note)
 
 
 def _gpboost(
@@ -97,7 +96,7 @@ def _gpboost(
         model.get_coef(std_err=True)
         return model
 
-    model, seconds = min((timed(fit) for _ in range(2)), key=lambda run: run[1])
+    model, seconds = best_run(fit)
     return seconds, -float(model.get_current_neg_log_likelihood()), metadata.version("gpboost")
 
 
@@ -108,7 +107,7 @@ def large(scale: float) -> Rows:
         table, formula = _workload(LARGE_ROWS, (LARGE_GROUPS,), False, share * scale)
         fits.append(measure(partial(_fit, formula, table, None), 0)._replace(result=None))
     title = f"random effects, {len(table):,} rows in {table['g0'].nunique():,} groups"
-    yield _row(TIME, title, fits[1].seconds, " s")
-    yield _time_ratio(GROWTH, "random effects", fits[1], fits[0])
+    yield row(TIME, title, fits[1].seconds, " s")
+    yield time_ratio(GROWTH, "random effects", fits[1].seconds, fits[0].seconds)
     if (extra := fits[1].extra_bytes) is not None:
-        yield _row(MEMORY, title, 100 * extra / size_in_bytes(table), "%", f"{extra / 1e6:.0f} MB")
+        yield row(MEMORY, title, 100 * extra / size_in_bytes(table), "%", f"{extra / 1e6:.0f} MB")

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.checks import Rows, _row
+from benchmarks.rows import Rows, row, time_ratio
 from benchmarks.trials import measure
-from benchmarks.worker import ROOT
+from benchmarks.worker import ROOT, RSCRIPT
 
 SPEED = "Time of mice with glm / that of multiple imputation"
 GAP = "Largest gap to mice's pooled estimates, in standard errors"
@@ -30,9 +30,9 @@ def speed(scale: float) -> Rows:
     own = measure(lambda: lk.fit("dead ~ .", table, missing=missing))
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := Path(folder, "pbc.csv"), index=False)
-        command = ["Rscript", ROOT / "benchmarks" / "mice.R", path, m, ITERATIONS, TURNS]
+        command = [RSCRIPT, ROOT / "benchmarks" / "mice.R", path, m, ITERATIONS, TURNS]
         seconds, *numbers = map(float, subprocess.check_output(list(map(str, command))).split())
     coef, se = np.reshape(numbers, (2, -1))
-    title, detail = f"pbc, m = {m}", f"{seconds:.3g} s / {own.seconds:.3g} s"
-    yield _row(SPEED, title, seconds / own.seconds, "×", detail)
-    yield _row(GAP, title, (np.abs(own.result.coef.to_numpy() - coef) / se).max())
+    title = f"pbc, m = {m}"
+    yield time_ratio(SPEED, title, seconds, own.seconds)
+    yield row(GAP, title, (np.abs(own.result.coef.to_numpy() - coef) / se).max())

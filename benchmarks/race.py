@@ -76,7 +76,11 @@ class Race:
         judged = self.certified or referee.has_record or any("gap" in rival for rival in rivals)
         ours["gap"] = referee.gap(value) if judged else None
         result = {"logitkit": ours, "fastest": fastest, "ratio": ratio, "peers": rivals}
-        return result if searched else result | {key: last[key] for key in ["searched", "peers"]}
+        if searched:
+            return result
+        ran = {rival["name"] for rival in rivals}
+        rest = [p for p in last["peers"] if p["name"] not in ran and self._entry(p["name"])]
+        return result | {"searched": last["searched"], "peers": rivals + rest}
 
     def compare(self, scale: float, checkouts: Sequence[Path], profile: bool) -> list[Result]:
         """Time the logitkit of each checkout, taking turns, and run no peer."""
@@ -130,30 +134,30 @@ class Race:
     def _search(
         self, data: Data, referee: Referee, settings: Settings, last: Result, our_seconds: float
     ) -> tuple[list[Result], bool]:
-        """Return each peer's result, and False if only the last winner was run."""
-        entries, cutoff = [*self.entries, *self.long_shots], settings.time_limit
-        winner = self._entry((last.get("fastest") or {}).get("name"))
-        if winner:
-            entries.remove(winner)
-            winner = Entry(winner.solver, round(-math.log10(last["fastest"]["tolerance"])))
-            if settings.quick:
-                rival = self._time(winner, data, referee, cutoff, settings, loosen=False)
-                if "seconds" in rival:
-                    return [rival], False
-            entries.insert(0, winner)
-        if settings.quick:
+        """Return each peer's result, and False if the last search's losers were not run again."""
+        cutoff, entries = settings.time_limit, list(self.entries)
+        if settings.thorough:
+            entries += self.long_shots
+        if winner := self._entry((last.get("fastest") or {}).get("name")):
+            others = [entry for entry in entries if entry is not winner]
+            winner = winner._replace(start=round(-math.log10(last["fastest"]["tolerance"])))
+            entries = [winner, *others]
+        tried = {peer["name"] for peer in last.get("peers", []) if "note" not in peer}
+        losers = [entry for entry in entries[1:] if settings.quick and entry.solver.name in tried]
+        if settings.quick and not winner:
             cutoff = min(cutoff, max(QUICK_SECONDS, QUICK_FITS * our_seconds))
-        if not (referee.has_record or self.certified):
+        if not (referee.has_record or self.certified or settings.quick):
             self.set_record(entries[0], data, referee, cutoff)
-        rivals = []
+        rivals: list[Result] = []
         for entry in entries:
-            if entry in self.long_shots and entry is not winner and not settings.thorough:
-                rivals.append({"name": entry.solver.name, "note": "not run"})
+            # A loser gets another chance only while every peer so far has been inaccurate.
+            if entry in losers and any("seconds" in rival or "over" in rival for rival in rivals):
                 continue
-            rivals.append(self._time(entry, data, referee, cutoff, settings, loosen=True))
+            loosen = not (settings.quick and entry is winner)
+            rivals.append(self._time(entry, data, referee, cutoff, settings, loosen))
             if "seconds" in rivals[-1] and not settings.thorough:
                 cutoff = min(cutoff, max(BEHIND * rivals[-1]["seconds"], GRACE_SECONDS))
-        return rivals, True
+        return rivals, len(rivals) == len(entries)
 
     def set_record(self, entry: Entry, data: Data, referee: Referee, cutoff: float) -> None:
         """Solve far more tightly than needed, to have an optimum that is not logitkit's own."""
@@ -223,4 +227,4 @@ def _take_turn(worker: Worker, result: Result, always: bool) -> None:
 @cache
 def _version(environment: str | None, package: str) -> str | None:
     with Worker(environment) as worker:
-        return worker.call(trials.version, package)
+        return worker.call(trials.version, package, package == "glmnet")

@@ -10,7 +10,7 @@ from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.cases import CHECKS, FIRST_RUNS, OTHER_REAL, RACES, REAL, SYNTHETIC
+from benchmarks.cases import CASES, CHECKS, FEATURES, FIRST_RUNS, OTHER_REAL, RACES, REAL, SYNTHETIC
 from benchmarks.race import Result
 from benchmarks.worker import ROOT
 
@@ -27,8 +27,6 @@ FITS = {
     "firth": "Firth, with profile intervals",
 }
 IN_README = ["dense", "raw", "categorical", "text", "multiclass", "wide", "small", "dask"]
-# Comparisons whose figures mean little without both sides' times or accuracy.
-WITH_DETAILS = {"mixed", "mixed-r", "imputation", "bins", "bins-auc"}
 
 
 def recorded() -> Results:
@@ -39,8 +37,10 @@ def record(name: str, result: Result) -> None:
     today = datetime.date.today().isoformat()
     versions = {"Python": platform.python_version()}
     versions |= {package: metadata.version(package) for package in ["logitkit", "numpy", "scipy"]}
-    ran = [result["fastest"]] if "searched" in result else result.get("peers", [])
-    versions |= {peer["package"]: peer["version"] for peer in ran if "note" not in peer}
+    ran = [peer for peer in result.get("peers", []) if "note" not in peer]
+    if "searched" in result:  # Its other peers are those of an earlier run.
+        ran = [result["fastest"]] if result["fastest"] else ran[:1]
+    versions |= {peer["package"]: peer["version"] for peer in ran}
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
     cpu = models[0] if models else platform.machine()
@@ -48,7 +48,7 @@ def record(name: str, result: Result) -> None:
     if name in RACES:
         conditions["searched"] = today
     results = recorded() | {name: conditions | result}
-    results = {name: results[name] for name in RACES | CHECKS if name in results}
+    results = {name: results[name] for name in CASES if name in results}
     RESULTS.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", "utf-8")
     write_pages()
 
@@ -74,6 +74,8 @@ def _sections(results: Results) -> str:
         "First runs": [races(FIRST_RUNS)],
         "Real problems": [_overall(results), races(REAL | OTHER_REAL)],
         "Synthetic problems": [races(SYNTHETIC)],
+        "Features": [_table([_feature(n, results[n]) for n in FEATURES if n in results])],
+        "Other methods": [methods(results)],
         "Other measurements": [checks(results)],
     }
     return "\n\n".join(
@@ -91,14 +93,34 @@ def outcome(name: str, result: Result) -> str:
     return comparison(name, result["logitkit"]) + peer
 
 
+def contest(name: str, result: Result) -> str:
+    """Return a line on a feature, for the terminal."""
+    cells = _feature(name, result)
+    peer = f"; {cells['Peer']}; ratio {cells['Ratio']}; difference {cells['Largest difference']}"
+    return comparison(name, result["logitkit"]) + peer
+
+
 def comparison(name: str, ours: Result, other: Result | None = None) -> str:
     """Return a line on logitkit alone, or on it and that of another checkout."""
-    line = f"{name:<20}" + "; other: ".join(
-        ", ".join([_seconds(side["seconds"]), f"gap {_gap(side['gap']) or 'unknown'}"])
+    line = f"{name:<22}" + "; other: ".join(
+        _seconds(side["seconds"])
+        + (f", gap {_gap(side['gap']) or 'unknown'}" if "gap" in side else "")
         + (f", {side['extra_bytes'] / 1e6:.0f} MB extra" if side.get("extra_bytes") else "")
         for side in filter(None, [ours, other])
     )
     return line + (f"; other / this = {other['seconds'] / ours['seconds']:.2f}" if other else "")
+
+
+def _feature(name: str, result: Result) -> dict[str, str]:
+    (peer,), agreement = result["peers"], FEATURES[name].agreement
+    return {
+        "Case": name,
+        "Task": FEATURES[name].about,
+        "logitkit": _seconds(result["logitkit"]["seconds"]),
+        "Peer": f"{peer['name']}, {_seconds(peer['seconds'])}",
+        "Ratio": _ratio(name, result),
+        "Largest difference": f"{_gap(result['difference'])} ({agreement.about})",
+    }
 
 
 def _race(name: str, result: Result) -> dict[str, str]:
@@ -124,49 +146,76 @@ def _about(name: str) -> str:
 
 
 def _ratio(name: str, result: Result) -> str:
-    text = ("" if result["fastest"] else "over ") + _figure(result["ratio"]) + "×"
+    text = _figure(result["ratio"]) + "×"
+    if name in FEATURES:
+        agrees = result["difference"] <= FEATURES[name].agreement.allowed
+        return text if agrees else f"{text}, **answers differ**"
     inaccurate = (result["logitkit"]["gap"] or 0) > RACES[name].problem.allowed_gap
-    return text + ", **less accurate**" * inaccurate
+    return ("" if result["fastest"] else "over ") + text + ", **less accurate**" * inaccurate
 
 
-def _real_ratios(results: Results) -> dict[str, float]:
-    return {name: results[name]["ratio"] for name in REAL if name in results}
+def _mean_and_worst(names: dict, results: Results) -> tuple[int, str, str] | None:
+    """Return how many of the cases have results, their geometric mean ratio, and the worst one."""
+    if not (ratios := {name: results[name]["ratio"] for name in names if name in results}):
+        return None
+    mean = statistics.geometric_mean(ratios.values())
+    return len(ratios), _figure(mean) + "×", min(ratios, key=ratios.get)
 
 
 def _overall(results: Results) -> str:
-    if not (ratios := _real_ratios(results)):
+    if not (summary := _mean_and_worst(REAL, results)):
         return ""
-    worst, mean = min(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())
+    count, mean, worst = summary
     return (
-        f"Over the first {len(ratios)}, against scikit-learn's best solver, the geometric mean is "
-        f"{_figure(mean)}×. The worst is {worst}, at {_ratio(worst, results[worst])}."
+        f"Over the first {count}, the geometric mean is {mean}. "
+        f"The worst is {worst}, at {_ratio(worst, results[worst])}."
     )
 
 
 def _headlines(results: Results) -> list[dict[str, str]]:
-    def row(name: str, prefix: str = "") -> dict[str, str]:
-        cells = _race(name, results[name])
-        return {"Data": prefix + cells["Data"]} | {key: cells[key] for key in columns}
+    def row(name: str, prefix: str) -> list[str]:
+        cells = (_feature if name in FEATURES else _race)(name, results[name])
+        about, *figures = list(cells.values())[1:5]
+        return [prefix + about, *figures]
 
-    columns = ["logitkit", "Fastest peer", "Ratio"]
     rows = [row(name, "First run of a script: ") for name in FIRST_RUNS if name in results]
-    if ratios := _real_ratios(results):
-        mean = _figure(statistics.geometric_mean(ratios.values())) + "×"
-        cells = f"{len(ratios)} real problems, geometric mean", "", "scikit-learn's best", mean
-        rows.append(dict(zip(["Data", *columns], cells, strict=True)))
-        rows.append(row(min(ratios, key=ratios.get), "The worst of them: "))
-    return rows + [row(name, "Synthetic: ") for name in IN_README if name in results]
+    for title, names in {"real problems": REAL, "features as users call them": FEATURES}.items():
+        if summary := _mean_and_worst(names, results):
+            count, mean, worst = summary
+            rows.append([f"{count} {title}, geometric mean", "", "", mean])
+            rows.append(row(worst, "The worst of them: "))
+    rows += [row(name, "Synthetic: ") for name in IN_README if name in results]
+    header = ["Data", "logitkit", "Fastest peer", "Ratio"]
+    return [dict(zip(header, cells, strict=True)) for cells in rows]
+
+
+def methods(results: Results) -> str:
+    def cell(seconds: float | None, usual: float | None = None) -> str:
+        if seconds is None:
+            return "refused"
+        return _seconds(seconds) + (f" ({_figure(seconds / usual)}×)" if usual else "")
+
+    return _table(
+        [
+            {
+                "Method": row["title"],
+                "5,000 rows, 10 predictors": cell(row["usual"]),
+                "Ten times the rows": cell(row["rows"], row["usual"]),
+                "Ten times the numeric predictors": cell(row["columns"], row["usual"]),
+            }
+            for row in results.get("methods", {}).get("rows", [])
+        ]
+    )
 
 
 def checks(results: Results) -> str:
     groups = defaultdict(list)
     for name in CHECKS:
         for row in results.get(name, {}).get("rows", []):
-            detail = f" ({row['detail']})" if row["detail"] and name in WITH_DETAILS else ""
-            groups[row["group"]].append(
-                f"{row['title']} {_figure(row['value'])}{row['unit']}{detail}"
-            )
-    return "\n".join(f"- **{group}:** {'; '.join(items)}." for group, items in groups.items())
+            value = _figure(row["value"]) + row["unit"]
+            cells = {row["group"]: row["title"], "Result": value, "Detail": row["detail"]}
+            groups[row["group"]].append(cells)
+    return "\n\n".join(map(_table, groups.values()))
 
 
 def _conditions(results: Results) -> str:
@@ -185,7 +234,7 @@ def _conditions(results: Results) -> str:
         for run in runs
     ]
     lines += [
-        f"Only the peer that won the search of {date} was run for {', '.join(cases)}."
+        f"Peers that lost the search of {date} were not run again for {', '.join(cases)}."
         for date, cases in repeated.items()
     ]
     return "\n".join(lines)

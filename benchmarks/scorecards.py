@@ -4,15 +4,18 @@ Both sides bin every column, replace it by its weight of evidence and fit a logi
 with their default settings. Gaps get their own weight of evidence on both sides.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks.checks import Rows, _row
+from benchmarks.rows import Rows, row, time_ratio
 from benchmarks.trials import measure, timed
 from benchmarks.worker import Worker
+
+Scorer = Callable[[pd.DataFrame], np.ndarray]
 
 AUC = "Held-out AUC less that of optbinning with scikit-learn"
 SPEED = "Time of optbinning with scikit-learn / that of binning and fitting"
@@ -42,7 +45,7 @@ def applicants(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(columns), (rng.random(rows) < expit(score)).astype(np.int8)
 
 
-def ours(X: pd.DataFrame, y: np.ndarray, monotone: bool):
+def ours(X: pd.DataFrame, y: np.ndarray, monotone: bool) -> Scorer:
     """Fit, and return the function that scores new rows."""
     import logitkit as lk
 
@@ -50,7 +53,7 @@ def ours(X: pd.DataFrame, y: np.ndarray, monotone: bool):
     return lambda new: np.asarray(model.predict_proba(new, unseen="average"))[:, 1]
 
 
-def theirs(X: pd.DataFrame, y: np.ndarray, monotone: bool, jobs: int | None = None):
+def theirs(X: pd.DataFrame, y: np.ndarray, monotone: bool, jobs: int | None = None) -> Scorer:
     from optbinning import BinningProcess
     from sklearn.linear_model import LogisticRegression
 
@@ -71,7 +74,7 @@ def _auc(y: np.ndarray, scores: np.ndarray) -> float:
     return (ranks[y == 1].mean() - (events + 1) / 2) / (len(y) - events)
 
 
-def held_out_aucs(fit, book: str, monotone: bool, splits: int) -> np.ndarray:
+def held_out_aucs(fit: Callable[..., Scorer], book: str, monotone: bool, splits: int) -> np.ndarray:
     X, y = loan_book(book)
     aucs = []
     for seed in range(splits):
@@ -90,7 +93,7 @@ def accuracy(scale: float) -> Rows:
                 error = (own - other).std(ddof=1) / splits**0.5
                 detail = f"{own.mean():.4f} - {other.mean():.4f}; standard error {error:.4f}"
                 title = f"{book}, {'monotone' if monotone else 'any shape'}"
-                yield _row(AUC, title, (own - other).mean(), detail=f"{detail}; {splits} splits")
+                yield row(AUC, title, (own - other).mean(), detail=f"{detail}; {splits} splits")
 
 
 def _peer_seconds(rows: int, jobs: int | None) -> float:
@@ -104,5 +107,4 @@ def speed(scale: float) -> Rows:
     own = measure(partial(ours, *applicants(rows), True)).seconds
     with Worker("optbinning") as peer:
         other = min(peer.call(_peer_seconds, rows, jobs) for jobs in (None, -1))
-    detail = f"{other:.3g} s / {own:.3g} s"
-    yield _row(SPEED, f"{rows:,} × {COLUMNS}, monotone", other / own, "×", detail)
+    yield time_ratio(SPEED, f"{rows:,} × {COLUMNS}, monotone", other, own)

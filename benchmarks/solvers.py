@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from benchmarks.data import Data, Table, as_matrix, column_names, is_frame
 from benchmarks.problems import FOLDS, Problem, fold_labels
+from benchmarks.worker import RSCRIPT
 
 MANY_ITERATIONS = 100_000  # The tolerance or the clock ends a run, never the iteration count.
 DASK_WORKERS, DASK_PARTITIONS = 2, 8
@@ -38,7 +39,7 @@ class Solver:
     environment: str | None = "peers"
 
 
-def _with_intercept(intercept: Any, slopes: Any) -> np.ndarray:
+def with_intercept(intercept: Any, slopes: Any) -> np.ndarray:
     return np.vstack([np.reshape(intercept, (1, -1)), np.atleast_2d(slopes).T])
 
 
@@ -95,8 +96,17 @@ def scikit_learn(
     options["l1_ratio"] = float(problem.penalty == "lasso")
     return Prepared(
         lambda tolerance: estimator(tol=tolerance, **options).fit(X, y),
-        lambda model: _with_intercept(model.intercept_, model.coef_),
+        lambda model: with_intercept(model.intercept_, model.coef_),
     )
+
+
+def scikit_learn_twin(coef: np.ndarray, classes: Any) -> Any:
+    """Return an estimator that predicts with `coef`, whose first row is the intercept."""
+    from sklearn.linear_model import LogisticRegression
+
+    coef, twin = coef.reshape(len(coef), -1), LogisticRegression()
+    twin.intercept_, twin.coef_, twin.classes_ = coef[0], coef[1:].T, np.asarray(classes)
+    return twin
 
 
 def scikit_learn_cv(X: Table, y: np.ndarray, problem: Problem, **options: Any) -> Prepared:
@@ -118,7 +128,7 @@ def scikit_learn_cv(X: Table, y: np.ndarray, problem: Problem, **options: Any) -
 
     def coef(model: Any) -> np.ndarray:
         path = np.ma.masked_all((X.shape[1] + 1, len(Cs)))
-        path[:, Cs == model.C] = _with_intercept(model.intercept_, model.coef_)
+        path[:, Cs == model.C] = with_intercept(model.intercept_, model.coef_)
         return path
 
     return Prepared(fit, coef)
@@ -132,20 +142,20 @@ def glum(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
     options = {"family": "binomial", "alpha": problem.alpha(y), "l1_ratio": 0.0}
     return Prepared(
         lambda tolerance: GeneralizedLinearRegressor(gradient_tol=tolerance, **options).fit(X, y),
-        lambda model: _with_intercept(model.intercept_, model.coef_),
+        lambda model: with_intercept(model.intercept_, model.coef_),
     )
 
 
-def liblinear(X: Table, y: np.ndarray, problem: Problem, flags: str) -> Prepared:
+def liblinear(X: Table, y: np.ndarray, problem: Problem, flags: str, bias: float) -> Prepared:
     from liblinear import liblinearutil as library
 
-    rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=1)
+    rows = library.problem(y, sp.csr_matrix(as_matrix(X)), bias=bias)
 
     def coef(model: Any) -> np.ndarray:
         slopes, intercept = model.get_decfun(label_idx=model.get_labels().index(1))
-        return _with_intercept(intercept, slopes)
+        return with_intercept(intercept, slopes)
 
-    settings = f"{flags} -B 1 -c {problem.C} -q"
+    settings = f"{flags} -B {bias} -c {problem.C} -q"
     return Prepared(lambda tolerance: library.train(rows, f"{settings} -e {tolerance}"), coef)
 
 
@@ -172,7 +182,7 @@ def firthmodels(X: Table, y: np.ndarray, problem: Problem, backend: str) -> Prep
         model.conf_int(method="pl")  # At its default tolerance: the objective cannot judge it.
         return model
 
-    return Prepared(fit, lambda model: _with_intercept(model.intercept_, model.coef_))
+    return Prepared(fit, lambda model: with_intercept(model.intercept_, model.coef_))
 
 
 def adelie(X: Table, y: np.ndarray, problem: Problem, threads: int) -> Prepared:
@@ -189,7 +199,7 @@ def adelie(X: Table, y: np.ndarray, problem: Problem, threads: int) -> Prepared:
             n_threads=threads,
             **options,
         ),
-        lambda state: _with_intercept(state.intercepts, state.betas.toarray()),
+        lambda state: with_intercept(state.intercepts, state.betas.toarray()),
     )
 
 
@@ -201,7 +211,7 @@ def glmnet(X: Table, y: np.ndarray, problem: Problem) -> Prepared:
     entries = [X.ravel("F")] if columns is None else [columns.indptr, columns.indices, columns.data]
     sizes = [*X.shape, len(alphas), columns is not None, problem.penalty == "lasso-cv"]
     np.concatenate([sizes, alphas, y, fold_labels(y) + 1, *entries]).tofile(exchange)
-    command = ["Rscript", Path(__file__).with_name("glmnet.R")]
+    command = [RSCRIPT, Path(__file__).with_name("glmnet.R")]
     r = subprocess.Popen([*command, exchange], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def ask(line: object) -> bytes:
@@ -282,14 +292,14 @@ model = Regressor(family="binomial", alpha=1 / (C * len(y)), l1_ratio=0, gradien
 model.fit(X, y).predict(X)
 """,
     # Its own `predict` is a Python loop over the rows.
-    "liblinear-official": """
+    "liblinear-multicore": """
 from liblinear.liblinearutil import train
-model = train(y, X, f"{options['flags']} -B 1 -c {C} -e {tol} -q")
+model = train(y, X, f"{options['flags']} -B {options['bias']} -c {C} -e {tol} -q")
 slopes, intercept = model.get_decfun(label_idx=model.get_labels().index(1))
 1 / (1 + np.exp(-(X @ np.array(slopes) + intercept)))
 """,
 }
-COEFFICIENTS = {"logitkit": "model.coef", "liblinear-official": "np.append(intercept, slopes)"}
+COEFFICIENTS = {"logitkit": "model.coef", "liblinear-multicore": "np.append(intercept, slopes)"}
 
 
 def script(data: Data, problem: Problem, package: str, **options: Any) -> Prepared:

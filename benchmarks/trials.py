@@ -20,9 +20,13 @@ import numpy as np
 from benchmarks.data import Data, small_slice
 from benchmarks.problems import Problem
 from benchmarks.solvers import Prepared, Solver, logitkit_coef, script
+from benchmarks.worker import RSCRIPT
 
 LONGEST_REPEATED = 5.0  # Seconds. Noise matters little to a longer run.
-TURN_SECONDS = 0.1
+REPEAT_SECONDS = 0.5  # A shorter run is repeated for about this long.
+TURN_SECONDS = (
+    0.1  # In a race, each side repeats its fit for this long before the other has a turn.
+)
 
 _loaded: Prepared
 
@@ -47,14 +51,27 @@ def best_time(work: Callable[[], Any], budget: float) -> float:
     return min(times)
 
 
-def measure(work: Callable[[], Any], repeats: int = 2) -> Measurement:
-    """Warm up, then measure time and the peak of resident memory above its starting level."""
-    work()
+def best_run(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Return the result and the best time, with no warm-up. A long run is not repeated."""
+    result, seconds = timed(work)
+    if seconds < LONGEST_REPEATED:
+        seconds = min(seconds, best_time(work, REPEAT_SECONDS))
+    return result, seconds
+
+
+def measure_once(work: Callable[[], Any]) -> Measurement:
+    """Measure one run's time, and the peak of resident memory above its starting level."""
     before = _reset_peak()
     result, seconds = timed(work)
-    extra_bytes = None if before is None else max(peak_bytes() - before, 0)
+    return Measurement(result, seconds, None if before is None else max(peak_bytes() - before, 0))
+
+
+def measure(work: Callable[[], Any], repeats: int = 2) -> Measurement:
+    """Warm up, measure once, and then repeat a short run for its best time."""
+    work()
+    result, seconds, extra_bytes = measure_once(work)
     for _ in range(repeats if seconds < LONGEST_REPEATED else 0):
-        seconds = min(seconds, best_time(work, 0.25))
+        seconds = min(seconds, best_time(work, REPEAT_SECONDS / repeats))
     return Measurement(result, seconds, extra_bytes)
 
 
@@ -128,12 +145,12 @@ def tight_ridge_fit(data: Data, problem: Problem) -> np.ndarray:
     return logitkit_coef(lk.fit(X, y, penalty=ridge, tol=1e-4), X)
 
 
-def version(package: str) -> str | None:
-    """Return the installed version of a Python package or of R's glmnet, or None."""
+def version(package: str, in_r: bool = False) -> str | None:
+    """Return the version of a package of Python's or of R's, or None if it is not installed."""
     try:
-        if package != "glmnet":
+        if not in_r:
             return metadata.version(package)
-        command = ["Rscript", "-e", "cat(format(packageVersion('glmnet')))"]
+        command = [RSCRIPT, "-e", f"cat(format(packageVersion('{package}')))"]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (metadata.PackageNotFoundError, FileNotFoundError, subprocess.CalledProcessError):
         return None

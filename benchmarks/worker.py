@@ -14,6 +14,7 @@ from typing import Any, Self
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENTS = ROOT / "benchmarks" / ".environments"
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 
 # The requirements of each virtual environment, which is made on first use.
 PACKAGES = {
