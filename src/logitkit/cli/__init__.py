@@ -1,5 +1,7 @@
 """The `logitkit` command. Results go to standard output, and everything else to standard error."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -10,9 +12,22 @@ from logitkit.text import Spelling, printable
 
 # The exit status for any error, which is also Typer's for a wrong flag.
 BAD_INPUT = 2
+# Garbage is collected after this many new objects. At Python's default, the collector goes through
+# the objects of the imported libraries hundreds of times while they load, and frees almost nothing.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def main() -> None:
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # the system takes the memory back faster than the collector does
+    try:
+        _run()
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _run() -> None:
     from logitkit.cli.app import app
 
     Spelling.as_flags = True

@@ -21,6 +21,7 @@ from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
 from logitkit.text import Spelling, printable
+from logitkit.threads import parallel
 
 if TYPE_CHECKING:
     from logitkit.formula import Formula
@@ -250,7 +251,9 @@ def _opened(
     parsed = _parse(formula)
     if not streaming:
         wanted = column_request(parsed, None, options)
-        yield formula, as_frame(data, wanted, ReadOptions(**reading))
+        with parallel(options.threads):
+            table = as_frame(data, wanted, ReadOptions(**reading))
+        yield formula, table
         return
     files = lk.scan(data, **reading)  # first, since a cluster is slow to start
     check_outputs(outputs, *files._paths)

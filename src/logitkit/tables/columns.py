@@ -17,16 +17,19 @@ from logitkit.errors import DataError
 from logitkit.tables.memory import may_be_rounded, with_all_digits
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
 from logitkit.tables.values import (
+    PROBED_ROWS,
     DateReader,
     NumberReader,
     Spellings,
     Values,
     among,
+    anywhere,
     as_mask,
     codes_among,
     matches,
     parse_plain,
     sentinels,
+    without,
 )
 from logitkit.text import fold, option, tidy
 
@@ -118,7 +121,7 @@ class ColumnReader:
             if self._kind is None:
                 return stored.to_numpy()
             stored = None
-        text = cells.cast(pa.large_string()).combine_chunks()
+        text = cells if cells.type == pa.string() else cells.cast(pa.large_string())
         may_be_text = self._is_label and self._kind is None
         try:
             column = self._read(text, rows, last, stored)
@@ -139,11 +142,11 @@ class ColumnReader:
         """Mark the `cells` that are missing whatever the column holds."""
         return spelled_as(cells, self._declared_missing | (_MISSING - self._real))
 
-    def _read(self, text: pa.Array, rows: NDArray[np.int64], last: bool, stored: Any) -> Any:
+    def _read(self, text: pa.ChunkedArray, rows: NDArray[np.int64], last: bool, stored: Any) -> Any:
         if stored is None and (plain := self._read_plain(text)) is not None:
             return plain
 
-        encoded = pc.dictionary_encode(text.fill_null(""))
+        encoded = pc.dictionary_encode(text.cast(pa.large_string()).combine_chunks().fill_null(""))
         codes = encoded.indices.to_numpy()
         first_rows = np.empty(len(encoded.dictionary), dtype=np.int64)
         first_rows[codes[::-1]] = rows[::-1]
@@ -169,19 +172,22 @@ class ColumnReader:
             return (truths if filled.all() else _spread(truths.astype(object), filled, None))[codes]
         return self._read_numbers(values, filled, codes, stored)
 
-    def _read_plain(self, text: pa.Array) -> Any:
+    def _read_plain(self, text: pa.ChunkedArray) -> Any:
         """Parse plain numbers quickly, as most columns hold. Return None if that is not enough."""
         may_be_numbers = self._known_numeric or not self._typed
         undecided = self._kind is None and may_be_numbers and not self._has_date_format
         if self._kind != "numbers" and not undecided:
             return None
         if self._declared_missing or (numbers := parse_plain(text)) is None:
-            absent = among(text, _MISSING | self._declared_missing)
-            text = pc.if_else(absent, pa.scalar(None, text.type), text)
-            numbers = parse_plain(text) if absent.any() or self._declared_missing else None
-        if numbers is None or np.isnan(numbers).all() or np.isin(numbers, self._sentinels).any():
+            missing = _MISSING | self._declared_missing
+            if parse_plain(without(text[:PROBED_ROWS], missing)) is None:
+                return None
+            numbers = parse_plain(text := without(text, missing))
+        if numbers is None or not anywhere(lambda part: ~np.isnan(part), numbers):
             return None
-        may_be_codes = not self._known_numeric and not (np.modf(numbers)[0] > 0).any()
+        if self._sentinels and np.isin(numbers, self._sentinels).any():
+            return None
+        may_be_codes = not (self._known_numeric or anywhere(_has_positive_fraction, numbers))
         if (may_be_codes and codes_among(text).any()) or not self._numbers.accept(numbers, text):
             return None
         self._kind = "numbers"
@@ -276,6 +282,10 @@ class ColumnReader:
         present = {*words, *self._levels}
         twins = ((word, word.replace("\xa0", " ")) for word in words)
         return [new if new in present and old not in self._levels else old for old, new in twins]
+
+
+def _has_positive_fraction(numbers: Array) -> Mask:
+    return np.asarray(numbers > np.trunc(numbers))
 
 
 def _are_numbered_answers(text: pa.Array, numeric: Mask) -> bool:

@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
@@ -26,6 +28,7 @@ from logitkit.tables.header import (
     settle_header,
 )
 from logitkit.tables.request import ColumnRequest, ReadOptionError, ReadOptions
+from logitkit.tables.sharing import in_threads
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.text import fold, option
 
@@ -33,6 +36,8 @@ from logitkit.text import fold, option
 LINE_CHARACTERS = 16_000_000
 # Text is split into cells this much at a time.
 _BLOCK_CHARACTERS = 4_000_000
+# This many blocks are read at once, so that threads can split them side by side.
+_BLOCKS_AT_ONCE = 4
 # The delimiter and the header are found from at least this much text.
 _SAMPLE_CHARACTERS = 250_000
 # Names of a column that numbers the rows. If the header is one name short but starts with one of
@@ -175,15 +180,30 @@ def _regularity(rows: Rows) -> tuple[int, int]:
     return (lengths[length], length) if length > 1 else (0, 0)
 
 
+def _blocks(start: str, stream: IO[str]) -> Iterator[str]:
+    """Yield `start` and the rest of `stream` as blocks of whole lines."""
+    while block := "".join([start, stream.read(_BLOCK_CHARACTERS), _read_line(stream)]):
+        start = ""
+        yield block
+
+
 def _chunks(
     start: str, stream: IO[str], delimiter: str, width: int, row: int
 ) -> Iterator[pa.Table]:
-    while block := start + stream.read(_BLOCK_CHARACTERS) + _read_line(stream):
-        start = ""
-        if (chunk := _split_regular(block, delimiter, width, row)) is None:
-            chunk = _split_irregular(block, stream, delimiter, width, row)
-        row += len(chunk)
-        yield chunk
+    split = partial(_split_regular, delimiter=delimiter, width=width)
+    blocks, unfinished = _blocks(start, stream), ""
+    while batch := list(islice(blocks, _BLOCKS_AT_ONCE)):
+        splits = in_threads(split, batch, cells=sum(map(len, batch)))
+        for block, columns in zip(batch, splits, strict=True):
+            if columns is None or unfinished:
+                chunk, unfinished = _split_irregular(unfinished + block, delimiter, width, row)
+            else:
+                chunk = make_chunk(columns, row, None)
+            row += len(chunk)
+            if len(chunk):
+                yield chunk
+    if unfinished:
+        raise _unclosed_quote(row)
 
 
 def _is_padded(block: str, delimiter: str) -> bool:
@@ -191,13 +211,15 @@ def _is_padded(block: str, delimiter: str) -> bool:
     return delimiter[0] == " " or ('"' in block and f'{delimiter} "' in block)
 
 
-def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table | None:
-    """Split `block` at Arrow's speed, if each of its lines is one whole row."""
+def _split_regular(block: str, delimiter: str, width: int) -> list[pa.ChunkedArray] | None:
+    """Split `block` into columns at Arrow's speed, if each of its lines is one whole row."""
     if _is_padded(block, delimiter):
         return None
-    # An empty line is added to detect a block that ends inside quotes. Arrow then reads that line
-    # as part of the value, and finds fewer rows than there are lines.
-    data = block.encode() + (b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n")
+    data = block.encode()
+    if has_quotes := '"' in block:
+        # An empty line is added to detect a block that ends inside quotes. Arrow then reads that
+        # line as part of the value, and finds fewer rows than there are lines.
+        data += b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n"
     names = [str(position) for position in range(width)]
     reading = arrow_csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False)
     parsing = arrow_csv.ParseOptions(
@@ -208,30 +230,33 @@ def _split_regular(block: str, delimiter: str, width: int, row: int) -> pa.Table
         table = arrow_csv.read_csv(pa.BufferReader(data), reading, parsing, types)
     except pa.ArrowInvalid:
         return None
-    if '"' in block and len(table) != data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n"):
+    if has_quotes and len(table) != _count_lines(data):
         return None
-    return make_chunk(table.slice(0, len(table) - 1).columns, row, None)
+    return list(table.slice(0, len(table) - has_quotes).columns)
 
 
-def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, row: int) -> pa.Table:
+def _count_lines(data: bytes) -> int:
+    """Count the ends of lines, which are LF, CR or the two together."""
+    codes = np.frombuffer(data, np.uint8)
+    feeds, returns = codes == ord("\n"), codes == ord("\r")
+    return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
+
+
+def _split_irregular(block: str, delimiter: str, width: int, row: int) -> tuple[pa.Table, str]:
     """Split a block that Arrow cannot, such as one with uneven rows or spaces before quotes.
 
-    If the last row has a quoted value that runs past the block, the rest is read from `stream`.
+    If the last row has a quoted value that runs past the block, its text is returned unsplit.
     """
     lines = list(io.StringIO(block, newline=""))
-    line_count = len(lines)
-
-    def continuation() -> Iterator[str]:
-        for line in chain(iter(lambda: _read_line(stream), ""), ["\n"]):
-            lines.append(line)
-            yield line
-
-    reader = _reader(chain(lines.copy(), continuation()), delimiter, _is_padded(block, delimiter))
+    # The reader reaches the added line only if the block ends inside quotes.
+    reader = _reader(chain(lines, ["\n"]), delimiter, _is_padded(block, delimiter))
     records: list[list[str]] = []
     fields: list[int] = []
     try:
-        while (first := reader.line_num) < line_count:
+        while (first := reader.line_num) < len(lines):
             record = next(reader)
+            if reader.line_num > len(lines):
+                break
             if reader.line_num > first + 1:
                 # A stray quote would otherwise swallow the rows up to the next one.
                 next(_reader(lines[first : reader.line_num], delimiter, strict=True))
@@ -239,8 +264,12 @@ def _split_irregular(block: str, stream: IO[str], delimiter: str, width: int, ro
             has_extra = len(record) > width and count_filled(record[width:])
             fields.append(len(record) if has_extra else min(len(record), width))
     except csv.Error as error:
-        raise DataError(
-            f"Row {row + len(records)} has a quote that is never closed, or a value longer than "
-            f'{csv.field_size_limit():,} characters. Inside quotes, write a quote as "".'
-        ) from error
-    return make_chunk(transpose(records, width), row, fields)
+        raise _unclosed_quote(row + len(records)) from error
+    return make_chunk(transpose(records, width), row, fields), "".join(lines[first:])
+
+
+def _unclosed_quote(row: int) -> DataError:
+    return DataError(
+        f"Row {row} has a quote that is never closed, or a value longer than "
+        f'{csv.field_size_limit():,} characters. Inside quotes, write a quote as "".'
+    )

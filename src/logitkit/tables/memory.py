@@ -26,7 +26,7 @@ from logitkit.tables.request import (
     select_columns,
 )
 from logitkit.tables.value_labels import as_requested, is_labelled
-from logitkit.tables.values import matches
+from logitkit.tables.values import anywhere, matches
 from logitkit.text import preview
 
 nw = LazyModule("narwhals")  # for polars and other libraries
@@ -218,7 +218,7 @@ def to_column(name: str, values: pa.Array | pa.ChunkedArray) -> Any:
 
 def may_be_rounded(numbers: NDArray[Any]) -> bool:
     """Say whether any of `numbers` is too large for float64 to tell it from the next integer."""
-    return bool((np.abs(numbers) >= _EXACT_IN_FLOAT).any())
+    return bool(((numbers >= _EXACT_IN_FLOAT) | (numbers <= -_EXACT_IN_FLOAT)).any())
 
 
 def from_integers(values: pa.Array | pa.ChunkedArray) -> Any:
@@ -232,8 +232,9 @@ def from_integers(values: pa.Array | pa.ChunkedArray) -> Any:
 def with_all_digits(numbers: NDArray[np.float64], text: pa.Array) -> Any:
     """Return `numbers`, parsed from `text`, as integers if all are whole: 1 is not shown as 1.0."""
     if not may_be_rounded(numbers):
-        is_whole = np.isfinite(numbers) & (numbers == np.rint(numbers))
-        return numbers.astype(np.int64) if len(numbers) and is_whole.all() else numbers
+        # NaN differs from itself, so a column with a gap stays as floats too.
+        are_whole = len(numbers) and not anywhere(lambda part: part != np.rint(part), numbers)
+        return numbers.astype(np.int64) if are_whole else numbers
     gaps = np.isnan(numbers)
     digits = pc.replace_substring_regex(text, r"^\+|\.0*$|[,' \t]", "")
     digits = pc.if_else(gaps, pa.scalar(None, text.type), digits)

@@ -15,7 +15,6 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from logitkit.errors import DataError
 from logitkit.tables.atomic import PathLike, protect
@@ -178,6 +177,8 @@ def _stamp(path: str, before: tuple[int, int] | None = None) -> tuple[int, int]:
 
 def _row_groups(path: str) -> list[tuple[int, range | None]]:
     """Cut a Parquet file into runs of row groups, each with the number of rows before it."""
+    import pyarrow.parquet
+
     try:
         about = pyarrow.parquet.read_metadata(path)
     except (OSError, pa.ArrowException):  # not Parquet, or the reader will report it

@@ -25,6 +25,7 @@ from logitkit.tables.request import (
     ReadOptions,
     make_frame,
 )
+from logitkit.tables.sharing import in_threads
 from logitkit.tables.values import NumberReader, Spellings, StrayError, parse_plain
 from logitkit.text import option, plural, preview, tidy
 
@@ -49,6 +50,8 @@ _TOTAL = re.compile(
 SUBTOTAL_ROWS = 10_000
 # A total may differ from the sum by this share of it, because printed numbers are rounded.
 _SUM_TOLERANCE = 1e-6
+# A last row is taken for totals if it is the sum of at least this many numbers other than zero.
+_CONVINCING_TERMS = 8
 # A word such as total or subtotal, anywhere in a cell.
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
 # These words are common levels too, so they mark a footer only in a row that has gaps.
@@ -181,29 +184,36 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
     used = {at: name for name, at in chosen.items() if name not in wanted.excluded}
     unused: set[int] | None = None
 
-    def read(name: str, at: int) -> Any:
-        stored = None if sheet.delimiter else cells[STORED.format(at)]
+    def convert(name: str, text: pa.ChunkedArray) -> Any:
+        stored = None if sheet.delimiter else cells[STORED.format(chosen[name])]
+        return readers[name].read(text, rows, last, stored)
+
+    def attempt(name: str) -> Any:
+        """Return the error of a column too, so that the leftmost one is reported by any thread."""
         try:
-            columns[name] = readers[name].read(cells[str(at)], rows, last, stored)
-        except StrayError as error:
-            if wanted.response not in chosen:
-                raise
-            # A row without a response is not fitted, so a note in it need not stop the fit.
-            is_note = readers[wanted.response].gaps(cells[str(chosen[wanted.response])])
-            is_note = is_note & spelled_as(cells[str(at)], error.words)
-            if not is_note.any():
-                raise
-            cleared = pc.if_else(is_note, "", cells[str(at)])
-            columns[name] = readers[name].read(cleared, rows, last, stored)
-            warn(
-                f"Column {name!r} has stray text in {plural(int(is_note.sum()), 'row')} without a "
-                f"response, starting at row {rows[is_note][0]}. It was read as missing."
-            )
+            return convert(name, cells[str(chosen[name])])
+        except DataError as error:
+            return error
+
+    def finish(name: str, at: int) -> Any:
+        if not isinstance(error := columns[name], DataError):
+            return columns[name]
+        if not isinstance(error, StrayError) or wanted.response not in chosen:
+            raise error
+        # A row without a response is not fitted, so a note in it need not stop the fit.
+        is_note = readers[wanted.response].gaps(cells[str(chosen[wanted.response])])
+        is_note = is_note & spelled_as(cells[str(at)], error.words)
+        if not is_note.any():
+            raise error
+        columns[name] = convert(name, pc.if_else(is_note, "", cells[str(at)]))
+        warn(
+            f"Column {name!r} has stray text in {plural(int(is_note.sum()), 'row')} without a "
+            f"response, starting at row {rows[is_note][0]}. It was read as missing."
+        )
         return columns[name]
 
     for cells, last in _data_rows(sheet, held, request):
         rows = cells[ROW].to_numpy()
-        columns: dict[str, Any] = {}
         if unused is None:
             unnamed = (at for at in held if not sheet.header[at].strip())
             unused = {at for at in unnamed if _is_blank(cells[str(at)]).all()}
@@ -221,7 +231,10 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
             for at in held if originals else used:
                 refuse_garbled(pa.chunked_array([[sheet.header[at]], *cells[str(at)].chunks]))
         present = {name: at for name, at in chosen.items() if at not in unused}
-        frame = make_frame(present, read, len(cells), wanted, row_names)
+        needed = [name for name in present if name not in wanted.excluded]
+        results = in_threads(attempt, needed, cells=len(rows) * len(needed))
+        columns: dict[str, Any] = dict(zip(needed, results, strict=True))
+        frame = make_frame(present, finish, len(cells), wanted, row_names)
         if sheet.is_encoding_assumed:
             frame.attrs[ASSUMED_ENCODING] = WESTERN
         if totals and len(rows):
@@ -298,8 +311,10 @@ class _Totals:
         numbers = {}
         for name in (name for name, column in columns.items() if column.dtype.kind in "iuf"):
             numbers[name] = values = np.asarray(columns[name], dtype=np.float64)
-            self._sums[name] += values.sum(where=np.isfinite(values))
-            self._terms[name] += int(np.count_nonzero(np.abs(values) > 0))
+            total = values.sum()
+            self._sums[name] += total if np.isfinite(total) else values[np.isfinite(values)].sum()
+            if self._terms[name] <= _CONVINCING_TERMS:
+                self._terms[name] += int(np.count_nonzero((values > 0) | (values < 0)))
         for at in np.flatnonzero(rows == self._labelled):
             # In most columns, a total is the sum of the rows above it, or below if it is first.
             others = {n: v[:at] if at else v[1:] for n, v in numbers.items() if abs(v[at]) > 0}
@@ -315,7 +330,8 @@ class _Totals:
         if last and all(abs(self._sums[n] / end - 2) < _SUM_TOLERANCE for n, end in ends.items()):
             # Among a few small numbers, one can be the sum of the others by chance.
             has_gaps = any(pd.isna(np.asarray(column[-1:])).any() for column in columns.values())
-            if sum(self._terms[name] - 1 for name in ends) >= (4 if has_gaps else 8):
+            needed = _CONVINCING_TERMS // 2 if has_gaps else _CONVINCING_TERMS
+            if sum(self._terms[name] - 1 for name in ends) >= needed:
                 evidence = f"in column {next(iter(ends))!r} it is the sum of the rest"
                 raise _totals_error(rows[-1], evidence, 1)
 

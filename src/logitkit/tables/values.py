@@ -19,7 +19,7 @@ from logitkit.text import option, plural, preview
 # With more stray spellings than this in a column, an error does not offer to make them missing.
 _MOST_ADVISED = 10
 # This many cells at the top of a column are tested first, which usually saves testing them all.
-_PROBED_ROWS = 100
+PROBED_ROWS = 100
 # The currency signs that a number may carry.
 _CURRENCY = "[$€£¥₹]"
 
@@ -84,6 +84,22 @@ def among(text: pa.Array, spellings: Any) -> Mask:
     return as_mask(pc.is_in(text, pa.array(list(spellings), text.type)))
 
 
+def characters(text: pa.Array | pa.ChunkedArray) -> bytes:
+    """Return all the entries of `text` end to end, in UTF-8, as Arrow already stores them."""
+    pieces, kind = [], np.int32 if text.type == pa.string() else np.int64
+    for chunk in filter(len, text.chunks if isinstance(text, pa.ChunkedArray) else [text]):
+        _, starts, data = chunk.buffers()
+        starts = np.frombuffer(starts, kind, chunk.offset + len(chunk) + 1)
+        pieces.append(data[starts[chunk.offset] : starts[-1]])
+    return b"".join(pieces)
+
+
+def may_hold(text: pa.Array | pa.ChunkedArray, marks: str) -> bool:
+    """Say whether any of the ASCII `marks` may be in `text`, without going through its entries."""
+    stored = characters(text)
+    return any(mark in stored for mark in marks.encode())
+
+
 def _pattern(decimal: str, thousands: str) -> str:
     grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+" for mark in (thousands, " ", "'"))
     lakhs = rf"[1-9]\d?(?:{thousands}\d\d)+{thousands}\d{{3}}"
@@ -106,13 +122,29 @@ _REWRITES = (
 )
 
 
-def parse_plain(text: pa.Array) -> NDArray[np.float64] | None:
+def anywhere(test: Callable[[Any], Mask], column: Any) -> bool:
+    """Say whether `test` marks any cell of `column`. Its first few cells usually settle that."""
+    return bool(test(column[:PROBED_ROWS]).any() or test(column[PROBED_ROWS:]).any())
+
+
+def parse_plain(text: pa.Array | pa.ChunkedArray) -> NDArray[np.float64] | None:
     """Parse a column that a program wrote, or return None if it needs a closer look."""
+    chunks = text.chunks if isinstance(text, pa.ChunkedArray) else [text]
+    numbers, done = np.empty(len(text)), 0
     try:
-        text[:_PROBED_ROWS].cast(pa.float64())  # fail early: a failing cast still reads every cell
-        return np.array(text.cast(pa.float64()))
+        text[:PROBED_ROWS].cast(pa.float64())  # fail early: a failing cast still reads every cell
+        for chunk in chunks:
+            numbers[done : done + len(chunk)] = chunk.cast(pa.float64())
+            done += len(chunk)
     except pa.ArrowInvalid:
         return None
+    return numbers
+
+
+def without(text: pa.Array | pa.ChunkedArray, spellings: Collection[str]) -> Any:
+    """Make the entries of `text` null that are among `spellings`."""
+    is_absent = pc.is_in(text, pa.array(list(spellings), text.type))
+    return pc.if_else(is_absent, pa.scalar(None, text.type), text)
 
 
 def sentinels(spellings: Collection[str]) -> list[float]:
@@ -149,6 +181,15 @@ class Spellings:
         return self.valid[mark] & ~self.valid[_OTHER[mark]]
 
 
+def _has_point(text: pa.Array | pa.ChunkedArray) -> bool:
+    def marked(cells: Any) -> Mask:
+        if not may_hold(cells, "."):
+            return np.zeros(len(cells), bool)
+        return as_mask(pc.match_substring(cells, "."))
+
+    return anywhere(marked, text)
+
+
 class NumberReader:
     """Reads the numbers of one column, holding every chunk to the same decimal mark and unit."""
 
@@ -165,16 +206,16 @@ class NumberReader:
         """Say whether `numbers`, parsed with a decimal point, can stand without more checks."""
         if self.has_percentages:
             return False
-        if self._mark != "." and pc.any(pc.match_substring(text, ".")).as_py():
+        if self._mark != "." and _has_point(text):
             if self._mark == ",":
                 return False
             # The text or the file must show that a point marks decimals, and not thousands.
-            if not matches(text[:_PROBED_ROWS], r"[-+]?\d*\.(\d{0,2}|\d{4,})").any():
+            if not matches(text[:PROBED_ROWS], r"[-+]?\d*\.(\d{0,2}|\d{4,})").any():
                 marks = self._file_marks()
                 if marks != {"."} and (marks or self._delimiter != ","):
                     return False
             self._mark = "."
-        if (np.abs(numbers) > 0).any():
+        if anywhere(lambda part: np.abs(part) > 0, numbers):
             self._units.setdefault("", "plain numbers")
         return True
 

@@ -1,15 +1,13 @@
 """Write tables as one CSV or Parquet file, in bounded memory, and whole or not at all."""
 
-import csv
 import gzip
 import os
-import re
 import shutil
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +15,6 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from logitkit.errors import DataError, naming, warn
 from logitkit.tables.atomic import replacing
@@ -29,7 +26,9 @@ from logitkit.tables.request import (
     FileChunk,
     ReadOptions,
 )
+from logitkit.tables.sharing import in_threads
 from logitkit.tables.stored_times import clock_text
+from logitkit.tables.values import characters, may_hold
 from logitkit.text import fold, preview
 
 # These endings are refused for output, since CSV text under such a name would look like a damaged
@@ -41,7 +40,9 @@ _NOT_WRITTEN = (
 # A spreadsheet runs a cell that starts like this.
 _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
 # A spreadsheet may split a cell at these, even if the file's delimiter is a comma.
-_SPLITS_IN_SPREADSHEET = re.compile("[;\t\r]")
+_SPLITS_IN_SPREADSHEET = ";\t\r"
+# Rows are turned into lines of text this many at a time, in as many threads as there are.
+_ROWS_AT_ONCE = 16_384
 # A signed number, or a lone sign, starts like a formula but is harmless.
 _SIGNED_NUMBER = r"^[-+](?:(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)?$"
 
@@ -56,10 +57,10 @@ def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | No
     """Write the `original` of each chunk, in the format that the destination's name implies."""
     if destination is None or os.fspath(destination) == "-":
         # The next program in a pipe could not tell half a table from a whole one.
-        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:
+        with tempfile.TemporaryFile() as held:
             _write_csv(chunks, held, ",")
             held.seek(0)
-            return shutil.copyfileobj(held.buffer, sys.stdout.buffer)  # type: ignore[type-var]
+            return shutil.copyfileobj(held, sys.stdout.buffer)
     name = Path(destination).name.lower()
     if name.endswith(_NOT_WRITTEN):
         raise DataError(f"Cannot write {name!r} in its format. Use a .csv or .parquet name.")
@@ -67,24 +68,53 @@ def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | No
         if name.endswith(".parquet"):
             return _write_parquet((chunk.original for chunk in chunks), scratch)
         opener: Any = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
-        with opener(scratch, "wt", encoding="utf-8", newline="") as file:
+        with opener(scratch, "wb") as file:
             _write_csv(chunks, file, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
 
 
-def _write_csv(chunks: Iterator[FileChunk], file: IO[str], delimiter: str) -> None:
-    plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+def _write_csv(chunks: Iterator[FileChunk], file: IO[bytes], delimiter: str) -> None:
     for index, (_, table, verbatim, _) in enumerate(chunks):
-        header = [[pa.array([name]) for name in table.column_names]] if index == 0 else []
-        for columns in (*header, table.columns):
-            cells = [_as_text(column, at >= verbatim) for at, column in enumerate(columns)]
-            for row in zip(*cells, strict=True):
-                (quoted if _SPLITS_IN_SPREADSHEET.search("".join(row)) else plain).writerow(row)
+        lines = partial(_as_lines, delimiter=delimiter, verbatim=verbatim)
+        if index == 0:
+            names = table.column_names
+            file.write(lines(pa.table([[name] for name in names], names)))
+        pieces = [table.slice(at, _ROWS_AT_ONCE) for at in range(0, len(table), _ROWS_AT_ONCE)]
+        file.writelines(in_threads(lines, pieces, cells=len(table) * table.num_columns))
 
 
-def _as_text(column: pa.Array | pa.ChunkedArray, guard: bool) -> Any:
+def _as_lines(table: pa.Table, delimiter: str, verbatim: int) -> bytes:
+    """Return the rows of `table` as CSV. Its first `verbatim` columns go back as they were typed.
+
+    Arrow's own writer quotes either all text or none.
+    """
+    columns = [_as_text(column, at >= verbatim) for at, column in enumerate(table.columns)]
+    columns = _quoted(columns, delimiter)
+    columns[-1] = pc.binary_join_element_wise(columns[-1], "", "\n")
+    return characters(pc.binary_join_element_wise(*columns, delimiter))
+
+
+def _quoted(columns: list[Any], delimiter: str) -> list[Any]:
+    """Quote the cells that need it, and all those of a row that a spreadsheet might split."""
+    special = f'{delimiter}"\n'
+    suspect = [
+        at for at, one in enumerate(columns) if may_hold(one, special + _SPLITS_IN_SPREADSHEET)
+    ]
+    rows = [pc.match_substring_regex(columns[at], f"[{_SPLITS_IN_SPREADSHEET}]") for at in suspect]
+    if len(columns) == 1:
+        rows.append(pc.equal(columns[0], ""))  # or the row would be an empty line
+    rows = [marks for marks in rows if pc.any(marks).as_py()]
+    columns = list(columns)
+    for at in range(len(columns)) if rows else suspect:
+        cells = columns[at]
+        marks = reduce(pc.or_, rows, pc.match_substring_regex(cells, f"[{special}]"))
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        columns[at] = pc.if_else(marks, quoted, cells)
+    return columns
+
+
+def _as_text(column: pa.ChunkedArray, guard: bool) -> pa.Array | pa.ChunkedArray:
     if pa.types.is_duration(column.type):  # Arrow would write a count of microseconds
-        return ["" if one is None else clock_text(one) for one in column.to_pylist()]
+        return pa.array(["" if one is None else clock_text(one) for one in column.to_pylist()])
     try:
         text = column.cast(pa.string()).fill_null("")
     except pa.ArrowException:  # lists, structs and raw bytes have no cast to text
@@ -95,10 +125,12 @@ def _as_text(column: pa.Array | pa.ChunkedArray, guard: bool) -> Any:
         # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
         guarded = pc.replace_substring_regex(text, _FORMULA_START, r"'\0")
         text = pc.if_else(pc.match_substring_regex(text, _SIGNED_NUMBER), text, guarded)
-    return text.to_numpy(zero_copy_only=False).tolist()
+    return text
 
 
 def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
+    import pyarrow.parquet
+
     first = next(tables)
     schema = first.schema.remove_metadata()
     if len(set(schema.names)) < len(schema):
