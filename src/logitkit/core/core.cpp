@@ -3,6 +3,7 @@
 // Nothing here allocates, keeps state or starts a thread. kernels.py checks the type and length of
 // every array, and an output that is summed into starts as zeros.
 #include "grouped.h"
+#include "lasso.h"
 #include "matrices.h"
 #include "solvers.h"
 
@@ -339,12 +340,14 @@ EXPORT Size lk_descend_gram(const QuadraticModel& model, Size sweeps, Size is_si
   });
 }
 
-EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const Design& d, Size ones,
-                               const Size* places, Size classes, const double* weights,
-                               const double* probabilities) {
-  auto descend = classes == 1 ? descend_columns<true> : descend_columns<false>;
-  bool is_valid = descend(model, sweeps, d, ones, places, classes, weights, probabilities);
-  return is_valid ? DONE : BAD_SPARSE_INDEX;
+EXPORT Size lk_pack_columns(const WorkingColumns& w, const Design& d, const Size* columns,
+                            const double* pulls, double* diagonal, double* work) {
+  auto pack = w.classes == 1 ? pack_columns<true> : pack_columns<false>;
+  return pack(w, d, columns, pulls, diagonal, work) ? DONE : BAD_SPARSE_INDEX;
+}
+
+EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const WorkingColumns& w) {
+  return (w.classes == 1 ? descend_columns<true> : descend_columns<false>)(model, sweeps, w), DONE;
 }
 
 // out[i] = codes[k], where k counts the edges below x[i]. `size` is a power of two, and the last of

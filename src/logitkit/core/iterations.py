@@ -10,7 +10,7 @@ import numpy as np
 from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import Descriptor, checked
 from logitkit.core.library import library
-from logitkit.core.pointers import FLOAT64, INT64, ascending, read, write
+from logitkit.core.pointers import FLOAT64, INT64, address, read, write
 
 # Rows are padded to a multiple of this many doubles, which fill the widest SIMD vector.
 PADDING = 8
@@ -24,7 +24,7 @@ class QuadraticModel:
 
     def __init__(self, terms: Sequence[Floats], extra: int, kernel: Any, *arguments: Any) -> None:
         self._terms = np.array(terms, np.float64).reshape(5, size := len(terms[0]))
-        self._states, self._progress = np.zeros((2, size + extra)), np.zeros(2)
+        self._states, self._progress = np.zeros((2, size + extra)), np.zeros(3)
         self._states[:, :size] = self._terms[1]
         self.target = self._states[0, :size]  # start + d
         arrays = self._terms, self._states, self._progress[None]
@@ -45,25 +45,13 @@ class QuadraticModel:
         return cls(terms, size, library().lk_descend_gram, is_single, values, room)
 
     @classmethod
-    def of_columns(
-        cls,
-        terms: Sequence[Floats],
-        columns: Descriptor,
-        ones: bool,
-        places: Integers,
-        weights: Floats,
-        probabilities: Floats | None,
-    ) -> "QuadraticModel":
-        """``H`` is never formed; see `descend_columns` in solvers.h."""
-        classes, rows = shape = len(weights), columns.width
-        if len(places) != len(terms[0]) or (probabilities is None) != (classes == 1):
-            raise ValueError("Expected a place for each coordinate, and probabilities of classes.")
-        chosen = ascending(places, classes * (ones + columns.rows))
-        by_row = read(weights, shape), read(probabilities, shape)
-        arguments = columns.fields, ones, chosen, classes, *by_row
-        return cls(
-            terms, (classes + (classes > 1)) * rows, library().lk_descend_columns, *arguments
-        )
+    def of_columns(cls, terms: Sequence[Floats], columns: "WorkingColumns") -> "QuadraticModel":
+        """``H`` is never formed; see `descend_columns` in lasso.h."""
+        (size, classes), rows = columns.border.shape, columns.rows
+        if size != len(terms[0]):
+            raise ValueError("Expected a column for each coordinate.")
+        extra = classes + (classes + (classes > 1)) * rows
+        return cls(terms, extra, library().lk_descend_columns, columns)
 
     def descend(self, sweeps: int) -> float:
         """Sweep the coordinates `sweeps` times. Return how far the value has fallen in all."""
@@ -74,6 +62,61 @@ class QuadraticModel:
     @property
     def gain(self) -> float:
         return -float(self._progress[1])
+
+    @property
+    def violation(self) -> float:
+        """The largest slope that the last sweep met, as a share of its coordinate's penalty."""
+        return float(self._progress[2])
+
+
+class WorkingColumns:
+    """Some columns of a design, weighted and packed for sweeps; see the same name in lasso.h.
+
+    `transposed` has a row for each column, of `counts` entries. Coordinate ``j`` is the coefficient
+    of ``columns[j]`` in class ``lines[j]``. `weights` and `probabilities` have a line for each
+    class. `diagonal` is the Hessian's, and `border` is its block of coordinates by intercepts.
+    """
+
+    def __init__(
+        self,
+        transposed: Descriptor,
+        counts: Integers,
+        columns: Integers,
+        lines: Integers,
+        weights: Floats,
+        probabilities: Floats | None,
+    ) -> None:
+        size, classes, self.rows = len(columns), len(weights), transposed.width
+        if counts.shape != (transposed.rows,) or (probabilities is None) != (classes == 1):
+            raise ValueError("Expected a count for each column, and probabilities of classes.")
+        if min(columns.min(initial=0), lines.min(initial=0)) < 0 or lines.max(initial=0) >= classes:
+            raise ValueError("A coordinate's column or class is out of range.")
+        counts = counts[columns].clip(0)
+        starts, shape = np.append(0, counts.cumsum()), (classes, self.rows)
+        roots = shares = np.sqrt(weights)
+        pulls = None
+        if probabilities is not None:
+            shares = np.sqrt(probabilities)
+            pulls = read((shares * roots).T, shape[::-1])
+        self.diagonal, self.border = np.empty(size), np.zeros((size, classes))
+        self.lengths = np.empty(size)
+        self._held = [
+            read(starts, (size + 1,), INT64),
+            read(lines, (size,), INT64),
+            read(roots, shape),
+            read(shares, shape),
+            write(np.empty(starts[-1], np.uint32)),
+            write(np.empty(starts[-1], np.float32)),
+            write(self.lengths),
+            write(self.border),
+        ]
+        # ctypes passes this attribute in place of the object.
+        self._as_parameter_ = struct.pack(
+            "11q", size, self.rows, classes, *map(address, self._held)
+        )
+        given = self, transposed.fields, read(columns, (size,), INT64), pulls
+        work = np.empty(2 * counts.max(initial=0))
+        checked(library().lk_pack_columns(*given, write(self.diagonal), write(work)))
 
 
 class DualAscent:

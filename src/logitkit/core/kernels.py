@@ -9,7 +9,7 @@ import numpy as np
 
 from logitkit.arrays import Array, Floats, Integers
 from logitkit.core.library import library
-from logitkit.core.pointers import ascending, in_place, read, write
+from logitkit.core.pointers import address, ascending, in_place, read, write
 from logitkit.errors import DataError
 
 # The dtypes that the core reads without a copy, with the numbers that design.h gives them.
@@ -95,9 +95,7 @@ class Descriptor:
 
     def _hold(self, pointer: Any) -> int:
         self._held.append(pointer)
-        return (
-            (pointer.value or 0) if type(pointer) is ctypes.c_void_p else ctypes.addressof(pointer)
-        )
+        return address(pointer)
 
     def _dense_fields(
         self, values: Array | list[Array], centre: Floats, spread: Floats

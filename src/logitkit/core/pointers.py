@@ -30,6 +30,11 @@ def read(array: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any] = FLO
     return _Start.from_buffer(array) if flags.writeable else array.ctypes.data_as(ctypes.c_void_p)
 
 
+def address(pointer: Any) -> int:
+    """Where a pointer from `read` or `write` points, for a field of a structure."""
+    return (pointer.value or 0) if type(pointer) is ctypes.c_void_p else ctypes.addressof(pointer)
+
+
 def in_place(array: Floats, shape: tuple[int, ...]) -> Any:
     if array.shape != shape or array.dtype != FLOAT64:
         raise ValueError(f"Expected float64 values of shape {shape}.")

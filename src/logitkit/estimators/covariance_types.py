@@ -107,7 +107,7 @@ class UnevenQuasi(CovarianceType):
 
 
 def _scaled(estimate: Estimate, plain: Floats, dispersion: float) -> Floats:
-    """Multiply the variance that the rows cause by `dispersion`, but not that which groups cause."""
+    """Multiply the variance that rows cause by `dispersion`, but not that which groups cause."""
     if not (estimate.random and estimate.random.fit and dispersion > 1):
         return plain * math.sqrt(dispersion)
     within = np.zeros((estimate.mapping.likelihood.size, len(estimate.objective.free)))

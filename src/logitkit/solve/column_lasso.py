@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.arrays import Floats, Integers
-from logitkit.core.iterations import QuadraticModel
+from logitkit.core.iterations import QuadraticModel, WorkingColumns
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.families.likelihood import HessianRequest
 from logitkit.lazy import sp
@@ -24,7 +24,7 @@ from logitkit.solve.quadratic import linear_gain, solve_by_coordinates
 
 # A zero whose gradient is this share of its penalty may well have to move in the next step.
 NEARLY_ACTIVE = 0.9
-# Near the optimum, where the quadratic model is accurate, they go on down to this share.
+# Near the optimum, sweeps go on until they add less than this share of a step's gain.
 TIGHT_SHARE = 0.01
 # Coordinate descent is allowed at least this many sweeps before a Hessian takes over.
 FEWEST_SWEEPS = 20
@@ -36,6 +36,11 @@ CHOLESKY_SPEED = 10
 MOST_DAMPING = 0.3
 # Once the gap is within this factor of its target, sweeps may stop at a negligible gain.
 NEARLY_CERTIFIED = 10
+# Sweeps also stop once they have cut the worst violation of optimality to this share.
+REDUCTION = 0.1
+# A combination of the intercepts with less than this share of their curvature changes nothing.
+NO_CURVATURE = 1e-10
+# Asks a pass for each row's curvature, in place of a Hessian.
 BY_ROW = HessianRequest(by_row=True)
 
 
@@ -50,6 +55,9 @@ class ColumnLasso:
 
     No Hessian is formed, so a sweep costs only the non-zeros of the working set. That solves the
     model roughly, so the duality gap must confirm the answer.
+
+    Columns such as those of common words are all correlated with the intercept, and would make
+    sweeps crawl. So the intercepts are eliminated from the model, which centres every column.
     """
 
     is_slow = False  # whether the steps for this penalty cost more than the Hessian's factor would
@@ -62,12 +70,12 @@ class ColumnLasso:
         assert objective.source.in_memory is not None
         self._block = objective.source.in_memory
         design = self._block.design
-        self._ones = isinstance(design, Stacked) and design.dense is None
-        if isinstance(design, Stacked) and design.sparse and self._ones:
-            self._matrix = design.sparse.csc()
+        if isinstance(design, Stacked) and design.sparse and design.dense is None:
+            matrix = design.sparse.csc()
         else:
-            self._matrix = sp.csc_array(design.explicit())
-        self._columns = Explicit(self._matrix.T)
+            matrix = sp.csc_array(design.explicit())[:, 1:]
+        self._columns, self._counts = Explicit(matrix.T), np.diff(matrix.indptr)
+        self._rng = np.random.default_rng(0)
 
     def retarget(self, objective: Objective) -> None:
         self.objective, self.is_slow, self._sweeps = objective, False, 0
@@ -80,45 +88,42 @@ class ColumnLasso:
         return was_lower
 
     def step(self, point: Point) -> Step:
-        objective = self.objective
-        violations = violations_of(objective, point)
-        active, needed = np.count_nonzero(violations == np.inf), np.count_nonzero(violations > 1)
-        floor = NEARLY_ACTIVE
-        if (most := 2 * active + FIRST_WORKING_SET) < needed:
-            floor = np.partition(violations, -most - 1)[-most - 1]
-        places = np.flatnonzero(violations > floor)
-        if not len(places):  # there is no intercept, and the penalty holds the rest at zero
-            return Step(np.zeros(len(violations)), 0.0, 0.0)
+        objective, likelihood = self.objective, self.objective.likelihood
+        places = self._working_set(point)
         weights, probabilities = self._curvature(np.concatenate(point.hessian, axis=1))
-        variances = weights if probabilities is None else weights * (1 - probabilities + 1e-16)
-        terms = [
-            one[places]
-            for one in (point.gradient, point.parameters, objective.ridge, objective.lasso)
-        ]
-        model = QuadraticModel.of_columns(
-            [*terms, self._diagonal(places, variances)],
-            self._columns.core,
-            self._ones,
-            places,
-            weights,
-            probabilities,
+        lines, columns = np.divmod(places, likelihood.width)
+        working = WorkingColumns(
+            self._columns.core, self._counts, columns - 1, lines, weights, probabilities
         )
+        intercepts = likelihood.width * np.arange(likelihood.equations)
+        whitening = _intercepts_whitening(weights, probabilities, objective.is_free[intercepts])
+        border, pull = working.border, point.gradient[intercepts] @ whitening
+        border[:] = border @ whitening
+        gradient = point.gradient[places] - border @ pull
+        diagonal = working.diagonal - np.square(border).sum(axis=1)
+        diagonal = np.maximum(diagonal, NO_CURVATURE * working.lengths**2)
+        start, lasso = point.parameters[places], objective.lasso[places]
+        terms = gradient, start, objective.ridge[places], lasso, diagonal
+        model = QuadraticModel.of_columns(terms, working)
+
         target = self._stop.target(point.value)
         gap = duality_gap(objective, point) / (CERTIFIED_GAP * point.value)
         share = min(LOOSE_SHARE, max(TIGHT_SHARE, 3 * self._damping))
         budget = MOST_SWEEPS
         if self._may_hand_over:
             budget = self._sweeps_per_factorisation(places) - self._sweeps
-        is_solved = solve_by_coordinates(
-            model,
-            share,
-            (gap <= NEARLY_CERTIFIED) * target**2 / 4,
-            min(max(budget, 1), MOST_SWEEPS),
-        )
+        negligible = target**2 / 4 if gap <= NEARLY_CERTIFIED else 0.0
+        violation = REDUCTION * _worst_violation(gradient, start, lasso)
+        if gap > 1:
+            violation = max(violation, CERTIFIED_GAP / 3)
+        most = min(max(budget, 1), MOST_SWEEPS)
+        is_solved = solve_by_coordinates(model, share, negligible, most, violation)
         self.is_slow = not is_solved and budget < MOST_SWEEPS
         self._sweeps += model.sweeps
+
         moved = point.parameters.copy()
         moved[places] = model.target
+        moved[intercepts] -= whitening @ (pull + (model.target - start) @ border)
         direction = median_centred(objective, moved) - point.parameters
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
@@ -128,12 +133,26 @@ class ColumnLasso:
             distance = min(distance, target)  # more digits would take too long
         return Step(direction, gain, distance if gap <= 1 else max(distance, 2 * target))
 
+    def _working_set(self, point: Point) -> Integers:
+        """The parameters that may move, but for the intercepts.
+
+        They are shuffled, because neighbouring columns tend to be alike and that slows sweeps.
+        """
+        violations = violations_of(self.objective, point)
+        violations[:: self.objective.likelihood.width] = 0.0
+        places = np.flatnonzero(violations > NEARLY_ACTIVE)
+        violations = violations[places]
+        most = 2 * np.count_nonzero(violations == np.inf) + FIRST_WORKING_SET
+        if most < np.count_nonzero(violations > 1):
+            places = places[np.argpartition(-violations, most)[:most]]
+        return self._rng.permutation(places)
+
     def _sweeps_per_factorisation(self, places: Integers) -> int:
         likelihood = self.objective.likelihood
-        columns = np.maximum(places % likelihood.width - self._ones, 0)
-        entries = float(np.diff(self._matrix.indptr)[columns].sum() + len(places))
+        columns = places % likelihood.width - 1
+        entries = float(self._counts[columns].sum() + len(places))
         size = np.count_nonzero(np.bincount(columns)) * likelihood.equations
-        gram = entries**2 / self._block.design.rows + self._matrix.nnz
+        gram = entries**2 / self._block.design.rows + self._columns.entries
         return FEWEST_SWEEPS + int((gram + float(size) ** 3 / CHOLESKY_SPEED) / max(entries, 1))
 
     def _curvature(self, by_row: Floats) -> tuple[Floats, Floats | None]:
@@ -147,12 +166,22 @@ class ColumnLasso:
         by_row[block.response, np.arange(block.design.rows)] += share
         return by_row * block.row_weights(), by_row / (1 + share)
 
-    def _diagonal(self, places: Integers, variances: Floats) -> Floats:
-        equations, columns = np.divmod(places, self.objective.likelihood.width)
-        distinct, at = np.unique(columns - self._ones, return_inverse=True)
-        chosen = self._matrix[:, distinct[distinct >= 0]].T
-        chosen.data **= 2
-        sums = chosen @ variances.T
-        if distinct[0] < 0:
-            sums = np.vstack([variances.sum(axis=1), sums])
-        return np.asarray(sums[at, equations])
+
+def _intercepts_whitening(weights: Floats, probabilities: Floats | None, is_free: Floats) -> Floats:
+    """Return ``T`` such that ``T @ T.T`` is a generalised inverse of the intercepts' Hessian."""
+    if probabilities is None:
+        return (is_free / math.sqrt(weights.sum()))[None]
+    between = weights @ probabilities.T
+    np.fill_diagonal(between, 0.0)
+    own = between.sum(axis=1)
+    scales = is_free / np.sqrt(own)
+    sizes, axes = np.linalg.eigh((np.diag(own) - between) * np.outer(scales, scales))
+    return np.asarray(
+        scales[:, None] * axes / np.sqrt(np.where(sizes > NO_CURVATURE, sizes, np.inf))
+    )
+
+
+def _worst_violation(gradient: Floats, parameters: Floats, lasso: Floats) -> float:
+    """The steepest way downhill along a penalised coordinate, as a share of its penalty."""
+    slopes = np.abs(gradient + np.sign(parameters) * lasso) - np.where(parameters == 0, lasso, 0.0)
+    return float((slopes[lasso > 0] / lasso[lasso > 0]).max(initial=0.0))

@@ -84,10 +84,13 @@ def linear_gain(gradient: Floats, start: Floats, step: Floats, lasso: Floats) ->
     return -float(gradient[moved] @ step + lasso[moved] @ growth)
 
 
-def solve_by_coordinates(model: QuadraticModel, share: float, negligible: float, most: int) -> bool:
+def solve_by_coordinates(
+    model: QuadraticModel, share: float, negligible: float, most: int, violation: float = 0.0
+) -> bool:
     """Sweep until the last third of the sweeps adds only `share` of the gain, or a negligible gain.
 
-    Return whether that took fewer than `most` sweeps.
+    Stop too once no slope exceeds the share `violation` of its penalty. Return whether that took
+    fewer than `most` sweeps.
     """
     counts, gains = [0], [0.0]
     while (done := counts[-1]) < most:
@@ -96,6 +99,8 @@ def solve_by_coordinates(model: QuadraticModel, share: float, negligible: float,
         gains.append(gain := model.descend(sweeps))
         earlier = gains[bisect_right(counts, 2 * done / 3) - 1]
         if abs(gain - earlier) <= max(share * gain, min(negligible, gain / 5)):
+            return True
+        if model.violation < violation:
             return True
         if gain <= 0 and done > 8 * FEWEST_SWEEPS:  # only rounding error is left
             return True
