@@ -62,7 +62,7 @@ EXPORT Size lk_scores(char* memory, Size bytes, const Design& d, Size classes, c
     if (!scratch.ready()) return scratch.needed();
     return each_tile(d, x.tile, [&](Size at, Size n) { return x.scores(at, n, coef, out + at); });
   }
-  ClassProducts x(d, classes, scratch);
+  ClassProducts<double> x(d, classes, scratch);
   if (!scratch.ready()) return scratch.needed();
   x.prepare(coef);
   return each_tile(d, x.tile, [&](Size start, Size count) {
@@ -83,7 +83,7 @@ EXPORT Size lk_sums(char* memory, Size bytes, const Design& d, Size classes, con
     if (!scratch.ready()) return scratch.needed();
     return each_tile(d, x.tile, [&](Size i, Size n) { return x.add_sums(i, n, values + i, out); });
   }
-  ClassProducts x(d, classes, scratch);
+  ClassProducts<double> x(d, classes, scratch);
   if (!scratch.ready()) return scratch.needed();
   x.prepare(nullptr);
   Size status = each_tile(d, x.tile, [&](Size start, Size count) {
@@ -258,25 +258,28 @@ static double softmax_rows(Size count, Size classes, Matrix<double> values, cons
 // classes x rows. Those three and `weights` may be null.
 EXPORT Size lk_softmax(char* memory, Size bytes, const Design& d, Size classes, const double* coef,
                        const Line& labels, const double* weights, const double* offset,
-                       double* loss, double* gradient, double* probabilities, double* residuals) {
-  Scratch scratch(memory, bytes);
-  ClassProducts x(d, classes, scratch);
-  double* buffer = scratch.take(x.tile);
-  if (!scratch.ready()) return scratch.needed();
-  x.prepare(coef);
-  Doubles strays = 0;
-  Size status = each_tile(d, x.tile, [&](Size start, Size count) {
-    x.load(start, count, offset);
-    if (!x.add_scores(coef)) return false;
-    *loss += softmax_rows(count, classes, x.values, read(labels, start, nullptr, count, buffer),
-                          weights ? weights + start : x.ones,
-                          {probabilities ? probabilities + start : nullptr, d.rows}, strays);
-    for (Size k = 0; residuals && k < classes; k++)
-      for (Size i = 0; i < count; i++) residuals[k * d.rows + start + i] = x.values[k][i];
-    return x.add_sums(gradient);
+                       Size is_single, double* loss, double* gradient, double* probabilities,
+                       double* residuals) {
+  return in_precision(is_single, [&]<class T>(T) -> Size {
+    Scratch scratch(memory, bytes);
+    ClassProducts<T> x(d, classes, scratch);
+    double* buffer = scratch.take(x.tile);
+    if (!scratch.ready()) return scratch.needed();
+    x.prepare(coef);
+    Doubles strays = 0;
+    Size status = each_tile(d, x.tile, [&](Size start, Size count) {
+      x.load(start, count, offset);
+      if (!x.add_scores(coef)) return false;
+      *loss += softmax_rows(count, classes, x.values, read(labels, start, nullptr, count, buffer),
+                            weights ? weights + start : x.ones,
+                            {probabilities ? probabilities + start : nullptr, d.rows}, strays);
+      for (Size k = 0; residuals && k < classes; k++)
+        for (Size i = 0; i < count; i++) residuals[k * d.rows + start + i] = x.values[k][i];
+      return x.add_sums(gradient);
+    });
+    x.finish(gradient);
+    return total(strays) > 0 ? BAD_LABEL : status;
   });
-  x.finish(gradient);
-  return total(strays) > 0 ? BAD_LABEL : status;
 }
 
 EXPORT Size lk_cholesky(Size n, const double* matrix, double damping, double* scale,

@@ -41,7 +41,9 @@ struct Design {
   // How many rows to work on at once, so that they are still in cache for a second read.
   Size tile_rows(Size classes) const {
     Size per_row = first_sparse() + entries / max(rows, 1) + classes;
-    Size count = min(max(28000 / per_row / 16 * 16, classes == 1 ? 16 : 32), 512);
+    // Each tile reads all the coefficients and writes all the sums, so many classes need many rows.
+    Size fewest = classes == 1 ? 16 : min(max(round_up(classes, 16), 32), 128);
+    Size count = min(max(28000 / per_row / 16 * 16, fewest), 512);
     // Columns are read in runs, which must be long enough for the prefetcher.
     if (dense && !by_row) count = per_row > 400 ? (classes == 1 ? 4096 : 128) : 512;
     if (dense && !by_row && classes > 1) count = min(count, 256);

@@ -290,10 +290,14 @@ class Descriptor:
         weights: Floats | None,
         offset: Floats | None,
         *,
+        rough: bool = False,
         residuals: bool = False,
         per_row: bool = False,
     ) -> Pass:
-        """`coef` and the gradient are width x classes."""
+        """`coef` and the gradient are width x classes.
+
+        If `rough`, the dense columns are multiplied in single precision.
+        """
         rows, classes, labels = self.rows, coef.shape[1], _readable(labels)
         if labels.shape != (rows,) or not classes:
             raise ValueError(f"Expected {rows} labels, and at least one class.")
@@ -303,7 +307,7 @@ class Descriptor:
             library().lk_softmax,
             *(classes, read(coef, gradient.shape), struct.pack("3q", *_line(labels))),
             *(read(weights, (rows,)), read(offset, (rows, classes))),
-            *(ctypes.byref(loss), write(gradient), *map(write, tables)),
+            *(rough, ctypes.byref(loss), write(gradient), *map(write, tables)),
         )
         probabilities, slopes = (table if table is None else table.T for table in tables)
         return Pass(loss.value, gradient, slopes, probabilities)

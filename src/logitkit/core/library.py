@@ -24,7 +24,7 @@ _SIGNATURES = {
     "gram": "i pip p pipi iip",
     "load": "i pip pip pi ip",
     "binary": "i pip pppp i ppppp",
-    "softmax": "i pip ipppp pppp",
+    "softmax": "i pip ipppp i pppp",
     "cholesky": "i ipdpp",
     "cholesky_solve": "v ippip",
     "invert_upper": "v ipp",

@@ -24,6 +24,8 @@ struct Matrix {
 
 // How much of a line inner() works on at once: nine such pieces fit in the first-level cache.
 constexpr Size DEPTH_BYTES = 2560;
+// In single precision a smaller share of a sum is left out, since its products would be denormal.
+constexpr double NEGLIGIBLE_SHARE = 1e-14;
 
 template <class T, int M, int N>
 void outer_block(Size count, Size depth, const T* a, Size a_line, Size a_depth, Matrix<T> b,
@@ -216,6 +218,8 @@ class Tile {
 };
 
 // Products of tiles of rows with a matrix. Outside, coefficients and sums are width x classes.
+// The dense products of a tile are in precision T, and tiles are added up in double precision.
+template <class T>
 class ClassProducts {
  public:
   const Size tile;
@@ -228,8 +232,9 @@ class ClassProducts {
         d(design),
         classes(count),
         x(d, {nullptr, d.width()}, tile, d.by_row, scratch),
-        slopes(Matrix<double>::of(classes, x.width, scratch)),
-        dense_sums(Matrix<double>::of(classes, x.width, scratch)),
+        slopes(Matrix<T>::of(classes, x.width, scratch)),
+        rounded(Matrix<float>::of(sizeof(T) == 4 ? classes : 0, tile, scratch)),
+        dense_sums(Matrix<double>::of(classes, round_up(x.width, LANES<T>), scratch)),
         one_row(scratch.take(classes)) {
     x.allocate(tile, scratch);
   }
@@ -240,7 +245,7 @@ class ClassProducts {
     x.prepare();
     fill(ones, tile, 1);
     for (Size j = 0; coef && j < x.width; j++)
-      for (Size k = 0; k < classes; k++) slopes[k][j] = coef[j * classes + k];
+      for (Size k = 0; k < classes; k++) slopes[k][j] = coef[j * classes + k] * x.unit(j);
   }
 
   // Moves to these rows, and sets `values` from `given` (rows x classes), or to zero.
@@ -272,8 +277,11 @@ class ClassProducts {
 
   // sums += X.T @ values.T, where the dense part waits for finish().
   bool add_sums(double* sums) {
-    x.by_row ? outer(classes, x.width, count, values.data, values.pitch, 1, x.values, dense_sums)
-             : inner(classes, x.width, count, values, x.values, dense_sums);
+    if constexpr (sizeof(T) == 4) {
+      add_dense_sums(rounded, round_values());
+    } else {
+      add_dense_sums(values, 1);
+    }
     double *table = sums + x.width * classes, *own = one_row;
     return sparse_rows(d, start, count, [=, n = classes, from = values](Size i, auto row) {
       bool is_valid = true;
@@ -289,16 +297,43 @@ class ClassProducts {
 
   void finish(double* sums) const {
     for (Size j = 0; j < x.width; j++)
-      for (Size k = 0; k < classes; k++) sums[j * classes + k] = dense_sums[k][j];
+      for (Size k = 0; k < classes; k++) sums[j * classes + k] = dense_sums[k][j] * x.unit(j);
   }
 
  private:
   const Design& d;
   const Size classes;
-  Tile<double> x;
-  const Matrix<double> slopes, dense_sums;
+  Tile<T> x;
+  const Matrix<T> slopes;
+  const Matrix<float> rounded;  // `values` in single precision
+  const Matrix<double> dense_sums;
   double* const one_row;
   Size start = 0, count = 0;
+
+  void add_dense_sums(Matrix<T> from, double factor) {
+    x.by_row
+        ? outer(classes, x.width, count, from.data, from.pitch, 1, x.values, dense_sums, factor)
+        : inner(classes, x.width, count, from, x.values, dense_sums, factor);
+  }
+
+  // Fills `rounded` with `values` over their total size, which keeps them in range, and returns it.
+  double round_values() {
+    Doubles sizes = 0;
+    for (Size k = 0; k < classes; k++)
+      across(count, [&](Size i, auto lanes) {
+        sizes += __builtin_elementwise_abs(lanes.load(values[k] + i));
+      });
+    const double size = total(sizes) + 1e-300, scale = 1 / size;
+    for (Size k = 0; k < classes; k++) {
+      across(count, [&](Size i, auto lanes) {
+        Doubles share = lanes.load(values[k] + i) * scale;
+        lanes.store(rounded[k] + i,
+                    __builtin_elementwise_abs(share) < NEGLIGIBLE_SHARE ? Doubles(0) : share);
+      });
+      fill(rounded[k] + count, round_up(count, LANES<T>) - count, 0);
+    }
+    return size;
+  }
 };
 
 // The chosen sparse columns of one side of a Gram matrix, and their entries in one row.
@@ -374,15 +409,13 @@ class Gram {
 
   // Adds `count` rows from `start`, except those of no weight.
   void add(Size start, Size count, const double* weights) {
-    // A smaller share of the largest weight would make single precision denormal.
-    constexpr double NEGLIGIBLE_WEIGHT = 1e-14;
     Size n = pending;
     for (Size i = 0; i < count; i++) {
       double weight = weights[i];
       if (sizeof(T) == 4 && weight > largest) [[unlikely]]
         largest = weight;
       rows[n] = start + i, roots[n] = weight;
-      n += weight > (sizeof(T) == 4 ? largest * NEGLIGIBLE_WEIGHT : 0);
+      n += weight > (sizeof(T) == 4 ? largest * NEGLIGIBLE_SHARE : 0);
       if (n == capacity) flush(n), n = 0;
     }
     pending = n;

@@ -1,8 +1,9 @@
 """What every likelihood offers to the solver and to the diagnosis of separation."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class HessianRequest:
     By default, the whole Hessian; with `left` (and `right`), its rows (and columns) for those
     columns of the design, in every class. With `border`, only each class's own block, and of
     that only the `border` columns and the diagonal: a flat tuple of those two for each class.
+    With `pooled` as well, the sum of those blocks, and the intercept's column of each.
     With `by_row`, a list of arrays with a column per row: its weighted curvature and residual or,
     for several classes, its probabilities. `rough` allows single precision.
     """
@@ -34,6 +36,7 @@ class HessianRequest:
     border: Integers | None = None
     rough: bool = False
     by_row: bool = False
+    pooled: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -49,6 +52,10 @@ class HessianRequest:
         if len(self.border) == 1:
             return design.transpose_times(weights)[:, None], design.squares(weights)
         return design.gram(weights, None, self.border, self.rough), design.squares(weights)
+
+    def of_classes(self, design: Design, weights: Floats, totals: Floats) -> tuple[Floats, Floats]:
+        """Compute the `pooled` ones, given each row's curvature in each class, and in all."""
+        return design.gram(totals, rough=self.rough), design.transpose_times(weights)
 
 
 EXACT = HessianRequest()
@@ -75,6 +82,8 @@ class Likelihood(ABC):
     # Whether the linear predictors are the log-odds of the classes, so that the Hessian is free of
     # the response. Solvers then take the loss for that of the core's kernels.
     is_canonical = False
+    # Whether `evaluate` may multiply in single precision.
+    is_rough = False
 
     def __init_subclass__(cls) -> None:
         """Keep a class with a loss of its own from inheriting what was true of its parent's."""
@@ -107,6 +116,11 @@ class Likelihood(ABC):
     def shifted(self, extra: Floats, shift: Floats | float) -> Floats:
         """The extra parameters that keep the model if `shift` is added to the linear predictor."""
         return extra
+
+    def roughened(self) -> Self:
+        twin = copy(self)
+        twin.is_rough = True
+        return twin
 
     @abstractmethod
     def evaluate(

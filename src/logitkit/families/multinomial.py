@@ -4,6 +4,7 @@ Every class has coefficients here. A reference class is one whose coefficients a
 """
 
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from logitkit.design.block import Block
 from logitkit.design.design import Design, Matrix, as_dense, beside, scale_rows
 from logitkit.design.device import DeviceDesign
 from logitkit.design.in_memory import Stacked
+from logitkit.design.sources import add
 from logitkit.errors import DataError
 from logitkit.families import passes
 from logitkit.families.family import Family, Label, Symbols
@@ -24,6 +26,8 @@ from logitkit.text import option
 ROWS_PER_COLUMN = 20
 # With more classes than this, one large product is quicker than a small one for each pair.
 MANY_CLASSES = 12
+# A pooled Hessian is summed over runs of rows that have this many probabilities, to bound memory.
+HELD_PROBABILITIES = 2_000_000
 
 
 def softmax(linear_predictors: Floats) -> Floats:
@@ -54,11 +58,25 @@ class MultinomialLikelihood(Likelihood):
             with design.matrix.current():
                 loss, gradient, hessian = passes.device_softmax(design, block, coef, request)
             return loss, gradient.T.ravel(), hessian
-        loss, gradient, _, probabilities, _ = passes.core_pass(block, coef, request is not None)
+        if request and request.pooled:
+            step = HELD_PROBABILITIES // self.equations
+            runs = (block.take(slice(at, at + step)) for at in range(0, design.rows, step))
+            sums: Sums = reduce(add, map(partial(self._in_memory, coef, request), runs))
+            return sums
+        return self._in_memory(coef, request, block)
+
+    def _in_memory(self, coef: Floats, request: HessianRequest | None, block: Block) -> Sums:
+        design = block.design
+        found = passes.core_pass(block, coef, request is not None, rough=self.is_rough)
+        loss, gradient, _, probabilities, _ = found
         if request is None:
             return loss, gradient.T.ravel(), 0.0
         if request.by_row:
             return loss, gradient.T.ravel(), [probabilities.T]
+        if request.pooled:
+            variances = block.weighted(probabilities * (1.0 - probabilities + 1e-16))
+            hessian: Any = request.of_classes(design, variances, variances.sum(axis=1))
+            return loss, gradient.T.ravel(), hessian
         is_uniform = block.offset is None and not coef[1:].any()
         hessian = self._curvature(design, block.row_weights(), probabilities, request, is_uniform)
         return loss, gradient.T.ravel(), hessian

@@ -24,12 +24,15 @@ def row_pass(block: Block, linear_predictors: Floats, weights: Floats | None) ->
     )
 
 
-def core_pass(block: Block, coef: Floats, per_row: bool, residuals: bool = False) -> Pass:
+def core_pass(
+    block: Block, coef: Floats, per_row: bool, residuals: bool = False, rough: bool = False
+) -> Pass:
     design = block.design
     if isinstance(design, CoreDesign):
         kernel = design.core.binary if coef.ndim == 1 else design.core.softmax
         given = coef, block.response, block.weights, block.offset
-        return kernel(*given, per_row=per_row, residuals=residuals)
+        rough = design.is_rough(rough, design.first_sparse)
+        return kernel(*given, rough=rough, per_row=per_row, residuals=residuals)
     rows = row_pass(block, design.times(coef), block.weights)
     return rows._replace(gradient=design.transpose_times(rows.residuals))
 
@@ -88,6 +91,8 @@ def _softmax_curvature(
     classes = probabilities.shape[1]
     if request.border is not None:
         variances = weights[:, None] * probabilities * (1.0 - probabilities + 1e-16)
+        if request.pooled:
+            return request.of_classes(design, variances, design.xp.sum(variances, axis=1))
         return tuple(part for k in range(classes) for part in request.of(design, variances[:, k]))
     factors = probabilities * design.xp.sqrt(weights)[:, None]
     return with_own_blocks(-design.class_gram(factors, request.left, request.right), classes)

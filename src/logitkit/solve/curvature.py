@@ -13,6 +13,8 @@ from logitkit.threads import linalg
 TINY = 1e-290
 # Above this size LAPACK's blocked routines are quicker than the core's, and worth importing.
 LARGEST_IN_CORE = 200
+# A smaller share of a column's mean square than this may be the rounding error of single precision.
+LEAST_VARIANCE = 1e-6
 
 
 class Cholesky:
@@ -99,7 +101,7 @@ class Bordered:
         cross[:, ~self._is_free] = cross[border[~self._is_free]] = 0.0
         inner = cross[border]
         inner[np.diag_indices_from(inner)] = np.where(self._is_free, diagonal[border], 1.0)
-        self._inner = Cholesky(inner.copy())
+        self.inner = Cholesky(inner.copy())
         outside = free & (diagonal > 0)
         outside[border] = False
         self._cross = cross if outside.any() else None
@@ -115,12 +117,12 @@ class Bordered:
                 self._factors.append((levels, Cholesky(schur)))
                 outside[levels] = False
         if outside.any():
-            explained = np.square(cross[outside] @ self._inner.inverse_root()).sum(axis=1)
+            explained = np.square(cross[outside] @ self.inner.inverse_root()).sum(axis=1)
             own = diagonal[outside]
             self._inverse[outside] = 1.0 / np.maximum(own - explained, 1e-12 * own)
 
     def solve(self, values: Floats) -> Floats:
-        in_core = self._inner.solve(values[self._border] * self._is_free)
+        in_core = self.inner.solve(values[self._border] * self._is_free)
         if self._cross is None:
             result = np.zeros(len(values))
             result[self._border] = in_core
@@ -129,5 +131,62 @@ class Bordered:
         for levels, schur in self._factors:
             cross = self._cross[levels]
             result[levels] += cross @ schur.solve(result[levels] @ cross) * self._inverse[levels]
-        result[self._border] = in_core - self._inner.solve(np.dot(result, self._cross))
+        result[self._border] = in_core - self.inner.solve(np.dot(result, self._cross))
         return np.asarray(result)
+
+
+class Pooled:
+    """Each class's own block of a multinomial Hessian, as if all classes had one covariance.
+
+    With each row weighted by its curvature in class k, let ``a`` be the total weight and ``m`` the
+    mean row, whose entry for the intercept is 1. The block is then ``a (m m' + S)`` plus the
+    penalty's `diagonal`, where ``S`` is the rows' covariance. Here ``S`` is averaged over the
+    classes, so those with about the same ``a`` share one factorisation.
+
+    `total` is the sum of the blocks. `sums` holds ``a m``. It, `diagonal` and
+    `free` are classes x columns.
+    """
+
+    def __init__(self, total: Floats, sums: Floats, diagonal: Floats, free: Mask) -> None:
+        self._free, self._weights = free, np.maximum(sums[:, 0], TINY)
+        is_used = free[:, 1:].any(axis=0)
+        self._means = sums[:, 1:] * is_used / self._weights[:, None]
+        least = LEAST_VARIANCE * total.diagonal()[1:]
+        covariance = total[1:, 1:] - self._means.T @ sums[:, 1:]
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
+        covariance *= np.outer(is_used, is_used) / self._weights.sum()
+
+        self.groups = []
+        octaves = np.round(np.log2(self._weights / np.median(self._weights)))
+        for octave in np.unique(octaves):
+            classes = np.flatnonzero(octaves == octave)
+            matrix = self._weights[classes].mean() * covariance
+            own = matrix.diagonal() + diagonal[classes, 1:].mean(axis=0)
+            np.fill_diagonal(matrix, np.where(own > 0, own, 1.0))
+            self.groups.append((classes, Cholesky(matrix)))
+
+        # A free intercept absorbs the term ``a m m'``. What it leaves is a correction of rank one.
+        self._intercept = free[:, 0] / (self._weights + diagonal[:, 0])
+        left = self._weights * np.where(free[:, 0], diagonal[:, 0] * self._intercept, 1.0)
+        solved = self._solve_shared(self._means)
+        self._correction = solved * (left / (1 + left * self._along_means(solved)))[:, None]
+
+    def _solve_shared(self, values: Floats) -> Floats:
+        result = np.empty_like(values)
+        for classes, factor in self.groups:
+            result[classes] = factor.solve(values[classes].T).T
+        return result
+
+    def _along_means(self, values: Floats) -> Floats:
+        return np.asarray(np.einsum("kj,kj->k", values, self._means))
+
+    def solve(self, values: Floats) -> Floats:
+        """`values` and the result are classes x columns."""
+        values = values * self._free
+        intercepts = values[:, 0] * self._intercept
+        slopes = self._solve_shared(
+            values[:, 1:] - self._means * (self._weights * intercepts)[:, None]
+        )
+        slopes -= self._correction * self._along_means(slopes)[:, None]
+        intercepts -= self._weights * self._intercept * self._along_means(slopes)
+        return np.asarray(np.column_stack([intercepts, slopes]) * self._free)

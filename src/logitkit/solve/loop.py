@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from logitkit.arrays import Floats
@@ -24,6 +24,10 @@ LONGER_PATIENCE = 30
 MOST_HALVINGS = 40
 # The relative rounding error of a loss that is summed over the rows.
 ROUNDING = 1e-12
+# The same, if the linear predictors are computed in single precision.
+ROUGH_ROUNDING = 1e-6
+# A gradient in single precision is no guide to a step that gains less than this share.
+LEAST_ROUGH_GAIN = 1e-9
 
 
 class Step(NamedTuple):
@@ -81,10 +85,12 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
             stop.report(f"iteration {len(history)}, {step.distance:.2g} standard errors to go")
         if step.distance <= stop.target(point.value):
             return _finish(objective, point, step, history)
+        if objective.likelihood.is_rough and 0 <= step.gain < LEAST_ROUGH_GAIN * abs(point.value):
+            return replace(_finish(objective, point, step, history), converged=False)
         closest, since_closest = (
             (step.distance, 0) if step.distance < 0.9 * closest else (closest, since_closest + 1)
         )
-        is_lost_in_rounding = step.gain < ROUNDING * abs(point.value)
+        is_lost_in_rounding = step.gain < _rounding(objective) * abs(point.value)
         stalled = since_closest > rule.patience * (1 if is_lost_in_rounding else LONGER_PATIENCE)
         if stalled or len(history) > stop.max_iter or (stop.enough and stop.enough(point)):
             break
@@ -95,6 +101,10 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
     # Tiny weights make standard errors huge, so the objective must be nearly right as well.
     close = step.distance <= min(stop.tolerance, DEFAULT_PRECISION * math.sqrt(abs(point.value)))
     return Solution(point.parameters, point.value, point.loss, close, step.distance, history, point)
+
+
+def _rounding(objective: Objective) -> float:
+    return ROUGH_ROUNDING if objective.likelihood.is_rough else ROUNDING
 
 
 def take_step(objective: Objective, point: Point, rule: Rule) -> Point:
@@ -118,11 +128,12 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
     # A loss cannot fall below zero, so a step that promises far more than that is too long.
     size = abs(point.value) + abs(point.loss)
     length, request = min(1.0, 4 * size / step.gain), rule.hessian_request()
+    rounding = size * _rounding(objective)
     for attempt in range(MOST_HALVINGS):
         parameters = point.parameters + length * step.direction
         trial = objective.evaluate(parameters, None if attempt else request)
         promised, gained = length * step.gain, point.value - trial.value
-        if promised < ROUNDING * size and abs(gained) < 100 * ROUNDING * size:
+        if promised < rounding and abs(gained) < 100 * rounding:
             # Values no longer tell points apart, but slopes still do.
             curvature = float((trial.gradient - point.gradient) @ step.direction)
             gained = promised - length * curvature / 2

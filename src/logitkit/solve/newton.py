@@ -11,7 +11,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.in_memory import CoreDesign
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.families.logit import LOGIT
-from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky
+from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky, Pooled
 from logitkit.solve.loop import MOST_HALVINGS, Step, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.quadratic import Box, linear_gain
@@ -45,6 +45,19 @@ MEMORY = 30
 SHORT_MEMORY = 8
 # A vector with more parameters than this is long.
 LONG_VECTOR = 20_000
+# Up to this many classes, their own blocks of the Hessian cost little more than a pooled one.
+FEW_CLASSES = 12
+# The classes' own blocks of the Hessian may always hold this many numbers in all.
+BLOCK_NUMBERS = 16_000_000
+# They may hold more, if the data has this many numbers for each of theirs.
+DATA_PER_BLOCK_NUMBER = 4
+# A pooled Hessian's rate of convergence is judged after this many steps.
+TRIAL_STEPS = 6
+# The gain, as a share of the objective, at which a fit with partial curvature usually ends.
+FINAL_GAIN = 1e-10
+# The classes get their own blocks if the steps still to come would cost this many times as much as
+# computing those. That allows for factorising them, and for the steps that remain even so.
+WORTH_OF_BLOCKS = 6
 
 Solver = Callable[[Floats], Floats]
 
@@ -60,8 +73,40 @@ def hessian_work(objective: Objective) -> float:
     return source.entries**2 / source.rows * pairs + finishing
 
 
+def _passes_for(objective: Objective, request: HessianRequest) -> float:
+    """How many plain passes take as long as one that also answers `request`."""
+    source, equations = objective.source, objective.likelihood.equations
+    if request.border is None:
+        work = hessian_work(objective)
+    else:
+        work = source.entries * min(len(request.border), source.entries / source.rows)
+        if request.pooled:
+            work += source.entries * equations * GRAM_SPEED / 3
+        elif has_class_blocks(objective, request.border):
+            # Each class's sum leaves out the rows that are far from its boundary.
+            work = equations * (work / 4 + len(request.border) ** 3 / 3)
+        else:
+            work *= equations
+    return 1 + work / (GRAM_SPEED * source.entries * max(1, equations / 3))
+
+
+def has_class_blocks(objective: Objective, border: Integers | None) -> bool:
+    """Whether the curvature is a square matrix for each of several classes."""
+    likelihood = objective.likelihood
+    return border is not None and likelihood.equations > 1 and len(border) == likelihood.width > 1
+
+
+def _has_room_for_blocks(objective: Objective) -> bool:
+    """Whether each class can have a square matrix of its own."""
+    numbers = objective.likelihood.size * objective.likelihood.width
+    return numbers <= max(BLOCK_NUMBERS, objective.source.entries / DATA_PER_BLOCK_NUMBER)
+
+
 class Newton:
     """With `border`, only a `Bordered` part of each class's Hessian is ever computed.
+
+    If the border is every column, many classes start with one `Pooled` matrix, and get their own
+    only if that proves slow.
 
     With `held`, no step changes ``held @ parameters``.
     """
@@ -76,15 +121,16 @@ class Newton:
         self._objective, self._factors, self._held = objective, factors, held
         # The cheapest way to raise ``held @ parameters`` by 1.
         self._across: Floats = np.empty(0)
-        source, equations = objective.source, objective.likelihood.equations
-        work = hessian_work(objective)
-        if border is not None:
-            work = source.entries * min(len(border), source.entries / source.rows) * equations
-            if equations > 1 and len(border) == objective.likelihood.width:
-                work /= 4  # each class's sum leaves out the rows that are far from its boundary
-        self._always = border is None and work <= CHEAP_HESSIAN and not source.is_remote
-        self._passes_per_hessian = 1 + work / (GRAM_SPEED * source.entries * max(1, equations / 3))
+        source, likelihood = objective.source, objective.likelihood
+        is_cheap = border is None and hessian_work(objective) <= CHEAP_HESSIAN
+        self._always = is_cheap and not source.is_remote
         self._request = HessianRequest(border=border, rough=not (self._always or source.is_remote))
+        self._has_class_blocks = has_class_blocks(objective, border)
+        if self._has_class_blocks:
+            is_worth_trying = likelihood.equations > FEW_CLASSES and not source.is_remote
+            pooled = is_worth_trying or not _has_room_for_blocks(objective)
+            self._request = replace(self._request, pooled=pooled)
+        self._passes_per_hessian = _passes_for(objective, self._request)
         self._is_exact = border is None and objective.has_exact_hessian
         self.patience = 8 if self._is_exact and not self._request.rough else 30
         self.factor: Cholesky | None = None
@@ -92,6 +138,8 @@ class Newton:
         self._slack, self._due = 1.0, True
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
         self._builds = 0
+        self._first_gain = math.inf  # of the first step with the present curvature
+        self._rejected_at = -math.inf  # the curvature's age when a step last fell short
         self._last: Point | None = None
         memory = SHORT_MEMORY if objective.likelihood.size > LONG_VECTOR else MEMORY
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
@@ -101,16 +149,28 @@ class Newton:
         self._use(factor)
         self._built_at, self._slack, self._due, self._always = value, slack, False, False
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether single precision has so far been good enough."""
+        return self._request.rough
+
     def hessian_request(self) -> HessianRequest | None:
         return self._request if self._always or self._due else None
 
     def reject_curvature(self) -> bool:
         improvable = bool(self._age or self._pairs or self._request.rough)
-        if self._age == 0:
+        is_fresh, is_repeated = self._age == 0, self._age - self._rejected_at in (0, 1)
+        is_partial = self._request.border is not None
+        # Far from the optimum a step falls short because the curvature changes along it.
+        is_far = self._last and self._decrement**2 > NOTICEABLE_FALL * abs(self._last.value)
+        if (is_fresh or is_repeated) and not is_far if self._has_class_blocks else is_fresh:
+            self._request = replace(self._request, rough=False)
+        if is_fresh:
             self._pairs.clear()
             self._last = None
-            self._request = replace(self._request, rough=False)
-        self._due = self._due or self._is_exact or self._age >= self._passes_per_hessian
+        # L-BFGS overshoots now and then, which a new partial Hessian would not prevent.
+        is_stale = self._age >= self._passes_per_hessian and (is_repeated or not is_partial)
+        self._due, self._rejected_at = self._due or self._is_exact or is_stale, self._age
         return improvable
 
     def step(self, point: Point) -> Step:
@@ -140,18 +200,22 @@ class Newton:
                 self._pairs.append((moved, change, curvature))
 
     def _build(self, point: Point) -> None:
-        objective = self._objective
-        self._builds += 1
+        self._builds, self._rejected_at = self._builds + 1, -math.inf
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
-        if self._request.border is not None:
-            self._solve = None  # frees the old factors first
-            self._solve = _by_class(objective, point, self._request.border, self._factors)
-            return
-        factor = objective.factor(point)
-        if point.request and point.request.rough and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
-            self._request = EXACT
-            factor = objective.factor(objective.evaluate(point.parameters, EXACT))
-        self._use(factor)
+        self._solve = None  # frees the old factors first
+        factor = self._factorise(point)
+        is_rough = point.request and point.request.rough
+        if is_rough and factor and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
+            self._request = replace(self._request, rough=False)
+            self._factorise(self._objective.evaluate(point.parameters, self._request))
+
+    def _factorise(self, point: Point) -> Cholesky | None:
+        """Return a factor that shows how well conditioned the columns are, if there is one."""
+        if self._request.border is None:
+            self._use(self._objective.factor(point))
+            return self.factor
+        self._solve, inner = _by_class(self._objective, point, self._factors)
+        return inner if self._has_class_blocks else None
 
     def _use(self, factor: Cholesky) -> None:
         free = self._objective.free
@@ -208,6 +272,7 @@ class Newton:
         slow, self._decrement = decrement > SLOW_CONVERGENCE * self._decrement, decrement
         drift = (self._built_at - point.value + gain / 2) / max(abs(point.value), 1e-300)
         cost, age = self._passes_per_hessian, self._age + 1
+        self._first_gain = self._first_gain if self._age else gain
         if self._request.border is not None and self._builds > 2:
             cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
         # Spend no more passes on Hessians than on steps. A partial Hessian is slow even when
@@ -216,6 +281,8 @@ class Newton:
         self._due = has_changed or (
             slow and age > (cost if self._is_exact else 4 * cost + SHORT_MEMORY)
         )
+        if self._request.pooled and not has_changed:
+            self._review_pooling(gain, abs(point.value))
         if self._objective.source.is_remote:  # do without a Hessian only to confirm the answer
             self._due = (
                 bool(self._age) or self.factor is None or gain > NEGLIGIBLE_FALL * abs(point.value)
@@ -228,6 +295,18 @@ class Newton:
         if gain >= 0 and (held := ridge > 0).any():
             bound = min(bound, math.sqrt(gradient[held] ** 2 @ (1 / ridge[held]) + gain))
         return bound
+
+    def _review_pooling(self, gain: float, size: float) -> None:
+        """Ask for each class's own block, if the steps since the last Hessian show it would pay."""
+        self._due, objective = False, self._objective
+        if self._age < TRIAL_STEPS or not 0 < FINAL_GAIN * size < min(gain, self._first_gain):
+            return
+        rate = math.log(self._first_gain / gain) / self._age
+        separate = replace(self._request, pooled=False)
+        cost = _passes_for(objective, separate)
+        is_slow = math.log(gain / (FINAL_GAIN * size)) > rate * WORTH_OF_BLOCKS * cost
+        if is_slow and _has_room_for_blocks(objective):
+            self._request, self._passes_per_hessian, self._due = separate, cost, True
 
 
 class ProjectedNewton(Newton):
@@ -254,27 +333,34 @@ class ProjectedNewton(Newton):
 
 
 def _by_class(
-    objective: Objective, point: Point, border: Integers, factors: Sequence[range]
-) -> Solver:
-    shape = objective.likelihood.coefficients
-    crosses, diagonals = point.hessian[::2], np.array(point.hessian[1::2])
-    if objective.penalty:
-        diagonals += shape(objective.penalty.diagonal(point.parameters))
-    blocks = [
-        Bordered(cross, diagonal, border, free > 0, factors)
-        for cross, diagonal, free in zip(crosses, diagonals, shape(objective.is_free), strict=True)
-    ]
+    objective: Objective, point: Point, factors: Sequence[range]
+) -> tuple[Solver, Cholesky]:
+    """Return a solver for the classes' own blocks, and one of the factors that it uses."""
+    request, shape = point.request, objective.likelihood.coefficients
+    assert request is not None
+    assert request.border is not None
+    free, penalty = shape(objective.is_free) > 0, objective.penalty
+    added = shape(penalty.diagonal(point.parameters)) if penalty else np.zeros(free.shape)
+    if request.pooled:
+        pooled = Pooled(point.hessian[0], point.hessian[1].T, added, free)
+        solve_classes, inner = pooled.solve, pooled.groups[-1][1]
+    else:
+        parts = zip(point.hessian[::2], point.hessian[1::2] + added, free, strict=True)
+        blocks = [Bordered(cross, own, request.border, mask, factors) for cross, own, mask in parts]
+        inner = blocks[free.any(axis=1).argmax()].inner
+
+        def solve_classes(values: Floats) -> Floats:
+            return np.array([one.solve(part) for one, part in zip(blocks, values, strict=True)])
+
     centred = objective.symmetric and not objective.has_lasso
 
     def solve(values: Floats) -> Floats:
-        result = np.array(
-            [block.solve(part) for block, part in zip(blocks, shape(values), strict=True)]
-        )
+        result = solve_classes(shape(values))
         if centred:  # the optimum has coefficients that sum to zero over the classes
             result -= result.mean(axis=0)
         return result.ravel()
 
-    return solve
+    return solve, inner
 
 
 def newton_in_core(objective: Objective, start: Floats, stop: Stopping) -> Point | None:

@@ -1,6 +1,5 @@
 """The function to minimise: a likelihood summed over a source, plus a penalty."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -123,7 +122,7 @@ class Objective:
     def point(self, parameters: Floats, sums: Sums, request: HessianRequest | None) -> Point:
         """Add the penalty to the likelihood's `sums` over all rows."""
         loss, gradient, hessian = sums
-        if not math.isfinite(gradient.sum()):
+        if not np.isfinite(gradient).all():
             raise NotFinite
         value = loss
         if self.penalty:
@@ -138,6 +137,8 @@ class Objective:
         size, equations = self.likelihood.size, self.likelihood.equations
         if request is None or request.by_row:
             return size
+        if request.pooled:
+            return 2 * size + self.likelihood.width**2
         if request.border is not None:
             return size * (len(request.border) + 2)
         left = size if request.left is None else equations * len(request.left)

@@ -1,6 +1,7 @@
 """Choose, from the shape of a problem, how to solve it."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,10 +20,11 @@ from logitkit.solve.newton import (
     CHEAP_HESSIAN,
     ROUGH_EIGENVALUE,
     Newton,
+    has_class_blocks,
     hessian_work,
     newton_in_core,
 )
-from logitkit.solve.objective import Objective, Point, Shrinkage
+from logitkit.solve.objective import NotFinite, Objective, Point, Shrinkage
 from logitkit.solve.ridge import exempt_columns, inverse_ridge, solve_dual
 from logitkit.solve.row_space import solve_in_row_space
 
@@ -59,8 +61,8 @@ AFFORDABLE_HESSIAN = 2e9
 NARROW = 200
 # That needs X @ X.T, which stays in cache if it has at most this many entries.
 CACHED_KERNEL = 2_000_000
-# Dense columns up to this many have a whole Hessian for each class.
-WIDEST_DENSE_BLOCK = 2_000
+# Dense columns up to this many have a square matrix of curvature. Embeddings often have 2,048.
+WIDEST_DENSE_BLOCK = 2_100
 # Up to this many parameters, a sparse lasso's Hessian is cheap beside its columns.
 WIDEST_SPARSE_GRAM = 1_000
 # A lasso is approached through penalties that each fall by this factor.
@@ -244,6 +246,10 @@ def _solve_smooth(
         start = newton_in_core(objective, start, stop) or start
     elif border is not None and isinstance(start, Point):  # its whole Hessian is of no use
         start = start.parameters
+    is_arithmetic = has_class_blocks(objective, border) and not objective.source.is_remote
+    if is_arithmetic and not isinstance(start, Point):
+        with suppress(NotFinite):  # a far outlier may overflow in single precision alone
+            return _minimise_roughly_first(objective, start, smooth_rule(objective, layout), stop)
     # Firth's penalty depends on the rows, so a sample would have another optimum.
     can_sample = type(objective) is Objective and border is None
     if can_sample and pilot is None and isinstance(start, np.ndarray):
@@ -271,10 +277,27 @@ def _solve_smooth(
     return solution
 
 
+def _minimise_roughly_first(
+    objective: Objective, start: Floats, rule: Newton, stop: Stopping
+) -> Solution:
+    """Go as far as possible in single precision. Convergence is always judged in double."""
+    rough = replace(objective, likelihood=objective.likelihood.roughened())
+
+    def enough(point: Point) -> bool:
+        return not rule.is_rough or bool(stop.enough and stop.enough(point))
+
+    first = minimise(rough, start, rule, replace(stop, enough=enough))
+    return _carry_on(first, objective, rule, stop)
+
+
 def resume(first: Solution, objective: Objective, layout: Layout, stop: Stopping) -> Solution:
+    rule = smooth_rule(objective, layout)
+    return _carry_on(first, objective, rule, refined(stop, objective, layout))
+
+
+def _carry_on(first: Solution, objective: Objective, rule: Newton, stop: Stopping) -> Solution:
     """Carry on from `first`, within what is left of the iterations allowed."""
     done = first.history[:-1]
-    rule, stop = smooth_rule(objective, layout), refined(stop, objective, layout)
     rest = minimise(
         objective, first.parameters, rule, replace(stop, max_iter=stop.max_iter - len(done))
     )
