@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -318,17 +319,24 @@ def quantile(level: float, df: float = math.inf) -> float:
     """How many standard errors an interval at `level` reaches to each side."""
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise DataError(f"`level` must be between 0 and 1, such as 0.95, not {level!r}.")
-    upper = 0.5 + level / 2
-    return float(special.ndtri(upper) if math.isinf(df) else special.stdtrit(df, upper))
+    if math.isinf(df):  # the usual case does without SciPy, which is slow to import
+        return -NormalDist().inv_cdf((1 - float(level)) / 2)
+    return float(special.stdtrit(df, 0.5 + level / 2))
 
 
 def quantiles(level: float, df: Floats | float) -> Floats:
     """The `quantile` for each of `df`."""
     normal = quantile(level)
+    if np.isinf(df).all():
+        return np.full(np.shape(df), normal)
     return np.asarray(np.where(np.isinf(df), normal, special.stdtrit(df, 0.5 + level / 2)))
 
 
 def p_values(statistics: Floats, df: Floats | float) -> Floats:
     """Two-sided, for estimates over their standard errors."""
     lower = -np.abs(statistics)
-    return np.asarray(np.where(np.isinf(df), 2 * special.ndtr(lower), 2 * special.stdtr(df, lower)))
+    tails = [math.erfc(-value / math.sqrt(2)) for value in lower.ravel().tolist()]
+    normal = np.reshape(tails, lower.shape)
+    if np.isinf(df).all():
+        return normal
+    return np.asarray(np.where(np.isinf(df), normal, 2 * special.stdtr(df, lower)))

@@ -273,7 +273,7 @@ def _sample_size(predictor: Predictor, weights: Floats | None) -> int:
     if weights is None:
         return size
     # Unequal weights make a sample less precise by Kish's design effect.
-    return math.ceil(size * np.mean(np.square(weights / weights.mean())))
+    return math.ceil(size * float(np.mean(np.square(weights / weights.mean()))))
 
 
 def _of_all_rows(

@@ -129,7 +129,9 @@ class SavedFacts(Struct):
 
     @classmethod
     def of(cls, facts: Facts) -> "SavedFacts":
-        return cls(**vars(facts) | {"dropped": {str(why): n for why, n in facts.dropped.items()}})
+        values = dict(vars(facts))
+        values["dropped"] = {str(reason): count for reason, count in facts.dropped.items()}
+        return cls(**values)
 
     def restored(self) -> Facts:
         expect("facts", self.method in ESTIMATORS and self.covariance in COVARIANCE_TYPES)

@@ -18,6 +18,11 @@ class Unusual(Exception):
     """A row needs the general encoder, which knows every conversion and words every error."""
 
 
+def _is_exact(number: Any) -> bool:
+    """False for NaN, for infinity, and for a number so long that a float may have rounded it."""
+    return bool(abs(number) < EXACT_INTEGERS)
+
+
 class Record(Evaluator):
     """One row, whose values must be text or finite numbers. Expressions give single numbers."""
 
@@ -30,8 +35,8 @@ class Record(Evaluator):
         self._values, self._kinds, self._bases = values, kinds, bases
 
     def level(self, name: str) -> Level:
-        value: Any = self._values.get(name)
-        if type(value) is str or (type(value) in NUMBER_TYPES and abs(value) < EXACT_INTEGERS):
+        value: Level = self._values.get(name, np.nan)
+        if type(value) is str or (type(value) in NUMBER_TYPES and _is_exact(value)):
             return value
         raise Unusual
 
@@ -42,7 +47,7 @@ class Record(Evaluator):
 
     def number(self, node: Expression) -> float:
         """Evaluate an expression that must have a finite value."""
-        if not abs(value := float(self.evaluate(node))) < EXACT_INTEGERS:
+        if not _is_exact(value := float(self.evaluate(node))):
             raise Unusual
         return value
 

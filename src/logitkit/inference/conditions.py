@@ -36,12 +36,12 @@ def why_no_covariance(fitted: Fitted) -> str | None:
     """Say why there is no covariance that describes the rows as they were observed."""
     facts = fitted.facts
     if facts.class_weighted and not (fitted.cov_type.is_robust or facts.has_stated_cov):
-        return fitted.why_no_errors() or (
-            advised(
-                "Class weights count rows that were never observed, so intervals and tests would "
-                "be wrong.",
-                f"Refit with {option('cov', 'HC0')}, or without {option('class_weight')}.",
-            )
+        # A sandwich is not implemented for class weights beside frequency weights.
+        sandwich = "" if "weights" in facts.columns else f"with {option('cov', 'HC0')}, or "
+        return fitted.why_no_errors() or advised(
+            "Class weights count rows that were never observed, so intervals and tests would be "
+            "wrong.",
+            f"Refit {sandwich}without {option('class_weight')}.",
         )
     return fitted.why_no_errors()
 

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.estimators.covariance import p_values, quantiles
@@ -20,6 +19,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.inference.aliasing import are_estimable_alone
 from logitkit.inference.conditions import firth_advice, refuse, why_no_intervals
 from logitkit.inference.sampling.totals import Population
+from logitkit.lazy import sp
 from logitkit.text import advised
 
 # An estimate that is off by this many standard errors still has a 95% interval that covers 94%.

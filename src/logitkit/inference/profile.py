@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from scipy.special import chdtrc
 
 from logitkit.arrays import Floats
 from logitkit.errors import SeparationWarning, UnavailableError, warn
@@ -20,6 +19,7 @@ from logitkit.inference.conditions import (
     why_taken_as_given,
 )
 from logitkit.inference.random_effects import MarginalProfiler
+from logitkit.lazy import special
 from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Step, Stopping, minimise
 from logitkit.solve.newton import Newton
@@ -195,7 +195,7 @@ class Profiler:
         tangent, _ = _tangent(self._objective, self._factor, functional)
         start = best.parameters - (functional @ best.parameters) * tangent
         solution, _ = self._held(functional, start, Stopping(TOLERANCE, math.inf, 500))
-        return float(chdtrc(1, 2 * max(solution.value - best.value, 0.0)))
+        return float(special.chdtrc(1, 2 * max(solution.value - best.value, 0.0)))
 
 
 def _each(
@@ -267,7 +267,7 @@ def profile_p_values(fitted: Fitted) -> Floats:
         fitted.cache[PROFILE_P] = _each(
             fitted,
             lambda profiler, place: profiler.p_value(place),
-            lambda profiler, _: chdtrc(1, profiler.deviance(0.0)),
+            lambda profiler, _: special.chdtrc(1, profiler.deviance(0.0)),
             unidentified=1.0,
             unknown=np.nan,
         )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import UnavailableError
@@ -23,6 +22,7 @@ from logitkit.fitted.random_effects import (
     group_df_of,
 )
 from logitkit.inference.conditions import refuse, require_overlap
+from logitkit.lazy import special
 from logitkit.problem.problem import Problem
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.text import advised
@@ -230,7 +230,7 @@ class MarginalProfiler:
         lr = self._deviance(place, 0.0)
         if self._groups:
             return self._groups.likelihood_ratio_p(self._picking(place)[None], lr)
-        return float(chdtrc(1, lr))
+        return float(special.chdtrc(1, lr))
 
 
 def added_variances(small: Problem, large: Problem) -> int | None:
@@ -253,7 +253,7 @@ def likelihood_ratio_p(fitted: Fitted, weights: Floats, lr: float) -> float:
     """The p-value of a likelihood ratio that tests these contrasts of the shown coefficients."""
     if (random := fitted.predictor.random) and random.group_df:
         return random.group_df.likelihood_ratio_p(weights, lr)
-    return float(chdtrc(len(weights), lr))
+    return float(special.chdtrc(len(weights), lr))
 
 
 def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
@@ -262,14 +262,14 @@ def boundary_test(lr: float, df: float, added: int) -> tuple[float, str]:
     For one, the statistic is an even mixture of chi-squared on ``df - 1`` and ``df`` (Stram and
     Lee, 1994). For more, that mixture bounds the p-value from above (Kodde and Palm, 1986).
     """
-    fewer = chdtrc(df - 1, lr) if df > 1 else float(lr < NO_GAIN)
+    fewer = special.chdtrc(df - 1, lr) if df > 1 else float(lr < NO_GAIN)
     note = (
         "A variance cannot be negative, so a test that adds one takes its p from an even mixture "
         "of chi-squared on df and on df - 1."
     )
     if added > 1:
         note += " With several added at once, that p errs on the large side."
-    return float(fewer + chdtrc(df, lr)) / 2, note
+    return float(fewer + special.chdtrc(df, lr)) / 2, note
 
 
 def _must_share_laplace(exact: Problem, rough: Problem) -> bool:

@@ -47,7 +47,9 @@ class Rows:
     def changed(self, change: Matrix | ModelMatrix) -> "Rows":
         """The same rows after a `change` of columns, which is not made to the `matrix` itself."""
         coef, direction = self.predictor.coef, self.predictor.direction
-        along = None if direction is None else self.along + change @ direction.T
+        along = None
+        if direction is not None and self.along is not None:
+            along = self.along + change @ direction.T
         return replace(self, finite=self.finite + change @ coef.T, along=along)
 
     @cached_property

@@ -56,7 +56,7 @@ class Scenarios:
             elif self._is_bare(term):
                 self._bare.update(term.variables)
         # Whether changing one of these columns gives a valid result must be judged row by row.
-        self._is_checked = is_held.any(axis=0) | (predictor.direction is not None)
+        self._is_checked = np.asarray(is_held.any(axis=0) | (predictor.direction is not None))
         if self.relation is not None:
             self._is_checked |= self.relation != 0
         self._parts: dict[str, Encoder] = {}

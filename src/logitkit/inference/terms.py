@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from logitkit.arrays import Floats, Integers, Mask
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Level
+from logitkit.lazy import special
 from logitkit.problem.observations import Observations
 from logitkit.text import closest, preview
 
@@ -78,7 +78,7 @@ def row_labels(observations: Observations) -> "pd.Index[Any]":
 
 def chi_squared_p(statistics: Floats, df: Floats) -> Floats:
     """NaN where there are no degrees of freedom, and so nothing was tested."""
-    return np.where(df > 0, chdtrc(np.maximum(df, 1), statistics), np.nan)
+    return np.where(df > 0, special.chdtrc(np.maximum(df, 1), statistics), np.nan)
 
 
 class Part(NamedTuple):

@@ -332,7 +332,7 @@ def _reasons(
     others = {observations.response_name: observations.response}
     for keyword, given in options.per_row().items():
         others[(column_names(given) or [keyword])[0]] = getattr(observations, keyword)
-    reasons = {}
+    reasons: dict[str, Mask] = {}
     if gaps := gaps | _gaps(others):
         incomplete = np.logical_or.reduce(list(gaps.values()))
         if options.missing == "error":
