@@ -40,14 +40,6 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lay out cells in columns: the first to the left, the others to the right."""
-    if not (rows := [[printable(cell) for cell in row] for row in rows]):
-        return []
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
-
-
 def paragraph(text: str, indent: str = "") -> str:
     """Wrap `text` for a terminal, with `indent` before all lines but the first."""
     return textwrap.fill(

@@ -390,4 +390,4 @@ def test_risk_ratios_follow_the_units_and_labels(run, births):
     risks = [model.predict_proba({"age": births["age"] + step})[:, 1].mean() for step in (0, 10)]
 
     assert (row["estimate"], row["comparison"]) == (pytest.approx(risks[1] / risks[0]), "per 10")
-    assert re.search("Years .* per 10", run(*words, "--label", "age=Years")[1])
+    assert re.search(r"Years, per 10 +\d", run(*words, "--label", "age=Years")[1])

@@ -70,7 +70,7 @@ def test_the_scorecard_is_the_same_printed_scored_and_in_sql(data):
 
     for got in scored, sheet, queried:
         assert got[expected.columns].fillna("").values.tolist() == expected.values.tolist()
-    assert f"{card.table['points'][0]:.4f}" in run("scorecard", "model.json", *flags)
+    assert f"{card.table['points'][0]:.2f}" in run("scorecard", "model.json", *flags)
 
 
 def test_a_workbook_keeps_the_columns_that_the_model_does_not_read(data):

@@ -1,7 +1,8 @@
-"""Tables written to Word and Excel."""
+"""Tables written to Word, Excel and HTML."""
 
 import sys
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import docx
 import openpyxl
@@ -9,7 +10,9 @@ import pytest
 
 import logitkit as lk
 from logitkit.display.formatting import format_interval, format_p_value, format_ratio
-from logitkit.display.paper import WORD_ROWS, PaperTable, save_tables
+from logitkit.display.paper import PaperTable
+from logitkit.display.writers.files import save_tables
+from logitkit.display.writers.word import WORD_ROWS
 
 AWKWARD = ["=1+1", "{=SUM(A1)}", "http://example.org", "<w:p/>&amp;", "007", "a\x00b"]
 TABLE = PaperTable(
@@ -83,3 +86,21 @@ def test_a_report_has_no_negative_zero(tmp_path):
     validation.scores.loc["calibration_intercept", "apparent"] = -1e-9
     model.report(tmp_path / "r.html", validation=validation)
     assert ">-0.000<" not in (tmp_path / "r.html").read_text()
+
+
+def test_html_holds_each_cell_as_text(tmp_path):
+    save_tables([replace(TABLE, title="a\x00<b>", bold={0})], tmp_path / "t.html")
+    page = ElementTree.fromstring(f"<div>{(tmp_path / 't.html').read_text()}</div>")
+    rows = page.findall("table/tbody/tr")
+
+    assert page.findtext("table/caption") == r"a\x00<b>"
+    assert [[cell.text for cell in row] for row in rows] == [[t, "1,200", "0.25"] for t in WRITTEN]
+    assert "font-weight:bold" in rows[0][1].get("style")
+    assert "padding-left" in rows[1][0].get("style")
+    assert page.findtext("p") == "=note"
+
+
+def test_a_shortened_table_says_so():
+    assert TABLE.head(6) is TABLE
+    assert TABLE.head(2).rows == TABLE.rows[:2]
+    assert TABLE.head(2).notes == ["=note", "These are the first 2 of 6 rows."]

@@ -5,14 +5,15 @@ import pytest
 from rich.console import Console
 
 import logitkit as lk
-from logitkit.display.paper import PaperTable, as_text
+from logitkit.display.paper import PaperTable
+from logitkit.display.writers.terminal import as_rich, as_text
 
 
 def test_tables_under_one_another_keep_their_columns_in_line():
     first = PaperTable("", ["", "level", "n"], [["site", "a", 1200]], text_columns=2)
     second = PaperTable("Rest", ["", "", "n"], [["x\x1b", "longer", 5]], ["A note."], 2, {0})
 
-    assert as_text([first, second]).splitlines() == [
+    assert as_text(first, second).splitlines() == [
         "         level       n",
         "site     a       1,200",
         "",
@@ -27,7 +28,7 @@ def test_rich_reads_no_markup_in_a_title_a_heading_or_a_cell():
     table = PaperTable.of_frame(pd.DataFrame({"[bold]h": ["[/x]"]}), str)
     console = Console(width=60)
     with console.capture() as drawn:
-        console.print(PaperTable("[i]t", table.headings, table.rows).as_rich())
+        console.print(as_rich(PaperTable("[i]t", table.headings, table.rows)))
 
     assert all(text in drawn.get() for text in ("[i]t", "[bold]h", "[/x]"))
 

@@ -16,7 +16,7 @@ import logitkit as lk
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, PaperFlags, check_outputs, flag, with_groups
 from logitkit.cli.output import model_as_json
-from logitkit.cli.paper import Paper, print_trial_tables, trial_columns, trial_tables
+from logitkit.cli.paper import PaperOutputs, print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
 from logitkit.problem.options import DECLARED, Options
 from logitkit.tables.request import ReadOptions
@@ -58,7 +58,7 @@ def fit(
     matrix = flags.parse_costs(costs)
     if output and formula and not random:
         _refuse_unchosen_labels(formula)
-    paper = Paper(writing, odds_ratios, report, trial, tuning.get("seed", 0))
+    paper = PaperOutputs(writing, odds_ratios, report, trial, tuning.get("seed", 0))
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):

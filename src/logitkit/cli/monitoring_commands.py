@@ -31,11 +31,10 @@ from logitkit.cli.model_commands import (
     write_sql,
 )
 from logitkit.cli.output import print_table
-from logitkit.cli.paper import Paper
+from logitkit.cli.paper import PaperOutputs
 from logitkit.errors import DataError
 from logitkit.lazy import pd
 from logitkit.tables.request import ReadOptions
-from logitkit.text import printable
 
 OptionalData = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A table of new rows.")]
 Cluster = Annotated[
@@ -103,7 +102,7 @@ def report(
 ) -> None:
     """Write a report on a model: with DATA, also its drift and, given outcomes, its performance."""
     check_outputs([output, odds_ratios], model_file, data)
-    paper, model = Paper(writing, odds_ratios, output), lk.load(model_file)
+    paper, model = PaperOutputs(writing, odds_ratios, output), lk.load(model_file)
     card = model.scorecard(**scale) if scale else None
     paper.write_table(model)
     named: Given = {"weights": weights, "trials": trials, "offset": offset, "by": by}
@@ -173,8 +172,9 @@ def scorecard(
     reading: FileFlags,
 ) -> None:
     """Print a binary model as points or, with DATA, add each row's score and reason codes."""
-    from logitkit.display.scorecard import about_rounding
+    from logitkit.display.scorecard import about_rounding, paper_table
     from logitkit.display.scorecard_workbook import write_workbook
+    from logitkit.display.writers.terminal import as_text
 
     if sql and data:
         raise DataError("A query scores a table of the database. Leave out DATA, and give --table.")
@@ -200,9 +200,7 @@ def scorecard(
     elif output:
         card.save(output, reasons=reasons, **how)
     else:
-        shown = card.table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
-        with pd.option_context("display.max_rows", None, "display.precision", 4):
-            return print(shown)
+        return print(as_text(paper_table(card._card, rounded)))
     if rounded:
         print(f"Note: {about_rounding(card._card)}", file=sys.stderr)
     return None

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 def print_table(table: Any, as_csv: bool) -> None:
     """Print every row and column. Beside CSV, the notes go to standard error."""
     from logitkit.display.paper import PaperTable
+    from logitkit.display.writers.terminal import as_text
     from logitkit.tables.writers import write_frame
 
-    flat = table.reset_index(allow_duplicates=True, drop=not any(table.index.names))
     if not as_csv:
-        return print(PaperTable.of_frame(flat, _cell).as_text())
-    write_frame(flat)
+        return print(as_text(PaperTable.of_frame(table, _cell)))
+    write_frame(table.reset_index(allow_duplicates=True, drop=not any(table.index.names)))
     for note in table.attrs.get("notes", ()):
         print(paragraph(note), file=sys.stderr)
 

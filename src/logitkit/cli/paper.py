@@ -1,8 +1,6 @@
 """What `fit` and `report` write for a paper: odds ratios, risk ratios, subgroups and the report."""
 
-import math
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +11,10 @@ from logitkit.lazy import pd
 from logitkit.tables.atomic import replacing
 
 if TYPE_CHECKING:
-    from logitkit.display.paper import PaperTable
     from logitkit.model import Model
 
 
+# The formats in which a plot can be saved.
 PICTURES = (".png", ".svg", ".pdf")
 # The outputs that each flag affects. A flag that would affect none is refused.
 _SHOWN_IN = {
@@ -30,13 +28,13 @@ _SHOWN_IN = {
 }
 
 
-class Paper:
-    """What the flags ask for. It is made before the fit, so that a slip is found at once."""
+class PaperOutputs:
+    """The table and report that the flags ask for, checked before the fit so as to fail early."""
 
     def __init__(
         self, given: Given, table: File, report: File, trial: Collection[str] = (), seed: int = 0
     ) -> None:
-        from logitkit.display.paper import table_format
+        from logitkit.display.writers.files import table_format
 
         outputs: dict[str, object] = {"--odds-ratios": table, "--report": report}
         outputs |= {"--risk-ratios": "risk_ratios" in trial, "--by": "by" in trial}
@@ -70,21 +68,17 @@ class Paper:
 
     def risk_ratios(self, model: "Model") -> "pd.DataFrame":
         """Compare the same values as the odds ratios do."""
-        from logitkit.inference.effects import marginal_effects_table
+        from logitkit.display.risk_ratios import risk_ratio_frame
         from logitkit.inference.study import OddsRequest, named_steps
 
         request = OddsRequest(per=self._keywords["per"], at=self._keywords["at"])
-        steps = named_steps(model._fitted, request)
-        table = marginal_effects_table(model._fitted, request.level, False, "ratio", steps)
-        if words := {step.key: step.words for own in steps.values() for step in own}:
-            table["comparison"] = [words.get(key, "") for key in table.index.get_level_values(-1)]
-        return table
+        return risk_ratio_frame(model._fitted, named_steps(model._fitted, request), request.level)
 
 
 def _pairs(texts: list[str] | None, name: str, example: str, read: Callable[[str], Any]) -> Any:
     pairs = {}
     for text in texts or ():
-        key, *rest = split_outside(text, "=")  # a name may be I(status == 2)
+        key, *rest = split_outside(text, "=")  # a name such as I(status == 2) has its own =
         if not ((value := "=".join(rest)) and key.strip() and value.strip()):
             raise DataError(f"{name} takes NAME=VALUE, such as {example}, not {text!r}.")
         pairs[key.strip()] = read(value.strip())
@@ -95,7 +89,7 @@ def trial_columns(given: Given) -> tuple[str, ...]:
     """Check the flags before any work is done, and return the columns that they need."""
     if not given.keys() - {"risk_ratios"}:
         return ()
-    from logitkit.display.paper import table_format
+    from logitkit.display.writers.files import table_format
     from logitkit.inference.subgroup_levels import subgroup_factor
 
     if not {"treatment", "by"} <= given.keys():
@@ -108,7 +102,7 @@ def trial_columns(given: Given) -> tuple[str, ...]:
 
 
 def trial_tables(
-    model: "Model", data: Any, given: Given, paper: Paper
+    model: "Model", data: Any, given: Given, paper: PaperOutputs
 ) -> dict[str, "pd.DataFrame"]:
     """Compute the tables that the flags ask for, and write their files."""
     tables: dict[str, pd.DataFrame] = {}
@@ -138,27 +132,14 @@ def _save_plot(table: "pd.DataFrame", path: Path) -> None:
 
 def print_trial_tables(model: "Model", tables: dict[str, "pd.DataFrame"], labels: Any) -> None:
     from logitkit.display.names import Names
+    from logitkit.display.risk_ratios import risk_ratio_table
     from logitkit.display.subgroups import lay_out
+    from logitkit.display.writers.terminal import as_text
 
     if (ratios := tables.get("risk_ratios")) is not None:
         names = Names(model._fitted)
-        names.labels |= labels or {}  # unchecked, since some may be meant for the subgroups
-        named = ratios.rename(index=names.column) if labels else ratios
-        print("", _ratio_table(named).as_text(), sep="\n")
+        # Added without the usual check, since some may name columns that only the subgroups use.
+        names.labels |= labels or {}
+        print("", as_text(risk_ratio_table(ratios, names, ratios.attrs["notes"])), sep="\n")
     if (subgroups := tables.get("subgroups")) is not None:
-        print("", lay_out(subgroups)[0].as_text(), sep="\n")
-
-
-def _ratio_table(ratios: "pd.DataFrame") -> "PaperTable":
-    from logitkit.display.paper import PaperTable
-
-    def write(value: Any) -> str:
-        if not isinstance(value, float):
-            return str(value)
-        return "NaN" if math.isnan(value) else f"{value:.4g}"
-
-    flat = ratios.reset_index(names=[name or "" for name in ratios.index.names])
-    if "class" in flat:  # a class is named only where it starts
-        flat["class"] = flat["class"].astype(object).mask(flat["class"].duplicated(), "")
-    table = PaperTable.of_frame(flat, write)
-    return replace(table, title="Adjusted risk ratios", text_columns=ratios.index.nlevels)
+        print("", as_text(lay_out(subgroups)[0]), sep="\n")

@@ -13,6 +13,7 @@ from logitkit.display.report_parts import picture
 from logitkit.errors import DataError, UnavailableError
 from logitkit.evaluation.screening import binned_names
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.formula.bins import Bins
 from logitkit.formula.expression import Column
 from logitkit.formula.levels import MISSING_LEVEL
@@ -21,6 +22,8 @@ from logitkit.text import preview
 MOST_BINS = 30  # more would not fit on a page
 # A report draws the bins of no more variables than this.
 MOST_BINNED = 16
+# What the odds ratio of a woe() term compares.
+PER_WOE = "per unit of weight of evidence"
 
 
 def woe_terms(fitted: Fitted) -> dict[str, Bins]:
@@ -31,14 +34,39 @@ def woe_terms(fitted: Fitted) -> dict[str, Bins]:
     return {name: encoder.state.bins[name] for name, node in binned.items() if node.is_woe}
 
 
-def ratios_by_bin(fitted: Fitted, per_unit: pd.DataFrame, names: Names) -> pd.DataFrame:
+def woe_notes(fitted: Fitted) -> list[str]:
+    """What the table with a row for each coefficient must say of any woe() terms."""
+    if not (terms := list(woe_terms(fitted))):
+        return []
+    return [f"The ratio of {preview(terms)} is {PER_WOE}. `plot.odds_ratios` compares the bins."]
+
+
+def rows_per_woe(fitted: Fitted, table: pd.DataFrame) -> "pd.Series[bool]":
+    """Which rows of a table of odds ratios are for one unit of a weight of evidence."""
+    return table["term"].isin(list(woe_terms(fitted))) & ~table["is_rebuilt"]
+
+
+def with_a_row_per_bin(fitted: Fitted, table: pd.DataFrame, names: Names) -> pd.DataFrame:
+    """Replace each of the `rows_per_woe` with a row for each of its bins."""
+    parts, start = [], 0
+    for place in np.flatnonzero(rows_per_woe(fitted, table)).tolist():
+        parts += [table.iloc[start:place], _ratios_by_bin(fitted, table.iloc[[place]], names)]
+        start = place + 1
+    if not parts:
+        return table
+    expanded = pd.concat([part for part in (*parts, table.iloc[start:]) if len(part)])
+    expanded.attrs = table.attrs
+    return expanded
+
+
+def _ratios_by_bin(fitted: Fitted, per_unit: pd.DataFrame, names: Names) -> pd.DataFrame:
     """Compare each bin with the first, given the row for one unit of the weight of evidence."""
     term, facts = per_unit["term"].iloc[0], fitted.facts
     bins = woe_terms(fitted)[term]
     assert bins.woe is not None
     units = bins.woe - bins.woe[0]
     # A bin's counts are sums of the fit's weights, which a table shows only if they count rows.
-    has_counts = not (facts.survey or facts.class_weighted or facts.imputation)
+    has_counts = not (facts.class_weighted or parts_of(fitted).why_no("bin counts"))
     rows = per_unit.iloc[[0] * len(units)].set_axis([f"{term}[{one}]" for one in bins.labels])
     for prefix in ("", "crude_") if "crude_p" in rows else ("",):
         columns = [prefix + name for name in ("odds_ratio", "lower", "upper")]
@@ -67,7 +95,7 @@ def within_bins(fitted: Fitted, variable: str, values: Floats) -> Floats:
     for name, node in encoder.structure.binned.items():
         if node.argument == Column(variable):
             bins = encoder.state.bins[name]
-            # An edge itself may belong to either side, and a special code is outside the trend.
+            # Leave out the edges, which may belong to either bin, and codes with their own bins.
             values = np.setdiff1d(values, np.append(bins.edges, bins.values))
             values = values[bins.places[np.searchsorted(bins.edges, values)] >= 0]
     return values
@@ -103,7 +131,7 @@ def draw_bins(fitted: Fitted, variable: str | None, names: Names, ax: Axes | Non
     if bins.is_category and len(shown) > 10:
         shown = shown[np.argsort(bins.woe[shown], kind="stable")]
     rates, shares = bins.events / bins.counts, bins.counts / bins.counts.sum()
-    # Special codes and missing values are outside any trend.
+    # The bins of special codes and missing values are grey, since they follow no trend.
     intervals = bins.places[: len(bins.edges) + 1]
     is_usual = [
         bins.labels[at] != MISSING_LEVEL if bins.is_category else at in intervals for at in shown

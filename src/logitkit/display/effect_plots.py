@@ -27,12 +27,12 @@ from logitkit.display.canvas import (
 from logitkit.display.effect_grid import filled_in
 from logitkit.display.forest import Scale, tick_text, why_limits_lack
 from logitkit.display.formatting import format_p_value
+from logitkit.display.imputations import observed_features
 from logitkit.display.names import Names
 from logitkit.errors import LogitkitError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.formula.frame_reader import FrameReader
-from logitkit.inference.conditions import training_features
 from logitkit.inference.curves import curve_table, nonlinearity
 from logitkit.inference.effects import effect_table
 from logitkit.inference.reference_grid import ReferenceGrid
@@ -119,8 +119,7 @@ def _rug(fitted: Fitted, grid: ReferenceGrid, variable: str) -> Floats:
     """The observed values, and no imputed ones. Of many, those at evenly spaced ranks."""
     if not fitted.has_rows:
         return np.empty(0)
-    completed = fitted.completed
-    features = completed.rows.features if completed else training_features(fitted, "The rug")
+    features = observed_features(fitted, "The rug")
     if isinstance(features, pd.DataFrame):
         values = FrameReader(features).numbers(variable, grid.kind(variable))
     else:

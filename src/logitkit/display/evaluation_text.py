@@ -8,12 +8,13 @@ import numpy as np
 from logitkit.display.canvas import Axes
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_validation
+from logitkit.display.writers.terminal import as_text
 from logitkit.evaluation.calibration_line import SMALLEST_PROBABILITY
 from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation, details
-from logitkit.text import advised, aligned, paragraph, penalty_option, plural, prefaced, preview
+from logitkit.text import advised, paragraph, penalty_option, plural, prefaced, preview
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -34,7 +35,7 @@ TITLES = {
     "total_cost": "Total cost",
 }
 RESAMPLE = {"bootstrap": "bootstrap sample", "cv": "fold"}
-MOST_CLASSES = 12  # in a printed confusion matrix
+MOST_CLASSES = 12  # with more, the confusion matrix is too wide to print
 
 
 class PrintedEvaluation(Evaluation):
@@ -45,15 +46,19 @@ class PrintedEvaluation(Evaluation):
         if self.dropped:
             heading += f" ({describe_dropped(self.dropped)})"
         found = measures(self) | further_measures(self)
-        values = {name: found[name] for name in TITLES if name in found}
-        table = aligned([(TITLES[name], _number(value)) for name, value in values.items()])
-        for name, interval in interval_texts(self).items():
-            if interval:
-                table[list(values).index(name)] += f"  ({interval})"
+        limits = {name: f"({text})" for name, text in interval_texts(self).items() if text}
+        # The last column is aligned to the right, so equal widths line up the opening brackets.
+        width = max(map(len, limits.values()), default=0)
+        rows = [
+            [title, _number(found[name]), limits.get(name, "").ljust(width)]
+            for name, title in TITLES.items()
+            if name in found
+        ]
+        table = [as_text(PaperTable("", ["", "", ""], rows))]
         if len(labels := list(map(str, self.classes))) <= MOST_CLASSES:
             counts = zip(labels, workings(self).shown_counts, strict=True)
             cells = [[label, *(f"{count:,.10g}" for count in row)] for label, row in counts]
-            table += ["", PaperTable("", ["observed \\ predicted", *labels], cells).as_text()]
+            table += ["", as_text(PaperTable("", ["observed \\ predicted", *labels], cells))]
         return _page([heading, _rule(self)], table, notes(self))
 
 
@@ -66,7 +71,7 @@ class PrintedValidation(Validation):
         heading = f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
         cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
         table = PaperTable("", ["", *self.scores.columns], cells)
-        return _page([heading], [table.as_text()], validation_notes(self))
+        return _page([heading], [as_text(table)], validation_notes(self))
 
 
 def validation_notes(result: Validation) -> list[str]:

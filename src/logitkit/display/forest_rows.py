@@ -1,9 +1,8 @@
 """The rows of a forest plot, each of which must be understood without the model's formula."""
 
-import numpy as np
 import pandas as pd
 
-from logitkit.display.bins import ratios_by_bin, woe_terms
+from logitkit.display.bins import with_a_row_per_bin, woe_terms
 from logitkit.display.names import Names
 from logitkit.display.odds_table import readable_table
 from logitkit.fitted.fitted import Fitted
@@ -21,16 +20,7 @@ def forest_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.DataF
     table = readable_table(fitted, request, names)
     held = _held_in_words(fitted, names)
     table["held"] = table["term"].map(lambda term: held.get(term, "")).mask(table["is_rebuilt"], "")
-    is_per_unit = table["term"].isin(list(woe_terms(fitted))) & ~table["is_rebuilt"]
-    if not is_per_unit.any():
-        return table
-    parts, start = [], 0
-    for place in np.flatnonzero(is_per_unit).tolist():
-        parts += [table.iloc[start:place], ratios_by_bin(fitted, table.iloc[[place]], names)]
-        start = place + 1
-    expanded = pd.concat([part for part in (*parts, table.iloc[start:]) if len(part)])
-    expanded.attrs = table.attrs
-    return expanded
+    return with_a_row_per_bin(fitted, table, names)
 
 
 def _held_in_words(fitted: Fitted, names: Names) -> dict[str, str]:

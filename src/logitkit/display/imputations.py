@@ -22,12 +22,19 @@ from logitkit.errors import DataError, UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.levels import as_level
 from logitkit.imputation.tables import Completed
+from logitkit.inference.conditions import training_features
 from logitkit.inference.terms import model_terms
 from logitkit.text import preview
 
 MOST_CHAINS = 20  # more would only cover each other
 MOST_PANELS = 12  # a figure of imputations shows no more variables
 PANEL_SIZE = (3.8, 2.9)  # inches
+
+
+def observed_features(fitted: Fitted, what: str) -> Any:
+    """The predictors of the training rows, with gaps where any values were imputed."""
+    completed = fitted.completed
+    return completed.rows.features if completed else training_features(fitted, what)
 
 
 def most_missing(completed: Completed, most: int = MOST_PANELS) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from logitkit.display.bins import woe_terms
+from logitkit.display.bins import PER_WOE, rows_per_woe, woe_notes
 from logitkit.display.formatting import (
     format_estimate,
     format_interval,
@@ -20,9 +20,11 @@ from logitkit.display.formatting import (
 )
 from logitkit.display.frames import NotedFrame
 from logitkit.display.names import Labels, Names, row_name
-from logitkit.display.paper import Cell, PaperTable, save_tables, table_format
+from logitkit.display.paper import Cell, PaperTable
+from logitkit.display.writers.files import save_tables, table_format
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.intervals import odds_ratio_table
 from logitkit.inference.study import OddsRequest, study_table
@@ -31,8 +33,8 @@ from logitkit.text import level_name, plural, preview
 
 # The columns without which a table cannot be saved.
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
+# What is written in place of the ratio of a baseline.
 REFERENCE = "1 (reference)"
-PER_WOE = "per unit of weight of evidence"
 
 _Record = dict[Any, Any]
 
@@ -47,8 +49,7 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
     table.loc[has_sides, "comparison"] = [
         " vs ".join(sides[term][::-1]) for term in table["term"][has_sides]
     ]
-    is_per_unit = table["term"].isin(list(woe_terms(fitted))) & ~table["is_rebuilt"]
-    table.loc[is_per_unit, "comparison"] = PER_WOE
+    table.loc[rows_per_woe(fitted, table), "comparison"] = PER_WOE
     _mark_bounds(fitted, table)
     family = fitted.family
     rest = table.attrs["notes"][1:]
@@ -57,7 +58,7 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
     rest[own:own] = added = [*comparison_notes, *_about_weights(fitted, table)]
     table.attrs |= {
         "notes": [f"Odds of {names.odds}.", *map(names.in_text, rest)],
-        "own_notes": 1 + own + len(added),  # those that are no warnings of the fit
+        "own_notes": 1 + own + len(added),  # how many come before the warnings of the fit
         "comparison_notes": comparison_notes,  # those that say which values are compared
         "level": request.level,
         "response": names.response,
@@ -69,9 +70,13 @@ def readable_table(fitted: Fitted, request: OddsRequest, names: Names) -> pd.Dat
     return table
 
 
+def has_weighted_counts(fitted: Fitted) -> bool:
+    """Whether the counts in the model's tables are sums of weights, and not numbers of rows."""
+    return "weights" in fitted.facts.columns and not parts_of(fitted).why_no("weighted counts")
+
+
 def _about_weights(fitted: Fitted, table: pd.DataFrame) -> list[str]:
-    """A survey's table has its own note, since its counts are not weighted."""
-    if "weights" not in fitted.facts.columns or fitted.facts.survey or not table["n"].count():
+    if not (has_weighted_counts(fitted) and table["n"].count()):
         return []
     return ["Counts are weighted: each row counts as many times as its weight."]
 
@@ -105,10 +110,7 @@ def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> 
     plain.attrs["level"] = request.level
     _mark_bounds(fitted, plain)
     plain.attrs["notes"] += _about_weights(fitted, plain)
-    if weighed := list(woe_terms(fitted)):
-        plain.attrs["notes"].append(
-            f"The ratio of {preview(weighed)} is {PER_WOE}. `plot.odds_ratios` compares the bins."
-        )
+    plain.attrs["notes"] += woe_notes(fitted)
     if curved := curved_variables(fitted.predictor.encoder):
         plain.attrs["notes"].append(
             f"The columns of {preview(curved)} form a curve, so their ratios mean nothing singly. "
@@ -257,7 +259,8 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
             nonlinear = format_p_value(first.get("nonlinear_p", math.nan))
             tests[name] = [name, *map(format_p_value, p_values), nonlinear]
             lines = list(_lines(own, prefixes, attrs.get("sides", {})))
-            # A test that is not that of the one comparison goes on a heading of its own.
+            # The term's test is shown on its heading, unless it only repeats the p-value of the
+            # term's single comparison.
             last = [_numbers(own[-1], prefix)[3] for prefix in prefixes]
             shown = [
                 "" if is_joint or p == q else format_p_value(p)
@@ -305,7 +308,7 @@ def _lines(
         for prefix in prefixes:
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
-            # A model without a baseline still has one in its crude ratios.
+            # A penalised model may have no baseline level, but its crude ratios still have one.
             text = REFERENCE if prefix and ratio == 1 and pd.notna(row["level"]) else None
             text = "" if is_absent else text or format_estimate(ratio, lower, upper)
             is_held = row.get("bound") and not prefix

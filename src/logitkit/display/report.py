@@ -16,9 +16,11 @@ from logitkit.display.bins import bins_section
 from logitkit.display.forest_rows import forest_table
 from logitkit.display.imputations import imputation_section
 from logitkit.display.names import Labels, Names
+from logitkit.display.odds_table import has_weighted_counts
 from logitkit.display.random_effects import groups_section
 from logitkit.display.report_parts import attempt
 from logitkit.display.report_performance import drift, performance, validated
+from logitkit.display.scorecard import scorecard_section
 from logitkit.display.subgroups import Subgroups
 from logitkit.display.summary import describe
 from logitkit.errors import DataError, LogitkitError
@@ -26,6 +28,7 @@ from logitkit.evaluation.rows import Request, read_once
 from logitkit.evaluation.scorecard import Card
 from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.parts import parts_of
 from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.study import OddsRequest
 from logitkit.inference.terms import model_terms
@@ -122,7 +125,7 @@ def write_report(
             ),
             subgroups=sections.subgroups(contents.subgroups, names),
             bins=bins_section(fitted, names),
-            card=attempt(sections.scorecard, fitted, contents.scorecard, names),
+            card=attempt(scorecard_section, fitted, contents.scorecard, names),
             groups=attempt(groups_section, fitted, contents.identify),
             tests=attempt(checks.term_tests, fitted, terms, names) if terms else None,
             factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
@@ -131,8 +134,10 @@ def write_report(
             missing=facts.incomplete_rows,
             imputation=imputation_section(fitted, names),
             fitted=fitted,
+            cautions=parts_of(fitted).notes("report"),
+            has_weighted_counts=has_weighted_counts(fitted),
             version=__version__,
-            # What the template uses to write these.
+            # The functions that the template calls.
             formatting=formatting,
             forest=forest,
             plural=plural,

@@ -2,19 +2,17 @@
 
 import math
 from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from logitkit.display import forest, formatting
+from logitkit.display import forest
 from logitkit.display.bins import woe_terms
 from logitkit.display.canvas import LONGEST_LEGEND, sample
 from logitkit.display.coefficients import MOST_ROWS, MOST_WITH_ZEROS
 from logitkit.display.effect_plots import draw_curve, draw_effect
-from logitkit.display.names import Names, row_name
+from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
 from logitkit.display.random_effects import cost_of_a_pass
 from logitkit.display.report_parts import (
@@ -25,10 +23,9 @@ from logitkit.display.report_parts import (
     attempt,
     picture,
 )
-from logitkit.display.scorecard import paper_table
+from logitkit.display.risk_ratios import risk_ratio_frame, risk_ratio_table
 from logitkit.display.subgroups import draw_subgroups, lay_out, plot_size
 from logitkit.errors import LogitkitError, UnavailableError
-from logitkit.evaluation.scorecard import Card
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.conditions import (
@@ -36,7 +33,6 @@ from logitkit.inference.conditions import (
     require_probabilities,
     why_no_probability_intervals,
 )
-from logitkit.inference.effects import marginal_effects_table
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.study import OddsRequest, named_steps
 from logitkit.inference.terms import model_terms
@@ -52,7 +48,8 @@ MOST_RISK_CELLS = 2e8
 
 
 def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
-    # The first note says whose odds these are, as the page does.
+    # The page says in its own words whose odds these are (the first note), and gives the fit's
+    # warnings (the last notes) at its top.
     notes = table.attrs["notes"][1 : table.attrs["own_notes"]]
     notes, whole = list(map(for_reader, notes)), table
     if fitted.estimator.is_sparse and len(table) > MOST_WITH_ZEROS:
@@ -61,7 +58,7 @@ def ratios(fitted: Fitted, table: pd.DataFrame) -> dict[str, Any]:
             notes.append(f"Not listed: {plural(removed, 'ratio')} that the penalty set to 1.")
         table = table[is_kept | (table["is_baseline"] & table["term"].isin(table["term"][is_kept]))]
     shown, terms = forest.strongest(table, MOST_ROWS), model_terms(fitted)
-    # The example is the clearest ratio of a number that is in no other term.
+    # The page explains one ratio in words: the clearest among numbers that are in no other term.
     uses = Counter(variable for term in terms for variable in term.variables)
     plain = [term.name for term in terms if term.variables == (term.name,) and uses[term.name] == 1]
     examples = shown[shown.index.isin(plain)] if shown.index.nlevels == 1 else shown.iloc[:0]
@@ -92,7 +89,8 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
     predictor = fitted.predictor
     if not (fitted.family.has_threshold and fitted.has_rows and predictor.variables):
         return None
-    if why_no_probability_intervals(fitted):  # the page has said why already
+    # The page has already said why there are no intervals, so it need not explain this gap.
+    if why_no_probability_intervals(fitted):
         return None
     if woe_terms(fitted):
         return None  # every level would get the p-value of its term's single coefficient
@@ -105,24 +103,10 @@ def risk_ratios(fitted: Fitted, request: OddsRequest, names: Names) -> PaperTabl
     steps = named_steps(fitted, request)
     for name in set(curved_variables(predictor.encoder)) - steps.keys():
         steps[name] = ReferenceGrid(fitted, name).usual_steps(name)
-    table = marginal_effects_table(fitted, 0.95, False, "ratio", steps)
-    named = {
-        step.key: row_name(names.term(name), step.words)
-        for name, own in steps.items()
-        for step in own
-    }
-    cells = [
-        [
-            named.get(str(key)) or names.column(str(key)),
-            formatting.format_estimate(*row[["estimate", "lower", "upper"]]),
-            formatting.format_p_value(row["p"]),
-        ]
-        for key, row in table.iterrows()
-    ]
-    # The first note defines a risk ratio, as the page does.
-    notes = table.attrs["notes"][1:] if table["p"].isna().any() else []
-    headings = ["variable", "risk ratio (95% interval)", "p-value"]
-    return PaperTable("", headings, cells, list(map(for_reader, notes)))
+    frame = risk_ratio_frame(fitted, steps, 0.95)
+    # The first note defines a risk ratio, which the page does in its own words.
+    notes = frame.attrs["notes"][1:] if frame["p"].isna().any() else []
+    return risk_ratio_table(frame, names, list(map(for_reader, notes)))
 
 
 def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None:
@@ -153,17 +137,3 @@ def effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:
         # A term may be undefined for some of the values, which is a `DataError`.
         pictures[name] = attempt(picture, draw_effect, fitted, name, names, errors=LogitkitError)
     return {"pictures": pictures, "rows": min(fitted.facts.nobs, most)}
-
-
-def scorecard(fitted: Fitted, card: Card | None, names: Names) -> dict[str, Any] | None:
-    """Unless one was given, only a model with `bin` or `woe` shows one, if it can have one."""
-    if card is None and fitted.predictor.learned_bins:
-        with suppress(UnavailableError):
-            card = Card.of(fitted, 600, 50, 20, None)
-    if card is None:
-        return None
-    table = paper_table(card, rounded=False, reader=names)
-    scale, *notes = table.notes
-    if len(table.rows) > MOST_ROWS:
-        notes.append(f"These are the first {MOST_ROWS} of {len(table.rows):,} rows.")
-    return {"scale": scale, "table": replace(table, rows=table.rows[:MOST_ROWS], notes=notes)}

@@ -1,13 +1,20 @@
 """A scorecard's table and notes, for a reader."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
+from logitkit.errors import UnavailableError
 from logitkit.evaluation.scorecard import Card
+from logitkit.fitted.fitted import Fitted
 from logitkit.text import preview
+
+# A scorecard in the report or at a prompt stops after this many rows.
+MOST_ROWS = 250
 
 
 def notes(card: Card, reader: Names | None = None) -> list[str]:
@@ -74,3 +81,15 @@ def paper_table(
     return PaperTable(
         "Scorecard", list(cells.columns), rows, notes(card, reader), 2, sheet="Scorecard"
     )
+
+
+def scorecard_section(fitted: Fitted, card: Card | None, names: Names) -> dict[str, Any] | None:
+    """The report's section: the `card` given or, for a model with learned bins, the usual one."""
+    if card is None and fitted.predictor.learned_bins:
+        with suppress(UnavailableError):
+            card = Card.of(fitted, 600, 50, 20, None)
+    if card is None:
+        return None
+    table = paper_table(card, rounded=False, reader=names)
+    scale, *rest = table.notes
+    return {"scale": scale, "table": replace(table, notes=rest).head(MOST_ROWS)}

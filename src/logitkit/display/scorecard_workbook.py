@@ -14,8 +14,8 @@ import pandas as pd
 
 from logitkit.choices import UNSEEN
 from logitkit.design.design import as_dense
-from logitkit.display.paper import CELL_CHARACTERS, fill_sheet, new_workbook
 from logitkit.display.scorecard import paper_table
+from logitkit.display.writers.excel import CELL_CHARACTERS, fill_sheet, new_workbook
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.evaluation.scorecard import LEAST_SHORTFALL, Card, Characteristic, whole
 from logitkit.formula.expression import Binned, Column, Factor, is_boolean

@@ -10,7 +10,8 @@ from logitkit.display.canvas import GUIDE, Axes, axes, literal, stripe
 from logitkit.display.forest import Scale
 from logitkit.display.formatting import format_estimate, format_p_value, term_name
 from logitkit.display.frames import NotedFrame
-from logitkit.display.paper import PaperTable, save_tables
+from logitkit.display.paper import PaperTable
+from logitkit.display.writers.files import save_tables
 from logitkit.errors import DataError
 from logitkit.inference.subgroups import COUNTS, OVERALL, RESULTS
 from logitkit.text import level_name, preview

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from logitkit.display.coefficients import coefficient_tables
 from logitkit.display.formatting import render
 from logitkit.display.names import Names
-from logitkit.display.paper import PaperTable, as_text
+from logitkit.display.paper import PaperTable
+from logitkit.display.writers.terminal import as_rich, as_text, text_width
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import Line, parts_of
 from logitkit.text import for_reader, level_name, paragraph, printable
 
 # Rich draws the tables only if the terminal has this many columns to spare beside the widest row.
-SPARE_COLUMNS = 8
+SPARE_COLUMNS = 10
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,21 @@ class Account:
         ]
         lines = [paragraph(self.title, "  "), *facts]
         lines += ["\n" + paragraph(f"Note: {warning}") for warning in self.warnings]
-        lines += ["", as_text(self.tables)] if self.tables else []
+        lines += ["", as_text(*self.tables)] if self.tables else []
         lines += ["", *filter(None, ["   ".join(f"{label} {text}" for label, text in self.fit)])]
         return "\n".join([*lines, *map(paragraph, self.remarks)])
 
     def show(self) -> None:
         """Draw tables on a terminal that is wide enough for them; otherwise print plain text."""
+        if not sys.stdout.isatty():  # checked first, since Rich is slow to import
+            return print(self.as_text())
         from rich.console import Console
         from rich.table import Table
         from rich.text import Text
 
         console = Console()
-        rows = (row for table in self.tables for row in table.terminal_rows())
-        widest = max((sum(len(cell) + 2 for cell in row) for row in rows), default=0)
-        if not sys.stdout.isatty() or widest + SPARE_COLUMNS > console.width:
+        widest = max(map(text_width, self.tables), default=0)
+        if widest + SPARE_COLUMNS > console.width:
             return print(self.as_text())
 
         def text(words: str, style: str = "") -> Text:
@@ -64,7 +66,7 @@ class Account:
 
         console.print(text(self.title, "bold"), pairs(self.facts))
         for table in self.tables:
-            console.print(table.as_rich())
+            console.print(as_rich(table))
         console.print(pairs(self.fit), *(text(one, "dim") for one in self.remarks), sep="\n")
         for warning in self.warnings:
             console.print(text(f"Note: {warning}", "yellow"))

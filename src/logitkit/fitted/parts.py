@@ -25,10 +25,11 @@ Line = tuple[str, str]
 # Where in a summary: after the counts of rows, after the per-row options, or after the penalty.
 Section = Literal["design", "missing", "constraints"]
 # The table that a note goes under. "averages" are probabilities averaged over the training rows.
-Topic = Literal["odds ratios", "subgroups", "averages", "variances"]
+# The notes of "report" open that page, and are for a reader who is no statistician.
+Topic = Literal["odds ratios", "subgroups", "averages", "variances", "report"]
 # What a part can rule out. The reason for "residuals" or "points" continues a sentence whose
 # subject is the method that was called; the others are whole sentences.
-Need = Literal["residuals", "points", "tests", "history", "firth"]
+Need = Literal["residuals", "points", "tests", "history", "firth", "weighted counts", "bin counts"]
 
 # The line of a summary for each way to predict that leaves out the groups' own effects.
 PREDICTIONS = {"zero": "with every group's effect at zero", "average": "averaged over the groups"}
@@ -115,6 +116,12 @@ class SurveyPart(ModelPart):
         note = "Ratios, intervals and tests follow the survey's design. Counts are unweighted."
         return {"odds ratios": [note]}
 
+    def obstacles(self) -> dict[Need, str]:
+        return {
+            "weighted counts": "A survey's tables count the rows that were sampled.",
+            "bin counts": "A survey's bins hold sums of sampling weights.",
+        }
+
 
 @dataclass(frozen=True)
 class RandomPart(ModelPart):
@@ -191,7 +198,10 @@ class ImputationPart(ModelPart):
         return list(self.imputation.variables)
 
     def obstacles(self) -> dict[Need, str]:
-        return {"history": "A pooled model is many fits, so it has no one cost curve."}
+        return {
+            "history": "A pooled model is many fits, so it has no one cost curve.",
+            "bin counts": "A pooled model's bins count imputed values as if they were observed.",
+        }
 
     def notes(self) -> dict[Topic, list[str]]:
         pooled = f"Pooled over {self.imputation.m:,} imputations by Rubin's rules."
@@ -235,6 +245,13 @@ class SeparationPart(ModelPart):
     @classmethod
     def of(cls, fitted: Fitted) -> Self | None:
         return cls(fitted, found) if (found := fitted.facts.separation) else None
+
+    def notes(self) -> dict[Topic, list[str]]:
+        caution = (
+            "Some effects have no finite estimate, because the variables predict some or all rows "
+            "perfectly. The model is certain about such rows, and new data may prove it wrong."
+        )
+        return {"report": [caution]}
 
     def obstacles(self) -> dict[Need, str]:
         return {

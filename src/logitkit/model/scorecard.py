@@ -9,9 +9,11 @@ import pandas as pd
 
 from logitkit.arrays import Floats
 from logitkit.display.frames import NotedFrame
-from logitkit.display.paper import save_tables, table_format
-from logitkit.display.scorecard import notes, paper_table
+from logitkit.display.scorecard import MOST_ROWS, notes, paper_table
 from logitkit.display.scorecard_workbook import write_workbook
+from logitkit.display.writers.files import save_tables, table_format
+from logitkit.display.writers.markup import as_markup
+from logitkit.display.writers.terminal import as_text
 from logitkit.errors import DataError
 from logitkit.evaluation.scorecard import Card
 from logitkit.fitted.fitted import Fitted
@@ -114,12 +116,10 @@ class Scorecard:
         return Scorecard, (self._model, *self._card.scale, self._card.against)
 
     def __repr__(self) -> str:
-        with pd.option_context("display.max_rows", 250, "display.precision", 4):
-            return repr(self.table)
+        return as_text(paper_table(self._card, rounded=False).head(MOST_ROWS))
 
-    def _repr_html_(self) -> str | None:
-        with pd.option_context("display.max_rows", 250):
-            return NotedFrame.of(self.table)._repr_html_()
+    def _repr_html_(self) -> str:
+        return as_markup(paper_table(self._card, rounded=False).head(MOST_ROWS), "html")
 
 
 def card_of(given: Any, fitted: Fitted) -> Card | None:

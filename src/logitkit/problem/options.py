@@ -305,5 +305,5 @@ def _check_clusters(options: Options) -> None:
     if options.cov == "quasi" and options.class_weight is not None:
         raise DataError(
             f"{option('cov', 'quasi')} is undefined with {option('class_weight')}, since it needs "
-            f"the counts as observed. Use {option('cov', 'HC0')}."
+            f"the counts as observed. Leave out {option('class_weight')}."
         )

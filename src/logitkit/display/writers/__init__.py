@@ -1,0 +1,1 @@
+"""The writers of a `PaperTable`: one module for each kind of output."""
