@@ -10,7 +10,7 @@ from logitkit.core.iterations import QuadraticModel
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.solve.column_lasso import ColumnLasso, suits_columns
 from logitkit.solve.loop import Step, Stopping
-from logitkit.solve.newton import CHEAP_HESSIAN, ProjectedNewton, hessian_work
+from logitkit.solve.newton import CHEAP_HESSIAN, GRAM_SPEED, ProjectedNewton, hessian_work
 from logitkit.solve.objective import Objective, Point, stiffen_symmetry
 from logitkit.solve.optimality import (
     CERTIFIED_GAP,
@@ -47,6 +47,10 @@ STALENESS = 0.8
 STALLED_GAP = 0.7
 # A pass over the working set alone is worth having if that has at most this share of the columns.
 FOCUSED_SHARE = 0.5
+# With a new Hessian, each penalty of a path takes about this many steps, those on guesses included.
+USUAL_STEPS = 3
+# A guess is improved by at most this many steps on the working set alone.
+MOST_FOCUSED_STEPS = 4
 # A step from a guess has no line search, so it is taken only if it gains less than this share of
 # the loss.
 TRUSTED_GAIN = 0.01
@@ -80,9 +84,11 @@ class GramLasso:
         self._anchor: Point | None = None  # where the Hessian was computed
         self._due, self._age, self._needs_exact = True, 0, False
         self._distance = self._gap = math.inf  # at the last step
+        self._steps = 0  # at this penalty
+        self._late_steps = 0  # beyond `USUAL_STEPS` at each penalty, with this Hessian
 
     def retarget(self, objective: Objective) -> None:
-        self.objective, self._needs_exact = objective, False
+        self.objective, self._needs_exact, self._steps = objective, False, 0
         self._distance = self._gap = math.inf
         if self._fallback or len(self._chosen) > KEPT_ALONG_PATH:
             self._fallback = self._columnwise or self._fallback
@@ -94,13 +100,15 @@ class GramLasso:
     def forecast(self, extrapolated: Point) -> Floats | None:
         """Guess the optimum from a point that extends the path, with the gradient of its loss.
 
-        That gradient is extrapolated too, which gives one step for free. A second step costs a
-        pass over the working set only, so it is taken if that is a small part of the columns.
+        That gradient is extrapolated too, which gives one step for free. Further steps read the
+        working set only, so they are taken if that is a small part of the columns.
         """
         objective, guess = self.objective, extrapolated.parameters
         if self._always or self._fallback or objective.source.is_remote:
             return None
         assert objective.penalty is not None
+        # A new Hessian is due once the old one has cost as much in further steps.
+        self._due = self._due or self._late_steps > self._hessian_cost()
         gradient = extrapolated.gradient + objective.penalty.gradient(guess)
         guess = guess + self.step(replace(extrapolated, gradient=gradient), is_guess=True).direction
         if self._fallback:
@@ -108,9 +116,22 @@ class GramLasso:
         self._due, self._distance = False, math.inf
         if len(self._columns) > FOCUSED_SHARE * objective.likelihood.width:
             return guess
-        point = replace(objective, focus=np.sort(self._columns)).evaluate(guess)
-        step = self.step(point, is_guess=True)
-        return guess + step.direction if step.gain < TRUSTED_GAIN * point.loss else guess
+        trusted = TRUSTED_GAIN * extrapolated.loss
+        for _ in range(1 if self._is_tall(len(self._columns)) else MOST_FOCUSED_STEPS):
+            point = replace(objective, focus=np.sort(self._columns)).evaluate(guess)
+            step = self.step(point, is_guess=True)
+            if not step.gain < trusted:
+                break
+            guess, trusted = guess + step.direction, step.gain
+            if self._fallback or step.distance <= self._stop.target(point.value):
+                break
+        return guess
+
+    def _hessian_cost(self) -> float:
+        """How many passes could be made in the time that the working set's Hessian takes."""
+        likelihood = self.objective.likelihood
+        products_per_entry = len(self._chosen) ** 2 / 2 / (likelihood.width * likelihood.equations)
+        return 1 + products_per_entry / GRAM_SPEED
 
     def hessian_request(self) -> HessianRequest | None:
         if self._fallback:
@@ -177,7 +198,8 @@ class GramLasso:
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)
         distance = math.sqrt(abs(gain))
         self._due = self._age > 1 and distance > max(SLOW_PROGRESS * self._distance, allowed)
-        self._distance = distance
+        self._late_steps += self._steps >= USUAL_STEPS
+        self._distance, self._steps = distance, self._steps + 1
         # Sweeps can stall far from the minimum, which the duality gap would show.
         if distance <= allowed and not (is_exact or is_guess):
             gap = duality_gap(objective, point)
@@ -221,7 +243,7 @@ class GramLasso:
         is_absent[self._columns] = False
         absent = ranked[is_absent[ranked]]
         if self._due or self._anchor is None or len(absent) + len(self._columns) > most:
-            self._anchor, self._age, self._due = point, 0, False
+            self._anchor, self._age, self._due, self._late_steps = point, 0, False, 0
             self._columns, self._chosen = self._columns[:0], self._chosen[:0]
             self._widen(np.sort(ranked))
         elif (violations[absent] > 1).any():
