@@ -7,7 +7,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from logitkit.errors import DataError
-from logitkit.tables import delimited
+from logitkit.tables import delimited, sharing
 from logitkit.tables.read import as_frame, read_chunks, read_table
 from logitkit.tables.request import ColumnRequest, ReadOptions
 
@@ -17,9 +17,10 @@ WANTED = ColumnRequest(("y", "x"), response="y")
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Put the ends of blocks inside these small files."""
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 23)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 23)
     monkeypatch.setattr(delimited, "_SAMPLE_CHARACTERS", 0)
     monkeypatch.setattr(delimited, "HEADER_SEARCH_ROWS", 3)
+    monkeypatch.setattr(sharing, "_FEWEST_SHARED_CELLS", 0)
 
 
 def streamed(path, wanted=WANTED, rows=4, **options):
@@ -32,7 +33,7 @@ def table(cells):
     return "y;x\n" + "".join(f"a;{cell}\n" for cell in cells)
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_rows_survive_the_ends_of_blocks(newline, pack, save):
     notes = [f"line{newline * (n % 3)}{'z' * n}" for n in range(1, 40)]
@@ -115,3 +116,26 @@ def test_damaged_parquet_is_named(tmp_path):
     for read in (streamed, read_table):
         with pytest.raises(DataError, match=r"data\.parquet.*damaged"):
             read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gbk"])
+def test_characters_survive_the_ends_of_blocks(encoding, save):
+    words = ["北京" * n for n in range(1, 20)]
+    path = save(table(words).encode(encoding))
+    assert streamed(path, encoding=encoding)["x"].tolist() == words
+
+
+def test_a_late_byte_that_is_not_in_the_encoding_is_refused(save):
+    with pytest.raises(DataError, match="not utf-8 text throughout"):
+        streamed(save(table([*"b" * 40, "é"]).encode("cp1252")), encoding="utf-8")
+
+
+def test_a_quote_that_stays_open_through_several_blocks_is_refused_at_its_row(save):
+    with pytest.raises(DataError, match="Row 12 has a quote that is never closed"):
+        streamed(save(table([*"b" * 10, '"c', *"d" * 40])))
+
+
+def test_the_leftmost_fault_is_reported_whichever_thread_finds_one_first(save):
+    path = save("a,b,c,d\n" + "1,2,3,4\n" * 30 + "1,oops,oops,oops\n" + "1,2,3,4\n" * 5)
+    with pytest.raises(DataError, match="Column 'b' holds numbers"):
+        read_table(path)

@@ -80,17 +80,21 @@ def predict(
         else:
             probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
             table = predictor.probability_table(probabilities)
-            labels = pd.Index(predictor.labels(probabilities, threshold), dtype=object)
-            # Looking each label up again keeps 1 from being written as 1.0 beside a missing one.
-            classes = pd.Index([*model.classes, None], dtype=object)
-            table["prediction"] = classes.to_numpy()[classes[:-1].get_indexer(labels)]
+            labels = predictor.labels(probabilities, threshold)
+            if pd.isna(labels).any():
+                # Looking each label up again keeps 1 from being written as 1.0 beside a gap.
+                classes = pd.Index([*model.classes, None], dtype=object)
+                labels = classes.to_numpy()[
+                    classes[:-1].get_indexer(pd.Index(labels, dtype=object))
+                ]
+            table["prediction"] = labels
         return table
 
     score_table(model, data, output, score, offset, reading)
 
 
 def score_table(
-    model: lk.Model,
+    model: "lk.Model",
     data: str,
     output: File,
     added: Callable[[Any], Any],

@@ -46,7 +46,9 @@ Independent = Annotated[
 ]
 
 
-def _read_rows(model: lk.Model, data: str | None, reading: Given, **named: Any) -> tuple[Any, Any]:
+def _read_rows(
+    model: "lk.Model", data: str | None, reading: Given, **named: Any
+) -> tuple[Any, Any]:
     """Return the rows of a file, and their labels or the name of their column."""
     from logitkit.evaluation.rows import Request, read_once
     from logitkit.tables.read import is_libsvm, read_libsvm
@@ -206,7 +208,7 @@ def scorecard(
     return None
 
 
-def _rows_to_score(model: lk.Model, data: str, reading: Given) -> tuple[Any, Any]:
+def _rows_to_score(model: "lk.Model", data: str, reading: Given) -> tuple[Any, Any]:
     """Return the model's variables and, unless the file is LIBSVM, every column as written."""
     from logitkit.tables.read import is_libsvm, read_chunks
 

@@ -229,6 +229,8 @@ class ColumnReader:
             return "text"
         if mostly(numeric) and not _are_numbered_answers(values.text, numeric):
             return "numbers"
+        if len(values) <= _MANY_LEVELS:
+            return "text"
         with_units = matches(values.text, _MEASUREMENT)
         if with_units.sum() > _MANY_LEVELS and mostly(with_units):
             raise ReadOptionError(

@@ -34,14 +34,14 @@ _GARBLED = re.compile(
 
 def find_encoding(path: Path) -> str:
     with open_bytes(path) as file:
-        sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
+        start, end = file.read(_SAMPLE_BYTES), file.readline(_SAMPLE_BYTES)
     # `readline` stops within a newline of UTF-16 or UTF-32, whose remaining bytes are zeros.
-    sample += bytes(4 - len(sample) % 4)
+    sample = b"".join([start, end, bytes(4 - (len(start) + len(end)) % 4)])
     found = UnicodeDammit(sample, user_encodings=["utf-8", WESTERN])
     encoding = found.original_encoding or ""
-    start = (found.unicode_markup or "")[:_START_CHARACTERS]
+    first = (found.unicode_markup or "")[:_START_CHARACTERS]
     # UnicodeDammit reaches any other encoding only by guessing, so that is refused too.
-    if not encoding.startswith(("utf-", WESTERN)) or "\0" in start.rstrip("\0"):
+    if not encoding.startswith(("utf-", WESTERN)) or "\0" in first.rstrip("\0"):
         raise not_a_table()
     return encoding
 

@@ -1,9 +1,10 @@
 """Split a text table, compressed or not, into cells."""
 
+import codecs
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -32,10 +33,10 @@ from logitkit.tables.sharing import in_threads
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.text import fold, option
 
-# A longer line is refused, since it is more likely a file of another kind.
-LINE_CHARACTERS = 16_000_000
+# A line is refused once this much of it has been read, since the file is likely of another kind.
+_LINE_BYTES = 16_000_000
 # Text is split into cells this much at a time.
-_BLOCK_CHARACTERS = 4_000_000
+_BLOCK_BYTES = 4_000_000
 # This many blocks are read at once, so that threads can split them side by side.
 _BLOCKS_AT_ONCE = 4
 # The delimiter and the header are found from at least this much text.
@@ -54,9 +55,10 @@ def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> I
     """Open a text table, having found its encoding, delimiter and header."""
     encoding = options.encoding or find_encoding(path)
     is_assumed = options.encoding is None and encoding == WESTERN
-    with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
+    with open_bytes(path) as file:
         try:
-            yield _read_sheet(stream, wanted, options)._replace(is_encoding_assumed=is_assumed)
+            sheet = _read_sheet(_blocks(file, encoding), wanted, options)
+            yield sheet._replace(is_encoding_assumed=is_assumed)
         except UnicodeError as error:
             raise ReadOptionError(
                 f"It is not {encoding} text throughout. Name its encoding, as in "
@@ -64,14 +66,42 @@ def open_delimited(path: Path, wanted: ColumnRequest, options: ReadOptions) -> I
             ) from error
 
 
-def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) -> Sheet:
-    lines = [_read_line(stream).removeprefix("\ufeff")]
+def _blocks(file: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """Yield the text of `file` as blocks of whole lines in UTF-8, which is what Arrow reads.
+
+    A file that claims to be UTF-8 is checked only when its blocks are split.
+    """
+    pieces: Iterator[bytes] = iter(partial(file.read, _BLOCK_BYTES), b"")
+    if codecs.lookup(encoding).name != "utf-8":
+        pieces = map(str.encode, codecs.iterdecode(pieces, encoding))
+    rest = b""
+    for piece in pieces:
+        end = piece.rfind(b"\n") + 1
+        end = max(end, piece.rfind(b"\r", end, -1) + 1)  # a last CR may be the start of CR LF
+        if end:
+            yield b"".join([rest, memoryview(piece)[:end]])
+            rest = b""
+        if len(rest := rest + piece[end:]) >= _LINE_BYTES:
+            raise DataError(f"It has a line longer than the limit of {_LINE_BYTES:,} bytes.")
+    if rest:
+        yield rest
+
+
+def _read_sheet(blocks: Iterator[bytes], wanted: ColumnRequest, options: ReadOptions) -> Sheet:
+    waiting: deque[bytes] = deque()
+
+    def read_line() -> str:
+        if not waiting:
+            waiting.extend(next(blocks, b"").splitlines(keepends=True))
+        return waiting.popleft().decode() if waiting else ""
+
+    lines = [read_line().removeprefix("\ufeff")]
     least = (options.header_row or 0) + HEADER_SEARCH_ROWS
     size = 0
-    while (len(lines) < least or size < _SAMPLE_CHARACTERS) and (line := _read_line(stream)):
+    while (len(lines) < least or size < _SAMPLE_CHARACTERS) and (line := read_line()):
         lines.append(line)
         size += len(line)
-        if size > LINE_CHARACTERS:
+        if size > _LINE_BYTES:
             break
 
     delimiter = options.delimiter or _find_delimiter(lines, least, wanted, options)
@@ -88,7 +118,8 @@ def _read_sheet(stream: IO[str], wanted: ColumnRequest, options: ReadOptions) ->
         header[0] = header[0].removeprefix("# ")
     if options.row_names or _has_row_names(header, below, rest, delimiter):
         header = ["", *header]
-    chunks = _chunks(rest, stream, delimiter, len(header), first + 1)
+    start = b"".join([rest.encode(), *waiting])
+    chunks = _chunks(filter(None, chain([start], blocks)), delimiter, len(header), first + 1)
     return Sheet(header, rows[first:], chunks, delimiter[0])
 
 
@@ -153,13 +184,6 @@ def _has_row_names(header: list[str], rows: Rows, text: str, delimiter: str) -> 
     )
 
 
-def _read_line(stream: IO[str]) -> str:
-    line = stream.readline(LINE_CHARACTERS)
-    if len(line) == LINE_CHARACTERS:
-        raise DataError(f"It has a line longer than the limit of {LINE_CHARACTERS:,} characters.")
-    return line
-
-
 def _reader(lines: Iterable[str], delimiter: str, padded: bool = True, strict: bool = False) -> Any:
     if delimiter == _ALIGNED:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -180,18 +204,8 @@ def _regularity(rows: Rows) -> tuple[int, int]:
     return (lengths[length], length) if length > 1 else (0, 0)
 
 
-def _blocks(start: str, stream: IO[str]) -> Iterator[str]:
-    """Yield `start` and the rest of `stream` as blocks of whole lines."""
-    while block := "".join([start, stream.read(_BLOCK_CHARACTERS), _read_line(stream)]):
-        start = ""
-        yield block
-
-
-def _chunks(
-    start: str, stream: IO[str], delimiter: str, width: int, row: int
-) -> Iterator[pa.Table]:
-    split = partial(_split_regular, delimiter=delimiter, width=width)
-    blocks, unfinished = _blocks(start, stream), ""
+def _chunks(blocks: Iterator[bytes], delimiter: str, width: int, row: int) -> Iterator[pa.Table]:
+    split, unfinished = partial(_split_regular, delimiter=delimiter, width=width), b""
     while batch := list(islice(blocks, _BLOCKS_AT_ONCE)):
         splits = in_threads(split, batch, cells=sum(map(len, batch)))
         for block, columns in zip(batch, splits, strict=True):
@@ -206,31 +220,32 @@ def _chunks(
         raise _unclosed_quote(row)
 
 
-def _is_padded(block: str, delimiter: str) -> bool:
+def _is_padded(block: bytes, delimiter: str) -> bool:
     """Say whether spaces after a delimiter must be skipped to find where values start."""
-    return delimiter[0] == " " or ('"' in block and f'{delimiter} "' in block)
+    return delimiter[0] == " " or (b'"' in block and f'{delimiter} "'.encode() in block)
 
 
-def _split_regular(block: str, delimiter: str, width: int) -> list[pa.ChunkedArray] | None:
+def _split_regular(block: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray] | None:
     """Split `block` into columns at Arrow's speed, if each of its lines is one whole row."""
     if _is_padded(block, delimiter):
         return None
-    data = block.encode()
-    if has_quotes := '"' in block:
+    if has_quotes := b'"' in block:
         # An empty line is added to detect a block that ends inside quotes. Arrow then reads that
         # line as part of the value, and finds fewer rows than there are lines.
-        data += b"\r\n" if block[-1] in "\r\n" else b"\r\n\r\n"
+        block += b"\r\n" if block[-1] in b"\r\n" else b"\r\n\r\n"
     names = [str(position) for position in range(width)]
-    reading = arrow_csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False)
+    reading = arrow_csv.ReadOptions(column_names=names, block_size=len(block), use_threads=False)
     parsing = arrow_csv.ParseOptions(
         delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
     )
-    types = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), check_utf8=False)
+    types = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(names, "string"), check_utf8=not block.isascii()
+    )
     try:
-        table = arrow_csv.read_csv(pa.BufferReader(data), reading, parsing, types)
+        table = arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, types)
     except pa.ArrowInvalid:
         return None
-    if has_quotes and len(table) != _count_lines(data):
+    if has_quotes and len(table) != _count_lines(block):
         return None
     return list(table.slice(0, len(table) - has_quotes).columns)
 
@@ -242,12 +257,12 @@ def _count_lines(data: bytes) -> int:
     return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
-def _split_irregular(block: str, delimiter: str, width: int, row: int) -> tuple[pa.Table, str]:
+def _split_irregular(block: bytes, delimiter: str, width: int, row: int) -> tuple[pa.Table, bytes]:
     """Split a block that Arrow cannot, such as one with uneven rows or spaces before quotes.
 
     If the last row has a quoted value that runs past the block, its text is returned unsplit.
     """
-    lines = list(io.StringIO(block, newline=""))
+    lines = list(io.StringIO(block.decode(), newline=""))
     # The reader reaches the added line only if the block ends inside quotes.
     reader = _reader(chain(lines, ["\n"]), delimiter, _is_padded(block, delimiter))
     records: list[list[str]] = []
@@ -265,7 +280,7 @@ def _split_irregular(block: str, delimiter: str, width: int, row: int) -> tuple[
             fields.append(len(record) if has_extra else min(len(record), width))
     except csv.Error as error:
         raise _unclosed_quote(row + len(records)) from error
-    return make_chunk(transpose(records, width), row, fields), "".join(lines[first:])
+    return make_chunk(transpose(records, width), row, fields), "".join(lines[first:]).encode()
 
 
 def _unclosed_quote(row: int) -> DataError:

@@ -48,6 +48,8 @@ _TOTAL = re.compile(
 )
 # This many rows at the start are searched for a labelled subtotal.
 SUBTOTAL_ROWS = 10_000
+# Of a wide table, only those rows are searched that are in this many chunks, to bound the memory.
+_SUBTOTAL_CHUNKS = 3
 # A total may differ from the sum by this share of it, because printed numbers are rounded.
 _SUM_TOLERANCE = 1e-6
 # A last row is taken for totals if it is the sum of at least this many numbers other than zero.
@@ -178,9 +180,11 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
     numbers = {name: NumberReader(options.decimal, sheet.delimiter, marks) for name in chosen}
     readers = {name: ColumnReader(name, wanted, options, numbers[name]) for name in chosen}
     held = range(width) if originals else sorted(set(chosen.values()))
-    head = [_without_units(chunk, names, options) for chunk in islice(sheet.chunks, 1)]
+    head = list(islice(sheet.chunks, _SUBTOTAL_CHUNKS))
+    head[:1] = [_without_units(chunk, names, options) for chunk in head[:1]]
     sheet = sheet._replace(chunks=chain(head, sheet.chunks))
-    totals = _Totals(head[0], width) if options.skip_footer is None and head else None
+    seeks_totals = options.skip_footer is None and head
+    totals = _Totals(pa.concat_tables(head), width) if seeks_totals else None
     used = {at: name for name, at in chosen.items() if name not in wanted.excluded}
     unused: set[int] | None = None
 

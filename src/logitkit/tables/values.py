@@ -1,6 +1,7 @@
 """Read numbers and dates as people write them, without guessing what 1,234 or 01/02/24 means."""
 
 import re
+import string
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -320,7 +321,9 @@ class DateReader:
     def recognises(self, text: pa.Array) -> Mask:
         """Mark the entries that have the shape of a date, or fit the format that the user gave."""
         if self._format is None:
-            return matches(text, _STAMP)
+            # Compiling the pattern takes longer than reading a small file.
+            has_digits = may_hold(text, string.digits)
+            return matches(text, _STAMP) if has_digits else np.zeros(len(text), bool)
         parsed = ~np.isnat(_parse(text, self._format))
         # Under a format such as %Y%m%d, a shorter number would pass for a date too.
         full_length = len(pd.Timestamp(2000, 11, 11).strftime(self._format))
