@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import threading
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ TYPES[np.dtype(bool)] = TYPES[np.dtype("B")]
 
 # Each thread keeps scratch memory up to this size, which spares small calls an allocation.
 KEPT_SCRATCH_BYTES = 2**21
+
+# Where `Design` in design.h has its list of summed columns, in bytes.
+_SUMMED_OFFSET = 12 * 8
 
 # The status that a kernel returns if an index of a sparse matrix points outside it.
 _BAD_SPARSE_INDEX = -1
@@ -68,8 +72,7 @@ class Descriptor:
     """A matrix ``X`` as the core sees it: a column of ones, dense columns, then sparse ones.
 
     `dense` is the values (a matrix or a list of columns), their centres and their spreads.
-    `sparse` is CSR starts, indices, data (None if all are 1) and width. Sums over dense columns
-    need be right only for those in `summed`.
+    `sparse` is CSR starts, indices, data (None if all are 1) and width.
     """
 
     def __init__(
@@ -78,10 +81,9 @@ class Descriptor:
         ones: bool = False,
         dense: tuple[Array | list[Array], Floats, Floats] | None = None,
         sparse: tuple[Integers, Integers, Floats | None, int] | None = None,
-        summed: Integers | None = None,
     ) -> None:
         self._held: list[Any] = []  # keeps alive the arrays whose addresses are in `fields`
-        count = len(dense[1]) if dense else 0
+        count = self._dense_count = len(dense[1]) if dense else 0
         self.rows, self.first_sparse = rows, ones + count
         self.width = self.first_sparse + (sparse[3] if sparse else 0)
         self.by_row = False
@@ -89,9 +91,18 @@ class Descriptor:
             "25q",
             *(rows, ones, count, self.width - self.first_sparse),
             *(self._dense_fields(*dense) if dense and count else [0] * 8),
-            *((0, 0) if summed is None else (self._hold(ascending(summed, count)), len(summed))),
+            *(0, 0),  # see `summing`
             *(self._sparse_fields(*sparse[:3]) if sparse else [0] * 11),
         )
+
+    def summing(self, columns: Integers) -> "Descriptor":
+        """Return a twin whose sums over dense columns need be right only for these of them."""
+        twin, fields = copy(self), bytearray(self.fields)
+        twin._held = [*self._held]
+        address = twin._hold(ascending(columns, self._dense_count))
+        struct.pack_into("2q", fields, _SUMMED_OFFSET, address, len(columns))
+        twin.fields = bytes(fields)
+        return twin
 
     def _hold(self, pointer: Any) -> int:
         self._held.append(pointer)

@@ -44,11 +44,10 @@ class CoreDesign(Design):
         self.first_sparse = self.ones + (dense.width if dense else 0)
         self.width = self.first_sparse + (sparse.width if sparse else 0)
         self.entries = rows * self.first_sparse + (sparse.entries if sparse else 0)
-        self._summed: Integers | None = None
 
     @cached_property
     def core(self) -> Descriptor:
-        return Descriptor(self.rows, self.ones, self.dense, self.sparse, self._summed)
+        return Descriptor(self.rows, self.ones, self.dense, self.sparse)
 
     def __getstate__(self) -> dict[str, Any]:
         # `core` holds memory addresses, which would be wrong in a copy.
@@ -137,7 +136,8 @@ class Stacked(CoreDesign):
         if not self.dense:
             return self
         twin = Stacked(self.rows, self.dense, self.sparse, self.is_divisible)
-        twin._summed = np.flatnonzero(np.bincount(columns, minlength=1)[1 : self.first_sparse])
+        summed = np.flatnonzero(np.bincount(columns, minlength=1)[1 : self.first_sparse])
+        twin.core = self.core.summing(summed)
         return twin
 
     def compressed(self) -> Design:

@@ -2,7 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -62,6 +63,10 @@ class Source(ABC):
     @abstractmethod
     def sample(self, rows: int) -> "Source":
         """Return about `rows` rows, reweighted so that sums over them estimate the full sums."""
+
+    def spooled(self) -> AbstractContextManager[None]:
+        """Expect many passes within this context, which makes rows on disk worth keeping."""
+        return nullcontext()
 
 
 # A pass over fewer numbers than this is quicker than limiting BLAS's threads, so it leaves them.
@@ -201,6 +206,18 @@ class RemoteSource(Source):
     def map(self, function: Callable[[Block], Block]) -> Source:
         blocks, sample = self._blocks.map(function), self._sample.map(function)
         return RemoteSource(blocks, self.rows, sample, (*self.steps, function))
+
+    @contextmanager
+    def spooled(self) -> Iterator[None]:
+        from logitkit.design.spool import spooled
+
+        blocks = self._blocks
+        try:
+            # Dask keeps or recomputes its own parts, and perhaps in other processes.
+            with spooled(blocks) if type(blocks) is Chunks else nullcontext(blocks) as self._blocks:
+                yield
+        finally:
+            self._blocks = blocks
 
     def sample(self, rows: int) -> Source:
         # The kept sample includes the rare levels. A sample of it would lose them, so one is drawn

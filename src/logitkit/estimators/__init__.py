@@ -41,7 +41,7 @@ def _coefficients(found: Estimate) -> tuple[Floats, Floats | None]:
 def _estimate(problem: Problem, guess: Floats | None) -> tuple[Problem, list[Estimate]]:
     options, estimator = problem.options, estimator_for(problem.options)
     try:
-        with progress_line(options.progress, "Fitting") as report:
+        with progress_line(options.progress, "Fitting") as report, problem.spooled():
             stop, parts = stopping(options, report), problem.parts()
             if options.solver:
                 return problem, [estimate_by_descent(estimator, part, stop) for part in parts]

@@ -1,10 +1,11 @@
 """Count the levels of categories and of their crosses, order them, and code new rows."""
 
+import operator
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +105,9 @@ class LevelCounts(NamedTuple):
         missing = self.missing + later.missing
         if not (self.counts and later.counts):
             return (self if self.counts else later)._replace(missing=missing)
-        counts, weights = self.counts + later.counts, self.weights + later.weights
+        counts = weights = _added(self.counts, later.counts)
+        if self.weights is not self.counts or later.weights is not later.counts:
+            weights = _added(self.weights, later.weights)
         if len(counts) > MAX_COLUMNS:
             raise _identifier(self.name, len(counts), counts.total())
         declared = self.declared if self.declared == later.declared else None
@@ -121,11 +124,22 @@ class LevelCounts(NamedTuple):
 
 
 def _by_level(levels: list[Level], amounts: list[Any]) -> Counter[Level]:
-    totals: Counter[Level] = Counter()
+    totals: Counter[Level] = Counter(dict(compress(zip(levels, amounts, strict=True), amounts)))
+    if len(totals) == len(amounts) - amounts.count(0):  # no level was listed twice
+        return totals
+    totals.clear()
     for level, amount in zip(levels, amounts, strict=True):
         if amount:
             totals[level] += amount
     return totals
+
+
+def _added(first: Counter[Level], second: Counter[Level]) -> Counter[Level]:
+    """As ``first + second``, whose loops in Python are slow for a million levels."""
+    total = first.copy()
+    sums = map(operator.add, map(first.get, second, repeat(0)), second.values())
+    dict.update(total, zip(second, sums, strict=True))
+    return total
 
 
 def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category:
@@ -308,9 +322,9 @@ def code_rows(
     has_gaps = codes.size > 0 and codes.min() < 0
     if has_gaps and category.if_missing is None:
         missing = codes < 0
-    known = levels[levels >= 0]
+    known = np.sort(levels[levels >= 0])
     # Each level must have a single code, so that no two codes share a column.
-    if has_gaps or not values or len(set(known.tolist())) < known.size:
+    if has_gaps or not values or (known[1:] == known[:-1]).any():
         size = len(category.levels)
         levels = np.append(levels, -1 if category.if_missing is None else category.if_missing)
         codes = np.where(levels < 0, size, levels).astype(code_type(size))[codes]

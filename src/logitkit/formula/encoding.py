@@ -281,7 +281,9 @@ class _Encoding:
         if len(sizes) == 1:
             coded = self._codes[block.categories[0]]
             levels = block.cells[:, 0]  # ascending, so they can be searched
-            cells = levels.searchsorted(coded.levels).clip(max=count - 1)
+            has_no_gap = levels[-1] - levels[0] == count - 1
+            cells = coded.levels - levels[0] if has_no_gap else levels.searchsorted(coded.levels)
+            cells = cells.clip(0, count - 1)
             return coded.codes, np.where(levels[cells] == coded.levels, cells, -1)
 
         # A key has one digit for each category: its level plus 1. An unknown level gives the digit

@@ -54,6 +54,8 @@ def factorize(values: "pd.Series[Any] | Array") -> Distinct:
         # A bare array of objects keeps pandas 2 from converting them, which can overflow.
         codes, found = pd.factorize(np.asarray(values) if values.dtype == object else values)
         codes, uniques = codes.astype(code_type(len(found))), pd.Index(found, dtype=found.dtype)
+    if uniques.inferred_type in ("string", "integer") and uniques.dtype != object:
+        return Distinct(codes, uniques.tolist())  # these are levels as they stand
     is_single = uniques.dtype.kind == "f" and getattr(uniques.dtype, "itemsize", 8) < 8
     levels = [as_level(value) for value in (uniques.to_numpy() if is_single else uniques.tolist())]
     # Arrow keeps NaN apart from null, and so lists it as a value.

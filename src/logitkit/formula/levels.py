@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import repeat
 from math import inf
 
 import numpy as np
@@ -106,8 +107,7 @@ class LevelIndex:
 
     def find(self, values: Sequence[Level], name: str) -> Integers:
         self._refuse_rounded(values, name)
-        exact = self._exact
-        found = np.array([exact.get(value, -1) for value in values], dtype=np.intp)
+        found = np.fromiter(map(self._exact.get, values, repeat(-1)), np.intp, len(values))
         for position in np.flatnonzero(found < 0).tolist():
             found[position] = self._find_by_meaning(values[position], name)
         return found
@@ -137,6 +137,8 @@ class LevelIndex:
 
     def _refuse_rounded(self, values: Sequence[Level], name: str) -> None:
         """Refuse a float that could be any of several long whole numbers among the levels."""
+        if set(map(type, values)) <= {str, int}:
+            return
         if not (long := [v for v in values if isinstance(v, float) and abs(v) >= EXACT_INTEGERS]):
             return
         sharing = Counter(float(n) for n in map(_meaning, self._levels) if isinstance(n, int))

@@ -1,6 +1,7 @@
 """`Problem`, and how it is built from data of any size."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -124,6 +125,11 @@ class Problem:
             offset = None if self.mean_offset is None else self.mean_offset[index]
             source = self.source.map(view)
             yield replace(self, source=source, family=family, totals=totals, mean_offset=offset)
+
+    def spooled(self) -> AbstractContextManager[None]:
+        """A context to fit in. Without a whole Hessian, a stream is passed over many times."""
+        is_large = self.family.equations * self.layout.width > DENSE_COEFFICIENTS
+        return self.source.spooled() if is_large else nullcontext()
 
     def without_gaps(self) -> "Problem":
         """Search a large matrix for NaN, which takes a pass and so waits until one is met."""

@@ -11,6 +11,7 @@ from logitkit.arrays import Floats, Integers
 from logitkit.design.in_memory import CoreDesign
 from logitkit.families.likelihood import EXACT, HessianRequest
 from logitkit.families.logit import LOGIT
+from logitkit.limits import DENSE_COEFFICIENTS
 from logitkit.solve.curvature import LARGEST_IN_CORE, Bordered, Cholesky, Pooled
 from logitkit.solve.loop import MOST_HALVINGS, Step, Stopping
 from logitkit.solve.objective import Objective, Point
@@ -283,7 +284,9 @@ class Newton:
         )
         if self._request.pooled and not has_changed:
             self._review_pooling(gain, abs(point.value))
-        if self._objective.source.is_remote:  # do without a Hessian only to confirm the answer
+        # A remote pass does without a Hessian only to confirm the answer, unless that is large.
+        objective = self._objective
+        if objective.source.is_remote and objective.likelihood.size <= DENSE_COEFFICIENTS:
             self._due = (
                 bool(self._age) or self.factor is None or gain > NEGLIGIBLE_FALL * abs(point.value)
             )
