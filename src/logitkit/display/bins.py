@@ -124,8 +124,9 @@ def draw_bins(fitted: Fitted, variable: str | None, names: Names, ax: Axes | Non
         raise DataError(f"{problem}. Choose one of {preview(known, 12)}.")
     if bins.events is None or bins.woe is None:
         raise UnavailableError(
-            "The event rate of each bin is counted only for a binary model of rows in memory. "
-            "Use `plot.effect` or `odds_ratios`."
+            "The event rate of each bin is counted only for a binary model of rows in memory. It "
+            "is undefined for more classes, and not implemented for a stream. Use `plot.effect` or "
+            "`odds_ratios`."
         )
     shown = np.sort(np.argsort(-bins.counts, kind="stable")[:MOST_BINS])
     if bins.is_category and len(shown) > 10:

@@ -59,7 +59,7 @@ class Scene:
         if self.predict:
             predicted = self.predict(table)
             return np.column_stack([predicted == label for label in family.classes]).astype(float)
-        # The picture's border lies outside the data, where a spline or a logarithm may complain.
+        # The picture extends past the data, where a spline or a logarithm may give warnings.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             linear = replace(predictor, offset=None).linear_predictors(table)
         return family.limit(*linear) if self.thresholds else predictor.probabilities(*linear)
@@ -108,7 +108,8 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
         second, first = np.moveaxis(np.sort(strengths, axis=2)[..., -2:], 2, 0)
         for index, own in enumerate(np.moveaxis(strengths, 2, 0)):
             shade(margin := own - np.where(own == first, second, first), index)
-            if index:  # each edge of the first class is another's too
+            # Every border of the first class is also another class's, which draws it.
+            if index:
                 trace(margin)
     else:  # the threshold nearest one half gets a solid line, and divides the colours
         main, dashes = min(scene.thresholds, key=lambda p: abs(p - 0.5)), cycle(DASHES)
@@ -127,9 +128,11 @@ def draw_boundary(scene: Scene, ax: Axes | None) -> Axes:
 
 def model_scene(fitted: Fitted, data: Any, y: Any, thresholds: Any) -> Scene:
     predictor, facts = fitted.predictor, fitted.facts
-    if predictor.random and predictor.random.mode == "group":  # a point of the plane has no group
+    # A point of the picture belongs to no group, so predictions are averaged over the groups.
+    if predictor.random and predictor.random.mode == "group":
         predictor = predictor.using("average")
-    _two_numbers(predictor)  # the better reason, if there are no rows either
+    # Checked before the rows are asked for, since passing rows would not mend this fault.
+    _two_numbers(predictor)
     own = None
     if data is None and y is None:
         own = training_rows(fitted, "`plot.boundary`", "Pass the data, or X and y.")
@@ -180,7 +183,8 @@ def _checked(thresholds: Any, own: float | None) -> list[float]:
         return [] if own is None else [float(np.clip(own, 1e-12, 1 - 1e-12))]
     if own is None:
         raise DataError(
-            "`thresholds` is for a logistic model of two classes. Leave it out to see where the "
+            "`thresholds` is for a logistic model of two classes, and is undefined for this one. "
+            "Leave it out to see where the "
             "predicted class changes."
         )
     listed = list(thresholds) if np.ndim(thresholds) else [thresholds]

@@ -23,11 +23,11 @@ GREY = "#7c8591"
 # Colour-blind readers can tell these apart.
 OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 COLOURS = (*OKABE_ITO, "#6a3d9a", "#8c6d31", "#a3a500", "#444444")
-# Beyond this, a legend would hide the plot, and colours repeat.
+# A legend of more entries would hide the plot, and its colours would repeat.
 LONGEST_LEGEND = len(COLOURS) + 2
 # For judging how many columns of a legend fit under the axes.
 LEGEND_LETTERS_PER_INCH = 14.5
-# Few enough that a note still fits when long labels have narrowed the axes.
+# Notes are wrapped at this density, which still fits when long labels have narrowed the axes.
 NOTE_LETTERS_PER_INCH = 14
 NARROWEST_NOTE = 40  # letters; narrower lines would make a note too tall
 MOST_NOTE_LINES = 10  # a longer note is cut short

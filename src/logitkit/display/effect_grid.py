@@ -15,7 +15,7 @@ EVEN_VALUES = 25
 # A point that is further than this share of the curve's height from the line between its
 # neighbours gets a new point on each side.
 LARGEST_BEND = 0.005
-# A jump never straightens. This many halvings make it narrower than a drawn line.
+# Halving a step in the curve never ends by itself. After this many, it is thinner than a line.
 MOST_HALVINGS = 10
 # Each value takes a pass over the rows, so no more are added beyond this many.
 MOST_VALUES = 300

@@ -25,7 +25,7 @@ from logitkit.display.canvas import (
     stripe,
 )
 from logitkit.display.effect_grid import filled_in
-from logitkit.display.forest import Scale, tick_text, why_limits_lack
+from logitkit.display.forest import Scale, tick_text, why_no_limits
 from logitkit.display.formatting import format_p_value
 from logitkit.display.imputations import observed_features
 from logitkit.display.names import Names
@@ -40,7 +40,7 @@ from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import Part
 
 MOST_RUG_MARKS = 600  # more would merge into a bar
-# An effect is drawn for no more levels, since each takes a pass over the rows.
+# The most levels whose effects are drawn, since each takes a pass over the rows.
 MOST_LEVELS = 40
 
 
@@ -87,7 +87,7 @@ def draw_curve(
     title = literal(f"Odds of {names.odds}", 46, 2) + "\n" + literal("; ".join(about), 48, 2)
     interval = f"{100 * level:g}% CI, " if (table["lower"] < table["upper"]).any() else ""
     caption(ax, title, literal(names.term(variable), 46, 2), f"Odds ratio ({interval}log scale)")
-    return footnote(ax, [why_limits_lack(fitted, table)])
+    return footnote(ax, [why_no_limits(fitted, table)])
 
 
 def _log_axis(ax: Axes, low: float, high: float) -> None:
@@ -157,7 +157,8 @@ def draw_effect(
         table["class"] = [names.outcome(label) for label in table["class"]]
     parts, variable = split_by_class(table), names.term(variable)
     largest = float(table[["probability", "upper"]].max().max())
-    limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)  # if rare
+    # When all the probabilities are small, the axis stops just above the largest.
+    limits = np.array(UNIT) * (1.2 * largest if 0 < largest < 0.4 else 1.0)
     probability = "Probability"
     if fitted.family.has_threshold:
         probability = literal(f"Probability of {names.event}", 36, 2)

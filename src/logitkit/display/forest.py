@@ -17,7 +17,7 @@ from logitkit.inference.conditions import why_no_intervals
 
 # Of more ratios than this, only the strongest are drawn.
 MOST_ROWS = 120
-# One wild interval must not squeeze all the others into a line.
+# The axis ignores log ratios beyond this, so that one huge interval cannot flatten the rest.
 WIDEST = math.log(1e6)
 # A row's name is wrapped or shortened at this many letters.
 LABEL_WIDTH = 42
@@ -128,7 +128,7 @@ def row_name(row: "pd.Series[Any]") -> str:
     return f"{name} (at {row['held']})" if row["held"] and not row["is_baseline"] else name
 
 
-def why_limits_lack(fitted: Fitted, ratios: pd.DataFrame) -> str | None:
+def why_no_limits(fitted: Fitted, ratios: pd.DataFrame) -> str | None:
     """Say why some finite odds ratio other than 1 has no interval, if one has none."""
     is_finite = ratios["odds_ratio"].between(0, math.inf, inclusive="neither")
     if not (is_finite & (ratios["odds_ratio"] != 1) & ratios["lower"].isna()).any():
@@ -147,7 +147,7 @@ def draw_forest(fitted: Fitted, table: pd.DataFrame, level: float, ax: Axes | No
     line_height = 0.2 if len(labels) > 30 else 0.3
     line_height = 0.34 if any("\n" in label for label in labels) else line_height
     longest = max(len(line) for label in labels for line in label.split("\n"))
-    notes = [*table.attrs["comparison_notes"], why_limits_lack(fitted, table) or ""]
+    notes = [*table.attrs["comparison_notes"], why_no_limits(fitted, table) or ""]
     note_height = min(len("".join(notes)) / NOTE_LETTERS_PER_INCH_DOWN, 1.3)
     height = max(1.2 + line_height * len(labels), 2.2) + note_height
     ax = axes(ax, (6.2 + 0.075 * longest, height))

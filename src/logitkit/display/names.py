@@ -32,7 +32,8 @@ class Names:
                 "`labels` takes a dict of text, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}, "
                 f"not {labels!r:.200}."
             )
-        # One dict may serve several models, so a key that is like no name here is no mistake.
+        # One dict of labels may serve several models, so an unknown key is only warned of if it
+        # looks like a misspelling.
         family, encoder = self._fitted.family, self._encoder
         names = [family.response, *self._fitted.predictor.variables]
         names += [term.name for term in encoder.terms] if encoder else []

@@ -85,7 +85,7 @@ def _frame_calibration(ax: Axes, histogram: pd.DataFrame | None) -> None:
         height = HISTOGRAM_HEIGHT * top
         middle, edges = -height - 0.03 * top, [0.0, *histogram["upper"]]
         for name, side, ink in (("events", 1, colour(1)), ("others", -1, GREY)):
-            # Each has its own scale, or rare events would not show.
+            # Each histogram is scaled to its own tallest bar, or rare events would not show.
             tops = middle + side * height * histogram[name] / (histogram[name].max() or 1)
             label = "Events" if side > 0 else "Non-events"
             ax.stairs(tops, edges, baseline=middle, fill=True, color=ink, alpha=0.6, label=label)
@@ -99,7 +99,8 @@ def draw_decision_curve(
     evaluation: Evaluation, ax: Axes | None, thresholds: Any = None, label: str | None = None
 ) -> Axes:
     if thresholds is None:  # up to where the model flags hardly any row
-        evaluation.net_benefit(0.5)  # says why not, for several classes
+        # For a model of several classes, this raises the error that explains the refusal.
+        evaluation.net_benefit(0.5)
         (ranking,) = workings(evaluation).rankings.values()
         flagged = ranking.hits + ranking.false_alarms
         high = float(ranking.probabilities[np.searchsorted(flagged, flagged[-1] / 100)])
@@ -111,7 +112,7 @@ def draw_decision_curve(
     if is_first:
         ax.plot(x, table["all"], "--", color=GREY, linewidth=1.2, label="Treat all")
         ax.plot(x, table["none"], color="black", linewidth=0.8, label="Treat none")
-    # Treating all falls without limit, and only its part above zero matters.
+    # The net benefit of treating everyone falls without limit, so the axis ignores its low end.
     top = float(table[["model", "all"]].to_numpy().max(initial=0)) or 0.1
     top = max(top, 0 if is_first else ax.get_ylim()[1] / 1.08)
     ax.set_ylim(-0.2 * top, 1.08 * top)
@@ -164,7 +165,8 @@ def draw_precision_recall(evaluation: Evaluation, ax: Axes | None) -> Axes:
         name = f"Average precision {evaluation.average_precision:.3f}" if label is None else label
         points = thinned(np.r_[0, recall], np.r_[precision[:1], precision])
         ax.plot(*points, drawstyle="steps-pre", color=next_colour(ax), label=name)
-        if label is None:  # flagging every row has the precision of chance
+        # The guide line is the precision of flagging rows at random: the share of events.
+        if label is None:
             ax.axhline(precision[-1], **GUIDE)
     legend(ax, "lower left" if evaluation.average_precision > 0.45 else "upper right")
     ax.set(xlim=UNIT, ylim=UNIT)

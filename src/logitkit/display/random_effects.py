@@ -18,7 +18,7 @@ from logitkit.inference.conditions import require_overlap
 from logitkit.inference.random_effects import RandomSummary
 from logitkit.text import plural
 
-# Of more groups than this, a caterpillar plot shows ranks in place of names.
+# With more groups than this, a caterpillar plot shows ranks in place of names.
 MOST_NAMED_GROUPS = 40
 MOST_DRAWN_GROUPS = 400  # more bars would merge into a block
 # One pass over the rows of a model with random effects costs about this many ordinary ones.

@@ -102,7 +102,8 @@ def influence(fitted: Fitted, identify: bool) -> dict[str, Any]:
 
 def _require_affordable(fitted: Fitted, passes: int, or_firth: bool = False) -> None:
     refuse(None if fitted.has_rows else NO_ROWS)
-    require_likelihood(fitted, "This", or_firth=or_firth)  # the better reason, if both apply
+    # Checked before the size, since a smaller model would be refused too.
+    require_likelihood(fitted, "This", or_firth=or_firth)
     passes *= cost_of_a_pass(fitted)
     if passes * fitted.facts.nobs * max(len(fitted.shown), 10) ** 2 > MOST_WORK:
         raise UnavailableError(TOO_SLOW)

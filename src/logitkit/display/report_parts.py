@@ -15,18 +15,22 @@ from logitkit.display.paper import PaperTable
 from logitkit.errors import UnavailableError
 from logitkit.text import for_reader
 
-# In inches; small enough that its text is legible when a phone shrinks it.
+# A picture's size in inches, small enough that its text is legible when a phone shrinks it.
 PICTURE_SIZE = (4.7, 3.7)
 # More points than this are drawn as a bitmap, since thousands of vectors would take megabytes.
 MOST_VECTOR_POINTS = 100
-# The browser sets the text, and has fonts for every script. The same model gives the same file.
+# Text is left for the browser to set, since it has fonts for every script. The fixed salt makes
+# the same model give the same file.
 PICTURE_STYLE: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "logitkit"}
 # A section draws no more variables than this.
 MOST_PICTURES = 8
 # A table of segments or variables stops after this many rows.
 FIRST_ROWS = 60
+# What a table shows in place of a number that is undefined.
 UNDEFINED = "–"
+# Why a section is left out of the report of a model that has no training rows.
 NO_ROWS = "This needs the training rows, which a model that was loaded or streamed does not hold."
+# Why a section is left out if it would take more than a few seconds.
 TOO_SLOW = "It would take too long for a model and data of this size."
 
 

@@ -33,7 +33,8 @@ from logitkit.evaluation.validation import Validation
 from logitkit.fitted.fitted import Fitted
 from logitkit.text import preview
 
-# Copies of training rows are declared if new rows would agree so well with less chance than this.
+# Supplied rows count as copies of training rows if new ones would match their outcomes so well
+# with a probability below this.
 BY_CHANCE = 1e-4
 # The measures of a validation that depend on the threshold.
 BY_THRESHOLD = ["accuracy", "precision", "recall", "f1"]

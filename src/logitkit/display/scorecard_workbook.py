@@ -26,10 +26,12 @@ from logitkit.text import Spelling, fold, option
 
 SHEET_COLUMNS = 16_384  # Excel's limit
 BLANK_ROWS = 20  # for applicants to be typed into, if no data is given
-# Equal shortfalls are told apart by this much for each place, which is less than any real gap.
+# To rank reasons that lose equal points, each is shifted by this much times its position. That is
+# smaller than any real difference.
 TIE_BREAK = 1e-12
 BLANK = '""'  # the formula of a result that is to look empty
-_HEAD = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
+# The format of a column's heading.
+_HEADING_STYLE = {"bold": True, "bottom": 1, "text_wrap": True, "align": "center"}
 # Excel's number for 1 January 1970, from which the model counts its days.
 EPOCH = 25_569
 # Excel keeps 15 digits, so a whole number from this size up is kept as text.
@@ -91,7 +93,7 @@ class _Lookup:
         shares = card.fitted.predictor.level_shares.get(part.factor) if is_average else None
         values = np.append(part.points, 0.0 if shares is None else shares @ part.points)
         values = (whole(values) if rounded else values).tolist()
-        # A formula and its value for each bin, and last for a value that has none.
+        # The formula for each bin's points, with its result. The last is for a value in no bin.
         formulas = [*islice(cells, len(part.points)), repr(values[-1])]
         self._points = list(zip(formulas, values, strict=True))
         if unseen in ("error", "missing"):
@@ -221,7 +223,7 @@ def write_workbook(
         sheet = book.add_worksheet("Applicants")
         rules = _Rules(book.add_worksheet("Rules"), book.add_format({"num_format": TEXT}))
         headings = ["Term", "Test", "Value", "Points", "", "Reason"]
-        rules.sheet.write_row(0, 0, headings, book.add_format(_HEAD))
+        rules.sheet.write_row(0, 0, headings, book.add_format(_HEADING_STYLE))
         rules.sheet.set_column(0, 5, 24)
         columns = _applicants(card, cells, rules, data, original, top, rounded, unseen)
         _fill_applicants(book, sheet, columns)
@@ -354,7 +356,7 @@ def _fill_applicants(book: Any, sheet: Any, columns: list[_Column]) -> None:
             f"A sheet holds {SHEET_COLUMNS:,} columns, and this one needs {len(columns):,}. Write "
             "the scores as .csv or .parquet."
         )
-    head = book.add_format(_HEAD)
+    head = book.add_format(_HEADING_STYLE)
     for place, (group, heading, formula, values, number_format) in enumerate(columns):
         if not place or group != columns[place - 1].group:
             _write(sheet, 0, place, group, book.add_format({"bold": True}))

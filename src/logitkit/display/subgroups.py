@@ -16,10 +16,10 @@ from logitkit.errors import DataError
 from logitkit.inference.subgroups import COUNTS, OVERALL, RESULTS
 from logitkit.text import level_name, preview
 
-FONT = 9.0  # points
+FONT = 9.0  # the size of the plot's text, in points
 LETTER = 0.6 * FONT  # points across an average character
-PLOT_WIDTH = 190  # points
-LINE_HEIGHT = 0.26  # inches
+PLOT_WIDTH = 190  # of the axes between the columns of text, in points
+LINE_HEIGHT = 0.26  # of one row of the plot, in inches
 
 
 class Subgroups(NotedFrame):

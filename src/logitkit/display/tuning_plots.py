@@ -20,7 +20,7 @@ def draw_path(slopes: pd.DataFrame, nonzero: Sequence[int], ax: Axes | None) -> 
     ax = axes(ax, (7.4, 4.4))
     order = np.argsort(slopes.index)
     alphas, values = slopes.index.to_numpy()[order], np.nan_to_num(slopes.to_numpy()[order])
-    # First those that survive the strongest penalty; among equals, the largest.
+    # Rank coefficients by how many strengths leave them non-zero, and then by size.
     ranked = np.lexsort((-np.abs(values).max(axis=0), -np.count_nonzero(values, axis=0)))
     ranked = ranked[values[:, ranked].any(axis=0)]
     marker = "o" if len(alphas) < 5 else None

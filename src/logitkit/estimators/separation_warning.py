@@ -33,14 +33,14 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
     cause = "; ".join(rule for rule, _ in findings[:MOST_FINDINGS])
     cause = cause or f"a combination of columns predicts {family.response}"
     apart = dict.fromkeys(label for _, label in findings if label is not None)
-    plainly = "some outcomes can be predicted without error, so some coefficients have no best size"
+    meaning = "some outcomes can be predicted without error, so some coefficients have no best size"
     if separation.kind == "complete":
-        plainly = (
+        meaning = (
             "the classes can be told apart without error, so the coefficients have no best size: "
             "a steeper boundary always fits better, until every probability is 0 or 1"
         )
     elif apart:
-        plainly = (
+        meaning = (
             f"class {' and class '.join(map(str, apart))} can be told from the others without "
             "error, so some coefficients have no best size"
         )
@@ -49,7 +49,7 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
         is_exact = all(part.limit.is_exhaustive for part in estimates if part.limit)
         count = f"{'' if is_exact else 'At least '}{separation.rows:,}"
         certainty = f"{count} of {plural(problem.rows, 'row')} can be predicted perfectly"
-    sentences = [f"{separation.kind.capitalize()} separation: {plainly}."]
+    sentences = [f"{separation.kind.capitalize()} separation: {meaning}."]
     if family.has_probabilities:
         sentences.append("Predictions still work.")
     sentences += [

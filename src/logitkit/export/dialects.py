@@ -16,7 +16,8 @@ class Engine:
     title: str
     readers: dict[Reading, str]
     most_columns: int | None = None
-    name_bytes: int | None = None  # None where names are not cut short, but their case is ignored
+    # The engine cuts names off at this many bytes. None if it keeps them whole but ignores case.
+    name_bytes: int | None = None
 
     @property
     def target(self) -> Capabilities:
@@ -102,7 +103,8 @@ _DUCKDB_DATE_TEXT = (
     f"ELSE {_days(f'TRY_CAST({_TEXT} AS TIMESTAMP)')} END"
 )
 _DUCKDB: dict[Reading, str] = _TYPED | {
-    # Each branch must compile whatever the column's type. Infinity leaves other text unscored.
+    # Each branch must compile whatever the column's type. Text that is no date is read as infinity,
+    # so that its row gets no score.
     "date": "CASE WHEN TYPEOF({x}) = 'TIMESTAMP WITH TIME ZONE' "
     f"THEN {_days('TRY_CAST({x} AS TIMESTAMPTZ)')} "
     "WHEN TYPEOF({x}) = 'DATE' OR STARTS_WITH(TYPEOF({x}), 'TIMESTAMP') "
@@ -115,7 +117,8 @@ _DUCKDB: dict[Reading, str] = _TYPED | {
     "any duration": "CASE WHEN TYPEOF({x}) = 'INTERVAL' "
     f"THEN {_days(f'TRY_CAST({_TEXT} AS INTERVAL)')} END",
 }
-# Any column of SQLite can hold words, which it would read as 0. Infinity leaves the row unscored.
+# Any column of SQLite can hold words, which a cast would turn into 0. They are read as infinity
+# here, so that the row gets no score.
 _SQLITE_NUMBER = (
     "CASE WHEN TYPEOF({x}) <> 'integer' AND CAST({x} AS REAL) <> {x} THEN 9e999 "
     # Its parser can miss the nearest double, so text of up to 15 digits is read as a quotient.

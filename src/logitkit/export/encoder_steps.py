@@ -63,7 +63,8 @@ from logitkit.formula.levels import (
     single_twin,
 )
 
-# A spline's power may have this many digits, which leaves room for its coefficient in a double.
+# The powers of a spline's argument are kept below 10 to this power, so that multiplying by a
+# coefficient cannot overflow.
 _POLYNOMIAL_DIGITS = 250
 NEW_GROUP = 1e200  # what a lookup of effects gives for a new group; no real effect is near it
 _DURATION = re.compile(r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?")  # as pandas spells one
@@ -76,7 +77,8 @@ class Group(NamedTuple):
     positions: Integers
     cell: Value | None = None
     cells: Sequence[float] = ()
-    mixture: Any = None  # of those columns, for each further cell: one with an unseen level
+    # For each further cell, which has an unseen level, the share of each of those columns in it.
+    mixture: Any = None
 
 
 class EncoderSteps:
@@ -131,8 +133,9 @@ class EncoderSteps:
                 other.inputs[name] = shared
             elif not self._target.casts:
                 raise UnavailableError(
-                    f"Column {name!r} is needed both as text and as a number. Copy it to a second "
-                    "column for the random slope, and fit again."
+                    f"Column {name!r} is needed both as text and as a number, which is not "
+                    "implemented for this export. Copy it to a second column for the random "
+                    "slope, and fit again."
                 )
         return other
 
@@ -208,7 +211,8 @@ class EncoderSteps:
                 )
             given_number = self._given_number(node.name)
             return given_number, is_nan(given_number)
-        # What the expression requires decides its bin, and not whether the row is scored.
+        # A value for which the expression is undefined goes to the bin of missing values, and its
+        # row is still scored. So its checks are kept apart from those of the row.
         outer = arithmetic.required, self._evaluated, self._medians
         arithmetic.required, self._evaluated, self._medians = {}, {}, None
         x = self._columns(node)[0]
@@ -250,7 +254,8 @@ class EncoderSteps:
         t = self._arithmetic.divide(x - of_piece(basis.origins), float(basis.unit))
         limit = 10.0 ** (_POLYNOMIAL_DIGITS / max(basis.coefficients.shape[1] - 1, 1))
         t = self._arithmetic.saturate(t, 1 / limit, limit)
-        if not basis.coefficients[:, 1:].any():  # no column would show that `x` is undefined
+        # A basis of constants would hide an undefined `x`, so that is checked explicitly.
+        if not basis.coefficients[:, 1:].any():
             self._arithmetic.require(t)
         # Horner's rule, from the highest power.
         columns = (map(of_piece, powers[::-1]) for powers in basis.coefficients)
@@ -319,7 +324,8 @@ def _cell_keys(
     codes: list[Value], sizes: list[int], cells: Integers, term: str
 ) -> tuple[Value, list[float]]:
     """Number the cell of a row's `codes`, and each of `cells`, in the same way."""
-    # Each level is a digit. One value of a digit is spare, so that -1 matches no cell.
+    # A cell's number has one digit for each category. Each base has room for one more value than
+    # there are levels, so that an unknown level (code -1) matches no cell.
     bases = [size + 1 for size in sizes]
     if prod(bases) > EXACT_INTEGERS:
         raise UnavailableError(

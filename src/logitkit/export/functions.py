@@ -78,7 +78,8 @@ class Arithmetic:
     def softmax(self, linear_predictors: Sequence[Value]) -> list[Value]:
         top = largest(linear_predictors)
         powers = [self.exp(one - top) for one in linear_predictors]
-        # A database skips NULL when it takes the largest, but the sum is then NULL, and never zero.
+        # If a linear predictor is NULL, GREATEST skips it, but this sum is NULL too. So the
+        # division is never by zero.
         whole = total(powers)
         return [apply("/", power, whole) for power in powers]
 
@@ -114,7 +115,7 @@ class Arithmetic:
         return choose(equal(exponent, 0.0), 1.0, equal(base, 1.0), 1.0, in_range, power, extreme)
 
     def _log_to_base(self, base: float, x: Value) -> Value:
-        # Exact at whole powers, or floor(log10(1000)) would be 2.
+        # The result is made exact at whole powers, or floor(log10(1000)) could come out as 2.
         rough = self.log(x) / log(base)
         whole = _floor(rough + 0.5)
         return choose(equal(self._power(base, whole), x), whole, rough)

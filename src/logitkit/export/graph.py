@@ -162,7 +162,7 @@ def sorted_steps(results: Iterable[Value]) -> list[Node]:
 
 
 def all_finite(*lists: list[Value]) -> Value:
-    # A list at a time, so that the columns need not be kept until the results are known.
+    # Each list is checked by itself, so that a query can drop its columns before the next is ready.
     result: Value = 1.0
     for values in lists:
         if not all(abs(value) < inf for value in values if not isinstance(value, Node)):

@@ -77,14 +77,15 @@ class _Graph:
         self._inputs = [_declared(_MATRIX, TensorProto.DOUBLE, len(matrix))] if matrix else []
         self._steps = sorted_steps(program.results)
         used = {*matrix, *self._steps}
-        # The output takes its rows from an input, so there must be one that is always given.
+        # The number of rows is read from an input, so at least one input must be required.
         required = [step for step in program.inputs if step in used] or program.inputs[:1]
         self._rows = _MATRIX if matrix or not required else required[0].detail
         for step in program.inputs[len(matrix) :]:
             name = encoded(step.detail).decode()
             kind = TensorProto.STRING if is_text(step) else TensorProto.DOUBLE
             self._inputs.append(_declared(name, kind))
-            if step not in used and name != self._rows:  # a default value makes it optional
+            # An input that the graph does not use gets a default value, which makes it optional.
+            if step not in used and name != self._rows:
                 self._constants.append(helper.make_tensor(name, kind, [0], []))
         names = [given.name for given in self._inputs]
         if not names:
@@ -98,7 +99,7 @@ class _Graph:
                     f"An input of this ONNX graph cannot be named {name!r}. "
                     "Rename that column, and fit again."
                 )
-        # More underscores than start any input's name.
+        # Internal names start with more underscores than any input's name, so they cannot collide.
         prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in names))
         self._names = (f"{prefix}{number}" for number in count())
 

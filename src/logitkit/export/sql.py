@@ -31,7 +31,8 @@ _DEEPEST = 5
 # Long lists are combined this many at a time. SQLite counts each + of a sum towards a depth of
 # 1,000, and its functions take at most 127 arguments.
 _GROUP = 50
-# SQLite compares each constant of a CASE with all the others as it compiles, but not one of VALUES.
+# A lookup with more branches is written for SQLite as VALUES, since the time that it takes to
+# compile a CASE grows with the square of the branches.
 _MOST_SQLITE_BRANCHES = 2_500
 # SQLite reads a power of ten exactly while it fits in a 64-bit integer.
 _MOST_SQLITE_PLACES = 18
@@ -188,7 +189,8 @@ def _sqlite_query(stages: _Stages, source: Sql) -> tuple[Sql, list[Sql]]:
 
 
 def call(function: str, *arguments: Sql) -> Sql:
-    # As it stands: SQLGlot would rewrite a function that it knows, differently in each release.
+    # An anonymous function is written as given. SQLGlot would rewrite one that it knows, and
+    # differently in each release.
     return exp.Anonymous(this=function, expressions=list(arguments))
 
 

@@ -77,7 +77,8 @@ def translate(
             used = np.flatnonzero(weights.any(axis=0))
             groups = [Group(arithmetic.require(variables[k]), np.array([k])) for k in used]
         else:
-            # Positions count an intercept that cutpoints or strata have absorbed.
+            # The encoder's positions include an intercept even where cutpoints or strata replace
+            # it.
             weights = np.pad(weights, ((0, 0), (encoder.intercept - predictor.intercept, 0)))
             shares = predictor.level_shares if unseen == "average" else None
             groups = list(steps.groups(np.asarray(weights.any(axis=0)), unseen, shares))
@@ -226,7 +227,8 @@ def _chosen(predictor: Predictor, results: list[Value], threshold: float | None)
         return choose(results[event] < float(threshold), 1.0 - event, float(event))
     if threshold is not None:
         raise DataError(
-            f"{option('threshold')} is for binary models, and this one is {family.name}."
+            f"{option('threshold')} is for binary models, and this one is {family.name}, so it "
+            "is undefined."
         )
     if not family.has_probabilities:
         return None
