@@ -93,14 +93,14 @@ class Names:
         return dict(zip(self._fitted.predictor.names, column_parts(self._fitted), strict=True))
 
     def column(self, name: str) -> str:
-        """A coefficient's name, which may end in a remark such as "(fixed)", or else a term's."""
-        bare, _, remark = (name, "", "") if name in self._columns else name.rpartition(" (")
-        if bare not in self._columns:
-            return self.term(name)
-        return self.whole(self._columns[bare]) + (f" ({remark}" if remark else "")
+        """A coefficient's name, or else a term's."""
+        return self.whole(self._columns[name]) if name in self._columns else self.term(name)
 
     def in_text(self, text: str) -> str:
-        """Rewrite the quoted names of columns in a warning."""
+        """Give the reader's name to each column that a warning quotes, whatever its wording.
+
+        The names are looked for in the text, because a model file keeps a warning as plain text.
+        """
         quoted = r"""'(?<!\w')((?:[^'\\]|\\.)+)'|"((?:[^"\\]|\\.)+)\""""
 
         def renamed(found: re.Match[str]) -> str:

@@ -113,7 +113,7 @@ def _scaled(estimate: Estimate, plain: Floats, dispersion: float) -> Floats:
     within = np.zeros((estimate.mapping.likelihood.size, len(estimate.objective.free)))
     within[estimate.objective.free] = estimate.random.fit.within_root()
     added = estimate.mapping.report(within.T) * math.sqrt(dispersion - 1)
-    return np.asarray(np.linalg.qr(np.vstack([plain.T, added]), mode="r").T)
+    return np.asarray(np.linalg.qr(np.vstack([plain.T, added]), mode="r")).T
 
 
 class Sandwich(CovarianceType):
