@@ -243,4 +243,7 @@ def test_compressing_a_mostly_constant_design_changes_no_value(form, dtype, rng)
 
     assert compressed.dense is None
     assert_allclose(compressed.explicit().toarray()[:, 1:], values - centre, rtol=0)
-    assert_allclose(compressed.core.squared_lengths(centre), (values - centre) ** 2 @ centre)
+    scaled = np.empty(compressed.sparse.stored, np.float32)
+    lengths = compressed.core.scale_columns(centre, scaled)
+    assert_allclose(lengths, (values - centre) ** 2 @ centre**2)
+    assert_allclose(scaled, compressed.sparse.data * centre[compressed.sparse.indices], rtol=1e-7)

@@ -2,6 +2,7 @@
 //
 // Nothing here allocates, keeps state or starts a thread. kernels.py checks the type and length of
 // every array, and an output that is summed into starts as zeros.
+#include "dual.h"
 #include "grouped.h"
 #include "lasso.h"
 #include "matrices.h"
@@ -114,9 +115,20 @@ EXPORT Size lk_has_duplicates(const Design& d, Size* seen) {
   return is_valid ? found : BAD_SPARSE_INDEX;
 }
 
-// out = X**2 @ weights, over the sparse columns.
-EXPORT Size lk_squared_lengths(const Design& d, const double* weights, double* out) {
-  return sparse_scores<true>(d, 0, d.rows, weights, out) ? DONE : BAD_SPARSE_INDEX;
+// Writes each sparse value times its column's scale, and each row's sum of their squares.
+EXPORT Size lk_scale_columns(const Design& d, const double* scales, float* out, double* lengths) {
+  bool is_valid = sparse_rows(d, 0, d.rows, [=](Size i, auto row) INLINED {
+    double older = 0, newer = 0;  // two sums, so that an addition need not wait for the last
+    float* next = out + row.begin;
+    bool is_in_range = row.each([&](Size column, double value) INLINED {
+      *next++ = value *= scales[column];
+      double sum = older + value * value;
+      older = newer, newer = sum;
+    });
+    lengths[i] = older + newer;
+    return is_in_range;
+  });
+  return is_valid ? DONE : BAD_SPARSE_INDEX;
 }
 
 // Moves on the cursor of a row for each of its dense values that differs from its centre, and
@@ -373,12 +385,8 @@ EXPORT void lk_find_bins(Size rows, const double* x, Size size, const double* ed
 }
 
 // Returns a negative number if a sparse index is out of range.
-EXPORT double lk_sweep_dual(const Design& d, Size classes, const Size* order, const double* inverse,
-                            const double* reach, const double* weights, const double* offset,
-                            double* logits, double* probabilities, double* coef, double* work) {
-  return (classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, classes, order, inverse, reach,
-                                                               weights, offset, logits,
-                                                               probabilities, coef, work);
+EXPORT double lk_sweep_dual(const Design& d, const DualRows& rows, const Size* order) {
+  return (rows.classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, rows, order);
 }
 
 EXPORT Size lk_row_space_step(Size rows, Size pitch, Size classes, double* kernel,

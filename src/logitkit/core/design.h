@@ -149,13 +149,12 @@ INLINE bool sparse_rows(const Design& d, Size start, Size count, Body body) {
   return d.indices.stride == 4 ? with_index(uint32_t{}) : with_index(uint64_t{});
 }
 
-// out[i] += the sparse row start + i, or its squares, times `table`.
-template <bool Squared = false>
-bool sparse_scores(const Design& d, Size start, Size count, const double* table, double* out) {
+// out[i] += the sparse row start + i times `table`.
+inline bool sparse_scores(const Design& d, Size start, Size count, const double* table, double* out) {
   return sparse_rows(d, start, count, [=](Size i, auto row) {
     double older = out[i], newer = 0;  // two sums, so that an addition need not wait for the last
     bool is_valid = row.each([&](Size column, double value) {
-      double sum = older + (Squared ? value * value : value) * table[column];
+      double sum = older + value * table[column];
       older = newer, newer = sum;
     });
     out[i] = older + newer;

@@ -120,17 +120,17 @@ class WorkingColumns:
 
 
 class DualAscent:
-    """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in solvers.h.
+    """Coordinate ascent on the dual of ridge regression; see `sweep_dual` in dual.h.
 
-    `design` has ones and sparse columns. `probabilities` (rows x equations) start as the response.
-    `inverse` is 1 over each column's ridge, and `reach` is ``weights * (X**2 @ inverse)``.
+    `design` has sparse columns, after one whose values are all `constant`. `probabilities` (rows x
+    equations) start as the response. `reach` is each row's weight times its squared length.
     """
 
     def __init__(
         self,
         design: Descriptor,
+        constant: float,
         response: Floats,
-        inverse: Floats,
         reach: Floats,
         weights: Floats,
         offset: Floats | None,
@@ -139,19 +139,23 @@ class DualAscent:
         if design.first_sparse != 1 or response.shape != shape:
             raise ValueError("Expected ones, sparse columns and a response for each row.")
         self.probabilities = np.array(response, np.float64, order="C")
-        self.coef, self._rows = np.zeros((design.width, equations)), rows
+        self.coef, self._design = np.zeros((design.width, equations)), design
         logits = 6 * self.probabilities - 3  # a first guess: -3 or 3, as the response is 0 or 1
-        self._first = design.fields, equations
-        self._rest = (
-            *(read(inverse, (design.width,)), read(reach, (rows,)), read(weights, (rows,))),
-            *(read(offset, shape), write(logits), write(self.probabilities), write(self.coef)),
+        self._held = [
+            read(reach, (rows,)),
+            read(weights, (rows,)),
+            read(offset, shape),
+            write(logits),
+            write(self.probabilities),
+            write(self.coef),
             write(np.empty(3 * equations)),
-        )
+        ]
+        self._fields = struct.pack("qd7q", equations, constant, *map(address, self._held))
 
     def sweep(self, order: Integers) -> float:
         """Update the rows in `order`, and return about twice the duality gap at the start."""
-        order = read(order, (self._rows,), INT64)
-        return checked(library().lk_sweep_dual(*self._first, order, *self._rest))
+        order = read(order, (self._design.rows,), INT64)
+        return checked(library().lk_sweep_dual(self._design.fields, self._fields, order))
 
 
 def row_space_step(

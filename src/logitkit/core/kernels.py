@@ -86,7 +86,7 @@ class Descriptor:
         count = self._dense_count = len(dense[1]) if dense else 0
         self.rows, self.first_sparse = rows, ones + count
         self.width = self.first_sparse + (sparse[3] if sparse else 0)
-        self.by_row = False
+        self.by_row, self._stored = False, 0
         self.fields = struct.pack(
             "25q",
             *(rows, ones, count, self.width - self.first_sparse),
@@ -135,7 +135,7 @@ class Descriptor:
             *"iu"
         }:
             raise malformed_sparse()
-        stored = indices.size if data is None else min(indices.size, data.size)
+        stored = self._stored = indices.size if data is None else min(indices.size, data.size)
         entries = int(starts[-1]) - int(starts[0])
         if not 0 <= entries <= stored:
             raise malformed_sparse()
@@ -178,11 +178,13 @@ class Descriptor:
         self._run(library().lk_squares, read(weights, (self.rows,)), write(out))
         return out
 
-    def squared_lengths(self, weights: Floats) -> Floats:
-        """Return ``X**2 @ weights``, over the sparse columns alone."""
-        given, out = read(weights, (self.width - self.first_sparse,)), np.zeros(self.rows)
-        checked(library().lk_squared_lengths(self.fields, given, write(out)))
-        return out
+    def scale_columns(self, scales: Floats, out: Array) -> Floats:
+        """Write the sparse values times `scales` to `out`, and return each row's squared length."""
+        if out.dtype != np.float32 or out.size < self._stored:
+            raise ValueError("Expected room for every stored value, in single precision.")
+        given, lengths = read(scales, (self.width - self.first_sparse,)), np.zeros(self.rows)
+        checked(library().lk_scale_columns(self.fields, given, write(out), write(lengths)))
+        return lengths
 
     def non_zeros(self) -> tuple[Integers, Integers, Floats]:
         """The centred dense values as CSR: each row's count, their columns, and the values."""

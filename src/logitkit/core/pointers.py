@@ -32,6 +32,8 @@ def read(array: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any] = FLO
 
 def address(pointer: Any) -> int:
     """Where a pointer from `read` or `write` points, for a field of a structure."""
+    if pointer is None:
+        return 0
     return (pointer.value or 0) if type(pointer) is ctypes.c_void_p else ctypes.addressof(pointer)
 
 

@@ -1,23 +1,46 @@
 """Sparse ridge regression with more columns than rows, by coordinate ascent on its dual.
 
 At the optimum ``coef = -X.T @ residuals / ridge``, so one unknown for each row is enough.
+
+The intercept has no ridge, and that of a common column is tiny beside its curvature. Such columns
+would make all rows alike, and sweeps slow. So each is given a stiffer ridge, centred on its own
+coefficient from the sweep before. This is the method of multipliers, and keeps the optimum.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
+from logitkit.arrays import Array, Floats, Integers
 from logitkit.core.iterations import DualAscent
 from logitkit.design.block import Block
+from logitkit.design.design import scattered
 from logitkit.design.in_memory import Stacked
+from logitkit.families.likelihood import HessianRequest
 from logitkit.solve.loop import Solution, Stopping
-from logitkit.solve.objective import NotFinite, Objective, Shrinkage
+from logitkit.solve.objective import Objective, Point, Shrinkage
+from logitkit.threads import in_order
 
 # Dual ascent hands over to Newton's method if it would need more sweeps than this.
 MOST_SWEEPS = 100
-# The intercept's inverse ridge in the augmented Lagrangian, as a share of a row's squared length.
-INTERCEPT_SHARE = 0.05
+# A column's ridge is stiffened by a share of its curvature, which slows its own convergence. Longer
+# rows converge more slowly anyway, so the share is this times the root of their mean reach.
+STIFFNESS = 0.012
+# The share is never less than this.
+LEAST_STIFFNESS = 0.03
+# The share is never more than this.
+MOST_STIFFNESS = 0.25
+# A ridge that would grow by less than this share is left as it is.
+NEGLIGIBLE_STIFFNESS = 0.05
+# Before the fit, ``1 / (p * (1 - p))`` is taken to be this in every row.
+TYPICAL_PRECISION = 8.0
+# The columns' curvatures are estimated from one row in this many.
+SAMPLING = 16
+# That sample has no fewer rows than this.
+FEWEST_SAMPLED = 256
+# The values are scaled in blocks of about this many, which threads share out.
+SCALED_ENTRIES = 500_000
 
 
 def inverse_ridge(objective: Objective) -> Floats | None:
@@ -36,65 +59,147 @@ def exempt_columns(objective: Objective, inverse: Floats) -> Integers:
     return 1 + np.flatnonzero((objective.is_free[1 : len(inverse)] > 0) & (inverse[1:] == 0))
 
 
-def solve_dual(objective: Objective, block: Block, inverse: Floats, stop: Stopping) -> Solution:
+def solve_dual(
+    objective: Objective, block: Block, inverse: Floats, stop: Stopping
+) -> Solution | None:
     """Coordinate ascent on the dual, for sparse rows. It stops on the duality gap.
 
-    The intercept requires that the residuals sum to zero, which the method of multipliers
-    enforces: it has a ridge of its own, centred on its value before the sweep.
+    Return None if some value is too large for it, or is not finite.
     """
-    design, likelihood, weights = block.design, objective.likelihood, block.row_weights()
+    design, weights = block.design, block.row_weights()
     assert isinstance(design, Stacked)
-    response, equations = block.response[:, None], likelihood.equations
+    response, equations = block.response[:, None], objective.likelihood.equations
     response = response if equations == 1 else response == np.arange(equations)
     offset = None if block.offset is None else block.offset.reshape(response.shape)
-    lengths = design.core.squared_lengths(inverse[1:])
-    if not math.isfinite(lengths.sum()):
-        raise NotFinite
-    inverse[0] = objective.is_free[0] * INTERCEPT_SHARE * lengths.mean()
-    dual = DualAscent(
-        design.core, response, inverse, weights * (lengths + inverse[0]), weights, offset
-    )
-    observed, rng = weights @ response, np.random.default_rng(0)
+
+    with np.errstate(all="ignore"):
+        stiffened = _stiffened(design, weights, inverse, has_intercept=bool(objective.is_free[0]))
+        scaled, lengths = _scaled(design, scales := np.sqrt(stiffened))
+    if not lengths.max() < np.finfo(np.float32).max:
+        return None
+    dual = DualAscent(scaled.core, scales[0], response, weights * lengths, weights, offset)
+    multipliers = _Multipliers(dual.coef, stiffened, inverse)
+
+    rng = np.random.default_rng(0)
     # The objective is not known between passes, so the history has only that of each check.
     history: list[float] = []
     value, gaps = float(weights.sum()), [math.inf]
-    intercepts = [np.zeros(equations)]
     while True:
         gaps.append(dual.sweep(rng.permutation(design.rows)))
-        imbalance, count = weights @ dual.probabilities - observed, len(gaps) - 1
-        intercepts.append(dual.coef[0].copy())
+        count = len(gaps) - 1
         if stop.report:
             stop.report(f"sweep {count}, {math.sqrt(gaps[-1]):.2g} standard errors to go")
         # A sweep measures the gap as it goes, so the gap after it is smaller by its own rate.
         rate = min(gaps[-1] / max(gaps[-2], 1e-300), 1.0) if count > 3 else 1.0
+        unbalanced = multipliers.excess()
+        expected = gaps[-1] * rate + 2 * unbalanced
+        if not history and expected <= stop.target(value) ** 2:
+            value = min(value, _dual_loss(dual, response, weights) + multipliers.penalty())
         allowed = stop.target(value) ** 2
         is_slow = count > 10 and gaps[-1] * (gaps[-1] / gaps[-6]) ** (MOST_SWEEPS / 5) > allowed
         is_last = is_slow or count >= min(stop.max_iter, 2 * MOST_SWEEPS)
-        if not history and gaps[-1] * rate <= allowed:  # the dual's value is by now nearly ours
-            assert objective.penalty is not None
-            penalty = objective.penalty.value(dual.coef.T.ravel())
-            value = min(value, abs(_dual_value(dual, response, weights, offset) - penalty))
-            allowed = stop.target(value) ** 2
-        if is_last or gaps[-1] * rate <= allowed:
-            point = objective.evaluate(dual.coef.T.flatten())
+        if is_last or expected <= allowed:
+            parameters = (dual.coef * scales[:, None]).T.ravel()
+            point = objective.evaluate(parameters, HessianRequest(by_row=True))
             history.append(value := point.value)
-            bound = _dual_value(dual, response, weights, offset) - (point.value - point.loss)
-            # The bound is for this intercept. Its last moves stand in for the way still to go.
-            unbalanced = np.abs(imbalance * (intercepts[-1] - intercepts[-4:][0])).sum()
-            distance = math.sqrt(2 * max(value - bound + unbalanced * objective.is_free[0], 0.0))
+            gap = _divergence(dual.probabilities, point, response, weights) + unbalanced
+            distance = math.sqrt(2 * max(gap, 0.0))
             if (converged := distance <= stop.target(value)) or is_last:
-                return Solution(
-                    point.parameters, value, point.loss, converged, distance, history, point
-                )
-        dual.coef[0] -= inverse[0] * imbalance
+                point = replace(point, hessian=None, request=None)
+                return Solution(parameters, value, point.loss, converged, distance, history, point)
+        multipliers.recentre()
 
 
-def _dual_value(
-    dual: DualAscent, response: Floats, weights: Floats, offset: Floats | None
-) -> float:
-    """The dual objective plus the penalty: entropy, and the residuals times the fixed log-odds."""
-    shares = dual.probabilities
-    fixed = dual.coef[0] if offset is None else dual.coef[0] + offset
-    total = weights @ ((shares - response) * fixed)
-    shares = np.hstack([shares, 1 - shares]) if shares.shape[1] == 1 else shares
-    return float(total.sum() - (weights @ (shares * np.log(np.maximum(shares, 1e-300)))).sum())
+def _stiffened(design: Stacked, weights: Floats, inverse: Floats, has_intercept: bool) -> Floats:
+    """Return 1 over each column's stiffened ridge.
+
+    What counts is the curvature that is left to a column once the others have adapted to its move.
+    In a row that is about ``x**2 / (1 / variance + squared length)``.
+    """
+    rows = scattered(design.rows, min(design.rows, max(FEWEST_SAMPLED, design.rows // SAMPLING)))
+    sample, sampled = design.take(rows), weights[rows]
+    assert isinstance(sample, Stacked)
+    stiffened, share = inverse, 0.0
+    for _ in range(2):  # stiffer ridges shorten the rows, which raises the curvatures
+        reach = sampled * _scaled(sample, np.sqrt(stiffened))[1]
+        share = share or np.clip(STIFFNESS * np.sqrt(reach.mean()), LEAST_STIFFNESS, MOST_STIFFNESS)
+        added = sample.squares(sampled / (TYPICAL_PRECISION + reach))
+        added *= share * weights.sum() / sampled.sum()
+        growth = added * inverse
+        stiffened = np.where(growth > NEGLIGIBLE_STIFFNESS, inverse / (1 + growth), inverse)
+        stiffened[0] = has_intercept / added[0]
+    return stiffened
+
+
+def _scaled(design: Stacked, scales: Floats) -> tuple[Stacked, Floats]:
+    """Multiply the sparse columns by `scales`, and give the rows' squared lengths too.
+
+    The copy is in single precision, which is quicker to read. The gap is that of the true values.
+    """
+    assert design.sparse is not None
+    values: Array = np.empty(design.sparse.stored, np.float32)
+
+    def scale(rows: slice) -> Floats:
+        part = design.take(rows)
+        assert isinstance(part, Stacked)
+        return part.core.scale_columns(scales[1:], values)
+
+    step = -(-design.rows // (1 + design.entries // SCALED_ENTRIES))
+    runs = [slice(first, first + step) for first in range(0, design.rows, step)]
+    lengths = np.concatenate(list(in_order(scale, runs))) + scales[0] ** 2
+    return Stacked(design.rows, None, design.sparse._replace(data=values)), lengths
+
+
+class _Multipliers:
+    """The centres of the stiffened ridges. Columns are scaled so that every ridge is 1."""
+
+    def __init__(self, coef: Floats, stiffened: Floats, inverse: Floats) -> None:
+        self._coef, self._columns = coef, np.flatnonzero(stiffened != inverse)
+        own = np.divide(stiffened, inverse, out=np.zeros(len(inverse)), where=inverse > 0)
+        self._own = own[self._columns, None]  # the true ridge's share of the stiffened one
+        self._centres = [coef[self._columns]]
+
+    def _imbalance(self) -> Floats:
+        """The pull of the added ridges, which is zero at the optimum."""
+        return (1 - self._own) * (self._coef[self._columns] - self._centres[-1])
+
+    def excess(self) -> float:
+        """What removing the added ridges could still gain.
+
+        The true ridge bounds it, but loosely. So the last moves stand in for the way still to go.
+        """
+        imbalance = np.abs(self._imbalance())
+        way = np.abs(self._coef[self._columns] - self._centres[0])
+        bound = imbalance / np.maximum(2 * self._own, 1e-100)
+        return float((imbalance * np.minimum(way, bound)).sum())
+
+    def penalty(self) -> float:
+        added = (1 - self._own) * self._coef[self._columns] ** 2
+        return float(np.vdot(self._coef, self._coef) - added.sum()) / 2
+
+    def recentre(self) -> None:
+        imbalance, centre = self._imbalance(), self._coef[self._columns]
+        self._coef[self._columns] += imbalance
+        self._centres = [*self._centres[-2:], centre]
+
+
+def _each_class(probabilities: Floats) -> Floats:
+    """Give two classes a column each, as more have, and keep all from zero."""
+    if probabilities.shape[1] == 1:
+        probabilities = np.hstack([probabilities, 1 - probabilities])
+    return np.maximum(probabilities, np.finfo(float).eps)
+
+
+def _dual_loss(dual: DualAscent, response: Floats, weights: Floats) -> float:
+    """The loss at the dual's probabilities, which near the optimum are the model's."""
+    return -float(
+        (weights @ (_each_class(response) * np.log(_each_class(dual.probabilities)))).sum()
+    )
+
+
+def _divergence(dual: Floats, point: Point, response: Floats, weights: Floats) -> float:
+    """The rows' part of the duality gap: how far the `dual` probabilities are from the model's."""
+    by_row = np.concatenate(point.hessian, axis=1)
+    fitted = by_row.T if response.shape[1] > 1 else response + (by_row[1] / weights)[:, None]
+    dual, fitted = _each_class(dual), _each_class(fitted)
+    return float((weights @ (dual * np.log(dual / fitted) - dual + fitted)).sum())
