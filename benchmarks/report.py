@@ -199,7 +199,7 @@ def methods(results: Results) -> str:
         [
             {
                 "Method": row["title"],
-                "5,000 rows, 10 predictors": cell(row["usual"]),
+                "Usual size": cell(row["usual"]),
                 "Ten times the rows": cell(row["rows"], row["usual"]),
                 "Ten times the numeric predictors": cell(row["columns"], row["usual"]),
             }
