@@ -62,7 +62,10 @@ def fit(
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
-        raise DataError("--pool needs a formula, the rows in memory, and --alpha with a penalty.")
+        raise DataError(
+            "--pool is not implemented for LIBSVM files, streams or cross-validation. Give a "
+            "formula, leave out --stream, and pass --alpha with a penalty."
+        )
     shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
     if "validate" in writing and not tunes:
         tuning.pop("seed", None)
@@ -73,8 +76,8 @@ def fit(
         )
     if streaming and tunes:
         raise DataError(
-            "Choosing the penalty's strength by cross-validation needs the rows in memory. Pass "
-            "--alpha, which you can choose on a sample of the data."
+            "Choosing the penalty's strength by cross-validation is not implemented for a stream. "
+            "Pass --alpha, which you can choose on a sample of the data."
         )
     if tuning.get("folds", "").isdecimal():
         tuning["folds"] = int(tuning["folds"])
@@ -241,7 +244,7 @@ def _opened(
 
     if is_libsvm(data):
         if streaming:
-            raise DataError("LIBSVM cannot be streamed. Convert it to Parquet, or read it whole.")
+            raise DataError("Streaming is not implemented for LIBSVM files. Convert it to Parquet, or read it whole.")
         if formula and formula.partition("~")[2].strip() != ".":
             raise DataError("A LIBSVM file has no column names. Leave out the formula.")
         yield read_libsvm(data)

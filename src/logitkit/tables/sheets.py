@@ -193,15 +193,17 @@ def sheet_chunks(sheet: Sheet, request: FileRequest) -> Iterator[FileChunk]:
         return readers[name].read(text, rows, last, stored)
 
     def attempt(name: str) -> Any:
-        """Return the error of a column too, so that the leftmost one is reported by any thread."""
+        """Return an error instead of raising it, so that the leftmost is always reported."""
         try:
             return convert(name, cells[str(chosen[name])])
         except DataError as error:
             return error
 
     def finish(name: str, at: int) -> Any:
-        if not isinstance(error := columns[name], DataError):
+        """Return a converted column, or deal with its error."""
+        if not isinstance(columns[name], DataError):
             return columns[name]
+        error = columns[name]
         if not isinstance(error, StrayError) or wanted.response not in chosen:
             raise error
         # A row without a response is not fitted, so a note in it need not stop the fit.

@@ -43,6 +43,8 @@ _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
 _SPLITS_IN_SPREADSHEET = ";\t\r"
 # Rows are turned into lines of text this many at a time, in as many threads as there are.
 _ROWS_AT_ONCE = 16_384
+# Whether Parquet stores a column with a dictionary is decided from this many rows.
+_SAMPLED_ROWS = 4_096
 # A signed number, or a lone sign, starts like a formula but is harmless.
 _SIGNED_NUMBER = r"^[-+](?:(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)?$"
 
@@ -137,13 +139,22 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
         repeated = Counter(schema.names).most_common(1)[0][0]
         raise DataError(f"Parquet cannot hold two columns named {repeated!r}. Write CSV instead.")
     rows = 0
-    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+    head = first.slice(0, _SAMPLED_ROWS)
+    repeating = [name for name in schema.names if not _is_mostly_distinct(head[name])]
+    with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
         for table in chain([first], tables):
             try:
                 writer.write_table(table.cast(schema))
             except pa.ArrowException as error:
                 raise DataError(f"Cannot write row {rows + 1} on as Parquet: {error}") from error
             rows += len(table)
+
+
+def _is_mostly_distinct(column: pa.ChunkedArray) -> bool:
+    """Say whether a dictionary of the column's values would be slow to build and save little."""
+    kind = column.type
+    is_plain = kind in (pa.string(), pa.large_string(), pa.float64(), pa.float32(), pa.int64())
+    return is_plain and 2 * len(pc.unique(column)) > len(column)
 
 
 def write_scored(
