@@ -391,3 +391,14 @@ def test_risk_ratios_follow_the_units_and_labels(run, births):
 
     assert (row["estimate"], row["comparison"]) == (pytest.approx(risks[1] / risks[0]), "per 10")
     assert re.search(r"Years, per 10 +\d", run(*words, "--label", "age=Years")[1])
+
+
+def test_a_plain_fit_and_its_predictions_load_no_library_that_they_do_not_use(tmp_path):
+    data, model = DATA / "birthwt.csv", tmp_path / "model.json"
+    unused = {"scipy", "rich", "matplotlib", "jinja2", "narwhals", "sqlglot", "pyarrow.parquet"}
+    for arguments in (["fit", data, "low ~ age + C(race)", "-o", model], ["predict", model, data]):
+        command = [sys.executable, "-X", "importtime", "-m", "logitkit", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert "pandas" in loaded
+        assert not loaded & unused

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from logitkit.errors import DataError, DataWarning
-from logitkit.tables import writers
+from logitkit.tables import sharing, writers
 from logitkit.tables.request import ColumnRequest, ReadOptions
 
 WANTED = ColumnRequest(("x",))
@@ -110,3 +110,27 @@ def test_a_late_failure_writes_nothing(save, tmp_path, capsys):
 def test_a_cell_that_a_spreadsheet_could_split_stays_quoted(cell, save, capsys):
     write_scored([save(f'x,note\n3,"{cell}"\n6,b\n')], None, WANTED, thirds)
     assert capsys.readouterr().out == f'x,note,p\n"3","{cell}","1"\n6,b,2\n'
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.tsv", "\t")])
+def test_cells_come_back_whole_and_in_order_from_many_pieces(
+    name, delimiter, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(writers, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(writers, "_ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(sharing, "_FEWEST_SHARED_CELLS", 0)
+    notes = ["plain", "a,b", 'say "so"', "two\nlines", "", "é;", "a\tb", "plain", "plain"]
+    rows = [["x", "note"], *([str(3 * n), note] for n, note in enumerate(notes * 5))]
+    with open(source := tmp_path / "in.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+    write_scored([source], tmp_path / name, WANTED, thirds)
+
+    with open(tmp_path / name, encoding="utf-8", newline="") as file:
+        written = list(csv.reader(file, delimiter=delimiter))
+    assert written == [[*row, str(p)] for row, p in zip(rows, ["p", *range(45)], strict=True)]
+
+
+def test_a_gap_in_a_table_of_one_column_is_not_written_as_an_empty_line(capsys):
+    writers.write_frame(pd.DataFrame({"p": [0.5, None]}))
+    assert capsys.readouterr().out == 'p\n0.5\n""\n'

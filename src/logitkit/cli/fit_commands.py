@@ -244,7 +244,10 @@ def _opened(
 
     if is_libsvm(data):
         if streaming:
-            raise DataError("Streaming is not implemented for LIBSVM files. Convert it to Parquet, or read it whole.")
+            raise DataError(
+                "Streaming is not implemented for LIBSVM files. Convert the file to Parquet, or "
+                "read it whole."
+            )
         if formula and formula.partition("~")[2].strip() != ".":
             raise DataError("A LIBSVM file has no column names. Leave out the formula.")
         yield read_libsvm(data)

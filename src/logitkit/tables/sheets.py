@@ -26,7 +26,7 @@ from logitkit.tables.request import (
     make_frame,
 )
 from logitkit.tables.sharing import in_threads
-from logitkit.tables.values import NumberReader, Spellings, StrayError, parse_plain
+from logitkit.tables.values import PROBED_ROWS, NumberReader, Spellings, StrayError, parse_plain
 from logitkit.text import option, plural, preview, tidy
 
 # A chunk of cells is an Arrow table with a text column for each column of the file, named by its
@@ -319,8 +319,9 @@ class _Totals:
             numbers[name] = values = np.asarray(columns[name], dtype=np.float64)
             total = values.sum()
             self._sums[name] += total if np.isfinite(total) else values[np.isfinite(values)].sum()
-            if self._terms[name] <= _CONVINCING_TERMS:
-                self._terms[name] += int(np.count_nonzero((values > 0) | (values < 0)))
+            for part in (values[:PROBED_ROWS], values[PROBED_ROWS:]):
+                if self._terms[name] <= _CONVINCING_TERMS:  # more would change nothing
+                    self._terms[name] += int(np.count_nonzero(np.abs(part) > 0))
         for at in np.flatnonzero(rows == self._labelled):
             # In most columns, a total is the sum of the rows above it, or below if it is first.
             others = {n: v[:at] if at else v[1:] for n, v in numbers.items() if abs(v[at]) > 0}

@@ -1,6 +1,7 @@
 """Write tables as one CSV or Parquet file, in bounded memory, and whole or not at all."""
 
 import gzip
+import operator
 import os
 import shutil
 import sys
@@ -75,13 +76,16 @@ def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | No
 
 
 def _write_csv(chunks: Iterator[FileChunk], file: IO[bytes], delimiter: str) -> None:
+    ready: list[bytes] = []
     for index, (_, table, verbatim, _) in enumerate(chunks):
-        lines = partial(_as_lines, delimiter=delimiter, verbatim=verbatim)
-        if index == 0:
-            names = table.column_names
-            file.write(lines(pa.table([[name] for name in names], names)))
         pieces = [table.slice(at, _ROWS_AT_ONCE) for at in range(0, len(table), _ROWS_AT_ONCE)]
-        file.writelines(in_threads(lines, pieces, cells=len(table) * table.num_columns))
+        if index == 0:
+            pieces.insert(0, pa.table([[name] for name in table.column_names], table.column_names))
+        # One thread writes the lines of the chunk before, while the others make this one's.
+        tasks: list[Callable[[], Any]] = [partial(file.writelines, ready)]
+        tasks += [partial(_as_lines, piece, delimiter, verbatim) for piece in pieces]
+        ready = in_threads(operator.call, tasks, cells=len(table) * table.num_columns)[1:]
+    file.writelines(ready)
 
 
 def _as_lines(table: pa.Table, delimiter: str, verbatim: int) -> bytes:
