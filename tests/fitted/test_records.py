@@ -49,22 +49,24 @@ def data(rng):
 def test_ordinary_rows_need_no_table(formula, options, data, monkeypatch):
     monkeypatch.setattr(column_coding, "MAX_FULL_CROSS", 4)
     model = quiet_fit(formula, data, **options)
-    expected = model.predict_proba(data[:40])
+    rows = data[:40].assign(g=[*data.g[:39], "new"])
+    expected = model.predict_proba(rows, unseen="baseline")
 
     monkeypatch.delattr(Encoder, "encode")
-    found = [model.predict_proba(row) for row in data[:40].to_dict("records")]
+    found = [model.predict_proba(row, unseen="baseline") for row in rows.to_dict("records")]
 
     assert_allclose(np.vstack(found), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("unseen", ["error", "baseline"])
 @pytest.mark.parametrize(("formula", "options"), MODELS)
-def test_odd_values_give_the_results_and_errors_of_a_table(formula, options, data):
+def test_odd_values_give_the_results_and_errors_of_a_table(formula, options, unseen, data):
     model, row = quiet_fit(formula, data, **options), data[:1].to_dict("records")[0]
 
     def outcome(given):
         with warnings.catch_warnings(action="error"):
             try:
-                return model.predict_proba(given)
+                return model.predict_proba(given, unseen=unseen)
             except (lk.DataError, lk.DataWarning) as error:
                 return str(error)
 

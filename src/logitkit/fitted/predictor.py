@@ -132,12 +132,15 @@ class Predictor:
         absorbed = len(encoder.names) - weights.shape[1]
         return RecordEncoder(encoder), np.pad(weights.T, ((absorbed, 0), (0, 0))).copy("C")
 
-    def _record_products(self, row: dict[str, Any]) -> Floats | None:
+    def _record_products(self, row: dict[str, Any], unseen: str) -> Floats | None:
         """One row of products with `_stacked`, or None if `row` needs the general path."""
-        if self._one_record is None or (encoded := self._one_record[0].encode(row)) is None:
+        if self._one_record is None:
+            return None
+        encoder, weights = self._one_record
+        if (encoded := encoder.encode(row, unseen)) is None:
             return None
         positions, values = encoded
-        products: Floats = np.dot(values, self._one_record[1].take(positions, axis=0))[None]
+        products: Floats = np.dot(values, weights.take(positions, axis=0))[None]
         if self.null_direction is None:
             return products
         return products[:, :-1] if abs(products[0, -1] + self.null_direction[-1]) <= 1 else None
@@ -241,7 +244,7 @@ class Predictor:
         if is_one_row and offset is None and math.isfinite(np.vdot(data, data)):
             return data.dot(slopes) + intercepts, None
         is_record = type(data) is dict and offset is None
-        if is_record and (found := self._record_products(data)) is not None:
+        if is_record and (found := self._record_products(data, unseen)) is not None:
             return self._split(found)
         features, offset = self.features(data, offset, needed_only=True)
         gaps = self._reader.other_gaps(features, offset)

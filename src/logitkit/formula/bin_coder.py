@@ -13,7 +13,7 @@ from logitkit.formula.coders import Coder, FactorValues, Unseen, level_labels, u
 from logitkit.formula.evaluator import Evaluator
 from logitkit.formula.expression import Binned, Column, Factor, Level
 from logitkit.formula.levels import LevelIndex
-from logitkit.formula.record import Record, Unusual
+from logitkit.formula.record import Record
 from logitkit.lazy import cached_property
 from logitkit.text import plural, preview
 
@@ -77,7 +77,8 @@ class BinCoder(Coder):
 
     def columns_of(self, record: Record) -> list[float]:
         assert self._bins.woe is not None
-        return [self._bins.woe.item(self.level_of(record))]
+        place = self.level_of(record)
+        return [0.0 if place < 0 else self._bins.woe.item(place)]
 
     def level_of(self, record: Record) -> int:
         if self._bins.is_category:
@@ -87,9 +88,8 @@ class BinCoder(Coder):
             number = record.number(self._node.argument)
             search = bisect_left if self._node.right else bisect_right
             cell = self._exact_cells.get(number, search(self._bins.edges, number))
-        if (place := int(self._bins.places[cell])) < 0:
-            raise Unusual
-        return place
+        place = int(self._bins.places[cell])
+        return record.unseen_level() if place < 0 else place
 
     def _no_bin_error(self, rows: Evaluator, unseen: Mask) -> DataError:
         subject = "There is a value"

@@ -17,7 +17,7 @@ from logitkit.formula.evaluator import Evaluator, any_of, not_finite
 from logitkit.formula.expression import Column, Factor, Level, Transform
 from logitkit.formula.frame_reader import Distinct
 from logitkit.formula.levels import LevelIndex
-from logitkit.formula.record import Record, Unusual
+from logitkit.formula.record import Record
 from logitkit.lazy import cached_property
 from logitkit.text import option, plural, preview
 
@@ -132,9 +132,8 @@ class CategoryCoder(Coder):
         value = record.level(node.name) if isinstance(node, Column) else record.number(node)
         if (level := self._index.find_one(value, self.factor.name)) >= 0:
             return level
-        if self._category.if_other is None:
-            raise Unusual
-        return self._category.if_other
+        other = self._category.if_other
+        return record.unseen_level() if other is None else other
 
     def _unseen_error(self, distinct: Distinct, unseen: Mask) -> DataError:
         values = [distinct.values[code] for code in np.unique(distinct.codes[unseen])]

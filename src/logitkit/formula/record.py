@@ -31,8 +31,16 @@ class Record(Evaluator):
         values: Mapping[str, Any],
         kinds: Mapping[str, Kind],
         bases: Mapping[Transform, Piecewise],
+        unseen: str,
     ) -> None:
         self._values, self._kinds, self._bases = values, kinds, bases
+        self._unseen = unseen
+
+    def unseen_level(self) -> int:
+        """The code of a level that has no column, if such a level is to count as the baseline."""
+        if self._unseen != "baseline":
+            raise Unusual
+        return -1
 
     def level(self, name: str) -> Level:
         value: Level = self._values.get(name, np.nan)

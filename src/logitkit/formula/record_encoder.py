@@ -1,7 +1,7 @@
 """Encode one row from a dict, for a service, where building a table would take most of the time.
 
 It follows the `Encoder`'s own coders and groups of columns, and takes only ordinary rows: those
-with nothing missing, unseen, undefined or in need of conversion.
+with nothing missing, undefined or in need of conversion, and no unseen level to report.
 """
 
 from math import prod
@@ -78,12 +78,12 @@ class RecordEncoder:
         node = coder.factor.expression
         return isinstance(node, Column) and self._kinds[node.name] in ("number", "boolean")
 
-    def encode(self, row: dict[str, Any]) -> tuple[list[int], list[float]] | None:
+    def encode(self, row: dict[str, Any], unseen: str) -> tuple[list[int], list[float]] | None:
         """The positions and values of the columns that may not be zero; None for an unusual row."""
         numbers: list[Any] = [row.get(name) for name in self._plain]
         if not NUMBER_TYPES.issuperset(map(type, numbers)):
             return None
-        record = Record(row, self._kinds, self._bases)
+        record = Record(row, self._kinds, self._bases, unseen)
         try:
             numbers = list(map(float, numbers))
             with np.errstate(all="ignore"):
@@ -101,9 +101,12 @@ class RecordEncoder:
             size += sum(map(abs, own))
             key = 0
             for axis, stride in strides:
+                if levels[axis] < 0:  # an unseen level is in no cell
+                    break
                 key += levels[axis] * stride
-            if (cell := cells.get(key)) is not None:
-                positions += by_cell[cell].tolist()
-                values += own
+            else:
+                if (cell := cells.get(key)) is not None:
+                    positions += by_cell[cell].tolist()
+                    values += own
         # The test is false for NaN too. A product that overflows is undefined even in a baseline.
         return (positions, values) if size < EXACT_INTEGERS else None
