@@ -180,9 +180,8 @@ class GramLasso:
         target[chosen] = model.target
         target = median_centred(objective, target)[chosen]
         is_near = model.gain < EXACT_GAIN * point.value
-        is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact
-        is_exact = (is_exact or not (is_solved or is_tall)) and not is_guess
-        if is_exact or is_tall:
+        is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact or not is_solved
+        if is_exact := is_tall or (is_exact and not is_guess):
             hessian = self._hessian[: len(chosen), : len(chosen)]
             # Rounding must not make the model concave, and so unbounded.
             hessian = hessian + np.diag(
@@ -191,10 +190,9 @@ class GramLasso:
             if objective.symmetric:
                 unheld = (lasso == 0) & (ridge == 0)
                 stiffen_symmetry(hessian, np.where(unheld, chosen % objective.likelihood.width, -1))
-            target, is_minimum = solve_by_active_set(
+            target, is_exact = solve_by_active_set(
                 hessian, gradient, start, lasso, Box.unbounded(len(start)), target, MOST_EXACT_WORK
             )
-            is_exact = is_exact and is_minimum
         direction = np.zeros(len(point.parameters))
         direction[chosen] = target - start
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)

@@ -1,5 +1,6 @@
 """Choose a penalty's strength by how well it predicts rows that it was not fitted to."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -15,6 +16,7 @@ from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, requi
 from logitkit.evaluation.resampling import make_folds
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.row_labels import kept_labels
+from logitkit.inference.sampling.independent import Fold
 from logitkit.inference.sampling.plan import for_resampling
 from logitkit.model import Model
 from logitkit.problem.data import Data
@@ -28,7 +30,7 @@ from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
 from logitkit.text import option, plural
 from logitkit.threads import in_order, parallel
-from logitkit.tuning.fold_scores import METRICS, FoldScorer
+from logitkit.tuning.fold_scores import METRICS, FoldScorer, FoldScores
 from logitkit.tuning.path import Path, fit_alphas, path_options
 
 if TYPE_CHECKING:
@@ -40,9 +42,11 @@ EXTRA_ALPHAS = 25
 EXTENSIONS = 6
 # The grid is not extended again if the last extension changed the metric by less than this.
 NEGLIGIBLE_GAIN = 1e-5
-# Folds are fitted side by side if their designs hold a number of entries in this range between
-# them. With fewer, threads would mostly wait for the GIL. With more, the copies take much memory.
-CONCURRENT_ENTRIES = range(2_500_000, 20_000_000)
+# Folds are fitted side by side only if their designs hold at least this many entries between them.
+# With fewer, threads would mostly wait for the GIL.
+FEWEST_CONCURRENT_ENTRIES = 2_500_000
+# Each thread then holds a copy of the rows, so a design may have at most this many entries.
+MOST_COPIED_ENTRIES = 12_500_000
 # Validation tunes again in each resample, with at most this many folds.
 MOST_INNER_FOLDS = 10
 
@@ -224,10 +228,8 @@ class _Tuning:
             if len(path) and more._fits[0].predictor.names != path._fits[0].predictor.names:
                 break  # weaker penalties would need other bins to keep a trend
             scorer = FoldScorer.of(rows, options, problem.family, more.alphas, self.metric)
-            # Coordinate descent uses one thread, so folds run side by side if memory allows.
-            at_once = int(count * problem.source.entries) in CONCURRENT_ENTRIES
             results = []
-            for one in in_order(scorer.score, list(parts)) if at_once else map(scorer.score, parts):
+            for one in _score_folds(scorer, parts, count, problem.source.entries):
                 results.append(one)
                 if report:
                     report(f"fold {len(results)} of {count}")
@@ -243,6 +245,23 @@ class _Tuning:
             ratio = path.alphas[1] / path.alphas[0]
             grid = path.alphas[-1] * ratio ** np.arange(1, EXTRA_ALPHAS + 1)
         return result, notices + _fold_notices(notices, found, sum(left_out)), count
+
+
+def _score_folds(
+    scorer: FoldScorer, folds: Iterator[Fold], count: int, entries: int
+) -> Iterator[FoldScores]:
+    """The work between a solver's passes uses one thread, so folds run side by side if they can."""
+    if count * entries < FEWEST_CONCURRENT_ENTRIES or entries > MOST_COPIED_ENTRIES:
+        return map(scorer.score, folds)
+    numbered, lock = enumerate(folds), threading.Lock()
+
+    def score_next(_: int) -> tuple[int, FoldScores]:
+        with lock:  # a fold's rows are copied only when a thread is free to fit them
+            place, fold = next(numbered)
+        return place, scorer.score(fold)
+
+    by_place = dict(in_order(score_next, range(count)))
+    return (by_place[place] for place in range(count))
 
 
 def _fold_notices(given: list[Notice], folds: list[list[Notice]], left_out: int) -> list[Notice]:

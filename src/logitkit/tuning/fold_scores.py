@@ -97,8 +97,9 @@ class FoldScorer:
         if not len(known.rows):
             return None
         measure, weights = METRICS[self.metric][0], known.weights * class_weights[known.classes]
+        rows = slice(None) if np.array_equal(known.rows, np.arange(test.rows)) else known.rows
         scores = [
-            measure(known.classes, predictor.probabilities(linear, None)[known.rows], weights)
+            measure(known.classes, predictor.probabilities(linear[rows], None), weights)
             for predictor, linear in zip(
                 predictors, _linear_predictors(predictors, test), strict=True
             )
