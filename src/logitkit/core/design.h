@@ -150,7 +150,8 @@ INLINE bool sparse_rows(const Design& d, Size start, Size count, Body body) {
 }
 
 // out[i] += the sparse row start + i times `table`.
-inline bool sparse_scores(const Design& d, Size start, Size count, const double* table, double* out) {
+inline bool sparse_scores(const Design& d, Size start, Size count, const double* table,
+                          double* out) {
   return sparse_rows(d, start, count, [=](Size i, auto row) {
     double older = out[i], newer = 0;  // two sums, so that an addition need not wait for the last
     bool is_valid = row.each([&](Size column, double value) {
