@@ -195,14 +195,14 @@ def test_a_contrast_is_given_if_it_is_estimable_and_refused_if_not(crossed):
         model.contrast("g[T.c]:h[T.v]")
 
 
-def test_a_firth_interval_says_that_it_is_walds(rng):
+def test_a_firth_interval_is_the_profile_unless_walds_is_named(rng):
     X, y, _ = simulate("binary", 40, 1, rng)
     model = lk.fit(X, y, penalty=lk.Firth())
 
-    with pytest.warns(lk.DataWarning, match="These are Wald intervals"):
-        table = model.conf_int()
-    assert_allclose(table, model.conf_int(method="wald"))
-    assert table.attrs["interval"] == "95% CI (Wald)"
+    table, wald = model.conf_int(), model.conf_int(method="wald")
+    assert_allclose(table, model.conf_int(method="profile"))
+    assert not np.allclose(table, wald, atol=0.01)
+    assert wald.attrs["interval"] == "95% CI (Wald)"
 
 
 def blobs(centres, rng):

@@ -181,9 +181,9 @@ class Ranking:
         starts = starts[np.diff(starts, prepend=-1) > 0]
         weights = np.concatenate([np.add.reduceat(part, starts) for part in (others, events)])
         sums = np.concatenate([np.add.reduceat(one * log_odds, starts) for one in (others, events)])
-        counted = np.flatnonzero(weights)
-        shares = (counted >= len(starts)).astype(np.float64)
-        return Outcomes(sums[counted] / weights[counted], shares, weights[counted])
+        filled = np.flatnonzero(weights)
+        shares = (filled >= len(starts)).astype(np.float64)
+        return Outcomes(sums[filled] / weights[filled], shares, weights[filled])
 
 
 def rank_classes(

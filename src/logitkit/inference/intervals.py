@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.errors import UnavailableError, require_one_of, warn
+from logitkit.errors import UnavailableError, require_one_of
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import PROFILE_LIMITS, SAVED_LEVEL, Fitted
 from logitkit.fitted.parts import parts_of
@@ -98,16 +98,11 @@ def confidence_intervals(fitted: Fitted, level: float, method: str) -> pd.DataFr
 
 
 def interval_table(fitted: Fitted, level: float, method: str | None) -> pd.DataFrame:
-    """The result of `Model.conf_int`, which is Wald's unless a `method` is named."""
-    chosen = "wald" if method is None else method
+    """The result of `Model.conf_int`, by the summary's method unless another is named."""
+    chosen = usual_method(fitted, level) if method is None else method
     table = confidence_intervals(fitted, level, chosen)
     if method == "profile":
         warn_if_robust(fitted, "A profile interval", "Wald intervals")
-    elif method is None and usual_method(fitted) == "profile":
-        warn(
-            "These are Wald intervals, while the summary of this Firth fit shows profile "
-            "intervals, which are more accurate. Pass method='profile' or method='wald'."
-        )
     table.attrs["interval"] = interval_name(fitted, level, chosen)
     return table
 

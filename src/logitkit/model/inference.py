@@ -52,7 +52,10 @@ class InferenceMethods(ModelBase):
         return summary.Summary.of(summary.describe(self._fitted, level))
 
     def conf_int(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Return intervals for the coefficients: ``"wald"``, the default, or ``"profile"``."""
+        """Return intervals for the coefficients.
+
+        `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`.
+        """
         return intervals.interval_table(self._fitted, level, method)
 
     def odds_ratios(

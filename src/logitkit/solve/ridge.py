@@ -161,7 +161,7 @@ class _Multipliers:
 
     def _imbalance(self) -> Floats:
         """The pull of the added ridges, which is zero at the optimum."""
-        return (1 - self._own) * (self._coef[self._columns] - self._centres[-1])
+        return np.asarray((1 - self._own) * (self._coef[self._columns] - self._centres[-1]))
 
     def excess(self) -> float:
         """What removing the added ridges could still gain.
