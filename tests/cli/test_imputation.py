@@ -45,7 +45,7 @@ def test_pooling_a_long_file(tmp_path):
     [
         (["--auxiliary", "stage"], "needs --imputations"),
         (["--imputations", 5, "--missing", "drop"], "Give only one"),
-        (["--pool", "log_bili", "--stream"], "in memory"),
+        (["--pool", "log_bili", "--stream"], "not implemented for .*streams"),
         (["--pool", "age"], "must number two or more"),
         (["--pool", "stage"], "every row"),
     ],

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import logitkit as lk
 from logitkit.core import library
-from logitkit.core.iterations import QuadraticModel
+from logitkit.core.iterations import ColumnModel, QuadraticModel, WorkingColumns
 from logitkit.core.kernels import Descriptor
 from logitkit.design.block import Block
 from logitkit.design.in_memory import Explicit, Stacked
@@ -247,6 +247,37 @@ def test_coordinate_descent_finds_the_active_set_solution(dtype, rng):
     assert is_exact
     assert 0 < np.count_nonzero(expected) < 37
     assert_allclose(model.target, expected, atol=1e-5)
+
+
+@in_each_variant
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_model_of_columns_has_the_hessian_and_value_of_its_matrix(classes, rng):
+    X = sp.random_array((41, 23), density=0.3, random_state=rng, format="csc")
+    columns, lines = rng.permutation(23)[:17], rng.integers(classes, size=17)
+    chances = rng.dirichlet(np.ones(classes), 41).T if classes > 1 else None
+    row_weights = rng.random(41)
+    weights = row_weights[None] if chances is None else row_weights * chances
+    working = WorkingColumns(
+        Explicit(X.T).core, np.diff(X.indptr), columns, lines, weights, chances
+    )
+    working.border[:] = 0
+    gradient, start, ridge, lasso = rng.standard_normal(17), rng.random(17), *rng.random((2, 17))
+    model = ColumnModel((gradient, start, ridge, lasso, working.diagonal), working)
+    dense = X.toarray()[:, columns]
+    hessian = (dense * weights[lines].T).T @ dense * (lines == lines[:, None]) + np.diag(ridge)
+    if chances is not None:
+        hessian -= (dense * weights[lines].T).T @ (dense * chances[lines].T)
+    chosen = np.array([11, 2, 16, 5])
+
+    model.descend(2)
+    model.place(chosen, np.array([0.5, 0.0, -1.0, 2.0]), gain=0.0)
+    block, slopes = model.restricted(chosen)
+
+    assert_array_equal(model.target[chosen], [0.5, 0.0, -1.0, 2.0])
+    assert_allclose(block, hessian[np.ix_(chosen, chosen)], atol=1e-6)
+    assert_allclose(slopes, (gradient + hessian @ (model.target - start))[chosen], atol=1e-5)
+    with pytest.raises(ValueError, match="out of range"):
+        model.restricted(np.array([17]))
 
 
 @in_each_variant

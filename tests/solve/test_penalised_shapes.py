@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import xlogy
 
 import logitkit as lk
+from logitkit.core.iterations import ColumnModel, DualAscent
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
@@ -188,3 +189,50 @@ def test_wide_ridge_with_unpenalised_columns_reaches_the_minimum(classes, interc
     residuals *= weights[:, None] / weights.sum()
     assert_allclose(residuals.sum(axis=0), 0, atol=1e-9)
     assert_allclose(-X.T @ residuals, 0.1 * factors[:, None] * coef, atol=1e-6)
+
+
+def documents(rng, rows=1_500, words=6_000):
+    """Raw counts in long texts: common words are in every row, and some phrases occur together."""
+    rates = 25 / (3 + np.arange(words))
+    X = rng.poisson(rates * rng.lognormal(0, 0.6, (rows, 1))).astype(float)
+    X[:, -500:] = X[:, 1_000:1_500]
+    signal = X[:, 20:400] @ rng.normal(0, 0.3, 380)
+    return sp.csr_array(X), 1 * (signal - signal.mean() + rng.logistic(size=rows) > 0)
+
+
+def count_sweeps(monkeypatch, kind, method):
+    sweeps, sweep = [], getattr(kind, method)
+
+    def counted(self, argument):
+        sweeps.append(argument if isinstance(argument, int) else 1)
+        return sweep(self, argument)
+
+    monkeypatch.setattr(kind, method, counted)
+    return sweeps
+
+
+@pytest.mark.parametrize("is_flags", [False, True])
+def test_common_words_do_not_slow_a_ridge(is_flags, rng, monkeypatch):
+    X, y = documents(rng)
+    X, alpha = X.sign() if is_flags else X, 1 / len(y)
+    sweeps = count_sweeps(monkeypatch, DualAscent, "sweep")
+
+    model = lk.fit(X, y, penalty=lk.Ridge(alpha, standardize=False))
+
+    assert 0 < sum(sweeps) < 40
+    exact = lk.fit(X.toarray(), y, penalty=lk.Ridge(alpha, standardize=False), tol=1e-6)
+    assert_allclose(model.history["cost"].iloc[-1], exact.history["cost"].iloc[-1], rtol=1e-7)
+
+
+@pytest.mark.parametrize("is_flags", [False, True])
+def test_rare_and_equal_words_do_not_stall_a_lasso(is_flags, rng, monkeypatch):
+    X, y = documents(rng)
+    X, alpha = X.sign() if is_flags else X, 0.1 / len(y)
+    sweeps = count_sweeps(monkeypatch, ColumnModel, "descend")
+
+    model = lk.fit(X, y, penalty=lk.Lasso(alpha, standardize=False))
+
+    assert 0 < sum(sweeps) < 600
+    assert relative_gap(model, X, y, alpha, l1_ratio=1) < 1e-4
+    slopes = model.coef.to_numpy()[1:]
+    assert not (slopes[-500:] * slopes[1_000:1_500]).any()

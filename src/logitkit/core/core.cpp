@@ -365,6 +365,18 @@ EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const W
   return (w.classes == 1 ? descend_columns<true> : descend_columns<false>)(model, sweeps, w), DONE;
 }
 
+EXPORT void lk_restrict_columns(const QuadraticModel& model, const WorkingColumns& w, Size count,
+                                const Size* chosen, double* zeros, double* hessian,
+                                double* product) {
+  auto kernel = w.classes == 1 ? restrict_columns<true> : restrict_columns<false>;
+  kernel(model, w, count, chosen, zeros, hessian, product);
+}
+
+EXPORT void lk_place_columns(const QuadraticModel& model, const WorkingColumns& w, Size count,
+                             const Size* chosen, const double* values) {
+  (w.classes == 1 ? place_columns<true> : place_columns<false>)(model, w, count, chosen, values);
+}
+
 // out[i] = codes[k], where k counts the edges below x[i]. `size` is a power of two, and the last of
 // that many edges is infinite. A value equal to exact[j] gets codes[size + j], and NaN the next.
 EXPORT void lk_find_bins(Size rows, const double* x, Size size, const double* edges, Size count,

@@ -22,6 +22,8 @@ class QuadraticModel:
     `terms` are ``g``, the start, the ridge, the lasso's weights and the diagonal of ``H``.
     """
 
+    fewest_sweeps = 3  # Fewer sweeps than this are not worth a call of the core.
+
     def __init__(self, terms: Sequence[Floats], extra: int, kernel: Any, *arguments: Any) -> None:
         self._terms = np.array(terms, np.float64).reshape(5, size := len(terms[0]))
         self._states, self._progress = np.zeros((2, size + extra)), np.zeros(3)
@@ -43,15 +45,6 @@ class QuadraticModel:
         values = read(hessian, (room, room), hessian.dtype if is_single else FLOAT64)
         terms = [*terms, hessian.diagonal()[:size]]
         return cls(terms, size, library().lk_descend_gram, is_single, values, room)
-
-    @classmethod
-    def of_columns(cls, terms: Sequence[Floats], columns: "WorkingColumns") -> "QuadraticModel":
-        """``H`` is never formed; see `descend_columns` in lasso.h."""
-        (size, classes), rows = columns.border.shape, columns.rows
-        if size != len(terms[0]):
-            raise ValueError("Expected a column for each coordinate.")
-        extra = classes + (classes + (classes > 1)) * rows
-        return cls(terms, extra, library().lk_descend_columns, columns)
 
     def descend(self, sweeps: int) -> float:
         """Sweep the coordinates `sweeps` times. Return how far the value has fallen in all."""
@@ -91,7 +84,7 @@ class WorkingColumns:
             raise ValueError("Expected a count for each column, and probabilities of classes.")
         if min(columns.min(initial=0), lines.min(initial=0)) < 0 or lines.max(initial=0) >= classes:
             raise ValueError("A coordinate's column or class is out of range.")
-        counts = counts[columns].clip(0)
+        self.counts = counts = counts[columns].clip(0)
         starts, shape = np.append(0, counts.cumsum()), (classes, self.rows)
         roots = shares = np.sqrt(weights)
         pulls = None
@@ -117,6 +110,39 @@ class WorkingColumns:
         given = self, transposed.fields, read(columns, (size,), INT64), pulls
         work = np.empty(2 * counts.max(initial=0))
         checked(library().lk_pack_columns(*given, write(self.diagonal), write(work)))
+
+
+class ColumnModel(QuadraticModel):
+    """A quadratic model whose ``H`` is never formed; see `ColumnProducts` in lasso.h."""
+
+    fewest_sweeps = 1
+
+    def __init__(self, terms: Sequence[Floats], columns: WorkingColumns) -> None:
+        (size, classes), rows = columns.border.shape, columns.rows
+        if size != len(terms[0]):
+            raise ValueError("Expected a column for each coordinate.")
+        extra = classes + (classes + (classes > 1)) * rows
+        super().__init__(terms, extra, library().lk_descend_columns, columns)
+        self.columns, self.lasso = columns, self._terms[3]
+
+    def restricted(self, chosen: Integers) -> tuple[Floats, Floats]:
+        """The Hessian and gradient of the smooth part at `target`, in the `chosen` coordinates."""
+        hessian, product = np.empty((len(chosen), len(chosen))), np.empty(len(chosen))
+        zeros = np.zeros(self._states.shape[1] - len(self.target))
+        outputs = write(zeros), write(hessian), write(product)
+        library().lk_restrict_columns(*self._selecting(chosen), *outputs)
+        gradient, start, ridge = self._terms[:3, chosen]
+        return hessian + np.diag(ridge), gradient + product + ridge * (self.target[chosen] - start)
+
+    def place(self, chosen: Integers, values: Floats, gain: float) -> None:
+        """Move the `chosen` coordinates to `values`, which lowers the value by `gain`."""
+        library().lk_place_columns(*self._selecting(chosen), read(values, chosen.shape))
+        self._progress[1] -= gain
+
+    def _selecting(self, chosen: Integers) -> tuple[Any, ...]:
+        if not 0 <= chosen.min() <= chosen.max() < len(self.target):
+            raise ValueError("A coordinate is out of range.")
+        return self._fields, self.columns, len(chosen), read(chosen, (len(chosen),), INT64)
 
 
 class DualAscent:

@@ -110,19 +110,20 @@ bool pack_columns(const WorkingColumns& w, const Design& d, const Size* columns,
   return true;
 }
 
-// Sweeps without a Hessian. The intercepts are no coordinates: they follow every move exactly,
-// which takes (border @ d)**2 from the quadratic form once the caller has whitened the border.
-// After the coordinates the state has that product, then r, and for several classes the rows' sums.
+// The Hessian's product with a step d, kept without a Hessian. The intercepts are no coordinates:
+// they follow every move exactly, which takes (border @ d)**2 from the quadratic form once the
+// caller has whitened the border. The state is that product, then r, and for several classes the
+// rows' sums.
 template <bool Binary>
-void descend_columns(const QuadraticModel& m, Size sweeps, const WorkingColumns& w) {
-  constexpr double STEP_SHARE = 0.85;  // centred sparse columns bear longer steps than dense ones
+struct ColumnProducts {
+  const WorkingColumns& w;
+  double* const intercepts;
   const Size rows = w.rows, classes = Binary ? 1 : w.classes;
-  double *const intercepts = m.state + m.size, *const moves = intercepts + classes;
-  double* const means = moves + classes * rows;
+  double *const moves = intercepts + classes, *const means = moves + classes * rows;
   const uint32_t* const indices = w.indices;
   const float* const values = w.values;
 
-  auto product_at = [&](Size j) INLINED {
+  INLINED double at(Size j) const {
     const Size line = Binary ? 0 : w.lines[j] * rows, end = w.starts[j + 1];
     auto term = [&, own = moves + line, shares = w.shares + line](Size entry) INLINED {
       const Size i = indices[entry];
@@ -138,8 +139,9 @@ void descend_columns(const QuadraticModel& m, Size sweeps, const WorkingColumns&
     double product = w.lengths[j] * ((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (Size k = 0; k < classes; k++) product -= w.border[j * classes + k] * intercepts[k];
     return product;
-  };
-  auto move = [&](Size j, double change) INLINED {
+  }
+
+  INLINED void move(Size j, double change) const {
     for (Size k = 0; k < classes; k++) intercepts[k] += change * w.border[j * classes + k];
     const Size line = Binary ? 0 : w.lines[j] * rows, end = w.starts[j + 1];
     const double factor = change * w.lengths[j];
@@ -149,14 +151,54 @@ void descend_columns(const QuadraticModel& m, Size sweeps, const WorkingColumns&
       moves[line + i] += factor * values[entry];
       if (!Binary) means[i] += factor * values[entry] * w.shares[line + i];
     }
-  };
-  auto squared = [](const double* vector, Size count) {
-    Doubles sum = 0;
-    across(count, [&](Size i, auto at) { sum += at.load(vector + i) * at.load(vector + i); });
-    return total(sum);
-  };
-  m.descend(sweeps, STEP_SHARE, product_at, move, [&] {
+  }
+
+  INLINED double quadratic() const {
+    auto squared = [](const double* vector, Size count) {
+      Doubles sum = 0;
+      across(count, [&](Size i, auto at) { sum += at.load(vector + i) * at.load(vector + i); });
+      return total(sum);
+    };
     return squared(moves, classes * rows) - squared(means, Binary ? 0 : rows) -
            squared(intercepts, classes);
-  });
+  }
+};
+
+template <bool Binary>
+void descend_columns(const QuadraticModel& m, Size sweeps, const WorkingColumns& w) {
+  constexpr double STEP_SHARE = 0.85;  // centred sparse columns bear longer steps than dense ones
+  const ColumnProducts<Binary> products{w, m.state + m.size};
+  m.descend(
+      sweeps, STEP_SHARE, [&](Size j) INLINED { return products.at(j); },
+      [&](Size j, double change) INLINED { products.move(j, change); },
+      [&] { return products.quadratic(); });
+}
+
+// Gives the Hessian of the `chosen` coordinates, and their part of its product with the step so
+// far. `zeros` is room for the products' state.
+template <bool Binary>
+void restrict_columns(const QuadraticModel& m, const WorkingColumns& w, Size count,
+                      const Size* chosen, double* zeros, double* hessian, double* product) {
+  const ColumnProducts<Binary> step{w, m.state + m.size}, unit{w, zeros};
+  for (Size a = 0; a < count; a++) {
+    product[a] = step.at(chosen[a]);
+    unit.move(chosen[a], 1);
+    for (Size b = 0; b <= a; b++)
+      hessian[a * count + b] = hessian[b * count + a] = unit.at(chosen[b]);
+    unit.move(chosen[a], -1);
+  }
+}
+
+// Sets the `chosen` coordinates, in the previous state too, so that they have no momentum.
+template <bool Binary>
+void place_columns(const QuadraticModel& m, const WorkingColumns& w, Size count, const Size* chosen,
+                   const double* values) {
+  double* const states[] = {m.state, m.previous};
+  for (double* state : states) {
+    const ColumnProducts<Binary> products{w, state + m.size};
+    for (Size a = 0; a < count; a++) {
+      products.move(chosen[a], values[a] - state[chosen[a]]);
+      state[chosen[a]] = values[a];
+    }
+  }
 }

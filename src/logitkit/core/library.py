@@ -32,6 +32,8 @@ _SIGNATURES = {
     "descend_gram": "i pi ipi",
     "pack_columns": "i ppp ppp",
     "descend_columns": "i pi p",
+    "restrict_columns": "v pp ip ppp",
+    "place_columns": "v pp ip p",
     "find_bins": "v ip ip ip pp",
     "sweep_dual": "d ppp",
     "row_space_step": "i iiip idip",

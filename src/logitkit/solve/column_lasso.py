@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitkit.arrays import Floats, Integers
-from logitkit.core.iterations import QuadraticModel, WorkingColumns
+from logitkit.arrays import Floats, Integers, Mask
+from logitkit.core.iterations import ColumnModel, WorkingColumns
 from logitkit.design.in_memory import Explicit, Stacked
 from logitkit.families.likelihood import HessianRequest
 from logitkit.lazy import sp
@@ -20,7 +20,7 @@ from logitkit.solve.optimality import (
     median_centred,
     violations_of,
 )
-from logitkit.solve.quadratic import linear_gain, solve_by_coordinates
+from logitkit.solve.quadratic import Box, linear_gain, solve_by_active_set, solve_by_coordinates
 
 # A zero whose gradient is this share of its penalty may well have to move in the next step.
 NEARLY_ACTIVE = 0.9
@@ -38,6 +38,17 @@ MOST_DAMPING = 0.3
 NEARLY_CERTIFIED = 10
 # Sweeps also stop once they have cut the worst violation of optimality to this share.
 REDUCTION = 0.1
+# The last step of a certified fit ends once its sweeps add less than this share of its gain.
+LAST_SHARE = 0.25
+# An exact step along the valleys moves at most this many coordinates.
+VALLEY_COORDINATES = 128
+# The Hessian of those coordinates may cost as much as this many sweeps.
+VALLEY_SWEEPS = 3
+# At least this many sweeps come between two exact steps along the valleys.
+SWEEPS_BETWEEN_VALLEYS = 5
+# Between two such steps, the sweeps also read at least this many entries, which takes about as
+# long as one step's factorisations.
+ENTRIES_BETWEEN_VALLEYS = 600_000
 # A combination of the intercepts with less than this share of their curvature changes nothing.
 NO_CURVATURE = 1e-10
 # Asks a pass for each row's curvature, in place of a Hessian.
@@ -104,7 +115,7 @@ class ColumnLasso:
         diagonal = np.maximum(diagonal, NO_CURVATURE * working.lengths**2)
         start, lasso = point.parameters[places], objective.lasso[places]
         terms = gradient, start, objective.ridge[places], lasso, diagonal
-        model = QuadraticModel.of_columns(terms, working)
+        model = ColumnModel(terms, working)
 
         target = self._stop.target(point.value)
         gap = duality_gap(objective, point) / (CERTIFIED_GAP * point.value)
@@ -116,8 +127,11 @@ class ColumnLasso:
         violation = REDUCTION * _worst_violation(gradient, start, lasso)
         if gap > 1:
             violation = max(violation, CERTIFIED_GAP / 3)
+        elif self._stop.precision >= DEFAULT_PRECISION:  # the answer is certified already
+            share = LAST_SHARE
         most = min(max(budget, 1), MOST_SWEEPS)
-        is_solved = solve_by_coordinates(model, share, negligible, most, violation)
+        valleys = _Valleys(model)
+        is_solved = solve_by_coordinates(model, share, negligible, most, violation, valleys.descend)
         self.is_slow = not is_solved and budget < MOST_SWEEPS
         self._sweeps += model.sweeps
 
@@ -141,6 +155,7 @@ class ColumnLasso:
         violations = violations_of(self.objective, point)
         violations[:: self.objective.likelihood.width] = 0.0
         places = np.flatnonzero(violations > NEARLY_ACTIVE)
+        places = places[~_are_copies(self.objective, point, places)]
         violations = violations[places]
         most = 2 * np.count_nonzero(violations == np.inf) + FIRST_WORKING_SET
         if most < np.count_nonzero(violations > 1):
@@ -165,6 +180,63 @@ class ColumnLasso:
             return (by_row[0] + share * by_row[1] ** 2 / block.row_weights())[None], None
         by_row[block.response, np.arange(block.design.rows)] += share
         return by_row * block.row_weights(), by_row / (1 + share)
+
+
+class _Valleys:
+    """Exact steps for the few coordinates that are still drifting after many sweeps.
+
+    Rows that are fitted well have almost no curvature, so two rare columns that differ only in such
+    rows are nearly equal. Sweeps would need thousands of turns to trade one against the other.
+    """
+
+    def __init__(self, model: ColumnModel) -> None:
+        self._model, self._entries = model, max(int(model.columns.counts.sum()), 1)
+        self._interval = max(SWEEPS_BETWEEN_VALLEYS, ENTRIES_BETWEEN_VALLEYS // self._entries)
+        self._due = self._interval
+        self._before: Floats | None = None
+
+    def descend(self) -> None:
+        """Take such a step if one is due."""
+        model = self._model
+        if model.sweeps < self._due:
+            return
+        # In the first sweeps every coordinate moves, so they show no valley.
+        if self._before is not None and len(chosen := self._drifting(self._before)) > 1:
+            hessian, gradient = model.restricted(chosen)
+            start, lasso = model.target[chosen], model.lasso[chosen]
+            box = Box.unbounded(len(chosen))
+            target, _ = solve_by_active_set(hessian, gradient, start, lasso, box, start, 0.0)
+            step = target - start
+            if (gain := linear_gain(gradient + hessian @ step / 2, start, step, lasso)) > 0:
+                model.place(chosen, target, gain)
+        self._before = model.target.copy()
+        self._due = model.sweeps + max(self._interval, model.sweeps // 4)
+
+    def _drifting(self, before: Floats) -> Integers:
+        """The coordinates whose penalties have changed most, as far as their Hessian is cheap."""
+        model = self._model
+        drift = np.abs(model.target - before) * model.lasso
+        count = min(VALLEY_COORDINATES, np.count_nonzero(drift))
+        chosen = np.argpartition(-drift, count - 1)[:count]
+        chosen = chosen[np.argsort(-drift[chosen])]
+        # A sweep reads each entry twice. The Hessian reads a column once for each later column.
+        reads = model.columns.counts[chosen].cumsum().cumsum()
+        return chosen[reads <= 2 * VALLEY_SWEEPS * self._entries]
+
+
+def _are_copies(objective: Objective, point: Point, places: Integers) -> Mask:
+    """Which of `places` are zeros that have exactly the gradient and penalty of another.
+
+    Such columns are nearly always equal, as are phrases that only occur together, and without a
+    ridge one of them can do the work of all. If they differ, their gradients will after this step.
+    """
+    is_zero, lasso = point.parameters[places] == 0, objective.lasso[places]
+    is_spare = is_zero & (lasso > 0) & (objective.ridge[places] == 0)
+    gradient = point.gradient[places]
+    order = np.lexsort((is_spare, gradient))
+    is_repeat = np.zeros(len(places), bool)
+    is_repeat[order[1:]] = (np.diff(gradient[order]) == 0) & (np.diff(lasso[order]) == 0)
+    return np.asarray(is_repeat & is_spare)
 
 
 def _intercepts_whitening(weights: Floats, probabilities: Floats | None, is_free: Floats) -> Floats:

@@ -21,7 +21,6 @@ from logitkit.solve.optimality import (
     violations_of,
 )
 from logitkit.solve.quadratic import (
-    FEWEST_SWEEPS,
     Box,
     linear_gain,
     solve_by_active_set,
@@ -174,14 +173,15 @@ class GramLasso:
         allowed = self._stop.target(point.value)
         is_tall = self._is_tall(len(self._columns))
         # Sweeps find the signs. After `most`, it is cheaper to finish with a few factorisations.
-        most = FEWEST_SWEEPS if is_tall else 20 + len(chosen) // 4
+        most = model.fewest_sweeps if is_tall else 20 + len(chosen) // 4
         is_solved = solve_by_coordinates(model, LOOSE_SHARE, (allowed / 5) ** 2, most)
         target = point.parameters.copy()
         target[chosen] = model.target
         target = median_centred(objective, target)[chosen]
         is_near = model.gain < EXACT_GAIN * point.value
-        is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact or not is_solved
-        if is_exact := is_tall or (is_exact and not is_guess):
+        is_exact = (len(chosen) <= EXACTLY_SOLVED and is_near) or self._needs_exact
+        is_exact = (is_exact or not (is_solved or is_tall)) and not is_guess
+        if is_exact or is_tall:
             hessian = self._hessian[: len(chosen), : len(chosen)]
             # Rounding must not make the model concave, and so unbounded.
             hessian = hessian + np.diag(
@@ -190,9 +190,10 @@ class GramLasso:
             if objective.symmetric:
                 unheld = (lasso == 0) & (ridge == 0)
                 stiffen_symmetry(hessian, np.where(unheld, chosen % objective.likelihood.width, -1))
-            target, is_exact = solve_by_active_set(
+            target, is_minimum = solve_by_active_set(
                 hessian, gradient, start, lasso, Box.unbounded(len(start)), target, MOST_EXACT_WORK
             )
+            is_exact = is_exact and is_minimum
         direction = np.zeros(len(point.parameters))
         direction[chosen] = target - start
         gain = linear_gain(point.gradient, point.parameters, direction, objective.lasso)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.core.iterations import QuadraticModel
 from logitkit.solve.curvature import Cholesky
 
-# Progress is tested after no fewer sweeps than this.
-FEWEST_SWEEPS = 3
+# Sweeps give up if this many have gained nothing.
+FUTILE_SWEEPS = 24
 # One call of the core takes at most this many sweeps, so that Ctrl-C gets through.
 MOST_SWEEPS_PER_CALL = 64
 # The active-set method takes this many rounds, whatever they cost.
@@ -85,7 +86,12 @@ def linear_gain(gradient: Floats, start: Floats, step: Floats, lasso: Floats) ->
 
 
 def solve_by_coordinates(
-    model: QuadraticModel, share: float, negligible: float, most: int, violation: float = 0.0
+    model: QuadraticModel,
+    share: float,
+    negligible: float,
+    most: int,
+    violation: float = 0.0,
+    between_sweeps: Callable[[], None] = lambda: None,
 ) -> bool:
     """Sweep until the last third of the sweeps adds only `share` of the gain, or a negligible gain.
 
@@ -94,15 +100,16 @@ def solve_by_coordinates(
     """
     counts, gains = [0], [0.0]
     while (done := counts[-1]) < most:
-        sweeps = min(max(FEWEST_SWEEPS, done // 8), MOST_SWEEPS_PER_CALL)
+        between_sweeps()
+        sweeps = min(max(model.fewest_sweeps, done // 8), MOST_SWEEPS_PER_CALL)
         counts.append(done := done + sweeps)
         gains.append(gain := model.descend(sweeps))
         earlier = gains[bisect_right(counts, 2 * done / 3) - 1]
-        if abs(gain - earlier) <= max(share * gain, min(negligible, gain / 5)):
-            return True
         if model.violation < violation:
             return True
-        if gain <= 0 and done > 8 * FEWEST_SWEEPS:  # only rounding error is left
+        if abs(gain - earlier) <= max(share * gain, min(negligible, gain / 5)):
+            return True
+        if gain <= 0 and done > FUTILE_SWEEPS:  # only rounding error is left
             return True
     return False
 
