@@ -134,3 +134,18 @@ def test_cells_come_back_whole_and_in_order_from_many_pieces(
 def test_a_gap_in_a_table_of_one_column_is_not_written_as_an_empty_line(capsys):
     writers.write_frame(pd.DataFrame({"p": [0.5, None]}))
     assert capsys.readouterr().out == 'p\n0.5\n""\n'
+
+
+@pytest.mark.parametrize("last", ["plain", "two\nlines"])
+def test_a_comma_before_a_quote_in_one_cell_leaves_the_spaces_of_others(save, tmp_path, last):
+    source = save(f'x,note\n3,  indented\n3,"he said, ""no"""\n3,"and, "\n3,5" wide\n3,"{last}"\n')
+    write_scored([source], tmp_path / "out.csv", WANTED, thirds)
+    notes = [row[1] for row in rows_of(tmp_path / "out.csv")[1:]]
+    assert notes == ["  indented", 'he said, "no"', "and, ", '5" wide', last]
+
+
+@pytest.mark.parametrize("spaces", [" ", "   "])
+def test_quotes_after_padding_are_not_part_of_the_cell(save, tmp_path, spaces):
+    source = save(f'x,note\n3,5" wide\n3,{spaces}"red"\n')
+    write_scored([source], tmp_path / "out.csv", WANTED, thirds)
+    assert [row[1] for row in rows_of(tmp_path / "out.csv")[1:]] == ['5" wide', "red"]

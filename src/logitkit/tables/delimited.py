@@ -222,7 +222,15 @@ def _chunks(blocks: Iterator[bytes], delimiter: str, width: int, row: int) -> It
 
 def _is_padded(block: bytes, delimiter: str) -> bool:
     """Say whether spaces after a delimiter must be skipped to find where values start."""
-    return delimiter[0] == " " or (b'"' in block and f'{delimiter} "'.encode() in block)
+    if delimiter[0] == " ":
+        return True
+    if b'"' not in block or (f'{delimiter} "'.encode() not in block and b'  "' not in block):
+        return False
+    # The same characters occur inside quoted prose, so quoted values are passed over.
+    mark = re.escape(delimiter)
+    quoted = rf'(?<![^{mark}\r\n])"[^"]*+(?:""[^"]*+)*+"?'
+    unpadded = rf'(?:[^"{mark}]++|{mark}(?! +")|{quoted}|")*+'
+    return re.fullmatch(unpadded.encode(), block) is None
 
 
 def _split_regular(block: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray] | None:
