@@ -260,6 +260,22 @@ def test_a_conditional_model_is_tuned_by_the_likelihood_of_held_out_sets(rng):
     assert_allclose(lk.cross_validate("y ~ x + z", rows, **options).scores, by_set.scores)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"folds": "half"},
+        {"folds": 2, "groups": "half"},
+        {"folds": [(np.arange(41), np.arange(41, 80))]},
+    ],
+)
+def test_folds_that_divide_a_matched_set_are_refused(rng, given):
+    rows = pd.DataFrame({"x": rng.normal(size=80), "y": [0, 1] * 40, "set": np.arange(80) // 2})
+    rows["half"] = rows.index >= 41
+
+    with pytest.raises(lk.DataError, match="The folds divide 1 of the 40 strata"):
+        lk.cross_validate("y ~ x", rows, strata="set", alphas=[0.1], **given)
+
+
 def test_validation_of_a_tuned_model_tunes_again(rng):
     X, y = rng.normal(size=(60, 8)), rng.random(60) < 0.5
     tuned = lk.cross_validate(X, y, alphas=[1, 0.05, 0.005], folds=3)

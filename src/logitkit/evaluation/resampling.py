@@ -23,7 +23,7 @@ from logitkit.problem.observations import Observations
 from logitkit.tables.deferred import require_in_memory
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import plural
+from logitkit.text import option, plural
 
 # The rows to fit to, and the rows to judge by.
 Split = tuple[Integers, Integers]
@@ -151,7 +151,20 @@ def make_folds(
         if groups is None and (shared := sampling_of(single).shared_folds(single, int(folds), rng)):
             return int(folds), shared
     splits = make_splits(rows, folds, groups, seed)
+    if rows.strata is not None:
+        _require_whole_strata(cluster_codes(rows.strata), splits)
     return len(splits), ((rows.take(train), rows.take(test)) for train, test in splits)
+
+
+def _require_whole_strata(strata: Integers, splits: list[Split]) -> None:
+    """A piece of a matched set often lacks a case or a control, and then tells nothing."""
+    divided = [np.intersect1d(strata[train], strata[test]) for train, test in splits]
+    if count := len(np.unique(np.concatenate(divided))):
+        raise DataError(
+            f"The folds divide {count:,} of the {strata.max() + 1:,} strata, but a conditional "
+            "model is scored on whole ones. Give the rows of a stratum the same fold, group or "
+            f"cluster, or pass only a number of {option('folds')}."
+        )
 
 
 def _ungrouped(rows: Observations, family: Family) -> Observations:
