@@ -10,6 +10,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
@@ -402,3 +404,19 @@ def test_a_plain_fit_and_its_predictions_load_no_library_that_they_do_not_use(tm
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "pandas" in loaded
         assert not loaded & unused
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (False, True), (0.0, 2.0), ("no", "yes")])
+def test_predictions_in_parquet_keep_their_type_after_rows_without_one(run, monkeypatch, classes):
+    monkeypatch.setattr("logitkit.tables.writers.CHUNK_ROWS", 2)
+    y = [classes[place] for place in (0, 0, 1, 0, 1, 1)]
+    model = lk.fit("y ~ x", pd.DataFrame({"x": range(6), "y": y}))
+    model.save("model.json")
+    pd.DataFrame({"id": range(6), "x": [None, None, 0, None, 5, 0]}).to_csv("new.csv", index=False)
+
+    assert run("predict", "model.json", "new.csv", "-o", "scored.parquet")[0] == 0
+
+    low, high = classes
+    scored = pq.read_table("scored.parquet")["prediction"]
+    assert scored.to_pylist() == [None, None, low, None, high, low]
+    assert scored.type == pa.array(list(model.classes)).type

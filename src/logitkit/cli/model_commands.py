@@ -81,12 +81,12 @@ def predict(
             probabilities = model.predict_proba(rows, offset=offset, unseen=unseen)
             table = predictor.probability_table(probabilities)
             labels = predictor.labels(probabilities, threshold)
-            if pd.isna(labels).any():
-                # Looking each label up again keeps 1 from being written as 1.0 beside a gap.
-                classes = pd.Index([*model.classes, None], dtype=object)
-                labels = classes.to_numpy()[
-                    classes[:-1].get_indexer(pd.Index(labels, dtype=object))
-                ]
+            if pd.isna(labels).any() and not isinstance(model.classes[0], str):
+                # A type that can hold gaps keeps 1 from being written as 1.0 beside one, and as
+                # text in a Parquet file whose first rows are all gaps.
+                classes = pd.Index(list(model.classes), dtype=object)
+                places = classes.get_indexer(pd.Index(labels, dtype=object))
+                labels = pd.array(list(classes)).take(places, allow_fill=True)
             table["prediction"] = labels
         return table
 
