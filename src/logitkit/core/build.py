@@ -45,7 +45,8 @@ def _linux(machine: str, variants: dict[str, str]) -> Target:
     return Target(f"{machine}-linux-gnu.2.17", tags, ".so", variants)
 
 
-# On Windows a stack frame of 4 KB or more must call a probe, which is in the compiler's runtime.
+# On Windows, a function with a stack frame of 4 KB or more must call a stack probe, so the
+# compiler's runtime library, which has one, is linked in.
 STACK_PROBE = ("-rtlib=compiler-rt",)
 
 # The platforms for which wheels are built.

@@ -20,7 +20,7 @@ TYPES[np.dtype(bool)] = TYPES[np.dtype("B")]
 # Each thread keeps scratch memory up to this size, which spares small calls an allocation.
 KEPT_SCRATCH_BYTES = 2**21
 
-# Where `Design` in design.h has its list of summed columns, in bytes.
+# The byte offset of the list of summed columns within the `Design` struct of design.h.
 _SUMMED_OFFSET = 12 * 8
 
 # The status that a kernel returns if an index of a sparse matrix points outside it.
@@ -91,7 +91,7 @@ class Descriptor:
             "25q",
             *(rows, ones, count, self.width - self.first_sparse),
             *(self._dense_fields(*dense) if dense and count else [0] * 8),
-            *(0, 0),  # see `summing`
+            *(0, 0),  # the summed columns, which `summing` fills in
             *(self._sparse_fields(*sparse[:3]) if sparse else [0] * 11),
         )
 
