@@ -13,12 +13,13 @@ class Block:
     design: Design
     # With two classes, each row's share of events, as a float. With more, the index of its class.
     response: Array
-    weights: Floats | None = None  # frequency times trials
+    weights: Floats | None = None  # each row's frequency weight times its number of trials
     offset: Floats | None = None  # one per row, or for a multinomial one per row and class
     trials: Floats | None = None
     cluster: Integers | None = None
     groups: Integers | None = None  # ascending; a group's rows are never split between blocks
-    # For a separated ordinal fit: whether each row's (lower, upper) cutpoint is infinitely far.
+    # For an ordinal fit to separated data: whether each row's lower and upper cutpoints are
+    # infinitely far from its linear predictor.
     unbounded: Mask | None = None
 
     def take(self, rows: Rows) -> "Block":

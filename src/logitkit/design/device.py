@@ -18,8 +18,9 @@ from logitkit.errors import DataError
 
 # The matrix is copied to float64 this many entries at a time, which bounds the device memory used.
 TILE_ENTRIES = 16_000_000
-# Centring the product in place of the columns saves a copy, but loses digits. It is done only if no
-# column's centre is more than this many spreads from zero.
+# Subtracting the centres' contribution after a product, and not from the columns beforehand, saves
+# a copy but loses digits. It is done only if no column's centre is more than this many spreads from
+# zero.
 MILD_OFFSET = 100.0
 
 
@@ -52,7 +53,8 @@ def is_on_device(value: Any) -> bool:
     try:
         np.asarray(value, copy=False)
     except (BufferError, RuntimeError, TypeError, ValueError):
-        return True  # libraries differ in how they refuse
+        # Each array library raises a different error when NumPy cannot share its memory.
+        return True
     return False
 
 

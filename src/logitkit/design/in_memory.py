@@ -11,8 +11,9 @@ from logitkit.design.storage import Dense, Sparse
 from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
-# BLAS spends time packing its operands, so it beats the core only on large products. It is used if
-# the result has more entries than a square of this side, and both sides exceed half of it.
+# BLAS spends time packing its operands, so it beats the compiled core only on large products. It is
+# used if the result has more entries than this number squared, and more than half this many rows
+# and columns.
 BLAS_WIDTH = 256
 # A single-precision Gram matrix skips rows whose weight is below this share of the largest, because
 # their products would be denormal numbers, which are slow.
@@ -115,7 +116,8 @@ class CoreDesign(Design):
             tile = self.core.tile(rows, roots, left, rough)
             gram += tile.T @ (tile if right is left else self.core.tile(rows, roots, right, rough))
         units = np.ones(self.width)
-        if rough:  # the tiles' columns were divided by their spreads
+        # In single precision the tiles' columns were divided by their spreads, so undo that.
+        if rough:
             units[int(self.ones) : self.first_sparse] = self.dense.spread
         gram *= units[left][:, None]
         gram *= units[right] * largest
@@ -189,7 +191,8 @@ class Explicit(CoreDesign):
         self.matrix = matrix
 
     def is_rough(self, rough: bool, dense_columns: int) -> bool:
-        return False  # the sizes of the columns are not known, and may overflow single precision
+        # Never use single precision: the columns' magnitudes are unknown, so they might overflow.
+        return False
 
     def take(self, rows: Rows) -> Design:
         return Explicit(self.matrix[rows])

@@ -36,14 +36,15 @@ class Layout:
     width: int
     positions: Integers  # the design column of each model column; the intercept's is 0
     intercept: bool
-    centre: Floats  # subtracted from each dense column; these follow the column of ones
+    # The value subtracted from each dense column. These columns follow the column of ones.
+    centre: Floats
     spread: Floats  # the typical size of each dense column once it is centred
     factors: tuple[range, ...] = ()  # runs of columns with at most one non-zero per row
-    # Relative rounding of each column, where it is stored with less than double precision.
+    # The relative rounding error of each column, if any is stored with less than double precision.
     precision: Floats | None = None
     # A row for each extra column of an `Extended` design: its weights on the original columns.
     extras: Floats | None = None
-    # The columns of a sparse matrix that the design holds as its dense ones.
+    # The indices of the columns of a sparse input that the design stores densely.
     densified: Integers | None = None
 
     def original(self, coef: Floats) -> Floats:
@@ -82,7 +83,8 @@ class Columns:
     positions: Integers
     intercept: bool
     factors: tuple[range, ...] = ()
-    averaged: Sequence["Averaged"] = ()  # added to predictions, and never part of a design
+    # Random effects that predictions average over. They are never part of a design.
+    averaged: Sequence["Averaged"] = ()
 
     @classmethod
     def from_matrix(cls, matrix: Matrix, intercept: bool) -> "Columns":
@@ -154,7 +156,8 @@ class Columns:
             return np.empty(0, np.intp)
         values = np.sort(sample[:, columns].toarray(), axis=0)
         low, centre, high = values[np.arange(1, 4) * len(values) // 4]
-        with np.errstate(invalid="ignore", over="ignore"):  # such values are reported later
+        # Values that are not finite are reported as an error later, so NumPy need not warn here.
+        with np.errstate(invalid="ignore", over="ignore"):
             is_far = np.abs(centre) > FAR_FROM_ZERO * (high - low) / 2
         is_flag = ((values == 0) | (values == 1)).all(axis=0)  # dummies need no centring
         return np.asarray(columns[is_far & ~is_flag])

@@ -37,7 +37,7 @@ class Source(ABC):
     entries: int
     # Whether fetching the rows costs more than any arithmetic on them, so passes must be few.
     is_remote = False
-    # Whether the rows are recomputed for each pass, and so could change without any sign.
+    # Whether the rows are recomputed for each pass, and so could change without any warning.
     may_change = False
     in_memory: Block | None = None  # all the rows, if they are one block that this process holds
     # For rows that are not in memory: the functions that turn a chunk, as read, into its block.
@@ -69,7 +69,8 @@ class Source(ABC):
         return nullcontext()
 
 
-# A pass over fewer numbers than this is quicker than limiting BLAS's threads, so it leaves them.
+# For a pass over fewer numbers than this, BLAS's thread count is left alone, since limiting it
+# would take longer than the pass.
 TINY = 20_000
 # Large data is cut into blocks of about this many numbers, which threads share out.
 BLOCK_ENTRIES = 4_000_000
@@ -213,13 +214,14 @@ class RemoteSource(Source):
 
         blocks = self._blocks
         try:
-            # Dask keeps or recomputes its own parts, and perhaps in other processes.
+            # Only plain `Chunks` are cached on disk. Dask caches or recomputes its own partitions,
+            # perhaps in other processes.
             with spooled(blocks) if type(blocks) is Chunks else nullcontext(blocks) as self._blocks:
                 yield
         finally:
             self._blocks = blocks
 
     def sample(self, rows: int) -> Source:
-        # The kept sample includes the rare levels. A sample of it would lose them, so one is drawn
-        # only if it is less than a third of the size.
+        # The stored sample was chosen to include the rare levels, which a subsample could lose. So
+        # it is subsampled only if less than a third of its rows are wanted.
         return self._sample if 3 * rows >= self._sample.rows else self._sample.sample(rows)

@@ -11,7 +11,7 @@ from typing import IO
 
 from logitkit.tables.chunks import Chunk, Chunks, Part, Step, after_steps
 
-# The file may take this share of the free space in the temporary folder.
+# The temporary file that caches the chunks may take this share of its folder's free space.
 SHARE_OF_FREE_SPACE = 0.5
 
 
@@ -69,7 +69,8 @@ def spooled(chunks: Chunks) -> Iterator[Chunks]:
     """Yield the same chunks, kept on disk as far as there is room until the block ends."""
     with ExitStack() as stack:
         file = None
-        with suppress(OSError):  # with no folder to write to, the fit is only slower
+        # If no temporary file can be made, each pass reads the source again, which is only slower.
+        with suppress(OSError):
             room = SHARE_OF_FREE_SPACE * shutil.disk_usage(tempfile.gettempdir()).free
             file = _File(stack.enter_context(tempfile.TemporaryFile(buffering=0)), room)
         parts = [_SpooledPart(part, chunks.steps, file) for part in chunks.parts]

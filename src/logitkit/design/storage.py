@@ -13,7 +13,8 @@ from logitkit.lazy import sp
 if TYPE_CHECKING:
     from logitkit.formula.encoded import Coded
 
-# Indexing copies codes as 64-bit integers, so they are converted this many rows at a time.
+# NumPy copies category codes to 64-bit integers when it indexes with them, so they are converted
+# this many rows at a time to limit memory.
 _CODED_ROWS = 65_536
 
 
