@@ -24,14 +24,18 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.estimators.gee import GeeEstimate
 from logitkit.text import option
 
-# A cluster whose leverage is within this of 1 determines some coefficient all alone. The degrees of
-# freedom lose the square of the reciprocal to cancellation.
+# A cluster whose leverage is within this of 1 is taken to determine some coefficient by itself. The
+# limit is no smaller because the rounding error of the degrees of freedom grows as ``1 / (1 -
+# leverage) ** 2``.
 ALONE = 1e-6
-# With this step in log t, the trapezoidal rule's error of about 4 exp(-pi^2 / step) is 1e-9.
+# The inverse square root of a matrix is computed as an integral, by the trapezoidal rule on a log
+# scale with this step. The rule's error, about 4 exp(-pi^2 / step), is then 1e-9.
 STEP = 0.45
-# The rule runs this factor beyond each end of the spectrum, so that its tails are as accurate.
+# The integral for a matrix's inverse square root extends this factor beyond the smallest and
+# largest eigenvalues, so that cutting off its tails costs no accuracy.
 MARGIN = 60.0
-# Up to this many parameters the moments can be reduced to a matrix of at most 820 rows.
+# With up to this many parameters, `ClusterMoments` may be summed into `CompactMoments`, whose
+# matrix then has at most 820 rows.
 COMPACT_PARAMETERS = 40
 
 
@@ -40,7 +44,9 @@ class CompactMoments:
     """`ClusterMoments` summed over the clusters, which is what a model file keeps."""
 
     expected: Floats
-    form: Floats  # `variance` is this quadratic form of the upper triangle of ``C' C``
+    # For a matrix of contrasts ``C``, `variance` is the quadratic form with this matrix in the
+    # upper triangle of ``C.T @ C``.
+    form: Floats
 
     def variance(self, contrasts: Floats) -> Floats:
         rows, columns = np.triu_indices(len(self.expected))
@@ -95,7 +101,8 @@ class ClusterMoments:
             flat = matrices.reshape(len(matrices), -1)
             return np.asarray((flat.T @ flat).reshape((width,) * 4))
 
-        # The sum of P[i, j] P[k, l] over all pairs of clusters.
+        # Sum ``P[i, j] * P[k, l]`` over all pairs of clusters, where ``P`` is the covariance
+        # between the two clusters' scores.
         products = gram(self.own) - gram(self.shared @ self.shared.swapaxes(1, 2))
         across = gram(self.shared)
         products += np.einsum("iakb,jalb->ijkl", across, across, optimize=True)
@@ -146,7 +153,8 @@ def bias_reduced(estimate: Estimate, root: Floats) -> tuple[Floats, ClusterMomen
     for rows, part in working.runs(max(TILE_ENTRIES // width, 1)):
         tile = block.take(places := order[rows])
         residuals, variances, mean_slopes = likelihood.moments(tile, estimate.solution.parameters)
-        # A row that occurs k times acts as one whose residual and derivative are sqrt(k) times.
+        # A row with frequency weight k is equivalent to one row whose residual and derivatives are
+        # multiplied by sqrt(k).
         roots = np.sqrt(repeats[places])
         derivatives = tile.design.times(root) * (mean_slopes * roots)[:, None]
         sd = np.sqrt(variances / precisions[places])
@@ -164,7 +172,9 @@ def _adjusted(
     """
     clusters, width = len(working.sizes), derivatives.shape[1]
     slopes, basis = derivatives.reshape(clusters, -1, width), np.eye(width)
-    if slopes.shape[1] < width:  # a small cluster bears on only as many directions as it has rows
+    # A cluster with fewer rows than parameters spans only as many directions as it has rows, so
+    # work in a basis of those.
+    if slopes.shape[1] < width:
         basis, triangle = np.linalg.qr(slopes.swapaxes(1, 2))
         slopes = triangle.swapaxes(1, 2)
     rank = slopes.shape[2]
@@ -181,8 +191,9 @@ def _adjusted(
     is_alone = leverages > 1 - ALONE
     kept, columns, signs = slopes, slopes, np.ones(rank)
     if count := int(is_alone.sum(axis=1).max()):
-        # `S` is singular, so `A` is defined by a pseudo-inverse. Remove the null space from what
-        # `A` multiplies, and add to `S` a term that acts on that space alone.
+        # A cluster with a leverage of 1 has a singular residual covariance, so its CR2 adjustment
+        # is defined by a pseudo-inverse. Project the null space out of the derivatives, and make
+        # the covariance invertible with a term that acts on that space alone.
         null = solved @ (axes * is_alone[:, None])[..., -count:]
         unused = ~is_alone[:, None, -count:] * np.eye(count)
         lower = np.linalg.cholesky(inner(null, solve(null)) + unused)
@@ -195,7 +206,9 @@ def _adjusted(
 
     low, high = working.eigenvalue_bounds()
     low *= sd.min() ** 2 * math.sqrt(1 - leverages[~is_alone].max(initial=0.0))
-    adjusted = solved.copy()  # A inv(V) U
+    # The loop turns this into the CR2 adjustment matrix times the inverse working covariance times
+    # the derivatives of the means.
+    adjusted = solved.copy()
     for weight, shift in _quadrature(low, high * sd.max() ** 2):
         resolved = working.resolvent(sd, shift, columns.reshape(len(sd), -1)).reshape(columns.shape)
         middle = np.diag(signs) - inner(columns, resolved)

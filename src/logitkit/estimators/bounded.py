@@ -28,7 +28,7 @@ from logitkit.text import option, penalty_option, preview
 
 # A column depends on earlier ones if they explain all but this share of its curvature.
 DEPENDENT = 1e-10
-# A column takes no part in a dependency if its term is below this share of the largest.
+# A column takes no part in a linear dependency if its term is below this share of the largest.
 NO_PART = 1e-7
 
 
@@ -58,10 +58,12 @@ class _WithinBox(Region):
         objective, solution = estimate.objective, estimate.solution
         is_held = is_counted = self.box.touches(solution.parameters)
         if objective.penalty and objective.penalty.lasso is not None:
-            # The rank of a lasso already leaves out its zeros.
+            # The rank of a lasso fit already excludes its zero coefficients, so those at a bound of
+            # zero must not be subtracted again.
             is_counted = is_held & (solution.parameters != 0)
             if solution.point:
-                # A zero that the lasso would have chosen anyway owes nothing to its bound.
+                # A coefficient that the lasso would set to zero anyway does not count as held by
+                # its bound.
                 is_pushed = np.abs(solution.point.gradient) > objective.penalty.lasso
                 is_held = is_counted | (is_held & is_pushed)
         rank = estimate.rank - int(is_counted[objective.free].sum())
@@ -120,7 +122,8 @@ def without_bound_dependent(estimate: Estimate, root: Floats, covariance: Covari
     scales[scales == 0] = 1.0
     shared = root[objective.free].T @ hessian[:count, count:] / scales
     own = hessian[count:, count:] / np.outer(scales, scales)
-    # What the free parameters leave of the information on the stopped ones.
+    # The information on the parameters at their bounds, after adjusting for the free parameters, is
+    # this Schur complement.
     left, axes = np.linalg.eigh(own - shared.T @ shared)
     plain = estimate.mapping.report(root.T).T
     added = plain @ shared @ axes / np.sqrt(np.maximum(left, DEPENDENT))
@@ -179,7 +182,8 @@ def _bounded_likelihood(mapping: Parameterisation, columns: Integers, stop: Stop
         padded = _box_of(plain.mapping, positions)
         return _held_at_bounds(plain, padded, (padded.lower == 0) & (padded.upper == 0))
 
-    # Dropping an aliased column loses nothing only if unbounded columns can do its work.
+    # An aliased column can be dropped without changing the fit only if its bounds allow zero and
+    # the columns that it is a combination of have no bounds.
     is_bounded = np.isfinite(lower) | np.isfinite(upper)
     aliased = {
         place: parts
@@ -232,10 +236,12 @@ def _overlap(
         return objective, box, None, cone is not None
     direction = normalised(cone.basis @ cone.inside)
     margin = partial(_largest_margin, objective.likelihood, comparisons.parameters(direction))
-    if objective.source.reduce(margin, max) <= TIE:  # it only trades aliased columns
+    # A direction that changes no row's margin only shifts weight among aliased columns, and is not
+    # separation.
+    if objective.source.reduce(margin, max) <= TIE:
         return objective, box, None, True
     settled, limit = find_limit(comparisons, cone, mapping.report)
-    # A coefficient that goes to infinity leaves its bound behind.
+    # A coefficient that diverges moves away from its bound, so the bound no longer applies.
     is_leaving = comparisons.parameters(1.0 * (np.abs(direction) > TIE)) != 0
     return settled, box.opened(is_leaving), limit, True
 

@@ -19,7 +19,7 @@ from logitkit.estimators.bias_reduction import ClusterMoments
 from logitkit.estimators.covariance import BlindSpots, Covariance, Satterthwaite, meat_root
 from logitkit.estimators.leverage import Leverages
 
-# With fewer clusters than this the correction always matters, and it is cheap.
+# With fewer clusters than this, the small-sample (CR2) correction always matters and is cheap.
 MANY_CLUSTERS = 100
 # If the sandwich is too small by less than this share, 95% intervals cover at least 93%.
 NEGLIGIBLE_BIAS = 0.04
@@ -27,15 +27,19 @@ NEGLIGIBLE_BIAS = 0.04
 SLIGHT_LEVERAGE = 0.01
 # A cluster whose leverage is within this of 1 determines some contrast all alone.
 ALONE = 1e-5
-# An estimate of a cluster's total leverage below this rules out that it is alone.
+# If a cluster's estimated total leverage is below this, it cannot determine any contrast by itself.
 SHARED_LEVERAGE = 0.2
-# The correction holds a matrix for each cluster. It is made up to this many numbers in all.
+# The CR2 correction holds a matrix for each cluster, and is made only if those have at most this
+# many numbers in all.
 MOST_NUMBERS = 20_000_000
-# It also factorises each matrix. It is made up to this many clusters times cubed coefficients.
+# The CR2 correction factorises a matrix for each cluster, and is made only if the number of
+# clusters times the cube of the number of coefficients is at most this.
 MOST_WORK = 1_000_000_000
-# Past those limits, the plain sandwich serves a coefficient that rests on this many clusters.
+# When the CR2 correction is too costly, the uncorrected sandwich is accepted for a coefficient that
+# effectively depends on at least this many clusters.
 ENOUGH_CLUSTERS = 15
-# It also serves one that rests on half of all the clusters, if that is at least this many.
+# When the CR2 correction is too costly, the uncorrected sandwich is also accepted for a coefficient
+# that depends on half of the clusters, if that half is at least this many.
 FEWEST_CLUSTERS = 4
 
 

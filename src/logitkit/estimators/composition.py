@@ -38,8 +38,8 @@ _COMPOSED = {
         (Integrator, RandomEffectsIntegrator),
     )
 }
-# By their names in model files. A penalty's name is the same with bounds and without, and so is
-# the inference that it allows. The later of the two, which has no bounds, is kept.
+# The valid estimators, by their names in model files. An estimator with bounds has the same name,
+# and allows the same inference, as the one without. The one without comes later, and so is kept.
 ESTIMATORS = {one.name: one for one in _COMPOSED.values() if not one.refusal()}
 
 

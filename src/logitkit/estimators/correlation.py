@@ -15,29 +15,33 @@ from logitkit.design.design import Matrix, as_dense, scale_rows
 from logitkit.lazy import cached_property, sp
 from logitkit.threads import linalg
 
-# A correlation is kept this far from those at which ``R`` is singular.
+# A correlation is kept this far from the values that make the working correlation matrix singular.
 NEAR_SINGULAR = 1e-8
 # The search for an AR(1) correlation starts from the best of these, since it may have local minima.
 AR1_GRID = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
-# AR(1) makes rows at almost the same time almost equal, which 0/1 outcomes need not be, and one
-# such pair would then outweigh all the others. So a gap counts as at least this share of the mean.
+# AR(1) makes rows at almost the same time almost perfectly correlated, which 0/1 outcomes need not
+# be, and one such pair would then outweigh all the others. So the time between two rows counts as
+# at least this share of the mean time between rows.
 SHORTEST_GAP = 0.1
-# A correlation up to this gives no pair much weight, so it stands however short the gap is.
+# A correlation up to this gives no pair of rows much weight, so it is accepted however close in
+# time the rows are.
 HARMLESS_CORRELATION = 0.9
-# A gap is a whole number of steps if it is within this share of a step of being so.
+# The time between two rows counts as a whole number of time steps if it is within this share of a
+# step of one.
 STEP_TOLERANCE = 1e-3
-# Times whose common step is below this share of the median gap are taken as continuous.
+# Times are treated as continuous if their common step is below this share of the median time
+# between rows.
 FINEST_STEP = 0.01
 
 
 @dataclass(frozen=True)
 class WorkingCorrelation:
     structure: str
-    # None if separation leaves no pair of rows to estimate it from.
+    # The estimated correlation, or None if separation leaves no pair of rows to estimate it from.
     value: float | None
     scale: float | None  # the mean squared Pearson residual
-    # For AR(1): the correlation across the usual gap between rows, and that gap. Unlike `value`,
-    # it does not depend on the unit of time, and so cannot round to 0 or 1.
+    # For AR(1): the correlation across the median time between rows, and that time. Unlike `value`,
+    # this correlation does not depend on the unit of time, and so cannot round to 0 or 1.
     typical: float | None = None
     typical_lag: float | None = None
 
@@ -51,7 +55,8 @@ class WorkingCorrelation:
         within = f"AR(1), {value:.4g} at a lag of {lag}"
         if self.structure == "exchangeable":
             within = f"exchangeable, {value:.4g}"
-        elif 0.9995 < value < 1:  # four digits would hardly tell it from 1
+        elif 0.9995 < value < 1:
+            # Four digits would show this correlation as nearly 1, so show its distance from 1.
             within = f"AR(1), 1 - {1 - value:.4g} at a lag of {lag}"
         return f"{within} (GEE; scale {self.scale:.4g})"
 
@@ -72,7 +77,7 @@ def by_cluster(block: Block, times: Floats | None = None) -> tuple[Integers, Int
 class Independent:
     """``R = I``. In every method `values` has a row for each row of the data."""
 
-    sizes: Integers  # of the clusters, ascending
+    sizes: Integers  # the number of rows in each cluster, in ascending order
 
     @cached_property
     def edges(self) -> Integers:
@@ -159,11 +164,14 @@ class Autoregressive(Independent):
     """Rows ``d`` apart in time have the correlation ``value ** d``: ``inv(R)`` is tridiagonal."""
 
     gaps: Floats  # the time since the previous row, in `unit`s; 0 for the first of a cluster
-    # Whether each gap is an odd number of steps. Without a common step there is no negative value.
+    # Whether the time since the previous row is an odd number of time steps. None if the times have
+    # no common step, in which case the correlation cannot be negative.
     is_odd: Array | None
-    unit: float  # the median gap, so that the search does not depend on how time is measured
-    step: float  # in `unit`s; 1 if there is no common step
-    shortest: float  # in `unit`s; see `SHORTEST_GAP`
+    # The median time between rows. Measuring in it makes the search independent of the unit of
+    # time.
+    unit: float
+    step: float  # the common time step, as a multiple of `unit`; 1 if there is none
+    shortest: float  # The least time between rows, as a multiple of `unit`; see `SHORTEST_GAP`.
     typical: float | None = None  # the correlation across one `unit`; None until it is fitted
 
     @classmethod
@@ -218,7 +226,8 @@ class Autoregressive(Independent):
         def descent(typical: float) -> float:
             """Minus half the derivative of `loss`."""
             neighbours = self._neighbours_at(typical := typical or NEAR_SINGULAR)
-            # A pair's distance is the sum of the gaps that it spans.
+            # The time between two rows is the sum of the intervals between them, so each interval
+            # is multiplied by a sum over all the pairs of rows that span it.
             spanning = _before(neighbours, scaled) * _onwards(neighbours, scaled)
             spanning -= _before(neighbours**2, weights) * _onwards(neighbours**2, weights)
             return float(self.gaps @ spanning / typical)
@@ -259,7 +268,9 @@ class Autoregressive(Independent):
         return as_dense(whitened.T @ whitened)
 
     def resolvent(self, sd: Floats, shift: float, values: Floats) -> Floats:
-        # inv(V + i shift I) = sd inv(sd^2 + i shift inv(R)) inv(R) inv(sd)
+        # For the covariance V = sd R sd, where R is the correlation matrix, inv(V + i shift I) = sd
+        # inv(sd^2 + i shift inv(R)) inv(R) inv(sd). Since inv(R) is tridiagonal, this needs only a
+        # tridiagonal solve.
         neighbours, precisions = self._neighbours, 1 / (1 - self._neighbours**2)
         beside, diagonal = (
             -neighbours * precisions,

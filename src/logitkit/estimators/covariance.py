@@ -13,19 +13,24 @@ from logitkit.estimators.bias_reduction import ClusterMoments, CompactMoments, w
 from logitkit.lazy import special
 from logitkit.text import advised, option
 
-# With fewer clusters, a 95% interval from the t distribution is wider by more than 4%.
+# With fewer clusters than this, a 95% t interval is over 4% wider than a normal one.
 FEW_CLUSTERS = 30
-# With more clusters than this share of the squared parameters, summed moments give each df sooner.
+# If there are more clusters than this times the squared number of parameters, degrees of freedom
+# are faster to compute from moments that are first summed over the clusters.
 COMPACT_CLUSTER_SHARE = 0.25
-# A joint test at this level is judged by how often it would reject a true null.
+# The significance level at which the usual joint test's false rejection rate is assessed.
 NOMINAL_SIZE = 0.05
-# If the usual joint test would reject more often than this, Hotelling's is used in its place.
+# If the usual joint test would reject a true null hypothesis more often than this, Hotelling's test
+# is used in its place.
 LARGEST_SIZE = 0.075
-# A contrast has no valid error if a sandwich cannot see this share of its model-based variance.
+# A contrast gets no valid standard error if more than this share of its model-based variance lies
+# in directions that the sandwich estimator cannot measure.
 MOST_UNSEEN_SHARE = 0.05
-# An interval covers under 92% if opening the active bounds would add this share to its variance.
+# A 95% interval covers under 92% of the time if removing the active bounds would increase the
+# estimate's variance by this share.
 MOST_ADDED_BY_BOUNDS = 1.0
-# Inverting a scaled matrix with a smaller eigenvalue would leave under three digits.
+# Inverting a matrix with a unit diagonal and an eigenvalue below this would leave fewer than three
+# correct digits.
 SMALLEST_EIGENVALUE = 1e-13
 
 
@@ -74,7 +79,8 @@ class Covariance:
     such as the gradient of a probability.
     """
 
-    # Whether `df_of` depends on the contrast. If not, `df` serves for all and none need be formed.
+    # Whether `df_of` depends on the contrast. If not, `df` applies to every contrast, and callers
+    # need not build the contrasts to find it.
     has_varying_df: ClassVar[bool] = False
     # What to say of the coefficients whose degrees of freedom are NaN.
     why_withheld: ClassVar[str] = (
@@ -86,7 +92,8 @@ class Covariance:
     root: Floats | None
     clusters: int | None = None
     df: float = math.inf  # of the t distribution for Wald tests and intervals
-    # Marks the numbers whose cluster-robust error is implausibly small. Files keep only the note.
+    # Marks the coefficients whose cluster-robust standard error is implausibly small. A model file
+    # keeps only the resulting note, not this mask.
     is_understated: Mask | None = None
     # The degrees of freedom of the matrix itself, if it was estimated from clusters or units.
     matrix_df: float = math.inf
@@ -158,9 +165,10 @@ class Satterthwaite(Covariance):
 
     has_varying_df: ClassVar[bool] = True
 
-    basis: Floats | None  # from the whitened parameters of `moments` to the reported numbers
+    # The matrix that maps the whitened parameters of `moments` to the reported numbers.
+    basis: Floats | None
     moments: CompactMoments | ClusterMoments | None  # a file keeps them only for a small model
-    own_df: Floats  # of each reported number
+    own_df: Floats  # the degrees of freedom of each reported coefficient or cutpoint
 
     @property
     def is_bias_reduced(self) -> bool:
@@ -188,7 +196,8 @@ class Satterthwaite(Covariance):
 
     def df_of(self, contrasts: Floats) -> Floats:
         if self.moments is None:
-            # A large model's file has only its coefficients' df, so a contrast gets their fewest.
+            # A large model's file keeps only each coefficient's degrees of freedom, so a contrast
+            # gets the fewest among the coefficients that it involves.
             counts = np.where(contrasts != 0, np.nan_to_num(self.own_df, nan=np.inf), np.inf)
             fewest = counts.min(axis=-1)
             return np.where(np.isinf(fewest), np.nan, fewest)
@@ -197,7 +206,8 @@ class Satterthwaite(Covariance):
             rows = rows / np.abs(rows).max(axis=1, keepdims=True)
             expected = ((rows @ moments.expected) * rows).sum(axis=1)
             df = wishart_df(moments, (rows / np.sqrt(expected)[:, None])[:, None])
-        # The sandwich says nothing of a contrast that one cluster determines all alone.
+        # The sandwich cannot estimate the variance of a contrast that a single cluster determines,
+        # so such a contrast gets NaN degrees of freedom.
         return np.where(expected > SMALLEST_EIGENVALUE, np.maximum(df, 1.0), np.nan).reshape(
             contrasts.shape[:-1]
         )
@@ -234,8 +244,9 @@ class BlindSpots(Covariance):
     # only for a model of moderate size.
     whole: Floats | None
     unseen: Floats | None
-    is_blind: Mask  # for each reported number
-    # Whether the cause is an active bound. The errors are then right, given that bound.
+    is_blind: Mask  # for each reported coefficient, whether `seen` misses too much of its variance
+    # Whether the missing variance is due to coefficients held at their bounds. The standard errors
+    # are then correct conditional on those bounds.
     is_of_bounds: bool = False
 
     @classmethod
@@ -248,7 +259,8 @@ class BlindSpots(Covariance):
     @classmethod
     def beside_bounds(cls, seen: Covariance, plain: Floats, added: Floats) -> Covariance:
         """`added` is a root of the variance that opening the active bounds would add to `plain`."""
-        # It is scaled so that the share of unseen variance passes its limit just when it should.
+        # Rescale `added`, so that the usual test against `MOST_UNSEEN_SHARE` fails exactly when the
+        # added variance exceeds `MOST_ADDED_BY_BOUNDS`.
         unseen = added * math.sqrt(MOST_UNSEEN_SHARE / MOST_ADDED_BY_BOUNDS)
         if not _is_mostly_unseen(plain, unseen).any():
             return seen
@@ -289,7 +301,8 @@ class BlindSpots(Covariance):
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         whole, unseen = self._roots(contrasts)
-        # The largest share that is unseen, among all combinations of the contrasts.
+        # Refuse the test if, for any linear combination of the contrasts, `seen` misses too large a
+        # share of the variance.
         triangle: Floats = np.asarray(np.linalg.qr(whole.T, mode="r"))
         if np.linalg.norm(np.linalg.lstsq(triangle.T, unseen)[0], 2) ** 2 > MOST_UNSEEN_SHARE:
             raise UnavailableError(

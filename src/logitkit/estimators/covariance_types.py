@@ -27,8 +27,9 @@ from logitkit.estimators.survey import replicate_covariance, residual_df, unit_v
 from logitkit.problem.problem import Problem
 from logitkit.threads import linalg, parallel
 
-# A cluster's residuals sum to zero if a coefficient is fitted to it alone, so the sandwich misses
-# its variance. Real correlation within clusters seldom lowers a variance to this share.
+# A cluster-robust variance below this share of the model-based one is marked as implausible. Real
+# correlation within clusters seldom lowers it so far. The usual cause is a coefficient fitted to
+# one cluster, whose residuals then sum to zero.
 LEAST_VARIANCE_RATIO = 0.1
 
 
@@ -36,7 +37,8 @@ class CovarianceType:
     """The model-based covariance, the inverse of the information. Subclasses adjust it."""
 
     name, title = "model", "model-based"
-    # Whether it allows for something that the likelihood does not, whose tests are then not valid.
+    # Whether this covariance allows for a departure from the model, such as clustering, that makes
+    # likelihood-ratio tests invalid.
     is_robust = False
     allows_penalty = True
 
@@ -58,7 +60,8 @@ class CovarianceType:
             for estimate in estimates:
                 root = parameter_root(estimator, estimate)
                 plain = estimate.mapping.report(root.T).T
-                if not root.size:  # separation is complete
+                # Under complete separation no parameter is finite, so there is nothing to adjust.
+                if not root.size:
                     parts.append(Covariance.from_root(plain))
                     continue
                 part = self.of_part(estimate, root, plain)
@@ -259,7 +262,8 @@ def _cluster_sandwich(estimate: Estimate, root: Floats, plain: Floats) -> Covari
 
 def _marking_understated(estimate: Estimate, plain: Floats, sandwich: Covariance) -> Covariance:
     problem = estimate.mapping.problem
-    # Weights that are small on average inflate the model-based errors alone.
+    # Weights that average below 1 inflate the model-based errors but not the sandwich's, so the
+    # threshold is lowered to match.
     ratio = LEAST_VARIANCE_RATIO * min(problem.sum_weights / problem.rows, 1.0)
     return replace(sandwich, is_understated=sandwich.errors**2 < ratio * (plain**2).sum(axis=1))
 
@@ -290,7 +294,8 @@ def choose_covariance(problem: Problem, pearson: Pearson | None) -> str:
     if pearson and pearson.is_overdispersed():
         if not pearson.is_uneven():
             return Quasi.name
-        # A sandwich would take the rows to be independent, or understate a penalised fit's errors.
+        # The row-wise sandwich is avoided with random effects, since it takes the rows to be
+        # independent, and with a penalty, since it would understate the errors.
         has_sandwich = not options.has_random_terms and options.penalty is None
         return UnevenCounts.name if has_sandwich else UnevenQuasi.name
     return CovarianceType.name
@@ -305,7 +310,9 @@ def parameter_root(estimator: Estimator, estimate: Estimate) -> Floats:
             "Centre them, use poly() for powers, or strengthen the penalty."
         )
     root = objective.root(factor)
-    if objective.symmetric:  # coefficients are defined up to their sum over classes, which is zero
+    # With no reference class, each column's coefficients are identified by summing to zero over the
+    # classes, so the covariance is centred in the same way.
+    if objective.symmetric:
         by_class = root.reshape(objective.likelihood.equations, objective.likelihood.width, -1)
         by_class -= by_class.mean(axis=0)
     return estimator.adjust_root(estimate, root)

@@ -20,7 +20,9 @@ ALONE = 1e-9
 class Deletions(NamedTuple):
     rows: slice
     leverage: Floats
-    steps: Floats  # rows x whitened parameters; NaN where the other rows cannot do without it
+    # Each row's deletion step in the whitened parameters. It is NaN if the remaining rows cannot
+    # determine every coefficient.
+    steps: Floats
 
 
 def deletions(

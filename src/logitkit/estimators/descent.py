@@ -63,8 +63,9 @@ def estimate_by_descent(estimator: Estimator, problem: Problem, stop: Stopping) 
             f"{penalty_option('Ridge', 0.01)}.",
         )
     notice = None if converged else shortfall
-    # The steps share an effect among aliased columns, so none is dropped. But a new row that breaks
-    # their dependency is as undetermined as under any other solver.
+    # Gradient descent spreads an effect over aliased columns, so none is dropped. But the
+    # prediction for a new row that breaks their linear dependency is as undetermined as under any
+    # other solver.
     return Estimate(
         mapping,
         objective,

@@ -54,7 +54,8 @@ def _shortfall(estimates: list[Estimate], options: Options) -> Notice:
     remedy = "Centre any column that is far from zero, or drop near-duplicate ones."
     if iterations >= stopping(options).max_iter:
         remedy = f"Raise {option('max_iter')}."
-    elif distance <= DEFAULT_TOLERANCE and options.tol:  # more was asked than rounding allows
+    elif distance <= DEFAULT_TOLERANCE and options.tol:
+        # The fit met the default tolerance, so the user's is probably tighter than rounding allows.
         remedy = f"Raise {option('tol')}."
     done = plural(iterations, "iteration")
     message = f"The fit did not converge: it stopped after {done}{how_far}. {remedy}"

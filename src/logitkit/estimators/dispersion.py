@@ -13,9 +13,10 @@ from logitkit.estimators.estimator import Estimate
 from logitkit.families.likelihood import Likelihood
 from logitkit.lazy import special
 
-# Counts are overdispersed if binomial ones would reach their Pearson statistic this seldom.
+# Counts are judged overdispersed if the p-value of their Pearson statistic is below this.
 DECISIVE = 0.01
-# If scaled errors could understate a variance by this factor, 95% intervals cover under 92%.
+# If quasi-binomial errors could understate a variance by this factor, 95% intervals would cover
+# under 92% of the time.
 MOST_UNDERSTATEMENT = 1.25
 
 
@@ -24,7 +25,8 @@ class Pearson(NamedTuple):
 
     statistic: float
     rows: float
-    # The same two for the rows with several trials, since a single trial cannot be overdispersed.
+    # Pearson's statistic and the number of rows, for only the rows with several trials, since a
+    # single trial cannot be overdispersed.
     grouped_statistic: float
     grouped_rows: float
     grouped_variance: float  # of `grouped_statistic`, if the counts are binomial
@@ -36,7 +38,9 @@ class Pearson(NamedTuple):
     def of(cls, estimate: Estimate) -> "Pearson":
         objective, parameters = estimate.objective, estimate.solution.parameters
         source, rank = objective.source, float(estimate.rank)
-        if estimate.random and source.in_memory:  # the variation that is left within the groups
+        # With random effects, measure only the variation that remains within the groups, given
+        # their predicted effects.
+        if estimate.random and source.in_memory:
             block, effects = estimate.random.given_effects(source.in_memory)
             source, rank = MemorySource(block), len(objective.free) + effects
         sums = source.reduce(partial(_sums, objective.likelihood, parameters))
@@ -92,10 +96,12 @@ def pearson_of_counts(estimate: Estimate) -> Pearson | None:
         return None
     if not (problem.family.row_likelihood and estimate.solution.converged):
         return None
-    # Clusters allow for extra variation already, and class weights distort the counts.
+    # Cluster-robust errors already allow for overdispersion, and class weights distort the counts,
+    # so neither kind of fit is tested.
     if options.cluster is not None or options.class_weight is not None:
         return None
-    # A stated quadrature asks for the textbook's errors.
+    # A user who sets `quadrature` gets the standard mixed-model errors, with no adjustment for
+    # overdispersion. A completely separated fit has no variation to test.
     if estimate.random and (options.quadrature or not estimate.random.fit):
         return None
     pearson = Pearson.of(estimate) if problem.weight_kind == "counts" else None

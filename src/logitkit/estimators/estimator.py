@@ -19,7 +19,8 @@ from logitkit.solve.objective import Objective, Penalty, Point
 from logitkit.solve.rank import Basis, well_conditioned
 from logitkit.solve.separation import Limit
 
-# A Hessian computed within this many standard errors of the estimate is that of the estimate.
+# A Hessian computed within this many standard errors of the estimate is reused as the Hessian at
+# the estimate.
 SAME_POINT = 1e-7
 
 
@@ -31,7 +32,8 @@ class Parameterisation:
     """
 
     problem: Problem
-    layout: Layout  # the problem's, or that with extra columns
+    # The problem's layout, extended with extra columns if nearly aliased ones were replaced.
+    layout: Layout
 
     @classmethod
     def of(cls, problem: Problem) -> "Parameterisation":
@@ -103,22 +105,29 @@ class Parameterisation:
 @dataclass(frozen=True)
 class Estimate:
     mapping: Parameterisation
-    objective: Objective  # for separated data, without the comparisons that are infinite
+    # For separated data, the objective omits the comparisons between classes that are predicted
+    # perfectly.
+    objective: Objective
     solution: Solution
     rank: int
-    limit: Limit | None = None  # if the data is separated
+    # the direction in which the estimates diverge, if the data is separated
+    limit: Limit | None = None
     is_proven: bool = True  # whether `objective` was shown to have a minimum
     # Each aliased column of the model, and the columns that it is a combination of.
     aliased: dict[int, list[int]] = field(default_factory=dict)
-    null_direction: Floats | None = None  # see `Predictor`
+    null_direction: Floats | None = None  # see `Predictor.null_direction`
     uncorrected: Solution | None = None  # Firth's own solution, if the intercept was then refitted
-    shortfall: Notice | None = None  # why it stopped short, if not as usual
-    # With random effects. Then `objective` lacks them, and only says which columns are free.
+    # A warning to give in place of the usual one if the fit did not converge.
+    shortfall: Notice | None = None
+    # The fit with random effects, if there are any. `objective` then omits those effects, and
+    # serves only to say which columns are free.
     random: RandomFit | None = None
-    # The reported numbers that are held at a bound, and at which. They are not free in `objective`.
+    # The index of each reported coefficient that is held at a bound, and which bound that is. These
+    # coefficients are not free in `objective`.
     active: dict[int, str] = field(default_factory=dict)
     stopped: tuple[int, ...] = ()  # the parameters that the data, and not the user, put at a bound
-    tied: dict[int, list[int]] = field(default_factory=dict)  # like `aliased`, but kept for a bound
+    # Linear dependencies in the form of `aliased`, for columns that were kept because of a bound.
+    tied: dict[int, list[int]] = field(default_factory=dict)
 
     @property
     def optimum(self) -> Solution:
@@ -146,7 +155,9 @@ class Estimate:
             place[column]: sorted(place[part] for part in basis.aliased[column] if part in place)
             for column in sorted(basis.aliased, key=place.__getitem__)
         }
-        if problem.family.is_stratified:  # only differences within a stratum have a meaning
+        # A conditional model predicts only differences within a stratum, so it stores no null
+        # direction for checking new rows.
+        if problem.family.is_stratified:
             return replace(self, aliased=aliased)
         direction = np.append(null[layout.positions], 0.0 if layout.intercept else null[0])
         return replace(self, aliased=aliased, null_direction=direction)

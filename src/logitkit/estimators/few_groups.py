@@ -18,13 +18,16 @@ from logitkit.estimators.covariance import Covariance, FTest, p_values, quantile
 from logitkit.lazy import special
 from logitkit.text import advised
 
-# The level at which the lowered degrees of freedom give the exact test of a balanced design.
+# The degrees of freedom are lowered so that, at this confidence level, a balanced design gets its
+# exact test.
 CALIBRATED_LEVEL = 0.95
-# A contrast with fewer of Satterthwaite's degrees of freedom has no groups left to judge it by.
+# A contrast with fewer Satterthwaite degrees of freedom than this gets no test, since too few
+# groups remain to estimate its variance.
 FEWEST_DF = 0.5
 # More degrees of freedom than this are as good as infinitely many.
 MOST_DF = 1e6
-# Interpolating between this many degrees of freedom gives critical values to four digits.
+# The degrees of freedom at which critical values are tabulated. Interpolating between them is
+# accurate to four digits.
 TABULATED_DF = np.geomspace(MOST_DF, FEWEST_DF / 5, 1000)
 
 
@@ -45,10 +48,11 @@ def _lowered(count: int, reciprocal: Floats, bias: Floats) -> Floats:
 class GroupDf:
     """Sums over the groups, which hold nothing of any one."""
 
-    basis: Floats  # from whitened coefficients to the reported numbers
+    basis: Floats  # the matrix that maps whitened coefficients to the reported ones
     forms: Floats  # see `TermInformation.forms`
-    # Those of the least certain variance. A contrast is given no fewer: with uneven groups and a
-    # variance near zero, Satterthwaite's linear approximation would leave it almost none.
+    # The degrees of freedom of the least precisely estimated random-effect variance. No contrast is
+    # given fewer: with uneven groups and a variance near zero, Satterthwaite's linear approximation
+    # would leave it almost none.
     least_df: float
 
     def of(self, contrasts: Floats) -> Floats:
@@ -102,7 +106,7 @@ class FewGroups(Covariance):
         "up, or they hold too few of each outcome."
     )
 
-    own_df: Floats  # of each reported number
+    own_df: Floats  # the degrees of freedom of each reported coefficient
     groups: GroupDf | None  # a file keeps it only for a model of moderate size
 
     def _require_groups(self) -> GroupDf:
@@ -120,7 +124,8 @@ class FewGroups(Covariance):
         return np.minimum(self._require_groups().of(contrasts), self.df)
 
     def coefficient_df(self) -> Floats:
-        return np.minimum(self.own_df, self.df)  # an estimated dispersion has its own
+        # `self.df` is finite if a dispersion was estimated, and then limits every coefficient.
+        return np.minimum(self.own_df, self.df)
 
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         if math.isnan(df := self._require_groups().joint(contrasts)):
@@ -144,7 +149,8 @@ def variance_ratios(sd_df: Floats, level: float) -> Floats:
 def sd_profile_reaches(sd_df: Floats, level: float) -> Floats:
     """The roots of the deviance at those limits, downwards and upwards."""
     ratios = variance_ratios(sd_df, level)
-    ratios[:, 0] = np.minimum(ratios[:, 0], 1.0)  # an interval holds its own estimate
+    # Cap the lower ratio at 1, so that the interval always contains the estimate.
+    ratios[:, 0] = np.minimum(ratios[:, 0], 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         deviances = sd_df.sum(axis=1, keepdims=True) * (1 / ratios - 1 + np.log(ratios))
     return np.asarray(np.sqrt(np.where(np.isnan(deviances), np.inf, deviances.clip(0))))

@@ -21,7 +21,8 @@ from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import solve
 from logitkit.text import option, penalty_option
 
-# Each step computes the whole Hessian and every row's leverage.
+# Firth's method is limited to this many coefficients, because each step computes the whole Hessian
+# and every row's leverage.
 MOST_COEFFICIENTS = 2_000
 
 
@@ -63,7 +64,8 @@ class FirthPenalty(PenaltyPart):
         self, problem: Problem, constraints: Constraints, stop: Stopping, guess: Floats | None
     ) -> Estimate:
         mapping, columns = Parameterisation.of(problem), problem.layout.positions
-        # Otherwise the Hessian is not the expected information, which the penalty is made of.
+        # Firth's penalty is built from the expected information, which equals the Hessian only for
+        # a canonical link.
         if not mapping.likelihood.is_canonical:
             raise DataError(
                 f"{penalty_option('Firth')} is not implemented for a {problem.family.name} model. "

@@ -33,15 +33,19 @@ from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.text import advised, option, plural, preview
 
-# The iteration converges only linearly, but a step is cheap. It goes on to this many errors.
+# The GEE iteration stops once a step is shorter than this many standard errors. It converges only
+# linearly, but each step is cheap.
 CLOSE_ENOUGH = 1e-10
-# Rounding may set a floor, so below this distance a step that does not get closer is the last.
+# Rounding may prevent full convergence. So once steps are shorter than this many standard errors,
+# the iteration ends at the first that is no shorter than the one before.
 NEAR_ROUNDING = 1e-6
 # Equations that are not solved in this many steps probably have no solution.
 MOST_STEPS = 200
-# The information is kept for steps shorter than this many standard errors, which hardly change it.
+# The information matrix is reused after a step shorter than this many standard errors, which hardly
+# changes it.
 SHORT_STEP = 0.05
-# No step moves a row's log-odds further, since the equations are linear only nearby.
+# No step changes a row's log-odds by more than this, since the estimating equations are nearly
+# linear only over short distances.
 LONGEST_STEP = 3.0
 # If the mean squared residual grows by this factor, the steps are leading away from any solution.
 RUNAWAY = 1e3
@@ -52,9 +56,10 @@ Working = Exchangeable | Autoregressive
 class Equations(NamedTuple):
     """The estimating equations at some parameters, with the correlation fitted there."""
 
-    block: Block  # in the order of `working`
+    block: Block  # the rows, sorted into the order that `working` expects
     working: Working
-    slopes: Floats  # of each row's Pearson residual by its linear predictor, as expected
+    # The expected derivative of each row's Pearson residual by its linear predictor, up to sign.
+    slopes: Floats
     pearson: Floats
 
     @classmethod
@@ -65,7 +70,8 @@ class Equations(NamedTuple):
         deviations = np.sqrt(variances)
         weights, pearson = block.row_weights(), errors / deviations
         if working.sizes[-1] > 1 and (squares := block.total(pearson**2)):
-            # As in geepack, a pair of rows counts by the product of their weights.
+            # As in R's geepack, each pair of rows enters the estimate of the correlation with the
+            # product of their weights.
             working = working.refitted(pearson * math.sqrt(weights.sum() / squares), weights)
         roots = np.sqrt(weights)
         return cls(block, working, roots * (mean_slopes / deviations), roots * pearson)
@@ -102,11 +108,11 @@ class Equations(NamedTuple):
 class GeeEstimate(Estimate):
     """Only small results are kept, so that a model holds no second copy of the rows."""
 
-    order: Integers  # of the rows, for `working`
+    order: Integers  # the permutation that sorts the rows as `working` expects
     working: Working
     scale: float
-    information: Floats  # among the free parameters
-    meat: Floats  # among all of them
+    information: Floats  # the information matrix of the free parameters
+    meat: Floats  # the middle matrix of the sandwich covariance, for all the parameters
 
     def equations(self) -> Equations:
         block = self.objective.source.in_memory
@@ -167,7 +173,8 @@ class EstimatingEquations(Criterion):
     def fit(self, problem: Problem, stop: Stopping, inner: InnerFit) -> Estimate:
         times = _checked_times(problem)
         start = inner(stop)
-        # Rows that separation predicts perfectly have no weight here, and so are left out.
+        # For separated data, the starting fit's rows already give zero weight to those that are
+        # predicted perfectly, so the estimating equations ignore them.
         whole = start.objective.source.in_memory
         assert whole is not None
         order, sizes = by_cluster(whole, times)

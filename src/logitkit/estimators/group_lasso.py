@@ -34,7 +34,8 @@ class GroupLassoPenalty(LassoPenalty):
         self, problem: Problem, constraints: Constraints, stop: Stopping
     ) -> PenalisedProblem:
         widest = max(map(len, problem.term_places().values()), default=1)
-        if widest * problem.family.equations <= 1:  # each group is one number, as in the lasso
+        # If every term has a single coefficient, the group lasso is the ordinary lasso.
+        if widest * problem.family.equations <= 1:
             return super().penalised(problem, constraints, stop)
         if constraints.is_bounded:
             raise DataError(
@@ -58,7 +59,8 @@ class GroupedProblem(StagedProblem):
         ranks = [len(whiten) for whiten, _ in roots]
         weights = np.array([self._factors[term[0]] for term in terms]) * np.sqrt(ranks)
 
-        # Group 0 has what is not penalised. Every other has a term's coefficients in all classes.
+        # Group 0 holds the unpenalised parameters. Each other group holds one term's coefficients
+        # for all the classes.
         unpenalised = self.mapping.objective(self._unpenalised).free
         identity, starts = (
             np.eye(len(unpenalised)),
@@ -110,7 +112,8 @@ class GroupedProblem(StagedProblem):
                 roots.append((sizes[None], 1 / sizes[None]))
                 continue
             products = next(grams) / total
-            # With no intercept to absorb a term's mean, that is penalised too.
+            # Without an intercept to absorb it, a term's mean is penalised too, so the columns are
+            # not centred.
             means = products[0, 1:] * (problem.layout.intercept or family.absorbs_intercept)
             correlation = (products[1:, 1:] - np.outer(means, means)) / np.outer(sizes, sizes)
             variances, axes = np.linalg.eigh(correlation)

@@ -21,7 +21,7 @@ from logitkit.estimators.sandwich import Totals, cluster_totals, over_clusters, 
 from logitkit.families.likelihood import Likelihood
 from logitkit.solve.objective import Objective
 
-# A trace is estimated from this many directions. Its error is then about a third of its size.
+# A trace is estimated from this many random vectors, which gives a relative error of about a third.
 PROBES = 16
 # Directions are taken this many at a time, so that memory does not grow with their number.
 BATCH = 128

@@ -34,7 +34,8 @@ from logitkit.solve.separation import EITHER, FINITE, Comparisons, Limit, find_l
 
 # Separated data would take dozens of iterations, so after this many we check that a maximum exists.
 PAUSE = 20
-# The same, where the steps are exact Newton steps, which converge sooner.
+# With exact Newton steps, which converge sooner, the check that a maximum exists comes after this
+# many iterations in place of `PAUSE`.
 PAUSE_WITH_NEWTON = 12
 
 
@@ -72,7 +73,8 @@ def maximum_likelihood(mapping: Parameterisation, columns: Integers, stop: Stopp
         return maximise_wide(mapping, objective, stop)
     sample, family = pilot_sample(source, size), mapping.problem.family
     if sample is source and family.has_threshold:
-        # A Hessian is needed anyway, and usually shows that nothing is aliased.
+        # Start Newton's method before testing for aliased columns: its Hessian is needed anyway,
+        # and usually shows that there are none.
         early = refined(
             replace(stop, max_iter=min(stop.max_iter, PAUSE_WITH_NEWTON)), objective, mapping.layout
         )
@@ -118,7 +120,8 @@ def _maximise(
             solution = solve(overlap, layout, mapping.start() * objective.is_free, stop)
             return Estimate(mapping, overlap, solution, rank, limit)
         exists = cone is not None
-        # Whatever defeated the proof may also make the optimum look nearer than it is.
+        # The quick proof that a maximum exists failed, perhaps because the likelihood is nearly
+        # flat. That can also make the optimum look nearer than it is, so ask for full precision.
         stop = replace(stop, precision=FULL_PRECISION) if first else stop
     if first is None:
         first = solve(objective, layout, mapping.start(), stop, pilot)

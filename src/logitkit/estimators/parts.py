@@ -26,20 +26,21 @@ from logitkit.solve.plan import solve
 
 T = TypeVar("T")
 
-# The fit that a part starts from, which has yet to be told when to stop.
+# A function that runs the simpler fit from which a part starts, given a stopping rule.
 InnerFit = Callable[[Stopping], Estimate]
 
 
 class Part:
     """By default a part allows all inference, goes with any other, and has nothing to say."""
 
-    name: ClassVar[str] = ""  # its word in the estimator's name
+    name: ClassVar[str] = ""  # the word that this part contributes to the estimator's name
     # Whether p-values, AIC and likelihood ratios are valid, which they are not after shrinking.
     has_tests: ClassVar[bool] = True
     why_no_errors: ClassVar[str | None] = None
     why_no_likelihood: ClassVar[str | None] = None  # see `Fitted.why_no_likelihood`
     interval_remark: ClassVar[str | None] = None
-    # Whether its estimates hold their information matrix, which then takes no pass over the rows.
+    # Whether this part's estimates store their information matrix, so that getting it needs no pass
+    # over the rows.
     keeps_information: ClassVar[bool] = False
     # Whether `lk.GradientDescent` can fit an estimator that has this part.
     allows_descent: ClassVar[bool] = False
@@ -121,9 +122,10 @@ class PenaltyPart(Part, ABC):
 
     noun: ClassVar[str | None] = None  # such as "a ridge penalty"; None if there is no penalty
     is_sparse: ClassVar[bool] = False  # whether it sets coefficients to exactly zero
-    prefers_profile: ClassVar[bool] = False  # to Wald intervals
-    # Whether it is a smooth function of the coefficients alone, with a strength that is fixed in
-    # advance, so that it can be added to a marginal likelihood as it stands.
+    # whether profile intervals are preferred to Wald intervals
+    prefers_profile: ClassVar[bool] = False
+    # Whether the penalty is a smooth function of the coefficients alone, with a strength that is
+    # fixed in advance, so that it can be added to a marginal likelihood unchanged.
     is_prior: ClassVar[bool] = False
 
     @abstractmethod
@@ -173,7 +175,7 @@ class Estimator:
         without_groups = partial(self.criterion.fit, problem, inner=penalised)
         return self.integrator.fit(problem, stop, without_groups)
 
-    # What may be inferred
+    # The following members say which kinds of inference are valid.
 
     @property
     def has_tests(self) -> bool:
@@ -207,7 +209,7 @@ class Estimator:
     def has_random_effects(self) -> bool:
         return self.integrator.has_random_effects
 
-    # What is said of an estimate
+    # The following methods describe an estimate to the user.
 
     def describe(self, options: Options) -> str:
         return self.penalty.describe(options)
@@ -224,7 +226,7 @@ class Estimator:
     def working_correlation(self, estimate: Estimate) -> WorkingCorrelation | None:
         return self.criterion.working_correlation(estimate)
 
-    # Its covariance
+    # The following methods supply the covariance of an estimate.
 
     def has_information(self, estimate: Estimate) -> bool:
         """Whether `information` needs no pass over the rows."""
@@ -236,7 +238,9 @@ class Estimator:
         if own := _first(part.information(estimate) for part in self.parts):
             return own
         objective, point = estimate.objective, estimate.exact_point()
-        if point.factor and not objective.penalty:  # the solver's has a stand-in for a penalty
+        # Reuse the solver's factorisation only without a penalty, since the solver may have
+        # approximated the penalty's curvature.
+        if point.factor and not objective.penalty:
             return point.factor
         return Cholesky(objective.hessian(point, exact=True))
 

@@ -10,14 +10,16 @@ from logitkit.arrays import Floats
 from logitkit.errors import UnavailableError
 from logitkit.estimators.covariance import Covariance, FTest
 
-# A root with singular values this far apart gives a covariance that is singular but for rounding.
+# If the ratio of the smallest to the largest singular value of a covariance's square root is below
+# this, the covariance is treated as singular.
 SINGULAR_ROOT = 1e-6
 
 
 def barnard_rubin(m: int, riv: Floats | float, df_complete: Floats | float) -> Floats:
     """The degrees of freedom of an estimate whose relative increase in variance is `riv`."""
     with np.errstate(all="ignore"):
-        share = 1 - 1 / (1 + np.asarray(riv))  # of the variance, that is due to the missing values
+        # The share of the total variance that is due to the missing values.
+        share = 1 - 1 / (1 + np.asarray(riv))
         return np.asarray(1 / (share**2 / (m - 1) + (1 + riv) / _adjusted(df_complete)))
 
 
@@ -69,7 +71,7 @@ class PooledCovariance(Covariance):
 
     m: int
     within: int
-    riv: Floats  # of each reported number
+    riv: Floats  # each coefficient's relative increase in variance due to the missing values
     complete: Covariance | None = None
 
     @classmethod
@@ -116,7 +118,8 @@ class PooledCovariance(Covariance):
             )
         riv = float(np.square(np.linalg.solve(own, roots[:, self.within :])).sum()) / k
         statistic = float(np.square(np.linalg.solve(own, estimates)).sum()) / (1 + riv)
-        # The test of complete data brings its own correction for few clusters or groups.
+        # Apply the joint test that complete data would get, so that its correction for few clusters
+        # or groups carries over to the pooled test.
         unpooled = self.complete.joint_test if self.complete else super().joint_test
         _, f, df, _ = unpooled(contrasts, estimates, statistic)
         return FTest.of(k, f, d1_denominator(self.m, k, riv, min(df, self.df)))

@@ -83,7 +83,8 @@ class Prior:
         return gradient
 
     def diagonal(self, parameters: Floats) -> Floats:
-        # The true curvature is negative in the tails. This is that of a parabola above them.
+        # The Student t penalty has negative curvature in its tails, so use the curvature of a
+        # parabola that lies above it, which is always positive.
         return self._variables(parameters)[1] * self.rates**2
 
     def add_hessian(self, parameters: Floats, chosen: Integers, out: Floats) -> None:
@@ -103,7 +104,8 @@ def _prior_penalty(problem: Problem, likelihood: Likelihood, prior: AnyPrior) ->
     sizes = np.ones(problem.layout.width)
     if prior.standardize:
         negated_lows, highs = problem.source.reduce(_extremes, larger)
-        # Only a column with two values has the largest variance that its range and mean allow.
+        # A variance is at most (max - mean) * (mean - min), with equality only for a column that
+        # takes two values.
         two_valued = variances >= (highs - means) * (means + negated_lows) * (1 - 1e-9)
         total = problem.totals.sum()
         deviations = np.sqrt(variances * (total / (total - 1) if total > 1 else 1))

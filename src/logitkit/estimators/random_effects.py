@@ -22,7 +22,7 @@ from logitkit.solve.curvature import Cholesky
 from logitkit.solve.loop import Solution, Stopping
 from logitkit.text import Spelling, option, penalty_option
 
-# The most iterations of the search for the marginal likelihood's maximum, unless the user says.
+# The default of `max_iter` for maximising the marginal likelihood.
 MOST_ITERATIONS = 200
 
 

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from logitkit.mixed.information import Information
     from logitkit.problem.groupings import Grouping
 
-# Quadrature that is still moving by fewer standard errors than this needs no mention.
+# No warning is given if the last increase in quadrature points moved the estimates by fewer
+# standard errors than this.
 TRIVIAL_ERROR = 0.01
 # A group's likelihood is far from normal if it has fewer of the rarer outcome than this.
 FEW_OUTCOMES = 3
-# With a smaller variance, Laplace's approximation is accurate however small the groups are.
+# With a random-effect variance below this, Laplace's approximation is accurate however small the
+# groups are.
 SMALL_VARIANCE = 0.1
 
 
@@ -40,7 +42,8 @@ class RandomFit:
         for grouping, modes in zip(groupings, fit.modes, strict=True):
             columns = 1.0 if grouping.columns is None else grouping.columns
             offset = offset + (modes[grouping.codes] * columns).sum(axis=1)
-        # An effect counts by the share of its prior variance that the group's rows remove.
+        # Each random effect counts as a fraction of a parameter: the share of its prior variance
+        # that the group's rows remove.
         for prior, spreads in zip(fit.whitened_covariances, fit.mode_covariances, strict=True):
             removed = np.linalg.pinv(prior, hermitian=True) @ (prior - spreads).sum(axis=0)
             count += float(np.trace(removed))

@@ -135,7 +135,8 @@ def _step_squares(
 ) -> Floats:
     each, counts = _units(block, is_reweighted)
     total = np.zeros((root.shape[1], root.shape[1]))
-    # A row that separation has settled counts zero times, and has nothing to remove.
+    # A row that separation predicts perfectly has a count of zero, so deleting it removes no
+    # weight.
     for rows, _, steps in deletions(likelihood, parameters, root, block, each * (counts > 0)):
         total += _squares(steps * np.sqrt(counts[rows, None]))
     return total

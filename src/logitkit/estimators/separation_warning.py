@@ -71,11 +71,13 @@ def describe_separation(problem: Problem, estimates: list[Estimate], separation:
 
 def _penalties(problem: Problem, estimate: Estimate, size: int) -> str:
     """Name the penalties that suit a model with `size` reported numbers, or what to do instead."""
-    # With clusters or sampling weights a penalised fit has no errors, and a GEE takes no penalty.
+    # Suggest no penalty: with clusters or sampling weights a penalised fit has no standard errors,
+    # and a GEE takes no penalty.
     if problem.options.cluster is not None or problem.weight_kind == "sampling":
         return "those levels merged with others, or those columns left out"
     is_sparse = 1 + len(problem.layout.centre) < problem.layout.width
-    if problem.encoder is None and is_sparse:  # such as word counts
+    # A sparse matrix, such as word counts, is best penalised without standardising its columns.
+    if problem.encoder is None and is_sparse:
         return penalty_option("Ridge", f"{1 / problem.totals.sum():.1g}", standardize=False)
     ridge = penalty_option("Ridge", 0.01)
     if size > min(problem.rows, DENSE_COEFFICIENTS // 5) or problem.options.bounds is not None:
@@ -99,7 +101,8 @@ def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
         return
     combinations = layout.to_design(np.array([combination for *_, combination in suspects])).T
     classes = family.coded_classes()
-    # Both signs of each suspect, so that only upper ends need to be looked at.
+    # Include each suspect column with both signs, so that one search for maxima also finds the
+    # minima.
     combinations = np.hstack([combinations, -combinations])
     tops = problem.source.reduce(partial(_tops, combinations, len(classes)), larger)
     ranked = np.sort(tops, axis=0)
@@ -114,7 +117,9 @@ def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
             )
             if level is not None and sign < 0:
                 continue
-            # Some class has the single most extreme row of any column, which is not separation.
+            # Some class always holds a column's most extreme row, which alone is not separation. So
+            # a threshold is reported only if all of that class's rows lie at or beyond the other
+            # classes' values.
             top = tops[:, side].argmax()
             opposite = -tops[top, (side + len(suspects)) % len(slack)]
             if above[side] and opposite >= ranked[-2, side] - slack[side]:
@@ -128,7 +133,9 @@ def _findings(estimate: Estimate) -> Iterator[tuple[str, object]]:
                 rule = f"all {above[side]:,} rows with {rows} have"
                 rule = rule if above[side] > 1 else f"the one row with {rows} has"
                 rule += f" {family.response} = {classes[top]}"
-                if cut is not None and len(classes) == 2:  # the other side would only repeat it
+                # With two classes, the rule for the other side of the threshold would say the same
+                # thing.
+                if cut is not None and len(classes) == 2:
                     yield f"{rule}, and no others do", None
                     break
                 yield rule, None if cut is None else classes[top]
@@ -173,7 +180,8 @@ def _suspects(problem: Problem, moving: Floats) -> Iterator[tuple[str, object, F
 
 def _tops(combinations: Floats, classes: int, block: Block) -> Floats:
     values, response = block.design.times(combinations), block.response
-    if response.dtype.kind == "f":  # the share of events, so a row may have both classes
+    # A float response is each row's share of events, so a row may belong to both classes.
+    if response.dtype.kind == "f":
         members = [response < 1, response > 0]
     else:
         members = [response == k for k in range(classes)]

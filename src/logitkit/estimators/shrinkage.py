@@ -30,7 +30,8 @@ CANCELLATION = 1e-8
 CONSTANT_COLUMN = 1e-13
 # Ridge never reaches zero, so its path starts as if this share of it were lasso, as in glmnet.
 LEAST_L1_RATIO = 1e-3
-# With fewer rows, a weak penalty would at once let in far more columns than the answer has.
+# With fewer rows per parameter than this, a weak lasso penalty is approached in stages. Applied at
+# once, it would make far more coefficients non-zero than the solution has.
 STAGED_ROWS_PER_PARAMETER = 4
 # A stage on the way to a weak penalty only has to find roughly which coefficients are zero.
 STAGE = Stopping(math.inf, precision=0.1, max_iter=10)
@@ -57,7 +58,8 @@ class ShrinkingPenalty(PenaltyPart):
     def penalised(
         self, problem: Problem, constraints: Constraints, stop: Stopping
     ) -> "PenalisedProblem":
-        # The solver for bounds has no continuation of its own.
+        # The solver for bounds does not warm-start from stronger penalties by itself, so
+        # `StagedProblem` does that for it.
         kind = StagedProblem if constraints.is_bounded else PenalisedProblem
         return kind(problem, constraints, stop)
 
@@ -95,7 +97,8 @@ class PenalisedProblem:
         self._factors[columns] = _column_factors(problem, penalty.factors) * problem.totals.sum()
         self._factors[0] = 0.0
         self._weights = self._factors * self._sizes
-        if layout.intercept:  # a constant column has no standard deviation, and adds nothing
+        # With an intercept, a constant column adds nothing and cannot be standardised, so drop it.
+        if layout.intercept:
             columns = columns[(self._sizes[columns] > 0) | (columns == 0)]
         is_free = self._weights[columns] == 0
         self._aliased: dict[int, list[int]] = {}
@@ -185,7 +188,7 @@ def moments(problem: Problem) -> tuple[Floats, Floats]:
     total = problem.source.rows if problem.family.is_stratified else problem.totals.sum()
     means, squares = sums / total, squares / total
     variances = squares - means**2
-    variances[0] = 0.0  # of the ones
+    variances[0] = 0.0  # column 0 is the intercept's column of ones
     if len(far := 1 + np.flatnonzero(variances[1:] < CANCELLATION * squares[1:])):
         sums, again = problem.source.reduce(partial(_centred_sums, far, means[far]))
         variances[far] = again / total - (sums / total) ** 2

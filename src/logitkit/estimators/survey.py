@@ -18,8 +18,9 @@ from logitkit.solve.loop import Stopping, minimise
 from logitkit.solve.newton import Newton
 from logitkit.solve.objective import NotFinite, Objective
 
-# A replicate starts near its optimum, so one that takes more steps than this is separated. The
-# exact step that then proves the optimum also doubles its digits.
+# A fit with replicate weights starts near its optimum, so one that takes more steps than this is
+# taken to be separated. The default precision is enough, since the Newton step that proves that a
+# maximum exists also doubles the number of correct digits.
 REPLICATE_STOP = Stopping(max_iter=25)
 
 
@@ -37,7 +38,9 @@ def unit_variance(estimate: Estimate, root: Floats) -> Floats:
     """Return Binder's (1983) linearised covariance."""
     survey, objective = estimate.mapping.problem.survey, estimate.objective
     assert survey is not None
-    if survey.is_only_weighted:  # no unit's totals need be kept, and those of all sum to zero
+    # With weights but no strata or clusters, each row is its own sampling unit and the scores sum
+    # to zero, so no totals by unit are needed.
+    if survey.is_only_weighted:
         sampled = int(survey.sizes[0])
         return row_meat(estimate, root, is_reweighted=True) * sampled / (sampled - 1)
     source = objective.source.map(lambda block: replace(block, cluster=survey.units))

@@ -22,7 +22,8 @@ from logitkit.solve.plan import smooth_rule
 from logitkit.solve.rank import sum_of_squares
 from logitkit.solve.separation import FINITE, UNDETERMINED, Comparisons, Limit, normalised, settle
 
-# No search here takes more steps than this, since on separated data it would never converge.
+# Each optimisation in this module stops after this many steps, since on separated data it would
+# never converge.
 MOST_ITERATIONS = 300
 FAINT_RIDGE = 1e-4  # times the mean squared length of a row
 
@@ -64,10 +65,12 @@ def maximise_wide(mapping: Parameterisation, objective: Objective, stop: Stoppin
         limit = Limit(reporter(direction), status, rows)
         return Estimate(mapping, settled, solution, len(free), limit)
 
-    # No row's leverage exceeds 1, which bounds how far the Newton step can move it.
+    # No row's leverage exceeds 1, so the Newton decrement bounds how far a Newton step can change
+    # any row's log-odds. If that bound is small, a finite maximum exists.
     proven = solution.distance < math.exp(-farthest / 2) / 4
     if proven:
-        # A coefficient that the data do not pin down keeps a trace of where it started.
+        # To find the coefficients that the data do not identify, refit from a perturbed start.
+        # Those coefficients do not return to their earlier values.
         noise = comparisons.parameters(np.random.default_rng(0).choice([-0.1, 0.1], len(free)))
         noise /= math.sqrt(len(free))
         again = run(solution.parameters + noise * settled.is_free).parameters
@@ -131,7 +134,8 @@ def _extremes(
     """
     along, margins = likelihood.margins(block, direction), likelihood.margins(block, parameters)
     won = along > TIE
-    # A class compared with itself has a margin of zero in every direction.
+    # Leave out each row's comparison with its own class, which is recognised by a margin of zero
+    # along a random direction.
     real = likelihood.margins(block, np.random.default_rng(0).standard_normal(likelihood.size)) != 0
     remaining = margins[real & ~won]
     outweigh = (-margins[won] / along[won]).max(initial=0.0)
