@@ -13,8 +13,8 @@ from logitkit.arrays import Floats
 from logitkit.families.binary import Binary
 from logitkit.lazy import special
 
-# Monahan and Stefanski's (1992) eight components: ``sum(SHARES * ndtr(SCALES * x))`` is within
-# 2.2e-9 of ``expit(x)``.
+# The weights of Monahan and Stefanski's (1992) mixture of eight normal distributions, which
+# approximates the logistic: ``sum(SHARES * ndtr(SCALES * x))`` is within 2.2e-9 of ``expit(x)``.
 SHARES = (
     *(0.003246343272134, 0.051517477033972, 0.195077912673858, 0.315569823632818),
     *(0.274149576158423, 0.131076880695470, 0.027912418727972, 0.001449567805354),
@@ -23,7 +23,7 @@ SCALES = (
     *(1.365340806296348, 1.059523971016916, 0.830791313765644, 0.650732166639391),
     *(0.508135425366489, 0.396313345166341, 0.308904252267995, 0.238212616409306),
 )
-FARTHEST = 40.0  # standard deviations, beyond which a normal density underflows
+FARTHEST = 40.0  # Beyond this many standard deviations, a normal density underflows to zero.
 
 
 def derivative(log_odds: Floats, variances: Floats, order: int) -> Floats:
@@ -45,8 +45,9 @@ def averaged_log_odds(log_odds: Floats, variances: Floats) -> Floats:
     result = np.where(variances == 0, log_odds, np.nan)
     rows = np.flatnonzero(variances > 0)
     low, variance = -np.abs(log_odds[rows]), variances[rows]
-    # The mixture's tails are too thin. But the mean at m is exp(m + v / 2) times that at -m - v,
-    # so none need be found below -v / 2, and small probabilities keep their relative accuracy.
+    # The normal mixture's tails are thinner than the logistic's. But for log-odds m and variance v,
+    # the mean probability at m is exp(m + v / 2) times that at -m - v. So the mixture is never
+    # evaluated below -v / 2, and small probabilities keep their relative accuracy.
     tilt = np.minimum(low + variance / 2, 0.0)
     with np.errstate(divide="ignore", over="ignore"):
         log_mean = tilt + np.log(derivative(low - 2 * tilt, variance, 0))
@@ -65,7 +66,8 @@ class Averaged(Binary):
         return super().probabilities(log_odds[:, None], None if along is None else along[:, :1])
 
     def slopes(self, inputs: Floats, direction: Floats | None = None) -> Floats:
-        # A derivative by the variance is half of the second by the log-odds.
+        # The derivative of the mean probability by the variance is half of its second derivative by
+        # the log-odds.
         def by_input(order: int) -> Floats:
             own, next_ = (derivative(inputs[:, 0], inputs[:, 1], k) for k in (order, order + 1))
             return np.column_stack([own, next_ / 2])

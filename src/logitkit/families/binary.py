@@ -53,7 +53,8 @@ class BinaryLikelihood(Likelihood):
 
     def margins(self, block: Block, direction: Floats) -> Floats:
         moves, share = block.design.times(direction), block.response
-        # A row of grouped counts with both outcomes makes a second, opposite comparison.
+        # A row of grouped counts that has both outcomes gets a second margin, of the opposite sign,
+        # for its non-events.
         return np.concatenate([np.where(share > 0, moves, -moves), -moves[_mixed(block)]])
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:

@@ -23,7 +23,8 @@ from logitkit.text import Spelling, advised, option
 
 # Strata are taken in batches whose working arrays hold about this many numbers.
 BATCH_NUMBERS = 4_000_000
-# Rows times events of one stratum: the recursion stores a number for each.
+# The limit on a stratum's number of rows times its number of events. The recursion for the
+# conditional likelihood stores that many numbers.
 LARGEST_STRATUM = 20_000_000
 # The logarithm of an empty sum. It is finite so that differences of it are not NaN.
 IMPOSSIBLE = -1e200
@@ -187,7 +188,9 @@ class Conditional(Binary):
         block = block.take(rows)
         matrix = as_dense(block.design.explicit())
         _, firsts, places, sizes = np.unique(np.asarray(block.groups), True, True, True)
-        matrix = matrix - matrix[firsts][places]  # first, so that a constant column is exactly zero
+        # Subtract each stratum's first row before its mean, so that a column that is constant
+        # within the stratum becomes exactly zero.
+        matrix = matrix - matrix[firsts][places]
         matrix -= (np.add.reduceat(matrix, firsts) / sizes[:, None])[places]
         response = is_event.astype(np.float64)
         return replace(block, design=Explicit(matrix), response=response, weights=None, trials=None)

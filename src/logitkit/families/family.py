@@ -53,7 +53,7 @@ class Family(ABC):
     event: int | None = None  # of two classes, the one whose log-odds are modelled
     reference: int | None = None  # the class whose coefficients are held at zero
 
-    name: ClassVar[str]  # in `fit`, and in model files
+    name: ClassVar[str]  # the family's name, as given to `fit` and stored in model files
     title: ClassVar[str]
     is_two_class: ClassVar[bool] = False
     # Whether the classes have an order, with a cutpoint between each and the next.
@@ -83,7 +83,7 @@ class Family(ABC):
             raise DataError(f"A {cls.name} model has no reference class.")
         return cls(response, classes)
 
-    # Parameters
+    # The following members describe the model's parameters.
 
     @property
     def equations(self) -> int:
@@ -107,7 +107,7 @@ class Family(ABC):
     def cutpoint_names(self) -> list[str]:
         return []
 
-    # Fitting
+    # The following methods are used in fitting.
 
     @abstractmethod
     def likelihood(self, width: int) -> Likelihood:
@@ -153,7 +153,7 @@ class Family(ABC):
             )
         return offset
 
-    # Predicting
+    # The following methods are used in predicting.
 
     def log_odds(self, linear_predictors: Any, cutpoints: Any) -> Any:
         """Return rows x log-odds from rows x equations. The map is linear."""
@@ -180,7 +180,7 @@ class Family(ABC):
     def export(self, log_odds: list[Any], along: list[Any], symbols: Symbols) -> list[Any]:
         """Follow `probabilities` for one row of symbolic values. `along` may be empty."""
 
-    # Describing
+    # The following methods describe the model in words.
 
     @abstractmethod
     def describe_odds(self) -> str:

@@ -13,9 +13,11 @@ from logitkit.design.design import Design, Matrix
 from logitkit.errors import UnavailableError
 from logitkit.families.row_likelihood import Moments, RowLikelihood
 
-# Beyond this a probability is 1e-100. Stopping there keeps every curvature positive.
+# Log-odds are clipped at this size, where a probability is about 1e-100, so that every row's
+# curvature stays positive.
 FARTHEST_LOG_ODDS = 230.0
-# With columns and directions of size 1, a margin below this is a tie.
+# With columns and directions scaled to size 1, a row whose margin is smaller than this counts as
+# lying on the separating boundary.
 TIE = 1e-9
 
 
@@ -79,8 +81,9 @@ class Likelihood(ABC):
     extra = 0
     # The likelihood of one row, if this one is a sum of such terms with one linear predictor each.
     rows: RowLikelihood | None = None
-    # Whether the linear predictors are the log-odds of the classes, so that the Hessian is free of
-    # the response. Solvers then take the loss for that of the core's kernels.
+    # Whether the linear predictors are the log-odds of the classes (the canonical link), so that
+    # the Hessian does not depend on the response. Solvers may then use the compiled core's own
+    # loss.
     is_canonical = False
     # Whether `evaluate` may multiply in single precision.
     is_rough = False

@@ -14,7 +14,8 @@ from logitkit.families import passes
 from logitkit.families.likelihood import HessianRequest, Sums, logistic
 from logitkit.families.row_likelihood import IntegrableRows, Moments, RowTerms
 
-# In the moments, log-odds are cut off at this size, so that Pearson residuals stay moderate.
+# When means and variances are computed, log-odds are clipped at this size, so that Pearson
+# residuals stay moderate.
 LARGEST_LOG_ODDS = 50.0
 
 
@@ -25,7 +26,8 @@ class Logit(IntegrableRows):
     integrate_effects = staticmethod(grouped.integrate_effects)
 
     def terms(self, linear_predictors: Floats, shares: Floats, weights: Floats | None) -> RowTerms:
-        # The core is given a design of no columns, with the linear predictors as its offset.
+        # The compiled core has no routine for bare linear predictors, so pass them as the offset of
+        # a design with no columns.
         found = Descriptor(len(shares)).binary(
             np.empty(0), shares, weights, linear_predictors, residuals=True, per_row=True
         )

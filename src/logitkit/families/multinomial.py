@@ -22,11 +22,12 @@ from logitkit.families.family import Family, Label, Symbols
 from logitkit.families.likelihood import TIE, HessianRequest, Likelihood, Sums, with_own_blocks
 from logitkit.text import option
 
-# A rough Gram matrix is summed over about this many rows per column.
+# An approximate Gram matrix is computed from about this many rows per column.
 ROWS_PER_COLUMN = 20
 # With more classes than this, one large product is quicker than a small one for each pair.
 MANY_CLASSES = 12
-# A pooled Hessian is summed over runs of rows that have this many probabilities, to bound memory.
+# A Hessian block that the classes share is summed over batches of rows that hold this many
+# probabilities, to bound memory.
 HELD_PROBABILITIES = 2_000_000
 
 
@@ -104,7 +105,8 @@ class MultinomialLikelihood(Likelihood):
             return tuple(part for p in columns for part in product(p * (1.0 - p + 1e-16)))
         if request.left is None and self.equations > MANY_CLASSES:
             return _all_pairs_at_once(design, probabilities * np.sqrt(weights)[:, None])
-        # Each pair of classes adds a positive semi-definite piece, so nothing cancels.
+        # The Hessian is built as a sum of positive semi-definite terms, one for each pair of
+        # classes, so that no digits are lost to cancellation.
         hessian = None
         for first, second in combinations(range(self.equations), 2):
             gram = product(columns[first] * columns[second])
@@ -144,7 +146,8 @@ class MultinomialLikelihood(Likelihood):
         return np.asarray(moves - np.einsum("ik,ikr->ir", shares, moves)[:, None])
 
     def margins(self, block: Block, direction: Floats) -> Floats:
-        # A row's comparison with its own class is always zero, which harms nothing.
+        # The result includes each row's margin against its own class. That is always zero, and so
+        # cannot affect the search for separation.
         moves = block.design.times(self.coefficients(direction).T)
         return (np.take_along_axis(moves, block.response[:, None], axis=1) - moves).ravel()
 

@@ -13,7 +13,8 @@ from logitkit.families.family import Family, Part, Symbols, symbolic_limit
 from logitkit.families.likelihood import Likelihood
 from logitkit.families.multinomial import softmax
 
-# If a separated model rules out every class, the one ruled out most slowly wins by this factor.
+# If separation gives every class a probability of zero, the class whose log-odds fall most slowly
+# is predicted. Multiplying their rates by this before a softmax picks that class out.
 SHARPNESS = 1e9
 
 

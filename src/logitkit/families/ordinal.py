@@ -109,7 +109,8 @@ class OrdinalLikelihood(Likelihood):
         linear_predictors = block.design.times(root[: self.width])
         below = cutpoints[block.response] - linear_predictors
         above = cutpoints[block.response + 1] - linear_predictors
-        # The loss is a sum of functions of the lower edge, the upper edge and the gap between them.
+        # The loss is a sum of three functions: of `lower`, of `upper`, and of the difference
+        # between them. Each adds a term of rank one to the Hessian.
         curvatures = [np.multiply(*logistic(edge)) for edge in (lower, upper)]
         curvatures.append(0.25 / np.sinh(np.minimum(upper - lower, FARTHEST_LOG_ODDS) / 2) ** 2)
         sizes = np.sqrt(np.column_stack(curvatures))
@@ -118,7 +119,9 @@ class OrdinalLikelihood(Likelihood):
     def margins(self, block: Block, direction: Floats) -> Floats:
         lower, upper = self.edges(replace(block, offset=None), direction)
         margins = np.column_stack([-lower, upper]).ravel()
-        return np.where(np.isinf(margins), 0.0, margins)  # the end classes have one cutpoint
+        # The first and last classes have only one finite cutpoint, so their other margin is set to
+        # 0.
+        return np.where(np.isinf(margins), 0.0, margins)
 
     def comparisons(self, block: Block, chosen: Integers) -> Matrix:
         rows, is_upper = np.divmod(chosen, 2)

@@ -55,7 +55,7 @@ def device_binary(design: DeviceDesign, block: Block, coef: Floats) -> tuple[flo
     linear_predictors, weights = _device_rows(design, block, coef)
     odds = xp.exp(
         -xp.clip(xp.abs(linear_predictors), max=FARTHEST_LOG_ODDS)
-    )  # of the less likely class
+    )  # the odds of the less likely class
     minority = odds / (1.0 + odds)
     error = xp.astype(linear_predictors >= 0.0, xp.float64) - design.keep(block.response)
     residuals = error - xp.where(linear_predictors >= 0.0, minority, -minority)

@@ -21,7 +21,7 @@ class RowTerms(NamedTuple):
 class Moments(NamedTuple):
     """What the model says of one trial in each row."""
 
-    errors: Floats  # the share of events, less its mean
+    errors: Floats  # the observed share of events minus the fitted probability
     variances: Floats
     mean_slopes: Floats  # the derivative of the mean by the linear predictor
 
