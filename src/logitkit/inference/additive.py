@@ -20,7 +20,7 @@ from logitkit.inference.scenarios import Scenarios
 
 # Interpolated means are right to about this share of the largest of them.
 INTERPOLATED = 1e-14
-# Interpolation takes this many nodes beyond those that its rate of convergence asks for.
+# The number of Chebyshev nodes is this many more than the predicted rate of convergence requires.
 FEWEST_NODES = 4
 
 
@@ -31,13 +31,14 @@ def means_at(scenarios: Scenarios, variable: str, values: list[Any]) -> Average:
         return Means(scenarios, variable, values)
     if len(columns) == 1 and not scenarios.averaged:
         numbers = as_dense(settings).ravel()
-        # The logistic function has poles at a distance of pi from the real line. Each further node
-        # cuts the error by a factor that follows from that and the reach (Bernstein's ellipse).
+        # The logistic function has poles at a distance of pi from the real line. With `reach`, half
+        # the range of the log-odds, that fixes the factor by which each further node cuts the
+        # interpolation error (Bernstein's ellipse).
         reach = np.ptp(numbers) / 2 * np.abs(scenarios.predictor.coef[:, columns]).max()
         rate = math.asinh(math.pi / (reach + 1))
         count = FEWEST_NODES + math.ceil(-math.log(INTERPOLATED) / rate)
-        # The error is small only beside the largest mean, which suits a category's many levels but
-        # not the far tail of a curve.
+        # The interpolation error is small only relative to the largest mean. That is enough for the
+        # many levels of a category, but not for the far tail of a curve.
         if scenarios.kind(variable) == "category" and reach > 0 and count < len(values):
             return InterpolatedMeans(scenarios, variable, columns, numbers, count)
     return AdditiveMeans(scenarios, variable, columns, settings)
@@ -133,7 +134,9 @@ class ColumnSlope(Average):
         if not sums.gradients.size:
             return
         rates = rows.predictor.family.log_odds(coef[None], 0.0)
-        if len(coef) == 1:  # the columns then differ only by a factor, and share one product
+        # With one equation, the gradients for the different columns are multiples of one vector,
+        # which is computed once.
+        if len(coef) == 1:
             sums.gradients[0] = coef[0] * rows.unit_curvature_gradient
         else:
             sums.gradients[0] = rows.gradient(rows.curvatures(rates))

@@ -22,7 +22,8 @@ def _relation(fitted: Fitted) -> tuple[Floats, float]:
     involved = {name for own, parts in aliased.items() for name in (own, *parts)}
     is_involved = np.array([name in involved for name in predictor.names])
     if (null := predictor.null_direction) is None:
-        # The relations are not known, so use weights that nothing will cancel.
+        # The linear dependencies among the aliased columns are not known, so give those columns
+        # random weights, which no contrast will cancel by chance.
         return is_involved * np.random.default_rng(0).uniform(1, 2, len(is_involved)), 0.0
     # The intercept or the cutpoints take up any constant in the relation between the columns.
     is_large = np.abs(null) > CANCELLED * np.abs(null).max()
@@ -61,7 +62,8 @@ def is_estimable_change(relation: Floats | None, change: Matrix) -> bool:
     """Whether the data determines the effect of a `change` of columns, in every one of its rows."""
     if relation is None:
         return True
-    relation = np.pad(relation, (0, change.shape[1] - len(relation)))  # for any variances' columns
+    # Pad with zeros, since `change` may have extra columns for the random effects' variances.
+    relation = np.pad(relation, (0, change.shape[1] - len(relation)))
     return bool(np.abs(change @ relation).max() <= CANCELLED * (abs(change) @ abs(relation)).max())
 
 

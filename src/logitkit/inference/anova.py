@@ -43,7 +43,8 @@ from logitkit.solve.plan import solve
 from logitkit.text import advised, prefaced
 from logitkit.threads import parallel
 
-# A refit this many standard errors from its optimum changes a likelihood ratio by only 1e-6.
+# A refit that stops this many standard errors from its optimum changes a likelihood-ratio statistic
+# by only 1e-6.
 REFIT = Stopping(1e-3)
 
 
@@ -164,7 +165,8 @@ class _Restricted(Objective):
     def evaluate(self, parameters: Floats, request: HessianRequest | None = None) -> Point:
         point = self.whole.evaluate(parameters, request)
         gradient = point.gradient * self.is_free
-        # A new point, since the old one keeps a factorisation for all the parameters.
+        # Build a new point, to drop the old one's cached factorisation, which includes the
+        # parameters that this objective holds fixed.
         return Point(parameters, point.value, point.loss, gradient, point.hessian, point.request)
 
 

@@ -24,7 +24,7 @@ from logitkit.inference.recession import Recession
 @dataclass(frozen=True)
 class AveragedModel:
     fixed: Predictor
-    random: RandomEffects  # with every group new
+    random: RandomEffects  # the random effects, with every group treated as unseen
 
     @classmethod
     def of(cls, fitted: Fitted) -> "AveragedModel | None":

@@ -43,7 +43,8 @@ from logitkit.text import option
 
 # A column lies in the span of others if no more than this share of its length is left over.
 IN_SPAN = 1e-6
-# An entry of a unit vector below this is rounding, and must not involve an infinite coefficient.
+# An entry of a unit-length contrast below this is rounding error. It is set to zero, so that the
+# contrast does not pick up an infinite coefficient.
 ROUNDING = 1e-9
 ROBUST_COMPARISON = (
     "The tests are Wald's, with the larger model's robust errors. AIC and BIC take the rows for "
@@ -102,7 +103,8 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
     return with_wald_tests(table, _pair_tests(models, _robust_test, FTest._fields))
 
 
-# From nested models and the number of variances that the larger adds: a row, and any note.
+# A test of two nested models. It takes both models and the number of variances that the larger
+# adds, and returns a row of the comparison table and an optional note.
 PairTest = Callable[[_Candidate, _Candidate, int], tuple[Sequence[float], str | None]]
 
 
@@ -235,7 +237,8 @@ def _is_nested(small: _Candidate, large: _Candidate) -> bool:
     orders = inner.response, outer.response
     if family.is_ordered and not np.array_equal(*orders) and np.ptp(np.add(*orders)):
         return False  # the classes are neither in the same order nor in the reverse
-    # A random mix of columns lies in a space only if all of them do.
+    # One test covers all the smaller model's columns: a random combination of them lies in the
+    # larger model's span only if each of them does.
     design, columns = inner.design, small.columns()
     sizes, mix = np.sqrt(design.squares(np.ones(design.rows)))[columns], np.zeros(design.width)
     mix[columns] = np.random.default_rng(0).uniform(1, 2, len(columns)) / np.where(sizes, sizes, 1)
