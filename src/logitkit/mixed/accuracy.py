@@ -12,7 +12,8 @@ from logitkit.mixed.marginal import MarginalLikelihood
 from logitkit.mixed.objective import MarginalObjective
 from logitkit.mixed.search import Search, confirm, minimise
 
-# The numbers of points that are tried in turn for each effect, by the effects in a group's term.
+# The numbers of quadrature points per effect to try in turn, keyed by the number of random effects
+# that each group has.
 POINTS = {
     1: (5, 9, 15, 25, 41, 71, 121, 201),
     2: (5, 8, 12, 18, 27, 40, 60, 80),
@@ -22,31 +23,37 @@ POINTS = {
 # Estimates have stopped moving when more points shift them by less than this many standard errors,
 # and the log-likelihood by less than as much.
 SETTLED = 1e-3
-# The same for a term with several effects, whose nodes multiply with each further point.
+# The tolerance that replaces `SETTLED` for a term with several effects per group. It is looser
+# because the number of quadrature nodes grows as a power of the number of points.
 SETTLED_SLOPES = 1e-2
-# A very large log-likelihood need only settle to this share of itself, for each unit of those.
+# A very large log-likelihood counts as stable once its relative change is below this times the
+# tolerance (`SETTLED` or `SETTLED_SLOPES`).
 SETTLED_SHARE = 1e-5
-# Beyond one intercept, Laplace's method is kept if it is off by fewer standard errors than this.
+# For any model but a single random intercept, Laplace's approximation is kept if quadrature would
+# move the estimates by fewer standard errors than this.
 NEGLIGIBLE_SHIFT = 0.1
 # A 95% interval whose centre is off by more standard errors than this covers under 92%.
 HARMFUL_SHIFT = 0.5
 # With very many rows any bias is many standard errors. So the bias of a standard deviation counts
 # only if it is also above this share of the estimate.
 HARMFUL_SHARE = 0.05
-# Likewise, the bias of the coefficients counts only if it moves the rows' log-odds by this much.
+# The bias that Laplace's approximation gives the coefficients is reported only if it changes the
+# rows' log-odds by more than this.
 HARMFUL_LOG_ODDS = 0.1
 # Laplace's approximation has false maxima once the groups' standard deviation passes this.
 LAPLACE_LARGEST_SD = 3.0
 # Each quadrature point raises the standard deviation that can be integrated safely by this much.
 SD_PER_POINT = 0.15
-# Laplace's method only has to find the region of the maximum, to this many standard errors.
+# A Laplace fit that only gives quadrature its starting values stops within this many standard
+# errors of its maximum.
 ROUGH = 1.0
 
 
 class Maximum(NamedTuple):
     objective: MarginalObjective
     search: Search
-    # If even the most points did not settle the estimates: their last move, in standard errors.
+    # How far the last increase in quadrature points moved the estimates, in standard errors, if
+    # they were still moving at the largest number of points. Otherwise 0.
     quadrature_error: float = 0.0
 
 
@@ -101,7 +108,8 @@ def _add_points(
             trial = _moved(finer := replace(objective, points=counts), search)
             if trial.distance > settled or abs(trial.point.value - search.point.value) > allowed:
                 points[k] = more
-            elif objective.likelihood.is_one_intercept:  # whose points are cheap enough to keep
+            elif objective.likelihood.is_one_intercept:
+                # With a single random intercept extra points are cheap, so keep the finer rule.
                 return finer, trial, None
         if tuple(points) == objective.points:
             return objective, search, coarser if is_exhausted else None
@@ -111,8 +119,8 @@ def _add_points(
 class LaplaceBias(NamedTuple):
     """Evidence that Laplace's method is well off."""
 
-    term: int  # whose groups do the most harm
-    shift: float  # of the estimate that is furthest off, in standard errors
+    term: int  # the index of the random-effects term that causes the most bias
+    shift: float  # the largest bias of any estimate, in standard errors
 
 
 def laplace_bias(block: Block, objective: MarginalObjective, search: Search) -> LaplaceBias | None:
@@ -138,7 +146,9 @@ def laplace_bias(block: Block, objective: MarginalObjective, search: Search) -> 
         by_factor[k] = fine.by_factor[0] - rough.by_factor[0]
         by_coefficient = (fine.by_coefficient - rough.by_coefficient)[objective.columns]
         changes.append(np.append(by_coefficient, objective.variances.gradient(by_factor)))
-    steps = -np.array(changes) @ search.root  # in standard errors
+    # The Newton step by which each term's quadrature would correct the estimates, in standard
+    # errors.
+    steps = -np.array(changes) @ search.root
     step, shifts = steps.sum(axis=0), [0.0]
 
     def in_errors(root: Floats) -> Floats:

@@ -14,16 +14,17 @@ from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.mixed.integral import Posterior, hermite_rule
 from logitkit.mixed.terms import MOST_INTEGRATED_EFFECTS
 
-# Random nodes, each with its opposite, tell how far Laplace's method is off to about a seventh.
+# This many random nodes, used in antithetic pairs, estimate the error of Laplace's approximation to
+# within about a seventh of its size.
 RANDOM_NODES = 128
 
 
 class Averages(NamedTuple):
     """Means over the nodes, weighted by their shares of the integral. Rows are on the last axis."""
 
-    log_ratio: float  # of the integral to Laplace's approximation of it
+    log_ratio: float  # the log of the ratio of the integral to Laplace's approximation of it
     residuals: Floats
-    gradient: Floats  # of the integrand's negative log, by each effect
+    gradient: Floats  # the derivative of the integrand's negative log by each random effect
     by_loading: Floats  # each row's residual times the node's distance from the mode
     # Each row's loadings, times twice the derivative of the loss by its group's curvature matrix.
     solved: Floats
@@ -65,7 +66,7 @@ def average_over_nodes(
     i, j = np.tril_indices(width)
     row_roots = roots[codes]
     by_node = np.einsum("iab,ai->ib", row_roots, loadings)
-    # The normal density's exponent, as a quadratic in the coordinates.
+    # Write the exponent of the effects' normal density as a quadratic in a node's coordinates.
     linear, quadratic = np.einsum("gab,ga->gb", roots, modes), roots.transpose(0, 2, 1) @ roots
     halved = quadratic[:, i, j] * np.where(i == j, 0.5, 1.0)
     priors = np.column_stack([np.zeros(len(modes)), linear, halved])
@@ -80,7 +81,8 @@ def average_over_nodes(
     residuals, spread = moments[:, 0], moments[:, 1:]
     gradient = (modes + np.einsum("gab,gb->ga", roots, centres)).T
     gradient += np.add.reduceat(loadings * residuals, starts[:-1], axis=1)
-    # This is R' times the derivative by R. Only its lower triangle counts, as R is triangular.
+    # `by_root` is the transpose of `roots` times the derivative of the loss by `roots`. Only its
+    # lower triangle is meaningful, since `roots` is lower triangular.
     by_root = linear[:, :, None] * centres[:, None] + quadratic @ products
     by_root += np.add.reduceat(by_node[:, :, None] * spread[:, None], starts[:-1])
     by_root[:, j, i] = by_root[:, i, j]

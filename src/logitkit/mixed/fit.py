@@ -20,11 +20,12 @@ from logitkit.mixed.terms import RandomTerm, VarianceParameters
 from logitkit.solve.objective import Penalty
 from logitkit.threads import parallel
 
-ZERO = 1e-3  # a parameter within this many standard errors of zero is on the boundary
-# With a relative error below this, the Wald interval of log(sd) matches the profile interval.
+ZERO = 1e-3  # A variance parameter within this many standard errors of zero is taken to be zero.
+# If a standard deviation's relative standard error is below this, the Wald interval for its
+# logarithm matches the profile interval.
 PRECISE_SD = 0.05
-# A coefficient within groups is about sqrt(1 + this * variance) times that in the population
-# (Zeger, Liang and Albert, 1988).
+# A coefficient conditional on the random effects is about sqrt(1 + this * their variance) times the
+# population-averaged coefficient (Zeger, Liang and Albert, 1988).
 ATTENUATION = 0.346
 
 
@@ -55,7 +56,9 @@ def fit_mixed(
         factors = [np.diag([1.0] + [0.5] * (term.size - 1)) / len(terms) ** 0.5 for term in terms]
         inflation = math.sqrt(1 + ATTENUATION * sum(float((factor**2).sum()) for factor in factors))
         root = objective.ordinary_root(curvatures) * inflation
-        if len(columns) and columns[0] == 0:  # the intercept rests on the groups, not on the rows
+        # The intercept's precision depends on the number of groups, so widen the standard error
+        # that the rows alone would give it.
+        if len(columns) and columns[0] == 0:
             root[0, 0] = math.hypot(root[0, 0], math.sqrt(sum(1 / term.count for term in terms)))
         x = np.append(start[columns] * inflation, variances.pack(factors))
         search, bias = objective.first_search(x, root), None
@@ -84,10 +87,12 @@ class MixedFit:
     _objective: MarginalObjective
     _search: Search
     _max_iter: int
-    # If even the most points did not settle the estimates: their last move, in standard errors.
+    # How far the last increase in quadrature points moved the estimates, in standard errors, if
+    # they were still moving at the largest number of points. Otherwise 0.
     quadrature_error: float
     is_unbounded: bool
-    laplace_bias: LaplaceBias | None = None  # if it was looked for, and is harmful
+    # The bias of Laplace's approximation, if it was checked and found large enough to matter.
+    laplace_bias: LaplaceBias | None = None
 
     @classmethod
     def of(cls, found: Maximum, max_iter: int, is_pure: bool) -> "MixedFit":

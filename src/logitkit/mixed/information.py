@@ -17,13 +17,17 @@ from logitkit.mixed.objective import MarginalObjective
 from logitkit.mixed.search import Iterate
 from logitkit.threads import linalg
 
-# Standardised effects say nothing at a variance of zero, so this standard deviation is added.
+# Standardised random effects carry no information when their variance is zero, so this small
+# standard deviation is added to the estimate.
 ADDED_SD = 0.01
-# A difference of modes over this much log-odds keeps four digits of their derivative.
+# The derivatives of the random effects' modes are found by a finite difference with this step in
+# the log-odds, which gives four correct digits.
 DIFFERENCE = 1e-4
-# With this many groups beyond the coefficients, normal-theory intervals cover over 94%.
+# If the groups outnumber the coefficients by this many, normal 95% intervals cover over 94% of the
+# time.
 MANY_GROUPS = 100
-# Information below this share of one group's is what the differences leave of none at all.
+# Information below this share of one group's is treated as zero, since it may be only the error of
+# the finite differences.
 NO_INFORMATION = 1e-2
 
 
@@ -31,7 +35,7 @@ NO_INFORMATION = 1e-2
 class TermInformation:
     """Arrays have the groups on their first axis, and are for standardised effects."""
 
-    factor: Floats  # from standardised effects to those of the whitened columns
+    factor: Floats  # the matrix that maps standardised effects to those of the whitened columns
     whitening: Floats
     pattern: Mask
     modes: Floats
@@ -51,7 +55,9 @@ class TermInformation:
         for loading in self.whitening @ self.factor @ self._unit:
             direction = self._unit @ loading / np.linalg.norm(loading)
             own = np.einsum("a,gab,b->g", direction, self.own, direction)
-            if self.taken is None:  # the mean of the effects takes one
+            # With many groups, assume that the coefficients use one degree of freedom, for the mean
+            # of the effects.
+            if self.taken is None:
                 found.append([max(own.sum() ** 2 / (own @ own) - 1, NO_INFORMATION), 1.0])
                 continue
             taken = np.einsum("a,gap->gp", direction, self.taken)
@@ -106,7 +112,9 @@ class TermInformation:
 @dataclass(frozen=True)
 class Information:
     terms: list[TermInformation]
-    root: Floats | None  # of the covariance of the free coefficients, if some groups are few
+    # A square root of the free coefficients' covariance. It is needed only if some term has few
+    # groups.
+    root: Floats | None
 
     @classmethod
     def at(

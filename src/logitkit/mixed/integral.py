@@ -13,9 +13,9 @@ from logitkit.families.row_likelihood import IntegrableRows
 
 class Integral(NamedTuple):
     loss: float  # the negative log of the marginal likelihood
-    slopes: Floats  # its derivative by each row's fixed log-odds
-    by_factor: list[Floats]  # and by each entry of each term's covariance factor
-    state: Any  # the modes, from which a nearby evaluation starts
+    slopes: Floats  # the derivative of `loss` by the fixed part of each row's log-odds
+    by_factor: list[Floats]  # the derivative of `loss` by each term's covariance factor
+    state: Any  # the random effects' modes, which start the next evaluation at nearby parameters
 
 
 class Posterior(NamedTuple):

@@ -21,19 +21,25 @@ from logitkit.mixed.cubature import Averages, average_over_nodes
 from logitkit.mixed.integral import Integral, Posterior
 from logitkit.threads import linalg
 
-# Differences of gradients give the Hessian, so the modes must be far finer than their step.
+# The random effects' modes are found to this tolerance. The Hessian comes from finite differences
+# of gradients, so the modes' error must be far smaller than the step of those differences.
 MODE_TOLERANCE = 1e-10
 # The search for the modes converges in far fewer steps than this, unless rounding stalls it.
 MOST_MODE_STEPS = 200
-# An old factorisation is kept for as long as each step is below this share of the one before.
+# The search for the modes reuses its factorised Hessian while each step is below this share of the
+# one before.
 FAST_ENOUGH = 0.25
-LARGEST_SWEPT = 12  # larger blocks are inverted one at a time, by LAPACK
+# Matrices with up to this many rows are inverted together by the sweep operator. Larger ones are
+# inverted one at a time by LAPACK.
+LARGEST_SWEPT = 12
 
 
 class SortedTerm(NamedTuple):
     codes: Integers
-    columns: Floats  # whitened, a line for each
-    components: Integers  # of each group, ascending: groups that share no chain of rows differ
+    columns: Floats  # the term's whitened columns, each stored as a row of this array
+    # Each group's connected component, in ascending order. Two groups are connected if a chain of
+    # shared rows links them.
+    components: Integers
 
 
 def _sweep(matrices: Floats) -> float:
@@ -84,7 +90,8 @@ class Laplace:
         sizes = np.bincount(component)[component]
         order = np.lexsort((component, sizes))
         places = np.split(order.argsort(), np.cumsum([len(one) for one in owners]))[:-1]
-        # The place in `u` of each group's effect and of each row's, by slot.
+        # For each column of each term, `_by_group` holds the position of each group's effect in the
+        # vector of all random effects, and `_by_row` that of each row's effect.
         self._by_group = [*np.arange(self.split).reshape(self.width, -1)]
         self._by_group += [self.split + one for one in places]
         codes = [term.codes for term in terms for _ in term.columns]
@@ -92,7 +99,8 @@ class Laplace:
         self.others = [place - self.split for place in self._by_row[self.width :]]
         self.size = self.split + len(order)
 
-        # The blocks lie one after another in a vector, which has entry (j, k) at lines[j] + k.
+        # The diagonal blocks of the matrix, one for each connected component, are stored one after
+        # another in a vector. Entry (j, k) of the matrix is at ``lines[j] + k``.
         sizes, component = sizes[order], component[order]
         is_first = np.diff(component, prepend=-1) != 0
         first_place = np.maximum.accumulate(np.arange(len(order)) * is_first)
@@ -101,7 +109,8 @@ class Laplace:
         distinct, starts = np.unique(sizes, return_index=True)
         self._runs = list(zip(distinct.tolist(), pairwise([*starts, len(order)]), strict=True))
 
-        # A cell is a group of the first term and another effect that share a row.
+        # A cell is a pair of a group of the first term and an effect of another term that occur
+        # together in some row.
         keys = np.array([self.codes * len(order) + place for place in self.others], np.int64)
         found, self.cell_of = np.unique(keys.ravel(), return_inverse=True)
         self.cell_of = self.cell_of.reshape(len(self.others), len(self.codes))
@@ -171,7 +180,8 @@ class Laplace:
         at = self._mode(log_odds, z, earlier)
         factor = _Factor(self, z, at.curvature)
         mean = self._averages(at, z, factor, points[0])
-        # The determinant depends on each row's log-odds through its curvature, and so on the mode.
+        # The log determinant in Laplace's approximation depends on each row's log-odds through that
+        # row's curvature, both directly and because the mode moves.
         leverages = np.einsum("si,si->i", z, mean.solved)
         rows = at.log_odds, self._block.response, self._block.weights
         direct = 0.5 * self._likelihood.third_derivatives(*rows) * leverages

@@ -20,7 +20,9 @@ from logitkit.mixed.nested import NestedModes, NestedQuadrature
 from logitkit.mixed.terms import RandomTerm, has_quadrature
 from logitkit.threads import in_order
 
-PART_ROWS = 32_768  # a part's vectors should stay in cache, yet outweigh the cost of a call
+# The rows are split into parts of about this many: few enough for a part's vectors to stay in
+# cache, and enough to outweigh the overhead of a call.
+PART_ROWS = 32_768
 
 
 class Evaluation(NamedTuple):
@@ -64,12 +66,14 @@ class MarginalLikelihood:
         terms = [terms[k] for k in self._order]
         components = _components(terms)
         _check_size(terms[1:], components[1:])
-        # Groups are renumbered by component, so that a run of rows has a run of each term's groups.
+        # Groups are renumbered in order of their connected component, so that consecutive
+        # components use a consecutive range of each term's groups.
         self._ranks = [one.argsort(kind="stable").argsort() for one in components]
         components = [np.sort(one) for one in components]
         rows = block.design.rows
         count = 2 ** max(0, round(math.log2(rows / PART_ROWS)))
-        # Sorting numbers is several times as quick as a stable argsort.
+        # Sort the rows by group. Packing the group and the row number into one integer and sorting
+        # those is several times as fast as a stable argsort.
         first, order = np.divmod(
             np.sort(self._ranks[0][terms[0].codes] * rows + np.arange(rows)), rows
         )
@@ -146,7 +150,8 @@ def _components(terms: Sequence[RandomTerm]) -> list[Integers]:
 
 def _check_size(terms: Sequence[RandomTerm], components: Sequence[Integers]) -> None:
     sizes = sum(np.bincount(one) * term.size for term, one in zip(terms, components, strict=True))
-    # Several blocks take as much memory as one whose side is this root.
+    # Each connected component needs a square matrix. Together they take as much memory as one
+    # matrix whose side is the Euclidean norm of `sizes`.
     if (size := np.linalg.norm(sizes) if terms and np.max(sizes) > 1 else 0) > CROSSED_EFFECTS:
         raise DataError(
             f"These crossed groups have {size:,.0f} connected random effects besides those of the "

@@ -15,20 +15,25 @@ from logitkit.design.block import Block
 from logitkit.families.row_likelihood import IntegrableRows
 from logitkit.mixed.integral import Integral, Posterior, hermite_rule
 
-# A difference of slopes over this much log-odds gives an outer group's curvature.
+# An outer group's curvature is found by a finite difference of first derivatives, with this step in
+# the log-odds.
 DIFFERENCE = 1e-4
 # The search for a mode ends with a step this short, in standard deviations of the group's effect.
 LAST_STEP = 1e-5
-# Bisection alone would need under half as many steps.
+# The search for a mode takes at most this many steps. Bisection alone would need under half as
+# many.
 MOST_MODE_STEPS = 100
-# A Newton step above this share of the one before may be going round in circles.
+# A Newton step longer than this share of the one before may be oscillating, so bisection is used
+# instead.
 SLOW_STEP = 0.7
 
 
 class NestedModes(NamedTuple):
-    outer: Floats  # a line of standardised modes and a line of their curvatures
-    inner: Floats  # likewise, with the outer effects at their modes
-    sds: tuple[float, float]  # inner, then outer
+    outer: Floats  # row 0 has the outer groups' standardised modes, and row 1 their curvatures
+    # The inner groups' standardised modes (row 0) and curvatures (row 1), with the outer effects at
+    # their modes.
+    inner: Floats
+    sds: tuple[float, float]  # the standard deviations of the inner and the outer effects
 
 
 class NestedQuadrature:

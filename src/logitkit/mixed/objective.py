@@ -14,7 +14,8 @@ from logitkit.solve.curvature import Cholesky
 from logitkit.solve.objective import Penalty
 from logitkit.threads import in_order, linalg
 
-# Groups whose log-odds spread more widely than this are all but certain of their outcomes.
+# The largest standard deviation of random effects that is tried. Beyond it, nearly every group has
+# a probability of almost 0 or 1.
 LARGEST_SD = 50.0
 
 
@@ -25,9 +26,10 @@ class MarginalObjective:
     likelihood: MarginalLikelihood
     columns: Integers
     variances: VarianceParameters
-    points: tuple[int, ...]  # of quadrature, for each effect of each term
-    curvatures: list[Floats]  # of each row of each block, at the start
-    prior: Penalty | None = None  # on the coefficients
+    points: tuple[int, ...]  # for each term, the number of quadrature points per effect
+    # For each block, the second derivative of each row's loss at the starting values.
+    curvatures: list[Floats]
+    prior: Penalty | None = None  # a penalty on the fixed coefficients
     largest_sd: float = LARGEST_SD
 
     def coefficients(self, x: Floats) -> Floats:
@@ -74,7 +76,8 @@ class MarginalObjective:
         size = len(self.columns) ** 2
         grams = in_order(lambda pair: pair[0].design.gram(pair[1], self.columns), pairs, size)
         information = np.asarray(sum(grams))
-        if self.prior:  # at its centre, where its curvature is positive
+        # Take the prior's curvature at zero, where it is positive even for a Student t prior.
+        if self.prior:
             self.prior.add_hessian(
                 self.coefficients(np.zeros(len(information))), self.columns, information
             )

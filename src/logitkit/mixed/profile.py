@@ -11,15 +11,20 @@ from logitkit.lazy import special
 from logitkit.mixed.objective import LARGEST_SD, MarginalObjective
 from logitkit.mixed.search import Iterate, Search, minimise
 
-# A variance of zero is a stationary point, so a search starts at least this far from it.
+# A variance of zero is a stationary point that a search could not leave, so each standard deviation
+# starts at no less than this.
 SD_FLOOR = 0.1
-# A constrained fit stops within this many standard errors. Its loss is then right to the square.
+# Each constrained fit of a profile stops within this many standard errors of its optimum. The error
+# in its loss is then about the square of this.
 PROFILE_TOLERANCE = 1e-3
-# The same for a standard deviation's limits, which are printed to fewer digits and cost far more.
+# The tolerance that replaces `PROFILE_TOLERANCE` when a standard deviation is profiled. Its limits
+# are printed to fewer digits and cost far more to find.
 SD_TOLERANCE = 1e-2
-# A limit is found once the root of the deviance is this close to its target.
+# A confidence limit is accepted once the square root of the profile deviance is this close to its
+# critical value.
 LIMIT_TOLERANCE = 1e-3
-# This many standard errors from zero, a standard deviation's correlations are well determined.
+# If a random effect's standard deviation is this many standard errors from zero, its correlations
+# with the other effects are well determined.
 FAR_FROM_ZERO = 8.0
 
 

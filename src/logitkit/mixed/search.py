@@ -9,22 +9,31 @@ from logitkit.arrays import Floats
 from logitkit.solve.loop import SUFFICIENT_DECREASE
 from logitkit.threads import in_order
 
-# Distances are Newton decrements, and so in standard errors.
+# The search stops once the Newton decrement, which is the distance to the minimum in standard
+# errors, is below this.
 TOLERANCE = 1e-6
-SAME_HESSIAN = 1e-4  # one computed this near to the minimum is the minimum's
-# A difference of gradients over this much log-odds keeps five digits of the Hessian.
+# A Hessian computed within this many standard errors of the minimum is reused as the Hessian there.
+SAME_HESSIAN = 1e-4
+# The Hessian is found by finite differences of gradients with this step in the log-odds, which
+# gives five correct digits.
 DIFFERENCE = 1e-5
-# A direction is flat if its curvature is below this share of the one that was assumed before.
+# A direction counts as flat if its curvature is below this share of the previous estimate of it.
 FLAT = 1e-9
-# The point is a saddle if a curvature is negative by more than this share of the one assumed.
+# A point counts as a saddle if its curvature in some direction is negative, and larger in size than
+# this share of the previous estimate.
 SADDLE = 1e-3
-ROUNDING = 1e-13  # of the function's value
-# A step is short if it changes the value by less than this. The gradient of nested quadrature
-# differs from that of its value by the rule's error, which can outweigh the gain of such a step.
+ROUNDING = 1e-13  # the relative rounding error of the function's value
+# A step that changes the function by less than this may be judged by gradients alone. With nested
+# quadrature, the computed gradient and value disagree by the quadrature error, which can outweigh
+# the decrease from such a step.
 SHORT_STEP = 1e-2
-LONGEST_STEP = 2.0  # in log-odds; a quadratic model is worth little beyond it
-FEWEST_UPDATES = 12  # between two Hessians
-MOST_BACKTRACKS = 12  # each at least halves the step
+# No step changes the log-odds by more than this, since a quadratic approximation is poor further
+# away.
+LONGEST_STEP = 2.0
+# At least this many BFGS updates are made before the Hessian is computed again.
+FEWEST_UPDATES = 12
+# The line search tries at most this many step lengths, each at most half of the one before.
+MOST_BACKTRACKS = 12
 
 
 class Iterate(NamedTuple):
@@ -121,7 +130,8 @@ def _line_search(function: Function, point: Iterate, step: Floats) -> Iterate | 
         moved = function(point.x + share * step, point)
         if (rise := moved.value - point.value) <= SUFFICIENT_DECREASE * share * slope + noise:
             return moved
-        # Over a short step the slopes at its ends tell the change better than the values do.
+        # For a short step, the mean of the slopes at its two ends estimates the change more
+        # accurately than the difference of the values does.
         mean_slope = (slope + float(moved.gradient @ step)) / 2
         if max(rise, -share * slope) < SHORT_STEP and mean_slope <= SUFFICIENT_DECREASE * slope:
             return moved
@@ -135,7 +145,9 @@ def _updated(search: Search, moved: Iterate) -> Floats:
     point, root = search.point, search.root
     step, change = moved.x - point.x, moved.gradient - point.gradient
     if not (curvature := float(step @ change)) > 0:
-        return root * 1.5  # the function is concave here, so longer steps are due
+        # The function is concave along this step, so BFGS cannot update. Lengthen the steps
+        # instead.
+        return root * 1.5
     along = -(point.gradient @ root) / search.distance
     update: Floats = np.outer(step, along / np.sqrt(curvature) - change @ root / curvature)
     return root + update

@@ -9,9 +9,10 @@ from logitkit.arrays import Floats, Integers, Mask, is_constant_within
 from logitkit.errors import DataError
 from logitkit.lazy import cached_property
 
-# A column that differs by less than this share from a combination of others is that combination.
+# A column counts as aliased if it differs from a combination of others by less than this share.
 ALIASED = 1e-11
-# A grid over more effects of one group has too many nodes for quadrature.
+# Quadrature handles at most this many random effects per group, since its grid of nodes grows
+# exponentially with their number.
 MOST_INTEGRATED_EFFECTS = 4
 
 
