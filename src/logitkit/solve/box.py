@@ -20,9 +20,10 @@ from logitkit.solve.separation import Comparisons, stack
 WHOLE_HESSIAN = 300
 # With more moving parameters than this, L-BFGS costs less than factorising their Hessian.
 LARGEST_FACTORISED = 1_500
-# A working set takes in this many parameters beyond twice those that move already.
+# The working set is limited to twice the number of parameters that already move, plus this many.
 FIRST_WORKING_SET = 50
-# This share of the diagonal is added, so that rounding cannot steer along dependent columns.
+# The Hessian's diagonal is enlarged by this share, so that rounding error cannot send a step far
+# along a direction in which the columns are linearly dependent.
 DAMPING = 1e-13
 
 
@@ -71,7 +72,8 @@ class BoxNewton:
 
     def step(self, point: Point) -> Step:
         objective = self._objective
-        start = self._box.clip(point.parameters)  # a step to a bound may pass it by rounding
+        # Clip the parameters, since rounding can carry a step to a bound slightly past it.
+        start = self._box.clip(point.parameters)
         face = self._box.face(start, point.gradient, self._lasso)
         chosen, is_whole = self._working_set(face)
         is_large = len(chosen) > LARGEST_FACTORISED and objective.likelihood.is_canonical

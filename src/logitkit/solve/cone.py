@@ -30,8 +30,10 @@ class Cone:
 
     basis: Matrix
     pivots: Integers
-    inside: Floats  # in that basis, a direction that raises every row that any direction does
-    walls: Matrix  # those rows, in that basis and of unit length
+    # A direction, in terms of `basis`, that gives a positive margin to every row that any
+    # separating direction does.
+    inside: Floats
+    walls: Matrix  # The rows that can be separated, in terms of `basis` and scaled to unit length.
 
 
 def compact(matrix: Matrix) -> Matrix:
@@ -92,10 +94,13 @@ def _proven_overlap(rows: Matrix) -> Mask:
         stop = Stopping(0.01, np.inf, 60, enough=lambda point: point.loss < np.log(2))
         solution = minimise(objective, np.zeros(rows.shape[1]), Newton(objective), stop)
         assert solution.point is not None
-        if solution.loss < np.log(2):  # so every row is on the right side
+        # A total loss below log(2) means that every row has a positive margin, so these rows are
+        # separated and cannot be shown to overlap.
+        if solution.loss < np.log(2):
             break
         point, step, reliable = exact_step(objective, solution.point)
-        # A row fitted almost perfectly is lost in the rounding of the sums, so it proves nothing.
+        # A row that is fitted almost perfectly adds less to the gradient and Hessian than their
+        # rounding error, so the Newton step cannot prove that it overlaps with the others.
         doubtful = (part @ step >= LARGEST_MOVE) | (part @ point.parameters > 18)
         holds = reliable and not (part @ step >= LARGEST_MOVE).any() and not doubtful.all()
         if holds and (not doubtful.any() or _rank(part[~doubtful]) == len(objective.free)):
@@ -109,7 +114,8 @@ def _proven_overlap(rows: Matrix) -> Mask:
 def _null_space(rows: Matrix) -> tuple[Matrix, Integers]:
     width = rows.shape[1]
     basis, pivots = compact(sp.eye_array(width, format="csr")), np.arange(width)
-    # A direction that is only nearly null is looked at again, scaled up, in the next round.
+    # A direction that is nearly, but not exactly, in the null space is rescaled and tested again in
+    # the next round.
     while rows.shape[0] and len(pivots):
         source = MemorySource(Block(Explicit(rows), np.ones(rows.shape[0])))
         found = examine(
@@ -130,7 +136,8 @@ def _separator(walls: Matrix) -> Floats | None:
         return np.zeros(walls.shape[1])
 
     def separates(point: Point) -> bool:
-        # Going on past the first success moves the boundary towards the middle of the gap.
+        # Any loss below log(2) would separate the rows. Asking for a much smaller one keeps the
+        # boundary well away from the rows on both sides.
         return point.loss < 1e-3
 
     objective = _all_wins(walls)

@@ -11,9 +11,11 @@ from logitkit.threads import linalg
 
 # A diagonal entry is taken to be at least this, so that scaling never divides by zero.
 TINY = 1e-290
-# Above this size LAPACK's blocked routines are quicker than the core's, and worth importing.
+# For a matrix with more rows than this, LAPACK's Cholesky factorisation is enough faster than that
+# of the compiled core to be worth importing SciPy.
 LARGEST_IN_CORE = 200
-# A smaller share of a column's mean square than this may be the rounding error of single precision.
+# A column's variance below this share of its mean square may be only the rounding error of single
+# precision.
 LEAST_VARIANCE = 1e-6
 
 
@@ -48,7 +50,9 @@ class Cholesky:
     def solve(self, values: Floats) -> Floats:
         if self._is_small:
             return kernels.cholesky_solve(self.scale, self.upper, values)
-        if values.ndim == 1:  # LAPACK would first pack the matrix, which takes longer than this
+        # For a single vector, two triangular solves are faster than LAPACK's `dpotrs`, which first
+        # repacks the matrix.
+        if values.ndim == 1:
             half = linalg().blas.dtrsv(self.upper, values * self.scale, trans=1)
             return np.asarray(linalg().blas.dtrsv(self.upper, half) * self.scale)
         scale = self.scale[:, None]
@@ -96,7 +100,8 @@ class Bordered:
         free: Mask,
         factors: Sequence[range],
     ) -> None:
-        # A border column that is not free keeps its place, but is cut off from all others.
+        # A column in `border` whose coefficient is fixed keeps its place in the matrix, but its row
+        # and column are replaced by those of the identity.
         self._border, self._is_free = border, free[border]
         cross[:, ~self._is_free] = cross[border[~self._is_free]] = 0.0
         inner = cross[border]
@@ -112,7 +117,8 @@ class Bordered:
             if outside[levels].any():
                 scaled = cross[levels] * np.sqrt(self._inverse[levels])[:, None]
                 schur = inner - scaled.T @ scaled
-                # Where the border lies in the factor's span, the subtraction leaves only rounding.
+                # If a column in `border` is a combination of the factor's dummy columns, the Schur
+                # complement is singular up to rounding, so a tiny ridge is added.
                 schur[np.diag_indices_from(schur)] += 1e-11 * inner.diagonal()
                 self._factors.append((levels, Cholesky(schur)))
                 outside[levels] = False
@@ -165,7 +171,9 @@ class Pooled:
             np.fill_diagonal(matrix, np.where(own > 0, own, 1.0))
             self.groups.append((classes, Cholesky(matrix)))
 
-        # A free intercept absorbs the term ``a m m'``. What it leaves is a correction of rank one.
+        # Each class's Hessian is its centred part plus a rank-one term from the column means. A
+        # free intercept cancels that term, and what remains of it is handled by the
+        # Sherman-Morrison formula.
         self._intercept = free[:, 0] / (self._weights + diagonal[:, 0])
         left = self._weights * np.where(free[:, 0], diagonal[:, 0] * self._intercept, 1.0)
         solved = self._solve_shared(self._means)

@@ -15,9 +15,11 @@ from logitkit.design.block import Block
 from logitkit.families.likelihood import EXACT, Likelihood
 from logitkit.solve.objective import Objective, Point
 
-# A maximum exists if a Newton step moves no log-odds by 1. We ask for half, to allow for rounding.
+# The likelihood has a finite maximum if a Newton step changes every row's log-odds by less than 1.
+# The test uses this smaller limit, to allow for rounding.
 LARGEST_MOVE = 0.5
-# A step from a Hessian with a smaller eigenvalue is too inaccurate to prove anything.
+# If the scaled Hessian has an eigenvalue below this, its Newton step is too inaccurate to prove
+# that the likelihood has a finite maximum.
 SMALLEST_EIGENVALUE = 1e-11
 
 

@@ -25,11 +25,12 @@ from logitkit.solve.loop import (
 from logitkit.solve.objective import Objective, Point, stiffen_symmetry
 from logitkit.solve.plan import refined
 
-# A working set takes in this many groups beyond twice those that are not zero.
+# The working set is limited to twice the number of non-zero groups, plus this many.
 FIRST_GROUPS = 10
-# The quadratic model counts as solved once a round adds only this share to the gain.
+# The quadratic approximation counts as minimised once a round lowers it by less than this share of
+# the total decrease so far.
 NEGLIGIBLE_SHARE = 1e-6
-# Solving one quadratic model may take this many rounds, and ten more for each group.
+# Minimising one quadratic approximation may take this many rounds, plus ten for each group.
 FEWEST_ROUNDS = 50
 
 
@@ -148,7 +149,8 @@ def solve_quadratic(
     they take Newton steps. The others are let in whenever such a step has met no zero.
     """
     z, total, is_smooth = start.copy(), 0.0, True
-    # At the optimum every gain is rounding error, which never becomes a small share of their sum.
+    # If `start` is already optimal, every round's gain is rounding error and never becomes a small
+    # share of the total gain. So gains below this absolute level also end the loop.
     noise = ROUNDING**2 * float(norms.weights @ norms.lengths(start))
     for _ in range(FEWEST_ROUNDS + 10 * len(norms.weights)):
         gain, was_smooth = 0.0, is_smooth
@@ -174,7 +176,8 @@ def _admit(hessian: Floats, slope: Floats, z: Floats, norms: Norms) -> tuple[Flo
     rates = shares / np.where(is_entering, stiffness, 1.0)
     move = -slope * rates[norms.groups]
     promised = float((rates * slope_lengths) @ (slope_lengths - norms.weights))
-    length = promised / float(move @ hessian @ move)  # along `move` the model is a parabola
+    # Along `move` the penalised quadratic is a parabola, and this step length minimises it.
+    length = promised / float(move @ hessian @ move)
     return z + length * move, length * promised / 2
 
 
@@ -195,7 +198,8 @@ def _newton_round(
     move[moving] = Cholesky(curvature).solve(-whole_slope[moving])
     promised = -float(whole_slope @ move)
 
-    # A group is set to zero once the step has used up its length.
+    # A group is set to zero if the step would carry it past the origin. `reach` is the step length
+    # at which that happens.
     inward = np.where(weights > 0, -norms.sums(units * move)[norms.groups], 0.0)
     reach = np.divide(lengths, inward, np.full(len(z), np.inf), where=inward > 0)
 

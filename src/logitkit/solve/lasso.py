@@ -27,33 +27,43 @@ from logitkit.solve.quadratic import (
     solve_by_coordinates,
 )
 
-# With up to this many parameters, the last steps solve their quadratic model exactly.
+# With up to this many parameters in the working set, the final steps minimise their quadratic
+# approximation exactly, and not only by coordinate descent.
 EXACTLY_SOLVED = 300
-# A step counts as one of the last if it gains less than this share of the objective.
+# A step counts as near the optimum, and so may be solved exactly, if it lowers the objective by
+# less than this share.
 EXACT_GAIN = 1e-6
-# The multiplications after which an exact solution may be left for the next step.
+# After this many multiplications, the exact solver may return an unfinished solution, which the
+# next step continues.
 MOST_EXACT_WORK = 3e8
 # With more parameters than this in the working set, coordinate descent replaces the Hessian.
 LARGEST_WORKING_SET = 4_000
-# The limit is raised to this once coordinate descent has proved slow.
+# Once coordinate descent has proved slow, a Hessian is formed for a working set of up to this many
+# parameters, in place of `LARGEST_WORKING_SET`.
 LAST_WORKING_SET = 8_000
-# A sparse problem goes back to its columns at the next penalty, if its Hessian is larger than this.
+# If the working set of a sparse problem has more parameters than this, the next penalty of a path
+# drops its Hessian and returns to coordinate descent on the columns.
 KEPT_ALONG_PATH = 1_000
 # Curvature falls with the loss, so an old Hessian is multiplied by the ratio of the new loss to the
 # old, raised to this power. A little under 1 did best in trials.
 STALENESS = 0.8
-# A rough step that leaves more than this share of the gap is followed by exact ones.
+# If an inexact step leaves more than this share of the duality gap, the following steps are solved
+# exactly.
 STALLED_GAP = 0.7
-# A pass over the working set alone is worth having if that has at most this share of the columns.
+# A pass over only the working set's columns saves enough time to be used if they are at most this
+# share of all the columns.
 FOCUSED_SHARE = 0.5
-# With a new Hessian, each penalty of a path takes about this many steps, those on guesses included.
+# With a fresh Hessian, each penalty of a path takes about this many steps, counting those that
+# improve the extrapolated starting point.
 USUAL_STEPS = 3
-# A guess is improved by at most this many steps on the working set alone.
+# An extrapolated starting point on a path is improved by at most this many steps that read only the
+# working set's columns.
 MOST_FOCUSED_STEPS = 4
-# A step from a guess has no line search, so it is taken only if it gains less than this share of
-# the loss.
+# A step from an extrapolated starting point has no line search, so it is taken only if its
+# predicted decrease is less than this share of the loss.
 TRUSTED_GAIN = 0.01
-# The Hessian is computed again if a step leaves more than this share of the distance.
+# The Hessian is recomputed if a step leaves more than this share of the estimated distance to the
+# optimum.
 SLOW_PROGRESS = 0.3
 # In the time that a pass reads one entry, a factorisation does about this many multiplications.
 FACTORISING_SPEED = 6
@@ -77,14 +87,17 @@ class GramLasso:
             objective.source.is_remote and objective.likelihood.size <= EXACTLY_SOLVED
         )
         self._columns: Integers = np.empty(0, np.intp)
-        self._chosen: Integers = np.empty(0, np.intp)  # parameters, in the Hessian's order
+        # The parameters in the working set, in the order of the Hessian's rows.
+        self._chosen: Integers = np.empty(0, np.intp)
         self._hessian: Floats = np.empty((0, 0))
         self._largest = LARGEST_WORKING_SET
         self._anchor: Point | None = None  # where the Hessian was computed
         self._due, self._age, self._needs_exact = True, 0, False
-        self._distance = self._gap = math.inf  # at the last step
-        self._steps = 0  # at this penalty
-        self._late_steps = 0  # beyond `USUAL_STEPS` at each penalty, with this Hessian
+        # The distance to the optimum and the duality gap, as they were last measured.
+        self._distance = self._gap = math.inf
+        self._steps = 0  # the number of steps taken at the current penalty
+        # The steps taken with the current Hessian in excess of `USUAL_STEPS` for each penalty.
+        self._late_steps = 0
 
     def retarget(self, objective: Objective) -> None:
         self.objective, self._needs_exact, self._steps = objective, False, 0
@@ -106,7 +119,8 @@ class GramLasso:
         if self._always or self._fallback or objective.source.is_remote:
             return None
         assert objective.penalty is not None
-        # A new Hessian is due once the old one has cost as much in further steps.
+        # Recompute the Hessian once the extra steps caused by keeping the old one have cost more
+        # than a new one would.
         self._due = self._due or self._late_steps > self._hessian_cost()
         gradient = extrapolated.gradient + objective.penalty.gradient(guess)
         guess = guess + self.step(replace(extrapolated, gradient=gradient), is_guess=True).direction
@@ -166,13 +180,15 @@ class GramLasso:
         start, gradient = point.parameters[chosen], point.gradient[chosen]
         lasso, ridge = np.where(free, objective.lasso[chosen], np.inf), objective.ridge[chosen]
         if self._anchor and self._age:
-            # As the loss falls the rows' curvatures do too, so an older Hessian is too large.
+            # The rows' curvatures fall with the loss, so a Hessian from an earlier point is too
+            # large. Scaling up the other terms has the same effect as scaling it down.
             stale = min(max(self._anchor.loss / point.loss, 1.0), 2.0) ** STALENESS
             gradient, lasso, ridge = gradient * stale, lasso * stale, ridge * stale
         model = QuadraticModel.of_hessian((gradient, start, ridge, lasso), self._hessian)
         allowed = self._stop.target(point.value)
         is_tall = self._is_tall(len(self._columns))
-        # Sweeps find the signs. After `most`, it is cheaper to finish with a few factorisations.
+        # Coordinate descent finds the coefficients' signs. After `most` sweeps, it is cheaper to
+        # finish with a few Cholesky factorisations than to go on sweeping.
         most = model.fewest_sweeps if is_tall else 20 + len(chosen) // 4
         is_solved = solve_by_coordinates(model, LOOSE_SHARE, (allowed / 5) ** 2, most)
         target = point.parameters.copy()
@@ -183,7 +199,8 @@ class GramLasso:
         is_exact = (is_exact or not (is_solved or is_tall)) and not is_guess
         if is_exact or is_tall:
             hessian = self._hessian[: len(chosen), : len(chosen)]
-            # Rounding must not make the model concave, and so unbounded.
+            # Enlarge the diagonal slightly. Otherwise rounding could give the Hessian a negative
+            # eigenvalue, and the quadratic approximation would have no minimum.
             hessian = hessian + np.diag(
                 ridge + 32 * np.finfo(hessian.dtype).eps * hessian.diagonal()
             )
@@ -201,7 +218,8 @@ class GramLasso:
         self._due = self._age > 1 and distance > max(SLOW_PROGRESS * self._distance, allowed)
         self._late_steps += self._steps >= USUAL_STEPS
         self._distance, self._steps = distance, self._steps + 1
-        # Sweeps can stall far from the minimum, which the duality gap would show.
+        # Coordinate descent can take tiny steps while still far from the minimum, so convergence is
+        # confirmed with the duality gap.
         if distance <= allowed and not (is_exact or is_guess):
             gap = duality_gap(objective, point)
             if gap > CERTIFIED_GAP * point.value:
@@ -234,9 +252,12 @@ class GramLasso:
             if likelihood.is_canonical
             else 2 * len(violations)
         )
-        if active > 0.8 * most:  # too little room would be left for columns to enter
+        # The non-zero columns nearly fill the largest working set allowed, which would leave too
+        # little room for others to enter.
+        if active > 0.8 * most:
             return False
-        # Take in the likely next entrants too, since every widening costs a pass.
+        # Also include the columns that are most likely to become non-zero next, since each later
+        # enlargement of the working set costs a pass over the data.
         required = min(needed, 2 * active + FIRST_WORKING_SET, most)
         wanted = min(int(1.15 * required) + 20, most, int(np.count_nonzero(violations)))
         ranked = np.argpartition(-violations, wanted - 1)[:wanted]

@@ -13,33 +13,38 @@ from logitkit.solve.objective import Objective, Point
 DEFAULT_TOLERANCE = 0.01
 # The default of `max_iter`.
 MOST_ITERATIONS = 5_000
-# A fit also goes on until its distance, in standard errors, is below this times the square root of
-# the objective. The objective is then within 5e-9 (relative) of its minimum.
+# A fit also continues until its distance to the optimum, in standard errors, is below this times
+# the square root of the objective. The objective is then within 5e-9 (relative) of its minimum.
 DEFAULT_PRECISION = 1e-4
-# A step must gain this share of what its slope promises (Armijo's condition).
+# The line search accepts a step that lowers the objective by at least this share of the decrease
+# that its slope predicts (Armijo's condition).
 SUFFICIENT_DECREASE = 1e-4
-# While steps still gain more than rounding error, a rule is given this many times its patience.
+# While steps still lower the objective by more than rounding error, the solver allows this many
+# times `Rule.patience` iterations without progress.
 LONGER_PATIENCE = 30
-# A step that gains nothing is shortened at most this many times.
+# The line search shortens a step at most this many times before it gives up.
 MOST_HALVINGS = 40
 # The relative rounding error of a loss that is summed over the rows.
 ROUNDING = 1e-12
-# The same, if the linear predictors are computed in single precision.
+# The relative rounding error of the loss when the linear predictors are in single precision.
 ROUGH_ROUNDING = 1e-6
-# A gradient in single precision is no guide to a step that gains less than this share.
+# A gradient in single precision is too inaccurate to guide a step that lowers the objective by less
+# than this share.
 LEAST_ROUGH_GAIN = 1e-9
 
 
 class Step(NamedTuple):
     direction: Floats
-    gain: float  # what a whole step would gain if the smooth part were linear
-    distance: float  # to the optimum, in standard errors, erring on the large side
+    # The decrease in the objective that a full step would give if its smooth part were linear.
+    gain: float
+    distance: float  # A cautious estimate of the distance to the optimum, in standard errors.
 
 
 class Rule(Protocol):
     """Chooses steps, and decides when a pass should also compute second derivatives."""
 
-    # Give up after this many iterations without progress, once gains are lost in rounding error.
+    # The solver gives up after this many iterations without progress, once the decreases in the
+    # objective are as small as its rounding error.
     patience: int
 
     def hessian_request(self) -> HessianRequest | None: ...
@@ -53,7 +58,8 @@ class Rule(Protocol):
 @dataclass(frozen=True)
 class Stopping:
     tolerance: float = DEFAULT_TOLERANCE
-    # The aim, as `DEFAULT_PRECISION` describes. Missing it through rounding is no failure.
+    # The solver aims for a distance to the optimum below this times the square root of the
+    # objective. A fit that rounding keeps from this aim may still count as converged.
     precision: float = DEFAULT_PRECISION
     max_iter: int = MOST_ITERATIONS
     enough: Callable[[Point], bool] | None = None
@@ -71,7 +77,7 @@ class Solution:
     converged: bool
     distance: float
     history: list[float] = field(default_factory=list)
-    point: Point | None = None  # the last one evaluated
+    point: Point | None = None  # the last point that was evaluated
 
 
 def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stopping) -> Solution:
@@ -98,7 +104,8 @@ def minimise(objective: Objective, start: Floats | Point, rule: Rule, stop: Stop
         if moved is None and not rule.reject_curvature():
             break
         point = moved or objective.evaluate(point.parameters, rule.hessian_request())
-    # Tiny weights make standard errors huge, so the objective must be nearly right as well.
+    # Tiny row weights make the standard errors huge, so that any point is within `tolerance` of the
+    # optimum. Convergence therefore also needs a small relative error in the objective.
     close = step.distance <= min(stop.tolerance, DEFAULT_PRECISION * math.sqrt(abs(point.value)))
     return Solution(point.parameters, point.value, point.loss, close, step.distance, history, point)
 
@@ -125,7 +132,8 @@ def _finish(objective: Objective, point: Point, step: Step, history: list[float]
 def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> Point | None:
     if not 0 < step.gain < math.inf:
         return None
-    # A loss cannot fall below zero, so a step that promises far more than that is too long.
+    # The objective cannot fall below zero, so shorten a step whose predicted decrease is far larger
+    # than the objective itself.
     size = abs(point.value) + abs(point.loss)
     length, request = min(1.0, 4 * size / step.gain), rule.hessian_request()
     rounding = size * _rounding(objective)
@@ -134,7 +142,8 @@ def _line_search(objective: Objective, point: Point, step: Step, rule: Rule) -> 
         trial = objective.evaluate(parameters, None if attempt else request)
         promised, gained = length * step.gain, point.value - trial.value
         if promised < rounding and abs(gained) < 100 * rounding:
-            # Values no longer tell points apart, but slopes still do.
+            # The change in the objective is lost in rounding error, so estimate it from the
+            # gradients at the two ends of the step.
             curvature = float((trial.gradient - point.gradient) @ step.direction)
             gained = promised - length * curvature / 2
         if gained >= SUFFICIENT_DECREASE * promised and math.isfinite(gained):

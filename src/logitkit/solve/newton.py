@@ -17,21 +17,25 @@ from logitkit.solve.loop import MOST_HALVINGS, Step, Stopping
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.quadratic import Box, linear_gain
 
-# A Hessian of no more multiplications than this is recomputed at every step.
+# A Hessian that takes at most this many multiplications is recomputed at every step.
 CHEAP_HESSIAN = 3e7
-# Single precision is no guide to a matrix with a smaller eigenvalue than this.
+# A Hessian computed in single precision is not trusted if, scaled to a unit diagonal, it has an
+# eigenvalue below this.
 ROUGH_EIGENVALUE = 1e-6
-# How far an estimate from partial curvature is assumed to understate the distance, at worst.
+# When only part of the Hessian is computed, the Newton decrement is assumed to understate the
+# distance to the optimum by at most this factor.
 PARTIAL_SLACK = 1e3
 
 
-# A fall of the objective by this share makes old steps a poor guide to the curvature.
+# If the objective falls by this share, the curvature has changed too much for L-BFGS to learn it
+# from earlier steps.
 LARGE_FALL = 0.1
-# After a fall by this share the curvature has changed enough for a new Hessian to help.
+# Once the objective has fallen by this share, the curvature has changed enough for a new Hessian to
+# help.
 NOTICEABLE_FALL = 0.02
-# A step that gains this share of the objective changes the curvature by well under a hundredth.
+# A step that lowers the objective by less than this share changes the Hessian by well under 1%.
 NEGLIGIBLE_FALL = 1e-5
-# A good Hessian cuts the Newton decrement by more than this factor at every step.
+# Convergence counts as slow if a step leaves more than this share of the Newton decrement.
 SLOW_CONVERGENCE = 0.2
 # One call of the core takes at most this many steps: enough for nearly any problem, and few enough
 # to let Ctrl-C through.
@@ -42,22 +46,28 @@ GRAM_SPEED = 40
 SPARSE_GRAM_COST = 10
 # L-BFGS keeps this many pairs of steps and changes in the gradient.
 MEMORY = 30
-# It keeps only this many of long vectors, which would otherwise cost more than a pass.
+# With more than `LONG_VECTOR` parameters, L-BFGS keeps only this many pairs of steps and gradient
+# changes, since applying more would cost more than a pass over the data.
 SHORT_MEMORY = 8
-# A vector with more parameters than this is long.
+# With more parameters than this, L-BFGS keeps `SHORT_MEMORY` pairs in place of `MEMORY`.
 LONG_VECTOR = 20_000
-# Up to this many classes, their own blocks of the Hessian cost little more than a pooled one.
+# With up to this many classes, a separate diagonal block of the Hessian for each class costs little
+# more than one block that the classes share.
 FEW_CLASSES = 12
-# The classes' own blocks of the Hessian may always hold this many numbers in all.
+# Separate Hessian blocks for the classes may hold this many numbers in all, however small the data.
 BLOCK_NUMBERS = 16_000_000
-# They may hold more, if the data has this many numbers for each of theirs.
+# Separate Hessian blocks for the classes may exceed `BLOCK_NUMBERS` if the data is at least this
+# many times their size.
 DATA_PER_BLOCK_NUMBER = 4
-# A pooled Hessian's rate of convergence is judged after this many steps.
+# When the classes share one block of the Hessian, the rate of convergence is judged after this many
+# steps.
 TRIAL_STEPS = 6
-# The gain, as a share of the objective, at which a fit with partial curvature usually ends.
+# A fit that computes only part of the Hessian usually ends when a step lowers the objective by
+# about this share.
 FINAL_GAIN = 1e-10
-# The classes get their own blocks if the steps still to come would cost this many times as much as
-# computing those. That allows for factorising them, and for the steps that remain even so.
+# Each class gets its own block of the Hessian if the remaining steps with a shared block would cost
+# this many times as much as computing the separate blocks. The margin allows for factorising them,
+# and for the steps that are still needed afterwards.
 WORTH_OF_BLOCKS = 6
 
 Solver = Callable[[Floats], Floats]
@@ -69,7 +79,8 @@ def hessian_work(objective: Objective) -> float:
     pairs = max(1, equations * (equations - 1) // 2)
     is_sparse = 4 * source.entries < source.rows * objective.likelihood.width
     pairs *= SPARSE_GRAM_COST if is_sparse else 1
-    # The matrix has every column, however few are free, and each entry is at least written.
+    # The Hessian is formed for all parameters, even the fixed ones, so writing its entries can cost
+    # more than factorising the part for the free ones.
     finishing = max(len(objective.free) ** 3 / 3, GRAM_SPEED * objective.likelihood.size**2)
     return source.entries**2 / source.rows * pairs + finishing
 
@@ -84,7 +95,8 @@ def _passes_for(objective: Objective, request: HessianRequest) -> float:
         if request.pooled:
             work += source.entries * equations * GRAM_SPEED / 3
         elif has_class_blocks(objective, request.border):
-            # Each class's sum leaves out the rows that are far from its boundary.
+            # Each class's block skips the rows whose probability of that class is near 0 or 1, so
+            # it is assumed to take a quarter of the work.
             work = equations * (work / 4 + len(request.border) ** 3 / 3)
         else:
             work *= equations
@@ -120,7 +132,8 @@ class Newton:
         held: Floats | None = None,
     ) -> None:
         self._objective, self._factors, self._held = objective, factors, held
-        # The cheapest way to raise ``held @ parameters`` by 1.
+        # The direction that raises ``held @ parameters`` by 1 at the least cost in the quadratic
+        # approximation of the objective.
         self._across: Floats = np.empty(0)
         source, likelihood = objective.source, objective.likelihood
         is_cheap = border is None and hessian_work(objective) <= CHEAP_HESSIAN
@@ -139,8 +152,10 @@ class Newton:
         self._slack, self._due = 1.0, True
         self._built_at, self._age, self._decrement = math.inf, 0, math.inf
         self._builds = 0
-        self._first_gain = math.inf  # of the first step with the present curvature
-        self._rejected_at = -math.inf  # the curvature's age when a step last fell short
+        # The predicted decrease in the objective of the first step with the current Hessian.
+        self._first_gain = math.inf
+        # The Hessian's age, in steps, when a step last lowered the objective less than predicted.
+        self._rejected_at = -math.inf
         self._last: Point | None = None
         memory = SHORT_MEMORY if objective.likelihood.size > LONG_VECTOR else MEMORY
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=memory)
@@ -162,14 +177,16 @@ class Newton:
         improvable = bool(self._age or self._pairs or self._request.rough)
         is_fresh, is_repeated = self._age == 0, self._age - self._rejected_at in (0, 1)
         is_partial = self._request.border is not None
-        # Far from the optimum a step falls short because the curvature changes along it.
+        # Far from the optimum, a step can gain less than predicted even with an accurate Hessian,
+        # because the curvature changes along the step.
         is_far = self._last and self._decrement**2 > NOTICEABLE_FALL * abs(self._last.value)
         if (is_fresh or is_repeated) and not is_far if self._has_class_blocks else is_fresh:
             self._request = replace(self._request, rough=False)
         if is_fresh:
             self._pairs.clear()
             self._last = None
-        # L-BFGS overshoots now and then, which a new partial Hessian would not prevent.
+        # L-BFGS overshoots now and then, and recomputing only part of the Hessian would not prevent
+        # that. So such a Hessian is replaced only after two poor steps in a row.
         is_stale = self._age >= self._passes_per_hessian and (is_repeated or not is_partial)
         self._due, self._rejected_at = self._due or self._is_exact or is_stale, self._age
         return improvable
@@ -180,7 +197,8 @@ class Newton:
         direction = self.direction(gradient)
         gain = float(-gradient @ direction)
         if self._held is not None:
-            # The constraint makes this form only semidefinite, so rounding can take it below zero.
+            # With ``held @ parameters`` fixed, the gain is a quadratic form that is only positive
+            # semidefinite, so rounding can make it slightly negative.
             gain = abs(gain)
         return Step(direction, gain, self.convergence_distance(point, gradient, gain))
 
@@ -203,7 +221,8 @@ class Newton:
     def _build(self, point: Point) -> None:
         self._builds, self._rejected_at = self._builds + 1, -math.inf
         self._built_at, self._age, self._slack, self._due = point.value, 0, 1.0, False
-        self._solve = None  # frees the old factors first
+        # Release the old factorisation first, so that two are never in memory at once.
+        self._solve = None
         factor = self._factorise(point)
         is_rough = point.request and point.request.rough
         if is_rough and factor and factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
@@ -275,16 +294,20 @@ class Newton:
         cost, age = self._passes_per_hessian, self._age + 1
         self._first_gain = self._first_gain if self._age else gain
         if self._request.border is not None and self._builds > 2:
-            cost = max(cost, 2.0 * self._builds)  # a diagonal is not worth redoing very often
-        # Spend no more passes on Hessians than on steps. A partial Hessian is slow even when
-        # fresh, and L-BFGS needs some steps to make up for that, so it is kept much longer.
+            # A partial Hessian, such as its diagonal alone, gains little from being recomputed, so
+            # wait longer each time.
+            cost = max(cost, 2.0 * self._builds)
+        # Spend no more time on Hessians than on steps. When only part of the Hessian is computed,
+        # convergence is slow even just afterwards, and L-BFGS needs some steps to make up for that.
+        # So such a Hessian is kept much longer.
         has_changed = drift > NOTICEABLE_FALL and age >= (cost / 2 if slow else cost)
         self._due = has_changed or (
             slow and age > (cost if self._is_exact else 4 * cost + SHORT_MEMORY)
         )
         if self._request.pooled and not has_changed:
             self._review_pooling(gain, abs(point.value))
-        # A remote pass does without a Hessian only to confirm the answer, unless that is large.
+        # For streamed or distributed data, reading the rows costs more than a Hessian of moderate
+        # size. So every pass computes one, except a pass that should only confirm convergence.
         objective = self._objective
         if objective.source.is_remote and objective.likelihood.size <= DENSE_COEFFICIENTS:
             self._due = (
@@ -292,7 +315,9 @@ class Newton:
             )
         if self.factor and not self.factor.damped:
             return decrement * self._slack
-        # The curvature may hide a flat direction. A ridge bounds how flat any direction can be.
+        # A partial or damped Hessian may overstate the curvature in some direction, and so
+        # understate the distance. A ridge penalty sets a floor on the curvature, which gives an
+        # upper bound on the distance.
         bound = PARTIAL_SLACK * decrement if self.factor is None else math.inf
         ridge = self._objective.ridge
         if gain >= 0 and (held := ridge > 0).any():

@@ -69,10 +69,12 @@ class Point:
     parameters: Floats
     value: float
     loss: float  # minus the log-likelihood, without any penalty
-    gradient: Floats  # of the smooth part; zero for parameters that are not free
-    hessian: Any = None  # of the loss alone, in the form that `request` asked for
+    # The gradient of the objective's smooth part. It is zero for parameters that are not free.
+    gradient: Floats
+    # The Hessian of the loss without the penalty, in the form that `request` asked for.
+    hessian: Any = None
     request: HessianRequest | None = None
-    factor: Cholesky | None = None  # kept by `Objective.factor`
+    factor: Cholesky | None = None  # the Hessian's factorisation, cached by `Objective.factor`
     history: Sequence[float] = ()  # the objective at the points that led here
 
 
@@ -80,9 +82,10 @@ class Point:
 class Objective:
     source: Source
     likelihood: Likelihood
-    free: Integers  # the other parameters stay as they start
+    free: Integers  # the indices of the parameters to optimise; the others keep their first values
     penalty: Penalty | None = None
-    # Adding a constant to one column's coefficients in every class changes no probability.
+    # Whether adding a constant to one column's coefficients in every class leaves all the
+    # probabilities unchanged, as in a multinomial model with no reference class.
     symmetric: bool = False
     # If given, the gradient is needed only for these columns of the design.
     focus: Integers | None = None

@@ -5,12 +5,14 @@ import numpy as np
 from logitkit.arrays import Floats
 from logitkit.solve.objective import Objective, Point
 
-# A working set takes in this many columns beyond twice the non-zero ones.
+# The working set is limited to twice the number of non-zero columns, plus this many.
 FIRST_WORKING_SET = 50
-# Far from the optimum, sweeps stop once they add less than this share of a step's gain.
+# Far from the optimum, coordinate descent stops once a sweep adds less than this share to the
+# step's decrease in the objective.
 LOOSE_SHARE = 0.1
-# A fit has converged once the duality gap is below this share of the objective. The gap shrinks
-# with the coefficients' error, but the objective's excess with its square, so that is far smaller.
+# A fit has converged once the duality gap is below this share of the objective. The gap is
+# proportional to the coefficients' error and the objective's error to its square, so the objective
+# is far more accurate than this.
 CERTIFIED_GAP = 1e-4
 # The relative rounding error of a gradient, which the duality gap must allow for.
 GRADIENT_ROUNDING = 1e-14

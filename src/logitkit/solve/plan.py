@@ -30,24 +30,26 @@ from logitkit.solve.row_space import solve_in_row_space
 
 # The `Stopping.precision` at which the coefficients are as exact as rounding allows.
 FULL_PRECISION = 1e-11
-# An exact Newton step doubles the digits, so the last one can start from further away.
+# The `Stopping.precision` that gives full accuracy with exact Newton steps. It can be looser than
+# `FULL_PRECISION`, since one last step doubles the number of correct digits.
 NEWTON_PRECISION = 5e-10
 # A design of up to this many entries is fitted to full precision if it has a whole Hessian, since
 # that takes only a step or two more.
 PRECISE_WITH_HESSIAN = 20_000_000
-# The same limit for the other methods, which need twice as many steps for full precision.
+# Without the whole Hessian, full precision takes twice as many steps, so it is sought only for a
+# design of up to this many entries.
 PRECISE = 100_000
 
-# A pilot sample has this many rows for each parameter.
+# The pilot sample, whose fit gives starting values, has this many rows for each parameter.
 PILOT_ROWS_PER_PARAMETER = 80
-# It never has fewer rows than this.
+# The pilot sample, whose fit gives starting values, has at least this many rows.
 FEWEST_PILOT_ROWS = 4_000
-# The Hessian of a tall problem is taken from one row in this many.
+# With many more rows than parameters, the Hessian is estimated from one row in this many.
 HESSIAN_SAMPLING = 7
 # A column is taken to have far outliers if its size in the Hessian is this many times its spread.
 FAR_OUTLIER = 20
-# A sample's Hessian guides a stream's first step only if the stream has at most this many times the
-# sample's rows. Otherwise the step is so rough that it costs an extra pass.
+# For streamed data, a sample's Hessian is used for the first step only if the data has at most this
+# many times the sample's rows. Otherwise the step is so inaccurate that it costs an extra pass.
 MOST_INFLATION = 100
 # A pilot's estimate is discarded if its loss on all rows is more than this many times the loss that
 # the pilot started from, since the sample must have missed an outlier.
@@ -55,20 +57,25 @@ MAX_PILOT_LOSS_RATIO = 1.2
 
 # Up to this many parameters, the whole Hessian is always used.
 FEW_PARAMETERS = 400
-# A larger penalised fit uses it only if it takes fewer multiplications than this.
+# A penalised fit with more than `FEW_PARAMETERS` parameters uses the whole Hessian only if that
+# takes fewer multiplications than this.
 AFFORDABLE_HESSIAN = 2e9
 # A ridge fit with more parameters than this may be quicker with one unknown for each row.
 NARROW = 200
-# That needs X @ X.T, which stays in cache if it has at most this many entries.
+# Solving a ridge fit with one unknown for each row needs the matrix X @ X.T, which stays in the
+# processor's cache if it has at most this many entries.
 CACHED_KERNEL = 2_000_000
-# Dense columns up to this many have a square matrix of curvature. Embeddings often have 2,048.
+# For a dense design of up to this many columns, the Hessian between all pairs of columns is
+# computed. The limit is set to admit embeddings, which often have 2,048 columns.
 WIDEST_DENSE_BLOCK = 2_100
-# Up to this many parameters, a sparse lasso's Hessian is cheap beside its columns.
+# With up to this many parameters, forming the Hessian of a lasso on sparse data costs little
+# compared with coordinate descent on the columns.
 WIDEST_SPARSE_GRAM = 1_000
-# A lasso is approached through penalties that each fall by this factor.
+# A lasso fit is warm-started from a sequence of stronger penalties, each weaker than the one before
+# by this factor.
 CONTINUATION = 3.0
-# Each of those penalties gives way to the next once a step gains less than this share of the
-# objective.
+# While warm-starting a lasso, the solver moves on to the next weaker penalty once a step lowers the
+# objective by less than this share.
 STAGE_GAIN = 0.05
 
 
@@ -78,7 +85,8 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
     size, dense = likelihood.size, 1 + len(layout.centre)
     if not likelihood.is_canonical or size <= FEW_PARAMETERS:
         return None
-    if not (objective.free % layout.width).any():  # intercepts alone, as at the start of a path
+    # Only the intercepts are free, as at the start of a regularisation path.
+    if not (objective.free % layout.width).any():
         return np.zeros(1, np.intp)
     is_mostly_factorising = likelihood.equations > 1 and objective.source.rows < size
     most = CHEAP_HESSIAN if is_mostly_factorising else AFFORDABLE_HESSIAN
@@ -87,7 +95,8 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
         return None
     if dense == layout.width <= min(WIDEST_DENSE_BLOCK, 2 * objective.source.rows):
         return None if likelihood.equations == 1 else np.arange(dense)
-    # The border's rows of the Hessian may take a fortieth of the data's memory, or 6 MB.
+    # The rows of the Hessian that are computed in full may hold a fortieth as many numbers as the
+    # data, or about 6 MB if that is more.
     room = min(300, max(700_000, objective.source.entries // 40) // size)
     border = list(range(dense if dense <= room else 1))
     for factor in sorted(layout.factors, key=len)[:-1]:
@@ -244,13 +253,18 @@ def _solve_smooth(
     rule = Newton(objective, border, layout.factors)
     if border is None and isinstance(start, np.ndarray):
         start = newton_in_core(objective, start, stop) or start
-    elif border is not None and isinstance(start, Point):  # its whole Hessian is of no use
+    elif border is not None and isinstance(start, Point):
+        # The starting point holds a whole Hessian, but this rule needs a partial one, so the point
+        # must be evaluated again.
         start = start.parameters
     is_arithmetic = has_class_blocks(objective, border) and not objective.source.is_remote
     if is_arithmetic and not isinstance(start, Point):
-        with suppress(NotFinite):  # a far outlier may overflow in single precision alone
+        # A far outlier may overflow in single precision. The fit then starts again below, in double
+        # precision.
+        with suppress(NotFinite):
             return _minimise_roughly_first(objective, start, smooth_rule(objective, layout), stop)
-    # Firth's penalty depends on the rows, so a sample would have another optimum.
+    # Only a plain `Objective` gets starting values from a sample. Firth's penalty depends on the
+    # rows, so a sample of them would have a different optimum.
     can_sample = type(objective) is Objective and border is None
     if can_sample and pilot is None and isinstance(start, np.ndarray):
         sample = pilot_sample(objective.source, len(objective.free))
@@ -350,7 +364,9 @@ def _borrow_curvature(
     step = factor.solve(better.gradient[free])
     if factor.smallest_eigenvalue < ROUGH_EIGENVALUE:
         return parameters
-    # No row counts for more than twice the sampling rate, so no curvature is overstated by more.
+    # No sampled row is weighted by more than twice `HESSIAN_SAMPLING`, which limits how far the
+    # sample can overstate the curvature. The estimated distance to the optimum is enlarged to
+    # match.
     rule.inherit(
         factor, math.nan, math.sqrt(HESSIAN_SAMPLING * max(2, objective.likelihood.equations))
     )

@@ -23,10 +23,10 @@ from logitkit.threads import linalg
 
 # A column may be aliased if earlier ones explain all but this share of its sum of squares.
 SUSPECT = 1e-5
-# Values read from 15-digit text, or made by a few operations, are off by this much.
+# Values read from 15-digit text, or made by a few operations, have about this relative error.
 NOISE = 1e-13
-# A new row keeps to a dependency if it is off by less than this share of the columns' size,
-# which allows for values in single precision.
+# A new row satisfies a linear dependency among the training columns if it misses by less than this
+# share of the columns' size, which allows for values in single precision.
 NULL_TOLERANCE = 1e-5
 # The Cholesky factor is built this many columns at a time, so that BLAS does most of the work.
 PANEL = 128
@@ -50,8 +50,11 @@ def clearly_independent(factor: Cholesky, gram: Floats, layout: Layout) -> bool:
 
 @dataclass(frozen=True)
 class Dependencies:
-    suspects: Integers  # places in the list of columns that was examined
-    combinations: Floats  # one row per suspect: ``X @ row`` is its residual
+    # The positions, among the columns examined, of those that may depend on earlier ones.
+    suspects: Integers
+    # A row of coefficients for each suspect column. ``X @ row`` is that column's residual after
+    # regression on the earlier ones.
+    combinations: Floats
     is_exact: Mask
 
 
@@ -75,7 +78,9 @@ def examine(source: Source, columns: Integers, offsets: Floats, relative: Floats
         rows, basis, lower = combinations[used], columns[kept], lower[np.ix_(kept, kept)]
         earlier = np.flatnonzero(kept)[:, None] < suspects[used]
         products = gram[np.ix_(kept, suspects[used])]
-        for _ in range(2):  # the second round refines the first against the rows themselves
+        # The second round is iterative refinement: it uses residuals computed from the data to
+        # recover the digits that the Gram matrix loses.
+        for _ in range(2):
             if len(basis):
                 half = linalg().solve_triangular(lower, products, lower=True) * earlier
                 rows[:, basis] -= linalg().solve_triangular(lower, half, lower=True, trans="T").T
@@ -94,9 +99,10 @@ def examine(source: Source, columns: Integers, offsets: Floats, relative: Floats
 class Basis:
     source: Source
     layout: Layout
-    columns: Integers  # of the design, one for each column that is kept
+    columns: Integers  # the design column that stands for each column that is kept
     aliased: dict[int, list[int]]  # each dropped column, and those that it is a combination of
-    # A mixture of those combinations, over the uncentred columns; see `Predictor.null_direction`.
+    # A random combination of the linear dependencies among the columns, before centring. See
+    # `Predictor.null_direction`.
     null_direction: Floats | None = None
 
 
@@ -109,7 +115,8 @@ def well_conditioned(source: Source, layout: Layout, columns: Integers, sample: 
     if sample is not source and not len(examine(sample, columns, offsets, relative).suspects):
         return Basis(source, layout, columns, aliased)
     originals, null_direction = columns, np.zeros(layout.width)
-    # Random weights keep one combination from cancelling another in the mixture.
+    # The dependencies are summed into `null_direction` with random weights, so that one cannot
+    # cancel another.
     mixture = np.random.default_rng(0).uniform(1, 2, len(columns))
     for _ in range(8):
         found = examine(source, columns, offsets, relative)

@@ -12,8 +12,9 @@ from logitkit.solve.loop import Solution, Stopping, minimise
 from logitkit.solve.objective import Objective, Point
 from logitkit.solve.plan import approach, lasso_rule, refined, smooth_rule, solve, suits_row_space
 
-# A parabola is extended only if its first step is at least this share of its second, since it
-# would otherwise magnify the errors of its points.
+# The path is extrapolated by a parabola through its last three points only if the earlier step in
+# log(alpha) is at least this share of the later. Otherwise the parabola would magnify the errors of
+# those points.
 EVEN_STEPS = 0.5
 
 
@@ -51,7 +52,9 @@ def follow_path(
                 if is_far
                 else objective.evaluate(guess, lasso.hessian_request())
             )
-            if not is_far and not first_point.value <= 2 * points[-1].value:  # a wild guess
+            # If the extrapolated point is much worse than the last solution, start from that
+            # solution instead.
+            if not is_far and not first_point.value <= 2 * points[-1].value:
                 first_point = objective.evaluate(start, lasso.hessian_request())
             solution = minimise(objective, first_point, lasso, stop)
         elif suits_row_space(objective):
@@ -75,7 +78,7 @@ def _extrapolated(points: list[Point], alphas: Sequence[float], reach: float) ->
     The points are at the last two or three of `alphas`.
     """
     logs = np.log(alphas[-len(points) :])
-    # Measured in last steps, the latest point is at 0 and the one before it at -1.
+    # Rescale log(alpha) so that the latest point is at 0 and the one before it is at -1.
     places = ((logs - logs[-1]) / (logs[-1] - logs[-2])).tolist()
     if places[0] > -1 - EVEN_STEPS:
         points, places = points[-2:], places[-2:]

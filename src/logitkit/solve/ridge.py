@@ -24,20 +24,22 @@ from logitkit.threads import in_order
 
 # Dual ascent hands over to Newton's method if it would need more sweeps than this.
 MOST_SWEEPS = 100
-# A column's ridge is stiffened by a share of its curvature, which slows its own convergence. Longer
-# rows converge more slowly anyway, so the share is this times the root of their mean reach.
+# To speed up dual ascent, a share of each column's curvature is added to its ridge penalty, which
+# slows that column's own convergence. Rows with larger norms converge more slowly anyway, so the
+# share is this times the root of the rows' mean weighted squared norm.
 STIFFNESS = 0.012
-# The share is never less than this.
+# The smallest share of a column's curvature that dual ascent adds to its ridge penalty.
 LEAST_STIFFNESS = 0.03
-# The share is never more than this.
+# The largest share of a column's curvature that dual ascent adds to its ridge penalty.
 MOST_STIFFNESS = 0.25
-# A ridge that would grow by less than this share is left as it is.
+# Dual ascent leaves a column's ridge penalty as it is if it would grow by less than this share.
 NEGLIGIBLE_STIFFNESS = 0.05
-# Before the fit, ``1 / (p * (1 - p))`` is taken to be this in every row.
+# Before the fit, the inverse of each row's binomial variance, ``1 / (p * (1 - p))`` for a
+# probability ``p``, is assumed to be this.
 TYPICAL_PRECISION = 8.0
 # The columns' curvatures are estimated from one row in this many.
 SAMPLING = 16
-# That sample has no fewer rows than this.
+# The sample from which the columns' curvatures are estimated has at least this many rows.
 FEWEST_SAMPLED = 256
 # The values are scaled in blocks of about this many, which threads share out.
 SCALED_ENTRIES = 500_000
@@ -81,7 +83,8 @@ def solve_dual(
     multipliers = _Multipliers(dual.coef, stiffened, inverse)
 
     rng = np.random.default_rng(0)
-    # The objective is not known between passes, so the history has only that of each check.
+    # The sweeps do not compute the primal objective, so the history records it only when
+    # convergence is checked.
     history: list[float] = []
     value, gaps = float(weights.sum()), [math.inf]
     while True:
@@ -89,7 +92,8 @@ def solve_dual(
         count = len(gaps) - 1
         if stop.report:
             stop.report(f"sweep {count}, {math.sqrt(gaps[-1]):.2g} standard errors to go")
-        # A sweep measures the gap as it goes, so the gap after it is smaller by its own rate.
+        # A sweep sums the duality gap while it is still reducing it, so the gap after the sweep is
+        # estimated by multiplying that sum by the latest rate of convergence.
         rate = min(gaps[-1] / max(gaps[-2], 1e-300), 1.0) if count > 3 else 1.0
         unbalanced = multipliers.excess()
         expected = gaps[-1] * rate + 2 * unbalanced
@@ -120,7 +124,9 @@ def _stiffened(design: Stacked, weights: Floats, inverse: Floats, has_intercept:
     sample, sampled = design.take(rows), weights[rows]
     assert isinstance(sample, Stacked)
     stiffened, share = inverse, 0.0
-    for _ in range(2):  # stiffer ridges shorten the rows, which raises the curvatures
+    # Larger ridge penalties reduce the scaled rows' norms, which raises the estimated curvatures,
+    # so the estimate is made a second time.
+    for _ in range(2):
         reach = sampled * _scaled(sample, np.sqrt(stiffened))[1]
         share = share or np.clip(STIFFNESS * np.sqrt(reach.mean()), LEAST_STIFFNESS, MOST_STIFFNESS)
         added = sample.squares(sampled / (TYPICAL_PRECISION + reach))
@@ -156,7 +162,8 @@ class _Multipliers:
     def __init__(self, coef: Floats, stiffened: Floats, inverse: Floats) -> None:
         self._coef, self._columns = coef, np.flatnonzero(stiffened != inverse)
         own = np.divide(stiffened, inverse, out=np.zeros(len(inverse)), where=inverse > 0)
-        self._own = own[self._columns, None]  # the true ridge's share of the stiffened one
+        # Each column's true ridge penalty, as a share of the enlarged one that dual ascent uses.
+        self._own = own[self._columns, None]
         self._centres = [coef[self._columns]]
 
     def _imbalance(self) -> Floats:

@@ -31,11 +31,14 @@ from logitkit.threads import linalg
 # Conjugate gradients stop when the last iteration's gain, times the number of iterations, is below
 # this share of their whole gain.
 TRUNCATION = 0.2
-# If Newton's method needs more steps than this, K is too ill-conditioned for this solver.
+# If Newton's method needs more steps than this, the kernel matrix X @ X.T is too ill-conditioned
+# for this solver.
 MOST_STEPS = 18
-# So it is if one step needs more iterations of conjugate gradients than this.
+# If one Newton step needs more iterations of conjugate gradients than this, the kernel matrix X @
+# X.T is too ill-conditioned for this solver.
 MOST_ITERATIONS = 150
-# Added to the diagonal of K, relative to its trace, so that repeated rows can be factorised.
+# This share of its trace is added to the diagonal of the kernel matrix X @ X.T, so that it can be
+# factorised even if rows are repeated.
 JITTER = 1e-13
 
 Solver = Callable[[Objective, Layout, Floats, Stopping], Solution]
@@ -87,7 +90,8 @@ class _TruncatedNewton:
         given = objective.kernel, objective.has_intercept, weights, shares, -slopes
         direction, is_solved = row_space_step(*given, TRUNCATION, MOST_ITERATIONS)
         self._is_slow, direction = not is_solved, direction.ravel()
-        # The penalty bends every direction, so the gradient bounds the distance to the optimum.
+        # The ridge penalty makes the objective strongly convex, so the size of the gradient bounds
+        # the distance to the optimum.
         bound = math.sqrt(abs(float(slopes.ravel() @ point.gradient)))
         return Step(direction, -float(point.gradient @ direction), bound)
 
@@ -104,7 +108,9 @@ def solve_in_row_space(
     rows, likelihood = block.design.rows, objective.likelihood
     has_intercept, roots = bool(objective.is_free[0]), np.sqrt(inverse)
     scaled = as_dense(block.design.explicit())
-    if not isinstance(block.design, Stacked):  # only that makes a copy
+    # `scaled` is changed in place below. Only a `Stacked` design returns a fresh matrix, so any
+    # other must be copied.
+    if not isinstance(block.design, Stacked):
         scaled = scaled.copy()
     scaled -= (means := scaled.mean(axis=0) * has_intercept)
     basis = np.empty((rows, 0))
@@ -137,7 +143,9 @@ def solve_in_row_space(
     intercepts = likelihood.coefficients(start)[:, 0]
     if len(exempt):
         return factorised()
-    constant = has_intercept * max(size / rows, 1.0) / rows  # an eigenvalue like the others
+    # The intercept adds a constant to every entry of the kernel matrix. It is sized so that its
+    # eigenvalue is near the mean of the others, which keeps the matrix well conditioned.
+    constant = has_intercept * max(size / rows, 1.0) / rows
     kernel = np.zeros((rows, -(-rows // PADDING) * PADDING))
     np.add(gram, constant, out=kernel[:, :rows])
     reduced = _InRowSpace(

@@ -19,7 +19,8 @@ from logitkit.solve.cone import Cone, compact, find_cone, unit_rows
 from logitkit.solve.objective import Objective
 from logitkit.solve.rank import sum_of_squares
 
-# The search gives up, with no verdict, after this many passes over the data.
+# The search for a separating direction gives up, with no verdict, after this many passes over the
+# data.
 MOST_ROUNDS = 40
 
 
@@ -137,9 +138,9 @@ FINITE, RISES, FALLS, EITHER, UNDETERMINED = "finite", "+inf", "-inf", "either",
 # Linear programmes may use this much work in all: a few seconds. Work is counted, not timed,
 # so that the same data always gets the same answer.
 BUDGET = 4e8
-# The work that is counted for setting up one linear programme.
+# Setting up one linear programme counts as this much work against `BUDGET`.
 PROGRAMME_OVERHEAD = 3e5
-# The work that is counted for one read of streamed or distributed rows.
+# One pass over streamed or distributed rows counts as this much work against `BUDGET`.
 REMOTE_PASS = BUDGET / 4
 
 
@@ -163,7 +164,8 @@ def statuses(comparisons: Comparisons, cone: Cone, slopes: Floats) -> Array:
     walls = cone.walls[np.argsort(cone.walls @ cone.inside)[: 4 * width + 50]]
     budget = BUDGET
     while len(waiting := np.flatnonzero(verdicts == UNDETERMINED)):
-        # Factorising sparse rows of many entries fills them in.
+        # Factorising a sparse matrix creates new non-zero entries (fill-in), so the work is
+        # estimated from the number of entries after that.
         filled = min(walls.size**2 / walls.shape[0], width**2)
         budget -= max(walls.size, filled) * width + PROGRAMME_OVERHEAD
         if budget < 0:
@@ -210,10 +212,12 @@ Reporter = Callable[[Floats], Floats]
 class Limit:
     """The fit is its finite part plus an infinite multiple of `direction`."""
 
-    direction: Floats  # as reported; scaled so that log-odds within `TIE` of zero are a tie
-    status: Array  # of each reported number
-    rows: int  # predicted perfectly
-    is_exhaustive: bool = True  # whether these are known to be all such rows
+    # The separating direction, in terms of the reported coefficients. It is scaled so that a row
+    # whose log-odds along it are within `TIE` of zero lies on the boundary.
+    direction: Floats
+    status: Array  # for each reported coefficient or cutpoint, whether it is finite or diverges
+    rows: int  # the number of rows that are predicted perfectly
+    is_exhaustive: bool = True  # whether no other row can be predicted perfectly
 
 
 @dataclass(frozen=True)
@@ -222,14 +226,15 @@ class Separated:
 
     kind: str
     rows: int
-    status: list[str]  # of each reported number
+    status: list[str]  # for each reported coefficient or cutpoint, whether it is finite or diverges
 
 
 def find_limit(comparisons: Comparisons, cone: Cone, reporter: Reporter) -> tuple[Objective, Limit]:
     """Return the objective of the comparisons that still overlap, and where the rest tend."""
     objective = comparisons.objective
     slopes = reporter(comparisons.parameters(as_dense(cone.basis).T))
-    # A reported number stays finite if the cone moves it far less than a random direction does.
+    # A reported coefficient counts as finite if the separating directions change it by a negligible
+    # amount, compared with a random direction.
     typical = np.random.default_rng(0).standard_normal((8, len(objective.free)))
     sizes = np.abs(reporter(comparisons.parameters(typical))).mean(axis=0)
     status = statuses(comparisons, cone, np.where(np.abs(slopes) > TIE * sizes, slopes, 0.0).T)
