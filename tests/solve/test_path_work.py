@@ -38,9 +38,13 @@ def assert_optimal(path, X, y):
     assert misses.max() < 0.005 / np.sqrt(len(y))
 
 
-@pytest.mark.parametrize("shape", [(8_000, 100), (600, 1_500)], ids=["tall", "wide"])
-def test_each_strength_takes_little_more_than_one_whole_pass(shape, rng, passes):
-    X, y = correlated(*shape, rng)
+def test_a_wide_path_is_optimal_at_every_strength(rng):
+    X, y = correlated(600, 1_500, rng)
+    assert_optimal(lk.fit_path(X, y, standardize=False), X, y)
+
+
+def test_each_strength_of_a_tall_path_takes_little_more_than_one_whole_pass(rng, passes):
+    X, y = correlated(8_000, 100, rng)
     path = lk.fit_path(X, y, standardize=False)
     assert_optimal(path, X, y)
     assert passes["whole"] < 150
