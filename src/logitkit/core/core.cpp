@@ -356,9 +356,10 @@ EXPORT Size lk_descend_gram(const QuadraticModel& model, Size sweeps, Size is_si
 }
 
 EXPORT Size lk_pack_columns(const WorkingColumns& w, const Design& d, const Size* columns,
-                            const double* pulls, double* diagonal, double* work) {
+                            const double* pulls, double* diagonal, Size begin, Size end,
+                            double* work) {
   auto pack = w.classes == 1 ? pack_columns<true> : pack_columns<false>;
-  return pack(w, d, columns, pulls, diagonal, work) ? DONE : BAD_SPARSE_INDEX;
+  return pack(w, d, columns, pulls, diagonal, begin, end, work) ? DONE : BAD_SPARSE_INDEX;
 }
 
 EXPORT Size lk_descend_columns(const QuadraticModel& model, Size sweeps, const WorkingColumns& w) {
@@ -397,8 +398,8 @@ EXPORT void lk_find_bins(Size rows, const double* x, Size size, const double* ed
 }
 
 // Returns a negative number if a sparse index is out of range.
-EXPORT double lk_sweep_dual(const Design& d, const DualRows& rows, const Size* order) {
-  return (rows.classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, rows, order);
+EXPORT double lk_sweep_dual(const Design& d, const DualRows& rows, Size count, const Size* order) {
+  return (rows.classes == 1 ? sweep_dual<true> : sweep_dual<false>)(d, rows, count, order);
 }
 
 EXPORT Size lk_row_space_step(Size rows, Size pitch, Size classes, double* kernel,

@@ -68,13 +68,14 @@ struct DualRows {
   const double* reach;  // each row's weight times its squared length
   const double *weights, *offset;
   double *logits, *probabilities, *coef, *work;
+  double* gaps;  // about twice each row's part of the duality gap, just before its last update
 };
 
-// One sweep over a constant and sparse columns, all with a ridge of 1. Each change of a row's
-// probabilities, times its weight and its values, is taken from `coef`. Returns about twice the
-// duality gap at the start, or -1 if an index is out of range.
+// One sweep over the `count` rows in `order`. The columns are a constant and sparse ones, all with
+// a ridge of 1. Each change of a row's probabilities, times its weight and its values, is taken
+// from `coef`. Returns the sum of those rows' `gaps`, or -1 if an index is out of range.
 template <bool Binary>
-double sweep_dual(const Design& d, const DualRows& rows, const Size* order) {
+double sweep_dual(const Design& d, const DualRows& rows, Size count, const Size* order) {
   const Size n = Binary ? 1 : rows.classes;
   double *const predictors = rows.work, *const before = predictors + n, *const change = before + n;
   double *const intercepts = rows.coef, *const coef = rows.coef + n, gap = 0;
@@ -96,7 +97,7 @@ double sweep_dual(const Design& d, const DualRows& rows, const Size* order) {
       double apart = predictors[k] - t[k];
       before[k] = p[k], mean += p[k] * apart, square += p[k] * apart * apart;
     }
-    gap += rows.weights[i] * (square - mean * mean);
+    gap += rows.gaps[i] = rows.weights[i] * (square - mean * mean);
     Binary ? solve_dual_row(rows.reach[i], predictors[0], *t, *p)
            : solve_dual_row(n, rows.reach[i], predictors, before, t, p, change);
 
@@ -110,8 +111,8 @@ double sweep_dual(const Design& d, const DualRows& rows, const Size* order) {
     });
   };
 
-  for (Size place = 0; place < d.rows; place++) {
-    if (place + 2 < d.rows) {
+  for (Size place = 0; place < count; place++) {
+    if (place + 2 < count) {
       const Size later = order[place + 2];
       __builtin_prefetch(d.starts.data + later * d.starts.stride);
       __builtin_prefetch(rows.reach + later), __builtin_prefetch(rows.weights + later);

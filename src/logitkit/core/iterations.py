@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from logitkit.arrays import Floats, Integers
 from logitkit.core.kernels import Descriptor, checked
 from logitkit.core.library import library
 from logitkit.core.pointers import FLOAT64, INT64, address, read, write
+from logitkit.threads import in_order
 
 # Rows are padded to a multiple of this many doubles, which fill the widest SIMD vector.
 PADDING = 8
+# A lasso's working columns are packed in runs of about this many entries, which threads share out.
+PACKED_ENTRIES = 150_000
 
 
 class QuadraticModel:
@@ -108,8 +112,13 @@ class WorkingColumns:
             "11q", size, self.rows, classes, *map(address, self._held)
         )
         given = self, transposed.fields, read(columns, (size,), INT64), pulls
-        work = np.empty(2 * counts.max(initial=0))
-        checked(library().lk_pack_columns(*given, write(self.diagonal), write(work)))
+
+        def pack(span: tuple[int, int]) -> None:
+            work = write(np.empty(2 * counts.max(initial=0)))
+            checked(library().lk_pack_columns(*given, write(self.diagonal), *span, work))
+
+        edges = np.searchsorted(starts, np.arange(0, starts[-1], PACKED_ENTRIES)[1:])
+        list(in_order(pack, list(pairwise([0, *edges.tolist(), size]))))
 
 
 class ColumnModel(QuadraticModel):
@@ -166,6 +175,7 @@ class DualAscent:
             raise ValueError("Expected ones, sparse columns and a response for each row.")
         self.probabilities = np.array(response, np.float64, order="C")
         self.coef, self._design = np.zeros((design.width, equations)), design
+        self.gaps = np.zeros(rows)
         logits = 6 * self.probabilities - 3  # a first guess: -3 or 3, as the response is 0 or 1
         self._held = [
             read(reach, (rows,)),
@@ -175,13 +185,17 @@ class DualAscent:
             write(self.probabilities),
             write(self.coef),
             write(np.empty(3 * equations)),
+            write(self.gaps),
         ]
-        self._fields = struct.pack("qd7q", equations, constant, *map(address, self._held))
+        self._fields = struct.pack("qd8q", equations, constant, *map(address, self._held))
 
     def sweep(self, order: Integers) -> float:
-        """Update the rows in `order`, and return about twice the duality gap at the start."""
-        order = read(order, (self._design.rows,), INT64)
-        return checked(library().lk_sweep_dual(self._design.fields, self._fields, order))
+        """Update the rows in `order`, and return about twice their part of the duality gap.
+
+        Each row's part, as it was just before its update, is kept in `gaps`.
+        """
+        rows = len(order), read(order, (len(order),), INT64)
+        return checked(library().lk_sweep_dual(self._design.fields, self._fields, *rows))
 
 
 def row_space_step(

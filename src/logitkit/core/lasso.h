@@ -74,12 +74,13 @@ struct WorkingColumns {
   double* border;  // for each coordinate, its second derivatives with the classes' intercepts
 };
 
-// Fills `w` from those rows of `d` that `columns` lists, and gives the Hessian's diagonal. For
-// several classes, `pulls` has for each row the probabilities times the root of the row's weight.
+// Fills the coordinates of `w` from `begin` up to `end`, from those rows of `d` that `columns`
+// lists, and gives the Hessian's diagonal. For several classes, `pulls` has for each row the
+// probabilities times the root of the row's weight.
 template <bool Binary>
 bool pack_columns(const WorkingColumns& w, const Design& d, const Size* columns,
-                  const double* pulls, double* diagonal, double* work) {
-  for (Size j = 0; j < w.size; j++) {
+                  const double* pulls, double* diagonal, Size begin, Size end, double* work) {
+  for (Size j = begin; j < end; j++) {
     const Size first = w.starts[j], count = w.starts[j + 1] - first, line = w.lines[j] * w.rows;
     uint32_t* const indices = w.indices + first;
     double *const scaled = work, *const roots = work + count,

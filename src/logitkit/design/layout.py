@@ -27,6 +27,8 @@ FEW_DUMMIES = 64
 CENTRING_ROWS = 256
 # A sparse column is stored densely, and so centred, if it lies this many spreads from zero.
 FAR_FROM_ZERO = 10
+# Whether a sparse column lies far from zero is judged from this many rows.
+FAR_FROM_ZERO_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -150,11 +152,11 @@ class Columns:
         """The columns of a sparse matrix, such as times, whose size would swamp their variation."""
         if self.sparse is None or self.dense is not None or self.factors:
             return np.empty(0, np.intp)
-        sample = self.sparse.take(scattered(self.rows, min(self.rows, CENTRING_ROWS))).csr()
-        columns, counts = np.unique(sample.indices, return_counts=True)
-        if not len(columns := columns[2 * counts > sample.shape[0]]):
+        count = min(self.rows, FAR_FROM_ZERO_ROWS)
+        sample = self.sparse.take(scattered(self.rows, count))
+        if not len(columns := sample.columns_with_more_than(count // 2)):
             return np.empty(0, np.intp)
-        values = np.sort(sample[:, columns].toarray(), axis=0)
+        values = np.sort(sample.columns_as_dense(columns), axis=0)
         low, centre, high = values[np.arange(1, 4) * len(values) // 4]
         # Values that are not finite are reported as an error later, so NumPy need not warn here.
         with np.errstate(invalid="ignore", over="ignore"):

@@ -136,6 +136,15 @@ class Sparse(NamedTuple):
         data = None if self.data is None else self.data[kept]
         return Sparse(starts, self.indices[kept], data, self.width)
 
+    def columns_with_more_than(self, entries: int) -> Integers:
+        """Return the columns that store more than this many `entries`."""
+        indices = np.sort(self.indices[self.starts[0] : self.starts[-1]])
+        later = indices[entries:]
+        return np.unique(later[later == indices[: len(later)]]).astype(np.intp)
+
+    def columns_as_dense(self, columns: Integers) -> Floats:
+        return np.asarray(self._shared_csr()[:, columns].toarray())
+
     def split(self, columns: Integers) -> tuple[Array, "Sparse | None"]:
         """Return `columns` as a dense matrix and the rest as sparse, in the same precision."""
         matrix = self._shared_csr()

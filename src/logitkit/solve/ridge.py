@@ -24,14 +24,20 @@ from logitkit.threads import in_order
 
 # Dual ascent hands over to Newton's method if it would need more sweeps than this.
 MOST_SWEEPS = 100
+# In this many first sweeps every row is far from its optimum, so none gets extra updates.
+PLAIN_SWEEPS = 2
+# After a sweep, a row is updated again if its part of the duality gap is this many times the mean.
+REVISITED_GAP = 2.0
+# A row gets at most this many extra updates between two sweeps.
+REVISITS = 3
 # To speed up dual ascent, a share of each column's curvature is added to its ridge penalty, which
 # slows that column's own convergence. Rows with larger norms converge more slowly anyway, so the
 # share is this times the root of the rows' mean weighted squared norm.
-STIFFNESS = 0.012
+STIFFNESS = 0.003
 # The smallest share of a column's curvature that dual ascent adds to its ridge penalty.
-LEAST_STIFFNESS = 0.03
+LEAST_STIFFNESS = 0.015
 # The largest share of a column's curvature that dual ascent adds to its ridge penalty.
-MOST_STIFFNESS = 0.25
+MOST_STIFFNESS = 0.05
 # Dual ascent leaves a column's ridge penalty as it is if it would grow by less than this share.
 NEGLIGIBLE_STIFFNESS = 0.05
 # Before the fit, the inverse of each row's binomial variance, ``1 / (p * (1 - p))`` for a
@@ -112,6 +118,19 @@ def solve_dual(
                 point = replace(point, hessian=None, request=None)
                 return Solution(parameters, value, point.loss, converged, distance, history, point)
         multipliers.recentre()
+        if count > PLAIN_SWEEPS:
+            _revisit(dual, rng)
+
+
+def _revisit(dual: DualAscent, rng: np.random.Generator) -> None:
+    """Update again the rows that hold most of the duality gap, and then the worst of those.
+
+    A few rows, such as nearly equal ones, converge far more slowly than the others.
+    """
+    rows = np.flatnonzero(dual.gaps > REVISITED_GAP * dual.gaps.mean())
+    for _ in range(REVISITS):
+        total = dual.sweep(rng.permutation(rows))
+        rows = rows[dual.gaps[rows] * len(rows) > total]
 
 
 def _stiffened(design: Stacked, weights: Floats, inverse: Floats, has_intercept: bool) -> Floats:
