@@ -145,7 +145,10 @@ class ColumnLasso:
         enough = replace(self._stop, precision=DEFAULT_PRECISION).target(point.value)
         if distance <= enough and not (is_solved or self.is_slow):
             distance = min(distance, target)  # more digits would take too long
-        return Step(direction, gain, distance if gap <= 1 else max(distance, 2 * target))
+        if gap > 1:
+            # The distance falls with the gap, or the solver would take slow progress for a stall.
+            distance = max(distance, target * (1 + math.sqrt(gap)))
+        return Step(direction, gain, distance)
 
     def _working_set(self, point: Point) -> Integers:
         """The parameters that may move, but for the intercepts.
