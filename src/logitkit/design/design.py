@@ -74,7 +74,7 @@ class Design(ABC):
 
     @abstractmethod
     def explicit(self) -> Matrix:
-        """Return ``X`` itself, as CSR if it has sparse columns. Meant for a few rows at a time."""
+        """Return ``X`` itself, as CSR if most columns are sparse. Meant for a few rows at once."""
 
     def focused(self, columns: Integers) -> "Design":
         """Return a design whose `transpose_times` need be right only for these columns."""

@@ -27,6 +27,8 @@ FEWEST_COMPRESSED = 64
 MOSTLY_ZERO = 0.1
 # A dense design is copied to sparse storage this many rows at a time.
 COMPRESSED_ROWS = 2_048
+# With at most this many sparse columns for each dense one, a copy of the rows is quicker if dense.
+SPARSE_PER_DENSE = 3
 
 
 def _suits_blas(rows: int, columns: int) -> bool:
@@ -167,7 +169,11 @@ class Stacked(CoreDesign):
             values = self.dense.values
             values = values if isinstance(values, np.ndarray) else np.array(values).T
             np.subtract(values, self.dense.centre, out=matrix[:, 1:])
-        return beside([matrix, self.sparse.csr()]) if self.sparse else matrix
+        if self.sparse is None:
+            return matrix
+        if self.sparse.width > SPARSE_PER_DENSE * self.first_sparse:
+            return beside([matrix, self.sparse.csr()])
+        return beside([matrix, self.sparse.csr().toarray(order="F")])
 
 
 def _sorted(columns: Integers | None) -> tuple[Integers | None, Integers | None]:
