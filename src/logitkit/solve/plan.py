@@ -88,8 +88,12 @@ def border_columns(objective: Objective, layout: Layout) -> Integers | None:
     # Only the intercepts are free, as at the start of a regularisation path.
     if not (objective.free % layout.width).any():
         return np.zeros(1, np.intp)
-    is_mostly_factorising = likelihood.equations > 1 and objective.source.rows < size
-    most = CHEAP_HESSIAN if is_mostly_factorising else AFFORDABLE_HESSIAN
+    # With several classes, each class's own block is nearly as good as the whole Hessian if every
+    # column is dense. With few rows, factorising the whole would be most of the work.
+    prefers_blocks = likelihood.equations > 1 and (
+        dense == layout.width or objective.source.rows < size
+    )
+    most = CHEAP_HESSIAN if prefers_blocks else AFFORDABLE_HESSIAN
     is_affordable = objective.penalty is None or hessian_work(objective) < most
     if size <= DENSE_COEFFICIENTS and is_affordable:
         return None
