@@ -53,6 +53,8 @@ STALLED_GAP = 0.7
 # A pass over only the working set's columns saves enough time to be used if they are at most this
 # share of all the columns.
 FOCUSED_SHARE = 0.5
+# With fewer entries than this, a pass is so quick that steps taken to save passes do not pay.
+FORECAST_ENTRIES = 300_000
 # With a fresh Hessian, each penalty of a path takes about this many steps, counting those that
 # improve the extrapolated starting point.
 USUAL_STEPS = 3
@@ -116,7 +118,8 @@ class GramLasso:
         working set only, so they are taken if that is a small part of the columns.
         """
         objective, guess = self.objective, extrapolated.parameters
-        if self._always or self._fallback or objective.source.is_remote:
+        source = objective.source
+        if self._always or self._fallback or source.is_remote or source.entries < FORECAST_ENTRIES:
             return None
         assert objective.penalty is not None
         # Recompute the Hessian once the extra steps caused by keeping the old one have cost more
