@@ -25,9 +25,11 @@ from logitkit.inference.recession import recession
 from logitkit.inference.terms import in_every_class, is_estimated, model_terms
 from logitkit.text import preview
 
-# A root's singular value below this share of its largest is rounding.
+# A singular value of a covariance matrix's square root is taken for rounding error if it is below
+# this share of the largest singular value.
 SINGULAR = 1e-12
-# A sandwich is formed before its root is taken, which leaves the root half as many digits.
+# A robust (sandwich) covariance needs this looser limit. The matrix is formed first and its square
+# root is taken afterwards, which leaves the square root half as many correct digits.
 SINGULAR_SANDWICH = 1e-6
 
 

@@ -146,7 +146,9 @@ class ColumnLasso:
         if distance <= enough and not (is_solved or self.is_slow):
             distance = min(distance, target)  # more digits would take too long
         if gap > 1:
-            # The distance falls with the gap, or the solver would take slow progress for a stall.
+            # The duality gap is still too large to certify the answer. The solver judges progress
+            # by the estimated distance to the optimum, so that distance is made to fall as the
+            # duality gap does. Otherwise the solver would take slow progress for a stall.
             distance = max(distance, target * (1 + math.sqrt(gap)))
         return Step(direction, gain, distance)
 
