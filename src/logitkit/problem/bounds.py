@@ -12,7 +12,8 @@ from logitkit.errors import DataError
 from logitkit.text import closest, option, preview
 
 Limits: TypeAlias = Sequence[float | None]
-# Limits by name, or one pair for every coefficient but the intercept.
+# Bounds map names to (lower, upper) limits, or are a single pair of limits that applies to every
+# coefficient but the intercept.
 Bounds: TypeAlias = Mapping[str, Limits] | Limits
 
 LOWER, UPPER, FIXED = "lower", "upper", "fixed"
@@ -62,7 +63,8 @@ def column_bounds(
     if None in limits:
         lower[intercept:], upper[intercept:] = limits[None]
         return lower, upper
-    # A term's name has its own spacing, which need not be the formula's.
+    # Spaces are ignored in matching, since a term's name may be spaced differently from the text
+    # that the user wrote in the formula.
     spelled = {known.replace(" ", ""): known for known in places}
     limits = {
         name if name in places else spelled.get(str(name).replace(" ", ""), name): pair

@@ -12,8 +12,8 @@ from logitkit.problem.options import Options
 from logitkit.problem.weights import WeightKind
 from logitkit.text import option, preview
 
-# Any other option is refused beside random effects, so that a new one cannot be ignored silently.
-# Which penalties they take is for the estimator to say.
+# Only these options are accepted with random effects, so that an option added later cannot be
+# ignored silently. The estimator decides which penalties random effects can be fitted with.
 WITH_RANDOM_TERMS = {
     *("family", "event", "reference", "order", "weights", "offset", "trials", "missing"),
     *("intercept", "quadrature", "penalty", "tol", "max_iter", "threads", "progress"),
@@ -104,7 +104,8 @@ def check_family(options: Options, family: Family) -> None:
         )
     rows = family.row_likelihood
     lacks_gee = options.correlation is not None and rows is None
-    # CR2 takes the Hessian to be the expected information, as it is for the logit.
+    # The CR2 covariance assumes that the Hessian equals the expected information, which holds only
+    # for a canonical link such as the logit.
     lacks_cr2 = options.cov == "CR2" and not (rows and rows.is_canonical)
     if lacks_gee or lacks_cr2:
         given = option("correlation") if lacks_gee else option("cov", "CR2")

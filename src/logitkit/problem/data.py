@@ -25,15 +25,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Data:
-    chunks: Chunks  # of `Observations`, which may have no rows left
+    chunks: Chunks  # Each chunk is an `Observations`, which may have had all its rows dropped.
     formula: "Formula | None"
-    columns: list[Any] | None  # that the encoder chooses from; None if there is to be none
+    # The columns that the encoder may choose from, or None if the data needs no encoder.
+    columns: list[Any] | None
     options: Options
     from_files: bool = False
-    # For a response in files: opens them again, with its labels spelled as given.
+    # If the response is read from files, this function opens the files again and spells the
+    # response's labels as in the list that it is given.
     respell: Callable[[list[str]], "Data"] | None = None
-    # To use in place of learning them: the model's under None, and those of random slopes by
-    # the text of their formulas.
+    # These encoders are used as they are, instead of being learned from the data. The model's main
+    # encoder has the key None. An encoder of random slopes has its formula's text as its key.
     encoders: Mapping[str | None, "Encoder"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -63,7 +65,8 @@ def _open_deferred(first: Any, second: Any, options: Options, labels: list[str] 
     if labels and request.response:
         request = replace(request, levels={request.response: labels})
     reopen = partial(_open_deferred, first, second, options)
-    # What is given by value must be cut up as the data is, and not sent whole to each worker.
+    # A per-row option given as an array, not as a column name, must be split into the same chunks
+    # as the data. It is taken out of the options so that it is not sent whole to each worker.
     by_value = {name: one for name, one in options.per_row().items() if not column_names(one)}
     placeholders: dict[str, Any] = dict.fromkeys(by_value, ())
     options = replace(options, **placeholders)

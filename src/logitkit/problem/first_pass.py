@@ -30,10 +30,12 @@ class Tally:
     """The labels of a response. Grouped counts have the labels 0 and 1."""
 
     name: str
-    values: Any  # one of each label, in the column's own type, which may declare their order
+    # One value for each label, kept in the column's own type because that type may declare the
+    # order of the labels.
+    values: Any
     labels: list[Label]
-    counts: Array  # of rows
-    totals: Floats  # of weights
+    counts: Array  # the number of rows with each label
+    totals: Floats  # the sum of the weights for each label
 
     @classmethod
     def of(cls, rows: Observations) -> "Tally":
@@ -92,7 +94,7 @@ class DataSummary:
         found = rows.rows, rows.dropped, Tally.of(rows), fractions, rows.imputed, rows.gaps
         if is_kept:
             return cls(*found)
-        # If the parts are alike, this chunk is at most that share of the data.
+        # If the parts of the data are alike in size, this chunk is at most `share` of all the rows.
         share = 1 / (parts * (chunk.number + 1))
         return cls(*found, _contents(rows), [Sample.of(rows, (chunk.part, chunk.number), share)])
 

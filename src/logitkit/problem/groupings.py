@@ -17,14 +17,17 @@ from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.text import in_formula, option, preview
 
-# Groups say nothing of a combination of variance parameters that has less than this share of the
-# information in each, which is the size of rounding error.
+# A combination of variance parameters cannot be estimated if its information is less than this
+# share of the information in each parameter alone, since so little is only rounding error.
 UNIDENTIFIED = 1e-11
-# With fewer groups, the interval of their variance is too wide to be of use.
+# With fewer groups than this, the interval for the variance between groups is too wide to be
+# useful.
 FEW_GROUPS = 5
-# With fewer points, the outer rule's gradient is too rough for the search to follow.
+# Nested intercepts need at least this many quadrature points. With fewer, the gradient of the
+# integral over the outer groups is too rough for the optimiser to follow.
 FEWEST_NESTED_POINTS = 5
-# Every row is evaluated at each node of its group, in every iteration.
+# The most quadrature nodes that a group may have. The limit is needed because every row is
+# evaluated at each node of its group, in every iteration.
 MOST_NODES = 50_000
 
 
@@ -145,7 +148,8 @@ def _is_identified(grouping: Grouping, columns: Floats) -> bool:
     sets, width = np.array(grouping.slopes.sets), columns.shape[1]
     if not (sizes := np.abs(columns).max(axis=0)).all():
         return False
-    # Correlated columns may be recombined freely, and centring them keeps the test's digits.
+    # Centring a column whose effect is correlated with the intercept's does not change the model,
+    # and it keeps this test from losing digits to rounding.
     is_ones = np.array(grouping.slopes.names) == "Intercept"
     columns = (columns - columns.mean(axis=0) * (np.isin(sets, sets[is_ones]) & ~is_ones)) / sizes
     grams = np.empty((grouping.count, width, width))

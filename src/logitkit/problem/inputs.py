@@ -40,7 +40,7 @@ def as_matrix(data: Any) -> Matrix:
     if is_foreign(data):
         data = to_host(data)
     if is_sparse(data):
-        check_sparse(data)  # SciPy follows indices without testing them
+        check_sparse(data)  # SciPy uses a sparse matrix's indices without checking them.
         matrix = data.tocsr() if data.ndim == 2 else sp.csr_array(data.reshape(1, -1))
         if matrix.dtype.kind == "c":
             raise DataError("X holds complex numbers.")
@@ -113,7 +113,9 @@ def incomplete_rows(matrix: Matrix, positions: Integers | None = None) -> Mask |
 
 
 def _is_in_range(values: Floats) -> bool:
-    if values.flags.forc:  # a sum of squares takes one read, where the extremes take two
+    # A sum of squares reads a contiguous array once, whereas its minimum and maximum take two
+    # reads.
+    if values.flags.forc:
         flat = values.ravel("K")
         if float(np.vdot(flat, flat)) < LARGEST_VALUE**2:
             return True

@@ -28,14 +28,16 @@ from logitkit.text import (
 
 # A response with more labels than this may be a measurement, and not a set of classes.
 MANY_CLASSES = 20
-# It is taken for one if its labels are numbers, and some have fewer rows than this.
+# Such a response is taken for a measurement if its labels are numbers and some of them have fewer
+# rows than this.
 FEW_ROWS = 5
 # Labels that stand for the lack of an answer.
 _NO_ANSWER = re.compile(
     r"unknown|unk|missing|n/?a|null|nan|refused|no (answer|response)|prefer not to (say|answer)|"
     r"(don.?t|do not) know|dk|not (known|recorded|stated|available|applicable)|[-?.]*"
 )
-# Numbers that surveys use for the same. A 9 counts only beside the usual codes of two classes.
+# Numbers that surveys use for the lack of an answer. The number 9 is not listed, because it means
+# this only beside the usual codes of two classes.
 _NO_ANSWER_CODES = {-9999, -999, -99, -9, 99, 999, 9999}
 
 
@@ -115,7 +117,8 @@ def find_label(keyword: str, wanted: Any, classes: Sequence[Label]) -> int:
         spellings = {str(label).casefold(), f"{label:g}" if isinstance(label, float) else ""}
         if str(wanted).casefold() in spellings - {""}:
             return index
-    for index, label in enumerate(classes):  # a Stata or SPSS label also answers to its code
+    # A Stata or SPSS label can also be named by the number that stands for it in the file.
+    for index, label in enumerate(classes):
         if level_name(getattr(label, "code", None)) == level_name(wanted) != "None":
             return index
     hint = ""

@@ -54,15 +54,18 @@ class Observations:
     strata: Any = None
     cluster: Any = None
     time: Floats | None = None
-    survey: "SurveyRows | None" = None  # then `weights` are its own, scaled to a mean of 1
+    # For a survey, `weights` holds the design's sampling weights, scaled to a mean of 1.
+    survey: "SurveyRows | None" = None
     # Where these rows were in the user's table; None if none were left out.
     positions: Integers | None = None
-    # The pandas index of the user's rows, before any were left out, for later inputs to match.
+    # The pandas index of the user's rows, before any were left out. Inputs that are given later are
+    # matched against this index.
     index: Any = None
-    dropped: dict[str, int] = field(default_factory=dict)  # reason: number of rows
-    repeated: int = 0  # how many rows are further copies of one of the user's
+    dropped: dict[str, int] = field(default_factory=dict)  # the number of rows for each reason
+    repeated: int = 0  # how many rows are extra copies of a row in the user's table
     imputed: list[str] = field(default_factory=list)  # the predictors whose gaps are to be filled
-    gaps: dict[str, int] = field(default_factory=dict)  # by column, before any row was dropped
+    # The number of missing values in each column, counted before any row was dropped.
+    gaps: dict[str, int] = field(default_factory=dict)
     is_checked: bool = True  # whether a matrix has been searched for NaN
     is_borrowed: bool = True  # whether any array may still be the user's own
 
@@ -113,7 +116,8 @@ class Observations:
             for name, values in self.arrays().items()
             if hasattr(values, "copy")
         }
-        # Every small fit comes here, and `replace` would make a call for each field.
+        # `dataclasses.replace` makes a call for each field, which is too slow for code that every
+        # small fit runs.
         fields = {name: self.__dict__[name] for name in self.__dataclass_fields__}
         fields["is_borrowed"] = "features" not in copies
         return Observations(**fields | copies)
@@ -153,7 +157,8 @@ def column_request(
             compared=formula.compared_labels,
         )
     if request.response and (options.family == "multinomial" or options.order is not None):
-        # Where the classes are stated, a Stata or SPSS label such as Refused is one of them.
+        # If the user asked for a multinomial model or gave the order of the classes, a Stata or
+        # SPSS label such as Refused is kept as a class, and is not read as missing.
         request = replace(request, text=(*request.text, request.response))
     if options.weights is None and (options.survey is None or options.survey.weights is None):
         request = replace(request, unweighted=True)
@@ -169,14 +174,17 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
 
         request = column_request(formula, label, options)
         frame = whole = as_frame(table, request)
-        if options.survey:  # a pattern's columns are no predictors either
+        # Columns that match a name pattern in the survey design are not predictors.
+        if options.survey:
             frame = frame.drop(columns=options.survey.matches(frame.columns, request.named))
         if formula:
             y = formula.response(frame)
             predictors = formula.predictor_variables(frame.columns, named)
             features = frame
-            if frame.size > SMALL_ENTRIES:  # a smaller one is copied once its rows are known
-                if not formula.has_dot:  # or dropping rows would copy the unused columns
+            # A smaller frame is copied later, once it is known which of its rows are kept.
+            if frame.size > SMALL_ENTRIES:
+                # Unused columns are left out now, because dropping rows would copy them too.
+                if not formula.has_dot:
                     frame = frame.loc[:, [str(name) in request.columns for name in frame.columns]]
                 # A shallow copy keeps the columns as they are now, whatever the user assigns later.
                 features = frame.copy(deep=False)
@@ -208,7 +216,8 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
     if not formula and label is None and is_series(y) and y.dtype == "category":
         from logitkit.tables.read import as_frame
 
-        # As for a named column, a Stata or SPSS label such as Refused is no class.
+        # A Stata or SPSS label such as Refused is read as missing and not as a class, just as it is
+        # when the response is given by its column name.
         wanted = column_request(None, name, Options(family=options.family, order=options.order))
         y = as_frame(pd.DataFrame({name: y}), wanted)[name]
     response = per_row(f"The response {name!r}", y, rows)
@@ -231,7 +240,7 @@ def gather(first: Any, second: Any, options: Options, *, check: bool = True) -> 
     if options.survey:
         from logitkit.problem.survey_design import read_design
 
-        # The design is read first, since the rows that are dropped still count in it.
+        # The survey design is read before rows are dropped, since dropped rows still count in it.
         design, reasons = read_design(options.survey, whole, rows, inputs)
         observations = replace(observations, survey=design, weights=design.weights)
         observations, check = without(observations, reasons), True
@@ -310,7 +319,7 @@ def drop_incomplete(observations: Observations, options: Options) -> Observation
 def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mask]) -> Observations:
     given, found = observations, gaps
     if options.keeps_gaps:
-        # A row without a group has none to be given.
+        # A missing group label cannot be imputed, so rows that lack one are still dropped.
         labels = observations.formula.group_variables if observations.formula else ()
         imputed = [str(name) for name in gaps if name not in labels]
         observations = replace(observations, imputed=imputed)
@@ -319,7 +328,8 @@ def _drop_rows(observations: Observations, options: Options, gaps: dict[Any, Mas
     if found or kept.rows < given.rows:
         found = found | _gaps({given.response_name: given.response})
         kept = replace(kept, gaps={str(name): int(mask.sum()) for name, mask in found.items()})
-    if kept.survey and kept.rows:  # so that nothing depends on the weights' scale
+    # Survey weights are rescaled to a mean of 1, so that no result depends on their scale.
+    if kept.survey and kept.rows:
         kept = replace(kept, weights=kept.survey.relative_weights())
     is_small = max(kept.features.size, kept.rows) <= SMALL_ENTRIES
     return kept.copy() if kept.is_borrowed and is_small else kept

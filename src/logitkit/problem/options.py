@@ -29,11 +29,13 @@ CORRELATIONS = ("exchangeable", "ar1")
 @dataclass(frozen=True)
 class Declaration:
     help: str
-    # What the flag takes: a type, the name of a value (which is text), or None for no flag.
+    # The value that the option's command-line flag takes: a type, or the name to show for a text
+    # value. It is None if the option has no flag.
     flag: type | str | None = None
     choices: Sequence[str] = ()
-    check: Callable[[str, Any], None] | None = None  # of a value other than None
-    # For an option with a value per row: counts are numbers from 0, and labels may be anything.
+    check: Callable[[str, Any], None] | None = None  # checks any value but None
+    # For an option with a value per row, this says what the values are: "counts" are numbers that
+    # are not negative, and "labels" may be anything.
     per_row: Literal["counts", "numbers", "labels"] | None = None
 
 
@@ -156,11 +158,12 @@ class Options:
         check=require_count,
     )
     progress: bool = _option("Whether to show progress on standard error.", False, flag=bool)
-    # Not an option of `fit`: columns that serve some other purpose, and so are no predictors.
+    # The fields from here on are not options of `fit`. The `reserved` columns serve some other
+    # purpose, and so are not predictors.
     reserved: tuple[str, ...] = ()
-    has_random_terms: bool = False  # likewise: it follows from the formula
-    # Nor is this: whether the fit repeats one to other rows or terms, and so may lack a column
-    # that `bounds` or a penalty's `factors` name.
+    has_random_terms: bool = False  # This follows from the formula.
+    # Whether this fit repeats an earlier fit with other rows or terms. Such a fit may lack a column
+    # that is named in `bounds` or in a penalty's `factors`.
     is_refit: bool = False
 
     @classmethod
@@ -176,11 +179,14 @@ class Options:
     def __post_init__(self) -> None:
         values = vars(self)
         values["intercept"] = bool(self.intercept)
-        if self.bounds is not None and isinstance(self.bounds, Mapping):  # resampling rereads it
+        # The bounds are copied because resampling reads them again, and the user may have changed
+        # the mapping by then.
+        if self.bounds is not None and isinstance(self.bounds, Mapping):
             values["bounds"] = dict(self.bounds) or None
         if isinstance(self.offset, list) and column_names(tuple(self.offset)):
             values["offset"] = tuple(self.offset)
-        if isinstance(self.threads, int) and self.threads == -1:  # as n_jobs=-1 in scikit-learn
+        # A thread count of -1 means all the cores, as n_jobs=-1 does in scikit-learn.
+        if isinstance(self.threads, int) and self.threads == -1:
             values["threads"] = None
         for name, check in _CHECKS:
             if values[name] is not None or name == "missing":

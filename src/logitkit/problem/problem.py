@@ -58,15 +58,20 @@ class Problem:
     totals: Floats  # the weight of each coded class
     sum_weights: float
     mean_offset: Floats | None
-    # With `trials`: the log binomial coefficients, and the saturated log-likelihood without them.
+    # For a response with `trials`, `constant` is the sum of the log binomial coefficients, and
+    # `saturated` is the saturated log-likelihood without those coefficients.
     constant: float
     saturated: float
     observations: Observations | None  # None if the rows are not in memory
     variable_labels: dict[str, str]
     chunks: Chunks  # the same rows as they were read, in chunks of `Observations`
-    groupings: "list[Grouping]" = field(default_factory=list)  # of the random effects
-    gather: "Gather | None" = None  # reads a stream's rows again, as the encoder's learning did
-    # Of the observations as they were fitted; see `Training`. The models of a path share them.
+    # how the random effects group the rows
+    groupings: "list[Grouping]" = field(default_factory=list)
+    # This function reads the rows of a stream again, in the same way as when the encoder was
+    # learned.
+    gather: "Gather | None" = None
+    # Checksums of the observations at the time of the fit, by which `Training` detects later
+    # changes. All the models of a penalty path share these checksums.
     checksums: dict[bool, int] = field(default_factory=dict)
 
     @property
@@ -92,7 +97,8 @@ class Problem:
         has_trials = options.trials is not None
         if not (is_large and resemble_a_survey(self.source, self.layout, self.totals, has_trials)):
             return "counts"
-        # With clusters there is no need to ask: errors and resamples are the same for either kind.
+        # With clusters the user need not be asked, because standard errors and resamples are then
+        # the same for counts as for sampling weights.
         return "unknown" if options.cov is None and options.cluster is None else "sampling"
 
     def names(self) -> list[str]:
@@ -171,7 +177,7 @@ def build_problem(data: Data) -> Problem:
     multipliers = None if options.class_weight is None else _class_weights(options, family, totals)
     totals = totals if multipliers is None else totals * multipliers
 
-    # The rows in memory set the layout: all of them, or else the sample.
+    # The layout is chosen from the rows in memory: all the rows, or a sample of a stream.
     rows: Observations = chunks.kept or Sample.joined(summary.samples).reweighted()
     if rows.survey:
         rows.survey.check()
@@ -179,7 +185,9 @@ def build_problem(data: Data) -> Problem:
     try:
         columns = encode(rows)
     except DataError:
-        if not chunks.kept:  # only the data itself can say which file has a bad value
+        # The sample does not record which file a bad value came from, so the stream is encoded
+        # again to raise an error that names the file.
+        if not chunks.kept:
             chunks.fold(lambda chunk: chunk.rows and encode(chunk).rows, max)
         raise
     layout = _choose_layout(columns, encoder, family, options)
@@ -192,7 +200,8 @@ def build_problem(data: Data) -> Problem:
     if chunks.kept and (design := block.design.compressed()) is not block.design:
         block = replace(block, design=design)
     source: Source = MemorySource(family.arrange(block))
-    # For a stream the mean offset is the sample's, since it only sets where the solver starts.
+    # For a stream the mean offset is taken from the sample. That is accurate enough, since the mean
+    # only sets where the solver starts.
     offset = None if block.offset is None else block.weighted(block.offset).sum(0) / totals.sum()
     if not chunks.kept:
         blocks = chunks.map(make_block).held(lambda one: 8 * (one.design.entries + one.design.rows))
@@ -313,7 +322,8 @@ def _choose_layout(
             f"This {family.name} model would have {count:,} coefficients; the limit is "
             f"{limit:,}. Use fewer columns, or merge rare levels or classes."
         )
-    # Centring needs a free constant to move into, and gradient descent takes the columns as given.
+    # Centring the columns shifts the intercept or the cutpoints, so the model must have one that is
+    # free to move. Columns are not centred for gradient descent, which takes them as given.
     is_bounded = options.bounds is not None and "Intercept" in read_bounds(options.bounds)
     has_constant = (columns.intercept and not is_bounded) or has_cutpoints
     layout = columns.layout(centred=has_constant and not options.solver)
@@ -380,7 +390,9 @@ def cluster_keys(labels: Any) -> Integers:
     distinct = pd.Series(np.asarray(found)).infer_objects()
     if distinct.dtype.kind in "iub":
         keys = distinct.to_numpy().astype(np.int64)
-    elif distinct.dtype.kind == "f":  # a gap in a chunk turns its whole numbers into floats
+    # A missing value turns a chunk's whole numbers into floats, and those floats must get the same
+    # keys as the integers in other chunks.
+    elif distinct.dtype.kind == "f":
         numbers = distinct.to_numpy(np.float64)
         is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
         keys = numbers.view(np.int64).copy()

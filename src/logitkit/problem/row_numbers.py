@@ -40,11 +40,12 @@ def refuse_leaking_row_numbers(
 
 def _is_sorted(response: Any) -> bool:
     """Whether there are several labels, each in one long run of rows."""
-    # The first rows rule out nearly every table, which saves reading the others.
+    # The first rows show that nearly every response is unsorted, which saves reading the rest.
     for part in (response[:FEWEST_NUMBERED_ROWS], response):
         try:
             codes, labels = pd.factorize(part)
-        except TypeError:  # such as lists, which are refused when the classes are found
+        # Labels such as lists cannot be hashed. They are refused later, when the classes are found.
+        except TypeError:
             return False
         if (np.diff(codes[codes >= 0]) < 0).any():
             return False

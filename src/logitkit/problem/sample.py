@@ -21,14 +21,20 @@ from logitkit.problem.observations import Observations
 SAMPLE_ROWS = 100_000
 # Wide rows are sampled more thinly, so that the sample holds at most this many values.
 SAMPLE_ENTRIES = 16_000_000
-FEWEST_ROWS = 100  # from any one chunk, whose share of the data is only a guess
-# Of each class within each level. Without both outcomes there, a sample looks separated.
+# The sample aims to take at least this many rows from each chunk, because a chunk's share of the
+# whole data is only a guess.
+FEWEST_ROWS = 100
+# The sample aims for this many rows of each class within each level of a category. If a level had
+# only one class in the sample, the data would wrongly look separated.
 CELL_ROWS = 20
-FAR_ROWS = 200  # of each class, at each order of magnitude of a column's far values
-# Rows are drawn from runs of this many, so that their chances take little memory.
+# The sample aims for this many rows of each class at each order of magnitude of a column's
+# outliers.
+FAR_ROWS = 200
+# Rows are sampled this many at a time, so that their inclusion probabilities take little memory.
 RUN_ROWS = 8_192
 
-# Ways to sort rows into cells: the cell of each row, and the chance that each cell calls for.
+# Each entry is one way to divide the rows into cells. It holds the cell of each row, and the
+# inclusion probability that each cell needs.
 Cells = list[tuple[Integers, Floats]]
 
 
@@ -43,7 +49,8 @@ class Sample:
         """Sample a chunk that is thought to be at most `share` of the data."""
         rng, cells = np.random.default_rng(seed), _cell_probabilities(observations, None, share)
         found = []
-        # A few rows at a time, since on a worker every large array is fresh memory, which is slow.
+        # Rows are handled a few at a time, since on a worker every large array needs newly
+        # allocated memory, which is slow.
         for start in range(0, observations.rows, RUN_ROWS):
             probabilities = _row_probabilities(cells, slice(start, start + RUN_ROWS))
             uniforms = rng.random(len(probabilities))
@@ -137,13 +144,13 @@ def _levels(features: Any, most: int) -> Iterator[Integers]:
     if not isinstance(features, pd.DataFrame):
         return
     kinds = [dtype.kind for dtype in features.dtypes]
-    # Text comes first, since whole numbers are more often measurements.
+    # Text columns come first, since columns of whole numbers are more often measurements.
     for wanted in ("Ob", "iuU"):
         for place in (place for place, kind in enumerate(kinds) if kind in wanted):
             try:
                 codes, levels = pd.factorize(features.iloc[:, place], use_na_sentinel=False)
             except (TypeError, NotImplementedError):
-                continue  # the encoder says what is wrong with a column of lists
+                continue  # A column of lists is skipped here, and the encoder reports it later.
             if len(levels) <= most:
                 most -= len(levels)
                 yield codes
@@ -151,9 +158,12 @@ def _levels(features: Any, most: int) -> Iterator[Integers]:
 
 # A column's usual range is judged from this many rows.
 PROBED_ROWS = 400
-# Far means beyond the middle 95% of the values by this many times its width: ten normal spreads.
+# A value is an outlier if it lies beyond the middle 95% of its column by this many times the width
+# of that range. For normal data, that is about ten standard deviations from the mean.
 FENCE = 2.0
-RUN_ENTRIES = 65_536  # so that a run is still in cache for the second of two reads
+# A matrix is searched this many entries at a time, so that the entries read for the minimum are
+# still in the processor's cache for the maximum.
+RUN_ENTRIES = 65_536
 # This many rows are read as one long row, since NumPy is slow along short ones.
 FOLD = 32
 
@@ -169,7 +179,7 @@ def far_rows(
         probed = np.searchsorted(ends, (np.arange(PROBED_ROWS) + 0.5) / PROBED_ROWS * ends[-1])
     for matrix in _matrices(observations):
         ordered = np.sort(matrix[probed].astype(np.float64), axis=0)
-        # Gaps that are to be imputed sort last.
+        # Missing values, which are imputed later, sort last and are left out of the ranks.
         ranks = np.outer([0.025, 0.5, 0.975], np.isfinite(ordered).sum(axis=0)).astype(np.intp)
         low, middle, high = np.take_along_axis(ordered, ranks, axis=0)
         with np.errstate(all="ignore"):  # values out of range are reported later

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 ROW_ARGUMENTS = ("weights", "strata", "psu", "fpc", "subset")
 LONELY_PSU = ("fail", "adjust", "average", "certainty", "remove")
-# The arguments whose flags have other names, since another option has theirs.
+# These arguments have command-line flags with other names, because another option already has a
+# flag of the argument's own name.
 FLAG_NAMES = {"weights": "survey_weights", "strata": "survey_strata", "scale": "replicate_scale"}
 _CONDITION = re.compile(r"[<>=&|~!(`]|\b(and|or|not) | in \[")
 _REGULAR_EXPRESSION = re.compile(r"[+\\^$(|{]|\.\*")
@@ -154,16 +155,17 @@ class Survey:
 class SurveyFacts:
     """A design, as a fit used it."""
 
-    # For each of weights, strata, psu, fpc and subset that was given: its text ("" for values).
+    # The text of each of weights, strata, psu, fpc and subset that was given. The text is "" for an
+    # argument that was given as an array.
     given: dict[str, str]
-    replicates: list[str]  # their columns ("" for an array)
+    replicates: list[str]  # the columns of replicate weights ("" for an array)
     scale: list[float]  # one for each replicate
     lonely_psu: str | None
-    # Among the rows used:
+    # The remaining fields describe only the rows that the fit used.
     strata: int
     units: int
     df: int
-    population: float  # the sum of their weights
+    population: float  # the sum of the sampling weights
 
     def columns(self) -> dict[str, tuple[str, ...]]:
         """For each argument that was given, the columns that it needs; "" stands for values."""

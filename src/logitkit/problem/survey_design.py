@@ -16,15 +16,19 @@ from logitkit.problem.inputs import per_row
 from logitkit.problem.survey import ROW_ARGUMENTS, Survey, SurveyFacts, argument
 from logitkit.text import plural, preview
 
-# A replicate adds to the rank if this share of its length is left by those before it, as in R.
+# A column of replicate weights adds to the rank if at least this share of its length remains once
+# the columns before it are projected out, as in R.
 RANK_TOLERANCE = 1e-5
-# A smaller share of the largest weight is zero: pandas reads SAS's zeros, as in NHANES, as 5e-79.
+# A weight below this share of the largest weight counts as zero, because pandas reads the zeros in
+# SAS files, such as those of NHANES, as 5e-79.
 NEGLIGIBLE_WEIGHT = 1e-60
 # Values of `fpc` within a stratum may differ by the rounding of a single-precision file.
 SAME_FPC = 1e-6
-# Every replicate estimates the same population, so a total this many times off is a mistake.
+# Every set of replicate weights estimates the same population, so a total that is off by this
+# factor shows a mistake.
 MOST_TOTAL_RATIO = 10
-# Replicates that average to within this share of the weights follow them, whatever else they do.
+# Replicate weights are never mistaken for multipliers if the ratio of each row's mean replicate to
+# its sampling weight varies by less than this share.
 CLOSE_TO_WEIGHTS = 0.01
 
 
@@ -33,16 +37,16 @@ class SurveyRows:
     """Some rows of a survey. What is known of units and strata is that of the whole sample."""
 
     survey: Survey
-    # By row:
-    weights: Floats  # as given
+    # These fields have an entry for each row.
+    weights: Floats  # the sampling weights, before any scaling
     units: Integers
     replicates: Floats | None  # rows x replicates
-    # By unit:
+    # This field has an entry for each sampling unit.
     strata: Integers
-    # By stratum:
+    # These fields have an entry for each stratum.
     labels: Any
     sizes: Integers  # the number of units sampled
-    fractions: Floats  # of the population's units; NaN if `fpc` is missing
+    fractions: Floats  # the share of the population's units sampled; NaN if `fpc` is missing
     replicate_names: list[str]
 
     @classmethod
@@ -250,7 +254,8 @@ def read_design(
     is_used = inside & (weights > 0)
     strata, labels = _codes(*read("strata"), is_used, np.zeros(rows, np.intp))
     within = _codes(*read("psu"), is_used, np.arange(rows))[0]
-    # A row without labels is not used, and cannot be placed in the design either.
+    # A row that lacks its stratum or its sampling unit is not used, and cannot be placed in the
+    # design either.
     is_placed, units = (strata >= 0) & (within >= 0), np.full(rows, -1)
     units[is_placed], pairs = pd.factorize((within * len(labels) + strata)[is_placed])
     sizes = np.bincount(owners := pairs % max(len(labels), 1), minlength=len(labels))
@@ -268,7 +273,9 @@ def _subset(label: str, values: Any, rows: int) -> Mask:
     if values is None:
         return np.ones(rows, bool)
     codes, labels = pd.factorize(values)
-    found = [getattr(label, "code", label) for label in labels]  # SPSS labels its filter's 0 and 1
+    # SPSS gives labels to the 0 and 1 of a filter variable, so the numbers behind the labels are
+    # read.
+    found = [getattr(label, "code", label) for label in labels]
     if others := [one for one in found[:100] if isinstance(one, str) or one not in (0, 1)]:
         raise DataError(
             f"{label} must be true or false, or 1 or 0, but it has {preview(others)}. Write a "
@@ -354,7 +361,8 @@ def _replicates(
     is_known = (weights > 0) & ~np.isnan(values).any(axis=1)
     if is_known.any():
         _check_replicates(label, names or list(range(count)), values[is_known], weights[is_known])
-        # If only the weights were rescaled, the replicates must follow.
+        # The user may have rescaled the sampling weights but not the replicates, so the replicates
+        # are scaled to have the same total on average.
         values = values * (weights[is_known].sum() / values[is_known].sum(axis=0).mean())
     return list(map(str, names or [""] * count)), values
 

@@ -22,7 +22,8 @@ WeightKind: TypeAlias = Literal["counts", "sampling", "unknown"]
 TAKES_COUNTS = ("model", "quasi", "cluster", "CR2")
 # A weight within this share of a whole number is that number, but for rounding.
 WHOLE = 1e-9
-# Any table of counts may lack this many rows, as a small one with a few pure cells does.
+# A table of counts may always lack this many rows, since even a small table can have a few
+# combinations of predictors with only one outcome.
 ALWAYS_ALLOWED = 12
 # Fewer rows of grouped counts than this may well be a table of how often each count occurred.
 FEWEST_GROUPED_ROWS = 50
@@ -32,7 +33,7 @@ LEAST_MEAN_WEIGHT = 15
 SMALL_COUNT = 3
 # A table of counts may lack this many cells for each one that has a small count.
 EMPTY_CELLS_PER_SMALL = 5
-# It may also lack this share of its rows, as combinations that cannot occur.
+# A table of counts may also lack this share of its rows, since some combinations cannot occur.
 IMPOSSIBLE_SHARE = 0.03
 # About this many rows are examined, however many there are.
 EXAMINED_ROWS = 200_000
@@ -86,11 +87,14 @@ def resemble_a_survey(source: Source, layout: Layout, totals: Floats, has_trials
     direction[1 : 1 + len(layout.spread)] /= layout.spread
     share = -(-source.rows // EXAMINED_ROWS)
     patterns, classes, weights = np.hstack(source.reduce(partial(_examined, direction, share)))
-    if not len(weights):  # a very large table with a handful of patterns
+    # Rows are sampled by their combination of predictors. If none was drawn, a very large table has
+    # only a handful of combinations, whereas a table of counts would list each just a few times.
+    if not len(weights):
         return True
     if weights.mean() < LEAST_MEAN_WEIGHT and has_trials:
         return False
-    # A row of grouped counts holds both outcomes, so it has no partner to look for.
+    # A row of grouped counts holds both outcomes, so there is no row with the other outcome to look
+    # for. Every row is then counted as evidence of a survey.
     absent = len(weights) if has_trials else _absent_rows(patterns, classes, weights, totals)
     small = np.count_nonzero(weights <= SMALL_COUNT)
     allowed = EMPTY_CELLS_PER_SMALL * small + IMPOSSIBLE_SHARE * len(weights)
@@ -111,7 +115,8 @@ def _absent_rows(patterns: Floats, classes: Floats, weights: Floats, totals: Flo
     cells = places * len(totals) + codes
     size = (places.max() + 1) * len(totals)
     present = np.bincount(cells, minlength=size).reshape(-1, len(totals))
-    # The class with the most rows in a pattern shows how many cells that pattern has.
+    # A pattern may hold several cells of the table, which differ in columns that the model does not
+    # use. The class with the most rows in the pattern shows how many cells there are.
     is_guide = codes == present.argmax(axis=1)[places]
     cell_sizes = (weights * totals.sum() / totals[codes])[is_guide]
     absent = 0.0
