@@ -20,7 +20,7 @@ class SavedSatterthwaite(Struct):
 
     df: list[Positive | None]
     basis: list[Finite] | None = None
-    expected: list[Finite] = []  # upper triangles, by rows
+    expected: list[Finite] = []  # the upper triangle of each matrix, row by row
     form: list[Finite] = []
 
     @classmethod
@@ -102,7 +102,8 @@ def _symmetric(triangle: list[float], size: int) -> Floats:
 
 
 class SavedPooling(Struct):
-    within: Count  # how many columns of the covariance's root are of that within imputations
+    # How many columns of the covariance's square root belong to the within-imputation covariance.
+    within: Count
     riv: list[Size]
 
     def restored(self, plain: Covariance, m: int) -> Covariance:
@@ -138,7 +139,9 @@ class SavedCovariance(Struct, kw_only=True):
                 self.df or math.inf,
                 matrix_df=self.matrix_df or math.inf,
             )
-            if facts.covariance != Clustered.name:  # which is corrected only where it must be
+            # The plain cluster covariance is exempt from this check, because it has a Satterthwaite
+            # correction in some fits and not in others.
+            if facts.covariance != Clustered.name:
                 is_adjusted = facts.covariance == CR2.name and self.clusters is not None
                 expect("satterthwaite", is_adjusted == (self.satterthwaite is not None))
             for part in filter(None, [self.satterthwaite, self.blind_spots]):
@@ -153,7 +156,7 @@ class SavedCovariance(Struct, kw_only=True):
         """Return a part that must have `shape`, in which -1 stands for any length."""
         try:
             values = np.array(getattr(self, part), np.float64)
-        except ValueError:  # rows of unequal length
+        except ValueError:  # NumPy raises this if the rows have unequal lengths.
             values = np.array(0.0)
         expect(part, values.ndim == len(shape))
         expect(part, all(size in (-1, values.shape[axis]) for axis, size in enumerate(shape)))

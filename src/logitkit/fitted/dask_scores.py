@@ -13,7 +13,7 @@ from logitkit.errors import require_one_of
 from logitkit.fitted.predictor import Predictor
 from logitkit.tables.on_dask import has_columns, narrowed, partitions, row_counts, task
 
-# From what `Predictor.linear_predictors` returns to what was asked for.
+# A function that turns the result of `Predictor.linear_predictors` into the predictions asked for.
 Finish = Callable[[Floats, Floats | None], Array]
 
 
@@ -23,7 +23,8 @@ def predict_lazily(
     """Return a Dask array with a chunk for each partition of `data`."""
     da = import_module("dask.array")
     require_one_of("unseen", unseen, UNSEEN)
-    # A row that cannot be scored shows the type that every chunk must be able to hold.
+    # A row that cannot be scored may need a wider type than other rows do, so a trial with such a
+    # row gives the type for every chunk.
     nothing = finish(np.full((1, len(predictor.coef)), np.nan), None)[:0]
     if hasattr(type(data), "to_frame"):
         data = data.to_frame()
@@ -45,7 +46,8 @@ def _score(
     rows, offset = (*inputs, offset)[:2]
     if not rows.shape[0]:
         return nothing
-    if rows.ndim == 1:  # in memory this could be one row, but here it is part of a column
+    # A 1-D array in memory could be a single row, but a 1-D Dask chunk is always part of a column.
+    if rows.ndim == 1:
         rows = rows[:, None]
     return finish(*predictor.linear_predictors(rows, offset, unseen)).astype(
         nothing.dtype, copy=False

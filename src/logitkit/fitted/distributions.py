@@ -19,33 +19,41 @@ from logitkit.formula.levels import OTHER_LEVEL
 from logitkit.lazy import pd
 from logitkit.problem.observations import Observations
 
-# The population stability index is customarily computed over deciles.
+# The population stability index (PSI) is customarily computed over deciles.
 BINS = 10
-# More variables than this, such as words or pixels, are not watched one by one.
+# A model with more variables than this, such as words or pixels, gets no histogram for each
+# variable.
 MOST_VARIABLES = 1_000
-# More training rows than this are sampled, which adds about 0.0001 to the PSI of ten bins.
+# With more training rows than this, only a sample is counted. Sampling adds about 0.0001 to the
+# population stability index of ten bins.
 COUNTED_ROWS = 100_000
-# The sample also has this many rows for each level of a category, which adds 0.001 to its PSI.
+# The sample also has at least this many rows for each level of a category, so that sampling adds
+# only about 0.001 to the category's population stability index.
 ROWS_PER_LEVEL = 1_000
-# Sorting takes longer than counting, and edges need only be near the quantiles.
+# Bin edges are found from about this many rows, because sorting takes longer than counting and the
+# edges need only be near the quantiles.
 SORTED_ROWS = 100_000
-# Equal rows can get log-odds that differ by rounding, and no edge may come between them.
+# Equal rows can get log-odds that differ by rounding. Log-odds this close count as tied, so that no
+# bin edge comes between them.
 TIE = 1e-11
 # These log-odds stand for infinite ones, since their probability is 1 to the last digit.
 CERTAIN = 1e3
-# The spacing of the grid of log-odds that stands for the training rows.
+# The training rows' log-odds are summarised by weights on a grid with this spacing.
 GRID_STEP = 0.25
-# Interpolating the logistic function from these neighbours on that grid is right to 7 digits.
+# Interpolating the logistic function from the grid points at these offsets is accurate to 7 digits.
 NEIGHBOURS = np.arange(-3, 5)
-# Rows are put on that grid this many at a time, which keeps the arrays in the processor's cache.
+# Rows are put on the grid this many at a time, which keeps the arrays in the processor's cache.
 ROWS_IN_CACHE = 32_768
-# A number with few values is a code or a count, if it has this many rows for each value.
+# A numeric variable with few distinct values is treated as discrete, like a count or a numbered
+# category, if it has at least this many rows for each value.
 ROWS_PER_VALUE = 5
-# Values closer than this share of their range are the same, but for single-precision storage.
+# Two values count as equal if they differ by less than this share of the variable's range, since
+# storage in single precision can change a value that much.
 SAME_VALUE = 1e-6
-# A value outside the training range is a new code, and no tail, if this share of the rows has it.
+# A value outside the training range is reported as new if at least this share of the rows has it.
+# So many equal values suggest a special code, such as 999, and not just an extreme measurement.
 PILED_SHARE = 0.01
-# A pile must also have this many rows, since a few may be equal by chance.
+# Such a repeated value must also occur in this many rows, since a few rows may be equal by chance.
 FEWEST_PILED = 5
 
 
@@ -53,9 +61,11 @@ FEWEST_PILED = 5
 class Histogram:
     """`shares` has an entry per bin, then one for gaps, and one for values that are not known."""
 
-    edges: list[float] | None  # between the bins of a number; None for the levels of a category
+    # The edges between the bins of a numeric variable, or None if the bins are a category's levels.
+    edges: list[float] | None
     shares: list[float]
-    # Of a number: all its values if they are few, or else its range, rounded outwards.
+    # A numeric variable keeps all its `values` if they are few. Otherwise it keeps its range,
+    # rounded outwards, as `span`.
     values: list[float] | None = None
     span: list[float] | None = None
 
@@ -63,9 +73,12 @@ class Histogram:
 @dataclass(frozen=True)
 class Distributions:
     size: float  # the number of individuals counted
-    scores: list[Histogram]  # of the log-odds or, with one per class, of each class's probability
+    # The histogram of the log-odds or, if each class has its own equation, a histogram of each
+    # class's probability.
+    scores: list[Histogram]
     variables: dict[str, Histogram]
-    # Binary: log-odds and weights that give the rows' mean probability, whatever the intercept.
+    # For a binary model, a grid of log-odds and their weights. From these the training rows' mean
+    # probability can be computed for any value of the intercept.
     quadrature: list[list[float]] | None = None
 
 
@@ -102,7 +115,7 @@ def binned(
     def in_ranges(values: Floats, old: Histogram | None) -> tuple[Histogram, Integers]:
         edges = (old.edges or []) if old else _edges(values, weights)
         codes = np.zeros(len(values), np.int8)
-        for edge in edges:  # for so few, quicker than a binary search
+        for edge in edges:  # With so few edges, a loop is quicker than a binary search.
             codes += values >= edge
         codes[np.isnan(values)] = len(edges) + 1
         return Histogram(edges, [0.0] * (len(edges) + 3)), codes
@@ -122,7 +135,9 @@ def binned(
             bins, codes = in_ranges(numbers, old)
         else:
             bins, codes = Histogram(None, [0.0] * (levels[1] + 2)), levels[0]
-        if numbers is not None and old:  # the outer bins are open, so they would hide new values
+        # The first and last bins have no outer limit, so they would hide values that were not seen
+        # in training. Such values are counted in an entry of their own.
+        if numbers is not None and old:
             codes[_is_new(numbers, old)] = len(bins.shares) - 1
         elif numbers is not None:
             bins = _with_known_values(bins, numbers if weights is None else numbers[weights > 0])
@@ -132,7 +147,7 @@ def binned(
 def _with_known_values(histogram: Histogram, numbers: Floats) -> Histogram:
     if not len(numbers := numbers[np.isfinite(numbers)]):
         return histogram
-    # A glance at the first rows saves hashing all those of a measurement.
+    # The first rows usually show that a variable is continuous, which saves hashing all its values.
     if len(pd.unique(numbers[: SORTED_ROWS // 100])) <= BINS:
         values = pd.unique(numbers)
         if len(values) <= min(BINS, len(numbers) / ROWS_PER_VALUE):
@@ -177,7 +192,8 @@ def _variables(
         return
     present = set(map(str, features.columns))
     for name in filter(present.__contains__, names):
-        rows = encoder.state.open(features)  # afresh, since it keeps every column that it reads
+        # The reader is opened anew for each variable, since it keeps every column that it reads.
+        rows = encoder.state.open(features)
         found, kind = levels_of(encoder, name), encoder.state.kinds[name]
         levels = (_level_codes(rows, *found), len(found[1])) if found else None
         has_ranges = found is None or (kind == "number" and _is_in_ranges(encoder, found[0]))
@@ -216,7 +232,8 @@ def _level_codes(rows: Evaluator, factor: Factor, levels: list[Level]) -> Intege
             return np.asarray(np.r_[:size, size + 1, size][rows.bin_codes(factor)])
         coded = code_rows(rows.distinct(factor), Category(levels, 0, None, other), factor.name)
     codes = np.where(coded.levels < 0, len(levels) + 1, coded.levels)[coded.codes]
-    if (gaps := rows.table.missing(factor.variables[0])) is not None:  # even if they are imputed
+    # Missing values are counted as missing, even if the model imputes them.
+    if (gaps := rows.table.missing(factor.variables[0])) is not None:
         codes[gaps] = len(levels)
     return codes
 

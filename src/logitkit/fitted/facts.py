@@ -17,7 +17,7 @@ class Facts:
 
     formula: str | None
     method: str  # the estimator's name
-    penalty: str  # in words
+    penalty: str  # the penalty, described in words
     covariance: str
     nobs: int
     sum_weights: float
@@ -36,14 +36,15 @@ class Facts:
     labels: dict[str, str] = field(default_factory=dict)  # of variables, from a Stata or SPSS file
     survey: SurveyFacts | None = None
     correlation: WorkingCorrelation | None = None  # of a GEE
-    event_rate: float | None = None  # that a binary model is calibrated to, with any class weights
+    # The event rate that a binary model is calibrated to, which reflects any class weights.
+    event_rate: float | None = None
     imputation: ImputationFacts | None = None  # for a pooled model
-    bounds: str = ""  # in words
+    bounds: str = ""  # the bounds, described in words
     # For "lower", "upper" and "fixed": the reported numbers that are held at such a bound.
     active: dict[str, list[int]] = field(default_factory=dict)
     class_counts: list[float] | None = None  # the individuals in each coded class, as observed
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
-    selected: bool = False  # whether its terms were chosen on these same rows
+    selected: bool = False  # whether the model's terms were chosen on the rows it was fitted to
     # Whether the user named the covariance. It is None in a file from before release 0.2.
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"

@@ -37,13 +37,15 @@ if TYPE_CHECKING:
 SAVED_LEVEL = 0.95
 # The key in `Fitted.cache` of the profile limits that a Firth summary shows.
 PROFILE_LIMITS = ("profile", SAVED_LEVEL)
-# The key of that summary's p-values.
+# The key in `Fitted.cache` of the p-values that a Firth summary shows.
 PROFILE_P = "profile p"
-# The key of the profile limits of random effects' standard deviations.
+# The key in `Fitted.cache` of the profile limits for the standard deviations of random effects.
 SD_LIMITS = ("sd", SAVED_LEVEL)
-# The key of a separated fit's separating directions, which a copy without rows cannot find again.
+# The key in `Fitted.cache` of the directions that separate the classes. They are kept because a
+# copy of the model without its training rows cannot find them again.
 SAVED_CONE = "cone"
-# Beyond this many numbers a file keeps the standard errors, but not the covariance.
+# With more reported numbers than this, a model file keeps their standard errors but not their
+# covariance matrix.
 SAVED_COVARIANCE = 1_000
 PSEUDO_LIKELIHOOD = advised(
     "Sampling weights count no observations, so the fit maximises only a pseudo-likelihood.",
@@ -70,15 +72,17 @@ class Fitted:
     facts: Facts
     _training: Training | None = None
     known_covariance: Covariance | None = None  # filled in when first needed
-    column_means: Floats | None = None  # likewise
+    column_means: Floats | None = None  # filled in when first needed
     # Results too dear to compute twice, such as profile intervals.
     cache: dict[Any, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # the warnings that its fit calls for
-    distributions: "Distributions | None" = None  # of the training rows, when first needed
-    # A pooled model has these in place of training data.
+    # The histograms of the training rows, which are filled in when first needed.
+    distributions: "Distributions | None" = None
+    # A model pooled over imputations holds the completed tables and their fits instead of training
+    # data.
     imputations: "Imputations[Fitted] | None" = None
-    # If the penalty or the terms were chosen on the rows before this fit, this repeats that choice
-    # and the fit on other rows, with the given options. It is not saved.
+    # If the penalty or the terms were chosen on the training rows, this function repeats both the
+    # choice and the fit on other rows, with the given options. It is not saved.
     relearn: "Callable[[Observations, Options], Fitted] | None" = None
 
     @property
@@ -351,7 +355,8 @@ class Fitted:
         root = self.covariance().require_root()[shown]
         root = np.where(self.has_error[shown, None], root, np.nan)
         matrix = root @ root.T if root.size else np.full((len(shown), len(shown)), np.nan)
-        if not self.family.has_one_likelihood:  # separate fits say nothing of each other
+        # If each equation is fitted separately, the covariances between equations are unknown.
+        if not self.family.has_one_likelihood:
             equations = shown // self.parameters.coefficients.shape[1]
             matrix[equations[:, None] != equations] = np.nan
         return pd.DataFrame(matrix, index, index)

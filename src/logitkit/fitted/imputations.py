@@ -28,7 +28,8 @@ class ImputationFacts:
     """Only `m` is known of data that was imputed elsewhere, and then there is no `seed`."""
 
     m: int
-    variables: dict[str, tuple[int, str]] = field(default_factory=dict)  # gaps, and the method
+    # For each imputed variable, the number of missing values and the method that filled them.
+    variables: dict[str, tuple[int, str]] = field(default_factory=dict)
     auxiliary: list[str] = field(default_factory=list)
     complete_rows: int = 0
     iterations: int = 0
@@ -61,8 +62,8 @@ class Imputations(Generic[Fit]):
     m: int
     table: Callable[[int], Observations]
     options: Options  # for the fit of one table
-    fit: Callable[[int], Fit] | None = None  # None until they are fitted
-    completed: Completed | None = None  # if they were imputed here
+    fit: Callable[[int], Fit] | None = None  # None until the tables are fitted
+    completed: Completed | None = None  # None if the tables were imputed by other software
 
     def tables(self) -> Iterator[Observations]:
         return map(self.table, range(self.m))

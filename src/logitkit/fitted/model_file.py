@@ -38,9 +38,10 @@ from logitkit.tables.atomic import protect, replacing
 from logitkit.version import __version__
 
 KIND = "logitkit model"
-# The newest format. It is raised only if an older release would predict differently from a file.
+# The newest version of the file format. It is increased only when an older release of logitkit
+# would make different predictions from a new file.
 FORMAT = 2
-# A file is read in pieces of this size, so that one past the limit is never held whole.
+# A file is read in pieces of this size, so that a file over the size limit is never held whole.
 _BLOCK_BYTES = 1 << 20
 
 
@@ -54,7 +55,8 @@ def to_content(fitted: Fitted) -> dict[str, Any]:
         fitted.column_means = once.training_means()
         percentiles = percentiles_to_save(once)
         fitted.distributions = once.training_distributions()
-    except DataError as error:  # the model stands even if its rows were changed
+    # The model can still be saved if its training rows were changed after the fit.
+    except DataError as error:
         warn(f"This copy of the model lacks the baseline of `explain` and `stability`. {error}")
     profile, cache = None, fitted.cache
     if fitted.estimator.prefers_profile and {PROFILE_LIMITS, PROFILE_P} <= cache.keys():
@@ -143,7 +145,9 @@ def from_content(content: dict[str, Any]) -> Fitted:
         fitted.cache.setdefault(PERCENTILES, {})[name] = np.array(values)
     if saved.column_means is not None:
         fitted.column_means = means = saved.array("column_means", width)
-        if encoder and not encoder.state.shares:  # format 1: the mean of an indicator is its share
+        # Files of format 1 lack each level's share of the rows, but that share is the mean of the
+        # level's indicator column.
+        if encoder and not encoder.state.shares:
             means = np.pad(means, (len(encoder.names) - width, 0))
             for term in encoder.terms:
                 if (places := term.level_positions) is not None:
@@ -180,7 +184,8 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a file's content for `from_content`, checking only its size, kind and format."""
     name = repr(str(path))
     try:
-        # Unlike msgspec's parser, this one accepts a byte-order mark and UTF-16.
+        # The standard library's parser accepts a byte-order mark and UTF-16, which msgspec's does
+        # not.
         content = json.loads(_read_within_limit(Path(path).expanduser()))
     except DataError:
         raise

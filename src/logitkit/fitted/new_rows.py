@@ -33,13 +33,16 @@ class RowReader:
 
     family: Family
     encoder: Encoder | None  # None for a model of a matrix
-    needed: Encoder | None  # of just the terms that have a coefficient other than zero
-    checked: Encoder | None  # of the terms in aliasing, whose columns are read if they are there
+    needed: Encoder | None  # encodes only the terms that have a nonzero coefficient
+    # This encodes the terms that are involved in aliasing. Their columns are read only if the new
+    # rows have them.
+    checked: Encoder | None
     is_needed: Mask  # for each of the model's columns after the intercept
     offset: tuple[str, ...] | None  # as in `Predictor`
     positional: bool
     labels: tuple[str, ...] = ()  # the columns that say which group a row is in
-    # Adds those columns, and any of random slopes, to a request for the columns of the terms.
+    # This function extends a request for the terms' columns with the `labels` columns and the
+    # columns of any random slopes.
     extend: Callable[[ColumnRequest], ColumnRequest] = _as_it_is
 
     def column_request(self, offset: Any, needed_only: bool) -> ColumnRequest:
@@ -89,7 +92,8 @@ class RowReader:
         from logitkit.tables.read import as_frame
 
         request = self.column_request(offset, needed_only)
-        # Columns of groups are looked for here, since there is a way to do without them.
+        # The group columns are requested as optional and checked here, so that the error can say
+        # how to predict without them.
         labels = self.labels
         others = tuple(name for name in request.columns if name not in labels)
         frame = as_frame(data, replace(request, columns=others, optional=request.optional + labels))
@@ -116,7 +120,7 @@ class RowReader:
             return matrix
         from logitkit.tables.codebooks import decode_columns
 
-        # A model of a frame reads every column as dense, as it did at fitting.
+        # A model that was fitted to a frame reads every column as dense, as it did at fitting.
         values = matrix.on_host() if isinstance(matrix, DeviceMatrix) else as_dense(matrix)
         frame = pd.DataFrame(values, columns=self.encoder.variables, copy=False)
         return decode_columns(frame, self.encoder.codebooks)

@@ -22,13 +22,15 @@ from logitkit.text import Spelling, advised, penalty_option, preview
 
 # A label and its text.
 Line = tuple[str, str]
-# Where in a summary: after the counts of rows, after the per-row options, or after the penalty.
+# The place of a line in a summary: after the counts of rows ("design"), after the per-row options
+# ("missing"), or after the penalty ("constraints").
 Section = Literal["design", "missing", "constraints"]
 # The table that a note goes under. "averages" are probabilities averaged over the training rows.
-# The notes of "report" open that page, and are for a reader who is no statistician.
+# Notes on the topic "report" open the report, and are for a reader who is not a statistician.
 Topic = Literal["odds ratios", "subgroups", "averages", "variances", "report"]
-# What a part can rule out. The reason for "residuals" or "points" continues a sentence whose
-# subject is the method that was called; the others are whole sentences.
+# The features that a part of a model can make unavailable. The reason given for "residuals" or
+# "points" continues a sentence whose subject is the method that was called. The reasons for the
+# other features are whole sentences.
 Need = Literal["residuals", "points", "tests", "history", "firth", "weighted counts", "bin counts"]
 
 # The line of a summary for each way to predict that leaves out the groups' own effects.
@@ -171,7 +173,7 @@ class RandomPart(ModelPart):
         }
 
     def json(self) -> dict[str, Any]:
-        # With no row left to fit, nothing is known of the groups.
+        # If every row is separated, no row is left to estimate the groups' variances from.
         known = math.nan if self.fitted.is_wholly_separated else 1.0
         sd, corr = {}, {}
         for one in self.random.components:
@@ -208,7 +210,8 @@ class ImputationPart(ModelPart):
         if self.fitted.has_rows:
             pooled += " Counts are means over them."
         subgroups = ["Counts are means over the imputations."]
-        if self.imputation.seed is None:  # they were made elsewhere
+        # There is no seed if the tables were imputed by other software.
+        if self.imputation.seed is None:
             subgroups.append("The odds ratios hold only if those allowed for the interactions.")
         return {"odds ratios": [pooled], "subgroups": subgroups}
 
@@ -286,7 +289,7 @@ class LearnedBinsPart(ModelPart):
         }
 
 
-# In the order in which they speak.
+# The parts add their lines and notes to a summary in this order.
 PARTS: tuple[type[ModelPart], ...] = (
     CorrelationPart,
     SurveyPart,

@@ -25,7 +25,7 @@ from logitkit.text import advised
 
 # The quartiles, the median, and the range over which a curve is drawn.
 SHARES = np.array([0.01, 0.25, 0.5, 0.75, 0.99])
-PERCENTILES = "percentiles"  # their key in `Fitted.cache`
+PERCENTILES = "percentiles"  # the key of the saved percentiles in `Fitted.cache`
 
 
 def is_number(encoder: Encoder, variable: str) -> bool:

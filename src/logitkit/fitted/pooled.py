@@ -77,7 +77,8 @@ def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
 
     first = fit_one(0)
     encoders |= _encoders(first.predictor)
-    # If a table has to join bins to keep their trend, all must, so each is tried first.
+    # If one completed table has to join bins to keep a monotone trend, all the tables must use the
+    # joined bins. So every table is tried before any fit is pooled.
     number = 1
     while number < imputations.m and monotone_terms(encoders.get(None)):
         if (joined := fit_one(number).predictor.encoder) and joined is not encoders[None]:
@@ -220,7 +221,8 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
         root = own.require_root()
         within = root if within is None else joined_roots(within, root)
         parts.append(Fitted(fitted.predictor, fitted.facts))
-        # One fit gives the df of complete data: the first as in R, or by default the most cautious.
+        # One fit supplies the degrees of freedom that complete data would have. If the user named
+        # the covariance it is the first fit, as in R. Otherwise it is the most cautious fit.
         if len(parts) == 1 or (not fitted.facts.has_stated_cov and _doubt(own) > most_doubt):
             parts[leader].known_covariance = None
             parts[-1].known_covariance, leader, most_doubt = own, len(parts) - 1, _doubt(own)
@@ -241,7 +243,7 @@ def _pool(fits: Iterable[Fitted], imputations: Imputations[Fitted] | None) -> Fi
     def reworded(message: str, count: int) -> str:
         return message if count == m else f"In {count:,} of {m:,} imputations: {message}"
 
-    # Each fit words its separation by its own rows, so one account replaces them all.
+    # Each fit's separation warning describes its own rows, so a single warning replaces them all.
     replaced = {message for kind, message in notices if kind is SeparationWarning}
     notes = Counter(note for one in facts for note in dict.fromkeys(one.notes))
     pooled = Fitted(
@@ -278,7 +280,9 @@ def _complete_df(fitted: Fitted) -> float:
     """The degrees of freedom without missing values: the fit's, or else those of its residuals."""
     facts, covariance = fitted.facts, fitted.covariance()
     df = min(covariance.df, covariance.matrix_df)
-    if math.isfinite(df) or "trials" in facts.columns:  # whose rows may be few, and trials many
+    # With `trials`, a few rows may hold many trials, so the rows do not limit the degrees of
+    # freedom.
+    if math.isfinite(df) or "trials" in facts.columns:
         return float(df)
     rank = facts.rank if fitted.family.has_one_likelihood else facts.rank // fitted.family.equations
     return float(max(max(facts.nobs, facts.sum_weights) - rank, 1))

@@ -39,8 +39,9 @@ class Predictor:
     # Equations x columns, all finite: a reference class and an aliased column have zeros.
     coef: Floats
     cutpoints: Floats  # empty unless ordinal
-    # For separated data, the model is `coef` plus an infinite multiple of this direction. A row's
-    # product with it that is within `TIE` of zero (or of the top class's) counts as a tie.
+    # For separated data, the model is `coef` plus an infinite multiple of this direction. A row
+    # counts as tied if its product with the direction is within `TIE` of zero or, with several
+    # classes, within `TIE` of the largest product among the classes.
     direction: Floats | None = None
     cutpoint_direction: Floats | None = None
     # The columns that hold the offset; empty if it was given as an array; None if there is none.
@@ -48,13 +49,16 @@ class Predictor:
     # Whether columns may be given in order, without names.
     positional: bool = False
     threshold: float = 0.5
-    # With aliased columns: a weight per column, then a constant. The sum is near 0 in every
-    # training row. Where it exceeds 1 in size, the data does not determine the prediction.
+    # If columns are aliased, this holds a weight for each column and then a constant. The weighted
+    # sum of a row's columns plus the constant is near 0 in every training row. Where that sum
+    # exceeds 1 in size, the training data does not determine the row's prediction.
     null_direction: Floats | None = None
     random: RandomEffects | None = None
-    # By observed and predicted class. They decide the class, unless a threshold does.
+    # The cost of each pair of observed and predicted class. The costs decide which class is
+    # predicted, unless a threshold does.
     costs: Floats | None = None
-    # Whether a penalty pulls coefficients towards zero, and so gives one to what was never seen.
+    # Whether a penalty pulls the coefficients towards zero. If so, a combination of levels that was
+    # never seen in training has a coefficient of zero. Otherwise it has no estimate at all.
     is_shrunk: bool = True
 
     def using(self, random: str | None) -> Predictor:
@@ -177,7 +181,8 @@ class Predictor:
         if self.encoder is None:
             return None
         is_used = np.zeros(len(self.encoder.names), bool)
-        is_used[-len(self.names) :][places] = True  # past any absorbed intercept
+        # The slice skips the encoder's intercept column if the model has no coefficient for it.
+        is_used[-len(self.names) :][places] = True
         return self.encoder.only(is_used)
 
     @cached_property

@@ -48,18 +48,19 @@ class Component:
     zero, such as a date, the terms of the plain quadratic form would cancel to rounding error.
     """
 
-    variables: tuple[str, ...]  # whose labels define the groups
+    variables: tuple[str, ...]  # the columns whose labels define the groups
     slopes: Slopes
-    count: int  # of groups in the training rows
+    count: int  # the number of groups in the training rows
     covariance: Floats
-    sd_errors: Floats  # NaN where there is none
-    mean_variance: float  # of a row's effect, over the training rows
+    sd_errors: Floats  # the errors of the standard deviations; NaN where there is no error
+    mean_variance: float  # the variance of a row's effect, averaged over the training rows
     is_singular: bool
     known: GroupEffects | None  # None if every group is to be treated as new
     whitening: Floats
     whitened: Floats  # the covariance of the effects of the whitened columns
-    # For each column, the df of its variance and how many more the coefficients took. None stands
-    # for the textbook's normal theory.
+    # For each column, the degrees of freedom of its variance, and the further degrees of freedom
+    # that estimating the coefficients used up. If this is None, intervals use the normal
+    # distribution.
     sd_df: Floats | None = None
 
     @property
@@ -136,7 +137,7 @@ class Component:
 
 class RowEffects(NamedTuple):
     shift: Floats  # the sum of the effects of each row's known groups
-    variance: Floats  # of the sum of those of its new groups
+    variance: Floats  # the variance of the summed effects of each row's new groups
     # If asked for: the conditional variance of `shift`, and the `products` that give `variance`.
     shift_variance: Floats
     products: Floats
@@ -145,14 +146,16 @@ class RowEffects(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
     components: Sequence[Component]
-    points: int  # of quadrature; 1 is the Laplace approximation
+    points: int  # the number of quadrature points; 1 is the Laplace approximation
     outer: int  # the component whose groups are the independent units
-    # The error of the `entries` is `sensitivity` times that of the coefficients, plus an
-    # independent one whose covariance has the root `residual_root`.
+    # The estimation error of the `entries` is `sensitivity` times the error of the coefficients,
+    # plus an independent error. `residual_root` is a square root of the covariance of that second
+    # error.
     sensitivity: Floats
     residual_root: Floats
     mode: str = "group"  # one of `RANDOM`
-    # If the groups are few: the df of the coefficients, and what gives those of contrasts.
+    # If the groups are few, `own_df` holds the degrees of freedom of each coefficient, and
+    # `group_df` computes the degrees of freedom of contrasts.
     own_df: Floats | None = None
     group_df: GroupDf | None = None
 
@@ -318,7 +321,9 @@ class RandomEffects:
         for component, end in zip(self.components, ends, strict=True):
             known = component.known
             if component not in self.active:
-                if known and errors:  # the columns are not read, so take those of an average row
+                # This component's columns are not read, so the variance for an average row is used
+                # instead.
+                if known and errors:
                     shift_variance += known.covariances.mean(axis=0).trace()
                 continue
             columns = component.slopes.matrix(frame, unseen)
@@ -340,7 +345,9 @@ class RandomEffects:
 
     def log_odds(self, fixed: Floats, frame: pd.DataFrame, unseen: str) -> Floats:
         """Add known groups' effects to the `fixed` log-odds, and average for new groups."""
-        with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
+        # Rows that cannot be scored may hold any values, so NumPy's warnings about them are
+        # silenced.
+        with np.errstate(invalid="ignore", over="ignore"):
             effects = self.row_effects(frame, unseen)
             return averaged_log_odds(fixed + effects.shift, effects.variance)
 

@@ -26,9 +26,10 @@ from logitkit.formula.formula import RandomSpec
 from logitkit.formula.groups import Groups, Slopes
 from logitkit.limits import RANDOM_COLUMNS
 
-# A correlation matrix with an eigenvalue below this is not one, even allowing for rounding.
+# A matrix with an eigenvalue below this is not a correlation matrix, even allowing for rounding.
 LEAST_EIGENVALUE = -1e-9
-# Beyond this many numbers a file keeps the coefficients' df, but not what gives those of contrasts.
+# If the matrices that give the degrees of freedom of contrasts hold more numbers than this, a model
+# file leaves them out. It still keeps each coefficient's degrees of freedom.
 SAVED_FORMS = 1_000_000
 
 
@@ -63,7 +64,8 @@ class SavedGroupDf(Struct):
 
 class SavedGroups(Struct):
     levels: list[list[SavedLevel]]
-    cells: list[list[Count]] | None  # for each of several columns, each group's level
+    # If several columns define the groups, this lists each group's level in each of the columns.
+    cells: list[list[Count]] | None
     modes: list[Finite]
     covariances: list[Finite]
 
@@ -88,7 +90,8 @@ class SavedComponent(Struct):
     mean_variance: Size
     singular: bool
     groups: SavedGroups | None
-    whitening: list[Finite] | None = None  # without these two, the columns are taken as they are
+    # If `whitening` and `whitened` are absent, the columns are used without being transformed.
+    whitening: list[Finite] | None = None
     whitened: list[Finite] | None = None
     sd_df: list[Size] | None = None
 

@@ -109,7 +109,9 @@ def refit_chosen(fitted: Fitted) -> Fitted:
             options = replace(options, bounds=kept)
         options = replace(options, intercept=has_intercept)
         result = fit_data(Data.of(with_terms(fitted, rows, written), options))
-    else:  # a matrix keeps its width, and a stream is not opened again
+    # The dropped columns cannot be removed from a matrix, which must keep its width, or from a
+    # stream, which is not opened again. Their coefficients are held at zero instead.
+    else:
         result = _fit_with_zeros(problem, options, dropped)
 
     def select_again(sample: Observations, given: Options) -> Fitted:

@@ -22,11 +22,14 @@ from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 from logitkit.text import in_formula
 
-# A refit needs estimates but no errors, and with this many imputations those hardly vary.
+# A refit needs only estimates, not their errors, and the estimates hardly vary once they are
+# averaged over this many imputations.
 REFIT_IMPUTATIONS = 10
-# A held-out row's probability is a mean over this many, whose noise hardly affects calibration.
+# A held-out row's probability is averaged over this many imputations, so that the noise of imputing
+# hardly affects calibration.
 SCORING_IMPUTATIONS = 20
-# In fewer tables than this, many imputed categories agree by chance and would pass for observed.
+# Imputed values are recognised by differing between the completed tables. With fewer tables than
+# this, many imputed categories agree by chance and would pass for observed values.
 FEWEST_COMPARED = 5
 # If more than this share of a column differs between tables, their rows are in different orders.
 MOST_DIFFERING = 0.8
@@ -34,7 +37,9 @@ MOST_DIFFERING = 0.8
 
 @dataclass(frozen=True)
 class Reimputation:
-    rows: Observations  # with their gaps; the `positions` of a resample index these
+    # These rows still have their missing values. The `positions` of a resample are indices into
+    # them.
+    rows: Observations
     options: Options
     settings: MultipleImputation
 
@@ -73,7 +78,8 @@ def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimp
     assert imputations is not None
     if completed := imputations.completed:
         rows, has_gaps, settings = completed.rows, bool(completed.variables), completed.settings
-        # Resamples need not each find out how long their chains take to settle.
+        # Resamples reuse the number of iterations of the original imputation, so that each need not
+        # find out how long its chains take to settle.
         iterations = settings.iterations or max(completed.means.shape[2], ITERATIONS[0])
         settings = replace(settings, iterations=iterations)
     else:

@@ -141,7 +141,9 @@ class SavedFacts(Struct):
         values = asdict(self)
         for name in ("separation", "survey", "correlation"):
             values[name] = values[name] and values[name].restored()
-        if self.survey:  # format 2 began without `weight_kind`
+        # Early files of format 2 lack `weight_kind`, but a survey's weights are always sampling
+        # weights.
+        if self.survey:
             values["weight_kind"] = "sampling"
         # JSON keeps the reasons as plain text, so their type is restored here.
         values["dropped"] = {

@@ -29,15 +29,19 @@ SAME_SUM = 1e-10
 class Training:
     problem: Problem
     estimates: list[Estimate]  # one for each of the problem's parts
-    # Reading a whole matrix would cost a pass, so the checksum takes a few of its rows and the
-    # solver's last pass stands for the rest. That pass gives separated rows no weight.
+    # Whether the checksum that detects changes to the data covers the whole matrix. To save a pass
+    # it usually covers only a few rows, and the rest are checked by repeating the solver's last
+    # pass. That is not enough for separated data, since the last pass gives separated rows no
+    # weight.
     whole_matrix: bool
 
     @classmethod
     def of(cls, problem: Problem, estimates: list[Estimate]) -> "Training":
         first, rows = estimates[0], problem.observations
         whole_matrix = first.solution.point is None or first.limit is not None
-        if rows and isinstance(rows.features, np.ndarray):  # the solver may have its own copy
+        # If the solver has its own copy of the matrix, its last pass cannot reveal changes to the
+        # user's.
+        if rows and isinstance(rows.features, np.ndarray):
             dense = getattr(
                 problem.source.in_memory and problem.source.in_memory.design, "dense", None
             )
@@ -110,7 +114,9 @@ def _array_checksum(values: Any) -> int:
     """Sum words by their position modulo a prime, which is as quick as reading them."""
     if not isinstance(values, np.ndarray):
         if isinstance(values, pd.arrays.ArrowExtensionArray):
-            return id(values.__arrow_array__())  # immutable, so an edit replaces it
+            # An Arrow array is immutable, so any edit replaces it with an object that has another
+            # id.
+            return id(values.__arrow_array__())
         values = np.asarray(values.codes if isinstance(values, pd.Categorical) else values)
     if values.dtype == object:
         return hash(pd.util.hash_array(values.ravel()).tobytes())
