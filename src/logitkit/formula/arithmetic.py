@@ -107,7 +107,8 @@ def syntax_tree(text: str) -> ast.expr:
             elif isinstance(node, ast.keyword) and node.arg:
                 node.arg = names.get(node.arg, node.arg)
             elif isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-                scalar(node)  # Refuses a number too long even to be shown in a message.
+                # This call refuses a number that is too long even to be shown in a message.
+                scalar(node)
         if not (generation := [part for node in generation for part in ast.iter_child_nodes(node)]):
             return tree
     raise _too_deep()

@@ -27,7 +27,9 @@ class Averaged(NamedTuple):
     rows: Integers
     cells: Integers
     values: Floats | None
-    mixture: sp.csr_array  # a column for each of the encoder's names
+    # Each row of this matrix gives one cell as a weighted mean of the model's columns. The matrix
+    # has a column for each entry of the encoder's `names`.
+    mixture: sp.csr_array
 
     def add_to(self, linear_predictor: Floats, coef: Floats | sp.csr_array) -> None:
         """Add these columns times `coef` (columns x equations), which may lack the intercept."""
@@ -76,10 +78,13 @@ def averaged_rows(
         cells, mixture = averaged_cells(block, unknown, shares)
         members = np.flatnonzero(pattern_of.ravel() == number)
         sizes = np.maximum(cells.max(axis=0), levels.max(axis=0)) + 2
-        digits = np.cumprod(sizes[::-1])[::-1] // sizes  # place values, so keys sort as cells do
+        # A cell's key is a number with one digit for each category. These are the digits' place
+        # values, chosen so that the keys sort in the same order as the cells.
+        digits = np.cumprod(sizes[::-1])[::-1] // sizes
         keys, wanted = (cells + 1) @ digits, (levels[members] + 1) @ digits
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        has_cell = keys[found] == wanted  # false at another category's baseline, which has no cell
+        # A row has no cell if it is at the baseline level of one of the other categories.
+        has_cell = keys[found] == wanted
         own = rows[members[has_cell]]
         for values, positions in zip(products, block.positions, strict=True):
             entries = mixture.data, positions[mixture.indices], mixture.indptr

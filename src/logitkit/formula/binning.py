@@ -30,7 +30,8 @@ from logitkit.formula.partition import (
 from logitkit.tables.value_labels import value_labels
 from logitkit.text import preview
 
-# A numeric variable is first cut at this many quantiles. The bins' edges are chosen among them.
+# A numeric variable is first cut at this many quantiles, into narrow "pre-bins". The edges of the
+# final bins are chosen among those quantiles.
 PRE_BINS = 100
 # If `min_share` allows small bins, more quantiles are used, up to this many.
 MOST_PRE_BINS = 250
@@ -39,8 +40,8 @@ QUANTILE_ROWS = 50_000
 # Each further bin of a monotone trend must add this much to the log-likelihood, as under Akaike's
 # criterion.
 MONOTONE_COST = 1.0
-# Without a trend, each further bin must add this much. It is more because there are many more
-# partitions to choose from, so noise gains more.
+# Without a monotone trend, each further bin must add this much to the log-likelihood. The cost is
+# higher because there are many more partitions to choose from, so noise gains more.
 FREE_COST = 4.0
 # The default `min_share`: the least share of the rows in a bin.
 DEFAULT_SHARE = 0.05
@@ -292,7 +293,8 @@ def _bins_of_groups(
     held = sums()
     if node.edges is None and not node.is_woe and held[:, :usual].any():
         # A small bin of special or missing values that has only one class would get an infinite
-        # coefficient from a few rows. It joins the bin nearest in risk, unless they clearly differ.
+        # coefficient from a few rows. It joins the bin nearest in risk, unless the two risks
+        # clearly differ.
         woe = weight_of_evidence(held[0], held[1], totals, node.smooth / scale)
         sizes = held.sum(axis=0)
         is_small = (sizes > 0) & (sizes < _least_share(node) * totals.sum())

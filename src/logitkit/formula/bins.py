@@ -29,7 +29,8 @@ class Bins(NamedTuple):
     counts: Floats
     events: Floats | None  # None unless the model is binary and its rows were in memory
     woe: Floats | None
-    # Levels such as Refused, which are kept out of the trend as special codes are. Not saved.
+    # Levels that stand for no answer, such as Refused. Like special codes, they are kept out of the
+    # monotone trend. They are not saved in a model file.
     no_answers: tuple[Level, ...] = ()
 
     @property
@@ -88,7 +89,8 @@ def cell_labels(node: Binned, edges: Floats, kind: str | None) -> list[str]:
 
 
 def _written(number: float, kind: str | None) -> str:
-    if kind == "date" and -700_000 < number < 2_900_000:  # the years that `datetime` has
+    # These limits keep the date within the years that `datetime` can represent.
+    if kind == "date" and -700_000 < number < 2_900_000:
         return str(datetime(1970, 1, 1) + timedelta(days=number)).removesuffix(" 00:00:00")
     digits = repr(float(number) + 0.0).removesuffix(".0")
     return f"{digits} days" if kind == "duration" else digits

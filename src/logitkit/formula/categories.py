@@ -44,13 +44,14 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_WITHOUT_YEAR = re.compile(
     rf"(?i)\d\d?[- ]{_MONTH}|{_MONTH}[- ]\d\d?|[0-3]\d/[0-3]\d|\d\d?\.\d\d?\."
 )
-# Up to this many whole numbers beside some words are taken for answers such as 1, 2, "3 or more".
+# A column with some words and up to this many whole numbers is taken for a category of answers,
+# such as 1, 2, "3 or more".
 _MOST_NUMBERED_ANSWERS = 12
 # A column with up to this many dates without a year, such as 01-Mar, is accepted as a category:
 # they may name monthly visits.
 _MOST_NAMED_DAYS = 12
 # Only a category with at most this many levels is checked for one level spelled in two ways. Larger
-# ones usually hold codes, in which case matters.
+# categories usually hold identifying codes, where upper and lower case are meant to differ.
 _MOST_SPELLED_LEVELS = 1_000
 # A genotype such as Aa, whose levels rightly differ only in case.
 _GENOTYPE = re.compile(r"(?i)([a-z])\1")

@@ -116,7 +116,8 @@ class SampleSize(NamedTuple):
         values, weights = sample
         if weights is None or not weights.size:
             return cls(values.size, values.size**0.5)
-        largest = float(weights.max())  # Dividing by it keeps the squares from underflowing.
+        # Dividing by the largest weight keeps the squares from underflowing.
+        largest = float(weights.max())
         return cls(float(weights.sum()), largest * float(np.linalg.norm(weights / largest)))
 
     def merge(self, later: "SampleSize") -> "SampleSize":
@@ -193,7 +194,8 @@ class Quadrature(NamedTuple):
             shifts.append(following @ vectors[-1])
             if len(vectors) == self.size:
                 break
-            for vector in vectors * 2:  # A second sweep removes the first's rounding error.
+            # Orthogonalising a second time removes the rounding error left by the first time.
+            for vector in vectors * 2:
                 following -= (following @ vector) * vector
             if not (step := float(np.linalg.norm(following))) > _LANCZOS_BREAKDOWN:
                 break

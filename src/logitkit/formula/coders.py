@@ -36,7 +36,9 @@ class FactorValues(NamedTuple):
     codes: LevelCodes | None = None
     unscorable: Mask | None = None
     undefined: Mask | None = None  # rows where the factor's expression has no finite value
-    refused: Unseen | None = None  # an error, unless these rows are unscorable anyway
+    # Rows with a level that was not seen at fitting. They raise an error, unless they cannot be
+    # scored anyway.
+    refused: Unseen | None = None
 
 
 class Coder:

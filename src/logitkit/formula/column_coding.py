@@ -19,7 +19,8 @@ from logitkit.formula.learning import State, learn_cells
 from logitkit.formula.operators import Structure, too_many_terms
 from logitkit.text import preview
 
-# The most subspaces that `_code_terms` will compare. A term with k categories has 2**k of them.
+# The most subsets of categories that `_code_terms` will compare. A term with k categories has 2**k
+# subsets.
 MAX_SUBSPACES = 100_000
 # The most columns that may be computed from numbers. Each stores a value for every row, whereas all
 # the levels of a category share one code per row.
@@ -29,7 +30,7 @@ MAX_NAME_CHARACTERS = 500_000_000
 # A cross of categories with more cells than this gets columns only for the cells that occur.
 MAX_FULL_CROSS = 10_000
 
-# Factor names, each with whether it drops its baseline.
+# The names of a term's factors, each paired with whether that factor drops its baseline level.
 Coding: TypeAlias = tuple[tuple[str, bool], ...]
 
 

@@ -26,7 +26,8 @@ _LOGIC = {"&": " and ", "|": " or ", "~": " not ", "!": " not "}
 @dataclass(frozen=True)
 class Condition:
     join: Any  # `operator.and_` or `operator.or_`
-    parts: tuple["Condition | Formula", ...]  # a single comparison is a formula's response
+    # A single comparison is stored as a `Formula` whose response is that comparison.
+    parts: tuple["Condition | Formula", ...]
     is_negated: bool = False
 
     @property

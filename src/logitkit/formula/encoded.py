@@ -38,7 +38,9 @@ class Encoded(NamedTuple):
     numeric_positions: Integers
     coded: list[Coded]
     unscorable: Mask | None = None
-    averaged: Sequence["Averaged"] = ()  # added columns of rows that have an unseen level
+    # For rows with a level that was not seen at fitting, these add an average over the known
+    # levels.
+    averaged: Sequence["Averaged"] = ()
 
     def narrowed(self, intercept: bool) -> tuple["Encoded", Integers]:
         """Leave out the coded columns that are zero in every row. Also return which are kept."""

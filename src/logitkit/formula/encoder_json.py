@@ -108,7 +108,9 @@ class SavedEncoder(Struct):
     kinds: dict[_Text, Kind]
     medians: dict[str, Finite] | None
     categories: dict[str, SavedCategory]
-    transforms: list[SavedTransform]  # in the order of first use, inner before outer
+    # Transforms are listed in the order of first use, and a nested transform comes before the one
+    # around it.
+    transforms: list[SavedTransform]
     cells: list[SavedCross]
     shares: dict[str, list[Annotated[float, Meta(ge=0, le=1)]]] = {}
     bins: dict[str, SavedBins] = {}

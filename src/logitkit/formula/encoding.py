@@ -215,7 +215,8 @@ class _Encoding:
         self._unscorable: Mask | None = None
         self._columns: dict[str, Sequence[Floats]] = {}
         self._codes: dict[str, LevelCodes] = {}
-        # These rows are an error, unless they turn out to be unscorable for another reason.
+        # Rows with a level that was not seen at fitting raise an error, unless they turn out to be
+        # unscorable for another reason.
         self._unseen_rows: list[Unseen] = []
 
     def run(self, shares: Mapping[str, Floats], unscorable: Mask | None) -> Encoded:
@@ -239,7 +240,9 @@ class _Encoding:
                 for values, positions in zip(products, block.positions, strict=True):
                     coded.append(Coded(codes, cells, positions, values))
                 if self._unseen == "average":
-                    from logitkit.formula.averaging import averaged_rows  # slow: imports SciPy
+                    # This import is put off until it is needed, because it loads SciPy, which is
+                    # slow.
+                    from logitkit.formula.averaging import averaged_rows
 
                     levels = [self._codes[name] for name in block.categories]
                     width = len(self._encoder.names)
@@ -280,7 +283,7 @@ class _Encoding:
         count = len(block.cells)
         if len(sizes) == 1:
             coded = self._codes[block.categories[0]]
-            levels = block.cells[:, 0]  # ascending, so they can be searched
+            levels = block.cells[:, 0]  # These levels are ascending, so they can be searched.
             has_no_gap = levels[-1] - levels[0] == count - 1
             cells = coded.levels - levels[0] if has_no_gap else levels.searchsorted(coded.levels)
             cells = cells.clip(0, count - 1)

@@ -192,7 +192,7 @@ OPERATORS: dict[str, Function] = {
 # Everything that a `Call` can apply.
 CALLABLE = FUNCTIONS | OPERATORS
 
-# These give integers when their arguments are integers.
+# These functions and operators give integers when their arguments are integers.
 _KEEPS_INTEGERS = {
     *("+", "-", "*", "//", "%", "negative", "power", "square", "abs", "sign"),
     *("floor", "ceil", "trunc", "round", "minimum", "maximum", "clip", "where"),

@@ -138,8 +138,8 @@ class Formula:
         return {name: text for name, text in _compared(factors).items() if name not in categories}
 
     def _used_factors(self) -> list[Factor]:
-        # The table is not known here, so two made-up columns stand for those that the formula does
-        # not name. With them, a formula such as .**3 still has interactions.
+        # The table is not known here, so two made-up columns stand for the columns that the formula
+        # does not name. With two of them, a formula such as .**3 still has interactions.
         dot = self.dot_columns((*self.variables, "\0", "\1"), ())
         parts = self.structure(dot), *self._slopes()
         groups = (Factor(name, Column(name), (name,), True) for name in self.group_variables)
@@ -155,7 +155,8 @@ class Formula:
         if isinstance(factor.expression, Column):
             labels = rows.table.series(factor.expression.name)
         else:
-            # A label such as Refused is missing here, as it is when the codes are compared.
+            # A Stata or SPSS label such as Refused is treated as missing here, as it is when the
+            # formula compares the column's numeric codes.
             answers = {
                 name: answers_only(name, column, text)
                 for name, text in _compared([factor]).items()

@@ -51,11 +51,12 @@ def factorize(values: "pd.Series[Any] | Array") -> Distinct:
     if isinstance(values, pd.Series) and isinstance(values.array, pd.Categorical):
         codes, uniques = values.array.codes, values.array.categories
     else:
-        # A bare array of objects keeps pandas 2 from converting them, which can overflow.
+        # Passing objects as a NumPy array keeps pandas 2 from converting them, which can overflow.
         codes, found = pd.factorize(np.asarray(values) if values.dtype == object else values)
         codes, uniques = codes.astype(code_type(len(found))), pd.Index(found, dtype=found.dtype)
     if uniques.inferred_type in ("string", "integer") and uniques.dtype != object:
-        return Distinct(codes, uniques.tolist())  # these are levels as they stand
+        # Text and integers need no conversion to be levels.
+        return Distinct(codes, uniques.tolist())
     is_single = uniques.dtype.kind == "f" and getattr(uniques.dtype, "itemsize", 8) < 8
     levels = [as_level(value) for value in (uniques.to_numpy() if is_single else uniques.tolist())]
     # Arrow keeps NaN apart from null, and so lists it as a value.
@@ -95,7 +96,9 @@ class FrameReader:
                 isinstance(series.dtype, pd.ArrowDtype)
                 and series.dtype.name == "string_view[pyarrow]"
             ):
-                text = series.array.__arrow_array__().cast("large_string")  # pandas needs this.
+                # pandas cannot work with Arrow's string views, so they are cast to ordinary
+                # strings.
+                text = series.array.__arrow_array__().cast("large_string")
                 series = pd.Series(pd.arrays.ArrowExtensionArray(text), series.index, name=name)
             self._series[name] = series
         return self._series[name]
@@ -232,7 +235,8 @@ def days_of_duration(text: str) -> float | None:
 
 
 def _not_numbers(name: str, values: list[Level], expected: Kind) -> DataError:
-    values.sort(key=lambda value: number_of_text(str(value)) is not None)  # Show words first.
+    # Values that are not numbers are sorted first, so that the message shows them.
+    values.sort(key=lambda value: number_of_text(str(value)) is not None)
     if expected == "category":
         return DataError(
             f"Column {name!r} is used in arithmetic, but holds the text {preview(values)}. "

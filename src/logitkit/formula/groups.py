@@ -163,7 +163,7 @@ class Slopes:
             encoded = encoder.encode(
                 frame, unseen=unseen, strict=strict, shares=encoder.state.shares
             )
-            # Rows at a baseline level have no column, and write to a spare last one.
+            # A row at a baseline level has no column, so it writes to a spare column at the end.
             part = np.zeros((len(frame), len(encoder.names) + 1), order="F")
             part[:, : encoder.intercept] = 1.0
             for values, position in zip(encoded.numeric, encoded.numeric_positions, strict=True):

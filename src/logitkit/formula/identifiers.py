@@ -30,9 +30,10 @@ _ID = re.compile(
     rf"(.* )?(id|uid)|id .*|(user|case|record|row|{_PERSON}) ?(id|no|nr|num|number)"
     r"|patient|subject|participant|respondent|pid|mrn|ssn|seqn|unnamed 0|row ?names?"
 )
-# Names that are an identifier's only if nearly every row has its own number, as in `hhid`.
+# These names mark an identifier only if nearly every row has its own number, as in `hhid`.
 _UNIQUE_ID = re.compile(r".* id .*|.* (no|nr|num|number)|\w+(id|nr)|id\w+|pidp")
-# Names of quantities, though they have such a word or ending, as `amount_paid` and `n_user_id` do.
+# Names of real quantities that contain "id" or another word for an identifier, as `amount_paid` and
+# `n_user_id` do.
 _QUANTITY = re.compile(
     r"(.* )?(n|num|count|total|distinct|unique|avg|mean|sum) .*|.* count"
     r"|(.* )?(\w*(paid|oid|valid)|bid|acid|aid|lipid|fluid|liquid|solid|idle|ideal|idea)"
@@ -71,7 +72,8 @@ class Numbering(NamedTuple):
 
     rows: int
     weight: float
-    distinct: dict[str, int]  # values in each column that may be an ID, summed over chunks
+    # For each column that may be an identifier, its number of distinct values, summed over chunks.
+    distinct: dict[str, int]
 
     @classmethod
     def of(cls, names: Collection[str], rows: Evaluator) -> "Numbering":
@@ -101,7 +103,8 @@ def named_as_numbering(names: Collection[str]) -> list[str]:
     return [
         name
         for name, words in zip(names, map(words_of, names), strict=True)
-        # A lone column x is the predictor, whatever it holds.
+        # A name such as x suggests row numbers only if there are other columns. A lone column is
+        # the predictor, whatever it holds.
         if _ID.fullmatch(words)
         or _UNIQUE_ID.fullmatch(words)
         or (len(names) > 1 and _ROW_NUMBER.fullmatch(words))

@@ -69,8 +69,8 @@ from logitkit.threads import in_order
 _EXAMPLES = 6
 # Bins are learned in threads only above this many rows. With fewer, most of the work holds the GIL.
 _ROWS_FOR_THREADS = 50_000
-# A function that returns the share of events in each row, or a sentence on why there is none. It is
-# called only after the data has been read once.
+# A function that returns the share of events in each row, or else a sentence that says why the
+# model has no such shares. It is called only after the data has been read once.
 Events: TypeAlias = Callable[[], Floats | str]
 
 
@@ -87,13 +87,14 @@ class State:
     categories: dict[str, Category] = field(default_factory=dict)
     bases: dict[Transform, Piecewise] = field(default_factory=dict)
     cells: dict[tuple[str, ...], Integers] = field(default_factory=dict)
-    # Signs in these rows that the formula does not say what was meant. They are not saved.
+    # Messages about signs in the training rows that the formula does not say what the user meant.
+    # They are not saved in a model file.
     misreadings: list[str] = field(default_factory=list)
     # For each category, each level's share of the weight. Model files of format 1 have none.
     shares: dict[str, Floats] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
-    # The codes of each column from a Stata or SPSS file, the response included. None if no column
-    # is from one.
+    # The value labels and missing-value codes of each column from a Stata or SPSS file, the
+    # response included. It is None if no column comes from such a file.
     codebooks: dict[str, Codebook] | None = None
 
     def open(self, frame: pd.DataFrame, weights: Floats | None = None) -> Evaluator:
@@ -318,7 +319,9 @@ def _bins_of_rows(
     structure: Structure, state: State, events: Floats, frame: pd.DataFrame, weights: Any = None
 ) -> dict[str, Bins]:
     rows, outcome = state.open(frame, weights), Outcome.of(events, weights)
-    for variable in structure.variables:  # pandas is not safe to index from threads
+    # The columns are fetched before the threads start, since pandas is not safe to index from
+    # threads.
+    for variable in structure.variables:
         rows.table.series(variable)
     each = in_order if len(frame) > _ROWS_FOR_THREADS else map
     factors = [structure.factors[name] for name in structure.binned]

@@ -46,7 +46,7 @@ def as_level(value: object) -> Level:
     if isinstance(value, int | np.integer):
         return int(value) if abs(int(value)) < 1e308 else inf
     if isinstance(value, float | np.floating | Decimal):
-        return float(str(value))  # By way of text, 0.1 in single precision stays 0.1.
+        return float(str(value))  # Converting through text keeps a single-precision 0.1 as 0.1.
     return str(value)
 
 

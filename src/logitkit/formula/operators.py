@@ -23,10 +23,12 @@ MAX_TRANSFORMS = 5_000
 MAX_TERMS = 50_000
 # The most factors in one interaction.
 MAX_INTERACTION_ORDER = 20
-# The most terms that may be built on the way, so that a huge formula is refused quickly.
+# The most terms that may be built while a formula is expanded, counting intermediate results, so
+# that a huge formula is refused quickly.
 MAX_EXPANSION_STEPS = 500_000
 
-# a:b and b:a are one term, spelled as it first appears. The intercept is the term of no factors.
+# Terms are keyed by their set of factors, so a:b and b:a are one term, spelled as it first appears.
+# The intercept is the term with no factors.
 _Terms: TypeAlias = dict[frozenset[str], tuple[str, ...]]
 
 
@@ -108,7 +110,7 @@ class _Expander:
         self.removed: list[str] = []  # The main effects that a minus sign took out.
         self._dot = dict.fromkeys(dot)
         self._has_dot = has_dot
-        self._binned_dots: list[Factor] = []  # such as woe(.)
+        self._binned_dots: list[Factor] = []  # binning calls on the dot, such as woe(.)
         self._steps = 0
 
     def terms(self, node: Node) -> _Terms:
@@ -129,7 +131,8 @@ class _Expander:
                         "different terms, and is not arithmetic. For arithmetic, write "
                         f"I({_written(node)})."
                     )
-                    # Only the first caution is shown, and this one explains any in the brackets.
+                    # Only the first caution is shown. This caution goes first because its advice
+                    # also fixes any caution about the terms inside the brackets, as in (a - b)**2.
                     self.misreadings.insert(0, Caution(text, tuple(_added(node))))
                 return terms
             case Chain():

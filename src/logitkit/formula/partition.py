@@ -14,8 +14,8 @@ WOE_DECIMALS = 10
 DECISIVE = 10.0
 # A bin below the usual size must add at least this much to the log-likelihood.
 SMALL_BIN_COST = 2.0
-# The cost of a small bin grows by this much times the log of the number of possible edges, because
-# the best of many splits gains more by chance.
+# The log-likelihood that a small bin must add grows by this much times the log of the number of
+# possible edges, because the best of many splits gains more by chance.
 COST_OF_CHOICE = 1.5
 
 
@@ -121,8 +121,8 @@ def _has_small_bin(gains: Floats, is_small: Mask) -> bool:
 def _search(gains: Floats, keys: Floats | None, most: int, cost: float) -> tuple[float, list[int]]:
     """The best partition whose bins have strictly rising `keys`, with its value."""
     size = len(gains) - 1
-    # best[j, k, i] is the most that k + 1 bins over the first j pre-bins gain, if the last starts
-    # at i.
+    # best[j, k, i] is the largest gain from dividing the first j pre-bins into k + 1 bins, of which
+    # the last starts at pre-bin i.
     best = np.full((size + 1, most, size + 1), -np.inf)
     best[:, 0, 0] = gains[0]
     running = np.full((most - 1, size + 1), -np.inf)

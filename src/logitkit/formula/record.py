@@ -10,7 +10,8 @@ from logitkit.formula.expression import Expression, IsLevel, Level, Piecewise, T
 from logitkit.formula.frame_reader import Kind, as_number
 from logitkit.formula.levels import EXACT_INTEGERS, match_levels
 
-# The types of number that are read as they are. Others, such as float32, need the table's rules.
+# Numbers of these types are read as they are. Other types, such as float32, need the conversions
+# that the encoder of tables applies.
 NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.int64})
 
 

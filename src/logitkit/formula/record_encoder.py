@@ -24,7 +24,8 @@ class _Group(NamedTuple):
 
     # For each product, the places of its parts in the list of all the numeric factors' values.
     products: list[list[int]]
-    # Each category's place in the list of the row's levels, and what that adds to a cell's key.
+    # For each category, its place in the list of the row's levels, and the multiplier of its level
+    # in a cell's key.
     strides: list[tuple[int, int]]
     cells: dict[int, int]  # the row of `positions` for each key that has columns
     positions: Integers  # cells x products
@@ -108,5 +109,7 @@ class RecordEncoder:
                 if (cell := cells.get(key)) is not None:
                     positions += by_cell[cell].tolist()
                     values += own
-        # The test is false for NaN too. A product that overflows is undefined even in a baseline.
+        # This comparison is also false if `size` is NaN. Products at a baseline level count in
+        # `size` although they have no column, because an overflow there still makes the row
+        # undefined.
         return (positions, values) if size < EXACT_INTEGERS else None

@@ -51,7 +51,8 @@ class SeenCodes(NamedTuple):
         books = {}
         for name in self.labels | self.missing:
             missing = tuple(code for code, holds in self.missing.get(name, {}).items() if holds)
-            # The label of a code that SPSS declares missing is still listed as a level, unused.
+            # If SPSS declares a code missing, the code's label is still listed as a level that no
+            # row has. Such labels are recorded as missing too.
             missing += tuple(
                 MissingCode(code, code, label)
                 for code, label in self.labels.get(name, {}).items()
@@ -67,9 +68,11 @@ def _is_kept(code: MissingCode, column: "pd.Series[Any]", compared: list[str] | 
     """Whether the column has `code` as a real value: as a level, or after the user recoded it."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = column.dtype.categories
-        if not code.label:  # declared missing, so the reader never gave it as a value
+        # A code without a label was declared missing in the file, so it was never read as a value.
+        if not code.label:
             return False
-        # By its code too, since a label that several codes share has the code added to it.
+        # A level is also matched by its code, because a label that several codes share has the code
+        # appended to its text.
         found = (
             one for one in levels if one == code.label or getattr(one, "code", None) == code.low
         )

@@ -158,7 +158,8 @@ def _knots(transform: Transform, sketch: QuantileSketch) -> Learner[Floats]:
             )
         inner = np.array(transform.knots)
     elif transform.kind == "cr" and not sketch.slack:
-        # formulaic spaces these knots over the distinct values, which needs all of them at hand.
+        # The formulaic library spaces these knots over the distinct values. That can be matched
+        # only when the sketch holds every distinct value.
         inner = np.quantile(sketch.values, shares)
     else:
         inner = yield from learn_quantiles(partial(_values, transform), sketch, shares)
@@ -190,7 +191,8 @@ def _quantile_knots(read: Read, sketch: QuantileSketch, count: int) -> Learner[F
     first: list[float] = []
     last: list[float] = []
     if not is_tied[1:-1].any() and is_tied.any():
-        # A sketch of many values keeps its extremes, but not always their neighbours.
+        # A quantile sketch of many values keeps the extremes, but not always the values next to
+        # them, so the values between the extremes are read again.
         inner = yield partial(sketch_of, partial(_between, read, *sketch.values[[0, -1]]))
         first = [inner.values[0]] if is_tied[0] else []
         last = [inner.values[-1]] if is_tied[-1] else []
@@ -221,7 +223,8 @@ def b_splines(knots: Floats, degree: int) -> Piecewise:
     breaks, origins, unit = _pieces(knots)
     padded = (np.pad(knots, degree, mode="edge") - breaks[0]) / unit
     splines = BSpline(padded, np.eye(padded.size - degree - 1), degree)
-    # The last piece continues the one before, so it is expanded just inside the upper bound.
+    # The piece beyond the upper bound continues the polynomial before it, so its Taylor series is
+    # taken just inside that bound.
     points = np.minimum((origins - breaks[0]) / unit, np.nextafter(1, 0))
     taylor = [splines(points, order).T / factorial(order) for order in range(degree + 1)]
     return Piecewise(breaks, origins, unit, np.stack(taylor, axis=1))
@@ -262,7 +265,8 @@ def restricted_cubic_splines(knots: Floats) -> Piecewise:
     cubes = np.stack([comb(3, k) * distances ** (3 - k) * is_past for k in range(4)], axis=1)
     share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None, None]
     curves = unit * (cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1])
-    curves[:, 2:, -1] = 0.0  # past the last knot, squares and cubes cancel but for rounding
+    # Past the last knot the squares and cubes cancel exactly, so their rounding error is cleared.
+    curves[:, 2:, -1] = 0.0
     line = np.zeros((1, 4, origins.size))
     line[0, 0], line[0, 1] = origins, unit
     return Piecewise(knots, origins, unit, np.concatenate([line, curves]))
