@@ -29,9 +29,9 @@ class Line(NamedTuple):
     """A fitted line, of which either the slope or the intercept is the `value` of interest."""
 
     value: float
-    variance: float  # for independent rows
+    variance: float  # the variance of `value` if the rows are independent
     coef: tuple[float, float]  # the intercept and the slope
-    covariances: tuple[float, float]  # of `value` with each of those
+    covariances: tuple[float, float]  # of `value` with the intercept and with the slope
 
     def influence(self, probabilities: Floats, is_event: Mask) -> Floats:
         """How far one more of each row would move `value`."""
@@ -47,21 +47,22 @@ NO_LINE = Line(math.nan, math.nan, (math.nan, math.nan), (math.nan, math.nan))
 class Outcomes(NamedTuple):
     """Rows of positive weight, to fit a line to."""
 
-    log_odds: Floats  # as predicted
-    shares: Floats  # of each row's weight that is events
+    log_odds: Floats  # the predicted log-odds
+    shares: Floats  # the share of each row's weight that belongs to events
     weights: Floats
 
     def slope(self) -> Line:
         events, others = self.log_odds[self.shares > 0], self.log_odds[self.shares < 1]
         if not (len(events) and len(others)):
             return NO_LINE
-        # The slope is finite only if some event is strictly above a non-event, and some below one.
+        # The slope is finite only if some event has higher log-odds than some non-event, and some
+        # event has lower log-odds than some non-event.
         if events.max() <= others.min() or others.max() <= events.min():
             return NO_LINE
         columns = np.ones((len(self.weights), 2), order="F")
         centre = float(self.weights @ self.log_odds / self.weights.sum())
         np.subtract(self.log_odds, centre, out=columns[:, 1])
-        # Predictions are usually nearly calibrated, which makes that the best start.
+        # Predictions are usually nearly calibrated, so the solver starts from the perfect line.
         if (found := self._fit(columns, None, np.array([centre, 1.0]))) is None:
             return NO_LINE
         (height, slope), ((_, covariance), (_, variance)) = found

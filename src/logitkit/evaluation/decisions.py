@@ -36,8 +36,8 @@ def predicted_classes(
 def least_cost_labels(predictor: Predictor, probabilities: Floats, costs: Any) -> Array:
     """Return each row's label of least expected cost."""
     chosen = (probabilities @ cost_matrix(costs, predictor.family)).argmin(axis=1)
-    # `labels` takes probabilities, so give the chosen class all of it. It then picks the labels'
-    # type, and gives NaN to a row that has no prediction.
+    # `labels` takes probabilities, so the chosen class is given a probability of 1. `labels` then
+    # picks the labels' type, and gives NaN to a row that has no prediction.
     certain = 0.0 * probabilities
     certain[np.arange(len(chosen)), chosen] += 1
     return replace(predictor, threshold=0.5, costs=None).labels(certain, None)
@@ -145,9 +145,12 @@ def best_threshold(
     else:
         require_one_of("by", "youden" if by is None else by, ("youden", "f1"))
         merit = curve["f1"].to_numpy() if by == "f1" else found - false_rate
-    first = int(ranking.probabilities[0] == 1)  # no threshold can turn away a certain event
+    # A probability of 1 is predicted as an event at every threshold, so predicting no events at all
+    # is then not a choice.
+    first = int(ranking.probabilities[0] == 1)
     best = first + int(merit[first:].argmax())
-    # Halfway to the next row down, rounding elsewhere (as in SQL) cannot change a decision.
+    # The threshold is put halfway to the next lower probability, so that different rounding
+    # elsewhere, as in exported SQL, cannot change a decision.
     upper, lower = np.concatenate([[1.0], ranking.probabilities, [0.0]])[best : best + 2]
     middle = (upper + lower) / 2
     return float(middle if middle > lower else upper)

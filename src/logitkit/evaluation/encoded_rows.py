@@ -15,7 +15,8 @@ from logitkit.formula.expression import Column
 from logitkit.problem.observations import Observations
 from logitkit.problem.options import Options
 
-# A larger table is not copied, since fitting it takes far longer than encoding it.
+# A table with more entries than this is not kept as an encoded copy. The copy would save little
+# time, since fitting such a table takes far longer than encoding it.
 MOST_ENTRIES = 4_000_000
 
 
@@ -23,8 +24,9 @@ MOST_ENTRIES = 4_000_000
 class EncodedRows:
     """The rows of a formula that learns nothing from them but the levels of its categories."""
 
-    table: Observations  # as they were fitted
-    matrix: Observations  # with the model's columns as their features, and without `positions`
+    table: Observations  # the rows as they were fitted
+    # The same rows, with the model's columns as their features and without `positions`.
+    matrix: Observations
     intercept: bool
     levels: list[Integers]  # for each category, the number of each row's level
 
@@ -37,7 +39,7 @@ class EncodedRows:
             return None
         if _reads_terms(options) or fitted.facts.aliased or fitted.facts.separation:
             return None
-        # Many levels are quicker as codes than as dummy columns.
+        # A category with many levels is quicker to fit as integer codes than as dummy columns.
         dummies = len(encoder.names) - len(encoder.terms)
         if dummies > FEW_DUMMIES or not 0 < rows.rows * len(encoder.terms) <= MOST_ENTRIES:
             return None

@@ -97,14 +97,17 @@ def _contributions(
     layout = columns.plain_layout()
     matrix = columns.design(layout).explicit()
     parts = np.empty((rows, len(predictor.coef), len(names)))
-    # The data does not determine each of the coefficients that separation leaves infinite.
+    # Coefficients that separation makes infinite are not determined one by one, so they are left
+    # out of the terms' contributions.
     is_finite = fitted.is_finite[: predictor.coef.size].reshape(predictor.coef.shape)
     determined = predictor.coef if along is None else np.where(is_finite, predictor.coef, 0.0)
     for equation, coef in enumerate(determined):
         by_owner = sp.csr_array((coef, (layout.positions, owners)), (layout.width, len(names)))
         by_owner.eliminate_zeros()  # zero times a missing value would be missing
         usual = np.bincount(owners, coef * means, len(names))
-        with np.errstate(invalid="ignore", over="ignore"):  # unscorable rows hold anything
+        # Rows that cannot be scored may hold any values, so NumPy's warnings about them are
+        # silenced.
+        with np.errstate(invalid="ignore", over="ignore"):
             parts[:, equation] = as_dense(matrix @ by_owner) - usual
             for part in columns.averaged:
                 part.add_to(parts[:, equation], by_owner[layout.positions])

@@ -7,7 +7,7 @@ from logitkit.evaluation.metrics import Evaluation, workings
 
 # These measures lie between 0 and 1, and need only a ranking or a decision.
 SHARES = ("accuracy", "precision", "recall", "f1", "auc", "average_precision", "ks")
-# These need probabilities, which a conditional model does not give.
+# These measures need probabilities, which a conditional model does not give.
 _FROM_PROBABILITIES = ("log_loss", "brier", "calibration_slope", "calibration_intercept")
 
 

@@ -65,7 +65,7 @@ class Evaluation:
         self.in_sample = rows.in_sample
         """Whether no data was given, so that these are the training rows."""
 
-    # The decisions
+    # Measures of the predicted classes
 
     @property
     def confusion(self) -> pd.DataFrame:
@@ -128,7 +128,7 @@ class Evaluation:
         costs = self._workings.costs
         return None if costs is None else float((self._workings.counts * costs).sum())
 
-    # The ranking
+    # Measures of how the rows are ranked
 
     def _table(self, make: Callable[[Ranking], pd.DataFrame]) -> pd.DataFrame:
         if self._workings.event is not None:
@@ -200,7 +200,7 @@ class Evaluation:
         """
         return self._table(Ranking.bands)
 
-    # The probabilities
+    # Measures of the predicted probabilities
 
     @cached_property
     def log_loss(self) -> float:

@@ -29,11 +29,14 @@ from logitkit.inference.conditions import with_notes
 from logitkit.limits import SEGMENTS
 from logitkit.text import advised, option, preview
 
-# By the usual rule of thumb in credit scoring, a shift is moderate from this PSI.
+# By the usual rule of thumb in credit scoring, a shift is moderate once the population stability
+# index (PSI) reaches this value.
 MODERATE = 0.1
-# By the usual rule of thumb in credit scoring, a shift is large from this PSI.
+# By the same rule of thumb, a shift is large once the population stability index reaches this
+# value.
 LARGE = 0.25
-# An empty bin would make the PSI infinite, so it counts as holding this much of a row.
+# An empty bin would make the population stability index infinite, so it is counted as holding this
+# fraction of a row.
 EMPTY_BIN = 0.5
 # Names the row for the model's output, as credit scoring does.
 SCORE = "score"

@@ -38,14 +38,17 @@ class Ranking:
         self._order = np.argsort(probabilities)[::-1].copy()
         ordered = probabilities.take(self._order)
         drops = ordered[:-1] - ordered[1:] > ROUNDING * np.abs(ordered[1:])
-        self.probabilities: Floats = ordered[np.append(drops, True)]  # the lowest of each tie
-        # For each row in order: twice the place of its probability, and 1 more if it is an event.
+        # Each group of tied probabilities is represented by its lowest.
+        self.probabilities: Floats = ordered[np.append(drops, True)]
+        # Each row, in sorted order, gets a cell number: twice the place of its probability among
+        # the distinct probabilities, plus 1 if the row is an event.
         self._cells = np.zeros(len(ordered), np.intp)
         np.cumsum(drops, out=self._cells[1:])
         self._cells *= 2
         self._cells += is_event.take(self._order)
         self.others, self.events = self._totals(weights)
-        # What a threshold at each probability would call an event, rightly and wrongly.
+        # For a threshold at each probability, `hits` is the weight of the events that are predicted
+        # as events, and `false_alarms` is the weight of the non-events that are.
         self.hits: Floats = np.cumsum(self.events)
         self.false_alarms: Floats = np.cumsum(self.others)
         self.all_events, self.all_others = float(self.hits[-1]), float(self.false_alarms[-1])

@@ -24,9 +24,10 @@ from logitkit.text import option
 LARGEST_SHIFT = 500.0
 # The step of the finite difference that gives each probability's derivative by the intercept.
 STEP = 1e-5
-# Ends the model's note if the event rate was given.
+# This sentence ends the note on a recalibrated model if the user gave the event rate.
 GIVEN = "Intervals move by that given amount, and measures of fit are those of the original."
-# Ends the model's note if the event rate was estimated from new outcomes.
+# This sentence ends the note on a recalibrated model if the event rate was estimated from new
+# outcomes.
 ESTIMATED = "Its error is now that of the new rows, and measures of fit are those of the original."
 
 
@@ -50,7 +51,9 @@ def recalibrate(
                 f"Give either the portfolio's rows or {option('oversampled')}, not both."
             )
         given, (event_rate, shift) = event_rate, _shift_on_rows(fitted, event_rate, request)
-        if predictor.random:  # log-odds that are averaged over groups move less than the intercept
+        # Log-odds that are averaged over groups move less than the intercept does, so the shift has
+        # to be found by a search.
+        if predictor.random:
 
             def remainder(tried: float) -> float:
                 moved = replace(fitted, predictor=_with_intercept(predictor, tried))
@@ -125,7 +128,8 @@ def _with_new_intercept_error(moved: Fitted, request: Request) -> Fitted:
     used = np.flatnonzero(variances)
     features = features.take(used) if hasattr(features, "columns") else features[used]
     means = predictor.column_means(features, variances[used], needed_only=True)
-    # The covariance keeps its degrees of freedom, so the new rows' fewer ones widen the error.
+    # The covariance keeps the fit's degrees of freedom. The new rows may have fewer, which is
+    # allowed for by enlarging the intercept's standard error instead.
     own_error = spread.reach / quantile(LEVEL)
     centre = np.where(predictor.is_needed, means, 0.0)[1:]
     covariance = _with_intercept_at(moved.covariance(), centre, own_error)
@@ -138,7 +142,7 @@ def _with_new_intercept_error(moved: Fitted, request: Request) -> Fitted:
 def _with_intercept_at(covariance: Covariance, centre: Floats, error: float) -> Covariance:
     """Make the log-odds at `centre` independent of the slopes, with this standard `error`."""
     errors = covariance.errors.copy()
-    if covariance.root is None:  # a very large model was saved without it
+    if covariance.root is None:  # A very large model is saved without its covariance matrix.
         errors[0] = math.nan
         return replace(covariance, errors=errors)
     root = covariance.root
@@ -187,7 +191,8 @@ def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
 def _shifted(fitted: Fitted, shift: float, rate: float, remark: str) -> Fitted:
     """The result is not the fit of the training rows, so it keeps only what a saved model does."""
     predictor, facts = fitted.predictor, fitted.facts
-    with suppress(DataError):  # the model stands even if its rows were changed
+    # The model can still be recalibrated if its training rows were changed after the fit.
+    with suppress(DataError):
         fitted.training_means()
         fitted.training_distributions()
         percentiles_to_save(fitted)

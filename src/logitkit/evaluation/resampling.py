@@ -86,7 +86,8 @@ def _indexable(data: Any, names: tuple[str, ...], response: str | None) -> Any:
     """The data in a form whose rows can be taken by position."""
     if sp.issparse(data):
         return data.tocsr()
-    is_query = hasattr(type(data), "fetchall")  # DuckDB's has a shape, but no rows to index
+    # A DuckDB query has a shape, but its rows cannot be indexed.
+    is_query = hasattr(type(data), "fetchall")
     if hasattr(data, "shape") and not is_query:
         return data
     wanted = ColumnRequest(names, others=True, response=response, row_names=True)
@@ -95,7 +96,8 @@ def _indexable(data: Any, names: tuple[str, ...], response: str | None) -> Any:
 
 def _test_rows(classes: Integers, share: float, rng: np.random.Generator) -> Mask:
     sizes = np.bincount(classes)
-    # Rounding the running total keeps both each class and the whole within a row of its share.
+    # Rounding the running total keeps the number of test rows within one of its target, both for
+    # each class and for all the rows.
     quotas = np.diff(np.round(np.cumsum(sizes) * share), prepend=0)
     quotas = np.minimum(np.maximum(quotas, 1), sizes - 1)
     shuffled = rng.permutation(len(classes))
@@ -115,7 +117,9 @@ def _test_groups(
     strata = np.full(groups.max() + 1, len(rarity))
     np.minimum.at(strata, groups, rarity[classes])
     strata = pd.factorize(strata)[0]
-    if len(strata) == strata.max() + 1:  # no two groups are alike, so none could be set aside
+    # If each stratum has a single group, no group could go to the test set, because every stratum
+    # keeps one for training. The groups are then split without strata.
+    if len(strata) == strata.max() + 1:
         strata[:] = 0
     return np.asarray(_test_rows(strata, share, rng)[groups])
 

@@ -54,7 +54,9 @@ class Request:
     independent: str | None = None
 
     def __post_init__(self) -> None:
-        for name in COUNTS:  # every flag's value is text, but this one means "once"
+        # On the command line a flag's value is always text. Here "1" is not a column's name: it
+        # means that each row counts once.
+        for name in COUNTS:
             if Spelling.as_flags and isinstance(given := getattr(self, name), str) and given == "1":
                 vars(self)[name] = 1
 
@@ -167,9 +169,11 @@ class Unlabelled(NamedTuple):
     """Rows that need no response."""
 
     features: Any
-    linear_predictors: tuple[Floats, Floats | None]  # the finite part, and any along a separation
+    # The finite part of the linear predictors and, for a separated model, each row's product with
+    # the separating direction.
+    linear_predictors: tuple[Floats, Floats | None]
     weights: Floats | None  # how many individuals each row stands for; 0 if it is not used
-    sampling: Sampling  # of the rows that are used
+    sampling: Sampling  # how the rows that are used were sampled
 
 
 def unlabelled_rows(fitted: Fitted, request: Request) -> Unlabelled:
@@ -262,7 +266,8 @@ class Reader:
         self.require_counts(table)
         features, offset, rows = self.gather(table, y)
         segments = _segments(request, partial(_new_labels, table, rows, "by"))
-        if (used := rows.positions) is not None:  # a row that is not used may hold an unseen level
+        # Unused rows are removed before scoring, since an unseen level in one would raise an error.
+        if (used := rows.positions) is not None:
             features = features.take(used) if isinstance(features, pd.DataFrame) else features[used]
             offset = None if offset is None else offset[used]
         # The offset is read already, so the predictor must not look for it again.

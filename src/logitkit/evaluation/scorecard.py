@@ -32,13 +32,15 @@ from logitkit.text import option, preview
 BASE = "(base)"
 # Stands in place of a bin for a number that is not binned.
 PER_UNIT = "per unit"
-# What reason codes can compare a row with: the bins of most points, or the training mean.
+# What reason codes can compare a row with: the bins that give the most points, or the training
+# mean.
 REFERENCES = ("best", "average")
 # A shortfall below this many points is rounding error, so it is not given as a reason code.
 LEAST_SHORTFALL = 1e-9
 # `points` and `pdo` may be at most this large, so that sums of whole points stay exact.
 LARGEST_SCALE = 1e9
-# A bin of more levels than this, which nobody would search by eye, keeps its short name.
+# The levels of a bin are listed in full only up to this many. A longer list is too long to search
+# by eye, so the bin keeps its short name.
 MOST_LISTED = 200
 
 
@@ -55,9 +57,9 @@ class Characteristic:
     variable: str
     labels: list[Any] | None
     points: Floats
-    shares: Floats | None = None  # of the training rows
+    shares: Floats | None = None  # each bin's share of the training rows
     bins: Bins | None = None
-    reads_column: bool = False  # whether its labels describe a column as it is
+    reads_column: bool = False  # whether the labels describe a column, and not an expression
 
     @property
     def factor(self) -> str:
@@ -79,7 +81,8 @@ class Characteristic:
 @dataclass(frozen=True)
 class Card:
     fitted: Fitted
-    scale: tuple[float, float, float]  # the points at some odds, those odds, and the PDO
+    # The points at some reference odds, those odds, and the points that double the odds (PDO).
+    scale: tuple[float, float, float]
     base: float
     characteristics: list[Characteristic]
     against: str

@@ -24,7 +24,7 @@ from logitkit.problem.observations import Observations
 class Truth:
     """A row of grouped counts appears twice, once for each class."""
 
-    rows: Integers  # of the observations
+    rows: Integers  # each entry's row in the observations
     classes: Integers  # -1 for a label that the model does not know
     weights: Floats
     counts: Floats | None = None  # how many were observed, if `weights` do not count individuals
@@ -37,7 +37,8 @@ class Truth:
 def truth_of(observations: Observations, family: Family) -> Truth:
     """Number the observed labels as the classes of `family`."""
     rows = np.arange(observations.rows)
-    # A copy, since measures are computed later and the weights may be the user's own array.
+    # The weights are copied, since they may be the user's own array, which could change before the
+    # measures are computed.
     weights = np.ones(len(rows)) if observations.weights is None else observations.weights.copy()
     counts = None if weights_count_individuals(observations) else np.ones(len(rows))
     if (trials := observations.trials) is not None:
@@ -48,7 +49,8 @@ def truth_of(observations: Observations, family: Family) -> Truth:
         whole = Truth(np.tile(rows, 2), classes, weights, None if counts is None else both)
         return whole.take(weights > 0)
     codes, labels = pd.factorize(observations.response)
-    # A continuous column has millions of labels, and a few of them show that it is the wrong one.
+    # Only the first labels are matched. A continuous column given by mistake has millions, and a
+    # few are enough to show that it is not the response.
     places = np.full(len(labels), -1)
     some = [as_level(label) for label in labels[: 2 * CLASSES]]
     places[: len(some)] = match_levels(some, family.classes, observations.response_name)
@@ -61,14 +63,17 @@ class Scored:
 
     truth: Truth
     probabilities: Floats  # a row per entry of `truth`, and a column per class
-    is_separated: bool  # whether a probability of 0 or 1 is a limit, and not a rounding
+    # Whether separation makes some probabilities exactly 0 or 1, as opposed to merely rounding to
+    # it.
+    is_separated: bool
     nobs: int
     in_sample: bool
     dropped: dict[str, int] = field(default_factory=dict)
-    sampling: Sampling = field(default_factory=Sampling)  # of the entries of `truth`
+    sampling: Sampling = field(default_factory=Sampling)  # how the entries of `truth` were sampled
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
-    m: int = 1  # how many completed tables the rows of a pooled model stack
-    # Whether the fit asked for textbook computations, of which DeLong's error of the AUC is one.
+    m: int = 1  # for a pooled model, how many completed tables are stacked in these rows
+    # Whether the AUC's standard error is to be DeLong's, as it is when the fit asked for textbook
+    # computations.
     wants_delong: bool = False
 
     def take(self, entries: Integers) -> "Scored":

@@ -145,7 +145,7 @@ class _Halves:
     def __init__(self, rows: Observations, family: Family) -> None:
         try:
             halves = [test for _, test in make_folds(rows, family, 2, None, 0)[1]]
-        except DataError:  # there is one cluster
+        except DataError:  # Rows that all belong to one cluster cannot be split into halves.
             halves = []
         self._halves = [
             (half, Outcome.of(coded_response(half, family), half.frequencies()))
@@ -180,7 +180,7 @@ class _Halves:
 
 def _all_binned(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
     """Write the formula again, with `woe` around each term that has no bins."""
-    formula.predictor_variables(frame.columns)  # which refuses a misspelt name
+    formula.predictor_variables(frame.columns)  # This call refuses a misspelt name.
     structure = formula.structure(formula.dot_columns(frame.columns, options.named_columns()))
     terms = []
     for term in structure.terms:

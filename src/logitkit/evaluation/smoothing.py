@@ -21,7 +21,8 @@ POINTS = 50
 MOST_GROUPS = 1_000
 # The curve stops at the fifth row from either end, since too few rows lie beyond it.
 END_ROWS = 5
-# Where the nearby probabilities spread over less than this share of the range, the line is level.
+# A local line is given no slope if the nearby probabilities spread over less than this share of the
+# whole range.
 LEAST_SPREAD = 1e-3
 # The histogram under a calibration plot has this many bars.
 HISTOGRAM_BINS = 50
@@ -34,7 +35,9 @@ class Smoother:
         rising, events = ranking.probabilities[::-1], ranking.events[::-1]
         sizes, self._is_event = events + ranking.others[::-1], ranking.is_event
         starts = np.arange(len(rising))
-        if len(rising) > MOST_GROUPS:  # narrow both where rows are dense and where they are sparse
+        # Groups start both at evenly spaced probabilities and at evenly spaced ranks, so that they
+        # are narrow where rows are dense and also where rows are sparse.
+        if len(rising) > MOST_GROUPS:
             by_value = np.searchsorted(rising, np.linspace(rising[0], rising[-1], MOST_GROUPS // 2))
             is_start = np.zeros(len(rising), bool)
             is_start[by_value] = is_start[:: 2 * len(rising) // MOST_GROUPS] = True
@@ -61,7 +64,8 @@ class Smoother:
         below = np.append(0.0, np.cumsum(self.sizes))
         total = float(self.sizes.sum())
         wanted = SPAN * total if total % 1 else max(np.floor(SPAN * total + 1e-7), 2)
-        # From each group, find the shortest run of groups that holds so many, if there is one.
+        # Starting from each group, find the shortest run of groups that holds `wanted` rows, if
+        # there is such a run.
         lasts = np.searchsorted(below[1:], below[:-1] + min(wanted, below[-1]))
         highs = self.x[lasts[lasts < len(self.x)]]
         lows = self.x[: len(highs)]
@@ -97,7 +101,9 @@ class Smoother:
     def at(self, points: Floats) -> Floats:
         """The curve, joined by straight lines; NaN beyond the range of the probabilities."""
         own = self._nearest(points)
-        if len(own) > 1:  # a point may lie just past its nearest probability
+        # A point may lie just past its nearest probability, so one more probability is added at
+        # each end to interpolate from.
+        if len(own) > 1:
             first, last = np.searchsorted(self.x, own[[0, -1]])
             own = np.union1d(own, self.x[[max(first - 1, 0), min(last + 1, len(self.x) - 1)]])
         tricube, factors = self._local_lines(own)
@@ -109,7 +115,8 @@ class Smoother:
     def curve(self, rows: Scored, label: int) -> pd.DataFrame:
         """The curve of the class numbered `label`, with pointwise 95% limits by the sandwich."""
         tricube, (level, tilt) = self._local_lines(points := self.grid())
-        # Points x groups: the curve is the sum over the rows of this times the outcome.
+        # The kernel has a row for each point and a column for each group. The curve at a point is
+        # the sum, over the groups, of the kernel times the group's events.
         kernel = tricube * (level[:, None] + np.outer(tilt, self._centred))
         curve = kernel @ self.events
         expected = np.interp(self.x, points, curve)

@@ -43,19 +43,20 @@ from logitkit.threads import parallel
 SAMPLES = 200
 # Cross-validation has this many folds by default.
 FOLDS = 10
-# Where cross-validation replaces the bootstrap, this many sets of folds make it about as steady.
+# Where cross-validation replaces the bootstrap, it is repeated this many times, which makes its
+# result about as steady as the bootstrap's.
 REPEATS = 5
 # With fewer events than this for each coefficient, a refit may memorise its rows, and so the
 # bootstrap is replaced by cross-validation.
 EVENTS_PER_COEFFICIENT = 5
 # Bootstrap samples of fewer clusters than this are too erratic to correct a measure by.
 FEWEST_UNITS = 10
-# The bootstrap is given up if it would miss more than this of the optimism of the AUC.
+# The bootstrap is given up if it would underestimate the optimism of the AUC by more than this.
 MISSED_OPTIMISM = 0.005
 # Whether to give up the bootstrap is decided after this many samples.
 PILOT_SAMPLES = 20
 # A probability of 0 enters the log-loss as `SMALLEST_PROBABILITY`, which is arbitrary. The log-loss
-# is withheld if such rows make up more than this share of it.
+# is withheld if rows with such a probability account for more than this share of the loss.
 MOST_ARBITRARY = 0.01
 # The note that explains a withheld log-loss.
 NO_LOG_LOSS = advised(
@@ -76,7 +77,8 @@ REIMPUTED = (
 class Details:
     """The internal side of a `Validation`."""
 
-    histogram: pd.DataFrame | None  # of the training rows; see `Workings.histogram`
+    # The histogram of the training rows' probabilities; see `Workings.histogram`.
+    histogram: pd.DataFrame | None
     # The random effects' groupings whose groups were resampled whole, and scored as new.
     new_groups: tuple[str, ...]
     model: str  # the `fingerprint` of the fit that was validated
@@ -149,7 +151,7 @@ def validate(
             reason = "much of its apparent performance is overfitting"
         fits = resamples or (FOLDS if refits.is_costly else REPEATS * FOLDS)
         folds = max(min(FOLDS, fits, refits.units), 2)
-        # With one unit in each fold, every repeat would have the same folds.
+        # With one row or cluster in each fold, every repeat would have the same folds.
         repeats = fits // folds if folds < refits.units else 1
         note = f"The bootstrap would flatter this model, since {reason}, so it was cross-validated"
         note += f" in {folds} folds, {repeats:,} times over." if repeats > 1 else "."
@@ -167,7 +169,7 @@ class _Refits:
         is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
         if self._is_gee and groups is not None and not is_own:
             raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
-        if groups is not None:  # like clusters, these name rows that stay together
+        if groups is not None:  # Like clusters, `groups` names rows that must stay together.
             rows = with_clusters(fitted, rows, "groups", groups)
         self._new, rows = HeldOutGroups.of(fitted, rows)
         self._fitted, self._seed, self._report = fitted, seed, report
@@ -195,7 +197,8 @@ class _Refits:
     def units(self) -> int:
         """How many things there are to hold out."""
         rows = self._rows
-        each = max(self._fitted.facts.sum_weights / rows.rows, 1.0)  # individuals, if weights count
+        # If the weights are counts, this is the mean number of individuals in a row.
+        each = max(self._fitted.facts.sum_weights / rows.rows, 1.0)
         return round(sampling_of(rows).count_units(np.full(rows.rows, each)))
 
     def why_not_bootstrap(self) -> str | None:
@@ -209,9 +212,10 @@ class _Refits:
             return "its bins were learned from the outcome"
         columns = predictor.coef.shape[1] - predictor.intercept
         truth = truth_of(self._rows, fitted.family)
-        # Sampling weights count no individuals, so their rows are counted.
+        # Sampling weights do not count individuals, so with such weights the rows are counted.
         counts = fitted.facts.class_counts or np.bincount(truth.classes).tolist()
-        # A model with one equation for ordered classes learns from all but the commonest.
+        # An ordinal model has one equation for all its classes, so every class but the commonest
+        # counts as events.
         events = sum(counts) - max(counts) if fitted.family.is_ordered else min(counts)
         if events < EVENTS_PER_COEFFICIENT * columns:
             return f"it has {plural(columns, 'coefficient')} for {events:,.0f} of the rarest class"
@@ -315,7 +319,8 @@ class _Refits:
         if self._gaps is None:
             return own_rows(predictor, test, AS_FITTED)
         each = [own_rows(predictor, table, AS_FITTED) for table in self._gaps.as_new_rows(test)]
-        # A pair of donors may leave a term undefined, and so a row of one table unscored.
+        # Two imputed values may together leave a term undefined, so that a row of that table has no
+        # score. Such tables are left out of the average.
         each = [one for one in each if one.nobs == test.rows] or each[:1]
         return replace(each[0], probabilities=np.mean([one.probabilities for one in each], axis=0))
 
@@ -373,7 +378,7 @@ class _Points:
     """Where a calibration curve is drawn, so that others can be compared with it there."""
 
     predicted: Floats
-    of_class: dict[int, Mask]  # which points belong to the class of each number
+    of_class: dict[int, Mask]  # for each class's number, which points belong to that class
 
     @classmethod
     def of(cls, curve: pd.DataFrame, evaluation: Evaluation) -> "_Points":

@@ -27,8 +27,9 @@ class Workings:
     family: Family
     rows: Scored
     chosen: Integers  # the class that is predicted for each entry of `truth`
-    costs: Floats | None  # by observed and predicted class
-    no_probabilities: str | None  # why `rows` holds linear predictors in their place, if it does
+    costs: Floats | None  # the cost of each pair of observed and predicted class
+    # If `rows` holds linear predictors instead of probabilities, this says why.
+    no_probabilities: str | None
 
     @property
     def truth(self) -> Truth:
@@ -40,7 +41,7 @@ class Workings:
         family = self.family
         return 1 if family.event is None and len(family.classes) == 2 else family.event
 
-    # The decisions
+    # Measures of the predicted classes
 
     @cached_property
     def counts(self) -> Floats:
@@ -76,7 +77,7 @@ class Workings:
         shares = 1 - ratio(counts.sum(axis=0) - counts.diagonal(), others)
         return float(np.nanmean(shares) if self.event is None else shares[self.event])
 
-    # The ranking
+    # Measures of how the rows are ranked
 
     @cached_property
     def rankings(self) -> dict[int, Ranking]:
@@ -114,15 +115,16 @@ class Workings:
             return math.nan, math.nan
         if not self.is_perfect:
             return max(self.auc - reach, 0.0), min(self.auc + reach, 1.0)
-        # Each of n independent pairs of an event and a non-event was in the same order, which has
-        # the chance auc**n. So this limit holds whatever the probabilities' distribution.
+        # The ranking is perfect, so n independent pairs of an event and a non-event were all in the
+        # same order. That has the chance auc**n, which gives a limit for any distribution of the
+        # probabilities.
         classes, weights = self.truth.classes, self.truth.weights
         count = sampling.count_units
         pairs = min(count(weights * (classes == label)) for label in np.unique(classes))
         limit = float(((1 - LEVEL) / 2) ** (1 / pairs))
         return (limit, 1.0) if self.auc > 0.5 else (0.0, 1 - limit)
 
-    # The probabilities
+    # Measures of the predicted probabilities
 
     def probabilities(self, measure: str) -> Floats:
         if self.no_probabilities:
@@ -209,7 +211,9 @@ class Workings:
             return math.nan, math.nan
         if spread.variance > ROUNDING**2:
             size = binomial / spread.variance
-        else:  # nothing shows how alike the rows of a unit are, so each unit counts once
+        # With no variation, nothing shows how alike the rows of a cluster are, so each cluster
+        # counts as one observation.
+        else:
             size = rows.sampling.count_units(is_own * self.truth.weights)
         # The limits are the values p with (share - p)**2 == k * p * (1 - p).
         k = spread.quantile**2 / size
