@@ -45,7 +45,8 @@ NEGLIGIBLE_GAIN = 1e-5
 # Folds are fitted side by side only if their designs hold at least this many entries between them.
 # With fewer, threads would mostly wait for the GIL.
 FEWEST_CONCURRENT_ENTRIES = 2_500_000
-# Each thread then holds a copy of the rows, so a design may have at most this many entries.
+# Each thread that fits a fold holds a copy of the rows, so folds are fitted side by side only if a
+# design has at most this many entries.
 MOST_COPIED_ENTRIES = 12_500_000
 # Validation tunes again in each resample, with at most this many folds.
 MOST_INNER_FOLDS = 10
@@ -162,7 +163,8 @@ def cross_validate(
         settings = replace(settings, progress=False)
         rows = gather(formula, data, settings)
         if groups is not None and rows.cluster is None and isinstance(folds, int | np.integer):
-            # As clusters, the groups also reach the chosen model's evaluation and validation.
+            # The groups are stored as clusters, so that the chosen model's evaluation and
+            # validation also keep each group together.
             rows, groups = replace(rows, cluster=kept_labels("`groups`", groups, rows)), None
         # An iterator of folds would be spent if the grid is extended.
         folds = list(folds) if isinstance(folds, Iterator) else folds
@@ -194,7 +196,8 @@ class _Tuning:
             raise DataError(f"The folds depend on what the weights are. {which_kind()}")
         result, notices, count = self._search(rows, options, problem, report)
         if may_share_rows:
-            # Only a fit can show that counts are overdispersed, so that a row must stay whole.
+            # Only a fit can show that counts are overdispersed. If they are, a row's counts must
+            # not be split between folds, so the search is repeated with whole rows.
             whole = for_resampling(result.model._fitted, rows, "Cross-validation")
             if whole.cluster is not None:
                 rows, count = whole, min(count, whole.rows)
@@ -226,7 +229,9 @@ class _Tuning:
                 report("fitting all rows")
             more, warned = fit_alphas(problem, grid)
             if len(path) and more._fits[0].predictor.names != path._fits[0].predictor.names:
-                break  # weaker penalties would need other bins to keep a trend
+                # Weaker penalties would need different bins to keep a monotone trend, so the grid
+                # stops here.
+                break
             scorer = FoldScorer.of(rows, options, problem.family, more.alphas, self.metric)
             results = []
             for one in _score_folds(scorer, parts, count, problem.source.entries):

@@ -148,7 +148,7 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
     predictors = (fit.predictor for fit in fits.values())
     if stricter := keeping_trends(problem, ((one.coef[0], None) for one in predictors)):
         return fit_alphas(stricter, alphas)
-    # The first warning of each kind speaks for the rest.
+    # Only the first alpha's warnings of each kind are shown, with a count of the other alphas.
     notices: list[Notice] = []
     for kind, ((alpha, texts), *rest) in warned.items():
         where = f"At alpha {alpha:.3g}" + (f" and {len(rest):,} more" if rest else "")
@@ -159,7 +159,9 @@ def fit_alphas(problem: Problem, alphas: Any) -> tuple[Path, list[Notice]]:
 def _strengths(alphas: Any, largest: float, problem: Problem, l1_ratio: float) -> Floats:
     if alphas is None or (isinstance(alphas, int | np.integer) and alphas > 0):
         smallest = 1e-4 if problem.rows > len(problem.layout.positions) else 1e-2
-        if not l1_ratio:  # ridge starts a thousand times higher than the lasso, but ends with it
+        # A ridge path starts at an alpha a thousand times higher than a lasso path does, but should
+        # end at the same alpha.
+        if not l1_ratio:
             smallest /= 1000
         return np.asarray((largest or 1.0) * np.geomspace(1, smallest, alphas or DEFAULT_ALPHAS))
     try:
