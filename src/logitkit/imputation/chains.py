@@ -10,12 +10,13 @@ from logitkit.imputation.draws import Method, Target
 from logitkit.lazy import cached_property
 from logitkit.threads import in_order
 
-# Chains run together in batches of about this many numbers. The size of the data alone decides,
-# so the number of threads cannot change a draw.
+# Chains run together in batches of about this many numbers. The batches depend only on the size of
+# the data, so the number of threads cannot change a draw.
 BATCH_NUMBERS = 500_000
 # With fewer groups than this for each column, the means of all columns would identify the groups.
 GROUPS_PER_MEAN = 5
-SMALL_GROUP = 4  # in a larger one, no single row has much weight in the mean of the others
+# In a group with more rows than this, no single row has much weight in the mean of the other rows.
+SMALL_GROUP = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,8 @@ class Clusters:
 
     name: str
     codes: Integers
-    # The design's indicators of these clusters; if there are none, their means are used.
+    # The design's indicator columns for these clusters. If there are none, the clusters' means are
+    # used instead.
     columns: slice = field(default_factory=lambda: slice(0, 0))
 
     @cached_property
@@ -52,11 +54,13 @@ class Incomplete:
 
     name: str
     method: Method
-    columns: slice  # of the design
-    values: Floats  # by row: standardised numbers, or codes
-    shown: Floats  # by row, for the chains' plot: numbers as they were given, or codes
-    gaps: Integers  # the rows
-    sources: Integers  # by unit: a row that has its value, or -1
+    columns: slice  # this variable's columns in the design
+    values: Floats  # each row's standardised number, or the code of its level
+    shown: Floats  # each row's number as it was given, or its level's code, for plotting the chains
+    gaps: Integers  # the rows in which the value is missing
+    # For each unit (a row, or a cluster that shares one value), a row in which its value was
+    # observed, or -1 if there is none.
+    sources: Integers
     clusters: Clusters | None = None
 
     @cached_property
@@ -91,10 +95,13 @@ class Incomplete:
 
 @dataclass(frozen=True)
 class ChainedEquations:
-    design: Floats  # columns x rows, as `draws` describes them. Gaps hold anything.
-    outcome: slice  # its columns
+    # The design is columns x rows, as the `draws` module describes. Missing entries hold arbitrary
+    # values.
+    design: Floats
+    outcome: slice  # the outcome's columns in the design
     variables: list[Incomplete]
-    clusters: list[Clusters]  # those that enter by their means, from the coarsest
+    # The clusterings that enter the imputation model through their means, the coarsest first.
+    clusters: list[Clusters]
     counts: Floats | None  # frequency weights
 
     @property

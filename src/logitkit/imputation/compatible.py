@@ -16,7 +16,9 @@ from logitkit.imputation.chains import BATCH_NUMBERS, ChainedEquations, Clusters
 from logitkit.imputation.draws import Target
 from logitkit.imputation.substantive import Drawn, Sources, SubstantiveModel
 
-CANDIDATES = 16  # for each gap in each iteration; more would bring a chain to its limit sooner
+# This many candidate values are proposed for each missing value in each iteration. More would make
+# a chain converge in fewer iterations.
+CANDIDATES = 16
 # A step in the linear predictor that is short enough to give the log-likelihood's derivative.
 SHORT_STEP = 1e-5
 
@@ -49,7 +51,9 @@ class _Chain:
         self._state = equations.design[None].copy()
         self._outcome_target = self._model.target(rng)
         self._targets = {one.name: equations._target(one, rng) for one in equations.variables}
-        self._places: dict[str, Integers] = {}  # of each unknown unit's donor, among the known
+        # For each variable, the place of each unknown unit's donor among the units whose value is
+        # known.
+        self._places: dict[str, Integers] = {}
         self._sources: dict[str, Integers] = {}
         self._drawn: Drawn | None = None
         for variable in equations.variables:
@@ -64,7 +68,8 @@ class _Chain:
         self._drawn = drawn = self._model.draw(self._sources, self._outcome_target, self._drawn)
         given = np.vstack([drawn.columns, self._state[0, self._equations.outcome]])
         weighted = given * self._model.weights(is_first)
-        # Times a column, this gives the outcome's coefficients in its regression on `given`.
+        # Multiplying a column by this matrix gives the outcome's coefficients in the regression of
+        # that column on `given`.
         on_outcome = np.linalg.pinv(weighted @ given.T, hermitian=True)[len(drawn.columns) :]
         on_outcome = on_outcome @ weighted
         for variable in self._equations.variables:
@@ -135,7 +140,8 @@ class _Chain:
         """Choose each unit's place by the likelihood, and bring `drawn` up to date with it."""
         places, rows = np.vstack([self._places[variable.name], proposed]), variable.gaps
         donors = variable.donors(places)
-        # A few candidates at a time, so that memory follows the design and not their number.
+        # Candidates are scored a few at a time, so that memory grows with the size of the design
+        # and not with the number of candidates.
         step = max(max(BATCH_NUMBERS, drawn.columns.size) // (len(rows) * len(drawn.columns)), 1)
         parts = [
             self._model.contribution(drawn, variable.name, self._sources, rows, some)
@@ -150,7 +156,8 @@ class _Chain:
             loglik = _ClusterEvidence(self._model, drawn, variable, clusters).loglik(
                 linear, loglik, self._sources
             )
-        # Adding Gumbel noise and taking the largest draws in proportion to the likelihood.
+        # Taking the largest log-likelihood after adding Gumbel noise picks each candidate with a
+        # probability in proportion to its likelihood.
         chosen = (loglik + self._rng.gumbel(size=loglik.shape)).argmax(axis=0)
         by_row = chosen
         if clusters:

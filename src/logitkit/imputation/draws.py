@@ -16,28 +16,37 @@ from logitkit.arrays import Floats, Integers, Mask
 from logitkit.lazy import cached_property
 
 Method = Literal["predictive mean matching", "logistic", "multinomial", "ordinal"]
-DONORS = 5  # as in mice; fewer repeat the same donor too often, and more match less closely
-# A residual comes from one of the rows with the nearest predictions: this many times the square
-# root of the observed rows, so that as the data grows they become both more and closer.
+# Predictive mean matching chooses among this many donors, as R's mice package does. With fewer, the
+# same donor repeats too often, and with more, the matches are less close.
+DONORS = 5
+# A residual is drawn from the rows with the nearest predictions. Their number is this many times
+# the square root of the number of observed rows, so that in larger data they are both more numerous
+# and closer.
 NEIGHBOURS = 8.0
-SPIKE = 0.05  # a value that this share of the rows have is no mere point on a continuous scale
+# A value that this share of the rows have is treated as a spike in the distribution, and not as an
+# ordinary point on a continuous scale.
+SPIKE = 0.05
 # A weak normal prior keeps every draw finite under collinearity, perfect prediction and unseen
 # levels. For imputing a number, its standard deviation is this many residual standard deviations.
 NUMBER_PRIOR = 2.0
-# For imputing a category, the standard deviation of that prior on each slope, in log-odds.
+# For imputing a category, this is the standard deviation of the normal prior on each slope, in
+# log-odds.
 SLOPE_PRIOR = 2.5
 # The prior on an intercept or a cutpoint is wider, since a level may be rare.
 INTERCEPT_PRIOR = 10.0
 # Predictions closer than this many standard deviations are ties, whatever BLAS has rounded.
 TIED = 2.0**-24
-# Newton's last step starts within this many standard errors of the mode, and so ends far nearer.
+# Newton's method stops after a step that starts within this many standard errors of the posterior
+# mode, since such a step ends far nearer.
 NEAR_MODE = 0.3
 # The search for the mode gives up after this many of Newton's steps.
 MOST_STEPS = 100
-# A multinomial Hessian costs the square of this. Larger models take one level at a time.
+# A multinomial model with more parameters than this is fitted one level at a time, because the cost
+# of its Hessian grows with the square of the number of parameters.
 MOST_JOINT_PARAMETERS = 200
 
-# From parameters to the loss, gradient and Hessian, each with a leading axis of chains.
+# A function from the parameters to the loss, gradient and Hessian, each of which has a leading axis
+# for the chains.
 Objective = Callable[[Floats], tuple[Floats, Floats, Floats]]
 
 
@@ -45,10 +54,10 @@ Objective = Callable[[Floats], tuple[Floats, Floats, Floats]]
 class Target:
     """The observed values of one variable, and the draws for its missing ones."""
 
-    values: Floats  # standardised numbers, or codes from 0 of which each occurs
+    values: Floats  # Standardised numbers, or level codes that count from 0 with no code unused.
     counts: Floats | None  # the individuals that each value stands for
     rng: np.random.Generator
-    mode: Floats | None = None  # of the last fit, from which the next starts
+    mode: Floats | None = None  # the last fit's posterior mode, from which the next fit starts
 
     def draw(self, method: Method, known: Floats, unknown: Floats) -> Integers:
         """Return chains x missing: for each, the place among `values` of the one that it gets."""
@@ -89,7 +98,8 @@ class Target:
         lowest, highest = (
             fitted[np.searchsorted(ends[1:-1], at)] for at in (middle - reach, middle + reach)
         )
-        # Rows that tie are all in or all out, since their order may follow the outcome.
+        # Rows with tied predictions are all included or all left out, since their order in the data
+        # may follow the outcome.
         start, stop = np.searchsorted(fitted, lowest), np.searchsorted(fitted, highest, "right")
         # A Bayesian bootstrap keeps the uncertainty about the distribution of the residuals.
         sums = np.append(0.0, self.rng.standard_gamma(weights[order]).cumsum())
@@ -127,7 +137,8 @@ class Target:
         is_level = 1.0 * (self.values == np.arange(1, others + 1)[:, None])
         linear = np.tile(self.multinomial_coefficients(known, is_level) @ unknown, copies)
         linear = np.concatenate([np.zeros_like(linear[:, :1]), linear], axis=1)
-        # Adding Gumbel noise and taking the largest draws from the softmax.
+        # Taking the largest linear predictor after adding Gumbel noise draws each level with its
+        # softmax probability.
         return np.asarray((linear + self.rng.gumbel(size=linear.shape)).argmax(axis=1))
 
     def multinomial_coefficients(self, known: Floats, is_level: Floats) -> Floats:
@@ -183,7 +194,8 @@ class Target:
         for _ in range(MOST_STEPS):
             loss, gradient, hessian = objective(trial := point - step)
             loss += trial**2 @ precision / 2
-            if (is_worse := ~(loss <= best * (1 + 1e-12))).any():  # beyond rounding
+            # The factor keeps a rise in the loss that is only rounding error from halving the step.
+            if (is_worse := ~(loss <= best * (1 + 1e-12))).any():
                 step[is_worse] /= 2
                 continue
             point, best, information = trial, loss, hessian + np.diag(precision)
@@ -230,7 +242,9 @@ def _ordinal(
     edges = np.pad(parameters[:, :cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
     linear = (parameters[:, None, cuts:] @ x)[:, 0]
     upper, lower = edges[:, codes + 1] - linear, edges[:, codes] - linear
-    # A level's probability is F(upper) F(-lower) (1 - exp(-gap)), in which nothing cancels.
+    # A level's probability is F(upper) F(-lower) (1 - exp(-gap)), where F is the logistic function
+    # and gap is the distance between the level's cutpoints. This form loses no digits to
+    # cancellation.
     log_below, log_above = -np.logaddexp(0, -upper), -np.logaddexp(0, lower)
     below, above = np.exp(log_below), np.exp(log_above)
     totals, gaps = np.bincount(codes, weights)[1:-1], np.diff(parameters[:, :cuts])
@@ -259,7 +273,8 @@ def _match(
     own, theirs = np.rint(fitted / TIED), np.rint(wanted / TIED)
     order = np.argsort(own, axis=1, kind="stable")
     own = np.take_along_axis(own, order, axis=1)
-    # Setting the chains apart along one axis lets one search serve them all.
+    # Each chain's predictions are shifted into a range of their own, so that one sorted search
+    # serves all the chains.
     theirs = theirs.clip(own[:, :1], own[:, -1:])
     chain = np.arange(chains)[:, None]
     apart = chain * (np.ptp(own) + 1)
@@ -281,8 +296,9 @@ def _match(
         chosen += theirs - keys[row_of(at)] > keys[row_of(at + donors)] - theirs
     chosen = row_of(chosen)
     if not (is_new := keys[1:] != keys[:-1]).all():
-        # Any tied row may give. Weighting them by a Bayesian bootstrap keeps the uncertainty
-        # about their distribution, which the draw of the coefficients cannot reach.
+        # Any row whose prediction ties with the chosen row's may be the donor. Weighting the tied
+        # rows by a Bayesian bootstrap keeps the uncertainty about their values, which drawing the
+        # coefficients does not capture.
         bounds = np.concatenate([[0], np.flatnonzero(is_new) + 1, [len(keys)]])
         run = np.append(0, is_new.cumsum())[chosen]
         shares = rng.standard_gamma(1.0 if counts is None else counts[order], len(keys))

@@ -22,8 +22,8 @@ from logitkit.problem.problem import Problem
 MOST_INDICATED_CLUSTERS = 30
 # Indicators of clusters with fewer rows than this on average would exaggerate their differences.
 LEAST_INDICATED_SIZE = 10
-# A variable belongs to its clusters if it never differs within one, where chance alone would have
-# made this many differences.
+# A variable is imputed once for each cluster if it never differs within a cluster, although chance
+# alone would have made at least this many differences.
 EXPECTED_DIFFERENCES = 5.0
 # Below this p-value an ordered category is imputed without its order. That costs only a little
 # precision, while a wrong order biases its effects, so weak evidence is enough.
@@ -60,7 +60,9 @@ class EquationBuilder:
             self._add([np.log(rows.trials)])
         offset = self._add_offset()
         if rows.weights is not None and self._counts is None:
-            # Sampling may depend on anything, and differently among cases (Seaman et al. 2012).
+            # The chance of being sampled may depend on any variable, and differently for each
+            # outcome. So the log weight and its products with the outcome are predictors (Seaman et
+            # al. 2012).
             size = _standardised(np.log(rows.weights))
             self._add([size, *(size * column for column in self._columns[self._outcome])])
         start = len(self._columns)
@@ -153,12 +155,15 @@ class EquationBuilder:
         if name in self._encoder.levels or table.kind(name) == "category":
             codes, levels = table.distinct(name)
             is_ordered = getattr(table.series(name).dtype, "ordered", False)
-            if not is_ordered:  # so that the draws do not depend on how the column is stored
+            # Unordered levels are sorted, so that the draws do not depend on how the column is
+            # stored.
+            if not is_ordered:
                 ordering: list[Any] = levels
                 codes = np.argsort(sorted(range(len(levels)), key=ordering.__getitem__))[codes]
             values = 1.0 * np.unique(codes, return_inverse=True)[1]
             if values.max() > 1:
-                # A labelled file orders every category by its codes, even one such as race.
+                # A Stata or SPSS file orders every category by its codes, even a category such as
+                # race, so its order is not trusted.
                 is_scale = is_ordered and "labels" not in self._rows.features.attrs
                 return "ordinal" if is_scale else "multinomial", values
         else:
@@ -247,7 +252,7 @@ class EquationBuilder:
         is_gap = self._gaps[name]
         seen, described = np.flatnonzero(~is_gap), (name, method, columns, values, shown)
         shares = np.unique(values[seen], return_counts=True)[1] / len(seen) if clusters else 0.0
-        for one in clusters:  # from the coarsest
+        for one in clusters:  # The coarsest clustering is tried first.
             sources = np.full(len(one.sizes), -1)
             sources[one.codes[seen]] = seen
             expected = (len(seen) - (sources >= 0).sum()) * (1 - np.square(shares).sum())

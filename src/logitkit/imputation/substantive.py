@@ -22,11 +22,13 @@ from logitkit.problem.problem import Problem, coded_response
 from logitkit.text import option
 
 Sources = Mapping[str, Integers]
-# A combination of scaled columns that is this much shorter than the longest is only rounding.
+# A combination of scaled columns counts as zero if it is shorter than this share of the longest
+# combination, since it is then only rounding error.
 ALIASED = 1e-10
 # The chains start from a fit to the complete rows, if there are this many for each parameter.
 ROWS_PER_PARAMETER = 5
-# A group's effects are a guide that the model rescales, so a few Newton steps are close enough.
+# A group's estimated effects are only a predictor that the model rescales, so this many Newton
+# steps are close enough.
 GROUP_STEPS = 4
 
 
@@ -79,13 +81,13 @@ class _VaryingSlopes:
 class Drawn:
     """One draw of the model's parameters, and what follows from it for the rows as they stand."""
 
-    columns: Floats  # of the regression, whitened, with the constant first
+    columns: Floats  # the regression's columns, whitened, with the constant first
     slopes: Floats  # linear predictors x the encoder's columns
     cutpoints: Floats | None
-    effects: list[Floats]  # for each of the varying slopes, its columns x rows
+    effects: list[Floats]  # for each grouping with varying slopes, its columns x rows
     fixed: Floats  # linear predictors x rows, without the groups' effects
-    linear: Floats  # likewise, with them
-    dispersion: Floats | float = 1.0  # by which each row's log-likelihood is divided
+    linear: Floats  # linear predictors x rows, with the groups' effects
+    dispersion: Floats | float = 1.0  # each row's log-likelihood is divided by this
 
 
 class SubstantiveModel:
@@ -105,7 +107,8 @@ class SubstantiveModel:
         self.names, self._offset = list(gaps), offset
         self._width, self._trials = len(encoder.names), rows.trials
         self._weights = np.ones(rows.rows) if counts is None else counts
-        # A complete category of very many levels is among the groups instead.
+        # A category with very many levels and no missing values is left out of these terms, because
+        # it is treated as a grouping instead.
         terms = [
             term
             for term in encoder.terms
@@ -224,7 +227,8 @@ class SubstantiveModel:
         if self._codes is not None:
             assert drawn.cutpoints is not None
             edges, codes = np.r_[-np.inf, drawn.cutpoints, np.inf], self._codes[rows]
-            # The probability's third factor depends on the cutpoints alone, and is left out.
+            # A level's probability is a product of three factors. The third depends only on the
+            # cutpoints, so it is the same for every candidate and is left out.
             below = special.log_expit(edges[codes + 1] - linear[0])
             return np.asarray(below + special.log_expit(linear[0] - edges[codes]))
         top = linear.max(axis=0, initial=0.0)

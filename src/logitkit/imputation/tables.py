@@ -22,15 +22,17 @@ from logitkit.text import option, preview
 
 # Incomplete rows are split into the individuals that their weights count, up to this many in all.
 MOST_SPLIT_ROWS = 100_000
-# Over the second half of the chains, their average may move by this many standard errors by chance.
+# Over the second half of the iterations, the average of the chains may move by this many standard
+# errors by chance.
 DRIFT_ERRORS = 5.0
-# A move below this share of the standard deviation between chains is too small to count as drift.
+# If the chains' average moves by less than this share of the standard deviation between chains, the
+# move is too small to count as drift.
 DRIFT_SPREAD = 0.75
 # With fewer chains than this, the standard error of their average move is too rough to show drift.
 FEWEST_CHAINS = 5
 # With fewer iterations than this, the second half of a chain is too short to show drift.
 FEWEST_ITERATIONS = 4
-# By default the chains run for the first of these that lets them settle.
+# By default the chains run for the first of these numbers of iterations that lets them settle.
 ITERATIONS = (10, 50, 250)
 # Donors are numbered by their cumulative weights, which must stay exact over a batch of chains.
 MOST_INDIVIDUALS = 2**40
@@ -40,14 +42,14 @@ MOST_INDIVIDUALS = 2**40
 class Completed:
     """The completed tables. Only the donors are stored, and a table is made when asked for."""
 
-    rows: Observations  # with their gaps
+    rows: Observations  # the rows with their values still missing
     options: Options  # for the fit of one table
     settings: MultipleImputation
     variables: list[Incomplete]
     donors: list[Integers]  # for each variable, imputations x gaps
-    means: Floats  # of the imputed values: variables x imputations x iterations
+    means: Floats  # the means of the imputed values: variables x imputations x iterations
     gaps: dict[str, int]  # the number of rows that lack each variable
-    complete_rows: int  # those that have all of the model's own
+    complete_rows: int  # the number of rows that have all the variables of the model itself
 
     def table(self, number: int) -> Observations:
         pairs = zip(self.variables, self.donors, strict=True)
@@ -71,7 +73,8 @@ def impute(
     if rows.response_name in settings.auxiliary:
         raise DataError(f"The response {rows.response_name!r} cannot also be an auxiliary column.")
     if not rows.rows:
-        build_problem(Data.of(rows, options))  # which says why none are left
+        # This raises the error that says why no rows are left.
+        build_problem(Data.of(rows, options))
     own = model_variables(rows, options)
     names = list(dict.fromkeys([*own, *settings.auxiliary]))
     table = FrameReader(rows.features)
@@ -169,7 +172,8 @@ def _filled(rows: Observations, fills: Mapping[str, tuple[Integers, Integers]]) 
         sources = np.arange(rows.rows)
         sources[gaps] = donors
         values = table.series(name).array.take(sources)
-        # Gaps turn whole numbers into floats, whose levels would be named as in "stage[T.2.0]".
+        # Missing values turn whole numbers into floats, whose levels would be named as in
+        # "stage[T.2.0]", so the filled column is made integer again.
         if values.dtype.kind == "f":
             numbers = np.asarray(values, dtype=np.float64)
             if (np.abs(numbers) < EXACT_INTEGERS).all() and not (numbers % 1).any():
