@@ -10,16 +10,17 @@ from logitkit.export.functions import Arithmetic
 from logitkit.export.graph import Value, apply, choose, equal, total
 from logitkit.families.averaged import SCALES, SHARES
 
-# The normal tail beyond x is ``t * exp(-x * x / 2) * polynomial(t)``, with
-# ``t = 1 / (1 + x / _UNIT)``.
+# The probability that a standard normal variable exceeds x is computed as ``t * exp(-x * x / 2) *
+# polynomial(t)``, with ``t = 1 / (1 + x / _UNIT)``.
 _UNIT = 4.0
-# With a polynomial of this degree, the tail's relative error is below 1e-11.
+# With a polynomial of this degree, the normal tail probability has a relative error below 1e-11.
 _DEGREE = 16
-# A smaller linear predictor or variance is taken as 0, so that no step underflows.
+# A linear predictor or variance smaller than this is taken as 0, so that no step underflows.
 _TINY = 1e-50
-# A larger one is as good as infinite, and is held at this size so that no step overflows.
+# A linear predictor or variance larger than this is as good as infinite, and is held at this size
+# so that no step overflows.
 _HUGE = 1e50
-# The exponential of anything lower is taken as 0, so that its products do not underflow.
+# The exponential of a number below this is taken as 0, so that its products do not underflow.
 _LOWEST_POWER = -600.0
 
 
@@ -48,7 +49,8 @@ def averaged_log_odds(log_odds: Value, variance: Value, arithmetic: Arithmetic) 
     tail = total(parts)
     log_mean = tilt + arithmetic.log(choose(point < 0.0, tail, 1.0 - tail))
     low = log_mean - arithmetic.log(1.0 - arithmetic.exp(log_mean))
-    # Adding a multiple of both passes on a NaN, which the comparisons above may have dropped.
+    # Adding zero times the log-odds and the variance passes on a NaN in either, which the
+    # comparisons above may have dropped.
     return (
         choose(equal(variance, 0.0), log_odds, log_odds < 0.0, low, -low)
         + (log_odds + variance) * 0.0

@@ -11,7 +11,8 @@ from logitkit.text import level_name, preview
 
 # What a lookup gives for text that it does not list. No level's result is this number.
 UNMATCHED = -2.0
-# Text cannot be compared with a range of missing codes, so a range up to this wide is listed.
+# Text cannot be compared with a range of missing-value codes, so the codes in a range up to this
+# wide are listed one by one.
 WIDEST_LISTED_RANGE = 100
 
 

@@ -16,7 +16,8 @@ class Engine:
     title: str
     readers: dict[Reading, str]
     most_columns: int | None = None
-    # The engine cuts names off at this many bytes. None if it keeps them whole but ignores case.
+    # The engine cuts names off at this many bytes. None means that the engine keeps names whole,
+    # but ignores their case.
     name_bytes: int | None = None
 
     @property
@@ -65,7 +66,8 @@ def _days(value: str) -> str:
     return f"ROUND(CAST(EXTRACT(EPOCH FROM {value}) AS DOUBLE PRECISION) * 1e6) / 864e8"
 
 
-# A cast keeps the column's collation, which may ignore case or accents.
+# A cast keeps the column's collation, which may ignore case or accents, so the "C" collation is set
+# to compare text exactly.
 _TEXT = 'CAST({x} AS TEXT) COLLATE "C"'
 # The readers that PostgreSQL and DuckDB share, for a column whose type is known.
 _TYPED: dict[Reading, str] = {
@@ -84,7 +86,8 @@ _DATE = (
 _TIME = "[T ]([01][0-9]|2[0-3])(:[0-5][0-9]){1,2}((?<=:..:..)[.][0-9]{1,9})?"
 # The time zone that may follow that time.
 _ZONE = "(Z|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?(:[0-5][0-9])?)"
-_JSON = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""  # ISO dates, whatever the DateStyle
+# Going through JSON gives ISO dates, whatever PostgreSQL's DateStyle setting is.
+_JSON = "(TO_JSON({x}) #>> '{}') COLLATE \"C\""
 _POSTGRES: dict[Reading, str] = _TYPED | {
     "padded text": 'CASE WHEN {x} IS NOT NULL THEN CONCAT({x}) END COLLATE "C"',
     "any number": "CASE JSON_TYPEOF(TO_JSON({x})) "
@@ -96,7 +99,8 @@ _POSTGRES: dict[Reading, str] = _TYPED | {
     "any duration": "CASE WHEN PG_TYPEOF({x}) = CAST('interval' AS REGTYPE) "
     f"THEN {_days('CAST(CAST({x} AS TEXT) AS INTERVAL)')} END",
 }
-# Without a zone of its own, a TIMESTAMPTZ would be read in the session's.
+# Text without a time zone is cast to TIMESTAMP, because a TIMESTAMPTZ would read it in the
+# session's zone.
 _DUCKDB_DATE_TEXT = (
     f"CASE WHEN REGEXP_MATCHES({_TEXT}, ':[0-9.]+{_ZONE}$') "
     f"THEN {_days(f'TRY_CAST({_TEXT} AS TIMESTAMPTZ)')} "
@@ -121,7 +125,8 @@ _DUCKDB: dict[Reading, str] = _TYPED | {
 # here, so that the row gets no score.
 _SQLITE_NUMBER = (
     "CASE WHEN TYPEOF({x}) <> 'integer' AND CAST({x} AS REAL) <> {x} THEN 9e999 "
-    # Its parser can miss the nearest double, so text of up to 15 digits is read as a quotient.
+    # SQLite's parser can miss the nearest double, so a decimal of up to 15 digits is read as a
+    # whole number divided by a power of ten.
     "WHEN TYPEOF({x}) = 'text' AND LENGTH({x}) <= 16 AND {x} GLOB '*.*' "
     "AND {x} NOT GLOB '*[^-.0-9]*' "
     "THEN REPLACE({x}, '.', '') / POWER(10, LENGTH({x}) - INSTR({x}, '.')) "

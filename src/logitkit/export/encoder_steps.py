@@ -77,7 +77,8 @@ class Group(NamedTuple):
     positions: Integers
     cell: Value | None = None
     cells: Sequence[float] = ()
-    # For each further cell, which has an unseen level, the share of each of those columns in it.
+    # For each extra cell that stands for an unseen level, the share that each of the columns at
+    # `positions` has in that cell.
     mixture: Any = None
 
 

@@ -15,7 +15,8 @@ LARGEST = 1.79769313486231e308
 SMALLEST = 5e-324  # the least double above zero
 _LOG_LARGEST = 709.78  # the exponential of anything much higher overflows
 _LOG_SMALLEST = -745.0  # the exponential of anything much lower underflows
-_SERIES_BELOW = 1e-5  # two terms of a Taylor series are then more accurate than log(1 + x)
+# Below this x, two terms of the Taylor series are more accurate than computing log(1 + x).
+_SERIES_BELOW = 1e-5
 _EXACT_QUOTIENT = 2.0**51  # beyond this, a rounded quotient may be out by more than 1
 _NO_OVERFLOW = 1e290  # a smaller number can be added to any double, or split by `_veltkamp_split`
 _HUGE = 1e9  # from here, x * x + 1 rounds to x * x

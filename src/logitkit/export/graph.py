@@ -38,10 +38,11 @@ class Capabilities(NamedTuple):
     """The limits of an engine."""
 
     title: str
-    lacks: tuple[str, ...] = ()  # operations and readings
+    lacks: tuple[str, ...] = ()  # the operations and readings that the engine does not have
     overflow_raises: bool = False  # whether overflow and underflow are errors
     casts: bool = True  # whether a column can be read in more than one way
-    is_typed: bool = True  # if not, a column of numbers can hold a word, which is read as infinity
+    # If this is false, a column of numbers can hold a word, which is read as infinity.
+    is_typed: bool = True
 
 
 class Lookup(NamedTuple):
@@ -73,7 +74,7 @@ class Node:
     operation: str
     arguments: tuple[Value, ...] = ()
     detail: Any = None
-    reading: Reading | None = None  # of an input
+    reading: Reading | None = None  # how the column is read, if this step is an input
     serial: int = field(default_factory=count().__next__)
 
     __add__ = __radd__ = _operator("+", identity=0)
@@ -97,7 +98,8 @@ def apply(operation: str, *arguments: Value) -> Value:
     """Add a step or, if all the arguments are constants, compute it now."""
     if any(isinstance(argument, Node) for argument in arguments):
         return Node(operation, arguments)
-    # Left to a database, arithmetic on constants would be done in decimals.
+    # Constants are combined here, because a database would combine them in decimal arithmetic and
+    # not in floating point.
     with np.errstate(all="ignore"):
         return float(_ON_CONSTANTS[operation](*arguments))
 

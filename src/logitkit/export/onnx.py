@@ -22,8 +22,8 @@ try:
 except ImportError as error:
     raise missing_extra("Exporting to ONNX", "onnx") from error
 
-# The oldest versions in which LabelEncoder has doubles. Left alone, onnx would stamp the file with
-# its newest, which runtimes may not read yet.
+# These are the oldest ONNX versions in which LabelEncoder supports doubles. By default the onnx
+# package would mark the file with its newest versions, which runtimes may not read yet.
 _IR_VERSION = 9
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 19, _ML: 4}
@@ -108,8 +108,11 @@ class _Graph:
         # A result can be a constant, so each is spread over the rows.
         rows = self._node("Shape", self._rows, end=1)
         shape = self._node("Concat", rows, self._constant([1], np.int64), axis=0)
-        for step in self._steps:  # in order, since a long chain is too deep for recursion
-            if step.operation != "input":  # most of a matrix's columns are never needed alone
+        # Steps are written in order, since a long chain of steps is too deep for recursion.
+        for step in self._steps:
+            # Inputs are extracted only on demand, since most columns of a matrix are never needed
+            # alone.
+            if step.operation != "input":
                 self._tensors[step] = self._write(step)
         columns = [self._node("Expand", self._tensor(result), shape) for result in results]
         self._nodes.append(helper.make_node("Concat", columns, [self._output], axis=1))
@@ -162,7 +165,8 @@ class _Graph:
         if operation == "choose":
             cases = reversed(list(zip(parts[:-1:2], parts[1::2], strict=True)))
             return reduce(lambda other, case: node("Where", *case, other), cases, parts[-1])
-        if operation == "cos":  # which older runtimes have only in single precision
+        # Older runtimes have Cos only in single precision, so it is computed from Sin.
+        if operation == "cos":
             half = node("Sin", node("Mul", parts[0], self._tensor(0.5)))
             return node("Sub", self._tensor(1.0), node("Mul", half, node("Add", half, half)))
         if operation not in _OPERATORS:
@@ -180,7 +184,7 @@ class _Graph:
                     f"The empty string is a level of {key.detail!r}, so give this ONNX graph "
                     f"{MISSING_LEVEL!r} for a missing value."
                 )
-            # A tensor of strings has no missing value, so these stand for one.
+            # A tensor of strings cannot hold a missing value, so these two strings stand for one.
             entries = dict.fromkeys(("", MISSING_LEVEL), table.if_missing) | entries
             texts = [encoded(text) for text in entries]
             keys = TensorProto(data_type=TensorProto.STRING, dims=[len(texts)], string_data=texts)

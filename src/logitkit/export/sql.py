@@ -22,14 +22,14 @@ from logitkit.fitted.predictor import Predictor
 from logitkit.formula.levels import EXACT_INTEGERS
 from logitkit.text import option
 
-Sql: TypeAlias = Any  # SQLGlot's base class has moved between its releases
+Sql: TypeAlias = Any  # This is `Any` because SQLGlot's base class has moved between its releases.
 
 _SOURCE = "_lk_row"  # the alias of the user's table
 _SCORED = "_lk_scored"  # the alias of the subquery that holds a row's results
 # A step that is nested this deeply gets a column of its own, or SQLite's parser would overflow.
 _DEEPEST = 5
-# Long lists are combined this many at a time. SQLite counts each + of a sum towards a depth of
-# 1,000, and its functions take at most 127 arguments.
+# Long lists are combined this many at a time, because SQLite counts each + of a sum towards its
+# depth limit of 1,000, and its functions take at most 127 arguments.
 _GROUP = 50
 # A lookup with more branches is written for SQLite as VALUES, since the time that it takes to
 # compile a CASE grows with the square of the branches.
@@ -89,7 +89,8 @@ def write_query(
         if pairs := [*enumerate(map(stages.label, labels.get(key, ())))]:
             result = case(result, [(exp.Literal.number(k), label) for k, label in pairs])
         query.append("expressions", exp.Alias(this=result, alias=_quoted(name)))
-    # Older releases of SQLGlot would indent the lines of a quoted name too.
+    # The query is not indented if a name holds a line break, because older releases of SQLGlot
+    # would indent the lines inside the quoted name too.
     pretty = "\n" not in "".join([*inputs, *names, *table])
     return str(query.sql(engine.dialect, pretty=pretty, copy=False))
 
@@ -211,7 +212,9 @@ class _Stages:
         uses = Counter(part for step in steps for part in step.arguments)
         uses.update([*results, *results])
         for step in reversed(steps):
-            # ABS is cheaper to repeat than to name, and a lookup repeats its key.
+            # The argument of a lookup or of a shared ABS counts as used again, because it is
+            # written more than once: a lookup repeats its key, and ABS is cheaper to repeat than to
+            # give a column.
             if step.operation == "lookup" or (step.operation == "abs" and uses[step] > 1):
                 uses[step.arguments[0]] += 1
         self._name_steps(steps, uses)
@@ -254,14 +257,15 @@ class _Stages:
             return _double(exp.Literal.string("Infinity" if value > 0 else "-Infinity"))
         digits = "9e999" if isinf(value) else repr(abs(float(value)))
         if self.engine is DUCKDB and "e" not in digits:
-            digits += "e0"  # or it would be a DECIMAL
+            digits += "e0"  # Without an exponent, DuckDB would read the number as a DECIMAL.
         literal = exp.Literal(this=digits, is_string=False)
         return exp.Neg(this=literal) if value < 0 else literal
 
     def _text(self, value: str) -> Sql:
         encoded(value)
         if self.engine is POSTGRES and "\\" in value:
-            # What a backslash in quotes means depends on the server's settings.
+            # What a backslash in quotes means depends on the server's settings, so it is written as
+            # CHR(92).
             pieces = map(exp.Literal.string, value.split("\\"))
             joint = call("CHR", exp.Literal.number(ord("\\")))
             return call("ARRAY_TO_STRING", exp.Array(expressions=list(pieces)), joint)
@@ -298,7 +302,7 @@ class _Stages:
                 is_typed = any(isinstance(x, Node) for x in (*arguments[1::2], arguments[-1]))
                 return chosen if is_typed else self._as_double(chosen)
             case "is_nan":
-                if self.engine is not SQLITE:  # which stores NaN as NULL
+                if self.engine is not SQLITE:  # SQLite already stores NaN as NULL.
                     parts = [call("NULLIF", parts[0], _double(exp.Literal.string("NaN")))]
                 return exp.Is(this=_bracketed(parts[0]), expression=exp.Null())
             case "all_finite":
@@ -319,7 +323,8 @@ class _Stages:
                 f"Column {given.detail!r} holds {given.reading}s, which {self.engine.title} has no "
                 "type for. Convert it to a number of days, and fit again."
             )
-        # Without its table, SQLite would take the name of an absent column for text.
+        # The column is qualified by its table, because SQLite would otherwise read the quoted name
+        # of an absent column as a string.
         name = exp.column(_quoted(given.detail), _SOURCE)
         reader = self.engine.readers[given.reading]
         return exp.Var(this=reader.replace("{x}", name.sql(self.engine.dialect)))
@@ -330,7 +335,8 @@ class _Stages:
         is_missing = exp.Is(this=self._refer(key), expression=exp.Null())
         if_missing = [(is_missing, self._number(table.if_missing))]
         if len(table.values) > _GROUP and all(map(str.isascii, table.values)):
-            # Text is compared by its bytes, and ASCII has the same order in every encoding.
+            # A binary search needs the database to sort the keys as Python does. It compares text
+            # by its bytes, and ASCII has the same order in every encoding.
             found = self._search(key, sorted(table.values.items()), table.default)
             return case(None, if_missing, found)
         pairs = [(self._text(text), self._literal(x)) for text, x in table.values.items()]
@@ -386,7 +392,8 @@ def _apply(operator: str, parts: Sequence[Sql]) -> Sql:
     if operator not in _OPERATORS:
         return call(_FUNCTIONS.get(operator, operator.upper()), *parts)
     kind = _OPERATORS[operator]
-    options = {"typed": True} if operator == "/" else {}  # both sides are doubles already
+    # Both sides of a division are doubles already, so SQLGlot is told not to add a cast.
+    options = {"typed": True} if operator == "/" else {}
     binds_tighter = {"+": exp.Mul, "and": exp.LT}.get(operator, ())
     parts = [part if isinstance(part, binds_tighter) else _bracketed(part) for part in parts]
     return reduce(lambda left, right: kind(this=left, expression=right, **options), parts)

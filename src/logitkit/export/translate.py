@@ -141,7 +141,8 @@ def _weighted_sums(
     coef: Floats, constants: list[float], groups: list[Group], arithmetic: Arithmetic
 ) -> list[Value]:
     terms: list[list[Value]] = [[constant] for constant in constants]
-    # Up to this size, neither log-odds with an offset nor a difference of two can overflow.
+    # If the columns' values are at most this large, nothing can overflow: neither log-odds plus an
+    # offset, nor the difference between two log-odds.
     high = LARGEST / 8 / max(float(np.abs(coef).sum(axis=1).max()), 1.0)
     plain: dict[int, Value] = {}
     for value, positions, cell, cells, mixture in groups:
@@ -183,7 +184,8 @@ def _with_random_effects(
             pairs = zip(weights, values, strict=True)
             return graph.total(_product(w, x, arithmetic) for w, x in pairs if w != 0)
 
-        # A sum of squares, since the quadratic form cancels for a column that is far from zero.
+        # The variance is written as a sum of squares, because the plain quadratic form loses its
+        # digits to cancellation for a column that is far from zero.
         spreads = [combined(line) for line in component.loadings.T.tolist() if any(line)]
         variance = graph.total(_product(one, one, arithmetic) for one in spreads)
         if component.known:
@@ -232,7 +234,8 @@ def _chosen(predictor: Predictor, results: list[Value], threshold: float | None)
         )
     if not family.has_probabilities:
         return None
-    if predictor.costs is not None:  # the largest of these has the least expected cost
+    # Each class is scored by minus its expected cost, so that the largest score has the least cost.
+    if predictor.costs is not None:
         results = [
             graph.total(p * -cost for p, cost in zip(results, column, strict=True) if cost)
             for column in predictor.costs.T.tolist()
