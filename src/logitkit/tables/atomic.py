@@ -26,8 +26,8 @@ _TABLE_ENDINGS = (
     *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
 )
 
-# The real path and the content of each file that this process has read. The key is that path in
-# lower case, because some file systems ignore case.
+# The real path and the kind of content of each file that this process has read. The key is that
+# path in lower case, because some file systems ignore case.
 _read: dict[str, tuple[str, Content]] = {}
 # The size and time of change of each file that this process has written, by its real path.
 _written: dict[str, tuple[int, int]] = {}
@@ -56,7 +56,8 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
     target = os.path.realpath(os.path.expanduser(path))
     if not os.path.isfile(target):
         return
-    if not os.access(target, os.W_OK):  # renaming over a file would ignore its permissions
+    # Permissions are checked here, because renaming over a file would ignore them.
+    if not os.access(target, os.W_OK):
         raise DataError(f"Cannot write {str(path)!r}: it is read-only.")
     source, held = _read.get(target.lower(), ("", None))
     is_input = os.path.exists(source) and os.path.samefile(source, target)
@@ -64,7 +65,8 @@ def check_target(path: PathLike, content: Content | None = None) -> None:
     is_own_result = held == "data" and _written.get(target) == _stamp(target)
     if is_input and not is_own_result and not held == content == "model":
         raise replaces_input(path)
-    # Another library, or an earlier process, may have read the table that the model came from.
+    # An existing table is protected even if this process did not read it, since another library or
+    # an earlier process may have read it to fit the model.
     is_table = target.lower().endswith(_TABLE_ENDINGS) and os.path.getsize(target)
     if is_table and content not in (None, "data"):
         raise DataError(f"The {content} would replace the table {str(path)!r}. Name another file.")
@@ -84,7 +86,9 @@ def replacing(path: PathLike, content: Content | None = None) -> Iterator[Path]:
         try:
             scratch.touch(exist_ok=False)
             yield scratch
-            check_target(path, content)  # again, since the block may have read the file
+            # The target is checked again, since the caller's `with` block may have read the file as
+            # an input.
+            check_target(path, content)
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             if target.exists():

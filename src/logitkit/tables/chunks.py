@@ -27,9 +27,9 @@ class Chunk(NamedTuple):
     """One chunk, and where it is from."""
 
     value: Any
-    origin: str  # for messages
+    origin: str  # where the chunk came from, as messages describe it
     part: int
-    number: int  # within the part, from 0
+    number: int  # the chunk's place within its part, counted from 0
 
 
 Part = Iterable[Chunk]

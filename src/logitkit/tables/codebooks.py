@@ -16,7 +16,8 @@ from logitkit.lazy import pd
 from logitkit.tables.request import ReadOptionError
 from logitkit.text import level_name, option, preview
 
-# The key in a frame's `attrs` of each column's codes that its file marks as no answer.
+# The key in a frame's `attrs` that holds, for each column, the codes that the file marks as no
+# answer.
 MISSING_CODES = "logitkit missing codes"
 
 
@@ -55,15 +56,16 @@ class Codebook(NamedTuple):
             return column
         try:
             rows, found = pd.factorize(column)
-        except TypeError:  # compound values, which the encoder refuses by name
+        # Values such as lists cannot be hashed. The encoder refuses them later, naming the column.
+        except TypeError:
             return column
         values = found.tolist()
         no_answers = {one.label for one in self.missing if one.label}
         if isinstance(column.dtype, pd.CategoricalDtype) and any(
             hasattr(v, "code") for v in values
         ):
-            # These are labels from a file of the same kind. They stay a category, to keep their
-            # codes.
+            # These values are already labels from a Stata or SPSS file. The column stays
+            # categorical, so that each label keeps its numeric code.
             gone = [value for value in values if value in no_answers]
             return column.cat.remove_categories(gone) if gone else column
         codes = [as_code(value) for value in values]

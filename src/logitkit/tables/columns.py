@@ -35,19 +35,19 @@ from logitkit.text import fold, option, tidy
 
 Kind = Literal["numbers", "dates", "true or false", "text"]
 
-# These are missing in any column of a text file or a workbook.
+# These spellings mean a missing value in any column of a text file or a workbook.
 _MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT", "NULL", "null"}
     | {"<NA>", "(null)", "\\N", "?", ".", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
     | {"#NAME?", "#NULL!"}
 )
-# In a column of numbers these are missing too, in upper or lower case. In a column of text, a word
-# such as None may be a level.
+# In a column of numbers these spellings also mean a missing value, in upper or lower case. They do
+# not in a column of text, where a word such as None may be a level.
 MISSING_AMONG_NUMBERS = frozenset(
     {spelling.lower() for spelling in _MISSING} | {"none", "missing", "-", "--", "–", "—", "-nan"}
 )
-# An answer that stands for several counts, such as 3+, >2, 3-5 or 3 or more. One such as <5 is not
-# among them, since it usually marks a measurement below a limit of detection.
+# An answer that stands for several counts, such as 3+, >2, 3-5 or 3 or more. An answer such as <5
+# is not matched, since it usually marks a measurement below a limit of detection.
 _RANGE_OF_COUNTS = (
     r"(?i:(?:>=?|≥|more than|over) ?\d{1,3}"
     r"|\d{1,3} ?(?:\+|(?:[-–]|to) ?\d{1,3}|(?:or|and) (?:more|over|above)))"
@@ -361,7 +361,8 @@ class LabelSpellings:
         voters = Counter(self._chosen.values()) or counts
         styles: list[Callable[[str], str]] = [str.capitalize, str.lower, str.upper]
         style = max(styles, key=lambda s: sum(n for word, n in voters.items() if s(word) == word))
-        # Of the spellings of a label, the one ranked first is kept.
+        # Of the spellings of a label, the commonest is kept. A tie goes to the spelling whose
+        # capitals follow the column's usual style.
         ranked = sorted(counts, key=lambda label: (-counts[label], style(label) != label))
         new = {fold(label): label for label in ranked[::-1] if fold(label) not in self._chosen}
 

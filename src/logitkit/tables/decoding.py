@@ -13,7 +13,7 @@ from logitkit.text import option
 
 # The encoding that is assumed for a file that is not Unicode. Nearly any bytes are valid in it.
 WESTERN = "windows-1252"
-# The encoding is chosen from this much of a file, and the rest of the line that it ends in.
+# The encoding is chosen from this many bytes at the start of a file, extended to the end of a line.
 _SAMPLE_BYTES = 16_000_000
 # A file is taken to be binary if it has a NUL among this many of its first characters.
 _START_CHARACTERS = 24
@@ -35,12 +35,14 @@ _GARBLED = re.compile(
 def find_encoding(path: Path) -> str:
     with open_bytes(path) as file:
         start, end = file.read(_SAMPLE_BYTES), file.readline(_SAMPLE_BYTES)
-    # `readline` stops within a newline of UTF-16 or UTF-32, whose remaining bytes are zeros.
+    # `readline` can stop partway through a UTF-16 or UTF-32 newline. The newline's remaining bytes
+    # are zeros, so zeros are added to complete it.
     sample = b"".join([start, end, bytes(4 - (len(start) + len(end)) % 4)])
     found = UnicodeDammit(sample, user_encodings=["utf-8", WESTERN])
     encoding = found.original_encoding or ""
     first = (found.unicode_markup or "")[:_START_CHARACTERS]
-    # UnicodeDammit reaches any other encoding only by guessing, so that is refused too.
+    # UnicodeDammit reports an encoding other than Unicode or Windows-1252 only as a guess, so such
+    # a file is refused, as a binary file is.
     if not encoding.startswith(("utf-", WESTERN)) or "\0" in first.rstrip("\0"):
         raise not_a_table()
     return encoding

@@ -33,7 +33,7 @@ from logitkit.tables.sharing import in_threads
 from logitkit.tables.sheets import SAMPLE_ROWS, Sheet, make_chunk, transpose
 from logitkit.text import fold, option
 
-# A line is refused once this much of it has been read, since the file is likely of another kind.
+# A line longer than this many bytes is refused, since the file is probably not a delimited table.
 _LINE_BYTES = 16_000_000
 # Text is split into cells this much at a time.
 _BLOCK_BYTES = 4_000_000
@@ -41,8 +41,8 @@ _BLOCK_BYTES = 4_000_000
 _BLOCKS_AT_ONCE = 4
 # The delimiter and the header are found from at least this much text.
 _SAMPLE_CHARACTERS = 250_000
-# Names of a column that numbers the rows. If the header is one name short but starts with one of
-# these, the name that it lacks is not the first.
+# Names of a column that numbers the rows. If the header is one name short but starts with such a
+# name, the row numbers are already named, so the missing name belongs to another column.
 _IDENTIFIER = re.compile(r"(?i)(.*[_. ])?(id|no|nr|n|row|index|case|subject|patient|obs)\.?")
 # The delimiter of aligned columns, which stands for any run of spaces and tabs.
 _ALIGNED = "  "
@@ -77,7 +77,8 @@ def _blocks(file: IO[bytes], encoding: str) -> Iterator[bytes]:
     rest = b""
     for piece in pieces:
         end = piece.rfind(b"\n") + 1
-        end = max(end, piece.rfind(b"\r", end, -1) + 1)  # a last CR may be the start of CR LF
+        # A CR at the very end is not a place to cut, since it may be the start of CR LF.
+        end = max(end, piece.rfind(b"\r", end, -1) + 1)
         if end:
             yield b"".join([rest, memoryview(piece)[:end]])
             rest = b""
@@ -139,7 +140,8 @@ def _find_delimiter(
         if asked > 1 and matches == asked:
             return mark
         merit = (matches, *_regularity(rows))
-        # Values hold spaces too, so spaces win only if they reveal more of the wanted names.
+        # Values hold spaces too, so spaces are chosen as the delimiter only if they reveal more of
+        # the wanted column names.
         if mark != _ALIGNED or matches > max(merits.values())[0]:
             merits[mark] = merit
         elif max(merits.values())[0] < 1 and _is_aligned(rows, merit, merits, options):
@@ -159,7 +161,8 @@ def _is_aligned(
         return len(options.names) > 1
     columns = zip(*[row for row in filled if len(row) == width][1:], strict=True)
     has_numbers = any(2 * sum(map(bool, map(NUMBER.fullmatch, one))) > count for one in columns)
-    # A first line of one word is the header of one column, such as of dates or addresses.
+    # If the first line is a single word, it is the header of a single column whose values hold
+    # spaces, such as dates or addresses.
     return has_numbers and (options.header_row == 0 or len(filled[0]) > 1)
 
 
@@ -192,7 +195,9 @@ def _reader(lines: Iterable[str], delimiter: str, padded: bool = True, strict: b
 
 def _sample(lines: list[str], delimiter: str, most: int) -> Rows:
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # either the delimiter is wrong, or the full read will report it
+    # An error here means either that the delimiter is wrong, or that the file has a fault which the
+    # full read will report.
+    with suppress(csv.Error):
         rows.extend(islice(_reader(lines, delimiter), most))
     return rows
 
@@ -226,7 +231,8 @@ def _is_padded(block: bytes, delimiter: str) -> bool:
         return True
     if b'"' not in block or (f'{delimiter} "'.encode() not in block and b'  "' not in block):
         return False
-    # The same characters occur inside quoted prose, so quoted values are passed over.
+    # A delimiter, a space and a quote can also occur inside a quoted value, so quoted values are
+    # skipped.
     mark = re.escape(delimiter)
     quoted = rf'(?<![^{mark}\r\n])"[^"]*+(?:""[^"]*+)*+"?'
     unpadded = rf'(?:[^"{mark}]++|{mark}(?! +")|{quoted}|")*+'
@@ -281,7 +287,8 @@ def _split_irregular(block: bytes, delimiter: str, width: int, row: int) -> tupl
             if reader.line_num > len(lines):
                 break
             if reader.line_num > first + 1:
-                # A stray quote would otherwise swallow the rows up to the next one.
+                # A row that spans lines is parsed again strictly, because a stray quote would
+                # otherwise swallow all the rows up to the next quote.
                 next(_reader(lines[first : reader.line_num], delimiter, strict=True))
             records.append(record)
             has_extra = len(record) > width and count_filled(record[width:])

@@ -94,7 +94,7 @@ def regular_file(path: str | os.PathLike[str], stack: ExitStack) -> Path:
         raise DataError(f"It unpacks to over {UNPACKED_BYTES:,} bytes. Unpack it, or save as CSV.")
     names = archive.namelist()
     if any(name in ("[Content_Types].xml", "mimetype") or name[:3] == "xl/" for name in names):
-        return file  # a workbook
+        return file  # An archive with these entries is a workbook, and is read as it is.
     # macOS adds hidden files to an archive.
     names = [name for name in names if name.rpartition("/")[2][:1] not in ("", ".")]
     if len(names) != 1:
@@ -104,5 +104,5 @@ def regular_file(path: str | os.PathLike[str], stack: ExitStack) -> Path:
         )
     try:
         return Path(archive.extract(names[0], stack.enter_context(TemporaryDirectory())))
-    except RuntimeError as error:  # a password, or a rare kind of compression
+    except RuntimeError as error:  # The archive has a password, or a rare kind of compression.
         raise DataError(f"This zip archive must be unpacked first: {error}.") from error

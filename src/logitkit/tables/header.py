@@ -118,7 +118,7 @@ def _is_data(cells: Sequence[str], below: Rows, wanted: ColumnRequest) -> bool:
             if cell in column:
                 repeated += 1
             elif 2 * _count_numbers(column) > len(column):
-                return False  # a word above numbers is their name
+                return False  # A word above a column of numbers is that column's name.
     if numeric:
         return bool(repeated or wanted.columns)
     return repeated > 1 and 2 * repeated > len(cells)

@@ -90,7 +90,9 @@ def as_column(name: str, values: Any) -> Any:
     if isinstance(values, list | tuple):
         return _from_list(values)
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
-        if values.dtype.kind in "iu" and values.isna().any():  # keeps them integers
+        # Integers with missing values become a nullable pandas array, so that they do not turn into
+        # floats.
+        if values.dtype.kind in "iu" and values.isna().any():
             return pd.array(values, values.dtype.numpy_dtype.name.title().replace("Ui", "UI"))
         values = values.__arrow_array__()
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -102,7 +104,8 @@ def as_column(name: str, values: Any) -> Any:
         return values
     if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type
         return _from_list(series.to_list())
-    # The order of a Categorical is that of first appearance, which must not pick the baseline.
+    # A polars Categorical orders its levels by first appearance. It is cast to text so that this
+    # accidental order does not choose the baseline level.
     series = series.cast(nw.String) if series.dtype == nw.Categorical else series
     column = to_column(name, series.to_arrow())
     if series.dtype == nw.Enum:
@@ -112,7 +115,8 @@ def as_column(name: str, values: Any) -> Any:
 
 def _from_list(values: Sequence[Any]) -> Any:
     column = pd.Series(values, dtype=None if values else float)
-    # pandas makes floats of integers beside a gap, which rounds those of over 15 digits.
+    # pandas turns integers into floats if a value is missing, which rounds integers of over 15
+    # digits.
     is_long = column.dtype.kind == "f" and may_be_rounded(column.to_numpy())
     if is_long or column.dtype == object:
         cells = list(zip(values, column.isna(), strict=True))
@@ -232,7 +236,7 @@ def from_integers(values: pa.Array | pa.ChunkedArray) -> Any:
 def with_all_digits(numbers: NDArray[np.float64], text: pa.Array) -> Any:
     """Return `numbers`, parsed from `text`, as integers if all are whole: 1 is not shown as 1.0."""
     if not may_be_rounded(numbers):
-        # NaN differs from itself, so a column with a gap stays as floats too.
+        # NaN differs from itself, so a column with a missing value also stays as floats.
         are_whole = len(numbers) and not anywhere(lambda part: part != np.rint(part), numbers)
         return numbers.astype(np.int64) if are_whole else numbers
     gaps = np.isnan(numbers)
@@ -241,7 +245,8 @@ def with_all_digits(numbers: NDArray[np.float64], text: pa.Array) -> Any:
     if not (matches(digits, r"-?\d+") | gaps).all():
         return numbers
     if not np.array_equal(digits.cast(pa.float64()), numbers, equal_nan=True):
-        return numbers  # a comma or point that was removed marked decimals
+        # The values changed, so a comma or point that was removed above was a decimal mark.
+        return numbers
     for kind in (pa.int64(), pa.uint64()):
         with suppress(pa.ArrowInvalid):
             return from_integers(digits.cast(kind))

@@ -16,7 +16,8 @@ from logitkit.tables.deferred import is_dask
 from logitkit.tables.request import ColumnRequest, select_columns
 from logitkit.text import plural
 
-dask = LazyModule("dask")  # installed if there is a collection or a client
+# Dask is sure to be installed if the user has passed a Dask collection or client.
+dask = LazyModule("dask")
 
 # Tasks run in rounds, whose results are all in this process at once. A round's results hold about
 # this many numbers.
@@ -53,7 +54,8 @@ class DaskChunks(Chunks):
         return self.client is None
 
     def held(self, count_bytes: Callable[[Any], int]) -> Self:
-        if self.client is None or self.client.status != "running":  # `_run` raises if it closed
+        # A closed client is not reported here, because `_run` raises that error.
+        if self.client is None or self.client.status != "running":
             return self
         # Persisting tasks, unlike scattering data, lets Dask recompute what a lost worker held.
         hold = partial(_Held, self.steps, count_bytes)
@@ -113,7 +115,8 @@ def partitions(rows: Any, others: Mapping[str, Any]) -> list[Any]:
     if others and all(is_dask(one) and not _is_array(one) for one in (rows, *others.values())):
         for name, values in others.items():
             _require_equal(name, values.npartitions, rows.npartitions, "partition")
-        # A shuffle orders rows differently in each run. In one graph, the inputs share one run.
+        # A Dask shuffle orders rows differently in each run. Putting the inputs in one graph makes
+        # them share one run, so that their rows stay matched.
         as_given = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
         together = dask.dataframe.map_partitions(_pack, rows, *others.values(), **as_given)
         return list(together.to_delayed())

@@ -28,7 +28,8 @@ from logitkit.tables.request import (
     ReadOptions,
 )
 
-# Each reader, with the libraries that it needs, is loaded by the first file of its format.
+# Each reader, with the libraries that it needs, is imported when a file of its format is first
+# read.
 delimited, readstat, sheets, typed, workbook = (
     LazyModule(f"logitkit.tables.{name}")
     for name in ("delimited", "readstat", "sheets", "typed", "workbook")

@@ -61,7 +61,9 @@ def readstat_chunks(path: Path, kind: str, request: FileRequest) -> Iterator[Fil
         rows = reader.read(table.slice(start, step), start, last=start + step >= len(table))
         for name, own in used.items():
             if rows[name].dtype.name == columns[own].dtype.name == "category":
-                rows[name] = columns[own].array[start : start + step]  # Arrow drops labels' codes
+                # The labels are taken from the original column, because Arrow drops each label's
+                # numeric code.
+                rows[name] = columns[own].array[start : start + step]
         rows.attrs["labels"] = {n: titles[s] for n, s in reader.chosen.items() if titles.get(s)}
         if missing := {name: codes for name, codes in file.missing_codes.items() if codes}:
             rows.attrs[MISSING_CODES] = missing
@@ -109,7 +111,8 @@ class _File:
                 f"Name the encoding, as in {option('encoding', 'cp1252')}."
             )
         if self._kind != "sas7bdat":
-            return EOFError(error)  # reported as damaged or incomplete
+            # The caller reports an EOFError as a damaged or incomplete file.
+            return EOFError(error)
         with self._path.open("rb") as file:
             old = _OLD_SAS.search(file.read(_SAS_HEADER_BYTES))
         program = f"SAS {old[1].decode()}" if old else "SAS"
@@ -199,13 +202,13 @@ def _sav_weight_place(path: Path) -> int | None:
         def integers(count: int) -> tuple[int, ...]:
             return struct.unpack(f"{order}{count}i", file.read(4 * count))
 
-        # The weight's index counts records from 1. A string takes one for each 8 bytes of its
-        # width.
+        # The weight variable's index counts records from 1. A string variable takes one record for
+        # each 8 bytes of its width.
         (index,) = struct.unpack_from(f"{order}i", header, 76)
         numeric = 0
         for record in range(1, index + 1):
             kind, width, has_label, missing_values, *_ = integers(8)
-            if kind != 2:  # past the last variable
+            if kind != 2:  # Only records of type 2 describe variables, so this is past the last.
                 return None
             if record == index:
                 return numeric if width == 0 else None

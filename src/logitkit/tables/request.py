@@ -265,7 +265,8 @@ class FileChunk(NamedTuple):
 
     frame: "pd.DataFrame"
     original: Any = None  # an Arrow table
-    verbatim: int = 0  # how many of its first columns were typed in a CSV or TSV file
+    # how many of the first columns of `original` are text as it stood in a CSV or TSV file
+    verbatim: int = 0
     percentages: tuple[str, ...] = ()  # the columns in which 12% was read as 0.12
 
 

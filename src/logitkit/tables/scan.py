@@ -57,7 +57,9 @@ def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_option
     if not (files := [file for entry in entries for file in _files_of(entry)]):
         raise DataError("The list of files to scan is empty.")
     for file, count in Counter(map(os.path.realpath, files)).items():
-        protect(file)  # here, because a cluster's workers may do all the reading
+        # The file is marked as an input here, because a cluster's workers may do all the reading,
+        # and this process would then not know that it must not overwrite the file.
+        protect(file)
         if count > 1:
             raise DataError(
                 f"{file!r} is named more than once, so its rows would count twice. Name it once."
@@ -181,7 +183,8 @@ def _row_groups(path: str) -> list[tuple[int, range | None]]:
 
     try:
         about = pyarrow.parquet.read_metadata(path)
-    except (OSError, pa.ArrowException):  # not Parquet, or the reader will report it
+    # Either the file is not Parquet, or it is damaged and the reader will report that.
+    except (OSError, pa.ArrowException):
         return [(0, None)]
     before = [0, *accumulate(about.row_group(at).num_rows for at in range(about.num_row_groups))]
     cuts = [0]

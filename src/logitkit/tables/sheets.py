@@ -30,7 +30,8 @@ from logitkit.tables.values import PROBED_ROWS, NumberReader, Spellings, StrayEr
 from logitkit.text import option, plural, preview, tidy
 
 # A chunk of cells is an Arrow table with a text column for each column of the file, named by its
-# position. Its column of this name has each row's number, from 1, as a spreadsheet shows it.
+# position. An extra column, with the name below, holds each row's number as a spreadsheet shows it,
+# counted from 1.
 ROW = "row"
 # The column of a chunk of cells that has the number of fields in each row.
 FIELDS = "fields"
@@ -48,15 +49,17 @@ _TOTAL = re.compile(
 )
 # This many rows at the start are searched for a labelled subtotal.
 SUBTOTAL_ROWS = 10_000
-# Of a wide table, only those rows are searched that are in this many chunks, to bound the memory.
+# The search for subtotals also stops after this many chunks, which bounds the memory for a wide
+# table.
 _SUBTOTAL_CHUNKS = 3
 # A total may differ from the sum by this share of it, because printed numbers are rounded.
 _SUM_TOLERANCE = 1e-6
-# A last row is taken for totals if it is the sum of at least this many numbers other than zero.
+# A last row is taken for a row of totals if its values are sums of at least this many nonzero
+# numbers.
 _CONVINCING_TERMS = 8
 # A word such as total or subtotal, anywhere in a cell.
 _MENTIONS_TOTAL = r"(?i)\b(sub|zwischen)?(total[es]?|sum(me|a)?|gesamt|totaal|somme)\b|[合小][计計]"
-# These words are common levels too, so they mark a footer only in a row that has gaps.
+# These words are also common as levels, so they mark a footer only in a row that has empty cells.
 _AVERAGE = re.compile(r"(?i)(average|mean|median):?")
 
 
@@ -256,7 +259,8 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
     missing = MISSING_AMONG_NUMBERS | {word.lower() for word in options.na}
     first = [cells[0].as_py().strip() for cells in chunk.columns[: len(names)] if len(cells)]
     units, others = set(), False
-    # Among words a dash can be a level, but here it stands for "no unit" or underlines the header.
+    # In a first row that has words, a dash can be a level. In a row of only dashes, it stands for
+    # "no unit" or underlines the header.
     if len(first) > 1 and any(first) and not "".join(first).strip("-–"):
         missing = missing - {"-", "--", "–"}
     for at, cell in sorted(enumerate(first), key=lambda pair: not NUMBER.fullmatch(pair[1])):
@@ -266,7 +270,7 @@ def _without_units(chunk: pa.Table, names: list[str], options: ReadOptions) -> p
         filled = [one for one in below if one.lower() not in missing]
         is_text = options.keeps_as_text(names[at])
         if is_text or len(filled) < 2 or not all(map(NUMBER.fullmatch, filled)):
-            if cell in below:  # a level, so the row is data
+            if cell in below:  # A word that recurs below is a level, so the row is data.
                 return chunk
             others = others or bool(cell.strip("-–"))
         elif NUMBER.match(cell.lstrip("<>= ")) or Spellings(pa.array([cell])).numeric[0]:
@@ -320,10 +324,13 @@ class _Totals:
             total = values.sum()
             self._sums[name] += total if np.isfinite(total) else values[np.isfinite(values)].sum()
             for part in (values[:PROBED_ROWS], values[PROBED_ROWS:]):
-                if self._terms[name] <= _CONVINCING_TERMS:  # more would change nothing
+                # Counting stops once there are enough terms, since more would not change the
+                # verdict.
+                if self._terms[name] <= _CONVINCING_TERMS:
                     self._terms[name] += int(np.count_nonzero(np.abs(part) > 0))
         for at in np.flatnonzero(rows == self._labelled):
-            # In most columns, a total is the sum of the rows above it, or below if it is first.
+            # A labelled row is a total if, in at least half of the columns, it is the sum of the
+            # rows above it. A first row is compared with the rows below it instead.
             others = {n: v[:at] if at else v[1:] for n, v in numbers.items() if abs(v[at]) > 0}
             sums = {n: np.nansum(v) for n, v in others.items() if (np.abs(v) > 0).sum() > 1}
             names = [n for n in sums if abs(sums[n] / numbers[n][at] - 1) < _SUM_TOLERANCE]

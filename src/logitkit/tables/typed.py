@@ -61,7 +61,9 @@ def _without_missing(name: str, column: pa.ChunkedArray, spellings: Sequence[str
     if spellings and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         column = pc.if_else(np.isin(column, sentinels(spellings)), pa.scalar(None, kind), column)
     if pa.types.is_floating(kind):
-        return np.require(column, requirements="W")  # a Series would take as long as the reading
+        # A NumPy array is returned, because making a pandas Series would take as long as reading
+        # the column.
+        return np.require(column, requirements="W")
     values = to_column(name, column)
     if spellings and isinstance(values, pd.Categorical):
         return values.remove_categories([v for v in values.categories if str(v) in spellings])
@@ -89,7 +91,8 @@ def parquet_chunks(path: Path, request: FileRequest, groups: range | None) -> It
         for table in map(pa.Table.from_batches, zip(batches)) if batches else [file.read(needed)]:
             frame = reader.read(table, done, last=done + len(table) == about.num_rows)
             for name in coded:
-                if frame[name].dtype.kind in "iuf":  # unless an option had it read as text
+                # The column is not numeric if an option had it read as text.
+                if frame[name].dtype.kind in "iuf":
                     frame[name] = frame[name].astype("category")
                     if pa.types.is_integer(schema.field(reader.chosen[name]).type):
                         frame[name] = frame[name].cat.rename_categories(int)

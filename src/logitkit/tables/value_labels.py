@@ -92,7 +92,8 @@ def as_requested(name: str, column: "pd.Series[Any]", wanted: ColumnRequest) -> 
         column = answers_only(name, column, known, is_response=True)
         if not len(known):
             return column
-        # What is left are a fitted model's classes, so no later step may take one for no answer.
+        # The remaining labels are a fitted model's classes. They are marked as answers, so that no
+        # later step reads any of them as missing.
         classes = [ValueLabel.of(one, one.code, "answer") for one in column.cat.categories]
         return column.cat.rename_categories(cast(Any, pd.Index(classes, dtype=object)))
     if name in wanted.compared:
@@ -157,7 +158,8 @@ def read_labelled(
     Also return the codes that stand for no answer.
     """
     is_text = column.dtype.kind not in "iuf" and any(isinstance(one, str) for one in column)
-    # Stata also labels its missing values, by letter.
+    # Only labels whose codes have the column's type are kept, because Stata also labels its missing
+    # values, whose codes are letters.
     labels = {c: one.strip() for c, one in labels.items() if isinstance(c, str) == is_text}
     labels = {code: label for code, label in labels.items() if label}
     counts = column.value_counts().drop("", errors="ignore")

@@ -17,7 +17,8 @@ from logitkit.errors import DataError
 from logitkit.tables.request import ReadOptionError
 from logitkit.text import option, plural, preview
 
-# With more stray spellings than this in a column, an error does not offer to make them missing.
+# If a column has more unreadable spellings than this, the error does not suggest declaring them
+# missing.
 _MOST_ADVISED = 10
 # This many cells at the top of a column are tested first, which usually saves testing them all.
 PROBED_ROWS = 100
@@ -133,7 +134,8 @@ def parse_plain(text: pa.Array | pa.ChunkedArray) -> NDArray[np.float64] | None:
     chunks = text.chunks if isinstance(text, pa.ChunkedArray) else [text]
     numbers, done = np.empty(len(text)), 0
     try:
-        text[:PROBED_ROWS].cast(pa.float64())  # fail early: a failing cast still reads every cell
+        # The first cells are tried alone, because a cast that fails still reads every cell.
+        text[:PROBED_ROWS].cast(pa.float64())
         for chunk in chunks:
             numbers[done : done + len(chunk)] = chunk.cast(pa.float64())
             done += len(chunk)
@@ -167,8 +169,8 @@ class Spellings:
     def __init__(self, text: pa.Array) -> None:
         self.bare = text
         if (decorated := ~matches(text, r"-?[\d.,]+")).any():
-            # NFKC turns full-width digits and no-break spaces into plain ones. It would also turn
-            # a superscript into a digit, so those are kept from matching.
+            # NFKC normalisation turns full-width digits and no-break spaces into plain ones. It
+            # would also turn a superscript into a digit, so superscripts are first replaced by "?".
             bare = pc.replace_substring_regex(text.filter(decorated), r"\p{No}", "?")
             bare = pc.utf8_normalize(bare, "NFKC")
             for pattern, replacement in _REWRITES:
@@ -300,7 +302,8 @@ _STAMP = rf"(?i){_WEEKDAY}(?P<date>{_DATE})(?:(?:t|,? +|:)(?P<time>{_TIME}))?"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 # The time that may follow an ISO 8601 date.
 _ISO_TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
-# Times with and without a zone are parsed apart, since pandas 2 carries a zone to the next time.
+# Times with and without a zone are parsed separately, since pandas 2 applies one value's zone to
+# the next value that has none.
 _ISO_FORMS = (f"{_ISO_DAY}(?:{_ISO_TIME})?", rf"{_ISO_DAY}{_ISO_TIME}(?:Z|[-+]\d\d(?::?\d\d)?)")
 # The two ways to read a date such as 01/02/2024, once `_as_words` has made it plain.
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
@@ -321,7 +324,8 @@ class DateReader:
     def recognises(self, text: pa.Array) -> Mask:
         """Mark the entries that have the shape of a date, or fit the format that the user gave."""
         if self._format is None:
-            # Compiling the pattern takes longer than reading a small file.
+            # The pattern is skipped for text without digits, because compiling it takes longer than
+            # reading a small file.
             has_digits = may_hold(text, string.digits)
             return matches(text, _STAMP) if has_digits else np.zeros(len(text), bool)
         parsed = ~np.isnat(_parse(text, self._format))

@@ -29,8 +29,8 @@ _FORMULA = re.compile(
 )
 # The column letters and row number among an xlsx cell's attributes.
 _REFERENCE = re.compile(rb'\br="([A-Z]+)(\d+)"')
-# Marks a workbook that logitkit wrote. It stores the true result of every formula, so a 0 there is
-# not a placeholder.
+# This text marks a workbook that logitkit wrote. Such a workbook stores the true result of every
+# formula, so a result of 0 is not a placeholder.
 _OWN_WORKBOOK = b"<dc:creator>logitkit</dc:creator>"
 
 
@@ -57,7 +57,7 @@ def read_workbook(path: Path, wanted: ColumnRequest, options: ReadOptions) -> Sh
     for table in () if is_ods else (rows, values):
         _fill_merged(table, sheet.merged_cell_ranges, first)
     chunk = make_chunk(transpose(rows[first:], width), first + 1, None)
-    # A cell stored as a number is exact, whatever decimal mark the typed ones use.
+    # A cell stored as a number is read exactly, whatever decimal mark the cells stored as text use.
     data = values[first:]
     numbers = [_stored([row[at] for row in data]) for at in range(width)]
     names = [*chunk.column_names, *map(STORED.format, range(width))]

@@ -38,9 +38,9 @@ _NOT_WRITTEN = (
     *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".dta", ".sav", ".zsav", ".por", ".sas7bdat"),
     *(".xpt", ".json", ".feather", ".zip", ".bz2", ".xz", ".zst"),
 )
-# A spreadsheet runs a cell that starts like this.
+# A spreadsheet runs a cell as a formula if it starts like this.
 _FORMULA_START = r"^(?:\s*[-=+@]|[\t\r])"
-# A spreadsheet may split a cell at these, even if the file's delimiter is a comma.
+# A spreadsheet may split a cell at these characters, even if the file's delimiter is a comma.
 _SPLITS_IN_SPREADSHEET = ";\t\r"
 # Rows are turned into lines of text this many at a time, in as many threads as there are.
 _ROWS_AT_ONCE = 16_384
@@ -59,7 +59,8 @@ def write_frame(frame: pd.DataFrame, destination: str | os.PathLike[str] | None 
 def _write(chunks: Iterator[FileChunk], destination: str | os.PathLike[str] | None) -> None:
     """Write the `original` of each chunk, in the format that the destination's name implies."""
     if destination is None or os.fspath(destination) == "-":
-        # The next program in a pipe could not tell half a table from a whole one.
+        # The table is written to standard output only once it is complete, because the next program
+        # in a pipe could not tell half a table from a whole one.
         with tempfile.TemporaryFile() as held:
             _write_csv(chunks, held, ",")
             held.seek(0)
@@ -81,7 +82,8 @@ def _write_csv(chunks: Iterator[FileChunk], file: IO[bytes], delimiter: str) -> 
         pieces = [table.slice(at, _ROWS_AT_ONCE) for at in range(0, len(table), _ROWS_AT_ONCE)]
         if index == 0:
             pieces.insert(0, pa.table([[name] for name in table.column_names], table.column_names))
-        # One thread writes the lines of the chunk before, while the others make this one's.
+        # One thread writes the previous chunk's lines, while the other threads format this chunk's
+        # lines.
         tasks: list[Callable[[], Any]] = [partial(file.writelines, ready)]
         tasks += [partial(_as_lines, piece, delimiter, verbatim) for piece in pieces]
         ready = in_threads(operator.call, tasks, cells=len(table) * table.num_columns)[1:]
@@ -107,7 +109,8 @@ def _quoted(columns: list[Any], delimiter: str) -> list[Any]:
     ]
     rows = [pc.match_substring_regex(columns[at], f"[{_SPLITS_IN_SPREADSHEET}]") for at in suspect]
     if len(columns) == 1:
-        rows.append(pc.equal(columns[0], ""))  # or the row would be an empty line
+        # A lone empty cell is quoted, because its row would otherwise be an empty line.
+        rows.append(pc.equal(columns[0], ""))
     rows = [marks for marks in rows if pc.any(marks).as_py()]
     columns = list(columns)
     for at in range(len(columns)) if rows else suspect:
