@@ -56,7 +56,8 @@ class LogisticRegressionCV(DropIn):
     random_state: Any = None
     use_legacy_attributes: bool | str = "warn"
 
-    # Under metadata routing, `groups` is the splitter's to ask for.
+    # Under scikit-learn's metadata routing, `groups` is requested by the splitter, and not by
+    # `fit`.
     __metadata_request__fit: ClassVar[dict[str, str]] = {"groups": UNUSED}
 
     def fit(
@@ -91,14 +92,15 @@ class LogisticRegressionCV(DropIn):
             )
             warn(message, ConvergenceWarning)
 
-        # A fold has no scores if, say, it holds one class and they are areas under the ROC curve.
+        # A fold can have no scores, as when it holds one class and the score is the area under the
+        # ROC curve.
         scored = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
         if not len(scored):
             raise DataError(
                 "No fold could be scored, so `C` cannot be chosen. Use fewer folds, or "
                 '`scoring="neg_log_loss"`.'
             )
-        # Of equal scores, the first C wins.
+        # If scores tie, the first C is chosen.
         by_strength = np.where(np.isnan(scores), -np.inf, scores)[scored].transpose(0, 2, 1)
         judged = by_strength.sum(axis=0, keepdims=True) if self.refit else by_strength
         strengths, mixes = np.divmod(judged.reshape(len(judged), -1).argmax(axis=1), len(ratios))
@@ -196,7 +198,8 @@ class LogisticRegressionCV(DropIn):
         """Return the coefficients, scores, iterations and convergence, by l1_ratio and C."""
         train, test = split
         weights = None if options.weights is None else options.weights[train]
-        # A fold needs no errors, so its weights are taken as they are, and not examined.
+        # A fold needs no standard errors, so its weights are taken as counts, which skips the test
+        # of whether they are a survey's.
         options = replace(options, weights=weights, cov="model", progress=False)
         rows = self._complete(X[train], y[train], options)
         scorer, held_out = self._fold_scorer(), (X[test], y[test])

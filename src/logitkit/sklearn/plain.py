@@ -46,9 +46,10 @@ from logitkit.solve.loop import DEFAULT_TOLERANCE, MOST_ITERATIONS
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _INPUT = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
 _LABEL_KINDS = "biufOU"  # the NumPy types that logitkit takes as labels
-# The share of the total weight given to a class that has none: too small to move the others.
+# A class with no weight is given this share of the total weight, which is too small to affect the
+# other classes.
 _EMPTY_CLASS_SHARE = 1e-12
-_CERTAIN_LOG_ODDS = 40  # at which a probability rounds to 1
+_CERTAIN_LOG_ODDS = 40  # At log-odds this large, a probability rounds to 1.
 _NO_GAP = 1e-9  # a row this near the separating boundary is on it, but for rounding
 
 
@@ -56,7 +57,7 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Checks input, fits once and predicts. A subclass declares its parameters as fields."""
 
     coef_: Any
-    # Set by cross-validation, with types that depend on `use_legacy_attributes`.
+    # Cross-validation sets these attributes, whose types depend on `use_legacy_attributes`.
     C_: Any
     l1_ratio_: Any
     coefs_paths_: Any
@@ -126,7 +127,8 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             by_class = compute_class_weight(
                 self.class_weight, classes=self.classes_, y=y, sample_weight=weights
             )
-        # logitkit's class weights are above 0, so the rows of such a class lose their own weight.
+        # logitkit's class weights must be positive and finite. A class whose weight is 0 or
+        # infinite gets the class weight 1 instead, and its rows get the row weight 0.
         if (is_void := (by_class == 0) | (by_class == np.inf)).any():
             is_kept = ~is_void[np.searchsorted(self.classes_, y)]
             weights = is_kept * (1.0 if weights is None else weights)
@@ -189,17 +191,21 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Set `model_` and `n_iter_`, and return the coefficients, with any intercept first."""
         X, y, options = self._complete(X, y, options)
         if are_fractional(options.weights) or (options.class_weight and np.isinf(C)):
-            # Such weights count no rows, so the errors are the sandwich's. Naming it also keeps
-            # them on the scale that `C` is measured against, which a survey design would change.
+            # Such weights are not counts, so the standard errors come from the robust (sandwich)
+            # covariance. Naming that covariance also keeps the weights on the scale that `C` is
+            # measured against. Otherwise they would be taken for a survey's weights, and rescaled.
             options = replace(options, cov="HC0")
         fitted, coef = self._solve(X, y, options, C, l1_ratio, guess)
         for kind, message in fitted.notices:
             if kind is SeparationWarning:
                 warn(f"{message} With this estimator, use a finite `C`.", kind)
-            elif kind is not DataWarning:  # scikit-learn is silent there; the summary has the note
+            # A DataWarning is not raised, since scikit-learn gives none. The summary still has it
+            # as a note.
+            elif kind is not DataWarning:
                 kind = exceptions.ConvergenceWarning if kind is ConvergenceWarning else kind
                 warn(message, kind)
-        # Small data was copied. Large data is released, once the summary has what it needs.
+        # The model holds its own copy of small data. It has no copy of large data, so it computes
+        # what the summary needs and then lets go of the data.
         if X.size > SMALL_ENTRIES:
             fitted.training_means()
             if np.isinf(C) or fitted.facts.nobs * len(fitted.shown) ** 2 <= PICKLED_WORK:
@@ -226,7 +232,8 @@ class DropIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             rows = replace(gather(table, y, options, check=False), is_borrowed=False)
             fitted = fit_data(Data.of(rows, options), guess)
         except DataError:
-            assert_all_finite(X, input_name="X")  # in scikit-learn's own words
+            # If the cause is NaN or infinity in X, this raises scikit-learn's own error instead.
+            assert_all_finite(X, input_name="X")
             raise
         predictor, direction = fitted.predictor, fitted.predictor.direction
         coef = predictor.coef if direction is None else _far_along(predictor, direction, X)
