@@ -39,7 +39,8 @@ def mixed():
 def names_people(path):
     content = path.read_bytes()
     pictures = map(base64.b64decode, re.findall(rb"base64,([\w+/=]+)", content))
-    return any(b"MRN" in part for part in (content, *pictures))
+    # The three letters alone can occur by chance in an encoded picture.
+    return any(re.search(rb"MRN(70\d{4}|-row)", part) for part in (content, *pictures))
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)

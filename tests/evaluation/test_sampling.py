@@ -236,7 +236,8 @@ def test_class_weights_reach_the_held_out_rows(rng):
 
     assert balanced.alpha == 1  # the columns are noise
     assert balanced.scores["mean"].iloc[0] == pytest.approx(np.log(2))
-    assert_allclose(balanced.scores, listed.scores, rtol=1e-5)
+    # The first row's standard error is zero, give or take rounding.
+    assert_allclose(balanced.scores, listed.scores, rtol=1e-5, atol=1e-15)
 
 
 def test_a_conditional_model_is_tuned_by_the_likelihood_of_held_out_sets(rng):

@@ -1,6 +1,7 @@
 """Each penalised solver, over a seeded grid of shapes, against a bound on the true minimum."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from logitkit.core.iterations import ColumnModel, DualAscent
 from logitkit.problem.data import open_data
 from logitkit.problem.options import Options
 from logitkit.problem.problem import build_problem
+from logitkit.solve import plan
 
 SHAPES = {
     "tall": (3_000, 40, 1.0),
@@ -204,7 +206,7 @@ def count_sweeps(monkeypatch, kind, method):
     sweeps, sweep = [], getattr(kind, method)
 
     def counted(self, argument):
-        sweeps.append(argument if isinstance(argument, int) else 1)
+        sweeps.append(argument if isinstance(argument, int) else len(argument) / len(self.gaps))
         return sweep(self, argument)
 
     monkeypatch.setattr(kind, method, counted)
@@ -222,6 +224,23 @@ def test_common_words_do_not_slow_a_ridge(is_flags, rng, monkeypatch):
     assert 0 < sum(sweeps) < 40
     exact = lk.fit(X.toarray(), y, penalty=lk.Ridge(alpha, standardize=False), tol=1e-6)
     assert_allclose(model.history["cost"].iloc[-1], exact.history["cost"].iloc[-1], rtol=1e-7)
+
+
+def test_a_ridge_starts_afresh_if_dual_ascent_ends_worse_than_it_began(rng, monkeypatch):
+    X, y = documents(rng)
+    penalty, solve_dual = lk.Ridge(1 / len(y), standardize=False), plan.solve_dual
+
+    def astray(objective, *arguments):
+        found = solve_dual(objective, *arguments)
+        point = objective.evaluate(-1e4 * found.parameters)
+        return replace(found, parameters=point.parameters, value=point.value, converged=False)
+
+    usual = lk.fit(X, y, penalty=penalty).history["cost"]
+    monkeypatch.setattr(plan, "solve_dual", astray)
+    costs = lk.fit(X, y, penalty=penalty).history["cost"]
+
+    assert costs.max() <= np.log(2)
+    assert_allclose(costs.iloc[-1], usual.iloc[-1], rtol=1e-7)
 
 
 @pytest.mark.parametrize("is_flags", [False, True])

@@ -160,8 +160,11 @@ def solve(
 ) -> Solution:
     """Minimise `objective` by the method that costs least for its shape."""
     if isinstance(start, np.ndarray) and (first := _solve_in_rows(objective, start, stop)):
-        is_done = first.converged and not _is_small(objective)
-        return first if is_done else resume(first, objective, layout, stop)
+        if first.converged and not _is_small(objective):
+            return first
+        # Dual ascent that gave up may leave coefficients that are far worse than the start.
+        if first.converged or first.value < objective.evaluate(start).value:
+            return resume(first, objective, layout, stop)
     return _solve_in_columns(objective, layout, start, stop, pilot)
 
 
