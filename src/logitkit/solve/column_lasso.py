@@ -221,7 +221,7 @@ class _Valleys:
         """The coordinates whose penalties have changed most, as far as their Hessian is cheap."""
         model = self._model
         drift = np.abs(model.target - before) * model.lasso
-        count = min(VALLEY_COORDINATES, np.count_nonzero(drift))
+        count = min(VALLEY_COORDINATES, int(np.count_nonzero(drift)))
         chosen = np.argpartition(-drift, count - 1)[:count]
         chosen = chosen[np.argsort(-drift[chosen])]
         # A sweep reads each entry twice. The Hessian reads a column once for each later column.
