@@ -10,6 +10,16 @@ CR2_NUMBERS = 50_000_000
 # The most odds ratios for one variable in `subgroups`. Each needs a dense column in the design and
 # a line in the plot.
 SUBGROUPS = 200
+# The most groups of rows within which margins and effects are found.
+MARGIN_GROUPS = 2_000
+# The most rows in a table of margins or effects.
+MARGIN_ROWS = 100_000
+# The most rows in such a table for a survey or sampling weights, which needs their covariances.
+POPULATION_MARGIN_ROWS = 4_000
+# The most combinations of levels in a balanced grid.
+BALANCED_GRID = 10_000_000
+# The most estimates whose every pair is compared. They make 124,750 pairs.
+COMPARED_ESTIMATES = 500
 # The most crossed random effects, not counting those of the largest grouping. They are factorised
 # together as one dense matrix.
 CROSSED_EFFECTS = 5_000

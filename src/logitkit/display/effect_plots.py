@@ -56,13 +56,13 @@ def draw_curve(
     table = curve_table(fitted, variable, reference, values, level)
     grid, ax, scale = ReferenceGrid(fitted, variable), axes(ax), Scale.around(table)
     ax.axhline(1, color=GREY, linewidth=0.8)
-    ax.axvline(_plotted(table.attrs["reference"]), **GUIDE)
+    ax.axvline(plotted(table.attrs["reference"]), **GUIDE)
     curves = table.groupby(["held", "class"], sort=False, dropna=False)
     for index, (_, part) in enumerate(curves):
         held, label = part["held"].iloc[0], part["class"].iloc[0]
         words = [names.outcome(label)] if fitted.family.has_equation_per_class else []
         words += [names.whole([Part(name, value)]) for name, value in held]
-        x, ink = _plotted(part["value"].to_numpy()), colour(index)
+        x, ink = plotted(part["value"].to_numpy()), colour(index)
         ax.fill_between(x, part["lower"], part["upper"], color=ink, **BAND)
         ax.plot(x, part["odds_ratio"], color=ink, label=literal(", ".join(words), 30) or None)
     ax.set_yscale("log")
@@ -73,12 +73,12 @@ def draw_curve(
     # Room below the curves, for the rug.
     ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))
     if len(rug := _rug(fitted, grid, variable)):
-        marks = _plotted(as_kind(rug, grid.kind(variable)))
+        marks = plotted(as_kind(rug, grid.kind(variable)))
         marks = marks[(x[0] <= marks) & (marks <= x[-1])]
         place = ax.get_xaxis_transform()
         ax.vlines(marks, 0, 0.03, transform=place, color="#444444", linewidth=0.5, alpha=0.5)
     if grid.kind(variable) == "date":
-        _label_dates(ax)
+        label_dates(ax)
     legend_below(ax)
     about = [f"Reference: {table.attrs['reference_words']}"]
     about += [f"{names.term(name)} at {value}" for name, value in table.attrs["held"].items()]
@@ -103,7 +103,7 @@ def _log_axis(ax: Axes, low: float, high: float) -> None:
     ax.minorticks_off()
 
 
-def _plotted(values: Any) -> Any:
+def plotted(values: Any) -> Any:
     """The model reads a duration as days."""
     return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
 
@@ -181,16 +181,16 @@ def draw_effect(
 
 def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:
     for index, (name, part) in enumerate(parts):
-        values = _plotted((part := part.sort_values("value"))["value"].to_numpy())
+        values = plotted((part := part.sort_values("value"))["value"].to_numpy())
         ax.fill_between(values, part["lower"], part["upper"], color=colour(index), **BAND)
         ax.plot(values, part["probability"], color=colour(index), label=name)
     if values.dtype.kind in "iuf":
         ax.locator_params(axis="x", nbins=6)
     else:
-        _label_dates(ax)
+        label_dates(ax)
 
 
-def _label_dates(ax: Axes) -> None:
+def label_dates(ax: Axes) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
     ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]

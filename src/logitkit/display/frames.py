@@ -1,38 +1,125 @@
-"""Data frames that show their notes."""
+"""`ResultFrame`: a data frame for programs, which prints and saves as a table for a reader."""
 
-from html import escape
-from typing import Any, Self
+import os
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from logitkit.text import paragraph
+from logitkit.display.layout import Layout
+from logitkit.display.names import Names
+from logitkit.display.paper import PaperTable
+from logitkit.display.vocabulary import Labels
+from logitkit.display.writers.files import save_tables, table_format
+from logitkit.display.writers.markup import as_markup
+from logitkit.display.writers.terminal import as_page
+from logitkit.errors import DataError
+from logitkit.fitted.fitted import Fitted
+from logitkit.text import for_reader
+
+# A float has no more decimals than this that mean anything.
+MOST_DECIMALS = 15
+# Of a table too long to print, this many rows are shown at each end.
+END_ROWS = 10
 
 
-class NotedFrame(pd.DataFrame):
-    """The notes are in ``attrs["notes"]``, which pandas carries over to slices and copies."""
+class ResultFrame(pd.DataFrame):
+    """A data frame of results. It prints for a reader, and `save` writes it for a paper.
+
+    The index and the columns keep the names that programs use, which ``pd.DataFrame(table)``
+    prints. The notes are in ``attrs["notes"]``. Slices and copies keep the notes and the layout.
+    """
+
+    _metadata: ClassVar[list[str]] = ["_layout"]
+    _layout = Layout()
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Self:
-        noted = cls(frame)
-        noted.attrs = frame.attrs
-        return noted
+    def of(cls, frame: pd.DataFrame, fitted: Fitted | None = None, **layout: Any) -> Self:
+        """`layout` has the fields of a `Layout`, whose names are those of `fitted` if given."""
+        result = cls(frame)
+        result.attrs = frame.attrs
+        if fitted is not None:
+            layout["names"] = Names(fitted).detached()
+        result._layout = Layout(**layout)
+        return result
 
     @property
     def _constructor(self) -> type[Self]:
         return type(self)
 
+    def with_format(
+        self, *, decimals: int | None = None, labels: Labels | None = None, title: str | None = None
+    ) -> Self:
+        """Return a copy that prints and saves differently. Its numbers are not changed.
+
+        Args:
+            decimals: How many to give every number, except counts and p-values.
+            labels: Names for a reader, as in ``{"trt": "Treatment", "trt[2]": "Placebo"}``.
+            title: What to write above the table.
+        """
+        layout = self._layout
+        if decimals is not None:
+            is_whole = isinstance(decimals, Integral) and not isinstance(decimals, bool)
+            if not (is_whole and 0 <= decimals <= MOST_DECIMALS):
+                raise DataError(
+                    f"`decimals` must be a whole number from 0 to {MOST_DECIMALS}, "
+                    f"not {decimals!r}."
+                )
+            layout = replace(layout, decimals=int(decimals))
+        if labels is not None:
+            layout = replace(layout, names=layout.names.relabelled(labels))
+        if title is not None:
+            if not isinstance(title, str):
+                raise DataError(f"`title` must be text, not {title!r}.")
+            layout = replace(layout, title=title)
+        other = self.copy(deep=False)
+        other._layout = layout
+        return other
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        decimals: int | None = None,
+        labels: Labels | None = None,
+        title: str | None = None,
+    ) -> None:
+        """Write the table for a paper: `.docx`, `.xlsx`, `.tex`, `.html`, `.md` or `.csv`.
+
+        The keywords are as for `with_format`. Word and Excel need the extra `office`. For numbers
+        that are not rounded, use pandas' `to_csv`.
+        """
+        suffix = table_format(path)
+        formatted = self.with_format(decimals=decimals, labels=labels, title=title)
+        tables = formatted._saved_tables(suffix)
+        if not tables[0].headings:
+            raise DataError("The table has no columns, so there is nothing to save.")
+        save_tables([replace(one, notes=list(map(for_reader, one.notes))) for one in tables], path)
+
+    def _printed_table(self) -> PaperTable:
+        """The cells that are printed. A result with a layout of its own overrides this."""
+        return self._layout.table(self)
+
+    def _saved_tables(self, suffix: str) -> list[PaperTable]:
+        """The tables that are saved in the format `suffix`."""
+        return [
+            self._layout.table(self, is_flat=True) if suffix == "csv" else self._printed_table()
+        ]
+
+    def _shortened_table(self) -> PaperTable:
+        """Lay out only the two ends of a table that is longer than pandas would print."""
+        most = pd.get_option("display.max_rows")
+        if most is None or len(self) <= max(most, 2 * END_ROWS):
+            return self._printed_table()
+        ends: Any = self.iloc[[*range(END_ROWS), *range(-END_ROWS, 0)]]
+        table = self._layout.table(ends, is_flat=True)
+        rows = [*table.rows[:END_ROWS], ["..."] * len(table.headings), *table.rows[END_ROWS:]]
+        note = f"{2 * END_ROWS} of the {len(self):,} rows are shown."
+        return replace(table, rows=rows, notes=[note, *table.notes])
+
     def __repr__(self) -> str:
-        notes = map(paragraph, self.attrs.get("notes", ()))
-        with pd.option_context("display.max_columns", 25, "display.expand_frame_repr", False):
-            return "\n".join([super().__repr__(), *notes])
+        return repr(pd.DataFrame(self)) if self.empty else as_page(self._shortened_table())
 
     def _repr_html_(self) -> str | None:
-        plain: Any = pd.DataFrame(self)
-        table: str | None = plain._repr_html_()
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
-        return table and table + notes
-
-
-def noted(table: pd.DataFrame) -> pd.DataFrame:
-    """Make a table that may have notes show them."""
-    return NotedFrame.of(table) if "notes" in table.attrs else table
+        return None if self.empty else as_markup(self._shortened_table(), "html")

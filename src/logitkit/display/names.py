@@ -1,37 +1,38 @@
 """A model's variables, levels and columns as a reader knows them."""
 
 import re
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-from logitkit.display.formatting import term_name
+from logitkit.display.vocabulary import Labels as Labels
+from logitkit.display.vocabulary import Vocabulary, checked_labels
 from logitkit.errors import DataError, warn
 from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.intervals import describe_odds
-from logitkit.inference.terms import Note, Part, column_parts
-from logitkit.lazy import cached_property
+from logitkit.inference.terms import Note, column_parts
 from logitkit.text import Message, closest, for_reader, level_name, option, preview
 
-Labels = Mapping[str, str]
 
-
-class Names:
+class Names(Vocabulary):
     """`labels` add to those of the data's file. A key is a variable, a term or ``"trt[2]"``."""
 
     def __init__(self, fitted: Fitted, labels: Labels | None = None) -> None:
         self._fitted, self._encoder = fitted, fitted.predictor.encoder
         if labels is not None:
-            self._check(labels)
-        self.labels = {**fitted.facts.labels, **(labels or {})}
+            self._check(checked_labels(labels))
+        factors = self._encoder.structure.factors if self._encoder else {}
+        super().__init__(
+            {**fitted.facts.labels, **(labels or {})},
+            {name: factor.variables[0] for name, factor in factors.items() if factor.variables},
+            dict(zip(fitted.predictor.names, column_parts(fitted), strict=True)),
+            fitted.family.response,
+        )
+
+    def detached(self) -> Vocabulary:
+        """The same names without the model, so that a table does not keep the training rows."""
+        return Vocabulary(self.labels, self._variables, self._columns, self._response)
 
     def _check(self, labels: Any) -> None:
-        pairs = labels.items() if isinstance(labels, Mapping) else [(None, None)]
-        if not all(isinstance(key, str) and isinstance(text, str) for key, text in pairs):
-            raise DataError(
-                "`labels` takes a dict of text, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}, "
-                f"not {labels!r:.200}."
-            )
         # One dict of labels may serve several models, so an unknown key is only warned of if it
         # looks like a misspelling.
         family, encoder = self._fitted.family, self._encoder
@@ -55,16 +56,6 @@ class Names:
             elif close := closest(key, [name for name in unlabelled if _is_slip(key, name)]):
                 warn(f"The label of {key!r} is not used. Did you mean {close!r}?")
 
-    def term(self, name: str) -> str:
-        return term_name(name, self.labels)
-
-    def level(self, name: str, level: object) -> str:
-        """A level of a factor or a variable, or a class of the response."""
-        factor = self._encoder.structure.factors.get(name) if self._encoder else None
-        text = level_name(level)
-        keys = (f"{one}[{text}]" for one in (name, *(factor.variables[:1] if factor else ())))
-        return next((self.labels[key] for key in keys if key in self.labels), text)
-
     def sides(self, name: str) -> list[str]:
         """The names of 0 and 1, for a term that has only those values."""
         factor = self._encoder.structure.factors.get(name) if self._encoder else None
@@ -74,27 +65,8 @@ class Names:
         plain = {"False": "No", "True": "Yes"}
         return [plain.get(text := self.level(name, side), text) for side in (False, True)]
 
-    def row(self, parts: Sequence[Part]) -> tuple[str, str]:
-        """What a row is about, and what it compares. That of an interaction names its parts."""
-        details = [p.words if p.level is None else self.level(p.name, p.level) for p in parts]
-        is_crossed = len(parts) > 1 and any(details)
-        name = " × ".join(self.term(part.name) for part in parts)
-        return name, self.whole(parts) if is_crossed else details[0]
-
-    def whole(self, parts: Sequence[Part]) -> str:
-        """The same in one piece: ``Sex: male × Age``."""
-        return " × ".join(": ".join(filter(None, self.row([part]))) for part in parts)
-
     def note(self, note: Note) -> str:
         return note.text.format(*(self.whole([p]) for p in note.parts)) if note.parts else note.text
-
-    @cached_property
-    def _columns(self) -> dict[str, tuple[Part, ...]]:
-        return dict(zip(self._fitted.predictor.names, column_parts(self._fitted), strict=True))
-
-    def column(self, name: str) -> str:
-        """A coefficient's name, or else a term's."""
-        return self.whole(self._columns[name]) if name in self._columns else self.term(name)
 
     def in_text(self, text: str) -> str:
         """Give the reader's name to each column that a warning quotes, whatever its wording.
@@ -131,9 +103,6 @@ class Names:
         if self._fitted.family.is_two_class and "trials" not in self._fitted.facts.columns:
             return self.event
         return describe_odds(self._fitted, self.response)
-
-    def outcome(self, label: object) -> str:
-        return self.level(self._fitted.family.response, label)
 
 
 def row_name(label: str, comparison: str, is_level: bool = False) -> str:

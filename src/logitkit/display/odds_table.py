@@ -1,7 +1,6 @@
 """The table of odds ratios with names for a reader, and its layouts for a paper."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -13,15 +12,12 @@ import pandas as pd
 from logitkit.display.bins import PER_WOE, rows_per_woe, woe_notes
 from logitkit.display.formatting import (
     format_estimate,
-    format_interval,
     format_p_value,
-    format_ratio,
-    term_name,
+    ratio_and_interval,
 )
-from logitkit.display.frames import NotedFrame
+from logitkit.display.frames import ResultFrame
 from logitkit.display.names import Labels, Names, row_name
 from logitkit.display.paper import Cell, PaperTable
-from logitkit.display.writers.files import save_tables, table_format
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
@@ -29,10 +25,15 @@ from logitkit.fitted.percentiles import curved_variables
 from logitkit.inference.intervals import odds_ratio_table
 from logitkit.inference.study import OddsRequest, study_table
 from logitkit.problem.observations import Incomplete
-from logitkit.text import level_name, plural, preview
+from logitkit.text import plural, preview
 
 # The columns without which a table cannot be saved.
 NEEDED = ("odds_ratio", "lower", "upper", "p", "term", "level", "is_baseline", "n", "events")
+# The other columns that the layouts know. A table with any further one prints all its columns.
+OPTIONAL = (
+    *("label", "comparison", "bound", "term_p", "nonlinear_p", "n_at_0", "events_at_0"),
+    *(f"crude_{name}" for name in ("odds_ratio", "lower", "upper", "p", "term_p")),
+)
 # What is written in place of the ratio of a baseline.
 REFERENCE = "1 (reference)"
 
@@ -100,13 +101,15 @@ def _sample(fitted: Fitted) -> str:
 def odds_ratios(fitted: Fitted, request: OddsRequest, labels: Labels | None) -> "OddsRatios":
     """A table that asks for nothing keeps a row per coefficient, and is made readable on saving."""
     names = Names(fitted, labels)
+    layout: dict[str, Any] = {"level": request.level, "estimate": "odds_ratio", "is_ratio": True}
+    layout["names"] = names.detached()
     if request.crude is not False or any(
         one is not None for one in (labels, request.per, request.at)
     ):
         table = readable_table(fitted, request, names)
         del table["sources"], table["is_rebuilt"]
-        return OddsRatios.of(table)
-    plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method))
+        return OddsRatios.of(table, **layout)
+    plain = OddsRatios.of(odds_ratio_table(fitted, request.level, request.method), **layout)
     plain.attrs["level"] = request.level
     _mark_bounds(fitted, plain)
     plain.attrs["notes"] += _about_weights(fitted, plain)
@@ -135,57 +138,66 @@ class _Deferred:
         return _Deferred, ({tests: self.get(tests) for tests in (None, "anova")}.__getitem__,)
 
 
-class OddsRatios(NotedFrame):
+class OddsRatios(ResultFrame):
     """A data frame of odds ratios. ``attrs["interval"]`` names its intervals' level and method."""
 
-    _metadata: ClassVar[list[str]] = ["_readable"]
+    _metadata: ClassVar[list[str]] = ["_layout", "_readable"]
     _readable: _Deferred | None = None
 
-    def save(self, path: str | os.PathLike[str], *, title: str | None = None) -> None:
-        """Write the table for a paper: `.docx`, `.xlsx`, `.md`, `.tex`, `.html` or `.csv`.
+    def _printed_table(self) -> PaperTable:
+        """The frame's own rows, since printing must not wait for further fits."""
+        if not self._is_whole():
+            return super()._printed_table()
+        records, attrs = self._records(None)
+        if "label" in self:
+            table = _journal_tables(records, attrs | {"has_joint_tests": False})[0]
+        else:
+            table = _flat_table(records, attrs, False, False)
+        return replace(table, title=self._layout.title, notes=attrs.get("notes", ()))
 
-        Word and Excel need the extra `office`, and have a title even if none is given.
-        """
-        suffix = table_format(path)
+    def _is_whole(self) -> bool:
+        return self.columns.is_unique and set(self) - set(OPTIONAL) == set(NEEDED)
+
+    def _saved_tables(self, suffix: str) -> list[PaperTable]:
+        """Word and Excel get the test of each term, and a title even if none is given."""
         if absent := [name for name in NEEDED if name not in self]:
             raise DataError(
                 f"The table has lost its columns {preview(absent)}. Save it with them all."
             )
-        if title is not None and not isinstance(title, str):
-            raise DataError(f"`title` must be text, not {title!r}.")
-        records, attrs = self._records("anova" if suffix in ("docx", "xlsx") else None)
-        if is_office := suffix in ("docx", "xlsx"):
+        is_office, title = suffix in ("docx", "xlsx"), self._layout.title
+        full = self._readable.get("anova" if is_office else None) if self._readable else None
+        records, attrs = self._records(full)
+        if is_office and not title:
             kind = "Crude and adjusted odds" if "crude_odds_ratio" in self else "Odds"
-            about = f" for {attrs['response']}" if "response" in attrs else ""
-            title = f"{kind} ratios{about}" if title is None else title
+            title = f"{kind} ratios" + (f" for {attrs['response']}" if "response" in attrs else "")
         if suffix != "csv" and (is_office or "label" in self):
             tables = _journal_tables(records, attrs)
         else:
             tables = [_flat_table(records, attrs, suffix == "csv", "label" in self)]
-        save_tables([replace(tables[0], title=title or ""), *tables[1:]], path)
+        return [replace(tables[0], title=title), *tables[1:]]
 
-    def _records(self, tests: str | None) -> tuple[list[_Record], dict[Any, Any]]:
-        """The rows as they are now, with any curve's columns replaced by its own rows."""
-        full = self._readable.get(tests) if self._readable else None
+    def _records(self, full: pd.DataFrame | None) -> tuple[list[_Record], dict[Any, Any]]:
+        """The rows as they are now. A curve's columns are replaced by its rows in `full`."""
         known = {} if full is None else dict(zip(full.index, full.to_dict("records"), strict=True))
         replacing: dict[tuple[Any, str], list[Any]] = {}
         for key, row in known.items():
             for term in row["sources"] if row["is_rebuilt"] else ():
                 replacing.setdefault((_class_of(key), term), []).append(key)
-        labels, records, done = self.attrs.get("labels"), [], set[Any]()
+        names, records, done = self._layout.names, [], set[Any]()
         for key, row in zip(self.index, self.to_dict("records"), strict=True):
             group = {"class": _class_of(key)}
             if (others := replacing.get((group["class"], row["term"]))) is not None:
                 records += [known[other] | group for other in others if other not in done]
                 done.update(others)
                 continue
-            is_level, name = pd.notna(row["level"]), key[-1] if isinstance(key, tuple) else key
-            named = {
-                "label": term_name(str(row["term"] if is_level else name), labels),
-                "comparison": level_name(row["level"]) if is_level else "",
-            }
+            name = str(key[-1] if isinstance(key, tuple) else key)
+            named = {"label": names.column(name), "comparison": ""}
+            if pd.notna(row["level"]):
+                term = str(row["term"])
+                named = {"label": names.term(term), "comparison": names.level(term, row["level"])}
             records.append(named | known.get(key, {}) | row | group)
-        return records, dict(self.attrs if full is None else full.attrs)
+        attrs = self.attrs if full is None else full.attrs
+        return records, {**attrs, "decimals": self._layout.decimals}
 
 
 def _class_of(key: Any) -> str | None:
@@ -219,9 +231,10 @@ def _flat_table(
         for prefix in _prefixes(records):
             ratio, lower, upper, p = _numbers(row, prefix)
             is_absent = bool(prefix) and math.isnan(ratio)
-            cells += [REFERENCE if row["is_baseline"] else "" if is_absent else format_ratio(ratio)]
+            text, limits = ratio_and_interval(ratio, lower, upper, attrs["decimals"])
+            cells += [REFERENCE if row["is_baseline"] else "" if is_absent else text]
             is_held = row.get("bound") and not prefix
-            cells += ["at a bound" if is_held else format_interval(lower, upper), format_p_value(p)]
+            cells += ["at a bound" if is_held else limits, format_p_value(p)]
         rows.append(cells + [format_p_value(row.get(name, math.nan)) for name in extra.values()])
     table = PaperTable("", [*headings, *extra], rows, attrs.get("notes", ()), text_columns=3)
     return _without_empty_columns(table)
@@ -258,7 +271,7 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
             p_values = [first.get(f"{prefix}term_p", math.nan) for prefix in prefixes]
             nonlinear = format_p_value(first.get("nonlinear_p", math.nan))
             tests[name] = [name, *map(format_p_value, p_values), nonlinear]
-            lines = list(_lines(own, prefixes, attrs.get("sides", {})))
+            lines = list(_lines(own, prefixes, attrs.get("sides", {}), attrs["decimals"]))
             # The term's test is shown on its heading, unless it only repeats the p-value of the
             # term's single comparison.
             last = [_numbers(own[-1], prefix)[3] for prefix in prefixes]
@@ -290,7 +303,7 @@ def _journal_tables(records: list[_Record], attrs: dict[Any, Any]) -> list[Paper
 
 
 def _lines(
-    rows: list[_Record], prefixes: list[str], sides: dict[str, list[str]]
+    rows: list[_Record], prefixes: list[str], sides: dict[str, list[str]], decimals: int | None
 ) -> Iterator[list[Cell]]:
     def counts(n: float, events: float) -> list[Cell]:
         n, events = round(n, 0), round(events, 0)  # a mean over imputations need not be whole
@@ -310,7 +323,7 @@ def _lines(
             is_absent = bool(prefix) and math.isnan(ratio)
             # A penalised model may have no baseline level, but its crude ratios still have one.
             text = REFERENCE if prefix and ratio == 1 and pd.notna(row["level"]) else None
-            text = "" if is_absent else text or format_estimate(ratio, lower, upper)
+            text = "" if is_absent else text or format_estimate(ratio, lower, upper, decimals)
             is_held = row.get("bound") and not prefix
             cells += [f"{text} (at a bound)" if is_held else text, format_p_value(p)]
         yield [name, *counts(n, events), *(reference if row["is_baseline"] else cells)]

@@ -14,6 +14,17 @@ if TYPE_CHECKING:
 Cell = str | int | float
 
 
+class Rounded(str):
+    """A number as it is shown. A spreadsheet stores the `value`, and shows the same decimals."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float = math.nan) -> "Rounded":
+        rounded = super().__new__(cls, text)
+        rounded.value = value
+        return rounded
+
+
 @dataclass(frozen=True)
 class PaperTable:
     """A table for a reader. Text is never interpreted, and a number stays a number in Excel."""

@@ -9,12 +9,12 @@ from logitkit.display.formatting import format_estimate, format_p_value
 from logitkit.display.names import Names, row_name
 from logitkit.display.paper import PaperTable
 from logitkit.fitted.fitted import Fitted
-from logitkit.inference.effects import marginal_effects_table
+from logitkit.inference.margins import effects_table
 
 
 def risk_ratio_frame(fitted: Fitted, steps: Mapping[str, Any], level: float) -> pd.DataFrame:
     """The ratio for each of a variable's `steps`, or else for its usual comparisons."""
-    frame = marginal_effects_table(fitted, level, False, "ratio", steps)
+    frame = effects_table(fitted, level, False, "ratio", steps).table
     described = {step.key: (name, step.words) for name, own in steps.items() for step in own}
     if described:
         keys = frame.index.get_level_values(-1)

@@ -1,7 +1,6 @@
 """Subgroup effects as a trial reports them: a table, and a forest plot."""
 
 import math
-import os
 from typing import Any
 
 import pandas as pd
@@ -9,9 +8,9 @@ import pandas as pd
 from logitkit.display.canvas import GUIDE, Axes, axes, literal, stripe
 from logitkit.display.forest import Scale
 from logitkit.display.formatting import format_estimate, format_p_value, term_name
-from logitkit.display.frames import NotedFrame
+from logitkit.display.frames import ResultFrame
+from logitkit.display.layout import Layout
 from logitkit.display.paper import PaperTable
-from logitkit.display.writers.files import save_tables
 from logitkit.errors import DataError
 from logitkit.inference.subgroups import COUNTS, OVERALL, RESULTS
 from logitkit.text import level_name, preview
@@ -20,33 +19,37 @@ FONT = 9.0  # the size of the plot's text, in points
 LETTER = 0.6 * FONT  # points across an average character
 PLOT_WIDTH = 190  # of the axes between the columns of text, in points
 LINE_HEIGHT = 0.26  # of one row of the plot, in inches
+NEEDED = ("arm", *COUNTS, *RESULTS, "p_interaction")  # the columns that the layout reads
 
 
-class Subgroups(NotedFrame):
+class Subgroups(ResultFrame):
     """The result of `Model.subgroups`: a data frame that can `save` and `plot` itself."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as a paper prints it: .docx, .xlsx, .md, .tex, .html or .csv."""
-        save_tables([lay_out(self)[0]], path)
+    def _printed_table(self) -> PaperTable:
+        return lay_out(self)[0] if _is_whole(self) else super()._printed_table()
+
+    def _saved_tables(self, suffix: str) -> list[PaperTable]:
+        return [lay_out(self)[0]]
 
     def plot(self, ax: Axes | None = None) -> Axes:  # type: ignore[override]
         """Draw the forest plot, with the counts, the odds ratios and the interaction tests."""
         return draw_subgroups(self, ax)
 
 
+def _is_whole(table: pd.DataFrame) -> bool:
+    """Whether `table` still has the index and the columns that its layout needs."""
+    has_rows = not table.empty and table.index.nlevels == 2
+    return has_rows and "treatment" in table.attrs and set(NEEDED) <= set(table)
+
+
 def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
     """Return the table for a reader, and the line that each of its rows is on."""
-    needed = ["arm", *COUNTS, *RESULTS, "p_interaction"]
-    if (
-        table.empty
-        or table.index.nlevels != 2
-        or "treatment" not in table.attrs
-        or not set(needed) <= set(table)
-    ):
+    if not _is_whole(table):
         raise DataError(
-            f"This needs rows from `subgroups`, with their index and {preview(needed, 12)}."
+            f"This needs rows from `subgroups`, with their index and {preview(NEEDED, 12)}."
         )
-    labels = table.attrs["labels"]
+    layout = table._layout if isinstance(table, ResultFrame) else Layout()
+    labels = table.attrs["labels"] | layout.names.labels
     treatment, arms = term_name(table.attrs["treatment"], labels), table["arm"].unique()
 
     def arm_name(arm: Any) -> str:
@@ -72,14 +75,14 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
                 name if len(arms) == 1 else f"{name}: {arm_name(row['arm'])}",
                 "/".join(counts[:2]),
                 "/".join(counts[2:]),
-                format_estimate(row["odds_ratio"], row["lower"], row["upper"]),
+                format_estimate(row["odds_ratio"], row["lower"], row["upper"], layout.decimals),
                 "",
             ]
         )
     treated = arm_name(arms[0]) if len(arms) == 1 else "Each arm"
     ratio = f"Odds ratio ({100 * table.attrs['level']:g}% CI)"
     paper = PaperTable(
-        f"Effect of {treatment} by subgroup",
+        layout.title or f"Effect of {treatment} by subgroup",
         ["Subgroup", treated, control, ratio, "p for interaction"],
         lines,
         table.attrs.get("notes", ()),

@@ -86,8 +86,7 @@ class AdditiveMeans(Average):
             start = start - rows.matrix @ own.T
         for place, shift in enumerate(self._settings @ predictor.coef[:, columns].T):
             moved = replace(rows, finite=start + shift)
-            probabilities = predictor.probabilities(moved.finite, None)
-            sums.probabilities[place] = rows.shares @ probabilities
+            sums.probabilities[place] = rows.shares @ moved.predictions
             if not sums.gradients.size:
                 continue
             sums.gradients[place] = moved.gradient(moved.slopes)
@@ -96,7 +95,7 @@ class AdditiveMeans(Average):
                 by_coefficient[..., columns] = 0.0
             setting = as_dense(self._settings[place : place + 1])
             by_coefficient[..., columns] += moved.total_slopes[..., None] * setting
-            yield Added(place, None, rows.shares[:, None] * probabilities[:, self._shown])
+            yield Added(place, None, rows.shares[:, None] * moved.predictions[:, self._shown])
 
 
 class InterpolatedMeans(AdditiveMeans):

@@ -30,6 +30,10 @@ UNSEEN_CELL = (
     "Changing {} gives some rows a combination of levels that no training row had, so the data "
     "does not determine what it does."
 )
+UNSEEN_SETTING = (
+    "The data does not determine what happens at some of the chosen values, since they give some "
+    "rows a combination of levels or values that no training row had."
+)
 NO_STEP = "A term is undefined one unit above some values of {}, so use `effect` for it."
 NO_SLOPE = "A term jumps or has no slope at some values of {}, so use `effect` for it."
 NO_FINITE_SLOPE = "The classes are separated, and the slope in {} has no finite limit."
@@ -100,12 +104,33 @@ class Average:
             np.zeros((count, len(self._shown))),
             np.zeros((count, len(scenarios.held_columns))),
         )
+        if reason := self._obstacle_to_holding(rows):
+            for place in range(count):
+                self._give_up(sums, place, reason)
+            return sums
+        held = scenarios.held_columns
+        if len(held) and rows.displacement is not None:
+            sums.on_bounds += rows.shares @ rows.displacement[:, held]
         for place, change, weighted in self._add(sums, rows):
             if by_row is not None:
                 by_row.reshape(count, len(self._shown), -1)[place] = weighted.T
-            if change is not None and len(scenarios.held_columns):
-                sums.on_bounds[place] = rows.shares @ change[:, scenarios.held_columns]
+            if change is not None and len(held):
+                sums.on_bounds[place] += rows.shares @ change[:, held]
         return sums
+
+    def _obstacle_to_holding(self, rows: Rows) -> str | None:
+        """Say why the data does not determine the rows at the values at which they are held."""
+        scenarios = self._scenarios
+        if rows.observed is None:
+            return None
+        is_estimable = scenarios.relation is None or is_estimable_change(
+            scenarios.relation, rows.displacement
+        )
+        if not is_estimable or scenarios.has_unseen_cell(rows.features):
+            return UNSEEN_SETTING
+        if scenarios.cone and not scenarios.cone.determines(rows.predictor, rows.matrix.explicit).all():
+            return advised(NO_LIMIT.format("these variables"), scenarios.firth_advice)
+        return None
 
     def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
         """Fill in the `sums`. Also yield what was added to each mean that has an error."""
@@ -142,6 +167,24 @@ class Average:
         )
 
 
+class Unchanged(Average):
+    """The mean probabilities of the rows as they are given."""
+
+    def __init__(self, scenarios: Scenarios) -> None:
+        super().__init__(scenarios, "", 1)
+
+    def _add(self, sums: Sums, rows: Rows) -> Iterator[Added]:
+        sums.probabilities[0] = rows.shares @ rows.predictions
+        if not sums.gradients.size:
+            return
+        sums.gradients[0] = rows.gradient(rows.slopes)
+        if self._scenarios.cone:
+            # With no change to compare, a mean of 0 or 1 would be shown as known exactly.
+            is_certain = np.isin(rows.probabilities[:, self._shown], (0, 1))
+            sums.largest_bias[0] = rows.shares @ is_certain
+        yield Added(0, None, rows.shares[:, None] * rows.predictions[:, self._shown])
+
+
 class Means(Average):
     """The mean probabilities with `variable` set to each of `values`.
 
@@ -154,6 +197,9 @@ class Means(Average):
         super().__init__(scenarios, variable, len(values))
         self._values, self._are_steps = values, are_steps
 
+    def _obstacle_to_holding(self, rows: Rows) -> None:
+        """Each mean is judged with the variable set too, which may remove an obstacle."""
+
     def _changes(self, rows: Rows) -> Iterator[Matrix | str]:
         """The change of the model's columns for each mean, or else why there is none."""
         scenarios, variable = self._scenarios, self._variable
@@ -165,7 +211,7 @@ class Means(Average):
             if terms is None and own is None:
                 raise DataError(
                     f"A term of the model is undefined where {variable!r} is {preview([value])}. "
-                    "Leave that out of `values`."
+                    "Leave that value out."
                 )
             if terms is None:
                 yield NO_STEP.format(repr(variable))
@@ -179,7 +225,7 @@ class Means(Average):
         for place, change in enumerate(self._changes(rows)):
             if isinstance(change, str):
                 self._give_up(sums, place, change)
-            elif not is_estimable_change(scenarios.relation, change):
+            elif not is_estimable_change(scenarios.relation, rows.since_observed(change)):
                 sums.aliased.add(place)
                 self._give_up(sums, place, not_estimable(self._variable))
             elif (cone := scenarios.cone) and not (
@@ -191,19 +237,18 @@ class Means(Average):
 
     def _add_change(self, sums: Sums, place: int, rows: Rows, change: Matrix) -> Iterator[Added]:
         predictor, cone, moved = rows.predictor, self._scenarios.cone, rows.changed(change)
-        probabilities = predictor.probabilities(moved.finite, moved.along)
-        sums.probabilities[place] = rows.shares @ probabilities
+        sums.probabilities[place] = rows.shares @ moved.predictions
         if not sums.gradients.size:
             return
-        shown = probabilities[:, self._shown]
+        shown = moved.probabilities[:, self._shown]
         sums.gradients[place] = moved.gradient(moved.slopes, change)
         if cone:
             # A probability of 0 or 1 is harmless in a row that the change does not move along a
             # separating direction, since it is that row's own outcome. In a row that is moved, it
             # is borrowed from other rows, perhaps very few, and so could be wrong.
-            is_moved = cone.moves_rows(predictor, change, moved.log_odds)
+            is_moved = cone.moves_rows(predictor, rows.since_observed(change), moved.log_odds)
             sums.largest_bias[place] = (rows.shares * is_moved) @ ((shown == 0) | (shown == 1))
-        yield Added(place, change, rows.shares[:, None] * shown)
+        yield Added(place, change, rows.shares[:, None] * moved.predictions[:, self._shown])
 
 
 class Slope(Average):
@@ -260,6 +305,9 @@ class Slope(Average):
             # Rows that the cone moves get a slope of 0, but their probability could change by up
             # to 1 over the variable's spread.
             is_moved = cone.moves_rows(predictor, rates, rows.log_odds)
+            if rows.displacement is not None:
+                is_displaced = cone.moves_rows(predictor, rows.displacement, rows.log_odds)
+                is_moved |= is_displaced & np.isinf(rows.log_odds).any(axis=1)
             sums.largest_bias[0] = rows.shares @ is_moved / self._spread
         yield Added(0, rates, weighted)
 

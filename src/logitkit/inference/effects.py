@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from logitkit.inference.reference_grid import Step
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import require_variable
 from logitkit.inference.training_rows import TrainingRows
-from logitkit.text import Spelling
 
 # By default a curve has this many values of a numeric variable, which is enough to look smooth.
 GRID = 25
@@ -46,7 +45,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     members = iter(fitted.members())
     first = TrainingRows(next(members), "`effect`")
     require_variable(fitted, variable, f"The model has no variable {variable!r}.")
-    values = _default_values(first, variable) if values is None else values
+    values = default_values(first, variable) if values is None else values
     values = list(values) if pd.api.types.is_list_like(values) else [values]
     if not values or not all(pd.api.types.is_scalar(value) and pd.notna(value) for value in values):
         raise DataError(f"`values` must list one or more values of {variable!r}, none missing.")
@@ -58,7 +57,7 @@ def effect_table(fitted: Fitted, variable: str, values: Any, level: float) -> pd
     found = as_log_odds(pool(fitted, [found for _, found in curves]), means)
     repeated = [value for value in values for _ in fitted.family.shown_classes]
     table = pd.DataFrame({"value": repeated, **probability_columns(found, means, level)})
-    return with_notes(table, [*found.notes, *_cautions(fitted, level)])
+    return with_notes(table, [*found.notes, *cautions(fitted, level)])
 
 
 def _curve(rows: TrainingRows, variable: str, values: list[Any]) -> tuple[Floats, Estimates]:
@@ -75,7 +74,7 @@ def _curve(rows: TrainingRows, variable: str, values: list[Any]) -> tuple[Floats
     return np.concatenate(means), Estimates.stacked(rows.fitted, estimates)
 
 
-def _default_values(rows: TrainingRows, variable: str) -> list[Any]:
+def default_values(rows: TrainingRows, variable: str) -> list[Any]:
     scenarios, encoder = rows.scenarios, rows.fitted.predictor.encoder
     if (kind := scenarios.kind(variable)) in ("category", "boolean"):
         return rows.levels([variable])[variable] if kind == "category" else [False, True]
@@ -113,79 +112,49 @@ def _beside_edges(numbers: Floats, edges: list[float]) -> Floats:
     return np.asarray(numbers[np.unique(places[(places >= 0) & (places < len(numbers))])])
 
 
-def marginal_effects_table(
-    fitted: Fitted,
-    level: float,
-    discrete: bool,
-    scale: str = "difference",
-    steps: Mapping[str, list[Step]] = {},
-) -> pd.DataFrame:
-    """Average marginal effects: a slope for a number, and a change for a level or a boolean.
+class PlannedEffects(NamedTuple):
+    """How the effects of one variable are found."""
 
-    A variable in `steps` has a row for each of those changes instead.
-    """
-    quantile(level)
-    require_one_of("scale", scale, ("difference", "ratio"))
-    as_ratios = scale == "ratio"
-    each = [_marginal_effects(member, discrete, as_ratios, steps) for member in fitted.members()]
-    names, found = each[0][0], pool(fitted, [effects for _, effects in each])
-    table = found.exponentiated_table(level) if as_ratios else found.table(level)
-    if fitted.family.is_two_class:
-        table.index = pd.Index(names)
-    else:
-        classes = fitted.family.classes
-        table = table.iloc[np.arange(len(table)).reshape(-1, len(classes)).T.ravel()]
-        table.index = pd.MultiIndex.from_product([classes, names], names=["class", "variable"])
-    notes = [RATIOS if as_ratios else None, *found.notes, *_cautions(fitted, level)]
-    return with_notes(table, notes)
+    variable: str
+    # For each effect: its name in a plain table, and the level that it compares with the baseline.
+    rows: list[tuple[str, Any]]
+    average: Average
 
 
-def _cautions(fitted: Fitted, level: float) -> list[str | None]:
+def cautions(fitted: Fitted, level: float) -> list[str | None]:
     return [*probability_cautions(fitted, level), *parts_of(fitted).notes("averages")]
 
 
-def _marginal_effects(
-    fitted: Fitted, discrete: bool, as_ratios: bool, steps: Mapping[str, list[Step]]
-) -> tuple[list[str], Estimates]:
-    """The names of the effects, and their estimates for the shown classes of one after another."""
-    rows = TrainingRows(fitted, "--risk-ratios" if Spelling.as_flags else "`marginal_effects`")
-    refuse(why_no_probability_errors(fitted))
-    planned = _changes(rows, steps)
-    others = [variable for variable in rows.scenarios.variables if variable not in planned]
+def plan_effects(
+    rows: TrainingRows,
+    variables: list[str],
+    discrete: bool,
+    as_ratios: bool,
+    steps: Mapping[str, list[Step]],
+) -> list[PlannedEffects]:
+    """A slope for a number, and a change for a level, a boolean or each of a variable's `steps`."""
+    planned = _changes(rows, variables, steps)
+    others = [variable for variable in variables if variable not in planned]
     planned |= {
-        variable: ([variable], average)
+        variable: ([(variable, None)], average)
         for variable, average in _single_effects(rows, others, discrete, as_ratios).items()
     }
-    names = [name for variable in rows.scenarios.variables for name in planned[variable][0]]
-    averages = [planned[variable][1] for variable in rows.scenarios.variables]
-    if not averages:
-        return names, infer(fitted, Estimand(np.empty(0), None))
-
-    def effects(average: Average, estimand: Estimand) -> Estimand:
-        if average.is_slope:
-            return estimand
-        classes = len(fitted.family.shown_classes)
-        later = np.arange(classes, len(estimand.values))
-        scaled = estimand.logarithms() if as_ratios else estimand
-        return scaled.differences(later, later % classes)
-
-    estimands = (found.estimand for found in rows.average(averages))
-    return names, infer(fitted, Estimand.stacked(list(map(effects, averages, estimands))))
+    return [PlannedEffects(variable, *planned[variable]) for variable in variables]
 
 
 def _changes(
-    rows: TrainingRows, steps: Mapping[str, list[Step]]
-) -> dict[str, tuple[list[str], Average]]:
-    """For each variable with `steps`, levels or bins: its means, and a name for each change."""
-    scenarios, found = rows.scenarios, dict[str, tuple[list[str], Average]]()
-    for variable in filter(steps.get, scenarios.variables):
+    rows: TrainingRows, variables: list[str], steps: Mapping[str, list[Step]]
+) -> dict[str, tuple[list[tuple[str, Any]], Average]]:
+    """For each variable with `steps`, levels or bins: its changes, and the means that give them."""
+    scenarios, found = rows.scenarios, dict[str, tuple[list[tuple[str, Any]], Average]]()
+    for variable in filter(steps.get, variables):
         own, kind = steps[variable], scenarios.kind(variable)
         values = [own[0].start, *(step.end for step in own)]
         if kind in ("date", "duration") and not own[0].is_shift:
             values = list(pd.Series(as_kind(np.array(values), kind)))
         means = (means_after if own[0].is_shift else means_at)(scenarios, variable, values)
-        found[variable] = [step.key for step in own], means
-    others = [variable for variable in scenarios.variables if variable not in found]
+        found[variable] = [(step.key, step.words) for step in own], means
+    others = [variable for variable in variables if variable not in found]
     categories = [variable for variable in others if scenarios.kind(variable) == "category"]
     for variable, levels in rows.levels(categories).items():
         encoder = scenarios.part(variable)
@@ -193,8 +162,8 @@ def _changes(
         named = (name for name in coded if factors[name].expression == Column(variable))
         factor, baseline = next(named, variable), encoder.baselines.get(variable, levels[0])
         rest = [level for level in levels if level != baseline]
-        names = [f"{factor}[T.{level}]" for level in rest]
-        found[variable] = names, means_at(scenarios, variable, [baseline, *rest])
+        changes = [(f"{factor}[T.{level}]", level) for level in rest]
+        found[variable] = changes, means_at(scenarios, variable, [baseline, *rest])
     for variable, by_bin in rows.bin_values(one for one in others if one not in found).items():
         found[variable] = [*by_bin][1:], means_at(scenarios, variable, [*by_bin.values()])
     return found

@@ -98,6 +98,10 @@ class Estimand:
             population=self.population,
         )
 
+    def take(self, places: Integers) -> "Estimand":
+        identity = sp.eye_array(len(self.values), format="csr")
+        return self.transformed(self.values[places], identity[places])
+
     def differences(self, later: Integers, earlier: Integers) -> "Estimand":
         """Each of the values at `later` less that at `earlier`."""
         identity = sp.eye_array(len(self.values), format="csr")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from logitkit.arrays import Floats, Mask
+from logitkit.arrays import Floats, Integers, Mask
 from logitkit.choices import UNSEEN
 from logitkit.design.design import Matrix
 from logitkit.errors import require_one_of, warn
@@ -48,7 +48,7 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def some_rows(features: Any, rows: slice) -> Any:
+def some_rows(features: Any, rows: slice | Integers) -> Any:
     return features.iloc[rows] if isinstance(features, pd.DataFrame) else features[rows]
 
 

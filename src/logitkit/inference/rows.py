@@ -43,6 +43,35 @@ class Rows:
     matrix: ModelMatrix
     finite: Floats
     along: Floats | None  # the part that any separation multiplies by infinity
+    # If some variables are held at chosen values: the model's columns as they were observed.
+    observed: ModelMatrix | None = None
+    on_log_odds: bool = False  # whether the log-odds of each class is averaged, not its probability
+
+    @cached_property
+    def displacement(self) -> Matrix | None:
+        """How holding variables at chosen values has changed the model's columns, if it has."""
+        return None if self.observed is None else self.matrix.explicit - self.observed.explicit
+
+    def since_observed(self, change: Matrix) -> Matrix:
+        """The whole change from the observed columns, after a further `change`."""
+        return change if self.displacement is None else self.displacement + change
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return self.predictor.probabilities(self.finite, self.along)
+
+    @cached_property
+    def _complements(self) -> Floats:
+        # Adding up the other classes keeps the digits that subtracting from 1 would lose.
+        return self.probabilities @ (1 - np.eye(self.probabilities.shape[1]))
+
+    @cached_property
+    def predictions(self) -> Floats:
+        """Rows x classes: what is averaged."""
+        if not self.on_log_odds:
+            return self.probabilities
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.probabilities) - np.log(self._complements))
 
     def changed(self, change: Matrix | ModelMatrix) -> "Rows":
         """The same rows after a `change` of columns, which is not made to the `matrix` itself."""
@@ -58,8 +87,13 @@ class Rows:
 
     @cached_property
     def slopes(self) -> Floats:
-        """Rows x log-odds x shown classes: the derivatives of the weighted probabilities."""
-        return self.predictor.family.slopes(self.log_odds) * self.shares[:, None, None]
+        """Rows x log-odds x shown classes: the derivatives of the weighted `predictions`."""
+        family = self.predictor.family
+        slopes = family.slopes(self.log_odds) * self.shares[:, None, None]
+        if not self.on_log_odds:
+            return slopes
+        variances = (self.probabilities * self._complements)[:, None, family.shown_classes]
+        return np.asarray(slopes / np.where(variances > 0, variances, np.nan))
 
     def curvatures(self, rates: Floats) -> Floats:
         """How fast the `slopes` change as the log-odds move at `rates`."""

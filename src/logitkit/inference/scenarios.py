@@ -1,5 +1,7 @@
 """The training rows with one variable changed, over which effects are averaged."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,13 @@ import scipy.sparse as sp
 from logitkit.arrays import Floats, Integers
 from logitkit.design.design import Matrix, as_dense
 from logitkit.design.layout import Columns
+from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.large_crosses import in_unseen_cell
 from logitkit.formula import Encoder
 from logitkit.formula.column_coding import Term
 from logitkit.formula.expression import Binned, Column, Factor
-from logitkit.formula.frame_reader import Kind
+from logitkit.formula.frame_reader import FrameReader, Kind
 from logitkit.inference.aliasing import column_relation
 from logitkit.inference.averaged import AveragedModel
 from logitkit.inference.conditions import (
@@ -84,7 +87,10 @@ class Scenarios:
         return chunk.features.rename(columns=str)[list(names)]
 
     def rows(self, features: Any, shares: Floats, offset: Floats | None) -> Rows:
-        predictor, matrix = self.predictor, ModelMatrix(self.predictor.columns(features)[0])
+        predictor, (columns, is_undefined) = self.predictor, self.predictor.columns(features)
+        if is_undefined is not None and is_undefined.any():
+            raise DataError("A term of the model is undefined at some of the chosen values.")
+        matrix = ModelMatrix(columns)
         zeros: Floats = np.zeros((len(shares), len(predictor.coef)))
         start = zeros
         if offset is not None and self.averaged:
@@ -95,6 +101,28 @@ class Scenarios:
             extended = self.averaged.extended(matrix.explicit, features)
             matrix = ModelMatrix(Columns.from_matrix(extended, False))
         return Rows(predictor, features, shares, matrix, start, zeros).changed(matrix)
+
+    def held(self, rows: Rows, offset: Floats | None, setting: Mapping[str, Any]) -> Rows:
+        """The same `rows` with each variable of `setting` at a value, or at one for each row."""
+        if not setting:
+            return rows
+        features = rows.features
+        if self._encoder:
+            features = features.copy(deep=False)
+            for variable, values in setting.items():
+                features[variable] = values
+        else:
+            for variable, values in setting.items():
+                change = values - self.numbers(features, variable)
+                place = self.variables.index(variable)
+                features = features + one_column(change, place, features.shape[1])
+        return replace(self.rows(features, rows.shares, offset), observed=rows.matrix)
+
+    def column(self, features: Any, variable: str) -> "pd.Series[Any]":
+        """A variable's values as they were given."""
+        if self._encoder:
+            return FrameReader(features[[variable]]).series(variable).rename(variable)
+        return pd.Series(self.numbers(features, variable), name=variable)
 
     def part(self, variable: str) -> Encoder:
         """An encoder of just the terms that involve `variable`."""
@@ -143,12 +171,13 @@ class Scenarios:
         codes, firsts = np.unique(rows.bin_codes(self.binned(variable)[0]), return_index=True)
         return dict(zip(codes.tolist(), features[variable].iloc[firsts], strict=True))
 
-    def by_bin_name(self, variable: str, by_code: dict[int, Any]) -> dict[str, Any]:
-        """Name the bins as coefficients are named, and put the baseline first."""
+    def by_bin_name(self, variable: str, by_code: dict[int, Any]) -> dict[tuple[str, str], Any]:
+        """Key each bin by its coefficient's name and its own label. The baseline comes first."""
         state, name = self.part(variable).state, self.binned(variable)[0].name
         baseline = state.categories[name].baseline if name in state.categories else 0
         codes = sorted(by_code, key=lambda code: (code != baseline, code))
-        return {f"{name}[T.{state.bins[name].labels[code]}]": by_code[code] for code in codes}
+        labels = state.bins[name].labels
+        return {(f"{name}[T.{labels[code]}]", labels[code]): by_code[code] for code in codes}
 
     def additive_columns(self, variable: str) -> Integers | None:
         """The columns of a variable that shares no term with another, or else None.
@@ -194,12 +223,17 @@ class Scenarios:
             values = self.numbers(rows.features, variable)
         return one_column(values + np.zeros(len(rows.shares)), place, rows.matrix.width)
 
+    def has_unseen_cell(self, features: Any) -> bool:
+        """Whether a row is in a cell of a large cross that has no column."""
+        cells = self.own_predictor.seen_cells
+        return cells is not None and bool(in_unseen_cell(cells, features).any())
+
     def reaches_unseen_cell(self, rows: Rows, variable: str, values: Any) -> bool:
         """Whether setting `variable` puts a row in a cell of a large cross that has no column."""
         cells = self.own_predictor.seen_cells
-        if cells is None or variable not in cells.variables:
+        if cells is None or (variable not in cells.variables and rows.observed is None):
             return False
-        return bool(in_unseen_cell(cells, rows.features.assign(**{variable: values})).any())
+        return self.has_unseen_cell(rows.features.assign(**{variable: values}))
 
     def by_parameter(self, gradients: Floats) -> Floats:
         """Restate `gradients` as a Jacobian by the reported numbers and then by any variances."""

@@ -14,6 +14,7 @@ from logitkit.formula.bins import cell_labels, exact_cells, number_cells
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.formula.levels import as_level
+from logitkit.text import preview
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class Division:
 
         kind = FrameReader(values.to_frame()).kind(name)
         return cls(name, cell_labels(node, edges, kind), locate, is_cut=True)
+
+
+def subgroup_factors(by: str | Sequence[str]) -> list[Factor]:
+    """Read all of `by`, which must name each column only once."""
+    entries: Any = by if pd.api.types.is_list_like(by) else [by]
+    if not (factors := list(map(subgroup_factor, entries))):
+        raise DataError("`by` must name at least one column.")
+    names = [factor.variables[0] for factor in factors]
+    if len(set(names)) < len(names):
+        raise DataError(f"`by` names a column more than once: {preview(names)}.")
+    return factors
 
 
 def subgroup_factor(text: str) -> Factor:

@@ -31,18 +31,15 @@ from logitkit.inference.intervals import (
     odds_ratio_rows,
     usual_method,
 )
-from logitkit.inference.row_labels import kept_labels
-from logitkit.inference.subgroup_levels import Division, subgroup_factor
+from logitkit.inference.row_labels import columns_beside
+from logitkit.inference.subgroup_levels import Division, subgroup_factors
 from logitkit.inference.terms import model_terms, require_variable
 from logitkit.limits import SUBGROUPS
 from logitkit.problem.observations import Incomplete, Observations, without
 from logitkit.problem.problem import coded_response
-from logitkit.tables.read import as_frame
-from logitkit.tables.request import ColumnRequest
 from logitkit.text import (
     Spelling,
     advised,
-    closest,
     in_formula,
     level_name,
     option,
@@ -106,19 +103,8 @@ class _Analysis:
     def look_up(self, names: list[str], data: Any) -> None:
         """Take from `data` those of the columns that the model has not kept."""
         kept = list(map(str, self.table(self.rows).features.columns))
-        if not (absent := [name for name in dict.fromkeys(names) if name not in kept]):
-            return
-        if data is None:
-            close = closest(absent[0], kept)
-            raise DataError(
-                f"The model has not kept a column {absent[0]!r}. "
-                + (f"Did you mean {close!r}? If not, pass" if close else "Pass")
-                + " the table that it was fitted to as `data`."
-            )
-        frame = as_frame(data, ColumnRequest(tuple(absent)))
-        rows = next(iter(self.fitted.member_rows(_what())))
-        for name in absent:
-            self.external[name] = kept_labels(f"{name!r} of `data`", frame[name], rows, False)
+        if absent := [name for name in names if name not in kept]:
+            self.external = columns_beside(self.fitted, absent, data, _what())
 
     def grouping(self, factor: Factor) -> Division:
         (name,) = factor.variables
@@ -284,12 +270,8 @@ def subgroup_table(
     if not isinstance(labels, Mapping | None):
         raise DataError("`labels` takes a dict, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}.")
     labels = fitted.facts.labels | {key: str(text) for key, text in (labels or {}).items()}
-    entries: Any = by if pd.api.types.is_list_like(by) else [by]
-    if not (factors := list(map(subgroup_factor, entries))):
-        raise DataError("`by` must name at least one column.")
+    factors = subgroup_factors(by)
     names = [factor.variables[0] for factor in factors]
-    if len(set(names)) < len(names):
-        raise DataError(f"`by` names a column more than once: {preview(names)}.")
     analysis = _Analysis(fitted, treatment, level, labels)
     analysis.look_up([name for name in names if name != analysis.rows.response_name], data)
     groupings = list(map(analysis.grouping, factors))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from logitkit.fitted.fitted import Fitted
+from logitkit.lazy import pd
 from logitkit.model.group_labels import Permission
 
 
@@ -19,6 +20,12 @@ class ModelBase(ABC):
         other._fitted = replace(fitted, **changes, cache=dict(fitted.cache))
         other._permission = self._permission
         return other
+
+    def _result(self, table: "pd.DataFrame", title: str = "", **layout: Any) -> "pd.DataFrame":
+        """Make a `table` print and save for a reader. See `Layout` for the keywords."""
+        from logitkit.display.frames import ResultFrame
+
+        return ResultFrame.of(table, self._fitted, title=title, **layout)
 
     @abstractmethod
     def _prepare_to_save(self) -> None:

@@ -11,7 +11,6 @@ from logitkit.model.base import ModelBase
 
 if TYPE_CHECKING:
     from logitkit.display import evaluation_text as text
-    from logitkit.display import frames
     from logitkit.evaluation import (
         decisions,
         explanation,
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     )
 else:
     text = LazyModule("logitkit.display.evaluation_text")
-    frames = LazyModule("logitkit.display.frames")
     recalibration = LazyModule("logitkit.evaluation.recalibration")
     decisions, explanation, metrics, monitoring, rows, validation = (
         LazyModule(f"logitkit.evaluation.{name}")
@@ -109,7 +107,7 @@ class EvaluationMethods(ModelBase):
         scored = rows.model_rows(self._fitted, request, "`evaluate`")
         if by is not None:
             table = monitoring.by_segment(self._fitted.predictor, scored, threshold, costs)
-            return frames.noted(table)
+            return self._result(table, "Performance by segment")
         return text.PrintedEvaluation(self._fitted.predictor, scored, threshold, costs)
 
     @property
@@ -209,7 +207,7 @@ class EvaluationMethods(ModelBase):
         """
         request = rows.Request(data, None, weights, trials, offset, unseen)
         table, bins = monitoring.stability(self._fitted, request, against)
-        return frames.noted(bins if detail else table)
+        return self._result(bins if detail else table, "Population stability")
 
     def recalibrate(
         self,

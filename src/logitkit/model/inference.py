@@ -8,9 +8,10 @@ from logitkit.lazy import LazyModule, pd
 from logitkit.model.base import ModelBase
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
-    from logitkit.display import frames, summary
+    from logitkit.display import summary
+    from logitkit.display.margins import Margins
     from logitkit.display.odds_table import OddsRatios
     from logitkit.display.subgroups import Subgroups
     from logitkit.inference import (
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     )
     from logitkit.inference import contrasts as wald
 else:
-    frames, summary = (LazyModule(f"logitkit.display.{name}") for name in ("frames", "summary"))
+    summary = LazyModule("logitkit.display.summary")
     conditions = LazyModule("logitkit.inference.conditions")
     anova, wald, effects, goodness, influence, intervals, probabilities = (
         LazyModule(f"logitkit.inference.{name}")
@@ -56,7 +57,8 @@ class InferenceMethods(ModelBase):
 
         `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`.
         """
-        return intervals.interval_table(self._fitted, level, method)
+        table = intervals.interval_table(self._fitted, level, method)
+        return self._result(table, "Intervals of the coefficients", level=level)
 
     def odds_ratios(
         self,
@@ -93,7 +95,19 @@ class InferenceMethods(ModelBase):
         Pass a dict of weights such as ``{"a": 1, "b": -1}``, the name of a coefficient or term,
         or a list of these. With several classes, a coefficient's name is ``(class, column)``.
         """
-        return frames.noted(wald.contrast_table(self._fitted, contrasts, level))
+        table = wald.contrast_table(self._fitted, contrasts, level)
+        return self._result(table, "Contrasts", level=level)
+
+    def delta_method(self, function: Callable[[Any], Any], level: float = 0.95) -> pd.DataFrame:
+        """Estimate any smooth `function` of `coef`, with a Wald interval and a test that it is 0.
+
+        An LD50 is ``lambda b: -b["Intercept"] / b["dose"]``. The function may also return a list
+        or a dict of numbers. For an ordinal model, the cutpoints follow the coefficients.
+        """
+        from logitkit.display.margins import function_table
+        from logitkit.inference.joint import function_of_coefficients
+
+        return function_table(function_of_coefficients(self._fitted, function, level), level)
 
     # Tests
 
@@ -110,15 +124,17 @@ class InferenceMethods(ModelBase):
         With clusters, overdispersion or no likelihood, they are Wald's: df, f, df_denominator, p.
         A plain sandwich named in `cov` leaves `p` as in R, and adds its own test as `wald_p`.
         """
-        return frames.noted(anova.term_tests(self._fitted))
+        return self._result(anova.term_tests(self._fitted), "Tests of the terms", index="term")
 
     def goodness_of_fit(self, groups: int = 10) -> pd.DataFrame:
         """Return the Hosmer-Lemeshow test and, for grouped counts, Pearson's and the deviance's."""
-        return frames.noted(goodness.goodness_of_fit_table(self._fitted, groups))
+        table = goodness.goodness_of_fit_table(self._fitted, groups)
+        return self._result(table, "Goodness of fit", index="test")
 
     def proportional_odds_test(self) -> pd.DataFrame:
         """Test that an ordinal model's slopes are equal at all cutpoints, jointly and by term."""
-        return frames.noted(goodness.proportional_odds_table(self._fitted))
+        table = goodness.proportional_odds_table(self._fitted)
+        return self._result(table, "Tests of proportional odds", index="term")
 
     # Probabilities
 
@@ -137,14 +153,52 @@ class InferenceMethods(ModelBase):
         With several classes each row appears once per `class`. A row that the training
         data does not determine gets NaN and a warning. See also `predict_proba`.
         """
-        return frames.noted(
-            probabilities.probability_intervals(self._fitted, data, level, offset, unseen, random)
+        table = probabilities.probability_intervals(
+            self._fitted, data, level, offset, unseen, random
         )
+        return self._result(table, level=level, estimate="probability", index="row")
+
+    def margins(
+        self,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        scale: str = "probability",
+        over: str = "rows",
+        level: float = 0.95,
+        data: Any = None,
+    ) -> Margins:
+        """Return the mean prediction with some variables set to chosen values, or within groups.
+
+        The table has a row for each combination, and has `pairwise`, `delta_method` and `plot`.
+
+        Args:
+            at: Values to set in every training row, as in ``{"age": [40, 60], "sex": None}``. None
+                stands for all of a category's levels, or up to 25 values over a number's range.
+            by: Variables whose own values divide the rows. ``"cut(age, [50])"`` cuts a number.
+            scale: ``"probability"`` or ``"log-odds"``: what is averaged.
+            over: ``"rows"``, or ``"balanced"`` for a grid in which the levels of each other
+                category count equally and other numbers are at their means.
+            data: The table that was fitted, for any of `by` that is not in the model.
+        """
+        from logitkit.display.margins import Margins
+        from logitkit.inference.margins import margins_table
+
+        found = margins_table(self._fitted, at, by, scale, over, level, data)
+        return Margins.from_found(found, scale)
 
     def marginal_effects(
-        self, level: float = 0.95, *, discrete: bool = False, scale: str = "difference"
-    ) -> pd.DataFrame:
-        """Return each variable's average effect on the probability, with delta-method errors.
+        self,
+        level: float = 0.95,
+        *,
+        variables: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        discrete: bool = False,
+        scale: str = "difference",
+        data: Any = None,
+    ) -> Margins:
+        """Return the average effect on the probability of each of `variables`, by default all.
 
         That is the derivative for a number, and the change from the baseline for a level or a
         boolean. With `discrete`, a column of zeros and ones gets the change from 0 to 1.
@@ -152,8 +206,15 @@ class InferenceMethods(ModelBase):
         With ``scale="ratio"`` the estimates are adjusted risk ratios: the mean probability at a
         level over that at the baseline, at 1 over that at 0, or for any other number with one unit
         added over that as observed. Their intervals and tests are on the log scale.
+
+        `at`, `by` and `data` are as for `margins`. With either of the first two, the table has the
+        columns `variable` and `level` in place of an index of names.
         """
-        return frames.noted(effects.marginal_effects_table(self._fitted, level, discrete, scale))
+        from logitkit.display.margins import Margins
+        from logitkit.inference.margins import effects_table
+
+        where: dict[str, Any] = {"variables": variables, "at": at, "by": by, "data": data}
+        return Margins.from_found(effects_table(self._fitted, level, discrete, scale, **where), scale)
 
     def effect(self, variable: str, values: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the mean probability if every training row had each of `values` of `variable`.
@@ -161,7 +222,8 @@ class InferenceMethods(ModelBase):
         By default those are its levels, or up to 25 values over its range. A model that has no
         intervals gets NaN for them, and the table's notes say why.
         """
-        return frames.noted(effects.effect_table(self._fitted, variable, values, level))
+        table = effects.effect_table(self._fitted, variable, values, level)
+        return self._result(table, level=level, estimate="probability", keys=("value",), values_of=variable)
 
     def subgroups(
         self,
@@ -194,12 +256,12 @@ class InferenceMethods(ModelBase):
 
     def vif(self) -> pd.DataFrame:
         """Return each term's generalised variance inflation factor `gvif`, and its `df`."""
-        return frames.noted(influence.inflation_factors(self._fitted))
+        return self._result(influence.inflation_factors(self._fitted), "Variance inflation", index="term")
 
     def influence(self) -> pd.DataFrame:
         """Return each row's leverage, Cook's distance, and Pearson and deviance residuals."""
-        return frames.noted(influence.influence_table(self._fitted))
+        return self._result(influence.influence_table(self._fitted), index="row")
 
     def dfbetas(self) -> pd.DataFrame:
         """Return how far each row raises each coefficient, in model-based standard errors."""
-        return frames.noted(influence.dfbetas_table(self._fitted))
+        return self._result(influence.dfbetas_table(self._fitted), index="row", has_named_columns=True)

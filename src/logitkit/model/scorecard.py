@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.display.frames import NotedFrame
+from logitkit.display.frames import ResultFrame
 from logitkit.display.scorecard import MOST_ROWS, notes, paper_table
 from logitkit.display.scorecard_workbook import write_workbook
 from logitkit.display.writers.files import save_tables, table_format
@@ -42,7 +42,7 @@ class Scorecard:
         A plain number has one row, with its points per unit. `share`, `event_rate` and `woe`
         describe the training rows, as far as the model knows them.
         """
-        return NotedFrame.of(with_notes(self._card.table(), notes(self._card)))
+        return ResultFrame.of(with_notes(self._card.table(), notes(self._card)))
 
     def score(self, data: Any, *, rounded: bool = False, unseen: str = "error") -> Floats:
         """Return each row's score; NaN if the model cannot score it."""

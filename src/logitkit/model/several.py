@@ -15,12 +15,13 @@ def compare(*models: Model) -> "pd.DataFrame":
     the larger model: `df`, `f`, `df_denominator` and `p`. A plain sandwich named in `cov` leaves
     `p` as in R, and adds its own test as `wald_p`. Models of different rows are refused.
     """
-    from logitkit.display.frames import noted
+    from logitkit.display.frames import ResultFrame
     from logitkit.inference.comparison import comparison_table
 
     if len(models) < 2 or not all(isinstance(model, Model) for model in models):
         raise DataError("Pass two or more fitted models, as in compare(small, large).")
-    return noted(comparison_table([model._fitted for model in models]))
+    table = comparison_table([model._fitted for model in models])
+    return ResultFrame.of(table, title="Comparison of models", index="model")
 
 
 def pool(models: Iterable[Model]) -> Model:

@@ -1,12 +1,13 @@
 """Tables as the sheets of an Excel workbook."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from logitkit.display.paper import Cell, PaperTable, cell_text
+from logitkit.display.paper import Cell, PaperTable, Rounded, cell_text
 from logitkit.errors import DataError, missing_extra
 
 SHEET_ROWS = 1_048_576  # Excel's limit for a sheet
@@ -35,9 +36,12 @@ def fill_sheet(book: Any, sheet: Any, table: PaperTable) -> None:
     styles: dict[str, Any] = {}
 
     def write(row: int, column: int, cell: Cell, **style: Any) -> Any:
+        shown_as = "General"
+        if isinstance(cell, Rounded) and (plain := re.fullmatch(r"-?[\d,]+(\.\d+)?", cell)):
+            cell, shown_as = cell.value, "#,##0" + re.sub(r"\d", "0", plain[1] or "")
         is_number = not isinstance(cell, str) and math.isfinite(cell)
         # The format for text keeps a cell from becoming a formula or a date when it is edited.
-        style["num_format"] = "General" if is_number else "@"
+        style["num_format"] = shown_as if is_number else "@"
         if (key := repr(style)) not in styles:
             styles[key] = book.add_format(style)
         put = sheet.write_number if is_number else sheet.write_string

@@ -1,0 +1,82 @@
+"""The groups of training rows that `by` asks for, within which means are taken."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logitkit.arrays import Integers
+from logitkit.errors import DataError
+from logitkit.formula.expression import Binned
+from logitkit.inference.row_labels import columns_beside
+from logitkit.inference.scenarios import Scenarios
+from logitkit.inference.subgroup_levels import Division, subgroup_factors
+from logitkit.inference.training_rows import TrainingRows
+from logitkit.limits import MARGIN_GROUPS
+from logitkit.text import in_formula, preview
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """Every combination of the `divisions`' levels is a group, and the last varies fastest."""
+
+    divisions: Sequence[Division]
+    external: dict[str, Any]  # the columns that the model lacks, with a value for each kept row
+
+    @classmethod
+    def of(cls, rows: TrainingRows, by: str | Sequence[str], data: Any) -> "RowGroups":
+        factors, scenarios = subgroup_factors(by), rows.scenarios
+        names = [factor.variables[0] for factor in factors]
+        absent = [name for name in names if name not in scenarios.variables]
+        external = columns_beside(rows.fitted, absent, data, "`by`") if absent else {}
+        values = rows.summaries((name for name in names if name not in absent), _distinct, _union)
+        values |= {name: pd.Series(column, name=name) for name, column in external.items()}
+        encoder = rows.fitted.predictor.encoder
+        known = encoder.levels if encoder else {}
+        groups = cls(
+            [
+                Division.of_intervals(values[name], factor.expression)
+                if isinstance(factor.expression, Binned)
+                else Division.of_levels(values[name], factor.levels or known.get(name, ()))
+                for name, factor in zip(names, factors, strict=True)
+            ],
+            external,
+        )
+        if groups.count > MARGIN_GROUPS:
+            largest = max(groups.divisions, key=lambda division: len(division.levels)).variable
+            raise DataError(
+                f"{preview(names)} would make {groups.count:,} groups, and the limit is "
+                f"{MARGIN_GROUPS:,}. Merge levels, or cut a number into intervals, as in "
+                f"cut({in_formula(largest)}, [50, 65])."
+            )
+        return groups
+
+    @property
+    def levels(self) -> dict[str, list[Any]]:
+        return {division.variable: division.levels for division in self.divisions}
+
+    @property
+    def count(self) -> int:
+        return math.prod(len(division.levels) for division in self.divisions)
+
+    def codes(self, scenarios: Scenarios, features: Any) -> Integers:
+        """Each row's group, or -1 if a value that defines it is missing."""
+        codes, is_known = np.zeros(features.shape[0], np.intp), np.ones(features.shape[0], bool)
+        for division in self.divisions:
+            name = division.variable
+            is_external = name in self.external
+            column = self.external[name] if is_external else scenarios.column(features, name)
+            places = division.locate(pd.Series(column, name=name))
+            codes, is_known = codes * len(division.levels) + places, is_known & (places >= 0)
+        return np.where(is_known, codes, -1)
+
+
+def _distinct(scenarios: Scenarios, features: Any, variable: str) -> "pd.Series[Any]":
+    return scenarios.column(features, variable).drop_duplicates()[: MARGIN_GROUPS + 2]
+
+
+def _union(earlier: "pd.Series[Any]", later: "pd.Series[Any]") -> "pd.Series[Any]":
+    return pd.concat([earlier, later]).drop_duplicates()[: MARGIN_GROUPS + 2]
