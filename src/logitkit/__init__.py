@@ -45,6 +45,7 @@ _HOMES = {
     "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
+    "tuning.stepwise": ("select",),
 }
 # These modules are imported when they are first used as attributes of the package.
 _MODULES = ("baselines", "datasets", "sklearn")
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from logitkit.tables.scan import scan as scan
     from logitkit.tuning.cross_validation import cross_validate as cross_validate
     from logitkit.tuning.path import fit_path as fit_path
+    from logitkit.tuning.stepwise import select as select
 else:
 
     def __getattr__(name: str) -> Any:

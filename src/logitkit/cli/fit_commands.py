@@ -46,6 +46,7 @@ def fit(
     options: flags.ModelFlags,
     penalty: flags.PenaltyFlags,
     tuning: flags.TuningFlags,
+    selecting: flags.SelectionFlags,
     imputing: flags.ImputationFlags,
     trial: flags.TrialFlags,
     writing: PaperFlags,
@@ -65,6 +66,14 @@ def fit(
         raise DataError(
             "--pool is not implemented for LIBSVM files, streams or cross-validation. Give a "
             "formula, leave out --stream, and pass --alpha with a penalty."
+        )
+    direction = selecting.pop("select", None)
+    if selecting and not direction:
+        raise DataError(f"--{next(iter(selecting))} needs --select backward, forward or both.")
+    if direction and (tunes or numbering):
+        raise DataError(
+            "--select needs AIC or BIC, which are undefined for a penalised or a pooled model. "
+            f"Leave out either it or {'--penalty' if tunes else '--pool'}."
         )
     shape = flags.path_keywords(penalty) if tunes else {"penalty": flags.build_penalty(**penalty)}
     if "validate" in writing and not tunes:
@@ -92,6 +101,8 @@ def fit(
             model = tuned.model
         elif numbering:
             model = lk.pool(_fit_each(first, second, numbering, shape | keywords))
+        elif direction:
+            model = lk.select(first, second, direction=direction, **selecting, **shape, **keywords)
         else:
             model = lk.fit(first, second, **shape, **keywords)
         model = model.refit() if refit else model

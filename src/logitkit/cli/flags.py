@@ -177,6 +177,14 @@ _TUNING = _group(
 )
 TuningFlags = Annotated[Given, _TUNING]
 
+_SELECTION = _group(
+    "Stepwise selection",
+    select=(("backward", "forward", "both"), "Choose the terms stepwise, in this direction."),
+    criterion=(("aic", "bic"), "aic by default."),
+    keep=(list[str], "A term that must stay. Repeatable."),
+)
+SelectionFlags = Annotated[Given, _SELECTION]
+
 _IMPUTATION = _group(
     "Multiple imputation",
     imputations=(int, "Impute the predictors' gaps this many times, and pool the fits."),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.fitted.imputations import ImputationFacts
+from logitkit.fitted.selection import Selection
 from logitkit.problem.observations import Incomplete
 from logitkit.problem.survey import SurveyFacts
 from logitkit.problem.weights import WeightKind
@@ -45,6 +46,7 @@ class Facts:
     class_counts: list[float] | None = None  # the individuals in each coded class, as observed
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
     selected: bool = False  # whether the model's terms were chosen on the rows it was fitted to
+    selection: Selection | None = None  # how, if they were chosen stepwise
     # Whether the user named the covariance. It is None in a file from before release 0.2.
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"

@@ -15,6 +15,7 @@ from logitkit.estimators.correlation import WorkingCorrelation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import ImputationFacts
 from logitkit.fitted.random_effects import RandomEffects
+from logitkit.fitted.selection import Selection
 from logitkit.lazy import pd
 from logitkit.problem.survey import SurveyFacts
 from logitkit.solve.separation import Separated
@@ -289,6 +290,30 @@ class LearnedBinsPart(ModelPart):
         }
 
 
+@dataclass(frozen=True)
+class SelectionPart(ModelPart):
+    section: ClassVar[Section] = "constraints"
+
+    selection: Selection
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self | None:
+        return cls(fitted, found) if (found := fitted.facts.selection) else None
+
+    def lines(self) -> list[Line]:
+        return self.selection.describe()
+
+    def notes(self) -> dict[Topic, list[str]]:
+        caution = (
+            "The variables were selected step by step on these same rows. The effects of those "
+            "that stayed tend to be overstated, and another sample may well keep others."
+        )
+        return {"report": [caution]}
+
+    def json(self) -> dict[str, Any]:
+        return {"steps": tuple(self.selection.table().to_dict("records"))}
+
+
 # The parts add their lines and notes to a summary in this order.
 PARTS: tuple[type[ModelPart], ...] = (
     CorrelationPart,
@@ -298,6 +323,7 @@ PARTS: tuple[type[ModelPart], ...] = (
     BoundsPart,
     SeparationPart,
     LearnedBinsPart,
+    SelectionPart,
 )
 
 

@@ -73,7 +73,9 @@ def refit_rows(
 def with_terms(fitted: Fitted, rows: Observations, terms: Sequence[str]) -> Observations:
     """The same `rows`, under a formula of other `terms` and the same groups."""
     response = in_formula(rows.response_name.replace("`", "'"))
-    if rows.formula is None and response in terms:  # a column of X may have the default name of y
+    if rows.formula:  # it may be computed, as I(x > 3) is, and new rows must be able to repeat that
+        response = rows.formula.response_written
+    elif response in terms:  # a column of X may have the default name of y
         response = "`the response`"
     terms = [
         *terms,

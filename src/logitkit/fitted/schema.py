@@ -15,6 +15,7 @@ from logitkit.fitted.distributions import Distributions
 from logitkit.fitted.facts import Facts
 from logitkit.fitted.imputations import ImputationFacts
 from logitkit.fitted.random_effects_json import SavedRandom
+from logitkit.fitted.selection import Selection
 from logitkit.formula.encoder_json import (
     Count,
     Finite,
@@ -123,6 +124,7 @@ class SavedFacts(Struct):
     class_counts: list[Size] | None = None
     gaps: dict[str, Count] | None = None
     selected: bool = False
+    selection: Selection | None = None
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
     dispersion: Size | None = None
@@ -138,6 +140,7 @@ class SavedFacts(Struct):
         expect("facts", self.nobs > 0 and self.sum_weights > 0)
         expect("facts", (self.covariance == "survey") == (self.survey is not None))
         expect("facts", (self.method == "gee") == (self.correlation is not None))
+        expect("facts", self.selected or self.selection is None)
         values = asdict(self)
         for name in ("separation", "survey", "correlation"):
             values[name] = values[name] and values[name].restored()

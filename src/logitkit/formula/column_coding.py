@@ -69,15 +69,20 @@ class ColumnGroup(NamedTuple):
 _NO_CATEGORIES = np.empty((1, 0), dtype=np.intp)
 
 
-def lay_out(
-    structure: Structure, state: State, all_levels: bool, gather: Gather | None
-) -> tuple[list[str], list[Term], list[ColumnGroup]]:
-    """Arrange the columns as formulaic does. `gather` is read for the cells of large crosses."""
-    spanning = {
+def spanning_factors(structure: Structure, state: State) -> set[str]:
+    """The names of the factors whose columns, if none is left out, sum to one."""
+    return {
         name
         for name, factor in structure.factors.items()
         if name in state.categories or getattr(factor.expression, "spans_intercept", False)
     }
+
+
+def lay_out(
+    structure: Structure, state: State, all_levels: bool, gather: Gather | None
+) -> tuple[list[str], list[Term], list[ColumnGroup]]:
+    """Arrange the columns as formulaic does. `gather` is read for the cells of large crosses."""
+    spanning = spanning_factors(structure, state)
     builder = _Builder(structure, state)
     codings = list(_code_terms(structure, () if all_levels else spanning))
     groups = [coding for term in codings for coding in term]

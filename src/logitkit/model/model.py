@@ -100,6 +100,12 @@ class Model(InferenceMethods, PredictionMethods, OutputMethods):
             return None
         return np.nan if found.value is None else found.value
 
+    @property
+    def steps(self) -> "pd.DataFrame | None":
+        """What `logitkit.select` did at each step, and the criterion after it. Otherwise None."""
+        selection = self._fitted.facts.selection
+        return selection.table() if selection else None
+
     # What was fitted
 
     @property
