@@ -91,6 +91,24 @@ class Plots:
         fitted, labels = self._model("effect"), options.pop("labels", None)
         return draw_effect(fitted, variable, Names(fitted, labels), ax, **options)
 
+    def nomogram(
+        self,
+        *,
+        labels: Labels | None = None,
+        at: Mapping[str, Sequence[Any]] | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Axes from which to read each variable's points, and the probability of their total.
+
+        It is for a binary or ordinal model. A number runs from about its 1st to its 99th
+        percentile, or over its values in `at`. Where two numbers interact, one has an axis at each
+        of a few values of the other, which `at` also sets. `labels` is as for `odds_ratios`.
+        """
+        from logitkit.display.nomogram import draw_nomogram
+
+        fitted = self._model("nomogram")
+        return draw_nomogram(fitted, Names(fitted, labels), at, ax)
+
     def bins(
         self, variable: str | None = None, *, labels: Labels | None = None, ax: Axes | None = None
     ) -> Axes:

@@ -164,7 +164,7 @@ class EncoderSteps:
         levels = self._encoder.levels.get(name, [])
         levels = [level for level in levels if level not in (MISSING_LEVEL, OTHER_LEVEL)]
         if kind != "category":
-            is_exact = all(_key(level, kind) is not None for level in levels)
+            is_exact = all(level_key(level, kind) is not None for level in levels)
             return kind if in_arithmetic or is_exact else "text"
         reading = _label_reading(levels)
         return "number" if in_arithmetic and reading == "text" else reading
@@ -352,7 +352,7 @@ def _is_long_integer(level: Level) -> bool:
 
 def _typed_reading(level: Level) -> Reading | None:
     """Say how to read a level that each database spells in its own way."""
-    if _key(level, "number") is not None:
+    if level_key(level, "number") is not None:
         return "any number"
     if _DURATION.fullmatch(str(level)):
         return "any duration"
@@ -378,7 +378,7 @@ def _other_spellings(values: dict[Level, float]) -> dict[str, float]:
 
 def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
     """Key `values` as the input will spell each level, leaving out those it cannot tell apart."""
-    keys = {level: _key(level, reading) for level in values}
+    keys = {level: level_key(level, reading) for level in values}
     counts = Counter(keys.values())
     keyed = {
         key: values[level] for level, key in keys.items() if key is not None and counts[key] == 1
@@ -391,7 +391,8 @@ def _by_key(values: dict[Level, float], reading: Reading) -> dict[float, float]:
     return keyed
 
 
-def _key(level: Level, reading: Reading) -> float | None:
+def level_key(level: Level, reading: Reading) -> float | None:
+    """The number that an input holds for `level`, or None if no double stands for it."""
     if reading in ("date", "any date"):
         return days_of_text(str(level))
     if reading in ("duration", "any duration"):

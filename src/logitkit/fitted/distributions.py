@@ -152,13 +152,15 @@ def _with_known_values(histogram: Histogram, numbers: Floats) -> Histogram:
         values = pd.unique(numbers)
         if len(values) <= min(BINS, len(numbers) / ROWS_PER_VALUE):
             return replace(histogram, values=sorted(values.tolist()))
-    low, high = float(numbers.min()), float(numbers.max())
+    return replace(histogram, span=rounded_span(float(numbers.min()), float(numbers.max())))
+
+
+def rounded_span(low: float, high: float) -> list[float] | None:
+    """Rounding a range outwards keeps the most extreme rows' own values out of any file."""
     if not 0 < high - low < math.inf:
-        return histogram
-    # Rounding outwards keeps the most extreme rows' own values out of the model file.
+        return None
     step = 10.0 ** (math.floor(math.log10(high - low)) - 1)
-    ends = [min(math.floor(low / step) * step, low), max(math.ceil(high / step) * step, high)]
-    return replace(histogram, span=ends)
+    return [min(math.floor(low / step) * step, low), max(math.ceil(high / step) * step, high)]
 
 
 def _is_new(numbers: Floats, old: Histogram) -> Mask:

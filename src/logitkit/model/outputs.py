@@ -90,6 +90,29 @@ class OutputMethods(EvaluationMethods, RandomEffectsMethods):
         )
         write_report(self._fitted, self.evaluate, path, rows, contents)
 
+    def calculator(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        note: str | None = None,
+        offset: str | None = None,
+    ) -> None:
+        """Write a risk calculator: one HTML file that gives `predict_proba` for typed values.
+
+        The page works offline, holds no training row, and says when a value is outside the
+        training range. `labels` is as for `odds_ratios`, and is the place for units. `note` is a
+        paragraph under the `title`, such as whom the model is for. `offset` is as for `to_sql`.
+        A model with random effects first needs `with_random`.
+        """
+        from logitkit.display.calculator import write_calculator
+        from logitkit.export.browser import browser_program
+
+        self._require_permission(Permission.ANYWHERE)
+        program = partial(browser_program, self._fitted, offset)
+        write_calculator(self._fitted, program, path, title, labels, note)
+
     def to_sql(
         self,
         table: str | Sequence[str],
