@@ -42,6 +42,7 @@ _HOMES = {
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.several": ("compare", "pool"),
+    "model.studies": ("compare_auc", "describe", "sample_size", "table"),
     "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
@@ -76,6 +77,10 @@ if TYPE_CHECKING:
     from logitkit.model import load as load
     from logitkit.model.several import compare as compare
     from logitkit.model.several import pool as pool
+    from logitkit.model.studies import compare_auc as compare_auc
+    from logitkit.model.studies import describe as describe
+    from logitkit.model.studies import sample_size as sample_size
+    from logitkit.model.studies import table as table
     from logitkit.problem.survey import Survey as Survey
     from logitkit.tables.read import read_table as read_table
     from logitkit.tables.scan import scan as scan

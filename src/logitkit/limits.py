@@ -20,6 +20,8 @@ POPULATION_MARGIN_ROWS = 4_000
 BALANCED_GRID = 10_000_000
 # The most estimates whose every pair is compared. They make 124,750 pairs.
 COMPARED_ESTIMATES = 500
+# The most groups that `describe` sets side by side.
+DESCRIBED_GROUPS = 50
 # The most crossed random effects, not counting those of the largest grouping. They are factorised
 # together as one dense matrix.
 CROSSED_EFFECTS = 5_000

@@ -9,6 +9,7 @@ from logitkit.cli.fit_commands import demo, fit, path, screen
 from logitkit.cli.flags import flag
 from logitkit.cli.model_commands import evaluate, export, predict
 from logitkit.cli.monitoring_commands import recalibrate, report, scorecard, stability
+from logitkit.cli.study_commands import compare_auc, describe, sample_size, table
 from logitkit.version import __version__
 
 
@@ -34,11 +35,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    sample_size,
+    describe,
     screen,
     fit,
     path,
+    table,
     predict,
     evaluate,
+    compare_auc,
     stability,
     report,
     recalibrate,

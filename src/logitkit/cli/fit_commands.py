@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import logitkit as lk
 from logitkit.cli import flags
 from logitkit.cli.flags import File, Given, PaperFlags, check_outputs, flag, with_groups
+from logitkit.cli.margins import MarginOutputs
 from logitkit.cli.output import model_as_json
 from logitkit.cli.paper import PaperOutputs, print_trial_tables, trial_columns, trial_tables
 from logitkit.errors import DataError, missing_extra, naming, warn
@@ -41,6 +42,10 @@ def fit(
     ] = None,
     as_json: Annotated[bool, flag("Print the results as one JSON object.", "--json")] = False,
     refit: Annotated[bool, flag("Fit the chosen terms again, unpenalised.", "--refit")] = False,
+    shrink: Annotated[
+        Literal["bootstrap", "heuristic"] | None,
+        flag("Shrink the coefficients of the saved model, by this estimate of their overfitting."),
+    ] = None,
     costs: flags.Costs = None,
     random: flags.Random = None,
     options: flags.ModelFlags,
@@ -49,17 +54,23 @@ def fit(
     selecting: flags.SelectionFlags,
     imputing: flags.ImputationFlags,
     trial: flags.TrialFlags,
+    averaging: flags.MarginFlags,
     writing: PaperFlags,
     streaming: flags.StreamFlags,
     reading: flags.FileFlags,
 ) -> None:
     """Fit a model and print its summary."""
-    outputs = output, report, odds_ratios, trial.get("subgroups"), trial.get("subgroup_plot")
+    margins = MarginOutputs(averaging)
+    outputs = [output, report, odds_ratios, trial.get("subgroups"), trial.get("subgroup_plot")]
+    outputs += margins.paths
     check_outputs(outputs, data)
+    if shrink and not output:
+        raise DataError("--shrink changes only the saved model, so it needs --output.")
     matrix = flags.parse_costs(costs)
     if output and formula and not random:
         _refuse_unchosen_labels(formula)
-    paper = PaperOutputs(writing, odds_ratios, report, trial, tuning.get("seed", 0))
+    asked = [*trial, *(["margins"] if averaging else [])]
+    paper = PaperOutputs(writing, odds_ratios, report, asked, tuning.get("seed", 0))
     tunes, keywords = flags.needs_tuning(penalty), _model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
@@ -92,7 +103,7 @@ def fit(
         tuning["folds"] = int(tuning["folds"])
     labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
     settings = Options(**keywords, reserved=(numbering,) if numbering else labels)
-    settings = replace(settings, reserved=(*settings.reserved, *trial_columns(trial)))
+    settings = replace(settings, reserved=(*settings.reserved, *trial_columns(trial), *margins.columns))
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with _opened(data, formula, settings, reading, streaming, outputs) as (first, second):
         if tunes:
@@ -108,16 +119,22 @@ def fit(
         model = model.refit() if refit else model
         model = model.with_random(random) if random else model
         model = model if matrix is None else model.with_costs(matrix)
-        if output:
+        if output and shrink:
+            (shrunken := model.recalibrate(slope=shrink)).save(output)
+            print(shrunken._fitted.facts.notes[-1], file=sys.stderr)
+        elif output:
             model.save(output)
         paper.write_table(model)
         tables = trial_tables(model, second, trial, paper)
+        averages = margins.tables(model, second, paper.labels)
         if as_json:
-            print(model_as_json(model, tables))
+            print(model_as_json(model, tables | averages))
         else:
             model.summary().account.show()
             if tables:
                 print_trial_tables(model, tables, paper.labels)
+            for table in averages.values():
+                print(f"\n{table!r}")
         paper.write_report(model, subgroups=tables.get("subgroups"))
 
 

@@ -200,6 +200,7 @@ _PAPER = _group(
     labels=(list[str], "A name for a reader, as 'trt=Treatment' or 'trt[2]=Placebo'.", "--label"),
     per=(list[str], "A unit other than 1, as age=10 or 'age=10 years'."),
     at=(list[str], "A reference value and those to compare with it, as bili=1,4."),
+    decimals=(int, "How many decimals the table gives."),
     title=("TEXT", "The title of the table and of the report."),
     identify=(bool, "Name groups and influential rows in the report.", "--identify"),
     validate=(int, "Correct the report for optimism, with this many bootstrap samples."),
@@ -211,10 +212,23 @@ _TRIAL = _group(
     risk_ratios=(bool, "Also give each variable's adjusted risk ratio.", "--risk-ratios"),
     treatment=("COLUMN", "The variable whose effect is given by subgroup."),
     by=(list[str], "A column that defines subgroups, or such as 'cut(age, [65])'. Repeatable."),
+    risk_differences=(bool, "Also give each subgroup's risk difference.", "--risk-differences"),
     subgroups=(Path, "Write the subgroup table here: .docx, .xlsx, .md, .tex, .html or .csv."),
     subgroup_plot=(Path, "Write its forest plot here: .png, .svg or .pdf."),
 )
 TrialFlags = Annotated[Given, _TRIAL]
+
+_MARGINS = _group(
+    "Margins and effects",
+    margins=(list[str], "Set a variable in every row, as sex or age=40,60. Repeatable."),
+    effects=(list[str], "Give this variable's effect there, and not probabilities. Repeatable."),
+    within=(list[str], "Average within the groups of this column. Repeatable."),
+    balanced=(bool, "Count the levels of other categories equally.", "--balanced"),
+    pairwise=(("holm", "tukey", "bonferroni", "none"), "Compare every pair, adjusted in this way."),
+    margins_table=(Path, "Write the last table here: .docx, .xlsx, .md, .tex, .html or .csv."),
+    margins_plot=(Path, "Write their plot here: .png, .svg or .pdf."),
+)
+MarginFlags = Annotated[Given, _MARGINS]
 
 _SCALE = _group(
     "The scorecard",

@@ -25,6 +25,7 @@ from logitkit.cli.flags import (
     with_groups,
 )
 from logitkit.cli.output import plain, print_table
+from logitkit.cli.paper import read_labels
 from logitkit.errors import DataError
 from logitkit.lazy import pd
 from logitkit.tables.atomic import replacing
@@ -37,6 +38,9 @@ Dialect = Literal["postgres", "postgresql", "sqlite", "duckdb"]
 _UNSEEN = flag("What to do with a level not seen at fitting.")
 Unseen = Annotated[Literal["error", "missing", "baseline", "average"], _UNSEEN]
 By = Annotated[list[str] | None, flag("A column of segments. Repeatable.", metavar="COLUMN")]
+Labels = Annotated[
+    list[str] | None, flag("A name for a reader, as 'trt=Treatment'. Repeatable.", "--label")
+]
 
 
 def _column(what: str) -> Any:
@@ -191,7 +195,7 @@ def evaluate(
 def export(
     model_file: ModelFile,
     *,
-    to: Annotated[Literal["sql", "onnx"], flag("What to write.")],
+    to: Annotated[Literal["sql", "onnx", "calculator"], flag("What to write.")],
     output: Annotated[File, flag("The file to write.", "--output", "-o")] = None,
     unseen: Annotated[Literal["missing", "baseline", "average"], _UNSEEN] = "missing",
     offset: Offset = None,
@@ -199,17 +203,25 @@ def export(
     dialect: Annotated[Dialect | None, flag("For SQL, the database; postgres by default.")] = None,
     threshold: Threshold = None,
     prefix: Annotated[str | None, flag("For SQL, text before the added columns' names.")] = None,
+    title: Annotated[str | None, flag("For a calculator, its title.")] = None,
+    labels: Labels = None,
     random: Random = None,
 ) -> None:
-    """Write a model as a SQL query or an ONNX file, to score rows without Python.
+    """Write a model as a SQL query, an ONNX file or a web page, to score rows without Python.
 
-    By default SQL is printed, and ONNX goes beside the model.
+    By default SQL is printed, and the others go beside the model.
     """
     for_sql = {"table": table, "dialect": dialect, "threshold": threshold, "prefix": prefix}
     given: dict[str, Any] = {name: value for name, value in for_sql.items() if value is not None}
-    if to == "onnx" and given:
+    if to != "sql" and given:
         raise DataError(f"--{next(iter(given))} is only for --to sql. Leave it out.")
+    if to != "calculator" and (title or labels):
+        raise DataError("--title and --label are only for --to calculator.")
     model = _load(model_file, random)
+    if to == "calculator":
+        check_outputs([output := output or model_file.with_suffix(".html")], model_file)
+        model.calculator(output, title=title, labels=read_labels(labels), offset=offset)
+        return print(f"Wrote {output}.", file=sys.stderr)
     if to == "onnx":
         check_outputs([output := output or model_file.with_suffix(".onnx")], model_file)
         model.to_onnx(output, offset=offset, unseen=unseen)

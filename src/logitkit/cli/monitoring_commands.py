@@ -129,6 +129,7 @@ def recalibrate(
     oversampled: Annotated[
         bool, flag("The training rows were drawn by their class.", "--oversampled")
     ] = False,
+    slope: Annotated[bool, flag("Also estimate a new slope from DATA.", "--slope")] = False,
     unseen: Unseen = "error",
     response: Response = None,
     weights: Weights = None,
@@ -146,10 +147,10 @@ def recalibrate(
     rows, y = _read_rows(model, data, reading, y=response, **named)
     y = y if event_rate is None else response  # a LIBSVM file always has labels
     moved = model.recalibrate(
-        rows, y, event_rate=event_rate, oversampled=oversampled, unseen=unseen, **named
+        rows, y, event_rate=event_rate, oversampled=oversampled, slope=slope, unseen=unseen, **named
     )
     moved.save(output)
-    print(moved._fitted.facts.notes[-1], file=sys.stderr)
+    print(*moved._fitted.facts.notes[len(model._fitted.facts.notes) :], sep="\n", file=sys.stderr)
 
 
 _OUTPUT = (

@@ -63,5 +63,6 @@ def model_as_json(model: "Model", tables: dict[str, Any] | None = None) -> str:
     result |= {"separation": None} | parts_of(model._fitted).json()
     for name, table in (tables or {}).items():
         named = table if table.index.nlevels > 1 else table.rename_axis("variable")
-        result[name] = tuple(named.reset_index().to_dict("records"))
-    return json.dumps(plain(result), indent=2)
+        is_counted = table.index.dtype.kind == "i"
+        result[name] = tuple(named.reset_index(drop=is_counted).to_dict("records"))
+    return json.dumps(plain(result), indent=2, default=str)

@@ -19,8 +19,9 @@ PICTURES = (".png", ".svg", ".pdf")
 # The outputs that each flag affects. A flag that would affect none is refused.
 _SHOWN_IN = {
     "crude": ("--odds-ratios", "--report"),
-    "labels": ("--odds-ratios", "--report", "--risk-ratios", "--by"),
-    "per": ("--odds-ratios", "--report", "--risk-ratios"),
+    "labels": ("--odds-ratios", "--report", "--risk-ratios", "--by", "--margins"),
+    "per": ("--odds-ratios", "--report", "--risk-ratios", "--by"),
+    "decimals": ("--odds-ratios",),
     "at": ("--odds-ratios", "--report", "--risk-ratios"),
     "title": ("--odds-ratios", "--report"),
     "identify": ("--report",),
@@ -38,6 +39,7 @@ class PaperOutputs:
 
         outputs: dict[str, object] = {"--odds-ratios": table, "--report": report}
         outputs |= {"--risk-ratios": "risk_ratios" in trial, "--by": "by" in trial}
+        outputs["--margins"] = "margins" in trial
         for name in given:
             if not any(outputs[one] for one in _SHOWN_IN[name]):
                 raise DataError(f"--{name.removesuffix('s')} needs {' or '.join(_SHOWN_IN[name])}.")
@@ -45,7 +47,7 @@ class PaperOutputs:
         if table:
             table_format(table)
         self._table, self._report, self._given = table, report, given
-        self.labels = _pairs(given.get("labels"), "--label", "trt=Treatment", str)
+        self.labels = read_labels(given.get("labels"))
         self._keywords = {
             "crude": given.get("crude", False),
             "labels": self.labels,
@@ -55,7 +57,8 @@ class PaperOutputs:
 
     def write_table(self, model: "Model") -> None:
         if self._table:
-            model.odds_ratios(**self._keywords).save(self._table, title=self._given.get("title"))
+            layout = {name: self._given.get(name) for name in ("title", "decimals")}
+            model.odds_ratios(**self._keywords).save(self._table, **layout)
 
     def write_report(self, model: "Model", data: Any = None, y: Any = None, **options: Any) -> None:
         if self._report:
@@ -66,6 +69,10 @@ class PaperOutputs:
             }
             model.report(self._report, data, y, **self._keywords, **options)
 
+    def unit_of(self, variable: str) -> str | None:
+        unit: str | None = (self._keywords["per"] or {}).get(variable)
+        return unit
+
     def risk_ratios(self, model: "Model") -> "pd.DataFrame":
         """Compare the same values as the odds ratios do."""
         from logitkit.display.risk_ratios import risk_ratio_frame
@@ -73,6 +80,10 @@ class PaperOutputs:
 
         request = OddsRequest(per=self._keywords["per"], at=self._keywords["at"])
         return risk_ratio_frame(model._fitted, named_steps(model._fitted, request), request.level)
+
+
+def read_labels(texts: list[str] | None) -> Any:
+    return _pairs(texts, "--label", "trt=Treatment", str)
 
 
 def _pairs(texts: list[str] | None, name: str, example: str, read: Callable[[str], Any]) -> Any:
@@ -96,8 +107,8 @@ def trial_columns(given: Given) -> tuple[str, ...]:
         raise DataError("Subgroup effects need both --treatment and --by.")
     if table := given.get("subgroups"):
         table_format(table)
-    if (plot := given.get("subgroup_plot")) and plot.suffix.lower() not in PICTURES:
-        raise DataError(f"Cannot tell the format of {str(plot)!r}. End it with .png, .svg or .pdf.")
+    if plot := given.get("subgroup_plot"):
+        check_picture(plot)
     return tuple(subgroup_factor(text).variables[0] for text in given["by"])
 
 
@@ -110,22 +121,31 @@ def trial_tables(
         tables["risk_ratios"] = paper.risk_ratios(model)
     if "by" in given:
         tables["subgroups"] = found = model.subgroups(
-            given["treatment"], given["by"], data=data, labels=paper.labels
+            given["treatment"], given["by"], data=data, labels=paper.labels, per=paper.unit_of(given["treatment"]), differences="risk_differences" in given
         )
         if path := given.get("subgroups"):
             found.save(path)
         if path := given.get("subgroup_plot"):
-            _save_plot(found, path)
+            from logitkit.display.subgroups import plot_size
+
+            save_picture(found.plot, path, plot_size(found))
     return tables
 
 
-def _save_plot(table: "pd.DataFrame", path: Path) -> None:
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() not in PICTURES:
+        raise DataError(f"Cannot tell the format of {str(path)!r}. End it with .png, .svg or .pdf.")
+
+
+def save_picture(
+    draw: Callable[[Any], object], path: Path, size: tuple[float, float] | None = None
+) -> None:
     from matplotlib.figure import Figure
 
-    from logitkit.display.subgroups import draw_subgroups, plot_size
+    from logitkit.display.canvas import SIZE, tidy
 
-    figure = Figure(plot_size(table), layout="constrained")  # without pyplot, so without a display
-    draw_subgroups(table, figure.add_subplot())
+    figure = Figure(size or SIZE, layout="constrained")  # without pyplot, so without a display
+    draw(tidy(figure.add_subplot()))
     with replacing(path) as scratch:
         figure.savefig(scratch, format=path.suffix.lower()[1:], dpi=300)
 

@@ -123,3 +123,28 @@ class ResultFrame(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         return None if self.empty else as_markup(self._shortened_table(), "html")
+
+
+class ResultRow(pd.Series):  # type: ignore[type-arg]
+    """One row of results: a series for programs, which prints and saves as a `ResultFrame`."""
+
+    _metadata: ClassVar[list[str]] = ["_name", "_layout"]
+    _layout = Layout()
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, **layout: Any) -> Self:
+        row = cls(frame.iloc[0].rename(None))
+        row.attrs, row._layout = frame.attrs, Layout(**layout)
+        return row
+
+    def _as_frame(self) -> ResultFrame:
+        frame = ResultFrame([self.to_dict()])
+        frame.attrs, frame._layout = self.attrs, self._layout
+        return frame
+
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the row for a paper, as `ResultFrame.save` does."""
+        self._as_frame().save(path, **options)
+
+    def __repr__(self) -> str:
+        return repr(self._as_frame())

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Mask
+from logitkit.display.residual_plots import bin_codes
 from logitkit.inference.margins import MarginTable
 from logitkit.inference.scenarios import Scenarios, as_kind
 from logitkit.inference.subgroup_levels import Division
@@ -48,12 +49,9 @@ class Observed:
         if not is_own.any():
             return None
         x, weights = x[is_own], rows.counts()[is_own]
-        values, bins = np.unique(x, return_inverse=True)
-        if len(values) > (MOST_VALUES if rows.trials is None else FEW_COUNTS):
-            count = np.clip(len(x) // ROWS_PER_BIN, 1, MOST_BINS)
-            shares = np.arange(1, count) / count
-            edges = np.quantile(x, shares, weights=weights, method="inverted_cdf")
-            bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+        count = int(np.clip(len(x) // ROWS_PER_BIN, 1, MOST_BINS))
+        is_few = len(np.unique(x)) <= (MOST_VALUES if rows.trials is None else FEW_COUNTS)
+        bins = bin_codes(x, weights, len(x) if is_few else count)
         weight, place, events = (np.bincount(bins, weights * part) for part in (1, x, response[is_own]))
         middle = as_kind(place / weight, scenarios.kind(variable))
         return pd.DataFrame({"x": middle, "share": events / weight, "weight": weight})

@@ -14,7 +14,8 @@ from logitkit.display.forest_rows import forest_table
 from logitkit.display.imputations import draw_imputations
 from logitkit.display.names import Labels, Names
 from logitkit.display.random_effects import draw_caterpillar
-from logitkit.errors import DataError, UnavailableError
+from logitkit.display.residual_plots import draw_residuals
+from logitkit.errors import DataError, UnavailableError, require_count
 from logitkit.evaluation.metrics import Evaluation
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
@@ -130,6 +131,23 @@ class Plots:
     def influence(self, *, ax: Axes | None = None) -> Axes:
         """Each row's residual against its leverage, with the three most influential named."""
         return draw_influence(influence_table(self._model("influence")), ax, identify=True)
+
+    def residuals(
+        self,
+        variable: str | None = None,
+        *,
+        bins: int | None = None,
+        labels: Labels | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The mean residual in `bins` of the training rows, by their prediction or a `variable`.
+
+        A right model leaves about 1 bin in 20 outside the band, and no curve among the others.
+        """
+        if bins is not None:
+            require_count("bins", bins, 2)
+        fitted = self._model("residuals")
+        return draw_residuals(fitted, variable, bins, Names(fitted, labels), ax)
 
     def imputations(self, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
         """The mean of a variable's imputed values at each iteration of each chain.

@@ -130,6 +130,7 @@ def write_report(
             tests=attempt(checks.term_tests, fitted, terms, names) if terms else None,
             factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
             influence=attempt(checks.influence, fitted, contents.identify),
+            residuals=attempt(checks.residuals, fitted, names) if terms else None,
             identify=contents.identify,
             missing=facts.incomplete_rows,
             imputation=imputation_section(fitted, names),

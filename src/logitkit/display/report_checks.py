@@ -18,6 +18,7 @@ from logitkit.display.report_parts import (
     frame_table,
     picture,
 )
+from logitkit.display.residual_plots import draw_residuals
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
@@ -37,6 +38,8 @@ MOST_WORK = 2e10
 PASSES_PER_FIT = 6
 # A table of terms stops after this many rows.
 MOST_TERMS = 20
+# A check of an assumption has failed if its p-value is below this.
+FAILED_BELOW = 0.05
 
 # The heading and the writer of each column that a table of tests may have.
 TEST_COLUMNS = {
@@ -75,12 +78,24 @@ def term_tests(fitted: Fitted, terms: int, names: Names) -> dict[str, Any]:
     return {"is_wald": fitted.prefers_wald, "table": terms_table(tests, names)}
 
 
-def proportional_odds(fitted: Fitted, names: Names) -> PaperTable | None:
+def proportional_odds(fitted: Fitted, names: Names) -> dict[str, Any] | None:
     classes = len(fitted.family.classes)
     if not (fitted.family.has_cumulative_logits and classes > 2):
         return None
     _require_affordable(fitted, passes=2 * classes)
-    return terms_table(proportional_odds_table(fitted), names)
+    tests = proportional_odds_table(fitted)
+    terms = tests["p"].iloc[1:].sort_values(kind="stable")
+    return {
+        "p": tests["p"].iloc[0],
+        "suspects": [names.column(str(term)) for term in terms.index[terms < FAILED_BELOW]],
+        "has_failed": tests["p"].iloc[0] < FAILED_BELOW,
+        "table": terms_table(tests, names),
+    }
+
+
+def residuals(fitted: Fitted, names: Names) -> str:
+    refuse(None if fitted.has_rows else NO_ROWS)
+    return picture(draw_residuals, fitted, None, None, names)
 
 
 def inflation(fitted: Fitted, names: Names) -> dict[str, Any]:

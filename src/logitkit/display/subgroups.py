@@ -7,19 +7,19 @@ import pandas as pd
 
 from logitkit.display.canvas import GUIDE, Axes, axes, literal, stripe
 from logitkit.display.forest import Scale
-from logitkit.display.formatting import format_estimate, format_p_value, term_name
+from logitkit.display.formatting import format_estimate, format_p_value, interval_decimals, term_name, with_decimals
 from logitkit.display.frames import ResultFrame
 from logitkit.display.layout import Layout
 from logitkit.display.paper import PaperTable
 from logitkit.errors import DataError
-from logitkit.inference.subgroups import COUNTS, OVERALL, RESULTS
+from logitkit.inference.subgroups import COUNTS, DIFFERENCES, OVERALL, RESULTS
 from logitkit.text import level_name, preview
 
 FONT = 9.0  # the size of the plot's text, in points
 LETTER = 0.6 * FONT  # points across an average character
 PLOT_WIDTH = 190  # of the axes between the columns of text, in points
 LINE_HEIGHT = 0.26  # of one row of the plot, in inches
-NEEDED = ("arm", *COUNTS, *RESULTS, "p_interaction")  # the columns that the layout reads
+NEEDED = ("arm", *COUNTS[:2], *RESULTS, "p_interaction")  # the columns that the layout reads
 
 
 class Subgroups(ResultFrame):
@@ -56,7 +56,9 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
         plain = level_name(arm) if isinstance(arm, str) else f"{treatment} = {level_name(arm)}"
         return str(labels.get(f"{table.attrs['treatment']}[{level_name(arm)}]", plain))
 
-    control = arm_name(table.attrs["control"])
+    # A measured exposure has no control arm, and so has one column of counts.
+    pairs = [pair for pair in (COUNTS[:2], COUNTS[2:]) if set(pair) <= set(table)]
+    has_differences = set(DIFFERENCES) <= set(table)
     lines: list[list[str]] = []
     places, bold, previous = [], set(), None
     for key, row in zip(table.index, table.to_dict("records"), strict=True):
@@ -66,42 +68,52 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
             bold.add(len(lines))
         elif key[0] != previous:
             bold.add(len(lines))
-            test = format_p_value(row["p_interaction"]) or "–"
-            lines.append([term_name(previous := key[0], labels), "", "", "", test])
+            tests = ["p_interaction", *(["p_additive"] if has_differences else [])]
+            cells = [cell for test in tests for cell in ("", format_p_value(row[test]) or "–")]
+            lines.append([term_name(previous := key[0], labels), *[""] * len(pairs), *cells])
         places.append(len(lines))
-        counts = [f"{row[count]:,.0f}" for count in COUNTS]
         lines.append(
             [
                 name if len(arms) == 1 else f"{name}: {arm_name(row['arm'])}",
-                "/".join(counts[:2]),
-                "/".join(counts[2:]),
+                *(f"{row[events]:,.0f}/{row[total]:,.0f}" for events, total in pairs),
                 format_estimate(row["odds_ratio"], row["lower"], row["upper"], layout.decimals),
                 "",
+                *([_difference(row, layout.decimals), ""] if has_differences else []),
             ]
         )
     treated = arm_name(arms[0]) if len(arms) == 1 else "Each arm"
-    ratio = f"Odds ratio ({100 * table.attrs['level']:g}% CI)"
+    counted = [treated, arm_name(table.attrs["control"])] if len(pairs) > 1 else ["All"]
+    interval = f"{100 * table.attrs['level']:g}% CI"
+    effects = [f"Odds ratio ({interval})", "p for interaction"]
+    effects += [f"Risk difference ({interval})", "p for interaction"] if has_differences else []
     paper = PaperTable(
         layout.title or f"Effect of {treatment} by subgroup",
-        ["Subgroup", treated, control, ratio, "p for interaction"],
+        ["Subgroup", *counted, *effects],
         lines,
         table.attrs.get("notes", ()),
         indented=set(places) - bold,
         bold=bold,
-        groups=["", "Events/total", "Events/total", "", ""],
+        groups=["", *["Events/total"] * len(pairs), *[""] * len(effects)],
         sheet="Subgroups",
     )
     return paper, places
 
 
+def _difference(row: dict[Any, Any], decimals: int | None) -> str:
+    values = [row[name] for name in DIFFERENCES[:3]]
+    decimals = interval_decimals(*values) if decimals is None else decimals
+    estimate, lower, upper = (with_decimals(value, decimals) for value in values)
+    return f"{estimate} ({lower} to {upper})" if lower else estimate
+
+
 def _columns(paper: PaperTable) -> tuple[list[list[str]], list[float]]:
     """The text of each column of the plot, its heading first, and its width in points."""
-    _, treated, control, ratio, _ = paper.headings
-    headings = ["Subgroup", *(f"{literal(arm, 20)}\nevents/total" for arm in (treated, control))]
-    headings += [ratio.replace(" (", "\n("), "p for\ninteraction"]
+    arms = [heading for heading, group in zip(paper.headings, paper.groups, strict=True) if group]
+    headings = ["Subgroup", *(f"{literal(arm, 20)}\nevents/total" for arm in arms)]
+    headings += [paper.headings[len(headings)].replace(" (", "\n("), "p for\ninteraction"]
     columns = [
         [heading, *(literal(cell, 36) for cell in cells)]
-        for heading, cells in zip(headings, zip(*paper.rows, strict=True), strict=True)
+        for heading, cells in zip(headings, zip(*paper.rows, strict=True), strict=False)
     ]
     letters = (max(len(line) for cell in one for line in cell.split("\n")) for one in columns)
     return columns, [LETTER * (count + 3) for count in letters]
@@ -116,7 +128,7 @@ def draw_subgroups(table: pd.DataFrame, ax: Axes | None) -> Axes:
     paper, places = lay_out(table)
     ax, scale = axes(ax, plot_size(table)), Scale.around(table)
     scale.draw_axis(ax, len(paper.rows), fontsize=FONT)
-    sizes = (table["n"] + table["control_n"]).to_numpy()
+    sizes = (table["n"] + table.get("control_n", 0)).to_numpy()
     for place, size, (key, row) in zip(places, sizes, table.iterrows(), strict=True):
         is_overall, ratio = key == OVERALL, row["odds_ratio"]
         if is_overall and table["arm"].nunique() == 1 and scale.low < ratio < scale.high:
@@ -129,10 +141,11 @@ def draw_subgroups(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.spines[["left", "right", "top"]].set_visible(False)
     ax.set_xlabel("Odds ratio (log scale)", fontsize=FONT)
 
-    columns, (name, treated, control, ratios, _) = _columns(paper)
+    columns, (name, *arms, ratios, _) = _columns(paper)
     # The side of the plot, the distance from it in points, and the alignment.
-    anchors = [(0, -name - treated - control, "left"), (0, -control - treated / 2, "center")]
-    anchors += [(0, -control / 2, "center"), (1, 10, "left"), (1, ratios + 30, "center")]
+    anchors = [(0, -name - sum(arms), "left")]
+    anchors += [(0, width / 2 - sum(arms[at:]), "center") for at, width in enumerate(arms)]
+    anchors += [(1, 10, "left"), (1, ratios + 30, "center")]
     for number, (cells, (edge, away, align)) in enumerate(zip(columns, anchors, strict=True)):
         for line, text in enumerate(cells, -1):
             ax.annotate(

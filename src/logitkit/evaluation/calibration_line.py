@@ -51,7 +51,7 @@ class Outcomes(NamedTuple):
     shares: Floats  # the share of each row's weight that belongs to events
     weights: Floats
 
-    def slope(self) -> Line:
+    def slope(self, offset: Floats | None = None) -> Line:
         events, others = self.log_odds[self.shares > 0], self.log_odds[self.shares < 1]
         if not (len(events) and len(others)):
             return NO_LINE
@@ -63,7 +63,7 @@ class Outcomes(NamedTuple):
         centre = float(self.weights @ self.log_odds / self.weights.sum())
         np.subtract(self.log_odds, centre, out=columns[:, 1])
         # Predictions are usually nearly calibrated, so the solver starts from the perfect line.
-        if (found := self._fit(columns, None, np.array([centre, 1.0]))) is None:
+        if (found := self._fit(columns, offset, np.array([centre, 1.0]))) is None:
             return NO_LINE
         (height, slope), ((_, covariance), (_, variance)) = found
         covariances = covariance - centre * variance, variance

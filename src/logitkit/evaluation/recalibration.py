@@ -1,4 +1,4 @@
-"""Move a binary model's intercept to another event rate."""
+"""Move a binary model's intercept to another event rate, after any change of its slope."""
 
 import math
 from contextlib import suppress
@@ -14,6 +14,8 @@ from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, require_number
 from logitkit.estimators.covariance import Covariance, quantile
 from logitkit.evaluation.rows import Request, model_rows, unlabelled_rows
+from logitkit.evaluation.slope import choose_slope, with_slope
+from logitkit.fitted.distributions import Distributions
 from logitkit.fitted.fitted import PROFILE_LIMITS, PROFILE_P, SAVED_CONE, SD_LIMITS, Fitted
 from logitkit.fitted.percentiles import PERCENTILES, percentiles_to_save
 from logitkit.fitted.predictor import Predictor
@@ -32,7 +34,7 @@ ESTIMATED = "Its error is now that of the new rows, and measures of fit are thos
 
 
 def recalibrate(
-    fitted: Fitted, event_rate: float | None, oversampled: bool, request: Request
+    fitted: Fitted, event_rate: float | None, oversampled: bool, slope: Any, request: Request
 ) -> Fitted:
     """See `Model.recalibrate`."""
     predictor, facts, family = fitted.predictor, fitted.facts, fitted.family
@@ -45,6 +47,11 @@ def recalibrate(
         require_number("event_rate", event_rate, 0, 1, above=True)
         if event_rate == 1:
             raise DataError(f"{option('event_rate')} is a share, and must be below 1.")
+    if slope is not None and slope is not False:
+        fitted = _rescaled(fitted, *choose_slope(fitted, slope, request))
+        if request.data is None and event_rate is None:
+            return _without_rows(fitted)
+        predictor, facts = fitted.predictor, fitted.facts
     if request.data is not None:
         if oversampled:
             raise DataError(
@@ -80,6 +87,56 @@ def recalibrate(
     else:
         shift = float(logit(event_rate) - logit(facts.event_rate))
     return _shifted(fitted, shift, event_rate, GIVEN)
+
+
+def _rescaled(fitted: Fitted, slope: float, origin: str) -> Fitted:
+    """Multiply the coefficients by `slope`, and keep the training rows' mean probability."""
+    predictor, facts = with_slope(fitted.predictor, slope), fitted.facts
+    with suppress(DataError):
+        fitted.training_distributions()
+    if fitted.predictor.offset is None and fitted.distributions and fitted.distributions.quadrature:
+        log_odds, weights = np.array(fitted.distributions.quadrature)
+        rate = float(np.average(expit(log_odds), weights=weights))
+        shift = _shift_to(rate, slope * log_odds, weights)
+        distributions = _with_log_odds(fitted.distributions, slope, shift)
+    else:
+        # An offset is not rescaled, so the stored log-odds cannot say what the new ones are.
+        scaled, distributions = replace(fitted, predictor=predictor), None
+        shift = _shift_on_rows(scaled, None, Request())[1] if fitted.has_rows else math.nan
+    if math.isnan(shift):
+        raise UnavailableError(
+            "A new slope needs a new intercept, and this copy of the model has neither its "
+            "training rows nor their log-odds. Fit it again to rows in memory."
+        )
+    note = f"The coefficients were multiplied by {slope:.4g}, {origin}, and the intercept set again."
+    facts = replace(facts, slope=slope * (facts.slope or 1.0), notes=[*facts.notes, note])
+    cache = {key: one for key, one in fitted.cache.items() if key == PERCENTILES}
+    return replace(
+        fitted,
+        predictor=_with_intercept(predictor, shift),
+        facts=facts,
+        known_covariance=None,
+        cache=cache,
+        distributions=distributions,
+    )
+
+
+def _with_log_odds(found: Distributions, slope: float, shift: float) -> Distributions:
+    """The same distributions, after the log-odds were multiplied by `slope` and then shifted."""
+    (log_odds,) = found.scores
+    edges = [slope * edge + shift for edge in log_odds.edges or []]
+    grid = found.quadrature and (np.multiply(found.quadrature, [[slope], [1.0]]) + [[shift], [0.0]]).tolist()
+    return replace(found, scores=[replace(log_odds, edges=edges)], quadrature=grid)
+
+
+def _without_rows(fitted: Fitted) -> Fitted:
+    """A changed model is not the fit of the training rows, so it keeps what a saved one does."""
+    # The model can still be recalibrated if its training rows were changed after the fit.
+    with suppress(DataError):
+        fitted.training_means()
+        fitted.training_distributions()
+        percentiles_to_save(fitted)
+    return replace(fitted, _training=None, imputations=None, relearn=None)
 
 
 def _shift_on_rows(fitted: Fitted, rate: float | None, request: Request) -> tuple[float, float]:
@@ -189,13 +246,8 @@ def _with_intercept(predictor: Predictor, shift: float) -> Predictor:
 
 
 def _shifted(fitted: Fitted, shift: float, rate: float, remark: str) -> Fitted:
-    """The result is not the fit of the training rows, so it keeps only what a saved model does."""
+    fitted = _without_rows(fitted)
     predictor, facts = fitted.predictor, fitted.facts
-    # The model can still be recalibrated if its training rows were changed after the fit.
-    with suppress(DataError):
-        fitted.training_means()
-        fitted.training_distributions()
-        percentiles_to_save(fitted)
     kept = SD_LIMITS, PERCENTILES, SAVED_CONE
     cache: dict[Any, Any] = {k: v for k, v in fitted.cache.items() if k in kept}
     if {PROFILE_LIMITS, PROFILE_P} <= fitted.cache.keys():
@@ -203,22 +255,16 @@ def _shifted(fitted: Fitted, shift: float, rate: float, remark: str) -> Fitted:
         cache[PROFILE_LIMITS][0] += shift
         cache[PROFILE_P][0] = math.nan
     if found := None if _is_averaged(predictor) else fitted.distributions:
-        (log_odds,) = found.scores
-        edges = [edge + shift for edge in log_odds.edges or []]
-        grid = found.quadrature and np.add(found.quadrature, [[shift], [0.0]]).tolist()
-        found = replace(found, scores=[replace(log_odds, edges=edges)], quadrature=grid)
+        found = _with_log_odds(found, 1.0, shift)
     note = (
         f"Recalibrated to an event rate of {rate:.4g}, by adding {shift:.4f} to the intercept. "
-        + remark
+        + (remark if facts.slope is None else "Measures of fit are those of the original.")
     )
     own_rate = facts.event_rate and float(expit(logit(facts.event_rate) + shift))
     return replace(
         fitted,
         predictor=_with_intercept(predictor, shift),
         facts=replace(facts, event_rate=own_rate, notes=[*facts.notes, note]),
-        _training=None,
-        imputations=None,
-        relearn=None,
         cache=cache,
         distributions=found,
     )

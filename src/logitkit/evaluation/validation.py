@@ -298,10 +298,10 @@ class _Refits:
         counts = np.bincount(truth_of(rows, family).classes, minlength=len(family.classes))
         if absent := [family.classes[k] for k in np.flatnonzero(counts == 0)]:
             raise DataError(f"There was no row of {preview(absent)} to fit to.")
-        if self._gaps:
-            return self._gaps.fit(rows, self._options)
         if relearn:
             return relearn(self._with_copies_together(rows), self._options)
+        if self._gaps:
+            return self._gaps.fit(rows, self._options)
         return fit_data(Data.of(rows, self._options))
 
     def _with_copies_together(self, sample: Observations) -> Observations:

@@ -47,6 +47,7 @@ class Facts:
     gaps: dict[str, int] | None = None  # the missing values in each column that had any
     selected: bool = False  # whether the model's terms were chosen on the rows it was fitted to
     selection: Selection | None = None  # how, if they were chosen stepwise
+    slope: float | None = None  # what all the coefficients were multiplied by after the fit
     # Whether the user named the covariance. It is None in a file from before release 0.2.
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"

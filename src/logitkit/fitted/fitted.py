@@ -247,6 +247,13 @@ class Fitted:
         """Say why the model has no standard errors, if it has none."""
         if self.estimator.why_no_errors:
             return self.estimator.why_no_errors
+        if self.facts.slope is not None:
+            return advised(
+                "The coefficients were rescaled after the fit, so they have no standard errors.",
+                "Take intervals and tests from the model as it was fitted.",
+            )
+        if self.facts.imputation and self.facts.imputation.is_stacked:
+            return "One penalised fit to all the imputed tables together has no standard errors."
         if self.facts.weight_kind == "unknown":
             return which_kind()
         if self.facts.weight_kind == "sampling" and self.estimator.penalty_noun:

@@ -34,6 +34,7 @@ class ImputationFacts:
     complete_rows: int = 0
     iterations: int = 0
     seed: int | None = None
+    is_stacked: bool = False  # whether one model was fitted to all the tables together
 
     def describe(self) -> list[tuple[str, str]]:
         """The lines of a summary."""
@@ -41,9 +42,10 @@ class ImputationFacts:
             return [("Imputation", f"{self.m:,} completed data sets, pooled by Rubin's rules")]
         if not self.variables:
             return [("Imputation", "no value of a predictor was missing")]
+        combined = "stacked for one fit" if self.is_stacked else "pooled by Rubin's rules"
         how = (
             f"{self.m:,} by chained equations ({plural(self.iterations, 'iteration')}, seed "
-            f"{self.seed}), pooled by Rubin's rules; {plural(self.complete_rows, 'complete row')}"
+            f"{self.seed}), {combined}; {plural(self.complete_rows, 'complete row')}"
         )
         by_method: dict[str, list[str]] = {}
         for name, (_, method) in self.variables.items():

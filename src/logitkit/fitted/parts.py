@@ -208,6 +208,8 @@ class ImputationPart(ModelPart):
 
     def notes(self) -> dict[Topic, list[str]]:
         pooled = f"Pooled over {self.imputation.m:,} imputations by Rubin's rules."
+        if self.imputation.is_stacked:
+            pooled = f"Fitted to {self.imputation.m:,} imputed tables together."
         if self.fitted.has_rows:
             pooled += " Counts are means over them."
         subgroups = ["Counts are means over the imputations."]

@@ -51,7 +51,17 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
         settings.m, completed.table, completed.options, completed=completed
     )
     pooled = fit_tables(imputations, data.options.progress)
-    described = ImputationFacts(
+    described = imputation_facts(completed)
+    notices = imputation_notices(completed, settings)
+    notes = [*pooled.facts.notes, *(message for _, message in notices)]
+    pooled.facts = replace(pooled.facts, nobs=given.rows, imputation=described, notes=notes)
+    pooled.notices += notices
+    return pooled
+
+
+def imputation_facts(completed: Completed) -> ImputationFacts:
+    settings = completed.settings
+    return ImputationFacts(
         settings.m,
         {one.name: (completed.gaps[one.name], one.method) for one in completed.variables},
         list(settings.auxiliary),
@@ -59,11 +69,6 @@ def fit_imputed(data: Data, settings: MultipleImputation) -> Fitted:
         completed.means.shape[2],
         settings.seed,
     )
-    notices = _imputation_notices(completed, settings)
-    notes = [*pooled.facts.notes, *(message for _, message in notices)]
-    pooled.facts = replace(pooled.facts, nobs=given.rows, imputation=described, notes=notes)
-    pooled.notices += notices
-    return pooled
 
 
 def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
@@ -76,7 +81,7 @@ def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
             return fit_data(replace(data, encoders=encoders))
 
     first = fit_one(0)
-    encoders |= _encoders(first.predictor)
+    encoders |= learned_encoders(first.predictor)
     # If one completed table has to join bins to keep a monotone trend, all the tables must use the
     # joined bins. So every table is tried before any fit is pooled.
     number = 1
@@ -84,7 +89,7 @@ def table_fitter(imputations: Imputations[Fitted]) -> Callable[[int], Fitted]:
         if (joined := fit_one(number).predictor.encoder) and joined is not encoders[None]:
             encoders[None] = joined
             first, number = fit_one(0), 0
-            encoders |= _encoders(first.predictor)
+            encoders |= learned_encoders(first.predictor)
         number += 1
 
     def fit(number: int) -> Fitted:
@@ -121,7 +126,7 @@ def pool_fits(fits: Sequence[Fitted]) -> Fitted:
     if all(one.has_rows for one in fits):
         options = replace(first.require_options(""), progress=False)
         imputations = Imputations(len(fits), _table_of(fits), options, fits.__getitem__)
-    learned = [list(map(_learned, _encoders(one.predictor).values())) for one in fits]
+    learned = [list(map(_learned, learned_encoders(one.predictor).values())) for one in fits]
     if not (unlike := [k for k, one in enumerate(learned, 1) if one != learned[0]]):
         pooled = _pool(fits, imputations)
     elif imputations:
@@ -190,7 +195,7 @@ def _disagreement(number: int, what: str, ours: Any, theirs: Any) -> str:
     )
 
 
-def _encoders(predictor: Predictor) -> dict[str | None, Encoder]:
+def learned_encoders(predictor: Predictor) -> dict[str | None, Encoder]:
     """As `Data.encoders` takes them."""
     found: dict[str | None, Encoder] = {None: predictor.encoder} if predictor.encoder else {}
     for component in predictor.random.components if predictor.random else ():
@@ -323,7 +328,7 @@ def _always_active(facts: list[Facts]) -> dict[str, list[int]]:
     return {side: places for side, places in held.items() if places}
 
 
-def _imputation_notices(completed: Completed, settings: MultipleImputation) -> list[Notice]:
+def imputation_notices(completed: Completed, settings: MultipleImputation) -> list[Notice]:
     """By default the chains run until they settle, so only a given number can be too few."""
     if settings.iterations is None or not (drifting := completed.drifting()):
         return []

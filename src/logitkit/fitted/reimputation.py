@@ -13,6 +13,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.imputations import Imputations
 from logitkit.fitted.pooled import mean_predictor, table_fitter
 from logitkit.fitted.refit import with_terms, written_terms
+from logitkit.fitted.stacked import stacked_rows
 from logitkit.formula.expression import Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.imputation.tables import ITERATIONS, Completed, impute, model_variables
@@ -45,8 +46,8 @@ class Reimputation:
 
     def fit(self, sample: Observations, options: Options) -> Fitted:
         """Impute a resample and average its fits. The result predicts, but has no errors."""
-        settings = replace(self.settings, m=min(self.settings.m, REFIT_IMPUTATIONS))
-        completed = impute(Data.of(sample, options), settings)
+        completed = self._impute(sample, options)
+        settings = completed.settings
         imputations = Imputations[Fitted](settings.m, completed.table, completed.options)
         predictors, notices = [], []
         for fitted in map(table_fitter(imputations), range(settings.m)):
@@ -54,6 +55,18 @@ class Reimputation:
             notices += fitted.notices
         predictor = mean_predictor(predictors)
         return Fitted(predictor, fitted.facts, notices=notices, imputations=imputations)
+
+    def _impute(self, sample: Observations, options: Options) -> Completed:
+        settings = replace(self.settings, m=min(self.settings.m, REFIT_IMPUTATIONS))
+        return impute(Data.of(sample, options), settings)
+
+    def stacked(self, train: Observations, test: Observations) -> tuple[Observations, Observations]:
+        """Complete both parts of a fold several times. No outcome of `test` bears on either."""
+        completed, held_out = self._impute(train, self.options), list(self.as_new_rows(test))
+        return (
+            stacked_rows(completed.table, completed.settings.m, self.options),
+            stacked_rows(held_out.__getitem__, len(held_out), self.options),
+        )
 
     def as_new_rows(self, test: Observations) -> Iterator[Observations]:
         """Complete some of the rows several times, in ways that owe nothing to any outcome."""
@@ -69,6 +82,13 @@ class Reimputation:
         return impute(data, settings, blind=True, splits_rows=False)
 
 
+def settled(completed: Completed) -> MultipleImputation:
+    """The settings with the iterations that were needed, so that no resample has to find those."""
+    settings = completed.settings
+    iterations = settings.iterations or max(completed.means.shape[2], ITERATIONS[0])
+    return replace(settings, iterations=iterations)
+
+
 def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimputation | None]:
     """Return a pooled model's rows with their gaps and, if there are any, the way to fill them.
 
@@ -77,11 +97,7 @@ def before_imputation(fitted: Fitted, cluster: Any) -> tuple[Observations, Reimp
     imputations = fitted.imputations
     assert imputations is not None
     if completed := imputations.completed:
-        rows, has_gaps, settings = completed.rows, bool(completed.variables), completed.settings
-        # Resamples reuse the number of iterations of the original imputation, so that each need not
-        # find out how long its chains take to settle.
-        iterations = settings.iterations or max(completed.means.shape[2], ITERATIONS[0])
-        settings = replace(settings, iterations=iterations)
+        rows, has_gaps, settings = completed.rows, bool(completed.variables), settled(completed)
     else:
         (rows, has_gaps), settings = _blank_where_tables_differ(imputations), MultipleImputation()
     rows = replace(rows, cluster=None if cluster is None else cluster[: rows.rows], positions=None)

@@ -125,6 +125,7 @@ class SavedFacts(Struct):
     gaps: dict[str, Count] | None = None
     selected: bool = False
     selection: Selection | None = None
+    slope: Size | None = None
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
     dispersion: Size | None = None

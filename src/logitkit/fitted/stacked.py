@@ -1,5 +1,6 @@
 """One penalised fit to all the completed tables at once, so that all keep the same terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +12,17 @@ from logitkit.fitted.imputations import Imputations
 from logitkit.fitted.pooled import imputation_facts, learned_encoders
 from logitkit.imputation.tables import Completed
 from logitkit.problem.data import Data
+from logitkit.problem.observations import Observations
+from logitkit.problem.options import Options
 from logitkit.problem.problem import Problem, build_problem
 from logitkit.text import option
+
+
+def stacked_rows(table: Callable[[int], Observations], m: int, options: Options) -> Observations:
+    """The `m` tables as one, with their own weights: shares of those would pass for a survey's."""
+    rows = Imputations[Fitted](m, table, options).stacked()
+    weights = table(0).weights
+    return replace(rows, weights=None if weights is None else np.tile(weights, m))
 
 
 @dataclass(frozen=True)
@@ -32,10 +42,7 @@ class Stack:
         # Knots, bins and rare levels depend on counts of rows, so one table decides them.
         first = completed.table(0)
         encoder = build_problem(Data.of(first, completed.options)).encoder
-        rows = Imputations[Fitted](m, completed.table, completed.options).stacked()
-        # Shares of a weight would be taken for sampling weights.
-        rows = replace(rows, weights=None if first.weights is None else np.tile(first.weights, m))
-        data = Data.of(rows, completed.options)
+        data = Data.of(stacked_rows(completed.table, m, completed.options), completed.options)
         return build_problem(replace(data, encoders={None: encoder} if encoder else {}))
 
     def as_pooled(self, fitted: Fitted, nobs: int) -> Fitted:

@@ -15,7 +15,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import with_notes
 from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.estimands import Estimand, Estimates, infer, pool
-from logitkit.lazy import sp
+from logitkit.lazy import sp, special
 from logitkit.limits import COMPARED_ESTIMATES
 
 # The step of a finite difference, as a share of the estimate's size or of its standard error.
@@ -80,6 +80,27 @@ class JointEstimates:
             table["p"] = np.minimum(_holm(p) if adjust == "holm" else tests * p, 1.0)
         about = f"{ADJUSTMENTS[adjust]} for the {tests:,} comparisons." if tests > 1 else None
         return later, earlier, with_notes(table, [about, *found.notes])
+
+    def equality_p(self, later: Integers, earlier: Integers) -> float:
+        """Wald's test that each of the estimates at `later` equals that at `earlier`."""
+        contrasts = self._mapped(lambda estimand: estimand.differences(later, earlier))
+        found, count = contrasts.estimates(), len(later)
+        # The variance of the difference of two contrasts gives their covariance. This needs only
+        # standard errors, which every kind of model has.
+        one, other = np.triu_indices(count, 1)
+        covariance = np.add.outer(found.errors**2, found.errors**2) / 2
+        if count > 1:
+            apart = contrasts._mapped(lambda estimand: estimand.differences(one, other)).estimates()
+            covariance[one, other] -= apart.errors**2 / 2
+            covariance[other, one] = covariance[one, other]
+        if not np.isfinite(covariance).all() or np.linalg.matrix_rank(covariance) < count:
+            return math.nan
+        chi2, df = float(found.values @ np.linalg.solve(covariance, found.values)), found.df.min()
+        if math.isinf(df):
+            return float(special.chdtrc(count, chi2))
+        # As in Hotelling's test, each further contrast costs a degree of freedom.
+        left = df - count + 1
+        return float(special.fdtrc(count, left, chi2 * left / (count * df))) if left > 0 else math.nan
 
     def delta_method(self, function: Callable[[Floats], Any]) -> pd.DataFrame:
         """Estimate `function` of the values as a reader is shown them."""

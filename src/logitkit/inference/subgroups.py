@@ -8,7 +8,7 @@ carry over, and the other terms are estimated once.
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from logitkit.fitted.reimputation import imputed_for_subgroups
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
-from logitkit.inference.conditions import refuse, why_no_intervals, with_notes
+from logitkit.inference.conditions import refuse, require_probabilities, why_no_intervals, with_notes
 from logitkit.inference.estimands import Estimates
 from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.intervals import (
@@ -31,6 +31,8 @@ from logitkit.inference.intervals import (
     odds_ratio_rows,
     usual_method,
 )
+from logitkit.inference.margins import effects_table
+from logitkit.inference.reference_grid import ReferenceGrid, Step, per_steps
 from logitkit.inference.row_labels import columns_beside
 from logitkit.inference.subgroup_levels import Division, subgroup_factors
 from logitkit.inference.terms import model_terms, require_variable
@@ -56,14 +58,25 @@ MOST_CODES = 6
 COUNTS = ["events", "n", "control_events", "control_n"]
 # The table's columns of estimates.
 RESULTS = ["odds_ratio", "lower", "upper", "p"]
+# The further columns of a table with risk differences. The last tests whether those differ.
+DIFFERENCES = ["difference", "difference_lower", "difference_upper", "p_additive"]
+
+
+class SubgroupRequest(NamedTuple):
+    """The options of `Model.subgroups`."""
+
+    level: float = 0.95
+    per: Any = None
+    differences: bool = False
 
 
 class _Analysis:
     """One treatment of one model."""
 
     def __init__(
-        self, fitted: Fitted, treatment: str, level: float, labels: Mapping[str, str]
+        self, fitted: Fitted, treatment: str, asked: SubgroupRequest, labels: Mapping[str, str]
     ) -> None:
+        level, self.has_differences = asked.level, asked.differences
         self.fitted, self.treatment, self.level = fitted, treatment, level
         self.label: Callable[[str], str] = lambda name: labels.get(name, name)
         self.rows = fitted.require_rows(_what())  # for a pooled model, those of all its tables
@@ -75,15 +88,18 @@ class _Analysis:
         encoder = fitted.predictor.encoder
         self.categories = encoder.levels if encoder else {}
         values = self.column(self.rows, treatment)
+        # A measured exposure has no arms. Its odds ratio is for a `step` more of it.
+        self.step: Step | None = None
         if treatment not in self.categories and values.nunique() > 2:
-            raise DataError(
-                f"The treatment must be a category or have two values, but {treatment!r} is a "
-                f"number with {values.nunique():,}. Write C({in_formula(treatment)}) in the "
-                "formula if they are arms."
-            )
-        first = [encoder.baselines[treatment]] if encoder and treatment in encoder.baselines else []
-        order = dict.fromkeys([*first, *self.categories.get(treatment, ())])
-        self.arms = Division.of_levels(values, list(order))
+            self.step = _step_of(fitted, treatment, asked.per)
+            self.arms = Division(treatment, [None, self.step.words], lambda x: np.where(x.isna(), -1, 1))
+        elif asked.per is not None:
+            raise DataError(f"{treatment!r} has arms and no units. Leave out {option('per')}.")
+        else:
+            baselines = encoder.baselines if encoder else {}
+            first = [baselines[treatment]] if treatment in baselines else []
+            order = dict.fromkeys([*first, *self.categories.get(treatment, ())])
+            self.arms = Division.of_levels(values, list(order))
         if len(self.arms.levels) < 2:
             raise DataError(f"Every row has the same {treatment!r}, so there is no comparison.")
         self.terms = list(zip(written_terms(fitted), model_terms(fitted), strict=True))
@@ -165,13 +181,14 @@ class _Analysis:
 
         def change(rows: Observations) -> Observations:
             groups, arms = self.codes(rows, by)
-            added: dict[str, Any] = {group: groups, arm: arms}
+            amounts = self.amounts(rows)
+            added: dict[str, Any] = {group: groups, arm: amounts if self.step else arms}
             terms = [f"C({group})"] if by else []
             for cell in effects or ():
-                added[name := self.name(cell)] = 1.0 * ((groups == cell[0]) & (arms == cell[1]))
+                added[name := self.name(cell)] = amounts * ((groups == cell[0]) & (arms == cell[1]))
                 terms.append(name)
             if effects is None:
-                terms += [f"C({arm})", f"C({group}):C({arm})"]
+                terms += [self.arm_term, *([f"C({group}):{self.arm_term}"] if by else [])]
             rows = self.table(rows)
             rows = replace(rows, features=rows.features.assign(**added))
             reason = Incomplete.of([by.variable if by else self.treatment])
@@ -181,6 +198,17 @@ class _Analysis:
         return refit_rows(
             self.fitted, change, _what(), intercept=True, is_refit=True, progress=False
         )
+
+    @property
+    def arm_term(self) -> str:
+        return f"{self.prefix}_arm" if self.step else f"C({self.prefix}_arm)"
+
+    def amounts(self, rows: Observations) -> Floats:
+        """Each row's exposure in units of the `step`, or ones if the treatment has arms."""
+        if self.step is None:
+            return np.ones(rows.rows)
+        reader = FrameReader(self.column(rows, self.treatment).to_frame())
+        return np.asarray(np.nan_to_num(reader.numbers(self.treatment)) / self.step.end)
 
     def name(self, cell: tuple[int, int]) -> str:
         return f"{self.prefix}_{cell[0]}_arm_{cell[1]}"
@@ -207,19 +235,50 @@ class _Analysis:
             COUNTS,
         )
         table.insert(0, "arm", [self.arms.levels[a] for _, a in shown])
-        effects = [(k, a) for k, a in shown if totals[k, a] and totals[k, 0]]
+        effects = [(k, a) for k, a in shown if totals[k, a] and (totals[k, 0] or self.step)]
         results, p = np.full((len(shown), len(RESULTS)), np.nan), np.nan
+        differences = np.full((len(shown), len(DIFFERENCES)), np.nan)
         try:
             results[[shown.index(cell) for cell in effects]], is_trusted = self.ratios(
                 by, effects, shown
             )
-            if by and is_trusted and len({k for k, _ in effects}) > 1:
-                p = self.interaction(by)
+            is_tested = by and is_trusted and len({k for k, _ in effects}) > 1
+            crossed = self.fit(by, None) if is_tested or self.has_differences else None
+            if by and crossed and is_tested:
+                p = self.interaction(by, crossed)
+            if crossed and self.has_differences:
+                differences = self.differences(by, crossed, shown)
         except LogitkitError as reason:
             if by is None:
                 raise
             self.notes.append(prefaced(f"{self.label(variable)}:", reason.args[0]))
-        return table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
+        table = table.assign(**dict(zip(RESULTS, results.T, strict=True)), p_interaction=p)
+        if self.has_differences:
+            table = table.assign(**dict(zip(DIFFERENCES, differences.T, strict=True)))
+        return table.drop(columns=COUNTS[2:]) if self.step else table
+
+    def differences(
+        self, by: Division | None, crossed: Fitted, shown: list[tuple[int, int]]
+    ) -> Floats:
+        """The `DIFFERENCES`: the treatment's effect on the mean risk of each subgroup's own rows."""
+        group, arm = f"{self.prefix}_group", f"{self.prefix}_arm"
+        steps = {arm: [Step(arm, 0.0, 1.0, arm, is_shift=True)]} if self.step else {}
+        found = effects_table(crossed, self.level, steps=steps, variables=arm, by=group if by else None)
+        table, arms = found.table, len(self.arms.levels) - 1
+        groups = table[group].tolist() if by else [0] * arms
+        levels = [1] * len(table) if self.step else table["level"].tolist() if by else range(1, arms + 1)
+        known = {cell: place for place, cell in enumerate(zip(groups, levels, strict=True))}
+        places = np.array([known.get(cell, -1) for cell in shown])
+        numbers = table[["estimate", "lower", "upper"]].to_numpy()[places]
+        numbers[places < 0] = np.nan
+        # Within each arm, every subgroup is compared with the first that has an estimate.
+        firsts: dict[int, int] = {}
+        usable = [(cell[1], at) for cell, at, row in zip(shown, places, numbers, strict=True) if not np.isnan(row[0])]
+        pairs = [(at, first) for one, at in usable if (first := firsts.setdefault(one, at)) != at]
+        p = found.joint.equality_p(*np.transpose(pairs)) if pairs else np.nan
+        if np.isnan(numbers).any():
+            self.notes.append("A risk difference has no interval where the data does not bound it.")
+        return np.column_stack([numbers, np.full(len(shown), p)])
 
     def ratios(
         self, by: Division | None, effects: list[tuple[int, int]], shown: list[tuple[int, int]]
@@ -241,10 +300,9 @@ class _Analysis:
             )
         return odds_ratio_rows(found, self.level, method)[places], is_trusted
 
-    def interaction(self, by: Division) -> float:
+    def interaction(self, by: Division, fitted: Fitted) -> float:
         """Test as `anova` would, but by Wald's test alone if the errors are robust."""
-        fitted = self.fit(by, None)
-        name = f"C({self.prefix}_group):C({self.prefix}_arm)"
+        name = f"C({self.prefix}_group):{self.arm_term}"
         term = next(term for term in model_terms(fitted) if term.name == name)
         test = wald_tests if fitted.prefers_wald else likelihood_ratio_tests
         p = float(test(fitted, [term])["p"].iloc[0])
@@ -261,18 +319,20 @@ def subgroup_table(
     treatment: str,
     by: str | Sequence[str],
     data: Any,
-    level: float,
+    asked: SubgroupRequest,
     labels: Mapping[str, str] | None,
 ) -> pd.DataFrame:
     """See `Model.subgroups`."""
-    quantile(level)
+    quantile(level := asked.level)
+    if asked.differences:
+        require_probabilities(fitted, "A risk difference")
     _require_supported(fitted)
     if not isinstance(labels, Mapping | None):
         raise DataError("`labels` takes a dict, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}.")
     labels = fitted.facts.labels | {key: str(text) for key, text in (labels or {}).items()}
     factors = subgroup_factors(by)
     names = [factor.variables[0] for factor in factors]
-    analysis = _Analysis(fitted, treatment, level, labels)
+    analysis = _Analysis(fitted, treatment, asked, labels)
     analysis.look_up([name for name in names if name != analysis.rows.response_name], data)
     groupings = list(map(analysis.grouping, factors))
     analysis.fitted = imputed_for_subgroups(fitted, treatment, factors, analysis.external)
@@ -284,8 +344,9 @@ def subgroup_table(
         warnings.simplefilter("ignore", LogitkitWarning)
         table = pd.concat([analysis.part(one) for one in (None, *groupings)])
     table.index.names = ["variable", "level"]
-    if not (table[COUNTS] % 1).any(axis=None):
-        table[COUNTS] = table[COUNTS].astype(int)
+    counts = [name for name in COUNTS if name in table]
+    if not (table[counts] % 1).any(axis=None):
+        table[counts] = table[counts].astype(int)
 
     terms = [term for _, term in analysis.terms]
     adjusters = [
@@ -297,8 +358,13 @@ def subgroup_table(
     test = "Wald" if fitted.prefers_wald else "likelihood-ratio"
     control = analysis.arms.levels[0]
     notes = [
-        f"Each odds ratio is against the control, {labels.get(treatment, treatment)} = "
+        f"Each effect is that of {labels.get(treatment, treatment)}, {analysis.step.words}."
+        if analysis.step
+        else f"Each odds ratio is against the control, {labels.get(treatment, treatment)} = "
         f"{labels.get(f'{treatment}[{level_name(control)}]', level_name(control))}.",
+        "Risk differences are averages over each subgroup's own rows, and have Wald tests."
+        if asked.differences
+        else None,
         f"Adjusted for {', '.join(labels.get(name, name) for name in dict.fromkeys(adjusters))}."
         if adjusters
         else None,
@@ -322,6 +388,17 @@ def subgroup_table(
         "model": fingerprint(fitted),
     }
     return with_notes(table, [*notes, fitted.covariance_caution(level)])
+
+
+def _step_of(fitted: Fitted, exposure: str, per: Any) -> Step:
+    grid = ReferenceGrid(fitted, exposure)
+    if not grid.is_plain(exposure):
+        raise DataError(
+            f"The model does not take {exposure!r} as it is, so one odds ratio for each subgroup "
+            "would not describe it. Put the interaction in the formula, and use `marginal_effects` "
+            "with `by`."
+        )
+    return per_steps(grid, exposure, 1 if per is None else per)[0]
 
 
 def _what() -> str:

@@ -216,6 +216,7 @@ class EvaluationMethods(ModelBase):
         *,
         event_rate: float | None = None,
         oversampled: bool = False,
+        slope: Any = None,
         weights: Any = None,
         trials: Any = None,
         offset: Any = None,
@@ -231,13 +232,27 @@ class EvaluationMethods(ModelBase):
         `event_rate` less those of the training rate. Like a loaded model, the copy has no rows.
         An intercept that is estimated from outcomes gets their sampling error, for which `cluster`
         and `independent` are as in `evaluate`.
+
+        `slope` first multiplies all the coefficients by one number, which leaves them no standard
+        errors. It is True to estimate that from `data`; ``"bootstrap"``, ``"heuristic"`` or the
+        result of `validate` to shrink the model by its own overfitting; or the number itself.
         """
         with suppress(UnavailableError, DataError):
             self._prepare_to_save()
         request = rows.Request(
             data, y, weights, trials, offset, unseen, cluster=cluster, independent=independent
         )
-        return self._with(recalibration.recalibrate(self._fitted, event_rate, oversampled, request))
+        return self._with(recalibration.recalibrate(self._fitted, event_rate, oversampled, slope, request))
+
+    def propensity_weights(self, data: Any, target: str = "all") -> "pd.Series[float]":
+        """For a model of who is treated: a weight for each row that balances the groups.
+
+        Each group then resembles the `target`: ``"all"`` the rows, the ``"treated"`` ones, or the
+        ``"overlap"`` of the groups. A row that cannot be scored gets NaN.
+        """
+        from logitkit.evaluation.propensity import propensity_weights
+
+        return propensity_weights(self._fitted, data, target)
 
     def validate(
         self,

@@ -233,6 +233,8 @@ class InferenceMethods(ModelBase):
         *,
         data: Any = None,
         labels: Mapping[str, str] | None = None,
+        per: float | str | None = None,
+        differences: bool = False,
     ) -> Subgroups:
         """Return the treatment's odds ratio overall and within the subgroups of each of `by`.
 
@@ -241,11 +243,16 @@ class InferenceMethods(ModelBase):
         values is cut at its median, unless written as ``"cut(age, [50, 65])"`` or ``"C(site)"``.
         `data` is the table that was fitted, for any of `by` that the model has not kept. `labels`
         are as for `odds_ratios`.
+
+        A treatment with more than two values is a measured exposure, whose ratios are `per` so many
+        units. With `differences`, the table also has risk differences, and `p_additive` to test
+        whether they vary.
         """
         from logitkit.display.subgroups import Subgroups
-        from logitkit.inference.subgroups import subgroup_table
+        from logitkit.inference.subgroups import SubgroupRequest, subgroup_table
 
-        return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, level, labels))
+        asked = SubgroupRequest(level, per, differences)
+        return Subgroups.of(subgroup_table(self._fitted, treatment, by, data, asked, labels))
 
     # Diagnostics
 

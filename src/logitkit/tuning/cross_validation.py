@@ -10,11 +10,15 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats
-from logitkit.choices import Factors
+from logitkit.choices import Factors, MultipleImputation
 from logitkit.display.tuning_plots import draw_cross_validation
 from logitkit.errors import DataError, DataWarning, Notice, emit_warnings, require_one_of
 from logitkit.evaluation.resampling import make_folds
 from logitkit.fitted.fitted import Fitted
+from logitkit.fitted.pooled import imputation_notices
+from logitkit.fitted.reimputation import Reimputation, settled
+from logitkit.fitted.stacked import Stack
+from logitkit.imputation.tables import impute
 from logitkit.inference.row_labels import kept_labels
 from logitkit.inference.sampling.independent import Fold
 from logitkit.inference.sampling.plan import for_resampling
@@ -123,7 +127,8 @@ def cross_validate(
 
     Each fold learns its own standardising, imputation, spline knots and levels. A level that a
     fold never saw is scored as the baseline level. Unless `alphas` is given, the grid is extended
-    to weaker penalties for as long as its weakest is the best.
+    to weaker penalties for as long as its weakest is the best. With ``missing=lk.MultipleImputation()``,
+    one model is fitted to all the completed tables, so that all keep the same terms.
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
@@ -168,9 +173,8 @@ def cross_validate(
             rows, groups = replace(rows, cluster=kept_labels("`groups`", groups, rows)), None
         # An iterator of folds would be spent if the grid is extended.
         folds = list(folds) if isinstance(folds, Iterator) else folds
-        result, notices = _Tuning(alphas, folds, groups, metric, choose, seed).run(
-            rows, settings, report
-        )
+        tuning = _Tuning(alphas, folds, groups, metric, choose, seed, settings.imputation)
+        result, notices = tuning.run(rows, settings, report)
     emit_warnings(notices)
     return result
 
@@ -185,11 +189,14 @@ class _Tuning:
     metric: str
     choose: str
     seed: int
+    imputation: MultipleImputation | None
 
     def run(
         self, rows: Observations, options: Options, report: Callable[[str], None] | None = None
     ) -> tuple[CrossValidation, list[Notice]]:
         """Choose a strength, and give the chosen model the means to choose again."""
+        if self.imputation:
+            return self._run_imputed(rows, options, self.imputation, report)
         problem = build_problem(Data.of(rows, options))
         may_share_rows = isinstance(self.folds, int | np.integer) and rows.cluster is None
         if may_share_rows and problem.weight_kind == "unknown":
@@ -205,8 +212,38 @@ class _Tuning:
                 result, notices, _ = replace(self, folds=count)._search(
                     rows, options, problem, report
                 )
-        again = replace(self, folds=min(max(count, 2), MOST_INNER_FOLDS), groups=None)
-        return replace(result, model=result.model._with(relearn=again.chosen_fit)), notices
+        return self._repeatable(result, count), notices
+
+    def _run_imputed(
+        self,
+        rows: Observations,
+        options: Options,
+        settings: MultipleImputation,
+        report: Callable[[str], None] | None,
+    ) -> tuple[CrossValidation, list[Notice]]:
+        """Fit all the completed tables as one. Each fold imputes its own training rows anew."""
+        completed = impute(Data.of(rows, options), settings)
+        stack, options = Stack(completed), completed.options
+        problem = stack.problem()
+        numbered = replace(rows, positions=None)
+        gaps = Reimputation(numbered, replace(options, is_refit=True), settled(completed))
+
+        def complete(fold: Fold) -> Fold:
+            train, test = (_renumbered(part, rows) for part in fold)
+            return gaps.stacked(train, test) if train.rows and test.rows else fold
+
+        is_filled = bool(completed.variables)
+        result, notices, count = self._search(
+            rows if is_filled else completed.rows, options, problem, report, complete if is_filled else None
+        )
+        path = Path(result.alphas, [stack.as_pooled(one, rows.rows) for one in result.path._fits])
+        model = path[int(np.argmax(result.alphas == result.alpha))]
+        result = self._repeatable(replace(result, path=path, model=model), count)
+        return result, [*imputation_notices(completed, settings), *notices]
+
+    def _repeatable(self, result: CrossValidation, folds: int) -> CrossValidation:
+        again = replace(self, folds=min(max(folds, 2), MOST_INNER_FOLDS), groups=None)
+        return replace(result, model=result.model._with(relearn=again.chosen_fit))
 
     def chosen_fit(self, rows: Observations, options: Options) -> Fitted:
         return self.run(rows, options)[0].model._fitted
@@ -217,14 +254,19 @@ class _Tuning:
         options: Options,
         problem: Problem,
         report: Callable[[str], None] | None,
+        prepare: Callable[[Fold], Fold] | None = None,
     ) -> tuple[CrossValidation, list[Notice], int]:
-        """Score the grid, extending it if need be. Also return how many folds there are."""
+        """Score the grid, extending it if need be. Also return how many folds there are.
+
+        `prepare` changes each fold's rows before they are used.
+        """
         path, grid = Path(np.empty(0), []), self.alphas
         notices: list[Notice] = []
         blocks: list[Floats] = []
         found: list[list[Notice]] = []
         while True:
             count, parts = make_folds(rows, problem.family, self.folds, self.groups, self.seed)
+            parts = map(prepare, parts) if prepare else parts
             if report:
                 report("fitting all rows")
             more, warned = fit_alphas(problem, grid)
@@ -250,6 +292,13 @@ class _Tuning:
             ratio = path.alphas[1] / path.alphas[0]
             grid = path.alphas[-1] * ratio ** np.arange(1, EXTRA_ALPHAS + 1)
         return result, notices + _fold_notices(notices, found, sum(left_out)), count
+
+
+def _renumbered(part: Observations, whole: Observations) -> Observations:
+    """Give some rows their places among the `whole`, in place of those in the user's table."""
+    if whole.positions is None or part.positions is None:
+        return part
+    return replace(part, positions=np.searchsorted(whole.positions, part.positions))
 
 
 def _score_folds(
