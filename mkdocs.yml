@@ -35,13 +35,18 @@ nav:
       - penalties.md
   - Analyse a study:
       - inference.md
+      - margins.md
+      - tables.md
       - study.md
       - trials.md
+      - observational.md
+      - dose-response.md
       - grouped.md
       - surveys.md
       - missing-data.md
   - Evaluate and deploy:
       - evaluation.md
+      - prediction.md
       - plots.md
       - scorecards.md
       - monitoring.md

@@ -37,12 +37,11 @@ _HOMES = {
         "UnavailableError",
     ),
     "evaluation.resampling": ("split",),
-    "evaluation.screening": ("screen",),
     "problem.survey": ("Survey",),
     "tables.read": ("read_table",),
     "model": ("Model", "load"),
     "model.several": ("compare", "pool"),
-    "model.studies": ("compare_auc", "describe", "sample_size", "table"),
+    "model.studies": ("compare_auc", "describe", "sample_size", "screen", "table"),
     "tables.scan": ("scan",),
     "tuning.cross_validation": ("cross_validate",),
     "tuning.path": ("fit_path",),
@@ -72,7 +71,6 @@ if TYPE_CHECKING:
     from logitkit.errors import SeparationWarning as SeparationWarning
     from logitkit.errors import UnavailableError as UnavailableError
     from logitkit.evaluation.resampling import split as split
-    from logitkit.evaluation.screening import screen as screen
     from logitkit.model import Model as Model
     from logitkit.model import load as load
     from logitkit.model.several import compare as compare
@@ -80,6 +78,7 @@ if TYPE_CHECKING:
     from logitkit.model.studies import compare_auc as compare_auc
     from logitkit.model.studies import describe as describe
     from logitkit.model.studies import sample_size as sample_size
+    from logitkit.model.studies import screen as screen
     from logitkit.model.studies import table as table
     from logitkit.problem.survey import Survey as Survey
     from logitkit.tables.read import read_table as read_table

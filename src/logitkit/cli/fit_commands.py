@@ -103,7 +103,9 @@ def fit(
         tuning["folds"] = int(tuning["folds"])
     labels = tuple(one for one in map(tuning.get, ("folds", "groups")) if isinstance(one, str))
     settings = Options(**keywords, reserved=(numbering,) if numbering else labels)
-    settings = replace(settings, reserved=(*settings.reserved, *trial_columns(trial), *margins.columns))
+    settings = replace(
+        settings, reserved=(*settings.reserved, *trial_columns(trial), *margins.columns)
+    )
     # Standard errors read the rows again, so a cluster stays up until all is written.
     with _opened(data, formula, settings, reading, streaming, outputs) as (first, second):
         if tunes:

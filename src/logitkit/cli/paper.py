@@ -121,7 +121,12 @@ def trial_tables(
         tables["risk_ratios"] = paper.risk_ratios(model)
     if "by" in given:
         tables["subgroups"] = found = model.subgroups(
-            given["treatment"], given["by"], data=data, labels=paper.labels, per=paper.unit_of(given["treatment"]), differences="risk_differences" in given
+            given["treatment"],
+            given["by"],
+            data=data,
+            labels=paper.labels,
+            per=paper.unit_of(given["treatment"]),
+            differences="risk_differences" in given,
         )
         if path := given.get("subgroups"):
             found.save(path)

@@ -88,7 +88,10 @@ def compare_auc(
     check_outputs([output], first, second, data)
     if data == "-":
         raise DataError("Each model reads the rows in its own way, so DATA must be a file.")
-    models, request = list(map(lk.load, (first, second))), Request(data, read=ReadOptions(**reading))
+    models, request = (
+        list(map(lk.load, (first, second))),
+        Request(data, read=ReadOptions(**reading)),
+    )
     one, other = (read_once(model._fitted, request, outcomes=True) for model in models)
     both = one.join(other.drop(columns=one.columns, errors="ignore"))
     _show(lk.compare_auc(models[0], models[1], both, unseen=unseen), output)

@@ -138,6 +138,17 @@ def footnote(ax: Axes, notes: Iterable[str | None]) -> Axes:
     return ax
 
 
+def plotted(values: Any) -> Any:
+    """Values that an axis can take: durations become days, as the model reads them."""
+    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
+
+
+def label_dates(ax: Axes) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+
+
 def stripe(ax: Axes, rows: Sequence[int]) -> None:
     """Shade every other row, to lead the eye from a name to its marks."""
     for row in rows[::2]:

@@ -19,8 +19,10 @@ from logitkit.display.canvas import (
     caption,
     colour,
     footnote,
+    label_dates,
     legend_below,
     literal,
+    plotted,
     split_by_class,
     stripe,
 )
@@ -68,7 +70,7 @@ def draw_curve(
     ax.set_yscale("log")
     ax.set_yticks(ticks := scale.ticks(8), [tick_text(tick) for tick in ticks])
     if grid.is_logged(variable):
-        _log_axis(ax, x[0], x[-1])
+        log_axis(ax, x[0], x[-1])
     ax.minorticks_off()
     # Room below the curves, for the rug.
     ax.set(xlim=(x[0], x[-1]), ylim=(scale.low * (scale.low / scale.high) ** 0.03, scale.high))
@@ -90,7 +92,7 @@ def draw_curve(
     return footnote(ax, [why_no_limits(fitted, table)])
 
 
-def _log_axis(ax: Axes, low: float, high: float) -> None:
+def log_axis(ax: Axes, low: float, high: float) -> None:
     """Make the x axis logarithmic, with round numbers written in full."""
     from matplotlib.ticker import MaxNLocator
 
@@ -101,11 +103,6 @@ def _log_axis(ax: Axes, low: float, high: float) -> None:
     ticks = ticks if len(ticks) > 2 else [*MaxNLocator(6).tick_values(low, high)[1:-1]]
     ax.set_xticks(ticks := ticks[:: len(ticks) // 9 + 1], [f"{tick:,.10g}" for tick in ticks])
     ax.minorticks_off()
-
-
-def plotted(values: Any) -> Any:
-    """The model reads a duration as days."""
-    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values
 
 
 def _nonlinearity(fitted: Fitted, grid: ReferenceGrid, variable: str) -> float:
@@ -172,7 +169,7 @@ def draw_effect(
     else:
         _draw_curves(ax := axes(ax), parts)
         if is_logged:
-            _log_axis(ax, table["value"].min(), table["value"].max())
+            log_axis(ax, table["value"].min(), table["value"].max())
             variable += " (log scale)"
         caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
     legend_below(ax)
@@ -188,12 +185,6 @@ def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None
         ax.locator_params(axis="x", nbins=6)
     else:
         label_dates(ax)
-
-
-def label_dates(ax: Axes) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
-    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
 
 
 def _draw_levels(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]], count: int) -> None:

@@ -1,20 +1,26 @@
 """An `Evaluation` and a `Validation` as text."""
 
 import math
+import os
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from logitkit.display.canvas import Axes
+from logitkit.display.frames import ResultFrame
 from logitkit.display.paper import PaperTable
 from logitkit.display.prediction_plots import draw_validation
+from logitkit.display.writers.files import save_tables
 from logitkit.display.writers.terminal import as_text
 from logitkit.evaluation.calibration_line import SMALLEST_PROBABILITY
 from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
+from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.scored import describe_dropped
 from logitkit.evaluation.validation import Validation, details
-from logitkit.text import advised, paragraph, penalty_option, plural, prefaced, preview
+from logitkit.text import advised, for_reader, paragraph, penalty_option, plural, prefaced, preview
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -39,6 +45,21 @@ MOST_CLASSES = 12  # with more, the confusion matrix is too wide to print
 
 
 class PrintedEvaluation(Evaluation):
+    def _table(self, make: Callable[[Ranking], pd.DataFrame]) -> pd.DataFrame:
+        return ResultFrame.of(super()._table(make), estimate="")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the measures for a paper, in any format of `OddsRatios.save`."""
+        found, limits = measures(self) | further_measures(self), interval_texts(self)
+        rows = [
+            [title, _number(found[name]), limits.get(name) or ""]
+            for name, title in TITLES.items()
+            if name in found
+        ]
+        title = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
+        said = [*filter(None, [_rule(self)]), *map(for_reader, notes(self))]
+        save_tables([PaperTable(title, ["Measure", "Value", "Interval"], rows, said)], path)
+
     def __repr__(self) -> str:
         heading = f"Evaluation on {plural(self.nobs, 'training row' if self.in_sample else 'row')}"
         if not math.isclose(total := float(workings(self).shown_counts.sum()), self.nobs):
@@ -67,11 +88,21 @@ class PrintedValidation(Validation):
         """Draw the calibration curve before and after its correction, with a band."""
         return draw_validation(self, ax)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the scores for a paper, in any format of `OddsRatios.save`."""
+        headings = ["Measure", *map(str.capitalize, self.scores.columns)]
+        said = list(map(for_reader, validation_notes(self)))
+        save_tables([PaperTable(self._title(), headings, self._cells(), said)], path)
+
+    def _title(self) -> str:
+        return f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
+
+    def _cells(self) -> list[list[str]]:
+        return [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
+
     def __repr__(self) -> str:
-        heading = f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
-        cells = [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
-        table = PaperTable("", ["", *self.scores.columns], cells)
-        return _page([heading], [as_text(table)], validation_notes(self))
+        table = PaperTable("", ["", *self.scores.columns], self._cells())
+        return _page([self._title()], [as_text(table)], validation_notes(self))
 
 
 def validation_notes(result: Validation) -> list[str]:

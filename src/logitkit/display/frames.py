@@ -125,7 +125,7 @@ class ResultFrame(pd.DataFrame):
         return None if self.empty else as_markup(self._shortened_table(), "html")
 
 
-class ResultRow(pd.Series):  # type: ignore[type-arg]
+class ResultRow(pd.Series):
     """One row of results: a series for programs, which prints and saves as a `ResultFrame`."""
 
     _metadata: ClassVar[list[str]] = ["_name", "_layout"]

@@ -150,7 +150,9 @@ class Layout:
             if name == "class" and name not in self.keys:
                 return self.names.outcome(value)
             is_level = name in ("level", "bin") and variables is not None
-            return self.names.level(str(variables[row] if variables and is_level else self._variable(name)), value)
+            return self.names.level(
+                str(variables[row] if variables and is_level else self._variable(name)), value
+            )
 
         return [word(row, value) for row, value in enumerate(values)]
 
@@ -206,7 +208,7 @@ class Layout:
 
     def _rounded(self, row: Sequence[float], names: Sequence[str]) -> dict[str, Rounded]:
         values = dict(zip(names, row, strict=True))
-        three = [values.get(name, math.nan) for name in (self.estimate, "lower", "upper")]
+        three = values.get(self.estimate, math.nan), values["lower"], values["upper"]
         if self.is_ratio:
             cells = ratio_cells(*three, decimals=self.decimals)
             texts = dict(zip((self.estimate, "lower", "upper"), cells, strict=True))

@@ -15,6 +15,7 @@ from logitkit.display.names import Names
 from logitkit.display.observed import Observed
 from logitkit.errors import DataError, UnavailableError
 from logitkit.inference.margins import RESULT_COLUMNS, MarginTable
+from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.text import preview
 
 # These columns are for programs. A reader has the interval and the p-value.
@@ -61,7 +62,8 @@ class Margins(ResultFrame):
             level=found.joint.level,
             is_ratio=scale == "ratio",
             keys=tuple(found.variables),
-            headings={"estimate": heading},
+            headings={"estimate": heading}
+            | ({} if fitted.family.is_two_class else {"class": names.response}),
             hidden=(*UNPRINTED, "se") if scale == "ratio" else UNPRINTED,
         )
         table._source = _Source(found, scale)
@@ -98,13 +100,20 @@ class Margins(ResultFrame):
         return function_table(joint.delta_method(function), joint.level)
 
     def plot(self, ax: Axes | None = None, *, observed: bool = True) -> Axes:  # type: ignore[override]
-        """Draw a line for each group along a number in `at`, or else a point for each row.
+        """Draw a line for each group along a variable, or else a point for each row.
 
         With `observed`, a plot of probabilities along a number also shows the shares in the data.
         """
         source, places = self._located()
         found = source.found
-        plot = MarginPlot(found.table.iloc[places], self._layout, source.scale)
+        fitted = found.joint.fitted
+        levels = fitted.predictor.encoder.levels if fitted.predictor.encoder else {}
+        own = {
+            key: name for key, name in found.variables.items() if name in fitted.predictor.variables
+        }
+        categories = [key for key, name in own.items() if name in levels]
+        logged = [key for key, name in own.items() if ReferenceGrid(fitted, name).is_logged(name)]
+        plot = MarginPlot(found.table.iloc[places], self._layout, source.scale, categories, logged)
         is_shown = observed and source.scale == "probability"
         return plot.draw(ax, self._row_names(source, places), Observed(found) if is_shown else None)
 
@@ -138,7 +147,9 @@ class Margins(ResultFrame):
         is_named = len(varying) > 1
         words = [
             [
-                f"{heading} = {cell}" if is_named and name in self._layout.keys else str(cell)
+                f"{heading} = {cell}"
+                if is_named and name in (*self._layout.keys, "class")
+                else str(cell)
                 for cell in cells
             ]
             for name, heading, cells in varying
@@ -148,7 +159,9 @@ class Margins(ResultFrame):
 
 def function_table(table: pd.DataFrame, level: float) -> ResultFrame:
     """The result of a delta method, whose rows have the user's own names, if any."""
-    return ResultFrame.of(table, level=level, hidden=UNPRINTED, index="" if _is_counted(table) else "quantity")
+    return ResultFrame.of(
+        table, level=level, hidden=UNPRINTED, index="" if _is_counted(table) else "quantity"
+    )
 
 
 def _is_counted(table: pd.DataFrame) -> bool:
@@ -163,6 +176,8 @@ def _key_names(table: pd.DataFrame) -> list[Any]:
 
 
 def _keys(table: pd.DataFrame, names: list[Any]) -> list[tuple[Any, ...]]:
-    columns = [table[name] if name in table else table.index.get_level_values(name) for name in names]
+    columns = [
+        table[name] if name in table else table.index.get_level_values(name) for name in names
+    ]
     rows = zip(*columns, strict=True) if names else [()] * len(table)
     return [tuple(None if pd.isna(value) else value for value in row) for row in rows]

@@ -60,7 +60,9 @@ def draw_nomogram(
     places, y = [], 0.0
     for row in (ruler, *variables, *totals):
         if row is totals[0]:
-            ax.vlines(np.linspace(0, MOST_POINTS, 11), 0, y - 0.5, GREY, lw=0.5, alpha=0.3, zorder=0)
+            ax.vlines(
+                np.linspace(0, MOST_POINTS, 11), 0, y - 0.5, GREY, lw=0.5, alpha=0.3, zorder=0
+            )
             y += 0.5
         places.append(y)
         is_ruler = row is ruler or row is totals[0]
@@ -123,7 +125,9 @@ def _variable_row(axis: Axis, letter: float) -> Row:
     if choices := axis.scale.choices:
         places = axis.points([value for value, _ in choices]).tolist()
         marks = [Mark(place, text) for place, (_, text) in zip(places, choices, strict=True)]
-    return Row(name, lines + _stacked([mark for mark in marks if math.isfinite(mark.place)], letter))
+    return Row(
+        name, lines + _stacked([mark for mark in marks if math.isfinite(mark.place)], letter)
+    )
 
 
 def _folded(axis: Axis, letter: float) -> Iterator[Line]:
@@ -176,7 +180,9 @@ def _total_rows(found: Nomogram, letter: float) -> list[Row]:
     totals = np.linspace(0, found.highest_total, TRACED_TOTALS)
     curves = [log_odds(totals) for _, log_odds in found.outcomes]
     ends = [_probability_ends(curve) for curve in curves]
-    reached = [np.interp(logit(end), curve, totals) for end, curve in zip(ends, curves, strict=True)]
+    reached = [
+        np.interp(logit(end), curve, totals) for end, curve in zip(ends, curves, strict=True)
+    ]
     step = round_step(float(np.ptp(reached)) / 5)
     low, high = math.floor(np.min(reached) / step) * step, math.ceil(np.max(reached) / step) * step
     rows = [Row("Total points", [Line(_ruler(low, high, letter))])]
@@ -200,23 +206,26 @@ def _probability_ends(log_odds: Floats) -> Floats:
     least = max(least, min(LEAST_PROBABILITY, most / 100))
     most = min(most, 1 - min(LEAST_PROBABILITY, (1 - least) / 100))
     first, last = (round_step(min(room, (most - least) / 10)) for room in (least, 1 - most))
-    return np.array([math.ceil(least / first - ROUNDING) * first, math.floor(most / last + ROUNDING) * last])
+    return np.array(
+        [math.ceil(least / first - ROUNDING) * first, math.floor(most / last + ROUNDING) * last]
+    )
 
 
 def _notes(fitted: Fitted, found: Nomogram, variables: list[Row]) -> Iterator[str]:
-    yield "Read each value's points on the top ruler, add them, and read the probability under the total."
+    yield "Read each value's points on the top ruler. The probability is under their sum."
     if any(axis.condition for axis in found.axes):
-        yield "Of a variable's axes for different values of another, use the one that applies, or interpolate."
+        yield "Where a variable has several axes, use the one that applies, or interpolate."
     if any(line.turn is not None for row in variables for line in row.lines):
         yield "An axis that turns back continues on the line below."
     predictor = fitted.predictor
     if predictor.random:
         is_typical = predictor.random.mode == "zero"
-        yield f"Probabilities are {'for a typical group' if is_typical else 'averaged over the groups'}."
+        whose = "for a typical group" if is_typical else "averaged over the groups"
+        yield f"Probabilities are {whose}."
     if predictor.offset is not None:
         yield "The offset is taken as 0."
     if fitted.facts.aliased:
-        yield "It holds only for combinations of values that the data had, since some columns are aliased."
+        yield "Some columns are aliased, so it holds only for combinations that the data had."
     if not fitted.facts.converged:
         yield "The fit did not converge."
     if fitted.facts.class_weighted:

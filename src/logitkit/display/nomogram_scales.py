@@ -44,7 +44,9 @@ def scales(
     fitted: Fitted, variables: list[str], names: Names, at: Mapping[str, Sequence[Any]] | None
 ) -> dict[str, Scale]:
     at = {} if at is None else at
-    if not isinstance(at, Mapping) or not all(np.ndim(one) == 1 and len(one) for one in at.values()):
+    if not isinstance(at, Mapping) or not all(
+        np.ndim(one) == 1 and len(one) for one in at.values()
+    ):
         raise DataError(
             f"{option('at')} takes a list of values for each variable, as in "
             f"{option('at', {'age': [30, 80]})}, not {at!r:.80}."

@@ -52,7 +52,9 @@ class Observed:
         count = int(np.clip(len(x) // ROWS_PER_BIN, 1, MOST_BINS))
         is_few = len(np.unique(x)) <= (MOST_VALUES if rows.trials is None else FEW_COUNTS)
         bins = bin_codes(x, weights, len(x) if is_few else count)
-        weight, place, events = (np.bincount(bins, weights * part) for part in (1, x, response[is_own]))
+        weight, place, events = (
+            np.bincount(bins, weights * part) for part in (1, x, response[is_own])
+        )
         middle = as_kind(place / weight, scenarios.kind(variable))
         return pd.DataFrame({"x": middle, "share": events / weight, "weight": weight})
 

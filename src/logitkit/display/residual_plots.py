@@ -14,10 +14,11 @@ from logitkit.display.canvas import (
     caption,
     colour,
     footnote,
+    label_dates,
     legend_below,
     literal,
+    plotted,
 )
-from logitkit.display.effect_plots import label_dates, plotted
 from logitkit.display.names import Names
 from logitkit.errors import DataError
 from logitkit.estimators.covariance import quantile
@@ -40,8 +41,14 @@ LEVEL = 0.95
 def binned_residuals(fitted: Fitted, variable: str | None, bins: int | None) -> pd.DataFrame:
     """For each shown class and bin: its `place`, its mean `residual`, and the `limit` of chance."""
     require_probabilities(fitted, "`plot.residuals`")
-    rows, predictor, family = fitted.require_rows("`plot.residuals`"), fitted.predictor, fitted.family
-    probabilities = predictor.probabilities(*predictor.linear_predictors(rows.features, rows.offset))
+    rows, predictor, family = (
+        fitted.require_rows("`plot.residuals`"),
+        fitted.predictor,
+        fitted.family,
+    )
+    probabilities = predictor.probabilities(
+        *predictor.linear_predictors(rows.features, rows.offset)
+    )
     response, counts = coded_response(rows, family), rows.counts()
     # A count of individuals multiplies a row's variance, and a sampling weight does so squared.
     variance_weights = counts
@@ -111,7 +118,7 @@ def draw_residuals(
             ax.fill_between(x, -part["limit"], part["limit"], color=shade, alpha=0.15, linewidth=0)
         name = literal(names.outcome(label), 24) if len(classes) > 1 else None
         fills = np.where(is_outside[part.index], colour(1) if name is None else ink, "none")
-        edges = np.where(is_outside[part.index], fills, ink)
+        edges = np.where(is_outside[part.index], fills, ink).tolist()
         ax.scatter(x, part["residual"], 22, facecolors=fills, edgecolors=edges, label=name)
     if levels and variable:
         words = [literal(names.level(variable, level), 14) for level in levels]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logitkit.display.formatting import format_estimate, format_p_value
 from logitkit.display.frames import ResultFrame
-from logitkit.display.names import Labels, Names
+from logitkit.display.names import Labels, Names, row_name
 from logitkit.display.odds_table import REFERENCE, readable_table
 from logitkit.display.paper import Cell, PaperTable
 from logitkit.errors import UnavailableError
@@ -52,7 +52,9 @@ def side_by_side(
         ],
     }
     if len({sizes["N"] for sizes in footer.values()}) > 1:
-        joined.attrs["notes"].append("The models have different rows, so their AICs do not compare.")
+        joined.attrs["notes"].append(
+            "The models have different rows, so their AICs do not compare."
+        )
     return SideBySide.of(joined, title="Odds ratios", level=request.level)
 
 
@@ -60,7 +62,9 @@ def _for_model(request: OddsRequest, fitted: Fitted) -> OddsRequest:
     """Leave out the units and values of variables that only other models have."""
 
     def own(given: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {name: one for name, one in (given or {}).items() if name in fitted.predictor.variables}
+        return {
+            name: one for name, one in (given or {}).items() if name in fitted.predictor.variables
+        }
 
     return OddsRequest(request.level, per=own(request.per), at=own(request.at), tests=None)
 
@@ -78,7 +82,9 @@ class SideBySide(ResultFrame):
 
     def _printed_table(self) -> PaperTable:
         models = list(dict.fromkeys(self.columns.get_level_values(0)))
-        is_whole = list(self.columns) == [(model, name) for model in models for name in COLUMNS]
+        is_whole = list[Any](self.columns) == [
+            (model, name) for model in models for name in COLUMNS
+        ]
         if not (is_whole and list(self.index.names) == KEYS):
             return super()._printed_table()
         rows: list[list[Cell]] = []
@@ -90,12 +96,13 @@ class SideBySide(ResultFrame):
             if outcome != previous[0]:
                 bold.add(len(rows))
                 rows.append([outcome, *blank])
-            name = ", ".join(filter(None, (variable, comparison)))
+            # The comparison of an interaction names its variables already.
+            name = comparison if "×" in comparison else row_name(variable, comparison)
             if counts[key[:2]] > 1:
                 if key[:2] != previous:
                     rows.append([variable, *blank])
                 indented.add(len(rows))
-                name = comparison or variable
+                name = comparison or "per unit"
             previous = key[:2]
             starts = range(0, len(values), len(COLUMNS))
             rows.append([name, *(cell for at in starts for cell in self._cells(values[at:]))])

@@ -7,7 +7,13 @@ import pandas as pd
 
 from logitkit.display.canvas import GUIDE, Axes, axes, literal, stripe
 from logitkit.display.forest import Scale
-from logitkit.display.formatting import format_estimate, format_p_value, interval_decimals, term_name, with_decimals
+from logitkit.display.formatting import (
+    format_estimate,
+    format_p_value,
+    interval_decimals,
+    term_name,
+    with_decimals,
+)
 from logitkit.display.frames import ResultFrame
 from logitkit.display.layout import Layout
 from logitkit.display.paper import PaperTable

@@ -113,7 +113,8 @@ def _on_shared_rows(a: Fitted, b: Fitted, request: Request) -> tuple[_Judged, _J
             f"and the other {preview(theirs)}."
         )
     one, other = (model_rows(fitted, request, "`compare_auc`") for fitted in (a, b))
-    assert one.places is not None and other.places is not None
+    assert one.places is not None
+    assert other.places is not None
     is_shared = np.isin(one.places, other.places)
     if not is_shared.any():
         raise DataError("No row can be scored by both models, so there is nothing to compare.")
@@ -124,7 +125,9 @@ def _on_shared_rows(a: Fitted, b: Fitted, request: Request) -> tuple[_Judged, _J
     used, given = first.rows.nobs, one.nobs + sum(one.dropped.values())
     note = f"The difference is the second model's AUC less the first's, on {plural(used, 'row')}."
     if used < given:
-        note += f" The other {given - used:,} lack a value that either model needs, or have no weight."
+        note += (
+            f" The other {given - used:,} lack a value that either model needs, or have no weight."
+        )
     return first, second, [note]
 
 

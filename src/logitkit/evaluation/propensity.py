@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logitkit.arrays import Floats
 from logitkit.errors import DataError, UnavailableError, require_one_of
 from logitkit.evaluation.rows import Request, model_rows
 from logitkit.fitted.fitted import Fitted
@@ -30,15 +31,15 @@ def propensity_weights(fitted: Fitted, data: Any, target: str) -> "pd.Series[flo
     rows = model_rows(fitted, Request(data), "`propensity_weights`")
     probabilities, places = rows.probabilities, rows.places
     with np.errstate(divide="ignore", invalid="ignore"):
-        tilt = np.ones(len(probabilities))
+        tilt: Floats = np.ones(len(probabilities))
         if target == "treated":
             tilt = probabilities[:, family.event or 0]
         elif target == "overlap":
             tilt = 1 / (1 / probabilities).sum(axis=1)
-    if is_lacking := int(((probabilities == 0).any(axis=1) & (tilt > 0)).sum()):
+    if lacking := int(((probabilities == 0).any(axis=1) & (tilt > 0)).sum()):
         raise UnavailableError(
-            f"{plural(is_lacking, 'row')} could have had only some of the treatments, so no weights "
-            "can balance the groups. Leave out such rows, or use target='overlap'."
+            f"{plural(lacking, 'row')} could have had only some of the treatments, so no "
+            "weights can balance the groups. Leave out such rows, or use target='overlap'."
         )
     own = probabilities[np.arange(len(probabilities)), rows.truth.classes]
     weights = np.full(rows.nobs + sum(rows.dropped.values()), np.nan)

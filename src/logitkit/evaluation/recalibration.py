@@ -108,7 +108,9 @@ def _rescaled(fitted: Fitted, slope: float, origin: str) -> Fitted:
             "A new slope needs a new intercept, and this copy of the model has neither its "
             "training rows nor their log-odds. Fit it again to rows in memory."
         )
-    note = f"The coefficients were multiplied by {slope:.4g}, {origin}, and the intercept set again."
+    note = (
+        f"The coefficients were multiplied by {slope:.4g}, {origin}, and the intercept set again."
+    )
     facts = replace(facts, slope=slope * (facts.slope or 1.0), notes=[*facts.notes, note])
     cache = {key: one for key, one in fitted.cache.items() if key == PERCENTILES}
     return replace(
@@ -125,7 +127,10 @@ def _with_log_odds(found: Distributions, slope: float, shift: float) -> Distribu
     """The same distributions, after the log-odds were multiplied by `slope` and then shifted."""
     (log_odds,) = found.scores
     edges = [slope * edge + shift for edge in log_odds.edges or []]
-    grid = found.quadrature and (np.multiply(found.quadrature, [[slope], [1.0]]) + [[shift], [0.0]]).tolist()
+    grid = None
+    if found.quadrature:
+        points, weights = found.quadrature
+        grid = [[slope * point + shift for point in points], weights]
     return replace(found, scores=[replace(log_odds, edges=edges)], quadrature=grid)
 
 

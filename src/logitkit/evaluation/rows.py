@@ -351,6 +351,7 @@ def _beside_truth(
     segments: pd.DataFrame | None,
     in_sample: bool,
 ) -> Scored:
+    places = np.arange(rows.rows) if rows.positions is None else rows.positions
     # From here on `positions` must index the predictions, and the features need not be copied.
     rows = replace(rows, features=np.empty((rows.rows, 0)), positions=None)
     family, unscorable = predictor.family, np.isnan(finite.sum(axis=1))
@@ -373,8 +374,8 @@ def _beside_truth(
         kept = truth.rows if rows.positions is None else rows.positions[truth.rows]
         finite, along = finite[kept], None if along is None else along[kept]
         segments = None if segments is None else segments.take(kept)
-        sampling = sampling.take(kept)
+        sampling, places = sampling.take(kept), places[kept]
     chances, is_separated = predictor.probabilities(finite, along), along is not None
     return Scored(
-        truth, chances, is_separated, rows.rows, in_sample, rows.dropped, sampling, segments
+        truth, chances, is_separated, rows.rows, in_sample, rows.dropped, sampling, segments, places
     )

@@ -71,6 +71,7 @@ class Scored:
     dropped: dict[str, int] = field(default_factory=dict)
     sampling: Sampling = field(default_factory=Sampling)  # how the entries of `truth` were sampled
     segments: pd.DataFrame | None = None  # the labels of `Request.by`, for each entry of `truth`
+    places: Integers | None = None  # for each entry of `truth`, its row in the user's table
     m: int = 1  # for a pooled model, how many completed tables are stacked in these rows
     # Whether the AUC's standard error is to be DeLong's, as it is when the fit asked for textbook
     # computations.
@@ -86,6 +87,7 @@ class Scored:
             nobs=math.ceil(len(pd.unique(truth.rows)) / self.m),
             sampling=self.sampling.take(entries),
             segments=None,
+            places=None if self.places is None else self.places[entries],
         )
 
     def over_tables(self, fitted: Fitted) -> "Scored":

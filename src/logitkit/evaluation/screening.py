@@ -31,30 +31,9 @@ from logitkit.text import preview
 
 
 def screen(
-    formula: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    trials: Any = None,
-    event: Any = None,
-    cluster: Any = None,
-    detail: bool = False,
+    formula: str, data: Any, weights: Any, trials: Any, event: Any, cluster: Any, detail: bool
 ) -> pd.DataFrame:
-    """Rank the variables of a formula, each on its own, by their information value.
-
-    A plain variable is binned as `woe` would bin it, and a `cut`, `bin` or `woe` as it is written.
-    The columns are `information_value`, `gini`, the number of `bins`, the `missing` share, and
-    `held_out`: the information value on rows that did not choose the bins, which is near 0 for
-    noise.
-    A variable that cannot be binned, such as an identifier, comes last, with a warning.
-
-    Args:
-        formula: Such as ``"default ~ ."`` or ``"default ~ bin(., monotone=True)"``.
-        data: A table or a file, as for `fit`, and so are `weights`, `trials`, `event` and
-            `cluster`, whose rows are held out together.
-        detail: Give a row for each bin instead, with its `n`, `events`, `event_rate`, `woe` and
-            part of the `information_value`.
-    """
+    """See `logitkit.screen`."""
     require_in_memory("`screen`", formula, data)
     options, parsed = (
         Options(weights=weights, trials=trials, event=event, cluster=cluster),

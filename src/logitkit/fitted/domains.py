@@ -45,8 +45,8 @@ def domains(fitted: Fitted, variables: Sequence[str]) -> dict[str, Domain]:
             span = [values[0], values[-1]] if values else histogram.span
             found[name] = found[name]._replace(span=span, values=values)
         # A code such as -999 stretches the recorded range, which then says nothing of the rest.
-        span, codes = found[name].span, found[name].special_codes
-        if span and any(span[0] <= code <= span[1] for code in codes):
+        ends, codes = found[name].span, found[name].special_codes
+        if ends and any(ends[0] <= code <= ends[1] for code in codes):
             found[name] = found[name]._replace(span=None)
     return found
 

@@ -6,6 +6,7 @@ from typing import Literal
 from logitkit.lazy import pd
 from logitkit.text import plural, preview
 
+Action = Literal["start", "dropped", "added"]
 Criterion = Literal["aic", "bic"]
 Direction = Literal["backward", "forward", "both"]
 
@@ -15,7 +16,7 @@ MOST_LISTED = 30
 
 @dataclass(frozen=True)
 class Step:
-    action: Literal["start", "dropped", "added"]
+    action: Action
     term: str  # empty at the start
     parameters: int  # of the model after this step
     value: float  # its AIC or BIC

@@ -128,7 +128,10 @@ class Average:
         )
         if not is_estimable or scenarios.has_unseen_cell(rows.features):
             return UNSEEN_SETTING
-        if scenarios.cone and not scenarios.cone.determines(rows.predictor, rows.matrix.explicit).all():
+        if (
+            scenarios.cone
+            and not scenarios.cone.determines(rows.predictor, rows.matrix.explicit).all()
+        ):
             return advised(NO_LIMIT.format("these variables"), scenarios.firth_advice)
         return None
 

@@ -63,7 +63,9 @@ def balance_table(
     for name in variables:
         found = _describe(reader, name, groups)
         if by and not groups.are_counts:
-            found[name]["smd_unweighted"] = _describe(reader, name, groups.unweighted())[name]["smd"]
+            found[name]["smd_unweighted"] = _describe(reader, name, groups.unweighted())[name][
+                "smd"
+            ]
         rows |= found
     columns = ["variable", "level", "kind"]
     columns += [f"{statistic}_{group}" for group in groups.names for statistic in STATISTICS]
@@ -71,7 +73,9 @@ def balance_table(
     columns += ["smd_unweighted"] if by and not groups.are_counts else []
     table = pd.DataFrame(list(rows.values()), list(rows), columns)
     table["level"] = pd.Series([row.get("level") for row in rows.values()], list(rows), object)
-    sizes = [groups.size(own) for _, own in groups.parts(np.zeros(len(frame)), np.ones(len(frame), bool))]
+    sizes = [
+        groups.size(own) for _, own in groups.parts(np.zeros(len(frame)), np.ones(len(frame), bool))
+    ]
     table.attrs["groups"] = dict(zip(groups.names, zip(levels, sizes, strict=True), strict=True))
     table.attrs |= {"by": by, "are_counts": groups.are_counts}
     if len(levels) > 3:
@@ -117,7 +121,10 @@ def _describe(reader: FrameReader, name: str, groups: _Groups) -> dict[str, _Row
     """The variable's own row, and then one for each level of a category."""
     kind, gaps = reader.kind(name), reader.missing(name)
     is_known = np.ones(len(reader.series(name)), bool) if gaps is None else ~gaps
-    own: _Row = {"variable": name, "missing": groups.size(next(groups.parts(is_known, ~is_known))[1])}
+    own: _Row = {
+        "variable": name,
+        "missing": groups.size(next(groups.parts(is_known, ~is_known))[1]),
+    }
     for group, (_, weights) in zip(groups.names, groups.parts(is_known, is_known), strict=True):
         own[f"n_{group}"] = groups.size(weights)
     if kind == "category":
@@ -125,9 +132,17 @@ def _describe(reader: FrameReader, name: str, groups: _Groups) -> dict[str, _Row
     numbers = reader.numbers(name)
     if np.isinf(numbers).any():
         raise DataError(f"Column {name!r} has infinite values, so it has no mean.")
-    if is_known.any() and np.isin(numbers[is_known], (0, 1)).all() and kind in ("number", "boolean"):
+    if (
+        is_known.any()
+        and np.isin(numbers[is_known], (0, 1)).all()
+        and kind in ("number", "boolean")
+    ):
         shares, counts = _shares(np.where(is_known, numbers, -1).astype(np.intp), 2, groups)
-        return {name: own | _level_row(groups, shares, counts, 1) | {"kind": "flag", "smd": _smd_of_shares(shares)}}
+        return {
+            name: own
+            | _level_row(groups, shares, counts, 1)
+            | {"kind": "flag", "smd": _smd_of_shares(shares)}
+        }
     moments = []
     for group, (values, weights) in zip(groups.names, groups.parts(numbers, is_known), strict=True):
         moments.append(found := _moments(values, weights, groups.are_counts))
@@ -141,7 +156,9 @@ def _describe(reader: FrameReader, name: str, groups: _Groups) -> dict[str, _Row
 def _category(values: "pd.Series[Any]", own: _Row, groups: _Groups) -> dict[str, _Row]:
     name, division = str(values.name), Division.of_levels(values.iloc[groups.rows[0]])
     if not 0 < len(division.levels) <= MOST_LEVELS:
-        return {name: own | {"kind": "many levels" if division.levels else "category", "smd": math.nan}}
+        return {
+            name: own | {"kind": "many levels" if division.levels else "category", "smd": math.nan}
+        }
     shares, counts = _shares(division.locate(values), len(division.levels), groups)
     rows = {name: own | {"kind": "category", "smd": _smd_of_shares(shares)}}
     for place, level in enumerate(division.levels):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Floats, as_numbers
-from logitkit.errors import DataError, UnavailableError, require_one_of
+from logitkit.errors import DataError, UnavailableError
 from logitkit.estimators.covariance import quantile
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import parts_of
@@ -18,11 +18,9 @@ from logitkit.inference.additive import mean_slope, means_after, means_at
 from logitkit.inference.averages import Average, not_estimable
 from logitkit.inference.conditions import (
     probability_cautions,
-    refuse,
-    why_no_probability_errors,
     with_notes,
 )
-from logitkit.inference.estimands import Estimand, Estimates, infer, pool
+from logitkit.inference.estimands import Estimates, infer, pool
 from logitkit.inference.probabilities import as_log_odds, probability_columns
 from logitkit.inference.reference_grid import Step
 from logitkit.inference.scenarios import as_kind

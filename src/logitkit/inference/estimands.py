@@ -250,5 +250,7 @@ def pool(fitted: Fitted, each: Sequence[Estimates]) -> Estimates:
     values, errors, df = (
         array.reshape(len(each), -1) for array in (joined.values, joined.errors, joined.df)
     )
+    if why_no_intervals(fitted):
+        return replace(each[0], fitted=fitted, values=values.mean(axis=0))
     complete = np.minimum(df.mean(axis=0), fitted.covariance().df)
     return Estimates(fitted, *pool_scalars(values, errors, complete), joined.notes)

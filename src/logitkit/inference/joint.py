@@ -100,7 +100,9 @@ class JointEstimates:
             return float(special.chdtrc(count, chi2))
         # As in Hotelling's test, each further contrast costs a degree of freedom.
         left = df - count + 1
-        return float(special.fdtrc(count, left, chi2 * left / (count * df))) if left > 0 else math.nan
+        return (
+            float(special.fdtrc(count, left, chi2 * left / (count * df))) if left > 0 else math.nan
+        )
 
     def delta_method(self, function: Callable[[Floats], Any]) -> pd.DataFrame:
         """Estimate `function` of the values as a reader is shown them."""
@@ -132,7 +134,9 @@ def function_of_coefficients(
         reported[shown] = numbers
         return function(fitted.like_coef(reported))
 
-    errors = np.full(len(shown), np.nan) if fitted.why_no_errors() else fitted.standard_errors()[shown]
+    errors = (
+        np.full(len(shown), np.nan) if fitted.why_no_errors() else fitted.standard_errors()[shown]
+    )
     labels, values, derivative = _linearised(of_shown, fitted.estimates[shown], errors)
     linear = linear_estimates(fitted, np.nan_to_num(derivative))
     is_unknown = np.asarray(np.isnan(derivative).any(axis=1))

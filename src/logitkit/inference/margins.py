@@ -18,7 +18,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.inference.additive import means_at
 from logitkit.inference.averages import Average, Unchanged
 from logitkit.inference.conditions import refuse, why_no_probability_errors, with_notes
-from logitkit.inference.effects import RATIOS, cautions, default_values, plan_effects
+from logitkit.inference.effects import GRID, RATIOS, cautions, default_values, plan_effects
 from logitkit.inference.estimands import Estimand
 from logitkit.inference.joint import JointEstimates
 from logitkit.inference.reference_grid import ReferenceGrid, Step
@@ -82,10 +82,19 @@ class Where:
             )
 
 
+def _usual_values(rows: TrainingRows, variable: str) -> list[Any]:
+    """As for `effect`, but a number such as a dose, which enters by its logarithm, gets a curve."""
+    values = default_values(rows, variable)
+    is_number = rows.scenarios.kind(variable) == "number" and len(values) > 2
+    if is_number and ReferenceGrid(rows.fitted, variable).is_logged(variable):
+        return list(np.geomspace(values[0], values[-1], GRID).tolist())
+    return values
+
+
 def _values(rows: TrainingRows, variable: str, given: Any) -> list[Any]:
     require_variable(rows.fitted, variable, f"The model has no variable {variable!r}.")
     if given is None:
-        return default_values(rows, variable)
+        return _usual_values(rows, variable)
     values = list(given) if pd.api.types.is_list_like(given) else [given]
     if not values or not all(pd.api.types.is_scalar(value) and pd.notna(value) for value in values):
         raise DataError(f"`at` must list one or more values of {variable!r}, none missing.")
@@ -217,7 +226,10 @@ def effects_table(
     plans = [plan_effects(rows, chosen, discrete, as_ratios, steps) for rows in members]
     effects = [(plan.variable, *row) for plan in plans[0] for row in plan.rows]
     where.require_room(len(effects) * classes)
-    cells, contrast = Cells(where.settings(), where.groups), partial(_as_effects, classes, as_ratios)
+    cells, contrast = (
+        Cells(where.settings(), where.groups),
+        partial(_as_effects, classes, as_ratios),
+    )
 
     pairs, has_rows = [], []
     for rows, own in zip(members, plans, strict=True):

@@ -75,8 +75,10 @@ class RowGroups:
 
 
 def _distinct(scenarios: Scenarios, features: Any, variable: str) -> "pd.Series[Any]":
-    return scenarios.column(features, variable).drop_duplicates()[: MARGIN_GROUPS + 2]
+    """Enough of the distinct values to make the groups, or to show that they are too many."""
+    return scenarios.column(features, variable).drop_duplicates().iloc[: MARGIN_GROUPS + 2]
 
 
 def _union(earlier: "pd.Series[Any]", later: "pd.Series[Any]") -> "pd.Series[Any]":
-    return pd.concat([earlier, later]).drop_duplicates()[: MARGIN_GROUPS + 2]
+    both: pd.Series[Any] = pd.concat([earlier, later])
+    return both.drop_duplicates().iloc[: MARGIN_GROUPS + 2]

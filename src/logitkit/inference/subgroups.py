@@ -23,7 +23,12 @@ from logitkit.fitted.reimputation import imputed_for_subgroups
 from logitkit.formula.expression import Binned, Column, Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.anova import likelihood_ratio_tests, wald_tests
-from logitkit.inference.conditions import refuse, require_probabilities, why_no_intervals, with_notes
+from logitkit.inference.conditions import (
+    refuse,
+    require_probabilities,
+    why_no_intervals,
+    with_notes,
+)
 from logitkit.inference.estimands import Estimates
 from logitkit.inference.fingerprint import fingerprint
 from logitkit.inference.intervals import (
@@ -42,7 +47,6 @@ from logitkit.problem.problem import coded_response
 from logitkit.text import (
     Spelling,
     advised,
-    in_formula,
     level_name,
     option,
     penalty_option,
@@ -92,7 +96,9 @@ class _Analysis:
         self.step: Step | None = None
         if treatment not in self.categories and values.nunique() > 2:
             self.step = _step_of(fitted, treatment, asked.per)
-            self.arms = Division(treatment, [None, self.step.words], lambda x: np.where(x.isna(), -1, 1))
+            self.arms = Division(
+                treatment, [None, self.step.words], lambda x: np.where(x.isna(), -1, 1)
+            )
         elif asked.per is not None:
             raise DataError(f"{treatment!r} has arms and no units. Leave out {option('per')}.")
         else:
@@ -260,20 +266,28 @@ class _Analysis:
     def differences(
         self, by: Division | None, crossed: Fitted, shown: list[tuple[int, int]]
     ) -> Floats:
-        """The `DIFFERENCES`: the treatment's effect on the mean risk of each subgroup's own rows."""
+        """The `DIFFERENCES`: the treatment's effect on the mean risk in each subgroup."""
         group, arm = f"{self.prefix}_group", f"{self.prefix}_arm"
         steps = {arm: [Step(arm, 0.0, 1.0, arm, is_shift=True)]} if self.step else {}
-        found = effects_table(crossed, self.level, steps=steps, variables=arm, by=group if by else None)
+        found = effects_table(
+            crossed, self.level, steps=steps, variables=arm, by=group if by else None
+        )
         table, arms = found.table, len(self.arms.levels) - 1
         groups = table[group].tolist() if by else [0] * arms
-        levels = [1] * len(table) if self.step else table["level"].tolist() if by else range(1, arms + 1)
+        levels = (
+            [1] * len(table) if self.step else table["level"].tolist() if by else range(1, arms + 1)
+        )
         known = {cell: place for place, cell in enumerate(zip(groups, levels, strict=True))}
         places = np.array([known.get(cell, -1) for cell in shown])
         numbers = table[["estimate", "lower", "upper"]].to_numpy()[places]
         numbers[places < 0] = np.nan
         # Within each arm, every subgroup is compared with the first that has an estimate.
         firsts: dict[int, int] = {}
-        usable = [(cell[1], at) for cell, at, row in zip(shown, places, numbers, strict=True) if not np.isnan(row[0])]
+        usable = [
+            (cell[1], at)
+            for cell, at, row in zip(shown, places, numbers, strict=True)
+            if not np.isnan(row[0])
+        ]
         pairs = [(at, first) for one, at in usable if (first := firsts.setdefault(one, at)) != at]
         p = found.joint.equality_p(*np.transpose(pairs)) if pairs else np.nan
         if np.isnan(numbers).any():

@@ -144,7 +144,10 @@ class TrainingRows:
     def _width(self) -> int:
         """About how many numbers the largest array of a pass has for each row."""
         source, cone = self._training.problem.source, self.scenarios.cone
-        classes, directions = len(self.fitted.family.classes), cone.directions.shape[1] if cone else 0
+        classes, directions = (
+            len(self.fitted.family.classes),
+            cone.directions.shape[1] if cone else 0,
+        )
         return max(source.entries // source.rows, classes * max(classes, directions))
 
     def average(self, averages: Sequence[Average], cells: Cells = WHOLE) -> list[Averaged]:
@@ -252,7 +255,7 @@ class _Pass:
 
     @property
     def _ends(self) -> Integers:
-        """A group's totals are that of its weights and then each average's. These are their ends."""
+        """Where each part of a group's totals ends: that of its weights, then each average's."""
         return np.cumsum([1, *(one.totals for _ in self.cells.settings for one in self.averages)])
 
     @property
@@ -278,7 +281,9 @@ class _Pass:
         for group, run in self._runs(features):
             offset = None if chunk.offset is None else chunk.offset[run]
             part, direct = self.sum_run(some_rows(features, run), counts[run], offset, group)
-            total = total.merge(part._replace(tally=tally(places[run], direct)) if gradients else part)
+            total = total.merge(
+                part._replace(tally=tally(places[run], direct)) if gradients else part
+            )
         if gradients:
             # Rows that are not among those averaged still moved the coefficients.
             others = np.flatnonzero(~is_tallied)
@@ -293,7 +298,8 @@ class _Pass:
             yield from ((0, run) for run in chunks(features.shape[0], self.width))
             return
         codes = self.cells.groups.codes(self.scenarios, features)
-        for group, places in pd.Series(codes).groupby(codes).indices.items():
+        by_group: dict[Any, Any] = pd.Series(codes).groupby(codes).indices
+        for group, places in by_group.items():
             if group >= 0:
                 yield from ((group, places[run]) for run in chunks(len(places), self.width))
 

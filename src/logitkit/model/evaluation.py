@@ -242,7 +242,9 @@ class EvaluationMethods(ModelBase):
         request = rows.Request(
             data, y, weights, trials, offset, unseen, cluster=cluster, independent=independent
         )
-        return self._with(recalibration.recalibrate(self._fitted, event_rate, oversampled, slope, request))
+        return self._with(
+            recalibration.recalibrate(self._fitted, event_rate, oversampled, slope, request)
+        )
 
     def propensity_weights(self, data: Any, target: str = "all") -> "pd.Series[float]":
         """For a model of who is treated: a weight for each row that balances the groups.

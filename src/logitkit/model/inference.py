@@ -214,7 +214,9 @@ class InferenceMethods(ModelBase):
         from logitkit.inference.margins import effects_table
 
         where: dict[str, Any] = {"variables": variables, "at": at, "by": by, "data": data}
-        return Margins.from_found(effects_table(self._fitted, level, discrete, scale, **where), scale)
+        return Margins.from_found(
+            effects_table(self._fitted, level, discrete, scale, **where), scale
+        )
 
     def effect(self, variable: str, values: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the mean probability if every training row had each of `values` of `variable`.
@@ -223,7 +225,9 @@ class InferenceMethods(ModelBase):
         intervals gets NaN for them, and the table's notes say why.
         """
         table = effects.effect_table(self._fitted, variable, values, level)
-        return self._result(table, level=level, estimate="probability", keys=("value",), values_of=variable)
+        return self._result(
+            table, level=level, estimate="probability", keys=("value",), values_of=variable
+        )
 
     def subgroups(
         self,
@@ -263,7 +267,9 @@ class InferenceMethods(ModelBase):
 
     def vif(self) -> pd.DataFrame:
         """Return each term's generalised variance inflation factor `gvif`, and its `df`."""
-        return self._result(influence.inflation_factors(self._fitted), "Variance inflation", index="term")
+        return self._result(
+            influence.inflation_factors(self._fitted), "Variance inflation", index="term"
+        )
 
     def influence(self) -> pd.DataFrame:
         """Return each row's leverage, Cook's distance, and Pearson and deviance residuals."""
@@ -271,4 +277,6 @@ class InferenceMethods(ModelBase):
 
     def dfbetas(self) -> pd.DataFrame:
         """Return how far each row raises each coefficient, in model-based standard errors."""
-        return self._result(influence.dfbetas_table(self._fitted), index="row", has_named_columns=True)
+        return self._result(
+            influence.dfbetas_table(self._fitted), index="row", has_named_columns=True
+        )

@@ -88,7 +88,8 @@ class Model(InferenceMethods, PredictionMethods, OutputMethods):
         `df` is Barnard and Rubin's degrees of freedom, `riv` the relative increase in variance,
         and `fmi` the fraction of missing information.
         """
-        return self._fitted.pooling_table()
+        table = self._fitted.pooling_table()
+        return None if table is None else self._result(table, "What the missing values cost")
 
     @property
     def correlation(self) -> float | None:
@@ -104,7 +105,7 @@ class Model(InferenceMethods, PredictionMethods, OutputMethods):
     def steps(self) -> "pd.DataFrame | None":
         """What `logitkit.select` did at each step, and the criterion after it. Otherwise None."""
         selection = self._fitted.facts.selection
-        return selection.table() if selection else None
+        return self._result(selection.table(), "Steps of the selection") if selection else None
 
     # What was fitted
 

@@ -1,4 +1,4 @@
-"""Functions for a study's tables and plans: `describe`, `table`, `compare_auc`, `sample_size`."""
+"""Functions for a study's tables and plans: `describe`, `screen`, `table` and the like."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from logitkit.display.frames import ResultFrame, ResultRow
 from logitkit.display.side_by_side import SideBySide, side_by_side
 from logitkit.display.vocabulary import Vocabulary
 from logitkit.errors import DataError
-from logitkit.evaluation import auc_comparison
+from logitkit.evaluation import auc_comparison, screening
 from logitkit.evaluation.rows import Request
 from logitkit.evaluation.sample_size import plan
 from logitkit.formula.frame_reader import FrameReader
@@ -101,6 +101,35 @@ def table(
         if unknown := [name for name in given or () if name not in known]:
             raise DataError(f"{option(keyword)} names {preview(unknown)}, which no model has.")
     return side_by_side(fits, OddsRequest(level, per=per, at=at), labels)
+
+
+def screen(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    cluster: Any = None,
+    detail: bool = False,
+) -> ResultFrame:
+    """Rank the variables of a formula, each on its own, by their information value.
+
+    A plain variable is binned as `woe` would bin it, and a `cut`, `bin` or `woe` as it is written.
+    The columns are `information_value`, `gini`, the number of `bins`, the `missing` share, and
+    `held_out`: the information value on rows that did not choose the bins, which is near 0 for
+    noise.
+    A variable that cannot be binned, such as an identifier, comes last, with a warning.
+
+    Args:
+        formula: Such as ``"default ~ ."`` or ``"default ~ bin(., monotone=True)"``.
+        data: A table or a file, as for `fit`, and so are `weights`, `trials`, `event` and
+            `cluster`, whose rows are held out together.
+        detail: Give a row for each bin instead, with its `n`, `events`, `event_rate`, `woe` and
+            part of the `information_value`.
+    """
+    found = screening.screen(formula, data, weights, trials, event, cluster, detail)
+    return ResultFrame.of(found, title="Information values")
 
 
 def compare_auc(

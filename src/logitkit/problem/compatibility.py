@@ -71,9 +71,8 @@ def check_problem(options: Options, is_in_memory: bool) -> None:
         )
     if options.imputation:
         raise DataError(
-            "Multiple imputation pools standard errors, so it goes with `fit`. It is not "
-            "implemented for a path or the tuning of a penalty. "
-            f"For those, pass {option('missing', 'impute')}."
+            "Multiple imputation is not implemented for a path alone. Tune the penalty by "
+            f"cross-validation, whose result has the path, or pass {option('missing', 'impute')}."
         )
 
 

@@ -127,8 +127,8 @@ def cross_validate(
 
     Each fold learns its own standardising, imputation, spline knots and levels. A level that a
     fold never saw is scored as the baseline level. Unless `alphas` is given, the grid is extended
-    to weaker penalties for as long as its weakest is the best. With ``missing=lk.MultipleImputation()``,
-    one model is fitted to all the completed tables, so that all keep the same terms.
+    to weaker penalties for as long as its weakest is the best. Under multiple imputation, one
+    model is fitted to all the completed tables, so that all keep the same terms.
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
@@ -234,7 +234,11 @@ class _Tuning:
 
         is_filled = bool(completed.variables)
         result, notices, count = self._search(
-            rows if is_filled else completed.rows, options, problem, report, complete if is_filled else None
+            rows if is_filled else completed.rows,
+            options,
+            problem,
+            report,
+            complete if is_filled else None,
         )
         path = Path(result.alphas, [stack.as_pooled(one, rows.rows) for one in result.path._fits])
         model = path[int(np.argmax(result.alphas == result.alpha))]

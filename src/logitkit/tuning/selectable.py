@@ -82,7 +82,8 @@ def check_fit(whole: Fitted) -> None:
             cause, stated = "for counts that vary more than binomial ones", option("cov", "model")
             remedy = "Give each row a random intercept, as in + (1 | row)"
         raise _undefined(
-            f"{cause}, since the likelihood overstates their evidence and would keep too many terms",
+            f"{cause}, since the likelihood overstates their evidence and would keep too many "
+            "terms",
             f"{remedy}. To select by that likelihood anyway, as R does, pass {stated}.",
         )
     if len(whole.shown) > DENSE_COEFFICIENTS:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from logitkit.errors import DataError, emit_warnings, require_one_of
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
-from logitkit.fitted.selection import Criterion, Direction, Selection, Step
+from logitkit.fitted.selection import Action, Criterion, Direction, Selection, Step
 from logitkit.formula import parse
 from logitkit.formula.column_coding import Term
 from logitkit.model import Model
@@ -94,7 +94,7 @@ class _Search:
                 if (best := _best(candidates, current, neighbours, value)) == current:
                     break
                 (place,), score = best ^ current, candidates.score(best)
-                action = "dropped" if best < current else "added"
+                action: Action = "dropped" if best < current else "added"
                 steps.append(Step(action, terms[place].name, score.rank, value(score)))
                 current = best
 
