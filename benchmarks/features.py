@@ -135,6 +135,30 @@ def anova(scale: float) -> Sides:
     return ours, in_r(table, "stats", call, "fit$LRT[-1]")
 
 
+def effects_by_group(scale: float) -> Sides:
+    """Both times include the fit."""
+    table, formula = workloads.study(scaled(100_000, scale))
+    formula += " + a:x0"
+
+    def effects() -> pd.DataFrame:
+        return lk.fit(formula, table).marginal_effects(variables=["x0", "x1", "a"], by="b")
+
+    def by_size(found: pd.DataFrame) -> np.ndarray:
+        return found.sort_values("estimate")[["estimate", "se"]].to_numpy().T.ravel()
+
+    fit = f"glm({formula}, binomial, d)"
+    call = f"avg_slopes({fit}, variables = c('x0', 'x1', 'a'), by = 'b')"
+    answer = "unlist(as.data.frame(fit)[order(fit$estimate), c('estimate', 'std.error')])"
+    return in_python(effects, by_size), in_r(table, "marginaleffects", call, answer)
+
+
+def selection(scale: float) -> Sides:
+    table, formula = workloads.study(scaled(20_000, scale), numbers=30)
+    ours = in_python(lambda: lk.select(formula, table, direction="both"), lambda m: [m.aic])
+    call = f"stepAIC(glm({formula}, binomial, d), direction = 'both', trace = 0)"
+    return ours, in_r(table, "MASS", call, "AIC(fit)")
+
+
 def validate(scale: float) -> Sides:
     table, formula = workloads.study(scaled(2_000, scale))
     ours = in_python(
@@ -273,6 +297,18 @@ FEATURES = {
     "survey": Contest("Survey of 200,000 rows in 400 units", "R survey", survey, ESTIMATES),
     "marginal-effects": Contest(
         "`marginal_effects`, 200,000 rows", "statsmodels", marginal_effects, ESTIMATES
+    ),
+    "effects-by-group": Contest(
+        "Fit, and three variables' effects in 10 groups, 100,000 rows",
+        "R marginaleffects",
+        effects_by_group,
+        ESTIMATES,
+    ),
+    "select": Contest(
+        "`lk.select` among 32 terms, 20,000 rows",
+        "R MASS",
+        selection,
+        Agreement("the chosen model's AIC", _largest_difference, 1e-4),
     ),
     "anova": Contest(
         "`anova`, 100,000 rows",

@@ -29,5 +29,6 @@ def test_page_runs(page, tmp_path, monkeypatch):
         exec(compile(block, f"{page}, block {number}", "exec"), names)
 
 
-def test_the_scorecard_example_has_at_most_twelve_lines():
-    assert len(CODE["scorecards.md"][0].splitlines()) <= 12
+@pytest.mark.parametrize("page", ["scorecards", "observational", "dose-response", "prediction"])
+def test_a_whole_study_takes_at_most_twelve_lines(page):
+    assert len(CODE[f"{page}.md"][0].splitlines()) <= 12

@@ -145,7 +145,7 @@ def test_ticks_are_few_and_include_one(limits):
 
 def test_a_ratio_near_one_keeps_its_digits():
     row = pd.Series({"odds_ratio": 1.000032, "lower": 1.000021, "upper": 1.000043})
-    assert in_words(row) == ("1.000032", "1.000021 to 1.000043")
+    assert in_words(row) == ("1.00003", "1.00002 to 1.00004")
 
 
 def test_effect_and_influence_show_their_tables(model, ax):

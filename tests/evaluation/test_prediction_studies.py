@@ -1,161 +1,173 @@
-"""Calibration, intervals, net benefit and segments, against rms and hand formulas."""
+"""Selection, shrinkage, sample size, two AUCs, tuning under imputation, and the checks' plots."""
 
-import json
-from pathlib import Path
+from itertools import combinations
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from pandas.testing import assert_frame_equal
-from scipy.special import expit
+from scipy.special import expit, logit, ndtri
+from support import reference_data
 
 import logitkit as lk
+from logitkit.display.names import Names
+from logitkit.display.nomogram_points import nomogram
+from logitkit.display.residual_plots import binned_residuals
+from logitkit.tuning.candidates import Candidates
 
-CASES = Path(__file__).parents[1] / "cases"
-R = json.loads((CASES / "prediction/expected.json").read_text())
-INTERVALS = [
-    f"{name}_ci"
-    for name in (
-        *("sensitivity", "specificity", "observed_expected"),
-        *("calibration_slope", "calibration_intercept"),
-    )
-]
-Z = 1.959963984540054
+DATA = reference_data("birthwt")
+FORMULA = "low ~ age + lwt + C(race) + smoke + ht + ui"
+MODEL = lk.fit(FORMULA, DATA)
 
 
-@pytest.fixture(scope="module")
-def study():
-    pima = pd.read_csv(CASES / "reference/data/pima.csv")
-    pima["y"] = (pima["type"] == "Yes") * 1
-    return lk.fit("y ~ glu + ped + age", pima[:120]), pima[120:].reset_index(drop=True)
+def noise(rng, rows=120, columns=20):
+    data = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
+    return data.assign(y=rng.integers(0, 2, rows))
 
 
-def test_measures_and_intervals_match_r(study):
-    model, test = study
-    result = model.evaluate(test, threshold=0.3)
+@pytest.mark.parametrize("direction", ["backward", "forward", "both"])
+@pytest.mark.parametrize("family", ["binary", "multinomial", "ordinal"])
+def test_skipping_candidates_changes_no_step(direction, family, rng, monkeypatch):
+    data = noise(rng, 300, 6).assign(g=rng.choice(list("abc"), 300))
+    latent = data.x0 + 0.3 * data.x1 * (data.g == "b") + 0.2 * data.x2 + rng.logistic(size=300)
+    data["y"] = np.digitize(latent, [0] if family == "binary" else [-1, 1])
+    call = {"formula": "y ~ . + x1:g", "data": data, "direction": direction, "family": family}
+    quick = lk.select(**call)
 
-    found = result.gini, result.calibration_slope, result.brier
-    assert_allclose(found, [R["val_prob"][name] for name in ("Dxy", "Slope", "Brier")], rtol=1e-5)
-    for name in set(INTERVALS) & R.keys():
-        assert_allclose(getattr(result, name), R[name], rtol=1e-6)
-    for name, expected in R["clustered"].items():
-        # R's is the plain sandwich with the normal, which is too narrow for so few uneven clusters.
-        lower, upper = getattr(model.evaluate(test, cluster="npreg"), name)
-        assert lower + upper == pytest.approx(sum(expected), rel=1e-6)
-        assert 1 < (upper - lower) / (expected[1] - expected[0]) < 1.5
-    curve = result.calibration_curve
-    smooth = np.interp(curve["predicted"], R["lowess"]["x"], R["lowess"]["y"])
-    assert_allclose(curve["observed"], smooth.clip(0, 1), atol=1e-7)
+    monkeypatch.setattr(Candidates, "of", staticmethod(Candidates))
+
+    pd.testing.assert_frame_equal(quick.steps, lk.select(**call).steps, rtol=1e-8)
 
 
-def test_corrected_curve_matches_rms_calibrate():
-    data = pd.read_csv(CASES / "reference/data/birthwt.csv")
-    model = lk.fit("low ~ age + lwt + C(race) + smoke + ht + ui + ptl + ftv", data)
-    curve, expected = model.validate(resamples=150).calibration, R["calibrate"]
+def test_a_selected_model_has_no_tests_and_is_validated_by_selecting_again(rng, tmp_path):
+    model = lk.select("y ~ .", noise(rng, columns=25), direction="forward")
+    model.save(tmp_path / "model.json")
 
-    # rms's lowess skips nearby points, and its bootstrap samples are other ones.
-    for name, tolerance in (("apparent", 0.002), ("validated", 0.02)):
-        values = np.interp(curve["predicted"], expected["predicted"], expected[name])
-        assert_allclose(curve[name], values, atol=tolerance)
-    assert (curve["apparent"] - curve["validated"]).iloc[-1] > 0.08
-
-
-def test_counts_follow_hand_formulas(study):
-    model, test = study
-    p, y = model.predict_proba(test)[:, 1], test["y"].to_numpy() == 1
-    result = model.with_costs({"false_positive": 3, "false_negative": 7}).evaluate(test)
-
-    assert result.sensitivity == pytest.approx((p[y] >= 0.3).mean())
-    assert result.specificity == pytest.approx((p[~y] < 0.3).mean())
-    assert result.total_cost == 3 * (p[~y] >= 0.3).sum() + 7 * (p[y] < 0.3).sum()
-    assert model.evaluate(test).total_cost is None
-    reach = Z * np.sqrt((1 - y.mean()) / y.sum())
-    assert_allclose(result.observed_expected_ci, y.sum() / p.sum() * np.exp([-reach, reach]))
-    for row in result.net_benefit([0, 0.2, p[0], 0.999]).itertuples():
-        gains = np.where(y, 1, -row.threshold / (1 - row.threshold))
-        assert_allclose([row.model, row.all], [(gains * (p >= row.threshold)).mean(), gains.mean()])
-    tenths = y[np.argsort(-p)].reshape(10, -1)
-    assert_allclose(result.bands[["count", "events"]], [[18, events] for events in tenths.sum(1)])
-    assert_allclose(result.bands["lower"], np.sort(p)[::18][::-1])
+    for one in (model, lk.load(tmp_path / "model.json")):
+        assert one.odds_ratios()["p"].isna().all()
+        assert one.steps["action"].tolist() == ["start", *["added"] * (len(one.coef) - 1)]
+    auc = model.validate().scores.loc["auc"]
+    assert auc["apparent"] > 0.68
+    assert auc["validated"] < 0.6
 
 
-def test_weights_and_trials_equal_repeated_rows(study, rng):
-    model, test = study
-    counts = rng.integers(0, 4, (2, len(test)))
-    both = pd.concat([test.assign(y=label, w=counts[label]) for label in (0, 1)], ignore_index=True)
-    repeated = model.evaluate(both.loc[both.index.repeat(both["w"])])
-    grouped = test.assign(y=counts[1], n=counts.sum(axis=0))
-
-    for result in (model.evaluate(both, weights="w"), model.evaluate(grouped, trials="n")):
-        for name in (*INTERVALS, "calibration_curve", "bands"):
-            assert_allclose(getattr(result, name), getattr(repeated, name), atol=1e-7)
-        assert_allclose(result.net_benefit(), repeated.net_benefit(), atol=1e-12)
+def test_selection_uses_the_same_rows_for_every_candidate():
+    data = DATA.assign(ftv=DATA.ftv.mask(DATA.index < 20))
+    model = lk.select(f"{FORMULA} + ftv", data, criterion="bic")
+    assert "ftv" not in model.coef
+    assert model.nobs == len(DATA) - 20
 
 
-def test_copies_of_a_row_in_one_cluster_add_nothing(study):
-    model, test = study
-    once = model.evaluate(test, cluster=test.index)
-    copies = test.loc[test.index.repeat(3)]
-    thrice = model.evaluate(copies, cluster=copies.index)
-
-    for name in INTERVALS:
-        assert_allclose(getattr(thrice, name), getattr(once, name), atol=1e-7)
-    plain = model.evaluate(test)  # with clusters of one row, only t and the jackknife differ
-    assert np.ptp(once.sensitivity_ci) == pytest.approx(np.ptp(plain.sensitivity_ci), rel=0.04)
-    assert_allclose(once.calibration_curve, plain.calibration_curve, atol=0.03)
+@pytest.mark.parametrize(
+    "options", [{"penalty": lk.Ridge(0.1)}, {"cluster": "age"}, {"weights": DATA.lwt / 7}]
+)
+def test_selection_is_refused_where_aic_is_undefined(options):
+    with pytest.raises(lk.UnavailableError, match="undefined"):
+        lk.select(FORMULA, DATA, **options)
 
 
-def test_band_covers_the_true_curve(rng):
-    x = rng.normal(size=(3_000, 1))  # more distinct probabilities than the smoother keeps
-    model = lk.fit(x, rng.random(len(x)) < expit(x[:, 0] - 1))
-    p = model.predict_proba(x)[:, 1]
-    curves = [model.evaluate(x, rng.random(len(x)) < p).calibration_curve for _ in range(100)]
-
-    covered = [one["predicted"].between(one["lower"], one["upper"]).mean() for one in curves]
-    assert 0.92 < np.mean(covered) < 0.98
-
-
-def test_segments_equal_separate_evaluations(study, tmp_path):
-    model, test = study
-    test = test.assign(group=np.where(test["age"] > 30, "older", "younger"), w=test.index % 3)
-    test.loc[:19, "group"], test.loc[20:29, "glu"] = None, np.nan
-    table = model.evaluate(test, by="group", weights="w", cluster="npreg")
-
-    assert len(table) == 3
-    for (_, part), (_, row) in zip(
-        test.groupby("group", dropna=False), table.iterrows(), strict=True
-    ):
-        alone = model.evaluate(part, weights="w", cluster="npreg")
-        for name in ("nobs", "gini", "brier", "specificity", "calibration_slope"):
-            assert row[name] == pytest.approx(getattr(alone, name))
-        assert_allclose(row[["auc_lower", "auc_upper"]], alone.auc_ci)
-    test.to_csv(path := tmp_path / "test.csv", index=False)
-    for data, by in ((path, "group"), (test, test["group"])):
-        assert_frame_equal(model.evaluate(data, by=by, weights="w", cluster="npreg"), table)
-    crossed = model.evaluate(test, by=["group", "y"])
-    assert crossed.index.names == ["group", "y"]
-    assert crossed["auc"].isna().all()
-    assert model.evaluate(by=np.arange(120) % 2)["nobs"].tolist() == [60, 60]
+def test_an_auc_gives_the_r_squared_of_normal_log_odds(rng):
+    y = rng.random(400_000) < 0.2
+    model = lk.fit(rng.normal(np.sqrt(2) * ndtri(0.75) * y)[:, None], y)
+    simulated = -np.expm1((model.deviance - model.null_deviance) / len(y))
+    plan = lk.sample_size(parameters=12, event_rate=0.2, auc=0.75)
+    assert plan.r2_cox_snell == pytest.approx(simulated, abs=0.002)
+    assert plan.n == plan.table["n"].max()
 
 
-def test_several_classes_get_a_curve_each_and_no_net_benefit():
-    model = lk.fit("species ~ body_mass_g", lk.datasets.penguins())
-    result = model.evaluate()
+@pytest.mark.parametrize("offset", [None, "ptl"])
+def test_shrinkage_scales_the_slopes_and_keeps_the_event_rate(offset, tmp_path):
+    model = lk.fit(FORMULA, DATA, offset=offset)
+    factor = 1 - (len(model.coef) - 1) / (model.null_deviance - model.deviance)
+    model.recalibrate(slope="heuristic").save(tmp_path / "model.json")
 
-    assert result.calibration_curve["class"].unique().tolist() == model.classes
-    assert model.validate("cv", resamples=3).plot().get_legend_handles_labels()[1] == model.classes
-    assert model.evaluate(by="island")["nobs"].sum() == model.nobs
-    for ask in (model.plot.decision_curve, lambda: result.sensitivity_ci):
-        with pytest.raises(lk.UnavailableError, match="two classes"):
-            ask()
+    shrunken = lk.load(tmp_path / "model.json")
+
+    assert_allclose(shrunken.coef[1:], factor * model.coef[1:])
+    assert_allclose(shrunken.predict_proba(DATA)[:, 1].mean(), DATA.low.mean(), 1e-6)
+    with pytest.raises(lk.UnavailableError, match="rescaled"):
+        shrunken.conf_int()
 
 
-def test_decision_curve_draws_the_net_benefit(study):
-    model, test = study
-    ax = model.plot.decision_curve(test, thresholds=[0.1, 0.2, 0.5])
+def test_a_new_slope_calibrates_the_new_rows():
+    train, test = lk.split(DATA, "low", test_size=0.4)
+    found = lk.fit(FORMULA, train).recalibrate(test, slope=True).evaluate(test)
+    assert_allclose([found.calibration_slope, found.calibration_intercept], [1, 0], atol=1e-6)
 
-    expected = model.evaluate(test).net_benefit([0.1, 0.2, 0.5])[["model", "all", "none"]]
-    assert_allclose([line.get_ydata() for line in ax.get_lines()], expected.T)
-    with pytest.raises(lk.DataError, match="below 1"):
-        model.plot.decision_curve(test, thresholds=[10, 20])
+
+def test_shrinkage_takes_a_validation_of_the_same_model_only():
+    validation = MODEL.validate("bootstrap", resamples=20)
+    slope = validation.scores["validated"]["calibration_slope"]
+    assert_allclose(MODEL.recalibrate(slope=validation).coef[1:], slope * MODEL.coef[1:])
+    with pytest.raises(lk.DataError, match="another model"):
+        lk.fit("low ~ age", DATA).recalibrate(slope=validation)
+
+
+def test_two_aucs_are_compared_on_the_rows_that_both_score():
+    small, data = lk.fit("low ~ age", DATA), DATA.assign(lwt=DATA.lwt.mask(DATA.index % 5 == 0))
+    found, complete = (lk.compare_auc(small, MODEL, rows) for rows in (data, data.dropna()))
+    assert_allclose(found, complete)
+    assert found["auc_a"] == pytest.approx(small.evaluate(data.dropna()).auc)
+
+
+def test_a_lead_that_overfitting_explains_is_not_tested(rng):
+    data = noise(rng, columns=30)
+    found = lk.compare_auc(lk.fit("y ~ x0", data), lk.fit("y ~ .", data), data)
+    assert found["difference"] > 0.2
+    assert np.isnan(found["p"])
+
+
+def test_tuning_under_imputation_leaks_no_outcome(rng, tmp_path):
+    data = noise(rng, 150, 4)
+    gappy = data.mask((rng.random(data.shape) < 0.4) & (data.columns != "y"))
+
+    tuned = lk.cross_validate("y ~ .", gappy, alphas=[1, 1e-4], missing=lk.MultipleImputation(4))
+
+    assert tuned.alpha == 1
+    assert tuned.model.nobs == len(data)
+    tuned.path[1].save(tmp_path / "model.json")
+    assert "stacked" in str(lk.load(tmp_path / "model.json").summary())
+    assert tuned.path[1].margins(at={"x0": [0, 1]})["estimate"].notna().all()
+
+
+def test_tuning_under_imputation_of_complete_rows_is_plain_tuning():
+    plain = lk.cross_validate(FORMULA, DATA, alphas=10)
+    imputed = lk.cross_validate(FORMULA, DATA, alphas=10, missing=lk.MultipleImputation(3))
+    assert_allclose(imputed.scores, plain.scores, 1e-4)
+    assert_allclose(imputed.model.coef, plain.model.coef, atol=1e-4)
+
+
+def test_a_nomograms_points_add_up_to_the_prediction():
+    model = lk.fit("low ~ rcs(age, 3) * smoke + log(lwt) + C(race)", DATA)
+    found = nomogram(model._fitted, Names(model._fitted), None)
+    case = {"age": 27, "smoke": 1, "lwt": 131, "race": 2}
+
+    axes = [axis for axis in found.axes if axis.condition in ("", "smoke = 1")]
+    total = sum(axis.points([case[axis.scale.variable]]) for axis in axes)
+
+    assert len(axes) == 3
+    assert_allclose(found.outcomes[0][1](total), logit(model.predict_proba(case)[..., 1]))
+    assert model.plot.nomogram(ax=plt.Figure().add_subplot()).get_yticklabels()
+
+
+def test_binned_residuals_show_a_missing_curve(rng):
+    data = noise(rng, 4_000, 1)
+    data["y"] = rng.random(4_000) < expit(data.x0 - 0.5 * data.x0**2)
+    outside = {}
+    for formula in ("y ~ x0", "y ~ x0 + I(x0**2)"):
+        bins = binned_residuals(lk.fit(formula, data)._fitted, "x0", None)
+        outside[formula] = (bins["residual"].abs() > bins["limit"]).mean()
+    assert outside["y ~ x0"] > 0.3
+    assert outside["y ~ x0 + I(x0**2)"] <= 0.1
+
+
+def test_a_failed_check_comes_first_in_the_report(rng, tmp_path):
+    data = noise(rng, 800, 1)
+    data["y"] = np.digitize(rng.logistic(size=800) * np.exp(data.x0), [-1, 1])
+
+    lk.fit("y ~ x0", data, family="ordinal").report(tmp_path / "report.html")
+
+    page = (tmp_path / "report.html").read_text()
+    places = [page.index(text) for text in ("Read this first", "not proportional", "What was fit")]
+    assert all(earlier < later for earlier, later in combinations(places, 2))

@@ -187,7 +187,6 @@ def test_a_subgroup_of_one_cluster_has_no_robust_interval(cov):
     ("treatment", "by", "message"),
     [
         ("rxx", "sod", "Did you mean 'rx'"),
-        ("age", "sod", "a category or have two values"),
         ("rx", "rx", "is the treatment"),
         ("rx", "y", "is the response"),
         ("rx", [], "at least one"),

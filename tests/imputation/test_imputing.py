@@ -281,7 +281,6 @@ def test_refusals():
         "cannot be streamed": lambda: fit(table=lk.scan(FOLDER / "data" / "pbc.csv")),
         "pools standard errors": lambda: lk.fit(FORMULA, PBC, missing=FEW, penalty=lk.Lasso(0.1)),
         "not implemented for a path": lambda: lk.fit_path(FORMULA, PBC, missing=FEW),
-        "tuning of a penalty": lambda: lk.cross_validate(FORMULA, PBC, missing=FEW),
         "MultipleImputation": lambda: lk.fit(FORMULA, PBC, missing="mice"),
     }.items():
         with pytest.raises(lk.DataError, match=message):

@@ -63,6 +63,7 @@ ARGUMENTS = {
     "threshold": 0.3,
     "random": "average",
     "table": "new_rows",
+    "function": lambda coef: np.ravel(coef)[-1] * 2,
 }
 # Optional arguments without which a method has nothing to do, or takes long.
 OPTIONAL = {
@@ -70,6 +71,7 @@ OPTIONAL = {
     "choose_threshold": {"recall": 0.8},
     "recalibrate": {"data": DATA},
     "decide": {"costs": ARGUMENTS["costs"]},
+    "margins": {"at": {"x": [-1, 1], "t": None}, "by": "g"},
     "wald_test": {"contrasts": ["x", "t"]},
 }
 
@@ -192,6 +194,10 @@ def test_every_method_answers_or_says_why_not(family, variant, tmp_path):
         return
     results = {name: ask(model, name, tmp_path) for name in public(lk.Model)}
     results |= {f"plot.{name}": ask(model.plot, name, tmp_path) for name in public(Plots)}
+
+    if not isinstance(margins := results["margins"], lk.LogitkitError):
+        further = ("pairwise", "delta_method", "plot")
+        results |= {f"margins.{name}": ask(margins[:6], name, tmp_path) for name in further}
 
     for name, result in results.items():
         assert_coherent(result, name)

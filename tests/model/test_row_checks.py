@@ -72,16 +72,20 @@ NOT_ROW_WISE = {
     *("order", "path", "paths", "penalty", "precision", "prefix", "progress", "recall", "label"),
     *("reference", "resamples", "seed", "solver", "standardize", "table", "test_size", "threads"),
     *("threshold", "thresholds", "tol", "top", "unseen", "values", "variable", "client"),
-    *("identify", "independent"),
+    *("identify", "independent", "a", "b", "auc", "bins", "criterion", "differences", "function"),
+    *("keep", "medians", "note", "over", "parameters", "r2_cox_snell", "shrinkage", "slope"),
+    *("target", "variables"),
 }
 # The same names with other meanings: a number of groups, and a column's name.
 EXCEPTIONS = {
     "model.goodness_of_fit": "groups",
     "model.to_sql": "offset",
     "model.to_onnx": "offset",
+    "model.calculator": "offset",
 }
 # Where `**options` goes. Those of files hold no rows.
 FORWARDED = {"lk.fit_path": "lk.fit", "lk.cross_validate": "lk.fit", "lk.scan": None}
+FORWARDED["lk.select"] = "lk.fit"
 FORWARDED |= {"lk.read_table": None, "model.plot.effect": None, "classifier.plot.effect": None}
 FORWARDED |= {
     f"{owner}.plot.{plot}": f"{owner}.evaluate"
@@ -120,8 +124,8 @@ def pairings():
     for name in CALLABLES:
         with suppress(KeyError):  # reported by the test below
             inputs = row_wise(name)
-            if name in (*NEED_PROBABILITIES, "lk.screen"):
-                continue  # `screen` takes no matrix, and has its own test
+            if name in (*NEED_PROBABILITIES, "lk.screen", "lk.select", "lk.describe"):
+                continue  # these three take no matrix, and have their own tests
             # Without data of its own, a method pairs its input with the training rows.
             if len(inputs) > 1 or (inputs and "data" not in inputs):
                 known = [one for one in inputs if (name, one) not in REFUSED]
@@ -170,16 +174,24 @@ def test_an_input_in_another_order_is_refused(name, shuffled, container, owners,
         for one, value in required.items()
         if one in signature and signature[one].default is inspect.Parameter.empty
     }
+    given |= {"a": owners["model"], "b": owners["model"]} if name == "lk.compare_auc" else {}
     owner, method = name.split(".", 1)
     with pytest.raises(lk.DataError, match="in a different order"):
         attrgetter(method)(owners[owner])(**given)
 
 
 @pytest.mark.parametrize("option", ["weights", "trials"])
-def test_screening_refuses_an_input_in_another_order(option):
+@pytest.mark.parametrize("function", [lk.screen, lk.select])
+def test_screening_and_selection_refuse_an_input_in_another_order(function, option):
     table = make_table()
     with pytest.raises(lk.DataError, match="in a different order"):
-        lk.screen("y ~ x0", table, **{option: table.w.sample(frac=1, random_state=0)})
+        function("y ~ x0", table, **{option: table.w.sample(frac=1, random_state=0)})
+
+
+def test_a_description_refuses_weights_in_another_order():
+    table = make_table()
+    with pytest.raises(lk.DataError, match="in a different order"):
+        lk.describe(table, weights=table.w.sample(frac=1, random_state=0))
 
 
 # Data changed after the fit
@@ -200,6 +212,11 @@ ARGUMENTS = {
     "decide": (DATA, [[0, 1], [3, 0]]),
     **dict.fromkeys(["recalibrate", "refit", "scorecard", "plot.bins", "plot.imputations"], ()),
     **dict.fromkeys(["plot.decision_curve", "plot.random_effects"], ()),
+    **dict.fromkeys(["plot.nomogram", "plot.residuals"], ()),
+    "calculator": (FILE,),
+    "delta_method": (lambda coef: coef.iloc[1] / coef.iloc[2],),
+    "margins": ({"x0": [0, 1]}, "x1"),
+    "propensity_weights": (make_table()[["x0", "x1", "y", "w"]],),
     "stability": (DATA,),
     "subgroups": ("x1", "x0"),
     "with_costs": ([[0, 1], [3, 0]],),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logitkit.arrays import Mask
-from logitkit.display.formatting import format_interval, format_p, format_ratio
+from logitkit.display.formatting import format_p, ratio_and_interval
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
 from logitkit.display.random_effects import random_tables
@@ -131,10 +131,9 @@ def _cells(row: "pd.Series[float]") -> list[str]:
 
 def _ratio_cells(row: "pd.Series[float]") -> list[str]:
     with np.errstate(over="ignore"):
-        cells = [format_ratio(np.exp(row["estimate"]))]
-        if "lower" in row:
-            cells.append(format_interval(*np.exp([row["lower"], row["upper"]])))
-    return cells
+        values = np.exp([row.get(name, np.nan) for name in ("estimate", "lower", "upper")])
+    ratio, interval = ratio_and_interval(*values)
+    return [ratio, interval] if "lower" in row else [ratio]
 
 
 def _laid_out(title: str, headings: list[str], rows: list[list[str]]) -> PaperTable:

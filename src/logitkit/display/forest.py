@@ -10,7 +10,10 @@ import pandas as pd
 from logitkit.arrays import Integers
 from logitkit.display import names
 from logitkit.display.canvas import GREY, Axes, axes, caption, colour, footnote, literal, stripe
-from logitkit.display.formatting import format_interval, format_ratio, power_of_ten
+from logitkit.display.formatting import (
+    power_of_ten,
+    ratio_and_interval,
+)
 from logitkit.errors import UnavailableError
 from logitkit.fitted.fitted import Fitted
 from logitkit.inference.conditions import why_no_intervals
@@ -120,7 +123,7 @@ def in_words(row: "pd.Series[Any]") -> tuple[str, str]:
     """Write a row's odds ratio, and its interval if it has one."""
     if (is_baseline := row.get("is_baseline")) or math.isnan(row["odds_ratio"]):
         return "baseline" if is_baseline else "unknown", ""
-    return format_ratio(row["odds_ratio"]), format_interval(row["lower"], row["upper"])
+    return ratio_and_interval(row["odds_ratio"], row["lower"], row["upper"])
 
 
 def row_name(row: "pd.Series[Any]") -> str:

@@ -149,11 +149,6 @@ def with_decimals(value: float, decimals: int) -> str:
     return f"{value:.2e}" if abs(value) >= 1e15 else f"{value:z,.{decimals}f}"
 
 
-def format_interval(lower: float, upper: float, decimals: int | None = None) -> str:
-    """The interval of a ratio, or nothing if it has none."""
-    return ratio_and_interval(math.nan, lower, upper, decimals)[1]
-
-
 def ratio_and_interval(
     ratio: float, lower: float, upper: float, decimals: int | None = None
 ) -> tuple[str, str]:

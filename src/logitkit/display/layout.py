@@ -144,7 +144,7 @@ class Layout:
                 return str(value.round("s")).removesuffix(" 00:00:00")
             value = float(f"{value:.6g}") if isinstance(value, float) and value % 1 else value
             if name in ("comparison", "quantity"):  # these are in a reader's words already
-                return str(value)
+                return self.names.labels.get(str(value), str(value))
             if name in NAMES and name not in self.keys:
                 return self.names.column(str(value))
             if name == "class" and name not in self.keys:

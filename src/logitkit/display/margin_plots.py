@@ -57,9 +57,16 @@ class MarginPlot:
     categories: Collection[str]  # the columns of variables that are categories, even if numbered
     logged: Collection[str]  # the columns of variables that the model takes the logarithm of
 
-    def draw(self, ax: Axes | None, row_names: list[str], observed: Observed | None) -> Axes:
+    def draw(
+        self, ax: Axes | None, about: str, row_names: list[str], observed: Observed | None
+    ) -> Axes:
+        """`row_names` tell the rows apart, and `about` is their heading."""
         along = self._along()
-        ax = self._points(ax, row_names) if along is None else self._lines(ax, along, observed)
+        ax = (
+            self._points(ax, about, row_names)
+            if along is None
+            else self._lines(ax, along, observed)
+        )
         is_withheld = self.table["lower"].isna().any()
         return footnote(ax, self.table.attrs.get("notes", ()) if is_withheld else ())
 
@@ -132,7 +139,7 @@ class MarginPlot:
         elif along in self.logged:
             log_axis(ax, values.min(), values.max())
 
-    def _points(self, ax: Axes | None, row_names: list[str]) -> Axes:
+    def _points(self, ax: Axes | None, about: str, row_names: list[str]) -> Axes:
         table, count = self.table, len(self.table)
         if count > MOST_POINTS:
             raise DataError(
@@ -147,7 +154,12 @@ class MarginPlot:
         ax.set_ylim(count - 0.5, -0.5)
         ax.locator_params(axis="x", nbins=6)
         self._mark_scale(ax, "x")
-        return caption(ax, literal(self.layout.title, 44, 3), self._axis_label)
+        return caption(
+            ax,
+            literal(self.layout.title, 44, 3),
+            self._axis_label,
+            literal(about) if self.layout.keys else "",
+        )
 
     def _mark_scale(self, ax: Axes, direction: str) -> None:
         """Show where there is no effect, and put ratios on a logarithmic axis."""

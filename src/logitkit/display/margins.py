@@ -77,7 +77,7 @@ class Margins(ResultFrame):
         """
         source, places = self._located()
         later, earlier, table = source.found.joint.take(places).pairwise(adjust)
-        rows = self._row_names(source, places)
+        about, rows = self._row_names(source, places)
         pairs = [f"{rows[one]} vs {rows[other]}" for one, other in zip(later, earlier, strict=True)]
         table.insert(0, "comparison", pairs)
         is_ratio = source.scale == "ratio"
@@ -86,7 +86,7 @@ class Margins(ResultFrame):
             title=f"{self._layout.title}: pairwise comparisons",
             level=source.found.joint.level,
             is_ratio=is_ratio,
-            headings={"estimate": "Ratio" if is_ratio else "Difference"},
+            headings={"comparison": about, "estimate": "Ratio" if is_ratio else "Difference"},
             hidden=self._layout.hidden,
         )
 
@@ -115,7 +115,9 @@ class Margins(ResultFrame):
         logged = [key for key, name in own.items() if ReferenceGrid(fitted, name).is_logged(name)]
         plot = MarginPlot(found.table.iloc[places], self._layout, source.scale, categories, logged)
         is_shown = observed and source.scale == "probability"
-        return plot.draw(ax, self._row_names(source, places), Observed(found) if is_shown else None)
+        return plot.draw(
+            ax, *self._row_names(source, places), Observed(found) if is_shown else None
+        )
 
     def _located(self) -> tuple[_Source, Integers]:
         """Find each of the present rows in the table as it was computed."""
@@ -139,22 +141,13 @@ class Margins(ResultFrame):
             )
         return source, places
 
-    def _row_names(self, source: _Source, places: Integers) -> list[str]:
-        """Name each row by whatever tells it from the others."""
-        table = source.found.table.iloc[places]
-        columns = self._layout.key_cells(table)
+    def _row_names(self, source: _Source, places: Integers) -> tuple[str, list[str]]:
+        """Name each row by whatever tells it from the others. Also return a heading for those."""
+        columns = self._layout.key_cells(source.found.table.iloc[places])
         varying = [one for one in columns if len(set(one[2])) > 1] or columns
-        is_named = len(varying) > 1
-        words = [
-            [
-                f"{heading} = {cell}"
-                if is_named and name in (*self._layout.keys, "class")
-                else str(cell)
-                for cell in cells
-            ]
-            for name, heading, cells in varying
-        ]
-        return [", ".join(filter(None, row)) for row in zip(*words, strict=True)] or ["All rows"]
+        rows = zip(*(cells for _, _, cells in varying), strict=True)
+        names = [", ".join(filter(None, row)) for row in rows] or ["All rows"]
+        return ", ".join(heading for _, heading, _ in varying), names
 
 
 def function_table(table: pd.DataFrame, level: float) -> ResultFrame:

@@ -1,0 +1,121 @@
+"""Result tables print and save for a reader, and stay data frames."""
+
+import pickle
+import re
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import reference_data
+
+import logitkit as lk
+from logitkit.display.formatting import format_estimate
+
+DATA = reference_data("birthwt")
+SMALL, LARGE = (lk.fit(f, DATA) for f in ("low ~ smoke", "low ~ C(race) * smoke + age + log(lwt)"))
+TABLES = {
+    "odds ratios": LARGE.odds_ratios,
+    "intervals": LARGE.conf_int,
+    "anova": LARGE.anova,
+    "effects": LARGE.marginal_effects,
+    "dfbetas": LARGE.dfbetas,
+    "vif": LARGE.vif,
+    "pairs": lambda: LARGE.margins(at={"race": None, "smoke": None}).pairwise(),
+    "subgroups": lambda: LARGE.subgroups("smoke", "race", differences=True),
+    "description": lambda: lk.describe(DATA, by="race"),
+    "models": lambda: lk.table([SMALL, LARGE] * 3),
+    "two AUCs": lambda: lk.compare_auc(SMALL, LARGE, DATA),
+    "calibration": lambda: LARGE.evaluate().calibration,
+    "screening": lambda: lk.screen("low ~ age + lwt", DATA),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_prints_within_the_page_and_saves_in_every_format(name, tmp_path):
+    table = TABLES[name]()
+
+    assert isinstance(table, pd.DataFrame | pd.Series)
+    assert max(map(len, repr(table).splitlines())) <= 100
+    assert not re.search(r"C\(|\[T\.", repr(table))
+    assert repr(pickle.loads(pickle.dumps(table))) == repr(table)
+    for suffix in ("docx", "xlsx", "tex", "html", "md", "csv"):
+        table.save(path := tmp_path / f"table.{suffix}")
+        assert path.stat().st_size
+
+
+@pytest.mark.parametrize("name", [name for name in TABLES if name != "two AUCs"])
+def test_a_table_still_prints_after_pandas_has_reshaped_it(name):
+    table = TABLES[name]()
+    numbers = table.select_dtypes("number")
+    for other in (table.T, table[:1], table.iloc[:, -2:], numbers.describe(), table.reset_index()):
+        assert len(repr(other).splitlines()) > 1
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((1.0104, 1.008, 1.0127), "1.010 (1.008 to 1.013)"),
+        ((1.523, 0.981, 2.364), "1.52 (0.98 to 2.36)"),
+        ((0.046, 0.002, 1.2), "0.046 (0.002 to 1.200)"),
+    ],
+)
+def test_an_estimate_and_its_limits_have_the_same_decimals(numbers, text):
+    assert format_estimate(*numbers) == text
+
+
+def test_the_user_chooses_decimals_and_labels_and_excel_keeps_numbers(tmp_path):
+    table = SMALL.marginal_effects()
+    table.save(path := tmp_path / "table.xlsx", decimals=5, labels={"smoke": "=1+1"})
+
+    cells = [cell for row in openpyxl.load_workbook(path).active for cell in row if cell.value]
+    estimate, se, lower, upper = table.iloc[0][["estimate", "se", "lower", "upper"]]
+    assert f"{estimate:.5f} ({lower:.5f} to {upper:.5f})" in [cell.value for cell in cells]
+    assert pytest.approx(se) in [cell.value for cell in cells if cell.data_type == "n"]
+    assert [cell.data_type for cell in cells if cell.value == "=1+1"] == ["s"]
+
+
+def test_a_description_has_each_groups_statistics():
+    data = DATA.assign(race=DATA.race.astype(str), age=DATA.age.mask(DATA.index < 9))
+    found, groups = lk.describe(data, ["age", "race", "ht"], by="smoke"), data.groupby("smoke")
+
+    for name, expected in {"mean": groups.age.mean(), "sd": groups.age.std()}.items():
+        assert_allclose(found.loc["age", [f"{name}_0", f"{name}_1"]].astype(float), expected)
+    assert_allclose(found.loc["age", "q3_1"], groups.age.quantile(0.75)[1])
+    assert found.loc["age", "missing"] == 9
+    assert found.loc["race[2]", "n_1"] == ((data.race == "2") & (data.smoke == 1)).sum()
+    shares = pd.crosstab(data.smoke, data.race, normalize="index").to_numpy()[:, 1:]
+    covariance = sum(np.diag(one) - np.outer(one, one) for one in shares) / 2
+    gap = shares[1] - shares[0]
+    assert_allclose(found.loc["race", "smd"], np.sqrt(gap @ np.linalg.solve(covariance, gap)))
+
+
+def test_whole_weights_describe_the_repeated_rows():
+    counts = 1 + DATA.index % 3
+    weighted = lk.describe(DATA, ["age", "ht"], by="smoke", weights=counts, medians="age")
+    repeated = lk.describe(
+        DATA.loc[DATA.index.repeat(counts)], ["age", "ht"], "smoke", medians="age"
+    )
+    pd.testing.assert_frame_equal(weighted, repeated, check_dtype=False)
+
+
+def test_overlap_weights_balance_the_means_exactly():
+    data = DATA.assign(age=DATA.age.mask(DATA.index == 4))
+    propensity = lk.fit("smoke ~ age + lwt + ht", data)
+    weights, risks = propensity.propensity_weights(data, "overlap"), propensity.predict_proba(data)
+
+    found = lk.describe(data, ["age", "lwt", "ht"], by="smoke", weights=weights)
+
+    assert found["smd"].max() < 1e-8 < found["smd_unweighted"].min()
+    assert weights.isna().tolist() == (data.index == 4).tolist()
+    assert_allclose(propensity.propensity_weights(data), 1 / risks[data.index, data.smoke])
+
+
+def test_models_side_by_side_keep_their_own_ratios():
+    found = lk.table({"Crude": SMALL, "Adjusted": LARGE}, per={"age": 10})
+    ratios = found.xs("odds_ratio", axis=1, level=1).droplevel(0)
+
+    assert_allclose(ratios.loc["age", "Adjusted"], np.exp(10 * LARGE.coef["age"]))
+    assert_allclose(ratios["Crude"].dropna(), np.exp(SMALL.coef["smoke"]))
+    assert f"{SMALL.aic:.1f}" in repr(found)
