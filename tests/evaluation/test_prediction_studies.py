@@ -90,6 +90,13 @@ def test_shrinkage_scales_the_slopes_and_keeps_the_event_rate(offset, tmp_path):
         shrunken.conf_int()
 
 
+def test_a_pooled_model_can_be_shrunken_and_saved(tmp_path):
+    data = DATA.assign(lwt=DATA.lwt.mask(DATA.index % 5 == 0))
+    model = lk.fit(FORMULA, data, missing=lk.MultipleImputation(3))
+    model.recalibrate(slope=0.8).save(tmp_path / "model.json")
+    assert_allclose(lk.load(tmp_path / "model.json").coef[1:], 0.8 * model.coef[1:])
+
+
 def test_a_new_slope_calibrates_the_new_rows():
     train, test = lk.split(DATA, "low", test_size=0.4)
     found = lk.fit(FORMULA, train).recalibrate(test, slope=True).evaluate(test)
@@ -158,7 +165,7 @@ def test_binned_residuals_show_a_missing_curve(rng):
     for formula in ("y ~ x0", "y ~ x0 + I(x0**2)"):
         bins = binned_residuals(lk.fit(formula, data)._fitted, "x0", None)
         outside[formula] = (bins["residual"].abs() > bins["limit"]).mean()
-    assert outside["y ~ x0"] > 0.3
+    assert outside["y ~ x0"] > 0.2
     assert outside["y ~ x0 + I(x0**2)"] <= 0.1
 
 

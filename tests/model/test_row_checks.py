@@ -216,7 +216,7 @@ ARGUMENTS = {
     "calculator": (FILE,),
     "delta_method": (lambda coef: coef.iloc[1] / coef.iloc[2],),
     "margins": ({"x0": [0, 1]}, "x1"),
-    "propensity_weights": (make_table()[["x0", "x1", "y", "w"]],),
+    "propensity_weights": (DATA,),
     "stability": (DATA,),
     "subgroups": ("x1", "x0"),
     "with_costs": ([[0, 1], [3, 0]],),
@@ -231,7 +231,8 @@ NEW_ROWS = make_table()[["x0", "x1"]].head(5)
 
 def readers(owner):
     """Name each public method and property, and those of the plots. `save` has its own test."""
-    names = [name for name in members(owner) if name not in ("plot", "save")]
+    # `propensity_weights` needs labelled rows of its own, and reads no training row.
+    names = [name for name in members(owner) if name not in ("plot", "save", "propensity_weights")]
     return names + [f"plot.{name}" for name in members(Plots)]
 
 

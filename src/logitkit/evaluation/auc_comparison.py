@@ -24,6 +24,8 @@ from logitkit.text import advised, option, plural, prefaced, preview
 
 # Means of the same rows differ by rounding alone, which is far below this share of them.
 SAME_MEAN = 1e-9
+# The lead that overfitting gives varies from sample to sample, and may be this many times its mean.
+OPTIMISM_MARGIN = 2
 # What to do in place of a test on the rows that a model was fitted to.
 OTHER_ROWS = "Compare the models on other rows, or test nested ones by their likelihoods."
 # The note under a test on the rows that either model was fitted to.
@@ -209,8 +211,8 @@ def _why_overfitted(first: _Judged, second: _Judged, difference: float, p: float
         return None
     if better.chose_from_rows:
         cause = "its terms or bins were chosen from these same rows"
-    elif better.optimism() - worse.optimism() >= abs(difference):
-        cause = "it was fitted to these rows, and overfitting alone would give it that lead"
+    elif OPTIMISM_MARGIN * (better.optimism() - worse.optimism()) >= abs(difference):
+        cause = "it was fitted to these rows, and overfitting alone could give it that lead"
     else:
         return None
     return advised(f"There is no interval or test: one model is ahead, but {cause}.", OTHER_ROWS)

@@ -147,7 +147,9 @@ class SavedCovariance(Struct, kw_only=True):
             for part in filter(None, [self.satterthwaite, self.blind_spots]):
                 covariance = part.restored(covariance)
             covariance = fitted.with_group_df(covariance)
-        expect("pooling", bool(facts.imputation) == bool(self.pooling and covariance))
+        # A stacked fit and a rescaled one have no covariance to pool.
+        is_pooled = facts.imputation and not facts.imputation.is_stacked and facts.slope is None
+        expect("pooling", bool(is_pooled) == bool(self.pooling and covariance))
         if facts.imputation and self.pooling and covariance:
             return self.pooling.restored(covariance, facts.imputation.m)
         return covariance

@@ -367,7 +367,9 @@ def subgroup_table(
         name for term in terms if treatment not in term.variables for name in term.variables
     ]
     crossed = [
-        term.name for term in terms if treatment in term.variables and len(term.variables) > 1
+        " × ".join(labels.get(name, name) for name in term.variables)
+        for term in terms
+        if treatment in term.variables and len(term.variables) > 1
     ]
     test = "Wald" if fitted.prefers_wald else "likelihood-ratio"
     control = analysis.arms.levels[0]
@@ -382,7 +384,7 @@ def subgroup_table(
         f"Adjusted for {', '.join(labels.get(name, name) for name in dict.fromkeys(adjusters))}."
         if adjusters
         else None,
-        f"The model's own {preview(crossed)} is left out." if crossed else None,
+        f"The model's own {', '.join(crossed)} is left out." if crossed else None,
         f"Intervals: {analysis.interval}. Interactions have {test} tests, each made on its own.",
         _weights_note(fitted),
         *(one.note for one in groupings),
