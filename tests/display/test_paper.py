@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 import logitkit as lk
-from logitkit.display.formatting import format_interval, format_p_value, format_ratio
+from logitkit.display.formatting import format_estimate, format_p_value, format_ratio
 from logitkit.display.paper import PaperTable
 from logitkit.display.writers.files import save_tables
 from logitkit.display.writers.word import WORD_ROWS
@@ -68,8 +68,8 @@ def test_rounding():
     values = [0.0456, 0.5, 0.99951, 1.004, 1.04, 12.345, 2511.3, float("inf")]
     shown = ["0.046", "0.50", "0.99951", "1.004", "1.04", "12.35", "2,511", "∞"]
     assert [format_ratio(value) for value in values] == shown
-    assert format_interval(0.990003, 1.0099) == "0.99 to 1.01"
-    assert format_interval(0.5, 2) == "0.50 to 2.00"
+    assert format_estimate(1, 0.990003, 1.0099) == "1.00 (0.99 to 1.01)"
+    assert format_estimate(1, 0.5, 2) == "1.00 (0.50 to 2.00)"
     assert [format_p_value(p) for p in (0.0004, 0.0496, 0.05)] == ["<0.001", "0.0496", "0.050"]
 
 

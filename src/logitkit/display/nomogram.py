@@ -28,6 +28,9 @@ LONGEST_LABEL = 28  # letters
 TICK = 0.11  # the length of a labelled mark, in lines
 # Probabilities are marked down to this, and up to 1 less this, unless they are all more extreme.
 LEAST_PROBABILITY = 0.001
+# Even steps of probability crowd together near 50%. So these are marked too, and labelled in this
+# order for as long as there is room.
+USUAL_PERCENTS = (50, 10, 90, 1, 99, 30, 70, 5, 95, 20, 80, 40, 60, 2, 98)
 # The total is traced through this many values, and a probability's place is found between them.
 TRACED_TOTALS = 2_001
 
@@ -192,6 +195,11 @@ def _total_rows(found: Nomogram, letter: float) -> list[Row]:
             return _spread(low, high, np.interp(logit(percents / 100), curve, totals))
 
         marks = marks_between(100 * least, 100 * most, places_of, _percent, letter)
+        usual = np.array([one for one in USUAL_PERCENTS if least < one / 100 < most], float)
+        for percent, place in zip(usual.tolist(), places_of(usual).tolist(), strict=True):
+            mark = Mark(place, _percent(percent))
+            has_room = all(fit_beside(mark, other, letter) for other in marks if other.text)
+            marks.append(mark if has_room else Mark(place))
         rows.append(Row(literal(f"Probability of {name}", 26, 3), [Line(marks)]))
     return rows
 
