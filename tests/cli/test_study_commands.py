@@ -38,6 +38,12 @@ def test_margins_and_their_pairs(run):
     assert Path("margins.svg").stat().st_size
 
 
+def test_a_level_may_hold_a_comma(run):
+    DATA.assign(band=pd.cut(DATA.age, [0, 19, 99]).astype(str)).to_csv("bands.csv", index=False)
+    content = json.loads(run("fit bands.csv 'low ~ band' --margins 'band=(19, 99],(0, 19]' --json"))
+    assert [row["band"] for row in content["margins"]] == ["(19, 99]", "(0, 19]"]
+
+
 def test_effects_and_risk_differences(run):
     flags = "--effects smoke --within race --treatment age --per age=5 --by race --risk-differences"
     content = json.loads(run(f"{FIT} {flags} --json"))

@@ -3,6 +3,7 @@
 import pickle
 import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -49,7 +50,9 @@ def test_a_table_prints_within_the_page_and_saves_in_every_format(name, tmp_path
 def test_a_table_still_prints_after_pandas_has_reshaped_it(name):
     table = TABLES[name]()
     numbers = table.select_dtypes("number")
-    for other in (table.T, table[:1], table.iloc[:, -2:], numbers.describe(), table.reset_index()):
+    reshaped = table.T, table[:1], table.iloc[:, -2:], numbers.describe(), table.reset_index()
+    recast = table.astype(str), table.isna(), table.astype(object).fillna("")
+    for other in (*reshaped, *recast, pd.concat([table, table], axis=1)):
         assert len(repr(other).splitlines()) > 1
 
 
@@ -89,6 +92,19 @@ def test_a_description_has_each_groups_statistics():
     covariance = sum(np.diag(one) - np.outer(one, one) for one in shares) / 2
     gap = shares[1] - shares[0]
     assert_allclose(found.loc["race", "smd"], np.sqrt(gap @ np.linalg.solve(covariance, gap)))
+
+
+def test_a_description_takes_codes_and_intervals():
+    found = lk.describe(DATA, ["C(race)"], by="cut(age, [20])")
+    counts = found.filter(regex="^n_").iloc[1:, 1:]
+    assert_allclose(counts, pd.crosstab(DATA.race, DATA.age > 20))
+
+
+def test_pandas_own_plots_still_work():
+    table = LARGE.margins(at={"age": [20, 30]})
+    assert_allclose(table.plot(x="age", y="estimate").lines[0].get_ydata(), table["estimate"])
+    assert len(table.plot.bar(y="estimate").patches) == 2
+    plt.close("all")
 
 
 def test_whole_weights_describe_the_repeated_rows():

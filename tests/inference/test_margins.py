@@ -85,6 +85,14 @@ def test_groups_can_be_intervals_or_columns_outside_the_model():
     assert f"{used.ward.isna().sum()} rows" in found.attrs["notes"][0]
 
 
+def test_subgroups_refuse_a_table_in_another_order(tmp_path):
+    DATA.to_csv(path := tmp_path / "rows.csv", index=False)
+    model = lk.fit(FORMULA, path)
+    assert len(model.subgroups("h", "C(site)", data=path)) == 13
+    with pytest.raises(lk.DataError, match="same order"):
+        model.subgroups("h", "C(site)", data=DATA.sort_values("site", ignore_index=True))
+
+
 def test_an_empty_cell_is_undetermined_and_the_others_are_not():
     data = DATA[~((DATA.g == "c") & (DATA.h == "v"))]
     model = quiet_fit("y ~ g * h + x", data)
@@ -193,7 +201,8 @@ def test_a_function_of_an_infinite_or_selected_coefficient_has_no_error():
         ({"at": {"x": ["low"]}}, "finite numbers"),
         ({"at": ["g"]}, "takes a dict"),
         ({"at": {"g": None}, "by": "g"}, "both"),
-        ({"by": "site"}, "as `data`"),
+        ({"by": "ward"}, "as `data`"),
+        ({"by": "site", "data": DATA.sort_values("site", ignore_index=True)}, "same order"),
         ({"by": ["x", "z"]}, "limit is 2,000"),
         ({"at": {"x": range(400), "z": range(400)}}, "limit is 100,000"),
     ],

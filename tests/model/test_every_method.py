@@ -196,7 +196,7 @@ def test_every_method_answers_or_says_why_not(family, variant, tmp_path):
     results |= {f"plot.{name}": ask(model.plot, name, tmp_path) for name in public(Plots)}
 
     if not isinstance(margins := results["margins"], lk.LogitkitError):
-        further = ("pairwise", "delta_method", "plot")
+        further = ("pairwise", "delta_method", "_draw")
         results |= {f"margins.{name}": ask(margins[:6], name, tmp_path) for name in further}
 
     for name, result in results.items():

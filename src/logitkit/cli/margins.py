@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from logitkit.cli.flags import Given, split_list
+from logitkit.cli.flags import Given
 from logitkit.cli.paper import check_picture, save_picture
 from logitkit.display.formatting import split_outside
 from logitkit.errors import DataError
@@ -66,4 +66,6 @@ class MarginOutputs:
 
 def _values(text: str) -> tuple[str, list[str] | None]:
     name, *rest = split_outside(text, "=")
-    return name.strip(), split_list("=".join(rest)) if rest else None
+    # A comma within brackets or quotes, as in the level (0,19], separates nothing.
+    values = [value.strip().strip("'\"") for value in split_outside("=".join(rest), ",")]
+    return name.strip(), values if rest else None

@@ -43,10 +43,12 @@ def describe(
     reading: FileFlags,
 ) -> None:
     """Describe the variables, by group if asked: a paper's Table 1."""
+    from logitkit.inference.subgroup_levels import subgroup_factor
     from logitkit.tables.read import as_frame
 
     check_outputs([output], data)
-    columns = tuple(dict.fromkeys(filter(None, [*(variables or ()), by, weights])))
+    named = [subgroup_factor(text).variables[0] for text in filter(None, [*(variables or ()), by])]
+    columns = tuple(dict.fromkeys([*named, *([weights] if weights else [])]))
     frame = as_frame(data, ColumnRequest(columns, others=not variables), ReadOptions(**reading))
     names = read_labels(labels)
     found = lk.describe(frame, variables, by, weights, medians=median or (), labels=names)

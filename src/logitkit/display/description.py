@@ -24,7 +24,9 @@ class Description(ResultFrame):
     def _printed_table(self) -> PaperTable:
         groups = self.attrs.get("groups", {})
         needed = [f"{statistic}_{group}" for group in groups for statistic in STATISTICS]
-        if not (groups and {"variable", "level", "kind", "missing", *needed} <= set(self.columns)):
+        has_words = {"variable", "level", "kind"} <= set(self.columns)
+        needed += [name for name in WEIGHTED_SMD_HEADINGS if name in self]
+        if not (groups and has_words and self._has_numbers(["missing", *needed])):
             return super()._printed_table()
         layout, by, are_counts = self._layout, self.attrs["by"], self.attrs["are_counts"]
         headings = WEIGHTED_SMD_HEADINGS if "smd_unweighted" in self else SMD_HEADINGS

@@ -1,11 +1,14 @@
 """`ResultFrame`: a data frame for programs, which prints and saves as a table for a reader."""
 
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import pandas as pd
+from pandas.plotting import PlotAccessor
 
 from logitkit.display.layout import Layout
 from logitkit.display.names import Names
@@ -97,6 +100,12 @@ class ResultFrame(pd.DataFrame):
             raise DataError("The table has no columns, so there is nothing to save.")
         save_tables([replace(one, notes=list(map(for_reader, one.notes))) for one in tables], path)
 
+    def _has_numbers(self, names: Iterable[Any]) -> bool:
+        """Whether these columns are all still here, once each, and still hold numbers."""
+        if not self.columns.is_unique:
+            return False
+        return all(name in self.columns and self[name].dtype.kind in "iuf" for name in names)
+
     def _printed_table(self) -> PaperTable:
         """The cells that are printed. A result with a layout of its own overrides this."""
         return self._layout.table(self)
@@ -123,6 +132,19 @@ class ResultFrame(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         return None if self.empty else as_markup(self._shortened_table(), "html")
+
+
+class OwnPlot(PlotAccessor):
+    """A table's `plot`: called plainly it draws the table's own, and otherwise it is pandas'."""
+
+    def __init__(self, table: pd.DataFrame, draw: Callable[..., Any]) -> None:
+        self._parent, self._draw = pd.DataFrame(table), draw
+
+    def __call__(self, *given: Any, **options: Any) -> Any:
+        is_own = options.keys() <= signature(self._draw).parameters.keys()
+        if is_own and len(given) <= 1 and not any(isinstance(one, str | int) for one in given):
+            return self._draw(*given, **options)
+        return self._parent.plot(*given, **options)
 
 
 class ResultRow(pd.Series):

@@ -9,11 +9,12 @@ import pandas as pd
 
 from logitkit.arrays import Floats, Integers
 from logitkit.display.canvas import Axes
-from logitkit.display.frames import ResultFrame
+from logitkit.display.frames import OwnPlot, ResultFrame
 from logitkit.display.margin_plots import MarginPlot
 from logitkit.display.names import Names
 from logitkit.display.observed import Observed
 from logitkit.errors import DataError, UnavailableError
+from logitkit.inference.conditions import with_notes
 from logitkit.inference.margins import RESULT_COLUMNS, MarginTable
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.text import preview
@@ -99,11 +100,16 @@ class Margins(ResultFrame):
         joint = source.found.joint.take(places)
         return function_table(joint.delta_method(function), joint.level)
 
-    def plot(self, ax: Axes | None = None, *, observed: bool = True) -> Axes:  # type: ignore[override]
-        """Draw a line for each group along a variable, or else a point for each row.
+    @property
+    def plot(self) -> OwnPlot:
+        """``plot(ax=None, observed=True)`` draws a line for each group, or a point for each row.
 
         With `observed`, a plot of probabilities along a number also shows the shares in the data.
+        Other arguments, and methods such as ``plot.bar``, are pandas'.
         """
+        return OwnPlot(self, self._draw)
+
+    def _draw(self, ax: Axes | None = None, *, observed: bool = True) -> Axes:
         source, places = self._located()
         found = source.found
         fitted = found.joint.fitted
@@ -152,6 +158,8 @@ class Margins(ResultFrame):
 
 def function_table(table: pd.DataFrame, level: float) -> ResultFrame:
     """The result of a delta method, whose rows have the user's own names, if any."""
+    tested = "The test is that the value is 0." if table["p"].notna().any() else None
+    with_notes(table, [*table.attrs["notes"], tested])
     return ResultFrame.of(
         table, level=level, hidden=UNPRINTED, index="" if _is_counted(table) else "quantity"
     )

@@ -34,6 +34,8 @@ OPTIONAL = (
     *("label", "comparison", "bound", "term_p", "nonlinear_p", "n_at_0", "events_at_0"),
     *(f"crude_{name}" for name in ("odds_ratio", "lower", "upper", "p", "term_p")),
 )
+# The columns that do not hold numbers.
+WORDS = ("term", "level", "is_baseline", "label", "comparison", "bound")
 # What is written in place of the ratio of a baseline.
 REFERENCE = "1 (reference)"
 
@@ -156,7 +158,8 @@ class OddsRatios(ResultFrame):
         return replace(table, title=self._layout.title, notes=attrs.get("notes", ()))
 
     def _is_whole(self) -> bool:
-        return self.columns.is_unique and set(self) - set(OPTIONAL) == set(NEEDED)
+        numbers = [name for name in self if name not in WORDS]
+        return set(self) - set(OPTIONAL) == set(NEEDED) and self._has_numbers(numbers)
 
     def _saved_tables(self, suffix: str) -> list[PaperTable]:
         """Word and Excel get the test of each term, and a title even if none is given."""

@@ -85,6 +85,7 @@ class SideBySide(ResultFrame):
         is_whole = list[Any](self.columns) == [
             (model, name) for model in models for name in COLUMNS
         ]
+        is_whole &= self._has_numbers((model, name) for model in models for name in RATIOS)
         if not (is_whole and list(self.index.names) == KEYS):
             return super()._printed_table()
         rows: list[list[Cell]] = []

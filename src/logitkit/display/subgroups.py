@@ -14,7 +14,7 @@ from logitkit.display.formatting import (
     term_name,
     with_decimals,
 )
-from logitkit.display.frames import ResultFrame
+from logitkit.display.frames import OwnPlot, ResultFrame
 from logitkit.display.layout import Layout
 from logitkit.display.paper import PaperTable
 from logitkit.errors import DataError
@@ -32,14 +32,16 @@ class Subgroups(ResultFrame):
     """The result of `Model.subgroups`: a data frame that can `save` and `plot` itself."""
 
     def _printed_table(self) -> PaperTable:
-        return lay_out(self)[0] if _is_whole(self) else super()._printed_table()
+        is_whole = _is_whole(self) and self._has_numbers(name for name in self if name != "arm")
+        return lay_out(self)[0] if is_whole else super()._printed_table()
 
     def _saved_tables(self, suffix: str) -> list[PaperTable]:
         return [lay_out(self)[0]]
 
-    def plot(self, ax: Axes | None = None) -> Axes:  # type: ignore[override]
-        """Draw the forest plot, with the counts, the odds ratios and the interaction tests."""
-        return draw_subgroups(self, ax)
+    @property
+    def plot(self) -> OwnPlot:
+        """``plot(ax=None)`` draws the forest plot, with the counts and the interaction tests."""
+        return OwnPlot(self, lambda ax=None: draw_subgroups(self, ax))
 
 
 def _is_whole(table: pd.DataFrame) -> bool:

@@ -125,7 +125,8 @@ class Fitted:
             raise UnavailableError(advised(reason, subject=what))
         if self._training is None:
             reason = "needs the training data, which a saved model does not keep."
-            raise UnavailableError(advised(reason, "Fit the model again.", subject=what))
+            advice = "Fit the model again. A recalibrated copy lacks that data too."
+            raise UnavailableError(advised(reason, advice, subject=what))
         if reads_rows:
             self._training.verify()
         return self._training

@@ -17,6 +17,7 @@ from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.estimands import Estimand, Estimates, infer, pool
 from logitkit.lazy import sp, special
 from logitkit.limits import COMPARED_ESTIMATES
+from logitkit.text import preview
 
 # The step of a finite difference, as a share of the estimate's size or of its standard error.
 STEP = 1e-4
@@ -125,14 +126,22 @@ def function_of_coefficients(
 ) -> pd.DataFrame:
     """See `Model.delta_method`."""
     quantile(level)
+    _require_function(function)
     index, shown = fitted.shown_index(), fitted.shown
 
     def of_shown(numbers: Floats) -> Any:
-        if not fitted.family.has_equation_per_class:
-            return function(pd.Series(numbers, index))
         reported = fitted.estimates.copy()
         reported[shown] = numbers
-        return function(fitted.like_coef(reported))
+        by_class = fitted.family.has_equation_per_class
+        coef: Any = fitted.like_coef(reported) if by_class else pd.Series(numbers, index)
+        try:
+            return function(coef)
+        except KeyError as error:
+            first = f"A class comes first, as in b[{coef.columns[0]!r}]['x']. " if by_class else ""
+            raise DataError(
+                f"The function asks for {error}, which is no coefficient. {first}The names are "
+                f"{preview(list(coef.index), 12)}."
+            ) from error
 
     errors = (
         np.full(len(shown), np.nan) if fitted.why_no_errors() else fitted.standard_errors()[shown]
@@ -153,8 +162,7 @@ def _linearised(
 
     A derivative is NaN if the result depends on an entry of `at` that is not finite.
     """
-    if not callable(function):
-        raise DataError("`delta_method` takes a function, such as lambda b: b['x'] / b['z'].")
+    _require_function(function)
 
     def with_entry(place: int, value: float) -> Floats:
         moved = at.copy()
@@ -176,6 +184,11 @@ def _linearised(
     derivative[~np.isfinite(derivative)] = np.nan
     is_named = isinstance(result, Mapping | pd.Series)
     return list(result.keys()) if is_named else None, values, derivative
+
+
+def _require_function(function: Any) -> None:
+    if not callable(function):
+        raise DataError("`delta_method` takes a function, such as lambda b: b['x'] / b['z'].")
 
 
 def _as_numbers(result: Any) -> Floats:

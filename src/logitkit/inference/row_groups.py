@@ -10,7 +10,6 @@ import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.errors import DataError
-from logitkit.formula.expression import Binned
 from logitkit.inference.row_labels import columns_beside
 from logitkit.inference.scenarios import Scenarios
 from logitkit.inference.subgroup_levels import Division, subgroup_factors
@@ -31,16 +30,15 @@ class RowGroups:
         factors, scenarios = subgroup_factors(by), rows.scenarios
         names = [factor.variables[0] for factor in factors]
         absent = [name for name in names if name not in scenarios.variables]
-        external = columns_beside(rows.fitted, absent, data, "`by`") if absent else {}
+        what = f"Grouping by {preview(absent)}, which is not in the formula,"
+        external = columns_beside(rows.fitted, absent, data, what) if absent else {}
         values = rows.summaries((name for name in names if name not in absent), _distinct, _union)
         values |= {name: pd.Series(column, name=name) for name, column in external.items()}
         encoder = rows.fitted.predictor.encoder
         known = encoder.levels if encoder else {}
         groups = cls(
             [
-                Division.of_intervals(values[name], factor.expression)
-                if isinstance(factor.expression, Binned)
-                else Division.of_levels(values[name], factor.levels or known.get(name, ()))
+                Division.of_factor(factor, values[name], known.get(name, ()))
                 for name, factor in zip(names, factors, strict=True)
             ],
             external,

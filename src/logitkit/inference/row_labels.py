@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from logitkit.alignment import require_aligned
 from logitkit.errors import DataError
 from logitkit.fitted.fitted import Fitted
+from logitkit.formula.frame_reader import FrameReader
 from logitkit.problem.inputs import per_row
 from logitkit.problem.observations import Observations
 from logitkit.tables.read import as_frame
@@ -32,13 +34,40 @@ def kept_labels(name: str, given: Any, rows: Observations, complete: bool = True
 
 
 def columns_beside(fitted: Fitted, names: list[str], data: Any, what: str) -> dict[str, Any]:
-    """Take columns that the model lacks from the table that was fitted, for the rows it kept."""
+    """Take columns that are not in the model from its table, for the rows that the fit kept."""
+    rows = next(iter(fitted.member_rows(what)))
+    kept = FrameReader(rows.features) if rows.is_table else None
+    known = list(map(str, rows.features.columns)) if kept else []
+    if kept and data is None and set(names) <= set(known):
+        return {name: kept.series(name).array for name in names}
     if data is None:
-        close = closest(names[0], fitted.predictor.variables)
+        absent = next(name for name in names if name not in known)
+        close = closest(absent, known or fitted.predictor.variables)
         raise DataError(
-            f"The model has not kept a column {names[0]!r}. "
+            f"The model has not kept a column {absent!r}. "
             + (f"Did you mean {close!r}? If not, pass" if close else "Pass")
             + " the table that it was fitted to as `data`."
         )
-    frame, rows = as_frame(data, ColumnRequest(tuple(names))), next(iter(fitted.member_rows(what)))
+    own = {name: kept.series(name) for name in fitted.predictor.variables} if kept else {}
+    own[rows.response_name] = pd.Series(rows.response)
+    frame = as_frame(data, ColumnRequest(tuple(names), optional=tuple(own)))
+    given, count = FrameReader(frame), input_rows(rows)
+    for name in (
+        [name for name in own if name in map(str, frame.columns)] if len(frame) == count else ()
+    ):
+        values = given.series(name)
+        if not _agree(own[name], values if rows.positions is None else values.take(rows.positions)):
+            raise DataError(
+                f"`data` is not the table that the model was fitted to, in the same order: its "
+                f"column {name!r} differs. Pass that table as it was."
+            )
     return {name: kept_labels(f"{name!r} of `data`", frame[name], rows, False) for name in names}
+
+
+def _agree(ours: "pd.Series[Any]", theirs: "pd.Series[Any]") -> bool:
+    """Whether two columns hold the same wherever both have a value, however labels are spelled."""
+    is_known = ours.notna().to_numpy() & theirs.notna().to_numpy()
+    ours, theirs = ours[is_known], theirs[is_known]
+    if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+        return bool(np.allclose(ours.to_numpy(float), theirs.to_numpy(float), 1e-6, 0))
+    return np.array_equal(pd.factorize(ours)[0], pd.factorize(theirs)[0])

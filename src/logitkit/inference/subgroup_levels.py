@@ -44,6 +44,15 @@ class Division:
         return cls(str(values.name), levels, locate)
 
     @classmethod
+    def of_factor(
+        cls, factor: Factor, values: "pd.Series[Any]", order: Sequence[Any] = ()
+    ) -> "Division":
+        """The intervals of a `factor` that is cut, and otherwise the levels that occur."""
+        if isinstance(factor.expression, Binned):
+            return cls.of_intervals(values, factor.expression)
+        return cls.of_levels(values, factor.levels or order)
+
+    @classmethod
     def of_intervals(cls, values: "pd.Series[Any]", node: Binned) -> "Division":
         name, edges = str(values.name), np.array(node.edges)
 

@@ -51,7 +51,6 @@ from logitkit.text import (
     option,
     penalty_option,
     prefaced,
-    preview,
 )
 
 # The variable and the level that label the row for all the subgroups together.

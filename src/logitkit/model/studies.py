@@ -17,10 +17,12 @@ from logitkit.errors import DataError
 from logitkit.evaluation import auc_comparison, screening
 from logitkit.evaluation.rows import Request
 from logitkit.evaluation.sample_size import plan
+from logitkit.formula.expression import Binned, Factor
 from logitkit.formula.frame_reader import FrameReader
 from logitkit.inference.balance import balance_table
 from logitkit.inference.conditions import with_notes
 from logitkit.inference.study import OddsRequest
+from logitkit.inference.subgroup_levels import Division, subgroup_factor
 from logitkit.model.model import Model
 from logitkit.problem.inputs import per_row
 from logitkit.tables.read import as_frame
@@ -46,6 +48,7 @@ def describe(
 
     Args:
         data: A table, or the path of a file.
+        variables: Names of columns. Like `by`, one may be ``"C(code)"`` or ``"cut(age, [50])"``.
         weights: A column, or a number for each row. Whole numbers count individuals. Others, such
             as propensity weights, also give `smd_unweighted`.
         medians: The numbers to print as a median and quartiles, and not as a mean.
@@ -53,12 +56,18 @@ def describe(
     """
     if by is not None and not isinstance(by, str):
         raise DataError(f"{option('by')} takes the name of one column, not {by!r:.80}.")
-    names, skewed = (_names(given) for given in (variables or (), medians))
+    listed, skewed = (_names(() if given is None else given) for given in (variables, medians))
+    factors = [subgroup_factor(text) for text in (*listed, *([by] if by else []))]
+    names, by = (
+        [one.variables[0] for one in factors[: len(listed)]],
+        by and factors[-1].variables[0],
+    )
     roles = [name for name in (by, weights) if isinstance(name, str)]
     frame = as_frame(data, ColumnRequest((*dict.fromkeys([*names, *roles]),), others=not names))
     names = names or [name for name in map(str, frame.columns) if name not in roles]
     if absent := [name for name in skewed if name not in names]:
         raise DataError(f"{option('medians')} names {preview(absent)}, which is not described.")
+    frame = _with_categories(frame, factors)
     if isinstance(weights, str):
         weights = FrameReader(frame).numbers(weights)
     elif weights is not None:
@@ -68,6 +77,19 @@ def describe(
     found.attrs["medians"] = skewed
     vocabulary = Vocabulary(frame.attrs.get("labels"))
     return Description.of(found, names=vocabulary).with_format(labels=labels)
+
+
+def _with_categories(frame: pd.DataFrame, factors: list[Factor]) -> pd.DataFrame:
+    """Replace each column that was written as ``C(x)`` or ``cut(x, [...])`` by its categories."""
+    reader, frame = FrameReader(frame), frame.rename(columns=str)
+    for factor in factors:
+        if factor.declared_category or isinstance(factor.expression, Binned):
+            values = reader.series(name := factor.variables[0]).rename(name)
+            division = Division.of_factor(factor, values)
+            frame[name] = pd.Categorical.from_codes(
+                division.locate(values), pd.Index(division.levels)
+            )
+    return frame
 
 
 def _names(given: str | Iterable[str]) -> list[str]:
