@@ -200,6 +200,8 @@ def _quartiles(values: Floats, weights: Floats, are_counts: bool) -> list[float]
     shares = np.array([0.5, 0.25, 0.75])
     if not len(values):
         return [math.nan] * len(shares)
+    if (weights == 1).all():  # this needs no full sort, and is several times as quick
+        return list(np.quantile(values, shares))
     if not are_counts:
         return list(np.quantile(values, shares, weights=weights, method="inverted_cdf"))
     # Interpolate between ranks, as R and NumPy would if each row were repeated.
