@@ -168,3 +168,18 @@ def test_subgroups_keep_an_interaction_that_the_model_lacks(is_in_model, people,
         for model in (lk.fit(formula, full), lk.fit(formula, gappy, missing=FEW))
     )
     assert_allclose(found, truth, atol=0.2)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_data_is_matched_by_its_observed_values_alone(elsewhere, people, rng):
+    full = people.assign(sex=np.where(people.z > 0, "f", "m"), y=rng.integers(2, size=6000))
+    gappy = lose(full, rng, "x")
+    tables = [gappy.fillna({"x": gappy.noise * k}) for k in (1, -1, 0.5)]
+    if elsewhere:
+        model = lk.pool(lk.fit("y ~ t + x", table) for table in tables)
+    else:
+        model = lk.fit("y ~ t + x", gappy, missing=FEW)
+    expected = model.margins(by="sex", data=gappy)
+    pd.testing.assert_frame_equal(model.margins(by="sex", data=tables[1]), expected)
+    with pytest.raises(lk.DataError, match="in the same order"):
+        model.margins(by="sex", data=gappy.sort_values("z", ignore_index=True))

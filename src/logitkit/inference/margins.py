@@ -52,11 +52,12 @@ class Where:
     groups: RowGroups | None
 
     @classmethod
-    def read(cls, rows: TrainingRows, at: Any, by: Any, data: Any) -> "Where":
+    def read(cls, fitted: Fitted, rows: TrainingRows, at: Any, by: Any, data: Any) -> "Where":
         if not isinstance(at, Mapping | None):
             raise DataError("`at` takes a dict, as in {'age': [40, 60], 'sex': None}.")
         values = {name: _values(rows, name, given) for name, given in (at or {}).items()}
-        where = cls(values, RowGroups.of(rows, by, data) if by is not None and len(by) else None)
+        has_groups = by is not None and len(by) > 0
+        where = cls(values, RowGroups.of(fitted, rows, by, data) if has_groups else None)
         if both := [name for name in where.by if name in values]:
             raise DataError(
                 f"{preview(both)} cannot be in both `at`, which sets a value in every row, and "
@@ -127,7 +128,8 @@ def margins_table(
     require_one_of("scale", scale, ("probability", "log-odds"))
     require_one_of("over", over, ("rows", "balanced"))
     members = _rows_of_members(fitted, "--margins" if Spelling.as_flags else "`margins`")
-    where, classes = Where.read(members[0], at, by, data), len(fitted.family.shown_classes)
+    where = Where.read(fitted, members[0], at, by, data)
+    classes = len(fitted.family.shown_classes)
     where.require_room(classes)
     asked = where
     if over == "balanced":
@@ -222,7 +224,8 @@ def effects_table(
     members, as_ratios = _rows_of_members(fitted, what), scale == "ratio"
     refuse(why_no_probability_errors(fitted))
     chosen = _chosen(members[0], variables)
-    where, classes = Where.read(members[0], at, by, data), len(fitted.family.shown_classes)
+    where = Where.read(fitted, members[0], at, by, data)
+    classes = len(fitted.family.shown_classes)
     plans = [plan_effects(rows, chosen, discrete, as_ratios, steps) for rows in members]
     effects = [(plan.variable, *row) for plan in plans[0] for row in plan.rows]
     where.require_room(len(effects) * classes)

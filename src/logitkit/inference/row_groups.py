@@ -10,6 +10,7 @@ import pandas as pd
 
 from logitkit.arrays import Integers
 from logitkit.errors import DataError
+from logitkit.fitted.fitted import Fitted
 from logitkit.inference.row_labels import columns_beside
 from logitkit.inference.scenarios import Scenarios
 from logitkit.inference.subgroup_levels import Division, subgroup_factors
@@ -26,12 +27,15 @@ class RowGroups:
     external: dict[str, Any]  # the columns that the model lacks, with a value for each kept row
 
     @classmethod
-    def of(cls, rows: TrainingRows, by: str | Sequence[str], data: Any) -> "RowGroups":
+    def of(
+        cls, fitted: Fitted, rows: TrainingRows, by: str | Sequence[str], data: Any
+    ) -> "RowGroups":
+        """The `rows` are those of `fitted` or, if it is pooled, of its first completed table."""
         factors, scenarios = subgroup_factors(by), rows.scenarios
         names = [factor.variables[0] for factor in factors]
         absent = [name for name in names if name not in scenarios.variables]
         what = f"Grouping by {preview(absent)}, which is not in the formula,"
-        external = columns_beside(rows.fitted, absent, data, what) if absent else {}
+        external = columns_beside(fitted, absent, data, what) if absent else {}
         values = rows.summaries((name for name in names if name not in absent), _distinct, _union)
         values |= {name: pd.Series(column, name=name) for name, column in external.items()}
         encoder = rows.fitted.predictor.encoder

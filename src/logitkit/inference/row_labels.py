@@ -48,13 +48,12 @@ def columns_beside(fitted: Fitted, names: list[str], data: Any, what: str) -> di
             + (f"Did you mean {close!r}? If not, pass" if close else "Pass")
             + " the table that it was fitted to as `data`."
         )
-    own = {name: kept.series(name) for name in fitted.predictor.variables} if kept else {}
-    own[rows.response_name] = pd.Series(rows.response)
+    own = _given_columns(fitted, what)
     frame = as_frame(data, ColumnRequest(tuple(names), optional=tuple(own)))
-    given, count = FrameReader(frame), input_rows(rows)
-    for name in (
-        [name for name in own if name in map(str, frame.columns)] if len(frame) == count else ()
-    ):
+    given = FrameReader(frame)
+    # A table of another length is refused below, with both lengths.
+    comparable = set(map(str, frame.columns)) if len(frame) == input_rows(rows) else set()
+    for name in filter(comparable.__contains__, own):
         values = given.series(name)
         if not _agree(own[name], values if rows.positions is None else values.take(rows.positions)):
             raise DataError(
@@ -62,6 +61,25 @@ def columns_beside(fitted: Fitted, names: list[str], data: Any, what: str) -> di
                 f"column {name!r} differs. Pass that table as it was."
             )
     return {name: kept_labels(f"{name!r} of `data`", frame[name], rows, False) for name in names}
+
+
+def _given_columns(fitted: Fitted, what: str) -> dict[str, "pd.Series[Any]"]:
+    """The model's columns as the user gave them, since imputed values need not match any table."""
+
+    def columns_of(rows: Observations) -> dict[str, "pd.Series[Any]"]:
+        variables = fitted.predictor.variables if rows.is_table else []
+        columns = {name: FrameReader(rows.features).series(name) for name in variables}
+        return {**columns, rows.response_name: pd.Series(rows.response)}
+
+    if fitted.completed:
+        return columns_of(fitted.completed.rows)
+    # Where other software imputed the tables, a column that differs between them had gaps.
+    first, *others = map(columns_of, fitted.member_rows(what))
+    return {
+        name: column
+        for name, column in first.items()
+        if all(column.equals(other[name]) for other in others)
+    }
 
 
 def _agree(ours: "pd.Series[Any]", theirs: "pd.Series[Any]") -> bool:
