@@ -50,16 +50,9 @@ def columns_beside(fitted: Fitted, names: list[str], data: Any, what: str) -> di
         )
     own = _given_columns(fitted, what)
     frame = as_frame(data, ColumnRequest(tuple(names), optional=tuple(own)))
-    given = FrameReader(frame)
-    # A table of another length is refused below, with both lengths.
-    comparable = set(map(str, frame.columns)) if len(frame) == input_rows(rows) else set()
-    for name in filter(comparable.__contains__, own):
-        values = given.series(name)
-        if not _agree(own[name], values if rows.positions is None else values.take(rows.positions)):
-            raise DataError(
-                f"`data` is not the table that the model was fitted to, in the same order: its "
-                f"column {name!r} differs. Pass that table as it was."
-            )
+    # `kept_labels` refuses a table with the wrong number of rows, and says how many it needs.
+    if len(frame) == input_rows(rows):
+        _require_same_rows(own, frame, rows)
     return {name: kept_labels(f"{name!r} of `data`", frame[name], rows, False) for name in names}
 
 
@@ -73,13 +66,28 @@ def _given_columns(fitted: Fitted, what: str) -> dict[str, "pd.Series[Any]"]:
 
     if fitted.completed:
         return columns_of(fitted.completed.rows)
-    # Where other software imputed the tables, a column that differs between them had gaps.
-    first, *others = map(columns_of, fitted.member_rows(what))
-    return {
-        name: column
-        for name, column in first.items()
-        if all(column.equals(other[name]) for other in others)
-    }
+    # A column that differs between a pooled model's completed tables holds imputed values.
+    tables = map(columns_of, fitted.member_rows(what))
+    shared = next(tables)
+    for table in tables:
+        shared = {name: column for name, column in shared.items() if column.equals(table[name])}
+    return shared
+
+
+def _require_same_rows(
+    own: dict[str, "pd.Series[Any]"], frame: pd.DataFrame, rows: Observations
+) -> None:
+    """Refuse a `frame` that contradicts any of the model's `own` columns in the rows kept."""
+    given, present = FrameReader(frame), set(map(str, frame.columns))
+    for name, column in own.items():
+        if name not in present:
+            continue
+        values = given.series(name)
+        if not _agree(column, values if rows.positions is None else values.take(rows.positions)):
+            raise DataError(
+                f"`data` is not the table that the model was fitted to, in the same order: its "
+                f"column {name!r} differs. Pass that table as it was."
+            )
 
 
 def _agree(ours: "pd.Series[Any]", theirs: "pd.Series[Any]") -> bool:
