@@ -170,3 +170,12 @@ def test_inputs_that_lost_different_rows_are_refused_and_the_advice_works(table)
     X, y = a[["x"]].align(b["y"], join="inner", axis=0)
     assert_allclose(lk.fit(X, y).coef, lk.fit("y ~ x", table.drop(index=[3, 290])).coef)
     assert lk.fit(a[["x"]], b["y"].to_numpy()).nobs == len(a)
+
+
+@pytest.mark.parametrize("slip", ["male.", "male,", "\uff4d\uff41\uff4c\uff45"])
+def test_a_slip_in_one_outcome_cell_makes_no_third_class(slip):
+    data = lk.datasets.penguins().astype({"sex": object})
+    data.loc[0, "sex"] = slip
+
+    with pytest.raises(lk.DataError, match="differ only in a final full stop"):
+        lk.fit("sex ~ body_mass_g", data)

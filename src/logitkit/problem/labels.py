@@ -1,6 +1,7 @@
 """What the labels of a response mean: its classes, and the family of model that they call for."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -241,6 +242,13 @@ def _refuse_stray_classes(name: str, labels: list[Label]) -> None:
             f"Spell each label one way, as data[{name!r}].str.split().str.join(' ').str.lower() "
             f"does. To keep them as different classes, {to_keep}."
         )
+    spellings = Counter(map(_as_meant, labels))
+    if twins := [label for label in labels if spellings[_as_meant(label)] > 1]:
+        raise DataError(
+            f"The response {name!r} has {preview(twins)}, which differ only in a final full stop "
+            f"or comma, or in the form of their letters. Spell each label one way. To keep them as "
+            f"different classes, {to_keep}."
+        )
     stray = [label for label in labels if _is_no_answer(label)]
     if labels in ([0, 1, 9], [1, 2, 9], [0, 1, 8, 9], [1, 2, 8, 9]):
         stray = labels[2:]
@@ -253,6 +261,11 @@ def _refuse_stray_classes(name: str, labels: list[Label]) -> None:
             f"mean no answer. For a binary model make those values missing, as {remedy}. To keep "
             f"them as a class, {to_keep}."
         )
+
+
+def _as_meant(label: Label) -> str:
+    """Undo slips of typing: a stray stop at the end, and full-width letters."""
+    return fold(unicodedata.normalize("NFKC", str(label))).rstrip(".,; ")
 
 
 def _is_no_answer(label: Label) -> bool:
