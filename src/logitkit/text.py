@@ -54,7 +54,22 @@ def paragraph(text: str, indent: str = "") -> str:
 
 def closest(name: str, known: Sequence[str]) -> str | None:
     """Return the name that was likely meant, if any is near."""
-    return next(iter(get_close_matches(name[:200], known[:10_000], n=1)), None)
+    near = get_close_matches(name[:200], known[:10_000], n=1)
+    return _but_for_case(name, known) or next(iter(near), None)
+
+
+def _but_for_case(name: str, known: Sequence[object]) -> str | None:
+    folded = fold(name)
+    texts = (one for one in known[:10_000] if isinstance(one, str))
+    return next((one for one in texts if fold(one) == folded), None)
+
+
+def case_hint(values: Sequence[object], levels: Sequence[object]) -> str:
+    """A sentence to add to an error, if an unknown value is a level but for case or spacing."""
+    for value in values[:10]:
+        if isinstance(value, str) and (level := _but_for_case(value, levels)):
+            return f" {value!r} differs from {level!r} only in case or spacing."
+    return ""
 
 
 def fold(name: object) -> str:

@@ -158,3 +158,30 @@ def test_too_many_rows_for_a_sheet_leave_no_file(monkeypatch):
     with pytest.raises(lk.DataError, match="A sheet holds"):
         run("predict", "m.json", "s.xlsx", "-o", "scored.xlsx")
     assert not Path("scored.xlsx").exists()
+
+
+def test_predict_says_what_it_wrote():
+    run("fit", "s.xlsx", *OUTCOME, "-o", "m.json")
+
+    result = run("predict", "m.json", "s.xlsx", "-o", "scored.xlsx")
+
+    assert result.stderr == f"Wrote {ROWS} rows to scored.xlsx.\n"
+
+
+def test_evaluate_recognises_the_file_that_was_fitted():
+    run("fit", "s.xlsx", *OUTCOME, "-o", "m.json")
+    patients().assign(**{"Age (years)": 60}).to_csv("other.csv", index=False)
+
+    assert "used for fitting" in run("evaluate", "m.json", "s.xlsx").stdout
+    assert "used for fitting" in run("evaluate", "m.json", "s.xlsx", "--by", "Ward #").stdout
+    assert "used for fitting" not in run("evaluate", "m.json", "other.csv").stdout
+
+
+def test_a_level_in_the_wrong_case_is_pointed_out():
+    run("fit", "s.xlsx", *OUTCOME, "-o", "m.json")
+    patients().replace("Never", "NEVER").to_csv("new.csv", index=False)
+
+    with pytest.raises(lk.DataError, match="'NEVER' differs from 'Never' only in case"):
+        run("predict", "m.json", "new.csv")
+    with pytest.raises(lk.DataError, match="'never' differs from 'Never' only in case"):
+        run("fit", "s.xlsx", *OUTCOME, "--baseline", "Smoker's status=never")

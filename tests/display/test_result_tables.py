@@ -135,3 +135,48 @@ def test_models_side_by_side_keep_their_own_ratios():
     assert_allclose(ratios.loc["age", "Adjusted"], np.exp(10 * LARGE.coef["age"]))
     assert_allclose(ratios["Crude"].dropna(), np.exp(SMALL.coef["smoke"]))
     assert f"{SMALL.aic:.1f}" in repr(found)
+
+
+def test_a_rounded_table_does_not_pass_a_small_p_value_for_a_tiny_one():
+    table = LARGE.anova()
+    table["p"] = 0.004
+
+    assert "<0.001" not in repr(table.round(2))
+    assert repr(LARGE.conf_int().round(3)) == repr(pd.DataFrame(LARGE.conf_int()).round(3))
+
+
+def test_the_outcomes_label_reaches_a_title_that_the_user_has_not_chosen():
+    effects, labels = LARGE.marginal_effects(), {"low": "Low birth weight"}
+
+    titles = [
+        repr(table.with_format(labels=labels)).splitlines()[0]
+        for table in (effects, effects.with_format(title="Table 3"))
+    ]
+
+    assert titles == ["Average effects on the probability of Low birth weight", "Table 3"]
+
+
+def test_a_share_on_a_tie_is_rounded_alike_in_the_summary_and_the_tables(tmp_path):
+    data = pd.DataFrame({"y": np.arange(2000) < 543, "x": np.arange(2000) % 7})
+    model = lk.fit("y ~ x", data)
+    model.odds_ratios(crude=True).save(path := tmp_path / "ratios.md")
+
+    share = re.search(r"543 of 2,000 \((.*)%\)", model.summary())[1]
+    assert f"543 ({share})" in path.read_text()
+    assert f"543 ({share})" in repr(lk.describe(data, ["y"]))
+
+
+def test_a_comparison_says_which_model_is_of_another_kind():
+    formula, data = "I(minimum(ftv, 2)) ~ age + lwt", DATA
+    plain = lk.fit(formula, data, family="ordinal")
+    partial = lk.fit(formula, data, family="ordinal", nonproportional=["age"])
+
+    assert "Model 2: Ordinal (partial proportional odds)" in repr(lk.compare(plain, partial))
+    assert "Model 2:" not in repr(lk.compare(SMALL, LARGE))
+
+
+def test_a_comparison_without_tests_prints_no_columns_for_them():
+    table = lk.compare(SMALL, lk.fit("low ~ smoke + s(lwt)", DATA))
+
+    assert table["lr"].isna().all()
+    assert repr(table).splitlines()[1].endswith("BIC")

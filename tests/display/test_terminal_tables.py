@@ -40,3 +40,13 @@ def test_a_fit_that_stopped_early_shows_no_criteria():
 
     assert [label for label, _ in account.fit] == ["Log-likelihood", "Null", "Pseudo-R² (McFadden)"]
     assert "AIC, BIC" in account.remarks[-1]
+
+
+def test_a_long_name_goes_above_its_numbers_so_that_the_summary_fits_the_page():
+    formula = "Status ~ Seniority + C(Job, baseline='partime')"
+    model = lk.fit(formula, lk.datasets.loans())
+    lines, name = model.summary().splitlines(), model.coef.index[-1]
+
+    assert max(map(len, lines)) <= 100
+    assert lines[lines.index(name) + 1].split()[0] == f"{model.coef[name]:.4f}"
+    assert any(line.startswith("Seniority  ") for line in lines)

@@ -29,7 +29,7 @@ from logitkit.cli.scoring import print_agreement, scored_columns, scoring_strata
 from logitkit.errors import DataError
 from logitkit.tables.atomic import replacing
 from logitkit.tables.request import ReadOptions
-from logitkit.text import plural
+from logitkit.text import plural, printable
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by `fit -o`.")]
 Threshold = Annotated[float | None, flag("The probability from which the event is predicted.")]
@@ -116,11 +116,12 @@ def score_table(
     from logitkit.tables.read import is_libsvm, read_libsvm
     from logitkit.tables.writers import write_frame, write_scored
 
-    predictor, unscored = model._fitted.predictor, 0
+    predictor, written, unscored = model._fitted.predictor, 0, 0
 
     def score(rows: Any) -> Any:
-        nonlocal unscored
+        nonlocal written, unscored
         table = added(rows)
+        written += len(table)
         unscored += int(table.iloc[:, 0].isna().sum())
         return table
 
@@ -132,6 +133,8 @@ def score_table(
         sources, constants = table_sources(data, wanted, options)
         check_outputs([output], *sources)
         write_scored(sources, output, wanted, score, options, constants)
+    if output:
+        print(f"Wrote {plural(written, 'row')} to {printable(str(output))}.", file=sys.stderr)
     if unscored:
         rows = plural(unscored, "row")
         print(f"Note: left {rows} blank, for a missing or unusable value.", file=sys.stderr)

@@ -20,7 +20,7 @@ from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.scored import describe_dropped
-from logitkit.evaluation.validation import Validation, details
+from logitkit.evaluation.validation import NO_LOG_LOSS, Validation, details
 from logitkit.text import advised, for_reader, paragraph, penalty_option, plural, prefaced, preview
 
 TITLES = {
@@ -97,7 +97,9 @@ class PrintedValidation(Validation):
         save_tables([PaperTable(self._title(), headings, self._cells(), said)], path)
 
     def _title(self) -> str:
-        return f"Validation by {plural(self.resamples, RESAMPLE[self.method])}"
+        repeats = details(self).repeats
+        title = f"Validation by {plural(self.resamples // repeats, RESAMPLE[self.method])}"
+        return title if repeats == 1 else f"{title}, repeated {repeats:,} times"
 
     def _cells(self) -> list[list[str]]:
         return [[TITLES[str(name)], *map(_number, row)] for name, row in self.scores.iterrows()]
@@ -125,8 +127,10 @@ def validation_notes(result: Validation) -> list[str]:
             f"The classes were separated in {plural(result.separated, noun)}. Such a fit is "
             "certain about some rows. The calibration slope leaves those rows out, since their "
             "log-odds are infinite, so it does not show that overfitting. The other measures "
-            "include them, and each wrong certainty costs 36 in log-loss, an arbitrary limit."
+            "include them."
         )
+        if NO_LOG_LOSS not in result.notes:
+            caution += " Each wrong certainty costs 36 in log-loss, an arbitrary limit."
         notes.append(advised(caution, f"A penalty such as {penalty_option('Firth')} avoids this."))
     if result.undefined:
         counts = ", ".join(f"{TITLES[name]} {n:,}" for name, n in result.undefined.items())
@@ -179,7 +183,7 @@ def notes(evaluation: Evaluation) -> list[str]:
     """What a reader must know, including why any measure is undefined or absent."""
     inner = workings(evaluation)
     found, counts = [], inner.counts
-    if evaluation.in_sample:
+    if inner.rows.were_fitted:
         found.append(IN_SAMPLE)
     observed, predicted = counts.sum(axis=1) > 0, counts.sum(axis=0) > 0
     if absent := [c for c, seen in zip(evaluation.classes, observed, strict=True) if not seen]:

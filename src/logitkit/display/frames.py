@@ -61,7 +61,7 @@ class ResultFrame(pd.DataFrame):
             labels: Names for a reader, as in ``{"trt": "Treatment", "trt[2]": "Placebo"}``.
             title: What to write above the table.
         """
-        layout = self._layout
+        layout = self._layout if labels is None else self._relabelled(labels)
         if decimals is not None:
             is_whole = isinstance(decimals, Integral) and not isinstance(decimals, bool)
             if not (is_whole and 0 <= decimals <= MOST_DECIMALS):
@@ -70,8 +70,6 @@ class ResultFrame(pd.DataFrame):
                     f"not {decimals!r}."
                 )
             layout = replace(layout, decimals=int(decimals))
-        if labels is not None:
-            layout = replace(layout, names=layout.names.relabelled(labels))
         if title is not None:
             if not isinstance(title, str):
                 raise DataError(f"`title` must be text, not {title!r}.")
@@ -99,6 +97,14 @@ class ResultFrame(pd.DataFrame):
         if not tables[0].headings:
             raise DataError("The table has no columns, so there is nothing to save.")
         save_tables([replace(one, notes=list(map(for_reader, one.notes))) for one in tables], path)
+
+    def round(self, *given: Any, **options: Any) -> pd.DataFrame:  # type: ignore[override]
+        """Round as pandas does, to a plain frame. For a reader's table, see `with_format`."""
+        # The layout would print a p-value of 0.004, rounded to 0.00, as less than 0.001.
+        return pd.DataFrame(self).round(*given, **options)
+
+    def _relabelled(self, labels: Labels) -> Layout:
+        return replace(self._layout, names=self._layout.names.relabelled(labels))
 
     def _has_numbers(self, names: Iterable[Any]) -> bool:
         """Whether these columns are all still here, once each, and still hold numbers."""

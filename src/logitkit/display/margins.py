@@ -1,7 +1,7 @@
 """`Margins`: a table of mean predictions or of effects, whose rows can be compared and plotted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,17 +10,22 @@ import pandas as pd
 from logitkit.arrays import Floats, Integers
 from logitkit.display.canvas import Axes
 from logitkit.display.frames import OwnPlot, ResultFrame
+from logitkit.display.layout import Layout
 from logitkit.display.margin_plots import MarginPlot
-from logitkit.display.names import Names
+from logitkit.display.names import Labels, Names
 from logitkit.display.observed import Observed
 from logitkit.errors import DataError, UnavailableError
 from logitkit.inference.conditions import with_notes
 from logitkit.inference.margins import RESULT_COLUMNS, MarginTable
 from logitkit.inference.reference_grid import ReferenceGrid
-from logitkit.text import preview
+from logitkit.text import advised, preview
 
 # These columns are for programs. A reader has the interval and the p-value.
 UNPRINTED = ("z", "t", "df")
+# The note under the result of a delta method.
+TESTED_AGAINST_ZERO = advised(
+    "The test is that the value is 0.", "To test it against another, such as 1, subtract that."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,23 @@ class _Source:
 
     found: MarginTable
     scale: str
+
+    def wording(self, labels: Labels) -> tuple[str, dict[str, str]]:
+        """The table's title, and the headings that depend on the model."""
+        fitted = self.found.joint.fitted
+        family, names = fitted.family, Names(fitted).relabelled(labels)
+        subject = names.event if family.is_two_class else f"each class of {names.response}"
+        noun = "share" if family.is_stratified else family.prediction_noun
+        heading, title = {
+            "probability": (noun.capitalize(), f"Mean {noun} of {subject}"),
+            "log-odds": ("Log-odds", f"Mean log-odds of {subject}"),
+            "difference": ("Effect", f"Average effects on the {noun} of {subject}"),
+            "ratio": ("Ratio", f"Ratios of the mean share of {subject}")
+            if family.is_fractional
+            else ("Risk ratio", f"Adjusted risk ratios of {subject}"),
+        }[self.scale]
+        of_classes = {} if family.is_two_class else {"class": names.response}
+        return title, {"estimate": heading} | of_classes
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as None, so that storing a table never stores the training rows."""
@@ -48,17 +70,8 @@ class Margins(ResultFrame):
     @classmethod
     def from_found(cls, found: MarginTable, scale: str) -> "Margins":
         fitted = found.joint.fitted
-        names = Names(fitted)
-        subject = names.event if fitted.family.is_two_class else f"each class of {names.response}"
-        noun = "share" if fitted.family.is_stratified else fitted.family.prediction_noun
-        heading, title = {
-            "probability": (noun.capitalize(), f"Mean {noun} of {subject}"),
-            "log-odds": ("Log-odds", f"Mean log-odds of {subject}"),
-            "difference": ("Effect", f"Average effects on the {noun} of {subject}"),
-            "ratio": ("Ratio", f"Ratios of the mean share of {subject}")
-            if fitted.family.is_fractional
-            else ("Risk ratio", f"Adjusted risk ratios of {subject}"),
-        }[scale]
+        source = _Source(found, scale)
+        title, headings = source.wording({})
         table = cls.of(
             found.table.copy(),
             fitted,
@@ -66,12 +79,20 @@ class Margins(ResultFrame):
             level=found.joint.level,
             is_ratio=scale == "ratio",
             keys=tuple(found.variables),
-            headings={"estimate": heading}
-            | ({} if fitted.family.is_two_class else {"class": names.response}),
+            headings=headings,
             hidden=(*UNPRINTED, "se") if scale == "ratio" else UNPRINTED,
         )
-        table._source = _Source(found, scale)
+        table._source = source
         return table
+
+    def _relabelled(self, labels: Labels) -> Layout:
+        """The title and a heading name the outcome, unless the user has chosen the title."""
+        layout = super()._relabelled(labels)
+        if self._source is None:
+            return layout
+        title, headings = self._source.wording(layout.names.labels)
+        is_chosen = layout.title != self._source.wording(self._layout.names.labels)[0]
+        return replace(layout, title=layout.title if is_chosen else title, headings=headings)
 
     def pairwise(self, adjust: str = "holm") -> ResultFrame:
         """Compare every pair of rows: the later less the earlier or, for ratios, over it.
@@ -161,7 +182,7 @@ class Margins(ResultFrame):
 
 def function_table(table: pd.DataFrame, level: float) -> ResultFrame:
     """The result of a delta method, whose rows have the user's own names, if any."""
-    tested = "The test is that the value is 0." if table["p"].notna().any() else None
+    tested = TESTED_AGAINST_ZERO if table["p"].notna().any() else None
     with_notes(table, [*table.attrs["notes"], tested])
     return ResultFrame.of(
         table, level=level, hidden=UNPRINTED, index="" if _is_counted(table) else "quantity"

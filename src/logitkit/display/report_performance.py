@@ -37,7 +37,7 @@ from logitkit.errors import LogitkitWarning, UnavailableError, warn
 from logitkit.evaluation import in_points
 from logitkit.evaluation.metrics import Evaluation, workings
 from logitkit.evaluation.monitoring import MODERATE, SCORE, stability
-from logitkit.evaluation.rows import Reader, Request
+from logitkit.evaluation.rows import SAME_LOSS, Reader, Request
 from logitkit.evaluation.scorecard import Card
 from logitkit.evaluation.scored import Scored, describe_dropped
 from logitkit.evaluation.validation import Validation, details
@@ -80,7 +80,7 @@ def performance(
     fitted: Fitted, evaluate: Callable[..., Any], rows: Request, names: Names, card: Card | None
 ) -> dict[str, Any]:
     """With a `card`, the bands are in its points, and the decisions are those of any cutoff."""
-    facts, data, y, by = fitted.facts, rows.data, rows.y, rows.by
+    data, y, by = rows.data, rows.y, rows.by
     measure = partial(evaluate, data, y, **{name: getattr(rows, name) for name in ROW_OPTIONS})
     cutoff = None if card is None else card.cutoff
     if card and cutoff is not None:
@@ -105,9 +105,9 @@ def performance(
         return report_section(fitted, evaluation, None if by is None else measure(by=by))
     # The training rows must not be called held out just because they were passed again.
     own = evaluate() if fitted.has_rows and not evaluation.in_sample else None
-    if not evaluation.in_sample and evaluation.nobs == facts.nobs:
-        loss = own.log_loss if own else -facts.loglik / facts.sum_weights
-        evaluation.in_sample = math.isclose(evaluation.log_loss, loss, rel_tol=1e-6, abs_tol=1e-12)
+    evaluation.in_sample = workings(evaluation).rows.were_fitted
+    if own and evaluation.nobs == own.nobs:  # a mixed model's likelihood is not its rows' loss
+        evaluation.in_sample |= math.isclose(evaluation.log_loss, own.log_loss, rel_tol=SAME_LOSS)
     reused = 0
     if own and not evaluation.in_sample:
         reused = _reused_rows(workings(own).rows, workings(evaluation).rows)

@@ -94,7 +94,9 @@ def lay_out(table: pd.DataFrame) -> tuple[PaperTable, list[int]]:
     counted = [treated, arm_name(table.attrs["control"])] if len(pairs) > 1 else ["All"]
     interval = f"{100 * table.attrs['level']:g}% CI"
     effects = [f"Odds ratio ({interval})", "p for interaction"]
-    effects += [f"Risk difference ({interval})", "p for interaction"] if has_differences else []
+    if has_differences:
+        effects[1] += " (ratios)"
+        effects += [f"Risk difference ({interval})", "p for interaction (differences)"]
     paper = PaperTable(
         layout.title or f"Effect of {treatment} by subgroup",
         ["Subgroup", *counted, *effects],

@@ -51,7 +51,7 @@ class Account:
         ]
         lines = [paragraph(self.title, "  "), *facts]
         lines += ["\n" + paragraph(f"Note: {warning}") for warning in self.warnings]
-        lines += ["", as_text(*self.tables)] if self.tables else []
+        lines += ["", as_text(*self.tables, fit_names=True)] if self.tables else []
         lines += ["", *self._fit_lines()]
         return "\n".join([*lines, *map(paragraph, self.remarks)])
 

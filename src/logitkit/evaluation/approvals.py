@@ -189,4 +189,4 @@ def _notes(
     sampling = everyone.sampling
     if not sampling.why_no_intervals and table["approval_rate_lower"].isna().any():
         notes.append("A group that lies within one cluster has no intervals.")
-    return [*notes, IN_SAMPLE if everyone.in_sample else None, *sampling.notes()]
+    return [*notes, IN_SAMPLE if everyone.were_fitted else None, *sampling.notes()]

@@ -14,7 +14,7 @@ from logitkit.errors import (
 )
 from logitkit.evaluation.agreement import Units
 from logitkit.evaluation.resampling import make_folds
-from logitkit.evaluation.rows import own_predictions, training_rows, with_clusters
+from logitkit.evaluation.rows import own_predictions
 from logitkit.evaluation.validation import (
     AS_FITTED,
     FOLDS,
@@ -22,6 +22,7 @@ from logitkit.evaluation.validation import (
     Validation,
     check_resampling,
     repeated_folds,
+    rows_to_resample,
 )
 from logitkit.fitted.assemble import fit_data
 from logitkit.fitted.fitted import Fitted
@@ -49,12 +50,7 @@ def validate(
             f"A {family.name} model is validated by cross-validation of one table. The bootstrap "
             "and multiple imputation are not implemented for it."
         )
-    rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
-    if groups is not None:
-        if fitted.facts.correlation:
-            raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
-        rows = with_clusters(fitted, rows, "groups", groups)
-    rows = for_resampling(fitted, rows, "`validate`")
+    rows = for_resampling(fitted, rows_to_resample(fitted, groups), "`validate`")
     if method:
         folds, repeats = resamples or FOLDS, 1
     else:
@@ -84,11 +80,6 @@ def validate(
     apparent = pd.Series(_units(fitted, rows).values())
     validated = pd.Series(Units.pooled(held_out).values())
     scores = {"apparent": apparent, "optimism": apparent - validated, "validated": validated}
-    notes = []
-    if repeats > 1:
-        notes.append(f"The rows were dealt into {folds} folds, {repeats} times over.")
-    if family.is_stratified:
-        notes.append("Whole strata were held out.")
     return Validation(
         "cv",
         pd.DataFrame(scores),
@@ -99,8 +90,8 @@ def validate(
         undefined={},
         calibration=pd.DataFrame(),
         threshold=None,
-        notes=tuple(notes),
-        _details=Details(None, (), fingerprint(fitted)),
+        notes=("Whole strata were held out.",) if family.is_stratified else (),
+        _details=Details(None, (), fingerprint(fitted), repeats=repeats),
     )
 
 

@@ -66,7 +66,7 @@ def bands(card: Card, request: Request, edges: Any, rounded: bool) -> pd.DataFra
         "Scores are sums of whole points." if rounded else None,
         f"Of all the rows, {describe_dropped(rows.dropped)}." if rows.dropped else None,
         None if truth.counts is None else "Rates are weighted, and counts are not.",
-        IN_SAMPLE if rows.in_sample else None,
+        IN_SAMPLE if rows.were_fitted else None,
     ]
     return with_notes(pd.DataFrame(columns, pd.Index(labels, name="score")), notes)
 

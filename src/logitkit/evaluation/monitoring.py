@@ -273,7 +273,7 @@ def by_segment(predictor: Predictor, rows: Scored, threshold: Any, costs: Any) -
         record |= {"auc": one.auc, "auc_lower": lower, "auc_upper": upper, "gini": one.gini}
         records.append(record | measures(one) | further_measures(one))
     table = pd.DataFrame(records, index)
-    notes = [IN_SAMPLE if rows.in_sample else None, *rows.sampling.notes()]
+    notes = [IN_SAMPLE if rows.were_fitted else None, *rows.sampling.notes()]
     if rows.dropped:
         notes.append(f"Of all the rows, {describe_dropped(rows.dropped)}.")
     if table["auc"].isna().any():

@@ -1,5 +1,6 @@
 """Read and score the rows to judge a classifier by: its own, or new ones."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +13,7 @@ from pandas.api.types import is_numeric_dtype
 from logitkit.alignment import require_aligned
 from logitkit.arrays import Floats, Integers
 from logitkit.errors import DataError, UnavailableError
+from logitkit.evaluation.losses import log_loss
 from logitkit.evaluation.scored import Scored, Truth, describe_dropped, truth_of
 from logitkit.families.family import Family
 from logitkit.fitted.fitted import Fitted
@@ -38,6 +40,8 @@ from logitkit.text import Spelling, advised, option, plural, prefaced, preview
 MOST_BY_COLUMNS = 5
 # The options that say how many individuals a row stands for.
 COUNTS = "weights", "trials"
+# Two computations of the same rows' log-loss differ by less than this share of it.
+SAME_LOSS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -117,9 +121,21 @@ def model_rows(fitted: Fitted, request: Request, what: str) -> Scored:
         raise DataError(f"{option('strata')} is for a conditional model. Leave it out.")
     plan, in_sample = SamplingPlan.of(fitted), request.data is None
     rows = _beside_truth(fitted.predictor, predicted_rows(fitted, request, what), in_sample)
-    rows = rows.over_tables(fitted) if in_sample else rows
+    if in_sample:
+        rows = rows.over_tables(fitted)
+    else:
+        rows = replace(rows, repeats_training=_has_training_loss(fitted, rows))
     is_as_fitted = request.cluster is None and request.independent is None
     return replace(rows, wants_delong=plan.wants_delong and is_as_fitted and rows.m == 1)
+
+
+def _has_training_loss(fitted: Fitted, rows: Scored) -> bool:
+    """Recognise the training rows by their number and their loss, which a saved model keeps."""
+    facts, truth = fitted.facts, rows.truth
+    if rows.nobs != facts.nobs:
+        return False
+    loss = log_loss(truth.classes, rows.probabilities, truth.weights)
+    return math.isclose(loss, -facts.loglik / facts.sum_weights, rel_tol=SAME_LOSS, abs_tol=1e-12)
 
 
 def _training_predictions(fitted: Fitted, request: Request, what: str) -> Predicted:

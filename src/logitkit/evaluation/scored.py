@@ -84,6 +84,11 @@ class Scored:
     # Whether the AUC's standard error is to be DeLong's, as it is when the fit asked for textbook
     # computations.
     wants_delong: bool = False
+    repeats_training: bool = False  # whether data was given, and proved to be the training rows
+
+    @property
+    def were_fitted(self) -> bool:
+        return self.in_sample or self.repeats_training
 
     def take(self, entries: Integers) -> "Scored":
         """Some entries of `truth`, such as those of one segment."""

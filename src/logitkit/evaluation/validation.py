@@ -84,6 +84,7 @@ class Details:
     new_groups: tuple[str, ...]
     model: str  # the `fingerprint` of the fit that was validated
     has_edits: bool = False  # whether the resamples kept bins that were edited by hand
+    repeats: int = 1  # how many times the rows were divided into folds
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,17 @@ def check_resampling(method: str | None, resamples: int | None, seed: int) -> No
     require_count("seed", seed, 0)
 
 
+def rows_to_resample(fitted: Fitted, groups: Any) -> Observations:
+    """The training rows. Any `groups` become their clusters, so that they stay together."""
+    rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
+    if groups is None:
+        return rows
+    is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
+    if fitted.facts.correlation and not is_own:
+        raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
+    return with_clusters(fitted, rows, "groups", groups)
+
+
 def repeated_folds(resamples: int | None, units: int, is_costly: bool) -> tuple[int, int]:
     """How many folds to make of `units` rows or clusters, and how many times over."""
     fits = resamples or (FOLDS if is_costly else REPEATS * FOLDS)
@@ -181,14 +193,8 @@ class _Refits:
     def __init__(
         self, fitted: Fitted, groups: Any, seed: int, report: Callable[[str], None] | None
     ) -> None:
-        rows = training_rows(fitted, "`validate`", "Fit the model again, to data in memory.")
         self._is_gee = fitted.facts.correlation is not None
-        is_own = isinstance(groups, str) and groups == fitted.facts.columns.get("cluster")
-        if self._is_gee and groups is not None and not is_own:
-            raise DataError("A GEE is validated by its own clusters. Leave out `groups`.")
-        if groups is not None:  # Like clusters, `groups` names rows that must stay together.
-            rows = with_clusters(fitted, rows, "groups", groups)
-        self._new, rows = HeldOutGroups.of(fitted, rows)
+        self._new, rows = HeldOutGroups.of(fitted, rows_to_resample(fitted, groups))
         self._fitted, self._seed, self._report = fitted, seed, report
         self._model = model = self._new.as_new(fitted.predictor, fitted.predictor)
         self._own = Evaluation(model, own_rows(model, rows, AS_FITTED).over_tables(fitted))
@@ -279,7 +285,8 @@ class _Refits:
         pooled, curve = Evaluation(self._model, _pooled(held_out)), self._own.calibration_curve
         optimism = _measures(self._own) - _measures(pooled)
         curve_gap = curve["observed"].to_numpy() - _Points.of(curve, self._own).curve(pooled)
-        return self._result("cv", folds * repeats, optimism, curve_gap, {}, notes)
+        found = self._result("cv", folds * repeats, optimism, curve_gap, {}, notes)
+        return replace(found, _details=replace(details(found), repeats=repeats))
 
     def _fits(
         self, pairs: Iterable[tuple[Observations, Observations]], total: int

@@ -24,7 +24,7 @@ from logitkit.formula.levels import (
     number_of_text,
 )
 from logitkit.formula.partition import ROUNDING
-from logitkit.text import fold, in_formula, plural, preview, quoted_level, quoting_note
+from logitkit.text import case_hint, fold, in_formula, plural, preview, quoted_level, quoting_note
 
 # The most columns that a formula may make, and so the most levels of a category or a cross.
 MAX_COLUMNS = 2_000_000
@@ -181,7 +181,7 @@ def choose_category(factor: Factor, seen: LevelCounts, impute: bool) -> Category
             why = "is not in the data" if if_other is None else "has too few rows, or none"
             raise DataError(
                 f"The baseline {factor.baseline!r} of {factor.name} {why}. "
-                f"Choose one of {preview(levels, 12)}."
+                f"Choose one of {preview(levels, 12)}.{case_hint([factor.baseline], levels)}"
             )
     return Category(levels, baseline, if_missing, if_other)
 

@@ -19,7 +19,7 @@ from logitkit.formula.frame_reader import Distinct
 from logitkit.formula.levels import LevelIndex
 from logitkit.formula.record import Record
 from logitkit.lazy import cached_property
-from logitkit.text import option, plural, preview
+from logitkit.text import case_hint, option, plural, preview
 
 
 class Unseen(NamedTuple):
@@ -150,12 +150,12 @@ class CategoryCoder(Coder):
 
     def _unseen_error(self, distinct: Distinct, unseen: Mask) -> DataError:
         values = [distinct.values[code] for code in np.unique(distinct.codes[unseen])]
-        node = self.factor.expression
+        node, levels = self.factor.expression, self._category.levels
         subject = f"Column {node.name!r}" if isinstance(node, Column) else self.factor.name
         return DataError(
             f"{subject} has the {'level' if len(values) == 1 else 'levels'} {preview(values)} in "
             f"{plural(int(unseen.sum()), 'row')}, but the model was fitted with only "
-            f"{preview(self._category.levels)}. {unseen_remedy()}"
+            f"{preview(levels)}.{case_hint(values, levels)} {unseen_remedy()}"
         )
 
 

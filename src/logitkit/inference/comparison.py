@@ -91,7 +91,8 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
                 f"Models {i} and {j} cannot be compared: {difference}. Fit them to the same rows "
                 "in the same order, dropping beforehand any with a value missing for either."
             )
-    facts, refitted = on_one_scale(fits, [model.estimate for model in models])
+    facts, remarks = on_one_scale(fits, [model.estimate for model in models])
+    remarks = [*_kinds_of_model(fits), *remarks]
     for model, fact in zip(models, facts, strict=True):
         model.facts = fact
     table = pd.DataFrame(
@@ -101,18 +102,26 @@ def comparison_table(fits: list[Fitted]) -> pd.DataFrame:
     )
     if reason := next(filter(None, (fitted.estimator.why_no_ratios for fitted in fits)), None):
         untested = table.assign(df=np.nan, lr=np.nan, p=np.nan)
-        notes = [*refitted, f"{for_reader(reason)} Prefer the lower AIC, or see `anova`."]
+        notes = [*remarks, f"{for_reader(reason)} Prefer the lower AIC, or see `anova`."]
         is_robust = any(fitted.cov_type.is_robust for fitted in fits)
         return with_notes(untested, [*notes, ROBUST_CRITERIA if is_robust else None])
     if not all(map(has_likelihood_ratios, fits)):
         wald = _pair_tests(models, _robust_test, FTest._fields)
-        return with_notes(table.join(wald), [ROBUST_COMPARISON, *wald.attrs["notes"]])
+        return with_notes(table.join(wald), [*remarks, ROBUST_COMPARISON, *wald.attrs["notes"]])
     ratios = _pair_tests(models, _likelihood_ratio_test, ("df", "lr", "p"))
-    table = with_notes(table.join(ratios), [*refitted, *ratios.attrs["notes"]])
+    table = with_notes(table.join(ratios), [*remarks, *ratios.attrs["notes"]])
     if not (robust := [fitted for fitted in fits if fitted.prefers_wald]):
         return table
     warn_if_robust(robust[0], "The `p` of `compare`", "`wald` and `wald_p`")
     return with_wald_tests(table, _pair_tests(models, _robust_test, FTest._fields))
+
+
+def _kinds_of_model(fits: list[Fitted]) -> list[str]:
+    """Name the kind of each model if they differ, since the formulas do not show that."""
+    kinds = [fitted.family.title for fitted in fits]
+    if len(set(kinds)) == 1:
+        return []
+    return [f"Model {number}: {kind}." for number, kind in enumerate(kinds, 1)]
 
 
 # A test of two nested models. It takes both models and the number of variances that the larger

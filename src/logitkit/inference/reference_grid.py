@@ -37,7 +37,7 @@ from logitkit.inference.contrasts import linear_estimates
 from logitkit.inference.probabilities import part_matrix
 from logitkit.inference.scenarios import as_kind
 from logitkit.inference.terms import among_shown, in_every_class, model_terms
-from logitkit.text import advised, level_name, option, preview
+from logitkit.text import advised, case_hint, level_name, option, preview
 
 # A difference of columns below this share of their sizes is rounding error, and is set to zero.
 CANCELLED = 1e-13
@@ -193,6 +193,7 @@ class ReferenceGrid:
             if unknown := [one for one in values if not np.isscalar(one) or one not in known]:
                 raise DataError(
                     f"{variable!r} has no level {preview(unknown)}. It has {preview(levels, 12)}."
+                    + case_hint(unknown, levels)
                 )
             return [known[value] for value in values]
         with suppress(ValueError, TypeError):  # the command line gives numbers as text

@@ -151,7 +151,8 @@ class Scorecard:
             gaps = pd.Series(np.abs(rounded - exact))
             errors |= {"largest": gaps.max(), "mean": gaps.mean()}
         points = pd.Series(errors)
-        return pd.DataFrame({"points": points, "odds": points.map(self._card.odds_error)})
+        table = pd.DataFrame({"points": points, "odds": points.map(self._card.odds_error)})
+        return ResultFrame.of(table, title="Error from rounding to whole points", index="error")
 
     def to_sql(
         self,

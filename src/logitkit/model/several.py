@@ -21,7 +21,8 @@ def compare(*models: Model) -> "pd.DataFrame":
     if len(models) < 2 or not all(isinstance(model, Model) for model in models):
         raise DataError("Pass two or more fitted models, as in compare(small, large).")
     table = comparison_table([model._fitted for model in models])
-    return ResultFrame.of(table, title="Comparison of models", index="model")
+    untested = [name for name in table if table[name].isna().all()]
+    return ResultFrame.of(table, title="Comparison of models", index="model", hidden=untested)
 
 
 def pool(models: Iterable[Model]) -> Model:

@@ -16,15 +16,28 @@ GAP = "  "
 PAGE_WIDTH = 100
 # A column of text is not wrapped to fewer characters than this.
 NARROWEST_TEXT = 20
+# A name of up to this many characters, such as "Intercept", always stays beside its numbers.
+NARROWEST_NAMES = 9
 
 
-def as_text(*tables: PaperTable) -> str:
-    """Write tables that have the same columns one under another, with the columns in line."""
+def as_text(*tables: PaperTable, fit_names: bool = False) -> str:
+    """Write tables that have the same columns one under another, with the columns in line.
+
+    With `fit_names`, a row's name that would push its numbers off the page goes on the line above
+    them. It stays whole, so that it can be copied.
+    """
     widths, blocks = _column_widths(tables), []
+    if fit_names and _span(widths) > PAGE_WIDTH:
+        room = max(PAGE_WIDTH - _span([0, *widths[1:]]), NARROWEST_NAMES)
+        lengths = [len(row[0]) for table in tables for row in _grid(table)]
+        widths[0] = max((length for length in lengths if length <= room), default=0)
     for table in tables:
         headings, *rows = _grid(table)
         lines = [printable(table.title)] if table.title else []
         for row in [headings, *rows] if any(headings) else rows:
+            if len(row[0]) > widths[0]:
+                lines.append(row[0])
+                row[0] = ""
             cells = (
                 cell.ljust(width) if column < table.text_columns else cell.rjust(width)
                 for column, (cell, width) in enumerate(zip(row, widths, strict=True))
