@@ -18,7 +18,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, metavar="F", help="F times the rows; records nothing")
     limit = Settings().time_limit
     add("--time-limit", type=float, default=limit, metavar="S", help="seconds for one peer's fit")
-    add_mode("--quick", action="store_true", help="skip the peers that lost last time")
+    add_mode(
+        "--quick", action="store_true", help="skip the peers that lost last time, and long shots"
+    )
     add_mode("--thorough", action="store_true", help="let every peer run up to the time limit")
     add_mode("--alone", action="store_true", help="time only logitkit; records nothing")
     add_mode("--profile", action="store_true", help="as --alone, with a profile of a race's fit")

@@ -49,7 +49,7 @@ class Race:
     about: str
     problem: Problem
     entries: Sequence[Entry]  # The likeliest winner first.
-    long_shots: Sequence[Entry] = ()  # Too costly for an ordinary run: only with --thorough.
+    long_shots: Sequence[Entry] = ()  # Expected to be far behind, and so left out with --quick.
     ours: Solver = LOGITKIT
     certified: bool = False  # Judge by a lower bound, where no peer reaches the optimum in time.
     as_script: bool = False  # Time first runs: see `solvers.script`.
@@ -136,7 +136,7 @@ class Race:
     ) -> tuple[list[Result], bool]:
         """Return each peer's result, and False if the last search's losers were not run again."""
         cutoff, entries = settings.time_limit, list(self.entries)
-        if settings.thorough:
+        if not settings.quick:
             entries += self.long_shots
         if winner := self._entry((last.get("fastest") or {}).get("name")):
             others = [entry for entry in entries if entry is not winner]
