@@ -105,6 +105,8 @@ class AbsorbedEffects:
 
 
 class SavedWay(Struct):
+    """One column's `effects`, about the mean. `components` numbers the sets of linked groups."""
+
     name: str
     levels: list[SavedLevel]
     effects: list[Finite]
@@ -125,6 +127,11 @@ class SavedWay(Struct):
 
 
 class SavedAbsorbed(Struct):
+    """By column, the numbers of groups and of those dropped for a constant outcome.
+
+    `mean` is the mean effect. `ways` is empty if the groups' labels were left out.
+    """
+
     counts: dict[str, Count]
     constant_groups: dict[str, Count]
     is_corrected: bool

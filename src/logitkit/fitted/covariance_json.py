@@ -16,7 +16,12 @@ from logitkit.formula.encoder_json import Count, Finite, Positive, Size, expect,
 
 
 class SavedSatterthwaite(Struct):
-    """Sums over the clusters, which hold nothing of any one. Matrices are flat."""
+    """The degrees of freedom of CR2 errors, as sums that hold nothing of any one cluster.
+
+    `df` has an entry per standard error. A small model also has the matrices, which are flat. For a
+    contrast ``c``, let ``u = c basis``, and let ``v`` be the upper triangle of ``u'u``. Its degrees
+    of freedom are ``2 (u expected u')**2 / (v form v')``.
+    """
 
     df: list[Positive | None]
     basis: list[Finite] | None = None
@@ -54,7 +59,12 @@ class SavedSatterthwaite(Struct):
 
 
 class SavedBlindSpots(Struct):
-    """Matrices are flat, with a row for each reported number."""
+    """The places of the errors that are `withheld`, and what decides that for a contrast.
+
+    `whole` is a root of the model-based covariance. `unseen` is a root of the part that rests on
+    single clusters or, with `of_bounds`, on an active bound. Both are flat, with a row for each
+    reported number.
+    """
 
     withheld: list[Count]
     whole: list[Finite] | None = None
@@ -102,6 +112,8 @@ def _symmetric(triangle: list[float], size: int) -> Floats:
 
 
 class SavedPooling(Struct):
+    """`riv` is the relative increase in variance of each standard error."""
+
     # How many columns of the covariance's square root belong to the within-imputation covariance.
     within: Count
     riv: list[Size]
@@ -117,7 +129,16 @@ class SavedPooling(Struct):
 
 
 class SavedCovariance(Struct, kw_only=True):
-    """These lie at the top level of the file, among the other parts of a `SavedModel`."""
+    """These lie at the top level of the file, among the other parts of a `SavedModel`.
+
+    Attributes:
+        standard_errors: Those of `coef`, row by row, and then those of the cutpoints.
+        covariance_root: A matrix ``R`` with a row per standard error. The covariance is ``R R'``.
+        clusters: The number of clusters, for cluster-robust errors.
+        df: The degrees of freedom of Wald tests, which otherwise use the normal distribution. For
+            a pooled model, they are those of complete data.
+        matrix_df: The degrees of freedom of the covariance itself, for Hotelling's test.
+    """
 
     standard_errors: list[Size] | None = None
     covariance_root: list[list[Finite]] | None = None

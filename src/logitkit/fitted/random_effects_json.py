@@ -51,6 +51,8 @@ def _covariance(values: list[float], width: int) -> Floats:
 
 
 class SavedGroupDf(Struct):
+    """Sums over the groups that give a contrast's degrees of freedom, at least `least_df`."""
+
     basis: list[Finite]
     forms: list[Finite]
     least_df: Positive
@@ -63,6 +65,8 @@ class SavedGroupDf(Struct):
 
 
 class SavedGroups(Struct):
+    """The `levels` of each column of labels, and each group's `modes` and their covariance."""
+
     levels: list[list[SavedLevel]]
     # If several columns define the groups, this lists each group's level in each of the columns.
     cells: list[list[Count]] | None
@@ -83,6 +87,23 @@ class SavedGroups(Struct):
 
 
 class SavedComponent(Struct):
+    """The random effects of one grouping. Arrays are flat, row by row.
+
+    Attributes:
+        encoders: One for each of the grouping's terms.
+        count: The number of groups.
+        covariance: That of the effects.
+        sd_errors: The standard error of each standard deviation.
+        mean_variance: The variance of a row's effect, averaged over the training rows.
+        singular: Whether the fit is on the boundary.
+        groups: Null unless the model's `mode` is "group".
+        whitening: The groups' covariances, and the model's `sensitivity` and `residual_root`,
+            refer to the columns times this matrix. If it is absent, they refer to the columns.
+        whitened: The covariance of the effects in those terms.
+        sd_df: A pair per column: the degrees of freedom of its variance, and those that the
+            coefficients took.
+    """
+
     encoders: list[SavedEncoder]
     count: Annotated[int, Meta(ge=2, lt=2**62)]
     covariance: list[Finite]
@@ -90,7 +111,6 @@ class SavedComponent(Struct):
     mean_variance: Size
     singular: bool
     groups: SavedGroups | None
-    # If `whitening` and `whitened` are absent, the columns are used without being transformed.
     whitening: list[Finite] | None = None
     whitened: list[Finite] | None = None
     sd_df: list[Size] | None = None
@@ -124,6 +144,18 @@ class SavedComponent(Struct):
 
 
 class SavedRandom(Struct):
+    """The random effects of a model.
+
+    Attributes:
+        points: The number of quadrature points.
+        outer: The index of the outer component.
+        sensitivity: The errors of the covariances' lower triangles are this times the errors of
+            the coefficients and cutpoints, plus independent ones with the root `residual_root`.
+        mode: How the model predicts, as chosen by `with_random`.
+        sd_limits: The 95% profile limits of each standard deviation.
+        df: With few groups, each coefficient's and cutpoint's degrees of freedom.
+    """
+
     components: list[SavedComponent]  # in the order of the formula's groupings
     points: Annotated[int, Meta(ge=1, lt=2**31)]
     outer: Count

@@ -63,6 +63,8 @@ class SavedOutcome(Struct):
 
 
 class SavedSeparation(Struct):
+    """`rows` counts those predicted perfectly. Each coefficient and cutpoint has a `status`."""
+
     kind: str
     rows: Count
     status: list[str]
@@ -73,6 +75,13 @@ class SavedSeparation(Struct):
 
 
 class SavedSurvey(Struct):
+    """A survey's design, without any of its rows.
+
+    `given` maps each argument to a column or a condition, or to "" for values. Each column of the
+    `replicates` has a `scale`. The counts describe the rows used, and `population` is the sum of
+    their weights.
+    """
+
     given: dict[str, str]
     replicates: list[str]
     scale: list[Positive]
@@ -92,6 +101,11 @@ class SavedSurvey(Struct):
 
 
 class SavedCorrelation(Struct):
+    """A GEE's working correlation. Separation can leave its `value` and `scale` null.
+
+    An AR(1) may have `typical`, its value across the usual gap in time, `typical_lag`.
+    """
+
     structure: str
     value: Annotated[float, Meta(ge=-1, le=1)] | None
     scale: Positive | None
@@ -171,7 +185,39 @@ class SavedFacts(Struct):
 
 
 class SavedModel(SavedCovariance, kw_only=True):
-    """The parts that docs/model-file.md describes."""
+    """The model file, besides `kind`, `format_version`, `written_by` and `groups_chosen`.
+
+    Numbers are finite, and have all the digits of a double. A part with a default is optional: if
+    it is absent or null, it does not apply or is not known.
+
+    Attributes:
+        encoder: How a table becomes columns. It is null for a model of an array.
+        intercept: Whether the first coefficient is an intercept.
+        coef: A row for the one equation, or for each class or cutpoint, and an entry per column.
+            A reference class and an aliased column have zeros.
+        cutpoints: Those of an ordinal model, and otherwise empty.
+        direction: Null unless the fit is separated. The model is then `coef` and `cutpoints` plus
+            an infinite multiple of this and `cutpoint_direction`. A row's product with them is a
+            tie if it is within 1e-9 of zero, or of the top class's product.
+        cone: For a fit in memory with several separating directions, a row per standard error.
+            Its columns span those directions, and the first is one of them.
+        cone_constraints: A combination ``v`` of the cone's columns separates if this times ``v``
+            is at least 0. It is null if it would hold a number from a row, or pass 1,000 rows.
+        null_direction: With aliased columns, a weight per column and then a constant. Where that
+            sum exceeds 1 in size, the data does not determine a row's prediction.
+        stratum_direction: Such weights for a conditional model. Where their sum varies by more
+            than 1 within a stratum, the data does not determine its probabilities.
+        offset: The offset's columns. It is empty if the offset was an array, and null without one.
+        positional: Whether new rows may come as an array, without names.
+        threshold: The probability from which the event is predicted.
+        column_means: Each column's training mean, for `explain`.
+        costs: The cost of each observed class (rows) and predicted class. They decide where no
+            threshold does.
+        percentiles: Each transformed number's 1st, 25th, 50th, 75th and 99th percentiles. Without
+            them, the odds ratios of a curve compare values among its knots.
+        distributions: The training histograms, for `stability` and `recalibrate`.
+        profile: For a Firth fit, each coefficient's 95% profile limits and its p-value.
+    """
 
     outcome: SavedOutcome
     encoder: SavedEncoder | None = None

@@ -34,6 +34,12 @@ SavedLevel: TypeAlias = _Text | bool | int | Finite
 
 
 class SavedCategory(Struct, omit_defaults=True):
+    """The other fields are indices of `levels`.
+
+    `if_missing` takes the gaps under imputation. If rare levels were pooled, `if_other` takes any
+    value that is not listed.
+    """
+
     levels: list[SavedLevel]
     baseline: _Index
     if_missing: _Index | None
@@ -41,6 +47,14 @@ class SavedCategory(Struct, omit_defaults=True):
 
 
 class SavedBins(Struct):
+    """The bins of a `cut`, `bin` or `woe`.
+
+    A value is in one cell: an interval between `edges`, one of `values`, or last the missing cell.
+    The `values` are special codes or, if `is_category`, levels, and a category's single interval
+    takes unlisted levels. `places` has each cell's bin, or -1. The other lists have an entry per
+    bin, and the last two can be null for a `cut`.
+    """
+
     is_category: bool
     edges: list[Finite]
     values: list[SavedLevel]
@@ -73,6 +87,12 @@ class SavedBins(Struct):
 
 
 class SavedTransform(Struct):
+    """A `center`, `scale`, `poly` or spline, as polynomials in ``(x - origins[piece]) / unit``.
+
+    The piece is the number of `breaks` at or below ``x``. The `coefficients` are flattened by
+    column, power and piece.
+    """
+
     breaks: list[Finite]
     origins: list[Finite]
     unit: Finite
@@ -93,11 +113,22 @@ class SavedTransform(Struct):
 
 
 class SavedCross(Struct):
+    """A cross of over 10,000 cells, with the `levels` of those that were seen at fitting.
+
+    Only those cells have columns. Without a penalty, no other has a prediction.
+    """
+
     factors: list[str]
     levels: list[list[_Index]]
 
 
 class SavedCodebook(Struct):
+    """Lets new rows hold the codes or the labels of a column of a Stata or SPSS file.
+
+    `labels` are pairs of a code and a label. `missing` are triples of the lowest code, the highest
+    code, and a label or "".
+    """
+
     labels: list[tuple[_Text | Finite, _Text]]
     missing: list[tuple[Finite, Finite, _Text]]
 
@@ -106,6 +137,17 @@ class SavedCodebook(Struct):
 
 
 class SavedEncoder(Struct):
+    """How a table becomes the model's columns.
+
+    Attributes:
+        formula: Its text. It is null for a data frame without a formula.
+        columns: Those that ``.`` stands for or, without a formula, all of them.
+        intercept: Whether categories are coded beside an intercept.
+        all_levels: Whether baselines get columns too.
+        medians: What replaces a missing number. It is null without imputation.
+        shares: By category, each level's share of the training weight, for ``unseen="average"``.
+    """
+
     formula: _Text | None
     columns: list[_Text]
     intercept: bool

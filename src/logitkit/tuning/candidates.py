@@ -252,7 +252,7 @@ def _most_gain(size: float, move: float, is_drop: bool) -> float:
     To first order, the step gives probabilities that solve the new model's score equations. If no
     log-odds moves by more than 1, none of them is negative, and so they are a feasible point of the
     dual problem, whose value bounds the likelihood. For a dropped term, any share of the step gives
-    such a point too. docs/mathematics.md has the derivation.
+    such a point too. docs/architecture.md has the derivation.
     """
     share = 1 / (1 + move) if is_drop else 1.0
     if not (move := share * move) <= 1:
