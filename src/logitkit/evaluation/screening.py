@@ -103,7 +103,10 @@ def screen(
 
 
 def _as_counted(rows: Observations) -> Observations:
-    """Scale sampling weights to a mean of 1, as a fit does. Large ones would buy many bins."""
+    """Scale sampling weights to a mean of 1, since large ones would buy many bins.
+
+    A fit learns its bins without sampling weights, so its bins can then differ from these.
+    """
     if rows.weights is None or not rows.rows:
         return rows
     patterns = pd.util.hash_pandas_object(rows.features[_variables(rows)], index=False)

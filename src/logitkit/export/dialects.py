@@ -168,7 +168,10 @@ class Spark(Engine):
 
 
 class MySql(Engine):
-    """The query runs on both MySQL and MariaDB."""
+    """The query runs on both MySQL and MariaDB, whatever the session's sql_mode or character set.
+
+    It needs JSON_TABLE and CAST AS DOUBLE, and so MySQL 8.0.17 or MariaDB 10.6, or later.
+    """
 
     dialect, title, readers = "mysql", "MySQL", readers.MYSQL
     unwrapped = "SUBSTR({x}, 2, CHAR_LENGTH({x}) - 2)"
@@ -231,7 +234,7 @@ class BigQuery(Engine):
 class Snowflake(Engine):
     dialect, title, readers = "snowflake", "Snowflake", readers.SNOWFLAKE
     overflow_raises = True
-    most_bytes = 1_000_000
+    most_bytes = 1_000_000  # the size that Snowflake recommends for a query
     longest_name = 255
     ignores_case, capitalises = False, True
 

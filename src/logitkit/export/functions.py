@@ -1,7 +1,8 @@
 """The functions of the formula language, built from steps so that they behave as NumPy's do.
 
 Where NumPy gives NaN or an infinity, a database would stop the whole query with an error. Here no
-step is ever given an argument outside its domain.
+step is ever given an argument outside its domain. One difference from NumPy remains: -0 is taken
+for 0, so ``1 / -x`` is +inf at 0, where NumPy gives -inf.
 """
 
 from collections.abc import Callable, Sequence

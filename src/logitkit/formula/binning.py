@@ -113,7 +113,11 @@ def cut_bins(node: Binned, kinds: dict[str, Kind], sizes: Floats) -> Bins:
 
 
 def learn_bins(factor: Factor, outcome: Outcome, rows: Evaluator) -> Bins:
-    """Learn the bins of one factor from all the rows."""
+    """Learn the bins of one factor from all the rows.
+
+    The fits of a path share one set of bins. So do a survey's replicates, whose coefficients must
+    be comparable.
+    """
     node = factor.expression
     assert isinstance(node, Binned)
     kind = rows.table.kind(node.argument.name) if isinstance(node.argument, Column) else None

@@ -32,7 +32,8 @@ class Scorecard:
     """The result of `Model.scorecard`. More points mean less chance of the event.
 
     With ``rounded=True``, a method rounds the base and each term's points before adding them, as a
-    printed card does. `unseen` is as for `Model.predict_proba`.
+    printed card does; halves are rounded up. `unseen` is as for `Model.predict_proba`. Terms whose
+    coefficients are all zero are left out.
     """
 
     def __init__(
@@ -187,7 +188,9 @@ class Scorecard:
         """Write the table as `.xlsx`, `.docx`, `.md`, `.tex`, `.html` or `.csv`.
 
         A workbook also has a sheet whose formulas give the score and `reasons` of the values typed
-        into it. The rows of any `data` are filled in.
+        into it. The rows of any `data` are filled in. A truth value is typed as 1, 0, True or
+        False, and a date as a date. An aliased column has an input too, and a row gets no score if
+        that is filled in and disagrees with the terms that it repeats.
         """
         if table_format(path) == "xlsx":
             return write_workbook(self._card, path, data, reasons, rounded, unseen)
