@@ -62,6 +62,7 @@ class Plots:
     ) -> Axes:
         """A forest of the odds ratios and their intervals; of more than 120, the strongest.
 
+        The strongest have the smallest p-values or, without p-values, are furthest from 1.
         `labels`, `per` and `at` are as for `Model.odds_ratios`.
         """
         fitted, request = self._model("odds_ratios"), OddsRequest(level, per=per, at=at, tests=None)
@@ -87,7 +88,8 @@ class Plots:
     def effect(self, variable: str, *, ax: Axes | None = None, **options: Any) -> Axes:
         """The probability as one variable changes, with its band.
 
-        Keywords are for `effect`, and `labels` is as for `odds_ratios`.
+        A number that enters the model only by its logarithm gets a log axis. At most 40 levels are
+        drawn. Keywords are for `effect`, and `labels` is as for `odds_ratios`.
         """
         fitted, labels = self._model("effect"), options.pop("labels", None)
         return draw_effect(fitted, variable, Names(fitted, labels), ax, **options)
@@ -215,7 +217,7 @@ class Plots:
         """The observed share against the predicted probability: a smooth curve with its band.
 
         For two classes, circles are up to ten groups of rows, and below are the histograms of the
-        probabilities of events and of non-events.
+        probabilities of events and of non-events. Each histogram has its own scale.
         """
         self._model("calibration")
         return prediction_plots.draw_calibration(self._evaluate(data, y, options), ax)

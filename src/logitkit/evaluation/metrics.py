@@ -154,7 +154,11 @@ class Evaluation:
 
     @property
     def auc_ci(self) -> tuple[float, float]:
-        """The 95% interval for `auc` from `auc_se`, kept within 0 and 1."""
+        """The 95% interval for `auc` from `auc_se`: symmetric, but kept within 0 and 1.
+
+        If the classes do not overlap, there is no standard error. The lower limit is then
+        ``0.025 ** (1 / n)``, where `n` counts the rows or clusters with the smaller class.
+        """
         return self._workings.auc_interval(self._asked_auc_sampling("auc_ci"))
 
     def _asked_auc_sampling(self, name: str) -> Sampling:
@@ -252,7 +256,10 @@ class Evaluation:
 
     @cached_property
     def calibration_curve(self) -> pd.DataFrame:
-        """The share `observed` at each `predicted` probability by lowess, `lower` and `upper`."""
+        """The share `observed` at each `predicted` probability by lowess, `lower` and `upper`.
+
+        The limits are pointwise, and do not allow for the bias of smoothing.
+        """
         self._workings.probabilities("calibration_curve")
         labels = {ranking: label for label, ranking in self._workings.rankings.items()}
         return self._table(

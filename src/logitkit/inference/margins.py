@@ -1,4 +1,7 @@
-"""Mean predictions and effects at chosen values of some variables, and within groups of rows."""
+"""Mean predictions and effects at chosen values of some variables, and within groups of rows.
+
+The cases in ``tests/cases/margins`` compare these with R's marginaleffects and emmeans.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -197,7 +197,8 @@ class EvaluationMethods(ModelBase):
         """Return a copy that predicts the class of least expected cost, and saves the `costs`.
 
         They are given as to `decide`. A binary model gets the threshold that they imply. Every
-        evaluation of the copy has a `total_cost`.
+        evaluation of the copy has a `total_cost`. A later `with_threshold` changes the decisions,
+        and the costs still price them.
         """
         return self._with(predictor=decisions.with_costs(self._fitted.predictor, costs))
 
@@ -328,6 +329,11 @@ class EvaluationMethods(ModelBase):
         The first column, ``(baseline)``, is the log-odds of the average training row, or of the
         average row of the table `against`. The others say how far each variable moves a row from
         there. With an equation per class, the columns are labelled by class and then by variable.
+
+        The average training row is weighted as in the fit, and is saved with the model. Each row of
+        `against` counts once. Variables that aliasing ties together share a column. The column
+        ``(separation)`` is infinite where a separated model is certain, and elsewhere is the sum
+        over the coefficients that are not finite.
         """
         return explanation.explain(self._fitted, data, against, offset, unseen)
 

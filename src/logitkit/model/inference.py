@@ -55,7 +55,8 @@ class InferenceMethods(ModelBase):
     def conf_int(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Return intervals for the coefficients.
 
-        `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`.
+        `method` is ``"wald"`` or ``"profile"``; by default, that of `summary`. Under
+        separation, the profile interval of an unidentified coefficient is ``-inf`` to ``inf``.
         """
         table = intervals.interval_table(self._fitted, level, method)
         return self._result(table, "Intervals of the coefficients", level=level)
@@ -77,6 +78,7 @@ class InferenceMethods(ModelBase):
 
         With no keyword there is a row for each coefficient. With any, a spline or other curve has
         one row, between its quartiles, and the columns `term_p` and `nonlinear_p` are added.
+        The counts `n` and `events` include weights and trials. An interaction has no counts.
 
         Args:
             crude: Whether to add the ratios of each variable alone, fitted to the same rows.
@@ -123,7 +125,7 @@ class InferenceMethods(ModelBase):
 
         With clusters, overdispersion, smooths or no likelihood, they are Wald's: df, f,
         df_denominator, p. A plain sandwich named in `cov` leaves `p` as in R, and adds its own
-        test as `wald_p`.
+        test as `wald_p`. The tests of a Firth fit keep the full model's penalty, as in R's logistf.
         """
         return self._result(anova.term_tests(self._fitted), "Tests of the terms", index="term")
 
@@ -166,6 +168,9 @@ class InferenceMethods(ModelBase):
         The interval is `log_odds` give or take a multiple of `se`, turned into probabilities.
         With several classes each row appears once per `class`. A row that the training
         data does not determine gets NaN and a warning. See also `predict_proba`.
+
+        With ``unseen="baseline"``, a new level gets the baseline's interval, which does not allow
+        for the level being new.
         """
         table = probabilities.probability_intervals(
             self._fitted, data, level, offset, unseen, random
@@ -185,14 +190,16 @@ class InferenceMethods(ModelBase):
         """Return the mean prediction with some variables set to chosen values, or within groups.
 
         The table has a row for each combination, and has `pairwise`, `delta_method` and `plot`.
+        The last variable varies fastest, and a group without data has no row.
 
         Args:
             at: Values to set in every training row, as in ``{"age": [40, 60], "sex": None}``. None
                 stands for all of a category's levels, or up to 25 values over a number's range.
             by: Variables whose own values divide the rows. ``"cut(age, [50])"`` cuts a number.
-            scale: ``"probability"`` or ``"log-odds"``: what is averaged.
+            scale: ``"probability"`` or ``"log-odds"``: what is averaged. With several classes, the
+                log-odds are those of each class against the rest.
             over: ``"rows"``, or ``"balanced"`` for a grid in which the levels of each other
-                category count equally and other numbers are at their means.
+                category count equally, and other numbers and any offset are at their means.
             data: The table that was fitted, for any of `by` that is not in the model.
         """
         from logitkit.display.margins import Margins
@@ -280,13 +287,20 @@ class InferenceMethods(ModelBase):
         return {name: list(parts) for name, parts in self._fitted.facts.aliased.items()}
 
     def vif(self) -> pd.DataFrame:
-        """Return each term's generalised variance inflation factor `gvif`, and its `df`."""
+        """Return each term's generalised variance inflation factor `gvif`, and its `df`.
+
+        In a multinomial model, a term's factor covers its coefficients in all the classes.
+        """
         return self._result(
             influence.inflation_factors(self._fitted), "Variance inflation", index="term"
         )
 
     def influence(self) -> pd.DataFrame:
-        """Return each row's leverage, Cook's distance, and Pearson and deviance residuals."""
+        """Return each row's leverage, Cook's distance, and Pearson and deviance residuals.
+
+        With weights or trials, a row's leverage and squared residuals are the sums over the
+        individuals that it counts. With several classes, the residuals have no sign.
+        """
         return self._result(influence.influence_table(self._fitted), index="row")
 
     def dfbetas(self) -> pd.DataFrame:
