@@ -141,7 +141,8 @@ class Covariance:
     def joint_test(self, contrasts: Floats, estimates: Floats, chi2: float) -> FTest:
         """Test that linearly independent `contrasts`, whose values are `estimates`, are all zero.
 
-        `chi2` is their Wald statistic under this covariance.
+        `chi2` is their Wald statistic under this covariance. For a survey, Hotelling's test on the
+        design's degrees of freedom is Korn and Graubard's adjusted Wald test.
         """
         count = len(contrasts)
         if math.isfinite(self.matrix_df) and _size(count, self.df, self.matrix_df) > LARGEST_SIZE:

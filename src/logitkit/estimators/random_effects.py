@@ -3,6 +3,10 @@
 The ordinary fit comes first. It drops aliased columns, finds any separation, and gives the start.
 A direction that separates the rows does so whatever their groups' effects are, so the limit is
 again the fit of the rows that overlap.
+
+An ordinal model is ``logit P(y <= k) = cutpoints[k] - x'b - u``, where ``u`` is the group's effect.
+Its `quadrature` option corresponds to ``nAGQ`` of clmm in R's ordinal package, so one point gives
+the default numbers of clmm, as it gives those of lme4 for a binary model.
 """
 
 from dataclasses import replace
@@ -26,7 +30,10 @@ MOST_ITERATIONS = 200
 
 
 class RandomEffectsIntegrator(Integrator):
-    """A prior on the coefficients keeps them finite under separation. The variances have none."""
+    """A prior on the coefficients keeps them finite under separation.
+
+    The variances have no prior, and neither have the cutpoints of an ordinal model.
+    """
 
     name, has_random_effects = "mixed", True
     keeps_information, allows_descent = True, False

@@ -1,5 +1,7 @@
 """The design-based covariance of a survey's estimates: linearised, or from replicate weights.
 
+The conventions are those of svyglm, svyolr and regTermTest in R's survey package.
+
 Matrices are in the coordinates of `root`, in which the weighted information is the identity.
 """
 

@@ -41,7 +41,10 @@ class Clusters:
         return np.add.reduceat(columns[..., self._order], self.sizes.cumsum() - self.sizes, axis=-1)
 
     def means_of_others(self, columns: Floats) -> Floats:
-        """For each row, the mean of the rest of its cluster, shrunk by one average row."""
+        """For each row, the mean of the rest of its cluster, shrunk by one average row.
+
+        As predictors, these means approximate a multilevel imputation model with random intercepts.
+        """
         return (self.sums(columns)[..., self.codes] - columns) / self.sizes[self.codes]
 
 

@@ -66,6 +66,7 @@ def impute(
     """With `blind`, fill the gaps as those of new rows must be: from the predictors alone.
 
     With `splits_rows`, an incomplete row that counts several individuals becomes one for each.
+    Only the rows that the fit keeps are used, so rows outside a survey's subset inform no draw.
     """
     rows, given = data.chunks.kept, data.options
     options = replace(given, missing="drop", reserved=(*given.reserved, *settings.auxiliary))

@@ -68,7 +68,10 @@ class RandomSummary:
 
     @property
     def effect_se(self) -> dict[str, pd.DataFrame]:
-        """The standard errors of `effects`, which allow for the other estimates' own errors."""
+        """The standard errors of `effects`, which allow for the other estimates' own errors.
+
+        With ``cov="model"`` they take the coefficients and variances as known, as lme4 does.
+        """
         return self._by_group(Component.effect_errors)
 
     def _by_group(
@@ -86,6 +89,7 @@ class RandomSummary:
     def icc(self) -> dict[str, float]:
         """Each grouping's share of the variance of the latent logistic outcome.
 
+        That variance is the sum of all the groupings' variances and π²/3.
         With slopes, a grouping's variance is that of a row's effect, averaged over the rows.
         """
         return {name: share * self._known for name, share in self._random.variance_shares.items()}

@@ -31,6 +31,9 @@ def pool(models: Iterable[Model]) -> Model:
     The models must have the same columns, classes, options and number of rows. If their splines
     have different knots, they are fitted again with those of the first. To impute as well, pass
     ``missing=lk.MultipleImputation()`` to `fit`.
+
+    The pooled model's `validate` takes the cells that differ between the data sets as the gaps. It
+    needs five or more data sets, with their rows in the same order.
     """
     from logitkit.fitted.pooled import pool_fits
 

@@ -44,15 +44,21 @@ class Survey:
     and choose rows with `subset`, since the rows left out still count in the design.
 
     Args:
-        weights: Sampling weights, on any scale. By default they are equal.
+        weights: Sampling weights, on any scale. By default they are equal. A row whose weight is
+            zero or missing is left out.
         strata: The strata of the first stage.
         psu: The primary sampling units, whose labels may repeat across strata. By default each
             row is one.
         fpc: Each stratum's population count of primary units, or the fraction of them sampled.
+            The values are fractions if none is above 1. One number serves for all strata.
         subset: The rows to analyse: a column or array of booleans, or a condition such as
-            ``"age >= 20"``.
+            ``"age >= 20"``. A condition has a formula's comparisons and ``in``, joined by ``&``,
+            ``|`` and ``!``, or by ``and``, ``or`` and ``not``. A row for which the whole
+            condition is missing is outside the subset.
         replicates: Complete replicate weights, in place of `strata`, `psu` and `fpc`: a list of
-            columns, a pattern such as ``"rep*"``, or an array with a column for each.
+            columns, a pattern such as ``"rep*"``, a regular expression, or an array with a column
+            for each. The model is refitted with each, and the variance is taken about the mean of
+            those estimates.
         scale: What multiplies the replicates' sum of squares: a number, or one for each.
         lonely_psu: For a stratum with one primary unit: ``"fail"`` (the default), ``"adjust"``,
             ``"average"``, or ``"certainty"``, which is the same as ``"remove"``.
