@@ -1,5 +1,7 @@
 """Compile the core. ``python -m logitkit.core.build`` does so in place, and needs `ziglang`.
 
+`make core` does the same, and so does any `make` target that runs the code.
+
 The build hook runs this file by its path, so it imports only the standard library.
 """
 

@@ -2,6 +2,8 @@
 
 Per-row arguments may be NumPy or device arrays. Results are NumPy arrays, except from the
 methods named ``device_*``, which let a likelihood keep a whole pass on the device.
+
+`tests/design/test_device.py` runs this on a mock device, and on CUDA and CuPy where they exist.
 """
 
 import sys

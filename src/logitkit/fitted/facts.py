@@ -28,7 +28,7 @@ class Facts:
     null_loglik: float
     saturated_loglik: float
     converged: bool
-    history: list[float]
+    history: list[float]  # the objective's value as the fit went on
     dropped: dict[str, int]
     aliased: dict[str, list[str]]  # each aliased column, and those it is a combination of
     columns: dict[str, str]  # for each per-row option used, its column ("" for an array)
@@ -52,7 +52,8 @@ class Facts:
     # Whether the user named the covariance. It is None in a file from before release 0.2.
     has_stated_cov: bool | None = None
     weight_kind: WeightKind = "counts"
-    dispersion: float | None = None  # filled in when first needed
+    # Pearson's statistic over its degrees of freedom, which is filled in when first needed.
+    dispersion: float | None = None
     smooths: list[Smooth] = field(default_factory=list)
 
     @property

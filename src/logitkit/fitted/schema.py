@@ -188,7 +188,9 @@ class SavedModel(SavedCovariance, kw_only=True):
     """The model file, besides `kind`, `format_version`, `written_by` and `groups_chosen`.
 
     Numbers are finite, and have all the digits of a double. A part with a default is optional: if
-    it is absent or null, it does not apply or is not known.
+    it is absent or null, it does not apply or is not known. `groups_chosen` is true if the author
+    chose ``with_random("group")``. A file that holds groups' labels without it can be saved again,
+    but is exported only after `with_random`.
 
     Attributes:
         encoder: How a table becomes columns. It is null for a model of an array.
@@ -215,7 +217,9 @@ class SavedModel(SavedCovariance, kw_only=True):
             threshold does.
         percentiles: Each transformed number's 1st, 25th, 50th, 75th and 99th percentiles. Without
             them, the odds ratios of a curve compare values among its knots.
-        distributions: The training histograms, for `stability` and `recalibrate`.
+        distributions: The training histograms, for `stability` and `recalibrate`. Above 100,000
+            rows they may be those of a sample. The weights of their `quadrature` sum to 1, and can
+            be negative.
         profile: For a Firth fit, each coefficient's 95% profile limits and its p-value.
     """
 

@@ -125,7 +125,10 @@ class SampleSize(NamedTuple):
 
     @property
     def n(self) -> float:
-        """The larger of sum(w) and Kish's sum(w)**2 / sum(w**2). For whole weights, sum(w)."""
+        """The larger of sum(w) and Kish's sum(w)**2 / sum(w**2). For whole weights, sum(w).
+
+        Transforms rescale the weights to sum to this, so equal weights below 1 change nothing.
+        """
         kish = (self.total / self.norm) ** 2
         return kish if kish > self.total * (1 + _ROUNDING) else self.total
 

@@ -52,6 +52,8 @@ def learn_transform(transform: Transform, name: str) -> Learner[Piecewise]:
             basis = restricted_cubic_splines((yield from _rcs_knots(transform)))
         elif transform.kind == "s":
             sketch = yield from _summary(partial(sketch_of, partial(_values, transform)))
+            # Past `SKETCH_SIZE` distinct values, the knots depend slightly on how the rows are
+            # split into chunks.
             basis = smooth_basis(sketch, transform.knot_count)
         else:
             basis = yield from _spline(transform)
@@ -221,7 +223,10 @@ def _column_sums(transform: Transform, basis: Piecewise, rows: Evaluator) -> Tot
 
 
 def b_splines(knots: Floats, degree: int) -> Piecewise:
-    """Build every B-spline on the knots. Beyond the bounds, the end polynomials continue."""
+    """Build every B-spline on the knots. Beyond the bounds, the end polynomials continue.
+
+    Where ties put a knot on the upper bound, the basis stays continuous there, unlike formulaic's.
+    """
     from scipy.interpolate import BSpline
 
     breaks, origins, unit = _pieces(knots)

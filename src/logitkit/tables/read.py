@@ -82,6 +82,9 @@ def read_table(
     missing value), `na_in` (the same, by column), `levels` (spellings such as ``NA`` that are real
     values), `text` (columns to keep as text), `skip_footer`, `date_format`, `names` (for a file
     without a header), `row_names` or `unweighted`. With `columns`, only those are read and checked.
+
+    Text may be split by commas, tabs, semicolons or pipes, or be aligned with spaces. Columns with
+    neither name nor values are skipped. A workbook's column in the format ``[h]:mm`` is a duration.
     """
     settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):

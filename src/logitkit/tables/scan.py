@@ -42,6 +42,11 @@ _HEAD_ROWS = 1_000
 def scan(paths: PathLike | Iterable[PathLike], client: Any = None, **read_options: Any) -> Scan:
     """Name Parquet or CSV files for `fit` or `fit_path` to read in chunks, as one table.
 
+    A folder means the Parquet, CSV and TSV files in it at any depth, except under names that start
+    with ``.`` or ``_``. A folder such as ``year=2024`` supplies a column if the formula or an
+    option names it, but the formula's ``.`` leaves that column out. A file that is damaged,
+    disagrees with the others about a column, or changes between reads is an error.
+
     Args:
         paths: A file, a pattern such as ``"parts/*.parquet"``, a folder, or a list of these.
         client: A `dask.distributed.Client`, whose workers then read the files and keep the rows.
