@@ -76,6 +76,10 @@ class GroupLasso(Lasso):
     ``df`` counts a term's independent columns, and ``s`` is the standard deviation of its part of
     the log-odds, so a category's baseline does not matter. Without `standardize`, ``s`` is the
     length of its coefficients and ``df`` their number. `factors` is by term, as for `Ridge`.
+
+    An interaction does depend on the baselines of its main effects. Without an intercept, ``s``
+    is the root mean square for a term of several columns. A term of one column has the lasso's
+    penalty.
     """
 
 
@@ -85,6 +89,11 @@ class Firth:
 
     It pulls probabilities towards one half. `correct_intercept` (FLIC) refits the intercept
     afterwards, so that the mean probability equals the share of events.
+
+    Wald standard errors are those of R's logistf for two classes, and of brglm2 for more. With
+    several classes, the fit is the local maximum that is reached from the model without
+    predictors, or from `start`. A conditional model is penalised by its conditional information,
+    and its matched sets may have any shape (1:1, 1:M or M:N).
     """
 
     _: KW_ONLY
@@ -98,6 +107,7 @@ class StudentTPrior:
     The defaults are the Cauchy prior of Gelman, Jakulin, Pittau and Su (2008). With
     `standardize`, `scale` is for a change of two standard deviations in a column, or between
     its values if it has only two. `intercept_scale` is for the log-odds at the column means.
+    Without `standardize`, `scale` is for the coefficients as they are.
     """
 
     df: float = 1.0
@@ -130,7 +140,8 @@ class NormalPrior:
 class GradientDescent:
     """Full-batch descent on the mean cross-entropy, from zero, on the columns as given.
 
-    It is here to learn from. The automatic solver is faster and reaches the optimum.
+    It is here to learn from. The automatic solver is faster and reaches the optimum. A descent that
+    stops short of the optimum gives a warning.
     """
 
     learning_rate: float = 0.1

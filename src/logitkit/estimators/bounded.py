@@ -1,4 +1,9 @@
-"""Bounds on the coefficients, with a penalty or without."""
+"""Bounds on the coefficients, with a penalty or without.
+
+At the optimum, each entry of the gradient is zero, or its coefficient is at a bound and the way
+downhill leads outside. Bounds also block separating directions, so they can restore a maximum to
+separated data.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -293,7 +293,11 @@ def _search(
 
 
 def _drift(objective: Objective, point: Point) -> Floats | None:
-    """See `Quadratic.drift`. It is left out for tall data, and without a row likelihood."""
+    """See `Quadratic.drift`. It is left out for tall data, and without a row likelihood.
+
+    Ordinal and conditional models therefore lack it. So do the rounds of `_retuned`, which follow
+    a fit with random effects or a dispersion.
+    """
     source, likelihood = objective.source, objective.likelihood
     if not likelihood.rows or source.rows * len(objective.free) ** 2 > EXACT_CRITERION_WORK:
         return None

@@ -38,18 +38,24 @@ def fit_many(
     Every fit is the one that `fit` would make, and none can stop the others. The table has the
     columns of `by`, then `term`, `coef`, `se`, `lower`, `upper`, `p`, `p_adjusted`, `nobs`,
     `status` and `note`. With `each` it has only the added terms, and says which `column` each is
-    from.
+    from. A multinomial model adds `class`. A smooth has one row, with the p-value of its curve.
 
-    A `status` is ok, aliased, separated, one class, no rows, not converged or failed.
+    A `status` is ok, aliased, separated, one class, no rows, not converged or failed, which means
+    that `fit` would refuse those rows. A fit with Firth's estimates still says separated or one
+    class. A fault in the whole table, such as a misspelt name, is refused before any fit.
 
     Args:
         formula: The model or, with `each`, the response and the covariates that all fits share.
+            A ``.`` leaves out the columns that `by` and `each` name.
         data: A table in memory, or the path of a file.
-        by: The name of the column of groups, a list of names, or a label for each row.
+        by: The name of the column of groups, a list of names, or a label for each row. A
+            name that the table itself uses gets a prefix, as in `by_status`.
         each: A list of the names of columns, or a matrix or a table with the rows of `data`. A
-            NumPy matrix is read in place, whatever its type.
+            NumPy matrix is read in place, whatever its type, and a sparse one is converted to CSC.
+            A matrix's terms are named ``each[0]``, ``each[1]`` and so on.
         adjust: How `p_adjusted` allows for the number of fits: ``"holm"``, ``"bonferroni"``,
-            ``"fdr"`` (Benjamini and Hochberg) or ``"none"``.
+            ``"fdr"`` (Benjamini and Hochberg) or ``"none"``. A row without a p-value is not
+            counted.
         level: The level of the intervals.
         fallback: With ``lk.Firth()``, a fit that is separated or has one class gets Firth's
             estimates. For those of every fit, pass it as `penalty`.

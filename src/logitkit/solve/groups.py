@@ -1,4 +1,8 @@
-"""Steps for the group lasso, which leave whole groups of parameters at exactly zero."""
+"""Steps for the group lasso, which leave whole groups of parameters at exactly zero.
+
+The penalty is the length of each group, not its square. A length has a corner at zero, so a group
+stays there until the length of its gradient exceeds its weight in the penalty.
+"""
 
 import math
 from dataclasses import dataclass, replace

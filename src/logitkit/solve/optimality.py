@@ -12,7 +12,7 @@ FIRST_WORKING_SET = 50
 LOOSE_SHARE = 0.1
 # A fit has converged once the duality gap is below this share of the objective. The gap is
 # proportional to the coefficients' error and the objective's error to its square, so the objective
-# is far more accurate than this.
+# is far more accurate than this: usually within about 1e-8 of its minimum.
 CERTIFIED_GAP = 1e-4
 # The relative rounding error of a gradient, which the duality gap must allow for.
 GRADIENT_ROUNDING = 1e-14

@@ -127,8 +127,9 @@ def cross_validate(
 
     Each fold learns its own standardising, imputation, spline knots and levels. A level that a
     fold never saw is scored as the baseline level. Unless `alphas` is given, the grid is extended
-    to weaker penalties for as long as its weakest is the best. Under multiple imputation, one
-    model is fitted to all the completed tables, so that all keep the same terms.
+    by up to 150 weaker penalties, while its weakest is the best and the score still improves. Under
+    multiple imputation, one model is fitted to all the completed tables, so that all keep the same
+    terms.
 
     Args:
         folds: How many, stratified by class; or a label per row (an array or a column name);
