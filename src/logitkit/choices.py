@@ -164,7 +164,8 @@ class MultipleImputation:
 
     Args:
         m: The number of imputations. About the percentage of incomplete rows is enough.
-        auxiliary: Other columns that help to predict the missing values.
+        auxiliary: Other columns that help to predict the missing values. They may have gaps, and
+            are no part of the model or of a formula's ``.``.
         seed: The same seed gives the same result.
         iterations: How many times each chain goes through the variables. By default ten, or more
             if the chains have not settled by then.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
-from logitkit.text import closest, option, preview
+from logitkit.text import as_given, closest, option, preview
 
 
 class LogitkitError(Exception):
@@ -90,18 +90,19 @@ def require_number(
     if not (is_number and low <= value <= high and not (above and value == low)):
         limits = f"above {low:g}" if above else f"of at least {low:g}"
         limits += f" and at most {high:g}" if high < math.inf else ""
-        raise DataError(f"{option(name)} must be a number {limits}, not {value!r}.")
+        raise DataError(f"{option(name)} must be a number {limits}, not {as_given(value)}.")
 
 
 def require_count(name: str, value: Any, low: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
-        raise DataError(f"{option(name)} must be a whole number of at least {low}, not {value!r}.")
+        wanted = f"a whole number of at least {low}"
+        raise DataError(f"{option(name)} must be {wanted}, not {as_given(value)}.")
 
 
 def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:
     if not (isinstance(value, str) and value in allowed):
         choices = ", ".join(map(repr, allowed))
-        raise DataError(f"{option(name)} must be one of {choices}, not {value!r}.")
+        raise DataError(f"{option(name)} must be one of {choices}, not {as_given(value)}.")
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

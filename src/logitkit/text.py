@@ -26,6 +26,11 @@ def preview(values: Collection[object], most: int = 6) -> str:
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
+def as_given(value: object) -> str:
+    """Quote a wrong argument. A table is named by its type, since its rows may be private."""
+    return type(value).__name__ if getattr(value, "shape", ()) else f"{value!r:.200}"
+
+
 def in_formula(name: str) -> str:
     """Write a column's name as a formula needs it."""
     return name if name.replace(".", "_").isidentifier() and name[0] != "." else f"`{name}`"
@@ -152,6 +157,14 @@ def penalty_option(kind: str, alpha: float | str | None = None, standardize: boo
 def level_name(level: object) -> str:
     """Write the level 2.0 as 2: one missing value turns a column of whole numbers into floats."""
     return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+def split_level(key: str, variables: Collection[str]) -> tuple[str, str]:
+    """Split ``trt[2]`` into its variable and level. Either may have brackets of its own."""
+    places = [place for place, character in enumerate(key) if character == "["]
+    known = [place for place in places if key[:place] in variables]
+    place = (known or places or [len(key)])[0]
+    return key[:place], key[place + 1 :].removesuffix("]")
 
 
 def at_level(name: str, level: object) -> str:

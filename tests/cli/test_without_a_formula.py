@@ -165,7 +165,10 @@ def test_predict_says_what_it_wrote():
 
     result = run("predict", "m.json", "s.xlsx", "-o", "scored.xlsx")
 
-    assert result.stderr == f"Wrote {ROWS} rows to scored.xlsx.\n"
+    assert result.stderr.splitlines() == [
+        f"Wrote {ROWS} rows to scored.xlsx.",
+        "The probability is that of Readmitted? = Yes.",
+    ]
 
 
 def test_evaluate_recognises_the_file_that_was_fitted():

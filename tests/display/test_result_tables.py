@@ -180,3 +180,50 @@ def test_a_comparison_without_tests_prints_no_columns_for_them():
 
     assert table["lr"].isna().all()
     assert repr(table).splitlines()[1].endswith("BIC")
+
+
+def test_a_description_says_which_level_it_counts():
+    labels = {"smoke[0]": "no", "smoke[1]": "smoker", "race[1]": "white", "race[2]": "black"}
+    plain = lk.describe(DATA, ["smoke", "race"])
+    partly = lk.describe(DATA, ["race"], labels=labels)
+    wholly = lk.describe(DATA, ["race"], labels=labels | {"race[3]": "other"})
+
+    assert "smoke: smoker, n (%)" in repr(plain.with_format(labels=labels))
+    assert list(partly["kind"]) == ["number"]
+    assert list(wholly["n_all"][1:]) == list(DATA["race"].value_counts().sort_index())
+
+
+def test_effects_take_labels_and_name_what_a_level_is_compared_with():
+    table = LARGE.marginal_effects(variables="race", labels={"race[2]": "black"})
+
+    assert "race: black" in repr(table)
+    assert "Levels are compared with race = 1." in table.attrs["notes"]
+
+
+def test_a_name_with_brackets_of_its_own_can_have_labelled_levels():
+    model = lk.fit("low ~ C(`race [1-3]`)", DATA.rename(columns={"race": "race [1-3]"}))
+
+    assert "black" in repr(model.odds_ratios(labels={"race [1-3][2]": "black"}))
+
+
+def test_variance_inflation_explains_the_factors_of_an_interaction():
+    assert "share a variable" in " ".join(LARGE.vif().attrs["notes"])
+    assert not lk.fit("low ~ C(race) + age", DATA).vif().attrs["notes"]
+
+
+def test_a_table_passed_for_a_number_is_not_printed_in_the_error():
+    with pytest.raises(lk.DataError, match=r"at least 3, not DataFrame\.$"):
+        LARGE.goodness_of_fit(DATA)
+
+
+def test_the_report_shows_the_risk_differences_of_subgroups(tmp_path):
+    table = LARGE.subgroups("smoke", "race", differences=True)
+
+    LARGE.report(path := tmp_path / "report.html", subgroups=table)
+
+    assert re.search(rf"<td[^>]*>{table['difference'].iloc[0]:.3f} \(", path.read_text())
+
+
+def test_too_many_columns_of_segments_are_not_taken_for_labels():
+    with pytest.raises(lk.DataError, match="at most 5 columns"):
+        LARGE.evaluate(DATA, by=["race", "smoke", "ht", "ui", "ptl", "ftv"])

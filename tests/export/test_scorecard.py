@@ -359,3 +359,13 @@ def test_the_report_opens_with_the_rows_that_it_could_not_score(tmp_path):
 
     assert "measured without 50 rows (25%)" in page
     assert "<h2>Risk ratios" not in page
+
+
+def test_a_card_says_that_its_shares_ignore_sampling_weights():
+    loans = lk.datasets.loans()
+    weights = np.where(loans["Records"] == "yes", 5.5, 1.1)
+
+    table = lk.fit("Status ~ Records", loans, weights=weights).scorecard().table
+
+    assert table["share"].iloc[-1] == pytest.approx((loans["Records"] == "yes").mean())
+    assert "ignore the sampling weights" in " ".join(table.attrs["notes"])

@@ -203,3 +203,14 @@ def test_a_ridge_penalty_shrinks_every_coefficient():
     plain, slight = fit(data), fit(data, penalty=lk.Ridge(1e-9))
     assert_allclose(slight.coef, plain.coef, atol=1e-5)
     assert fit(data, penalty=lk.Ridge(100.0)).coef.abs().max() < 0.01
+
+
+def test_the_advice_for_a_smooth_is_not_to_free_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 3000)
+    latent = rng.logistic(size=len(x))
+    data = pd.DataFrame({"x": x, "y": 1 * (latent > -2 - x) + 1 * (latent > 2 + x)})
+
+    notes = lk.fit("y ~ s(x)", data, family="ordinal").proportional_odds_test().attrs["notes"]
+
+    assert "A smooth cannot differ between cutpoints" in notes[-1]

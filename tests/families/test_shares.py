@@ -210,3 +210,15 @@ def test_evaluation_measures_the_errors_of_shares(data, tmp_path):
 def test_refusals_give_their_reason(ask, reason, data):
     with pytest.raises(lk.LogitkitError, match=reason):
         ask(fit(data), data)
+
+
+def test_a_gee_of_shares_may_name_its_own_clusters_to_validate():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=200), "g": np.arange(200) // 4})
+    data["y"] = rng.beta(2 + (data["x"] > 0), 2)
+    model = lk.fit("y ~ x", data, family="fractional", cluster="g", correlation="exchangeable")
+
+    named = model.validate(resamples=20, groups="g")
+
+    assert named.scores.equals(model.validate(resamples=20).scores)
+    assert repr(named).startswith("Validation by 10 folds, repeated 2 times")

@@ -150,7 +150,8 @@ _SURVEY: dict[str, tuple[Any, str]] = {
 }
 _BOUNDS = (
     list[str],
-    "NAME=LOW:HIGH limits a column or term, as in age=0: or bmi=-1:1. Repeatable.",
+    "NAME=LOW:HIGH limits a column or term, as in age=0: or bmi=-1:1. LOW:HIGH alone limits every "
+    "slope. Repeatable.",
 )
 ModelFlags = Annotated[
     Given, _group("The model", **_MODEL, bounds=_BOUNDS) | _group("Survey design", **_SURVEY)

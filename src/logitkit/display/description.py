@@ -49,6 +49,8 @@ class Description(ResultFrame):
         about = ["SMD is the standardised mean difference."] if smds else []
         if "smd_unweighted" in smds:
             about = ["SMD is the standardised mean difference, before and after weighting."]
+        if (self["kind"] == "flag").any():
+            about.append("A variable of zeros and ones is described by its ones.")
         return PaperTable(
             layout.title or ("The sample" if are_counts else "The weighted sample"),
             ["Variable", *named, *last],
@@ -75,7 +77,12 @@ class Description(ResultFrame):
             summary = "n"
         else:
             summary = "median (quartiles)" if self._has_median(row) else "mean (SD)"
-        return f"{names.term(variable)}{' in days' if row['kind'] == 'duration' else ''}, {summary}"
+        name = names.term(variable)
+        if row["kind"] == "duration":
+            name += " in days"
+        elif row["kind"] == "flag" and (counted := names.labels.get(f"{variable}[1]")):
+            name += f": {counted}"
+        return f"{name}, {summary}"
 
     def _has_median(self, row: dict[Any, Any]) -> bool:
         return row["kind"] == "date" or row["variable"] in self.attrs.get("medians", ())

@@ -10,7 +10,7 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.intervals import describe_odds
 from logitkit.inference.terms import Note, column_parts
-from logitkit.text import Message, closest, for_reader, level_name, option, preview
+from logitkit.text import Message, closest, for_reader, level_name, option, preview, split_level
 
 
 class Names(Vocabulary):
@@ -40,14 +40,16 @@ class Names(Vocabulary):
         names += [term.name for term in encoder.terms] if encoder else []
         names += encoder.structure.factors if encoder else []
         known = set(names)
-        if labels and not any(key in known or key.partition("[")[0] in known for key in labels):
+        if labels and not any(
+            key in known or split_level(key, known)[0] in known for key in labels
+        ):
             raise DataError(
                 f"{option('labels')} names {preview(list(labels))}, but the model has "
                 f"{preview(list(dict.fromkeys(names)), 12)}."
             )
         unlabelled = [name for name in dict.fromkeys(names) if name not in labels]
         for key in (key for key in labels if key not in known):
-            variable, _, level = key.removesuffix("]").partition("[")
+            variable, level = split_level(key, known)
             if variable in known:
                 levels = encoder.levels.get(variable) if encoder else None
                 levels = family.classes if variable == family.response else levels

@@ -114,9 +114,11 @@ def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None
         return None
     table = table.copy()
     table.attrs["labels"] = table.attrs.get("labels", {}) | names.labels
+    table.attrs["notes"] = list(map(for_reader, table.attrs.get("notes", ())))
     width, height = plot_size(table)
     drawing = picture(draw_subgroups, table, size=(width, max(height, PICTURE_SIZE[1])))
-    return {"table": lay_out(table)[0], "picture": drawing}
+    # The plot has no room for risk differences, so they need the table too.
+    return {"table": lay_out(table)[0], "picture": drawing, "has_table": "difference" in table}
 
 
 def effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:

@@ -38,7 +38,9 @@ def notes(card: Card, reader: Names | None = None) -> list[str]:
     lines += broken_trends(card.fitted).values()
     if any(part.labels is None for part in card.characteristics):
         lines.append("Points per unit are multiplied by the value. Only the product is rounded.")
-    if "weights" in card.fitted.facts.columns or card.fitted.facts.weight_kind == "sampling":
+    if card.fitted.facts.survey:
+        lines.append("Shares, event rates and weights of evidence ignore the sampling weights.")
+    elif "weights" in card.fitted.facts.columns:
         lines.append("Shares of the rows and event rates are weighted.")
     if card.fitted.facts.class_weighted:
         lines.append("Class weights were applied, so these are not the observed odds.")

@@ -71,7 +71,10 @@ def unit_meat(estimate: Estimate, root: Floats) -> tuple[Floats, float]:
 
 
 def jackknife_meat(estimate: Estimate, root: Floats) -> Floats:
-    """Sum the squares of the Newton steps that leaving out each unit would cause."""
+    """Sum the squares of the Newton steps that leaving out each unit would cause.
+
+    For two classes, that divides each residual by 1 - h, for its leverage h.
+    """
     if estimate.mapping.problem.family.is_stratified:
         raise UnavailableError(
             f"{option('cov', 'HC3')} needs each row's leverage, which is undefined in a "

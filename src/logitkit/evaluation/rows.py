@@ -161,8 +161,18 @@ def _segments(request: Request, labels: Callable[[Any], Any]) -> pd.DataFrame | 
     if request.by is None:
         return None
     given = {name: name for name in request.by_columns}
+    if not given and isinstance(request.by, list | tuple) and _are_names(request.by, labels):
+        raise DataError(f"{option('by')} may name at most {MOST_BY_COLUMNS} columns.")
     given = given or {getattr(request.by, "name", None) or "segment": request.by}
     return pd.DataFrame({name: labels(one) for name, one in given.items()})
+
+
+def _are_names(given: Sequence[Any], labels: Callable[[Any], Any]) -> bool:
+    """Whether a list that is too long for `by` names columns, and so is no label for each row."""
+    try:
+        return all(isinstance(one, str) and labels(one) is not None for one in given)
+    except DataError:
+        return False
 
 
 def with_clusters(fitted: Fitted, rows: Observations, name: str, given: Any) -> Observations:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from logitkit.errors import DataError
-from logitkit.text import closest, level_name, option, preview
+from logitkit.text import closest, level_name, option, preview, split_level
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Wording:
             elif key in by_key:
                 variable, place = by_key[key]
                 wording.of_bins.setdefault(variable, {})[place] = text
-            elif key not in unused and key.partition("[")[0] not in unused:
+            elif key not in unused and split_level(key, unused)[0] not in unused:
                 raise _unknown(key, bins)
         return wording
 
@@ -58,7 +58,7 @@ class Wording:
 
 def _unknown(key: str, bins: Mapping[str, Sequence[Any]]) -> DataError:
     opening = f"{option('wording')} names {key!r}"
-    if (variable := key.partition("[")[0]) not in bins:
+    if (variable := split_level(key, bins)[0]) not in bins:
         guess = closest(variable, [*bins])
         advice = f"Did you mean {guess!r}?" if guess else f"Choose from {preview(bins, 12)}."
         return DataError(f"{opening}, which cannot be a reason. {advice}")

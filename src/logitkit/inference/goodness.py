@@ -27,6 +27,7 @@ from logitkit.inference.conditions import (
 from logitkit.inference.contrasts import wald_test
 from logitkit.inference.influence import BlockModel
 from logitkit.inference.score_tests import RobustScores, needs_robust_scores, robust_notes
+from logitkit.inference.smooths import has_smooth
 from logitkit.inference.terms import (
     chi_squared_p,
     is_estimated,
@@ -256,7 +257,7 @@ def proportional_odds_table(fitted: Fitted) -> pd.DataFrame:
     table = pd.DataFrame(list(map(test, freed.values())), index, ["df", "chi2", "p"])
     p = table.loc[table["df"] > 0, "p"].to_numpy()
     notes = [] if robust is None else robust_notes(fitted, "Each test", p)
-    return with_notes(table, [*notes, _remedy(table["p"])])
+    return with_notes(table, [*notes, _remedy(fitted, table["p"])])
 
 
 def _equality_of_freed_terms(fitted: Fitted) -> pd.DataFrame:
@@ -277,16 +278,20 @@ def _equality_of_freed_terms(fitted: Fitted) -> pd.DataFrame:
     return with_notes(pd.DataFrame(list(tests.values()), index, ["df", "chi2", "p"]), [note])
 
 
-def _remedy(p: "pd.Series[float]") -> str | None:
+def _remedy(fitted: Fitted, p: "pd.Series[float]") -> str | None:
     """If the test of all the terms fails, name those to free: at least the one that fails most."""
     if not p.iloc[0] < FAILED_BELOW:
         return None
     terms = p.iloc[1:].sort_values(kind="stable")
     failed = list(terms.index[: max(1, int((terms < FAILED_BELOW).sum()))])
-    return advised(
-        f"The odds are not proportional, most clearly for {preview(failed)}.",
-        f"To give those a coefficient for each cutpoint, pass {option('nonproportional', failed)}.",
-    )
+    freeing = option("nonproportional", failed)
+    advice = f"To give those a coefficient for each cutpoint, pass {freeing}."
+    if any(has_smooth(fitted, one.positions) for one in model_terms(fitted) if one.name in failed):
+        advice = (
+            "A smooth cannot differ between cutpoints. Write it as a spline, such as ns(x, df=4), "
+            f"and then name the terms in {option('nonproportional')}."
+        )
+    return advised(f"The odds are not proportional, most clearly for {preview(failed)}.", advice)
 
 
 def _by_cutpoint(family: Family, model: BlockModel, block: Block) -> tuple[Floats, ...]:

@@ -82,7 +82,10 @@ class BlockModel:
 
 
 def influence_table(fitted: Fitted) -> pd.DataFrame:
-    """Each row's leverage, Cook's distance, and Pearson and deviance residuals."""
+    """Each row's leverage, Cook's distance, and Pearson and deviance residuals.
+
+    Under separation, Cook's distance divides by the number of all coefficients, as in R.
+    """
 
     def measures(estimate: Estimate, root: Floats, block: Block, deleted: Deletions) -> Floats:
         tile = block.take(deleted.rows)
@@ -168,6 +171,12 @@ def inflation_factors(fitted: Fitted) -> pd.DataFrame:
     exact = "An infinite factor marks terms that depend on each other exactly: see `aliased_with`."
     limit = "The classes are separated. Terms with a coefficient that is not finite have no factor."
     notes = [exact if np.isinf(table["gvif"]).any() else None, limit if cone else None]
+    variables = [variable for term in terms for variable in set(term.variables)]
+    if len(set(variables)) < len(variables):
+        notes.append(
+            "Terms that share a variable, as in an interaction, raise each other's factors "
+            "harmlessly. Judge collinearity in a model with one term for each variable."
+        )
     return with_notes(table, notes)
 
 

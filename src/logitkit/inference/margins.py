@@ -39,7 +39,7 @@ from logitkit.inference.subgroup_levels import subgroup_factors
 from logitkit.inference.terms import require_variable
 from logitkit.inference.training_rows import Cells, TrainingRows
 from logitkit.limits import BALANCED_GRID, MARGIN_ROWS
-from logitkit.text import Spelling, preview
+from logitkit.text import Spelling, at_level, level_name, preview
 
 # The names of a result's own columns. A variable with one of these names gets an underscore.
 RESULT_COLUMNS = ("estimate", "se", "lower", "upper", "p", "z", "t", "df")
@@ -318,6 +318,8 @@ def effects_table(
         has_rows.append(is_filled)
     joint = JointEstimates(fitted, pairs, level, as_ratios)
     notes = [members[0].left_out(where.groups), *cautions(fitted, level)]
+    if not as_ratios:
+        notes.append(_note_on_baselines(fitted, chosen))
     if not discrete:
         notes.append(note_on_sloped_flags(members[0], plans[0]))
     if not (where.at or where.by):
@@ -334,6 +336,12 @@ def effects_table(
         found = MarginTable(keys, joint, columns, where.groups)
     with_notes(found.table, [RATIOS if as_ratios else None, *found.table.attrs["notes"], *notes])
     return found
+
+
+def _note_on_baselines(fitted: Fitted, variables: list[str]) -> str | None:
+    baselines = fitted.predictor.encoder.baselines if fitted.predictor.encoder else {}
+    named = [at_level(name, level_name(baselines[name])) for name in variables if name in baselines]
+    return f"Levels are compared with {'; '.join(named)}." if named else None
 
 
 def _chosen(rows: TrainingRows, variables: str | Sequence[str] | None) -> list[str]:

@@ -186,6 +186,7 @@ class InferenceMethods(ModelBase):
         over: str = "rows",
         level: float = 0.95,
         data: Any = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Margins:
         """Return the mean prediction with some variables set to chosen values, or within groups.
 
@@ -201,12 +202,13 @@ class InferenceMethods(ModelBase):
             over: ``"rows"``, or ``"balanced"`` for a grid in which the levels of each other
                 category count equally, and other numbers and any offset are at their means.
             data: The table that was fitted, for any of `by` that is not in the model.
+            labels: Names for a reader, as for `odds_ratios`.
         """
         from logitkit.display.margins import Margins
         from logitkit.inference.margins import margins_table
 
         found = margins_table(self._fitted, at, by, scale, over, level, data)
-        return Margins.from_found(found, scale)
+        return Margins.from_found(found, scale).with_format(labels=labels)
 
     def marginal_effects(
         self,
@@ -218,6 +220,7 @@ class InferenceMethods(ModelBase):
         discrete: bool = False,
         scale: str = "difference",
         data: Any = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Margins:
         """Return the average effect on the probability of each of `variables`, by default all.
 
@@ -228,16 +231,15 @@ class InferenceMethods(ModelBase):
         level over that at the baseline, at 1 over that at 0, or for any other number with one unit
         added over that as observed. Their intervals and tests are on the log scale.
 
-        `at`, `by` and `data` are as for `margins`. With either of the first two, the table has the
-        columns `variable` and `level` in place of an index of names.
+        `at`, `by`, `data` and `labels` are as for `margins`. With either of the first two, the
+        table has the columns `variable` and `level` in place of an index of names.
         """
         from logitkit.display.margins import Margins
         from logitkit.inference.margins import effects_table
 
         where: dict[str, Any] = {"variables": variables, "at": at, "by": by, "data": data}
-        return Margins.from_found(
-            effects_table(self._fitted, level, discrete, scale, **where), scale
-        )
+        found = effects_table(self._fitted, level, discrete, scale, **where)
+        return Margins.from_found(found, scale).with_format(labels=labels)
 
     def effect(self, variable: str, values: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the mean probability if every training row had each of `values` of `variable`.

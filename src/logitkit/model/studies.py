@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from logitkit.alignment import require_aligned
 from logitkit.display.description import Description
 from logitkit.display.frames import ResultFrame, ResultRow
 from logitkit.display.side_by_side import SideBySide, side_by_side
-from logitkit.display.vocabulary import Vocabulary
+from logitkit.display.vocabulary import Vocabulary, checked_labels
 from logitkit.errors import DataError
 from logitkit.evaluation import auc_comparison, screening
 from logitkit.evaluation.rows import Request
@@ -27,7 +28,7 @@ from logitkit.model.model import Model
 from logitkit.problem.inputs import per_row
 from logitkit.tables.read import as_frame
 from logitkit.tables.request import ColumnRequest
-from logitkit.text import option, plural, preview
+from logitkit.text import level_name, option, plural, preview
 
 
 def describe(
@@ -52,7 +53,8 @@ def describe(
         weights: A column, or a number for each row. Whole numbers count individuals. Others, such
             as propensity weights, also give `smd_unweighted`.
         medians: The numbers to print as a median and quartiles, and not as a mean.
-        labels: Names for a reader, as for `Model.odds_ratios`.
+        labels: Names for a reader, as for `Model.odds_ratios`. A number whose values all have
+            labels is described as a category.
     """
     if by is not None and not isinstance(by, str):
         raise DataError(f"{option('by')} takes the name of one column, not {by!r:.80}.")
@@ -68,6 +70,9 @@ def describe(
     if absent := [name for name in skewed if name not in names]:
         raise DataError(f"{option('medians')} names {preview(absent)}, which is not described.")
     frame = _with_categories(frame, factors)
+    if labels is not None:
+        coded = [name for name in names if _has_labelled_codes(frame[name], checked_labels(labels))]
+        frame = frame.astype(dict.fromkeys(coded, "category"))
     if isinstance(weights, str):
         weights = FrameReader(frame).numbers(weights)
     elif weights is not None:
@@ -90,6 +95,13 @@ def _with_categories(frame: pd.DataFrame, factors: list[Factor]) -> pd.DataFrame
                 division.locate(values), pd.Index(division.levels)
             )
     return frame
+
+
+def _has_labelled_codes(values: "pd.Series[Any]", labels: Mapping[str, str]) -> bool:
+    """Numbers that all have labels are the codes of a category, whose mean would mean nothing."""
+    if not is_numeric_dtype(values) or not len(codes := values.dropna().unique()):
+        return False
+    return all(f"{values.name}[{level_name(code)}]" in labels for code in codes)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from logitkit.families.family import Family
 from logitkit.limits import GROUPINGS, QUADRATURE_POINTS
 from logitkit.problem.bounds import Bounds, read_bounds
 from logitkit.problem.survey import Survey, argument
-from logitkit.text import closest, option
+from logitkit.text import as_given, closest, option
 
 COVARIANCES = ("model", "quasi", "HC0", "HC1", "HC3", "cluster", "CR2")
 CLUSTERED_COVARIANCES = ("cluster", "CR2")
@@ -60,7 +60,7 @@ def _record(help: str, kind: Any, example: str, advice: str = "") -> Any:
 
     def check(name: str, value: Any) -> None:
         if not isinstance(value, kind):
-            given = type(value).__name__ if hasattr(value, "shape") else f"{value!r:.200}"
+            given = as_given(value)
             raise DataError(f"`{name}` must be an object such as {example}, not {given}.{advice}")
 
     return _option(help, check=check)
@@ -83,7 +83,7 @@ def _check_points(name: str, value: Any) -> None:
 
 def _check_names(name: str, value: Any) -> None:
     if not (isinstance(value, tuple) and column_names(value)):
-        given = type(value).__name__ if hasattr(value, "shape") else f"{value!r:.200}"
+        given = as_given(value)
         raise DataError(f"{option(name)} takes a list of names, as in ['a', 'b'], not {given}.")
 
 
