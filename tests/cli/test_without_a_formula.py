@@ -188,3 +188,23 @@ def test_a_level_in_the_wrong_case_is_pointed_out():
         run("predict", "m.json", "new.csv")
     with pytest.raises(lk.DataError, match="'never' differs from 'Never' only in case"):
         run("fit", "s.xlsx", *OUTCOME, "--baseline", "Smoker's status=never")
+
+
+def test_rows_are_named_in_words_for_a_user_who_wrote_no_formula():
+    save(patients().assign(**{"Ward #": [None, *[1, 2, 3] * ROWS][:ROWS]}))
+    flags = ["--predictor", "Ward #", "--baseline", "Ward #=2", "--label", "Ward #[2]=Surgery"]
+
+    lines = run("fit", "s.xlsx", *OUTCOME, *flags).stdout.splitlines()
+
+    assert [line.split("  ")[0] for line in lines if line.startswith("Ward")] == [
+        "Ward #: 1",
+        "Ward #: 3",
+    ]
+    assert "Levels are compared with Ward # = Surgery." in lines
+
+
+def test_no_baseline_is_claimed_where_every_level_has_a_coefficient():
+    result = run("fit", "s.xlsx", "`Readmitted?` ~ 0 + C(`Ward #`)", "--label", "Ward #=Ward")
+
+    assert "Ward: 1" in result.stdout
+    assert "compared with" not in result.stdout

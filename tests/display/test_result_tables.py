@@ -227,3 +227,17 @@ def test_the_report_shows_the_risk_differences_of_subgroups(tmp_path):
 def test_too_many_columns_of_segments_are_not_taken_for_labels():
     with pytest.raises(lk.DataError, match="at most 5 columns"):
         LARGE.evaluate(DATA, by=["race", "smoke", "ht", "ui", "ptl", "ftv"])
+
+
+def test_the_report_gives_the_test_of_fit(tmp_path):
+    LARGE.report(path := tmp_path / "report.html")
+
+    assert f"has a p-value of {LARGE.goodness_of_fit()['p'].iloc[0]:.3f}" in path.read_text()
+
+
+def test_an_effect_plot_says_which_interaction_it_averages_over():
+    titles = [LARGE.plot.effect(name) for name in ("smoke", "age")]
+    texts = [ax.get_title() + ax.get_title("left") for ax in titles]
+    plt.close("all")
+
+    assert texts == ["Effect of smoke\naveraged over race", "Effect of age"]

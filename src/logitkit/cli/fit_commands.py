@@ -81,8 +81,7 @@ def fit(
     matrix = flags.parse_costs(costs)
     if output and formula and not random:
         _refuse_unchosen_labels(formula, options.get("absorb"))
-    asked = [*trial, *(["margins"] if averaging else [])]
-    paper = PaperOutputs(writing, odds_ratios, report, asked, tuning.get("seed", 0))
+    paper = PaperOutputs(writing, odds_ratios, report, trial, tuning.get("seed", 0))
     tunes, keywords = flags.needs_tuning(penalty), model_keywords(options)
     keywords |= flags.imputation_keywords(imputing, tuning, options)
     if (numbering := imputing.get("pool")) and (tunes or streaming or not formula):
@@ -147,7 +146,7 @@ def fit(
         if as_json:
             print(model_as_json(model, tables | averages))
         else:
-            model.summary().account.show()
+            paper.print_summary(model, in_words=bool(headers))
             if tables:
                 print_trial_tables(model, tables, paper.labels)
             for table in averages.values():

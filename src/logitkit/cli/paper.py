@@ -19,7 +19,6 @@ PICTURES = (".png", ".svg", ".pdf")
 # The outputs that each flag affects. A flag that would affect none is refused.
 _SHOWN_IN = {
     "crude": ("--odds-ratios", "--report"),
-    "labels": ("--odds-ratios", "--report", "--risk-ratios", "--by", "--margins"),
     "per": ("--odds-ratios", "--report", "--risk-ratios", "--by"),
     "decimals": ("--odds-ratios",),
     "at": ("--odds-ratios", "--report", "--risk-ratios"),
@@ -39,10 +38,9 @@ class PaperOutputs:
 
         outputs: dict[str, object] = {"--odds-ratios": table, "--report": report}
         outputs |= {"--risk-ratios": "risk_ratios" in trial, "--by": "by" in trial}
-        outputs["--margins"] = "margins" in trial
         for name in given:
-            if not any(outputs[one] for one in _SHOWN_IN[name]):
-                raise DataError(f"--{name.removesuffix('s')} needs {' or '.join(_SHOWN_IN[name])}.")
+            if name in _SHOWN_IN and not any(outputs[one] for one in _SHOWN_IN[name]):
+                raise DataError(f"--{name} needs {' or '.join(_SHOWN_IN[name])}.")
         self._seed = seed
         if table:
             table_format(table)
@@ -56,6 +54,15 @@ class PaperOutputs:
             "per": _pairs(given.get("per"), "--per", "age=10", str),
             "at": _pairs(given.get("at"), "--at", "bili=1,4", split_list),
         }
+
+    def print_summary(self, model: "Model", in_words: bool) -> None:
+        """A user who wrote no formula, or gave labels, is not shown a formula's names for rows."""
+        from logitkit.display.names import Names
+        from logitkit.display.summary import describe
+
+        # The labels are not checked here, since they may be for subgroups outside the model.
+        reader = Names(model._fitted).relabelled(self.labels or {})
+        describe(model._fitted, reader=reader if in_words or self.labels else None).show()
 
     def write_table(self, model: "Model") -> None:
         if self._table:

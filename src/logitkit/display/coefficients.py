@@ -28,13 +28,9 @@ MOST_WITH_ZEROS = 30
 
 
 def coefficient_tables(
-    fitted: Fitted, level: float, reader: Names | None
+    fitted: Fitted, level: float, reader: Names | None, with_ratios: bool
 ) -> tuple[list[PaperTable], list[str]]:
-    """Return the tables, and remarks on them.
-
-    With a `reader` they are the report's: in the reader's names, and without the odds ratios,
-    which have a section of their own there.
-    """
+    """Return the tables, in the `reader`'s names if there is one, and remarks on them."""
     table, is_cutpoint, remarks = _listed(fitted, level)
     without_ratio = {"Intercept"} if fitted.predictor.intercept else set()
     curved = curved_variables(fitted.predictor.encoder)
@@ -50,7 +46,7 @@ def coefficient_tables(
         shown = reader.column(name) if reader else name
         if math.isnan(row["estimate"]):
             return [shown, "aliased" if name in fitted.facts.aliased else "unknown"]
-        return [shown, *_cells(row), *(_ratio_cells(row) if has_ratio and not reader else ())]
+        return [shown, *_cells(row), *(_ratio_cells(row) if has_ratio and with_ratios else ())]
 
     sections: dict[str, list[list[str]]] = {}
     sides = fitted.active_bounds()
@@ -65,7 +61,7 @@ def coefficient_tables(
     for title, part in variances.items():
         rows = part.reindex(columns=table.columns).iterrows()
         sections[title] = [line(str(name), row, False) for name, row in rows]
-    headings = _headings(fitted, table, level, reader)
+    headings = _headings(fitted, table, level, with_ratios)
     tables = [_laid_out(title, headings, rows) for title, rows in sections.items()]
     smooths, about_smooths = smooth_tables(fitted, len(headings), reader)
     return tables + smooths, remarks + about_variances + about_smooths
@@ -95,11 +91,11 @@ def _listed(fitted: Fitted, level: float) -> tuple[pd.DataFrame, Mask, list[str]
     return table[:MOST_ROWS], is_cutpoint[:MOST_ROWS], remarks
 
 
-def _headings(fitted: Fitted, table: pd.DataFrame, level: float, reader: Names | None) -> list[str]:
+def _headings(fitted: Fitted, table: pd.DataFrame, level: float, with_ratios: bool) -> list[str]:
     has_t = "df" in table or ("z" in table and fitted.covariance().df < math.inf)
     names = {"estimate": "coef", "se": "std err", "lower": f"{100 * level:g}% lower"}
     numbers = table.rename(columns=names | {"z": "t" if has_t else "z"}).columns
-    if reader:
+    if not with_ratios:
         return ["column", *numbers]
     interval = [f"{100 * level:g}% interval"] if "lower" in table else []
     return ["", *numbers, "odds ratio", *interval]

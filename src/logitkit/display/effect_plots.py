@@ -39,7 +39,7 @@ from logitkit.inference.curves import curve_table, nonlinearity
 from logitkit.inference.effects import effect_table
 from logitkit.inference.reference_grid import ReferenceGrid
 from logitkit.inference.scenarios import as_kind
-from logitkit.inference.terms import Part
+from logitkit.inference.terms import Part, model_terms
 
 MOST_RUG_MARKS = 600  # more would merge into a bar
 # The most levels whose effects are drawn, since each takes a pass over the rows.
@@ -152,6 +152,7 @@ def draw_effect(
             table, is_curve = filled_in(fitted, variable, table, level, is_logged), True
     if "class" in table:
         table["class"] = [names.outcome(label) for label in table["class"]]
+    partners = _interacting(fitted, variable)
     parts, variable = split_by_class(table), names.term(variable)
     largest = float(table[["probability", "upper"]].max().max())
     # When all the probabilities are small, the axis stops just above the largest.
@@ -161,6 +162,8 @@ def draw_effect(
         noun = fitted.family.prediction_noun.capitalize()
         probability = literal(f"{noun} of {names.event}", 36, 2)
     title = f"Effect of {literal(variable, 24 if levels else 34).lstrip()}"
+    if partners:  # opposite effects in two groups can average to a flat line
+        title += f"\naveraged over {literal(', '.join(map(names.term, partners)), 24).lstrip()}"
     if not is_curve:
         count = min(len(parts[0][1]), MOST_LEVELS)
         _draw_levels(ax := axes(ax, height=1.3 + 0.18 * count), parts, count)
@@ -175,6 +178,13 @@ def draw_effect(
         caption(ax, title, literal(variable, 46, 2), probability).set(ylim=limits)
     legend_below(ax)
     return footnote(ax, notes)
+
+
+def _interacting(fitted: Fitted, variable: str) -> list[str]:
+    """The other variables of the terms that hold `variable`."""
+    terms = (term for term in model_terms(fitted) if variable in term.variables)
+    others = (name for term in terms for name in term.variables if name != variable)
+    return list(dict.fromkeys(others))
 
 
 def _draw_curves(ax: Axes, parts: list[tuple[str | None, pd.DataFrame]]) -> None:

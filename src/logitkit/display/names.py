@@ -10,7 +10,16 @@ from logitkit.fitted.fitted import Fitted
 from logitkit.formula.expression import is_boolean
 from logitkit.inference.intervals import describe_odds
 from logitkit.inference.terms import Note, column_parts
-from logitkit.text import Message, closest, for_reader, level_name, option, preview, split_level
+from logitkit.text import (
+    Message,
+    at_level,
+    closest,
+    for_reader,
+    level_name,
+    option,
+    preview,
+    split_level,
+)
 
 
 class Names(Vocabulary):
@@ -66,6 +75,17 @@ class Names(Vocabulary):
             return [self.level(name, 0), self.level(name, 1)]
         plain = {"False": "No", "True": "Yes"}
         return [plain.get(text := self.level(name, side), text) for side in (False, True)]
+
+    def baselines(self) -> str:
+        """The level of each category that has no coefficient, as in ``Sex = female``."""
+        levels = self._encoder.baselines.items() if self._encoder else ()
+        parts = (part for column in self._columns.values() for part in column)
+        coded = {(self._variables.get(part.name), level_name(part.level)) for part in parts}
+        return "; ".join(
+            at_level(self.term(name), self.level(name, level))
+            for name, level in levels
+            if (name, level_name(level)) not in coded
+        )
 
     def note(self, note: Note) -> str:
         return note.text.format(*(self.whole([p]) for p in note.parts)) if note.parts else note.text

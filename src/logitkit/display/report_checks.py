@@ -1,6 +1,8 @@
 """The report's checks of a model: tests of its terms, overlap among them, and influential rows."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,7 +29,7 @@ from logitkit.inference.conditions import (
     require_likelihood,
     why_no_intervals,
 )
-from logitkit.inference.goodness import FAILED_BELOW, proportional_odds_table
+from logitkit.inference.goodness import FAILED_BELOW, goodness_of_fit_table, proportional_odds_table
 from logitkit.inference.influence import inflation_factors, influence_table
 
 # A check is left out if its passes times rows times squared coefficients exceed this, which is a
@@ -37,6 +39,8 @@ MOST_WORK = 2e10
 PASSES_PER_FIT = 6
 # A table of terms stops after this many rows.
 MOST_TERMS = 20
+# The Hosmer-Lemeshow test has this many groups, as is usual.
+FIT_GROUPS = 10
 
 # The heading and the writer of each column that a table of tests may have.
 TEST_COLUMNS = {
@@ -88,6 +92,15 @@ def proportional_odds(fitted: Fitted, names: Names) -> dict[str, Any] | None:
         "has_failed": tests["p"].iloc[0] < FAILED_BELOW,
         "table": terms_table(tests, names),
     }
+
+
+def goodness_of_fit(fitted: Fitted) -> float | None:
+    """The p-value of the Hosmer-Lemeshow test, if the model has one."""
+    with suppress(UnavailableError):
+        _require_affordable(fitted, passes=1)
+        p = goodness_of_fit_table(fitted, FIT_GROUPS)["p"].get("Hosmer-Lemeshow", math.nan)
+        return None if math.isnan(p) else float(p)
+    return None
 
 
 def residuals(fitted: Fitted, names: Names) -> str:

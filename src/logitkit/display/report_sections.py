@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -117,8 +118,12 @@ def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None
     table.attrs["notes"] = list(map(for_reader, table.attrs.get("notes", ())))
     width, height = plot_size(table)
     drawing = picture(draw_subgroups, table, size=(width, max(height, PICTURE_SIZE[1])))
-    # The plot has no room for risk differences, so they need the table too.
-    return {"table": lay_out(table)[0], "picture": drawing, "has_table": "difference" in table}
+    paper, differences = lay_out(table)[0], None
+    if "difference" in table:  # the plot has no room for these, which are the last two columns
+        headings = [paper.headings[0], *paper.headings[-2:]]
+        rows = [[row[0], *row[-2:]] for row in paper.rows]
+        differences = replace(paper, headings=headings, rows=rows, groups=())
+    return {"table": paper, "picture": drawing, "differences": differences}
 
 
 def effects(fitted: Fitted, odds: pd.DataFrame, names: Names) -> dict[str, Any]:

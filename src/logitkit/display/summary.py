@@ -103,10 +103,14 @@ class Summary(str):
         return render("summary.html", **vars(self.account))
 
 
-def describe(fitted: Fitted, level: float = 0.95, reader: Names | None = None) -> Account:
-    """Gather what there is to say of a fit. With a `reader`, the tables are the report's."""
+def describe(
+    fitted: Fitted, level: float = 0.95, reader: Names | None = None, with_ratios: bool = True
+) -> Account:
+    """Gather what there is to say of a fit. With a `reader`, the rows have that reader's names."""
     facts, family = fitted.facts, fitted.family
-    tables, remarks = coefficient_tables(fitted, level, reader)
+    tables, remarks = coefficient_tables(fitted, level, reader, with_ratios)
+    if reader and (baselines := reader.baselines()):
+        remarks.insert(0, f"Levels are compared with {textwrap.shorten(baselines, 600)}.")
     measures, about_measures = _measures_of_fit(fitted)
     title = family.title + (f": {facts.formula}" if facts.formula else f" of {family.response}")
     # Read after the tables are made, since computing the covariance can add notes.

@@ -351,7 +351,10 @@ def subgroup_table(
     analysis.fitted = imputed_for_subgroups(fitted, treatment, factors, analysis.external)
     if analysis.fitted is not fitted:
         analysis.rows = analysis.fitted.require_rows(_what())
-        analysis.notes.append("The gaps were imputed again, with these interactions in the model.")
+        analysis.notes.append(
+            "The gaps were imputed again, with these interactions in the model. So the overall "
+            "ratio can differ a little from the model's own."
+        )
     # The refits' warnings would name columns that the user never made, so notes replace them.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LogitkitWarning)
