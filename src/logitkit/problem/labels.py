@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -235,15 +235,13 @@ def _check_fractional(name: str, labels: list[Label], options: Options) -> None:
 def _refuse_stray_classes(name: str, labels: list[Label]) -> None:
     """Refuse a model that would be multinomial because of Yes beside yes, or of Unknown."""
     to_keep = f"pass {option('family', 'multinomial')}"
-    spellings = Counter(map(fold, labels))
-    if twins := [label for label in labels if spellings[fold(label)] > 1]:
+    if twins := _spelled_alike(labels, fold):
         raise DataError(
             f"The response {name!r} has {preview(twins)}, which differ only in capitals or spaces. "
             f"Spell each label one way, as data[{name!r}].str.split().str.join(' ').str.lower() "
             f"does. To keep them as different classes, {to_keep}."
         )
-    spellings = Counter(map(_as_meant, labels))
-    if twins := [label for label in labels if spellings[_as_meant(label)] > 1]:
+    if twins := _spelled_alike(labels, _as_meant):
         raise DataError(
             f"The response {name!r} has {preview(twins)}, which differ only in a final full stop "
             f"or comma, or in the form of their letters. Spell each label one way. To keep them as "
@@ -261,6 +259,11 @@ def _refuse_stray_classes(name: str, labels: list[Label]) -> None:
             f"mean no answer. For a binary model make those values missing, as {remedy}. To keep "
             f"them as a class, {to_keep}."
         )
+
+
+def _spelled_alike(labels: list[Label], reduced: Callable[[Label], str]) -> list[Label]:
+    spellings = Counter(map(reduced, labels))
+    return [label for label in labels if spellings[reduced(label)] > 1]
 
 
 def _as_meant(label: Label) -> str:
