@@ -208,3 +208,12 @@ def test_no_baseline_is_claimed_where_every_level_has_a_coefficient():
 
     assert "Ward: 1" in result.stdout
     assert "compared with" not in result.stdout
+
+
+def test_predict_does_not_call_a_count_of_events_a_class():
+    pd.DataFrame({"dead": [1, 4, 9], "n": 10, "dose": [1, 2, 3]}).to_csv("c.csv", index=False)
+    run("fit", "c.csv", "dead ~ dose", "--trials", "n", "-o", "m.json")
+
+    result = run("predict", "m.json", "c.csv", "-o", "scored.csv")
+
+    assert result.stderr.splitlines()[-1] == "The probability is that of dead."

@@ -29,7 +29,7 @@ from logitkit.cli.scoring import print_agreement, scored_columns, scoring_strata
 from logitkit.errors import DataError
 from logitkit.tables.atomic import replacing
 from logitkit.tables.request import ReadOptions
-from logitkit.text import level_name, plural, printable
+from logitkit.text import plural, printable
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by `fit -o`.")]
 Threshold = Annotated[float | None, flag("The probability from which the event is predicted.")]
@@ -103,7 +103,9 @@ def predict(
 
     score_table(model, data, output, score, offset, reading)
     if output and predictor.family.has_threshold:
-        event = f"{predictor.family.response} = {level_name(model.event)}"
+        from logitkit.display.names import Names
+
+        event = Names(model._fitted).event
         print(printable(f"The probability is that of {event}."), file=sys.stderr)
 
 

@@ -29,8 +29,6 @@ def risk_ratio_table(frame: pd.DataFrame, names: Names, notes: Sequence[str]) ->
     def name_of(key: str) -> str:
         if step := frame.attrs["steps"].get(key):
             return row_name(names.term(step[0]), step[1])
-        if {f"{key}[0]", f"{key}[1]"} <= names.labels.keys() and f"{key}[2]" not in names.labels:
-            return row_name(names.term(key), f"{names.level(key, 1)} vs {names.level(key, 0)}")
         return names.column(key)
 
     rows: list[list[str]] = []
