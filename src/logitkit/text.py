@@ -59,8 +59,9 @@ def paragraph(text: str, indent: str = "") -> str:
 
 def closest(name: str, known: Sequence[str]) -> str | None:
     """Return the name that was likely meant, if any is near."""
-    near = get_close_matches(name[:200], known[:10_000], n=1)
-    return _but_for_case(name, known) or next(iter(near), None)
+    if same := _but_for_case(name, known):
+        return same
+    return next(iter(get_close_matches(name[:200], known[:10_000], n=1)), None)
 
 
 def _but_for_case(name: str, known: Sequence[object]) -> str | None:

@@ -60,9 +60,11 @@ class PaperOutputs:
         from logitkit.display.names import Names
         from logitkit.display.summary import describe
 
-        # The labels are not checked here, since they may be for subgroups outside the model.
-        reader = Names(model._fitted).relabelled(self.labels or {})
-        describe(model._fitted, reader=reader if in_words or self.labels else None).show()
+        reader = None
+        if in_words or self.labels:
+            # The labels are not checked here, since they may be for subgroups outside the model.
+            reader = Names(model._fitted).relabelled(self.labels or {})
+        describe(model._fitted, reader=reader).show()
 
     def write_table(self, model: "Model") -> None:
         if self._table:

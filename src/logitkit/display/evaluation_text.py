@@ -20,7 +20,7 @@ from logitkit.evaluation.measures import further_measures, intervals, measures
 from logitkit.evaluation.metrics import IN_SAMPLE, Evaluation, workings
 from logitkit.evaluation.ranking import Ranking
 from logitkit.evaluation.scored import describe_dropped
-from logitkit.evaluation.validation import NO_LOG_LOSS, Validation, details
+from logitkit.evaluation.validation import Validation, details
 from logitkit.text import advised, for_reader, paragraph, penalty_option, plural, prefaced, preview
 
 TITLES = {
@@ -129,7 +129,7 @@ def validation_notes(result: Validation) -> list[str]:
             "log-odds are infinite, so it does not show that overfitting. The other measures "
             "include them."
         )
-        if NO_LOG_LOSS not in result.notes:
+        if pd.notna(result.scores["validated"].get("log_loss")):
             caution += " Each wrong certainty costs 36 in log-loss, an arbitrary limit."
         notes.append(advised(caution, f"A penalty such as {penalty_option('Firth')} avoids this."))
     if result.undefined:

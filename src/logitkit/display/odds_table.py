@@ -312,6 +312,7 @@ def _lines(
 ) -> Iterator[list[Cell]]:
     def counts(n: float, events: float) -> list[Cell]:
         n, events = round(n, 0), round(events, 0)  # a mean over imputations need not be whole
+        # Dividing first rounds a tie, such as 543 of 2,000, as the summary's percentage does.
         share = f" ({100 * (events / n):.1f})" if n > 0 and not math.isnan(events) else ""
         return ["" if math.isnan(n) else int(n), _count(events) + share]
 

@@ -135,7 +135,7 @@ def write_report(
             factors=attempt(checks.inflation, fitted, names) if terms > 1 else None,
             influence=attempt(checks.influence, fitted, contents.identify),
             residuals=attempt(checks.residuals, fitted, names) if terms else None,
-            fit_p=checks.goodness_of_fit(fitted) if terms else None,
+            goodness=checks.goodness_of_fit(fitted) if terms else None,
             identify=contents.identify,
             missing=facts.incomplete_rows,
             imputation=imputation_section(fitted, names),

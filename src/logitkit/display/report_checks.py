@@ -94,12 +94,12 @@ def proportional_odds(fitted: Fitted, names: Names) -> dict[str, Any] | None:
     }
 
 
-def goodness_of_fit(fitted: Fitted) -> float | None:
-    """The p-value of the Hosmer-Lemeshow test, if the model has one."""
+def goodness_of_fit(fitted: Fitted) -> dict[str, Any] | None:
+    """The Hosmer-Lemeshow test, if the model has one."""
     with suppress(UnavailableError):
         _require_affordable(fitted, passes=1)
         p = goodness_of_fit_table(fitted, FIT_GROUPS)["p"].get("Hosmer-Lemeshow", math.nan)
-        return None if math.isnan(p) else float(p)
+        return None if math.isnan(p) else {"p": p, "has_failed": p < FAILED_BELOW}
     return None
 
 

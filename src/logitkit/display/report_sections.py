@@ -119,7 +119,8 @@ def subgroups(table: pd.DataFrame | None, names: Names) -> dict[str, Any] | None
     width, height = plot_size(table)
     drawing = picture(draw_subgroups, table, size=(width, max(height, PICTURE_SIZE[1])))
     paper, differences = lay_out(table)[0], None
-    if "difference" in table:  # the plot has no room for these, which are the last two columns
+    # The plot has no room for the risk differences and their test, the table's last two columns.
+    if "difference" in table:
         headings = [paper.headings[0], *paper.headings[-2:]]
         rows = [[row[0], *row[-2:]] for row in paper.rows]
         differences = replace(paper, headings=headings, rows=rows, groups=())

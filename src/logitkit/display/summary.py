@@ -8,16 +8,13 @@ from logitkit.display.coefficients import coefficient_tables
 from logitkit.display.formatting import render
 from logitkit.display.names import Names
 from logitkit.display.paper import PaperTable
-from logitkit.display.writers.terminal import as_rich, as_text, text_width
+from logitkit.display.writers.terminal import PAGE_WIDTH, as_rich, as_text, text_width
 from logitkit.fitted.fitted import Fitted
 from logitkit.fitted.parts import Line, parts_of
 from logitkit.text import for_reader, level_name, paragraph, printable
 
 # Rich draws the tables only if the terminal has this many columns to spare beside the widest row.
 SPARE_COLUMNS = 10
-
-# The measures of fit go on to a new line rather than pass this many characters.
-_WIDEST_LINE = 100
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Account:
         """The measures of fit side by side, in as many lines as keep each beside its label."""
         lines: list[str] = []
         for measure in (f"{label} {text}" for label, text in self.fit):
-            if lines and len(joined := f"{lines[-1]}   {measure}") <= _WIDEST_LINE:
+            if lines and len(joined := f"{lines[-1]}   {measure}") <= PAGE_WIDTH:
                 lines[-1] = joined
             else:
                 lines.append(measure)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from logitkit.display.formatting import term_name
 from logitkit.errors import DataError
 from logitkit.inference.terms import Part
-from logitkit.text import level_name
+from logitkit.text import as_given, level_name
 
 Labels = Mapping[str, str]
 
@@ -81,6 +81,6 @@ def checked_labels(labels: Any) -> Labels:
     if not all(isinstance(key, str) and isinstance(text, str) for key, text in pairs):
         raise DataError(
             "`labels` takes a dict of text, as in {'trt': 'Treatment', 'trt[2]': 'Placebo'}, "
-            f"not {labels!r:.200}."
+            f"not {as_given(labels)}."
         )
     return dict(labels)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from logitkit.errors import DataError
-from logitkit.text import closest, level_name, option, preview, split_level
+from logitkit.text import as_given, closest, level_name, option, preview, split_level
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Wording:
         if not all(isinstance(key, str) and isinstance(text, str) for key, text in pairs):
             raise DataError(
                 f"{option('wording')} takes a text for each variable, as in "
-                f"{{'income': 'Income too low'}}, not {given!r:.200}."
+                f"{{'income': 'Income too low'}}, not {as_given(given)}."
             )
         by_key = {
             f"{variable}[{level_name(label)}]": (variable, place)

@@ -18,7 +18,7 @@ from logitkit.many.single import SingleFits
 from logitkit.many.table import ADJUSTMENTS, FAILED, Results
 from logitkit.problem.options import Options
 from logitkit.progress import progress_bar
-from logitkit.text import option, penalty_option, plural
+from logitkit.text import as_given, option, penalty_option, plural
 from logitkit.threads import parallel
 
 
@@ -108,7 +108,7 @@ def _check_fallback(fallback: Any, options: Options) -> None:
     if fallback is None:
         return
     if not isinstance(fallback, Firth):
-        raise DataError(f"`fallback` must be lk.Firth() or None, not {fallback!r:.200}.")
+        raise DataError(f"`fallback` must be lk.Firth() or None, not {as_given(fallback)}.")
     if options.penalty is not None:
         raise DataError(
             f"{option('fallback')} is for fits without a penalty. Give only that, or "

@@ -71,7 +71,8 @@ def describe(
         raise DataError(f"{option('medians')} names {preview(absent)}, which is not described.")
     frame = _with_categories(frame, factors)
     if labels is not None:
-        coded = [name for name in names if _has_labelled_codes(frame[name], checked_labels(labels))]
+        labels = checked_labels(labels)
+        coded = [name for name in names if _has_labelled_codes(frame[name], labels)]
         frame = frame.astype(dict.fromkeys(coded, "category"))
     if isinstance(weights, str):
         weights = FrameReader(frame).numbers(weights)

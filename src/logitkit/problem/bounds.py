@@ -9,7 +9,7 @@ import numpy as np
 
 from logitkit.arrays import Floats
 from logitkit.errors import DataError
-from logitkit.text import closest, option, preview
+from logitkit.text import as_given, closest, option, preview
 
 Limits: TypeAlias = Sequence[float | None]
 # Bounds map names to (lower, upper) limits, or are a single pair of limits that applies to every
@@ -37,7 +37,7 @@ def _limits(expected: str, given: Any) -> tuple[float, float]:
     pair = given.tolist() if isinstance(given, np.ndarray) else given
     is_pair = isinstance(pair, tuple | list) and len(pair) == 2
     if not (is_pair and all(map(_is_limit, pair))):
-        raise DataError(f"{expected}, not {given!r:.200}.")
+        raise DataError(f"{expected}, not {as_given(given)}.")
     lower = -math.inf if pair[0] is None else float(pair[0]) + 0.0
     upper = math.inf if pair[1] is None else float(pair[1]) + 0.0
     if lower > upper or lower == math.inf or upper == -math.inf:
